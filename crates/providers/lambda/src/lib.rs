@@ -1,0 +1,1 @@
+//! Stado's adapter for Lambda Cloud.

@@ -1,0 +1,1 @@
+//! Stado's agent: host capacity, the job runner, logs and outputs.

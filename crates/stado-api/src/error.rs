@@ -1,0 +1,55 @@
+use serde::{Deserialize, Serialize};
+use stado_core::{ErrorKind, Retry, registry};
+
+/// A failure as a script sees it, over HTTP and under `--json`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(tag = "status", rename = "error")]
+#[error("{message}")]
+pub struct ApiError {
+    pub error_code: ErrorCode,
+    pub retryable: bool,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorCode {
+    Refused,
+    Config,
+    Auth,
+    NotFound,
+    RateLimit,
+    Timeout,
+    InfraDown,
+    #[serde(other)]
+    Unknown,
+}
+
+impl ApiError {
+    pub fn new(error_code: ErrorCode, message: impl ToString) -> Self {
+        let retryable =
+            matches!(error_code, ErrorCode::RateLimit | ErrorCode::Timeout | ErrorCode::InfraDown);
+        Self { error_code, retryable, message: message.to_string() }
+    }
+}
+
+impl From<registry::Refusal> for ApiError {
+    fn from(refusal: registry::Refusal) -> Self {
+        Self::new(ErrorCode::Refused, refusal)
+    }
+}
+
+impl From<stado_core::Error> for ApiError {
+    fn from(error: stado_core::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::CredentialRefused => ErrorCode::Auth,
+            ErrorKind::InvalidConfig => ErrorCode::Config,
+            ErrorKind::NotFound => ErrorCode::NotFound,
+            ErrorKind::RateLimited => ErrorCode::RateLimit,
+            ErrorKind::Unexpected if error.retry() == Retry::Never => ErrorCode::Unknown,
+            ErrorKind::Unexpected => ErrorCode::InfraDown,
+            _ => ErrorCode::Refused,
+        };
+        Self::new(code, error)
+    }
+}

@@ -1,0 +1,153 @@
+//! The agent link: one WebSocket, with JSON messages in text frames and [`Chunk`]s in binary ones.
+//!
+//! Nothing depends on a message arriving. Bytes are numbered by their offset and attempts by
+//! their id, and on each connection the greeting and the welcome say what each side already has.
+//! A result is kept by the agent, and sent again, until it is told to [forget](ToAgent::Forget).
+//!
+//! Either side ignores a message of a type that it does not know. [`VERSION`] rises only for a
+//! change that this does not cover, and a coordinator goes on speaking every older version.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use stado_model::{AttemptId, BatchId, Bundle, Capacity, Greeting, JobSpec, Report};
+
+pub const VERSION: u32 = 1;
+pub const PATH: &str = "/v1/agent/link";
+/// The most payload in one chunk.
+pub const CHUNK_BYTES: usize = 256 << 10;
+/// The largest message that either side accepts.
+pub const LARGEST_MESSAGE: usize = 4 << 20;
+/// The longest that either side stays silent.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+/// After so long without a frame, either side drops the connection.
+pub const SILENCE: Duration = Duration::from_secs(35);
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToCoordinator {
+    /// The first message. The agent sends nothing more until it is welcomed.
+    Hello { version: u32, identity: Option<Identity>, greeting: Greeting },
+    /// The heartbeat, also sent when the figures change enough to matter.
+    Capacity { capacity: Capacity },
+    /// Asks for a bundle's chunks from `offset` to its end.
+    Fetch { bundle: Bundle, offset: u64 },
+    /// Sent after the last chunk of the attempt's log and outputs.
+    Finished { attempt: AttemptId, report: Report },
+    #[serde(other)]
+    Unknown,
+}
+
+/// How a rented machine proves itself. The agent on the coordinator's own socket needs none.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    pub token: String,
+    /// A secret that the agent made and saved before its first greeting. The token is bound to
+    /// it, so whoever reads the startup script later gains nothing.
+    pub key: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum ToAgent {
+    /// The first message to an agent that is accepted. It has an entry for each attempt of the
+    /// greeting that is still wanted; a `Forget` follows for each of the others.
+    Welcome {
+        version: u32,
+        received: Vec<Received>,
+    },
+    /// Run this attempt. Repeating it for one that the agent holds does nothing.
+    Start {
+        attempt: AttemptId,
+        spec: Arc<JobSpec>,
+        gpus: Vec<u32>,
+    },
+    /// Stop the attempt, and deliver what it left as cancelled.
+    Stop {
+        attempt: AttemptId,
+    },
+    /// Its result is stored or is not wanted: stop it if it runs, and delete all it left.
+    Forget {
+        attempt: AttemptId,
+    },
+    /// The batch has ended: delete its working folder.
+    Discard {
+        batch: BatchId,
+    },
+    /// The answer to a `Fetch` that cannot be served. The attempts that wait for it fail.
+    NoBundle {
+        bundle: Bundle,
+        reason: String,
+    },
+    /// There will be no more work: stop every job and exit. It can stand in place of a welcome.
+    Dismiss {
+        reason: String,
+    },
+    Heartbeat,
+    #[serde(other)]
+    Unknown,
+}
+
+/// How much of an attempt's streams the coordinator has. The agent goes on from there.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Received {
+    pub attempt: AttemptId,
+    pub log_bytes: u64,
+    pub output_bytes: u64,
+}
+
+/// A part of a stream. A chunk that does not follow on what the receiver has ends the connection.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Chunk {
+    pub stream: Stream,
+    pub offset: u64,
+    pub bytes: Bytes,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    /// A job's standard output and error, as one.
+    Log(AttemptId),
+    /// The archive of what a job left in its output folder.
+    Outputs(AttemptId),
+    Bundle(Bundle),
+}
+
+impl Chunk {
+    /// A line of JSON that gives the stream and offset, then the bytes.
+    pub fn encode(&self) -> Bytes {
+        let mut frame = serde_json::json!([self.stream, self.offset]).to_string().into_bytes();
+        frame.push(b'\n');
+        frame.extend_from_slice(&self.bytes);
+        frame.into()
+    }
+
+    pub fn decode(frame: &Bytes) -> Option<Self> {
+        let header_end = frame.iter().position(|byte| *byte == b'\n')?;
+        let (stream, offset) = serde_json::from_slice(&frame[..header_end]).ok()?;
+        Some(Self { stream, offset, bytes: frame.slice(header_end + 1..) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chunk_keeps_its_bytes_whatever_they_are() {
+        let stream = Stream::Log("b1.0.1".parse().unwrap());
+        let chunk = Chunk { stream, offset: 7, bytes: Bytes::from_static(b"\n\0\xff\n") };
+        assert_eq!(&chunk.encode()[..], b"[{\"log\":\"b1.0.1\"},7]\n\n\0\xff\n");
+        assert_eq!(Chunk::decode(&chunk.encode()), Some(chunk));
+        assert_eq!(Chunk::decode(&Bytes::from_static(b"no header")), None);
+    }
+
+    #[test]
+    fn a_message_from_a_later_version_is_ignored() {
+        let message = serde_json::from_str(r#"{"type": "checkpoint", "attempt": "b1.0.1"}"#);
+        assert!(matches!(message, Ok(ToAgent::Unknown)));
+    }
+}

@@ -1,0 +1,1 @@
+//! Runs Stado's engine: provider arms, the HTTP API and the agent link.

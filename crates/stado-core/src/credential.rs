@@ -1,0 +1,117 @@
+//! Where an adapter gets its vendor's credential.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use async_trait::async_trait;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{Descriptor, Error, ErrorKind, Result, text};
+
+/// A place that holds vendors' credentials. It is asked before each call, so a credential can be
+/// replaced under a running adapter.
+#[async_trait]
+pub trait CredentialSource: Send + Sync {
+    /// The vendor's credential with every field that its descriptor names, or a
+    /// [`CredentialRefused`](ErrorKind::CredentialRefused) error that says how to store one.
+    async fn credential(&self, vendor: &Descriptor) -> Result<Credential>;
+}
+
+/// The secret fields of one account. It is also a [`CredentialSource`] of itself.
+#[derive(Clone)]
+pub struct Credential {
+    origin: String,
+    fields: BTreeMap<String, SecretString>,
+}
+
+impl Credential {
+    /// A credential without fields. `origin` says where it is kept, completing the words "the
+    /// credential in".
+    pub fn new(origin: impl Into<String>) -> Self {
+        Self { origin: origin.into(), fields: BTreeMap::new() }
+    }
+
+    /// A credential of the one field `api_key`.
+    pub fn api_key(key: &str) -> Self {
+        Self::new("the calling program").with_field("api_key", key)
+    }
+
+    /// Adds a field, without the white space that a paste leaves around it.
+    #[must_use]
+    pub fn with_field(mut self, name: &str, value: &str) -> Self {
+        self.fields.insert(name.to_owned(), value.trim().into());
+        self
+    }
+
+    /// The value of a field, or nothing if it has none. Send it to the vendor and nowhere else.
+    pub fn expose(&self, field: &str) -> &str {
+        self.fields.get(field).map_or("", |value| value.expose_secret())
+    }
+
+    /// The first field that `vendor` needs and this credential lacks.
+    pub fn missing_field(&self, vendor: &Descriptor) -> Option<&'static str> {
+        vendor.credential_fields.iter().copied().find(|field| self.expose(field).is_empty())
+    }
+
+    /// Where it is kept.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// A digest that tells this credential from another and is safe to store.
+    pub fn fingerprint(&self) -> String {
+        let fields: Vec<_> = self.fields.keys().flat_map(|key| [key, self.expose(key)]).collect();
+        text::sha256_hex(fields.join("\0").as_bytes()).chars().take(16).collect()
+    }
+
+    pub(crate) fn redact(&self, words: &str) -> String {
+        let secrets = self.fields.values().map(ExposeSecret::expose_secret);
+        secrets.fold(words.to_owned(), |words, secret| text::redact(&words, secret))
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the credential in {}", self.origin)
+    }
+}
+
+#[async_trait]
+impl CredentialSource for Credential {
+    async fn credential(&self, vendor: &Descriptor) -> Result<Credential> {
+        match self.missing_field(vendor) {
+            None => Ok(self.clone()),
+            Some(field) => {
+                let problem = format!("{self:?} has no field {field}; add it");
+                Err(Error::new(vendor, ErrorKind::CredentialRefused, problem))
+            }
+        }
+    }
+}
+
+/// Reads each field from the environment variable `<PROVIDER>_<FIELD>`, such as `LAMBDA_API_KEY`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct EnvCredentials;
+
+#[async_trait]
+impl CredentialSource for EnvCredentials {
+    async fn credential(&self, vendor: &Descriptor) -> Result<Credential> {
+        let variables: Vec<_> =
+            vendor.credential_fields.iter().map(|f| vendor.env_var(f)).collect();
+        let mut credential = Credential::new(variables.join(" and "));
+        for (field, variable) in vendor.credential_fields.iter().zip(&variables) {
+            credential = credential.with_field(field, &std::env::var(variable).unwrap_or_default());
+        }
+        match credential.missing_field(vendor) {
+            None => Ok(credential),
+            Some(field) => {
+                let problem = format!(
+                    "{} is not set; set it to the account's {field} in the environment that Stado \
+                     starts in",
+                    vendor.env_var(field)
+                );
+                Err(Error::new(vendor, ErrorKind::CredentialRefused, problem))
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What an adapter says about its vendor. Validation, environment overrides, the docs and the
+//! behaviour suite all read this, so nothing above an adapter tests for a vendor by name.
+
+use std::time::Duration;
+
+use crate::Offer;
+
+/// A vendor's names, settings, offers, limits and abilities.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Descriptor {
+    /// The provider id, such as `lambda`.
+    pub id: &'static str,
+    /// The vendor's name in messages, such as `Lambda Cloud`.
+    pub title: &'static str,
+    /// Other names that the id may be written as.
+    pub aliases: &'static [&'static str],
+    /// What the vendor's environment overrides start with, before an underscore.
+    pub env_prefix: String,
+    /// The vendor's own settings.
+    pub settings: Vec<Setting>,
+    /// The fields of its credential, all required.
+    pub credential_fields: &'static [&'static str],
+    /// The declared offers, in order of preference.
+    pub offers: Vec<Offer>,
+    /// The least time between two launches.
+    pub launch_interval: Duration,
+    /// The least time between any two calls.
+    pub request_interval: Duration,
+    /// How long a machine may take from its launch to its agent's greeting.
+    pub boot_timeout: Duration,
+    /// Where the startup script runs.
+    pub boots: Boots,
+    /// Whether it rents preemptible machines to Stado.
+    pub spot: bool,
+    /// A shell line by which a machine ends its own billing without an account key.
+    pub self_release: Option<&'static str>,
+    /// What the adapter was checked against, in place of a live account.
+    pub checked_against: &'static str,
+}
+
+/// Where a vendor runs the startup script.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Boots {
+    /// As root on a virtual or bare-metal machine.
+    Machine,
+    /// Nowhere: its machines are listed, read and released, but never dispatched.
+    Never,
+}
+
+/// One of a vendor's own settings, `<provider>.<key>` in the profile.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name within the vendor's section.
+    pub key: &'static str,
+    /// What it means, as one sentence.
+    pub meaning: &'static str,
+    /// Whether the vendor cannot be enabled without it.
+    pub required: bool,
+    /// Whether it decides which machines a list shows, as a project does. After a change to such
+    /// a setting, a machine that is not found may still exist.
+    pub scopes_list: bool,
+}
+
+impl Descriptor {
+    /// A vendor of on-demand virtual machines, with an `api_key` and no settings or offers yet.
+    pub fn new(id: &'static str, title: &'static str) -> Self {
+        Self {
+            id,
+            title,
+            aliases: &[],
+            env_prefix: id.to_uppercase().replace('-', "_"),
+            settings: Vec::new(),
+            credential_fields: &["api_key"],
+            offers: Vec::new(),
+            launch_interval: Duration::ZERO,
+            request_interval: Duration::ZERO,
+            boot_timeout: Duration::from_mins(15),
+            boots: Boots::Machine,
+            spot: false,
+            self_release: None,
+            checked_against: "nothing",
+        }
+    }
+
+    /// The environment variable for the setting or credential field `key`.
+    pub fn env_var(&self, key: &str) -> String {
+        format!("{}_{}", self.env_prefix, key.to_uppercase())
+    }
+
+    /// The role that its credential is stored under.
+    pub fn credential_role(&self) -> String {
+        format!("cloud-{}", self.id)
+    }
+}
+
+impl Setting {
+    /// A setting that the vendor cannot be enabled without.
+    pub fn required(key: &'static str, meaning: &'static str) -> Self {
+        Self { key, meaning, required: true, scopes_list: false }
+    }
+
+    /// A setting that may be left out.
+    pub fn optional(key: &'static str, meaning: &'static str) -> Self {
+        Self { required: false, ..Self::required(key, meaning) }
+    }
+}

@@ -1,0 +1,87 @@
+use std::time::Duration;
+
+use crate::Descriptor;
+
+/// The result of a call to a vendor.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A call to a vendor that failed. Branch on [`kind`](Self::kind) and [`retry`](Self::retry),
+/// never on the text.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    retry: Retry,
+    provider: &'static str,
+    message: String,
+}
+
+/// What went wrong, in the categories that a caller acts on differently.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The offer is out of stock; another may not be.
+    NoCapacity,
+    /// The vendor's own limit on the account is reached.
+    QuotaExceeded,
+    /// The account cannot pay.
+    NoCredit,
+    /// The vendor's own answer that this machine does not exist. Not just any 404.
+    NotFound,
+    /// The credential is missing or unreadable, or the vendor refused it.
+    CredentialRefused,
+    /// The vendor asks for fewer calls.
+    RateLimited,
+    /// The vendor cannot do what was asked.
+    Unsupported,
+    /// A setting is wrong, or names something that the vendor does not have.
+    InvalidConfig,
+    /// No answer, or one that we do not understand.
+    Unexpected,
+}
+
+/// Whether making the same call again is safe and useful.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Retry {
+    /// The call had no effect and would fail again.
+    Never,
+    /// The call had no effect, or is safe to repeat, and may succeed after this long.
+    After(Duration),
+    /// The call may have taken effect. Look for the machine before launching again.
+    OutcomeUnknown,
+}
+
+impl Error {
+    /// An error that repeating the call would not mend. The vendor's name is put before `message`.
+    pub fn new(vendor: &Descriptor, kind: ErrorKind, message: impl std::fmt::Display) -> Self {
+        let message = format!("{}: {message}", vendor.title);
+        Self { kind, retry: Retry::Never, provider: vendor.id, message }
+    }
+
+    /// Replaces the advice on repeating the call.
+    #[must_use]
+    pub fn with_retry(self, retry: Retry) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// Hides `secret` wherever the vendor's words repeat it.
+    #[must_use]
+    pub fn redacting(self, secret: &str) -> Self {
+        Self { message: crate::text::redact(&self.message, secret), ..self }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether to make the call again.
+    pub fn retry(&self) -> Retry {
+        self.retry
+    }
+
+    /// The id of the provider that failed.
+    pub fn provider(&self) -> &'static str {
+        self.provider
+    }
+}

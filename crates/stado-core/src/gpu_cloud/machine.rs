@@ -1,0 +1,122 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Descriptor, Money};
+
+/// What an adapter needs to find a machine again. Store it whole.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MachineRef {
+    /// The vendor's id, the same in every answer about this machine.
+    pub id: String,
+    /// The adapter's own notes: a zone, an operation under way, disks still to delete.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, String>,
+}
+
+impl MachineRef {
+    /// A reference without notes.
+    pub fn new(id: impl Into<String>) -> Self {
+        Self { id: id.into(), notes: BTreeMap::new() }
+    }
+
+    /// Adds or replaces a note.
+    #[must_use]
+    pub fn with_note(mut self, key: &str, value: impl Into<String>) -> Self {
+        self.notes.insert(key.to_owned(), value.into());
+        self
+    }
+}
+
+/// A machine as its vendor reports it.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Machine {
+    /// How to find it again.
+    pub reference: MachineRef,
+    /// Its name; empty if it has none.
+    pub name: String,
+    /// What its state word means.
+    pub state: MachineState,
+    /// The vendor's own word for its state; empty if the answer had none.
+    pub word: String,
+    /// The vendor's name for its type.
+    pub instance_type: Option<String>,
+    /// What the vendor bills for it an hour.
+    pub price: Option<Money>,
+    /// When it was launched.
+    pub created_at: Option<Timestamp>,
+    /// Where its SSH server listens.
+    pub ssh: Option<SshAddress>,
+}
+
+impl Machine {
+    /// A machine of which only its name and state are known.
+    pub fn new(reference: MachineRef, name: &str, state: MachineState, word: &str) -> Self {
+        Self {
+            reference,
+            name: name.to_owned(),
+            state,
+            word: word.to_owned(),
+            instance_type: None,
+            price: None,
+            created_at: None,
+            ssh: None,
+        }
+    }
+
+    /// Why nothing may be concluded about this machine, if its state is unknown.
+    pub fn undecidable(&self, vendor: &Descriptor) -> Option<String> {
+        let word = if self.word.is_empty() { "<none>" } else { &self.word };
+        (self.state == MachineState::Unknown).then(|| {
+            format!(
+                "{} instance {} returned unknown state {word}; existence cannot be decided",
+                vendor.title, self.reference.id
+            )
+        })
+    }
+}
+
+/// A machine's state, in terms common to all vendors.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MachineState {
+    /// Being created or booted.
+    Starting,
+    /// Running, which does not prove that its script ran.
+    Running,
+    /// Halted, but it exists and may bill.
+    Stopped,
+    /// It will not start or recover, and must still be released.
+    Failed(Failure),
+    /// Being deleted.
+    Ending,
+    /// Deleted, though its disks may not be.
+    Ended,
+    /// A word that the vendor does not document, or none. A guess could put back a job that still
+    /// runs, and an error would hide the other machines.
+    Unknown,
+}
+
+/// Why a machine failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Failure {
+    /// The vendor took the order and then found no stock.
+    NoCapacity,
+    /// Anything else, in the vendor's words.
+    Other(String),
+}
+
+/// Where to reach a machine by SSH.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SshAddress {
+    /// A name or an address.
+    pub host: String,
+    /// The TCP port.
+    pub port: u16,
+    /// The account to log in as.
+    pub user: String,
+}

@@ -1,0 +1,124 @@
+//! The provider-neutral machine lifecycle.
+
+mod machine;
+mod rent;
+
+use std::fmt;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use self::machine::{Failure, Machine, MachineRef, MachineState, SshAddress};
+pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
+use crate::descriptor::Boots;
+use crate::{Descriptor, Error, ErrorKind, Need, Offer, Result, Size};
+
+/// One vendor's machines.
+///
+/// No call waits for the vendor. Work of many steps makes or deletes one resource a call and
+/// returns `Pending`; the caller stores the reference and calls again, so that the work survives
+/// a restart.
+#[async_trait]
+pub trait GpuCloud: Send + Sync {
+    /// What the vendor is and can do.
+    fn descriptor(&self) -> &'static Descriptor;
+
+    /// The offers in order of preference, with live price and stock where the vendor tells them.
+    /// A type that is sold out stays in the list. `need` is a hint for vendors that search or
+    /// build to order; offers that do not cover it may be returned.
+    async fn offers(&self, need: &Need) -> Result<Vec<Offer>>;
+
+    /// Rents a machine, which costs money.
+    ///
+    /// Without `resume` this is not safe to repeat: after an error whose retry is
+    /// [`OutcomeUnknown`](crate::Retry::OutcomeUnknown), look for the name with
+    /// [`find`](Self::find). With the reference of an earlier [`Launch::Pending`] it takes the
+    /// next step and is safe to repeat; if it then fails for good, release that reference.
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch>;
+
+    /// Reads one machine. `None` is the vendor's own answer that it does not exist, and nothing
+    /// else.
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>>;
+
+    /// Every machine that the credential sees, ours or not, and leftovers that have lost their
+    /// machine. A list that could not be read whole is an error, never a shorter list.
+    async fn list(&self) -> Result<Vec<Machine>>;
+
+    /// Takes the next step in deleting a machine and all that was made for it. Safe to repeat.
+    async fn release(&self, machine: &MachineRef) -> Result<Release>;
+
+    /// The machines called `name`: several, where a vendor lets a launch be repeated.
+    async fn find(&self, name: &str) -> Result<Vec<Machine>> {
+        Ok(self.list().await?.into_iter().filter(|machine| machine.name == name).collect())
+    }
+}
+
+/// A machine to rent.
+#[derive(Clone, PartialEq)]
+#[non_exhaustive]
+pub struct LaunchRequest {
+    /// Its name, never used before.
+    pub name: String,
+    /// Its type and place, as [`GpuCloud::offers`] gave them.
+    pub offer: Offer,
+    /// The least size of its disk, where that can be chosen.
+    pub disk: Option<Size>,
+    /// Whether it is to be preemptible.
+    pub spot: bool,
+    /// A shell script for it to run as root when it boots. This may hold a secret.
+    pub script: Option<String>,
+    /// When a vendor that takes a deadline is to end it, counted from the launch.
+    pub lifetime: Option<Duration>,
+}
+
+impl LaunchRequest {
+    /// An on-demand machine with no script and no deadline.
+    pub fn new(name: impl Into<String>, offer: Offer) -> Self {
+        Self { name: name.into(), offer, disk: None, spot: false, script: None, lifetime: None }
+    }
+
+    /// Refuses what `vendor` cannot do. An adapter calls this before any request.
+    pub fn check(&self, vendor: &Descriptor) -> Result<()> {
+        let problem = if vendor.boots == Boots::Never {
+            format!(
+                "the vendor's deploy API takes no startup script, so Stado cannot boot an agent on \
+                 a machine it rents there; {} machines are listed, read and released but never \
+                 dispatched",
+                vendor.id
+            )
+        } else if self.spot && !vendor.spot {
+            "machines are rented on demand only, so a preemptible request is refused".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(vendor, ErrorKind::Unsupported, problem))
+    }
+}
+
+impl fmt::Debug for LaunchRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LaunchRequest")
+            .field("name", &self.name)
+            .field("instance_type", &self.offer.instance_type)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How far a launch has come.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Launch {
+    /// The vendor has taken the order. The machine may still fail to start.
+    Accepted(Box<Machine>),
+    /// Steps remain, and something billable may exist. Store the reference and call again.
+    Pending(MachineRef),
+}
+
+/// How far a release has come.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Release {
+    /// The vendor says that nothing is left. Another account's key hears the same, and so does a
+    /// caller whose launch the vendor's reads have not caught up with.
+    Gone,
+    /// The vendor knew the machine, or a part of it. Store the reference and call again.
+    Pending(MachineRef),
+}

@@ -1,0 +1,183 @@
+//! Renting and releasing for programs that embed adapters and keep no database.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::{GpuCloud, Launch, LaunchRequest, Machine, MachineRef, Release};
+use crate::{Error, ErrorKind, Need, Offer, Retry, Stock, ladder};
+
+/// How long to wait on a vendor.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Patience {
+    /// The time between two looks.
+    pub poll: Duration,
+    /// How long a vendor's reads may lag behind a launch.
+    pub grace: Duration,
+    /// How long a launch or a release may take.
+    pub deadline: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        let (grace, deadline) = (Duration::from_mins(5), Duration::from_mins(15));
+        Self { poll: Duration::from_secs(5), grace, deadline }
+    }
+}
+
+/// A machine that now bills until it is released.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Rented {
+    /// The position of its vendor in the list given to [`rent`].
+    pub cloud: usize,
+    /// What was bought.
+    pub offer: Offer,
+    /// The machine, which may still be starting.
+    pub machine: Machine,
+}
+
+/// Why [`rent`] returned no machine.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RentError {
+    /// Nothing was rented. These are the vendors' refusals; there are none if no offer was in
+    /// stock.
+    #[error("no vendor had a machine{}", .0.iter().map(|e| format!("; {e}")).collect::<String>())]
+    NoMachine(Vec<Error>),
+    /// A machine may exist and bill, so no other was tried. Keep looking for the name with
+    /// [`GpuCloud::find`], and release what turns up.
+    #[error("{name} may have been rented: {cause}")]
+    #[non_exhaustive]
+    Unsettled {
+        /// The name that the machine would have.
+        name: String,
+        /// Why its fate is not known.
+        cause: Error,
+    },
+}
+
+/// Rents one machine for `need`: vendors in the order given, and within each the
+/// [ladder](crate::ladder::rungs).
+///
+/// `request` is called for each offer tried and must give a new name each time. A stock-out moves
+/// to the next rung; any other refusal moves to the next vendor. No quota overlay is applied.
+/// Dropping the future midway can leave a machine behind under the last name.
+pub async fn rent(
+    clouds: &[&dyn GpuCloud],
+    need: &Need,
+    patience: Patience,
+    mut request: impl FnMut(&Offer) -> LaunchRequest,
+) -> Result<Rented, RentError> {
+    let mut refusals = Vec::new();
+    for (index, &cloud) in clouds.iter().enumerate() {
+        let offers = cloud.offers(need).await.unwrap_or_else(|error| {
+            refusals.push(error);
+            Vec::new()
+        });
+        for offer in ladder::rungs(&offers, need).into_iter().filter(|o| o.stock != Stock::SoldOut)
+        {
+            let mut request = request(offer);
+            request.spot |= need.spot;
+            request.disk = request.disk.max(need.boot_disk());
+            match launch(cloud, &request, patience).await {
+                Ok(machine) => return Ok(Rented { cloud: index, offer: offer.clone(), machine }),
+                Err(cause) if cause.retry() == Retry::OutcomeUnknown => {
+                    return Err(RentError::Unsettled { name: request.name, cause });
+                }
+                Err(refusal) => {
+                    let climb = refusal.kind() == ErrorKind::NoCapacity;
+                    refusals.push(refusal);
+                    if !climb {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+    Err(RentError::NoMachine(refusals))
+}
+
+/// An error whose outcome is not unknown has left nothing behind.
+async fn launch(
+    cloud: &dyn GpuCloud,
+    request: &LaunchRequest,
+    patience: Patience,
+) -> crate::Result<Machine> {
+    let mut pending = match cloud.launch(request, None).await {
+        Ok(Launch::Accepted(machine)) => return Ok(*machine),
+        Ok(Launch::Pending(reference)) => reference,
+        Err(error) if error.retry() == Retry::OutcomeUnknown => {
+            return adopt(cloud, &request.name, patience).await?.ok_or(error);
+        }
+        Err(error) => return Err(error),
+    };
+    let started = Instant::now();
+    let failure = loop {
+        sleep(patience.poll).await;
+        match cloud.launch(request, Some(&pending)).await {
+            Ok(Launch::Accepted(machine)) => return Ok(*machine),
+            Ok(Launch::Pending(reference)) => pending = reference,
+            Err(error) if error.retry() == Retry::Never => break error,
+            Err(_) => {}
+        }
+        if started.elapsed() >= patience.deadline {
+            let problem = format!("the launch of {} did not finish in time", request.name);
+            break Error::new(cloud.descriptor(), ErrorKind::Unexpected, problem);
+        }
+    };
+    release_confirmed(cloud, &pending, patience).await?;
+    Err(failure)
+}
+
+async fn adopt(
+    cloud: &dyn GpuCloud,
+    name: &str,
+    patience: Patience,
+) -> crate::Result<Option<Machine>> {
+    let started = Instant::now();
+    while started.elapsed() < patience.grace {
+        sleep(patience.poll).await;
+        let mut found = cloud.find(name).await.unwrap_or_default().into_iter();
+        if let Some(machine) = found.next() {
+            for twin in found {
+                release_confirmed(cloud, &twin.reference, patience).await?;
+            }
+            return Ok(Some(machine));
+        }
+    }
+    Ok(None)
+}
+
+/// Releases a machine and returns once the vendor confirms that nothing is left.
+///
+/// A vendor that denies all knowledge of the machine may only be lagging, so that answer is
+/// believed after [`Patience::grace`]. After an error, whose retry is
+/// [`OutcomeUnknown`](Retry::OutcomeUnknown), the machine may still bill: call again.
+pub async fn release_confirmed(
+    cloud: &dyn GpuCloud,
+    machine: &MachineRef,
+    patience: Patience,
+) -> crate::Result<()> {
+    let started = Instant::now();
+    let mut reference = machine.clone();
+    let mut seen = matches!(cloud.get(machine).await, Ok(Some(_)));
+    loop {
+        let mut failure = None;
+        match cloud.release(&reference).await {
+            Ok(Release::Gone) if seen || started.elapsed() >= patience.grace => return Ok(()),
+            Ok(Release::Gone) => {}
+            Ok(Release::Pending(next)) => (reference, seen) = (next, true),
+            Err(error) => failure = Some(error),
+        }
+        if started.elapsed() >= patience.deadline {
+            let error = failure.unwrap_or_else(|| {
+                let problem = format!("the release of {} is not confirmed yet", machine.id);
+                Error::new(cloud.descriptor(), ErrorKind::Unexpected, problem)
+            });
+            return Err(error.with_retry(Retry::OutcomeUnknown));
+        }
+        sleep(patience.poll).await;
+    }
+}

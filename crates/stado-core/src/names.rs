@@ -1,0 +1,196 @@
+//! Machine names, which say whose machine it is: `<prefix>-<accel>-<tick>-<n>-<mark>`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+
+use crate::{Invalid, Offer};
+
+/// The strictest limit among the vendors.
+const LONGEST_NAME: usize = 50;
+const LONGEST_PREFIX: usize = 22;
+
+/// The start of every agent machine's name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Prefix(String);
+
+/// What tells one deployment's machines from another's: a letter and three letters or digits.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mark(String);
+
+/// One deployment's way of naming machines.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Naming {
+    /// The start of its names.
+    pub prefix: Prefix,
+    /// The end of its names.
+    pub mark: Mark,
+}
+
+/// Whose machine a name denotes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Owner {
+    /// An agent of this deployment.
+    Ours,
+    /// An agent of the deployment with this mark.
+    Foreign(Mark),
+    /// Not an agent.
+    Unrelated,
+}
+
+impl Naming {
+    /// The name of the `serial`th machine. The accelerator is shortened as far as needed for the
+    /// name to fit every vendor.
+    pub fn name(&self, offer: &Offer, now: Timestamp, serial: u64) -> String {
+        let key = offer.quota_key().to_lowercase();
+        let without_maker = key.strip_prefix("nvidia-").or(key.strip_prefix("amd-"));
+        let tail = format!("-{}-{serial}-{}", now.as_second(), self.mark);
+        let head: String = format!("{}-{}", self.prefix, without_maker.unwrap_or(&key))
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
+            .take(LONGEST_NAME.saturating_sub(tail.len()).max(self.prefix.0.len()))
+            .collect();
+        format!("{}{tail}", head.trim_end_matches('-'))
+    }
+
+    /// Whose machine `name` is.
+    pub fn owner(&self, name: &str) -> Owner {
+        let Some(rest) = name.strip_prefix(&self.prefix.0).and_then(|rest| rest.strip_prefix('-'))
+        else {
+            return Owner::Unrelated;
+        };
+        match rest.rsplit('-').next().map(str::parse::<Mark>) {
+            Some(Ok(mark)) if mark != self.mark => Owner::Foreign(mark),
+            _ => Owner::Ours,
+        }
+    }
+}
+
+/// When the machine called `name` was launched, if the name says.
+pub fn launched_at(name: &str) -> Option<Timestamp> {
+    let tick = name.rsplit('-').take(3).skip(1).filter(|part| part.len() == 10).last()?;
+    Timestamp::from_second(tick.parse().ok()?).ok()
+}
+
+impl Mark {
+    /// The mark that a random number picks.
+    pub fn from_random(random: u32) -> Self {
+        let places = [(26, 10), (36, 0), (36, 0), (36, 0)].into_iter();
+        let characters = places.scan(random, |left, (choices, first)| {
+            let digit = first + *left % choices;
+            *left /= choices;
+            char::from_digit(digit, 36)
+        });
+        Self(characters.collect())
+    }
+}
+
+impl FromStr for Mark {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let mark = text.to_ascii_lowercase();
+        if mark.len() == 4 && is_label(&mark) && !mark.contains('-') {
+            return Ok(Self(mark));
+        }
+        Err(Invalid(format!(
+            "`{text}` is not a mark; write a letter and three letters or digits, such as k7x2"
+        )))
+    }
+}
+
+impl Default for Prefix {
+    fn default() -> Self {
+        Self("wisent-agent".to_owned())
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.len() <= LONGEST_PREFIX && is_label(text) {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(Invalid(format!(
+            "`{text}` cannot start a machine's name; write up to {LONGEST_PREFIX} lower-case \
+             letters, digits and inner hyphens, beginning with a letter"
+        )))
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_lowercase())
+        && !text.ends_with('-')
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+impl fmt::Display for Prefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Accelerator, Size};
+
+    fn naming(prefix: &str) -> Naming {
+        Naming { prefix: prefix.parse().unwrap(), mark: "k7x2".parse().unwrap() }
+    }
+
+    fn offer(accelerator: &str) -> Offer {
+        Offer::gpu("any", 1, Accelerator::new(accelerator, Size::gib(16)))
+    }
+
+    #[test]
+    fn a_name_drops_the_maker_and_carries_its_launch_time() {
+        let now = Timestamp::from_second(1_800_000_000).unwrap();
+        let name = naming("wisent-agent").name(&offer("nvidia-a10"), now, 7);
+        assert_eq!(name, "wisent-agent-a10-1800000000-7-k7x2");
+        assert_eq!(launched_at(&name), Some(now));
+        assert_eq!(launched_at("wisent-agent-l4-1800000000-0"), Some(now));
+        assert_eq!(launched_at("wisent-agent-by-hand"), None);
+    }
+
+    #[test]
+    fn every_name_fits_every_vendor_and_reads_back_as_ours() {
+        let now = Timestamp::from_second(1_800_000_000).unwrap();
+        for prefix in ["a", "wisent-agent", "twenty-two-characters1"] {
+            for accelerator in ["nvidia-tesla-v100-16gb", "Größe_2.0 (x)", "---"] {
+                for serial in [1, 1000, 9_999_999_999] {
+                    let name = naming(prefix).name(&offer(accelerator), now, serial);
+                    assert!(name.len() <= LONGEST_NAME && is_label(&name), "{name}");
+                    assert_eq!(naming(prefix).owner(&name), Owner::Ours, "{name}");
+                    assert_eq!(launched_at(&name), Some(now), "{name}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn only_another_mark_makes_a_prefixed_machine_foreign() {
+        let naming = naming("wisent-agent");
+        let foreign = Owner::Foreign("b000".parse().unwrap());
+        assert_eq!(naming.owner("wisent-agent-a10-1800000000-7-b000"), foreign);
+        assert_eq!(naming.owner("wisent-agent-l4-1800000000-1234"), Owner::Ours);
+        assert_eq!(naming.owner("wisent-agents-database"), Owner::Unrelated);
+        assert_eq!(naming.owner(""), Owner::Unrelated);
+    }
+
+    #[test]
+    fn every_random_number_makes_a_valid_mark() {
+        for random in (0..=u32::MAX).step_by(9_999_991) {
+            let mark = Mark::from_random(random);
+            assert_eq!(mark.to_string().parse(), Ok(mark));
+        }
+    }
+}

@@ -1,0 +1,193 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Accelerator, GpuName, Money, Size};
+
+/// What a job needs of a machine.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Need {
+    /// Its GPUs. A job that needs none is never sold a GPU machine.
+    pub gpu: Option<GpuNeed>,
+    /// Its processor cores.
+    pub cpus: u32,
+    /// Its main memory.
+    pub memory: Size,
+    /// The free disk that it needs.
+    pub disk: Size,
+    /// Whether a rented machine must be preemptible.
+    pub spot: bool,
+}
+
+/// What a job needs of GPUs.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GpuNeed {
+    /// The model, where it matters.
+    pub name: Option<GpuName>,
+    /// The memory of each GPU, as the card is sold.
+    pub vram: Size,
+    /// How many, all on one machine.
+    pub count: u32,
+}
+
+impl Default for Need {
+    fn default() -> Self {
+        Self { gpu: None, cpus: 1, memory: Size::ZERO, disk: Size::ZERO, spot: false }
+    }
+}
+
+impl Need {
+    /// Room on a rented machine's disk for its system and drivers.
+    const SYSTEM_DISK: Size = Size::gib(40);
+
+    /// One GPU of any model with at least `vram` of memory.
+    pub fn vram(vram: Size) -> Self {
+        Self { gpu: Some(GpuNeed { name: None, vram, count: 1 }), ..Self::default() }
+    }
+
+    /// The least disk that a rented machine must have, where the job names a size.
+    pub fn boot_disk(&self) -> Option<Size> {
+        (self.disk > Size::ZERO).then(|| self.disk.saturating_add(Self::SYSTEM_DISK))
+    }
+}
+
+impl GpuNeed {
+    /// `count` GPUs, each with at least `vram` of memory.
+    pub fn new(name: Option<GpuName>, vram: Size, count: u32) -> Self {
+        Self { name, vram, count }
+    }
+
+    /// Whether `accelerator` can be one of the job's GPUs.
+    pub fn accepts(&self, accelerator: &Accelerator) -> bool {
+        accelerator.memory >= self.vram
+            && self.name.as_ref().is_none_or(|name| name.matches(accelerator))
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |count| if count == 1 { "" } else { "s" };
+        if let Some(gpu) = &self.gpu {
+            let name = gpu.name.as_ref().map(|name| format!("{name} ")).unwrap_or_default();
+            write!(f, "{} {name}GPU{}", gpu.count, plural(gpu.count))?;
+            if gpu.vram > Size::ZERO {
+                write!(f, " with {} of VRAM", gpu.vram)?;
+            }
+            f.write_str(", ")?;
+        }
+        write!(f, "{} CPU{}", self.cpus, plural(self.cpus))?;
+        for (size, what) in [(self.memory, "memory"), (self.disk, "disk")] {
+            if size > Size::ZERO {
+                write!(f, ", {size} of {what}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A type of machine that a vendor rents.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Offer {
+    /// The vendor's name for the type.
+    pub instance_type: String,
+    /// The region or zone, where the adapter chooses among several.
+    pub location: Option<String>,
+    /// Its kind of GPU; none on a CPU machine.
+    pub accelerator: Option<Accelerator>,
+    /// How many GPUs it has.
+    pub gpus: u32,
+    /// Its processor cores, where known.
+    pub cpus: Option<u32>,
+    /// Its main memory, where known.
+    pub memory: Option<Size>,
+    /// Its disk, where the type fixes one.
+    pub disk: Option<Size>,
+    /// Its processor.
+    pub arch: Arch,
+    /// The price of the whole machine for an hour.
+    pub price: Option<Money>,
+    /// The date of a declared price, which is an estimate. None when the vendor just quoted it.
+    pub price_date: Option<String>,
+    /// Whether the vendor has one.
+    pub stock: Stock,
+}
+
+/// A processor architecture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Arch {
+    /// 64-bit Intel or AMD.
+    X86_64,
+    /// 64-bit Arm.
+    Aarch64,
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        })
+    }
+}
+
+/// What a vendor says of an offer's stock. A launch can be refused whatever it says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stock {
+    /// It has one.
+    Available,
+    /// It has none, or does not sell the type.
+    SoldOut,
+    /// Only a launch will tell.
+    Unknown,
+}
+
+impl Offer {
+    /// The quota key of machines without a GPU.
+    pub const CPU_QUOTA_KEY: &str = "cpu";
+
+    /// An x86-64 machine without a GPU, of which nothing else is known yet.
+    pub fn cpu(instance_type: impl Into<String>) -> Self {
+        Self {
+            instance_type: instance_type.into(),
+            location: None,
+            accelerator: None,
+            gpus: 0,
+            cpus: None,
+            memory: None,
+            disk: None,
+            arch: Arch::X86_64,
+            price: None,
+            price_date: None,
+            stock: Stock::Unknown,
+        }
+    }
+
+    /// An x86-64 machine with `gpus` of `accelerator`, of which nothing else is known yet.
+    pub fn gpu(instance_type: impl Into<String>, gpus: u32, accelerator: Accelerator) -> Self {
+        Self { accelerator: Some(accelerator), gpus, ..Self::cpu(instance_type) }
+    }
+
+    /// The key that this offer's machines are counted under in the quota overlay.
+    pub fn quota_key(&self) -> &str {
+        self.accelerator.as_ref().map_or(Self::CPU_QUOTA_KEY, |accelerator| &accelerator.id)
+    }
+
+    /// Whether such a machine can run a job with this need. What is not known is taken to fit.
+    pub fn covers(&self, need: &Need) -> bool {
+        let gpus_fit = match (&need.gpu, &self.accelerator) {
+            (Some(gpu), Some(accelerator)) => gpu.accepts(accelerator) && self.gpus >= gpu.count,
+            (None, None) => true,
+            _ => false,
+        };
+        gpus_fit
+            && self.cpus.is_none_or(|cpus| cpus >= need.cpus)
+            && self.memory.is_none_or(|memory| memory >= need.memory)
+            && self.disk.is_none_or(|disk| Some(disk) >= need.boot_disk())
+    }
+}

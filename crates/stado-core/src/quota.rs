@@ -1,0 +1,153 @@
+//! The quota overlay: how many machines of each accelerator may run at once at each vendor.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::registry::Registry;
+use crate::{Invalid, text};
+
+/// The operator's declared limits. A vendor or accelerator without an entry gets no machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Overlay(BTreeMap<String, BTreeMap<String, Reservation>>);
+
+/// The limit on one accelerator at one vendor, in machines.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Reservation {
+    /// What the operator's capacity agreement allows.
+    pub total: u32,
+    /// How much of that is committed elsewhere.
+    pub reserved: u32,
+}
+
+impl Reservation {
+    /// How many more machines may be launched while `held` are not yet confirmed released.
+    pub fn available(self, held: u32) -> u32 {
+        self.total.saturating_sub(self.reserved).saturating_sub(held)
+    }
+}
+
+impl Overlay {
+    /// Where the overlay is kept in the queue store.
+    pub const KEY: &str = "config/quotas.json";
+
+    /// Reads the overlay's JSON. Names may be in any letter case and providers go by any alias.
+    pub fn parse(bytes: &[u8], registry: &Registry) -> Result<Self, Invalid> {
+        let mut overlay = Self::default();
+        let root = text::parse_json(bytes).map_err(Invalid)?;
+        for (name, section) in object(&root, "the file")? {
+            let provider = registry.canonical(name).map_err(|error| Invalid(error.to_string()))?;
+            let mut entries = BTreeMap::new();
+            for (key, entry) in object(section, name)? {
+                let place = format!("{name}.{key}");
+                if entries.insert(key.trim().to_lowercase(), reservation(entry, &place)?).is_some()
+                {
+                    return Err(Invalid(format!("{place} is declared twice; keep one")));
+                }
+            }
+            if overlay.0.insert(provider.to_owned(), entries).is_some() {
+                return Err(Invalid(format!("{provider} has two sections; keep one")));
+            }
+        }
+        Ok(overlay)
+    }
+
+    /// The limit on `quota_key` at `provider`, if one is declared.
+    pub fn get(&self, provider: &str, quota_key: &str) -> Option<Reservation> {
+        self.0.get(provider)?.get(quota_key).copied()
+    }
+
+    /// Declares a limit.
+    pub fn set(&mut self, provider: &str, quota_key: &str, reservation: Reservation) {
+        self.0.entry(provider.to_owned()).or_default().insert(quota_key.to_owned(), reservation);
+    }
+
+    /// Every declared limit, with its provider and quota key.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &str, Reservation)> {
+        self.0.iter().flat_map(|(provider, section)| {
+            section.iter().map(move |(key, entry)| (provider.as_str(), key.as_str(), *entry))
+        })
+    }
+
+    /// Why `provider` gets no machine at all, if the overlay has no section for it.
+    pub fn missing_section(&self, provider: &str) -> Option<String> {
+        (!self.0.contains_key(provider)).then(|| {
+            format!(
+                "{provider}: has no quota API, and {} in the queue store declares no {provider} \
+                 section, so no {provider} machine is ever dispatched",
+                Self::KEY
+            )
+        })
+    }
+}
+
+fn object<'a>(value: &'a Value, place: &str) -> Result<&'a Map<String, Value>, Invalid> {
+    value.as_object().ok_or_else(|| {
+        Invalid(format!(
+            "{place} must be a JSON object, as in \
+             {{\"<provider>\": {{\"nvidia-a10\": {{\"total\": 4, \"reserved\": 1}}}}}}"
+        ))
+    })
+}
+
+fn reservation(entry: &Value, place: &str) -> Result<Reservation, Invalid> {
+    let (mut total, mut reserved) = (None, None);
+    for (key, value) in object(entry, place)? {
+        let field = match key.to_lowercase().as_str() {
+            "total" => &mut total,
+            "reserved" => &mut reserved,
+            _ => return Err(Invalid(format!("{place} has `{key}`; write `total` or `reserved`"))),
+        };
+        let digits = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
+        let count = digits.parse().map_err(|_| {
+            Invalid(format!("{place}.{key} is {value}; write a whole number of machines"))
+        })?;
+        if field.replace(count).is_some() {
+            return Err(Invalid(format!("{place}.{key} is given twice; keep one")));
+        }
+    }
+    let total = total.ok_or_else(|| Invalid(format!("{place} has no `total`; add one")))?;
+    Ok(Reservation { total, reserved: reserved.unwrap_or(0) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(json: &str) -> Result<Overlay, Invalid> {
+        let mut registry = Registry::default();
+        registry.add_left_out("acme", &["acme-cloud"]);
+        Overlay::parse(json.as_bytes(), &registry)
+    }
+
+    #[test]
+    fn available_never_goes_below_zero() {
+        let reservation = Reservation { total: 4, reserved: 1 };
+        assert_eq!([0, 3, 9].map(|held| reservation.available(held)), [3, 0, 0]);
+        assert_eq!(Reservation { total: 1, reserved: 2 }.available(0), 0);
+    }
+
+    #[test]
+    fn aliases_letter_case_and_quoted_numbers_read_like_the_clean_form() {
+        let overlay = parse(r#"{"Acme-Cloud": {"NVIDIA-A10": {"Total": "4"}}}"#).unwrap();
+        assert_eq!(overlay.get("acme", "nvidia-a10"), Some(Reservation { total: 4, reserved: 0 }));
+        assert_eq!(parse(&serde_json::to_string(&overlay).unwrap()), Ok(overlay));
+    }
+
+    #[test]
+    fn a_doubtful_overlay_is_refused_with_the_place() {
+        for (json, expected) in [
+            (r#"{"acme": {"x": {"total": -1}}}"#, "acme.x.total is -1"),
+            (r#"{"acme": {"x": {"total": 1.5}}}"#, "acme.x.total is 1.5"),
+            (r#"{"acme": {"x": {"total": 2, "reserve": 1}}}"#, "acme.x has `reserve`"),
+            (r#"{"acme": {"x": {"reserved": 1}}}"#, "acme.x has no `total`"),
+            (r#"{"acme": {"x": 4}}"#, "acme.x must be a JSON object"),
+            (r#"{"acme": {}, "acme-cloud": {}}"#, "acme has two sections"),
+            (r#"{"acne": {}}"#, "did you mean `acme`?"),
+        ] {
+            let error = parse(json).unwrap_err().to_string();
+            assert!(error.contains(expected), "{json}: {error}");
+        }
+    }
+}

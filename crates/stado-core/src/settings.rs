@@ -1,0 +1,124 @@
+//! The settings that an adapter is built from.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use url::{Host, Url};
+
+use crate::{Descriptor, Error, ErrorKind, Invalid, Offer, Result};
+
+/// One provider's section of a profile.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct ProviderSettings {
+    /// The settings that every vendor has.
+    pub common: CommonSettings,
+    /// The vendor's own settings, by their key in its descriptor.
+    pub values: BTreeMap<String, serde_json::Value>,
+}
+
+/// The settings that every vendor has. What is left unset takes the vendor's own value.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct CommonSettings {
+    /// Where calls go in place of the vendor's hosts.
+    pub endpoint: Option<Endpoint>,
+    /// The least time between two launches.
+    pub launch_interval: Option<Duration>,
+    /// The least time between any two calls.
+    pub request_interval: Option<Duration>,
+    /// How long one call may take; 30 seconds if unset.
+    pub request_timeout: Option<Duration>,
+    /// Offers to try after the declared ones.
+    pub offers: Vec<Offer>,
+}
+
+impl CommonSettings {
+    /// The vendor's declared offers, then the added ones.
+    pub fn all_offers(&self, vendor: &Descriptor) -> Vec<Offer> {
+        vendor.offers.iter().chain(&self.offers).cloned().collect()
+    }
+}
+
+impl ProviderSettings {
+    /// The vendor's own settings as the adapter's type.
+    pub fn parse<T: DeserializeOwned>(&self, vendor: &Descriptor) -> Result<T> {
+        let values = serde_json::Value::from_iter(self.values.clone());
+        serde_path_to_error::deserialize(values).map_err(|error| {
+            let problem = format!("the {} settings are not usable: {error}", vendor.id);
+            Error::new(vendor, ErrorKind::InvalidConfig, problem)
+        })
+    }
+}
+
+/// A scheme, host and port that replace those of every call to a vendor. Since calls carry the
+/// credential, plain HTTP is accepted on loopback alone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Endpoint(Url);
+
+impl Endpoint {
+    pub(crate) fn is_plain(&self) -> bool {
+        self.0.scheme() == "http"
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        match self.0.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        }
+    }
+
+    pub(crate) fn redirect(&self, url: &Url) -> Url {
+        let mut redirected = self.0.clone();
+        redirected.set_path(url.path());
+        redirected.set_query(url.query());
+        redirected
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let is_origin = |url: &Url| {
+            matches!(url.scheme(), "http" | "https")
+                && url.as_str() == format!("{}/", url.origin().ascii_serialization())
+        };
+        // The text is not quoted: a URL can hold a password.
+        let endpoint =
+            Url::parse(text.trim()).ok().filter(is_origin).map(Self).ok_or_else(|| {
+                Invalid(
+                    "write a scheme, host and port alone, such as https://example.com:8443".into(),
+                )
+            })?;
+        if endpoint.is_plain() && !endpoint.is_loopback() {
+            return Err(Invalid("plain HTTP would expose the credential; use https".into()));
+        }
+        Ok(endpoint)
+    }
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.origin().ascii_serialization())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_is_an_origin_and_is_plain_only_on_loopback() {
+        for text in ["https://example.com", "http://127.0.0.1:9/", "http://[::1]:9"] {
+            assert!(text.parse::<Endpoint>().is_ok(), "{text}");
+        }
+        let bad = ["http://example.com", "https://example.com/v1", "https://u:p@example.com", "x"];
+        for text in bad {
+            assert!(text.parse::<Endpoint>().is_err(), "{text}");
+        }
+    }
+}

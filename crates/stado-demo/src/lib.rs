@@ -1,0 +1,1 @@
+//! Stado's demo: a sweep on simulated vendors.

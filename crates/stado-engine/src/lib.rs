@@ -1,0 +1,1 @@
+//! Stado's decisions: planner, reaper and the startup script.

@@ -1,0 +1,43 @@
+use serde::{Deserialize, Serialize};
+use stado_core::Size;
+
+use crate::{AttemptId, BatchId};
+
+/// What an agent says of itself each time it connects.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Greeting {
+    /// `STADO_WORKER_NAME`, or else the host's name.
+    pub name: String,
+    /// Random, and new each time the agent starts. An attempt that the same run does not hold
+    /// never reached it; one that a later run does not hold was lost.
+    pub run: String,
+    pub capacity: Capacity,
+    /// The attempts that it is running, or whose results it still keeps.
+    pub attempts: Vec<AttemptId>,
+    /// The batches whose working folder it keeps.
+    pub batches: Vec<BatchId>,
+}
+
+/// What a host has, and how much of it is free right now.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub cpus: u32,
+    /// Whole cores that are kept busy by anything but the agent and its jobs.
+    pub cpus_busy: u32,
+    pub memory: Size,
+    pub memory_available: Size,
+    /// Of the file system that holds the jobs' folders.
+    pub disk: Size,
+    pub disk_free: Size,
+    pub gpus: Vec<Device>,
+}
+
+/// One GPU, as its driver reports it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// The driver's index, in PCI bus order.
+    pub index: u32,
+    pub name: String,
+    pub memory: Size,
+    pub memory_free: Size,
+}

@@ -1,0 +1,24 @@
+use serde::{Deserialize, Serialize};
+
+/// What the startup script leaves for the agent on a rented machine.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Enrolment {
+    /// The coordinator's host and port.
+    pub address: String,
+    /// The only certificate that the agent trusts, as base64 of its DER form.
+    pub certificate: String,
+    /// Opens this one machine's link, until the machine is released.
+    pub token: String,
+    /// How long the agent may be cut off, with nothing to do or deliver, before it ends its
+    /// machine.
+    pub abandon_after_seconds: u64,
+    /// The shell line that ends the machine, where the vendor allows one.
+    pub self_release: Option<String>,
+}
+
+impl Enrolment {
+    /// Its file in the agent's folder.
+    pub const FILE: &str = "enrolment.json";
+    /// The name in the coordinator's certificate, whatever its address.
+    pub const SERVER_NAME: &str = "stado-coordinator";
+}

@@ -1,0 +1,156 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// One submission, written `b7`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct BatchId(pub u32);
+
+/// One index of a batch, written `b7.3`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct JobId {
+    pub batch: BatchId,
+    pub index: u32,
+}
+
+/// One try at a job, counted from 1 and written `b7.3.1`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct AttemptId {
+    pub job: JobId,
+    pub number: u32,
+}
+
+/// What a command is aimed at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Target {
+    Batch(BatchId),
+    Job(JobId),
+}
+
+/// Our own number for a machine. Its name cannot serve, since a twin shares that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct MachineId(pub u32);
+
+/// Where an agent runs. Hosts we already have sort first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerId {
+    ThisHost,
+    Machine(MachineId),
+}
+
+impl Target {
+    pub fn batch(self) -> BatchId {
+        match self {
+            Self::Batch(batch) | Self::Job(JobId { batch, .. }) => batch,
+        }
+    }
+}
+
+fn numbers<const N: usize>(text: &str) -> Result<[u32; N], String> {
+    let parts = text.trim().trim_start_matches(['b', 'B']).split('.');
+    let numbers: Option<Vec<u32>> = parts.map(|part| part.parse().ok()).collect();
+    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| {
+        format!("`{text}` is not an id; write a batch as b7 and a job as b7.0 (see `stado status`)")
+    })
+}
+
+impl FromStr for BatchId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        numbers(text).map(|[batch]| Self(batch))
+    }
+}
+
+impl FromStr for JobId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        numbers(text).map(|[batch, index]| Self { batch: BatchId(batch), index })
+    }
+}
+
+impl FromStr for AttemptId {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let [batch, index, number] = numbers(text)?;
+        Ok(Self { job: JobId { batch: BatchId(batch), index }, number })
+    }
+}
+
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self::Batch).or_else(|_| text.parse().map(Self::Job))
+    }
+}
+
+impl fmt::Display for BatchId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "b{}", self.0)
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.batch, self.index)
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.job, self.number)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Batch(batch) => batch.fmt(f),
+            Self::Job(job) => job.fmt(f),
+        }
+    }
+}
+
+macro_rules! serialized_as_text {
+    ($($id:ty),*) => {$(
+        impl TryFrom<String> for $id {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$id> for String {
+            fn from(id: $id) -> Self {
+                id.to_string()
+            }
+        }
+    )*};
+}
+
+serialized_as_text!(BatchId, JobId, AttemptId, Target);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_read_back_and_the_letter_is_optional() {
+        assert_eq!("B7".parse(), Ok(Target::Batch(BatchId(7))));
+        assert_eq!("7.3".parse::<Target>().unwrap().to_string(), "b7.3");
+        assert_eq!("b7.3.1".parse::<AttemptId>().unwrap().to_string(), "b7.3.1");
+        for text in ["", "b", "b7.", "b7.3.1", "b-1", "b99999999999", "../b7"] {
+            assert!(text.parse::<Target>().is_err(), "{text}");
+        }
+    }
+}

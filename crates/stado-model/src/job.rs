@@ -1,0 +1,330 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stado_core::Need;
+
+use crate::{AttemptId, BatchId, JobId, WorkerId};
+
+/// What every job of a batch runs, and on what.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub command: Command,
+    pub need: Need,
+    /// The only provider that may run it.
+    pub provider: Option<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// The submitter's search paths, so that on this host `python` means what it meant in their
+    /// shell. They are dropped on any other machine.
+    #[serde(default)]
+    pub host_env: BTreeMap<String, String>,
+    /// The working folder.
+    pub bundle: Option<Bundle>,
+    pub timeout: Option<Duration>,
+    /// Whether its machines are released as soon as they are idle, and not kept warm.
+    #[serde(default)]
+    pub release_when_idle: bool,
+}
+
+impl JobSpec {
+    /// A job that needs one CPU and has no working folder.
+    pub fn new(command: Command) -> Self {
+        Self {
+            command,
+            need: Need::default(),
+            provider: None,
+            env: BTreeMap::new(),
+            host_env: BTreeMap::new(),
+            bundle: None,
+            timeout: None,
+            release_when_idle: false,
+        }
+    }
+
+    pub fn allows(&self, provider: &str) -> bool {
+        self.provider.as_ref().is_none_or(|only| only == provider)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// A line for the shell.
+    Shell(String),
+    /// A program and its arguments, which no shell sees.
+    Argv(Vec<String>),
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shell(line) => f.write_str(line),
+            Self::Argv(words) => {
+                let quoted = shlex::try_join(words.iter().map(String::as_str));
+                f.write_str(&quoted.unwrap_or_else(|_| words.join(" ")))
+            }
+        }
+    }
+}
+
+/// A packed working folder, named by its content.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Bundle {
+    /// In lower-case hexadecimal.
+    pub sha256: String,
+    pub bytes: u64,
+}
+
+/// The indexes of a batch, both ends included.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct IndexRange {
+    first: u32,
+    last: u32,
+}
+
+impl IndexRange {
+    pub const MOST_JOBS: u32 = 1_000_000;
+
+    pub fn first(self) -> u32 {
+        self.first
+    }
+
+    pub fn count(self) -> u32 {
+        self.last - self.first + 1
+    }
+
+    pub fn indexes(self) -> std::ops::RangeInclusive<u32> {
+        self.first..=self.last
+    }
+}
+
+impl FromStr for IndexRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let index = |part: &str| part.trim().parse::<u32>().ok().filter(|index| *index < u32::MAX);
+        let ends = text.split_once('-').and_then(|(a, b)| Some((index(a)?, index(b)?)));
+        let (first, last) = ends.filter(|(first, last)| first <= last).ok_or_else(|| {
+            format!("`{text}` is not a range; write the first index and the last, as in 1-500")
+        })?;
+        if last - first >= Self::MOST_JOBS {
+            return Err(format!("`{text}` is more than 1,000,000 jobs; split the submission"));
+        }
+        Ok(Self { first, last })
+    }
+}
+
+impl TryFrom<String> for IndexRange {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<IndexRange> for String {
+    fn from(range: IndexRange) -> Self {
+        format!("{}-{}", range.first, range.last)
+    }
+}
+
+/// One submission. A job has no record of its own until it is claimed or cancelled alone.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Batch {
+    pub id: BatchId,
+    /// Chosen by the client, so that a submit whose answer was lost can be sent again.
+    pub request_key: String,
+    pub spec: Arc<JobSpec>,
+    pub range: IndexRange,
+    pub submitted_at: Timestamp,
+    /// Every job below this index has a record.
+    pub next_index: u32,
+    pub counts: Counts,
+    /// Whether the jobs without a record are cancelled.
+    pub cancelled: bool,
+    /// Why its queued jobs wait.
+    pub waiting: Option<String>,
+}
+
+impl Batch {
+    /// The job at `index` as it stands while it has no record.
+    pub fn unrecorded_job(&self, index: u32) -> Job {
+        let state = if self.cancelled { JobState::Cancelled } else { JobState::Queued };
+        let id = JobId { batch: self.id, index };
+        Job { id, state, attempts: 0, exit_code: None, reason: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl JobState {
+    pub const ALL: [Self; 5] =
+        [Self::Queued, Self::Running, Self::Succeeded, Self::Failed, Self::Cancelled];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// How many jobs are in each state.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub queued: u64,
+    pub running: u64,
+    pub succeeded: u64,
+    pub failed: u64,
+    pub cancelled: u64,
+}
+
+impl Counts {
+    pub fn of(&mut self, state: JobState) -> &mut u64 {
+        match state {
+            JobState::Queued => &mut self.queued,
+            JobState::Running => &mut self.running,
+            JobState::Succeeded => &mut self.succeeded,
+            JobState::Failed => &mut self.failed,
+            JobState::Cancelled => &mut self.cancelled,
+        }
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.queued + self.running
+    }
+
+    pub fn total(&self) -> u64 {
+        self.unfinished() + self.succeeded + self.failed + self.cancelled
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut counts = *self;
+        let parts = JobState::ALL.map(|state| (*counts.of(state), state.word()));
+        let parts = parts.iter().filter(|(count, _)| *count > 0);
+        let parts: Vec<_> = parts.map(|(count, word)| format!("{count} {word}")).collect();
+        f.write_str(&if parts.is_empty() { "no jobs".to_owned() } else { parts.join(", ") })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub state: JobState,
+    /// The number of its latest attempt.
+    pub attempts: u32,
+    pub exit_code: Option<i32>,
+    /// Why its latest attempt ended, unless by success.
+    pub reason: Option<String>,
+}
+
+/// One try at a job on one worker.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub worker: WorkerId,
+    pub provider: String,
+    /// The name of the machine or host.
+    pub machine: String,
+    /// The run of the agent that was told to start it.
+    pub agent_run: String,
+    /// The indexes of its GPUs on that worker.
+    pub gpus: Vec<u32>,
+    pub started_at: Timestamp,
+    /// Whether it has been cancelled and its agent has yet to deliver what it left.
+    pub stopping: bool,
+    pub ended_at: Option<Timestamp>,
+    /// None while it runs, and if it was lost with its machine.
+    pub report: Option<Report>,
+}
+
+/// An agent's account of an attempt that has ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub log_bytes: u64,
+    /// The size of the archive of its outputs; zero if it left none.
+    pub output_bytes: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Exited(i32),
+    /// Ended by a signal that the agent did not send.
+    Signalled(i32),
+    TimedOut,
+    Cancelled,
+    /// The agent could not start it, or could not keep what it wrote.
+    Broke(String),
+}
+
+impl Outcome {
+    pub fn state(&self) -> JobState {
+        match self {
+            Self::Exited(0) => JobState::Succeeded,
+            Self::Cancelled => JobState::Cancelled,
+            _ => JobState::Failed,
+        }
+    }
+
+    /// The code that a shell would report, and for a timeout the one that `timeout` gives.
+    pub fn exit_code(&self) -> Option<i32> {
+        match self {
+            Self::Exited(code) => Some(*code),
+            Self::Signalled(signal) => Some(signal.saturating_add(128)),
+            Self::TimedOut => Some(124),
+            Self::Cancelled | Self::Broke(_) => None,
+        }
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        match self {
+            Self::Exited(0) => None,
+            Self::Exited(code) => Some(format!("exit code {code}")),
+            Self::Signalled(signal) => Some(format!("signal {signal}")),
+            Self::TimedOut => Some("timeout".to_owned()),
+            Self::Cancelled => Some("cancelled".to_owned()),
+            Self::Broke(cause) => Some(cause.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_includes_both_ends_and_has_a_limit() {
+        let count = |text: &str| text.parse::<IndexRange>().map(IndexRange::count);
+        assert_eq!(count("1-500"), Ok(500));
+        assert_eq!(count("1 - 1000000"), Ok(1_000_000));
+        assert!(count("0-1000000").unwrap_err().contains("more than 1,000,000 jobs"));
+        for text in ["5", "5-1", "-1-5", "a-b", "4294967295-4294967295"] {
+            assert!(count(text).unwrap_err().contains("is not a range"), "{text}");
+        }
+    }
+}

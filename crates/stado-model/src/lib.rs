@@ -1,0 +1,19 @@
+//! Stado's batches, jobs, attempts and machine records, as plain data. Not public API.
+//!
+//! These types are stored and cross the agent link as JSON, so a field is added with a default
+//! and never renamed.
+#![doc(hidden)]
+
+mod capacity;
+mod enrolment;
+mod id;
+mod job;
+mod machine;
+
+pub use capacity::{Capacity, Device, Greeting};
+pub use enrolment::Enrolment;
+pub use id::{AttemptId, BatchId, JobId, MachineId, Target, WorkerId};
+pub use job::{
+    Attempt, Batch, Bundle, Command, Counts, IndexRange, Job, JobSpec, JobState, Outcome, Report,
+};
+pub use machine::{LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};

@@ -1,0 +1,125 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stado_core::gpu_cloud::MachineRef;
+use stado_core::{Money, Need, Offer};
+
+use crate::{BatchId, MachineId};
+
+/// Our record of a machine, from the intent to rent it until its release is confirmed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MachineRecord {
+    pub id: MachineId,
+    pub name: String,
+    pub provider: String,
+    pub phase: Phase,
+    /// What it is counted under in the quota overlay, if its type is known.
+    pub quota_key: Option<String>,
+    /// None for an orphan or a twin, which is recorded only to be released.
+    pub rental: Option<Rental>,
+    /// For an hour: the vendor's own figure once it gives one, until then the offer's.
+    pub price: Option<Money>,
+    pub launch: LaunchProgress,
+    pub reference: Option<MachineRef>,
+    /// A digest of the credential and scope whose "not found" counts for this machine.
+    pub account: String,
+    /// Whether the vendor has shown it. Until then a "not found" may be a lagging read.
+    pub seen: bool,
+    /// The vendor's latest word for its state.
+    pub vendor_word: Option<String>,
+    /// A digest of the key that its agent made.
+    pub agent_key: Option<String>,
+    pub intended_at: Timestamp,
+    pub ready_at: Option<Timestamp>,
+    pub idle_since: Option<Timestamp>,
+    pub released_at: Option<Timestamp>,
+    /// Why it is being released.
+    pub release_reason: Option<String>,
+    /// What stands in the way of deciding its state or releasing it.
+    pub trouble: Option<String>,
+    /// Until then it could still turn up at the vendor, so a coordinator must keep looking.
+    pub watch_until: Option<Timestamp>,
+}
+
+/// Why a machine was rented.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rental {
+    pub offer: Offer,
+    pub need: Need,
+    /// The batch that it was rented for or, once it has run a job, the one it last served.
+    pub batch: BatchId,
+    /// That batch's wish that it not be kept warm.
+    pub release_when_idle: bool,
+    /// When it is released, whatever it is doing.
+    pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Intended,
+    Booting,
+    Ready,
+    Releasing,
+    Released,
+}
+
+impl Phase {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Intended => "intended",
+            Self::Booting => "booting",
+            Self::Ready => "ready",
+            Self::Releasing => "releasing",
+            Self::Released => "released",
+        }
+    }
+}
+
+/// What is known of the launch call. It runs apart from [`Phase`]: an agent can call in, or a
+/// release be ordered, before the vendor has answered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LaunchProgress {
+    /// The first call is under way.
+    Sent,
+    /// The adapter has steps left to take.
+    Pending,
+    /// The vendor accepted at this time, or from this time on the outcome was unknown. The grace
+    /// period starts here.
+    Ended(Timestamp),
+}
+
+impl MachineRecord {
+    /// Whether it counts against quota and may be billing.
+    pub fn is_held(&self) -> bool {
+        self.phase != Phase::Released
+    }
+
+    /// Whether a coordinator still has work to do on it.
+    pub fn is_open(&self) -> bool {
+        self.is_held() || self.watch_until.is_some()
+    }
+
+    /// Whether it runs jobs, or is expected to.
+    pub fn is_in_service(&self) -> bool {
+        self.phase <= Phase::Ready
+    }
+
+    pub fn vendor_id(&self) -> Option<&str> {
+        self.reference.as_ref().map(|reference| reference.id.as_str())
+    }
+}
+
+/// What must be remembered of a provider across a restart, and shown while no coordinator runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProviderRecord {
+    pub id: String,
+    /// Why it is not working as it should.
+    pub error: Option<String>,
+    /// Boots that have failed since the last one that did not.
+    pub failed_boots: u32,
+    pub last_boot_failure: Option<String>,
+    pub paused_until: Option<Timestamp>,
+    /// A digest of the settings that those boots failed under.
+    pub boot_settings: String,
+}

@@ -1,0 +1,1 @@
+//! Stado's operator tasks: quota and inventory.

@@ -1,0 +1,1 @@
+//! A simulated GPU vendor, and the behaviour suite for Stado's adapters.

@@ -1,0 +1,1 @@
+//! Stado's database and object store.

@@ -1,0 +1,1 @@
+//! Stado's credential stores.
