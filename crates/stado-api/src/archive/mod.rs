@@ -1,0 +1,79 @@
+//! Folders as compressed archives: the working folder on its way in, outputs on their way back.
+//!
+//! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
+
+mod outputs;
+#[cfg(test)]
+mod tests;
+mod workdir;
+mod writer;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use stado_core::Size;
+
+pub use outputs::{PackedOutputs, Skipped, pack_outputs, unpack_outputs};
+pub use workdir::{Packed, pack_workdir, unpack_workdir};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ArchiveError {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write {}: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("cannot unpack into {}: {cause}", dir.display())]
+    Unpack { dir: PathBuf, cause: io::Error },
+    #[error("cannot list the working folder: {0}; name what is not needed in .stadoignore")]
+    List(ignore::Error),
+    #[error("{} is not UTF-8 text, so its rules cannot be read; save it as UTF-8", .0.display())]
+    RulesNotText(PathBuf),
+    #[error(
+        "the working folder {} holds more than 1 GB. Its largest files are {}. Name what the job \
+         does not need in .stadoignore, choose another folder with --workdir, or send none with \
+         --no-workdir",
+        dir.display(),
+        with_sizes(largest)
+    )]
+    TooLarge { dir: PathBuf, largest: Vec<(PathBuf, Size)> },
+    #[error("the outputs hold {0:?}, which is not a plain file or folder inside their own folder")]
+    UnsafeEntry(PathBuf),
+    #[error(
+        "{} is a link or a file where the outputs have a folder; move it, or choose another folder",
+        .0.display()
+    )]
+    InTheWay(PathBuf),
+}
+
+impl ArchiveError {
+    /// The kind of the failure to write, if that is what this is.
+    pub fn write_failure(&self) -> Option<io::ErrorKind> {
+        match self {
+            Self::Write { cause, .. } | Self::Unpack { cause, .. } => Some(cause.kind()),
+            _ => None,
+        }
+    }
+}
+
+fn with_sizes(files: &[(PathBuf, Size)]) -> String {
+    let files = files.iter().map(|(path, size)| format!("{} ({size})", path.display()));
+    files.collect::<Vec<_>>().join(", ")
+}
+
+fn reading(path: &Path) -> impl Fn(io::Error) -> ArchiveError {
+    move |cause| ArchiveError::Read { path: path.to_owned(), cause }
+}
+
+fn writing(path: &Path) -> impl Fn(io::Error) -> ArchiveError {
+    move |cause| ArchiveError::Write { path: path.to_owned(), cause }
+}
+
+fn unpacking(dir: &Path) -> impl Fn(io::Error) -> ArchiveError {
+    move |cause| ArchiveError::Unpack { dir: dir.to_owned(), cause }
+}
+
+fn open(archive: &Path) -> Result<tar::Archive<impl Read + use<>>, ArchiveError> {
+    let decoder = File::open(archive).and_then(zstd::Decoder::new).map_err(reading(archive))?;
+    Ok(tar::Archive::new(decoder))
+}
