@@ -1,4 +1,11 @@
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use crate::{ConfigError, Environment};
+
+const VARIABLE: &str = "STADO_HOME";
 
 /// `STADO_HOME`: the owner-only folder that holds everything for one profile.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -8,6 +15,40 @@ impl Home {
     /// `root` must be absolute.
     pub fn at(root: PathBuf) -> Self {
         Self(root)
+    }
+
+    /// `STADO_HOME`, else `~/.stado`. The folder need not exist.
+    pub fn locate(environment: &Environment) -> Result<Self, ConfigError> {
+        if let Some(root) = environment.path(VARIABLE)? {
+            return Ok(Self(root));
+        }
+        let user_home = environment.path("HOME")?.ok_or_else(|| {
+            ConfigError::variable(VARIABLE, "neither it nor HOME is set; set it to a folder")
+        })?;
+        Ok(Self(user_home.join(".stado")))
+    }
+
+    /// Makes the folder if need be, and closes it to other users. Commands that only read do not
+    /// call this.
+    pub fn create(&self) -> Result<(), ConfigError> {
+        const OWNER_ONLY: u32 = 0o700;
+        const STICKY: u32 = 0o1000;
+        let create = || {
+            DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(&self.0)?;
+            match fs::metadata(&self.0)?.permissions().mode() {
+                // Closing a folder such as /tmp would lock everyone else out of it.
+                mode if mode & STICKY != 0 => Err(io::Error::other("all users share it")),
+                mode if mode & 0o077 == 0 => Ok(()),
+                _ => fs::set_permissions(&self.0, Permissions::from_mode(OWNER_ONLY)),
+            }
+        };
+        create().map_err(|error| {
+            let problem = format!(
+                "cannot make it an owner-only folder: {error}; set {VARIABLE} to a folder of your \
+                 own"
+            );
+            ConfigError::file(&self.0, problem)
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -30,6 +71,15 @@ impl Home {
     /// Where a background coordinator logs.
     pub fn coordinator_log(&self) -> PathBuf {
         self.0.join("coordinator.log")
+    }
+
+    /// The encrypted file of the built-in credential store.
+    pub fn vault(&self) -> PathBuf {
+        self.0.join("vault.age")
+    }
+
+    pub fn vault_key(&self) -> PathBuf {
+        self.0.join("vault.key")
     }
 
     /// The folder of this host's agent.

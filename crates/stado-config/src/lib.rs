@@ -1,8 +1,28 @@
 //! Stado's profile: settings, overrides and validation. Not public API.
+//!
+//! The [`Catalog`] lists the settings. [`Settings`] holds the value of each and where it came from,
+//! [`Profile`] is the typed form that programs use, and [`Editor`] changes the file.
 #![doc(hidden)]
 
-mod home;
-mod profile;
+pub mod durable;
 
+mod catalog;
+mod edit;
+mod environment;
+mod error;
+mod file;
+mod home;
+mod kind;
+mod offers;
+mod profile;
+mod reference;
+mod settings;
+
+pub use catalog::{Catalog, Setting};
+pub use edit::Editor;
+pub use environment::Environment;
+pub use error::ConfigError;
 pub use home::Home;
 pub use profile::{CoordinatorSettings, CredentialStore, MachineSettings, Profile};
+pub use reference::reference;
+pub use settings::{Entry, Settings, Source};

@@ -1,11 +1,16 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use stado_core::names::{Mark, Prefix};
-use stado_core::registry::Selection;
+use stado_core::registry::{LOCAL, Registry, Selection};
 use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, parse_duration};
+
+use crate::kind::public_address;
+use crate::{ConfigError, Environment, Home, Settings, Source, offers};
 
 /// The settings in force: the environment over the file over the defaults.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,4 +62,121 @@ pub struct MachineSettings {
     pub agent_timeout: Duration,
     pub abandon_after: Duration,
     pub max_lifetime: Duration,
+}
+
+impl Profile {
+    /// Reads one small file and writes nothing.
+    pub fn load(
+        home: &Home,
+        environment: &Environment,
+        registry: &Registry,
+    ) -> Result<Self, ConfigError> {
+        let settings = Settings::load(home, environment, registry)?;
+        let providers = |path| {
+            let ids = |list: &str| -> Result<Vec<_>, _> {
+                list.split_terminator(',').map(|name| registry.canonical(name)).collect()
+            };
+            settings.optional(path, ids).map(Option::unwrap_or_default)
+        };
+        let selection = Selection {
+            enabled: providers("providers")?,
+            disabled: providers("providers_disabled")?,
+        };
+        let vendors = selection.active().filter(|id| *id != LOCAL).map(|id| {
+            let descriptor = registry.descriptor(id).map_err(|refusal| refusal.to_string());
+            (id, descriptor.and_then(|descriptor| vendor(&settings, descriptor)))
+        });
+        let values = settings.entries().filter_map(|e| Some((e.path.clone(), e.text()?)));
+        let overrides = settings.entries().filter_map(|entry| match &entry.source {
+            Source::Environment { variable } => Some((entry.path.clone(), variable.clone())),
+            Source::File | Source::Default => None,
+        });
+        Ok(Self {
+            path: settings.path().to_owned(),
+            vendors: vendors.collect(),
+            selection,
+            this_host: settings.required("local.this_host", bool::from_str)?,
+            storage: settings.required("storage.url", PathBuf::from_str)?,
+            credential_store: settings.required("credentials.store", CredentialStore::from_str)?,
+            coordinator: coordinator(&settings)?,
+            machines: machines(&settings)?,
+            instance_prefix: settings.required("fleet.instance_prefix", Prefix::from_str)?,
+            deployment_id: settings.optional("deployment.id", Mark::from_str)?,
+            agent_binary: settings.optional("agent.binary", PathBuf::from_str)?,
+            values: values.collect(),
+            overrides: overrides.collect(),
+        })
+    }
+
+    /// Refuses a profile with an active vendor that cannot be used, the most preferred first.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        match self.selection.active().find_map(|id| self.vendors.get(id)?.as_ref().err()) {
+            Some(problem) => Err(ConfigError::Setting(problem.clone())),
+            None => Ok(()),
+        }
+    }
+}
+
+impl FromStr for CredentialStore {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "builtin" => Ok(Self::Builtin),
+            "env" => Ok(Self::Env),
+            _ => Err(format!("`{name}` is not a credential store")),
+        }
+    }
+}
+
+fn coordinator(settings: &Settings) -> Result<CoordinatorSettings, ConfigError> {
+    let listen = settings.required("coordinator.listen", SocketAddr::from_str)?;
+    let public_address = settings.optional("coordinator.public_url", public_address)?;
+    if public_address.is_some() && listen.port() == 0 {
+        let fix = "it needs a fixed port in coordinator.listen; set that to the address that the \
+                   URL leads to, such as 0.0.0.0:8443";
+        return Err(settings.blame("coordinator.public_url", fix));
+    }
+    let tick = settings.required("coordinator.tick", parse_duration)?;
+    Ok(CoordinatorSettings { listen, public_address, tick })
+}
+
+fn machines(settings: &Settings) -> Result<MachineSettings, ConfigError> {
+    Ok(MachineSettings {
+        idle_timeout: settings.required("machines.idle_timeout", parse_duration)?,
+        launch_grace: settings.required("machines.launch_grace", parse_duration)?,
+        boot_timeout: settings.optional("machines.boot_timeout", parse_duration)?,
+        agent_timeout: settings.required("machines.agent_timeout", parse_duration)?,
+        abandon_after: settings.required("machines.abandon_after", parse_duration)?,
+        max_lifetime: settings.required("machines.max_lifetime", parse_duration)?,
+    })
+}
+
+fn vendor(settings: &Settings, descriptor: &Descriptor) -> Result<ProviderSettings, String> {
+    let id = descriptor.id;
+    let mut vendor = common(settings, id).map_err(|error| error.to_string())?;
+    for setting in &descriptor.settings {
+        let key = setting.key;
+        if let Some(text) = settings.text(&format!("{id}.{key}")) {
+            vendor.values.insert(key.to_owned(), text.into());
+        } else if setting.required {
+            let variable = descriptor.env_var(key);
+            return Err(format!(
+                "{id} provider needs {id}.{key} (environment override {variable})"
+            ));
+        }
+    }
+    Ok(vendor)
+}
+
+fn common(settings: &Settings, id: &str) -> Result<ProviderSettings, ConfigError> {
+    let duration = |key| settings.optional(&format!("{id}.{key}"), parse_duration);
+    let mut vendor = ProviderSettings::default();
+    let common = &mut vendor.common;
+    common.endpoint = settings.optional(&format!("{id}.endpoint"), str::parse)?;
+    common.launch_interval = duration("launch_interval")?;
+    common.request_interval = duration("request_interval")?;
+    common.request_timeout = duration("request_timeout")?;
+    common.offers = settings.optional(&format!("{id}.offers"), offers::parse)?.unwrap_or_default();
+    Ok(vendor)
 }

@@ -1,0 +1,279 @@
+//! Every setting: Stado's own from one table, and each vendor's from its descriptor.
+
+use stado_core::registry::{Refusal, Registry};
+use stado_core::{Descriptor, text};
+
+use crate::kind::Kind;
+
+/// Path, kind, default and meaning.
+type Row = (&'static str, Kind, Option<&'static str>, &'static str);
+
+const OWN: &[Row] = &[
+    ("providers", Kind::Providers, Some(""), "The enabled providers, in order of preference."),
+    (
+        "providers_disabled",
+        Kind::Providers,
+        Some(""),
+        "Providers that are never called, even to release a machine, whatever `providers` says.",
+    ),
+    (
+        "local.this_host",
+        Kind::Switch,
+        Some("true"),
+        "Whether the coordinator's own host runs jobs when `local` is enabled.",
+    ),
+    (
+        "storage.backend",
+        Kind::Choice(&["local"]),
+        Some("local"),
+        "The object store for working folders, logs, outputs and the quota overlay.",
+    ),
+    (
+        "storage.url",
+        Kind::Path,
+        Some("store"),
+        "The folder of the object store; the default is inside `STADO_HOME`.",
+    ),
+    (
+        "credentials.store",
+        Kind::Choice(&["builtin", "env"]),
+        Some("builtin"),
+        "Where vendors' credentials are read from, with no fallback to the other store.",
+    ),
+    (
+        "coordinator.listen",
+        Kind::Address,
+        Some("127.0.0.1:0"),
+        "Where the coordinator listens for rented machines; port 0 picks a free one.",
+    ),
+    (
+        "coordinator.public_url",
+        Kind::PublicUrl,
+        None,
+        "Where rented machines reach the coordinator, which needs a fixed port in \
+         `coordinator.listen`.",
+    ),
+    (
+        "coordinator.tick",
+        Kind::PositiveDuration,
+        Some("15s"),
+        "How often the coordinator rereads the profile and lists each vendor's machines.",
+    ),
+    (
+        "machines.idle_timeout",
+        Kind::Duration,
+        Some("2m"),
+        "How long a rented machine is kept without a job.",
+    ),
+    (
+        "machines.launch_grace",
+        Kind::Duration,
+        Some("5m"),
+        "How long to look for a machine whose launch got no answer, before renting another.",
+    ),
+    (
+        "machines.boot_timeout",
+        Kind::PositiveDuration,
+        None,
+        "How long a machine may take from launch to its agent's greeting; unset, each vendor's \
+         own applies.",
+    ),
+    (
+        "machines.agent_timeout",
+        Kind::PositiveDuration,
+        Some("5m"),
+        "How long a rented machine's agent may be silent, while its vendor answers, before the \
+         machine is released.",
+    ),
+    (
+        "machines.abandon_after",
+        Kind::Duration,
+        Some("1h"),
+        "How long a machine is kept while it and the coordinator cannot reach each other.",
+    ),
+    (
+        "machines.max_lifetime",
+        Kind::PositiveDuration,
+        Some("7d"),
+        "The longest that a machine is rented for.",
+    ),
+    (
+        "fleet.instance_prefix",
+        Kind::Prefix,
+        Some("wisent-agent"),
+        "The start of every rented machine's name; machines without it are left alone.",
+    ),
+    (
+        "deployment.id",
+        Kind::Mark,
+        None,
+        "The mark that ends this deployment's machine names, read when the database is made; \
+         unset, one is drawn at random.",
+    ),
+    (
+        "agent.binary",
+        Kind::Path,
+        None,
+        "The build of `stado` that rented machines download; unset, the coordinator's own.",
+    ),
+];
+
+/// Variables that override a setting besides the `STADO_` one.
+const WC_VARIABLES: [(&str, &str); 3] = [
+    ("providers", "WC_PROVIDERS"),
+    ("providers_disabled", "WC_DISABLED_PROVIDERS"),
+    ("storage.backend", "WC_STORAGE_BACKEND"),
+];
+
+/// The keys that every vendor's section has.
+const COMMON: &[(&str, Kind, &str)] = &[
+    (
+        "endpoint",
+        Kind::Endpoint,
+        "A scheme, host and port that replace the vendor's; plain HTTP on loopback only.",
+    ),
+    (
+        "launch_interval",
+        Kind::Duration,
+        "The least time between two launches; unset, the vendor's limit.",
+    ),
+    (
+        "request_interval",
+        Kind::Duration,
+        "The least time between any two calls; unset, the vendor's limit.",
+    ),
+    ("request_timeout", Kind::PositiveDuration, "How long one call may take; unset, 30 seconds."),
+    ("offers", Kind::Offers, "Machine types to try after the ones that Stado declares."),
+];
+
+#[derive(Debug, Clone)]
+pub struct Setting {
+    pub path: String,
+    /// The environment variables that override it.
+    pub variables: Vec<String>,
+    /// The vendor whose section holds it.
+    pub vendor: Option<&'static str>,
+    pub(crate) kind: Kind,
+    pub(crate) default: Option<&'static str>,
+    pub(crate) required: bool,
+    pub(crate) meaning: &'static str,
+    folded_path: String,
+}
+
+/// The settings of a build, found by any spelling of their paths.
+#[derive(Debug)]
+pub struct Catalog<'a> {
+    pub(crate) registry: &'a Registry,
+    pub(crate) settings: Vec<Setting>,
+}
+
+impl<'a> Catalog<'a> {
+    pub fn new(registry: &'a Registry) -> Self {
+        let vendors = registry.descriptors().flat_map(vendor_settings);
+        Self { registry, settings: OWN.iter().map(own_setting).chain(vendors).collect() }
+    }
+
+    /// The setting that `typed` names, or why there is none and what was probably meant.
+    pub fn find(&self, typed: &str) -> Result<&Setting, String> {
+        self.get(typed).ok_or_else(|| self.explain_unknown(typed))
+    }
+
+    pub(crate) fn get(&self, typed: &str) -> Option<&Setting> {
+        let folded = self.fold(typed);
+        self.settings.iter().find(|setting| setting.folded_path == folded)
+    }
+
+    /// The form that all spellings of a path share, provider aliases included.
+    pub(crate) fn fold(&self, typed: &str) -> String {
+        let (section, rest) = typed.split_at(typed.find('.').unwrap_or(typed.len()));
+        fold(self.registry.canonical(section).unwrap_or(section)) + &fold(rest)
+    }
+
+    /// The settings inside the section `typed`.
+    pub(crate) fn section(&self, typed: &str) -> impl Iterator<Item = &Setting> {
+        let start = self.fold(typed) + ".";
+        self.settings.iter().filter(move |setting| setting.folded_path.starts_with(&start))
+    }
+
+    /// Whether `typed` is in the section of a provider that this build lacks.
+    pub(crate) fn is_left_out(&self, typed: &str) -> bool {
+        matches!(self.registry.descriptor(section_of(typed)), Err(Refusal::LeftOut(_)))
+    }
+
+    fn explain_unknown(&self, typed: &str) -> String {
+        let section = section_of(typed);
+        let folded_key = fold(typed.rsplit('.').next().unwrap_or(typed));
+        match self.registry.descriptor(section) {
+            Err(refusal @ Refusal::LeftOut(_)) => return refusal.to_string(),
+            Ok(vendor) if vendor.credential_fields.iter().any(|f| fold(f) == folded_key) => {
+                return format!(
+                    "`{typed}` is a credential, and the profile holds none; store it with `stado \
+                     credentials item put --role {} --type api-key`",
+                    vendor.credential_role()
+                );
+            }
+            _ => {}
+        }
+        let siblings: Vec<_> = self.section(section).map(|setting| setting.path.as_str()).collect();
+        let hint = match self.meant(typed, &folded_key) {
+            Some(setting) => format!(" (did you mean `{}`?)", setting.path),
+            None if siblings.is_empty() => " (`stado config show` lists them)".to_owned(),
+            None => format!(" (its section has {})", siblings.join(", ")),
+        };
+        format!("`{typed}` is not a setting{hint}")
+    }
+
+    /// The setting with a near path, or the one with this key in another section.
+    fn meant(&self, typed: &str, folded_key: &str) -> Option<&Setting> {
+        let paths = self.settings.iter().map(|setting| setting.folded_path.as_str());
+        match text::nearest(&self.fold(typed), paths) {
+            Some(path) => self.settings.iter().find(|setting| setting.folded_path == path),
+            None => {
+                self.settings.iter().find(|s| s.folded_path.rsplit('.').next() == Some(folded_key))
+            }
+        }
+    }
+}
+
+/// A key without its letter case and word separators: `idleTimeout` is `idle_timeout`.
+pub(crate) fn fold(key: &str) -> String {
+    let letters = key.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'));
+    letters.map(|c| c.to_ascii_lowercase()).collect()
+}
+
+fn section_of(path: &str) -> &str {
+    path.split('.').next().unwrap_or(path)
+}
+
+fn own_setting(&(path, kind, default, meaning): &Row) -> Setting {
+    let wc_variable = WC_VARIABLES.iter().filter(|row| row.0 == path).map(|row| row.1.to_owned());
+    let variable = format!("STADO_{}", path.to_uppercase().replace('.', "_"));
+    Setting {
+        path: path.to_owned(),
+        variables: wc_variable.chain([variable]).collect(),
+        vendor: None,
+        kind,
+        default,
+        required: false,
+        meaning,
+        folded_path: fold(path),
+    }
+}
+
+fn vendor_settings(vendor: &'static Descriptor) -> impl Iterator<Item = Setting> {
+    let own = vendor.settings.iter().map(|s| (s.key, Kind::Text, s.meaning, s.required));
+    let common = COMMON.iter().map(|&(key, kind, meaning)| (key, kind, meaning, false));
+    own.chain(common).map(|(key, kind, meaning, required)| {
+        let path = format!("{}.{key}", vendor.id);
+        Setting {
+            folded_path: fold(&path),
+            path,
+            variables: vec![vendor.env_var(key)],
+            vendor: Some(vendor.id),
+            kind,
+            default: None,
+            required,
+            meaning,
+        }
+    })
+}

@@ -1,0 +1,145 @@
+//! Changes to the profile's file. Only the setting being changed is checked, so that a profile
+//! can be built up, and a broken one mended, one setting at a time.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use stado_core::registry::Registry;
+use stado_core::text;
+
+use crate::durable::{self, Lock};
+use crate::file::{Object, ProfileFile};
+use crate::kind::{Kind, Reader, is_blank};
+use crate::{Catalog, ConfigError, Entry, Environment, Home, Source};
+
+pub struct Editor<'a> {
+    home: &'a Home,
+    environment: &'a Environment,
+    catalog: Catalog<'a>,
+    file: ProfileFile,
+}
+
+impl<'a> Editor<'a> {
+    pub fn new(
+        home: &'a Home,
+        environment: &'a Environment,
+        registry: &'a Registry,
+    ) -> Result<Self, ConfigError> {
+        let file = ProfileFile::locate(home, environment)?;
+        Ok(Self { home, environment, catalog: Catalog::new(registry), file })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// Writes a profile that enables nothing, unless there is one. Says whether it wrote.
+    pub fn init(&self) -> Result<bool, ConfigError> {
+        self.edit(|root| {
+            if root.is_empty() {
+                root.insert("providers".into(), json!([]));
+            }
+            Ok(())
+        })
+    }
+
+    /// Saves `value`, read as JSON or else as text, in place of every spelling of the setting. A
+    /// relative path starts at the working folder. Returns what was saved.
+    pub fn set(&self, typed: &str, value: &str) -> Result<Entry, ConfigError> {
+        let setting = self.catalog.find(typed).map_err(ConfigError::Setting)?;
+        let path = &setting.path;
+        let value = match text::parse_json(value.as_bytes()) {
+            // A number stays as it was typed: 24.10 may be the name of an image.
+            Ok(Value::Number(_)) | Err(_) => value.into(),
+            Ok(json) => json,
+        };
+        let refuse = |problem| ConfigError::Setting(format!("{path}: {problem}"));
+        if is_blank(&value) && setting.kind != Kind::Providers {
+            return Err(refuse(format!("give a value, or run `stado config unset {path}`")));
+        }
+        let (registry, environment) = (self.catalog.registry, self.environment);
+        let reader = Reader { registry, environment, base: Path::new("") };
+        let value = reader.read(setting.kind, &value).map_err(refuse)?;
+        self.edit(|root| {
+            self.remove(root, "", &self.catalog.fold(path));
+            self.insert(root, path, value.clone())
+        })?;
+        Ok(Entry { path: path.clone(), value, source: Source::File })
+    }
+
+    /// Removes a setting or a section, known or not. Says whether the file had it.
+    pub fn unset(&self, typed: &str) -> Result<bool, ConfigError> {
+        let is_section = self.catalog.section(typed).next().is_some();
+        self.edit(|root| {
+            if !self.remove(root, "", &self.catalog.fold(typed)) && !is_section {
+                self.catalog.find(typed).map_err(ConfigError::Setting)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Says whether `change` changed anything.
+    fn edit(
+        &self,
+        change: impl Fn(&mut Object) -> Result<(), ConfigError>,
+    ) -> Result<bool, ConfigError> {
+        let changed = || {
+            let before = self.file.read()?.unwrap_or_default();
+            let mut after = before.clone();
+            change(&mut after)?;
+            Ok((after != before).then_some(after))
+        };
+        // A first try without the lock, so that a refusal does not even make the folder.
+        if changed()?.is_none() {
+            return Ok(false);
+        }
+        let unwritable = |error| self.file.error(format!("cannot write it: {error}"));
+        if self.file.is_named {
+            std::fs::create_dir_all(durable::folder_of(self.path())).map_err(unwritable)?;
+        } else {
+            self.home.create()?;
+        }
+        let lock = Lock::acquire(self.path()).map_err(unwritable)?;
+        let Some(root) = changed()? else { return Ok(false) };
+        lock.replace(format!("{:#}\n", Value::Object(root)).as_bytes()).map_err(unwritable)?;
+        Ok(true)
+    }
+
+    /// Removes all that is at or under the folded path `target`, and the sections this empties.
+    fn remove(&self, object: &mut Object, start: &str, target: &str) -> bool {
+        let mut removed = false;
+        object.retain(|key, value| {
+            let typed = format!("{start}{key}");
+            if format!("{}.", self.catalog.fold(&typed)).starts_with(&format!("{target}.")) {
+                removed = true;
+                return false;
+            }
+            let Value::Object(section) = value else { return true };
+            let removed_inside = self.remove(section, &format!("{typed}."), target);
+            removed |= removed_inside;
+            !(removed_inside && section.is_empty())
+        });
+        removed
+    }
+
+    /// Adds a setting to its section, however the file spells that.
+    fn insert(&self, root: &mut Object, path: &str, value: Value) -> Result<(), ConfigError> {
+        let Some((section, key)) = path.split_once('.') else {
+            root.insert(path.to_owned(), value);
+            return Ok(());
+        };
+        let folded = self.catalog.fold(section);
+        let spelt = root.keys().find(|typed| self.catalog.fold(typed) == folded).cloned();
+        match root.entry(spelt.as_deref().unwrap_or(section)).or_insert(Value::Null) {
+            Value::Object(settings) => drop(settings.insert(key.to_owned(), value)),
+            empty @ Value::Null => *empty = json!({key: value}),
+            _ => {
+                return Err(self.file.error(format!(
+                    "{section} holds a value in place of settings; remove it with `stado config \
+                     unset {section}`"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::ConfigError;
+
+/// Environment variables. A blank one counts as unset, since that is what a template or a CI
+/// system leaves in place of a value that it lacks.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        std::env::vars_os().collect()
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.get(name) != Ok(None)
+    }
+
+    /// The variable's value, trimmed.
+    pub fn get(&self, name: &str) -> Result<Option<&str>, ConfigError> {
+        let Some(value) = self.0.get(OsStr::new(name)) else { return Ok(None) };
+        let text = value.to_str().ok_or_else(|| {
+            ConfigError::variable(name, "it is not UTF-8 text; set it again or unset it")
+        })?;
+        Ok(Some(text.trim()).filter(|text| !text.is_empty()))
+    }
+
+    /// The absolute path that a variable names.
+    pub(crate) fn path(&self, name: &str) -> Result<Option<PathBuf>, ConfigError> {
+        let path = self.get(name)?.map(|text| self.absolute(text, Path::new("")));
+        path.transpose().map_err(|problem| ConfigError::variable(name, problem))
+    }
+
+    /// `text` as a path from `base`, which may itself be relative to the working folder. No shell
+    /// expands a `~` in a file, so that is done here.
+    pub(crate) fn absolute(&self, text: &str, base: &Path) -> Result<PathBuf, String> {
+        let path = match Path::new(text).strip_prefix("~") {
+            Ok(rest) => {
+                let home = self.get("HOME").map_err(|error| error.to_string())?;
+                Path::new(home.ok_or("`~` needs HOME to be set; write the whole path")?).join(rest)
+            }
+            Err(_) => base.join(text),
+        };
+        let path = std::path::absolute(path)
+            .map_err(|error| format!("cannot locate `{text}`: {error}; write the whole path"))?;
+        Ok(path.components().collect())
+    }
+}
+
+impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(variables: I) -> Self {
+        Self(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+/// Names alone, since a value can be a credential.
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}

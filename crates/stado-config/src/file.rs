@@ -1,0 +1,99 @@
+//! The profile's JSON file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::{Map, Value};
+use stado_core::text;
+
+use crate::kind::{Reader, is_blank};
+use crate::{Catalog, ConfigError, Environment, Home, durable};
+
+const VARIABLE: &str = "STADO_CONFIG";
+
+pub(crate) type Object = Map<String, Value>;
+
+pub(crate) struct ProfileFile {
+    pub path: PathBuf,
+    /// Whether `STADO_CONFIG` chose it.
+    pub is_named: bool,
+}
+
+impl ProfileFile {
+    pub fn locate(home: &Home, environment: &Environment) -> Result<Self, ConfigError> {
+        let named = environment.path(VARIABLE)?;
+        let is_named = named.is_some();
+        Ok(Self { path: named.unwrap_or_else(|| home.root().join("config.json")), is_named })
+    }
+
+    /// The file's JSON, with no setting checked yet, or none if there is no file.
+    pub fn read(&self) -> Result<Option<Object>, ConfigError> {
+        let bytes =
+            durable::read(&self.path).map_err(|e| self.error(format!("cannot read it: {e}")))?;
+        let Some(bytes) = bytes else { return Ok(None) };
+        if bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii().is_empty() {
+            return Ok(Some(Object::new()));
+        }
+        match text::parse_json(&bytes) {
+            Ok(Value::Object(root)) => Ok(Some(root)),
+            Ok(_) => Err(self.error(r#"write one JSON object, such as {"providers": ["local"]}"#)),
+            Err(problem) => Err(self.error(format!("{problem}; mend it in an editor"))),
+        }
+    }
+
+    /// The canonical value of each setting that the file sets, by path.
+    pub fn values(
+        &self,
+        catalog: &Catalog,
+        environment: &Environment,
+    ) -> Result<BTreeMap<String, Value>, ConfigError> {
+        let root = match self.read()? {
+            None if self.is_named => {
+                return Err(self.error(format!(
+                    "{VARIABLE} names this file, which does not exist; correct the variable, or \
+                     create the file with `stado config init`"
+                )));
+            }
+            root => root.unwrap_or_default(),
+        };
+        let base = durable::folder_of(&self.path);
+        let reader = Reader { registry: catalog.registry, environment, base };
+        let (mut values, mut spellings) = (BTreeMap::new(), BTreeMap::new());
+        for (typed, value) in leaves(&root, "", catalog) {
+            let setting = catalog.find(&typed).map_err(|problem| {
+                self.error(format!("{problem}; `stado config unset` removes it"))
+            })?;
+            let path = &setting.path;
+            if let Some(first) = spellings.insert(path, typed.clone()) {
+                let problem = format!("{path} is set twice, as `{first}` and `{typed}`; keep one");
+                return Err(self.error(problem));
+            }
+            if !is_blank(value) {
+                let value = reader.read(setting.kind, value);
+                values.insert(path.clone(), value.map_err(|e| self.error(format!("{path}: {e}")))?);
+            }
+        }
+        Ok(values)
+    }
+
+    pub fn error(&self, problem: impl ToString) -> ConfigError {
+        ConfigError::file(&self.path, problem)
+    }
+}
+
+/// Each value that should be a setting, under its dotted path as written.
+fn leaves<'a>(object: &'a Object, start: &str, catalog: &Catalog) -> Vec<(String, &'a Value)> {
+    let mut found = Vec::new();
+    for (key, value) in object {
+        let typed = format!("{start}{key}");
+        match value {
+            _ if catalog.is_left_out(&typed) => {}
+            Value::Object(section) if catalog.get(&typed).is_none() => {
+                found.extend(leaves(section, &format!("{typed}."), catalog));
+            }
+            Value::Null if catalog.section(&typed).next().is_some() => {}
+            _ => found.push((typed, value)),
+        }
+    }
+    found
+}

@@ -1,0 +1,88 @@
+use std::collections::BTreeMap;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value};
+use stado_core::{Descriptor, text};
+
+use crate::role::label;
+use crate::{Role, VaultError};
+
+type Fields = BTreeMap<String, SecretString>;
+
+/// The secret fields that are kept under one role.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub(crate) role: String,
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(serialize_with = "expose")]
+    pub(crate) fields: Fields,
+}
+
+/// What may be shown of an item.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Summary {
+    pub role: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Their names.
+    pub fields: Vec<String>,
+}
+
+impl Item {
+    /// Reads a JSON object of fields. A vendor's item needs every field that its descriptor names,
+    /// and keeps no other.
+    pub fn parse(role: &Role, kind: &str, json: &[u8]) -> Result<Self, VaultError> {
+        let kind = label("type", kind, "api-key")?;
+        let fields = match (text::parse_json(json), role.vendor()) {
+            (Ok(Value::Object(object)), Some(vendor)) => vendor_fields(&object, vendor),
+            (Ok(Value::Object(object)), None) if !object.is_empty() => object
+                .iter()
+                .map(|(name, value)| Ok((name.clone(), secret(name, value)?)))
+                .collect(),
+            (Ok(_), _) => Err("it is not an object with fields".to_owned()),
+            (Err(problem), _) => Err(problem),
+        };
+        let fields = fields.map_err(|problem| {
+            let names = role.vendor().map_or(&["name"][..], |vendor| vendor.credential_fields);
+            let shape: Vec<_> = names.iter().map(|name| format!(r#""{name}": "...""#)).collect();
+            VaultError::Refused(format!(
+                "the credential for {} was not stored: {problem}; give {{{}}} on standard input",
+                role.name(),
+                shape.join(", ")
+            ))
+        })?;
+        Ok(Self { role: role.name().to_owned(), kind, fields })
+    }
+
+    pub fn summary(&self) -> Summary {
+        let fields = self.fields.keys().cloned().collect();
+        Summary { role: self.role.clone(), kind: self.kind.clone(), fields }
+    }
+}
+
+fn vendor_fields(object: &Map<String, Value>, vendor: &Descriptor) -> Result<Fields, String> {
+    let fold = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+    let field = |name: &&str| {
+        let mut spellings = object.iter().filter(|(typed, _)| fold(typed) == fold(name));
+        match (spellings.next(), spellings.next()) {
+            (Some((_, value)), None) => Ok((name.to_string(), secret(name, value)?)),
+            (Some(_), Some(_)) => Err(format!("the field {name} is given twice")),
+            (None, _) => Err(format!("it has no field {name}")),
+        }
+    };
+    vendor.credential_fields.iter().map(field).collect()
+}
+
+fn secret(name: &str, value: &Value) -> Result<SecretString, String> {
+    match value.as_str() {
+        None => Err(format!("the field {name} is not text in quotes")),
+        Some(text) if text.trim().is_empty() => Err(format!("the field {name} is empty")),
+        Some(text) => Ok(text.into()),
+    }
+}
+
+fn expose<S: Serializer>(fields: &Fields, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(fields.iter().map(|(name, value)| (name, value.expose_secret())))
+}

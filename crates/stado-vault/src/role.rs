@@ -1,0 +1,64 @@
+use stado_core::registry::Registry;
+use stado_core::{Descriptor, text};
+
+use crate::VaultError;
+
+/// What an item is for, and the name that it is found by. `cloud-<provider>` is a vendor's account.
+#[derive(Debug, Clone)]
+pub struct Role {
+    name: String,
+    vendor: Option<&'static Descriptor>,
+}
+
+impl Role {
+    /// A role to store under. One that looks meant for a vendor but would never be read as that
+    /// vendor's is refused.
+    pub fn parse(typed: &str, registry: &Registry) -> Result<Self, VaultError> {
+        let name = label("role", &normalise(typed), "cloud-<provider>")?;
+        let (first, rest) = name.split_once(['-', '_']).unwrap_or((&name, ""));
+        if first == "cloud" {
+            let vendor = registry.descriptor(rest).map_err(|refusal| {
+                VaultError::Refused(format!("the role {name} names no vendor to call: {refusal}"))
+            })?;
+            return Ok(Self { name: vendor.credential_role(), vendor: Some(vendor) });
+        }
+        let provider = if text::nearest(first, ["cloud"]).is_some() { rest } else { &name };
+        match registry.descriptor(provider) {
+            Ok(vendor) => Err(VaultError::Refused(format!(
+                "{} does not read the role {name} (did you mean `{}`?)",
+                vendor.title,
+                vendor.credential_role()
+            ))),
+            Err(_) => Ok(Self { name, vendor: None }),
+        }
+    }
+
+    /// A role to look for. It is never refused, since another build may have stored it.
+    pub fn stored(typed: &str, registry: &Registry) -> Self {
+        Self::parse(typed, registry).unwrap_or(Self { name: normalise(typed), vendor: None })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The vendor whose account it holds.
+    pub fn vendor(&self) -> Option<&'static Descriptor> {
+        self.vendor
+    }
+}
+
+/// Messages give a role as its tag, so that is accepted too.
+fn normalise(typed: &str) -> String {
+    typed.trim().to_lowercase().trim_start_matches("stado:role:").to_owned()
+}
+
+/// The text is not quoted on error: it may be a credential given in the wrong place.
+pub(crate) fn label(what: &str, typed: &str, example: &str) -> Result<String, VaultError> {
+    let label = typed.trim().to_lowercase();
+    if label.is_empty() || !label.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        let fix = format!("write the {what} in letters, digits and hyphens, as in {example}");
+        return Err(VaultError::Refused(fix));
+    }
+    Ok(label)
+}

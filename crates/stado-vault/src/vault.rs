@@ -1,0 +1,153 @@
+//! The built-in store: one age-encrypted JSON file, and its key in another.
+
+use std::path::Path;
+
+use age::pq::Identity;
+use secrecy::ExposeSecret;
+use secrecy::zeroize::Zeroizing;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use stado_config::Home;
+use stado_config::durable::{self, Lock};
+use stado_core::text;
+
+use crate::{Item, Role, Summary, VaultError};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone)]
+pub struct Vault {
+    home: Home,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    version: u32,
+    items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
+impl Vault {
+    pub fn new(home: &Home) -> Self {
+        Self { home: home.clone() }
+    }
+
+    /// The items, in order of role.
+    pub fn list(&self) -> Result<Vec<Summary>, VaultError> {
+        Ok(self.items()?.iter().map(Item::summary).collect())
+    }
+
+    /// Stores `item` durably. Says whether it replaced one of the same role.
+    pub fn put(&self, item: Item) -> Result<bool, VaultError> {
+        self.home.create()?;
+        self.ensure_key()?;
+        self.edit(|items| {
+            let replaced = take(items, &item.role);
+            items.push(item);
+            items.sort_by(|a, b| a.role.cmp(&b.role));
+            Ok(replaced)
+        })
+    }
+
+    pub fn remove(&self, role: &Role) -> Result<(), VaultError> {
+        let remove = |items: &mut Vec<Item>| {
+            if take(items, role.name()) {
+                return Ok(());
+            }
+            let hint = text::suggestion(role.name(), items.iter().map(|item| item.role.as_str()));
+            Err(VaultError::NotFound { role: role.name().to_owned(), hint })
+        };
+        // A first try without the lock, which needs a home that may not exist.
+        remove(&mut self.items()?)?;
+        self.edit(remove)
+    }
+
+    /// Every item; none before the first is stored.
+    pub(crate) fn items(&self) -> Result<Vec<Item>, VaultError> {
+        let path = self.home.vault();
+        let Some(sealed) = read(&path)? else { return Ok(Vec::new()) };
+        let plain = age::decrypt(&self.key()?, &sealed).map(Zeroizing::new).map_err(|_| {
+            let key = self.home.vault_key();
+            self.lost(&path, &format!("it is damaged, or {} is not its key", key.display()))
+        })?;
+        match self.decode::<Header>(&plain)?.version {
+            FORMAT_VERSION => Ok(self.decode::<Contents>(&plain)?.items),
+            version => Err(file_error(
+                &path,
+                format!("it has format {version}, which this Stado cannot read; upgrade Stado"),
+            )),
+        }
+    }
+
+    /// The parser's own message is dropped, since it can quote a value.
+    fn decode<T: DeserializeOwned>(&self, plain: &[u8]) -> Result<T, VaultError> {
+        serde_json::from_slice(plain)
+            .map_err(|_| self.lost(&self.home.vault(), "it does not hold a Stado vault"))
+    }
+
+    fn edit<T>(
+        &self,
+        change: impl FnOnce(&mut Vec<Item>) -> Result<T, VaultError>,
+    ) -> Result<T, VaultError> {
+        let path = self.home.vault();
+        let lock = Lock::acquire(&path).map_err(|error| unwritable(&path, error))?;
+        let mut items = self.items()?;
+        let outcome = change(&mut items)?;
+        let plain = serde_json::to_vec(&Contents { version: FORMAT_VERSION, items });
+        let plain = plain.map(Zeroizing::new).map_err(|error| unwritable(&path, error))?;
+        let sealed = age::encrypt(&self.key()?.to_public(), &plain)
+            .map_err(|error| unwritable(&path, error))?;
+        lock.replace(&sealed).map_err(|error| unwritable(&path, error))?;
+        Ok(outcome)
+    }
+
+    /// Makes a key only while there is no vault: a new key could not open an old one.
+    fn ensure_key(&self) -> Result<(), VaultError> {
+        let path = self.home.vault_key();
+        let lock = Lock::acquire(&path).map_err(|error| unwritable(&path, error))?;
+        if read(&path)?.is_some() || read(&self.home.vault())?.is_some() {
+            return Ok(());
+        }
+        let line =
+            Zeroizing::new(format!("{}\n", Identity::generate().to_string().expose_secret()));
+        lock.replace(line.as_bytes()).map_err(|error| unwritable(&path, error))
+    }
+
+    fn key(&self) -> Result<Identity, VaultError> {
+        let path = self.home.vault_key();
+        let bytes = read(&path)?.map(Zeroizing::new);
+        let bytes = bytes.ok_or_else(|| self.lost(&path, "the vault's key is missing"))?;
+        let key = str::from_utf8(&bytes).ok().and_then(|text| text.trim().parse().ok());
+        key.ok_or_else(|| self.lost(&path, "the vault's key is damaged"))
+    }
+
+    fn lost(&self, path: &Path, cause: &str) -> VaultError {
+        let problem = format!(
+            "{cause}; restore it from a backup, or move {} and its key away and store the \
+             credentials again",
+            self.home.vault().display()
+        );
+        file_error(path, problem)
+    }
+}
+
+/// Removes the item with this role, and says whether there was one.
+fn take(items: &mut Vec<Item>, role: &str) -> bool {
+    items.extract_if(.., |item| item.role == role).count() > 0
+}
+
+fn read(path: &Path) -> Result<Option<Vec<u8>>, VaultError> {
+    durable::read(path).map_err(|error| file_error(path, format!("cannot read it: {error}")))
+}
+
+fn unwritable(path: &Path, error: impl std::fmt::Display) -> VaultError {
+    file_error(path, format!("cannot write it: {error}"))
+}
+
+fn file_error(path: &Path, problem: String) -> VaultError {
+    VaultError::File { path: path.to_owned(), problem }
+}
