@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{GpuCloud, Launch, LaunchRequest, Machine, MachineRef, Release};
+use super::{Failure, GpuCloud, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
 use crate::{Error, ErrorKind, Need, Offer, Retry, Stock, ladder};
 
 /// How long to wait on a vendor.
@@ -109,7 +109,7 @@ async fn launch(
         Ok(Launch::Accepted(machine)) => return Ok(*machine),
         Ok(Launch::Pending(reference)) => reference,
         Err(error) if error.retry() == Retry::OutcomeUnknown => {
-            return adopt(cloud, &request.name, patience).await?.ok_or(error);
+            return adopt(cloud, &request.name, patience, error).await;
         }
         Err(error) => return Err(error),
     };
@@ -131,23 +131,35 @@ async fn launch(
     Err(failure)
 }
 
+/// Looks for what a launch that ended in `unknown` has made, and keeps one usable machine of it.
 async fn adopt(
     cloud: &dyn GpuCloud,
     name: &str,
     patience: Patience,
-) -> crate::Result<Option<Machine>> {
+    unknown: Error,
+) -> crate::Result<Machine> {
     let started = Instant::now();
-    while started.elapsed() < patience.grace {
-        sleep(patience.poll).await;
-        let mut found = cloud.find(name).await.unwrap_or_default().into_iter();
-        if let Some(machine) = found.next() {
-            for twin in found {
-                release_confirmed(cloud, &twin.reference, patience).await?;
-            }
-            return Ok(Some(machine));
+    let mut found = Vec::new();
+    while found.is_empty() {
+        if started.elapsed() >= patience.grace {
+            return Err(unknown);
         }
+        sleep(patience.poll).await;
+        found = cloud.find(name).await.unwrap_or_default();
     }
-    Ok(None)
+    let usable = found.iter().position(|machine| {
+        use MachineState::{Running, Starting, Unknown};
+        matches!(machine.state, Starting | Running | Unknown)
+    });
+    let adopted = usable.map(|index| found.remove(index));
+    for other in &found {
+        release_confirmed(cloud, &other.reference, patience).await?;
+    }
+    adopted.ok_or_else(|| {
+        let sold_out = found.iter().any(|m| m.state == MachineState::Failed(Failure::NoCapacity));
+        let kind = if sold_out { ErrorKind::NoCapacity } else { ErrorKind::Unexpected };
+        Error::new(cloud.descriptor(), kind, format!("{name} did not start, and was released"))
+    })
 }
 
 /// Releases a machine and returns once the vendor confirms that nothing is left.
