@@ -1,0 +1,238 @@
+//! The vendor's machines, and how they change with calls and with time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_core::{ErrorKind, Money, Offer, Stock};
+
+use crate::clock::after;
+use crate::fault::Faults;
+use crate::{Call, Event, Fault, Instance, Order, Rejection, Status};
+
+#[derive(Default)]
+pub(crate) struct Books {
+    pub(crate) now: Timestamp,
+    pub(crate) terms: Terms,
+    pub(crate) catalogue: Vec<Offer>,
+    pub(crate) stock: BTreeMap<String, usize>,
+    pub(crate) accounts_by_key: BTreeMap<String, String>,
+    pub(crate) faults: Faults,
+    pub(crate) calls: Vec<Call>,
+    pub(crate) events: Vec<Event>,
+    pub(crate) records: Vec<Record>,
+    ids_given: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Terms {
+    pub(crate) boot_delay: Duration,
+    pub(crate) release_delay: Duration,
+    pub(crate) read_lag: Duration,
+    pub(crate) ended_shown_for: Duration,
+    pub(crate) billing_increment: Duration,
+    pub(crate) disk_price: Option<Money>,
+}
+
+pub(crate) struct Record {
+    pub(crate) instance: Instance,
+    /// The status that time alone will bring, and when.
+    pub(crate) next: Option<(Timestamp, Status)>,
+    /// What its boot ends in.
+    boots_to: Status,
+    shown_from: Timestamp,
+    billed_from: Option<Timestamp>,
+    disk_price: Money,
+    disk_deleted_at: Option<Timestamp>,
+}
+
+impl Books {
+    /// Applies the changes that are due, in the order of their times.
+    pub(crate) fn settle(&mut self, now: Timestamp) {
+        self.now = self.now.max(now);
+        let mut due: Vec<_> = (self.records.iter().enumerate())
+            .filter_map(|(index, record)| record.next.map(|(at, status)| (at, index, status)))
+            .filter(|(at, ..)| *at <= self.now)
+            .collect();
+        due.sort_by_key(|(at, ..)| *at);
+        for (at, index, status) in due {
+            self.change(index, status, at);
+        }
+    }
+
+    pub(crate) fn change(&mut self, index: usize, status: Status, at: Timestamp) {
+        let record = &mut self.records[index];
+        let was = std::mem::replace(&mut record.instance.status, status);
+        record.next = match status {
+            Status::Booting => Some((after(at, self.terms.boot_delay), record.boots_to)),
+            Status::Ending => Some((after(at, self.terms.release_delay), Status::Ended)),
+            _ => None,
+        };
+        match status {
+            Status::Booting if record.boots_to == Status::Running => record.billed_from = Some(at),
+            Status::Ended | Status::Preempted => _ = record.instance.ended_at.get_or_insert(at),
+            _ => {}
+        }
+        match (was, status) {
+            _ if record.instance.planted => {}
+            (_, Status::Running) => self.events.push(Event::PoweredOn(record.instance.clone())),
+            (Status::Running, _) => self.events.push(Event::PoweredOff(record.instance.clone())),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn offers(&self) -> Vec<Offer> {
+        let quote = |offer: &Offer| {
+            let mut offer = offer.clone();
+            offer.price_date = None;
+            offer.stock = if self.in_stock(&offer) { Stock::Available } else { Stock::SoldOut };
+            offer
+        };
+        self.catalogue.iter().map(quote).collect()
+    }
+
+    fn in_stock(&self, offer: &Offer) -> bool {
+        let taken = self.records.iter().filter(|Record { instance, billed_from, .. }| {
+            instance.offer.instance_type == offer.instance_type
+                && !instance.planted
+                && billed_from.is_some()
+                && instance.ended_at.is_none()
+        });
+        self.stock.get(&offer.instance_type).is_none_or(|stock| taken.count() < *stock)
+    }
+
+    pub(crate) fn launch(
+        &mut self,
+        account: &str,
+        order: &Order,
+        faults: &[Fault],
+    ) -> Result<Instance, Rejection> {
+        let sold = self.catalogue.iter().find(|offer| offer.instance_type == order.instance_type);
+        let separate_disk = self.terms.disk_price.is_some();
+        let offer = sold.filter(|offer| separate_disk || self.in_stock(offer)).cloned();
+        let offer = offer.ok_or_else(|| sold_out(&order.instance_type))?;
+        let mut record = self.record(account, order, offer);
+        record.shown_from = after(self.now, self.terms.read_lag);
+        if faults.contains(&Fault::LateStockOut) {
+            record.boots_to = Status::OutOfStock;
+        }
+        if faults.contains(&Fault::Phantom) {
+            return Ok(Instance { status: Status::Booting, ..record.instance });
+        }
+        let index = self.records.len();
+        self.records.push(record);
+        if !separate_disk {
+            self.change(index, Status::Booting, self.now);
+        }
+        Ok(self.records[index].instance.clone())
+    }
+
+    pub(crate) fn resume(&mut self, account: &str, id: &str) -> Result<Instance, Rejection> {
+        let index = self.position(id).filter(|index| {
+            let instance = &self.records[*index].instance;
+            instance.account == account && instance.ended_at.is_none()
+        });
+        let index =
+            index.ok_or_else(|| Rejection::Refused(ErrorKind::NotFound, format!("no {id}")))?;
+        let instance = &self.records[index].instance;
+        if instance.status == Status::DiskOnly {
+            if !self.in_stock(&instance.offer) {
+                return Err(sold_out(&instance.offer.instance_type));
+            }
+            self.change(index, Status::Booting, self.now);
+        }
+        Ok(self.records[index].instance.clone())
+    }
+
+    pub(crate) fn plant(&mut self, account: &str, name: &str, offer: &Offer) -> String {
+        let order = Order::new(name, &offer.instance_type);
+        let mut record = self.record(account, &order, offer.clone());
+        (record.instance.planted, record.instance.status) = (true, Status::Running);
+        record.billed_from = Some(self.now);
+        let id = record.instance.id.clone();
+        self.records.push(record);
+        id
+    }
+
+    fn record(&mut self, account: &str, order: &Order, offer: Offer) -> Record {
+        self.ids_given += 1;
+        let instance = Instance {
+            id: format!("i-{:04}", self.ids_given),
+            account: account.to_owned(),
+            name: order.name.clone(),
+            offer,
+            spot: order.spot,
+            script: order.script.clone(),
+            labels: order.labels.clone(),
+            planted: false,
+            status: Status::DiskOnly,
+            word: None,
+            address: None,
+            has_disk: self.terms.disk_price.is_some(),
+            launched_at: self.now,
+            ended_at: None,
+        };
+        Record {
+            instance,
+            next: None,
+            boots_to: Status::Running,
+            shown_from: self.now,
+            billed_from: None,
+            disk_price: self.terms.disk_price.unwrap_or_default(),
+            disk_deleted_at: None,
+        }
+    }
+
+    /// What the reads of `account` show.
+    pub(crate) fn shown<'a>(&'a self, account: &'a str) -> impl Iterator<Item = &'a Instance> {
+        let lingers = |instance: &Instance| {
+            instance.status == Status::Preempted
+                || instance
+                    .ended_at
+                    .is_some_and(|at| self.now < after(at, self.terms.ended_shown_for))
+        };
+        (self.records.iter())
+            .filter(|record| record.shown_from <= self.now)
+            .map(|record| &record.instance)
+            .filter(move |i| i.account == account && (i.exists() || lingers(i)))
+    }
+
+    pub(crate) fn release(&mut self, account: &str, id: &str) -> Option<Instance> {
+        let shown = self.shown(account).find(|instance| instance.id == id)?;
+        let (status, has_disk) = (shown.status, shown.has_disk);
+        let index = self.position(id)?;
+        match status {
+            Status::Ending => {}
+            Status::Ended if !has_disk => return None,
+            Status::Ended | Status::DiskOnly => {
+                self.records[index].instance.has_disk = false;
+                self.records[index].disk_deleted_at = Some(self.now);
+                self.change(index, Status::Ended, self.now);
+            }
+            Status::Preempted => self.change(index, Status::Ended, self.now),
+            _ => self.change(index, Status::Ending, self.now),
+        }
+        Some(self.records[index].instance.clone())
+    }
+
+    pub(crate) fn position(&self, id: &str) -> Option<usize> {
+        self.records.iter().position(|record| record.instance.id == id)
+    }
+
+    pub(crate) fn bill(&self, record: &Record) -> Money {
+        let charge = |price: Money, from: Timestamp, until: Option<Timestamp>| {
+            let millis = until.unwrap_or(self.now).duration_since(from).unsigned_abs().as_millis();
+            let billed = millis.next_multiple_of(self.terms.billing_increment.as_millis().max(1));
+            price.over(Duration::from_millis(billed.try_into().unwrap_or(u64::MAX)))
+        };
+        let Instance { offer, launched_at, ended_at, .. } = &record.instance;
+        let price = offer.price.unwrap_or_default();
+        let machine = record.billed_from.map(|from| charge(price, from, *ended_at));
+        let disk = charge(record.disk_price, *launched_at, record.disk_deleted_at);
+        machine.into_iter().chain([disk]).sum()
+    }
+}
+
+fn sold_out(instance_type: &str) -> Rejection {
+    Rejection::Refused(ErrorKind::NoCapacity, format!("{instance_type} is out of stock"))
+}

@@ -1,0 +1,103 @@
+use std::collections::{BTreeMap, VecDeque};
+
+use stado_core::ErrorKind;
+use tokio::sync::watch;
+
+/// A kind of call to the vendor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Reading the catalogue.
+    Offers,
+    /// A launch, or its first step.
+    Launch,
+    /// A later step of a launch.
+    Resume,
+    /// Reading one machine.
+    Get,
+    /// Listing machines.
+    List,
+    /// A step of a release.
+    Release,
+}
+
+impl Operation {
+    /// Every operation, for an outage.
+    pub const ALL: &[Self] =
+        &[Self::Offers, Self::Launch, Self::Resume, Self::Get, Self::List, Self::Release];
+}
+
+/// A way for one call to go wrong.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// The call is refused and has no effect. [`ErrorKind::Unexpected`] is a server error, after
+    /// which the caller cannot know that.
+    Refuse(ErrorKind),
+    /// The call never arrives.
+    Unreachable,
+    /// The call takes effect, and the connection drops before the answer.
+    LoseAnswer,
+    /// The call takes effect, and is answered with a server error.
+    FailAfterEffect,
+    /// The call takes effect, and is answered with a success that lacks its content.
+    GarbleAnswer,
+    /// The call takes effect, and its answer waits until the gate is opened.
+    HoldAnswer(Gate),
+    /// The launch is carried out twice. The answer tells of the first machine only.
+    Twin,
+    /// The launch is answered with an id that never exists.
+    Phantom,
+    /// The launch is accepted, and after the boot delay the machine fails for lack of stock.
+    LateStockOut,
+}
+
+/// Holds back the answers of calls under [`Fault::HoldAnswer`].
+#[derive(Debug, Clone, Default)]
+pub struct Gate {
+    reached: watch::Sender<bool>,
+    open: watch::Sender<bool>,
+}
+
+impl Gate {
+    /// Waits until a call has taken effect and come to the gate.
+    pub async fn reached(&self) {
+        raised(&self.reached).await;
+    }
+
+    /// Lets the held answers go, and all later ones.
+    pub fn open(&self) {
+        self.open.send_replace(true);
+    }
+
+    pub(crate) async fn pass(&self) {
+        self.reached.send_replace(true);
+        raised(&self.open).await;
+    }
+}
+
+impl PartialEq for Gate {
+    fn eq(&self, other: &Self) -> bool {
+        self.open.same_channel(&other.open)
+    }
+}
+
+async fn raised(flag: &watch::Sender<bool>) {
+    // The wait fails only without a sender, and `flag` is one.
+    let _ = flag.subscribe().wait_for(|raised| *raised).await;
+}
+
+/// The faults that calls are still to meet.
+#[derive(Default)]
+pub(crate) struct Faults {
+    pub(crate) scripted: BTreeMap<Operation, VecDeque<Vec<Fault>>>,
+    pub(crate) standing: Vec<(Operation, Fault)>,
+}
+
+impl Faults {
+    pub(crate) fn take(&mut self, operation: Operation) -> Vec<Fault> {
+        let scripted = self.scripted.get_mut(&operation).and_then(VecDeque::pop_front);
+        let standing = self.standing.iter().filter(|(on, _)| *on == operation);
+        scripted.into_iter().flatten().chain(standing.map(|(_, fault)| fault.clone())).collect()
+    }
+}

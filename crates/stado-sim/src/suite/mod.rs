@@ -1,0 +1,123 @@
+//! The behaviour that every adapter must show.
+//!
+//! ```
+//! use std::sync::LazyLock;
+//!
+//! use stado_core::{Descriptor, Offer};
+//! use stado_sim::{SimProvider, suite};
+//!
+//! static ACME: LazyLock<Descriptor> = LazyLock::new(|| {
+//!     let mut acme = Descriptor::new("acme", "Acme");
+//!     acme.offers = vec![Offer::cpu("small")];
+//!     acme
+//! });
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), suite::Failures> {
+//! suite::run(&ACME, |vendor, key| SimProvider::new(&ACME, vendor, key)).await
+//! # }
+//! ```
+
+/// Fails the case with this message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err(format!($($message)+).into());
+        }
+    };
+}
+
+mod bench;
+mod launching;
+mod reading;
+mod releasing;
+
+use std::fmt;
+
+use stado_core::descriptor::Boots;
+use stado_core::{Descriptor, GpuCloud};
+
+use self::bench::Bench;
+use crate::Vendor;
+
+/// Runs the cases that `descriptor`'s abilities call for.
+///
+/// Each case gets a new [`Vendor`] that sells the declared offers under a virtual clock.
+/// `connect` returns the adapter under test, connected to that vendor with the given key and
+/// with no pacing. It may first set the vendor up to resemble the real one, with
+/// [separate disks](Vendor::set_separate_disks) for instance.
+pub async fn run<C: GpuCloud + 'static>(
+    descriptor: &'static Descriptor,
+    mut connect: impl FnMut(&Vendor, &str) -> C,
+) -> Result<(), Failures> {
+    let mut failures = Vec::new();
+    macro_rules! cases {
+        ($module:ident: $($case:ident),+ $(,)?) => {{$(
+            if let Err(problem) = $module::$case(&Bench::new(descriptor, &mut connect)).await {
+                failures.push((stringify!($case), problem.to_string()));
+            }
+        )+}};
+    }
+    cases!(reading:
+        a_missing_machine_reads_as_none,
+        another_accounts_machine_is_not_seen,
+        a_long_list_is_whole,
+        a_nameless_machine_is_listed,
+        an_unknown_word_hides_no_other_machine,
+        an_unreadable_list_is_an_error_and_never_empty,
+        a_failed_read_is_not_a_missing_machine,
+        a_bad_key_is_refused_and_not_repeated,
+        a_key_echoed_by_a_server_error_is_redacted,
+    );
+    cases!(releasing:
+        a_release_is_pending_until_the_machine_has_ended,
+        a_release_can_be_repeated,
+        a_release_ends_although_the_ended_machine_is_still_shown,
+        a_release_whose_answer_is_lost_is_finished_later,
+        a_failed_release_is_not_gone,
+        a_machine_in_an_unknown_state_can_be_released,
+    );
+    if descriptor.boots == Boots::Never {
+        cases!(launching: a_launch_is_refused_before_any_call);
+    } else {
+        cases!(launching:
+            a_machine_is_launched_read_found_and_released,
+            the_script_arrives_intact,
+            a_stock_out_is_no_capacity,
+            a_refusal_keeps_its_kind_and_rents_nothing,
+            a_launch_without_an_answer_rents_one_machine_that_is_found,
+            twins_are_both_found,
+        );
+        if descriptor.spot {
+            cases!(launching: a_spot_launch_is_preemptible);
+        } else {
+            cases!(launching: a_spot_launch_is_refused_before_any_call);
+        }
+    }
+    if failures.is_empty() { Ok(()) } else { Err(Failures(failures)) }
+}
+
+/// The cases that an adapter failed, and how.
+pub struct Failures(Vec<(&'static str, String)>);
+
+impl Failures {
+    /// The names of the failed cases.
+    pub fn cases(&self) -> Vec<&'static str> {
+        self.0.iter().map(|(case, _)| *case).collect()
+    }
+}
+
+impl fmt::Display for Failures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the adapter fails the behaviour suite")?;
+        self.0.iter().try_for_each(|(case, problem)| write!(f, "\n  {case}: {problem}"))
+    }
+}
+
+impl fmt::Debug for Failures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failures {}
