@@ -1,0 +1,6 @@
+#![allow(clippy::unwrap_used)]
+
+mod edit;
+mod home;
+mod load;
+mod support;
