@@ -1,0 +1,50 @@
+use serde::Deserialize;
+use stado_core::settings::CommonSettings;
+use stado_core::{Error, ErrorKind, Result};
+
+use crate::descriptor;
+
+/// The settings of the Lambda Cloud adapter.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub struct Config {
+    /// The region to rent in, such as `us-east-1`. Machines of all regions are listed.
+    #[serde(default)]
+    pub region: String,
+    /// The name of an SSH key in the account. Lambda launches no machine without one.
+    #[serde(default)]
+    pub ssh_key_name: String,
+    /// The image family to boot. Without one Lambda boots Lambda Stack.
+    pub image_family: Option<String>,
+    /// The settings that every vendor has.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// The required settings, and defaults for the others.
+    pub fn new(region: impl Into<String>, ssh_key_name: impl Into<String>) -> Self {
+        let (region, ssh_key_name) = (region.into(), ssh_key_name.into());
+        Self { region, ssh_key_name, image_family: None, common: CommonSettings::default() }
+    }
+
+    /// The settings as Lambda spells them, or an error if a required one is blank.
+    pub(crate) fn checked(self) -> Result<Self> {
+        let required = |key: &str, value: &str| match value.trim() {
+            "" => {
+                let variable = descriptor().env_var(key);
+                let problem =
+                    format!("lambda provider needs lambda.{key} (environment override {variable})");
+                Err(Error::new(descriptor(), ErrorKind::InvalidConfig, problem))
+            }
+            value => Ok(value.to_owned()),
+        };
+        let image_family = self.image_family.map(|family| family.trim().to_lowercase());
+        Ok(Self {
+            region: required("region", &self.region)?.to_lowercase(),
+            ssh_key_name: required("ssh_key_name", &self.ssh_key_name)?,
+            image_family: image_family.filter(|family| !family.is_empty()),
+            common: self.common,
+        })
+    }
+}

@@ -1,0 +1,213 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+use stado_core::client::{Client, Request};
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
+use url::Url;
+
+use crate::wire::{self, Answer, CatalogueEntry, Instance, LambdaApi, Launched, Region};
+use crate::{Config, descriptor, offers};
+
+const BASE_URL: &str = "https://cloud.lambda.ai/api/v1";
+const LONGEST_NAME: usize = 64;
+const LARGEST_SCRIPT_BYTES: usize = 1_000_000;
+
+/// The machines of one Lambda Cloud account.
+pub struct Lambda {
+    client: Client,
+    base: Url,
+    config: Config,
+    region_exists: AtomicBool,
+}
+
+impl Lambda {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, LambdaApi)?,
+            base: BASE_URL.parse().map_err(|cause| error(ErrorKind::Unexpected, cause))?,
+            config,
+            region_exists: AtomicBool::new(false),
+        })
+    }
+
+    fn reading(&self, operation: &'static str, path: &[&str]) -> Request {
+        Request::new(operation, Method::GET, &self.base, path)
+    }
+
+    fn acting(&self, operation: &'static str, action: &str, body: &serde_json::Value) -> Request {
+        Request::new(operation, Method::POST, &self.base, &["instance-operations", action])
+            .json(body)
+    }
+
+    /// In the catalogue, a misspelt region looks like one where everything is sold out.
+    async fn check_region(&self) -> Result<()> {
+        let request = self.reading("list regions", &["regions"]);
+        // The catalogue was read, and is not withheld for want of this second opinion.
+        let Ok(regions) = self.client.json::<Answer<Vec<Region>>>(&request).await else {
+            return Ok(());
+        };
+        let names: Vec<_> = regions.data.into_iter().map(|region| region.name).collect();
+        if names.contains(&self.config.region) {
+            self.region_exists.store(true, Ordering::Relaxed);
+            return Ok(());
+        }
+        let (region, names) = (&self.config.region, names.join(", "));
+        let problem = format!("`{region}` is not a region; set lambda.region to one of {names}");
+        Err(error(ErrorKind::InvalidConfig, problem))
+    }
+
+    fn launch_body(&self, request: &LaunchRequest, now: Timestamp) -> Result<serde_json::Value> {
+        let name = &request.name;
+        if name.chars().count() > LONGEST_NAME {
+            let problem = format!("the name {name} is over {LONGEST_NAME} characters; shorten it");
+            return Err(error(ErrorKind::Unsupported, problem));
+        }
+        let mut body = json!({
+            "region_name": self.config.region,
+            "instance_type_name": request.offer.instance_type,
+            "ssh_key_names": [self.config.ssh_key_name],
+            "name": name,
+            "tags": [{"key": wire::LAUNCHED_AT_TAG, "value": format!("{now:.0}")}],
+        });
+        if is_hostname(name) {
+            body["hostname"] = json!(name);
+        }
+        if let Some(family) = &self.config.image_family {
+            body["image"] = json!({"family": offers::image_family(&request.offer, family)});
+        }
+        if let Some(script) = &request.script {
+            if script.len() > LARGEST_SCRIPT_BYTES {
+                let problem = "the startup script is over 1 MB; have it download the rest";
+                return Err(error(ErrorKind::Unsupported, problem));
+            }
+            body["user_data"] = json!(script);
+        }
+        Ok(body)
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Lambda {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+        let request = self.reading("list instance types", &["instance-types"]);
+        let catalogue: BTreeMap<String, CatalogueEntry> =
+            self.client.json::<Answer<_>>(&request).await?.data;
+        let region = &self.config.region;
+        let any_stock = catalogue.values().any(|entry| entry.in_stock(region));
+        if !any_stock && !self.region_exists.load(Ordering::Relaxed) {
+            self.check_region().await?;
+        }
+        let mut offers = self.config.common.all_offers(descriptor());
+        for offer in &mut offers {
+            match catalogue.get(&offer.instance_type) {
+                Some(entry) => entry.quote(offer, region),
+                None => offer.stock = Stock::SoldOut,
+            }
+        }
+        Ok(offers)
+    }
+
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check(descriptor())?;
+        if resume.is_some() {
+            let problem = "a launch has one step, and resuming it would rent a second machine";
+            return Err(error(ErrorKind::Unsupported, problem));
+        }
+        let now = Timestamp::now();
+        let call = self.acting(wire::LAUNCH, "launch", &self.launch_body(request, now)?);
+        let launched: Answer<Launched> = self.client.json(&call.launching()).await?;
+        let id =
+            launched.data.instance_ids.into_iter().find(|id| !id.is_empty()).ok_or_else(|| {
+                let problem = format!("{}: the answer names no instance", wire::LAUNCH);
+                error(ErrorKind::Unexpected, problem).with_retry(Retry::OutcomeUnknown)
+            })?;
+        let mut machine =
+            Machine::new(MachineRef::new(id), &request.name, MachineState::Starting, "");
+        machine.instance_type = Some(request.offer.instance_type.clone());
+        machine.created_at = Some(now);
+        Ok(Launch::Accepted(Box::new(machine)))
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        let request = self.reading(wire::READ, &["instances", &machine.id]);
+        match self.client.json::<Answer<Instance>>(&request).await {
+            Ok(answer) => Ok(Some(answer.data.into_machine())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        const LIST: &str = "list instances";
+        let page = |token: Option<String>| async move {
+            let mut request = self.reading(LIST, &["instances"]);
+            if let Some(token) = token {
+                request = request.query("page_token", &token);
+            }
+            let page: Answer<Vec<Instance>> = self.client.json(&request).await?;
+            Ok((page.data, page.page_token))
+        };
+        Ok(self.client.pages(LIST, page).await?.into_iter().map(Instance::into_machine).collect())
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        // Lambda has been seen to fail a terminate call on an instance that is terminating. So
+        // the state is read first, and again after a failure, which may follow a lost answer.
+        let read = self.get(machine).await;
+        if let Some(release) = release_under_way(&read) {
+            return Ok(release);
+        }
+        let body = json!({"instance_ids": [machine.id]});
+        match self.client.send(&self.acting(wire::TERMINATE, "terminate", &body)).await {
+            Ok(_) => Ok(Release::Pending(machine.clone())),
+            Err(error) => match error.kind() {
+                // The read has just shown it, so one not-found does not settle the matter.
+                ErrorKind::NotFound if read.is_ok() => Ok(Release::Pending(machine.clone())),
+                ErrorKind::NotFound => Ok(Release::Gone),
+                ErrorKind::Unexpected => release_under_way(&self.get(machine).await).ok_or(error),
+                _ => Err(error),
+            },
+        }
+    }
+}
+
+impl fmt::Debug for Lambda {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lambda").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+/// How far a release has come, if `read` shows that no terminate call is needed.
+fn release_under_way(read: &Result<Option<Machine>>) -> Option<Release> {
+    match read.as_ref().ok()? {
+        None | Some(Machine { state: MachineState::Ended, .. }) => Some(Release::Gone),
+        Some(Machine { state: MachineState::Ending, reference, .. }) => {
+            Some(Release::Pending(reference.clone()))
+        }
+        Some(_) => None,
+    }
+}
+
+fn is_hostname(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && !name.starts_with('-')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+fn error(kind: ErrorKind, problem: impl fmt::Display) -> Error {
+    Error::new(descriptor(), kind, problem)
+}
