@@ -37,7 +37,9 @@ impl ProfileFile {
         match text::parse_json(&bytes) {
             Ok(Value::Object(root)) => Ok(Some(root)),
             Ok(_) => Err(self.error(r#"write one JSON object, such as {"providers": ["local"]}"#)),
-            Err(problem) => Err(self.error(format!("{problem}; mend it in an editor"))),
+            Err(problem) => {
+                Err(self.error(format!("{problem}; edit it into plain JSON, without comments")))
+            }
         }
     }
 

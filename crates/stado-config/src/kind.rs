@@ -106,6 +106,9 @@ pub(crate) fn is_blank(value: &Value) -> bool {
 /// A string, number or boolean as text, so that quotes make no difference.
 pub(crate) fn scalar(value: &Value) -> Result<String, String> {
     match value {
+        Value::String(text) if text.trim().contains(char::is_control) => {
+            Err("it holds a line break or a control character; type it again".into())
+        }
         Value::String(text) => Ok(text.trim().to_owned()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
         _ => Err("write a single value, not a list or an object".into()),

@@ -97,8 +97,9 @@ impl Fields {
     }
 
     fn count(&self, key: &str) -> Result<Option<u32>, String> {
-        let count =
-            self.optional(key).map_err(|_| format!("{key}: write a whole number from 1"))?;
+        // Programs that have only floating-point numbers write 8 as 8.0.
+        let count = self.0.get(key).map(|text| text.strip_suffix(".0").unwrap_or(text).parse());
+        let count = count.transpose().map_err(|_| format!("{key}: write a whole number from 1"))?;
         Ok(count.map(NonZeroU32::get))
     }
 }

@@ -42,6 +42,7 @@ impl Item {
                 .map(|(name, value)| Ok((name.clone(), secret(name, value)?)))
                 .collect(),
             (Ok(_), _) => Err("it is not an object with fields".to_owned()),
+            (Err(_), _) if json.trim_ascii().is_empty() => Err("the input is empty".to_owned()),
             (Err(problem), _) => Err(problem),
         };
         let fields = fields.map_err(|problem| {

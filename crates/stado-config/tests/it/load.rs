@@ -77,6 +77,8 @@ fn a_bad_file_is_refused_with_its_name_the_setting_and_the_fix() {
     for (file, expected) in [
         ("{\n\"providers\": [],\n}", "trailing comma at line 3"),
         ("{\"providers\": [],\n\"providers\": []}", "`providers` appears twice at line 2"),
+        ("// team\n{}", "line 1 column 1; edit it into plain JSON, without comments"),
+        (r#"{"acme.region": "eu\u0000"}"#, "acme.region: it holds a line break or a control"),
         ("[]", "write one JSON object"),
         (r#"{"acme.region": "a", "acme-cloud": {"region": "b"}}"#, "acme.region is set twice"),
         (
@@ -161,7 +163,7 @@ fn added_offers_are_read_exactly_or_refused_by_number() {
         Fixture::new().env(&variables).load()
     };
     let profile = load(
-        r#"[{"instance_type": "Big", "accelerator": "NVIDIA-B200", "vram": 180, "gpus": "8",
+        r#"[{"instance_type": "Big", "accelerator": "NVIDIA-B200", "vram": 180, "gpus": 8.0,
              "memory": "1100MB", "price": "$39.92"}]"#,
     );
     let offer = profile.unwrap().vendors["acme"].clone().unwrap().common.offers.remove(0);
