@@ -1,1 +1,32 @@
-fn main() {}
+//! The `stado` binary: it parses the command line, wires the providers and prints.
+
+mod cli;
+mod commands;
+mod context;
+mod failure;
+mod output;
+mod wiring;
+
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+use clap::Parser;
+
+use crate::cli::Cli;
+use crate::context::Context;
+use crate::output::Output;
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return failure::report_usage(&error, std::env::args_os()),
+    };
+    let output = Output { json: cli.json };
+    run(cli, output).unwrap_or_else(|error| failure::report(&error, output))
+}
+
+fn run(cli: Cli, output: Output) -> Result<ExitCode> {
+    // One thread: most commands are over in less time than a pool of workers takes to start.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start the runtime")?.block_on(cli.command.run(&Context::new(output)))
+}

@@ -1,0 +1,134 @@
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+use stado_config::{Catalog, ConfigError, Editor, Entry, Profile, Settings, Source};
+
+use crate::context::Context;
+use crate::output;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List each setting's value and where it came from
+    Show,
+    /// Create a profile that enables nothing, unless there is one
+    Init,
+    /// Print the value in force of one setting
+    Get {
+        /// Its path, such as machines.idle_timeout
+        setting: String,
+    },
+    /// Check a value and save it in the profile
+    Set {
+        /// Its path, such as machines.idle_timeout
+        setting: String,
+        /// Read as JSON, or else as text
+        #[arg(allow_negative_numbers = true)]
+        value: String,
+    },
+    /// Remove a setting or a section from the profile
+    Unset {
+        /// Its path, such as machines.idle_timeout
+        setting: String,
+    },
+    /// Check every value, and that each enabled vendor has its required settings
+    Validate,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Show => show(context),
+            Self::Init => init(context),
+            Self::Get { setting } => get(context, &setting),
+            Self::Set { setting, value } => set(context, &setting, &value),
+            Self::Unset { setting } => unset(context, &setting),
+            Self::Validate => validate(context),
+        }
+    }
+}
+
+fn show(context: &Context) -> Result<()> {
+    let settings = settings(context)?;
+    let entries: Vec<_> = settings.entries().collect();
+    let file = settings.path();
+    context.output.report(&json!({"file": file, "settings": entries}), || {
+        let rows = entries.iter().map(|entry| {
+            let source = match &entry.source {
+                Source::Default => "default",
+                Source::File => "file",
+                Source::Environment { variable } => variable,
+            };
+            let value = entry.text().filter(|text| !text.is_empty());
+            [entry.path.clone(), source.to_owned(), value.unwrap_or_else(|| "-".to_owned())]
+        });
+        let table = output::table(["SETTING", "FROM", "VALUE"], rows);
+        format!("Profile: {}\n\n{table}", file.display())
+    })
+}
+
+fn init(context: &Context) -> Result<()> {
+    let editor = editor(context)?;
+    let (created, file) = (editor.init()?, editor.path());
+    context.output.report(&json!({"file": file, "created": created}), || match created {
+        true => format!(
+            "Created {}. To run jobs on this host: stado config set providers local",
+            file.display()
+        ),
+        false => format!("{} already exists, and was left as it is.", file.display()),
+    })
+}
+
+fn get(context: &Context, typed: &str) -> Result<()> {
+    let catalog = Catalog::new(&context.registry);
+    let setting = catalog.find(typed).map_err(ConfigError::Setting)?;
+    let settings = settings(context)?;
+    let entry = settings.get(&setting.path);
+    context.output.report(&entry, || entry.and_then(Entry::text).unwrap_or_default())
+}
+
+fn set(context: &Context, typed: &str, value: &str) -> Result<()> {
+    let saved = editor(context)?.set(typed, value)?;
+    warn_after_edit(context, typed);
+    let text = || format!("{} = {}", saved.path, saved.text().unwrap_or_default());
+    context.output.report(&saved, text)
+}
+
+fn unset(context: &Context, typed: &str) -> Result<()> {
+    let removed = editor(context)?.unset(typed)?;
+    warn_after_edit(context, typed);
+    context.output.report(&json!({"setting": typed, "removed": removed}), || match removed {
+        true => format!("Removed {typed}."),
+        false => format!("{typed} was not in the profile."),
+    })
+}
+
+fn validate(context: &Context) -> Result<()> {
+    let profile = context.profile()?;
+    profile.validate()?;
+    let active: Vec<_> = profile.selection.active().collect();
+    let document = json!({"status": "ok", "file": profile.path, "providers": active});
+    context.output.report(&document, || match active.as_slice() {
+        [] => "The profile is valid, but no provider is active.".to_owned(),
+        _ => format!("The profile is valid. Active providers: {}.", active.join(", ")),
+    })
+}
+
+/// Says why an edit that was saved may not have its effect yet.
+fn warn_after_edit(context: &Context, typed: &str) {
+    if let Ok(setting) = Catalog::new(&context.registry).find(typed)
+        && let Some(variable) = setting.variables.iter().find(|v| context.environment.is_set(v))
+    {
+        output::warn(format!("{variable} overrides {}; unset it to use the profile", setting.path));
+    }
+    if let Err(problem) = context.profile().and_then(Profile::validate) {
+        output::warn(format!("the profile is not valid yet: {problem}"));
+    }
+}
+
+fn settings(context: &Context) -> Result<Settings, ConfigError> {
+    Settings::load(context.home()?, &context.environment, &context.registry)
+}
+
+fn editor(context: &Context) -> Result<Editor<'_>, ConfigError> {
+    Editor::new(context.home()?, &context.environment, &context.registry)
+}

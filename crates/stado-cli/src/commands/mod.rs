@@ -1,0 +1,5 @@
+//! One file a command.
+
+pub mod config;
+pub mod credentials;
+pub mod reference;

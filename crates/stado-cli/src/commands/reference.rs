@@ -1,0 +1,83 @@
+use anyhow::Result;
+use clap::{Arg, Args, CommandFactory, ValueEnum};
+
+use crate::cli::Cli;
+use crate::context::Context;
+use crate::output;
+
+const COMMANDS_INTRODUCTION: &str = "\
+# Commands
+
+<!-- The output of `stado reference commands`. Change the help text in crates/stado-cli, not this page. -->
+
+Results go to standard output; progress, warnings and errors to standard error. With `--json`, a
+command prints one document, and an error is
+`{\"status\": \"error\", \"error_code\": …, \"retryable\": …, \"message\": …}` on standard output.
+
+The exit code is 0 for success, 1 for a failure or refusal, 2 for wrong usage, and 69 when trying
+again may help.
+";
+
+#[derive(Args)]
+pub struct Command {
+    page: Page,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Page {
+    Settings,
+    Commands,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        output::print(&match self.page {
+            Page::Settings => stado_config::reference(&context.registry),
+            Page::Commands => {
+                let mut root = Cli::command().disable_help_subcommand(true);
+                root.build();
+                COMMANDS_INTRODUCTION.to_owned() + &sections(&mut root)
+            }
+        })
+    }
+}
+
+/// A section for `command` if it can be run, and for each command under it.
+fn sections(command: &mut clap::Command) -> String {
+    let mut page = String::new();
+    if !command.is_subcommand_required_set() {
+        let usage = command.render_usage().to_string();
+        let about = command.get_long_about().or(command.get_about()).cloned().unwrap_or_default();
+        page += &format!(
+            "\n## {}\n\n{}\n\n```text\n{}\n```\n",
+            command.get_bin_name().unwrap_or_default(),
+            markdown(&about.to_string()),
+            usage.trim_start_matches("Usage: ")
+        );
+        let is_shown =
+            |arg: &&Arg| !arg.is_hide_set() && arg.get_id() != "help" && arg.get_id() != "json";
+        let rows: String = command.get_arguments().filter(is_shown).map(row).collect();
+        if !rows.is_empty() {
+            page += &format!("\n| Argument | Meaning |\n|---|---|\n{rows}");
+        }
+    }
+    page.extend(command.get_subcommands_mut().filter(|sub| !sub.is_hide_set()).map(sections));
+    page
+}
+
+fn row(arg: &Arg) -> String {
+    let mut meaning = markdown(&arg.get_help().cloned().unwrap_or_default().to_string());
+    if let [default] = arg.get_default_values()
+        && arg.get_action().takes_values()
+    {
+        meaning += &format!(" (default `{}`)", default.display());
+    }
+    let short = arg.get_short().filter(|_| arg.get_long().is_some());
+    let short = short.map(|letter| format!("-{letter}, ")).unwrap_or_default();
+    format!("| `{short}{arg}` | {} |\n", meaning.replace('\n', " "))
+}
+
+/// Help text is plain, so its `<provider>` must not be taken for a tag, nor its `|` for a column.
+fn markdown(text: &str) -> String {
+    text.replace('<', "\\<").replace('|', "\\|")
+}

@@ -1,0 +1,35 @@
+use std::cell::OnceCell;
+
+use stado_config::{ConfigError, Environment, Home, Profile};
+use stado_core::registry::Registry;
+
+use crate::output::Output;
+use crate::wiring;
+
+/// What every command is given.
+pub struct Context {
+    pub environment: Environment,
+    pub registry: Registry,
+    pub output: Output,
+    home: Result<Home, ConfigError>,
+    profile: OnceCell<Result<Profile, ConfigError>>,
+}
+
+impl Context {
+    pub fn new(output: Output) -> Self {
+        let environment = Environment::of_process();
+        let home = Home::locate(&environment);
+        Self { environment, registry: wiring::registry(), output, home, profile: OnceCell::new() }
+    }
+
+    /// An error only for the commands that ask: a startup script runs without `HOME`.
+    pub fn home(&self) -> Result<&Home, ConfigError> {
+        self.home.as_ref().map_err(Clone::clone)
+    }
+
+    /// Loaded on first use, so that a broken profile stops only the commands that need it.
+    pub fn profile(&self) -> Result<&Profile, ConfigError> {
+        let load = || Profile::load(self.home()?, &self.environment, &self.registry);
+        self.profile.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+}

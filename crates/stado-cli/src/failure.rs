@@ -1,0 +1,81 @@
+//! How a failure reaches the caller: a message or an error envelope, and an exit code.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use stado_api::{ApiError, ErrorCode};
+use stado_config::ConfigError;
+use stado_core::registry::Refusal;
+use stado_vault::VaultError;
+
+use crate::output::{self, Output};
+
+const FAILED: u8 = 1;
+const USAGE: u8 = 2;
+const TRY_AGAIN: u8 = 69;
+
+pub fn report(error: &anyhow::Error, output: Output) -> ExitCode {
+    let (envelope, code) = classify(error);
+    show(&envelope, output);
+    code.into()
+}
+
+/// Reports what clap returned in place of a command, which may be the help or the version.
+pub fn report_usage(error: &clap::Error, arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    // What follows `--` belongs to a job.
+    let json = arguments.take_while(|argument| argument != "--").any(|a| a == "--json");
+    if json && error.use_stderr() {
+        let message = error.to_string();
+        let message = message.trim_start_matches("error: ").trim_end();
+        show(&ApiError::new(ErrorCode::Refused, message), Output { json });
+    } else {
+        let _ = error.print();
+    }
+    if error.use_stderr() { USAGE.into() } else { ExitCode::SUCCESS }
+}
+
+fn show(envelope: &ApiError, output: Output) {
+    if !output.json || output.report(envelope, String::new).is_err() {
+        output::note(format_args!("error: {envelope}"));
+    }
+}
+
+/// The outermost error of a known type gives the codes, and the whole chain the message.
+fn classify(error: &anyhow::Error) -> (ApiError, u8) {
+    let known = error.chain().find_map(envelope_of);
+    let mut envelope = known.unwrap_or_else(|| ApiError::new(ErrorCode::Unknown, ""));
+    envelope.message = format!("{error:#}");
+    let code = if envelope.retryable { TRY_AGAIN } else { FAILED };
+    (envelope, code)
+}
+
+fn envelope_of(error: &(dyn Error + 'static)) -> Option<ApiError> {
+    let vault = |error: &VaultError| match error {
+        VaultError::Refused(_) => ApiError::new(ErrorCode::Refused, error),
+        VaultError::NotFound { .. } => ApiError::new(ErrorCode::NotFound, error),
+        VaultError::File { .. } => ApiError::new(ErrorCode::Auth, error),
+        VaultError::Home(_) => ApiError::new(ErrorCode::Config, error),
+    };
+    (error.downcast_ref::<ApiError>().cloned())
+        .or_else(|| error.downcast_ref::<Refusal>().cloned().map(ApiError::from))
+        .or_else(|| error.downcast_ref::<stado_core::Error>().cloned().map(ApiError::from))
+        .or_else(|| {
+            error.downcast_ref::<ConfigError>().map(|e| ApiError::new(ErrorCode::Config, e))
+        })
+        .or_else(|| error.downcast_ref().map(vault))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrapped_error_that_a_retry_may_mend_exits_69_with_its_own_code() {
+        let error = anyhow::Error::new(ApiError::new(ErrorCode::Timeout, "no answer"));
+        let expected = ApiError::new(ErrorCode::Timeout, "cannot list: no answer");
+        assert_eq!(classify(&error.context("cannot list")), (expected, 69));
+        let unknown = ApiError::new(ErrorCode::Unknown, "odd");
+        assert_eq!(classify(&anyhow::anyhow!("odd")), (unknown, 1));
+    }
+}

@@ -1,0 +1,73 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use serde_json::json;
+
+use crate::support::{Stado, assert_contains};
+
+#[test]
+fn under_json_an_error_is_one_envelope_on_standard_output() {
+    let mut stado = Stado::new();
+    stado.env("WC_PROVIDERS", "lambda");
+    let finished = stado.run(&["config", "validate", "--json"]);
+    assert_eq!((finished.code, finished.stderr.as_str()), (Some(1), ""));
+    let envelope = json!({
+        "status": "error",
+        "error_code": "config",
+        "retryable": false,
+        "message": "lambda provider needs lambda.region (environment override LAMBDA_REGION)",
+    });
+    assert_eq!(finished.json(), envelope);
+}
+
+#[test]
+fn wrong_usage_exits_2_with_or_without_json() {
+    let stado = Stado::new();
+    let finished = stado.run(&["config", "shwo", "--json"]);
+    assert_eq!((finished.code, &finished.json()["error_code"]), (Some(2), &json!("refused")));
+    assert_contains(finished.json()["message"].as_str().unwrap(), "'show'");
+
+    let finished = stado.run(&["config", "shwo", "--", "--json"]);
+    assert_eq!((finished.code, finished.stdout.as_str()), (Some(2), ""));
+    assert_contains(&stado.run(&["--json", "--help"]).success().stdout, "Usage: stado");
+}
+
+#[test]
+fn a_closed_pipe_is_not_an_error() {
+    let stado = Stado::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = stado.command(&["config", "show"]).stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+}
+
+#[test]
+fn a_table_shows_control_characters_escaped() {
+    let mut stado = Stado::new();
+    stado.env("STADO_HOME", "a\u{1b}[2J\nb");
+    assert_contains(&stado.run(&["config", "show"]).success().stdout, r"a\u{1b}[2J\nb/store");
+}
+
+#[test]
+fn an_unrelated_variable_need_not_be_text() {
+    let mut stado = Stado::new();
+    stado.env("LEGACY", OsStr::from_bytes(b"\xff"));
+    stado.run(&["config", "validate"]).success();
+}
+
+#[test]
+fn the_settings_page_is_current() {
+    let printed = Stado::new().run(&["reference", "settings"]).success().stdout;
+    let is_current = printed == include_str!("../../../../docs/settings.md");
+    assert!(is_current, "run: cargo run -- reference settings > docs/settings.md");
+}
+
+#[test]
+fn the_command_reference_needs_no_home_and_leaves_out_what_is_hidden() {
+    let mut stado = Stado::new();
+    stado.env("STADO_HOME", "");
+    let page = stado.run(&["reference", "commands"]).success().stdout;
+    assert_contains(&page, "\n## stado credentials item put\n");
+    assert_contains(&page, "| `--role <ROLE>` |");
+    assert!(!page.contains("## stado reference") && !page.contains("MISPLACED"), "{page}");
+}

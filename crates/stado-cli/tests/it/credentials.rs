@@ -1,0 +1,83 @@
+use serde_json::json;
+
+use crate::support::{Stado, assert_contains};
+
+const SECRET: &str = "s3cret";
+const KEY: &str = r#"{"api_key": "s3cret"}"#;
+const LS: [&str; 3] = ["credentials", "item", "ls"];
+
+fn put(role: &str) -> Vec<&str> {
+    vec!["credentials", "item", "put", "--role", role, "--type", "api-key"]
+}
+
+fn rm(role: &str) -> [&str; 5] {
+    ["credentials", "item", "rm", "--role", role]
+}
+
+#[test]
+fn an_item_is_stored_listed_and_removed_without_its_value_showing() {
+    let stado = Stado::new();
+    let stored = stado.run_with_input(&put("cloud-lambda-labs"), KEY).success();
+    assert_eq!((&*stored.stdout, &*stored.stderr), ("Stored cloud-lambda (api_key).\n", ""));
+    let item = json!({"role": "cloud-lambda", "type": "api-key", "fields": ["api_key"]});
+    assert_eq!(stado.json(&LS), json!({"items": [item]}));
+    let table = "ROLE          TYPE     FIELDS\ncloud-lambda  api-key  api_key\n";
+    assert_eq!(stado.run(&LS).success().stdout, table);
+
+    assert_contains(&stado.refusal(&rm("cloud-lamda"), ""), "did you mean `cloud-lambda`?");
+    stado.run(&rm("cloud-lambda-labs")).success();
+    assert_eq!(stado.json(&LS), json!({"items": []}));
+    let again = stado.run(&[&rm("cloud-lambda")[..], &["--json"]].concat());
+    assert_eq!(again.json()["error_code"], "not_found");
+}
+
+#[test]
+fn a_refused_put_changes_nothing_and_repeats_no_value() {
+    let (fresh, used) = (Stado::new(), Stado::new());
+    used.run_with_input(&put("cloud-lambda"), KEY).success();
+    let lambda = |more: &[&'static str]| [&put("cloud-lambda"), more].concat();
+    let huge = " ".repeat(2 << 20);
+    for (args, input, expected) in [
+        (lambda(&[]), "", r#"empty; give {"api_key": "..."} on standard input"#),
+        (lambda(&[]), SECRET, "not valid JSON"),
+        (lambda(&[]), r#""s3cret""#, "not an object"),
+        (lambda(&[]), r#"{"s3cret": "s3cret"}"#, "no field api_key"),
+        (lambda(&[]), r#"{"api_key": " "}"#, "api_key is empty"),
+        (lambda(&[]), r#"{"api_key": ["s3cret"]}"#, "api_key is not text"),
+        (lambda(&[]), r#"{"api_key": "s3cret", "API_KEY": "b"}"#, "given twice"),
+        (lambda(&[]), &huge, "over 1 MB"),
+        (lambda(&[KEY]), "", "on standard input"),
+        (lambda(&["--host", "vault.test"]), KEY, "--host does not apply"),
+        (put("cloud-lamda"), KEY, "did you mean `lambda`?"),
+    ] {
+        for stado in [&fresh, &used] {
+            let message = stado.refusal(&args, input);
+            assert_contains(&message, expected);
+            assert!(!message.contains(SECRET), "{message}");
+        }
+    }
+}
+
+#[test]
+fn without_its_key_the_vault_is_left_as_it_is() {
+    let stado = Stado::new();
+    stado.run_with_input(&put("cloud-lambda"), KEY).success();
+    std::fs::remove_file(stado.home().join("vault.key")).unwrap();
+    for args in [&put("other")[..], &rm("cloud-lambda"), &LS] {
+        assert_contains(&stado.refusal(args, KEY), "vault.key: the vault's key is missing");
+    }
+}
+
+#[test]
+fn the_env_store_is_listed_but_changed_by_hand() {
+    let mut stado = Stado::new();
+    stado.run_with_input(&put("cloud-lambda"), KEY).success();
+    stado.env("STADO_CREDENTIALS_STORE", "env");
+    assert_contains(&stado.refusal(&put("cloud-lambda"), KEY), "; set LAMBDA_API_KEY in");
+    assert_contains(&stado.refusal(&rm("cloud-lambda"), ""), "; unset LAMBDA_API_KEY in");
+    assert_eq!(stado.json(&LS), json!({"items": []}));
+
+    stado.env("LAMBDA_API_KEY", SECRET);
+    let item = json!({"role": "cloud-lambda", "type": "environment", "fields": ["api_key"]});
+    assert_eq!(stado.json(&LS), json!({"items": [item]}));
+}

@@ -1,0 +1,8 @@
+//! The real binary, each test in a home of its own.
+#![cfg(feature = "lambda")]
+#![allow(clippy::unwrap_used)]
+
+mod config;
+mod conventions;
+mod credentials;
+mod support;
