@@ -157,6 +157,10 @@ impl Client {
             self.launches.turn().await;
         }
         self.calls.turn().await;
+        if request.effect == Effect::Launch {
+            // The vendor counts from when a launch arrives, not from when it began to queue.
+            self.launches.restart_interval();
+        }
         let mut authorized = request.clone();
         self.api.authorize(&mut authorized, credential).await?;
         let response = self.exchange(authorized).await?;

@@ -20,6 +20,10 @@ impl Pacer {
         while let Some(wait) = self.held_for() {
             sleep_until(Instant::now() + wait).await;
         }
+        self.restart_interval();
+    }
+
+    pub(super) fn restart_interval(&self) {
         self.hold(self.interval);
     }
 
