@@ -56,12 +56,18 @@ impl Naming {
 
     /// Whose machine `name` is.
     pub fn owner(&self, name: &str) -> Owner {
-        let Some(rest) = name.strip_prefix(&self.prefix.0).and_then(|rest| rest.strip_prefix('-'))
-        else {
+        self.prefix.owner(name, Some(&self.mark))
+    }
+}
+
+impl Prefix {
+    /// Whose machine `name` is, for a deployment that has the mark `ours` or has none yet.
+    pub fn owner(&self, name: &str, ours: Option<&Mark>) -> Owner {
+        let Some(rest) = name.strip_prefix(&self.0).and_then(|rest| rest.strip_prefix('-')) else {
             return Owner::Unrelated;
         };
         match rest.rsplit('-').next().map(str::parse::<Mark>) {
-            Some(Ok(mark)) if mark != self.mark => Owner::Foreign(mark),
+            Some(Ok(mark)) if Some(&mark) != ours => Owner::Foreign(mark),
             _ => Owner::Ours,
         }
     }

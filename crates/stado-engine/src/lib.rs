@@ -1,1 +1,85 @@
-//! Stado's decisions: planner, reaper and the startup script.
+//! Stado's decisions: planner, reaper and the startup script. Not public API.
+//!
+//! The engine takes [`Event`]s and the time, commits what they change in one transaction, and only
+//! then hands out [`Effect`]s. It spawns nothing, never sleeps, and reads no clock or random
+//! source, so the same events at the same times always give the same result.
+#![doc(hidden)]
+
+pub mod startup;
+
+mod admission;
+mod agents;
+mod call;
+mod clock;
+mod event;
+mod machines;
+mod planner;
+mod policy;
+mod queue;
+mod schedule;
+mod state;
+mod vendors;
+
+use jiff::Timestamp;
+use stado_store::{Changes, Lease, Store, StoreError};
+
+pub use call::{Answer, Call, perform};
+pub use event::{
+    Caller, Effect, Event, LinkId, Order, Rejection, ReleaseOrder, Reply, Request, RequestId,
+    Submission, Unrecorded,
+};
+pub use policy::{Limits, Policy, VendorPolicy};
+use state::State;
+
+pub struct Engine {
+    store: Store,
+    lease: Lease,
+    state: State,
+    uncommitted: Changes,
+}
+
+impl Engine {
+    /// Picks up whatever an earlier coordinator left, however it ended.
+    pub async fn start(
+        store: Store,
+        lease: Lease,
+        policy: Policy,
+        now: Timestamp,
+    ) -> Result<Self, StoreError> {
+        let mark = lease.deployment.mark()?;
+        let state = State::new(store.live().await?, mark, &lease.deployment.secret, policy, now);
+        Ok(Self { store, lease, state, uncommitted: Changes::default() })
+    }
+
+    /// Applies `events`, of which there may be none, and whatever has fallen due by `now`.
+    ///
+    /// After an error nothing has been handed out and nothing is lost: call
+    /// [`commit`](Self::commit) until it succeeds, or drop the engine and start another.
+    pub async fn step(
+        &mut self,
+        now: Timestamp,
+        events: Vec<Event>,
+    ) -> Result<Vec<Effect>, StoreError> {
+        self.state.apply(now, events);
+        self.state.collect_changes(&mut self.uncommitted);
+        self.commit().await
+    }
+
+    pub async fn commit(&mut self) -> Result<Vec<Effect>, StoreError> {
+        if self.uncommitted != Changes::default() {
+            self.store.commit(&self.lease, &self.uncommitted).await?;
+            self.uncommitted = Changes::default();
+        }
+        Ok(std::mem::take(&mut self.state.effects))
+    }
+
+    /// When to step next if no event comes first.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.state.clock.wake_at()
+    }
+
+    /// Whether it holds no job, no machine and no name in its grace period.
+    pub fn is_idle(&self) -> bool {
+        self.state.queue.is_empty() && self.state.machines.is_empty()
+    }
+}

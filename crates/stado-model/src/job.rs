@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_core::Need;
+use stado_core::{Money, Need};
 
 use crate::{AttemptId, BatchId, JobId, WorkerId};
 
@@ -253,12 +253,16 @@ pub struct Attempt {
     pub agent_run: String,
     /// The indexes of its GPUs on that worker.
     pub gpus: Vec<u32>,
+    /// Its share of the machine's hourly price, where that is known.
+    pub price: Option<Money>,
     pub started_at: Timestamp,
     /// Whether it has been cancelled and its agent has yet to deliver what it left.
     pub stopping: bool,
     pub ended_at: Option<Timestamp>,
-    /// None while it runs, and if it was lost with its machine.
+    /// None while it runs, and if it was lost.
     pub report: Option<Report>,
+    /// Why it ended without a report.
+    pub lost: Option<String>,
 }
 
 /// An agent's account of an attempt that has ended.

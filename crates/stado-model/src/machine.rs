@@ -90,6 +90,32 @@ pub enum LaunchProgress {
 }
 
 impl MachineRecord {
+    /// A machine that is intended, and of which nothing else is known.
+    pub fn new(id: MachineId, name: String, provider: &str, account: &str, now: Timestamp) -> Self {
+        Self {
+            id,
+            name,
+            provider: provider.to_owned(),
+            phase: Phase::Intended,
+            quota_key: None,
+            rental: None,
+            price: None,
+            launch: LaunchProgress::Sent,
+            reference: None,
+            account: account.to_owned(),
+            seen: false,
+            vendor_word: None,
+            agent_key: None,
+            intended_at: now,
+            ready_at: None,
+            idle_since: None,
+            released_at: None,
+            release_reason: None,
+            trouble: None,
+            watch_until: None,
+        }
+    }
+
     /// Whether it counts against quota and may be billing.
     pub fn is_held(&self) -> bool {
         self.phase != Phase::Released

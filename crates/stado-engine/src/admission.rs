@@ -1,0 +1,119 @@
+//! Refuses at submit a job that no enabled provider could ever run.
+//!
+//! What can pass without a change to the profile is no reason to refuse: a job waits for quota,
+//! stock, credit or a credential, and says so.
+
+use std::collections::BTreeSet;
+
+use stado_core::registry::LOCAL;
+use stado_core::{GpuName, Need, Offer, format_duration, text};
+use stado_model::{JobSpec, WorkerId};
+
+use crate::planner::Room;
+use crate::state::State;
+use crate::{Policy, Rejection, VendorPolicy};
+
+impl State {
+    pub fn admit(&self, spec: &JobSpec) -> Result<(), Rejection> {
+        let policy = &self.policy;
+        if let Some(provider) = &spec.provider {
+            policy
+                .selection
+                .check(provider)
+                .map_err(|fence| Rejection::Refused(fence.to_string()))?;
+        }
+        let mut reasons = policy.unusable.clone();
+        let mut misconfigured = !reasons.is_empty();
+        if spec.allows(LOCAL) && policy.selection.check(LOCAL).is_ok() {
+            let Some(reason) = self.beyond_this_host(&spec.need) else { return Ok(()) };
+            reasons.push(format!("local: {reason}"));
+        }
+        for vendor in policy.dispatchers().filter(|vendor| spec.allows(vendor.descriptor.id)) {
+            if let Some(reason) = beyond_vendor(policy, vendor, spec) {
+                reasons.push(reason);
+            } else if let Some(problem) = policy.misconfiguration(vendor) {
+                misconfigured = true;
+                reasons.push(problem.clone());
+            } else {
+                return Ok(());
+            }
+        }
+        reasons.dedup();
+        if reasons.is_empty() {
+            reasons.push("none of them runs jobs".to_owned());
+        }
+        let message =
+            format!("no enabled provider can run this job ({}): {}", spec.need, reasons.join("; "));
+        Err(if misconfigured {
+            Rejection::Misconfigured(message)
+        } else {
+            Rejection::Refused(message)
+        })
+    }
+
+    fn beyond_this_host(&self, need: &Need) -> Option<String> {
+        if !self.policy.this_host {
+            return Some("local.this_host is false, so it has no host".to_owned());
+        }
+        let capacity = self.workers.get(&WorkerId::ThisHost)?.capacity.as_ref()?;
+        let room = Room::of_host(capacity, None);
+        (!room.could_ever_take(need)).then(|| format!("this host has {room}"))
+    }
+}
+
+/// Why the vendor could not run the job, whatever its stock and quota.
+pub(crate) fn beyond_vendor(
+    policy: &Policy,
+    vendor: &VendorPolicy,
+    spec: &JobSpec,
+) -> Option<String> {
+    let (id, need) = (vendor.descriptor.id, &spec.need);
+    let longest = policy.limits.max_lifetime - policy.boot_timeout(id);
+    let mut covering = vendor.offers.iter().filter(|offer| offer.covers(need)).peekable();
+    let reason = if need.spot && !vendor.descriptor.spot {
+        "rents on demand only; leave out --spot".to_owned()
+    } else if covering.peek().is_none() {
+        no_offer(&vendor.offers, need)
+    } else if let Ok(route) = &policy.route
+        && !covering.any(|offer| offer.arch == route.agent_arch)
+    {
+        format!(
+            "only machines with another processor fit, and the agent is built for {}; name a \
+             build for them in agent.binary",
+            route.agent_arch
+        )
+    } else if policy.life_needed(spec.timeout) > longest {
+        format!(
+            "a machine has only {} left once it has booted; lower --timeout or raise \
+             machines.max_lifetime",
+            format_duration(longest)
+        )
+    } else {
+        return None;
+    };
+    Some(format!("{id}: {reason}"))
+}
+
+fn no_offer(offers: &[Offer], need: &Need) -> String {
+    let Some(gpu) = &need.gpu else {
+        return if offers.iter().any(|offer| offer.accelerator.is_none()) {
+            "has no CPU machine that large".to_owned()
+        } else {
+            "rents only GPU machines, for a job that names --gpu or --vram".to_owned()
+        };
+    };
+    let accelerators = || offers.iter().filter_map(|offer| offer.accelerator.as_ref());
+    let models: BTreeSet<String> = accelerators()
+        .filter_map(|accelerator| Some(accelerator.id.parse::<GpuName>().ok()?.model().to_owned()))
+        .collect();
+    let largest = accelerators().map(|accelerator| accelerator.memory).max().unwrap_or_default();
+    match &gpu.name {
+        Some(name) if !models.contains(name.model()) => format!(
+            "offers no {name}{}, only {}",
+            text::suggestion(name.model(), models.iter().map(String::as_str)),
+            Vec::from_iter(models).join(", ")
+        ),
+        _ if gpu.vram > largest => format!("its largest GPU has {largest}"),
+        _ => "none of its machines has all of that".to_owned(),
+    }
+}

@@ -1,0 +1,239 @@
+//! Agents: who may connect, what they hold, and whose result counts.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_model::{
+    AttemptId, BatchId, Capacity, Greeting, JobSpec, MachineId, Phase, Report, Target, WorkerId,
+};
+
+use crate::planner::Room;
+use crate::state::State;
+use crate::{Caller, Effect, LinkId, Order};
+
+/// What is known of an agent. None of it is stored: each greeting says it anew.
+#[derive(Default)]
+pub(crate) struct Worker {
+    pub link: Option<LinkId>,
+    pub name: String,
+    pub run: String,
+    pub capacity: Option<Capacity>,
+    pub attempts: BTreeSet<AttemptId>,
+    /// The batches whose working folder it keeps.
+    pub batches: BTreeSet<BatchId>,
+    disconnected_at: Option<Timestamp>,
+    /// How long it has been away while its vendor answered that the machine runs.
+    pub silence: Duration,
+}
+
+impl Worker {
+    pub fn give_fresh_allowance(&mut self) {
+        self.disconnected_at = None;
+        self.silence = Duration::ZERO;
+    }
+}
+
+impl State {
+    pub fn greet(&mut self, link: LinkId, caller: &Caller, greeting: Greeting) {
+        let accepted = match caller {
+            Caller::ThisHost => Ok(WorkerId::ThisHost),
+            Caller::Machine { id, key_digest } => self.enrol(*id, key_digest, &greeting.capacity),
+        };
+        let id = match accepted {
+            Ok(id) => id,
+            Err(order) => return self.effects.push(Effect::Tell(link, order)),
+        };
+        self.unlink(id, Order::HangUp);
+        self.links.insert(link, id);
+        let worker = self.workers.entry(id).or_default();
+        let assigned = worker.attempts.clone();
+        let (kept, ended): (BTreeSet<_>, _) =
+            greeting.batches.into_iter().partition(|batch| self.queue.is_unfinished(*batch));
+        *worker = Worker {
+            link: Some(link),
+            name: greeting.name,
+            run: greeting.run.clone(),
+            capacity: Some(greeting.capacity),
+            attempts: assigned.clone(),
+            batches: assigned.iter().map(|attempt| attempt.job.batch).chain(kept).collect(),
+            ..Worker::default()
+        };
+
+        let held = BTreeSet::from_iter(greeting.attempts);
+        let wanted =
+            held.intersection(&assigned).filter_map(|a| Some((*a, self.spec_for(id, *a)?)));
+        self.tell(id, Order::Welcome(wanted.collect()));
+        for attempt in held.difference(&assigned) {
+            self.tell(id, Order::Forget(*attempt));
+        }
+        for batch in ended {
+            self.tell(id, Order::Discard(batch));
+        }
+        for attempt in assigned {
+            let Some(record) = self.queue.attempt(attempt) else { continue };
+            match (held.contains(&attempt), record.stopping, record.agent_run == greeting.run) {
+                (true, false, _) => {}
+                (true, true, _) => self.tell(id, Order::Stop(attempt)),
+                (false, false, true) => self.send_start(attempt),
+                (false, true, true) => self.lose(attempt, "it had not started"),
+                (false, _, false) => self.lose(attempt, "its agent restarted"),
+            }
+        }
+    }
+
+    /// Binds a machine's token to its agent's key on first use, and checks it from then on.
+    fn enrol(&mut self, id: MachineId, key: &str, capacity: &Capacity) -> Result<WorkerId, Order> {
+        let released = || Order::Dismiss("this machine has been released".to_owned());
+        let record = self.machines.get(id).filter(|m| m.is_in_service()).ok_or_else(released)?;
+        let rental = record.rental.as_ref().ok_or_else(released)?;
+        let worker = WorkerId::Machine(id);
+        match &record.agent_key {
+            Some(bound) if bound == key => {}
+            // A twin, or someone who read the script, must not cost a working machine its jobs.
+            Some(_) if !self.allowance_is_spent(worker) => return Err(Order::HangUp),
+            Some(_) => {
+                self.order_release(id, "the machine came back without its disk");
+                return Err(released());
+            }
+            None => {
+                let mut room = Room::of_host(capacity, Some(&rental.offer));
+                if room.take(&rental.need).is_none() {
+                    let cause = format!("it cannot take its job ({}): it has {room}", rental.need);
+                    self.fail_boot(id, &cause);
+                    return Err(released());
+                }
+                self.vendors.of(&record.provider).boot_succeeded();
+                let now = self.clock.now;
+                self.machines.update(id, |record| {
+                    record.phase = Phase::Ready;
+                    record.ready_at = Some(now);
+                    record.agent_key = Some(key.to_owned());
+                });
+            }
+        }
+        Ok(worker)
+    }
+
+    pub fn note_capacity(&mut self, link: LinkId, capacity: Capacity) {
+        if let Some(worker) = self.links.get(&link).and_then(|id| self.workers.get_mut(id)) {
+            worker.capacity = Some(capacity);
+        }
+    }
+
+    /// Only the worker that an attempt is assigned to can end it, and only once.
+    pub fn accept_result(&mut self, link: LinkId, attempt: AttemptId, report: Report) {
+        let Some(&id) = self.links.get(&link) else { return };
+        if self.workers.get_mut(&id).is_some_and(|worker| worker.attempts.remove(&attempt)) {
+            self.queue.finish(attempt, report, self.clock.now);
+        }
+        self.tell(id, Order::Forget(attempt));
+    }
+
+    pub fn disconnect(&mut self, link: LinkId) {
+        if let Some(worker) = self.links.remove(&link).and_then(|id| self.workers.get_mut(&id)) {
+            worker.link = None;
+            worker.disconnected_at = Some(self.clock.now);
+        }
+    }
+
+    pub fn cancel(&mut self, target: Target) {
+        for attempt in self.queue.cancel(target) {
+            if let Some(record) = self.queue.attempt(attempt) {
+                self.tell(record.worker, Order::Stop(attempt));
+            }
+        }
+    }
+
+    /// Sends the agent away and puts its jobs back.
+    pub fn dismiss(&mut self, id: WorkerId, cause: &str) {
+        self.unlink(id, Order::Dismiss(cause.to_owned()));
+        for attempt in self.workers.remove(&id).unwrap_or_default().attempts {
+            self.queue.lose(attempt, cause, self.clock.now);
+        }
+    }
+
+    /// No vendor can say what became of this host's agent, so only time does.
+    pub fn give_up_on_this_host(&mut self) {
+        let id = WorkerId::ThisHost;
+        if self.workers.contains_key(&id)
+            && let Some(since) = self.absent_since(id)
+            && self.clock.reached(since + self.policy.limits.agent_timeout)
+        {
+            self.dismiss(id, "this host's agent went silent");
+        }
+    }
+
+    pub fn discard_ended_batches(&mut self) {
+        for batch in self.queue.just_ended() {
+            for worker in self.workers.values_mut() {
+                if let (true, Some(link)) = (worker.batches.remove(&batch), worker.link) {
+                    self.effects.push(Effect::Tell(link, Order::Discard(batch)));
+                }
+            }
+        }
+    }
+
+    pub fn send_start(&mut self, attempt: AttemptId) {
+        if let Some(record) = self.queue.attempt(attempt)
+            && let Some(spec) = self.spec_for(record.worker, attempt)
+        {
+            self.tell(record.worker, Order::Start { attempt, spec, gpus: record.gpus.clone() });
+        }
+    }
+
+    /// Whether this host may take jobs and has yet to say what it has. Until it does, nothing is
+    /// rented that it might have run.
+    pub fn awaits_this_host(&self) -> bool {
+        let id = WorkerId::ThisHost;
+        self.policy.uses_this_host()
+            && self.workers.get(&id).is_none_or(|worker| worker.capacity.is_none())
+            && !self.allowance_is_spent(id)
+    }
+
+    /// None while it is connected. Our own absence is left out.
+    pub fn absent_since(&self, id: WorkerId) -> Option<Timestamp> {
+        match self.workers.get(&id) {
+            Some(Worker { link: Some(_), .. }) => None,
+            Some(Worker { disconnected_at: Some(moment), .. }) => Some(*moment),
+            _ => Some(self.clock.awake_since),
+        }
+    }
+
+    pub fn allowance_is_spent(&self, id: WorkerId) -> bool {
+        let allowance = self.policy.reconnect_allowance();
+        self.absent_since(id).is_some_and(|since| self.clock.reached(since + allowance))
+    }
+
+    fn spec_for(&self, worker: WorkerId, attempt: AttemptId) -> Option<Arc<JobSpec>> {
+        let mut spec = Arc::clone(self.queue.spec(attempt.job.batch)?);
+        if worker != WorkerId::ThisHost {
+            Arc::make_mut(&mut spec).host_env.clear();
+        }
+        Some(spec)
+    }
+
+    fn lose(&mut self, attempt: AttemptId, cause: &str) {
+        if let Some(worker) =
+            self.queue.attempt(attempt).and_then(|a| self.workers.get_mut(&a.worker))
+        {
+            worker.attempts.remove(&attempt);
+        }
+        self.queue.lose(attempt, cause, self.clock.now);
+    }
+
+    /// An order to an agent that is away is dropped: its next greeting brings it up to date.
+    fn tell(&mut self, id: WorkerId, order: Order) {
+        if let Some(link) = self.workers.get(&id).and_then(|worker| worker.link) {
+            self.effects.push(Effect::Tell(link, order));
+        }
+    }
+
+    fn unlink(&mut self, id: WorkerId, last_word: Order) {
+        if let Some(link) = self.workers.get_mut(&id).and_then(|worker| worker.link.take()) {
+            self.links.remove(&link);
+            self.effects.push(Effect::Tell(link, last_word));
+        }
+    }
+}

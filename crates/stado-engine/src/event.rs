@@ -1,0 +1,141 @@
+use std::sync::Arc;
+
+use stado_core::Descriptor;
+use stado_core::gpu_cloud::MachineRef;
+use stado_model::{
+    AttemptId, BatchId, Capacity, Greeting, IndexRange, JobSpec, MachineId, Report, Target,
+};
+
+use crate::{Answer, Call, Policy};
+
+/// One connection of an agent. A message from a link that has been replaced is ignored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u64);
+
+/// Pairs a client's request with its reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub u64);
+
+#[derive(Debug)]
+pub enum Event {
+    /// Time to list each vendor's machines. One is expected every [`Policy::tick`].
+    Tick,
+    Policy(Box<Policy>),
+    Request(RequestId, Request),
+    Hello {
+        link: LinkId,
+        caller: Caller,
+        greeting: Greeting,
+    },
+    Capacity {
+        link: LinkId,
+        capacity: Capacity,
+    },
+    /// The attempt's log and outputs must already be stored durably.
+    Finished {
+        link: LinkId,
+        attempt: AttemptId,
+        report: Report,
+    },
+    Disconnected {
+        link: LinkId,
+    },
+    /// A startup script has given up, and sent the end of its log.
+    BootFailed {
+        machine: MachineId,
+        log: String,
+    },
+    /// Every [`Effect::Call`] gets exactly one, with the account of the adapter that made it.
+    Answer {
+        provider: String,
+        account: String,
+        answer: Answer,
+    },
+}
+
+/// Who is at the other end of a link.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Caller {
+    ThisHost,
+    /// An agent with this machine's token, and a key with this digest.
+    Machine {
+        id: MachineId,
+        key_digest: String,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub enum Request {
+    Submit(Submission),
+    /// Says whether a submit would be refused, and queues nothing.
+    Check(Arc<JobSpec>),
+    Cancel(Target),
+    Release(ReleaseOrder),
+}
+
+#[derive(Debug, Clone)]
+pub struct Submission {
+    pub request_key: String,
+    pub spec: Arc<JobSpec>,
+    pub range: IndexRange,
+}
+
+/// An operator's order to release machines.
+#[derive(Debug, Clone, Default)]
+pub struct ReleaseOrder {
+    pub recorded: Vec<MachineId>,
+    pub unrecorded: Vec<Unrecorded>,
+    /// The operator's word that the present credential is of the account that rented them, so
+    /// that its "not found" counts.
+    pub same_account: bool,
+}
+
+/// A machine that the vendor lists and we have no record of.
+#[derive(Debug, Clone)]
+pub struct Unrecorded {
+    pub provider: String,
+    pub name: String,
+    pub reference: MachineRef,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reply {
+    Submitted(BatchId),
+    Releasing(Vec<MachineId>),
+    Done,
+}
+
+/// Why a request changed nothing.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Rejection {
+    Refused(String),
+    /// A setting or file must be mended first.
+    Misconfigured(String),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Reply(RequestId, Result<Reply, Rejection>),
+    Tell(LinkId, Order),
+    /// To be made with the adapter of the latest policy.
+    Call(&'static Descriptor, Call),
+}
+
+/// What an agent is told.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Order {
+    /// It is accepted, and these of the attempts that it holds are still wanted.
+    Welcome(Vec<(AttemptId, Arc<JobSpec>)>),
+    Start {
+        attempt: AttemptId,
+        spec: Arc<JobSpec>,
+        gpus: Vec<u32>,
+    },
+    Stop(AttemptId),
+    Forget(AttemptId),
+    Discard(BatchId),
+    /// Its machine is released or unknown: it is to stop everything and exit.
+    Dismiss(String),
+    /// The connection is closed without a word, and the agent may try again.
+    HangUp,
+}

@@ -1,0 +1,76 @@
+//! Releases on our own evidence, which need no word from the vendor.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use stado_core::format_duration;
+use stado_model::{MachineId, MachineRecord, Phase, WorkerId};
+
+use crate::state::State;
+
+const BOOT_LOG_CHARACTERS: usize = 1000;
+
+impl State {
+    pub fn enforce_deadlines(&mut self) {
+        for id in self.machines.ids(|_| true) {
+            let Some(record) = self.machines.get(id) else { continue };
+            if record.watch_until.is_some_and(|until| self.clock.reached(until)) {
+                self.machines.update(id, |record| record.watch_until = None);
+            } else if record.phase < Phase::Ready && self.boot_is_overdue(record) {
+                let waited = format_duration(self.policy.boot_timeout(&record.provider));
+                self.fail_boot(id, &format!("no agent called in within {waited}"));
+            } else if record.rental.as_ref().is_some_and(|r| self.clock.reached(r.expires_at)) {
+                self.order_release(id, "the machine reached machines.max_lifetime");
+            }
+        }
+    }
+
+    /// A machine whose launch was not answered is not replaced before its grace is over.
+    fn boot_is_overdue(&self, record: &MachineRecord) -> bool {
+        self.clock.reached(record.intended_at + self.policy.boot_timeout(&record.provider))
+            && self.allowance_is_spent(WorkerId::Machine(record.id))
+            && (record.reference.is_some() || self.grace_is_over(record))
+    }
+
+    pub fn boot_script_failed(&mut self, id: MachineId, log: &str) {
+        if self.machines.get(id).is_some_and(|record| record.phase < Phase::Ready) {
+            let skip = log.chars().count().saturating_sub(BOOT_LOG_CHARACTERS);
+            let tail: String = log.chars().skip(skip).collect();
+            self.fail_boot(id, &format!("its boot log ends: {}", tail.trim()));
+        }
+    }
+
+    pub fn fail_boot(&mut self, id: MachineId, cause: &str) {
+        let Some(record) = self.machines.get(id).filter(|m| m.is_in_service()) else { return };
+        let reason = format!("{} failed to boot: {cause}", record.name);
+        self.vendors.of(&record.provider).boot_failed(&reason, self.clock.now);
+        self.order_release(id, &reason);
+    }
+
+    /// `awaited` are the machines that queued jobs count on. Any other that runs nothing is idle,
+    /// even while it boots.
+    pub fn release_idle(&mut self, awaited: &BTreeSet<MachineId>) {
+        for id in self.machines.ids(MachineRecord::is_in_service) {
+            let Some(record) = self.machines.get(id) else { continue };
+            let in_use = awaited.contains(&id) || self.is_working(WorkerId::Machine(id));
+            let idle_since = (!in_use).then(|| record.idle_since.unwrap_or(self.clock.now));
+            let at_once = record.rental.as_ref().is_some_and(|rental| {
+                rental.release_when_idle && !self.queue.has_queued_in(rental.batch)
+            });
+            let timeout = if at_once { Duration::ZERO } else { self.policy.limits.idle_timeout };
+            if record.idle_since != idle_since {
+                self.machines.update(id, |record| record.idle_since = idle_since);
+            }
+            if idle_since.is_some_and(|since| self.clock.reached(since + timeout)) {
+                self.order_release(id, "idle");
+            }
+        }
+    }
+
+    /// A cancelled job holds its machine only while its agent can still deliver what it left.
+    fn is_working(&self, id: WorkerId) -> bool {
+        let attempts = self.workers.get(&id).into_iter().flat_map(|worker| &worker.attempts);
+        let mut attempts = attempts.filter_map(|attempt| self.queue.attempt(*attempt));
+        attempts.any(|attempt| !attempt.stopping || !self.allowance_is_spent(id))
+    }
+}

@@ -1,0 +1,140 @@
+//! From the intent to rent a machine until the vendor's answer is known.
+
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine};
+use stado_core::{Error, ErrorKind, Offer, Result, Retry};
+use stado_model::{BatchId, LaunchProgress, MachineId, MachineRecord, Phase, Rental};
+
+use crate::state::State;
+use crate::{Call, startup};
+
+impl State {
+    /// Records the machine. The call goes out only after that record is committed.
+    pub fn intend(&mut self, batch: BatchId, provider: &str, offer: Offer) -> Option<MachineId> {
+        let (spec, vendor) = (self.queue.spec(batch)?, self.policy.vendor(provider)?);
+        let (now, account) = (self.clock.now, vendor.account.as_ref().ok()?);
+        let id = self.machines.next_id();
+        let name = self.naming().name(&offer, now, id.0.into());
+        tracing::info!(
+            machine = name,
+            "renting {} from {provider} for {batch}",
+            offer.instance_type
+        );
+        self.vendors.of(provider).waits.next_launch =
+            Some(now + vendor.launch_interval).filter(|moment| !self.clock.reached(*moment));
+        self.machines.insert(MachineRecord {
+            quota_key: Some(offer.quota_key().to_owned()),
+            price: offer.price,
+            rental: Some(Rental {
+                offer,
+                need: spec.need.clone(),
+                batch,
+                release_when_idle: spec.release_when_idle,
+                expires_at: now + self.policy.limits.max_lifetime,
+            }),
+            ..MachineRecord::new(id, name, provider, account, now)
+        });
+        Some(id)
+    }
+
+    pub(super) fn launch_call(&self, record: &MachineRecord) -> Result<Call, String> {
+        let route = self.policy.route.as_ref()?;
+        let (rental, vendor) =
+            (record.rental.as_ref().zip(self.policy.vendor(&record.provider)))
+                .ok_or_else(|| format!("{} is no longer enabled", record.provider))?;
+        let token = startup::token(&self.secret, record.id);
+        let abandon_after = self.policy.limits.abandon_after;
+        let mut request = LaunchRequest::new(&record.name, rental.offer.clone());
+        request.script =
+            Some(startup::script(&record.name, &token, route, vendor.descriptor, abandon_after));
+        request.disk = rental.need.boot_disk();
+        request.spot = rental.need.spot;
+        request.lifetime = rental.expires_at.duration_since(record.intended_at).try_into().ok();
+        let resume = record.reference.clone();
+        Ok(Call::Launch { machine: record.id, request: Box::new(request), resume })
+    }
+
+    pub fn launched(&mut self, id: MachineId, result: Result<Launch>) {
+        let Some(record) = self.answered(id) else { return };
+        let now = self.clock.now;
+        match result {
+            Ok(Launch::Pending(reference)) => self.machines.update(id, |record| {
+                record.launch = LaunchProgress::Pending;
+                record.reference = Some(reference);
+            }),
+            Ok(Launch::Accepted(machine)) => self.machines.update(id, |record| {
+                record.launch = LaunchProgress::Ended(now);
+                record.trouble = None;
+                adopt(record, &machine);
+            }),
+            Err(error) => {
+                // A vendor may quote the script back.
+                let token = startup::token(&self.secret, id);
+                self.launch_failed(&record, &error.redacting(&token));
+            }
+        }
+    }
+
+    fn launch_failed(&mut self, record: &MachineRecord, error: &Error) {
+        let (id, now, reason) = (record.id, self.clock.now, error.to_string());
+        let resumed = record.reference.is_some();
+        if resumed && error.retry() != Retry::Never {
+            return self.set_trouble(id, Some(reason));
+        }
+        self.machines.update(id, |record| record.launch = LaunchProgress::Ended(now));
+        match (error.kind(), error.retry()) {
+            (ErrorKind::NoCapacity | ErrorKind::QuotaExceeded, _) => {
+                self.stock_out(record, &reason)
+            }
+            (ErrorKind::RateLimited, Retry::After(wait)) => {
+                self.vendors.of(&record.provider).waits.next_launch = Some(now + wait);
+            }
+            _ => self.pass_over(&record.provider, reason.clone(), self.policy.short_memory()),
+        }
+        // An agent that has called in proves that the machine exists, whatever the vendor says.
+        if !resumed && (error.retry() == Retry::OutcomeUnknown || record.agent_key.is_some()) {
+            return self.set_trouble(id, Some(format!("{reason}; looking for it by name")));
+        }
+        self.order_release(id, &reason);
+        if !resumed {
+            self.close(id, false);
+        }
+    }
+
+    /// The last look for a machine whose launch was never answered, once its grace is over.
+    pub fn found(&mut self, id: MachineId, account: &str, result: Result<Vec<Machine>>) {
+        let Some(record) = self.answered(id).filter(|m| m.reference.is_none()) else { return };
+        match result.as_deref() {
+            Err(error) => self.set_trouble(id, Some(error.to_string())),
+            // The next list finds any twin.
+            Ok([machine, ..]) => self.observe(id, account, machine),
+            Ok([])
+                if self.agent_may_be_alive(&record) || !self.account_counts(&record, account) => {}
+            Ok([]) => {
+                self.fail_boot(id, "its launch was never answered, and it did not appear");
+                self.close(id, true);
+            }
+        }
+    }
+
+    pub(super) fn stock_out(&mut self, record: &MachineRecord, reason: &str) {
+        let until = self.clock.now + self.policy.stock_out_memory();
+        if let Some(Rental { offer, .. }) = &record.rental {
+            self.vendors.of(&record.provider).stock_out(offer, reason.to_owned(), until);
+        }
+    }
+}
+
+/// Takes what the vendor says of the machine into its record.
+pub(super) fn adopt(record: &mut MachineRecord, machine: &Machine) {
+    // While a release is under way, its notes are the ones to keep.
+    if record.phase != Phase::Releasing || record.reference.is_none() {
+        let notes = record.reference.take().map(|known| known.notes).unwrap_or_default();
+        let reference = record.reference.insert(machine.reference.clone());
+        for (key, note) in notes {
+            reference.notes.entry(key).or_insert(note);
+        }
+    }
+    record.phase = record.phase.max(Phase::Booting);
+    record.price = machine.price.or(record.price);
+    record.vendor_word = Some(machine.word.clone());
+}

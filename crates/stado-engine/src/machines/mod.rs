@@ -1,0 +1,169 @@
+//! A machine's life: `intended → booting → ready → releasing → released`.
+
+mod deadlines;
+mod launch;
+mod reaper;
+mod release;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase};
+use stado_store::Changes;
+
+use crate::Call;
+use crate::state::State;
+
+/// The records that a coordinator still has work to do on.
+pub(crate) struct Machines {
+    records: BTreeMap<MachineId, MachineRecord>,
+    contacts: BTreeMap<MachineId, Contact>,
+    last_id: u32,
+    dirty: BTreeSet<MachineId>,
+}
+
+/// The calls about one machine, of which one at a time is under way.
+#[derive(Default)]
+struct Contact {
+    under_way: bool,
+    next_at: Option<Timestamp>,
+    pause: Duration,
+}
+
+impl Machines {
+    pub fn new(records: Vec<MachineRecord>, last_id: u32, now: Timestamp) -> Self {
+        let records: BTreeMap<_, _> = records.into_iter().map(|m| (m.id, m)).collect();
+        let mut machines =
+            Self { records, contacts: BTreeMap::new(), last_id, dirty: BTreeSet::new() };
+        // The coordinator that made these calls did not live to hear the answer.
+        for id in machines.ids(|record| record.launch == LaunchProgress::Sent) {
+            machines.update(id, |record| record.launch = LaunchProgress::Ended(now));
+        }
+        machines
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn get(&self, id: MachineId) -> Option<&MachineRecord> {
+        self.records.get(&id)
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &MachineRecord> {
+        self.records.values().filter(|record| record.is_held())
+    }
+
+    pub fn update(&mut self, id: MachineId, change: impl FnOnce(&mut MachineRecord)) {
+        let Some(record) = self.records.get_mut(&id) else { return };
+        let before = record.clone();
+        change(record);
+        if *record != before {
+            self.dirty.insert(id);
+        }
+    }
+
+    pub fn forget_waits(&mut self) {
+        for contact in self.contacts.values_mut() {
+            contact.next_at = None;
+        }
+    }
+
+    pub fn collect_changes(&mut self, changes: &mut Changes) {
+        for id in std::mem::take(&mut self.dirty) {
+            changes.machines.extend(self.records.get(&id).cloned());
+            if self.records.get(&id).is_some_and(|record| !record.is_open()) {
+                self.records.remove(&id);
+                self.contacts.remove(&id);
+            }
+        }
+    }
+
+    fn ids(&self, matches: impl Fn(&MachineRecord) -> bool) -> Vec<MachineId> {
+        self.records.values().filter(|record| matches(record)).map(|record| record.id).collect()
+    }
+
+    fn next_id(&mut self) -> MachineId {
+        self.last_id += 1;
+        MachineId(self.last_id)
+    }
+
+    fn insert(&mut self, record: MachineRecord) {
+        self.dirty.insert(record.id);
+        self.records.insert(record.id, record);
+    }
+
+    fn is_being_called(&self, id: MachineId) -> bool {
+        self.contacts.get(&id).is_some_and(|contact| contact.under_way)
+    }
+}
+
+impl State {
+    /// Makes the next call of each launch or release that is not finished.
+    pub fn make_due_calls(&mut self) {
+        for id in self.machines.ids(MachineRecord::is_held) {
+            let next_at = self.machines.contacts.get(&id).and_then(|contact| contact.next_at);
+            if self.machines.is_being_called(id)
+                || next_at.is_some_and(|at| !self.clock.reached(at))
+            {
+                continue;
+            }
+            let Some(record) = self.machines.get(id) else { continue };
+            let call = match (record.launch, &record.reference, record.phase) {
+                (_, Some(reference), Phase::Releasing) => {
+                    Ok(Call::Release { machine: id, reference: reference.clone() })
+                }
+                (LaunchProgress::Sent | LaunchProgress::Pending, ..) => self.launch_call(record),
+                (_, None, _) if self.grace_is_over(record) => {
+                    Ok(Call::Find { machine: id, name: record.name.clone() })
+                }
+                _ => continue,
+            };
+            self.call_about(id, call);
+        }
+    }
+
+    fn call_about(&mut self, id: MachineId, call: Result<Call, String>) {
+        let Some(provider) = self.machines.get(id).map(|m| m.provider.clone()) else { return };
+        match call.and_then(|call| self.call(&provider, call)) {
+            Ok(()) => self.machines.contacts.entry(id).or_default().under_way = true,
+            Err(obstacle) => self.set_trouble(id, Some(obstacle)),
+        }
+    }
+
+    /// Notes that a call has been answered, and returns the record if it is still held. The next
+    /// call follows quickly at first, and in the end once a tick.
+    fn answered(&mut self, id: MachineId) -> Option<MachineRecord> {
+        let contact = self.machines.contacts.get_mut(&id)?;
+        contact.pause = (contact.pause * 2).max(Duration::from_secs(1)).min(self.policy.tick);
+        contact.next_at = Some(self.clock.now + contact.pause);
+        contact.under_way = false;
+        self.machines.get(id).filter(|record| record.is_held()).cloned()
+    }
+
+    fn set_trouble(&mut self, id: MachineId, trouble: Option<String>) {
+        self.machines.update(id, |record| record.trouble = trouble);
+    }
+
+    /// Whether the vendor's reads have had time to catch up with the launch.
+    fn grace_is_over(&self, record: &MachineRecord) -> bool {
+        let grace = self.policy.limits.launch_grace;
+        matches!(record.launch, LaunchProgress::Ended(at) if self.clock.reached(at + grace))
+    }
+
+    /// Whether a "not found" under `account` is about this machine at all: another account's key
+    /// finds nothing either. If not, the record says what the operator can do.
+    fn account_counts(&mut self, record: &MachineRecord, account: &str) -> bool {
+        if record.account != account {
+            let trouble = format!(
+                "the present {} credential does not find it, and has never seen it; restore the \
+                 credential that rented it or, if this is the same account, run `stado instances \
+                 release {} --same-account`",
+                record.provider, record.name
+            );
+            self.set_trouble(record.id, Some(trouble));
+        }
+        record.account == account
+    }
+}

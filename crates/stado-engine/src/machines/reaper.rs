@@ -1,0 +1,222 @@
+//! Compares what a vendor lists with our records, in both directions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use stado_core::Result;
+use stado_core::gpu_cloud::{Failure, Machine, MachineState};
+use stado_core::names::{self, Owner};
+use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
+
+use super::launch::adopt;
+use crate::Call;
+use crate::state::State;
+
+impl State {
+    pub fn list_vendors(&mut self) {
+        let ids: Vec<_> = self.policy.vendors.iter().map(|vendor| vendor.descriptor.id).collect();
+        for id in ids {
+            if self.vendors.of(id).listing_since.is_none() && self.call(id, Call::List).is_ok() {
+                let vendor = self.vendors.of(id);
+                vendor.listing_since = Some(self.clock.now);
+                vendor.just_released.clear();
+            }
+        }
+    }
+
+    /// A list that failed declares nothing gone.
+    pub fn listed(&mut self, provider: &str, account: &str, result: Result<Vec<Machine>>) {
+        let vendor = self.vendors.of(provider);
+        let Some(asked_at) = vendor.listing_since.take() else { return };
+        vendor.list_error = result.as_ref().err().map(ToString::to_string);
+        let (Ok(listed), Some(policy)) = (result, self.policy.vendor(provider)) else { return };
+        vendor.undecidable.clear();
+        let descriptor = policy.descriptor;
+
+        let ours = || self.machines.held().filter(|record| record.provider == provider);
+        let by_id: BTreeMap<_, _> =
+            ours().filter_map(|m| Some((m.vendor_id()?.to_owned(), m.id))).collect();
+        let by_name: BTreeMap<_, _> =
+            ours().filter(|m| m.rental.is_some()).map(|m| (m.name.clone(), m.id)).collect();
+        // The list can be older than the answer to a launch, and then says nothing about it.
+        let settled =
+            |m: &MachineRecord| matches!(m.launch, LaunchProgress::Ended(at) if at <= asked_at);
+        let judged: BTreeSet<_> = ours().filter(|m| settled(m)).map(|m| m.id).collect();
+
+        let (naming, mut unlisted, mut unrecorded) = (self.naming(), judged.clone(), Vec::new());
+        let mut taken = BTreeSet::new();
+        for machine in listed.iter().filter(|machine| taken.insert(&machine.reference.id)) {
+            let id = by_id.get(&machine.reference.id).or(by_name.get(&machine.name)).copied();
+            if id.is_none() && naming.owner(&machine.name) != Owner::Ours {
+                continue;
+            }
+            self.vendors.of(provider).undecidable.extend(machine.undecidable(descriptor));
+            let is_twin = |record: &MachineRecord| {
+                record.vendor_id().is_some_and(|known| known != machine.reference.id)
+            };
+            match id.and_then(|id| self.machines.get(id)) {
+                Some(record) if !judged.contains(&record.id) => {}
+                Some(record) if is_twin(record) => unrecorded.push((machine, true)),
+                Some(&MachineRecord { id, .. }) => {
+                    unlisted.remove(&id);
+                    self.observe(id, account, machine);
+                    self.count_silence(id, machine);
+                }
+                None => unrecorded.push((machine, false)),
+            }
+        }
+        self.reap_unrecorded(provider, account, &unrecorded);
+        for id in unlisted {
+            self.suspect(id, account);
+        }
+    }
+
+    /// Acts on what the vendor says of a machine that we have a record of.
+    pub(super) fn observe(&mut self, id: MachineId, account: &str, machine: &Machine) {
+        self.vouch(id, account);
+        let Some(record) = self.machines.get(id).cloned() else { return };
+        let vendor = self.policy.vendor(&record.provider);
+        let undecidable = vendor.and_then(|vendor| machine.undecidable(vendor.descriptor));
+        self.machines.update(id, |record| adopt(record, machine));
+        if !record.is_in_service() {
+            return;
+        }
+        self.set_trouble(id, undecidable);
+        if self.absent_since(WorkerId::Machine(id)).is_none() {
+            return;
+        }
+        match &machine.state {
+            MachineState::Failed(Failure::NoCapacity) => {
+                let reason = format!("{}: out of stock, as it said after launch", record.provider);
+                self.stock_out(&record, &reason);
+                self.order_release(id, &reason);
+            }
+            MachineState::Failed(Failure::Other(cause)) if record.phase != Phase::Ready => {
+                self.fail_boot(id, cause);
+            }
+            MachineState::Stopped
+            | MachineState::Failed(_)
+            | MachineState::Ending
+            | MachineState::Ended => self.lose_machine(&record, &machine.word),
+            _ => {}
+        }
+    }
+
+    /// The vendor has shown the machine to `account`. A new key that sees one of our machines is
+    /// of the same account as the old, so its word counts for the old key's other machines too.
+    pub(super) fn vouch(&mut self, id: MachineId, account: &str) {
+        self.machines.update(id, |record| record.seen = true);
+        let Some(record) = self.machines.get(id).filter(|m| m.account != account) else { return };
+        let of_old_key =
+            |m: &MachineRecord| m.provider == record.provider && m.account == record.account;
+        for id in self.machines.ids(of_old_key) {
+            self.machines.update(id, |record| account.clone_into(&mut record.account));
+        }
+    }
+
+    /// An agent's silence counts only while the vendor answers that its machine runs, and by at
+    /// most a tick for each answer. So neither our outage nor the vendor's is held against it.
+    fn count_silence(&mut self, id: MachineId, machine: &Machine) {
+        let worker = WorkerId::Machine(id);
+        let Some(since) = self.absent_since(worker) else { return };
+        let runs = matches!(machine.state, MachineState::Starting | MachineState::Running);
+        if !runs || self.machines.get(id).is_none_or(|record| record.phase != Phase::Ready) {
+            return;
+        }
+        let silence = &mut self.workers.entry(worker).or_default().silence;
+        *silence = (*silence + self.policy.tick).min(self.clock.since(since));
+        if *silence >= self.policy.limits.agent_timeout {
+            self.order_release(id, "its agent went silent");
+        }
+    }
+
+    /// A machine is missing from a list. Only a read of it by id can say that it is gone.
+    fn suspect(&mut self, id: MachineId, account: &str) {
+        let Some(record) = self.machines.get(id).filter(|m| m.is_in_service()).cloned() else {
+            return;
+        };
+        if let Some(reference) = record.reference.clone()
+            && self.account_counts(&record, account)
+            && self.absence_counts(&record)
+            && !self.machines.is_being_called(id)
+        {
+            self.call_about(id, Ok(Call::Get { machine: id, reference }));
+        }
+    }
+
+    pub fn got(&mut self, id: MachineId, account: &str, result: Result<Option<Box<Machine>>>) {
+        let Some(record) = self.answered(id).filter(MachineRecord::is_in_service) else { return };
+        match result {
+            Err(error) => self.set_trouble(id, Some(error.to_string())),
+            Ok(Some(machine)) => {
+                self.observe(id, account, &machine);
+                self.count_silence(id, &machine);
+            }
+            Ok(None) if self.account_counts(&record, account) && self.absence_counts(&record) => {
+                if !record.seen {
+                    let reason =
+                        format!("{}: a machine that it promised never came", record.provider);
+                    self.stock_out(&record, &reason);
+                }
+                self.lose_machine(&record, "not-found");
+            }
+            Ok(None) => {}
+        }
+    }
+
+    /// Reads can lag a launch, even after one of them has shown the machine.
+    fn absence_counts(&self, record: &MachineRecord) -> bool {
+        let worker = WorkerId::Machine(record.id);
+        let agent_has_left = record.phase == Phase::Ready && self.allowance_is_spent(worker);
+        self.absent_since(worker).is_some()
+            && ((record.seen && agent_has_left) || self.grace_is_over(record))
+            && (record.seen || !self.agent_may_be_alive(record))
+    }
+
+    pub(super) fn agent_may_be_alive(&self, record: &MachineRecord) -> bool {
+        record.phase == Phase::Ready && !self.allowance_is_spent(WorkerId::Machine(record.id))
+    }
+
+    fn lose_machine(&mut self, record: &MachineRecord, word: &str) {
+        let reason = if record.rental.as_ref().is_some_and(|rental| rental.need.spot) {
+            "Spot preempted".to_owned()
+        } else {
+            format!("instance gone (lifecycle={word})")
+        };
+        if record.phase == Phase::Ready {
+            self.order_release(record.id, &reason);
+        } else {
+            self.fail_boot(record.id, &reason);
+        }
+    }
+
+    /// Releases twins at once, and orphans once they are older than the launch grace.
+    fn reap_unrecorded(&mut self, provider: &str, account: &str, machines: &[(&Machine, bool)]) {
+        let (now, grace) = (self.clock.now, self.policy.limits.launch_grace);
+        let earlier = std::mem::take(&mut self.vendors.of(provider).first_listed);
+        for &(machine, is_twin) in machines {
+            let (vendor, id) = (self.vendors.of(provider), &machine.reference.id);
+            let first_listed = earlier.get(id).copied().unwrap_or(now);
+            vendor.first_listed.insert(id.clone(), first_listed);
+            let born: Timestamp = [machine.created_at, names::launched_at(&machine.name)]
+                .into_iter()
+                .flatten()
+                .fold(first_listed, Timestamp::min);
+            if matches!(machine.state, MachineState::Ended | MachineState::Unknown)
+                || vendor.just_released.contains(id)
+                || !(is_twin || self.clock.since(born) >= grace)
+            {
+                continue;
+            }
+            let id = self.record_stray(provider, account, &machine.name, &machine.reference);
+            let offers = self.policy.vendor(provider).into_iter().flat_map(|vendor| &vendor.offers);
+            let mut offers =
+                offers.filter(|o| Some(&o.instance_type) == machine.instance_type.as_ref());
+            self.machines.update(id, |record| {
+                adopt(record, machine);
+                record.quota_key = offers.next().map(|offer| offer.quota_key().to_owned());
+            });
+            self.order_release(id, if is_twin { "a twin of another machine" } else { "an orphan" });
+        }
+    }
+}

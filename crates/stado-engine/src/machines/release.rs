@@ -1,0 +1,116 @@
+//! From the order to release a machine until the vendor confirms that it is gone.
+
+use stado_core::Result;
+use stado_core::gpu_cloud::{MachineRef, Release};
+use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
+
+use crate::state::State;
+use crate::{Rejection, ReleaseOrder};
+
+impl State {
+    /// Its jobs are put back in the same transaction, so none runs elsewhere before this order is
+    /// on record.
+    pub fn order_release(&mut self, id: MachineId, reason: &str) {
+        let Some(record) = self.machines.get(id).filter(|m| m.is_in_service()) else { return };
+        tracing::info!(machine = record.name, "releasing: {reason}");
+        let now = self.clock.now;
+        self.machines.update(id, |record| {
+            record.phase = Phase::Releasing;
+            record.release_reason = Some(reason.to_owned());
+            if record.launch == LaunchProgress::Pending {
+                record.launch = LaunchProgress::Ended(now);
+            }
+        });
+        if !self.machines.is_being_called(id) {
+            self.machines.contacts.remove(&id);
+        }
+        self.dismiss(WorkerId::Machine(id), reason);
+    }
+
+    /// Either all of the machines are ordered released, or none.
+    pub fn release_on_order(&mut self, order: ReleaseOrder) -> Result<Vec<MachineId>, Rejection> {
+        let account = |provider: &str| match self.policy.account(provider) {
+            Ok((_, account)) => Ok(account.to_owned()),
+            Err(obstacle) => Err(Rejection::Refused(obstacle)),
+        };
+        let records = order.recorded.iter().filter_map(|id| self.machines.get(*id));
+        let mut machines: Vec<(MachineId, String)> =
+            records.map(|m| Ok((m.id, account(&m.provider)?))).collect::<Result<_, _>>()?;
+        let strays: Vec<_> = order
+            .unrecorded
+            .iter()
+            .map(|m| Ok((m, account(&m.provider)?)))
+            .collect::<Result<_, _>>()?;
+        for (stray, account) in strays {
+            // The reaper may have recorded it since the operator looked.
+            let same = |m: &&MachineRecord| {
+                m.provider == stray.provider && m.vendor_id() == Some(&stray.reference.id)
+            };
+            let known = self.machines.held().find(same).map(|record| record.id);
+            let record =
+                || self.record_stray(&stray.provider, &account, &stray.name, &stray.reference);
+            machines.push((known.unwrap_or_else(record), account));
+        }
+        for (id, account) in &machines {
+            if order.same_account {
+                self.machines.update(*id, |record| record.account.clone_from(account));
+            }
+            self.order_release(*id, "released by an operator");
+        }
+        Ok(machines.into_iter().map(|(id, _)| id).collect())
+    }
+
+    /// Records a machine that the vendor lists, so that it is shown and retried until it is gone.
+    pub(super) fn record_stray(
+        &mut self,
+        provider: &str,
+        account: &str,
+        name: &str,
+        reference: &MachineRef,
+    ) -> MachineId {
+        let (id, now) = (self.machines.next_id(), self.clock.now);
+        self.machines.insert(MachineRecord {
+            launch: LaunchProgress::Ended(now),
+            reference: Some(reference.clone()),
+            seen: true,
+            ..MachineRecord::new(id, name.to_owned(), provider, account, now)
+        });
+        id
+    }
+
+    pub fn released(&mut self, id: MachineId, account: &str, result: Result<Release>) {
+        let Some(record) = self.answered(id) else { return };
+        match result {
+            Err(error) => self.set_trouble(id, Some(error.to_string())),
+            Ok(Release::Pending(reference)) => {
+                self.vouch(id, account);
+                self.machines.update(id, |record| record.reference = Some(reference));
+                self.set_trouble(id, None);
+            }
+            Ok(Release::Gone) if !self.account_counts(&record, account) => {}
+            Ok(Release::Gone) if record.seen || self.grace_is_over(&record) => {
+                self.close(id, !record.seen);
+            }
+            Ok(Release::Gone) => {
+                let trouble = "the vendor has not shown it yet, and may be lagging".to_owned();
+                self.set_trouble(id, Some(trouble));
+            }
+        }
+    }
+
+    /// Ends the record. A name that may yet turn up keeps a coordinator listing for another grace
+    /// period, in which the machine would be released as an orphan.
+    pub(super) fn close(&mut self, id: MachineId, may_turn_up: bool) {
+        let Some(record) = self.machines.get(id) else { return };
+        tracing::info!(machine = record.name, "released");
+        let vendor = self.vendors.of(&record.provider);
+        vendor.just_released.extend(record.vendor_id().map(str::to_owned));
+        let (now, grace) = (self.clock.now, self.policy.limits.launch_grace);
+        self.machines.update(id, |record| {
+            record.phase = Phase::Released;
+            record.released_at = Some(now);
+            record.trouble = None;
+            record.watch_until = may_turn_up.then(|| now + grace);
+        });
+    }
+}

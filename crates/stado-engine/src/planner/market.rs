@@ -1,0 +1,94 @@
+//! What one vendor can be asked for: its ladder, less what is out of stock or out of quota.
+
+use std::collections::BTreeMap;
+
+use stado_core::{Arch, Need, Offer, Stock, ladder};
+
+#[derive(Debug)]
+pub(crate) struct Market<'a> {
+    pub provider: &'static str,
+    /// Why nothing can be rented from it now.
+    pub closed: Option<String>,
+    /// The processor that the agent is built for.
+    pub arch: Option<Arch>,
+    pub declared: &'a [Offer],
+    pub quotes: BTreeMap<&'a Need, Quoted<'a>>,
+    /// Why an offer, by type and location, was lately refused.
+    pub stock_outs: BTreeMap<(&'a str, Option<&'a str>), &'a str>,
+    /// The machines that may still be launched, by quota key. Undeclared keys are absent.
+    pub quota_left: BTreeMap<&'a str, u32>,
+    /// How many launches its pacing allows now.
+    pub launches: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Quoted<'a> {
+    /// Asked for a moment ago, and worth waiting for.
+    Awaited,
+    /// Asked for too long ago to keep other vendors waiting.
+    Overdue,
+    Offers(&'a [Offer]),
+}
+
+impl<'a> Market<'a> {
+    /// Whether its offers are worth asking for. If not, says why.
+    pub fn worth_asking(&self, need: &Need) -> Result<(), String> {
+        if let Some(reason) = &self.closed {
+            return Err(reason.clone());
+        }
+        let rungs = self.rungs(self.declared, need);
+        if rungs.iter().any(|offer| self.has_quota(offer)) {
+            Ok(())
+        } else {
+            Err(self.why_not(&rungs))
+        }
+    }
+
+    /// Takes quota for the lowest rung that can be had, or says why none can.
+    pub fn take(&mut self, offers: &'a [Offer], need: &Need) -> Result<&'a Offer, String> {
+        let rungs = self.rungs(offers, need);
+        let open =
+            rungs.iter().find(|offer| self.has_quota(offer) && self.stock_out(offer).is_none());
+        let offer = *open.ok_or_else(|| self.why_not(&rungs))?;
+        self.quota_left.entry(offer.quota_key()).and_modify(|left| *left -= 1);
+        Ok(offer)
+    }
+
+    fn rungs(&self, offers: &'a [Offer], need: &Need) -> Vec<&'a Offer> {
+        let mut rungs = ladder::rungs(offers, need);
+        rungs.retain(|offer| Some(offer.arch) == self.arch);
+        rungs
+    }
+
+    fn has_quota(&self, offer: &Offer) -> bool {
+        self.quota_left.get(offer.quota_key()).is_some_and(|left| *left > 0)
+    }
+
+    fn stock_out(&self, offer: &Offer) -> Option<String> {
+        let refused = self.stock_outs.get(&(&offer.instance_type, offer.location.as_deref()));
+        let sold_out = || format!("{}: {} is out of stock", self.provider, offer.instance_type);
+        refused.map(ToString::to_string).or_else(|| (offer.stock == Stock::SoldOut).then(sold_out))
+    }
+
+    fn why_not(&self, rungs: &[&Offer]) -> String {
+        let provider = self.provider;
+        let mut reasons: Vec<String> = Vec::new();
+        for offer in rungs.iter().filter(|offer| self.quota_left.contains_key(offer.quota_key())) {
+            let used_up = || format!("{provider}: no {} quota is left", offer.quota_key());
+            let reason =
+                self.stock_out(offer).filter(|_| self.has_quota(offer)).unwrap_or_else(used_up);
+            if !reasons.contains(&reason) {
+                reasons.push(reason);
+            }
+        }
+        // The fewest GPUs, since the smallest card can come eight to a machine.
+        match rungs.iter().min_by_key(|offer| offer.gpus).map(|offer| offer.quota_key()) {
+            None => format!("{provider}: none of its offers fits"),
+            Some(key) if reasons.is_empty() => format!(
+                "{provider}: no quota is declared for a machine that fits; run `stado quota set \
+                 {provider} {key} --total 1`"
+            ),
+            Some(_) => reasons.join("; "),
+        }
+    }
+}

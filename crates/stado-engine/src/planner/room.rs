@@ -1,0 +1,209 @@
+//! What fits on one host or machine.
+
+use std::fmt;
+
+use stado_core::{Accelerator, Need, Offer, Size};
+use stado_model::{Capacity, Device};
+
+/// A host with less memory free than this takes no second job.
+const MEMORY_GATE: Size = Size::mib(256);
+/// A host with less disk free than this, or than a twentieth of a small disk, takes no job.
+const DISK_GATE: Size = Size::gib(1);
+const UNLIMITED: Size = Size::mib(u64::MAX / 100);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Room {
+    whole: Share,
+    /// What our own jobs have not reserved.
+    unreserved: Share,
+    /// What is free right now, whoever uses the rest.
+    memory_available: Size,
+    cpus_busy: u32,
+    gpus: Vec<Gpu>,
+    /// A rented GPU machine is not kept for a job that needs no GPU.
+    for_gpu_jobs_only: bool,
+    jobs: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Share {
+    cpus: u32,
+    memory: Size,
+    disk: Size,
+}
+
+#[derive(Debug, Clone)]
+struct Gpu {
+    index: u32,
+    accelerator: Accelerator,
+    /// Its memory as sold, less what others use of it.
+    usable: Size,
+    taken: bool,
+}
+
+impl Gpu {
+    /// On a rented machine the offer names the model, since drivers name cards in many ways.
+    fn of_device(device: &Device, offer: Option<&Offer>) -> Self {
+        let mut accelerator = Accelerator::from_device(&device.name, device.memory);
+        if let Some(offered) = offer.and_then(|offer| offer.accelerator.as_ref()) {
+            accelerator.id.clone_from(&offered.id);
+        }
+        // The driver itself, and perhaps a display, hold some of an idle card.
+        let overhead = Size::mib(device.memory.as_mib() / 20);
+        let used = device.memory.saturating_sub(device.memory_free).saturating_sub(overhead);
+        let usable = accelerator.memory.saturating_sub(used);
+        Self { index: device.index, accelerator, usable, taken: false }
+    }
+}
+
+impl Room {
+    /// The room on a host that runs none of our jobs. `offer` is what it was rented as.
+    pub fn of_host(capacity: &Capacity, offer: Option<&Offer>) -> Self {
+        let whole = Share { cpus: capacity.cpus, memory: capacity.memory, disk: capacity.disk };
+        Self {
+            whole,
+            unreserved: Share { disk: capacity.disk_free, ..whole },
+            memory_available: capacity.memory_available,
+            cpus_busy: capacity.cpus_busy,
+            gpus: capacity.gpus.iter().map(|device| Gpu::of_device(device, offer)).collect(),
+            for_gpu_jobs_only: offer.is_some_and(|offer| offer.accelerator.is_some()),
+            jobs: 0,
+        }
+    }
+
+    /// The room that a machine rented for `need` is expected to have. It always holds that job.
+    pub fn of_offer(offer: &Offer, need: &Need) -> Self {
+        let cpus = offer.cpus.unwrap_or(if offer.gpus == 0 { need.cpus } else { u32::MAX });
+        let [memory, disk] = [(offer.memory, need.memory), (offer.disk, need.disk)]
+            .map(|(offered, needed)| offered.unwrap_or(UNLIMITED).max(needed));
+        let gpus = offer.accelerator.iter().flat_map(|accelerator| {
+            let usable = accelerator.memory;
+            (0..offer.gpus).map(move |index| Gpu {
+                index,
+                accelerator: accelerator.clone(),
+                usable,
+                taken: false,
+            })
+        });
+        let whole = Share { cpus, memory, disk };
+        Self {
+            whole,
+            unreserved: whole,
+            memory_available: memory,
+            cpus_busy: 0,
+            gpus: gpus.collect(),
+            for_gpu_jobs_only: offer.accelerator.is_some(),
+            jobs: 0,
+        }
+    }
+
+    /// For ordering machines from the smallest to the largest.
+    pub fn size(&self) -> (Size, usize) {
+        (self.gpus.first().map_or(Size::ZERO, |gpu| gpu.accelerator.memory), self.gpus.len())
+    }
+
+    pub fn runs_jobs(&self) -> bool {
+        self.jobs > 0
+    }
+
+    /// Whether the job would fit if nothing else were using the host.
+    pub fn could_ever_take(&self, need: &Need) -> bool {
+        let gpus_fit = need.gpu.as_ref().map_or(!self.for_gpu_jobs_only, |gpu| {
+            self.gpus.iter().filter(|ours| gpu.accepts(&ours.accelerator)).count()
+                >= gpu.count as usize
+        });
+        // A machine sold with 16 GB reports up to a tenth less.
+        let sold_memory =
+            self.whole.memory.saturating_add(Size::mib(self.whole.memory.as_mib() / 9));
+        gpus_fit
+            && self.whole.cpus >= need.cpus
+            && sold_memory >= need.memory
+            && self.whole.disk >= need.disk
+    }
+
+    /// Reserves room for one job, and returns the indexes of its GPUs.
+    pub fn take(&mut self, need: &Need) -> Option<Vec<u32>> {
+        if !self.could_ever_take(need) || self.lacks(need).is_some() {
+            return None;
+        }
+        let gpus = self.free_gpus(need);
+        self.reserve(need, &gpus);
+        Some(gpus)
+    }
+
+    /// Sets aside what is free of the job's need, so that later, smaller jobs cannot starve it.
+    pub fn hold_for(&mut self, need: &Need) {
+        self.reserve(need, &self.free_gpus(need));
+    }
+
+    /// Accounts for a job that runs on these GPUs.
+    pub fn reserve(&mut self, need: &Need, gpus: &[u32]) {
+        self.jobs += 1;
+        self.unreserved = Share {
+            cpus: self.unreserved.cpus.saturating_sub(need.cpus),
+            memory: self.unreserved.memory.saturating_sub(need.memory),
+            disk: self.unreserved.disk.saturating_sub(need.disk),
+        };
+        for gpu in self.gpus.iter_mut().filter(|gpu| gpus.contains(&gpu.index)) {
+            gpu.taken = true;
+        }
+    }
+
+    /// What the job must wait for. Load on processor and memory only slows a job, so it never
+    /// keeps a host from taking its first; a full disk or GPU would make that job fail.
+    pub fn lacks(&self, need: &Need) -> Option<&'static str> {
+        let disk_gate = DISK_GATE.min(Size::mib(self.whole.disk.as_mib() / 20));
+        let memory = self.unreserved.memory.min(self.memory_available);
+        if self.unreserved.disk < need.disk.max(disk_gate) {
+            Some("disk")
+        } else if need
+            .gpu
+            .as_ref()
+            .is_some_and(|gpu| self.free_gpus(need).len() < gpu.count as usize)
+        {
+            Some("GPU")
+        } else if self.jobs == 0 {
+            None
+        } else if self.unreserved.cpus.saturating_sub(self.cpus_busy) < need.cpus {
+            Some("CPU")
+        } else if memory < need.memory || self.memory_available < MEMORY_GATE {
+            Some("memory")
+        } else {
+            None
+        }
+    }
+
+    /// Up to as many as the job needs: the smallest cards, and among those the least used.
+    fn free_gpus(&self, need: &Need) -> Vec<u32> {
+        let Some(need) = &need.gpu else { return Vec::new() };
+        let is_free = |gpu: &&Gpu| {
+            // A job that names a card and no size expects at least half of it.
+            let half = Size::mib(gpu.accelerator.memory.as_mib() / 2);
+            let vram = if need.vram == Size::ZERO { half } else { need.vram };
+            !gpu.taken && gpu.usable >= vram && need.accepts(&gpu.accelerator)
+        };
+        let mut free: Vec<&Gpu> = self.gpus.iter().filter(is_free).collect();
+        free.sort_by_key(|gpu| (gpu.accelerator.memory, std::cmp::Reverse(gpu.usable)));
+        free.iter().take(need.count as usize).map(|gpu| gpu.index).collect()
+    }
+}
+
+impl fmt::Display for Room {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.gpus.is_empty() {
+            f.write_str("no GPU, ")?;
+        }
+        for same in
+            self.gpus.chunk_by(|a, b| (&a.accelerator, a.usable) == (&b.accelerator, b.usable))
+        {
+            let Gpu { accelerator: Accelerator { id, memory, .. }, usable, .. } = &same[0];
+            write!(f, "{} × {id} ({usable} of {memory} free), ", same.len())?;
+        }
+        let Share { cpus, memory, disk } = self.whole;
+        write!(
+            f,
+            "{cpus} CPUs, {memory} of memory and {} of {disk} of disk free",
+            self.unreserved.disk
+        )
+    }
+}

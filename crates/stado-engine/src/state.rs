@@ -1,0 +1,156 @@
+//! The engine's memory, and the order in which a step works on it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_core::names::{Mark, Naming};
+use stado_model::WorkerId;
+use stado_store::{Changes, Live};
+
+use crate::agents::Worker;
+use crate::clock::Clock;
+use crate::machines::Machines;
+use crate::queue::Queue;
+use crate::vendors::Vendors;
+use crate::{Answer, Call, Effect, Event, LinkId, Policy, Reply, Request, RequestId};
+
+pub(crate) struct State {
+    pub clock: Clock,
+    pub policy: Policy,
+    pub mark: Mark,
+    pub secret: String,
+    pub queue: Queue,
+    pub machines: Machines,
+    pub vendors: Vendors,
+    pub workers: BTreeMap<WorkerId, Worker>,
+    pub links: BTreeMap<LinkId, WorkerId>,
+    /// In order of arrival. They wait only for this host's agent to say what it has.
+    requests: Vec<(RequestId, Request)>,
+    pub effects: Vec<Effect>,
+}
+
+impl State {
+    pub fn new(live: Live, mark: Mark, secret: &str, policy: Policy, now: Timestamp) -> Self {
+        let mut workers: BTreeMap<WorkerId, Worker> = BTreeMap::new();
+        for attempt in &live.attempts {
+            workers.entry(attempt.worker).or_default().attempts.insert(attempt.id);
+        }
+        Self {
+            clock: Clock::new(now),
+            policy,
+            mark,
+            secret: secret.to_owned(),
+            queue: Queue::new(live.batches, live.jobs, live.attempts, live.last_batch),
+            machines: Machines::new(live.machines, live.last_machine, now),
+            vendors: Vendors::new(live.providers),
+            workers,
+            links: BTreeMap::new(),
+            requests: Vec::new(),
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn apply(&mut self, now: Timestamp, events: Vec<Event>) {
+        self.set_time(now);
+        let mut changed = self.clock.wake_at().is_some_and(|moment| moment <= now);
+        for event in events {
+            // A heartbeat matters only to jobs that wait, and a large fleet sends many.
+            changed |= !matches!(event, Event::Capacity { .. }) || self.queue.has_queued();
+            self.handle(event);
+        }
+        if changed {
+            self.settle();
+        }
+    }
+
+    pub fn collect_changes(&mut self, changes: &mut Changes) {
+        self.queue.collect_changes(changes);
+        self.machines.collect_changes(changes);
+        self.vendors.collect_changes(changes);
+    }
+
+    pub fn naming(&self) -> Naming {
+        Naming { prefix: self.policy.prefix.clone(), mark: self.mark.clone() }
+    }
+
+    /// Asks for a call, unless the provider is fenced or has no adapter.
+    pub fn call(&mut self, provider: &str, call: Call) -> Result<(), String> {
+        let (vendor, _) = self.policy.account(provider)?;
+        self.effects.push(Effect::Call(vendor, call));
+        Ok(())
+    }
+
+    /// A gap between steps, or a clock set back, is our own absence and says nothing of agents.
+    fn set_time(&mut self, now: Timestamp) {
+        let went_back = now < self.clock.now;
+        if went_back || now > self.clock.now + self.policy.tick * 2 + Duration::from_secs(5) {
+            self.clock.awake_since = now;
+            for worker in self.workers.values_mut() {
+                worker.give_fresh_allowance();
+            }
+        }
+        if went_back {
+            self.machines.forget_waits();
+            self.vendors.forget_waits();
+        }
+        self.clock.now = now;
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Tick => self.list_vendors(),
+            Event::Policy(policy) => self.adopt_policy(*policy),
+            Event::Request(id, request) => self.requests.push((id, request)),
+            Event::Hello { link, caller, greeting } => self.greet(link, &caller, greeting),
+            Event::Capacity { link, capacity } => self.note_capacity(link, capacity),
+            Event::Finished { link, attempt, report } => self.accept_result(link, attempt, report),
+            Event::Disconnected { link } => self.disconnect(link),
+            Event::BootFailed { machine, log } => self.boot_script_failed(machine, &log),
+            Event::Answer { provider, account, answer } => match answer {
+                Answer::Listed(result) => self.listed(&provider, &account, result),
+                Answer::Offered(need, result) => self.offered(&provider, need, result),
+                Answer::Launched(id, result) => self.launched(id, result),
+                Answer::Found(id, result) => self.found(id, &account, result),
+                Answer::Got(id, result) => self.got(id, &account, result),
+                Answer::Released(id, result) => self.released(id, &account, result),
+            },
+        }
+    }
+
+    /// Reaping comes before scheduling, so that the jobs of a lost machine are placed in the
+    /// same step; idleness comes after, so that a warm machine takes the next job first.
+    fn settle(&mut self) {
+        self.clock.clear_timer();
+        self.refresh_vendors();
+        self.answer_requests();
+        self.enforce_deadlines();
+        self.give_up_on_this_host();
+        let awaited = self.schedule();
+        self.release_idle(&awaited);
+        self.make_due_calls();
+        self.discard_ended_batches();
+        self.publish_vendor_errors();
+    }
+
+    fn answer_requests(&mut self) {
+        for (id, request) in std::mem::take(&mut self.requests) {
+            let reply = match request {
+                Request::Submit(_) | Request::Check(_) if self.awaits_this_host() => {
+                    self.requests.push((id, request));
+                    continue;
+                }
+                Request::Submit(submission) => self
+                    .admit(&submission.spec)
+                    .map(|()| Reply::Submitted(self.queue.submit(submission, self.clock.now))),
+                Request::Check(spec) => self.admit(&spec).map(|()| Reply::Done),
+                Request::Cancel(target) => {
+                    self.cancel(target);
+                    Ok(Reply::Done)
+                }
+                Request::Release(order) => self.release_on_order(order).map(Reply::Releasing),
+            };
+            self.effects.push(Effect::Reply(id, reply));
+        }
+    }
+}

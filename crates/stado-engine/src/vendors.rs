@@ -1,0 +1,221 @@
+//! What each vendor has lately said, and whether it is to be rented from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_core::{Need, Offer, format_duration};
+use stado_model::ProviderRecord;
+use stado_store::Changes;
+
+use crate::state::State;
+use crate::{Policy, VendorPolicy};
+
+const FAILED_BOOTS_TO_PAUSE: u32 = 3;
+/// Doubles with each further failed boot, so that the money lost grows ever more slowly.
+const FIRST_PAUSE: Duration = Duration::from_mins(15);
+
+pub(crate) struct Vendors {
+    by_id: BTreeMap<String, Vendor>,
+    stored: BTreeMap<String, ProviderRecord>,
+}
+
+#[derive(Default)]
+pub(crate) struct Vendor {
+    record: ProviderRecord,
+    /// When the list that is under way was asked for.
+    pub listing_since: Option<Timestamp>,
+    pub list_error: Option<String>,
+    /// The machines in the last list whose state cannot be decided.
+    pub undecidable: Vec<String>,
+    /// When each agent machine without a record or an age was first listed.
+    pub first_listed: BTreeMap<String, Timestamp>,
+    /// The ids confirmed released since the last list was asked for, which it may still show.
+    pub just_released: BTreeSet<String>,
+    pub waits: Waits,
+}
+
+/// What the passing of time lifts.
+#[derive(Default)]
+pub(crate) struct Waits {
+    pub next_launch: Option<Timestamp>,
+    /// A refusal that other rungs would meet too.
+    pub refusal: Option<Hold>,
+    pub stock_outs: BTreeMap<(String, Option<String>), Hold>,
+    pub quotes: BTreeMap<Need, Quote>,
+}
+
+pub(crate) struct Hold {
+    pub until: Timestamp,
+    pub reason: String,
+}
+
+pub(crate) struct Quote {
+    /// When it was asked for, or once answered, when it was.
+    pub at: Timestamp,
+    pub offers: Option<Vec<Offer>>,
+}
+
+impl Vendors {
+    pub fn new(records: Vec<ProviderRecord>) -> Self {
+        let stored: BTreeMap<_, _> = records.into_iter().map(|r| (r.id.clone(), r)).collect();
+        let vendor =
+            |record: &ProviderRecord| Vendor { record: record.clone(), ..Vendor::default() };
+        Self { by_id: stored.iter().map(|(id, r)| (id.clone(), vendor(r))).collect(), stored }
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Vendor> {
+        self.by_id.get(id)
+    }
+
+    pub fn of(&mut self, id: &str) -> &mut Vendor {
+        self.by_id.entry(id.to_owned()).or_insert_with(|| Vendor {
+            record: ProviderRecord { id: id.to_owned(), ..ProviderRecord::default() },
+            ..Vendor::default()
+        })
+    }
+
+    pub fn forget_waits(&mut self) {
+        for vendor in self.by_id.values_mut() {
+            vendor.waits = Waits::default();
+        }
+    }
+
+    pub fn collect_changes(&mut self, changes: &mut Changes) {
+        for (id, Vendor { record, .. }) in &self.by_id {
+            if self.stored.get(id) != Some(record) {
+                self.stored.insert(id.clone(), record.clone());
+                changes.providers.push(record.clone());
+            }
+        }
+    }
+}
+
+impl Vendor {
+    pub fn boot_succeeded(&mut self) {
+        self.record.failed_boots = 0;
+        self.record.last_boot_failure = None;
+        self.record.paused_until = None;
+    }
+
+    pub fn boot_failed(&mut self, reason: &str, now: Timestamp) {
+        self.record.last_boot_failure = Some(reason.to_owned());
+        // Machines that were already booting when the pause began do not lengthen it.
+        if self.record.paused_until.is_none() {
+            self.record.failed_boots += 1;
+            let beyond = self.record.failed_boots.checked_sub(FAILED_BOOTS_TO_PAUSE);
+            self.record.paused_until = beyond.map(|n| now + FIRST_PAUSE * 2_u32.pow(n.min(12)));
+        }
+    }
+
+    /// After a pause, one machine must boot before a second is risked.
+    pub fn is_on_probation(&self) -> bool {
+        self.record.failed_boots >= FAILED_BOOTS_TO_PAUSE
+    }
+
+    pub fn stock_out(&mut self, offer: &Offer, reason: String, until: Timestamp) {
+        let key = (offer.instance_type.clone(), offer.location.clone());
+        self.waits.stock_outs.insert(key, Hold { until, reason });
+    }
+
+    fn pause(&self) -> Option<String> {
+        let ProviderRecord { id, failed_boots, last_boot_failure, paused_until, .. } = &self.record;
+        Some(format!(
+            "{id}: paused until {:.0}, or until its settings change, after {failed_boots} failed \
+             boots; the last: {}",
+            (*paused_until)?,
+            last_boot_failure.as_deref()?
+        ))
+    }
+}
+
+impl State {
+    pub fn adopt_policy(&mut self, policy: Policy) {
+        for new in &policy.vendors {
+            let old = self.policy.vendor(new.descriptor.id);
+            let same = |old: &VendorPolicy| {
+                (&old.account, &old.boot_settings, &old.offers)
+                    == (&new.account, &new.boot_settings, &new.offers)
+            };
+            if !old.is_some_and(same) {
+                let vendor = self.vendors.of(new.descriptor.id);
+                vendor.waits = Waits { next_launch: vendor.waits.next_launch, ..Waits::default() };
+                vendor.list_error = None;
+            }
+        }
+        self.policy = policy;
+    }
+
+    /// Lifts the holds that have run out, and the pauses whose cause may have been mended.
+    pub fn refresh_vendors(&mut self) {
+        let (clock, quote_life) = (&self.clock, self.policy.short_memory());
+        for policy in &self.policy.vendors {
+            let vendor = self.vendors.of(policy.descriptor.id);
+            if vendor.record.boot_settings != policy.boot_settings && policy.misconfigured.is_none()
+            {
+                vendor.record.boot_settings.clone_from(&policy.boot_settings);
+                vendor.boot_succeeded();
+            }
+            vendor.record.paused_until.take_if(|until| clock.reached(*until));
+            let waits = &mut vendor.waits;
+            waits.next_launch.take_if(|moment| clock.reached(*moment));
+            waits.refusal.take_if(|hold| clock.reached(hold.until));
+            waits.stock_outs.retain(|_, hold| !clock.reached(hold.until));
+            waits.quotes.retain(|_, q| q.offers.is_none() || !clock.reached(q.at + quote_life));
+        }
+    }
+
+    pub fn offered(&mut self, provider: &str, need: Need, result: stado_core::Result<Vec<Offer>>) {
+        let quotes = &mut self.vendors.of(provider).waits.quotes;
+        match result {
+            Ok(offers) => {
+                drop(quotes.insert(need, Quote { at: self.clock.now, offers: Some(offers) }))
+            }
+            Err(error) => {
+                quotes.remove(&need);
+                self.pass_over(provider, error.to_string(), self.policy.short_memory());
+            }
+        }
+    }
+
+    /// Rents nothing from the vendor for a while, so that its rungs are not climbed in vain.
+    pub fn pass_over(&mut self, provider: &str, reason: String, wait: Duration) {
+        tracing::warn!("{reason}; not renting from {provider} for {}", format_duration(wait));
+        self.vendors.of(provider).waits.refusal =
+            Some(Hold { until: self.clock.now + wait, reason });
+    }
+
+    /// Why nothing can be rented from the vendor now. That includes a list that cannot be read,
+    /// since a machine that cannot be seen cannot be reaped.
+    pub fn closed(&self, policy: &VendorPolicy) -> Option<String> {
+        let id = policy.descriptor.id;
+        let lately = || {
+            let vendor = self.vendors.get(id)?;
+            let refusal = || Some(vendor.waits.refusal.as_ref()?.reason.clone());
+            vendor.list_error.clone().or_else(|| vendor.pause()).or_else(refusal)
+        };
+        let no_quota = || {
+            let sentence = self.policy.overlay.as_ref().ok()?.missing_section(id)?;
+            Some(format!(
+                "{sentence}; declare one with `stado quota set {id} ACCELERATOR --total N`"
+            ))
+        };
+        let standing = self.policy.misconfiguration(policy).or(policy.account.as_ref().err());
+        standing.cloned().or_else(lately).or_else(no_quota)
+    }
+
+    pub fn publish_vendor_errors(&mut self) {
+        let ids: Vec<String> = self.vendors.by_id.keys().cloned().collect();
+        for id in ids {
+            let policy = self.policy.vendor(&id);
+            let (enabled, closed) = (policy.is_some(), policy.and_then(|p| self.closed(p)));
+            let vendor = self.vendors.of(&id);
+            let troubles: Vec<_> = closed.iter().chain(&vendor.undecidable).cloned().collect();
+            let error = (enabled && !troubles.is_empty()).then(|| troubles.join("; "));
+            if let Some(error) = error.as_ref().filter(|_| error != vendor.record.error) {
+                tracing::warn!(provider = id, "{error}");
+            }
+            vendor.record.error = error;
+        }
+    }
+}

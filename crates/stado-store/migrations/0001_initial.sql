@@ -1,0 +1,60 @@
+-- One text serves SQLite and PostgreSQL: flags and times (Unix milliseconds) are BIGINT, and
+-- JSON is TEXT.
+
+CREATE TABLE deployment (
+    singleton BIGINT PRIMARY KEY,
+    epoch BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+
+CREATE TABLE batches (
+    id BIGINT PRIMARY KEY,
+    request_key TEXT NOT NULL,
+    indexes TEXT NOT NULL,
+    submitted_at BIGINT NOT NULL,
+    next_index BIGINT NOT NULL,
+    queued BIGINT NOT NULL,
+    running BIGINT NOT NULL,
+    succeeded BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    cancelled BIGINT NOT NULL,
+    is_cancelled BIGINT NOT NULL,
+    waiting TEXT,
+    spec TEXT NOT NULL
+);
+CREATE INDEX batches_by_request ON batches (request_key);
+CREATE INDEX open_batches ON batches (id) WHERE queued + running > 0;
+
+CREATE TABLE jobs (
+    batch BIGINT NOT NULL,
+    job_index BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    attempts BIGINT NOT NULL,
+    exit_code BIGINT,
+    reason TEXT,
+    PRIMARY KEY (batch, job_index)
+);
+
+CREATE TABLE attempts (
+    batch BIGINT NOT NULL,
+    job_index BIGINT NOT NULL,
+    number BIGINT NOT NULL,
+    is_open BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    PRIMARY KEY (batch, job_index, number)
+);
+CREATE INDEX open_attempts ON attempts (batch) WHERE is_open = 1;
+
+CREATE TABLE machines (
+    id BIGINT PRIMARY KEY,
+    name TEXT NOT NULL,
+    vendor_id TEXT,
+    is_open BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX open_machines ON machines (id) WHERE is_open = 1;
+
+CREATE TABLE providers (
+    id TEXT PRIMARY KEY,
+    record TEXT NOT NULL
+);

@@ -1,0 +1,116 @@
+//! Opening, locking and migrating: all that differs between SQLite and PostgreSQL.
+
+use std::path::Path;
+
+use sqlx::any::{AnyPoolOptions, install_default_drivers};
+use sqlx::{Any, AnyConnection, AnyPool, Transaction};
+
+use crate::{Result, StoreError};
+
+/// The format version is the number of these applied. A released one is never edited.
+const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001_initial.sql")];
+
+const SQLITE_SETUP: &str =
+    "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";
+
+#[derive(Clone)]
+pub struct Store {
+    pub(crate) pool: AnyPool,
+    is_sqlite: bool,
+}
+
+impl Store {
+    /// Opens the SQLite file at the absolute `path`, and creates it if need be.
+    pub async fn open(path: &Path) -> Result<Self> {
+        let place = path.display().to_string();
+        let escaped = place.replace('%', "%25").replace('?', "%3F").replace('#', "%23");
+        Self::connect(&format!("sqlite://{escaped}?mode=rwc"), 4).await.map_err(|error| match error
+        {
+            StoreError::Database(source) => StoreError::Open { place, source },
+            other => other,
+        })
+    }
+
+    /// Opens `path` without creating it: a database that does not exist reads as an empty one.
+    pub async fn open_existing(path: &Path) -> Result<Self> {
+        if path.exists() { Self::open(path).await } else { Self::in_memory().await }
+    }
+
+    pub async fn in_memory() -> Result<Self> {
+        Self::connect("sqlite::memory:", 1).await
+    }
+
+    pub async fn connect(url: &str, connections: u32) -> Result<Self> {
+        install_default_drivers();
+        let is_sqlite = url.starts_with("sqlite:");
+        let pool = AnyPoolOptions::new()
+            .max_connections(connections)
+            .test_before_acquire(!is_sqlite)
+            // Closing the connection to a database in memory would empty it.
+            .idle_timeout(None)
+            .max_lifetime(None)
+            .after_connect(move |connection, _| {
+                Box::pin(async move {
+                    if is_sqlite {
+                        sqlx::raw_sql(SQLITE_SETUP).execute(connection).await?;
+                    }
+                    Ok(())
+                })
+            })
+            .connect(url)
+            .await?;
+        let store = Self { pool, is_sqlite };
+        store.migrate().await?;
+        Ok(store)
+    }
+
+    /// Starts a transaction that excludes every other writer.
+    pub(crate) async fn begin_write(&self) -> Result<Transaction<'static, Any>> {
+        let begin = if self.is_sqlite {
+            "BEGIN IMMEDIATE"
+        } else {
+            "BEGIN; SELECT pg_advisory_xact_lock(1)"
+        };
+        Ok(self.pool.begin_with(begin).await?)
+    }
+
+    async fn migrate(&self) -> Result<()> {
+        // The usual case takes no lock, so a reader never waits for the coordinator.
+        if format_version(&mut *self.pool.acquire().await?).await.ok() == Some(MIGRATIONS.len()) {
+            return Ok(());
+        }
+        let mut transaction = self.begin_write().await?;
+        sqlx::raw_sql("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
+            .execute(&mut *transaction)
+            .await?;
+        let applied = format_version(&mut transaction).await?;
+        for (version, migration) in (1_i64..).zip(MIGRATIONS).skip(applied) {
+            sqlx::raw_sql(migration).execute(&mut *transaction).await?;
+            let record = sqlx::query("INSERT INTO migrations VALUES ($1)").bind(version);
+            record.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+async fn format_version(connection: &mut AnyConnection) -> Result<usize> {
+    let query = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations");
+    let version: i64 = query.fetch_one(connection).await?;
+    let known = usize::try_from(version).ok().filter(|version| *version <= MIGRATIONS.len());
+    known.ok_or(StoreError::TooNew(version))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_database_from_a_later_release_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("odd name?#%41.db");
+        let store = Store::open(&path).await.unwrap();
+        assert!(path.exists());
+        sqlx::raw_sql("INSERT INTO migrations VALUES (99)").execute(&store.pool).await.unwrap();
+        assert!(matches!(Store::open(&path).await, Err(StoreError::TooNew(99))));
+    }
+}

@@ -1,0 +1,208 @@
+//! The folder object store: working folders, logs, outputs and the quota overlay.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use stado_core::quota::Overlay;
+use stado_core::registry::Registry;
+use stado_model::{AttemptId, Bundle};
+use tempfile::NamedTempFile;
+
+/// An object's name. Every part of one is a number or hexadecimal, so none can leave the store.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Key(String);
+
+impl Key {
+    pub fn overlay() -> Self {
+        Self(Overlay::KEY.to_owned())
+    }
+
+    pub fn bundle(bundle: &Bundle) -> Self {
+        let hash: String = bundle.sha256.chars().filter(char::is_ascii_hexdigit).take(64).collect();
+        Self(format!("bundles/{hash}.tar.zst"))
+    }
+
+    pub fn log(namespace: &str, attempt: AttemptId) -> Self {
+        Self(format!("jobs/{namespace}/{}/{attempt}.log", attempt.job.batch))
+    }
+
+    pub fn outputs(namespace: &str, attempt: AttemptId) -> Self {
+        Self(format!("jobs/{namespace}/{}/{attempt}.tar.zst", attempt.job.batch))
+    }
+}
+
+/// Errors name the file. An object that does not exist reads as an empty one.
+#[derive(Debug, Clone)]
+pub struct Objects {
+    root: PathBuf,
+}
+
+impl Objects {
+    /// The folder is made by the first write.
+    pub fn in_folder(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    /// Where an object is, for messages.
+    pub fn place(&self, key: &Key) -> PathBuf {
+        self.root.join(&key.0)
+    }
+
+    pub async fn size(&self, key: &Key) -> io::Result<u64> {
+        self.with(key, |path| or_empty(fs::metadata(path).map(|metadata| metadata.len()))).await
+    }
+
+    /// Up to `limit` bytes from `offset`.
+    pub async fn read(&self, key: &Key, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
+        let read = move |path: &Path| {
+            let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+            file.seek(SeekFrom::Start(offset))?;
+            file.take(limit as u64).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        self.with(key, move |path| or_empty(read(path))).await
+    }
+
+    /// The quota overlay, which is empty until it is written. The error names the file.
+    pub async fn overlay(&self, registry: &Registry) -> Result<Overlay, String> {
+        const LARGEST: usize = 1 << 20;
+        let key = Key::overlay();
+        let bytes = self.read(&key, 0, LARGEST + 1).await.map_err(|error| error.to_string())?;
+        let overlay = if bytes.len() > LARGEST {
+            Err("it is larger than 1 MiB".to_owned())
+        } else if bytes.trim_ascii().is_empty() {
+            Ok(Overlay::default())
+        } else {
+            Overlay::parse(&bytes, registry).map_err(|error| error.to_string())
+        };
+        let place = self.place(&key);
+        overlay.map_err(|cause| format!("mend the quota overlay {}: {cause}", place.display()))
+    }
+
+    /// Writes a part of a growing object. A part may be written twice, but never past the end.
+    /// It is durable only after [`sync`](Self::sync).
+    pub async fn write_at<B>(&self, key: &Key, offset: u64, bytes: B) -> io::Result<()>
+    where
+        B: AsRef<[u8]> + Send + 'static,
+    {
+        self.with(key, move |path| {
+            if offset == 0 {
+                fs::create_dir_all(folder_of(path))?;
+            }
+            let file = OpenOptions::new().create(true).truncate(false).write(true).open(path)?;
+            if offset > file.metadata()?.len() {
+                return Err(io::Error::new(ErrorKind::InvalidInput, "a part is missing"));
+            }
+            file.write_all_at(bytes.as_ref(), offset)
+        })
+        .await
+    }
+
+    /// Makes an object durable, and returns its size.
+    pub async fn sync(&self, key: &Key) -> io::Result<u64> {
+        let root = self.root.clone();
+        let sync = move |path: &Path| {
+            let file = File::open(path)?;
+            file.sync_all()?;
+            sync_folders(path, &root)?;
+            Ok(file.metadata()?.len())
+        };
+        self.with(key, move |path| or_empty(sync(path))).await
+    }
+
+    /// Replaces an object, durably and whole, with what `fill` writes. If `fill` fails, nothing
+    /// changes. It runs on a thread that may block.
+    pub async fn put<F>(&self, key: &Key, fill: F) -> io::Result<()>
+    where
+        F: FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+    {
+        let root = self.root.clone();
+        self.with(key, move |path| {
+            fs::create_dir_all(folder_of(path))?;
+            let mut draft = NamedTempFile::new_in(folder_of(path))?;
+            fill(&mut draft)?;
+            draft.as_file().sync_all()?;
+            draft.persist(path)?;
+            sync_folders(path, &root)
+        })
+        .await
+    }
+
+    /// Keeps other editors of the object waiting until the returned value is dropped.
+    pub async fn lock(&self, key: &Key) -> io::Result<impl Sized + use<>> {
+        self.with(key, |path| {
+            fs::create_dir_all(folder_of(path))?;
+            let folder = File::open(folder_of(path))?;
+            folder.lock()?;
+            Ok(folder)
+        })
+        .await
+    }
+
+    async fn with<T, F>(&self, key: &Key, work: F) -> io::Result<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    {
+        let path = self.place(key);
+        let named = move || {
+            work(&path).map_err(|e| io::Error::new(e.kind(), format!("{}: {e}", path.display())))
+        };
+        tokio::task::spawn_blocking(named).await?
+    }
+}
+
+fn or_empty<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+        other => other,
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// A new file survives a power cut only if the folders that lead to it do.
+fn sync_folders(path: &Path, root: &Path) -> io::Result<()> {
+    let mut folders = path.ancestors().skip(1).take_while(|folder| folder.starts_with(root));
+    folders.try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_growing_object_takes_a_repeated_part_and_refuses_a_gap() {
+        let folder = tempfile::tempdir().unwrap();
+        let objects = Objects::in_folder(folder.path().join("store"));
+        let key = Key::log("n", "b1.0.1".parse().unwrap());
+        assert_eq!(objects.sync(&key).await.unwrap(), 0);
+        for (offset, part) in [(0, "one "), (4, "two"), (4, "two ")] {
+            objects.write_at(&key, offset, part).await.unwrap();
+        }
+        assert!(objects.write_at(&key, 9, "late").await.is_err());
+        assert_eq!(objects.sync(&key).await.unwrap(), 8);
+        assert_eq!(objects.read(&key, 2, 4).await.unwrap(), b"e tw");
+    }
+
+    #[tokio::test]
+    async fn a_put_that_fails_leaves_the_old_object_and_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let (objects, key) = (Objects::in_folder(folder.path().into()), Key::overlay());
+        objects.put(&key, |to| to.write_all(b"old")).await.unwrap();
+        let cut = |to: &mut dyn Write| to.write_all(b"ne").and(Err(io::Error::other("cut")));
+        assert!(objects.put(&key, cut).await.unwrap_err().to_string().contains("quotas.json: cut"));
+        assert_eq!(objects.read(&key, 0, 99).await.unwrap(), b"old");
+        assert_eq!(fs::read_dir(folder.path().join("config")).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_bundle_cannot_name_a_file_outside_the_store() {
+        let key = Key::bundle(&Bundle { sha256: "../../12".into(), bytes: 0 });
+        assert_eq!(key.0, "bundles/12.tar.zst");
+    }
+}

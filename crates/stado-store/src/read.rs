@@ -1,0 +1,133 @@
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, query};
+use stado_model::{Attempt, Batch, BatchId, Counts, Job, MachineRecord, ProviderRecord};
+
+use crate::{Result, Store, rows};
+
+/// All that the engine keeps in memory. Its size does not depend on how many jobs have finished,
+/// or on how many wait unclaimed.
+#[derive(Debug, PartialEq)]
+pub struct Live {
+    pub batches: Vec<Batch>,
+    /// The unfinished jobs of those batches, and the ones cancelled ahead of their turn.
+    pub jobs: Vec<Job>,
+    pub attempts: Vec<Attempt>,
+    pub machines: Vec<MachineRecord>,
+    pub providers: Vec<ProviderRecord>,
+    pub last_batch: u32,
+    pub last_machine: u32,
+}
+
+impl Store {
+    pub async fn live(&self) -> Result<Live> {
+        let last = query(
+            "SELECT (SELECT COALESCE(MAX(id), 0) FROM batches) AS batch, \
+                    (SELECT COALESCE(MAX(id), 0) FROM machines) AS machine",
+        );
+        let last = last.fetch_one(&self.pool).await?;
+        let jobs = query(
+            "SELECT jobs.* FROM batches JOIN jobs ON jobs.batch = batches.id \
+             WHERE queued + running > 0 \
+               AND (state IN ('queued', 'running') OR job_index >= next_index) \
+             ORDER BY batch, job_index",
+        );
+        let batches = query("SELECT * FROM batches WHERE queued + running > 0 ORDER BY id");
+        let attempts = query("SELECT record FROM attempts WHERE is_open = 1");
+        Ok(Live {
+            batches: self.all(batches, rows::batch).await?,
+            jobs: self.all(jobs, rows::job).await?,
+            attempts: self.all(attempts, rows::record).await?,
+            machines: self.open_machines().await?,
+            providers: self.providers().await?,
+            last_batch: rows::number(&last, "batch")?,
+            last_machine: rows::number(&last, "machine")?,
+        })
+    }
+
+    /// Of all jobs ever submitted.
+    pub async fn counts(&self) -> Result<Counts> {
+        let sums = query(
+            "SELECT CAST(COALESCE(SUM(queued), 0) AS BIGINT) AS queued, \
+                    CAST(COALESCE(SUM(running), 0) AS BIGINT) AS running, \
+                    CAST(COALESCE(SUM(succeeded), 0) AS BIGINT) AS succeeded, \
+                    CAST(COALESCE(SUM(failed), 0) AS BIGINT) AS failed, \
+                    CAST(COALESCE(SUM(cancelled), 0) AS BIGINT) AS cancelled FROM batches",
+        );
+        rows::counts(&sums.fetch_one(&self.pool).await?)
+    }
+
+    pub async fn batch(&self, id: BatchId) -> Result<Option<Batch>> {
+        let one = query("SELECT * FROM batches WHERE id = $1").bind(i64::from(id.0));
+        Ok(self.all(one, rows::batch).await?.pop())
+    }
+
+    pub async fn batch_of_request(&self, request_key: &str) -> Result<Option<Batch>> {
+        let one = query("SELECT * FROM batches WHERE request_key = $1").bind(request_key);
+        Ok(self.all(one, rows::batch).await?.pop())
+    }
+
+    /// The latest `limit` batches and the oldest `limit` unfinished ones, newest first.
+    pub async fn recent_batches(&self, limit: u32) -> Result<Vec<Batch>> {
+        let recent = query(
+            "SELECT * FROM (SELECT * FROM batches ORDER BY id DESC LIMIT $1) AS latest UNION \
+             SELECT * FROM (SELECT * FROM batches WHERE queued + running > 0 ORDER BY id LIMIT $1) \
+             AS unfinished ORDER BY id DESC",
+        );
+        self.all(recent.bind(i64::from(limit)), rows::batch).await
+    }
+
+    /// The batch's jobs at `indexes`, with or without a record, each with its attempts in order.
+    pub async fn jobs(
+        &self,
+        batch: &Batch,
+        indexes: RangeInclusive<u32>,
+    ) -> Result<Vec<(Job, Vec<Attempt>)>> {
+        let within = |text| {
+            let bounds = [batch.id.0, *indexes.start(), *indexes.end()];
+            bounds.into_iter().fold(query(text), |query, bound| query.bind(i64::from(bound)))
+        };
+        let mut jobs: BTreeMap<_, _> =
+            indexes.clone().map(|index| (index, (batch.unrecorded_job(index), vec![]))).collect();
+        let recorded =
+            within("SELECT * FROM jobs WHERE batch = $1 AND job_index BETWEEN $2 AND $3");
+        for job in self.all(recorded, rows::job).await? {
+            jobs.insert(job.id.index, (job, Vec::new()));
+        }
+        let attempts = within(
+            "SELECT record FROM attempts WHERE batch = $1 AND job_index BETWEEN $2 AND $3 \
+             ORDER BY job_index, number",
+        );
+        for attempt in self.all(attempts, rows::record::<Attempt>).await? {
+            jobs.entry(attempt.id.job.index).and_modify(|(_, attempts)| attempts.push(attempt));
+        }
+        Ok(jobs.into_values().collect())
+    }
+
+    /// The machines that are held, or whose name is still watched.
+    pub async fn open_machines(&self) -> Result<Vec<MachineRecord>> {
+        let open = query("SELECT record FROM machines WHERE is_open = 1 ORDER BY id");
+        self.all(open, rows::record).await
+    }
+
+    /// The records, released ones too, of the machines with this name or vendor's id.
+    pub async fn machines_called(&self, name_or_id: &str) -> Result<Vec<MachineRecord>> {
+        let named = query("SELECT record FROM machines WHERE $1 IN (name, vendor_id) ORDER BY id");
+        self.all(named.bind(name_or_id), rows::record).await
+    }
+
+    pub async fn providers(&self) -> Result<Vec<ProviderRecord>> {
+        self.all(query("SELECT record FROM providers ORDER BY id"), rows::record).await
+    }
+
+    async fn all<T>(
+        &self,
+        query: Query<'_, Any, AnyArguments>,
+        decode: fn(&AnyRow) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        query.fetch_all(&self.pool).await?.iter().map(decode).collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! Rows into records.
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+use stado_model::{Batch, BatchId, Counts, Job, JobId, JobState};
+
+use crate::{Result, StoreError};
+
+pub(crate) fn record<T: DeserializeOwned>(row: &AnyRow) -> Result<T> {
+    Ok(serde_json::from_str(row.try_get("record")?)?)
+}
+
+pub(crate) fn number<T: TryFrom<i64>>(row: &AnyRow, column: &str) -> Result<T> {
+    let value: i64 = row.try_get(column)?;
+    value.try_into().map_err(|_| StoreError::Damaged(format!("{column} is {value}")))
+}
+
+pub(crate) fn counts(row: &AnyRow) -> Result<Counts> {
+    let mut counts = Counts::default();
+    for state in JobState::ALL {
+        *counts.of(state) = number(row, state.word())?;
+    }
+    Ok(counts)
+}
+
+pub(crate) fn batch(row: &AnyRow) -> Result<Batch> {
+    Ok(Batch {
+        id: BatchId(number(row, "id")?),
+        request_key: row.try_get("request_key")?,
+        spec: serde_json::from_str(row.try_get("spec")?)?,
+        range: row.try_get::<&str, _>("indexes")?.parse().map_err(StoreError::Damaged)?,
+        submitted_at: Timestamp::from_millisecond(row.try_get("submitted_at")?)
+            .map_err(|error| StoreError::Damaged(error.to_string()))?,
+        next_index: number(row, "next_index")?,
+        counts: counts(row)?,
+        cancelled: row.try_get::<i64, _>("is_cancelled")? != 0,
+        waiting: row.try_get("waiting")?,
+    })
+}
+
+pub(crate) fn job(row: &AnyRow) -> Result<Job> {
+    let word: &str = row.try_get("state")?;
+    let state = JobState::ALL.into_iter().find(|state| state.word() == word);
+    Ok(Job {
+        id: JobId { batch: BatchId(number(row, "batch")?), index: number(row, "job_index")? },
+        state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {word}")))?,
+        attempts: number(row, "attempts")?,
+        exit_code: row.try_get::<Option<i64>, _>("exit_code")?.and_then(|c| c.try_into().ok()),
+        reason: row.try_get("reason")?,
+    })
+}

@@ -1,0 +1,118 @@
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, query, query_scalar};
+use stado_model::{Attempt, Batch, Job, JobState, MachineRecord, ProviderRecord};
+
+use crate::{Lease, Result, Store, StoreError};
+
+type Statement = Query<'static, Any, AnyArguments>;
+
+/// Records to write together. Each replaces the one with its id, so writing them twice is safe.
+#[derive(Debug, Default, PartialEq)]
+pub struct Changes {
+    pub new_batches: Vec<Batch>,
+    /// Batches whose progress has changed. Their spec is not written again.
+    pub batches: Vec<Batch>,
+    pub jobs: Vec<Job>,
+    pub attempts: Vec<Attempt>,
+    pub machines: Vec<MachineRecord>,
+    pub providers: Vec<ProviderRecord>,
+}
+
+impl Store {
+    /// Writes all of `changes` durably or none, and none if the lease has passed to another.
+    pub async fn commit(&self, lease: &Lease, changes: &Changes) -> Result<()> {
+        let statements = (changes.new_batches.iter().map(new_batch))
+            .chain(changes.batches.iter().map(|batch| Ok(batch_progress(batch))))
+            .chain(changes.jobs.iter().map(|record| Ok(job(record))))
+            .chain(changes.attempts.iter().map(attempt))
+            .chain(changes.machines.iter().map(machine))
+            .chain(changes.providers.iter().map(provider))
+            .collect::<Result<Vec<_>>>()?;
+        let mut transaction = self.begin_write().await?;
+        let epoch: i64 =
+            query_scalar("SELECT epoch FROM deployment").fetch_one(&mut *transaction).await?;
+        if epoch != lease.epoch {
+            return Err(StoreError::Deposed);
+        }
+        for statement in statements {
+            statement.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+/// PostgreSQL refuses a NUL in text, and agents and vendors can send one.
+fn text(words: &str) -> String {
+    words.replace('\0', "")
+}
+
+fn with_progress(sql: &'static str, batch: &Batch) -> Statement {
+    let mut statement = query(sql).bind(i64::from(batch.id.0)).bind(i64::from(batch.next_index));
+    let mut counts = batch.counts;
+    for state in JobState::ALL {
+        statement = statement.bind(counts.of(state).cast_signed());
+    }
+    statement.bind(i64::from(batch.cancelled)).bind(batch.waiting.as_deref().map(text))
+}
+
+fn new_batch(batch: &Batch) -> Result<Statement> {
+    let sql = "INSERT INTO batches (id, next_index, queued, running, succeeded, failed, cancelled, \
+               is_cancelled, waiting, request_key, indexes, submitted_at, spec) \
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) \
+               ON CONFLICT (id) DO NOTHING";
+    Ok(with_progress(sql, batch)
+        .bind(text(&batch.request_key))
+        .bind(String::from(batch.range))
+        .bind(batch.submitted_at.as_millisecond())
+        .bind(serde_json::to_string(&batch.spec)?))
+}
+
+fn batch_progress(batch: &Batch) -> Statement {
+    let sql = "UPDATE batches SET next_index = $2, queued = $3, running = $4, succeeded = $5, \
+               failed = $6, cancelled = $7, is_cancelled = $8, waiting = $9 WHERE id = $1";
+    with_progress(sql, batch)
+}
+
+fn job(job: &Job) -> Statement {
+    query(
+        "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (batch, job_index) \
+         DO UPDATE SET state = $3, attempts = $4, exit_code = $5, reason = $6",
+    )
+    .bind(i64::from(job.id.batch.0))
+    .bind(i64::from(job.id.index))
+    .bind(job.state.word())
+    .bind(i64::from(job.attempts))
+    .bind(job.exit_code.map(i64::from))
+    .bind(job.reason.as_deref().map(text))
+}
+
+fn attempt(attempt: &Attempt) -> Result<Statement> {
+    Ok(query(
+        "INSERT INTO attempts VALUES ($1, $2, $3, $4, $5) ON CONFLICT (batch, job_index, number) \
+         DO UPDATE SET is_open = $4, record = $5",
+    )
+    .bind(i64::from(attempt.id.job.batch.0))
+    .bind(i64::from(attempt.id.job.index))
+    .bind(i64::from(attempt.id.number))
+    .bind(i64::from(attempt.ended_at.is_none()))
+    .bind(serde_json::to_string(attempt)?))
+}
+
+fn machine(machine: &MachineRecord) -> Result<Statement> {
+    Ok(query(
+        "INSERT INTO machines VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) \
+         DO UPDATE SET vendor_id = $3, is_open = $4, record = $5",
+    )
+    .bind(i64::from(machine.id.0))
+    .bind(text(&machine.name))
+    .bind(machine.vendor_id().map(text))
+    .bind(i64::from(machine.is_open()))
+    .bind(serde_json::to_string(machine)?))
+}
+
+fn provider(provider: &ProviderRecord) -> Result<Statement> {
+    Ok(query("INSERT INTO providers VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2")
+        .bind(provider.id.clone())
+        .bind(serde_json::to_string(provider)?))
+}

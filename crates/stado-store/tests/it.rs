@@ -1,0 +1,179 @@
+//! Every case runs on SQLite and on PostgreSQL.
+#![cfg(test)]
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use stado_core::gpu_cloud::MachineRef;
+use stado_model::*;
+use stado_store::{Changes, Deployment, Store, StoreError};
+
+macro_rules! on_both_databases {
+    ($($case:ident),* $(,)?) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $case() {
+                let folder = tempfile::tempdir().unwrap();
+                let url = format!("sqlite://{}/stado.db?mode=rwc", folder.path().display());
+                super::$case(&url).await;
+            }
+        )*}
+        mod postgres {$(
+            #[tokio::test]
+            #[ignore = "needs a PostgreSQL server, named by STADO_TEST_POSTGRES"]
+            async fn $case() {
+                super::$case(&super::fresh_postgres(stringify!($case)).await).await;
+            }
+        )*}
+    };
+}
+
+on_both_databases!(
+    what_is_committed_is_there_after_reopening,
+    finished_work_is_not_loaded_but_can_be_read,
+    a_deposed_coordinator_writes_nothing,
+    old_unfinished_batches_stay_in_view,
+);
+
+async fn fresh_postgres(name: &str) -> String {
+    use sqlx::{AssertSqlSafe, Connection, PgConnection};
+    let server = std::env::var("STADO_TEST_POSTGRES").expect("STADO_TEST_POSTGRES is not set");
+    let mut admin = PgConnection::connect(&format!("{server}/postgres")).await.unwrap();
+    for sql in [format!("DROP DATABASE IF EXISTS {name}"), format!("CREATE DATABASE {name}")] {
+        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut admin).await.unwrap();
+    }
+    format!("{server}/{name}")
+}
+
+fn deployment(mark: &str) -> Deployment {
+    Deployment {
+        mark: mark.into(),
+        namespace: "n".into(),
+        secret: "s".into(),
+        certificate: "c".into(),
+        certificate_key: "k".into(),
+    }
+}
+
+fn now() -> Timestamp {
+    Timestamp::from_second(1_800_000_000).unwrap()
+}
+
+fn batch(id: u32, next_index: u32, counts: Counts) -> Batch {
+    Batch {
+        id: BatchId(id),
+        request_key: format!("key-{id}"),
+        spec: Arc::new(JobSpec::new(Command::Shell("echo 'ü' $1".into()))),
+        range: "1-1000000".parse().unwrap(),
+        submitted_at: now(),
+        next_index,
+        counts,
+        cancelled: false,
+        waiting: None,
+    }
+}
+
+fn job(id: &str, state: JobState) -> Job {
+    Job { id: id.parse().unwrap(), state, attempts: 1, exit_code: None, reason: None }
+}
+
+fn attempt(id: &str) -> Attempt {
+    Attempt {
+        id: id.parse().unwrap(),
+        worker: WorkerId::Machine(MachineId(1)),
+        provider: "acme".into(),
+        machine: "m1".into(),
+        agent_run: "r".into(),
+        gpus: vec![3],
+        price: None,
+        started_at: now(),
+        stopping: false,
+        ended_at: None,
+        report: None,
+        lost: None,
+    }
+}
+
+fn machine(id: u32, phase: Phase) -> MachineRecord {
+    MachineRecord {
+        phase,
+        reference: Some(MachineRef::new(format!("i-{id}")).with_note("disk", "d-1")),
+        ..MachineRecord::new(MachineId(id), format!("m{id}"), "acme", "account", now())
+    }
+}
+
+async fn what_is_committed_is_there_after_reopening(url: &str) {
+    let store = Store::connect(url, 2).await.unwrap();
+    let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
+    let changes = Changes {
+        new_batches: vec![batch(1, 2, Counts { queued: 999_998, running: 1, ..Counts::default() })],
+        jobs: vec![job("b1.1", JobState::Running), job("b1.900", JobState::Cancelled)],
+        attempts: vec![attempt("b1.1.1")],
+        machines: vec![machine(1, Phase::Ready)],
+        providers: vec![ProviderRecord { id: "acme".into(), ..ProviderRecord::default() }],
+        ..Changes::default()
+    };
+    store.commit(&lease, &changes).await.unwrap();
+    store.commit(&lease, &changes).await.unwrap();
+
+    let live = Store::connect(url, 2).await.unwrap().live().await.unwrap();
+    assert_eq!((live.last_batch, live.last_machine), (1, 1));
+    assert_eq!((live.batches, live.jobs), (changes.new_batches, changes.jobs));
+    assert_eq!((live.attempts, live.machines), (changes.attempts, changes.machines));
+    assert_eq!(live.providers, changes.providers);
+}
+
+async fn finished_work_is_not_loaded_but_can_be_read(url: &str) {
+    let store = Store::connect(url, 2).await.unwrap();
+    let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
+    let counts = Counts { failed: 1, cancelled: 999_999, ..Counts::default() };
+    let ended = Batch { cancelled: true, ..batch(1, 2, counts) };
+    let failed = Job { exit_code: Some(-1), ..job("b1.1", JobState::Failed) };
+    let changes = Changes {
+        new_batches: vec![batch(1, 1, Counts { queued: 1_000_000, ..Counts::default() })],
+        batches: vec![ended.clone()],
+        jobs: vec![Job { reason: Some("a\0b".into()), ..failed.clone() }],
+        attempts: vec![Attempt { ended_at: Some(now()), ..attempt("b1.1.1") }],
+        machines: vec![machine(4, Phase::Released)],
+        ..Changes::default()
+    };
+    store.commit(&lease, &changes).await.unwrap();
+
+    let live = store.live().await.unwrap();
+    assert!(live.batches.is_empty() && live.jobs.is_empty());
+    assert!(live.attempts.is_empty() && live.machines.is_empty());
+    assert_eq!(live.last_machine, 4);
+    assert_eq!(store.counts().await.unwrap(), counts);
+    assert_eq!(store.batch_of_request("key-1").await.unwrap().as_ref(), Some(&ended));
+    assert_eq!(store.batch(BatchId(2)).await.unwrap(), None);
+    assert_eq!(store.machines_called("i-4").await.unwrap(), changes.machines);
+    let expected = [
+        (Job { reason: Some("ab".into()), ..failed }, changes.attempts),
+        (Job { attempts: 0, ..job("b1.2", JobState::Cancelled) }, Vec::new()),
+    ];
+    assert_eq!(store.jobs(&ended, 1..=2).await.unwrap(), expected);
+}
+
+async fn a_deposed_coordinator_writes_nothing(url: &str) {
+    let store = Store::connect(url, 2).await.unwrap();
+    assert!(store.deployment().await.unwrap().is_none());
+    let first = store.take_lease(&deployment("k7x2")).await.unwrap();
+    let second = store.take_lease(&deployment("zzzz")).await.unwrap();
+    assert_eq!(second.deployment.mark, "k7x2");
+
+    let changes = Changes { machines: vec![machine(1, Phase::Intended)], ..Changes::default() };
+    assert!(matches!(store.commit(&first, &changes).await, Err(StoreError::Deposed)));
+    assert_eq!(store.open_machines().await.unwrap(), []);
+    store.commit(&second, &changes).await.unwrap();
+    assert_eq!(store.open_machines().await.unwrap(), changes.machines);
+}
+
+async fn old_unfinished_batches_stay_in_view(url: &str) {
+    let store = Store::connect(url, 2).await.unwrap();
+    let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
+    let counts = |id| Counts { queued: u64::from(id == 1 || id == 5), ..Counts::default() };
+    let new_batches = (1..=5).map(|id| batch(id, 1, counts(id))).collect();
+    store.commit(&lease, &Changes { new_batches, ..Changes::default() }).await.unwrap();
+    let recent = store.recent_batches(2).await.unwrap();
+    assert_eq!(recent.iter().map(|batch| batch.id.0).collect::<Vec<_>>(), [5, 4, 1]);
+}
