@@ -1,0 +1,327 @@
+//! The agent's one loop: orders in, and capacity, logs and results out.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use stado_api::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
+use stado_model::{AttemptId, Capacity, Greeting, JobSpec, Outcome, Report};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, watch};
+use tokio::task::{self, JoinError, JoinSet};
+use tokio::time::{Instant, MissedTickBehavior};
+
+use crate::absence::{self, Absence, Verdict};
+use crate::delivery::Deliveries;
+use crate::download::Downloads;
+use crate::folder::{Folder, Note, random_hex};
+use crate::host::{self, Gpus, Host};
+use crate::job::{Job, Log, Order};
+use crate::link::{self, Endpoint, Event, Outlet};
+use crate::process::Children;
+use crate::scratch::{self, Scratch};
+use crate::workdir::{Workdir, Workdirs};
+use crate::{AgentError, recovery};
+
+const TICK: Duration = Duration::from_secs(1);
+/// Deleting no more than this takes less time than handing it to a thread.
+const QUICK_TO_DELETE: u64 = 1 << 20;
+
+struct Agent<'a> {
+    folder: &'a Folder,
+    endpoint: Endpoint,
+    run: String,
+    children: Children,
+    host: Host,
+    measured_at: Instant,
+    scratch: Scratch,
+    downloads: Downloads,
+    workdirs: Workdirs,
+    deliveries: Deliveries,
+    running: HashMap<AttemptId, Running>,
+    tasks: JoinSet<Report>,
+    logged: Arc<Notify>,
+    connection: Option<Connection>,
+    absence: Option<Absence>,
+}
+
+/// An attempt whose task has yet to end.
+struct Running {
+    task: task::Id,
+    order: watch::Sender<Order>,
+    workdir: Workdir,
+    began: Instant,
+    has_gpus: bool,
+    /// Whether its id was given to a new attempt while it was being abandoned.
+    is_in_the_way: bool,
+}
+
+struct Connection {
+    outlet: Outlet,
+    is_welcomed: bool,
+    told: Capacity,
+    /// None once fresh figures are owed, however little they have changed.
+    told_at: Option<Instant>,
+}
+
+pub async fn run(folder: &Folder, endpoint: Endpoint) -> Result<(), AgentError> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(AgentError::System)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(AgentError::System)?;
+    let mut signalled = std::pin::pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
+    let mut agent = tokio::select! {
+        agent = Agent::new(folder, endpoint) => agent?,
+        () = &mut signalled => return Ok(()),
+    };
+    // A job that the same signal killed must not be reported as failed.
+    tokio::select! {
+        biased;
+        () = signalled => {}
+        _ = agent.serve() => {}
+    }
+    agent.shut_down().await;
+    Ok(())
+}
+
+impl<'a> Agent<'a> {
+    async fn new(folder: &'a Folder, endpoint: Endpoint) -> Result<Self, AgentError> {
+        let children = Children::watch().map_err(AgentError::System)?;
+        let scratch = Scratch::new(folder.work());
+        let mut deliveries = Deliveries::default();
+        for (id, report) in recovery::recover(folder, &scratch).await? {
+            deliveries.restore(id, folder.attempt(id), report);
+        }
+        let gpus = Gpus::watch(children.clone()).await;
+        Ok(Self {
+            folder,
+            endpoint,
+            run: random_hex::<16>().map_err(AgentError::System)?,
+            host: Host::new(folder.root().to_owned(), gpus).map_err(AgentError::System)?,
+            measured_at: Instant::now(),
+            children,
+            downloads: Downloads::new(scratch.clone()),
+            workdirs: Workdirs::new(scratch.clone()),
+            scratch,
+            deliveries,
+            running: HashMap::new(),
+            tasks: JoinSet::new(),
+            logged: Arc::default(),
+            connection: None,
+            absence: Some(Absence::new()),
+        })
+    }
+
+    async fn serve(&mut self) -> ControlFlow<()> {
+        let mut events = link::open(self.endpoint.clone());
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            self.send_what_is_due();
+            let outlet = self.connection.as_ref().map(|connection| &connection.outlet);
+            let crowded = outlet.filter(|outlet| !outlet.has_room_for_chunk());
+            let room = OptionFuture::from(crowded.map(Outlet::room));
+            tokio::select! {
+                _ = ticks.tick() => self.tick()?,
+                Some(event) = events.recv() => self.handle(event)?,
+                Some(ended) = self.tasks.join_next_with_id() => self.ended(ended),
+                () = self.scratch.freed() => self.host.measure_space(),
+                () = self.logged.notified() => {}
+                Some(()) = room => {}
+            }
+        }
+    }
+
+    /// Unfinished attempts leave no result, so the coordinator runs their jobs elsewhere.
+    async fn shut_down(mut self) {
+        self.connection = None;
+        for running in self.running.values() {
+            running.order.send_replace(Order::Abandon);
+        }
+        while let Some(ended) = self.tasks.join_next_with_id().await {
+            self.ended(ended);
+        }
+        self.host.gpus.close().await;
+        self.scratch.clone().empty().await;
+    }
+
+    fn tick(&mut self) -> ControlFlow<()> {
+        self.children.sweep();
+        self.host.measure_cpus();
+        self.host.measure_space();
+        self.measured_at = Instant::now();
+
+        let is_welcomed = self.connection.as_ref().is_some_and(|link| link.is_welcomed);
+        // An attempt that waits for its bundle would wait for ever.
+        if is_welcomed || self.running.values().any(|job| !job.workdir.awaits_download()) {
+            self.absence = None;
+            return Continue(());
+        }
+        let has_results = self.deliveries.has_results();
+        let absence = self.absence.get_or_insert_with(Absence::new);
+        match absence.verdict(self.endpoint.enrolment(), has_results, Instant::now()) {
+            Verdict::Wait => {}
+            Verdict::Exit => return Break(()),
+            Verdict::Release(line) => absence::release_machine(line, &self.children),
+        }
+        Continue(())
+    }
+
+    fn handle(&mut self, event: Event) -> ControlFlow<()> {
+        match event {
+            Event::Opened(outlet) => self.greet(outlet),
+            Event::Closed => self.hang_up(),
+            // What was on its way when the agent hung up is said again after the next greeting.
+            _ if self.connection.is_none() => {}
+            Event::Message(message) => return self.obey(message),
+            Event::Chunk(Chunk { stream: Stream::Bundle(bundle), offset, bytes }) => {
+                if self.downloads.receive(&bundle, offset, &bytes).is_err() {
+                    self.hang_up();
+                }
+            }
+            Event::Chunk(_) => {}
+        }
+        Continue(())
+    }
+
+    fn greet(&mut self, outlet: Outlet) {
+        let told = self.host.capacity.clone();
+        let greeting = Greeting {
+            name: host::name(),
+            run: self.run.clone(),
+            capacity: told.clone(),
+            attempts: self.deliveries.ids(),
+            batches: self.workdirs.batches(),
+        };
+        let identity = self.endpoint.identity();
+        outlet.send(&ToCoordinator::Hello { version: wire::VERSION, identity, greeting });
+        let told_at = Some(Instant::now());
+        self.connection = Some(Connection { outlet, is_welcomed: false, told, told_at });
+    }
+
+    fn hang_up(&mut self) {
+        self.connection = None;
+        self.downloads.disconnected();
+    }
+
+    fn obey(&mut self, message: ToAgent) -> ControlFlow<()> {
+        match message {
+            ToAgent::Welcome { received, .. } => {
+                if let Some(connection) = &mut self.connection {
+                    connection.is_welcomed = true;
+                }
+                self.absence = None;
+                self.deliveries.resume(&received);
+            }
+            ToAgent::Start { attempt, spec, gpus } => self.start(attempt, spec, gpus),
+            ToAgent::Stop { attempt } => {
+                if let Some(Running { order, .. }) = self.running.get(&attempt) {
+                    order.send_modify(|order| *order = Order::Stop.max(*order));
+                }
+            }
+            ToAgent::Forget { attempt } => self.forget(attempt),
+            ToAgent::Discard { batch } => self.workdirs.discard(batch),
+            ToAgent::NoBundle { bundle, reason } => self.downloads.refused(&bundle, &reason),
+            ToAgent::Dismiss { reason } => {
+                tracing::info!("dismissed: {reason}");
+                return Break(());
+            }
+            ToAgent::Heartbeat | ToAgent::Unknown => {}
+        }
+        Continue(())
+    }
+
+    fn start(&mut self, id: AttemptId, spec: Arc<JobSpec>, gpus: Vec<u32>) {
+        if self.deliveries.holds(id) {
+            return;
+        }
+        if let Some(abandoned) = self.running.get_mut(&id) {
+            abandoned.is_in_the_way = true;
+            return;
+        }
+        let files = self.folder.attempt(id);
+        let workdir = self.workdirs.get(id.job.batch, spec.bundle.as_ref(), &mut self.downloads);
+        let log_bytes = self.deliveries.begin(id, files.clone());
+        let log = Log::new(files.log(), log_bytes, self.logged.clone());
+        let (order, orders) = watch::channel(Order::Run);
+        let has_gpus = !gpus.is_empty();
+        let job = Job { id, spec, gpus, files, order: orders };
+        let job = job.run(workdir.clone(), log, self.children.clone(), self.host.gpus.clone());
+        let (task, began) = (self.tasks.spawn(job).id(), Instant::now());
+        let running = Running { task, order, workdir, began, has_gpus, is_in_the_way: false };
+        self.running.insert(id, running);
+    }
+
+    fn ended(&mut self, ended: Result<(task::Id, Report), JoinError>) {
+        let (task, report) = ended.unwrap_or_else(|error| {
+            let outcome = Outcome::Broke(format!("the agent failed: {error}"));
+            (error.id(), Report { outcome, log_bytes: 0, output_bytes: 0 })
+        });
+        let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
+            return;
+        };
+        let files = self.folder.attempt(id);
+        if *running.order.borrow() == Order::Abandon {
+            self.scratch.throw_away(files.root());
+        } else {
+            if files.root().exists() {
+                files.note(&Note::Ended(report.clone()));
+            }
+            self.deliveries.end(id, report);
+        }
+        // The last figures may count what this job used, and the next job is placed by them.
+        if running.has_gpus || running.began <= self.measured_at {
+            self.host.measure_space();
+            if let Some(connection) = &mut self.connection {
+                connection.told_at = None;
+            }
+        }
+        if running.is_in_the_way {
+            // The next greeting shows that the new attempt is not held, and it is sent again.
+            self.hang_up();
+        }
+    }
+
+    fn forget(&mut self, id: AttemptId) {
+        let delivery = self.deliveries.remove(id);
+        if let Some(running) = self.running.get(&id) {
+            running.order.send_replace(Order::Abandon);
+        } else if let Some(delivery) = delivery {
+            if delivery.bytes() <= QUICK_TO_DELETE {
+                scratch::delete(delivery.files.root());
+            } else {
+                self.scratch.throw_away(delivery.files.root());
+            }
+        }
+    }
+
+    fn send_what_is_due(&mut self) {
+        let Some(connection) = self.connection.as_mut().filter(|link| link.is_welcomed) else {
+            return;
+        };
+        let Connection { outlet, told, told_at, .. } = connection;
+        let capacity = &self.host.capacity;
+        let is_due = told_at.is_none_or(|at| at.elapsed() >= wire::HEARTBEAT / 2);
+        if outlet.has_room_for_message() && (is_due || host::differs(told, capacity)) {
+            (*told, *told_at) = (capacity.clone(), Some(Instant::now()));
+            outlet.send(&ToCoordinator::Capacity { capacity: capacity.clone() });
+        }
+        while outlet.has_room_for_message() {
+            let message = self.downloads.next_fetch().or_else(|| self.deliveries.next_finished());
+            if let Some(message) = message {
+                outlet.send(&message);
+            } else if outlet.has_room_for_chunk()
+                && let Some(chunk) = self.deliveries.next_chunk()
+            {
+                outlet.send_chunk(&chunk);
+            } else {
+                break;
+            }
+        }
+    }
+}

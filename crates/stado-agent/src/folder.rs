@@ -1,0 +1,155 @@
+//! The agent's folder.
+//!
+//! ```text
+//! agent.lock, agent.key, enrolment.json
+//! attempts/b7.3.1/   until its result is stored: record, log, outputs.tar.zst, the job's folders
+//! work/              for one run of the agent: working folders, bundles, what is being deleted
+//! ```
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use stado_model::{AttemptId, Report};
+
+use crate::AgentError;
+
+pub struct Folder {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    pub fn lock(dir: &Path) -> Result<Self, AgentError> {
+        let make = |path: &Path| {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+            made.and_then(|()| path.canonicalize()).map_err(AgentError::file(path))
+        };
+        let root = make(dir)?;
+        let path = root.join("agent.lock");
+        let lock = File::options().create(true).append(true).open(&path);
+        let mut lock = lock.map_err(AgentError::file(&path))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => AgentError::AlreadyRunning,
+            TryLockError::Error(cause) => AgentError::file(&path)(cause),
+        })?;
+        // On a full disk the agent must still start: delivering its results is what frees space.
+        let pid = format!("{}\n", std::process::id());
+        if let Err(error) = lock.set_len(0).and_then(|()| lock.write_all(pid.as_bytes())) {
+            tracing::warn!("cannot write {}: {error}", path.display());
+        }
+        let folder = Self { root, _lock: lock };
+        make(&folder.attempts())?;
+        make(&folder.work())?;
+        Ok(folder)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn attempts(&self) -> PathBuf {
+        self.root.join("attempts")
+    }
+
+    pub fn attempt(&self, id: AttemptId) -> AttemptFiles {
+        AttemptFiles(self.attempts().join(id.to_string()))
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.root.join("work")
+    }
+
+    /// The secret that a machine's token is bound to. It is on disk before it is returned, since a
+    /// machine that comes back without it is released.
+    pub fn key(&self) -> Result<String, AgentError> {
+        let path = self.root.join("agent.key");
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.make_key(&path),
+            read => read,
+        }
+        .map_err(AgentError::file(&path))
+    }
+
+    fn make_key(&self, path: &Path) -> io::Result<String> {
+        let key = random_hex::<32>()?;
+        let draft = path.with_extension("new");
+        let mut file =
+            File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(key.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(&self.root)?.sync_all()?;
+        Ok(key)
+    }
+}
+
+pub fn random_hex<const BYTES: usize>() -> io::Result<String> {
+    let mut bytes = [0; BYTES];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| io::Error::other("no random source"))?;
+    Ok(hex::encode(bytes))
+}
+
+#[derive(Clone)]
+pub struct AttemptFiles(PathBuf);
+
+/// A line of an attempt's record, which is for a later run of the agent.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Started { pid: i32, started: u64, boot: String },
+    Ended(Report),
+}
+
+impl AttemptFiles {
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    pub fn archive(&self) -> PathBuf {
+        self.0.join("outputs.tar.zst")
+    }
+
+    pub fn outputs(&self) -> PathBuf {
+        self.0.join("outputs")
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint")
+    }
+
+    pub fn tmp(&self) -> PathBuf {
+        self.0.join("tmp")
+    }
+
+    /// The record is not synced, and an attempt goes on without it: at worst, after a crash, its
+    /// job runs again.
+    pub fn note(&self, note: &Note) {
+        let append = || {
+            let line = serde_json::to_string(note)? + "\n";
+            File::options()
+                .create(true)
+                .append(true)
+                .open(self.record())?
+                .write_all(line.as_bytes())
+        };
+        if let Err(error) = append() {
+            tracing::warn!("cannot write {}: {error}", self.record().display());
+        }
+    }
+
+    pub fn notes(&self) -> Vec<Note> {
+        let record = fs::read_to_string(self.record()).unwrap_or_default();
+        record.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    fn record(&self) -> PathBuf {
+        self.0.join("record")
+    }
+}

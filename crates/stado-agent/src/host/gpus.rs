@@ -1,0 +1,190 @@
+//! GPUs, as `nvidia-smi` tells of them. A static agent cannot load the driver's library.
+
+use std::io::{self, ErrorKind};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use stado_core::Size;
+use stado_model::Device;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use crate::process::{Children, Tree};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+/// Without persistence mode, the driver takes a second or more to wake each GPU.
+const PROBE_LIMIT: Duration = Duration::from_secs(20);
+/// How long a result is held back for fresh figures.
+const REFRESH_LIMIT: Duration = Duration::from_secs(5);
+/// The last figures stand until so many probes in a row have failed.
+const FAILURES_TO_GIVE_UP: u32 = 3;
+
+#[derive(Clone)]
+pub struct Gpus {
+    devices: watch::Receiver<Vec<Device>>,
+    /// Each sender is dropped after a probe that began later than it was sent.
+    requests: mpsc::UnboundedSender<oneshot::Sender<()>>,
+    closing: Arc<Notify>,
+}
+
+impl Gpus {
+    /// Returns after the first probe, since a machine that greets without its GPUs is no use.
+    pub async fn watch(children: Children) -> Self {
+        let (sender, mut devices) = watch::channel(Vec::new());
+        let (requests, asked) = mpsc::unbounded_channel();
+        let closing = Arc::<Notify>::default();
+        let closed = closing.clone();
+        tokio::spawn(async move {
+            let mut running = None;
+            tokio::select! {
+                () = keep_probing(&children, &sender, asked, &mut running) => {}
+                () = closed.notified() => {}
+            }
+            if let Some(mut tree) = running {
+                tree.kill().await;
+            }
+        });
+        let _ = devices.changed().await;
+        Self { devices, requests, closing }
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        self.devices.borrow().clone()
+    }
+
+    pub async fn refresh(&self) {
+        let (request, served) = oneshot::channel();
+        let _ = self.requests.send(request);
+        let _ = timeout(REFRESH_LIMIT, served).await;
+    }
+
+    /// Ends the probing, and a run of `nvidia-smi` that would outlive the agent.
+    pub async fn close(&mut self) {
+        self.closing.notify_one();
+        while self.devices.changed().await.is_ok() {}
+    }
+}
+
+async fn keep_probing(
+    children: &Children,
+    devices: &watch::Sender<Vec<Device>>,
+    mut asked: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+    running: &mut Option<Tree>,
+) {
+    let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let (mut failures, mut requests) = (0_u32, Vec::new());
+    while !devices.is_closed() {
+        match probe(children, running).await {
+            Ok(listing) => {
+                failures = 0;
+                devices.send_replace(parse(&listing, visible.as_deref()));
+            }
+            Err(error) => {
+                failures = failures.saturating_add(1);
+                if failures == 1 {
+                    tracing::warn!("cannot read the GPUs from nvidia-smi: {error}");
+                }
+                devices.send_modify(|devices| devices.retain(|_| failures < FAILURES_TO_GIVE_UP));
+            }
+        }
+        requests.clear();
+        let _ = timeout(INTERVAL, asked.recv_many(&mut requests, usize::MAX)).await;
+    }
+}
+
+/// The rows that `nvidia-smi` prints, or none where it is not installed. A run that could not be
+/// killed stays in `running`, so that such runs do not pile up.
+async fn probe(children: &Children, running: &mut Option<Tree>) -> io::Result<String> {
+    if let Some(tree) = running
+        && !tree.is_gone_within(Duration::ZERO).await
+    {
+        return Err(io::Error::other("it hangs"));
+    }
+    let (reader, writer) = io::pipe()?;
+    let mut command = Command::new("nvidia-smi");
+    command.arg("--query-gpu=index,name,memory.total,memory.free");
+    command.arg("--format=csv,noheader,nounits");
+    command.stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
+    let tree = match children.spawn(command) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
+            return Ok(String::new());
+        }
+        spawned => running.insert(spawned?),
+    };
+    let mut output = Receiver::from_owned_fd(reader.into())?.take(1 << 20);
+    let mut listing = Vec::new();
+    let finished = async { (output.read_to_end(&mut listing).await, tree.exit().await) };
+    let Ok((read, status)) = timeout(PROBE_LIMIT, finished).await else {
+        tree.kill().await;
+        return Err(io::Error::other("it hangs"));
+    };
+    *running = None;
+    read?;
+    let listing = String::from_utf8_lossy(&listing).into_owned();
+    // With one GPU off the bus it fails, and still lists the others.
+    if status.exit_status() != Some(0) && parse(&listing, None).is_empty() {
+        return Err(io::Error::other(format!("it failed: {}", listing.trim())));
+    }
+    Ok(listing)
+}
+
+fn parse(listing: &str, visible: Option<&str>) -> Vec<Device> {
+    // Anything but a list of numbers, such as a UUID, says nothing of indexes.
+    let visible: Option<Vec<i64>> = visible.and_then(|list| {
+        let indexes = list.split(',').map(str::trim).filter(|index| !index.is_empty());
+        indexes.map(|index| index.parse().ok()).collect()
+    });
+    let is_visible =
+        |gpu: &Device| visible.as_ref().is_none_or(|only| only.contains(&gpu.index.into()));
+    listing.lines().filter_map(device).filter(is_visible).collect()
+}
+
+fn device(row: &str) -> Option<Device> {
+    let (index, rest) = row.split_once(',')?;
+    let (rest, free) = rest.rsplit_once(',')?;
+    let (name, total) = rest.rsplit_once(',')?;
+    // A GPU that shares the host's memory gives `[N/A]` for both.
+    let mib = |figure: &str| figure.trim().parse().ok().map(Size::mib);
+    let memory = mib(total).unwrap_or_default();
+    Some(Device {
+        index: index.trim().parse().ok()?,
+        name: name.trim().to_owned(),
+        memory,
+        memory_free: mib(free).unwrap_or(memory),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LISTING: &str = "0, NVIDIA L4, 23034, 22478\n\
+        Unable to determine the device handle for GPU1: Unknown Error\n\
+        2, NVIDIA A100, 80GB, 81920, [N/A]\r\n\
+        3, NVIDIA GB10, [N/A], [N/A]\n";
+
+    #[test]
+    fn odd_rows_are_read_and_complaints_are_skipped() {
+        let figures = |gpu: Device| (gpu.name, gpu.memory.as_mib(), gpu.memory_free.as_mib());
+        let found: Vec<_> = parse(LISTING, None).into_iter().map(figures).collect();
+        let expected = [
+            ("NVIDIA L4", 23034, 22478),
+            ("NVIDIA A100, 80GB", 81920, 81920),
+            ("NVIDIA GB10", 0, 0),
+        ];
+        assert_eq!(found, expected.map(|(name, total, free)| (name.to_owned(), total, free)));
+    }
+
+    #[test]
+    fn the_agents_own_list_of_indexes_limits_its_gpus() {
+        let cases: [(_, &[u32]); 4] =
+            [("3, 0", &[0, 3]), ("", &[]), ("-1", &[]), ("GPU-8932f937", &[0, 2, 3])];
+        for (visible, expected) in cases {
+            let found: Vec<_> = parse(LISTING, Some(visible)).iter().map(|gpu| gpu.index).collect();
+            assert_eq!(found, expected, "{visible}");
+        }
+    }
+}

@@ -1,0 +1,104 @@
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::Notify;
+
+use crate::trouble;
+
+const READ_BYTES: usize = 64 << 10;
+/// The most that a pipe can hold.
+const PIPE_BYTES: usize = 1 << 20;
+
+/// An attempt's log as it is written. There is no file until there is a byte.
+pub struct Log {
+    path: PathBuf,
+    file: Option<File>,
+    bytes: Arc<AtomicU64>,
+    grown: Arc<Notify>,
+    failure: Option<String>,
+}
+
+impl Log {
+    pub fn new(path: PathBuf, bytes: Arc<AtomicU64>, grown: Arc<Notify>) -> Self {
+        Self { path, file: None, bytes, grown, failure: None }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    /// Why the log is cut short, if it is.
+    pub fn failure(&self) -> Option<String> {
+        self.failure.clone()
+    }
+
+    /// Adds a line of the agent's own.
+    pub fn say(&mut self, line: &str) {
+        self.append(format!("stado: {line}\n").as_bytes());
+    }
+
+    /// Copies from the pipe as the job prints. It returns only when the log fails, with the
+    /// reason; called again, it goes on emptying the pipe so that the job can wind up.
+    pub async fn follow(&mut self, pipe: &mut Receiver) -> String {
+        let was_sound = self.failure.is_none();
+        let mut buffer = Vec::with_capacity(READ_BYTES);
+        while let Ok(1..) = pipe.read_buf(&mut buffer).await {
+            self.append(&buffer);
+            buffer.clear();
+            if let Some(failure) = self.failure().filter(|_| was_sound) {
+                return failure;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Takes what is in the pipe now, without waiting for whoever may still hold it open.
+    pub fn drain(&mut self, pipe: &Receiver) {
+        let mut buffer = Vec::with_capacity(READ_BYTES);
+        for _ in 0..PIPE_BYTES / READ_BYTES {
+            let Ok(1..) = rustix::io::read(pipe, rustix::buffer::spare_capacity(&mut buffer))
+            else {
+                return;
+            };
+            self.append(&buffer);
+            buffer.clear();
+        }
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        if self.failure.is_none()
+            && let Err(error) = self.write(bytes)
+        {
+            self.failure = Some(trouble::with_file("keep the job's log", &error));
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(File::create(&self.path)?),
+        };
+        file.write_all(bytes)?;
+        self.bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.grown.notify_one();
+        Ok(())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_that_does_not_fit_names_the_full_disk_and_counts_nothing() {
+        let mut log = Log::new("/dev/full".into(), Arc::default(), Arc::default());
+        log.say("anything");
+        assert_eq!(log.failure().unwrap(), "disk full: cannot keep the job's log");
+        assert_eq!(log.bytes(), 0);
+    }
+}

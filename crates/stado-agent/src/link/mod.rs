@@ -1,0 +1,169 @@
+//! The connection to the coordinator, as a pipe for frames that is opened again whenever it breaks.
+
+mod endpoint;
+
+use std::time::Duration;
+
+use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::{SinkExt, StreamExt};
+use stado_api::link::{self, Chunk, ToAgent, ToCoordinator};
+use stado_model::Enrolment;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{self, Message};
+
+pub use self::endpoint::Endpoint;
+use self::endpoint::Pipe;
+
+const DIAL_LIMIT: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const QUEUED_FRAMES: usize = 16;
+/// A chunk is queued only while so many places are free, so no message waits behind more than two.
+const FREE_FOR_CHUNK: usize = QUEUED_FRAMES - 1;
+
+type Socket = WebSocketStream<Box<dyn Pipe>>;
+
+pub enum Event {
+    Opened(Outlet),
+    Message(ToAgent),
+    Chunk(Chunk),
+    Closed,
+}
+
+/// The sending end of one connection. Dropping it hangs up.
+pub struct Outlet {
+    frames: mpsc::Sender<Message>,
+    _open: oneshot::Sender<()>,
+}
+
+impl Outlet {
+    pub fn has_room_for_message(&self) -> bool {
+        self.frames.capacity() > 0
+    }
+
+    pub fn has_room_for_chunk(&self) -> bool {
+        self.frames.capacity() >= FREE_FOR_CHUNK
+    }
+
+    /// Waits until there is room for anything.
+    pub async fn room(&self) {
+        if self.frames.reserve_many(FREE_FOR_CHUNK).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// There must be room for it.
+    pub fn send(&self, message: &ToCoordinator) {
+        let _ = self.frames.try_send(Message::text(serde_json::json!(message).to_string()));
+    }
+
+    /// There must be room for it.
+    pub fn send_chunk(&self, chunk: &Chunk) {
+        let _ = self.frames.try_send(Message::Binary(chunk.encode()));
+    }
+}
+
+/// Keeps a connection open until the receiver is dropped.
+pub fn open(endpoint: Endpoint) -> mpsc::Receiver<Event> {
+    let (events, receiver) = mpsc::channel(8);
+    tokio::spawn(async move {
+        tokio::select! {
+            () = events.closed() => {}
+            () = keep_connecting(&endpoint, &events) => {}
+        }
+    });
+    receiver
+}
+
+async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
+    let (mut pause, mut last_trouble) = (FIRST_PAUSE, String::new());
+    loop {
+        let trouble = match timeout(DIAL_LIMIT, connect(endpoint)).await {
+            Ok(Ok(socket)) => {
+                let opened = Instant::now();
+                let trouble = carry(socket, events).await;
+                // A coordinator that accepts and hangs up at once is not dialled any faster.
+                if opened.elapsed() > endpoint.longest_pause() {
+                    pause = FIRST_PAUSE;
+                    last_trouble.clear();
+                }
+                trouble
+            }
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it does not answer".to_owned(),
+        };
+        if trouble != last_trouble {
+            tracing::warn!("no link to the coordinator: {trouble}");
+            last_trouble = trouble;
+        }
+        // A fleet that was cut off together should not come back together.
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        pause = endpoint.longest_pause().min(pause * 2);
+    }
+}
+
+async fn connect(endpoint: &Endpoint) -> tungstenite::Result<Socket> {
+    let config = WebSocketConfig::default()
+        .read_buffer_size(32 << 10)
+        .max_message_size(Some(link::LARGEST_MESSAGE))
+        .max_frame_size(Some(link::LARGEST_MESSAGE));
+    let url = format!("ws://{}{}", Enrolment::SERVER_NAME, link::PATH);
+    let pipe = endpoint.dial().await?;
+    Ok(tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?.0)
+}
+
+/// Carries frames both ways, and returns why the connection ended.
+async fn carry(socket: Socket, events: &mpsc::Sender<Event>) -> String {
+    let (sink, stream) = socket.split();
+    let (frames, mut queued) = mpsc::channel(QUEUED_FRAMES);
+    let (open, hung_up) = oneshot::channel();
+    let _ = events.send(Event::Opened(Outlet { frames, _open: open })).await;
+    let writing = async {
+        // A failed write leaves the end to the reader, which may yet find a dismissal.
+        let _ = write(sink, &mut queued).await;
+        std::future::pending().await
+    };
+    let trouble = tokio::select! {
+        trouble = read(stream, events) => trouble,
+        trouble = writing => trouble,
+        _ = hung_up => "the agent hung up".to_owned(),
+    };
+    let _ = events.send(Event::Closed).await;
+    trouble
+}
+
+async fn write(
+    mut sink: SplitSink<Socket, Message>,
+    queued: &mut mpsc::Receiver<Message>,
+) -> tungstenite::Result<()> {
+    while let Some(frame) = queued.recv().await {
+        sink.feed(frame).await?;
+        if queued.is_empty() {
+            sink.flush().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn read(mut stream: SplitStream<Socket>, events: &mpsc::Sender<Event>) -> String {
+    loop {
+        let event = match timeout(link::SILENCE, stream.next()).await {
+            Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
+                Ok(message) => Event::Message(message),
+                Err(error) => return format!("it sent a message that cannot be read: {error}"),
+            },
+            Ok(Some(Ok(Message::Binary(frame)))) => match Chunk::decode(&frame) {
+                Some(chunk) => Event::Chunk(chunk),
+                // A stream of a later version.
+                None => continue,
+            },
+            Ok(None | Some(Ok(Message::Close(_)))) => return "it hung up".to_owned(),
+            Ok(Some(Ok(_))) => continue,
+            Ok(Some(Err(error))) => return error.to_string(),
+            Err(_) => return "it has gone silent".to_owned(),
+        };
+        let _ = events.send(event).await;
+    }
+}

@@ -1,0 +1,96 @@
+//! Files that last no longer than one run of the agent, and deleting without holding up the rest.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+#[derive(Clone)]
+pub struct Scratch {
+    root: Arc<Path>,
+    freed: Arc<Notify>,
+}
+
+/// A path in the scratch folder. Whatever is there is deleted when this is dropped.
+pub struct Place {
+    pub path: PathBuf,
+    scratch: Scratch,
+}
+
+impl Scratch {
+    /// Deletes what an earlier run left. A working folder is not reused: it was never synced, so a
+    /// power cut may have emptied its files.
+    pub fn new(root: PathBuf) -> Self {
+        let scratch = Self { root: root.into(), freed: Arc::default() };
+        scratch.entries().for_each(|path| scratch.delete_later(path));
+        scratch
+    }
+
+    pub fn place(&self, label: &str) -> Place {
+        let name = format!("{label}-{:012x}", fastrand::u64(..1 << 48));
+        Place { path: self.root.join(name), scratch: self.clone() }
+    }
+
+    /// Frees the name at once, and the space soon.
+    pub fn throw_away(&self, path: &Path) {
+        if fs::rename(path, &self.place("deleted").path).is_err() {
+            // On a full disk even a new name may not fit.
+            delete(path);
+        }
+    }
+
+    /// Waits for a deletion to end.
+    pub async fn freed(&self) {
+        self.freed.notified().await;
+    }
+
+    pub async fn empty(self) {
+        let _ = tokio::task::spawn_blocking(move || self.entries().for_each(|p| delete(&p))).await;
+    }
+
+    fn entries(&self) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(&self.root).into_iter().flatten().flatten().map(|entry| entry.path())
+    }
+
+    fn delete_later(&self, path: PathBuf) {
+        let (freed, Ok(runtime)) = (self.freed.clone(), tokio::runtime::Handle::try_current())
+        else {
+            return;
+        };
+        runtime.spawn_blocking(move || {
+            delete(&path);
+            freed.notify_one();
+        });
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.scratch.delete_later(std::mem::take(&mut self.path));
+    }
+}
+
+/// Deletes a file or a folder, also one that a job made read-only. It blocks.
+pub fn delete(path: &Path) {
+    let deleted = match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(path),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            make_writable(path).and_then(|()| fs::remove_dir_all(path))
+        }
+        deleted => deleted,
+    };
+    if let Some(error) = deleted.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+        tracing::warn!("cannot delete {}: {error}", path.display());
+    }
+}
+
+fn make_writable(path: &Path) -> io::Result<()> {
+    if fs::symlink_metadata(path)?.is_dir() {
+        fs::set_permissions(path, Permissions::from_mode(0o700))?;
+        fs::read_dir(path)?.try_for_each(|entry| make_writable(&entry?.path()))?;
+    }
+    Ok(())
+}

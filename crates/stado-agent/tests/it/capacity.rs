@@ -1,0 +1,58 @@
+use std::fs;
+use std::sync::Arc;
+
+use stado_api::link::ToAgent;
+use stado_core::Size;
+use stado_model::Outcome;
+
+use crate::rig::{Agent, Rig, id, shell, until, write_program};
+
+/// An agent whose `nvidia-smi` runs `line`.
+fn with_driver(rig: &Rig, line: &str) -> Agent {
+    write_program(&rig.path("bin/nvidia-smi"), &format!("#!/bin/sh\n{line}"));
+    let path = format!("{}:{}", rig.path("bin").display(), std::env::var("PATH").unwrap());
+    Agent::start(rig.command().env("PATH", path).env("CUDA_VISIBLE_DEVICES", "1,2"))
+}
+
+fn on_gpus(line: &str) -> ToAgent {
+    ToAgent::Start { attempt: id("b1.0.1"), spec: Arc::new(shell(line)), gpus: vec![1, 2] }
+}
+
+#[test]
+fn the_greeting_tells_of_this_host() {
+    let rig = Rig::new();
+    let _agent = Agent::start(rig.command().env("PATH", rig.path("nothing")));
+    let capacity = rig.accept().capacity;
+    assert_eq!(capacity.cpus as usize, std::thread::available_parallelism().unwrap().get());
+    assert_eq!((capacity.cpus_busy, capacity.gpus), (0, Vec::new()));
+    assert!(Size::ZERO < capacity.memory_available && capacity.memory_available <= capacity.memory);
+    assert!(Size::ZERO < capacity.disk_free && capacity.disk_free <= capacity.disk);
+}
+
+#[test]
+fn the_memory_that_a_job_frees_is_told_before_its_result() {
+    let rig = Rig::new();
+    fs::write(rig.path("free"), "100").unwrap();
+    let rows = r#"for i in 0 1 2; do echo "$i, NVIDIA L4, 23034, $(cat "$RIG/free")"; done"#;
+    let _agent = with_driver(&rig, rows);
+    let mut link = rig.accept().welcome();
+    let gpus = link.capacity.gpus.iter().map(|gpu| (gpu.index, gpu.memory_free.as_mib()));
+    assert_eq!(gpus.collect::<Vec<_>>(), [(1, 100), (2, 100)]);
+
+    link.send(&on_gpus(
+        r#"echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; echo 22888 >"$RIG/free""#,
+    ));
+    assert_eq!(link.finish("b1.0.1").1, "1,2 PCI_BUS_ID\n");
+    assert_eq!(link.capacity.gpus[0].memory_free, Size::mib(22888));
+}
+
+#[test]
+fn a_driver_that_hangs_holds_up_no_result() {
+    let rig = Rig::new();
+    let hang = format!(r#"[ -e "$RIG/hang" ] && {}"#, until("never"));
+    let _agent = with_driver(&rig, &format!("{hang}; echo '1, NVIDIA L4, 23034, 22888'"));
+    let mut link = rig.accept().welcome();
+    link.send(&on_gpus(r#"touch "$RIG/hang""#));
+    assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
+    assert_eq!(link.capacity.gpus.len(), 1);
+}

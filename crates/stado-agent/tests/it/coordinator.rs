@@ -1,0 +1,155 @@
+//! The coordinator's end of one connection, which checks the order of what it is sent.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use stado_api::archive::unpack_outputs;
+use stado_api::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToCoordinator};
+use stado_model::{AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome};
+use tempfile::TempDir;
+use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
+
+use crate::rig::{DEADLINE, id};
+
+pub trait Pipe: Read + Write {}
+impl<T: Read + Write> Pipe for T {}
+
+pub struct Link {
+    socket: WebSocket<Box<dyn Pipe>>,
+    pub greeting: Greeting,
+    pub identity: Option<Identity>,
+    pub capacity: Capacity,
+    pub fetches: Vec<(Bundle, u64)>,
+    pub kept: HashMap<AttemptId, Kept>,
+}
+
+/// What has arrived of an attempt.
+#[derive(Default)]
+pub struct Kept {
+    pub log: Vec<u8>,
+    pub outputs: Vec<u8>,
+    pub outcome: Option<Outcome>,
+}
+
+impl Link {
+    pub fn accept(pipe: Box<dyn Pipe>) -> Result<Self, String> {
+        let mut socket = tungstenite::accept(pipe).map_err(|error| error.to_string())?;
+        let hello = serde_json::from_slice(&socket.read().unwrap().into_data()).unwrap();
+        let ToCoordinator::Hello { version: link::VERSION, identity, greeting } = hello else {
+            panic!("the first message is not a greeting");
+        };
+        let capacity = greeting.capacity.clone();
+        Ok(Self { socket, greeting, identity, capacity, fetches: Vec::new(), kept: HashMap::new() })
+    }
+
+    pub fn welcome(self) -> Self {
+        self.resume(HashMap::new())
+    }
+
+    pub fn resume(mut self, kept: HashMap<AttemptId, Kept>) -> Self {
+        self.kept = kept;
+        let received = self.greeting.attempts.iter().map(|&attempt| {
+            let kept = self.kept.entry(attempt).or_default();
+            kept.outcome = None;
+            let (log_bytes, output_bytes) = (kept.log.len() as u64, kept.outputs.len() as u64);
+            Received { attempt, log_bytes, output_bytes }
+        });
+        let received = received.collect();
+        self.send(&ToAgent::Welcome { version: link::VERSION, received });
+        self
+    }
+
+    /// Hangs up, losing whatever is on its way.
+    pub fn cut(self) -> HashMap<AttemptId, Kept> {
+        self.kept
+    }
+
+    pub fn send(&mut self, message: &ToAgent) {
+        self.socket.send(Message::text(serde_json::to_string(message).unwrap())).unwrap();
+    }
+
+    pub fn start(&mut self, attempt: &str, spec: JobSpec) {
+        self.send(&ToAgent::Start { attempt: id(attempt), spec: Arc::new(spec), gpus: Vec::new() });
+    }
+
+    pub fn serve(&mut self, bundle: &Bundle, mut offset: u64, bytes: &[u8]) {
+        for part in bytes.chunks(link::CHUNK_BYTES) {
+            let stream = Stream::Bundle(bundle.clone());
+            let chunk = Chunk { stream, offset, bytes: part.to_vec().into() };
+            self.socket.send(Message::Binary(chunk.encode())).unwrap();
+            offset += part.len() as u64;
+        }
+    }
+
+    pub fn read_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        let began = Instant::now();
+        while !done(self) {
+            assert!(self.read(), "the agent hung up");
+            assert!(began.elapsed() < DEADLINE, "gave up waiting for the agent");
+        }
+    }
+
+    pub fn read_to_end(&mut self) {
+        while self.read() {}
+    }
+
+    pub fn of(&mut self, attempt: &str) -> &mut Kept {
+        self.kept.entry(id(attempt)).or_default()
+    }
+
+    pub fn finish(&mut self, attempt: &str) -> (Outcome, String) {
+        self.read_until(|link| link.of(attempt).outcome.is_some());
+        let kept = self.of(attempt);
+        (kept.outcome.clone().unwrap(), String::from_utf8_lossy(&kept.log).into_owned())
+    }
+
+    pub fn run(&mut self, attempt: &str, spec: JobSpec) -> (Outcome, String) {
+        self.start(attempt, spec);
+        self.finish(attempt)
+    }
+
+    pub fn output(&mut self, attempt: &str, name: &str) -> Vec<u8> {
+        let dir = TempDir::new().unwrap();
+        let (archive, unpacked) = (dir.path().join("archive"), dir.path().join("unpacked"));
+        fs::write(&archive, &self.of(attempt).outputs).unwrap();
+        unpack_outputs(&archive, &unpacked).unwrap();
+        fs::read(unpacked.join(name)).unwrap()
+    }
+
+    fn read(&mut self) -> bool {
+        match self.socket.read() {
+            Ok(Message::Binary(frame)) => self.keep(Chunk::decode(&frame).unwrap()),
+            Ok(Message::Text(text)) => self.note(serde_json::from_str(&text).unwrap()),
+            _ => return false,
+        }
+        true
+    }
+
+    fn keep(&mut self, chunk: Chunk) {
+        let stream = match chunk.stream {
+            Stream::Log(attempt) => &mut self.kept.entry(attempt).or_default().log,
+            Stream::Outputs(attempt) => &mut self.kept.entry(attempt).or_default().outputs,
+            Stream::Bundle(_) => panic!("the agent sent a bundle"),
+        };
+        assert_eq!(chunk.offset, stream.len() as u64);
+        assert!((1..=link::CHUNK_BYTES).contains(&chunk.bytes.len()));
+        stream.extend_from_slice(&chunk.bytes);
+    }
+
+    fn note(&mut self, message: ToCoordinator) {
+        match message {
+            ToCoordinator::Capacity { capacity } => self.capacity = capacity,
+            ToCoordinator::Fetch { bundle, offset } => self.fetches.push((bundle, offset)),
+            ToCoordinator::Finished { attempt, report } => {
+                let kept = self.kept.entry(attempt).or_default();
+                assert_eq!(report.log_bytes, kept.log.len() as u64);
+                assert_eq!(report.output_bytes, kept.outputs.len() as u64);
+                assert_eq!(kept.outcome.replace(report.outcome), None, "a result came twice");
+            }
+            ToCoordinator::Hello { .. } | ToCoordinator::Unknown => panic!("an unexpected message"),
+        }
+    }
+}

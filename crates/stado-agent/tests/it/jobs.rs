@@ -1,0 +1,137 @@
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+
+use stado_api::link::ToAgent;
+use stado_model::{Command, JobSpec, Outcome};
+
+use crate::rig::{Agent, Rig, id, shell, until, wait_until, write_program};
+
+fn argv(words: &[&str]) -> JobSpec {
+    JobSpec::new(Command::Argv(words.iter().map(|word| (*word).to_owned()).collect()))
+}
+
+fn variables(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect()
+}
+
+#[test]
+fn a_log_arrives_while_its_job_still_runs() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    link.start("b1.0.1", shell(&format!("cat; printf one; {}; echo two >&2", until("go"))));
+    link.read_until(|link| link.of("b1.0.1").log == b"one");
+    fs::write(rig.path("go"), "").unwrap();
+    assert_eq!(link.finish("b1.0.1"), (Outcome::Exited(0), "onetwo\n".to_owned()));
+}
+
+#[test]
+fn a_failed_job_delivers_its_outputs_and_leaves_nothing_once_forgotten() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let line = r#"mkdir "$TMPDIR/locked"; touch "$TMPDIR/locked/file"; chmod 500 "$TMPDIR/locked"
+        cd "$STADO_OUTPUT_DIR"; printf weights >model; mkfifo pipe; exit 3"#;
+    let (outcome, log) = link.run("b1.0.1", shell(line));
+    assert_eq!(outcome, Outcome::Exited(3));
+    assert_eq!(log, "stado: left out of the outputs: \"pipe\": it is not a file or a folder\n");
+    assert_eq!(link.output("b1.0.1", "model"), b"weights");
+
+    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    link.send(&ToAgent::Discard { batch: id("b1.0.1").job.batch });
+    wait_until("an empty folder", || rig.is_empty("agent/attempts") && rig.is_empty("agent/work"));
+}
+
+#[test]
+fn a_signal_from_elsewhere_is_reported_as_such() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    assert_eq!(link.run("b1.0.1", shell("kill -9 $$")).0, Outcome::Signalled(9));
+}
+
+#[test]
+fn a_job_gets_its_own_variables_and_none_of_the_agents_settings() {
+    let rig = Rig::new();
+    let own = [("STADO_TOKEN", "x"), ("WC_KEY", "x"), ("A", "agent"), ("B", "agent")];
+    let _agent = Agent::start(rig.command().envs(own).env("STADO_WORKER_NAME", "gpu-7"));
+    let mut link = rig.accept().welcome();
+    assert_eq!(link.greeting.name, "gpu-7");
+
+    let line = r#"echo "$A $B $C ${STADO_TOKEN-none} ${WC_KEY-none} $PYTHONUNBUFFERED"
+        echo "$STADO_JOB_ID $STADO_INDEX $STADO_ATTEMPT [${CUDA_VISIBLE_DEVICES-unset}]"
+        ls -d "$STADO_OUTPUT_DIR" "$STADO_CHECKPOINT_DIR" "$TMPDIR""#;
+    let mut spec = shell(line);
+    spec.host_env = variables(&[("B", "host"), ("C", "host")]);
+    spec.env = variables(&[("C", "job"), ("CUDA_VISIBLE_DEVICES", "0")]);
+    let (_, first) = link.run("b4.7.2", spec.clone());
+    assert!(first.starts_with("agent host job none none 1\nb4.7 7 2 []\n"), "{first}");
+
+    spec.env = variables(&[("PYTHONUNBUFFERED", "0")]);
+    let (_, second) = link.run("b4.8.1", spec);
+    assert!(second.starts_with("agent host host none none 0\n"), "{second}");
+    let folders = first.lines().chain(second.lines()).filter(|line| line.starts_with('/'));
+    assert_eq!(folders.collect::<HashSet<_>>().len(), 6);
+}
+
+#[test]
+fn a_program_is_looked_up_in_the_jobs_path_and_fails_as_in_a_shell() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    write_program(&rig.path("bin/greet"), "#!/bin/sh\necho \"$1\"");
+    write_program(&rig.path("bin/windows"), "#!/bin/sh\r\n");
+    fs::write(rig.path("bin/text"), "").unwrap();
+    let cases = [
+        ("greet", 0, "$HOME; *\n"),
+        ("ls", 127, "stado: ls: command not found\n"),
+        ("text", 126, "stado: text: permission denied"),
+        ("windows", 127, "stado: windows: its interpreter is missing"),
+    ];
+    for (index, (program, code, start)) in cases.into_iter().enumerate() {
+        let mut spec = argv(&[program, "$HOME; *"]);
+        spec.env = variables(&[("PATH", rig.path("bin").to_str().unwrap())]);
+        let (outcome, log) = link.run(&format!("b1.{index}.1"), spec);
+        assert_eq!(outcome, Outcome::Exited(code), "{program}");
+        assert!(log.starts_with(start), "{log}");
+    }
+    for (attempt, words) in [("b2.0.1", &[][..]), ("b2.1.1", &["echo", "\0"])] {
+        assert!(matches!(link.run(attempt, argv(words)).0, Outcome::Broke(_)), "{words:?}");
+    }
+}
+
+#[test]
+fn a_repeated_start_runs_nothing_and_a_batch_shares_one_folder() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let count = || shell("echo x >>runs; cat runs");
+    link.start("b1.0.1", count());
+    assert_eq!(link.run("b1.0.1", count()).1, "x\n");
+    link.start("b1.0.1", count());
+    assert_eq!(link.run("b1.1.1", count()).1, "x\nx\n");
+    assert_eq!(link.run("b2.0.1", count()).1, "x\n");
+}
+
+#[test]
+fn a_job_whose_log_or_outputs_do_not_fit_is_ended_as_disk_full() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let fill = |file| format!(r#"ln -s /dev/full "$TMPDIR/../{file}""#);
+    let full = |what| Outcome::Broke(format!("disk full: cannot keep the job's {what}"));
+    assert_eq!(link.run("b1.0.1", shell(&format!("{}; yes", fill("log")))).0, full("log"));
+    let line = format!(r#"{}; touch "$STADO_OUTPUT_DIR/model""#, fill("outputs.tar.zst"));
+    assert_eq!(link.run("b1.1.1", shell(&line)).0, full("outputs"));
+    assert_eq!(link.run("b1.2.1", shell("true")).0, Outcome::Exited(0));
+}
+
+#[test]
+fn a_thousand_small_jobs_each_give_one_result() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let attempt = |index| format!("b1.{index}.1");
+    link.start(&attempt(0), argv(&["true"]));
+    for index in 0..1000 {
+        if index < 999 {
+            link.start(&attempt(index + 1), argv(&["true"]));
+        }
+        assert_eq!(link.finish(&attempt(index)), (Outcome::Exited(0), String::new()));
+        link.send(&ToAgent::Forget { attempt: id(&attempt(index)) });
+    }
+    wait_until("no attempts", || rig.is_empty("agent/attempts"));
+}

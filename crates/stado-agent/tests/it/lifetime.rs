@@ -1,0 +1,81 @@
+use std::fs;
+
+use rustix::process::Signal;
+use stado_api::link::ToAgent;
+use stado_model::Outcome;
+
+use crate::rig::{ALREADY_RUNNING, Rig, id, is_alive, shell};
+
+#[test]
+fn a_folder_has_one_agent() {
+    let rig = Rig::new();
+    let (agent, _link) = rig.welcomed();
+    assert_eq!(rig.agent().exit_code(), Some(ALREADY_RUNNING));
+    assert_eq!(rig.pid("agent/agent.lock"), agent.pid());
+}
+
+#[test]
+fn a_signal_or_a_dismissal_ends_the_jobs_without_a_result() {
+    let rig = Rig::new();
+    for signal in [Some(Signal::TERM), Some(Signal::INT), None] {
+        let (mut agent, mut link) = rig.welcomed();
+        assert_eq!(link.greeting.attempts, []);
+        link.start("b1.0.1", shell(&format!("{}; sleep 120", rig.escapee("escapee"))));
+        let escapee = rig.pid("escapee");
+        match signal {
+            Some(signal) => agent.signal(signal),
+            None => link.send(&ToAgent::Dismiss { reason: "idle".to_owned() }),
+        }
+        link.read_to_end();
+        assert_eq!(agent.exit_code(), Some(0));
+        assert_eq!(link.of("b1.0.1").outcome, None);
+        assert!(!is_alive(escapee));
+        fs::remove_file(rig.path("escapee")).unwrap();
+    }
+}
+
+#[test]
+fn after_a_kill_the_next_run_ends_what_was_left_and_delivers_what_was_complete() {
+    let rig = Rig::new();
+    let (mut agent, mut link) = rig.welcomed();
+    let first_run = link.greeting.run.clone();
+    link.run("b1.0.1", shell(r#"echo done; printf weights >"$STADO_OUTPUT_DIR/model""#));
+    link.run("b1.1.1", shell("echo a log that a power cut empties"));
+    let line =
+        format!(r#"{}; echo $$ >"$RIG/leader"; exec env -i sleep 120"#, rig.escapee("escapee"));
+    link.start("b1.2.1", shell(&line));
+    link.start(
+        "b1.3.1",
+        shell(r#"sleep 120 & echo $! >"$RIG/orphan"; echo $$ >"$RIG/dies"; wait"#),
+    );
+    let left = ["leader", "escapee", "orphan"].map(|name| rig.pid(name));
+    let dies = rig.pid("dies");
+    link.run("b1.4.1", shell("true"));
+
+    agent.signal(Signal::KILL);
+    assert_eq!(agent.exit_code(), None);
+    rustix::process::kill_process(dies, Signal::KILL).unwrap();
+    fs::write(rig.path("agent/attempts/b1.1.1/log"), "").unwrap();
+    assert_eq!(left.map(is_alive), [true; 3]);
+
+    let (_agent, mut link) = rig.welcomed();
+    assert_eq!(left.map(is_alive), [false; 3]);
+    assert_ne!(link.greeting.run, first_run);
+    assert_eq!(link.greeting.attempts, [id("b1.0.1"), id("b1.4.1")]);
+    assert_eq!(link.finish("b1.0.1"), (Outcome::Exited(0), "done\n".to_owned()));
+    assert_eq!(link.output("b1.0.1", "model"), b"weights");
+}
+
+#[test]
+fn without_a_coordinator_it_exits_and_keeps_its_results_for_the_next_run() {
+    let rig = Rig::new();
+    let (mut agent, mut link) = rig.welcomed();
+    let result = link.run("b1.0.1", shell("echo kept"));
+    fs::rename(rig.path("socket"), rig.path("away")).unwrap();
+    link.cut();
+    assert_eq!(agent.exit_code(), Some(0));
+
+    fs::rename(rig.path("away"), rig.path("socket")).unwrap();
+    let (_agent, mut link) = rig.welcomed();
+    assert_eq!(link.finish("b1.0.1"), result);
+}

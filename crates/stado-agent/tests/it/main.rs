@@ -1,0 +1,11 @@
+//! The agent, in a process of its own, against a scripted coordinator.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers fail as tests do")]
+
+mod capacity;
+mod coordinator;
+mod enrolled;
+mod jobs;
+mod lifetime;
+mod link;
+mod rig;
+mod stopping;
