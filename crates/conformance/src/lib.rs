@@ -1,1 +1,31 @@
-//! Each vendor's HTTP dialect over the simulated vendor.
+//! Each vendor's HTTP dialect over the simulated vendor, and machines that really boot.
+//!
+//! A dialect has its vendor's authentication, limits and traps. It shares no wire type with the
+//! adapter, so it cannot inherit the adapter's mistakes.
+
+pub mod isolation;
+pub mod lambda;
+
+mod server;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+pub use server::{Exchange, Server};
+
+/// Asks `probe` until it gives a value, for two minutes at most. `what` completes "waiting for".
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let deadline = Instant::now() + Duration::from_mins(2);
+    loop {
+        if let Some(value) = probe()? {
+            return Ok(value);
+        }
+        ensure!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -58,6 +58,12 @@ pub(super) async fn a_failed_release_is_not_gone(bench: &Bench) -> Outcome {
 
 pub(super) async fn a_machine_in_an_unknown_state_can_be_released(bench: &Bench) -> Outcome {
     let machine = bench.plant(NAME).await?;
-    bench.vendor.set_word(&bench.newest()?, Some("levitating"));
+    let id = bench.newest()?;
+    bench.vendor.set_word(&id, Some("levitating"));
+    let release = bench.cloud.release(&machine).await?;
+    ensure!(release != Release::Gone, "Gone on the strength of an unknown word");
+    let ending = bench.vendor.machines().iter().all(|machine| machine.status == Status::Ending);
+    ensure!(ending, "the vendor was not asked to delete it");
+    bench.vendor.set_word(&id, None);
     bench.release(&machine).await
 }

@@ -1,0 +1,180 @@
+use std::io::{BufRead, BufReader, Seek, Write};
+use std::net::Ipv4Addr;
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use stado_core::Offer;
+use stado_sim::Instance;
+
+use super::network::Link;
+use super::{Network, namespace, output, program};
+use crate::{lock, wait_for};
+
+const SCRIPT: &str = "/var/lib/cloud/user-data";
+const SCRIPT_OUTPUT: &str = "/var/log/cloud-init-output.log";
+const SCRIPT_STATUS: &str = "/var/lib/cloud/status";
+/// The rights of root that no namespace confines.
+const DROPPED_RIGHTS: &str =
+    "-sys_boot,-sys_module,-sys_rawio,-sys_time,-syslog,-mknod,-dac_read_search";
+
+/// A machine in isolation. It ends when it is dropped.
+pub struct Machine {
+    instance: Instance,
+    link: Link,
+    powered: Mutex<Option<Powered>>,
+}
+
+struct Powered {
+    /// Holds the processes, and is replaced by a reboot.
+    system: Option<Holder>,
+    /// Holds the disk and the network.
+    hardware: Holder,
+}
+
+impl Machine {
+    /// Boots a machine, and starts its script without waiting for it.
+    pub(super) fn power_on(network: &Network, instance: Instance) -> Result<Self> {
+        let mut unshare = program("unshare");
+        unshare.args(["--mount", "--net"]).env("GPUS", gpu_listing(&instance.offer));
+        let hardware = Holder::start(unshare, include_str!("hardware.sh"))?;
+        let link = network.join(hardware.0.id())?;
+        let system = Some(boot(&hardware)?);
+        let machine =
+            Self { instance, link, powered: Mutex::new(Some(Powered { system, hardware })) };
+        if let Some(script) = &machine.instance.script {
+            ensure!(script.starts_with("#!"), "cloud-init runs no script without a #! line");
+            let mut file = tempfile::tempfile()?;
+            file.write_all(script.as_bytes())?;
+            file.rewind()?;
+            let start = format!(
+                "cat >{SCRIPT} && chmod 700 {SCRIPT} && setsid --fork bash -c \
+                 'env -u HOME {SCRIPT}; echo $? >{SCRIPT_STATUS}' </dev/null &>{SCRIPT_OUTPUT}"
+            );
+            output(machine.shell(&start)?.stdin(file))?;
+        }
+        Ok(machine)
+    }
+
+    /// The vendor's record of it when it powered on: its id, name, offer and script.
+    pub fn instance(&self) -> &Instance {
+        &self.instance
+    }
+
+    /// Its address on the bridge.
+    pub fn address(&self) -> Ipv4Addr {
+        self.link.address
+    }
+
+    /// Whether the vendor has yet to power it off. Once it has, no process of it is left.
+    pub fn is_on(&self) -> bool {
+        lock(&self.powered).is_some()
+    }
+
+    /// Runs a line of bash in it as root, and returns what that printed, or an error if it failed.
+    /// A process that is to outlive the line must have its output sent elsewhere.
+    pub fn run(&self, line: &str) -> Result<String> {
+        output(&mut self.shell(line)?)
+    }
+
+    /// Reads a text file in it.
+    pub fn read(&self, path: &str) -> Result<String> {
+        output(self.shell("cat -- \"$0\"")?.arg(path))
+    }
+
+    /// Waits for the startup script to return, and gives what it printed, or an error if it failed.
+    pub fn wait_for_script(&self) -> Result<String> {
+        let status = wait_for("the startup script to return", || {
+            let status = self.run(&format!("cat {SCRIPT_STATUS} || true"))?;
+            Ok(status.strip_suffix('\n').map(str::to_owned))
+        })?;
+        let printed = self.read(SCRIPT_OUTPUT)?;
+        ensure!(status == "0", "the startup script ended with status {status}: {printed}");
+        Ok(printed)
+    }
+
+    /// The calls of `shutdown`, `poweroff`, `reboot`, `halt` and `systemctl` so far, a line each.
+    pub fn stub_calls(&self) -> Result<String> {
+        self.read("/var/log/stub-calls.log")
+    }
+
+    /// Drops its packets silently from now on.
+    pub fn cut_link(&self) -> Result<()> {
+        self.link.cut()
+    }
+
+    /// Lets its packets through again.
+    pub fn restore_link(&self) -> Result<()> {
+        self.link.restore()
+    }
+
+    /// Kills every process, and empties `/run` and `/tmp`. The disk and the address stay. Nothing
+    /// is started again, the startup script included: [`run`](Self::run) what a service would.
+    pub fn reboot(&self) -> Result<()> {
+        let mut powered = lock(&self.powered);
+        let Powered { system, hardware } = powered.as_mut().context("the machine is off")?;
+        *system = None;
+        *system = Some(boot(hardware)?);
+        Ok(())
+    }
+
+    pub(super) fn power_off(&self) {
+        *lock(&self.powered) = None;
+    }
+
+    fn shell(&self, line: &str) -> Result<Command> {
+        let powered = lock(&self.powered);
+        let system = powered.as_ref().and_then(|powered| powered.system.as_ref());
+        let unshare = system.context("the machine is off")?.0.id();
+        let mut command = program("nsenter");
+        command
+            .args([&format!("--target={unshare}"), "--mount", "--uts", "--ipc", "--net"])
+            .arg(format!("--pid=/proc/{unshare}/ns/pid_for_children"))
+            .args(["setpriv", "--inh-caps=-all", "--bounding-set", DROPPED_RIGHTS])
+            .args(["bash", "-c", line])
+            .env("HOME", "/root");
+        Ok(command)
+    }
+}
+
+fn boot(hardware: &Holder) -> Result<Holder> {
+    let mut unshare = program("nsenter");
+    unshare.args([&format!("--target={}", hardware.0.id()), "--mount", "--net"]);
+    unshare.args(["unshare", "--mount", "--uts", "--ipc", "--pid", "--kill-child"]);
+    Holder::start(unshare, include_str!("boot.sh"))
+}
+
+/// What `nvidia-smi` prints. A real card reports a few percent less than it is sold with.
+fn gpu_listing(offer: &Offer) -> String {
+    let Some(accelerator) = &offer.accelerator else { return String::new() };
+    let name = accelerator.id.replace('-', " ").to_uppercase();
+    let total = accelerator.memory.as_mib() * 94 / 100;
+    let free = total * 98 / 100;
+    (0..offer.gpus).map(|index| format!("{index}, {name}, {total}, {free}\n")).collect()
+}
+
+/// A shell that keeps namespaces alive until its input closes, as it does however the test ends.
+struct Holder(Child);
+
+impl Holder {
+    /// Runs `setup` under `unshare`, and waits for it to finish.
+    fn start(mut unshare: Command, setup: &str) -> Result<Self> {
+        let outer = ["mnt", "net", "uts", "ipc", "pid"].map(namespace);
+        let outer = outer.into_iter().collect::<Result<Vec<_>>>()?.join(" ");
+        let script = format!("{}\n{setup}\necho ready\nread -r _", include_str!("guard.sh"));
+        unshare.args(["bash", "-c", &script]).env("OUTER_NAMESPACES", outer);
+        let child = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut holder = Self(child.context("could not start unshare; install util-linux")?);
+        let mut line = String::new();
+        BufReader::new(holder.0.stdout.take().context("no output")?).read_line(&mut line)?;
+        ensure!(line == "ready\n", "a machine could not be set up; its errors are above");
+        Ok(holder)
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        // Waiting closes the input first.
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,5 @@
+#![allow(clippy::unwrap_used)]
+
+mod isolation;
+mod lambda;
+mod openapi;
