@@ -21,13 +21,11 @@ use crate::host::{self, Gpus, Host};
 use crate::job::{Job, Log, Order};
 use crate::link::{self, Endpoint, Event, Outlet};
 use crate::process::Children;
-use crate::scratch::{self, Scratch};
+use crate::scratch::Scratch;
 use crate::workdir::{Workdir, Workdirs};
 use crate::{AgentError, recovery};
 
 const TICK: Duration = Duration::from_secs(1);
-/// Deleting no more than this takes less time than handing it to a thread.
-const QUICK_TO_DELETE: u64 = 1 << 20;
 
 struct Agent<'a> {
     folder: &'a Folder,
@@ -92,7 +90,7 @@ pub async fn run(folder: &Folder, endpoint: Endpoint) -> Result<(), AgentError> 
 impl<'a> Agent<'a> {
     async fn new(folder: &'a Folder, endpoint: Endpoint) -> Result<Self, AgentError> {
         let children = Children::watch().map_err(AgentError::System)?;
-        let scratch = Scratch::new(folder.work());
+        let scratch = Scratch::new(folder.work()).map_err(AgentError::System)?;
         let mut deliveries = Deliveries::default();
         for (id, report) in recovery::recover(folder, &scratch).await? {
             deliveries.restore(id, folder.attempt(id), report);
@@ -288,15 +286,11 @@ impl<'a> Agent<'a> {
     }
 
     fn forget(&mut self, id: AttemptId) {
-        let delivery = self.deliveries.remove(id);
+        let was_held = self.deliveries.remove(id);
         if let Some(running) = self.running.get(&id) {
             running.order.send_replace(Order::Abandon);
-        } else if let Some(delivery) = delivery {
-            if delivery.bytes() <= QUICK_TO_DELETE {
-                scratch::delete(delivery.files.root());
-            } else {
-                self.scratch.throw_away(delivery.files.root());
-            }
+        } else if was_held {
+            self.scratch.throw_away(self.folder.attempt(id).root());
         }
     }
 

@@ -22,8 +22,8 @@ pub struct Deliveries {
     last_served: Option<AttemptId>,
 }
 
-pub struct Delivery {
-    pub files: AttemptFiles,
+struct Delivery {
+    files: AttemptFiles,
     log_bytes: Arc<AtomicU64>,
     report: Option<Report>,
     /// Why its files could not be read back.
@@ -61,8 +61,9 @@ impl Deliveries {
         }
     }
 
-    pub fn remove(&mut self, id: AttemptId) -> Option<Delivery> {
-        self.held.remove(&id)
+    /// Returns whether it was held.
+    pub fn remove(&mut self, id: AttemptId) -> bool {
+        self.held.remove(&id).is_some()
     }
 
     pub fn holds(&self, id: AttemptId) -> bool {
@@ -105,11 +106,6 @@ impl Deliveries {
 }
 
 impl Delivery {
-    /// The size of its log and outputs.
-    pub fn bytes(&self) -> u64 {
-        self.log_bytes.load(Ordering::Relaxed) + self.output_bytes()
-    }
-
     fn output_bytes(&self) -> u64 {
         self.report.as_ref().map_or(0, |report| report.output_bytes)
     }

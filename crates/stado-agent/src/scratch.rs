@@ -4,13 +4,19 @@ use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
+use stado_core::Size;
 use tokio::sync::Notify;
+
+use crate::host;
+
+const WORTH_TELLING: Size = Size::mib(16);
 
 #[derive(Clone)]
 pub struct Scratch {
     root: Arc<Path>,
+    to_delete: mpsc::Sender<PathBuf>,
     freed: Arc<Notify>,
 }
 
@@ -23,10 +29,23 @@ pub struct Place {
 impl Scratch {
     /// Deletes what an earlier run left. A working folder is not reused: it was never synced, so a
     /// power cut may have emptied its files.
-    pub fn new(root: PathBuf) -> Self {
-        let scratch = Self { root: root.into(), freed: Arc::default() };
+    pub fn new(root: PathBuf) -> io::Result<Self> {
+        let (to_delete, paths) = mpsc::channel::<PathBuf>();
+        let scratch = Self { root: root.into(), to_delete, freed: Arc::default() };
+        let (root, freed) = (scratch.root.clone(), scratch.freed.clone());
+        // Even an empty folder can take longer to delete than a small job takes to run.
+        std::thread::Builder::new().name("delete".to_owned()).spawn(move || {
+            let free = || host::disk(&root).unwrap_or_default().1;
+            for path in paths {
+                let before = free();
+                delete(&path);
+                if free().saturating_sub(before) >= WORTH_TELLING {
+                    freed.notify_one();
+                }
+            }
+        })?;
         scratch.entries().for_each(|path| scratch.delete_later(path));
-        scratch
+        Ok(scratch)
     }
 
     pub fn place(&self, label: &str) -> Place {
@@ -42,7 +61,7 @@ impl Scratch {
         }
     }
 
-    /// Waits for a deletion to end.
+    /// Waits for a deletion that frees much space.
     pub async fn freed(&self) {
         self.freed.notified().await;
     }
@@ -56,14 +75,7 @@ impl Scratch {
     }
 
     fn delete_later(&self, path: PathBuf) {
-        let (freed, Ok(runtime)) = (self.freed.clone(), tokio::runtime::Handle::try_current())
-        else {
-            return;
-        };
-        runtime.spawn_blocking(move || {
-            delete(&path);
-            freed.notify_one();
-        });
+        let _ = self.to_delete.send(path);
     }
 }
 

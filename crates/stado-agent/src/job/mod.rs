@@ -151,10 +151,8 @@ impl Job {
         const DOING: &str = "keep the job's outputs";
         let files = self.files.clone();
         // A job that left nothing needs no other thread.
-        if [files.tmp(), files.checkpoint(), files.outputs()]
-            .iter()
-            .all(|d| fs::remove_dir(d).is_ok())
-        {
+        let is_empty = |dir| fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none());
+        if [files.tmp(), files.checkpoint(), files.outputs()].into_iter().all(is_empty) {
             return Ok(0);
         }
         let packed = tokio::task::spawn_blocking(move || {
