@@ -31,6 +31,15 @@ impl ApiError {
             matches!(error_code, ErrorCode::RateLimit | ErrorCode::Timeout | ErrorCode::InfraDown);
         Self { error_code, retryable, message: message.to_string() }
     }
+
+    /// A failure of the database, the disk or the operating system.
+    pub fn broken(error: impl ToString) -> Self {
+        Self { retryable: false, ..Self::new(ErrorCode::InfraDown, error) }
+    }
+
+    pub fn misconfigured(error: impl ToString) -> Self {
+        Self::new(ErrorCode::Config, error)
+    }
 }
 
 impl From<registry::Refusal> for ApiError {

@@ -4,6 +4,15 @@
 pub mod archive;
 pub mod link;
 
+mod client;
 mod error;
+mod jobs;
+mod machines;
 
+pub use client::{Client, ClientError};
 pub use error::{ApiError, ErrorCode};
+pub use jobs::{
+    AttemptStatus, BatchStatus, ClientProfile, JobStatus, Override, Page, ProviderStatus, Status,
+    SubmitRequest, Submitted,
+};
+pub use machines::{MachineStatus, ReleaseRequest, StrayMachine};

@@ -5,7 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::commands::{config, credentials, reference};
+use crate::commands::{
+    agent, cancel, config, coordinator, credentials, instances, logs, quota, reference, results,
+    run, status, submit, wait,
+};
 use crate::context::Context;
 
 /// Run GPU jobs on whichever vendor has a machine
@@ -21,6 +24,29 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run a job: submit it, follow its log and fetch its outputs
+    Run(run::Command),
+    /// Queue a job and return
+    Submit(submit::Command),
+    /// Show a job, a batch, or a summary of recent work
+    Status(status::Command),
+    /// Print what a job or batch has printed
+    Logs(logs::Command),
+    /// Fetch the files that a job or batch left in $STADO_OUTPUT_DIR
+    Results(results::Command),
+    /// Wait for a job or batch to end; exits 0 only if all succeeded
+    Wait(wait::Command),
+    /// Cancel a job or batch
+    Cancel(cancel::Command),
+    /// Show and declare how many machines may run at once
+    Quota(quota::Command),
+    /// List, inspect and release rented machines
+    #[command(subcommand)]
+    Instances(instances::Command),
+    /// Run the coordinator in the foreground, or stop the one that runs
+    Coordinator(coordinator::Command),
+    /// Run an agent in the foreground
+    Agent(agent::Command),
     /// Show, change and check the profile's settings
     #[command(subcommand)]
     Config(config::Command),
@@ -35,7 +61,18 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
-            Self::Config(command) => command.run(context)?,
+            Self::Run(command) => return command.run(context).await,
+            Self::Wait(command) => return command.run(context).await,
+            Self::Instances(command) => return command.run(context).await,
+            Self::Submit(command) => command.run(context).await?,
+            Self::Status(command) => command.run(context).await?,
+            Self::Logs(command) => command.run(context).await?,
+            Self::Results(command) => command.run(context).await?,
+            Self::Cancel(command) => command.run(context).await?,
+            Self::Quota(command) => command.run(context).await?,
+            Self::Coordinator(command) => command.run(context).await?,
+            Self::Agent(command) => command.run(context).await?,
+            Self::Config(command) => command.run(context).await?,
             Self::Credentials(command) => command.run(context)?,
             Self::Reference(command) => command.run(context)?,
         }

@@ -1,7 +1,9 @@
 use std::cell::OnceCell;
 
 use stado_config::{ConfigError, Environment, Home, Profile};
+use stado_coordinator::Session;
 use stado_core::registry::Registry;
+use stado_ops::Operator;
 
 use crate::output::Output;
 use crate::wiring;
@@ -31,5 +33,13 @@ impl Context {
     pub fn profile(&self) -> Result<&Profile, ConfigError> {
         let load = || Profile::load(self.home()?, &self.environment, &self.registry);
         self.profile.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+
+    pub fn session(&self) -> anyhow::Result<Session> {
+        Ok(Session::new(self.home()?, self.profile())?)
+    }
+
+    pub fn operator(&self) -> Result<Operator<'_>, ConfigError> {
+        Ok(Operator { home: self.home()?, profile: self.profile()?, registry: &self.registry })
     }
 }

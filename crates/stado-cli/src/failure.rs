@@ -21,6 +21,11 @@ pub fn report(error: &anyhow::Error, output: Output) -> ExitCode {
     code.into()
 }
 
+/// The exit code of a command that has already printed its report, `error` included.
+pub fn exit_code(error: &ApiError) -> u8 {
+    if error.retryable { TRY_AGAIN } else { FAILED }
+}
+
 /// Reports what clap returned in place of a command, which may be the help or the version.
 pub fn report_usage(error: &clap::Error, arguments: impl Iterator<Item = OsString>) -> ExitCode {
     // What follows `--` belongs to a job.
@@ -46,7 +51,7 @@ fn classify(error: &anyhow::Error) -> (ApiError, u8) {
     let known = error.chain().find_map(envelope_of);
     let mut envelope = known.unwrap_or_else(|| ApiError::new(ErrorCode::Unknown, ""));
     envelope.message = format!("{error:#}");
-    let code = if envelope.retryable { TRY_AGAIN } else { FAILED };
+    let code = exit_code(&envelope);
     (envelope, code)
 }
 

@@ -3,7 +3,9 @@
 mod cli;
 mod commands;
 mod context;
+mod daemon;
 mod failure;
+mod follow;
 mod output;
 mod wiring;
 
@@ -28,5 +30,9 @@ fn main() -> ExitCode {
 fn run(cli: Cli, output: Output) -> Result<ExitCode> {
     // One thread: most commands are over in less time than a pool of workers takes to start.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.context("cannot start the runtime")?.block_on(cli.command.run(&Context::new(output)))
+    let runtime = runtime.context("cannot start the runtime")?;
+    let result = runtime.block_on(cli.command.run(&Context::new(output)));
+    // A question that was never answered still has a thread reading the terminal.
+    runtime.shutdown_background();
+    result
 }

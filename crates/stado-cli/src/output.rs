@@ -1,11 +1,14 @@
 //! Results go to standard output, and everything else to standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
+use jiff::Timestamp;
 use serde::Serialize;
+use stado_core::{Money, format_duration};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Output {
@@ -24,11 +27,43 @@ impl Output {
 
 /// Writes to standard output. A reader that has gone, as `head` does, is not an error.
 pub fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
+    pass_on(&mut io::stdout().lock(), text.as_bytes()).map(drop)
+}
+
+/// Writes bytes as they are, and returns whether anyone still reads them.
+pub fn pass_on(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
+    match to.write_all(bytes).and_then(|()| to.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write to standard output"),
     }
+}
+
+/// The answer in lower case, or none where there is no terminal to ask on.
+pub async fn ask(question: &str) -> Option<String> {
+    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        return None;
+    }
+    let _ = write!(io::stderr(), "{} ", escape_lines(question));
+    let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await;
+    Some(line.ok().flatten().unwrap_or_default().trim().to_lowercase())
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// To the second, or to the millisecond under one.
+pub fn time_between(start: Timestamp, end: Timestamp) -> String {
+    let time: Duration = end.duration_since(start).try_into().unwrap_or_default();
+    format_duration(if time.as_secs() == 0 { time } else { Duration::from_secs(time.as_secs()) })
+}
+
+pub fn dollars(amount: Option<f64>) -> String {
+    or_dash(amount.map(|amount| Money::micros((amount * 1e6).round() as u64)))
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Writes a line to standard error. If that fails, there is nowhere left to say so.

@@ -1,1 +1,20 @@
-//! Runs Stado's engine: provider arms, the HTTP API and the agent link.
+//! Runs Stado's engine: provider arms, the HTTP API and the agent link. Not public API.
+#![doc(hidden)]
+
+mod agent_build;
+mod arms;
+mod coordinator;
+mod http;
+mod hub;
+mod identity;
+mod link;
+mod runtime;
+mod session;
+mod settings;
+mod this_host;
+mod tls;
+
+pub use coordinator::{Coordinator, Lifetime};
+pub use session::{Changes, Session};
+
+type Result<T, E = stado_api::ApiError> = std::result::Result<T, E>;

@@ -1,6 +1,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
+use stado_api::{MachineStatus, Page};
 use stado_config::{Catalog, ConfigError, Editor, Entry, Profile, Settings, Source};
 
 use crate::context::Context;
@@ -35,13 +36,13 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Show => show(context),
             Self::Init => init(context),
             Self::Get { setting } => get(context, &setting),
-            Self::Set { setting, value } => set(context, &setting, &value),
-            Self::Unset { setting } => unset(context, &setting),
+            Self::Set { setting, value } => set(context, &setting, &value).await,
+            Self::Unset { setting } => unset(context, &setting).await,
             Self::Validate => validate(context),
         }
     }
@@ -86,16 +87,16 @@ fn get(context: &Context, typed: &str) -> Result<()> {
     context.output.report(&entry, || entry.and_then(Entry::text).unwrap_or_default())
 }
 
-fn set(context: &Context, typed: &str, value: &str) -> Result<()> {
+async fn set(context: &Context, typed: &str, value: &str) -> Result<()> {
     let saved = editor(context)?.set(typed, value)?;
-    warn_after_edit(context, typed);
+    warn_after_edit(context, typed).await;
     let text = || format!("{} = {}", saved.path, saved.text().unwrap_or_default());
     context.output.report(&saved, text)
 }
 
-fn unset(context: &Context, typed: &str) -> Result<()> {
+async fn unset(context: &Context, typed: &str) -> Result<()> {
     let removed = editor(context)?.unset(typed)?;
-    warn_after_edit(context, typed);
+    warn_after_edit(context, typed).await;
     context.output.report(&json!({"setting": typed, "removed": removed}), || match removed {
         true => format!("Removed {typed}."),
         false => format!("{typed} was not in the profile."),
@@ -114,7 +115,7 @@ fn validate(context: &Context) -> Result<()> {
 }
 
 /// Says why an edit that was saved may not have its effect yet.
-fn warn_after_edit(context: &Context, typed: &str) {
+async fn warn_after_edit(context: &Context, typed: &str) {
     if let Ok(setting) = Catalog::new(&context.registry).find(typed)
         && let Some(variable) = setting.variables.iter().find(|v| context.environment.is_set(v))
     {
@@ -122,6 +123,18 @@ fn warn_after_edit(context: &Context, typed: &str) {
     }
     if let Err(problem) = context.profile().and_then(Profile::validate) {
         output::warn(format!("the profile is not valid yet: {problem}"));
+    }
+    if let (Ok(profile), Ok(session)) = (context.profile(), context.session())
+        && let Ok(status) = session.read(async |api| api.status(None, Page::default()).await).await
+    {
+        for MachineStatus { name, provider, .. } in status.machines {
+            if profile.selection.check(&provider).is_err() {
+                output::warn(format!(
+                    "{name} goes on billing, and cannot be released while {provider} is fenced or \
+                     not enabled; enable it and run `stado instances release {name}`"
+                ));
+            }
+        }
     }
 }
 

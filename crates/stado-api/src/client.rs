@@ -1,0 +1,116 @@
+use std::path::Path;
+
+use bytes::Bytes;
+use reqwest::{RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+use stado_model::{AttemptId, Bundle, MachineId, Target};
+
+use crate::{ApiError, ErrorCode, Page, ReleaseRequest, Status, SubmitRequest, Submitted};
+
+/// The job API. Every call is safe to repeat.
+#[derive(Clone)]
+pub struct Client(reqwest::Client);
+
+#[derive(Debug)]
+pub enum ClientError {
+    /// No coordinator listens, or it went away before it had answered.
+    Unreachable,
+    Api(ApiError),
+}
+
+type Result<T> = std::result::Result<T, ClientError>;
+
+impl Client {
+    pub fn over_socket(path: &Path) -> std::result::Result<Self, ApiError> {
+        // Without roots, which take longer to load than a command takes to run.
+        let client = reqwest::Client::builder().unix_socket(path).tls_certs_only([]).no_proxy();
+        client.build().map(Self).map_err(|error| ApiError::new(ErrorCode::Unknown, error))
+    }
+
+    /// Says whether `submit` would be refused, before a working folder is sent for nothing.
+    pub async fn check(&self, request: &SubmitRequest) -> Result<()> {
+        json(self.0.post(url("batches/check")).json(request)).await
+    }
+
+    pub async fn put_bundle(&self, bundle: &Bundle, archive: &Path) -> Result<()> {
+        let file = tokio::fs::File::open(archive).await.map_err(|error| {
+            let problem = format!("cannot read {}: {error}", archive.display());
+            ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
+        })?;
+        let stream = tokio_util::io::ReaderStream::with_capacity(file, 256 << 10);
+        let put = self.0.put(url(&format!("bundles/{}", bundle.sha256)));
+        json(put.body(reqwest::Body::wrap_stream(stream))).await
+    }
+
+    pub async fn submit(&self, request: &SubmitRequest) -> Result<Submitted> {
+        json(self.0.post(url("batches")).json(request)).await
+    }
+
+    pub async fn status(&self, target: Option<Target>, page: Page) -> Result<Status> {
+        let path = target.map_or_else(|| "status".to_owned(), |target| format!("status/{target}"));
+        json(self.0.get(url(&path)).query(&page)).await
+    }
+
+    /// Returns the present revision of jobs, machines and logs, once it differs from `seen` or a
+    /// few seconds have passed.
+    pub async fn next_revision(&self, seen: Option<u64>) -> Result<u64> {
+        json(self.0.get(url("revision")).query(&[("seen", seen)])).await
+    }
+
+    pub async fn cancel(&self, target: Target) -> Result<()> {
+        json(self.0.post(url(&format!("cancel/{target}")))).await
+    }
+
+    /// The next part of an attempt's log; empty at its present end.
+    pub async fn log(&self, attempt: AttemptId, offset: u64) -> Result<Bytes> {
+        self.part(attempt, "log", offset).await
+    }
+
+    /// The next part of the archive of an attempt's outputs; empty at its end.
+    pub async fn outputs(&self, attempt: AttemptId, offset: u64) -> Result<Bytes> {
+        self.part(attempt, "outputs", offset).await
+    }
+
+    /// Records the order, and returns the machines to watch for its confirmation.
+    pub async fn release(&self, request: &ReleaseRequest) -> Result<Vec<MachineId>> {
+        json(self.0.post(url("machines/release")).json(request)).await
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        json(self.0.post(url("coordinator/stop"))).await
+    }
+
+    async fn part(&self, attempt: AttemptId, stream: &str, offset: u64) -> Result<Bytes> {
+        let get = self.0.get(url(&format!("attempts/{attempt}/{stream}")));
+        body(get.query(&[("offset", offset)])).await
+    }
+}
+
+fn url(path: &str) -> String {
+    format!("http://stado/v1/{path}")
+}
+
+async fn body(request: RequestBuilder) -> Result<Bytes> {
+    let response: Response = request.send().await.map_err(|_| ClientError::Unreachable)?;
+    let status = response.status();
+    let body = response.bytes().await.map_err(|_| ClientError::Unreachable)?;
+    match status.as_u16() {
+        200..300 => Ok(body),
+        // The coordinator is on its way out.
+        503 => Err(ClientError::Unreachable),
+        _ => Err(ClientError::Api(serde_json::from_slice(&body).unwrap_or_else(|_| {
+            let words = String::from_utf8_lossy(&body);
+            ApiError::new(ErrorCode::Refused, format!("the coordinator answered {status}: {words}"))
+        }))),
+    }
+}
+
+async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
+    serde_json::from_slice(&body(request).await?).map_err(|error| {
+        let problem = format!(
+            "the coordinator's answer cannot be read ({error}); if it is another version of \
+             Stado, run `stado coordinator stop`"
+        );
+        ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
+    })
+}

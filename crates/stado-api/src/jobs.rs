@@ -1,0 +1,117 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stado_model::{AttemptId, BatchId, Counts, IndexRange, JobId, JobSpec, JobState};
+
+use crate::MachineStatus;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SubmitRequest {
+    /// Random. Sending the same request again queues nothing more.
+    pub request_key: String,
+    pub spec: JobSpec,
+    pub range: IndexRange,
+    /// Where the client shares the coordinator's host.
+    pub profile: Option<ClientProfile>,
+}
+
+/// The settings that a client expects to be in force. The coordinator refuses if they are not.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClientProfile {
+    pub path: PathBuf,
+    /// By the setting's path.
+    pub overrides: BTreeMap<String, Override>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Override {
+    pub variable: String,
+    pub value: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Submitted {
+    pub batch: BatchId,
+    pub jobs: u32,
+    /// The first.
+    pub job: JobId,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// Which of a batch's jobs to report.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Page {
+    /// The lowest index.
+    pub from: u32,
+    /// At most [`Page::MOST_JOBS`] are returned, whatever is asked.
+    pub limit: u32,
+}
+
+impl Page {
+    pub const MOST_JOBS: u32 = 1000;
+}
+
+/// A job, a batch, or everything with its most recent jobs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    /// Of all the jobs asked about, listed or not.
+    pub counts: Counts,
+    pub jobs: Vec<JobStatus>,
+    pub batches: Vec<BatchStatus>,
+    /// Every machine that may be billing.
+    pub machines: Vec<MachineStatus>,
+    /// The providers in trouble.
+    pub providers: Vec<ProviderStatus>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub id: JobId,
+    pub batch: BatchId,
+    pub state: JobState,
+    pub exit_code: Option<i32>,
+    pub attempts: u32,
+    /// Of its latest attempt.
+    pub provider: Option<String>,
+    pub machine: Option<String>,
+    /// Its share of its machines' price for the time that it ran; none if a price is unknown.
+    pub cost_usd: Option<f64>,
+    /// Why it waits, while it is queued.
+    pub waiting: Option<String>,
+    /// Why its last attempt ended.
+    pub reason: Option<String>,
+    pub history: Vec<AttemptStatus>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AttemptStatus {
+    pub id: AttemptId,
+    pub provider: String,
+    pub machine: String,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub reason: Option<String>,
+    /// None until it has delivered its result.
+    pub log_bytes: Option<u64>,
+    pub output_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BatchStatus {
+    pub id: BatchId,
+    pub command: String,
+    pub indexes: IndexRange,
+    pub submitted_at: Timestamp,
+    pub counts: Counts,
+    pub waiting: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProviderStatus {
+    pub provider: String,
+    pub error: String,
+}

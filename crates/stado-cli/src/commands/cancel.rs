@@ -1,0 +1,37 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use stado_model::Target;
+
+use super::{status, wait};
+use crate::context::Context;
+use crate::output;
+
+/// Longer than a job has between SIGTERM and SIGKILL.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Args)]
+pub struct Command {
+    /// A batch, such as b7, or a job, such as b7.0
+    id: Target,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let (session, id) = (context.session()?, self.id);
+        if status::brief(&session, Some(id)).await?.counts.unfinished() > 0 {
+            session.write(async |api| api.cancel(id).await).await?;
+        }
+        let counts = match tokio::time::timeout(PATIENCE, wait::until_ended(&session, id)).await {
+            Ok(counts) => counts?,
+            Err(_) => {
+                output::note(
+                    "The cancel is recorded. A job counts as running until its agent has stopped it.",
+                );
+                status::brief(&session, Some(id)).await?.counts
+            }
+        };
+        wait::report(context, id, counts)
+    }
+}

@@ -1,0 +1,62 @@
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::json;
+use stado_coordinator::{Coordinator, Lifetime};
+
+use super::status;
+use crate::context::Context;
+use crate::daemon::{self, Signals};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Command {
+    /// Do one tick and exit
+    #[arg(long)]
+    once: bool,
+    /// Leave the terminal, and exit once idle
+    #[arg(long, hide = true, conflicts_with = "once")]
+    background: bool,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Stop the coordinator; running jobs go on, and rented machines go on billing
+    Stop,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        if let Some(Action::Stop) = self.action {
+            let stopped = context.session()?.stop_coordinator().await?;
+            let text =
+                if stopped { "Stopped the coordinator." } else { "No coordinator is running." };
+            context.output.report(&json!({"stopped": stopped}), || text.to_owned())?;
+            return warn_of_what_is_left(context).await;
+        }
+        let lifetime = match (self.once, self.background) {
+            (true, _) => Lifetime::OneTick,
+            (_, true) => Lifetime::UntilIdle,
+            _ => Lifetime::UntilStopped,
+        };
+        if self.background {
+            daemon::detach();
+        }
+        daemon::start_logging();
+        let mut signals = Signals::catch()?;
+        let (home, environment) = (context.home()?.clone(), context.environment.clone());
+        let coordinator = Coordinator::start(home, environment, context.registry.clone()).await?;
+        coordinator.run(lifetime, async { _ = signals.next().await }).await?;
+        context.output.report(&json!({"stopped": true}), String::new)?;
+        warn_of_what_is_left(context).await
+    }
+}
+
+async fn warn_of_what_is_left(context: &Context) -> Result<()> {
+    let session = context.session()?;
+    if let Ok(status) = status::brief(&session, None).await {
+        status::warn_if_unattended(&session, &status).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,211 @@
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use serde_json::json;
+use stado_api::{ApiError, ErrorCode, MachineStatus};
+use stado_coordinator::{Changes, Session};
+use stado_core::{format_duration, parse_duration};
+use stado_ops::Instance;
+
+use super::status;
+use crate::context::Context;
+use crate::failure;
+use crate::output::{self, counted, dollars, or_dash};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the agent machines at the enabled vendors; exits non-zero if one cannot be read
+    List {
+        /// Only this provider, which must be enabled
+        #[arg(long)]
+        provider: Option<String>,
+    },
+    /// Show one machine, also after its release
+    Show {
+        /// Its name, or the vendor's id
+        id: String,
+    },
+    /// Release machines, and wait until the vendor confirms it; their jobs are put back
+    Release(Release),
+}
+
+#[derive(Args)]
+pub struct Release {
+    /// Names, or the vendor's ids
+    #[arg(required_unless_present = "all", conflicts_with = "all")]
+    id: Vec<String>,
+    /// Every machine of this deployment, orphans included
+    #[arg(long)]
+    all: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    /// Vouch that the present credential is of the account that rented them, so that its "not
+    /// found" confirms the release
+    #[arg(long)]
+    same_account: bool,
+    /// Stop waiting after this long; the coordinator goes on trying
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::List { provider } => return list(context, provider.as_deref()).await,
+            Self::Show { id } => {
+                let instance = context.operator()?.instance(&id).await?;
+                context.output.report(&instance, || details(&instance))?;
+            }
+            Self::Release(release) => release.run(context).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
+    let inventory = context.operator()?.inventory(provider).await?;
+    context.output.report(&inventory, || match (&*inventory.instances, &*inventory.errors) {
+        ([], []) => "No agent machines.".to_owned(),
+        ([], _) => String::new(),
+        (instances, _) => table(instances),
+    })?;
+    for unreadable in inventory.errors.iter().filter(|_| !context.output.json) {
+        output::note(format!("error: {}", unreadable.error));
+    }
+    let session = context.session()?;
+    status::warn_if_unattended(&session, &status::brief(&session, None).await?).await;
+    Ok(inventory.first_error.as_ref().map_or(0, failure::exit_code).into())
+}
+
+impl Release {
+    async fn run(self, context: &Context) -> Result<()> {
+        let inventory = context.operator()?.inventory(None).await?;
+        let mut chosen: Vec<&Instance> =
+            self.id.iter().map(|id| inventory.find(id)).collect::<Result<_, _>>()?;
+        // With --all, what can be released is, and then the rest is reported.
+        let mut missed = None;
+        if self.all {
+            let selection = &context.profile()?.selection;
+            let ours = |i: &&Instance| i.foreign.is_none() && selection.check(&i.provider).is_ok();
+            chosen.extend(inventory.instances.iter().filter(ours));
+            missed = inventory.first_error.clone();
+        }
+        if !chosen.is_empty() {
+            self.confirm(&chosen).await?;
+            self.release(&context.session()?, &chosen).await?;
+        }
+        let done = format!("Released {}.", counted(chosen.len(), "machine"));
+        if let Some(error) = missed {
+            output::note(done);
+            return Err(error.into());
+        }
+        let released: Vec<_> = chosen
+            .iter()
+            .map(|i| json!({"provider": i.provider, "id": i.id, "name": i.name}))
+            .collect();
+        context.output.report(&json!({"released": released}), || done)
+    }
+
+    async fn confirm(&self, chosen: &[&Instance]) -> Result<(), ApiError> {
+        let machines = counted(chosen.len(), "machine");
+        let question = format!("{}\nRelease {machines}? [y/N]", table(chosen.iter().copied()));
+        let problem =
+            match if self.yes { Some("y".to_owned()) } else { output::ask(&question).await } {
+                Some(answer) if answer.starts_with('y') => return Ok(()),
+                Some(_) => "nothing was released".to_owned(),
+                None => format!("this would release {machines}; add --yes to go ahead"),
+            };
+        Err(ApiError::new(ErrorCode::Refused, problem))
+    }
+
+    async fn release(&self, session: &Session, chosen: &[&Instance]) -> Result<()> {
+        let request = Instance::release_request(chosen, self.same_account);
+        let numbers = session.write(async |api| api.release(&request).await).await?;
+        let confirmed = await_release(session, |machine| numbers.contains(&machine.number));
+        tokio::time::timeout(self.timeout, confirmed).await.map_err(|_| {
+            let problem = format!(
+                "the vendor has not confirmed the release within {}; the coordinator goes on \
+                 trying, and `stado status` shows what is left",
+                format_duration(self.timeout)
+            );
+            ApiError::new(ErrorCode::Timeout, problem)
+        })?
+    }
+}
+
+/// Returns once no machine that `is_watched` may be billing, and says what holds one up.
+pub async fn await_release(
+    session: &Session,
+    is_watched: impl Fn(&MachineStatus) -> bool,
+) -> Result<()> {
+    let (mut changes, mut told) = (Changes::default(), BTreeSet::new());
+    loop {
+        let mut machines = status::brief(session, None).await?.machines;
+        machines.retain(&is_watched);
+        if machines.is_empty() {
+            return Ok(());
+        }
+        for MachineStatus { name, trouble, .. } in machines {
+            let line =
+                format!("{name}: {}", trouble.as_deref().unwrap_or("waiting for its release"));
+            if told.insert(line.clone()) {
+                output::note(line);
+            }
+        }
+        session.next_change(&mut changes).await?;
+    }
+}
+
+fn table<'a>(instances: impl IntoIterator<Item = &'a Instance>) -> String {
+    let rows = instances.into_iter().map(|instance| {
+        [
+            instance.provider.clone(),
+            or_dash(instance.id.as_ref()),
+            instance.name.clone(),
+            instance.state.clone(),
+            or_dash(instance.accel.as_ref()),
+            or_dash(age(instance)),
+            standing(instance),
+        ]
+    });
+    output::table(["PROVIDER", "ID", "NAME", "STATE", "ACCEL", "AGE", "HELD BY"], rows)
+}
+
+fn details(instance: &Instance) -> String {
+    let record = instance.record.as_ref();
+    let rows = [
+        ("provider", Some(instance.provider.clone())),
+        ("id", instance.id.clone()),
+        ("state", Some(instance.state.clone())),
+        ("type", record.and_then(|record| record.instance_type.clone())),
+        ("accel", instance.accel.clone()),
+        ("hourly", Some(dollars(instance.usd_per_hour))),
+        ("age", age(instance)),
+        ("ssh", instance.ssh.as_ref().map(|ssh| format!("{}@{}:{}", ssh.user, ssh.host, ssh.port))),
+        ("held by", Some(standing(instance))),
+        ("release reason", record.and_then(|record| record.release_reason.clone())),
+        ("trouble", record.and_then(|record| record.trouble.clone())),
+    ];
+    let rows = rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
+    output::table(["name", &instance.name], rows)
+}
+
+fn age(instance: &Instance) -> Option<String> {
+    Some(format_duration(Duration::from_secs(instance.age_seconds?.try_into().ok()?)))
+}
+
+/// What keeps the machine alive.
+fn standing(instance: &Instance) -> String {
+    match (&instance.foreign, &instance.record) {
+        (Some(mark), _) => format!("another deployment ({mark})"),
+        (_, None) => "nothing (orphan)".to_owned(),
+        (_, Some(record)) if instance.held_by.is_empty() => {
+            format!("no job ({})", record.state.word())
+        }
+        _ => instance.held_by.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+    }
+}

@@ -1,0 +1,77 @@
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+use serde_json::json;
+use stado_api::{ApiError, ErrorCode, JobStatus, Status, archive};
+use stado_coordinator::Session;
+use stado_model::{AttemptId, IndexRange, Target};
+
+use super::status;
+use crate::context::Context;
+use crate::output;
+
+#[derive(Args)]
+pub struct Command {
+    /// A batch, such as b7, or a job, such as b7.0
+    id: Target,
+    /// Where the files go; an array's jobs each get a folder in it, named by their index
+    dir: PathBuf,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let (session, id) = (context.session()?, self.id);
+        let status = status::whole(&session, id).await?;
+        status::warn_if_unattended(&session, &status).await;
+        let unfinished = status.counts.unfinished();
+        if unfinished == status.counts.total() {
+            let problem = format!("{id} has not ended yet; wait for it with `stado wait {id}`");
+            return Err(ApiError::new(ErrorCode::Refused, problem).into());
+        } else if unfinished > 0 {
+            output::warn(format!("{unfinished} of the jobs have not ended, and are left out"));
+        }
+        let files = fetch(&session, id, &status, &self.dir).await?;
+        let document = json!({"id": id, "dir": self.dir, "files": files, "unfinished": unfinished});
+        context.output.report(&document, || match files {
+            0 => format!("{id} left no files in $STADO_OUTPUT_DIR."),
+            _ => format!(
+                "Fetched {} into {}.",
+                output::counted(files as usize, "file"),
+                self.dir.display()
+            ),
+        })
+    }
+}
+
+/// The attempt whose outputs are the job's, and the size of their archive.
+pub fn outputs_of(job: &JobStatus) -> Option<(AttemptId, u64)> {
+    let attempt = job.history.last()?;
+    Some((attempt.id, attempt.output_bytes.filter(|bytes| *bytes > 0)?))
+}
+
+/// Unpacks the outputs of the jobs in `status`, and returns how many files there were.
+pub async fn fetch(session: &Session, target: Target, status: &Status, dir: &Path) -> Result<u64> {
+    let is_array = matches!(target, Target::Batch(_))
+        && status.batches.iter().any(|batch| batch.indexes != IndexRange::default());
+    let cannot_write = || format!("cannot write in {}", dir.display());
+    fs::create_dir_all(dir).with_context(cannot_write)?;
+    let mut files = 0;
+    for (attempt, bytes) in status.jobs.iter().filter_map(outputs_of) {
+        // Beside its destination, since the temporary folder may be far smaller.
+        let mut download = tempfile::NamedTempFile::new_in(dir).with_context(cannot_write)?;
+        let mut offset = 0;
+        while offset < bytes {
+            let part = session.read(async |api| api.outputs(attempt, offset).await).await?;
+            ensure!(!part.is_empty(), "the outputs of {} are no longer in the store", attempt.job);
+            download.write_all(&part).with_context(cannot_write)?;
+            offset += part.len() as u64;
+        }
+        let folder =
+            if is_array { dir.join(attempt.job.index.to_string()) } else { dir.to_owned() };
+        files += archive::unpack_outputs(download.path(), &folder)?;
+    }
+    Ok(files)
+}

@@ -1,0 +1,145 @@
+use anyhow::Result;
+use clap::Args;
+use jiff::Timestamp;
+use stado_api::{JobStatus, Page, Status};
+use stado_coordinator::Session;
+use stado_model::Target;
+
+use crate::context::Context;
+use crate::output::{self, dollars, or_dash, time_between};
+
+/// The most that a table shows, and that a summary lists under `--json`.
+const MOST_ROWS: u32 = 50;
+
+#[derive(Args)]
+pub struct Command {
+    /// A batch, such as b7, or a job, such as b7.0
+    id: Option<Target>,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let session = context.session()?;
+        let status = match self.id {
+            Some(target) if context.output.json => whole(&session, target).await?,
+            target => {
+                let limit = if target.is_some() || context.output.json { MOST_ROWS } else { 0 };
+                session.read(async |api| api.status(target, Page { from: 0, limit }).await).await?
+            }
+        };
+        context.output.report(&status, || {
+            let mut parts = vec![status.counts.to_string()];
+            parts.extend(if self.id.is_some() { jobs(&status) } else { summary(&status) });
+            let errors = status.providers.iter().map(|provider| provider.error.clone());
+            parts.extend(errors.filter(|_| self.id.is_none()));
+            parts.join("\n\n")
+        })?;
+        warn_if_unattended(&session, &status).await;
+        Ok(())
+    }
+}
+
+/// The status of `target` with every one of its jobs.
+pub async fn whole(session: &Session, target: Target) -> Result<Status> {
+    let page = async |from| {
+        let page = Page { from, limit: Page::MOST_JOBS };
+        session.read(async |api| api.status(Some(target), page).await).await
+    };
+    let mut status = page(0).await?;
+    while let Some(last) =
+        status.jobs.last().filter(|_| (status.jobs.len() as u64) < status.counts.total())
+    {
+        let more = page(last.id.index + 1).await?.jobs;
+        anyhow::ensure!(!more.is_empty(), "the coordinator left out jobs of {target}");
+        status.jobs.extend(more);
+    }
+    Ok(status)
+}
+
+/// The counts of `target`, and the machines, without a list of jobs.
+pub async fn brief(session: &Session, target: Option<Target>) -> Result<Status> {
+    Ok(session.read(async |api| api.status(target, Page::default()).await).await?)
+}
+
+pub async fn warn_if_unattended(session: &Session, status: &Status) {
+    if (status.machines.is_empty() && status.counts.unfinished() == 0)
+        || session.has_coordinator().await
+    {
+        return;
+    }
+    let consequence = match status.machines.len() {
+        0 => "no job starts and no result is collected".to_owned(),
+        count => format!(
+            "nobody is watching or will release {}, billing {} an hour",
+            output::counted(count, "machine"),
+            dollars(status.machines.iter().map(|machine| machine.usd_per_hour).sum())
+        ),
+    };
+    output::warn(format!("no coordinator is running, so {consequence}; run `stado coordinator`"));
+}
+
+/// One line on how a job ended.
+pub fn outcome(job: &JobStatus) -> String {
+    let reason = job.reason.as_ref().filter(|reason| *reason != job.state.word());
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let time = running_time(job).map(|time| format!(" after {time}")).unwrap_or_default();
+    format!("{} {}{reason}{time}", job.id, job.state.word())
+}
+
+fn running_time(job: &JobStatus) -> Option<String> {
+    let attempt = job.history.last()?;
+    Some(time_between(attempt.started_at, attempt.ended_at.unwrap_or_else(Timestamp::now)))
+}
+
+fn jobs(status: &Status) -> Vec<String> {
+    let rows = status.jobs.iter().map(|job| {
+        [
+            job.id.to_string(),
+            job.state.word().to_owned(),
+            job.attempts.to_string(),
+            or_dash(job.provider.as_ref()),
+            or_dash(job.machine.as_ref()),
+            or_dash(running_time(job)),
+            dollars(job.cost_usd),
+            job.reason.clone().unwrap_or_default(),
+        ]
+    });
+    let header = ["JOB", "STATE", "ATTEMPTS", "PROVIDER", "MACHINE", "TIME", "COST", "REASON"];
+    let unlisted = status.counts.total().saturating_sub(status.jobs.len() as u64);
+    let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
+    let waiting = waiting(status).filter(|_| status.counts.queued > 0);
+    [Some(output::table(header, rows)), more, waiting].into_iter().flatten().collect()
+}
+
+fn summary(status: &Status) -> Vec<String> {
+    let now = Timestamp::now();
+    let batches = status.batches.iter().map(|batch| {
+        let mut command: String = batch.command.chars().take(60).collect();
+        command.extend((command.len() < batch.command.len()).then_some('…'));
+        let age = time_between(batch.submitted_at, now);
+        [batch.id.to_string(), batch.counts.to_string(), age, command]
+    });
+    let machines = status.machines.iter().map(|machine| {
+        [
+            machine.name.clone(),
+            machine.provider.clone(),
+            machine.state.word().to_owned(),
+            dollars(machine.usd_per_hour),
+            time_between(machine.intended_at, now),
+            machine.trouble.clone().or_else(|| machine.release_reason.clone()).unwrap_or_default(),
+        ]
+    });
+    let batches = output::table(["BATCH", "JOBS", "AGE", "COMMAND"], batches);
+    let machines =
+        output::table(["MACHINE", "PROVIDER", "STATE", "HOURLY", "AGE", "NOTE"], machines);
+    let batches = (!status.batches.is_empty()).then_some(batches);
+    let machines = (!status.machines.is_empty()).then_some(machines);
+    [batches, waiting(status), machines].into_iter().flatten().collect()
+}
+
+fn waiting(status: &Status) -> Option<String> {
+    let lines = status.batches.iter().filter_map(|batch| {
+        batch.waiting.as_ref().map(|reason| format!("{} is waiting: {reason}", batch.id))
+    });
+    Some(lines.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+}

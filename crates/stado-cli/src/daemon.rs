@@ -1,0 +1,61 @@
+//! What the commands that keep running have in common.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+/// Logs to standard error, filtered by `STADO_LOG`.
+pub fn start_logging() {
+    let filter = EnvFilter::try_from_env("STADO_LOG").unwrap_or_else(|_| "warn,stado=info".into());
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    logger.with_ansi(colour).with_writer(io::stderr).init();
+}
+
+/// Leaves the terminal of the command that started this process, and with it that command's
+/// Ctrl-C and hang-up.
+pub fn detach() {
+    // It fails only for a process that already leads its own group.
+    let _ = rustix::process::setsid();
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    Interrupt,
+    Terminate,
+}
+
+/// From its creation on, SIGINT and SIGTERM no longer end the process.
+pub struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        let catch = |kind| signal(kind).context("cannot catch signals");
+        Ok(Self {
+            interrupt: catch(SignalKind::interrupt())?,
+            terminate: catch(SignalKind::terminate())?,
+        })
+    }
+
+    pub async fn next(&mut self) -> Stop {
+        tokio::select! {
+            _ = self.interrupt.recv() => Stop::Interrupt,
+            _ = self.terminate.recv() => Stop::Terminate,
+        }
+    }
+}
+
+impl Stop {
+    /// As a shell reports a process that the signal ended.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Interrupt => 130,
+            Self::Terminate => 143,
+        }
+    }
+}

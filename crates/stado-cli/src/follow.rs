@@ -1,0 +1,141 @@
+//! Prints logs: a job's attempts in turn, and a batch's jobs in the order of their indexes.
+
+use std::io::Write;
+
+use anyhow::Result;
+use stado_api::{AttemptStatus, JobStatus, Page};
+use stado_coordinator::{Changes, Session};
+use stado_model::{AttemptId, Target};
+
+use crate::output;
+
+/// Its place is kept between calls, so a call that is dropped midway repeats and loses nothing.
+pub struct Follower<'a, W> {
+    session: &'a Session,
+    target: Target,
+    pub sink: W,
+    /// Whether to say where each attempt runs and why a job waits.
+    narrate: bool,
+    /// Whether to go on once nobody reads, for a caller that needs the end.
+    outlast_reader: bool,
+    has_reader: bool,
+    next_index: u32,
+    /// The attempt being printed, and how much of it has been.
+    printing: Option<(AttemptId, u64)>,
+    /// The last attempt that was printed to its end.
+    printed: Option<AttemptId>,
+    last_waiting: Option<String>,
+    changes: Changes,
+}
+
+impl<'a, W: Write> Follower<'a, W> {
+    pub fn new(session: &'a Session, target: Target, sink: W) -> Self {
+        Self {
+            session,
+            target,
+            sink,
+            narrate: false,
+            outlast_reader: false,
+            has_reader: true,
+            next_index: 0,
+            printing: None,
+            printed: None,
+            last_waiting: None,
+            changes: Changes::default(),
+        }
+    }
+
+    pub fn for_run(session: &'a Session, target: Target, sink: W) -> Self {
+        Self { narrate: true, outlast_reader: true, ..Self::new(session, target, sink) }
+    }
+
+    /// Prints until every job has ended.
+    pub async fn follow(&mut self) -> Result<()> {
+        while !self.print(true).await? {
+            self.session.next_change(&mut self.changes).await?;
+        }
+        Ok(())
+    }
+
+    /// Prints what there is so far.
+    pub async fn print_all(&mut self) -> Result<()> {
+        self.print(false).await.map(drop)
+    }
+
+    /// Returns whether it has come to the end.
+    async fn print(&mut self, stop_at_unfinished: bool) -> Result<bool> {
+        let mut limit = 16;
+        loop {
+            let (target, page) = (self.target, Page { from: self.next_index, limit });
+            let status =
+                self.session.read(async |api| api.status(Some(target), page).await).await?;
+            let of_several = status.counts.total() > 1;
+            for job in &status.jobs {
+                for attempt in &job.history {
+                    self.print_attempt(job, attempt, of_several).await?;
+                }
+                if !self.has_reader && !self.outlast_reader {
+                    return Ok(true);
+                }
+                if stop_at_unfinished && !job.state.is_final() {
+                    self.tell_waiting(job.waiting.as_ref());
+                    return Ok(false);
+                }
+                self.next_index = job.id.index + 1;
+            }
+            if status.jobs.len() < limit as usize {
+                return Ok(true);
+            }
+            limit = (limit * 4).min(Page::MOST_JOBS);
+        }
+    }
+
+    async fn print_attempt(
+        &mut self,
+        job: &JobStatus,
+        attempt: &AttemptStatus,
+        of_several: bool,
+    ) -> Result<()> {
+        let id = attempt.id;
+        if Some(id) <= self.printed {
+            return Ok(());
+        }
+        let started = self.printing.filter(|(printing, _)| *printing == id);
+        let mut offset = started.map_or(0, |(_, offset)| offset);
+        if started.is_none() && !of_several && (self.narrate || id.number > 1) {
+            let again = if id.number > 1 { " again" } else { "" };
+            output::note(format!(
+                "{}: running{again} on {} ({})",
+                job.id, attempt.machine, attempt.provider
+            ));
+            self.last_waiting = None;
+        }
+        self.printing = Some((id, offset));
+        while self.has_reader && attempt.log_bytes.is_none_or(|end| offset < end) {
+            let part = self.session.read(async |api| api.log(id, offset).await).await?;
+            if part.is_empty() {
+                break;
+            }
+            if offset == 0 && of_several {
+                output::note(format!("==> {} <==", job.id));
+            }
+            self.has_reader = output::pass_on(&mut self.sink, &part)?;
+            offset += part.len() as u64;
+            self.printing = Some((id, offset));
+        }
+        if attempt.ended_at.is_some() {
+            self.printed = Some(id);
+            if let (None, Some(reason)) = (attempt.log_bytes, &attempt.reason) {
+                output::note(format!("{}: attempt {} was lost: {reason}", job.id, id.number));
+            }
+        }
+        Ok(())
+    }
+
+    fn tell_waiting(&mut self, waiting: Option<&String>) {
+        if let Some(reason) = waiting.filter(|_| waiting != self.last_waiting.as_ref()) {
+            output::note(format!("waiting: {reason}"));
+            self.last_waiting = Some(reason.clone());
+        }
+    }
+}

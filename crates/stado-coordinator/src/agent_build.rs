@@ -1,0 +1,84 @@
+//! The build of Stado that rented machines download as their agent.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use stado_core::Arch;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct AgentBuild {
+    pub path: PathBuf,
+    pub arch: Arch,
+    /// Whether it needs a C library on the machine at least as new as the one it was built with.
+    pub dynamic: bool,
+}
+
+impl AgentBuild {
+    /// Refuses a build that no rented machine could run, before one is rented for it.
+    pub fn inspect(chosen: Option<&Path>) -> Result<Self, String> {
+        let path = chosen.map_or_else(this_program, Path::to_owned);
+        let mut head = Vec::new();
+        let read = File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut head));
+        let found = read.map_err(|error| error.to_string()).and_then(|_| {
+            elf_facts(&head).ok_or_else(|| "it is not built for 64-bit Linux on x86 or Arm".into())
+        });
+        match found {
+            Ok((arch, dynamic)) => Ok(Self { path, arch, dynamic }),
+            Err(cause) => Err(format!(
+                "{} cannot be the agent of a rented machine: {cause}; set agent.binary to a Linux \
+                 build of stado",
+                path.display()
+            )),
+        }
+    }
+}
+
+/// On Linux this path still opens the running program after an upgrade has replaced its file.
+pub(crate) fn this_program() -> PathBuf {
+    if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe().unwrap_or_default()
+    }
+}
+
+/// The processor of a little-endian 64-bit ELF file, and whether it names a dynamic loader.
+fn elf_facts(head: &[u8]) -> Option<(Arch, bool)> {
+    const LOADER_SEGMENT: usize = 3;
+    let number = |at: usize, length: usize| {
+        let bytes = head.get(at..at.checked_add(length)?)?;
+        Some(bytes.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
+    };
+    let arch = match number(0x12, 2).filter(|_| head.starts_with(b"\x7fELF\x02\x01"))? {
+        62 => Arch::X86_64,
+        183 => Arch::Aarch64,
+        _ => return None,
+    };
+    let (table, entry_size, entries) = (number(0x20, 4)?, number(0x36, 2)?, number(0x38, 2)?);
+    let mut segments = (0..entries).filter_map(|entry| number(table + entry * entry_size, 4));
+    Some((arch, segments.any(|kind| kind == LOADER_SEGMENT)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn elf(machine: u8, segment: u8) -> Vec<u8> {
+        let mut head = b"\x7fELF\x02\x01".to_vec();
+        head.resize(0x100, 0);
+        for (at, value) in [(0x12, machine), (0x20, 0x40), (0x36, 56), (0x38, 2), (0x78, segment)] {
+            head[at] = value;
+        }
+        head
+    }
+
+    #[test]
+    fn a_build_is_told_by_its_header() {
+        assert_eq!(elf_facts(&elf(62, 3)), Some((Arch::X86_64, true)));
+        assert_eq!(elf_facts(&elf(183, 1)), Some((Arch::Aarch64, false)));
+        assert_eq!(elf_facts(&elf(243, 1)), None);
+        assert_eq!(elf_facts(&elf(62, 3)[..0x30]), None);
+        assert_eq!(elf_facts(b"\xcf\xfa\xed\xfe a build for macOS, longer than the field"), None);
+    }
+}

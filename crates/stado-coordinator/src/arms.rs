@@ -1,0 +1,76 @@
+//! One arm for each vendor. An arm only makes calls and reports the answers, each on a task of
+//! its own, so a slow or broken vendor delays nothing else.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use stado_core::registry::Provider;
+use stado_core::{Descriptor, Error, ErrorKind, Retry};
+use stado_engine::{Call, Event, perform};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+/// An adapter bound to one credential, so that each answer is known to be that account's.
+pub(crate) struct Adapter {
+    pub provider: Provider,
+    pub account: String,
+}
+
+pub(crate) type Adapters = BTreeMap<&'static str, Arc<Adapter>>;
+
+#[derive(Default)]
+pub(crate) struct Arms {
+    arms: BTreeMap<&'static str, Arm>,
+    calls: JoinSet<Event>,
+}
+
+struct Arm {
+    adapter: Arc<Adapter>,
+    /// Ends the calls that still wait for their turn when the provider is fenced.
+    withdrawn: CancellationToken,
+}
+
+impl Arms {
+    pub fn replace(&mut self, adapters: Adapters) {
+        let mut old = std::mem::take(&mut self.arms);
+        for (id, adapter) in adapters {
+            let withdrawn = old.remove(id).map(|arm| arm.withdrawn).unwrap_or_default();
+            self.arms.insert(id, Arm { adapter, withdrawn });
+        }
+        old.values().for_each(|arm| arm.withdrawn.cancel());
+    }
+
+    pub fn call(&mut self, vendor: &'static Descriptor, call: Call) {
+        let arm = self.arms.get(vendor.id).map(|arm| (arm.adapter.clone(), arm.withdrawn.clone()));
+        self.calls.spawn(async move {
+            let account =
+                arm.as_ref().map(|(adapter, _)| adapter.account.clone()).unwrap_or_default();
+            let made = async {
+                let (adapter, withdrawn) = arm?;
+                let made =
+                    AssertUnwindSafe(perform(&*adapter.provider.cloud, &call)).catch_unwind();
+                withdrawn.run_until_cancelled(made).await?.ok()
+            };
+            let answer = made.await.unwrap_or_else(|| {
+                let error = Error::new(vendor, ErrorKind::Unexpected, "the call was cut short");
+                call.failed(error.with_retry(Retry::OutcomeUnknown))
+            });
+            Event::Answer { provider: vendor.id.to_owned(), account, answer }
+        });
+    }
+
+    /// None at once if no call is under way.
+    pub async fn next_answer(&mut self) -> Option<Event> {
+        self.calls.join_next().await?.ok()
+    }
+
+    pub fn ready_answer(&mut self) -> Option<Event> {
+        self.calls.try_join_next()?.ok()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.calls.is_empty()
+    }
+}

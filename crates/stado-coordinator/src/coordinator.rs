@@ -1,0 +1,172 @@
+//! Starts a coordinator's parts, and stops them in order.
+
+use std::fs::{self, File, TryLockError};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_api::{ApiError, ErrorCode};
+use stado_config::{Environment, Home, Profile};
+use stado_core::registry::Registry;
+use stado_engine::{Engine, Event};
+use stado_store::{Objects, Store};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::arms::Arms;
+use crate::hub::{Hub, Input, Records};
+use crate::runtime::Runtime;
+use crate::settings::Settings;
+use crate::{Result, http, identity, this_host};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    UntilStopped,
+    /// Until it holds no job, no machine and no name in its grace period.
+    UntilIdle,
+    OneTick,
+}
+
+pub struct Coordinator {
+    home: Home,
+    lock: File,
+    listener: UnixListener,
+    hub: Arc<Hub>,
+    settings: Settings,
+    runtime: Runtime,
+}
+
+impl Coordinator {
+    /// Takes over the home and its database. Clients can connect once this returns, and are
+    /// answered once it [runs](Self::run).
+    pub async fn start(home: Home, environment: Environment, registry: Registry) -> Result<Self> {
+        let profile =
+            Profile::load(&home, &environment, &registry).map_err(ApiError::misconfigured)?;
+        home.create().map_err(ApiError::misconfigured)?;
+        let lock = lock(&home).await?;
+        let store = Store::open(&home.database()).await.map_err(ApiError::broken)?;
+        let fresh = identity::fresh(profile.deployment_id.as_ref())?;
+        let lease = store.take_lease(&fresh).await.map_err(ApiError::broken)?;
+        let deployment = &lease.deployment;
+        let (inputs, received) = mpsc::channel(4096);
+        let hub = Arc::new(Hub {
+            records: Records {
+                store: store.clone(),
+                objects: Objects::in_folder(profile.storage.clone()),
+                namespace: deployment.namespace.as_str().into(),
+            },
+            secret: deployment.secret.clone(),
+            inputs,
+            // Random, so that a client that outlives a coordinator sees a change.
+            revision: watch::Sender::new(u32::from_le_bytes(identity::random()?).into()),
+            this_host_links: watch::Sender::new(0),
+            links: TaskTracker::new(),
+            uploads: TaskTracker::new(),
+            stop: CancellationToken::new(),
+            last_link: AtomicU64::new(0),
+        });
+        let mut settings =
+            Settings::new(home.clone(), environment, registry, profile, deployment, hub.clone())?;
+        let (policy, adapters) = settings.policy().await;
+        let mut arms = Arms::default();
+        arms.replace(adapters);
+        tracing::info!(mark = deployment.mark, "coordinating {}", home.root().display());
+        let engine = Engine::start(store, lease, policy, Timestamp::now())
+            .await
+            .map_err(ApiError::broken)?;
+
+        // Whatever is there was left by a coordinator that no longer holds the lock.
+        let _ = fs::remove_file(home.socket());
+        let listener = UnixListener::bind(home.socket()).map_err(|error| {
+            let socket = home.socket();
+            ApiError::misconfigured(format!(
+                "cannot listen on {}: {error}; set STADO_HOME to a short path on a local disk",
+                socket.display()
+            ))
+        })?;
+        let runtime = Runtime::new(engine, arms, hub.clone(), received);
+        Ok(Self { home, lock, listener, hub, settings, runtime })
+    }
+
+    /// Running jobs and machines outlast it, and the next coordinator picks them up.
+    pub async fn run(self, lifetime: Lifetime, stop: impl Future<Output = ()>) -> Result<()> {
+        let Self { home, lock, listener, hub, settings, runtime } = self;
+        let wants_agent = settings.wants_agent();
+        let settings = Arc::new(Mutex::new(settings));
+        let server = http::serve(listener, http::for_owner(&hub, &settings, home.socket()));
+        let helpers = [
+            tokio::spawn(this_host::keep_agent(home.clone(), hub.clone(), wants_agent.clone())),
+            tokio::spawn(tick(hub.clone(), settings.clone(), lifetime, wants_agent)),
+        ]
+        .map(AbortOnDropHandle::new);
+
+        let stop = async {
+            stop.await;
+            hub.stop.cancel();
+            std::future::pending().await
+        };
+        let result = tokio::select! {
+            result = runtime.run(lifetime) => result,
+            never = stop => never,
+        };
+
+        hub.stop.cancel();
+        drop((server, helpers));
+        let _ = fs::remove_file(home.socket());
+        // The last orders are on their way to the agents.
+        hub.links.close();
+        let _ = timeout(Duration::from_secs(2), hub.links.wait()).await;
+        settings.lock().await.stop_listening().await;
+        tracing::info!("stopped");
+        drop(lock);
+        result
+    }
+}
+
+async fn tick(
+    hub: Arc<Hub>,
+    settings: Arc<Mutex<Settings>>,
+    lifetime: Lifetime,
+    wants_agent: watch::Receiver<bool>,
+) {
+    if lifetime == Lifetime::OneTick {
+        if *wants_agent.borrow() {
+            let mut links = hub.this_host_links.subscribe();
+            let _ = timeout(Duration::from_secs(10), links.wait_for(|links| *links > 0)).await;
+        }
+        return hub.send(Input::Event(Event::Tick)).await;
+    }
+    loop {
+        hub.send(Input::Event(Event::Tick)).await;
+        let period = settings.lock().await.profile.coordinator.tick;
+        sleep(period).await;
+        settings.lock().await.reload().await;
+    }
+}
+
+/// Waits for a coordinator that is starting or stopping, and refuses if one is running.
+async fn lock(home: &Home) -> Result<File> {
+    let path = home.coordinator_lock();
+    let cannot = |error| ApiError::broken(format!("cannot lock {}: {error}", path.display()));
+    let file = File::create(&path).map_err(cannot)?;
+    let deadline = Instant::now() + Duration::from_secs(30);
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(error)) => return Err(cannot(error)),
+            Err(TryLockError::WouldBlock) => {}
+        }
+        if UnixStream::connect(home.socket()).await.is_ok() || Instant::now() > deadline {
+            let problem = format!(
+                "a coordinator is already running for {}; stop it with `stado coordinator stop`",
+                home.root().display()
+            );
+            return Err(ApiError::new(ErrorCode::Refused, problem));
+        }
+        sleep(Duration::from_millis(10)).await;
+    }
+}

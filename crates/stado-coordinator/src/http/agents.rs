@@ -1,0 +1,48 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::extract::{State, WebSocketUpgrade};
+use axum::http::HeaderMap;
+use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use axum::response::{IntoResponse, Response};
+use stado_api::link::{CHUNK_BYTES, LARGEST_MESSAGE};
+use stado_api::{ApiError, ErrorCode};
+use stado_engine::{Event, startup};
+use tokio_util::io::ReaderStream;
+
+use super::{Answer, Failure};
+use crate::hub::{Hub, Input};
+use crate::link::{self, Door};
+
+pub(super) async fn link(
+    State((hub, door)): State<(Arc<Hub>, Door)>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    // Small buffers, since each of many thousand idle agents has them.
+    let upgrade = upgrade.read_buffer_size(16 << 10).write_buffer_size(16 << 10);
+    let upgrade = upgrade.max_message_size(LARGEST_MESSAGE).max_frame_size(LARGEST_MESSAGE);
+    upgrade.on_upgrade(move |socket| link::serve(socket, hub, door))
+}
+
+/// The program is no secret, so this takes no token.
+pub(super) async fn binary(State(path): State<PathBuf>) -> Result<Response, Failure> {
+    let file = tokio::fs::File::open(path).await?;
+    let length = [(CONTENT_LENGTH, file.metadata().await?.len())];
+    Ok((length, Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES))).into_response())
+}
+
+pub(super) async fn boot_failure(
+    State(hub): State<Arc<Hub>>,
+    headers: HeaderMap,
+    log: Bytes,
+) -> Answer<()> {
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let token = header.and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
+    let machine = startup::machine_of(&hub.secret, token)
+        .ok_or_else(|| ApiError::new(ErrorCode::Auth, "the token is not of this deployment"))?;
+    let log = stado_core::text::redact(&String::from_utf8_lossy(&log), token);
+    hub.send(Input::Event(Event::BootFailed { machine, log })).await;
+    Ok(Json(()))
+}

@@ -1,0 +1,175 @@
+//! Reads go to the store and never through the engine, so they work without a coordinator.
+
+use std::ops::RangeInclusive;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use jiff::Timestamp;
+use serde::Deserialize;
+use stado_api::{
+    ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus, Page, ProviderStatus, Status,
+};
+use stado_core::Money;
+use stado_model::{Attempt, AttemptId, Batch, Counts, Job, JobState, Target};
+use stado_store::{Key, Store};
+
+use super::{Answer, Failure};
+use crate::hub::Records;
+
+const RECENT_BATCHES: u32 = 20;
+const LARGEST_PART: usize = 4 << 20;
+
+#[derive(Deserialize)]
+pub(super) struct From {
+    #[serde(default)]
+    offset: u64,
+}
+
+pub(super) async fn summary(
+    State(Records { store, .. }): State<Records>,
+    Query(page): Query<Page>,
+) -> Answer<Status> {
+    let batches = store.recent_batches(RECENT_BATCHES).await?;
+    let mut jobs = Vec::new();
+    for batch in &batches {
+        let limit = page.limit.min(Page::MOST_JOBS).saturating_sub(jobs.len() as u32);
+        // Around the job that is next, where things are happening.
+        let last = batch.next_index.saturating_add(limit / 2).min(*batch.range.indexes().end());
+        let from = (last + 1).saturating_sub(limit);
+        jobs.extend(job_statuses(&store, batch, indexes(batch, Page { from, limit })).await?);
+    }
+    status_of(&store, store.counts().await?, jobs, batches).await
+}
+
+pub(super) async fn status(
+    State(Records { store, .. }): State<Records>,
+    Path(target): Path<Target>,
+    Query(page): Query<Page>,
+) -> Answer<Status> {
+    let batch = batch_of(&store, target).await?;
+    let (counts, jobs) = match target {
+        Target::Batch(_) => {
+            (batch.counts, job_statuses(&store, &batch, indexes(&batch, page)).await?)
+        }
+        Target::Job(job) => {
+            let jobs = job_statuses(&store, &batch, job.index..=job.index).await?;
+            let mut counts = Counts::default();
+            jobs.iter().for_each(|job| *counts.of(job.state) += 1);
+            (counts, jobs)
+        }
+    };
+    status_of(&store, counts, jobs, vec![batch]).await
+}
+
+pub(super) async fn log(
+    State(records): State<Records>,
+    Path(attempt): Path<AttemptId>,
+    Query(From { offset }): Query<From>,
+) -> Result<Vec<u8>, Failure> {
+    Ok(records.objects.read(&Key::log(&records.namespace, attempt), offset, LARGEST_PART).await?)
+}
+
+pub(super) async fn outputs(
+    State(records): State<Records>,
+    Path(attempt): Path<AttemptId>,
+    Query(From { offset }): Query<From>,
+) -> Result<Vec<u8>, Failure> {
+    let key = Key::outputs(&records.namespace, attempt);
+    Ok(records.objects.read(&key, offset, LARGEST_PART).await?)
+}
+
+pub(super) async fn batch_of(store: &Store, target: Target) -> Result<Batch, Failure> {
+    let problem = match (store.batch(target.batch()).await?, target) {
+        (None, _) => format!("there is no batch {}; `stado status` lists them", target.batch()),
+        (Some(batch), Target::Job(job)) if !batch.range.indexes().contains(&job.index) => {
+            format!(
+                "there is no job {job}; {} has the indexes {}",
+                batch.id,
+                String::from(batch.range)
+            )
+        }
+        (Some(batch), _) => return Ok(batch),
+    };
+    Err(ApiError::new(ErrorCode::NotFound, problem).into())
+}
+
+fn indexes(batch: &Batch, page: Page) -> RangeInclusive<u32> {
+    let first = page.from.max(batch.range.first());
+    match page.limit.min(Page::MOST_JOBS).checked_sub(1) {
+        Some(more) => first..=first.saturating_add(more).min(*batch.range.indexes().end()),
+        None => RangeInclusive::new(1, 0),
+    }
+}
+
+async fn status_of(
+    store: &Store,
+    counts: Counts,
+    jobs: Vec<JobStatus>,
+    batches: Vec<Batch>,
+) -> Answer<Status> {
+    let batches = batches.into_iter().map(|batch| BatchStatus {
+        id: batch.id,
+        command: batch.spec.command.to_string(),
+        indexes: batch.range,
+        submitted_at: batch.submitted_at,
+        counts: batch.counts,
+        waiting: batch.waiting,
+    });
+    let machines = store.open_machines().await?.into_iter().filter(|record| record.is_held());
+    let providers = store.providers().await?.into_iter();
+    Ok(Json(Status {
+        counts,
+        jobs,
+        batches: batches.collect(),
+        machines: machines.map(Into::into).collect(),
+        providers: providers
+            .filter_map(|record| Some(ProviderStatus { error: record.error?, provider: record.id }))
+            .collect(),
+    }))
+}
+
+async fn job_statuses(
+    store: &Store,
+    batch: &Batch,
+    indexes: RangeInclusive<u32>,
+) -> Result<Vec<JobStatus>, Failure> {
+    if indexes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (jobs, now) = (store.jobs(batch, indexes).await?, Timestamp::now());
+    Ok(jobs.into_iter().map(|(job, attempts)| job_status(batch, job, attempts, now)).collect())
+}
+
+fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, now: Timestamp) -> JobStatus {
+    let cost = |attempt: &Attempt| {
+        let time = attempt.ended_at.unwrap_or(now).duration_since(attempt.started_at);
+        Some(attempt.price?.over(time.try_into().unwrap_or_default()))
+    };
+    JobStatus {
+        id: job.id,
+        batch: batch.id,
+        state: job.state,
+        exit_code: job.exit_code,
+        attempts: job.attempts,
+        provider: attempts.last().map(|attempt| attempt.provider.clone()),
+        machine: attempts.last().map(|attempt| attempt.machine.clone()),
+        cost_usd: attempts.iter().map(cost).sum::<Option<Money>>().map(Money::as_dollars),
+        waiting: batch.waiting.clone().filter(|_| job.state == JobState::Queued),
+        reason: job.reason,
+        history: attempts.into_iter().map(attempt_status).collect(),
+    }
+}
+
+fn attempt_status(attempt: Attempt) -> AttemptStatus {
+    let report = attempt.report.as_ref();
+    AttemptStatus {
+        id: attempt.id,
+        provider: attempt.provider,
+        machine: attempt.machine,
+        started_at: attempt.started_at,
+        ended_at: attempt.ended_at,
+        reason: attempt.lost.or_else(|| report?.outcome.reason()),
+        log_bytes: report.map(|report| report.log_bytes),
+        output_bytes: report.map(|report| report.output_bytes),
+    }
+}

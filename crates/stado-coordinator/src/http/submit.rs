@@ -1,0 +1,136 @@
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::digest;
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use futures_util::TryStreamExt;
+use stado_api::{ApiError, ClientProfile, ErrorCode, SubmitRequest, Submitted};
+use stado_config::Profile;
+use stado_engine::{Reply, Request, Submission};
+use stado_model::{Bundle, Command, JobId, JobSpec};
+use stado_store::Key;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::{Answer, Owner};
+use crate::Result;
+
+/// A working folder is at most 1 GiB, and packing can add a little.
+const LARGEST_BUNDLE: u64 = 2 << 30;
+
+pub(super) async fn check(
+    State(owner): State<Owner>,
+    Json(request): Json<SubmitRequest>,
+) -> Answer<()> {
+    prepare(&owner, &request).await?;
+    owner.hub.request(Request::Check(Arc::new(request.spec))).await?;
+    Ok(Json(()))
+}
+
+pub(super) async fn submit(
+    State(owner): State<Owner>,
+    Json(request): Json<SubmitRequest>,
+) -> Answer<Submitted> {
+    let records = &owner.hub.records;
+    let submitted = |batch, warnings| {
+        let job = JobId { batch, index: request.range.first() };
+        Json(Submitted { batch, jobs: request.range.count(), job, warnings })
+    };
+    if let Some(batch) = records.store.batch_of_request(&request.request_key).await? {
+        return Ok(submitted(batch.id, Vec::new()));
+    }
+    if let Some(bundle) = &request.spec.bundle
+        && records.objects.size(&Key::bundle(bundle)).await? != bundle.bytes
+    {
+        return Err(ApiError::new(ErrorCode::Refused, "send the working folder first").into());
+    }
+    let warnings = prepare(&owner, &request).await?;
+    let (request_key, spec) = (request.request_key.clone(), Arc::new(request.spec.clone()));
+    let submission = Submission { request_key, spec, range: request.range };
+    match owner.hub.request(Request::Submit(submission)).await? {
+        Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
+        other => Err(ApiError::broken(format!("a submit was answered with {other:?}")).into()),
+    }
+}
+
+pub(super) async fn put_bundle(
+    State(owner): State<Owner>,
+    Path(sha256): Path<String>,
+    body: Body,
+) -> Answer<()> {
+    let _busy = owner.hub.uploads.token();
+    let key = Key::bundle(&Bundle { sha256: sha256.clone(), bytes: 0 });
+    let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    let mut source = SyncIoBridge::new(stream).take(LARGEST_BUNDLE);
+    let copy = move |to: &mut dyn io::Write| {
+        let (mut hash, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
+        while let length @ 1.. = source.read(&mut buffer)? {
+            hash.update(&buffer[..length]);
+            to.write_all(&buffer[..length])?;
+        }
+        let whole = hex::encode(hash.finish()) == sha256;
+        whole.then_some(()).ok_or_else(|| io::Error::other("what arrived has another hash"))
+    };
+    Ok(Json(owner.hub.records.objects.put(&key, copy).await?))
+}
+
+/// Brings the engine's policy up to date, refuses what it should not see, and returns warnings.
+async fn prepare(owner: &Owner, request: &SubmitRequest) -> Result<Vec<String>> {
+    well_formed(&request.spec).map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
+    let mut settings = owner.settings.lock().await;
+    settings.reload().await;
+    if let Some(problem) = &settings.profile_error {
+        return Err(ApiError::misconfigured(problem));
+    }
+    if let Some(difference) =
+        request.profile.as_ref().and_then(|p| difference(p, &settings.profile))
+    {
+        return Err(ApiError::misconfigured(format!(
+            "{difference}; run `stado coordinator stop` and then this command again, which starts \
+             a coordinator with your environment (running jobs go on)"
+        )));
+    }
+    Ok(settings.warnings_for(&request.spec))
+}
+
+fn difference(expected: &ClientProfile, actual: &Profile) -> Option<String> {
+    if expected.path != actual.path {
+        let (actual, expected) = (actual.path.display(), expected.path.display());
+        return Some(format!("the running coordinator uses the profile {actual}, not {expected}"));
+    }
+    let mut overrides = expected.overrides.iter();
+    let (path, ours) =
+        overrides.find(|(path, ours)| actual.values.get(*path) != ours.value.as_ref())?;
+    Some(format!(
+        "{} overrides {path}, and the running coordinator does not share that",
+        ours.variable
+    ))
+}
+
+fn well_formed(spec: &JobSpec) -> Result<(), String> {
+    let words = match &spec.command {
+        Command::Shell(line) => std::slice::from_ref(line),
+        Command::Argv(words) => words,
+    };
+    let variables = || spec.env.iter().chain(&spec.host_env);
+    let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
+        "the command is empty; give one after --"
+    } else if words
+        .iter()
+        .chain(variables().map(|(_, value)| value))
+        .any(|text| text.contains('\0'))
+    {
+        "the command or a variable holds a NUL character"
+    } else if variables().any(|(name, _)| name.is_empty() || name.contains(['=', '\0'])) {
+        "a variable's name is empty or holds `=`"
+    } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
+        "a job needs at least one CPU, and one GPU if it names any"
+    } else if spec.timeout.is_some_and(|t| t.is_zero() || t > Duration::from_hours(24 * 3660)) {
+        "the timeout must be more than zero and at most ten years"
+    } else {
+        return Ok(());
+    };
+    Err(problem.to_owned())
+}

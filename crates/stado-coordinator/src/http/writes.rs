@@ -1,0 +1,57 @@
+//! What needs a running coordinator, other than a submit.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use serde::Deserialize;
+use stado_api::{ReleaseRequest, StrayMachine};
+use stado_engine::{ReleaseOrder, Reply, Request, Unrecorded};
+use stado_model::{MachineId, Target};
+
+use super::reads::batch_of;
+use super::{Answer, Owner};
+
+#[derive(Deserialize)]
+pub(super) struct Seen {
+    seen: Option<u64>,
+}
+
+pub(super) async fn cancel(State(owner): State<Owner>, Path(target): Path<Target>) -> Answer<()> {
+    batch_of(&owner.hub.records.store, target).await?;
+    owner.hub.request(Request::Cancel(target)).await?;
+    Ok(Json(()))
+}
+
+pub(super) async fn release(
+    State(owner): State<Owner>,
+    Json(request): Json<ReleaseRequest>,
+) -> Answer<Vec<MachineId>> {
+    owner.settings.lock().await.reload().await;
+    let ReleaseRequest { recorded, strays, same_account } = request;
+    let unrecorded = strays
+        .into_iter()
+        .map(|StrayMachine { provider, name, reference }| Unrecorded { provider, name, reference });
+    let order = ReleaseOrder { recorded, unrecorded: unrecorded.collect(), same_account };
+    Ok(Json(match owner.hub.request(Request::Release(order)).await? {
+        Reply::Releasing(machines) => machines,
+        Reply::Submitted(_) | Reply::Done => Vec::new(),
+    }))
+}
+
+/// From the answer on, whoever listens on the socket is a later coordinator.
+pub(super) async fn stop(State(owner): State<Owner>) -> Json<()> {
+    let _ = std::fs::remove_file(&owner.socket);
+    owner.hub.stop.cancel();
+    Json(())
+}
+
+pub(super) async fn next_revision(
+    State(owner): State<Owner>,
+    Query(Seen { seen }): Query<Seen>,
+) -> Json<u64> {
+    let mut revisions = owner.hub.revision.subscribe();
+    let changed = revisions.wait_for(|revision| Some(*revision) != seen);
+    drop(tokio::time::timeout(Duration::from_secs(5), changed).await);
+    Json(*revisions.borrow())
+}

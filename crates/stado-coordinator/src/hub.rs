@@ -1,0 +1,73 @@
+//! What the handlers, the links and the engine's task share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use stado_api::{ApiError, ErrorCode};
+use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
+use stado_model::Greeting;
+use stado_store::{Objects, Store};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Result;
+use crate::arms::Adapters;
+
+/// All that a read needs, with or without a coordinator.
+#[derive(Clone)]
+pub(crate) struct Records {
+    pub store: Store,
+    pub objects: Objects,
+    pub namespace: Arc<str>,
+}
+
+pub(crate) struct Hub {
+    pub records: Records,
+    /// What machines' tokens are derived from.
+    pub secret: String,
+    pub inputs: mpsc::Sender<Input>,
+    /// Rises with each commit and each piece of a log.
+    pub revision: watch::Sender<u64>,
+    pub this_host_links: watch::Sender<u32>,
+    pub links: TaskTracker,
+    /// A submit is about to follow each of these, so the coordinator is not idle.
+    pub uploads: TaskTracker,
+    pub stop: CancellationToken,
+    pub last_link: AtomicU64,
+}
+
+/// What the engine's task is sent.
+pub(crate) enum Input {
+    Event(Event),
+    Policy(Box<Policy>, Adapters),
+    Request(Request, oneshot::Sender<Result<Reply, Rejection>>),
+    Hello { link: LinkId, caller: Caller, greeting: Greeting, orders: mpsc::UnboundedSender<Order> },
+}
+
+impl Hub {
+    /// An input sent while the coordinator stops is dropped, as a crash would drop it.
+    pub async fn send(&self, input: Input) {
+        let _ = self.inputs.send(input).await;
+    }
+
+    /// Returns once the request is committed.
+    pub async fn request(&self, request: Request) -> Result<Reply> {
+        let (reply, replied) = oneshot::channel();
+        self.send(Input::Request(request, reply)).await;
+        match replied.await {
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(Rejection::Refused(reason))) => Err(ApiError::new(ErrorCode::Refused, reason)),
+            Ok(Err(Rejection::Misconfigured(reason))) => Err(ApiError::misconfigured(reason)),
+            Err(_) => Err(ApiError::new(ErrorCode::InfraDown, "the coordinator is stopping")),
+        }
+    }
+
+    pub fn next_link(&self) -> LinkId {
+        LinkId(self.last_link.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn note_change(&self) {
+        self.revision.send_modify(|revision| *revision = revision.wrapping_add(1));
+    }
+}

@@ -1,0 +1,51 @@
+//! The deployment's mark, secret and certificate.
+
+use aws_lc_rs::{digest, rand};
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use rcgen::{KeyPair, PublicKeyData};
+use stado_api::ApiError;
+use stado_core::names::Mark;
+use stado_model::Enrolment;
+use stado_store::Deployment;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+
+use crate::Result;
+
+/// The identity that a new database would get.
+pub(crate) fn fresh(mark: Option<&Mark>) -> Result<Deployment> {
+    let mark = match mark {
+        Some(mark) => mark.clone(),
+        None => Mark::from_random(u32::from_le_bytes(random()?)),
+    };
+    let made = rcgen::generate_simple_self_signed([Enrolment::SERVER_NAME.to_owned()]);
+    let made = made.map_err(ApiError::broken)?;
+    Ok(Deployment {
+        mark: mark.to_string(),
+        namespace: hex::encode(random::<4>()?),
+        secret: hex::encode(random::<32>()?),
+        certificate: BASE64.encode(made.cert.der()),
+        certificate_key: BASE64.encode(made.signing_key.serialize_der()),
+    })
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rand::fill(&mut bytes)
+        .map_err(|_| ApiError::broken("the system has no source of random numbers"))?;
+    Ok(bytes)
+}
+
+pub(crate) fn certificate(deployment: &Deployment) -> Result<CertificateDer<'static>> {
+    Ok(BASE64.decode(&deployment.certificate).map_err(ApiError::broken)?.into())
+}
+
+pub(crate) fn private_key(deployment: &Deployment) -> Result<PrivatePkcs8KeyDer<'static>> {
+    Ok(BASE64.decode(&deployment.certificate_key).map_err(ApiError::broken)?.into())
+}
+
+/// The public key as curl pins it.
+pub(crate) fn pin(deployment: &Deployment) -> Result<String> {
+    let key = KeyPair::try_from(&private_key(deployment)?).map_err(ApiError::broken)?;
+    Ok(BASE64.encode(digest::digest(&digest::SHA256, &key.subject_public_key_info())))
+}

@@ -1,0 +1,149 @@
+//! The one task that owns the engine: it gathers what is waiting, steps, and routes the effects.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_api::ApiError;
+use stado_engine::{Effect, Engine, Event, LinkId, Order, Rejection, Reply, RequestId};
+use stado_store::StoreError;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use crate::arms::Arms;
+use crate::hub::{Hub, Input};
+use crate::{Lifetime, Result};
+
+/// How long a background coordinator stays once it is idle, for the next command's sake.
+const LINGER: Duration = Duration::from_secs(10);
+const LARGEST_STEP: usize = 4096;
+
+pub(crate) struct Runtime {
+    engine: Engine,
+    arms: Arms,
+    hub: Arc<Hub>,
+    inputs: mpsc::Receiver<Input>,
+    links: HashMap<LinkId, mpsc::UnboundedSender<Order>>,
+    replies: HashMap<RequestId, oneshot::Sender<Result<Reply, Rejection>>>,
+    last_request: u64,
+    last_busy: Instant,
+    has_ticked: bool,
+}
+
+impl Runtime {
+    pub fn new(engine: Engine, arms: Arms, hub: Arc<Hub>, inputs: mpsc::Receiver<Input>) -> Self {
+        Self {
+            engine,
+            arms,
+            hub,
+            inputs,
+            links: HashMap::new(),
+            replies: HashMap::new(),
+            last_request: 0,
+            last_busy: Instant::now(),
+            has_ticked: false,
+        }
+    }
+
+    /// Calls that are under way at the end are dropped: the next coordinator treats them as it
+    /// would after a crash.
+    pub async fn run(mut self, lifetime: Lifetime) -> Result<()> {
+        while let Some(events) = self.gather().await {
+            let effects = self.step(events).await?;
+            self.hub.note_change();
+            effects.into_iter().for_each(|effect| self.route(effect));
+            if self.is_done(lifetime) {
+                break;
+            }
+        }
+        if self.engine.is_idle() {
+            for link in self.links.values() {
+                let _ = link.send(Order::Dismiss("the coordinator has stopped".to_owned()));
+            }
+        }
+        Ok(())
+    }
+
+    async fn gather(&mut self) -> Option<Vec<Event>> {
+        // Never longer than a second: timers stand still while a computer sleeps.
+        let until_due = self.engine.wake_at().map(|at| at.duration_since(Timestamp::now()));
+        let until_due = until_due.map_or(Duration::MAX, |wait| wait.try_into().unwrap_or_default());
+        let (mut inputs, mut events) = (Vec::new(), Vec::new());
+        tokio::select! {
+            _ = self.inputs.recv_many(&mut inputs, LARGEST_STEP) => {}
+            Some(answer) = self.arms.next_answer() => events.push(answer),
+            () = sleep(until_due.min(Duration::from_secs(1))) => {}
+            () = self.hub.stop.cancelled() => return None,
+        }
+        events.extend(std::iter::from_fn(|| self.arms.ready_answer()));
+        events.extend(inputs.into_iter().map(|input| self.event_of(input)));
+        Some(events)
+    }
+
+    fn event_of(&mut self, input: Input) -> Event {
+        match input {
+            Input::Event(event) => {
+                match event {
+                    Event::Disconnected { link } => drop(self.links.remove(&link)),
+                    Event::Tick => self.has_ticked = true,
+                    _ => {}
+                }
+                event
+            }
+            Input::Policy(policy, adapters) => {
+                self.arms.replace(adapters);
+                Event::Policy(policy)
+            }
+            Input::Request(request, reply) => {
+                self.last_busy = Instant::now();
+                self.last_request += 1;
+                self.replies.insert(RequestId(self.last_request), reply);
+                Event::Request(RequestId(self.last_request), request)
+            }
+            Input::Hello { link, caller, greeting, orders } => {
+                self.links.insert(link, orders);
+                Event::Hello { link, caller, greeting }
+            }
+        }
+    }
+
+    /// A database that fails, as on a full disk, is waited for: nothing may happen unrecorded.
+    async fn step(&mut self, events: Vec<Event>) -> Result<Vec<Effect>> {
+        let mut result = self.engine.step(Timestamp::now(), events).await;
+        loop {
+            match result {
+                Ok(effects) => return Ok(effects),
+                Err(error @ StoreError::Deposed) => return Err(ApiError::broken(error)),
+                Err(error) if self.hub.stop.is_cancelled() => return Err(ApiError::broken(error)),
+                Err(error) => tracing::error!("{error}; trying again"),
+            }
+            self.hub.stop.run_until_cancelled(sleep(Duration::from_secs(2))).await;
+            result = self.engine.commit().await;
+        }
+    }
+
+    fn route(&mut self, effect: Effect) {
+        match effect {
+            Effect::Call(vendor, call) => self.arms.call(vendor, call),
+            Effect::Reply(id, reply) => drop(self.replies.remove(&id).map(|to| to.send(reply))),
+            Effect::Tell(link, order) => drop(self.links.get(&link).map(|to| to.send(order))),
+        }
+    }
+
+    fn is_done(&mut self, lifetime: Lifetime) -> bool {
+        let at_rest = self.has_ticked && self.replies.is_empty();
+        if !(at_rest && self.engine.is_idle() && self.hub.uploads.is_empty()) {
+            self.last_busy = Instant::now();
+        }
+        let calls_are_over = at_rest && self.arms.is_idle();
+        match lifetime {
+            Lifetime::UntilStopped => false,
+            Lifetime::UntilIdle => {
+                // A vendor that hangs must not keep it for ever.
+                self.last_busy.elapsed() >= if calls_are_over { LINGER } else { LINGER * 12 }
+            }
+            Lifetime::OneTick => calls_are_over,
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The agent machines that vendors list, beside our records of them.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde::Serialize;
+use stado_api::{ApiError, ErrorCode, MachineStatus, ProviderStatus, ReleaseRequest, StrayMachine};
+use stado_core::Money;
+use stado_core::gpu_cloud::{Machine, MachineState, SshAddress};
+use stado_core::names::{self, Owner};
+use stado_core::registry::Admitted;
+use stado_model::{Attempt, JobId, MachineRecord, WorkerId};
+
+use crate::{Operator, Result, refused};
+
+#[derive(Debug, Serialize)]
+pub struct Inventory {
+    pub instances: Vec<Instance>,
+    /// The providers that could not be read. Their machines may be missing above.
+    pub errors: Vec<ProviderStatus>,
+    #[serde(skip)]
+    pub first_error: Option<ApiError>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Instance {
+    pub provider: String,
+    /// The vendor's; none while the answer to its launch is unknown.
+    pub id: Option<String>,
+    pub name: String,
+    /// The vendor's word, or `unlisted` for a machine that only we have a record of.
+    pub state: String,
+    pub accel: Option<String>,
+    pub usd_per_hour: Option<f64>,
+    pub age_seconds: Option<i64>,
+    /// An agent of this deployment that we have no record of.
+    pub orphan: bool,
+    /// The mark of the other deployment that it belongs to.
+    pub foreign: Option<String>,
+    /// The jobs that run on it.
+    pub held_by: Vec<JobId>,
+    pub ssh: Option<SshAddress>,
+    pub record: Option<MachineStatus>,
+    #[serde(skip)]
+    stray: Option<StrayMachine>,
+}
+
+impl Operator<'_> {
+    /// Lists one provider, or all that are enabled, at the same time. The fence comes before any
+    /// store or credential is read.
+    pub async fn inventory(&self, only: Option<&str>) -> Result<Inventory> {
+        let selection = &self.profile.selection;
+        let only = only.map(|name| self.registry.admit(name, selection)).transpose()?;
+        let only = only.map(|admitted| admitted.descriptor().id);
+        let store = self.store().await?;
+        let deployment = store.deployment().await.map_err(ApiError::broken)?;
+        let mark = deployment.map(|d| d.mark()).transpose().map_err(ApiError::broken)?;
+        let mark = mark.or_else(|| self.profile.deployment_id.clone());
+
+        // A fenced provider that holds machines is named too, and gets the fence's refusal.
+        let held = store.open_machines().await.map_err(ApiError::broken)?;
+        let held = held.iter().filter(|record| record.is_held()).map(|record| &*record.provider);
+        let providers = self.profile.vendors.keys().copied().chain(held);
+        let lists: BTreeMap<_, _> = (providers.filter(|id| only.is_none_or(|only| only == *id)))
+            .map(|id| (id, async move { (id, self.list(id).await) }))
+            .collect();
+        let lists = join_all(lists.into_values()).await;
+        // Read after the lists, so that a machine launched meanwhile is not taken for an orphan.
+        let live = store.live().await.map_err(ApiError::broken)?;
+
+        let mut inventory =
+            Inventory { instances: Vec::new(), errors: Vec::new(), first_error: None };
+        for (provider, listed) in lists {
+            let mut records: Vec<_> =
+                live.machines.iter().filter(|m| m.is_held() && m.provider == provider).collect();
+            let listed = listed.unwrap_or_else(|error| {
+                let (provider, message) = (provider.to_owned(), error.message.clone());
+                inventory.errors.push(ProviderStatus { provider, error: message });
+                inventory.first_error.get_or_insert(error);
+                Vec::new()
+            });
+            for machine in listed {
+                let is_it = |record: &&MachineRecord| match record.vendor_id() {
+                    Some(id) => id == machine.reference.id,
+                    None => record.name == machine.name,
+                };
+                let record = records.iter().position(is_it).map(|at| records.remove(at));
+                let mut instance = match (
+                    record,
+                    self.profile.instance_prefix.owner(&machine.name, mark.as_ref()),
+                ) {
+                    (Some(record), _) => Instance::recorded(record, &live.attempts),
+                    (None, Owner::Unrelated) => continue,
+                    (None, _) if machine.state == MachineState::Ended => continue,
+                    (None, owner) => self.stray(provider, &machine, &owner),
+                };
+                instance.id = Some(machine.reference.id);
+                instance.state = machine.word;
+                instance.usd_per_hour =
+                    machine.price.map(Money::as_dollars).or(instance.usd_per_hour);
+                instance.ssh = machine.ssh;
+                inventory.instances.push(instance);
+            }
+            inventory
+                .instances
+                .extend(records.iter().map(|m| Instance::recorded(m, &live.attempts)));
+        }
+        Ok(inventory)
+    }
+
+    /// The machine with this id or name: a live one, or else the record of a released one.
+    pub async fn instance(&self, name_or_id: &str) -> Result<Instance> {
+        let inventory = self.inventory(None).await?;
+        let found = inventory.find(name_or_id).cloned();
+        if found.as_ref().is_err_and(|error| error.error_code != ErrorCode::Refused) {
+            let records = self.store().await?.machines_called(name_or_id).await;
+            if let Some(record) = records.map_err(ApiError::broken)?.last() {
+                return Ok(Instance::recorded(record, &[]));
+            }
+        }
+        found
+    }
+
+    async fn list(&self, provider: &str) -> Result<Vec<Machine>> {
+        let admitted: Admitted = self.registry.admit(provider, &self.profile.selection)?;
+        let settings =
+            self.profile.vendors.get(provider).cloned().unwrap_or(Ok(Default::default()));
+        let credentials = stado_vault::open(self.profile.credential_store, self.home);
+        let built = admitted.build(&settings.map_err(ApiError::misconfigured)?, credentials)?;
+        Ok(built.cloud.list().await?)
+    }
+
+    fn stray(&self, provider: &str, machine: &Machine, owner: &Owner) -> Instance {
+        let offers = self.offers(provider).unwrap_or_default();
+        let offer =
+            offers.iter().find(|o| Some(&o.instance_type) == machine.instance_type.as_ref());
+        let (name, reference) = (machine.name.clone(), machine.reference.clone());
+        Instance {
+            accel: offer.map(|offer| offer.quota_key().to_owned()),
+            age_seconds: machine.created_at.or(names::launched_at(&name)).map(age),
+            orphan: *owner == Owner::Ours,
+            foreign: if let Owner::Foreign(mark) = owner { Some(mark.to_string()) } else { None },
+            stray: Some(StrayMachine { provider: provider.to_owned(), name, reference }),
+            ..Instance::named(provider, &machine.name)
+        }
+    }
+}
+
+fn age(since: Timestamp) -> i64 {
+    Timestamp::now().duration_since(since).as_secs().max(0)
+}
+
+impl Instance {
+    fn named(provider: &str, name: &str) -> Self {
+        Self {
+            provider: provider.to_owned(),
+            id: None,
+            name: name.to_owned(),
+            state: "unlisted".to_owned(),
+            accel: None,
+            usd_per_hour: None,
+            age_seconds: None,
+            orphan: false,
+            foreign: None,
+            held_by: Vec::new(),
+            ssh: None,
+            record: None,
+            stray: None,
+        }
+    }
+
+    fn recorded(record: &MachineRecord, attempts: &[Attempt]) -> Self {
+        let on_it =
+            attempts.iter().filter(|attempt| attempt.worker == WorkerId::Machine(record.id));
+        Self {
+            id: record.vendor_id().map(str::to_owned),
+            accel: record.quota_key.clone(),
+            usd_per_hour: record.price.map(Money::as_dollars),
+            age_seconds: Some(age(record.intended_at)),
+            held_by: on_it.map(|attempt| attempt.id.job).collect(),
+            record: Some(record.clone().into()),
+            ..Self::named(&record.provider, &record.name)
+        }
+    }
+
+    /// The order that releases `instances`.
+    pub fn release_request(instances: &[&Self], same_account: bool) -> ReleaseRequest {
+        ReleaseRequest {
+            recorded: instances.iter().filter_map(|i| Some(i.record.as_ref()?.number)).collect(),
+            strays: instances.iter().filter_map(|instance| instance.stray.clone()).collect(),
+            same_account,
+        }
+    }
+}
+
+impl Inventory {
+    /// A machine that is not found while a provider is unreadable gets that provider's error.
+    pub fn find(&self, name_or_id: &str) -> Result<&Instance> {
+        let called = |i: &&Instance| i.name == name_or_id || i.id.as_deref() == Some(name_or_id);
+        match self.instances.iter().filter(called).collect::<Vec<_>>().as_slice() {
+            [instance] => Ok(instance),
+            [] => Err(self.first_error.clone().unwrap_or_else(|| {
+                let problem = format!(
+                    "no agent machine is called `{name_or_id}`; see `stado instances list`"
+                );
+                ApiError::new(ErrorCode::NotFound, problem)
+            })),
+            _ => Err(refused(format!("several machines are called `{name_or_id}`; give an id"))),
+        }
+    }
+}
