@@ -19,6 +19,7 @@ use crate::output;
 const RESULTS_FOLDER: &str = "stado-results";
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Command {
     /// Where the outputs go, in place of stado-results/<batch>
     #[arg(long, short, value_name = "DIR")]
