@@ -5,4 +5,8 @@
 mod config;
 mod conventions;
 mod credentials;
+mod demo;
+mod local;
+#[cfg(feature = "lambda")]
+mod rented;
 mod support;
