@@ -1,6 +1,7 @@
 //! Starts a coordinator's parts, and stops them in order.
 
 use std::fs::{self, File, TryLockError};
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -152,11 +153,11 @@ async fn tick(
 async fn lock(home: &Home) -> Result<File> {
     let path = home.coordinator_lock();
     let cannot = |error| ApiError::broken(format!("cannot lock {}: {error}", path.display()));
-    let file = File::create(&path).map_err(cannot)?;
+    let mut file = File::options().create(true).append(true).open(&path).map_err(cannot)?;
     let deadline = Instant::now() + Duration::from_secs(30);
     loop {
         match file.try_lock() {
-            Ok(()) => return Ok(file),
+            Ok(()) => break,
             Err(TryLockError::Error(error)) => return Err(cannot(error)),
             Err(TryLockError::WouldBlock) => {}
         }
@@ -169,4 +170,7 @@ async fn lock(home: &Home) -> Result<File> {
         }
         sleep(Duration::from_millis(10)).await;
     }
+    // For whoever must end one that hangs. A full disk is no reason not to start.
+    let _ = file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()));
+    Ok(file)
 }

@@ -1,15 +1,19 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs `stado` in a temporary folder, with a home inside it that does not exist yet and with no
-/// variable but those set here.
+/// variable but those set here. Dropping it stops that home's coordinator and agent.
 pub struct Stado {
     folder: TempDir,
     variables: BTreeMap<String, OsString>,
@@ -20,6 +24,13 @@ pub struct Finished {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+}
+
+/// A command that goes on beside the test. Dropping it kills it.
+pub struct Running {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
 }
 
 impl Stado {
@@ -71,6 +82,23 @@ impl Stado {
         }
     }
 
+    pub fn spawn(&self, args: &[&str]) -> Running {
+        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let mut command = self.command(args);
+        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        Running { child: command.stdin(Stdio::null()).spawn().unwrap(), stdout, stderr }
+    }
+
+    /// The coordinator that runs for this home, if one does.
+    pub fn coordinator_pid(&self) -> Option<Pid> {
+        holder(&self.home().join("coordinator.lock"))
+    }
+
+    /// This host's agent, if it runs.
+    pub fn agent_pid(&self) -> Option<Pid> {
+        holder(&self.home().join("agent/agent.lock"))
+    }
+
     /// The document that a command prints under `--json`. It must succeed.
     #[track_caller]
     pub fn json(&self, args: &[&str]) -> Value {
@@ -103,6 +131,54 @@ impl Stado {
     }
 }
 
+impl Drop for Stado {
+    fn drop(&mut self) {
+        if self.home().join("stado.sock").exists() {
+            let _ = self.command(&["coordinator", "stop"]).output();
+        }
+        // One that still has jobs outlives its coordinator, and ends them on SIGTERM.
+        if let Some(agent) = self.agent_pid() {
+            let _ = kill_process(agent, Signal::TERM);
+            comes_true(|| self.agent_pid().is_none());
+        }
+    }
+}
+
+/// The process id in a lock file, for as long as the lock is held: later it may be another's.
+fn holder(lock: &Path) -> Option<Pid> {
+    let pid = Pid::from_raw(fs::read_to_string(lock).ok()?.trim().parse().ok()?)?;
+    File::open(lock).ok()?.try_lock_shared().is_err().then_some(pid)
+}
+
+impl Running {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Finished {
+        let has_ended = comes_true(|| self.child.try_wait().unwrap().is_some());
+        assert!(has_ended, "the command has not ended:\n{}{}", self.stdout(), self.stderr());
+        let code = self.child.wait().unwrap().code();
+        Finished { code, stdout: self.stdout(), stderr: self.stderr() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
 impl Finished {
     #[track_caller]
     pub fn success(self) -> Self {
@@ -120,4 +196,20 @@ impl Finished {
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "`{part}` is not in:\n{text}");
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    assert!(comes_true(condition), "gave up waiting until {what}");
+}
+
+fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    true
 }
