@@ -86,23 +86,21 @@ impl Store {
         batch: &Batch,
         indexes: RangeInclusive<u32>,
     ) -> Result<Vec<(Job, Vec<Attempt>)>> {
-        let within = |text| {
-            let bounds = [batch.id.0, *indexes.start(), *indexes.end()];
-            bounds.into_iter().fold(query(text), |query, bound| query.bind(i64::from(bound)))
-        };
-        let mut jobs: BTreeMap<_, _> =
-            indexes.clone().map(|index| (index, (batch.unrecorded_job(index), vec![]))).collect();
-        let recorded =
-            within("SELECT * FROM jobs WHERE batch = $1 AND job_index BETWEEN $2 AND $3");
-        for job in self.all(recorded, rows::job).await? {
-            jobs.insert(job.id.index, (job, Vec::new()));
-        }
-        let attempts = within(
-            "SELECT record FROM attempts WHERE batch = $1 AND job_index BETWEEN $2 AND $3 \
-             ORDER BY job_index, number",
+        // One statement, so that a job and its attempts are of the same moment.
+        let recorded = query(
+            "SELECT jobs.*, attempts.record FROM jobs LEFT JOIN attempts USING (batch, job_index) \
+             WHERE jobs.batch = $1 AND jobs.job_index BETWEEN $2 AND $3 \
+             ORDER BY jobs.job_index, attempts.number",
         );
-        for attempt in self.all(attempts, rows::record::<Attempt>).await? {
-            jobs.entry(attempt.id.job.index).and_modify(|(_, attempts)| attempts.push(attempt));
+        let bounds = [batch.id.0, *indexes.start(), *indexes.end()].map(i64::from);
+        let recorded = bounds.into_iter().fold(recorded, Query::bind);
+        let mut jobs: BTreeMap<_, _> =
+            indexes.map(|index| (index, (batch.unrecorded_job(index), Vec::new()))).collect();
+        for (job, attempt) in self.all(recorded, rows::job_and_attempt).await? {
+            if let Some(entry) = jobs.get_mut(&job.id.index) {
+                entry.0 = job;
+                entry.1.extend(attempt);
+            }
         }
         Ok(jobs.into_values().collect())
     }

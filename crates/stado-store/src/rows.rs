@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use sqlx::Row;
 use sqlx::any::AnyRow;
-use stado_model::{Batch, BatchId, Counts, Job, JobId, JobState};
+use stado_model::{Attempt, Batch, BatchId, Counts, Job, JobId, JobState};
 
 use crate::{Result, StoreError};
 
@@ -50,4 +50,9 @@ pub(crate) fn job(row: &AnyRow) -> Result<Job> {
         exit_code: row.try_get::<Option<i64>, _>("exit_code")?.and_then(|c| c.try_into().ok()),
         reason: row.try_get("reason")?,
     })
+}
+
+pub(crate) fn job_and_attempt(row: &AnyRow) -> Result<(Job, Option<Attempt>)> {
+    let attempt = row.try_get::<Option<&str>, _>("record")?.map(serde_json::from_str);
+    Ok((job(row)?, attempt.transpose()?))
 }
