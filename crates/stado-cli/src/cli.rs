@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, cancel, config, coordinator, credentials, instances, logs, quota, reference, results,
-    run, status, submit, wait,
+    agent, cancel, config, coordinator, credentials, demo, instances, logs, quota, reference,
+    results, run, status, submit, wait,
 };
 use crate::context::Context;
 
@@ -53,6 +53,8 @@ pub enum Command {
     /// Store vendors' credentials
     #[command(subcommand)]
     Credentials(credentials::Command),
+    /// Watch a sweep on simulated vendors: no account, and nothing left behind
+    Demo,
     /// Print a reference page in Markdown
     #[command(hide = true)]
     Reference(reference::Command),
@@ -74,6 +76,7 @@ impl Command {
             Self::Agent(command) => command.run(context).await?,
             Self::Config(command) => command.run(context).await?,
             Self::Credentials(command) => command.run(context)?,
+            Self::Demo => demo::run(context).await?,
             Self::Reference(command) => command.run(context)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -1,1 +1,147 @@
-//! Stado's demo: a sweep on simulated vendors.
+//! Stado's demo: a sweep on simulated vendors. Not public API.
+//!
+//! The coordinator, the agents and the jobs are real. The vendors and the GPUs are pretended, and
+//! the figures at the end are read from the vendors' own books.
+#![doc(hidden)]
+
+mod hosts;
+mod scene;
+mod story;
+
+use std::net::TcpListener;
+use std::time::Duration;
+
+use serde::Serialize;
+use stado_api::{ApiError, Client, ClientError, ErrorCode, Page, Status, SubmitRequest};
+use stado_config::{Environment, Home, Profile};
+use stado_coordinator::{Coordinator, Lifetime};
+use stado_core::{Money, Need};
+use stado_model::{Command, JobSpec, JobState, Target};
+use stado_ops::Operator;
+use tokio::sync::oneshot;
+
+use crate::hosts::Hosts;
+use crate::scene::Scene;
+use crate::story::Story;
+
+type Result<T> = std::result::Result<T, ApiError>;
+
+const JOBS: &str = "1-9";
+const JOB: &str = r#"sleep 1; echo "index $STADO_INDEX on GPU $CUDA_VISIBLE_DEVICES""#;
+const LONGEST: Duration = Duration::from_mins(2);
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub jobs_succeeded: u64,
+    pub machines_rented: usize,
+    pub machines_left: usize,
+    pub cost_usd: f64,
+}
+
+/// Calls `tell` with a line for each thing that happens. Nothing is left behind, also when
+/// `interrupted` ends it early.
+pub async fn run(tell: impl Fn(&str), interrupted: impl Future<Output = ()>) -> Result<Summary> {
+    let folder = tempfile::tempdir().map_err(ApiError::broken)?;
+    let (home, scene) = (Home::at(folder.path().join("home")), Scene::new());
+    let coordinator = start_coordinator(&home, &scene).await?;
+    let mut hosts = Hosts::new(folder.path().to_owned());
+    let (stop, stopped) = oneshot::channel();
+    let play = async {
+        let played = tokio::select! {
+            played = tokio::time::timeout(LONGEST, play(&home, &scene, &mut hosts, &tell)) => {
+                played.unwrap_or_else(|_| Err(ApiError::new(ErrorCode::Timeout, "the demo is stuck")))
+            }
+            () = interrupted => Err(ApiError::new(ErrorCode::Refused, "the demo was interrupted")),
+        };
+        hosts.power_off_all().await;
+        let _ = stop.send(());
+        played
+    };
+    let (ran, played) =
+        tokio::join!(coordinator.run(Lifetime::UntilStopped, async { _ = stopped.await }), play);
+    ran.and(played)
+}
+
+async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
+    let free_port = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
+    let address = free_port.map_err(ApiError::broken)?;
+    let ids: Vec<_> = scene.stalls.iter().map(|stall| stall.descriptor.id).collect();
+    let environment = Environment::from_iter([
+        ("WC_PROVIDERS", ids.join(",")),
+        ("STADO_CREDENTIALS_STORE", "env".into()),
+        ("STADO_COORDINATOR_LISTEN", address.to_string()),
+        ("STADO_COORDINATOR_PUBLIC_URL", format!("https://{address}")),
+        ("STADO_COORDINATOR_TICK", "500ms".into()),
+        ("STADO_MACHINES_IDLE_TIMEOUT", "500ms".into()),
+    ]);
+    let registry = scene.registry();
+    let profile = Profile::load(home, &environment, &registry).map_err(ApiError::misconfigured)?;
+    let operator = Operator { home, profile: &profile, registry: &registry };
+    for stall in &scene.stalls {
+        for (offer, total) in stall.descriptor.offers.iter().zip(stall.quotas) {
+            operator.set_quota(stall.descriptor.id, offer.quota_key(), *total, None).await?;
+        }
+    }
+    Coordinator::start(home.clone(), environment, registry).await
+}
+
+async fn play(
+    home: &Home,
+    scene: &Scene,
+    hosts: &mut Hosts,
+    tell: &impl Fn(&str),
+) -> Result<Summary> {
+    let client = Client::over_socket(&home.socket())?;
+    let need = Need::vram(scene::VRAM);
+    let request = SubmitRequest {
+        request_key: "demo".to_owned(),
+        spec: JobSpec { need: need.clone(), ..JobSpec::new(Command::Shell(JOB.to_owned())) },
+        range: JOBS.parse().map_err(ApiError::broken)?,
+        profile: None,
+    };
+    let submitted = client.submit(&request).await.map_err(failure)?;
+    let mut story = Story::new(tell);
+    story.introduce(scene, &submitted, &need);
+
+    let (sweep, page) =
+        (Some(Target::Batch(submitted.batch)), Page { from: 0, limit: submitted.jobs });
+    let mut has_lost_a_machine = false;
+    let status = loop {
+        let status = client.status(sweep, page).await.map_err(failure)?;
+        story.catch_up(scene, &status);
+        for stall in &scene.stalls {
+            hosts.follow(&stall.vendor).await.map_err(ApiError::broken)?;
+        }
+        if status.counts.unfinished() == 0 && status.machines.is_empty() {
+            break status;
+        }
+        if let Some(name) = victim(&status).filter(|_| !has_lost_a_machine) {
+            scene.lose(name);
+            story.say(&format!("{name} dies in the middle of a job"));
+            has_lost_a_machine = true;
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    };
+
+    let vendors = || scene.stalls.iter().map(|stall| &stall.vendor);
+    story.conclude(scene, &status);
+    Ok(Summary {
+        jobs_succeeded: status.counts.succeeded,
+        machines_rented: vendors().map(|vendor| vendor.history().len()).sum(),
+        machines_left: vendors().map(|vendor| vendor.machines().len()).sum(),
+        cost_usd: vendors().map(|vendor| vendor.bill()).sum::<Money>().as_dollars(),
+    })
+}
+
+/// Once the sweep is under way, the machine of the job that has the longest still to run.
+fn victim(status: &Status) -> Option<&str> {
+    let running = status.jobs.iter().rfind(|job| job.state == JobState::Running)?;
+    running.machine.as_deref().filter(|_| status.counts.succeeded > 0)
+}
+
+fn failure(error: ClientError) -> ApiError {
+    match error {
+        ClientError::Api(error) => error,
+        ClientError::Unreachable => ApiError::broken("the demo's coordinator has stopped"),
+    }
+}

@@ -5,6 +5,7 @@ pub mod cancel;
 pub mod config;
 pub mod coordinator;
 pub mod credentials;
+pub mod demo;
 pub mod instances;
 pub mod logs;
 pub mod quota;
