@@ -150,7 +150,7 @@ async fn the_dialect_refuses_what_a_careless_client_sends() {
 
 #[tokio::test]
 #[ignore = "needs the vendors' API descriptions in STADO_VENDOR_SPECS"]
-async fn requests_and_answers_agree_with_lambdas_description() {
+async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
     let mut servers = run_suite(|config| config.image_family = Some("gpu-base-24-04".into())).await;
     let server = serve(&vendor().0).unwrap();
     let sold_out = adapter(&server, KEY, |config| config.region = "us-west-1".into());
@@ -180,7 +180,7 @@ async fn requests_and_answers_agree_with_lambdas_description() {
 
 #[tokio::test]
 #[ignore = "needs the vendors' recorded answers in STADO_VENDOR_SPECS"]
-async fn recorded_catalogues_parse_and_the_later_one_is_what_is_declared() {
+async fn the_catalogues_in_vendor_specs_parse_and_the_later_one_is_what_is_declared() {
     let offers = async |date: &str| {
         let recorded = spec_file(&format!("lambda/recorded/instance-types-{date}.json"));
         let route = axum::routing::get(async move || recorded);
