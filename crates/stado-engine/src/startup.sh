@@ -4,7 +4,11 @@ set -eu
 mkdir -p /var/lib/stado
 chmod 700 /var/lib/stado
 cd /var/lib/stado
-if hostname @NAME@; then echo @NAME@ >/etc/hostname; fi
+name=@NAME@
+if hostname "$name"; then
+  echo "$name" >/etc/hostname || true
+  grep -qw "$name" /etc/hosts || echo "127.0.1.1 $name" >>/etc/hosts || true
+fi
 cat >enrolment.json <<'END'
 @ENROLMENT@
 END
@@ -43,8 +47,6 @@ LimitNOFILE=1048576
 [Install]
 WantedBy=multi-user.target
 END
-  systemctl daemon-reload
-  systemctl enable --now --no-block stado-agent.service
-else
-  setsid /var/lib/stado/boot </dev/null >/dev/null 2>&1 &
+  systemctl daemon-reload && systemctl enable --now --no-block stado-agent.service && exit
 fi
+setsid /var/lib/stado/boot </dev/null >/dev/null 2>&1 &
