@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use stado_core::Arch;
 
@@ -32,6 +33,12 @@ impl AgentBuild {
             )),
         }
     }
+}
+
+/// Changes when the build is replaced, also under the same path.
+pub(crate) fn stamp(chosen: Option<&Path>) -> Option<(u64, SystemTime)> {
+    let metadata = chosen.map_or_else(this_program, Path::to_owned).metadata().ok()?;
+    Some((metadata.len(), metadata.modified().ok()?))
 }
 
 /// On Linux this path still opens the running program after an upgrade has replaced its file.

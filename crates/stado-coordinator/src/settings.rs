@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use stado_config::{Environment, Home, Profile};
+use stado_config::{CredentialStore, Environment, Home, Profile};
 use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, text};
@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::agent_build::AgentBuild;
+use crate::agent_build::{self, AgentBuild};
 use crate::arms::{Adapter, Adapters};
 use crate::hub::{Hub, Input};
 use crate::tls::{self, TlsListener};
@@ -187,8 +187,8 @@ impl Settings {
         let settings = settings.unwrap_or_default();
         let address = route.as_ref().map(|route| &route.address).ok();
         let Profile { agent_binary, machines, coordinator, .. } = &self.profile;
-        let boot =
-            (&settings.values, address, coordinator.listen, agent_binary, machines.boot_timeout);
+        let agent = (agent_binary, agent_build::stamp(agent_binary.as_deref()));
+        let boot = (&settings.values, address, coordinator.listen, agent, machines.boot_timeout);
         VendorPolicy {
             descriptor,
             offers: settings.common.all_offers(descriptor),
@@ -210,7 +210,15 @@ impl Settings {
         let earlier =
             self.built.insert(descriptor.id, Built { settings: settings.clone(), adapter: None });
         let store = stado_vault::open(self.profile.credential_store, &self.home);
-        let credential = store.credential(descriptor).await.map_err(|error| error.to_string())?;
+        let advice = match self.profile.credential_store {
+            CredentialStore::Builtin => "",
+            CredentialStore::Env => {
+                ", then run `stado coordinator stop`, since a running coordinator keeps the \
+                 environment that it started in"
+            }
+        };
+        let credential =
+            store.credential(descriptor).await.map_err(|error| format!("{error}{advice}"))?;
         let account = account(descriptor, settings, &credential.fingerprint());
         let unchanged =
             earlier.filter(|built| built.settings == *settings).and_then(|built| built.adapter);
