@@ -29,7 +29,8 @@ pub struct Instance {
     /// The vendor's; none while the answer to its launch is unknown.
     pub id: Option<String>,
     pub name: String,
-    /// The vendor's word, or `unlisted` for a machine that only we have a record of.
+    /// The vendor's word. For a machine that only we have a record of it is `unlisted`, `released`,
+    /// or `unknown` while its vendor cannot be read.
     pub state: String,
     pub accel: Option<String>,
     pub usd_per_hour: Option<f64>,
@@ -74,6 +75,7 @@ impl Operator<'_> {
         for (provider, listed) in lists {
             let mut records: Vec<_> =
                 live.machines.iter().filter(|m| m.is_held() && m.provider == provider).collect();
+            let absent = if listed.is_ok() { "unlisted" } else { "unknown" };
             let listed = listed.unwrap_or_else(|error| {
                 let (provider, message) = (provider.to_owned(), error.message.clone());
                 inventory.errors.push(ProviderStatus { provider, error: message });
@@ -90,13 +92,12 @@ impl Operator<'_> {
                     record,
                     self.profile.instance_prefix.owner(&machine.name, mark.as_ref()),
                 ) {
-                    (Some(record), _) => Instance::recorded(record, &live.attempts),
+                    (Some(record), _) => Instance::recorded(record, &machine.word, &live.attempts),
                     (None, Owner::Unrelated) => continue,
                     (None, _) if machine.state == MachineState::Ended => continue,
                     (None, owner) => self.stray(provider, &machine, &owner),
                 };
                 instance.id = Some(machine.reference.id);
-                instance.state = machine.word;
                 instance.usd_per_hour =
                     machine.price.map(Money::as_dollars).or(instance.usd_per_hour);
                 instance.ssh = machine.ssh;
@@ -104,7 +105,7 @@ impl Operator<'_> {
             }
             inventory
                 .instances
-                .extend(records.iter().map(|m| Instance::recorded(m, &live.attempts)));
+                .extend(records.iter().map(|m| Instance::recorded(m, absent, &live.attempts)));
         }
         Ok(inventory)
     }
@@ -116,7 +117,7 @@ impl Operator<'_> {
         if found.as_ref().is_err_and(|error| error.error_code != ErrorCode::Refused) {
             let records = self.store().await?.machines_called(name_or_id).await;
             if let Some(record) = records.map_err(ApiError::broken)?.last() {
-                return Ok(Instance::recorded(record, &[]));
+                return Ok(Instance::recorded(record, record.phase.word(), &[]));
             }
         }
         found
@@ -142,7 +143,7 @@ impl Operator<'_> {
             orphan: *owner == Owner::Ours,
             foreign: if let Owner::Foreign(mark) = owner { Some(mark.to_string()) } else { None },
             stray: Some(StrayMachine { provider: provider.to_owned(), name, reference }),
-            ..Instance::named(provider, &machine.name)
+            ..Instance::named(provider, &machine.name, &machine.word)
         }
     }
 }
@@ -152,12 +153,12 @@ fn age(since: Timestamp) -> i64 {
 }
 
 impl Instance {
-    fn named(provider: &str, name: &str) -> Self {
+    fn named(provider: &str, name: &str, state: &str) -> Self {
         Self {
             provider: provider.to_owned(),
             id: None,
             name: name.to_owned(),
-            state: "unlisted".to_owned(),
+            state: state.to_owned(),
             accel: None,
             usd_per_hour: None,
             age_seconds: None,
@@ -170,17 +171,17 @@ impl Instance {
         }
     }
 
-    fn recorded(record: &MachineRecord, attempts: &[Attempt]) -> Self {
+    fn recorded(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Self {
         let on_it =
             attempts.iter().filter(|attempt| attempt.worker == WorkerId::Machine(record.id));
         Self {
             id: record.vendor_id().map(str::to_owned),
             accel: record.quota_key.clone(),
             usd_per_hour: record.price.map(Money::as_dollars),
-            age_seconds: Some(age(record.intended_at)),
+            age_seconds: record.is_held().then(|| age(record.intended_at)),
             held_by: on_it.map(|attempt| attempt.id.job).collect(),
             record: Some(record.clone().into()),
-            ..Self::named(&record.provider, &record.name)
+            ..Self::named(&record.provider, &record.name, state)
         }
     }
 

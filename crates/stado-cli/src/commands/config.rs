@@ -43,7 +43,7 @@ impl Command {
             Self::Get { setting } => get(context, &setting),
             Self::Set { setting, value } => set(context, &setting, &value).await,
             Self::Unset { setting } => unset(context, &setting).await,
-            Self::Validate => validate(context),
+            Self::Validate => validate(context).await,
         }
     }
 }
@@ -103,15 +103,33 @@ async fn unset(context: &Context, typed: &str) -> Result<()> {
     })
 }
 
-fn validate(context: &Context) -> Result<()> {
+async fn validate(context: &Context) -> Result<()> {
     let profile = context.profile()?;
     profile.validate()?;
+    if !profile.vendors.is_empty() {
+        warn_of_obstacles_to_renting(context, profile).await?;
+    }
     let active: Vec<_> = profile.selection.active().collect();
     let document = json!({"status": "ok", "file": profile.path, "providers": active});
     context.output.report(&document, || match active.as_slice() {
         [] => "The profile is valid, but no provider is active.".to_owned(),
         _ => format!("The profile is valid. Active providers: {}.", active.join(", ")),
     })
+}
+
+/// Says what keeps a valid profile from renting a machine.
+async fn warn_of_obstacles_to_renting(context: &Context, profile: &Profile) -> Result<()> {
+    if profile.coordinator.public_address.is_none() {
+        output::warn(
+            "nothing is rented until coordinator.listen and coordinator.public_url say how a \
+             machine reaches this host",
+        );
+    }
+    match context.operator()?.quota().await {
+        Ok(report) => report.warnings.iter().for_each(output::warn),
+        Err(problem) => output::warn(problem),
+    }
+    Ok(())
 }
 
 /// Says why an edit that was saved may not have its effect yet.

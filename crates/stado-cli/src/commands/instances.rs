@@ -84,12 +84,19 @@ async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
 impl Release {
     async fn run(self, context: &Context) -> Result<()> {
         let inventory = context.operator()?.inventory(None).await?;
-        let mut chosen: Vec<&Instance> =
-            self.id.iter().map(|id| inventory.find(id)).collect::<Result<_, _>>()?;
+        let selection = &context.profile()?.selection;
+        let mut chosen: Vec<&Instance> = Vec::new();
+        for id in &self.id {
+            let instance = inventory.find(id)?;
+            // A running coordinator may not share a fence that is set in this environment.
+            selection.check(&instance.provider)?;
+            if !chosen.iter().any(|earlier| std::ptr::eq(*earlier, instance)) {
+                chosen.push(instance);
+            }
+        }
         // With --all, what can be released is, and then the rest is reported.
         let mut missed = None;
         if self.all {
-            let selection = &context.profile()?.selection;
             let ours = |i: &&Instance| i.foreign.is_none() && selection.check(&i.provider).is_ok();
             chosen.extend(inventory.instances.iter().filter(ours));
             missed = inventory.first_error.clone();
