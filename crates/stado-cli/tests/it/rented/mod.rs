@@ -1,1 +1,15 @@
-//! Jobs on simulated rented machines.
+//! Jobs on simulated rented machines: the real adapter against its vendor's dialect.
+//!
+//! The tests in `jobs`, `faults` and `script` boot machines, and so need root.
+
+mod credentials;
+mod faults;
+mod fence;
+mod instances;
+mod jobs;
+mod listener;
+mod quota;
+mod refusals;
+mod rig;
+mod script;
+mod vendors;

@@ -1,0 +1,103 @@
+//! The operator's view of a shared account, and releases by hand.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stado_core::ErrorKind;
+use stado_sim::{Fault, Operation};
+
+use super::rig::{MARK, Rig};
+use crate::support::assert_contains;
+
+/// The ids of the machines that were planted in the account.
+struct Account {
+    orphan: String,
+    foreign: String,
+    unrelated: String,
+}
+
+fn shared_account(rig: &Rig) -> Account {
+    Account {
+        orphan: rig.plant(&format!("wisent-agent-old-{MARK}")),
+        foreign: rig.plant("wisent-agent-a10-1700000000-1-z9z9"),
+        unrelated: rig.plant("notebook"),
+    }
+}
+
+#[test]
+fn a_list_tells_ours_from_orphans_and_foreign_agents_and_leaves_out_the_rest() {
+    let rig = Rig::new();
+    rig.submit("true");
+    let ours = rig.launched(0);
+    let Account { orphan, foreign, unrelated } = shared_account(&rig);
+    let listed = rig.stado.json(&["instances", "list"]);
+    let row = |it: &Value| json!([it["id"], it["orphan"], it["foreign"], it["accel"]]);
+    let accel = rig.dialect.accelerator;
+    assert_eq!(
+        Value::from_iter(listed["instances"].as_array().unwrap().iter().map(row)),
+        json!([
+            [ours.id, false, null, accel],
+            [orphan, true, null, accel],
+            [foreign, false, "z9z9", accel],
+        ])
+    );
+    let table = rig.stado.run(&["instances", "list"]).success().stdout;
+    assert_contains(&table, "nothing (orphan)");
+    assert_contains(&table, "another deployment (z9z9)");
+
+    assert_eq!(rig.stado.json(&["instances", "show", &ours.name])["id"], ours.id);
+    let hidden = rig.stado.run(&["--json", "instances", "show", &unrelated]);
+    assert_eq!(hidden.json()["error_code"], "not_found");
+}
+
+#[test]
+fn a_release_needs_consent_and_all_means_this_deployments() {
+    let rig = Rig::new();
+    let Account { orphan, foreign, unrelated } = shared_account(&rig);
+    assert_contains(&rig.stado.refusal(&["instances", "release", "--all"], "y\n"), "--yes");
+    let one_unknown = ["instances", "release", &orphan, &unrelated, "--yes"];
+    assert_contains(&rig.stado.refusal(&one_unknown, ""), &unrelated);
+    assert_eq!(rig.vendor.call_count(Operation::Release), 0);
+
+    rig.vendor.set_release_delay(Duration::from_secs(1));
+    let released = rig.stado.json(&["instances", "release", "--all", "--yes"]);
+    assert_eq!(released["released"][0]["id"], orphan);
+    assert_eq!(rig.billed(), [&*foreign, &unrelated]);
+    let shown = rig.stado.json(&["instances", "show", &orphan]);
+    assert_eq!(shown["state"], "released");
+    assert_eq!(shown["record"]["release_reason"], "released by an operator");
+
+    let twice = rig.stado.run(&["instances", "release", &foreign, &foreign, "--yes"]).success();
+    assert_eq!((twice.stdout.as_str(), rig.billed()), ("Released 1 machine.\n", vec![unrelated]));
+}
+
+#[test]
+fn an_unreadable_vendor_is_an_error_and_never_an_empty_fleet() {
+    let rig = Rig::new();
+    rig.submit("true");
+    let ours = rig.launched(0);
+    rig.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+    let listed = rig.stado.run(&["--json", "instances", "list"]);
+    let document = listed.json();
+    assert_eq!(listed.code, Some(69));
+    assert_eq!(document["errors"][0]["provider"], rig.descriptor.id);
+    assert_eq!(document["instances"][0]["id"], ours.id);
+    assert_eq!(document["instances"][0]["state"], "unknown");
+
+    // What is on record can still be released, but that may not be all.
+    let released = rig.stado.run(&["instances", "release", "--all", "--yes"]);
+    assert_eq!((released.code, rig.billed()), (Some(69), vec![]), "{released:?}");
+}
+
+#[test]
+fn a_release_that_the_vendor_refuses_is_not_reported_done_and_is_tried_until_it_works() {
+    let rig = Rig::new();
+    let orphan = rig.plant("wisent-agent-old");
+    rig.vendor.inject_until_lifted(&[Operation::Release], Fault::Refuse(ErrorKind::NoCredit));
+    let release = rig.stado.run(&["instances", "release", &orphan, "--yes", "--timeout", "1s"]);
+    assert_eq!(release.code, Some(69), "{release:?}");
+    assert_contains(&release.stderr, "has not confirmed the release");
+    assert_eq!(rig.billed(), [orphan]);
+    rig.vendor.lift_faults();
+    rig.wait_until_nothing_is_billed();
+}

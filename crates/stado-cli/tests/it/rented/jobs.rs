@@ -1,0 +1,106 @@
+//! A job on a machine that boots the script that the adapter sent.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use conformance::isolation::Network;
+use serde_json::{Value, json};
+use stado_core::ErrorKind;
+use stado_sim::{Fault, Operation};
+
+use super::rig::{HELD_JOB, KEY, Rig, enrolment, let_go};
+use super::vendors;
+use crate::support::assert_contains;
+
+fn copy_training_script(rig: &Rig) {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/train/train.py");
+    fs::copy(script, rig.stado.working_folder().join("train.py")).unwrap();
+}
+
+fn accuracy(rig: &Rig, batch: &str) -> f64 {
+    let model = rig.stado.working_folder().join(format!("stado-results/{batch}/model.json"));
+    let model: Value = serde_json::from_slice(&fs::read(model).unwrap()).unwrap();
+    model["accuracy"].as_f64().unwrap()
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, curl and /usr/bin/python3"]
+fn at_every_vendor_training_returns_its_model_and_the_idle_machine_is_released() {
+    let Some(network) = Network::enter().unwrap() else { return };
+    for dialect in vendors::ALL {
+        let rig = Rig::of(dialect, Some(&network));
+        rig.set("machines.idle_timeout", "1s");
+        copy_training_script(&rig);
+        let run = rig.stado.spawn(&["run", "--vram", "24", "--", "python3", "train.py"]);
+        let run = run.finish().success();
+        assert_contains(&run.stdout, "epoch 30: loss");
+        assert!(accuracy(&rig, "b1") >= 0.9);
+
+        rig.wait_until_nothing_is_billed();
+        let [machine] = &rig.vendor.history()[..] else { unreachable!("one machine is enough") };
+        assert_eq!(machine.offer.quota_key(), dialect.accelerator);
+        assert_contains(&run.stderr, &format!("on {} ({})", machine.name, rig.descriptor.id));
+        let shown = rig.stado.json(&["instances", "show", &machine.name]);
+        assert_eq!(shown["record"]["release_reason"], "idle");
+    }
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, curl and /usr/bin/python3"]
+fn a_failed_run_keeps_its_code_and_outputs_and_rm_returns_with_nothing_billed() {
+    let Some(rig) = Rig::booting() else { return };
+    rig.vendor.set_release_delay(Duration::from_secs(2));
+    copy_training_script(&rig);
+    let flags = ["run", "--vram", "24", "--rm", "--env", "TARGET_ACCURACY=2"];
+    let run = rig.stado.spawn(&[&flags[..], &["--", "python3", "train.py"]].concat()).finish();
+    assert_eq!((run.code, rig.billed()), (Some(3), vec![]), "{run:?}");
+    assert!(accuracy(&rig, "b1") >= 0.9);
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip and curl"]
+fn output_streams_from_a_machine_named_as_its_instance_which_then_takes_the_next_job() {
+    let Some(rig) = Rig::booting() else { return };
+    let run = rig.start(HELD_JOB);
+    let machine = rig.machine(0);
+    let name = &machine.instance().name;
+    let listed = &rig.stado.json(&["instances", "list"])["instances"][0];
+    assert_eq!((&listed["name"], &listed["held_by"]), (&json!(name), &json!(["b1.0"])));
+    let_go(&machine);
+    assert_eq!(run.finish().success().stdout, "started\nended\n");
+
+    // Distributed training looks up its own host's name.
+    let line = "getent hosts $(hostname) >/dev/null && echo $(hostname) $CUDA_VISIBLE_DEVICES";
+    let next = rig.stado.spawn(&["run", "--vram", "24", "--", line]).finish().success();
+    assert_eq!(next.stdout, format!("{name} 0\n"));
+    assert_eq!(rig.vendor.history().len(), 1);
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip and curl"]
+fn the_key_reaches_no_machine_job_log_or_store_though_the_vendor_repeats_it() {
+    let Some(mut rig) = Rig::booting() else { return };
+    rig.set("credentials.store", "env");
+    rig.stado.env(&rig.descriptor.env_var("api_key"), KEY);
+    rig.vendor.inject(Operation::Offers, [Fault::Refuse(ErrorKind::CredentialRefused)]);
+    rig.vendor.inject(Operation::Launch, [Fault::FailAfterEffect]);
+    let run = rig.start(&format!("env; {HELD_JOB}"));
+    let machine = rig.machine(0);
+    let on_machine = machine.run("cat /proc/[0-9]*/environ /var/lib/stado/*.* /var/log/*; true");
+    let_go(&machine);
+    let run = run.finish().success();
+    assert_contains(&run.stdout, "STADO_JOB_ID=");
+    assert!(!run.stdout.contains(&enrolment(machine.instance()).token));
+
+    let holds_key = |bytes: &[u8]| bytes.windows(KEY.len()).any(|part| part == KEY.as_bytes());
+    assert!(rig.server.exchanges().iter().any(|exchange| holds_key(&exchange.answer)));
+    let script = machine.instance().script.clone().unwrap();
+    for text in [script, on_machine.unwrap(), run.stdout, run.stderr] {
+        assert!(!text.contains(KEY), "{text}");
+    }
+    rig.stado.json(&["coordinator", "stop"]);
+    for (path, bytes) in rig.stado.files() {
+        assert!(!holds_key(&bytes.unwrap_or_default()), "{}", path.display());
+    }
+}

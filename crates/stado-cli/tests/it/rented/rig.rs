@@ -1,0 +1,183 @@
+//! A home that is set up to rent from a simulated vendor.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use conformance::Server;
+use conformance::isolation::{Machine, Machines, Network};
+use serde_json::{Value, json};
+use stado_core::Descriptor;
+use stado_model::Enrolment;
+use stado_sim::{Instance, SystemClock, Vendor};
+
+use super::vendors::{Dialect, USUAL};
+use crate::support::{Running, Stado, wait_until};
+
+pub const KEY: &str = "secret-key-of-the-account";
+pub const MARK: &str = "k7x2";
+const ACCOUNT: &str = "ours";
+
+/// A job that prints `started`, waits until it is [let go](let_go), and prints `ended`.
+pub const HELD_JOB: &str = "echo started; until [ -e /var/tmp/go ]; do sleep 0.1; done; echo ended";
+
+/// The vendor is enabled, with a stored key and quota for two machines of 24 GB.
+pub struct Rig {
+    pub stado: Stado,
+    pub vendor: Vendor,
+    pub server: Server,
+    pub dialect: &'static Dialect,
+    pub descriptor: &'static Descriptor,
+    /// Where the coordinator listens for machines.
+    pub address: SocketAddr,
+    machines: Option<Machines>,
+}
+
+impl Rig {
+    /// Its machines exist only in the vendor's books, so no agent ever calls in.
+    pub fn new() -> Self {
+        Self::of(USUAL, None)
+    }
+
+    /// Its machines boot. It is `None` in the outer run of the test: see [`Network::enter`].
+    pub fn booting() -> Option<Self> {
+        Some(Self::of(USUAL, Some(&Network::enter().unwrap()?)))
+    }
+
+    pub fn of(dialect: &'static Dialect, network: Option<&Network>) -> Self {
+        let descriptor = (dialect.descriptor)();
+        let vendor = Vendor::new(descriptor.offers.clone(), SystemClock);
+        vendor.add_key(KEY, ACCOUNT);
+        let server = (dialect.serve)(&vendor).unwrap();
+        let machines = network.map(|network| Machines::start(network, &vendor));
+        let host = network.map_or(Ipv4Addr::LOCALHOST, |_| Network::ADDRESS);
+        let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
+
+        let mut section =
+            json!({"endpoint": server.endpoint(), "launch_interval": 0, "request_interval": 0});
+        for (key, value) in dialect.settings {
+            section[key] = json!(value);
+        }
+        let profile = json!({
+            "providers": [descriptor.id],
+            descriptor.id: section,
+            "deployment": {"id": MARK},
+            "coordinator": {
+                "listen": address,
+                "public_url": format!("https://{address}"),
+                "tick": "250ms",
+            },
+        });
+        let stado = Stado::new();
+        stado.write_profile(&profile.to_string());
+        let rig = Self { stado, vendor, server, dialect, descriptor, address, machines };
+        rig.store_key(KEY);
+        rig.stado.json(&["quota", "set", descriptor.id, dialect.accelerator, "--total", "2"]);
+        rig
+    }
+
+    #[track_caller]
+    pub fn set(&self, setting: &str, value: &str) {
+        self.stado.json(&["config", "set", setting, value]);
+    }
+
+    pub fn store_key(&self, key: &str) {
+        let role = self.descriptor.credential_role();
+        let put = ["credentials", "item", "put", "--role", &role, "--type", "api-key"];
+        self.stado.run_with_input(&put, &json!({"api_key": key}).to_string()).success();
+    }
+
+    pub fn overlay(&self) -> PathBuf {
+        self.stado.home().join("store/config/quotas.json")
+    }
+
+    /// Queues a shell line that needs 24 GB, and returns its batch.
+    #[track_caller]
+    pub fn submit(&self, line: &str) -> String {
+        let submitted = self.stado.json(&["submit", "--vram", "24", "--", line]);
+        submitted["batch"].as_str().unwrap().to_owned()
+    }
+
+    /// Starts `stado run` on a shell line that needs 24 GB, and returns once it prints `started`.
+    #[track_caller]
+    pub fn start(&self, line: &str) -> Running {
+        let run = self.stado.spawn(&["run", "--vram", "24", "--", line]);
+        wait_until("the job starts", || run.stdout().contains("started\n"));
+        run
+    }
+
+    /// The status of the first job of `batch`.
+    #[track_caller]
+    pub fn job(&self, batch: &str) -> Value {
+        self.stado.json(&["status", batch])["jobs"][0].take()
+    }
+
+    /// Waits until `batch` waits for a reason that holds `part`, and returns that reason.
+    #[track_caller]
+    pub fn waiting_for(&self, batch: &str, part: &str) -> String {
+        let mut reason = String::new();
+        wait_until(&format!("{batch} waits for `{part}`"), || {
+            let now = self.job(batch)["waiting"].as_str().unwrap_or_default().to_owned();
+            if now != reason {
+                println!("{batch} is waiting: {now}");
+                reason = now;
+            }
+            reason.contains(part)
+        });
+        reason
+    }
+
+    /// The vendor's `index`th machine, once the coordinator has heard its id.
+    #[track_caller]
+    pub fn launched(&self, index: usize) -> Instance {
+        wait_until("a machine is launched", || self.vendor.history().len() > index);
+        let instance = self.vendor.history().remove(index);
+        wait_until("its launch is recorded", || {
+            let status = self.stado.json(&["status"]);
+            status["machines"].as_array().unwrap().iter().any(|record| record["id"] == instance.id)
+        });
+        instance
+    }
+
+    /// The `index`th machine to power on.
+    pub fn machine(&self, index: usize) -> Arc<Machine> {
+        self.machines.as_ref().unwrap().nth(index).unwrap()
+    }
+
+    /// Adds a machine to the account that no launch made, and returns its id.
+    pub fn plant(&self, name: &str) -> String {
+        let mut offers = self.descriptor.offers.iter();
+        let offer = offers.find(|offer| offer.quota_key() == self.dialect.accelerator);
+        self.vendor.plant(ACCOUNT, name, offer.unwrap())
+    }
+
+    /// The ids of the machines that the vendor still bills for.
+    pub fn billed(&self) -> Vec<String> {
+        self.vendor.machines().into_iter().map(|machine| machine.id).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_until_nothing_is_billed(&self) {
+        wait_until("the vendor's books show no machine", || self.billed().is_empty());
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = std::fs::read_to_string(self.stado.home().join("coordinator.log"));
+            println!("the coordinator's log:\n{}", log.unwrap_or_default());
+        }
+    }
+}
+
+/// Lets a [`HELD_JOB`] end.
+pub fn let_go(machine: &Machine) {
+    machine.run("touch /var/tmp/go").unwrap();
+}
+
+/// What the machine's script leaves for its agent.
+pub fn enrolment(machine: &Instance) -> Enrolment {
+    let script = machine.script.as_ref().unwrap();
+    script.lines().find_map(|line| serde_json::from_str(line).ok()).unwrap()
+}
