@@ -164,7 +164,10 @@ impl<'a> Agent<'a> {
         let absence = self.absence.get_or_insert_with(Absence::new);
         match absence.verdict(self.endpoint.enrolment(), has_results, Instant::now()) {
             Verdict::Wait => {}
-            Verdict::Exit => return Break(()),
+            Verdict::Exit => {
+                tracing::info!("leaving: there is no coordinator, and no job runs");
+                return Break(());
+            }
             Verdict::Release(line) => absence::release_machine(line, &self.children),
         }
         Continue(())

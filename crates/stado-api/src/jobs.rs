@@ -105,6 +105,8 @@ pub struct BatchStatus {
     pub id: BatchId,
     pub command: String,
     pub indexes: IndexRange,
+    /// No job from this index on has been started.
+    pub next_index: u32,
     pub submitted_at: Timestamp,
     pub counts: Counts,
     pub waiting: Option<String>,

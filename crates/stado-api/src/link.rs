@@ -24,6 +24,18 @@ pub const LARGEST_MESSAGE: usize = 4 << 20;
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// After so long without a frame, either side drops the connection.
 pub const SILENCE: Duration = Duration::from_secs(35);
+/// The variables that an agent sets for each job, whatever the job asks for.
+pub const AGENT_VARIABLES: [&str; 9] = [
+    "CUDA_DEVICE_ORDER",
+    "CUDA_VISIBLE_DEVICES",
+    "PWD",
+    "STADO_ATTEMPT",
+    "STADO_CHECKPOINT_DIR",
+    "STADO_INDEX",
+    "STADO_JOB_ID",
+    "STADO_OUTPUT_DIR",
+    "TMPDIR",
+];
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]

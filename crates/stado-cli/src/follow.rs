@@ -1,5 +1,6 @@
 //! Prints logs: a job's attempts in turn, and a batch's jobs in the order of their indexes.
 
+use std::fmt::Display;
 use std::io::Write;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use stado_api::{AttemptStatus, JobStatus, Page};
 use stado_coordinator::{Changes, Session};
 use stado_model::{AttemptId, Target};
 
+use crate::commands::status::first_unstarted;
 use crate::output;
 
 /// Its place is kept between calls, so a call that is dropped midway repeats and loses nothing.
@@ -19,6 +21,8 @@ pub struct Follower<'a, W> {
     /// Whether to go on once nobody reads, for a caller that needs the end.
     outlast_reader: bool,
     has_reader: bool,
+    /// Whether the last byte printed was other than a line break.
+    is_mid_line: bool,
     next_index: u32,
     /// The attempt being printed, and how much of it has been.
     printing: Option<(AttemptId, u64)>,
@@ -37,6 +41,7 @@ impl<'a, W: Write> Follower<'a, W> {
             narrate: false,
             outlast_reader: false,
             has_reader: true,
+            is_mid_line: false,
             next_index: 0,
             printing: None,
             printed: None,
@@ -62,6 +67,14 @@ impl<'a, W: Write> Follower<'a, W> {
         self.print(false).await.map(drop)
     }
 
+    /// Writes to standard error, on a line of its own where the two streams share a terminal.
+    pub fn note(&mut self, message: impl Display) {
+        if std::mem::take(&mut self.is_mid_line) {
+            output::note("");
+        }
+        output::note(message);
+    }
+
     /// Returns whether it has come to the end.
     async fn print(&mut self, stop_at_unfinished: bool) -> Result<bool> {
         let mut limit = 16;
@@ -83,7 +96,9 @@ impl<'a, W: Write> Follower<'a, W> {
                 }
                 self.next_index = job.id.index + 1;
             }
-            if status.jobs.len() < limit as usize {
+            let may_start_more = stop_at_unfinished && status.counts.unfinished() > 0;
+            let is_past_the_logs = self.next_index >= first_unstarted(&status) && !may_start_more;
+            if status.jobs.len() < limit as usize || is_past_the_logs {
                 return Ok(true);
             }
             limit = (limit * 4).min(Page::MOST_JOBS);
@@ -104,7 +119,7 @@ impl<'a, W: Write> Follower<'a, W> {
         let mut offset = started.map_or(0, |(_, offset)| offset);
         if started.is_none() && !of_several && (self.narrate || id.number > 1) {
             let again = if id.number > 1 { " again" } else { "" };
-            output::note(format!(
+            self.note(format!(
                 "{}: running{again} on {} ({})",
                 job.id, attempt.machine, attempt.provider
             ));
@@ -117,16 +132,21 @@ impl<'a, W: Write> Follower<'a, W> {
                 break;
             }
             if offset == 0 && of_several {
-                output::note(format!("==> {} <==", job.id));
+                self.note(format!("==> {} <==", job.id));
             }
             self.has_reader = output::pass_on(&mut self.sink, &part)?;
+            self.is_mid_line = !part.ends_with(b"\n");
             offset += part.len() as u64;
             self.printing = Some((id, offset));
         }
         if attempt.ended_at.is_some() {
             self.printed = Some(id);
+            // Two jobs must not share a line.
+            if of_several && std::mem::take(&mut self.is_mid_line) {
+                self.has_reader = output::pass_on(&mut self.sink, b"\n")?;
+            }
             if let (None, Some(reason)) = (attempt.log_bytes, &attempt.reason) {
-                output::note(format!("{}: attempt {} was lost: {reason}", job.id, id.number));
+                self.note(format!("{}: attempt {} was lost: {reason}", job.id, id.number));
             }
         }
         Ok(())
@@ -134,7 +154,7 @@ impl<'a, W: Write> Follower<'a, W> {
 
     fn tell_waiting(&mut self, waiting: Option<&String>) {
         if let Some(reason) = waiting.filter(|_| waiting != self.last_waiting.as_ref()) {
-            output::note(format!("waiting: {reason}"));
+            self.note(format!("waiting: {reason}"));
             self.last_waiting = Some(reason.clone());
         }
     }

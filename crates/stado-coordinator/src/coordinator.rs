@@ -1,7 +1,9 @@
 //! Starts a coordinator's parts, and stops them in order.
 
+use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
+use std::os::unix::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -47,7 +49,7 @@ impl Coordinator {
     pub async fn start(home: Home, environment: Environment, registry: Registry) -> Result<Self> {
         let profile =
             Profile::load(&home, &environment, &registry).map_err(ApiError::misconfigured)?;
-        home.create().map_err(ApiError::misconfigured)?;
+        prepare_home(&home)?;
         let lock = lock(&home).await?;
         let store = Store::open(&home.database()).await.map_err(ApiError::broken)?;
         let fresh = identity::fresh(profile.deployment_id.as_ref())?;
@@ -82,13 +84,8 @@ impl Coordinator {
 
         // Whatever is there was left by a coordinator that no longer holds the lock.
         let _ = fs::remove_file(home.socket());
-        let listener = UnixListener::bind(home.socket()).map_err(|error| {
-            let socket = home.socket();
-            ApiError::misconfigured(format!(
-                "cannot listen on {}: {error}; set STADO_HOME to a short path on a local disk",
-                socket.display()
-            ))
-        })?;
+        let listener =
+            UnixListener::bind(home.socket()).map_err(|error| no_socket(&home, error))?;
         let runtime = Runtime::new(engine, arms, hub.clone(), received);
         Ok(Self { home, lock, listener, hub, settings, runtime })
     }
@@ -128,6 +125,20 @@ impl Coordinator {
     }
 }
 
+/// Makes the home, unless no coordinator could listen in it.
+pub fn prepare_home(home: &Home) -> Result<()> {
+    SocketAddr::from_pathname(home.socket())
+        .map_err(|_| no_socket(home, "the path is too long for a socket"))?;
+    home.create().map_err(ApiError::misconfigured)
+}
+
+fn no_socket(home: &Home, cause: impl Display) -> ApiError {
+    ApiError::misconfigured(format!(
+        "cannot listen on {}: {cause}; set STADO_HOME to a short path on a local disk",
+        home.socket().display()
+    ))
+}
+
 async fn tick(
     hub: Arc<Hub>,
     settings: Arc<Mutex<Settings>>,
@@ -138,6 +149,7 @@ async fn tick(
         if *wants_agent.borrow() {
             let mut links = hub.this_host_links.subscribe();
             let _ = timeout(Duration::from_secs(10), links.wait_for(|links| *links > 0)).await;
+            let _ = timeout(Duration::from_secs(5), until_quiet(&hub)).await;
         }
         return hub.send(Input::Event(Event::Tick)).await;
     }
@@ -147,6 +159,12 @@ async fn tick(
         sleep(period).await;
         settings.lock().await.reload().await;
     }
+}
+
+/// Gives an agent that has just connected the time to deliver its logs and results.
+async fn until_quiet(hub: &Hub) {
+    let mut revisions = hub.revision.subscribe();
+    while let Ok(Ok(())) = timeout(Duration::from_millis(300), revisions.changed()).await {}
 }
 
 /// Waits for a coordinator that is starting or stopping, and refuses if one is running.

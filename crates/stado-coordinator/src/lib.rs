@@ -14,7 +14,8 @@ mod settings;
 mod this_host;
 mod tls;
 
-pub use coordinator::{Coordinator, Lifetime};
+pub use coordinator::{Coordinator, Lifetime, prepare_home};
 pub use session::{Changes, Session};
+pub use this_host::agent_command;
 
 type Result<T, E = stado_api::ApiError> = std::result::Result<T, E>;

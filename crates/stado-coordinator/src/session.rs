@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::hub::Records;
-use crate::{Result, http, identity};
+use crate::{Result, http, identity, prepare_home};
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
 const MOST_STARTS: u32 = 3;
@@ -132,10 +132,15 @@ impl Session {
         let namespace =
             deployment.map(|deployment| deployment.namespace).unwrap_or_default().into();
         let private = Permissions::from_mode(0o700);
-        let folder =
-            tempfile::Builder::new().permissions(private).tempdir().map_err(ApiError::broken)?;
+        let cannot = |error| {
+            ApiError::misconfigured(format!(
+                "cannot make a socket in {}: {error}; set TMPDIR to a short path of a folder",
+                std::env::temp_dir().display()
+            ))
+        };
+        let folder = tempfile::Builder::new().permissions(private).tempdir().map_err(cannot)?;
         let socket = folder.path().join("s");
-        let listener = UnixListener::bind(&socket).map_err(ApiError::broken)?;
+        let listener = UnixListener::bind(&socket).map_err(cannot)?;
         Ok(Reader {
             client: Client::over_socket(&socket)?,
             _server: http::serve(
@@ -148,7 +153,7 @@ impl Session {
 
     async fn start_coordinator(&self) -> Result<()> {
         self.objects.as_ref().map_err(Clone::clone)?;
-        self.home.create().map_err(ApiError::misconfigured)?;
+        prepare_home(&self.home)?;
         let cannot = |error| ApiError::broken(format!("cannot start a coordinator: {error}"));
         let mut child = Command::new(std::env::current_exe().map_err(cannot)?)
             .args(["coordinator", "--background", "--json"])

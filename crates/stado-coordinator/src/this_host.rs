@@ -1,25 +1,26 @@
 //! This host's agent: a process of its own, so that its jobs outlive a coordinator.
 
 use std::io;
-use std::process::Stdio;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use stado_config::Home;
-use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::hub::Hub;
 
 /// What its jobs inherit. All else is left behind, since it can hold credentials.
-const INHERITED: [&str; 12] = [
+const INHERITED: [&str; 13] = [
     "CUDA_VISIBLE_DEVICES",
     "HOME",
     "LANG",
     "LC_ALL",
     "LD_LIBRARY_PATH",
     "LOGNAME",
+    "NO_COLOR",
     "PATH",
     "SHELL",
     "STADO_LOG",
@@ -47,15 +48,18 @@ pub(crate) async fn keep_agent(home: Home, hub: Arc<Hub>, mut wanted: watch::Rec
     }
 }
 
-async fn run_agent(home: &Home) -> io::Result<()> {
+/// Starts this host's agent with only the variables that a job may see.
+pub fn agent_command(home: &Home) -> Command {
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    let status = Command::new(crate::agent_build::this_program())
-        .arg0("stado")
-        .args(["agent", "--background"])
-        .env_clear()
-        .envs(inherited)
-        .env("STADO_HOME", home.root())
-        .current_dir(home.root())
+    let mut command = Command::new(crate::agent_build::this_program());
+    command.arg0("stado").args(["agent", "--keep-environment"]).current_dir(home.root());
+    command.env_clear().envs(inherited).env("STADO_HOME", home.root());
+    command
+}
+
+async fn run_agent(home: &Home) -> io::Result<()> {
+    let status = tokio::process::Command::from(agent_command(home))
+        .arg("--background")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(crate::session::open_log(home)?)

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use stado_api::link::AGENT_VARIABLES;
 use stado_model::Command as Line;
 
 use super::{Job, OUTPUT_VARIABLE};
@@ -29,7 +30,7 @@ impl<'a> Launch<'a> {
         environment.extend(asked.map(|(name, value)| (name.into(), value.into())));
 
         let gpus: Vec<_> = job.gpus.iter().map(u32::to_string).collect();
-        let own: [(&str, OsString); 9] = [
+        let own: [(&str, OsString); AGENT_VARIABLES.len()] = [
             (OUTPUT_VARIABLE, job.files.outputs().into()),
             ("STADO_CHECKPOINT_DIR", job.files.checkpoint().into()),
             ("TMPDIR", job.files.tmp().into()),

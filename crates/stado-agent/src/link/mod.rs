@@ -70,6 +70,8 @@ pub fn open(endpoint: Endpoint) -> mpsc::Receiver<Event> {
     let (events, receiver) = mpsc::channel(8);
     tokio::spawn(async move {
         tokio::select! {
+            // An agent that is leaving hangs up too, which is not worth a warning.
+            biased;
             () = events.closed() => {}
             () = keep_connecting(&endpoint, &events) => {}
         }
@@ -164,6 +166,11 @@ async fn read(mut stream: SplitStream<Socket>, events: &mpsc::Sender<Event>) -> 
             Ok(Some(Err(error))) => return error.to_string(),
             Err(_) => return "it has gone silent".to_owned(),
         };
+        let is_last = matches!(event, Event::Message(ToAgent::Dismiss { .. }));
         let _ = events.send(event).await;
+        if is_last {
+            // The hang-up that follows a dismissal is no trouble, and no reason to dial again.
+            return std::future::pending().await;
+        }
     }
 }

@@ -29,14 +29,16 @@ struct Entry {
     bytes: u64,
 }
 
-/// Packs `dir` into the file `to`, less `.git`, `.env` files, the paths in `exclude` and what
-/// `.gitignore` and `.stadoignore` name. The same content gives the same bundle.
+/// Packs `dir` into the file `to`, less `.git`, `.env` files, the paths in `exclude` that lie
+/// below it and what `.gitignore` and `.stadoignore` name. The same content gives the same
+/// bundle.
 pub fn pack_workdir(dir: &Path, exclude: &[PathBuf], to: &Path) -> Result<Packed, ArchiveError> {
     let dir = dir.canonicalize().map_err(reading(dir))?;
     fs::read_dir(&dir).map_err(reading(&dir))?;
     let exclude = exclude.iter().map(PathBuf::as_path).chain([to]);
     let exclude = exclude.filter_map(|path| path.canonicalize().ok());
-    let (entries, left_out) = list(&dir, exclude.filter(|path| path.starts_with(&dir)).collect())?;
+    let exclude = exclude.filter(|path| path.starts_with(&dir) && *path != dir);
+    let (entries, left_out) = list(&dir, exclude.collect())?;
 
     let file = File::create(to).map_err(writing(to))?;
     let hashed = Hashed { file, hash: digest::Context::new(&digest::SHA256), bytes: 0 };

@@ -1,8 +1,10 @@
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use clap::Args;
 use stado_agent::{AgentError, Route};
+use stado_coordinator::{agent_command, prepare_home};
 
 use crate::context::Context;
 use crate::daemon;
@@ -16,6 +18,9 @@ pub struct Command {
     /// Leave the terminal, and exit quietly if an agent already runs
     #[arg(long, hide = true)]
     background: bool,
+    /// The environment holds nothing that a job may not see
+    #[arg(long, hide = true)]
+    keep_environment: bool,
 }
 
 impl Command {
@@ -28,7 +33,10 @@ impl Command {
             Some(folder) => (std::path::absolute(folder)?, Route::Enrolled),
             None => {
                 let home = context.home()?;
-                home.create()?;
+                prepare_home(home)?;
+                if !self.keep_environment {
+                    return Err(agent_command(home).exec()).context("cannot start the agent");
+                }
                 (home.agent(), Route::Socket(home.socket()))
             }
         };

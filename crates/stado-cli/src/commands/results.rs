@@ -24,7 +24,7 @@ pub struct Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (session, id) = (context.session()?, self.id);
-        let status = status::whole(&session, id).await?;
+        let status = status::started(&session, id).await?;
         status::warn_if_unattended(&session, &status).await;
         let unfinished = status.counts.unfinished();
         if unfinished == status.counts.total() {
@@ -52,12 +52,19 @@ pub fn outputs_of(job: &JobStatus) -> Option<(AttemptId, u64)> {
     Some((attempt.id, attempt.output_bytes.filter(|bytes| *bytes > 0)?))
 }
 
+pub fn make_folder(dir: &Path) -> Result<(), ApiError> {
+    fs::create_dir_all(dir).map_err(|error| {
+        let problem = format!("cannot make the folder {}: {error}; name another", dir.display());
+        ApiError::new(ErrorCode::Refused, problem)
+    })
+}
+
 /// Unpacks the outputs of the jobs in `status`, and returns how many files there were.
 pub async fn fetch(session: &Session, target: Target, status: &Status, dir: &Path) -> Result<u64> {
     let is_array = matches!(target, Target::Batch(_))
         && status.batches.iter().any(|batch| batch.indexes != IndexRange::default());
     let cannot_write = || format!("cannot write in {}", dir.display());
-    fs::create_dir_all(dir).with_context(cannot_write)?;
+    make_folder(dir)?;
     let mut files = 0;
     for (attempt, bytes) in status.jobs.iter().filter_map(outputs_of) {
         // Beside its destination, since the temporary folder may be far smaller.

@@ -21,7 +21,7 @@ const RESULTS_FOLDER: &str = "stado-results";
 #[derive(Args)]
 #[group(skip)]
 pub struct Command {
-    /// Where the outputs go, in place of stado-results/<batch>
+    /// Where the outputs go, in place of stado-results/<batch>; not sent with the working folder
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Release the machines at once, and return when that is confirmed
@@ -36,6 +36,8 @@ impl Command {
         let session = context.session()?;
         let mut request = self.job.prepare(context, &session, self.output.as_deref()).await?;
         request.spec.release_when_idle = self.rm;
+        // Now, and not once the job has been paid for.
+        self.output.as_deref().map(results::make_folder).transpose()?;
         // Before the submit, so that no signal finds a job queued and nobody to cancel it.
         let mut signals = Signals::catch()?;
         let batch = submit::send(&session, &request).await?.batch;
@@ -46,18 +48,25 @@ impl Command {
         let mut follower = Follower::for_run(&session, target, sink);
         let mut cancelled_by = None;
         let ending = Ending { session: &session, batch, folder: self.output, release: self.rm };
+        let goes_on =
+            || format!("cannot follow {batch}, which goes on until `stado cancel {batch}`");
         let (status, outputs) = loop {
+            let to_the_end = async {
+                follower.follow().await.with_context(goes_on)?;
+                ending.collect().await
+            };
             let stop = tokio::select! {
-                ended = async { follower.follow().await?; ending.collect().await } => break ended?,
+                ended = to_the_end => break ended?,
                 stop = signals.next() => stop,
             };
             if cancelled_by.is_some() || wants_to_detach(stop, batch, &mut signals).await {
-                output::note(format!("Detached. `stado status {batch}` shows how it goes on."));
+                let fate = if cancelled_by.is_some() { "is being cancelled" } else { "goes on" };
+                follower.note(format!("Detached; {batch} {fate}. See `stado status {batch}`."));
                 context.output.report(&json!({"batch": batch, "detached": true}), String::new)?;
                 return Ok(stop.exit_code().into());
             }
             session.write(async |api| api.cancel(target).await).await?;
-            output::note(format!("Cancelling {batch}."));
+            follower.note(format!("Cancelling {batch}."));
             cancelled_by = Some(stop);
         };
 
@@ -66,20 +75,33 @@ impl Command {
             _ => format!("{batch}: {}", status.counts),
         };
         let place = outputs.as_ref().map(|folder| format!("; outputs are in {}", folder.display()));
-        output::note(outcome + &place.unwrap_or_default());
+        follower.note(outcome + &place.unwrap_or_default());
         let document = json!({"batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs});
         context.output.report(&document, String::new)?;
-        Ok(cancelled_by.map_or_else(|| exit_code(&status.jobs), Stop::exit_code).into())
+        Ok(cancelled_by.map_or_else(|| exit_code(&status), Stop::exit_code).into())
     }
 }
 
 /// Without a terminal to ask on, an interrupt cancels: nobody is there to stop the bill later.
 async fn wants_to_detach(stop: Stop, batch: BatchId, signals: &mut Signals) -> bool {
     let question = format!("\nCancel {batch}, or detach and leave it running? [C/d]");
+    // "No" must not be taken for the default, which ends the job.
+    let answer = async {
+        loop {
+            match output::ask(&question).await.as_deref() {
+                None | Some("" | "c" | "cancel") => return false,
+                Some("d" | "detach") => return true,
+                Some(_) => {}
+            }
+        }
+    };
     stop == Stop::Interrupt
         && tokio::select! {
-            answer = output::ask(&question) => answer.is_some_and(|answer| answer.starts_with('d')),
-            _ = signals.next() => false,
+            detach = answer => detach,
+            _ = signals.next() => {
+                output::note("");
+                false
+            }
         }
 }
 
@@ -95,7 +117,7 @@ impl Ending<'_> {
     /// Returns the jobs, and the folder that their outputs went to if they left any.
     async fn collect(&self) -> Result<(Status, Option<PathBuf>)> {
         let (session, batch) = (self.session, self.batch);
-        let status = status::whole(session, Target::Batch(batch)).await?;
+        let status = status::started(session, Target::Batch(batch)).await?;
         let mut outputs = None;
         if status.jobs.iter().any(|job| results::outputs_of(job).is_some()) {
             let fetch = async || -> Result<_> {
@@ -103,8 +125,9 @@ impl Ending<'_> {
                 results::fetch(session, Target::Batch(batch), &status, &folder).await?;
                 Ok(folder)
             };
-            let advice =
-                || format!("the outputs are kept; fetch them with `stado results {batch} DIR`");
+            let advice = || {
+                format!("cannot fetch the outputs, which are kept for `stado results {batch} DIR`")
+            };
             outputs = Some(fetch().await.with_context(advice)?);
         }
         if self.release {
@@ -127,7 +150,10 @@ fn default_folder(batch: BatchId) -> Result<PathBuf> {
 }
 
 /// That of the first job that did not succeed.
-fn exit_code(jobs: &[JobStatus]) -> u8 {
+fn exit_code(Status { counts, jobs, .. }: &Status) -> u8 {
+    if counts.succeeded == counts.total() {
+        return 0;
+    }
     let code = |job: &JobStatus| job.exit_code?.try_into().ok().filter(|code| *code != 0);
-    jobs.iter().find(|job| job.state != JobState::Succeeded).map_or(0, |job| code(job).unwrap_or(1))
+    jobs.iter().find(|job| job.state != JobState::Succeeded).and_then(code).unwrap_or(1)
 }

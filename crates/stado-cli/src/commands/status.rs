@@ -40,16 +40,32 @@ impl Command {
 }
 
 /// The status of `target` with every one of its jobs.
-pub async fn whole(session: &Session, target: Target) -> Result<Status> {
+async fn whole(session: &Session, target: Target) -> Result<Status> {
+    pages(session, target, |_| u32::MAX).await
+}
+
+/// The status of `target` with at least its first job and every job that has been started, which
+/// in a cancelled sweep may be few of a million.
+pub async fn started(session: &Session, target: Target) -> Result<Status> {
+    pages(session, target, first_unstarted).await
+}
+
+/// No job from this index on has been started.
+pub fn first_unstarted(status: &Status) -> u32 {
+    status.batches.first().map_or(0, |batch| batch.next_index)
+}
+
+async fn pages(session: &Session, target: Target, end: fn(&Status) -> u32) -> Result<Status> {
     let page = async |from| {
         let page = Page { from, limit: Page::MOST_JOBS };
         session.read(async |api| api.status(Some(target), page).await).await
     };
     let mut status = page(0).await?;
-    while let Some(last) =
-        status.jobs.last().filter(|_| (status.jobs.len() as u64) < status.counts.total())
+    while (status.jobs.len() as u64) < status.counts.total()
+        && let Some(from) = status.jobs.last().map(|last| last.id.index + 1)
+        && from < end(&status)
     {
-        let more = page(last.id.index + 1).await?.jobs;
+        let more = page(from).await?.jobs;
         anyhow::ensure!(!more.is_empty(), "the coordinator left out jobs of {target}");
         status.jobs.extend(more);
     }

@@ -94,7 +94,8 @@ impl Command {
         let Some(workdir) = workdir else { return Ok(request) };
 
         session.write(async |api| api.check(&request).await).await?;
-        let draft = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+        let draft = tempfile::NamedTempFile::new()
+            .context("cannot pack the working folder in the folder that TMPDIR names")?;
         let ours = [home.root(), &profile.storage].into_iter().chain(outputs);
         let excluded: Vec<_> = ours.map(Path::to_owned).collect();
         let packed = archive::pack_workdir(&workdir, &excluded, draft.path())

@@ -82,11 +82,9 @@ pub(super) async fn batch_of(store: &Store, target: Target) -> Result<Batch, Fai
     let problem = match (store.batch(target.batch()).await?, target) {
         (None, _) => format!("there is no batch {}; `stado status` lists them", target.batch()),
         (Some(batch), Target::Job(job)) if !batch.range.indexes().contains(&job.index) => {
-            format!(
-                "there is no job {job}; {} has the indexes {}",
-                batch.id,
-                String::from(batch.range)
-            )
+            let (id, first, last) = (batch.id, batch.range.first(), *batch.range.indexes().end());
+            let others = if last > first { format!(" to {id}.{last}") } else { String::new() };
+            format!("there is no job {job}; {id} has only {id}.{first}{others}")
         }
         (Some(batch), _) => return Ok(batch),
     };
@@ -111,6 +109,7 @@ async fn status_of(
         id: batch.id,
         command: batch.spec.command.to_string(),
         indexes: batch.range,
+        next_index: batch.next_index,
         submitted_at: batch.submitted_at,
         counts: batch.counts,
         waiting: batch.waiting,

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use futures_util::TryStreamExt;
+use stado_api::link::AGENT_VARIABLES;
 use stado_api::{ApiError, ClientProfile, ErrorCode, SubmitRequest, Submitted};
 use stado_config::Profile;
 use stado_engine::{Reply, Request, Submission};
@@ -114,6 +115,12 @@ fn well_formed(spec: &JobSpec) -> Result<(), String> {
         Command::Shell(line) => std::slice::from_ref(line),
         Command::Argv(words) => words,
     };
+    if let Some(name) = AGENT_VARIABLES.iter().find(|name| spec.env.contains_key(**name)) {
+        return Err(format!(
+            "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
+             command itself"
+        ));
+    }
     let variables = || spec.env.iter().chain(&spec.host_env);
     let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
         "the command is empty; give one after --"
