@@ -1,0 +1,46 @@
+use super::{gate, job, local, logs, open_gate, shared, wait_for_log, write_program};
+use crate::support::{Stado, assert_contains};
+
+const PRINT_DEVICES: &str = r#"echo "[$CUDA_VISIBLE_DEVICES]""#;
+
+fn with_two_l4s() -> Stado {
+    let mut stado = local();
+    let rows = "echo '0, NVIDIA L4, 22888, 22478'; echo '1, NVIDIA L4, 22888, 22478'";
+    write_program(&shared(&stado, "bin/nvidia-smi"), rows);
+    let path = std::env::var("PATH").unwrap();
+    stado.env("PATH", format!("{}:{path}", shared(&stado, "bin").display()));
+    stado
+}
+
+#[test]
+fn a_card_is_taken_by_its_nominal_size_or_its_name_and_only_when_asked_for() {
+    let stado = with_two_l4s();
+    let cases: [(&[&str], _); 3] =
+        [(&["--vram", "24"], "[0]\n"), (&["--gpu", "L4:2"], "[0,1]\n"), (&[], "[]\n")];
+    for (need, devices) in cases {
+        let run = stado.run(&[&["run"], need, &["--", PRINT_DEVICES]].concat());
+        assert_eq!(run.success().stdout, devices);
+    }
+    for [flag, value] in [["--vram", "32gb"], ["--gpu", "l4:3"], ["--gpu", "h100"]] {
+        let refused = stado.run(&["run", flag, value, "--", "true"]);
+        assert_eq!(refused.code, Some(1));
+        assert_contains(&refused.stderr, "this host has 2 × nvidia-l4");
+    }
+}
+
+#[test]
+fn each_job_has_a_card_to_itself_and_a_third_waits() {
+    // Each job also takes a core.
+    if std::thread::available_parallelism().unwrap().get() < 2 {
+        return;
+    }
+    let stado = with_two_l4s();
+    let line = format!("{PRINT_DEVICES}; {}", gate(&stado));
+    stado.run(&["submit", "--vram", "24", "--array", "1-3", "--", &line]).success();
+    wait_for_log(&stado, "b1.2", "]");
+    wait_for_log(&stado, "b1.1", "]");
+    assert_eq!(logs(&stado, "b1"), "[0]\n[1]\n");
+    assert_eq!(job(&stado, "b1.3")["waiting"], "local: no GPU is free");
+    open_gate(&stado);
+    stado.run(&["wait", "b1"]).success();
+}
