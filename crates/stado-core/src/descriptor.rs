@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use crate::Offer;
+use crate::settings::ProviderSettings;
 
 /// A vendor's names, settings, offers, limits and abilities.
 #[derive(Debug, Clone)]
@@ -23,6 +24,12 @@ pub struct Descriptor {
     pub credential_fields: &'static [&'static str],
     /// The declared offers, in order of preference.
     pub offers: Vec<Offer>,
+    /// The offers under these settings, for a vendor that sizes or prices machines by them. The
+    /// error names a setting that is wrong, and the fix. By default, the declared offers.
+    pub offers_under: fn(&Descriptor, &ProviderSettings) -> Result<Vec<Offer>, String>,
+    /// Whether its live catalogue has GPUs beyond the declared ones. Their accelerator ids end in
+    /// their memory, as `nvidia-rtx-3060-12gb` does, and declaring quota for one makes it a rung.
+    pub open_catalogue: bool,
     /// The least time between two launches.
     pub launch_interval: Duration,
     /// The least time between any two calls.
@@ -31,6 +38,12 @@ pub struct Descriptor {
     pub boot_timeout: Duration,
     /// Where the startup script runs.
     pub boots: Boots,
+    /// The account that its machines are logged in to by SSH.
+    pub ssh_user: &'static str,
+    /// The variable in a container that names its worker, where the machine's name does not.
+    pub worker_name_variable: Option<&'static str>,
+    /// The variables that the vendor sets on a machine and that no job may see.
+    pub secret_variables: &'static [&'static str],
     /// Whether it rents preemptible machines to Stado.
     pub spot: bool,
     /// A shell line by which a machine ends its own billing without an account key.
@@ -45,6 +58,9 @@ pub struct Descriptor {
 pub enum Boots {
     /// As root on a virtual or bare-metal machine.
     Machine,
+    /// In a container, by way of [`container::script`](crate::container::script). The image is the
+    /// request's, or else the vendor's `image` setting.
+    Container,
     /// Nowhere: its machines are listed, read and released, but never dispatched.
     Never,
 }
@@ -75,10 +91,15 @@ impl Descriptor {
             settings: Vec::new(),
             credential_fields: &["api_key"],
             offers: Vec::new(),
+            offers_under: |vendor, _| Ok(vendor.offers.clone()),
+            open_catalogue: false,
             launch_interval: Duration::ZERO,
             request_interval: Duration::ZERO,
             boot_timeout: Duration::from_mins(15),
             boots: Boots::Machine,
+            ssh_user: "root",
+            worker_name_variable: None,
+            secret_variables: &[],
             spot: false,
             self_release: None,
             checked_against: "nothing",

@@ -6,6 +6,7 @@
 //! server.
 
 pub mod client;
+pub mod container;
 pub mod credential;
 pub mod descriptor;
 pub mod gpu_cloud;

@@ -43,6 +43,14 @@ impl CommonSettings {
 }
 
 impl ProviderSettings {
+    /// The vendor's offers under these settings, then the added ones. The error names a setting
+    /// that is wrong.
+    pub fn offers(&self, vendor: &Descriptor) -> Result<Vec<Offer>, String> {
+        let mut offers = (vendor.offers_under)(vendor, self)?;
+        offers.extend_from_slice(&self.common.offers);
+        Ok(offers)
+    }
+
     /// The vendor's own settings as the adapter's type.
     pub fn parse<T: DeserializeOwned>(&self, vendor: &Descriptor) -> Result<T> {
         let values = serde_json::Value::from_iter(self.values.clone());

@@ -35,6 +35,7 @@ pub fn descriptor() -> &'static Descriptor {
         lambda.launch_interval = Duration::from_secs(12);
         lambda.request_interval = Duration::from_secs(1);
         lambda.boot_timeout = Duration::from_mins(25);
+        lambda.ssh_user = "ubuntu";
         lambda.checked_against = "the vendor's API description and recorded catalogue answers";
         lambda
     });

@@ -5,6 +5,7 @@ use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use crate::credential::Credential;
 use crate::{Descriptor, Error, ErrorKind, Result};
 
 /// A call to a vendor, addressed to the vendor's own host.
@@ -16,6 +17,8 @@ pub struct Request {
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) body: Vec<u8>,
+    /// Beside the vendor's own, which is always redacted.
+    pub(super) secrets: Option<Credential>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +36,7 @@ impl Request {
             path.pop_if_empty().extend(segments);
         }
         let (headers, body) = (HeaderMap::new(), Vec::new());
-        Self { operation, effect: Effect::Repeatable, method, url, headers, body }
+        Self { operation, effect: Effect::Repeatable, method, url, headers, body, secrets: None }
     }
 
     /// Marks the call as one that rents a machine: it is paced as a launch and never sent twice.
@@ -54,6 +57,12 @@ impl Request {
     pub fn json(mut self, body: &serde_json::Value) -> Self {
         self.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         Self { body: body.to_string().into_bytes(), ..self }
+    }
+
+    /// Keeps a second credential that the body carries, such as a registry login, out of errors.
+    #[must_use]
+    pub fn carrying(self, secrets: Option<&Credential>) -> Self {
+        Self { secrets: secrets.cloned(), ..self }
     }
 
     /// Sets a header that carries a credential.

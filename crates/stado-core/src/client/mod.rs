@@ -205,7 +205,8 @@ impl Client {
             _ => self.api.classify(request, response),
         };
         // Redacted before it is cut, so that no cut leaves half a secret.
-        let words = credential.redact(&refusal.words);
+        let secrets = request.secrets.iter().chain([credential]);
+        let words = secrets.fold(refusal.words, |words, secret| secret.redact(&words));
         let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
         let words: String = words.chars().take(LONGEST_QUOTE).collect();
         let problem = match refusal.kind {

@@ -48,7 +48,7 @@ pub struct Machine {
     pub price: Option<Money>,
     /// When it was launched.
     pub created_at: Option<Timestamp>,
-    /// Where its SSH server listens.
+    /// Where its SSH server is, once known. Dial what [`reach`](super::GpuCloud::reach) makes of it.
     pub ssh: Option<SshAddress>,
 }
 
@@ -119,4 +119,33 @@ pub struct SshAddress {
     pub port: u16,
     /// The account to log in as.
     pub user: String,
+}
+
+/// A way to a machine's SSH server. Dropping it closes whatever it had to open.
+pub struct Reach {
+    address: SshAddress,
+    _kept_open: Box<dyn Send + Sync>,
+}
+
+impl Reach {
+    /// An address that can be dialled as it is.
+    pub fn direct(address: SshAddress) -> Self {
+        Self::through(address, ())
+    }
+
+    /// An address that is served for as long as `kept_open` lives, such as a loopback listener.
+    pub fn through(address: SshAddress, kept_open: impl Send + Sync + 'static) -> Self {
+        Self { address, _kept_open: Box::new(kept_open) }
+    }
+
+    /// What to dial.
+    pub fn address(&self) -> &SshAddress {
+        &self.address
+    }
+}
+
+impl std::fmt::Debug for Reach {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Reach").field(&self.address).finish()
+    }
 }

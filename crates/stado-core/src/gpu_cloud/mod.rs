@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use self::machine::{Failure, Machine, MachineRef, MachineState, SshAddress};
+pub use self::machine::{Failure, Machine, MachineRef, MachineState, Reach, SshAddress};
 pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
+use crate::credential::Credential;
 use crate::descriptor::Boots;
-use crate::{Descriptor, Error, ErrorKind, Need, Offer, Result, Size};
+use crate::{Descriptor, Error, ErrorKind, Need, Offer, Result, Retry, Size};
 
 /// One vendor's machines.
 ///
@@ -51,10 +52,26 @@ pub trait GpuCloud: Send + Sync {
     async fn find(&self, name: &str) -> Result<Vec<Machine>> {
         Ok(self.list().await?.into_iter().filter(|machine| machine.name == name).collect())
     }
+
+    /// An ordinary host and port for the machine's SSH server, good while the value is kept. This
+    /// makes no call to the vendor's API. It fails until [`Machine::ssh`] is known.
+    async fn reach(&self, machine: &Machine) -> Result<Reach> {
+        machine.ssh.clone().map(Reach::direct).ok_or_else(|| {
+            let problem = format!("{} has no address yet", machine.name);
+            let retry = Retry::After(Duration::from_secs(5));
+            Error::new(self.descriptor(), ErrorKind::Unexpected, problem).with_retry(retry)
+        })
+    }
+
+    /// The last lines that the machine's main process printed, oldest first; empty where the
+    /// vendor keeps none. It is the only word from a container that never got as far as SSH.
+    async fn boot_log(&self, _machine: &MachineRef) -> Result<String> {
+        Ok(String::new())
+    }
 }
 
 /// A machine to rent.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct LaunchRequest {
     /// Its name, never used before.
@@ -65,6 +82,15 @@ pub struct LaunchRequest {
     pub disk: Option<Size>,
     /// Whether it is to be preemptible.
     pub spot: bool,
+    /// Whether it must be able to reach other machines of the same launch. No vendor offers that.
+    pub cluster: bool,
+    /// The container image, in place of the vendor's `image` setting.
+    pub image: Option<String>,
+    /// The `username` and `password` for the image's registry, if it is private.
+    pub registry_login: Option<Credential>,
+    /// The one key that a container's SSH server accepts, as a line of `authorized_keys`. On other
+    /// machines, `script` installs it.
+    pub ssh_public_key: Option<String>,
     /// A shell script for it to run as root when it boots. This may hold a secret.
     pub script: Option<String>,
     /// When a vendor that takes a deadline is to end it, counted from the launch.
@@ -74,7 +100,18 @@ pub struct LaunchRequest {
 impl LaunchRequest {
     /// An on-demand machine with no script and no deadline.
     pub fn new(name: impl Into<String>, offer: Offer) -> Self {
-        Self { name: name.into(), offer, disk: None, spot: false, script: None, lifetime: None }
+        Self {
+            name: name.into(),
+            offer,
+            disk: None,
+            spot: false,
+            cluster: false,
+            image: None,
+            registry_login: None,
+            ssh_public_key: None,
+            script: None,
+            lifetime: None,
+        }
     }
 
     /// Refuses what `vendor` cannot do. An adapter calls this before any request.
@@ -88,6 +125,11 @@ impl LaunchRequest {
             )
         } else if self.spot && !vendor.spot {
             "machines are rented on demand only, so a preemptible request is refused".to_owned()
+        } else if self.cluster {
+            "its machines cannot reach each other, so a cluster is refused; rent independent ones"
+                .to_owned()
+        } else if self.image.is_some() && vendor.boots != Boots::Container {
+            "its machines run no container image; leave the image out".to_owned()
         } else {
             return Ok(());
         };

@@ -1,0 +1,67 @@
+//! The shell that a container vendor's machine starts with.
+//!
+//! It gives the container an SSH server that accepts the request's key and nothing else, and then
+//! runs the request's script. An image that has the tools is used as it is, a Debian or Ubuntu one
+//! installs them, and any other fails at once and says why in its log.
+
+use crate::gpu_cloud::LaunchRequest;
+
+const FAILURE_MARK: &str = "stado-boot-failed: ";
+const DEFAULT_REGISTRY: &str = "docker.io";
+
+/// How the container's SSH server is reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Entrance {
+    /// On port 22, which the vendor maps to a public one.
+    Tcp,
+    /// Behind a WebSocket-to-TCP bridge on this port, over IPv6 and IPv4.
+    WebSocket(u16),
+}
+
+/// A script for any POSIX shell, to be the container's main process. It is safe to run again, does
+/// not exit by itself, and holds whatever secret the request's script does.
+pub fn script(request: &LaunchRequest, entrance: Entrance) -> String {
+    let quote = |text: &Option<String>| {
+        format!("'{}'", text.as_deref().unwrap_or_default().replace('\'', r"'\''"))
+    };
+    let bridge_port = match entrance {
+        Entrance::Tcp => String::new(),
+        Entrance::WebSocket(port) => port.to_string(),
+    };
+    let (key, script) = (quote(&request.ssh_public_key), quote(&request.script));
+    let lines = include_str!("container.sh").lines().map(str::trim_start);
+    let body: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+    format!("key={key}\nbridge_port={bridge_port}\nscript={script}\n{}\n", body.join("\n"))
+}
+
+/// Why the [`script`] gave up, if the container's `log` says that it did.
+pub fn failure_in(log: &str) -> Option<&str> {
+    log.lines().rev().find_map(|line| line.trim().strip_prefix(FAILURE_MARK))
+}
+
+/// The host that `image` is pulled from, by Docker's rule: `ghcr.io/team/app` names one, and
+/// `team/app` does not.
+pub fn registry_of(image: &str) -> &str {
+    match image.split_once('/') {
+        Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => first,
+        _ => DEFAULT_REGISTRY,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_first_part_that_looks_like_a_host_is_a_registry() {
+        let images = ["ubuntu:22.04", "team/app:1.0", "ghcr.io/team/app", "host:5000/app"];
+        assert_eq!(images.map(registry_of), ["docker.io", "docker.io", "ghcr.io", "host:5000"]);
+    }
+
+    #[test]
+    fn a_log_that_quotes_the_script_is_not_a_failure() {
+        assert_eq!(failure_in(include_str!("container.sh")), None);
+        assert_eq!(failure_in("pulled\r\nstado-boot-failed: no sshd\r\n"), Some("no sshd"));
+    }
+}
