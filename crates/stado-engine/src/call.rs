@@ -1,8 +1,12 @@
 //! Calls to vendors. The engine asks for them; whoever runs the engine makes them.
 
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release};
+use stado_core::gpu_cloud::{
+    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
+};
 use stado_core::{Error, GpuCloud, Need, Offer, Result};
 use stado_model::MachineId;
+
+use crate::startup;
 
 #[derive(Debug, Clone)]
 pub enum Call {
@@ -37,6 +41,32 @@ pub async fn perform(cloud: &dyn GpuCloud, call: &Call) -> Answer {
         }
         Call::Release { machine, reference } => {
             Answer::Released(*machine, cloud.release(reference).await)
+        }
+    }
+}
+
+impl Answer {
+    /// A vendor may quote a startup script back, and its words are stored and shown.
+    pub(crate) fn redact_tokens(&mut self) {
+        let machines = match self {
+            Self::Listed(Err(error))
+            | Self::Offered(_, Err(error))
+            | Self::Launched(_, Err(error))
+            | Self::Found(_, Err(error))
+            | Self::Got(_, Err(error))
+            | Self::Released(_, Err(error)) => {
+                *error =
+                    startup::tokens_in(&error.to_string()).fold(error.clone(), Error::redacting);
+                return;
+            }
+            Self::Listed(Ok(machines)) | Self::Found(_, Ok(machines)) => machines,
+            Self::Got(_, Ok(Some(machine))) => std::slice::from_mut(&mut **machine),
+            _ => return,
+        };
+        for machine in machines {
+            if let MachineState::Failed(Failure::Other(cause)) = &mut machine.state {
+                *cause = startup::without_tokens(cause);
+            }
         }
     }
 }

@@ -60,6 +60,7 @@ impl Engine {
         now: Timestamp,
         events: Vec<Event>,
     ) -> Result<Vec<Effect>, StoreError> {
+        self.recall_releases(&events).await;
         self.state.apply(now, events);
         self.state.collect_changes(&mut self.uncommitted);
         self.commit().await
@@ -81,5 +82,16 @@ impl Engine {
     /// Whether it holds no job, no machine and no name in its grace period.
     pub fn is_idle(&self) -> bool {
         self.state.queue.is_empty() && self.state.machines.is_empty()
+    }
+
+    /// Some vendors list a machine for hours after it has ended, and only the store knows which
+    /// of those an earlier coordinator released. If it cannot say, one is merely released again.
+    async fn recall_releases(&mut self, events: &[Event]) {
+        for (provider, id) in self.state.perhaps_lingering(events) {
+            let records = self.store.machines_called(id).await.unwrap_or_default();
+            if records.iter().any(|m| m.provider == provider && m.seen && !m.is_held()) {
+                self.state.vendors.of(provider).lingering.insert(id.to_owned());
+            }
+        }
     }
 }

@@ -77,6 +77,11 @@ impl Policy {
         Ok((vendor.descriptor, vendor.account.as_deref()?))
     }
 
+    /// An answer can arrive after the credential that it was asked with has been replaced.
+    pub(crate) fn is_present_account(&self, provider: &str, account: &str) -> bool {
+        self.account(provider).is_ok_and(|(_, present)| present == account)
+    }
+
     /// At most half a lifetime, so that a machine that boots in time can take the job that it
     /// was rented for.
     pub(crate) fn boot_timeout(&self, provider: &str) -> Duration {

@@ -109,6 +109,11 @@ impl Queue {
         self.dirty.batches.iter().copied().filter(|id| !self.is_unfinished(*id)).collect()
     }
 
+    pub fn batch_of_request(&self, request_key: &str) -> Option<BatchId> {
+        let mut batches = self.batches.values().map(|open| &open.batch);
+        batches.find(|batch| batch.request_key == request_key).map(|batch| batch.id)
+    }
+
     pub fn spec(&self, batch: BatchId) -> Option<&Arc<JobSpec>> {
         self.batches.get(&batch).map(|open| &open.batch.spec)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use stado_core::{Arch, Descriptor};
+use stado_core::{Arch, Descriptor, text};
 use stado_model::{Enrolment, MachineId};
 
 /// How a rented machine reaches the coordinator.
@@ -31,6 +31,18 @@ pub fn machine_of(secret: &str, presented: &str) -> Option<MachineId> {
     let (id, tag) = presented.split_once('.')?;
     let (id, tag): (u32, _) = (id.parse().ok()?, hex::decode(tag).ok()?);
     hmac::verify(&signing_key(secret), &id.to_be_bytes(), &tag).ok().map(|()| MachineId(id))
+}
+
+/// The secret part of whatever in `text` looks like a token, even one that is cut short.
+pub(crate) fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split('.').skip(1).filter_map(|rest| {
+        let digits = rest.bytes().take_while(u8::is_ascii_hexdigit).count();
+        (digits >= 32).then(|| &rest[..digits])
+    })
+}
+
+pub(crate) fn without_tokens(text: &str) -> String {
+    tokens_in(text).fold(text.to_owned(), |text, token| text::redact(&text, token))
 }
 
 fn signing_key(secret: &str) -> hmac::Key {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::names::{Mark, Naming};
-use stado_model::WorkerId;
+use stado_model::{BatchId, WorkerId};
 use stado_store::{Changes, Live};
 
 use crate::agents::Worker;
@@ -13,7 +13,9 @@ use crate::clock::Clock;
 use crate::machines::Machines;
 use crate::queue::Queue;
 use crate::vendors::Vendors;
-use crate::{Answer, Call, Effect, Event, LinkId, Policy, Reply, Request, RequestId};
+use crate::{
+    Answer, Call, Effect, Event, LinkId, Policy, Rejection, Reply, Request, RequestId, Submission,
+};
 
 pub(crate) struct State {
     pub clock: Clock,
@@ -36,13 +38,16 @@ impl State {
         for attempt in &live.attempts {
             workers.entry(attempt.worker).or_default().attempts.insert(attempt.id);
         }
+        let mut machines = Machines::new(live.machines, live.last_machine, now);
+        // The last coordinator's clock may have been ahead of ours.
+        machines.rewind_to(now, policy.limits.launch_grace);
         Self {
             clock: Clock::new(now),
             policy,
             mark,
             secret: secret.to_owned(),
             queue: Queue::new(live.batches, live.jobs, live.attempts, live.last_batch),
-            machines: Machines::new(live.machines, live.last_machine, now),
+            machines,
             vendors: Vendors::new(live.providers),
             workers,
             links: BTreeMap::new(),
@@ -91,7 +96,7 @@ impl State {
             }
         }
         if went_back {
-            self.machines.forget_waits();
+            self.machines.rewind_to(now, self.policy.limits.launch_grace);
             self.vendors.forget_waits();
         }
         self.clock.now = now;
@@ -107,14 +112,19 @@ impl State {
             Event::Finished { link, attempt, report } => self.accept_result(link, attempt, report),
             Event::Disconnected { link } => self.disconnect(link),
             Event::BootFailed { machine, log } => self.boot_script_failed(machine, &log),
-            Event::Answer { provider, account, answer } => match answer {
-                Answer::Listed(result) => self.listed(&provider, &account, result),
-                Answer::Offered(need, result) => self.offered(&provider, need, result),
-                Answer::Launched(id, result) => self.launched(id, result),
-                Answer::Found(id, result) => self.found(id, &account, result),
-                Answer::Got(id, result) => self.got(id, &account, result),
-                Answer::Released(id, result) => self.released(id, &account, result),
-            },
+            Event::Answer { provider, account, answer } => self.hear(&provider, &account, answer),
+        }
+    }
+
+    fn hear(&mut self, provider: &str, account: &str, mut answer: Answer) {
+        answer.redact_tokens();
+        match answer {
+            Answer::Listed(result) => self.listed(provider, account, result),
+            Answer::Offered(need, result) => self.offered(provider, account, need, result),
+            Answer::Launched(id, result) => self.launched(id, account, result),
+            Answer::Found(id, result) => self.found(id, account, result),
+            Answer::Got(id, result) => self.got(id, account, result),
+            Answer::Released(id, result) => self.released(id, account, result),
         }
     }
 
@@ -140,9 +150,7 @@ impl State {
                     self.requests.push((id, request));
                     continue;
                 }
-                Request::Submit(submission) => self
-                    .admit(&submission.spec)
-                    .map(|()| Reply::Submitted(self.queue.submit(submission, self.clock.now))),
+                Request::Submit(submission) => self.submit(submission).map(Reply::Submitted),
                 Request::Check(spec) => self.admit(&spec).map(|()| Reply::Done),
                 Request::Cancel(target) => {
                     self.cancel(target);
@@ -152,5 +160,14 @@ impl State {
             };
             self.effects.push(Effect::Reply(id, reply));
         }
+    }
+
+    /// A submit can be sent again before the first is in the store, where its sender would look.
+    fn submit(&mut self, submission: Submission) -> Result<BatchId, Rejection> {
+        if let Some(batch) = self.queue.batch_of_request(&submission.request_key) {
+            return Ok(batch);
+        }
+        self.admit(&submission.spec)?;
+        Ok(self.queue.submit(submission, self.clock.now))
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct Vendor {
     pub first_listed: BTreeMap<String, Timestamp>,
     /// The ids confirmed released since the last list was asked for, which it may still show.
     pub just_released: BTreeSet<String>,
+    /// The ids that it still lists as ended, and whose release was confirmed at any time.
+    pub lingering: BTreeSet<String>,
     pub waits: Waits,
 }
 
@@ -78,6 +80,8 @@ impl Vendors {
     pub fn forget_waits(&mut self) {
         for vendor in self.by_id.values_mut() {
             vendor.waits = Waits::default();
+            // A list under way can no longer be placed in time, so it counts as older than all.
+            vendor.listing_since = vendor.listing_since.map(|_| Timestamp::MIN);
         }
     }
 
@@ -165,7 +169,13 @@ impl State {
         }
     }
 
-    pub fn offered(&mut self, provider: &str, need: Need, result: stado_core::Result<Vec<Offer>>) {
+    pub fn offered(
+        &mut self,
+        provider: &str,
+        account: &str,
+        need: Need,
+        result: stado_core::Result<Vec<Offer>>,
+    ) {
         let quotes = &mut self.vendors.of(provider).waits.quotes;
         match result {
             Ok(offers) => {
@@ -173,13 +183,17 @@ impl State {
             }
             Err(error) => {
                 quotes.remove(&need);
-                self.pass_over(provider, error.to_string(), self.policy.short_memory());
+                self.pass_over(provider, account, error.to_string());
             }
         }
     }
 
     /// Rents nothing from the vendor for a while, so that its rungs are not climbed in vain.
-    pub fn pass_over(&mut self, provider: &str, reason: String, wait: Duration) {
+    pub fn pass_over(&mut self, provider: &str, account: &str, reason: String) {
+        if !self.policy.is_present_account(provider, account) {
+            return;
+        }
+        let wait = self.policy.short_memory();
         tracing::warn!("{reason}; not renting from {provider} for {}", format_duration(wait));
         self.vendors.of(provider).waits.refusal =
             Some(Hold { until: self.clock.now + wait, reason });

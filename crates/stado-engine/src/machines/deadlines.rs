@@ -6,6 +6,7 @@ use std::time::Duration;
 use stado_core::format_duration;
 use stado_model::{MachineId, MachineRecord, Phase, WorkerId};
 
+use crate::startup;
 use crate::state::State;
 
 const BOOT_LOG_CHARACTERS: usize = 1000;
@@ -14,8 +15,11 @@ impl State {
     pub fn enforce_deadlines(&mut self) {
         for id in self.machines.ids(|_| true) {
             let Some(record) = self.machines.get(id) else { continue };
-            if record.watch_until.is_some_and(|until| self.clock.reached(until)) {
-                self.machines.update(id, |record| record.watch_until = None);
+            if let Some(until) = record.watch_until {
+                // Otherwise it is a list that ends the watch.
+                if self.policy.account(&record.provider).is_err() && self.clock.reached(until) {
+                    self.machines.update(id, |record| record.watch_until = None);
+                }
             } else if record.phase < Phase::Ready && self.boot_is_overdue(record) {
                 let waited = format_duration(self.policy.boot_timeout(&record.provider));
                 self.fail_boot(id, &format!("no agent called in within {waited}"));
@@ -34,6 +38,7 @@ impl State {
 
     pub fn boot_script_failed(&mut self, id: MachineId, log: &str) {
         if self.machines.get(id).is_some_and(|record| record.phase < Phase::Ready) {
+            let log = startup::without_tokens(log);
             let skip = log.chars().count().saturating_sub(BOOT_LOG_CHARACTERS);
             let tail: String = log.chars().skip(skip).collect();
             self.fail_boot(id, &format!("its boot log ends: {}", tail.trim()));

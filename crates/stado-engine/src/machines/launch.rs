@@ -53,28 +53,31 @@ impl State {
         Ok(Call::Launch { machine: record.id, request: Box::new(request), resume })
     }
 
-    pub fn launched(&mut self, id: MachineId, result: Result<Launch>) {
+    pub fn launched(&mut self, id: MachineId, account: &str, result: Result<Launch>) {
         let Some(record) = self.answered(id) else { return };
         let now = self.clock.now;
         match result {
             Ok(Launch::Pending(reference)) => self.machines.update(id, |record| {
-                record.launch = LaunchProgress::Pending;
+                // Once its release is ordered, no further step is taken.
+                record.launch = if record.is_in_service() {
+                    LaunchProgress::Pending
+                } else {
+                    LaunchProgress::Ended(now)
+                };
                 record.reference = Some(reference);
             }),
             Ok(Launch::Accepted(machine)) => self.machines.update(id, |record| {
                 record.launch = LaunchProgress::Ended(now);
                 record.trouble = None;
+                // A release waits for this answer, and must know all that the launch made.
+                take_reference(record, &machine);
                 adopt(record, &machine);
             }),
-            Err(error) => {
-                // A vendor may quote the script back.
-                let token = startup::token(&self.secret, id);
-                self.launch_failed(&record, &error.redacting(&token));
-            }
+            Err(error) => self.launch_failed(&record, account, &error),
         }
     }
 
-    fn launch_failed(&mut self, record: &MachineRecord, error: &Error) {
+    fn launch_failed(&mut self, record: &MachineRecord, account: &str, error: &Error) {
         let (id, now, reason) = (record.id, self.clock.now, error.to_string());
         let resumed = record.reference.is_some();
         if resumed && error.retry() != Retry::Never {
@@ -88,7 +91,7 @@ impl State {
             (ErrorKind::RateLimited, Retry::After(wait)) => {
                 self.vendors.of(&record.provider).waits.next_launch = Some(now + wait);
             }
-            _ => self.pass_over(&record.provider, reason.clone(), self.policy.short_memory()),
+            _ => self.pass_over(&record.provider, account, reason.clone()),
         }
         // An agent that has called in proves that the machine exists, whatever the vendor says.
         if !resumed && (error.retry() == Retry::OutcomeUnknown || record.agent_key.is_some()) {
@@ -96,7 +99,7 @@ impl State {
         }
         self.order_release(id, &reason);
         if !resumed {
-            self.close(id, false);
+            self.close(id, None);
         }
     }
 
@@ -111,7 +114,7 @@ impl State {
                 if self.agent_may_be_alive(&record) || !self.account_counts(&record, account) => {}
             Ok([]) => {
                 self.fail_boot(id, "its launch was never answered, and it did not appear");
-                self.close(id, true);
+                self.close(id, Some(self.policy.limits.launch_grace));
             }
         }
     }
@@ -128,13 +131,17 @@ impl State {
 pub(super) fn adopt(record: &mut MachineRecord, machine: &Machine) {
     // While a release is under way, its notes are the ones to keep.
     if record.phase != Phase::Releasing || record.reference.is_none() {
-        let notes = record.reference.take().map(|known| known.notes).unwrap_or_default();
-        let reference = record.reference.insert(machine.reference.clone());
-        for (key, note) in notes {
-            reference.notes.entry(key).or_insert(note);
-        }
+        take_reference(record, machine);
     }
     record.phase = record.phase.max(Phase::Booting);
     record.price = machine.price.or(record.price);
     record.vendor_word = Some(machine.word.clone());
+}
+
+fn take_reference(record: &mut MachineRecord, machine: &Machine) {
+    let notes = record.reference.take().map(|known| known.notes).unwrap_or_default();
+    let reference = record.reference.insert(machine.reference.clone());
+    for (key, note) in notes {
+        reference.notes.entry(key).or_insert(note);
+    }
 }

@@ -4,6 +4,7 @@ mod deadlines;
 mod launch;
 mod reaper;
 mod release;
+mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -55,6 +56,11 @@ impl Machines {
         self.records.values().filter(|record| record.is_held())
     }
 
+    /// The released machines whose name may yet turn up at `provider`.
+    fn watched(&self, provider: &str) -> impl Iterator<Item = &MachineRecord> {
+        self.records.values().filter(move |m| m.provider == provider && m.watch_until.is_some())
+    }
+
     pub fn update(&mut self, id: MachineId, change: impl FnOnce(&mut MachineRecord)) {
         let Some(record) = self.records.get_mut(&id) else { return };
         let before = record.clone();
@@ -64,9 +70,24 @@ impl Machines {
         }
     }
 
-    pub fn forget_waits(&mut self) {
+    /// After the clock was set back, no wait is to last longer than if it began `now`.
+    pub fn rewind_to(&mut self, now: Timestamp, grace: Duration) {
         for contact in self.contacts.values_mut() {
             contact.next_at = None;
+        }
+        for id in self.ids(|_| true) {
+            self.update(id, |record| {
+                if let Some(rental) = record.rental.as_mut().filter(|_| record.intended_at > now) {
+                    rental.expires_at = now + rental.expires_at.duration_since(record.intended_at);
+                }
+                record.intended_at = record.intended_at.min(now);
+                if let LaunchProgress::Ended(at) = &mut record.launch {
+                    *at = now.min(*at);
+                }
+                record.ready_at = record.ready_at.map(|at| at.min(now));
+                record.idle_since = record.idle_since.map(|at| at.min(now));
+                record.watch_until = record.watch_until.map(|at| at.min(now + grace));
+            });
         }
     }
 

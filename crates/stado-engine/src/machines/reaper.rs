@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
 use stado_core::Result;
 use stado_core::gpu_cloud::{Failure, Machine, MachineState};
-use stado_core::names::{self, Owner};
+use stado_core::names::Owner;
 use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
 
 use super::launch::adopt;
+use super::strays::Stray;
 use crate::Call;
 use crate::state::State;
 
@@ -28,7 +28,9 @@ impl State {
     pub fn listed(&mut self, provider: &str, account: &str, result: Result<Vec<Machine>>) {
         let vendor = self.vendors.of(provider);
         let Some(asked_at) = vendor.listing_since.take() else { return };
-        vendor.list_error = result.as_ref().err().map(ToString::to_string);
+        if self.policy.is_present_account(provider, account) {
+            vendor.list_error = result.as_ref().err().map(ToString::to_string);
+        }
         let (Ok(listed), Some(policy)) = (result, self.policy.vendor(provider)) else { return };
         vendor.undecidable.clear();
         let descriptor = policy.descriptor;
@@ -38,6 +40,8 @@ impl State {
             ours().filter_map(|m| Some((m.vendor_id()?.to_owned(), m.id))).collect();
         let by_name: BTreeMap<_, _> =
             ours().filter(|m| m.rental.is_some()).map(|m| (m.name.clone(), m.id)).collect();
+        let watched: BTreeSet<_> =
+            self.machines.watched(provider).map(|m| m.name.clone()).collect();
         // The list can be older than the answer to a launch, and then says nothing about it.
         let settled =
             |m: &MachineRecord| matches!(m.launch, LaunchProgress::Ended(at) if at <= asked_at);
@@ -47,7 +51,8 @@ impl State {
         let mut taken = BTreeSet::new();
         for machine in listed.iter().filter(|machine| taken.insert(&machine.reference.id)) {
             let id = by_id.get(&machine.reference.id).or(by_name.get(&machine.name)).copied();
-            if id.is_none() && naming.owner(&machine.name) != Owner::Ours {
+            let is_watched = watched.contains(&machine.name);
+            if id.is_none() && !is_watched && naming.owner(&machine.name) != Owner::Ours {
                 continue;
             }
             self.vendors.of(provider).undecidable.extend(machine.undecidable(descriptor));
@@ -56,16 +61,19 @@ impl State {
             };
             match id.and_then(|id| self.machines.get(id)) {
                 Some(record) if !judged.contains(&record.id) => {}
-                Some(record) if is_twin(record) => unrecorded.push((machine, true)),
+                Some(record) if is_twin(record) => {
+                    unrecorded.push(Stray { machine, bears_our_name: true })
+                }
                 Some(&MachineRecord { id, .. }) => {
                     unlisted.remove(&id);
                     self.observe(id, account, machine);
                     self.count_silence(id, machine);
                 }
-                None => unrecorded.push((machine, false)),
+                None => unrecorded.push(Stray { machine, bears_our_name: is_watched }),
             }
         }
         self.reap_unrecorded(provider, account, &unrecorded);
+        self.end_watches(provider, asked_at, &unrecorded);
         for id in unlisted {
             self.suspect(id, account);
         }
@@ -106,7 +114,10 @@ impl State {
     /// of the same account as the old, so its word counts for the old key's other machines too.
     pub(super) fn vouch(&mut self, id: MachineId, account: &str) {
         self.machines.update(id, |record| record.seen = true);
-        let Some(record) = self.machines.get(id).filter(|m| m.account != account) else { return };
+        let has_new_key = |m: &&MachineRecord| {
+            m.account != account && self.policy.is_present_account(&m.provider, account)
+        };
+        let Some(record) = self.machines.get(id).filter(has_new_key) else { return };
         let of_old_key =
             |m: &MachineRecord| m.provider == record.provider && m.account == record.account;
         for id in self.machines.ids(of_old_key) {
@@ -187,36 +198,6 @@ impl State {
             self.order_release(record.id, &reason);
         } else {
             self.fail_boot(record.id, &reason);
-        }
-    }
-
-    /// Releases twins at once, and orphans once they are older than the launch grace.
-    fn reap_unrecorded(&mut self, provider: &str, account: &str, machines: &[(&Machine, bool)]) {
-        let (now, grace) = (self.clock.now, self.policy.limits.launch_grace);
-        let earlier = std::mem::take(&mut self.vendors.of(provider).first_listed);
-        for &(machine, is_twin) in machines {
-            let (vendor, id) = (self.vendors.of(provider), &machine.reference.id);
-            let first_listed = earlier.get(id).copied().unwrap_or(now);
-            vendor.first_listed.insert(id.clone(), first_listed);
-            let born: Timestamp = [machine.created_at, names::launched_at(&machine.name)]
-                .into_iter()
-                .flatten()
-                .fold(first_listed, Timestamp::min);
-            if matches!(machine.state, MachineState::Ended | MachineState::Unknown)
-                || vendor.just_released.contains(id)
-                || !(is_twin || self.clock.since(born) >= grace)
-            {
-                continue;
-            }
-            let id = self.record_stray(provider, account, &machine.name, &machine.reference);
-            let offers = self.policy.vendor(provider).into_iter().flat_map(|vendor| &vendor.offers);
-            let mut offers =
-                offers.filter(|o| Some(&o.instance_type) == machine.instance_type.as_ref());
-            self.machines.update(id, |record| {
-                adopt(record, machine);
-                record.quota_key = offers.next().map(|offer| offer.quota_key().to_owned());
-            });
-            self.order_release(id, if is_twin { "a twin of another machine" } else { "an orphan" });
         }
     }
 }

@@ -1,5 +1,7 @@
 //! From the order to release a machine until the vendor confirms that it is gone.
 
+use std::time::Duration;
+
 use stado_core::Result;
 use stado_core::gpu_cloud::{MachineRef, Release};
 use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
@@ -88,8 +90,12 @@ impl State {
                 self.set_trouble(id, None);
             }
             Ok(Release::Gone) if !self.account_counts(&record, account) => {}
-            Ok(Release::Gone) if record.seen || self.grace_is_over(&record) => {
-                self.close(id, !record.seen);
+            // It may have a twin that no list has shown yet.
+            Ok(Release::Gone) if record.seen => {
+                self.close(id, record.rental.map(|_| Duration::ZERO))
+            }
+            Ok(Release::Gone) if self.grace_is_over(&record) => {
+                self.close(id, Some(self.policy.limits.launch_grace));
             }
             Ok(Release::Gone) => {
                 let trouble = "the vendor has not shown it yet, and may be lagging".to_owned();
@@ -98,19 +104,19 @@ impl State {
         }
     }
 
-    /// Ends the record. A name that may yet turn up keeps a coordinator listing for another grace
-    /// period, in which the machine would be released as an orphan.
-    pub(super) fn close(&mut self, id: MachineId, may_turn_up: bool) {
+    /// Ends the record. A name that may yet turn up keeps a coordinator listing for `watch`, and
+    /// then until a list has been read.
+    pub(super) fn close(&mut self, id: MachineId, watch: Option<Duration>) {
         let Some(record) = self.machines.get(id) else { return };
         tracing::info!(machine = record.name, "released");
         let vendor = self.vendors.of(&record.provider);
         vendor.just_released.extend(record.vendor_id().map(str::to_owned));
-        let (now, grace) = (self.clock.now, self.policy.limits.launch_grace);
+        let now = self.clock.now;
         self.machines.update(id, |record| {
             record.phase = Phase::Released;
             record.released_at = Some(now);
             record.trouble = None;
-            record.watch_until = may_turn_up.then(|| now + grace);
+            record.watch_until = watch.map(|watch| now + watch);
         });
     }
 }

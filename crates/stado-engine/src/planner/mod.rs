@@ -7,7 +7,7 @@ mod room;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use stado_core::{Need, Offer};
@@ -77,14 +77,22 @@ pub(crate) fn plan(snapshot: Snapshot<'_>) -> Plan {
     supplies.sort_by_key(|supply| (supply.room.size(), supply.worker));
 
     // What we already have comes first. A machine's own batch is served before others, or a
-    // small job would take the large machine that was rented for a large one.
-    type Round = fn(&Supply, BatchId) -> bool;
+    // small job would take the large machine that was rented for a large one. It yields only to
+    // an older batch that needs more GPUs, for which it would otherwise never make room.
+    let gpus = |demand: &Demand| demand.spec.need.gpu.as_ref().map_or(0, |gpu| gpu.count);
+    let gpus: BTreeMap<_, _> = demands.iter().map(|demand| (demand.batch, gpus(demand))).collect();
+    let has_first_call = |supply: &Supply, batch: BatchId| {
+        let outranks =
+            |own| batch < own && gpus.get(&own).is_some_and(|n| gpus.get(&batch) > Some(n));
+        supply.batch.is_some_and(|own| own == batch || outranks(own))
+    };
+    type Round<'a> = &'a dyn Fn(&Supply, BatchId) -> bool;
     let rounds: [Round; 5] = [
-        |supply, _| supply.worker == Some(WorkerId::ThisHost),
-        |supply, batch| supply.is_connected_machine() && supply.batch == Some(batch),
-        |supply, _| supply.is_connected_machine(),
-        |supply, batch| supply.presence != Presence::Connected && supply.batch == Some(batch),
-        |supply, _| supply.presence != Presence::Connected,
+        &|supply, _| supply.worker == Some(WorkerId::ThisHost),
+        &|supply, batch| supply.is_connected_machine() && has_first_call(supply, batch),
+        &|supply, _| supply.is_connected_machine(),
+        &|supply, batch| supply.presence != Presence::Connected && supply.batch == Some(batch),
+        &|supply, _| supply.presence != Presence::Connected,
     ];
     let mut held = BTreeSet::new();
     for takes_part in rounds {

@@ -1,0 +1,242 @@
+//! What must hold whatever happens, judged by the vendors' books, the agents and the store.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use stado_core::gpu_cloud::LaunchRequest;
+use stado_engine::{Call, Effect, LinkId, Order, Reply};
+use stado_model::{Counts, JobState, MachineId};
+use stado_sim::{Instance, Status};
+
+use crate::world::World;
+use crate::world::records::JOBS_READ;
+use crate::world::vendors::Site;
+
+/// The effects are those of the step just committed, and have not been made yet.
+type Invariant = fn(&World, &[Effect]) -> Result<()>;
+
+const AFTER_EVERY_STEP: &[Invariant] = &[
+    quota_holds,
+    nothing_that_bills_is_forgotten,
+    nothing_is_said_before_it_is_committed,
+    no_name_is_launched_twice,
+    a_fenced_provider_gets_no_call,
+    foreign_machines_are_untouched,
+    a_job_has_one_result_and_keeps_it,
+    a_job_runs_in_one_place,
+    counts_agree_with_jobs,
+    scripts_are_under_4_kb,
+];
+
+const ONCE_FAULTS_STOP: &[Invariant] = &[every_job_has_ended, nothing_is_left];
+
+pub fn check_step(world: &World, effects: &[Effect]) {
+    for invariant in AFTER_EVERY_STEP {
+        invariant(world, effects).unwrap_or_else(|broken| panic!("invariant broken: {broken}"));
+    }
+}
+
+#[track_caller]
+pub fn check_at_the_end(world: &World) {
+    check_step(world, &[]);
+    for invariant in ONCE_FAULTS_STOP {
+        if let Err(broken) = invariant(world, &[]) {
+            panic!("once faults stopped: {broken}");
+        }
+    }
+}
+
+/// The machines that calls made and that still bill, each with whether it is a twin. A twin is
+/// the vendor's own doing, and cannot be counted before it is seen.
+fn rented_and_billing(site: &Site) -> impl Iterator<Item = (Instance, bool)> {
+    let mut names = BTreeSet::new();
+    let rented = site.rented().into_iter().map(move |machine| {
+        let is_twin = !names.insert(machine.name.clone());
+        (machine, is_twin)
+    });
+    rented.filter(|(machine, _)| machine.exists())
+}
+
+fn launches(effects: &[Effect]) -> impl Iterator<Item = (MachineId, &LaunchRequest, bool)> {
+    effects.iter().filter_map(|effect| match effect {
+        Effect::Call(_, Call::Launch { machine, request, resume }) => {
+            Some((*machine, &**request, resume.is_some()))
+        }
+        _ => None,
+    })
+}
+
+fn quota_holds(world: &World, _: &[Effect]) -> Result<()> {
+    let Ok(overlay) = &world.policy.overlay else { return Ok(()) };
+    for site in world.sites() {
+        let mut held = BTreeMap::<String, u32>::new();
+        for (machine, _) in rented_and_billing(site).filter(|(_, is_twin)| !is_twin) {
+            *held.entry(machine.offer.quota_key().to_owned()).or_default() += 1;
+        }
+        for (key, held) in held {
+            let allowed = overlay.get(site.descriptor.id, &key).map_or(0, |q| q.total - q.reserved);
+            ensure!(held <= allowed, "{held} of {key} are held, and the quota is {allowed}");
+        }
+    }
+    Ok(())
+}
+
+/// A coordinator exits once no record is open, so a twin's name must at least be watched. Only a
+/// fence may end that watch unseen.
+fn nothing_that_bills_is_forgotten(world: &World, _: &[Effect]) -> Result<()> {
+    for site in world.sites() {
+        let was_fenced = || world.trace.count(&format!("{} is fenced", site.descriptor.id)) > 0;
+        for (machine, is_twin) in rented_and_billing(site) {
+            let mut records = world.records.machines.values().filter(|m| m.name == machine.name);
+            let remembered =
+                records.any(|record| record.is_held() || (is_twin && record.is_open()));
+            ensure!(remembered || (is_twin && was_fenced()), "{} bills off the record", machine.id);
+        }
+    }
+    Ok(())
+}
+
+fn nothing_is_said_before_it_is_committed(world: &World, effects: &[Effect]) -> Result<()> {
+    let records = &world.records;
+    let holds = |link: &LinkId, attempt| {
+        world.agents.all.iter().any(|a| a.link == Some(*link) && a.held.contains_key(attempt))
+    };
+    for (id, request, _) in launches(effects) {
+        let record = records.machines.get(&id).filter(|m| m.is_held() && m.name == request.name);
+        ensure!(record.is_some(), "{} is launched without a record", request.name);
+    }
+    for effect in effects {
+        match effect {
+            Effect::Reply(_, Ok(Reply::Submitted(batch))) => {
+                ensure!(records.batches.contains_key(batch), "{batch} is not stored");
+            }
+            Effect::Tell(_, Order::Start { attempt, .. }) => {
+                let (_, attempts) = records.jobs.get(&attempt.job).context("an unknown job")?;
+                ensure!(attempts.iter().any(|a| a.id == *attempt), "{attempt} is not stored");
+            }
+            Effect::Tell(link, Order::Forget(attempt)) if holds(link, attempt) => {
+                let (_, attempts) = records.jobs.get(&attempt.job).context("an unknown job")?;
+                let ended = attempts.iter().any(|a| a.id == *attempt && a.ended_at.is_some());
+                ensure!(ended, "{attempt} is to be forgotten, and its end is not stored");
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn no_name_is_launched_twice(world: &World, effects: &[Effect]) -> Result<()> {
+    for (_, request, _) in launches(effects).filter(|(.., resumed)| !resumed) {
+        let mut calls = world.sites().into_iter().flat_map(|site| site.vendor.calls());
+        ensure!(calls.all(|call| call.subject != request.name), "{} is sent again", request.name);
+    }
+    Ok(())
+}
+
+fn a_fenced_provider_gets_no_call(world: &World, effects: &[Effect]) -> Result<()> {
+    for effect in effects {
+        if let Effect::Call(vendor, _) = effect {
+            world.policy.selection.check(vendor.id)?;
+        }
+    }
+    Ok(())
+}
+
+fn foreign_machines_are_untouched(world: &World, _: &[Effect]) -> Result<()> {
+    for site in world.sites() {
+        let machines = site.vendor.machines();
+        for id in &site.foreign {
+            let runs = machines.iter().any(|m| m.id == *id && m.status == Status::Running);
+            ensure!(runs, "the foreign machine {id} no longer runs");
+        }
+    }
+    Ok(())
+}
+
+fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> {
+    for old in &world.records.jobs_before {
+        ensure!(!old.state.is_final(), "{} changed after it had ended", old.id);
+    }
+    for (job, attempts) in world.records.jobs.values() {
+        let results = attempts.iter().filter_map(|a| Some((a.id, a.report.as_ref()?)));
+        for (id, report) in results.clone() {
+            ensure!(
+                id.number == job.attempts,
+                "the result of {id} is kept, and it is not the last"
+            );
+            ensure!(report.log_bytes == u64::from(id.number), "{id} has another attempt's result");
+            ensure!(report.outcome.state() == job.state, "{id} disagrees with its job");
+        }
+        ensure!(
+            job.state != JobState::Succeeded || results.count() == 1,
+            "{} has no result",
+            job.id
+        );
+    }
+    Ok(())
+}
+
+/// An earlier attempt may still run only on a machine that is ordered released. This host cannot
+/// be released, so there it may run only while its agent is cut off or about to be told.
+fn a_job_runs_in_one_place(world: &World, _: &[Effect]) -> Result<()> {
+    let begun = &world.agents.begun;
+    ensure!(BTreeSet::from_iter(begun).len() == begun.len(), "an attempt was begun twice");
+    for agent in &world.agents.all {
+        for attempt in agent.running() {
+            let Some((job, attempts)) = world.records.jobs.get(&attempt.job) else { continue };
+            let stopped = match agent.machine {
+                Some(id) => !world.records.machines[&id].is_in_service(),
+                None => attempts.iter().any(|a| a.id == attempt && a.lost.is_some()),
+            };
+            let is_current = job.state == JobState::Running && job.attempts == attempt.number;
+            ensure!(is_current || stopped, "{attempt} still runs, and its job has moved on");
+        }
+    }
+    Ok(())
+}
+
+fn counts_agree_with_jobs(world: &World, _: &[Effect]) -> Result<()> {
+    for batch in world.records.batches.values() {
+        ensure!(batch.counts.total() == u64::from(batch.range.count()), "{} lost count", batch.id);
+        let mut counts = Counts::default();
+        for (job, attempts) in world.records.jobs.values().filter(|(j, _)| j.id.batch == batch.id) {
+            *counts.of(job.state) += 1;
+            let open = attempts.iter().filter(|attempt| attempt.ended_at.is_none()).count();
+            ensure!(open == usize::from(job.state == JobState::Running), "{job:?} has {open} open");
+        }
+        let all_read = batch.range.count() <= JOBS_READ;
+        ensure!(
+            !all_read || counts == batch.counts,
+            "{} says {}: {counts}",
+            batch.id,
+            batch.counts
+        );
+    }
+    Ok(())
+}
+
+fn scripts_are_under_4_kb(_: &World, effects: &[Effect]) -> Result<()> {
+    for (_, request, _) in launches(effects) {
+        let bytes = request.script.as_ref().context("a launch has no script")?.len();
+        ensure!(bytes < 4000, "a script has {bytes} bytes");
+    }
+    Ok(())
+}
+
+fn every_job_has_ended(world: &World, _: &[Effect]) -> Result<()> {
+    for batch in world.records.batches.values() {
+        ensure!(batch.counts.unfinished() == 0, "{} waits: {:?}", batch.id, batch.waiting);
+    }
+    Ok(())
+}
+
+fn nothing_is_left(world: &World, _: &[Effect]) -> Result<()> {
+    for site in world.sites() {
+        let left: Vec<_> = site.billing().into_iter().map(|m| (m.id, m.status)).collect();
+        ensure!(left.is_empty(), "{} still bills for {left:?}", site.descriptor.id);
+    }
+    let open = world.records.machines.values().find(|record| record.is_open());
+    ensure!(open.is_none(), "a record is still open: {open:?}");
+    ensure!(world.is_idle(), "the engine is not idle");
+    Ok(())
+}

@@ -1,0 +1,7 @@
+//! The real engine and store in a simulated world, on a virtual clock.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers fail as tests do")]
+
+mod invariants;
+mod random;
+mod scenarios;
+mod world;

@@ -1,0 +1,81 @@
+//! The coordinator's own absence is no evidence.
+
+use stado_model::{JobState, Phase};
+use stado_sim::{Fault, Operation};
+
+use super::{FIRST_AGENT, mid_job};
+use crate::world::agents::{Boot, THIS_HOST};
+use crate::world::setup::{ACME, acme_job, cpu_job};
+use crate::world::{World, mins, secs};
+
+#[test]
+fn after_a_sleep_or_a_restart_agents_get_a_fresh_allowance() {
+    for leave in [World::sleep, World::crash] {
+        let (mut world, rented, _) = mid_job(mins(30));
+        let local = world.submit(cpu_job(mins(30)), 1);
+        world.until_running(local);
+        world.cut_link(THIS_HOST, mins(608));
+        world.cut_link(FIRST_AGENT, mins(608));
+        world.wait(mins(4));
+        leave(&mut world, mins(600));
+        world.finish();
+        assert_eq!([world.losses(rented), world.losses(local)], [[None], [None]]);
+    }
+}
+
+#[test]
+fn a_machine_that_booted_while_the_coordinator_was_away_is_not_a_failed_boot() {
+    for leave in [World::sleep, World::crash] {
+        let mut world = World::new();
+        let batch = world.submit(acme_job(mins(1)), 1);
+        world.until_machine(1, Phase::Booting);
+        leave(&mut world, mins(120));
+        world.finish();
+        assert_eq!(world.job(batch).state, JobState::Succeeded);
+        assert_eq!(world.acme.rented().len(), 1);
+    }
+}
+
+#[test]
+fn an_agents_silence_counts_only_while_its_vendor_answers() {
+    let (mut world, batch, _) = mid_job(mins(90));
+    world.cut_link(FIRST_AGENT, mins(63));
+    world.acme.vendor.inject_until_lifted(Operation::ALL, Fault::Unreachable);
+    world.wait(mins(60));
+    world.finish();
+    assert_eq!(world.losses(batch), [None]);
+}
+
+#[test]
+fn a_clock_set_back_does_not_keep_an_idle_machine() {
+    let (mut world, batch, _) = mid_job(mins(1));
+    world.until_job(batch, JobState::Succeeded);
+    world.set_clock_back(mins(300));
+    assert!(world.time_until_machine(1, Phase::Released) < mins(3));
+    world.set_clock_back(mins(300));
+    let released = world.now();
+    world.finish();
+    assert!(world.since(released) < mins(6));
+}
+
+#[test]
+fn a_clock_set_back_does_not_blind_the_reaper() {
+    let (mut world, batch, id) = mid_job(mins(10));
+    world.crash(secs(5));
+    world.set_clock_back(mins(300));
+    world.acme.vendor.stop(&id);
+    assert!(world.time_until_machine(1, Phase::Releasing) < mins(1));
+    world.finish();
+    assert_eq!(world.job(batch).state, JobState::Succeeded);
+}
+
+#[test]
+fn a_clock_set_back_does_not_lift_the_boot_deadline() {
+    let mut world = World::new();
+    world.agents.boot = Boot::WithoutAgent;
+    world.submit(acme_job(mins(1)), 1);
+    world.until_machine(1, Phase::Booting);
+    world.set_clock_back(mins(300));
+    assert!(world.time_until_machine(1, Phase::Releasing) <= ACME.boot_timeout + mins(1));
+    world.finish();
+}

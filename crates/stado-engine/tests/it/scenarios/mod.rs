@@ -1,0 +1,55 @@
+//! One story each. The invariants are checked at every step, and each ends with the final checks.
+
+mod absence;
+mod booting;
+mod jobs;
+mod launching;
+mod reaping;
+mod releasing;
+mod renting;
+
+use std::time::Duration;
+
+use stado_engine::{Call, Effect};
+use stado_model::{BatchId, Phase};
+
+use crate::world::World;
+use crate::world::setup::acme_job;
+
+/// The agent of the first machine that boots.
+const FIRST_AGENT: usize = 1;
+
+/// A job is running on machine 1, at Acme, whose id there is returned too.
+fn mid_job(lasts: Duration) -> (World, BatchId, String) {
+    let mut world = World::new();
+    let batch = world.submit(acme_job(lasts), 1);
+    world.until_running(batch);
+    let id = world.machine(1).vendor_id().unwrap().to_owned();
+    (world, batch, id)
+}
+
+fn is_launch(effect: &Effect) -> bool {
+    matches!(effect, Effect::Call(_, Call::Launch { .. }))
+}
+
+impl World {
+    fn release_reason(&self, number: u32) -> &str {
+        self.machine(number).release_reason.as_deref().unwrap_or_default()
+    }
+
+    fn trouble(&self, number: u32) -> &str {
+        self.machine(number).trouble.as_deref().unwrap_or_default()
+    }
+
+    #[track_caller]
+    fn time_until_machine(&mut self, number: u32, phase: Phase) -> Duration {
+        let start = self.now();
+        self.until_machine(number, phase);
+        self.since(start)
+    }
+}
+
+#[track_caller]
+fn assert_has(text: &str, words: &str) {
+    assert!(text.contains(words), "`{text}` lacks `{words}`");
+}

@@ -1,0 +1,294 @@
+//! Pretend agents, which keep the link's contract and run a job by letting time pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_core::Size;
+use stado_engine::{Caller, Event, LinkId, Order, startup};
+use stado_model::{
+    AttemptId, BatchId, Capacity, Device, Greeting, JobSpec, MachineId, Outcome, Report,
+};
+use stado_sim::Instance;
+
+use super::setup::SECRET;
+use super::{World, secs};
+
+/// This host's place among the agents.
+pub const THIS_HOST: usize = 0;
+const REDIAL: Duration = secs(5);
+/// How long a coordinator may take to notice that a link is dead.
+const SILENCE_SECONDS: u64 = 35;
+
+#[derive(Default)]
+pub struct Agents {
+    pub all: Vec<Agent>,
+    /// How machines boot from now on.
+    pub boot: Boot,
+    /// Every attempt that an agent began, in order.
+    pub begun: Vec<AttemptId>,
+    links: BTreeMap<LinkId, Link>,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+pub enum Boot {
+    #[default]
+    Well,
+    WithoutAgent,
+    WithoutGpus,
+}
+
+pub struct Agent {
+    /// The provider and the vendor's id of the machine that it runs on.
+    pub place: Option<(&'static str, String)>,
+    /// Whose token it has.
+    pub machine: Option<MachineId>,
+    pub alive: bool,
+    /// The attempts that it holds, each with its result once it has one.
+    pub held: BTreeMap<AttemptId, Option<Report>>,
+    pub batches: BTreeSet<BatchId>,
+    pub link: Option<LinkId>,
+    pub key: String,
+    capacity: Capacity,
+    run: u32,
+    welcomed: bool,
+    unreachable_until: Timestamp,
+}
+
+/// Messages keep their order, and those on their way are lost with the link.
+#[derive(Clone, Copy)]
+struct Link {
+    agent: usize,
+    latency: Duration,
+}
+
+impl Agent {
+    fn new(cpus: u32, gpus: Vec<Device>) -> Self {
+        let (memory, disk) = (Size::gib(64), Size::gib(500));
+        Self {
+            place: None,
+            machine: None,
+            alive: true,
+            held: BTreeMap::new(),
+            batches: BTreeSet::new(),
+            link: None,
+            key: String::new(),
+            capacity: Capacity {
+                cpus,
+                cpus_busy: 0,
+                memory,
+                memory_available: memory,
+                disk,
+                disk_free: disk,
+                gpus,
+            },
+            run: 0,
+            welcomed: false,
+            unreachable_until: Timestamp::MIN,
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = AttemptId> {
+        self.held.iter().filter(|(_, report)| report.is_none()).map(|(attempt, _)| *attempt)
+    }
+}
+
+/// A result that says which attempt made it.
+pub fn report(attempt: AttemptId, outcome: Outcome) -> Report {
+    Report { outcome, log_bytes: attempt.number.into(), output_bytes: 0 }
+}
+
+/// What happens to agents.
+impl World {
+    /// The agent goes on working, and cannot get through for `time`.
+    pub fn cut_link(&mut self, agent: usize, time: Duration) {
+        if self.agents.all[agent].running().next().is_some() {
+            self.trace.note(format!("agent {agent} is cut off in mid-job"));
+        }
+        self.agents.all[agent].unreachable_until = self.now() + time;
+        self.lose_link(agent);
+    }
+
+    /// Its running jobs die with it, and its results are kept.
+    pub fn restart_agent(&mut self, agent: usize) {
+        self.trace.note(format!("agent {agent} restarts"));
+        self.agents.all[agent].held.retain(|_, report| report.is_some());
+        self.agents.all[agent].run += 1;
+        self.lose_link(agent);
+    }
+
+    /// Starts another agent with the same token and a key of its own.
+    pub fn impersonate(&mut self, agent: usize) {
+        let Agent { machine, capacity, .. } = &self.agents.all[agent];
+        let double = Agent::new(capacity.cpus, capacity.gpus.clone());
+        self.agents.all.push(Agent { machine: *machine, key: "another".to_owned(), ..double });
+        self.dial(self.agents.all.len() - 1);
+    }
+
+    fn kill_agent(&mut self, agent: usize) {
+        self.agents.all[agent].alive = false;
+        self.agents.all[agent].held.clear();
+        self.lose_link(agent);
+    }
+
+    pub(super) fn start_this_host(&mut self) {
+        self.agents.all.push(Agent::new(2, Vec::new()));
+        self.after(Duration::ZERO, |world| world.dial(THIS_HOST));
+    }
+
+    /// Gives each machine that has powered on an agent, and ends those of the ones that are off.
+    pub(super) fn follow_power(&mut self) {
+        for provider in self.sites().map(|site| site.descriptor.id) {
+            for event in self.site(provider).vendor.drain_events() {
+                match event {
+                    stado_sim::Event::PoweredOn(machine) => self.boot(provider, &machine),
+                    stado_sim::Event::PoweredOff(machine) => {
+                        let place = Some((provider, machine.id));
+                        if let Some(agent) = self.agents.all.iter().position(|a| a.place == place) {
+                            self.kill_agent(agent);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// The coordinator's end of every link closes at once.
+    pub(super) fn drop_links(&mut self) {
+        for (link, Link { agent, .. }) in self.agents.links.clone() {
+            self.hang_up(agent);
+            self.deliver(Event::Disconnected { link });
+        }
+    }
+
+    fn boot(&mut self, provider: &'static str, machine: &Instance) {
+        if self.agents.boot == Boot::WithoutAgent {
+            return;
+        }
+        let enrolment = startup::enrolment_in(machine.script.as_ref().unwrap()).unwrap();
+        let accelerator = machine.offer.accelerator.as_ref().unwrap();
+        // A card reports less than it is sold with.
+        let memory = Size::mib(accelerator.memory.as_mib() * 94 / 100);
+        let device =
+            |index| Device { index, name: accelerator.id.clone(), memory, memory_free: memory };
+        let gpus = if self.agents.boot == Boot::WithoutGpus { 0 } else { machine.offer.gpus };
+        self.agents.all.push(Agent {
+            place: Some((provider, machine.id.clone())),
+            machine: Some(startup::machine_of(SECRET, &enrolment.token).unwrap()),
+            key: format!("made on {}", machine.id),
+            ..Agent::new(machine.offer.cpus.unwrap(), (0..gpus).map(device).collect())
+        });
+        // Twins power on together, and either may call in first.
+        let (agent, delay) = (self.agents.all.len() - 1, secs(self.rng.u64(0..=3)));
+        self.after(delay, move |world| world.dial(agent));
+    }
+
+    fn lose_link(&mut self, agent: usize) {
+        if let Some(link) = self.hang_up(agent) {
+            let noticed = secs(self.rng.u64(0..=SILENCE_SECONDS));
+            self.deliver_after(noticed, Event::Disconnected { link });
+        }
+    }
+
+    fn hang_up(&mut self, agent: usize) -> Option<LinkId> {
+        let link = self.agents.all[agent].link.take()?;
+        self.agents.links.remove(&link);
+        self.after(REDIAL, move |world| world.dial(agent));
+        Some(link)
+    }
+}
+
+/// What agents do.
+impl World {
+    fn dial(&mut self, index: usize) {
+        let agent = &self.agents.all[index];
+        if !agent.alive {
+            return;
+        }
+        if !self.is_up() || self.now() < agent.unreachable_until {
+            return self.after(REDIAL, move |world| world.dial(index));
+        }
+        let caller = match agent.machine {
+            Some(id) => Caller::Machine { id, key_digest: agent.key.clone() },
+            None => Caller::ThisHost,
+        };
+        let greeting = Greeting {
+            name: format!("agent {index}"),
+            run: format!("{index}.{}", agent.run),
+            capacity: agent.capacity.clone(),
+            attempts: agent.held.keys().copied().collect(),
+            batches: agent.batches.iter().copied().collect(),
+        };
+        let (link, latency) = (LinkId(self.serial()), secs(self.rng.u64(0..=1)));
+        self.agents.links.insert(link, Link { agent: index, latency });
+        let agent = &mut self.agents.all[index];
+        (agent.link, agent.welcomed) = (Some(link), false);
+        self.over(link, move |world, _| world.deliver(Event::Hello { link, caller, greeting }));
+    }
+
+    pub(super) fn tell(&mut self, link: LinkId, order: Order) {
+        self.over(link, move |world, agent| world.obey(agent, link, order));
+    }
+
+    fn over(&mut self, link: LinkId, arrive: impl FnOnce(&mut Self, usize) + 'static) {
+        let Some(&Link { agent, latency }) = self.agents.links.get(&link) else { return };
+        self.after(latency, move |world| {
+            if world.agents.links.contains_key(&link) {
+                arrive(world, agent);
+            }
+        });
+    }
+
+    fn obey(&mut self, index: usize, link: LinkId, order: Order) {
+        let agent = &mut self.agents.all[index];
+        let may_come_first = matches!(order, Order::Welcome(_) | Order::Dismiss(_) | Order::HangUp);
+        assert!(agent.welcomed || may_come_first, "{order:?} came before the welcome");
+        match order {
+            Order::Welcome(wanted) => {
+                agent.welcomed = true;
+                wanted.into_iter().for_each(|(attempt, _)| self.send_result(index, attempt));
+            }
+            Order::Start { attempt, spec, .. } => self.begin(index, attempt, &spec),
+            Order::Stop(attempt) => self.end(index, attempt, Outcome::Cancelled),
+            Order::Forget(attempt) => drop(agent.held.remove(&attempt)),
+            Order::Discard(batch) => drop(agent.batches.remove(&batch)),
+            Order::Dismiss(_) => self.kill_agent(index),
+            Order::HangUp => {
+                self.hang_up(index);
+                self.deliver(Event::Disconnected { link });
+            }
+        }
+    }
+
+    fn begin(&mut self, index: usize, attempt: AttemptId, spec: &JobSpec) {
+        let agent = &mut self.agents.all[index];
+        if agent.held.contains_key(&attempt) {
+            return;
+        }
+        agent.held.insert(attempt, None);
+        agent.batches.insert(attempt.job.batch);
+        self.agents.begun.push(attempt);
+        let lasts = secs(spec.command.to_string().parse().unwrap());
+        self.after(lasts, move |world| world.end(index, attempt, Outcome::Exited(0)));
+    }
+
+    fn end(&mut self, index: usize, attempt: AttemptId, outcome: Outcome) {
+        if let Some(result @ None) = self.agents.all[index].held.get_mut(&attempt) {
+            *result = Some(report(attempt, outcome));
+            self.send_result(index, attempt);
+        }
+    }
+
+    fn send_result(&mut self, index: usize, attempt: AttemptId) {
+        let agent = &self.agents.all[index];
+        if let Some(link) = agent.link.filter(|_| agent.welcomed)
+            && let Some(Some(report)) = agent.held.get(&attempt).cloned()
+        {
+            let capacity = agent.capacity.clone();
+            self.over(link, move |world, _| {
+                world.deliver(Event::Capacity { link, capacity });
+                world.deliver(Event::Finished { link, attempt, report });
+            });
+        }
+    }
+}

@@ -1,0 +1,324 @@
+//! A coordinator, its vendors and its agents, in which everything follows from one seed.
+
+pub mod agents;
+pub mod records;
+pub mod setup;
+pub mod trace;
+pub mod vendors;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_engine::{
+    Effect, Engine, Event, Policy, Rejection, Reply, Request, RequestId, Submission,
+};
+use stado_model::{BatchId, JobSpec};
+use stado_sim::{Clock, VirtualClock};
+use stado_store::Store;
+use tokio::runtime::{Builder, Runtime};
+
+use self::agents::Agents;
+use self::records::Records;
+use self::trace::Trace;
+use self::vendors::{Site, Tamper};
+use crate::invariants;
+
+/// How long, on the virtual clock, a condition is waited for.
+const PATIENCE: Duration = Duration::from_hours(12);
+const RESTART_DELAY: Duration = Duration::from_secs(5);
+
+type Action = Box<dyn FnOnce(&mut World)>;
+
+pub struct World {
+    pub rng: fastrand::Rng,
+    pub trace: Trace,
+    pub policy: Policy,
+    pub acme: Site,
+    pub bolt: Site,
+    pub agents: Agents,
+    /// What the store held after the last step.
+    pub records: Records,
+    /// Rewrites vendors' answers, for what the simulator would never say.
+    pub tamper: Option<Tamper>,
+    /// The coordinator crashes after the next commit that has such an effect, and none is made.
+    pub crash_before: Option<fn(&Effect) -> bool>,
+    pub store: Store,
+    pub runtime: Runtime,
+    clock: VirtualClock,
+    /// How far the coordinator's clock is behind everyone else's.
+    behind: Duration,
+    agenda: BTreeMap<(Timestamp, u64), Action>,
+    last_serial: u64,
+    engine: Option<Engine>,
+    /// Rises with each crash.
+    life: u32,
+    asleep: bool,
+    inbox: Vec<Event>,
+    replies: BTreeMap<RequestId, Result<Reply, Rejection>>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::seeded(0)
+    }
+
+    /// The coordinator starts as soon as time runs, so the policy can be changed first.
+    pub fn seeded(seed: u64) -> Self {
+        let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+        let clock = VirtualClock::default();
+        let mut world = Self {
+            rng: fastrand::Rng::with_seed(seed),
+            trace: Trace::new(seed, clock.clone()),
+            policy: setup::policy(),
+            acme: Site::new(&setup::ACME, &clock),
+            bolt: Site::new(&setup::BOLT, &clock),
+            agents: Agents::default(),
+            records: Records::default(),
+            tamper: None,
+            crash_before: None,
+            store: runtime.block_on(Store::in_memory()).unwrap(),
+            runtime,
+            clock,
+            behind: Duration::ZERO,
+            agenda: BTreeMap::new(),
+            last_serial: 0,
+            engine: None,
+            life: 0,
+            asleep: false,
+            inbox: Vec::new(),
+            replies: BTreeMap::new(),
+        };
+        world.after(Duration::ZERO, Self::start);
+        world.start_this_host();
+        world
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    pub fn since(&self, moment: Timestamp) -> Duration {
+        self.now().duration_since(moment).unsigned_abs()
+    }
+
+    pub fn after(&mut self, delay: Duration, action: impl FnOnce(&mut Self) + 'static) {
+        let key = (self.now() + delay, self.serial());
+        self.agenda.insert(key, Box::new(action));
+    }
+
+    pub fn wait(&mut self, time: Duration) {
+        let end = self.now() + time;
+        while self.now() < end {
+            self.advance(end);
+        }
+    }
+
+    #[track_caller]
+    pub fn until(&mut self, holds: impl Fn(&Self) -> bool) {
+        let end = self.now() + PATIENCE;
+        while !holds(self) {
+            assert!(self.now() < end, "what was waited for never happened");
+            self.advance(end);
+        }
+    }
+
+    /// Stops all faults, lets the work run out, and makes the final checks.
+    #[track_caller]
+    pub fn finish(&mut self) {
+        (self.tamper, self.crash_before) = (None, None);
+        self.acme.mend();
+        self.bolt.mend();
+        self.agents.boot = agents::Boot::Well;
+        let end = self.now() + PATIENCE;
+        while self.now() < end && !(self.is_idle() && self.acme.is_clear() && self.bolt.is_clear())
+        {
+            self.advance(end);
+        }
+        self.read_records(true);
+        invariants::check_at_the_end(self);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.inbox.is_empty() && self.engine.as_ref().is_some_and(Engine::is_idle)
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.engine.is_some() && !self.asleep
+    }
+
+    fn serial(&mut self) -> u64 {
+        self.last_serial += 1;
+        self.last_serial
+    }
+
+    /// Moves on to the next moment at which anything happens, but not past `limit`.
+    fn advance(&mut self, limit: Timestamp) {
+        let moments = [
+            (self.is_up() && !self.inbox.is_empty()).then(|| self.now()),
+            self.wake_at(),
+            self.agenda.first_key_value().map(|((at, _), _)| *at),
+            self.acme.vendor.next_change(),
+            self.bolt.vendor.next_change(),
+        ];
+        self.clock.set(moments.into_iter().flatten().fold(limit, Timestamp::min));
+        self.follow_power();
+        let now = self.now();
+        while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
+            due.remove()(self);
+            self.follow_power();
+        }
+        if self.is_up() && (!self.inbox.is_empty() || self.wake_at().is_some_and(|at| at <= now)) {
+            self.step();
+        }
+    }
+
+    fn wake_at(&self) -> Option<Timestamp> {
+        Some(self.engine.as_ref().filter(|_| !self.asleep)?.wake_at()? + self.behind)
+    }
+
+    fn step(&mut self) {
+        let (now, events) = (self.now() - self.behind, std::mem::take(&mut self.inbox));
+        events.iter().for_each(|event| self.trace.event(event));
+        let engine = self.engine.as_mut().unwrap();
+        let effects = self.runtime.block_on(engine.step(now, events)).unwrap();
+        assert!(engine.wake_at().is_none_or(|at| at > now), "the engine would spin");
+        effects.iter().for_each(|effect| self.trace.effect(effect));
+        self.read_records(effects.iter().any(|effect| !matches!(effect, Effect::Call(..))));
+        invariants::check_step(self, &effects);
+
+        if self.crash_before.take_if(|matches| effects.iter().any(*matches)).is_some() {
+            self.trace.note("the effects of that commit are lost");
+            return self.crash(RESTART_DELAY);
+        }
+        for effect in effects {
+            match effect {
+                Effect::Call(vendor, call) => self.call(vendor.id, call),
+                Effect::Tell(link, order) => self.tell(link, order),
+                Effect::Reply(id, reply) => drop(self.replies.insert(id, reply)),
+            }
+        }
+    }
+}
+
+/// What happens to the coordinator.
+impl World {
+    /// Drops the engine, its links and the answers in flight, and starts another after `down`.
+    pub fn crash(&mut self, down: Duration) {
+        if !self.is_up() {
+            return;
+        }
+        self.trace.note("the coordinator crashes");
+        self.drop_links();
+        self.engine = None;
+        self.life += 1;
+        self.inbox.clear();
+        self.after(down, Self::start);
+    }
+
+    /// The same engine goes on afterwards, and sees its clock jump.
+    pub fn sleep(&mut self, time: Duration) {
+        if !self.is_up() {
+            return;
+        }
+        self.drop_links();
+        self.step();
+        if self.is_up() {
+            self.trace.note("the coordinator's host sleeps");
+            self.asleep = true;
+            self.after(time, |world| world.asleep = false);
+        }
+    }
+
+    pub fn set_clock_back(&mut self, by: Duration) {
+        self.trace.note("the coordinator's clock is set back");
+        self.behind += by;
+    }
+
+    /// Hands the engine an event at once. With no coordinator it is lost.
+    pub fn deliver(&mut self, event: Event) {
+        if self.engine.is_some() {
+            self.inbox.push(event);
+        }
+    }
+
+    pub fn change_policy(&mut self, change: impl FnOnce(&mut Policy)) {
+        change(&mut self.policy);
+        self.deliver(Event::Policy(Box::new(self.policy.clone())));
+    }
+
+    /// The event is lost if the coordinator crashes first.
+    fn deliver_after(&mut self, delay: Duration, event: Event) {
+        let life = self.life;
+        self.after(delay, move |world| {
+            if world.life == life {
+                world.deliver(event);
+            }
+        });
+    }
+
+    fn start(&mut self) {
+        self.trace.note("a coordinator starts");
+        let (store, now) = (self.store.clone(), self.now() - self.behind);
+        let lease = self.runtime.block_on(store.take_lease(&setup::deployment())).unwrap();
+        let engine = Engine::start(store, lease, self.policy.clone(), now);
+        self.engine = Some(self.runtime.block_on(engine).unwrap());
+        self.tick(self.life);
+    }
+
+    fn tick(&mut self, life: u32) {
+        if self.life == life {
+            if self.is_up() {
+                self.deliver(Event::Tick);
+            }
+            self.after(self.policy.tick, move |world| world.tick(life));
+        }
+    }
+}
+
+/// What a client does.
+impl World {
+    /// Does not wait for the reply.
+    pub fn send(&mut self, request: Request) -> RequestId {
+        let id = RequestId(self.serial());
+        self.deliver(Event::Request(id, request));
+        id
+    }
+
+    pub fn reply_to(&mut self, id: RequestId) -> Result<Reply, Rejection> {
+        self.until(|world| world.replies.contains_key(&id));
+        self.replies[&id].clone()
+    }
+
+    pub fn request(&mut self, request: Request) -> Result<Reply, Rejection> {
+        self.until(Self::is_up);
+        let id = self.send(request);
+        self.reply_to(id)
+    }
+
+    pub fn submission(&mut self, spec: JobSpec, jobs: u32) -> Request {
+        Request::Submit(Submission {
+            request_key: self.serial().to_string(),
+            spec: Arc::new(spec),
+            range: format!("0-{}", jobs - 1).parse().unwrap(),
+        })
+    }
+
+    #[track_caller]
+    pub fn submit(&mut self, spec: JobSpec, jobs: u32) -> BatchId {
+        let submission = self.submission(spec, jobs);
+        match self.request(submission) {
+            Ok(Reply::Submitted(batch)) => batch,
+            other => panic!("the submit was answered with {other:?}"),
+        }
+    }
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub const fn mins(minutes: u64) -> Duration {
+    Duration::from_mins(minutes)
+}

@@ -1,0 +1,107 @@
+//! What the store holds, read as any other program would read it.
+
+use std::collections::BTreeMap;
+
+use stado_model::{
+    Attempt, Batch, BatchId, Job, JobId, JobState, MachineId, MachineRecord, Phase, ProviderRecord,
+};
+
+use super::World;
+
+/// The jobs of a larger batch are read only this far.
+pub const JOBS_READ: u32 = 64;
+const BATCHES_READ: u32 = 1000;
+
+#[derive(Default)]
+pub struct Records {
+    /// Released ones too.
+    pub machines: BTreeMap<MachineId, MachineRecord>,
+    pub batches: BTreeMap<BatchId, Batch>,
+    pub jobs: BTreeMap<JobId, (Job, Vec<Attempt>)>,
+    /// The jobs that the last step changed, as they were before it.
+    pub jobs_before: Vec<Job>,
+}
+
+impl World {
+    /// The `number`th machine that was recorded, from 1.
+    #[track_caller]
+    pub fn machine(&self, number: u32) -> &MachineRecord {
+        &self.records.machines[&MachineId(number)]
+    }
+
+    pub fn phase(&self, number: u32) -> Option<Phase> {
+        self.records.machines.get(&MachineId(number)).map(|machine| machine.phase)
+    }
+
+    /// The batch's first job.
+    pub fn job(&self, batch: BatchId) -> &Job {
+        &self.records.jobs[&JobId { batch, index: 0 }].0
+    }
+
+    /// Why each attempt at the batch's first job was lost, or None for one that was not.
+    pub fn losses(&self, batch: BatchId) -> Vec<Option<&str>> {
+        let (_, attempts) = &self.records.jobs[&JobId { batch, index: 0 }];
+        attempts.iter().map(|attempt| attempt.lost.as_deref()).collect()
+    }
+
+    pub fn waiting(&self, batch: BatchId) -> &str {
+        self.records.batches[&batch].waiting.as_deref().unwrap_or_default()
+    }
+
+    pub fn provider(&self, id: &str) -> ProviderRecord {
+        let providers = self.runtime.block_on(self.store.providers()).unwrap();
+        providers.into_iter().find(|provider| provider.id == id).unwrap()
+    }
+
+    /// Until an agent has begun the batch's first job.
+    #[track_caller]
+    pub fn until_running(&mut self, batch: BatchId) {
+        let job = JobId { batch, index: 0 };
+        self.until(|world| world.agents.all.iter().any(|a| a.running().any(|id| id.job == job)));
+    }
+
+    #[track_caller]
+    pub fn until_job(&mut self, batch: BatchId, state: JobState) {
+        self.until(|world| world.job(batch).state == state);
+    }
+
+    #[track_caller]
+    pub fn until_machine(&mut self, number: u32, phase: Phase) {
+        self.until(|world| world.phase(number) >= Some(phase));
+    }
+
+    /// Unless `every_job`, it reads only the jobs of batches that have changed.
+    pub(super) fn read_records(&mut self, every_job: bool) {
+        let Self { records, store, trace, runtime, .. } = self;
+        runtime.block_on(async {
+            let mut machines = store.open_machines().await.unwrap();
+            let closed = records.machines.values().filter(|known| known.is_open());
+            let closed: Vec<_> = closed.filter(|m| machines.iter().all(|o| o.id != m.id)).collect();
+            for known in closed {
+                machines.extend(store.machines_called(&known.name).await.unwrap());
+            }
+            for machine in machines {
+                if records.machines.get(&machine.id).is_none_or(|old| old.phase != machine.phase) {
+                    trace.machine(&machine);
+                }
+                records.machines.insert(machine.id, machine);
+            }
+
+            records.jobs_before.clear();
+            for batch in store.recent_batches(BATCHES_READ).await.unwrap() {
+                let changed = records.batches.get(&batch.id) != Some(&batch);
+                if changed || (every_job && batch.counts.unfinished() > 0) {
+                    let indexes = 0..=batch.range.count().min(JOBS_READ) - 1;
+                    for (job, attempts) in store.jobs(&batch, indexes).await.unwrap() {
+                        let old = records.jobs.insert(job.id, (job.clone(), attempts));
+                        if let Some((old, _)) = old.filter(|(old, _)| *old != job) {
+                            trace.job(&job);
+                            records.jobs_before.push(old);
+                        }
+                    }
+                    records.batches.insert(batch.id, batch);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,116 @@
+//! The vendors, profile and jobs that every world starts from.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use stado_core::names::Prefix;
+use stado_core::quota::{Overlay, Reservation};
+use stado_core::registry::{LOCAL, Selection};
+use stado_core::{Accelerator, Arch, Descriptor, Money, Need, Offer, Size};
+use stado_engine::startup::Route;
+use stado_engine::{Limits, Policy, VendorPolicy};
+use stado_model::{Command, JobSpec};
+use stado_store::Deployment;
+
+use super::{mins, secs};
+
+pub const SECRET: &str = "the deployment's secret";
+pub const KEY: &str = "first-key";
+pub const ACCOUNT: &str = "ours";
+/// The machines of each accelerator that may be held at once.
+pub const QUOTA: u32 = 2;
+
+pub static ACME: LazyLock<Descriptor> = LazyLock::new(|| {
+    let mut acme = Descriptor::new("acme", "Acme");
+    acme.offers = vec![
+        offer("a10", 1, "nvidia-a10", 24),
+        offer("a100", 1, "nvidia-a100-80gb", 80),
+        offer("h200x8", 8, "nvidia-h200-141gb", 141),
+    ];
+    acme
+});
+
+pub static BOLT: LazyLock<Descriptor> = LazyLock::new(|| {
+    let mut bolt = Descriptor::new("bolt", "Bolt");
+    bolt.offers = vec![offer("l4", 1, "nvidia-l4", 24), offer("l40s", 1, "nvidia-l40s", 48)];
+    bolt.spot = true;
+    bolt
+});
+
+fn offer(instance_type: &str, gpus: u32, accelerator: &str, gib: u64) -> Offer {
+    let mut offer = Offer::gpu(instance_type, gpus, Accelerator::new(accelerator, Size::gib(gib)));
+    offer.cpus = Some(8 * gpus);
+    offer.price = Some(Money::cents(3 * gib * u64::from(gpus)));
+    offer
+}
+
+pub fn deployment() -> Deployment {
+    Deployment {
+        mark: "k7x2".to_owned(),
+        namespace: "test".to_owned(),
+        secret: SECRET.to_owned(),
+        certificate: String::new(),
+        certificate_key: String::new(),
+    }
+}
+
+/// This host, then Acme, then Bolt, with the default limits.
+pub fn policy() -> Policy {
+    let vendors: [&'static Descriptor; 2] = [&ACME, &BOLT];
+    let mut overlay = Overlay::default();
+    for vendor in vendors {
+        for offer in &vendor.offers {
+            let reservation = Reservation { total: QUOTA + 1, reserved: 1 };
+            overlay.set(vendor.id, offer.quota_key(), reservation);
+        }
+    }
+    Policy {
+        selection: Selection { enabled: vec![LOCAL, "acme", "bolt"], disabled: Vec::new() },
+        this_host: true,
+        vendors: vendors.map(vendor_policy).into(),
+        unusable: Vec::new(),
+        overlay: Ok(overlay),
+        route: Ok(Route {
+            address: "coordinator.example:8443".to_owned(),
+            certificate: "c".repeat(600),
+            pin: "p".repeat(44),
+            agent_arch: Arch::X86_64,
+        }),
+        prefix: Prefix::default(),
+        limits: Limits {
+            idle_timeout: mins(2),
+            launch_grace: mins(5),
+            boot_timeout: None,
+            agent_timeout: mins(5),
+            abandon_after: mins(60),
+            max_lifetime: Duration::from_hours(7 * 24),
+        },
+        tick: secs(15),
+    }
+}
+
+/// A key stands for its own digest.
+pub fn vendor_policy(descriptor: &'static Descriptor) -> VendorPolicy {
+    VendorPolicy {
+        descriptor,
+        offers: descriptor.offers.clone(),
+        account: Ok(KEY.to_owned()),
+        misconfigured: None,
+        boot_settings: "as first set".to_owned(),
+        launch_interval: Duration::ZERO,
+    }
+}
+
+/// A job that only this host can run. A pretend agent takes the command for its seconds.
+pub fn cpu_job(lasts: Duration) -> JobSpec {
+    JobSpec::new(Command::Shell(lasts.as_secs().to_string()))
+}
+
+/// A job that only a rented machine can run, and that the lowest rung covers.
+pub fn gpu_job(lasts: Duration) -> JobSpec {
+    JobSpec { need: Need::vram(Size::gib(24)), ..cpu_job(lasts) }
+}
+
+pub fn acme_job(lasts: Duration) -> JobSpec {
+    JobSpec { provider: Some("acme".to_owned()), ..gpu_job(lasts) }
+}

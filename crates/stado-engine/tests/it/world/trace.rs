@@ -1,0 +1,113 @@
+//! A line for all that happens. A test that fails prints the last of them.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use stado_core::gpu_cloud::{Launch, Machine};
+use stado_engine::{Answer, Call, Effect, Event, Order, Request};
+use stado_model::{Job, MachineRecord};
+use stado_sim::{Clock, VirtualClock};
+
+const LINES_PRINTED: usize = 120;
+
+pub struct Trace {
+    pub lines: Vec<String>,
+    seed: u64,
+    clock: VirtualClock,
+    start: Timestamp,
+}
+
+impl Trace {
+    pub fn new(seed: u64, clock: VirtualClock) -> Self {
+        Self { lines: Vec::new(), seed, start: clock.now(), clock }
+    }
+
+    pub fn count(&self, words: &str) -> usize {
+        self.lines.iter().filter(|line| line.contains(words)).count()
+    }
+
+    pub fn note(&mut self, words: impl Display) {
+        let seconds = self.clock.now().duration_since(self.start).as_secs();
+        self.lines.push(format!("{seconds:>6}s {words}"));
+    }
+
+    pub fn event(&mut self, event: &Event) {
+        self.note(match event {
+            Event::Policy(policy) => format!("-> policy {:?}", policy.selection),
+            Event::Request(id, Request::Submit(new)) => {
+                format!("-> {id:?} submits {} × {}", new.range.count(), new.spec.need)
+            }
+            Event::Hello { link, caller, greeting } => {
+                let held: Vec<_> = greeting.attempts.iter().map(ToString::to_string).collect();
+                format!("-> {link:?} greets as {caller:?}, run {}, with {held:?}", greeting.run)
+            }
+            Event::Capacity { link, .. } => format!("-> {link:?} reports its capacity"),
+            Event::Finished { link, attempt, report } => {
+                format!("-> {link:?} finished {attempt}: {:?}", report.outcome)
+            }
+            Event::Answer { provider, answer, .. } => format!("-> {provider} {}", said(answer)),
+            other => format!("-> {other:?}"),
+        });
+    }
+
+    pub fn effect(&mut self, effect: &Effect) {
+        self.note(match effect {
+            Effect::Call(vendor, Call::Offers(need)) => format!("<- {} Offers({need})", vendor.id),
+            Effect::Call(vendor, call) => format!("<- {} {call:?}", vendor.id),
+            Effect::Tell(link, Order::Welcome(kept)) => {
+                format!("<- {link:?} is welcome with {} attempts", kept.len())
+            }
+            Effect::Tell(link, Order::Start { attempt, gpus, .. }) => {
+                format!("<- {link:?} starts {attempt} on {gpus:?}")
+            }
+            Effect::Tell(link, order) => format!("<- {link:?} {order:?}"),
+            Effect::Reply(id, reply) => format!("<- {id:?} {reply:?}"),
+        });
+    }
+
+    pub fn machine(&mut self, machine: &MachineRecord) {
+        let reason = machine.release_reason.as_deref().unwrap_or_default();
+        self.note(format!("   machine {} is {} {reason}", machine.id.0, machine.phase.word()));
+    }
+
+    pub fn job(&mut self, job: &Job) {
+        let reason = job.reason.as_deref().unwrap_or_default();
+        self.note(format!("   job {} is {} {reason}", job.id, job.state.word()));
+    }
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let last = &self.lines[self.lines.len().saturating_sub(LINES_PRINTED)..];
+            eprintln!("{}\nThat is the end of the trace of seed {}.", last.join("\n"), self.seed);
+        }
+    }
+}
+
+fn said(answer: &Answer) -> String {
+    let brief = |machine: &Machine| format!("{} {}", machine.reference.id, machine.word);
+    let all = |machines: &Vec<Machine>| machines.iter().map(brief).collect::<Vec<_>>().join(", ");
+    let (subject, result) = match answer {
+        Answer::Listed(result) => ("lists".to_owned(), result.as_ref().map(all)),
+        Answer::Offered(_, result) => {
+            ("offers".to_owned(), result.as_ref().map(|offers| offers.len().to_string()))
+        }
+        Answer::Launched(id, result) => (
+            format!("launches {}", id.0),
+            result.as_ref().map(|launch| match launch {
+                Launch::Accepted(machine) => brief(machine),
+                Launch::Pending(reference) => format!("{} has steps left", reference.id),
+            }),
+        ),
+        Answer::Found(id, result) => (format!("finds {}", id.0), result.as_ref().map(all)),
+        Answer::Got(id, result) => (
+            format!("reads {}", id.0),
+            result.as_ref().map(|found| found.as_deref().map_or("none".to_owned(), brief)),
+        ),
+        Answer::Released(id, result) => {
+            (format!("releases {}", id.0), result.as_ref().map(|release| format!("{release:?}")))
+        }
+    };
+    format!("{subject}: {}", result.unwrap_or_else(ToString::to_string))
+}

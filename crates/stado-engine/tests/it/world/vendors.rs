@@ -1,0 +1,142 @@
+//! The simulated vendors, and the calls on their way to and from them.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use stado_core::{Descriptor, Error, ErrorKind, Retry};
+use stado_engine::{Answer, Call, Event, perform};
+use stado_sim::{Instance, SimProvider, Vendor, VirtualClock};
+
+use super::setup::{self, ACCOUNT, KEY};
+use super::{World, secs};
+
+pub type Tamper = Box<dyn FnMut(&Call, Answer) -> Answer>;
+
+pub struct Site {
+    pub descriptor: &'static Descriptor,
+    pub vendor: Vendor,
+    /// The seconds before a call takes effect.
+    pub call_delay: RangeInclusive<u64>,
+    /// The seconds from then until its answer arrives.
+    pub answer_delay: RangeInclusive<u64>,
+    /// The ids of machines in our account that are not ours.
+    pub foreign: Vec<String>,
+}
+
+impl Site {
+    pub fn new(descriptor: &'static Descriptor, clock: &VirtualClock) -> Self {
+        let vendor = Vendor::new(descriptor.offers.clone(), clock.clone());
+        vendor.add_key(KEY, ACCOUNT);
+        vendor.set_boot_delay(secs(60));
+        let names = ["wisent-agent-a10-1700000000-1-z9z9", "wisent-agents-db", ""];
+        let foreign = names.map(|name| vendor.plant(ACCOUNT, name, &descriptor.offers[0])).into();
+        Self { descriptor, vendor, call_delay: 1..=1, answer_delay: 1..=1, foreign }
+    }
+
+    /// Every machine that a call ever made, oldest first.
+    pub fn rented(&self) -> Vec<Instance> {
+        self.vendor.history().into_iter().filter(|machine| !machine.planted).collect()
+    }
+
+    pub fn rented_types(&self) -> Vec<String> {
+        self.rented().into_iter().map(|machine| machine.offer.instance_type).collect()
+    }
+
+    /// The machines of ours that are being paid for.
+    pub fn billing(&self) -> Vec<Instance> {
+        let mut machines = self.vendor.machines();
+        machines.retain(|machine| !self.foreign.contains(&machine.id));
+        machines
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.billing().is_empty()
+    }
+
+    pub fn mend(&self) {
+        self.vendor.lift_faults();
+        for offer in &self.descriptor.offers {
+            self.vendor.set_stock(&offer.instance_type, usize::MAX);
+        }
+        for machine in self.vendor.history() {
+            self.vendor.set_word(&machine.id, None);
+        }
+    }
+}
+
+impl World {
+    pub fn sites(&self) -> [&Site; 2] {
+        [&self.acme, &self.bolt]
+    }
+
+    pub fn site(&self, provider: &str) -> &Site {
+        self.sites().into_iter().find(|site| site.descriptor.id == provider).unwrap()
+    }
+
+    pub fn fence(&mut self, provider: &'static str) {
+        self.trace.note(format!("{provider} is fenced"));
+        self.change_policy(|policy| {
+            policy.selection.disabled.push(provider);
+            policy.vendors.retain(|vendor| vendor.descriptor.id != provider);
+        });
+    }
+
+    /// It comes back last in the order of preference.
+    pub fn lift_fence(&mut self, provider: &'static str) {
+        let vendor = setup::vendor_policy(self.site(provider).descriptor);
+        self.change_policy(|policy| {
+            if policy.selection.disabled.contains(&provider) {
+                policy.selection.disabled.retain(|id| *id != provider);
+                policy.vendors.push(vendor);
+            }
+        });
+    }
+
+    /// Calls Acme with `key` from now on. The key is one of `account`.
+    pub fn use_acme_key(&mut self, key: &str, account: &str) {
+        self.acme.vendor.add_key(key, account);
+        self.change_policy(|policy| policy.vendors[0].account = Ok(key.to_owned()));
+    }
+
+    pub(super) fn call(&mut self, provider: &'static str, call: Call) {
+        let policy = self.policy.vendors.iter().find(|vendor| vendor.descriptor.id == provider);
+        let account = policy.unwrap().account.clone().unwrap();
+        let site = self.site(provider);
+        let delays = [site.call_delay.clone(), site.answer_delay.clone()];
+        let [there, back] = delays.map(|seconds| secs(self.rng.u64(seconds)));
+        let life = self.life;
+        self.after(there, move |world| {
+            // A call that had left before a crash may still arrive.
+            if world.life == life {
+                world.answer(provider, account, &call, back);
+            } else if world.rng.bool() {
+                world.perform(provider, &account, &call);
+            }
+        });
+    }
+
+    fn answer(&mut self, provider: &'static str, account: String, call: &Call, delay: Duration) {
+        let mut answer = self.perform(provider, &account, call);
+        if let Some(tamper) = &mut self.tamper {
+            answer = tamper(call, answer);
+        }
+        self.deliver_after(delay, Event::Answer { provider: provider.to_owned(), account, answer });
+    }
+
+    fn perform(&mut self, provider: &str, key: &str, call: &Call) -> Answer {
+        let site = self.site(provider);
+        // The fence withdraws the calls that are waiting for their turn.
+        if self.policy.selection.check(provider).is_err() {
+            let error = Error::new(site.descriptor, ErrorKind::Unexpected, "cut short");
+            return call.failed(error.with_retry(Retry::OutcomeUnknown));
+        }
+        let cloud = SimProvider::new(site.descriptor, &site.vendor, key);
+        let answer = self.runtime.block_on(perform(&cloud, call));
+        if let Answer::Listed(Ok(listed)) = &answer
+            && site.billing().iter().any(|m| listed.iter().all(|shown| shown.reference.id != m.id))
+        {
+            self.trace.note(format!("{provider}'s list leaves out a machine"));
+        }
+        answer
+    }
+}
