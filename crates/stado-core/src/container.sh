@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # The variables key, bridge_port and script are set above this.
 give_up() {
-  echo "stado-boot-failed: $*"
+  printf '\nstado-boot-failed: %s\n' "$*"
   # Vendors start a container again when it exits, so it stays long enough for its log to be read.
   sleep 120
   exit 1
@@ -32,11 +32,13 @@ mkdir -p "$dir" /run/sshd
 chmod 700 "$dir"
 printf '%s\n' "$key" >"$dir/authorized_keys"
 [ -f "$dir/ssh_host_key" ] || ssh-keygen -q -t ed25519 -N '' -f "$dir/ssh_host_key"
+# sshd refuses even a key for an account that is marked as locked.
+! grep -qs '^root:!' /etc/shadow || sed -i 's/^root:![^:]*/root:*/' /etc/shadow
 listen=0.0.0.0
 [ -z "$bridge_port" ] || listen=127.0.0.1
 set -- "$(command -v sshd)" -f /dev/null -h "$dir/ssh_host_key" -o "ListenAddress=$listen" \
   -o "AuthorizedKeysFile=$dir/authorized_keys" -o AuthenticationMethods=publickey \
-  -o AllowUsers=root -o PidFile=none -o ClientAliveInterval=10
+  -o AllowUsers=root -o PidFile=none -o ClientAliveInterval=10 -o 'Subsystem=sftp internal-sftp'
 problem=$("$@" -t 2>&1) || give_up "the image's sshd cannot start: $problem"
 keep_running "$@" -D -e
 if [ -n "$bridge_port" ] && have websocat; then

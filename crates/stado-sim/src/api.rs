@@ -28,7 +28,7 @@ pub struct Call {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Rejection {
     /// A refusal, with the vendor's words. For a bad key or a server error these repeat the key,
-    /// as a careless vendor's do.
+    /// and for a launch its registry password, as a careless vendor's do.
     Refused(ErrorKind, String),
     /// No connection.
     Unreachable,
@@ -51,15 +51,20 @@ impl Api {
 
     /// Makes a machine, or only its disk where disks are separate. Names may repeat.
     pub async fn launch(&self, order: Order) -> Result<Instance, Rejection> {
-        self.call(Operation::Launch, &order.name, |books, account, faults| {
+        let launched = self.call(Operation::Launch, &order.name, |books, account, faults| {
             let first = books.launch(account, &order, faults)?;
             if faults.contains(&Fault::Twin) {
                 // Without stock for it there is no twin, and the first machine stands.
                 let _ = books.launch(account, &order, faults);
             }
             Ok(first)
-        })
-        .await
+        });
+        match (launched.await, order.container.as_ref().and_then(|it| it.login.as_ref())) {
+            (Err(Rejection::Refused(kind, words)), Some((_, password))) => {
+                Err(Rejection::Refused(kind, format!("{words} (registry password {password})")))
+            }
+            (answer, _) => answer,
+        }
     }
 
     /// Makes the machine for a disk that [`launch`](Self::launch) made. Safe to repeat.

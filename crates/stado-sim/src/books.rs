@@ -156,8 +156,11 @@ impl Books {
 
     fn record(&mut self, account: &str, order: &Order, offer: Offer) -> Record {
         self.ids_given += 1;
+        let id = format!("i-{:04}", self.ids_given);
         let instance = Instance {
-            id: format!("i-{:04}", self.ids_given),
+            container: order.container.clone().map(|container| container.with_id(&id)),
+            log: String::new(),
+            id,
             account: account.to_owned(),
             name: order.name.clone(),
             offer,

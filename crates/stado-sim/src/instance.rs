@@ -14,8 +14,10 @@ pub struct Order {
     pub instance_type: String,
     /// Whether it is preemptible.
     pub spot: bool,
-    /// What it is to run when it boots.
+    /// What it is to run when it boots. For a container, the shell text that its command carries.
     pub script: Option<String>,
+    /// What it runs in place of an operating system.
+    pub container: Option<Container>,
     /// Whatever else a vendor's API stores with a machine and shows again.
     pub labels: BTreeMap<String, String>,
 }
@@ -24,7 +26,43 @@ impl Order {
     /// An on-demand machine with no script.
     pub fn new(name: impl Into<String>, instance_type: impl Into<String>) -> Self {
         let (name, instance_type) = (name.into(), instance_type.into());
-        Self { name, instance_type, spot: false, script: None, labels: BTreeMap::new() }
+        Self {
+            name,
+            instance_type,
+            spot: false,
+            script: None,
+            container: None,
+            labels: BTreeMap::new(),
+        }
+    }
+}
+
+/// A machine that is a container.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Container {
+    /// The name of its image.
+    pub image: String,
+    /// The user name and password that the image is pulled with.
+    pub login: Option<(String, String)>,
+    /// The program and arguments of its main process.
+    pub command: Vec<String>,
+    /// The variables of its main process.
+    pub environment: BTreeMap<String, String>,
+}
+
+impl Container {
+    /// In the value of a variable of an order, stands for the id that the machine will get.
+    pub const ID: &str = "<machine id>";
+
+    /// A public image, with no variables.
+    pub fn new(image: impl Into<String>, command: Vec<String>) -> Self {
+        Self { image: image.into(), login: None, command, environment: BTreeMap::new() }
+    }
+
+    pub(crate) fn with_id(mut self, id: &str) -> Self {
+        self.environment.values_mut().for_each(|value| *value = value.replace(Self::ID, id));
+        self
     }
 }
 
@@ -44,6 +82,10 @@ pub struct Instance {
     pub spot: bool,
     /// The script that was sent for it.
     pub script: Option<String>,
+    /// The container of its order.
+    pub container: Option<Container>,
+    /// What its main process has [printed](crate::Vendor::append_log).
+    pub log: String,
     /// The labels of its order.
     pub labels: BTreeMap<String, String>,
     /// Whether it was [planted](crate::Vendor::plant) and not launched by a call.

@@ -2,13 +2,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use stado_core::container::{self, Entrance};
 use stado_core::credential::{Credential, CredentialSource};
+use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, SshAddress,
 };
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
 
-use crate::{Api, Instance, Operation, Order, Rejection, Status, Vendor};
+use crate::{Api, Container, Instance, Operation, Order, Rejection, Status, Vendor};
 
 const RETRY_SOON: Retry = Retry::After(Duration::from_secs(1));
 
@@ -50,6 +52,20 @@ impl SimProvider {
         answer.map_err(|rejection| self.error(operation, rejection).redacting(key))
     }
 
+    fn order(&self, request: &LaunchRequest) -> Order {
+        let mut order = Order::new(&request.name, &request.offer.instance_type);
+        (order.spot, order.script) = (request.spot, request.script.clone());
+        if self.descriptor.boots == Boots::Container {
+            let script = container::script(request, Entrance::Tcp);
+            let command = vec!["sh".into(), "-c".into(), script.clone()];
+            let mut container = Container::new(request.image.as_deref().unwrap_or("any"), command);
+            container.login = (request.registry_login.as_ref())
+                .map(|login| (login.expose("username").into(), login.expose("password").into()));
+            (order.script, order.container) = (Some(script), Some(container));
+        }
+        order
+    }
+
     fn error(&self, operation: Operation, rejection: Rejection) -> Error {
         use ErrorKind::{RateLimited, Unexpected};
         let unanswered =
@@ -82,9 +98,11 @@ impl GpuCloud for SimProvider {
         let instance = if let Some(MachineRef { id, .. }) = resume {
             self.call(Operation::Resume, |api| async move { api.resume(id).await }).await?
         } else {
-            let mut order = Order::new(&request.name, &request.offer.instance_type);
-            (order.spot, order.script) = (request.spot, request.script.clone());
-            self.call(Operation::Launch, |api| async move { api.launch(order).await }).await?
+            let order = self.order(request);
+            let password = request.registry_login.as_ref().map_or("", |it| it.expose("password"));
+            let launched =
+                self.call(Operation::Launch, |api| async move { api.launch(order).await });
+            launched.await.map_err(|error| error.redacting(password))?
         };
         Ok(match instance.status {
             Status::DiskOnly => Launch::Pending(MachineRef::new(instance.id)),
@@ -106,6 +124,14 @@ impl GpuCloud for SimProvider {
         let known =
             self.call(Operation::Release, |api| async move { api.release(&reference.id).await });
         Ok(known.await?.map_or(Release::Gone, |_| Release::Pending(reference.clone())))
+    }
+
+    async fn boot_log(&self, reference: &MachineRef) -> Result<String> {
+        if self.descriptor.boots != Boots::Container {
+            return Ok(String::new());
+        }
+        let found = self.call(Operation::Get, |api| async move { api.get(&reference.id).await });
+        Ok(found.await?.map(|instance| instance.log).unwrap_or_default())
     }
 }
 

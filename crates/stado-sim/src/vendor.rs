@@ -98,6 +98,11 @@ impl Vendor {
         self.edit(id, |instance| instance.address = Some(address));
     }
 
+    /// Adds to what a machine's main process has printed.
+    pub fn append_log(&self, id: &str, text: &str) {
+        self.edit(id, |instance| instance.log.push_str(text));
+    }
+
     pub(crate) fn books(&self) -> MutexGuard<'_, Books> {
         let mut books = self.books.lock().unwrap_or_else(PoisonError::into_inner);
         books.settle(self.clock.now());

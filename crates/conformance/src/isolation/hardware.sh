@@ -16,7 +16,7 @@ mount -n --bind local root/usr/local
 
 cd root
 ln -s usr/bin usr/sbin usr/lib usr/lib64 .
-mkdir -p dev home opt proc root run tmp var/log var/lib/cloud
+mkdir -p dev/pts home opt proc root run tmp var/log var/lib/cloud
 mkdir -m 1777 dev/shm var/tmp
 # New nodes and not the host's, whose owner and mode a script could change.
 mknod -m 666 dev/null c 1 3
@@ -24,13 +24,14 @@ mknod -m 666 dev/zero c 1 5
 mknod -m 666 dev/random c 1 8
 mknod -m 666 dev/urandom c 1 9
 ln -s /proc/self/fd dev/fd
+ln -s pts/ptmx dev/ptmx
 ln -s fd/0 dev/stdin
 ln -s fd/1 dev/stdout
 ln -s fd/2 dev/stderr
 
 # Under chroot, so that no link in /usr or /etc leads back to the host.
 chroot . bash -eu <<'END'
-rm -f /etc/hostname /etc/hosts /etc/resolv.conf
+rm -f /etc/hostname /etc/hosts /etc/resolv.conf /etc/ssh/ssh_host_* /etc/ssh/sshd_config
 echo unnamed >/etc/hostname
 echo '127.0.0.1 localhost' >/etc/hosts
 printf %s "$GPUS" >/etc/simulated-gpus

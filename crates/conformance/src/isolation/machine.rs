@@ -5,8 +5,9 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use stado_core::Offer;
-use stado_sim::Instance;
+use stado_sim::{Instance, SystemClock, Vendor};
 
+use super::container::MainProcess;
 use super::network::Link;
 use super::{Network, namespace, output, program};
 use crate::{lock, wait_for};
@@ -14,6 +15,11 @@ use crate::{lock, wait_for};
 const SCRIPT: &str = "/var/lib/cloud/user-data";
 const SCRIPT_OUTPUT: &str = "/var/log/cloud-init-output.log";
 const SCRIPT_STATUS: &str = "/var/lib/cloud/status";
+const NEW_HOST_KEYS: &str = "cd /etc/ssh && rm -f ssh_host_* && for kind in ecdsa ed25519; do
+    ssh-keygen -q -t $kind -N '' -f ssh_host_${kind}_key; done";
+/// The server writes its process id once it listens.
+const START_SSHD: &str = "mkdir /run/sshd && /usr/sbin/sshd -E /var/log/sshd.log &&
+    timeout 60 sh -c 'until [ -s /run/sshd.pid ]; do sleep 0.01; done'";
 /// The rights of root that no namespace confines.
 const DROPPED_RIGHTS: &str =
     "-sys_boot,-sys_module,-sys_rawio,-sys_time,-syslog,-mknod,-dac_read_search";
@@ -23,6 +29,8 @@ pub struct Machine {
     instance: Instance,
     link: Link,
     powered: Mutex<Option<Powered>>,
+    /// A container's. It comes last, since it can be waited for only once the power is off.
+    main_process: Option<MainProcess>,
 }
 
 struct Powered {
@@ -33,15 +41,49 @@ struct Powered {
 }
 
 impl Machine {
-    /// Boots a machine, and starts its script without waiting for it.
+    /// The account of a [standalone](Self::standalone) machine, which has no special rights.
+    pub const OWNER: &str = "owner";
+    /// The password that [`OWNER`](Self::OWNER) logs in with.
+    pub const PASSWORD: &str = "password-of-the-owner";
+
+    /// Boots a machine that belongs to no vendor and runs no script, with the GPUs of `offer`.
+    pub fn standalone(network: &Network, offer: &Offer) -> Result<Self> {
+        let books = Vendor::new(Vec::new(), SystemClock);
+        books.plant("", "", offer);
+        let machine = Self::power_on(network, books.machines().pop().context("no machine")?)?;
+        let (owner, password) = (Self::OWNER, Self::PASSWORD);
+        machine.run(&format!(
+            "useradd --create-home --shell /bin/bash {owner} &&
+             echo {owner}:{password} | chpasswd --crypt-method SHA512"
+        ))?;
+        Ok(machine)
+    }
+
+    /// Boots a machine, and starts its script or its command without waiting for it.
     pub(super) fn power_on(network: &Network, instance: Instance) -> Result<Self> {
         let mut unshare = program("unshare");
         unshare.args(["--mount", "--net"]).env("GPUS", gpu_listing(&instance.offer));
-        let hardware = Holder::start(unshare, include_str!("hardware.sh"))?;
+        let contents = match &instance.container {
+            Some(container) => {
+                unshare.env("IMAGE", &container.image);
+                include_str!("image.sh")
+            }
+            None => {
+                unshare.env("OWNER", Self::OWNER);
+                include_str!("system.sh")
+            }
+        };
+        let hardware = Holder::start(unshare, &[include_str!("hardware.sh"), contents].concat())?;
         let link = network.join(hardware.0.id())?;
-        let system = Some(boot(&hardware)?);
-        let machine =
-            Self { instance, link, powered: Mutex::new(Some(Powered { system, hardware })) };
+        let powered = Mutex::new(Some(Powered { system: Some(boot(&hardware)?), hardware }));
+        let main_process = instance.container.is_some().then(MainProcess::new).transpose()?;
+        let machine = Self { instance, link, powered, main_process };
+        if machine.main_process.is_some() {
+            machine.start_services()?;
+            return Ok(machine);
+        }
+        machine.run(NEW_HOST_KEYS)?;
+        machine.start_services()?;
         if let Some(script) = &machine.instance.script {
             ensure!(script.starts_with("#!"), "cloud-init runs no script without a #! line");
             let mut file = tempfile::tempfile()?;
@@ -54,6 +96,22 @@ impl Machine {
             output(machine.shell(&start)?.stdin(file))?;
         }
         Ok(machine)
+    }
+
+    fn start_services(&self) -> Result<()> {
+        match (&self.main_process, &self.instance.container) {
+            (Some(main_process), Some(container)) => main_process.start(self.enter()?, container),
+            _ => self.run(START_SSHD).map(drop),
+        }
+    }
+
+    /// Starts a container again if its main process has ended, and returns its new output.
+    pub(super) fn tend(&self) -> Result<String> {
+        let Some(main_process) = &self.main_process else { return Ok(String::new()) };
+        if main_process.is_due_again()? && self.is_on() {
+            self.reboot()?;
+        }
+        main_process.new_output()
     }
 
     /// The vendor's record of it when it powered on: its id, name, offer and script.
@@ -108,14 +166,26 @@ impl Machine {
         self.link.restore()
     }
 
-    /// Kills every process, and empties `/run` and `/tmp`. The disk and the address stay. Nothing
-    /// is started again, the startup script included: [`run`](Self::run) what a service would.
+    /// Kills every process, and empties `/run` and `/tmp`. The disk and the address stay. Only the
+    /// SSH server, or a container's command, is started again: [`run`](Self::run) what another
+    /// service would.
     pub fn reboot(&self) -> Result<()> {
-        let mut powered = lock(&self.powered);
-        let Powered { system, hardware } = powered.as_mut().context("the machine is off")?;
-        *system = None;
-        *system = Some(boot(hardware)?);
-        Ok(())
+        if let Some(main_process) = &self.main_process {
+            main_process.expect_end();
+        }
+        {
+            let mut powered = lock(&self.powered);
+            let Powered { system, hardware } = powered.as_mut().context("the machine is off")?;
+            *system = None;
+            *system = Some(boot(hardware)?);
+        }
+        self.start_services()
+    }
+
+    /// Gives a virtual machine new SSH host keys, and [reboots](Self::reboot) it.
+    pub fn replace_host_keys(&self) -> Result<()> {
+        self.run(NEW_HOST_KEYS)?;
+        self.reboot()
     }
 
     pub(super) fn power_off(&self) {
@@ -123,6 +193,14 @@ impl Machine {
     }
 
     fn shell(&self, line: &str) -> Result<Command> {
+        let mut command = self.enter()?;
+        command.args(["bash", "-c", line]);
+        Ok(command)
+    }
+
+    /// A `setpriv` in the machine, which lacks only the program to run.
+    fn enter(&self) -> Result<Command> {
+        let confined = if self.main_process.is_some() { ",-sys_admin,-net_admin" } else { "" };
         let powered = lock(&self.powered);
         let system = powered.as_ref().and_then(|powered| powered.system.as_ref());
         let unshare = system.context("the machine is off")?.0.id();
@@ -130,8 +208,8 @@ impl Machine {
         command
             .args([&format!("--target={unshare}"), "--mount", "--uts", "--ipc", "--net"])
             .arg(format!("--pid=/proc/{unshare}/ns/pid_for_children"))
-            .args(["setpriv", "--inh-caps=-all", "--bounding-set", DROPPED_RIGHTS])
-            .args(["bash", "-c", line])
+            .args(["setpriv", "--inh-caps=-all", "--bounding-set"])
+            .arg(format!("{DROPPED_RIGHTS}{confined}"))
             .env("HOME", "/root");
         Ok(command)
     }

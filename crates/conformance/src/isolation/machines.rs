@@ -30,6 +30,7 @@ impl Machines {
                 for event in vendor.drain_events() {
                     follow(event, &network, &vendor, &shared);
                 }
+                tend(&vendor, &shared);
             }
         });
         Self { booted, running: Some((stop, thread)) }
@@ -50,6 +51,17 @@ impl Drop for Machines {
             let _ = thread.join();
         }
         lock(&self.booted).iter().flatten().for_each(|machine| machine.power_off());
+    }
+}
+
+fn tend(vendor: &Vendor, booted: &Booted) {
+    for machine in lock(booted).iter().flatten() {
+        let id = &machine.instance().id;
+        match machine.tend() {
+            Ok(printed) if printed.is_empty() => {}
+            Ok(printed) => vendor.append_log(id, &printed),
+            Err(error) => eprintln!("container {id} did not start again: {error:#}"),
+        }
     }
 }
 

@@ -12,8 +12,15 @@
 //! only record that they were called. This keeps a script's ordinary work away from the host. It
 //! is no sandbox for hostile code, since a script keeps the right to mount.
 //!
-//! It needs Linux, root, and the programs of Debian's util-linux, mount, iproute2 and hostname.
+//! A virtual machine runs OpenSSH's server on port 22, for key logins as `root` and `ubuntu`. A
+//! container runs its command and nothing else, on an [`image`] that its name picks.
+//!
+//! It needs Linux, root, and the programs of Debian's util-linux, mount, iproute2, hostname,
+//! openssh-server, curl and websockify.
 
+pub mod image;
+
+mod container;
 mod machine;
 mod machines;
 mod network;

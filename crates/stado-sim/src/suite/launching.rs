@@ -1,10 +1,16 @@
 use std::net::Ipv4Addr;
 
+use stado_core::credential::Credential;
+use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{LaunchRequest, MachineState};
 use stado_core::{ErrorKind, Money, Retry, Stock};
 
 use super::bench::{Bench, DELAY, NAME, Outcome, refusal};
 use crate::{Fault, Operation};
+
+const IMAGE: &str = "registry.example/team/trainer:1.0";
+const USERNAME: &str = "puller";
+const PASSWORD: &str = "registry-password-93b1";
 
 pub(super) async fn a_machine_is_launched_read_found_and_released(bench: &Bench) -> Outcome {
     const PRICE: Money = Money::cents(777);
@@ -41,8 +47,40 @@ pub(super) async fn the_script_arrives_intact(bench: &Bench) -> Outcome {
     request.script = Some(SCRIPT.to_owned());
     bench.launch(&request).await?;
     let sent = bench.vendor.machines().pop().and_then(|machine| machine.script);
-    ensure!(sent.as_deref() == Some(SCRIPT), "the vendor got {sent:?}");
+    let intact = |sent: &String| match bench.cloud.descriptor().boots {
+        Boots::Container => sent.contains(&format!("'{}'", SCRIPT.replace('\'', r"'\''"))),
+        _ => sent == SCRIPT,
+    };
+    ensure!(sent.as_ref().is_some_and(intact), "the vendor got {sent:?}");
     Ok(())
+}
+
+pub(super) async fn the_image_and_its_login_arrive(bench: &Bench) -> Outcome {
+    let machine = bench.launch(&private_image_request(bench).await?).await?;
+    let sent = bench.vendor.machines().pop().and_then(|machine| machine.container);
+    let sent = sent.map(|container| (container.image, container.login));
+    let expected = (IMAGE.to_owned(), Some((USERNAME.to_owned(), PASSWORD.to_owned())));
+    ensure!(sent == Some(expected), "the vendor got {sent:?}");
+    bench.release(&machine.reference).await
+}
+
+pub(super) async fn a_registry_password_echoed_in_an_error_is_redacted(bench: &Bench) -> Outcome {
+    let mut request = private_image_request(bench).await?;
+    for kind in [ErrorKind::InvalidConfig, ErrorKind::Unexpected] {
+        request.name.push('x');
+        bench.vendor.inject(Operation::Launch, [Fault::Refuse(kind)]);
+        let error = refusal(bench.launch(&request).await)?;
+        ensure!(!format!("{error} {error:?}").contains(PASSWORD), "the error holds the password");
+    }
+    Ok(())
+}
+
+async fn private_image_request(bench: &Bench) -> Outcome<LaunchRequest> {
+    let mut request = bench.request().await?;
+    let login = Credential::new("the suite").with_field("username", USERNAME);
+    request.registry_login = Some(login.with_field("password", PASSWORD));
+    request.image = Some(IMAGE.to_owned());
+    Ok(request)
 }
 
 pub(super) async fn a_stock_out_is_no_capacity(bench: &Bench) -> Outcome {
@@ -111,6 +149,18 @@ pub(super) async fn a_spot_launch_is_preemptible(bench: &Bench) -> Outcome {
 pub(super) async fn a_spot_launch_is_refused_before_any_call(bench: &Bench) -> Outcome {
     let mut request = LaunchRequest::new(NAME, bench.offer.clone());
     request.spot = true;
+    refused_before_any_call(bench, &request).await
+}
+
+pub(super) async fn a_cluster_is_refused_before_any_call(bench: &Bench) -> Outcome {
+    let mut request = LaunchRequest::new(NAME, bench.offer.clone());
+    request.cluster = true;
+    refused_before_any_call(bench, &request).await
+}
+
+pub(super) async fn an_image_is_refused_before_any_call(bench: &Bench) -> Outcome {
+    let mut request = LaunchRequest::new(NAME, bench.offer.clone());
+    request.image = Some(IMAGE.to_owned());
     refused_before_any_call(bench, &request).await
 }
 

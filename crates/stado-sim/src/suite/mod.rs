@@ -87,7 +87,16 @@ pub async fn run<C: GpuCloud + 'static>(
             a_refusal_keeps_its_kind_and_rents_nothing,
             a_launch_without_an_answer_rents_one_machine_that_is_found,
             twins_are_both_found,
+            a_cluster_is_refused_before_any_call,
         );
+        if descriptor.boots == Boots::Container {
+            cases!(launching:
+                the_image_and_its_login_arrive,
+                a_registry_password_echoed_in_an_error_is_redacted,
+            );
+        } else {
+            cases!(launching: an_image_is_refused_before_any_call);
+        }
         if descriptor.spot {
             cases!(launching: a_spot_launch_is_preemptible);
         } else {

@@ -22,7 +22,12 @@ async fn the_provider_in_memory_passes_with_each_ability() {
         no_script.boots = Boots::Never;
         no_script
     });
-    for descriptor in [&*ACME, &*SPOT, &*NO_SCRIPT] {
+    static CONTAINERS: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut containers = ACME.clone();
+        containers.boots = Boots::Container;
+        containers
+    });
+    for descriptor in [&*ACME, &*SPOT, &*CONTAINERS, &*NO_SCRIPT] {
         suite::run(descriptor, |vendor, key| SimProvider::new(descriptor, vendor, key))
             .await
             .unwrap();
@@ -44,6 +49,8 @@ async fn each_mistake_fails_the_case_that_is_there_for_it() {
         (Mistake::ResendsLaunch, "a_launch_without_an_answer_rents_one_machine_that_is_found"),
         (Mistake::TrimsScript, "the_script_arrives_intact"),
         (Mistake::IgnoresSpot, "a_spot_launch_is_refused_before_any_call"),
+        (Mistake::IgnoresCluster, "a_cluster_is_refused_before_any_call"),
+        (Mistake::IgnoresImage, "an_image_is_refused_before_any_call"),
         (Mistake::FailedReadIsNone, "a_failed_read_is_not_a_missing_machine"),
         (Mistake::FailedListIsEmpty, "an_unreadable_list_is_an_error_and_never_empty"),
         (Mistake::ReadsOnePage, "a_long_list_is_whole"),
@@ -60,6 +67,8 @@ enum Mistake {
     ResendsLaunch,
     TrimsScript,
     IgnoresSpot,
+    IgnoresCluster,
+    IgnoresImage,
     FailedReadIsNone,
     FailedListIsEmpty,
     ReadsOnePage,
@@ -83,6 +92,8 @@ impl GpuCloud for Wrong {
         match self.1 {
             Mistake::TrimsScript => request.script = request.script.map(|s| s.trim().to_owned()),
             Mistake::IgnoresSpot => request.spot = false,
+            Mistake::IgnoresCluster => request.cluster = false,
+            Mistake::IgnoresImage => request.image = None,
             _ => {}
         }
         match (self.0.launch(&request, resume).await, self.1) {
