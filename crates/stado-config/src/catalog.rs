@@ -156,6 +156,8 @@ pub struct Setting {
     pub(crate) kind: Kind,
     pub(crate) default: Option<&'static str>,
     pub(crate) required: bool,
+    /// The path of the setting whose default lapses when this one is set.
+    pub(crate) stands_for: Option<String>,
     pub(crate) meaning: &'static str,
     folded_path: String,
 }
@@ -255,25 +257,30 @@ fn own_setting(&(path, kind, default, meaning): &Row) -> Setting {
         kind,
         default,
         required: false,
+        stands_for: None,
         meaning,
         folded_path: fold(path),
     }
 }
 
 fn vendor_settings(vendor: &'static Descriptor) -> impl Iterator<Item = Setting> {
-    let own = vendor.settings.iter().map(|s| (s.key, Kind::Text, s.meaning, s.required));
-    let common = COMMON.iter().map(|&(key, kind, meaning)| (key, kind, meaning, false));
-    own.chain(common).map(|(key, kind, meaning, required)| {
-        let path = format!("{}.{key}", vendor.id);
-        Setting {
-            folded_path: fold(&path),
-            path,
-            variables: vec![vendor.env_var(key)],
-            vendor: Some(vendor.id),
-            kind,
-            default: None,
-            required,
-            meaning,
-        }
-    })
+    let path = |key| format!("{}.{key}", vendor.id);
+    let optional = move |key, kind, meaning| Setting {
+        path: path(key),
+        variables: vec![vendor.env_var(key)],
+        vendor: Some(vendor.id),
+        kind,
+        default: None,
+        required: false,
+        stands_for: None,
+        meaning,
+        folded_path: fold(&path(key)),
+    };
+    let own = vendor.settings.iter().map(move |own| Setting {
+        default: own.default,
+        required: own.required,
+        stands_for: own.stands_for.map(path),
+        ..optional(own.key, own.kind.into(), own.meaning)
+    });
+    own.chain(COMMON.iter().map(move |&(key, kind, meaning)| optional(key, kind, meaning)))
 }

@@ -1,14 +1,16 @@
 //! What a setting's value may be, and its one canonical spelling.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
+use stado_core::descriptor::SettingKind;
 use stado_core::names::{Mark, Prefix};
 use stado_core::registry::Registry;
 use stado_core::settings::Endpoint;
-use stado_core::{Invalid, format_duration, parse_duration, text};
+use stado_core::{Invalid, Money, format_duration, parse_duration, text};
 use url::{Host, Url};
 
 use crate::{Environment, offers};
@@ -28,6 +30,22 @@ pub(crate) enum Kind {
     Prefix,
     Mark,
     Text,
+    Count,
+    Dollars,
+    List,
+}
+
+impl From<SettingKind> for Kind {
+    fn from(kind: SettingKind) -> Self {
+        match kind {
+            SettingKind::Count => Self::Count,
+            SettingKind::Dollars => Self::Dollars,
+            SettingKind::Choice(choices) => Self::Choice(choices),
+            SettingKind::List => Self::List,
+            SettingKind::Duration => Self::Duration,
+            _ => Self::Text,
+        }
+    }
 }
 
 /// What reading a value depends on.
@@ -66,20 +84,20 @@ impl Reader<'_> {
                 return Err("a number such as 24.10 loses digits; write it in quotes".into());
             }
             Kind::Text => text()?.into(),
+            Kind::Count => count(&text()?)?.into(),
+            Kind::Dollars => text()?.parse::<Money>().map_err(invalid)?.as_dollars().into(),
+            Kind::List => {
+                words(value).ok_or(r#"write a list of words, such as ["a", "b"]"#)?.into()
+            }
         })
     }
 
     fn providers(&self, value: &Value) -> Result<Vec<&'static str>, String> {
         let mut ids = Vec::new();
-        for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
-            let list = item.as_str().ok_or(r#"write a list of names, such as ["local"]"#)?;
-            // Brackets and quotes separate too: a shell may have removed some of a JSON list's.
-            let names = list.split(|c: char| c.is_whitespace() || ",[]\"'".contains(c));
-            for name in names.filter(|name| !name.is_empty()) {
-                let id = self.registry.canonical(name).map_err(|refusal| refusal.to_string())?;
-                if !ids.contains(&id) {
-                    ids.push(id);
-                }
+        for name in words(value).ok_or(r#"write a list of names, such as ["local"]"#)? {
+            let id = self.registry.canonical(name).map_err(|refusal| refusal.to_string())?;
+            if !ids.contains(&id) {
+                ids.push(id);
             }
         }
         Ok(ids)
@@ -129,6 +147,23 @@ pub(crate) fn public_address(text: &str) -> Result<String, &'static str> {
     // The text is not quoted: a URL can hold a password.
     let fix = "write https, a host and a port alone, such as https://stado.example.com:8443";
     Url::parse(text).ok().and_then(address).ok_or(fix)
+}
+
+/// The words of a string, or of a list of strings.
+fn words(value: &Value) -> Option<Vec<&str>> {
+    let mut words = Vec::new();
+    for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+        // Brackets and quotes separate too: a shell may have removed some of a JSON list's.
+        let parts = item.as_str()?.split(|c: char| c.is_whitespace() || ",[]\"'".contains(c));
+        words.extend(parts.filter(|part| !part.is_empty()));
+    }
+    Some(words)
+}
+
+pub(crate) fn count(text: &str) -> Result<u32, &'static str> {
+    // Programs that have only floating-point numbers write 8 as 8.0.
+    let count = text.strip_suffix(".0").unwrap_or(text).parse();
+    count.map(NonZeroU32::get).map_err(|_| "write a whole number from 1")
 }
 
 fn switch(text: &str) -> Result<bool, String> {

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use serde_json::{Value, json};
 use stado_core::{Accelerator, GpuName, Money, Offer, Size, text};
 
 use crate::catalog::fold;
-use crate::kind::{is_blank, scalar};
+use crate::kind::{count, is_blank, scalar};
 
 const EXAMPLE: &str =
     r#"[{"instance_type": "gpu_1x_b200", "accelerator": "nvidia-b200-180gb", "vram": "180GB"}]"#;
@@ -97,9 +96,6 @@ impl Fields {
     }
 
     fn count(&self, key: &str) -> Result<Option<u32>, String> {
-        // Programs that have only floating-point numbers write 8 as 8.0.
-        let count = self.0.get(key).map(|text| text.strip_suffix(".0").unwrap_or(text).parse());
-        let count = count.transpose().map_err(|_| format!("{key}: write a whole number from 1"))?;
-        Ok(count.map(NonZeroU32::get))
+        self.0.get(key).map(|text| count(text)).transpose().map_err(|e| format!("{key}: {e}"))
     }
 }

@@ -157,8 +157,8 @@ fn vendor(settings: &Settings, descriptor: &Descriptor) -> Result<ProviderSettin
     let mut vendor = common(settings, id).map_err(|error| error.to_string())?;
     for setting in &descriptor.settings {
         let key = setting.key;
-        if let Some(text) = settings.text(&format!("{id}.{key}")) {
-            vendor.values.insert(key.to_owned(), text.into());
+        if let Some(entry) = settings.get(&format!("{id}.{key}")).filter(|e| !e.value.is_null()) {
+            vendor.values.insert(key.to_owned(), entry.value.clone());
         } else if setting.required {
             let variable = descriptor.env_var(key);
             return Err(format!(
@@ -166,6 +166,7 @@ fn vendor(settings: &Settings, descriptor: &Descriptor) -> Result<ProviderSettin
             ));
         }
     }
+    vendor.offers(descriptor)?;
     Ok(vendor)
 }
 

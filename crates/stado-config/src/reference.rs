@@ -58,6 +58,9 @@ fn describe(kind: Kind) -> String {
         Kind::Prefix => "lower-case letters, digits and hyphens",
         Kind::Mark => "a letter and three letters or digits",
         Kind::Text => "text",
+        Kind::Count => "whole number from 1",
+        Kind::Dollars => "dollars",
+        Kind::List => "list",
     };
     words.to_owned()
 }

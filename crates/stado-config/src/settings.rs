@@ -84,6 +84,11 @@ impl Settings {
             });
         }
 
+        let set = catalog.settings.iter().zip(&sources).filter(|(_, s)| **s != Source::Default);
+        for path in set.filter_map(|(setting, _)| setting.stands_for.as_ref()) {
+            defaults.remove(path);
+        }
+
         let mut values: BTreeMap<String, Value> = Figment::from(Serialized::defaults(defaults))
             .merge(Serialized::defaults(saved))
             .merge(Serialized::defaults(overrides))

@@ -44,6 +44,8 @@ pub struct Descriptor {
     pub worker_name_variable: Option<&'static str>,
     /// The variables that the vendor sets on a machine and that no job may see.
     pub secret_variables: &'static [&'static str],
+    /// Whether it refuses a second machine of one name, so that a repeated launch cannot rent twice.
+    pub unique_names: bool,
     /// Whether it rents preemptible machines to Stado.
     pub spot: bool,
     /// A shell line by which a machine ends its own billing without an account key.
@@ -78,6 +80,31 @@ pub struct Setting {
     /// Whether it decides which machines a list shows, as a project does. After a change to such
     /// a setting, a machine that is not found may still exist.
     pub scopes_list: bool,
+    /// What its value may be.
+    pub kind: SettingKind,
+    /// Its value when it is not set, written as a user would.
+    pub default: Option<&'static str>,
+    /// The key of the setting that this is another way to write. Where this one is set, that
+    /// one's default does not apply.
+    pub stands_for: Option<&'static str>,
+}
+
+/// What a [`Setting`] may be, and the JSON that [`ProviderSettings::values`] holds for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SettingKind {
+    /// Any line of text: a string.
+    Text,
+    /// A whole number from 1: a number.
+    Count,
+    /// An amount of dollars: a number.
+    Dollars,
+    /// One of these words: a string.
+    Choice(&'static [&'static str]),
+    /// Any number of words: an array of strings.
+    List,
+    /// A length of time: a string that [`parse_duration`](crate::parse_duration) reads.
+    Duration,
 }
 
 impl Descriptor {
@@ -100,6 +127,7 @@ impl Descriptor {
             ssh_user: "root",
             worker_name_variable: None,
             secret_variables: &[],
+            unique_names: false,
             spot: false,
             self_release: None,
             checked_against: "nothing",
@@ -120,11 +148,30 @@ impl Descriptor {
 impl Setting {
     /// A setting that the vendor cannot be enabled without.
     pub fn required(key: &'static str, meaning: &'static str) -> Self {
-        Self { key, meaning, required: true, scopes_list: false }
+        let (kind, default, stands_for) = (SettingKind::Text, None, None);
+        Self { key, meaning, required: true, scopes_list: false, kind, default, stands_for }
     }
 
     /// A setting that may be left out.
     pub fn optional(key: &'static str, meaning: &'static str) -> Self {
         Self { required: false, ..Self::required(key, meaning) }
+    }
+
+    /// Sets what its value may be, in place of text.
+    #[must_use]
+    pub fn of_kind(self, kind: SettingKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Sets its value for when it is not set.
+    #[must_use]
+    pub fn with_default(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    /// Makes it another way to write the setting `key`.
+    #[must_use]
+    pub fn standing_for(self, key: &'static str) -> Self {
+        Self { stands_for: Some(key), ..self }
     }
 }

@@ -4,3 +4,4 @@ mod edit;
 mod home;
 mod load;
 mod support;
+mod vendor_kinds;

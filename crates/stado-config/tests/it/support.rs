@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 use stado_config::{ConfigError, Editor, Environment, Home, Profile};
-use stado_core::descriptor::Setting;
+use stado_core::descriptor::{Setting, SettingKind};
 use stado_core::registry::Registry;
 use stado_core::{Descriptor, Error, ErrorKind};
 use tempfile::TempDir;
@@ -17,7 +17,24 @@ static ACME: LazyLock<Descriptor> = LazyLock::new(|| {
     acme
 });
 
-/// A home that does not exist yet, in a build that has `acme` and leaves out `absent`.
+static SIZED: LazyLock<Descriptor> = LazyLock::new(|| {
+    let setting = |key, kind| Setting::optional(key, "A setting.").of_kind(kind);
+    let mut sized = Descriptor::new("sized", "Sized Cloud");
+    sized.settings = vec![
+        setting("cores", SettingKind::Count).with_default("4"),
+        setting("threads", SettingKind::Count).standing_for("cores"),
+        setting("rate", SettingKind::Dollars).with_default("0.005"),
+        setting("tier", SettingKind::Choice(&["fast", "slow"])),
+        setting("places", SettingKind::List),
+    ];
+    sized.offers_under = |_, settings| match ["cores", "threads"].map(|k| settings.values.get(k)) {
+        [Some(cores), Some(threads)] if cores != threads => Err("they disagree".into()),
+        _ => Ok(Vec::new()),
+    };
+    sized
+});
+
+/// A home that does not exist yet, in a build that has `acme` and `sized` and leaves out `absent`.
 pub struct Fixture {
     pub folder: TempDir,
     pub home: Home,
@@ -30,6 +47,7 @@ impl Fixture {
         let folder = tempfile::tempdir().unwrap();
         let mut registry = Registry::default();
         registry.add(&ACME, |_, _| Err(Error::new(&ACME, ErrorKind::Unsupported, "never built")));
+        registry.add(&SIZED, |_, _| Err(Error::new(&SIZED, ErrorKind::Unsupported, "never built")));
         registry.add_left_out("absent", &["absent-cloud"]);
         let home = Home::at(folder.path().join("home"));
         Self { folder, home, environment: Environment::default(), registry }

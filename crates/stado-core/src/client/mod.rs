@@ -5,6 +5,7 @@
 
 mod message;
 mod pacer;
+mod upgrade;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use self::message::Effect;
 pub use self::message::{Refusal, Request, Response};
 use self::pacer::Pacer;
+pub use self::upgrade::Upgrader;
 use crate::credential::{Credential, CredentialSource};
 use crate::settings::{CommonSettings, Endpoint};
 use crate::{Descriptor, Error, ErrorKind, Result, Retry};
@@ -59,27 +61,11 @@ impl Client {
         credentials: Arc<dyn CredentialSource>,
         api: impl VendorApi + 'static,
     ) -> Result<Self> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("stado/", env!("CARGO_PKG_VERSION")))
-            .timeout(settings.request_timeout.unwrap_or(DEFAULT_TIMEOUT))
-            // A redirect would carry a key header to another host.
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never());
-        if settings.endpoint.as_ref().is_some_and(Endpoint::is_loopback) {
-            builder = builder.no_proxy();
-        }
-        if settings.endpoint.as_ref().is_some_and(Endpoint::is_plain) {
-            builder = builder.tls_certs_only([]);
-        }
-        let http = builder.build().map_err(|error| {
-            let problem = format!("no HTTPS client could be built: {}", causes(&error));
-            Error::new(vendor, ErrorKind::InvalidConfig, problem)
-        })?;
         Ok(Self {
             vendor,
             api: Box::new(api),
             credentials,
-            http,
+            http: http_client(vendor, settings, reqwest::Client::builder())?,
             endpoint: settings.endpoint.clone(),
             calls: Pacer::new(settings.request_interval.unwrap_or(vendor.request_interval)),
             launches: Pacer::new(settings.launch_interval.unwrap_or(vendor.launch_interval)),
@@ -245,6 +231,29 @@ impl Client {
     ) -> Error {
         Error::new(self.vendor, kind, format!("{}: {problem}", request.operation)).with_retry(retry)
     }
+}
+
+fn http_client(
+    vendor: &Descriptor,
+    settings: &CommonSettings,
+    builder: reqwest::ClientBuilder,
+) -> Result<reqwest::Client> {
+    let mut builder = builder
+        .user_agent(concat!("stado/", env!("CARGO_PKG_VERSION")))
+        .timeout(settings.request_timeout.unwrap_or(DEFAULT_TIMEOUT))
+        // A redirect would carry a key header to another host.
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never());
+    if settings.endpoint.as_ref().is_some_and(Endpoint::is_loopback) {
+        builder = builder.no_proxy();
+    }
+    if settings.endpoint.as_ref().is_some_and(Endpoint::is_plain) {
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().map_err(|error| {
+        let problem = format!("no HTTPS client could be built: {}", causes(&error));
+        Error::new(vendor, ErrorKind::InvalidConfig, problem)
+    })
 }
 
 fn causes(error: &dyn std::error::Error) -> String {
