@@ -30,6 +30,17 @@ struct Contact {
     under_way: bool,
     next_at: Option<Timestamp>,
     pause: Duration,
+    /// How things stood when the last call was asked for. Its answer may be no newer than that.
+    asked_with: Visibility,
+}
+
+/// Why the vendor's reads should show a machine, if it exists.
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Visibility {
+    #[default]
+    MayLag,
+    GraceOver,
+    Seen,
 }
 
 impl Machines {
@@ -146,9 +157,13 @@ impl State {
     }
 
     fn call_about(&mut self, id: MachineId, call: Result<Call, String>) {
-        let Some(provider) = self.machines.get(id).map(|m| m.provider.clone()) else { return };
+        let Some(record) = self.machines.get(id) else { return };
+        let (provider, visibility) = (record.provider.clone(), self.visibility(record));
         match call.and_then(|call| self.call(&provider, call)) {
-            Ok(()) => self.machines.contacts.entry(id).or_default().under_way = true,
+            Ok(()) => {
+                let contact = self.machines.contacts.entry(id).or_default();
+                (contact.under_way, contact.asked_with) = (true, visibility);
+            }
             Err(obstacle) => self.set_trouble(id, Some(obstacle)),
         }
     }
@@ -171,6 +186,24 @@ impl State {
     fn grace_is_over(&self, record: &MachineRecord) -> bool {
         let grace = self.policy.limits.launch_grace;
         matches!(record.launch, LaunchProgress::Ended(at) if self.clock.reached(at + grace))
+    }
+
+    fn visibility(&self, record: &MachineRecord) -> Visibility {
+        if record.seen {
+            Visibility::Seen
+        } else if self.grace_is_over(record) {
+            Visibility::GraceOver
+        } else {
+            Visibility::MayLag
+        }
+    }
+
+    /// Whether the "not found" just heard may come from a read that lagged the launch. It can
+    /// arrive after the grace has ended, or after a later read has shown the machine.
+    fn not_found_may_lag(&self, record: &MachineRecord) -> bool {
+        let then = self.machines.contacts.get(&record.id).map(|contact| contact.asked_with);
+        let now = self.visibility(record);
+        now == Visibility::MayLag || then != Some(now)
     }
 
     /// Whether a "not found" under `account` is about this machine at all: another account's key

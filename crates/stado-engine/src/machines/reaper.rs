@@ -163,6 +163,7 @@ impl State {
                 self.observe(id, account, &machine);
                 self.count_silence(id, &machine);
             }
+            Ok(None) if self.not_found_may_lag(&record) => {}
             Ok(None) if self.account_counts(&record, account) && self.absence_counts(&record) => {
                 if !record.seen {
                     let reason =

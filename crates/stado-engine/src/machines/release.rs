@@ -90,17 +90,15 @@ impl State {
                 self.set_trouble(id, None);
             }
             Ok(Release::Gone) if !self.account_counts(&record, account) => {}
-            // It may have a twin that no list has shown yet.
-            Ok(Release::Gone) if record.seen => {
-                self.close(id, record.rental.map(|_| Duration::ZERO))
-            }
-            Ok(Release::Gone) if self.grace_is_over(&record) => {
-                self.close(id, Some(self.policy.limits.launch_grace));
-            }
-            Ok(Release::Gone) => {
+            Ok(Release::Gone) if self.not_found_may_lag(&record) => {
                 let trouble = "the vendor has not shown it yet, and may be lagging".to_owned();
                 self.set_trouble(id, Some(trouble));
             }
+            // It may have a twin that no list has shown yet.
+            Ok(Release::Gone) if record.seen => {
+                self.close(id, record.rental.map(|_| Duration::ZERO));
+            }
+            Ok(Release::Gone) => self.close(id, Some(self.policy.limits.launch_grace)),
         }
     }
 

@@ -41,6 +41,7 @@ const MISHAPS: &[Mishap] = &[
     Mishap { sign: " migrating", cause: |w| strike(w, |v, id| v.set_word(id, Some("migrating"))) },
     Mishap { sign: "is releasing an orphan", cause: plant_orphan },
     Mishap { sign: "is cut off in mid-job", cause: cut_link },
+    Mishap { sign: "is queued its agent went silent", cause: cut_off_for_long },
     Mishap { sign: "its agent restarted", cause: restart_agent },
     Mishap { sign: "is fenced", cause: fence },
     Mishap { sign: "the coordinator crashes", cause: crash },
@@ -121,7 +122,7 @@ fn submit(world: &mut World) {
         need,
         provider: at_bolt.then(|| "bolt".to_owned()),
         release_when_idle: rng.bool(),
-        ..cpu_job(secs(rng.u64(0..=150)))
+        ..cpu_job(secs(rng.choice([0, 5, 30, 90, 150, 300]).unwrap()))
     };
     let jobs = rng.u32(1..=4);
     let submission = world.submission(spec, jobs);
@@ -187,6 +188,11 @@ fn plant_orphan(world: &mut World) {
 fn cut_link(world: &mut World) {
     let (agent, time) = (an_agent(world), a_while(world));
     world.cut_link(agent, time);
+}
+
+fn cut_off_for_long(world: &mut World) {
+    let agent = an_agent(world);
+    world.cut_link(agent, world.policy.limits.agent_timeout * 2);
 }
 
 fn restart_agent(world: &mut World) {

@@ -85,6 +85,26 @@ fn not_found_confirms_nothing_while_reads_may_lag_the_launch() {
 }
 
 #[test]
+fn a_lagging_not_found_confirms_nothing_however_late_it_arrives() {
+    // It arrives after a list has shown the machine, or else after the grace.
+    for lists_fail in [false, true] {
+        let mut world = World::new();
+        world.acme.vendor.set_read_lag(mins(1));
+        let batch = world.submit(JobSpec { release_when_idle: true, ..gpu_job(mins(1)) }, 1);
+        world.until_machine(1, Phase::Booting);
+        if lists_fail {
+            world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+        }
+        world.acme.answer_delay = 360..=360;
+        world.request(Request::Cancel(Target::Batch(batch))).unwrap();
+        world.acme.answer_delay = 1..=1;
+        world.until_machine(1, Phase::Released);
+        assert!(world.acme.is_clear());
+        world.finish();
+    }
+}
+
+#[test]
 fn another_accounts_key_confirms_nothing() {
     let (mut world, batch, _) = mid_job(mins(10));
     world.use_acme_key("a-strangers-key", "theirs");
