@@ -73,7 +73,8 @@ mod tests {
     #[test]
     fn results_hold_a_machine_for_a_day_and_a_release_is_tried_again() {
         let enrolment = Enrolment {
-            address: String::new(),
+            addresses: Vec::new(),
+            secret_variables: Vec::new(),
             certificate: String::new(),
             token: String::new(),
             abandon_after_seconds: 3600,

@@ -198,6 +198,7 @@ impl<'a> Agent<'a> {
             capacity: told.clone(),
             attempts: self.deliveries.ids(),
             batches: self.workdirs.batches(),
+            host_keys: host::ssh_keys(self.folder.root()),
         };
         let identity = self.endpoint.identity();
         outlet.send(&ToCoordinator::Hello { version: wire::VERSION, identity, greeting });
@@ -251,7 +252,9 @@ impl<'a> Agent<'a> {
         let log = Log::new(files.log(), log_bytes, self.logged.clone());
         let (order, orders) = watch::channel(Order::Run);
         let has_gpus = !gpus.is_empty();
-        let job = Job { id, spec, gpus, files, order: orders };
+        let hidden =
+            self.endpoint.enrolment().map(|e| e.secret_variables.clone()).unwrap_or_default();
+        let job = Job { id, spec, gpus, files, hidden_variables: hidden, order: orders };
         let job = job.run(workdir.clone(), log, self.children.clone(), self.host.gpus.clone());
         let (task, began) = (self.tasks.spawn(job).id(), Instant::now());
         let running = Running { task, order, workdir, began, has_gpus, is_in_the_way: false };

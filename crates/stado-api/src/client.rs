@@ -5,7 +5,9 @@ use reqwest::{RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use stado_model::{AttemptId, Bundle, MachineId, Target};
 
-use crate::{ApiError, ErrorCode, Page, ReleaseRequest, Status, SubmitRequest, Submitted};
+use crate::{
+    ApiError, ErrorCode, FleetRequest, Page, ReleaseRequest, Status, SubmitRequest, Submitted,
+};
 
 /// The job API. Every call is safe to repeat.
 #[derive(Clone)]
@@ -74,6 +76,11 @@ impl Client {
     /// Records the order, and returns the machines to watch for its confirmation.
     pub async fn release(&self, request: &ReleaseRequest) -> Result<Vec<MachineId>> {
         json(self.0.post(url("machines/release")).json(request)).await
+    }
+
+    /// `host` must have passed [`check_host_name`](crate::check_host_name).
+    pub async fn change_fleet(&self, host: &str, request: &FleetRequest) -> Result<()> {
+        json(self.0.post(url(&format!("hosts/{host}"))).json(request)).await
     }
 
     pub async fn stop(&self) -> Result<()> {

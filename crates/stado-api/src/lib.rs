@@ -15,4 +15,4 @@ pub use jobs::{
     AttemptStatus, BatchStatus, ClientProfile, JobStatus, Override, Page, ProviderStatus, Status,
     SubmitRequest, Submitted,
 };
-pub use machines::{MachineStatus, ReleaseRequest, StrayMachine};
+pub use machines::{FleetRequest, MachineStatus, ReleaseRequest, StrayMachine, check_host_name};

@@ -1,8 +1,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
-use stado_core::gpu_cloud::MachineRef;
+use stado_core::gpu_cloud::{MachineRef, SshAddress};
 use stado_model::{BatchId, MachineId, MachineRecord, Phase};
+
+use crate::{ApiError, ErrorCode};
 
 /// Our record of a machine.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -60,4 +62,33 @@ pub struct StrayMachine {
     pub provider: String,
     pub name: String,
     pub reference: MachineRef,
+}
+
+/// A change to a registered host.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum FleetRequest {
+    /// Registers it, or gives it a new address. Its keys must be in the credential store.
+    Add {
+        address: SshAddress,
+    },
+    Drain {
+        draining: bool,
+    },
+    /// With `force`, the jobs that it runs are stopped and put back.
+    Remove {
+        force: bool,
+    },
+}
+
+/// Refuses a name that could not stand as it is in a role, a path or a script.
+pub fn check_host_name(name: &str) -> Result<(), ApiError> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if (1..=40).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with('-') {
+        return Ok(());
+    }
+    let problem = format!(
+        "`{name}` cannot name a host; write up to 40 lower-case letters, digits and hyphens"
+    );
+    Err(ApiError::new(ErrorCode::Refused, problem))
 }

@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::{
     agent, cancel, config, coordinator, credentials, demo, instances, logs, quota, reference,
-    results, run, status, submit, wait,
+    results, run, ssh, status, submit, wait,
 };
 use crate::context::Context;
 
@@ -38,6 +38,8 @@ pub enum Command {
     Wait(wait::Command),
     /// Cancel a job or batch
     Cancel(cancel::Command),
+    /// Open a shell on the machine of a job, or forward ports from it
+    Ssh(ssh::Command),
     /// Show and declare how many machines may run at once
     Quota(quota::Command),
     /// List, inspect and release rented machines
@@ -64,6 +66,7 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
             Self::Run(command) => return command.run(context).await,
+            Self::Ssh(command) => return command.run(context).await,
             Self::Wait(command) => return command.run(context).await,
             Self::Instances(command) => return command.run(context).await,
             Self::Submit(command) => command.run(context).await?,

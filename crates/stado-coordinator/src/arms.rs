@@ -6,9 +6,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use stado_config::{CredentialStore, Home};
+use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::{Descriptor, Error, ErrorKind, Retry};
-use stado_engine::{Call, Event, perform};
+use stado_engine::{Answer, Call, Event, perform};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +18,33 @@ use tokio_util::sync::CancellationToken;
 pub(crate) struct Adapter {
     pub provider: Provider,
     pub account: String,
+    /// The vendor's `image` setting.
+    pub image: Option<String>,
+    /// Where registry logins are kept.
+    pub logins: (CredentialStore, Home),
+}
+
+impl Adapter {
+    /// A registry login is added here, so that the engine never holds one.
+    async fn perform(&self, mut call: Call) -> Answer {
+        let (cloud, (store, home)) = (&*self.provider.cloud, &self.logins);
+        if let Call::Launch { request, .. } = &mut call
+            && cloud.descriptor().boots == Boots::Container
+            && let Some(image) = request.image.as_ref().or(self.image.as_ref())
+        {
+            match stado_vault::registry_login(*store, home, image).await {
+                Ok(login) => request.registry_login = login,
+                Err(problem) => {
+                    return call.failed(Error::new(
+                        cloud.descriptor(),
+                        ErrorKind::InvalidConfig,
+                        problem,
+                    ));
+                }
+            }
+        }
+        perform(cloud, &call).await
+    }
 }
 
 pub(crate) type Adapters = BTreeMap<&'static str, Arc<Adapter>>;
@@ -42,6 +71,10 @@ impl Arms {
         old.values().for_each(|arm| arm.withdrawn.cancel());
     }
 
+    pub fn adapter(&self, provider: &str) -> Option<Arc<Adapter>> {
+        self.arms.get(provider).map(|arm| arm.adapter.clone())
+    }
+
     pub fn call(&mut self, vendor: &'static Descriptor, call: Call) {
         let arm = self.arms.get(vendor.id).map(|arm| (arm.adapter.clone(), arm.withdrawn.clone()));
         self.calls.spawn(async move {
@@ -49,8 +82,7 @@ impl Arms {
                 arm.as_ref().map(|(adapter, _)| adapter.account.clone()).unwrap_or_default();
             let made = async {
                 let (adapter, withdrawn) = arm?;
-                let made =
-                    AssertUnwindSafe(perform(&*adapter.provider.cloud, &call)).catch_unwind();
+                let made = AssertUnwindSafe(adapter.perform(call.clone())).catch_unwind();
                 withdrawn.run_until_cancelled(made).await?.ok()
             };
             let answer = made.await.unwrap_or_else(|| {

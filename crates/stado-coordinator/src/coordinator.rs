@@ -21,7 +21,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::arms::Arms;
-use crate::hub::{Hub, Input, Records};
+use crate::doors::Doors;
+use crate::hub::{BootSettings, Hub, Input, Records};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 use crate::{Result, http, identity, this_host};
@@ -56,6 +57,7 @@ impl Coordinator {
         let lease = store.take_lease(&fresh).await.map_err(ApiError::broken)?;
         let deployment = &lease.deployment;
         let (inputs, received) = mpsc::channel(4096);
+        let (tunnelled, from_tunnels) = mpsc::channel(64);
         let hub = Arc::new(Hub {
             records: Records {
                 store: store.clone(),
@@ -63,6 +65,13 @@ impl Coordinator {
                 namespace: deployment.namespace.as_str().into(),
             },
             secret: deployment.secret.clone(),
+            home: home.clone(),
+            boot: watch::Sender::new(BootSettings {
+                route: Err("the coordinator is starting".to_owned()),
+                agent: None,
+                credential_store: profile.credential_store,
+            }),
+            tunnelled,
             inputs,
             // Random, so that a client that outlives a coordinator sees a change.
             revision: watch::Sender::new(u32::from_le_bytes(identity::random()?).into()),
@@ -72,8 +81,9 @@ impl Coordinator {
             stop: CancellationToken::new(),
             last_link: AtomicU64::new(0),
         });
+        let doors = Doors::new(hub.clone(), deployment, from_tunnels)?;
         let mut settings =
-            Settings::new(home.clone(), environment, registry, profile, deployment, hub.clone())?;
+            Settings::new(environment, registry, profile, deployment, hub.clone(), doors)?;
         let (policy, adapters) = settings.policy().await;
         let mut arms = Arms::default();
         arms.replace(adapters);
@@ -92,7 +102,7 @@ impl Coordinator {
 
     /// Running jobs and machines outlast it, and the next coordinator picks them up.
     pub async fn run(self, lifetime: Lifetime, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { home, lock, listener, hub, settings, runtime } = self;
+        let Self { home, lock, listener, hub, settings, mut runtime } = self;
         let wants_agent = settings.wants_agent();
         let settings = Arc::new(Mutex::new(settings));
         let server = http::serve(listener, http::for_owner(&hub, &settings, home.socket()));
@@ -116,9 +126,11 @@ impl Coordinator {
         drop((server, helpers));
         let _ = fs::remove_file(home.socket());
         // The last orders are on their way to the agents.
+        let tunnels = runtime.into_tunnels();
         hub.links.close();
         let _ = timeout(Duration::from_secs(2), hub.links.wait()).await;
-        settings.lock().await.stop_listening().await;
+        tunnels.close().await;
+        let _ = settings.lock().await.doors.set_public(None).await;
         tracing::info!("stopped");
         drop(lock);
         result

@@ -4,14 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use stado_api::{ApiError, ErrorCode};
+use stado_config::{CredentialStore, Home};
+use stado_engine::startup::Route;
 use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
 use stado_model::Greeting;
 use stado_store::{Objects, Store};
+use stado_tunnel::Pipe;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Result;
+use crate::agent_build::AgentBuild;
 use crate::arms::Adapters;
 
 /// All that a read needs, with or without a coordinator.
@@ -26,6 +30,10 @@ pub(crate) struct Hub {
     pub records: Records,
     /// What machines' tokens are derived from.
     pub secret: String,
+    pub home: Home,
+    pub boot: watch::Sender<BootSettings>,
+    /// Where tunnels hand on the connections that they bring.
+    pub tunnelled: mpsc::Sender<Box<dyn Pipe>>,
     pub inputs: mpsc::Sender<Input>,
     /// Rises with each commit and each piece of a log.
     pub revision: watch::Sender<u64>,
@@ -35,6 +43,13 @@ pub(crate) struct Hub {
     pub uploads: TaskTracker,
     pub stop: CancellationToken,
     pub last_link: AtomicU64,
+}
+
+/// What starting an agent elsewhere takes from the latest profile.
+pub(crate) struct BootSettings {
+    pub route: Result<Route, String>,
+    pub agent: Option<AgentBuild>,
+    pub credential_store: CredentialStore,
 }
 
 /// What the engine's task is sent.

@@ -4,6 +4,7 @@
 mod agent_build;
 mod arms;
 mod coordinator;
+mod doors;
 mod http;
 mod hub;
 mod identity;
@@ -13,6 +14,7 @@ mod session;
 mod settings;
 mod this_host;
 mod tls;
+mod tunnels;
 
 pub use coordinator::{Coordinator, Lifetime, prepare_home};
 pub use session::{Changes, Session};

@@ -13,8 +13,8 @@ use stado_api::link::{
     VERSION,
 };
 use stado_core::text;
-use stado_engine::{Caller, Event, LinkId, Order, startup};
-use stado_model::{AttemptId, Bundle, Report};
+use stado_engine::{Caller, Event, LinkId, Order, secrets};
+use stado_model::{AttemptId, Bundle, Report, WorkerId};
 use stado_store::Key;
 use tokio::sync::mpsc;
 use tokio::time::{interval, timeout};
@@ -47,7 +47,7 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
     };
     let caller = match door {
         Door::OwnerSocket => Some(Caller::ThisHost),
-        Door::Network => identity.and_then(|identity| machine(&hub.secret, &identity)),
+        Door::Network => identity.and_then(|identity| caller_of(&hub.secret, &identity)),
     };
     let Some(caller) = caller else {
         let reason = "its token is not of this deployment".to_owned();
@@ -71,9 +71,14 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
     link.hub.send(Input::Event(Event::Disconnected { link: link.id })).await;
 }
 
-fn machine(secret: &str, identity: &Identity) -> Option<Caller> {
-    let id = startup::machine_of(secret, &identity.token)?;
-    Some(Caller::Machine { id, key_digest: text::sha256_hex(identity.key.as_bytes()) })
+fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
+    match secrets::worker_of(secret, &identity.token)? {
+        WorkerId::Machine(id) => {
+            Some(Caller::Machine { id, key_digest: text::sha256_hex(identity.key.as_bytes()) })
+        }
+        WorkerId::Host(id) => Some(Caller::Host(id)),
+        WorkerId::ThisHost => None,
+    }
 }
 
 impl Link {

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::arms::Arms;
 use crate::hub::{Hub, Input};
+use crate::tunnels::Tunnels;
 use crate::{Lifetime, Result};
 
 /// How long a background coordinator stays once it is idle, for the next command's sake.
@@ -22,6 +23,7 @@ const LARGEST_STEP: usize = 4096;
 pub(crate) struct Runtime {
     engine: Engine,
     arms: Arms,
+    tunnels: Tunnels,
     hub: Arc<Hub>,
     inputs: mpsc::Receiver<Input>,
     links: HashMap<LinkId, mpsc::UnboundedSender<Order>>,
@@ -36,6 +38,7 @@ impl Runtime {
         Self {
             engine,
             arms,
+            tunnels: Tunnels::new(hub.clone()),
             hub,
             inputs,
             links: HashMap::new(),
@@ -48,7 +51,7 @@ impl Runtime {
 
     /// Calls that are under way at the end are dropped: the next coordinator treats them as it
     /// would after a crash.
-    pub async fn run(mut self, lifetime: Lifetime) -> Result<()> {
+    pub async fn run(&mut self, lifetime: Lifetime) -> Result<()> {
         while let Some(events) = self.gather().await {
             let effects = self.step(events).await?;
             self.hub.note_change();
@@ -63,6 +66,11 @@ impl Runtime {
             }
         }
         Ok(())
+    }
+
+    /// Lets go of all else, which tells the links and the clients that the engine has stopped.
+    pub fn into_tunnels(self) -> Tunnels {
+        self.tunnels
     }
 
     async fn gather(&mut self) -> Option<Vec<Event>> {
@@ -126,6 +134,7 @@ impl Runtime {
     fn route(&mut self, effect: Effect) {
         match effect {
             Effect::Call(vendor, call) => self.arms.call(vendor, call),
+            Effect::Tunnel(worker, tunnel) => self.tunnels.set(worker, tunnel, &self.arms),
             Effect::Reply(id, reply) => drop(self.replies.remove(&id).map(|to| to.send(reply))),
             Effect::Tell(link, order) => drop(self.links.get(&link).map(|to| to.send(order))),
         }

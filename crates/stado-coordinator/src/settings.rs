@@ -2,10 +2,10 @@
 //! adapters. All are read again each tick and before each request.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use stado_config::{CredentialStore, Environment, Home, Profile};
+use stado_config::{CredentialStore, Environment, Profile};
+use stado_core::descriptor::Boots;
 use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, text};
@@ -14,17 +14,14 @@ use stado_engine::{Limits, Policy, VendorPolicy};
 use stado_model::JobSpec;
 use stado_store::Deployment;
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::agent_build::{self, AgentBuild};
 use crate::arms::{Adapter, Adapters};
-use crate::hub::{Hub, Input};
-use crate::tls::{self, TlsListener};
-use crate::{Result, http, identity};
+use crate::doors::Doors;
+use crate::hub::{BootSettings, Hub, Input};
+use crate::{Result, identity};
 
 pub(crate) struct Settings {
-    home: Home,
     environment: Environment,
     registry: Registry,
     hub: Arc<Hub>,
@@ -35,8 +32,7 @@ pub(crate) struct Settings {
     built: BTreeMap<&'static str, Built>,
     certificate: String,
     pin: String,
-    acceptor: TlsAcceptor,
-    listening: Option<Listening>,
+    pub doors: Doors,
     wants_agent: watch::Sender<bool>,
 }
 
@@ -45,23 +41,16 @@ struct Built {
     adapter: Option<Arc<Adapter>>,
 }
 
-struct Listening {
-    address: SocketAddr,
-    agent: AgentBuild,
-    server: AbortOnDropHandle<()>,
-}
-
 impl Settings {
     pub fn new(
-        home: Home,
         environment: Environment,
         registry: Registry,
         profile: Profile,
         deployment: &Deployment,
         hub: Arc<Hub>,
+        doors: Doors,
     ) -> Result<Self> {
         Ok(Self {
-            home,
             environment,
             registry,
             hub,
@@ -70,8 +59,7 @@ impl Settings {
             built: BTreeMap::new(),
             certificate: deployment.certificate.clone(),
             pin: identity::pin(deployment)?,
-            acceptor: tls::acceptor(deployment)?,
-            listening: None,
+            doors,
             wants_agent: watch::Sender::new(false),
         })
     }
@@ -81,14 +69,14 @@ impl Settings {
         let vendors =
             self.built.iter().filter(|(id, _)| spec.allows(id)).filter_map(|(id, built)| {
                 let vendor = self.registry.descriptor(id).ok()?;
-                let offers = built.settings.common.all_offers(vendor);
-                offers.iter().any(|offer| offer.covers(&spec.need)).then_some(vendor)
+                let offers = built.settings.offers(vendor).ok()?;
+                let takes_image = spec.image.is_none() || vendor.boots == Boots::Container;
+                (takes_image && offers.iter().any(|offer| offer.covers(&spec.need)))
+                    .then_some(vendor)
             });
         let vendors: Vec<_> = vendors.collect();
-        let Some(listening) = self.listening.as_ref().filter(|_| !vendors.is_empty()) else {
-            return Vec::new();
-        };
-        let dynamic = listening.agent.dynamic.then(|| {
+        let is_dynamic = self.hub.boot.borrow().agent.as_ref().is_some_and(|agent| agent.dynamic);
+        let dynamic = (is_dynamic && !vendors.is_empty()).then(|| {
             "the agent is a dynamically linked build, which fails on a machine with an older C \
              library; set agent.binary to a static build"
                 .to_owned()
@@ -108,18 +96,10 @@ impl Settings {
         self.wants_agent.subscribe()
     }
 
-    /// Returns once the port is free.
-    pub async fn stop_listening(&mut self) {
-        if let Some(Listening { server, .. }) = self.listening.take() {
-            server.abort();
-            let _ = server.await;
-        }
-    }
-
     /// Reads everything again and hands it to the engine. A profile that no longer loads stops
     /// launches, and reaping goes on under the last that did.
     pub async fn reload(&mut self) {
-        let loaded = Profile::load(&self.home, &self.environment, &self.registry);
+        let loaded = Profile::load(&self.hub.home, &self.environment, &self.registry);
         self.profile_error = match loaded {
             Ok(profile) if profile.storage != self.profile.storage => Some(
                 "storage.url has changed; run `stado coordinator stop` to apply that".to_owned(),
@@ -137,6 +117,10 @@ impl Settings {
     pub async fn policy(&mut self) -> (Policy, Adapters) {
         let profile = self.profile.clone();
         let route = self.route().await;
+        let overlay = match &self.profile_error {
+            Some(error) => Err(error.clone()),
+            None => self.hub.records.objects.overlay(&self.registry).await,
+        };
         let (mut vendors, mut unusable) = (Vec::new(), Vec::new());
         for id in profile.selection.active().filter(|id| profile.vendors.contains_key(id)) {
             match self.registry.admit(id, &profile.selection) {
@@ -144,13 +128,15 @@ impl Settings {
                 Err(refusal) => unusable.push(refusal.to_string()),
             }
         }
+        for vendor in &mut vendors {
+            let more = overlay
+                .iter()
+                .flat_map(|overlay| overlay.undeclared_offers(vendor.descriptor, &vendor.offers));
+            vendor.offers.extend(Vec::from_iter(more));
+        }
         self.built.retain(|id, _| profile.vendors.contains_key(id));
         let adapters =
             self.built.iter().filter_map(|(id, built)| Some((*id, built.adapter.clone()?)));
-        let overlay = match &self.profile_error {
-            Some(error) => Err(error.clone()),
-            None => self.hub.records.objects.overlay(&self.registry).await,
-        };
         let machines = profile.machines;
         let policy = Policy {
             selection: profile.selection,
@@ -185,13 +171,12 @@ impl Settings {
             Err(problem) => Err(problem.clone()),
         };
         let settings = settings.unwrap_or_default();
-        let address = route.as_ref().map(|route| &route.address).ok();
-        let Profile { agent_binary, machines, coordinator, .. } = &self.profile;
-        let agent = (agent_binary, agent_build::stamp(agent_binary.as_deref()));
-        let boot = (&settings.values, address, coordinator.listen, agent, machines.boot_timeout);
+        let route = route.as_ref().ok().map(|route| (&route.address, &route.agent_build));
+        let Profile { machines, coordinator, .. } = &self.profile;
+        let boot = (&settings.values, route, coordinator.listen, machines.boot_timeout);
         VendorPolicy {
             descriptor,
-            offers: settings.common.all_offers(descriptor),
+            offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
             account,
             misconfigured: present.err(),
             boot_settings: digest(&boot),
@@ -209,7 +194,7 @@ impl Settings {
         let descriptor = admitted.descriptor();
         let earlier =
             self.built.insert(descriptor.id, Built { settings: settings.clone(), adapter: None });
-        let store = stado_vault::open(self.profile.credential_store, &self.home);
+        let store = stado_vault::open(self.profile.credential_store, &self.hub.home);
         let advice = match self.profile.credential_store {
             CredentialStore::Builtin => "",
             CredentialStore::Env => {
@@ -222,45 +207,42 @@ impl Settings {
         let account = account(descriptor, settings, &credential.fingerprint());
         let unchanged =
             earlier.filter(|built| built.settings == *settings).and_then(|built| built.adapter);
-        let adapter = match unchanged.filter(|adapter| adapter.account == account) {
+        let adapter = match unchanged
+            .filter(|old| (&old.account, old.logins.0) == (&account, self.profile.credential_store))
+        {
             Some(adapter) => adapter,
             None => {
                 let provider = admitted.build(settings, Arc::new(credential));
                 let provider = provider.map_err(|error| error.to_string())?;
-                Arc::new(Adapter { provider, account: account.clone() })
+                let image = settings
+                    .values
+                    .get("image")
+                    .and_then(|image| image.as_str())
+                    .map(str::to_owned);
+                let logins = (self.profile.credential_store, self.hub.home.clone());
+                Arc::new(Adapter { provider, account: account.clone(), image, logins })
             }
         };
         self.built.entry(descriptor.id).and_modify(|built| built.adapter = Some(adapter));
         Ok(account)
     }
 
-    /// A port is open only while there is a public address for it.
+    /// A port is open only while there is a public address for it. Tunnels need none.
     async fn route(&mut self) -> Result<Route, String> {
-        let settings = &self.profile.coordinator;
-        let Some(address) = settings.public_address.clone() else {
-            self.listening = None;
-            return Err("a rented machine has no way to reach this coordinator; set \
-                        coordinator.listen (such as 0.0.0.0:8443) and coordinator.public_url (such \
-                        as https://YOUR-ADDRESS:8443)"
-                .to_owned());
-        };
-        let listen = settings.listen;
-        // Agents that are already out there must be able to call in, whatever build is on offer.
-        let chosen = AgentBuild::inspect(self.profile.agent_binary.as_deref());
-        let agent =
-            chosen.clone().or_else(|problem| AgentBuild::inspect(None).map_err(|_| problem))?;
-        if self.listening.as_ref().is_none_or(|now| (now.address, &now.agent) != (listen, &agent)) {
-            self.stop_listening().await;
-            let listener =
-                TlsListener::bind(listen, self.acceptor.clone()).await.map_err(|error| {
-                    format!("cannot listen on {listen}: {error}; change coordinator.listen")
-                })?;
-            tracing::info!("listening for agents on {listen}");
-            let server = http::serve(listener, http::for_machines(&self.hub, agent.path.clone()));
-            self.listening = Some(Listening { address: listen, agent, server });
-        }
-        let (certificate, pin) = (self.certificate.clone(), self.pin.clone());
-        Ok(Route { address, certificate, pin, agent_arch: chosen?.arch })
+        let Profile { coordinator, agent_binary, credential_store, .. } = &self.profile;
+        let address = coordinator.public_address.clone();
+        let listening = self.doors.set_public(address.as_ref().map(|_| coordinator.listen)).await;
+        let agent = AgentBuild::inspect(agent_binary.as_deref());
+        let route = agent.as_ref().map_err(Clone::clone).map(|agent| Route {
+            address,
+            certificate: self.certificate.clone(),
+            pin: self.pin.clone(),
+            agent_arch: agent.arch,
+            agent_build: digest(&(agent_binary, agent_build::stamp(agent_binary.as_deref()))),
+        });
+        let (agent, credential_store) = (agent.ok(), *credential_store);
+        self.hub.boot.send_replace(BootSettings { route: route.clone(), agent, credential_store });
+        listening.and(route)
     }
 }
 

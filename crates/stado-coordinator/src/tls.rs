@@ -1,15 +1,14 @@
-//! The listener that rented machines dial.
+//! TLS for agents, over whatever brings their connections.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::Listener;
 use stado_api::ApiError;
 use stado_store::Deployment;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
@@ -30,41 +29,40 @@ pub(crate) fn acceptor(deployment: &Deployment) -> Result<TlsAcceptor> {
     Ok(Arc::new(config.map_err(ApiError::broken)?).into())
 }
 
-pub(crate) struct TlsListener {
-    tcp: TcpListener,
+pub(crate) struct TlsListener<L: Listener> {
+    plain: L,
     acceptor: TlsAcceptor,
     /// Side by side, so that a caller who stalls keeps no other waiting.
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+    handshakes: JoinSet<Option<TlsStream<L::Io>>>,
 }
 
-impl TlsListener {
-    pub async fn bind(address: SocketAddr, acceptor: TlsAcceptor) -> io::Result<Self> {
-        Ok(Self { tcp: TcpListener::bind(address).await?, acceptor, handshakes: JoinSet::new() })
+impl<L: Listener> TlsListener<L> {
+    pub fn new(plain: L, acceptor: TlsAcceptor) -> Self {
+        Self { plain, acceptor, handshakes: JoinSet::new() }
     }
 }
 
-impl Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
+impl<L: Listener> Listener for TlsListener<L> {
+    type Io = TlsStream<L::Io>;
+    type Addr = ();
 
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+    async fn accept(&mut self) -> (Self::Io, ()) {
         loop {
             tokio::select! {
-                (stream, peer) = Listener::accept(&mut self.tcp) => {
-                    let _ = stream.set_nodelay(true);
-                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
+                (stream, _) = self.plain.accept() => {
+                    let handshake = timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
+                    self.handshakes.spawn(async move { handshake.await.ok()?.ok() });
                 }
                 Some(done) = self.handshakes.join_next() => {
                     if let Ok(Some(connection)) = done {
-                        return connection;
+                        return (connection, ());
                     }
                 }
             }
         }
     }
 
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
+    fn local_addr(&self) -> io::Result<()> {
+        Ok(())
     }
 }

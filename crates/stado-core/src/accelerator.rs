@@ -21,6 +21,13 @@ impl Accelerator {
         Self { id: id.into(), memory }
     }
 
+    /// The GPU with this id, if the id names a maker, a model and its memory, as
+    /// `nvidia-rtx-3060-12gb` does.
+    pub fn from_id(id: &str) -> Option<Self> {
+        let has_maker = id.starts_with("nvidia-") || id.starts_with("amd-");
+        Some(Self::new(id, id.parse::<GpuName>().ok().filter(|_| has_maker)?.memory?))
+    }
+
     /// The GPU that a driver calls `name` and credits with `reported` memory. Drivers report up
     /// to a tenth less than a card is sold with: a 24 GB L4 shows 22,888 MiB.
     pub fn from_device(name: &str, reported: Size) -> Self {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::registry::Registry;
-use crate::{Invalid, text};
+use crate::{Accelerator, Descriptor, Invalid, Offer, text};
 
 /// The operator's declared limits. A vendor or accelerator without an entry gets no machine.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -70,6 +70,19 @@ impl Overlay {
         })
     }
 
+    /// For a vendor with an [open catalogue](Descriptor::open_catalogue), an offer for each GPU
+    /// that has quota and is not among `declared`. It stands in until the vendor is asked.
+    pub fn undeclared_offers(&self, vendor: &Descriptor, declared: &[Offer]) -> Vec<Offer> {
+        let keys = self
+            .0
+            .get(vendor.id)
+            .filter(|_| vendor.open_catalogue)
+            .into_iter()
+            .flat_map(BTreeMap::keys);
+        let keys = keys.filter(|key| declared.iter().all(|offer| offer.quota_key() != *key));
+        keys.filter_map(|key| Some(Offer::gpu(key, 1, Accelerator::from_id(key)?))).collect()
+    }
+
     /// Why `provider` gets no machine at all, if the overlay has no section for it.
     pub fn missing_section(&self, provider: &str) -> Option<String> {
         (!self.0.contains_key(provider)).then(|| {
@@ -100,7 +113,7 @@ fn reservation(entry: &Value, place: &str) -> Result<Reservation, Invalid> {
             _ => return Err(Invalid(format!("{place} has `{key}`; write `total` or `reserved`"))),
         };
         let digits = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().into());
-        let count = digits.parse().map_err(|_| {
+        let count = digits.trim_end_matches(".0").parse().map_err(|_| {
             Invalid(format!("{place}.{key} is {value}; write a whole number of machines"))
         })?;
         if field.replace(count).is_some() {
@@ -130,7 +143,8 @@ mod tests {
 
     #[test]
     fn aliases_letter_case_and_quoted_numbers_read_like_the_clean_form() {
-        let overlay = parse(r#"{"Acme-Cloud": {"NVIDIA-A10": {"Total": "4"}}}"#).unwrap();
+        let overlay =
+            parse(r#"{"Acme-Cloud": {"NVIDIA-A10": {"Total": "4", "reserved": 0.0}}}"#).unwrap();
         assert_eq!(overlay.get("acme", "nvidia-a10"), Some(Reservation { total: 4, reserved: 0 }));
         assert_eq!(parse(&serde_json::to_string(&overlay).unwrap()), Ok(overlay));
     }

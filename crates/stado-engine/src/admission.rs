@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use stado_core::descriptor::Boots;
 use stado_core::registry::LOCAL;
 use stado_core::{GpuName, Need, Offer, format_duration, text};
 use stado_model::{JobSpec, WorkerId};
@@ -25,7 +26,7 @@ impl State {
         let mut reasons = policy.unusable.clone();
         let mut misconfigured = !reasons.is_empty();
         if spec.allows(LOCAL) && policy.selection.check(LOCAL).is_ok() {
-            let Some(reason) = self.beyond_this_host(&spec.need) else { return Ok(()) };
+            let Some(reason) = self.beyond_hosts(spec) else { return Ok(()) };
             reasons.push(format!("local: {reason}"));
         }
         for vendor in policy.dispatchers().filter(|vendor| spec.allows(vendor.descriptor.id)) {
@@ -40,6 +41,11 @@ impl State {
         }
         reasons.dedup();
         if reasons.is_empty() {
+            let fenced =
+                policy.selection.enabled.iter().filter_map(|id| policy.selection.check(id).err());
+            reasons.extend(fenced.map(|fence| fence.to_string()));
+        }
+        if reasons.is_empty() {
             reasons.push("none of them runs jobs".to_owned());
         }
         let message =
@@ -51,13 +57,26 @@ impl State {
         })
     }
 
-    fn beyond_this_host(&self, need: &Need) -> Option<String> {
-        if !self.policy.this_host {
-            return Some("local.this_host is false, so it has no host".to_owned());
+    /// A host that has never said what it has is taken to fit, and one that drains to return.
+    fn beyond_hosts(&self, spec: &JobSpec) -> Option<String> {
+        if spec.image.is_some() {
+            return Some("its hosts run no container image; leave out --image".to_owned());
         }
-        let capacity = self.workers.get(&WorkerId::ThisHost)?.capacity.as_ref()?;
-        let room = Room::of_host(capacity, None);
-        (!room.could_ever_take(need)).then(|| format!("this host has {room}"))
+        let this_host = self.policy.this_host.then_some((WorkerId::ThisHost, "this host"));
+        let registered = self.hosts.registered().map(|host| (WorkerId::Host(host.id), &*host.name));
+        let mut reasons = Vec::new();
+        for (id, name) in this_host.into_iter().chain(registered) {
+            let room = Room::of_host(self.capacity_of(id)?, None);
+            if room.could_ever_take(&spec.need) {
+                return None;
+            }
+            reasons.push(format!("{name} has {room}"));
+        }
+        if reasons.is_empty() {
+            reasons
+                .push("local.this_host is false, and `stado fleet add` has added no host".into());
+        }
+        Some(reasons.join("; "))
     }
 }
 
@@ -72,6 +91,8 @@ pub(crate) fn beyond_vendor(
     let mut covering = vendor.offers.iter().filter(|offer| offer.covers(need)).peekable();
     let reason = if need.spot && !vendor.descriptor.spot {
         "rents on demand only; leave out --spot".to_owned()
+    } else if spec.image.is_some() && vendor.descriptor.boots != Boots::Container {
+        "its machines run no container image; leave out --image".to_owned()
     } else if covering.peek().is_none() {
         no_offer(&vendor.offers, need)
     } else if let Ok(route) = &policy.route
@@ -111,7 +132,8 @@ fn no_offer(offers: &[Offer], need: &Need) -> String {
         Some(name) if !models.contains(name.model()) => format!(
             "offers no {name}{}, only {}",
             text::suggestion(name.model(), models.iter().map(String::as_str)),
-            Vec::from_iter(models).join(", ")
+            Vec::from_iter(BTreeSet::from_iter(accelerators().map(|gpu| gpu.id.as_str())))
+                .join(", ")
         ),
         _ if gpu.vram > largest => format!("its largest GPU has {largest}"),
         _ => "none of its machines has all of that".to_owned(),

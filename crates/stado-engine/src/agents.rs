@@ -13,6 +13,9 @@ use crate::planner::Room;
 use crate::state::State;
 use crate::{Caller, Effect, LinkId, Order};
 
+const MOST_HOST_KEYS: usize = 8;
+const LONGEST_HOST_KEY: usize = 2048;
+
 /// What is known of an agent. None of it is stored: each greeting says it anew.
 #[derive(Default)]
 pub(crate) struct Worker {
@@ -26,6 +29,10 @@ pub(crate) struct Worker {
     disconnected_at: Option<Timestamp>,
     /// How long it has been away while its vendor answered that the machine runs.
     pub silence: Duration,
+    pub has_tunnel: bool,
+    pub dial_failure: Option<String>,
+    /// The end of what was printed where its agent has yet to start.
+    pub boot_log: Option<String>,
 }
 
 impl Worker {
@@ -33,13 +40,22 @@ impl Worker {
         self.disconnected_at = None;
         self.silence = Duration::ZERO;
     }
+
+    pub fn absent_from(&mut self, moment: Timestamp) {
+        self.disconnected_at = Some(moment);
+    }
 }
 
 impl State {
     pub fn greet(&mut self, link: LinkId, caller: &Caller, greeting: Greeting) {
         let accepted = match caller {
             Caller::ThisHost => Ok(WorkerId::ThisHost),
-            Caller::Machine { id, key_digest } => self.enrol(*id, key_digest, &greeting.capacity),
+            Caller::Host(id) if self.hosts.get(*id).is_some() => {
+                self.hosts.update(*id, |host| host.capacity = Some(greeting.capacity.clone()));
+                Ok(WorkerId::Host(*id))
+            }
+            Caller::Host(_) => Err(Order::Dismiss("this host is not registered".to_owned())),
+            Caller::Machine { id, key_digest } => self.enrol(*id, key_digest, &greeting),
         };
         let id = match accepted {
             Ok(id) => id,
@@ -58,6 +74,7 @@ impl State {
             capacity: Some(greeting.capacity),
             attempts: assigned.clone(),
             batches: assigned.iter().map(|attempt| attempt.job.batch).chain(kept).collect(),
+            has_tunnel: worker.has_tunnel,
             ..Worker::default()
         };
 
@@ -84,7 +101,7 @@ impl State {
     }
 
     /// Binds a machine's token to its agent's key on first use, and checks it from then on.
-    fn enrol(&mut self, id: MachineId, key: &str, capacity: &Capacity) -> Result<WorkerId, Order> {
+    fn enrol(&mut self, id: MachineId, key: &str, greeting: &Greeting) -> Result<WorkerId, Order> {
         let released = || Order::Dismiss("this machine has been released".to_owned());
         let record = self.machines.get(id).filter(|m| m.is_in_service()).ok_or_else(released)?;
         let rental = record.rental.as_ref().ok_or_else(released)?;
@@ -98,13 +115,13 @@ impl State {
                 return Err(released());
             }
             None => {
-                let mut room = Room::of_host(capacity, Some(&rental.offer));
+                let mut room = Room::of_host(&greeting.capacity, Some(&rental.offer));
                 if room.take(&rental.need).is_none() {
                     let cause = format!("it cannot take its job ({}): it has {room}", rental.need);
                     self.fail_boot(id, &cause);
                     return Err(released());
                 }
-                self.vendors.of(&record.provider).boot_succeeded();
+                self.vendors.of(&record.provider).boot_succeeded(record.image_key());
                 let now = self.clock.now;
                 self.machines.update(id, |record| {
                     record.phase = Phase::Ready;
@@ -113,6 +130,9 @@ impl State {
                 });
             }
         }
+        let keys = greeting.host_keys.iter().filter(|key| key.len() <= LONGEST_HOST_KEY);
+        self.machines
+            .update(id, |record| record.host_keys = keys.take(MOST_HOST_KEYS).cloned().collect());
         Ok(worker)
     }
 
@@ -134,7 +154,7 @@ impl State {
     pub fn disconnect(&mut self, link: LinkId) {
         if let Some(worker) = self.links.remove(&link).and_then(|id| self.workers.get_mut(&id)) {
             worker.link = None;
-            worker.disconnected_at = Some(self.clock.now);
+            worker.absent_from(self.clock.now);
         }
     }
 
@@ -149,19 +169,15 @@ impl State {
     /// Sends the agent away and puts its jobs back.
     pub fn dismiss(&mut self, id: WorkerId, cause: &str) {
         self.unlink(id, Order::Dismiss(cause.to_owned()));
-        for attempt in self.workers.remove(&id).unwrap_or_default().attempts {
-            self.queue.lose(attempt, cause, self.clock.now);
-        }
+        self.put_back_jobs(id, cause);
+        self.workers.remove(&id);
     }
 
-    /// No vendor can say what became of this host's agent, so only time does.
-    pub fn give_up_on_this_host(&mut self) {
-        let id = WorkerId::ThisHost;
-        if self.workers.contains_key(&id)
-            && let Some(since) = self.absent_since(id)
-            && self.clock.reached(since + self.policy.limits.agent_timeout)
-        {
-            self.dismiss(id, "this host's agent went silent");
+    /// An agent that returns is told to forget them.
+    pub fn put_back_jobs(&mut self, id: WorkerId, cause: &str) {
+        let attempts = self.workers.get_mut(&id).map(|worker| std::mem::take(&mut worker.attempts));
+        for attempt in attempts.unwrap_or_default() {
+            self.queue.lose(attempt, cause, self.clock.now);
         }
     }
 
@@ -183,13 +199,11 @@ impl State {
         }
     }
 
-    /// Whether this host may take jobs and has yet to say what it has. Until it does, nothing is
-    /// rented that it might have run.
-    pub fn awaits_this_host(&self) -> bool {
-        let id = WorkerId::ThisHost;
-        self.policy.uses_this_host()
-            && self.workers.get(&id).is_none_or(|worker| worker.capacity.is_none())
-            && !self.allowance_is_spent(id)
+    /// Its agent's latest figures or, for a registered host, those from an earlier run.
+    pub fn capacity_of(&self, id: WorkerId) -> Option<&Capacity> {
+        let live = self.workers.get(&id).and_then(|worker| worker.capacity.as_ref());
+        let WorkerId::Host(host) = id else { return live };
+        live.or(self.hosts.get(host)?.capacity.as_ref())
     }
 
     /// None while it is connected. Our own absence is left out.

@@ -6,7 +6,7 @@ use stado_core::gpu_cloud::{
 use stado_core::{Error, GpuCloud, Need, Offer, Result};
 use stado_model::MachineId;
 
-use crate::startup;
+use crate::secrets;
 
 #[derive(Debug, Clone)]
 pub enum Call {
@@ -15,6 +15,7 @@ pub enum Call {
     Launch { machine: MachineId, request: Box<LaunchRequest>, resume: Option<MachineRef> },
     Find { machine: MachineId, name: String },
     Get { machine: MachineId, reference: MachineRef },
+    BootLog { machine: MachineId, reference: MachineRef },
     Release { machine: MachineId, reference: MachineRef },
 }
 
@@ -25,6 +26,7 @@ pub enum Answer {
     Launched(MachineId, Result<Launch>),
     Found(MachineId, Result<Vec<Machine>>),
     Got(MachineId, Result<Option<Box<Machine>>>),
+    BootLog(MachineId, Result<String>),
     Released(MachineId, Result<Release>),
 }
 
@@ -38,6 +40,9 @@ pub async fn perform(cloud: &dyn GpuCloud, call: &Call) -> Answer {
         Call::Find { machine, name } => Answer::Found(*machine, cloud.find(name).await),
         Call::Get { machine, reference } => {
             Answer::Got(*machine, cloud.get(reference).await.map(|found| found.map(Box::new)))
+        }
+        Call::BootLog { machine, reference } => {
+            Answer::BootLog(*machine, cloud.boot_log(reference).await)
         }
         Call::Release { machine, reference } => {
             Answer::Released(*machine, cloud.release(reference).await)
@@ -56,7 +61,7 @@ impl Answer {
             | Self::Got(_, Err(error))
             | Self::Released(_, Err(error)) => {
                 *error =
-                    startup::tokens_in(&error.to_string()).fold(error.clone(), Error::redacting);
+                    secrets::tokens_in(&error.to_string()).fold(error.clone(), Error::redacting);
                 return;
             }
             Self::Listed(Ok(machines)) | Self::Found(_, Ok(machines)) => machines,
@@ -65,7 +70,7 @@ impl Answer {
         };
         for machine in machines {
             if let MachineState::Failed(Failure::Other(cause)) = &mut machine.state {
-                *cause = startup::without_tokens(cause);
+                *cause = secrets::without_tokens(cause);
             }
         }
     }
@@ -80,6 +85,7 @@ impl Call {
             Self::Launch { machine, .. } => Answer::Launched(*machine, Err(error)),
             Self::Find { machine, .. } => Answer::Found(*machine, Err(error)),
             Self::Get { machine, .. } => Answer::Got(*machine, Err(error)),
+            Self::BootLog { machine, .. } => Answer::BootLog(*machine, Err(error)),
             Self::Release { machine, .. } => Answer::Released(*machine, Err(error)),
         }
     }

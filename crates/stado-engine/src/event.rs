@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use stado_core::Descriptor;
-use stado_core::gpu_cloud::MachineRef;
+use stado_core::gpu_cloud::{Machine, MachineRef, SshAddress};
 use stado_model::{
-    AttemptId, BatchId, Capacity, Greeting, IndexRange, JobSpec, MachineId, Report, Target,
+    AttemptId, BatchId, Capacity, Greeting, HostId, IndexRange, JobSpec, MachineId, Report, Target,
+    WorkerId,
 };
 
 use crate::{Answer, Call, Policy};
@@ -42,8 +43,13 @@ pub enum Event {
     },
     /// A startup script has given up, and sent the end of its log.
     BootFailed {
-        machine: MachineId,
+        worker: WorkerId,
         log: String,
+    },
+    /// A tunnel has come up, or has failed or fallen for this reason.
+    Dialled {
+        worker: WorkerId,
+        failure: Option<String>,
     },
     /// Every [`Effect::Call`] gets exactly one, with the account of the adapter that made it.
     Answer {
@@ -57,6 +63,7 @@ pub enum Event {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Caller {
     ThisHost,
+    Host(HostId),
     /// An agent with this machine's token, and a key with this digest.
     Machine {
         id: MachineId,
@@ -71,6 +78,21 @@ pub enum Request {
     Check(Arc<JobSpec>),
     Cancel(Target),
     Release(ReleaseOrder),
+    Fleet {
+        host: String,
+        order: FleetOrder,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub enum FleetOrder {
+    /// Registers the host, or gives one of that name a new address.
+    Add(SshAddress),
+    Drain(bool),
+    /// Refused while it runs jobs, unless they are to be put back.
+    Remove {
+        put_back_jobs: bool,
+    },
 }
 
 #[derive(Debug, Clone)]
@@ -119,6 +141,16 @@ pub enum Effect {
     Tell(LinkId, Order),
     /// To be made with the adapter of the latest policy.
     Call(&'static Descriptor, Call),
+    /// Keep this tunnel to the worker open, in place of any other, or close it.
+    Tunnel(WorkerId, Option<Tunnel>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Tunnel {
+    /// To be reached through its provider's adapter.
+    Machine { provider: String, machine: Box<Machine> },
+    /// Its startup script is to be run on each connection.
+    Host { name: String, address: SshAddress },
 }
 
 /// What an agent is told.

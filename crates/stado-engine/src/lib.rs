@@ -5,6 +5,7 @@
 //! source, so the same events at the same times always give the same result.
 #![doc(hidden)]
 
+pub mod secrets;
 pub mod startup;
 
 mod admission;
@@ -12,12 +13,14 @@ mod agents;
 mod call;
 mod clock;
 mod event;
+mod hosts;
 mod machines;
 mod planner;
 mod policy;
 mod queue;
 mod schedule;
 mod state;
+mod tunnels;
 mod vendors;
 
 use jiff::Timestamp;
@@ -25,8 +28,8 @@ use stado_store::{Changes, Lease, Store, StoreError};
 
 pub use call::{Answer, Call, perform};
 pub use event::{
-    Caller, Effect, Event, LinkId, Order, Rejection, ReleaseOrder, Reply, Request, RequestId,
-    Submission, Unrecorded,
+    Caller, Effect, Event, FleetOrder, LinkId, Order, Rejection, ReleaseOrder, Reply, Request,
+    RequestId, Submission, Tunnel, Unrecorded,
 };
 pub use policy::{Limits, Policy, VendorPolicy};
 use state::State;

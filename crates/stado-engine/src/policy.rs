@@ -20,7 +20,7 @@ pub struct Policy {
     pub unusable: Vec<String>,
     /// The overlay, or why it or the profile no longer loads. Then nothing is launched.
     pub overlay: Result<Overlay, String>,
-    /// How rented machines reach the coordinator, or why they cannot.
+    /// How rented machines reach the coordinator and get their agent, or why they cannot.
     pub route: Result<Route, String>,
     pub prefix: Prefix,
     pub limits: Limits,
@@ -62,7 +62,11 @@ impl Policy {
     }
 
     pub fn uses_this_host(&self) -> bool {
-        self.this_host && self.selection.check(LOCAL).is_ok()
+        self.this_host && self.uses_hosts()
+    }
+
+    pub(crate) fn uses_hosts(&self) -> bool {
+        self.selection.check(LOCAL).is_ok()
     }
 
     /// What must be mended before `vendor` can be rented from.

@@ -8,13 +8,14 @@ use stado_core::registry::LOCAL;
 use stado_model::{Attempt, Batch, BatchId, MachineId, MachineRecord, Phase, Rental, WorkerId};
 
 use crate::admission::beyond_vendor;
-use crate::planner::{Demand, Market, Presence, Quoted, Room, Snapshot, Supply, plan};
+use crate::planner::{Demand, Distrust, Market, Presence, Quoted, Room, Snapshot, Supply, plan};
 use crate::state::State;
 use crate::vendors::Quote;
 use crate::{Call, Rejection, VendorPolicy};
 
 /// How long a preferred vendor may take to say what it has before the next one is tried.
 const QUOTE_PATIENCE: Duration = Duration::from_secs(3);
+const MOST_ABSENCES: usize = 3;
 
 impl State {
     /// Returns the machines that queued jobs count on.
@@ -52,17 +53,21 @@ impl State {
 
     /// Why a job that was admitted has nowhere to go: the profile has changed since.
     fn stranded(&self, batch: &Batch) -> Option<String> {
-        let (Rejection::Refused(reason) | Rejection::Misconfigured(reason)) =
-            self.admit(&batch.spec).err()?;
-        Some(reason)
+        match self.admit(&batch.spec) {
+            Err(Rejection::Refused(reason) | Rejection::Misconfigured(reason)) => Some(reason),
+            Ok(()) => {
+                let draining = self.hosts.registered().any(|host| host.draining);
+                draining.then(|| "local: the hosts that fit are draining".to_owned())
+            }
+        }
     }
 
     fn demand<'a>(&self, batch: &'a Batch) -> Demand<'a> {
         let (policy, spec) = (&self.policy, &*batch.spec);
-        let may_run_here = spec.allows(LOCAL) && policy.uses_this_host();
-        let away = may_run_here && self.absent_since(WorkerId::ThisHost).is_some();
+        let hosts = || self.open_hosts().filter(|_| spec.allows(LOCAL) && spec.image.is_none());
+        let a_host_is_awaited = hosts().any(|id| self.is_awaited(id));
         let vendors = policy.dispatchers().filter(|vendor| {
-            !(may_run_here && self.awaits_this_host())
+            !a_host_is_awaited
                 && spec.allows(vendor.descriptor.id)
                 && beyond_vendor(policy, vendor, spec).is_none()
         });
@@ -72,19 +77,28 @@ impl State {
             queued: batch.counts.queued,
             life_needed: policy.life_needed(spec.timeout),
             vendors: vendors.map(|vendor| vendor.descriptor.id).collect(),
-            reasons: Vec::from_iter(away.then(|| "local: its agent is not connected".to_owned())),
+            reasons: hosts().filter_map(|id| self.absence(id)).take(MOST_ABSENCES).collect(),
         }
+    }
+
+    fn absence(&self, host: WorkerId) -> Option<String> {
+        self.absent_since(host)?;
+        let WorkerId::Host(id) = host else {
+            return Some("local: its agent is not connected".to_owned());
+        };
+        let cause = self.dial_failure(host).map(|cause| format!(": {cause}")).unwrap_or_default();
+        Some(format!("local: {} is not connected{cause}", self.hosts.get(id)?.name))
     }
 
     /// A provider that is fenced or no longer enabled is given no new jobs.
     fn supplies(&self) -> impl Iterator<Item = Supply<'_>> {
-        let this_host = self.policy.uses_this_host().then(|| self.supply(WorkerId::ThisHost, None));
+        let hosts = self.open_hosts().map(|id| self.supply(id, None));
         let machines = self.machines.held().filter(|record| {
             record.is_in_service() && self.policy.selection.check(&record.provider).is_ok()
         });
         let machines =
             machines.map(|record| self.supply(WorkerId::Machine(record.id), Some(record)));
-        this_host.into_iter().chain(machines).flatten()
+        hosts.chain(machines).flatten()
     }
 
     fn supply<'a>(&'a self, id: WorkerId, record: Option<&'a MachineRecord>) -> Option<Supply<'a>> {
@@ -94,10 +108,11 @@ impl State {
                 Presence::Booting
             }
             Some(_) if self.allowance_is_spent(id) => return None,
+            Some(_) if record.is_none() && self.dial_failure(id).is_some() => return None,
             Some(_) => Presence::Reconnecting,
         };
         let (worker, rental) = (self.workers.get(&id), record.and_then(|m| m.rental.as_ref()));
-        let mut room = match worker.and_then(|worker| worker.capacity.as_ref()) {
+        let mut room = match self.capacity_of(id) {
             Some(capacity) => Room::of_host(capacity, rental.map(|rental| &rental.offer)),
             None => Room::of_offer(&rental?.offer, &rental?.need),
         };
@@ -116,6 +131,7 @@ impl State {
             batch: rental.map(|rental| rental.batch),
             life_left: rental.map_or(Duration::MAX, life_left),
             spot: rental.is_some_and(|rental| rental.need.spot),
+            image: rental.and_then(|rental| rental.image.as_deref()),
         })
     }
 
@@ -137,10 +153,15 @@ impl State {
         let stock_outs = vendor.waits.stock_outs.iter().map(|((instance_type, location), hold)| {
             ((instance_type.as_str(), location.as_deref()), hold.reason.as_str())
         });
+        let distrusted = vendor.distrusted_images().map(|(image, pause)| {
+            let on_trial =
+                held().any(|record| record.phase < Phase::Ready && record.image_key() == image);
+            let unpaused =
+                if on_trial { Distrust::awaiting_trial(provider) } else { Distrust::OneTrial };
+            (image, pause.map_or(unpaused, Distrust::Barred))
+        });
         let launches = if vendor.waits.next_launch.is_some() {
             0
-        } else if vendor.is_on_probation() {
-            u32::from(held().all(|record| record.phase >= Phase::Ready))
         } else if policy.launch_interval.is_zero() {
             u32::MAX
         } else {
@@ -154,6 +175,7 @@ impl State {
             quotes: vendor.waits.quotes.iter().map(|(need, quote)| (need, quoted(quote))).collect(),
             stock_outs: stock_outs.collect(),
             quota_left: quota_left.collect(),
+            distrusted: distrusted.collect(),
             launches,
         })
     }
@@ -161,7 +183,7 @@ impl State {
     fn start(&mut self, batch: BatchId, id: WorkerId, gpus: Vec<u32>) -> Option<()> {
         let (spec, worker) = (self.queue.spec(batch)?.clone(), self.workers.get_mut(&id)?);
         let record = match id {
-            WorkerId::ThisHost => None,
+            WorkerId::ThisHost | WorkerId::Host(_) => None,
             WorkerId::Machine(machine) => {
                 self.machines.update(machine, |record| {
                     if let Some(rental) = &mut record.rental {

@@ -1,75 +1,84 @@
-//! The script that every rented machine boots, and the token that is its only secret.
+//! The script that starts the agent on every rented machine and registered host. Its only secret
+//! is the token of that one worker.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
+use stado_core::descriptor::Boots;
 use stado_core::{Arch, Descriptor, text};
-use stado_model::{Enrolment, MachineId};
+use stado_model::Enrolment;
 
-/// How a rented machine reaches the coordinator.
+/// Where a tunnel listens on a machine's loopback. There are several because an SSH connection
+/// that hung keeps its port, and because deployments can share a host.
+pub const TUNNEL_PORTS: RangeInclusive<u16> = 7431..=7438;
+
+/// How agents reach the coordinator.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
-    /// A host and port.
-    pub address: String,
+    /// A public host and port. Without one, the coordinator comes to each machine by a tunnel.
+    pub address: Option<String>,
     /// The coordinator's certificate, as base64 of its DER form.
     pub certificate: String,
     /// Base64 of the SHA-256 of its public key, as curl pins it.
     pub pin: String,
     /// The processor that the agent on offer is built for.
     pub agent_arch: Arch,
+    /// A digest that changes when that build is replaced.
+    pub agent_build: String,
 }
 
-/// The token of one machine. It is derived, so a launch of several steps can be resumed with the
-/// same script and no token is stored.
-pub fn token(secret: &str, machine: MachineId) -> String {
-    let tag = hmac::sign(&signing_key(secret), &machine.0.to_be_bytes());
-    format!("{}.{}", machine.0, hex::encode(tag))
+/// A machine that is about to be rented.
+pub(crate) struct Boot<'a> {
+    pub name: &'a str,
+    pub token: &'a str,
+    pub ssh_public_key: &'a str,
+    pub vendor: &'a Descriptor,
+    pub tunnelled: bool,
+    pub abandon_after: Duration,
 }
 
-/// The machine that `presented` is the token of.
-pub fn machine_of(secret: &str, presented: &str) -> Option<MachineId> {
-    let (id, tag) = presented.split_once('.')?;
-    let (id, tag): (u32, _) = (id.parse().ok()?, hex::decode(tag).ok()?);
-    hmac::verify(&signing_key(secret), &id.to_be_bytes(), &tag).ok().map(|()| MachineId(id))
-}
-
-/// The secret part of whatever in `text` looks like a token, even one that is cut short.
-pub(crate) fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
-    text.split('.').skip(1).filter_map(|rest| {
-        let digits = rest.bytes().take_while(u8::is_ascii_hexdigit).count();
-        (digits >= 32).then(|| &rest[..digits])
-    })
-}
-
-pub(crate) fn without_tokens(text: &str) -> String {
-    tokens_in(text).fold(text.to_owned(), |text, token| text::redact(&text, token))
-}
-
-fn signing_key(secret: &str) -> hmac::Key {
-    hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())
-}
-
-pub fn script(
-    name: &str,
-    token: &str,
-    route: &Route,
-    vendor: &Descriptor,
-    abandon_after: Duration,
-) -> String {
+pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
+    let Boot { name, vendor, .. } = boot;
+    let variables = match (vendor.boots, vendor.worker_name_variable) {
+        (Boots::Container, Some(variable)) => {
+            format!("kind=container name=${{{variable}:-{name}}}")
+        }
+        (Boots::Container, None) => format!("kind=container name={name}"),
+        _ => format!(
+            "kind=machine name={name} user={} key='{}'",
+            vendor.ssh_user, boot.ssh_public_key
+        ),
+    };
+    let public = route.address.clone().filter(|_| !boot.tunnelled);
     let enrolment = Enrolment {
-        address: route.address.clone(),
+        addresses: public.map_or_else(tunnel_addresses, |address| vec![address]),
+        certificate: route.certificate.clone(),
+        token: boot.token.to_owned(),
+        abandon_after_seconds: boot.abandon_after.as_secs(),
+        self_release: vendor.self_release.map(str::to_owned),
+        secret_variables: vendor.secret_variables.iter().map(ToString::to_string).collect(),
+    };
+    render(&format!("{variables} dir=/var/lib/stado"), &enrolment, route)
+}
+
+/// It needs no root and changes nothing outside its folder. `name` must be a plain word.
+pub fn host_script(name: &str, token: &str, route: &Route) -> String {
+    let enrolment = Enrolment {
+        addresses: tunnel_addresses(),
         certificate: route.certificate.clone(),
         token: token.to_owned(),
-        abandon_after_seconds: abandon_after.as_secs(),
-        self_release: vendor.self_release.map(str::to_owned),
+        abandon_after_seconds: 0,
+        self_release: None,
+        secret_variables: Vec::new(),
     };
-    // The address is the one value here that a person wrote. The JSON is a single line.
-    include_str!("startup.sh")
-        .replace("@NAME@", name)
-        .replace("@TOKEN@", token)
-        .replace("@PIN@", &route.pin)
-        .replace("@ADDRESS@", &route.address.replace('\'', r"'\''"))
-        .replace("@ENROLMENT@", &serde_json::json!(enrolment).to_string())
+    // Deployments can share a host, and hosts a home folder.
+    let unique: String = text::sha256_hex(token.as_bytes()).chars().take(8).collect();
+    let Route { agent_arch, agent_build, .. } = route;
+    let variables = format!(
+        "kind=host name={name} arch={agent_arch} build={agent_build} \
+         dir=$HOME/.stado-agent/{name}-{unique}"
+    );
+    render(&variables, &enrolment, route)
 }
 
 /// What `script` would leave for the agent, for simulated machines that run no script.
@@ -77,31 +86,49 @@ pub fn enrolment_in(script: &str) -> Option<Enrolment> {
     script.lines().find_map(|line| serde_json::from_str(line).ok())
 }
 
+fn tunnel_addresses() -> Vec<String> {
+    TUNNEL_PORTS.map(|port| format!("127.0.0.1:{port}")).collect()
+}
+
+fn render(variables: &str, enrolment: &Enrolment, route: &Route) -> String {
+    // An address is the one value here that a person wrote. The JSON is a single line.
+    let quoted = |address: &String| format!("'{}'", address.replace('\'', r"'\''"));
+    let addresses: Vec<_> = enrolment.addresses.iter().map(quoted).collect();
+    let lines = include_str!("startup.sh").lines().map(str::trim_start);
+    let lines = lines.filter(|line| !line.starts_with("# "));
+    (lines.flat_map(|line| [line, "\n"]).collect::<String>())
+        .replace("@VARIABLES@", variables)
+        .replace("@TOKEN@", &enrolment.token)
+        .replace("@PIN@", &route.pin)
+        .replace("@ADDRESSES@", &addresses.join(" "))
+        .replace("@ENROLMENT@", &serde_json::json!(enrolment).to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn a_token_opens_only_its_own_machine_in_its_own_deployment() {
-        let token = token("secret", MachineId(7));
-        assert_eq!(machine_of("secret", &token), Some(MachineId(7)));
-        assert_eq!(machine_of("another", &token), None);
-        for forged in [&token.replacen('7', "8", 1), &token[..20], "7.", "7", ""] {
-            assert_eq!(machine_of("secret", forged), None, "{forged}");
-        }
-    }
-
-    #[test]
-    fn the_script_fits_in_4000_bytes_with_the_longest_name_and_address() {
+    fn the_script_fits_in_4096_bytes_with_the_longest_name_and_address() {
         let route = Route {
-            address: format!("{}:65535", "h".repeat(253)),
-            certificate: "c".repeat(600),
+            address: Some(format!("{}:65535", "h".repeat(253))),
+            certificate: "c".repeat(520),
             pin: "p".repeat(44),
             agent_arch: Arch::X86_64,
+            agent_build: String::new(),
         };
-        let (token, vendor) = (token("s", MachineId(u32::MAX)), Descriptor::new("acme", "Acme"));
-        let script = script(&"n".repeat(50), &token, &route, &vendor, Duration::from_hours(1));
-        assert!(script.len() < 4000, "{}", script.len());
-        assert_eq!(enrolment_in(&script).map(|enrolment| enrolment.token), Some(token));
+        let boot = Boot {
+            name: &"n".repeat(50),
+            token: &"t".repeat(76),
+            ssh_public_key: &"k".repeat(80),
+            vendor: &Descriptor::new("acme", "Acme"),
+            tunnelled: false,
+            abandon_after: Duration::from_hours(1),
+        };
+        let script = machine_script(&boot, &route);
+        assert!(script.len() < 4096, "{}", script.len());
+        assert_eq!(enrolment_in(&script).unwrap().addresses, Vec::from_iter(route.address.clone()));
+        let tunnelled = machine_script(&Boot { tunnelled: true, ..boot }, &route);
+        assert_eq!(enrolment_in(&tunnelled).unwrap().addresses[0], "127.0.0.1:7431");
     }
 }

@@ -1,46 +1,72 @@
-#!/bin/bash
-# Starts the Stado agent on this machine. Safe to run again.
+#!/bin/sh
+# Starts the Stado agent, on a machine, in a container or on a registered host. Safe to run again.
+# shellcheck disable=SC2154 # set by the next line but one
 set -eu
-mkdir -p /var/lib/stado
-chmod 700 /var/lib/stado
-cd /var/lib/stado
-name=@NAME@
-if hostname "$name"; then
-  echo "$name" >/etc/hostname || true
-  grep -qw "$name" /etc/hosts || echo "127.0.1.1 $name" >>/etc/hosts || true
+@VARIABLES@
+mkdir -p "$dir"
+chmod 700 "$dir"
+cd "$dir"
+if [ "$kind" = machine ]; then
+  if hostname "$name"; then
+    echo "$name" >/etc/hostname || :
+    grep -qw "$name" /etc/hosts || echo "127.0.1.1 $name" >>/etc/hosts || :
+  fi
+  keys=$(getent passwd "$user" | cut -d: -f6)/.ssh/authorized_keys
+  install -d -m 700 -o "$user" "${keys%/*}" || :
+  grep -qsF "$key" "$keys" || printf '\n%s\n' "$key" >>"$keys" || :
+  chown "$user" "$keys" || :
+else
+  export STADO_WORKER_NAME="$name"
 fi
-cat >enrolment.json <<'END'
+if [ "$kind" = host ]; then
+  [ "$(uname -sm)" = "Linux $arch" ] || { echo "it is $(uname -sm), and the agent is for Linux $arch"; exit 1; }
+  [ -e "build-$build" ] || rm -f stado build-*
+  : >"build-$build"
+fi
+for tool in curl flock setsid; do
+  command -v $tool >/dev/null || { echo "$tool is not installed"; exit 1; }
+done
+cat >enrolment.new <<'END'
 @ENROLMENT@
 END
 echo 'Authorization: Bearer @TOKEN@' >header
 cat >boot.new <<'END'
-#!/bin/bash
-cd /var/lib/stado || exit
+#!/bin/sh
+cd "${0%/*}" || exit
 exec 9>boot.lock >>boot.log 2>&1
 flock -n 9 || exit 0
-export HOME=${HOME:-/root}
+export HOME="${HOME:-/root}"
 # The pinned key takes the place of certificate checks.
 call() {
-  curl -fsSg --noproxy '*' --insecure --pinnedpubkey 'sha256//@PIN@' --connect-timeout 10 \
-    --speed-limit 1 --speed-time 30 "${@:2}" 'https://@ADDRESS@/v1/agent/'"$1"
+  path=$1
+  shift
+  for address in @ADDRESSES@; do
+    curl -fsSg --noproxy '*' -k --pinnedpubkey 'sha256//@PIN@' --connect-timeout 10 \
+      -Y 1 -y 30 "$@" "https://$address/v1/agent/$path" && return
+  done
 }
-until [ -x stado ]; do
-  call binary -o stado.part && chmod +x stado.part && mv stado.part stado || sleep 2
-done
-until ./stado agent --enrolled . 9>&-; do
+while :; do
+  until [ -x stado ]; do
+    # Only the last try's complaints are kept.
+    : >boot.log
+    call binary -o stado.part && chmod +x stado.part && mv stado.part stado || sleep 1
+  done
+  ./stado agent --enrolled . 9>&- && exit
   echo "the agent exited with status $?"
-  tail -c 4000 boot.log | call boot-failure -H @header --data-binary @-
+  tail -c 4000 boot.log >boot.tail
+  call boot-failure -H @header --data-binary @boot.tail
   sleep 2
 done
 END
 chmod +x boot.new
+mv enrolment.new enrolment.json
 mv boot.new boot
-if [ -d /run/systemd/system ]; then
-  cat >/etc/systemd/system/stado-agent.service <<'END'
+if [ "$kind" = machine ] && [ -d /run/systemd/system ]; then
+  cat >/etc/systemd/system/stado-agent.service <<END
 [Unit]
 Description=Stado agent
 [Service]
-ExecStart=/var/lib/stado/boot
+ExecStart=$dir/boot
 Restart=on-failure
 OOMPolicy=continue
 LimitNOFILE=1048576
@@ -49,4 +75,4 @@ WantedBy=multi-user.target
 END
   systemctl daemon-reload && systemctl enable --now --no-block stado-agent.service && exit
 fi
-setsid /var/lib/stado/boot </dev/null >/dev/null 2>&1 &
+setsid "$dir/boot" </dev/null >/dev/null 2>&1 &

@@ -10,11 +10,13 @@ use stado_store::{Changes, Live};
 
 use crate::agents::Worker;
 use crate::clock::Clock;
+use crate::hosts::Hosts;
 use crate::machines::Machines;
 use crate::queue::Queue;
 use crate::vendors::Vendors;
 use crate::{
     Answer, Call, Effect, Event, LinkId, Policy, Rejection, Reply, Request, RequestId, Submission,
+    Tunnel,
 };
 
 pub(crate) struct State {
@@ -25,6 +27,8 @@ pub(crate) struct State {
     pub queue: Queue,
     pub machines: Machines,
     pub vendors: Vendors,
+    pub hosts: Hosts,
+    pub tunnels: BTreeMap<WorkerId, Tunnel>,
     pub workers: BTreeMap<WorkerId, Worker>,
     pub links: BTreeMap<LinkId, WorkerId>,
     /// In order of arrival. They wait only for this host's agent to say what it has.
@@ -49,6 +53,8 @@ impl State {
             queue: Queue::new(live.batches, live.jobs, live.attempts, live.last_batch),
             machines,
             vendors: Vendors::new(live.providers),
+            hosts: Hosts::new(live.hosts),
+            tunnels: BTreeMap::new(),
             workers,
             links: BTreeMap::new(),
             requests: Vec::new(),
@@ -73,6 +79,7 @@ impl State {
         self.queue.collect_changes(changes);
         self.machines.collect_changes(changes);
         self.vendors.collect_changes(changes);
+        self.hosts.collect_changes(changes);
     }
 
     pub fn naming(&self) -> Naming {
@@ -111,7 +118,8 @@ impl State {
             Event::Capacity { link, capacity } => self.note_capacity(link, capacity),
             Event::Finished { link, attempt, report } => self.accept_result(link, attempt, report),
             Event::Disconnected { link } => self.disconnect(link),
-            Event::BootFailed { machine, log } => self.boot_script_failed(machine, &log),
+            Event::BootFailed { worker, log } => self.boot_script_failed(worker, &log),
+            Event::Dialled { worker, failure } => self.dialled(worker, failure),
             Event::Answer { provider, account, answer } => self.hear(&provider, &account, answer),
         }
     }
@@ -124,6 +132,7 @@ impl State {
             Answer::Launched(id, result) => self.launched(id, account, result),
             Answer::Found(id, result) => self.found(id, account, result),
             Answer::Got(id, result) => self.got(id, account, result),
+            Answer::BootLog(id, result) => self.boot_log_read(id, result),
             Answer::Released(id, result) => self.released(id, account, result),
         }
     }
@@ -135,18 +144,22 @@ impl State {
         self.refresh_vendors();
         self.answer_requests();
         self.enforce_deadlines();
-        self.give_up_on_this_host();
+        self.give_up_on_hosts();
         let awaited = self.schedule();
         self.release_idle(&awaited);
         self.make_due_calls();
         self.discard_ended_batches();
+        self.sync_tunnels();
         self.publish_vendor_errors();
+        self.publish_hosts();
     }
 
     fn answer_requests(&mut self) {
         for (id, request) in std::mem::take(&mut self.requests) {
             let reply = match request {
-                Request::Submit(_) | Request::Check(_) if self.awaits_this_host() => {
+                Request::Submit(_) | Request::Check(_)
+                    if self.policy.uses_this_host() && self.is_awaited(WorkerId::ThisHost) =>
+                {
                     self.requests.push((id, request));
                     continue;
                 }
@@ -155,6 +168,9 @@ impl State {
                 Request::Cancel(target) => {
                     self.cancel(target);
                     Ok(Reply::Done)
+                }
+                Request::Fleet { host, order } => {
+                    self.change_fleet(&host, order).map(|()| Reply::Done)
                 }
                 Request::Release(order) => self.release_on_order(order).map(Reply::Releasing),
             };

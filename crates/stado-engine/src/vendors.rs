@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stado_core::{Need, Offer, format_duration};
-use stado_model::ProviderRecord;
+use stado_core::{Error, ErrorKind, Need, Offer, Retry, format_duration};
+use stado_model::{FailedBoots, ProviderRecord};
 use stado_store::Changes;
 
 use crate::state::State;
@@ -96,40 +96,43 @@ impl Vendors {
 }
 
 impl Vendor {
-    pub fn boot_succeeded(&mut self) {
-        self.record.failed_boots = 0;
-        self.record.last_boot_failure = None;
-        self.record.paused_until = None;
+    pub fn boot_succeeded(&mut self, image: &str) {
+        self.record.failed_boots.remove(image);
     }
 
-    pub fn boot_failed(&mut self, reason: &str, now: Timestamp) {
-        self.record.last_boot_failure = Some(reason.to_owned());
+    pub fn boot_failed(&mut self, image: &str, reason: &str, now: Timestamp) {
+        let failed = self.record.failed_boots.entry(image.to_owned()).or_default();
+        reason.clone_into(&mut failed.last_reason);
         // Machines that were already booting when the pause began do not lengthen it.
-        if self.record.paused_until.is_none() {
-            self.record.failed_boots += 1;
-            let beyond = self.record.failed_boots.checked_sub(FAILED_BOOTS_TO_PAUSE);
-            self.record.paused_until = beyond.map(|n| now + FIRST_PAUSE * 2_u32.pow(n.min(12)));
+        if failed.paused_until.is_none() {
+            failed.count += 1;
+            let beyond = failed.count.checked_sub(FAILED_BOOTS_TO_PAUSE);
+            failed.paused_until = beyond.map(|n| now + FIRST_PAUSE * 2_u32.pow(n.min(12)));
         }
     }
 
+    /// The images that have failed to boot too often, each with why it is paused if it still is.
     /// After a pause, one machine must boot before a second is risked.
-    pub fn is_on_probation(&self) -> bool {
-        self.record.failed_boots >= FAILED_BOOTS_TO_PAUSE
+    pub fn distrusted_images(&self) -> impl Iterator<Item = (&str, Option<String>)> {
+        let failed = self.record.failed_boots.iter();
+        failed.filter(|(_, failed)| failed.count >= FAILED_BOOTS_TO_PAUSE).map(|(image, failed)| {
+            let FailedBoots { count, last_reason, paused_until } = failed;
+            let scope =
+                if image.is_empty() { String::new() } else { format!(" for the image {image}") };
+            let pause = paused_until.map(|until| {
+                format!(
+                    "{}: paused{scope} until {until:.0}, or until its settings change, after \
+                     {count} failed boots; the last: {last_reason}",
+                    self.record.id
+                )
+            });
+            (image.as_str(), pause)
+        })
     }
 
     pub fn stock_out(&mut self, offer: &Offer, reason: String, until: Timestamp) {
         let key = (offer.instance_type.clone(), offer.location.clone());
         self.waits.stock_outs.insert(key, Hold { until, reason });
-    }
-
-    fn pause(&self) -> Option<String> {
-        let ProviderRecord { id, failed_boots, last_boot_failure, paused_until, .. } = &self.record;
-        Some(format!(
-            "{id}: paused until {:.0}, or until its settings change, after {failed_boots} failed \
-             boots; the last: {}",
-            (*paused_until)?,
-            last_boot_failure.as_deref()?
-        ))
     }
 }
 
@@ -158,9 +161,11 @@ impl State {
             if vendor.record.boot_settings != policy.boot_settings && policy.misconfigured.is_none()
             {
                 vendor.record.boot_settings.clone_from(&policy.boot_settings);
-                vendor.boot_succeeded();
+                vendor.record.failed_boots.clear();
             }
-            vendor.record.paused_until.take_if(|until| clock.reached(*until));
+            for failed in vendor.record.failed_boots.values_mut() {
+                failed.paused_until.take_if(|until| clock.reached(*until));
+            }
             let waits = &mut vendor.waits;
             waits.next_launch.take_if(|moment| clock.reached(*moment));
             waits.refusal.take_if(|hold| clock.reached(hold.until));
@@ -183,17 +188,21 @@ impl State {
             }
             Err(error) => {
                 quotes.remove(&need);
-                self.pass_over(provider, account, error.to_string());
+                self.pass_over(provider, account, &error);
             }
         }
     }
 
     /// Rents nothing from the vendor for a while, so that its rungs are not climbed in vain.
-    pub fn pass_over(&mut self, provider: &str, account: &str, reason: String) {
+    pub fn pass_over(&mut self, provider: &str, account: &str, error: &Error) {
         if !self.policy.is_present_account(provider, account) {
             return;
         }
-        let wait = self.policy.short_memory();
+        let wait = match (error.kind(), error.retry()) {
+            (ErrorKind::RateLimited, Retry::After(wait)) => wait,
+            _ => self.policy.short_memory(),
+        };
+        let reason = error.to_string();
         tracing::warn!("{reason}; not renting from {provider} for {}", format_duration(wait));
         self.vendors.of(provider).waits.refusal =
             Some(Hold { until: self.clock.now + wait, reason });
@@ -206,7 +215,7 @@ impl State {
         let lately = || {
             let vendor = self.vendors.get(id)?;
             let refusal = || Some(vendor.waits.refusal.as_ref()?.reason.clone());
-            vendor.list_error.clone().or_else(|| vendor.pause()).or_else(refusal)
+            vendor.list_error.clone().or_else(refusal)
         };
         let no_quota = || {
             let sentence = self.policy.overlay.as_ref().ok()?.missing_section(id)?;
@@ -224,7 +233,9 @@ impl State {
             let policy = self.policy.vendor(&id);
             let (enabled, closed) = (policy.is_some(), policy.and_then(|p| self.closed(p)));
             let vendor = self.vendors.of(&id);
-            let troubles: Vec<_> = closed.iter().chain(&vendor.undecidable).cloned().collect();
+            let pauses = vendor.distrusted_images().filter_map(|(_, pause)| pause);
+            let troubles: Vec<_> =
+                closed.into_iter().chain(pauses).chain(vendor.undecidable.clone()).collect();
             let error = (enabled && !troubles.is_empty()).then(|| troubles.join("; "));
             if let Some(error) = error.as_ref().filter(|_| error != vendor.record.error) {
                 tracing::warn!(provider = id, "{error}");

@@ -16,6 +16,10 @@ pub struct Greeting {
     pub attempts: Vec<AttemptId>,
     /// The batches whose working folder it keeps.
     pub batches: Vec<BatchId>,
+    /// The public keys of the machine's SSH server. The pinned link is the one trustworthy way
+    /// to learn them.
+    #[serde(default)]
+    pub host_keys: Vec<String>,
 }
 
 /// What a host has, and how much of it is free right now.

@@ -1,10 +1,10 @@
 use serde::{Deserialize, Serialize};
 
-/// What the startup script leaves for the agent on a rented machine.
+/// What the startup script leaves for the agent on a rented machine or registered host.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
-    /// The coordinator's host and port.
-    pub address: String,
+    /// Each a host and port where the coordinator may be. All are tried at once.
+    pub addresses: Vec<String>,
     /// The only certificate that the agent trusts, as base64 of its DER form.
     pub certificate: String,
     /// Opens this one machine's link, until the machine is released.
@@ -14,6 +14,8 @@ pub struct Enrolment {
     pub abandon_after_seconds: u64,
     /// The shell line that ends the machine, where the vendor allows one.
     pub self_release: Option<String>,
+    /// The variables in the agent's environment that no job may see.
+    pub secret_variables: Vec<String>,
 }
 
 impl Enrolment {

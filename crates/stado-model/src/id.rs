@@ -36,12 +36,23 @@ pub enum Target {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MachineId(pub u32);
 
+/// Our own number for a registered host. A host that is added again gets a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct HostId(pub u32);
+
 /// Where an agent runs. Hosts we already have sort first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerId {
     ThisHost,
+    Host(HostId),
     Machine(MachineId),
+}
+
+impl WorkerId {
+    pub fn machine(self) -> Option<MachineId> {
+        if let Self::Machine(id) = self { Some(id) } else { None }
+    }
 }
 
 impl Target {

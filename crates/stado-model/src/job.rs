@@ -17,6 +17,8 @@ pub struct JobSpec {
     pub need: Need,
     /// The only provider that may run it.
     pub provider: Option<String>,
+    /// The container image, which limits it to container vendors.
+    pub image: Option<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     /// The submitter's search paths, so that on this host `python` means what it meant in their
@@ -38,6 +40,7 @@ impl JobSpec {
             command,
             need: Need::default(),
             provider: None,
+            image: None,
             env: BTreeMap::new(),
             host_env: BTreeMap::new(),
             bundle: None,
@@ -58,6 +61,13 @@ pub enum Command {
     Shell(String),
     /// A program and its arguments, which no shell sees.
     Argv(Vec<String>),
+}
+
+impl Command {
+    /// One argument is a shell line; several are a program and its arguments.
+    pub fn of(arguments: Vec<String>) -> Self {
+        <[String; 1]>::try_from(arguments).map_or_else(Self::Argv, |[line]| Self::Shell(line))
+    }
 }
 
 impl fmt::Display for Command {

@@ -6,14 +6,16 @@
 
 mod capacity;
 mod enrolment;
+mod host;
 mod id;
 mod job;
 mod machine;
 
 pub use capacity::{Capacity, Device, Greeting};
 pub use enrolment::Enrolment;
-pub use id::{AttemptId, BatchId, JobId, MachineId, Target, WorkerId};
+pub use host::HostRecord;
+pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{
     Attempt, Batch, Bundle, Command, Counts, IndexRange, Job, JobSpec, JobState, Outcome, Report,
 };
-pub use machine::{LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};
+pub use machine::{FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};

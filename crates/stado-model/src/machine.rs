@@ -1,6 +1,8 @@
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_core::gpu_cloud::MachineRef;
+use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
 use stado_core::{Money, Need, Offer};
 
 use crate::{BatchId, MachineId};
@@ -26,6 +28,9 @@ pub struct MachineRecord {
     pub seen: bool,
     /// The vendor's latest word for its state.
     pub vendor_word: Option<String>,
+    pub ssh: Option<SshAddress>,
+    /// Of its SSH server, as its agent gave them.
+    pub host_keys: Vec<String>,
     /// A digest of the key that its agent made.
     pub agent_key: Option<String>,
     pub intended_at: Timestamp,
@@ -45,6 +50,10 @@ pub struct MachineRecord {
 pub struct Rental {
     pub offer: Offer,
     pub need: Need,
+    /// The image that the job named. It takes only jobs that name the same, or likewise none.
+    pub image: Option<String>,
+    /// Whether its agent expects the coordinator to come to it, through a tunnel.
+    pub tunnelled: bool,
     /// The batch that it was rented for or, once it has run a job, the one it last served.
     pub batch: BatchId,
     /// That batch's wish that it not be kept warm.
@@ -105,6 +114,8 @@ impl MachineRecord {
             account: account.to_owned(),
             seen: false,
             vendor_word: None,
+            ssh: None,
+            host_keys: Vec::new(),
             agent_key: None,
             intended_at: now,
             ready_at: None,
@@ -131,6 +142,19 @@ impl MachineRecord {
         self.phase <= Phase::Ready
     }
 
+    /// What an adapter needs to [reach](stado_core::GpuCloud::reach) it, once that is known.
+    pub fn reachable(&self) -> Option<Machine> {
+        let mut machine =
+            Machine::new(self.reference.clone()?, &self.name, MachineState::Running, "");
+        machine.ssh = Some(self.ssh.clone()?);
+        Some(machine)
+    }
+
+    /// The key of its provider's [failed boots](ProviderRecord::failed_boots) that it counts under.
+    pub fn image_key(&self) -> &str {
+        self.rental.as_ref().and_then(|rental| rental.image.as_deref()).unwrap_or_default()
+    }
+
     pub fn vendor_id(&self) -> Option<&str> {
         self.reference.as_ref().map(|reference| reference.id.as_str())
     }
@@ -142,10 +166,16 @@ pub struct ProviderRecord {
     pub id: String,
     /// Why it is not working as it should.
     pub error: Option<String>,
-    /// Boots that have failed since the last one that did not.
-    pub failed_boots: u32,
-    pub last_boot_failure: Option<String>,
-    pub paused_until: Option<Timestamp>,
+    /// By the image that the jobs named, or the empty text for the provider's own.
+    pub failed_boots: BTreeMap<String, FailedBoots>,
     /// A digest of the settings that those boots failed under.
     pub boot_settings: String,
+}
+
+/// The boots that have failed since the last one that did not.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct FailedBoots {
+    pub count: u32,
+    pub last_reason: String,
+    pub paused_until: Option<Timestamp>,
 }

@@ -9,7 +9,6 @@ use stado_api::{ApiError, ErrorCode, MachineStatus, ProviderStatus, ReleaseReque
 use stado_core::Money;
 use stado_core::gpu_cloud::{Machine, MachineState, SshAddress};
 use stado_core::names::{self, Owner};
-use stado_core::registry::Admitted;
 use stado_model::{Attempt, JobId, MachineRecord, WorkerId};
 
 use crate::{Operator, Result, refused};
@@ -124,12 +123,7 @@ impl Operator<'_> {
     }
 
     async fn list(&self, provider: &str) -> Result<Vec<Machine>> {
-        let admitted: Admitted = self.registry.admit(provider, &self.profile.selection)?;
-        let settings =
-            self.profile.vendors.get(provider).cloned().unwrap_or(Ok(Default::default()));
-        let credentials = stado_vault::open(self.profile.credential_store, self.home);
-        let built = admitted.build(&settings.map_err(ApiError::misconfigured)?, credentials)?;
-        Ok(built.cloud.list().await?)
+        Ok(self.adapter(provider)?.cloud.list().await?)
     }
 
     fn stray(&self, provider: &str, machine: &Machine, owner: &Owner) -> Instance {

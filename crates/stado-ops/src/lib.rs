@@ -1,16 +1,18 @@
-//! Stado's operator tasks: quota and inventory. Not public API.
+//! Stado's operator tasks: quota, inventory and SSH. Not public API.
 //!
 //! They work from the profile and the stores, and need no coordinator.
 #![doc(hidden)]
 
 mod inventory;
 mod quota;
+mod ssh;
 
 pub use inventory::{Instance, Inventory};
 pub use quota::{QuotaReport, QuotaRow};
+pub use ssh::Visit;
 use stado_api::{ApiError, ErrorCode};
 use stado_config::{Home, Profile};
-use stado_core::registry::Registry;
+use stado_core::registry::{Provider, Registry};
 use stado_store::{Objects, Store};
 
 type Result<T> = std::result::Result<T, ApiError>;
@@ -24,6 +26,15 @@ pub struct Operator<'a> {
 impl Operator<'_> {
     async fn store(&self) -> Result<Store> {
         Store::open_existing(&self.home.database()).await.map_err(ApiError::broken)
+    }
+
+    /// The fence comes before any credential is read.
+    fn adapter(&self, provider: &str) -> Result<Provider> {
+        let admitted = self.registry.admit(provider, &self.profile.selection)?;
+        let settings =
+            self.profile.vendors.get(provider).cloned().unwrap_or(Ok(Default::default()));
+        let credentials = stado_vault::open(self.profile.credential_store, self.home);
+        Ok(admitted.build(&settings.map_err(ApiError::misconfigured)?, credentials)?)
     }
 
     fn objects(&self) -> Objects {

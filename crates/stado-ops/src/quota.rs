@@ -3,7 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use stado_api::ApiError;
 use stado_core::quota::{Overlay, Reservation};
-use stado_core::{GpuName, Offer, text};
+use stado_core::settings::ProviderSettings;
+use stado_core::{Accelerator, GpuName, Offer, text};
 use stado_store::Key;
 
 use crate::{Operator, Result, refused};
@@ -52,7 +53,10 @@ impl Operator<'_> {
         });
         let undeclared = self.profile.vendors.keys().filter_map(|id| overlay.missing_section(id));
         let misspelt = overlay.entries().filter_map(|(provider, key, _)| {
-            let offers = self.offers(provider).ok()?;
+            let mut offers = self.offers(provider).ok()?;
+            offers.extend(
+                overlay.undeclared_offers(self.registry.descriptor(provider).ok()?, &offers),
+            );
             let keys = || offers.iter().map(Offer::quota_key);
             let hint = text::suggestion(key, keys());
             (!keys().any(|offered| offered == key)).then(|| {
@@ -71,8 +75,12 @@ impl Operator<'_> {
         total: u32,
         reserved: Option<u32>,
     ) -> Result<(&'static str, String)> {
-        let provider = self.registry.descriptor(provider)?.id;
-        let key = quota_key(provider, &self.offers(provider)?, accelerator)?;
+        let vendor = self.registry.descriptor(provider)?;
+        let provider = vendor.id;
+        let undeclared = Accelerator::from_id(&accelerator.trim().to_lowercase())
+            .filter(|_| vendor.open_catalogue);
+        let key = quota_key(provider, &self.offers(provider)?, accelerator)
+            .or_else(|unknown| undeclared.map(|gpu| gpu.id).ok_or(unknown))?;
         let reservation = |overlay: &Overlay| {
             let reserved = reserved.or(overlay.get(provider, &key).map(|old| old.reserved));
             match reserved.unwrap_or(0) {
@@ -103,8 +111,10 @@ impl Operator<'_> {
     pub(crate) fn offers(&self, provider: &str) -> Result<Vec<Offer>> {
         let descriptor = self.registry.descriptor(provider)?;
         Ok(match self.profile.vendors.get(descriptor.id) {
-            Some(Ok(settings)) => settings.common.all_offers(descriptor),
-            _ => descriptor.offers.clone(),
+            Some(Ok(settings)) => settings.offers(descriptor).map_err(ApiError::misconfigured)?,
+            _ => ProviderSettings::default()
+                .offers(descriptor)
+                .unwrap_or_else(|_| descriptor.offers.clone()),
         })
     }
 }

@@ -58,3 +58,8 @@ CREATE TABLE providers (
     id TEXT PRIMARY KEY,
     record TEXT NOT NULL
 );
+
+CREATE TABLE hosts (
+    id BIGINT PRIMARY KEY,
+    record TEXT NOT NULL
+);

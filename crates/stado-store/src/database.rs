@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sqlx::any::{AnyPoolOptions, install_default_drivers};
-use sqlx::{Any, AnyConnection, AnyPool, Transaction};
+use sqlx::{Any, AnyConnection, AnyPool, Connection, Transaction};
 
 use crate::{Result, StoreError};
 
@@ -43,6 +43,11 @@ impl Store {
     pub async fn connect(url: &str, connections: u32) -> Result<Self> {
         install_default_drivers();
         let is_sqlite = url.starts_with("sqlite:");
+        // The pool would try a file that is no database for half a minute, and then not say why.
+        let mut first = AnyConnection::connect(url).await?;
+        if is_sqlite {
+            sqlx::raw_sql(SQLITE_SETUP).execute(&mut first).await?;
+        }
         let pool = AnyPoolOptions::new()
             .max_connections(connections)
             .test_before_acquire(!is_sqlite)
@@ -59,6 +64,7 @@ impl Store {
             })
             .connect(url)
             .await?;
+        first.close().await?;
         let store = Self { pool, is_sqlite };
         store.migrate().await?;
         Ok(store)
@@ -103,6 +109,15 @@ async fn format_version(connection: &mut AnyConnection) -> Result<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_file_that_is_no_database_is_refused_with_the_cause_and_left_alone() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "my notes").unwrap();
+        let error = Store::open(file.path()).await.err().unwrap().to_string();
+        assert!(error.ends_with("file is not a database"), "{error}");
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "my notes");
+    }
 
     #[tokio::test]
     async fn a_database_from_a_later_release_is_refused() {

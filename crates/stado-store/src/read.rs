@@ -4,7 +4,9 @@ use std::ops::RangeInclusive;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, query};
-use stado_model::{Attempt, Batch, BatchId, Counts, Job, MachineRecord, ProviderRecord};
+use stado_model::{
+    Attempt, Batch, BatchId, Counts, HostRecord, Job, MachineRecord, ProviderRecord,
+};
 
 use crate::{Result, Store, rows};
 
@@ -18,6 +20,7 @@ pub struct Live {
     pub attempts: Vec<Attempt>,
     pub machines: Vec<MachineRecord>,
     pub providers: Vec<ProviderRecord>,
+    pub hosts: Vec<HostRecord>,
     pub last_batch: u32,
     pub last_machine: u32,
 }
@@ -43,6 +46,7 @@ impl Store {
             attempts: self.all(attempts, rows::record).await?,
             machines: self.open_machines().await?,
             providers: self.providers().await?,
+            hosts: self.hosts().await?,
             last_batch: rows::number(&last, "batch")?,
             last_machine: rows::number(&last, "machine")?,
         })
@@ -119,6 +123,11 @@ impl Store {
 
     pub async fn providers(&self) -> Result<Vec<ProviderRecord>> {
         self.all(query("SELECT record FROM providers ORDER BY id"), rows::record).await
+    }
+
+    /// The removed ones too.
+    pub async fn hosts(&self) -> Result<Vec<HostRecord>> {
+        self.all(query("SELECT record FROM hosts ORDER BY id"), rows::record).await
     }
 
     async fn all<T>(

@@ -1,7 +1,7 @@
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, query, query_scalar};
-use stado_model::{Attempt, Batch, Job, JobState, MachineRecord, ProviderRecord};
+use stado_model::{Attempt, Batch, HostRecord, Job, JobState, MachineRecord, ProviderRecord};
 
 use crate::{Lease, Result, Store, StoreError};
 
@@ -17,6 +17,7 @@ pub struct Changes {
     pub attempts: Vec<Attempt>,
     pub machines: Vec<MachineRecord>,
     pub providers: Vec<ProviderRecord>,
+    pub hosts: Vec<HostRecord>,
 }
 
 impl Store {
@@ -28,6 +29,7 @@ impl Store {
             .chain(changes.attempts.iter().map(attempt))
             .chain(changes.machines.iter().map(machine))
             .chain(changes.providers.iter().map(provider))
+            .chain(changes.hosts.iter().map(host))
             .collect::<Result<Vec<_>>>()?;
         let mut transaction = self.begin_write().await?;
         let epoch: i64 =
@@ -115,4 +117,10 @@ fn provider(provider: &ProviderRecord) -> Result<Statement> {
     Ok(query("INSERT INTO providers VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2")
         .bind(provider.id.clone())
         .bind(serde_json::to_string(provider)?))
+}
+
+fn host(host: &HostRecord) -> Result<Statement> {
+    Ok(query("INSERT INTO hosts VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2")
+        .bind(i64::from(host.id.0))
+        .bind(serde_json::to_string(host)?))
 }

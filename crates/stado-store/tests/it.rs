@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use stado_core::gpu_cloud::MachineRef;
+use stado_core::gpu_cloud::{MachineRef, SshAddress};
 use stado_model::*;
 use stado_store::{Changes, Deployment, Store, StoreError};
 
@@ -111,6 +111,16 @@ async fn what_is_committed_is_there_after_reopening(url: &str) {
         attempts: vec![attempt("b1.1.1")],
         machines: vec![machine(1, Phase::Ready)],
         providers: vec![ProviderRecord { id: "acme".into(), ..ProviderRecord::default() }],
+        hosts: vec![HostRecord {
+            id: HostId(1),
+            name: "rack".into(),
+            address: SshAddress { host: "rack.example".into(), port: 22, user: "me".into() },
+            draining: true,
+            removed: false,
+            connected: false,
+            capacity: None,
+            trouble: None,
+        }],
         ..Changes::default()
     };
     store.commit(&lease, &changes).await.unwrap();
@@ -120,7 +130,7 @@ async fn what_is_committed_is_there_after_reopening(url: &str) {
     assert_eq!((live.last_batch, live.last_machine), (1, 1));
     assert_eq!((live.batches, live.jobs), (changes.new_batches, changes.jobs));
     assert_eq!((live.attempts, live.machines), (changes.attempts, changes.machines));
-    assert_eq!(live.providers, changes.providers);
+    assert_eq!((live.providers, live.hosts), (changes.providers, changes.hosts));
 }
 
 async fn finished_work_is_not_loaded_but_can_be_read(url: &str) {

@@ -155,6 +155,13 @@ impl Connection {
         self.incoming.recv().await
     }
 
+    /// Returns within a second of its end.
+    pub async fn closed(&self) {
+        while !self.handle.is_closed() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
     /// Connects from the machine to `host`.
     pub async fn dial(&self, host: &str, port: u16) -> Result<Box<dyn Pipe>> {
         let open = self.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0);

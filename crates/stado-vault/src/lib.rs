@@ -3,6 +3,7 @@
 
 mod error;
 mod item;
+mod named;
 mod role;
 mod source;
 mod vault;
@@ -14,6 +15,7 @@ use stado_core::credential::{CredentialSource, EnvCredentials};
 
 pub use error::VaultError;
 pub use item::{Item, Summary};
+pub use named::{HOST_FIELDS, host_role, read_item, registry_login};
 pub use role::Role;
 pub use vault::Vault;
 

@@ -18,21 +18,24 @@ pub(crate) struct VaultCredentials {
 impl CredentialSource for VaultCredentials {
     async fn credential(&self, vendor: &Descriptor) -> Result<Credential> {
         let refused = |problem: String| Error::new(vendor, ErrorKind::CredentialRefused, problem);
-        let vault = self.vault.clone();
-        let items = tokio::task::spawn_blocking(move || vault.items())
-            .await
-            .map_err(|_| refused("reading the vault was interrupted".to_owned()))?
-            .map_err(|error| refused(error.to_string()))?;
-        let role = vendor.credential_role();
-        let fields = items.iter().filter(|item| item.role == role).flat_map(|item| &item.fields);
-        let empty = Credential::new(format!("vault role {role}"));
-        let credential =
-            fields.fold(empty, |all, (name, value)| all.with_field(name, value.expose_secret()));
+        let stored = from_vault(self.vault.clone(), &vendor.credential_role()).await;
+        let credential = stored.map_err(refused)?;
         match credential.missing_field(vendor) {
             None => Ok(credential),
             Some(field) => Err(refused(self.explain_missing(vendor, field))),
         }
     }
+}
+
+/// It has no fields if nothing is stored under `role`.
+pub(crate) async fn from_vault(vault: Vault, role: &str) -> Result<Credential, String> {
+    let items = tokio::task::spawn_blocking(move || vault.items())
+        .await
+        .map_err(|_| "reading the vault was interrupted")?
+        .map_err(|error| error.to_string())?;
+    let fields = items.iter().filter(|item| item.role == role).flat_map(|item| &item.fields);
+    let empty = Credential::new(format!("vault role {role}"));
+    Ok(fields.fold(empty, |all, (name, value)| all.with_field(name, value.expose_secret())))
 }
 
 impl VaultCredentials {

@@ -71,6 +71,17 @@ pub fn name() -> String {
     given.or_else(|| System::host_name().ok()).unwrap_or_else(|| "localhost".to_owned())
 }
 
+/// The public keys of the system's SSH server, and of one that was started in `folder`.
+pub fn ssh_keys(folder: &Path) -> Vec<String> {
+    let files =
+        [folder, Path::new("/etc/ssh")].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let is_key = |name: &str| name.starts_with("ssh_host_") && name.ends_with("key.pub");
+    let keys = files.filter(|file| file.file_name().to_str().is_some_and(is_key));
+    keys.flat_map(|file| std::fs::read_to_string(file.path()))
+        .map(|key| key.trim().to_owned())
+        .collect()
+}
+
 /// The size and free space of the file system that holds `path`.
 pub fn disk(path: &Path) -> Option<(Size, Size)> {
     let stats = rustix::fs::statvfs(path).ok()?;

@@ -22,6 +22,7 @@ impl<'a> Launch<'a> {
     pub fn new(job: &'a Job, workdir: &'a Path) -> Self {
         let is_private = |name: &OsStr| {
             [&b"STADO_"[..], b"WC_"].iter().any(|start| name.as_encoded_bytes().starts_with(start))
+                || job.hidden_variables.iter().any(|hidden| name == hidden.as_str())
         };
         let mut environment: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();

@@ -45,6 +45,8 @@ pub struct Job {
     pub id: AttemptId,
     pub spec: Arc<JobSpec>,
     pub gpus: Vec<u32>,
+    /// Those of the agent's variables that hold the machine's own key.
+    pub hidden_variables: Vec<String>,
     pub files: AttemptFiles,
     pub order: watch::Receiver<Order>,
 }

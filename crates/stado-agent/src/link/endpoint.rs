@@ -1,11 +1,13 @@
 use std::fs;
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures_util::future::select_ok;
 use stado_api::link::Identity;
 use stado_model::Enrolment;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -55,6 +57,12 @@ impl Endpoint {
     pub(super) fn longest_pause(&self) -> Duration {
         match self {
             Self::Socket(_) => Duration::from_millis(100),
+            // Trying the near end of a tunnel costs nobody anything.
+            Self::Enrolled { enrolment, .. }
+                if enrolment.addresses.iter().all(|a| is_loopback(a)) =>
+            {
+                Duration::from_millis(250)
+            }
             Self::Enrolled { .. } => Duration::from_secs(3),
         }
     }
@@ -63,14 +71,27 @@ impl Endpoint {
         match self {
             Self::Socket(path) => Ok(Box::new(UnixStream::connect(path).await?)),
             Self::Enrolled { enrolment, tls, .. } => {
-                let tcp = TcpStream::connect(&enrolment.address).await?;
-                tcp.set_nodelay(true)?;
-                let name =
-                    ServerName::try_from(Enrolment::SERVER_NAME).map_err(io::Error::other)?;
-                Ok(Box::new(tls.connect(name, tcp).await?))
+                // At once, since the port of a tunnel that hung accepts and never answers.
+                let dials =
+                    enrolment.addresses.iter().map(|address| Box::pin(dial_pinned(address, tls)));
+                if enrolment.addresses.is_empty() {
+                    return Err(io::Error::other("the enrolment names no address"));
+                }
+                Ok(select_ok(dials).await?.0)
             }
         }
     }
+}
+
+fn is_loopback(address: &str) -> bool {
+    address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+}
+
+async fn dial_pinned(address: &str, tls: &TlsConnector) -> io::Result<Box<dyn Pipe>> {
+    let tcp = TcpStream::connect(address).await?;
+    tcp.set_nodelay(true)?;
+    let name = ServerName::try_from(Enrolment::SERVER_NAME).map_err(io::Error::other)?;
+    Ok(Box::new(tls.connect(name, tcp).await?))
 }
 
 fn pinned_to(certificate: &str) -> Result<TlsConnector, Box<dyn std::error::Error>> {

@@ -17,7 +17,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 pub use self::endpoint::Endpoint;
 use self::endpoint::Pipe;
 
-const DIAL_LIMIT: Duration = Duration::from_secs(15);
+const DIAL_LIMIT: Duration = Duration::from_secs(8);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const QUEUED_FRAMES: usize = 16;
 /// A chunk is queued only while so many places are free, so no message waits behind more than two.

@@ -21,7 +21,8 @@ fn enrol(rig: &Rig, pinned: &CertifiedKey<KeyPair>, abandon_after_seconds: u64) 
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let enrolment = Enrolment {
-        address: listener.local_addr().unwrap().to_string(),
+        addresses: vec![listener.local_addr().unwrap().to_string()],
+        secret_variables: Vec::new(),
         certificate: BASE64_STANDARD.encode(pinned.cert.der()),
         token: "token".to_owned(),
         abandon_after_seconds,

@@ -107,7 +107,7 @@ async fn validate(context: &Context) -> Result<()> {
     let profile = context.profile()?;
     profile.validate()?;
     if !profile.vendors.is_empty() {
-        warn_of_obstacles_to_renting(context, profile).await?;
+        warn_of_obstacles_to_renting(context).await?;
     }
     let active: Vec<_> = profile.selection.active().collect();
     let document = json!({"status": "ok", "file": profile.path, "providers": active});
@@ -118,13 +118,7 @@ async fn validate(context: &Context) -> Result<()> {
 }
 
 /// Says what keeps a valid profile from renting a machine.
-async fn warn_of_obstacles_to_renting(context: &Context, profile: &Profile) -> Result<()> {
-    if profile.coordinator.public_address.is_none() {
-        output::warn(
-            "nothing is rented until coordinator.listen and coordinator.public_url say how a \
-             machine reaches this host",
-        );
-    }
+async fn warn_of_obstacles_to_renting(context: &Context) -> Result<()> {
     match context.operator()?.quota().await {
         Ok(report) => report.warnings.iter().for_each(output::warn),
         Err(problem) => output::warn(problem),

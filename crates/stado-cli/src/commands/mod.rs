@@ -12,6 +12,7 @@ pub mod quota;
 pub mod reference;
 pub mod results;
 pub mod run;
+pub mod ssh;
 pub mod status;
 pub mod submit;
 pub mod wait;

@@ -36,6 +36,9 @@ pub struct Command {
     /// Use this provider and no other
     #[arg(long)]
     provider: Option<String>,
+    /// The container image, in place of the vendor's; this limits the job to container vendors
+    #[arg(long)]
+    image: Option<String>,
     /// Rent only preemptible machines
     #[arg(long)]
     spot: bool,
@@ -125,10 +128,6 @@ impl Command {
             });
         (need.cpus, need.spot) = (self.cpus, self.spot);
         (need.memory, need.disk) = (self.memory.unwrap_or_default(), self.disk.unwrap_or_default());
-        let command = match <[String; 1]>::try_from(self.command) {
-            Ok([line]) => stado_model::Command::Shell(line),
-            Err(words) => stado_model::Command::Argv(words),
-        };
         let search_paths = SEARCH_PATHS.iter().filter_map(|name| {
             Some(((*name).to_owned(), context.environment.get(name).ok()??.to_owned()))
         });
@@ -138,7 +137,8 @@ impl Command {
             env: self.env.into_iter().collect(),
             host_env: search_paths.collect(),
             timeout: self.timeout,
-            ..JobSpec::new(command)
+            image: self.image,
+            ..JobSpec::new(stado_model::Command::of(self.command))
         })
     }
 }

@@ -1,4 +1,3 @@
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::Json;
@@ -9,7 +8,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use axum::response::{IntoResponse, Response};
 use stado_api::link::{CHUNK_BYTES, LARGEST_MESSAGE};
 use stado_api::{ApiError, ErrorCode};
-use stado_engine::{Event, startup};
+use stado_engine::{Event, secrets};
 use tokio_util::io::ReaderStream;
 
 use super::{Answer, Failure};
@@ -27,7 +26,9 @@ pub(super) async fn link(
 }
 
 /// The program is no secret, so this takes no token.
-pub(super) async fn binary(State(path): State<PathBuf>) -> Result<Response, Failure> {
+pub(super) async fn binary(State(hub): State<Arc<Hub>>) -> Result<Response, Failure> {
+    let path = hub.boot.borrow().agent.as_ref().map(|agent| agent.path.clone());
+    let path = path.ok_or_else(|| ApiError::misconfigured("no agent is on offer"))?;
     let file = tokio::fs::File::open(path).await?;
     let length = [(CONTENT_LENGTH, file.metadata().await?.len())];
     Ok((length, Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES))).into_response())
@@ -40,9 +41,9 @@ pub(super) async fn boot_failure(
 ) -> Answer<()> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let token = header.and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
-    let machine = startup::machine_of(&hub.secret, token)
+    let worker = secrets::worker_of(&hub.secret, token)
         .ok_or_else(|| ApiError::new(ErrorCode::Auth, "the token is not of this deployment"))?;
     let log = stado_core::text::redact(&String::from_utf8_lossy(&log), token);
-    hub.send(Input::Event(Event::BootFailed { machine, log })).await;
+    hub.send(Input::Event(Event::BootFailed { worker, log })).await;
     Ok(Json(()))
 }

@@ -62,6 +62,7 @@ pub(crate) fn for_owner(
         .route("/v1/bundles/{sha256}", put(submit::put_bundle))
         .route("/v1/cancel/{target}", post(writes::cancel))
         .route("/v1/machines/release", post(writes::release))
+        .route("/v1/hosts/{host}", post(writes::change_fleet))
         .route("/v1/coordinator/stop", post(writes::stop))
         .route("/v1/revision", get(writes::next_revision))
         .with_state(Owner { hub: hub.clone(), settings: settings.clone(), socket })
@@ -70,10 +71,10 @@ pub(crate) fn for_owner(
         .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
 }
 
-pub(crate) fn for_machines(hub: &Arc<Hub>, agent: PathBuf) -> Router {
+pub(crate) fn for_machines(hub: &Arc<Hub>) -> Router {
     Router::new()
         .route(link::PATH, get(agents::link).with_state((hub.clone(), Door::Network)))
-        .route("/v1/agent/binary", get(agents::binary).with_state(agent))
+        .route("/v1/agent/binary", get(agents::binary).with_state(hub.clone()))
         .route("/v1/agent/boot-failure", post(agents::boot_failure).with_state(hub.clone()))
         .layer(DefaultBodyLimit::max(16 << 10))
 }

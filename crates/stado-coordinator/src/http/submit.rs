@@ -132,6 +132,12 @@ fn well_formed(spec: &JobSpec) -> Result<(), String> {
         "the command or a variable holds a NUL character"
     } else if variables().any(|(name, _)| name.is_empty() || name.contains(['=', '\0'])) {
         "a variable's name is empty or holds `=`"
+    } else if spec
+        .image
+        .as_ref()
+        .is_some_and(|i| i.is_empty() || !i.chars().all(|c| c.is_ascii_graphic()))
+    {
+        "--image must name a container image, such as pytorch/pytorch:latest"
     } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
         "a job needs at least one CPU, and one GPU if it names any"
     } else if spec.timeout.is_some_and(|t| t.is_zero() || t > Duration::from_hours(24 * 3660)) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use serde::Deserialize;
-use stado_api::{ReleaseRequest, StrayMachine};
-use stado_engine::{ReleaseOrder, Reply, Request, Unrecorded};
+use stado_api::{FleetRequest, ReleaseRequest, StrayMachine, check_host_name};
+use stado_engine::{FleetOrder, ReleaseOrder, Reply, Request, Unrecorded};
 use stado_model::{MachineId, Target};
 
 use super::reads::batch_of;
@@ -37,6 +37,22 @@ pub(super) async fn release(
         Reply::Releasing(machines) => machines,
         Reply::Submitted(_) | Reply::Done => Vec::new(),
     }))
+}
+
+pub(super) async fn change_fleet(
+    State(owner): State<Owner>,
+    Path(host): Path<String>,
+    Json(request): Json<FleetRequest>,
+) -> Answer<()> {
+    check_host_name(&host)?;
+    owner.settings.lock().await.reload().await;
+    let order = match request {
+        FleetRequest::Add { address } => FleetOrder::Add(address),
+        FleetRequest::Drain { draining } => FleetOrder::Drain(draining),
+        FleetRequest::Remove { force } => FleetOrder::Remove { put_back_jobs: force },
+    };
+    owner.hub.request(Request::Fleet { host, order }).await?;
+    Ok(Json(()))
 }
 
 /// From the answer on, whoever listens on the socket is a later coordinator.

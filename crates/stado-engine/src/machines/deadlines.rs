@@ -6,10 +6,7 @@ use std::time::Duration;
 use stado_core::format_duration;
 use stado_model::{MachineId, MachineRecord, Phase, WorkerId};
 
-use crate::startup;
 use crate::state::State;
-
-const BOOT_LOG_CHARACTERS: usize = 1000;
 
 impl State {
     pub fn enforce_deadlines(&mut self) {
@@ -22,7 +19,8 @@ impl State {
                 }
             } else if record.phase < Phase::Ready && self.boot_is_overdue(record) {
                 let waited = format_duration(self.policy.boot_timeout(&record.provider));
-                self.fail_boot(id, &format!("no agent called in within {waited}"));
+                let clues = self.boot_clues(id);
+                self.fail_boot(id, &format!("no agent called in within {waited}{clues}"));
             } else if record.rental.as_ref().is_some_and(|r| self.clock.reached(r.expires_at)) {
                 self.order_release(id, "the machine reached machines.max_lifetime");
             }
@@ -34,22 +32,6 @@ impl State {
         self.clock.reached(record.intended_at + self.policy.boot_timeout(&record.provider))
             && self.allowance_is_spent(WorkerId::Machine(record.id))
             && (record.reference.is_some() || self.grace_is_over(record))
-    }
-
-    pub fn boot_script_failed(&mut self, id: MachineId, log: &str) {
-        if self.machines.get(id).is_some_and(|record| record.phase < Phase::Ready) {
-            let log = startup::without_tokens(log);
-            let skip = log.chars().count().saturating_sub(BOOT_LOG_CHARACTERS);
-            let tail: String = log.chars().skip(skip).collect();
-            self.fail_boot(id, &format!("its boot log ends: {}", tail.trim()));
-        }
-    }
-
-    pub fn fail_boot(&mut self, id: MachineId, cause: &str) {
-        let Some(record) = self.machines.get(id).filter(|m| m.is_in_service()) else { return };
-        let reason = format!("{} failed to boot: {cause}", record.name);
-        self.vendors.of(&record.provider).boot_failed(&reason, self.clock.now);
-        self.order_release(id, &reason);
     }
 
     /// `awaited` are the machines that queued jobs count on. Any other that runs nothing is idle,

@@ -2,10 +2,11 @@
 
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine};
 use stado_core::{Error, ErrorKind, Offer, Result, Retry};
-use stado_model::{BatchId, LaunchProgress, MachineId, MachineRecord, Phase, Rental};
+use stado_model::{BatchId, LaunchProgress, MachineId, MachineRecord, Phase, Rental, WorkerId};
 
+use crate::startup::{self, Boot};
 use crate::state::State;
-use crate::{Call, startup};
+use crate::{Call, secrets};
 
 impl State {
     /// Records the machine. The call goes out only after that record is committed.
@@ -27,6 +28,8 @@ impl State {
             rental: Some(Rental {
                 offer,
                 need: spec.need.clone(),
+                image: spec.image.clone(),
+                tunnelled: self.policy.route.as_ref().is_ok_and(|route| route.address.is_none()),
                 batch,
                 release_when_idle: spec.release_when_idle,
                 expires_at: now + self.policy.limits.max_lifetime,
@@ -41,11 +44,20 @@ impl State {
         let (rental, vendor) =
             (record.rental.as_ref().zip(self.policy.vendor(&record.provider)))
                 .ok_or_else(|| format!("{} is no longer enabled", record.provider))?;
-        let token = startup::token(&self.secret, record.id);
-        let abandon_after = self.policy.limits.abandon_after;
+        let ssh_public_key =
+            secrets::ssh_public_key(&self.secret, record.id).ok_or("no SSH key could be made")?;
+        let boot = Boot {
+            name: &record.name,
+            token: &secrets::token(&self.secret, WorkerId::Machine(record.id)),
+            ssh_public_key: &ssh_public_key,
+            vendor: vendor.descriptor,
+            tunnelled: rental.tunnelled,
+            abandon_after: self.policy.limits.abandon_after,
+        };
         let mut request = LaunchRequest::new(&record.name, rental.offer.clone());
-        request.script =
-            Some(startup::script(&record.name, &token, route, vendor.descriptor, abandon_after));
+        request.script = Some(startup::machine_script(&boot, route));
+        request.ssh_public_key = Some(ssh_public_key);
+        request.image.clone_from(&rental.image);
         request.disk = rental.need.boot_disk();
         request.spot = rental.need.spot;
         request.lifetime = rental.expires_at.duration_since(record.intended_at).try_into().ok();
@@ -91,7 +103,7 @@ impl State {
             (ErrorKind::RateLimited, Retry::After(wait)) => {
                 self.vendors.of(&record.provider).waits.next_launch = Some(now + wait);
             }
-            _ => self.pass_over(&record.provider, account, reason.clone()),
+            _ => self.pass_over(&record.provider, account, error),
         }
         // An agent that has called in proves that the machine exists, whatever the vendor says.
         if !resumed && (error.retry() == Retry::OutcomeUnknown || record.agent_key.is_some()) {
@@ -135,6 +147,7 @@ pub(super) fn adopt(record: &mut MachineRecord, machine: &Machine) {
     }
     record.phase = record.phase.max(Phase::Booting);
     record.price = machine.price.or(record.price);
+    record.ssh = machine.ssh.clone().or(record.ssh.take());
     record.vendor_word = Some(machine.word.clone());
 }
 

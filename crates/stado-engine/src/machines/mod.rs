@@ -1,5 +1,6 @@
 //! A machine's life: `intended → booting → ready → releasing → released`.
 
+mod boot;
 mod deadlines;
 mod launch;
 mod reaper;
@@ -30,6 +31,7 @@ struct Contact {
     under_way: bool,
     next_at: Option<Timestamp>,
     pause: Duration,
+    boot_log_asked_at: Option<Timestamp>,
     /// How things stood when the last call was asked for. Its answer may be no newer than that.
     asked_with: Visibility,
 }

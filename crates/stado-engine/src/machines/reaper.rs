@@ -74,6 +74,7 @@ impl State {
         }
         self.reap_unrecorded(provider, account, &unrecorded);
         self.end_watches(provider, asked_at, &unrecorded);
+        self.read_boot_logs(provider, &listed);
         for id in unlisted {
             self.suspect(id, account);
         }
@@ -89,7 +90,7 @@ impl State {
         if !record.is_in_service() {
             return;
         }
-        self.set_trouble(id, undecidable);
+        self.set_trouble(id, undecidable.or(self.dial_failure(WorkerId::Machine(id)).cloned()));
         if self.absent_since(WorkerId::Machine(id)).is_none() {
             return;
         }
@@ -134,9 +135,14 @@ impl State {
         if !runs || self.machines.get(id).is_none_or(|record| record.phase != Phase::Ready) {
             return;
         }
+        // A container that is starting again has lost its agent, whatever became of our dial.
+        let allowed = match machine.state {
+            MachineState::Running => self.silence_allowed(worker),
+            _ => self.policy.limits.agent_timeout,
+        };
         let silence = &mut self.workers.entry(worker).or_default().silence;
         *silence = (*silence + self.policy.tick).min(self.clock.since(since));
-        if *silence >= self.policy.limits.agent_timeout {
+        if *silence >= allowed {
             self.order_release(id, "its agent went silent");
         }
     }

@@ -49,8 +49,12 @@ impl State {
                 m.provider == stray.provider && m.vendor_id() == Some(&stray.reference.id)
             };
             let known = self.machines.held().find(same).map(|record| record.id);
-            let record =
-                || self.record_stray(&stray.provider, &account, &stray.name, &stray.reference);
+            let record = || {
+                // The operator's command may hold another account's key than ours, so ours counts
+                // only once it has shown the machine.
+                let unproven = format!("unproven:{}", stray.reference.id);
+                self.record_stray(&stray.provider, &unproven, &stray.name, &stray.reference)
+            };
             machines.push((known.unwrap_or_else(record), account));
         }
         for (id, account) in &machines {

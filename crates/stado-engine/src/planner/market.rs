@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use stado_core::{Arch, Need, Offer, Stock, ladder};
+use stado_model::JobSpec;
 
 #[derive(Debug)]
 pub(crate) struct Market<'a> {
@@ -17,8 +18,26 @@ pub(crate) struct Market<'a> {
     pub stock_outs: BTreeMap<(&'a str, Option<&'a str>), &'a str>,
     /// The machines that may still be launched, by quota key. Undeclared keys are absent.
     pub quota_left: BTreeMap<&'a str, u32>,
+    /// The images that have failed to boot too often; the empty text is the vendor's own.
+    pub distrusted: BTreeMap<&'a str, Distrust>,
     /// How many launches its pacing allows now.
     pub launches: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Distrust {
+    /// No machine, for this reason.
+    Barred(String),
+    /// One machine, to see whether it boots.
+    OneTrial,
+}
+
+impl Distrust {
+    pub fn awaiting_trial(provider: &str) -> Self {
+        Self::Barred(format!(
+            "{provider}: after failed boots, one machine must boot before more are rented"
+        ))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -32,11 +51,10 @@ pub(crate) enum Quoted<'a> {
 
 impl<'a> Market<'a> {
     /// Whether its offers are worth asking for. If not, says why.
-    pub fn worth_asking(&self, need: &Need) -> Result<(), String> {
-        if let Some(reason) = &self.closed {
-            return Err(reason.clone());
-        }
-        let rungs = self.rungs(self.declared, need);
+    pub fn worth_asking(&self, spec: &JobSpec) -> Result<(), String> {
+        self.closed.clone().map_or(Ok(()), Err)?;
+        self.check_image(spec)?;
+        let rungs = self.rungs(self.declared, &spec.need);
         if rungs.iter().any(|offer| self.has_quota(offer)) {
             Ok(())
         } else {
@@ -45,13 +63,24 @@ impl<'a> Market<'a> {
     }
 
     /// Takes quota for the lowest rung that can be had, or says why none can.
-    pub fn take(&mut self, offers: &'a [Offer], need: &Need) -> Result<&'a Offer, String> {
-        let rungs = self.rungs(offers, need);
+    pub fn take(&mut self, offers: &'a [Offer], spec: &JobSpec) -> Result<&'a Offer, String> {
+        self.check_image(spec)?;
+        let rungs = self.rungs(offers, &spec.need);
         let open =
             rungs.iter().find(|offer| self.has_quota(offer) && self.stock_out(offer).is_none());
         let offer = *open.ok_or_else(|| self.why_not(&rungs))?;
         self.quota_left.entry(offer.quota_key()).and_modify(|left| *left -= 1);
+        if let Some(trial) = self.distrusted.get_mut(spec.image.as_deref().unwrap_or_default()) {
+            *trial = Distrust::awaiting_trial(self.provider);
+        }
         Ok(offer)
+    }
+
+    fn check_image(&self, spec: &JobSpec) -> Result<(), String> {
+        match self.distrusted.get(spec.image.as_deref().unwrap_or_default()) {
+            Some(Distrust::Barred(reason)) => Err(reason.clone()),
+            Some(Distrust::OneTrial) | None => Ok(()),
+        }
     }
 
     fn rungs(&self, offers: &'a [Offer], need: &Need) -> Vec<&'a Offer> {
@@ -71,13 +100,14 @@ impl<'a> Market<'a> {
     }
 
     fn why_not(&self, rungs: &[&Offer]) -> String {
+        const MOST_REASONS: usize = 8;
         let provider = self.provider;
         let mut reasons: Vec<String> = Vec::new();
         for offer in rungs.iter().filter(|offer| self.quota_left.contains_key(offer.quota_key())) {
             let used_up = || format!("{provider}: no {} quota is left", offer.quota_key());
             let reason =
                 self.stock_out(offer).filter(|_| self.has_quota(offer)).unwrap_or_else(used_up);
-            if !reasons.contains(&reason) {
+            if !reasons.contains(&reason) && reasons.len() < MOST_REASONS {
                 reasons.push(reason);
             }
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use stado_core::{Need, Offer};
 use stado_model::{BatchId, JobSpec, MachineId, WorkerId};
 
-pub(crate) use self::market::{Market, Quoted};
+pub(crate) use self::market::{Distrust, Market, Quoted};
 pub(crate) use self::room::Room;
 
 pub(crate) struct Snapshot<'a> {
@@ -48,6 +48,7 @@ pub(crate) struct Supply<'a> {
     pub batch: Option<BatchId>,
     pub life_left: Duration,
     pub spot: bool,
+    pub image: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,7 +89,7 @@ pub(crate) fn plan(snapshot: Snapshot<'_>) -> Plan {
     };
     type Round<'a> = &'a dyn Fn(&Supply, BatchId) -> bool;
     let rounds: [Round; 5] = [
-        &|supply, _| supply.worker == Some(WorkerId::ThisHost),
+        &|supply, _| supply.is_host(),
         &|supply, batch| supply.is_connected_machine() && has_first_call(supply, batch),
         &|supply, _| supply.is_connected_machine(),
         &|supply, batch| supply.presence != Presence::Connected && supply.batch == Some(batch),
@@ -167,7 +168,7 @@ fn rent<'a>(
         if demand.queued == 0 || !demand.vendors.contains(&provider) {
             continue;
         }
-        if let Err(reason) = market.worth_asking(need) {
+        if let Err(reason) = market.worth_asking(demand.spec) {
             demand.note(reason);
             continue;
         }
@@ -186,7 +187,8 @@ fn rent<'a>(
             }
         };
         while demand.queued > 0 {
-            let Ok(offer) = market.take(offers, need).map_err(|reason| demand.note(reason)) else {
+            let Ok(offer) = market.take(offers, demand.spec).map_err(|reason| demand.note(reason))
+            else {
                 break;
             };
             let mut supply = Supply::planned(provider, offer, demand);
@@ -210,7 +212,7 @@ impl Demand<'_> {
 }
 
 impl<'a> Supply<'a> {
-    fn planned(provider: &'a str, offer: &Offer, demand: &Demand) -> Self {
+    fn planned(provider: &'a str, offer: &Offer, demand: &Demand<'a>) -> Self {
         Self {
             worker: None,
             provider,
@@ -219,16 +221,22 @@ impl<'a> Supply<'a> {
             batch: Some(demand.batch),
             life_left: Duration::MAX,
             spot: demand.spec.need.spot,
+            image: demand.spec.image.as_deref(),
         }
     }
 
     fn is_connected_machine(&self) -> bool {
-        self.presence == Presence::Connected && self.worker != Some(WorkerId::ThisHost)
+        self.presence == Presence::Connected && !self.is_host()
+    }
+
+    fn is_host(&self) -> bool {
+        self.worker.is_some_and(|worker| worker.machine().is_none())
     }
 
     fn suits(&self, demand: &Demand) -> bool {
         demand.spec.allows(self.provider)
             && (demand.spec.need.spot || !self.spot)
+            && demand.spec.image.as_deref() == self.image
             && self.life_left >= demand.life_needed
             && self.room.could_ever_take(&demand.spec.need)
     }

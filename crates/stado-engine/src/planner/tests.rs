@@ -38,6 +38,7 @@ fn check(fleet: Fleet) -> String {
         quotes: specs.iter().map(|(spec, _)| (&spec.need, Quoted::Offers(offers))).collect(),
         stock_outs: BTreeMap::new(),
         quota_left: quota.iter().map(|(offer, left)| (offer.quota_key(), *left)).collect(),
+        distrusted: BTreeMap::new(),
         launches: u32::MAX,
     });
     let (demands, markets) = (demands.collect(), markets.collect());
@@ -46,7 +47,7 @@ fn check(fleet: Fleet) -> String {
     let mut lines = String::new();
     for (batch, worker, gpus) in plan.starts {
         let worker = match worker {
-            WorkerId::ThisHost => "this host".to_owned(),
+            WorkerId::ThisHost | WorkerId::Host(_) => "this host".to_owned(),
             WorkerId::Machine(id) => format!("machine {}", id.0),
         };
         writeln!(lines, "start {batch} on {worker}, GPUs {gpus:?}").unwrap();
@@ -108,6 +109,7 @@ fn host(capacity: &Capacity) -> Supply<'static> {
         batch: None,
         life_left: Duration::MAX,
         spot: false,
+        image: None,
     }
 }
 

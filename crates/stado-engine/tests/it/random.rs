@@ -43,6 +43,7 @@ const MISHAPS: &[Mishap] = &[
     Mishap { sign: "is cut off in mid-job", cause: cut_link },
     Mishap { sign: "is queued its agent went silent", cause: cut_off_for_long },
     Mishap { sign: "its agent restarted", cause: restart_agent },
+    Mishap { sign: "no SSH connection", cause: fail_dials },
     Mishap { sign: "is fenced", cause: fence },
     Mishap { sign: "the coordinator crashes", cause: crash },
     Mishap { sign: "the effects of that commit are lost", cause: crash_after_a_commit },
@@ -84,6 +85,9 @@ fn run(seed: u64) -> Vec<String> {
     world.policy.limits.launch_grace = mins(3);
     world.policy.limits.agent_timeout = mins(2);
     world.policy.vendors[0].launch_interval = secs(world.rng.u64(0..=1) * 12);
+    if world.rng.bool() {
+        world.use_tunnels();
+    }
     world.bolt.vendor.set_separate_disks(Money::cents(2));
     for site in [&mut world.acme, &mut world.bolt] {
         let slowest = world.rng.choice([0, 3, 20]).unwrap();
@@ -193,6 +197,12 @@ fn cut_link(world: &mut World) {
 fn cut_off_for_long(world: &mut World) {
     let agent = an_agent(world);
     world.cut_link(agent, world.policy.limits.agent_timeout * 2);
+}
+
+fn fail_dials(world: &mut World) {
+    let time = a_while(world);
+    world.set_dials_failing(true);
+    world.after(time, |world| world.set_dials_failing(false));
 }
 
 fn restart_agent(world: &mut World) {

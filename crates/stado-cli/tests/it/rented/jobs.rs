@@ -28,8 +28,9 @@ fn accuracy(rig: &Rig, batch: &str) -> f64 {
 #[ignore = "needs root, unshare, ip, curl and /usr/bin/python3"]
 fn at_every_vendor_training_returns_its_model_and_the_idle_machine_is_released() {
     let Some(network) = Network::enter().unwrap() else { return };
-    for dialect in vendors::ALL {
-        let rig = Rig::of(dialect, Some(&network));
+    let tunnelled =
+        vendors::ALL.iter().map(|dialect| Rig::of(dialect, Some(&network)).behind_nat());
+    for rig in tunnelled.chain(std::iter::once_with(|| Rig::of(vendors::USUAL, Some(&network)))) {
         rig.set("machines.idle_timeout", "1s");
         copy_training_script(&rig);
         let run = rig.stado.spawn(&["run", "--vram", "24", "--", "python3", "train.py"]);
@@ -39,7 +40,7 @@ fn at_every_vendor_training_returns_its_model_and_the_idle_machine_is_released()
 
         rig.wait_until_nothing_is_billed();
         let [machine] = &rig.vendor.history()[..] else { unreachable!("one machine is enough") };
-        assert_eq!(machine.offer.quota_key(), dialect.accelerator);
+        assert_eq!(machine.offer.quota_key(), rig.dialect.accelerator);
         assert_contains(&run.stderr, &format!("on {} ({})", machine.name, rig.descriptor.id));
         let shown = rig.stado.json(&["instances", "show", &machine.name]);
         assert_eq!(shown["record"]["release_reason"], "idle");

@@ -1,6 +1,6 @@
 //! Jobs on simulated rented machines: the real adapter against its vendor's dialect.
 //!
-//! The tests in `jobs`, `faults` and `script` boot machines, and so need root.
+//! The tests that boot machines need root.
 
 mod credentials;
 mod faults;
@@ -12,4 +12,5 @@ mod quota;
 mod refusals;
 mod rig;
 mod script;
+mod tunnel;
 mod vendors;

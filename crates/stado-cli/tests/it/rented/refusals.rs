@@ -38,13 +38,10 @@ fn a_job_that_no_offer_covers_is_refused() {
 #[test]
 fn a_setting_that_renting_needs_is_named() {
     let required = format!("{}.{}", (USUAL.descriptor)().id, USUAL.settings[0].0);
-    for setting in [&*required, "coordinator.public_url"] {
-        let rig = Rig::new();
-        rig.stado.json(&["config", "unset", setting]);
-        check_refused(&rig, &["--vram", "24"], "config", &[setting]);
-        let validated = rig.stado.run(&["config", "validate"]);
-        assert_contains(&validated.stderr, setting);
-    }
+    let rig = Rig::new();
+    rig.stado.json(&["config", "unset", &required]);
+    check_refused(&rig, &["--vram", "24"], "config", &[&required]);
+    assert_contains(&rig.stado.run(&["config", "validate"]).stderr, &required);
 }
 
 #[test]

@@ -76,6 +76,14 @@ impl Rig {
         rig
     }
 
+    /// As on a laptop: there is no public address and no open port, so machines need a tunnel.
+    pub fn behind_nat(self) -> Self {
+        for setting in ["coordinator.public_url", "coordinator.listen"] {
+            self.stado.json(&["config", "unset", setting]);
+        }
+        self
+    }
+
     #[track_caller]
     pub fn set(&self, setting: &str, value: &str) {
         self.stado.json(&["config", "set", setting, value]);

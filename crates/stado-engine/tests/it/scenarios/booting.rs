@@ -2,8 +2,8 @@
 
 use stado_core::gpu_cloud::{Failure, MachineState};
 use stado_core::{Error, ErrorKind, Retry};
-use stado_engine::{Answer, Call, Event, Request, startup};
-use stado_model::{BatchId, JobState, MachineId, Phase, Target};
+use stado_engine::{Answer, Call, Event, Request, secrets};
+use stado_model::{BatchId, JobState, MachineId, Phase, Target, WorkerId};
 use stado_sim::{Fault, Operation};
 
 use super::{FIRST_AGENT, assert_has, mid_job};
@@ -63,7 +63,10 @@ fn a_pause_outlasts_a_restart_and_ends_with_a_boot_that_works() {
     assert!(world.time_until_machine(4, Phase::Intended) > mins(14));
     world.finish();
     assert_eq!(world.losses(batch), [None]);
-    assert_eq!((world.provider("acme").failed_boots, world.provider("acme").error), (0, None));
+    assert_eq!(
+        (world.provider("acme").failed_boots.len(), world.provider("acme").error),
+        (0, None)
+    );
 }
 
 #[test]
@@ -112,8 +115,12 @@ fn a_boot_log_is_kept_without_the_token() {
     world.submit(acme_job(mins(1)), 1);
     world.until_machine(1, Phase::Booting);
     let machine = MachineId(1);
-    let log = format!("{}curl -H {}: no route", "x".repeat(5000), startup::token(SECRET, machine));
-    world.deliver(Event::BootFailed { machine, log });
+    let log = format!(
+        "{}curl -H {}: no route",
+        "x".repeat(5000),
+        secrets::token(SECRET, WorkerId::Machine(machine))
+    );
+    world.deliver(Event::BootFailed { worker: WorkerId::Machine(machine), log });
     world.until_machine(1, Phase::Releasing);
     assert!(world.release_reason(1).ends_with("xxcurl -H 1.[redacted]: no route"));
     assert!(world.release_reason(1).len() < 1200);
@@ -153,7 +160,7 @@ fn a_token_that_a_vendor_quotes_back_is_in_no_stored_reason() {
             answer
         },
     ];
-    let token = startup::token(SECRET, MachineId(1));
+    let token = secrets::token(SECRET, WorkerId::Machine(MachineId(1)));
     for quote in quotes {
         let mut world = World::new();
         world.agents.boot = Boot::WithoutAgent;

@@ -227,7 +227,7 @@ fn a_late_stock_out_moves_up_the_ladder_and_is_neither_an_attempt_nor_a_failed_b
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until_machine(1, Phase::Releasing);
     assert_eq!(world.release_reason(1), "acme: out of stock, as it said after launch");
-    assert_eq!(world.provider("acme").failed_boots, 0);
+    assert!(world.provider("acme").failed_boots.is_empty());
     world.finish();
     assert_eq!(world.acme.rented_types(), ["a10", "a100"]);
     assert_eq!(world.losses(batch), [None]);

@@ -7,6 +7,7 @@ mod launching;
 mod reaping;
 mod releasing;
 mod renting;
+mod tunnels;
 
 use std::time::Duration;
 

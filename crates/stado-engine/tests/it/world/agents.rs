@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::Size;
-use stado_engine::{Caller, Event, LinkId, Order, startup};
+use stado_engine::{Caller, Event, LinkId, Order, secrets, startup};
 use stado_model::{
-    AttemptId, BatchId, Capacity, Device, Greeting, JobSpec, MachineId, Outcome, Report,
+    AttemptId, BatchId, Capacity, Device, Greeting, HostId, JobSpec, MachineId, Outcome, Report,
+    WorkerId,
 };
 use stado_sim::Instance;
 
@@ -43,6 +44,8 @@ pub struct Agent {
     pub place: Option<(&'static str, String)>,
     /// Whose token it has.
     pub machine: Option<MachineId>,
+    /// The worker whose tunnel it needs.
+    tunnel: Option<WorkerId>,
     pub alive: bool,
     /// The attempts that it holds, each with its result once it has one.
     pub held: BTreeMap<AttemptId, Option<Report>>,
@@ -68,6 +71,7 @@ impl Agent {
         Self {
             place: None,
             machine: None,
+            tunnel: None,
             alive: true,
             held: BTreeMap::new(),
             batches: BTreeSet::new(),
@@ -125,6 +129,26 @@ impl World {
         self.dial(self.agents.all.len() - 1);
     }
 
+    /// Starts the agent of a registered host with one GPU of 24 GB, and returns its place.
+    pub fn start_host(&mut self, id: HostId) -> usize {
+        let memory = Size::gib(24);
+        let gpu = Device { index: 0, name: "RTX 4090".to_owned(), memory, memory_free: memory };
+        self.agents
+            .all
+            .push(Agent { tunnel: Some(WorkerId::Host(id)), ..Agent::new(8, vec![gpu]) });
+        let agent = self.agents.all.len() - 1;
+        self.dial(agent);
+        agent
+    }
+
+    pub(super) fn cut_tunnelled(&mut self, worker: WorkerId) {
+        for agent in 0..self.agents.all.len() {
+            if self.agents.all[agent].tunnel == Some(worker) {
+                self.lose_link(agent);
+            }
+        }
+    }
+
     fn kill_agent(&mut self, agent: usize) {
         self.agents.all[agent].alive = false;
         self.agents.all[agent].held.clear();
@@ -162,6 +186,7 @@ impl World {
     }
 
     fn boot(&mut self, provider: &'static str, machine: &Instance) {
+        self.site(provider).vendor.set_address(&machine.id, [192, 0, 2, 1].into());
         if self.agents.boot == Boot::WithoutAgent {
             return;
         }
@@ -172,9 +197,11 @@ impl World {
         let device =
             |index| Device { index, name: accelerator.id.clone(), memory, memory_free: memory };
         let gpus = if self.agents.boot == Boot::WithoutGpus { 0 } else { machine.offer.gpus };
+        let worker = secrets::worker_of(SECRET, &enrolment.token).unwrap();
         self.agents.all.push(Agent {
             place: Some((provider, machine.id.clone())),
-            machine: Some(startup::machine_of(SECRET, &enrolment.token).unwrap()),
+            machine: worker.machine(),
+            tunnel: enrolment.addresses[0].starts_with("127.").then_some(worker),
             key: format!("made on {}", machine.id),
             ..Agent::new(machine.offer.cpus.unwrap(), (0..gpus).map(device).collect())
         });
@@ -205,14 +232,17 @@ impl World {
         if !agent.alive {
             return;
         }
-        if !self.is_up() || self.now() < agent.unreachable_until {
+        let has_way = agent.tunnel.is_none_or(|worker| self.tunnels.carry(worker));
+        if !self.is_up() || !has_way || self.now() < agent.unreachable_until {
             return self.after(REDIAL, move |world| world.dial(index));
         }
-        let caller = match agent.machine {
-            Some(id) => Caller::Machine { id, key_digest: agent.key.clone() },
-            None => Caller::ThisHost,
+        let caller = match (agent.machine, agent.tunnel) {
+            (Some(id), _) => Caller::Machine { id, key_digest: agent.key.clone() },
+            (None, Some(WorkerId::Host(id))) => Caller::Host(id),
+            (None, _) => Caller::ThisHost,
         };
         let greeting = Greeting {
+            host_keys: Vec::new(),
             name: format!("agent {index}"),
             run: format!("{index}.{}", agent.run),
             capacity: agent.capacity.clone(),

@@ -4,6 +4,7 @@ pub mod agents;
 pub mod records;
 pub mod setup;
 pub mod trace;
+pub mod tunnels;
 pub mod vendors;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use tokio::runtime::{Builder, Runtime};
 use self::agents::Agents;
 use self::records::Records;
 use self::trace::Trace;
+use self::tunnels::Tunnels;
 use self::vendors::{Site, Tamper};
 use crate::invariants;
 
@@ -38,6 +40,7 @@ pub struct World {
     pub acme: Site,
     pub bolt: Site,
     pub agents: Agents,
+    pub tunnels: Tunnels,
     /// What the store held after the last step.
     pub records: Records,
     /// Rewrites vendors' answers, for what the simulator would never say.
@@ -75,6 +78,7 @@ impl World {
             acme: Site::new(&setup::ACME, &clock),
             bolt: Site::new(&setup::BOLT, &clock),
             agents: Agents::default(),
+            tunnels: Tunnels::default(),
             records: Records::default(),
             tamper: None,
             crash_before: None,
@@ -131,6 +135,7 @@ impl World {
         self.acme.mend();
         self.bolt.mend();
         self.agents.boot = agents::Boot::Well;
+        self.set_dials_failing(false);
         let end = self.now() + PATIENCE;
         while self.now() < end && !(self.is_idle() && self.acme.is_clear() && self.bolt.is_clear())
         {
@@ -196,6 +201,7 @@ impl World {
             match effect {
                 Effect::Call(vendor, call) => self.call(vendor.id, call),
                 Effect::Tell(link, order) => self.tell(link, order),
+                Effect::Tunnel(worker, tunnel) => self.set_tunnel(worker, tunnel.is_some()),
                 Effect::Reply(id, reply) => drop(self.replies.insert(id, reply)),
             }
         }
@@ -212,6 +218,7 @@ impl World {
         self.trace.note("the coordinator crashes");
         self.drop_links();
         self.engine = None;
+        self.tunnels.open.clear();
         self.life += 1;
         self.inbox.clear();
         self.after(down, Self::start);

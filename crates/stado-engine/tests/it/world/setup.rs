@@ -71,10 +71,11 @@ pub fn policy() -> Policy {
         unusable: Vec::new(),
         overlay: Ok(overlay),
         route: Ok(Route {
-            address: "coordinator.example:8443".to_owned(),
+            address: Some("coordinator.example:8443".to_owned()),
             certificate: "c".repeat(600),
             pin: "p".repeat(44),
             agent_arch: Arch::X86_64,
+            agent_build: String::new(),
         }),
         prefix: Prefix::default(),
         limits: Limits {

@@ -61,6 +61,7 @@ impl Trace {
                 format!("<- {link:?} starts {attempt} on {gpus:?}")
             }
             Effect::Tell(link, order) => format!("<- {link:?} {order:?}"),
+            Effect::Tunnel(worker, tunnel) => format!("<- {worker:?} tunnel: {}", tunnel.is_some()),
             Effect::Reply(id, reply) => format!("<- {id:?} {reply:?}"),
         });
     }
@@ -105,6 +106,7 @@ fn said(answer: &Answer) -> String {
             format!("reads {}", id.0),
             result.as_ref().map(|found| found.as_deref().map_or("none".to_owned(), brief)),
         ),
+        Answer::BootLog(id, result) => (format!("logs {}", id.0), result.as_ref().cloned()),
         Answer::Released(id, result) => {
             (format!("releases {}", id.0), result.as_ref().map(|release| format!("{release:?}")))
         }

@@ -1,0 +1,111 @@
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result, bail};
+use clap::Args;
+use futures_util::future::try_join_all;
+use stado_tunnel::Connection;
+use tokio::net::TcpListener;
+
+use crate::context::Context;
+use crate::output;
+
+#[derive(Args)]
+pub struct Command {
+    /// A job, such as b7.0, or the name of a machine or registered host
+    id: String,
+    /// Serve the machine's port on this host's loopback; repeat for more
+    #[arg(short = 'L', value_name = "[LOCAL:[HOST:]]PORT", value_parser = forward)]
+    forward: Vec<Forward>,
+    /// Only forward ports, and open no shell
+    #[arg(short = 'N', requires = "forward", conflicts_with = "command")]
+    no_shell: bool,
+    /// What to run in place of a shell. One argument is a shell line
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Forward {
+    /// Zero picks a free one.
+    local_port: u16,
+    host: String,
+    port: u16,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<ExitCode> {
+        let visit = context.operator()?.visit(&self.id).await?;
+        let mut forwards = Vec::new();
+        for forward in &self.forward {
+            let Forward { local_port, host, port } = forward;
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *local_port)).await;
+            let listener = listener.with_context(|| {
+                format!("cannot listen on port {local_port}; pick another with -L LOCAL:{port}")
+            })?;
+            output::note(format!(
+                "Forwarding {} to {host}:{port} on {}.",
+                listener.local_addr()?,
+                visit.name
+            ));
+            forwards.push(serve(&visit.connection, listener, forward));
+        }
+        let line =
+            (!self.command.is_empty()).then(|| stado_model::Command::of(self.command).to_string());
+        let session = async {
+            if self.no_shell {
+                visit.connection.closed().await;
+                bail!("the connection to {} was cut", visit.name);
+            }
+            Ok(visit.connection.shell(line.as_deref()).await?)
+        };
+        tokio::select! {
+            code = session => Ok(code?.into()),
+            Err(error) = try_join_all(forwards) => Err(error),
+        }
+    }
+}
+
+async fn serve(connection: &Connection, listener: TcpListener, to: &Forward) -> Result<()> {
+    loop {
+        let (mut near, _) = listener.accept().await.context("cannot accept a connection")?;
+        let _ = near.set_nodelay(true);
+        match connection.dial(&to.host, to.port).await {
+            Ok(mut far) => {
+                tokio::spawn(
+                    async move { tokio::io::copy_bidirectional(&mut near, &mut far).await },
+                );
+            }
+            Err(_) => {
+                output::warn(format!("nothing answers at {}:{} on the machine", to.host, to.port))
+            }
+        }
+    }
+}
+
+fn forward(text: &str) -> Result<Forward, String> {
+    let (local_port, host, port) = match *text.split(':').collect::<Vec<_>>() {
+        [port] => (port, "127.0.0.1", port),
+        [local_port, port] => (local_port, "127.0.0.1", port),
+        [local_port, host, port] => (local_port, host, port),
+        _ => ("", "", ""),
+    };
+    match (local_port.parse(), port.parse()) {
+        (Ok(local_port), Ok(port @ 1..)) => Ok(Forward { local_port, host: host.to_owned(), port }),
+        _ => Err("write a port, as in -L 8888, or -L 9000:8888 to serve it on another".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forward_reads_in_its_short_forms_and_as_openssh_writes_it() {
+        let read = |text| forward(text).map(|f| (f.local_port, f.host, f.port));
+        assert_eq!(read("8888"), Ok((8888, "127.0.0.1".into(), 8888)));
+        assert_eq!(read("0:6006"), Ok((0, "127.0.0.1".into(), 6006)));
+        assert_eq!(read("9000:localhost:80"), Ok((9000, "localhost".into(), 80)));
+        assert!(["", "0", "web", "70000", "1:2:3:4"].iter().all(|text| forward(text).is_err()));
+    }
+}

@@ -1,0 +1,131 @@
+//! The hosts that we already have: this one, and those registered with `stado fleet`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use stado_model::{HostId, HostRecord, WorkerId};
+use stado_store::Changes;
+
+use crate::state::State;
+use crate::{FleetOrder, Rejection};
+
+pub(crate) struct Hosts {
+    records: BTreeMap<HostId, HostRecord>,
+    dirty: BTreeSet<HostId>,
+}
+
+impl Hosts {
+    pub fn new(records: Vec<HostRecord>) -> Self {
+        Self {
+            records: records.into_iter().map(|host| (host.id, host)).collect(),
+            dirty: BTreeSet::new(),
+        }
+    }
+
+    pub fn registered(&self) -> impl Iterator<Item = &HostRecord> {
+        self.records.values().filter(|host| !host.removed)
+    }
+
+    pub fn get(&self, id: HostId) -> Option<&HostRecord> {
+        self.records.get(&id).filter(|host| !host.removed)
+    }
+
+    pub fn update(&mut self, id: HostId, change: impl FnOnce(&mut HostRecord)) {
+        let Some(host) = self.records.get_mut(&id) else { return };
+        let before = host.clone();
+        change(host);
+        if *host != before {
+            self.dirty.insert(id);
+        }
+    }
+
+    pub fn collect_changes(&mut self, changes: &mut Changes) {
+        let dirty = std::mem::take(&mut self.dirty);
+        changes.hosts.extend(dirty.iter().filter_map(|id| self.records.get(id).cloned()));
+    }
+}
+
+impl State {
+    pub fn change_fleet(&mut self, name: &str, order: FleetOrder) -> Result<(), Rejection> {
+        let known = self.hosts.registered().find(|host| host.name == name).map(|host| host.id);
+        match (order, known) {
+            (FleetOrder::Add(address), Some(id)) => {
+                self.hosts.update(id, |host| host.address = address)
+            }
+            (FleetOrder::Add(address), None) => {
+                let id =
+                    HostId(self.hosts.records.last_key_value().map_or(1, |(last, _)| last.0 + 1));
+                let host = HostRecord {
+                    id,
+                    name: name.to_owned(),
+                    address,
+                    draining: false,
+                    removed: false,
+                    connected: false,
+                    capacity: None,
+                    trouble: None,
+                };
+                self.hosts.records.insert(id, host);
+                self.hosts.dirty.insert(id);
+                self.workers.entry(WorkerId::Host(id)).or_default().absent_from(self.clock.now);
+            }
+            (_, None) => {
+                let problem = format!("no host is registered as `{name}`; see `stado fleet ls`");
+                return Err(Rejection::Refused(problem));
+            }
+            (FleetOrder::Drain(draining), Some(id)) => {
+                self.hosts.update(id, |host| host.draining = draining)
+            }
+            (FleetOrder::Remove { put_back_jobs }, Some(id)) => {
+                let worker = self.workers.get(&WorkerId::Host(id));
+                if !put_back_jobs && worker.is_some_and(|worker| !worker.attempts.is_empty()) {
+                    return Err(Rejection::Refused(format!(
+                        "{name} is running jobs; run `stado fleet drain {name}` and wait for them, \
+                         or add --force to stop them and put them back"
+                    )));
+                }
+                self.hosts.update(id, |host| host.removed = true);
+                self.dismiss(WorkerId::Host(id), "its host was removed from the fleet");
+            }
+        }
+        Ok(())
+    }
+
+    /// The hosts that may be given jobs.
+    pub fn open_hosts(&self) -> impl Iterator<Item = WorkerId> {
+        let registered =
+            self.hosts.registered().filter(|host| self.policy.uses_hosts() && !host.draining);
+        let this_host = self.policy.uses_this_host().then_some(WorkerId::ThisHost);
+        this_host.into_iter().chain(registered.map(|host| WorkerId::Host(host.id)))
+    }
+
+    /// Whether the host has yet to say what it has, and may be about to. Until it does, nothing
+    /// is rented that it might have run.
+    pub fn is_awaited(&self, id: WorkerId) -> bool {
+        self.capacity_of(id).is_none()
+            && self.dial_failure(id).is_none()
+            && !self.allowance_is_spent(id)
+    }
+
+    /// No vendor can say what became of a host's agent, so only time does.
+    pub fn give_up_on_hosts(&mut self) {
+        let hosts =
+            self.workers.iter().filter(|(id, w)| id.machine().is_none() && !w.attempts.is_empty());
+        let is_overdue = |id: &WorkerId| {
+            self.absent_since(*id)
+                .is_some_and(|since| self.clock.reached(since + self.silence_allowed(*id)))
+        };
+        for id in Vec::from_iter(hosts.map(|(id, _)| *id).filter(is_overdue)) {
+            self.put_back_jobs(id, "its host's agent went silent");
+        }
+    }
+
+    pub fn publish_hosts(&mut self) {
+        for id in Vec::from_iter(self.hosts.registered().map(|host| host.id)) {
+            let worker = WorkerId::Host(id);
+            let connected = self.absent_since(worker).is_none();
+            let boot_log = self.workers.get(&worker).and_then(|worker| worker.boot_log.as_ref());
+            let trouble = self.dial_failure(worker).or(boot_log).cloned();
+            self.hosts.update(id, |host| (host.connected, host.trouble) = (connected, trouble));
+        }
+    }
+}

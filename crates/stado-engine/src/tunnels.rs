@@ -1,0 +1,91 @@
+//! Which tunnels are kept open, and what a dial that fails does and does not prove.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use stado_model::{MachineRecord, WorkerId};
+
+use crate::state::State;
+use crate::{Effect, Tunnel};
+
+impl State {
+    /// A restart begins with none open, so this also restores them.
+    pub fn sync_tunnels(&mut self) {
+        let to_machine = |record: &MachineRecord| {
+            let id = WorkerId::Machine(record.id);
+            // A tunnel that is open outlasts a fence, so that running jobs can still deliver.
+            let allowed =
+                self.tunnels.contains_key(&id) || self.policy.account(&record.provider).is_ok();
+            let machine = record.reachable().filter(|_| allowed && record.is_in_service())?.into();
+            let tunnel = Tunnel::Machine { provider: record.provider.clone(), machine };
+            record.rental.as_ref()?.tunnelled.then_some((id, tunnel))
+        };
+        let to_hosts = self.hosts.registered().filter_map(|host| {
+            let id = WorkerId::Host(host.id);
+            let is_working =
+                self.workers.get(&id).is_some_and(|worker| !worker.attempts.is_empty());
+            let tunnel = Tunnel::Host { name: host.name.clone(), address: host.address.clone() };
+            (self.policy.uses_hosts() || (is_working && self.tunnels.contains_key(&id)))
+                .then_some((id, tunnel))
+        });
+        let wanted: BTreeMap<_, _> =
+            self.machines.held().filter_map(to_machine).chain(to_hosts).collect();
+
+        let closed = self.tunnels.keys().filter(|id| !wanted.contains_key(id));
+        self.effects.extend(closed.map(|id| Effect::Tunnel(*id, None)));
+        let opened = wanted.iter().filter(|(id, tunnel)| {
+            self.tunnels.get(id).is_none_or(|open| !open.leads_where(tunnel))
+        });
+        self.effects.extend(opened.map(|(id, tunnel)| Effect::Tunnel(*id, Some(tunnel.clone()))));
+        self.tunnels = wanted;
+    }
+
+    pub fn dialled(&mut self, id: WorkerId, failure: Option<String>) {
+        if !self.tunnels.contains_key(&id) {
+            return;
+        }
+        let worker = self.workers.entry(id).or_default();
+        // The agent could not have called while there was no tunnel.
+        if failure.is_none() && worker.dial_failure.is_some() {
+            worker.silence = Duration::ZERO;
+            worker.absent_from(self.clock.now);
+        }
+        worker.has_tunnel = failure.is_none();
+        worker.dial_failure = failure;
+    }
+
+    /// Why the worker's agent, which is away, cannot be reached.
+    pub fn dial_failure(&self, id: WorkerId) -> Option<&String> {
+        self.workers.get(&id).filter(|worker| worker.link.is_none())?.dial_failure.as_ref()
+    }
+
+    /// How long the agent may be away. While it is our dial that fails, the fault may well be
+    /// ours, and its jobs are probably running.
+    pub fn silence_allowed(&self, id: WorkerId) -> Duration {
+        let needs_tunnel = match id {
+            WorkerId::ThisHost => false,
+            WorkerId::Host(_) => true,
+            WorkerId::Machine(id) => {
+                self.machines.get(id).and_then(|m| m.rental.as_ref()).is_some_and(|r| r.tunnelled)
+            }
+        };
+        let limits = &self.policy.limits;
+        if needs_tunnel && !self.workers.get(&id).is_some_and(|worker| worker.has_tunnel) {
+            limits.abandon_after.max(limits.agent_timeout)
+        } else {
+            limits.agent_timeout
+        }
+    }
+}
+
+impl Tunnel {
+    /// An adapter's notes on a machine can change without its address changing.
+    fn leads_where(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Machine { machine, .. }, Self::Machine { machine: other, .. }) => {
+                machine.ssh == other.ssh
+            }
+            _ => self == other,
+        }
+    }
+}

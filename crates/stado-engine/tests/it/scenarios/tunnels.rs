@@ -1,0 +1,115 @@
+//! Machines that the coordinator dials, and registered hosts.
+
+use stado_core::gpu_cloud::SshAddress;
+use stado_engine::{FleetOrder, Rejection, Reply, Request};
+use stado_model::{BatchId, HostId, JobState, Phase};
+
+use super::{FIRST_AGENT, assert_has};
+use crate::world::setup::{acme_job, gpu_job};
+use crate::world::{World, mins, secs};
+
+fn mid_tunnelled_job(minutes: u64) -> (World, BatchId) {
+    let mut world = World::new();
+    world.use_tunnels();
+    let batch = world.submit(acme_job(mins(minutes)), 1);
+    world.until_running(batch);
+    (world, batch)
+}
+
+#[test]
+fn a_tunnel_is_restored_after_a_crash_and_closed_with_its_machine() {
+    let (mut world, batch) = mid_tunnelled_job(10);
+    world.crash(mins(20));
+    world.finish();
+    assert_eq!(world.losses(batch), [None]);
+    assert!(world.tunnels.open.is_empty());
+}
+
+#[test]
+fn a_dial_that_fails_is_borne_for_longer_than_a_silent_agent() {
+    let (mut world, batch) = mid_tunnelled_job(10);
+    world.set_dials_failing(true);
+    world.wait(mins(50));
+    assert_has(world.trouble(1), "no SSH connection");
+    world.finish();
+    assert_eq!(world.losses(batch), [None]);
+
+    let (mut world, _) = mid_tunnelled_job(10);
+    world.set_dials_failing(true);
+    assert!((mins(60)..mins(62)).contains(&world.time_until_machine(1, Phase::Releasing)));
+    world.finish();
+
+    let (mut world, _) = mid_tunnelled_job(10);
+    world.cut_link(FIRST_AGENT, mins(30));
+    assert!(world.time_until_machine(1, Phase::Releasing) < mins(7));
+    world.finish();
+}
+
+#[test]
+fn a_boot_that_fails_for_want_of_a_tunnel_says_so() {
+    let mut world = World::new();
+    world.use_tunnels();
+    world.set_dials_failing(true);
+    world.submit(acme_job(mins(1)), 1);
+    world.until_machine(1, Phase::Releasing);
+    assert_has(world.release_reason(1), "no agent called in within 15m; no SSH connection");
+    world.finish();
+}
+
+impl World {
+    fn fleet(&mut self, order: FleetOrder) -> Result<Reply, Rejection> {
+        self.request(Request::Fleet { host: "rack".to_owned(), order })
+    }
+
+    fn with_host() -> Self {
+        let mut world = Self::new();
+        let address = SshAddress { host: "rack.example".into(), port: 22, user: "me".into() };
+        world.fleet(FleetOrder::Add(address)).unwrap();
+        world.start_host(HostId(1));
+        world
+    }
+}
+
+#[test]
+fn nothing_is_rented_for_a_job_that_a_host_is_about_to_take_even_after_a_restart() {
+    let mut world = World::with_host();
+    for _ in 0..2 {
+        let batch = world.submit(gpu_job(mins(1)), 1);
+        world.until_job(batch, JobState::Succeeded);
+        world.crash(secs(5));
+    }
+    world.finish();
+    assert!(world.records.machines.is_empty());
+}
+
+#[test]
+fn a_host_that_drains_or_cannot_be_dialled_is_passed_over() {
+    let mut world = World::with_host();
+    let first = world.submit(gpu_job(mins(5)), 1);
+    world.until_running(first);
+    world.fleet(FleetOrder::Drain(true)).unwrap();
+    world.until_job(first, JobState::Succeeded);
+    let second = world.submit(gpu_job(mins(1)), 1);
+    world.until_job(second, JobState::Succeeded);
+    world.until_machine(1, Phase::Released);
+
+    world.fleet(FleetOrder::Drain(false)).unwrap();
+    world.set_dials_failing(true);
+    world.wait(mins(1));
+    world.submit(gpu_job(mins(1)), 1);
+    assert!(world.time_until_machine(2, Phase::Booting) < mins(1));
+    world.finish();
+}
+
+#[test]
+fn a_busy_host_is_removed_only_if_its_jobs_are_to_be_put_back() {
+    let mut world = World::with_host();
+    let batch = world.submit(gpu_job(mins(5)), 1);
+    world.until_running(batch);
+    let refused = world.fleet(FleetOrder::Remove { put_back_jobs: false });
+    assert!(matches!(refused, Err(Rejection::Refused(reason)) if reason.contains("--force")));
+    world.fleet(FleetOrder::Remove { put_back_jobs: true }).unwrap();
+    world.finish();
+    assert_eq!(world.losses(batch), [Some("its host was removed from the fleet"), None]);
+    assert!(world.fleet(FleetOrder::Drain(true)).is_err());
+}
