@@ -1,0 +1,62 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod config;
+mod gateway;
+mod group;
+mod offers;
+mod order;
+mod provider;
+mod wire;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::Boots;
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+pub use stado_core::{
+    Descriptor, Error, ErrorKind, GpuCloud, GpuNeed, Money, Need, Offer, Result, Retry, Size,
+    Stock, credential, gpu_cloud, ladder,
+};
+
+pub use crate::config::{Config, Priority};
+pub use crate::provider::Salad;
+
+/// SaladCloud's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut salad = Descriptor::new("salad", "SaladCloud");
+        salad.aliases = &["saladcloud"];
+        salad.settings = config::settings();
+        salad.offers = offers::declared(&Config::new("", ""));
+        salad.offers_under = |_, settings| {
+            let config = Config::read(settings)?;
+            Ok(offers::declared(&config).into_iter().chain(offers::cpu_sizes(&config)).collect())
+        };
+        salad.open_catalogue = true;
+        salad.request_interval = Duration::from_millis(250);
+        // The image is copied to Salad, and then pulled over a home connection.
+        salad.boot_timeout = Duration::from_mins(40);
+        salad.boots = Boots::Container;
+        salad.unique_names = true;
+        salad.checked_against = "the vendor's API description and second-hand notes";
+        salad
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    let config = Config::read(settings).map_err(|e| error(ErrorKind::InvalidConfig, e))?;
+    Ok(Provider::new(Salad::new(config, credentials)?))
+}
+
+fn error(kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
+    Error::new(descriptor(), kind, problem)
+}

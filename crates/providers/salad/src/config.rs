@@ -1,0 +1,256 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stado_core::descriptor::{Setting, SettingKind};
+use stado_core::settings::{CommonSettings, ProviderSettings};
+use stado_core::{Money, Size, parse_duration};
+
+use crate::descriptor;
+
+/// CUDA 12.8 is the first that the RTX 5090 runs.
+const IMAGE: &str = "nvidia/cuda:12.8.1-runtime-ubuntu22.04";
+pub(crate) const VCPU_PRICE: Money = Money::micros(5000);
+pub(crate) const MEMORY_PRICE: Money = Money::micros(1000);
+
+/// The settings of the SaladCloud adapter.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The organization, by the name in its URL.
+    pub organization: String,
+    /// The project, by the name in its URL. It is lowercased.
+    pub project: String,
+    /// What a GPU class costs, and how readily a node is preempted.
+    pub priority: Priority,
+    /// The ISO codes of the countries that a node may be placed in; empty for all.
+    pub country_codes: Vec<String>,
+    /// The image of a launch that names none.
+    pub image: String,
+    /// The vCPUs of a node with a GPU.
+    pub cpus: u32,
+    /// The memory of a node with a GPU.
+    pub memory: Size,
+    /// A node's disk, unless its launch asks for more.
+    pub storage: Size,
+    /// What a vCPU costs an hour on a node without a GPU.
+    pub vcpu_price: Money,
+    /// What a GiB of memory costs an hour on a node without a GPU.
+    pub memory_price: Money,
+    /// How long a node may wait for a machine before it reads as out of stock.
+    pub allocation_timeout: Duration,
+    /// The time between two pings on a WebSocket. The gateway cuts one that idles for 100 seconds.
+    pub ping_interval: Duration,
+    /// The settings that every vendor has.
+    pub common: CommonSettings,
+}
+
+/// A container group's claim on its machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    /// Never displaced by another workload, though its machine can still go offline.
+    High,
+    /// Displaced by high.
+    Medium,
+    /// Displaced by medium and high.
+    Low,
+    /// The cheapest, and displaced by all others.
+    Batch,
+}
+
+pub(crate) fn settings() -> Vec<Setting> {
+    use SettingKind::{Choice, Count, Dollars, List};
+    let scoping = |key, meaning| {
+        let mut setting = Setting::required(key, meaning);
+        setting.scopes_list = true;
+        setting
+    };
+    let of = |kind, key, meaning| Setting::optional(key, meaning).of_kind(kind);
+    vec![
+        scoping("organization", "The organization, by the name in its URL."),
+        scoping("project", "The project, by the name in its URL; it is lowercased."),
+        of(
+            Choice(&["high", "medium", "low", "batch"]),
+            "priority",
+            "Selects a GPU class's price, and how readily a node is preempted.",
+        )
+        .with_default("low"),
+        of(List, "country_codes", "The ISO codes of the countries to rent in; unset, all."),
+        Setting::optional(
+            "image",
+            "The container image of a job that names none: one with sshd, curl and websocat, or \
+             one based on Debian or Ubuntu.",
+        )
+        .with_default(IMAGE),
+        of(Count, "cpus", "The vCPUs of a node with a GPU.").with_default("4"),
+        of(Count, "vcpus", "Another way to write `salad.cpus`.").standing_for("cpus"),
+        of(Count, "memory_gb", "The memory of a node with a GPU, in GiB.").with_default("16"),
+        of(Count, "memory_mb", "Another way to write `salad.memory_gb`, in MiB.")
+            .standing_for("memory_gb"),
+        of(Count, "storage_gb", "A node's disk in GiB, unless its job asks for more.")
+            .with_default("50"),
+        of(Dollars, "vcpu_price", "What a vCPU costs an hour on a node without a GPU.")
+            .with_default("0.005"),
+        of(Dollars, "memory_price", "What a GiB of memory costs an hour on a node without a GPU.")
+            .with_default("0.001"),
+        of(
+            SettingKind::Duration,
+            "allocation_timeout",
+            "How long a node may wait for a machine before its type counts as out of stock.",
+        )
+        .with_default("10m"),
+    ]
+}
+
+/// The profile's section.
+#[derive(Deserialize)]
+struct Written {
+    organization: Option<String>,
+    project: Option<String>,
+    priority: Option<Priority>,
+    country_codes: Option<Vec<String>>,
+    image: Option<String>,
+    cpus: Option<u32>,
+    vcpus: Option<u32>,
+    memory_gb: Option<u64>,
+    memory_mb: Option<u64>,
+    storage_gb: Option<u64>,
+    vcpu_price: Option<f64>,
+    memory_price: Option<f64>,
+    allocation_timeout: Option<String>,
+}
+
+impl Config {
+    /// The required settings, and defaults for the others.
+    pub fn new(organization: impl Into<String>, project: impl Into<String>) -> Self {
+        Self {
+            organization: organization.into(),
+            project: project.into(),
+            priority: Priority::Low,
+            country_codes: Vec::new(),
+            image: IMAGE.to_owned(),
+            cpus: 4,
+            memory: Size::gib(16),
+            storage: Size::gib(50),
+            vcpu_price: VCPU_PRICE,
+            memory_price: MEMORY_PRICE,
+            allocation_timeout: Duration::from_mins(10),
+            ping_interval: Duration::from_secs(20),
+            common: CommonSettings::default(),
+        }
+    }
+
+    /// The defaults, with the organization and the project that `SALAD_ORGANIZATION` and
+    /// `SALAD_PROJECT` name. [`Salad::new`](crate::Salad::new) refuses it if either is unset.
+    pub fn from_env() -> Self {
+        let variable = |key| std::env::var(descriptor().env_var(key)).unwrap_or_default();
+        Self::new(variable("organization"), variable("project"))
+    }
+
+    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self, String> {
+        let written: Written = settings.parse(descriptor()).map_err(|error| error.to_string())?;
+        let usual = Self::new("", "");
+        let cpus = agreed(("cpus", written.cpus), ("vcpus", written.vcpus))?;
+        let memory = agreed(
+            ("memory_gb", written.memory_gb.map(Size::gib)),
+            ("memory_mb", written.memory_mb.map(Size::mib)),
+        )?;
+        let dollars = |key, amount: Option<f64>, usual| {
+            let money = amount.map_or(Ok(usual), |amount| amount.to_string().parse());
+            money.map_err(|problem| format!("salad.{key}: {problem}"))
+        };
+        let allocation_timeout = (written.allocation_timeout.as_deref())
+            .map_or(Ok(usual.allocation_timeout), parse_duration)
+            .map_err(|problem| format!("salad.allocation_timeout: {problem}"))?;
+        Self {
+            organization: written.organization.unwrap_or_default(),
+            project: written.project.unwrap_or_default(),
+            priority: written.priority.unwrap_or(usual.priority),
+            country_codes: written.country_codes.unwrap_or_default(),
+            image: written.image.unwrap_or(usual.image),
+            cpus: cpus.unwrap_or(usual.cpus),
+            memory: memory.unwrap_or(usual.memory),
+            storage: written.storage_gb.map_or(usual.storage, Size::gib),
+            vcpu_price: dollars("vcpu_price", written.vcpu_price, usual.vcpu_price)?,
+            memory_price: dollars("memory_price", written.memory_price, usual.memory_price)?,
+            allocation_timeout,
+            ping_interval: usual.ping_interval,
+            common: settings.common.clone(),
+        }
+        .checked()
+    }
+
+    /// The settings as Salad spells them, or what is wrong with one that is set.
+    pub(crate) fn checked(mut self) -> Result<Self, String> {
+        for (key, name) in
+            [("organization", &mut self.organization), ("project", &mut self.project)]
+        {
+            *name = name.trim().to_lowercase();
+            if !name.is_empty() && !is_name(name) {
+                return Err(format!(
+                    "salad.{key}: `{name}` is not a name that Salad gives; copy the one in the \
+                     portal's URL, of letters, digits and hyphens"
+                ));
+            }
+        }
+        for code in &mut self.country_codes {
+            *code = code.trim().to_lowercase();
+            if code.len() != 2 || !code.chars().all(|c| c.is_ascii_lowercase()) || code == "uk" {
+                return Err(format!(
+                    "salad.country_codes: `{code}` is not an ISO country code; write two letters, \
+                     such as us, de or gb"
+                ));
+            }
+        }
+        self.image = self.image.trim().to_owned();
+        Err(if self.image.is_empty() {
+            "salad.image is blank; name an image"
+        } else if self.cpus == 0 {
+            "salad.cpus cannot be zero; write 1 or more"
+        } else if self.memory < Size::gib(1) {
+            "Salad's least memory is 1 GiB; set salad.memory_mb to 1024 or more"
+        } else if self.storage < Size::gib(1) {
+            "Salad's least storage is 1 GiB; set salad.storage_gb to 1 or more"
+        } else if self.ping_interval.is_zero() {
+            "the ping interval cannot be zero"
+        } else {
+            return Ok(self);
+        }
+        .to_owned())
+    }
+
+    /// Refuses settings that lack a required one.
+    pub(crate) fn complete(self) -> Result<Self, String> {
+        for (key, name) in [("organization", &self.organization), ("project", &self.project)] {
+            if name.is_empty() {
+                let variable = descriptor().env_var(key);
+                return Err(format!(
+                    "salad provider needs salad.{key} (environment override {variable})"
+                ));
+            }
+        }
+        Ok(self)
+    }
+}
+
+/// The value of a setting that has two spellings.
+fn agreed<T: PartialEq + std::fmt::Display>(
+    (key, value): (&str, Option<T>),
+    (other_key, other): (&str, Option<T>),
+) -> Result<Option<T>, String> {
+    match (value, other) {
+        (Some(value), Some(other)) if value != other => Err(format!(
+            "salad.{key} says {value} and salad.{other_key} says {other}; they are one setting, \
+             so unset one"
+        )),
+        (value, other) => Ok(value.or(other)),
+    }
+}
+
+/// Whether `name` can name an organization, a project or a container group.
+pub(crate) fn is_name(name: &str) -> bool {
+    (2..=63).contains(&name.len())
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && !name.ends_with('-')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}

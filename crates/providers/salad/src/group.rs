@@ -1,0 +1,189 @@
+//! A container group and its one instance, read as a machine.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use stado_core::Size;
+use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
+
+use crate::wire::{self, GpuClass};
+use crate::{Priority, descriptor, offers};
+
+#[derive(Deserialize)]
+pub(crate) struct Group {
+    pub(crate) name: String,
+    create_time: Option<String>,
+    replicas: Option<u32>,
+    #[serde(default, deserialize_with = "wire::priority")]
+    priority: Option<Priority>,
+    current_state: Option<State>,
+    container: Option<Container>,
+    networking: Option<Networking>,
+}
+
+#[derive(Deserialize)]
+struct State {
+    status: Option<String>,
+    description: Option<String>,
+    start_time: Option<String>,
+    instance_status_counts: Option<Counts>,
+}
+
+#[derive(Deserialize, Default, Clone, Copy)]
+struct Counts {
+    allocating_count: Option<u32>,
+    creating_count: Option<u32>,
+    running_count: Option<u32>,
+    stopping_count: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct Container {
+    resources: Option<Resources>,
+    environment_variables: Option<BTreeMap<String, Option<String>>>,
+}
+
+#[derive(Deserialize)]
+struct Resources {
+    cpu: Option<u32>,
+    memory: Option<u64>,
+    gpu_classes: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Networking {
+    dns: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Instances {
+    pub(crate) instances: Vec<Instance>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Instance {
+    state: Option<String>,
+    update_time: Option<String>,
+}
+
+impl Group {
+    pub(crate) fn status(&self) -> &str {
+        self.current_state.as_ref().and_then(|state| state.status.as_deref()).unwrap_or_default()
+    }
+
+    /// Whether its instance is on the way up, and so has more to tell than the group does.
+    pub(crate) fn is_placing_a_node(&self) -> bool {
+        self.replicas == Some(1)
+            && matches!(self.status(), "deploying" | "running")
+            && self.counted_word() != Some("running")
+    }
+
+    pub(crate) fn class_id(&self) -> Option<&String> {
+        self.resources()?.gpu_classes.as_ref()?.first()
+    }
+
+    /// Whether it was created with these variables, which hold one launch's key and script.
+    pub(crate) fn has_variables(&self, variables: &BTreeMap<String, String>) -> bool {
+        let stored = |name| self.container.as_ref()?.environment_variables.as_ref()?.get(name);
+        variables.iter().all(|(name, value)| stored(name).and_then(Option::as_ref) == Some(value))
+    }
+
+    pub(crate) fn to_machine(
+        &self,
+        reference: MachineRef,
+        instance: Option<&Instance>,
+        class: Option<&GpuClass>,
+        allocation_timeout: Duration,
+    ) -> Machine {
+        let (state, word) = self.state(instance, allocation_timeout);
+        let mut machine = Machine::new(reference, &self.name, state, word);
+        machine.created_at = time(&self.create_time);
+        machine.instance_type = match self.class_id() {
+            Some(_) => class.map(|class| class.name.clone()),
+            None => self
+                .resources()
+                .and_then(|size| Some(offers::cpu_type(size.cpu?, Size::mib(size.memory?)))),
+        };
+        machine.price = class.zip(self.priority).and_then(|(class, at)| class.price(at));
+        let domain = self.networking.as_ref().and_then(|networking| networking.dns.clone());
+        let user = descriptor().ssh_user.to_owned();
+        machine.ssh =
+            domain.filter(|host| !host.is_empty()).map(|host| SshAddress { host, port: 443, user });
+        machine
+    }
+
+    fn state<'a>(
+        &'a self,
+        instance: Option<&'a Instance>,
+        allocation_timeout: Duration,
+    ) -> (MachineState, &'a str) {
+        let status = self.status();
+        let state = match status {
+            "pending" => MachineState::Starting,
+            // The group says `running` also while its instance is moved to another machine.
+            "deploying" | "running" => {
+                let told = instance.and_then(|instance| instance.state.as_deref());
+                let word = told.or(self.counted_word()).unwrap_or("deploying");
+                let waited_out = || self.allocating_for(instance) >= Some(allocation_timeout);
+                let state = match word {
+                    "running" => MachineState::Running,
+                    "allocating" if waited_out() => MachineState::Failed(Failure::NoCapacity),
+                    // In a group that is meant to run, another instance follows one that stops.
+                    "deploying" | "allocating" | "downloading" | "creating" | "stopping" => {
+                        MachineState::Starting
+                    }
+                    _ => MachineState::Unknown,
+                };
+                return (state, word);
+            }
+            "stopped" | "succeeded" => MachineState::Stopped,
+            "failed" => {
+                let cause = self.current_state.as_ref().and_then(|s| s.description.as_deref());
+                let cause = cause.filter(|cause| !cause.is_empty());
+                let cause = cause.unwrap_or("the image could not be pulled or stored");
+                MachineState::Failed(Failure::Other(cause.to_owned()))
+            }
+            _ => MachineState::Unknown,
+        };
+        (state, status)
+    }
+
+    fn allocating_for(&self, instance: Option<&Instance>) -> Option<Duration> {
+        let since = match instance {
+            Some(instance) => time(&instance.update_time)?,
+            // A group that has run says nothing of when its move began.
+            None if self.status() == "running" => return None,
+            None => time(&self.create_time).max(time(&self.current_state.as_ref()?.start_time))?,
+        };
+        Some(Timestamp::now().duration_since(since).try_into().unwrap_or_default())
+    }
+
+    fn counted_word(&self) -> Option<&'static str> {
+        let counts = self.current_state.as_ref()?.instance_status_counts.unwrap_or_default();
+        let words = [
+            ("running", counts.running_count),
+            ("creating", counts.creating_count),
+            ("allocating", counts.allocating_count),
+            ("stopping", counts.stopping_count),
+        ];
+        words.into_iter().find(|(_, count)| *count > Some(0)).map(|(word, _)| word)
+    }
+
+    fn resources(&self) -> Option<&Resources> {
+        self.container.as_ref()?.resources.as_ref()
+    }
+}
+
+impl Instances {
+    /// During a move the old instance is listed beside the new.
+    pub(crate) fn into_current(self) -> Option<Instance> {
+        let rank = |it: &Instance| (it.state.as_deref() != Some("stopping"), time(&it.update_time));
+        self.instances.into_iter().max_by_key(rank)
+    }
+}
+
+fn time(text: &Option<String>) -> Option<Timestamp> {
+    text.as_ref()?.parse().ok()
+}

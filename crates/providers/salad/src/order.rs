@@ -1,0 +1,116 @@
+//! The request that creates a node.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::read::GzEncoder;
+use serde_json::{Value, json};
+use stado_core::container::{self, Entrance};
+use stado_core::gpu_cloud::LaunchRequest;
+use stado_core::{ErrorKind, Result, Size};
+
+use crate::config::is_name;
+use crate::wire::GpuClass;
+use crate::{Config, error};
+
+/// Not 8000, 8080 or 8888, which a job may want.
+const GATEWAY_PORT: u16 = 8722;
+/// Of one element of the command, and of one variable.
+const LONGEST_VALUE: usize = 1000;
+
+/// What a node is to run.
+pub(crate) struct Order<'a> {
+    request: &'a LaunchRequest,
+    command: String,
+    pub(crate) variables: BTreeMap<String, String>,
+}
+
+impl<'a> Order<'a> {
+    /// The script is too long for a command, and a firewall before the API refuses some of its
+    /// words. So it travels packed in variables, and the command only unpacks it.
+    pub(crate) fn new(request: &'a LaunchRequest) -> Result<Self> {
+        if !is_name(&request.name) {
+            let problem = format!(
+                "`{}` cannot name a container group; write 2 to 63 lower-case letters, digits and \
+                 inner hyphens, beginning with a letter",
+                request.name
+            );
+            return Err(error(ErrorKind::Unsupported, problem));
+        }
+        let script = container::script(request, Entrance::WebSocket(GATEWAY_PORT));
+        let mut packed = Vec::new();
+        GzEncoder::new(script.as_bytes(), Compression::best())
+            .read_to_end(&mut packed)
+            .map_err(|cause| error(ErrorKind::Unexpected, cause))?;
+        let parts = packed.chunks(LONGEST_VALUE / 4 * 3).enumerate();
+        let variables: BTreeMap<_, _> = parts
+            .map(|(n, part)| (format!("STADO_BOOT_{n:02}"), BASE64_STANDARD.encode(part)))
+            .collect();
+        let joined: String = variables.keys().map(|name| format!("${name}")).collect();
+        let command = format!(
+            "boot=$(printf %s \"{joined}\" | base64 -d | gzip -d) || {{ echo 'stado-boot-failed: \
+             the image lacks base64 or gzip; add them, or use a Debian or Ubuntu image'; \
+             sleep 120; exit 1; }}; eval \"$boot\""
+        );
+        if command.len() > LONGEST_VALUE {
+            let problem = "the startup script is over 40 KB when packed; have it download the rest";
+            return Err(error(ErrorKind::Unsupported, problem));
+        }
+        Ok(Self { request, command, variables })
+    }
+
+    pub(crate) fn body(&self, config: &Config, class: Option<&GpuClass>) -> Value {
+        let request = self.request;
+        let image = request.image.as_ref().unwrap_or(&config.image);
+        let mut body = json!({
+            "name": request.name,
+            "replicas": 1,
+            "autostart_policy": true,
+            "restart_policy": "always",
+            "container": {
+                "image": image,
+                "priority": config.priority,
+                "resources": self.resources(config, class),
+                "command": ["/bin/sh", "-c", self.command],
+                "environment_variables": self.variables,
+            },
+            // The gateway takes no key on a WebSocket, so sshd alone decides who enters.
+            "networking": {"protocol": "http", "port": GATEWAY_PORT, "auth": false},
+        });
+        if !config.country_codes.is_empty() {
+            body["country_codes"] = json!(config.country_codes);
+        }
+        if let Some(login) = &request.registry_login {
+            let (user, password) = (login.expose("username"), login.expose("password"));
+            body["container"]["registry_authentication"] = match container::registry_of(image) {
+                "docker.io" => {
+                    json!({"docker_hub": {"username": user, "personal_access_token": password}})
+                }
+                _ => json!({"basic": {"username": user, "password": password}}),
+            };
+        }
+        body
+    }
+
+    fn resources(&self, config: &Config, class: Option<&GpuClass>) -> Value {
+        let offer = &self.request.offer;
+        let memory = offer.memory.unwrap_or(config.memory).as_mib();
+        let storage = self.request.disk.unwrap_or(Size::ZERO).max(config.storage);
+        let (least, most) = class.map_or((None, None), |c| (c.min_storage, c.max_storage));
+        let storage_bytes = storage.as_mib().saturating_mul(1 << 20);
+        let mut resources = json!({
+            "cpu": offer.cpus.unwrap_or(config.cpus),
+            "memory": memory,
+            // A PyTorch data loader passes batches through it, and overruns the default of 64 MB.
+            "shm_size": memory / 2,
+            "storage_amount": storage_bytes.max(least.unwrap_or(0)).min(most.unwrap_or(u64::MAX)),
+        });
+        if let Some(class) = class {
+            resources["gpu_classes"] = json!([class.id]);
+        }
+        resources
+    }
+}

@@ -1,0 +1,276 @@
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+use stado_core::client::{Client, Request};
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Reach, Release,
+};
+use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
+use url::Url;
+
+use crate::config::is_name;
+use crate::gateway::Listeners;
+use crate::group::{Group, Instances};
+use crate::order::Order;
+use crate::wire::{self, GpuClass, Items, LogEntry, SaladApi};
+use crate::{Config, descriptor, error, offers};
+
+const BASE_URL: &str = "https://api.salad.com/api/public/organizations";
+/// The list has no pages, and Salad describes it as holding this many at most.
+const FULL_LIST: usize = 100;
+const LOG_AGE: Duration = Duration::from_hours(24);
+/// The notes of a reference, which keep it good after the settings have changed.
+const ORGANIZATION: &str = "organization";
+const PROJECT: &str = "project";
+
+/// The nodes of one SaladCloud project, each a container group of one replica.
+pub struct Salad {
+    client: Client,
+    base: Url,
+    config: Config,
+    /// The catalogue as it was last read. Groups name their class by its id alone.
+    classes: Mutex<Option<Arc<[GpuClass]>>>,
+    listeners: Listeners,
+}
+
+impl Salad {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked().and_then(Config::complete);
+        let config = config.map_err(|problem| error(ErrorKind::InvalidConfig, problem))?;
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, SaladApi)?,
+            base: BASE_URL.parse().map_err(|cause| error(ErrorKind::Unexpected, cause))?,
+            config,
+            classes: Mutex::default(),
+            listeners: Listeners::default(),
+        })
+    }
+
+    fn reference(&self, name: &str) -> MachineRef {
+        MachineRef::new(name)
+            .with_note(ORGANIZATION, &self.config.organization)
+            .with_note(PROJECT, &self.config.project)
+    }
+
+    /// The organization and the project that `node` is in.
+    fn place<'a>(&'a self, node: &'a MachineRef) -> (&'a str, &'a str) {
+        let noted = |key, configured| node.notes.get(key).unwrap_or(configured);
+        (noted(ORGANIZATION, &self.config.organization), noted(PROJECT, &self.config.project))
+    }
+
+    /// A call to `path` under the container groups of `node`'s project.
+    fn call(
+        &self,
+        name: &'static str,
+        method: Method,
+        node: &MachineRef,
+        path: &[&str],
+    ) -> Request {
+        let (organization, project) = self.place(node);
+        let path = [&[organization, "projects", project, "containers"], path].concat();
+        Request::new(name, method, &self.base, &path)
+    }
+
+    fn known_classes(&self) -> MutexGuard<'_, Option<Arc<[GpuClass]>>> {
+        self.classes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn read_classes(&self) -> Result<Arc<[GpuClass]>> {
+        let path = [&self.config.organization, "gpu-classes"];
+        let request = Request::new("list GPU classes", Method::GET, &self.base, &path);
+        let classes: Items<GpuClass> = self.client.json(&request).await?;
+        Ok(self.known_classes().insert(classes.items.into()).clone())
+    }
+
+    async fn classes(&self) -> Result<Arc<[GpuClass]>> {
+        let known = self.known_classes().clone();
+        match known {
+            Some(classes) => Ok(classes),
+            None => self.read_classes().await,
+        }
+    }
+
+    async fn groups_beside(&self, node: &MachineRef) -> Result<Vec<Group>> {
+        let request = self.call("list container groups", Method::GET, node, &[]);
+        Ok(self.client.json::<Items<Group>>(&request).await?.items)
+    }
+
+    async fn read(&self, node: &MachineRef) -> Result<Option<Group>> {
+        match self.client.json(&self.call(wire::READ, Method::GET, node, &[&node.id])).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.listed(node).await,
+            read => read.map(Some),
+        }
+    }
+
+    /// A missing project answers as a missing group does, and only its list tells them apart.
+    async fn listed(&self, node: &MachineRef) -> Result<Option<Group>> {
+        Ok(self.groups_beside(node).await?.into_iter().find(|group| group.name == node.id))
+    }
+
+    /// The catalogue and the instances only add detail, so a machine is not withheld for want of
+    /// them.
+    async fn machines(&self, groups: Vec<(MachineRef, Group)>) -> Vec<Machine> {
+        let any_gpu = groups.iter().any(|(_, group)| group.class_id().is_some());
+        let classes = if any_gpu { self.classes().await.ok() } else { None }.unwrap_or_default();
+        let (mut machines, mut answering) = (Vec::new(), true);
+        for (node, group) in groups {
+            // Without its instances a group's age proves no stock-out: it may have been downloading.
+            let (mut instance, mut timeout) = (None, Duration::MAX);
+            if answering && group.is_placing_a_node() {
+                let path = [&node.id, "instances"];
+                let request = self.call("list instances", Method::GET, &node, &path);
+                match self.client.json::<Instances>(&request).await {
+                    Ok(read) => {
+                        (instance, timeout) = (read.into_current(), self.config.allocation_timeout);
+                    }
+                    Err(error) => answering = error.retry() == Retry::Never,
+                }
+            }
+            let class = classes.iter().find(|class| Some(&class.id) == group.class_id());
+            machines.push(group.to_machine(node, instance.as_ref(), class, timeout));
+        }
+        machines
+    }
+
+    async fn create(&self, request: &LaunchRequest, node: &MachineRef) -> Result<Group> {
+        let (order, offer) = (Order::new(request)?, &request.offer);
+        let classes = if offer.accelerator.is_some() { Some(self.classes().await?) } else { None };
+        let class = classes.as_ref().map(|classes| {
+            classes.iter().find(|class| class.name == offer.instance_type).ok_or_else(|| {
+                let problem = format!("the account is not sold {}", offer.instance_type);
+                error(ErrorKind::NoCapacity, problem)
+            })
+        });
+        let body = order.body(&self.config, class.transpose()?);
+        let call = self.call(wire::CREATE, Method::POST, node, &[]).json(&body).launching();
+        match self.client.json(&call.carrying(request.registry_login.as_ref())).await {
+            Err(conflict) if conflict.kind() == wire::NAME_CONFLICT => {
+                let read =
+                    self.read(node).await.map_err(|e| e.with_retry(Retry::OutcomeUnknown))?;
+                read.filter(|group| group.has_variables(&order.variables)).ok_or_else(|| {
+                    let problem = format!(
+                        "the name {} is taken, and a deleted group's is never freed; launch under \
+                         a new name",
+                        node.id
+                    );
+                    error(ErrorKind::Unsupported, problem)
+                })
+            }
+            created => created,
+        }
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Salad {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+        Ok(offers::live(&self.config, &self.read_classes().await?))
+    }
+
+    /// Salad can drop a new group's autostart, so the launch is pending until the group deploys.
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check(descriptor())?;
+        let node = resume.cloned().unwrap_or_else(|| self.reference(&request.name));
+        let group = match resume {
+            Some(_) => self.read(&node).await?,
+            None => Some(self.create(request, &node).await?),
+        };
+        let machine = match group {
+            Some(group) if group.status() == "pending" => return Ok(Launch::Pending(node)),
+            Some(group) if group.status() == "stopped" => {
+                // A refusal comes only once the caller holds the reference that it must release.
+                if resume.is_some() {
+                    let start = self.call(wire::START, Method::POST, &node, &[&node.id, "start"]);
+                    self.client.send(&start).await?;
+                }
+                return Ok(Launch::Pending(node));
+            }
+            Some(group) => self.machines(vec![(node.clone(), group)]).await.pop(),
+            None => None,
+        };
+        // A group that reads lag behind, or that was deleted, is for the caller's grace to settle.
+        let unread = || Machine::new(node, &request.name, MachineState::Starting, "");
+        Ok(Launch::Accepted(Box::new(machine.unwrap_or_else(unread))))
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        let Some(group) = self.read(machine).await? else { return Ok(None) };
+        Ok(self.machines(vec![(machine.clone(), group)]).await.pop())
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        let groups = self.groups_beside(&self.reference("")).await?;
+        if groups.len() == FULL_LIST {
+            let problem = format!(
+                "list container groups: the answer holds {FULL_LIST}, the most that Salad lists, \
+                 so some may be hidden; keep fewer in the project"
+            );
+            return Err(error(ErrorKind::Unexpected, problem));
+        }
+        let groups = groups.into_iter().map(|group| (self.reference(&group.name), group));
+        Ok(self.machines(groups.collect()).await)
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        self.listeners.close(&machine.id);
+        let request = self.call(wire::DELETE, Method::DELETE, machine, &[&machine.id]);
+        let known = match self.client.send(&request).await {
+            Ok(_) => true,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.read(machine).await?.is_some()
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(if known { Release::Pending(machine.clone()) } else { Release::Gone })
+    }
+
+    /// The list has been seen to omit a group whose create timed out, so this reads by name.
+    async fn find(&self, name: &str) -> Result<Vec<Machine>> {
+        let found = if is_name(name) { self.get(&self.reference(name)).await? } else { None };
+        Ok(Vec::from_iter(found))
+    }
+
+    async fn reach(&self, machine: &Machine) -> Result<Reach> {
+        let gateway = machine.ssh.as_ref().ok_or_else(|| {
+            error(ErrorKind::Unexpected, format!("{} has no gateway yet", machine.name))
+                .with_retry(Retry::After(Duration::from_secs(5)))
+        })?;
+        self.listeners.reach(&machine.reference.id, gateway, &self.config)
+    }
+
+    async fn boot_log(&self, machine: &MachineRef) -> Result<String> {
+        let now = Timestamp::now();
+        let query = format!(
+            "resource.labels.container_group_name = {} and resource.type = \"container\"",
+            json!(machine.id)
+        );
+        let body = json!({
+            "query": query,
+            "start_time": format!("{:.3}", now - LOG_AGE),
+            "end_time": format!("{now:.3}"),
+            "page_size": 100,
+            "sort_order": "desc",
+        });
+        let path = [self.place(machine).0, "log-entries"];
+        let request = Request::new("read logs", Method::POST, &self.base, &path).json(&body);
+        let entries: Items<LogEntry> = self.client.json(&request).await?;
+        Ok(entries.items.into_iter().rev().filter_map(LogEntry::into_line).collect())
+    }
+}
+
+impl fmt::Debug for Salad {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Salad").field("config", &self.config).finish_non_exhaustive()
+    }
+}

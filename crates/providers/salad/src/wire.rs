@@ -1,0 +1,156 @@
+//! The fields of Salad's catalogue and logs that we use, and its refusals.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use http::HeaderName;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use stado_core::client::{Refusal, Request, Response, VendorApi};
+use stado_core::credential::Credential;
+use stado_core::{ErrorKind, Money, Result};
+
+use crate::{Priority, descriptor};
+
+pub(crate) const CREATE: &str = "create container group";
+pub(crate) const READ: &str = "read container group";
+pub(crate) const START: &str = "start container group";
+pub(crate) const DELETE: &str = "delete container group";
+
+/// What a refused create is when its name is taken. No other refusal has this kind.
+pub(crate) const NAME_CONFLICT: ErrorKind = ErrorKind::Unsupported;
+
+#[derive(Deserialize)]
+pub(crate) struct Items<T> {
+    pub(crate) items: Vec<T>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct GpuClass {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    prices: Option<Vec<Price>>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) gpu_count: Option<u32>,
+    pub(crate) min_vcpu: Option<u32>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) max_vcpu: Option<u32>,
+    /// In MiB, as is the most.
+    pub(crate) min_ram: Option<u64>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) max_ram: Option<u64>,
+    /// In bytes, as is the most.
+    pub(crate) min_storage: Option<u64>,
+    #[serde(default, deserialize_with = "above_zero")]
+    pub(crate) max_storage: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Price {
+    #[serde(default, deserialize_with = "priority")]
+    priority: Option<Priority>,
+    price: Option<String>,
+}
+
+impl GpuClass {
+    pub(crate) fn price(&self, priority: Priority) -> Option<Money> {
+        let quoted = self.prices.iter().flatten().find(|price| price.priority == Some(priority))?;
+        quoted.price.as_ref()?.parse().ok()
+    }
+}
+
+/// A bound of zero stands for none.
+fn above_zero<'de, D, T>(field: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default + PartialEq,
+{
+    Ok(Option::deserialize(field)?.filter(|bound| *bound != T::default()))
+}
+
+/// A priority arrives as its word or as its rank.
+pub(crate) fn priority<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Priority>, D::Error> {
+    let value = Value::deserialize(field)?;
+    Ok(match value.as_u64() {
+        Some(1) => Some(Priority::High),
+        Some(2) => Some(Priority::Medium),
+        Some(3) => Some(Priority::Low),
+        Some(4) => Some(Priority::Batch),
+        _ => Priority::deserialize(value).ok(),
+    })
+}
+
+#[derive(Deserialize)]
+pub(crate) struct LogEntry {
+    text_log: Option<String>,
+    json_log: Option<Value>,
+}
+
+impl LogEntry {
+    pub(crate) fn into_line(self) -> Option<String> {
+        let text = self.text_log.filter(|text| !text.is_empty());
+        Some(format!("{}\n", text.or_else(|| Some(self.json_log?.to_string()))?.trim_end()))
+    }
+}
+
+#[derive(Deserialize)]
+struct Problem {
+    #[serde(rename = "type")]
+    code: Option<String>,
+    title: Option<String>,
+    detail: Option<String>,
+    errors: Option<BTreeMap<String, Value>>,
+}
+
+pub(crate) struct SaladApi;
+
+#[async_trait]
+impl VendorApi for SaladApi {
+    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
+        let header = HeaderName::from_static("salad-api-key");
+        request.set_secret_header(descriptor(), header, credential.expose("api_key"))
+    }
+
+    fn classify(&self, request: &Request, response: &Response) -> Refusal {
+        let (status, text) = (response.status(), response.text());
+        let problem = response.json::<Problem>();
+        // The edge answers in HTML or plain text, and knows nothing of the key or the group.
+        if problem.is_none() && !text.trim().is_empty() && status != 401 {
+            let words = format!("the answer is not from Salad's API: {text}");
+            return Refusal::new(ErrorKind::Unexpected, words);
+        }
+        let (code, words) = problem.map_or((String::new(), text), Problem::explain);
+        let advised = |fix: &str| Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {words}"));
+        let kind = match (status, code.as_str(), request.operation()) {
+            (_, "no_credits_available", _) => ErrorKind::NoCredit,
+            (_, code, _) if code.ends_with("quota_exceeded") => ErrorKind::QuotaExceeded,
+            (_, "name_conflict", CREATE) => NAME_CONFLICT,
+            // The group has moved on since it was read, so the next look may find it starting.
+            (
+                _,
+                "cannot_start_container_group_with_current_status" | "pending_update_in_progress",
+                START | DELETE,
+            ) => return Refusal::vendor_fault(words),
+            (401 | 403, ..) => ErrorKind::CredentialRefused,
+            (404, _, READ | START | DELETE) => ErrorKind::NotFound,
+            (404, ..) => return advised("check salad.organization and salad.project"),
+            (400, _, CREATE) => return advised("check the image and the salad settings"),
+            _ => ErrorKind::Unexpected,
+        };
+        Refusal::new(kind, words)
+    }
+}
+
+impl Problem {
+    /// Its type, and all that it says.
+    fn explain(self) -> (String, String) {
+        let fields =
+            self.errors.into_iter().flatten().map(|(field, why)| format!("{field}: {why}"));
+        // A type that is a URL only repeats the status.
+        let code = self.code.filter(|code| !code.contains("://"));
+        let bracketed = code.iter().map(|code| format!("({code})"));
+        let words: Vec<_> =
+            self.detail.or(self.title).into_iter().chain(fields).chain(bracketed).collect();
+        (code.unwrap_or_default(), words.join(" "))
+    }
+}
