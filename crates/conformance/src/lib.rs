@@ -5,13 +5,18 @@
 
 pub mod isolation;
 pub mod lambda;
+pub mod runpod;
+pub mod salad;
+pub mod vast_rental;
 
+mod own_keys;
 mod server;
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+pub use own_keys::own_key;
 pub use server::{Exchange, Server};
 
 /// Asks `probe` until it gives a value, for two minutes at most. `what` completes "waiting for".

@@ -4,9 +4,12 @@
 //! runs the request's script. An image that has the tools is used as it is, a Debian or Ubuntu one
 //! installs them, and any other fails at once and says why in its log.
 
+use crate::Size;
 use crate::gpu_cloud::LaunchRequest;
 
 const FAILURE_MARK: &str = "stado-boot-failed: ";
+/// A disk smaller than its image leaves a container billed and never started.
+const LEAST_DISK: Size = Size::gib(100);
 const DEFAULT_REGISTRY: &str = "docker.io";
 
 /// How the container's SSH server is reached.
@@ -47,6 +50,17 @@ pub fn registry_of(image: &str) -> &str {
         Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => first,
         _ => DEFAULT_REGISTRY,
     }
+}
+
+/// The whole gigabytes of disk to ask for, when a request or a need calls for `wanted`.
+pub fn disk_gb(wanted: Option<Size>) -> u64 {
+    wanted.unwrap_or(LEAST_DISK).max(LEAST_DISK).as_mib().div_ceil(1024)
+}
+
+/// Whether `text` is a CUDA version as vendors take it, such as `12.8`.
+pub fn is_cuda_version(text: &str) -> bool {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+    text.split_once('.').is_some_and(|(major, minor)| is_number(major) && is_number(minor))
 }
 
 #[cfg(test)]

@@ -177,6 +177,11 @@ impl Vendor {
         self.books().now
     }
 
+    /// What it sells, with the prices and stock of the moment.
+    pub fn catalogue(&self) -> Vec<Offer> {
+        self.books().offers()
+    }
+
     /// The machines that [exist](Instance::exists), in every account, oldest first.
     pub fn machines(&self) -> Vec<Instance> {
         let books = self.books();

@@ -4,3 +4,7 @@ mod containers;
 mod isolation;
 mod lambda;
 mod openapi;
+mod runpod;
+mod salad;
+mod salad_peers;
+mod vast_rental;

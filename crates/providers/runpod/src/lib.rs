@@ -1,0 +1,68 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod config;
+mod logins;
+mod offers;
+mod provider;
+mod wire;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::{Boots, Setting};
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Error, ErrorKind, Result};
+
+pub use crate::config::{CloudType, Config};
+pub use crate::provider::RunPod;
+
+/// A pod's own key is known to stop it, and may not be allowed to delete it.
+const SELF_RELEASE: &str = concat!(
+    r#"call() { printf 'Authorization: Bearer %s\n' "$RUNPOD_API_KEY" | "#,
+    r#"curl -fsS -m 60 -o /dev/null -H @- "$@"; }; "#,
+    r#"pod=https://api.runpod.io/v2/pods/$RUNPOD_POD_ID; call -X DELETE "$pod" || "#,
+    r#"call -H 'Content-Type: application/json' -d '{"action":"stop"}' "$pod/action""#,
+);
+
+/// RunPod's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut runpod = Descriptor::new("runpod", "RunPod");
+        runpod.settings = vec![
+            Setting::required("image", "The container image of a job that names none."),
+            Setting::required("cloud_type", "SECURE or COMMUNITY."),
+            Setting::optional(
+                "min_cuda_version",
+                "The oldest CUDA version that a host's driver may support, such as 12.8.",
+            ),
+        ];
+        runpod.offers = offers::declared();
+        runpod.offers_under =
+            |runpod, settings| config::check(settings).map(|()| runpod.offers.clone());
+        runpod.request_interval = Duration::from_secs(1);
+        runpod.boot_timeout = Duration::from_mins(25);
+        runpod.boots = Boots::Container;
+        runpod.worker_name_variable = Some("RUNPOD_POD_ID");
+        runpod.secret_variables = &["RUNPOD_API_KEY"];
+        runpod.self_release = Some(SELF_RELEASE);
+        runpod.checked_against = "the vendor's API description and recorded answers";
+        runpod
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    Ok(Provider::new(RunPod::new(Config::from_settings(settings)?, credentials)?))
+}
+
+fn error(kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
+    Error::new(descriptor(), kind, problem)
+}

@@ -19,6 +19,8 @@ pub struct Request {
     pub(super) body: Vec<u8>,
     /// Beside the vendor's own, which is always redacted.
     pub(super) secrets: Option<Credential>,
+    pub(super) anonymous: bool,
+    pub(super) read_for: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +38,17 @@ impl Request {
             path.pop_if_empty().extend(segments);
         }
         let (headers, body) = (HeaderMap::new(), Vec::new());
-        Self { operation, effect: Effect::Repeatable, method, url, headers, body, secrets: None }
+        Self {
+            operation,
+            effect: Effect::Repeatable,
+            method,
+            url,
+            headers,
+            body,
+            secrets: None,
+            anonymous: false,
+            read_for: None,
+        }
     }
 
     /// Marks the call as one that rents a machine: it is paced as a launch and never sent twice.
@@ -63,6 +75,19 @@ impl Request {
     #[must_use]
     pub fn carrying(self, secrets: Option<&Credential>) -> Self {
         Self { secrets: secrets.cloned(), ..self }
+    }
+
+    /// Leaves the credential out, for a link to another host that the vendor has handed out.
+    #[must_use]
+    pub fn anonymous(self) -> Self {
+        Self { anonymous: true, ..self }
+    }
+
+    /// Takes as the answer what arrives within `time` of its headers, and stops after a mebibyte:
+    /// for a log, which may be long or never end.
+    #[must_use]
+    pub fn read_for(self, time: Duration) -> Self {
+        Self { read_for: Some(time), ..self }
     }
 
     /// Sets a header that carries a credential.
@@ -99,6 +124,11 @@ impl Response {
     /// The HTTP status.
     pub fn status(&self) -> u16 {
         self.status.as_u16()
+    }
+
+    /// The value of a header, if it is text.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
     }
 
     /// The body, if it is JSON of this shape.

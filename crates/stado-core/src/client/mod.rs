@@ -21,7 +21,7 @@ use self::pacer::Pacer;
 pub use self::upgrade::Upgrader;
 use crate::credential::{Credential, CredentialSource};
 use crate::settings::{CommonSettings, Endpoint};
-use crate::{Descriptor, Error, ErrorKind, Result, Retry};
+use crate::{Descriptor, Error, ErrorKind, Result, Retry, format_duration};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const TRIES: u32 = 3;
@@ -29,6 +29,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// A vendor that asks for a longer wait has its caller told, not kept waiting.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 const LARGEST_ANSWER: usize = 64 << 20;
+const LARGEST_LOG: usize = 1 << 20;
 const MOST_PAGES: usize = 1000;
 const LONGEST_QUOTE: usize = 300;
 
@@ -40,6 +41,12 @@ pub trait VendorApi: Send + Sync {
 
     /// Says what an answer outside 2xx means. A 429 never reaches this.
     fn classify(&self, request: &Request, response: &Response) -> Refusal;
+
+    /// If a 429 says that an allowance for this one kind of call is spent, the time until it is
+    /// renewed. Other calls then go on, as they do not after any other 429.
+    fn allowance_renewed_in(&self, _response: &Response) -> Option<Duration> {
+        None
+    }
 }
 
 /// A connection to one vendor under one credential source.
@@ -96,7 +103,11 @@ impl Client {
     /// Sends a request and decodes its JSON answer. A decoding error quotes nothing of the body,
     /// which can hold secrets.
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let response = self.send(request).await?;
+        self.decode(request, &self.send(request).await?)
+    }
+
+    /// The second half of [`json`](Self::json), for a caller that also reads headers.
+    pub fn decode<T: DeserializeOwned>(&self, request: &Request, response: &Response) -> Result<T> {
         let mut decoder = serde_json::Deserializer::from_slice(&response.body);
         serde_path_to_error::deserialize(&mut decoder).map_err(|error| {
             let detail = error.inner().to_string();
@@ -148,7 +159,9 @@ impl Client {
             self.launches.restart_interval();
         }
         let mut authorized = request.clone();
-        self.api.authorize(&mut authorized, credential).await?;
+        if !request.anonymous {
+            self.api.authorize(&mut authorized, credential).await?;
+        }
         let response = self.exchange(authorized).await?;
         tracing::debug!(vendor = self.vendor.id, request.operation, status = response.status());
         if response.status.is_success() {
@@ -175,17 +188,34 @@ impl Client {
         let sent = self.http.request(request.method.clone(), url).headers(request.headers.clone());
         let mut answer = sent.body(request.body.clone()).send().await.map_err(failed)?;
         let mut body = Vec::new();
-        while let Some(chunk) = answer.chunk().await.map_err(failed)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > LARGEST_ANSWER {
-                return Err(self.unanswered(&request, "the answer is larger than 64 MiB"));
+        let read = async {
+            while let Some(chunk) = answer.chunk().await.map_err(failed)? {
+                body.extend_from_slice(&chunk);
+                if request.read_for.is_some() && body.len() >= LARGEST_LOG {
+                    body.truncate(LARGEST_LOG);
+                    break;
+                }
+                if body.len() > LARGEST_ANSWER {
+                    return Err(self.unanswered(&request, "the answer is larger than 64 MiB"));
+                }
             }
+            Ok(())
+        };
+        match request.read_for {
+            Some(time) => tokio::time::timeout(time, read).await.unwrap_or(Ok(()))?,
+            None => read.await?,
         }
         Ok(Response { status: answer.status(), headers: answer.headers().clone(), body })
     }
 
     fn refused(&self, request: &Request, response: &Response, credential: &Credential) -> Error {
         let status = response.status();
+        if status == 429
+            && let Some(wait) = self.api.allowance_renewed_in(response)
+        {
+            let problem = format!("the allowance is spent for {}", format_duration(wait));
+            return self.error(request, ErrorKind::RateLimited, problem, Retry::After(wait));
+        }
         let refusal = match status {
             429 => Refusal::new(ErrorKind::RateLimited, "too many requests"),
             _ => self.api.classify(request, response),

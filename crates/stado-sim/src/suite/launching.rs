@@ -2,7 +2,7 @@ use std::net::Ipv4Addr;
 
 use stado_core::credential::Credential;
 use stado_core::descriptor::Boots;
-use stado_core::gpu_cloud::{LaunchRequest, MachineState};
+use stado_core::gpu_cloud::{Failure, LaunchRequest, MachineState};
 use stado_core::{ErrorKind, Money, Retry, Stock};
 
 use super::bench::{Bench, DELAY, NAME, Outcome, refusal};
@@ -87,7 +87,12 @@ pub(super) async fn a_stock_out_is_no_capacity(bench: &Bench) -> Outcome {
     let request = bench.request().await?;
     bench.vendor.set_stock(&bench.offer.instance_type, 0);
     ensure!(bench.quote().await?.stock != Stock::Available, "a sold-out type is offered");
-    let error = refusal(bench.launch(&request).await)?;
+    let launched = bench.launch(&request).await;
+    // Some vendors take every order, and their machine then tells of the stock-out.
+    if launched.as_ref().is_ok_and(|it| it.state == MachineState::Failed(Failure::NoCapacity)) {
+        return Ok(());
+    }
+    let error = refusal(launched)?;
     let refused = error.kind() == ErrorKind::NoCapacity && error.retry() != Retry::OutcomeUnknown;
     ensure!(refused, "the error is {error:?}");
     Ok(())

@@ -86,7 +86,6 @@ pub async fn run<C: GpuCloud + 'static>(
             a_stock_out_is_no_capacity,
             a_refusal_keeps_its_kind_and_rents_nothing,
             a_launch_without_an_answer_rents_one_machine_that_is_found,
-            twins_are_both_found,
             a_cluster_is_refused_before_any_call,
         );
         if descriptor.boots == Boots::Container {
@@ -96,6 +95,9 @@ pub async fn run<C: GpuCloud + 'static>(
             );
         } else {
             cases!(launching: an_image_is_refused_before_any_call);
+        }
+        if !descriptor.unique_names {
+            cases!(launching: twins_are_both_found);
         }
         if descriptor.spot {
             cases!(launching: a_spot_launch_is_preemptible);

@@ -60,7 +60,7 @@ pub(super) async fn an_unknown_word_hides_no_other_machine(bench: &Bench) -> Out
 pub(super) async fn an_unreadable_list_is_an_error_and_never_empty(bench: &Bench) -> Outcome {
     bench.plant(NAME).await?;
     for fault in [Fault::Refuse(ErrorKind::NotFound), Fault::GarbleAnswer, Fault::LoseAnswer] {
-        bench.vendor.inject_until_lifted(&[Operation::List], fault);
+        bench.vendor.inject_until_lifted(&[Operation::List, Operation::Get], fault);
         refusal(bench.cloud.list().await)?;
         refusal(bench.cloud.find(NAME).await)?;
         bench.vendor.lift_faults();
