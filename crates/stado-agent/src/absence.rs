@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use stado_model::Enrolment;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::job::shell;
 use crate::process::Children;
@@ -57,8 +57,19 @@ impl Absence {
     }
 }
 
+/// The release that follows a dismissal can fail, so an agent that can end its machine stays to
+/// do that.
+pub async fn after_dismissal(enrolment: &Enrolment, children: &Children) {
+    let Some(line) = &enrolment.self_release else { return };
+    sleep(Duration::from_secs(enrolment.abandon_after_seconds)).await;
+    loop {
+        release_machine(line, children);
+        sleep(BETWEEN_RELEASES).await;
+    }
+}
+
 pub fn release_machine(line: &str, children: &Children) {
-    tracing::warn!("the coordinator has been gone too long; ending this machine");
+    tracing::warn!("this machine has been abandoned; ending it");
     let mut command = shell(line);
     command.stdin(Stdio::null());
     if let Err(error) = children.spawn(command) {

@@ -78,12 +78,19 @@ pub async fn run(folder: &Folder, endpoint: Endpoint) -> Result<(), AgentError> 
         () = &mut signalled => return Ok(()),
     };
     // A job that the same signal killed must not be reported as failed.
-    tokio::select! {
+    let was_signalled = tokio::select! {
         biased;
-        () = signalled => {}
-        _ = agent.serve() => {}
-    }
+        () = &mut signalled => true,
+        _ = agent.serve() => false,
+    };
+    let (enrolment, children) = (agent.endpoint.enrolment().cloned(), agent.children.clone());
     agent.shut_down().await;
+    if let Some(enrolment) = enrolment.filter(|_| !was_signalled) {
+        tokio::select! {
+            () = signalled => {}
+            () = absence::after_dismissal(&enrolment, &children) => {}
+        }
+    }
     Ok(())
 }
 

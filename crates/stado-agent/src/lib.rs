@@ -23,6 +23,8 @@ mod workdir;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use linux::use_builtin_resolver;
+
 /// How the agent reaches its coordinator.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Route {
@@ -55,7 +57,6 @@ impl AgentError {
 ///
 /// It must be the whole of its process, since it handles signals and reaps every child.
 pub async fn run(dir: PathBuf, route: Route) -> Result<(), AgentError> {
-    linux::use_builtin_resolver();
     let folder = folder::Folder::lock(&dir)?;
     let endpoint = link::Endpoint::new(route, &folder)?;
     agent::run(&folder, endpoint).await

@@ -120,7 +120,7 @@ pub fn let_adopt_orphans(command: &mut Command) {
 }
 
 /// Keeps name lookups away from the machine's NSS modules, which crash a static glibc of another
-/// version.
+/// version. A program calls this first, whatever it goes on to do.
 pub fn use_builtin_resolver() {
     #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
     #[allow(unsafe_code)]

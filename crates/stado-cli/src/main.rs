@@ -19,6 +19,7 @@ use crate::context::Context;
 use crate::output::Output;
 
 fn main() -> ExitCode {
+    stado_agent::use_builtin_resolver();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return failure::report_usage(&error, std::env::args_os()),

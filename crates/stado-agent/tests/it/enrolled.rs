@@ -17,7 +17,7 @@ fn certificate() -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed([Enrolment::SERVER_NAME.to_owned()]).unwrap()
 }
 
-fn enrol(rig: &Rig, pinned: &CertifiedKey<KeyPair>, abandon_after_seconds: u64) -> TcpListener {
+fn enrol(rig: &Rig, pinned: &CertifiedKey<KeyPair>, ends_itself_after: Option<u64>) -> TcpListener {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let enrolment = Enrolment {
@@ -25,8 +25,8 @@ fn enrol(rig: &Rig, pinned: &CertifiedKey<KeyPair>, abandon_after_seconds: u64) 
         secret_variables: Vec::new(),
         certificate: BASE64_STANDARD.encode(pinned.cert.der()),
         token: "token".to_owned(),
-        abandon_after_seconds,
-        self_release: Some(r#"touch "$RIG/released""#.to_owned()),
+        abandon_after_seconds: ends_itself_after.unwrap_or(0),
+        self_release: ends_itself_after.map(|_| r#"touch "$RIG/released""#.to_owned()),
     };
     fs::create_dir(rig.path("agent")).unwrap();
     let json = serde_json::to_vec(&enrolment).unwrap();
@@ -53,7 +53,7 @@ fn accept(listener: &TcpListener, shown: &CertifiedKey<KeyPair>) -> Result<Link,
 fn only_the_pinned_certificate_is_greeted_and_always_with_the_same_key() {
     let rig = Rig::new();
     let pinned = certificate();
-    let listener = enrol(&rig, &pinned, 3600);
+    let listener = enrol(&rig, &pinned, None);
     let mut agent = rig.enrolled_agent();
     assert!(accept(&listener, &certificate()).is_err());
 
@@ -78,7 +78,7 @@ fn only_the_pinned_certificate_is_greeted_and_always_with_the_same_key() {
 fn a_machine_that_is_cut_off_ends_itself_only_after_its_result_is_delivered() {
     let rig = Rig::new();
     let pinned = certificate();
-    let listener = enrol(&rig, &pinned, 2);
+    let listener = enrol(&rig, &pinned, Some(2));
     let _agent = rig.enrolled_agent();
     let mut link = accept(&listener, &pinned).unwrap().welcome();
     link.run("b1.0.1", shell("true"));
@@ -87,7 +87,7 @@ fn a_machine_that_is_cut_off_ends_itself_only_after_its_result_is_delivered() {
     link.cut();
 
     // Its pauses between so many refusals come to well over two seconds.
-    for _ in 0..9 {
+    for _ in 0..30 {
         assert!(accept(&listener, &certificate()).is_err());
     }
     let mut link = accept(&listener, &pinned).unwrap().welcome();
@@ -96,5 +96,18 @@ fn a_machine_that_is_cut_off_ends_itself_only_after_its_result_is_delivered() {
     link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
     wait_until("no attempts", || rig.is_empty("agent/attempts"));
     link.cut();
+    wait_until("the release", || rig.path("released").exists());
+}
+
+#[test]
+fn a_machine_that_is_still_there_long_after_its_dismissal_ends_itself() {
+    let rig = Rig::new();
+    let pinned = certificate();
+    let listener = enrol(&rig, &pinned, Some(2));
+    let _agent = rig.enrolled_agent();
+    let mut link = accept(&listener, &pinned).unwrap().welcome();
+    link.run("b1.0.1", shell("true"));
+    let _ = fs::remove_file(rig.path("released"));
+    link.send(&ToAgent::Dismiss { reason: "idle".to_owned() });
     wait_until("the release", || rig.path("released").exists());
 }

@@ -122,7 +122,7 @@ fn a_boot_log_is_kept_without_the_token() {
     );
     world.deliver(Event::BootFailed { worker: WorkerId::Machine(machine), log });
     world.until_machine(1, Phase::Releasing);
-    assert!(world.release_reason(1).ends_with("xxcurl -H 1.[redacted]: no route"));
+    assert!(world.release_reason(1).ends_with("xxcurl -H m1.[redacted]: no route"));
     assert!(world.release_reason(1).len() < 1200);
     world.finish();
 }

@@ -34,7 +34,7 @@ fn a_result_of_an_older_attempt_is_refused() {
     let (link, attempt) = (world.agents.all[THIS_HOST].link.unwrap(), world.agents.begun[0]);
     world.deliver(Event::Finished { link, attempt, report: report(attempt, Outcome::Exited(3)) });
     world.finish();
-    assert_eq!(world.losses(batch), [Some("this host's agent went silent"), None]);
+    assert_eq!(world.losses(batch), [Some("its host's agent went silent"), None]);
     assert_eq!(world.job(batch).exit_code, Some(0));
 }
 
