@@ -140,6 +140,12 @@ impl Machine {
         output(self.shell("cat -- \"$0\"")?.arg(path))
     }
 
+    /// Copies a program of the host's to `path` in it.
+    pub fn install(&self, program: &std::path::Path, path: &str) -> Result<()> {
+        let mut copy = self.shell("cat >\"$0\" && chmod 755 \"$0\"")?;
+        output(copy.arg(path).stdin(std::fs::File::open(program)?)).map(drop)
+    }
+
     /// Waits for the startup script to return, and gives what it printed, or an error if it failed.
     pub fn wait_for_script(&self) -> Result<String> {
         let status = wait_for("the startup script to return", || {
