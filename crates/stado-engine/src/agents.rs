@@ -30,6 +30,8 @@ pub(crate) struct Worker {
     /// How long it has been away while its vendor answered that the machine runs.
     pub silence: Duration,
     pub has_tunnel: bool,
+    /// How much of its absence passed before its tunnel came back.
+    pub excused: Duration,
     pub dial_failure: Option<String>,
     /// The end of what was printed where its agent has yet to start.
     pub boot_log: Option<String>,
@@ -38,7 +40,7 @@ pub(crate) struct Worker {
 impl Worker {
     pub fn give_fresh_allowance(&mut self) {
         self.disconnected_at = None;
-        self.silence = Duration::ZERO;
+        (self.silence, self.excused) = (Duration::ZERO, Duration::ZERO);
     }
 
     pub fn absent_from(&mut self, moment: Timestamp) {

@@ -44,11 +44,11 @@ impl State {
         if !self.tunnels.contains_key(&id) {
             return;
         }
+        let away = self.absent_since(id).map(|since| self.clock.since(since)).unwrap_or_default();
         let worker = self.workers.entry(id).or_default();
-        // The agent could not have called while there was no tunnel.
+        // Bounded, or a tunnel that comes and goes would keep a dead machine for ever.
         if failure.is_none() && worker.dial_failure.is_some() {
-            worker.silence = Duration::ZERO;
-            worker.absent_from(self.clock.now);
+            worker.excused = away.min(self.policy.limits.abandon_after);
         }
         worker.has_tunnel = failure.is_none();
         worker.dial_failure = failure;
@@ -70,10 +70,10 @@ impl State {
             }
         };
         let limits = &self.policy.limits;
-        if needs_tunnel && !self.workers.get(&id).is_some_and(|worker| worker.has_tunnel) {
-            limits.abandon_after.max(limits.agent_timeout)
-        } else {
-            limits.agent_timeout
+        match self.workers.get(&id) {
+            Some(worker) if worker.has_tunnel => worker.excused + limits.agent_timeout,
+            _ if needs_tunnel => limits.abandon_after.max(limits.agent_timeout),
+            _ => limits.agent_timeout,
         }
     }
 }

@@ -56,6 +56,30 @@ fn a_boot_that_fails_for_want_of_a_tunnel_says_so() {
     world.finish();
 }
 
+#[test]
+fn a_tunnel_that_comes_and_goes_does_not_keep_a_machine_without_an_agent() {
+    let flap_for = |world: &mut World, minutes: u64| {
+        for turn in 0..minutes * 6 {
+            world.set_dials_failing(turn % 2 == 0);
+            world.wait(secs(10));
+        }
+    };
+    let (mut world, _) = mid_tunnelled_job(10);
+    world.cut_link(FIRST_AGENT, mins(300));
+    flap_for(&mut world, 67);
+    assert_eq!(world.release_reason(1), "its agent went silent");
+    world.finish();
+
+    let mut world = World::new();
+    world.use_tunnels();
+    world.submit(acme_job(mins(1)), 1);
+    world.until(|world| world.agents.all.len() > FIRST_AGENT);
+    world.cut_link(FIRST_AGENT, mins(300));
+    flap_for(&mut world, 16);
+    assert_has(world.release_reason(1), "no agent called in");
+    world.finish();
+}
+
 impl World {
     fn fleet(&mut self, order: FleetOrder) -> Result<Reply, Rejection> {
         self.request(Request::Fleet { host: "rack".to_owned(), order })
