@@ -8,6 +8,7 @@ use conformance::Server;
 use conformance::isolation::{Machine, Machines, Network};
 use serde_json::{Value, json};
 use stado_core::Descriptor;
+use stado_core::settings::ProviderSettings;
 use stado_model::Enrolment;
 use stado_sim::{Instance, SystemClock, Vendor};
 
@@ -46,7 +47,8 @@ impl Rig {
 
     pub fn of(dialect: &'static Dialect, network: Option<&Network>) -> Self {
         let descriptor = (dialect.descriptor)();
-        let vendor = Vendor::new(descriptor.offers.clone(), SystemClock);
+        let catalogue = ProviderSettings::default().offers(descriptor);
+        let vendor = Vendor::new(catalogue.unwrap_or(descriptor.offers.clone()), SystemClock);
         vendor.add_key(KEY, ACCOUNT);
         let server = (dialect.serve)(&vendor).unwrap();
         let machines = network.map(|network| Machines::start(network, &vendor));

@@ -17,7 +17,7 @@ pub struct Dialect {
 /// The vendor of the tests that are about no vendor in particular.
 pub const USUAL: &Dialect = &LAMBDA;
 
-pub const ALL: &[&Dialect] = &[&LAMBDA];
+pub const ALL: &[&Dialect] = &[&LAMBDA, &RUNPOD, &SALAD, &VAST_RENTAL];
 
 const LAMBDA: Dialect = Dialect {
     descriptor: stado_lambda::descriptor,
@@ -27,4 +27,28 @@ const LAMBDA: Dialect = Dialect {
         ("ssh_key_name", conformance::lambda::SSH_KEY_NAME),
     ],
     accelerator: "nvidia-a10",
+};
+
+pub const SALAD: Dialect = Dialect {
+    descriptor: stado_salad::descriptor,
+    serve: conformance::salad::serve,
+    settings: &[
+        ("organization", conformance::salad::ORGANIZATION),
+        ("project", conformance::salad::PROJECT),
+    ],
+    accelerator: "nvidia-rtx-3090-24gb",
+};
+
+pub const RUNPOD: Dialect = Dialect {
+    descriptor: stado_runpod::descriptor,
+    serve: conformance::runpod::serve,
+    settings: &[("image", conformance::isolation::image::WITH_TOOLS), ("cloud_type", "SECURE")],
+    accelerator: "nvidia-l4",
+};
+
+pub const VAST_RENTAL: Dialect = Dialect {
+    descriptor: stado_vast_rental::descriptor,
+    serve: conformance::vast_rental::serve,
+    settings: &[("image", conformance::isolation::image::WITH_TOOLS)],
+    accelerator: "nvidia-l4",
 };

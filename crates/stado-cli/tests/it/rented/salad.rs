@@ -1,0 +1,133 @@
+//! Jobs on Salad from behind NAT: SSH inside WebSockets, through a gateway that cuts them.
+
+use std::cell::OnceCell;
+use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use conformance::isolation::{Machine, Network};
+use conformance::salad::Salad;
+use stado_core::Size;
+
+use super::rig::{HELD_JOB, Rig, let_go};
+use super::vendors::{Dialect, SALAD};
+use crate::support::{assert_contains, wait_until};
+
+/// A rig whose machines boot, with the dialect to disturb.
+fn rig() -> Option<(Rig, Salad)> {
+    thread_local!(static SERVED: OnceCell<Salad> = const { OnceCell::new() });
+    const KEPT: Dialect = Dialect {
+        serve: |vendor| SERVED.with(|served| served.get_or_init(|| Salad::new(vendor)).serve()),
+        ..SALAD
+    };
+    let rig = Rig::of(&KEPT, Some(&Network::enter().unwrap()?)).behind_nat();
+    Some((rig, SERVED.with(|served| served.get().unwrap().clone())))
+}
+
+/// The most memory that the coordinator, and the agent, have held so far, in MiB.
+fn peaks(rig: &Rig, machine: &Machine) -> [u64; 2] {
+    let pid = rig.stado.coordinator_pid().unwrap().as_raw_nonzero();
+    let coordinator = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let agent =
+        machine.run("cat $(grep -ls '^Name:.stado' /proc/[0-9]*/status) /dev/null").unwrap();
+    [coordinator, agent].map(|status| {
+        let peaks = status.lines().filter_map(|line| line.strip_prefix("VmHWM:"));
+        let kib = peaks.map(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().unwrap());
+        kib.max().unwrap() / 1024
+    })
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, OpenSSH, curl and websockify"]
+fn a_websocket_cut_every_two_seconds_loses_and_repeats_nothing_in_bounded_memory() {
+    let Some((rig, salad)) = rig() else { return };
+    let run = rig.start(
+        "echo started; until [ -e /var/tmp/go ]; do sleep 0.1; done
+         for n in $(seq 0 99); do seq $((n * 1000 + 1)) $((n * 1000 + 1000)); sleep 0.1; done
+         head -c 200000000 /dev/urandom | tee \"$STADO_OUTPUT_DIR/noise\" | sha256sum >/var/tmp/hash",
+    );
+    let machine = rig.machine(0);
+    let before = peaks(&rig, &machine);
+    let (stop, stopped) = mpsc::channel::<()>();
+    let cutter = std::thread::spawn(move || {
+        let mut cuts = 0;
+        while stopped.recv_timeout(Duration::from_secs(2)) == Err(RecvTimeoutError::Timeout) {
+            cuts += salad.cut_websockets();
+        }
+        cuts
+    });
+    let_go(&machine);
+    // An unoptimized build encrypts and masks slowly, so this has a deadline of its own.
+    let deadline = Instant::now() + Duration::from_mins(10);
+    while rig.job("b1")["state"] == "running" {
+        assert!(Instant::now() < deadline, "the job has not ended: {}", run.stderr());
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    let printed = run.finish().success().stdout;
+    drop(stop);
+    let (cuts, after) = (cutter.join().unwrap(), peaks(&rig, &machine));
+    println!("{cuts} cuts; peak MiB of coordinator and agent went from {before:?} to {after:?}");
+
+    assert!(cuts >= 3);
+    assert!(printed.lines().skip(1).eq((1..=100_000).map(|n| n.to_string())));
+    let noise = std::fs::File::open(rig.stado.working_folder().join("stado-results/b1/noise"));
+    let hash = Command::new("sha256sum").stdin(noise.unwrap()).output().unwrap().stdout;
+    assert_eq!(String::from_utf8(hash).unwrap(), machine.read("/var/tmp/hash").unwrap());
+    assert_eq!((rig.job("b1")["attempts"].as_u64(), rig.vendor.history().len()), (Some(1), 1));
+    assert!(before.iter().zip(after).all(|(before, after)| after < before + 64));
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, OpenSSH, curl and websockify"]
+fn a_job_without_a_gpu_buys_a_cpu_node_of_exactly_its_size() {
+    let Some((rig, _)) = rig() else { return };
+    rig.stado.json(&["quota", "set", "salad", "cpu", "--total", "1"]);
+    // A simulated node has only the cores and the memory of this host.
+    let flags = ["run", "--cpus", "2", "--memory", "3", "--rm", "--"];
+    let run = rig.stado.spawn(&[&flags[..], &["echo ran; env | grep STADO_BOOT || true"]].concat());
+    assert_eq!(run.finish().success().stdout, "ran\n");
+    let [node] = &rig.vendor.history()[..] else { unreachable!("one node is enough") };
+    let size = (node.offer.gpus, node.offer.cpus, node.offer.memory);
+    assert_eq!((size, rig.billed()), ((0, Some(2), Some(Size::gib(3))), vec![]));
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, OpenSSH, curl and websockify"]
+fn a_replica_moved_to_an_empty_disk_puts_its_job_back_once() {
+    let Some((rig, salad)) = rig() else { return };
+    let run = rig.start(HELD_JOB);
+    salad.move_replica(&rig.machine(0).instance().name).unwrap();
+    wait_until("the job starts again", || run.stdout() == "started\nstarted\n");
+    let (moved, replacement) = (rig.machine(1), rig.machine(2));
+    let_go(&replacement);
+
+    assert_eq!(run.finish().success().stdout, "started\nstarted\nended\n");
+    assert_eq!(rig.job("b1")["attempts"], 2);
+    wait_until("the moved replica is released", || !moved.is_on());
+    assert_eq!(rig.billed(), [replacement.instance().id.clone()]);
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, OpenSSH, curl and websockify"]
+fn endless_allocating_moves_up_the_ladder() {
+    let Some((rig, salad)) = rig() else { return };
+    rig.vendor.set_stock("RTX 3090 (24 GB)", 0);
+    rig.set("salad.allocation_timeout", "1s");
+    rig.stado.json(&["quota", "set", "salad", "nvidia-rtx-4090-24gb", "--total", "1"]);
+    let run = rig.stado.spawn(&["run", "--vram", "24", "--rm", "--", "echo ran"]).finish();
+    assert_eq!(run.success().stdout, "ran\n");
+    let [node] = &rig.vendor.history()[..] else { unreachable!("one node is enough") };
+    assert_eq!(node.offer.instance_type, "RTX 4090 (24 GB)");
+    assert_eq!(rig.job("b1")["attempts"], 1);
+    assert_eq!((salad.idle_groups(), rig.billed()), (vec![], vec![]));
+}
+
+#[test]
+fn validation_refuses_two_spellings_of_a_size_that_disagree() {
+    let rig = Rig::of(&SALAD, None);
+    rig.set("saladcloud.vcpus", "8");
+    rig.stado.run(&["config", "validate"]).success();
+    rig.set("salad.cpus", "4");
+    let refusal = rig.stado.refusal(&["config", "validate"], "");
+    assert_contains(&refusal, "salad.cpus says 4 and salad.vcpus says 8");
+}
