@@ -2,6 +2,7 @@
 //!
 //! The tests that boot machines need root.
 
+mod containers;
 mod credentials;
 mod faults;
 mod fence;
@@ -10,7 +11,8 @@ mod jobs;
 mod listener;
 mod quota;
 mod refusals;
-mod rig;
+pub mod rig;
+mod salad;
 mod script;
 mod tunnel;
 mod vendors;
