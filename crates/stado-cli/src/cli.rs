@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, cancel, config, coordinator, credentials, demo, instances, logs, quota, reference,
-    results, run, ssh, status, submit, wait,
+    agent, cancel, config, coordinator, credentials, demo, fleet, instances, logs, quota,
+    reference, results, run, ssh, status, submit, wait,
 };
 use crate::context::Context;
 
@@ -45,6 +45,9 @@ pub enum Command {
     /// List, inspect and release rented machines
     #[command(subcommand)]
     Instances(instances::Command),
+    /// Register your own hosts, and manage their SSH keys
+    #[command(subcommand)]
+    Fleet(fleet::Command),
     /// Run the coordinator in the foreground, or stop the one that runs
     Coordinator(coordinator::Command),
     /// Run an agent in the foreground
@@ -78,7 +81,8 @@ impl Command {
             Self::Coordinator(command) => command.run(context).await?,
             Self::Agent(command) => command.run(context).await?,
             Self::Config(command) => command.run(context).await?,
-            Self::Credentials(command) => command.run(context)?,
+            Self::Credentials(command) => command.run(context).await?,
+            Self::Fleet(command) => command.run(context).await?,
             Self::Demo => demo::run(context).await?,
             Self::Reference(command) => command.run(context)?,
         }

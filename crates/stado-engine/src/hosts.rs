@@ -1,12 +1,16 @@
 //! The hosts that we already have: this one, and those registered with `stado fleet`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use stado_model::{HostId, HostRecord, WorkerId};
 use stado_store::Changes;
 
 use crate::state::State;
 use crate::{FleetOrder, Rejection};
+
+/// For an agent to be copied to a host over a slow line.
+const LONGEST_START: Duration = Duration::from_mins(10);
 
 pub(crate) struct Hosts {
     records: BTreeMap<HostId, HostRecord>,
@@ -49,7 +53,8 @@ impl State {
         let known = self.hosts.registered().find(|host| host.name == name).map(|host| host.id);
         match (order, known) {
             (FleetOrder::Add(address), Some(id)) => {
-                self.hosts.update(id, |host| host.address = address)
+                self.hosts.update(id, |host| host.address = address);
+                self.dial_afresh(WorkerId::Host(id));
             }
             (FleetOrder::Add(address), None) => {
                 let id =
@@ -90,6 +95,18 @@ impl State {
         Ok(())
     }
 
+    /// What kept its agent away may have been mended, so it is not left to the next retry.
+    fn dial_afresh(&mut self, id: WorkerId) {
+        if let Some(worker) = self.workers.get_mut(&id).filter(|worker| worker.link.is_none()) {
+            (worker.dial_failure, worker.boot_log) = (None, None);
+            worker.silence = Duration::ZERO;
+            worker.absent_from(self.clock.now);
+            if self.policy.uses_hosts() {
+                self.tunnels.remove(&id);
+            }
+        }
+    }
+
     /// The hosts that may be given jobs.
     pub fn open_hosts(&self) -> impl Iterator<Item = WorkerId> {
         let registered =
@@ -104,6 +121,17 @@ impl State {
         self.capacity_of(id).is_none()
             && self.dial_failure(id).is_none()
             && !self.allowance_is_spent(id)
+    }
+
+    /// Whether an agent is on its way. A coordinator that left now would cut its download short.
+    pub fn is_starting_a_host(&self) -> bool {
+        self.hosts.registered().any(|host| {
+            let id = WorkerId::Host(host.id);
+            let is_recent = |since| self.clock.now < since + LONGEST_START;
+            self.tunnels.contains_key(&id)
+                && host.trouble.is_none()
+                && self.absent_since(id).is_some_and(is_recent)
+        })
     }
 
     /// No vendor can say what became of a host's agent, so only time does.

@@ -82,9 +82,11 @@ impl Engine {
         self.state.clock.wake_at()
     }
 
-    /// Whether it holds no job, no machine and no name in its grace period.
+    /// Whether it holds no job, no machine and no name in its grace period, and starts no host.
     pub fn is_idle(&self) -> bool {
-        self.state.queue.is_empty() && self.state.machines.is_empty()
+        self.state.queue.is_empty()
+            && self.state.machines.is_empty()
+            && !self.state.is_starting_a_host()
     }
 
     /// Some vendors list a machine for hours after it has ended, and only the store knows which

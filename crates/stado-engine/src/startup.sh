@@ -35,6 +35,8 @@ cat >boot.new <<'END'
 cd "${0%/*}" || exit
 exec 9>boot.lock >>boot.log 2>&1
 flock -n 9 || exit 0
+echo $$ >boot.pid
+[ ! -e removed ] || exit 0
 export HOME="${HOME:-/root}"
 # The pinned key takes the place of certificate checks.
 call() {

@@ -1,12 +1,18 @@
-//! Stado's operator tasks: quota, inventory and SSH. Not public API.
+//! Stado's operator tasks: quota, inventory, SSH and registered hosts. Not public API.
 //!
 //! They work from the profile and the stores, and need no coordinator.
 #![doc(hidden)]
 
+mod fleet;
+mod fleet_keys;
+mod fleet_login;
 mod inventory;
 mod quota;
 mod ssh;
 
+pub use fleet::{Host, Leftovers};
+pub use fleet_keys::KeySummary;
+pub use fleet_login::{Contact, parse_address, show_address};
 pub use inventory::{Instance, Inventory};
 pub use quota::{QuotaReport, QuotaRow};
 pub use ssh::Visit;
@@ -15,7 +21,7 @@ use stado_config::{Home, Profile};
 use stado_core::registry::{Provider, Registry};
 use stado_store::{Objects, Store};
 
-type Result<T> = std::result::Result<T, ApiError>;
+type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 pub struct Operator<'a> {
     pub home: &'a Home,

@@ -6,7 +6,6 @@ use stado_engine::secrets;
 use stado_model::{HostRecord, MachineRecord, Target, WorkerId};
 use stado_store::Store;
 use stado_tunnel::{Connection, Key, Login, SshError, Trust};
-use stado_vault::{HOST_FIELDS, host_role, read_item};
 
 use crate::{Operator, Result, refused};
 
@@ -75,23 +74,8 @@ impl Operator<'_> {
     }
 
     async fn visit_host(&self, host: &HostRecord) -> Result<Visit> {
-        let (store, name) = (self.profile.credential_store, host.name.clone());
-        let keys = read_item(store, self.home, &host_role(&name), &HOST_FIELDS).await;
-        let keys = keys.map_err(|problem| ApiError::new(ErrorCode::Auth, problem))?;
-        let [key, host_key] = HOST_FIELDS.map(|field| keys.expose(field));
-        let open = async {
-            Connection::open(
-                &host.address,
-                &Login::Key(key.parse()?),
-                Trust::Only(vec![host_key.parse()?]),
-            )
-            .await
-        };
-        Ok(Visit {
-            connection: open.await.map_err(|error| failure(&name, &error))?,
-            name,
-            _reach: None,
-        })
+        let connection = self.log_in(&host.name, &host.address).await?;
+        Ok(Visit { name: host.name.clone(), connection, _reach: None })
     }
 }
 

@@ -74,7 +74,9 @@ impl client::Handler for Server {
             }
         });
         match &self.trust {
-            Trust::Only(known) if !known.contains(&key) => Err(SshError::UnknownHostKey(key)),
+            Trust::Only(known) if !known.contains(&key) => {
+                Err(SshError::UnknownHostKey(key.into()))
+            }
             _ => Ok(true),
         }
     }
@@ -101,7 +103,7 @@ impl client::Handler for Server {
 pub async fn host_key_of(address: &SshAddress) -> Result<HostKey> {
     let nobody = Login::Password(String::new());
     match Connection::open(address, &nobody, Trust::Only(Vec::new())).await {
-        Err(SshError::UnknownHostKey(key)) => Ok(key),
+        Err(SshError::UnknownHostKey(key)) => Ok(*key),
         Err(error) => Err(error),
         Ok(_) => Err(SshError::Connection("it showed no host key".to_owned())),
     }

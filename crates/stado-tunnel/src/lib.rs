@@ -15,7 +15,7 @@ pub enum SshError {
     #[error("no SSH connection: {0}")]
     Connection(String),
     #[error("its host key {} is not the one on record", .0.fingerprint())]
-    UnknownHostKey(HostKey),
+    UnknownHostKey(Box<HostKey>),
     #[error("it refused the SSH login as {0}")]
     LoginRefused(String),
     #[error("its SSH server forwards no port; it needs `AllowTcpForwarding yes`")]

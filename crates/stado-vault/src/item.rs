@@ -15,7 +15,7 @@ type Fields = BTreeMap<String, SecretString>;
 pub struct Item {
     pub(crate) role: String,
     #[serde(rename = "type")]
-    kind: String,
+    pub(crate) kind: String,
     #[serde(serialize_with = "expose")]
     pub(crate) fields: Fields,
 }

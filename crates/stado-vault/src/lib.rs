@@ -15,7 +15,7 @@ use stado_core::credential::{CredentialSource, EnvCredentials};
 
 pub use error::VaultError;
 pub use item::{Item, Summary};
-pub use named::{HOST_FIELDS, host_role, read_item, registry_login};
+pub use named::{HOST_FIELDS, host_role, hosts_with_keys, read_item, registry_login, variable};
 pub use role::Role;
 pub use vault::Vault;
 

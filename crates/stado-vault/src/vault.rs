@@ -53,6 +53,30 @@ impl Vault {
         })
     }
 
+    /// Stores one field of the item of `role`, which is made if there is none. A value that is
+    /// there already gives way only with `replace`. Says whether this one was stored.
+    pub fn put_field(
+        &self,
+        (role, kind): (&str, &str),
+        field: &str,
+        value: &str,
+        replace: bool,
+    ) -> Result<bool, VaultError> {
+        self.home.create()?;
+        self.ensure_key()?;
+        self.edit(|items| {
+            let earlier = items.extract_if(.., |item| item.role == role).next();
+            let mut fields = earlier.map(|item| item.fields).unwrap_or_default();
+            let is_stored = replace || !fields.contains_key(field);
+            if is_stored {
+                fields.insert(field.to_owned(), value.into());
+            }
+            items.push(Item { role: role.to_owned(), kind: kind.to_owned(), fields });
+            items.sort_by(|a, b| a.role.cmp(&b.role));
+            Ok(is_stored)
+        })
+    }
+
     pub fn remove(&self, role: &Role) -> Result<(), VaultError> {
         let remove = |items: &mut Vec<Item>| {
             if take(items, role.name()) {

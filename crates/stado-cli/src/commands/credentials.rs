@@ -3,11 +3,13 @@ use std::io::{self, IsTerminal, Read};
 use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_api::{ApiError, ErrorCode};
+use stado_api::{ApiError, ErrorCode, MachineStatus};
 use stado_config::CredentialStore;
 use stado_core::{Descriptor, Size};
-use stado_vault::{Item, Role, Summary, Vault};
+use stado_ops::Host;
+use stado_vault::{Item, Role, Summary, Vault, host_role};
 
+use super::status;
 use crate::context::Context;
 use crate::output;
 
@@ -53,7 +55,7 @@ enum Action {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, context: &Context) -> Result<()> {
         let Self::Item(ItemCommand { host, action }) = self;
         if host.is_some() {
             return Err(refused(
@@ -68,7 +70,7 @@ impl Command {
             )),
             Action::Put { role, kind, .. } => put(context, &role, &kind),
             Action::Ls => list(context),
-            Action::Rm { role } => remove(context, &role),
+            Action::Rm { role } => remove(context, &role).await,
         }
     }
 }
@@ -76,7 +78,7 @@ impl Command {
 fn put(context: &Context, role: &str, kind: &str) -> Result<()> {
     let role = Role::parse(role, &context.registry)?;
     let vault = vault_to_change(context, &role, "set")?;
-    let item = Item::parse(&role, kind, &read_input()?)?;
+    let item = Item::parse(&role, kind, &read_input("the JSON object")?)?;
     let summary = item.summary();
     let replaced = vault.put(item)?;
     context.output.report(&json!({"item": summary, "replaced": replaced}), || {
@@ -96,11 +98,34 @@ fn list(context: &Context) -> Result<()> {
     })
 }
 
-fn remove(context: &Context, role: &str) -> Result<()> {
+async fn remove(context: &Context, role: &str) -> Result<()> {
     let role = Role::stored(role, &context.registry);
     vault_to_change(context, &role, "unset")?.remove(&role)?;
+    warn_of_what_needs(context, &role).await;
     let document = json!({"role": role.name(), "removed": true});
     context.output.report(&document, || format!("Removed {}.", role.name()))
+}
+
+/// The removal stands even if the records cannot be read.
+async fn warn_of_what_needs(context: &Context, role: &Role) {
+    let (Ok(session), Ok(operator)) = (context.session(), context.operator()) else { return };
+    let machines = status::brief(&session, None).await.map(|status| status.machines);
+    for MachineStatus { name, provider, .. } in machines.unwrap_or_default() {
+        if role.vendor().is_some_and(|vendor| vendor.id == provider) {
+            output::warn(format!(
+                "{name} goes on billing, and cannot be released without the credential of \
+                 {provider}; store it again and run `stado instances release {name}`"
+            ));
+        }
+    }
+    for Host { name, address, .. } in operator.hosts(false).await.unwrap_or_default() {
+        if host_role(&name) == role.name() {
+            output::warn(format!(
+                "{name} is registered, and cannot be reached without its keys; run `stado fleet \
+                 key install {name} {address}`"
+            ));
+        }
+    }
 }
 
 /// The vault, or what to do by hand when the selected store is the environment.
@@ -133,10 +158,10 @@ fn variables(vendor: &Descriptor) -> impl Iterator<Item = String> {
     vendor.credential_fields.iter().map(|field| vendor.env_var(field))
 }
 
-fn read_input() -> Result<Vec<u8>> {
+pub fn read_input(what: &str) -> Result<Vec<u8>> {
     let stdin = io::stdin().lock();
     if stdin.is_terminal() {
-        output::note("Paste the JSON object, then press Enter and Ctrl-D. It will be visible.");
+        output::note(format!("Paste {what}, then press Enter and Ctrl-D. It will be visible."));
     }
     let mut input = Vec::new();
     let length = stdin.take(LARGEST_ITEM_BYTES + 1).read_to_end(&mut input);
@@ -147,6 +172,6 @@ fn read_input() -> Result<Vec<u8>> {
     Ok(input)
 }
 
-fn refused(message: impl ToString) -> anyhow::Error {
+pub fn refused(message: impl ToString) -> anyhow::Error {
     ApiError::new(ErrorCode::Refused, message).into()
 }

@@ -6,6 +6,8 @@ pub mod config;
 pub mod coordinator;
 pub mod credentials;
 pub mod demo;
+pub mod fleet;
+pub mod fleet_key;
 pub mod instances;
 pub mod logs;
 pub mod quota;

@@ -6,7 +6,7 @@ mod config;
 mod conventions;
 mod credentials;
 mod demo;
+mod fleet;
 mod local;
-#[cfg(feature = "lambda")]
 mod rented;
 mod support;

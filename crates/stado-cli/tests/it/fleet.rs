@@ -1,0 +1,308 @@
+//! Registered hosts and their keys. The tests with a host need root.
+
+use std::fs;
+
+use conformance::isolation::{Machine, Network};
+use rustix::process::{Signal, kill_process};
+use serde_json::{Value, json};
+use stado_tunnel::Key;
+
+use crate::rented::rig::{HELD_JOB, Rig, let_go};
+use crate::support::{Finished, Stado, assert_contains, wait_until};
+
+const AUTHORIZED_KEYS: &str = "/home/owner/.ssh/authorized_keys";
+
+/// A home that has `local` enabled and runs nothing itself, and a host that it has yet to meet.
+struct Site {
+    stado: Stado,
+    host: Machine,
+    address: String,
+}
+
+impl Site {
+    fn new(network: &Network) -> Self {
+        let mut offers = stado_lambda::descriptor().offers.iter();
+        let offer = offers.find(|offer| offer.quota_key() == "nvidia-a10").unwrap();
+        let host = Machine::standalone(network, offer).unwrap();
+        let stado = Stado::new();
+        let profile = json!({"providers": ["local"], "local": {"this_host": false}});
+        stado.write_profile(&profile.to_string());
+        Self { stado, address: format!("{}@{}", Machine::OWNER, host.address()), host }
+    }
+
+    fn install(&self, flags: &[&str], input: &str) -> Finished {
+        let command = [&["fleet", "key", "install", "box", &self.address], flags].concat();
+        self.stado.run_with_input(&command, input)
+    }
+
+    fn add(&self, flags: &[&str]) -> Finished {
+        self.stado.run(&[&["--json", "fleet", "add", "box", &self.address], flags].concat())
+    }
+
+    fn listed(&self) -> Value {
+        self.stado.json(&["fleet", "ls"])["hosts"][0].clone()
+    }
+
+    fn key(&self) -> Value {
+        self.stado.json(&["fleet", "key", "ls"])["keys"][0].clone()
+    }
+
+    fn fingerprint(&self) -> String {
+        let shown = self.host.run("ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub").unwrap();
+        shown.split(' ').nth(1).unwrap().to_owned()
+    }
+
+    fn job(&self, batch: &str) -> Value {
+        self.stado.json(&["status", batch])["jobs"][0].take()
+    }
+
+    fn submit(&self, line: &str) -> String {
+        self.stado.json(&["submit", "--", line])["batch"].as_str().unwrap().to_owned()
+    }
+
+    fn has_started(&self, batch: &str) -> bool {
+        self.stado.run(&["logs", batch]).stdout.contains("started")
+    }
+
+    fn wait_for_reason(&self, batch: &str, part: &str) {
+        wait_until(&format!("{batch} waits for `{part}`"), || {
+            self.job(batch)["waiting"].as_str().is_some_and(|reason| reason.contains(part))
+        });
+    }
+
+    fn runs_anything_of_ours(&self) -> bool {
+        let commands = self.host.run("cat /proc/[0-9]*/cmdline | tr '\\0' ' '").unwrap_or_default();
+        commands.contains("stado")
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.stado.home().join("coordinator.log"));
+            println!("the coordinator's log:\n{}", log.unwrap_or_default());
+            println!("the host's: {:?}", self.host.run("cat /home/*/.stado-agent/*/boot.log"));
+        }
+    }
+}
+
+#[track_caller]
+fn assert_fails(finished: &Finished, part: &str) {
+    assert_eq!(finished.code, Some(1), "{finished:?}");
+    assert_contains(&format!("{}{}", finished.stdout, finished.stderr), part);
+}
+
+#[test]
+fn a_key_is_made_once_and_shown_only_by_its_public_half() {
+    let stado = Stado::new();
+    let line = stado.run(&["fleet", "key", "generate", "box"]).success().stdout;
+    assert!(line.starts_with("ssh-ed25519 ") && line.ends_with(" stado-box\n"), "{line}");
+    let again = stado.run(&["fleet", "key", "generate", "box"]).success();
+    assert_eq!(again.stdout, line);
+    assert_contains(&again.stderr, "stado fleet key rotate box");
+    assert_ne!(
+        stado.run(&["fleet", "key", "generate", "other"]).success().stdout[..80],
+        line[..80]
+    );
+
+    let fingerprint = line.parse::<stado_tunnel::HostKey>().unwrap().fingerprint();
+    let expected = json!({
+        "name": "box", "public_key": line.trim(), "fingerprint": fingerprint, "host_fingerprint": null,
+    });
+    assert_eq!(stado.json(&["fleet", "key", "ls"])["keys"][0], expected);
+    stado.json(&["fleet", "key", "rm", "box"]);
+    assert_eq!(stado.json(&["fleet", "key", "ls"])["keys"][0]["name"], "other");
+}
+
+#[test]
+fn what_cannot_work_says_what_to_run_and_changes_nothing() {
+    let stado = Stado::new();
+    for (command, part) in [
+        ("add box me@127.0.0.1:1", "`stado fleet key install box me@127.0.0.1:1`"),
+        ("key install box me@127.0.0.1:1", "--password-stdin"),
+        ("key install box me@127.0.0.1:1 --identity-stdin", "without a passphrase"),
+        ("key generate ../box", "cannot name a host"),
+        ("key check box", "box is not registered"),
+        ("drain box", "no host is registered as `box`"),
+        ("rm box", "no host is registered as `box`"),
+    ] {
+        let args = Vec::from_iter(["fleet"].into_iter().chain(command.split(' ')));
+        assert_contains(&stado.refusal(&args, ""), part);
+    }
+    assert_eq!(stado.json(&["fleet", "ls"]), json!({"hosts": []}));
+    assert!(!stado.home().exists());
+}
+
+#[test]
+fn the_env_store_is_read_and_names_the_variable_that_it_cannot_change() {
+    let mut stado = Stado::new();
+    stado.write_profile(r#"{"credentials": {"store": "env"}}"#);
+    let variable = "HOST_GPU_1_PRIVATE_KEY";
+    assert_contains(&stado.refusal(&["fleet", "key", "generate", "gpu-1"], ""), variable);
+
+    let key = Key::from_seed(&[1; 32]);
+    stado.env(variable, key.expose().unwrap());
+    let listed = &stado.json(&["fleet", "key", "ls"])["keys"][0];
+    assert_eq!(
+        (&listed["name"], &listed["fingerprint"]),
+        (&json!("gpu-1"), &json!(key.fingerprint()))
+    );
+    for action in ["rotate", "rm"] {
+        assert_contains(&stado.refusal(&["fleet", "key", action, "gpu-1"], ""), variable);
+    }
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip and sshd"]
+fn a_key_is_installed_only_on_a_trusted_host_and_no_rotation_locks_us_out() {
+    let Some(network) = Network::enter().unwrap() else { return };
+    let mut site = Site::new(&network);
+    site.stado.json(&["config", "unset", "providers"]);
+    let (fingerprint, password) = (site.fingerprint(), format!("{}\r\n", Machine::PASSWORD));
+
+    // The caller's own key would open the account, and its line has no end.
+    let personal = Key::from_seed(&[2; 32]);
+    let planted = site.stado.working_folder().join(".ssh");
+    fs::create_dir(&planted).unwrap();
+    fs::write(planted.join("id_ed25519"), personal.expose().unwrap()).unwrap();
+    let host_key = site.host.read("/etc/ssh/ssh_host_ed25519_key.pub").unwrap();
+    fs::write(planted.join("known_hosts"), format!("{} {host_key}", site.host.address())).unwrap();
+    site.stado.env("HOME", site.stado.working_folder());
+    let theirs = personal.public();
+    let plant =
+        format!("mkdir ~owner/.ssh; printf '{theirs}' >{AUTHORIZED_KEYS}; chown -R owner ~owner");
+    site.host.run(&plant).unwrap();
+
+    assert_fails(&site.install(&["--password-stdin"], &password), &fingerprint);
+    let other = ["--password-stdin", "--yes", "--host-key", &personal.fingerprint()];
+    assert_fails(&site.install(&other, &password), "nothing was sent");
+    assert!(!site.host.read("/var/log/sshd.log").unwrap().contains("password"));
+    assert_eq!(site.key(), Value::Null);
+
+    assert_fails(
+        &site.install(&["--password-stdin", "--yes"], "wrong"),
+        "check the user and the password",
+    );
+    assert_eq!(site.key()["host_fingerprint"], fingerprint);
+    assert_fails(&site.add(&[]), "run `stado fleet key install box");
+    site.install(&["--password-stdin"], &password).success();
+    site.install(&["--identity-stdin"], &personal.expose().unwrap()).success();
+    let line = || site.key()["public_key"].as_str().unwrap().to_owned();
+    assert_eq!(site.host.read(AUTHORIZED_KEYS).unwrap(), format!("{theirs}\n{}\n", line()));
+
+    assert_contains(&site.add(&[]).success().stderr, "until local is enabled");
+    assert_fails(&site.stado.run(&["fleet", "key", "rm", "box"]), "`stado fleet rm box`");
+
+    // First the file cannot be written, and then the server does not read it.
+    let (old, rotate) = (line(), ["fleet", "key", "rotate", "box"]);
+    site.host.run(&format!("sed -i '2s/^/no-X11-forwarding /' {AUTHORIZED_KEYS}")).unwrap();
+    let elsewhere = "/etc/ssh/sshd_config.d/elsewhere.conf";
+    for (fault, repair) in [
+        (format!("chmod 400 {AUTHORIZED_KEYS}"), format!("chmod 600 {AUTHORIZED_KEYS}")),
+        (
+            format!(
+                "cp -p {AUTHORIZED_KEYS} ~owner/keys; echo AuthorizedKeysFile keys >{elsewhere}"
+            ),
+            format!("rm {elsewhere}"),
+        ),
+    ] {
+        site.host.run(&fault).unwrap();
+        site.host.reboot().unwrap();
+        assert_fails(&site.stado.run(&rotate), "the old key stays valid");
+        assert_eq!(line(), old);
+        site.stado.json(&["fleet", "key", "check", "box"]);
+        site.host.run(&repair).unwrap();
+    }
+    site.host.reboot().unwrap();
+
+    let vault = site.stado.home().join("vault.age");
+    let with_old_key = fs::read(&vault).unwrap();
+    site.stado.json(&rotate);
+    site.stado.json(&["fleet", "key", "check", "box"]);
+    let expected = format!("{theirs}\nno-X11-forwarding {}\n", line());
+    assert_eq!(site.host.read(AUTHORIZED_KEYS).unwrap(), expected);
+    fs::write(&vault, with_old_key).unwrap();
+    assert_fails(&site.stado.run(&["fleet", "key", "check", "box"]), "refused the SSH login");
+
+    let removed = site.stado.run(&["credentials", "item", "rm", "--role", "host-box"]).success();
+    assert_contains(&removed.stderr, "box is registered");
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, curl and sshd"]
+fn a_host_runs_jobs_through_a_reboot_a_killed_coordinator_and_a_new_host_key_until_it_is_removed() {
+    let Some(network) = Network::enter().unwrap() else { return };
+    let site = Site::new(&network);
+    let (stado, hostname) = (&site.stado, site.host.run("hostname").unwrap());
+    site.install(&["--password-stdin", "--yes"], Machine::PASSWORD).success();
+    site.host.run("touch ~owner/.stado-agent").unwrap();
+    assert_contains(&site.add(&[]).stdout, "did not come up: its agent cannot be started: mkdir");
+    site.host.run("rm ~owner/.stado-agent").unwrap();
+    let added = site.add(&[]).success().json();
+    assert_eq!(added["host"]["connected"], true);
+    assert_eq!(added["host"]["capacity"]["gpus"][0]["name"], "NVIDIA A10");
+
+    let line = "(id -un; hostname) >$STADO_OUTPUT_DIR/who";
+    stado.spawn(&["run", "--vram", "16", "--", line]).finish().success();
+    let who = fs::read_to_string(stado.working_folder().join("stado-results/b1/who")).unwrap();
+    assert_eq!(who, format!("{}\n{hostname}", Machine::OWNER));
+
+    site.host.reboot().unwrap();
+    let held = site.submit(HELD_JOB);
+    wait_until("the rebooted host takes a job", || site.has_started(&held));
+    assert_fails(&stado.run(&["fleet", "rm", "box"]), "--force");
+
+    let attempts = site.job(&held)["attempts"].take();
+    kill_process(stado.coordinator_pid().unwrap(), Signal::KILL).unwrap();
+    wait_until("the coordinator is gone", || stado.coordinator_pid().is_none());
+    assert_eq!(site.listed()["connected"], false);
+    assert_eq!(stado.coordinator_pid(), None);
+    let_go(&site.host);
+    stado.spawn(&["wait", &held]).finish().success();
+    assert_eq!(stado.run(&["logs", &held]).stdout, "started\nended\n");
+    assert_eq!(site.job(&held)["attempts"], attempts);
+
+    stado.json(&["fleet", "drain", "box"]);
+    let queued = site.submit("true");
+    site.wait_for_reason(&queued, "drain");
+    site.host.replace_host_keys().unwrap();
+    let fingerprint = site.fingerprint();
+    wait_until("the coordinator refuses the new host key", || {
+        site.listed()["trouble"].as_str().is_some_and(|trouble| trouble.contains(&fingerprint))
+    });
+    stado.json(&["fleet", "drain", "box", "--undo"]);
+    site.wait_for_reason(&queued, &fingerprint);
+    for refused in [
+        stado.run(&["ssh", "box", "--", "true"]),
+        stado.run(&["fleet", "key", "rotate", "box"]),
+        site.install(&["--password-stdin", "--yes"], Machine::PASSWORD),
+        site.add(&["--yes"]),
+    ] {
+        assert_fails(&refused, &format!("{fingerprint} is not the one on record"));
+    }
+    site.add(&["--host-key", &fingerprint]).success();
+    stado.spawn(&["wait", &queued]).finish().success();
+    assert_eq!(stado.run(&["ssh", "box", "--", "id -un"]).success().stdout.trim(), Machine::OWNER);
+
+    // The coordinator that removes it has had no time to connect, and so cannot dismiss its agent.
+    let last = site.submit("echo started; sleep 1000");
+    wait_until("the last job starts", || site.has_started(&last));
+    stado.json(&["coordinator", "stop"]);
+    assert!(site.runs_anything_of_ours());
+    let left = stado.json(&["fleet", "rm", "box", "--force"])["left"].take();
+    assert_eq!(left["agent_trouble"], Value::Null);
+    wait_until("the agent is gone", || !site.runs_anything_of_ours());
+    let folder = left["folder"].as_str().unwrap().replace('~', "~owner");
+    site.host.run(&format!("test -x {folder}/stado")).unwrap();
+    assert_eq!((site.job(&last)["state"].take(), site.listed()), (json!("queued"), Value::Null));
+    stado.json(&["fleet", "key", "rm", "box"]);
+}
+
+#[test]
+fn removing_the_credential_of_a_vendor_names_the_machines_that_it_holds() {
+    let rig = Rig::new();
+    rig.submit("true");
+    let (machine, role) = (rig.launched(0), rig.descriptor.credential_role());
+    let removed = rig.stado.run(&["credentials", "item", "rm", "--role", &role]).success();
+    assert_contains(&removed.stderr, &format!("{} goes on billing", machine.name));
+}

@@ -1,0 +1,222 @@
+//! Our key for each host: making it, installing it, replacing it and forgetting it.
+
+use serde::Serialize;
+use stado_api::{ApiError, ErrorCode, check_host_name};
+use stado_config::CredentialStore;
+use stado_core::gpu_cloud::SshAddress;
+use stado_tunnel::{Connection, HostKey, Key, Login, SshError};
+use stado_vault::{HOST_FIELDS, Role, Vault, VaultError, host_role, hosts_with_keys, variable};
+
+use crate::fleet_login::{Contact, HostKeys};
+use crate::ssh::failure;
+use crate::{Operator, Result, refused};
+
+const PRIVATE_KEY: &str = HOST_FIELDS[0];
+const HOST_KEY: &str = HOST_FIELDS[1];
+
+/// What may be shown of a host's keys.
+#[derive(Debug, Serialize)]
+pub struct KeySummary {
+    pub name: String,
+    /// Ours, as a line of `authorized_keys`.
+    pub public_key: Option<String>,
+    pub fingerprint: Option<String>,
+    pub host_fingerprint: Option<String>,
+}
+
+impl Operator<'_> {
+    pub async fn key_summary(&self, name: &str) -> Result<KeySummary> {
+        let HostKeys { ours, pinned } = self.host_keys(name).await?;
+        Ok(KeySummary {
+            name: name.to_owned(),
+            public_key: ours.as_ref().map(|key| line(name, key)),
+            fingerprint: ours.as_ref().map(Key::fingerprint),
+            host_fingerprint: pinned.as_ref().map(HostKey::fingerprint),
+        })
+    }
+
+    pub async fn key_summaries(&self) -> Result<Vec<KeySummary>> {
+        let names = hosts_with_keys(self.profile.credential_store, self.home).map_err(unusable)?;
+        let mut summaries = Vec::new();
+        for name in names.iter().filter(|name| check_host_name(name).is_ok()) {
+            summaries.push(self.key_summary(name).await?);
+        }
+        Ok(summaries)
+    }
+
+    /// Makes a key unless there is one, and says whether it did.
+    pub async fn ensure_key(&self, name: &str) -> Result<bool> {
+        if self.host_keys(name).await?.ours.is_some() {
+            return Ok(false);
+        }
+        self.store_key(name, &new_key()?, false)
+    }
+
+    /// Lets our key in, by a `login` that the account already accepts. Safe to repeat.
+    pub async fn install_key(&self, contact: &Contact, login: &Login) -> Result<()> {
+        let Contact { name, address, .. } = contact;
+        let key = self.key_for(name, address).await?;
+        let connection = contact.try_login(login).await.map_err(|error| {
+            let mut failure = failure(name, &error);
+            failure.message += match (error, login) {
+                (SshError::LoginRefused(_), Login::Password(_)) => {
+                    "; check the user and the password, or use --identity-stdin if it takes no \
+                     passwords"
+                }
+                (SshError::LoginRefused(_), Login::Key(_)) => "; check the user and the key",
+                _ => "",
+            };
+            failure
+        })?;
+        let (public, line) = (key.public(), line(name, &key));
+        let script =
+            format!(r#"grep -v '^[[:space:]]*#' "$keys" | grep -qF '{public}' || append '{line}'"#);
+        edit_authorized_keys(name, &connection, &script).await?;
+        prove(contact, &key).await.map(drop)
+    }
+
+    /// Logs in to the host, at its registered address unless another is given.
+    pub async fn check_key(&self, name: &str, address: Option<SshAddress>) -> Result<SshAddress> {
+        let address = self.address_of(name, address).await?;
+        self.log_in(name, &address).await?;
+        Ok(address)
+    }
+
+    /// Whichever step fails, the key in the store is one that the host accepts.
+    pub async fn rotate_key(&self, name: &str, address: Option<SshAddress>) -> Result<()> {
+        self.key_must_be_writable(name)?;
+        let address = self.address_of(name, address).await?;
+        let (old_key, new_key) = (self.key_for(name, &address).await?, new_key()?);
+        let (old, new) = (old_key.public(), new_key.public());
+        let contact = self.pinned(name, &address).await?;
+        let by_old_key = contact.open(old_key.clone()).await?;
+
+        let replace = async {
+            // A copy of the old line keeps its options, such as `from=`.
+            let script = format!(r#"append "$(sed -n 's|{old}|{new}|p' "$keys")""#);
+            edit_authorized_keys(name, &by_old_key, &script).await?;
+            let proof = prove(&contact, &new_key).await;
+            if proof.is_err() {
+                // If this fails too, the line is of a key that nobody has.
+                let _ = edit_authorized_keys(name, &by_old_key, &removal(&new, &old)).await;
+            }
+            let by_new_key = proof?;
+            self.store_key(name, &new_key, true)?;
+            Ok(by_new_key)
+        };
+        let by_new_key = replace.await.map_err(|error| noted(error, "the old key stays valid"))?;
+
+        let removed = edit_authorized_keys(name, &by_new_key, &removal(&old, &new)).await;
+        let by_hand = format!("the new key is in use; remove the line with `{old}` by hand");
+        removed.map_err(|error| noted(error, &by_hand))?;
+        match contact.try_login(&Login::Key(old_key)).await {
+            Ok(_) => {
+                Err(refused(format!("{name} lists the old key in another file too; {by_hand}")))
+            }
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Forgets both our key and the pinned one.
+    pub async fn remove_keys(&self, name: &str) -> Result<()> {
+        if self.record_of(name).await?.is_some() {
+            return Err(refused(format!(
+                "{name} is registered; run `stado fleet rm {name}` first"
+            )));
+        }
+        let role = host_role(name);
+        let variables = HOST_FIELDS.map(|field| variable(&role, field)).join(" and ");
+        let vault = self.vault(&format!("unset {variables}"))?;
+        vault.remove(&Role::stored(&role, self.registry)).map_err(unusable)
+    }
+
+    pub(crate) fn key_must_be_writable(&self, name: &str) -> Result<Vault> {
+        let variable = variable(&host_role(name), PRIVATE_KEY);
+        self.vault(&format!("set {variable} to an Ed25519 private key that {name} accepts"))
+    }
+
+    pub(crate) fn store_host_key(&self, name: &str, key: &HostKey) -> Result<()> {
+        let role = host_role(name);
+        let vault = self.vault(&format!("set {} to '{key}'", variable(&role, HOST_KEY)))?;
+        vault
+            .put_field((&role, "ssh-key"), HOST_KEY, &key.to_string(), true)
+            .map(drop)
+            .map_err(unusable)
+    }
+
+    fn store_key(&self, name: &str, key: &Key, replace: bool) -> Result<bool> {
+        let (vault, secret) =
+            (self.key_must_be_writable(name)?, key.expose().map_err(ApiError::broken)?);
+        vault
+            .put_field((&host_role(name), "ssh-key"), PRIVATE_KEY, &secret, replace)
+            .map_err(unusable)
+    }
+
+    /// The vault, or what to do `by_hand` when the selected store is the environment.
+    fn vault(&self, by_hand: &str) -> Result<Vault> {
+        match self.profile.credential_store {
+            CredentialStore::Builtin => Ok(Vault::new(self.home)),
+            CredentialStore::Env => Err(refused(format!(
+                "credentials.store is env, which Stado only reads; {by_hand} in the environment \
+                 that Stado starts in and run `stado coordinator stop`, or set credentials.store \
+                 to builtin"
+            ))),
+        }
+    }
+}
+
+fn new_key() -> Result<Key> {
+    let mut seed = [0; 32];
+    aws_lc_rs::rand::fill(&mut seed).map_err(|_| ApiError::broken("no random numbers"))?;
+    Ok(Key::from_seed(&seed))
+}
+
+fn line(name: &str, key: &Key) -> String {
+    format!("{} stado-{name}", key.public())
+}
+
+/// Logs in with a key whose line was just written.
+async fn prove(contact: &Contact, key: &Key) -> Result<Connection> {
+    contact.try_login(&Login::Key(key.clone())).await.map_err(|error| match error {
+        SshError::LoginRefused(_) => noted(
+            failure(&contact.name, &error),
+            "its SSH server does not take the key from ~/.ssh/authorized_keys: check \
+             AuthorizedKeysFile and PubkeyAuthentication, and that only the account can write to \
+             its home and ~/.ssh",
+        ),
+        _ => failure(&contact.name, &error),
+    })
+}
+
+/// Takes out the lines of one key, and only if the `kept` one is in what remains.
+fn removal(gone: &str, kept: &str) -> String {
+    format!(
+        r#"draft=$keys.$$; trap 'rm -f "$draft"' EXIT
+           cp -p "$keys" "$draft"; sed '\|{gone}|d' "$keys" >"$draft"
+           grep -qF '{kept}' "$draft"; mv "$draft" "$keys""#
+    )
+}
+
+/// `script` has the file in `$keys`, and `append` to add a line also where the last has no end.
+async fn edit_authorized_keys(name: &str, connection: &Connection, script: &str) -> Result<()> {
+    const PRELUDE: &str = r#"set -eu; umask 077; export LC_ALL=C
+        mkdir -p "$HOME/.ssh"; keys=$(readlink -f "$HOME/.ssh/authorized_keys")
+        [ -e "$keys" ] || : >"$keys"
+        append() { [ -z "$(tail -c 1 "$keys")" ] || echo >>"$keys"; printf '%s\n' "$1" >>"$keys"; }"#;
+    let finished = connection.run_script(&format!("{PRELUDE}\n{script}\n")).await;
+    let finished = finished.map_err(|error| failure(name, &error))?;
+    if finished.succeeded {
+        return Ok(());
+    }
+    Err(refused(format!("{name}: cannot change ~/.ssh/authorized_keys: {}", finished.output)))
+}
+
+fn noted(mut error: ApiError, note: &str) -> ApiError {
+    error.message += &format!("; {note}");
+    error
+}
+
+fn unusable(error: VaultError) -> ApiError {
+    let is_missing = matches!(error, VaultError::NotFound { .. });
+    ApiError::new(if is_missing { ErrorCode::NotFound } else { ErrorCode::Auth }, error)
+}
