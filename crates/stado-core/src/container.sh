@@ -1,4 +1,4 @@
-# shellcheck shell=sh
+# shellcheck shell=sh disable=SC2154
 # The variables key, bridge_port and script are set above this.
 give_up() {
   printf '\nstado-boot-failed: %s\n' "$*"

@@ -125,7 +125,10 @@ async fn a_reboot_ends_the_processes_and_keeps_the_disk_and_the_address() -> Res
     machine.run("echo kept | tee /var/lib/state /etc/hostname /run/state")?;
     machine.reboot()?;
     assert_eq!(daemons()?, 0);
-    assert_eq!(machine.run("cat /var/lib/state; hostname; ls /run")?, "kept\nkept\nsshd\nsshd.pid\n");
+    assert_eq!(
+        machine.run("cat /var/lib/state; hostname; ls /run")?,
+        "kept\nkept\nsshd\nsshd.pid\n"
+    );
     assert!(reaches(&machine, Network::ADDRESS, &TcpListener::bind((Network::ADDRESS, 0))?));
     Ok(())
 }
