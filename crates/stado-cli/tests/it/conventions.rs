@@ -56,10 +56,14 @@ fn an_unrelated_variable_need_not_be_text() {
 }
 
 #[test]
-fn the_settings_page_is_current() {
-    let printed = Stado::new().run(&["reference", "settings"]).success().stdout;
-    let is_current = printed == include_str!("../../../../docs/settings.md");
-    assert!(is_current, "run: cargo run -- reference settings > docs/settings.md");
+fn the_reference_pages_are_current() {
+    for (name, page) in [
+        ("settings", include_str!("../../../../docs/settings.md")),
+        ("commands", include_str!("../../../../docs/commands.md")),
+    ] {
+        let printed = Stado::new().run(&["reference", name]).success().stdout;
+        assert!(printed == page, "docs/{name}.md is stale; run `cargo xtask docs`");
+    }
 }
 
 #[test]
