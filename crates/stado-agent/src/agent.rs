@@ -26,6 +26,8 @@ use crate::workdir::{Workdir, Workdirs};
 use crate::{AgentError, recovery};
 
 const TICK: Duration = Duration::from_secs(1);
+/// How long a machine that has just booted may take to load its GPU driver.
+const DRIVER_PATIENCE: Duration = Duration::from_mins(2);
 
 struct Agent<'a> {
     folder: &'a Folder,
@@ -102,7 +104,8 @@ impl<'a> Agent<'a> {
         for (id, report) in recovery::recover(folder, &scratch).await? {
             deliveries.restore(id, folder.attempt(id), report);
         }
-        let gpus = Gpus::watch(children.clone()).await;
+        let patience = endpoint.enrolment().map_or(Duration::ZERO, |_| DRIVER_PATIENCE);
+        let gpus = Gpus::watch(children.clone(), patience).await;
         Ok(Self {
             folder,
             endpoint,

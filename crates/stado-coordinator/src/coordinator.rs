@@ -131,6 +131,7 @@ impl Coordinator {
         let _ = timeout(Duration::from_secs(2), hub.links.wait()).await;
         tunnels.close().await;
         let _ = settings.lock().await.doors.set_public(None).await;
+        let _ = timeout(Duration::from_secs(2), hub.records.store.close()).await;
         tracing::info!("stopped");
         drop(lock);
         result

@@ -64,8 +64,12 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
         ended = link.read(&mut source, fetches) => ended,
         ended = link.write(&mut sink, version.min(VERSION), ordered, fetched) => ended,
     };
-    if let Err(error) = ended {
-        tracing::info!(agent = name, "the link ended: {error}");
+    match ended {
+        Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+            tracing::error!(agent = name, "its results must wait on its machine: {error}");
+        }
+        Err(error) => tracing::info!(agent = name, "the link ended: {error}"),
+        Ok(()) => {}
     }
     link.hub.this_host_links.send_modify(|links| *links -= on_this_host);
     link.hub.send(Input::Event(Event::Disconnected { link: link.id })).await;

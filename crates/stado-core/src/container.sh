@@ -18,8 +18,9 @@ have curl || missing="$missing curl"
 if [ -n "$missing" ]; then
   have apt-get || give_up "the image lacks$missing and has no apt-get; add them, or use a Debian or Ubuntu image"
   tries=0
+  # An update fails for one stale source of many, which older CUDA images have.
   # shellcheck disable=SC2086 # a list of packages
-  until apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y \
+  until apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq -y \
     --no-install-recommends -o DPkg::Lock::Timeout=60 ca-certificates $missing; do
     tries=$((tries + 1))
     [ "$tries" -lt 6 ] || give_up "apt-get could not install$missing; see the lines above"

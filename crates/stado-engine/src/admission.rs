@@ -88,15 +88,18 @@ pub(crate) fn beyond_vendor(
 ) -> Option<String> {
     let (id, need) = (vendor.descriptor.id, &spec.need);
     let longest = policy.limits.max_lifetime - policy.boot_timeout(id);
-    let mut covering = vendor.offers.iter().filter(|offer| offer.covers(need)).peekable();
+    let covering = || vendor.offers.iter().filter(|offer| offer.covers(need));
+    let usable = || covering().filter(|offer| agent_sees_gpus_of(offer));
     let reason = if need.spot && !vendor.descriptor.spot {
         "rents on demand only; leave out --spot".to_owned()
     } else if spec.image.is_some() && vendor.descriptor.boots != Boots::Container {
         "its machines run no container image; leave out --image".to_owned()
-    } else if covering.peek().is_none() {
+    } else if covering().next().is_none() {
         no_offer(&vendor.offers, need)
+    } else if usable().next().is_none() {
+        "only AMD GPUs fit, and the agent can use only NVIDIA's".to_owned()
     } else if let Ok(route) = &policy.route
-        && !covering.any(|offer| offer.arch == route.agent_arch)
+        && !usable().any(|offer| offer.arch == route.agent_arch)
     {
         format!(
             "only machines with another processor fit, and the agent is built for {}; name a \
@@ -113,6 +116,11 @@ pub(crate) fn beyond_vendor(
         return None;
     };
     Some(format!("{id}: {reason}"))
+}
+
+/// The agent learns of GPUs from `nvidia-smi`, so any other would be rented in vain.
+pub(crate) fn agent_sees_gpus_of(offer: &Offer) -> bool {
+    !offer.quota_key().starts_with("amd-")
 }
 
 fn no_offer(offers: &[Offer], need: &Need) -> String {

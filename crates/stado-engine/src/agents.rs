@@ -119,8 +119,7 @@ impl State {
             None => {
                 let mut room = Room::of_host(&greeting.capacity, Some(&rental.offer));
                 if room.take(&rental.need).is_none() {
-                    let cause = format!("it cannot take its job ({}): it has {room}", rental.need);
-                    self.fail_boot(id, &cause);
+                    self.reject_misfit(id, &room);
                     return Err(released());
                 }
                 self.vendors.of(&record.provider).boot_succeeded(record.image_key());

@@ -153,6 +153,9 @@ impl State {
         let stock_outs = vendor.waits.stock_outs.iter().map(|((instance_type, location), hold)| {
             ((instance_type.as_str(), location.as_deref()), hold.reason.as_str())
         });
+        let misfits = vendor.waits.misfits.iter().map(|((need, instance_type), hold)| {
+            ((need, instance_type.as_str()), hold.reason.as_str())
+        });
         let distrusted = vendor.distrusted_images().map(|(image, pause)| {
             let on_trial =
                 held().any(|record| record.phase < Phase::Ready && record.image_key() == image);
@@ -174,6 +177,7 @@ impl State {
             declared: &policy.offers,
             quotes: vendor.waits.quotes.iter().map(|(need, quote)| (need, quoted(quote))).collect(),
             stock_outs: stock_outs.collect(),
+            misfits: misfits.collect(),
             quota_left: quota_left.collect(),
             distrusted: distrusted.collect(),
             launches,

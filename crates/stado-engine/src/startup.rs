@@ -35,6 +35,7 @@ pub(crate) struct Boot<'a> {
     pub vendor: &'a Descriptor,
     pub tunnelled: bool,
     pub abandon_after: Duration,
+    pub boot_timeout: Duration,
 }
 
 pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
@@ -58,7 +59,8 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         self_release: vendor.self_release.map(str::to_owned),
         secret_variables: vendor.secret_variables.iter().map(ToString::to_string).collect(),
     };
-    render(&format!("{variables} dir=/var/lib/stado"), &enrolment, route)
+    let patience = boot.abandon_after.max(boot.boot_timeout);
+    render(&format!("{variables} dir=/var/lib/stado"), &enrolment, route, patience)
 }
 
 /// It needs no root and changes nothing outside its folder. `name` must be a plain word.
@@ -71,14 +73,18 @@ pub fn host_script(name: &str, token: &str, route: &Route) -> String {
         self_release: None,
         secret_variables: Vec::new(),
     };
-    // Deployments can share a host, and hosts a home folder.
-    let unique: String = text::sha256_hex(token.as_bytes()).chars().take(8).collect();
+    let folder = host_folder(name, token);
     let Route { agent_arch, agent_build, .. } = route;
-    let variables = format!(
-        "kind=host name={name} arch={agent_arch} build={agent_build} \
-         dir=$HOME/.stado-agent/{name}-{unique}"
-    );
-    render(&variables, &enrolment, route)
+    let variables =
+        format!("kind=host name={name} arch={agent_arch} build={agent_build} dir=$HOME/{folder}");
+    render(&variables, &enrolment, route, Duration::ZERO)
+}
+
+/// Where a host's agent lives, under the account's home. Deployments can share a host, and hosts
+/// a home.
+pub fn host_folder(name: &str, token: &str) -> String {
+    let unique: String = text::sha256_hex(token.as_bytes()).chars().take(8).collect();
+    format!(".stado-agent/{name}-{unique}")
 }
 
 /// What `script` would leave for the agent, for simulated machines that run no script.
@@ -90,7 +96,8 @@ fn tunnel_addresses() -> Vec<String> {
     TUNNEL_PORTS.map(|port| format!("127.0.0.1:{port}")).collect()
 }
 
-fn render(variables: &str, enrolment: &Enrolment, route: &Route) -> String {
+/// `patience` is how long the agent's download may fail before the machine ends itself.
+fn render(variables: &str, enrolment: &Enrolment, route: &Route, patience: Duration) -> String {
     // An address is the one value here that a person wrote. The JSON is a single line.
     let quoted = |address: &String| format!("'{}'", address.replace('\'', r"'\''"));
     let addresses: Vec<_> = enrolment.addresses.iter().map(quoted).collect();
@@ -98,6 +105,8 @@ fn render(variables: &str, enrolment: &Enrolment, route: &Route) -> String {
     let lines = lines.filter(|line| !line.starts_with("# "));
     (lines.flat_map(|line| [line, "\n"]).collect::<String>())
         .replace("@VARIABLES@", variables)
+        .replace("@SELF_RELEASE@", enrolment.self_release.as_deref().unwrap_or(":"))
+        .replace("@PATIENCE@", &patience.as_secs().to_string())
         .replace("@TOKEN@", &enrolment.token)
         .replace("@PIN@", &route.pin)
         .replace("@ADDRESSES@", &addresses.join(" "))
@@ -124,6 +133,7 @@ mod tests {
             vendor: &Descriptor::new("acme", "Acme"),
             tunnelled: false,
             abandon_after: Duration::from_hours(1),
+            boot_timeout: Duration::from_mins(15),
         };
         let script = machine_script(&boot, &route);
         assert!(script.len() < 4096, "{}", script.len());

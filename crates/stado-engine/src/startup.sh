@@ -47,8 +47,14 @@ call() {
       -Y 1 -y 30 "$@" "https://$address/v1/agent/$path" && return
   done
 }
+abandon() {
+  @SELF_RELEASE@
+}
 while :; do
+  give_up=$(($(date +%s) + @PATIENCE@))
   until [ -x stado ]; do
+    # With no agent there is nobody else to end a machine whose coordinator never comes.
+    [ "$(date +%s)" -lt $give_up ] || { (abandon); give_up=$((give_up + 60)); }
     # Only the last try's complaints are kept.
     : >boot.log
     call binary -o stado.part && chmod +x stado.part && mv stado.part stado || sleep 1

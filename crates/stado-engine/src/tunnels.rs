@@ -45,10 +45,11 @@ impl State {
             return;
         }
         let away = self.absent_since(id).map(|since| self.clock.since(since)).unwrap_or_default();
+        let patience = self.patience_with_dials(id);
         let worker = self.workers.entry(id).or_default();
         // Bounded, or a tunnel that comes and goes would keep a dead machine for ever.
         if failure.is_none() && worker.dial_failure.is_some() {
-            worker.excused = away.min(self.policy.limits.abandon_after);
+            worker.excused = away.min(patience);
         }
         worker.has_tunnel = failure.is_none();
         worker.dial_failure = failure;
@@ -62,18 +63,21 @@ impl State {
     /// How long the agent may be away. While it is our dial that fails, the fault may well be
     /// ours, and its jobs are probably running.
     pub fn silence_allowed(&self, id: WorkerId) -> Duration {
-        let needs_tunnel = match id {
-            WorkerId::ThisHost => false,
-            WorkerId::Host(_) => true,
-            WorkerId::Machine(id) => {
-                self.machines.get(id).and_then(|m| m.rental.as_ref()).is_some_and(|r| r.tunnelled)
-            }
-        };
-        let limits = &self.policy.limits;
+        let agent_timeout = self.policy.limits.agent_timeout;
         match self.workers.get(&id) {
-            Some(worker) if worker.has_tunnel => worker.excused + limits.agent_timeout,
-            _ if needs_tunnel => limits.abandon_after.max(limits.agent_timeout),
-            _ => limits.agent_timeout,
+            Some(worker) if worker.has_tunnel => worker.excused + agent_timeout,
+            _ => self.patience_with_dials(id).max(agent_timeout),
+        }
+    }
+
+    /// A host of our own costs nothing to wait for, and a laptop is often off its network.
+    fn patience_with_dials(&self, id: WorkerId) -> Duration {
+        let abandon_after = self.policy.limits.abandon_after;
+        let rental = id.machine().and_then(|id| self.machines.get(id)?.rental.as_ref());
+        match id {
+            WorkerId::Host(_) if self.is_working(id) => abandon_after.max(Duration::from_hours(24)),
+            WorkerId::Machine(_) if rental.is_some_and(|rental| rental.tunnelled) => abandon_after,
+            _ => Duration::ZERO,
         }
     }
 }

@@ -44,6 +44,8 @@ pub(crate) struct Waits {
     /// A refusal that other rungs would meet too.
     pub refusal: Option<Hold>,
     pub stock_outs: BTreeMap<(String, Option<String>), Hold>,
+    /// The types that turned out too small for a need, which their offer did not show.
+    pub misfits: BTreeMap<(Need, String), Hold>,
     pub quotes: BTreeMap<Need, Quote>,
 }
 
@@ -170,6 +172,7 @@ impl State {
             waits.next_launch.take_if(|moment| clock.reached(*moment));
             waits.refusal.take_if(|hold| clock.reached(hold.until));
             waits.stock_outs.retain(|_, hold| !clock.reached(hold.until));
+            waits.misfits.retain(|_, hold| !clock.reached(hold.until));
             waits.quotes.retain(|_, q| q.offers.is_none() || !clock.reached(q.at + quote_life));
         }
     }

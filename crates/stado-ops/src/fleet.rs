@@ -3,8 +3,7 @@
 use serde::Serialize;
 use stado_api::{ApiError, ErrorCode, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
-use stado_core::text;
-use stado_engine::secrets;
+use stado_engine::{secrets, startup};
 use stado_model::{Capacity, HostRecord, WorkerId};
 
 use crate::ssh::failure;
@@ -25,7 +24,7 @@ pub struct Host {
 /// What a removed host still has of ours, besides our line in its `authorized_keys`.
 #[derive(Debug, Serialize)]
 pub struct Leftovers {
-    /// The agent, its log and the jobs' cache.
+    /// The agent and its log.
     pub folder: String,
     /// Why the agent is not known to have stopped.
     pub agent_trouble: Option<String>,
@@ -58,8 +57,7 @@ impl Operator<'_> {
         let deployment = self.store().await?.deployment().await.map_err(ApiError::broken)?;
         let secret = deployment.map(|deployment| deployment.secret).unwrap_or_default();
         let token = secrets::token(&secret, WorkerId::Host(host.id));
-        let unique: String = text::sha256_hex(token.as_bytes()).chars().take(8).collect();
-        let folder = format!("~/.stado-agent/{}-{unique}", host.name);
+        let folder = format!("~/{}", startup::host_folder(&host.name, &token));
         // The mark stops a start that is still on its way. The process id is good only while its
         // lock is held.
         let script = format!(

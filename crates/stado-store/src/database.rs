@@ -70,6 +70,11 @@ impl Store {
         Ok(store)
     }
 
+    /// Leaves SQLite's file whole, with nothing in its write-ahead log.
+    pub async fn close(&self) {
+        self.pool.close().await;
+    }
+
     /// Starts a transaction that excludes every other writer.
     pub(crate) async fn begin_write(&self) -> Result<Transaction<'static, Any>> {
         let begin = if self.is_sqlite {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::StatVfs;
 use stado_core::quota::Overlay;
 use stado_core::registry::Registry;
 use stado_model::{AttemptId, Bundle};
@@ -95,6 +96,9 @@ impl Objects {
             if offset > file.metadata()?.len() {
                 return Err(io::Error::new(ErrorKind::InvalidInput, "a part is missing"));
             }
+            if is_nearly_full(&rustix::fs::fstatvfs(&file)?) {
+                return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
+            }
             file.write_all_at(bytes.as_ref(), offset)
         })
         .await
@@ -154,6 +158,13 @@ impl Objects {
     }
 }
 
+/// The database is usually on the same disk, and no machine is released while it cannot commit.
+fn is_nearly_full(disk: &StatVfs) -> bool {
+    const RESERVE: u64 = 256 << 20;
+    let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
+    bytes(disk.f_bavail) < RESERVE.min(bytes(disk.f_blocks) / 20)
+}
+
 fn or_empty<T: Default>(result: io::Result<T>) -> io::Result<T> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
@@ -198,6 +209,21 @@ mod tests {
         assert!(objects.put(&key, cut).await.unwrap_err().to_string().contains("quotas.json: cut"));
         assert_eq!(objects.read(&key, 0, 99).await.unwrap(), b"old");
         assert_eq!(fs::read_dir(folder.path().join("config")).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn the_last_of_a_disk_is_kept_for_the_database() {
+        let is_full = |size_mib, free_mib| {
+            let disk = rustix::fs::statvfs("/").unwrap();
+            is_nearly_full(&StatVfs {
+                f_frsize: 1 << 20,
+                f_blocks: size_mib,
+                f_bavail: free_mib,
+                ..disk
+            })
+        };
+        assert_eq!([is_full(500_000, 255), is_full(500_000, 256)], [true, false]);
+        assert_eq!([is_full(100, 4), is_full(100, 5)], [true, false]);
     }
 
     #[test]

@@ -80,7 +80,8 @@ impl Instance {
         let launched = self.tags.into_iter().flatten().find(|tag| tag.key == LAUNCHED_AT_TAG);
         machine.created_at = launched.and_then(|tag| tag.value?.parse().ok());
         let host = self.ip.filter(|ip| !ip.is_empty());
-        machine.ssh = host.map(|host| SshAddress { host, port: 22, user: descriptor().ssh_user.to_owned() });
+        machine.ssh =
+            host.map(|host| SshAddress { host, port: 22, user: descriptor().ssh_user.to_owned() });
         machine
     }
 }

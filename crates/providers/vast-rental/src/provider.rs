@@ -80,7 +80,7 @@ impl VastRental {
             "disk": container::disk_gb(request.disk),
             "runtype": "args",
             // With this run type, `onstart` replaces the image's entrypoint.
-            "onstart": "/bin/sh",
+            "onstart": "bash",
             "args": args,
             "user": "root",
             "env": {"-p 22:22": "1"},
@@ -224,7 +224,9 @@ impl GpuCloud for VastRental {
             Ok(None) => return Ok(Release::Gone),
             // One that is given up before it has started is most often on a host that is stuck.
             Ok(Some(instance)) => {
-                if let MachineState::Starting | MachineState::Failed(_) = instance.state() {
+                if machine.notes.contains_key(MachineRef::FAILED_BOOT)
+                    || matches!(instance.state(), MachineState::Starting | MachineState::Failed(_))
+                {
                     self.shun(instance.machine_id);
                 }
             }

@@ -100,6 +100,29 @@ async fn a_price_far_above_the_quote_is_not_accepted_and_becomes_the_next_quote(
 }
 
 #[tokio::test]
+async fn a_running_host_is_passed_over_only_if_its_boot_failed() {
+    let running = json!({"id": 101, "machine_id": 1, "actual_status": "running"});
+    let rented = json!({"success": true, "new_contract": 102});
+    let idle = MachineRef::new("101");
+    for (released, price) in
+        [(idle.clone(), 100), (idle.with_note(MachineRef::FAILED_BOOT, ""), 200)]
+    {
+        let (_server, vast) = connect([
+            ("GET v0/instances/101/", 200, json!({"instances": running})),
+            ("DELETE v0/instances/101/", 200, json!({"success": true})),
+            (SEARCH, 200, asks(&[1.0, 2.0])),
+            ("PUT v0/asks/1/", 200, rented.clone()),
+            ("PUT v0/asks/2/", 200, rented.clone()),
+        ])
+        .await;
+        vast.release(&released).await.unwrap();
+        let launch = vast.launch(&request(), None).await.unwrap();
+        let stado_core::gpu_cloud::Launch::Accepted(machine) = launch else { panic!("{launch:?}") };
+        assert_eq!(machine.price, Some(stado_core::Money::cents(price)));
+    }
+}
+
+#[tokio::test]
 async fn an_empty_search_is_sold_out_and_is_not_repeated_at_once() {
     let (server, vast) = connect([(SEARCH, 200, asks(&[]))]).await;
     for _ in 0..2 {

@@ -10,7 +10,7 @@ use stado_model::Device;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::process::{Children, Tree};
 
@@ -31,8 +31,9 @@ pub struct Gpus {
 }
 
 impl Gpus {
-    /// Returns after the first probe, since a machine that greets without its GPUs is no use.
-    pub async fn watch(children: Children) -> Self {
+    /// Returns after the first probe, since a machine that greets without its GPUs is no use. For
+    /// `patience`, one that fails does not count: the driver may still be loading.
+    pub async fn watch(children: Children, patience: Duration) -> Self {
         let (sender, mut devices) = watch::channel(Vec::new());
         let (requests, asked) = mpsc::unbounded_channel();
         let closing = Arc::<Notify>::default();
@@ -40,7 +41,7 @@ impl Gpus {
         tokio::spawn(async move {
             let mut running = None;
             tokio::select! {
-                () = keep_probing(&children, &sender, asked, &mut running) => {}
+                () = keep_probing(&children, &sender, asked, &mut running, patience) => {}
                 () = closed.notified() => {}
             }
             if let Some(mut tree) = running {
@@ -73,15 +74,18 @@ async fn keep_probing(
     devices: &watch::Sender<Vec<Device>>,
     mut asked: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
     running: &mut Option<Tree>,
+    patience: Duration,
 ) {
+    let mut loading_until = Some(Instant::now() + patience);
     let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
     let (mut failures, mut requests) = (0_u32, Vec::new());
     while !devices.is_closed() {
         match probe(children, running).await {
             Ok(listing) => {
-                failures = 0;
+                (failures, loading_until) = (0, None);
                 devices.send_replace(parse(&listing, visible.as_deref()));
             }
+            Err(_) if loading_until.is_some_and(|until| Instant::now() < until) => {}
             Err(error) => {
                 failures = failures.saturating_add(1);
                 if failures == 1 {

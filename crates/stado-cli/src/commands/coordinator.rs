@@ -49,7 +49,7 @@ impl Command {
         let coordinator = Coordinator::start(home, environment, context.registry.clone()).await?;
         coordinator.run(lifetime, async { _ = signals.next().await }).await?;
         context.output.report(&json!({"stopped": true}), String::new)?;
-        warn_of_what_is_left(context).await
+        if self.background { Ok(()) } else { warn_of_what_is_left(context).await }
     }
 }
 

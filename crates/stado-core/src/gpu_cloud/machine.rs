@@ -17,6 +17,10 @@ pub struct MachineRef {
 }
 
 impl MachineRef {
+    /// The note that a caller adds before releasing a machine that did not come up. An adapter
+    /// that chooses among hosts then avoids that one.
+    pub const FAILED_BOOT: &str = "failed_boot";
+
     /// A reference without notes.
     pub fn new(id: impl Into<String>) -> Self {
         Self { id: id.into(), notes: BTreeMap::new() }

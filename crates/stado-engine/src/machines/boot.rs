@@ -1,22 +1,51 @@
 //! Boots that fail, and what can be learnt of why.
 
-use stado_core::descriptor::Boots;
-use stado_core::gpu_cloud::{Machine, MachineState};
-use stado_core::{Result, container};
-use stado_model::{MachineId, MachineRecord, Phase, WorkerId};
+use std::time::Duration;
 
+use stado_core::descriptor::Boots;
+use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
+use stado_core::{Need, Result, container};
+use stado_model::{MachineId, MachineRecord, Phase, Rental, WorkerId};
+
+use crate::planner::Room;
 use crate::state::State;
+use crate::vendors::Hold;
 use crate::{Call, secrets};
 
 const BOOT_LOG_CHARACTERS: usize = 1000;
 /// A bad image fails on every machine, so a few logs tell as much as all of them.
 const BOOT_LOGS_A_TICK: usize = 4;
+const MISFIT_MEMORY: Duration = Duration::from_hours(24);
 
 impl State {
     pub fn fail_boot(&mut self, id: MachineId, cause: &str) {
         let Some(record) = self.machines.get(id).filter(|m| m.is_in_service()) else { return };
         let reason = format!("{} failed to boot: {cause}", record.name);
         self.vendors.of(&record.provider).boot_failed(record.image_key(), &reason, self.clock.now);
+        self.machines.update(id, |record| {
+            record.reference =
+                record.reference.take().map(|it| it.with_note(MachineRef::FAILED_BOOT, ""));
+        });
+        self.order_release(id, &reason);
+    }
+
+    /// Releases a machine that cannot take the job it was rented for. If its GPUs will do, the
+    /// fault is the offer's and not the boot's: other jobs may still be sold it, and this one
+    /// moves up the ladder.
+    pub fn reject_misfit(&mut self, id: MachineId, room: &Room) {
+        let Some(record) = self.machines.get(id) else { return };
+        let Some(Rental { offer, need, .. }) = &record.rental else { return };
+        let cause = format!("it cannot take its job ({need}): it has {room}");
+        let mut gpus_alone = Need::default();
+        gpus_alone.gpu.clone_from(&need.gpu);
+        if room.clone().take(&gpus_alone).is_none() {
+            return self.fail_boot(id, &cause);
+        }
+        let reason =
+            format!("{}: {} was rented, but {cause}", record.provider, offer.instance_type);
+        let hold = Hold { until: self.clock.now + MISFIT_MEMORY, reason: reason.clone() };
+        let misfits = &mut self.vendors.of(&record.provider).waits.misfits;
+        misfits.insert((need.clone(), offer.instance_type.clone()), hold);
         self.order_release(id, &reason);
     }
 

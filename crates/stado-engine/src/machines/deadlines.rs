@@ -21,16 +21,33 @@ impl State {
                 let waited = format_duration(self.policy.boot_timeout(&record.provider));
                 let clues = self.boot_clues(id);
                 self.fail_boot(id, &format!("no agent called in within {waited}{clues}"));
-            } else if record.rental.as_ref().is_some_and(|r| self.clock.reached(r.expires_at)) {
+            } else if self.life_is_over(record) {
                 self.order_release(id, "the machine reached machines.max_lifetime");
             }
         }
     }
 
+    /// One that outlived its time while we were away may first deliver its results.
+    fn life_is_over(&self, record: &MachineRecord) -> bool {
+        let Some(expires_at) = record.rental.as_ref().map(|rental| rental.expires_at) else {
+            return false;
+        };
+        let may_hold_results =
+            expires_at < self.clock.awake_since && self.is_working(WorkerId::Machine(record.id));
+        self.clock.reached(expires_at)
+            && (!may_hold_results || self.has_been_awake_for(Duration::MAX))
+    }
+
+    /// Whether an agent has had the time to find us again, of which `at_most` counts. It may have
+    /// to wait for our network and its tunnel, and then for a download.
+    fn has_been_awake_for(&self, at_most: Duration) -> bool {
+        self.clock.reached(self.clock.awake_since + self.policy.limits.agent_timeout.min(at_most))
+    }
+
     /// A machine whose launch was not answered is not replaced before its grace is over.
     fn boot_is_overdue(&self, record: &MachineRecord) -> bool {
         self.clock.reached(record.intended_at + self.policy.boot_timeout(&record.provider))
-            && self.allowance_is_spent(WorkerId::Machine(record.id))
+            && self.has_been_awake_for(self.policy.boot_timeout(&record.provider))
             && (record.reference.is_some() || self.grace_is_over(record))
     }
 
@@ -55,7 +72,7 @@ impl State {
     }
 
     /// A cancelled job holds its machine only while its agent can still deliver what it left.
-    fn is_working(&self, id: WorkerId) -> bool {
+    pub fn is_working(&self, id: WorkerId) -> bool {
         let attempts = self.workers.get(&id).into_iter().flat_map(|worker| &worker.attempts);
         let mut attempts = attempts.filter_map(|attempt| self.queue.attempt(*attempt));
         attempts.any(|attempt| !attempt.stopping || !self.allowance_is_spent(id))

@@ -53,6 +53,7 @@ impl State {
             vendor: vendor.descriptor,
             tunnelled: rental.tunnelled,
             abandon_after: self.policy.limits.abandon_after,
+            boot_timeout: self.policy.boot_timeout(&record.provider),
         };
         let mut request = LaunchRequest::new(&record.name, rental.offer.clone());
         request.script = Some(startup::machine_script(&boot, route));
@@ -132,7 +133,11 @@ impl State {
     }
 
     pub(super) fn stock_out(&mut self, record: &MachineRecord, reason: &str) {
-        let until = self.clock.now + self.policy.stock_out_memory();
+        // Where a vendor takes minutes to say so, the first rung must not be open again before
+        // the others have had their turn.
+        const RUNGS: u32 = 8;
+        let took = self.clock.since(record.intended_at);
+        let until = self.clock.now + self.policy.stock_out_memory().max(took * RUNGS);
         if let Some(Rental { offer, .. }) = &record.rental {
             self.vendors.of(&record.provider).stock_out(offer, reason.to_owned(), until);
         }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use stado_core::{Arch, Need, Offer, Stock, ladder};
 use stado_model::JobSpec;
 
+use crate::admission::agent_sees_gpus_of;
+
 #[derive(Debug)]
 pub(crate) struct Market<'a> {
     pub provider: &'static str,
@@ -16,6 +18,8 @@ pub(crate) struct Market<'a> {
     pub quotes: BTreeMap<&'a Need, Quoted<'a>>,
     /// Why an offer, by type and location, was lately refused.
     pub stock_outs: BTreeMap<(&'a str, Option<&'a str>), &'a str>,
+    /// Why a type proved too small for a need.
+    pub misfits: BTreeMap<(&'a Need, &'a str), &'a str>,
     /// The machines that may still be launched, by quota key. Undeclared keys are absent.
     pub quota_left: BTreeMap<&'a str, u32>,
     /// The images that have failed to boot too often; the empty text is the vendor's own.
@@ -58,7 +62,7 @@ impl<'a> Market<'a> {
         if rungs.iter().any(|offer| self.has_quota(offer)) {
             Ok(())
         } else {
-            Err(self.why_not(&rungs))
+            Err(self.why_not(&rungs, &spec.need))
         }
     }
 
@@ -66,9 +70,10 @@ impl<'a> Market<'a> {
     pub fn take(&mut self, offers: &'a [Offer], spec: &JobSpec) -> Result<&'a Offer, String> {
         self.check_image(spec)?;
         let rungs = self.rungs(offers, &spec.need);
-        let open =
-            rungs.iter().find(|offer| self.has_quota(offer) && self.stock_out(offer).is_none());
-        let offer = *open.ok_or_else(|| self.why_not(&rungs))?;
+        let open = rungs
+            .iter()
+            .find(|offer| self.has_quota(offer) && self.obstacle(offer, &spec.need).is_none());
+        let offer = *open.ok_or_else(|| self.why_not(&rungs, &spec.need))?;
         self.quota_left.entry(offer.quota_key()).and_modify(|left| *left -= 1);
         if let Some(trial) = self.distrusted.get_mut(spec.image.as_deref().unwrap_or_default()) {
             *trial = Distrust::awaiting_trial(self.provider);
@@ -85,7 +90,7 @@ impl<'a> Market<'a> {
 
     fn rungs(&self, offers: &'a [Offer], need: &Need) -> Vec<&'a Offer> {
         let mut rungs = ladder::rungs(offers, need);
-        rungs.retain(|offer| Some(offer.arch) == self.arch);
+        rungs.retain(|offer| Some(offer.arch) == self.arch && agent_sees_gpus_of(offer));
         rungs
     }
 
@@ -93,20 +98,23 @@ impl<'a> Market<'a> {
         self.quota_left.get(offer.quota_key()).is_some_and(|left| *left > 0)
     }
 
-    fn stock_out(&self, offer: &Offer) -> Option<String> {
+    fn obstacle(&self, offer: &Offer, need: &Need) -> Option<String> {
         let refused = self.stock_outs.get(&(&offer.instance_type, offer.location.as_deref()));
+        let refused = refused.or(self.misfits.get(&(need, &offer.instance_type)));
         let sold_out = || format!("{}: {} is out of stock", self.provider, offer.instance_type);
         refused.map(ToString::to_string).or_else(|| (offer.stock == Stock::SoldOut).then(sold_out))
     }
 
-    fn why_not(&self, rungs: &[&Offer]) -> String {
+    fn why_not(&self, rungs: &[&Offer], need: &Need) -> String {
         const MOST_REASONS: usize = 8;
         let provider = self.provider;
         let mut reasons: Vec<String> = Vec::new();
         for offer in rungs.iter().filter(|offer| self.quota_left.contains_key(offer.quota_key())) {
             let used_up = || format!("{provider}: no {} quota is left", offer.quota_key());
-            let reason =
-                self.stock_out(offer).filter(|_| self.has_quota(offer)).unwrap_or_else(used_up);
+            let reason = self
+                .obstacle(offer, need)
+                .filter(|_| self.has_quota(offer))
+                .unwrap_or_else(used_up);
             if !reasons.contains(&reason) && reasons.len() < MOST_REASONS {
                 reasons.push(reason);
             }

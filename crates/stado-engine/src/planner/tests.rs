@@ -38,6 +38,7 @@ fn check(fleet: Fleet) -> String {
         quotes: specs.iter().map(|(spec, _)| (&spec.need, Quoted::Offers(offers))).collect(),
         stock_outs: BTreeMap::new(),
         quota_left: quota.iter().map(|(offer, left)| (offer.quota_key(), *left)).collect(),
+        misfits: BTreeMap::new(),
         distrusted: BTreeMap::new(),
         launches: u32::MAX,
     });

@@ -60,6 +60,23 @@ fn an_abandoned_container_releases_itself_with_its_own_key() {
 
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH and curl"]
+fn a_container_whose_coordinator_left_before_it_booted_releases_itself_without_an_agent() {
+    at_each_vendor(|rig| {
+        rig.set("machines.abandon_after", "1s");
+        rig.set("machines.boot_timeout", "10s");
+        rig.vendor.set_boot_delay(std::time::Duration::from_secs(3));
+        rig.submit("true");
+        wait_until("it is launched", || rig.billed().len() == 1);
+        rig.stado.json(&["coordinator", "stop"]);
+        let machine = rig.machine(0);
+        lead_curl_to_the_dialect(rig, &machine);
+        assert_eq!(rig.billed().len(), 1);
+        rig.wait_until_nothing_is_billed();
+    });
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, OpenSSH and curl"]
 fn a_job_runs_on_the_worker_of_the_vendors_naming_and_never_sees_the_machines_key() {
     at_each_vendor(|rig| {
         let run = rig.stado.spawn(&["run", "--vram", "24", "--", "env"]).finish().success();

@@ -79,3 +79,30 @@ fn a_clock_set_back_does_not_lift_the_boot_deadline() {
     assert!(world.time_until_machine(1, Phase::Releasing) <= ACME.boot_timeout + mins(1));
     world.finish();
 }
+
+#[test]
+fn a_machine_that_outlived_its_time_while_we_were_away_delivers_its_result_first() {
+    for leave in [World::sleep, World::crash] {
+        let mut world = World::new();
+        world.policy.limits.max_lifetime = mins(120);
+        let batch = world.submit(acme_job(mins(30)), 1);
+        world.until_running(batch);
+        world.cut_link(FIRST_AGENT, mins(602));
+        leave(&mut world, mins(600));
+        world.finish();
+        assert_eq!(world.losses(batch), [None]);
+    }
+}
+
+#[test]
+fn a_booting_machine_gets_minutes_to_find_a_coordinator_that_has_woken() {
+    let mut world = World::new();
+    world.use_tunnels();
+    world.set_dials_failing(true);
+    world.submit(acme_job(mins(1)), 1);
+    world.until_machine(1, Phase::Booting);
+    world.sleep(mins(120));
+    world.wait(mins(123));
+    world.finish();
+    assert_eq!(world.acme.rented().len(), 1);
+}

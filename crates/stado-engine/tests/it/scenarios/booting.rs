@@ -174,3 +174,32 @@ fn a_token_that_a_vendor_quotes_back_is_in_no_stored_reason() {
         world.finish();
     }
 }
+
+#[test]
+fn an_offer_that_proves_too_small_is_not_rented_again_for_that_job_and_pauses_nothing() {
+    let mut world = World::new();
+    let mut large = acme_job(mins(1));
+    large.need.memory = stado_core::Size::gib(128);
+    let batch = world.submit(large, 1);
+    world.wait(mins(120));
+    assert_eq!(world.acme.rented().len(), ACME.offers.len());
+    assert_has(world.waiting(batch), "acme: a10 was rented, but it cannot take its job");
+
+    let small = world.submit(acme_job(mins(1)), 1);
+    world.until_job(small, JobState::Succeeded);
+    assert_eq!(world.acme.rented().last().unwrap().offer.instance_type, "a10");
+    world.request(Request::Cancel(Target::Batch(batch))).unwrap();
+    world.finish();
+}
+
+#[test]
+fn stock_outs_that_take_minutes_to_show_still_reach_the_last_rung() {
+    let mut world = World::new();
+    world.acme.vendor.set_boot_delay(mins(10));
+    world.acme.vendor.inject(Operation::Launch, [Fault::LateStockOut]);
+    world.acme.vendor.inject(Operation::Launch, [Fault::LateStockOut]);
+    world.submit(acme_job(mins(1)), 1);
+    world.finish();
+    let rented = world.acme.rented().into_iter().map(|machine| machine.offer.instance_type);
+    assert_eq!(Vec::from_iter(rented), ["a10", "a100", "h200x8"]);
+}

@@ -136,6 +136,12 @@ fn a_job_that_no_enabled_provider_could_run_is_refused_with_the_reason() {
     assert_has(&reason(|_| {}, week), "lower --timeout or raise machines.max_lifetime");
     let arm = |policy: &mut Policy| policy.route.as_mut().unwrap().agent_arch = Arch::Aarch64;
     assert_has(&reason(arm, acme_job(mins(1))), "the agent is built for aarch64");
+    let amd = |policy: &mut Policy| {
+        for accelerator in policy.vendors[0].offers.iter_mut().flat_map(|o| &mut o.accelerator) {
+            accelerator.id = "amd-mi300x-192gb".to_owned();
+        }
+    };
+    assert_has(&reason(amd, acme_job(mins(1))), "only AMD GPUs fit");
     assert_has(&reason(|policy| policy.this_host = false, cpu_job(mins(1))), "local.this_host");
     let fence = |policy: &mut Policy| {
         policy.selection.disabled.push("acme");

@@ -137,3 +137,18 @@ fn a_busy_host_is_removed_only_if_its_jobs_are_to_be_put_back() {
     assert_eq!(world.losses(batch), [Some("its host was removed from the fleet"), None]);
     assert!(world.fleet(FleetOrder::Drain(true)).is_err());
 }
+
+#[test]
+fn a_hosts_job_outlasts_a_night_off_its_network_but_not_a_dead_host() {
+    for (hours, losses) in [(12, &[None][..]), (25, &[Some("its host's agent went silent"), None])]
+    {
+        let mut world = World::with_host();
+        world.change_policy(|policy| policy.tick = mins(10));
+        let batch = world.submit(gpu_job(mins(90)), 1);
+        world.until_running(batch);
+        world.set_dials_failing(true);
+        world.wait(mins(hours * 60));
+        world.finish();
+        assert_eq!(world.losses(batch), losses);
+    }
+}
