@@ -198,7 +198,8 @@ fn stock_outs_that_take_minutes_to_show_still_reach_the_last_rung() {
     world.acme.vendor.set_boot_delay(mins(10));
     world.acme.vendor.inject(Operation::Launch, [Fault::LateStockOut]);
     world.acme.vendor.inject(Operation::Launch, [Fault::LateStockOut]);
-    world.submit(acme_job(mins(1)), 1);
+    let batch = world.submit(acme_job(mins(1)), 1);
+    world.until_job(batch, JobState::Succeeded);
     world.finish();
     let rented = world.acme.rented().into_iter().map(|machine| machine.offer.instance_type);
     assert_eq!(Vec::from_iter(rented), ["a10", "a100", "h200x8"]);
