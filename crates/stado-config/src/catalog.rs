@@ -44,7 +44,7 @@ const OWN: &[Row] = &[
         "coordinator.listen",
         Kind::Address,
         Some("127.0.0.1:0"),
-        "Where the coordinator listens for rented machines; port 0 picks a free one.",
+        "The address that `coordinator.public_url` leads to; without that, no port is opened.",
     ),
     (
         "coordinator.public_url",

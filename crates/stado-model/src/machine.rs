@@ -26,8 +26,6 @@ pub struct MachineRecord {
     pub account: String,
     /// Whether the vendor has shown it. Until then a "not found" may be a lagging read.
     pub seen: bool,
-    /// The vendor's latest word for its state.
-    pub vendor_word: Option<String>,
     pub ssh: Option<SshAddress>,
     /// Of its SSH server, as its agent gave them.
     pub host_keys: Vec<String>,
@@ -113,7 +111,6 @@ impl MachineRecord {
             reference: None,
             account: account.to_owned(),
             seen: false,
-            vendor_word: None,
             ssh: None,
             host_keys: Vec::new(),
             agent_key: None,

@@ -1,5 +1,5 @@
 //! The real binary, each test in a home of its own.
-#![cfg(feature = "lambda")]
+#![cfg(all(feature = "lambda", feature = "runpod", feature = "salad", feature = "vast-rental"))]
 #![allow(clippy::unwrap_used)]
 
 mod config;

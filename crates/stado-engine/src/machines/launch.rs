@@ -153,7 +153,6 @@ pub(super) fn adopt(record: &mut MachineRecord, machine: &Machine) {
     record.phase = record.phase.max(Phase::Booting);
     record.price = machine.price.or(record.price);
     record.ssh = machine.ssh.clone().or(record.ssh.take());
-    record.vendor_word = Some(machine.word.clone());
 }
 
 fn take_reference(record: &mut MachineRecord, machine: &Machine) {

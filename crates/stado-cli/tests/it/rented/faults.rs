@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::{Signal, kill_process};
 use stado_sim::{Fault, Operation};
 
-use super::rig::{HELD_JOB, Rig, let_go};
+use super::rig::{COUNTING_JOB, HELD_JOB, Rig, let_go};
 use crate::support::{assert_contains, wait_until};
 
 #[test]
@@ -51,8 +51,7 @@ fn killing_the_coordinator_neither_loses_nor_repeats_a_job() {
 #[ignore = "needs root, unshare, ip and curl"]
 fn a_cut_link_loses_and_repeats_no_line() {
     let Some(rig) = Rig::booting() else { return };
-    let count = "n=0; until [ -e /var/tmp/go ]; do seq $((n + 1)) $((n += 100)); sleep 0.1; done";
-    let run = rig.start(&format!("echo started; {count}; echo $n >/var/tmp/lines"));
+    let run = rig.start(COUNTING_JOB);
     let machine = rig.machine(0);
     wait_until("lines arrive", || run.stdout().contains("\n200\n"));
     machine.cut_link().unwrap();
@@ -61,12 +60,7 @@ fn a_cut_link_loses_and_repeats_no_line() {
         machine.read("/var/lib/stado/boot.log").unwrap().contains("no link to the coordinator")
     });
     machine.restore_link().unwrap();
-    let_go(&machine);
-
-    let printed = run.finish().success().stdout;
-    let lines: u32 = machine.read("/var/tmp/lines").unwrap().trim().parse().unwrap();
-    assert!(printed.lines().skip(1).eq((1..=lines).map(|n| n.to_string())), "{printed}");
-    assert_eq!((rig.job("b1")["attempts"].as_u64(), rig.vendor.history().len()), (Some(1), 1));
+    rig.assert_counted_once(run);
 }
 
 #[test]

@@ -22,6 +22,11 @@ const ACCOUNT: &str = "ours";
 /// A job that prints `started`, waits until it is [let go](let_go), and prints `ended`.
 pub const HELD_JOB: &str = "echo started; until [ -e /var/tmp/go ]; do sleep 0.1; done; echo ended";
 
+/// A job that prints `started`, and then numbered lines until it is [let go](let_go).
+pub const COUNTING_JOB: &str = "echo started; n=0
+    until [ -e /var/tmp/go ]; do seq $((n + 1)) $((n += 100)); sleep 0.1; done
+    echo $n >/var/tmp/lines";
+
 /// The vendor is enabled, with a stored key and quota for two machines of 24 GB.
 pub struct Rig {
     pub stado: Stado,
@@ -152,6 +157,20 @@ impl Rig {
     /// The `index`th machine to power on.
     pub fn machine(&self, index: usize) -> Arc<Machine> {
         self.machines.as_ref().unwrap().nth(index).unwrap()
+    }
+
+    /// Ends a [`COUNTING_JOB`], which must have run once, on one machine, with every line shown once.
+    #[track_caller]
+    pub fn assert_counted_once(&self, run: Running) {
+        let machine = self.machine(0);
+        let_go(&machine);
+        let printed = run.finish().success().stdout;
+        let lines: u32 = machine.read("/var/tmp/lines").unwrap().trim().parse().unwrap();
+        assert!(printed.lines().skip(1).eq((1..=lines).map(|n| n.to_string())), "{printed}");
+        assert_eq!(
+            (self.job("b1")["attempts"].as_u64(), self.vendor.history().len()),
+            (Some(1), 1)
+        );
     }
 
     /// Adds a machine to the account that no launch made, and returns its id.

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use conformance::isolation::{Machine, Network};
 use rustix::process::{Signal, kill_process};
 
-use super::rig::{HELD_JOB, Rig, let_go};
+use super::rig::{COUNTING_JOB, HELD_JOB, Rig};
 use super::vendors::USUAL;
 use crate::support::{assert_contains, wait_until};
 
@@ -21,14 +21,13 @@ fn tunnel_sessions(machine: &Machine) -> String {
 #[ignore = "needs root, unshare, ip, ss, curl and sshd"]
 fn a_job_notices_neither_a_cut_tunnel_nor_a_new_coordinator_nor_a_session_that_hangs() {
     let Some(rig) = Rig::booting().map(Rig::behind_nat) else { return };
-    let count = "n=0; until [ -e /var/tmp/go ]; do seq $((n + 1)) $((n + 10)); n=$((n + 10)); sleep 0.1; done";
-    let run = rig.start(&format!("echo started; {count}; echo $n >/var/tmp/lines"));
+    let run = rig.start(COUNTING_JOB);
     let machine = rig.machine(0);
     assert!(TcpStream::connect(rig.address).is_err(), "no port is open on this host");
     let lines_flow_again = || {
         let printed = run.stdout().len();
         wait_until("the tunnel is back", || !tunnel_sessions(&machine).is_empty());
-        wait_until("more lines arrive", || run.stdout().len() > printed + 200);
+        wait_until("more lines arrive", || run.stdout().len() > printed + 2000);
     };
 
     machine.run(&format!("kill -KILL {}", tunnel_sessions(&machine))).unwrap();
@@ -41,11 +40,7 @@ fn a_job_notices_neither_a_cut_tunnel_nor_a_new_coordinator_nor_a_session_that_h
     lines_flow_again();
     assert_eq!(tunnel_sessions(&machine).split(' ').count(), 2);
 
-    let_go(&machine);
-    let printed = run.finish().success().stdout;
-    let lines: u32 = machine.read("/var/tmp/lines").unwrap().trim().parse().unwrap();
-    assert!(printed.lines().skip(1).eq((1..=lines).map(|n| n.to_string())), "{printed}");
-    assert_eq!((rig.job("b1")["attempts"].as_u64(), rig.vendor.history().len()), (Some(1), 1));
+    rig.assert_counted_once(run);
 }
 
 #[test]
