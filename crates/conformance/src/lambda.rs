@@ -15,8 +15,13 @@ use serde_json::{Value, json};
 use stado_core::{Arch, ErrorKind, Offer, Size, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
-use crate::server::hang_up;
-use crate::{Server, lock};
+use crate::server::{bearer, rejected, reply};
+use crate::{Dialect, Server, lock};
+
+pub const DIALECT: Dialect = Dialect {
+    settings: || json!({"region": REGION, "ssh_key_name": SSH_KEY_NAME}),
+    ..Dialect::new(stado_lambda::descriptor, stado_lambda::build, serve)
+};
 
 /// The one region that has stock.
 pub const REGION: &str = "us-east-1";
@@ -59,9 +64,7 @@ async fn edge(State(vendor): State<Vendor>, mut request: Request, next: Next) ->
     if !request.headers().contains_key(header::USER_AGENT) {
         return (StatusCode::FORBIDDEN, "error code: 1010").into_response();
     }
-    let authorization = request.headers().get(header::AUTHORIZATION);
-    let key = authorization.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let api = vendor.api(key.unwrap_or_default());
+    let api = vendor.api(bearer(request.headers()));
     request.extensions_mut().insert(api);
     next.run(request).await
 }
@@ -269,16 +272,7 @@ fn region(name: &str) -> Value {
 }
 
 fn answer<T>(outcome: Result<T, Rejection>, success: impl FnOnce(T) -> Response) -> Response {
-    match outcome {
-        Ok(value) => success(value),
-        Err(Rejection::Refused(kind, words)) => refused(kind, &words),
-        // A listener cannot refuse the connection for one kind of call, so the edge answers.
-        Err(Rejection::Unreachable) => {
-            (StatusCode::SERVICE_UNAVAILABLE, "<html>Origin is unreachable</html>").into_response()
-        }
-        Err(Rejection::Lost) => hang_up(),
-        Err(Rejection::Garbled) => Json(json!({})).into_response(),
-    }
+    outcome.map_or_else(|rejection| rejected(rejection, refused), success)
 }
 
 fn data(content: Value) -> Response {
@@ -314,6 +308,5 @@ fn no_instance() -> Response {
 
 fn failure(status: u16, code: &str, message: &str) -> Response {
     let error = json!({"code": code, "message": message, "suggestion": "Check the request."});
-    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    (status, Json(json!({"error": error}))).into_response()
+    reply(status, json!({"error": error}))
 }

@@ -9,6 +9,7 @@ pub mod runpod;
 pub mod salad;
 pub mod vast_rental;
 
+mod dialect;
 mod own_keys;
 mod server;
 
@@ -16,8 +17,32 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+pub use dialect::Dialect;
 pub use own_keys::own_key;
-pub use server::{Exchange, Server};
+pub use server::{Damage, Exchange, Server};
+
+/// Calls the macro `$each` with the name of every dialect's module.
+#[macro_export]
+macro_rules! for_each_dialect {
+    ($each:ident) => {
+        $each!(lambda);
+        $each!(runpod);
+        $each!(salad);
+        $each!(vast_rental);
+    };
+}
+
+#[expect(clippy::vec_init_then_push)]
+pub fn dialects() -> Vec<&'static Dialect> {
+    let mut all = Vec::new();
+    macro_rules! add {
+        ($module:ident) => {
+            all.push(&$module::DIALECT)
+        };
+    }
+    for_each_dialect!(add);
+    all
+}
 
 /// Asks `probe` until it gives a value, for two minutes at most. `what` completes "waiting for".
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {

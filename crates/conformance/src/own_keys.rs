@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use axum::http::{HeaderMap, header};
+use axum::http::HeaderMap;
 use stado_sim::{Api, Vendor};
 
 use crate::lock;
+use crate::server::bearer;
 
 /// The key of the machine with this id in the vendor's books.
 pub fn own_key(id: &str) -> String {
@@ -39,9 +40,4 @@ impl Keys {
         let own = lock(&self.launchers).get(id).filter(|_| bearer(headers) == own_key(id)).cloned();
         own.unwrap_or_else(|| self.api(headers))
     }
-}
-
-fn bearer(headers: &HeaderMap) -> &str {
-    let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    authorization.and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default()
 }

@@ -16,7 +16,12 @@ use stado_sim::{Container, Instance, Order, Rejection, Status, Vendor};
 
 use crate::own_keys::Keys;
 use crate::server::hang_up;
-use crate::{Server, lock, own_key};
+use crate::{Dialect, Server, lock, own_key};
+
+pub const DIALECT: Dialect = Dialect {
+    settings: || json!({"image": crate::isolation::image::WITH_TOOLS, "cloud_type": "SECURE"}),
+    ..Dialect::new(stado_runpod::descriptor, stado_runpod::build, serve)
+};
 
 const PAGE: usize = 100;
 /// Of each GPU, where the vendor's catalogue has no price.

@@ -17,7 +17,12 @@ use stado_sim::{Container, Instance, Order, Rejection, Status, Vendor};
 
 use crate::own_keys::Keys;
 use crate::server::hang_up;
-use crate::{Server, own_key};
+use crate::{Dialect, Server, own_key};
+
+pub const DIALECT: Dialect = Dialect {
+    settings: || json!({"image": crate::isolation::image::WITH_TOOLS}),
+    ..Dialect::new(stado_vast_rental::descriptor, stado_vast_rental::build, serve)
+};
 
 const HOSTS: u64 = 3;
 const PAGE: usize = 25;

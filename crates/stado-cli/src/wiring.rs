@@ -5,23 +5,17 @@ use stado_core::registry::Registry;
 
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
-    cfg_select! {
-        feature = "lambda" => registry.add(stado_lambda::descriptor(), stado_lambda::build),
-        _ => registry.add_left_out("lambda", &["lambda-labs"]),
+    macro_rules! wire {
+        ($id:literal, $adapter:ident $(, $alias:literal)*) => {
+            cfg_select! {
+                feature = $id => registry.add($adapter::descriptor(), $adapter::build),
+                _ => registry.add_left_out($id, &[$($alias),*]),
+            }
+        };
     }
-    cfg_select! {
-        feature = "runpod" => registry.add(stado_runpod::descriptor(), stado_runpod::build),
-        _ => registry.add_left_out("runpod", &[]),
-    }
-    cfg_select! {
-        feature = "salad" => registry.add(stado_salad::descriptor(), stado_salad::build),
-        _ => registry.add_left_out("salad", &["saladcloud"]),
-    }
-    cfg_select! {
-        feature = "vast-rental" => {
-            registry.add(stado_vast_rental::descriptor(), stado_vast_rental::build)
-        }
-        _ => registry.add_left_out("vast-rental", &[]),
-    }
+    wire!("lambda", stado_lambda, "lambda-labs");
+    wire!("runpod", stado_runpod);
+    wire!("salad", stado_salad, "saladcloud");
+    wire!("vast-rental", stado_vast_rental);
     registry
 }

@@ -282,5 +282,11 @@ fn vendor_settings(vendor: &'static Descriptor) -> impl Iterator<Item = Setting>
         stands_for: own.stands_for.map(path),
         ..optional(own.key, own.kind.into(), own.meaning)
     });
-    own.chain(COMMON.iter().map(move |&(key, kind, meaning)| optional(key, kind, meaning)))
+    let identity = vendor.platform_identity.map(|_| {
+        let meaning =
+            "The metadata service that gives this host's own identity; unset, the cloud's.";
+        optional("identity_endpoint", Kind::IdentityEndpoint, meaning)
+    });
+    own.chain(identity)
+        .chain(COMMON.iter().map(move |&(key, kind, meaning)| optional(key, kind, meaning)))
 }

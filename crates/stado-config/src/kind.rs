@@ -9,7 +9,7 @@ use serde_json::Value;
 use stado_core::descriptor::SettingKind;
 use stado_core::names::{Mark, Prefix};
 use stado_core::registry::Registry;
-use stado_core::settings::Endpoint;
+use stado_core::settings::{Endpoint, IdentityEndpoint};
 use stado_core::{Invalid, Money, format_duration, parse_duration, text};
 use url::{Host, Url};
 
@@ -27,6 +27,7 @@ pub(crate) enum Kind {
     Address,
     PublicUrl,
     Endpoint,
+    IdentityEndpoint,
     Prefix,
     Mark,
     Text,
@@ -78,6 +79,10 @@ impl Reader<'_> {
                 format!("https://{}", address.strip_suffix(":443").unwrap_or(&address)).into()
             }
             Kind::Endpoint => text()?.parse::<Endpoint>().map_err(invalid)?.to_string().into(),
+            Kind::IdentityEndpoint => match text()?.parse().map_err(invalid)? {
+                IdentityEndpoint::At(url) => url.origin().ascii_serialization().into(),
+                _ => "off".into(),
+            },
             Kind::Prefix => text()?.parse::<Prefix>().map_err(invalid)?.to_string().into(),
             Kind::Mark => text()?.parse::<Mark>().map_err(invalid)?.to_string().into(),
             Kind::Text if value.is_f64() => {

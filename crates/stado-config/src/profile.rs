@@ -160,10 +160,7 @@ fn vendor(settings: &Settings, descriptor: &Descriptor) -> Result<ProviderSettin
         if let Some(entry) = settings.get(&format!("{id}.{key}")).filter(|e| !e.value.is_null()) {
             vendor.values.insert(key.to_owned(), entry.value.clone());
         } else if setting.required {
-            let variable = descriptor.env_var(key);
-            return Err(format!(
-                "{id} provider needs {id}.{key} (environment override {variable})"
-            ));
+            return Err(descriptor.missing_setting(key));
         }
     }
     vendor.offers(descriptor)?;
@@ -175,6 +172,8 @@ fn common(settings: &Settings, id: &str) -> Result<ProviderSettings, ConfigError
     let mut vendor = ProviderSettings::default();
     let common = &mut vendor.common;
     common.endpoint = settings.optional(&format!("{id}.endpoint"), str::parse)?;
+    common.identity_endpoint =
+        settings.optional(&format!("{id}.identity_endpoint"), str::parse)?.unwrap_or_default();
     common.launch_interval = duration("launch_interval")?;
     common.request_interval = duration("request_interval")?;
     common.request_timeout = duration("request_timeout")?;

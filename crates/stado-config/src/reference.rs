@@ -55,6 +55,7 @@ fn describe(kind: Kind) -> String {
         Kind::Address => "IP address and port",
         Kind::PublicUrl => "`https` URL; port 443 unless given",
         Kind::Endpoint => "URL",
+        Kind::IdentityEndpoint => "URL, or `off`",
         Kind::Prefix => "lower-case letters, digits and hyphens",
         Kind::Mark => "a letter and three letters or digits",
         Kind::Text => "text",

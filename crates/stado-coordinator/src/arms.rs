@@ -43,7 +43,7 @@ impl Adapter {
                 }
             }
         }
-        perform(cloud, &call).await
+        perform(&self.provider, &call).await
     }
 }
 

@@ -174,8 +174,11 @@ impl Settings {
         let route = route.as_ref().ok().map(|route| (&route.address, &route.agent_build));
         let Profile { machines, coordinator, .. } = &self.profile;
         let boot = (&settings.values, route, coordinator.listen, machines.boot_timeout);
+        let ssh_user =
+            descriptor.ssh_user_setting.and_then(|key| settings.values.get(key)?.as_str());
         VendorPolicy {
             descriptor,
+            ssh_user: ssh_user.unwrap_or(descriptor.ssh_user).to_owned(),
             offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
             account,
             misconfigured: present.err(),
@@ -202,9 +205,18 @@ impl Settings {
                  environment that it started in"
             }
         };
-        let credential =
-            store.credential(descriptor).await.map_err(|error| format!("{error}{advice}"))?;
-        let account = account(descriptor, settings, &credential.fingerprint());
+        let credential = store.credential(descriptor).await;
+        let fingerprint = match &credential {
+            Ok(credential) => credential.fingerprint(),
+            // The adapter tries the platform identity, and says if there is none either.
+            Err(error)
+                if error.is_missing_credential() && descriptor.platform_identity.is_some() =>
+            {
+                "platform".to_owned()
+            }
+            Err(error) => return Err(format!("{error}{advice}")),
+        };
+        let account = account(descriptor, settings, &fingerprint);
         let unchanged =
             earlier.filter(|built| built.settings == *settings).and_then(|built| built.adapter);
         let adapter = match unchanged

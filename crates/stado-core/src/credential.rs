@@ -13,7 +13,8 @@ use crate::{Descriptor, Error, ErrorKind, Result, text};
 #[async_trait]
 pub trait CredentialSource: Send + Sync {
     /// The vendor's credential with every field that its descriptor names, or a
-    /// [`CredentialRefused`](ErrorKind::CredentialRefused) error that says how to store one.
+    /// [`CredentialRefused`](ErrorKind::CredentialRefused) error that says how to store one: a
+    /// [`missing_credential`](Error::missing_credential) if the source has none at all.
     async fn credential(&self, vendor: &Descriptor) -> Result<Credential>;
 }
 
@@ -53,6 +54,15 @@ impl Credential {
         vendor.credential_fields.iter().copied().find(|field| self.expose(field).is_empty())
     }
 
+    /// Whether it has no field at all.
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty()
+    }
+
+    pub(crate) fn with_origin(self, origin: &str) -> Self {
+        Self { origin: origin.to_owned(), ..self }
+    }
+
     /// Where it is kept.
     pub fn origin(&self) -> &str {
         &self.origin
@@ -89,13 +99,39 @@ impl CredentialSource for Credential {
     }
 }
 
+/// What a source answered once, given again each time.
+#[async_trait]
+impl CredentialSource for Result<Credential> {
+    async fn credential(&self, _: &Descriptor) -> Result<Credential> {
+        self.clone()
+    }
+}
+
+/// Holds no credential, so that a cloud is called with its
+/// [platform identity](Descriptor::platform_identity) alone.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct NoCredentials;
+
+#[async_trait]
+impl CredentialSource for NoCredentials {
+    async fn credential(&self, vendor: &Descriptor) -> Result<Credential> {
+        Err(Error::missing_credential(vendor, "the calling program gave no credential"))
+    }
+}
+
 /// Reads each field from the environment variable `<PROVIDER>_<FIELD>`, such as `LAMBDA_API_KEY`.
+/// It never serves a cloud with a platform identity, whose variables are other programs' too.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct EnvCredentials;
 
 #[async_trait]
 impl CredentialSource for EnvCredentials {
     async fn credential(&self, vendor: &Descriptor) -> Result<Credential> {
+        if vendor.platform_identity.is_some() {
+            let problem = "its credential is never read from the environment; set \
+                           credentials.store to builtin, and store it there";
+            return Err(Error::missing_credential(vendor, problem));
+        }
         let variables: Vec<_> =
             vendor.credential_fields.iter().map(|f| vendor.env_var(f)).collect();
         let mut credential = Credential::new(variables.join(" and "));

@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
-use crate::Offer;
+use url::Url;
+
 use crate::settings::ProviderSettings;
+use crate::{Error, ErrorKind, Offer};
 
 /// A vendor's names, settings, offers, limits and abilities.
 #[derive(Debug, Clone)]
@@ -14,6 +16,8 @@ pub struct Descriptor {
     pub id: &'static str,
     /// The vendor's name in messages, such as `Lambda Cloud`.
     pub title: &'static str,
+    /// What it calls its machine service before the word "instance", where that is not its title.
+    pub service: Option<&'static str>,
     /// Other names that the id may be written as.
     pub aliases: &'static [&'static str],
     /// What the vendor's environment overrides start with, before an underscore.
@@ -22,6 +26,15 @@ pub struct Descriptor {
     pub settings: Vec<Setting>,
     /// The fields of its credential, all required.
     pub credential_fields: &'static [&'static str],
+    /// The fields that its credential may have besides.
+    pub optional_credential_fields: &'static [&'static str],
+    /// The name that its credential's item goes by besides its role, such as `stado-gcp`.
+    pub credential_item: Option<&'static str>,
+    /// The identity that its own machines are given, if the coordinator may call with one. The
+    /// credential of such a cloud is never read from the environment.
+    pub platform_identity: Option<PlatformIdentity>,
+    /// What says how many machines may run.
+    pub ceiling: Ceiling,
     /// The declared offers, in order of preference.
     pub offers: Vec<Offer>,
     /// The offers under these settings, for a vendor that sizes or prices machines by them. The
@@ -40,6 +53,11 @@ pub struct Descriptor {
     pub boots: Boots,
     /// The account that its machines are logged in to by SSH.
     pub ssh_user: &'static str,
+    /// The key of the setting that names another account in its place.
+    pub ssh_user_setting: Option<&'static str>,
+    /// What the operator must do to let SSH in, where the adapter cannot, as in "allow TCP port 22
+    /// in the group that aws.security_group names".
+    pub ssh_remedy: Option<&'static str>,
     /// The variable in a container that names its worker, where the machine's name does not.
     pub worker_name_variable: Option<&'static str>,
     /// The variables that the vendor sets on a machine and that no job may see.
@@ -52,6 +70,27 @@ pub struct Descriptor {
     pub self_release: Option<&'static str>,
     /// What the adapter was checked against, in place of a live account.
     pub checked_against: &'static str,
+}
+
+/// A cloud's metadata service, which hands out the identity of the machine that asks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PlatformIdentity {
+    /// Its scheme and host, unless `<provider>.identity_endpoint` says otherwise.
+    pub address: &'static str,
+    /// Whether it is tried before a stored credential, or only when none is stored.
+    pub comes_first: bool,
+}
+
+/// What says how many machines may run at a vendor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ceiling {
+    /// The quota overlay alone.
+    Overlay,
+    /// The overlay, and the vendor's own [limits](crate::account::Limits) are shown beside it.
+    OverlayBesideLimits,
+    /// The vendor's own limits, which the overlay may lower.
+    Limits,
 }
 
 /// Where a vendor runs the startup script.
@@ -113,10 +152,15 @@ impl Descriptor {
         Self {
             id,
             title,
+            service: None,
             aliases: &[],
             env_prefix: id.to_uppercase().replace('-', "_"),
             settings: Vec::new(),
             credential_fields: &["api_key"],
+            optional_credential_fields: &[],
+            credential_item: None,
+            platform_identity: None,
+            ceiling: Ceiling::Overlay,
             offers: Vec::new(),
             offers_under: |vendor, _| Ok(vendor.offers.clone()),
             open_catalogue: false,
@@ -125,6 +169,8 @@ impl Descriptor {
             boot_timeout: Duration::from_mins(15),
             boots: Boots::Machine,
             ssh_user: "root",
+            ssh_user_setting: None,
+            ssh_remedy: None,
             worker_name_variable: None,
             secret_variables: &[],
             unique_names: false,
@@ -143,6 +189,41 @@ impl Descriptor {
     pub fn credential_role(&self) -> String {
         format!("cloud-{}", self.id)
     }
+
+    /// An error of this vendor's that repeating the call would not mend.
+    pub fn error(&self, kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
+        Error::new(self, kind, problem)
+    }
+
+    /// The refusal of a profile that lacks the required setting `key`.
+    pub fn missing_setting(&self, key: &str) -> String {
+        let (id, variable) = (self.id, self.env_var(key));
+        format!("{id} provider needs {id}.{key} (environment override {variable})")
+    }
+
+    /// The value of the required setting `key` without the space around it, unless it is blank.
+    pub fn required(&self, key: &str, value: &str) -> crate::Result<String> {
+        match value.trim() {
+            "" => Err(self.error(ErrorKind::InvalidConfig, self.missing_setting(key))),
+            value => Ok(value.to_owned()),
+        }
+    }
+
+    /// The value of the setting `key` in lower case, if it can stand in a host name, as a region
+    /// does. Anything else could send the credential to another host.
+    pub fn host_label(&self, key: &str, value: &str) -> crate::Result<String> {
+        let label = self.required(key, value)?.to_lowercase();
+        if label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            return Ok(label);
+        }
+        let problem = format!("{}.{key} is `{value}`; write letters, digits and hyphens", self.id);
+        Err(self.error(ErrorKind::InvalidConfig, problem))
+    }
+
+    /// Parses one of the vendor's own addresses.
+    pub fn url(&self, address: &str) -> crate::Result<Url> {
+        address.parse().map_err(|cause| self.error(ErrorKind::InvalidConfig, cause))
+    }
 }
 
 impl Setting {
@@ -155,6 +236,12 @@ impl Setting {
     /// A setting that may be left out.
     pub fn optional(key: &'static str, meaning: &'static str) -> Self {
         Self { required: false, ..Self::required(key, meaning) }
+    }
+
+    /// Marks it as one that [decides which machines a list shows](Self::scopes_list).
+    #[must_use]
+    pub fn scoping(self) -> Self {
+        Self { scopes_list: true, ..self }
     }
 
     /// Sets what its value may be, in place of text.

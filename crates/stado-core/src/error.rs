@@ -14,6 +14,8 @@ pub struct Error {
     retry: Retry,
     provider: &'static str,
     message: String,
+    code: Option<Box<str>>,
+    credential_is_missing: bool,
 }
 
 /// What went wrong, in the categories that a caller acts on differently.
@@ -55,7 +57,35 @@ impl Error {
     /// An error that repeating the call would not mend. The vendor's name is put before `message`.
     pub fn new(vendor: &Descriptor, kind: ErrorKind, message: impl std::fmt::Display) -> Self {
         let message = format!("{}: {message}", vendor.title);
-        Self { kind, retry: Retry::Never, provider: vendor.id, message }
+        let (retry, provider) = (Retry::Never, vendor.id);
+        Self { kind, retry, provider, message, code: None, credential_is_missing: false }
+    }
+
+    /// A store's answer that it holds no credential for `vendor`, as opposed to one that it cannot
+    /// read. Only then may a [platform identity](Descriptor::platform_identity) stand in.
+    pub fn missing_credential(vendor: &Descriptor, message: impl std::fmt::Display) -> Self {
+        let error = Self::new(vendor, ErrorKind::CredentialRefused, message);
+        Self { credential_is_missing: true, ..error }
+    }
+
+    /// Whether this is a [`missing_credential`](Self::missing_credential).
+    pub fn is_missing_credential(&self) -> bool {
+        self.credential_is_missing
+    }
+
+    /// Adds `more` to the message, after a semicolon.
+    #[must_use]
+    pub fn adding(self, more: impl std::fmt::Display) -> Self {
+        Self { message: format!("{}; {more}", self.message), ..self }
+    }
+
+    pub(crate) fn with_code(self, code: Option<Box<str>>) -> Self {
+        Self { code, ..self }
+    }
+
+    /// The vendor's own [code](crate::client::Refusal::with_code) for the refusal, for its adapter.
+    pub fn code(&self) -> Option<&str> {
+        self.code.as_deref()
     }
 
     /// Replaces the advice on repeating the call.

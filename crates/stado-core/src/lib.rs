@@ -5,16 +5,21 @@
 //! machine back with [`gpu_cloud::release_confirmed`]. This crate knows no vendor, database or
 //! server.
 
+pub mod account;
+pub mod cache;
 pub mod client;
 pub mod container;
 pub mod credential;
 pub mod descriptor;
 pub mod gpu_cloud;
+pub mod gpus;
 pub mod ladder;
 pub mod names;
 pub mod quota;
 pub mod registry;
 pub mod settings;
+pub mod signing;
+pub mod wire;
 
 #[doc(hidden)]
 pub mod text;

@@ -113,6 +113,9 @@ pub struct Offer {
     pub price_date: Option<String>,
     /// Whether the vendor has one.
     pub stock: Stock,
+    /// Whether it is rented only as a preemptible machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spot_only: bool,
 }
 
 /// A processor architecture.
@@ -147,6 +150,12 @@ pub enum Stock {
     Unknown,
 }
 
+impl From<bool> for Stock {
+    fn from(in_stock: bool) -> Self {
+        if in_stock { Self::Available } else { Self::SoldOut }
+    }
+}
+
 impl Offer {
     /// The quota key of machines without a GPU.
     pub const CPU_QUOTA_KEY: &str = "cpu";
@@ -165,12 +174,32 @@ impl Offer {
             price: None,
             price_date: None,
             stock: Stock::Unknown,
+            spot_only: false,
         }
     }
 
     /// An x86-64 machine with `gpus` of `accelerator`, of which nothing else is known yet.
     pub fn gpu(instance_type: impl Into<String>, gpus: u32, accelerator: Accelerator) -> Self {
         Self { accelerator: Some(accelerator), gpus, ..Self::cpu(instance_type) }
+    }
+
+    /// Sets its processor cores and its main memory.
+    #[must_use]
+    pub fn with_host(self, cpus: u32, memory_gib: u64) -> Self {
+        Self { cpus: Some(cpus), memory: Some(Size::gib(memory_gib)), ..self }
+    }
+
+    /// Sets a declared price, which is an estimate as of `date`.
+    #[must_use]
+    pub fn with_estimate(self, price: Money, date: &str) -> Self {
+        Self { price: Some(price), price_date: Some(date.to_owned()), ..self }
+    }
+
+    /// Takes the price that the vendor has just quoted, if it has.
+    pub fn quote(&mut self, price: Option<Money>) {
+        if price.is_some() {
+            (self.price, self.price_date) = (price, None);
+        }
     }
 
     /// The key that this offer's machines are counted under in the quota overlay.
@@ -186,6 +215,7 @@ impl Offer {
             _ => false,
         };
         gpus_fit
+            && (need.spot || !self.spot_only)
             && self.cpus.is_none_or(|cpus| cpus >= need.cpus)
             && self.memory.is_none_or(|memory| memory >= need.memory)
             && self.disk.is_none_or(|disk| Some(disk) >= need.boot_disk())

@@ -5,26 +5,37 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::descriptor::Ceiling;
 use crate::registry::Registry;
 use crate::{Accelerator, Descriptor, Invalid, Offer, text};
 
-/// The operator's declared limits. A vendor or accelerator without an entry gets no machine.
+/// The operator's declared limits. A vendor or accelerator without an entry gets no machine,
+/// unless the vendor's own limit is the [ceiling](Ceiling::Limits).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Overlay(BTreeMap<String, BTreeMap<String, Reservation>>);
 
 /// The limit on one accelerator at one vendor, in machines.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct Reservation {
-    /// What the operator's capacity agreement allows.
-    pub total: u32,
+    /// What the operator's capacity agreement allows. It may be left out where the vendor's own
+    /// limit is the [ceiling](Ceiling::Limits).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<u32>,
     /// How much of that is committed elsewhere.
     pub reserved: u32,
 }
 
 impl Reservation {
-    /// How many more machines may be launched while `held` are not yet confirmed released.
-    pub fn available(self, held: u32) -> u32 {
-        self.total.saturating_sub(self.reserved).saturating_sub(held)
+    /// The total under the vendor's own `limit`, where that is the ceiling and is known.
+    #[must_use]
+    pub fn under(self, limit: Option<u32>) -> Self {
+        Self { total: self.total.into_iter().chain(limit).min(), ..self }
+    }
+
+    /// How many more machines may be launched while `held` are not yet confirmed released. That is
+    /// unknown without a total.
+    pub fn available(self, held: u32) -> Option<u32> {
+        Some(self.total?.saturating_sub(self.reserved).saturating_sub(held))
     }
 }
 
@@ -41,8 +52,12 @@ impl Overlay {
             let mut entries = BTreeMap::new();
             for (key, entry) in object(section, name)? {
                 let place = format!("{name}.{key}");
-                if entries.insert(key.trim().to_lowercase(), reservation(entry, &place)?).is_some()
-                {
+                let entry = reservation(entry, &place)?;
+                let has_no_other = |vendor: &Descriptor| vendor.ceiling != Ceiling::Limits;
+                if entry.total.is_none() && registry.descriptor(provider).is_ok_and(has_no_other) {
+                    return Err(Invalid(format!("{place} has no `total`; add one")));
+                }
+                if entries.insert(key.trim().to_lowercase(), entry).is_some() {
                     return Err(Invalid(format!("{place} is declared twice; keep one")));
                 }
             }
@@ -83,12 +98,18 @@ impl Overlay {
         keys.filter_map(|key| Some(Offer::gpu(key, 1, Accelerator::from_id(key)?))).collect()
     }
 
-    /// Why `provider` gets no machine at all, if the overlay has no section for it.
-    pub fn missing_section(&self, provider: &str) -> Option<String> {
+    /// Why `vendor` gets no machine at all, if it needs a section and the overlay has none.
+    pub fn missing_section(&self, vendor: &Descriptor) -> Option<String> {
+        let provider = vendor.id;
+        let cause = match vendor.ceiling {
+            Ceiling::Limits => return None,
+            Ceiling::OverlayBesideLimits => "is limited by declared quota alone",
+            Ceiling::Overlay => "has no quota API",
+        };
         (!self.0.contains_key(provider)).then(|| {
             format!(
-                "{provider}: has no quota API, and {} in the queue store declares no {provider} \
-                 section, so no {provider} machine is ever dispatched",
+                "{provider}: {cause}, and {} in the queue store declares no {provider} section, so \
+                 no {provider} machine is ever dispatched",
                 Self::KEY
             )
         })
@@ -120,32 +141,58 @@ fn reservation(entry: &Value, place: &str) -> Result<Reservation, Invalid> {
             return Err(Invalid(format!("{place}.{key} is given twice; keep one")));
         }
     }
-    let total = total.ok_or_else(|| Invalid(format!("{place} has no `total`; add one")))?;
     Ok(Reservation { total, reserved: reserved.unwrap_or(0) })
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use super::*;
 
     fn parse(json: &str) -> Result<Overlay, Invalid> {
+        static VENDORS: LazyLock<[Descriptor; 2]> = LazyLock::new(|| {
+            let (mut acme, mut live) =
+                (Descriptor::new("acme", "Acme"), Descriptor::new("live", ""));
+            (acme.aliases, live.ceiling) = (&["acme-cloud"], Ceiling::Limits);
+            [acme, live]
+        });
         let mut registry = Registry::default();
-        registry.add_left_out("acme", &["acme-cloud"]);
+        for vendor in &*VENDORS {
+            registry.add(vendor, |_, _| unreachable!("no adapter is built"));
+        }
         Overlay::parse(json.as_bytes(), &registry)
+    }
+
+    fn of(total: u32, reserved: u32) -> Reservation {
+        Reservation { total: Some(total), reserved }
     }
 
     #[test]
     fn available_never_goes_below_zero() {
-        let reservation = Reservation { total: 4, reserved: 1 };
-        assert_eq!([0, 3, 9].map(|held| reservation.available(held)), [3, 0, 0]);
-        assert_eq!(Reservation { total: 1, reserved: 2 }.available(0), 0);
+        assert_eq!([0, 3, 9].map(|held| of(4, 1).available(held)), [3, 0, 0].map(Some));
+        assert_eq!(of(1, 2).available(0), Some(0));
+    }
+
+    #[test]
+    fn the_overlay_lowers_a_vendors_limit_and_an_unknown_one_is_neither_zero_nor_unlimited() {
+        let reserving = parse(r#"{"live": {"x": {"reserved": 1}}}"#).unwrap().get("live", "x");
+        let available = |entry: Reservation, limit| entry.under(limit).available(0);
+        assert_eq!(
+            [Some(8), None].map(|limit| available(reserving.unwrap(), limit)),
+            [Some(7), None]
+        );
+        assert_eq!(
+            [Some(8), Some(2), None].map(|limit| available(of(4, 1), limit)),
+            [3, 1, 3].map(Some)
+        );
     }
 
     #[test]
     fn aliases_letter_case_and_quoted_numbers_read_like_the_clean_form() {
         let overlay =
             parse(r#"{"Acme-Cloud": {"NVIDIA-A10": {"Total": "4", "reserved": 0.0}}}"#).unwrap();
-        assert_eq!(overlay.get("acme", "nvidia-a10"), Some(Reservation { total: 4, reserved: 0 }));
+        assert_eq!(overlay.get("acme", "nvidia-a10"), Some(of(4, 0)));
         assert_eq!(parse(&serde_json::to_string(&overlay).unwrap()), Ok(overlay));
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::account::{Assets, Billing, Limits, QuotaRequests};
 use crate::credential::CredentialSource;
 use crate::settings::ProviderSettings;
 use crate::{Descriptor, GpuCloud, Result, text};
@@ -16,12 +17,25 @@ pub const LOCAL: &str = "local";
 pub struct Provider {
     /// Its machine lifecycle.
     pub cloud: Arc<dyn GpuCloud>,
+    /// The vendor's own limits, unless its [ceiling](Descriptor::ceiling) is the overlay alone.
+    pub limits: Option<Arc<dyn Limits>>,
+    /// Asking for higher limits.
+    pub quota_requests: Option<Arc<dyn QuotaRequests>>,
+    /// Its balance, usage and prices.
+    pub billing: Option<Arc<dyn Billing>>,
+    /// All that the account holds.
+    pub assets: Option<Arc<dyn Assets>>,
 }
 
 impl Provider {
     /// A provider that has a machine lifecycle and nothing else.
     pub fn new(cloud: impl GpuCloud + 'static) -> Self {
-        Self { cloud: Arc::new(cloud) }
+        Self::sharing(Arc::new(cloud))
+    }
+
+    /// As [`new`](Self::new), for an adapter that is to fill the other fields too.
+    pub fn sharing(cloud: Arc<dyn GpuCloud>) -> Self {
+        Self { cloud, limits: None, quota_requests: None, billing: None, assets: None }
     }
 }
 

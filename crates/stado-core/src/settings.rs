@@ -25,6 +25,8 @@ pub struct ProviderSettings {
 pub struct CommonSettings {
     /// Where calls go in place of the vendor's hosts.
     pub endpoint: Option<Endpoint>,
+    /// Where a cloud's [platform identity](Descriptor::platform_identity) is asked for.
+    pub identity_endpoint: IdentityEndpoint,
     /// The least time between two launches.
     pub launch_interval: Option<Duration>,
     /// The least time between any two calls.
@@ -61,6 +63,39 @@ impl ProviderSettings {
     }
 }
 
+/// Where a cloud's metadata service is.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum IdentityEndpoint {
+    /// At the cloud's own address.
+    #[default]
+    Cloud,
+    /// Nowhere: no platform identity is used.
+    Off,
+    /// At this scheme, host and port. Plain HTTP is accepted, as the clouds themselves use it.
+    At(Url),
+}
+
+impl FromStr for IdentityEndpoint {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if ["off", "false", "no", "none"].contains(&text.trim().to_lowercase().as_str()) {
+            return Ok(Self::Off);
+        }
+        origin(text).map(Self::At).ok_or_else(|| {
+            Invalid("write off, or a scheme, host and port such as http://127.0.0.1:8080".into())
+        })
+    }
+}
+
+/// Its callers' errors do not quote the text: a URL can hold a password.
+fn origin(text: &str) -> Option<Url> {
+    Url::parse(text.trim()).ok().filter(|url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.as_str() == format!("{}/", url.origin().ascii_serialization())
+    })
+}
+
 /// A scheme, host and port that replace those of every call to a vendor. Since calls carry the
 /// credential, plain HTTP is accepted on loopback alone.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -91,17 +126,9 @@ impl FromStr for Endpoint {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let is_origin = |url: &Url| {
-            matches!(url.scheme(), "http" | "https")
-                && url.as_str() == format!("{}/", url.origin().ascii_serialization())
-        };
-        // The text is not quoted: a URL can hold a password.
-        let endpoint =
-            Url::parse(text.trim()).ok().filter(is_origin).map(Self).ok_or_else(|| {
-                Invalid(
-                    "write a scheme, host and port alone, such as https://example.com:8443".into(),
-                )
-            })?;
+        let endpoint = origin(text).map(Self).ok_or_else(|| {
+            Invalid("write a scheme, host and port alone, such as https://example.com:8443".into())
+        })?;
         if endpoint.is_plain() && !endpoint.is_loopback() {
             return Err(Invalid("plain HTTP would expose the credential; use https".into()));
         }

@@ -102,6 +102,11 @@ impl Money {
         Self(cents.saturating_mul(10_000))
     }
 
+    /// So many dollars, unless a vendor's figure is negative or absurd.
+    pub fn dollars(dollars: f64) -> Option<Self> {
+        (0.0..=1e9).contains(&dollars).then(|| Self((dollars * 1e6).round() as u64))
+    }
+
     /// The amount in millionths of a dollar.
     pub const fn as_micros(self) -> u64 {
         self.0
@@ -130,10 +135,9 @@ impl FromStr for Money {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let dollars = decimal(text.trim().trim_start_matches('$')).ok_or_else(|| {
+        decimal(text.trim().trim_start_matches('$')).and_then(Self::dollars).ok_or_else(|| {
             Invalid(format!("`{text}` is not an amount of dollars; write it as 5 or $1.29"))
-        })?;
-        Ok(Self((dollars * 1e6).round() as u64))
+        })
     }
 }
 

@@ -1,9 +1,12 @@
 //! Calls to vendors. The engine asks for them; whoever runs the engine makes them.
 
+use stado_core::account::Limit;
+use stado_core::descriptor::Ceiling;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
 };
-use stado_core::{Error, GpuCloud, Need, Offer, Result};
+use stado_core::registry::Provider;
+use stado_core::{Error, Need, Offer, Result};
 use stado_model::MachineId;
 
 use crate::secrets;
@@ -22,7 +25,7 @@ pub enum Call {
 #[derive(Debug)]
 pub enum Answer {
     Listed(Result<Vec<Machine>>),
-    Offered(Need, Result<Vec<Offer>>),
+    Offered(Need, Result<Quotation>),
     Launched(MachineId, Result<Launch>),
     Found(MachineId, Result<Vec<Machine>>),
     Got(MachineId, Result<Option<Box<Machine>>>),
@@ -30,10 +33,30 @@ pub enum Answer {
     Released(MachineId, Result<Release>),
 }
 
-pub async fn perform(cloud: &dyn GpuCloud, call: &Call) -> Answer {
+/// What a vendor can be asked for now.
+#[derive(Debug)]
+pub struct Quotation {
+    pub offers: Vec<Offer>,
+    /// Empty unless the vendor's own limits are the ceiling.
+    pub limits: Vec<Limit>,
+}
+
+async fn quotation(provider: &Provider, need: &Need) -> Result<Quotation> {
+    let offers = provider.cloud.offers(need).await?;
+    let limits = match &provider.limits {
+        Some(vendor) if provider.cloud.descriptor().ceiling == Ceiling::Limits => {
+            vendor.limits().await
+        }
+        _ => Vec::new(),
+    };
+    Ok(Quotation { offers, limits })
+}
+
+pub async fn perform(provider: &Provider, call: &Call) -> Answer {
+    let cloud = &provider.cloud;
     match call {
         Call::List => Answer::Listed(cloud.list().await),
-        Call::Offers(need) => Answer::Offered(need.clone(), cloud.offers(need).await),
+        Call::Offers(need) => Answer::Offered(need.clone(), quotation(provider, need).await),
         Call::Launch { machine, request, resume } => {
             Answer::Launched(*machine, cloud.launch(request, resume.as_ref()).await)
         }

@@ -26,7 +26,7 @@ mod vendors;
 use jiff::Timestamp;
 use stado_store::{Changes, Lease, Store, StoreError};
 
-pub use call::{Answer, Call, perform};
+pub use call::{Answer, Call, Quotation, perform};
 pub use event::{
     Caller, Effect, Event, FleetOrder, LinkId, Order, Rejection, ReleaseOrder, Reply, Request,
     RequestId, Submission, Tunnel, Unrecorded,

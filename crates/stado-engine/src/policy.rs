@@ -30,6 +30,8 @@ pub struct Policy {
 #[derive(Debug, Clone)]
 pub struct VendorPolicy {
     pub descriptor: &'static Descriptor,
+    /// The account that its machines are logged in to by SSH.
+    pub ssh_user: String,
     /// The declared offers, and those that the profile adds.
     pub offers: Vec<Offer>,
     /// A digest of the credential and scope that its adapter calls with, or why it has no adapter.

@@ -8,7 +8,9 @@ use stado_core::registry::LOCAL;
 use stado_model::{Attempt, Batch, BatchId, MachineId, MachineRecord, Phase, Rental, WorkerId};
 
 use crate::admission::beyond_vendor;
-use crate::planner::{Demand, Distrust, Market, Presence, Quoted, Room, Snapshot, Supply, plan};
+use crate::planner::{
+    Demand, Distrust, Market, Presence, Quota, Quoted, Room, Snapshot, Supply, plan,
+};
 use crate::state::State;
 use crate::vendors::Quote;
 use crate::{Call, Rejection, VendorPolicy};
@@ -37,7 +39,7 @@ impl State {
         for (provider, need) in plan.asks {
             if self.call(provider, Call::Offers(need.clone())).is_ok() {
                 let at = self.clock.now;
-                self.vendors.of(provider).waits.quotes.insert(need, Quote { at, offers: None });
+                self.vendors.of(provider).waits.quotes.insert(need, Quote { at, answer: None });
                 self.clock.reached(at + QUOTE_PATIENCE);
             }
         }
@@ -140,13 +142,11 @@ impl State {
         let vendor = self.vendors.get(provider)?;
         let held = || self.machines.held().filter(|record| record.provider == provider);
         let declared = self.policy.overlay.iter().flat_map(|overlay| overlay.entries());
-        let quota_left =
-            declared.filter(|(id, ..)| *id == provider).map(|(_, key, reservation)| {
-                let used = held().filter(|record| record.quota_key.as_deref() == Some(key)).count();
-                (key, reservation.available(used.try_into().unwrap_or(u32::MAX)))
-            });
-        let quoted = |quote: &'a Quote| match &quote.offers {
-            Some(offers) => Quoted::Offers(offers),
+        let declared = declared.filter(|(id, ..)| *id == provider).map(|(_, key, it)| (key, it));
+        let mut quota = Quota::new(policy.descriptor.ceiling, declared.collect());
+        held().filter_map(|record| record.quota_key.as_deref()).for_each(|key| quota.take(key));
+        let quoted = |quote: &'a Quote| match &quote.answer {
+            Some(answer) => Quoted::Offers(&answer.offers, &answer.limits),
             None if self.clock.reached(quote.at + QUOTE_PATIENCE) => Quoted::Overdue,
             None => Quoted::Awaited,
         };
@@ -178,7 +178,7 @@ impl State {
             quotes: vendor.waits.quotes.iter().map(|(need, quote)| (need, quoted(quote))).collect(),
             stock_outs: stock_outs.collect(),
             misfits: misfits.collect(),
-            quota_left: quota_left.collect(),
+            quota,
             distrusted: distrusted.collect(),
             launches,
         })

@@ -31,6 +31,7 @@ pub struct Route {
 pub(crate) struct Boot<'a> {
     pub name: &'a str,
     pub token: &'a str,
+    pub ssh_user: &'a str,
     pub ssh_public_key: &'a str,
     pub vendor: &'a Descriptor,
     pub tunnelled: bool,
@@ -46,8 +47,9 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         }
         (Boots::Container, None) => format!("kind=container name={name}"),
         _ => format!(
-            "kind=machine name={name} user={} key='{}'",
-            vendor.ssh_user, boot.ssh_public_key
+            "kind=machine name={name} user='{}' key='{}'",
+            boot.ssh_user.replace('\'', r"'\''"),
+            boot.ssh_public_key
         ),
     };
     let public = route.address.clone().filter(|_| !boot.tunnelled);
@@ -129,6 +131,7 @@ mod tests {
         let boot = Boot {
             name: &"n".repeat(50),
             token: &"t".repeat(76),
+            ssh_user: "ubuntu",
             ssh_public_key: &"k".repeat(80),
             vendor: &Descriptor::new("acme", "Acme"),
             tunnelled: false,

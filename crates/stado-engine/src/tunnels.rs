@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stado_model::{MachineRecord, WorkerId};
+use stado_model::{MachineRecord, Phase, WorkerId};
 
 use crate::state::State;
 use crate::{Effect, Tunnel};
@@ -46,6 +46,7 @@ impl State {
         }
         let away = self.absent_since(id).map(|since| self.clock.since(since)).unwrap_or_default();
         let patience = self.patience_with_dials(id);
+        let failure = failure.map(|failure| failure + &self.ssh_remedy(id).unwrap_or_default());
         let worker = self.workers.entry(id).or_default();
         // Bounded, or a tunnel that comes and goes would keep a dead machine for ever.
         if failure.is_none() && worker.dial_failure.is_some() {
@@ -53,6 +54,14 @@ impl State {
         }
         worker.has_tunnel = failure.is_none();
         worker.dial_failure = failure;
+    }
+
+    /// A machine that has never let us in may be behind a firewall of the operator's.
+    fn ssh_remedy(&self, id: WorkerId) -> Option<String> {
+        let record =
+            self.machines.get(id.machine()?).filter(|record| record.phase < Phase::Ready)?;
+        let remedy = self.policy.vendor(&record.provider)?.descriptor.ssh_remedy?;
+        Some(format!(" (if this lasts, {remedy})"))
     }
 
     /// Why the worker's agent, which is away, cannot be reached.

@@ -9,7 +9,7 @@ use stado_model::{FailedBoots, ProviderRecord};
 use stado_store::Changes;
 
 use crate::state::State;
-use crate::{Policy, VendorPolicy};
+use crate::{Policy, Quotation, VendorPolicy};
 
 const FAILED_BOOTS_TO_PAUSE: u32 = 3;
 /// Doubles with each further failed boot, so that the money lost grows ever more slowly.
@@ -57,7 +57,7 @@ pub(crate) struct Hold {
 pub(crate) struct Quote {
     /// When it was asked for, or once answered, when it was.
     pub at: Timestamp,
-    pub offers: Option<Vec<Offer>>,
+    pub answer: Option<Quotation>,
 }
 
 impl Vendors {
@@ -173,7 +173,7 @@ impl State {
             waits.refusal.take_if(|hold| clock.reached(hold.until));
             waits.stock_outs.retain(|_, hold| !clock.reached(hold.until));
             waits.misfits.retain(|_, hold| !clock.reached(hold.until));
-            waits.quotes.retain(|_, q| q.offers.is_none() || !clock.reached(q.at + quote_life));
+            waits.quotes.retain(|_, q| q.answer.is_none() || !clock.reached(q.at + quote_life));
         }
     }
 
@@ -182,12 +182,12 @@ impl State {
         provider: &str,
         account: &str,
         need: Need,
-        result: stado_core::Result<Vec<Offer>>,
+        result: stado_core::Result<Quotation>,
     ) {
         let quotes = &mut self.vendors.of(provider).waits.quotes;
         match result {
-            Ok(offers) => {
-                drop(quotes.insert(need, Quote { at: self.clock.now, offers: Some(offers) }))
+            Ok(answer) => {
+                drop(quotes.insert(need, Quote { at: self.clock.now, answer: Some(answer) }))
             }
             Err(error) => {
                 quotes.remove(&need);
@@ -221,7 +221,7 @@ impl State {
             vendor.list_error.clone().or_else(refusal)
         };
         let no_quota = || {
-            let sentence = self.policy.overlay.as_ref().ok()?.missing_section(id)?;
+            let sentence = self.policy.overlay.as_ref().ok()?.missing_section(policy.descriptor)?;
             Some(format!(
                 "{sentence}; declare one with `stado quota set {id} ACCELERATOR --total N`"
             ))

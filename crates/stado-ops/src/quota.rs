@@ -40,7 +40,7 @@ impl Operator<'_> {
         }
         let quotas = used.into_iter().map(|((provider, key), used)| {
             let reservation = overlay.get(provider, key).unwrap_or_default();
-            let Reservation { total, reserved } = reservation;
+            let (total, reserved) = (reservation.total.unwrap_or(0), reservation.reserved);
             let (provider, accel) = (provider.to_owned(), key.to_owned());
             QuotaRow {
                 provider,
@@ -48,10 +48,14 @@ impl Operator<'_> {
                 total,
                 reserved,
                 used,
-                available: reservation.available(used),
+                available: reservation.available(used).unwrap_or(0),
             }
         });
-        let undeclared = self.profile.vendors.keys().filter_map(|id| overlay.missing_section(id));
+        let undeclared = self
+            .profile
+            .vendors
+            .keys()
+            .filter_map(|id| overlay.missing_section(self.registry.descriptor(id).ok()?));
         let misspelt = overlay.entries().filter_map(|(provider, key, _)| {
             let mut offers = self.offers(provider).ok()?;
             offers.extend(
@@ -84,7 +88,7 @@ impl Operator<'_> {
         let reservation = |overlay: &Overlay| {
             let reserved = reserved.or(overlay.get(provider, &key).map(|old| old.reserved));
             match reserved.unwrap_or(0) {
-                reserved if reserved <= total => Ok(Reservation { total, reserved }),
+                reserved if reserved <= total => Ok(Reservation { total: Some(total), reserved }),
                 reserved => Err(refused(format!(
                     "{reserved} reserved is more than a total of {total}; lower --reserved"
                 ))),

@@ -159,6 +159,7 @@ impl Books {
         let id = format!("i-{:04}", self.ids_given);
         let instance = Instance {
             container: order.container.clone().map(|container| container.with_id(&id)),
+            access: order.access.clone(),
             log: String::new(),
             id,
             account: account.to_owned(),

@@ -18,6 +18,8 @@ pub struct Order {
     pub script: Option<String>,
     /// What it runs in place of an operating system.
     pub container: Option<Container>,
+    /// How SSH gets in.
+    pub access: Access,
     /// Whatever else a vendor's API stores with a machine and shows again.
     pub labels: BTreeMap<String, String>,
 }
@@ -32,9 +34,20 @@ impl Order {
             spot: false,
             script: None,
             container: None,
+            access: Access::default(),
             labels: BTreeMap::new(),
         }
     }
+}
+
+/// How SSH gets in to a machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Access {
+    /// Whether it has no public address, or a firewall keeps SSH out.
+    pub blocked: bool,
+    /// An account that it has besides `root` and `ubuntu`.
+    pub user: Option<String>,
 }
 
 /// A machine that is a container.
@@ -84,6 +97,8 @@ pub struct Instance {
     pub script: Option<String>,
     /// The container of its order.
     pub container: Option<Container>,
+    /// The access of its order.
+    pub access: Access,
     /// What its main process has [printed](crate::Vendor::append_log).
     pub log: String,
     /// The labels of its order.

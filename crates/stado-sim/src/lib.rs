@@ -44,6 +44,6 @@ mod vendor;
 pub use api::{Api, Call, Rejection};
 pub use clock::{Clock, SystemClock, VirtualClock};
 pub use fault::{Fault, Gate, Operation};
-pub use instance::{Container, Event, Instance, Order, Status};
+pub use instance::{Access, Container, Event, Instance, Order, Status};
 pub use provider::SimProvider;
 pub use vendor::Vendor;

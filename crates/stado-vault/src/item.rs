@@ -31,8 +31,8 @@ pub struct Summary {
 }
 
 impl Item {
-    /// Reads a JSON object of fields. A vendor's item needs every field that its descriptor names,
-    /// and keeps no other.
+    /// Reads a JSON object of fields. A vendor's item needs every field that its descriptor
+    /// requires, and keeps only those that it names.
     pub fn parse(role: &Role, kind: &str, json: &[u8]) -> Result<Self, VaultError> {
         let kind = label("type", kind, "api-key")?;
         let fields = match (text::parse_json(json), role.vendor()) {
@@ -65,15 +65,24 @@ impl Item {
 
 fn vendor_fields(object: &Map<String, Value>, vendor: &Descriptor) -> Result<Fields, String> {
     let fold = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
-    let field = |name: &&str| {
+    let mut fields = Fields::new();
+    for name in vendor.credential_fields.iter().chain(vendor.optional_credential_fields) {
         let mut spellings = object.iter().filter(|(typed, _)| fold(typed) == fold(name));
-        match (spellings.next(), spellings.next()) {
-            (Some((_, value)), None) => Ok((name.to_string(), secret(name, value)?)),
-            (Some(_), Some(_)) => Err(format!("the field {name} is given twice")),
-            (None, _) => Err(format!("it has no field {name}")),
-        }
-    };
-    vendor.credential_fields.iter().map(field).collect()
+        // Such a field holds a key file, which may be given as it was downloaded.
+        let is_file = name.ends_with("_json");
+        let value = match (spellings.next().map(|(_, value)| value), spellings.next()) {
+            (_, Some(_)) => return Err(format!("the field {name} is given twice")),
+            (Some(file @ Value::Object(_)), _) if is_file => file.to_string().into(),
+            (None, _) if is_file && object.contains_key("private_key") => {
+                Value::from(object.clone()).to_string().into()
+            }
+            (None | Some(Value::Null), _) if !vendor.credential_fields.contains(name) => continue,
+            (Some(value), _) => secret(name, value)?,
+            (None, _) => return Err(format!("it has no field {name}")),
+        };
+        fields.insert((*name).to_owned(), value);
+    }
+    Ok(fields)
 }
 
 fn secret(name: &str, value: &Value) -> Result<SecretString, String> {

@@ -11,10 +11,13 @@ pub struct Role {
 }
 
 impl Role {
-    /// A role to store under. One that looks meant for a vendor but would never be read as that
-    /// vendor's is refused.
+    /// A role to store under, which a vendor's item name stands for too. One that looks meant for a
+    /// vendor but would never be read as that vendor's is refused.
     pub fn parse(typed: &str, registry: &Registry) -> Result<Self, VaultError> {
         let name = label("role", &normalise(typed), "cloud-<provider>")?;
+        if let Some(vendor) = registry.descriptors().find(|it| it.credential_item == Some(&name)) {
+            return Ok(Self { name: vendor.credential_role(), vendor: Some(vendor) });
+        }
         let (first, rest) = name.split_once(['-', '_']).unwrap_or((&name, ""));
         if first == "cloud" {
             let vendor = registry.descriptor(rest).map_err(|refusal| {

@@ -22,6 +22,9 @@ impl CredentialSource for VaultCredentials {
         let credential = stored.map_err(refused)?;
         match credential.missing_field(vendor) {
             None => Ok(credential),
+            Some(field) if credential.is_empty() => {
+                Err(Error::missing_credential(vendor, self.explain_missing(vendor, field)))
+            }
             Some(field) => Err(refused(self.explain_missing(vendor, field))),
         }
     }
@@ -49,8 +52,11 @@ impl VaultCredentials {
         );
         let mut variables = vendor.credential_fields.iter().map(|field| vendor.env_var(field));
         if let Some(variable) = variables.find(|variable| self.environment.is_set(variable)) {
-            problem +=
-                &format!("; {variable} is set, but is ignored unless credentials.store is env");
+            let unless = match vendor.platform_identity {
+                Some(_) => "never read",
+                None => "ignored unless credentials.store is env",
+            };
+            problem += &format!("; {variable} is set, but is {unless}");
         }
         problem
     }

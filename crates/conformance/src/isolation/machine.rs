@@ -83,6 +83,11 @@ impl Machine {
             return Ok(machine);
         }
         machine.run(NEW_HOST_KEYS)?;
+        if let Some(user) = &machine.instance.access.user {
+            let add =
+                "id -- \"$0\" || useradd --create-home --shell /bin/bash --password '*' -- \"$0\"";
+            output(machine.shell(add)?.arg(user))?;
+        }
         machine.start_services()?;
         if let Some(script) = &machine.instance.script {
             ensure!(script.starts_with("#!"), "cloud-init runs no script without a #! line");
@@ -101,6 +106,7 @@ impl Machine {
     fn start_services(&self) -> Result<()> {
         match (&self.main_process, &self.instance.container) {
             (Some(main_process), Some(container)) => main_process.start(self.enter()?, container),
+            _ if self.instance.access.blocked => Ok(()),
             _ => self.run(START_SSHD).map(drop),
         }
     }

@@ -27,7 +27,12 @@ use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
 use self::answers::{Group, answer, invalid, missing, problem, uuid};
 use self::gateway::Gateway;
-use crate::{Server, lock};
+use crate::{Dialect, Server, lock};
+
+pub const DIALECT: Dialect = Dialect {
+    settings: || json!({"organization": ORGANIZATION, "project": PROJECT, "allocation_timeout": "0s"}),
+    ..Dialect::new(stado_salad::descriptor, stado_salad::build, serve)
+};
 
 /// The one organization of every account.
 pub const ORGANIZATION: &str = "my-org";

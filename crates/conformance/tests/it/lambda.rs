@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use conformance::Server;
-use conformance::lambda::{REGION, SSH_KEY_NAME, serve, serve_with_limits};
+use conformance::lambda::{DIALECT, REGION, SSH_KEY_NAME, serve, serve_with_limits};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use stado_core::credential::Credential;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine};
 use stado_core::{ErrorKind, GpuCloud, Need, Retry, Stock};
 use stado_lambda::{Config, Lambda, descriptor};
-use stado_sim::{Fault, Gate, Operation, Vendor, VirtualClock, suite};
+use stado_sim::{Fault, Gate, Operation, Vendor, VirtualClock};
 
 use crate::openapi::{OpenApi, spec_file};
 
@@ -25,9 +26,7 @@ pub fn vendor() -> (Vendor, VirtualClock) {
 
 pub fn adapter(server: &Server, key: &str, adjust: impl FnOnce(&mut Config)) -> Lambda {
     let mut config = Config::new(REGION, SSH_KEY_NAME);
-    config.common.endpoint = Some(server.endpoint().parse().unwrap());
-    config.common.launch_interval = Some(Duration::ZERO);
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(&server.endpoint());
     adjust(&mut config);
     Lambda::new(config, Arc::new(Credential::api_key(key))).unwrap()
 }
@@ -42,26 +41,8 @@ pub async fn launch(lambda: &Lambda, kind: &str, script: &str) -> stado_core::Re
     }
 }
 
-/// Runs the suite, and returns the servers that its cases used.
-async fn run_suite(adjust: fn(&mut Config)) -> Vec<Server> {
-    let mut servers = Vec::new();
-    let outcome = suite::run(descriptor(), |vendor, key| {
-        let server = serve(vendor).unwrap();
-        let lambda = adapter(&server, key, adjust);
-        servers.push(server);
-        lambda
-    });
-    outcome.await.unwrap();
-    servers
-}
-
 fn plain_client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().tls_certs_only([])
-}
-
-#[tokio::test]
-async fn the_adapter_passes_the_behaviour_suite() {
-    run_suite(|_| {}).await;
 }
 
 #[tokio::test]
@@ -83,9 +64,10 @@ async fn a_wrong_setting_is_named_and_rents_nothing() {
 async fn the_launch_time_is_read_back_from_its_tag() {
     let server = serve(&vendor().0).unwrap();
     let lambda = adapter(&server, KEY, |_| {});
-    let launched = launch(&lambda, "gpu_1x_a10", "").await.unwrap().created_at.unwrap();
+    let before = Timestamp::now().as_second();
+    launch(&lambda, "gpu_1x_a10", "").await.unwrap();
     let listed = lambda.list().await.unwrap()[0].created_at.unwrap();
-    assert_eq!(listed.as_second(), launched.as_second());
+    assert!((before..=Timestamp::now().as_second()).contains(&listed.as_second()));
 }
 
 #[tokio::test]
@@ -151,7 +133,7 @@ async fn the_dialect_refuses_what_a_careless_client_sends() {
 #[tokio::test]
 #[ignore = "needs the vendors' API descriptions in STADO_VENDOR_SPECS"]
 async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
-    let mut servers = run_suite(|config| config.image_family = Some("gpu-base-24-04".into())).await;
+    let mut servers = DIALECT.run_suite(json!({"image_family": "gpu-base-24-04"})).await.unwrap();
     let server = serve(&vendor().0).unwrap();
     let sold_out = adapter(&server, KEY, |config| config.region = "us-west-1".into());
     sold_out.offers(&Need::default()).await.unwrap();

@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod containers;
+mod every_vendor;
 mod isolation;
 mod lambda;
 mod openapi;

@@ -1,16 +1,15 @@
 //! The RunPod adapter against RunPod's dialect, and both against RunPod's own description.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use conformance::Server;
-use conformance::runpod::serve;
-use serde_json::Value;
+use conformance::runpod::{DIALECT, serve};
+use serde_json::{Value, json};
 use stado_core::credential::Credential;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineState, Release};
 use stado_core::{ErrorKind, GpuCloud, GpuNeed, Money, Need, Size, Stock, ladder};
 use stado_runpod::{CloudType, Config, RunPod, descriptor};
-use stado_sim::{Fault, Operation, Vendor, VirtualClock, suite};
+use stado_sim::{Fault, Operation, Vendor, VirtualClock};
 
 use crate::openapi::{OpenApi, spec_file};
 
@@ -19,8 +18,7 @@ const KEY: &str = "test-key";
 fn adapter(server: &Server, key: &str) -> RunPod {
     let mut config = Config::new("ubuntu:22.04", CloudType::Secure);
     config.min_cuda_version = Some("12.8".into());
-    config.common.endpoint = Some(server.endpoint().parse().unwrap());
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(&server.endpoint());
     RunPod::new(config, Arc::new(Credential::api_key(key))).unwrap()
 }
 
@@ -55,22 +53,6 @@ async fn stored_logins(server: &Server) -> usize {
     let list = client.get(format!("{}/v2/registries", server.endpoint())).bearer_auth(KEY);
     let list: Value = list.send().await.unwrap().json().await.unwrap();
     list["registries"].as_array().unwrap().len()
-}
-
-/// Runs the suite, and returns the servers that its cases used.
-async fn run_suite() -> Vec<Server> {
-    let mut servers = Vec::new();
-    let outcome = suite::run(descriptor(), |vendor, key| {
-        servers.push(serve(vendor).unwrap());
-        adapter(servers.last().unwrap(), key)
-    });
-    outcome.await.unwrap();
-    servers
-}
-
-#[tokio::test]
-async fn the_adapter_passes_the_behaviour_suite() {
-    run_suite().await;
 }
 
 #[tokio::test]
@@ -114,7 +96,7 @@ async fn the_boot_log_is_what_the_container_printed() {
 #[tokio::test]
 #[ignore = "needs the vendors' API descriptions in STADO_VENDOR_SPECS"]
 async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
-    let mut servers = run_suite().await;
+    let mut servers = DIALECT.run_suite(json!({"min_cuda_version": "12.8"})).await.unwrap();
     let (_, server, runpod) = connect();
     runpod.boot_log(&launch(&runpod, &request()).await.unwrap().reference).await.unwrap();
     servers.push(server);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use conformance::Server;
-use conformance::salad::{ORGANIZATION, PROJECT, Salad as Dialect, serve};
-use serde_json::Value;
+use conformance::salad::{DIALECT, ORGANIZATION, PROJECT, Salad as Dialect, serve};
+use serde_json::{Value, json};
 use stado_core::credential::Credential;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineState, Patience, Release, rent,
@@ -13,7 +13,7 @@ use stado_core::gpu_cloud::{
 use stado_core::settings::ProviderSettings;
 use stado_core::{ErrorKind, GpuCloud, Money, Need, Size};
 use stado_salad::{Config, Salad, descriptor};
-use stado_sim::{Clock, SystemClock, Vendor, VirtualClock, suite};
+use stado_sim::{Clock, SystemClock, Vendor, VirtualClock};
 
 use crate::openapi::{OpenApi, spec_file};
 
@@ -28,8 +28,7 @@ pub fn vendor(clock: impl Clock) -> Vendor {
 
 pub fn adapter(server: &Server, key: &str, adjust: impl FnOnce(&mut Config)) -> Salad {
     let mut config = Config::new(ORGANIZATION, PROJECT);
-    config.common.endpoint = Some(server.endpoint().parse().unwrap());
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(&server.endpoint());
     adjust(&mut config);
     Salad::new(config, Arc::new(Credential::api_key(key))).unwrap()
 }
@@ -47,24 +46,6 @@ pub async fn launch(salad: &Salad, request: &LaunchRequest) -> stado_core::Resul
         }
     }
     unreachable!("the launch never ends")
-}
-
-/// Runs the suite, and returns the servers that its cases used.
-async fn run_suite() -> Vec<Server> {
-    let mut servers = Vec::new();
-    let outcome = suite::run(descriptor(), |vendor, key| {
-        let server = serve(vendor).unwrap();
-        let salad = adapter(&server, key, |config| config.allocation_timeout = Duration::ZERO);
-        servers.push(server);
-        salad
-    });
-    outcome.await.unwrap();
-    servers
-}
-
-#[tokio::test]
-async fn the_adapter_passes_the_behaviour_suite() {
-    run_suite().await;
 }
 
 #[tokio::test]
@@ -156,7 +137,7 @@ async fn a_wrong_project_is_named_and_never_reads_as_a_missing_machine() {
 #[tokio::test]
 #[ignore = "needs the vendors' API descriptions in STADO_VENDOR_SPECS"]
 async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
-    let mut servers = run_suite().await;
+    let mut servers = DIALECT.run_suite(json!({})).await.unwrap();
     let vendor = vendor(SystemClock);
     let dialect = Dialect::new(&vendor);
     let server = dialect.serve().unwrap();

@@ -6,12 +6,12 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::routing::{post, put};
 use conformance::Server;
-use conformance::vast_rental::serve;
+use conformance::vast_rental::{DIALECT, serve};
 use serde_json::{Value, json};
 use stado_core::credential::Credential;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineState};
 use stado_core::{ErrorKind, GpuCloud, GpuNeed, Money, Need, Retry, Size, Stock, ladder};
-use stado_sim::{Fault, Operation, Vendor, VirtualClock, suite};
+use stado_sim::{Fault, Operation, Vendor, VirtualClock};
 use stado_vast_rental::{Config, VastRental, descriptor};
 
 use crate::openapi::{OpenApi, spec_file};
@@ -20,9 +20,7 @@ const KEY: &str = "test-key";
 
 fn adapter(server: &Server, key: &str) -> VastRental {
     let mut config = Config::new("ubuntu:22.04");
-    config.common.endpoint = Some(server.endpoint().parse().unwrap());
-    config.common.launch_interval = Some(Duration::ZERO);
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(&server.endpoint());
     VastRental::new(config, Arc::new(Credential::api_key(key))).unwrap()
 }
 
@@ -43,22 +41,6 @@ async fn launch_offer(vast: &VastRental, offer: &stado_core::Offer) -> stado_cor
 
 async fn launch(vast: &VastRental) -> stado_core::Result<Machine> {
     launch_offer(vast, &descriptor().offers[0]).await
-}
-
-/// Runs the suite, and returns the servers that its cases used.
-async fn run_suite() -> Vec<Server> {
-    let mut servers = Vec::new();
-    let outcome = suite::run(descriptor(), |vendor, key| {
-        servers.push(serve(vendor).unwrap());
-        adapter(servers.last().unwrap(), key)
-    });
-    outcome.await.unwrap();
-    servers
-}
-
-#[tokio::test]
-async fn the_adapter_passes_the_behaviour_suite() {
-    run_suite().await;
 }
 
 #[tokio::test]
@@ -111,7 +93,7 @@ async fn the_boot_log_is_what_the_container_printed() {
 #[tokio::test]
 #[ignore = "needs the vendors' API descriptions in STADO_VENDOR_SPECS"]
 async fn requests_agree_with_the_description_in_vendor_specs() {
-    let mut servers = run_suite().await;
+    let mut servers = DIALECT.run_suite(json!({})).await.unwrap();
     let (_, server, vast) = connect();
     vast.boot_log(&launch(&vast).await.unwrap().reference).await.unwrap();
     let mut need = Need::vram(Size::gib(141));

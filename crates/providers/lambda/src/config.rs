@@ -1,6 +1,6 @@
 use serde::Deserialize;
+use stado_core::Result;
 use stado_core::settings::CommonSettings;
-use stado_core::{Error, ErrorKind, Result};
 
 use crate::descriptor;
 
@@ -30,15 +30,7 @@ impl Config {
 
     /// The settings as Lambda spells them, or an error if a required one is blank.
     pub(crate) fn checked(self) -> Result<Self> {
-        let required = |key: &str, value: &str| match value.trim() {
-            "" => {
-                let variable = descriptor().env_var(key);
-                let problem =
-                    format!("lambda provider needs lambda.{key} (environment override {variable})");
-                Err(Error::new(descriptor(), ErrorKind::InvalidConfig, problem))
-            }
-            value => Ok(value.to_owned()),
-        };
+        let required = |key, value| descriptor().required(key, value);
         let image_family = self.image_family.map(|family| family.trim().to_lowercase());
         Ok(Self {
             region: required("region", &self.region)?.to_lowercase(),

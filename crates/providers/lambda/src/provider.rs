@@ -10,7 +10,7 @@ use serde_json::json;
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
-use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
+use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Stock};
 use url::Url;
 
 use crate::wire::{self, Answer, CatalogueEntry, Instance, LambdaApi, Launched, Region};
@@ -34,14 +34,14 @@ impl Lambda {
         let config = config.checked()?;
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, LambdaApi)?,
-            base: BASE_URL.parse().map_err(|cause| error(ErrorKind::Unexpected, cause))?,
+            base: descriptor().url(BASE_URL)?,
             config,
             region_exists: AtomicBool::new(false),
         })
     }
 
     fn reading(&self, operation: &'static str, path: &[&str]) -> Request {
-        Request::new(operation, Method::GET, &self.base, path)
+        Request::get(operation, &self.base, path)
     }
 
     fn acting(&self, operation: &'static str, action: &str, body: &serde_json::Value) -> Request {
@@ -63,15 +63,11 @@ impl Lambda {
         }
         let (region, names) = (&self.config.region, names.join(", "));
         let problem = format!("`{region}` is not a region; set lambda.region to one of {names}");
-        Err(error(ErrorKind::InvalidConfig, problem))
+        Err(descriptor().error(ErrorKind::InvalidConfig, problem))
     }
 
     fn launch_body(&self, request: &LaunchRequest, now: Timestamp) -> Result<serde_json::Value> {
-        let name = &request.name;
-        if name.chars().count() > LONGEST_NAME {
-            let problem = format!("the name {name} is over {LONGEST_NAME} characters; shorten it");
-            return Err(error(ErrorKind::Unsupported, problem));
-        }
+        let name = request.name_within(descriptor(), LONGEST_NAME)?;
         let mut body = json!({
             "region_name": self.config.region,
             "instance_type_name": request.offer.instance_type,
@@ -85,11 +81,7 @@ impl Lambda {
         if let Some(family) = &self.config.image_family {
             body["image"] = json!({"family": offers::image_family(&request.offer, family)});
         }
-        if let Some(script) = &request.script {
-            if script.len() > LARGEST_SCRIPT_BYTES {
-                let problem = "the startup script is over 1 MB; have it download the rest";
-                return Err(error(ErrorKind::Unsupported, problem));
-            }
+        if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
             body["user_data"] = json!(script);
         }
         Ok(body)
@@ -122,33 +114,21 @@ impl GpuCloud for Lambda {
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
-        request.check(descriptor())?;
-        if resume.is_some() {
-            let problem = "a launch has one step, and resuming it would rent a second machine";
-            return Err(error(ErrorKind::Unsupported, problem));
-        }
-        let now = Timestamp::now();
-        let call = self.acting(wire::LAUNCH, "launch", &self.launch_body(request, now)?);
-        let launched: Answer<Launched> = self.client.json(&call.launching()).await?;
+        request.check_single_step(descriptor(), resume)?;
+        let body = self.launch_body(request, Timestamp::now())?;
+        let call = self.acting(wire::LAUNCH, "launch", &body).launching();
+        let answer = self.client.send(&call).await?;
+        let launched: Answer<Launched> = self.client.decode(&call, &answer)?;
+        let id = launched.data.instance_ids.into_iter().find(|id| !id.is_empty());
         let id =
-            launched.data.instance_ids.into_iter().find(|id| !id.is_empty()).ok_or_else(|| {
-                let problem = format!("{}: the answer names no instance", wire::LAUNCH);
-                error(ErrorKind::Unexpected, problem).with_retry(Retry::OutcomeUnknown)
-            })?;
-        let mut machine =
-            Machine::new(MachineRef::new(id), &request.name, MachineState::Starting, "");
-        machine.instance_type = Some(request.offer.instance_type.clone());
-        machine.created_at = Some(now);
-        Ok(Launch::Accepted(Box::new(machine)))
+            id.ok_or_else(|| self.client.unreadable(&call, &answer, "it names no instance"))?;
+        Ok(request.accepted(MachineRef::new(id)))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
         let request = self.reading(wire::READ, &["instances", &machine.id]);
-        match self.client.json::<Answer<Instance>>(&request).await {
-            Ok(answer) => Ok(Some(answer.data.into_machine())),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
-        }
+        let found = self.client.json_if_found::<Answer<Instance>>(&request).await?;
+        Ok(found.map(|answer| answer.data.into_machine()))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
@@ -206,8 +186,4 @@ fn is_hostname(name: &str) -> bool {
     (1..=63).contains(&name.len())
         && !name.starts_with('-')
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-}
-
-fn error(kind: ErrorKind, problem: impl fmt::Display) -> Error {
-    Error::new(descriptor(), kind, problem)
 }

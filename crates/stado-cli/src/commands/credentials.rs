@@ -133,7 +133,7 @@ fn vault_to_change(context: &Context, role: &Role, verb: &str) -> Result<Vault> 
     if context.profile()?.credential_store == CredentialStore::Builtin {
         return Ok(Vault::new(context.home()?));
     }
-    let by_hand = role.vendor().map(|vendor| {
+    let by_hand = role.vendor().filter(|vendor| vendor.platform_identity.is_none()).map(|vendor| {
         let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
         format!("{verb} {variables} in the environment that Stado starts in, or ")
     });
@@ -145,7 +145,10 @@ fn vault_to_change(context: &Context, role: &Role, verb: &str) -> Result<Vault> 
 
 /// The vendors whose every field has its variable set.
 fn in_environment(context: &Context) -> Vec<Summary> {
-    let is_set = |vendor: &&Descriptor| variables(vendor).all(|v| context.environment.is_set(&v));
+    let is_set = |vendor: &&Descriptor| {
+        vendor.platform_identity.is_none()
+            && variables(vendor).all(|v| context.environment.is_set(&v))
+    };
     let summary = |vendor: &Descriptor| Summary {
         role: vendor.credential_role(),
         kind: "environment".to_owned(),

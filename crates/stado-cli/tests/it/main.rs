@@ -1,5 +1,5 @@
 //! The real binary, each test in a home of its own.
-#![cfg(all(feature = "lambda", feature = "runpod", feature = "salad", feature = "vast-rental"))]
+#![cfg(feature = "all-providers")]
 #![allow(clippy::unwrap_used)]
 
 mod config;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -21,11 +21,13 @@ pub struct Request {
     pub(super) secrets: Option<Credential>,
     pub(super) anonymous: bool,
     pub(super) read_for: Option<Duration>,
+    pub(super) permission: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Effect {
     Repeatable,
+    Once,
     Launch,
 }
 
@@ -48,7 +50,44 @@ impl Request {
             secrets: None,
             anonymous: false,
             read_for: None,
+            permission: None,
         }
+    }
+
+    /// A `GET` that is safe to repeat.
+    pub fn get(operation: &'static str, base: &Url, segments: &[&str]) -> Self {
+        Self::new(operation, Method::GET, base, segments)
+    }
+
+    /// A `GET` of a link that the vendor has handed out, such as the next page. One that leaves
+    /// the origin of `base` is refused, since the credential would go with it.
+    pub fn following(
+        vendor: &Descriptor,
+        operation: &'static str,
+        base: &Url,
+        link: &str,
+    ) -> Result<Self> {
+        let stays = |url: &Url| {
+            url.origin() == base.origin() && url.username().is_empty() && url.password().is_none()
+        };
+        let url = base.join(link).ok().filter(stays).ok_or_else(|| {
+            let origin = base.origin().ascii_serialization();
+            let problem = format!("{operation}: the answer links outside {origin}; not followed");
+            vendor.error(ErrorKind::Unexpected, problem)
+        })?;
+        Ok(Self { url, ..Self::get(operation, base, &[]) })
+    }
+
+    /// Marks the call as one that is never sent twice, though it rents no machine.
+    #[must_use]
+    pub fn once(self) -> Self {
+        Self { effect: Effect::Once, ..self }
+    }
+
+    /// Names the permission that the call takes, for the message when the vendor denies it.
+    #[must_use]
+    pub fn needing(self, permission: &'static str) -> Self {
+        Self { permission: Some(permission), ..self }
     }
 
     /// Marks the call as one that rents a machine: it is paced as a launch and never sent twice.
@@ -66,9 +105,39 @@ impl Request {
 
     /// Sets a JSON body.
     #[must_use]
-    pub fn json(mut self, body: &serde_json::Value) -> Self {
-        self.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Self { body: body.to_string().into_bytes(), ..self }
+    pub fn json(self, body: &serde_json::Value) -> Self {
+        self.with_body("application/json", body.to_string())
+    }
+
+    /// Sets a form as the body.
+    #[must_use]
+    pub fn form<K: AsRef<str>, V: AsRef<str>>(self, fields: &[(K, V)]) -> Self {
+        let form =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.with_body("application/x-www-form-urlencoded", form)
+    }
+
+    /// Sets any other body.
+    #[must_use]
+    pub fn with_body(mut self, content_type: &'static str, body: impl Into<Vec<u8>>) -> Self {
+        self.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        Self { body: body.into(), ..self }
+    }
+
+    /// Adds a header that is no secret. `name` is in lower case.
+    pub fn with_header(
+        mut self,
+        vendor: &Descriptor,
+        name: &'static str,
+        value: &str,
+    ) -> Result<Self> {
+        let value = HeaderValue::from_str(value).map_err(|_| {
+            let problem =
+                format!("{}: `{}` cannot be sent as {name}", self.operation, value.escape_debug());
+            vendor.error(ErrorKind::InvalidConfig, problem)
+        })?;
+        self.headers.insert(name, value);
+        Ok(self)
     }
 
     /// Keeps a second credential that the body carries, such as a registry login, out of errors.
@@ -77,7 +146,7 @@ impl Request {
         Self { secrets: secrets.cloned(), ..self }
     }
 
-    /// Leaves the credential out, for a link to another host that the vendor has handed out.
+    /// Neither reads nor adds the credential: for a public call, or one that signs in.
     #[must_use]
     pub fn anonymous(self) -> Self {
         Self { anonymous: true, ..self }
@@ -105,6 +174,31 @@ impl Request {
         value.set_sensitive(true);
         self.headers.insert(name, value);
         Ok(())
+    }
+
+    /// Sets `Authorization: Bearer`.
+    pub fn set_bearer(&mut self, vendor: &Descriptor, token: &str) -> Result<()> {
+        self.set_secret_header(vendor, AUTHORIZATION, &format!("Bearer {token}"))
+    }
+
+    /// Its method.
+    pub fn method(&self) -> &Method {
+        &self.method
+    }
+
+    /// Its address at the vendor's own host, whatever the `endpoint` setting.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// Its headers so far.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    /// Its body.
+    pub fn body(&self) -> &[u8] {
+        &self.body
     }
 
     /// The name that the call was given.
@@ -158,6 +252,7 @@ pub struct Refusal {
     pub(super) kind: ErrorKind,
     pub(super) words: String,
     pub(super) vendor_fault: bool,
+    pub(super) code: Option<Box<str>>,
 }
 
 impl Refusal {
@@ -165,7 +260,31 @@ impl Refusal {
     /// and removes the credential. An [`Unexpected`](ErrorKind::Unexpected) 5xx counts as a
     /// [`vendor_fault`](Self::vendor_fault).
     pub fn new(kind: ErrorKind, words: impl Into<String>) -> Self {
-        Self { kind, words: words.into(), vendor_fault: false }
+        Self { kind, words: words.into(), vendor_fault: false, code: None }
+    }
+
+    /// What the status means wherever the vendor says nothing more exact. No status alone means
+    /// that a machine is gone.
+    pub fn by_status(response: &Response, words: impl Into<String>) -> Self {
+        let kind = match response.status() {
+            400 | 422 => ErrorKind::InvalidConfig,
+            401 | 403 => ErrorKind::CredentialRefused,
+            402 => ErrorKind::NoCredit,
+            _ => ErrorKind::Unexpected,
+        };
+        Self::new(kind, words)
+    }
+
+    /// An answer that is not in the vendor's form, such as a proxy's page. It says nothing of the
+    /// credential or the machine.
+    pub fn foreign(response: &Response) -> Self {
+        Self::new(ErrorKind::Unexpected, response.text())
+    }
+
+    /// Keeps the vendor's own code, for the adapter to read from [`Error::code`].
+    #[must_use]
+    pub fn with_code(self, code: &str) -> Self {
+        Self { code: Some(code.into()), ..self }
     }
 
     /// The vendor broke while handling the call, whatever the status: it may have taken effect.

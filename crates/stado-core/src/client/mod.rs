@@ -3,44 +3,64 @@
 //! It owns the endpoint, timeouts, pacing, the retry of safe calls, paging guards, decoding errors
 //! and redaction. An adapter supplies a [`VendorApi`] and its wire structs.
 
+mod identity;
 mod message;
 mod pacer;
+mod transport;
 mod upgrade;
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use http::header::{HOST, HeaderValue};
 use serde::de::DeserializeOwned;
 
+use self::identity::Session;
+pub use self::identity::{Grant, MetadataService};
 use self::message::Effect;
 pub use self::message::{Refusal, Request, Response};
 use self::pacer::Pacer;
+use self::transport::http_client;
 pub use self::upgrade::Upgrader;
 use crate::credential::{Credential, CredentialSource};
 use crate::settings::{CommonSettings, Endpoint};
 use crate::{Descriptor, Error, ErrorKind, Result, Retry, format_duration};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const TRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// A vendor that asks for a longer wait has its caller told, not kept waiting.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
-const LARGEST_ANSWER: usize = 64 << 20;
-const LARGEST_LOG: usize = 1 << 20;
 const MOST_PAGES: usize = 1000;
-const LONGEST_QUOTE: usize = 300;
+const LONGEST_QUOTE: usize = 500;
 
 /// What is particular to one vendor's HTTP.
 #[async_trait]
 pub trait VendorApi: Send + Sync {
-    /// Adds the credential to a request that is about to be sent.
+    /// Adds the credential to a request that is about to be sent. After a sign-in, or under a
+    /// platform identity, `credential` is the grant's.
     async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()>;
 
-    /// Says what an answer outside 2xx means. A 429 never reaches this.
+    /// Says what an answer outside 2xx means. One that [is a rate limit](Self::is_rate_limit)
+    /// never reaches this.
     fn classify(&self, request: &Request, response: &Response) -> Refusal;
+
+    /// Whether an answer outside 2xx asks for fewer calls, for a vendor whose 429 can mean more.
+    fn is_rate_limit(&self, response: &Response) -> bool {
+        response.status() == 429
+    }
+
+    /// Exchanges the stored credential for a grant, if the vendor's calls take one. The client
+    /// keeps it, renews it early, and drops it when it is refused. Only
+    /// [anonymous](Request::anonymous) requests may be sent from here.
+    async fn sign_in(&self, _client: &Client, _stored: &Credential) -> Result<Option<Grant>> {
+        Ok(None)
+    }
+
+    /// The [platform identity](Descriptor::platform_identity) of this host, or why it has none.
+    async fn platform_identity(&self, _service: &MetadataService) -> Result<Grant, String> {
+        Err("the vendor has none".to_owned())
+    }
 
     /// If a 429 says that an allowance for this one kind of call is spent, the time until it is
     /// renewed. Other calls then go on, as they do not after any other 429.
@@ -58,6 +78,10 @@ pub struct Client {
     endpoint: Option<Endpoint>,
     calls: Pacer,
     launches: Pacer,
+    metadata: Option<MetadataService>,
+    session: tokio::sync::Mutex<Option<Session>>,
+    /// What the latest call was made with.
+    secrets: Mutex<Vec<Credential>>,
 }
 
 impl Client {
@@ -76,16 +100,25 @@ impl Client {
             endpoint: settings.endpoint.clone(),
             calls: Pacer::new(settings.request_interval.unwrap_or(vendor.request_interval)),
             launches: Pacer::new(settings.launch_interval.unwrap_or(vendor.launch_interval)),
+            metadata: MetadataService::new(vendor, settings)?,
+            session: tokio::sync::Mutex::default(),
+            secrets: Mutex::default(),
         })
     }
 
     /// Sends a request and returns its 2xx answer. All but a launch are tried again, briefly,
     /// after a fault that may pass.
     pub async fn send(&self, request: &Request) -> Result<Response> {
-        let credential = self.credentials.credential(self.vendor).await?;
         let mut tries = 1;
         loop {
-            let answer = self.send_once(request, &credential).await;
+            let identity = if request.anonymous { None } else { Some(self.identity().await?) };
+            let (status, answer) = self.send_once(request, identity.as_ref()).await;
+            // A grant can be revoked, or end sooner than it said.
+            let lapsed = status == Some(401) && identity.is_some() && self.end_session().await;
+            if lapsed && request.effect == Effect::Repeatable && tries == 1 {
+                tries += 1;
+                continue;
+            }
             match answer.as_ref().map_err(Error::retry) {
                 Err(Retry::After(wait))
                     if request.effect == Effect::Repeatable
@@ -106,6 +139,19 @@ impl Client {
         self.decode(request, &self.send(request).await?)
     }
 
+    /// As [`json`](Self::json), with `None` for the vendor's own [`NotFound`](ErrorKind::NotFound).
+    pub async fn json_if_found<T: DeserializeOwned>(&self, request: &Request) -> Result<Option<T>> {
+        self.send_if_found(request).await?.map(|found| self.decode(request, &found)).transpose()
+    }
+
+    /// As [`send`](Self::send), with `None` for the vendor's own [`NotFound`](ErrorKind::NotFound).
+    pub async fn send_if_found(&self, request: &Request) -> Result<Option<Response>> {
+        match self.send(request).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
     /// The second half of [`json`](Self::json), for a caller that also reads headers.
     pub fn decode<T: DeserializeOwned>(&self, request: &Request, response: &Response) -> Result<T> {
         let mut decoder = serde_json::Deserializer::from_slice(&response.body);
@@ -118,8 +164,33 @@ impl Client {
             } else {
                 format!("`{}` has an unexpected value", error.path())
             };
-            self.unanswered(request, format!("the answer could not be read: {cause}"))
+            self.unreadable(request, response, cause)
         })
+    }
+
+    /// The error for a 2xx answer that makes no sense. After a launch, its outcome is unknown.
+    /// `cause` must quote nothing of the body.
+    pub fn unreadable(
+        &self,
+        request: &Request,
+        response: &Response,
+        cause: impl std::fmt::Display,
+    ) -> Error {
+        let status = response.status();
+        self.unanswered(request, format!("HTTP {status}: the answer could not be read: {cause}"))
+    }
+
+    /// A vendor's words from a 2xx answer, such as a failed operation's, made fit to show: on one
+    /// line, short, and without the credential.
+    pub fn quote(&self, words: &str) -> String {
+        // Redacted before it is cut, so that no cut leaves half a secret.
+        let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
+        let words = secrets.iter().fold(words.to_owned(), |words, secret| secret.redact(&words));
+        words.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LONGEST_QUOTE).collect()
+    }
+
+    fn remember_secrets(&self, secrets: Vec<Credential>) {
+        *self.secrets.lock().unwrap_or_else(PoisonError::into_inner) = secrets;
     }
 
     /// Walks a paged list. `fetch` is given the cursor, none at first, and returns a page's items
@@ -145,7 +216,25 @@ impl Client {
         }
     }
 
-    async fn send_once(&self, request: &Request, credential: &Credential) -> Result<Response> {
+    /// With the status of a refusal.
+    async fn send_once(
+        &self,
+        request: &Request,
+        identity: Option<&Credential>,
+    ) -> (Option<u16>, Result<Response>) {
+        match self.send_in_turn(request, identity).await {
+            Ok(response) if !response.status.is_success() => {
+                (Some(response.status()), Err(self.refused(request, &response, identity)))
+            }
+            answer => (None, answer),
+        }
+    }
+
+    async fn send_in_turn(
+        &self,
+        request: &Request,
+        identity: Option<&Credential>,
+    ) -> Result<Response> {
         if let Some(wait) = self.calls.held_for().filter(|wait| *wait > LONGEST_WAIT) {
             let problem = "the vendor has asked for a pause in calls";
             return Err(self.error(request, ErrorKind::RateLimited, problem, Retry::After(wait)));
@@ -159,80 +248,45 @@ impl Client {
             self.launches.restart_interval();
         }
         let mut authorized = request.clone();
-        if !request.anonymous {
-            self.api.authorize(&mut authorized, credential).await?;
+        if let Some(identity) = identity {
+            self.api.authorize(&mut authorized, identity).await?;
         }
         let response = self.exchange(authorized).await?;
         tracing::debug!(vendor = self.vendor.id, request.operation, status = response.status());
-        if response.status.is_success() {
-            return Ok(response);
-        }
-        Err(self.refused(request, &response, credential))
+        Ok(response)
     }
 
-    async fn exchange(&self, mut request: Request) -> Result<Response> {
-        let mut url = request.url.clone();
-        if let Some(endpoint) = &self.endpoint {
-            url = endpoint.redirect(&request.url);
-            if endpoint.is_loopback()
-                && let Ok(host) = HeaderValue::from_str(request.url.authority())
-            {
-                request.headers.insert(HOST, host);
-            }
-        }
-        let failed = |error: reqwest::Error| {
-            let unsent = error.is_connect() || error.is_builder();
-            let error = self.unanswered(&request, causes(&error.without_url()));
-            if unsent { error.with_retry(Retry::After(FIRST_BACKOFF)) } else { error }
-        };
-        let sent = self.http.request(request.method.clone(), url).headers(request.headers.clone());
-        let mut answer = sent.body(request.body.clone()).send().await.map_err(failed)?;
-        let mut body = Vec::new();
-        let read = async {
-            while let Some(chunk) = answer.chunk().await.map_err(failed)? {
-                body.extend_from_slice(&chunk);
-                if request.read_for.is_some() && body.len() >= LARGEST_LOG {
-                    body.truncate(LARGEST_LOG);
-                    break;
-                }
-                if body.len() > LARGEST_ANSWER {
-                    return Err(self.unanswered(&request, "the answer is larger than 64 MiB"));
-                }
-            }
-            Ok(())
-        };
-        match request.read_for {
-            Some(time) => tokio::time::timeout(time, read).await.unwrap_or(Ok(()))?,
-            None => read.await?,
-        }
-        Ok(Response { status: answer.status(), headers: answer.headers().clone(), body })
-    }
-
-    fn refused(&self, request: &Request, response: &Response, credential: &Credential) -> Error {
+    fn refused(
+        &self,
+        request: &Request,
+        response: &Response,
+        identity: Option<&Credential>,
+    ) -> Error {
         let status = response.status();
-        if status == 429
-            && let Some(wait) = self.api.allowance_renewed_in(response)
-        {
+        let refusal = if !self.api.is_rate_limit(response) {
+            self.api.classify(request, response)
+        } else if let Some(wait) = self.api.allowance_renewed_in(response) {
             let problem = format!("the allowance is spent for {}", format_duration(wait));
             return self.error(request, ErrorKind::RateLimited, problem, Retry::After(wait));
-        }
-        let refusal = match status {
-            429 => Refusal::new(ErrorKind::RateLimited, "too many requests"),
-            _ => self.api.classify(request, response),
+        } else {
+            Refusal::new(ErrorKind::RateLimited, "too many requests")
         };
-        // Redacted before it is cut, so that no cut leaves half a secret.
-        let secrets = request.secrets.iter().chain([credential]);
-        let words = secrets.fold(refusal.words, |words, secret| secret.redact(&words));
-        let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
-        let words: String = words.chars().take(LONGEST_QUOTE).collect();
-        let problem = match refusal.kind {
-            ErrorKind::CredentialRefused => {
-                format!("{credential:?} was refused (HTTP {status}): {words}")
+        let secrets = || identity.into_iter().chain(&request.secrets);
+        let words =
+            self.quote(&secrets().fold(refusal.words, |words, secret| secret.redact(&words)));
+        let problem = match (refusal.kind, secrets().next()) {
+            (ErrorKind::CredentialRefused, Some(credential)) => {
+                let needed = request.permission.filter(|_| status != 401);
+                let needed = needed.map(|it| format!("; the call needs the permission {it}"));
+                format!(
+                    "{credential:?} was refused (HTTP {status}): {words}{}",
+                    needed.unwrap_or_default()
+                )
             }
             _ => format!("HTTP {status}: {words}"),
         };
         let vendor_fault = refusal.vendor_fault || status >= 500 || status == 408;
-        match refusal.kind {
+        let error = match refusal.kind {
             ErrorKind::Unexpected if vendor_fault => self.unanswered(request, problem),
             ErrorKind::RateLimited => {
                 let wait = response.retry_after().unwrap_or(Duration::from_secs(1));
@@ -240,14 +294,15 @@ impl Client {
                 self.error(request, refusal.kind, problem, Retry::After(wait))
             }
             kind => self.error(request, kind, problem, Retry::Never),
-        }
+        };
+        error.with_code(refusal.code)
     }
 
     /// A call that may have reached the vendor and got no usable answer.
     fn unanswered(&self, request: &Request, problem: impl std::fmt::Display) -> Error {
         let retry = match request.effect {
             Effect::Repeatable => Retry::After(FIRST_BACKOFF),
-            Effect::Launch => Retry::OutcomeUnknown,
+            Effect::Once | Effect::Launch => Retry::OutcomeUnknown,
         };
         self.error(request, ErrorKind::Unexpected, problem, retry)
     }
@@ -261,29 +316,6 @@ impl Client {
     ) -> Error {
         Error::new(self.vendor, kind, format!("{}: {problem}", request.operation)).with_retry(retry)
     }
-}
-
-fn http_client(
-    vendor: &Descriptor,
-    settings: &CommonSettings,
-    builder: reqwest::ClientBuilder,
-) -> Result<reqwest::Client> {
-    let mut builder = builder
-        .user_agent(concat!("stado/", env!("CARGO_PKG_VERSION")))
-        .timeout(settings.request_timeout.unwrap_or(DEFAULT_TIMEOUT))
-        // A redirect would carry a key header to another host.
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never());
-    if settings.endpoint.as_ref().is_some_and(Endpoint::is_loopback) {
-        builder = builder.no_proxy();
-    }
-    if settings.endpoint.as_ref().is_some_and(Endpoint::is_plain) {
-        builder = builder.tls_certs_only([]);
-    }
-    builder.build().map_err(|error| {
-        let problem = format!("no HTTPS client could be built: {}", causes(&error));
-        Error::new(vendor, ErrorKind::InvalidConfig, problem)
-    })
 }
 
 fn causes(error: &dyn std::error::Error) -> String {

@@ -3,7 +3,8 @@ use http::header::{HOST, HeaderMap, HeaderValue};
 use tokio::io::{AsyncRead, AsyncWrite};
 use url::Url;
 
-use super::{FIRST_BACKOFF, causes, http_client};
+use super::transport::http_client;
+use super::{FIRST_BACKOFF, causes};
 use crate::settings::{CommonSettings, Endpoint};
 use crate::{Descriptor, Error, ErrorKind, Result, Retry};
 

@@ -32,6 +32,11 @@ impl MachineRef {
         self.notes.insert(key.to_owned(), value.into());
         self
     }
+
+    /// The note under `key`.
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.notes.get(key).map(String::as_str)
+    }
 }
 
 /// A machine as its vendor reports it.
@@ -77,7 +82,8 @@ impl Machine {
         (self.state == MachineState::Unknown).then(|| {
             format!(
                 "{} instance {} returned unknown state {word}; existence cannot be decided",
-                vendor.title, self.reference.id
+                vendor.service.unwrap_or(vendor.title),
+                self.reference.id
             )
         })
     }
@@ -123,6 +129,13 @@ pub struct SshAddress {
     pub port: u16,
     /// The account to log in as.
     pub user: String,
+}
+
+impl SshAddress {
+    /// Port 22 of `host`, unless that is empty, as some vendors have it until there is one.
+    pub fn of(host: &str, user: &str) -> Option<Self> {
+        (!host.is_empty()).then(|| Self { host: host.to_owned(), port: 22, user: user.to_owned() })
+    }
 }
 
 /// A way to a machine's SSH server. Dropping it closes whatever it had to open.

@@ -135,6 +135,49 @@ impl LaunchRequest {
         };
         Err(Error::new(vendor, ErrorKind::Unsupported, problem))
     }
+
+    /// As [`check`](Self::check), for a vendor whose launch is one call and so is never resumed.
+    pub fn check_single_step(
+        &self,
+        vendor: &Descriptor,
+        resume: Option<&MachineRef>,
+    ) -> Result<()> {
+        self.check(vendor)?;
+        let problem = "a launch has one step, and resuming it would rent a second machine";
+        resume.map_or(Ok(()), |_| Err(vendor.error(ErrorKind::Unsupported, problem)))
+    }
+
+    /// The script, unless it is longer than the vendor takes.
+    pub fn script_within(&self, vendor: &Descriptor, bytes: usize) -> Result<Option<&str>> {
+        if self.script.as_ref().is_some_and(|script| script.len() > bytes) {
+            let problem =
+                format!("the startup script is over {bytes} bytes; have it download the rest");
+            return Err(vendor.error(ErrorKind::Unsupported, problem));
+        }
+        Ok(self.script.as_deref())
+    }
+
+    /// The name, unless it is longer than the vendor takes.
+    pub fn name_within(&self, vendor: &Descriptor, characters: usize) -> Result<&str> {
+        let name = &self.name;
+        if name.chars().count() > characters {
+            let problem = format!("the name {name} is over {characters} characters; shorten it");
+            return Err(vendor.error(ErrorKind::Unsupported, problem));
+        }
+        Ok(name)
+    }
+
+    /// The disk to order, where it can be chosen: what was asked for, and 100 GiB at least.
+    pub fn disk_gib(&self) -> u64 {
+        self.disk.map_or(0, |disk| disk.as_mib().div_ceil(1024)).max(100)
+    }
+
+    /// The machine that the vendor has just taken the order for, before any read has shown it.
+    pub fn accepted(&self, reference: MachineRef) -> Launch {
+        let mut machine = Machine::new(reference, &self.name, MachineState::Starting, "");
+        machine.instance_type = Some(self.offer.instance_type.clone());
+        Launch::Accepted(Box::new(machine))
+    }
 }
 
 impl fmt::Debug for LaunchRequest {
@@ -161,6 +204,7 @@ pub enum Release {
     /// The vendor says that nothing is left. Another account's key hears the same, and so does a
     /// caller whose launch the vendor's reads have not caught up with.
     Gone,
-    /// The vendor knew the machine, or a part of it. Store the reference and call again.
+    /// The vendor knew the machine, a part of it, or the operation that failed to make it. That
+    /// proves the account and that reads have caught up, so a later `Gone` is believed at once. Store the reference and call again.
     Pending(MachineRef),
 }

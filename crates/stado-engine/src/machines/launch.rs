@@ -49,6 +49,7 @@ impl State {
         let boot = Boot {
             name: &record.name,
             token: &secrets::token(&self.secret, WorkerId::Machine(record.id)),
+            ssh_user: &vendor.ssh_user,
             ssh_public_key: &ssh_public_key,
             vendor: vendor.descriptor,
             tunnelled: rental.tunnelled,

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use stado_core::account::Limit;
 use stado_core::{Arch, Need, Offer, Stock, ladder};
 use stado_model::JobSpec;
 
+use super::Quota;
 use crate::admission::agent_sees_gpus_of;
 
 #[derive(Debug)]
@@ -20,8 +22,7 @@ pub(crate) struct Market<'a> {
     pub stock_outs: BTreeMap<(&'a str, Option<&'a str>), &'a str>,
     /// Why a type proved too small for a need.
     pub misfits: BTreeMap<(&'a Need, &'a str), &'a str>,
-    /// The machines that may still be launched, by quota key. Undeclared keys are absent.
-    pub quota_left: BTreeMap<&'a str, u32>,
+    pub quota: Quota<'a>,
     /// The images that have failed to boot too often; the empty text is the vendor's own.
     pub distrusted: BTreeMap<&'a str, Distrust>,
     /// How many launches its pacing allows now.
@@ -50,7 +51,8 @@ pub(crate) enum Quoted<'a> {
     Awaited,
     /// Asked for too long ago to keep other vendors waiting.
     Overdue,
-    Offers(&'a [Offer]),
+    /// With the vendor's own limits, where they are the ceiling.
+    Offers(&'a [Offer], &'a [Limit]),
 }
 
 impl<'a> Market<'a> {
@@ -59,7 +61,11 @@ impl<'a> Market<'a> {
         self.closed.clone().map_or(Ok(()), Err)?;
         self.check_image(spec)?;
         let rungs = self.rungs(self.declared, &spec.need);
-        if rungs.iter().any(|offer| self.has_quota(offer)) {
+        // The vendor's own limits come with its offers.
+        let is_unread = self.quota.is_the_vendors_own() && self.limits(&spec.need).is_none();
+        let may_have_quota =
+            |offer: &&Offer| self.quota_left(offer, &spec.need).map_or(is_unread, |left| left > 0);
+        if rungs.iter().any(may_have_quota) {
             Ok(())
         } else {
             Err(self.why_not(&rungs, &spec.need))
@@ -70,11 +76,11 @@ impl<'a> Market<'a> {
     pub fn take(&mut self, offers: &'a [Offer], spec: &JobSpec) -> Result<&'a Offer, String> {
         self.check_image(spec)?;
         let rungs = self.rungs(offers, &spec.need);
-        let open = rungs
-            .iter()
-            .find(|offer| self.has_quota(offer) && self.obstacle(offer, &spec.need).is_none());
+        let open = rungs.iter().find(|offer| {
+            self.has_quota(offer, &spec.need) && self.obstacle(offer, &spec.need).is_none()
+        });
         let offer = *open.ok_or_else(|| self.why_not(&rungs, &spec.need))?;
-        self.quota_left.entry(offer.quota_key()).and_modify(|left| *left -= 1);
+        self.quota.take(offer.quota_key());
         if let Some(trial) = self.distrusted.get_mut(spec.image.as_deref().unwrap_or_default()) {
             *trial = Distrust::awaiting_trial(self.provider);
         }
@@ -94,8 +100,22 @@ impl<'a> Market<'a> {
         rungs
     }
 
-    fn has_quota(&self, offer: &Offer) -> bool {
-        self.quota_left.get(offer.quota_key()).is_some_and(|left| *left > 0)
+    fn limits(&self, need: &Need) -> Option<&'a [Limit]> {
+        let Quoted::Offers(_, limits) = self.quotes.get(need)? else { return None };
+        Some(limits)
+    }
+
+    fn limit(&self, offer: &Offer, need: &Need) -> Option<&'a Limit> {
+        let mut limits = self.limits(need)?.iter();
+        limits.find(|limit| limit.accelerator == offer.quota_key() && limit.spot == need.spot)
+    }
+
+    fn quota_left(&self, offer: &Offer, need: &Need) -> Option<u32> {
+        self.quota.left(offer.quota_key(), self.limit(offer, need))
+    }
+
+    fn has_quota(&self, offer: &Offer, need: &Need) -> bool {
+        self.quota_left(offer, need).is_some_and(|left| left > 0)
     }
 
     fn obstacle(&self, offer: &Offer, need: &Need) -> Option<String> {
@@ -109,16 +129,29 @@ impl<'a> Market<'a> {
         const MOST_REASONS: usize = 8;
         let provider = self.provider;
         let mut reasons: Vec<String> = Vec::new();
-        for offer in rungs.iter().filter(|offer| self.quota_left.contains_key(offer.quota_key())) {
-            let used_up = || format!("{provider}: no {} quota is left", offer.quota_key());
-            let reason = self
-                .obstacle(offer, need)
-                .filter(|_| self.has_quota(offer))
-                .unwrap_or_else(used_up);
+        let mut unknown = None;
+        for offer in rungs {
+            let (key, limit) = (offer.quota_key(), self.limit(offer, need).map(|it| &it.machines));
+            let reason = match (self.quota_left(offer, need), limit) {
+                (None, Some(Err(cause))) => {
+                    unknown.get_or_insert_with(|| {
+                        format!(
+                            "{provider}: its {key} quota is unknown ({cause}); mend that, or run \
+                             `stado quota set {provider} {key} --total N`"
+                        )
+                    });
+                    continue;
+                }
+                (None, _) => continue,
+                (Some(0), Some(Ok(0))) => format!("{provider}: the account's {key} quota is 0"),
+                (Some(0), _) => format!("{provider}: no {key} quota is left"),
+                (Some(_), _) => self.obstacle(offer, need).unwrap_or_default(),
+            };
             if !reasons.contains(&reason) && reasons.len() < MOST_REASONS {
                 reasons.push(reason);
             }
         }
+        reasons.extend(unknown);
         // The fewest GPUs, since the smallest card can come eight to a machine.
         match rungs.iter().min_by_key(|offer| offer.gpus).map(|offer| offer.quota_key()) {
             None => format!("{provider}: none of its offers fits"),

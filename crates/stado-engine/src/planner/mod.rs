@@ -3,6 +3,7 @@
 //! Its cost depends on the number of batches and machines, not on how many jobs a batch has.
 
 mod market;
+mod quota;
 mod room;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use stado_core::{Need, Offer};
 use stado_model::{BatchId, JobSpec, MachineId, WorkerId};
 
 pub(crate) use self::market::{Distrust, Market, Quoted};
+pub(crate) use self::quota::Quota;
 pub(crate) use self::room::Room;
 
 pub(crate) struct Snapshot<'a> {
@@ -178,8 +180,8 @@ fn rent<'a>(
             Quoted::Awaited
         });
         let offers = match quoted {
-            Quoted::Offers(offers) if !a_quote_is_awaited => offers,
-            Quoted::Offers(_) => continue,
+            Quoted::Offers(offers, _) if !a_quote_is_awaited => offers,
+            Quoted::Offers(..) => continue,
             Quoted::Awaited | Quoted::Overdue => {
                 a_quote_is_awaited |= matches!(quoted, Quoted::Awaited);
                 demand.note(format!("{provider}: asking what is in stock"));

@@ -1,6 +1,8 @@
 use std::fmt::Write;
 
 use insta::assert_snapshot;
+use stado_core::descriptor::Ceiling;
+use stado_core::quota::Reservation;
 use stado_core::{Accelerator, Arch, GpuNeed, Size, Stock};
 use stado_model::{Capacity, Command, Device};
 
@@ -35,9 +37,9 @@ fn check(fleet: Fleet) -> String {
         closed: None,
         arch: Some(Arch::X86_64),
         declared: offers,
-        quotes: specs.iter().map(|(spec, _)| (&spec.need, Quoted::Offers(offers))).collect(),
+        quotes: specs.iter().map(|(spec, _)| (&spec.need, Quoted::Offers(offers, &[]))).collect(),
         stock_outs: BTreeMap::new(),
-        quota_left: quota.iter().map(|(offer, left)| (offer.quota_key(), *left)).collect(),
+        quota: Quota::new(Ceiling::Overlay, quota.iter().map(declared).collect()),
         misfits: BTreeMap::new(),
         distrusted: BTreeMap::new(),
         launches: u32::MAX,
@@ -132,6 +134,10 @@ fn running(mut supply: Supply<'static>, need: &Need, gpus: &[u32]) -> Supply<'st
 
 fn on_host(capacity: &Capacity, queue: Vec<(Need, u64)>) -> Fleet {
     Fleet { queue, supplies: vec![host(capacity)], ..Fleet::default() }
+}
+
+fn declared((offer, left): &(Offer, u32)) -> (&str, Reservation) {
+    (offer.quota_key(), Reservation { total: Some(*left), reserved: 0 })
 }
 
 #[test]

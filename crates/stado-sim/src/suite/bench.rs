@@ -1,9 +1,11 @@
 //! What one case works with.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release};
+use stado_core::registry::Provider;
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer};
 
 use crate::{Vendor, VirtualClock};
@@ -20,22 +22,22 @@ pub(super) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + S
 pub(super) struct Bench {
     pub(super) vendor: Vendor,
     pub(super) clock: VirtualClock,
-    pub(super) cloud: Box<dyn GpuCloud>,
+    pub(super) cloud: Arc<dyn GpuCloud>,
     /// The first declared offer, or a stand-in where the vendor declares none.
     pub(super) offer: Offer,
 }
 
 impl Bench {
-    pub(super) fn new<C: GpuCloud + 'static>(
+    pub(super) fn new(
         descriptor: &Descriptor,
-        connect: &mut impl FnMut(&Vendor, &str) -> C,
+        connect: &mut impl FnMut(&Vendor, &str) -> Provider,
     ) -> Self {
         let clock = VirtualClock::default();
         let vendor = Vendor::new(descriptor.offers.clone(), clock.clone());
         vendor.add_key(KEY, ACCOUNT);
         vendor.set_boot_delay(DELAY);
         vendor.set_release_delay(DELAY);
-        let cloud = Box::new(connect(&vendor, KEY));
+        let cloud = connect(&vendor, KEY).cloud;
         let offer = descriptor.offers.first().cloned().unwrap_or_else(|| Offer::cpu("any"));
         Self { vendor, clock, cloud, offer }
     }

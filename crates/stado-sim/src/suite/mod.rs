@@ -3,6 +3,7 @@
 //! ```
 //! use std::sync::LazyLock;
 //!
+//! use stado_core::registry::Provider;
 //! use stado_core::{Descriptor, Offer};
 //! use stado_sim::{SimProvider, suite};
 //!
@@ -14,7 +15,7 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), suite::Failures> {
-//! suite::run(&ACME, |vendor, key| SimProvider::new(&ACME, vendor, key)).await
+//! suite::run(&ACME, |vendor, key| Provider::new(SimProvider::new(&ACME, vendor, key))).await
 //! # }
 //! ```
 
@@ -34,8 +35,9 @@ mod releasing;
 
 use std::fmt;
 
+use stado_core::Descriptor;
 use stado_core::descriptor::Boots;
-use stado_core::{Descriptor, GpuCloud};
+use stado_core::registry::Provider;
 
 use self::bench::Bench;
 use crate::Vendor;
@@ -46,9 +48,9 @@ use crate::Vendor;
 /// `connect` returns the adapter under test, connected to that vendor with the given key and
 /// with no pacing. It may first set the vendor up to resemble the real one, with
 /// [separate disks](Vendor::set_separate_disks) for instance.
-pub async fn run<C: GpuCloud + 'static>(
+pub async fn run(
     descriptor: &'static Descriptor,
-    mut connect: impl FnMut(&Vendor, &str) -> C,
+    mut connect: impl FnMut(&Vendor, &str) -> Provider,
 ) -> Result<(), Failures> {
     let mut failures = Vec::new();
     macro_rules! cases {
@@ -62,13 +64,15 @@ pub async fn run<C: GpuCloud + 'static>(
         a_missing_machine_reads_as_none,
         another_accounts_machine_is_not_seen,
         a_long_list_is_whole,
-        a_nameless_machine_is_listed,
         an_unknown_word_hides_no_other_machine,
         an_unreadable_list_is_an_error_and_never_empty,
         a_failed_read_is_not_a_missing_machine,
         a_bad_key_is_refused_and_not_repeated,
         a_key_echoed_by_a_server_error_is_redacted,
     );
+    if !descriptor.unique_names {
+        cases!(reading: a_nameless_machine_is_listed);
+    }
     cases!(releasing:
         a_release_is_pending_until_the_machine_has_ended,
         a_release_can_be_repeated,

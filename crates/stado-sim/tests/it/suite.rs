@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use async_trait::async_trait;
 use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release};
+use stado_core::registry::Provider;
 use stado_core::{Descriptor, GpuCloud, Money, Need, Offer, Result, Retry};
 use stado_sim::{SimProvider, suite};
 
@@ -28,9 +29,11 @@ async fn the_provider_in_memory_passes_with_each_ability() {
         containers
     });
     for descriptor in [&*ACME, &*SPOT, &*CONTAINERS, &*NO_SCRIPT] {
-        suite::run(descriptor, |vendor, key| SimProvider::new(descriptor, vendor, key))
-            .await
-            .unwrap();
+        suite::run(descriptor, |vendor, key| {
+            Provider::new(SimProvider::new(descriptor, vendor, key))
+        })
+        .await
+        .unwrap();
     }
 }
 
@@ -38,7 +41,7 @@ async fn the_provider_in_memory_passes_with_each_ability() {
 async fn the_provider_in_memory_passes_with_launches_and_releases_of_several_steps() {
     let outcome = suite::run(&ACME, |vendor, key| {
         vendor.set_separate_disks(Money::cents(1));
-        SimProvider::new(&ACME, vendor, key)
+        Provider::new(SimProvider::new(&ACME, vendor, key))
     });
     outcome.await.unwrap();
 }
@@ -56,7 +59,9 @@ async fn each_mistake_fails_the_case_that_is_there_for_it() {
         (Mistake::ReadsOnePage, "a_long_list_is_whole"),
         (Mistake::AcceptedIsGone, "a_release_is_pending_until_the_machine_has_ended"),
     ] {
-        let connect = |vendor: &_, key: &_| Wrong(SimProvider::new(&ACME, vendor, key), mistake);
+        let connect = |vendor: &_, key: &_| {
+            Provider::new(Wrong(SimProvider::new(&ACME, vendor, key), mistake))
+        };
         let failures = suite::run(&ACME, connect).await.unwrap_err();
         assert!(failures.cases().contains(&case), "{mistake:?}: {failures}");
     }

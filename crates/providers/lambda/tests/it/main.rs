@@ -8,19 +8,18 @@ mod read;
 mod release;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use stado_core::credential::Credential;
 use stado_lambda::{Config, Lambda};
+use testkit::requests;
 use wiremock::matchers::{header, header_exists, path};
 use wiremock::{Mock, MockBuilder, MockServer, ResponseTemplate};
 
 const ID: &str = "a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1a1";
 
 fn fixture(name: &str) -> Value {
-    let file = format!("{}/../../../fixtures/lambda/{name}.json", env!("CARGO_MANIFEST_DIR"));
-    serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+    testkit::fixture("lambda", name)
 }
 
 async fn connect() -> (MockServer, Lambda) {
@@ -30,9 +29,7 @@ async fn connect() -> (MockServer, Lambda) {
 async fn connect_with(adjust: impl FnOnce(&mut Config)) -> (MockServer, Lambda) {
     let server = MockServer::start().await;
     let mut config = Config::new("us-east-1", "laptop");
-    config.common.endpoint = Some(server.uri().parse().unwrap());
-    config.common.launch_interval = Some(Duration::ZERO);
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(&server.uri());
     adjust(&mut config);
     (server, Lambda::new(config, Arc::new(Credential::api_key("secret-key"))).unwrap())
 }
@@ -61,13 +58,4 @@ fn instance_in(status: Value) -> ResponseTemplate {
     let mut body = fixture("instance");
     body["data"]["status"] = status;
     answer(body)
-}
-
-/// The requests received, a line and perhaps a body each.
-async fn requests(server: &MockServer) -> String {
-    let describe = |request: wiremock::Request| {
-        let body = request.body_json().map(|body: Value| format!(" {body:#}")).unwrap_or_default();
-        format!("{} {}{body}\n", request.method, &request.url[url::Position::BeforePath..])
-    };
-    server.received_requests().await.unwrap().into_iter().map(describe).collect()
 }

@@ -8,12 +8,11 @@ use serde_json::json;
 use stado_sim::Instance;
 
 use super::rig::Rig;
-use super::vendors::{RUNPOD, VAST_RENTAL};
 use crate::support::{assert_contains, wait_until};
 
 fn at_each_vendor(test: impl Fn(&Rig)) {
     let Some(network) = Network::enter().unwrap() else { return };
-    for dialect in [&RUNPOD, &VAST_RENTAL] {
+    for dialect in [&conformance::runpod::DIALECT, &conformance::vast_rental::DIALECT] {
         println!("at {}", (dialect.descriptor)().id);
         test(&Rig::of(dialect, Some(&network)).behind_nat());
     }

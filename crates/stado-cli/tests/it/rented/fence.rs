@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::rig::Rig;
-use super::vendors;
 use crate::support::{assert_contains, wait_until};
 
 /// Every way to name the provider is refused, and nothing else that Stado does calls it.
@@ -51,7 +50,7 @@ fn check_shut_out(rig: &Rig, word: &str, setting: &str) {
 
 #[test]
 fn a_fenced_provider_gets_no_request() {
-    for dialect in vendors::ALL {
+    for dialect in conformance::dialects() {
         let rig = Rig::of(dialect, None);
         rig.set("providers", &format!("{},local", rig.descriptor.id));
         rig.set("providers_disabled", rig.descriptor.aliases.first().unwrap_or(&rig.descriptor.id));

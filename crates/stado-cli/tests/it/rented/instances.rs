@@ -32,7 +32,7 @@ fn a_list_tells_ours_from_orphans_and_foreign_agents_and_leaves_out_the_rest() {
     let Account { orphan, foreign, unrelated } = shared_account(&rig);
     let listed = rig.stado.json(&["instances", "list"]);
     let row = |it: &Value| json!([it["id"], it["orphan"], it["foreign"], it["accel"]]);
-    let accel = rig.dialect.accelerator;
+    let accel = rig.accelerator();
     assert_eq!(
         Value::from_iter(listed["instances"].as_array().unwrap().iter().map(row)),
         json!([

@@ -1,62 +1,24 @@
 //! A job on a machine that boots the script that the adapter sent.
 
-use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
-use conformance::isolation::Network;
-use serde_json::{Value, json};
+use serde_json::json;
 use stado_core::ErrorKind;
 use stado_sim::{Fault, Operation};
 
 use super::rig::{HELD_JOB, KEY, Rig, enrolment, let_go};
-use super::vendors;
 use crate::support::assert_contains;
-
-fn copy_training_script(rig: &Rig) {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/train/train.py");
-    fs::copy(script, rig.stado.working_folder().join("train.py")).unwrap();
-}
-
-fn accuracy(rig: &Rig, batch: &str) -> f64 {
-    let model = rig.stado.working_folder().join(format!("stado-results/{batch}/model.json"));
-    let model: Value = serde_json::from_slice(&fs::read(model).unwrap()).unwrap();
-    model["accuracy"].as_f64().unwrap()
-}
-
-#[test]
-#[ignore = "needs root, unshare, ip, curl and /usr/bin/python3"]
-fn at_every_vendor_training_returns_its_model_and_the_idle_machine_is_released() {
-    let Some(network) = Network::enter().unwrap() else { return };
-    let tunnelled =
-        vendors::ALL.iter().map(|dialect| Rig::of(dialect, Some(&network)).behind_nat());
-    for rig in tunnelled.chain(std::iter::once_with(|| Rig::of(vendors::USUAL, Some(&network)))) {
-        rig.set("machines.idle_timeout", "1s");
-        copy_training_script(&rig);
-        let run = rig.stado.spawn(&["run", "--vram", "24", "--", "python3", "train.py"]);
-        let run = run.finish().success();
-        assert_contains(&run.stdout, "epoch 30: loss");
-        assert!(accuracy(&rig, "b1") >= 0.9);
-
-        rig.wait_until_nothing_is_billed();
-        let [machine] = &rig.vendor.history()[..] else { unreachable!("one machine is enough") };
-        assert_eq!(machine.offer.quota_key(), rig.dialect.accelerator);
-        assert_contains(&run.stderr, &format!("on {} ({})", machine.name, rig.descriptor.id));
-        let shown = rig.stado.json(&["instances", "show", &machine.name]);
-        assert_eq!(shown["record"]["release_reason"], "idle");
-    }
-}
 
 #[test]
 #[ignore = "needs root, unshare, ip, curl and /usr/bin/python3"]
 fn a_failed_run_keeps_its_code_and_outputs_and_rm_returns_with_nothing_billed() {
     let Some(rig) = Rig::booting() else { return };
     rig.vendor.set_release_delay(Duration::from_secs(2));
-    copy_training_script(&rig);
+    rig.copy_training_script();
     let flags = ["run", "--vram", "24", "--rm", "--env", "TARGET_ACCURACY=2"];
     let run = rig.stado.spawn(&[&flags[..], &["--", "python3", "train.py"]].concat()).finish();
     assert_eq!((run.code, rig.billed()), (Some(3), vec![]), "{run:?}");
-    assert!(accuracy(&rig, "b1") >= 0.9);
+    assert!(rig.accuracy("b1") >= 0.9);
 }
 
 #[test]

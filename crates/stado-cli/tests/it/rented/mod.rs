@@ -4,6 +4,7 @@
 
 mod containers;
 mod credentials;
+mod every_vendor;
 mod faults;
 mod fence;
 mod instances;
@@ -15,4 +16,3 @@ pub mod rig;
 mod salad;
 mod script;
 mod tunnel;
-mod vendors;

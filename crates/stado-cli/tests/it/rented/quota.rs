@@ -10,7 +10,7 @@ use crate::support::assert_contains;
 #[test]
 fn machines_stop_at_the_total_less_the_reserved_and_follow_when_it_is_raised() {
     let rig = Rig::new();
-    let (id, accel) = (rig.descriptor.id, rig.dialect.accelerator);
+    let (id, accel) = (rig.descriptor.id, rig.accelerator());
     rig.stado.json(&["quota", "set", id, accel, "--total", "2", "--reserved", "1"]);
     rig.stado.json(&["submit", "--vram", "24", "--array", "1-5", "--", "true"]);
     rig.launched(0);
@@ -45,7 +45,7 @@ fn a_vendor_without_a_section_dispatches_nothing_and_says_so() {
 #[test]
 fn a_bad_limit_is_refused_and_a_broken_overlay_is_not_overwritten() {
     let rig = Rig::new();
-    let (id, accel) = (rig.descriptor.id, rig.dialect.accelerator);
+    let (id, accel) = (rig.descriptor.id, rig.accelerator());
     let refusal = |provider: &str, accel: &str, reserved: &str| {
         let set = ["quota", "set", provider, accel, "--total", "1", "--reserved", reserved];
         rig.stado.refusal(&set, "")

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::rig::Rig;
-use super::vendors::USUAL;
+use super::rig::USUAL;
 use crate::support::assert_contains;
 
 /// A submit with `flags` must fail with `code` and all of `parts`, and queue and rent nothing.
@@ -37,7 +37,7 @@ fn a_job_that_no_offer_covers_is_refused() {
 
 #[test]
 fn a_setting_that_renting_needs_is_named() {
-    let required = format!("{}.{}", (USUAL.descriptor)().id, USUAL.settings[0].0);
+    let required = format!("{}.{}", (USUAL.descriptor)().id, (USUAL.descriptor)().settings[0].key);
     let rig = Rig::new();
     rig.stado.json(&["config", "unset", &required]);
     check_refused(&rig, &["--vram", "24"], "config", &[&required]);

@@ -1,20 +1,21 @@
 //! A home that is set up to rent from a simulated vendor.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use conformance::Server;
 use conformance::isolation::{Machine, Machines, Network};
+use conformance::{Dialect, Server};
 use serde_json::{Value, json};
-use stado_core::Descriptor;
 use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Need, Offer, Size, ladder};
 use stado_model::Enrolment;
 use stado_sim::{Instance, SystemClock, Vendor};
 
-use super::vendors::{Dialect, USUAL};
 use crate::support::{Running, Stado, wait_until};
 
+/// The vendor of the tests that are about no vendor in particular.
+pub const USUAL: &Dialect = &conformance::lambda::DIALECT;
 pub const KEY: &str = "secret-key-of-the-account";
 pub const MARK: &str = "k7x2";
 const ACCOUNT: &str = "ours";
@@ -27,7 +28,7 @@ pub const COUNTING_JOB: &str = "echo started; n=0
     until [ -e /var/tmp/go ]; do seq $((n + 1)) $((n += 100)); sleep 0.1; done
     echo $n >/var/tmp/lines";
 
-/// The vendor is enabled, with a stored key and quota for two machines of 24 GB.
+/// The vendor is enabled, with a stored key and quota for two machines of its first rung.
 pub struct Rig {
     pub stado: Stado,
     pub vendor: Vendor,
@@ -60,10 +61,11 @@ impl Rig {
         let host = network.map_or(Ipv4Addr::LOCALHOST, |_| Network::ADDRESS);
         let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
 
-        let mut section =
-            json!({"endpoint": server.endpoint(), "launch_interval": 0, "request_interval": 0});
-        for (key, value) in dialect.settings {
-            section[key] = json!(value);
+        let mut section = (dialect.settings)();
+        section["endpoint"] = json!(server.endpoint());
+        (section["launch_interval"], section["request_interval"]) = (json!(0), json!(0));
+        if descriptor.platform_identity.is_some() {
+            section["identity_endpoint"] = json!("off");
         }
         let profile = json!({
             "providers": [descriptor.id],
@@ -79,8 +81,28 @@ impl Rig {
         stado.write_profile(&profile.to_string());
         let rig = Self { stado, vendor, server, dialect, descriptor, address, machines };
         rig.store_key(KEY);
-        rig.stado.json(&["quota", "set", descriptor.id, dialect.accelerator, "--total", "2"]);
+        if let Some(first) = rig.rungs().first() {
+            rig.allow(first);
+        }
         rig
+    }
+
+    /// The offers for a job that needs 24 GB, or where no GPU is rented, for one that needs none.
+    pub fn rungs(&self) -> Vec<&'static Offer> {
+        let rungs = |need| ladder::rungs(&self.descriptor.offers, &need);
+        Some(rungs(Need::vram(Size::gib(24))))
+            .filter(|it| !it.is_empty())
+            .unwrap_or(rungs(Need::default()))
+    }
+
+    /// The quota key of the first rung.
+    pub fn accelerator(&self) -> &'static str {
+        self.rungs()[0].quota_key()
+    }
+
+    /// Declares quota for two such machines.
+    pub fn allow(&self, offer: &Offer) {
+        self.stado.json(&["quota", "set", self.descriptor.id, offer.quota_key(), "--total", "2"]);
     }
 
     /// As on a laptop: there is no public address and no open port, so machines need a tunnel.
@@ -99,7 +121,19 @@ impl Rig {
     pub fn store_key(&self, key: &str) {
         let role = self.descriptor.credential_role();
         let put = ["credentials", "item", "put", "--role", &role, "--type", "api-key"];
-        self.stado.run_with_input(&put, &json!({"api_key": key}).to_string()).success();
+        self.stado.run_with_input(&put, &(self.dialect.credential)(key).to_string()).success();
+    }
+
+    pub fn copy_training_script(&self) {
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/train/train.py");
+        std::fs::copy(script, self.stado.working_folder().join("train.py")).unwrap();
+    }
+
+    /// Of the model that the training script left as the output of `batch`.
+    pub fn accuracy(&self, batch: &str) -> f64 {
+        let model = self.stado.working_folder().join(format!("stado-results/{batch}/model.json"));
+        let model: Value = serde_json::from_slice(&std::fs::read(model).unwrap()).unwrap();
+        model["accuracy"].as_f64().unwrap()
     }
 
     pub fn overlay(&self) -> PathBuf {
@@ -175,9 +209,8 @@ impl Rig {
 
     /// Adds a machine to the account that no launch made, and returns its id.
     pub fn plant(&self, name: &str) -> String {
-        let mut offers = self.descriptor.offers.iter();
-        let offer = offers.find(|offer| offer.quota_key() == self.dialect.accelerator);
-        self.vendor.plant(ACCOUNT, name, offer.unwrap())
+        let offer = self.rungs().first().map_or(Offer::cpu("any"), |offer| (*offer).clone());
+        self.vendor.plant(ACCOUNT, name, &offer)
     }
 
     /// The ids of the machines that the vendor still bills for.
@@ -188,6 +221,15 @@ impl Rig {
     #[track_caller]
     pub fn wait_until_nothing_is_billed(&self) {
         wait_until("the vendor's books show no machine", || self.billed().is_empty());
+    }
+
+    /// Until every release is confirmed, with all that the dialect keeps beside a machine.
+    #[track_caller]
+    pub fn wait_until_nothing_is_held(&self) {
+        wait_until("every release is confirmed", || {
+            self.stado.json(&["status"])["machines"] == json!([])
+        });
+        assert_eq!((self.billed(), self.server.leftovers()), (vec![], vec![]));
     }
 }
 

@@ -5,12 +5,14 @@ use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use conformance::Dialect;
 use conformance::isolation::{Machine, Network};
 use conformance::salad::Salad;
+use conformance::salad::{DIALECT, ORGANIZATION, PROJECT};
+use serde_json::json;
 use stado_core::Size;
 
 use super::rig::{HELD_JOB, Rig, let_go};
-use super::vendors::{Dialect, SALAD};
 use crate::support::{assert_contains, wait_until};
 
 /// A rig whose machines boot, with the dialect to disturb.
@@ -18,7 +20,8 @@ fn rig() -> Option<(Rig, Salad)> {
     thread_local!(static SERVED: OnceCell<Salad> = const { OnceCell::new() });
     const KEPT: Dialect = Dialect {
         serve: |vendor| SERVED.with(|served| served.get_or_init(|| Salad::new(vendor)).serve()),
-        ..SALAD
+        settings: || json!({"organization": ORGANIZATION, "project": PROJECT}),
+        ..DIALECT
     };
     let rig = Rig::of(&KEPT, Some(&Network::enter().unwrap()?)).behind_nat();
     Some((rig, SERVED.with(|served| served.get().unwrap().clone())))
@@ -124,7 +127,7 @@ fn endless_allocating_moves_up_the_ladder() {
 
 #[test]
 fn validation_refuses_two_spellings_of_a_size_that_disagree() {
-    let rig = Rig::of(&SALAD, None);
+    let rig = Rig::of(&DIALECT, None);
     rig.set("saladcloud.vcpus", "8");
     rig.stado.run(&["config", "validate"]).success();
     rig.set("salad.cpus", "4");

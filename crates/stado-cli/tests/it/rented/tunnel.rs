@@ -6,8 +6,8 @@ use std::net::TcpStream;
 use conformance::isolation::{Machine, Network};
 use rustix::process::{Signal, kill_process};
 
+use super::rig::USUAL;
 use super::rig::{COUNTING_JOB, HELD_JOB, Rig};
-use super::vendors::USUAL;
 use crate::support::{assert_contains, wait_until};
 
 /// The server processes of the SSH sessions that forward a port, which is how a tunnel is found.

@@ -60,7 +60,7 @@ pub fn policy() -> Policy {
     let mut overlay = Overlay::default();
     for vendor in vendors {
         for offer in &vendor.offers {
-            let reservation = Reservation { total: QUOTA + 1, reserved: 1 };
+            let reservation = Reservation { total: Some(QUOTA + 1), reserved: 1 };
             overlay.set(vendor.id, offer.quota_key(), reservation);
         }
     }
@@ -94,6 +94,7 @@ pub fn policy() -> Policy {
 pub fn vendor_policy(descriptor: &'static Descriptor) -> VendorPolicy {
     VendorPolicy {
         descriptor,
+        ssh_user: descriptor.ssh_user.to_owned(),
         offers: descriptor.offers.clone(),
         account: Ok(KEY.to_owned()),
         misconfigured: None,

@@ -92,7 +92,7 @@ fn said(answer: &Answer) -> String {
     let (subject, result) = match answer {
         Answer::Listed(result) => ("lists".to_owned(), result.as_ref().map(all)),
         Answer::Offered(_, result) => {
-            ("offers".to_owned(), result.as_ref().map(|offers| offers.len().to_string()))
+            ("offers".to_owned(), result.as_ref().map(|quoted| quoted.offers.len().to_string()))
         }
         Answer::Launched(id, result) => (
             format!("launches {}", id.0),

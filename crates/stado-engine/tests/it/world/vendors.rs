@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use stado_core::registry::Provider;
 use stado_core::{Descriptor, Error, ErrorKind, Retry};
 use stado_engine::{Answer, Call, Event, perform};
 use stado_sim::{Instance, SimProvider, Vendor, VirtualClock};
@@ -131,7 +132,7 @@ impl World {
             return call.failed(error.with_retry(Retry::OutcomeUnknown));
         }
         let cloud = SimProvider::new(site.descriptor, &site.vendor, key);
-        let answer = self.runtime.block_on(perform(&cloud, call));
+        let answer = self.runtime.block_on(perform(&Provider::new(cloud), call));
         if let Answer::Listed(Ok(listed)) = &answer
             && site.billing().iter().any(|m| listed.iter().all(|shown| shown.reference.id != m.id))
         {

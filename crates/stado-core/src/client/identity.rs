@@ -1,0 +1,169 @@
+//! Whom a call is made as: a stored credential, a token that it was exchanged for, or the
+//! platform identity of this host.
+
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use serde::Deserialize;
+use url::Url;
+
+use super::{Client, Request, Response, causes};
+use crate::credential::Credential;
+use crate::settings::{CommonSettings, IdentityEndpoint};
+use crate::{Descriptor, Result, wire};
+
+/// Keys that are good for a while.
+pub struct Grant {
+    credential: Credential,
+    lasts: Duration,
+}
+
+impl Grant {
+    /// The field that an OAuth token is given to [`authorize`](super::VendorApi::authorize) in.
+    pub const TOKEN: &str = "access_token";
+
+    /// The fields of `credential` are what `authorize` will be given.
+    pub fn new(credential: Credential, lasts: Duration) -> Self {
+        Self { credential, lasts }
+    }
+
+    /// The token in an OAuth answer, if it has one.
+    pub fn of_token(response: &Response) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Answer {
+            access_token: String,
+            expires_in: wire::Number,
+        }
+        let answer = response.json::<Answer>().filter(|answer| !answer.access_token.is_empty())?;
+        let credential = Credential::new("").with_field(Self::TOKEN, &answer.access_token);
+        Some(Self::new(credential, Duration::try_from_secs_f64(answer.expires_in.0).ok()?))
+    }
+}
+
+/// A grant in use. Its times are the wall clock's, which goes on while a laptop sleeps.
+pub(super) struct Session {
+    /// The fingerprint of what was stored when it began.
+    stored: Option<String>,
+    credential: Credential,
+    renew_at: Timestamp,
+    ends_at: Timestamp,
+}
+
+impl Session {
+    fn new(stored: Option<String>, grant: Grant, origin: &str) -> Self {
+        let (now, lasts) = (Timestamp::now(), grant.lasts.min(Duration::from_hours(24)));
+        let early = (lasts / 2).min(Duration::from_mins(5));
+        let credential = grant.credential.with_origin(origin);
+        Self { stored, credential, renew_at: now + (lasts - early), ends_at: now + lasts }
+    }
+}
+
+impl Client {
+    /// What [`authorize`](super::VendorApi::authorize) is given: the stored credential, or a grant.
+    pub async fn identity(&self) -> Result<Credential> {
+        let stored = self.credentials.credential(self.vendor).await;
+        let fingerprint = stored.as_ref().ok().map(Credential::fingerprint);
+        let mut session = self.session.lock().await;
+        session.take_if(|session| session.stored != fingerprint);
+        if session.as_ref().is_none_or(|session| Timestamp::now() >= session.renew_at) {
+            match self.grant(&stored).await {
+                Ok(Some((grant, origin))) => {
+                    *session = Some(Session::new(fingerprint, grant, &origin));
+                }
+                Ok(None) => *session = None,
+                Err(_) if session.as_ref().is_some_and(|old| Timestamp::now() < old.ends_at) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let granted = session.as_ref().map(|session| session.credential.clone());
+        self.remember_secrets(stored.iter().cloned().chain(granted.clone()).collect());
+        granted.map_or(stored, Ok)
+    }
+
+    /// What the store holds, for a field that is not for signing in.
+    pub async fn stored_credential(&self) -> Result<Credential> {
+        self.credentials.credential(self.vendor).await
+    }
+
+    /// Sends a request for an OAuth token, which carries the fields of `secrets` in its body.
+    pub async fn request_token(&self, request: Request, secrets: &Credential) -> Result<Grant> {
+        let request = request.anonymous().carrying(Some(secrets));
+        let response = self.send(&request).await?;
+        Grant::of_token(&response)
+            .ok_or_else(|| self.unreadable(&request, &response, "it holds no access token"))
+    }
+
+    /// Says whether there was one to end.
+    pub(super) async fn end_session(&self) -> bool {
+        self.session.lock().await.take().is_some()
+    }
+
+    /// With where it came from. None where the stored credential is used as it is.
+    async fn grant(&self, stored: &Result<Credential>) -> Result<Option<(Grant, String)>> {
+        let is_missing = stored.as_ref().is_err_and(|error| error.is_missing_credential());
+        let mut no_identity = None;
+        if let Some(service) = self.metadata.as_ref().filter(|it| it.comes_first || is_missing) {
+            let setting = format!("{}.identity_endpoint", self.vendor.id);
+            match self.api.platform_identity(service).await {
+                Ok(grant) => {
+                    return Ok(Some((grant, format!("this host's metadata service ({setting})"))));
+                }
+                Err(cause) => no_identity = Some(cause),
+            }
+        }
+        let stored = stored.as_ref().map_err(|error| match no_identity {
+            Some(cause) => error
+                .clone()
+                .adding(format!("this host has no platform identity: {}", self.quote(&cause))),
+            None => error.clone(),
+        })?;
+        let grant = self.api.sign_in(self, stored).await?;
+        Ok(grant.map(|grant| (grant, stored.origin().to_owned())))
+    }
+}
+
+/// A cloud's metadata service. It is asked once, briefly, and never through a proxy.
+pub struct MetadataService {
+    base: Url,
+    http: reqwest::Client,
+    comes_first: bool,
+}
+
+impl MetadataService {
+    /// None unless the vendor has one and it is not switched off.
+    pub(super) fn new(vendor: &Descriptor, settings: &CommonSettings) -> Result<Option<Self>> {
+        let Some(identity) = vendor.platform_identity else { return Ok(None) };
+        let base = match &settings.identity_endpoint {
+            IdentityEndpoint::Off => return Ok(None),
+            IdentityEndpoint::Cloud => vendor.url(identity.address)?,
+            IdentityEndpoint::At(url) => url.clone(),
+        };
+        let mut builder = reqwest::Client::builder()
+            .no_proxy()
+            .connect_timeout(Duration::from_secs(1))
+            .timeout(Duration::from_secs(10));
+        if base.scheme() == "http" {
+            builder = builder.tls_certs_only([]);
+        }
+        let http = super::transport::finish(vendor, builder)?;
+        Ok(Some(Self { base, http, comes_first: identity.comes_first }))
+    }
+
+    /// A request to it. Each of `segments` is escaped.
+    pub fn request(&self, method: Method, segments: &[&str]) -> Request {
+        Request::new("ask the metadata service", method, &self.base, segments)
+    }
+
+    /// Its 2xx answer, or why there is none.
+    pub async fn send(&self, request: Request) -> Result<Response, String> {
+        let failed = |error: reqwest::Error| causes(&error.without_url());
+        let sent = self.http.request(request.method, request.url).headers(request.headers);
+        let answer = sent.body(request.body).send().await.map_err(failed)?;
+        let (status, headers) = (answer.status(), answer.headers().clone());
+        if !status.is_success() {
+            return Err(format!("its metadata service answered HTTP {}", status.as_u16()));
+        }
+        Ok(Response { status, headers, body: answer.bytes().await.map_err(failed)?.into() })
+    }
+}

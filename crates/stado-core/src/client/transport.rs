@@ -1,0 +1,88 @@
+//! One exchange over HTTP.
+
+use std::time::Duration;
+
+use http::header::{HOST, HeaderValue};
+
+use super::{Client, FIRST_BACKOFF, Request, Response, causes};
+use crate::settings::{CommonSettings, Endpoint};
+use crate::{Descriptor, ErrorKind, Result, Retry};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const LARGEST_ANSWER: usize = 64 << 20;
+const LARGEST_LOG: usize = 1 << 20;
+
+impl Client {
+    pub(super) async fn exchange(&self, mut request: Request) -> Result<Response> {
+        let mut url = request.url.clone();
+        if let Some(endpoint) = &self.endpoint {
+            url = endpoint.redirect(&request.url);
+            if endpoint.is_loopback()
+                && let Ok(host) = HeaderValue::from_str(request.url.authority())
+            {
+                request.headers.insert(HOST, host);
+            }
+        }
+        let failed = |error: reqwest::Error| {
+            let unsent = error.is_connect() || error.is_builder();
+            let error = self.unanswered(&request, causes(&error.without_url()));
+            if unsent { error.with_retry(Retry::After(FIRST_BACKOFF)) } else { error }
+        };
+        let sent = self.http.request(request.method.clone(), url).headers(request.headers.clone());
+        let mut answer = sent.body(request.body.clone()).send().await.map_err(failed)?;
+        let status = answer.status();
+        let cut_short = |problem: &str| {
+            self.unanswered(&request, format!("HTTP {}: {problem}", status.as_u16()))
+        };
+        let broke = |error: reqwest::Error| cut_short(&causes(&error.without_url()));
+        let mut body = Vec::new();
+        let read = async {
+            while let Some(chunk) = answer.chunk().await.map_err(broke)? {
+                body.extend_from_slice(&chunk);
+                if request.read_for.is_some() && body.len() >= LARGEST_LOG {
+                    body.truncate(LARGEST_LOG);
+                    break;
+                }
+                if body.len() > LARGEST_ANSWER {
+                    return Err(cut_short("the answer is larger than 64 MiB"));
+                }
+            }
+            Ok(())
+        };
+        match request.read_for {
+            Some(time) => tokio::time::timeout(time, read).await.unwrap_or(Ok(()))?,
+            None => read.await?,
+        }
+        Ok(Response { status, headers: answer.headers().clone(), body })
+    }
+}
+
+pub(super) fn http_client(
+    vendor: &Descriptor,
+    settings: &CommonSettings,
+    builder: reqwest::ClientBuilder,
+) -> Result<reqwest::Client> {
+    let mut builder = builder.timeout(settings.request_timeout.unwrap_or(DEFAULT_TIMEOUT));
+    if settings.endpoint.as_ref().is_some_and(Endpoint::is_loopback) {
+        builder = builder.no_proxy();
+    }
+    if settings.endpoint.as_ref().is_some_and(Endpoint::is_plain) {
+        builder = builder.tls_certs_only([]);
+    }
+    finish(vendor, builder)
+}
+
+pub(super) fn finish(
+    vendor: &Descriptor,
+    builder: reqwest::ClientBuilder,
+) -> Result<reqwest::Client> {
+    let builder = builder
+        .user_agent(concat!("stado/", env!("CARGO_PKG_VERSION")))
+        // A redirect would carry a key header to another host.
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never());
+    builder.build().map_err(|error| {
+        let problem = format!("no HTTPS client could be built: {}", causes(&error));
+        vendor.error(ErrorKind::InvalidConfig, problem)
+    })
+}

@@ -1,0 +1,62 @@
+//! The GPUs that several vendors rent, so that each has one quota key everywhere.
+
+use crate::{Accelerator, Offer, Size};
+
+/// An [`Accelerator`] that a table of offers can hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gpu {
+    id: &'static str,
+    memory: Size,
+}
+
+impl Gpu {
+    /// The GPU with this quota key, sold with `gib` of memory.
+    pub const fn new(id: &'static str, gib: u64) -> Self {
+        Self { id, memory: Size::gib(gib) }
+    }
+
+    /// Its quota key.
+    pub const fn id(self) -> &'static str {
+        self.id
+    }
+
+    /// A type of machine with `count` of it.
+    pub fn offer(self, instance_type: &str, count: u32) -> Offer {
+        Offer::gpu(instance_type, count, Accelerator::new(self.id, self.memory))
+    }
+}
+
+/// `nvidia-tesla-t4`, 16 GB.
+pub const T4: Gpu = Gpu::new("nvidia-tesla-t4", 16);
+/// `nvidia-tesla-v100-16gb`, 16 GB.
+pub const V100: Gpu = Gpu::new("nvidia-tesla-v100-16gb", 16);
+/// `nvidia-l4`, 24 GB.
+pub const L4: Gpu = Gpu::new("nvidia-l4", 24);
+/// `nvidia-a10`, 24 GB.
+pub const A10: Gpu = Gpu::new("nvidia-a10", 24);
+/// `nvidia-rtx-4090-24gb`, 24 GB.
+pub const RTX_4090: Gpu = Gpu::new("nvidia-rtx-4090-24gb", 24);
+/// `nvidia-tesla-a100`, 40 GB.
+pub const A100_40: Gpu = Gpu::new("nvidia-tesla-a100", 40);
+/// `nvidia-rtx-a6000-48gb`, 48 GB.
+pub const RTX_A6000: Gpu = Gpu::new("nvidia-rtx-a6000-48gb", 48);
+/// `nvidia-l40-48gb`, 48 GB.
+pub const L40: Gpu = Gpu::new("nvidia-l40-48gb", 48);
+/// `nvidia-l40s`, 48 GB.
+pub const L40S: Gpu = Gpu::new("nvidia-l40s", 48);
+/// `nvidia-a100-80gb`, 80 GB.
+pub const A100_80: Gpu = Gpu::new("nvidia-a100-80gb", 80);
+/// `nvidia-h100-80gb`, 80 GB.
+pub const H100: Gpu = Gpu::new("nvidia-h100-80gb", 80);
+/// `nvidia-h100-94gb`, 94 GB.
+pub const H100_NVL: Gpu = Gpu::new("nvidia-h100-94gb", 94);
+/// `nvidia-rtx-pro-6000`, 96 GB.
+pub const RTX_PRO_6000: Gpu = Gpu::new("nvidia-rtx-pro-6000", 96);
+/// `nvidia-h200-141gb`, 141 GB.
+pub const H200: Gpu = Gpu::new("nvidia-h200-141gb", 141);
+/// `nvidia-b200-180gb`, 180 GB.
+pub const B200: Gpu = Gpu::new("nvidia-b200-180gb", 180);
+/// `amd-mi300x-192gb`, 192 GB.
+pub const MI300X: Gpu = Gpu::new("amd-mi300x-192gb", 192);
+/// `nvidia-b300-288gb`, 288 GB.
+pub const B300: Gpu = Gpu::new("nvidia-b300-288gb", 288);
