@@ -3,6 +3,9 @@
 //! A dialect has its vendor's authentication, limits and traps. It shares no wire type with the
 //! adapter, so it cannot inherit the adapter's mistakes.
 
+pub mod aws;
+pub mod azure;
+pub mod gcp;
 pub mod isolation;
 pub mod lambda;
 pub mod runpod;
@@ -25,6 +28,9 @@ pub use server::{Damage, Exchange, Server};
 #[macro_export]
 macro_rules! for_each_dialect {
     ($each:ident) => {
+        $each!(aws);
+        $each!(azure);
+        $each!(gcp);
         $each!(lambda);
         $each!(runpod);
         $each!(salad);

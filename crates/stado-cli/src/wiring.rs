@@ -13,6 +13,9 @@ pub fn registry() -> Registry {
             }
         };
     }
+    wire!("aws", stado_aws);
+    wire!("azure", stado_azure);
+    wire!("gcp", stado_gcp);
     wire!("lambda", stado_lambda, "lambda-labs");
     wire!("runpod", stado_runpod);
     wire!("salad", stado_salad, "saladcloud");

@@ -71,6 +71,10 @@ impl Bench {
         for _ in 0..MOST_STEPS {
             match self.cloud.launch(request, pending.as_ref()).await? {
                 Launch::Accepted(machine) => return Ok(*machine),
+                // A step that changes nothing is waiting for the vendor.
+                Launch::Pending(same) if pending.as_ref() == Some(&same) => {
+                    self.clock.advance(DELAY / 4);
+                }
                 Launch::Pending(reference) => pending = Some(reference),
             }
         }

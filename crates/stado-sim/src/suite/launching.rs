@@ -6,7 +6,7 @@ use stado_core::gpu_cloud::{Failure, LaunchRequest, MachineState};
 use stado_core::{ErrorKind, Money, Retry, Stock};
 
 use super::bench::{Bench, DELAY, NAME, Outcome, refusal};
-use crate::{Fault, Operation};
+use crate::{Fault, Operation, Status};
 
 const IMAGE: &str = "registry.example/team/trainer:1.0";
 const USERNAME: &str = "puller";
@@ -25,8 +25,11 @@ pub(super) async fn a_machine_is_launched_read_found_and_released(bench: &Bench)
     let made: Vec<_> =
         bench.vendor.machines().into_iter().map(|m| (m.name, m.offer.instance_type)).collect();
     ensure!(made == [(NAME.into(), offer.instance_type.clone())], "the vendor has {made:?}");
-    let booting = bench.read(&machine).await?;
-    ensure!(booting.state == MachineState::Starting, "while it boots it reads {booting:?}");
+    // Where a launch lasts as long as the boot, that is over by now.
+    if bench.vendor.machines().iter().all(|machine| machine.status == Status::Booting) {
+        let booting = bench.read(&machine).await?;
+        ensure!(booting.state == MachineState::Starting, "while it boots it reads {booting:?}");
+    }
 
     bench.clock.advance(DELAY);
     bench.vendor.set_address(&bench.newest()?, Ipv4Addr::LOCALHOST.into());

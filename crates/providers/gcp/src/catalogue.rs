@@ -1,0 +1,129 @@
+//! Which zones have which types. This says nothing of stock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use stado_core::{Offer, Result, Size};
+
+use crate::config::{is_name, wrong};
+use crate::wire::region_of;
+use crate::{Gcp, descriptor, offers};
+
+pub(crate) const LIFE: Duration = Duration::from_hours(1);
+
+/// Each entry has its zone, and they are in order of preference.
+pub(crate) struct Catalogue {
+    machine_types: Vec<(String, MachineType)>,
+    accelerator_types: Vec<(String, AcceleratorType)>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct MachineType {
+    name: String,
+    pub(crate) guest_cpus: u32,
+    pub(crate) memory_mb: u32,
+    #[serde(default)]
+    bundled_local_ssds: LocalSsds,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct LocalSsds {
+    partition_count: u32,
+}
+
+#[derive(Deserialize)]
+struct AcceleratorType {
+    name: String,
+}
+
+impl MachineType {
+    pub(crate) fn describe(&self, mut offer: Offer) -> Offer {
+        offer.cpus = Some(self.guest_cpus);
+        offer.memory = Some(Size::mib(self.memory_mb.into()));
+        offer
+    }
+
+    pub(crate) fn local_ssd_gib(&self) -> f64 {
+        f64::from(self.bundled_local_ssds.partition_count) * 375.0
+    }
+}
+
+impl Catalogue {
+    /// The zones that have the offer's type and its GPU.
+    pub(crate) fn zones(&self, offer: &Offer) -> Vec<(&str, &MachineType)> {
+        let has_gpu = |zone: &String| {
+            offers::attachment(offer).is_none_or(|gpu| {
+                self.accelerator_types.iter().any(|(at, kind)| at == zone && kind.name == gpu)
+            })
+        };
+        (self.machine_types.iter())
+            .filter(|(zone, kind)| kind.name == offer.instance_type && has_gpu(zone))
+            .map(|(zone, kind)| (zone.as_str(), kind))
+            .collect()
+    }
+}
+
+impl Gcp {
+    pub(crate) async fn catalogue(&self) -> Result<Arc<Catalogue>> {
+        self.catalogue.get(self.read_catalogue()).await
+    }
+
+    async fn read_catalogue(&self) -> Result<Arc<Catalogue>> {
+        let all = self.config.common.all_offers(descriptor());
+        let machines = filter(all.iter().map(|offer| &*offer.instance_type));
+        let accelerators = filter(all.iter().filter_map(offers::attachment));
+        let (machine_types, accelerator_types) = tokio::try_join!(
+            self.types(
+                "list machine types",
+                "machineTypes",
+                "compute.machineTypes.list",
+                &machines
+            ),
+            self.types(
+                "list accelerator types",
+                "acceleratorTypes",
+                "compute.acceleratorTypes.list",
+                &accelerators
+            ),
+        )?;
+        if machine_types.is_empty() {
+            let fix = "no zone there has a GPU machine type; name regions, such as us-central1";
+            return Err(wrong("regions", &self.config.regions.join(","), fix));
+        }
+        Ok(Arc::new(Catalogue { machine_types, accelerator_types }))
+    }
+
+    /// A zone that cannot be read is not rented in, and does not hide the others.
+    async fn types<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        collection: &str,
+        permission: &'static str,
+        filter: &str,
+    ) -> Result<Vec<(String, T)>> {
+        let request = self.api.compute(operation, Method::GET, &["aggregated", collection]);
+        let request = request.query("filter", filter).needing(permission);
+        let rank = |zone: &str| self.config.regions.iter().position(|it| it == region_of(zone));
+        let mut zones = self.api.by_zone::<T>(&request).await?;
+        zones.retain(|zone| rank(&zone.name).is_some());
+        if let Some(zone) = zones.first().filter(|_| zones.iter().all(|it| it.items.is_none())) {
+            return Err(self.api.partial(&request, &zone.name));
+        }
+        zones.sort_by_key(|zone| (rank(&zone.name), zone.name.clone()));
+        let entries = zones.into_iter().flat_map(|zone| {
+            zone.items.into_iter().flatten().map(move |item| (zone.name.clone(), item))
+        });
+        Ok(entries.collect())
+    }
+}
+
+/// A profile can add any name. One that no type could have stays out, and so is never found.
+fn filter<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let terms = names.filter(|name| is_name(name, "-")).map(|name| format!("(name = \"{name}\")"));
+    terms.collect::<Vec<_>>().join(" OR ")
+}

@@ -1,0 +1,86 @@
+use serde::Deserialize;
+use stado_core::settings::CommonSettings;
+use stado_core::{Error, ErrorKind, Result};
+
+use crate::descriptor;
+
+pub(crate) const DEFAULT_REGION: &str = "us-central1";
+pub(crate) const DEFAULT_IMAGE: &str = "common-cu129-ubuntu-2404-nvidia-580";
+pub(crate) const DEFAULT_DATASET: &str = "billing_export";
+
+/// The settings of the Google Cloud adapter.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Config {
+    /// The id of the project to rent in.
+    pub project: String,
+    /// The regions to rent in, in order of preference; `us-central1` if empty. Machines of all
+    /// regions are listed.
+    pub regions: Vec<String>,
+    /// The path of the image or family to boot, or the name of a Deep Learning VM family.
+    pub image: Option<String>,
+    /// The name that the subnet has in each region, or its path. Without one, machines join the
+    /// network `default`.
+    pub subnetwork: Option<String>,
+    /// The address of the machines' service account. Without one they have no identity.
+    pub service_account: Option<String>,
+    /// The BigQuery dataset of the billing export; `billing_export` if unset.
+    pub billing_dataset: Option<String>,
+    /// The export's table, perhaps after its project and dataset. Without one, the standard
+    /// export of the project's billing account is read.
+    pub billing_table: Option<String>,
+    /// The settings that every vendor has.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// The required setting, and defaults for the others.
+    pub fn new(project: impl Into<String>) -> Self {
+        Self { project: project.into(), ..Self::default() }
+    }
+
+    /// The settings as Google spells them, or an error that names one which cannot be right.
+    pub(crate) fn checked(self) -> Result<Self> {
+        let project = descriptor().required("project", &self.project)?.to_lowercase();
+        // An older project's id starts with its domain and a colon.
+        if !is_name(&project, "-.:") {
+            return Err(wrong("project", &project, "write the project's id, not its name"));
+        }
+        let mut regions = Vec::new();
+        for region in &self.regions {
+            let region = descriptor().host_label("regions", region)?;
+            if !regions.contains(&region) {
+                regions.push(region);
+            }
+        }
+        if regions.is_empty() {
+            regions.push(DEFAULT_REGION.to_owned());
+        }
+        let given = |value: Option<String>| {
+            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        Ok(Self {
+            project,
+            regions,
+            image: given(self.image),
+            subnetwork: given(self.subnetwork),
+            service_account: given(self.service_account),
+            billing_dataset: given(self.billing_dataset),
+            billing_table: given(self.billing_table),
+            common: self.common,
+        })
+    }
+}
+
+/// Whether `text` starts with a letter or digit, and has only those and `marks`.
+pub(crate) fn is_name(text: &str, marks: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
+pub(crate) fn wrong(key: &str, value: &str, fix: &str) -> Error {
+    let problem = format!("gcp.{key} is `{}`; {fix}", value.escape_debug());
+    descriptor().error(ErrorKind::InvalidConfig, problem)
+}

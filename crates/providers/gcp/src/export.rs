@@ -1,0 +1,146 @@
+//! This month's cost and credits, from the billing export in BigQuery.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stado_core::account::{Figure, Subject};
+use stado_core::client::Request;
+use stado_core::wire::Number;
+use stado_core::{ErrorKind, Result};
+
+use crate::config::{DEFAULT_DATASET, is_name, wrong};
+use crate::{Gcp, descriptor};
+
+const LABEL: &str = "this month";
+const WAIT_MS: u32 = 10_000;
+const MOST_POLLS: usize = 5;
+/// BigQuery bills for what a query reads, and fails one that would read more than this.
+const MOST_BYTES: u64 = 50 << 30;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    job_complete: bool,
+    job_reference: Option<Job>,
+    #[serde(default)]
+    rows: Vec<Row>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Job {
+    job_id: String,
+    #[serde(default)]
+    location: String,
+}
+
+/// The currency, the cost, and the credits, which are negative or null.
+#[derive(Deserialize)]
+struct Row {
+    f: (Cell<String>, Cell<Number>, Cell<Option<Number>>),
+}
+
+#[derive(Deserialize)]
+struct Cell<T> {
+    v: T,
+}
+
+impl Gcp {
+    pub(crate) async fn export_figures(&self, account: Result<&str>) -> Vec<Figure> {
+        let both = [Subject::Usage, Subject::Credits];
+        let figures = |Row { f: (currency, cost, credits) }| {
+            let (cost, credits) = (cost.v.0, credits.v.unwrap_or_default().0);
+            [
+                Figure::amount(Subject::Usage, LABEL, cost, &currency.v),
+                Figure::amount(
+                    Subject::Usage,
+                    "this month, after credits",
+                    cost + credits,
+                    &currency.v,
+                ),
+                Figure::amount(Subject::Credits, LABEL, credits, &currency.v),
+            ]
+        };
+        match self.export_rows(account).await {
+            // An export that was switched off looks the same, so this is not a cost of zero.
+            Ok(rows) if rows.is_empty() => {
+                both.map(|it| Figure::text(it, LABEL, "the export has no rows yet")).to_vec()
+            }
+            Ok(rows) => rows.into_iter().flat_map(figures).collect(),
+            Err(error) => both.map(|it| Figure::unknown(it, LABEL, &error)).to_vec(),
+        }
+    }
+
+    async fn export_rows(&self, account: Result<&str>) -> Result<Vec<Row>> {
+        const QUERY: &str = "query the billing export";
+        const NEEDED: &str = "bigquery.jobs.create, and bigquery.tables.getData on the export";
+        let (client, base, project) = (&self.api.client, &self.api.bigquery, &*self.config.project);
+        let body = query(&self.export_table(account)?, project);
+        let request = Request::new(QUERY, Method::POST, base, &[project, "queries"]).json(&body);
+        let mut answer: Answer =
+            client.json(&request.needing(NEEDED)).await.map_err(|error| match error.code() {
+                Some("notFound") => error.adding(
+                    "export the billing data to BigQuery, and check gcp.billing_dataset and \
+                     gcp.billing_table",
+                ),
+                _ => error,
+            })?;
+        for _ in 0..MOST_POLLS {
+            let Answer { job_complete: false, job_reference: Some(job), .. } = &answer else {
+                break;
+            };
+            let request = Request::get(QUERY, base, &[project, "queries", &job.job_id])
+                .query("location", &job.location)
+                .query("timeoutMs", &WAIT_MS.to_string());
+            answer = client.json(&request.needing(NEEDED)).await?;
+        }
+        if !answer.job_complete {
+            let problem = format!("{QUERY}: it did not finish in time; try again");
+            return Err(descriptor().error(ErrorKind::Unexpected, problem));
+        }
+        Ok(answer.rows)
+    }
+
+    /// SQL takes no parameter for a table, so its name is checked. That is done here and not with
+    /// the other settings, so that a wrong one cannot stop machines from being released.
+    fn export_table(&self, account: Result<&str>) -> Result<String> {
+        const FIX: &str = "write letters, digits, underscores and hyphens";
+        let (project, dataset) = (&self.config.project, &self.config.billing_dataset);
+        let dataset = dataset.as_deref().unwrap_or(DEFAULT_DATASET);
+        if !is_name(dataset, "_-") {
+            return Err(wrong("billing_dataset", dataset, FIX));
+        }
+        let table = match &self.config.billing_table {
+            Some(table) => table.clone(),
+            None => format!("gcp_billing_export_v1_{}", account?.replace('-', "_")),
+        };
+        if !is_name(&table, "_-.:") {
+            return Err(wrong("billing_table", &table, FIX));
+        }
+        Ok(match table.matches(['.', ':']).count() {
+            0 => format!("{project}.{dataset}.{table}"),
+            1 => format!("{project}.{table}"),
+            _ => table,
+        })
+    }
+}
+
+fn query(table: &str, project: &str) -> Value {
+    let sql = format!(
+        "SELECT currency, SUM(cost), SUM((SELECT SUM(amount) FROM UNNEST(credits))) FROM `{table}` \
+         WHERE project.id = @project \
+         AND usage_start_time >= TIMESTAMP_TRUNC(CURRENT_TIMESTAMP(), MONTH) GROUP BY currency"
+    );
+    json!({
+        "query": sql,
+        "useLegacySql": false,
+        "parameterMode": "NAMED",
+        "queryParameters": [{
+            "name": "project",
+            "parameterType": {"type": "STRING"},
+            "parameterValue": {"value": project},
+        }],
+        "timeoutMs": WAIT_MS,
+        "maximumBytesBilled": MOST_BYTES.to_string(),
+    })
+}

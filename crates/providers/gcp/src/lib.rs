@@ -1,0 +1,96 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod api;
+mod assets;
+mod auth;
+mod billing;
+mod catalogue;
+mod config;
+mod export;
+mod offers;
+mod order;
+mod prices;
+mod provider;
+mod quota;
+mod quota_requests;
+mod refusal;
+mod wire;
+
+use std::sync::{Arc, LazyLock};
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Result};
+
+pub use crate::config::Config;
+pub use crate::provider::Gcp;
+
+/// Google Cloud's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut gcp = Descriptor::new("gcp", "Google Cloud");
+        gcp.service = Some("GCE");
+        gcp.settings = vec![
+            Setting::required("project", "The id of the project to rent in.").scoping(),
+            Setting::optional("regions", "The regions to rent in, in order of preference.")
+                .of_kind(SettingKind::List)
+                .with_default(config::DEFAULT_REGION),
+            Setting::optional(
+                "image",
+                "The path of the image or family to boot, or the name of a Deep Learning VM family.",
+            )
+            .with_default(config::DEFAULT_IMAGE),
+            Setting::optional(
+                "subnetwork",
+                "The name or path of the subnet to join, in place of the default network.",
+            ),
+            Setting::optional(
+                "service_account",
+                "The address of a service account for the machines, which every job can then use.",
+            ),
+            Setting::optional("billing_dataset", "The BigQuery dataset of the billing export.")
+                .with_default(config::DEFAULT_DATASET),
+            Setting::optional(
+                "billing_table",
+                "The export's table, or project.dataset.table, in place of the standard one.",
+            ),
+        ];
+        gcp.credential_fields = &[auth::KEY_FILE];
+        gcp.credential_item = Some("stado-gcp");
+        gcp.platform_identity = Some(PlatformIdentity {
+            address: "http://metadata.google.internal",
+            comes_first: true,
+        });
+        gcp.ceiling = Ceiling::Limits;
+        gcp.offers = offers::declared();
+        gcp.ssh_user = "ubuntu";
+        gcp.ssh_remedy = Some(
+            "add a firewall rule to the machines' network that allows TCP port 22 to the tag \
+             stado-agent",
+        );
+        gcp.unique_names = true;
+        gcp.spot = true;
+        gcp.checked_against = "the vendor's API description and recorded answers";
+        gcp
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
+    let gcp = Arc::new(Gcp::new(config, credentials)?);
+    let mut provider = Provider::sharing(gcp.clone());
+    provider.limits = Some(gcp.clone());
+    provider.quota_requests = Some(gcp.clone());
+    provider.billing = Some(gcp.clone());
+    provider.assets = Some(gcp);
+    Ok(provider)
+}

@@ -1,0 +1,92 @@
+//! The instance that a launch asks for.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stado_core::Result;
+use stado_core::gpu_cloud::LaunchRequest;
+
+use crate::config::DEFAULT_IMAGE;
+use crate::wire::region_of;
+use crate::{Config, auth, descriptor, offers};
+
+const LONGEST_NAME: usize = 63;
+const LARGEST_SCRIPT_BYTES: usize = 256 << 10;
+const SHORTEST_RUN: Duration = Duration::from_secs(30);
+const LONGEST_RUN: Duration = Duration::from_hours(120 * 24);
+/// For a firewall rule to aim at.
+const NETWORK_TAG: &str = "stado-agent";
+
+pub(crate) fn instance(config: &Config, request: &LaunchRequest, zone: &str) -> Result<Value> {
+    let offer = &request.offer;
+    let mut body = json!({
+        "name": request.name_within(descriptor(), LONGEST_NAME)?,
+        "machineType": format!("zones/{zone}/machineTypes/{}", offer.instance_type),
+        "disks": [{
+            "boot": true,
+            "autoDelete": true,
+            "initializeParams": {
+                "sourceImage": image(config),
+                "diskSizeGb": request.disk_gib().to_string(),
+                "diskType": format!("zones/{zone}/diskTypes/{}", offers::disk_type(offer)),
+            },
+        }],
+        "networkInterfaces": [interface(config, zone)],
+        "tags": {"items": [NETWORK_TAG]},
+        "metadata": {"items": metadata(request)?},
+        "scheduling": scheduling(request),
+    });
+    if let Some(accelerator) = offers::attachment(offer) {
+        let kind = format!("zones/{zone}/acceleratorTypes/{accelerator}");
+        body["guestAccelerators"] =
+            json!([{"acceleratorType": kind, "acceleratorCount": offer.gpus}]);
+    }
+    if let Some(email) = &config.service_account {
+        body["serviceAccounts"] = json!([{"email": email, "scopes": [auth::SCOPE]}]);
+    }
+    Ok(body)
+}
+
+fn image(config: &Config) -> String {
+    match config.image.as_deref().unwrap_or(DEFAULT_IMAGE) {
+        path if path.contains('/') => path.to_owned(),
+        family => format!("projects/deeplearning-platform-release/global/images/family/{family}"),
+    }
+}
+
+/// The address is ephemeral, so it goes with the machine.
+fn interface(config: &Config, zone: &str) -> Value {
+    let (field, path) = match &config.subnetwork {
+        None => ("network", "global/networks/default".to_owned()),
+        Some(path) if path.contains('/') => ("subnetwork", path.clone()),
+        Some(name) => ("subnetwork", format!("regions/{}/subnetworks/{name}", region_of(zone))),
+    };
+    json!({field: path, "accessConfigs": [{"type": "ONE_TO_ONE_NAT"}]})
+}
+
+fn metadata(request: &LaunchRequest) -> Result<Vec<Value>> {
+    let script = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)?;
+    let script = script.map(|script| json!({"key": "startup-script", "value": script}));
+    let key = request.ssh_public_key.as_ref().map(|key| {
+        json!({"key": "ssh-keys", "value": format!("{}:{}", descriptor().ssh_user, key.trim())})
+    });
+    Ok(script.into_iter().chain(key).collect())
+}
+
+fn scheduling(request: &LaunchRequest) -> Value {
+    // A machine with a GPU cannot be migrated, which is the default.
+    let mut scheduling = json!({"onHostMaintenance": "TERMINATE", "automaticRestart": false});
+    // Cutting a lifetime to the longest that Google takes would end a machine early.
+    let run = request.lifetime.filter(|time| *time <= LONGEST_RUN);
+    if let Some(run) = run {
+        let seconds = run.max(SHORTEST_RUN).as_secs();
+        scheduling["maxRunDuration"] = json!({"seconds": seconds.to_string()});
+    }
+    if request.spot {
+        scheduling["provisioningModel"] = json!("SPOT");
+    }
+    if request.spot || run.is_some() {
+        scheduling["instanceTerminationAction"] = json!("DELETE");
+    }
+    scheduling
+}

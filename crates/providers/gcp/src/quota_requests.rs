@@ -1,0 +1,187 @@
+//! Requests for more GPU quota, which Cloud Quotas calls preferences.
+
+use async_trait::async_trait;
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use stado_core::account::{QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
+use stado_core::wire::Number;
+use stado_core::{ErrorKind, Result, signing};
+
+use crate::config::{DEFAULT_REGION, is_name};
+use crate::quota::{Dimensions, Quota, SERVICE};
+use crate::wire::last_segment;
+use crate::{Gcp, descriptor, offers};
+
+/// One limit to raise, in GPUs.
+struct Raise {
+    quota: Quota,
+    from: u32,
+    to: u32,
+    /// Google keeps one preference for a quota, so an earlier one is changed.
+    earlier: Option<Preference>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Preference {
+    name: String,
+    #[serde(default)]
+    service: String,
+    quota_id: String,
+    #[serde(default)]
+    dimensions: Dimensions,
+    #[serde(default)]
+    quota_config: QuotaConfig,
+    #[serde(default)]
+    reconciling: bool,
+    etag: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct QuotaConfig {
+    preferred_value: Number,
+    granted_value: Option<Number>,
+    state_detail: String,
+}
+
+impl Gcp {
+    /// The region's limit, the cap over all regions, or both: whichever stands in the way. A
+    /// preference can lower a limit too, so none is sent unless the present one was read.
+    async fn raises(&self, ask: &QuotaAsk) -> Result<(Raise, Option<Raise>)> {
+        let refused = |problem: String| descriptor().error(ErrorKind::Unsupported, problem);
+        let card = offers::card(&ask.offer).ok_or_else(|| {
+            let key = ask.offer.quota_key();
+            refused(format!(
+                "Stado does not know Google's name for the {key} quota; ask in the console"
+            ))
+        })?;
+        let region = ask.location.as_ref().or(self.config.regions.first());
+        let region = region.map_or(DEFAULT_REGION, |region| region.trim()).to_lowercase();
+        if !is_name(&region, "-") {
+            return Err(refused(format!(
+                "`{region}` is not a region; name one such as us-central1"
+            )));
+        }
+        let regional = Quota::of(card, ask.spot || ask.offer.spot_only, &region);
+        let (info, cap, preferences) = tokio::join!(
+            self.quota_info(&regional.id),
+            self.cap_of_all_regions(),
+            self.preferences()
+        );
+        let limits = [(info?.allowance(&regional)?, regional)].into_iter();
+        let limits = limits.chain(cap?.map(|cap| (cap, Quota::of_all_regions())));
+        let (preferences, to) = (preferences?, ask.machines.saturating_mul(ask.offer.gpus));
+
+        let (mut raises, mut enough) = (Vec::new(), Vec::new());
+        for (allowance, quota) in limits {
+            let is_about =
+                |it: &&Preference| it.quota_id == quota.id && it.dimensions == quota.dimensions;
+            let (from, earlier) = (allowance.gpus(), preferences.iter().find(is_about).cloned());
+            let pending = earlier.as_ref().filter(|earlier| earlier.reconciling);
+            let asked = pending.map_or(0.0, |pending| pending.quota_config.preferred_value.0);
+            if from >= to {
+                enough.push(format!("{} is already {from}", named(&quota)));
+            } else if asked >= f64::from(to) {
+                enough.push(format!("a request for {asked} of {} is pending", named(&quota)));
+            } else {
+                raises.push(Raise { quota, from, to, earlier });
+            }
+        }
+        let mut raises = raises.into_iter();
+        let first = raises.next().ok_or_else(|| {
+            refused(format!(
+                "{}; ask for more, as Stado never lowers a limit",
+                enough.join(", and ")
+            ))
+        })?;
+        Ok((first, raises.next()))
+    }
+
+    async fn file(&self, raise: &Raise, ask: &QuotaAsk) -> Result<QuotaRequest> {
+        let Raise { quota, to, earlier, .. } = raise;
+        let mut body = json!({
+            "service": SERVICE,
+            "quotaId": quota.id,
+            "dimensions": quota.dimensions,
+            "quotaConfig": {"preferredValue": to.to_string()},
+        });
+        let etag = earlier.as_ref().and_then(|earlier| earlier.etag.as_ref());
+        let (why, contact) = (ask.justification.as_ref(), ask.contact_email.as_ref());
+        for (field, value) in [("justification", why), ("contactEmail", contact), ("etag", etag)] {
+            if let Some(value) = value {
+                body[field] = json!(value);
+            }
+        }
+        let id = match earlier {
+            Some(earlier) => last_segment(&earlier.name).to_owned(),
+            None => format!("stado-{}", signing::derived_uuid(&[&named(quota)])),
+        };
+        let request = (self.api.quotas("request quota", Method::PATCH, &["quotaPreferences", &id]))
+            .query("allowMissing", "true")
+            .json(&body)
+            .needing("cloudquotas.quotas.update");
+        Ok(self.report(self.api.client.json(&request).await?))
+    }
+
+    async fn preferences(&self) -> Result<Vec<Preference>> {
+        let request = self.api.quotas("list quota requests", Method::GET, &["quotaPreferences"]);
+        let mut all: Vec<Preference> =
+            self.api.all(&request.needing("cloudquotas.quotas.get")).await?;
+        all.retain(|preference| {
+            preference.service == SERVICE && preference.quota_id.contains("GPU")
+        });
+        Ok(all)
+    }
+
+    /// Google has no word for a refusal: the preference settles below what was asked.
+    fn report(&self, preference: Preference) -> QuotaRequest {
+        let QuotaConfig { preferred_value, granted_value, state_detail } = preference.quota_config;
+        let state = match granted_value {
+            _ if preference.reconciling => RequestState::Pending,
+            Some(granted) if granted >= preferred_value => RequestState::Granted,
+            Some(_) => RequestState::Refused,
+            None => RequestState::Unknown,
+        };
+        let dimension = |key| preference.dimensions.get(key);
+        let family = dimension("gpu_family").map(|it| format!(" ({it})")).unwrap_or_default();
+        let quota = format!("{}{family}", preference.quota_id);
+        let mut request = QuotaRequest::new(last_segment(&preference.name), quota, state);
+        let place = dimension("region").or(dimension("zone"));
+        request.location = place.map_or("global", String::as_str).to_owned();
+        request.requested = Some(preferred_value.0);
+        request.words = self.api.client.quote(&state_detail);
+        request
+    }
+}
+
+#[async_trait]
+impl QuotaRequests for Gcp {
+    async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
+        let (first, second) = self.raises(ask).await?;
+        let in_words =
+            |Raise { quota, from, to, .. }| format!("{} from {from} to {to} GPUs", named(&quota));
+        let raises: Vec<_> = [first].into_iter().chain(second).map(in_words).collect();
+        Ok(format!("raise {} in project {}", raises.join(", and "), self.config.project))
+    }
+
+    async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
+        let (first, second) = self.raises(ask).await?;
+        let filed = self.file(&first, ask).await?;
+        if let Some(second) = second {
+            let partly = format!("the request for {} was filed", named(&first.quota));
+            self.file(&second, ask).await.map_err(|error| error.adding(partly))?;
+        }
+        Ok(filed)
+    }
+
+    async fn requests(&self) -> Result<Vec<QuotaRequest>> {
+        Ok(self.preferences().await?.into_iter().map(|it| self.report(it)).collect())
+    }
+}
+
+fn named(Quota { id, dimensions }: &Quota) -> String {
+    let values: Vec<_> = dimensions.values().map(String::as_str).collect();
+    if values.is_empty() { id.clone() } else { format!("{id} ({})", values.join(", ")) }
+}
