@@ -1,0 +1,362 @@
+//! The resource group: virtual machines, their parts, and the operations on them.
+
+use std::net::IpAddr;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use stado_sim::{Instance, Status};
+
+use super::{Azure, Call, Caller, LOCATIONS, MANAGEMENT, SUBSCRIPTION};
+use super::{answer, failure, group_id, no_route};
+use crate::server::reply;
+
+pub(super) const DISKS: &str = "Microsoft.Compute/disks";
+pub(super) const INTERFACES: &str = "Microsoft.Network/networkInterfaces";
+pub(super) const ADDRESSES: &str = "Microsoft.Network/publicIPAddresses";
+const VMS: &str = "Microsoft.Compute/virtualMachines";
+const INTERFACE_HOLD: SignedDuration = SignedDuration::from_secs(180);
+const NO_CAPACITY: &str = "We do not have sufficient capacity for the requested VM size.";
+
+/// A virtual machine resource, which is a machine of the model or a [`Wreck`].
+pub(super) struct Vm {
+    pub(super) name: String,
+    /// Its id in the model.
+    id: Option<String>,
+    size: String,
+    location: String,
+    status: Status,
+    word: Option<String>,
+    address: Option<IpAddr>,
+    created: Option<Timestamp>,
+}
+
+impl From<&Instance> for Vm {
+    fn from(it: &Instance) -> Self {
+        Self {
+            name: it.name.clone(),
+            id: Some(it.id.clone()),
+            size: it.offer.instance_type.clone(),
+            location: it.labels.get("location").map_or(LOCATIONS[0], String::as_str).to_owned(),
+            status: it.status,
+            word: it.word.clone(),
+            address: it.address,
+            created: Some(it.launched_at),
+        }
+    }
+}
+
+/// What an allocation leaves that the model had no stock for.
+#[derive(Clone)]
+pub(super) struct Wreck {
+    account: String,
+    name: String,
+    size: String,
+    location: String,
+}
+
+impl Wreck {
+    pub(super) fn new(account: &str, name: &str, size: &str, location: &str) -> Self {
+        let [account, name, size, location] = [account, name, size, location].map(str::to_owned);
+        Self { account, name, size, location }
+    }
+
+    pub(super) fn vm(&self) -> Vm {
+        let Self { name, size, location, .. } = self.clone();
+        let status = Status::OutOfStock;
+        Vm { name, id: None, size, location, status, word: None, address: None, created: None }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Part {
+    pub(super) account: String,
+    pub(super) vm: String,
+    pub(super) kind: &'static str,
+    pub(super) name: String,
+    pub(super) location: String,
+    pub(super) outlives_vm: bool,
+    /// When its machine was first seen to be gone.
+    pub(super) freed_at: Option<Timestamp>,
+}
+
+impl Part {
+    pub(super) fn new(account: &str, vm: &str, kind: &'static str, name: String) -> Self {
+        let [account, vm, location] = [account, vm, LOCATIONS[0]].map(str::to_owned);
+        Self { account, vm, kind, name, location, outlives_vm: false, freed_at: None }
+    }
+}
+
+/// An operation, with the id of its machine in the model; a wreck has none.
+pub(super) enum Work {
+    Allocation(Option<String>),
+    Deletion(Option<String>),
+}
+
+impl Azure {
+    pub(super) async fn in_group(&self, call: &Call, caller: &Caller, path: &[&str]) -> Response {
+        let named = |name: &str| self.existing(caller).into_iter().find(|vm| vm.name == name);
+        let kind = |collection: &str| {
+            [DISKS, INTERFACES, ADDRESSES].into_iter().find(|kind| kind.ends_with(collection))
+        };
+        match (call.method.as_str(), path) {
+            ("GET", ["virtualMachines"]) => answer(caller.api.list().await, |listed| {
+                let vms = listed.iter().filter(|it| is_resource(it)).map(Vm::from);
+                call.page(vms.chain(self.wrecks(caller)).map(|vm| self.shown(&vm, false)).collect())
+            }),
+            ("PUT", ["virtualMachines", name]) => self.create(call, caller, name).await,
+            ("GET", ["virtualMachines", name]) => self.read(call, caller, name, named(name)).await,
+            ("DELETE", ["virtualMachines", name]) => self.delete(caller, named(name)).await,
+            ("GET", [collection]) => kind(collection).map_or_else(no_route, |kind| {
+                let (vms, parts) = (self.existing(caller), self.parts_of(caller));
+                let listed = parts.iter().filter(|part| part.kind == kind);
+                call.page(listed.map(|part| shown_part(part, &parts, &vms)).collect())
+            }),
+            ("DELETE", [collection, name]) => {
+                kind(collection).map_or_else(no_route, |kind| self.delete_part(caller, kind, name))
+            }
+            _ => no_route(),
+        }
+    }
+
+    async fn read(&self, call: &Call, caller: &Caller, name: &str, vm: Option<Vm>) -> Response {
+        let id = vm.as_ref().and_then(|vm| vm.id.as_deref()).unwrap_or(name);
+        let was_evicted = |it: &Instance| it.name == name && it.status == Status::Preempted;
+        answer(caller.api.get(id).await, |found| {
+            match found.as_ref().map(Vm::from).or(vm.filter(|vm| vm.id.is_none())) {
+                Some(vm) => reply(200, self.shown(&vm, call.query("$expand") == "instanceView")),
+                None if self.vendor.history().iter().any(was_evicted) => {
+                    failure(404, "NotFound", "The entity was not found in this Azure location.")
+                }
+                None => failure(404, "ResourceNotFound", "The resource was not found."),
+            }
+        })
+    }
+
+    async fn delete(&self, caller: &Caller, vm: Option<Vm>) -> Response {
+        let Some(vm) = vm else { return StatusCode::NO_CONTENT.into_response() };
+        let accepted = || {
+            let answer = StatusCode::ACCEPTED.into_response();
+            self.begin(Work::Deletion(vm.id.clone()), &vm.location, answer)
+        };
+        let Some(id) = &vm.id else {
+            self.books().wrecks.retain(|it| it.name != vm.name || it.account != caller.account);
+            return accepted();
+        };
+        answer(caller.api.release(id).await, |known| match known {
+            None => StatusCode::NO_CONTENT.into_response(),
+            Some(_) if vm.status == Status::Ending => {
+                failure(409, "OperationNotAllowed", "The VM is marked for deletion.")
+            }
+            Some(_) => accepted(),
+        })
+    }
+
+    fn delete_part(&self, caller: &Caller, kind: &str, name: &str) -> Response {
+        let parts = self.parts_of(caller);
+        let Some(part) = parts.iter().find(|part| part.kind == kind && part.name == name) else {
+            return StatusCode::NO_CONTENT.into_response();
+        };
+        match (kind, part.freed_at) {
+            (INTERFACES, None) => failure(400, "NicInUse", "The interface is in use."),
+            (INTERFACES, Some(at)) if self.vendor.now() < at + INTERFACE_HOLD => failure(
+                400,
+                "NicReservedForAnotherVm",
+                "The interface is reserved for 180 seconds.",
+            ),
+            (ADDRESSES, _) if interface_of(&part.vm, &parts).is_some() => {
+                failure(400, "PublicIPAddressCannotBeDeleted", "The address is allocated.")
+            }
+            (_, None) => failure(409, "OperationNotAllowed", "The disk is attached."),
+            _ => {
+                self.books().parts.retain(|it| it.name != name || it.account != caller.account);
+                StatusCode::OK.into_response()
+            }
+        }
+    }
+
+    /// Adds the link to a new operation to `answer`.
+    pub(super) fn begin(&self, work: Work, location: &str, answer: Response) -> Response {
+        let operations = &mut self.books().operations;
+        let link = format!(
+            "https://{MANAGEMENT}/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute/locations/\
+             {location}/operations/{}?api-version=2026-04-01",
+            operations.len()
+        );
+        operations.push(work);
+        ([("azure-asyncoperation", link)], answer).into_response()
+    }
+
+    pub(super) fn operation(&self, number: &str) -> Response {
+        let (history, books) = (self.vendor.history(), self.books());
+        let status = |id: &str| history.iter().find(|it| it.id == id).map(|it| it.status);
+        let is_over = match number.parse().ok().and_then(|n: usize| books.operations.get(n)) {
+            None => return failure(404, "NotFound", "The operation was not found."),
+            Some(Work::Deletion(id)) => id.as_deref().and_then(status) != Some(Status::Ending),
+            Some(Work::Allocation(id)) => match id.as_deref().map(status) {
+                None | Some(Some(Status::OutOfStock)) => {
+                    let error = json!({"code": "AllocationFailed", "message": NO_CAPACITY});
+                    return reply(200, json!({"status": "Failed", "error": error}));
+                }
+                Some(status) => status != Some(Status::Booting),
+            },
+        };
+        reply(200, json!({"status": if is_over { "Succeeded" } else { "InProgress" }}))
+    }
+
+    /// The answer to `statusOnly`, which writes the group's name in capitals.
+    pub(super) fn statuses(&self, caller: &Caller) -> Vec<Value> {
+        let status = |vm: Vm| {
+            let id = resource_id(VMS, &vm.name).replace(super::GROUP, &super::GROUP.to_uppercase());
+            json!({"id": id, "name": vm.name, "properties": {"instanceView": vm.instance_view()}})
+        };
+        self.existing(caller).into_iter().map(status).collect()
+    }
+
+    pub(super) fn shown(&self, vm: &Vm, with_instance_view: bool) -> Value {
+        let interface = interface_of(&vm.name, &self.books().parts);
+        let interface = interface.unwrap_or(resource_id(INTERFACES, &planted_name(vm, INTERFACES)));
+        let mut properties = json!({
+            "provisioningState": vm.words().0,
+            "hardwareProfile": {"vmSize": vm.size},
+            "networkProfile": {"networkInterfaces": [{"id": interface}]},
+        });
+        if let Some(created) = vm.created {
+            properties["timeCreated"] = json!(created);
+        }
+        if with_instance_view {
+            properties["instanceView"] = vm.instance_view();
+        }
+        let id = resource_id(VMS, &vm.name);
+        json!({"id": id, "name": vm.name, "location": vm.location, "properties": properties})
+    }
+
+    /// The account's virtual machines, whether or not reads show them yet.
+    pub(super) fn existing(&self, caller: &Caller) -> Vec<Vm> {
+        let all = self.vendor.history();
+        let ours = all.iter().filter(|it| it.account == caller.account && is_resource(it));
+        ours.map(Vm::from).chain(self.wrecks(caller)).collect()
+    }
+
+    fn wrecks(&self, caller: &Caller) -> Vec<Vm> {
+        self.books()
+            .wrecks
+            .iter()
+            .filter(|it| it.account == caller.account)
+            .map(Wreck::vm)
+            .collect()
+    }
+
+    fn parts_of(&self, caller: &Caller) -> Vec<Part> {
+        let mut parts = self.settled_parts();
+        for planted in self.vendor.machines().iter().filter(|it| it.planted) {
+            parts.extend([DISKS, INTERFACES, ADDRESSES].map(|kind| {
+                Part::new(
+                    &planted.account,
+                    &planted.name,
+                    kind,
+                    planted_name(&planted.into(), kind),
+                )
+            }));
+        }
+        parts.retain(|part| part.account == caller.account);
+        parts
+    }
+
+    /// The parts that calls made, less those that have gone with their machine.
+    fn settled_parts(&self) -> Vec<Part> {
+        let (machines, now, books) = (self.vendor.history(), self.vendor.now(), &mut *self.books());
+        for part in &mut books.parts {
+            let has_vm = machines.iter().any(|it| it.name == part.vm && is_resource(it))
+                || books.wrecks.iter().any(|wreck| wreck.name == part.vm);
+            part.freed_at = part.freed_at.or((!has_vm).then_some(now));
+        }
+        books.parts.retain(|part| part.freed_at.is_none() || part.outlives_vm);
+        books.parts.clone()
+    }
+
+    pub(super) fn leftovers(&self) -> Vec<String> {
+        let parts = self.settled_parts().into_iter().map(|part| resource_id(part.kind, &part.name));
+        parts.chain(self.books().wrecks.iter().map(|it| resource_id(VMS, &it.name))).collect()
+    }
+}
+
+impl Vm {
+    /// Its provisioning state, and its power state if it has one.
+    fn words(&self) -> (&str, Option<&str>) {
+        match (&self.word, self.status) {
+            (Some(word), _) => ("Succeeded", Some(word)),
+            (_, Status::DiskOnly | Status::Booting) => ("Creating", Some("starting")),
+            (_, Status::Running) => ("Succeeded", Some("running")),
+            (_, Status::Stopped) => ("Succeeded", Some("stopped")),
+            (_, Status::Preempted) => ("Succeeded", Some("deallocated")),
+            (_, Status::OutOfStock) => ("Failed", None),
+            (_, Status::Ending | Status::Ended) => ("Deleting", Some("running")),
+        }
+    }
+
+    fn instance_view(&self) -> Value {
+        let (provisioning, power) = self.words();
+        let mut statuses = vec![match provisioning {
+            "Failed" => {
+                json!({"code": "ProvisioningState/failed/AllocationFailed", "message": NO_CAPACITY})
+            }
+            word => json!({"code": format!("ProvisioningState/{}", word.to_lowercase())}),
+        }];
+        statuses.extend(power.map(|word| json!({"code": format!("PowerState/{word}")})));
+        json!({"statuses": statuses})
+    }
+}
+
+/// An evicted machine stays, deallocated, unless its order said to delete it.
+fn is_resource(machine: &Instance) -> bool {
+    match machine.status {
+        Status::Preempted => machine.labels.get("eviction").is_none_or(|it| it != "Delete"),
+        status => status != Status::Ended,
+    }
+}
+
+fn shown_part(part: &Part, parts: &[Part], vms: &[Vm]) -> Value {
+    let mut shown = json!({
+        "id": resource_id(part.kind, &part.name),
+        "name": part.name,
+        "location": part.location,
+        "properties": {"provisioningState": "Succeeded"},
+    });
+    let vm = vms.iter().find(|vm| vm.name == part.vm);
+    match (part.kind, vm.map(|vm| resource_id(VMS, &vm.name))) {
+        (DISKS, Some(id)) => shown["managedBy"] = json!(id),
+        (INTERFACES, Some(id)) => shown["properties"]["virtualMachine"] = json!({"id": id}),
+        (ADDRESSES, _) => {
+            if let Some(interface) = interface_of(&part.vm, parts) {
+                let id = format!("{interface}/ipConfigurations/primary");
+                shown["properties"]["ipConfiguration"] = json!({"id": id});
+            }
+            if let Some(address) = vm.and_then(|vm| vm.address) {
+                shown["properties"]["ipAddress"] = json!(address);
+            }
+        }
+        _ => {}
+    }
+    shown
+}
+
+fn interface_of(vm: &str, parts: &[Part]) -> Option<String> {
+    let interface = parts.iter().find(|part| part.vm == vm && part.kind == INTERFACES)?;
+    Some(resource_id(INTERFACES, &interface.name))
+}
+
+/// As other tools name the parts of a machine.
+fn planted_name(vm: &Vm, kind: &str) -> String {
+    let suffix = match kind {
+        DISKS => "_OsDisk_1",
+        INTERFACES => "VMNic",
+        _ => "PublicIP",
+    };
+    format!("{}{suffix}", vm.name)
+}
+
+fn resource_id(kind: &str, name: &str) -> String {
+    format!("{}/providers/{kind}/{name}", group_id())
+}

@@ -1,0 +1,156 @@
+//! What all calls to Azure Resource Manager share: ids, versions, pages and operations.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use stado_core::client::{Client, Request, Response};
+use stado_core::credential::CredentialSource;
+use stado_core::settings::CommonSettings;
+use stado_core::{Error, ErrorKind, Result};
+use url::Url;
+
+use crate::auth::AzureApi;
+use crate::descriptor;
+use crate::refusal::{POLL, Problem};
+
+const BASE_URL: &str = "https://management.azure.com";
+
+pub(crate) const COMPUTE_VERSION: &str = "2026-04-01";
+
+/// The id of a resource or a collection, which is also its path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Id(Vec<String>);
+
+impl Id {
+    pub(crate) fn new(segments: &[&str]) -> Self {
+        Self(Vec::new()).join(segments)
+    }
+
+    pub(crate) fn join(&self, segments: &[&str]) -> Self {
+        Self(self.0.iter().cloned().chain(segments.iter().map(ToString::to_string)).collect())
+    }
+
+    /// What the resource provider `namespace` keeps at `path` within this scope.
+    pub(crate) fn provided(&self, namespace: &str, path: &[&str]) -> Self {
+        self.join(&["providers", namespace]).join(path)
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|segment| write!(f, "/{segment}"))
+    }
+}
+
+/// Whether the resource `id` is `scope` or lies within it. Azure varies the case of both.
+pub(crate) fn is_within(id: &str, scope: &str) -> bool {
+    let [id, scope] = [id, scope].map(|id| format!("{}/", id.trim_end_matches('/').to_lowercase()));
+    id.starts_with(&scope)
+}
+
+pub(crate) fn last_segment(id: &str) -> &str {
+    id.rsplit('/').next().unwrap_or(id)
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Resource<T> {
+    pub(crate) properties: T,
+}
+
+/// How an asynchronous operation stands.
+pub(crate) enum Progress {
+    Running,
+    Succeeded,
+    Failed(Error),
+    /// There is no record that we can read, so only the resource itself can tell.
+    Untold,
+}
+
+pub(crate) struct Arm {
+    pub(crate) client: Client,
+    base: Url,
+}
+
+impl Arm {
+    pub(crate) fn new(
+        common: &CommonSettings,
+        credentials: Arc<dyn CredentialSource>,
+    ) -> Result<Self> {
+        let client = Client::new(descriptor(), common, credentials, AzureApi)?;
+        Ok(Self { client, base: descriptor().url(BASE_URL)? })
+    }
+
+    pub(crate) fn request(
+        &self,
+        operation: &'static str,
+        method: Method,
+        id: &Id,
+        version: &str,
+    ) -> Request {
+        let segments: Vec<_> = id.0.iter().map(String::as_str).collect();
+        Request::new(operation, method, &self.base, &segments).query("api-version", version)
+    }
+
+    pub(crate) fn get(&self, operation: &'static str, id: &Id, version: &str) -> Request {
+        self.request(operation, Method::GET, id, version)
+    }
+
+    pub(crate) fn following(&self, operation: &'static str, link: &str) -> Result<Request> {
+        Request::following(descriptor(), operation, &self.base, link)
+    }
+
+    /// Every page of the list that `first` begins.
+    pub(crate) async fn list<T: DeserializeOwned>(&self, first: Request) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Page<T> {
+            value: Vec<T>,
+            next_link: Option<String>,
+        }
+        let (first, operation) = (&first, first.operation());
+        let page = |link: Option<String>| async move {
+            let request =
+                link.map_or(Ok(first.clone()), |link| self.following(operation, &link))?;
+            let page: Page<T> = self.client.json(&request).await?;
+            Ok((page.value, page.next_link))
+        };
+        self.client.pages(operation, page).await
+    }
+
+    /// The link to the operation that a call began, if it is one that may be followed.
+    pub(crate) fn operation_of<'a>(&self, answer: &'a Response) -> Option<&'a str> {
+        answer.header("azure-asyncoperation").filter(|link| self.following(POLL, link).is_ok())
+    }
+
+    /// `work` names the operation in its failure, as in "create virtual machine".
+    pub(crate) async fn progress(&self, work: &str, link: Option<&str>) -> Result<Progress> {
+        #[derive(Deserialize)]
+        struct Operation {
+            status: String,
+            error: Option<Problem>,
+        }
+        let Some(link) = link else { return Ok(Progress::Untold) };
+        let read = self.client.json_if_found(&self.following(POLL, link)?).await;
+        let Operation { status, error } = match read {
+            Ok(Some(operation)) => operation,
+            Ok(None) => return Ok(Progress::Untold),
+            // Operations belong to the subscription, where a role on the group may not reach.
+            Err(error) if error.code() == Some("AuthorizationFailed") => {
+                return Ok(Progress::Untold);
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(match status.to_lowercase().as_str() {
+            "succeeded" => Progress::Succeeded,
+            "failed" | "canceled" => {
+                let (kind, words) = error.map_or((None, status), |problem| problem.meaning());
+                let problem = format!("{work}: {}", self.client.quote(&words));
+                Progress::Failed(descriptor().error(kind.unwrap_or(ErrorKind::Unexpected), problem))
+            }
+            _ => Progress::Running,
+        })
+    }
+}

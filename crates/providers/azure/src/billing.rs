@@ -1,0 +1,217 @@
+//! The subscription's standing, credit and spending, and the prices of its sizes.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stado_core::account::{Billing, Figure, Subject};
+use stado_core::client::Request;
+use stado_core::{ErrorKind, Result};
+
+use crate::arm::{Id, Resource, last_segment};
+use crate::{Azure, descriptor};
+
+const STATUS: &str = "billing status";
+const CREDIT: &str = "credit";
+const THIS_MONTH: &str = "this month";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Standing {
+    subscription_billing_status: Option<String>,
+    billing_profile_status: Option<String>,
+    billing_profile_status_reason_code: Option<String>,
+    billing_profile_spending_limit: Option<String>,
+    billing_account_id: Option<String>,
+    billing_profile_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Credits {
+    balance_summary: BalanceSummary,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BalanceSummary {
+    estimated_balance: Option<Amount>,
+    current_balance: Option<Amount>,
+}
+
+#[derive(Deserialize)]
+struct Amount {
+    value: f64,
+    currency: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Costs {
+    columns: Vec<Column>,
+    rows: Vec<Vec<Value>>,
+    next_link: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Column {
+    name: String,
+}
+
+#[async_trait]
+impl Billing for Azure {
+    async fn figures(&self) -> Vec<Figure> {
+        let (standing, usage, prices) = tokio::join!(self.standing(), self.usage(), self.hourly());
+        let health = standing.as_ref().map(Standing::figures).map_err(Clone::clone);
+        let groups = [
+            (Subject::Health, STATUS, health),
+            (Subject::Balance, CREDIT, self.balance(&standing).await),
+            (Subject::Usage, THIS_MONTH, usage),
+        ];
+        let figures = groups.into_iter().flat_map(|(subject, label, read)| match read {
+            Ok(figures) if figures.is_empty() => {
+                vec![Figure::unknown(subject, label, "Azure reports none for this subscription")]
+            }
+            Ok(figures) => figures,
+            Err(error) => vec![Figure::unknown(subject, label, error)],
+        });
+        figures.chain(prices).collect()
+    }
+}
+
+impl Standing {
+    fn figures(&self) -> Vec<Figure> {
+        let profile = self.billing_profile_status.as_ref().map(|status| {
+            let reason = self.billing_profile_status_reason_code.as_ref();
+            reason.map_or_else(|| status.clone(), |reason| format!("{status} ({reason})"))
+        });
+        let words = [
+            (STATUS, &self.subscription_billing_status),
+            ("billing profile", &profile),
+            ("spending limit", &self.billing_profile_spending_limit),
+        ];
+        let figure = |(label, word): (&str, &Option<String>)| {
+            Some(Figure::text(Subject::Health, label, word.as_ref()?))
+        };
+        words.into_iter().filter_map(figure).collect()
+    }
+}
+
+impl Azure {
+    async fn standing(&self) -> Result<Standing> {
+        let path = ["billingProperty", "default"];
+        let id = self.config.subscription().provided("Microsoft.Billing", &path);
+        let request = self.arm.get("read billing status", &id, "2024-04-01");
+        let request = request.needing("Microsoft.Billing/billingProperty/read");
+        Ok(self.arm.client.json::<Resource<_>>(&request).await?.properties)
+    }
+
+    async fn balance(&self, standing: &Result<Standing>) -> Result<Vec<Figure>> {
+        // Under a managed identity nothing need be stored.
+        let stored = self.arm.client.stored_credential().await.ok();
+        let name = |field, discovered: fn(&Standing) -> &Option<String>| {
+            let id = match stored.as_ref().map(|it| it.expose(field)).filter(|id| !id.is_empty()) {
+                Some(id) => Some(id),
+                None => discovered(standing.as_ref().map_err(Clone::clone)?).as_deref(),
+            };
+            id.map(last_segment).ok_or_else(|| {
+                let problem = format!(
+                    "the subscription names no {field}, and only a Microsoft Customer Agreement \
+                     has a credit balance; if it has one, store the field with the credential"
+                );
+                descriptor().error(ErrorKind::Unsupported, problem)
+            })
+        };
+        let account = name("billing_account", |it| &it.billing_account_id)?;
+        let profile = name("billing_profile", |it| &it.billing_profile_id)?;
+        let id = Id::new(&[])
+            .provided(
+                "Microsoft.Billing",
+                &["billingAccounts", account, "billingProfiles", profile],
+            )
+            .provided("Microsoft.Consumption", &["credits", "balanceSummary"]);
+        let request = self.arm.get("read credit balance", &id, "2024-08-01");
+        let request = request.needing("Microsoft.Consumption/credits/read on the billing profile");
+        let answer = self.arm.client.send(&request).await?;
+        if answer.status() == 204 {
+            return Ok(Vec::new());
+        }
+        let credits: Resource<Credits> = self.arm.client.decode(&request, &answer)?;
+        let BalanceSummary { estimated_balance, current_balance } =
+            credits.properties.balance_summary;
+        let balances =
+            [(CREDIT, estimated_balance), ("credit at the last invoice", current_balance)];
+        let figure = |(label, amount): (&str, Option<Amount>)| {
+            amount.map(|it| Figure::amount(Subject::Balance, label, it.value, &it.currency))
+        };
+        Ok(balances.into_iter().filter_map(figure).collect())
+    }
+
+    async fn usage(&self) -> Result<Vec<Figure>> {
+        const QUERY: &str = "query costs";
+        let id = &self.config.subscription().provided("Microsoft.CostManagement", &["query"]);
+        let page = |link: Option<String>| async move {
+            let request = match link {
+                Some(link) => {
+                    Request::new(QUERY, Method::POST, self.arm.following(QUERY, &link)?.url(), &[])
+                }
+                None => self.arm.request(QUERY, Method::POST, id, "2025-03-01"),
+            };
+            let request = request.needing("Microsoft.CostManagement/query/read").json(&json!({
+                "type": "ActualCost",
+                "timeframe": "MonthToDate",
+                "dataset": {"aggregation": {"totalCost": {"name": "Cost", "function": "Sum"}}},
+            }));
+            let (client, answer) = (&self.arm.client, self.arm.client.send(&request).await?);
+            if answer.status() == 204 {
+                return Ok((Vec::new(), None));
+            }
+            let costs = client.decode::<Resource<Costs>>(&request, &answer)?.properties;
+            let unreadable = || client.unreadable(&request, &answer, "a row has no cost");
+            Ok((costs.amounts().ok_or_else(unreadable)?, costs.next_link))
+        };
+        let mut totals = BTreeMap::<String, f64>::new();
+        for Amount { value, currency } in self.arm.client.pages(QUERY, page).await? {
+            *totals.entry(currency).or_default() += value;
+        }
+        let figure = |(currency, total): (String, f64)| {
+            Figure::amount(Subject::Usage, THIS_MONTH, total, &currency)
+        };
+        Ok(totals.into_iter().map(figure).collect())
+    }
+
+    /// The on-demand price of each size, in the first location that sells it.
+    async fn hourly(&self) -> Vec<Figure> {
+        let list = self.prices.read().await;
+        let figure = |size: String| {
+            for location in &self.config.locations {
+                match list.price(&size, location, false) {
+                    Ok(Some(price)) => {
+                        return Figure::price(format!("{size} in {location}"), price);
+                    }
+                    Ok(None) => {}
+                    Err(error) => return Figure::unknown(Subject::Price, size, error),
+                }
+            }
+            Figure::unknown(Subject::Price, size, "the price list has none in azure.locations")
+        };
+        let offers = self.config.common.all_offers(descriptor());
+        offers.into_iter().map(|offer| figure(offer.instance_type)).collect()
+    }
+}
+
+impl Costs {
+    /// The name of the cost's column depends on the kind of account.
+    fn amounts(&self) -> Option<Vec<Amount>> {
+        let amount = |row: &Vec<Value>| {
+            let cell = |names: &[&str]| {
+                row.get(self.columns.iter().position(|column| names.contains(&&*column.name))?)
+            };
+            let value = cell(&["Cost", "PreTaxCost", "totalCost"])?.as_f64()?;
+            Some(Amount { value, currency: cell(&["Currency"])?.as_str()?.to_owned() })
+        };
+        self.rows.iter().map(amount).collect()
+    }
+}

@@ -1,0 +1,71 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+pub mod login;
+pub mod rbac;
+
+mod arm;
+mod auth;
+mod billing;
+mod config;
+mod inventory;
+mod offers;
+mod order;
+mod prices;
+mod provider;
+mod quota;
+mod refusal;
+mod wire;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::{Ceiling, PlatformIdentity};
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Result};
+
+pub use crate::config::Config;
+pub use crate::provider::Azure;
+
+/// Azure's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut azure = Descriptor::new("azure", "Azure");
+        azure.settings = config::settings();
+        azure.credential_fields = &["tenant_id", "client_id", "client_secret"];
+        azure.optional_credential_fields = &["billing_account", "billing_profile"];
+        azure.credential_item = Some("stado-azure");
+        azure.platform_identity =
+            Some(PlatformIdentity { address: "http://169.254.169.254", comes_first: true });
+        azure.ceiling = Ceiling::OverlayBesideLimits;
+        azure.offers = offers::declared();
+        azure.boot_timeout = Duration::from_mins(20);
+        azure.ssh_user = config::VM_USERNAME;
+        azure.ssh_user_setting = Some("vm_username");
+        azure.ssh_remedy =
+            Some("allow inbound TCP port 22 in the network security group that azure.nsg names");
+        azure.unique_names = true;
+        azure.spot = true;
+        azure.checked_against =
+            "the routes and models of the vendor's SDK, and recorded answers; no live account";
+        azure
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    let azure = Arc::new(Azure::new(Config::of(settings)?, credentials)?);
+    let mut provider = Provider::sharing(azure.clone());
+    provider.limits = Some(azure.clone());
+    provider.quota_requests = Some(azure.clone());
+    provider.billing = Some(azure.clone());
+    provider.assets = Some(azure);
+    Ok(provider)
+}

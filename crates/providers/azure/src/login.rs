@@ -1,0 +1,227 @@
+//! An operator's own sign-in, for work that the coordinator has no right to do.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use axum::Router;
+use axum::extract::Query;
+use axum::routing::get;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::StatusCode;
+use serde::Deserialize;
+use stado_core::client::{Client, Grant};
+use stado_core::credential::{Credential, NoCredentials};
+use stado_core::settings::CommonSettings;
+use stado_core::wire::Number;
+use stado_core::{Error, ErrorKind, Result, Retry};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use crate::auth::{AzureApi, Claims, LOGIN_URL, SCOPE, oauth};
+use crate::descriptor;
+
+const PATIENCE: Duration = Duration::from_mins(15);
+
+/// The name that an operator's sign-in is stored under.
+pub const ITEM: &str = "stado-azure-operator";
+/// The fields of that item.
+pub const ITEM_FIELDS: [&str; 4] = ["tenant_id", "client_id", "refresh_token", "login_email"];
+/// The public application that Microsoft registers in every tenant for its command line.
+pub const PUBLIC_CLIENT_ID: &str = "04b07795-8ddb-461a-bbee-02f9e1bf7b46";
+
+/// An operator who has signed in.
+#[derive(Debug)]
+pub struct Operator {
+    /// The [`ITEM_FIELDS`] to store, in place of any earlier ones. The address may be empty.
+    pub item: Credential,
+    pub(crate) token: Credential,
+}
+
+/// A way to sign in to one tenant.
+pub struct Login {
+    client: Client,
+    /// Where a browser finds the sign-in pages.
+    origin: String,
+    tenant: String,
+    client_id: String,
+}
+
+impl Login {
+    /// `tenant` is an id, a domain, or `organizations` for the operator's own. This makes no call.
+    pub fn new(common: &CommonSettings, tenant: &str, client_id: &str) -> Result<Self> {
+        Ok(Self {
+            client: Client::new(descriptor(), common, Arc::new(NoCredentials), AzureApi)?,
+            origin: common.endpoint.as_ref().map_or(LOGIN_URL.to_owned(), ToString::to_string),
+            tenant: tenant.trim().to_owned(),
+            client_id: client_id.trim().to_owned(),
+        })
+    }
+
+    /// Signs in with a stored item. Azure renews its refresh token, so store the item again.
+    pub async fn resume(common: &CommonSettings, item: &Credential) -> Result<Operator> {
+        let again = "run `stado azure login`";
+        let [tenant, client_id, refresh_token, _] = ITEM_FIELDS.map(|field| item.expose(field));
+        if [tenant, client_id, refresh_token].contains(&"") {
+            return Err(refused(format!("no operator is signed in; {again}")));
+        }
+        let login = Self::new(common, tenant, client_id)?;
+        let redeemed = login.redeem("refresh_token", item, &["refresh_token"]).await;
+        redeemed.map_err(|error| match error.kind() {
+            ErrorKind::CredentialRefused => error.adding(again),
+            _ => error,
+        })
+    }
+
+    /// Signs in with PKCE. `open` is given the address for a browser on this host, which comes
+    /// back to a loopback port. This waits for 15 minutes at most.
+    pub async fn in_browser(&self, open: impl FnOnce(&str)) -> Result<Operator> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
+        // The public application is registered for this name alone, on any port.
+        let port = listener.local_addr().map_err(cannot_listen)?.port();
+        let redirect = format!("http://localhost:{port}");
+        let (verifier, state) = (unguessable()?, unguessable()?);
+        let page = oauth("sign in", &self.tenant, "authorize")?
+            .query("client_id", &self.client_id)
+            .query("response_type", "code")
+            .query("redirect_uri", &redirect)
+            .query("scope", &scopes())
+            .query("state", &state)
+            .query("code_challenge", &URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())))
+            .query("code_challenge_method", "S256")
+            .query("prompt", "select_account");
+        open(&format!("{}{}", self.origin, &page.url()[url::Position::BeforePath..]));
+
+        let answer =
+            timeout(PATIENCE, callback(listener, state)).await.map_err(|_| too_late())??;
+        let Some(code) = answer.get("code") else {
+            let words = answer.get("error_description").or(answer.get("error"));
+            let words = self.client.quote(words.map_or("no reason was given", String::as_str));
+            return Err(refused(format!("the sign-in was refused: {words}")));
+        };
+        let proof = Credential::new("this sign-in")
+            .with_field("code", code)
+            .with_field("code_verifier", &verifier)
+            .with_field("redirect_uri", &redirect);
+        self.redeem("authorization_code", &proof, &["code", "code_verifier", "redirect_uri"]).await
+    }
+
+    /// Signs in on another device. `show` is given the address to visit and the code to enter
+    /// there. This waits for 15 minutes at most.
+    pub async fn by_device_code(&self, show: impl FnOnce(&str, &str)) -> Result<Operator> {
+        #[derive(Deserialize)]
+        struct Issued {
+            device_code: String,
+            user_code: String,
+            verification_uri: String,
+            interval: Option<Number>,
+        }
+        const GRANT: &str = "urn:ietf:params:oauth:grant-type:device_code";
+        const STEP: Duration = Duration::from_secs(5);
+        let request = oauth("ask for a device code", &self.tenant, "devicecode")?
+            .form(&[("client_id", &self.client_id), ("scope", &scopes())]);
+        let issued: Issued = self.client.json(&request).await?;
+        show(&issued.verification_uri, &issued.user_code);
+
+        let proof = Credential::new("this sign-in").with_field("device_code", &issued.device_code);
+        let mut pause =
+            issued.interval.map_or(STEP, |it| Duration::from_secs_f64(it.0.clamp(1., 60.)));
+        let poll = async {
+            loop {
+                sleep(pause).await;
+                match self.redeem(GRANT, &proof, &["device_code"]).await {
+                    Err(error) if error.code() == Some("slow_down") => pause += STEP,
+                    Err(error) if error.code() == Some("authorization_pending") => {}
+                    Err(error) if error.retry() != Retry::Never => {}
+                    settled => return settled,
+                }
+            }
+        };
+        timeout(PATIENCE, poll).await.map_err(|_| too_late())?
+    }
+
+    /// Exchanges the `fields` of `proof` for tokens.
+    async fn redeem(&self, grant: &str, proof: &Credential, fields: &[&str]) -> Result<Operator> {
+        #[derive(Deserialize)]
+        struct Tokens {
+            access_token: String,
+            refresh_token: Option<String>,
+            id_token: Option<String>,
+        }
+        let scopes = scopes();
+        let mut form =
+            vec![("grant_type", grant), ("client_id", &self.client_id), ("scope", &scopes)];
+        form.extend(fields.iter().map(|field| (*field, proof.expose(field))));
+        let request = oauth("sign in", &self.tenant, "token")?.form(&form).carrying(Some(proof));
+        let tokens: Tokens = self.client.json(&request).await?;
+
+        let claims = Claims::of(&tokens.id_token.unwrap_or_default());
+        let or_earlier = |new: Option<String>, field| new.unwrap_or(proof.expose(field).to_owned());
+        let refresh_token = or_earlier(tokens.refresh_token, "refresh_token");
+        if refresh_token.is_empty() {
+            return Err(refused("the sign-in cannot be kept: Azure gave no refresh token"));
+        }
+        let item = Credential::new(ITEM)
+            .with_field("tenant_id", claims.tid.as_ref().unwrap_or(&self.tenant))
+            .with_field("client_id", &self.client_id)
+            .with_field("refresh_token", &refresh_token)
+            .with_field("login_email", &or_earlier(claims.preferred_username, "login_email"));
+        let token = Credential::new(ITEM).with_field(Grant::TOKEN, &tokens.access_token);
+        Ok(Operator { item, token })
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Login").field("tenant", &self.tenant).finish_non_exhaustive()
+    }
+}
+
+/// The query that the browser comes back with. Any page or local program can call the port, so
+/// one without our `state` is turned away, and the wait goes on.
+async fn callback(listener: TcpListener, state: String) -> Result<BTreeMap<String, String>> {
+    let (sender, mut answers) = mpsc::channel(1);
+    let page = async move |Query(query): Query<BTreeMap<String, String>>| {
+        if query.get("state") != Some(&state) {
+            return (StatusCode::BAD_REQUEST, "This is not the sign-in that Stado is waiting for.");
+        }
+        let _ = sender.try_send(query);
+        (StatusCode::OK, "Stado has Azure's answer. Close this page and return to the terminal.")
+    };
+    tokio::select! {
+        Some(answer) = answers.recv() => Ok(answer),
+        _ = axum::serve(listener, Router::new().route("/", get(page))) => {
+            Err(cannot_listen("the listener closed"))
+        }
+    }
+}
+
+fn scopes() -> String {
+    format!("{SCOPE} offline_access openid profile")
+}
+
+fn unguessable() -> Result<String> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| {
+        descriptor().error(ErrorKind::Unexpected, "the system gave no random bytes")
+    })?;
+    Ok(URL_SAFE_NO_PAD.encode(bytes))
+}
+
+fn refused(problem: impl fmt::Display) -> Error {
+    descriptor().error(ErrorKind::CredentialRefused, problem)
+}
+
+fn too_late() -> Error {
+    refused("nobody signed in within 15 minutes; start again")
+}
+
+fn cannot_listen(cause: impl fmt::Display) -> Error {
+    let problem = format!("no loopback port for the browser: {cause}; use a device code instead");
+    descriptor().error(ErrorKind::Unexpected, problem)
+}

@@ -1,0 +1,89 @@
+//! The body of a launch. One call makes the machine with its disk, interface and address.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+use stado_core::Result;
+use stado_core::gpu_cloud::LaunchRequest;
+
+use crate::wire::PART_MARK;
+use crate::{Config, descriptor};
+
+/// The name of a part may have 80 characters, with the suffix that Azure adds to ours.
+const LONGEST_NAME: usize = 60;
+const LARGEST_SCRIPT_BYTES: usize = 65_535;
+
+pub(crate) fn body(config: &Config, request: &LaunchRequest) -> Result<Value> {
+    let name = request.name_within(descriptor(), LONGEST_NAME)?;
+    let location = config.location_or_first(request.offer.location.as_deref())?;
+    let [publisher, offer, sku, version] = config.image()?;
+    let mut properties = json!({
+        "hardwareProfile": {"vmSize": request.offer.instance_type},
+        "storageProfile": {
+            "imageReference":
+                {"publisher": publisher, "offer": offer, "sku": sku, "version": version},
+            "osDisk": {
+                "name": format!("{name}{PART_MARK}disk"),
+                "createOption": "FromImage",
+                "deleteOption": "Delete",
+                "diskSizeGB": request.disk_gib(),
+                "managedDisk": {"storageAccountType": "StandardSSD_LRS"},
+            },
+        },
+        "osProfile": {
+            "computerName": name,
+            "adminUsername": config.vm_username,
+            "linuxConfiguration": {
+                "disablePasswordAuthentication": true,
+                "ssh": {"publicKeys": [{
+                    "path": format!("/home/{}/.ssh/authorized_keys", config.vm_username),
+                    "keyData": config.ssh_public_key,
+                }]},
+            },
+        },
+        "networkProfile": network(config, name, &location),
+    });
+    if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
+        properties["osProfile"]["customData"] = json!(STANDARD.encode(script));
+    }
+    if request.spot {
+        properties["priority"] = json!("Spot");
+        // A machine that is only deallocated keeps its quota, and its disk bills.
+        properties["evictionPolicy"] = json!("Delete");
+        properties["billingProfile"] = json!({"maxPrice": -1});
+    }
+    let mut body = json!({"location": location, "properties": properties});
+    if let Some(id) = config.vm_identity()? {
+        body["identity"] =
+            json!({"type": "UserAssigned", "userAssignedIdentities": {id.to_string(): {}}});
+    }
+    Ok(body)
+}
+
+fn network(config: &Config, name: &str, location: &str) -> Value {
+    let id = |path: &[&str]| config.group().provided("Microsoft.Network", path).to_string();
+    let [vnet, nsg] = [&config.vnet, &config.nsg].map(|name| format!("{name}-{location}"));
+    let ip_configuration = json!({
+        "name": "primary",
+        "properties": {
+            "subnet": {"id": id(&["virtualNetworks", &vnet, "subnets", &config.subnet])},
+            "publicIPAddressConfiguration": {
+                "name": format!("{name}{PART_MARK}ip"),
+                "sku": {"name": "Standard"},
+                "properties": {"deleteOption": "Delete", "publicIPAllocationMethod": "Static"},
+            },
+        },
+    });
+    json!({
+        "networkApiVersion": "2022-11-01",
+        "networkInterfaceConfigurations": [{
+            "name": format!("{name}{PART_MARK}nic"),
+            "properties": {
+                "primary": true,
+                "deleteOption": "Delete",
+                "networkSecurityGroup": {"id": id(&["networkSecurityGroups", &nsg])},
+                "ipConfigurations": [ip_configuration],
+            },
+        }],
+    })
+}

@@ -1,0 +1,184 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::Method;
+use stado_core::client::Request;
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
+
+use crate::arm::{Arm, COMPUTE_VERSION, Progress};
+use crate::inventory::{ADDRESS, leftover};
+use crate::prices::Prices;
+use crate::refusal::DELETE;
+use crate::wire::Vm;
+use crate::{Config, descriptor, order};
+
+const CREATE: &str = "create virtual machine";
+
+/// The notes that hold the link to an operation.
+const CREATION: &str = "creation";
+const DELETION: &str = "deletion";
+
+/// The machines of one Azure resource group. A machine's id is its name.
+pub struct Azure {
+    pub(crate) arm: Arm,
+    pub(crate) config: Config,
+    pub(crate) prices: Arc<Prices>,
+}
+
+impl Azure {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        let (arm, prices) = (Arm::new(&config.common, credentials)?, Prices::new(&config.common)?);
+        Ok(Self { arm, config, prices: Arc::new(prices) })
+    }
+
+    async fn create(&self, request: &LaunchRequest) -> Result<Launch> {
+        let call = self
+            .arm
+            .request(CREATE, Method::PUT, &self.vm_id(&request.name), COMPUTE_VERSION)
+            .json(&order::body(&self.config, request)?)
+            .needing("Microsoft.Compute/virtualMachines/write")
+            .launching();
+        let answer = self.arm.client.send(&call).await?;
+        self.arm.client.decode::<Vm>(&call, &answer)?;
+        Ok(Launch::Pending(noting(&request.name, CREATION, self.arm.operation_of(&answer))))
+    }
+
+    /// A launch is accepted once its machine has a host. The operation goes on until the guest
+    /// reports in, and a failure in that time shows in the machine's state.
+    async fn follow(&self, request: &LaunchRequest, pending: &MachineRef) -> Result<Launch> {
+        let is_running = match self.arm.progress(CREATE, pending.note(CREATION)).await? {
+            Progress::Failed(error) => return Err(error),
+            Progress::Running => true,
+            Progress::Succeeded | Progress::Untold => false,
+        };
+        let vm = self.vm(&pending.id).await?;
+        if is_running && !vm.as_ref().is_some_and(Vm::is_allocated) {
+            return Ok(Launch::Pending(pending.clone()));
+        }
+        let Some(vm) = vm else { return Ok(request.accepted(pending.clone())) };
+        let mut machine = vm.to_machine(&[], &self.config.vm_username);
+        machine.reference = pending.clone();
+        Ok(Launch::Accepted(Box::new(machine)))
+    }
+
+    /// The next step of a release in which no deletion of ours is under way.
+    async fn delete_next(&self, machine: &MachineRef) -> Result<Release> {
+        let name = &machine.id;
+        if let Some(vm) = self.vm(name).await? {
+            if vm.state().0 == MachineState::Ending {
+                return Ok(Release::Pending(MachineRef::new(name)));
+            }
+            let call = self.arm.request(DELETE, Method::DELETE, &self.vm_id(name), COMPUTE_VERSION);
+            return self
+                .delete(name, call.needing("Microsoft.Compute/virtualMachines/delete"))
+                .await;
+        }
+        let creation = self.arm.progress(CREATE, machine.note(CREATION)).await?;
+        if let Progress::Running = creation {
+            let problem = format!("{name} is still being created, and cannot be deleted yet");
+            let retry = Retry::After(Duration::from_secs(5));
+            return Err(descriptor().error(ErrorKind::Unexpected, problem).with_retry(retry));
+        }
+        match self.first_part(name).await? {
+            Some((kind, part)) if !part.is_being_deleted() => {
+                let id = self.collection(kind).join(&[&part.name]);
+                let call = self.arm.request(DELETE, Method::DELETE, &id, kind.version);
+                self.delete(name, call.needing(kind.delete_permission)).await
+            }
+            None if !matches!(creation, Progress::Failed(_)) => Ok(Release::Gone),
+            _ => Ok(Release::Pending(MachineRef::new(name))),
+        }
+    }
+
+    async fn delete(&self, name: &str, call: Request) -> Result<Release> {
+        let answer = match self.arm.client.send_if_found(&call).await {
+            // An interface is kept for its machine for three minutes.
+            Err(held) if matches!(held.code(), Some("NicReservedForAnotherVm" | "NicInUse")) => {
+                None
+            }
+            answer => answer?,
+        };
+        let operation = answer.as_ref().and_then(|answer| self.arm.operation_of(answer));
+        Ok(Release::Pending(noting(name, DELETION, operation)))
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Azure {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
+        let prices = self.prices.if_prompt().await;
+        let mut offers = Vec::new();
+        for size in self.config.common.all_offers(descriptor()) {
+            for location in &self.config.locations {
+                let mut offer = size.clone();
+                offer.location = Some(location.clone());
+                if need.spot {
+                    (offer.price, offer.price_date) = (None, None);
+                }
+                prices.quote(&mut offer, location, need.spot);
+                offers.push(offer);
+            }
+        }
+        Ok(offers)
+    }
+
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check(descriptor())?;
+        match resume {
+            None => self.create(request).await,
+            Some(pending) => self.follow(request, pending).await,
+        }
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        let Some(vm) = self.vm(&machine.id).await? else { return Ok(None) };
+        Ok(Some(vm.to_machine(&self.parts(&ADDRESS).await?, &self.config.vm_username)))
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        self.machines().await
+    }
+
+    async fn find(&self, name: &str) -> Result<Vec<Machine>> {
+        if let Some(machine) = self.get(&MachineRef::new(name)).await? {
+            return Ok(vec![machine]);
+        }
+        let loose = self.first_part(name).await?.filter(|(_, part)| !part.is_attached());
+        Ok(Vec::from_iter(loose.map(|_| leftover(name))))
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        let failure = match self.arm.progress(DELETE, machine.note(DELETION)).await? {
+            Progress::Running => return Ok(Release::Pending(machine.clone())),
+            Progress::Failed(error) => Some(error),
+            Progress::Succeeded | Progress::Untold => None,
+        };
+        match (self.delete_next(machine).await?, failure) {
+            // It has been asked for again, but a deletion that keeps failing must be seen to.
+            (Release::Pending(next), Some(error)) if next.note(DELETION).is_some() => Err(error),
+            (release, _) => Ok(release),
+        }
+    }
+}
+
+impl fmt::Debug for Azure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Azure").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+fn noting(name: &str, note: &str, operation: Option<&str>) -> MachineRef {
+    let mut reference = MachineRef::new(name);
+    reference.notes.extend(operation.map(|link| (note.to_owned(), link.to_owned())));
+    reference
+}

@@ -1,0 +1,286 @@
+//! The subscription's limits, which Azure counts in cores, and requests for higher ones.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
+use stado_core::wire::{Number, lenient};
+use stado_core::{ErrorKind, Offer, Result};
+
+use crate::arm::{COMPUTE_VERSION, Id, last_segment};
+use crate::{Azure, descriptor, offers};
+
+const VERSION: &str = "2025-09-01";
+const ALL_CORES: &str = "cores";
+const SPOT_CORES: &str = "lowPriorityCores";
+const READ_REQUESTS: &str = "Microsoft.Quota/quotaRequests/read";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Usage {
+    name: Wrapped<String>,
+    current_value: Number,
+    limit: Number,
+}
+
+#[derive(Deserialize)]
+struct Wrapped<T> {
+    value: T,
+}
+
+/// What one machine of a size takes.
+struct Draw {
+    family: String,
+    cores: u32,
+}
+
+impl Draw {
+    /// The limits that it must fit, unless the location lacks one of them.
+    fn limits<'a>(&self, usages: &'a [Usage], spot: bool) -> Option<Vec<&'a Usage>> {
+        let names: &[&str] = if spot { &[SPOT_CORES] } else { &[&self.family, ALL_CORES] };
+        let find = |name: &&str| usages.iter().find(|it| folded(&it.name.value) == folded(name));
+        names.iter().map(find).collect()
+    }
+}
+
+/// A limit to raise, in cores.
+struct Raise {
+    location: String,
+    quota: String,
+    from: f64,
+    to: u64,
+}
+
+impl Azure {
+    fn region(&self, location: &str) -> Id {
+        self.config.subscription().provided("Microsoft.Compute", &["locations", location])
+    }
+
+    async fn usages(&self, location: &str) -> Result<Vec<Usage>> {
+        let id = self.region(location).join(&["usages"]);
+        let request = self.arm.get("list quota usages", &id, COMPUTE_VERSION);
+        self.arm.list(request.needing("Microsoft.Compute/locations/usages/read")).await
+    }
+
+    /// The catalogue is large, so it is read only for a size that the profile has added.
+    async fn draw(&self, size: &str) -> Result<Draw> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Sku {
+            name: String,
+            family: Option<String>,
+            #[serde(deserialize_with = "lenient")]
+            capabilities: Vec<Capability>,
+        }
+        #[derive(Deserialize)]
+        struct Capability {
+            name: String,
+            value: String,
+        }
+        if let Some((family, cores)) = offers::family(size) {
+            return Ok(Draw { family: family.to_owned(), cores });
+        }
+        let id = self.config.subscription().provided("Microsoft.Compute", &["skus"]);
+        for location in &self.config.locations {
+            let request = self.arm.get("list sizes", &id, "2021-07-01");
+            let request = request.query("$filter", &format!("location eq '{location}'"));
+            let skus = self.arm.list::<Sku>(request.needing("Microsoft.Compute/skus/read")).await?;
+            let found = skus.into_iter().find(|sku| sku.name.eq_ignore_ascii_case(size));
+            let draw = found.and_then(|sku| {
+                let cores = sku.capabilities.iter().find(|it| it.name == "vCPUs")?.value.parse();
+                Some(Draw { family: sku.family?, cores: cores.ok().filter(|cores| *cores > 0)? })
+            });
+            if let Some(draw) = draw {
+                return Ok(draw);
+            }
+        }
+        let problem = format!("the size {size} is not sold in azure.locations; check azure.offers");
+        Err(descriptor().error(ErrorKind::InvalidConfig, problem))
+    }
+
+    /// `usages` has an entry for each configured location.
+    fn limit(&self, key: &str, spot: bool, draw: &Draw, usages: &[Vec<Usage>]) -> Limit {
+        let (mut machines, mut details) = (0_u32, Vec::new());
+        for (location, usages) in self.config.locations.iter().zip(usages) {
+            let Some(limits) = draw.limits(usages, spot) else { continue };
+            let cores = limits.iter().map(|usage| usage.limit.0 as u32).min().unwrap_or_default();
+            machines = machines.saturating_add(cores / draw.cores);
+            let used = limits.iter().map(|usage| {
+                format!("{} {}/{}", usage.name.value, usage.current_value.0, usage.limit.0)
+            });
+            details.push(format!("{location}: {}", used.collect::<Vec<_>>().join(", ")));
+        }
+        if details.is_empty() {
+            let name = if spot { SPOT_CORES } else { &draw.family };
+            return Limit::unknown(
+                key,
+                spot,
+                format!("Azure lists no limit {name} in any location"),
+            );
+        }
+        Limit::known(key, spot, machines, format!("vCPUs in {}", details.join("; ")))
+    }
+
+    /// A request sets the limit, so one for less than there is would lower it.
+    async fn raise(&self, ask: &QuotaAsk) -> Result<Raise> {
+        let location = self.config.location_or_first(ask.location.as_deref())?;
+        let (size, usages) = (&ask.offer.instance_type, self.usages(&location).await?);
+        let draw = self.draw(size).await?;
+        let refused = |problem: String| descriptor().error(ErrorKind::Unsupported, problem);
+        let limits = draw.limits(&usages, ask.spot).ok_or_else(|| {
+            refused(format!("{location} has no quota for {size}; choose another location"))
+        })?;
+        let to = u64::from(ask.machines) * u64::from(draw.cores);
+        let short = limits.into_iter().find(|usage| usage.limit.0 < to as f64).ok_or_else(|| {
+            refused(format!(
+                "the limits in {location} already allow {} of {size}; ask for more, since a limit \
+                 is never lowered",
+                ask.machines
+            ))
+        })?;
+        Ok(Raise { location, quota: short.name.value.clone(), from: short.limit.0, to })
+    }
+
+    fn quota_id(&self, location: &str, path: &[&str]) -> Id {
+        self.region(location).provided("Microsoft.Quota", path)
+    }
+
+    /// An entry for each limit that the request names.
+    fn reported(&self, filed: Filed, location: &str) -> Vec<QuotaRequest> {
+        let Filed { name: id, properties: mut whole } = filed;
+        let mut items = std::mem::take(&mut whole.value);
+        if items.is_empty() {
+            items.push(Item::default());
+        }
+        let report = |item: &Item| {
+            let word = item.provisioning_state.as_ref().or(whole.provisioning_state.as_ref());
+            let state = match word.map(|word| word.to_lowercase()).as_deref() {
+                Some("accepted" | "inprogress") => RequestState::Pending,
+                Some("succeeded") => RequestState::Granted,
+                Some("failed" | "invalid") => RequestState::Refused,
+                _ => RequestState::Unknown,
+            };
+            let error = whole.error.as_ref().and_then(|error| error.message.as_ref());
+            let words = [word, error.or(item.message.as_ref()).or(whole.message.as_ref())];
+            let words: Vec<_> = words.into_iter().flatten().map(String::as_str).collect();
+            let quota = item.name.as_ref().map_or("", |name| &name.value);
+            let mut request = QuotaRequest::new(&id, quota, state);
+            location.clone_into(&mut request.location);
+            request.requested = item.limit.as_ref().map(|limit| limit.value.0);
+            request.words = self.arm.client.quote(&words.join(": "));
+            request
+        };
+        items.iter().map(report).collect()
+    }
+}
+
+#[async_trait]
+impl Limits for Azure {
+    async fn limits(&self) -> Vec<Limit> {
+        let usages = try_join_all(self.config.locations.iter().map(|it| self.usages(it))).await;
+        let mut offers = self.config.common.all_offers(descriptor());
+        offers.sort_by_key(|offer| offer.gpus);
+        let (mut keys, mut limits) = (BTreeSet::new(), Vec::new());
+        offers.retain(|offer: &Offer| keys.insert(offer.quota_key().to_owned()));
+        for offer in &offers {
+            let read = async {
+                Ok((usages.as_ref().map_err(Clone::clone)?, self.draw(&offer.instance_type).await?))
+            };
+            let read: Result<_> = read.await;
+            limits.extend([false, true].map(|spot| match &read {
+                Ok((usages, draw)) => self.limit(offer.quota_key(), spot, draw, usages),
+                Err(error) => Limit::unknown(offer.quota_key(), spot, error),
+            }));
+        }
+        limits
+    }
+}
+
+#[derive(Deserialize)]
+struct Filed {
+    name: String,
+    properties: Item,
+}
+
+/// A request, or one of the limits that it names.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Item {
+    provisioning_state: Option<String>,
+    message: Option<String>,
+    error: Option<Box<Item>>,
+    #[serde(deserialize_with = "lenient")]
+    name: Option<Wrapped<String>>,
+    #[serde(deserialize_with = "lenient")]
+    limit: Option<Wrapped<Number>>,
+    #[serde(deserialize_with = "lenient")]
+    value: Vec<Item>,
+}
+
+#[async_trait]
+impl QuotaRequests for Azure {
+    async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
+        let Raise { location, quota, from, to } = self.raise(ask).await?;
+        Ok(format!(
+            "raise {quota} in {location} from {from} to {to} vCPUs, for {} of {}",
+            ask.machines, ask.offer.instance_type
+        ))
+    }
+
+    async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
+        let Raise { location, quota, to, .. } = self.raise(ask).await?;
+        let body = json!({"properties": {
+            "limit": {"limitObjectType": "LimitValue", "value": to},
+            "name": {"value": quota},
+            "resourceType": if ask.spot { "lowPriority" } else { "dedicated" },
+        }});
+        let id = self.quota_id(&location, &["quotas", &quota]);
+        let call = self.arm.request("request quota", Method::PUT, &id, VERSION).json(&body);
+        let call = call.needing("Microsoft.Quota/quotas/write").once();
+        let answer = self.arm.client.send(&call).await?;
+
+        let link = answer.header("location").or(answer.header("azure-asyncoperation"));
+        let id = link.and_then(|link| link.split('?').next()).map(last_segment);
+        let mut request = QuotaRequest::new(id.unwrap_or(&quota), &quota, RequestState::Pending);
+        let granted = answer.json::<Filed>().and_then(|quota| quota.properties.limit);
+        if answer.status() == 200 && granted.is_some_and(|limit| limit.value.0 >= to as f64) {
+            request.state = RequestState::Granted;
+        } else if let Some(id) = id {
+            // Many requests are refused at once. It is filed whether or not this read succeeds.
+            let id = self.quota_id(&location, &["quotaRequests", id]);
+            let read =
+                self.arm.client.json(&self.arm.get("read quota request", &id, VERSION)).await;
+            if let Some(now) = read.ok().and_then(|filed| self.reported(filed, &location).pop()) {
+                (request.state, request.words) = (now.state, now.words);
+            }
+        }
+        (request.location, request.requested) = (location, Some(to as f64));
+        Ok(request)
+    }
+
+    async fn requests(&self) -> Result<Vec<QuotaRequest>> {
+        let mut requests = Vec::new();
+        for location in &self.config.locations {
+            let id = self.quota_id(location, &["quotaRequests"]);
+            let call = self.arm.get("list quota requests", &id, VERSION).needing(READ_REQUESTS);
+            let filed: Vec<Filed> = self.arm.list(call).await?;
+            requests.extend(filed.into_iter().flat_map(|filed| self.reported(filed, location)));
+        }
+        // The families with GPUs are the N series.
+        requests.retain(|request| {
+            let quota = folded(&request.quota);
+            quota.starts_with("standardn")
+                || ["", ALL_CORES, &folded(SPOT_CORES)].contains(&&*quota)
+        });
+        Ok(requests)
+    }
+}
+
+/// Azure writes a family's name in any case, and some with spaces.
+fn folded(name: &str) -> String {
+    name.to_lowercase().replace(' ', "")
+}

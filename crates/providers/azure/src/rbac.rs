@@ -1,0 +1,243 @@
+//! Granting the roles that Stado needs, as an operator who may assign them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use stado_core::client::Grant;
+use stado_core::credential::Credential;
+use stado_core::settings::IdentityEndpoint;
+use stado_core::signing::derived_uuid;
+use stado_core::{ErrorKind, Result};
+
+use crate::arm::{Arm, Id, Resource, is_within, last_segment};
+use crate::auth::Claims;
+use crate::login::Operator;
+use crate::{Azure, Config, descriptor};
+
+const NAMESPACE: &str = "Microsoft.Authorization";
+const VERSION: &str = "2022-04-01";
+
+/// A built-in role's name, its id, and what it lets its holder do here.
+type Role = (&'static str, &'static str, &'static str);
+
+const CONTRIBUTOR: Role =
+    ("Contributor", "b24988ac-6180-42a0-ab88-20f7382dd24c", "rent and release machines");
+const QUOTA: Role =
+    ("Quota Request Operator", "0e5f05e5-9ab9-446b-b98d-1e2157c94125", "ask for quota");
+const SUPPORT: Role = (
+    "Support Request Contributor",
+    "cfd33db0-3dd1-45e3-aa9d-cdbdf3b6f24e",
+    "take a refused quota request to support",
+);
+const VM_CONTRIBUTOR: Role = (
+    "Virtual Machine Contributor",
+    "9980e02c-c2be-4d73-94e8-173b1dc7cf3c",
+    "any job may then delete any machine in the group",
+);
+
+/// The roles that are needed, and what may block them.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Each role that is needed, held or not.
+    pub assignments: Vec<Assignment>,
+    /// The deny assignments on the resource group, which win over any role. None if unreadable.
+    pub deny_assignments: Option<Vec<Denial>>,
+    /// Why they could not be read.
+    pub deny_assignments_error: Option<String>,
+}
+
+/// One role for one principal.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Assignment {
+    /// `coordinator` or `agent`.
+    pub holder: &'static str,
+    /// The holder's object id.
+    pub principal_id: String,
+    /// The role's name.
+    pub role: &'static str,
+    /// What it allows.
+    pub purpose: &'static str,
+    /// The id of the subscription or the resource group.
+    #[serde(serialize_with = "as_text")]
+    scope: Id,
+    /// How it stands.
+    pub state: AssignmentState,
+    #[serde(skip)]
+    role_id: &'static str,
+}
+
+impl Assignment {
+    /// The id of the subscription or resource group that it applies to.
+    pub fn scope(&self) -> String {
+        self.scope.to_string()
+    }
+}
+
+/// How an [`Assignment`] stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AssignmentState {
+    /// It is not held.
+    Missing,
+    /// It was held already.
+    Present,
+    /// It has just been made, and may take minutes to apply.
+    Granted,
+}
+
+/// A deny assignment. Stado removes none.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all(deserialize = "camelCase"))]
+#[non_exhaustive]
+pub struct Denial {
+    /// Its name.
+    #[serde(rename(deserialize = "denyAssignmentName"))]
+    pub name: String,
+    /// The id of what it applies to.
+    pub scope: String,
+    /// Whether only Microsoft support can remove it.
+    pub is_system_protected: bool,
+}
+
+impl Azure {
+    /// The object id that this adapter's calls are made as. A client id is not one.
+    pub async fn principal_id(&self) -> Result<String> {
+        let identity = self.arm.client.identity().await?;
+        Claims::of(identity.expose(Grant::TOKEN)).oid.ok_or_else(|| {
+            descriptor().error(ErrorKind::Unexpected, "the coordinator's token names no object id")
+        })
+    }
+}
+
+/// The role assignments of one deployment, as an operator sees them.
+pub struct Repair {
+    arm: Arm,
+    config: Config,
+}
+
+impl Repair {
+    /// This makes no call.
+    pub fn new(config: Config, operator: &Operator) -> Result<Self> {
+        let mut config = config.checked()?;
+        // This host's own identity would come before the operator's.
+        config.common.identity_endpoint = IdentityEndpoint::Off;
+        let token: Result<Credential> = Ok(operator.token.clone());
+        Ok(Self { arm: Arm::new(&config.common, Arc::new(token))?, config })
+    }
+
+    /// What the principal with the object id `coordinator` needs and, if `azure.vm_identity_id` is
+    /// set, what that identity does. This changes nothing.
+    pub async fn plan(&self, coordinator: &str) -> Result<Plan> {
+        let (group, subscription) = (self.config.group(), self.config.subscription());
+        let mut assignments = Vec::new();
+        for (role, scope) in
+            [(CONTRIBUTOR, &group), (QUOTA, &subscription), (SUPPORT, &subscription)]
+        {
+            assignments.push(self.assignment("coordinator", coordinator, role, scope).await?);
+        }
+        if let Some(identity) = self.config.vm_identity()? {
+            let agent = self.principal_of(&identity).await?;
+            assignments.push(self.assignment("agent", &agent, VM_CONTRIBUTOR, &group).await?);
+        }
+        let id = group.provided(NAMESPACE, &["denyAssignments"]);
+        let request = self.arm.get("list deny assignments", &id, VERSION);
+        let request = request.needing("Microsoft.Authorization/denyAssignments/read");
+        let denials = self.arm.list::<Resource<Denial>>(request).await;
+        Ok(Plan {
+            assignments,
+            deny_assignments_error: denials.as_ref().err().map(ToString::to_string),
+            deny_assignments: denials
+                .ok()
+                .map(|all| all.into_iter().map(|it| it.properties).collect()),
+        })
+    }
+
+    /// Makes the missing assignments and marks them in `plan`. Safe to repeat, also after an error.
+    pub async fn apply(&self, plan: &mut Plan) -> Result<()> {
+        for wanted in plan.assignments.iter_mut().filter(|it| it.state == AssignmentState::Missing)
+        {
+            let scope = wanted.scope().to_lowercase();
+            let name = derived_uuid(&[&scope, &wanted.principal_id, wanted.role_id]);
+            let id = wanted.scope.provided(NAMESPACE, &["roleAssignments", &name]);
+            let role = self
+                .config
+                .subscription()
+                .provided(NAMESPACE, &["roleDefinitions", wanted.role_id]);
+            let body = json!({"properties": {
+                "roleDefinitionId": role.to_string(),
+                "principalId": wanted.principal_id,
+                "principalType": "ServicePrincipal",
+            }});
+            let request = self.arm.request("assign role", Method::PUT, &id, VERSION).json(&body);
+            let request = request.needing("Microsoft.Authorization/roleAssignments/write");
+            wanted.state = match self.arm.client.send(&request).await {
+                Ok(_) => AssignmentState::Granted,
+                Err(error) if error.code() == Some("RoleAssignmentExists") => {
+                    AssignmentState::Present
+                }
+                Err(error) => return Err(error.adding(format!("{} was not granted", wanted.role))),
+            };
+        }
+        Ok(())
+    }
+
+    async fn assignment(
+        &self,
+        holder: &'static str,
+        principal_id: &str,
+        (role, role_id, purpose): Role,
+        scope: &Id,
+    ) -> Result<Assignment> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Held {
+            role_definition_id: String,
+            scope: String,
+        }
+        let principal_id = principal_id.trim().to_lowercase();
+        if principal_id.len() != 36
+            || !principal_id.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
+        {
+            let problem = format!("`{principal_id}` is not an object id; give the {holder}'s UUID");
+            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+        }
+        let request = self
+            .arm
+            .get("list role assignments", &scope.provided(NAMESPACE, &["roleAssignments"]), VERSION)
+            .query("$filter", &format!("principalId eq '{principal_id}'"))
+            .needing("Microsoft.Authorization/roleAssignments/read");
+        // The list has those above and below the scope too.
+        let is_held = self.arm.list::<Resource<Held>>(request).await?.iter().any(|held| {
+            last_segment(&held.properties.role_definition_id).eq_ignore_ascii_case(role_id)
+                && is_within(&scope.to_string(), &held.properties.scope)
+        });
+        let state = if is_held { AssignmentState::Present } else { AssignmentState::Missing };
+        Ok(Assignment { holder, principal_id, role, purpose, scope: scope.clone(), state, role_id })
+    }
+
+    async fn principal_of(&self, identity: &Id) -> Result<String> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            principal_id: String,
+        }
+        let request = self.arm.get("read azure.vm_identity_id", identity, "2023-01-31");
+        let request = request.needing("Microsoft.ManagedIdentity/userAssignedIdentities/read");
+        Ok(self.arm.client.json::<Resource<Identity>>(&request).await?.properties.principal_id)
+    }
+}
+
+impl fmt::Debug for Repair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Repair").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+fn as_text<S: serde::Serializer>(id: &Id, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(id)
+}

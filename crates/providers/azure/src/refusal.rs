@@ -1,0 +1,117 @@
+//! What Azure's refusals mean, whether a call or an operation reports them.
+
+use serde::Deserialize;
+use stado_core::ErrorKind;
+use stado_core::client::{Refusal, Request, Response};
+use stado_core::wire::lenient;
+
+pub(crate) const READ: &str = "read virtual machine";
+pub(crate) const DELETE: &str = "delete resource";
+pub(crate) const POLL: &str = "read operation";
+
+/// The codes that a setting is the cause of.
+const SETTINGS: [(&str, &str); 8] = [
+    ("SubscriptionNotFound", "azure.subscription_id"),
+    ("InvalidSubscriptionId", "azure.subscription_id"),
+    ("ResourceGroupNotFound", "azure.resource_group"),
+    ("LocationNotAvailableForResourceType", "azure.locations"),
+    ("InvalidResourceReference", "azure.vnet, azure.subnet and azure.nsg"),
+    ("PlatformImageNotFound", "azure.image_urn"),
+    ("ImageNotFound", "azure.image_urn"),
+    ("FailedIdentityOperation", "azure.vm_identity_id"),
+];
+
+/// The fields of a launch that a setting fills, as an `InvalidParameter` names them.
+const TARGETS: [(&str, &str); 3] = [
+    ("adminUsername", "azure.vm_username"),
+    ("keyData", "azure.ssh_public_key"),
+    ("imageReference", "azure.image_urn"),
+];
+
+#[derive(Deserialize)]
+pub(crate) struct Problem {
+    code: String,
+    #[serde(default, deserialize_with = "lenient")]
+    message: String,
+    #[serde(default, deserialize_with = "lenient")]
+    target: String,
+    #[serde(default, deserialize_with = "lenient")]
+    details: Vec<Problem>,
+}
+
+impl Problem {
+    /// Its kind, if a code in it tells, and Azure's words with the setting to check.
+    pub(crate) fn meaning(&self) -> (Option<ErrorKind>, String) {
+        let all = self.with_details();
+        let words = all.iter().map(|problem| format!("{} ({})", problem.message, problem.code));
+        let words = words.collect::<Vec<_>>().join("; ");
+        match all.iter().find_map(|problem| problem.setting()) {
+            Some(setting) => (Some(ErrorKind::InvalidConfig), format!("check {setting}: {words}")),
+            None => (all.iter().find_map(|problem| problem.kind()), words),
+        }
+    }
+
+    /// The real cause is sometimes nested.
+    fn with_details(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.details.iter().flat_map(Self::with_details)).collect()
+    }
+
+    fn setting(&self) -> Option<&'static str> {
+        let by_code = SETTINGS.iter().find(|(code, _)| *code == self.code);
+        let by_target = || TARGETS.iter().find(|(target, _)| self.target.ends_with(target));
+        by_code.or_else(by_target).map(|(_, setting)| *setting)
+    }
+
+    fn kind(&self) -> Option<ErrorKind> {
+        Some(match self.code.as_str() {
+            code if is_no_capacity(code) => ErrorKind::NoCapacity,
+            // The size is not sold in this location.
+            "InvalidParameter" if self.target == "vmSize" => ErrorKind::NoCapacity,
+            "OperationNotAllowed" if self.message.contains("exceeding approved") => {
+                ErrorKind::QuotaExceeded
+            }
+            "QuotaExceeded" | "PublicIPCountLimitReached" => ErrorKind::QuotaExceeded,
+            "ReadOnlyDisabledSubscription" | "DisabledSubscription" => ErrorKind::NoCredit,
+            _ => return None,
+        })
+    }
+}
+
+pub(crate) fn is_no_capacity(code: &str) -> bool {
+    const CODES: [&str; 5] = [
+        "SkuNotAvailable",
+        "AllocationFailed",
+        "ZonalAllocationFailed",
+        "OverconstrainedAllocationRequest",
+        "OverconstrainedZonalAllocationRequest",
+    ];
+    CODES.iter().any(|known| known.eq_ignore_ascii_case(code))
+}
+
+pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Failure {
+        ResourceManager { error: Problem },
+        SignIn { error: String, error_description: Option<String> },
+    }
+    let status = response.status();
+    let (code, (kind, words)) = match response.json() {
+        Some(Failure::ResourceManager { error }) => (error.code.clone(), error.meaning()),
+        Some(Failure::SignIn { error, error_description }) => {
+            let words = format!("{} ({error})", error_description.unwrap_or_default());
+            (error, (matches!(status, 400 | 401).then_some(ErrorKind::CredentialRefused), words))
+        }
+        None if status == 429 => return Refusal::new(ErrorKind::RateLimited, "too many requests"),
+        None => return Refusal::foreign(response),
+    };
+    let is_about_its_own_url = matches!(request.operation(), READ | DELETE | POLL)
+        && matches!(code.as_str(), "ResourceNotFound" | "NotFound");
+    let refusal = match (status, kind) {
+        (429, _) => Refusal::new(ErrorKind::RateLimited, words),
+        (_, Some(kind)) => Refusal::new(kind, words),
+        (404, None) if is_about_its_own_url => Refusal::new(ErrorKind::NotFound, words),
+        _ => Refusal::by_status(response, words),
+    };
+    refusal.with_code(&code)
+}
