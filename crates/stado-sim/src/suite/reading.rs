@@ -16,7 +16,8 @@ pub(super) async fn another_accounts_machine_is_not_seen(bench: &Bench) -> Outco
     let machine = bench.plant(NAME).await?;
     bench.vendor.add_key(KEY, "another account");
     ensure!(bench.cloud.list().await?.is_empty(), "it is listed");
-    ensure!(bench.cloud.get(&machine).await?.is_none(), "it is read");
+    // A vendor may answer with a silence that is not its not-found, and so is an error.
+    ensure!(!matches!(bench.cloud.get(&machine).await, Ok(Some(_))), "it is read");
     let release = bench.cloud.release(&machine).await?;
     ensure!(release == Release::Gone, "Pending, although the vendor did not know the machine");
     Ok(())

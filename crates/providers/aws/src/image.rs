@@ -1,0 +1,115 @@
+//! The image that machines boot, and its root device.
+
+use serde::Deserialize;
+use serde_json::json;
+use stado_core::{ErrorKind, Result};
+
+use crate::calls::{Action, Form, Service};
+use crate::wire::{Set, page};
+use crate::{Aws, descriptor};
+
+const SSM: Service = Service { host: "ssm", target: "AmazonSSM" };
+const LOOK_UP: Action = Action::new("look up image", "ssm:GetParameter");
+const IMAGES: Action = Action::new("read image", "ec2:DescribeImages");
+
+const PARAMETER: &str =
+    "/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id";
+const PUBLISHER: &str = "898082745236";
+const NAMES: &str = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Lookup {
+    parameter: Parameter,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Parameter {
+    value: String,
+}
+
+page!(Images, "imagesSet", Described);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Described {
+    image_id: String,
+    image_state: String,
+    root_device_name: String,
+    #[serde(default)]
+    creation_date: String,
+    #[serde(default)]
+    block_device_mapping: Set<Device>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Device {
+    device_name: String,
+    ebs: Ebs,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Ebs {
+    volume_size: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Image {
+    pub(crate) id: String,
+    pub(crate) root_device: String,
+    /// EC2 refuses a smaller root volume.
+    pub(crate) least_gib: u64,
+    /// Its other volumes, which it may have marked to outlive the instance.
+    pub(crate) other_devices: Vec<String>,
+}
+
+impl Aws {
+    pub(crate) async fn image(&self) -> Result<Image> {
+        self.image.get(self.read_image()).await
+    }
+
+    async fn read_image(&self) -> Result<Image> {
+        let form = match &self.config.ami_id {
+            Some(id) => Form::of("ImageId.1", id),
+            // Searching by name serves a key that may not read parameters.
+            None => match self.published_image().await {
+                Ok(id) => Form::of("ImageId.1", id),
+                Err(_) => Form::of("Owner.1", PUBLISHER).pattern("name", [NAMES]),
+            },
+        };
+        let images = self.all::<Images>(&IMAGES, form).await?.into_iter();
+        let available = images.filter(|image| image.image_state == "available");
+        available.max_by_key(|image| image.creation_date.clone()).map(Image::from).ok_or_else(
+            || {
+                let image = self.config.ami_id.as_deref().unwrap_or("the Deep Learning Base image");
+                let region = &self.config.region;
+                let problem =
+                    format!("{image} is not available in {region}; set aws.ami_id to one that is");
+                descriptor().error(ErrorKind::InvalidConfig, problem)
+            },
+        )
+    }
+
+    async fn published_image(&self) -> Result<String> {
+        let call = LOOK_UP.json(&SSM, &self.config.region, &json!({"Name": PARAMETER}))?;
+        Ok(self.client.json::<Lookup>(&call).await?.parameter.value)
+    }
+}
+
+impl From<Described> for Image {
+    fn from(image: Described) -> Self {
+        let devices = image.block_device_mapping.item.into_iter();
+        let (root, others): (Vec<_>, Vec<_>) = devices
+            .filter(|device| !device.ebs.volume_size.is_empty())
+            .partition(|device| device.device_name == image.root_device_name);
+        Self {
+            id: image.image_id,
+            root_device: image.root_device_name,
+            least_gib: root.first().and_then(|it| it.ebs.volume_size.parse().ok()).unwrap_or(0),
+            other_devices: others.into_iter().map(|device| device.device_name).collect(),
+        }
+    }
+}

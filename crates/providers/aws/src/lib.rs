@@ -1,0 +1,95 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod auth;
+mod calls;
+mod config;
+mod image;
+mod instances;
+mod offers;
+mod order;
+mod prices;
+mod provider;
+mod quota;
+mod refusal;
+mod volumes;
+mod wire;
+mod zones;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Result};
+
+pub use crate::config::Config;
+pub use crate::provider::Aws;
+
+/// Amazon EC2's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut aws = Descriptor::new("aws", "AWS");
+        aws.service = Some("EC2");
+        aws.settings = vec![
+            Setting::optional("region", "The region to rent in.")
+                .with_default(config::DEFAULT_REGION)
+                .scoping(),
+            Setting::required(
+                "security_group",
+                "The id of the security group that machines join, which also fixes their VPC.",
+            ),
+            Setting::optional(
+                "subnet_ids",
+                "The subnets to try, in order and one to a zone, in place of those of the VPC.",
+            )
+            .of_kind(SettingKind::List),
+            Setting::optional(
+                "ami_id",
+                "The image to boot, in place of the newest Deep Learning Base image on Ubuntu.",
+            ),
+            Setting::optional(
+                "iam_profile",
+                "The name of an instance profile for machines, whose role every job can use.",
+            ),
+        ];
+        aws.credential_fields = &[auth::KEY_ID, auth::SECRET];
+        aws.optional_credential_fields = &[auth::SESSION_TOKEN];
+        aws.credential_item = Some("stado-aws");
+        aws.platform_identity =
+            Some(PlatformIdentity { address: "http://169.254.169.254", comes_first: false });
+        aws.ceiling = Ceiling::OverlayBesideLimits;
+        aws.offers = offers::declared();
+        aws.launch_interval = Duration::from_millis(500);
+        aws.ssh_user = "ubuntu";
+        aws.ssh_remedy = Some(
+            "allow TCP port 22 from this host in the group that aws.security_group names, and use \
+             subnets that route to an internet gateway",
+        );
+        aws.spot = true;
+        // Every launch asks EC2 to terminate an instance that powers off.
+        aws.self_release = Some("poweroff");
+        aws.checked_against =
+            "the vendor's API description, recorded answers, its SDK's signatures and an emulator";
+        aws
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
+    let aws = Arc::new(Aws::new(config, credentials)?);
+    let mut provider = Provider::sharing(aws.clone());
+    provider.limits = Some(aws.clone());
+    provider.quota_requests = Some(aws.clone());
+    provider.billing = Some(aws.clone());
+    provider.assets = Some(aws);
+    Ok(provider)
+}

@@ -1,0 +1,138 @@
+//! The `RunInstances` call.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures_util::future::try_join;
+use stado_core::gpu_cloud::{LaunchRequest, Machine};
+use stado_core::signing::derived_uuid;
+use stado_core::{Error, ErrorKind, Result, Retry};
+
+use crate::calls::{Action, Form};
+use crate::image::Image;
+use crate::instances::Reservation;
+use crate::wire::Page;
+use crate::zones::Zone;
+use crate::{Aws, descriptor, volumes};
+
+pub(crate) const LAUNCH: Action = Action::new("launch instance", "ec2:RunInstances");
+
+const LONGEST_NAME: usize = 256;
+const LARGEST_USER_DATA_BYTES: usize = 16 * 1024;
+/// What is left of that beside a deadline, where the script is in base64.
+const LARGEST_WRAPPED_SCRIPT_BYTES: usize = 11_000;
+
+impl Aws {
+    pub(crate) async fn run_instance(&self, request: &LaunchRequest) -> Result<Machine> {
+        let name = request.name_within(descriptor(), LONGEST_NAME)?;
+        let user_data = user_data(request)?;
+        let (zone, image) = try_join(self.zone_for(request), self.image()).await?;
+        let mut form = self.order(request, &zone, &image);
+        if let Some(user_data) = user_data {
+            form = form.with("UserData", STANDARD.encode(user_data));
+        }
+        let call = LAUNCH.ec2(&self.config.region, &form)?.launching();
+        let answer = self.client.send(&call).await.map_err(unknown_if_token_is_taken)?;
+        let (instances, _) = self.xml::<Reservation>(&call, &answer)?.into_parts();
+        let instance = instances.iter().find(|instance| !instance.instance_id.is_empty());
+        let instance = instance
+            .ok_or_else(|| self.client.unreadable(&call, &answer, "it names no instance"))?;
+        // With its own state: a repeated token is answered with the first instance, ended or not.
+        let mut machine = self.machine(instance, &self.config.region);
+        name.clone_into(&mut machine.name);
+        Ok(machine)
+    }
+
+    async fn zone_for(&self, request: &LaunchRequest) -> Result<Zone> {
+        let (kind, wanted) = (&request.offer.instance_type, request.offer.location.as_deref());
+        let suits =
+            |zone: &Zone| zone.types.contains(kind) && wanted.is_none_or(|it| it == zone.name);
+        self.zones().await?.into_iter().find(suits).ok_or_else(|| {
+            let place = wanted.unwrap_or(&self.config.region);
+            let problem = format!("{kind} is not sold where there is a subnet to use in {place}");
+            descriptor().error(ErrorKind::NoCapacity, problem)
+        })
+    }
+
+    fn order(&self, request: &LaunchRequest, zone: &Zone, image: &Image) -> Form {
+        let (name, kind) = (&request.name, &request.offer.instance_type);
+        let market = if request.spot { "spot" } else { "on demand" };
+        let mut form = Form::of("ClientToken", derived_uuid(&[name, kind, &zone.name, market]))
+            .with("MinCount", 1)
+            .with("MaxCount", 1)
+            .with("ImageId", &image.id)
+            .with("InstanceType", kind)
+            .with("InstanceInitiatedShutdownBehavior", "terminate")
+            .with("MetadataOptions.HttpTokens", "required")
+            .with("NetworkInterface.1.DeviceIndex", 0)
+            .with("NetworkInterface.1.SubnetId", &zone.subnet_id)
+            .with("NetworkInterface.1.SecurityGroupId.1", &self.config.security_group)
+            .with("NetworkInterface.1.AssociatePublicIpAddress", true)
+            .with("NetworkInterface.1.DeleteOnTermination", true)
+            .with("TagSpecification.1.ResourceType", "instance")
+            .with("TagSpecification.1.Tag.1.Key", "Name")
+            .with("TagSpecification.1.Tag.1.Value", name)
+            .with("TagSpecification.2.ResourceType", "volume")
+            .with("TagSpecification.2.Tag.1.Key", "Name")
+            .with("TagSpecification.2.Tag.1.Value", name)
+            .with("TagSpecification.2.Tag.2.Key", volumes::OURS_TAG)
+            .with("TagSpecification.2.Tag.2.Value", true)
+            .with("BlockDeviceMapping.1.Ebs.VolumeSize", request.disk_gib().max(image.least_gib))
+            .with("BlockDeviceMapping.1.Ebs.VolumeType", "gp3");
+        for (n, device) in (1..).zip([&image.root_device].into_iter().chain(&image.other_devices)) {
+            form = form
+                .with(&format!("BlockDeviceMapping.{n}.DeviceName"), device)
+                .with(&format!("BlockDeviceMapping.{n}.Ebs.DeleteOnTermination"), true);
+        }
+        if let Some(profile) = &self.config.iam_profile {
+            form = form.with("IamInstanceProfile.Name", profile);
+        }
+        if request.spot {
+            form = form
+                .with("InstanceMarketOptions.MarketType", "spot")
+                .with("InstanceMarketOptions.SpotOptions.SpotInstanceType", "one-time")
+                .with(
+                    "InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior",
+                    "terminate",
+                );
+        }
+        form
+    }
+}
+
+/// An earlier launch of this name, with another image or script, has made an instance.
+fn unknown_if_token_is_taken(error: Error) -> Error {
+    match error.code() {
+        Some("IdempotentParameterMismatch") => error.with_retry(Retry::OutcomeUnknown),
+        _ => error,
+    }
+}
+
+fn user_data(request: &LaunchRequest) -> Result<Option<String>> {
+    let within = |bytes| request.script_within(descriptor(), bytes);
+    Ok(match request.lifetime {
+        None => within(LARGEST_USER_DATA_BYTES)?.map(str::to_owned),
+        Some(lifetime) => Some(with_deadline(within(LARGEST_WRAPPED_SCRIPT_BYTES)?, lifetime)),
+    })
+}
+
+/// EC2 takes no deadline, so the machine is told to power off. That is a part of its own in a MIME
+/// archive, which cloud-init unpacks, so the script stays as it is whatever its language.
+fn with_deadline(script: Option<&str>, lifetime: Duration) -> String {
+    // Shell arithmetic must not overflow into the past.
+    let seconds = lifetime.as_secs().min(u32::MAX.into()).to_string();
+    let deadline = include_str!("deadline.sh").replace("LIFETIME_SECONDS", &seconds);
+    // cloud-init tells what a plain part is from its first line, as it does with bare user data.
+    let script = script.map(|script| ("text/plain", script));
+    let mut archive =
+        "Content-Type: multipart/mixed; boundary=\"stado\"\nMIME-Version: 1.0\n\n".to_owned();
+    for (kind, part) in [("text/x-shellscript-per-boot", &*deadline)].into_iter().chain(script) {
+        let encoded = STANDARD.encode(part);
+        archive += &format!(
+            "--stado\nContent-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n\
+             {encoded}\n"
+        );
+    }
+    archive + "--stado--\n"
+}

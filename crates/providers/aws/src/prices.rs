@@ -1,0 +1,193 @@
+//! Prices on demand and Spot, for offers and as the account's only billing figures.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::{join, join_all};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+use stado_core::account::{Billing, Figure, Subject};
+use stado_core::cache::Cached;
+use stado_core::wire::Number;
+use stado_core::{ErrorKind, Money, Need, Offer, Result};
+use tokio::time::timeout;
+
+use crate::calls::{Action, Form, Service};
+use crate::wire::{Page, page};
+use crate::{Aws, descriptor};
+
+const PRICING: Service = Service { host: "api.pricing", target: "AWSPriceListService" };
+/// Where the price list of every region is served.
+const PRICING_REGION: &str = "us-east-1";
+const ON_DEMAND: Action = Action::new("read price", "pricing:GetProducts");
+const SPOT: Action = Action::new("read Spot prices", "ec2:DescribeSpotPriceHistory");
+
+/// How long offers wait for a price.
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Products {
+    /// Each is JSON again.
+    price_list: Vec<String>,
+    next_token: Option<String>,
+}
+
+impl Page for Products {
+    type Item = String;
+
+    fn into_parts(self) -> (Vec<String>, Option<String>) {
+        (self.price_list, self.next_token)
+    }
+}
+
+#[derive(Deserialize)]
+struct Product {
+    terms: Terms,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Terms {
+    on_demand: BTreeMap<String, Term>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Term {
+    price_dimensions: BTreeMap<String, Dimension>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Dimension {
+    price_per_unit: BTreeMap<String, Number>,
+}
+
+page!(SpotHistory, "spotPriceHistorySet", SpotPrice);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SpotPrice {
+    instance_type: String,
+    availability_zone: String,
+    spot_price: String,
+    timestamp: String,
+}
+
+/// By type, and by zone where the price is one zone's.
+pub(crate) type Prices = BTreeMap<(String, Option<String>), Money>;
+
+/// A price that could not be read is remembered too, so that a key without the permission is not
+/// refused again for every job.
+pub(crate) struct PriceMemory {
+    on_demand: BTreeMap<String, Cached<Option<Money>>>,
+    spot: Cached<Prices>,
+}
+
+impl PriceMemory {
+    pub(crate) fn new(offers: &[Offer]) -> Self {
+        let entry = |it: &Offer| (it.instance_type.clone(), Cached::new(Duration::from_hours(1)));
+        Self {
+            on_demand: offers.iter().map(entry).collect(),
+            spot: Cached::new(Duration::from_mins(5)),
+        }
+    }
+}
+
+impl Aws {
+    /// Those that can be had in time, in the market that `need` asks for.
+    pub(crate) async fn prices_for(&self, need: &Need) -> Prices {
+        if need.spot {
+            let read =
+                self.prices.spot.get(async { Ok(self.spot_prices().await.unwrap_or_default()) });
+            return timeout(PATIENCE, read).await.ok().and_then(Result::ok).unwrap_or_default();
+        }
+        let price = async |offer: &Offer| {
+            let kind = &offer.instance_type;
+            let read = async { Ok(self.on_demand_price(kind).await.ok()) };
+            let price = timeout(PATIENCE, self.prices.on_demand.get(kind)?.get(read)).await;
+            Some(((kind.clone(), None), price.ok()?.ok()??))
+        };
+        let mut reads = Vec::new();
+        for offer in &self.offers {
+            if offer.covers(need) {
+                reads.push(price(offer));
+            }
+        }
+        join_all(reads).await.into_iter().flatten().collect()
+    }
+
+    async fn on_demand_price(&self, instance_type: &str) -> Result<Money> {
+        let region = self.config.region.as_str();
+        let terms = [
+            ("instanceType", instance_type),
+            ("regionCode", region),
+            ("operatingSystem", "Linux"),
+            ("tenancy", "Shared"),
+            ("preInstalledSw", "NA"),
+            ("capacitystatus", "Used"),
+            ("marketoption", "OnDemand"),
+        ];
+        let filters = terms
+            .map(|(field, value)| json!({"Type": "TERM_MATCH", "Field": field, "Value": value}));
+        let body = json!({"ServiceCode": "AmazonEC2", "Filters": filters});
+        let products =
+            self.all_json::<Products>(&ON_DEMAND, &PRICING, PRICING_REGION, body).await?;
+        products.iter().find_map(|product| hourly_price(product)).ok_or_else(|| {
+            let problem = format!("the price list has no price for {instance_type} in {region}");
+            descriptor().error(ErrorKind::Unexpected, problem)
+        })
+    }
+
+    async fn spot_prices(&self) -> Result<Prices> {
+        let form = Form::of("StartTime", format!("{:.0}", Timestamp::now()))
+            .with("ProductDescription.1", "Linux/UNIX")
+            .list("InstanceType", self.offers.iter().map(|offer| &offer.instance_type));
+        let mut history = self.all::<SpotHistory>(&SPOT, form).await?;
+        // The latest of each zone is the one that stays in the map.
+        history.sort_by(|a, b| a.timestamp.cmp(&b.timestamp));
+        let entry = |it: SpotPrice| {
+            Some(((it.instance_type, Some(it.availability_zone)), it.spot_price.parse().ok()?))
+        };
+        Ok(history.into_iter().filter_map(entry).collect())
+    }
+}
+
+/// A price of zero marks a product that is paid for in some other way.
+fn hourly_price(product: &str) -> Option<Money> {
+    let terms = serde_json::from_str::<Product>(product).ok()?.terms.on_demand.into_values();
+    let dimensions = terms.flat_map(|term| term.price_dimensions.into_values());
+    let mut prices = dimensions.filter_map(|it| Money::dollars(it.price_per_unit.get("USD")?.0));
+    prices.find(|price| *price > Money::ZERO)
+}
+
+#[async_trait]
+impl Billing for Aws {
+    async fn figures(&self) -> Vec<Figure> {
+        let (region, types) = (&self.config.region, self.offers.iter().map(|it| &it.instance_type));
+        let reads: Vec<_> = types.clone().map(|kind| self.on_demand_price(kind)).collect();
+        let (on_demand, spot) = join(join_all(reads), self.spot_prices()).await;
+        let figure = |label: String, price: Result<Money>| match price {
+            Ok(price) => Figure::price(label, price),
+            Err(error) => Figure::unknown(Subject::Price, label, error),
+        };
+        let lowest_spot = |kind: &String| {
+            let zones =
+                spot.as_ref().map_err(Clone::clone)?.iter().filter(|(key, _)| key.0 == *kind);
+            zones.map(|(_, price)| *price).min().ok_or_else(|| {
+                let problem = format!("no zone of {region} has a Spot price for {kind}");
+                descriptor().error(ErrorKind::Unexpected, problem)
+            })
+        };
+        let figures = types.zip(on_demand).flat_map(|(kind, price)| {
+            [
+                figure(format!("{kind} on demand in {region} (estimate)"), price),
+                figure(format!("{kind} Spot in {region} (estimate)"), lowest_spot(kind)),
+            ]
+        });
+        figures.collect()
+    }
+}

@@ -1,0 +1,229 @@
+//! Service Quotas. EC2 limits vCPUs, in one pool for all types of a letter.
+
+use async_trait::async_trait;
+use futures_util::future::{join_all, try_join_all};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
+use stado_core::{ErrorKind, Offer, Result};
+
+use crate::calls::{Action, Service};
+use crate::wire::Page;
+use crate::{Aws, descriptor};
+
+const QUOTAS: Service = Service { host: "servicequotas", target: "ServiceQuotasV20190624" };
+const APPLIED: Action = Action::new("read quota", "servicequotas:GetServiceQuota");
+const DEFAULT: Action =
+    Action::new("read default quota", "servicequotas:GetAWSDefaultServiceQuota");
+const REQUEST: Action = Action::new("request quota", "servicequotas:RequestServiceQuotaIncrease");
+const HISTORY: Action = Action::new(
+    "list quota requests",
+    "servicequotas:ListRequestedServiceQuotaChangeHistoryByQuota",
+);
+
+struct Pool {
+    /// What the names of its types start with.
+    letter: char,
+    spot: bool,
+    code: &'static str,
+    name: &'static str,
+}
+
+static POOLS: [Pool; 4] = [
+    Pool { letter: 'g', spot: false, code: "L-DB2E81BA", name: "on-demand G instances" },
+    Pool { letter: 'g', spot: true, code: "L-3819A6DF", name: "Spot G instances" },
+    Pool { letter: 'p', spot: false, code: "L-417A185B", name: "on-demand P instances" },
+    Pool { letter: 'p', spot: true, code: "L-7212CCBC", name: "Spot P instances" },
+];
+
+impl Pool {
+    /// The pool that `offer` draws on, and the vCPUs that one machine takes.
+    fn of(offer: &Offer, spot: bool) -> Result<(&'static Self, u32)> {
+        let kind = &offer.instance_type;
+        let unknown = |problem| descriptor().error(ErrorKind::Unsupported, problem);
+        let pool = POOLS.iter().find(|pool| pool.spot == spot && kind.starts_with(pool.letter));
+        let pool = pool.ok_or_else(|| {
+            unknown(format!(
+                "{kind} is no G or P type; see its quota in the Service Quotas console"
+            ))
+        })?;
+        let cpus = offer.cpus.filter(|cpus| *cpus > 0).ok_or_else(|| {
+            unknown(format!("quota is counted in vCPUs; give those of {kind} in aws.offers"))
+        })?;
+        Ok((pool, cpus))
+    }
+
+    fn body(&self) -> Value {
+        json!({"ServiceCode": "ec2", "QuotaCode": self.code})
+    }
+
+    fn title(&self) -> String {
+        format!("{} ({})", self.name, self.code)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Read {
+    quota: Quota,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Quota {
+    value: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Filed {
+    requested_quota: Change,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct History {
+    requested_quotas: Vec<Change>,
+    next_token: Option<String>,
+}
+
+impl Page for History {
+    type Item = Change;
+
+    fn into_parts(self) -> (Vec<Change>, Option<String>) {
+        (self.requested_quotas, self.next_token)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Change {
+    id: String,
+    desired_value: Option<f64>,
+    #[serde(default)]
+    status: String,
+    case_id: Option<String>,
+}
+
+impl Change {
+    fn into_request(self, pool: &Pool, region: &str) -> QuotaRequest {
+        let state = match self.status.as_str() {
+            "PENDING" | "CASE_OPENED" => RequestState::Pending,
+            "APPROVED" => RequestState::Granted,
+            "DENIED" | "NOT_APPROVED" | "INVALID_REQUEST" => RequestState::Refused,
+            // `CASE_CLOSED` among them: only the support case says how it ended.
+            _ => RequestState::Unknown,
+        };
+        let case = self.case_id.map(|id| format!(", support case {id}")).unwrap_or_default();
+        let mut request = QuotaRequest::new(self.id, pool.title(), state);
+        request.location = region.to_owned();
+        request.requested = self.desired_value;
+        request.words = self.status + &case;
+        request
+    }
+}
+
+/// A limit that an ask would raise.
+struct Raise {
+    pool: &'static Pool,
+    region: String,
+    from: f64,
+    to: f64,
+}
+
+impl Aws {
+    async fn vcpus(&self, pool: &Pool, region: &str) -> Result<f64> {
+        let call = |action: &Action| action.json(&QUOTAS, region, &pool.body());
+        let read = match self.client.json::<Read>(&call(&APPLIED)?).await {
+            Err(error) if error.code() == Some("NoSuchResourceException") => {
+                self.client.json(&call(&DEFAULT)?).await
+            }
+            applied => applied,
+        };
+        Ok(read?.quota.value)
+    }
+
+    async fn raise(&self, ask: &QuotaAsk) -> Result<Raise> {
+        let (pool, cpus) = Pool::of(&ask.offer, ask.spot)?;
+        let region = ask.location.as_ref().unwrap_or(&self.config.region);
+        let region = descriptor().host_label("region", region)?;
+        let to = f64::from(cpus) * f64::from(ask.machines);
+        let from = self.vcpus(pool, &region).await?;
+        if to <= from {
+            let (title, kind) = (pool.title(), &ask.offer.instance_type);
+            let problem = format!(
+                "the limit on {title} in {region} is {from} vCPUs already, enough for {} {kind}; \
+                 ask for more machines than that",
+                machines(from, cpus)
+            );
+            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+        }
+        Ok(Raise { pool, region, from, to })
+    }
+}
+
+fn machines(vcpus: f64, each: u32) -> u32 {
+    (vcpus / f64::from(each)) as u32
+}
+
+#[async_trait]
+impl Limits for Aws {
+    async fn limits(&self) -> Vec<Limit> {
+        let region = &self.config.region;
+        let reads: Vec<_> = POOLS.iter().map(|pool| self.vcpus(pool, region)).collect();
+        let pools = join_all(reads).await;
+        let limit = |offer: &Offer, spot| -> Result<Limit> {
+            let (pool, cpus) = Pool::of(offer, spot)?;
+            let index = POOLS.iter().take_while(|other| other.code != pool.code).count();
+            let vcpus = pools[index].clone()?;
+            let detail = format!(
+                "{vcpus} vCPUs in {region} for all {}; a {} takes {cpus}",
+                pool.title(),
+                offer.instance_type
+            );
+            Ok(Limit::known(offer.quota_key(), spot, machines(vcpus, cpus), detail))
+        };
+        let is_smallest = |offer: &&Offer| {
+            let alike = self.offers.iter().filter(|other| other.quota_key() == offer.quota_key());
+            alike
+                .min_by_key(|it| it.cpus.unwrap_or(u32::MAX))
+                .is_some_and(|it| std::ptr::eq(it, *offer))
+        };
+        let limits = self.offers.iter().filter(is_smallest).flat_map(|offer| {
+            [false, true].map(|spot| {
+                limit(offer, spot)
+                    .unwrap_or_else(|why| Limit::unknown(offer.quota_key(), spot, why))
+            })
+        });
+        limits.collect()
+    }
+}
+
+#[async_trait]
+impl QuotaRequests for Aws {
+    async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
+        let Raise { pool, region, from, to } = self.raise(ask).await?;
+        let (title, machines, kind) = (pool.title(), ask.machines, &ask.offer.instance_type);
+        Ok(format!(
+            "raise the limit on {title} in {region} from {from} to {to} vCPUs, for {machines} {kind}"
+        ))
+    }
+
+    async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
+        let Raise { pool, region, to, .. } = self.raise(ask).await?;
+        let mut body = pool.body();
+        body["DesiredValue"] = json!(to);
+        let filed: Filed = self.client.json(&REQUEST.json(&QUOTAS, &region, &body)?.once()).await?;
+        Ok(filed.requested_quota.into_request(pool, &region))
+    }
+
+    async fn requests(&self) -> Result<Vec<QuotaRequest>> {
+        let region = &self.config.region;
+        let read = |pool: &Pool| self.all_json::<History>(&HISTORY, &QUOTAS, region, pool.body());
+        let histories = try_join_all(Vec::from_iter(POOLS.iter().map(read))).await?;
+        let requests = POOLS.iter().zip(histories).flat_map(|(pool, changes)| {
+            changes.into_iter().map(|change| change.into_request(pool, region))
+        });
+        Ok(requests.collect())
+    }
+}

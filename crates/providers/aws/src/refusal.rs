@@ -1,0 +1,108 @@
+//! What AWS's refusals mean. The code decides: no stock is a 500, throttling a 503, and a missing
+//! instance a 400.
+
+use serde::Deserialize;
+use stado_core::ErrorKind;
+use stado_core::client::{Refusal, Request, Response};
+
+use crate::{instances, order, volumes};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Envelope {
+    errors: Problems,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Problems {
+    error: Vec<Problem>,
+}
+
+/// EC2's XML and the other services' JSON spell the same two fields differently.
+#[derive(Deserialize)]
+struct Problem {
+    #[serde(rename = "Code", alias = "__type")]
+    code: String,
+    #[serde(rename = "Message", alias = "message")]
+    message: Option<String>,
+}
+
+fn problem(response: &Response) -> Option<Problem> {
+    let from_xml = || quick_xml::de::from_str::<Envelope>(&response.text()).ok();
+    let problem = response.json().or_else(|| from_xml()?.errors.error.into_iter().next())?;
+    Some(Problem { code: problem.code.rsplit('#').next()?.to_owned(), ..problem })
+}
+
+pub(crate) fn is_throttling(response: &Response) -> bool {
+    const CODES: [&str; 3] =
+        ["RequestLimitExceeded", "ThrottlingException", "TooManyRequestsException"];
+    response.status() == 429 || problem(response).is_some_and(|it| CODES.contains(&&*it.code))
+}
+
+pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
+    let Some(Problem { code, message }) = problem(response) else {
+        return Refusal::foreign(response);
+    };
+    // The remedy comes first, since AWS's messages can be long enough to be cut.
+    let remedy = remedy(&code).map(|remedy| format!("{remedy}: ")).unwrap_or_default();
+    let words = format!("{remedy}{code}: {}", message.unwrap_or_default());
+    match kind(&code, request.operation(), response.status()) {
+        Some(kind) => Refusal::new(kind, words),
+        None => Refusal::by_status(response, words),
+    }
+    .with_code(&code)
+}
+
+fn kind(code: &str, operation: &str, status: u16) -> Option<ErrorKind> {
+    let is = |actions: [&crate::calls::Action; 2]| actions.iter().any(|it| it.title == operation);
+    Some(match code {
+        "InvalidInstanceID.NotFound"
+            if status == 400 && is([&instances::READ, &instances::TERMINATE]) =>
+        {
+            ErrorKind::NotFound
+        }
+        "InvalidVolume.NotFound" if status == 400 && is([&volumes::READ, &volumes::DELETE]) => {
+            ErrorKind::NotFound
+        }
+        "InsufficientInstanceCapacity" | "InsufficientFreeAddressesInSubnet" | "Unsupported"
+            if operation == order::LAUNCH.title =>
+        {
+            ErrorKind::NoCapacity
+        }
+        "VcpuLimitExceeded"
+        | "MaxSpotInstanceCountExceeded"
+        | "InstanceLimitExceeded"
+        | "VolumeLimitExceeded"
+        | "QuotaExceededException" => ErrorKind::QuotaExceeded,
+        "Blocked" | "PendingVerification" => ErrorKind::NoCredit,
+        "AuthFailure"
+        | "RequestExpired"
+        | "InvalidClientTokenId"
+        | "UnrecognizedClientException"
+        | "InvalidSignatureException"
+        | "ExpiredTokenException"
+        | "UnauthorizedOperation"
+        | "AccessDeniedException" => ErrorKind::CredentialRefused,
+        "AuthFailure.ServiceLinkedRoleCreationNotPermitted" => ErrorKind::InvalidConfig,
+        _ => return None,
+    })
+}
+
+fn remedy(code: &str) -> Option<&'static str> {
+    Some(match code.split_once('.').unwrap_or((code, "")) {
+        ("AuthFailure", "ServiceLinkedRoleCreationNotPermitted") => {
+            "have an administrator create the role AWSServiceRoleForEC2Spot"
+        }
+        ("AuthFailure" | "RequestExpired" | "InvalidSignatureException", "") => {
+            "check the key and this host's clock"
+        }
+        ("InvalidGroup" | "InvalidGroupId", _) => "check aws.security_group and aws.region",
+        ("InvalidSubnetID" | "InvalidSubnetId", _) => "check aws.subnet_ids and aws.region",
+        ("InvalidAMIID", _) => "check aws.ami_id and aws.region",
+        ("VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded", _) => {
+            "ask for more with `stado quota request`"
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,94 @@
+//! Root volumes that have outlived their instance, which EC2 is asked never to let happen.
+
+use serde::Deserialize;
+use stado_core::account::Asset;
+use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, Release};
+use stado_core::{ErrorKind, Result};
+
+use crate::calls::{Action, Form};
+use crate::wire::{Set, Tag, page};
+use crate::{Aws, descriptor};
+
+pub(crate) const READ: Action = Action::new("read volume", "ec2:DescribeVolumes");
+pub(crate) const DELETE: Action = Action::new("delete volume", "ec2:DeleteVolume");
+const LIST: Action = Action::new("list volumes", "ec2:DescribeVolumes");
+
+/// The tag of a volume that a launch made. No other volume is listed as a machine or deleted.
+pub(crate) const OURS_TAG: &str = "stado-root-volume";
+const DETACHED: [&str; 2] = ["available", "error"];
+
+page!(Volumes, "volumeSet", Volume);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Volume {
+    volume_id: String,
+    #[serde(default)]
+    status: String,
+    #[serde(default)]
+    availability_zone: String,
+    #[serde(default)]
+    create_time: String,
+    #[serde(default)]
+    tag_set: Set<Tag>,
+}
+
+pub(crate) fn is_volume(machine: &MachineRef) -> bool {
+    machine.id.starts_with("vol-")
+}
+
+impl Volume {
+    pub(crate) fn name(&self) -> &str {
+        self.tag_set.name()
+    }
+
+    pub(crate) fn asset(&self) -> Asset {
+        let name = Some(self.name()).filter(|it| !it.is_empty()).unwrap_or(&self.volume_id);
+        Asset::new("disk", name, &self.availability_zone, &self.status)
+    }
+
+    pub(crate) fn leftover(&self, region: &str) -> Machine {
+        let reference = Aws::reference(&self.volume_id, region);
+        let mut machine = Machine::new(reference, self.name(), MachineState::Ended, &self.status);
+        machine.created_at = self.create_time.parse().ok();
+        machine
+    }
+
+    fn is_stray(&self) -> bool {
+        self.tag_set.get(OURS_TAG).is_some() && DETACHED.contains(&self.status.as_str())
+    }
+}
+
+impl Aws {
+    pub(crate) async fn volumes(&self, filters: Form) -> Result<Vec<Volume>> {
+        self.all::<Volumes>(&LIST, filters.with("MaxResults", 500)).await
+    }
+
+    pub(crate) async fn stray_volumes(&self, filters: Form) -> Result<Vec<Volume>> {
+        let filters = filters.filter("tag-key", [OURS_TAG]).filter("status", DETACHED);
+        Ok(self.volumes(filters).await?.into_iter().filter(Volume::is_stray).collect())
+    }
+
+    pub(crate) async fn volume(&self, leftover: &MachineRef) -> Result<Option<Volume>> {
+        let call = READ.ec2(self.region_of(leftover), &Form::of("VolumeId.1", &leftover.id))?;
+        self.one::<Volumes>(&call, |volume| volume.volume_id == leftover.id).await
+    }
+
+    pub(crate) async fn release_volume(&self, leftover: &MachineRef) -> Result<Release> {
+        let (id, volume) = (&leftover.id, self.volume(leftover).await?);
+        let Some(volume) = volume.filter(|it| it.status != "deleted") else {
+            return Ok(Release::Gone);
+        };
+        if volume.is_stray() {
+            let call = DELETE.ec2(self.region_of(leftover), &Form::of("VolumeId", id))?;
+            self.client.send_if_found(&call).await?;
+        } else if volume.status != "deleting" {
+            let problem = format!(
+                "volume {id} is attached or lacks the tag {OURS_TAG}, so it is left alone; delete \
+                 it yourself when you are done with it"
+            );
+            return Err(descriptor().error(ErrorKind::Unsupported, problem));
+        }
+        Ok(Release::Pending(leftover.clone()))
+    }
+}

@@ -1,0 +1,132 @@
+//! The zones that machines can be rented in: a subnet each, and the types that each sells.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use futures_util::future::try_join;
+use serde::Deserialize;
+use stado_core::{ErrorKind, Result};
+
+use crate::calls::{Action, Form};
+use crate::wire::page;
+use crate::{Aws, descriptor};
+
+const GROUP: Action = Action::new("read security group", "ec2:DescribeSecurityGroups");
+const SUBNETS: Action = Action::new("list subnets", "ec2:DescribeSubnets");
+const OFFERINGS: Action = Action::new("list instance types", "ec2:DescribeInstanceTypeOfferings");
+
+page!(Groups, "securityGroupInfo", Group);
+page!(Subnets, "subnetSet", Subnet);
+page!(Offerings, "instanceTypeOfferingSet", Offering);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Group {
+    vpc_id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Subnet {
+    subnet_id: String,
+    availability_zone: String,
+    #[serde(default)]
+    map_public_ip_on_launch: String,
+    #[serde(default)]
+    available_ip_address_count: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Offering {
+    instance_type: String,
+    location: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Zone {
+    pub(crate) name: String,
+    pub(crate) subnet_id: String,
+    pub(crate) types: BTreeSet<String>,
+}
+
+impl Aws {
+    /// In order of preference.
+    pub(crate) async fn zones(&self) -> Result<Vec<Zone>> {
+        self.zones.get(self.read_zones()).await
+    }
+
+    async fn read_zones(&self) -> Result<Vec<Zone>> {
+        let form = Form::of("LocationType", "availability-zone")
+            .filter("instance-type", self.offers.iter().map(|offer| &offer.instance_type));
+        let (subnets, offerings) =
+            try_join(self.subnets(), self.all::<Offerings>(&OFFERINGS, form)).await?;
+        let zone = |subnet: Subnet| {
+            let sold = offerings.iter().filter(|it| it.location == subnet.availability_zone);
+            let types = sold.map(|offering| offering.instance_type.clone()).collect();
+            Zone { name: subnet.availability_zone, subnet_id: subnet.subnet_id, types }
+        };
+        Ok(subnets.into_iter().map(zone).collect())
+    }
+
+    /// One to a zone, from the security group's VPC.
+    async fn subnets(&self) -> Result<Vec<Subnet>> {
+        let group = &self.config.security_group;
+        let groups = self.all::<Groups>(&GROUP, Form::of("GroupId.1", group)).await?;
+        let vpc = groups.into_iter().next().map(|group| group.vpc_id).ok_or_else(|| {
+            misconfigured(format!("there is no security group {group}; check aws.security_group"))
+        })?;
+        let subnets =
+            self.all::<Subnets>(&SUBNETS, Form::default().filter("vpc-id", [&vpc])).await?;
+        if subnets.is_empty() {
+            let problem =
+                format!("{vpc}, the VPC of aws.security_group, has no subnet; create one");
+            return Err(misconfigured(problem));
+        }
+        match &self.config.subnet_ids[..] {
+            [] => Ok(best_of_each_zone(subnets)),
+            ids => named(subnets, ids, &vpc),
+        }
+    }
+}
+
+/// A subnet that hands out public addresses is taken to route to the internet. Where the VPC has
+/// such subnets, the others are taken not to.
+fn best_of_each_zone(mut subnets: Vec<Subnet>) -> Vec<Subnet> {
+    let is_public = |subnet: &Subnet| subnet.map_public_ip_on_launch == "true";
+    if subnets.iter().any(is_public) {
+        subnets.retain(is_public);
+    }
+    subnets.sort_by_key(|subnet| {
+        let free: u64 = subnet.available_ip_address_count.parse().unwrap_or_default();
+        (subnet.availability_zone.clone(), Reverse(free))
+    });
+    subnets.dedup_by(|a, b| a.availability_zone == b.availability_zone);
+    subnets
+}
+
+fn named(mut subnets: Vec<Subnet>, ids: &[String], vpc: &str) -> Result<Vec<Subnet>> {
+    let mut chosen: Vec<Subnet> = Vec::new();
+    for id in ids {
+        if chosen.iter().any(|subnet| subnet.subnet_id == *id) {
+            continue;
+        }
+        let index = subnets.iter().position(|subnet| subnet.subnet_id == *id).ok_or_else(|| {
+            misconfigured(format!(
+                "{id} is no subnet of {vpc}, the VPC of aws.security_group; check aws.subnet_ids"
+            ))
+        })?;
+        let subnet = subnets.swap_remove(index);
+        let zone = &subnet.availability_zone;
+        if chosen.iter().any(|other| other.availability_zone == *zone) {
+            let problem = format!("aws.subnet_ids names two subnets in {zone}; keep one of them");
+            return Err(misconfigured(problem));
+        }
+        chosen.push(subnet);
+    }
+    Ok(chosen)
+}
+
+fn misconfigured(problem: String) -> stado_core::Error {
+    descriptor().error(ErrorKind::InvalidConfig, problem)
+}
