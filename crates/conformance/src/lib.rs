@@ -38,7 +38,6 @@ macro_rules! for_each_dialect {
     };
 }
 
-#[expect(clippy::vec_init_then_push)]
 pub fn dialects() -> Vec<&'static Dialect> {
     let mut all = Vec::new();
     macro_rules! add {

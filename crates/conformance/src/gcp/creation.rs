@@ -15,7 +15,8 @@ pub(super) const RUN_SECONDS: &str = "run-seconds";
 pub(super) const INTERNAL: &str = "internal";
 pub(super) const KEPT_DISK: &str = "kept-disk";
 
-const IMAGE: &str = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2404-nvidia-580";
+const IMAGE: &str = "projects/deeplearning-platform-release/global/images/family/\
+                     common-cu129-ubuntu-2404-nvidia-580";
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()

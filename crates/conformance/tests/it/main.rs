@@ -1,7 +1,11 @@
 #![allow(clippy::unwrap_used)]
 
+mod azure;
+mod azure_specs;
 mod containers;
+mod discovery;
 mod every_vendor;
+mod gcp;
 mod isolation;
 mod lambda;
 mod openapi;

@@ -40,7 +40,7 @@ pub fn descriptor() -> &'static Descriptor {
                 .with_default(config::DEFAULT_REGION),
             Setting::optional(
                 "image",
-                "The path of the image or family to boot, or the name of a Deep Learning VM family.",
+                "The path of an image or family, or the name of a Deep Learning VM family.",
             )
             .with_default(config::DEFAULT_IMAGE),
             Setting::optional(

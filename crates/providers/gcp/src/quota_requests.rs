@@ -9,6 +9,7 @@ use stado_core::wire::Number;
 use stado_core::{ErrorKind, Result, signing};
 
 use crate::config::{DEFAULT_REGION, is_name};
+use crate::offers::Card;
 use crate::quota::{Dimensions, Quota, SERVICE};
 use crate::wire::last_segment;
 use crate::{Gcp, descriptor, offers};
@@ -64,21 +65,21 @@ impl Gcp {
                 "`{region}` is not a region; name one such as us-central1"
             )));
         }
-        let regional = Quota::of(card, ask.spot || ask.offer.spot_only, &region);
-        let (info, cap, preferences) = tokio::join!(
-            self.quota_info(&regional.id),
+        let spot = ask.spot || ask.offer.spot_only;
+        let (present, cap, preferences) = tokio::join!(
+            self.present_limit(card, spot, &region),
             self.cap_of_all_regions(),
             self.preferences()
         );
-        let limits = [(info?.allowance(&regional)?, regional)].into_iter();
-        let limits = limits.chain(cap?.map(|cap| (cap, Quota::of_all_regions())));
+        let limits = [(present?, Quota::of(card, spot, &region))].into_iter();
+        let limits = limits.chain(cap?.map(|cap| (cap.gpus(), Quota::of_all_regions())));
         let (preferences, to) = (preferences?, ask.machines.saturating_mul(ask.offer.gpus));
 
         let (mut raises, mut enough) = (Vec::new(), Vec::new());
-        for (allowance, quota) in limits {
+        for (from, quota) in limits {
             let is_about =
                 |it: &&Preference| it.quota_id == quota.id && it.dimensions == quota.dimensions;
-            let (from, earlier) = (allowance.gpus(), preferences.iter().find(is_about).cloned());
+            let earlier = preferences.iter().find(is_about).cloned();
             let pending = earlier.as_ref().filter(|earlier| earlier.reconciling);
             let asked = pending.map_or(0.0, |pending| pending.quota_config.preferred_value.0);
             if from >= to {
@@ -97,6 +98,19 @@ impl Gcp {
             ))
         })?;
         Ok((first, raises.next()))
+    }
+
+    /// Spot machines use the ordinary quota until they are granted their own, so a first grant
+    /// below that would lower their limit.
+    async fn present_limit(&self, card: &Card, spot: bool, region: &str) -> Result<u32> {
+        let read = async |spot| {
+            let quota = Quota::of(card, spot, region);
+            Ok(self.quota_info(&quota.id).await?.allowance(&quota)?.gpus())
+        };
+        match read(spot).await {
+            Ok(0) if spot => read(false).await,
+            present => present,
+        }
     }
 
     async fn file(&self, raise: &Raise, ask: &QuotaAsk) -> Result<QuotaRequest> {
