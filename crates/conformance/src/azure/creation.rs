@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use stado_core::ErrorKind;
 use stado_sim::{Order, Rejection};
 
-use super::machines::{ADDRESSES, DISKS, INTERFACES, Part, Work, Wreck};
+use super::machines::{Work, Wreck};
+use super::parts::{ADDRESSES, DISKS, INTERFACES, Part};
 use super::{Azure, CLOSED_NSG, Call, Caller, LOCATIONS, Quirk, failure, group_id, refused, text};
 use crate::server::{rejected, reply};
 

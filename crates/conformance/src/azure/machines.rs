@@ -1,22 +1,19 @@
-//! The resource group: virtual machines, their parts, and the operations on them.
+//! The resource group: virtual machines, and the operations on them.
 
 use std::net::IpAddr;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use stado_sim::{Instance, Status};
 
+use super::parts::{ADDRESSES, DISKS, INTERFACES, interface_of, planted_name, shown_part};
 use super::{Azure, Call, Caller, LOCATIONS, MANAGEMENT, SUBSCRIPTION};
 use super::{answer, failure, group_id, no_route};
 use crate::server::reply;
 
-pub(super) const DISKS: &str = "Microsoft.Compute/disks";
-pub(super) const INTERFACES: &str = "Microsoft.Network/networkInterfaces";
-pub(super) const ADDRESSES: &str = "Microsoft.Network/publicIPAddresses";
-const VMS: &str = "Microsoft.Compute/virtualMachines";
-const INTERFACE_HOLD: SignedDuration = SignedDuration::from_secs(180);
+pub(super) const VMS: &str = "Microsoft.Compute/virtualMachines";
 const NO_CAPACITY: &str = "We do not have sufficient capacity for the requested VM size.";
 
 /// A virtual machine resource, which is a machine of the model or a [`Wreck`].
@@ -28,7 +25,7 @@ pub(super) struct Vm {
     location: String,
     status: Status,
     word: Option<String>,
-    address: Option<IpAddr>,
+    pub(super) address: Option<IpAddr>,
     created: Option<Timestamp>,
 }
 
@@ -51,7 +48,7 @@ impl From<&Instance> for Vm {
 #[derive(Clone)]
 pub(super) struct Wreck {
     account: String,
-    name: String,
+    pub(super) name: String,
     size: String,
     location: String,
 }
@@ -66,25 +63,6 @@ impl Wreck {
         let Self { name, size, location, .. } = self.clone();
         let status = Status::OutOfStock;
         Vm { name, id: None, size, location, status, word: None, address: None, created: None }
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct Part {
-    pub(super) account: String,
-    pub(super) vm: String,
-    pub(super) kind: &'static str,
-    pub(super) name: String,
-    pub(super) location: String,
-    pub(super) outlives_vm: bool,
-    /// When its machine was first seen to be gone.
-    pub(super) freed_at: Option<Timestamp>,
-}
-
-impl Part {
-    pub(super) fn new(account: &str, vm: &str, kind: &'static str, name: String) -> Self {
-        let [account, vm, location] = [account, vm, LOCATIONS[0]].map(str::to_owned);
-        Self { account, vm, kind, name, location, outlives_vm: false, freed_at: None }
     }
 }
 
@@ -151,29 +129,6 @@ impl Azure {
             }
             Some(_) => accepted(),
         })
-    }
-
-    fn delete_part(&self, caller: &Caller, kind: &str, name: &str) -> Response {
-        let parts = self.parts_of(caller);
-        let Some(part) = parts.iter().find(|part| part.kind == kind && part.name == name) else {
-            return StatusCode::NO_CONTENT.into_response();
-        };
-        match (kind, part.freed_at) {
-            (INTERFACES, None) => failure(400, "NicInUse", "The interface is in use."),
-            (INTERFACES, Some(at)) if self.vendor.now() < at + INTERFACE_HOLD => failure(
-                400,
-                "NicReservedForAnotherVm",
-                "The interface is reserved for 180 seconds.",
-            ),
-            (ADDRESSES, _) if interface_of(&part.vm, &parts).is_some() => {
-                failure(400, "PublicIPAddressCannotBeDeleted", "The address is allocated.")
-            }
-            (_, None) => failure(409, "OperationNotAllowed", "The disk is attached."),
-            _ => {
-                self.books().parts.retain(|it| it.name != name || it.account != caller.account);
-                StatusCode::OK.into_response()
-            }
-        }
     }
 
     /// Adds the link to a new operation to `answer`.
@@ -248,34 +203,6 @@ impl Azure {
             .collect()
     }
 
-    fn parts_of(&self, caller: &Caller) -> Vec<Part> {
-        let mut parts = self.settled_parts();
-        for planted in self.vendor.machines().iter().filter(|it| it.planted) {
-            parts.extend([DISKS, INTERFACES, ADDRESSES].map(|kind| {
-                Part::new(
-                    &planted.account,
-                    &planted.name,
-                    kind,
-                    planted_name(&planted.into(), kind),
-                )
-            }));
-        }
-        parts.retain(|part| part.account == caller.account);
-        parts
-    }
-
-    /// The parts that calls made, less those that have gone with their machine.
-    fn settled_parts(&self) -> Vec<Part> {
-        let (machines, now, books) = (self.vendor.history(), self.vendor.now(), &mut *self.books());
-        for part in &mut books.parts {
-            let has_vm = machines.iter().any(|it| it.name == part.vm && is_resource(it))
-                || books.wrecks.iter().any(|wreck| wreck.name == part.vm);
-            part.freed_at = part.freed_at.or((!has_vm).then_some(now));
-        }
-        books.parts.retain(|part| part.freed_at.is_none() || part.outlives_vm);
-        books.parts.clone()
-    }
-
     pub(super) fn leftovers(&self) -> Vec<String> {
         let parts = self.settled_parts().into_iter().map(|part| resource_id(part.kind, &part.name));
         parts.chain(self.books().wrecks.iter().map(|it| resource_id(VMS, &it.name))).collect()
@@ -310,53 +237,13 @@ impl Vm {
 }
 
 /// An evicted machine stays, deallocated, unless its order said to delete it.
-fn is_resource(machine: &Instance) -> bool {
+pub(super) fn is_resource(machine: &Instance) -> bool {
     match machine.status {
         Status::Preempted => machine.labels.get("eviction").is_none_or(|it| it != "Delete"),
         status => status != Status::Ended,
     }
 }
 
-fn shown_part(part: &Part, parts: &[Part], vms: &[Vm]) -> Value {
-    let mut shown = json!({
-        "id": resource_id(part.kind, &part.name),
-        "name": part.name,
-        "location": part.location,
-        "properties": {"provisioningState": "Succeeded"},
-    });
-    let vm = vms.iter().find(|vm| vm.name == part.vm);
-    match (part.kind, vm.map(|vm| resource_id(VMS, &vm.name))) {
-        (DISKS, Some(id)) => shown["managedBy"] = json!(id),
-        (INTERFACES, Some(id)) => shown["properties"]["virtualMachine"] = json!({"id": id}),
-        (ADDRESSES, _) => {
-            if let Some(interface) = interface_of(&part.vm, parts) {
-                let id = format!("{interface}/ipConfigurations/primary");
-                shown["properties"]["ipConfiguration"] = json!({"id": id});
-            }
-            if let Some(address) = vm.and_then(|vm| vm.address) {
-                shown["properties"]["ipAddress"] = json!(address);
-            }
-        }
-        _ => {}
-    }
-    shown
-}
-
-fn interface_of(vm: &str, parts: &[Part]) -> Option<String> {
-    let interface = parts.iter().find(|part| part.vm == vm && part.kind == INTERFACES)?;
-    Some(resource_id(INTERFACES, &interface.name))
-}
-
-/// As other tools name the parts of a machine.
-fn planted_name(vm: &Vm, kind: &str) -> String {
-    let suffix = match kind {
-        DISKS => "_OsDisk_1",
-        INTERFACES => "VMNic",
-        _ => "PublicIP",
-    };
-    format!("{}{suffix}", vm.name)
-}
-
-fn resource_id(kind: &str, name: &str) -> String {
+pub(super) fn resource_id(kind: &str, name: &str) -> String {
     format!("{}/providers/{kind}/{name}", group_id())
 }

@@ -3,6 +3,7 @@
 mod account;
 mod creation;
 mod machines;
+mod parts;
 mod roles;
 mod sign_in;
 
@@ -92,7 +93,7 @@ struct Azure {
 #[derive(Default)]
 struct Books {
     wrecks: Vec<machines::Wreck>,
-    parts: Vec<machines::Part>,
+    parts: Vec<parts::Part>,
     operations: Vec<machines::Work>,
     /// With the location of each.
     quota_requests: Vec<(String, Value)>,

@@ -41,7 +41,8 @@ impl OpenApi {
         self.validators.keys()
     }
 
-    fn operation(&self, exchange: &Exchange) -> String {
+    /// The pointer to the operation that was called.
+    pub fn operation(&self, exchange: &Exchange) -> String {
         let sent: Vec<_> = exchange.path.split('/').collect();
         let template = self.document["paths"].as_object().unwrap().keys().find(|template| {
             let parts: Vec<_> = template.split('/').collect();

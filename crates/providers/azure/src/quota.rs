@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
 use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Offer, Result};
+use stado_core::{ErrorKind, Result};
 
 use crate::arm::{COMPUTE_VERSION, Id, last_segment};
 use crate::{Azure, descriptor, offers};
@@ -185,12 +185,12 @@ impl Limits for Azure {
         let mut offers = self.config.common.all_offers(descriptor());
         offers.sort_by_key(|offer| offer.gpus);
         let (mut keys, mut limits) = (BTreeSet::new(), Vec::new());
-        offers.retain(|offer: &Offer| keys.insert(offer.quota_key().to_owned()));
+        offers.retain(|offer| keys.insert(offer.quota_key().to_owned()));
         for offer in &offers {
-            let read = async {
-                Ok((usages.as_ref().map_err(Clone::clone)?, self.draw(&offer.instance_type).await?))
+            let read = match &usages {
+                Ok(usages) => self.draw(&offer.instance_type).await.map(|draw| (usages, draw)),
+                Err(error) => Err(error.clone()),
             };
-            let read: Result<_> = read.await;
             limits.extend([false, true].map(|spot| match &read {
                 Ok((usages, draw)) => self.limit(offer.quota_key(), spot, draw, usages),
                 Err(error) => Limit::unknown(offer.quota_key(), spot, error),
