@@ -1,5 +1,8 @@
 #![allow(clippy::unwrap_used)]
 
+mod aws;
+mod aws_peers;
+mod aws_specs;
 mod azure;
 mod azure_specs;
 mod containers;
