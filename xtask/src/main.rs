@@ -22,7 +22,7 @@ enum Chore {
 fn main() -> Result<()> {
     match Chore::parse() {
         Chore::Docs => {
-            for page in ["commands", "settings"] {
+            for page in ["commands", "providers", "settings"] {
                 let text = output(cargo().args(["run", "--quiet", "--", "reference", page]))?;
                 fs::write(root().join(format!("docs/{page}.md")), text)?;
             }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, cancel, config, coordinator, credentials, demo, fleet, instances, logs, quota,
-    reference, results, run, ssh, status, submit, wait,
+    agent, azure, billing, cancel, config, coordinator, credentials, demo, fleet, instances, logs,
+    quota, reference, resources, results, run, ssh, status, submit, wait,
 };
 use crate::context::Context;
 
@@ -40,8 +40,13 @@ pub enum Command {
     Cancel(cancel::Command),
     /// Open a shell on the machine of a job, or forward ports from it
     Ssh(ssh::Command),
-    /// Show and declare how many machines may run at once
+    /// Show, declare and ask for how many machines may run at once
     Quota(quota::Command),
+    /// Show the vendors' own balance, usage, credits, budgets and prices
+    Billing(billing::Command),
+    /// Take a census of what the vendors' accounts hold
+    #[command(subcommand)]
+    Resources(resources::Command),
     /// List, inspect and release rented machines
     #[command(subcommand)]
     Instances(instances::Command),
@@ -58,6 +63,9 @@ pub enum Command {
     /// Store vendors' credentials
     #[command(subcommand)]
     Credentials(credentials::Command),
+    /// Sign in to Azure as an operator, and repair Stado's roles there
+    #[command(subcommand)]
+    Azure(azure::Command),
     /// Watch a sweep on simulated vendors: no account, and nothing left behind
     Demo,
     /// Print a reference page in Markdown
@@ -72,17 +80,20 @@ impl Command {
             Self::Ssh(command) => return command.run(context).await,
             Self::Wait(command) => return command.run(context).await,
             Self::Instances(command) => return command.run(context).await,
+            Self::Quota(command) => return command.run(context).await,
+            Self::Resources(command) => return command.run(context).await,
             Self::Submit(command) => command.run(context).await?,
             Self::Status(command) => command.run(context).await?,
             Self::Logs(command) => command.run(context).await?,
             Self::Results(command) => command.run(context).await?,
             Self::Cancel(command) => command.run(context).await?,
-            Self::Quota(command) => command.run(context).await?,
+            Self::Billing(command) => command.run(context).await?,
             Self::Coordinator(command) => command.run(context).await?,
             Self::Agent(command) => command.run(context).await?,
             Self::Config(command) => command.run(context).await?,
             Self::Credentials(command) => command.run(context).await?,
             Self::Fleet(command) => command.run(context).await?,
+            Self::Azure(command) => command.run(context).await?,
             Self::Demo => demo::run(context).await?,
             Self::Reference(command) => command.run(context)?,
         }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use serde::Serialize;
+use stado_api::{ApiError, ErrorCode};
 use stado_core::{Money, format_duration};
 
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +47,26 @@ pub async fn ask(question: &str) -> Option<String> {
     let _ = write!(io::stderr(), "{} ", escape_lines(question));
     let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await;
     Some(line.ok().flatten().unwrap_or_default().trim().to_lowercase())
+}
+
+/// Goes on under `--yes`, or if the person says so. `deed` completes "this would".
+pub async fn confirm(yes: bool, question: &str, deed: &str) -> Result<(), ApiError> {
+    let problem = match if yes { Some("y".into()) } else { ask(&format!("{question} [y/N]")).await }
+    {
+        Some(answer) if answer.starts_with('y') => return Ok(()),
+        Some(_) => "nothing was changed".to_owned(),
+        None => format!("this would {deed}; add --yes to go ahead"),
+    };
+    Err(ApiError::new(ErrorCode::Refused, problem))
+}
+
+/// The word that a variant without fields has in JSON.
+pub fn word(variant: &impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+pub fn or_unknown(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "unknown".to_owned(), |value| value.to_string())
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

@@ -15,6 +15,7 @@ mod home;
 mod kind;
 mod offers;
 mod profile;
+mod provider_reference;
 mod reference;
 mod settings;
 
@@ -24,5 +25,6 @@ pub use environment::Environment;
 pub use error::ConfigError;
 pub use home::Home;
 pub use profile::{CoordinatorSettings, CredentialStore, MachineSettings, Profile};
+pub use provider_reference::provider_reference;
 pub use reference::reference;
 pub use settings::{Entry, Settings, Source};

@@ -17,12 +17,9 @@ pub fn reference(registry: &Registry) -> String {
     let mut page = include_str!("reference.md").to_owned();
     page += &format!("\n## Stado's own settings\n\n{}", table_of(None));
     for vendor in registry.descriptors() {
-        page += &format!("\n## {}\n\nThe provider `{}`", vendor.title, vendor.id);
-        if !vendor.aliases.is_empty() {
-            page += &format!(", also written {}", quoted(vendor.aliases, " or "));
-        }
         page += &format!(
-            ". By default launches are {} apart, calls are {} apart, and a boot may take {}.\n\n{}",
+            "\n## {}\n\nBy default launches are {} apart, calls are {} apart, and a boot may take {}.\n\n{}",
+            vendor.title,
             format_duration(vendor.launch_interval),
             format_duration(vendor.request_interval),
             format_duration(vendor.boot_timeout),
@@ -66,6 +63,6 @@ fn describe(kind: Kind) -> String {
     words.to_owned()
 }
 
-fn quoted(names: &[impl AsRef<str>], separator: &str) -> String {
+pub(crate) fn quoted(names: &[impl AsRef<str>], separator: &str) -> String {
     names.iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(separator)
 }

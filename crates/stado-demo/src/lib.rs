@@ -79,7 +79,7 @@ async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
     let operator = Operator { home, profile: &profile, registry: &registry };
     for stall in &scene.stalls {
         for (offer, total) in stall.descriptor.offers.iter().zip(stall.quotas) {
-            operator.set_quota(stall.descriptor.id, offer.quota_key(), *total, None).await?;
+            operator.set_quota(stall.descriptor.id, offer.quota_key(), Some(*total), None).await?;
         }
     }
     Coordinator::start(home.clone(), environment, registry).await

@@ -1,7 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::future::join_all;
 use serde::Serialize;
 use stado_api::ApiError;
+use stado_core::account::Limit;
+use stado_core::descriptor::Ceiling;
 use stado_core::quota::{Overlay, Reservation};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Accelerator, GpuName, Offer, text};
@@ -20,42 +23,102 @@ pub struct QuotaReport {
 pub struct QuotaRow {
     pub provider: String,
     pub accel: String,
-    pub total: u32,
+    /// Unknown where the vendor's own limit is the total and cannot be read.
+    pub total: Option<u32>,
     pub reserved: u32,
     pub used: u32,
-    pub available: u32,
+    pub available: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vendor_limits: Vec<VendorLimit>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VendorLimit {
+    pub spot: bool,
+    pub machines: Option<u32>,
+    /// The limit in the vendor's terms, or why it is unknown.
+    pub detail: String,
+}
+
+impl From<Limit> for VendorLimit {
+    fn from(limit: Limit) -> Self {
+        let machines = limit.machines.as_ref().ok().copied();
+        Self { spot: limit.spot, machines, detail: limit.machines.err().unwrap_or(limit.detail) }
+    }
 }
 
 impl Operator<'_> {
-    /// Every declared limit, and every kind of machine held without one.
-    pub async fn quota(&self) -> Result<QuotaReport> {
-        let overlay = self.overlay().await?;
-        let machines = self.store().await?.open_machines().await.map_err(ApiError::broken)?;
-        let mut used: BTreeMap<_, u32> =
-            overlay.entries().map(|(p, key, _)| ((p, key), 0)).collect();
-        for machine in machines.iter().filter(|machine| machine.is_held()) {
-            if let Some(key) = &machine.quota_key {
-                *used.entry((&machine.provider, key)).or_default() += 1;
+    /// Every declared limit, every kind of machine held without one, and the vendors' own limits.
+    pub async fn quota(&self, only: Option<&str>) -> Result<QuotaReport> {
+        let vendors = self.vendors(only)?;
+        let limits = vendors.iter().map(|id| async move { (*id, self.limits(id).await) });
+        let mut report = self.quota_beside(join_all(limits).await).await?;
+        report.quotas.retain(|row| only.is_none() || vendors.contains(&&*row.provider));
+        Ok(report)
+    }
+
+    /// As [`quota`](Self::quota), without a call to any vendor.
+    pub async fn declared_quota(&self) -> Result<QuotaReport> {
+        self.quota_beside(Vec::new()).await
+    }
+
+    async fn limits(&self, provider: &str) -> Vec<Limit> {
+        if self.ceiling(provider) == Ceiling::Overlay {
+            return Vec::new();
+        }
+        match self.adapter(provider).map(|adapter| adapter.limits) {
+            Ok(Some(vendor)) => vendor.limits().await,
+            Ok(None) => Vec::new(),
+            Err(error) => {
+                let offers = self.offers(provider).unwrap_or_default();
+                let keys = BTreeSet::from_iter(offers.iter().map(Offer::quota_key));
+                keys.into_iter().map(|key| Limit::unknown(key, false, &error)).collect()
             }
         }
-        let quotas = used.into_iter().map(|((provider, key), used)| {
-            let reservation = overlay.get(provider, key).unwrap_or_default();
-            let (total, reserved) = (reservation.total.unwrap_or(0), reservation.reserved);
-            let (provider, accel) = (provider.to_owned(), key.to_owned());
-            QuotaRow {
-                provider,
-                accel,
-                total,
-                reserved,
-                used,
-                available: reservation.available(used).unwrap_or(0),
+    }
+
+    fn ceiling(&self, provider: &str) -> Ceiling {
+        self.registry.descriptor(provider).map_or(Ceiling::Overlay, |vendor| vendor.ceiling)
+    }
+
+    async fn quota_beside(&self, limits: Vec<(&str, Vec<Limit>)>) -> Result<QuotaReport> {
+        let overlay = self.overlay().await?;
+        let machines = self.store().await?.open_machines().await.map_err(ApiError::broken)?;
+        let mut rows = BTreeMap::<(&str, String), (u32, Vec<VendorLimit>)>::new();
+        rows.extend(
+            overlay.entries().map(|(id, key, _)| ((id, key.to_owned()), Default::default())),
+        );
+        for machine in machines.iter().filter(|machine| machine.is_held()) {
+            if let Some(key) = &machine.quota_key {
+                rows.entry((&machine.provider, key.clone())).or_default().0 += 1;
             }
+        }
+        for (provider, limits) in limits {
+            for limit in limits {
+                rows.entry((provider, limit.accelerator.clone())).or_default().1.push(limit.into());
+            }
+        }
+        let quotas = rows.into_iter().map(|((provider, accel), (used, vendor_limits))| {
+            let declared = overlay.get(provider, &accel).unwrap_or_default();
+            let reservation = if self.ceiling(provider) == Ceiling::Limits {
+                // On demand, unless the type is rented only as a preemptible machine.
+                declared
+                    .under(vendor_limits.iter().min_by_key(|it| it.spot).and_then(|it| it.machines))
+            } else {
+                Reservation { total: declared.total.or(Some(0)), ..declared }
+            };
+            let (Reservation { total, reserved }, available) =
+                (reservation, reservation.available(used));
+            let provider = provider.to_owned();
+            QuotaRow { provider, accel, total, reserved, used, available, vendor_limits }
         });
-        let undeclared = self
-            .profile
-            .vendors
-            .keys()
-            .filter_map(|id| overlay.missing_section(self.registry.descriptor(id).ok()?));
+        Ok(QuotaReport { quotas: quotas.collect(), warnings: self.quota_warnings(&overlay) })
+    }
+
+    fn quota_warnings(&self, overlay: &Overlay) -> Vec<String> {
+        let vendors =
+            self.profile.vendors.keys().filter_map(|id| self.registry.descriptor(id).ok());
+        let undeclared = vendors.filter_map(|vendor| overlay.missing_section(vendor));
         let misspelt = overlay.entries().filter_map(|(provider, key, _)| {
             let mut offers = self.offers(provider).ok()?;
             offers.extend(
@@ -67,16 +130,16 @@ impl Operator<'_> {
                 format!("{provider}: no offer carries {key}{hint}, so its quota is unused")
             })
         });
-        Ok(QuotaReport { quotas: quotas.collect(), warnings: undeclared.chain(misspelt).collect() })
+        undeclared.chain(misspelt).collect()
     }
 
-    /// Declares a limit, and keeps `reserved` as it was unless it is given. Returns the provider
-    /// and accelerator as they were saved.
+    /// Declares a limit, and keeps a figure that is not given as it was. Returns the provider and
+    /// accelerator as they were saved.
     pub async fn set_quota(
         &self,
         provider: &str,
         accelerator: &str,
-        total: u32,
+        total: Option<u32>,
         reserved: Option<u32>,
     ) -> Result<(&'static str, String)> {
         let vendor = self.registry.descriptor(provider)?;
@@ -86,12 +149,15 @@ impl Operator<'_> {
         let key = quota_key(provider, &self.offers(provider)?, accelerator)
             .or_else(|unknown| undeclared.map(|gpu| gpu.id).ok_or(unknown))?;
         let reservation = |overlay: &Overlay| {
-            let reserved = reserved.or(overlay.get(provider, &key).map(|old| old.reserved));
-            match reserved.unwrap_or(0) {
-                reserved if reserved <= total => Ok(Reservation { total: Some(total), reserved }),
-                reserved => Err(refused(format!(
+            let old = overlay.get(provider, &key).unwrap_or_default();
+            match (total.or(old.total), reserved.unwrap_or(old.reserved)) {
+                (None, _) if vendor.ceiling != Ceiling::Limits => {
+                    Err(refused(format!("{provider} has no total for {key} yet; add --total")))
+                }
+                (Some(total), reserved) if reserved > total => Err(refused(format!(
                     "{reserved} reserved is more than a total of {total}; lower --reserved"
                 ))),
+                (total, reserved) => Ok(Reservation { total, reserved }),
             }
         };
         // Once before any folder is made, so that a refusal leaves nothing behind.
@@ -124,7 +190,7 @@ impl Operator<'_> {
 }
 
 /// The one quota key that `typed` can mean: `a10` will do for `nvidia-a10`.
-fn quota_key(provider: &str, offers: &[Offer], typed: &str) -> Result<String> {
+pub(crate) fn quota_key(provider: &str, offers: &[Offer], typed: &str) -> Result<String> {
     let keys: BTreeSet<&str> = offers.iter().map(Offer::quota_key).collect();
     if let Some(key) = keys.iter().find(|key| key.eq_ignore_ascii_case(typed.trim())) {
         return Ok((*key).to_owned());

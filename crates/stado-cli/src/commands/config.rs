@@ -119,7 +119,7 @@ async fn validate(context: &Context) -> Result<()> {
 
 /// Says what keeps a valid profile from renting a machine.
 async fn warn_of_obstacles_to_renting(context: &Context) -> Result<()> {
-    match context.operator()?.quota().await {
+    match context.operator()?.declared_quota().await {
         Ok(report) => report.warnings.iter().for_each(output::warn),
         Err(problem) => output::warn(problem),
     }

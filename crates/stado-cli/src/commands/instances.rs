@@ -119,14 +119,8 @@ impl Release {
 
     async fn confirm(&self, chosen: &[&Instance]) -> Result<(), ApiError> {
         let machines = counted(chosen.len(), "machine");
-        let question = format!("{}\nRelease {machines}? [y/N]", table(chosen.iter().copied()));
-        let problem =
-            match if self.yes { Some("y".to_owned()) } else { output::ask(&question).await } {
-                Some(answer) if answer.starts_with('y') => return Ok(()),
-                Some(_) => "nothing was released".to_owned(),
-                None => format!("this would release {machines}; add --yes to go ahead"),
-            };
-        Err(ApiError::new(ErrorCode::Refused, problem))
+        let question = format!("{}\nRelease {machines}?", table(chosen.iter().copied()));
+        output::confirm(self.yes, &question, &format!("release {machines}")).await
     }
 
     async fn release(&self, session: &Session, chosen: &[&Instance]) -> Result<()> {

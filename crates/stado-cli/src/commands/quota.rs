@@ -1,9 +1,13 @@
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use stado_ops::QuotaRow;
+use stado_ops::{QuotaReport, QuotaRow, VendorLimit};
 
+use super::quota_request::{self, Request};
 use crate::context::Context;
-use crate::output;
+use crate::output::{self, or_unknown};
 
 #[derive(Args)]
 pub struct Command {
@@ -13,37 +17,61 @@ pub struct Command {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List each limit and how much of it is used (the default)
-    Show,
+    /// List each limit, how much of it is used, and the vendor's own where it tells (the default)
+    Show {
+        /// Only this provider, which must be enabled
+        #[arg(long)]
+        provider: Option<String>,
+    },
     /// Declare how many machines with one accelerator may run at once
     Set {
         /// A vendor, such as lambda
         provider: String,
         /// Such as nvidia-a10, or a10 where that can mean only one
         accel: String,
-        /// What your agreement with the vendor allows, in machines
-        #[arg(long, value_name = "N")]
-        total: u32,
+        /// What your agreement with the vendor allows, in machines; unchanged if left out
+        #[arg(long, value_name = "N", required_unless_present = "reserved")]
+        total: Option<u32>,
         /// How much of that is committed elsewhere; unchanged if left out
         #[arg(long, value_name = "N")]
         reserved: Option<u32>,
     },
+    /// Ask a cloud for a higher limit, after showing what would be asked
+    Request(Request),
+    /// List the requests for a higher limit, with each cloud's answer
+    Requests {
+        /// Only this provider, which must be enabled
+        #[arg(long)]
+        provider: Option<String>,
+    },
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let operator = context.operator()?;
-        let mut saved = None;
-        if let Some(Action::Set { provider, accel, total, reserved }) = self.action {
-            saved = Some(operator.set_quota(&provider, &accel, total, reserved).await?);
+        match self.action.unwrap_or(Action::Show { provider: None }) {
+            Action::Show { provider } => {
+                show(context, &operator.quota(provider.as_deref()).await?)?
+            }
+            Action::Set { provider, accel, total, reserved } => {
+                let (provider, accel) =
+                    operator.set_quota(&provider, &accel, total, reserved).await?;
+                let mut report = operator.declared_quota().await?;
+                report.quotas.retain(|row| row.provider == provider && row.accel == accel);
+                show(context, &report)?;
+            }
+            Action::Request(request) => request.run(context).await?,
+            Action::Requests { provider } => {
+                return quota_request::list(context, provider.as_deref()).await;
+            }
         }
-        let mut report = operator.quota().await?;
-        if let Some((provider, accel)) = saved {
-            report.quotas.retain(|row| row.provider == provider && row.accel == accel);
-        }
-        report.warnings.iter().for_each(output::warn);
-        context.output.report(&report, || table(&report.quotas))
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+fn show(context: &Context, report: &QuotaReport) -> Result<()> {
+    report.warnings.iter().for_each(output::warn);
+    context.output.report(report, || table(&report.quotas))
 }
 
 fn table(quotas: &[QuotaRow]) -> String {
@@ -51,9 +79,25 @@ fn table(quotas: &[QuotaRow]) -> String {
         return "No quota is declared. Declare some with `stado quota set PROVIDER ACCEL --total N`.".into();
     }
     let rows = quotas.iter().map(|row| {
-        let [total, reserved, used, available] =
-            [row.total, row.reserved, row.used, row.available].map(|count| count.to_string());
-        [row.provider.clone(), row.accel.clone(), total, reserved, used, available]
+        [
+            row.provider.clone(),
+            row.accel.clone(),
+            or_unknown(row.total),
+            row.reserved.to_string(),
+            row.used.to_string(),
+            or_unknown(row.available),
+            row.vendor_limits.iter().map(brief).collect::<Vec<_>>().join(", "),
+        ]
     });
-    output::table(["PROVIDER", "ACCEL", "TOTAL", "RESERVED", "USED", "AVAILABLE"], rows)
+    let limits = || quotas.iter().flat_map(|row| &row.vendor_limits);
+    let last = if limits().next().is_some() { "VENDOR'S LIMIT" } else { "" };
+    let header = ["PROVIDER", "ACCEL", "TOTAL", "RESERVED", "USED", "AVAILABLE", last];
+    let unknown =
+        BTreeSet::from_iter(limits().filter(|it| it.machines.is_none()).map(|it| &it.detail));
+    let reasons: String = unknown.iter().map(|reason| format!("\nunknown: {reason}")).collect();
+    output::table(header, rows) + &reasons
+}
+
+fn brief(limit: &VendorLimit) -> String {
+    format!("{} {}", or_unknown(limit.machines), if limit.spot { "spot" } else { "on demand" })
 }

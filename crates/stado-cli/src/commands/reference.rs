@@ -25,6 +25,7 @@ pub struct Command {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Page {
+    Providers,
     Settings,
     Commands,
 }
@@ -32,6 +33,7 @@ enum Page {
 impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         output::print(&match self.page {
+            Page::Providers => stado_config::provider_reference(&context.registry),
             Page::Settings => stado_config::reference(&context.registry),
             Page::Commands => {
                 let mut root = Cli::command().disable_help_subcommand(true);

@@ -58,6 +58,7 @@ fn an_unrelated_variable_need_not_be_text() {
 #[test]
 fn the_reference_pages_are_current() {
     for (name, page) in [
+        ("providers", include_str!("../../../../docs/providers.md")),
         ("settings", include_str!("../../../../docs/settings.md")),
         ("commands", include_str!("../../../../docs/commands.md")),
     ] {

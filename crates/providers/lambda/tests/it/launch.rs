@@ -42,8 +42,9 @@ async fn a_launch_sends_the_plain_script_and_its_time_but_no_quantity_or_disk() 
         panic!("a launch has one step");
     };
     assert_eq!((&*machine.reference.id, &machine.state), (ID, &MachineState::Starting));
-    let launched_at = format!("{:.0}", machine.created_at.unwrap());
-    insta::assert_snapshot!(requests(&server).await.replace(&launched_at, "[launch time]"));
+    let sent: Value = server.received_requests().await.unwrap()[0].body_json().unwrap();
+    let launched_at = sent["tags"][0]["value"].as_str().unwrap();
+    insta::assert_snapshot!(requests(&server).await.replace(launched_at, "[launch time]"));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 //!
 //! The tests that boot machines need root.
 
+mod azure;
 mod containers;
 mod credentials;
 mod every_vendor;

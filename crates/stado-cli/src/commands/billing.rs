@@ -1,0 +1,41 @@
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use stado_core::account::Reading;
+use stado_ops::Statement;
+
+use crate::context::Context;
+use crate::output;
+
+#[derive(Args)]
+pub struct Command {
+    /// Only this provider, which must be enabled
+    #[arg(long)]
+    provider: Option<String>,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let statements = context.operator()?.billing(self.provider.as_deref()).await?;
+        context.output.report(&json!({"providers": statements}), || {
+            let sections: Vec<_> = statements.iter().map(section).collect();
+            if sections.is_empty() { "No vendor is enabled.".into() } else { sections.join("\n\n") }
+        })
+    }
+}
+
+fn section(Statement { provider, figures }: &Statement) -> String {
+    if figures.is_empty() {
+        return format!("{provider}: Stado reads no billing from this vendor; see its console.");
+    }
+    let rows = figures.iter().map(|figure| {
+        let value = match &figure.reading {
+            Reading::Amount { amount, currency } => format!("{amount:.2} {currency}"),
+            Reading::Text { text } => text.clone(),
+            Reading::Unknown { reason } => format!("unknown: {reason}"),
+            _ => "unknown".to_owned(),
+        };
+        [output::word(&figure.subject), figure.label.clone(), value]
+    });
+    output::table([provider, "", ""], rows)
+}

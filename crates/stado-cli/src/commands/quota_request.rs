@@ -1,0 +1,86 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use stado_api::{ApiError, ErrorCode};
+use stado_core::account::RequestState;
+use stado_ops::FiledRequest;
+
+use crate::context::Context;
+use crate::failure;
+use crate::output::{self, or_dash};
+
+#[derive(Args)]
+pub struct Request {
+    /// gcp, azure or aws
+    provider: String,
+    /// Such as nvidia-l4, or l4 where that can mean only one
+    accel: String,
+    /// How many such machines are to run at once, in all
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    to: u32,
+    /// Raise the limit on preemptible machines
+    #[arg(long)]
+    spot: bool,
+    /// The region, in place of the first configured one
+    #[arg(long, alias = "region")]
+    location: Option<String>,
+    /// What the machines are for, where the cloud asks
+    #[arg(long, value_name = "TEXT")]
+    justification: Option<String>,
+    /// Whom the cloud is to write to, where it asks
+    #[arg(long, value_name = "ADDRESS")]
+    email: Option<String>,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Request {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let mut petition = context.operator()?.petition(&self.provider, &self.accel, self.to)?;
+        let ask = &mut petition.ask;
+        (ask.spot, ask.location) = (self.spot || ask.offer.spot_only, self.location);
+        (ask.justification, ask.contact_email) = (self.justification, self.email);
+        let described = petition.describe().await?;
+        let question = format!("{described}\nFile this request?");
+        output::confirm(self.yes, &question, &format!("file a request ({described})")).await?;
+
+        let filed = petition.file().await?;
+        if filed.request.state == RequestState::Refused {
+            let FiledRequest { provider, request } = filed;
+            let problem =
+                format!("{provider} refused the request {}: {}", request.id, request.words);
+            return Err(ApiError::new(ErrorCode::Refused, problem).into());
+        }
+        context.output.report(&filed, || table(std::slice::from_ref(&filed)))
+    }
+}
+
+pub async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
+    let filed = context.operator()?.quota_requests(provider).await?;
+    context.output.report(&filed, || match (&*filed.requests, &*filed.errors) {
+        ([], []) => "No quota requests.".to_owned(),
+        ([], _) => String::new(),
+        (requests, _) => table(requests),
+    })?;
+    for unreadable in filed.errors.iter().filter(|_| !context.output.json) {
+        output::note(format!("error: {}", unreadable.error));
+    }
+    Ok(filed.first_error.as_ref().map_or(0, failure::exit_code).into())
+}
+
+fn table(filed: &[FiledRequest]) -> String {
+    let rows = filed.iter().map(|FiledRequest { provider, request }| {
+        [
+            (*provider).to_owned(),
+            request.id.clone(),
+            request.quota.clone(),
+            request.location.clone(),
+            or_dash(request.requested),
+            output::word(&request.state),
+            request.words.clone(),
+        ]
+    });
+    output::table(["PROVIDER", "ID", "QUOTA", "LOCATION", "ASKED", "STATE", "ANSWER"], rows)
+}

@@ -1,0 +1,85 @@
+//! The provider reference, in Markdown.
+
+use stado_core::descriptor::{Boots, Ceiling};
+use stado_core::registry::Registry;
+use stado_core::{Descriptor, Offer};
+
+use crate::reference::quoted;
+
+const INTRODUCTION: &str = "\
+# Providers
+
+<!-- The output of `stado reference providers`. Change the adapters' descriptors, not this page. -->
+
+**No adapter has met a live account.** Each was run against a simulator that we wrote from the
+sources named below, which shows agreement with those sources and not with the vendor. A provider's
+link leads to its quirks, and its settings are in the [settings reference](settings.md).
+
+Offers are in the order in which equals are tried. A price here is a dated estimate for the whole
+machine, and gives way to the vendor's own where that can be read. `local` rents nothing: see
+[Fleet](fleet.md).
+
+| Provider | The agent runs | `--spot` | Quota | Ends itself when abandoned | Checked against |
+|---|---|---|---|---|---|
+";
+
+pub fn provider_reference(registry: &Registry) -> String {
+    let summary = registry.descriptors().map(summary);
+    summary
+        .chain(registry.descriptors().map(section))
+        .fold(INTRODUCTION.to_owned(), |page, part| page + &part)
+}
+
+fn summary(vendor: &Descriptor) -> String {
+    let yes_or_no = |yes| if yes { "yes" } else { "no" };
+    let runs = match vendor.boots {
+        Boots::Container => "in a container",
+        Boots::Never => "never",
+        _ => "on the machine",
+    };
+    let quota = match vendor.ceiling {
+        _ if vendor.boots == Boots::Never => "none",
+        Ceiling::Limits => "the vendor's",
+        _ => "declared",
+    };
+    let (id, checked) = (vendor.id, vendor.checked_against);
+    let (spot, ends) = (yes_or_no(vendor.spot), yes_or_no(vendor.self_release.is_some()));
+    format!(
+        "| [`{id}`](../crates/providers/{id}/README.md) | {runs} | {spot} | {quota} | {ends} | {checked} |\n"
+    )
+}
+
+fn section(vendor: &Descriptor) -> String {
+    let mut text = format!("\n## {}\n\nThe provider `{}`", vendor.title, vendor.id);
+    if !vendor.aliases.is_empty() {
+        text += &format!(", also written {}", quoted(vendor.aliases, " or "));
+    }
+    let (role, fields) = (vendor.credential_role(), quoted(vendor.credential_fields, ", "));
+    text += &format!(". The role `{role}` holds {fields}");
+    if !vendor.optional_credential_fields.is_empty() {
+        text += &format!(", and may hold {}", quoted(vendor.optional_credential_fields, ", "));
+    }
+    text += ".";
+    if let Some(identity) = vendor.platform_identity {
+        let when = if identity.comes_first { "before that" } else { "when none is stored" };
+        text += &format!(" This host's platform identity is tried {when}.");
+    }
+    if let Some(remedy) = vendor.ssh_remedy {
+        text += &format!(" For the tunnel, {remedy}.");
+    }
+    text += "\n";
+    if !vendor.offers.is_empty() {
+        text += "\n| Type | Quota key | GPUs | Each | An hour |\n|---|---|---|---|---|\n";
+        text.extend(vendor.offers.iter().map(row));
+    }
+    text
+}
+
+fn row(offer: &Offer) -> String {
+    let memory = offer.accelerator.as_ref().map(|gpu| gpu.memory.to_string()).unwrap_or_default();
+    let price =
+        offer.price.zip(offer.price_date.as_ref()).map(|(price, date)| format!("{price} ({date})"));
+    let (name, only) = (&offer.instance_type, if offer.spot_only { ", `--spot` only" } else { "" });
+    let (key, gpus) = (offer.quota_key(), offer.gpus);
+    format!("| `{name}`{only} | `{key}` | {gpus} | {memory} | {} |\n", price.unwrap_or_default())
+}
