@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rustix::process::{Signal, kill_process};
 use stado_sim::{Fault, Operation};
 
 use super::rig::{COUNTING_JOB, HELD_JOB, Rig, let_go};
@@ -25,19 +24,14 @@ fn a_launch_whose_answer_is_lost_rents_one_machine() {
 #[ignore = "needs root, unshare, ip and curl"]
 fn killing_the_coordinator_neither_loses_nor_repeats_a_job() {
     let Some(rig) = Rig::booting() else { return };
-    let kill = || {
-        let pid = rig.stado.coordinator_pid().unwrap();
-        kill_process(pid, Signal::KILL).unwrap();
-        wait_until("it is dead", || rig.stado.coordinator_pid() != Some(pid));
-    };
     let run = rig.start(&format!("echo once >>/var/tmp/runs; {HELD_JOB}; touch /var/tmp/ended"));
     let machine = rig.machine(0);
-    kill();
+    rig.kill_coordinator();
     wait_until("`run` starts another", || rig.stado.coordinator_pid().is_some());
 
     // This time nothing starts another until the job has ended.
     drop(run);
-    kill();
+    rig.kill_coordinator();
     let_go(&machine);
     wait_until("the job ends", || machine.read("/var/tmp/ended").is_ok());
     assert_contains(&rig.stado.run(&["status"]).stderr, "nobody is watching");

@@ -13,6 +13,8 @@ fn check_shut_out(rig: &Rig, word: &str, setting: &str) {
     for name in [id, &shouted].into_iter().chain(rig.descriptor.aliases.iter().copied()) {
         for command in [
             &["--json", "instances", "list", "--provider", name][..],
+            &["--json", "billing", "--provider", name],
+            &["--json", "quota", "request", name, "l4", "--to", "9", "--yes"],
             &["--json", "submit", "--provider", name, "--vram", "24", "--", "true"],
             &["--json", "run", "--provider", name, "--vram", "24", "--", "true"],
         ] {
@@ -30,6 +32,9 @@ fn check_shut_out(rig: &Rig, word: &str, setting: &str) {
     for command in [
         &["status"][..],
         &["quota"],
+        &["quota", "requests"],
+        &["billing"],
+        &["resources", "show"],
         &["config", "validate"],
         &["instances", "list"],
         &["instances", "release", "--all", "--yes"],

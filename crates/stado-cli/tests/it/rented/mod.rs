@@ -2,7 +2,9 @@
 //!
 //! The tests that boot machines need root.
 
+mod accounts;
 mod azure;
+mod clouds;
 mod containers;
 mod credentials;
 mod every_vendor;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use conformance::isolation::{Machine, Machines, Network};
 use conformance::{Dialect, Server};
+use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Need, Offer, Size, ladder};
@@ -183,9 +184,17 @@ impl Rig {
         let instance = self.vendor.history().remove(index);
         wait_until("its launch is recorded", || {
             let status = self.stado.json(&["status"]);
-            status["machines"].as_array().unwrap().iter().any(|record| record["id"] == instance.id)
+            let mut records = status["machines"].as_array().unwrap().iter();
+            records.any(|record| record["name"] == instance.name && record["id"].is_string())
         });
         instance
+    }
+
+    /// Returns once it is dead.
+    pub fn kill_coordinator(&self) {
+        let pid = self.stado.coordinator_pid().unwrap();
+        kill_process(pid, Signal::KILL).unwrap();
+        wait_until("it is dead", || self.stado.coordinator_pid() != Some(pid));
     }
 
     /// The `index`th machine to power on.

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod identity;
+
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 

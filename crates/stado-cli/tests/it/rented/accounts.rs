@@ -1,0 +1,170 @@
+//! What the clouds tell of an account: its quota, requests for more, its billing and its assets.
+
+use conformance::{Dialect, aws, azure, gcp};
+use serde_json::{Value, json};
+
+use super::clouds::CLOUDS;
+use super::rig::Rig;
+use crate::support::assert_contains;
+
+/// With the permission that reading quota takes.
+static FEW_RIGHTS: [(Dialect, &str); 3] = [
+    (Dialect { serve: gcp::serve_with_few_rights, ..gcp::DIALECT }, "compute.projects.get"),
+    (Dialect { serve: azure::serve_with_few_rights, ..azure::DIALECT }, "usages/read"),
+    (
+        Dialect { serve: aws::serve_with_few_rights, ..aws::DIALECT },
+        "servicequotas:GetServiceQuota",
+    ),
+];
+
+fn quota_row(rig: &Rig) -> Value {
+    let report = rig.stado.json(&["quota", "show", "--provider", rig.descriptor.id]);
+    let mut rows = report["quotas"].as_array().unwrap().iter();
+    rows.find(|row| row["accel"] == rig.accelerator()).unwrap().clone()
+}
+
+#[test]
+fn at_gcp_the_live_quota_is_the_total_and_the_overlay_reserves_and_lowers() {
+    let rig = Rig::of(&gcp::DIALECT, None);
+    std::fs::remove_file(rig.overlay()).unwrap();
+    assert_eq!(quota_row(&rig)["total"], 8);
+    rig.stado.json(&["quota", "set", "gcp", "l4", "--reserved", "6"]);
+    rig.stado.json(&["submit", "--gpu", "l4", "--array", "1-5", "--", "true"]);
+    rig.launched(1);
+    rig.waiting_for("b1", "no nvidia-l4 quota is left");
+    let figures =
+        |row: Value| ["total", "reserved", "used", "available"].map(|key| row[key].clone());
+    assert_eq!(figures(quota_row(&rig)), [8, 6, 2, 0].map(Value::from));
+    assert_eq!(rig.vendor.history().len(), 2);
+
+    for (declared, total) in [("7", 7), ("20", 8)] {
+        rig.stado.json(&["quota", "set", "gcp", "l4", "--total", declared]);
+        assert_eq!(quota_row(&rig)["total"], total);
+    }
+}
+
+#[test]
+fn at_azure_and_aws_the_overlay_is_the_ceiling_and_the_live_figure_is_beside_it() {
+    for dialect in [&azure::DIALECT, &aws::DIALECT] {
+        let rig = Rig::of(dialect, None);
+        let row = quota_row(&rig);
+        assert_eq!(row["total"], 2);
+        assert!(row["vendor_limits"][0]["machines"].as_u64() > Some(2), "{row}");
+        std::fs::remove_file(rig.overlay()).unwrap();
+        rig.waiting_for(&rig.submit("true"), "declares no");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_unknown_with_the_permission_named() {
+    for (dialect, permission) in &FEW_RIGHTS {
+        let rig = Rig::of(dialect, None);
+        let limit = quota_row(&rig)["vendor_limits"][0].take();
+        assert_eq!(limit["machines"], Value::Null);
+        assert_contains(limit["detail"].as_str().unwrap(), permission);
+        assert_contains(&rig.stado.run(&["quota"]).success().stdout, permission);
+
+        let figures = rig.stado.json(&["billing"])["providers"][0]["figures"].take();
+        for figure in figures.as_array().unwrap() {
+            assert_eq!((&figure["reading"], &figure["amount"]), (&json!("unknown"), &Value::Null));
+        }
+        assert_contains(&figures.to_string(), "needs the permission");
+        let refused = rig.stado.run(&["quota", "requests"]);
+        assert_eq!((refused.code, &*refused.stdout), (Some(1), ""));
+
+        // The declared total still holds, and an estimate stands in for the price.
+        rig.submit("true");
+        rig.launched(0);
+    }
+}
+
+#[test]
+fn with_neither_a_live_nor_a_declared_total_nothing_is_rented() {
+    let rig = Rig::of(&FEW_RIGHTS[0].0, None);
+    std::fs::remove_file(rig.overlay()).unwrap();
+    assert_eq!(["total", "available"].map(|key| quota_row(&rig)[key].is_null()), [true; 2]);
+    assert_contains(
+        &rig.waiting_for(&rig.submit("true"), "quota is unknown"),
+        "compute.projects.get",
+    );
+    assert_eq!(rig.vendor.history(), []);
+}
+
+#[test]
+fn a_quota_request_is_filed_only_on_a_yes_and_never_lowers_a_limit() {
+    for dialect in CLOUDS {
+        let rig = Rig::of(dialect, None);
+        let (id, accel) = (rig.descriptor.id, rig.accelerator());
+        let ask = |to, more: &[&str]| {
+            let request = ["quota", "request", id, accel, "--to", to, "--email", "ops@example.com"];
+            rig.stado.run(&[&request, more].concat())
+        };
+        let filed = || rig.stado.json(&["quota", "requests"])["requests"].take();
+        assert_contains(&ask("40", &[]).stderr, "add --yes");
+        assert_eq!(ask("1", &["--yes"]).code, Some(1));
+        assert_eq!(filed(), json!([]));
+
+        let request = ask("40", &["--yes", "--json"]).success().json();
+        assert_eq!((&request["provider"], &request["state"]), (&json!(id), &json!("pending")));
+        assert!(filed().as_array().unwrap().iter().any(|listed| listed["id"] == request["id"]));
+    }
+}
+
+#[test]
+fn a_refused_quota_request_fails_in_the_clouds_words() {
+    let rig = Rig::of(&aws::DIALECT, None);
+    let ask = ["quota", "request", "aws", "l4", "--to", "40", "--yes"];
+    rig.stado.run(&ask).success();
+    let refused = rig.stado.run(&ask);
+    assert_eq!(refused.code, Some(1));
+    assert_contains(&refused.stderr, "ResourceAlreadyExistsException");
+
+    let refused =
+        Rig::new().stado.run(&["quota", "request", "lambda", "a10", "--to", "4", "--yes"]);
+    assert_contains(&refused.stderr, "takes no quota request");
+}
+
+#[test]
+fn billing_shows_each_figure_that_the_cloud_has() {
+    let subjects: [&[&str]; 3] = [
+        &["health", "usage", "credits", "budget", "price"],
+        &["health", "balance", "usage", "price"],
+        &["price"],
+    ];
+    for (dialect, subjects) in CLOUDS.into_iter().zip(subjects) {
+        let rig = Rig::of(dialect, None);
+        let figures = rig.stado.json(&["billing"])["providers"][0]["figures"].take();
+        for subject in subjects {
+            let is_read = |it: &Value| it["subject"] == *subject && it["reading"] != "unknown";
+            assert!(figures.as_array().unwrap().iter().any(is_read), "{subject}: {figures}");
+        }
+    }
+}
+
+#[test]
+fn the_census_counts_orphans_and_shows_no_unread_provider_as_empty() {
+    for dialect in CLOUDS {
+        let rig = Rig::of(dialect, None);
+        let id = rig.descriptor.id;
+        rig.plant("wisent-agent-old");
+        rig.plant("database");
+        let census = |code| {
+            let shown = rig.stado.run(&["resources", "show", "--provider", id, "--json"]);
+            assert_eq!(shown.code, Some(code), "{shown:?}");
+            let row = shown.json()["compute"]["providers"][0].take();
+            (json!([row["state"], row["instance_count"], row["orphan_count"]]), shown.json())
+        };
+        let (row, document) = census(0);
+        assert_eq!(row, json!(["ok", 1, 1]));
+        assert_contains(&document["assets"].to_string(), "database");
+
+        rig.store_key("a-key-that-was-revoked");
+        assert_eq!(census(1).0, json!(["error", null, null]));
+        rig.set("providers_disabled", id);
+        let (row, document) = census(1);
+        assert_eq!(
+            (row, &document["error_code"]),
+            (json!(["blocked", null, null]), &json!("refused"))
+        );
+    }
+}
