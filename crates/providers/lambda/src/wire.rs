@@ -1,7 +1,6 @@
 //! The fields of Lambda's answers that we use, its state words and its refusals.
 
 use async_trait::async_trait;
-use http::header::AUTHORIZATION;
 use serde::Deserialize;
 use stado_core::client::{Refusal, Request, Response, VendorApi};
 use stado_core::credential::Credential;
@@ -135,8 +134,7 @@ pub(crate) struct LambdaApi;
 #[async_trait]
 impl VendorApi for LambdaApi {
     async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        let bearer = format!("Bearer {}", credential.expose("api_key"));
-        request.set_secret_header(descriptor(), AUTHORIZATION, &bearer)
+        request.set_bearer(descriptor(), credential.expose("api_key"))
     }
 
     fn classify(&self, request: &Request, response: &Response) -> Refusal {

@@ -2,7 +2,7 @@ use serde::Deserialize;
 use stado_core::settings::{CommonSettings, ProviderSettings};
 use stado_core::{Error, ErrorKind, Result, container};
 
-use crate::{descriptor, error};
+use crate::descriptor;
 
 /// The settings of the RunPod adapter.
 #[derive(Debug, Clone, PartialEq)]
@@ -103,10 +103,9 @@ fn cuda_version(text: Option<&str>) -> Result<Option<String>, String> {
 }
 
 fn missing(key: &str) -> Error {
-    let variable = descriptor().env_var(key);
-    invalid(format!("runpod provider needs runpod.{key} (environment override {variable})"))
+    invalid(descriptor().missing_setting(key))
 }
 
 fn invalid(problem: String) -> Error {
-    error(ErrorKind::InvalidConfig, problem)
+    descriptor().error(ErrorKind::InvalidConfig, problem)
 }

@@ -14,7 +14,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Boots, Setting};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Error, ErrorKind, Result};
+use stado_core::{Descriptor, Result};
 
 pub use crate::config::{CloudType, Config};
 pub use crate::provider::RunPod;
@@ -61,8 +61,4 @@ pub fn build(
     credentials: Arc<dyn CredentialSource>,
 ) -> Result<Provider> {
     Ok(Provider::new(RunPod::new(Config::from_settings(settings)?, credentials)?))
-}
-
-fn error(kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
-    Error::new(descriptor(), kind, problem)
 }

@@ -9,7 +9,7 @@ use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
 use stado_core::{ErrorKind, Result};
 
 use crate::RunPod;
-use crate::wire::{self, unless_missing};
+use crate::wire::{self};
 
 /// The note of a reference that holds the id of its login.
 pub(crate) const NOTE: &str = "login";
@@ -76,11 +76,11 @@ impl RunPod {
     /// Deletes a login if it exists and this adapter made it, and says whether that was so.
     pub(crate) async fn delete_login(&self, id: &str) -> Result<bool> {
         let read = self.request(wire::READ_LOGIN, Method::GET, &["registries", id]);
-        let login = unless_missing(self.client.json::<Login>(&read).await)?;
+        let login = self.client.json_if_found::<Login>(&read).await?;
         if login.is_none_or(|login| login.origin().is_none()) {
             return Ok(false);
         }
         let delete = self.request(wire::DELETE_LOGIN, Method::DELETE, &["registries", id]);
-        unless_missing(self.client.send(&delete).await).map(|_| true)
+        self.client.send_if_found(&delete).await.map(|_| true)
     }
 }

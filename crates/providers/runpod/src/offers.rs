@@ -1,35 +1,33 @@
-use stado_core::{Accelerator, Offer, Size};
+use stado_core::Offer;
+use stado_core::gpus::{self, Gpu};
 
 const MOST_GPUS: u32 = 8;
 
-/// RunPod's id of a GPU, its quota key, and its memory in GiB.
-const GPUS: &[(&str, &str, u64)] = &[
-    ("NVIDIA L4", "nvidia-l4", 24),
-    ("NVIDIA GeForce RTX 4090", "nvidia-rtx-4090-24gb", 24),
-    ("NVIDIA RTX A6000", "nvidia-rtx-a6000-48gb", 48),
-    ("NVIDIA L40S", "nvidia-l40s", 48),
-    ("NVIDIA A100 80GB PCIe", "nvidia-a100-80gb", 80),
-    ("NVIDIA A100-SXM4-80GB", "nvidia-a100-80gb", 80),
-    ("NVIDIA H100 80GB HBM3", "nvidia-h100-80gb", 80),
-    ("NVIDIA H100 PCIe", "nvidia-h100-80gb", 80),
-    ("AMD Instinct MI300X OAM", "amd-mi300x-192gb", 192),
-    ("NVIDIA GeForce RTX 5090", "nvidia-rtx-5090-32gb", 32),
-    ("NVIDIA A40", "nvidia-a40-48gb", 48),
-    ("NVIDIA L40", "nvidia-l40-48gb", 48),
-    ("NVIDIA H100 NVL", "nvidia-h100-nvl-94gb", 94),
-    ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "nvidia-rtx-pro-6000-96gb", 96),
-    ("NVIDIA H200", "nvidia-h200-141gb", 141),
-    ("NVIDIA B200", "nvidia-b200-180gb", 180),
-    ("NVIDIA B300 SXM6 AC", "nvidia-b300-288gb", 288),
+/// RunPod's id of each GPU.
+const GPUS: &[(&str, Gpu)] = &[
+    ("NVIDIA L4", gpus::L4),
+    ("NVIDIA GeForce RTX 4090", gpus::RTX_4090),
+    ("NVIDIA RTX A6000", gpus::RTX_A6000),
+    ("NVIDIA L40S", gpus::L40S),
+    ("NVIDIA A100 80GB PCIe", gpus::A100_80),
+    ("NVIDIA A100-SXM4-80GB", gpus::A100_80),
+    ("NVIDIA H100 80GB HBM3", gpus::H100),
+    ("NVIDIA H100 PCIe", gpus::H100),
+    ("AMD Instinct MI300X OAM", gpus::MI300X),
+    ("NVIDIA GeForce RTX 5090", Gpu::new("nvidia-rtx-5090-32gb", 32)),
+    ("NVIDIA A40", Gpu::new("nvidia-a40-48gb", 48)),
+    ("NVIDIA L40", gpus::L40),
+    ("NVIDIA H100 NVL", gpus::H100_NVL),
+    ("NVIDIA RTX PRO 6000 Blackwell Server Edition", gpus::RTX_PRO_6000),
+    ("NVIDIA H200", gpus::H200),
+    ("NVIDIA B200", gpus::B200),
+    ("NVIDIA B300 SXM6 AC", gpus::B300),
 ];
 
 /// Fewer GPUs come first, since the ladder takes the first count that is enough.
 pub(crate) fn declared() -> Vec<Offer> {
-    let of_count = |count| {
-        GPUS.iter().map(move |&(id, key, gib)| {
-            Offer::gpu(instance_type(id, count), count, Accelerator::new(key, Size::gib(gib)))
-        })
-    };
+    let of_count =
+        |count| GPUS.iter().map(move |&(id, gpu)| gpu.offer(&instance_type(id, count), count));
     (1..=MOST_GPUS).flat_map(of_count).collect()
 }
 

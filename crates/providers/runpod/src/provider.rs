@@ -12,8 +12,8 @@ use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineS
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
 use url::Url;
 
-use crate::wire::{self, Catalogue, Pod, PodPage, RunPodApi, unless_missing};
-use crate::{Config, descriptor, error, logins, offers};
+use crate::wire::{self, Catalogue, Pod, PodPage, RunPodApi};
+use crate::{Config, descriptor, logins, offers};
 
 const BASE_URL: &str = "https://api.runpod.io/v2";
 const LOG_LINES: &str = "200";
@@ -33,7 +33,7 @@ impl RunPod {
         let config = config.checked()?;
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, RunPodApi)?,
-            base: BASE_URL.parse().map_err(|cause| error(ErrorKind::Unexpected, cause))?,
+            base: descriptor().url(BASE_URL)?,
             config,
         })
     }
@@ -80,7 +80,10 @@ impl RunPod {
             let more = pagination.filter(|pagination| pagination.has_next_page);
             let next = more.map(|more| {
                 more.next_cursor.filter(|cursor| !cursor.is_empty()).ok_or_else(|| {
-                    error(ErrorKind::Unexpected, format!("{LIST}: the next page has no cursor"))
+                    descriptor().error(
+                        ErrorKind::Unexpected,
+                        format!("{LIST}: the next page has no cursor"),
+                    )
                 })
             });
             Ok((pods, next.transpose()?))
@@ -101,7 +104,7 @@ impl RunPod {
             Err(_) => false,
         };
         let request = self.request(wire::DELETE, Method::DELETE, &["pods", &pod.id]);
-        let known = unless_missing(self.client.send(&request).await)?.is_some();
+        let known = self.client.send_if_found(&request).await?.is_some();
         Ok((known || seen).then_some(reference))
     }
 }
@@ -134,11 +137,7 @@ impl GpuCloud for RunPod {
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
-        request.check(descriptor())?;
-        if resume.is_some() {
-            let problem = "a launch has one step, and resuming it would rent a second machine";
-            return Err(error(ErrorKind::Unsupported, problem));
-        }
+        request.check_single_step(descriptor(), resume)?;
         let login = match &request.registry_login {
             Some(login) => Some(self.store_login(&request.name, login).await?),
             None => None,
@@ -168,7 +167,7 @@ impl GpuCloud for RunPod {
             return Ok(self.list().await?.into_iter().find(|it| it.reference.id == machine.id));
         }
         let request = self.request(wire::READ, Method::GET, &["pods", &machine.id]);
-        Ok(unless_missing(self.client.json(&request).await)?.map(Pod::into_machine))
+        Ok(self.client.json_if_found(&request).await?.map(Pod::into_machine))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
@@ -202,7 +201,7 @@ impl GpuCloud for RunPod {
             .query("source", "container")
             .query("tail", LOG_LINES)
             .read_for(LOG_READING_TIME);
-        let events = unless_missing(self.client.send(&request).await)?;
+        let events = self.client.send_if_found(&request).await?;
         Ok(events.map(|events| wire::log_lines(&events.text())).unwrap_or_default())
     }
 }

@@ -1,7 +1,6 @@
 //! The fields of RunPod's answers that we use, its state words and its refusals.
 
 use async_trait::async_trait;
-use http::header::AUTHORIZATION;
 use serde::Deserialize;
 use stado_core::client::{Refusal, Request, Response, VendorApi};
 use stado_core::credential::Credential;
@@ -185,14 +184,6 @@ pub(crate) fn log_lines(events: &str) -> String {
     events.map(|event| format!("{}\n", event.line.trim_end())).collect()
 }
 
-/// Turns RunPod's answer that something does not exist into `None`.
-pub(crate) fn unless_missing<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        answer => answer.map(Some),
-    }
-}
-
 #[derive(Deserialize)]
 struct Problem {
     title: String,
@@ -205,8 +196,7 @@ pub(crate) struct RunPodApi;
 #[async_trait]
 impl VendorApi for RunPodApi {
     async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        let bearer = format!("Bearer {}", credential.expose("api_key"));
-        request.set_secret_header(descriptor(), AUTHORIZATION, &bearer)
+        request.set_bearer(descriptor(), credential.expose("api_key"))
     }
 
     fn classify(&self, request: &Request, response: &Response) -> Refusal {

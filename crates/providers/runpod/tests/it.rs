@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used)]
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -18,15 +17,13 @@ use wiremock::matchers::{header, method, path};
 use wiremock::{Mock, MockServer, ResponseTemplate};
 
 fn fixture(name: &str) -> Value {
-    let file = format!("{}/../../../fixtures/runpod/{name}.json", env!("CARGO_MANIFEST_DIR"));
-    serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+    testkit::fixture("runpod", name)
 }
 
 fn adapter(endpoint: &str, cloud_type: CloudType) -> RunPod {
     let mut config = Config::new(" ubuntu:22.04 ", cloud_type);
     config.min_cuda_version = Some("12.8".into());
-    config.common.endpoint = Some(endpoint.parse().unwrap());
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(endpoint);
     RunPod::new(config, Arc::new(Credential::api_key("secret-key"))).unwrap()
 }
 

@@ -223,10 +223,7 @@ impl Config {
     pub(crate) fn complete(self) -> Result<Self, String> {
         for (key, name) in [("organization", &self.organization), ("project", &self.project)] {
             if name.is_empty() {
-                let variable = descriptor().env_var(key);
-                return Err(format!(
-                    "salad provider needs salad.{key} (environment override {variable})"
-                ));
+                return Err(descriptor().missing_setting(key));
             }
         }
         Ok(self)

@@ -24,7 +24,7 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Bytes, Error as SocketError, Message};
 use url::Url;
 
-use crate::{Config, descriptor, error};
+use crate::{Config, descriptor};
 
 /// The gateway answers 503 until the bridge listens, and for about a minute after.
 const PATIENCE: Duration = Duration::from_mins(3);
@@ -85,7 +85,10 @@ struct Gateway {
 impl Gateway {
     fn new(domain: &str, config: &Config) -> Result<Self> {
         let url = Url::parse(&format!("https://{domain}/")).map_err(|cause| {
-            error(ErrorKind::Unexpected, format!("the gateway's domain is not usable: {cause}"))
+            descriptor().error(
+                ErrorKind::Unexpected,
+                format!("the gateway's domain is not usable: {cause}"),
+            )
         })?;
         let upgrader = Upgrader::new(descriptor(), &config.common)?;
         Ok(Self { upgrader, url, ping_interval: config.ping_interval })
@@ -98,7 +101,7 @@ impl Gateway {
             std::io::Result::Ok((socket.local_addr()?.port(), TcpListener::from_std(socket)?))
         };
         let (port, socket) = bind().map_err(|cause| {
-            error(ErrorKind::Unexpected, format!("cannot listen on loopback: {cause}"))
+            descriptor().error(ErrorKind::Unexpected, format!("cannot listen on loopback: {cause}"))
         })?;
         Ok(Listener { port, task: tokio::spawn(self.accept(socket)).abort_handle() })
     }
@@ -153,7 +156,9 @@ impl Gateway {
         let (answer, pipe) = self.upgrader.upgrade(&self.url, headers).await?;
         let accept = derive_accept_key(key.as_bytes());
         if answer.get(SEC_WEBSOCKET_ACCEPT).is_none_or(|answered| answered != accept.as_str()) {
-            return Err(error(ErrorKind::Unexpected, "the gateway did not open a WebSocket"));
+            return Err(
+                descriptor().error(ErrorKind::Unexpected, "the gateway did not open a WebSocket")
+            );
         }
         let limits = WebSocketConfig::default()
             .read_buffer_size(CHUNK_BYTES)

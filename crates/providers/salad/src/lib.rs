@@ -17,8 +17,8 @@ use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
 pub use stado_core::{
-    Descriptor, Error, ErrorKind, GpuCloud, GpuNeed, Money, Need, Offer, Result, Retry, Size,
-    Stock, credential, gpu_cloud, ladder,
+    Descriptor, ErrorKind, GpuCloud, GpuNeed, Money, Need, Offer, Result, Retry, Size, Stock,
+    credential, gpu_cloud, ladder,
 };
 
 pub use crate::config::{Config, Priority};
@@ -53,10 +53,7 @@ pub fn build(
     settings: &ProviderSettings,
     credentials: Arc<dyn CredentialSource>,
 ) -> Result<Provider> {
-    let config = Config::read(settings).map_err(|e| error(ErrorKind::InvalidConfig, e))?;
+    let config =
+        Config::read(settings).map_err(|e| descriptor().error(ErrorKind::InvalidConfig, e))?;
     Ok(Provider::new(Salad::new(config, credentials)?))
-}
-
-fn error(kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
-    Error::new(descriptor(), kind, problem)
 }

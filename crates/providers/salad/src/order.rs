@@ -12,9 +12,10 @@ use stado_core::container::{self, Entrance};
 use stado_core::gpu_cloud::LaunchRequest;
 use stado_core::{ErrorKind, Result, Size};
 
+use crate::Config;
 use crate::config::is_name;
+use crate::descriptor;
 use crate::wire::GpuClass;
-use crate::{Config, error};
 
 /// Not 8000, 8080 or 8888, which a job may want.
 const GATEWAY_PORT: u16 = 8722;
@@ -38,13 +39,13 @@ impl<'a> Order<'a> {
                  inner hyphens, beginning with a letter",
                 request.name
             );
-            return Err(error(ErrorKind::Unsupported, problem));
+            return Err(descriptor().error(ErrorKind::Unsupported, problem));
         }
         let script = container::script(request, Entrance::WebSocket(GATEWAY_PORT));
         let mut packed = Vec::new();
         GzEncoder::new(script.as_bytes(), Compression::best())
             .read_to_end(&mut packed)
-            .map_err(|cause| error(ErrorKind::Unexpected, cause))?;
+            .map_err(|cause| descriptor().error(ErrorKind::Unexpected, cause))?;
         let parts = packed.chunks(LONGEST_VALUE / 4 * 3).enumerate();
         let variables: BTreeMap<_, _> = parts
             .map(|(n, part)| (format!("STADO_BOOT_{n:02}"), BASE64_STANDARD.encode(part)))
@@ -57,7 +58,7 @@ impl<'a> Order<'a> {
         );
         if command.len() > LONGEST_VALUE {
             let problem = "the startup script is over 40 KB when packed; have it download the rest";
-            return Err(error(ErrorKind::Unsupported, problem));
+            return Err(descriptor().error(ErrorKind::Unsupported, problem));
         }
         Ok(Self { request, command, variables })
     }

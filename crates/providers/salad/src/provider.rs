@@ -19,7 +19,7 @@ use crate::gateway::Listeners;
 use crate::group::{Group, Instances};
 use crate::order::Order;
 use crate::wire::{self, GpuClass, Items, LogEntry, SaladApi};
-use crate::{Config, descriptor, error, offers};
+use crate::{Config, descriptor, offers};
 
 const BASE_URL: &str = "https://api.salad.com/api/public/organizations";
 /// The list has no pages, and Salad describes it as holding this many at most.
@@ -43,10 +43,11 @@ impl Salad {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
         let config = config.checked().and_then(Config::complete);
-        let config = config.map_err(|problem| error(ErrorKind::InvalidConfig, problem))?;
+        let config =
+            config.map_err(|problem| descriptor().error(ErrorKind::InvalidConfig, problem))?;
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, SaladApi)?,
-            base: BASE_URL.parse().map_err(|cause| error(ErrorKind::Unexpected, cause))?,
+            base: descriptor().url(BASE_URL)?,
             config,
             classes: Mutex::default(),
             listeners: Listeners::default(),
@@ -145,7 +146,7 @@ impl Salad {
         let class = classes.as_ref().map(|classes| {
             classes.iter().find(|class| class.name == offer.instance_type).ok_or_else(|| {
                 let problem = format!("the account is not sold {}", offer.instance_type);
-                error(ErrorKind::NoCapacity, problem)
+                descriptor().error(ErrorKind::NoCapacity, problem)
             })
         });
         let body = order.body(&self.config, class.transpose()?);
@@ -160,7 +161,7 @@ impl Salad {
                          a new name",
                         node.id
                     );
-                    error(ErrorKind::Unsupported, problem)
+                    descriptor().error(ErrorKind::Unsupported, problem)
                 })
             }
             created => created,
@@ -216,7 +217,7 @@ impl GpuCloud for Salad {
                 "list container groups: the answer holds {FULL_LIST}, the most that Salad lists, \
                  so some may be hidden; keep fewer in the project"
             );
-            return Err(error(ErrorKind::Unexpected, problem));
+            return Err(descriptor().error(ErrorKind::Unexpected, problem));
         }
         let groups = groups.into_iter().map(|group| (self.reference(&group.name), group));
         Ok(self.machines(groups.collect()).await)
@@ -243,7 +244,8 @@ impl GpuCloud for Salad {
 
     async fn reach(&self, machine: &Machine) -> Result<Reach> {
         let gateway = machine.ssh.as_ref().ok_or_else(|| {
-            error(ErrorKind::Unexpected, format!("{} has no gateway yet", machine.name))
+            descriptor()
+                .error(ErrorKind::Unexpected, format!("{} has no gateway yet", machine.name))
                 .with_retry(Retry::After(Duration::from_secs(5)))
         })?;
         self.listeners.reach(&machine.reference.id, gateway, &self.config)

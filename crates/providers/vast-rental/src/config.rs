@@ -44,12 +44,8 @@ impl Config {
 
     /// As [`tidied`](Self::tidied), and the image must be present.
     pub(crate) fn checked(self) -> Result<Self, String> {
-        Some(self.tidied()?).filter(|config| !config.image.is_empty()).ok_or_else(|| {
-            let variable = descriptor().env_var("image");
-            format!(
-                "vast-rental provider needs vast-rental.image (environment override {variable})"
-            )
-        })
+        let complete = Some(self.tidied()?).filter(|config| !config.image.is_empty());
+        complete.ok_or_else(|| descriptor().missing_setting("image"))
     }
 
     /// Vast.ai compares versions as numbers.

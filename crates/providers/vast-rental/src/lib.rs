@@ -14,7 +14,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Boots, Setting};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Error, ErrorKind, Result};
+use stado_core::{Descriptor, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::VastRental;
@@ -61,8 +61,4 @@ pub fn build(
 ) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
     Ok(Provider::new(VastRental::new(config, credentials)?))
-}
-
-fn error(kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
-    Error::new(descriptor(), kind, problem)
 }

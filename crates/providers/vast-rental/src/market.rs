@@ -8,8 +8,9 @@ use http::Method;
 use serde_json::{Value, json};
 use stado_core::{ErrorKind, Money, Offer, Result, Retry, Size, format_duration};
 
+use crate::descriptor;
 use crate::wire::{self, Ask, Asks};
-use crate::{VastRental, error, offers};
+use crate::{VastRental, offers};
 
 /// With one row a type, quoting every type all day takes a fifth of a 20,000-row allowance.
 const QUOTE_LIFE: Duration = Duration::from_mins(5);
@@ -113,7 +114,9 @@ impl VastRental {
         if let Some(wait) = renewed_at.and_then(|at| at.checked_duration_since(Instant::now())) {
             let time = format_duration(Duration::from_secs(wait.as_secs()));
             let problem = format!("{}: the allowance is spent for {time}", wire::SEARCH);
-            return Err(error(ErrorKind::RateLimited, problem).with_retry(Retry::After(wait)));
+            return Err(descriptor()
+                .error(ErrorKind::RateLimited, problem)
+                .with_retry(Retry::After(wait)));
         }
         let shunned = self.shunned_hosts();
         let mut body = wanted.filters();

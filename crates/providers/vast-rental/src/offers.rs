@@ -1,33 +1,31 @@
-use stado_core::{Accelerator, Offer, Size};
+use stado_core::Offer;
+use stado_core::gpus::{self, Gpu};
 
 /// The counts that hosts divide their machines into.
 const COUNTS: [u32; 4] = [1, 2, 4, 8];
 
-/// Vast.ai's name of a GPU, its quota key, and its memory in GiB.
-const GPUS: &[(&str, &str, u64)] = &[
-    ("L4", "nvidia-l4", 24),
-    ("RTX 4090", "nvidia-rtx-4090-24gb", 24),
-    ("RTX A6000", "nvidia-rtx-a6000-48gb", 48),
-    ("L40S", "nvidia-l40s", 48),
-    ("H100 PCIE", "nvidia-h100-80gb", 80),
-    ("H100 SXM", "nvidia-h100-80gb", 80),
-    ("H200", "nvidia-h200-141gb", 141),
-    ("RTX 3090", "nvidia-rtx-3090-24gb", 24),
-    ("RTX 5090", "nvidia-rtx-5090-32gb", 32),
-    ("A100 SXM4", "nvidia-a100-80gb", 80),
-    ("A100 PCIE", "nvidia-a100-80gb", 80),
-    ("H100 NVL", "nvidia-h100-nvl-94gb", 94),
-    ("RTX PRO 6000 WS", "nvidia-rtx-pro-6000-96gb", 96),
-    ("B200", "nvidia-b200-180gb", 180),
+/// Vast.ai's name of each GPU.
+const GPUS: &[(&str, Gpu)] = &[
+    ("L4", gpus::L4),
+    ("RTX 4090", gpus::RTX_4090),
+    ("RTX A6000", gpus::RTX_A6000),
+    ("L40S", gpus::L40S),
+    ("H100 PCIE", gpus::H100),
+    ("H100 SXM", gpus::H100),
+    ("H200", gpus::H200),
+    ("RTX 3090", Gpu::new("nvidia-rtx-3090-24gb", 24)),
+    ("RTX 5090", Gpu::new("nvidia-rtx-5090-32gb", 32)),
+    ("A100 SXM4", gpus::A100_80),
+    ("A100 PCIE", gpus::A100_80),
+    ("H100 NVL", gpus::H100_NVL),
+    ("RTX PRO 6000 WS", gpus::RTX_PRO_6000),
+    ("B200", gpus::B200),
 ];
 
 /// Fewer GPUs come first, since the ladder takes the first count that is enough.
 pub(crate) fn declared() -> Vec<Offer> {
-    let of_count = |count| {
-        GPUS.iter().map(move |&(name, key, gib)| {
-            Offer::gpu(instance_type(name, count), count, Accelerator::new(key, Size::gib(gib)))
-        })
-    };
+    let of_count =
+        |count| GPUS.iter().map(move |&(name, gpu)| gpu.offer(&instance_type(name, count), count));
     COUNTS.into_iter().flat_map(of_count).collect()
 }
 

@@ -17,7 +17,7 @@ use url::Url;
 
 use crate::market::{Market, Wanted};
 use crate::wire::{self, Ask, Instance, InstancePage, LogLink, OneInstance, Outcome, VastApi};
-use crate::{Config, descriptor, error};
+use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://console.vast.ai/api";
 const LONGEST_LABEL: usize = 256;
@@ -41,10 +41,11 @@ pub struct VastRental {
 impl VastRental {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked().map_err(|it| error(ErrorKind::InvalidConfig, it))?;
+        let config =
+            config.checked().map_err(|it| descriptor().error(ErrorKind::InvalidConfig, it))?;
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, VastApi)?,
-            base: BASE_URL.parse().map_err(|cause| error(ErrorKind::Unexpected, cause))?,
+            base: descriptor().url(BASE_URL)?,
             config,
             market: Mutex::default(),
         })
@@ -65,12 +66,12 @@ impl VastRental {
         if args.to_string().len() > LONGEST_ARGS {
             let problem = "the startup script does not fit in the 16,384 characters of a \
                            container's arguments; have it download the rest";
-            return Err(error(ErrorKind::Unsupported, problem));
+            return Err(descriptor().error(ErrorKind::Unsupported, problem));
         }
         let name = &request.name;
         if name.chars().count() > LONGEST_LABEL {
             let problem = format!("the name {name} is over {LONGEST_LABEL} characters; shorten it");
-            return Err(error(ErrorKind::Unsupported, problem));
+            return Err(descriptor().error(ErrorKind::Unsupported, problem));
         }
         let image = request.image.as_ref().unwrap_or(&self.config.image);
         let mut body = json!({
@@ -101,12 +102,14 @@ impl VastRental {
             Outcome { success: Some(true), new_contract: Some(id), .. } => id,
             outcome if outcome.new_contract.is_none() && outcome.says(wire::ASK_TAKEN) => {
                 let problem = format!("{}: the offer has been taken", wire::LAUNCH);
-                return Err(error(ErrorKind::NoCapacity, problem));
+                return Err(descriptor().error(ErrorKind::NoCapacity, problem));
             }
             // Vast.ai has been seen to rent the machine although it answers so.
             _ => {
                 let problem = format!("{}: the answer does not confirm a rental", wire::LAUNCH);
-                return Err(error(ErrorKind::Unexpected, problem).with_retry(Retry::OutcomeUnknown));
+                return Err(descriptor()
+                    .error(ErrorKind::Unexpected, problem)
+                    .with_retry(Retry::OutcomeUnknown));
             }
         };
         let reference = MachineRef::new(id.to_string());
@@ -119,10 +122,7 @@ impl VastRental {
 
     async fn read(&self, machine: &MachineRef) -> Result<Option<Instance>> {
         let request = self.request(wire::READ, Method::GET, &["v0", "instances", &machine.id]);
-        match self.client.json::<OneInstance>(&request).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            answer => Ok(answer?.instances),
-        }
+        Ok(self.client.json_if_found::<OneInstance>(&request).await?.and_then(|one| one.instances))
     }
 
     async fn instances(&self, filters: Option<&Value>) -> Result<Vec<Machine>> {
@@ -175,11 +175,7 @@ impl GpuCloud for VastRental {
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
-        request.check(descriptor())?;
-        if resume.is_some() {
-            let problem = "a launch has one step, and resuming it would rent a second machine";
-            return Err(error(ErrorKind::Unsupported, problem));
-        }
+        request.check_single_step(descriptor(), resume)?;
         let (offer, body) = (&request.offer, self.launch_body(request)?);
         let wanted = Wanted::new(offer, container::disk_gb(request.disk));
         let quote = offer.price.filter(|_| offer.price_date.is_none());
@@ -202,7 +198,7 @@ impl GpuCloud for VastRental {
                 accepted => return Ok(Launch::Accepted(Box::new(accepted?))),
             }
         }
-        Err(error(ErrorKind::NoCapacity, problem))
+        Err(descriptor().error(ErrorKind::NoCapacity, problem))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
@@ -240,7 +236,7 @@ impl GpuCloud for VastRental {
             Ok(_) => {
                 let problem = format!("{}: the answer does not confirm it", wire::DESTROY);
                 let retry = Retry::After(Duration::from_secs(3));
-                Err(error(ErrorKind::Unexpected, problem).with_retry(retry))
+                Err(descriptor().error(ErrorKind::Unexpected, problem).with_retry(retry))
             }
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             // The read has just shown it, so one not-found does not settle the matter.
@@ -258,7 +254,8 @@ impl GpuCloud for VastRental {
             Err(error) => return Err(error),
         };
         let link = link.filter(|link| link.scheme() == "https").ok_or_else(|| {
-            error(ErrorKind::Unexpected, format!("{}: no HTTPS link came", wire::REQUEST_LOG))
+            descriptor()
+                .error(ErrorKind::Unexpected, format!("{}: no HTTPS link came", wire::REQUEST_LOG))
         })?;
         let fetch = Request::new(wire::FETCH_LOG, Method::GET, &link, &[]);
         let fetch = fetch.anonymous().read_for(LOG_READING_TIME);
@@ -271,7 +268,9 @@ impl GpuCloud for VastRental {
             }
         }
         let problem = format!("{}: the host has not uploaded it", wire::FETCH_LOG);
-        Err(error(ErrorKind::Unexpected, problem).with_retry(Retry::After(LOG_READING_TIME)))
+        Err(descriptor()
+            .error(ErrorKind::Unexpected, problem)
+            .with_retry(Retry::After(LOG_READING_TIME)))
     }
 }
 
@@ -292,7 +291,7 @@ fn docker_login(login: &Credential, image: &str) -> Result<String> {
             "the username and password of {login:?} must each be one word, without quotes or \
              backslashes; store an access token of the registry instead"
         );
-        return Err(error(ErrorKind::InvalidConfig, problem));
+        return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
     }
     Ok(format!("-u {username} -p {password} {}", container::registry_of(image)))
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -151,8 +150,7 @@ pub(crate) struct VastApi;
 #[async_trait]
 impl VendorApi for VastApi {
     async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        let bearer = format!("Bearer {}", credential.expose("api_key"));
-        request.set_secret_header(descriptor(), AUTHORIZATION, &bearer)
+        request.set_bearer(descriptor(), credential.expose("api_key"))
     }
 
     fn classify(&self, request: &Request, response: &Response) -> Refusal {

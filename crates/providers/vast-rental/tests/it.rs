@@ -24,9 +24,7 @@ async fn connect<const N: usize>(answers: [(&str, u16, Value); N]) -> (MockServe
         on(&server, call, ResponseTemplate::new(status).set_body_json(body)).await;
     }
     let mut config = Config::new("ubuntu:22.04");
-    config.common.endpoint = Some(server.uri().parse().unwrap());
-    config.common.launch_interval = Some(Duration::ZERO);
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(&server.uri());
     (server, VastRental::new(config, Arc::new(Credential::api_key("secret-key"))).unwrap())
 }
 

@@ -9,7 +9,6 @@ mod read;
 mod settings;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use stado_salad::credential::Credential;
@@ -21,14 +20,12 @@ const GROUPS: &str = "projects/training/containers";
 const WORKER: &str = "projects/training/containers/worker";
 
 fn fixture(name: &str) -> Value {
-    let file = format!("{}/../../../fixtures/salad/{name}.json", env!("CARGO_MANIFEST_DIR"));
-    serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+    testkit::fixture("salad", name)
 }
 
 fn adapter(endpoint: &str, adjust: impl FnOnce(&mut Config)) -> Salad {
     let mut config = Config::new("my-org", "Training");
-    config.common.endpoint = Some(endpoint.parse().unwrap());
-    config.common.request_interval = Some(Duration::ZERO);
+    config.common = testkit::settings(endpoint);
     adjust(&mut config);
     Salad::new(config, Arc::new(Credential::api_key("secret-key"))).unwrap()
 }
