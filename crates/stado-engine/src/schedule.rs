@@ -173,6 +173,7 @@ impl State {
         Some(Market {
             provider,
             closed: self.closed(policy),
+            is_silent: self.is_silent(provider),
             arch: self.policy.route.as_ref().ok().map(|route| route.agent_arch),
             declared: &policy.offers,
             quotes: vendor.waits.quotes.iter().map(|(need, quote)| (need, quoted(quote))).collect(),

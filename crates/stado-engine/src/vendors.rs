@@ -15,6 +15,9 @@ const FAILED_BOOTS_TO_PAUSE: u32 = 3;
 /// Doubles with each further failed boot, so that the money lost grows ever more slowly.
 const FIRST_PAUSE: Duration = Duration::from_mins(15);
 
+/// How long a list may be under way before its vendor is said not to answer.
+const SILENCE: Duration = Duration::from_secs(10);
+
 pub(crate) struct Vendors {
     by_id: BTreeMap<String, Vendor>,
     stored: BTreeMap<String, ProviderRecord>,
@@ -230,15 +233,28 @@ impl State {
         standing.cloned().or_else(lately).or_else(no_quota)
     }
 
+    /// Whether its calls hang, which their timeouts would take minutes to tell.
+    pub fn is_silent(&self, provider: &str) -> bool {
+        let since = self.vendors.get(provider).and_then(|vendor| vendor.listing_since);
+        since.is_some_and(|since| since != Timestamp::MIN && self.clock.reached(since + SILENCE))
+    }
+
     pub fn publish_vendor_errors(&mut self) {
         let ids: Vec<String> = self.vendors.by_id.keys().cloned().collect();
         for id in ids {
             let policy = self.policy.vendor(&id);
             let (enabled, closed) = (policy.is_some(), policy.and_then(|p| self.closed(p)));
+            let silence = (closed.is_none() && self.is_silent(&id)).then(|| {
+                format!("{id}: has not listed its machines in {}", format_duration(SILENCE))
+            });
             let vendor = self.vendors.of(&id);
             let pauses = vendor.distrusted_images().filter_map(|(_, pause)| pause);
-            let troubles: Vec<_> =
-                closed.into_iter().chain(pauses).chain(vendor.undecidable.clone()).collect();
+            let troubles: Vec<_> = closed
+                .or(silence)
+                .into_iter()
+                .chain(pauses)
+                .chain(vendor.undecidable.clone())
+                .collect();
             let error = (enabled && !troubles.is_empty()).then(|| troubles.join("; "));
             if let Some(error) = error.as_ref().filter(|_| error != vendor.record.error) {
                 tracing::warn!(provider = id, "{error}");

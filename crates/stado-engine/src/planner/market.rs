@@ -14,6 +14,8 @@ pub(crate) struct Market<'a> {
     pub provider: &'static str,
     /// Why nothing can be rented from it now.
     pub closed: Option<String>,
+    /// Whether its calls hang. It is still asked, and keeps no other vendor waiting.
+    pub is_silent: bool,
     /// The processor that the agent is built for.
     pub arch: Option<Arch>,
     pub declared: &'a [Offer],

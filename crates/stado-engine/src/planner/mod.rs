@@ -183,7 +183,7 @@ fn rent<'a>(
             Quoted::Offers(offers, _) if !a_quote_is_awaited => offers,
             Quoted::Offers(..) => continue,
             Quoted::Awaited | Quoted::Overdue => {
-                a_quote_is_awaited |= matches!(quoted, Quoted::Awaited);
+                a_quote_is_awaited |= matches!(quoted, Quoted::Awaited) && !market.is_silent;
                 demand.note(format!("{provider}: asking what is in stock"));
                 continue;
             }

@@ -35,6 +35,7 @@ fn check(fleet: Fleet) -> String {
     let markets = fleet.vendors.iter().zip(&catalogues).map(|((provider, quota), offers)| Market {
         provider,
         closed: None,
+        is_silent: false,
         arch: Some(Arch::X86_64),
         declared: offers,
         quotes: specs.iter().map(|(spec, _)| (&spec.need, Quoted::Offers(offers, &[]))).collect(),

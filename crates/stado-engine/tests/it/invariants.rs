@@ -74,7 +74,8 @@ fn quota_holds(world: &World, _: &[Effect]) -> Result<()> {
             *held.entry(machine.offer.quota_key().to_owned()).or_default() += 1;
         }
         for (key, held) in held {
-            let allowed = overlay.get(site.descriptor.id, &key).map_or(0, |q| q.total.unwrap() - q.reserved);
+            let allowed =
+                overlay.get(site.descriptor.id, &key).map_or(0, |q| q.total.unwrap() - q.reserved);
             ensure!(held <= allowed, "{held} of {key} are held, and the quota is {allowed}");
         }
     }

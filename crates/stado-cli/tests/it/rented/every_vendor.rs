@@ -1,11 +1,14 @@
 //! One job at each vendor, through the real coordinator, tunnel and agent.
 
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+
 use conformance::Dialect;
 use conformance::isolation::Network;
 use stado_core::descriptor::Boots;
 
-use super::rig::Rig;
-use crate::support::assert_contains;
+use super::rig::{HELD_JOB, Rig, USUAL, let_go};
+use crate::support::{assert_contains, wait_until};
 
 macro_rules! case {
     ($vendor:ident) => {
@@ -48,4 +51,34 @@ fn train_past_a_stock_out(dialect: &'static Dialect) {
     let shown = rig.stado.json(&["instances", "show", &machine.name]);
     assert_eq!(shown["record"]["release_reason"], "idle");
     rig.wait_until_nothing_is_held();
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip and curl"]
+fn vendors_that_hang_or_fail_are_each_named_and_hold_up_no_job_at_a_healthy_one() {
+    let Some(mut rig) = Rig::booting() else { return };
+    let others =
+        conformance::dialects().into_iter().filter(|it| (it.descriptor)().id != rig.descriptor.id);
+    // It accepts connections and never answers, and no call to it times out within the test.
+    let hanging = TcpListener::bind("127.0.0.1:0").unwrap();
+    let failing = (USUAL.serve)(&rig.vendor).unwrap();
+    failing.damage(|_, _| (503, b"<html>Unavailable</html>".into()));
+    let endpoints = [format!("http://{}", hanging.local_addr().unwrap()), failing.endpoint()];
+    let mut ids = Vec::new();
+    for (dialect, endpoint) in others.zip(endpoints.iter().cycle()) {
+        rig.add(dialect, endpoint);
+        let id = (dialect.descriptor)().id;
+        rig.set(&format!("{id}.request_timeout"), "1h");
+        ids.push(id);
+    }
+    rig.stado.env("WC_PROVIDERS", [&ids[..], &[rig.descriptor.id]].concat().join(","));
+
+    let run = rig.start(HELD_JOB);
+    wait_until("each vendor's trouble is named", || {
+        let troubles = rig.stado.json(&["status"])["providers"].take();
+        let named = troubles.as_array().unwrap().iter().map(|it| it["provider"].as_str().unwrap());
+        BTreeSet::from_iter(named) == BTreeSet::from_iter(ids.iter().copied())
+    });
+    let_go(&rig.machine(0));
+    assert_eq!(run.finish().success().stdout, "started\nended\n");
 }

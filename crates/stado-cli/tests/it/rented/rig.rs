@@ -62,15 +62,8 @@ impl Rig {
         let host = network.map_or(Ipv4Addr::LOCALHOST, |_| Network::ADDRESS);
         let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
 
-        let mut section = (dialect.settings)();
-        section["endpoint"] = json!(server.endpoint());
-        (section["launch_interval"], section["request_interval"]) = (json!(0), json!(0));
-        if descriptor.platform_identity.is_some() {
-            section["identity_endpoint"] = json!("off");
-        }
         let profile = json!({
             "providers": [descriptor.id],
-            descriptor.id: section,
             "deployment": {"id": MARK},
             "coordinator": {
                 "listen": address,
@@ -81,19 +74,31 @@ impl Rig {
         let stado = Stado::new();
         stado.write_profile(&profile.to_string());
         let rig = Self { stado, vendor, server, dialect, descriptor, address, machines };
-        rig.store_key(KEY);
-        if let Some(first) = rig.rungs().first() {
-            rig.allow(first);
-        }
+        rig.add(dialect, &rig.server.endpoint());
         rig
     }
 
-    /// The offers for a job that needs 24 GB, or where no GPU is rented, for one that needs none.
+    /// Sets a vendor up, with a stored key and quota for its first rung, but does not enable it.
+    pub fn add(&self, dialect: &Dialect, endpoint: &str) {
+        let descriptor = (dialect.descriptor)();
+        let mut section = (dialect.settings)();
+        section["endpoint"] = json!(endpoint);
+        (section["launch_interval"], section["request_interval"]) = (json!(0), json!(0));
+        if descriptor.platform_identity.is_some() {
+            section["identity_endpoint"] = json!("off");
+        }
+        let saved = std::fs::read(self.stado.home().join("config.json")).unwrap();
+        let mut profile: Value = serde_json::from_slice(&saved).unwrap();
+        profile[descriptor.id] = section;
+        self.stado.write_profile(&profile.to_string());
+        self.store_key_of(dialect, KEY);
+        if let Some(first) = rungs(descriptor).first() {
+            self.allow_at(descriptor, first);
+        }
+    }
+
     pub fn rungs(&self) -> Vec<&'static Offer> {
-        let rungs = |need| ladder::rungs(&self.descriptor.offers, &need);
-        Some(rungs(Need::vram(Size::gib(24))))
-            .filter(|it| !it.is_empty())
-            .unwrap_or(rungs(Need::default()))
+        rungs(self.descriptor)
     }
 
     /// The quota key of the first rung.
@@ -103,7 +108,11 @@ impl Rig {
 
     /// Declares quota for two such machines.
     pub fn allow(&self, offer: &Offer) {
-        self.stado.json(&["quota", "set", self.descriptor.id, offer.quota_key(), "--total", "2"]);
+        self.allow_at(self.descriptor, offer);
+    }
+
+    fn allow_at(&self, vendor: &Descriptor, offer: &Offer) {
+        self.stado.json(&["quota", "set", vendor.id, offer.quota_key(), "--total", "2"]);
     }
 
     /// As on a laptop: there is no public address and no open port, so machines need a tunnel.
@@ -120,9 +129,13 @@ impl Rig {
     }
 
     pub fn store_key(&self, key: &str) {
-        let role = self.descriptor.credential_role();
+        self.store_key_of(self.dialect, key);
+    }
+
+    fn store_key_of(&self, dialect: &Dialect, key: &str) {
+        let role = (dialect.descriptor)().credential_role();
         let put = ["credentials", "item", "put", "--role", &role, "--type", "api-key"];
-        self.stado.run_with_input(&put, &(self.dialect.credential)(key).to_string()).success();
+        self.stado.run_with_input(&put, &(dialect.credential)(key).to_string()).success();
     }
 
     pub fn copy_training_script(&self) {
@@ -249,6 +262,14 @@ impl Drop for Rig {
             println!("the coordinator's log:\n{}", log.unwrap_or_default());
         }
     }
+}
+
+/// The offers for a job that needs 24 GB, or where no GPU is rented, for one that needs none.
+fn rungs(vendor: &Descriptor) -> Vec<&Offer> {
+    let rungs = |need| ladder::rungs(&vendor.offers, &need);
+    Some(rungs(Need::vram(Size::gib(24))))
+        .filter(|it| !it.is_empty())
+        .unwrap_or(rungs(Need::default()))
 }
 
 /// Lets a [`HELD_JOB`] end.
