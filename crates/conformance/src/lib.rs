@@ -5,9 +5,12 @@
 
 pub mod aws;
 pub mod azure;
+pub mod crusoe;
 pub mod gcp;
+pub mod hyperstack;
 pub mod isolation;
 pub mod lambda;
+pub mod nebius;
 pub mod runpod;
 pub mod salad;
 pub mod vast_rental;
@@ -30,8 +33,11 @@ macro_rules! for_each_dialect {
     ($each:ident) => {
         $each!(aws);
         $each!(azure);
+        $each!(crusoe);
         $each!(gcp);
+        $each!(hyperstack);
         $each!(lambda);
+        $each!(nebius);
         $each!(runpod);
         $each!(salad);
         $each!(vast_rental);

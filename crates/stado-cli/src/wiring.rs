@@ -15,8 +15,11 @@ pub fn registry() -> Registry {
     }
     wire!("aws", stado_aws);
     wire!("azure", stado_azure);
+    wire!("crusoe", stado_crusoe);
     wire!("gcp", stado_gcp);
+    wire!("hyperstack", stado_hyperstack);
     wire!("lambda", stado_lambda, "lambda-labs");
+    wire!("nebius", stado_nebius);
     wire!("runpod", stado_runpod);
     wire!("salad", stado_salad, "saladcloud");
     wire!("vast-rental", stado_vast_rental);

@@ -1,0 +1,104 @@
+//! The declared types, and what Nebius's capacity advice says of their stock.
+
+use serde::Deserialize;
+use stado_core::gpus::{B200, B300, Gpu, H100, H200, L40S, RTX_PRO_6000};
+use stado_core::wire::{Number, lenient};
+use stado_core::{ErrorKind, Money, Offer, Result, Stock};
+
+use crate::descriptor;
+
+const PRICE_DATE: &str = "autumn 2026";
+
+/// Platform and preset, GPUs, their kind, cores, GiB of memory, and cents an hour.
+const TYPES: &[(&str, u32, Gpu, u32, u64, u64)] = &[
+    ("gpu-l40s-a/1gpu-8vcpu-32gb", 1, L40S, 8, 32, 155),
+    ("gpu-h100-sxm/1gpu-16vcpu-200gb", 1, H100, 16, 200, 450),
+    ("gpu-h200-sxm/1gpu-16vcpu-200gb", 1, H200, 16, 200, 540),
+    ("gpu-l40s-d/1gpu-16vcpu-96gb", 1, L40S, 16, 96, 182),
+    ("gpu-rtx6000/1gpu-24vcpu-218gb", 1, RTX_PRO_6000, 24, 218, 180),
+    ("gpu-b200-sxm/1gpu-20vcpu-224gb", 1, B200, 20, 224, 850),
+    ("gpu-b300-sxm/1gpu-24vcpu-346gb", 1, B300, 24, 346, 950),
+    ("gpu-h100-sxm/8gpu-128vcpu-1600gb", 8, H100, 128, 1600, 3600),
+    ("gpu-h200-sxm/8gpu-128vcpu-1600gb", 8, H200, 128, 1600, 4320),
+];
+
+pub(crate) fn declared() -> Vec<Offer> {
+    let offers = TYPES.iter().map(|&(name, gpus, gpu, cpus, memory_gib, cents)| {
+        let offer = gpu.offer(name, gpus).with_host(cpus, memory_gib);
+        offer.with_estimate(Money::cents(cents), PRICE_DATE)
+    });
+    offers.collect()
+}
+
+pub(crate) fn platform_and_preset(offer: &Offer) -> Result<(&str, &str)> {
+    offer.instance_type.split_once('/').ok_or_else(|| {
+        let name = &offer.instance_type;
+        let problem = format!("`{name}` is no type; write a platform, a slash and a preset");
+        descriptor().error(ErrorKind::InvalidConfig, problem)
+    })
+}
+
+/// The stock of one preset in one fabric of a region.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(crate) struct Advice {
+    spec: Subject,
+    status: Pools,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Subject {
+    region: String,
+    compute_instance: Kind,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Kind {
+    platform: String,
+    preset: Preset,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Preset {
+    name: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Pools {
+    on_demand: Pool,
+    reserved: Pool,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Pool {
+    available: Number,
+    #[serde(deserialize_with = "lenient")]
+    data_state: String,
+}
+
+/// Only fresh advice rules a type out, as does a region that has other platforms but not its own.
+pub(crate) fn stock(advice: &[Advice], region: &str, offer: &Offer) -> Stock {
+    let Ok((platform, preset)) = platform_and_preset(offer) else { return Stock::Unknown };
+    let mut rows: Vec<_> = advice.iter().filter(|row| row.spec.region == region).collect();
+    if rows.is_empty() {
+        return Stock::Unknown;
+    }
+    rows.retain(|row| row.spec.compute_instance.platform == platform);
+    if rows.is_empty() {
+        return Stock::SoldOut;
+    }
+    rows.retain(|row| row.spec.compute_instance.preset.name == preset);
+    let pools = || rows.iter().map(|row| &row.status);
+    if pools().any(|it| it.on_demand.available.0 + it.reserved.available.0 > 0.0) {
+        Stock::Available
+    } else if !rows.is_empty() && pools().all(|it| it.on_demand.data_state == "DATA_STATE_FRESH") {
+        Stock::SoldOut
+    } else {
+        Stock::Unknown
+    }
+}

@@ -1,0 +1,256 @@
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stado_core::client::{Client, Request};
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{
+    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
+};
+use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, signing};
+use url::Url;
+
+use crate::auth::NebiusApi;
+use crate::wire::{self, Instance, Operation, Page};
+use crate::{Config, descriptor, offers, refusal};
+
+const INSTANCES_URL: &str = "https://api.nebius.cloud/compute/v1/instances";
+const ADVICE_URL: &str = "https://api.nebius.cloud/capacity/v1/resource-advice";
+const LARGEST_SCRIPT_BYTES: usize = 32_768;
+
+/// The notes of a reference that name its operations.
+const CREATION: &str = "creation";
+const DELETION: &str = "deletion";
+
+/// The machines of one Nebius AI Cloud project.
+pub struct Nebius {
+    client: Client,
+    instances: Url,
+    config: Config,
+}
+
+impl Nebius {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        let api = NebiusApi { jwt_lifetime_seconds: config.jwt_lifetime_seconds };
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, api)?,
+            instances: descriptor().url(INSTANCES_URL)?,
+            config,
+        })
+    }
+
+    async fn all<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>> {
+        let first = &request.query("pageSize", "100");
+        let page = |token: Option<String>| async move {
+            let request =
+                token.iter().fold(first.clone(), |it, token| it.query("pageToken", token));
+            let page: Page<T> = self.client.json(&request).await?;
+            Ok((page.items, page.next_page_token))
+        };
+        self.client.pages(first.operation(), page).await
+    }
+
+    fn order(&self, request: &LaunchRequest) -> Result<Value> {
+        let (platform, preset) = offers::platform_and_preset(&request.offer)?;
+        let (name, (label, ours)) = (&request.name, wire::LABEL);
+        let disk = json!({
+            "type": "NETWORK_SSD",
+            "sizeGibibytes": request.disk_gib().to_string(),
+            "sourceImageFamily": {"imageFamily": self.config.image_family},
+        });
+        let mut spec = json!({
+            "resources": {"platform": platform, "preset": preset},
+            // A managed disk is deleted with its machine.
+            "bootDisk": {
+                "attachMode": "READ_WRITE",
+                "managedDisk": {"name": format!("{name}-boot"), "spec": disk},
+            },
+            // An empty object asks for an address that is freed with the machine.
+            "networkInterfaces": [{
+                "name": "eth0",
+                "subnetId": self.config.subnet_id,
+                "ipAddress": {},
+                "publicIpAddress": {},
+            }],
+            // Otherwise a machine that powers itself off is started and billed again.
+            "recoveryPolicy": "FAIL",
+        });
+        if is_hostname(name) {
+            spec["hostname"] = json!(name);
+        }
+        if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
+            spec["cloudInitUserData"] = json!(script);
+        }
+        let project = &self.config.project_id;
+        let metadata = json!({"parentId": project, "name": name, "labels": {label: ours}});
+        Ok(json!({"metadata": metadata, "spec": spec}))
+    }
+
+    async fn create(&self, request: &LaunchRequest) -> Result<Launch> {
+        let key = signing::derived_uuid(&[&self.config.project_id, &request.name]);
+        let call = Request::new(wire::CREATE, Method::POST, &self.instances, &[])
+            .with_header(descriptor(), "x-idempotency-key", &key)?
+            .json(&self.order(request)?)
+            .launching();
+        let answer = self.client.send(&call).await.map_err(|error| match error.code() {
+            // No name is used twice, so this is the work of an earlier try.
+            Some(refusal::NAME_TAKEN) => error.with_retry(Retry::OutcomeUnknown),
+            _ => error,
+        })?;
+        let creation: Operation = self.client.decode(&call, &answer)?;
+        if creation.resource_id.is_empty() {
+            let failure = creation.failure(wire::CREATE, &self.client);
+            let unreadable = || self.client.unreadable(&call, &answer, "it names no instance");
+            return Err(failure.unwrap_or_else(unreadable));
+        }
+        // Also if it has failed already: the caller needs the reference to release what is left.
+        Ok(Launch::Pending(MachineRef::new(creation.resource_id).with_note(CREATION, creation.id)))
+    }
+
+    /// The operation that `note` names, unless there is none or it has expired.
+    async fn operation(&self, machine: &MachineRef, note: &str) -> Result<Option<Operation>> {
+        let Some(id) = machine.note(note) else { return Ok(None) };
+        let request = Request::get(wire::READ_OPERATION, &self.instances, &["operations", id]);
+        self.client.json_if_found(&request).await
+    }
+
+    async fn read(&self, machine: &MachineRef) -> Result<Option<Instance>> {
+        self.client.json_if_found(&Request::get(wire::READ, &self.instances, &[&machine.id])).await
+    }
+
+    /// A launch that failed leaves a machine that looks merely stopped.
+    async fn describe(&self, instance: Instance) -> Machine {
+        let is_ours = instance.has_our_label();
+        let mut machine = instance.into_machine();
+        if is_ours
+            && machine.state == MachineState::Stopped
+            && let Some(failure) = self.latest_failure(&machine.reference).await
+        {
+            machine.state = MachineState::Failed(failure);
+        }
+        machine
+    }
+
+    async fn latest_failure(&self, machine: &MachineRef) -> Option<Failure> {
+        let request = Request::get("list operations", &self.instances, &["operations"]);
+        let operations = self.all::<Operation>(request.query("resourceId", &machine.id)).await;
+        let latest = operations.ok()?.into_iter().max_by_key(|operation| operation.created_at)?;
+        let error = latest.failure("start instance", &self.client)?;
+        Some(match error.kind() {
+            ErrorKind::NoCapacity => Failure::NoCapacity,
+            _ => Failure::Other(error.to_string()),
+        })
+    }
+
+    async fn delete(&self, machine: &MachineRef) -> Result<Option<Operation>> {
+        let request = Request::new(wire::DELETE, Method::DELETE, &self.instances, &[&machine.id]);
+        self.client.json_if_found(&request).await
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Nebius {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+        let mut offers = self.config.common.all_offers(descriptor());
+        let (Some(tenant), Some(region)) = (&self.config.tenant_id, &self.config.region) else {
+            return Ok(offers);
+        };
+        let request = Request::get("read capacity advice", &descriptor().url(ADVICE_URL)?, &[]);
+        let advice = self.all(request.query("parentId", tenant)).await.unwrap_or_else(|error| {
+            tracing::warn!("stock is unknown; reading it takes the tenant's viewer role: {error}");
+            Vec::new()
+        });
+        for offer in &mut offers {
+            offer.stock = offers::stock(&advice, region, offer);
+        }
+        Ok(offers)
+    }
+
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check(descriptor())?;
+        let Some(machine) = resume else { return self.create(request).await };
+        let Some(creation) = self.operation(machine, CREATION).await? else {
+            // Reads may lag, so only the caller's deadline ends the wait for what none shows.
+            let made = self.get(machine).await?.map(Box::new);
+            return Ok(made.map_or_else(|| Launch::Pending(machine.clone()), Launch::Accepted));
+        };
+        if let Some(failure) = creation.failure(wire::CREATE, &self.client) {
+            return Err(failure);
+        }
+        if !creation.is_done() {
+            return Ok(Launch::Pending(machine.clone()));
+        }
+        // The read only brings the address sooner than the next list would.
+        Ok(match self.get(machine).await {
+            Ok(Some(made)) => Launch::Accepted(Box::new(made)),
+            _ => request.accepted(MachineRef::new(&machine.id)),
+        })
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        let Some(instance) = self.read(machine).await? else { return Ok(None) };
+        Ok(Some(self.describe(instance).await))
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        let request = Request::get(wire::LIST, &self.instances, &[]);
+        let mut machines = Vec::new();
+        for instance in self.all(request.query("parentId", &self.config.project_id)).await? {
+            machines.push(self.describe(instance).await);
+        }
+        Ok(machines)
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        // A second delete may abort the first. But an operation that cannot be read must not keep
+        // a machine from being deleted.
+        let earlier = self.operation(machine, DELETION).await.ok().flatten();
+        if earlier.as_ref().is_some_and(|deletion| !deletion.is_done()) {
+            return Ok(Release::Pending(machine.clone()));
+        }
+        // Read first: not-found proves nothing unless the creation had ended before it.
+        let creation = self.operation(machine, CREATION).await;
+        let mut next = machine.clone();
+        if matches!(&creation, Ok(Some(creation)) if creation.is_done()) {
+            next.notes.remove(CREATION);
+        }
+        let read = self.read(machine).await;
+        let deletion = match read.map(|found| found.map(|it| it.into_machine().state)) {
+            Ok(Some(MachineState::Ending)) => return Ok(Release::Pending(next)),
+            Ok(None) => Ok(None),
+            _ => self.delete(machine).await,
+        };
+        match deletion {
+            Ok(Some(deletion)) => {
+                let mut tries = earlier.iter().chain([&deletion]);
+                let failure = tries.find_map(|it| it.failure(wire::DELETE, &self.client));
+                failure.map_or(Ok(Release::Pending(next.with_note(DELETION, &deletion.id))), Err)
+            }
+            // A creation under way may yet make it, and one that has ended proves the account.
+            Ok(None) => Ok(creation?.map_or(Release::Gone, |_| Release::Pending(next))),
+            Err(error) if error.code() == Some(refusal::BUSY) => Ok(Release::Pending(next)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl fmt::Debug for Nebius {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Nebius").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+fn is_hostname(name: &str) -> bool {
+    (2..=63).contains(&name.len())
+        && name.trim_matches('-') == name
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}

@@ -1,0 +1,108 @@
+//! What Nebius's refusals and failed operations mean. Both are a gRPC status.
+
+use serde::Deserialize;
+use serde_json::Value;
+use stado_core::ErrorKind;
+use stado_core::client::{Refusal, Request, Response};
+
+use crate::wire::{CREATE, DELETE, LIST, READ, READ_OPERATION, SIGN_IN};
+
+/// The [codes](stado_core::Error::code) that the adapter acts on.
+pub(crate) const NAME_TAKEN: &str = "ALREADY_EXISTS";
+pub(crate) const BUSY: &str = "ABORTED";
+
+const INVALID_ARGUMENT: u32 = 3;
+const NOT_FOUND: u32 = 5;
+const ALREADY_EXISTS: u32 = 6;
+const PERMISSION_DENIED: u32 = 7;
+const RESOURCE_EXHAUSTED: u32 = 8;
+const ABORTED: u32 = 10;
+const UNAUTHENTICATED: u32 = 16;
+
+/// Zero values are left out, so success is `{}`.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(crate) struct Status {
+    pub(crate) code: u32,
+    message: String,
+    #[serde(deserialize_with = "stado_core::wire::lenient")]
+    details: Vec<Value>,
+}
+
+impl Status {
+    /// Which of its three meanings code 8 has. An answer may have no details.
+    fn exhaustion(&self) -> Option<ErrorKind> {
+        let has = |code: &str, field| {
+            self.details.iter().any(|detail| detail["code"] == code || detail.get(field).is_some())
+        };
+        let message = self.message.to_lowercase();
+        let says = |phrases: [&str; 2]| phrases.iter().any(|phrase| message.contains(phrase));
+        if has("TooManyRequests", "tooManyRequests") {
+            Some(ErrorKind::RateLimited)
+        } else if has("QuotaFailure", "quotaFailure") {
+            Some(ErrorKind::QuotaExceeded)
+        } else if has("NotEnoughResources", "notEnoughResources")
+            || says(["vm schedule timeout", "not enough resources"])
+        {
+            Some(ErrorKind::NoCapacity)
+        } else {
+            says(["quota limit", "quota exceeded"]).then_some(ErrorKind::QuotaExceeded)
+        }
+    }
+
+    /// What it means as the end of an operation that failed.
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self.code {
+            RESOURCE_EXHAUSTED => self.exhaustion().unwrap_or(ErrorKind::NoCapacity),
+            INVALID_ARGUMENT | NOT_FOUND => ErrorKind::InvalidConfig,
+            PERMISSION_DENIED | UNAUTHENTICATED => ErrorKind::CredentialRefused,
+            _ => ErrorKind::Unexpected,
+        }
+    }
+
+    /// Its message and code, and the quotas to raise.
+    pub(crate) fn words(&self) -> String {
+        let lists =
+            self.details.iter().filter_map(|it| it["quotaFailure"]["violations"].as_array());
+        let quotas = lists.flatten().filter_map(|violation| violation["quota"].as_str());
+        let quotas: String = quotas.map(|quota| format!("; raise the quota {quota}")).collect();
+        format!("{} (code {}){quotas}", self.message, self.code)
+    }
+
+    /// A gRPC gateway answers so for a path that it does not know.
+    fn is_unknown_path(&self) -> bool {
+        self.details.is_empty() && self.message.eq_ignore_ascii_case("not found")
+    }
+}
+
+pub(crate) fn is_rate_limit(response: &Response) -> bool {
+    let meaning = || response.json::<Status>().and_then(|status| status.exhaustion());
+    response.status() == 429 && meaning().is_none_or(|kind| kind == ErrorKind::RateLimited)
+}
+
+pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
+    let is_denial = matches!(response.status(), 400 | 401 | 403);
+    if request.operation() == SIGN_IN && is_denial && response.json::<Value>().is_some() {
+        let words = format!("check the key, and this host's clock: {}", response.text());
+        return Refusal::new(ErrorKind::CredentialRefused, words);
+    }
+    let Some(status) = response.json::<Status>().filter(|status| status.code != 0) else {
+        return Refusal::foreign(response);
+    };
+    let words = status.words();
+    let check =
+        |settings| Refusal::new(ErrorKind::InvalidConfig, format!("check {settings}: {words}"));
+    match (status.code, request.operation()) {
+        (RESOURCE_EXHAUSTED, _) => Refusal::new(status.kind(), words),
+        (NOT_FOUND, _) if status.is_unknown_path() => Refusal::new(ErrorKind::Unexpected, words),
+        (NOT_FOUND, READ | READ_OPERATION | DELETE) => Refusal::new(ErrorKind::NotFound, words),
+        (NOT_FOUND | INVALID_ARGUMENT, LIST) => check("nebius.project_id"),
+        (NOT_FOUND | INVALID_ARGUMENT, CREATE) => check(
+            "nebius.project_id, nebius.subnet_id, nebius.image_family, and that the project's \
+             region has the type",
+        ),
+        (ALREADY_EXISTS, _) => Refusal::new(ErrorKind::Unexpected, words).with_code(NAME_TAKEN),
+        (ABORTED, _) => Refusal::new(ErrorKind::Unexpected, words).with_code(BUSY),
+        _ => Refusal::by_status(response, words),
+    }
+}

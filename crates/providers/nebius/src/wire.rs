@@ -1,0 +1,142 @@
+//! The fields of Nebius's answers that we use, and its state words. Its JSON leaves out every
+//! zero value, be it an empty list, `false` or the first word of an enum.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use stado_core::Error;
+use stado_core::client::Client;
+use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
+use stado_core::wire::lenient;
+
+use crate::{descriptor, refusal};
+
+pub(crate) const SIGN_IN: &str = "sign in";
+pub(crate) const CREATE: &str = "create instance";
+pub(crate) const READ: &str = "read instance";
+pub(crate) const LIST: &str = "list instances";
+pub(crate) const DELETE: &str = "delete instance";
+pub(crate) const READ_OPERATION: &str = "read operation";
+
+/// The label of the machines whose operations are worth a call when they are found stopped.
+pub(crate) const LABEL: (&str, &str) = ("managed-by", "stado");
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Page<T> {
+    #[serde(default = "Vec::new", alias = "operations")]
+    pub(crate) items: Vec<T>,
+    pub(crate) next_page_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Operation {
+    pub(crate) id: String,
+    #[serde(default)]
+    pub(crate) resource_id: String,
+    #[serde(default, deserialize_with = "lenient")]
+    pub(crate) created_at: Option<Timestamp>,
+    status: Option<refusal::Status>,
+}
+
+impl Operation {
+    pub(crate) fn is_done(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub(crate) fn failure(&self, call: &str, client: &Client) -> Option<Error> {
+        let status = self.status.as_ref().filter(|status| status.code != 0)?;
+        let problem = format!("{call}: the operation failed: {}", client.quote(&status.words()));
+        Some(descriptor().error(status.kind(), problem))
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Instance {
+    metadata: Metadata,
+    #[serde(default, deserialize_with = "lenient")]
+    spec: Option<Spec>,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    id: String,
+    #[serde(default)]
+    name: String,
+    #[serde(default, deserialize_with = "lenient")]
+    created_at: Option<Timestamp>,
+    #[serde(default, deserialize_with = "lenient")]
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    resources: Resources,
+}
+
+#[derive(Deserialize)]
+struct Resources {
+    platform: String,
+    preset: String,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    state: String,
+    reconciling: bool,
+    #[serde(deserialize_with = "lenient")]
+    network_interfaces: Vec<Interface>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Interface {
+    public_ip_address: Option<Address>,
+}
+
+#[derive(Deserialize)]
+struct Address {
+    #[serde(default)]
+    address: String,
+}
+
+impl Instance {
+    pub(crate) fn has_our_label(&self) -> bool {
+        self.metadata.labels.get(LABEL.0).is_some_and(|value| value == LABEL.1)
+    }
+
+    pub(crate) fn into_machine(self) -> Machine {
+        let Self { metadata, spec, status } = self;
+        let reference = MachineRef::new(metadata.id);
+        let mut machine = Machine::new(reference, &metadata.name, status.meaning(), &status.state);
+        machine.instance_type =
+            spec.map(|Spec { resources }| format!("{}/{}", resources.platform, resources.preset));
+        machine.created_at = metadata.created_at;
+        let public = status.network_interfaces.into_iter().find_map(|it| it.public_ip_address);
+        machine.ssh = public.and_then(|Address { address }| {
+            SshAddress::of(address.split('/').next()?, descriptor().ssh_user)
+        });
+        machine
+    }
+}
+
+impl Status {
+    fn meaning(&self) -> MachineState {
+        match self.state.as_str() {
+            "" | "UNSPECIFIED" | "CREATING" | "STARTING" => MachineState::Starting,
+            // Every new machine begins like this.
+            "STOPPED" if self.reconciling => MachineState::Starting,
+            "RUNNING" | "UPDATING" => MachineState::Running,
+            "STOPPING" | "STOPPED" => MachineState::Stopped,
+            "ERROR" => MachineState::Failed(Failure::Other("its state is ERROR".to_owned())),
+            "DELETING" => MachineState::Ending,
+            _ => MachineState::Unknown,
+        }
+    }
+}
