@@ -224,6 +224,7 @@ impl State {
             vendor.list_error.clone().or_else(refusal)
         };
         let no_quota = || {
+            self.policy.dispatchers().find(|vendor| vendor.descriptor.id == id)?;
             let sentence = self.policy.overlay.as_ref().ok()?.missing_section(policy.descriptor)?;
             Some(format!(
                 "{sentence}; declare one with `stado quota set {id} ACCELERATOR --total N`"

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use stado_api::{ApiError, ErrorCode, MachineStatus, ProviderStatus, ReleaseRequest, StrayMachine};
 use stado_core::Money;
+use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{Machine, MachineState, SshAddress};
 use stado_core::names::{self, Owner};
 use stado_model::{Attempt, JobId, MachineRecord, WorkerId};
@@ -38,6 +39,9 @@ pub struct Instance {
     pub orphan: bool,
     /// The mark of the other deployment that it belongs to.
     pub foreign: Option<String>,
+    /// A person's machine, at a vendor where no agent boots. It is released only by name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unmanaged: bool,
     /// The jobs that run on it.
     pub held_by: Vec<JobId>,
     pub ssh: Option<SshAddress>,
@@ -81,6 +85,8 @@ impl Operator<'_> {
                 inventory.first_error.get_or_insert(error);
                 Vec::new()
             });
+            let vendor = self.registry.descriptor(provider);
+            let has_no_agents = vendor.is_ok_and(|vendor| vendor.boots == Boots::Never);
             for machine in listed {
                 let is_it = |record: &&MachineRecord| match record.vendor_id() {
                     Some(id) => id == machine.reference.id,
@@ -92,8 +98,12 @@ impl Operator<'_> {
                     self.profile.instance_prefix.owner(&machine.name, mark.as_ref()),
                 ) {
                     (Some(record), _) => Instance::recorded(record, &machine.word, &live.attempts),
-                    (None, Owner::Unrelated) => continue,
                     (None, _) if machine.state == MachineState::Ended => continue,
+                    (None, _) if has_no_agents => Instance {
+                        unmanaged: true,
+                        ..self.stray(provider, &machine, &Owner::Unrelated)
+                    },
+                    (None, Owner::Unrelated) => continue,
                     (None, owner) => self.stray(provider, &machine, &owner),
                 };
                 instance.id = Some(machine.reference.id);
@@ -158,6 +168,7 @@ impl Instance {
             age_seconds: None,
             orphan: false,
             foreign: None,
+            unmanaged: false,
             held_by: Vec::new(),
             ssh: None,
             record: None,

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use stado_api::ApiError;
 use stado_core::account::Limit;
-use stado_core::descriptor::Ceiling;
+use stado_core::descriptor::{Boots, Ceiling};
 use stado_core::quota::{Overlay, Reservation};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Accelerator, GpuName, Offer, text};
@@ -118,7 +118,8 @@ impl Operator<'_> {
     fn quota_warnings(&self, overlay: &Overlay) -> Vec<String> {
         let vendors =
             self.profile.vendors.keys().filter_map(|id| self.registry.descriptor(id).ok());
-        let undeclared = vendors.filter_map(|vendor| overlay.missing_section(vendor));
+        let dispatchers = vendors.filter(|vendor| vendor.boots != Boots::Never);
+        let undeclared = dispatchers.filter_map(|vendor| overlay.missing_section(vendor));
         let misspelt = overlay.entries().filter_map(|(provider, key, _)| {
             let mut offers = self.offers(provider).ok()?;
             offers.extend(

@@ -97,7 +97,9 @@ impl Release {
         // With --all, what can be released is, and then the rest is reported.
         let mut missed = None;
         if self.all {
-            let ours = |i: &&Instance| i.foreign.is_none() && selection.check(&i.provider).is_ok();
+            let ours = |i: &&Instance| {
+                i.foreign.is_none() && !i.unmanaged && selection.check(&i.provider).is_ok()
+            };
             chosen.extend(inventory.instances.iter().filter(ours));
             missed = inventory.first_error.clone();
         }
@@ -203,6 +205,7 @@ fn age(instance: &Instance) -> Option<String> {
 fn standing(instance: &Instance) -> String {
     match (&instance.foreign, &instance.record) {
         (Some(mark), _) => format!("another deployment ({mark})"),
+        _ if instance.unmanaged => "its owner (not an agent)".to_owned(),
         (_, None) => "nothing (orphan)".to_owned(),
         (_, Some(record)) if instance.held_by.is_empty() => {
             format!("no job ({})", record.state.word())

@@ -19,7 +19,7 @@ pub struct Command {
 enum Action {
     /// List each limit, how much of it is used, and the vendor's own where it tells (the default)
     Show {
-        /// Only this provider, which must be enabled
+        /// Only this provider, which must be enabled, with its limits in its own terms
         #[arg(long)]
         provider: Option<String>,
     },
@@ -51,14 +51,14 @@ impl Command {
         let operator = context.operator()?;
         match self.action.unwrap_or(Action::Show { provider: None }) {
             Action::Show { provider } => {
-                show(context, &operator.quota(provider.as_deref()).await?)?
+                show(context, &operator.quota(provider.as_deref()).await?, provider.is_some())?
             }
             Action::Set { provider, accel, total, reserved } => {
                 let (provider, accel) =
                     operator.set_quota(&provider, &accel, total, reserved).await?;
                 let mut report = operator.declared_quota().await?;
                 report.quotas.retain(|row| row.provider == provider && row.accel == accel);
-                show(context, &report)?;
+                show(context, &report, false)?;
             }
             Action::Request(request) => request.run(context).await?,
             Action::Requests { provider } => {
@@ -69,9 +69,15 @@ impl Command {
     }
 }
 
-fn show(context: &Context, report: &QuotaReport) -> Result<()> {
+fn show(context: &Context, report: &QuotaReport, in_detail: bool) -> Result<()> {
     report.warnings.iter().for_each(output::warn);
-    context.output.report(report, || table(&report.quotas))
+    let note = |limit: &VendorLimit| match limit.machines {
+        None => Some(format!("\nunknown: {}", limit.detail)),
+        Some(_) => in_detail.then(|| format!("\n{}", limit.detail)),
+    };
+    let limits = report.quotas.iter().flat_map(|row| &row.vendor_limits);
+    let notes = String::from_iter(BTreeSet::from_iter(limits.filter_map(note)));
+    context.output.report(report, || table(&report.quotas) + &notes)
 }
 
 fn table(quotas: &[QuotaRow]) -> String {
@@ -89,13 +95,9 @@ fn table(quotas: &[QuotaRow]) -> String {
             row.vendor_limits.iter().map(brief).collect::<Vec<_>>().join(", "),
         ]
     });
-    let limits = || quotas.iter().flat_map(|row| &row.vendor_limits);
-    let last = if limits().next().is_some() { "VENDOR'S LIMIT" } else { "" };
-    let header = ["PROVIDER", "ACCEL", "TOTAL", "RESERVED", "USED", "AVAILABLE", last];
-    let unknown =
-        BTreeSet::from_iter(limits().filter(|it| it.machines.is_none()).map(|it| &it.detail));
-    let reasons: String = unknown.iter().map(|reason| format!("\nunknown: {reason}")).collect();
-    output::table(header, rows) + &reasons
+    let has_limits = quotas.iter().any(|row| !row.vendor_limits.is_empty());
+    let last = if has_limits { "VENDOR'S LIMIT" } else { "" };
+    output::table(["PROVIDER", "ACCEL", "TOTAL", "RESERVED", "USED", "AVAILABLE", last], rows)
 }
 
 fn brief(limit: &VendorLimit) -> String {

@@ -42,7 +42,7 @@ fn text(census: &Census) -> String {
             row.error.clone().unwrap_or_default(),
         ]
     });
-    let compute = output::table(["PROVIDER", "STATE", "AGENTS", "ORPHANS", ""], rows);
+    let compute = output::table(["PROVIDER", "STATE", "MACHINES", "ORPHANS", ""], rows);
     census.assets.iter().map(assets).fold(compute, |text, section| text + "\n\n" + &section)
 }
 

@@ -13,8 +13,9 @@ use crate::Call;
 use crate::state::State;
 
 impl State {
+    /// Where no agent can boot, every machine is a person's, and none is reaped.
     pub fn list_vendors(&mut self) {
-        let ids: Vec<_> = self.policy.vendors.iter().map(|vendor| vendor.descriptor.id).collect();
+        let ids: Vec<_> = self.policy.dispatchers().map(|vendor| vendor.descriptor.id).collect();
         for id in ids {
             if self.vendors.of(id).listing_since.is_none() && self.call(id, Call::List).is_ok() {
                 let vendor = self.vendors.of(id);

@@ -168,3 +168,27 @@ fn the_census_counts_orphans_and_shows_no_unread_provider_as_empty() {
         );
     }
 }
+
+#[test]
+fn at_box_the_accounts_limit_is_the_total_and_no_gpu_job_is_taken() {
+    let rig = Rig::of(&conformance::r#box::DIALECT, None);
+    std::fs::remove_file(rig.overlay()).unwrap();
+    let shown = || rig.stado.run(&["quota", "show", "--provider", "box"]).success().stdout;
+    assert_contains(&shown(), "0 of 3 boxes active, 3 available now");
+    assert_contains(&rig.stado.run(&["billing"]).stdout, "12.50 USD");
+    assert_contains(&rig.stado.run(&["submit", "--vram", "1", "--", "true"]).stderr, "box: ");
+
+    rig.set("machines.max_lifetime", "3h");
+    rig.stado.json(&["submit", "--cpus", "2", "--array", "1-9", "--", "true"]);
+    rig.launched(2);
+    rig.waiting_for("b1", "no cpu quota is left");
+    let launches = rig
+        .server
+        .exchanges()
+        .into_iter()
+        .filter(|it| it.method == "POST" && it.path.ends_with("sandboxes"));
+    let lease = |it: conformance::Exchange| {
+        serde_json::from_slice::<Value>(&it.request).unwrap()["ttlSeconds"].take()
+    };
+    assert_eq!(Value::from_iter(launches.map(lease)), json!([10800, 10800, 10800]));
+}

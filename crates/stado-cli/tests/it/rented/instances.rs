@@ -101,3 +101,20 @@ fn a_release_that_the_vendor_refuses_is_not_reported_done_and_is_tried_until_it_
     rig.vendor.lift_faults();
     rig.wait_until_nothing_is_billed();
 }
+
+#[test]
+fn where_no_agent_boots_machines_are_all_listed_and_released_only_by_name() {
+    let rig = Rig::of(&conformance::arkane::DIALECT, None);
+    rig.set("machines.launch_grace", "0");
+    let [named_like_ours, other] = ["wisent-agent-old", "notebook"].map(|name| rig.plant(name));
+    rig.stado.run(&["coordinator", "--once"]).success();
+    assert_eq!(rig.server.exchanges().len(), 0);
+
+    let listed = rig.stado.json(&["instances", "list"])["instances"].take();
+    let flags = listed.as_array().unwrap().iter().map(|it| json!([it["orphan"], it["unmanaged"]]));
+    assert_eq!(Value::from_iter(flags), json!([[false, true], [false, true]]));
+    rig.stado.run(&["instances", "release", "--all", "--yes"]).success();
+    rig.stado.run(&["instances", "release", &other, "--yes"]).success();
+    assert_eq!(rig.billed(), [named_like_ours]);
+    assert_eq!(rig.stado.json(&["status"])["providers"], json!([]));
+}

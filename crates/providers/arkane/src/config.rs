@@ -1,0 +1,9 @@
+use stado_core::settings::CommonSettings;
+
+/// The settings of the Arkane Cloud adapter.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The settings that every vendor has.
+    pub common: CommonSettings,
+}

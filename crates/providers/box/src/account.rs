@@ -1,0 +1,118 @@
+//! The account's limits and wallet, which one call tells.
+
+use async_trait::async_trait;
+use http::Method;
+use serde::Deserialize;
+use stado_core::account::{Billing, Figure, Limit, Limits, Subject};
+use stado_core::wire::lenient;
+use stado_core::{Offer, Result};
+
+use crate::BoxCloud;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Account {
+    can_start: bool,
+    active_sandboxes: u32,
+    max_active_sandboxes: u32,
+    #[serde(default, deserialize_with = "lenient")]
+    start_blocked_reason: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
+    blocked_reason: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
+    starts: Starts,
+    #[serde(default, deserialize_with = "lenient")]
+    machine_types: Vec<MachineType>,
+    #[serde(default, deserialize_with = "lenient")]
+    billing_status: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
+    wallet: Option<Wallet>,
+}
+
+#[derive(Deserialize, Default)]
+struct Starts {
+    minute: Option<Window>,
+    hour: Option<Window>,
+    day: Option<Window>,
+}
+
+#[derive(Deserialize)]
+struct Window {
+    remaining: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct MachineType {
+    #[serde(rename = "type")]
+    name: String,
+    available: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Wallet {
+    balance_dollars: f64,
+}
+
+impl Account {
+    /// The types that the account's plan does not allow.
+    pub(crate) fn barred_types(self) -> Vec<String> {
+        self.machine_types.into_iter().filter(|it| !it.available).map(|it| it.name).collect()
+    }
+
+    fn availability(&self) -> String {
+        let (active, most) = (self.active_sandboxes, self.max_active_sandboxes);
+        let Starts { minute, hour, day } = &self.starts;
+        let starts =
+            [minute, hour, day].into_iter().flatten().filter_map(|window| window.remaining);
+        let reason = self.start_blocked_reason.as_ref().or(self.blocked_reason.as_ref());
+        let now = match (self.can_start, reason) {
+            (true, _) => {
+                format!("{} available now", starts.fold(most.saturating_sub(active), u32::min))
+            }
+            (false, Some(reason)) => format!("none available now: {reason}"),
+            (false, None) => "none available now".to_owned(),
+        };
+        format!("{active} of {most} boxes active, {now}")
+    }
+}
+
+impl BoxCloud {
+    pub(crate) async fn account(&self) -> Result<Account> {
+        self.client.json(&self.of_wallet("read limits", Method::GET, "limits")).await
+    }
+}
+
+#[async_trait]
+impl Limits for BoxCloud {
+    async fn limits(&self) -> Vec<Limit> {
+        let key = Offer::CPU_QUOTA_KEY;
+        vec![match self.account().await {
+            Ok(it) => Limit::known(
+                key,
+                false,
+                it.max_active_sandboxes,
+                self.client.quote(&it.availability()),
+            ),
+            Err(error) => Limit::unknown(key, false, error),
+        }]
+    }
+}
+
+#[async_trait]
+impl Billing for BoxCloud {
+    async fn figures(&self) -> Vec<Figure> {
+        const UNTOLD: &str = "Box's answer does not have it";
+        let (status, wallet, reason) = match self.account().await {
+            Ok(account) => (account.billing_status, account.wallet, UNTOLD.to_owned()),
+            Err(error) => (None, None, error.to_string()),
+        };
+        let status = status.map(|word| Figure::text(Subject::Health, "account", word));
+        let balance =
+            wallet.map(|it| Figure::amount(Subject::Balance, "wallet", it.balance_dollars, "USD"));
+        vec![
+            status.unwrap_or_else(|| Figure::unknown(Subject::Health, "account", &reason)),
+            balance.unwrap_or_else(|| Figure::unknown(Subject::Balance, "wallet", &reason)),
+        ]
+    }
+}

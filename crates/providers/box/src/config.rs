@@ -1,0 +1,14 @@
+use serde::Deserialize;
+use stado_core::settings::CommonSettings;
+
+/// The settings of the Box adapter.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub struct Config {
+    /// The organization whose wallet pays and whose machines are listed. Without one it is the
+    /// account's active wallet, which can be changed elsewhere.
+    pub org: Option<String>,
+    /// The settings that every vendor has.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
