@@ -32,6 +32,15 @@ impl OpenApi {
         self.check(&body, &serde_json::from_slice(&exchange.request).unwrap());
     }
 
+    pub fn check_query_names(&self, exchange: &Exchange) {
+        let parameters = self.document.pointer(&format!("{}/parameters", self.operation(exchange)));
+        for (name, _) in url::form_urlencoded::parse(exchange.query.as_bytes()) {
+            let mut described = parameters.and_then(Value::as_array).into_iter().flatten();
+            let known = described.any(|it| it["in"] == "query" && it["name"] == *name);
+            assert!(known, "{} takes no parameter {name}", exchange.path);
+        }
+    }
+
     pub fn check_answer(&mut self, exchange: &Exchange, answer: &Value) {
         self.check(&format!("{}/responses/{}", self.operation(exchange), exchange.status), answer);
     }

@@ -1,0 +1,71 @@
+use serde::Deserialize;
+use stado_core::settings::CommonSettings;
+use stado_core::{ErrorKind, Result};
+
+use crate::descriptor;
+
+/// The settings of the Crusoe Cloud adapter.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub struct Config {
+    /// The id of the project, a UUID. Its machines in all locations are listed.
+    #[serde(default)]
+    pub project_id: String,
+    /// The location to rent in, such as `us-east1-a`.
+    #[serde(default)]
+    pub location: String,
+    /// A line of `authorized_keys`. Crusoe launches no machine without one.
+    #[serde(default)]
+    pub ssh_public_key: String,
+    /// The image to boot. Without one, an image with the drivers for the type is chosen.
+    pub image: Option<String>,
+    /// The settings that every vendor has.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// The required settings, and defaults for the others.
+    pub fn new(
+        project_id: impl Into<String>,
+        location: impl Into<String>,
+        ssh_public_key: impl Into<String>,
+    ) -> Self {
+        Self {
+            project_id: project_id.into(),
+            location: location.into(),
+            ssh_public_key: ssh_public_key.into(),
+            image: None,
+            common: CommonSettings::default(),
+        }
+    }
+
+    /// The settings as Crusoe spells them, or an error that names the one that cannot be right.
+    pub(crate) fn checked(self) -> Result<Self> {
+        let required = |key, value| descriptor().required(key, value);
+        let project_id = required("project_id", &self.project_id)?.to_lowercase();
+        if !is_uuid(&project_id) {
+            let problem = "crusoe.project_id is not a UUID; write the project's id, not its name";
+            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+        }
+        let ssh_public_key = required("ssh_public_key", &self.ssh_public_key)?;
+        if ssh_public_key.contains("PRIVATE KEY") || !ssh_public_key.contains(' ') {
+            let problem = "crusoe.ssh_public_key is not a public key; write the line that a .pub \
+                           file holds";
+            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+        }
+        let image = self.image.map(|image| image.trim().to_owned());
+        Ok(Self {
+            project_id,
+            location: required("location", &self.location)?.to_lowercase(),
+            ssh_public_key,
+            image: image.filter(|image| !image.is_empty()),
+            common: self.common,
+        })
+    }
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}

@@ -1,0 +1,55 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod auth;
+mod config;
+mod offers;
+mod provider;
+mod wire;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::Setting;
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Result};
+
+pub use crate::config::Config;
+pub use crate::provider::Crusoe;
+
+/// Crusoe Cloud's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut crusoe = Descriptor::new("crusoe", "Crusoe Cloud");
+        crusoe.settings = vec![
+            Setting::required("project_id", "The id of the project, a UUID.").scoping(),
+            Setting::required("location", "The location to rent in, such as us-east1-a."),
+            Setting::required("ssh_public_key", "An SSH public key for the machines to accept."),
+            Setting::optional(
+                "image",
+                "The image to boot, in place of Ubuntu 22.04 with NVIDIA's drivers and Docker.",
+            ),
+        ];
+        crusoe.credential_fields = &["access_key_id", "secret_key"];
+        crusoe.offers = offers::declared();
+        crusoe.boot_timeout = Duration::from_mins(20);
+        crusoe.ssh_user = "ubuntu";
+        crusoe.ssh_remedy = Some("allow TCP port 22 in the project's default network");
+        crusoe.checked_against =
+            "the vendor's API description, signature vectors and recorded catalogue answers";
+        crusoe
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
+    Ok(Provider::new(Crusoe::new(config, credentials)?))
+}

@@ -1,0 +1,249 @@
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::Method;
+use serde_json::json;
+use stado_core::client::{Client, Request};
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
+use url::Url;
+
+use crate::wire::{self, Capacity, CrusoeApi, Instance, Operation, Page, Stage, Started};
+use crate::{Config, descriptor, offers};
+
+const BASE_URL: &str = "https://api.cloud.crusoe.ai/v1";
+/// A name becomes a DNS label.
+const LONGEST_NAME: usize = 63;
+const PAGE_SIZE: &str = "100";
+const ASK_AGAIN: Retry = Retry::After(Duration::from_secs(5));
+
+/// The notes that hold the ids of a machine's operations.
+const LAUNCH_NOTE: &str = "launch_operation";
+const DELETE_NOTE: &str = "delete_operation";
+
+/// The machines of one Crusoe Cloud project.
+pub struct Crusoe {
+    client: Client,
+    base: Url,
+    instances: Url,
+    config: Config,
+}
+
+impl Crusoe {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        let instances = format!("{BASE_URL}/projects/{}/compute/vms/instances", config.project_id);
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, CrusoeApi)?,
+            base: descriptor().url(BASE_URL)?,
+            instances: descriptor().url(&instances)?,
+            config,
+        })
+    }
+
+    async fn machines(&self, call: &'static str, id: Option<&str>) -> Result<Vec<Machine>> {
+        let page = |token: Option<String>| async move {
+            let mut request = Request::get(call, &self.instances, &[]).query("limit", PAGE_SIZE);
+            if let Some(id) = id {
+                request = request.query("ids", id);
+            }
+            if let Some(token) = token {
+                request = request.query("next_token", &token);
+            }
+            let page: Page<Instance> = self.client.json(&request).await?;
+            Ok((page.items, page.next_page_token))
+        };
+        Ok(self.client.pages(call, page).await?.into_iter().map(Instance::into_machine).collect())
+    }
+
+    /// The operation that `note` names, unless there is none or Crusoe has forgotten it.
+    async fn operation(&self, machine: &MachineRef, note: &str) -> Result<Option<Operation>> {
+        let Some(id) = machine.note(note) else { return Ok(None) };
+        let request = Request::get(wire::READ_OPERATION, &self.instances, &["operations", id]);
+        self.client.json_if_found(&request).await
+    }
+
+    fn failure(&self, call: &str, kind: ErrorKind, operation: &Operation) -> Error {
+        let words = self.client.quote(&operation.result.words());
+        descriptor().error(kind, format!("{call}: the operation failed: {words}"))
+    }
+
+    fn launch_body(&self, request: &LaunchRequest) -> Result<serde_json::Value> {
+        let image = self.config.image.as_deref().unwrap_or(offers::default_image(&request.offer));
+        let mut body = json!({
+            "name": request.name_within(descriptor(), LONGEST_NAME)?,
+            "type": request.offer.instance_type,
+            "location": self.config.location,
+            "ssh_public_key": self.config.ssh_public_key,
+            "image": image,
+            // The default would use up the owner's reservations.
+            "reservation_specification": {"selection_strategy": "on_demand"},
+            "install_crusoe_watch_agent": false,
+        });
+        if let Some(script) = &request.script {
+            if !script.starts_with("#!") {
+                let problem =
+                    "the startup script is not run by cloud-init; begin it with #!/bin/sh";
+                return Err(descriptor().error(ErrorKind::Unsupported, problem));
+            }
+            body["startup_script"] = json!(script);
+        }
+        Ok(body)
+    }
+
+    async fn start_launch(&self, request: &LaunchRequest) -> Result<Launch> {
+        let call = Request::new(wire::LAUNCH, Method::POST, &self.instances, &[]);
+        let call = call.json(&self.launch_body(request)?).launching();
+        let answer = self.client.send(&call).await?;
+        let Started { operation } = self.client.decode(&call, &answer)?;
+        if operation.metadata.id.is_empty() || operation.operation_id.is_empty() {
+            return Err(self.client.unreadable(
+                &call,
+                &answer,
+                "it names no instance or operation",
+            ));
+        }
+        let reference = MachineRef::new(operation.metadata.id);
+        Ok(Launch::Pending(reference.with_note(LAUNCH_NOTE, operation.operation_id)))
+    }
+
+    async fn resume_launch(&self, request: &LaunchRequest, machine: &MachineRef) -> Result<Launch> {
+        let Some(operation) = self.operation(machine, LAUNCH_NOTE).await? else {
+            let problem = "launch instance: its operation has expired, and left no instance";
+            let made = self.get(machine).await?.map(|made| Launch::Accepted(Box::new(made)));
+            return made.ok_or_else(|| descriptor().error(ErrorKind::Unexpected, problem));
+        };
+        match operation.state {
+            Stage::InProgress => Ok(Launch::Pending(machine.clone())),
+            Stage::Succeeded => Ok(request.accepted(machine.clone())),
+            Stage::Failed => {
+                let kind = operation.result.shortage().unwrap_or(ErrorKind::Unexpected);
+                Err(self.failure(wire::LAUNCH, kind, &operation))
+            }
+        }
+    }
+
+    /// The reference with the new operation, unless Crusoe does not know the machine.
+    async fn delete(&self, machine: &MachineRef) -> Result<Option<MachineRef>> {
+        let request = Request::new(wire::DELETE, Method::DELETE, &self.instances, &[&machine.id]);
+        let started = self.client.json_if_found::<Started>(&request).await?;
+        Ok(started.map(|it| machine.clone().with_note(DELETE_NOTE, it.operation.operation_id)))
+    }
+
+    async fn release_listed(&self, machine: MachineRef) -> Result<Release> {
+        // An operation that cannot be read must not stand between a machine and its deletion.
+        let earlier = self.operation(&machine, DELETE_NOTE).await.ok().flatten();
+        if earlier.as_ref().is_some_and(|earlier| earlier.state == Stage::InProgress) {
+            return Ok(Release::Pending(machine));
+        }
+        let deleting = self.delete(&machine).await?;
+        match earlier.filter(|earlier| earlier.state == Stage::Failed) {
+            Some(failed) => {
+                let error = self.failure(wire::DELETE, ErrorKind::Unexpected, &failed);
+                Err(error.adding("it was sent again").with_retry(ASK_AGAIN))
+            }
+            None => Ok(Release::Pending(deleting.unwrap_or(machine))),
+        }
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Crusoe {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+        // Unfiltered, since under a filter a misspelt location looks like one that is sold out.
+        let request = Request::get("list capacities", &self.base, &["capacities"]);
+        let rows = self.client.json::<Page<Capacity>>(&request).await?.items;
+        let location = self.config.location.as_str();
+        let locations: BTreeSet<_> = rows.iter().map(|row| row.location.as_str()).collect();
+        if !locations.is_empty() && !locations.contains(location) {
+            let names = self.client.quote(&Vec::from_iter(locations).join(", "));
+            let problem =
+                format!("nothing is sold in `{location}`; set crusoe.location to one of {names}");
+            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+        }
+        let stocked = rows.iter().filter(|row| row.location == location && row.quantity.0 > 0.0);
+        let stocked: BTreeSet<_> = stocked.map(|row| &row.instance_type).collect();
+        let mut offers = self.config.common.all_offers(descriptor());
+        for offer in &mut offers {
+            offer.stock = stocked.contains(&offer.instance_type).into();
+        }
+        Ok(offers)
+    }
+
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check(descriptor())?;
+        match resume {
+            None => self.start_launch(request).await,
+            Some(machine) => self.resume_launch(request, machine).await,
+        }
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        // A read by id declares no 404. An empty list is the one sure word that it is gone.
+        let listed = self.machines("read instance", Some(&machine.id)).await?;
+        Ok(listed.into_iter().find(|listed| listed.reference.id == machine.id))
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        self.machines("list instances", None).await
+    }
+
+    async fn find(&self, name: &str) -> Result<Vec<Machine>> {
+        // Operations come first: one that ends between the two reads has its machine in the list.
+        let request = Request::get("list operations", &self.instances, &["operations"]);
+        let request = request.query("state", "IN_PROGRESS");
+        let operations = self.client.json::<Page<Operation>>(&request).await;
+        let (named, others): (Vec<_>, Vec<_>) =
+            self.list().await?.into_iter().partition(|machine| machine.name == name);
+        let could_make_it = |operation: &Operation| {
+            operation.state == Stage::InProgress
+                && !others.iter().any(|other| other.reference.id == operation.metadata.id)
+        };
+        if named.is_empty() && operations?.items.iter().any(could_make_it) {
+            let problem = format!("find instance: an operation under way may still make {name}");
+            return Err(descriptor().error(ErrorKind::Unexpected, problem).with_retry(ASK_AGAIN));
+        }
+        Ok(named)
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        // The operation comes first: a machine that it makes between the two reads is listed.
+        let launch = self.operation(machine, LAUNCH_NOTE).await;
+        let launch = launch.map(|launch| launch.map(|operation| operation.state));
+        let mut next = machine.clone();
+        if !matches!(launch, Err(_) | Ok(Some(Stage::InProgress))) {
+            next.notes.remove(LAUNCH_NOTE);
+        }
+        match self.get(machine).await?.map(|found| found.state) {
+            Some(MachineState::Ending) => Ok(Release::Pending(next)),
+            None | Some(MachineState::Ended) => match launch? {
+                // A failure is answered once, as proof that the launch is over.
+                Some(Stage::InProgress | Stage::Failed) => Ok(Release::Pending(next)),
+                // The list may not have caught up with the launch.
+                Some(Stage::Succeeded) => {
+                    Ok(self.delete(&next).await?.map_or(Release::Gone, Release::Pending))
+                }
+                None => match self.operation(machine, DELETE_NOTE).await? {
+                    Some(Operation { state: Stage::InProgress, .. }) => Ok(Release::Pending(next)),
+                    _ => Ok(Release::Gone),
+                },
+            },
+            Some(_) => self.release_listed(next).await,
+        }
+    }
+}
+
+impl fmt::Debug for Crusoe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Crusoe").field("config", &self.config).finish_non_exhaustive()
+    }
+}
