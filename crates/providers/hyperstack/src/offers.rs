@@ -1,0 +1,44 @@
+use stado_core::gpus::{A100_80, B200, B300, Gpu, H100, H200, L40, RTX_A6000, RTX_PRO_6000};
+use stado_core::{Money, Offer, Size};
+
+const RTX_A4000: Gpu = Gpu::new("nvidia-rtx-a4000-16gb", 16);
+
+const PRICE_DATE: &str = "August 2026";
+/// A launch cannot choose it, and jobs do not use a flavor's ephemeral disk.
+const ROOT_DISK: Size = Size::gib(100);
+
+/// Flavor, GPUs, their kind, and cents an hour for each. Cores and memory differ by region.
+const FLAVORS: &[(&str, u32, Gpu, u64)] = &[
+    ("n3-RTX-A6000x1", 1, RTX_A6000, 50),
+    ("n3-L40x1", 1, L40, 100),
+    ("n3-A100x1", 1, A100_80, 135),
+    ("n3-H100x1", 1, H100, 250),
+    ("n3-H100-SXM5x8", 8, H100, 320),
+    // From here on, fewer GPUs come first, since the ladder takes the first flavor that is enough.
+    ("n3-RTX-A4000x1", 1, RTX_A4000, 15),
+    ("n3-RTX-PRO6000-SEx1", 1, RTX_PRO_6000, 185),
+    ("n3-RTX-A6000x2", 2, RTX_A6000, 50),
+    ("n3-L40x2", 2, L40, 100),
+    ("n3-A100x2", 2, A100_80, 135),
+    ("n3-H100x2", 2, H100, 250),
+    ("n3-RTX-A6000x4", 4, RTX_A6000, 50),
+    ("n3-L40x4", 4, L40, 100),
+    ("n3-A100x4", 4, A100_80, 135),
+    ("n3-H100x4", 4, H100, 250),
+    ("n3-RTX-A6000x8", 8, RTX_A6000, 50),
+    ("n3-L40x8", 8, L40, 100),
+    ("n3-A100x8", 8, A100_80, 135),
+    ("n3-H100x8", 8, H100, 250),
+    ("n3-H200-SXM5x8", 8, H200, 399),
+    ("n3-B200-SXM6x8", 8, B200, 600),
+    ("n3-B300-SXM6x8", 8, B300, 740),
+];
+
+pub(crate) fn declared() -> Vec<Offer> {
+    let offers = FLAVORS.iter().map(|&(name, gpus, gpu, cents)| {
+        let mut offer = gpu.offer(name, gpus);
+        offer.disk = Some(ROOT_DISK);
+        offer.with_estimate(Money::cents(cents * u64::from(gpus)), PRICE_DATE)
+    });
+    offers.collect()
+}
