@@ -3,16 +3,21 @@
 //! A dialect has its vendor's authentication, limits and traps. It shares no wire type with the
 //! adapter, so it cannot inherit the adapter's mistakes.
 
+pub mod arkane;
 pub mod aws;
 pub mod azure;
+pub mod r#box;
 pub mod crusoe;
 pub mod gcp;
 pub mod hyperstack;
 pub mod isolation;
 pub mod lambda;
+pub mod latitude;
 pub mod nebius;
+pub mod oracle;
 pub mod runpod;
 pub mod salad;
+pub mod scaleway;
 pub mod vast_rental;
 
 mod dialect;
@@ -31,15 +36,20 @@ pub use server::{Damage, Exchange, Server};
 #[macro_export]
 macro_rules! for_each_dialect {
     ($each:ident) => {
+        $each!(arkane);
         $each!(aws);
         $each!(azure);
+        $each!(r#box);
         $each!(crusoe);
         $each!(gcp);
         $each!(hyperstack);
         $each!(lambda);
+        $each!(latitude);
         $each!(nebius);
+        $each!(oracle);
         $each!(runpod);
         $each!(salad);
+        $each!(scaleway);
         $each!(vast_rental);
     };
 }

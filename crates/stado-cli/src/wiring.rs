@@ -13,15 +13,20 @@ pub fn registry() -> Registry {
             }
         };
     }
+    wire!("arkane", stado_arkane, "arkane-cloud");
     wire!("aws", stado_aws);
     wire!("azure", stado_azure);
+    wire!("box", stado_box);
     wire!("crusoe", stado_crusoe);
     wire!("gcp", stado_gcp);
     wire!("hyperstack", stado_hyperstack);
     wire!("lambda", stado_lambda, "lambda-labs");
+    wire!("latitude", stado_latitude, "latitude-sh");
     wire!("nebius", stado_nebius);
+    wire!("oracle", stado_oracle, "oci");
     wire!("runpod", stado_runpod);
     wire!("salad", stado_salad, "saladcloud");
+    wire!("scaleway", stado_scaleway);
     wire!("vast-rental", stado_vast_rental);
     registry
 }

@@ -1,0 +1,60 @@
+use serde::Deserialize;
+use stado_core::Result;
+use stado_core::settings::CommonSettings;
+use url::Url;
+
+use crate::descriptor;
+
+/// The settings of the Oracle Cloud Infrastructure adapter. Begin with the default, in which the
+/// five required ones are blank.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Config {
+    /// The region to rent in and to list, such as `us-phoenix-1`.
+    pub region: String,
+    /// The OCID of the compartment to rent in and to list.
+    pub compartment_id: String,
+    /// The availability domain with its tenancy's prefix, such as `Uocm:PHX-AD-1`.
+    pub availability_domain: String,
+    /// The OCID of the subnet.
+    pub subnet_id: String,
+    /// The OCID of the image.
+    pub image_id: String,
+    /// A public key for the image's account, as a line of `authorized_keys`.
+    pub ssh_public_key: Option<String>,
+    /// The image's account, if it is not `ubuntu`.
+    pub ssh_user: Option<String>,
+    /// The settings that every vendor has.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// The settings as Oracle spells them, or an error if a required one is blank.
+    pub(crate) fn checked(self) -> Result<Self> {
+        let required = |key, value| descriptor().required(key, value);
+        let given = |value: Option<String>| {
+            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        Ok(Self {
+            region: descriptor().host_label("region", &self.region)?,
+            compartment_id: required("compartment_id", &self.compartment_id)?,
+            availability_domain: required("availability_domain", &self.availability_domain)?,
+            subnet_id: required("subnet_id", &self.subnet_id)?,
+            image_id: required("image_id", &self.image_id)?,
+            ssh_public_key: given(self.ssh_public_key),
+            ssh_user: given(self.ssh_user),
+            common: self.common,
+        })
+    }
+
+    /// The host is signed, so an HTTPS endpoint, such as another realm's, is addressed by its own
+    /// name. A plain one is on loopback, where the client sends the vendor's name as the host.
+    pub(crate) fn base_url(&self) -> Result<Url> {
+        let endpoint = self.common.endpoint.as_ref().map(ToString::to_string);
+        let origin = endpoint.filter(|origin| origin.starts_with("https:"));
+        let origin = origin.unwrap_or(format!("https://iaas.{}.oraclecloud.com", self.region));
+        descriptor().url(&format!("{origin}/20160918"))
+    }
+}

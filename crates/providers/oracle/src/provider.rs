@@ -1,0 +1,250 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stado_core::cache::Cached;
+use stado_core::client::{Client, Request};
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, SshAddress,
+};
+use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Stock, signing};
+use url::Url;
+
+use crate::auth::OracleApi;
+use crate::wire::{self, Attachment, CapacityReport, Instance, Shape, Vnic};
+use crate::{Config, descriptor};
+
+const LARGEST_METADATA_BYTES: usize = 32_000;
+const SHAPES_PER_REPORT: usize = 10;
+
+/// The machines of one compartment, in one region of Oracle Cloud Infrastructure.
+pub struct Oracle {
+    client: Client,
+    base: Url,
+    config: Config,
+    shapes: Cached<Vec<Shape>>,
+    /// By the id of their machine, which keeps one for life.
+    public_addresses: Mutex<BTreeMap<String, String>>,
+}
+
+impl Oracle {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, OracleApi)?,
+            base: config.base_url()?,
+            config,
+            shapes: Cached::new(Duration::from_mins(10)),
+            public_addresses: Mutex::default(),
+        })
+    }
+
+    fn listing(&self, operation: &'static str, collection: &str) -> Request {
+        Request::get(operation, &self.base, &[collection])
+            .query("compartmentId", &self.config.compartment_id)
+    }
+
+    async fn all<T: DeserializeOwned>(&self, first: &Request) -> Result<Vec<T>> {
+        let page = |token: Option<String>| async move {
+            let request = token.iter().fold(first.clone(), |it, token| it.query("page", token));
+            let answer = self.client.send(&request).await?;
+            let next = answer.header("opc-next-page").map(str::to_owned);
+            Ok((self.client.decode(&request, &answer)?, next))
+        };
+        self.client.pages(first.operation(), page).await
+    }
+
+    /// With those that have ended.
+    async fn instances(&self) -> Result<Vec<Instance>> {
+        self.all(&self.listing(wire::LIST, "instances").query("limit", "100")).await
+    }
+
+    /// A 404 may be a lost right. Only a list that can still be read, and lacks the machine, shows
+    /// that it is not.
+    async fn read(&self, id: &str) -> Result<Option<Instance>> {
+        let request = Request::get("read instance", &self.base, &["instances", id]);
+        match self.client.json(&request).await {
+            Err(error) if error.code() == Some(wire::HIDDEN) => {
+                Ok(self.instances().await?.into_iter().find(|instance| instance.id == id))
+            }
+            answer => answer.map(Some),
+        }
+    }
+
+    async fn describe(&self, instance: Instance) -> Machine {
+        let is_ours = instance.has_our_tag();
+        let mut machine = instance.into_machine();
+        if is_ours && machine.state == MachineState::Running {
+            let host = self.address(&machine.reference.id).await.unwrap_or_else(|error| {
+                tracing::warn!(machine = machine.name, "its address is unknown: {error}");
+                None
+            });
+            let user = self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user);
+            machine.ssh = host.and_then(|host| SshAddress::of(&host, user));
+        }
+        machine
+    }
+
+    /// Its public address, or in a private subnet its private one.
+    async fn address(&self, id: &str) -> Result<Option<String>> {
+        if let Some(known) = self.public_addresses().get(id) {
+            return Ok(Some(known.clone()));
+        }
+        let request = self.listing("list VNIC attachments", "vnicAttachments");
+        let attachments: Vec<Attachment> = self.all(&request.query("instanceId", id)).await?;
+        for Attachment { lifecycle_state, vnic_id } in attachments {
+            let (Some("ATTACHED"), Some(vnic_id)) = (lifecycle_state.as_deref(), vnic_id) else {
+                continue;
+            };
+            let request = Request::get("read VNIC", &self.base, &["vnics", &vnic_id]);
+            let vnic: Vnic = self.client.json(&request).await?;
+            if vnic.is_primary != Some(false) {
+                let public = vnic.public_ip.filter(|address| !address.is_empty());
+                self.public_addresses().extend(public.clone().map(|it| (id.to_owned(), it)));
+                return Ok(public.or(vnic.private_ip));
+            }
+        }
+        Ok(None)
+    }
+
+    fn public_addresses(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.public_addresses.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn capacity(&self, offers: &[&mut Offer]) -> Result<CapacityReport> {
+        let shapes = offers.iter().map(|offer| json!({"instanceShape": offer.instance_type}));
+        let body = json!({
+            "compartmentId": self.client.stored_credential().await?.expose("tenancy"),
+            "availabilityDomain": self.config.availability_domain,
+            "shapeAvailabilities": Vec::from_iter(shapes),
+        });
+        let path = ["computeCapacityReports"];
+        let request = Request::new("report capacity", Method::POST, &self.base, &path);
+        self.client.json(&request.json(&body)).await
+    }
+
+    fn order(&self, request: &LaunchRequest) -> Result<Value> {
+        let mut metadata = json!({});
+        if let Some(key) = &self.config.ssh_public_key {
+            metadata["ssh_authorized_keys"] = json!(key);
+        }
+        let taken = metadata.to_string().len() + r#","user_data":"""#.len();
+        let room = LARGEST_METADATA_BYTES.saturating_sub(taken);
+        if let Some(script) = request.script_within(descriptor(), room / 4 * 3)? {
+            metadata["user_data"] = json!(STANDARD.encode(script));
+        }
+        let (tag, ours) = wire::TAG;
+        Ok(json!({
+            "availabilityDomain": self.config.availability_domain,
+            "compartmentId": self.config.compartment_id,
+            "displayName": request.name,
+            "shape": request.offer.instance_type,
+            "sourceDetails": {
+                "sourceType": "image",
+                "imageId": self.config.image_id,
+                "bootVolumeSizeInGBs": request.disk_gib(),
+            },
+            "createVnicDetails": {"subnetId": self.config.subnet_id},
+            "freeformTags": {tag: ours},
+            "metadata": metadata,
+        }))
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Oracle {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+        let request = (self.listing(wire::LIST_SHAPES, "shapes"))
+            .query("availabilityDomain", &self.config.availability_domain);
+        let shapes = self.shapes.get(self.all(&request)).await?;
+        let mut offers = self.config.common.all_offers(descriptor());
+        let mut sold = Vec::new();
+        for offer in &mut offers {
+            match shapes.iter().find(|shape| shape.shape == offer.instance_type) {
+                Some(shape) => {
+                    shape.describe(offer);
+                    sold.push(offer);
+                }
+                None => offer.stock = Stock::SoldOut,
+            }
+        }
+        for batch in sold.chunks_mut(SHAPES_PER_REPORT) {
+            match self.capacity(batch).await {
+                Ok(report) => {
+                    batch.iter_mut().for_each(|it| it.stock = report.stock(&it.instance_type));
+                }
+                // The report takes a right on the whole tenancy, which a launch does not.
+                Err(error) => tracing::debug!("stock is unknown: {error}"),
+            }
+        }
+        Ok(offers)
+    }
+
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check_single_step(descriptor(), resume)?;
+        let token = signing::derived_uuid(&[&self.config.compartment_id, &request.name]);
+        let call = Request::new(wire::LAUNCH, Method::POST, &self.base, &["instances"])
+            .with_header(descriptor(), "opc-retry-token", &token)?
+            .json(&self.order(request)?)
+            .launching();
+        let answer = self.client.send(&call).await?;
+        let instance: Instance = self.client.decode(&call, &answer)?;
+        if instance.id.is_empty() {
+            return Err(self.client.unreadable(&call, &answer, "it names no instance"));
+        }
+        Ok(request.accepted(MachineRef::new(instance.id)))
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        let Some(instance) = self.read(&machine.id).await? else { return Ok(None) };
+        Ok(Some(self.describe(instance).await))
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        let mut instances = self.instances().await?;
+        instances.retain(|instance| instance.state() != MachineState::Ended);
+        self.public_addresses().retain(|id, _| instances.iter().any(|it| it.id == *id));
+        let mut machines = Vec::new();
+        for instance in instances {
+            machines.push(self.describe(instance).await);
+        }
+        Ok(machines)
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        let pending = Ok(Release::Pending(machine.clone()));
+        // A read that fails must not keep a machine from being terminated.
+        match self.read(&machine.id).await.map(|found| found.map(|instance| instance.state())) {
+            Ok(None | Some(MachineState::Ended)) => return Ok(Release::Gone),
+            Ok(Some(MachineState::Ending)) => return pending,
+            _ => {}
+        }
+        let path = ["instances", &machine.id];
+        let request = Request::new("terminate instance", Method::DELETE, &self.base, &path);
+        match self.client.send(&request.query("preserveBootVolume", "false")).await {
+            Err(error) if !error.code().is_some_and(|code| wire::BUSY.contains(&code)) => {
+                Err(error)
+            }
+            _ => pending,
+        }
+    }
+}
+
+impl fmt::Debug for Oracle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Oracle").field("config", &self.config).finish_non_exhaustive()
+    }
+}

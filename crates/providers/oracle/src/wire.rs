@@ -1,0 +1,163 @@
+//! The fields of Oracle's answers that we use, its state words and its refusals.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use stado_core::client::{Refusal, Request, Response};
+use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
+use stado_core::wire::lenient;
+use stado_core::{ErrorKind, Offer, Size, Stock};
+
+pub(crate) const LAUNCH: &str = "launch instance";
+pub(crate) const LIST: &str = "list instances";
+pub(crate) const LIST_SHAPES: &str = "list shapes";
+
+/// The code for a thing that does not exist, and equally for one that the caller has no right to.
+pub(crate) const HIDDEN: &str = "NotAuthorizedOrNotFound";
+/// The codes for a machine that is in the middle of something else.
+pub(crate) const BUSY: [&str; 2] = ["IncorrectState", "LockConflict"];
+
+/// The tag of the machines whose address is worth two calls.
+pub(crate) const TAG: (&str, &str) = ("managed-by", "stado");
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Instance {
+    pub(crate) id: String,
+    #[serde(default, deserialize_with = "lenient")]
+    display_name: String,
+    #[serde(default, deserialize_with = "lenient")]
+    lifecycle_state: String,
+    #[serde(default, deserialize_with = "lenient")]
+    shape: Option<String>,
+    #[serde(default, deserialize_with = "lenient")]
+    time_created: Option<Timestamp>,
+    #[serde(default, deserialize_with = "lenient")]
+    freeform_tags: BTreeMap<String, String>,
+}
+
+impl Instance {
+    pub(crate) fn has_our_tag(&self) -> bool {
+        self.freeform_tags.get(TAG.0).is_some_and(|value| value == TAG.1)
+    }
+
+    pub(crate) fn state(&self) -> MachineState {
+        match self.lifecycle_state.as_str() {
+            "PROVISIONING" | "STARTING" => MachineState::Starting,
+            "RUNNING" | "MOVING" | "CREATING_IMAGE" => MachineState::Running,
+            "STOPPING" | "STOPPED" => MachineState::Stopped,
+            "TERMINATING" => MachineState::Ending,
+            "TERMINATED" => MachineState::Ended,
+            _ => MachineState::Unknown,
+        }
+    }
+
+    pub(crate) fn into_machine(self) -> Machine {
+        let (state, reference) = (self.state(), MachineRef::new(self.id));
+        let mut machine = Machine::new(reference, &self.display_name, state, &self.lifecycle_state);
+        (machine.instance_type, machine.created_at) = (self.shape, self.time_created);
+        machine
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Attachment {
+    pub(crate) lifecycle_state: Option<String>,
+    pub(crate) vnic_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Vnic {
+    pub(crate) is_primary: Option<bool>,
+    pub(crate) public_ip: Option<String>,
+    pub(crate) private_ip: Option<String>,
+}
+
+#[derive(Deserialize, Clone)]
+pub(crate) struct Shape {
+    pub(crate) shape: String,
+    #[serde(default, deserialize_with = "lenient")]
+    ocpus: Option<f64>,
+    #[serde(default, deserialize_with = "lenient", rename = "memoryInGBs")]
+    memory_gib: Option<f64>,
+}
+
+impl Shape {
+    pub(crate) fn describe(&self, offer: &mut Offer) {
+        // On x86 an OCPU is a core of two threads, which other vendors count as two.
+        offer.cpus = offer.cpus.or(self.ocpus.map(|ocpus| (ocpus * 2.0) as u32));
+        offer.memory = offer.memory.or(self.memory_gib.map(|gib| Size::gib(gib as u64)));
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CapacityReport {
+    shape_availabilities: Vec<Availability>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Availability {
+    instance_shape: String,
+    availability_status: Option<String>,
+}
+
+impl CapacityReport {
+    /// A shape may have a row for each fault domain.
+    pub(crate) fn stock(&self, shape: &str) -> Stock {
+        let rows = self.shape_availabilities.iter().filter(|row| row.instance_shape == shape);
+        let stocks = Vec::from_iter(rows.map(|row| match row.availability_status.as_deref() {
+            Some("AVAILABLE") => Stock::Available,
+            Some("OUT_OF_HOST_CAPACITY" | "HARDWARE_NOT_SUPPORTED") => Stock::SoldOut,
+            _ => Stock::Unknown,
+        }));
+        let best_first = [Stock::Available, Stock::Unknown, Stock::SoldOut];
+        best_first.into_iter().find(|stock| stocks.contains(stock)).unwrap_or(Stock::Unknown)
+    }
+}
+
+#[derive(Deserialize)]
+struct Problem {
+    code: String,
+    #[serde(default, deserialize_with = "lenient")]
+    message: String,
+}
+
+/// No answer is a [`NotFound`](ErrorKind::NotFound), since none proves it.
+pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
+    let Some(Problem { code, message }) = response.json() else {
+        return Refusal::foreign(response);
+    };
+    let id = response.header("opc-request-id").map(|id| format!(", opc-request-id {id}"));
+    let words = format!("{message} ({code}{})", id.unwrap_or_default());
+    let check = |kind, what: &str| Refusal::new(kind, format!("check {what}: {words}"));
+    let refusal = match (code.as_str(), request.operation()) {
+        (_, LAUNCH) if message.to_lowercase().contains("out of host capacity") => {
+            Refusal::new(ErrorKind::NoCapacity, words)
+        }
+        ("LimitExceeded" | "QuotaExceeded", _) => Refusal::new(ErrorKind::QuotaExceeded, words),
+        ("NotAuthenticated", _) => check(
+            ErrorKind::CredentialRefused,
+            "the key, oracle.region, and that this host's clock is right to five minutes",
+        ),
+        (HIDDEN | "RelatedResourceNotAuthorizedOrNotFound" | "InvalidParameter", LAUNCH) => check(
+            ErrorKind::InvalidConfig,
+            "oracle.compartment_id, oracle.availability_domain, oracle.subnet_id, \
+             oracle.image_id, and the user's policy",
+        ),
+        (HIDDEN, LIST) => {
+            check(ErrorKind::CredentialRefused, "oracle.compartment_id and the user's policy")
+        }
+        (HIDDEN | "InvalidParameter", LIST_SHAPES) => check(
+            ErrorKind::InvalidConfig,
+            "oracle.compartment_id, oracle.availability_domain and the user's policy",
+        ),
+        (HIDDEN, _) => check(ErrorKind::CredentialRefused, "the user's policy"),
+        _ => Refusal::by_status(response, words),
+    };
+    refusal.with_code(&code)
+}
