@@ -267,7 +267,11 @@ impl Cloud {
 
     fn operation(&self, verb: &str, machine: &Instance) -> Value {
         let id = &machine.id;
-        let mut operation = json!({"id": format!("{verb}-{id}"), "resourceId": id, "createdAt": machine.launched_at});
+        let mut operation = json!({
+            "id": format!("{verb}-{id}"),
+            "resourceId": id,
+            "createdAt": machine.launched_at,
+        });
         let found_no_stock =
             machine.status == Status::OutOfStock || lock(&self.unscheduled).contains_key(id);
         operation["status"] = match (verb, machine.status) {

@@ -66,7 +66,8 @@ async fn stock(advice: ResponseTemplate) -> Vec<Stock> {
 async fn only_fresh_advice_for_the_region_or_a_platform_it_lacks_rules_a_type_out() {
     let row = |region: &str, platform: &str, preset: &str, on_demand: &Value| {
         let kind = json!({"platform": platform, "preset": {"name": preset}});
-        json!({"spec": {"region": region, "computeInstance": kind}, "status": {"onDemand": on_demand}})
+        let spec = json!({"region": region, "computeInstance": kind});
+        json!({"spec": spec, "status": {"onDemand": on_demand}})
     };
     let (none, some) = (json!({"dataState": "DATA_STATE_FRESH"}), json!({"available": 3}));
     let stale = json!({"dataState": "DATA_STATE_STALE"});
