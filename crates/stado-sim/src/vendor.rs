@@ -98,6 +98,11 @@ impl Vendor {
         self.edit(id, |instance| instance.address = Some(address));
     }
 
+    /// Sets the script of a machine, for a vendor that takes it after the order.
+    pub fn set_script(&self, id: &str, script: &str) {
+        self.edit(id, |instance| instance.script = Some(script.to_owned()));
+    }
+
     /// Adds to what a machine's main process has printed.
     pub fn append_log(&self, id: &str, text: &str) {
         self.edit(id, |instance| instance.log.push_str(text));

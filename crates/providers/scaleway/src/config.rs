@@ -1,0 +1,62 @@
+use serde::Deserialize;
+use stado_core::settings::CommonSettings;
+use stado_core::{ErrorKind, Result};
+
+use crate::descriptor;
+
+/// The settings of the Scaleway adapter.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub struct Config {
+    /// The zone to rent in, such as `fr-par-2`. Only its servers are listed.
+    #[serde(default)]
+    pub zone: String,
+    /// The id of the project to rent in. Only its servers are listed.
+    #[serde(default)]
+    pub project_id: String,
+    /// The label of a marketplace image, or the id of an image in the zone.
+    #[serde(default)]
+    pub image: String,
+    /// The dollars that a euro of Scaleway's prices counts as.
+    #[serde(default = "usual_rate")]
+    pub usd_per_eur: f64,
+    /// The settings that every vendor has.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+pub(crate) fn usual_rate() -> f64 {
+    1.20
+}
+
+impl Config {
+    /// The required settings, and defaults for the others.
+    pub fn new(
+        zone: impl Into<String>,
+        project_id: impl Into<String>,
+        image: impl Into<String>,
+    ) -> Self {
+        let (zone, project_id, image) = (zone.into(), project_id.into(), image.into());
+        Self { zone, project_id, image, usd_per_eur: usual_rate(), common: Default::default() }
+    }
+
+    /// The settings as Scaleway spells them, or an error if one is blank or absurd.
+    pub(crate) fn checked(self) -> Result<Self> {
+        let vendor = descriptor();
+        Ok(Self {
+            zone: vendor.host_label("zone", &self.zone)?,
+            project_id: vendor.required("project_id", &self.project_id)?,
+            image: vendor.required("image", &self.image)?,
+            usd_per_eur: self.rate().map_err(|e| vendor.error(ErrorKind::InvalidConfig, e))?,
+            common: self.common,
+        })
+    }
+
+    /// A rate near zero would hide every cost from the budget.
+    pub(crate) fn rate(&self) -> Result<f64, String> {
+        let rate = self.usd_per_eur;
+        (0.1..=10.0).contains(&rate).then_some(rate).ok_or_else(|| {
+            format!("scaleway.usd_per_eur is {rate}; write the dollars for one euro, such as 1.20")
+        })
+    }
+}

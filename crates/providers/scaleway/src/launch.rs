@@ -1,0 +1,85 @@
+//! A server is created stopped, then given its script, then powered on.
+
+use http::Method;
+use serde_json::json;
+use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef};
+use stado_core::{ErrorKind, Result, Stock};
+
+use crate::wire::{self, OneServer};
+use crate::{Scaleway, descriptor};
+
+const LARGEST_SCRIPT_BYTES: usize = 127_998;
+const GB: u64 = 1_000_000_000;
+/// What the GPU images ask for. Without a size they get 20 GB.
+const LEAST_DISK_GB: u64 = 125;
+
+impl Scaleway {
+    pub(crate) async fn launch_step(
+        &self,
+        request: &LaunchRequest,
+        resume: Option<&MachineRef>,
+    ) -> Result<Launch> {
+        request.check(descriptor())?;
+        let script = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)?;
+        match resume {
+            None => self.create(request).await.map(Launch::Pending),
+            Some(machine) => self.power_on(request, script, machine).await,
+        }
+    }
+
+    async fn create(&self, request: &LaunchRequest) -> Result<MachineRef> {
+        let (kind, zone) = (&request.offer.instance_type, &self.config.zone);
+        // A stock-out can come as late as the power-on, when there is a volume to pay for.
+        if let Ok(stock) = self.stock().await
+            && stock.get(kind).is_none_or(|stock| *stock == Stock::SoldOut)
+        {
+            let problem = format!("{kind} is out of stock in {zone}");
+            return Err(descriptor().error(ErrorKind::NoCapacity, problem));
+        }
+        let gb = request.disk_gib().saturating_mul(1 << 30).div_ceil(GB).max(LEAST_DISK_GB);
+        let body = json!({
+            "name": request.name,
+            "commercial_type": kind,
+            "project": self.config.project_id,
+            "image": self.config.image,
+            "dynamic_ip_required": true,
+            "volumes": {"0": {"size": gb.saturating_mul(GB), "volume_type": "sbs_volume"}},
+            "tags": Vec::from_iter(request.ssh_public_key.as_deref().map(key_tag)),
+        });
+        let call = self.instance_call(wire::CREATE, Method::POST, zone, &["servers"]);
+        let created: OneServer = self.client.json(&call.json(&body).launching()).await?;
+        Ok(created.server.reference(zone))
+    }
+
+    /// Makes nothing, and reads the state first, so it can be repeated from any point.
+    async fn power_on(
+        &self,
+        request: &LaunchRequest,
+        script: Option<&str>,
+        machine: &MachineRef,
+    ) -> Result<Launch> {
+        let zone = self.zone_of(machine);
+        let server = self.server(machine).await?.ok_or_else(|| {
+            let problem = format!("{} was deleted before it was powered on", request.name);
+            descriptor().error(ErrorKind::NotFound, problem)
+        })?;
+        if server.state != "stopped" {
+            return Ok(Launch::Accepted(Box::new(server.into_machine(zone))));
+        }
+        self.label_volume(zone, &server).await?;
+        if let Some(script) = script {
+            let path = ["servers", &server.id, "user_data", "cloud-init"];
+            let call = self.instance_call("set startup script", Method::PATCH, zone, &path);
+            self.client.send(&call.with_body("text/plain", script)).await?;
+        }
+        // A second power-on would be refused, which would end a launch that has succeeded.
+        self.client.send(&self.action("power on server", machine, "poweron").once()).await?;
+        Ok(request.accepted(server.reference(zone)))
+    }
+}
+
+/// Scaleway's images rewrite root's keys at each boot, from the project's and from such tags.
+fn key_tag(public_key: &str) -> String {
+    let words: Vec<_> = public_key.split_whitespace().take(2).collect();
+    format!("AUTHORIZED_KEY={}", words.join("_"))
+}

@@ -1,0 +1,58 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod config;
+mod launch;
+mod offers;
+mod provider;
+mod release;
+mod wire;
+
+use std::sync::{Arc, LazyLock};
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::{Setting, SettingKind};
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Result};
+
+pub use crate::config::Config;
+pub use crate::provider::Scaleway;
+
+/// Scaleway's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut scaleway = Descriptor::new("scaleway", "Scaleway");
+        scaleway.settings = vec![
+            Setting::required("zone", "The zone to rent in, such as fr-par-2.").scoping(),
+            Setting::required("project_id", "The id of the project to rent in.").scoping(),
+            Setting::required(
+                "image",
+                "The label or id of the image to boot, such as ubuntu_jammy_gpu_os_12.",
+            ),
+            Setting::optional("usd_per_eur", "The dollars that a euro of its prices counts as.")
+                .of_kind(SettingKind::Dollars)
+                .with_default("1.20"),
+        ];
+        scaleway.credential_fields = &["secret_key"];
+        scaleway.offers = offers::declared(config::usual_rate());
+        scaleway.offers_under = |vendor, settings| {
+            let config: Config = settings.parse(vendor).map_err(|error| error.to_string())?;
+            Ok(offers::declared(config.rate()?))
+        };
+        scaleway.ssh_remedy = Some("allow TCP port 22 in the project's default security group");
+        scaleway.checked_against = "the vendor's API description, recorded answers and its SDK";
+        scaleway
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
+    Ok(Provider::new(Scaleway::new(config, credentials)?))
+}
