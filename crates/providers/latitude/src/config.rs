@@ -1,0 +1,46 @@
+use serde::Deserialize;
+use stado_core::Result;
+use stado_core::settings::CommonSettings;
+
+use crate::descriptor;
+
+/// The settings of the Latitude.sh adapter.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[non_exhaustive]
+pub struct Config {
+    /// The id or slug of the project to rent in. Only its machines are listed.
+    #[serde(default)]
+    pub project: String,
+    /// The site to rent in, such as `DAL`. Machines of all sites are listed.
+    #[serde(default)]
+    pub site: String,
+    /// The slug of the system to boot. Without one a GPU plan boots `ubuntu24_ml_in_a_box`.
+    pub operating_system: Option<String>,
+    /// The id of an SSH key to install.
+    pub ssh_key: Option<String>,
+    /// The settings that every vendor has.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// The required settings, and defaults for the others.
+    pub fn new(project: impl Into<String>, site: impl Into<String>) -> Self {
+        let (project, site, common) = (project.into(), site.into(), CommonSettings::default());
+        Self { project, site, operating_system: None, ssh_key: None, common }
+    }
+
+    /// The settings as Latitude spells them, or an error if a required one is blank.
+    pub(crate) fn checked(self) -> Result<Self> {
+        let given = |value: Option<String>| {
+            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+        };
+        Ok(Self {
+            project: descriptor().required("project", &self.project)?,
+            site: descriptor().required("site", &self.site)?.to_uppercase(),
+            operating_system: given(self.operating_system),
+            ssh_key: given(self.ssh_key),
+            common: self.common,
+        })
+    }
+}

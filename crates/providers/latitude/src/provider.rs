@@ -1,0 +1,232 @@
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stado_core::client::{Client, Request};
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
+use url::Url;
+
+use crate::offers::{self, Plan};
+use crate::wire::{self, Document, LatitudeApi, Resource, VirtualMachine};
+use crate::{Config, descriptor, scripts};
+
+const BASE_URL: &str = "https://api.latitude.sh";
+const MACHINES: &str = "virtual_machines";
+const LONGEST_HOSTNAME: usize = 63;
+/// The note of the term that a machine was sold on, where that is not hourly.
+const BILLING: &str = "billing";
+
+/// The virtual machines of one Latitude.sh project.
+pub struct Latitude {
+    pub(crate) client: Client,
+    pub(crate) config: Config,
+    base: Url,
+    /// Once the project has sold a longer term, each further launch would buy another.
+    longer_term: OnceLock<String>,
+}
+
+impl Latitude {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, LatitudeApi)?,
+            base: descriptor().url(BASE_URL)?,
+            config,
+            longer_term: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn call(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
+        Request::new(operation, method, &self.base, path)
+    }
+
+    pub(crate) fn creating(&self, operation: &'static str, kind: &str, fields: Value) -> Request {
+        self.call(operation, Method::POST, &[kind])
+            .json(&json!({"data": {"type": kind, "attributes": fields}}))
+    }
+
+    /// The project's records of one kind. The largest page size is not published, so a short page
+    /// proves nothing and only an empty one ends the list.
+    pub(crate) async fn all<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        kind: &str,
+    ) -> Result<Vec<Resource<T>>> {
+        let page = |number: Option<String>| async move {
+            let number: usize = number.and_then(|number| number.parse().ok()).unwrap_or(1);
+            let call = self
+                .call(operation, Method::GET, &[kind])
+                .query("filter[project]", &self.config.project)
+                .query("page[size]", "100")
+                .query("page[number]", &number.to_string());
+            let items = self.client.json::<Document<Vec<_>>>(&call).await?.data;
+            let next = (!items.is_empty()).then(|| (number + 1).to_string());
+            Ok((items, next))
+        };
+        self.client.pages(operation, page).await
+    }
+
+    /// The GPU plans. Among them, a misspelt site would look like one that is sold out.
+    async fn plans(&self) -> Result<Vec<Resource<Plan>>> {
+        let call = self.call("list plans", Method::GET, &["plans", MACHINES]);
+        let plans: Vec<Resource<Plan>> =
+            self.client.json::<Document<_>>(&call.query("filter[gpu]", "true")).await?.data;
+        let sites = plans.iter().flat_map(|plan| plan.attributes.sites());
+        let sites: BTreeSet<_> = sites.map(|site| site.to_uppercase()).collect();
+        if sites.is_empty() || sites.contains(&self.config.site) {
+            return Ok(plans);
+        }
+        let (site, sites) = (&self.config.site, Vec::from_iter(sites).join(", "));
+        let problem =
+            format!("no GPU plan is sold in `{site}`; set latitude.site to one of {sites}");
+        Err(descriptor().error(ErrorKind::InvalidConfig, problem))
+    }
+
+    async fn order(&self, request: &LaunchRequest) -> Result<Value> {
+        let name = hostname(request)?;
+        let (plans, site) = (self.plans().await?, &self.config.site);
+        let kind = &request.offer.instance_type;
+        let plan = offers::resolve(&plans, kind, site).filter(|it| it.attributes.in_stock(site));
+        let plan = plan.ok_or_else(|| {
+            descriptor().error(ErrorKind::NoCapacity, format!("{kind} is out of stock in {site}"))
+        })?;
+        let mut order = json!({
+            "name": name,
+            "project": self.config.project,
+            "site": site,
+            "plan": plan.id,
+            "billing": "hourly",
+        });
+        if let Some(system) = &self.config.operating_system {
+            order["operating_system"] = json!(system);
+        }
+        if let Some(key) = &self.config.ssh_key {
+            order["ssh_keys"] = json!([key]);
+        }
+        Ok(order)
+    }
+
+    async fn create(&self, request: &LaunchRequest) -> Result<Resource<VirtualMachine>> {
+        let (mut order, mut stored) = (self.order(request).await?, None);
+        if let Some(script) = &request.script {
+            let id = stored.insert(self.store_script(&request.name, script).await?);
+            order["user_data"] = json!(id);
+        }
+        let call = self.creating(wire::CREATE, MACHINES, order).launching();
+        let created = self.client.json::<Document<_>>(&call).await;
+        if let (Err(error), Some(id)) = (&created, stored)
+            && error.retry() != Retry::OutcomeUnknown
+        {
+            // If this fails, a later list shows the record as a leftover.
+            let _ = self.delete_script(&id).await;
+        }
+        Ok(created?.data)
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Latitude {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+        let (plans, site) = (self.plans().await?, &self.config.site);
+        let mut offers = self.config.common.all_offers(descriptor());
+        for offer in &mut offers {
+            match offers::resolve(&plans, &offer.instance_type, site) {
+                Some(plan) => plan.attributes.quote(offer, site),
+                None => offer.stock = Stock::SoldOut,
+            }
+        }
+        Ok(offers)
+    }
+
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        let noted = resume.and_then(|machine| machine.note(BILLING));
+        if let Some(term) = noted.or(self.longer_term.get().map(String::as_str)) {
+            return Err(not_hourly(term));
+        }
+        request.check_single_step(descriptor(), resume)?;
+        let created = self.create(request).await?;
+        let reference = MachineRef::new(created.id).with_note(wire::NAME, &request.name);
+        match created.attributes.billing.filter(|term| !term.eq_ignore_ascii_case("hourly")) {
+            None => Ok(request.accepted(reference)),
+            // The caller stores the reference, and releases it when the next step fails.
+            Some(term) => {
+                let term = self.longer_term.get_or_init(|| self.client.quote(&term));
+                Ok(Launch::Pending(reference.with_note(BILLING, term)))
+            }
+        }
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        if scripts::is_leftover(machine) {
+            return self.read_leftover(&machine.id).await;
+        }
+        let call = self.call(wire::READ, Method::GET, &[MACHINES, &machine.id]);
+        let found = self.client.json_if_found::<Document<Resource<VirtualMachine>>>(&call).await?;
+        Ok(found.map(|found| found.data.into_machine()))
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        let machines = self.all::<VirtualMachine>("list virtual machines", MACHINES).await?;
+        let mut machines: Vec<_> = machines.into_iter().map(Resource::into_machine).collect();
+        let names: BTreeSet<_> = machines.iter().map(|machine| machine.name.clone()).collect();
+        let scripts = self.scripts().await?;
+        let leftovers = scripts.iter().filter_map(Resource::leftover);
+        machines.extend(leftovers.filter(|leftover| !names.contains(&leftover.name)));
+        Ok(machines)
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        let found = match self.get(machine).await? {
+            Some(found) if scripts::is_leftover(machine) => {
+                return self.delete_script(&found.reference.id).await.map(|()| Release::Gone);
+            }
+            Some(found) => found,
+            None => {
+                if let Some(name) = machine.note(wire::NAME) {
+                    self.delete_scripts_of(name).await?;
+                }
+                // Not `Pending`: a script does not prove that reads have caught up with a launch.
+                return Ok(Release::Gone);
+            }
+        };
+        if found.state != MachineState::Ending {
+            let call = self.call(wire::DELETE, Method::DELETE, &[MACHINES, &machine.id]);
+            self.client.send_if_found(&call).await?;
+        }
+        Ok(Release::Pending(found.reference))
+    }
+}
+
+impl fmt::Debug for Latitude {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Latitude").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+fn hostname(request: &LaunchRequest) -> Result<&str> {
+    let name = request.name_within(descriptor(), LONGEST_HOSTNAME)?;
+    if name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
+        return Ok(name);
+    }
+    let problem = format!("`{name}` is not a hostname; use lowercase letters, digits and hyphens");
+    Err(descriptor().error(ErrorKind::Unsupported, problem))
+}
+
+fn not_hourly(term: &str) -> Error {
+    let problem = format!(
+        "a machine that was ordered hourly is billed {term}, so it is released and no more are \
+         rented; ask Latitude.sh about its bill, and set latitude.project to an on-demand project"
+    );
+    descriptor().error(ErrorKind::InvalidConfig, problem)
+}
