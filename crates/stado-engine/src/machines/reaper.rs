@@ -62,6 +62,7 @@ impl State {
             };
             match id.and_then(|id| self.machines.get(id)) {
                 Some(record) if !judged.contains(&record.id) => {}
+                Some(record) if self.may_precede_its_machine(record, machine) => {}
                 Some(record) if is_twin(record) => {
                     unrecorded.push(Stray { machine, bears_our_name: true })
                 }
@@ -79,6 +80,14 @@ impl State {
         for id in unlisted {
             self.suspect(id, account);
         }
+    }
+
+    /// A stored script or a disk can be listed before its machine is, and looks left over then.
+    fn may_precede_its_machine(&self, record: &MachineRecord, listed: &Machine) -> bool {
+        listed.state == MachineState::Ended
+            && record.vendor_id() != Some(&listed.reference.id)
+            && !record.seen
+            && !self.grace_is_over(record)
     }
 
     /// Acts on what the vendor says of a machine that we have a record of.

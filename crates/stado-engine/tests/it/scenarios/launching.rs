@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use stado_core::gpu_cloud::Launch;
+use stado_core::gpu_cloud::{Launch, Machine, MachineRef, MachineState};
 use stado_core::{ErrorKind, Money};
 use stado_engine::{Answer, Call, ReleaseOrder, Request};
 use stado_model::{JobSpec, JobState, LaunchProgress, MachineId, Phase, Target};
@@ -244,4 +244,31 @@ fn an_id_that_never_exists_is_given_up_after_the_grace_and_the_next_offer_is_tri
     world.finish();
     assert_eq!(world.acme.rented_types(), ["a100"]);
     assert_eq!(world.losses(batch), [None]);
+}
+
+#[test]
+fn a_part_that_is_listed_before_its_machine_is_not_taken_for_the_end_of_the_launch() {
+    let mut world = World::new();
+    world.acme.vendor.inject(Operation::Launch, [Fault::LoseAnswer]);
+    world.acme.vendor.set_read_lag(mins(3));
+    world.acme.vendor.set_boot_delay(mins(4));
+    let vendor = world.acme.vendor.clone();
+    world.tamper = Some(Box::new(move |_, mut answer| {
+        if let (Answer::Listed(Ok(listed)), Some(made)) = (&mut answer, vendor.machines().first())
+            && listed.is_empty()
+        {
+            listed.push(Machine::new(
+                MachineRef::new("script"),
+                &made.name,
+                MachineState::Ended,
+                "",
+            ));
+        }
+        answer
+    }));
+    let batch = world.submit(acme_job(mins(1)), 1);
+    world.until_job(batch, JobState::Succeeded);
+    world.tamper = None;
+    world.finish();
+    assert_eq!((world.acme.rented().len(), world.losses(batch)), (1, vec![None]));
 }
