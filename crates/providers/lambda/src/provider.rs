@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Stock};
 use url::Url;
 
@@ -75,7 +75,7 @@ impl Lambda {
             "name": name,
             "tags": [{"key": wire::LAUNCHED_AT_TAG, "value": format!("{now:.0}")}],
         });
-        if is_hostname(name) {
+        if let Some(name) = request.hostname() {
             body["hostname"] = json!(name);
         }
         if let Some(family) = &self.config.image_family {
@@ -145,23 +145,9 @@ impl GpuCloud for Lambda {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        // Lambda has been seen to fail a terminate call on an instance that is terminating. So
-        // the state is read first, and again after a failure, which may follow a lost answer.
-        let read = self.get(machine).await;
-        if let Some(release) = release_under_way(&read) {
-            return Ok(release);
-        }
         let body = json!({"instance_ids": [machine.id]});
-        match self.client.send(&self.acting(wire::TERMINATE, "terminate", &body)).await {
-            Ok(_) => Ok(Release::Pending(machine.clone())),
-            Err(error) => match error.kind() {
-                // The read has just shown it, so one not-found does not settle the matter.
-                ErrorKind::NotFound if read.is_ok() => Ok(Release::Pending(machine.clone())),
-                ErrorKind::NotFound => Ok(Release::Gone),
-                ErrorKind::Unexpected => release_under_way(&self.get(machine).await).ok_or(error),
-                _ => Err(error),
-            },
-        }
+        let call = self.acting(wire::TERMINATE, "terminate", &body);
+        release_by(self, machine, self.client.send(&call)).await
     }
 }
 
@@ -169,21 +155,4 @@ impl fmt::Debug for Lambda {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lambda").field("config", &self.config).finish_non_exhaustive()
     }
-}
-
-/// How far a release has come, if `read` shows that no terminate call is needed.
-fn release_under_way(read: &Result<Option<Machine>>) -> Option<Release> {
-    match read.as_ref().ok()? {
-        None | Some(Machine { state: MachineState::Ended, .. }) => Some(Release::Gone),
-        Some(Machine { state: MachineState::Ending, reference, .. }) => {
-            Some(Release::Pending(reference.clone()))
-        }
-        Some(_) => None,
-    }
-}
-
-fn is_hostname(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && !name.starts_with('-')
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }

@@ -216,6 +216,25 @@ impl Client {
         }
     }
 
+    /// As [`pages`](Self::pages), for pages that are numbered from 1. `fetch` says whether another
+    /// follows.
+    pub async fn numbered_pages<T, F>(
+        &self,
+        operation: &str,
+        mut fetch: impl FnMut(usize) -> F,
+    ) -> Result<Vec<T>>
+    where
+        F: Future<Output = Result<(Vec<T>, bool)>>,
+    {
+        let mut number = 0;
+        let page = |_| {
+            number += 1;
+            let (fetched, cursor) = (fetch(number), number.to_string());
+            async { fetched.await.map(|(items, more)| (items, more.then_some(cursor))) }
+        };
+        self.pages(operation, page).await
+    }
+
     /// With the status of a refusal.
     async fn send_once(
         &self,

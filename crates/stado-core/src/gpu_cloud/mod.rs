@@ -1,5 +1,6 @@
 //! The provider-neutral machine lifecycle.
 
+mod deletion;
 mod machine;
 mod rent;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::deletion::release_by;
 pub use self::machine::{Failure, Machine, MachineRef, MachineState, Reach, SshAddress};
 pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
 use crate::credential::Credential;
@@ -165,6 +167,14 @@ impl LaunchRequest {
             return Err(vendor.error(ErrorKind::Unsupported, problem));
         }
         Ok(name)
+    }
+
+    /// The name, if it can be a host's too.
+    pub fn hostname(&self) -> Option<&str> {
+        let name = self.name.as_str();
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        let fits = (2..=63).contains(&name.len()) && name.trim_matches('-') == name;
+        (fits && name.chars().all(is_plain)).then_some(name)
     }
 
     /// The disk to order, where it can be chosen: what was asked for, and 100 GiB at least.
