@@ -63,6 +63,11 @@ impl ProviderSettings {
     }
 }
 
+/// An optional setting without the space around it. A blank one is not set.
+pub fn given(value: Option<String>) -> Option<String> {
+    value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
 /// Where a cloud's metadata service is.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum IdentityEndpoint {

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use http::Method;
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result};
 use url::Url;
 
@@ -59,16 +59,9 @@ impl GpuCloud for Arkane {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        match self.get(machine).await.map(|found| found.map(|found| found.state)) {
-            Ok(None | Some(MachineState::Ended)) => return Ok(Release::Gone),
-            Ok(Some(MachineState::Ending)) => return Ok(Release::Pending(machine.clone())),
-            // A failed read must not hold up the call that stops the bill.
-            Ok(Some(_)) | Err(_) => {}
-        }
         // A 404 here stays an error: only the next read can tell it from a wrong route.
         let request = Request::new("delete instance", Method::DELETE, &self.base, &[&machine.id]);
-        self.client.send(&request).await?;
-        Ok(Release::Pending(machine.clone()))
+        release_by(self, machine, self.client.send(&request)).await
     }
 }
 

@@ -7,7 +7,7 @@ use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use http::Method;
-use http::header::{HOST, HeaderName};
+use http::header::HeaderName;
 use jiff::Timestamp;
 use serde::Deserialize;
 use stado_core::client::{Grant, MetadataService, Refusal, Request, Response, VendorApi};
@@ -20,10 +20,7 @@ pub(crate) const KEY_ID: &str = "access_key_id";
 pub(crate) const SECRET: &str = "secret_access_key";
 pub(crate) const SESSION_TOKEN: &str = "session_token";
 
-pub(crate) struct AwsApi {
-    /// Whether `aws.endpoint` sends calls to another host than the one they are signed for.
-    pub(crate) is_redirected: bool,
-}
+pub(crate) struct AwsApi;
 
 #[async_trait]
 impl VendorApi for AwsApi {
@@ -32,8 +29,7 @@ impl VendorApi for AwsApi {
             let problem = format!("{credential:?} cannot sign a request; store it again");
             descriptor().error(ErrorKind::CredentialRefused, problem)
         })?;
-        let host = self.is_redirected.then(|| (HOST, request.url().authority().to_owned()));
-        for (name, value) in headers.into_iter().chain(host) {
+        for (name, value) in headers {
             request.set_secret_header(descriptor(), name, &value)?;
         }
         Ok(())

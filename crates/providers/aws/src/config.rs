@@ -1,6 +1,6 @@
 use serde::Deserialize;
 use stado_core::Result;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 
 use crate::descriptor;
 
@@ -47,13 +47,12 @@ impl Config {
 
     /// The settings as AWS spells them, or an error that names one which cannot be used.
     pub(crate) fn checked(self) -> Result<Self> {
-        let filled = |text: String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         Ok(Self {
             region: descriptor().host_label("region", &self.region)?,
             security_group: descriptor().required("security_group", &self.security_group)?,
-            subnet_ids: self.subnet_ids.into_iter().filter_map(filled).collect(),
-            ami_id: self.ami_id.and_then(filled),
-            iam_profile: self.iam_profile.and_then(filled),
+            subnet_ids: self.subnet_ids.into_iter().filter_map(|id| given(Some(id))).collect(),
+            ami_id: given(self.ami_id),
+            iam_profile: given(self.iam_profile),
             common: self.common,
         })
     }

@@ -39,10 +39,9 @@ impl Aws {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
         let config = config.checked()?;
-        let api = AwsApi { is_redirected: config.common.endpoint.is_some() };
         let offers = config.common.all_offers(descriptor());
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, api)?,
+            client: Client::new(descriptor(), &config.common, credentials, AwsApi)?,
             zones: Cached::new(Duration::from_mins(15)),
             image: Cached::new(Duration::from_hours(1)),
             prices: PriceMemory::new(&offers),

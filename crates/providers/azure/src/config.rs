@@ -1,6 +1,6 @@
 use serde::Deserialize;
 use stado_core::descriptor::{Setting, SettingKind};
-use stado_core::settings::{CommonSettings, ProviderSettings};
+use stado_core::settings::{CommonSettings, ProviderSettings, given};
 use stado_core::{Error, ErrorKind, Result};
 
 use crate::arm::Id;
@@ -107,7 +107,6 @@ impl Config {
         if locations.is_empty() {
             return Err(wrong("locations", "[]", "name at least one, such as eastus"));
         }
-        let identity = self.vm_identity_id.map(|id| id.trim().to_owned());
         let checked = Self {
             subscription_id: descriptor().host_label("subscription_id", &self.subscription_id)?,
             ssh_public_key: descriptor().required("ssh_public_key", &self.ssh_public_key)?,
@@ -118,7 +117,7 @@ impl Config {
             nsg: name("nsg", &self.nsg)?,
             image_urn: self.image_urn.trim().to_owned(),
             vm_username: name("vm_username", &self.vm_username)?,
-            vm_identity_id: identity.filter(|id| !id.is_empty()),
+            vm_identity_id: given(self.vm_identity_id),
             common: self.common,
         };
         checked.image()?;

@@ -10,6 +10,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
 };
+use stado_core::settings::given;
 use stado_core::signing::derived_uuid;
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
 use url::Url;
@@ -32,14 +33,17 @@ impl BoxCloud {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
         let client = Client::new(descriptor(), &config.common, credentials, BoxApi)?;
-        Ok(Self { client, base: descriptor().url(BASE_URL)?, config })
+        Ok(Self {
+            client,
+            base: descriptor().url(BASE_URL)?,
+            config: Config { org: given(config.org), ..config },
+        })
     }
 
     /// A call about the wallet as a whole.
     pub(crate) fn of_wallet(&self, operation: &'static str, method: Method, path: &str) -> Request {
-        let org = self.config.org.as_deref().map(str::trim).filter(|org| !org.is_empty());
         let request = Request::new(operation, method, &self.base, &[path]);
-        org.into_iter().fold(request, |request, org| request.query("org", org))
+        self.config.org.iter().fold(request, |request, org| request.query("org", org))
     }
 
     async fn create(&self, request: &LaunchRequest) -> Result<Launch> {

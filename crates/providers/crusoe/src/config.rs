@@ -1,5 +1,5 @@
 use serde::Deserialize;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 use stado_core::{ErrorKind, Result};
 
 use crate::descriptor;
@@ -54,12 +54,11 @@ impl Config {
                            file holds";
             return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
         }
-        let image = self.image.map(|image| image.trim().to_owned());
         Ok(Self {
             project_id,
             location: required("location", &self.location)?.to_lowercase(),
             ssh_public_key,
-            image: image.filter(|image| !image.is_empty()),
+            image: given(self.image),
             common: self.common,
         })
     }

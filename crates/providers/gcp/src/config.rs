@@ -1,5 +1,5 @@
 use serde::Deserialize;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 use stado_core::{Error, ErrorKind, Result};
 
 use crate::descriptor;
@@ -58,9 +58,6 @@ impl Config {
         if regions.is_empty() {
             regions.push(DEFAULT_REGION.to_owned());
         }
-        let given = |value: Option<String>| {
-            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-        };
         Ok(Self {
             project,
             regions,

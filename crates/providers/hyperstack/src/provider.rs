@@ -10,7 +10,7 @@ use serde_json::json;
 use stado_core::cache::Cached;
 use stado_core::client::{Client, Request, Response};
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Stock};
 use url::Url;
 
@@ -70,18 +70,17 @@ impl Hyperstack {
 
     /// No answer has a total, so a short page is the last.
     async fn all<T: DeserializeOwned>(&self, call: &'static str, what: &str) -> Result<Vec<T>> {
-        let page = |cursor: Option<String>| async move {
-            let number = cursor.and_then(|cursor| cursor.parse().ok()).unwrap_or(1_u32);
+        let page = |number: usize| async move {
             let request = Request::get(call, &self.base, &["core", what])
                 .query("page", &number.to_string())
                 .query("pageSize", &PAGE_SIZE.to_string());
             let Page { items, page_size } = self.json::<Page<T>>(&request).await?;
             // The largest size is not documented, and may be less than was asked for.
             let full = if (1..PAGE_SIZE).contains(&page_size) { page_size } else { PAGE_SIZE };
-            let next = (items.len() >= full).then(|| (number + 1).to_string());
-            Ok((items, next))
+            let more = items.len() >= full;
+            Ok((items, more))
         };
-        self.client.pages(call, page).await
+        self.client.numbered_pages(call, page).await
     }
 
     async fn read_region(&self) -> Result<String> {
@@ -216,25 +215,15 @@ impl GpuCloud for Hyperstack {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        let pending = Release::Pending(machine.clone());
-        let read = self.get(machine).await;
-        match &read {
-            Ok(None | Some(Machine { state: MachineState::Ended, .. })) => {
-                return Ok(Release::Gone);
+        let call = self.about(wire::DELETE, Method::DELETE, machine)?;
+        let delete = async {
+            match self.send(&call).await {
+                // It will bill once it has booted, and the next call asks again.
+                Err(error) if error.code() == Some(wire::STILL_CREATING) => Ok(()),
+                answer => answer.map(drop),
             }
-            Ok(Some(Machine { state: MachineState::Ending, .. })) => return Ok(pending),
-            _ => {}
-        }
-        match self.send(&self.about(wire::DELETE, Method::DELETE, machine)?).await {
-            Ok(_) => Ok(pending),
-            // It will bill once it has booted, and the next call asks again.
-            Err(error) if error.code() == Some(wire::STILL_CREATING) => Ok(pending),
-            // If the read has just shown it, one not-found does not settle the matter.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Ok(if read.is_ok() { pending } else { Release::Gone })
-            }
-            Err(error) => Err(error),
-        }
+        };
+        release_by(self, machine, delete).await
     }
 }
 

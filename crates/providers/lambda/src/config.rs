@@ -1,6 +1,6 @@
 use serde::Deserialize;
 use stado_core::Result;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 
 use crate::descriptor;
 
@@ -31,11 +31,10 @@ impl Config {
     /// The settings as Lambda spells them, or an error if a required one is blank.
     pub(crate) fn checked(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
-        let image_family = self.image_family.map(|family| family.trim().to_lowercase());
         Ok(Self {
             region: required("region", &self.region)?.to_lowercase(),
             ssh_key_name: required("ssh_key_name", &self.ssh_key_name)?,
-            image_family: image_family.filter(|family| !family.is_empty()),
+            image_family: given(self.image_family).map(|family| family.to_lowercase()),
             common: self.common,
         })
     }

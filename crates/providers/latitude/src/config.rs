@@ -1,6 +1,6 @@
 use serde::Deserialize;
 use stado_core::Result;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 
 use crate::descriptor;
 
@@ -32,9 +32,6 @@ impl Config {
 
     /// The settings as Latitude spells them, or an error if a required one is blank.
     pub(crate) fn checked(self) -> Result<Self> {
-        let given = |value: Option<String>| {
-            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-        };
         Ok(Self {
             project: descriptor().required("project", &self.project)?,
             site: descriptor().required("site", &self.site)?.to_uppercase(),

@@ -18,7 +18,6 @@ use crate::{Config, descriptor, scripts};
 
 const BASE_URL: &str = "https://api.latitude.sh";
 const MACHINES: &str = "virtual_machines";
-const LONGEST_HOSTNAME: usize = 63;
 /// The note of the term that a machine was sold on, where that is not hourly.
 const BILLING: &str = "billing";
 
@@ -59,18 +58,17 @@ impl Latitude {
         operation: &'static str,
         kind: &str,
     ) -> Result<Vec<Resource<T>>> {
-        let page = |number: Option<String>| async move {
-            let number: usize = number.and_then(|number| number.parse().ok()).unwrap_or(1);
+        let page = |number: usize| async move {
             let call = self
                 .call(operation, Method::GET, &[kind])
                 .query("filter[project]", &self.config.project)
                 .query("page[size]", "100")
                 .query("page[number]", &number.to_string());
             let items = self.client.json::<Document<Vec<_>>>(&call).await?.data;
-            let next = (!items.is_empty()).then(|| (number + 1).to_string());
-            Ok((items, next))
+            let more = !items.is_empty();
+            Ok((items, more))
         };
-        self.client.pages(operation, page).await
+        self.client.numbered_pages(operation, page).await
     }
 
     /// The GPU plans. Among them, a misspelt site would look like one that is sold out.
@@ -215,12 +213,13 @@ impl fmt::Debug for Latitude {
 }
 
 fn hostname(request: &LaunchRequest) -> Result<&str> {
-    let name = request.name_within(descriptor(), LONGEST_HOSTNAME)?;
-    if name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
-        return Ok(name);
-    }
-    let problem = format!("`{name}` is not a hostname; use lowercase letters, digits and hyphens");
-    Err(descriptor().error(ErrorKind::Unsupported, problem))
+    request.hostname().ok_or_else(|| {
+        let name = &request.name;
+        let problem = format!(
+            "`{name}` is not a hostname; use up to 63 lowercase letters, digits and hyphens"
+        );
+        descriptor().error(ErrorKind::Unsupported, problem)
+    })
 }
 
 fn not_hourly(term: &str) -> Error {

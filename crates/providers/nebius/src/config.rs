@@ -1,5 +1,5 @@
 use serde::Deserialize;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 use stado_core::{ErrorKind, Result};
 
 use crate::descriptor;
@@ -50,9 +50,7 @@ impl Config {
     /// The settings as Nebius spells them, or an error if one that is needed is blank.
     pub(crate) fn checked(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
-        let given = |value: Option<String>| {
-            value.map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
-        };
+        let given = |value| given(value).map(|value| value.to_lowercase());
         let invalid = |problem: &str| Err(descriptor().error(ErrorKind::InvalidConfig, problem));
         let checked = Self {
             project_id: required("project_id", &self.project_id)?,

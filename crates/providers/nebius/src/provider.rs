@@ -80,7 +80,7 @@ impl Nebius {
             // Otherwise a machine that powers itself off is started and billed again.
             "recoveryPolicy": "FAIL",
         });
-        if is_hostname(name) {
+        if let Some(name) = request.hostname() {
             spec["hostname"] = json!(name);
         }
         if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
@@ -247,10 +247,4 @@ impl fmt::Debug for Nebius {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Nebius").field("config", &self.config).finish_non_exhaustive()
     }
-}
-
-fn is_hostname(name: &str) -> bool {
-    (2..=63).contains(&name.len())
-        && name.trim_matches('-') == name
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }

@@ -1,6 +1,6 @@
 use serde::Deserialize;
 use stado_core::Result;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 use url::Url;
 
 use crate::descriptor;
@@ -34,9 +34,6 @@ impl Config {
     /// The settings as Oracle spells them, or an error if a required one is blank.
     pub(crate) fn checked(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
-        let given = |value: Option<String>| {
-            value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-        };
         Ok(Self {
             region: descriptor().host_label("region", &self.region)?,
             compartment_id: required("compartment_id", &self.compartment_id)?,

@@ -112,8 +112,7 @@ impl Scaleway {
     /// Counts pages itself, since the links in `Link` lack the start of their path.
     async fn all<P: Page>(&self, list: &Request) -> Result<Vec<P::Item>> {
         let seen = &AtomicUsize::new(0);
-        let page = |number: Option<String>| async move {
-            let number: usize = number.and_then(|number| number.parse().ok()).unwrap_or(1);
+        let page = |number: usize| async move {
             let call = list.clone().query("page", &number.to_string());
             let call = call.query(P::SIZE, &PAGE_SIZE.to_string());
             let answer = self.client.send(&call).await?;
@@ -124,9 +123,9 @@ impl Scaleway {
             if more && items.is_empty() {
                 return Err(self.client.unreadable(&call, &answer, "it ends before its total"));
             }
-            Ok((items, more.then(|| (number + 1).to_string())))
+            Ok((items, more))
         };
-        self.client.pages(list.operation(), page).await
+        self.client.numbered_pages(list.operation(), page).await
     }
 }
 

@@ -186,7 +186,7 @@ impl Request {
         &self.method
     }
 
-    /// Its address at the vendor's own host, whatever the `endpoint` setting.
+    /// Its address. In [`authorize`](super::VendorApi::authorize), that has the host to sign.
     pub fn url(&self) -> &Url {
         &self.url
     }

@@ -267,6 +267,10 @@ impl Client {
             self.launches.restart_interval();
         }
         let mut authorized = request.clone();
+        // A signature covers the host that is sent, which on loopback stays the vendor's.
+        if let Some(endpoint) = self.endpoint.as_ref().filter(|it| !it.is_loopback()) {
+            authorized.url = endpoint.redirect(&request.url);
+        }
         if let Some(identity) = identity {
             self.api.authorize(&mut authorized, identity).await?;
         }

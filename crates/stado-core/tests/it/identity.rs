@@ -93,3 +93,30 @@ fn a_link_is_followed_only_within_its_origin() {
         assert!(!follows(link), "{link}");
     }
 }
+
+/// It stops each call before it is sent, with the address that it would have signed.
+struct Signer;
+
+#[async_trait]
+impl VendorApi for Signer {
+    async fn authorize(&self, request: &mut Request, _: &Credential) -> Result<()> {
+        Err(ACME.error(ErrorKind::Unsupported, request.url()))
+    }
+
+    fn classify(&self, _: &Request, response: &Response) -> Refusal {
+        Refusal::foreign(response)
+    }
+}
+
+#[tokio::test]
+async fn the_host_to_sign_is_the_one_that_is_sent() {
+    for (endpoint, signed) in [
+        ("https://realm.acme.invalid", "Acme: https://realm.acme.invalid/v1/machines"),
+        ("http://127.0.0.1:9", "Acme: https://api.acme.invalid/v1/machines"),
+    ] {
+        let mut settings = CommonSettings::default();
+        settings.endpoint = Some(endpoint.parse().unwrap());
+        let client = Client::new(&ACME, &settings, Arc::new(Credential::api_key(KEY)), Signer);
+        assert_eq!(client.unwrap().send(&read()).await.err().unwrap().to_string(), signed);
+    }
+}
