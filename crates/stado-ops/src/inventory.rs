@@ -34,6 +34,8 @@ pub struct Instance {
     pub state: String,
     pub accel: Option<String>,
     pub usd_per_hour: Option<f64>,
+    /// Why that price is only an estimate: its date, or the currency that it was converted from.
+    pub price_note: Option<String>,
     pub age_seconds: Option<i64>,
     /// An agent of this deployment that we have no record of.
     pub orphan: bool,
@@ -165,6 +167,7 @@ impl Instance {
             state: state.to_owned(),
             accel: None,
             usd_per_hour: None,
+            price_note: None,
             age_seconds: None,
             orphan: false,
             foreign: None,
@@ -177,12 +180,16 @@ impl Instance {
     }
 
     fn recorded(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Self {
+        let offer = record.rental.as_ref().map(|rental| &rental.offer);
         let on_it =
             attempts.iter().filter(|attempt| attempt.worker == WorkerId::Machine(record.id));
         Self {
             id: record.vendor_id().map(str::to_owned),
             accel: record.quota_key.clone(),
             usd_per_hour: record.price.map(Money::as_dollars),
+            price_note: offer
+                .filter(|it| it.price == record.price)
+                .and_then(|it| it.price_date.clone()),
             age_seconds: record.is_held().then(|| age(record.intended_at)),
             held_by: on_it.map(|attempt| attempt.id.job).collect(),
             record: Some(record.clone().into()),

@@ -181,7 +181,7 @@ async fn the_account_is_read_whole_with_every_right() {
 
     let assets = gcp.assets.unwrap().assets().await.unwrap();
     let assets: Vec<_> = assets.iter().map(|asset| (&*asset.kind, &*asset.name)).collect();
-    assert_eq!(assets, [("instance", "worker"), ("disk", "worker")]);
+    assert_eq!(assets, [("machine", "worker"), ("disk", "worker")]);
 
     let quota = gcp.quota_requests.unwrap();
     let filed = quota.request(&ask()).await.unwrap();

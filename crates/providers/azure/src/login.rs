@@ -2,25 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use axum::Router;
-use axum::extract::Query;
-use axum::routing::get;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use http::StatusCode;
 use serde::Deserialize;
 use stado_core::client::{Client, Grant};
 use stado_core::credential::{Credential, NoCredentials};
 use stado_core::settings::CommonSettings;
 use stado_core::wire::Number;
 use stado_core::{Error, ErrorKind, Result, Retry};
-use tokio::net::TcpListener;
-use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use crate::auth::{AzureApi, Claims, LOGIN_URL, SCOPE, oauth};
@@ -78,12 +71,17 @@ impl Login {
         })
     }
 
-    /// Signs in with PKCE. `open` is given the address for a browser on this host, which comes
-    /// back to a loopback port. This waits for 15 minutes at most.
-    pub async fn in_browser(&self, open: impl FnOnce(&str)) -> Result<Operator> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
+    /// Signs in with PKCE, by a browser on this host that comes back to the loopback `port`.
+    ///
+    /// `visit` is given the address to open and a `state`, and returns the query that the port is
+    /// called with. Any page or local program can call it, so it must pass over a query without
+    /// that `state`. This waits for 15 minutes at most.
+    pub async fn in_browser(
+        &self,
+        port: u16,
+        visit: impl AsyncFnOnce(&str, &str) -> BTreeMap<String, String>,
+    ) -> Result<Operator> {
         // The public application is registered for this name alone, on any port.
-        let port = listener.local_addr().map_err(cannot_listen)?.port();
         let redirect = format!("http://localhost:{port}");
         let (verifier, state) = (unguessable()?, unguessable()?);
         let page = oauth("sign in", &self.tenant, "authorize")?
@@ -95,10 +93,11 @@ impl Login {
             .query("code_challenge", &URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())))
             .query("code_challenge_method", "S256")
             .query("prompt", "select_account");
-        open(&format!("{}{}", self.origin, &page.url()[url::Position::BeforePath..]));
-
-        let answer =
-            timeout(PATIENCE, callback(listener, state)).await.map_err(|_| too_late())??;
+        let address = format!("{}{}", self.origin, &page.url()[url::Position::BeforePath..]);
+        let answer = timeout(PATIENCE, visit(&address, &state)).await.map_err(|_| too_late())?;
+        if answer.get("state") != Some(&state) {
+            return Err(refused("the browser did not come back from this sign-in; start again"));
+        }
         let Some(code) = answer.get("code") else {
             let words = answer.get("error_description").or(answer.get("error"));
             let words = self.client.quote(words.map_or("no reason was given", String::as_str));
@@ -182,25 +181,6 @@ impl fmt::Debug for Login {
     }
 }
 
-/// The query that the browser comes back with. Any page or local program can call the port, so
-/// one without our `state` is turned away, and the wait goes on.
-async fn callback(listener: TcpListener, state: String) -> Result<BTreeMap<String, String>> {
-    let (sender, mut answers) = mpsc::channel(1);
-    let page = async move |Query(query): Query<BTreeMap<String, String>>| {
-        if query.get("state") != Some(&state) {
-            return (StatusCode::BAD_REQUEST, "This is not the sign-in that Stado is waiting for.");
-        }
-        let _ = sender.try_send(query);
-        (StatusCode::OK, "Stado has Azure's answer. Close this page and return to the terminal.")
-    };
-    tokio::select! {
-        Some(answer) = answers.recv() => Ok(answer),
-        _ = axum::serve(listener, Router::new().route("/", get(page))) => {
-            Err(cannot_listen("the listener closed"))
-        }
-    }
-}
-
 fn scopes() -> String {
     format!("{SCOPE} offline_access openid profile")
 }
@@ -219,9 +199,4 @@ fn refused(problem: impl fmt::Display) -> Error {
 
 fn too_late() -> Error {
     refused("nobody signed in within 15 minutes; start again")
-}
-
-fn cannot_listen(cause: impl fmt::Display) -> Error {
-    let problem = format!("no loopback port for the browser: {cause}; use a device code instead");
-    descriptor().error(ErrorKind::Unexpected, problem)
 }

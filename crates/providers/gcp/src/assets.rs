@@ -31,7 +31,7 @@ impl Assets for Gcp {
             request = request.query("assetTypes", &format!("{SERVICE}/{kind}"));
         }
         let asset = |Resource { name, asset_type, location, state }| {
-            let kind = last_segment(&asset_type).to_lowercase();
+            let kind = last_segment(&asset_type).to_lowercase().replace("instance", "machine");
             Asset::new(&kind, last_segment(&name), &location, &state)
         };
         Ok(self.api.all(&request).await?.into_iter().map(asset).collect())

@@ -187,6 +187,7 @@ fn details(instance: &Instance) -> String {
         ("type", record.and_then(|record| record.instance_type.clone())),
         ("accel", instance.accel.clone()),
         ("hourly", Some(dollars(instance.usd_per_hour))),
+        ("estimate", instance.price_note.clone()),
         ("age", age(instance)),
         ("ssh", instance.ssh.as_ref().map(|ssh| format!("{}@{}:{}", ssh.user, ssh.host, ssh.port))),
         ("held by", Some(standing(instance))),

@@ -118,3 +118,13 @@ fn where_no_agent_boots_machines_are_all_listed_and_released_only_by_name() {
     assert_eq!(rig.billed(), [named_like_ours]);
     assert_eq!(rig.stado.json(&["status"])["providers"], json!([]));
 }
+
+#[test]
+fn a_price_in_euros_is_shown_as_converted_at_the_set_rate() {
+    let rig = Rig::of(&conformance::scaleway::DIALECT, None);
+    rig.set("scaleway.usd_per_eur", "2");
+    rig.submit("true");
+    let shown = rig.stado.run(&["instances", "show", &rig.launched(0).name]).success().stdout;
+    assert_contains(&shown, "converted from EUR");
+    assert_contains(&shown, " at 2");
+}

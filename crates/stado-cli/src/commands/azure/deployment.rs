@@ -1,0 +1,125 @@
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use serde_json::{Value, json};
+use stado_api::{ApiError, ErrorCode};
+use stado_azure::login::{ITEM, ITEM_FIELDS, Login, Operator, PUBLIC_CLIENT_ID};
+use stado_azure::rbac::{AssignmentState, Plan, Repair};
+use stado_azure::{Azure, Config, descriptor};
+use stado_config::CredentialStore;
+use stado_core::credential::CredentialSource;
+use stado_vault::{Item, Role, Vault};
+
+use crate::commands::credentials::refused;
+use crate::context::Context;
+use crate::output::{self, counted};
+
+pub struct Deployment<'a> {
+    context: &'a Context,
+    config: Config,
+    credentials: Arc<dyn CredentialSource>,
+}
+
+impl<'a> Deployment<'a> {
+    /// The fence comes before any credential is read.
+    pub fn admit(context: &'a Context) -> Result<Self> {
+        let (profile, id) = (context.profile()?, descriptor().id);
+        context.registry.admit(id, &profile.selection)?;
+        let settings = profile.vendors.get(id).cloned().unwrap_or(Ok(Default::default()));
+        let config = Config::of(&settings.map_err(ApiError::misconfigured)?)?;
+        if profile.credential_store != CredentialStore::Builtin {
+            return Err(refused(
+                "credentials.store is env, which cannot keep an operator's sign-in; set \
+                 credentials.store to builtin",
+            ));
+        }
+        let credentials = stado_vault::open(profile.credential_store, context.home()?);
+        Ok(Self { context, config, credentials })
+    }
+
+    pub async fn login(&self, arguments: super::Login) -> Result<()> {
+        let stored = self.credentials.credential(descriptor()).await.ok();
+        let stored = stored.as_ref().map(|principal| principal.expose("tenant_id"));
+        let tenant = arguments.tenant.as_deref().or(stored).unwrap_or("organizations");
+        let client_id = arguments.client_id.as_deref().unwrap_or(PUBLIC_CLIENT_ID);
+        let login = Login::new(&self.config.common, tenant, client_id)?;
+        let operator = if arguments.device_code {
+            let show = |address: &str, code: &str| {
+                output::note(format!("Open {address} and enter the code {code}."));
+            };
+            login.by_device_code(show).await?
+        } else {
+            super::browser::sign_in(&login).await?
+        };
+        self.keep(&operator)?;
+        let [email, tenant] = ["login_email", "tenant_id"].map(|it| operator.item.expose(it));
+        let document = json!({"item": ITEM, "login_email": email, "tenant_id": tenant});
+        let who = if email.is_empty() { "an operator" } else { email };
+        self.context.output.report(&document, || {
+            format!("Signed in as {who} in the tenant {tenant}, and stored {ITEM}.")
+        })
+    }
+
+    pub async fn repair_rbac(&self, arguments: super::RepairRbac) -> Result<()> {
+        let (store, home) = (self.context.profile()?.credential_store, self.context.home()?);
+        let item = stado_vault::read_item(store, home, ITEM, &ITEM_FIELDS).await;
+        let item = item.map_err(|problem| ApiError::new(ErrorCode::Auth, problem))?;
+        let operator = Login::resume(&self.config.common, &item).await?;
+        self.keep(&operator)?;
+
+        let coordinator = match arguments.principal {
+            Some(id) => id,
+            None => Azure::new(self.config.clone(), self.credentials.clone())?
+                .principal_id()
+                .await
+                .context("cannot tell whom to grant roles to; name it with --principal")?,
+        };
+        let repair = Repair::new(self.config.clone(), &operator)?;
+        let mut plan = repair.plan(&coordinator).await?;
+        let missing = count(&plan, AssignmentState::Missing);
+        if missing == 0 || arguments.dry_run {
+            let summary = format!("{} to grant.", counted(missing, "role"));
+            return self.context.output.report(&plan, || format!("{}\n{summary}", show(&plan)));
+        }
+        output::note(show(&plan));
+        let roles = counted(missing, "role");
+        output::confirm(arguments.yes, &format!("Grant {roles}?"), &format!("grant {roles}"))
+            .await?;
+        repair.apply(&mut plan).await?;
+        let granted = counted(count(&plan, AssignmentState::Granted), "role");
+        self.context.output.report(&plan, || {
+            format!("Granted {granted}. A new role can take some minutes to apply.")
+        })
+    }
+
+    fn keep(&self, operator: &Operator) -> Result<()> {
+        let fields = ITEM_FIELDS.into_iter().map(|name| (name, operator.item.expose(name)));
+        let fields: Value = fields.filter(|(_, value)| !value.is_empty()).collect();
+        let role = Role::parse(ITEM, &self.context.registry)?;
+        let item = Item::parse(&role, "oauth", fields.to_string().as_bytes())?;
+        Vault::new(self.context.home()?).put(item)?;
+        Ok(())
+    }
+}
+
+fn count(plan: &Plan, state: AssignmentState) -> usize {
+    plan.assignments.iter().filter(|assignment| assignment.state == state).count()
+}
+
+fn show(plan: &Plan) -> String {
+    let rows = plan.assignments.iter().map(|it| {
+        let holder = format!("{} {}", it.holder, it.principal_id);
+        [output::word(&it.state), it.role.into(), holder, it.scope(), it.purpose.into()]
+    });
+    let mut lines = vec![output::table(["STATE", "ROLE", "HOLDER", "SCOPE", "EFFECT"], rows)];
+    lines.extend(plan.deny_assignments.iter().flatten().map(|denial| {
+        let who = if denial.is_system_protected { "Microsoft support" } else { "its owner" };
+        format!(
+            "The deny assignment `{}` on {} wins over any role; only {who} can remove it.",
+            denial.name, denial.scope
+        )
+    }));
+    let unknown = plan.deny_assignments_error.iter();
+    lines.extend(unknown.map(|error| format!("The deny assignments are unknown: {error}")));
+    lines.join("\n")
+}
