@@ -8,6 +8,7 @@ pub mod aws;
 pub mod azure;
 pub mod r#box;
 pub mod crusoe;
+pub mod cudo;
 pub mod gcp;
 pub mod hyperstack;
 pub mod isolation;
@@ -19,6 +20,7 @@ pub mod runpod;
 pub mod salad;
 pub mod scaleway;
 pub mod vast_rental;
+pub mod vultr;
 
 mod dialect;
 mod own_keys;
@@ -41,6 +43,7 @@ macro_rules! for_each_dialect {
         $each!(azure);
         $each!(r#box);
         $each!(crusoe);
+        $each!(cudo);
         $each!(gcp);
         $each!(hyperstack);
         $each!(lambda);
@@ -51,6 +54,7 @@ macro_rules! for_each_dialect {
         $each!(salad);
         $each!(scaleway);
         $each!(vast_rental);
+        $each!(vultr);
     };
 }
 

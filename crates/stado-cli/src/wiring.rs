@@ -8,7 +8,11 @@ pub fn registry() -> Registry {
     macro_rules! wire {
         ($id:literal, $adapter:ident $(, $alias:literal)*) => {
             cfg_select! {
-                feature = $id => registry.add($adapter::descriptor(), $adapter::build),
+                feature = $id => {
+                    let vendor = $adapter::descriptor();
+                    debug_assert_eq!((vendor.id, vendor.aliases), ($id, &[$($alias),*][..]));
+                    registry.add(vendor, $adapter::build);
+                }
                 _ => registry.add_left_out($id, &[$($alias),*]),
             }
         };
@@ -18,6 +22,7 @@ pub fn registry() -> Registry {
     wire!("azure", stado_azure);
     wire!("box", stado_box);
     wire!("crusoe", stado_crusoe);
+    wire!("cudo", stado_cudo, "cudo-compute");
     wire!("gcp", stado_gcp);
     wire!("hyperstack", stado_hyperstack);
     wire!("lambda", stado_lambda, "lambda-labs");
@@ -28,5 +33,6 @@ pub fn registry() -> Registry {
     wire!("salad", stado_salad, "saladcloud");
     wire!("scaleway", stado_scaleway);
     wire!("vast-rental", stado_vast_rental);
+    wire!("vultr", stado_vultr);
     registry
 }
