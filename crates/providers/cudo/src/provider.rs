@@ -1,0 +1,155 @@
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::Method;
+use serde_json::{Value, json};
+use stado_core::client::{Client, Request};
+use stado_core::credential::CredentialSource;
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, release_by,
+};
+use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
+use url::Url;
+
+use crate::offers::{self, Shape};
+use crate::refusal::{self, CudoApi};
+use crate::wire::{Catalogue, Created, Found, Listed};
+use crate::{Config, descriptor};
+
+const BASE_URL: &str = "https://rest.compute.cudo.org/v1";
+/// The longest duration that protobuf has.
+const LONGEST_TTL_SECONDS: u128 = 315_576_000_000;
+
+/// The machines of one Cudo Compute project.
+pub struct Cudo {
+    client: Client,
+    base: Url,
+    config: Config,
+}
+
+impl Cudo {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, CudoApi)?,
+            base: descriptor().url(BASE_URL)?,
+            config,
+        })
+    }
+
+    fn call(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
+        let path = [&["projects", &self.config.project_id], path].concat();
+        Request::new(operation, method, &self.base, &path)
+    }
+
+    fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
+        let shape = Shape::of(&request.offer, request.disk_gib(), &self.config);
+        let mut body = json!({
+            "vmId": machine_id(request)?,
+            "dataCenterId": self.config.data_center,
+            "machineType": request.offer.instance_type,
+            "gpus": shape.gpus,
+            "vcpus": shape.vcpus,
+            "memoryGib": shape.memory_gib,
+            "bootDiskImageId": self.config.image_id,
+            "bootDisk": {"sizeGib": shape.disk_gib},
+            "sshKeySource": "SSH_KEY_SOURCE_PROJECT",
+        });
+        if let Some(key) = &request.ssh_public_key {
+            body["sshKeySource"] = json!("SSH_KEY_SOURCE_NONE");
+            body["customSshKeys"] = json!([key]);
+        }
+        if let Some(script) = &request.script {
+            body["startScript"] = json!(script);
+        }
+        // Rounded up, so that no machine ends early; and a zero could read as no deadline.
+        let seconds = request.lifetime.map(|time| time.as_millis().div_ceil(1000).max(1));
+        if let Some(seconds) = seconds.filter(|seconds| *seconds <= LONGEST_TTL_SECONDS) {
+            body["ttl"] = json!(format!("{seconds}s"));
+        }
+        Ok(body)
+    }
+
+    async fn is_starting(&self, machine: &MachineRef) -> bool {
+        matches!(self.get(machine).await, Ok(Some(Machine { state: MachineState::Starting, .. })))
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Cudo {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
+        let request = Request::get("list machine types", &self.base, &["vms", "machine-types"])
+            .query("projectId", &self.config.project_id);
+        let catalogue: Catalogue = self.client.json(&request).await?;
+        // The disk is billed, so a quote is for the one that a launch would order.
+        let mut launch = LaunchRequest::new("", Offer::cpu(""));
+        launch.disk = need.boot_disk();
+        offers::live(&self.config, &catalogue.machine_types, launch.disk_gib())
+    }
+
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check_single_step(descriptor(), resume)?;
+        let body = self.launch_body(request)?;
+        let call = self.call(refusal::LAUNCH, Method::POST, &["vm"]).json(&body).launching();
+        let answer = self.client.send(&call).await?;
+        let Created { id } = self.client.decode(&call, &answer)?;
+        if id != request.name {
+            return Err(self.client.unreadable(&call, &answer, "it does not name the machine"));
+        }
+        Ok(request.accepted(MachineRef::new(id)))
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        let request = self.call(refusal::READ, Method::GET, &["vms", &machine.id]);
+        match self.client.json_if_found::<Found>(&request).await? {
+            Some(found) => Ok(Some(found.into_machine())),
+            // Cudo says the same of a project that the key may not see. Its list tells them apart.
+            None => Ok(self.find(&machine.id).await?.pop()),
+        }
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        let request = self.call("list machines", Method::GET, &["vms"]);
+        let answer = self.client.send(&request).await?;
+        let machines = self.client.decode::<Listed>(&request, &answer)?.into_machines();
+        machines.ok_or_else(|| self.client.unreadable(&request, &answer, "missing field `VMs`"))
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        let path = ["vms", &machine.id, "terminate"];
+        let call = self.call(refusal::TERMINATE, Method::POST, &path).json(&json!({}));
+        let release = release_by(self, machine, self.client.send(&call)).await;
+        let refused = release
+            .as_ref()
+            .is_err_and(|it| it.kind() == ErrorKind::Unexpected && it.retry() == Retry::Never);
+        // Cudo may refuse until the machine has booted, in words that are not documented.
+        if refused && self.is_starting(machine).await {
+            return Ok(Release::Pending(machine.clone()));
+        }
+        release
+    }
+}
+
+impl fmt::Debug for Cudo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cudo").field("config", &self.config).finish_non_exhaustive()
+    }
+}
+
+fn machine_id(request: &LaunchRequest) -> Result<&str> {
+    let id = request.hostname().filter(|name| name.starts_with(|c: char| c.is_ascii_lowercase()));
+    id.ok_or_else(|| {
+        let problem = format!(
+            "`{}` cannot be a machine's id; use 2 to 63 lowercase letters, digits and hyphens, \
+             with a letter first and no hyphen last",
+            request.name
+        );
+        descriptor().error(ErrorKind::Unsupported, problem)
+    })
+}
