@@ -15,6 +15,7 @@ pub mod isolation;
 pub mod lambda;
 pub mod latitude;
 pub mod nebius;
+pub mod oblivus;
 pub mod oracle;
 pub mod runpod;
 pub mod salad;
@@ -49,6 +50,7 @@ macro_rules! for_each_dialect {
         $each!(lambda);
         $each!(latitude);
         $each!(nebius);
+        $each!(oblivus);
         $each!(oracle);
         $each!(runpod);
         $each!(salad);

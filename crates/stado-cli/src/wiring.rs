@@ -28,6 +28,7 @@ pub fn registry() -> Registry {
     wire!("lambda", stado_lambda, "lambda-labs");
     wire!("latitude", stado_latitude, "latitude-sh");
     wire!("nebius", stado_nebius);
+    wire!("oblivus", stado_oblivus);
     wire!("oracle", stado_oracle, "oci");
     wire!("runpod", stado_runpod);
     wire!("salad", stado_salad, "saladcloud");

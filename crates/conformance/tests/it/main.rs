@@ -17,6 +17,7 @@ mod isolation;
 mod lambda;
 mod latitude;
 mod nebius;
+mod oblivus;
 mod openapi;
 mod oracle;
 mod runpod;

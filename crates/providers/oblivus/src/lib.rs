@@ -1,0 +1,51 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
+
+mod config;
+mod offers;
+mod provider;
+mod wire;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::Setting;
+use stado_core::registry::Provider;
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Result};
+
+pub use crate::config::Config;
+pub use crate::provider::Oblivus;
+
+/// Oblivus Cloud's names, settings, offers and limits.
+pub fn descriptor() -> &'static Descriptor {
+    static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
+        let mut oblivus = Descriptor::new("oblivus", "Oblivus Cloud");
+        oblivus.ssh_user = "ubuntu";
+        oblivus.settings = vec![
+            Setting::required("location", "The site to rent at, such as MON1 or OSL1."),
+            Setting::required("os_label", "The image's family, such as UBUNTU."),
+            Setting::required("os_name", "The image within that family, such as ubuntu2204."),
+            Setting::required("ssh_public_key", "A public key, as a line of authorized_keys."),
+            Setting::optional("ssh_user", "The image's account.").with_default(oblivus.ssh_user),
+        ];
+        oblivus.offers = offers::declared();
+        oblivus.boot_timeout = Duration::from_mins(20);
+        oblivus.ssh_user_setting = Some("ssh_user");
+        oblivus.ssh_remedy = Some("set oblivus.ssh_user to the image's account");
+        oblivus.checked_against = "second-hand notes only";
+        oblivus
+    });
+    &DESCRIPTOR
+}
+
+/// Builds the adapter from its section of a profile, for a
+/// [`Registry`](stado_core::registry::Registry). This makes no call.
+pub fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Provider> {
+    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
+    Ok(Provider::new(Oblivus::new(config, credentials)?))
+}

@@ -1,0 +1,249 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use stado_core::cache::Cached;
+use stado_core::client::{Client, Request, Response};
+use stado_core::credential::{Credential, CredentialSource};
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, release_by,
+};
+use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
+use url::Url;
+
+use crate::wire::{self, Answer, Catalogue, Details, Envelope, Instance, OblivusApi, Stocks};
+use crate::{Config, descriptor};
+
+const BASE_URL: &str = "https://api.oblivus.com/v2/cloud";
+const KNOWN_SITES: [&str; 2] = ["MON1", "OSL1"];
+const SHORTEST_NAME: usize = 3;
+const LONGEST_NAME: usize = 64;
+/// No limit is known. This fits the usual 64 KiB of user data after base64 twice over.
+const LARGEST_SCRIPT_BYTES: usize = 32_000;
+const SCRIPT_PATH: &str = "/root/stado-startup.sh";
+const PRICES_REMEMBERED_FOR: Duration = Duration::from_mins(10);
+const PRICE_PATIENCE: Duration = Duration::from_millis(1500);
+
+/// The machines of one Oblivus Cloud account.
+pub struct Oblivus {
+    client: Client,
+    base: Url,
+    config: Config,
+    catalogue: Cached<Catalogue>,
+    /// Of running machines whose address the list leaves out, by id.
+    details: Mutex<BTreeMap<String, Details>>,
+}
+
+impl Oblivus {
+    /// Builds the adapter. This makes no call and reads no credential.
+    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+        let config = config.checked()?;
+        Ok(Self {
+            client: Client::new(descriptor(), &config.common, credentials, OblivusApi)?,
+            base: descriptor().url(BASE_URL)?,
+            config,
+            catalogue: Cached::new(PRICES_REMEMBERED_FOR),
+            details: Mutex::default(),
+        })
+    }
+
+    /// Every path ends in a slash.
+    fn call(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
+        Request::new(operation, method, &self.base, &[path, &[""]].concat())
+    }
+
+    fn about(&self, operation: &'static str, action: &str, id: &str) -> Request {
+        self.call(operation, Method::GET, &["virtualserver", action]).query("vmID", id).once()
+    }
+
+    /// Oblivus can refuse under HTTP 200. The word for that is not known, so any other word than
+    /// success leaves the outcome of a launch open.
+    fn check_success(&self, request: &Request, answer: &Response) -> Result<()> {
+        let Envelope { status, message } = self.client.decode(request, answer)?;
+        if status == "SUCCESS" {
+            return Ok(());
+        }
+        let words = self.client.quote(&format!("{status} {message}"));
+        let kind = wire::kind_in(&words).unwrap_or(ErrorKind::Unexpected);
+        let (call, status) = (request.operation(), answer.status());
+        let retry = if call == wire::LAUNCH { Retry::OutcomeUnknown } else { Retry::Never };
+        Err(descriptor().error(kind, format!("{call}: HTTP {status}: {words}")).with_retry(retry))
+    }
+
+    async fn data<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        let answer = self.client.send(&request).await?;
+        self.check_success(&request, &answer)?;
+        Ok(self.client.decode::<Answer<T>>(&request, &answer)?.data)
+    }
+
+    async fn stocks(&self) -> Result<Stocks> {
+        let stocks: Stocks =
+            self.data(self.call("list stock", Method::GET, &["stock", "list"])).await?;
+        let site = self.config.location.as_str();
+        if KNOWN_SITES.contains(&site) || stocks.knows(site) {
+            return Ok(stocks);
+        }
+        let known = KNOWN_SITES.join(" or ");
+        let problem =
+            format!("`{site}` is not a site; set oblivus.location to one such as {known}");
+        Err(descriptor().error(ErrorKind::InvalidConfig, problem))
+    }
+
+    /// A stock list that cannot be read holds up no launch.
+    async fn check_stock(&self, offer: &Offer) -> Result<()> {
+        let (flavor, site) = (&offer.instance_type, &self.config.location);
+        if self.stocks().await.is_ok_and(|stocks| stocks.of(offer, site) == Stock::SoldOut) {
+            let problem = format!("{}: {flavor} is out of stock at {site}", wire::LAUNCH);
+            return Err(descriptor().error(ErrorKind::NoCapacity, problem));
+        }
+        Ok(())
+    }
+
+    async fn deploy(&self, request: &LaunchRequest) -> Result<MachineRef> {
+        let name = request.name_within(descriptor(), LONGEST_NAME)?;
+        if name.chars().count() < SHORTEST_NAME {
+            let problem = format!("the name `{name}` needs {SHORTEST_NAME} characters at least");
+            return Err(descriptor().error(ErrorKind::Unsupported, problem));
+        }
+        let script = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)?;
+        let script = script.map(|script| BASE64_STANDARD.encode(script));
+        let commands = script.as_ref().map(|script| {
+            [format!("echo {script} | base64 -d > {SCRIPT_PATH}"), format!("bash {SCRIPT_PATH}")]
+        });
+        let mut form = vec![
+            ("name", name),
+            ("flavor", &request.offer.instance_type),
+            ("location", &self.config.location),
+            ("OS", &self.config.os_label),
+            ("OSName", &self.config.os_name),
+            ("authentication", "sshpublickey"),
+            ("sshpublickey", &self.config.ssh_public_key),
+        ];
+        form.extend(commands.iter().flatten().map(|command| ("runcmd[]", command.as_str())));
+        let secret =
+            script.as_deref().map(|it| Credential::new("the script").with_field("text", it));
+        let call = self.call(wire::LAUNCH, Method::POST, &["virtualserver", "deploy"]);
+        let call = call.form(&form).carrying(secret.as_ref()).launching();
+
+        self.check_stock(&request.offer).await?;
+        let answer = match self.client.send(&call).await {
+            // A stock-out is a 400 like any other, and the last machine may just have gone.
+            Err(refusal) if refusal.kind() == ErrorKind::InvalidConfig => {
+                return self.check_stock(&request.offer).await.and(Err(refusal));
+            }
+            answer => answer?,
+        };
+        // An id is a paid machine, whatever else the answer says.
+        if let Some(id) = wire::launched_id(&self.client.decode::<Value>(&call, &answer)?) {
+            return Ok(MachineRef::new(id));
+        }
+        self.check_success(&call, &answer).map_err(|error| match &script {
+            Some(script) => error.redacting(script),
+            None => error,
+        })?;
+        Err(self.client.unreadable(&call, &answer, "it names no instance"))
+    }
+
+    fn details(&self) -> MutexGuard<'_, BTreeMap<String, Details>> {
+        self.details.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The listed machines, or the one with this id.
+    async fn machines(&self, only: Option<&str>) -> Result<Vec<Machine>> {
+        let list = self.call("list instances", Method::GET, &["virtualserver", "list"]);
+        let mut instances: Vec<Instance> = self.data(list).await?;
+        let runs = |instance: &Instance| instance.state() == MachineState::Running;
+        self.details().retain(|id, _| instances.iter().any(|it| it.id == *id && runs(it)));
+        instances.retain(|instance| only.is_none_or(|id| instance.id == id));
+        let mut answering = true;
+        for instance in instances.iter_mut().filter(|it| runs(it) && !it.details.has_address()) {
+            if answering && !self.details().contains_key(&instance.id) {
+                answering = self.read_details(&instance.id).await;
+            }
+            if let Some(details) = self.details().get(&instance.id) {
+                instance.details.add(details.clone());
+            }
+        }
+        let user = self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user);
+        Ok(instances.into_iter().map(|instance| instance.into_machine(user)).collect())
+    }
+
+    /// Says whether Oblivus answered. The call may not exist, so its failure hides no machine.
+    async fn read_details(&self, id: &str) -> bool {
+        match self.data::<Details>(self.about("read instance", "details", id)).await {
+            Ok(details) => {
+                self.details().extend(details.has_address().then(|| (id.to_owned(), details)));
+                true
+            }
+            Err(error) => error.retry() == Retry::Never,
+        }
+    }
+}
+
+#[async_trait]
+impl GpuCloud for Oblivus {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+        let prices = self.data(self.call("list prices", Method::GET, &["metadata"]));
+        let catalogue = tokio::time::timeout(PRICE_PATIENCE, self.catalogue.get(prices));
+        let (stocks, catalogue) = tokio::join!(self.stocks(), catalogue);
+        let (stocks, mut offers) = (stocks?, self.config.common.all_offers(descriptor()));
+        for offer in &mut offers {
+            offer.stock = stocks.of(offer, &self.config.location);
+            if let Ok(Ok(catalogue)) = &catalogue {
+                catalogue.quote(offer);
+            }
+        }
+        Ok(offers)
+    }
+
+    /// No word for starting or for failed is known, so a launch is pending until the machine runs,
+    /// and the caller's deadline ends one that never does.
+    async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
+        request.check(descriptor())?;
+        let Some(reference) = resume else {
+            return Ok(Launch::Pending(self.deploy(request).await?));
+        };
+        // A refused list says nothing against the machine, and is no reason to give it up.
+        let again = Retry::After(Duration::from_secs(5));
+        let read = self.get(reference).await.map_err(|error| match error.retry() {
+            Retry::Never => error.with_retry(again),
+            _ => error,
+        })?;
+        Ok(match read {
+            Some(it) if it.state == MachineState::Running => Launch::Accepted(Box::new(it)),
+            _ => Launch::Pending(reference.clone()),
+        })
+    }
+
+    async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
+        Ok(self.machines(Some(&machine.id)).await?.pop())
+    }
+
+    async fn list(&self) -> Result<Vec<Machine>> {
+        self.machines(None).await
+    }
+
+    async fn release(&self, machine: &MachineRef) -> Result<Release> {
+        // A GET that deletes must not be answered from a cache on the way.
+        let call = self.about("delete instance", "delete", &machine.id);
+        let call = call.with_header(descriptor(), "cache-control", "no-cache, no-store")?;
+        let delete = async { self.check_success(&call, &self.client.send(&call).await?) };
+        release_by(self, machine, delete).await
+    }
+}
+
+impl fmt::Debug for Oblivus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Oblivus").field("config", &self.config).finish_non_exhaustive()
+    }
+}
