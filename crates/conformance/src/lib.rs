@@ -21,6 +21,7 @@ pub mod runpod;
 pub mod salad;
 pub mod scaleway;
 pub mod vast_rental;
+pub mod voltage_park;
 pub mod vultr;
 
 mod dialect;
@@ -56,6 +57,7 @@ macro_rules! for_each_dialect {
         $each!(salad);
         $each!(scaleway);
         $each!(vast_rental);
+        $each!(voltage_park);
         $each!(vultr);
     };
 }

@@ -34,6 +34,7 @@ pub fn registry() -> Registry {
     wire!("salad", stado_salad, "saladcloud");
     wire!("scaleway", stado_scaleway);
     wire!("vast-rental", stado_vast_rental);
+    wire!("voltage-park", stado_voltage_park, "voltagepark");
     wire!("vultr", stado_vultr);
     registry
 }

@@ -25,4 +25,5 @@ mod salad;
 mod salad_peers;
 mod scaleway;
 mod vast_rental;
+mod voltage_park;
 mod vultr;

@@ -1,0 +1,204 @@
+//! The fields of Voltage Park's answers that we use, its state words and its refusals.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use serde::Deserialize;
+use serde_json::Value;
+use stado_core::client::{Refusal, Request, Response, VendorApi};
+use stado_core::credential::Credential;
+use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
+use stado_core::wire::{Number, lenient};
+use stado_core::{ErrorKind, Money, Offer, Result, Size};
+
+use crate::{descriptor, offers};
+
+pub(crate) const LAUNCH: &str = "launch instance";
+
+/// The code of any 404. Its body is not known, so a missing machine looks like a missing route.
+pub(crate) const MAY_BE_GONE: &str = "404";
+
+#[derive(Deserialize)]
+pub(crate) struct Page<T> {
+    pub(crate) results: Vec<T>,
+    pub(crate) has_next: bool,
+    pub(crate) total_result_count: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Launched {
+    pub(crate) vm_id: String,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Instance {
+    pub(crate) id: String,
+    #[serde(default, deserialize_with = "lenient")]
+    name: String,
+    #[serde(default, deserialize_with = "lenient")]
+    status: String,
+    #[serde(default, deserialize_with = "lenient")]
+    resources: Resources,
+    #[serde(default, deserialize_with = "lenient")]
+    timestamp_creation: String,
+    #[serde(default, deserialize_with = "lenient")]
+    public_ip: String,
+    #[serde(default, deserialize_with = "lenient")]
+    port_forwards: Vec<Forward>,
+    #[serde(default, deserialize_with = "lenient")]
+    pricing: Pricing,
+}
+
+#[derive(Default, Deserialize)]
+struct Resources {
+    gpus: BTreeMap<String, Gpus>,
+    vcpu_count: Option<u32>,
+    ram_gb: Option<Number>,
+    storage_gb: Option<Number>,
+}
+
+#[derive(Deserialize)]
+struct Gpus {
+    count: u32,
+}
+
+#[derive(Deserialize)]
+struct Forward {
+    internal_port: u16,
+    external_port: u16,
+}
+
+#[derive(Default, Deserialize)]
+struct Pricing {
+    total_associated_per_hr: Option<Number>,
+    total_disassociated_per_hr: Option<Number>,
+}
+
+impl Resources {
+    /// The key and count of its GPUs, if they are of one kind.
+    fn gpus(&self) -> Option<(&str, u32)> {
+        let mut kinds = self.gpus.iter().filter(|(_, gpus)| gpus.count > 0);
+        let (key, gpus) = kinds.next()?;
+        kinds.next().is_none().then_some((key, gpus.count))
+    }
+}
+
+impl Instance {
+    pub(crate) fn into_machine(self) -> Machine {
+        let word = self.status.as_str();
+        let mut machine = Machine::new(MachineRef::new(self.id), &self.name, state(word), word);
+        machine.instance_type = self.resources.gpus().map(|(key, n)| offers::instance_type(key, n));
+        let rate = match word {
+            "StoppedDisassociated" => self.pricing.total_disassociated_per_hr,
+            _ => self.pricing.total_associated_per_hr,
+        };
+        machine.price = rate.and_then(|rate| Money::dollars(rate.0));
+        machine.created_at = time(&self.timestamp_creation);
+        let forward = self.port_forwards.iter().find(|forward| forward.internal_port == 22);
+        let port = forward.map_or(22, |forward| forward.external_port);
+        machine.ssh = SshAddress::of(&self.public_ip, descriptor().ssh_user)
+            .map(|address| SshAddress { port, ..address });
+        machine
+    }
+}
+
+fn state(word: &str) -> MachineState {
+    match word {
+        "Relocating" => MachineState::Starting,
+        "Running" => MachineState::Running,
+        "Stopped" | "StoppedDisassociated" | "Outbid" => MachineState::Stopped,
+        "Terminated" => MachineState::Ended,
+        _ => MachineState::Unknown,
+    }
+}
+
+/// A time without a zone is taken as UTC.
+fn time(text: &str) -> Option<Timestamp> {
+    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Location {
+    pub(crate) id: String,
+    pub(crate) available_presets: Vec<Preset>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Preset {
+    pub(crate) id: String,
+    #[serde(default, deserialize_with = "lenient")]
+    available_vms: Number,
+    #[serde(default, deserialize_with = "lenient")]
+    resources: Resources,
+    #[serde(default, deserialize_with = "lenient")]
+    operating_system: String,
+    #[serde(default, deserialize_with = "lenient")]
+    compute_rate_hourly: Option<Number>,
+    #[serde(default, deserialize_with = "lenient")]
+    storage_rate_hourly: Option<Number>,
+}
+
+impl Preset {
+    /// Presets of one GPU key differ in count, and so up to eightfold in price.
+    pub(crate) fn is_of(&self, offer: &Offer) -> bool {
+        self.resources.gpus() == Some((offers::gpu_key(offer), offer.gpus))
+            && !self.operating_system.to_lowercase().contains("windows")
+    }
+
+    pub(crate) fn in_stock(&self) -> bool {
+        self.available_vms.0 >= 1.0
+    }
+
+    pub(crate) fn price(&self) -> Option<Money> {
+        Money::dollars(self.compute_rate_hourly?.0 + self.storage_rate_hourly?.0)
+    }
+
+    pub(crate) fn disk(&self) -> Option<Size> {
+        self.resources.storage_gb.map(size)
+    }
+
+    /// Replaces what was declared of `offer` with what this preset says.
+    pub(crate) fn quote(&self, offer: &mut Offer) {
+        offer.stock = self.in_stock().into();
+        offer.quote(self.price());
+        offer.cpus = self.resources.vcpu_count.or(offer.cpus);
+        offer.memory = self.resources.ram_gb.map(size).or(offer.memory);
+        offer.disk = self.disk().or(offer.disk);
+    }
+}
+
+fn size(gib: Number) -> Size {
+    Size::gib(gib.0 as u64)
+}
+
+pub(crate) struct VoltageParkApi;
+
+#[async_trait]
+impl VendorApi for VoltageParkApi {
+    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
+        request.set_bearer(descriptor(), credential.expose("api_key"))
+    }
+
+    /// No refusal has been seen, so the body is passed on whole, whatever its shape.
+    fn classify(&self, _: &Request, response: &Response) -> Refusal {
+        // Written out again, since a secret behind the vendor's own escapes would not be redacted.
+        let words = match (response.json::<Value>(), response.status()) {
+            (_, 404) => return Refusal::foreign(response).with_code(MAY_BE_GONE),
+            (Some(body), 400..=499) => body.to_string(),
+            (None, 401 | 402) => response.text(),
+            _ => return Refusal::foreign(response),
+        };
+        let lower = words.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
+        match response.status() {
+            401 => Refusal::by_status(response, format!("{words}; a token may last only a year")),
+            408 | 422 => Refusal::by_status(response, words),
+            _ if says(&["quota"]) => Refusal::new(ErrorKind::QuotaExceeded, words),
+            _ if says(&["balance", "credit", "funds"]) => Refusal::new(ErrorKind::NoCredit, words),
+            _ => Refusal::by_status(response, words),
+        }
+    }
+}
