@@ -15,10 +15,8 @@ use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 use crate::server::{header_text, rejected, reply};
 use crate::{Dialect, Server};
 
-pub const DIALECT: Dialect = Dialect {
-    settings,
-    ..Dialect::new(stado_oblivus::descriptor, stado_oblivus::build, serve)
-};
+pub const DIALECT: Dialect =
+    Dialect { settings, ..Dialect::new(stado_oblivus::descriptor, stado_oblivus::build, serve) };
 
 const SITE: &str = "MON1";
 const OS: &str = "UBUNTU";
