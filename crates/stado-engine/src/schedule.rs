@@ -145,7 +145,10 @@ impl State {
         let declared = declared.filter(|(id, ..)| *id == provider).map(|(_, key, it)| (key, it));
         let mut quota = Quota::new(policy.descriptor.ceiling, declared.collect());
         held().filter_map(|record| record.quota_key.as_deref()).for_each(|key| quota.take(key));
-        let quoted = |quote: &'a Quote| match &quote.answer {
+        // Offers that took no call say nothing of whether a launch would be answered.
+        let is_silent = self.is_silent(provider);
+        let answers = !is_silent && (vendor.has_answered_a_list || vendor.listing_since.is_none());
+        let quoted = |quote: &'a Quote| match quote.answer.as_ref().filter(|_| answers) {
             Some(answer) => Quoted::Offers(&answer.offers, &answer.limits),
             None if self.clock.reached(quote.at + QUOTE_PATIENCE) => Quoted::Overdue,
             None => Quoted::Awaited,
@@ -173,7 +176,7 @@ impl State {
         Some(Market {
             provider,
             closed: self.closed(policy),
-            is_silent: self.is_silent(provider),
+            is_silent,
             arch: self.policy.route.as_ref().ok().map(|route| route.agent_arch),
             declared: &policy.offers,
             quotes: vendor.waits.quotes.iter().map(|(need, quote)| (need, quoted(quote))).collect(),

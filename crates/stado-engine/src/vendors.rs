@@ -28,6 +28,7 @@ pub(crate) struct Vendor {
     record: ProviderRecord,
     /// When the list that is under way was asked for.
     pub listing_since: Option<Timestamp>,
+    pub has_answered_a_list: bool,
     pub list_error: Option<String>,
     /// The machines in the last list whose state cannot be decided.
     pub undecidable: Vec<String>,

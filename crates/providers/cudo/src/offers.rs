@@ -1,4 +1,4 @@
-use stado_core::gpus::{A100_80, Gpu, H100, H100_NVL, L40S, RTX_A6000, V100};
+use stado_core::gpus::{A100_40, A100_80, Gpu, H100, H100_NVL, L40S, RTX_A6000, V100};
 use stado_core::{ErrorKind, Money, Offer, Result, Stock};
 
 use crate::wire::MachineType;
@@ -11,12 +11,16 @@ const A40: Gpu = Gpu::new("nvidia-a40-48gb", 48);
 pub(crate) const SHARE_VCPUS: u32 = 2;
 pub(crate) const SHARE_MEMORY_GIB: u32 = 4;
 
+/// No catalogue that we know has these, so they have no price.
+const DOUBTFUL: [(&str, Gpu); 2] =
+    [("epyc-milan-rtx-a6000", RTX_A6000), ("epyc-milan-a100-pcie", A100_40)];
+
 /// Type, its GPU, cents an hour for one, and millionths of a dollar an hour for a share.
 const TYPES: &[(&str, Gpu, u64, u64)] = &[
+    ("sapphire-rapids-h100", H100, 179, 31_400),
     ("ice-lake-rtx-a6000", RTX_A6000, 45, 19_800),
     ("epyc-genoa-a100-pcie", A100_80, 150, 29_400),
     ("intel-ice-lake-a100-pci", A100_80, 135, 23_400),
-    ("sapphire-rapids-h100", H100, 179, 31_400),
     ("intel-broadwell-v100", V100, 39, 20_000),
     ("ice-lake-rtx-a5000", RTX_A5000, 29, 19_800),
     ("ice-lake-a40-compute", A40, 35, 19_800),
@@ -30,7 +34,9 @@ pub(crate) fn declared(vcpus: u32, memory_gib: u32) -> Vec<Offer> {
         let price = [Money::cents(cents), Money::micros(share * shares)].into_iter().sum();
         gpu.offer(name, 1).with_host(vcpus, memory_gib.into()).with_estimate(price, "undated")
     });
-    offers.collect()
+    let doubtful =
+        DOUBTFUL.map(|(name, gpu)| gpu.offer(name, 1).with_host(vcpus, memory_gib.into()));
+    doubtful.into_iter().chain(offers).collect()
 }
 
 /// The quantities that a machine is ordered and billed by.

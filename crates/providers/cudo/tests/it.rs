@@ -181,13 +181,17 @@ async fn a_taken_name_or_an_answer_without_ours_leaves_the_outcome_unknown() {
     }
 }
 
+fn a6000(offers: Vec<stado_core::Offer>) -> stado_core::Offer {
+    offers.into_iter().find(|offer| offer.instance_type == "ice-lake-rtx-a6000").unwrap()
+}
+
 #[test]
 fn the_settings_size_and_price_the_declared_offers() {
     let first = |vcpus: u32, memory_gib: u32| {
         let mut settings = ProviderSettings::default();
         settings.values.insert("vcpus".into(), json!(vcpus));
         settings.values.insert("memory_gib".into(), json!(memory_gib));
-        let offer = settings.offers(descriptor()).unwrap().remove(0);
+        let offer = a6000(settings.offers(descriptor()).unwrap());
         (offer.cpus.unwrap(), offer.memory.unwrap(), offer.price.unwrap().as_micros())
     };
     assert_eq!(first(2, 4), (2, Size::gib(4), 469_800));
@@ -237,7 +241,7 @@ async fn a_type_is_sold_out_when_any_part_runs_short() {
     ] {
         let mut types = fixture("machine-types");
         types["machineTypes"][1][field] = free;
-        assert_eq!(offers(config(), types, &Need::default()).await.unwrap()[0].stock, stock);
+        assert_eq!(a6000(offers(config(), types, &Need::default()).await.unwrap()).stock, stock);
     }
 }
 
@@ -245,7 +249,7 @@ async fn a_type_is_sold_out_when_any_part_runs_short() {
 async fn an_unreadable_part_of_a_price_keeps_the_estimate() {
     let mut types = fixture("machine-types");
     types["machineTypes"][1]["gpuPriceHr"] = json!({"value": ""});
-    let offer = offers(config(), types, &Need::default()).await.unwrap().remove(0);
+    let offer = a6000(offers(config(), types, &Need::default()).await.unwrap());
     assert_eq!(offer.price, Some(Money::micros(608_400)));
     assert_eq!((offer.price_date.as_deref(), offer.stock), (Some("undated"), Stock::Available));
 }

@@ -29,6 +29,7 @@ impl State {
     pub fn listed(&mut self, provider: &str, account: &str, result: Result<Vec<Machine>>) {
         let vendor = self.vendors.of(provider);
         let Some(asked_at) = vendor.listing_since.take() else { return };
+        vendor.has_answered_a_list = true;
         if self.policy.is_present_account(provider, account) {
             vendor.list_error = result.as_ref().err().map(ToString::to_string);
         }

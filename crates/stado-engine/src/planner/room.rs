@@ -48,8 +48,9 @@ impl Gpu {
         if let Some(offered) = offer.and_then(|offer| offer.accelerator.as_ref()) {
             accelerator.id.clone_from(&offered.id);
         }
-        // The driver itself, and perhaps a display, hold some of an idle card.
-        let overhead = Size::mib(device.memory.as_mib() / 20);
+        // The driver itself, and perhaps a display, hold some of an idle card. Of a rented slice of
+        // one, the driver can hold an eighth.
+        let overhead = Size::mib(device.memory.as_mib() / if offer.is_some() { 7 } else { 20 });
         let used = device.memory.saturating_sub(device.memory_free).saturating_sub(overhead);
         let usable = accelerator.memory.saturating_sub(used);
         Self { index: device.index, accelerator, usable, taken: false }

@@ -233,6 +233,14 @@ fn a_job_sized_by_nominal_memory_runs_on_the_card_that_reports_less() {
 }
 
 #[test]
+fn a_rented_slice_takes_the_job_that_it_was_sized_for_though_its_driver_holds_an_eighth() {
+    let mut capacity = capacity(&[24_576]);
+    capacity.gpus[0].memory_free = Size::mib(21_424);
+    assert!(Room::of_host(&capacity, Some(&offer("a40", 1, 24))).take(&gpus(1, 24)).is_some());
+    assert!(Room::of_host(&capacity, None).take(&gpus(1, 24)).is_none());
+}
+
+#[test]
 fn vram_that_others_use_is_not_offered() {
     let mut capacity = capacity(&[22_888, 22_888]);
     capacity.gpus[0].memory_free = Size::gib(10);
