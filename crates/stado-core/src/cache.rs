@@ -30,3 +30,9 @@ impl<T: Clone> Cached<T> {
         Ok(answer)
     }
 }
+
+/// The answer to a read that offers can do without, such as a price, unless it fails or is slow.
+/// Dispatch does not wait long for one vendor's offers.
+pub async fn if_prompt<T>(read: impl Future<Output = Result<T>>) -> Option<T> {
+    tokio::time::timeout(Duration::from_millis(1500), read).await.ok()?.ok()
+}

@@ -40,6 +40,8 @@ pub const RTX_4090: Gpu = Gpu::new("nvidia-rtx-4090-24gb", 24);
 pub const A100_40: Gpu = Gpu::new("nvidia-tesla-a100", 40);
 /// `nvidia-rtx-a6000-48gb`, 48 GB.
 pub const RTX_A6000: Gpu = Gpu::new("nvidia-rtx-a6000-48gb", 48);
+/// `nvidia-a40-48gb`, 48 GB.
+pub const A40: Gpu = Gpu::new("nvidia-a40-48gb", 48);
 /// `nvidia-l40-48gb`, 48 GB.
 pub const L40: Gpu = Gpu::new("nvidia-l40-48gb", 48);
 /// `nvidia-l40s`, 48 GB.

@@ -51,6 +51,15 @@ impl Need {
     pub fn boot_disk(&self) -> Option<Size> {
         (self.disk > Size::ZERO).then(|| self.disk.saturating_add(Self::SYSTEM_DISK))
     }
+
+    /// The disk that a launch for it [orders](crate::gpu_cloud::LaunchRequest::disk_gib).
+    pub fn disk_gib(&self) -> u64 {
+        ordered_gib(self.boot_disk())
+    }
+}
+
+pub(crate) fn ordered_gib(least: Option<Size>) -> u64 {
+    least.map_or(0, |disk| disk.as_mib().div_ceil(1024)).max(100)
 }
 
 impl GpuNeed {

@@ -9,10 +9,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use stado_core::account::{Billing, Figure, Subject};
-use stado_core::cache::Cached;
+use stado_core::cache::{Cached, if_prompt};
 use stado_core::wire::Number;
 use stado_core::{ErrorKind, Money, Need, Offer, Result};
-use tokio::time::timeout;
 
 use crate::calls::{Action, Form, Service};
 use crate::wire::{Page, page};
@@ -25,7 +24,6 @@ const ON_DEMAND: Action = Action::new("read price", "pricing:GetProducts");
 const SPOT: Action = Action::new("read Spot prices", "ec2:DescribeSpotPriceHistory");
 
 /// How long offers wait for a price.
-const PATIENCE: Duration = Duration::from_millis(1500);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -103,13 +101,13 @@ impl Aws {
         if need.spot {
             let read =
                 self.prices.spot.get(async { Ok(self.spot_prices().await.unwrap_or_default()) });
-            return timeout(PATIENCE, read).await.ok().and_then(Result::ok).unwrap_or_default();
+            return if_prompt(read).await.unwrap_or_default();
         }
         let price = async |offer: &Offer| {
             let kind = &offer.instance_type;
             let read = async { Ok(self.on_demand_price(kind).await.ok()) };
-            let price = timeout(PATIENCE, self.prices.on_demand.get(kind)?.get(read)).await;
-            Some(((kind.clone(), None), price.ok()?.ok()??))
+            let price = if_prompt(self.prices.on_demand.get(kind)?.get(read)).await;
+            Some(((kind.clone(), None), price??))
         };
         let mut reads = Vec::new();
         for offer in &self.offers {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use stado_core::account::Asset;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{Machine, MachineRef, Release};
 use stado_core::{ErrorKind, Result};
 
 use crate::calls::{Action, Form};
@@ -49,7 +49,7 @@ impl Volume {
 
     pub(crate) fn leftover(&self, region: &str) -> Machine {
         let reference = Aws::reference(&self.volume_id, region);
-        let mut machine = Machine::new(reference, self.name(), MachineState::Ended, &self.status);
+        let mut machine = Machine::leftover(reference, self.name(), &self.status);
         machine.created_at = self.create_time.parse().ok();
         machine
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use async_trait::async_trait;
 use stado_core::Result;
 use stado_core::account::{Asset, Assets};
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
+use stado_core::gpu_cloud::{Machine, MachineRef};
 
 use crate::Azure;
 use crate::arm::{COMPUTE_VERSION, Id};
@@ -151,7 +151,7 @@ impl Assets for Azure {
 }
 
 pub(crate) fn leftover(name: &str) -> Machine {
-    Machine::new(MachineRef::new(name), name, MachineState::Ended, "deleted")
+    Machine::leftover(MachineRef::new(name), name, "deleted")
 }
 
 fn virtual_machines(scope: &Id) -> Id {

@@ -70,14 +70,17 @@ impl Azure {
     /// The next step of a release in which no deletion of ours is under way.
     async fn delete_next(&self, machine: &MachineRef) -> Result<Release> {
         let name = &machine.id;
-        if let Some(vm) = self.vm(name).await? {
-            if vm.state().0 == MachineState::Ending {
+        let call = self.arm.request(DELETE, Method::DELETE, &self.vm_id(name), COMPUTE_VERSION);
+        let call = call.needing("Microsoft.Compute/virtualMachines/delete");
+        match self.vm(name).await {
+            Ok(None) => {}
+            Ok(Some(vm)) if vm.state().0 == MachineState::Ending => {
                 return Ok(Release::Pending(MachineRef::new(name)));
             }
-            let call = self.arm.request(DELETE, Method::DELETE, &self.vm_id(name), COMPUTE_VERSION);
-            return self
-                .delete(name, call.needing("Microsoft.Compute/virtualMachines/delete"))
-                .await;
+            Ok(Some(_)) => return self.delete(name, call).await,
+            // A failed read must not hold up the call that stops the bill. Azure also takes the
+            // deletion of what does not exist, so that proves nothing.
+            Err(error) => return self.delete(name, call).await.and(Err(error)),
         }
         let creation = self.arm.progress(CREATE, machine.note(CREATION)).await?;
         if let Progress::Running = creation {
@@ -158,10 +161,10 @@ impl GpuCloud for Azure {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        let failure = match self.arm.progress(DELETE, machine.note(DELETION)).await? {
-            Progress::Running => return Ok(Release::Pending(machine.clone())),
-            Progress::Failed(error) => Some(error),
-            Progress::Succeeded | Progress::Untold => None,
+        let failure = match self.arm.progress(DELETE, machine.note(DELETION)).await {
+            Ok(Progress::Running) => return Ok(Release::Pending(machine.clone())),
+            Ok(Progress::Failed(error)) => Some(error),
+            Ok(Progress::Succeeded | Progress::Untold) | Err(_) => None,
         };
         match (self.delete_next(machine).await?, failure) {
             // It has been asked for again, but a deletion that keeps failing must be seen to.

@@ -138,7 +138,7 @@ impl GpuCloud for BoxCloud {
             Ok(Some(deletion)) if is_repeated && deletion.is_complete() => Ok(Release::Gone),
             Ok(Some(_)) => Ok(Release::Pending(machine.clone().with_note(DELETED, "yes"))),
             // What a second deletion is answered with is not documented.
-            Err(error) if is_repeated && error.retry() == Retry::Never => {
+            Err(error) if error.retry() == Retry::Never => {
                 self.get(machine).await?.map_or(Ok(Release::Gone), |_| Err(error))
             }
             Err(error) => Err(error),

@@ -223,7 +223,12 @@ impl GpuCloud for Crusoe {
         if !matches!(launch, Err(_) | Ok(Some(Stage::InProgress))) {
             next.notes.remove(LAUNCH_NOTE);
         }
-        match self.get(machine).await?.map(|found| found.state) {
+        let read = match self.get(machine).await {
+            Ok(read) => read,
+            // A failed read must not hold up the call that stops the bill.
+            Err(error) => return self.delete(&next).await?.map(Release::Pending).ok_or(error),
+        };
+        match read.map(|found| found.state) {
             Some(MachineState::Ending) => Ok(Release::Pending(next)),
             None | Some(MachineState::Ended) => match launch? {
                 // A failure is answered once, as proof that the launch is over.

@@ -1,11 +1,10 @@
-use stado_core::gpus::{A100_40, A100_80, Gpu, H100, H100_NVL, L40S, RTX_A6000, V100};
+use stado_core::gpus::{A40, A100_40, A100_80, Gpu, H100, H100_NVL, L40S, RTX_A6000, V100};
 use stado_core::{ErrorKind, Money, Offer, Result, Stock};
 
 use crate::wire::MachineType;
 use crate::{Config, descriptor};
 
 const RTX_A5000: Gpu = Gpu::new("nvidia-rtx-a5000-24gb", 24);
-const A40: Gpu = Gpu::new("nvidia-a40-48gb", 48);
 
 /// The declared prices tell what this much of a host costs, but not its vCPUs and memory apart.
 pub(crate) const SHARE_VCPUS: u32 = 2;

@@ -88,9 +88,7 @@ impl GpuCloud for Cudo {
             .query("projectId", &self.config.project_id);
         let catalogue: Catalogue = self.client.json(&request).await?;
         // The disk is billed, so a quote is for the one that a launch would order.
-        let mut launch = LaunchRequest::new("", Offer::cpu(""));
-        launch.disk = need.boot_disk();
-        offers::live(&self.config, &catalogue.machine_types, launch.disk_gib())
+        offers::live(&self.config, &catalogue.machine_types, need.disk_gib())
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use stado_core::cache::Cached;
+use stado_core::cache::{Cached, if_prompt};
 use stado_core::client::{Client, Request, Response};
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
@@ -26,7 +26,6 @@ const LONGEST_NAME: usize = 50;
 const LARGEST_SCRIPT_BYTES: usize = 48_000;
 const PAGE_SIZE: usize = 100;
 const REMEMBERED_FOR: Duration = Duration::from_mins(10);
-const PRICE_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The machines of one Hyperstack account.
 pub struct Hyperstack {
@@ -111,9 +110,7 @@ impl Hyperstack {
     /// Empty if the price book fails or is slow, which leaves the declared estimates.
     async fn prices(&self) -> Vec<Price> {
         let request = Request::get("list prices", &self.base, &["pricebook"]);
-        let read = self.prices.get(self.client.json(&request));
-        let read = tokio::time::timeout(PRICE_PATIENCE, read).await;
-        read.ok().and_then(Result::ok).unwrap_or_default()
+        if_prompt(self.prices.get(self.client.json(&request))).await.unwrap_or_default()
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<serde_json::Value> {

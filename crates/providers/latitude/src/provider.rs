@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
 use url::Url;
 
@@ -185,24 +185,19 @@ impl GpuCloud for Latitude {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        let found = match self.get(machine).await? {
-            Some(found) if scripts::is_leftover(machine) => {
-                return self.delete_script(&found.reference.id).await.map(|()| Release::Gone);
+        if scripts::is_leftover(machine) {
+            if self.get(machine).await?.is_some() {
+                self.delete_script(&machine.id).await?;
             }
-            Some(found) => found,
-            None => {
-                if let Some(name) = machine.note(wire::NAME) {
-                    self.delete_scripts_of(name).await?;
-                }
-                // Not `Pending`: a script does not prove that reads have caught up with a launch.
-                return Ok(Release::Gone);
-            }
-        };
-        if found.state != MachineState::Ending {
-            let call = self.call(wire::DELETE, Method::DELETE, &[MACHINES, &machine.id]);
-            self.client.send_if_found(&call).await?;
+            return Ok(Release::Gone);
         }
-        Ok(Release::Pending(found.reference))
+        let call = self.call(wire::DELETE, Method::DELETE, &[MACHINES, &machine.id]);
+        let release = release_by(self, machine, self.client.send(&call)).await?;
+        // A script does not prove that reads have caught up with a launch, so this is no `Pending`.
+        if let (Release::Gone, Some(name)) = (&release, machine.note(wire::NAME)) {
+            self.delete_scripts_of(name).await?;
+        }
+        Ok(release)
     }
 }
 

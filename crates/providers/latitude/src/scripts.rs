@@ -6,7 +6,7 @@ use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::json;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
+use stado_core::gpu_cloud::{Machine, MachineRef};
 use stado_core::wire::lenient;
 use stado_core::{Result, Retry};
 
@@ -41,7 +41,7 @@ impl Resource<Script> {
     pub(crate) fn leftover(&self) -> Option<Machine> {
         let (name, created_at) = (self.machine_name()?, self.attributes.created_at);
         let reference = MachineRef::new(&self.id).with_note(wire::NAME, name);
-        let mut machine = Machine::new(reference, name, MachineState::Ended, "user data left");
+        let mut machine = Machine::leftover(reference, name, "user data left");
         machine.created_at = created_at;
         created_at
             .is_none_or(|at| Timestamp::now().duration_since(at) >= LAUNCH_LAG)

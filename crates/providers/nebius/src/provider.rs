@@ -231,6 +231,8 @@ impl GpuCloud for Nebius {
         };
         match deletion {
             Ok(Some(deletion)) => {
+                // It has been made, so a creation that cannot be read no longer matters.
+                next.notes.remove(CREATION);
                 let mut tries = earlier.iter().chain([&deletion]);
                 let failure = tries.find_map(|it| it.failure(wire::DELETE, &self.client));
                 failure.map_or(Ok(Release::Pending(next.with_note(DELETION, &deletion.id))), Err)

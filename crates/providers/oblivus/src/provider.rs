@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use stado_core::cache::Cached;
+use stado_core::cache::{Cached, if_prompt};
 use stado_core::client::{Client, Request, Response};
 use stado_core::credential::{Credential, CredentialSource};
 use stado_core::gpu_cloud::{
@@ -28,7 +28,6 @@ const LONGEST_NAME: usize = 64;
 const LARGEST_SCRIPT_BYTES: usize = 32_000;
 const SCRIPT_PATH: &str = "/root/stado-startup.sh";
 const PRICES_REMEMBERED_FOR: Duration = Duration::from_mins(10);
-const PRICE_PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The machines of one Oblivus Cloud account.
 pub struct Oblivus {
@@ -194,12 +193,12 @@ impl GpuCloud for Oblivus {
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
         let prices = self.data(self.call("list prices", Method::GET, &["metadata"]));
-        let catalogue = tokio::time::timeout(PRICE_PATIENCE, self.catalogue.get(prices));
+        let catalogue = if_prompt(self.catalogue.get(prices));
         let (stocks, catalogue) = tokio::join!(self.stocks(), catalogue);
         let (stocks, mut offers) = (stocks?, self.config.common.all_offers(descriptor()));
         for offer in &mut offers {
             offer.stock = stocks.of(offer, &self.config.location);
-            if let Ok(Ok(catalogue)) = &catalogue {
+            if let Some(catalogue) = &catalogue {
                 catalogue.quote(offer);
             }
         }

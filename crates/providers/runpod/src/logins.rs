@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::json;
 use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
+use stado_core::gpu_cloud::{Machine, MachineRef};
 use stado_core::{ErrorKind, Result};
 
 use crate::RunPod;
@@ -46,7 +46,7 @@ impl Login {
             return None;
         }
         let reference = MachineRef::new(format!("{LEFTOVER}{}", self.id));
-        let mut machine = Machine::new(reference, name, MachineState::Ended, "registry login");
+        let mut machine = Machine::leftover(reference, name, "registry login");
         machine.created_at = Some(made_at);
         Some(machine)
     }

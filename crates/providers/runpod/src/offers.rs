@@ -15,7 +15,7 @@ const GPUS: &[(&str, Gpu)] = &[
     ("NVIDIA H100 PCIe", gpus::H100),
     ("AMD Instinct MI300X OAM", gpus::MI300X),
     ("NVIDIA GeForce RTX 5090", Gpu::new("nvidia-rtx-5090-32gb", 32)),
-    ("NVIDIA A40", Gpu::new("nvidia-a40-48gb", 48)),
+    ("NVIDIA A40", gpus::A40),
     ("NVIDIA L40", gpus::L40),
     ("NVIDIA H100 NVL", gpus::H100_NVL),
     ("NVIDIA RTX PRO 6000 Blackwell Server Edition", gpus::RTX_PRO_6000),

@@ -174,9 +174,19 @@ impl GpuCloud for Scaleway {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        match self.server(machine).await? {
-            Some(server) => self.release_server(machine, &server).await.map(Release::Pending),
-            None => self.release_volume(machine).await,
+        match self.server(machine).await {
+            Ok(Some(server)) => self.release_server(machine, &server).await.map(Release::Pending),
+            Ok(None) => self.release_volume(machine).await,
+            // A failed read must not hold up the call that stops the bill, once the volume is known.
+            Err(error) if machine.note(wire::VOLUME).is_some() => {
+                let call = self.action("terminate server", machine, "terminate");
+                self.client
+                    .send(&call)
+                    .await
+                    .map(|_| Release::Pending(machine.clone()))
+                    .or(Err(error))
+            }
+            Err(error) => Err(error),
         }
     }
 }

@@ -183,7 +183,7 @@ impl Volume {
     pub(crate) fn leftover(&self, zone: &str) -> Option<Machine> {
         let server = self.server().filter(|_| self.references.is_empty())?;
         let reference = reference(server, zone, Some(&self.id));
-        let mut machine = Machine::new(reference, &self.name, MachineState::Ended, "volume left");
+        let mut machine = Machine::leftover(reference, &self.name, "volume left");
         machine.created_at = self.created_at;
         Some(machine)
     }

@@ -1,9 +1,8 @@
-use stado_core::gpus::{A100_80, Gpu, L40S};
+use stado_core::gpus::{A40, A100_80, Gpu, L40S};
 use stado_core::{Money, Offer};
 
 const A40_THIRD: Gpu = Gpu::new("nvidia-a40-16gb", 16);
 const A40_HALF: Gpu = Gpu::new("nvidia-a40-24gb", 24);
-const A40: Gpu = Gpu::new("nvidia-a40-48gb", 48);
 const A16: Gpu = Gpu::new("nvidia-a16-16gb", 16);
 
 const PRICE_DATE: &str = "autumn 2026";

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use stado_core::cache::Cached;
+use stado_core::cache::{Cached, if_prompt};
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
@@ -21,8 +21,6 @@ const BASE_URL: &str = "https://api.vultr.com/v2";
 const LONGEST_NAME: usize = 64;
 const PAGE_SIZE: &str = "500";
 const PLANS_REMEMBERED_FOR: Duration = Duration::from_mins(10);
-/// For a read that the caller can do without.
-const PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The machines of one Vultr account.
 pub struct Vultr {
@@ -93,10 +91,6 @@ impl Vultr {
         }
         Ok(body)
     }
-}
-
-async fn if_prompt<T>(read: impl Future<Output = Result<T>>) -> Option<T> {
-    tokio::time::timeout(PATIENCE, read).await.ok()?.ok()
 }
 
 #[async_trait]

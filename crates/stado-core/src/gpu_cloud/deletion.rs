@@ -11,13 +11,16 @@ pub async fn release_by<T>(
     machine: &MachineRef,
     delete: impl Future<Output = Result<T>>,
 ) -> Result<Release> {
-    let pending = || Release::Pending(machine.clone());
+    let read = cloud.get(machine).await;
+    // What the read tells may be needed once the machine no longer can.
+    let mut next = machine.clone();
+    next.notes.extend(read.iter().flatten().flat_map(|found| found.reference.notes.clone()));
+    let pending = || Release::Pending(next.clone());
     let under_way = |read: &Result<Option<Machine>>| match read.as_ref().ok()? {
         None | Some(Machine { state: MachineState::Ended, .. }) => Some(Release::Gone),
         Some(Machine { state: MachineState::Ending, .. }) => Some(pending()),
         Some(_) => None,
     };
-    let read = cloud.get(machine).await;
     if let Some(release) = under_way(&read) {
         return Ok(release);
     }

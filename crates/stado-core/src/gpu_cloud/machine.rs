@@ -59,6 +59,8 @@ pub struct Machine {
     pub created_at: Option<Timestamp>,
     /// Where its SSH server is, once known. Dial what [`reach`](super::GpuCloud::reach) makes of it.
     pub ssh: Option<SshAddress>,
+    /// Whether this is a [leftover](Self::leftover).
+    pub is_leftover: bool,
 }
 
 impl Machine {
@@ -73,7 +75,14 @@ impl Machine {
             price: None,
             created_at: None,
             ssh: None,
+            is_leftover: false,
         }
+    }
+
+    /// A disk, address or script that has lost the machine `name`. Unlike a machine that is merely
+    /// still shown as ended, it is released however often that was confirmed before.
+    pub fn leftover(reference: MachineRef, name: &str, word: &str) -> Self {
+        Self { is_leftover: true, ..Self::new(reference, name, MachineState::Ended, word) }
     }
 
     /// Why nothing may be concluded about this machine, if its state is unknown.

@@ -179,7 +179,7 @@ impl LaunchRequest {
 
     /// The disk to order, where it can be chosen: what was asked for, and 100 GiB at least.
     pub fn disk_gib(&self) -> u64 {
-        self.disk.map_or(0, |disk| disk.as_mib().div_ceil(1024)).max(100)
+        crate::offer::ordered_gib(self.disk)
     }
 
     /// The machine that the vendor has just taken the order for, before any read has shown it.

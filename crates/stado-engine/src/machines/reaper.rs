@@ -1,6 +1,7 @@
 //! Compares what a vendor lists with our records, in both directions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use stado_core::Result;
 use stado_core::gpu_cloud::{Failure, Machine, MachineState};
@@ -9,8 +10,8 @@ use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
 
 use super::launch::adopt;
 use super::strays::Stray;
-use crate::Call;
 use crate::state::State;
+use crate::{Call, Limits};
 
 impl State {
     /// Where no agent can boot, every machine is a person's, and none is reaped.
@@ -140,17 +141,19 @@ impl State {
     /// An agent's silence counts only while the vendor answers that its machine runs, and by at
     /// most a tick for each answer. So neither our outage nor the vendor's is held against it.
     fn count_silence(&mut self, id: MachineId, machine: &Machine) {
-        let worker = WorkerId::Machine(id);
-        let Some(since) = self.absent_since(worker) else { return };
-        let runs = matches!(machine.state, MachineState::Starting | MachineState::Running);
-        if !runs || self.machines.get(id).is_none_or(|record| record.phase != Phase::Ready) {
-            return;
-        }
-        // A container that is starting again has lost its agent, whatever became of our dial.
         let allowed = match machine.state {
-            MachineState::Running => self.silence_allowed(worker),
-            _ => self.policy.limits.agent_timeout,
+            MachineState::Running => self.silence_allowed(WorkerId::Machine(id)),
+            // A container that is starting again has lost its agent, whatever became of our dial.
+            MachineState::Starting => self.policy.limits.agent_timeout,
+            _ => return,
         };
+        self.add_silence(id, allowed);
+    }
+
+    fn add_silence(&mut self, id: MachineId, allowed: Duration) {
+        let worker = WorkerId::Machine(id);
+        let was_ready = self.machines.get(id).is_some_and(|record| record.phase == Phase::Ready);
+        let Some(since) = self.absent_since(worker).filter(|_| was_ready) else { return };
         let silence = &mut self.workers.entry(worker).or_default().silence;
         *silence = (*silence + self.policy.tick).min(self.clock.since(since));
         if *silence >= allowed {
@@ -175,7 +178,12 @@ impl State {
     pub fn got(&mut self, id: MachineId, account: &str, result: Result<Option<Box<Machine>>>) {
         let Some(record) = self.answered(id).filter(MachineRecord::is_in_service) else { return };
         match result {
-            Err(error) => self.set_trouble(id, Some(error.to_string())),
+            Err(error) => {
+                self.set_trouble(id, Some(error.to_string()));
+                // EC2 can answer neither yes nor no about a machine long gone, and for good.
+                let Limits { abandon_after, agent_timeout, .. } = self.policy.limits;
+                self.add_silence(id, abandon_after.max(agent_timeout));
+            }
             Ok(Some(machine)) => {
                 self.observe(id, account, &machine);
                 self.count_silence(id, &machine);

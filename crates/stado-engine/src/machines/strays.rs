@@ -32,7 +32,7 @@ impl State {
             let has_ended = machine.state == MachineState::Ended;
             if machine.state == MachineState::Unknown
                 || vendor.just_released.contains(id)
-                || (has_ended && vendor.lingering.contains(id))
+                || (has_ended && !machine.is_leftover && vendor.lingering.contains(id))
                 || !(bears_our_name || self.clock.since(born) >= grace)
             {
                 continue;
@@ -80,6 +80,7 @@ impl State {
                 |id| self.vendors.get(provider).is_some_and(|vendor| vendor.lingering.contains(id));
             let ended = listed.iter().filter(|machine| {
                 machine.state == MachineState::Ended
+                    && !machine.is_leftover
                     && !is_known(&machine.reference.id)
                     && (self.naming().owner(&machine.name) == Owner::Ours
                         || self.machines.watched(provider).any(|m| m.name == machine.name))

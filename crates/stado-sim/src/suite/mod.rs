@@ -79,6 +79,7 @@ pub async fn run(
         a_release_ends_although_the_ended_machine_is_still_shown,
         a_release_whose_answer_is_lost_is_finished_later,
         a_failed_release_is_not_gone,
+        a_failed_read_does_not_hold_up_a_deletion,
         a_machine_in_an_unknown_state_can_be_released,
     );
     if descriptor.boots == Boots::Never {

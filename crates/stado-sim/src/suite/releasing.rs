@@ -67,3 +67,13 @@ pub(super) async fn a_machine_in_an_unknown_state_can_be_released(bench: &Bench)
     bench.vendor.set_word(&id, None);
     bench.release(&machine).await
 }
+
+pub(super) async fn a_failed_read_does_not_hold_up_a_deletion(bench: &Bench) -> Outcome {
+    let machine = bench.plant(NAME).await?;
+    bench.vendor.inject_until_lifted(&[Operation::Get, Operation::List], Fault::Unreachable);
+    let release = bench.cloud.release(&machine).await;
+    ensure!(!matches!(release, Ok(Release::Gone)), "Gone while the machine still bills");
+    let ending = bench.vendor.machines().iter().all(|machine| machine.status == Status::Ending);
+    ensure!(ending, "the vendor was not asked to delete it: {release:?}");
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! What a vendor's list does and does not prove.
 
 use stado_core::Money;
+use stado_core::gpu_cloud::{Machine, MachineRef};
 use stado_engine::Answer;
 use stado_model::{JobState, Phase};
 use stado_sim::{Fault, Operation, Vendor};
@@ -155,4 +156,33 @@ fn a_list_from_before_a_release_does_not_make_an_orphan_of_the_machine() {
     world.wait(mins(5));
     world.finish();
     assert_eq!(world.records.machines.len(), 1);
+}
+
+#[test]
+fn a_part_that_is_listed_only_after_its_machines_release_is_released_too() {
+    let (mut world, _, id) = mid_job(mins(1));
+    world.until_machine(1, Phase::Released);
+    let leftover = Machine::leftover(MachineRef::new(id), &world.machine(1).name, "disk");
+    world.tamper = Some(Box::new(move |_, mut answer| {
+        if let Answer::Listed(Ok(listed)) = &mut answer {
+            listed.push(leftover.clone());
+        }
+        answer
+    }));
+    world.change_policy(|policy| policy.vendors.truncate(1));
+    let releases = world.acme.vendor.call_count(Operation::Release);
+    world.wait(mins(10));
+    assert!(world.acme.vendor.call_count(Operation::Release) > releases);
+}
+
+#[test]
+fn a_machine_that_no_list_shows_and_no_read_settles_does_not_keep_its_job_for_days() {
+    let (mut world, batch, id) = mid_job(mins(30));
+    world.acme.vendor.inject_until_lifted(&[Operation::Get], Fault::GarbleAnswer);
+    world.acme.vendor.lose(&id);
+    world.wait(mins(55));
+    assert_eq!(world.phase(1), Some(Phase::Ready));
+    assert!(world.time_until_machine(1, Phase::Releasing) < mins(15));
+    world.until_job(batch, JobState::Succeeded);
+    world.finish();
 }
