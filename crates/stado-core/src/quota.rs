@@ -98,6 +98,22 @@ impl Overlay {
         keys.filter_map(|key| Some(Offer::gpu(key, 1, Accelerator::from_id(key)?))).collect()
     }
 
+    /// Each key in the vendor's section that none of `offers` carries, as a sentence.
+    pub fn unknown_keys(&self, vendor: &Descriptor, offers: &[Offer]) -> Vec<String> {
+        let known = || offers.iter().map(Offer::quota_key);
+        // There an entry is a bar, and one that matched nothing would let machines through.
+        let effect = match vendor.ceiling {
+            Ceiling::Limits => "nothing is rented there until config/quotas.json is corrected",
+            _ => "its quota is unused",
+        };
+        let keys = self.0.get(vendor.id).into_iter().flat_map(BTreeMap::keys);
+        let sentence = |key: &String| {
+            let hint = text::suggestion(key, known());
+            format!("{}: no offer carries {key}{hint}, so {effect}", vendor.id)
+        };
+        keys.filter(|key| known().all(|it| it != *key)).map(sentence).collect()
+    }
+
     /// Why `vendor` gets no machine at all, if it needs a section and the overlay has none.
     pub fn missing_section(&self, vendor: &Descriptor) -> Option<String> {
         let provider = vendor.id;

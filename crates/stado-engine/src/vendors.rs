@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stado_core::descriptor::Ceiling;
 use stado_core::{Error, ErrorKind, Need, Offer, Retry, format_duration};
 use stado_model::{FailedBoots, ProviderRecord};
 use stado_store::Changes;
@@ -231,8 +232,13 @@ impl State {
                 "{sentence}; declare one with `stado quota set {id} ACCELERATOR --total N`"
             ))
         };
+        let misspelt_bar = || {
+            let overlay = self.policy.overlay.as_ref().ok();
+            let overlay = overlay.filter(|_| policy.descriptor.ceiling == Ceiling::Limits)?;
+            overlay.unknown_keys(policy.descriptor, &policy.offers).pop()
+        };
         let standing = self.policy.misconfiguration(policy).or(policy.account.as_ref().err());
-        standing.cloned().or_else(lately).or_else(no_quota)
+        standing.cloned().or_else(lately).or_else(no_quota).or_else(misspelt_bar)
     }
 
     /// Whether its calls hang, which their timeouts would take minutes to tell.

@@ -120,16 +120,10 @@ impl Operator<'_> {
             self.profile.vendors.keys().filter_map(|id| self.registry.descriptor(id).ok());
         let dispatchers = vendors.filter(|vendor| vendor.boots != Boots::Never);
         let undeclared = dispatchers.filter_map(|vendor| overlay.missing_section(vendor));
-        let misspelt = overlay.entries().filter_map(|(provider, key, _)| {
-            let mut offers = self.offers(provider).ok()?;
-            offers.extend(
-                overlay.undeclared_offers(self.registry.descriptor(provider).ok()?, &offers),
-            );
-            let keys = || offers.iter().map(Offer::quota_key);
-            let hint = text::suggestion(key, keys());
-            (!keys().any(|offered| offered == key)).then(|| {
-                format!("{provider}: no offer carries {key}{hint}, so its quota is unused")
-            })
+        let misspelt = self.registry.descriptors().flat_map(|vendor| {
+            let Ok(mut offers) = self.offers(vendor.id) else { return Vec::new() };
+            offers.extend(overlay.undeclared_offers(vendor, &offers));
+            overlay.unknown_keys(vendor, &offers)
         });
         undeclared.chain(misspelt).collect()
     }

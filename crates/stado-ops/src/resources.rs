@@ -89,16 +89,18 @@ impl Operator<'_> {
             ComputeRow { instances, ..row }
         };
         let compute = providers.into_iter().map(row).collect();
-        let assets = assets.into_iter().flatten().collect();
-        Ok(Census { compute, assets, refusal: None, first_error: inventory.first_error })
+        let (assets, errors): (_, Vec<_>) = assets.into_iter().flatten().unzip();
+        let first_error = inventory.first_error.or(errors.into_iter().flatten().next());
+        Ok(Census { compute, assets, refusal: None, first_error })
     }
 
     /// An adapter that cannot be built is reported in its compute row.
-    async fn assets(&self, provider: &'static str) -> Option<AssetRow> {
+    async fn assets(&self, provider: &'static str) -> Option<(AssetRow, Option<ApiError>)> {
         let read = self.adapter(provider).ok()?.assets?.assets().await;
         let state = if read.is_ok() { Enumeration::Ok } else { Enumeration::Error };
-        let error = read.as_ref().err().map(ToString::to_string);
-        Some(AssetRow { provider, state, assets: read.ok(), error })
+        let failure = read.as_ref().err().cloned().map(ApiError::from);
+        let error = failure.as_ref().map(ToString::to_string);
+        Some((AssetRow { provider, state, assets: read.ok(), error }, failure))
     }
 }
 

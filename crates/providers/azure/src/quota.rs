@@ -53,6 +53,8 @@ struct Raise {
     quota: String,
     from: f64,
     to: u64,
+    /// The region's own limit, if it is short too.
+    also_short: Option<String>,
 }
 
 impl Azure {
@@ -135,14 +137,16 @@ impl Azure {
             refused(format!("{location} has no quota for {size}; choose another location"))
         })?;
         let to = u64::from(ask.machines) * u64::from(draw.cores);
-        let short = limits.into_iter().find(|usage| usage.limit.0 < to as f64).ok_or_else(|| {
+        let mut short = limits.into_iter().filter(|usage| usage.limit.0 < to as f64);
+        let first = short.next().ok_or_else(|| {
             refused(format!(
                 "the limits in {location} already allow {} of {size}; ask for more, since a limit \
                  is never lowered",
                 ask.machines
             ))
         })?;
-        Ok(Raise { location, quota: short.name.value.clone(), from: short.limit.0, to })
+        let also_short = short.next().map(|usage| usage.name.value.clone());
+        Ok(Raise { location, quota: first.name.value.clone(), from: first.limit.0, to, also_short })
     }
 
     fn quota_id(&self, location: &str, path: &[&str]) -> Id {
@@ -224,10 +228,14 @@ struct Item {
 #[async_trait]
 impl QuotaRequests for Azure {
     async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
-        let Raise { location, quota, from, to } = self.raise(ask).await?;
+        let Raise { location, quota, from, to, also_short } = self.raise(ask).await?;
+        let more =
+            also_short.map(|it| format!("; {it} is short too, so ask again once this is granted"));
         Ok(format!(
-            "raise {quota} in {location} from {from} to {to} vCPUs, for {} of {}",
-            ask.machines, ask.offer.instance_type
+            "raise {quota} in {location} from {from} to {to} vCPUs, for {} of {}{}",
+            ask.machines,
+            ask.offer.instance_type,
+            more.unwrap_or_default()
         ))
     }
 

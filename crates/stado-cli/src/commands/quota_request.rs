@@ -42,9 +42,8 @@ impl Request {
         let ask = &mut petition.ask;
         (ask.spot, ask.location) = (self.spot || ask.offer.spot_only, self.location);
         (ask.justification, ask.contact_email) = (self.justification, self.email);
-        let described = petition.describe().await?;
-        let question = format!("{described}\nFile this request?");
-        output::confirm(self.yes, &question, &format!("file a request ({described})")).await?;
+        output::note(format!("The request is to {}.", petition.describe().await?));
+        output::confirm(self.yes, "File it?", "file that request").await?;
 
         let filed = petition.file().await?;
         if filed.request.state == RequestState::Refused {

@@ -11,7 +11,7 @@ use crate::output::{self, or_unknown};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Count each vendor's agent machines, and list all that a cloud account holds; changes nothing
+    /// Count each vendor's agent machines and list a cloud's assets; exits non-zero if any is unread
     Show {
         /// Only this provider
         #[arg(long)]

@@ -44,6 +44,14 @@ fn at_gcp_the_live_quota_is_the_total_and_the_overlay_reserves_and_lowers() {
 }
 
 #[test]
+fn at_gcp_a_misspelt_limit_stops_renting_since_it_may_be_meant_as_a_bar() {
+    let rig = Rig::of(&gcp::DIALECT, None);
+    std::fs::write(rig.overlay(), r#"{"gcp": {"l4": {"total": 0}}}"#).unwrap();
+    rig.waiting_for(&rig.submit("true"), "no offer carries l4");
+    assert_eq!(rig.vendor.history(), []);
+}
+
+#[test]
 fn at_azure_and_aws_the_overlay_is_the_ceiling_and_the_live_figure_is_beside_it() {
     for dialect in [&azure::DIALECT, &aws::DIALECT] {
         let rig = Rig::of(dialect, None);

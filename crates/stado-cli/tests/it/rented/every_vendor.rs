@@ -57,10 +57,8 @@ fn train_past_a_stock_out(dialect: &'static Dialect) {
 #[ignore = "needs root, unshare, ip and curl"]
 fn vendors_that_hang_or_fail_are_each_named_and_hold_up_no_job_at_a_healthy_one() {
     let Some(mut rig) = Rig::booting() else { return };
-    let others = conformance::dialects().into_iter().filter(|it| {
-        let vendor = (it.descriptor)();
-        vendor.id != rig.descriptor.id && vendor.boots != Boots::Never
-    });
+    let others =
+        conformance::dialects().into_iter().filter(|it| (it.descriptor)().id != rig.descriptor.id);
     // It accepts connections and never answers, and no call to it times out within the test.
     let hanging = TcpListener::bind("127.0.0.1:0").unwrap();
     let failing = (USUAL.serve)(&rig.vendor).unwrap();
@@ -74,6 +72,12 @@ fn vendors_that_hang_or_fail_are_each_named_and_hold_up_no_job_at_a_healthy_one(
         ids.push(id);
     }
     rig.stado.env("WC_PROVIDERS", [&ids[..], &[rig.descriptor.id]].concat().join(","));
+
+    // The coordinator never calls a vendor where no agent boots.
+    let dispatchers = conformance::dialects().into_iter().map(|it| (it.descriptor)());
+    let dispatchers: Vec<_> =
+        dispatchers.filter(|it| it.boots != Boots::Never).map(|it| it.id).collect();
+    ids.retain(|id| dispatchers.contains(id));
 
     let run = rig.start(HELD_JOB);
     wait_until("each vendor's trouble is named", || {
