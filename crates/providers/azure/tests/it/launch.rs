@@ -92,9 +92,11 @@ async fn an_operation_on_another_origin_is_never_followed() {
     let link = format!("{}/operations/1", elsewhere.uri());
     on(&server, "PUT", VM, created(&link)).await;
     assert_eq!(azure.launch(&request(), None).await.unwrap(), Launch::Pending(worker()));
-    let error = azure.release(&worker().with_note("deletion", link)).await.unwrap_err();
-    assert!(error.to_string().contains("links outside"), "{error}");
-    assert_eq!(calls(&server, "GET").await, [""; 0]);
+    on(&server, "GET", VM, answer(200, crate::fixture("vm"))).await;
+    on(&server, "DELETE", VM, ResponseTemplate::new(202)).await;
+    azure.release(&worker().with_note("deletion", link)).await.unwrap();
+    assert_eq!(calls(&server, "DELETE").await.len(), 1, "the link must not hold up the release");
+    assert!(calls(&server, "GET").await.iter().all(|call| !call.contains("operations")));
     assert_eq!(testkit::requests(&elsewhere).await, "");
 }
 
