@@ -51,7 +51,7 @@ pub(crate) async fn keep_agent(home: Home, hub: Arc<Hub>, mut wanted: watch::Rec
 /// Starts this host's agent with only the variables that a job may see.
 pub fn agent_command(home: &Home) -> Command {
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    let mut command = Command::new(crate::agent_build::this_program());
+    let mut command = Command::new(stado_config::agent_build::this_program());
     command.arg0("stado").args(["agent", "--keep-environment"]).current_dir(home.root());
     command.env_clear().envs(inherited).env("STADO_HOME", home.root());
     command

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use url::Url;
 
+use crate::guide::{GuideFactory, SshKey};
 use crate::settings::ProviderSettings;
-use crate::{Error, ErrorKind, Offer};
+use crate::{Error, ErrorKind, Metering, Offer};
 
 /// A vendor's names, settings, offers, limits and abilities.
 #[derive(Debug, Clone)]
@@ -68,6 +69,18 @@ pub struct Descriptor {
     pub spot: bool,
     /// A shell line by which a machine ends its own billing without an account key.
     pub self_release: Option<&'static str>,
+    /// How it bills a machine's time.
+    pub metering: Metering,
+    /// What its [`Billing`](crate::account::Billing) tells, if it has that.
+    pub billing: Option<&'static str>,
+    /// What its [`Assets`](crate::account::Assets) list, if it has that.
+    pub assets: Option<&'static str>,
+    /// Whether it takes [requests for a higher limit](crate::account::QuotaRequests).
+    pub quota_requests: bool,
+    /// Whether it is a [marketplace](crate::marketplace) for our own machine, and rents none.
+    pub sells: bool,
+    /// What lists the values of its settings, where the vendor has such lists.
+    pub guide: Option<GuideFactory>,
     /// What the adapter was checked against, in place of a live account.
     pub checked_against: &'static str,
 }
@@ -126,6 +139,10 @@ pub struct Setting {
     /// The key of the setting that this is another way to write. Where this one is set, that
     /// one's default does not apply.
     pub stands_for: Option<&'static str>,
+    /// A value to put to a person who is setting the vendor up. It is never applied unasked.
+    pub proposal: Option<&'static str>,
+    /// How it gives the vendor an SSH key, if that is what it does.
+    pub ssh_key: Option<SshKey>,
 }
 
 /// What a [`Setting`] may be, and the JSON that [`ProviderSettings::values`] holds for it.
@@ -176,6 +193,12 @@ impl Descriptor {
             unique_names: false,
             spot: false,
             self_release: None,
+            metering: Metering::by(Duration::from_hours(1)),
+            billing: None,
+            assets: None,
+            quota_requests: false,
+            sells: false,
+            guide: None,
             checked_against: "nothing",
         }
     }
@@ -229,8 +252,17 @@ impl Descriptor {
 impl Setting {
     /// A setting that the vendor cannot be enabled without.
     pub fn required(key: &'static str, meaning: &'static str) -> Self {
-        let (kind, default, stands_for) = (SettingKind::Text, None, None);
-        Self { key, meaning, required: true, scopes_list: false, kind, default, stands_for }
+        Self {
+            key,
+            meaning,
+            required: true,
+            scopes_list: false,
+            kind: SettingKind::Text,
+            default: None,
+            stands_for: None,
+            proposal: None,
+            ssh_key: None,
+        }
     }
 
     /// A setting that may be left out.
@@ -254,6 +286,18 @@ impl Setting {
     #[must_use]
     pub fn with_default(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
+    }
+
+    /// Sets its [proposal](Self::proposal).
+    #[must_use]
+    pub fn proposing(self, value: &'static str) -> Self {
+        Self { proposal: Some(value), ..self }
+    }
+
+    /// Marks it as one that gives the vendor an SSH key.
+    #[must_use]
+    pub fn holding(self, key: SshKey) -> Self {
+        Self { ssh_key: Some(key), ..self }
     }
 
     /// Makes it another way to write the setting `key`.

@@ -13,7 +13,9 @@ pub mod credential;
 pub mod descriptor;
 pub mod gpu_cloud;
 pub mod gpus;
+pub mod guide;
 pub mod ladder;
+pub mod marketplace;
 pub mod names;
 pub mod quota;
 pub mod registry;
@@ -25,13 +27,17 @@ pub mod wire;
 pub mod text;
 
 mod accelerator;
+mod cuda;
 mod error;
+mod metering;
 mod offer;
 mod units;
 
 pub use accelerator::{Accelerator, GpuName};
+pub use cuda::CudaVersion;
 pub use descriptor::Descriptor;
 pub use error::{Error, ErrorKind, Result, Retry};
 pub use gpu_cloud::GpuCloud;
+pub use metering::Metering;
 pub use offer::{Arch, GpuNeed, Need, Offer, Stock};
 pub use units::{Invalid, Money, Size, format_duration, parse_duration};

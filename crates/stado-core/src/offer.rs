@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Accelerator, GpuName, Money, Size};
+use crate::{Accelerator, CudaVersion, GpuName, Money, Size};
 
 /// What a job needs of a machine.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct GpuNeed {
     pub vram: Size,
     /// How many, all on one machine.
     pub count: u32,
+    /// The oldest CUDA that the machine's driver may stop at.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_cuda: Option<CudaVersion>,
 }
 
 impl Default for Need {
@@ -44,7 +47,7 @@ impl Need {
 
     /// One GPU of any model with at least `vram` of memory.
     pub fn vram(vram: Size) -> Self {
-        Self { gpu: Some(GpuNeed { name: None, vram, count: 1 }), ..Self::default() }
+        Self { gpu: Some(GpuNeed::new(None, vram, 1)), ..Self::default() }
     }
 
     /// The least disk that a rented machine must have, where the job names a size.
@@ -65,7 +68,7 @@ pub(crate) fn ordered_gib(least: Option<Size>) -> u64 {
 impl GpuNeed {
     /// `count` GPUs, each with at least `vram` of memory.
     pub fn new(name: Option<GpuName>, vram: Size, count: u32) -> Self {
-        Self { name, vram, count }
+        Self { name, vram, count, min_cuda: None }
     }
 
     /// Whether `accelerator` can be one of the job's GPUs.
@@ -83,6 +86,9 @@ impl fmt::Display for Need {
             write!(f, "{} {name}GPU{}", gpu.count, plural(gpu.count))?;
             if gpu.vram > Size::ZERO {
                 write!(f, " with {} of VRAM", gpu.vram)?;
+            }
+            if let Some(version) = gpu.min_cuda {
+                write!(f, " on CUDA {version} or later")?;
             }
             f.write_str(", ")?;
         }

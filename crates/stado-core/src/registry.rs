@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::account::{Assets, Billing, Limits, QuotaRequests};
 use crate::credential::CredentialSource;
+use crate::marketplace::{Marketplace, RentsNothing};
 use crate::settings::ProviderSettings;
 use crate::{Descriptor, GpuCloud, Result, text};
 
@@ -25,6 +26,8 @@ pub struct Provider {
     pub billing: Option<Arc<dyn Billing>>,
     /// All that the account holds.
     pub assets: Option<Arc<dyn Assets>>,
+    /// Selling our own machine.
+    pub marketplace: Option<Arc<dyn Marketplace>>,
 }
 
 impl Provider {
@@ -35,7 +38,13 @@ impl Provider {
 
     /// As [`new`](Self::new), for an adapter that is to fill the other fields too.
     pub fn sharing(cloud: Arc<dyn GpuCloud>) -> Self {
-        Self { cloud, limits: None, quota_requests: None, billing: None, assets: None }
+        let (limits, quota_requests, billing, assets) = (None, None, None, None);
+        Self { cloud, limits, quota_requests, billing, assets, marketplace: None }
+    }
+
+    /// A provider that [sells](Descriptor::sells), and refuses every call about rented machines.
+    pub fn selling(vendor: &'static Descriptor, marketplace: impl Marketplace + 'static) -> Self {
+        Self { marketplace: Some(Arc::new(marketplace)), ..Self::new(RentsNothing(vendor)) }
     }
 }
 
@@ -171,6 +180,12 @@ impl Registry {
     /// The descriptors of this build's adapters.
     pub fn descriptors(&self) -> impl Iterator<Item = &'static Descriptor> {
         self.0.iter().filter_map(|entry| entry.adapter.as_ref().map(Admitted::descriptor))
+    }
+
+    /// The ids of the providers that this build lacks.
+    pub fn left_out(&self) -> impl Iterator<Item = &'static str> {
+        let without_adapter = self.0.iter().filter(|entry| entry.adapter.is_none());
+        without_adapter.map(|entry| entry.id).filter(|id| *id != LOCAL)
     }
 
     /// The fence. It refuses before any client is built or any credential read.

@@ -14,7 +14,7 @@ pub use self::machine::{Failure, Machine, MachineRef, MachineState, Reach, SshAd
 pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
 use crate::credential::Credential;
 use crate::descriptor::Boots;
-use crate::{Descriptor, Error, ErrorKind, Need, Offer, Result, Retry, Size};
+use crate::{CudaVersion, Descriptor, Error, ErrorKind, Need, Offer, Result, Retry, Size};
 
 /// One vendor's machines.
 ///
@@ -82,6 +82,8 @@ pub struct LaunchRequest {
     pub offer: Offer,
     /// The least size of its disk, where that can be chosen.
     pub disk: Option<Size>,
+    /// The oldest CUDA that its driver may stop at, for a vendor that can choose hosts by that.
+    pub min_cuda: Option<CudaVersion>,
     /// Whether it is to be preemptible.
     pub spot: bool,
     /// Whether it must be able to reach other machines of the same launch. No vendor offers that.
@@ -106,6 +108,7 @@ impl LaunchRequest {
             name: name.into(),
             offer,
             disk: None,
+            min_cuda: None,
             spot: false,
             cluster: false,
             image: None,

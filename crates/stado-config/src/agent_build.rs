@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use stado_core::Arch;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct AgentBuild {
+pub struct AgentBuild {
     pub path: PathBuf,
     pub arch: Arch,
     /// Whether it needs a C library on the machine at least as new as the one it was built with.
@@ -36,13 +36,13 @@ impl AgentBuild {
 }
 
 /// Changes when the build is replaced, also under the same path.
-pub(crate) fn stamp(chosen: Option<&Path>) -> Option<(u64, SystemTime)> {
+pub fn stamp(chosen: Option<&Path>) -> Option<(u64, SystemTime)> {
     let metadata = chosen.map_or_else(this_program, Path::to_owned).metadata().ok()?;
     Some((metadata.len(), metadata.modified().ok()?))
 }
 
 /// On Linux this path still opens the running program after an upgrade has replaced its file.
-pub(crate) fn this_program() -> PathBuf {
+pub fn this_program() -> PathBuf {
     if cfg!(target_os = "linux") {
         "/proc/self/exe".into()
     } else {

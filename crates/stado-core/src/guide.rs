@@ -1,0 +1,93 @@
+//! What a vendor lists for its settings, so that a person can choose and a choice can be checked.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::credential::CredentialSource;
+use crate::settings::ProviderSettings;
+use crate::{Descriptor, ErrorKind, Result};
+
+/// Builds a vendor's [`Guide`] from settings that may be incomplete. This makes no call.
+pub type GuideFactory = fn(&ProviderSettings, Arc<dyn CredentialSource>) -> Result<Box<dyn Guide>>;
+
+/// The part of a vendor's API that works before its settings are complete.
+#[async_trait]
+pub trait Guide: Send + Sync {
+    /// What the vendor is and can do.
+    fn descriptor(&self) -> &'static Descriptor;
+
+    /// What the setting `key` can be, given the settings that come before it in the descriptor.
+    /// `None` if the vendor does not list that, or if one of those settings is still missing.
+    async fn choices(&self, key: &str) -> Result<Option<Choices>>;
+
+    /// Adds a line of `authorized_keys` to the account under `name`, and returns the value for the
+    /// setting that is a [registered key](SshKey::Registered).
+    async fn register_ssh_key(&self, _name: &str, _public_key: &str) -> Result<String> {
+        Err(self.descriptor().error(ErrorKind::Unsupported, "it keeps no SSH keys for Stado"))
+    }
+}
+
+/// The values that a vendor lists for one setting.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choices {
+    /// The most useful first.
+    pub values: Vec<Choice>,
+    /// Whether a value that is not among them is certain to fail.
+    pub is_complete: bool,
+}
+
+/// One value of a setting.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Choice {
+    /// As it is written in the profile.
+    pub value: String,
+    /// What a person would know it by; empty if the value says it all.
+    pub label: String,
+    /// Other ways to write it that the adapter accepts, such as a name for an id.
+    pub also: Vec<String>,
+}
+
+/// How a setting gives the vendor an SSH key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SshKey {
+    /// As the name or id of one that is [registered](Guide::register_ssh_key) in the account.
+    Registered,
+    /// As a line of `authorized_keys`.
+    Line,
+}
+
+impl Choices {
+    /// Every value that can work.
+    pub fn all(values: impl IntoIterator<Item = Choice>) -> Self {
+        Self { values: values.into_iter().collect(), is_complete: true }
+    }
+
+    /// Some values that work, where others may too.
+    pub fn some(values: impl IntoIterator<Item = Choice>) -> Self {
+        Self { is_complete: false, ..Self::all(values) }
+    }
+
+    /// Whether `value` is one of them, in any letter case.
+    pub fn lists(&self, value: &str) -> bool {
+        let mut spellings = self.values.iter().flat_map(|it| it.also.iter().chain([&it.value]));
+        spellings.any(|spelling| spelling.eq_ignore_ascii_case(value.trim()))
+    }
+}
+
+impl Choice {
+    /// A value with no other spelling.
+    pub fn new(value: impl Into<String>, label: impl Into<String>) -> Self {
+        Self { value: value.into(), label: label.into(), also: Vec::new() }
+    }
+
+    /// Adds another way to write it.
+    #[must_use]
+    pub fn also(mut self, spelling: impl Into<String>) -> Self {
+        self.also.push(spelling.into());
+        self
+    }
+}

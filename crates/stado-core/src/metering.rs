@@ -1,0 +1,61 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Money;
+
+/// How a vendor turns a machine's time into a bill. Where its word is unsure, this is the reading
+/// that costs more, since spend limits rest on it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Metering {
+    /// Time is rounded up to a whole number of these.
+    pub increment: Duration,
+    /// The least time that a machine is billed for.
+    pub minimum: Duration,
+    /// For one GiB of its disk for a month, where the machine's price leaves that out.
+    pub disk_gib_month: Money,
+    /// For its public address for an hour, where the machine's price leaves that out.
+    pub address_hour: Money,
+}
+
+impl Metering {
+    /// By whole `increment`s, with nothing billed beside the machine.
+    pub const fn by(increment: Duration) -> Self {
+        Self {
+            increment,
+            minimum: increment,
+            disk_gib_month: Money::ZERO,
+            address_hour: Money::ZERO,
+        }
+    }
+
+    /// The time that a machine held for `time` is billed for.
+    pub fn billed(&self, time: Duration) -> Duration {
+        let millis = time.max(self.minimum).as_millis();
+        let millis = millis.next_multiple_of(self.increment.as_millis().max(1));
+        Duration::from_millis(millis.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// What is billed each hour beside a machine with a disk of `disk_gib`.
+    pub fn beside(&self, disk_gib: u64) -> Money {
+        const HOURS_IN_THE_SHORTEST_MONTH: u64 = 28 * 24;
+        let month = self.disk_gib_month.as_micros().saturating_mul(disk_gib);
+        [Money::micros(month.div_ceil(HOURS_IN_THE_SHORTEST_MONTH)), self.address_hour]
+            .into_iter()
+            .sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_is_rounded_up_and_never_under_the_minimum() {
+        let metering =
+            Metering { minimum: Duration::from_mins(10), ..Metering::by(Duration::from_mins(1)) };
+        let billed = |seconds| metering.billed(Duration::from_secs(seconds)).as_secs();
+        assert_eq!([0, 600, 601, 660].map(billed), [600, 600, 660, 660]);
+    }
+}
