@@ -3,7 +3,7 @@ use std::path::Path;
 use bytes::Bytes;
 use reqwest::{RequestBuilder, Response};
 use serde::de::DeserializeOwned;
-use stado_model::{AttemptId, Bundle, MachineId, Target};
+use stado_model::{AttemptId, Bundle, MachineId, MarketOrder, QueueState, Target};
 
 use crate::{
     ApiError, ErrorCode, FleetRequest, Page, ReleaseRequest, Status, SubmitRequest, Submitted,
@@ -81,6 +81,15 @@ impl Client {
     /// `host` must have passed [`check_host_name`](crate::check_host_name).
     pub async fn change_fleet(&self, host: &str, request: &FleetRequest) -> Result<()> {
         json(self.0.post(url(&format!("hosts/{host}"))).json(request)).await
+    }
+
+    pub async fn set_queue(&self, state: QueueState) -> Result<()> {
+        json(self.0.put(url("queue")).json(&state)).await
+    }
+
+    /// `provider` is an id. This returns once the marketplace has answered.
+    pub async fn order_market(&self, provider: &str, order: MarketOrder) -> Result<()> {
+        json(self.0.post(url(&format!("markets/{provider}"))).json(&order)).await
     }
 
     pub async fn stop(&self) -> Result<()> {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_model::{
-    AttemptId, BatchId, Capacity, Greeting, JobSpec, MachineId, Phase, Report, Target, WorkerId,
+    AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, MachineId, Phase, Report,
+    Target, WorkerId,
 };
 
 use crate::planner::Room;
@@ -15,6 +16,8 @@ use crate::{Caller, Effect, LinkId, Order};
 
 const MOST_HOST_KEYS: usize = 8;
 const LONGEST_HOST_KEY: usize = 2048;
+/// A write for each heartbeat of each machine would swamp the store.
+const CAPACITY_RENEWAL: Duration = Duration::from_mins(2);
 
 /// What is known of an agent. None of it is stored: each greeting says it anew.
 #[derive(Default)]
@@ -79,6 +82,7 @@ impl State {
             has_tunnel: worker.has_tunnel,
             ..Worker::default()
         };
+        self.record_capacity(id);
 
         let held = BTreeSet::from_iter(greeting.attempts);
         let wanted =
@@ -153,10 +157,34 @@ impl State {
     }
 
     pub fn disconnect(&mut self, link: LinkId) {
-        if let Some(worker) = self.links.remove(&link).and_then(|id| self.workers.get_mut(&id)) {
+        let Some(id) = self.links.remove(&link) else { return };
+        if let Some(worker) = self.workers.get_mut(&id) {
             worker.link = None;
             worker.absent_from(self.clock.now);
         }
+        self.record_capacity(id);
+    }
+
+    pub fn renew_capacity_records(&mut self) {
+        let horizon = self.clock.now + self.policy.tick * 2;
+        let is_due = |id: &WorkerId| {
+            let record = id.machine().and_then(|id| self.machines.get(id)?.reported.as_ref());
+            record.is_some_and(|record| record.expires_at <= horizon)
+        };
+        for id in Vec::from_iter(self.links.values().copied().filter(is_due)) {
+            self.record_capacity(id);
+        }
+    }
+
+    fn record_capacity(&mut self, id: WorkerId) {
+        let Some((machine, capacity)) = id.machine().zip(self.capacity_of(id).cloned()) else {
+            return;
+        };
+        let at = self.clock.now;
+        let expires_at =
+            self.absent_since(id).unwrap_or(at + CAPACITY_RENEWAL + self.policy.tick * 2);
+        let reported = Some(CapacityRecord { capacity, at, expires_at });
+        self.machines.update(machine, |record| record.reported = reported);
     }
 
     pub fn cancel(&mut self, target: Target) {

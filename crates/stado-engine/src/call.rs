@@ -5,8 +5,9 @@ use stado_core::descriptor::Ceiling;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
 };
+use stado_core::marketplace::{Marketplace, Standing, Terms};
 use stado_core::registry::Provider;
-use stado_core::{Error, Need, Offer, Result};
+use stado_core::{Error, ErrorKind, Need, Offer, Result};
 use stado_model::MachineId;
 
 use crate::secrets;
@@ -20,6 +21,9 @@ pub enum Call {
     Get { machine: MachineId, reference: MachineRef },
     BootLog { machine: MachineId, reference: MachineRef },
     Release { machine: MachineId, reference: MachineRef },
+    Standing,
+    Sell(Terms),
+    Unlist,
 }
 
 #[derive(Debug)]
@@ -31,6 +35,8 @@ pub enum Answer {
     Got(MachineId, Result<Option<Box<Machine>>>),
     BootLog(MachineId, Result<String>),
     Released(MachineId, Result<Release>),
+    Stood(Result<Standing>),
+    Traded(Result<()>),
 }
 
 /// What a vendor can be asked for now.
@@ -52,6 +58,11 @@ async fn quotation(provider: &Provider, need: &Need) -> Result<Quotation> {
     Ok(Quotation { offers, limits })
 }
 
+fn marketplace(provider: &Provider) -> Result<&dyn Marketplace> {
+    let none = || provider.cloud.descriptor().error(ErrorKind::Unsupported, "it is no marketplace");
+    provider.marketplace.as_deref().ok_or_else(none)
+}
+
 pub async fn perform(provider: &Provider, call: &Call) -> Answer {
     let cloud = &provider.cloud;
     match call {
@@ -70,6 +81,11 @@ pub async fn perform(provider: &Provider, call: &Call) -> Answer {
         Call::Release { machine, reference } => {
             Answer::Released(*machine, cloud.release(reference).await)
         }
+        Call::Standing => Answer::Stood(async { marketplace(provider)?.standing().await }.await),
+        Call::Sell(terms) => {
+            Answer::Traded(async { marketplace(provider)?.list(terms).await }.await)
+        }
+        Call::Unlist => Answer::Traded(async { marketplace(provider)?.unlist().await }.await),
     }
 }
 
@@ -110,6 +126,8 @@ impl Call {
             Self::Get { machine, .. } => Answer::Got(*machine, Err(error)),
             Self::BootLog { machine, .. } => Answer::BootLog(*machine, Err(error)),
             Self::Release { machine, .. } => Answer::Released(*machine, Err(error)),
+            Self::Standing => Answer::Stood(Err(error)),
+            Self::Sell(_) | Self::Unlist => Answer::Traded(Err(error)),
         }
     }
 }

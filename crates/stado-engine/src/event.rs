@@ -3,8 +3,8 @@ use std::sync::Arc;
 use stado_core::Descriptor;
 use stado_core::gpu_cloud::{Machine, MachineRef, SshAddress};
 use stado_model::{
-    AttemptId, BatchId, Capacity, Greeting, HostId, IndexRange, JobSpec, MachineId, Report, Target,
-    WorkerId,
+    AttemptId, BatchId, Capacity, Greeting, HostId, IndexRange, JobSpec, MachineId, MarketOrder,
+    QueueState, Report, Target, WorkerId,
 };
 
 use crate::{Answer, Call, Policy};
@@ -81,6 +81,12 @@ pub enum Request {
     Fleet {
         host: String,
         order: FleetOrder,
+    },
+    Queue(QueueState),
+    /// It is answered once the marketplace has.
+    Market {
+        provider: String,
+        order: MarketOrder,
     },
 }
 

@@ -19,6 +19,7 @@ mod planner;
 mod policy;
 mod queue;
 mod schedule;
+mod selling;
 mod state;
 mod tunnels;
 mod vendors;
@@ -82,11 +83,13 @@ impl Engine {
         self.state.clock.wake_at()
     }
 
-    /// Whether it holds no job, no machine and no name in its grace period, and starts no host.
+    /// Whether it holds no job, no machine and no name in its grace period, and has no host to
+    /// start or to list.
     pub fn is_idle(&self) -> bool {
         self.state.queue.is_empty()
             && self.state.machines.is_empty()
             && !self.state.is_starting_a_host()
+            && !self.state.is_auto_listing()
     }
 
     /// Some vendors list a machine for hours after it has ended, and only the store knows which

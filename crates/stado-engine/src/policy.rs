@@ -5,6 +5,7 @@ use stado_core::names::Prefix;
 use stado_core::quota::Overlay;
 use stado_core::registry::{LOCAL, Selection};
 use stado_core::{Descriptor, Offer};
+use stado_model::{Budgets, Placement};
 
 use crate::startup::Route;
 
@@ -25,6 +26,9 @@ pub struct Policy {
     pub prefix: Prefix,
     pub limits: Limits,
     pub tick: Duration,
+    /// For the jobs that name none.
+    pub placement: Placement,
+    pub budgets: Budgets,
 }
 
 #[derive(Debug, Clone)]
@@ -32,6 +36,8 @@ pub struct VendorPolicy {
     pub descriptor: &'static Descriptor,
     /// The account that its machines are logged in to by SSH.
     pub ssh_user: String,
+    /// At a marketplace, the registered host that it sells, if not the coordinator's own.
+    pub sold_host: Option<String>,
     /// The declared offers, and those that the profile adds.
     pub offers: Vec<Offer>,
     /// A digest of the credential and scope that its adapter calls with, or why it has no adapter.
@@ -60,7 +66,8 @@ impl Policy {
     }
 
     pub(crate) fn dispatchers(&self) -> impl Iterator<Item = &VendorPolicy> {
-        self.vendors.iter().filter(|vendor| vendor.descriptor.boots != Boots::Never)
+        let rents = |vendor: &Descriptor| vendor.boots != Boots::Never && !vendor.sells;
+        self.vendors.iter().filter(move |vendor| rents(vendor.descriptor))
     }
 
     pub fn uses_this_host(&self) -> bool {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use stado_core::Money;
 use stado_core::registry::LOCAL;
-use stado_model::{Attempt, Batch, BatchId, MachineId, MachineRecord, Phase, Rental, WorkerId};
+use stado_model::{
+    Attempt, Batch, BatchId, MachineId, MachineRecord, Phase, QueueState, Rental, WorkerId,
+};
 
 use crate::admission::beyond_vendor;
 use crate::planner::{
@@ -26,7 +28,7 @@ impl State {
             return BTreeSet::new();
         }
         let mut plan = plan(Snapshot {
-            demands: self.queue.with_queued_jobs().map(|batch| self.demand(batch)).collect(),
+            demands: self.startable().map(|batch| self.demand(batch)).collect(),
             supplies: self.supplies().collect(),
             markets: self.policy.dispatchers().filter_map(|vendor| self.market(vendor)).collect(),
         });
@@ -53,8 +55,16 @@ impl State {
         plan.awaited
     }
 
-    /// Why a job that was admitted has nowhere to go: the profile has changed since.
+    /// The batches whose queued jobs may be placed now.
+    pub fn startable(&self) -> impl Iterator<Item = &Batch> {
+        self.queue.with_queued_jobs().filter(|_| self.controls.queue == QueueState::Open)
+    }
+
+    /// Why a job that was admitted has nowhere to go: the queue or the profile has changed since.
     fn stranded(&self, batch: &Batch) -> Option<String> {
+        if let Some(hindrance) = self.controls.queue.hindrance() {
+            return Some(hindrance.to_owned());
+        }
         match self.admit(&batch.spec) {
             Err(Rejection::Refused(reason) | Rejection::Misconfigured(reason)) => Some(reason),
             Ok(()) => {
@@ -67,7 +77,12 @@ impl State {
     fn demand<'a>(&self, batch: &'a Batch) -> Demand<'a> {
         let (policy, spec) = (&self.policy, &*batch.spec);
         let hosts = || self.open_hosts().filter(|_| spec.allows(LOCAL) && spec.image.is_none());
-        let a_host_is_awaited = hosts().any(|id| self.is_awaited(id));
+        let withheld = hosts()
+            .filter_map(|id| self.gpus_withheld(id).filter(|_| self.wants_gpus_of(spec, id)));
+        let withheld = Vec::from_iter(withheld);
+        let a_host_is_awaited =
+            hosts().any(|id| self.is_awaited(id)) || withheld.iter().any(|host| host.is_brief);
+        let absences = hosts().filter_map(|id| self.absence(id)).take(MOST_ABSENCES);
         let vendors = policy.dispatchers().filter(|vendor| {
             !a_host_is_awaited
                 && spec.allows(vendor.descriptor.id)
@@ -79,7 +94,7 @@ impl State {
             queued: batch.counts.queued,
             life_needed: policy.life_needed(spec.timeout),
             vendors: vendors.map(|vendor| vendor.descriptor.id).collect(),
-            reasons: hosts().filter_map(|id| self.absence(id)).take(MOST_ABSENCES).collect(),
+            reasons: absences.chain(withheld.into_iter().map(|host| host.reason)).collect(),
         }
     }
 
@@ -121,6 +136,9 @@ impl State {
         for attempt in worker.into_iter().flat_map(|worker| &worker.attempts) {
             let spec = self.queue.spec(attempt.job.batch)?;
             room.reserve(&spec.need, &self.queue.attempt(*attempt)?.gpus);
+        }
+        if record.is_none() && self.gpus_withheld(id).is_some() {
+            room.withhold_gpus();
         }
         let life_left = |rental: &Rental| {
             rental.expires_at.duration_since(self.clock.now).try_into().unwrap_or_default()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::names::{Mark, Naming};
-use stado_model::{BatchId, WorkerId};
+use stado_model::{BatchId, Controls, WorkerId};
 use stado_store::{Changes, Live};
 
 use crate::agents::Worker;
@@ -28,6 +28,8 @@ pub(crate) struct State {
     pub machines: Machines,
     pub vendors: Vendors,
     pub hosts: Hosts,
+    pub controls: Controls,
+    stored_controls: Controls,
     pub tunnels: BTreeMap<WorkerId, Tunnel>,
     pub workers: BTreeMap<WorkerId, Worker>,
     pub links: BTreeMap<LinkId, WorkerId>,
@@ -54,6 +56,8 @@ impl State {
             machines,
             vendors: Vendors::new(live.providers),
             hosts: Hosts::new(live.hosts),
+            controls: live.controls,
+            stored_controls: live.controls,
             tunnels: BTreeMap::new(),
             workers,
             links: BTreeMap::new(),
@@ -80,6 +84,9 @@ impl State {
         self.machines.collect_changes(changes);
         self.vendors.collect_changes(changes);
         self.hosts.collect_changes(changes);
+        if self.controls != std::mem::replace(&mut self.stored_controls, self.controls) {
+            changes.controls = Some(self.controls);
+        }
     }
 
     pub fn naming(&self) -> Naming {
@@ -111,7 +118,11 @@ impl State {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Tick => self.list_vendors(),
+            Event::Tick => {
+                self.list_vendors();
+                self.vendors.tick();
+                self.renew_capacity_records();
+            }
             Event::Policy(policy) => self.adopt_policy(*policy),
             Event::Request(id, request) => self.requests.push((id, request)),
             Event::Hello { link, caller, greeting } => self.greet(link, &caller, greeting),
@@ -134,6 +145,8 @@ impl State {
             Answer::Got(id, result) => self.got(id, account, result),
             Answer::BootLog(id, result) => self.boot_log_read(id, result),
             Answer::Released(id, result) => self.released(id, account, result),
+            Answer::Stood(result) => self.stood(provider, account, result),
+            Answer::Traded(result) => self.traded(provider, result),
         }
     }
 
@@ -145,6 +158,7 @@ impl State {
         self.answer_requests();
         self.enforce_deadlines();
         self.give_up_on_hosts();
+        self.tend_stalls();
         let awaited = self.schedule();
         self.release_idle(&awaited);
         self.make_due_calls();
@@ -173,6 +187,14 @@ impl State {
                     self.change_fleet(&host, order).map(|()| Reply::Done)
                 }
                 Request::Release(order) => self.release_on_order(order).map(Reply::Releasing),
+                Request::Queue(state) => {
+                    self.controls.queue = state;
+                    Ok(Reply::Done)
+                }
+                Request::Market { provider, order } => {
+                    self.take_market_order(id, &provider, order);
+                    continue;
+                }
             };
             self.effects.push(Effect::Reply(id, reply));
         }

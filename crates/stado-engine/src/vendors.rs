@@ -9,6 +9,7 @@ use stado_core::{Error, ErrorKind, Need, Offer, Retry, format_duration};
 use stado_model::{FailedBoots, ProviderRecord};
 use stado_store::Changes;
 
+use crate::selling::Stall;
 use crate::state::State;
 use crate::{Policy, Quotation, VendorPolicy};
 
@@ -26,7 +27,7 @@ pub(crate) struct Vendors {
 
 #[derive(Default)]
 pub(crate) struct Vendor {
-    record: ProviderRecord,
+    pub record: ProviderRecord,
     /// When the list that is under way was asked for.
     pub listing_since: Option<Timestamp>,
     pub has_answered_a_list: bool,
@@ -40,6 +41,7 @@ pub(crate) struct Vendor {
     /// The ids that it still lists as ended, and whose release was confirmed at any time.
     pub lingering: BTreeSet<String>,
     pub waits: Waits,
+    pub stall: Stall,
 }
 
 /// What the passing of time lifts.
@@ -75,6 +77,18 @@ impl Vendors {
 
     pub fn get(&self, id: &str) -> Option<&Vendor> {
         self.by_id.get(id)
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.by_id.keys().cloned().collect()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Vendor)> {
+        self.by_id.iter().map(|(id, vendor)| (id.as_str(), vendor))
+    }
+
+    pub fn tick(&mut self) {
+        self.by_id.values_mut().for_each(|vendor| vendor.stall.tick());
     }
 
     pub fn of(&mut self, id: &str) -> &mut Vendor {
@@ -155,6 +169,7 @@ impl State {
                 let vendor = self.vendors.of(new.descriptor.id);
                 vendor.waits = Waits { next_launch: vendor.waits.next_launch, ..Waits::default() };
                 vendor.list_error = None;
+                vendor.stall.forget();
             }
         }
         self.policy = policy;
@@ -248,8 +263,7 @@ impl State {
     }
 
     pub fn publish_vendor_errors(&mut self) {
-        let ids: Vec<String> = self.vendors.by_id.keys().cloned().collect();
-        for id in ids {
+        for id in self.vendors.ids() {
             let policy = self.policy.vendor(&id);
             let (enabled, closed) = (policy.is_some(), policy.and_then(|p| self.closed(p)));
             let silence = (closed.is_none() && self.is_silent(&id)).then(|| {

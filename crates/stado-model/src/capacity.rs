@@ -1,3 +1,4 @@
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::Size;
 
@@ -34,6 +35,15 @@ pub struct Capacity {
     pub disk: Size,
     pub disk_free: Size,
     pub gpus: Vec<Device>,
+}
+
+/// What the agent of a rented machine last reported.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CapacityRecord {
+    pub capacity: Capacity,
+    pub at: Timestamp,
+    /// When its link was lost or, if no coordinator is left to renew the record, soon after.
+    pub expires_at: Timestamp,
 }
 
 /// One GPU, as its driver reports it.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
 use stado_core::{Money, Need, Offer};
 
-use crate::{BatchId, MachineId};
+use crate::{BatchId, CapacityRecord, MachineId, Selling};
 
 /// Our record of a machine, from the intent to rent it until its release is confirmed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,7 @@ pub struct MachineRecord {
     pub host_keys: Vec<String>,
     /// A digest of the key that its agent made.
     pub agent_key: Option<String>,
+    pub reported: Option<CapacityRecord>,
     pub intended_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     pub idle_since: Option<Timestamp>,
@@ -114,6 +115,7 @@ impl MachineRecord {
             ssh: None,
             host_keys: Vec::new(),
             agent_key: None,
+            reported: None,
             intended_at: now,
             ready_at: None,
             idle_since: None,
@@ -167,6 +169,9 @@ pub struct ProviderRecord {
     pub failed_boots: BTreeMap<String, FailedBoots>,
     /// A digest of the settings that those boots failed under.
     pub boot_settings: String,
+    /// Empty unless it is a marketplace for a host of ours.
+    #[serde(default)]
+    pub selling: Selling,
 }
 
 /// The boots that have failed since the last one that did not.

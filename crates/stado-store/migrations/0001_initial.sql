@@ -63,3 +63,8 @@ CREATE TABLE hosts (
     id BIGINT PRIMARY KEY,
     record TEXT NOT NULL
 );
+
+CREATE TABLE controls (
+    singleton BIGINT PRIMARY KEY,
+    record TEXT NOT NULL
+);

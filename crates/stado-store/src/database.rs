@@ -22,13 +22,28 @@ pub struct Store {
 impl Store {
     /// Opens the SQLite file at the absolute `path`, and creates it if need be.
     pub async fn open(path: &Path) -> Result<Self> {
-        let place = path.display().to_string();
-        let escaped = place.replace('%', "%25").replace('?', "%3F").replace('#', "%23");
-        Self::connect(&format!("sqlite://{escaped}?mode=rwc"), 4).await.map_err(|error| match error
-        {
-            StoreError::Database(source) => StoreError::Open { place, source },
-            other => other,
-        })
+        Self::connect(&sqlite_url(path, "mode=rwc"), 4).await.map_err(|error| naming(path, error))
+    }
+
+    /// As [`open_existing`](Self::open_existing), but nothing is created, migrated or
+    /// checkpointed. Changes that are made after this may not be seen.
+    pub async fn open_to_read(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            return Self::in_memory().await;
+        }
+        // Even a reader makes a write-ahead log, unless it is told that the file cannot change.
+        let has_log = Path::new(&format!("{}-wal", path.display())).exists();
+        let url = sqlite_url(path, if has_log { "mode=ro" } else { "mode=ro&immutable=1" });
+        let open = async {
+            install_default_drivers();
+            let mut first = AnyConnection::connect(&url).await?;
+            if format_version(&mut first).await? < MIGRATIONS.len() {
+                return Err(StoreError::Outdated);
+            }
+            let pool = AnyPoolOptions::new().max_connections(1).connect(&url).await?;
+            Ok(Self { pool, is_sqlite: true })
+        };
+        open.await.map_err(|error| naming(path, error))
     }
 
     /// Opens `path` without creating it: a database that does not exist reads as an empty one.
@@ -104,6 +119,21 @@ impl Store {
     }
 }
 
+fn sqlite_url(path: &Path, options: &str) -> String {
+    let place = path.display().to_string();
+    let escaped = place.replace('%', "%25").replace('?', "%3F").replace('#', "%23");
+    format!("sqlite://{escaped}?{options}")
+}
+
+fn naming(path: &Path, error: StoreError) -> StoreError {
+    match error {
+        StoreError::Database(source) => {
+            StoreError::Open { place: path.display().to_string(), source }
+        }
+        other => other,
+    }
+}
+
 async fn format_version(connection: &mut AnyConnection) -> Result<usize> {
     let query = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations");
     let version: i64 = query.fetch_one(connection).await?;
@@ -122,6 +152,16 @@ mod tests {
         let error = Store::open(file.path()).await.err().unwrap().to_string();
         assert!(error.ends_with("file is not a database"), "{error}");
         assert_eq!(std::fs::read_to_string(&file).unwrap(), "my notes");
+    }
+
+    #[tokio::test]
+    async fn a_database_of_an_earlier_format_is_not_migrated_by_one_who_only_reads() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("odd name?#%41.db");
+        let store = Store::open(&path).await.unwrap();
+        Store::open_to_read(&path).await.unwrap();
+        sqlx::raw_sql("DELETE FROM migrations").execute(&store.pool).await.unwrap();
+        assert!(matches!(Store::open_to_read(&path).await, Err(StoreError::Outdated)));
     }
 
     #[tokio::test]

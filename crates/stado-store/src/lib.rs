@@ -24,6 +24,8 @@ pub enum StoreError {
     Damaged(String),
     #[error("the database has format {0}, which a later Stado wrote; upgrade Stado")]
     TooNew(i64),
+    #[error("the database has an earlier format; run `stado status`, which brings it up to date")]
+    Outdated,
     #[error("another coordinator has taken over this database")]
     Deposed,
 }

@@ -11,7 +11,7 @@ use stado_core::registry::Registry;
 use stado_model::{AttemptId, Bundle};
 use tempfile::NamedTempFile;
 
-/// An object's name. Every part of one is a number or hexadecimal, so none can leave the store.
+/// An object's name. No part of one holds a slash or a dot from outside, so none can leave the store.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Key(String);
 
@@ -23,6 +23,11 @@ impl Key {
     pub fn bundle(bundle: &Bundle) -> Self {
         let hash: String = bundle.sha256.chars().filter(char::is_ascii_hexdigit).take(64).collect();
         Self(format!("bundles/{hash}.tar.zst"))
+    }
+
+    pub fn expired_capacity(machine: &str) -> Self {
+        let name = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        Self(format!("capacity/expired/{name}.json"))
     }
 
     pub fn log(namespace: &str, attempt: AttemptId) -> Self {
@@ -130,6 +135,19 @@ impl Objects {
             draft.as_file().sync_all()?;
             draft.persist(path)?;
             sync_folders(path, &root)
+        })
+        .await
+    }
+
+    /// Whether an object could be written now. This leaves nothing, not even the store's folder.
+    pub async fn check(&self) -> io::Result<()> {
+        self.with(&Key(String::new()), |root| {
+            let nearest = root.components().as_path().ancestors().find(|folder| folder.exists());
+            let probe = tempfile::tempfile_in(nearest.unwrap_or(root))?;
+            if is_nearly_full(&rustix::fs::fstatvfs(&probe)?) {
+                return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
+            }
+            Ok(())
         })
         .await
     }

@@ -5,7 +5,7 @@ use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, query};
 use stado_model::{
-    Attempt, Batch, BatchId, Counts, HostRecord, Job, MachineRecord, ProviderRecord,
+    Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, MachineRecord, ProviderRecord,
 };
 
 use crate::{Result, Store, rows};
@@ -21,6 +21,7 @@ pub struct Live {
     pub machines: Vec<MachineRecord>,
     pub providers: Vec<ProviderRecord>,
     pub hosts: Vec<HostRecord>,
+    pub controls: Controls,
     pub last_batch: u32,
     pub last_machine: u32,
 }
@@ -47,6 +48,7 @@ impl Store {
             machines: self.open_machines().await?,
             providers: self.providers().await?,
             hosts: self.hosts().await?,
+            controls: self.controls().await?,
             last_batch: rows::number(&last, "batch")?,
             last_machine: rows::number(&last, "machine")?,
         })
@@ -128,6 +130,11 @@ impl Store {
     /// The removed ones too.
     pub async fn hosts(&self) -> Result<Vec<HostRecord>> {
         self.all(query("SELECT record FROM hosts ORDER BY id"), rows::record).await
+    }
+
+    pub async fn controls(&self) -> Result<Controls> {
+        let stored = self.all(query("SELECT record FROM controls"), rows::record).await?.pop();
+        Ok(stored.unwrap_or_default())
     }
 
     async fn all<T>(

@@ -1,7 +1,9 @@
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, query, query_scalar};
-use stado_model::{Attempt, Batch, HostRecord, Job, JobState, MachineRecord, ProviderRecord};
+use stado_model::{
+    Attempt, Batch, Controls, HostRecord, Job, JobState, MachineRecord, ProviderRecord,
+};
 
 use crate::{Lease, Result, Store, StoreError};
 
@@ -18,6 +20,7 @@ pub struct Changes {
     pub machines: Vec<MachineRecord>,
     pub providers: Vec<ProviderRecord>,
     pub hosts: Vec<HostRecord>,
+    pub controls: Option<Controls>,
 }
 
 impl Store {
@@ -30,6 +33,7 @@ impl Store {
             .chain(changes.machines.iter().map(machine))
             .chain(changes.providers.iter().map(provider))
             .chain(changes.hosts.iter().map(host))
+            .chain(changes.controls.iter().map(controls))
             .collect::<Result<Vec<_>>>()?;
         let mut transaction = self.begin_write().await?;
         let epoch: i64 =
@@ -123,4 +127,11 @@ fn host(host: &HostRecord) -> Result<Statement> {
     Ok(query("INSERT INTO hosts VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2")
         .bind(i64::from(host.id.0))
         .bind(serde_json::to_string(host)?))
+}
+
+fn controls(controls: &Controls) -> Result<Statement> {
+    Ok(query(
+        "INSERT INTO controls VALUES (1, $1) ON CONFLICT (singleton) DO UPDATE SET record = $1",
+    )
+    .bind(serde_json::to_string(controls)?))
 }

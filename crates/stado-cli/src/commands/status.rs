@@ -29,6 +29,8 @@ impl Command {
         };
         context.output.report(&status, || {
             let mut parts = vec![status.counts.to_string()];
+            let hindrance = status.queue.hindrance().filter(|_| status.counts.queued == 0);
+            parts.extend(hindrance.map(str::to_owned));
             parts.extend(if self.id.is_some() { jobs(&status) } else { summary(&status) });
             let errors = status.providers.iter().map(|provider| provider.error.clone());
             parts.extend(errors.filter(|_| self.id.is_none()));

@@ -63,6 +63,8 @@ pub(crate) fn for_owner(
         .route("/v1/cancel/{target}", post(writes::cancel))
         .route("/v1/machines/release", post(writes::release))
         .route("/v1/hosts/{host}", post(writes::change_fleet))
+        .route("/v1/queue", put(writes::set_queue))
+        .route("/v1/markets/{provider}", post(writes::order_market))
         .route("/v1/coordinator/stop", post(writes::stop))
         .route("/v1/revision", get(writes::next_revision))
         .with_state(Owner { hub: hub.clone(), settings: settings.clone(), socket })

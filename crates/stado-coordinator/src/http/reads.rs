@@ -118,6 +118,7 @@ async fn status_of(
     let providers = store.providers().await?.into_iter();
     Ok(Json(Status {
         counts,
+        queue: store.controls().await?.queue,
         jobs,
         batches: batches.collect(),
         machines: machines.map(Into::into).collect(),

@@ -7,10 +7,11 @@ use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 use stado_api::{FleetRequest, ReleaseRequest, StrayMachine, check_host_name};
 use stado_engine::{FleetOrder, ReleaseOrder, Reply, Request, Unrecorded};
-use stado_model::{MachineId, Target};
+use stado_model::{MachineId, MarketOrder, QueueState, Target};
 
 use super::reads::batch_of;
 use super::{Answer, Owner};
+use crate::settings::Settings;
 
 #[derive(Deserialize)]
 pub(super) struct Seen {
@@ -27,7 +28,7 @@ pub(super) async fn release(
     State(owner): State<Owner>,
     Json(request): Json<ReleaseRequest>,
 ) -> Answer<Vec<MachineId>> {
-    owner.settings.lock().await.reload().await;
+    Settings::reload_with_credentials(&owner.settings).await;
     let ReleaseRequest { recorded, strays, same_account } = request;
     let unrecorded = strays
         .into_iter()
@@ -52,6 +53,24 @@ pub(super) async fn change_fleet(
         FleetRequest::Remove { force } => FleetOrder::Remove { put_back_jobs: force },
     };
     owner.hub.request(Request::Fleet { host, order }).await?;
+    Ok(Json(()))
+}
+
+pub(super) async fn set_queue(
+    State(owner): State<Owner>,
+    Json(state): Json<QueueState>,
+) -> Answer<()> {
+    owner.hub.request(Request::Queue(state)).await?;
+    Ok(Json(()))
+}
+
+pub(super) async fn order_market(
+    State(owner): State<Owner>,
+    Path(provider): Path<String>,
+    Json(order): Json<MarketOrder>,
+) -> Answer<()> {
+    owner.settings.lock().await.reload().await;
+    owner.hub.request(Request::Market { provider, order }).await?;
     Ok(Json(()))
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use stado_core::format_duration;
-use stado_model::{MachineId, MachineRecord, Phase, WorkerId};
+use stado_model::{MachineId, MachineRecord, Phase, QueueState, WorkerId};
 
 use crate::state::State;
 
@@ -58,9 +58,10 @@ impl State {
             let Some(record) = self.machines.get(id) else { continue };
             let in_use = awaited.contains(&id) || self.is_working(WorkerId::Machine(id));
             let idle_since = (!in_use).then(|| record.idle_since.unwrap_or(self.clock.now));
-            let at_once = record.rental.as_ref().is_some_and(|rental| {
-                rental.release_when_idle && !self.queue.has_queued_in(rental.batch)
-            });
+            let at_once = self.controls.queue == QueueState::Draining
+                || record.rental.as_ref().is_some_and(|rental| {
+                    rental.release_when_idle && !self.queue.has_queued_in(rental.batch)
+                });
             let timeout = if at_once { Duration::ZERO } else { self.policy.limits.idle_timeout };
             if record.idle_since != idle_since {
                 self.machines.update(id, |record| record.idle_since = idle_since);

@@ -57,6 +57,7 @@ impl State {
             boot_timeout: self.policy.boot_timeout(&record.provider),
         };
         let mut request = LaunchRequest::new(&record.name, rental.offer.clone());
+        request.min_cuda = rental.need.gpu.as_ref().and_then(|gpu| gpu.min_cuda);
         request.script = Some(startup::machine_script(&boot, route));
         request.ssh_public_key = Some(ssh_public_key);
         request.image.clone_from(&rental.image);

@@ -107,6 +107,15 @@ impl Room {
         self.jobs > 0
     }
 
+    /// A display may hold a little of a card that nothing computes on.
+    pub fn gpus_are_unused(&self) -> bool {
+        self.gpus.iter().all(|gpu| gpu.usable.as_mib() >= gpu.accelerator.memory.as_mib() / 10 * 9)
+    }
+
+    pub fn withhold_gpus(&mut self) {
+        self.gpus.clear();
+    }
+
     /// Whether the job would fit if nothing else were using the host.
     pub fn could_ever_take(&self, need: &Need) -> bool {
         let gpus_fit = need.gpu.as_ref().map_or(!self.for_gpu_jobs_only, |gpu| {

@@ -3,7 +3,7 @@ use crate::support::{Stado, assert_contains};
 
 const PRINT_DEVICES: &str = r#"echo "[$CUDA_VISIBLE_DEVICES]""#;
 
-fn with_two_l4s() -> Stado {
+pub fn with_two_l4s() -> Stado {
     let mut stado = local();
     let rows = "echo '0, NVIDIA L4, 22888, 22478'; echo '1, NVIDIA L4, 22888, 22478'";
     write_program(&shared(&stado, "bin/nvidia-smi"), rows);

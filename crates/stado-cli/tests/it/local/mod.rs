@@ -5,6 +5,8 @@ mod coordinator;
 mod crashes;
 mod environment;
 mod gpus;
+mod market;
+mod queue;
 mod refusals;
 mod running;
 mod stopping;

@@ -4,6 +4,7 @@ mod absence;
 mod booting;
 mod jobs;
 mod launching;
+mod operating;
 mod reaping;
 mod releasing;
 mod renting;

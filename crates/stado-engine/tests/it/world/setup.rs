@@ -87,12 +87,15 @@ pub fn policy() -> Policy {
             max_lifetime: Duration::from_hours(7 * 24),
         },
         tick: secs(15),
+        placement: Default::default(),
+        budgets: Default::default(),
     }
 }
 
 /// A key stands for its own digest.
 pub fn vendor_policy(descriptor: &'static Descriptor) -> VendorPolicy {
     VendorPolicy {
+        sold_host: None,
         descriptor,
         ssh_user: descriptor.ssh_user.to_owned(),
         offers: descriptor.offers.clone(),

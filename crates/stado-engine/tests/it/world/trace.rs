@@ -110,6 +110,10 @@ fn said(answer: &Answer) -> String {
         Answer::Released(id, result) => {
             (format!("releases {}", id.0), result.as_ref().map(|release| format!("{release:?}")))
         }
+        Answer::Stood(result) => ("stands".to_owned(), result.as_ref().map(|it| format!("{it:?}"))),
+        Answer::Traded(result) => {
+            ("trades".to_owned(), result.as_ref().map(|()| "done".to_owned()))
+        }
     };
     format!("{subject}: {}", result.unwrap_or_else(ToString::to_string))
 }

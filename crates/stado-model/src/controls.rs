@@ -1,0 +1,29 @@
+use serde::{Deserialize, Serialize};
+
+/// What an operator has ordered for the whole deployment.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Controls {
+    pub queue: QueueState,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueState {
+    #[default]
+    Open,
+    /// Jobs are accepted, but none starts and no machine is rented.
+    Paused,
+    /// Paused, and each machine is released as soon as it is idle.
+    Draining,
+}
+
+impl QueueState {
+    /// Why no job starts, unless the queue is open.
+    pub fn hindrance(self) -> Option<&'static str> {
+        match self {
+            Self::Open => None,
+            Self::Paused => Some("the queue is paused; run `stado queue resume`"),
+            Self::Draining => Some("the queue is paused and draining; run `stado queue resume`"),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stado_core::Money;
+use stado_core::marketplace::Standing;
+
+/// What is known of the host that we offer at a marketplace.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selling {
+    /// The registered host, if it is not the coordinator's own.
+    pub host: Option<String>,
+    /// The end of a listing that we may have made and have not withdrawn. It is recorded before
+    /// the call, since the marketplace's reads can lag.
+    pub offered_until: Option<Timestamp>,
+    /// At the last read.
+    pub standing: Option<Standing>,
+    pub auto_list: Option<AutoList>,
+}
+
+impl Selling {
+    pub fn may_be_listed(&self) -> bool {
+        self.offered_until.is_some() || self.standing.as_ref().is_some_and(|it| it.listed)
+    }
+
+    pub fn is_rented(&self) -> bool {
+        self.standing.as_ref().is_some_and(|standing| standing.rentals > 0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ask {
+    /// For one GPU for an hour.
+    pub price: Money,
+    /// How long the listing stands, and so the longest that a renter can keep the host.
+    pub lasts: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AutoList {
+    pub ask: Ask,
+    /// How long the host must have been idle.
+    pub after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MarketOrder {
+    List(Ask),
+    /// It ends auto-listing too, which would undo it.
+    Unlist,
+    AutoList(Option<AutoList>),
+}
