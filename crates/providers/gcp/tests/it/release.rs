@@ -50,10 +50,7 @@ async fn an_unreadable_creation_stops_no_deletion_but_allows_no_gone() {
     google.on_worker("DELETE", [not_ready, operation("op-delete", "PENDING"), no_worker()]).await;
     let release = async || google.gcp.release(&created()).await;
     assert_eq!(release().await.unwrap(), Release::Pending(created()));
-    assert_eq!(
-        release().await.unwrap(),
-        Release::Pending(created().with_note("deletion", "op-delete"))
-    );
+    assert_eq!(release().await.unwrap(), Release::Pending(deleted()));
     assert_says(release().await.unwrap_err(), "compute.zoneOperations.get");
 }
 
