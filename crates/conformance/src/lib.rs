@@ -20,6 +20,8 @@ pub mod oracle;
 pub mod runpod;
 pub mod salad;
 pub mod scaleway;
+pub mod skarbiec;
+pub mod vast;
 pub mod vast_rental;
 pub mod voltage_park;
 pub mod vultr;
@@ -27,6 +29,7 @@ pub mod vultr;
 mod dialect;
 mod own_keys;
 mod server;
+mod ssh_keys;
 
 use std::time::{Duration, Instant};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use stado_api::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
-use stado_model::{AttemptId, Capacity, Greeting, JobSpec, Outcome, Report};
+use stado_model::{AttemptId, Capacity, Greeting, JobSpec, Outcome, Report, SecretValues};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::task::{self, JoinError, JoinSet};
@@ -230,7 +230,9 @@ impl<'a> Agent<'a> {
                 self.absence = None;
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start { attempt, spec, gpus } => self.start(attempt, spec, gpus),
+            ToAgent::Start { attempt, spec, gpus, secrets } => {
+                self.start(attempt, spec, gpus, secrets);
+            }
             ToAgent::Stop { attempt } => {
                 if let Some(Running { order, .. }) = self.running.get(&attempt) {
                     order.send_modify(|order| *order = Order::Stop.max(*order));
@@ -248,7 +250,7 @@ impl<'a> Agent<'a> {
         Continue(())
     }
 
-    fn start(&mut self, id: AttemptId, spec: Arc<JobSpec>, gpus: Vec<u32>) {
+    fn start(&mut self, id: AttemptId, spec: Arc<JobSpec>, gpus: Vec<u32>, secrets: SecretValues) {
         if self.deliveries.holds(id) {
             return;
         }
@@ -264,7 +266,7 @@ impl<'a> Agent<'a> {
         let has_gpus = !gpus.is_empty();
         let hidden =
             self.endpoint.enrolment().map(|e| e.secret_variables.clone()).unwrap_or_default();
-        let job = Job { id, spec, gpus, files, hidden_variables: hidden, order: orders };
+        let job = Job { id, spec, gpus, secrets, files, hidden_variables: hidden, order: orders };
         let job = job.run(workdir.clone(), log, self.children.clone(), self.host.gpus.clone());
         let (task, began) = (self.tasks.spawn(job).id(), Instant::now());
         let running = Running { task, order, workdir, began, has_gpus, is_in_the_way: false };

@@ -3,7 +3,9 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_model::{AttemptId, BatchId, Counts, IndexRange, JobId, JobSpec, JobState};
+use stado_model::{
+    AttemptId, BatchId, Counts, IndexRange, JobId, JobSpec, JobState, QueueState, SecretValues,
+};
 
 use crate::MachineStatus;
 
@@ -12,6 +14,9 @@ pub struct SubmitRequest {
     /// Random. Sending the same request again queues nothing more.
     pub request_key: String,
     pub spec: JobSpec,
+    /// The submitter's own secrets, which the coordinator seals into the spec.
+    #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
+    pub secrets: SecretValues,
     pub range: IndexRange,
     /// Where the client shares the coordinator's host.
     pub profile: Option<ClientProfile>,
@@ -60,6 +65,7 @@ impl Page {
 pub struct Status {
     /// Of all the jobs asked about, listed or not.
     pub counts: Counts,
+    pub queue: QueueState,
     pub jobs: Vec<JobStatus>,
     pub batches: Vec<BatchStatus>,
     /// Every machine that may be billing.

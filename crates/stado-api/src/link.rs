@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use stado_model::{AttemptId, BatchId, Bundle, Capacity, Greeting, JobSpec, Report};
+use stado_model::{AttemptId, BatchId, Bundle, Capacity, Greeting, JobSpec, Report, SecretValues};
 
 pub const VERSION: u32 = 1;
 pub const PATH: &str = "/v1/agent/link";
@@ -75,6 +75,9 @@ pub enum ToAgent {
         attempt: AttemptId,
         spec: Arc<JobSpec>,
         gpus: Vec<u32>,
+        /// For the job's environment alone: the agent writes them nowhere, and masks them in its log.
+        #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
+        secrets: SecretValues,
     },
     /// Stop the attempt, and deliver what it left as cancelled.
     Stop {

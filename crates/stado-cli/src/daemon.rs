@@ -4,14 +4,19 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::Level;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 /// Logs to standard error, filtered by `STADO_LOG`.
 pub fn start_logging() {
     let filter = EnvFilter::try_from_env("STADO_LOG").unwrap_or_else(|_| "warn,stado=info".into());
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logger.with_ansi(colour).with_writer(io::stderr).init();
+    // Below `info`, libraries log the messages that they carry, and those hold secrets.
+    let is_safe = filter_fn(|it| *it.level() <= Level::INFO || it.target().starts_with("stado"));
+    logger.with_ansi(colour).with_writer(io::stderr).finish().with(is_safe).init();
 }
 
 /// Leaves the terminal of the command that started this process, and with it that command's

@@ -56,19 +56,13 @@ fn classify(error: &anyhow::Error) -> (ApiError, u8) {
 }
 
 fn envelope_of(error: &(dyn Error + 'static)) -> Option<ApiError> {
-    let vault = |error: &VaultError| match error {
-        VaultError::Refused(_) => ApiError::new(ErrorCode::Refused, error),
-        VaultError::NotFound { .. } => ApiError::new(ErrorCode::NotFound, error),
-        VaultError::File { .. } => ApiError::new(ErrorCode::Auth, error),
-        VaultError::Home(_) => ApiError::new(ErrorCode::Config, error),
-    };
     (error.downcast_ref::<ApiError>().cloned())
         .or_else(|| error.downcast_ref::<Refusal>().cloned().map(ApiError::from))
         .or_else(|| error.downcast_ref::<stado_core::Error>().cloned().map(ApiError::from))
         .or_else(|| {
             error.downcast_ref::<ConfigError>().map(|e| ApiError::new(ErrorCode::Config, e))
         })
-        .or_else(|| error.downcast_ref().map(vault))
+        .or_else(|| error.downcast_ref::<VaultError>().cloned().map(stado_ops::store_failure))
 }
 
 #[cfg(test)]

@@ -36,9 +36,45 @@ const OWN: &[Row] = &[
     ),
     (
         "credentials.store",
-        Kind::Choice(&["builtin", "env"]),
+        Kind::Choice(&["builtin", "skarbiec", "env"]),
         Some("builtin"),
-        "Where vendors' credentials are read from, with no fallback to the other store.",
+        "Where vendors' credentials are read from, with no fallback to another store.",
+    ),
+    (
+        "secrets.skarbiec.url",
+        Kind::Endpoint,
+        None,
+        "The Skarbiec server: a scheme, host and port; plain HTTP on loopback only.",
+    ),
+    (
+        "secrets.skarbiec.consumer",
+        Kind::Text,
+        Some("stado-control-plane"),
+        "The consumer that Stado's Skarbiec grant was issued to.",
+    ),
+    (
+        "secrets.skarbiec.token_file",
+        Kind::Path,
+        Some("control-plane-skarbiec-token"),
+        "The owner-only file with that grant's token; the default is inside `STADO_HOME`.",
+    ),
+    (
+        "secrets.skarbiec.command",
+        Kind::Text,
+        Some("skarbiec"),
+        "The shell words that run Skarbiec's program on the vault host, for `credentials item put`.",
+    ),
+    (
+        "agent.skarbiec.roles",
+        Kind::Additions,
+        Some(""),
+        "The roles, in any store, that jobs may take secrets from; never a provider's.",
+    ),
+    (
+        "agent.skarbiec.secret_fields",
+        Kind::Additions,
+        Some(""),
+        "The `role#field` entries of those roles that `--secret` may name.",
     ),
     (
         "coordinator.listen",
@@ -58,6 +94,30 @@ const OWN: &[Row] = &[
         Kind::PositiveDuration,
         Some("15s"),
         "How often the coordinator rereads the profile and lists each vendor's machines.",
+    ),
+    (
+        "scheduler.placement",
+        Kind::Choice(&["ladder", "cheapest"]),
+        Some("ladder"),
+        "How the machine to rent is chosen, for a job without `--placement`.",
+    ),
+    (
+        "budget.hourly",
+        Kind::Dollars,
+        None,
+        "The most that the machines held at one time may cost an hour, across all providers.",
+    ),
+    (
+        "budget.daily",
+        Kind::Dollars,
+        None,
+        "The most that may be spent in any 24 hours, across all providers.",
+    ),
+    (
+        "budget.monthly",
+        Kind::Dollars,
+        None,
+        "The most that may be spent in a calendar month (UTC), across all providers.",
     ),
     (
         "machines.idle_timeout",
@@ -119,10 +179,15 @@ const OWN: &[Row] = &[
 ];
 
 /// Variables that override a setting besides the `STADO_` one.
-const WC_VARIABLES: [(&str, &str); 3] = [
+const WC_VARIABLES: &[(&str, &str)] = &[
     ("providers", "WC_PROVIDERS"),
     ("providers_disabled", "WC_DISABLED_PROVIDERS"),
     ("storage.backend", "WC_STORAGE_BACKEND"),
+    ("secrets.skarbiec.url", "WC_SKARBIEC_URL"),
+    ("secrets.skarbiec.consumer", "WC_SKARBIEC_CONSUMER"),
+    ("secrets.skarbiec.token_file", "WC_SKARBIEC_TOKEN_FILE"),
+    ("agent.skarbiec.roles", "WC_AGENT_SKARBIEC_ROLES"),
+    ("agent.skarbiec.secret_fields", "WC_AGENT_SKARBIEC_SECRET_FIELDS"),
 ];
 
 /// The keys that every vendor's section has.
@@ -160,6 +225,20 @@ pub struct Setting {
     pub(crate) stands_for: Option<String>,
     pub(crate) meaning: &'static str,
     folded_path: String,
+}
+
+impl Setting {
+    /// The words that it may be, if it is one of a few.
+    pub fn choices(&self) -> &'static [&'static str] {
+        if let Kind::Choice(choices) = self.kind { choices } else { &[] }
+    }
+}
+
+impl Setting {
+    /// Whether its variable takes the place of the file's value, and does not add to it.
+    pub fn is_replaced_by_variable(&self) -> bool {
+        self.kind != Kind::Additions
+    }
 }
 
 /// The settings of a build, found by any spelling of their paths.

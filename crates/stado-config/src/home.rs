@@ -82,6 +82,11 @@ impl Home {
         self.0.join("vault.key")
     }
 
+    /// The key that seals the secrets submitted with jobs.
+    pub fn secrets_key(&self) -> PathBuf {
+        self.0.join("secrets.key")
+    }
+
     /// The folder of this host's agent.
     pub fn agent(&self) -> PathBuf {
         self.0.join("agent")

@@ -34,6 +34,8 @@ pub(crate) enum Kind {
     Count,
     Dollars,
     List,
+    /// A list that the environment adds to, and does not replace.
+    Additions,
 }
 
 impl From<SettingKind> for Kind {
@@ -91,7 +93,7 @@ impl Reader<'_> {
             Kind::Text => text()?.into(),
             Kind::Count => count(&text()?)?.into(),
             Kind::Dollars => text()?.parse::<Money>().map_err(invalid)?.as_dollars().into(),
-            Kind::List => {
+            Kind::List | Kind::Additions => {
                 words(value).ok_or(r#"write a list of words, such as ["a", "b"]"#)?.into()
             }
         })

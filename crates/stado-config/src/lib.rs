@@ -4,6 +4,7 @@
 //! [`Profile`] is the typed form that programs use, and [`Editor`] changes the file.
 #![doc(hidden)]
 
+pub mod agent_build;
 pub mod durable;
 
 mod catalog;
@@ -17,6 +18,7 @@ mod offers;
 mod profile;
 mod provider_reference;
 mod reference;
+mod secrets;
 mod settings;
 
 pub use catalog::{Catalog, Setting};
@@ -24,7 +26,8 @@ pub use edit::Editor;
 pub use environment::Environment;
 pub use error::ConfigError;
 pub use home::Home;
-pub use profile::{CoordinatorSettings, CredentialStore, MachineSettings, Profile};
+pub use profile::{CoordinatorSettings, MachineSettings, Profile};
 pub use provider_reference::provider_reference;
 pub use reference::reference;
+pub use secrets::{CredentialStore, SkarbiecSettings, is_credential_variable, is_reserved_role};
 pub use settings::{Entry, Settings, Source};

@@ -7,9 +7,11 @@ use std::time::Duration;
 use stado_core::names::{Mark, Prefix};
 use stado_core::registry::{LOCAL, Registry, Selection};
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, parse_duration};
+use stado_core::{Descriptor, Money, parse_duration};
+use stado_model::{Budgets, Placement, SecretField};
 
 use crate::kind::public_address;
+use crate::secrets::{self, CredentialStore, SkarbiecSettings};
 use crate::{ConfigError, Environment, Home, Settings, Source, offers};
 
 /// The settings in force: the environment over the file over the defaults.
@@ -26,8 +28,13 @@ pub struct Profile {
     /// The folder of the object store.
     pub storage: PathBuf,
     pub credential_store: CredentialStore,
+    pub skarbiec: SkarbiecSettings,
+    /// The stored fields that a job may name.
+    pub job_secrets: Vec<SecretField>,
     pub coordinator: CoordinatorSettings,
     pub machines: MachineSettings,
+    pub placement: Placement,
+    pub budgets: Budgets,
     pub instance_prefix: Prefix,
     /// `deployment.id`, which seeds an empty database.
     pub deployment_id: Option<Mark>,
@@ -37,12 +44,6 @@ pub struct Profile {
     pub values: BTreeMap<String, String>,
     /// The paths whose value came from the environment, each with its variable.
     pub overrides: BTreeMap<String, String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CredentialStore {
-    Builtin,
-    Env,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -84,22 +85,31 @@ impl Profile {
         };
         let vendors = selection.active().filter(|id| *id != LOCAL).map(|id| {
             let descriptor = registry.descriptor(id).map_err(|refusal| refusal.to_string());
-            (id, descriptor.and_then(|descriptor| vendor(&settings, descriptor)))
+            (id, descriptor.and_then(|descriptor| settings.of_vendor(descriptor)))
         });
         let values = settings.entries().filter_map(|e| Some((e.path.clone(), e.text()?)));
         let overrides = settings.entries().filter_map(|entry| match &entry.source {
             Source::Environment { variable } => Some((entry.path.clone(), variable.clone())),
             Source::File | Source::Default => None,
         });
+        let credential_store = settings.required("credentials.store", CredentialStore::from_str)?;
         Ok(Self {
             path: settings.path().to_owned(),
             vendors: vendors.collect(),
             selection,
             this_host: settings.required("local.this_host", bool::from_str)?,
             storage: settings.required("storage.url", PathBuf::from_str)?,
-            credential_store: settings.required("credentials.store", CredentialStore::from_str)?,
+            credential_store,
+            skarbiec: SkarbiecSettings::of(&settings)?,
+            job_secrets: secrets::for_jobs(&settings, credential_store, environment, registry)?,
             coordinator: coordinator(&settings)?,
             machines: machines(&settings)?,
+            placement: settings.required("scheduler.placement", Placement::from_str)?,
+            budgets: Budgets {
+                hourly: settings.optional("budget.hourly", Money::from_str)?,
+                daily: settings.optional("budget.daily", Money::from_str)?,
+                monthly: settings.optional("budget.monthly", Money::from_str)?,
+            },
             instance_prefix: settings.required("fleet.instance_prefix", Prefix::from_str)?,
             deployment_id: settings.optional("deployment.id", Mark::from_str)?,
             agent_binary: settings.optional("agent.binary", PathBuf::from_str)?,
@@ -110,21 +120,12 @@ impl Profile {
 
     /// Refuses a profile with an active vendor that cannot be used, the most preferred first.
     pub fn validate(&self) -> Result<(), ConfigError> {
+        if self.credential_store == CredentialStore::Skarbiec {
+            self.skarbiec.endpoint().map_err(|problem| ConfigError::Setting(problem.into()))?;
+        }
         match self.selection.active().find_map(|id| self.vendors.get(id)?.as_ref().err()) {
             Some(problem) => Err(ConfigError::Setting(problem.clone())),
             None => Ok(()),
-        }
-    }
-}
-
-impl FromStr for CredentialStore {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name {
-            "builtin" => Ok(Self::Builtin),
-            "env" => Ok(Self::Env),
-            _ => Err(format!("`{name}` is not a credential store")),
         }
     }
 }
@@ -152,19 +153,28 @@ fn machines(settings: &Settings) -> Result<MachineSettings, ConfigError> {
     })
 }
 
-fn vendor(settings: &Settings, descriptor: &Descriptor) -> Result<ProviderSettings, String> {
-    let id = descriptor.id;
-    let mut vendor = common(settings, id).map_err(|error| error.to_string())?;
-    for setting in &descriptor.settings {
-        let key = setting.key;
-        if let Some(entry) = settings.get(&format!("{id}.{key}")).filter(|e| !e.value.is_null()) {
-            vendor.values.insert(key.to_owned(), entry.value.clone());
-        } else if setting.required {
-            return Err(descriptor.missing_setting(key));
+impl Settings {
+    /// The vendor's section, whether or not it is enabled, or why it cannot be used.
+    pub fn of_vendor(&self, descriptor: &Descriptor) -> Result<ProviderSettings, String> {
+        let vendor = self.so_far(descriptor).map_err(|error| error.to_string())?;
+        let mut required = descriptor.settings.iter().filter(|setting| setting.required);
+        if let Some(missing) = required.find(|setting| !vendor.values.contains_key(setting.key)) {
+            return Err(descriptor.missing_setting(missing.key));
         }
+        vendor.offers(descriptor)?;
+        Ok(vendor)
     }
-    vendor.offers(descriptor)?;
-    Ok(vendor)
+
+    /// As much of the vendor's section as is set.
+    pub fn so_far(&self, descriptor: &Descriptor) -> Result<ProviderSettings, ConfigError> {
+        let mut vendor = common(self, descriptor.id)?;
+        for key in descriptor.settings.iter().map(|setting| setting.key) {
+            let entry =
+                self.get(&format!("{}.{key}", descriptor.id)).filter(|e| !e.value.is_null());
+            vendor.values.extend(entry.map(|entry| (key.to_owned(), entry.value.clone())));
+        }
+        Ok(vendor)
+    }
 }
 
 fn common(settings: &Settings, id: &str) -> Result<ProviderSettings, ConfigError> {

@@ -59,6 +59,7 @@ fn describe(kind: Kind) -> String {
         Kind::Count => "whole number from 1",
         Kind::Dollars => "dollars",
         Kind::List => "list",
+        Kind::Additions => "list, which the environment adds to",
     };
     words.to_owned()
 }

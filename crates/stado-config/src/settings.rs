@@ -8,10 +8,11 @@ use figment::Figment;
 use figment::providers::Serialized;
 use serde::Serialize;
 use serde_json::Value;
+use stado_core::Descriptor;
 use stado_core::registry::Registry;
 
 use crate::file::ProfileFile;
-use crate::kind::Reader;
+use crate::kind::{Kind, Reader};
 use crate::{Catalog, ConfigError, Environment, Home, Setting};
 
 /// Every setting's value, each valid alone. [`Profile`](crate::Profile) checks them together.
@@ -75,7 +76,13 @@ impl Settings {
                 defaults.insert(&setting.path, value.map_err(blame)?);
             }
             sources.push(match override_of(setting, &in_working_folder)? {
-                Some((variable, value)) => {
+                Some((variable, mut value)) => {
+                    if let (Kind::Additions, Some(Value::Array(first)), Value::Array(more)) =
+                        (setting.kind, saved.get(&setting.path), &mut value)
+                    {
+                        more.retain(|word| !first.contains(word));
+                        more.splice(..0, first.iter().cloned());
+                    }
                     overrides.insert(&setting.path, value);
                     Source::Environment { variable: variable.to_owned() }
                 }
@@ -115,6 +122,20 @@ impl Settings {
     /// The entry with this canonical path.
     pub fn get(&self, path: &str) -> Option<&Entry> {
         self.entries().find(|entry| entry.path == path)
+    }
+
+    /// Goes on as if `entry` had been saved. `vendor` is the one whose setting it may be.
+    pub fn assume(&mut self, entry: &Entry, vendor: &Descriptor) {
+        let path = |key| format!("{}.{key}", vendor.id);
+        let setting = vendor.settings.iter().find(|setting| path(setting.key) == entry.path);
+        let displaced = setting.and_then(|setting| setting.stands_for).map(path);
+        for old in &mut self.entries {
+            if old.path == entry.path {
+                *old = entry.clone();
+            } else if Some(&old.path) == displaced.as_ref() && old.source == Source::Default {
+                old.value = Value::Null;
+            }
+        }
     }
 
     pub(crate) fn text(&self, path: &str) -> Option<String> {

@@ -6,11 +6,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use stado_config::{CredentialStore, Home};
 use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::{Descriptor, Error, ErrorKind, Retry};
 use stado_engine::{Answer, Call, Event, perform};
+use stado_vault::{Store, VaultError};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -21,19 +21,22 @@ pub(crate) struct Adapter {
     /// The vendor's `image` setting.
     pub image: Option<String>,
     /// Where registry logins are kept.
-    pub logins: (CredentialStore, Home),
+    pub logins: Store,
 }
 
 impl Adapter {
     /// A registry login is added here, so that the engine never holds one.
     async fn perform(&self, mut call: Call) -> Answer {
-        let (cloud, (store, home)) = (&*self.provider.cloud, &self.logins);
+        let cloud = &*self.provider.cloud;
         if let Call::Launch { request, .. } = &mut call
             && cloud.descriptor().boots == Boots::Container
             && let Some(image) = request.image.as_ref().or(self.image.as_ref())
         {
-            match stado_vault::registry_login(*store, home, image).await {
+            match self.logins.registry_login(image).await {
                 Ok(login) => request.registry_login = login,
+                Err(outage @ VaultError::Unavailable(_)) => {
+                    return call.failed(outage.for_vendor(cloud.descriptor()));
+                }
                 Err(problem) => {
                     return call.failed(Error::new(
                         cloud.descriptor(),

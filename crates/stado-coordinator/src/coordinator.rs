@@ -14,6 +14,7 @@ use stado_config::{Environment, Home, Profile};
 use stado_core::registry::Registry;
 use stado_engine::{Engine, Event};
 use stado_store::{Objects, Store};
+use stado_vault::JobSecrets;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -58,6 +59,8 @@ impl Coordinator {
         let deployment = &lease.deployment;
         let (inputs, received) = mpsc::channel(4096);
         let (tunnelled, from_tunnels) = mpsc::channel(64);
+        let credential_store = stado_vault::Store::selected(&profile, &home);
+        let job_secrets = JobSecrets::new(credential_store.clone(), &profile, &home, &registry);
         let hub = Arc::new(Hub {
             records: Records {
                 store: store.clone(),
@@ -69,7 +72,8 @@ impl Coordinator {
             boot: watch::Sender::new(BootSettings {
                 route: Err("the coordinator is starting".to_owned()),
                 agent: None,
-                credential_store: profile.credential_store,
+                credential_store,
+                job_secrets: Arc::new(job_secrets),
             }),
             tunnelled,
             inputs,
@@ -159,6 +163,7 @@ async fn tick(
     wants_agent: watch::Receiver<bool>,
 ) {
     if lifetime == Lifetime::OneTick {
+        Settings::reload_with_credentials(&settings).await;
         if *wants_agent.borrow() {
             let mut links = hub.this_host_links.subscribe();
             let _ = timeout(Duration::from_secs(10), links.wait_for(|links| *links > 0)).await;
@@ -166,10 +171,11 @@ async fn tick(
         }
         return hub.send(Input::Event(Event::Tick)).await;
     }
+    let late_credential = settings.lock().await.credentials.changed.clone();
     loop {
         hub.send(Input::Event(Event::Tick)).await;
         let period = settings.lock().await.profile.coordinator.tick;
-        sleep(period).await;
+        let _ = timeout(period, late_credential.notified()).await;
         settings.lock().await.reload().await;
     }
 }

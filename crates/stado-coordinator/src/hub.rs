@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use stado_api::{ApiError, ErrorCode};
-use stado_config::{CredentialStore, Home};
+use stado_config::Home;
+use stado_config::agent_build::AgentBuild;
 use stado_engine::startup::Route;
 use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
 use stado_model::Greeting;
 use stado_store::{Objects, Store};
 use stado_tunnel::Pipe;
+use stado_vault::JobSecrets;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Result;
-use crate::agent_build::AgentBuild;
 use crate::arms::Adapters;
 
 /// All that a read needs, with or without a coordinator.
@@ -45,11 +46,12 @@ pub(crate) struct Hub {
     pub last_link: AtomicU64,
 }
 
-/// What starting an agent elsewhere takes from the latest profile.
+/// What starting an agent or a job takes from the latest profile.
 pub(crate) struct BootSettings {
     pub route: Result<Route, String>,
     pub agent: Option<AgentBuild>,
-    pub credential_store: CredentialStore,
+    pub credential_store: stado_vault::Store,
+    pub job_secrets: Arc<JobSecrets>,
 }
 
 /// What the engine's task is sent.

@@ -1,13 +1,14 @@
 //! Runs Stado's engine: provider arms, the HTTP API and the agent link. Not public API.
 #![doc(hidden)]
 
-mod agent_build;
 mod arms;
 mod coordinator;
+mod credentials;
 mod doors;
 mod http;
 mod hub;
 mod identity;
+mod job_secrets;
 mod link;
 mod runtime;
 mod session;

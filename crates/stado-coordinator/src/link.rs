@@ -14,12 +14,13 @@ use stado_api::link::{
 };
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, Order, secrets};
-use stado_model::{AttemptId, Bundle, Report, WorkerId};
+use stado_model::{AttemptId, Bundle, Outcome, Report, WorkerId};
 use stado_store::Key;
 use tokio::sync::mpsc;
 use tokio::time::{interval, timeout};
 
 use crate::hub::{Hub, Input};
+use crate::job_secrets::{Start, Starts};
 
 /// Where a connection came in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -158,13 +159,17 @@ impl Link {
         mut orders: mpsc::UnboundedReceiver<Order>,
         mut fetches: mpsc::Receiver<(Bundle, u64)>,
     ) -> io::Result<()> {
-        let mut sending = VecDeque::new();
+        let (mut sending, mut starts) = (VecDeque::new(), Starts::default());
         let mut heartbeat = interval(HEARTBEAT);
         heartbeat.reset();
         loop {
             tokio::select! {
                 biased;
                 order = orders.recv() => {
+                    if self.holds_back(order.as_ref(), &mut starts).await {
+                        sink.flush().await.map_err(io::Error::other)?;
+                        continue;
+                    }
                     let Some(message) = self.message_for(order, version).await? else { return Ok(()) };
                     sink.feed(text_of(&message)?).await.map_err(io::Error::other)?;
                     if orders.is_empty() {
@@ -174,6 +179,15 @@ impl Link {
                         return sink.flush().await.map_err(io::Error::other);
                     }
                 }
+                Some((ready, secrets)) = starts.next() => for start in ready {
+                    match &secrets {
+                        Ok(secrets) => {
+                            self.grants().insert(start.attempt, start.spec.bundle.clone());
+                            send(sink, &start.with(secrets.clone())).await?;
+                        }
+                        Err(error) => self.end(start.attempt, Outcome::Broke(error.to_string())).await,
+                    }
+                },
                 _ = heartbeat.tick() => send(sink, &ToAgent::Heartbeat).await?,
                 Some((bundle, offset)) = fetches.recv() => {
                     sending.retain(|(other, _)| *other != bundle);
@@ -186,6 +200,30 @@ impl Link {
                 }
             }
         }
+    }
+
+    /// A start waits here while its secrets are read, and other orders pass it. The agent has not
+    /// heard of such an attempt, so a stop is answered for it.
+    async fn holds_back(&self, order: Option<&Order>, starts: &mut Starts) -> bool {
+        match order {
+            Some(Order::Start { attempt, spec, gpus }) if !spec.secrets.is_empty() => {
+                let start = Start { attempt: *attempt, spec: spec.clone(), gpus: gpus.clone() };
+                starts.add(start, self.hub.boot.borrow().job_secrets.clone());
+                true
+            }
+            Some(&Order::Stop(attempt)) if starts.withdraw(attempt) => {
+                self.end(attempt, Outcome::Cancelled).await;
+                true
+            }
+            Some(&Order::Forget(attempt)) => starts.withdraw(attempt),
+            _ => false,
+        }
+    }
+
+    /// Ends an attempt that was never sent.
+    async fn end(&self, attempt: AttemptId, outcome: Outcome) {
+        let report = Report { outcome, log_bytes: 0, output_bytes: 0 };
+        self.hub.send(Input::Event(Event::Finished { link: self.id, attempt, report })).await;
     }
 
     /// None when the connection is to be closed.
@@ -206,7 +244,7 @@ impl Link {
             }
             Some(Order::Start { attempt, spec, gpus }) => {
                 self.grants().insert(attempt, spec.bundle.clone());
-                ToAgent::Start { attempt, spec, gpus }
+                Start { attempt, spec, gpus }.with(Default::default())
             }
             Some(Order::Forget(attempt)) => {
                 self.grants().remove(&attempt);

@@ -4,19 +4,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use stado_config::agent_build::{self, AgentBuild};
 use stado_config::{CredentialStore, Environment, Profile};
 use stado_core::descriptor::Boots;
 use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, text};
+use stado_core::{Descriptor, marketplace, text};
 use stado_engine::startup::Route;
 use stado_engine::{Limits, Policy, VendorPolicy};
 use stado_model::JobSpec;
 use stado_store::Deployment;
-use tokio::sync::watch;
+use stado_vault::{JobSecrets, Store};
+use tokio::sync::{Mutex, watch};
 
-use crate::agent_build::{self, AgentBuild};
 use crate::arms::{Adapter, Adapters};
+use crate::credentials::Credentials;
 use crate::doors::Doors;
 use crate::hub::{BootSettings, Hub, Input};
 use crate::{Result, identity};
@@ -29,6 +31,7 @@ pub(crate) struct Settings {
     pub profile: Profile,
     /// Why the profile no longer loads.
     pub profile_error: Option<String>,
+    pub credentials: Credentials,
     built: BTreeMap<&'static str, Built>,
     certificate: String,
     pin: String,
@@ -51,6 +54,7 @@ impl Settings {
         doors: Doors,
     ) -> Result<Self> {
         Ok(Self {
+            credentials: Credentials::new(Store::selected(&profile, &hub.home)),
             environment,
             registry,
             hub,
@@ -88,7 +92,8 @@ impl Settings {
                 vendor.title
             )
         });
-        dynamic.into_iter().chain(unattended).collect()
+        let stale = vendors.iter().filter_map(|vendor| self.credentials.current(vendor).warning());
+        dynamic.into_iter().chain(unattended).chain(stale).collect()
     }
 
     /// Whether this host is to run an agent.
@@ -114,8 +119,20 @@ impl Settings {
         self.hub.send(Input::Policy(Box::new(policy), adapters)).await;
     }
 
+    /// A reload for what cannot be done without the credentials. Others get the lock while a slow
+    /// store gives its first answers.
+    pub async fn reload_with_credentials(settings: &Mutex<Self>) {
+        let answers = settings.lock().await.credentials.first_answers();
+        answers.await;
+        settings.lock().await.reload().await;
+    }
+
     pub async fn policy(&mut self) -> (Policy, Adapters) {
         let profile = self.profile.clone();
+        let admit = |id| self.registry.admit(id, &profile.selection).ok();
+        let admitted = profile.selection.active().filter_map(admit).map(|it| it.descriptor());
+        self.credentials.select(Store::selected(&profile, &self.hub.home));
+        self.credentials.refresh(&Vec::from_iter(admitted)).await;
         let route = self.route().await;
         let overlay = match &self.profile_error {
             Some(error) => Err(error.clone()),
@@ -124,7 +141,7 @@ impl Settings {
         let (mut vendors, mut unusable) = (Vec::new(), Vec::new());
         for id in profile.selection.active().filter(|id| profile.vendors.contains_key(id)) {
             match self.registry.admit(id, &profile.selection) {
-                Ok(admitted) => vendors.push(self.vendor(&admitted, &route).await),
+                Ok(admitted) => vendors.push(self.vendor(&admitted, &route)),
                 Err(refusal) => unusable.push(refusal.to_string()),
             }
         }
@@ -155,19 +172,21 @@ impl Settings {
                 max_lifetime: machines.max_lifetime,
             },
             tick: profile.coordinator.tick,
+            placement: profile.placement,
+            budgets: profile.budgets,
         };
         self.wants_agent.send_replace(policy.uses_this_host());
         (policy, adapters.collect())
     }
 
-    async fn vendor(&mut self, admitted: &Admitted, route: &Result<Route, String>) -> VendorPolicy {
+    fn vendor(&mut self, admitted: &Admitted, route: &Result<Route, String>) -> VendorPolicy {
         let descriptor = admitted.descriptor();
         let present =
             self.profile.vendors.get(descriptor.id).cloned().unwrap_or(Err(String::new()));
         let last_good = || self.built.get(descriptor.id).map(|built| built.settings.clone());
         let settings = present.clone().or_else(|problem| last_good().ok_or(problem));
         let account = match &settings {
-            Ok(settings) => self.build(admitted, settings).await,
+            Ok(settings) => self.build(admitted, settings),
             Err(problem) => Err(problem.clone()),
         };
         let settings = settings.unwrap_or_default();
@@ -176,12 +195,14 @@ impl Settings {
         let boot = (&settings.values, route, coordinator.listen, machines.boot_timeout);
         let ssh_user =
             descriptor.ssh_user_setting.and_then(|key| settings.values.get(key)?.as_str());
+        let host = settings.values.get(marketplace::HOST_SETTING).filter(|_| descriptor.sells);
         VendorPolicy {
             descriptor,
             ssh_user: ssh_user.unwrap_or(descriptor.ssh_user).to_owned(),
+            sold_host: host.and_then(|host| host.as_str()).map(str::to_lowercase),
             offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
             account,
-            misconfigured: present.err(),
+            misconfigured: present.err().or_else(|| self.credentials.current(descriptor).refusal()),
             boot_settings: digest(&boot),
             launch_interval: settings.common.launch_interval.unwrap_or(descriptor.launch_interval),
         }
@@ -189,7 +210,7 @@ impl Settings {
 
     /// Builds the adapter anew if its settings or credential have changed, and returns its
     /// account. One that cannot be built is tried again at the next reload.
-    async fn build(
+    fn build(
         &mut self,
         admitted: &Admitted,
         settings: &ProviderSettings,
@@ -197,15 +218,15 @@ impl Settings {
         let descriptor = admitted.descriptor();
         let earlier =
             self.built.insert(descriptor.id, Built { settings: settings.clone(), adapter: None });
-        let store = stado_vault::open(self.profile.credential_store, &self.hub.home);
+        let store = self.credentials.store();
         let advice = match self.profile.credential_store {
-            CredentialStore::Builtin => "",
+            CredentialStore::Builtin | CredentialStore::Skarbiec => "",
             CredentialStore::Env => {
                 ", then run `stado coordinator stop`, since a running coordinator keeps the \
                  environment that it started in"
             }
         };
-        let credential = store.credential(descriptor).await;
+        let credential = self.credentials.current(descriptor).credential;
         let fingerprint = match &credential {
             Ok(credential) => credential.fingerprint(),
             // The adapter tries the platform identity, and says if there is none either.
@@ -219,9 +240,7 @@ impl Settings {
         let account = account(descriptor, settings, &fingerprint);
         let unchanged =
             earlier.filter(|built| built.settings == *settings).and_then(|built| built.adapter);
-        let adapter = match unchanged
-            .filter(|old| (&old.account, old.logins.0) == (&account, self.profile.credential_store))
-        {
+        let adapter = match unchanged.filter(|old| old.account == account && old.logins == *store) {
             Some(adapter) => adapter,
             None => {
                 let provider = admitted.build(settings, Arc::new(credential));
@@ -231,7 +250,7 @@ impl Settings {
                     .get("image")
                     .and_then(|image| image.as_str())
                     .map(str::to_owned);
-                let logins = (self.profile.credential_store, self.hub.home.clone());
+                let logins = store.clone();
                 Arc::new(Adapter { provider, account: account.clone(), image, logins })
             }
         };
@@ -241,7 +260,7 @@ impl Settings {
 
     /// A port is open only while there is a public address for it. Tunnels need none.
     async fn route(&mut self) -> Result<Route, String> {
-        let Profile { coordinator, agent_binary, credential_store, .. } = &self.profile;
+        let Profile { coordinator, agent_binary, .. } = &self.profile;
         let address = coordinator.public_address.clone();
         let listening = self.doors.set_public(address.as_ref().map(|_| coordinator.listen)).await;
         let agent = AgentBuild::inspect(agent_binary.as_deref());
@@ -252,8 +271,14 @@ impl Settings {
             agent_arch: agent.arch,
             agent_build: digest(&(agent_binary, agent_build::stamp(agent_binary.as_deref()))),
         });
-        let (agent, credential_store) = (agent.ok(), *credential_store);
-        self.hub.boot.send_replace(BootSettings { route: route.clone(), agent, credential_store });
+        let store = self.credentials.store();
+        let secrets = JobSecrets::new(store.clone(), &self.profile, &self.hub.home, &self.registry);
+        self.hub.boot.send_replace(BootSettings {
+            route: route.clone(),
+            agent: agent.ok(),
+            credential_store: store.clone(),
+            job_secrets: Arc::new(secrets),
+        });
         listening.and(route)
     }
 }

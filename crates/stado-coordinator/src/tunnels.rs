@@ -11,7 +11,7 @@ use stado_engine::startup::{self, TUNNEL_PORTS};
 use stado_engine::{Event, Tunnel, secrets};
 use stado_model::WorkerId;
 use stado_tunnel::{Connection, Key, Login, SshError, Trust};
-use stado_vault::{HOST_FIELDS, host_role, read_item};
+use stado_vault::{HOST_FIELDS, host_role};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -139,8 +139,8 @@ impl Keeper {
                 Ok(Connection::open(reach.address(), &Login::Key(key), Trust::Anyone).await?)
             }
             FarEnd::Host { name, address } => {
-                let store = self.hub.boot.borrow().credential_store;
-                let keys = read_item(store, &self.hub.home, &host_role(name), &HOST_FIELDS).await?;
+                let store = self.hub.boot.borrow().credential_store.clone();
+                let keys = store.read_item(&host_role(name), &HOST_FIELDS).await?;
                 let [key, host_key] = HOST_FIELDS.map(|field| keys.expose(field));
                 let lost = |_| {
                     format!("{keys:?} lacks its keys; add the host again with `stado fleet add`")

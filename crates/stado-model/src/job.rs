@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Need};
 
-use crate::{AttemptId, BatchId, JobId, WorkerId};
+use crate::{AttemptId, BatchId, JobId, Secret, WorkerId};
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct JobSpec {
     /// shell. They are dropped on any other machine.
     #[serde(default)]
     pub host_env: BTreeMap<String, String>,
+    /// The variables whose values are never stored in the clear.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, Secret>,
     /// The working folder.
     pub bundle: Option<Bundle>,
     pub timeout: Option<Duration>,
@@ -43,6 +46,7 @@ impl JobSpec {
             image: None,
             env: BTreeMap::new(),
             host_env: BTreeMap::new(),
+            secrets: BTreeMap::new(),
             bundle: None,
             timeout: None,
             release_when_idle: false,

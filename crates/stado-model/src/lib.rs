@@ -5,13 +5,18 @@
 #![doc(hidden)]
 
 mod capacity;
+mod controls;
 mod enrolment;
 mod host;
 mod id;
 mod job;
 mod machine;
+mod secret;
+mod selling;
+mod spending;
 
-pub use capacity::{Capacity, Device, Greeting};
+pub use capacity::{Capacity, CapacityRecord, Device, Greeting};
+pub use controls::{Controls, QueueState};
 pub use enrolment::Enrolment;
 pub use host::HostRecord;
 pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
@@ -19,3 +24,6 @@ pub use job::{
     Attempt, Batch, Bundle, Command, Counts, IndexRange, Job, JobSpec, JobState, Outcome, Report,
 };
 pub use machine::{FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};
+pub use selling::{Ask, AutoList, MarketOrder, Selling};
+pub use secret::{Secret, SecretField, SecretValues};
+pub use spending::{Budgets, Placement};

@@ -1,15 +1,14 @@
 //! Our key for each host: making it, installing it, replacing it and forgetting it.
 
 use serde::Serialize;
-use stado_api::{ApiError, ErrorCode, check_host_name};
-use stado_config::CredentialStore;
+use stado_api::{ApiError, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError};
-use stado_vault::{HOST_FIELDS, Role, Vault, VaultError, host_role, hosts_with_keys, variable};
+use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role, variable};
 
 use crate::fleet_login::{Contact, HostKeys};
 use crate::ssh::failure;
-use crate::{Operator, Result, refused};
+use crate::{Operator, Result, refused, store_failure};
 
 const PRIVATE_KEY: &str = HOST_FIELDS[0];
 const HOST_KEY: &str = HOST_FIELDS[1];
@@ -36,7 +35,7 @@ impl Operator<'_> {
     }
 
     pub async fn key_summaries(&self) -> Result<Vec<KeySummary>> {
-        let names = hosts_with_keys(self.profile.credential_store, self.home).map_err(unusable)?;
+        let names = self.credential_store().hosts_with_keys().await.map_err(store_failure)?;
         let mut summaries = Vec::new();
         for name in names.iter().filter(|name| check_host_name(name).is_ok()) {
             summaries.push(self.key_summary(name).await?);
@@ -125,23 +124,28 @@ impl Operator<'_> {
             )));
         }
         let role = host_role(name);
+        if let Store::Skarbiec(_) = self.credential_store() {
+            return self.remove_credential(&role).await.map(drop);
+        }
         let variables = HOST_FIELDS.map(|field| variable(&role, field)).join(" and ");
-        let vault = self.vault(&format!("unset {variables}"))?;
-        vault.remove(&Role::stored(&role, self.registry)).map_err(unusable)
+        let vault = self.vault(name, &format!("unset {variables}"), "")?;
+        vault.remove(&Role::stored(&role, self.registry)).map_err(store_failure)
     }
 
     pub(crate) fn key_must_be_writable(&self, name: &str) -> Result<Vault> {
         let variable = variable(&host_role(name), PRIVATE_KEY);
-        self.vault(&format!("set {variable} to an Ed25519 private key that {name} accepts"))
+        let by_hand = format!("set {variable} to an Ed25519 private key that {name} accepts");
+        self.vault(name, &by_hand, "its public host key")
     }
 
     pub(crate) fn store_host_key(&self, name: &str, key: &HostKey) -> Result<()> {
         let role = host_role(name);
-        let vault = self.vault(&format!("set {} to '{key}'", variable(&role, HOST_KEY)))?;
+        let by_hand = format!("set {} to '{key}'", variable(&role, HOST_KEY));
+        let vault = self.vault(name, &by_hand, &format!("'{key}'"))?;
         vault
             .put_field((&role, "ssh-key"), HOST_KEY, &key.to_string(), true)
             .map(drop)
-            .map_err(unusable)
+            .map_err(store_failure)
     }
 
     fn store_key(&self, name: &str, key: &Key, replace: bool) -> Result<bool> {
@@ -149,14 +153,22 @@ impl Operator<'_> {
             (self.key_must_be_writable(name)?, key.expose().map_err(ApiError::broken)?);
         vault
             .put_field((&host_role(name), "ssh-key"), PRIVATE_KEY, &secret, replace)
-            .map_err(unusable)
+            .map_err(store_failure)
     }
 
-    /// The vault, or what to do `by_hand` when the selected store is the environment.
-    fn vault(&self, by_hand: &str) -> Result<Vault> {
-        match self.profile.credential_store {
-            CredentialStore::Builtin => Ok(Vault::new(self.home)),
-            CredentialStore::Env => Err(refused(format!(
+    /// The vault, or what to do `by_hand` when the selected store is the environment. Skarbiec
+    /// needs its own host for a write and its owner for a grant, so that too is left to a person.
+    fn vault(&self, name: &str, by_hand: &str, host_key: &str) -> Result<Vault> {
+        let role = host_role(name);
+        match self.credential_store() {
+            Store::Builtin(vault) => Ok(vault),
+            Store::Skarbiec(server) => Err(refused(format!(
+                "Stado makes and changes no host's keys in Skarbiec; store an Ed25519 private key \
+                 that {name} accepts as {PRIVATE_KEY}, and {host_key} as {HOST_KEY}, with `stado \
+                 credentials item put --host <vault host> --role {role} --type bundle`, and {}",
+                server.grant_needed(&role, &HOST_FIELDS)
+            ))),
+            Store::Env => Err(refused(format!(
                 "credentials.store is env, which Stado only reads; {by_hand} in the environment \
                  that Stado starts in and run `stado coordinator stop`, or set credentials.store \
                  to builtin"
@@ -165,7 +177,7 @@ impl Operator<'_> {
     }
 }
 
-fn new_key() -> Result<Key> {
+pub(crate) fn new_key() -> Result<Key> {
     let mut seed = [0; 32];
     aws_lc_rs::rand::fill(&mut seed).map_err(|_| ApiError::broken("no random numbers"))?;
     Ok(Key::from_seed(&seed))
@@ -214,9 +226,4 @@ async fn edit_authorized_keys(name: &str, connection: &Connection, script: &str)
 fn noted(mut error: ApiError, note: &str) -> ApiError {
     error.message += &format!("; {note}");
     error
-}
-
-fn unusable(error: VaultError) -> ApiError {
-    let is_missing = matches!(error, VaultError::NotFound { .. });
-    ApiError::new(if is_missing { ErrorCode::NotFound } else { ErrorCode::Auth }, error)
 }

@@ -5,10 +5,10 @@ use std::net::Ipv6Addr;
 use stado_api::{ApiError, ErrorCode, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError, Trust, host_key_of};
-use stado_vault::{HOST_FIELDS, host_role, read_item};
+use stado_vault::{HOST_FIELDS, host_role};
 
 use crate::ssh::failure;
-use crate::{Operator, Result, refused};
+use crate::{Operator, Result, refused, store_failure};
 
 const SSH_PORT: u16 = 22;
 
@@ -101,9 +101,8 @@ impl Operator<'_> {
 
     pub(crate) async fn host_keys(&self, name: &str) -> Result<HostKeys> {
         check_host_name(name)?;
-        let (store, role) = (self.profile.credential_store, host_role(name));
-        let item = read_item(store, self.home, &role, &HOST_FIELDS).await;
-        let item = item.map_err(|problem| ApiError::new(ErrorCode::Auth, problem))?;
+        let item = self.credential_store().read_item(&host_role(name), &HOST_FIELDS).await;
+        let item = item.map_err(store_failure)?;
         let [ours, pinned] =
             HOST_FIELDS.map(|f| Some(item.expose(f)).filter(|text| !text.is_empty()));
         let damaged =

@@ -4,28 +4,52 @@
 #![doc(hidden)]
 
 mod billing;
+mod capabilities;
+mod capacity;
+mod doctor;
+mod credentials;
 mod fleet;
 mod fleet_keys;
 mod fleet_login;
 mod inventory;
+mod market;
+mod overview;
 mod quota;
 mod quota_requests;
+mod release;
 mod resources;
+mod setup;
 mod ssh;
 
+use std::sync::Arc;
+
 pub use billing::Statement;
+pub use capabilities::{ActiveSelections, Capabilities, Capability, ProviderSupport, Support};
+pub use capacity::ExpiredCapacity;
+pub use doctor::{Check, Diagnosis, Verdict};
+pub use credentials::{StoredCredential, store_failure};
 pub use fleet::{Host, Leftovers};
 pub use fleet_keys::KeySummary;
 pub use fleet_login::{Contact, parse_address, show_address};
 pub use inventory::{Instance, Inventory};
+pub use market::{EarningsReport, MarketReport};
+pub use overview::{FleetOverview, JobsOverview, Overview, WaitingBatch};
 pub use quota::{QuotaReport, QuotaRow, VendorLimit};
 pub use quota_requests::{FiledRequest, FiledRequests, Petition};
+pub use release::Owners;
 pub use resources::{AssetRow, Census, ComputeRow, Enumeration};
+pub use setup::{Allowance, Enabled, KeySource, Question, Setup};
 pub use ssh::Visit;
 use stado_api::{ApiError, ErrorCode};
 use stado_config::{Home, Profile};
-use stado_core::registry::{Provider, Registry};
-use stado_store::{Objects, Store};
+use stado_core::credential::CredentialSource;
+use stado_core::Offer;
+use stado_core::descriptor::Boots;
+use stado_core::gpu_cloud::LaunchRequest;
+use stado_core::names::Mark;
+use stado_core::registry::{LOCAL, Provider, Registry};
+use stado_core::settings::ProviderSettings;
+use stado_store::{Objects, Store, StoreError};
 
 type Result<T, E = ApiError> = std::result::Result<T, E>;
 
@@ -43,19 +67,62 @@ impl Operator<'_> {
     /// The fence comes before any credential is read.
     fn adapter(&self, provider: &str) -> Result<Provider> {
         let admitted = self.registry.admit(provider, &self.profile.selection)?;
-        let settings =
-            self.profile.vendors.get(provider).cloned().unwrap_or(Ok(Default::default()));
-        let credentials = stado_vault::open(self.profile.credential_store, self.home);
-        Ok(admitted.build(&settings.map_err(ApiError::misconfigured)?, credentials)?)
+        Ok(admitted.build(&self.settings(provider)?, self.credentials())?)
     }
 
-    /// The one vendor named, if the fence admits it, or else all that are enabled, in order.
+    fn settings(&self, provider: &str) -> Result<ProviderSettings> {
+        let settings = self.profile.vendors.get(provider).cloned();
+        settings.unwrap_or(Ok(Default::default())).map_err(ApiError::misconfigured)
+    }
+
+    /// This deployment's, once it has one.
+    async fn mark(&self, store: &Store) -> Result<Option<Mark>, StoreError> {
+        let mark = store.deployment().await?.map(|deployment| deployment.mark()).transpose()?;
+        Ok(mark.or_else(|| self.profile.deployment_id.clone()))
+    }
+
+    /// The selected store. Nothing is read until a credential is asked for.
+    pub fn credentials(&self) -> Arc<dyn CredentialSource> {
+        Arc::new(self.credential_store())
+    }
+
+    /// The id of the provider that a job is limited to, unless no job can be sent there.
+    pub fn job_provider(&self, name: &str) -> Result<&'static str> {
+        let id = self.registry.canonical(name)?;
+        self.profile.selection.check(id)?;
+        if id != LOCAL {
+            let vendor = self.registry.descriptor(self.renter(id)?)?;
+            if vendor.boots == Boots::Never {
+                LaunchRequest::new("", Offer::cpu("")).check(vendor)?;
+            }
+        }
+        Ok(id)
+    }
+
+    /// The one vendor named, if the fence admits it, or else all that are enabled, in order. A
+    /// marketplace is none of them.
     fn vendors(&self, only: Option<&str>) -> Result<Vec<&'static str>> {
         let selection = &self.profile.selection;
+        let is_vendor = |id: &&str| self.profile.vendors.contains_key(id) && !self.sells(id);
         Ok(match only {
-            Some(name) => vec![self.registry.admit(name, selection)?.descriptor().id],
-            None => selection.active().filter(|id| self.profile.vendors.contains_key(id)).collect(),
+            Some(name) => vec![self.renter(self.registry.admit(name, selection)?.descriptor().id)?],
+            None => selection.active().filter(is_vendor).collect(),
         })
+    }
+
+    fn sells(&self, provider: &str) -> bool {
+        self.registry.descriptor(provider).is_ok_and(|vendor| vendor.sells)
+    }
+
+    /// Refuses a marketplace, where Stado has no rented machines, quota or bill.
+    fn renter(&self, provider: &'static str) -> Result<&'static str> {
+        if !self.sells(provider) {
+            return Ok(provider);
+        }
+        Err(refused(format!(
+            "{provider} lists your own machine for rent, and rents none; see `stado market \
+             --provider {provider} status`"
+        )))
     }
 
     fn objects(&self) -> Objects {

@@ -193,6 +193,28 @@ impl Connection {
         })
         .await
     }
+
+    /// Runs `line` with the user's shell, and `input` as its standard input. Returns whether it
+    /// succeeded, with its standard output and its standard error.
+    pub async fn run_line(&self, line: &str, input: &[u8]) -> Result<(bool, [Vec<u8>; 2])> {
+        patiently(async {
+            let mut channel = self.handle.channel_open_session().await?;
+            channel.exec(false, line).await?;
+            channel.data(input).await?;
+            channel.eof().await?;
+            let (mut status, mut printed) = (None, [Vec::new(), Vec::new()]);
+            while let Some(message) = channel.wait().await {
+                match message {
+                    ChannelMsg::Data { data } => printed[0].extend(data.iter()),
+                    ChannelMsg::ExtendedData { data, .. } => printed[1].extend(data.iter()),
+                    ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
+                    _ => {}
+                }
+            }
+            Ok((status == Some(0), printed))
+        })
+        .await
+    }
 }
 
 async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,18 +1,53 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use stado_config::ConfigError;
+use stado_core::{Descriptor, Error, ErrorKind, Retry};
 
 /// No message holds a stored value, or one that was offered for storing.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum VaultError {
-    /// A role, type or JSON object that cannot be stored.
+    /// A role, type or JSON object that cannot be stored, or a secret that a job cannot have.
     #[error("{0}")]
     Refused(String),
     #[error("the vault has no item with the role {role}{hint}")]
     NotFound { role: String, hint: String },
-    /// The vault or its key cannot be read or written.
+    /// The vault, a key or a token cannot be read or written.
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
+    /// An item, a grant or a setting that somebody has to mend.
+    #[error("{0}")]
+    Unusable(String),
+    /// The store gave no answer, and may give one later. This says nothing of what it holds.
+    #[error("{0}")]
+    Unavailable(String),
     #[error(transparent)]
     Home(#[from] ConfigError),
+}
+
+impl VaultError {
+    /// As the failure of a call to `vendor`, which was never made.
+    pub fn for_vendor(&self, vendor: &Descriptor) -> Error {
+        match self {
+            Self::Unavailable(_) => Error::new(vendor, ErrorKind::Unexpected, self)
+                .with_retry(Retry::After(Duration::from_secs(1))),
+            _ => Error::new(vendor, ErrorKind::CredentialRefused, self),
+        }
+    }
+
+    pub(crate) fn adding(self, more: &str) -> Self {
+        self.reworded(|problem| format!("{problem}; {more}"))
+    }
+
+    pub(crate) fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Refused(problem) => Self::Refused(reword(problem)),
+            Self::Unavailable(problem) => Self::Unavailable(reword(problem)),
+            other => Self::Unusable(reword(other.to_string())),
+        }
+    }
+
+    pub(crate) fn no_randomness() -> Self {
+        Self::Unusable("the system has no source of random numbers".to_owned())
+    }
 }

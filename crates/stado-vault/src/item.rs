@@ -3,12 +3,15 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
+use stado_core::credential::Credential;
 use stado_core::{Descriptor, text};
+use stado_model::SecretField;
 
+use crate::named::own_fields;
 use crate::role::label;
 use crate::{Role, VaultError};
 
-type Fields = BTreeMap<String, SecretString>;
+pub(crate) type Fields = BTreeMap<String, SecretString>;
 
 /// The secret fields that are kept under one role.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,10 +40,7 @@ impl Item {
         let kind = label("type", kind, "api-key")?;
         let fields = match (text::parse_json(json), role.vendor()) {
             (Ok(Value::Object(object)), Some(vendor)) => vendor_fields(&object, vendor),
-            (Ok(Value::Object(object)), None) if !object.is_empty() => object
-                .iter()
-                .map(|(name, value)| Ok((name.clone(), secret(name, value)?)))
-                .collect(),
+            (Ok(Value::Object(object)), None) if !object.is_empty() => other_fields(&object, role),
             (Ok(_), _) => Err("it is not an object with fields".to_owned()),
             (Err(_), _) if json.trim_ascii().is_empty() => Err("the input is empty".to_owned()),
             (Err(problem), _) => Err(problem),
@@ -57,14 +57,42 @@ impl Item {
         Ok(Self { role: role.name().to_owned(), kind, fields })
     }
 
+    /// For a call to the vendor before it is stored. `origin` completes "the credential in".
+    pub fn credential(&self, origin: &str) -> Credential {
+        let add = |all: Credential, (name, value): (&String, &SecretString)| {
+            all.with_field(name, value.expose_secret())
+        };
+        self.fields.iter().fold(Credential::new(origin), add)
+    }
+
     pub fn summary(&self) -> Summary {
         let fields = self.fields.keys().cloned().collect();
         Summary { role: self.role.clone(), kind: self.kind.clone(), fields }
     }
 }
 
+/// A field's name without its letter case and word separators.
+fn fold(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-', ' '], "")
+}
+
+/// Names are kept as they were typed, but for those that Stado itself reads.
+fn other_fields(object: &Map<String, Value>, role: &Role) -> Result<Fields, String> {
+    let mut fields = Fields::new();
+    for (typed, value) in object {
+        let own = own_fields(role.name()).iter().find(|name| fold(name) == fold(typed));
+        let name = own.map_or(typed.trim(), |name| name);
+        if !SecretField::is_name(name) {
+            return Err("a field's name is not made of letters, digits, `.`, `_` and `-`".into());
+        } else if fields.keys().any(|earlier| earlier.eq_ignore_ascii_case(name)) {
+            return Err(format!("the field {name} is given twice"));
+        }
+        fields.insert(name.to_owned(), secret(name, value)?);
+    }
+    Ok(fields)
+}
+
 fn vendor_fields(object: &Map<String, Value>, vendor: &Descriptor) -> Result<Fields, String> {
-    let fold = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
     let mut fields = Fields::new();
     for name in vendor.credential_fields.iter().chain(vendor.optional_credential_fields) {
         let mut spellings = object.iter().filter(|(typed, _)| fold(typed) == fold(name));
@@ -87,6 +115,8 @@ fn vendor_fields(object: &Map<String, Value>, vendor: &Descriptor) -> Result<Fie
 
 fn secret(name: &str, value: &Value) -> Result<SecretString, String> {
     match value.as_str() {
+        // Any other number may have lost digits on its way here.
+        None if value.is_u64() => Ok(value.to_string().into()),
         None => Err(format!("the field {name} is not text in quotes")),
         Some(text) if text.trim().is_empty() => Err(format!("the field {name} is empty")),
         Some(text) => Ok(text.into()),

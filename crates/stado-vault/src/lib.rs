@@ -1,32 +1,21 @@
-//! Stado's credential stores. Not public API.
+//! Stado's credential stores, and the secrets of jobs. Not public API.
 #![doc(hidden)]
 
 mod error;
 mod item;
 mod named;
 mod role;
-mod source;
+mod seal;
+mod skarbiec;
+mod store;
 mod vault;
-
-use std::sync::Arc;
-
-use stado_config::{CredentialStore, Environment, Home};
-use stado_core::credential::{CredentialSource, EnvCredentials};
+mod workload;
 
 pub use error::VaultError;
 pub use item::{Item, Summary};
-pub use named::{HOST_FIELDS, host_role, hosts_with_keys, read_item, registry_login, variable};
+pub use named::{HOST_FIELDS, host_role, variable};
 pub use role::Role;
+pub use skarbiec::{Printed, Skarbiec, Written};
+pub use store::Store;
 pub use vault::Vault;
-
-/// The selected store, with no fallback to another. Nothing is read until a credential is asked
-/// for, and then it is read afresh each time.
-pub fn open(store: CredentialStore, home: &Home) -> Arc<dyn CredentialSource> {
-    match store {
-        CredentialStore::Env => Arc::new(EnvCredentials),
-        CredentialStore::Builtin => Arc::new(source::VaultCredentials {
-            vault: Vault::new(home),
-            environment: Environment::of_process(),
-        }),
-    }
-}
+pub use workload::JobSecrets;

@@ -1,5 +1,6 @@
 use stado_core::registry::Registry;
 use stado_core::{Descriptor, text};
+use stado_model::SecretField;
 
 use crate::VaultError;
 
@@ -14,7 +15,7 @@ impl Role {
     /// A role to store under, which a vendor's item name stands for too. One that looks meant for a
     /// vendor but would never be read as that vendor's is refused.
     pub fn parse(typed: &str, registry: &Registry) -> Result<Self, VaultError> {
-        let name = label("role", &normalise(typed), "cloud-<provider>")?;
+        let name = label("role", &SecretField::role_of(typed), "cloud-<provider>")?;
         if let Some(vendor) = registry.descriptors().find(|it| it.credential_item == Some(&name)) {
             return Ok(Self { name: vendor.credential_role(), vendor: Some(vendor) });
         }
@@ -38,7 +39,8 @@ impl Role {
 
     /// A role to look for. It is never refused, since another build may have stored it.
     pub fn stored(typed: &str, registry: &Registry) -> Self {
-        Self::parse(typed, registry).unwrap_or(Self { name: normalise(typed), vendor: None })
+        Self::parse(typed, registry)
+            .unwrap_or(Self { name: SecretField::role_of(typed), vendor: None })
     }
 
     pub fn name(&self) -> &str {
@@ -51,15 +53,10 @@ impl Role {
     }
 }
 
-/// Messages give a role as its tag, so that is accepted too.
-fn normalise(typed: &str) -> String {
-    typed.trim().to_lowercase().trim_start_matches("stado:role:").to_owned()
-}
-
 /// The text is not quoted on error: it may be a credential given in the wrong place.
 pub(crate) fn label(what: &str, typed: &str, example: &str) -> Result<String, VaultError> {
     let label = typed.trim().to_lowercase();
-    if label.is_empty() || !label.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+    if !SecretField::is_name(&label) {
         let fix = format!("write the {what} in letters, digits and hyphens, as in {example}");
         return Err(VaultError::Refused(fix));
     }

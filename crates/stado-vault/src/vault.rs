@@ -15,7 +15,7 @@ use crate::{Item, Role, Summary, VaultError};
 
 const FORMAT_VERSION: u32 = 1;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Vault {
     home: Home,
 }

@@ -4,10 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Barrier, LazyLock};
 
-use stado_config::{CredentialStore, Home};
+use stado_config::Home;
+use stado_core::credential::CredentialSource;
 use stado_core::registry::Registry;
 use stado_core::{Descriptor, Error, ErrorKind};
-use stado_vault::{Item, Role, Vault, VaultError};
+use stado_vault::{Item, Role, Store, Vault, VaultError};
 use tempfile::TempDir;
 
 const SECRET: &str = "s3cret-value";
@@ -39,7 +40,7 @@ fn vault() -> (TempDir, Home, Vault) {
 #[tokio::test]
 async fn an_open_source_sees_an_item_stored_replaced_and_removed() {
     let (_folder, home, vault) = vault();
-    let source = stado_vault::open(CredentialStore::Builtin, &home);
+    let source = Store::Builtin(vault.clone());
     let missing = source.credential(&ACME).await.unwrap_err();
     assert_eq!(missing.kind(), ErrorKind::CredentialRefused);
     assert_eq!(
@@ -63,9 +64,9 @@ async fn an_open_source_sees_an_item_stored_replaced_and_removed() {
 
 #[tokio::test]
 async fn the_env_store_does_not_fall_back_to_the_vault() {
-    let (_folder, home, vault) = vault();
+    let (_folder, _home, vault) = vault();
     vault.put(item("cloud-acme", SECRET)).unwrap();
-    let error = stado_vault::open(CredentialStore::Env, &home).credential(&ACME).await.unwrap_err();
+    let error = Store::Env.credential(&ACME).await.unwrap_err();
     assert!(error.to_string().contains("ACME_API_KEY is not set"), "{error}");
 }
 

@@ -27,7 +27,7 @@ impl<'a> Launch<'a> {
         let mut environment: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();
         environment.insert("PYTHONUNBUFFERED".into(), "1".into());
-        let asked = job.spec.host_env.iter().chain(&job.spec.env);
+        let asked = job.spec.host_env.iter().chain(&job.spec.env).chain(&job.secrets.0);
         environment.extend(asked.map(|(name, value)| (name.into(), value.into())));
 
         let gpus: Vec<_> = job.gpus.iter().map(u32::to_string).collect();

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use stado_model::SecretValues;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Notify;
 
+use super::mask::Mask;
 use crate::trouble;
 
 const READ_BYTES: usize = 64 << 10;
@@ -21,11 +23,27 @@ pub struct Log {
     bytes: Arc<AtomicU64>,
     grown: Arc<Notify>,
     failure: Option<String>,
+    mask: Option<Mask>,
 }
 
 impl Log {
     pub fn new(path: PathBuf, bytes: Arc<AtomicU64>, grown: Arc<Notify>) -> Self {
-        Self { path, file: None, bytes, grown, failure: None }
+        Self { path, file: None, bytes, grown, failure: None, mask: None }
+    }
+
+    /// Masks these values from now on. A log that cannot mask them takes nothing.
+    pub fn hide(&mut self, secrets: &SecretValues) {
+        match Mask::of(secrets) {
+            Ok(mask) => self.mask = mask,
+            Err(error) => self.failure = Some(format!("cannot mask the job's secrets: {error}")),
+        }
+    }
+
+    /// Adds what was held back because a secret could have begun with it.
+    pub fn finish(&mut self) {
+        if let Some(rest) = self.mask.as_mut().map(Mask::finish) {
+            self.keep(&rest);
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -71,7 +89,13 @@ impl Log {
     }
 
     fn append(&mut self, bytes: &[u8]) {
+        let masked = self.mask.as_mut().map(|mask| mask.pass(bytes));
+        self.keep(masked.as_deref().unwrap_or(bytes));
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
         if self.failure.is_none()
+            && !bytes.is_empty()
             && let Err(error) = self.write(bytes)
         {
             self.failure = Some(trouble::with_file("keep the job's log", &error));

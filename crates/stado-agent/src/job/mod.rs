@@ -2,6 +2,7 @@
 
 mod command;
 mod log;
+mod mask;
 
 use std::fs;
 use std::io;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use rustix::process::WaitStatus;
 use stado_api::archive::pack_outputs;
 use stado_core::Size;
-use stado_model::{AttemptId, JobSpec, Outcome, Report};
+use stado_model::{AttemptId, JobSpec, Outcome, Report, SecretValues};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
 
@@ -45,6 +46,7 @@ pub struct Job {
     pub id: AttemptId,
     pub spec: Arc<JobSpec>,
     pub gpus: Vec<u32>,
+    pub secrets: SecretValues,
     /// Those of the agent's variables that hold the machine's own key.
     pub hidden_variables: Vec<String>,
     pub files: AttemptFiles,
@@ -59,6 +61,7 @@ impl Job {
         children: Children,
         gpus: Gpus,
     ) -> Report {
+        log.hide(&self.secrets);
         let ready = tokio::select! {
             biased;
             () = self.told_to_end() => Err(Outcome::Cancelled),
@@ -85,6 +88,7 @@ impl Job {
                 gpus.refresh().await;
             }
         }
+        log.finish();
         let outcome = log.failure().map_or(outcome, Outcome::Broke);
         Report { outcome, log_bytes: log.bytes(), output_bytes }
     }

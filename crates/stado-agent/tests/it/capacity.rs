@@ -15,7 +15,8 @@ fn with_driver(rig: &Rig, line: &str) -> Agent {
 }
 
 fn on_gpus(line: &str) -> ToAgent {
-    ToAgent::Start { attempt: id("b1.0.1"), spec: Arc::new(shell(line)), gpus: vec![1, 2] }
+    let (spec, secrets) = (Arc::new(shell(line)), Default::default());
+    ToAgent::Start { attempt: id("b1.0.1"), spec, gpus: vec![1, 2], secrets }
 }
 
 #[test]

@@ -72,7 +72,8 @@ impl Link {
     }
 
     pub fn start(&mut self, attempt: &str, spec: JobSpec) {
-        self.send(&ToAgent::Start { attempt: id(attempt), spec: Arc::new(spec), gpus: Vec::new() });
+        let (spec, gpus, secrets) = (Arc::new(spec), Vec::new(), Default::default());
+        self.send(&ToAgent::Start { attempt: id(attempt), spec, gpus, secrets });
     }
 
     pub fn serve(&mut self, bundle: &Bundle, mut offset: u64, bytes: &[u8]) {

@@ -129,6 +129,7 @@ async fn warn_of_obstacles_to_renting(context: &Context) -> Result<()> {
 /// Says why an edit that was saved may not have its effect yet.
 async fn warn_after_edit(context: &Context, typed: &str) {
     if let Ok(setting) = Catalog::new(&context.registry).find(typed)
+        && setting.is_replaced_by_variable()
         && let Some(variable) = setting.variables.iter().find(|v| context.environment.is_set(v))
     {
         output::warn(format!("{variable} overrides {}; unset it to use the profile", setting.path));

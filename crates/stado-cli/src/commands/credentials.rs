@@ -4,10 +4,9 @@ use anyhow::{Context as _, Result};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use stado_api::{ApiError, ErrorCode, MachineStatus};
-use stado_config::CredentialStore;
-use stado_core::{Descriptor, Size};
+use stado_core::Size;
 use stado_ops::Host;
-use stado_vault::{Item, Role, Summary, Vault, host_role};
+use stado_vault::{Role, host_role};
 
 use super::status;
 use crate::context::Context;
@@ -23,7 +22,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct ItemCommand {
-    /// The host of a vault server; refused by the builtin and env stores
+    /// Where `put` runs Skarbiec's program: a registered host, or localhost
     #[arg(long, global = true)]
     host: Option<String>,
     #[command(subcommand)]
@@ -57,41 +56,33 @@ enum Action {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let Self::Item(ItemCommand { host, action }) = self;
-        if host.is_some() {
-            return Err(refused(
-                "--host does not apply to this credential store, which is on this host; leave it \
-                 out",
-            ));
-        }
         match action {
             Action::Put { misplaced, .. } if !misplaced.is_empty() => Err(refused(
                 "give the JSON object on standard input: the command line is visible to other \
                  users and stays in the shell's history",
             )),
-            Action::Put { role, kind, .. } => put(context, &role, &kind),
-            Action::Ls => list(context),
+            Action::Put { role, kind, .. } => put(context, &role, &kind, host.as_deref()).await,
+            _ if host.is_some() => Err(refused("--host applies only to `put`; leave it out")),
+            Action::Ls => list(context).await,
             Action::Rm { role } => remove(context, &role).await,
         }
     }
 }
 
-fn put(context: &Context, role: &str, kind: &str) -> Result<()> {
-    let role = Role::parse(role, &context.registry)?;
-    let vault = vault_to_change(context, &role, "set")?;
-    let item = Item::parse(&role, kind, &read_input("the JSON object")?)?;
-    let summary = item.summary();
-    let replaced = vault.put(item)?;
-    context.output.report(&json!({"item": summary, "replaced": replaced}), || {
-        let verb = if replaced { "Replaced" } else { "Stored" };
-        format!("{verb} {} ({}).", summary.role, summary.fields.join(", "))
+async fn put(context: &Context, role: &str, kind: &str, host: Option<&str>) -> Result<()> {
+    let operator = context.operator()?;
+    operator.can_store_credential(role, host)?;
+    let json = read_input("the JSON object")?;
+    let stored = operator.store_credential(role, kind, &json, host).await?;
+    stored.notes.iter().for_each(output::note);
+    context.output.report(&stored, || {
+        let verb = if stored.replaced { "Replaced" } else { "Stored" };
+        format!("{verb} {} ({}).", stored.item.role, stored.item.fields.join(", "))
     })
 }
 
-fn list(context: &Context) -> Result<()> {
-    let items = match context.profile()?.credential_store {
-        CredentialStore::Builtin => Vault::new(context.home()?).list()?,
-        CredentialStore::Env => in_environment(context),
-    };
+async fn list(context: &Context) -> Result<()> {
+    let items = context.operator()?.list_credentials().await?;
     context.output.report(&json!({"items": items}), || {
         let rows = items.iter().map(|i| [i.role.clone(), i.kind.clone(), i.fields.join(", ")]);
         output::table(["ROLE", "TYPE", "FIELDS"], rows)
@@ -99,8 +90,7 @@ fn list(context: &Context) -> Result<()> {
 }
 
 async fn remove(context: &Context, role: &str) -> Result<()> {
-    let role = Role::stored(role, &context.registry);
-    vault_to_change(context, &role, "unset")?.remove(&role)?;
+    let role = context.operator()?.remove_credential(role).await?;
     warn_of_what_needs(context, &role).await;
     let document = json!({"role": role.name(), "removed": true});
     context.output.report(&document, || format!("Removed {}.", role.name()))
@@ -126,39 +116,6 @@ async fn warn_of_what_needs(context: &Context, role: &Role) {
             ));
         }
     }
-}
-
-/// The vault, or what to do by hand when the selected store is the environment.
-fn vault_to_change(context: &Context, role: &Role, verb: &str) -> Result<Vault> {
-    if context.profile()?.credential_store == CredentialStore::Builtin {
-        return Ok(Vault::new(context.home()?));
-    }
-    let by_hand = role.vendor().filter(|vendor| vendor.platform_identity.is_none()).map(|vendor| {
-        let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
-        format!("{verb} {variables} in the environment that Stado starts in, or ")
-    });
-    Err(refused(format!(
-        "credentials.store is env, which Stado only reads; {}set credentials.store to builtin",
-        by_hand.unwrap_or_default()
-    )))
-}
-
-/// The vendors whose every field has its variable set.
-fn in_environment(context: &Context) -> Vec<Summary> {
-    let is_set = |vendor: &&Descriptor| {
-        vendor.platform_identity.is_none()
-            && variables(vendor).all(|v| context.environment.is_set(&v))
-    };
-    let summary = |vendor: &Descriptor| Summary {
-        role: vendor.credential_role(),
-        kind: "environment".to_owned(),
-        fields: vendor.credential_fields.iter().map(ToString::to_string).collect(),
-    };
-    context.registry.descriptors().filter(is_set).map(summary).collect()
-}
-
-fn variables(vendor: &Descriptor) -> impl Iterator<Item = String> {
-    vendor.credential_fields.iter().map(|field| vendor.env_var(field))
 }
 
 pub fn read_input(what: &str) -> Result<Vec<u8>> {

@@ -51,6 +51,9 @@ pub struct Command {
     /// Set a variable; repeat for more
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
+    /// Set a variable to a secret that is masked in the log: this shell's NAME, or a stored field
+    #[arg(long, value_name = "NAME[=ROLE#FIELD]")]
+    secret: Vec<String>,
     /// Stop the job after this long, such as 90s or 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -88,10 +91,12 @@ impl Command {
             let problem = format!("--workdir: {} is not a folder", missing.display());
             return Err(ApiError::new(ErrorCode::Refused, problem).into());
         }
+        let (stored, own) = super::secret::read(&self.secret)?;
         let mut request = SubmitRequest {
             request_key: Session::request_key()?,
             range: self.array.unwrap_or_default(),
-            spec: self.into_spec(context, profile)?,
+            spec: JobSpec { secrets: stored, ..self.into_spec(context, profile)? },
+            secrets: own,
             profile: Some(client_profile(profile)),
         };
         let Some(workdir) = workdir else { return Ok(request) };
@@ -106,7 +111,7 @@ impl Command {
         for file in &packed.left_out {
             let file = file.display();
             output::note(format!(
-                "Left out {file}, which may hold secrets; pass values with --env."
+                "Left out {file}, which may hold secrets; pass values with --secret."
             ));
         }
         session.write(async |api| api.put_bundle(&packed.bundle, draft.path()).await).await?;
@@ -115,8 +120,8 @@ impl Command {
     }
 
     fn into_spec(self, context: &Context, profile: &Profile) -> Result<JobSpec> {
-        let provider = self.provider.map(|name| context.registry.canonical(&name)).transpose()?;
-        provider.map(|provider| profile.selection.check(provider)).transpose()?;
+        let operator = context.operator()?;
+        let provider = self.provider.map(|name| operator.job_provider(&name)).transpose()?;
         if profile.selection.active().next().is_none() {
             return Err(no_provider(profile).into());
         }

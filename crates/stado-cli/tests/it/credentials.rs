@@ -81,3 +81,40 @@ fn the_env_store_is_listed_but_changed_by_hand() {
     let item = json!({"role": "cloud-lambda", "type": "environment", "fields": ["api_key"]});
     assert_eq!(stado.json(&LS), json!({"items": [item]}));
 }
+
+#[test]
+fn json_as_people_save_it_reads_like_clean_or_is_refused_with_the_place_and_the_cause() {
+    let mut stado = Stado::new();
+    let lists = json!({"roles": ["hf"], "secret_fields": ["hf#token"]});
+    stado.write_profile(&json!({"providers": "local", "agent": {"skarbiec": lists}}).to_string());
+    stado.env("PATH", std::env::var_os("PATH").unwrap());
+    for json in [
+        "\u{feff}{\"token\": \"90417\"}",
+        "{\r\n  \"token\": \"90417\"\r\n}\r\n",
+        r#"{"TOKEN": "90417"}"#,
+        r#"{"token": 90417}"#,
+    ] {
+        stado.run_with_input(&put("hf"), json).success();
+        stado.run(&["run", "--secret", "T=hf#token", "--", r#"[ "$T" = 90417 ]"#]).success();
+        stado.json(&rm("hf"));
+    }
+
+    let utf16 = "\u{feff}{\"token\": \"90417\"}".encode_utf16().flat_map(u16::to_le_bytes);
+    let file = stado.working_folder().join("key.json");
+    for (bytes, cause) in [
+        (utf16.collect(), "it is not UTF-8 text; save it as UTF-8"),
+        (b"{\"token\": \"90417\",\n}".to_vec(), "trailing comma at line 2 column 1"),
+        (b"{\"token\": \"90417\",\n\"token\": \"2\"}".to_vec(), "`token` appears twice at line 2"),
+        (br#"{"token": "90417", "Token": "2"}"#.to_vec(), "is given twice"),
+        (br#"{"token": 90417.10}"#.to_vec(), "the field token is not text in quotes"),
+        (br#"{"token": 090417}"#.to_vec(), "invalid number at line 1 column 12"),
+    ] {
+        std::fs::write(&file, bytes).unwrap();
+        let input = std::fs::File::open(&file).unwrap();
+        let refused = stado.command(&put("hf")).stdin(input).output().unwrap();
+        let message = String::from_utf8(refused.stderr).unwrap();
+        assert_contains(&message, cause);
+        assert!(refused.status.code() == Some(1) && !message.contains("90417"), "{message}");
+    }
+    assert_eq!(stado.json(&LS), json!({"items": []}));
+}

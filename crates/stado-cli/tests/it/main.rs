@@ -2,6 +2,7 @@
 #![cfg(feature = "all-providers")]
 #![allow(clippy::unwrap_used)]
 
+mod capabilities;
 mod config;
 mod conventions;
 mod credentials;
@@ -9,4 +10,5 @@ mod demo;
 mod fleet;
 mod local;
 mod rented;
+mod secrets;
 mod support;

@@ -16,28 +16,29 @@ use stado_store::Key;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{Answer, Owner};
-use crate::Result;
+use crate::{Result, job_secrets};
 
 /// A working folder is at most 1 GiB, and packing can add a little.
 const LARGEST_BUNDLE: u64 = 2 << 30;
 
 pub(super) async fn check(
     State(owner): State<Owner>,
-    Json(request): Json<SubmitRequest>,
+    Json(mut request): Json<SubmitRequest>,
 ) -> Answer<()> {
-    prepare(&owner, &request).await?;
+    prepare(&owner, &mut request).await?;
     owner.hub.request(Request::Check(Arc::new(request.spec))).await?;
     Ok(Json(()))
 }
 
 pub(super) async fn submit(
     State(owner): State<Owner>,
-    Json(request): Json<SubmitRequest>,
+    Json(mut request): Json<SubmitRequest>,
 ) -> Answer<Submitted> {
     let records = &owner.hub.records;
+    let range = request.range;
     let submitted = |batch, warnings| {
-        let job = JobId { batch, index: request.range.first() };
-        Json(Submitted { batch, jobs: request.range.count(), job, warnings })
+        let job = JobId { batch, index: range.first() };
+        Json(Submitted { batch, jobs: range.count(), job, warnings })
     };
     if let Some(batch) = records.store.batch_of_request(&request.request_key).await? {
         return Ok(submitted(batch.id, Vec::new()));
@@ -47,7 +48,7 @@ pub(super) async fn submit(
     {
         return Err(ApiError::new(ErrorCode::Refused, "send the working folder first").into());
     }
-    let warnings = prepare(&owner, &request).await?;
+    let warnings = prepare(&owner, &mut request).await?;
     let (request_key, spec) = (request.request_key.clone(), Arc::new(request.spec.clone()));
     let submission = Submission { request_key, spec, range: request.range };
     match owner.hub.request(Request::Submit(submission)).await? {
@@ -77,8 +78,9 @@ pub(super) async fn put_bundle(
     Ok(Json(owner.hub.records.objects.put(&key, copy).await?))
 }
 
-/// Brings the engine's policy up to date, refuses what it should not see, and returns warnings.
-async fn prepare(owner: &Owner, request: &SubmitRequest) -> Result<Vec<String>> {
+/// Brings the engine's policy up to date, refuses what it should not see, seals the submitter's
+/// secrets into the spec, and returns warnings.
+async fn prepare(owner: &Owner, request: &mut SubmitRequest) -> Result<Vec<String>> {
     well_formed(&request.spec).map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
     let mut settings = owner.settings.lock().await;
     settings.reload().await;
@@ -93,7 +95,11 @@ async fn prepare(owner: &Owner, request: &SubmitRequest) -> Result<Vec<String>> 
              a coordinator with your environment (running jobs go on)"
         )));
     }
-    Ok(settings.warnings_for(&request.spec))
+    let mut warnings = settings.warnings_for(&request.spec);
+    drop(settings);
+    let secrets = owner.hub.boot.borrow().job_secrets.clone();
+    warnings.extend(job_secrets::accept(&secrets, &mut request.spec, &request.secrets).await?);
+    Ok(warnings)
 }
 
 fn difference(expected: &ClientProfile, actual: &Profile) -> Option<String> {

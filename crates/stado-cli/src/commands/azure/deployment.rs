@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
-use stado_api::{ApiError, ErrorCode};
+use stado_api::ApiError;
 use stado_azure::login::{ITEM, ITEM_FIELDS, Login, Operator, PUBLIC_CLIENT_ID};
 use stado_azure::rbac::{AssignmentState, Plan, Repair};
 use stado_azure::{Azure, Config, descriptor};
@@ -29,11 +29,11 @@ impl<'a> Deployment<'a> {
         let config = Config::of(&settings.map_err(ApiError::misconfigured)?)?;
         if profile.credential_store != CredentialStore::Builtin {
             return Err(refused(
-                "credentials.store is env, which cannot keep an operator's sign-in; set \
-                 credentials.store to builtin",
+                "only the built-in store can keep an operator's sign-in, which is rewritten at each \
+                 use; set credentials.store to builtin",
             ));
         }
-        let credentials = stado_vault::open(profile.credential_store, context.home()?);
+        let credentials = context.operator()?.credentials();
         Ok(Self { context, config, credentials })
     }
 
@@ -61,9 +61,8 @@ impl<'a> Deployment<'a> {
     }
 
     pub async fn repair_rbac(&self, arguments: super::RepairRbac) -> Result<()> {
-        let (store, home) = (self.context.profile()?.credential_store, self.context.home()?);
-        let item = stado_vault::read_item(store, home, ITEM, &ITEM_FIELDS).await;
-        let item = item.map_err(|problem| ApiError::new(ErrorCode::Auth, problem))?;
+        let store = self.context.operator()?.credential_store();
+        let item = store.read_item(ITEM, &ITEM_FIELDS).await?;
         let operator = Login::resume(&self.config.common, &item).await?;
         self.keep(&operator)?;
 

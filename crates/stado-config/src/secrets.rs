@@ -1,0 +1,139 @@
+//! Where credentials are kept, and which of them a job may be given.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use stado_core::registry::Registry;
+use stado_core::settings::Endpoint;
+use stado_model::SecretField;
+
+use crate::{ConfigError, Environment, Settings, Source};
+
+const ROLES: &str = "agent.skarbiec.roles";
+const FIELDS: &str = "agent.skarbiec.secret_fields";
+/// The starts of the roles of vendors' accounts, hosts' keys and registry logins.
+const OWN_ROLES: [&str; 3] = ["cloud", "host", "registry"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CredentialStore {
+    Builtin,
+    Env,
+    Skarbiec,
+}
+
+/// `secrets.skarbiec`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SkarbiecSettings {
+    pub url: Option<Endpoint>,
+    pub consumer: String,
+    pub token_file: PathBuf,
+    /// The start of a shell line on the vault host.
+    pub command: String,
+}
+
+impl FromStr for CredentialStore {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match name {
+            "builtin" => Ok(Self::Builtin),
+            "env" => Ok(Self::Env),
+            "skarbiec" => Ok(Self::Skarbiec),
+            _ => Err(format!("`{name}` is not a credential store")),
+        }
+    }
+}
+
+impl SkarbiecSettings {
+    pub(crate) fn of(settings: &Settings) -> Result<Self, ConfigError> {
+        let header = |name: &str| match name.chars().all(|c| c.is_ascii_graphic()) {
+            true => Ok(name.to_owned()),
+            false => Err("write the name of the grant's consumer, in ASCII and without spaces"),
+        };
+        Ok(Self {
+            url: settings.optional("secrets.skarbiec.url", Endpoint::from_str)?,
+            consumer: settings.required("secrets.skarbiec.consumer", header)?,
+            token_file: settings.required("secrets.skarbiec.token_file", PathBuf::from_str)?,
+            command: settings.required("secrets.skarbiec.command", String::from_str)?,
+        })
+    }
+
+    pub fn endpoint(&self) -> Result<&Endpoint, &'static str> {
+        self.url.as_ref().ok_or(
+            "the skarbiec credential store needs secrets.skarbiec.url (environment override \
+             WC_SKARBIEC_URL)",
+        )
+    }
+}
+
+/// Whether a role, or an item's id, is a provider's or Stado's own, and so is for no job.
+pub fn is_reserved_role(name: &str, registry: &Registry) -> bool {
+    let name = SecretField::role_of(name).replace(['_', '.'], "-");
+    let is_provider = |name: &str| registry.canonical(name).is_ok();
+    let first_word = |name: &'_ str| name.split('-').next().unwrap_or_default().to_owned();
+    match name.split_once('-') {
+        _ if is_provider(&name) => true,
+        Some(("stado", rest)) => is_provider(rest) || is_provider(&first_word(rest)),
+        Some((first, _)) => OWN_ROLES.contains(&first),
+        None => false,
+    }
+}
+
+/// The fields that a job may name.
+pub(crate) fn for_jobs(
+    settings: &Settings,
+    store: CredentialStore,
+    environment: &Environment,
+    registry: &Registry,
+) -> Result<Vec<SecretField>, ConfigError> {
+    // The environment adds to these lists, so an entry can have come from either place.
+    let refuse = |path: &str, entry: &str, problem: &str| {
+        let problem = format!("{path}: `{entry}`: {problem}");
+        let has_entry = |list: &str| list.split([',', ' ', '"', '[', ']']).any(|it| it == entry);
+        Err(match settings.get(path).map(|entry| &entry.source) {
+            Some(Source::Environment { variable })
+                if environment.get(variable).ok().flatten().is_some_and(has_entry) =>
+            {
+                ConfigError::variable(variable, problem)
+            }
+            _ => ConfigError::file(settings.path(), problem),
+        })
+    };
+    let reserved = "it is a provider's credential or one of Stado's own, which no job may be \
+                    given; remove it, and store what jobs need under a role of its own";
+    let [roles, entries] = [ROLES, FIELDS].map(|path| settings.text(path).unwrap_or_default());
+    for role in roles.split_terminator(',') {
+        if is_reserved_role(role.split('#').next().unwrap_or(role), registry) {
+            return refuse(ROLES, role, reserved);
+        } else if !SecretField::is_name(&SecretField::role_of(role)) {
+            return refuse(ROLES, role, "write a role alone, such as huggingface");
+        }
+    }
+    let mut fields = Vec::new();
+    for entry in entries.split_terminator(',') {
+        let field: SecretField = match entry.parse() {
+            Ok(field) => field,
+            Err(problem) => return refuse(FIELDS, entry, problem),
+        };
+        let reads_own_variable = store == CredentialStore::Env
+            && is_credential_variable(&SecretField::variable(&field.role, &field.field), registry);
+        if is_reserved_role(&field.role, registry) || reads_own_variable {
+            return refuse(FIELDS, entry, reserved);
+        } else if !roles.split(',').any(|role| SecretField::role_of(role) == field.role) {
+            return refuse(FIELDS, entry, &format!("its role is not in {ROLES}; add it there"));
+        }
+        fields.push(field);
+    }
+    Ok(fields)
+}
+
+/// Whether the env store keeps a vendor's credential, a host's key or a registry login in it.
+pub fn is_credential_variable(name: &str, registry: &Registry) -> bool {
+    let is_of = |start, ends: [&str; 2]| {
+        name.starts_with(start) && ends.iter().any(|end| name.ends_with(end))
+    };
+    let mut vendors = registry.descriptors().filter(|vendor| vendor.platform_identity.is_none());
+    vendors.any(|it| it.credential_fields.iter().any(|field| it.env_var(field) == name))
+        || is_of("HOST_", ["_PRIVATE_KEY", "_HOST_KEY"])
+        || is_of("REGISTRY_", ["_USERNAME", "_PASSWORD"])
+}

@@ -1,0 +1,211 @@
+//! Storing a credential in the selected store, and checking that the store can be read.
+
+use std::process::Stdio;
+
+use serde::Serialize;
+use stado_api::{ApiError, ErrorCode};
+use stado_core::Descriptor;
+use stado_tunnel::Connection;
+use stado_vault::{Item, Printed, Role, Store, Summary, VaultError};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::{Operator, Result, refused};
+
+/// The names that `--host` takes for this host, unless a registered host has one of them.
+const THIS_HOST: [&str; 2] = ["localhost", "local"];
+
+#[derive(Debug, Serialize)]
+pub struct StoredCredential {
+    pub item: Summary,
+    pub replaced: bool,
+    /// Skarbiec's id for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// What a person should be told.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+impl Operator<'_> {
+    /// The selected store. Nothing is read until it is asked for.
+    pub fn credential_store(&self) -> Store {
+        Store::selected(self.profile, self.home)
+    }
+
+    /// Stores the fields of the JSON object under `role`, in place of any that it had. `host` is
+    /// the vault host, which Skarbiec needs and the other stores refuse.
+    pub async fn store_credential(
+        &self,
+        role: &str,
+        kind: &str,
+        json: &[u8],
+        host: Option<&str>,
+    ) -> Result<StoredCredential> {
+        self.can_store_credential(role, host)?;
+        let role = Role::parse(role, self.registry).map_err(store_failure)?;
+        let item = Item::parse(&role, kind, json).map_err(store_failure)?;
+        let asked = item.summary();
+        let (server, host) = match (self.credential_store(), host) {
+            (Store::Skarbiec(server), Some(host)) => (server, host.trim().to_lowercase()),
+            _ => {
+                let replaced = stado_vault::Vault::new(self.home).put(item);
+                let replaced = replaced.map_err(store_failure)?;
+                return Ok(StoredCredential { item: asked, replaced, id: None, notes: Vec::new() });
+            }
+        };
+        let connection = self.vault_host(&host).await?;
+        let run = async |line: &str, input: &[u8]| match &connection {
+            Some(connection) => run_there(connection, line, input).await,
+            None => run_here(line, input).await.map_err(|error| format!("cannot run sh: {error}")),
+        };
+        let written = server.put(&role, &item, run).await.map_err(store_failure)?;
+        let (item, mut notes) = (written.summary, Vec::new());
+        if item.kind != asked.kind {
+            let (stored, asked) = (&item.kind, &asked.kind);
+            notes.push(format!("Its type is {stored}, since {asked} cannot hold these fields."));
+        }
+        if !written.replaced {
+            notes.push(format!(
+                "Storing grants nothing: {}. An older Skarbiec needs the id {} in place of \
+                 role:{}.",
+                server.grant_needed(&item.role, &item.fields),
+                written.id,
+                item.role
+            ));
+        }
+        Ok(StoredCredential { item, replaced: written.replaced, id: Some(written.id), notes })
+    }
+
+    /// The refusals of [`store_credential`](Self::store_credential) that can come before a person
+    /// is asked for the credential.
+    pub fn can_store_credential(&self, role: &str, host: Option<&str>) -> Result<()> {
+        let role = Role::parse(role, self.registry).map_err(store_failure)?;
+        match (self.credential_store(), host) {
+            (Store::Skarbiec(_), Some(_)) | (Store::Builtin(_), None) => Ok(()),
+            (Store::Skarbiec(_), None) => Err(refused(format!(
+                "Skarbiec takes an item only on its own host; run `stado credentials item put \
+                 --host <vault host> --role {} --type api-key`, naming a host of `stado fleet ls` \
+                 or localhost",
+                role.name()
+            ))),
+            (_, Some(_)) => Err(refused(
+                "--host does not apply to this credential store, which is on this host; leave it \
+                 out"
+                .to_owned(),
+            )),
+            (Store::Env, None) => Err(only_read(&role, "set")),
+        }
+    }
+
+    /// Returns the role as the store spells it.
+    pub async fn remove_credential(&self, role: &str) -> Result<Role> {
+        let role = Role::stored(role, self.registry);
+        match self.credential_store() {
+            Store::Builtin(vault) => vault.remove(&role).map_err(store_failure)?,
+            Store::Env => return Err(only_read(&role, "unset")),
+            Store::Skarbiec(_) => {
+                return Err(refused(format!(
+                    "Stado removes nothing from Skarbiec, which other programs share; on the vault \
+                     host, move the item tagged stado:role:{} to the trash",
+                    role.name()
+                )));
+            }
+        }
+        Ok(role)
+    }
+
+    /// What the store holds, as far as it can be seen without reading a value.
+    pub async fn list_credentials(&self) -> Result<Vec<Summary>> {
+        let is_set = |name: String| std::env::var(name).is_ok_and(|it| !it.trim().is_empty());
+        let in_environment = |vendor: &'static Descriptor| {
+            (vendor.platform_identity.is_none() && variables(vendor).all(is_set)).then(|| Summary {
+                role: vendor.credential_role(),
+                kind: "environment".to_owned(),
+                fields: vendor.credential_fields.iter().map(ToString::to_string).collect(),
+            })
+        };
+        match self.credential_store() {
+            Store::Builtin(vault) => vault.list().map_err(store_failure),
+            Store::Skarbiec(server) => server.list().await.map_err(store_failure),
+            Store::Env => Ok(self.registry.descriptors().filter_map(in_environment).collect()),
+        }
+    }
+
+    /// A sentence on the store, if it can be read. An error ends with its remedy.
+    pub async fn check_credential_store(&self) -> Result<String> {
+        let count = self.list_credentials().await?.len();
+        let items = if count == 1 { "1 item".to_owned() } else { format!("{count} items") };
+        let skarbiec = &self.profile.skarbiec;
+        Ok(match self.credential_store() {
+            Store::Builtin(_) => format!("the built-in vault holds {items}"),
+            Store::Env => format!("the environment holds {items}"),
+            Store::Skarbiec(_) => format!(
+                "Skarbiec at {} grants the consumer {} {items}",
+                skarbiec.endpoint().map_err(ApiError::misconfigured)?,
+                skarbiec.consumer
+            ),
+        })
+    }
+
+    /// None for this host.
+    async fn vault_host(&self, name: &str) -> Result<Option<Connection>> {
+        match self.record_of(name).await {
+            Ok(Some(host)) => Ok(Some(self.log_in(name, &host.address).await?)),
+            _ if THIS_HOST.contains(&name) => Ok(None),
+            Err(error) if error.error_code != ErrorCode::Refused => Err(error),
+            _ => Err(refused(format!(
+                "no host is registered as `{name}`; give --host a name from `stado fleet ls`, or \
+                 localhost if the vault is on this host"
+            ))),
+        }
+    }
+}
+
+/// A store's error as scripts see it.
+pub fn store_failure(error: VaultError) -> ApiError {
+    let code = match error {
+        VaultError::Refused(_) => ErrorCode::Refused,
+        VaultError::NotFound { .. } => ErrorCode::NotFound,
+        VaultError::File { .. } | VaultError::Unusable(_) => ErrorCode::Auth,
+        VaultError::Unavailable(_) => ErrorCode::InfraDown,
+        VaultError::Home(_) => ErrorCode::Config,
+    };
+    ApiError::new(code, error)
+}
+
+fn only_read(role: &Role, verb: &str) -> ApiError {
+    let by_hand = role.vendor().filter(|vendor| vendor.platform_identity.is_none()).map(|vendor| {
+        let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
+        format!("{verb} {variables} in the environment that Stado starts in, or ")
+    });
+    refused(format!(
+        "credentials.store is env, which Stado only reads; {}set credentials.store to builtin",
+        by_hand.unwrap_or_default()
+    ))
+}
+
+fn variables(vendor: &Descriptor) -> impl Iterator<Item = String> {
+    vendor.credential_fields.iter().map(|field| vendor.env_var(field))
+}
+
+async fn run_there(connection: &Connection, line: &str, input: &[u8]) -> Result<Printed, String> {
+    let ran = connection.run_line(line, input).await;
+    let (succeeded, [stdout, stderr]) = ran.map_err(|error| format!("the vault host: {error}"))?;
+    Ok(Printed { succeeded, stdout, stderr })
+}
+
+async fn run_here(line: &str, input: &[u8]) -> std::io::Result<Printed> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", line]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = shell.kill_on_drop(true).spawn()?;
+    let stdin = child.stdin.take();
+    let feed = async {
+        // A program that ends without reading says why by its own output.
+        if let Some(mut stdin) = stdin {
+            drop(stdin.write_all(input).await);
+        }
+    };
+    let output = tokio::join!(feed, child.wait_with_output()).1?;
+    Ok(Printed { succeeded: output.status.success(), stdout: output.stdout, stderr: output.stderr })
+}

@@ -1,0 +1,208 @@
+//! A Skarbiec server as the store. Items are read over its HTTP API, with a grant, and written by
+//! its own program on the vault host.
+
+mod http;
+mod put;
+
+use std::sync::{Arc, OnceLock};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stado_config::SkarbiecSettings;
+
+pub use self::put::{Printed, Written};
+use crate::item::Fields;
+use crate::{Summary, VaultError};
+
+const ROLE_TAG: &str = "stado:role:";
+
+#[derive(Debug, Clone)]
+pub struct Skarbiec {
+    settings: SkarbiecSettings,
+    client: Arc<OnceLock<Result<reqwest::Client, VaultError>>>,
+}
+
+impl PartialEq for Skarbiec {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings == other.settings
+    }
+}
+
+/// What a list shows of an item.
+#[derive(Deserialize)]
+pub(crate) struct Listed {
+    pub id: String,
+    #[serde(default)]
+    kind: Option<String>,
+    #[serde(default)]
+    state: Option<String>,
+    #[serde(default)]
+    revision: Value,
+    #[serde(default)]
+    tags: Option<Vec<String>>,
+    #[serde(default)]
+    deleted: Option<bool>,
+}
+
+impl Listed {
+    pub fn roles(&self) -> impl Iterator<Item = &str> {
+        self.tags.iter().flatten().filter_map(|tag| tag.strip_prefix(ROLE_TAG))
+    }
+
+    fn is_live(&self) -> bool {
+        self.deleted != Some(true)
+    }
+}
+
+impl Skarbiec {
+    pub fn new(settings: SkarbiecSettings) -> Self {
+        Self { settings, client: Arc::default() }
+    }
+
+    /// The items that the grant covers, by role or else by id. Skarbiec lists no field names.
+    pub async fn list(&self) -> Result<Vec<Summary>, VaultError> {
+        let mut summaries = Vec::new();
+        for item in self.items().await?.iter().filter(|item| item.is_live()) {
+            let id = item.roles().next().is_none().then_some(item.id.as_str());
+            summaries.extend(item.roles().chain(id).map(|role| Summary {
+                role: role.to_owned(),
+                kind: item.kind.clone().unwrap_or_default(),
+                fields: Vec::new(),
+            }));
+        }
+        summaries.sort_by(|a, b| a.role.cmp(&b.role));
+        Ok(summaries)
+    }
+
+    /// What the vault's owner must do before Stado can read these fields.
+    pub fn grant_needed(&self, role: &str, fields: &[impl AsRef<str>]) -> String {
+        let each = fields.iter().map(|field| format!("read:role:{role}#{}", field.as_ref()));
+        let capabilities = each.collect::<Vec<_>>().join(",");
+        format!("add {capabilities} to the grant of the consumer {}", self.settings.consumer)
+    }
+
+    /// An item that the grant does not cover is not found either.
+    pub(crate) async fn find(
+        &self,
+        role: &str,
+        or_id: Option<&str>,
+    ) -> Result<Option<Listed>, VaultError> {
+        holder(self.items().await?, role, or_id)
+    }
+
+    /// Nothing, if the item has gone since it was listed. An `optional` field that the grant does
+    /// not cover is left out, unless that leaves none.
+    pub(crate) async fn read(
+        &self,
+        item: &Listed,
+        role: &str,
+        required: &[&str],
+        optional: &[&str],
+    ) -> Result<Fields, VaultError> {
+        // Only the coordinate that was granted is answered, and the list does not say which it is.
+        let mut coordinates = vec![item.id.clone()];
+        coordinates.extend(item.roles().find(|it| *it == role).map(|_| format!("role:{role}")));
+        let (mut fields, mut ungranted) = (Fields::new(), Vec::new());
+        for &field in required.iter().chain(optional) {
+            let mut answer = self.read_field(&coordinates[0], role, field).await?;
+            if matches!(answer, Reading::NotGranted) && coordinates.len() > 1 {
+                coordinates.swap(0, 1);
+                answer = self.read_field(&coordinates[0], role, field).await?;
+            }
+            match answer {
+                Reading::Value(value) => drop(fields.insert(field.to_owned(), value.into())),
+                Reading::Gone => return Ok(Fields::new()),
+                Reading::NotGranted => ungranted.push(field),
+            }
+        }
+        ungranted.retain(|field| required.contains(field) || required.len() + fields.len() == 0);
+        if ungranted.is_empty() {
+            return Ok(fields);
+        }
+        let capabilities = ungranted.iter().map(|field| format!("read:{}#{field}", item.id));
+        Err(VaultError::Unusable(format!(
+            "Skarbiec does not let the consumer {} read {} of the role {role} (HTTP 403); add {} \
+             to its grant",
+            self.settings.consumer,
+            ungranted.join(" and "),
+            capabilities.collect::<Vec<_>>().join(",")
+        )))
+    }
+
+    async fn items(&self) -> Result<Vec<Listed>, VaultError> {
+        const DOING: &str = "list items";
+        let answer = self.post(DOING, "list", &json!({})).await?;
+        match answer.status {
+            200 => serde_json::from_value(answer.body).map_err(|_| self.unreadable(DOING)),
+            403 => Err(self.failure(DOING, &answer).adding(&format!(
+                "the grant of the consumer {} is unknown or has expired; have the vault's owner \
+                 issue one, and save its token in {}",
+                self.settings.consumer,
+                self.settings.token_file.display()
+            ))),
+            _ => Err(self.failure(DOING, &answer)),
+        }
+    }
+
+    async fn read_field(&self, id: &str, role: &str, field: &str) -> Result<Reading, VaultError> {
+        let doing = format!("read {role}#{field}");
+        let answer = self.post(&doing, "read", &json!({"id": id, "field": field})).await?;
+        match (answer.status, answer.body.get("value")) {
+            (200, Some(Value::String(text))) => Ok(Reading::Value(text.clone())),
+            (200, Some(Value::Null)) => Ok(Reading::Value(String::new())),
+            (200, Some(other)) => Ok(Reading::Value(other.to_string())),
+            (200, None) => Err(self.unreadable(&doing)),
+            (403, _) => Ok(Reading::NotGranted),
+            (410, _) => Ok(Reading::Gone),
+            (404, _) if answer.body["error"] == "item not found" => Ok(Reading::Gone),
+            _ => Err(self.failure(&doing, &answer)),
+        }
+    }
+}
+
+enum Reading {
+    Value(String),
+    NotGranted,
+    Gone,
+}
+
+/// The one live item with the role or, failing that, the one with the id.
+fn holder(
+    mut items: Vec<Listed>,
+    role: &str,
+    or_id: Option<&str>,
+) -> Result<Option<Listed>, VaultError> {
+    items.retain(Listed::is_live);
+    let mut holders: Vec<_> = items.extract_if(.., |it| it.roles().any(|it| it == role)).collect();
+    if holders.len() > 1 {
+        let ids: Vec<_> = holders.iter().map(|item| item.id.escape_debug().to_string()).collect();
+        return Err(VaultError::Unusable(format!(
+            "{} live Skarbiec items are tagged {ROLE_TAG}{role} ({}); leave the tag on one",
+            ids.len(),
+            ids.join(", ")
+        )));
+    }
+    Ok(holders.pop().or_else(|| items.into_iter().find(|item| Some(&*item.id) == or_id)))
+}
+
+/// A kind fixes its items' field names, so what does not fit the `wanted` one is a bundle.
+pub(crate) fn kind_for<'a, 'b>(
+    wanted: &'a str,
+    fields: impl Iterator<Item = &'b str> + Clone,
+) -> &'a str {
+    let (required, allowed): (&[&str], &[&str]) = match wanted {
+        "api-key" => (&["api_key"], &["api_user", "username", "client_ip"]),
+        "access-key" => (&["access_key_id", "secret_access_key"], &["session_token"]),
+        "token" => (&["token"], &[]),
+        "key-pair" => {
+            (&["private_key"], &["public_key", "passphrase", "key_id", "issuer_id", "team_id"])
+        }
+        "oauth-client" => (&["client_id", "client_secret"], &[]),
+        "service-account" => (&["credential_json"], &[]),
+        "stado-secret" => return wanted,
+        _ => return "bundle",
+    };
+    let fits = required.iter().all(|name| fields.clone().any(|field| field == *name))
+        && fields.clone().all(|field| required.contains(&field) || allowed.contains(&field));
+    if fits { wanted } else { "bundle" }
+}

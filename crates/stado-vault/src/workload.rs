@@ -1,0 +1,146 @@
+//! The secrets that a job names: which it may have, and their values.
+
+use std::collections::BTreeMap;
+
+use secrecy::ExposeSecret;
+use stado_config::{Home, Profile, is_credential_variable, is_reserved_role};
+use stado_core::registry::Registry;
+use stado_model::{Secret, SecretField, SecretValues};
+
+use crate::{Store, VaultError, seal, variable};
+
+/// Half of what Linux allows one variable.
+const LARGEST_VALUE: usize = 64 << 10;
+
+pub struct JobSecrets {
+    store: Store,
+    allowed: Vec<SecretField>,
+    home: Home,
+    registry: Registry,
+}
+
+impl JobSecrets {
+    pub fn new(store: Store, profile: &Profile, home: &Home, registry: &Registry) -> Self {
+        let allowed = profile.job_secrets.clone();
+        Self { store, allowed, home: home.clone(), registry: registry.clone() }
+    }
+
+    /// Turns the submitter's own values into what may be stored.
+    pub fn seal(&self, values: &SecretValues) -> Result<Vec<(String, Secret)>, VaultError> {
+        let seal = |name: &str, value: &str| {
+            if self.store == Store::Env && is_credential_variable(name, &self.registry) {
+                return Err(VaultError::Refused(
+                    "credentials.store is env, so this is one of Stado's own credentials, which \
+                     no job may be given"
+                        .to_owned(),
+                ));
+            }
+            seal::seal(&self.home, name, fit_for_a_variable(value)?)
+        };
+        let sealed = values.0.iter().map(|(name, value)| {
+            Ok((name.clone(), Secret::Sealed(seal(name, value).map_err(about(name))?)))
+        });
+        sealed.collect()
+    }
+
+    /// Refuses a field that the profile does not allow. Nothing is read.
+    pub fn admit(&self, secrets: &BTreeMap<String, Secret>) -> Result<(), VaultError> {
+        secrets.iter().try_for_each(|(name, secret)| match secret {
+            Secret::Stored(field) => self.allowed(field).map(drop).map_err(about(name)),
+            Secret::Sealed(_) => Ok(()),
+        })
+    }
+
+    /// The values as they are now.
+    pub async fn resolve(
+        &self,
+        secrets: &BTreeMap<String, Secret>,
+    ) -> Result<SecretValues, VaultError> {
+        let mut values = SecretValues::default();
+        for (name, secret) in secrets {
+            let value = match secret {
+                Secret::Sealed(sealed) => seal::unseal(&self.home, name, sealed),
+                Secret::Stored(field) => self.read(field).await,
+            };
+            values.0.insert(name.clone(), value.map_err(about(name))?);
+        }
+        Ok(values)
+    }
+
+    /// The profile's own spelling of it, since Skarbiec minds the letter case.
+    fn allowed(&self, wanted: &SecretField) -> Result<&SecretField, VaultError> {
+        let SecretField { role, field } = wanted;
+        let is_it = |it: &&SecretField| it.role == *role && it.field.eq_ignore_ascii_case(field);
+        match self.allowed.iter().find(is_it) {
+            Some(allowed) => Ok(allowed),
+            None if is_reserved_role(role, &self.registry) => Err(reserved(role)),
+            None => Err(VaultError::Refused(format!(
+                "{wanted} is not allowed for jobs; add {role} to agent.skarbiec.roles and {wanted} \
+                 to agent.skarbiec.secret_fields"
+            ))),
+        }
+    }
+
+    async fn read(&self, wanted: &SecretField) -> Result<String, VaultError> {
+        let SecretField { role, field } = self.allowed(wanted)?;
+        let fields = match &self.store {
+            Store::Skarbiec(server) => match server.find(role, None).await? {
+                Some(item) => {
+                    // One item can carry a job's role and a provider's too.
+                    let is_reserved = |name: &&str| is_reserved_role(name, &self.registry);
+                    if let Some(name) = item.roles().chain([&*item.id]).find(is_reserved) {
+                        return Err(reserved(&format!("the item of {role}, being also {name},")));
+                    }
+                    server.read(&item, role, &[field], &[]).await?
+                }
+                None => BTreeMap::new(),
+            },
+            local => local.fields(role, &[field]).await?,
+        };
+        match fields.get(field).map(ExposeSecret::expose_secret) {
+            Some(value) if !value.trim().is_empty() => Ok(fit_for_a_variable(value)?.to_owned()),
+            _ => Err(VaultError::Refused(self.explain_missing(role, field))),
+        }
+    }
+
+    fn explain_missing(&self, role: &str, field: &str) -> String {
+        let missing = |store, host| {
+            format!(
+                "no live {store} item tagged stado:role:{role} carries a non-empty field {field}; \
+                 store it with stado credentials item put{host} --role {role} --type bundle and \
+                 the JSON object on standard input"
+            )
+        };
+        match &self.store {
+            Store::Builtin(_) => missing("vault", ""),
+            Store::Skarbiec(server) => format!(
+                "{}; if it is stored already, {}",
+                missing("Skarbiec", " --host <vault host>"),
+                server.grant_needed(role, &[field])
+            ),
+            Store::Env => format!(
+                "{} is not set for the coordinator; set it and run `stado coordinator stop`",
+                variable(role, field)
+            ),
+        }
+    }
+}
+
+fn fit_for_a_variable(value: &str) -> Result<&str, VaultError> {
+    if value.contains('\0') || value.len() > LARGEST_VALUE {
+        let problem =
+            "its value is over 64 KiB or holds a NUL character, so no variable can hold it";
+        return Err(VaultError::Refused(problem.to_owned()));
+    }
+    Ok(value)
+}
+
+fn reserved(what: &str) -> VaultError {
+    VaultError::Refused(format!(
+        "{what} is a provider's credential or one of Stado's own, which no job may be given"
+    ))
+}
+
+fn about(name: &str) -> impl Fn(VaultError) -> VaultError {
+    move |error| error.reworded(|problem| format!("the secret {name}: {problem}"))
+}
