@@ -6,8 +6,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, azure, billing, cancel, config, coordinator, credentials, demo, fleet, instances, logs,
-    quota, reference, resources, results, run, ssh, status, submit, wait,
+    agent, azure, billing, cancel, capabilities, config, coordinator, credentials, demo, doctor,
+    fleet, instances, logs, market, overview, queue, quota, reference, resources, results, run,
+    setup, ssh, status, submit, wait,
 };
 use crate::context::Context;
 
@@ -24,6 +25,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Set a provider up: its key, settings, quota and a daily budget, checked against the vendor
+    Setup(Box<setup::Command>),
     /// Run a job: submit it, follow its log and fetch its outputs
     Run(run::Command),
     /// Queue a job and return
@@ -40,6 +43,15 @@ pub enum Command {
     Cancel(cancel::Command),
     /// Open a shell on the machine of a job, or forward ports from it
     Ssh(ssh::Command),
+    /// Show the jobs, the fleet and the quota at a glance; exits non-zero if a part is unknown
+    Overview,
+    /// Check the profile, the stores and each enabled provider; exits 1 if a check fails
+    Doctor,
+    /// List what this build can do with each provider, and what is selected
+    Capabilities(capabilities::Command),
+    /// Pause, resume or drain the queue
+    #[command(subcommand)]
+    Queue(queue::Command),
     /// Show, declare and ask for how many machines may run at once
     Quota(quota::Command),
     /// Show the vendors' own balance, usage, credits, budgets and prices
@@ -53,6 +65,8 @@ pub enum Command {
     /// Register your own hosts, and manage their SSH keys
     #[command(subcommand)]
     Fleet(fleet::Command),
+    /// Offer your own idle GPU host for rent
+    Market(market::Command),
     /// Run the coordinator in the foreground, or stop the one that runs
     Coordinator(coordinator::Command),
     /// Run an agent in the foreground
@@ -82,6 +96,10 @@ impl Command {
             Self::Instances(command) => return command.run(context).await,
             Self::Quota(command) => return command.run(context).await,
             Self::Resources(command) => return command.run(context).await,
+            Self::Overview => return overview::run(context).await,
+            Self::Setup(command) => return command.run(context).await,
+            Self::Doctor => return doctor::run(context).await,
+            Self::Capabilities(command) => command.run(context)?,
             Self::Submit(command) => command.run(context).await?,
             Self::Status(command) => command.run(context).await?,
             Self::Logs(command) => command.run(context).await?,
@@ -93,6 +111,8 @@ impl Command {
             Self::Config(command) => command.run(context).await?,
             Self::Credentials(command) => command.run(context).await?,
             Self::Fleet(command) => command.run(context).await?,
+            Self::Queue(command) => command.run(context).await?,
+            Self::Market(command) => command.run(context).await?,
             Self::Azure(command) => command.run(context).await?,
             Self::Demo => demo::run(context).await?,
             Self::Reference(command) => command.run(context)?,

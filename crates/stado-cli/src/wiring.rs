@@ -33,6 +33,7 @@ pub fn registry() -> Registry {
     wire!("runpod", stado_runpod);
     wire!("salad", stado_salad, "saladcloud");
     wire!("scaleway", stado_scaleway);
+    wire!("vast", stado_vast);
     wire!("vast-rental", stado_vast_rental);
     wire!("voltage-park", stado_voltage_park, "voltagepark");
     wire!("vultr", stado_vultr);

@@ -1,26 +1,32 @@
 //! The agent machines that vendors list, beside our records of them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
-use stado_api::{ApiError, ErrorCode, MachineStatus, ProviderStatus, ReleaseRequest, StrayMachine};
+use stado_api::{ApiError, ErrorCode, MachineStatus, ProviderStatus, StrayMachine};
 use stado_core::Money;
 use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{Machine, MachineState, SshAddress};
-use stado_core::names::{self, Owner};
+use stado_core::names::{self, Mark, Owner};
 use stado_model::{Attempt, JobId, MachineRecord, WorkerId};
+use stado_store::Store;
 
-use crate::{Operator, Result, refused};
+use crate::{ExpiredCapacity, Operator, Result, refused};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Inventory {
     pub instances: Vec<Instance>,
     /// The providers that could not be read. Their machines may be missing above.
     pub errors: Vec<ProviderStatus>,
+    pub expired_capacity: Vec<ExpiredCapacity>,
     #[serde(skip)]
     pub first_error: Option<ApiError>,
+    /// This deployment's.
+    #[serde(skip)]
+    pub(crate) mark: Option<Mark>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -49,37 +55,44 @@ pub struct Instance {
     pub ssh: Option<SshAddress>,
     pub record: Option<MachineStatus>,
     #[serde(skip)]
-    stray: Option<StrayMachine>,
+    pub(crate) stray: Option<StrayMachine>,
 }
 
 impl Operator<'_> {
     /// Lists one provider, or all that are enabled, at the same time. The fence comes before any
     /// store or credential is read.
     pub async fn inventory(&self, only: Option<&str>) -> Result<Inventory> {
-        let selection = &self.profile.selection;
-        let only = only.map(|name| self.registry.admit(name, selection)).transpose()?;
-        let only = only.map(|admitted| admitted.descriptor().id);
-        let store = self.store().await?;
-        let deployment = store.deployment().await.map_err(ApiError::broken)?;
-        let mark = deployment.map(|d| d.mark()).transpose().map_err(ApiError::broken)?;
-        let mark = mark.or_else(|| self.profile.deployment_id.clone());
+        self.inventory_from(only, async || self.store().await).await
+    }
+
+    /// `open` is called for each read, as a store that is opened only to read sees no later change.
+    pub(crate) async fn inventory_from(
+        &self,
+        only: Option<&str>,
+        open: impl AsyncFn() -> Result<Store>,
+    ) -> Result<Inventory> {
+        let vendors = self.vendors(only)?;
+        let only = only.and(vendors.first().copied());
+        let store = open().await?;
+        let mark = self.mark(&store).await.map_err(ApiError::broken)?;
 
         // A fenced provider that holds machines is named too, and gets the fence's refusal.
         let held = store.open_machines().await.map_err(ApiError::broken)?;
         let held = held.iter().filter(|record| record.is_held()).map(|record| &*record.provider);
-        let providers = self.profile.vendors.keys().copied().chain(held);
+        let providers = vendors.iter().copied().chain(held);
         let lists: BTreeMap<_, _> = (providers.filter(|id| only.is_none_or(|only| only == *id)))
             .map(|id| (id, async move { (id, self.list(id).await) }))
             .collect();
         let lists = join_all(lists.into_values()).await;
         // Read after the lists, so that a machine launched meanwhile is not taken for an orphan.
-        let live = store.live().await.map_err(ApiError::broken)?;
+        let live = open().await?.live().await.map_err(ApiError::broken)?;
 
-        let mut inventory =
-            Inventory { instances: Vec::new(), errors: Vec::new(), first_error: None };
+        let mut inventory = Inventory { mark: mark.clone(), ..Inventory::default() };
         for (provider, listed) in lists {
             let mut records: Vec<_> =
                 live.machines.iter().filter(|m| m.is_held() && m.provider == provider).collect();
+            let expired = records.iter().filter_map(|it| ExpiredCapacity::of(it, Timestamp::now()));
+            inventory.expired_capacity.extend(expired);
             let absent = if listed.is_ok() { "unlisted" } else { "unknown" };
             let listed = listed.unwrap_or_else(|error| {
                 let (provider, message) = (provider.to_owned(), error.message.clone());
@@ -197,13 +210,8 @@ impl Instance {
         }
     }
 
-    /// The order that releases `instances`.
-    pub fn release_request(instances: &[&Self], same_account: bool) -> ReleaseRequest {
-        ReleaseRequest {
-            recorded: instances.iter().filter_map(|i| Some(i.record.as_ref()?.number)).collect(),
-            strays: instances.iter().filter_map(|instance| instance.stray.clone()).collect(),
-            same_account,
-        }
+    pub fn age(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.age_seconds?.try_into().ok()?))
     }
 }
 

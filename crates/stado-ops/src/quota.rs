@@ -138,7 +138,7 @@ impl Operator<'_> {
         reserved: Option<u32>,
     ) -> Result<(&'static str, String)> {
         let vendor = self.registry.descriptor(provider)?;
-        let provider = vendor.id;
+        let provider = self.renter(vendor.id)?;
         let undeclared = Accelerator::from_id(&accelerator.trim().to_lowercase())
             .filter(|_| vendor.open_catalogue);
         let key = quota_key(provider, &self.offers(provider)?, accelerator)
@@ -169,7 +169,7 @@ impl Operator<'_> {
         Ok((provider, key))
     }
 
-    async fn overlay(&self) -> Result<Overlay> {
+    pub(crate) async fn overlay(&self) -> Result<Overlay> {
         self.objects().overlay(self.registry).await.map_err(ApiError::misconfigured)
     }
 

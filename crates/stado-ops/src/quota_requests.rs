@@ -37,6 +37,7 @@ impl Operator<'_> {
     /// For `machines` of the smallest type that carries `accelerator`.
     pub fn petition(&self, provider: &str, accelerator: &str, machines: u32) -> Result<Petition> {
         let provider = self.registry.admit(provider, &self.profile.selection)?.descriptor().id;
+        self.renter(provider)?;
         let desk = self.adapter(provider)?.quota_requests.ok_or_else(|| no_desk(provider))?;
         let offers = self.offers(provider)?;
         let key = quota_key(provider, &offers, accelerator)?;

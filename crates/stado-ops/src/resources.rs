@@ -7,8 +7,9 @@ use serde::Serialize;
 use stado_api::ApiError;
 use stado_core::account::Asset;
 use stado_core::registry::LOCAL;
+use stado_store::Store;
 
-use crate::{Instance, Operator, Result};
+use crate::{Instance, Inventory, Operator, Result};
 
 #[derive(Debug)]
 pub struct Census {
@@ -48,7 +49,7 @@ pub struct AssetRow {
 }
 
 impl Operator<'_> {
-    /// The fence comes before any store or credential is read.
+    /// Writes nothing. The fence comes before any store or credential is read.
     pub async fn census(&self, only: Option<&str>) -> Result<Census> {
         let selection = &self.profile.selection;
         let only = only.map(|name| self.registry.canonical(name)).transpose()?;
@@ -65,12 +66,26 @@ impl Operator<'_> {
             });
         }
         let assets = join_all(self.vendors(only)?.into_iter().map(|id| self.assets(id)));
-        let (inventory, assets) = join(self.inventory(only), assets).await;
+        let database = self.home.database();
+        let open = async || Store::open_to_read(&database).await.map_err(ApiError::broken);
+        let (inventory, assets) = join(self.inventory_from(only, open), assets).await;
         let inventory = inventory?;
+        let compute = self.compute_rows(&inventory, only);
+        let (assets, errors): (_, Vec<_>) = assets.into_iter().flatten().unzip();
+        let first_error = inventory.first_error.or(errors.into_iter().flatten().next());
+        Ok(Census { compute, assets, refusal: None, first_error })
+    }
 
+    /// A row for each provider that is enabled or fenced, or that holds a machine.
+    pub(crate) fn compute_rows(
+        &self,
+        inventory: &Inventory,
+        only: Option<&str>,
+    ) -> Vec<ComputeRow> {
+        let selection = &self.profile.selection;
         let configured = selection.enabled.iter().chain(&selection.disabled).copied();
         let holding = inventory.instances.iter().map(|instance| &*instance.provider);
-        let providers = configured.chain(holding).filter(|id| *id != LOCAL);
+        let providers = configured.chain(holding).filter(|id| *id != LOCAL && !self.sells(id));
         let providers = BTreeSet::from_iter(providers.filter(|id| only.is_none_or(|it| it == *id)));
         let row = |provider: &str| {
             let its = inventory.instances.iter().filter(|instance| instance.provider == provider);
@@ -88,10 +103,7 @@ impl Operator<'_> {
             };
             ComputeRow { instances, ..row }
         };
-        let compute = providers.into_iter().map(row).collect();
-        let (assets, errors): (_, Vec<_>) = assets.into_iter().flatten().unzip();
-        let first_error = inventory.first_error.or(errors.into_iter().flatten().next());
-        Ok(Census { compute, assets, refusal: None, first_error })
+        providers.into_iter().map(row).collect()
     }
 
     /// An adapter that cannot be built is reported in its compute row.

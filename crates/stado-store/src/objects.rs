@@ -78,7 +78,12 @@ impl Objects {
         let bytes = self.read(&key, 0, LARGEST + 1).await.map_err(|error| error.to_string())?;
         let overlay = if bytes.len() > LARGEST {
             Err("it is larger than 1 MiB".to_owned())
-        } else if bytes.trim_ascii().is_empty() {
+        } else if bytes
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&bytes)
+            .trim_ascii()
+            .is_empty()
+        {
             Ok(Overlay::default())
         } else {
             Overlay::parse(&bytes, registry).map_err(|error| error.to_string())

@@ -20,8 +20,16 @@ pub struct Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (session, id) = (context.session()?, self.id);
+        // Read first: the cancel ends the attempts that tie the jobs to their machines.
+        let fenced = match context.operator() {
+            Ok(operator) => operator.fenced_machines_of(id).await,
+            Err(_) => Ok(None),
+        };
         if status::brief(&session, Some(id)).await?.counts.unfinished() > 0 {
             session.write(async |api| api.cancel(id).await).await?;
+        }
+        if let Some(refusal) = fenced? {
+            return Err(refusal.into());
         }
         let counts = match tokio::time::timeout(PATIENCE, wait::until_ended(&session, id)).await {
             Ok(counts) => counts?,

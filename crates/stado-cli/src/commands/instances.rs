@@ -7,8 +7,9 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use stado_api::{ApiError, ErrorCode, MachineStatus};
 use stado_coordinator::{Changes, Session};
+use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
-use stado_ops::Instance;
+use stado_ops::{ExpiredCapacity, Instance, Owners};
 
 use super::status;
 use crate::context::Context;
@@ -40,6 +41,18 @@ pub struct Release {
     /// Every machine of this deployment, orphans included
     #[arg(long)]
     all: bool,
+    /// With --all: those of the deployment with this mark instead
+    #[arg(long, conflicts_with_all = ["id", "any_mark"])]
+    mark: Option<Mark>,
+    /// With --all: every agent machine that this deployment has no record of instead
+    #[arg(long, conflicts_with = "id", requires = "older_than")]
+    any_mark: bool,
+    /// With --all: only those that are known to be at least this old
+    #[arg(long, conflicts_with = "id", value_name = "DURATION", value_parser = parse_duration)]
+    older_than: Option<Duration>,
+    /// Only at this provider, which must be enabled
+    #[arg(long)]
+    provider: Option<String>,
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
@@ -67,7 +80,8 @@ impl Command {
 }
 
 async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
-    let inventory = context.operator()?.inventory(provider).await?;
+    let operator = context.operator()?;
+    let inventory = operator.inventory(provider).await?;
     context.output.report(&inventory, || match (&*inventory.instances, &*inventory.errors) {
         ([], []) => "No agent machines.".to_owned(),
         ([], _) => String::new(),
@@ -76,6 +90,15 @@ async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
     for unreadable in inventory.errors.iter().filter(|_| !context.output.json) {
         output::note(format!("error: {}", unreadable.error));
     }
+    for ExpiredCapacity { name, record, .. } in &inventory.expired_capacity {
+        let since = record.expires_at;
+        output::warn(format!(
+            "{name}'s capacity record expired at {since:.0}; its agent is not heard"
+        ));
+    }
+    if let Err(error) = operator.publish(&inventory.expired_capacity).await {
+        output::warn(format!("the expired capacity records could not be published: {error}"));
+    }
     let session = context.session()?;
     status::warn_if_unattended(&session, &status::brief(&session, None).await?).await;
     Ok(inventory.first_error.as_ref().map_or(0, failure::exit_code).into())
@@ -83,26 +106,19 @@ async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
 
 impl Release {
     async fn run(self, context: &Context) -> Result<()> {
-        let inventory = context.operator()?.inventory(None).await?;
-        let selection = &context.profile()?.selection;
-        let mut chosen: Vec<&Instance> = Vec::new();
-        for id in &self.id {
-            let instance = inventory.find(id)?;
-            // A running coordinator may not share a fence that is set in this environment.
-            selection.check(&instance.provider)?;
-            if !chosen.iter().any(|earlier| std::ptr::eq(*earlier, instance)) {
-                chosen.push(instance);
-            }
-        }
+        let operator = context.operator()?;
+        let inventory = operator.inventory(self.provider.as_deref()).await?;
+        let owners = match &self.mark {
+            Some(mark) => Owners::Marked(mark.clone()),
+            None if self.any_mark => Owners::AnyMark,
+            None => Owners::ThisDeployment,
+        };
         // With --all, what can be released is, and then the rest is reported.
-        let mut missed = None;
-        if self.all {
-            let ours = |i: &&Instance| {
-                i.foreign.is_none() && !i.unmanaged && selection.check(&i.provider).is_ok()
-            };
-            chosen.extend(inventory.instances.iter().filter(ours));
-            missed = inventory.first_error.clone();
-        }
+        let (chosen, missed) = if self.all {
+            (operator.owned_by(&inventory, &owners, self.older_than), inventory.first_error.clone())
+        } else {
+            (operator.named(&inventory, &self.id)?, None)
+        };
         if !chosen.is_empty() {
             self.confirm(&chosen).await?;
             self.release(&context.session()?, &chosen).await?;
@@ -171,7 +187,7 @@ fn table<'a>(instances: impl IntoIterator<Item = &'a Instance>) -> String {
             instance.name.clone(),
             instance.state.clone(),
             or_dash(instance.accel.as_ref()),
-            or_dash(age(instance)),
+            or_dash(instance.age().map(format_duration)),
             standing(instance),
         ]
     });
@@ -188,7 +204,7 @@ fn details(instance: &Instance) -> String {
         ("accel", instance.accel.clone()),
         ("hourly", Some(dollars(instance.usd_per_hour))),
         ("estimate", instance.price_note.clone()),
-        ("age", age(instance)),
+        ("age", instance.age().map(format_duration)),
         ("ssh", instance.ssh.as_ref().map(|ssh| format!("{}@{}:{}", ssh.user, ssh.host, ssh.port))),
         ("held by", Some(standing(instance))),
         ("release reason", record.and_then(|record| record.release_reason.clone())),
@@ -196,10 +212,6 @@ fn details(instance: &Instance) -> String {
     ];
     let rows = rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
     output::table(["name", &instance.name], rows)
-}
-
-fn age(instance: &Instance) -> Option<String> {
-    Some(format_duration(Duration::from_secs(instance.age_seconds?.try_into().ok()?)))
 }
 
 /// What keeps the machine alive.

@@ -77,10 +77,10 @@ fn show(context: &Context, report: &QuotaReport, in_detail: bool) -> Result<()> 
     };
     let limits = report.quotas.iter().flat_map(|row| &row.vendor_limits);
     let notes = String::from_iter(BTreeSet::from_iter(limits.filter_map(note)));
-    context.output.report(report, || table(&report.quotas) + &notes)
+    context.output.report(report, || table(&Vec::from_iter(&report.quotas)) + &notes)
 }
 
-fn table(quotas: &[QuotaRow]) -> String {
+pub fn table(quotas: &[&QuotaRow]) -> String {
     if quotas.is_empty() {
         return "No quota is declared. Declare some with `stado quota set PROVIDER ACCEL --total N`.".into();
     }

@@ -2,35 +2,91 @@
 
 use serde_json::json;
 
-use super::rig::Rig;
-use crate::support::{assert_contains, wait_until};
+use super::rig::{HELD_JOB, Rig};
+use crate::support::{Stado, assert_contains, wait_until};
+
+/// Every command that names a provider which it would call.
+const NAMING_A_PROVIDER: &[&str] = &[
+    "instances list --provider P",
+    "instances release --all --provider P --yes",
+    "instances release --all --provider P --mark z9z9 --yes",
+    "instances release some-machine --provider P --yes",
+    "resources show --provider P",
+    "billing --provider P",
+    "quota show --provider P",
+    "quota request P l4 --to 9 --yes",
+    "quota requests --provider P",
+    "submit --provider P --vram 24 -- true",
+    "run --provider P --vram 24 -- true",
+    "market --provider P status",
+    "market --provider P list --price 1 --yes",
+    "market --provider P unlist",
+    "market --provider P auto-list --price 1",
+];
+
+/// The command, with `--json`, must get the fence's refusal of `id` and change no file.
+#[track_caller]
+fn check_refusal(stado: &Stado, command: &str, code: &str, id: &str) {
+    let (before, words) = (stado.files(), ["--json"].into_iter().chain(command.split(' ')));
+    let refused = stado.run(&Vec::from_iter(words));
+    let envelope = refused.json();
+    assert_eq!(
+        json!([refused.code, envelope["status"], envelope["error_code"], envelope["retryable"]]),
+        json!([1, "error", "refused", false]),
+        "{command}: {refused:?}"
+    );
+    let governed = match code {
+        "PROVIDER_DISABLED" => "is fenced by providers_disabled",
+        _ => "is not in providers",
+    };
+    let message = envelope["message"].as_str().unwrap();
+    assert!(message.starts_with(&format!("{code}: {id} {governed} ")), "{command}: {message}");
+    assert!(stado.files() == before, "{command} changed a file");
+}
+
+#[test]
+fn every_command_that_names_a_provider_is_refused_before_the_queue_or_a_credential_is_read() {
+    let nobody = conformance::Server::start(axum::Router::new()).unwrap();
+    let spellings = [("lambda", "lambda"), ("lambda", "Lambda_Labs"), ("vast", "VAST")];
+    for (code, enabled, fenced) in [
+        ("PROVIDER_DISABLED", "local,lambda,vast", "LAMBDA-labs,Vast"),
+        ("PROVIDER_NOT_ENABLED", "local", ""),
+    ] {
+        let (stado, section) = (Stado::new(), json!({"endpoint": nobody.endpoint()}));
+        let profile = json!({
+            "providers": enabled, "providers_disabled": fenced, "lambda": section, "vast": section,
+        });
+        stado.write_profile(&profile.to_string());
+        // To read any of these would end in another error.
+        for file in ["stado.db", "vault.age", "vault.key", "store"] {
+            std::fs::write(stado.home().join(file), "not what it should be").unwrap();
+        }
+        for (id, name) in spellings {
+            for command in NAMING_A_PROVIDER {
+                check_refusal(&stado, &command.replace('P', name), code, id);
+            }
+            // To enable a provider is what `setup` is for, but it lifts no fence.
+            if !fenced.is_empty() {
+                check_refusal(&stado, &format!("setup {name} --keep-credential --yes"), code, id);
+            }
+        }
+    }
+    assert_eq!(nobody.exchanges().len(), 0);
+}
 
 /// Every way to name the provider is refused, and nothing else that Stado does calls it.
-fn check_shut_out(rig: &Rig, word: &str, setting: &str) {
+fn check_shut_out(rig: &Rig, code: &str) {
     let id = rig.descriptor.id;
     let orphan = rig.plant("wisent-agent-old");
     let shouted = id.to_uppercase();
     for name in [id, &shouted].into_iter().chain(rig.descriptor.aliases.iter().copied()) {
-        for command in [
-            &["--json", "instances", "list", "--provider", name][..],
-            &["--json", "billing", "--provider", name],
-            &["--json", "quota", "request", name, "l4", "--to", "9", "--yes"],
-            &["--json", "submit", "--provider", name, "--vram", "24", "--", "true"],
-            &["--json", "run", "--provider", name, "--vram", "24", "--", "true"],
-        ] {
-            let refused = rig.stado.run(command);
-            let mut envelope = refused.json();
-            let message = envelope.as_object_mut().unwrap().remove("message").unwrap();
-            let expected = json!({"status": "error", "error_code": "refused", "retryable": false});
-            assert_eq!((refused.code, envelope), (Some(1), expected), "{command:?}");
-            let message = message.as_str().unwrap();
-            assert!(message.starts_with(&format!("{word}: {id} ")), "{message}");
-            assert_contains(message, setting);
-        }
+        check_refusal(&rig.stado, &format!("instances list --provider {name}"), code, id);
     }
     rig.stado.run(&["run", "--", "true"]).success();
     for command in [
         &["status"][..],
+        &["doctor"],
+        &["overview"],
         &["quota"],
         &["quota", "requests"],
         &["billing"],
@@ -60,7 +116,7 @@ fn a_fenced_provider_gets_no_request() {
         rig.set("providers", &format!("{},local", rig.descriptor.id));
         rig.set("providers_disabled", rig.descriptor.aliases.first().unwrap_or(&rig.descriptor.id));
         rig.set("machines.launch_grace", "0");
-        check_shut_out(&rig, "PROVIDER_DISABLED", "providers_disabled");
+        check_shut_out(&rig, "PROVIDER_DISABLED");
     }
 }
 
@@ -68,7 +124,7 @@ fn a_fenced_provider_gets_no_request() {
 fn a_provider_that_the_environment_does_not_enable_gets_no_request() {
     let mut rig = Rig::new();
     rig.stado.env("WC_PROVIDERS", "local");
-    check_shut_out(&rig, "PROVIDER_NOT_ENABLED", "WC_PROVIDERS");
+    check_shut_out(&rig, "PROVIDER_NOT_ENABLED");
 }
 
 #[test]
@@ -85,7 +141,15 @@ fn fencing_a_provider_that_holds_a_machine_warns_and_holds_back_its_release() {
     rig.stado.json(&["coordinator", "stop"]);
     let requests = rig.server.exchanges().len();
     rig.stado.run(&["coordinator", "--once"]).success();
-    rig.stado.run(&["cancel", &batch]).success();
+    for target in [&batch, &format!("{batch}.0")] {
+        let cancel = rig.stado.run(&["cancel", target, "--json"]);
+        let envelope = cancel.json();
+        assert_eq!((cancel.code, &envelope["error_code"]), (Some(1), &json!("refused")));
+        let message = envelope["message"].as_str().unwrap();
+        assert!(message.starts_with("PROVIDER_DISABLED: lambda "), "{message}");
+        assert_contains(message, &format!("not released and goes on billing: {}", machine.name));
+        assert_eq!(rig.job(&batch)["state"], "cancelled");
+    }
     for command in [
         &["instances", "list"][..],
         &["instances", "release", &machine.name, "--yes"],
@@ -99,4 +163,21 @@ fn fencing_a_provider_that_holds_a_machine_warns_and_holds_back_its_release() {
 
     rig.stado.json(&["config", "unset", "providers_disabled"]);
     rig.wait_until_nothing_is_billed();
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip and curl"]
+fn a_cancel_stops_a_job_at_a_fenced_provider_and_keeps_the_refusal() {
+    let Some(rig) = Rig::booting() else { return };
+    rig.stado.json(&["submit", "--vram", "24", "--array", "0-2", "--", HELD_JOB]);
+    wait_until("the job runs", || rig.job("b1")["state"] == "running");
+    rig.set("providers_disabled", rig.descriptor.id);
+    // This job has no machine.
+    rig.stado.run(&["cancel", "b1.2"]).success();
+    let cancel = rig.stado.run(&["cancel", "b1.0"]);
+    assert_eq!((cancel.code, &*cancel.stdout), (Some(1), ""));
+    assert_contains(&cancel.stderr, "error: PROVIDER_DISABLED");
+    assert_contains(&cancel.stderr, rig.job("b1")["machine"].as_str().unwrap());
+    wait_until("the job is stopped", || rig.job("b1")["state"] == "cancelled");
+    assert_eq!(rig.billed().len(), rig.vendor.history().len());
 }

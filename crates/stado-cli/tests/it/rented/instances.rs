@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use stado_core::ErrorKind;
 use stado_sim::{Fault, Operation};
 
-use super::rig::{MARK, Rig};
-use crate::support::assert_contains;
+use super::rig::{HELD_JOB, MARK, Rig};
+use crate::support::{assert_contains, wait_until};
 
 /// The ids of the machines that were planted in the account.
 struct Account {
@@ -69,6 +69,52 @@ fn a_release_needs_consent_and_all_means_this_deployments() {
 
     let twice = rig.stado.run(&["instances", "release", &foreign, &foreign, "--yes"]).success();
     assert_eq!((twice.stdout.as_str(), rig.billed()), ("Released 1 machine.\n", vec![unrelated]));
+}
+
+#[test]
+fn another_deployment_s_machines_are_released_by_mark_or_by_age() {
+    let rig = Rig::new();
+    rig.submit("true");
+    let ours = rig.launched(0).id;
+    let Account { orphan, foreign, unrelated } = shared_account(&rig);
+    let [old, young] = [1_700_000_000, jiff::Timestamp::now().as_second()]
+        .map(|time| rig.plant(&format!("wisent-agent-a10-{time}-2-y8y8")));
+    let release = |flags: &str| {
+        let words = ["instances", "release", "--yes"].into_iter().chain(flags.split(' '));
+        rig.stado.run(&Vec::from_iter(words))
+    };
+    for wrong in ["--all --any-mark", "--mark z9z9", "--all --mark z9", "x --older-than 1h"] {
+        assert_eq!(release(wrong).code, Some(2), "{wrong}");
+    }
+    release("--all --mark Z9Z9 --provider lambda-labs").success();
+    assert!(!rig.billed().contains(&foreign));
+    release("--all --any-mark --older-than 30d").success();
+    assert_eq!(rig.billed(), [&*ours, &orphan, &unrelated, &young], "{old} was the old one");
+    release("--all --any-mark --older-than 0").success();
+    assert!(rig.billed().contains(&ours) && !rig.billed().contains(&young));
+    release(&format!("--all --mark {MARK}")).success();
+    assert!(!rig.billed().contains(&ours) && rig.billed().contains(&unrelated));
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip and curl"]
+fn a_list_publishes_the_capacity_record_of_a_silent_agent_and_a_census_does_not() {
+    let Some(rig) = Rig::booting() else { return };
+    let _run = rig.start(HELD_JOB);
+    let expired = || rig.stado.json(&["instances", "list"])["expired_capacity"].take();
+    assert_eq!(expired(), json!([]));
+
+    rig.machine(0).cut_link().unwrap();
+    wait_until("the record expires", || expired() != json!([]));
+    let name = rig.launched(0).name;
+    let object = rig.stado.home().join(format!("store/capacity/expired/{name}.json"));
+    let published: Value = serde_json::from_slice(&std::fs::read(&object).unwrap()).unwrap();
+    assert_eq!((&published["name"], &published), (&json!(name), &expired()[0]));
+    assert!(published["capacity"]["gpus"][0]["memory"].is_number(), "{published}");
+
+    std::fs::remove_file(&object).unwrap();
+    rig.stado.json(&["resources", "show"]);
+    assert!(!object.exists());
 }
 
 #[test]

@@ -81,6 +81,8 @@ fn check_only_reaps_while_broken(rig: &Rig, file: &Path) {
     let good = fs::read(file).unwrap();
     fs::write(file, "{").unwrap();
     rig.waiting_for(&batch, file.to_str().unwrap());
+    let trouble = rig.stado.json(&["status"])["providers"][0]["error"].to_string();
+    assert_contains(&trouble, file.to_str().unwrap());
 
     offers.for_each(|kind| rig.vendor.set_stock(kind, 1));
     // Each takes a tick, so that by the end the vendor would have been asked for its stock anew.

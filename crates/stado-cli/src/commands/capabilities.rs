@@ -1,0 +1,66 @@
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use clap::Args;
+use stado_ops::{ActiveSelections, Capability, ProviderSupport, Support};
+
+use crate::context::Context;
+use crate::output::{self, or_dash};
+
+#[derive(Args)]
+pub struct Command {
+    /// Only this family, such as compute or billing, with a note on each provider
+    family: Option<String>,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Result<()> {
+        let catalog = context.operator()?.capabilities(self.family.as_deref())?;
+        context.output.report(&catalog, || {
+            let section = if self.family.is_some() { in_detail } else { in_brief };
+            let mut parts =
+                Vec::from_iter(catalog.capabilities.iter().map(|family| {
+                    format!("{}: {}\n{}", family.id, family.summary, section(family))
+                }));
+            parts.push(active(&catalog.active));
+            let left_out = Vec::from_iter(context.registry.left_out()).join(",");
+            parts.extend((!left_out.is_empty()).then(|| {
+                format!(
+                    "Not in this build, without the cargo features of the same names: {left_out}"
+                )
+            }));
+            parts.join("\n\n")
+        })
+    }
+}
+
+fn in_brief(family: &Capability) -> String {
+    let mut by_support = BTreeMap::<Support, Vec<String>>::new();
+    for row in family.providers.iter().filter(|row| row.support != Support::Unsupported) {
+        by_support.entry(row.support).or_default().push(name(row));
+    }
+    let line = |(support, names): (Support, Vec<String>)| {
+        format!("  {:13}{}", output::word(&support), names.join(", "))
+    };
+    Vec::from_iter(by_support.into_iter().map(line)).join("\n")
+}
+
+fn in_detail(family: &Capability) -> String {
+    let row = |row: &ProviderSupport| [name(row), output::word(&row.support), row.note.clone()];
+    output::table(["PROVIDER", "SUPPORT", "NOTE"], family.providers.iter().map(row))
+}
+
+fn name(row: &ProviderSupport) -> String {
+    format!("{}{}", row.provider, if row.active { "*" } else { "" })
+}
+
+fn active(active: &ActiveSelections) -> String {
+    let list = |ids: &[&str]| or_dash(Some(ids.join(", ")).filter(|ids| !ids.is_empty()));
+    let rows = [
+        ("providers", list(&active.providers)),
+        ("providers_disabled", list(&active.providers_disabled)),
+        ("storage.backend", active.storage_backend.clone()),
+        ("credentials.store", active.credential_store.clone()),
+    ];
+    output::table(["IN FORCE (*)", ""], rows.map(|(setting, value)| [setting.to_owned(), value]))
+}

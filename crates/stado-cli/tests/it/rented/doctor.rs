@@ -1,0 +1,232 @@
+//! What `doctor` finds, and that its remedies work as they are printed.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use conformance::vast::Host;
+use serde_json::{Value, json};
+use stado_sim::Operation;
+
+use super::rig::{KEY, Rig};
+use crate::support::{Stado, assert_contains, wait_until};
+
+/// The report, whose status and exit code must be those of its worst check.
+#[track_caller]
+fn doctor(stado: &Stado) -> Value {
+    let finished = stado.run(&["doctor", "--json"]);
+    let report = finished.json();
+    let checks = report["checks"].as_array().unwrap();
+    let has = |status: &&str| checks.iter().any(|check| check["status"] == *status);
+    let worst = ["fail", "warn", "pass"].into_iter().find(has).unwrap();
+    assert_eq!((&report["status"], finished.code), (&json!(worst), Some((worst == "fail").into())));
+    for check in checks {
+        assert_eq!(check["remedy"].is_null(), check["status"] == "pass", "{check}");
+    }
+    report
+}
+
+/// The remedy of the check `id`, which must have this status and say `part`.
+#[track_caller]
+fn finding(stado: &Stado, id: &str, status: &str, part: &str) -> String {
+    let report = doctor(stado);
+    let check = report["checks"].as_array().unwrap().iter().find(|check| check["id"] == id);
+    let check = check.unwrap_or(&Value::Null);
+    assert_eq!(check["status"], status, "{id}: {report:#}");
+    assert_contains(check["detail"].as_str().unwrap(), part);
+    check["remedy"].as_str().unwrap_or_default().to_owned()
+}
+
+#[track_caller]
+fn assert_no_failure(stado: &Stado) {
+    let report = doctor(stado);
+    assert_ne!(report["status"], "fail", "{report:#}");
+}
+
+/// Runs a line in a shell that has the variables of `stado`.
+#[track_caller]
+fn paste(stado: &Stado, line: &str) {
+    let (model, mut shell) = (stado.command(&[]), Command::new("/bin/sh"));
+    let programs = Path::new(model.get_program()).parent().unwrap();
+    shell.env_clear().envs(model.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell.env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
+    let output = shell.current_dir(stado.working_folder()).args(["-c", line]).output().unwrap();
+    assert!(output.status.success(), "{line}: {output:?}");
+}
+
+#[test]
+fn a_vendor_that_is_set_up_passes_and_nothing_is_changed() {
+    for dialect in conformance::dialects() {
+        let rig = Rig::of(dialect, None).behind_nat();
+        let before = rig.stado.files();
+        assert_no_failure(&rig.stado);
+        assert_eq!(rig.stado.files(), before);
+        assert!(rig.vendor.call_count(Operation::List) > 0, "{}", rig.descriptor.id);
+        assert_eq!(rig.vendor.history(), []);
+    }
+}
+
+#[test]
+fn a_profile_that_is_empty_or_broken_is_a_failed_check() {
+    let mut stado = Stado::new();
+    assert_eq!(finding(&stado, "profile", "fail", "no provider is active"), "stado setup");
+    assert!(!stado.home().exists());
+    stado.env("WC_PROVIDERS", "lamda");
+    assert_eq!(finding(&stado, "profile", "fail", "did you mean"), "unset WC_PROVIDERS");
+    stado.env("WC_PROVIDERS", "lambda");
+    finding(&stado, "provider:lambda", "fail", "needs lambda.region");
+
+    stado.env("WC_PROVIDERS", "local");
+    stado.env("STADO_CONFIG", "it's mine.json");
+    paste(&stado, &finding(&stado, "profile", "fail", "does not exist"));
+    fs::write(stado.working_folder().join("it's mine.json"), "{,}").unwrap();
+    let remedy = finding(&stado, "profile", "fail", "at line 1 column 2");
+    paste(&stado, &format!("EDITOR='truncate -s 0'; {remedy}"));
+    assert_eq!(doctor(&stado)["status"], "pass");
+}
+
+#[test]
+fn each_store_that_cannot_be_used_fails_until_its_remedy_is_pasted() {
+    let rig = Rig::new();
+    let (stado, home) = (&rig.stado, rig.stado.home());
+    fs::write(home.join("stado.db"), "my notes").unwrap();
+    paste(stado, &finding(stado, "database", "fail", "not a database"));
+    fs::write(stado.working_folder().join("taken"), "").unwrap();
+    rig.set("storage.url", "taken/objects");
+    paste(stado, &finding(stado, "object-store", "fail", "taken/objects"));
+    fs::write(home.join("vault.age"), "cut short").unwrap();
+    paste(stado, &finding(stado, "credential-store", "fail", "vault.age"));
+    let remedy = finding(stado, "provider:lambda", "fail", "no live vault item");
+    paste(stado, &format!(r#"echo '{{"api_key": "{KEY}"}}' | {remedy}"#));
+    assert_no_failure(stado);
+}
+
+#[test]
+fn a_refused_key_and_a_setting_that_the_vendor_lacks_are_named() {
+    let rig = Rig::new();
+    rig.set("lambda.region", "us-esat-1");
+    let remedy = finding(&rig.stado, "settings:lambda", "fail", "`us-esat-1`, which Lambda Cloud");
+    assert_eq!(remedy, "stado config set lambda.region us-east-1");
+    assert_contains(&rig.stado.run(&["doctor"]).stdout, &format!("\n      {remedy}\n"));
+    paste(&rig.stado, &remedy);
+    finding(&rig.stado, "settings:lambda", "pass", "lambda.region, lambda.ssh_key_name");
+    rig.vendor.revoke_key(KEY);
+    finding(&rig.stado, "provider:lambda", "fail", "was refused (HTTP 401)");
+}
+
+#[test]
+fn a_vendor_without_a_section_in_the_overlay_fails_and_so_does_a_broken_overlay() {
+    let rig = Rig::new();
+    fs::write(rig.overlay(), r#"{"lambda": {"nvidia-a10": {"total": 1},}}"#).unwrap();
+    finding(&rig.stado, "quota", "fail", "quotas.json: it is not valid JSON: trailing comma");
+    fs::write(rig.overlay(), r#"{"lambda": {"nvidia-a01": {"total": 1}}}"#).unwrap();
+    finding(&rig.stado, "quota:lambda", "warn", "no offer carries nvidia-a01");
+    fs::remove_file(rig.overlay()).unwrap();
+    let sentence = "lambda: has no quota API, and config/quotas.json in the queue store declares no \
+                    lambda section, so no lambda machine is ever dispatched";
+    assert_contains(&rig.stado.run(&["doctor"]).stdout, sentence);
+    paste(&rig.stado, &finding(&rig.stado, "quota:lambda", "fail", sentence));
+    finding(&rig.stado, "quota:lambda", "pass", "allowed at once: 1");
+}
+
+#[test]
+fn the_route_and_the_agent_s_build_are_checked() {
+    let rig = Rig::new();
+    finding(&rig.stado, "route", "warn", "on a rented machine is itself");
+    rig.set("coordinator.listen", &rig.server.endpoint().replace("http://", ""));
+    paste(&rig.stado, &finding(&rig.stado, "route", "fail", "cannot listen on"));
+    finding(&rig.stado, "route", "pass", "dials each machine by SSH");
+
+    rig.set("agent.binary", "agent");
+    let build = |bytes: &[u8]| fs::write(rig.stado.working_folder().join("agent"), bytes).unwrap();
+    build(b"#!/bin/sh\n");
+    finding(&rig.stado, "agent", "fail", "not built for 64-bit Linux");
+    // The header of a static build for x86-64.
+    let mut header = b"\x7fELF\x02\x01".to_vec();
+    header.resize(0x40, 0);
+    header[0x12] = 62;
+    build(&header);
+    finding(&rig.stado, "agent", "pass", "a static Linux build");
+}
+
+#[test]
+fn a_machine_at_a_fenced_or_removed_provider_fails_until_it_is_released() {
+    for (setting, value, code) in [
+        ("providers_disabled", "lambda", "PROVIDER_DISABLED"),
+        ("providers", "local", "PROVIDER_NOT_ENABLED"),
+    ] {
+        let rig = Rig::new();
+        let batch = rig.submit("true");
+        let machine = rig.launched(0);
+        rig.stado.json(&["cancel", &batch]);
+        rig.stado.json(&["coordinator", "stop"]);
+        assert_eq!(finding(&rig.stado, "machines", "warn", "no coordinator"), "stado coordinator");
+        rig.set(setting, value);
+        let requests = rig.server.exchanges().len();
+        let remedy =
+            finding(&rig.stado, "fenced:lambda", "fail", &format!("{}; {code}", machine.name));
+        assert_eq!(rig.server.exchanges().len(), requests);
+        paste(&rig.stado, &format!("{remedy} --yes"));
+        assert_eq!(rig.billed(), [""; 0]);
+        assert_no_failure(&rig.stado);
+    }
+}
+
+#[test]
+fn a_machine_with_another_mark_is_a_warning() {
+    let rig = Rig::new();
+    rig.plant("wisent-agent-a10-1700000000-1-z9z9");
+    let notebook = rig.plant("notebook");
+    let remedy = finding(&rig.stado, "foreign:lambda:z9z9", "warn", "1700000000-1-z9z9");
+    paste(&rig.stado, &format!("{remedy} --yes"));
+    assert_eq!(rig.billed(), [notebook]);
+}
+
+#[test]
+fn vendors_are_asked_at_the_same_time_and_one_that_hangs_is_given_up() {
+    let rig = Rig::new();
+    // Each accepts connections and never answers.
+    let hanging = [&conformance::runpod::DIALECT, &conformance::vultr::DIALECT].map(|dialect| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        rig.add(dialect, &format!("http://{}", listener.local_addr().unwrap()));
+        rig.set(&format!("{}.request_timeout", (dialect.descriptor)().id), "1h");
+        listener
+    });
+    rig.set("providers", "runpod,vultr,lambda");
+    let (running, mut calls) = (rig.stado.spawn(&["doctor"]), Vec::new());
+    for listener in &hanging {
+        wait_until("it is called", || listener.accept().map(|call| calls.push(call)).is_ok());
+    }
+    wait_until("the last is called", || rig.vendor.call_count(Operation::List) > 0);
+    drop(running);
+
+    rig.set("providers", "runpod,lambda");
+    rig.set("runpod.request_timeout", "100ms");
+    finding(&rig.stado, "provider:runpod", "fail", "no answer within 200ms");
+}
+
+#[test]
+fn a_marketplace_is_asked_for_its_machine_and_is_no_vendor_of_rented_ones() {
+    let (stado, host) = (Stado::new(), Host::start(KEY).unwrap());
+    let section = json!({"machine_id": 1, "endpoint": host.endpoint(), "request_interval": 0});
+    stado.write_profile(&json!({"providers": ["vast"], "vast": section}).to_string());
+    let put = ["credentials", "item", "put", "--role", "vast", "--type", "api-key"];
+    stado.run_with_input(&put, &json!({"api_key": KEY}).to_string()).success();
+    paste(&stado, &finding(&stado, "settings:vast", "fail", "it has 4242"));
+    finding(&stado, "provider:vast", "pass", "attic, 1x RTX 4090");
+    assert_eq!(doctor(&stado)["status"], "pass");
+
+    let calls = host.calls().len();
+    for command in ["instances list", "resources show", "quota show", "quota requests", "billing"] {
+        let words = Vec::from_iter(command.split(' '));
+        assert!(!stado.json(&words).to_string().contains("vast"), "{command}");
+        let named = stado.run(&[&words[..], &["--provider", "vast"]].concat());
+        assert_contains(&named.stderr, "rents none; see `stado market");
+    }
+    for command in ["quota set vast l4 --total 1", "submit --provider vast -- true"] {
+        assert_contains(&stado.run(&Vec::from_iter(command.split(' '))).stderr, "rents none");
+    }
+    assert_eq!(host.calls().len(), calls);
+}

@@ -1,0 +1,81 @@
+//! Machines that bill while nothing will release them.
+
+use std::collections::BTreeMap;
+
+use stado_core::descriptor::Boots;
+use stado_core::gpu_cloud::Machine;
+use stado_core::names::Owner;
+
+use super::stores::Records;
+use super::{Check, quoted};
+use crate::Operator;
+
+impl Operator<'_> {
+    /// `listed` is what each active vendor has just listed.
+    pub(super) fn machine_checks(
+        &self,
+        records: &Records,
+        listed: &[(&str, Vec<Machine>)],
+        has_coordinator: bool,
+    ) -> Vec<Check> {
+        let mut held = BTreeMap::<&str, Vec<&str>>::new();
+        for record in records.live.machines.iter().filter(|record| record.is_held()) {
+            held.entry(&record.provider).or_default().push(&record.name);
+        }
+        let fenced = held.iter().filter_map(|(provider, names)| self.fenced_check(provider, names));
+        let mut checks = Vec::from_iter(fenced);
+        let mut ours: usize = held.values().map(Vec::len).sum();
+        for (provider, machines) in listed {
+            if self.registry.descriptor(provider).is_ok_and(|it| it.boots == Boots::Never) {
+                continue;
+            }
+            let is_held = |name: &str| held.get(provider).is_some_and(|held| held.contains(&name));
+            let mut foreign = BTreeMap::<String, Vec<&str>>::new();
+            for name in machines.iter().map(|it| it.name.as_str()).filter(|name| !is_held(name)) {
+                match self.profile.instance_prefix.owner(name, records.mark.as_ref()) {
+                    Owner::Foreign(mark) => foreign.entry(mark.to_string()).or_default().push(name),
+                    Owner::Ours => ours += 1,
+                    Owner::Unrelated => {}
+                }
+            }
+            checks.extend(foreign.iter().map(|(mark, names)| foreign_check(provider, mark, names)));
+        }
+        let detail = format!("machines of this deployment: {ours}");
+        checks.push(if ours > 0 && !has_coordinator {
+            let detail = format!("{detail}, and no coordinator is running to release them");
+            Check::warn("machines", detail, "stado coordinator")
+        } else {
+            Check::pass("machines", detail)
+        });
+        checks
+    }
+
+    fn fenced_check(&self, provider: &str, names: &[&str]) -> Option<Check> {
+        let selection = &self.profile.selection;
+        let refusal = selection.check(provider).err()?;
+        let mut steps = Vec::new();
+        if selection.disabled.contains(&provider) {
+            let others = selection.disabled.iter().copied().filter(|id| *id != provider);
+            steps
+                .push(self.setting_remedy("providers_disabled", &Vec::from_iter(others).join(",")));
+        }
+        if !selection.enabled.contains(&provider) {
+            let enabled = [&selection.enabled[..], &[provider]].concat();
+            steps.push(self.setting_remedy("providers", &enabled.join(",")));
+        }
+        let words = Vec::from_iter(names.iter().map(|name| quoted(name))).join(" ");
+        steps.push(format!("stado instances release {words}"));
+        let detail = format!("still billing and beyond release: {}; {refusal}", names.join(", "));
+        Some(Check::fail(&format!("fenced:{provider}"), detail, steps.join(" && ")))
+    }
+}
+
+fn foreign_check(provider: &str, mark: &str, names: &[&str]) -> Check {
+    let detail = format!(
+        "left alone, as the mark {mark} is another deployment's: {}; release them if that was \
+         this one before its database was lost",
+        names.join(", ")
+    );
+    let remedy = format!("stado instances release --all --provider {provider} --mark {mark}");
+    Check::warn(&format!("foreign:{provider}:{mark}"), detail, remedy)
+}

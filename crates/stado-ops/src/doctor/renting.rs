@@ -1,0 +1,114 @@
+//! What a rented machine needs besides its vendor: quota, a way to the coordinator and an agent.
+
+use std::net::{IpAddr, TcpListener};
+
+use stado_config::agent_build::AgentBuild;
+use stado_core::descriptor::Ceiling;
+use stado_core::quota::Overlay;
+use stado_core::{Descriptor, Offer};
+use stado_store::Key;
+
+use super::{Check, edit, quoted};
+use crate::Operator;
+
+/// From a checkout of Stado's source.
+const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)""#;
+
+impl Operator<'_> {
+    pub(super) async fn quota_checks(&self) -> Vec<Check> {
+        let file = self.objects().place(&Key::overlay());
+        let overlay = match self.overlay().await {
+            Ok(overlay) => overlay,
+            Err(error) => {
+                let detail = format!("{error}; until then nothing is launched");
+                return vec![Check::fail("quota", detail, edit(&file))];
+            }
+        };
+        let check = |vendor| self.quota_check(vendor, &overlay, &edit(&file));
+        self.dispatchers().map(check).collect()
+    }
+
+    fn quota_check(&self, vendor: &Descriptor, overlay: &Overlay, edit_overlay: &str) -> Check {
+        let (provider, id) = (vendor.id, format!("quota:{}", vendor.id));
+        let mut offers = self.offers(provider).unwrap_or_default();
+        offers.extend(overlay.undeclared_offers(vendor, &offers));
+        let smallest = offers.iter().min_by_key(|it| it.accelerator.as_ref().map(|gpu| gpu.memory));
+        let key = quoted(smallest.map_or("cpu", Offer::quota_key));
+        let declare = format!("stado quota set {provider} {key} --total 1 --reserved 0");
+        let misspelt = overlay.unknown_keys(vendor, &offers).join("; ");
+        let declared = overlay.entries().filter(|(section, ..)| *section == provider);
+        let allowed: u64 = declared.filter_map(|(.., it)| it.available(0)).map(u64::from).sum();
+        if let Some(sentence) = overlay.missing_section(vendor) {
+            return Check::fail(&id, sentence, declare);
+        }
+        match (vendor.ceiling, misspelt.is_empty()) {
+            (Ceiling::Limits, false) => Check::fail(&id, misspelt, edit_overlay),
+            (_, false) => Check::warn(&id, misspelt, edit_overlay),
+            (Ceiling::Limits, _) => Check::pass(&id, "the account's own limit is the ceiling"),
+            _ if allowed == 0 => Check::warn(&id, "its section allows no machine", declare),
+            _ => Check::pass(&id, format!("machines allowed at once: {allowed}")),
+        }
+    }
+
+    pub(super) fn route_check(&self, has_coordinator: bool) -> Check {
+        const ID: &str = "route";
+        let coordinator = &self.profile.coordinator;
+        let Some(address) = &coordinator.public_address else {
+            let firewalls = self
+                .dispatchers()
+                .filter_map(|vendor| Some(format!("; at {}, {}", vendor.id, vendor.ssh_remedy?)));
+            let tunnel = "the coordinator dials each machine by SSH, and opens no port";
+            return Check::pass(ID, tunnel.to_owned() + &String::from_iter(firewalls));
+        };
+        let (listen, use_tunnels) =
+            (coordinator.listen, self.setting_remedy("coordinator.public_url", ""));
+        // A running coordinator holds the port itself.
+        if !has_coordinator && let Err(error) = TcpListener::bind(listen) {
+            let detail = format!(
+                "cannot listen on {listen}: {error}; change coordinator.listen, or use tunnels"
+            );
+            return Check::fail(ID, detail, use_tunnels);
+        }
+        if is_loopback(address) {
+            let detail =
+                format!("agents call https://{address}, which on a rented machine is itself");
+            return Check::warn(ID, detail, use_tunnels);
+        }
+        let detail = format!(
+            "agents call https://{address}, which must lead to {listen}; that was not tried"
+        );
+        Check::pass(ID, detail)
+    }
+
+    pub(super) fn agent_check(&self) -> Check {
+        const ID: &str = "agent";
+        let build = match AgentBuild::inspect(self.profile.agent_binary.as_deref()) {
+            Ok(build) => build,
+            Err(problem) => return Check::fail(ID, problem, STATIC_AGENT),
+        };
+        let arch = build.arch;
+        let is_beyond = |vendor: &&Descriptor| {
+            self.offers(vendor.id).is_ok_and(|offers| offers.iter().all(|it| it.arch != arch))
+        };
+        if let Some(vendor) = self.dispatchers().find(is_beyond) {
+            let detail = format!(
+                "the agent is built for {arch}, and {} has no such machine; agent.binary must \
+                 name a build for its processors",
+                vendor.id
+            );
+            Check::fail(ID, detail, STATIC_AGENT)
+        } else if build.dynamic {
+            let detail = "the agent is a dynamically linked build, which fails on a machine with \
+                          an older C library; make a static one in a checkout of Stado's source";
+            Check::warn(ID, detail, STATIC_AGENT)
+        } else {
+            Check::pass(ID, format!("a static Linux build for {arch}"))
+        }
+    }
+}
+
+/// `address` is a host and a port.
+fn is_loopback(address: &str) -> bool {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}

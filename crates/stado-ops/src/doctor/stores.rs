@@ -1,0 +1,97 @@
+//! The database, the object store and the credential store.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{Access, access};
+use stado_config::CredentialStore;
+use stado_core::names::Mark;
+use stado_store::{Live, Store, StoreError};
+
+use super::{Check, quoted_path};
+use crate::Operator;
+
+/// What the database holds.
+pub(super) struct Records {
+    pub live: Live,
+    pub mark: Option<Mark>,
+}
+
+impl Operator<'_> {
+    pub(super) async fn database_check(&self) -> (Check, Option<Records>) {
+        const ID: &str = "database";
+        let path = self.home.database();
+        let (place, file) = (path.display(), quoted_path(&path));
+        if path.exists()
+            && let Err(error) = access(&path, Access::READ_OK | Access::WRITE_OK)
+        {
+            let detail = format!("{place} cannot be both read and written: {error}");
+            return (Check::fail(ID, detail, format!("chmod u+rw {file}*")), None);
+        }
+        let read = async {
+            let store = Store::open_existing(&path).await?;
+            let mark = self.mark(&store).await?;
+            Ok(Records { live: store.live().await?, mark })
+        };
+        match read.await {
+            Ok(records) if path.exists() => (Check::pass(ID, place), Some(records)),
+            Ok(records) => {
+                (Check::pass(ID, format!("{place} is made by the first job")), Some(records))
+            }
+            Err(error @ StoreError::TooNew(_)) => {
+                (Check::fail(ID, error, "cargo install --locked --path crates/stado-cli"), None)
+            }
+            Err(error) => {
+                let detail = format!(
+                    "{error}; without a backup, set it aside, which forgets every job and makes \
+                     the machines that are still rented another deployment's"
+                );
+                let remedy = format!("stado coordinator stop; {}", self.set_aside(&(file + "*")));
+                (Check::fail(ID, detail, remedy), None)
+            }
+        }
+    }
+
+    pub(super) async fn object_store_check(&self) -> Check {
+        const ID: &str = "object-store";
+        let root = &self.profile.storage;
+        let Err(error) = self.objects().check().await else {
+            return Check::pass(ID, root.display());
+        };
+        let folder = quoted_path(root);
+        let remedy = match error.kind() {
+            ErrorKind::StorageFull => format!("du -sh {folder}/*"),
+            _ if !root.starts_with(self.home.root()) => self.setting_remedy("storage.url", ""),
+            _ if root.is_file() => format!("mv {folder} {folder}.old"),
+            _ => format!("mkdir -p {folder} && chmod -R u+rwX {folder}"),
+        };
+        Check::fail(ID, format!("nothing can be stored in {error}"), remedy)
+    }
+
+    pub(super) async fn credential_store_check(&self) -> Check {
+        const ID: &str = "credential-store";
+        let error = match self.check_credential_store().await {
+            Ok(detail) => return Check::pass(ID, detail),
+            Err(error) => error,
+        };
+        if self.profile.credential_store != CredentialStore::Builtin {
+            return Check::fail(ID, error, "stado config show | grep skarbiec");
+        }
+        let is_owners_alone = |file: &Path| {
+            file.metadata().ok().is_none_or(|metadata| metadata.mode() & 0o777 == 0o600)
+        };
+        let files = [self.home.vault(), self.home.vault_key()];
+        if let Some(file) = files.iter().find(|file| !is_owners_alone(file)) {
+            return Check::fail(ID, error, format!("chmod 600 {}", quoted_path(file)));
+        }
+        let present = files.iter().filter(|file| file.exists()).map(|file| quoted_path(file));
+        let detail = format!("{error}; without a backup, set it aside and store each key again");
+        Check::fail(ID, detail, self.set_aside(&Vec::from_iter(present).join(" ")))
+    }
+
+    /// `files` are words for a shell.
+    fn set_aside(&self, files: &str) -> String {
+        format!(r#"mv {files} "$(mktemp -d {}/damaged.XXXX)""#, quoted_path(self.home.root()))
+    }
+}
