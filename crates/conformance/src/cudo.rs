@@ -51,6 +51,8 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
     let project = |rest| format!("/v1/projects/{PROJECT}/{rest}");
     let routes = Router::new()
         .route("/v1/vms/machine-types", get(machine_types))
+        .route("/v1/vms/data-centers", get(data_centers))
+        .route("/v1/vms/public-images", get(images))
         .route(&project("vm"), post(create))
         .route(&project("vms"), get(list))
         .route(&project("vms/{id}"), get(read))
@@ -77,6 +79,26 @@ async fn machine_types(Extension(api): Extension<Api>) -> Response {
         let types = DATA_CENTERS.map(|place| offers.iter().map(move |it| machine_type(it, place)));
         reply(200, json!({"machineTypes": Vec::from_iter(types.into_iter().flatten())}))
     })
+}
+
+async fn data_centers(Extension(api): Extension<Api>) -> Response {
+    let all = DATA_CENTERS.map(|id| {
+        json!({
+            "id": id, "ipv4Free": 9, "location": {}, "renewableEnergy": true, "s3Endpoint": "",
+            "supplierName": "Simulated",
+        })
+    });
+    answer(api.account(), |_| reply(200, json!({"dataCenters": all})))
+}
+
+async fn images(Extension(api): Extension<Api>) -> Response {
+    let all = ["debian-11", IMAGE].map(|id| {
+        json!({
+            "id": id, "name": id, "displayName": id, "description": "", "installedPackages": [],
+            "platform": "Linux", "sizeGib": 10,
+        })
+    });
+    answer(api.account(), |_| reply(200, json!({"images": all})))
 }
 
 async fn list(Extension(api): Extension<Api>) -> Response {

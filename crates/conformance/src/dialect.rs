@@ -60,11 +60,15 @@ impl Dialect {
         for section in [(self.settings)(), more] {
             settings.values.extend(section.as_object().context("settings are an object")?.clone());
         }
+        Ok((self.build)(&settings, Arc::new(self.credential_of(key)?))?)
+    }
+
+    pub fn credential_of(&self, key: &str) -> Result<Credential> {
         let mut credential = Credential::new("the test");
         for (name, value) in (self.credential)(key).as_object().context("fields are an object")? {
             credential = credential.with_field(name, value.as_str().context("a field is text")?);
         }
-        Ok((self.build)(&settings, Arc::new(credential))?)
+        Ok(credential)
     }
 
     /// Runs the behaviour suite, and returns the servers that its cases used.

@@ -6,13 +6,14 @@ use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stado_core::{ErrorKind, Offer, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
 use crate::server::{header_text, rejected, reply};
+use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server};
 
 pub const DIALECT: Dialect = Dialect {
@@ -34,9 +35,12 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
     let routes = Router::new()
         .route("/v1/core/environments", get(environments))
         .route("/v1/core/flavors", get(flavors))
+        .route("/v1/core/images", get(images))
+        .route("/v1/core/keypairs", get(key_pairs).post(import_key_pair))
         .route("/v1/core/virtual-machines", get(list).post(launch))
         .route("/v1/core/virtual-machines/{id}", get(read).delete(release))
         .route("/v1/pricebook", get(pricebook))
+        .layer(Extension(SshKeys::starting_with("1", KEY_NAME)))
         .layer(middleware::from_fn_with_state(vendor.clone(), edge));
     Server::start(routes.with_state(vendor.clone()))
 }
@@ -69,6 +73,42 @@ impl Paging {
 async fn environments(Extension(api): Extension<Api>, Query(paging): Query<Paging>) -> Response {
     let environment = json!({"id": 1, "name": ENVIRONMENT, "region": REGION});
     answer(api.account(), |_| paging.of("environments", [environment]))
+}
+
+#[derive(Deserialize)]
+struct InRegion {
+    region: String,
+}
+
+async fn images(api: Extension<Api>, Query(InRegion { region }): Query<InRegion>) -> Response {
+    let groups = ["Debian 12", IMAGE].map(|name| json!({"images": [{"name": name}]}));
+    let groups = Vec::from_iter(groups.into_iter().filter(|_| region == REGION));
+    answer(api.account(), |_| success(json!({"images": groups})))
+}
+
+fn key_pair(key: SshKey) -> Value {
+    json!({"name": key.name, "public_key": key.line, "environment": {"name": ENVIRONMENT}})
+}
+
+/// The first is of another environment, where no launch here can use it.
+async fn key_pairs(api: Extension<Api>, keys: Extension<SshKeys>, page: Query<Paging>) -> Response {
+    let elsewhere = json!({"name": "elsewhere", "environment": {"name": "default-NORWAY-1"}});
+    let all = [elsewhere].into_iter().chain(keys.all().into_iter().map(key_pair));
+    answer(api.account(), |_| page.of("keypairs", all))
+}
+
+async fn import_key_pair(
+    api: Extension<Api>,
+    keys: Extension<SshKeys>,
+    body: Json<Value>,
+) -> Response {
+    answer(api.account(), |_| {
+        let is_here = body["environment_name"] == ENVIRONMENT;
+        match is_here.then(|| keys.add(&body["name"], &body["public_key"])).flatten() {
+            Some(key) => success(json!({"keypair": key_pair(key)})),
+            None => invalid("The key pair is not valid."),
+        }
+    })
 }
 
 async fn flavors(Extension(api): Extension<Api>) -> Response {
@@ -135,7 +175,7 @@ struct Rule {
 }
 
 impl LaunchBody {
-    fn refusal(&self) -> Option<Response> {
+    fn refusal(&self, keys: &SshKeys) -> Option<Response> {
         let missing = |what| failure(404, "not_found", &format!("The {what} does not exist."));
         Some(if !(1..=50).contains(&self.name.chars().count()) {
             invalid("The name must have 1 to 50 characters.")
@@ -147,7 +187,7 @@ impl LaunchBody {
             missing("environment")
         } else if self.image_name != IMAGE {
             missing("image")
-        } else if self.key_name != KEY_NAME {
+        } else if keys.all().iter().all(|key| key.name != self.key_name) {
             missing("key pair")
         } else {
             return None;
@@ -166,12 +206,12 @@ impl LaunchBody {
     }
 }
 
-async fn launch(Extension(api): Extension<Api>, body: Bytes) -> Response {
+async fn launch(api: Extension<Api>, keys: Extension<SshKeys>, body: Bytes) -> Response {
     let body = match serde_json::from_slice::<LaunchBody>(&body) {
         Ok(body) => body,
         Err(error) => return answer(api.account(), |_| invalid(&error.to_string())),
     };
-    if let Some(refusal) = body.refusal() {
+    if let Some(refusal) = body.refusal(&keys) {
         return answer(api.account(), |_| refusal);
     }
     let mut order = Order::new(&body.name, &body.flavor_name);

@@ -16,6 +16,7 @@ use stado_core::{Arch, ErrorKind, Offer, Size, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
 use crate::server::{bearer, rejected, reply};
+use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server, lock};
 
 pub const DIALECT: Dialect = Dialect {
@@ -25,10 +26,10 @@ pub const DIALECT: Dialect = Dialect {
 
 /// The one region that has stock.
 pub const REGION: &str = "us-east-1";
-/// The one SSH key of every account.
+/// The SSH key that every account starts with.
 pub const SSH_KEY_NAME: &str = "stado-test";
 
-const REGIONS: [&str; 2] = [REGION, "us-west-1"];
+const REGIONS: [&str; 2] = ["us-west-1", REGION];
 const IMAGE_FAMILIES: [&str; 4] =
     ["lambda-stack-24-04", "lambda-stack-legacy-22-04", "gpu-base-24-04", "ubuntu-24-04"];
 const LAUNCH: &str = "/api/v1/instance-operations/launch";
@@ -46,7 +47,7 @@ pub fn serve_with_limits(vendor: &Vendor) -> anyhow::Result<Server> {
 }
 
 fn routes(vendor: &Vendor) -> Router {
-    let key = json!({"id": "k1", "name": SSH_KEY_NAME, "public_key": "ssh-ed25519 AAAA"});
+    let images = REGIONS.map(|place| IMAGE_FAMILIES.map(|family| image(family, place))).concat();
     Router::new()
         .route("/api/v1/instance-types", get(instance_types))
         .route("/api/v1/instances", get(list))
@@ -54,8 +55,10 @@ fn routes(vendor: &Vendor) -> Router {
         .route(LAUNCH, post(launch))
         .route("/api/v1/instance-operations/terminate", post(terminate))
         .route("/api/v1/regions", get(|api| fixed(api, json!(REGIONS.map(region)))))
-        .route("/api/v1/ssh-keys", get(move |api| fixed(api, json!([key]))))
+        .route("/api/v1/images", get(move |api| fixed(api, json!(images))))
+        .route("/api/v1/ssh-keys", get(list_keys).post(add_key))
         .fallback(async || failure(404, "global/not-found", "There is no such path."))
+        .layer(Extension(SshKeys::starting_with("k1", SSH_KEY_NAME)))
         .layer(middleware::from_fn_with_state(vendor.clone(), edge))
         .with_state(vendor.clone())
 }
@@ -94,6 +97,21 @@ async fn limit(State(limits): State<Limits>, request: Request, next: Next) -> Re
 
 async fn fixed(Extension(api): Extension<Api>, content: Value) -> Response {
     answer(api.account(), |_| data(content))
+}
+
+fn ssh_key(key: SshKey) -> Value {
+    json!({"id": key.id, "name": key.name, "public_key": key.line})
+}
+
+async fn list_keys(api: Extension<Api>, keys: Extension<SshKeys>) -> Response {
+    fixed(api, keys.all().into_iter().map(ssh_key).collect()).await
+}
+
+async fn add_key(api: Extension<Api>, keys: Extension<SshKeys>, body: Json<Value>) -> Response {
+    answer(api.account(), |_| match keys.add(&body["name"], &body["public_key"]) {
+        Some(key) => data(ssh_key(key)),
+        None => invalid("The name is taken, or the key is not valid."),
+    })
 }
 
 async fn instance_types(Extension(api): Extension<Api>) -> Response {
@@ -146,7 +164,7 @@ struct Tag {
 }
 
 impl LaunchBody {
-    fn refusal(&self) -> Option<Response> {
+    fn refusal(&self, keys: &SshKeys) -> Option<Response> {
         let made_of = |text: &str, others: &str| {
             text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || others.contains(c))
         };
@@ -168,7 +186,7 @@ impl LaunchBody {
             invalid("A field is too long or has a character that is not allowed.")
         } else if !REGIONS.contains(&&*self.region_name) {
             failure(404, MISSING, "The region was not found.")
-        } else if self.ssh_key_names != [SSH_KEY_NAME] {
+        } else if keys.all().iter().all(|key| key.name != self.ssh_key_names[0]) {
             failure(404, MISSING, "The SSH key was not found.")
         } else if self.image.iter().any(|image| !IMAGE_FAMILIES.contains(&&*image.family)) {
             failure(400, MISSING, "The image was not found.")
@@ -180,12 +198,12 @@ impl LaunchBody {
     }
 }
 
-async fn launch(Extension(api): Extension<Api>, body: Bytes) -> Response {
+async fn launch(api: Extension<Api>, keys: Extension<SshKeys>, body: Bytes) -> Response {
     let body = match serde_json::from_slice::<LaunchBody>(&body) {
         Ok(body) => body,
         Err(error) => return answer(api.account(), |_| invalid(&error.to_string())),
     };
-    if let Some(refusal) = body.refusal() {
+    if let Some(refusal) = body.refusal(&keys) {
         return answer(api.account(), |_| refusal);
     }
     let mut order = Order::new(body.name, body.instance_type_name);
@@ -264,6 +282,15 @@ fn instance_type(offer: &Offer) -> Value {
             "storage_gib": gib(offer.disk, 512),
             "gpus": offer.gpus,
         },
+    })
+}
+
+fn image(family: &str, place: &str) -> Value {
+    let time = "2026-01-01T00:00:00Z";
+    json!({
+        "id": format!("{family}-{place}"), "name": family, "description": "", "family": family,
+        "version": "1", "architecture": "x86_64", "region": region(place),
+        "created_time": time, "updated_time": time,
     })
 }
 

@@ -18,6 +18,7 @@ use stado_core::{ErrorKind, Offer, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
 use crate::server::{header_text, rejected, reply};
+use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server, lock};
 
 pub const DIALECT: Dialect = Dialect {
@@ -59,6 +60,8 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
         .route("/virtual_machines/{id}", get(read).delete(delete))
         .route("/user_data", get(list_user_data).post(store))
         .route("/user_data/{id}", get(read_user_data).delete(delete_user_data))
+        .route("/ssh_keys", get(list_keys).post(create_key))
+        .layer(Extension(SshKeys::starting_with("ssh_0", "stado-test")))
         .layer(middleware::from_fn_with_state(vendor.clone(), authenticate))
         .with_state(team.clone());
     let stored = move || lock(&team.user_data).iter().flatten().map(|it| it.id.clone()).collect();
@@ -175,6 +178,7 @@ async fn create(
     State(team): State<Team>,
     Extension(api): Extension<Api>,
     Extension(account): Extension<String>,
+    keys: Extension<SshKeys>,
     Json(Document { data: Data { kind, attributes: it } }): Json<Document<Creation>>,
 ) -> Response {
     let offer = team.vendor.catalogue().into_iter().find(|offer| {
@@ -186,7 +190,7 @@ async fn create(
         && [PROJECT, RESERVED_PROJECT].contains(&&*it.project)
         && it.site.is_none_or(|site| site == SITE)
         && it.operating_system.is_none_or(|slug| slug.starts_with("ubuntu"))
-        && it.ssh_keys.iter().all(|id| id.starts_with("ssh_"));
+        && it.ssh_keys.iter().all(|id| keys.all().iter().any(|key| key.id == *id));
     let Some(offer) = offer.filter(|_| valid) else { return invalid() };
     let mut order = Order::new(it.name, offer.instance_type);
     if let Some(id) = it.user_data {
@@ -245,6 +249,22 @@ async fn delete_user_data(
     let mut all = lock(&team.user_data);
     let taken = all.iter_mut().find_map(|it| it.take_if(|it| it.id == id && it.account == account));
     taken.map_or_else(missing, |_| no_content())
+}
+
+fn ssh_key(key: SshKey) -> Value {
+    let attributes = json!({"name": key.name, "public_key": key.line});
+    json!({"id": key.id, "type": "ssh_keys", "attributes": attributes})
+}
+
+async fn list_keys(keys: Extension<SshKeys>, query: Parameters) -> Response {
+    page(keys.all().into_iter().map(ssh_key), &query)
+}
+
+async fn create_key(keys: Extension<SshKeys>, Json(body): Json<Document<Value>>) -> Response {
+    let Data { kind, attributes: it } = body.data;
+    let is_valid = kind == "ssh_keys" && it["project"] == PROJECT;
+    let added = is_valid.then(|| keys.add(&it["name"], &it["public_key"])).flatten();
+    added.map_or_else(invalid, |key| data(201, ssh_key(key)))
 }
 
 fn show(machine: &Instance) -> Value {

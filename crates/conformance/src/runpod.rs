@@ -26,6 +26,8 @@ pub const DIALECT: Dialect = Dialect {
 const PAGE: usize = 100;
 /// Of each GPU, where the vendor's catalogue has no price.
 const USUAL_PRICE: Money = Money::cents(50);
+/// The newest CUDA that any host's driver runs.
+const CUDA: f64 = 12.8;
 const SOLD_OUT: &str = "There are no longer any instances available with these specifications.";
 
 type Parameters = Query<BTreeMap<String, String>>;
@@ -83,6 +85,7 @@ async fn catalogue(State(cloud): State<Cloud>, headers: HeaderMap, query: Parame
             let asked = instance_type(&one.instance_type, count);
             let stocked =
                 offers.iter().any(|it| it.instance_type == asked && it.stock == Stock::Available);
+            let stocked = stocked && has_hosts_for(query.get("minCudaVersion"));
             if with_stock {
                 entry["availability"] = json!(if stocked { "LOW" } else { "NONE" });
             }
@@ -91,6 +94,10 @@ async fn catalogue(State(cloud): State<Cloud>, headers: HeaderMap, query: Parame
         let gpus = Vec::from_iter(offers.iter().filter(|offer| offer.gpus == 1).map(entry));
         Json(json!({"gpus": gpus})).into_response()
     })
+}
+
+fn has_hosts_for(cuda: Option<&String>) -> bool {
+    cuda.is_none_or(|least| least.contains('.') && least.parse().is_ok_and(|it: f64| it <= CUDA))
 }
 
 /// The name in the vendor's books of a pod with `count` of a GPU.
@@ -156,9 +163,11 @@ struct CreateBody {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Gpu {
     id: String,
     count: Option<u32>,
+    min_cuda_version: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -183,6 +192,7 @@ impl Cloud {
     fn order(&self, body: &[u8]) -> Result<Order, (u16, String)> {
         let body: CreateBody = serde_json::from_slice(body).map_err(|it| (422, it.to_string()))?;
         let count = body.gpu.count.filter(|_| body.cloud.as_deref() != Some("COMMUNITY"));
+        let count = count.filter(|_| has_hosts_for(body.gpu.min_cuda_version.as_ref()));
         let count = count.ok_or_else(|| (400, SOLD_OUT.to_owned()))?;
         let mut order = Order::new(body.name, instance_type(&body.gpu.id, count));
         let command = match serde_json::from_str(&body.args) {

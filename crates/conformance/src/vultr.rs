@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Extension, Router};
+use axum::{Extension, Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ use stado_core::{ErrorKind, Offer, Size, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
 use crate::server::{bearer, rejected, reply};
+use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server};
 
 pub const DIALECT: Dialect = Dialect {
@@ -25,7 +26,7 @@ pub const DIALECT: Dialect = Dialect {
 pub const REGION: &str = "ewr";
 /// A region that has none.
 pub const BARE_REGION: &str = "ams";
-/// The one SSH key of every account.
+/// The SSH key that every account starts with.
 pub const SSH_KEY_ID: &str = "5b0c7e12-9d34-4a61-8f27-c3e1a6d40b59";
 
 const OS_ID: u32 = 1743;
@@ -39,7 +40,9 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
         .route("/v2/regions/{region}/availability", get(availability))
         .route("/v2/instances", get(list).post(create))
         .route("/v2/instances/{id}", get(read).delete(delete))
+        .route("/v2/ssh-keys", get(list_keys).post(create_key))
         .fallback(async || failure(404, "Not found."))
+        .layer(Extension(SshKeys::starting_with(SSH_KEY_ID, "stado-test")))
         .layer(middleware::from_fn_with_state(vendor.clone(), authenticate))
         .with_state(vendor.clone());
     Server::start(routes)
@@ -96,6 +99,22 @@ async fn list(Extension(api): Extension<Api>, query: RawQuery) -> Response {
     })
 }
 
+fn ssh_key(key: SshKey) -> Value {
+    json!({"id": key.id, "name": key.name, "ssh_key": key.line})
+}
+
+async fn list_keys(api: Extension<Api>, keys: Extension<SshKeys>, query: RawQuery) -> Response {
+    let all = keys.all().into_iter().map(ssh_key).collect();
+    answer(api.account(), |_| page("ssh_keys", all, &query))
+}
+
+async fn create_key(api: Extension<Api>, keys: Extension<SshKeys>, body: Json<Value>) -> Response {
+    answer(api.account(), |_| match keys.add(&body["name"], &body["ssh_key"]) {
+        Some(key) => reply(201, json!({"ssh_key": ssh_key(key)})),
+        None => failure(400, "Invalid SSH key."),
+    })
+}
+
 /// A cursor has a `+` in it, so one that is sent unescaped is not understood.
 fn page(name: &str, all: Vec<Value>, query: &RawQuery) -> Response {
     let size = parameter(query, "per_page").map_or(Some(100), |size| size.parse().ok());
@@ -135,14 +154,14 @@ struct CreateBody {
 }
 
 impl CreateBody {
-    fn into_order(self) -> Result<Order, &'static str> {
+    fn into_order(self, keys: &SshKeys) -> Result<Order, &'static str> {
         if self.region == BARE_REGION {
             return Err(SOLD_OUT);
         } else if self.region != REGION {
             return Err("Invalid region.");
         } else if self.os_id != OS_ID {
             return Err("Invalid operating system.");
-        } else if self.sshkey_id.iter().any(|id| id != SSH_KEY_ID) {
+        } else if self.sshkey_id.iter().any(|id| keys.all().iter().all(|key| key.id != *id)) {
             return Err("Invalid SSH key.");
         }
         let decode = |data| String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok();
@@ -155,9 +174,9 @@ impl CreateBody {
     }
 }
 
-async fn create(Extension(api): Extension<Api>, body: Bytes) -> Response {
+async fn create(api: Extension<Api>, keys: Extension<SshKeys>, body: Bytes) -> Response {
     let body = serde_json::from_slice(&body).map_err(|_| "Invalid request body.");
-    match body.and_then(CreateBody::into_order) {
+    match body.and_then(|body: CreateBody| body.into_order(&keys)) {
         Err(words) => answer(api.account(), |_| failure(400, words)),
         Ok(order) => answer(api.launch(order).await, |machine| {
             let mut body = instance(&machine);

@@ -2,7 +2,7 @@
 
 use stado_core::descriptor::{Boots, Ceiling};
 use stado_core::registry::Registry;
-use stado_core::{Descriptor, Offer};
+use stado_core::{Descriptor, Metering, Money, Offer, format_duration};
 
 use crate::reference::quoted;
 
@@ -17,10 +17,11 @@ link leads to its quirks, and its settings are in the [settings reference](setti
 
 Offers are in the order in which equals are tried. A price here is a dated estimate for the whole
 machine, and gives way to the vendor's own where that can be read. `local` rents nothing: see
-[Fleet](fleet.md).
+[Fleet](fleet.md). Where a vendor's way of billing is not known, Stado counts whole hours. It counts
+no traffic.
 
-| Provider | The agent runs | `--spot` | Quota | Ends itself when abandoned | Checked against |
-|---|---|---|---|---|---|
+| Provider | The agent runs | `--spot` | Quota | Time is rounded up to | Ends itself when abandoned | Checked against |
+|---|---|---|---|---|---|---|
 ";
 
 pub fn provider_reference(registry: &Registry) -> String {
@@ -44,8 +45,9 @@ fn summary(vendor: &Descriptor) -> String {
     };
     let (id, checked) = (vendor.id, vendor.checked_against);
     let (spot, ends) = (yes_or_no(vendor.spot), yes_or_no(vendor.self_release.is_some()));
+    let increment = format_duration(vendor.metering.increment);
     format!(
-        "| [`{id}`](../crates/providers/{id}/README.md) | {runs} | {spot} | {quota} | {ends} | {checked} |\n"
+        "| [`{id}`](../crates/providers/{id}/README.md) | {runs} | {spot} | {quota} | {increment} | {ends} | {checked} |\n"
     )
 }
 
@@ -67,12 +69,26 @@ fn section(vendor: &Descriptor) -> String {
     if let Some(remedy) = vendor.ssh_remedy {
         text += &format!(" For the tunnel, {remedy}.");
     }
+    text += &beside_the_price(&vendor.metering);
     text += "\n";
     if !vendor.offers.is_empty() {
         text += "\n| Type | Quota key | GPUs | Each | An hour |\n|---|---|---|---|---|\n";
         text.extend(vendor.offers.iter().map(row));
     }
     text
+}
+
+fn beside_the_price(metering: &Metering) -> String {
+    let parts = [
+        (metering.disk_gib_month, "a month for each GiB of disk"),
+        (metering.address_hour, "an hour for the address"),
+    ];
+    let charged = parts.iter().filter(|(amount, _)| *amount > Money::ZERO);
+    let charged = Vec::from_iter(charged.map(|(amount, what)| format!("{amount} {what}")));
+    if charged.is_empty() {
+        return String::new();
+    }
+    format!(" Beside a machine's price, Stado counts {}.", charged.join(" and "))
 }
 
 fn row(offer: &Offer) -> String {

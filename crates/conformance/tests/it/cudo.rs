@@ -98,7 +98,7 @@ async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
     let mut servers = DIALECT.run_suite(json!({})).await.unwrap();
     let server = serve(&DIALECT.vendor().0).unwrap();
     adapter(&server, json!({})).launch(&request(), None).await.unwrap();
-    servers.push(server);
+    servers.extend([server, crate::guides::guided(&DIALECT).await]);
 
     let mut description = OpenApi::new(&spec_file("cudo/openapi.json"));
     for mut exchange in servers.iter().flat_map(Server::exchanges) {
@@ -115,5 +115,5 @@ async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
         }
     }
     let successes = description.checked().filter(|pointer| pointer.contains("/responses/200/"));
-    assert_eq!(successes.count(), 5, "every route of the dialect is checked");
+    assert_eq!(successes.count(), 7, "every route of the dialect is checked");
 }

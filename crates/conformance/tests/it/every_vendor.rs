@@ -24,6 +24,20 @@ macro_rules! cases {
 
 conformance::for_each_dialect!(cases);
 
+#[test]
+fn each_descriptor_claims_exactly_what_its_adapter_has() {
+    for dialect in conformance::dialects() {
+        let (vendor, server) = ((dialect.descriptor)(), (dialect.serve)(&dialect.vendor().0));
+        let built = dialect.connect(&server.unwrap(), Dialect::KEY, json!({})).unwrap();
+        assert_eq!(
+            [vendor.billing.is_some(), vendor.assets.is_some(), vendor.quota_requests],
+            [built.billing.is_some(), built.assets.is_some(), built.quota_requests.is_some()],
+            "{}",
+            vendor.id
+        );
+    }
+}
+
 const PAGE: &[u8] = b"<!DOCTYPE html><html><body><h1>Something went wrong</h1></body></html>";
 
 async fn check_broken_answers(dialect: &Dialect) {

@@ -94,7 +94,8 @@ async fn ssh_gets_in_to_the_adapters_machine_and_not_to_one_with_the_defaults() 
 #[tokio::test]
 #[ignore = "needs the vendors' API descriptions in STADO_VENDOR_SPECS"]
 async fn requests_agree_with_the_description_in_vendor_specs() {
-    let servers = DIALECT.run_suite(json!({})).await.unwrap();
+    let mut servers = DIALECT.run_suite(json!({})).await.unwrap();
+    servers.push(crate::guides::guided(&DIALECT).await);
     let mut file: Value = serde_json::from_str(&spec_file("hyperstack/openapi.json")).unwrap();
     // A rule requires a field that it does not define, and that Hyperstack's SDK does not send.
     let required = &mut file["components"]["schemas"]["Create_Security_Rule_Payload"]["required"];
@@ -107,7 +108,7 @@ async fn requests_agree_with_the_description_in_vendor_specs() {
         description.check_query_names(&exchange);
         called.insert(description.operation(&exchange));
     }
-    assert_eq!(called.len(), 7, "every route of the dialect is checked: {called:?}");
+    assert_eq!(called.len(), 10, "every route of the dialect is checked: {called:?}");
 }
 
 #[tokio::test]

@@ -139,16 +139,13 @@ async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
     sold_out.offers(&Need::default()).await.unwrap();
     let keyless = adapter(&server, KEY, |config| config.ssh_key_name = "other".into());
     launch(&keyless, "gpu_1x_a10", "").await.unwrap_err();
-    let client = plain_client().user_agent("test").build().unwrap();
-    let keys = client.get(format!("{}/api/v1/ssh-keys", server.endpoint())).bearer_auth(KEY);
-    keys.send().await.unwrap().error_for_status().unwrap();
-    servers.push(server);
+    servers.extend([server, crate::guides::guided(&DIALECT).await]);
 
     let mut description = OpenApi::new(&spec_file("lambda/openapi.json"));
     for exchange in servers.iter().flat_map(Server::exchanges) {
         description.check_request(&exchange);
         let text = String::from_utf8_lossy(&exchange.answer);
-        let broken_on_purpose = matches!(&*text, "" | "{}") || text.contains("levitating");
+        let broken_on_purpose = matches!(&*text, "" | "{\"da") || text.contains("levitating");
         // The description has neither these statuses nor the page token, which came later.
         if !broken_on_purpose && exchange.status != 429 && exchange.status < 500 {
             let mut answer: Value = serde_json::from_str(&text).unwrap();
@@ -157,7 +154,7 @@ async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
         }
     }
     let successes = description.checked().filter(|pointer| pointer.contains("/responses/200/"));
-    assert_eq!(successes.count(), 7, "every route of the dialect is checked");
+    assert_eq!(successes.count(), 9, "every route of the dialect is checked");
 }
 
 #[tokio::test]

@@ -94,7 +94,8 @@ async fn a_list_longer_than_the_largest_page_is_whole() {
 #[tokio::test]
 #[ignore = "needs the vendors' API descriptions in STADO_VENDOR_SPECS"]
 async fn requests_agree_with_the_description_in_vendor_specs() {
-    let servers = DIALECT.run_suite(json!({"ssh_key_id": SSH_KEY_ID})).await.unwrap();
+    let mut servers = DIALECT.run_suite(json!({"ssh_key_id": SSH_KEY_ID})).await.unwrap();
+    servers.push(crate::guides::guided(&DIALECT).await);
     let mut description = OpenApi::new(&spec_file("vultr/openapi.json"));
     let mut called = BTreeSet::new();
     for mut exchange in servers.iter().flat_map(Server::exchanges) {
@@ -103,7 +104,7 @@ async fn requests_agree_with_the_description_in_vendor_specs() {
         description.check_query_names(&exchange);
         called.insert(description.operation(&exchange));
     }
-    assert_eq!(called.len(), 6, "every route of the dialect is checked: {called:?}");
+    assert_eq!(called.len(), 8, "every route of the dialect is checked: {called:?}");
 }
 
 #[tokio::test]

@@ -6,12 +6,13 @@ mod provider;
 mod wire;
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Arkane;
@@ -22,6 +23,8 @@ pub fn descriptor() -> &'static Descriptor {
         let mut arkane = Descriptor::new("arkane", "Arkane Cloud");
         arkane.aliases = &["arkane-cloud"];
         arkane.boots = Boots::Never;
+        arkane.metering = Metering::by(Duration::from_secs(1));
+        arkane.metering.disk_gib_month = Money::cents(20);
         arkane.checked_against = "second-hand notes only, from a single source";
         arkane
     });

@@ -23,7 +23,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Aws;
@@ -35,6 +35,7 @@ pub fn descriptor() -> &'static Descriptor {
         aws.service = Some("EC2");
         aws.settings = vec![
             Setting::optional("region", "The region to rent in.")
+                .proposing(config::DEFAULT_REGION)
                 .with_default(config::DEFAULT_REGION)
                 .scoping(),
             Setting::required(
@@ -71,6 +72,13 @@ pub fn descriptor() -> &'static Descriptor {
         aws.spot = true;
         // Every launch asks EC2 to terminate an instance that powers off.
         aws.self_release = Some("poweroff");
+        aws.billing = Some("estimated machine prices");
+        aws.assets = Some("the region's instances and volumes");
+        aws.quota_requests = true;
+        // The disk is counted at a rate that is meant to cover the dearest region.
+        aws.metering = Metering::by(Duration::from_mins(1));
+        aws.metering.disk_gib_month = Money::cents(16);
+        aws.metering.address_hour = Money::micros(5000);
         aws.checked_against =
             "the vendor's API description, recorded answers, its SDK's signatures and an emulator";
         aws

@@ -1,5 +1,6 @@
 use serde::Deserialize;
 use stado_core::descriptor::{Setting, SettingKind};
+use stado_core::guide::SshKey;
 use stado_core::settings::{CommonSettings, ProviderSettings, given};
 use stado_core::{Error, ErrorKind, Result};
 
@@ -48,11 +49,14 @@ pub(crate) fn settings() -> Vec<Setting> {
     let usually = |key, default, meaning| Setting::optional(key, meaning).with_default(default);
     vec![
         Setting::required("subscription_id", "The subscription that pays.").scoping(),
-        Setting::required("ssh_public_key", "A public SSH key, as a line of authorized_keys."),
+        Setting::required("ssh_public_key", "A public SSH key, as a line of authorized_keys.")
+            .holding(SshKey::Line),
         usually("resource_group", RESOURCE_GROUP, "The resource group, which must exist.")
-            .scoping(),
+            .scoping()
+            .proposing(RESOURCE_GROUP),
         usually("locations", LOCATIONS, "The locations to rent in, in order of preference.")
-            .of_kind(SettingKind::List),
+            .of_kind(SettingKind::List)
+            .proposing(LOCATIONS),
         usually("vnet", VNET, "The virtual network; a hyphen and the location are added."),
         usually("subnet", SUBNET, "The subnet of each virtual network."),
         usually("nsg", NSG, "The network security group; a hyphen and the location are added."),

@@ -24,7 +24,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Ceiling, PlatformIdentity};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Azure;
@@ -48,6 +48,13 @@ pub fn descriptor() -> &'static Descriptor {
             Some("allow inbound TCP port 22 in the network security group that azure.nsg names");
         azure.unique_names = true;
         azure.spot = true;
+        azure.billing = Some("machine prices, balance, usage and billing health");
+        azure.assets = Some("the resource group's VMs, disks, interfaces and addresses");
+        azure.quota_requests = true;
+        // A disk is billed as the next of a few sizes, which can be nearly twice its own.
+        azure.metering = Metering::by(Duration::from_mins(1));
+        azure.metering.disk_gib_month = Money::cents(20);
+        azure.metering.address_hour = Money::micros(5000);
         azure.checked_against =
             "the routes and models of the vendor's SDK, and recorded answers; no live account";
         azure

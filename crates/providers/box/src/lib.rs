@@ -15,7 +15,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Ceiling, Setting};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::BoxCloud;
@@ -32,6 +32,8 @@ pub fn descriptor() -> &'static Descriptor {
         vendor.launch_interval = Duration::from_secs(5);
         vendor.boot_timeout = Duration::from_mins(10);
         vendor.ssh_user = "user";
+        vendor.billing = Some("balance and billing health");
+        vendor.metering = Metering::by(Duration::from_secs(1));
         vendor.checked_against = "an API description rebuilt from the vendor's SDK";
         vendor
     });

@@ -3,6 +3,7 @@
 
 mod auth;
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod wire;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Setting;
+use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Result};
@@ -26,7 +28,8 @@ pub fn descriptor() -> &'static Descriptor {
         crusoe.settings = vec![
             Setting::required("project_id", "The id of the project, a UUID.").scoping(),
             Setting::required("location", "The location to rent in, such as us-east1-a."),
-            Setting::required("ssh_public_key", "An SSH public key for the machines to accept."),
+            Setting::required("ssh_public_key", "An SSH public key for the machines to accept.")
+                .holding(SshKey::Line),
             Setting::optional(
                 "image",
                 "The image to boot, in place of Ubuntu 22.04 with NVIDIA's drivers and Docker.",
@@ -37,6 +40,7 @@ pub fn descriptor() -> &'static Descriptor {
         crusoe.boot_timeout = Duration::from_mins(20);
         crusoe.ssh_user = "ubuntu";
         crusoe.ssh_remedy = Some("allow TCP port 22 in the project's default network");
+        crusoe.guide = Some(guide::build);
         crusoe.checked_against =
             "the vendor's API description, signature vectors and recorded catalogue answers";
         crusoe

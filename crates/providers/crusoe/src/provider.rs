@@ -15,7 +15,7 @@ use url::Url;
 use crate::wire::{self, Capacity, CrusoeApi, Instance, Operation, Page, Stage, Started};
 use crate::{Config, descriptor, offers};
 
-const BASE_URL: &str = "https://api.cloud.crusoe.ai/v1";
+pub(crate) const BASE_URL: &str = "https://api.cloud.crusoe.ai/v1";
 /// A name becomes a DNS label.
 const LONGEST_NAME: usize = 63;
 const PAGE_SIZE: &str = "100";

@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod refusal;
@@ -34,8 +35,11 @@ pub fn descriptor() -> &'static Descriptor {
                 "image_id",
                 "The image to boot, such as ubuntu-2204-nvidia-535-docker-v20241017.",
             ),
-            Setting::required("vcpus", "The vCPUs of each machine.").of_kind(SettingKind::Count),
+            Setting::required("vcpus", "The vCPUs of each machine.")
+                .proposing("4")
+                .of_kind(SettingKind::Count),
             Setting::required("memory_gib", "The memory of each machine, in GiB.")
+                .proposing("16")
                 .of_kind(SettingKind::Count),
         ];
         cudo.offers = offers::declared(offers::SHARE_VCPUS, offers::SHARE_MEMORY_GIB);
@@ -44,6 +48,7 @@ pub fn descriptor() -> &'static Descriptor {
             Ok(offers::declared(config.vcpus, config.memory_gib))
         };
         cudo.unique_names = true;
+        cudo.guide = Some(guide::build);
         cudo.checked_against = "the vendor's SDK and its API description, of a platform that \
                                 closed to the public on 31 March 2026";
         cudo

@@ -17,7 +17,7 @@ use crate::refusal::{self, CudoApi};
 use crate::wire::{Catalogue, Created, Found, Listed};
 use crate::{Config, descriptor};
 
-const BASE_URL: &str = "https://rest.compute.cudo.org/v1";
+pub(crate) const BASE_URL: &str = "https://rest.compute.cudo.org/v1";
 /// The longest duration that protobuf has.
 const LONGEST_TTL_SECONDS: u128 = 315_576_000_000;
 

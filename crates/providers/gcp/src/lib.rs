@@ -8,6 +8,7 @@ mod billing;
 mod catalogue;
 mod config;
 mod export;
+mod guide;
 mod offers;
 mod order;
 mod prices;
@@ -18,12 +19,13 @@ mod refusal;
 mod wire;
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Gcp;
@@ -36,6 +38,7 @@ pub fn descriptor() -> &'static Descriptor {
         gcp.settings = vec![
             Setting::required("project", "The id of the project to rent in.").scoping(),
             Setting::optional("regions", "The regions to rent in, in order of preference.")
+                .proposing(config::DEFAULT_REGION)
                 .of_kind(SettingKind::List)
                 .with_default(config::DEFAULT_REGION),
             Setting::optional(
@@ -73,6 +76,14 @@ pub fn descriptor() -> &'static Descriptor {
         );
         gcp.unique_names = true;
         gcp.spot = true;
+        gcp.billing = Some("machine prices, the BigQuery billing export, credits and budgets");
+        gcp.assets = Some("the project's assets");
+        gcp.quota_requests = true;
+        // The disk is counted at a rate that is meant to cover the dearest region.
+        gcp.metering = Metering::by(Duration::from_mins(1));
+        gcp.metering.disk_gib_month = Money::cents(16);
+        gcp.metering.address_hour = Money::micros(5000);
+        gcp.guide = Some(guide::build);
         gcp.checked_against = "the vendor's API description and recorded answers";
         gcp
     });

@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod wire;
@@ -11,9 +12,10 @@ use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Setting;
+use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Hyperstack;
@@ -25,12 +27,16 @@ pub fn descriptor() -> &'static Descriptor {
         hyperstack.settings = vec![
             Setting::required("environment", "The environment to rent in, which fixes the region."),
             Setting::required("image", "The exact name of an image with GPU drivers."),
-            Setting::required("key_name", "The name of a key pair in that environment."),
+            Setting::required("key_name", "The name of a key pair in that environment.")
+                .holding(SshKey::Registered),
         ];
         hyperstack.offers = offers::declared();
         hyperstack.request_interval = Duration::from_millis(150);
         hyperstack.boot_timeout = Duration::from_mins(25);
         hyperstack.ssh_user = "ubuntu";
+        hyperstack.metering = Metering::by(Duration::from_mins(1));
+        hyperstack.metering.address_hour = Money::micros(6700);
+        hyperstack.guide = Some(guide::build);
         hyperstack.checked_against =
             "the vendor's API description, its Python SDK and a recorded catalogue answer";
         hyperstack

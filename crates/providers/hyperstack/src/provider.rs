@@ -30,8 +30,8 @@ const REMEMBERED_FOR: Duration = Duration::from_mins(10);
 /// The machines of one Hyperstack account.
 pub struct Hyperstack {
     client: Client,
-    base: Url,
-    config: Config,
+    pub(crate) base: Url,
+    pub(crate) config: Config,
     region: Cached<String>,
     prices: Cached<Vec<Price>>,
 }
@@ -39,7 +39,13 @@ pub struct Hyperstack {
 impl Hyperstack {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+        Self::unchecked(config.checked()?, credentials)
+    }
+
+    pub(crate) fn unchecked(
+        config: Config,
+        credentials: Arc<dyn CredentialSource>,
+    ) -> Result<Self> {
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, HyperstackApi)?,
             base: descriptor().url(BASE_URL)?,
@@ -63,12 +69,16 @@ impl Hyperstack {
         })
     }
 
-    async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+    pub(crate) async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         self.client.decode(request, &self.send(request).await?)
     }
 
     /// No answer has a total, so a short page is the last.
-    async fn all<T: DeserializeOwned>(&self, call: &'static str, what: &str) -> Result<Vec<T>> {
+    pub(crate) async fn all<T: DeserializeOwned>(
+        &self,
+        call: &'static str,
+        what: &str,
+    ) -> Result<Vec<T>> {
         let page = |number: usize| async move {
             let request = Request::get(call, &self.base, &["core", what])
                 .query("page", &number.to_string())
@@ -82,7 +92,7 @@ impl Hyperstack {
         self.client.numbered_pages(call, page).await
     }
 
-    async fn read_region(&self) -> Result<String> {
+    pub(crate) async fn read_region(&self) -> Result<String> {
         let all: Vec<Environment> = self.all("list environments", "environments").await?;
         let wanted = &self.config.environment;
         if let Some(environment) = all.iter().find(|environment| environment.name == *wanted) {

@@ -24,7 +24,7 @@ pub(crate) const MAY_BE_SOLD_OUT: &str = "may_be_sold_out";
 
 #[derive(Deserialize)]
 pub(crate) struct Page<T> {
-    #[serde(rename = "instances", alias = "environments")]
+    #[serde(rename = "instances", alias = "environments", alias = "keypairs")]
     pub(crate) items: Vec<T>,
     #[serde(default, deserialize_with = "lenient")]
     pub(crate) page_size: usize,

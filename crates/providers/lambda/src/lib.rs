@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod wire;
@@ -11,9 +12,10 @@ use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Setting;
+use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Lambda;
@@ -25,7 +27,8 @@ pub fn descriptor() -> &'static Descriptor {
         lambda.aliases = &["lambda-labs"];
         lambda.settings = vec![
             Setting::required("region", "The region to rent in, such as us-east-1."),
-            Setting::required("ssh_key_name", "The name of an SSH key in the Lambda account."),
+            Setting::required("ssh_key_name", "The name of an SSH key in the Lambda account.")
+                .holding(SshKey::Registered),
             Setting::optional(
                 "image_family",
                 "The image family to boot, such as gpu-base-24-04, in place of Lambda Stack.",
@@ -36,6 +39,8 @@ pub fn descriptor() -> &'static Descriptor {
         lambda.request_interval = Duration::from_secs(1);
         lambda.boot_timeout = Duration::from_mins(25);
         lambda.ssh_user = "ubuntu";
+        lambda.metering = Metering::by(Duration::from_mins(1));
+        lambda.guide = Some(guide::build);
         lambda.checked_against = "the vendor's API description and recorded catalogue answers";
         lambda
     });

@@ -22,16 +22,22 @@ const LARGEST_SCRIPT_BYTES: usize = 1_000_000;
 
 /// The machines of one Lambda Cloud account.
 pub struct Lambda {
-    client: Client,
-    base: Url,
-    config: Config,
+    pub(crate) client: Client,
+    pub(crate) base: Url,
+    pub(crate) config: Config,
     region_exists: AtomicBool,
 }
 
 impl Lambda {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+        Self::unchecked(config.checked()?, credentials)
+    }
+
+    pub(crate) fn unchecked(
+        config: Config,
+        credentials: Arc<dyn CredentialSource>,
+    ) -> Result<Self> {
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, LambdaApi)?,
             base: descriptor().url(BASE_URL)?,
@@ -40,7 +46,7 @@ impl Lambda {
         })
     }
 
-    fn reading(&self, operation: &'static str, path: &[&str]) -> Request {
+    pub(crate) fn reading(&self, operation: &'static str, path: &[&str]) -> Request {
         Request::get(operation, &self.base, path)
     }
 

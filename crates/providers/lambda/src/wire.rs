@@ -5,6 +5,7 @@ use serde::Deserialize;
 use stado_core::client::{Refusal, Request, Response, VendorApi};
 use stado_core::credential::Credential;
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
+use stado_core::wire::lenient;
 use stado_core::{Arch, ErrorKind, Money, Offer, Result, Size, Stock};
 
 use crate::descriptor;
@@ -67,6 +68,8 @@ pub(crate) struct CatalogueEntry {
 #[derive(Deserialize)]
 pub(crate) struct Region {
     pub(crate) name: String,
+    #[serde(default, deserialize_with = "lenient")]
+    pub(crate) description: String,
 }
 
 impl Instance {

@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod scripts;
@@ -11,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Setting;
+use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Result};
@@ -30,10 +32,12 @@ pub fn descriptor() -> &'static Descriptor {
                 "operating_system",
                 "The slug of the system to boot, in place of ubuntu24_ml_in_a_box.",
             ),
-            Setting::optional("ssh_key", "The id of an SSH key to install, for an operator."),
+            Setting::optional("ssh_key", "The id of an SSH key to install, for an operator.")
+                .holding(SshKey::Registered),
         ];
         latitude.offers = offers::declared();
         latitude.ssh_user = "ubuntu";
+        latitude.guide = Some(guide::build);
         latitude.checked_against =
             "the vendor's SDK and examples, and recorded answers about user data only";
         latitude

@@ -126,8 +126,10 @@ impl Plan {
         self.regions.iter().find(|region| has(&region.locations.available, site))
     }
 
+    /// Zero is a rate that is missing, and would let a machine past every budget.
     fn price(&self, site: &str) -> Option<Money> {
         Money::dollars(self.region(site)?.pricing.as_ref()?.usd.hour.0)
+            .filter(|price| *price > Money::ZERO)
     }
 
     fn has_gpu(&self, model: &str) -> bool {

@@ -33,7 +33,13 @@ pub struct Latitude {
 impl Latitude {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+        Self::unchecked(config.checked()?, credentials)
+    }
+
+    pub(crate) fn unchecked(
+        config: Config,
+        credentials: Arc<dyn CredentialSource>,
+    ) -> Result<Self> {
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, LatitudeApi)?,
             base: descriptor().url(BASE_URL)?,
@@ -71,11 +77,14 @@ impl Latitude {
         self.client.numbered_pages(operation, page).await
     }
 
+    pub(crate) async fn gpu_plans(&self) -> Result<Vec<Resource<Plan>>> {
+        let call = self.call("list plans", Method::GET, &["plans", MACHINES]);
+        Ok(self.client.json::<Document<_>>(&call.query("filter[gpu]", "true")).await?.data)
+    }
+
     /// The GPU plans. Among them, a misspelt site would look like one that is sold out.
     async fn plans(&self) -> Result<Vec<Resource<Plan>>> {
-        let call = self.call("list plans", Method::GET, &["plans", MACHINES]);
-        let plans: Vec<Resource<Plan>> =
-            self.client.json::<Document<_>>(&call.query("filter[gpu]", "true")).await?.data;
+        let plans = self.gpu_plans().await?;
         let sites = plans.iter().flat_map(|plan| plan.attributes.sites());
         let sites: BTreeSet<_> = sites.map(|site| site.to_uppercase()).collect();
         if sites.is_empty() || sites.contains(&self.config.site) {

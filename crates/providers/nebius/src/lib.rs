@@ -15,7 +15,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Setting, SettingKind};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Nebius;
@@ -31,11 +31,13 @@ pub fn descriptor() -> &'static Descriptor {
             Setting::required(
                 "image_family",
                 "The image family to boot, such as ubuntu24.04-cuda13.0.",
-            ),
+            )
+            .proposing("ubuntu24.04-cuda13.0"),
             Setting::required(
                 "jwt_lifetime_seconds",
                 "How long the JWT that is exchanged for an access token is valid, such as 300.",
             )
+            .proposing("300")
             .of_kind(SettingKind::Count),
             Setting::optional("tenant_id", "The project's tenant, to read stock before a launch."),
             Setting::optional("region", "The project's region, such as eu-north1, to read stock."),
@@ -48,6 +50,8 @@ pub fn descriptor() -> &'static Descriptor {
             Some("allow inbound TCP port 22 in the default security group of nebius.subnet_id");
         nebius.unique_names = true;
         nebius.self_release = Some("poweroff");
+        nebius.metering = Metering::by(Duration::from_secs(1));
+        nebius.metering.disk_gib_month = Money::micros(71_000);
         nebius.checked_against =
             "the vendor's message definitions, and second-hand notes for the REST paths";
         nebius

@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod wire;
@@ -11,9 +12,10 @@ use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Setting;
+use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Oblivus;
@@ -25,15 +27,20 @@ pub fn descriptor() -> &'static Descriptor {
         oblivus.ssh_user = "ubuntu";
         oblivus.settings = vec![
             Setting::required("location", "The site to rent at, such as MON1 or OSL1."),
-            Setting::required("os_label", "The image's family, such as UBUNTU."),
-            Setting::required("os_name", "The image within that family, such as ubuntu2204."),
-            Setting::required("ssh_public_key", "A public key, as a line of authorized_keys."),
+            Setting::required("os_label", "The image's family, such as UBUNTU.")
+                .proposing("UBUNTU"),
+            Setting::required("os_name", "The image within that family, such as ubuntu2204.")
+                .proposing("ubuntu2204"),
+            Setting::required("ssh_public_key", "A public key, as a line of authorized_keys.")
+                .holding(SshKey::Line),
             Setting::optional("ssh_user", "The image's account.").with_default(oblivus.ssh_user),
         ];
         oblivus.offers = offers::declared();
         oblivus.boot_timeout = Duration::from_mins(20);
         oblivus.ssh_user_setting = Some("ssh_user");
         oblivus.ssh_remedy = Some("set oblivus.ssh_user to the image's account");
+        oblivus.metering = Metering::by(Duration::from_mins(1));
+        oblivus.guide = Some(guide::build);
         oblivus.checked_against = "second-hand notes only";
         oblivus
     });

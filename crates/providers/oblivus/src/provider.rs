@@ -42,7 +42,13 @@ pub struct Oblivus {
 impl Oblivus {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+        Self::unchecked(config.checked()?, credentials)
+    }
+
+    pub(crate) fn unchecked(
+        config: Config,
+        credentials: Arc<dyn CredentialSource>,
+    ) -> Result<Self> {
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, OblivusApi)?,
             base: descriptor().url(BASE_URL)?,
@@ -81,11 +87,14 @@ impl Oblivus {
         Ok(self.client.decode::<Answer<T>>(&request, &answer)?.data)
     }
 
+    pub(crate) async fn read_stocks(&self) -> Result<Stocks> {
+        self.data(self.call("list stock", Method::GET, &["stock", "list"])).await
+    }
+
     async fn stocks(&self) -> Result<Stocks> {
-        let stocks: Stocks =
-            self.data(self.call("list stock", Method::GET, &["stock", "list"])).await?;
+        let stocks = self.read_stocks().await?;
         let site = self.config.location.as_str();
-        if KNOWN_SITES.contains(&site) || stocks.knows(site) {
+        if KNOWN_SITES.contains(&site) || stocks.sites().contains(site) {
             return Ok(stocks);
         }
         let known = KNOWN_SITES.join(" or ");

@@ -1,6 +1,6 @@
 //! The fields of Oblivus's answers that we use, its state words and its refusals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use http::HeaderName;
@@ -95,7 +95,8 @@ impl Instance {
         let mut machine = Machine::new(MachineRef::new(self.id), &self.name, state, &self.status);
         let Details { resources, billing } = self.details;
         machine.instance_type = resources.flavor;
-        machine.price = billing.hourly_cost.and_then(|cost| Money::dollars(cost.0));
+        machine.price =
+            billing.hourly_cost.filter(|cost| cost.0 > 0.0).and_then(|cost| Money::dollars(cost.0));
         machine.ssh = SshAddress::of(&resources.address, ssh_user).filter(|_| has_address);
         machine
     }
@@ -108,8 +109,9 @@ pub(crate) struct Stocks {
 }
 
 impl Stocks {
-    pub(crate) fn knows(&self, site: &str) -> bool {
-        self.gpu.values().any(|sites| sites.get(site).is_some())
+    pub(crate) fn sites(&self) -> BTreeSet<&str> {
+        let families = self.gpu.values().filter_map(Value::as_object);
+        families.flat_map(|sites| sites.keys().map(String::as_str)).collect()
     }
 
     pub(crate) fn of(&self, offer: &Offer, site: &str) -> Stock {
@@ -155,7 +157,7 @@ impl Catalogue {
     pub(crate) fn quote(&self, offer: &mut Offer) {
         let Some(family) = self.gpu.get(offers::family(offer)) else { return };
         let dollars = family.cost_per_gpu.map(|each| each.0 * f64::from(offer.gpus));
-        offer.quote(dollars.and_then(Money::dollars));
+        offer.quote(dollars.filter(|dollars| *dollars > 0.0).and_then(Money::dollars));
         let Some(flavors) = &family.configurations else { return };
         let Some(flavor) = flavors.iter().find(|it| it.id == offer.instance_type) else {
             offer.stock = Stock::SoldOut;

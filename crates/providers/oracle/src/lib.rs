@@ -12,9 +12,10 @@ use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Setting;
+use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Money, Result};
 
 #[doc(hidden)]
 pub use crate::auth::signing_string;
@@ -38,7 +39,8 @@ pub fn descriptor() -> &'static Descriptor {
             ),
             Setting::required("subnet_id", "The OCID of the subnet to attach machines to."),
             Setting::required("image_id", "The OCID of an image with GPU drivers and cloud-init."),
-            Setting::optional("ssh_public_key", "A public key of your own to log in with."),
+            Setting::optional("ssh_public_key", "A public key of your own to log in with.")
+                .holding(SshKey::Line),
             Setting::optional("ssh_user", "The image's account: opc on Oracle Linux.")
                 .with_default(oracle.ssh_user),
         ];
@@ -51,6 +53,7 @@ pub fn descriptor() -> &'static Descriptor {
             "make oracle.subnet_id a public subnet whose security list allows TCP port 22, and set \
              oracle.ssh_user to the image's account",
         );
+        oracle.metering.disk_gib_month = Money::cents(5);
         oracle.checked_against = "the vendor's SDK and its published signing vector";
         oracle
     });

@@ -1,6 +1,6 @@
 use serde::Deserialize;
 use stado_core::settings::{CommonSettings, ProviderSettings};
-use stado_core::{Error, ErrorKind, Result, container};
+use stado_core::{CudaVersion, Error, ErrorKind, Result, container};
 
 use crate::descriptor;
 
@@ -74,6 +74,11 @@ impl Config {
         let min_cuda_version = cuda_version(self.min_cuda_version.as_deref()).map_err(invalid)?;
         Ok(Self { image, min_cuda_version, ..self })
     }
+
+    /// The stricter of the setting and what a job has `asked` for.
+    pub(crate) fn least_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
+        self.min_cuda_version.as_ref().and_then(|version| version.parse().ok()).max(asked)
+    }
 }
 
 /// Refuses a setting that is present and wrong.
@@ -97,7 +102,11 @@ fn image(text: &str) -> Result<Option<String>, String> {
 fn cuda_version(text: Option<&str>) -> Result<Option<String>, String> {
     match text.unwrap_or_default().trim() {
         "" => Ok(None),
-        version if container::is_cuda_version(version) => Ok(Some(version.to_owned())),
+        version
+            if container::is_cuda_version(version) && version.parse::<CudaVersion>().is_ok() =>
+        {
+            Ok(Some(version.to_owned()))
+        }
         other => Err(format!("runpod.min_cuda_version cannot be `{other}`; write it as 12.8")),
     }
 }

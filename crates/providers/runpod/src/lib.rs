@@ -14,7 +14,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Boots, Setting};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::{CloudType, Config};
 pub use crate::provider::RunPod;
@@ -32,12 +32,14 @@ pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut runpod = Descriptor::new("runpod", "RunPod");
         runpod.settings = vec![
-            Setting::required("image", "The container image of a job that names none."),
-            Setting::required("cloud_type", "SECURE or COMMUNITY."),
+            Setting::required("image", "The container image of a job that names none.")
+                .proposing("pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"),
+            Setting::required("cloud_type", "SECURE or COMMUNITY.").proposing("SECURE"),
             Setting::optional(
                 "min_cuda_version",
                 "The oldest CUDA version that a host's driver may support, such as 12.8.",
-            ),
+            )
+            .proposing("12.8"),
         ];
         runpod.offers = offers::declared();
         runpod.offers_under =
@@ -48,6 +50,9 @@ pub fn descriptor() -> &'static Descriptor {
         runpod.worker_name_variable = Some("RUNPOD_POD_ID");
         runpod.secret_variables = &["RUNPOD_API_KEY"];
         runpod.self_release = Some(SELF_RELEASE);
+        // A pod's price may leave out its disk, and this is the dearest rate for one.
+        runpod.metering = Metering::by(Duration::from_secs(1));
+        runpod.metering.disk_gib_month = Money::cents(20);
         runpod.checked_against = "the vendor's API description and recorded answers";
         runpod
     });

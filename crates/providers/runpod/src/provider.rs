@@ -60,7 +60,7 @@ impl RunPod {
             "ports": ["22/tcp"],
             "args": args.to_string(),
         });
-        if let Some(version) = &self.config.min_cuda_version {
+        if let Some(version) = self.config.least_cuda(request.min_cuda) {
             body["gpu"]["minCudaVersion"] = json!(version);
         }
         if let Some(login) = login {
@@ -122,8 +122,9 @@ impl GpuCloud for RunPod {
             .query("product", "POD")
             .query("cloud", self.config.cloud_type.word())
             .query("count", &count.to_string());
-        if let Some(version) = &self.config.min_cuda_version {
-            request = request.query("minCudaVersion", version);
+        if let Some(version) = self.config.least_cuda(need.gpu.as_ref().and_then(|it| it.min_cuda))
+        {
+            request = request.query("minCudaVersion", &version.to_string());
         }
         let catalogue: Catalogue = self.client.json(&request).await?;
         let mut offers = self.config.common.all_offers(descriptor());

@@ -60,15 +60,12 @@ pub enum Priority {
 
 pub(crate) fn settings() -> Vec<Setting> {
     use SettingKind::{Choice, Count, Dollars, List};
-    let scoping = |key, meaning| {
-        let mut setting = Setting::required(key, meaning);
-        setting.scopes_list = true;
-        setting
-    };
+    let scoping = |key, meaning| Setting::required(key, meaning).scoping();
     let of = |kind, key, meaning| Setting::optional(key, meaning).of_kind(kind);
     vec![
         scoping("organization", "The organization, by the name in its URL."),
-        scoping("project", "The project, by the name in its URL; it is lowercased."),
+        scoping("project", "The project, by the name in its URL; it is lowercased.")
+            .proposing("default"),
         of(
             Choice(&["high", "medium", "low", "batch"]),
             "priority",
@@ -81,7 +78,8 @@ pub(crate) fn settings() -> Vec<Setting> {
             "The container image of a job that names none: one with sshd, curl and websocat, or \
              one based on Debian or Ubuntu.",
         )
-        .with_default(IMAGE),
+        .with_default(IMAGE)
+        .proposing("pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"),
         of(Count, "cpus", "The vCPUs of a node with a GPU.").with_default("4"),
         of(Count, "vcpus", "Another way to write `salad.cpus`.").standing_for("cpus"),
         of(Count, "memory_gb", "The memory of a node with a GPU, in GiB.").with_default("16"),

@@ -12,6 +12,7 @@ mod wire;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use stado_core::Metering;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
@@ -41,6 +42,7 @@ pub fn descriptor() -> &'static Descriptor {
         salad.boot_timeout = Duration::from_mins(40);
         salad.boots = Boots::Container;
         salad.unique_names = true;
+        salad.metering = Metering::by(Duration::from_secs(1));
         salad.checked_against = "the vendor's API description and second-hand notes";
         salad
     });

@@ -14,7 +14,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Setting, SettingKind};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Scaleway;
@@ -24,12 +24,15 @@ pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut scaleway = Descriptor::new("scaleway", "Scaleway");
         scaleway.settings = vec![
-            Setting::required("zone", "The zone to rent in, such as fr-par-2.").scoping(),
+            Setting::required("zone", "The zone to rent in, such as fr-par-2.")
+                .proposing("fr-par-2")
+                .scoping(),
             Setting::required("project_id", "The id of the project to rent in.").scoping(),
             Setting::required(
                 "image",
                 "The label or id of the image to boot, such as ubuntu_jammy_gpu_os_12.",
-            ),
+            )
+            .proposing("ubuntu_jammy_gpu_os_12"),
             Setting::optional("usd_per_eur", "The dollars that a euro of its prices counts as.")
                 .of_kind(SettingKind::Dollars)
                 .with_default("1.20"),
@@ -41,6 +44,9 @@ pub fn descriptor() -> &'static Descriptor {
             Ok(offers::declared(config.rate()?))
         };
         scaleway.ssh_remedy = Some("allow TCP port 22 in the project's default security group");
+        // Whole hours, since only some of its types are known to be billed by the minute.
+        scaleway.metering.disk_gib_month = Money::cents(14);
+        scaleway.metering.address_hour = Money::micros(5000);
         scaleway.checked_against = "the vendor's API description, recorded answers and its SDK";
         scaleway
     });

@@ -1,10 +1,10 @@
 use serde::Deserialize;
-use stado_core::container;
 use stado_core::settings::CommonSettings;
+use stado_core::{CudaVersion, container};
 
 use crate::descriptor;
 
-const USUAL_CUDA_VERSION: f64 = 12.4;
+const USUAL_CUDA_VERSION: &str = "12.4";
 
 /// The settings of the adapter that rents from Vast.ai.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -34,7 +34,9 @@ impl Config {
             return Err(format!("vast-rental.image cannot be `{image}`; {fix}"));
         }
         let version = self.min_cuda_version.as_deref().map(str::trim).filter(|it| !it.is_empty());
-        if let Some(bad) = version.filter(|version| !container::is_cuda_version(version)) {
+        let is_good =
+            |it: &str| container::is_cuda_version(it) && it.parse::<CudaVersion>().is_ok();
+        if let Some(bad) = version.filter(|version| !is_good(version)) {
             return Err(format!(
                 "vast-rental.min_cuda_version cannot be `{bad}`; write it as 12.8"
             ));
@@ -48,9 +50,8 @@ impl Config {
         complete.ok_or_else(|| descriptor().missing_setting("image"))
     }
 
-    /// Vast.ai compares versions as numbers.
-    pub(crate) fn least_cuda(&self) -> f64 {
-        let version = self.min_cuda_version.as_ref().and_then(|version| version.parse().ok());
-        version.unwrap_or(USUAL_CUDA_VERSION)
+    /// The stricter of the setting and what a job has `asked` for.
+    pub(crate) fn least_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
+        self.min_cuda_version.as_deref().unwrap_or(USUAL_CUDA_VERSION).parse().ok().max(asked)
     }
 }

@@ -14,7 +14,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Boots, Setting};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Metering, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::VastRental;
@@ -30,11 +30,13 @@ pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut vast = Descriptor::new("vast-rental", "Vast.ai");
         vast.settings = vec![
-            Setting::required("image", "The container image of a job that names none."),
+            Setting::required("image", "The container image of a job that names none.")
+                .proposing("pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"),
             Setting::optional(
                 "min_cuda_version",
                 "The oldest CUDA version that a host's driver may support; 12.4 if unset.",
-            ),
+            )
+            .proposing("12.8"),
         ];
         vast.offers = offers::declared();
         vast.offers_under = |vast, settings| {
@@ -47,6 +49,7 @@ pub fn descriptor() -> &'static Descriptor {
         vast.boots = Boots::Container;
         vast.secret_variables = &["CONTAINER_API_KEY"];
         vast.self_release = Some(SELF_RELEASE);
+        vast.metering = Metering::by(Duration::from_secs(1));
         vast.checked_against = "the vendor's API description and recorded refusals";
         vast
     });

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use serde_json::{Value, json};
-use stado_core::{ErrorKind, Money, Offer, Result, Retry, Size, format_duration};
+use stado_core::{CudaVersion, ErrorKind, Money, Offer, Result, Retry, Size, format_duration};
 
 use crate::descriptor;
 use crate::wire::{self, Ask, Asks};
@@ -31,10 +31,11 @@ pub(crate) struct Wanted {
     cpus: Option<u32>,
     memory: Option<Size>,
     disk_gb: u64,
+    cuda: Option<CudaVersion>,
 }
 
 impl Wanted {
-    pub(crate) fn new(offer: &Offer, disk_gb: u64) -> Self {
+    pub(crate) fn new(offer: &Offer, disk_gb: u64, cuda: Option<CudaVersion>) -> Self {
         Self {
             gpu_name: offers::gpu_name(offer).to_owned(),
             gpus: offer.gpus,
@@ -42,6 +43,7 @@ impl Wanted {
             cpus: offer.cpus,
             memory: offer.memory,
             disk_gb,
+            cuda,
         }
     }
 
@@ -70,6 +72,10 @@ impl Wanted {
         }
         if let Some(memory) = self.memory {
             filters["cpu_ram"] = json!({"gte": memory.as_mib()});
+        }
+        // Vast.ai compares versions as numbers.
+        if let Some(version) = self.cuda.and_then(|it| it.to_string().parse::<f64>().ok()) {
+            filters["cuda_max_good"] = json!({"gte": version});
         }
         filters
     }
@@ -121,7 +127,6 @@ impl VastRental {
         let shunned = self.shunned_hosts();
         let mut body = wanted.filters();
         body["limit"] = json!(rows);
-        body["cuda_max_good"] = json!({"gte": self.config.least_cuda()});
         if !shunned.is_empty() {
             body["machine_id"] = json!({"notin": shunned});
         }
@@ -164,7 +169,8 @@ mod tests {
     #[test]
     fn a_quote_is_kept_for_longer_when_few_rows_are_left() {
         let is_kept = |rows_left, minutes| {
-            let (mut market, wanted) = (Market::default(), Wanted::new(&Offer::cpu("any"), 100));
+            let (mut market, wanted) =
+                (Market::default(), Wanted::new(&Offer::cpu("any"), 100, None));
             market.remember(&wanted, None, Some(rows_left));
             market.recall(&wanted, Instant::now() + Duration::from_mins(minutes)).is_some()
         };

@@ -160,11 +160,13 @@ impl GpuCloud for VastRental {
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
         let mut offers = self.config.common.all_offers(descriptor());
         let rungs: Vec<_> = ladder::rungs(&offers, need).into_iter().cloned().collect();
+        let cuda = self.config.least_cuda(need.gpu.as_ref().and_then(|gpu| gpu.min_cuda));
+        let disk_gb = container::disk_gb(need.boot_disk());
         for offer in offers.iter_mut().filter(|offer| rungs.contains(offer)) {
             // Hosts differ, so an offer promises what was needed, and a launch asks for that.
             offer.cpus = offer.cpus.or(Some(need.cpus).filter(|cpus| *cpus > 1));
             offer.memory = offer.memory.or(Some(need.memory).filter(|size| *size > Size::ZERO));
-            match self.quote(&Wanted::new(offer, container::disk_gb(need.boot_disk()))).await? {
+            match self.quote(&Wanted::new(offer, disk_gb, cuda)).await? {
                 None => offer.stock = Stock::SoldOut,
                 price => {
                     (offer.stock, offer.price, offer.price_date) = (Stock::Available, price, None)
@@ -177,7 +179,8 @@ impl GpuCloud for VastRental {
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
         let (offer, body) = (&request.offer, self.launch_body(request)?);
-        let wanted = Wanted::new(offer, container::disk_gb(request.disk));
+        let cuda = self.config.least_cuda(request.min_cuda);
+        let wanted = Wanted::new(offer, container::disk_gb(request.disk), cuda);
         let quote = offer.price.filter(|_| offer.price_date.is_none());
         let mut problem = format!("no host offers {}", offer.instance_type);
         for ask in self.search(&wanted, ASKS_TRIED).await? {

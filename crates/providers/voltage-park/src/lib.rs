@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod wire;
@@ -26,6 +27,7 @@ pub fn descriptor() -> &'static Descriptor {
             vec![Setting::optional("location", "The UUID of the one location to rent at.")];
         park.offers = offers::declared();
         park.ssh_user = "user";
+        park.guide = Some(guide::build);
         park.checked_against = "second-hand notes only";
         park
     });

@@ -76,10 +76,13 @@ impl VoltagePark {
         Ok(pages.into_iter().flat_map(|page| page.results).collect())
     }
 
+    pub(crate) async fn locations(&self) -> Result<Vec<Location>> {
+        self.all("list presets", &["instant", "locations"], |it: &Location| &it.id).await
+    }
+
     /// The presets of the configured location, or of all: those in stock first, cheapest first.
     async fn presets(&self) -> Result<Vec<Preset>> {
-        let path = ["instant", "locations"];
-        let mut locations = self.all("list presets", &path, |it: &Location| &it.id).await?;
+        let mut locations = self.locations().await?;
         let wanted = self.config.location.as_ref();
         locations.retain(|it| wanted.is_none_or(|id| id.eq_ignore_ascii_case(&it.id)));
         let mut presets: Vec<_> =

@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod guide;
 mod offers;
 mod provider;
 mod wire;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Setting, SettingKind};
+use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Result};
@@ -25,13 +27,16 @@ pub fn descriptor() -> &'static Descriptor {
         vultr.settings = vec![
             Setting::required("region", "The region to rent in, such as ewr."),
             Setting::required("os_id", "The number of a stock image, such as 1743 (Ubuntu 22.04).")
+                .proposing("1743")
                 .of_kind(SettingKind::Count),
-            Setting::optional("ssh_key_id", "The id of an SSH key in the account, for root."),
+            Setting::optional("ssh_key_id", "The id of an SSH key in the account, for root.")
+                .holding(SshKey::Registered),
         ];
         vultr.offers = offers::declared();
         vultr.request_interval = Duration::from_millis(50);
         vultr.boot_timeout = Duration::from_mins(25);
         vultr.ssh_remedy = Some("set vultr.os_id to an image whose firewall allows TCP port 22");
+        vultr.guide = Some(guide::build);
         vultr.checked_against =
             "the vendor's API description of 2023, its Go SDK and second-hand notes";
         vultr

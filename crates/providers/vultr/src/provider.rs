@@ -24,16 +24,22 @@ const PLANS_REMEMBERED_FOR: Duration = Duration::from_mins(10);
 
 /// The machines of one Vultr account.
 pub struct Vultr {
-    client: Client,
-    base: Url,
-    config: Config,
+    pub(crate) client: Client,
+    pub(crate) base: Url,
+    pub(crate) config: Config,
     plans: Cached<Vec<Plan>>,
 }
 
 impl Vultr {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+        Self::unchecked(config.checked()?, credentials)
+    }
+
+    pub(crate) fn unchecked(
+        config: Config,
+        credentials: Arc<dyn CredentialSource>,
+    ) -> Result<Self> {
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, VultrApi)?,
             base: descriptor().url(BASE_URL)?,
@@ -42,7 +48,11 @@ impl Vultr {
         })
     }
 
-    async fn all<T: DeserializeOwned>(&self, call: &'static str, what: &str) -> Result<Vec<T>> {
+    pub(crate) async fn all<T: DeserializeOwned>(
+        &self,
+        call: &'static str,
+        what: &str,
+    ) -> Result<Vec<T>> {
         let page = |cursor: Option<String>| async move {
             let mut request = Request::get(call, &self.base, &[what]).query("per_page", PAGE_SIZE);
             if let Some(cursor) = cursor {

@@ -21,7 +21,7 @@ pub(crate) const LOCKED: &str = "locked";
 
 #[derive(Deserialize)]
 pub(crate) struct Page<T> {
-    #[serde(rename = "instances", alias = "plans")]
+    #[serde(rename = "instances", alias = "plans", alias = "ssh_keys")]
     pub(crate) items: Vec<T>,
     pub(crate) meta: Meta,
 }
@@ -101,6 +101,8 @@ pub(crate) struct Availability {
 #[derive(Clone, Deserialize)]
 pub(crate) struct Plan {
     pub(crate) id: String,
+    #[serde(default, deserialize_with = "lenient")]
+    pub(crate) locations: Vec<String>,
     #[serde(default, deserialize_with = "lenient")]
     hourly_cost: Option<Number>,
     #[serde(default, deserialize_with = "lenient")]

@@ -1,0 +1,100 @@
+//! The environments of an account, and the images and key pairs of each.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use stado_core::client::Request;
+use stado_core::credential::CredentialSource;
+use stado_core::guide::{Choice, Choices, Guide};
+use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, Result};
+
+use crate::wire::Environment;
+use crate::{Config, Hyperstack, descriptor};
+
+struct Lists(Hyperstack);
+
+#[derive(Deserialize)]
+struct Images<T> {
+    images: Vec<T>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct KeyPair {
+    name: String,
+    #[serde(default)]
+    public_key: String,
+    environment: Named,
+}
+
+#[derive(Deserialize)]
+struct Imported {
+    keypair: Named,
+}
+
+pub(crate) fn build(
+    settings: &ProviderSettings,
+    credentials: Arc<dyn CredentialSource>,
+) -> Result<Box<dyn Guide>> {
+    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
+    Ok(Box::new(Lists(Hyperstack::unchecked(config, credentials)?)))
+}
+
+impl Lists {
+    /// Those with drivers come first. The list may have further pages, so it is not all.
+    async fn images(&self) -> Result<Choices> {
+        let request = Request::get("list images", &self.0.base, &["core", "images"]);
+        let request = request.query("region", &self.0.read_region().await?);
+        let groups: Images<Images<Named>> = self.0.json(&request).await?;
+        let mut images = Vec::from_iter(groups.images.into_iter().flat_map(|group| group.images));
+        images.sort_by_key(|it| (!it.name.contains("CUDA"), !it.name.contains("Ubuntu")));
+        Ok(Choices::some(images.into_iter().map(|image| Choice::new(image.name, ""))))
+    }
+
+    /// A launch takes only a key pair of its own environment.
+    async fn keys(&self) -> Result<impl Iterator<Item = KeyPair>> {
+        let all: Vec<KeyPair> = self.0.all("list key pairs", "keypairs").await?;
+        Ok(all.into_iter().filter(|key| key.environment.name == self.0.config.environment))
+    }
+}
+
+#[async_trait]
+impl Guide for Lists {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn choices(&self, key: &str) -> Result<Option<Choices>> {
+        Ok(Some(match key {
+            "environment" => {
+                let all: Vec<Environment> = self.0.all("list environments", "environments").await?;
+                Choices::all(all.into_iter().map(|it| Choice::new(it.name, it.region)))
+            }
+            _ if self.0.config.environment.is_empty() => return Ok(None),
+            "image" => self.images().await?,
+            "key_name" => Choices::all(self.keys().await?.map(|key| Choice::new(key.name, ""))),
+            _ => return Ok(None),
+        }))
+    }
+
+    async fn register_ssh_key(&self, name: &str, public_key: &str) -> Result<String> {
+        let environment = descriptor().required("environment", &self.0.config.environment)?;
+        let material = public_key.split_whitespace().nth(1);
+        let mut keys = self.keys().await?;
+        if let Some(known) = keys.find(|it| it.public_key.split_whitespace().nth(1) == material) {
+            return Ok(known.name);
+        }
+        let body = json!({"name": name, "environment_name": environment, "public_key": public_key});
+        let call =
+            Request::new("import key pair", Method::POST, &self.0.base, &["core", "keypairs"]);
+        Ok(self.0.json::<Imported>(&call.json(&body).once()).await?.keypair.name)
+    }
+}
