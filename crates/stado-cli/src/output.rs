@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
+use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use serde::Serialize;
 use stado_api::{ApiError, ErrorCode};
 use stado_core::{Money, format_duration};
+use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Output {
@@ -44,9 +46,35 @@ pub async fn ask(question: &str) -> Option<String> {
     if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return None;
     }
+    Some(read_line(question).await.unwrap_or_default().trim().to_lowercase())
+}
+
+/// The line as it was typed, or none at the end of the input.
+pub async fn read_line(question: &str) -> Option<String> {
     let _ = write!(io::stderr(), "{} ", escape_lines(question));
-    let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await;
-    Some(line.ok().flatten().unwrap_or_default().trim().to_lowercase())
+    tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await.ok().flatten()
+}
+
+/// As [`read_line`], with the terminal's echo off. Ctrl-C ends it with none.
+pub async fn read_unseen(question: &str) -> Result<Option<String>> {
+    struct Restore(Termios);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // The rest of a paste of several lines is dropped, or the next question would show it.
+            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Flush, &self.0);
+            note("");
+        }
+    }
+    // Heard from before the echo goes off, so that Ctrl-C cannot leave it off.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let before = Restore(termios::tcgetattr(io::stdin())?);
+    let mut silent = before.0.clone();
+    silent.local_modes.remove(LocalModes::ECHO);
+    termios::tcsetattr(io::stdin(), OptionalActions::Flush, &silent)?;
+    Ok(tokio::select! {
+        line = read_line(question) => line,
+        _ = interrupt.recv() => None,
+    })
 }
 
 /// Goes on under `--yes`, or if the person says so. `deed` completes "this would".

@@ -46,25 +46,39 @@ impl<'a> Editor<'a> {
     /// Saves `value`, read as JSON or else as text, in place of every spelling of the setting. A
     /// relative path starts at the working folder. Returns what was saved.
     pub fn set(&self, typed: &str, value: &str) -> Result<Entry, ConfigError> {
-        let setting = self.catalog.find(typed).map_err(ConfigError::Setting)?;
-        let path = &setting.path;
         let value = match text::parse_json(value.as_bytes()) {
             // A number stays as it was typed: 24.10 may be the name of an image.
             Ok(Value::Number(_)) | Err(_) => value.into(),
             Ok(json) => json,
         };
+        let entry = self.read(typed, &value)?;
+        self.save(std::slice::from_ref(&entry))?;
+        Ok(entry)
+    }
+
+    /// Checks `value` as one of the setting, and saves nothing.
+    pub fn read(&self, typed: &str, value: &Value) -> Result<Entry, ConfigError> {
+        let setting = self.catalog.find(typed).map_err(ConfigError::Setting)?;
+        let path = &setting.path;
         let refuse = |problem| ConfigError::Setting(format!("{path}: {problem}"));
-        if is_blank(&value) && setting.kind != Kind::Providers {
+        if is_blank(value) && setting.kind != Kind::Providers {
             return Err(refuse(format!("give a value, or run `stado config unset {path}`")));
         }
         let (registry, environment) = (self.catalog.registry, self.environment);
         let reader = Reader { registry, environment, base: Path::new("") };
-        let value = reader.read(setting.kind, &value).map_err(refuse)?;
-        self.edit(|root| {
-            self.remove(root, "", &self.catalog.fold(path));
-            self.insert(root, path, value.clone())
-        })?;
+        let value = reader.read(setting.kind, value).map_err(refuse)?;
         Ok(Entry { path: path.clone(), value, source: Source::File })
+    }
+
+    /// Saves all that was [read](Self::read), in one write. A null value removes its setting.
+    pub fn save(&self, entries: &[Entry]) -> Result<(), ConfigError> {
+        let change = |root: &mut Object| {
+            entries.iter().try_for_each(|Entry { path, value, .. }| {
+                self.remove(root, "", &self.catalog.fold(path));
+                if value.is_null() { Ok(()) } else { self.insert(root, path, value.clone()) }
+            })
+        };
+        self.edit(change).map(drop)
     }
 
     /// Removes a setting or a section, known or not. Says whether the file had it.

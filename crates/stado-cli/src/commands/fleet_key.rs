@@ -1,8 +1,7 @@
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand};
-use rustix::termios::{self, LocalModes, OptionalActions};
 use serde_json::json;
 use stado_core::gpu_cloud::SshAddress;
 use stado_ops::{Contact, Operator, parse_address, show_address};
@@ -191,18 +190,6 @@ impl Install {
 }
 
 async fn ask_password(address: &str) -> Result<String> {
-    // Heard from before the echo goes off, so that Ctrl-C cannot leave it off.
-    let mut interrupt = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
-    let before = termios::tcgetattr(io::stdin())?;
-    let mut silent = before.clone();
-    silent.local_modes.remove(LocalModes::ECHO);
-    termios::tcsetattr(io::stdin(), OptionalActions::Flush, &silent)?;
-    let _ = write!(io::stderr(), "Password of {address}: ");
-    let line = tokio::select! {
-        line = tokio::task::spawn_blocking(|| io::stdin().lines().next()) => line.ok().flatten(),
-        _ = interrupt.recv() => None,
-    };
-    termios::tcsetattr(io::stdin(), OptionalActions::Now, &before)?;
-    output::note("");
-    line.ok_or_else(|| refused("no password was given"))?.context("cannot read the password")
+    let line = output::read_unseen(&format!("Password of {address}:")).await?;
+    line.ok_or_else(|| refused("no password was given"))
 }

@@ -1,0 +1,250 @@
+//! `stado setup`, from a home that knows only where the simulated vendor is.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+
+use conformance::isolation::Network;
+use conformance::{Dialect, lambda, runpod};
+use serde_json::{Value, json};
+use stado_core::descriptor::Boots;
+use stado_tunnel::Key;
+
+use super::rig::{KEY, Rig};
+use crate::support::{Finished, Stado, assert_contains};
+
+const LAMBDA: &str = "setup lambda --credential-stdin --set region=US-East-1 --ssh-key new \
+                      --accel a10 --total 2 --daily-budget $30";
+
+fn fresh(dialect: &'static Dialect, network: Option<&Network>) -> Rig {
+    let rig = Rig::of(dialect, network);
+    fs::remove_dir_all(rig.stado.home()).unwrap();
+    let mut section =
+        json!({"endpoint": rig.server.endpoint(), "launch_interval": 0, "request_interval": 0});
+    if rig.descriptor.platform_identity.is_some() {
+        section["identity_endpoint"] = json!("off");
+    }
+    rig.stado.write_profile(&json!({rig.descriptor.id: section}).to_string());
+    rig
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split_whitespace().collect()
+}
+
+fn read(path: impl AsRef<std::path::Path>) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn profile(stado: &Stado) -> Value {
+    read(stado.home().join("config.json"))
+}
+
+/// The keys that Lambda was asked to add.
+fn registered(rig: &Rig) -> Vec<Value> {
+    let posts = rig.server.exchanges().into_iter().filter(|it| it.method == "POST");
+    posts.map(|it| serde_json::from_slice(&it.request).unwrap()).collect()
+}
+
+fn first_command(setup: &Finished) -> Vec<&str> {
+    words(setup.stderr.lines().last().unwrap().trim().strip_prefix("stado ").unwrap())
+}
+
+#[test]
+fn flags_answer_every_question_and_the_first_command_rents_a_machine() {
+    let rig = fresh(&lambda::DIALECT, None);
+    let setup = rig.stado.run_with_input(&words(LAMBDA), &format!("\u{feff}{KEY}\r\n")).success();
+    assert_contains(&setup.stdout, "0 failures");
+    assert!(!format!("{setup:?}").contains(KEY));
+
+    let (saved, keys) = (profile(&rig.stado), registered(&rig));
+    assert_eq!(
+        (&saved["providers"], &saved["budget"]),
+        (&json!(["lambda"]), &json!({"daily": 30.0}))
+    );
+    assert_eq!(saved["lambda"]["region"], "us-east-1");
+    assert_eq!(saved["lambda"]["ssh_key_name"], keys[0]["name"]);
+    assert_eq!(read(rig.overlay())["lambda"]["nvidia-a10"]["total"], 2);
+    let file = rig.stado.home().join("id_ed25519");
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let made: Key = fs::read_to_string(file).unwrap().parse().unwrap();
+    assert_eq!(keys[0]["public_key"], made.public());
+
+    let again = LAMBDA.replace("--credential-stdin", "--keep-credential");
+    rig.stado.run(&words(&again)).success();
+    assert_eq!((profile(&rig.stado), registered(&rig)), (saved, keys));
+
+    let _run = rig.stado.spawn(&first_command(&setup));
+    assert_eq!(rig.launched(0).offer.instance_type, "gpu_1x_a10");
+}
+
+#[test]
+fn a_refused_setup_names_the_cause_and_changes_nothing_here_or_there() {
+    let rig = fresh(&lambda::DIALECT, None);
+    let secret = Key::from_seed(&[1; 32]).expose().unwrap();
+    fs::write(rig.stado.working_folder().join("private"), &secret).unwrap();
+    let cases = [
+        ("setup lambda", "setup", "as in `stado setup lambda`"),
+        ("setup lambda", "setup lamda", "did you mean `lambda`"),
+        ("setup lambda", &format!("setup lambda {KEY}"), "never a key on the command line"),
+        ("--credential-stdin", "", "--credential-stdin or --credential-file"),
+        ("--credential-stdin", &format!("--credential-file {KEY}"), "not the key"),
+        ("--credential-stdin", "--keep-credential", "cloud-lambda"),
+        ("region=US-East-1", &format!("api_key={KEY}"), "is a credential"),
+        ("region=US-East-1", "regoin=us-east-1", "did you mean `lambda.region`"),
+        ("region=US-East-1", "region=us-eats-1", "did you mean `us-east-1`"),
+        ("region=US-East-1", "runpod.image=x", "not a setting of lambda"),
+        ("--set region=US-East-1", "", "--set region=VALUE, or --yes to take us-east-1"),
+        ("--ssh-key new", "", "add --ssh-key"),
+        ("--ssh-key new", "--ssh-key private", "the file that ends in .pub"),
+        ("--ssh-key new", "--set ssh_key_name=other", "it has stado-test"),
+        ("--accel a10", "", "add --accel"),
+        ("--accel a10", "--accel a100", "could be"),
+        ("--total 2", "", "add --total"),
+        ("--total 2", "--total 0", "a whole number from 1"),
+        ("--daily-budget $30", "", "add --daily-budget"),
+        ("$30", "much", "not an amount of dollars"),
+        ("$30", "0", "rents nothing"),
+    ];
+    for (from, to, expected) in cases {
+        let message = rig.stado.refusal(&words(&LAMBDA.replace(from, to)), KEY);
+        assert_contains(&message, expected);
+        assert!(!message.contains(KEY) && !message.contains(secret.lines().nth(1).unwrap()));
+    }
+    let message = rig.stado.refusal(&words(LAMBDA), "another-key");
+    assert_contains(&message, "was refused (HTTP 401)");
+    assert!(!message.contains("another-key"), "{message}");
+    assert_eq!(registered(&rig), [] as [Value; 0]);
+}
+
+#[test]
+fn a_provider_that_could_not_be_enabled_is_refused_before_the_credential_is_read() {
+    let mut rig = fresh(&lambda::DIALECT, None);
+    let line = words("setup lambda-labs --credential-file missing --yes");
+    rig.stado.env("WC_PROVIDERS", "local");
+    assert_contains(&rig.stado.refusal(&line, ""), "WC_PROVIDERS overrides providers");
+    rig.stado.env("WC_DISABLED_PROVIDERS", "lambda,local");
+    assert_contains(&rig.stado.refusal(&line, ""), "PROVIDER_DISABLED: lambda");
+    assert_contains(&rig.stado.refusal(&["setup", "local"], ""), "PROVIDER_DISABLED: local");
+    assert_eq!(rig.server.exchanges().len(), 0);
+}
+
+#[test]
+fn local_needs_no_answer_and_its_first_command_runs() {
+    let mut stado = Stado::new();
+    stado.env("PATH", "/usr/bin:/bin");
+    let setup = stado.run(&["setup", "local"]).success();
+    assert_eq!(profile(&stado), json!({"providers": ["local"]}));
+    assert_contains(&stado.run(&first_command(&setup)).success().stdout, "Linux");
+}
+
+#[test]
+fn yes_takes_the_users_own_key_the_cheapest_gpu_in_stock_and_a_days_budget() {
+    let mut rig = fresh(&lambda::DIALECT, None);
+    let (home, public) = (rig.stado.working_folder(), Key::from_seed(&[2; 32]).public());
+    fs::create_dir(home.join(".ssh")).unwrap();
+    fs::write(home.join(".ssh/id_ed25519.pub"), format!("{public} me@laptop\r\n")).unwrap();
+    fs::write(home.join("key.json"), json!({"API_KEY": KEY}).to_string()).unwrap();
+    rig.stado.env("HOME", home);
+    rig.set("providers", "local");
+    rig.vendor.set_stock("gpu_1x_rtx6000", 0);
+
+    rig.stado.json(&words("setup lambda --credential-file key.json --yes"));
+    let saved = profile(&rig.stado);
+    assert_eq!(registered(&rig)[0]["public_key"], public);
+    assert_eq!(saved["providers"], json!(["local", "lambda"]));
+    assert_eq!(read(rig.overlay())["lambda"]["nvidia-rtx-a6000-48gb"]["total"], 1);
+    assert_eq!(saved["budget"]["daily"], 9.0, "eight hours at $1.09");
+}
+
+#[test]
+fn every_vendor_is_set_up_from_the_settings_that_have_no_proposal() {
+    for dialect in conformance::dialects() {
+        let rig = fresh(dialect, None);
+        let (vendor, accepted) = (rig.descriptor, (dialect.settings)());
+        let unproposed = vendor
+            .settings
+            .iter()
+            .filter(|it| it.required && (it.proposal.is_none() || it.scopes_list));
+        let flags = Vec::from_iter(unproposed.filter(|it| it.ssh_key.is_none()).map(|it| {
+            let value = &accepted[it.key];
+            format!("--set={}={}", it.key, value.as_str().map_or(value.to_string(), Into::into))
+        }));
+        let mut line = vec!["setup", vendor.id, "--credential-stdin", "--yes"];
+        line.extend(flags.iter().map(String::as_str));
+
+        let wrong = rig.stado.refusal(&line, &(dialect.credential)("another-key").to_string());
+        assert_contains(&wrong, "this setup's answers");
+        rig.stado.run_with_input(&line, &(dialect.credential)(KEY).to_string()).success();
+        let saved = profile(&rig.stado);
+        assert_eq!(saved["providers"], json!([vendor.id]));
+        assert_eq!(rig.overlay().exists(), vendor.boots != Boots::Never, "{}", vendor.id);
+        let is_pytorch =
+            saved[vendor.id]["image"].as_str().is_some_and(|it| it.contains("pytorch"));
+        assert_eq!(is_pytorch, vendor.boots == Boots::Container, "{}", vendor.id);
+    }
+}
+
+/// All that a terminal shows of `stado setup` when each answer is typed after its prompt.
+fn at_a_terminal(stado: &Stado, dialogue: &[(&str, &str)]) -> String {
+    let line = format!("'{}' setup; stty -a", env!("CARGO_BIN_EXE_stado"));
+    let mut script = Command::new("timeout");
+    script.args(["60", "script", "-qc", &format!("trap : INT; {line}"), "/dev/null"]);
+    script.env_clear().env("PATH", "/usr/bin:/bin").env("STADO_HOME", stado.home());
+    let mut script = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut keys, mut screen) = (script.stdin.take().unwrap(), script.stdout.take().unwrap());
+    let (mut shown, mut byte) = (String::new(), [0]);
+    for (prompt, answer) in dialogue {
+        while !shown.ends_with(prompt) {
+            assert_eq!(screen.read(&mut byte).unwrap(), 1, "`{prompt}` never came:\n{shown}");
+            shown.push(byte[0].into());
+        }
+        keys.write_all(answer.as_bytes()).unwrap();
+    }
+    screen.read_to_string(&mut shown).unwrap();
+    script.wait().unwrap();
+    shown
+}
+
+#[test]
+#[ignore = "needs util-linux's script, for a terminal"]
+fn a_terminal_never_shows_the_key_and_gets_its_echo_back_after_an_interrupt() {
+    let rig = fresh(&runpod::DIALECT, None);
+    let (before, typed_key) = (rig.stado.files(), format!("{KEY}\n"));
+    let dialogue = [
+        ("Provider: ", "RunPod\n"),
+        ("api_key (not shown): ", &typed_key),
+        ("-runtime]: ", "\n"),
+        ("[SECURE]: ", "cheap\n"),
+        ("COMMUNITY\r\nrunpod.cloud_type [SECURE]: ", "\n"),
+        ("[12.8]: ", "none\n"),
+        ("]: ", "l4\n"),
+        ("once [1]: ", "3\n"),
+        ("[$12.00]: ", "\n"),
+    ];
+    for (answered, key) in [(1, "\x03"), (8, "\x03"), (8, "\x04")] {
+        let cut = [&dialogue[..answered], &[(dialogue[answered].0, key)]].concat();
+        assert_contains(&at_a_terminal(&rig.stado, &cut), " echo ");
+        assert_eq!(rig.stado.files(), before);
+    }
+    let shown = at_a_terminal(&rig.stado, &dialogue);
+    assert_contains(&shown, "$0.50 an hour, in stock");
+    assert_contains(&shown, "quota: 3 machines with nvidia-l4");
+    assert!(!shown.contains(KEY), "{shown}");
+    assert_eq!(profile(&rig.stado)["runpod"].get("min_cuda_version"), None);
+}
+
+#[test]
+#[ignore = "needs root, unshare, ip, curl and OpenSSH's server"]
+fn the_first_command_runs_a_job_on_a_machine_and_in_a_container() {
+    let Some(network) = Network::enter().unwrap() else { return };
+    for dialect in [&lambda::DIALECT, &runpod::DIALECT] {
+        let rig = fresh(dialect, Some(&network));
+        rig.set("coordinator.tick", "250ms");
+        let line = ["setup", rig.descriptor.id, "--credential-stdin", "--yes"];
+        let setup = rig.stado.run_with_input(&line, KEY).success();
+        rig.stado.spawn(&first_command(&setup)).finish().success();
+        assert_eq!((rig.vendor.history().len(), rig.billed()), (1, vec![]));
+    }
+}

@@ -1,0 +1,123 @@
+//! How much may be rented: the quota and the daily budget.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use stado_api::ApiError;
+use stado_core::descriptor::Ceiling;
+use stado_core::quota::Reservation;
+use stado_core::{Money, Need, Offer, Size, Stock, ladder};
+
+use super::Setup;
+use crate::quota::quota_key;
+use crate::{Result, refused};
+
+const BUDGET: &str = "budget.daily";
+/// The budget that is proposed keeps the whole quota busy for this long.
+const WORKING_DAY: Duration = Duration::from_hours(8);
+const BUDGET_WITHOUT_A_PRICE: Money = Money::cents(2000);
+
+/// How many machines with one accelerator may run at once.
+#[derive(Debug, Clone)]
+pub struct Allowance {
+    pub accel: String,
+    pub total: u32,
+}
+
+/// What any of the offers with a GPU covers, or where there are none, any at all.
+pub(super) fn least_need(offers: &[Offer]) -> Need {
+    let has_gpus = offers.iter().any(|offer| offer.accelerator.is_some());
+    if has_gpus { Need::vram(Size::ZERO) } else { Need::default() }
+}
+
+impl Setup<'_> {
+    /// For each quota key, the machine that a small job would get. The first is the one to
+    /// propose: the cheapest GPU that may be in stock.
+    pub fn rentable(&self) -> Vec<Offer> {
+        let mut offers = self.offers.clone();
+        offers.sort_by(|a, b| a.quota_key().cmp(b.quota_key()));
+        let kinds = offers.chunk_by(|a, b| a.quota_key() == b.quota_key());
+        let mut firsts = Vec::from_iter(kinds.filter_map(|kind| {
+            let rungs = ladder::rungs(kind, &least_need(kind));
+            rungs.into_iter().min_by_key(|offer| offer.stock == Stock::SoldOut).cloned()
+        }));
+        firsts.sort_by_key(|it| {
+            (it.stock == Stock::SoldOut, it.gpus == 0, it.price.is_none(), it.price)
+        });
+        firsts
+    }
+
+    /// The quota key that `typed` means, as `a10` does `nvidia-a10`.
+    pub fn accelerator(&self, typed: &str) -> Result<String> {
+        quota_key(self.vendor.id, &self.offers, typed)
+    }
+
+    /// What is declared for `accel` already.
+    pub async fn declared(&self, accel: &str) -> Result<Reservation> {
+        let overlay = self.operator.objects().overlay(self.operator.registry).await;
+        Ok(overlay.map_err(ApiError::misconfigured)?.get(self.vendor.id, accel).unwrap_or_default())
+    }
+
+    /// Allows `typed` machines with `accel`, for which so much is `declared`.
+    pub fn allow(&mut self, accel: &str, declared: Reservation, typed: &str) -> Result<()> {
+        let least = declared.reserved.saturating_add(1);
+        let total = typed.trim().parse().ok().filter(|total| *total >= least).ok_or_else(|| {
+            refused(format!("`{typed}` would allow no machine; write a whole number from {least}"))
+        })?;
+        self.quota = Some(Allowance { accel: accel.to_owned(), total });
+        Ok(())
+    }
+
+    /// The budget in force, which covers every provider.
+    pub fn budget(&self) -> Option<Money> {
+        self.draft.get(BUDGET)?.text()?.parse().ok()
+    }
+
+    /// In whole dollars, unless there is a budget already.
+    pub fn proposed_budget(&self) -> Money {
+        let machines = self.quota.as_ref().map_or(1, |quota| quota.total);
+        let day = self.price().map(|price| price.over(WORKING_DAY.saturating_mul(machines)));
+        let whole = day.map(|day| Money::cents(day.as_micros().div_ceil(1_000_000).max(1) * 100));
+        self.budget().or(whole).unwrap_or(BUDGET_WITHOUT_A_PRICE)
+    }
+
+    /// Takes an amount of dollars, or `none`.
+    pub fn set_budget(&mut self, typed: &str) -> Result<()> {
+        if typed.trim().eq_ignore_ascii_case("none") {
+            return self.put(BUDGET, &Value::Null);
+        }
+        if typed.parse() == Ok(Money::ZERO) {
+            return Err(refused("a budget of $0 rents nothing; write more, or none".to_owned()));
+        }
+        self.put(BUDGET, &typed.into())
+    }
+
+    /// Where the answers will not do what a person may expect.
+    pub(super) fn cautions(&self) -> Vec<String> {
+        let Some(Allowance { accel, .. }) = &self.quota else { return Vec::new() };
+        let (id, metering) = (self.vendor.id, self.vendor.metering);
+        let mut cautions = Vec::new();
+        if self.vendor.ceiling == Ceiling::Limits {
+            cautions.push(format!(
+                "Other machines of {id} are limited only by the account's own quota; `stado quota \
+                 set` lowers that."
+            ));
+        }
+        let least = self.price().map(|price| price.over(metering.billed(Duration::ZERO)));
+        match (self.budget(), least) {
+            (Some(_), None) => cautions.push(format!(
+                "No price is known for {accel}, so it is not rented while there is a budget."
+            )),
+            (Some(budget), Some(least)) if budget < least => cautions.push(format!(
+                "A machine with {accel} costs {least} at least, so this budget rents none."
+            )),
+            _ => {}
+        }
+        cautions
+    }
+
+    fn price(&self) -> Option<Money> {
+        let accel = &self.quota.as_ref()?.accel;
+        self.rentable().into_iter().find(|offer| offer.quota_key() == accel)?.price
+    }
+}

@@ -1,0 +1,245 @@
+//! Setting a vendor up. The answers are held here until all are in and the vendor has accepted
+//! them, so a setup that is refused or given up changes nothing.
+
+mod limits;
+mod settings;
+mod ssh_key;
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use stado_api::ApiError;
+use stado_config::{Editor, Entry, Environment, Profile, Settings, Source};
+use stado_core::credential::CredentialSource;
+use stado_core::descriptor::Boots;
+use stado_core::registry::{LOCAL, Provider, Refusal};
+use stado_core::{Descriptor, Offer};
+use stado_vault::{Item, Role};
+
+pub use self::limits::Allowance;
+pub use self::settings::Question;
+pub use self::ssh_key::KeySource;
+use self::ssh_key::PendingKey;
+use crate::{Operator, Result, refused};
+
+const CREDENTIAL_TYPE: &str = "api-key";
+const PROVIDERS: &str = "providers";
+
+pub struct Setup<'a> {
+    operator: &'a Operator<'a>,
+    environment: &'a Environment,
+    editor: Editor<'a>,
+    vendor: &'static Descriptor,
+    /// The profile's settings with the answers over them.
+    draft: Settings,
+    answers: Vec<Entry>,
+    credentials: Arc<dyn CredentialSource>,
+    new_credential: Option<NewCredential>,
+    key: Option<PendingKey>,
+    /// The vendor's offers, once it has been [checked](Self::check).
+    offers: Vec<Offer>,
+    quota: Option<Allowance>,
+}
+
+struct NewCredential {
+    json: Vec<u8>,
+    vault_host: Option<String>,
+}
+
+/// What a setup has saved.
+#[derive(Debug)]
+pub struct Enabled {
+    pub provider: &'static str,
+    pub settings: Vec<Entry>,
+    pub quota: Option<Allowance>,
+    /// What a person should be told.
+    pub notes: Vec<String>,
+    /// The first command to run.
+    pub next: String,
+}
+
+impl<'a> Operator<'a> {
+    /// The id of the provider called `name`, unless setting it up could not enable it. This reads
+    /// no credential.
+    pub fn may_enable(&self, name: &str) -> Result<&'static str> {
+        let (id, profile) = (self.registry.canonical(name)?, self.profile);
+        match (profile.selection.check(id), profile.overrides.get(PROVIDERS)) {
+            (Err(fenced @ Refusal::Disabled(_)), _) => Err(fenced.into()),
+            (Err(_), Some(variable)) => Err(refused(format!(
+                "{variable} overrides providers and leaves {id} out; unset it, or add {id} to it"
+            ))),
+            _ => Ok(id),
+        }
+    }
+
+    /// Lets jobs run on hosts that we already have.
+    pub fn enable_local(&self, environment: &Environment) -> Result<Enabled> {
+        self.enable(self.may_enable(LOCAL)?, environment)?;
+        let next = "stado run --provider local --no-workdir -- uname -a".to_owned();
+        Ok(Enabled { provider: LOCAL, settings: Vec::new(), quota: None, notes: Vec::new(), next })
+    }
+
+    pub fn setup(&'a self, name: &str, environment: &'a Environment) -> Result<Setup<'a>> {
+        let vendor = self.registry.descriptor(self.may_enable(name)?)?;
+        let draft = Settings::load(self.home, environment, self.registry);
+        Ok(Setup {
+            operator: self,
+            environment,
+            editor: self.editor(environment)?,
+            vendor,
+            draft: draft.map_err(ApiError::misconfigured)?,
+            answers: Vec::new(),
+            credentials: self.credentials(),
+            new_credential: None,
+            key: None,
+            offers: Vec::new(),
+            quota: None,
+        })
+    }
+
+    fn editor(&self, environment: &'a Environment) -> Result<Editor<'a>> {
+        Editor::new(self.home, environment, self.registry).map_err(ApiError::misconfigured)
+    }
+
+    /// The list is read again, since the questions may have stood open for a long time.
+    fn enable(&self, id: &'static str, environment: &Environment) -> Result<()> {
+        let save = || {
+            let mut enabled =
+                Profile::load(self.home, environment, self.registry)?.selection.enabled;
+            if enabled.contains(&id) {
+                return Ok(());
+            }
+            enabled.push(id);
+            let editor = Editor::new(self.home, environment, self.registry)?;
+            editor.save(&[editor.read(PROVIDERS, &json!(enabled))?])
+        };
+        save().map_err(ApiError::misconfigured)
+    }
+}
+
+impl Setup<'_> {
+    pub fn vendor(&self) -> &'static Descriptor {
+        self.vendor
+    }
+
+    /// Whether Stado rents machines there, and so needs a quota and a budget.
+    pub fn rents(&self) -> bool {
+        self.vendor.boots != Boots::Never
+    }
+
+    /// Whether the selected store has a credential that could be kept.
+    pub async fn has_credential(&self) -> bool {
+        self.operator.credentials().credential(self.vendor).await.is_ok()
+    }
+
+    /// Refuses before a person is asked for what could not be stored.
+    pub fn can_store_credential(&self, vault_host: Option<&str>) -> Result<()> {
+        self.operator.can_store_credential(&self.vendor.credential_role(), vault_host)
+    }
+
+    /// Takes a JSON object of the credential's fields, or the bare key where it is the only one.
+    pub fn give_credential(&mut self, input: &[u8], vault_host: Option<&str>) -> Result<()> {
+        self.can_store_credential(vault_host)?;
+        let text = str::from_utf8(input).unwrap_or_default().trim_start_matches('\u{feff}').trim();
+        let is_word = !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c == '{');
+        let json = match self.vendor.credential_fields {
+            [field] if is_word && !field.ends_with("_json") => {
+                json!({*field: text.trim_matches(['"', '\''])}).to_string().into_bytes()
+            }
+            _ => input.to_vec(),
+        };
+        let role = Role::parse(&self.vendor.credential_role(), self.operator.registry);
+        let item = role.and_then(|role| Item::parse(&role, CREDENTIAL_TYPE, &json));
+        let item = item.map_err(|error| refused(error.to_string()))?;
+        self.credentials = Arc::new(item.credential("this setup's answers"));
+        self.new_credential = Some(NewCredential { json, vault_host: vault_host.map(Into::into) });
+        Ok(())
+    }
+
+    /// Has the vendor accept the credential and the settings, and learns what it offers. A list of
+    /// machines comes first, since some catalogues answer any key.
+    pub async fn check(&mut self) -> Result<()> {
+        let provider = self.adapter()?;
+        if let Some(marketplace) = provider.marketplace {
+            marketplace.standing().await?;
+            return Ok(());
+        }
+        provider.cloud.list().await?;
+        if self.rents() {
+            self.offers = provider.cloud.offers(&limits::least_need(&self.vendor.offers)).await?;
+        }
+        Ok(())
+    }
+
+    /// Saves the answers. The budget is in place before the quota, and the provider is enabled
+    /// last, so that a running coordinator rents nothing on half of them.
+    pub async fn finish(mut self) -> Result<Enabled> {
+        let (id, mut notes) = (self.vendor.id, self.cautions());
+        notes.extend(self.install_key().await?);
+        if let Some(NewCredential { json, vault_host }) = &self.new_credential {
+            let (role, host) = (self.vendor.credential_role(), vault_host.as_deref());
+            let stored = self.operator.store_credential(&role, CREDENTIAL_TYPE, json, host).await?;
+            notes.extend(stored.notes);
+        }
+        self.editor.save(&self.answers).map_err(ApiError::misconfigured)?;
+        if let Some(Allowance { accel, total }) = &self.quota {
+            let operator = Operator { profile: &self.profile(), ..*self.operator };
+            operator.set_quota(id, accel, Some(*total), None).await?;
+        }
+        self.operator.enable(id, self.environment)?;
+        let next = self.first_command();
+        Ok(Enabled { provider: id, settings: self.answers, quota: self.quota, notes, next })
+    }
+
+    fn first_command(&self) -> String {
+        let id = self.vendor.id;
+        let job = match &self.quota {
+            None if self.vendor.sells => return format!("stado market --provider {id} status"),
+            None => return format!("stado instances list --provider {id}"),
+            Some(quota) if quota.accel == Offer::CPU_QUOTA_KEY => "-- uname -a".to_owned(),
+            Some(quota) => format!("--gpu {} -- nvidia-smi", quota.accel),
+        };
+        format!("stado run --provider {id} --rm --no-workdir {job}")
+    }
+
+    /// The profile as it will be once the vendor is enabled.
+    fn profile(&self) -> Profile {
+        let mut profile = self.operator.profile.clone();
+        profile.selection.enabled.push(self.vendor.id);
+        profile.vendors.insert(self.vendor.id, self.draft.of_vendor(self.vendor));
+        profile
+    }
+
+    fn adapter(&self) -> Result<Provider> {
+        let admitted = self.operator.registry.admit(self.vendor.id, &self.profile().selection)?;
+        let settings = self.draft.of_vendor(self.vendor).map_err(refused)?;
+        Ok(admitted.build(&settings, self.credentials.clone())?)
+    }
+
+    /// Takes `value` for the setting at `path`; null takes it out of the profile.
+    fn put(&mut self, path: &str, value: &Value) -> Result<()> {
+        let entry = match value {
+            Value::Null => Entry { path: path.into(), value: Value::Null, source: Source::Default },
+            _ => self.editor.read(path, value).map_err(|error| refused(error.to_string()))?,
+        };
+        if let Some(Entry { value, source: Source::Environment { variable }, path }) =
+            self.draft.get(&entry.path)
+            && *value != entry.value
+        {
+            return Err(refused(format!(
+                "{variable} overrides {path}; unset it to choose another"
+            )));
+        }
+        let mut draft = self.draft.clone();
+        draft.assume(&entry, self.vendor);
+        // What was wrong or missing before is no fault of this answer.
+        let problem = |it: &Settings| it.so_far(self.vendor).ok()?.offers(self.vendor).err();
+        if let (None, Some(problem)) = (problem(&self.draft), problem(&draft)) {
+            return Err(refused(problem));
+        }
+        self.draft = draft;
+        self.answers.retain(|answer| answer.path != entry.path);
+        self.answers.push(entry);
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! The SSH key that some vendors want before they launch. Stado's own logins do not use it.
+
+use std::path::{Path, PathBuf};
+
+use stado_api::ApiError;
+use stado_config::durable::{self, Lock};
+use stado_core::guide::SshKey;
+use stado_core::text;
+use stado_tunnel::{HostKey, Key};
+
+use super::{Question, Setup};
+use crate::fleet_keys::new_key;
+use crate::{Result, refused};
+
+/// Under `HOME`, in the order that they are proposed.
+const USUAL_FILES: [&str; 3] = [".ssh/id_ed25519.pub", ".ssh/id_ecdsa.pub", ".ssh/id_rsa.pub"];
+/// Under `STADO_HOME`.
+const OWN_FILE: &str = "id_ed25519";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum KeySource {
+    /// The public key in this file.
+    File(PathBuf),
+    /// A key that Stado makes once, and keeps in its home.
+    Made,
+}
+
+pub(super) struct PendingKey {
+    public: String,
+    /// Its secret, if it was made just now.
+    unsaved: Option<Key>,
+    /// The path of the setting that is to name it, and the name to register it under.
+    registration: Option<(String, String)>,
+}
+
+impl Setup<'_> {
+    /// The user's own public key, or else one that Stado makes.
+    pub fn usual_key(&self) -> KeySource {
+        let home = self.environment.get("HOME").ok().flatten();
+        let files =
+            home.into_iter().flat_map(|home| USUAL_FILES.map(|it| Path::new(home).join(it)));
+        files
+            .filter(|file| read_public(file).is_ok())
+            .map(KeySource::File)
+            .next()
+            .unwrap_or(KeySource::Made)
+    }
+
+    /// Answers a question for an SSH key. Nothing is written or registered before the finish.
+    pub fn use_key(&mut self, question: &Question, source: &KeySource) -> Result<()> {
+        let (public, unsaved) = match source {
+            KeySource::File(file) => (read_public(file)?, None),
+            KeySource::Made => self.own_key()?,
+        };
+        // Named after its content, so that the name is never another key's.
+        let name: String = text::sha256_hex(public.as_bytes()).chars().take(8).collect();
+        let registration = (question.setting.ssh_key == Some(SshKey::Registered))
+            .then(|| (question.path.clone(), format!("stado-{name}")));
+        let value = registration.as_ref().map_or(&public, |(_, name)| name);
+        self.put(&question.path, &value.as_str().into())?;
+        self.key = Some(PendingKey { public, unsaved, registration });
+        Ok(())
+    }
+
+    /// Saves the key that was made and registers the one that was chosen, and says so.
+    pub(super) async fn install_key(&mut self) -> Result<Vec<String>> {
+        let Some(PendingKey { public, unsaved, registration }) = self.key.take() else {
+            return Ok(Vec::new());
+        };
+        let mut notes = Vec::new();
+        if let Some(key) = unsaved {
+            self.operator.home.create().map_err(ApiError::misconfigured)?;
+            let (file, secret) = (self.own_file(), key.expose().map_err(ApiError::broken)?);
+            let saved = Lock::acquire(&file).and_then(|lock| lock.replace(secret.as_bytes()));
+            saved.map_err(|error| ApiError::broken(format!("{}: {error}", file.display())))?;
+            notes.push(format!("The new SSH key is in {}.", file.display()));
+        }
+        if let (Some((path, name)), Some(guide)) = (registration, self.guide()?) {
+            let value = guide.register_ssh_key(&name, &public).await?;
+            notes.push(format!("{} has the SSH key as {value}.", self.vendor.title));
+            self.put(&path, &value.into())?;
+        }
+        Ok(notes)
+    }
+
+    fn own_file(&self) -> PathBuf {
+        self.operator.home.root().join(OWN_FILE)
+    }
+
+    fn own_key(&self) -> Result<(String, Option<Key>)> {
+        let file = self.own_file();
+        let unusable = |problem: String| refused(format!("{}: {problem}", file.display()));
+        let Some(bytes) = durable::read(&file).map_err(|error| unusable(error.to_string()))? else {
+            return new_key().map(|key| (key.public(), Some(key)));
+        };
+        let key = String::from_utf8_lossy(&bytes).parse::<Key>();
+        Ok((key.map_err(|error| unusable(format!("{error}; move it away")))?.public(), None))
+    }
+}
+
+/// As a line of `authorized_keys` without its comment. The error quotes nothing of the file, which
+/// may be the private key.
+fn read_public(file: &Path) -> Result<String> {
+    let unusable = |problem: String| refused(format!("{}: {problem}", file.display()));
+    let bytes =
+        std::fs::read(file).map_err(|error| unusable(format!("cannot read it: {error}")))?;
+    let text = String::from_utf8_lossy(&bytes);
+    let first_line = text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
+    let fix = "it is not an OpenSSH public key; name the file that ends in .pub";
+    Ok(first_line.parse::<HostKey>().map_err(|_| unusable(fix.to_owned()))?.to_string())
+}
