@@ -53,6 +53,7 @@ fn files_as_people_save_them_read_like_the_clean_one() {
     let values = |file: &str| {
         let mut values = Fixture::with_file(file).load().unwrap().values;
         values.remove("storage.url");
+        values.remove("secrets.skarbiec.token_file");
         values
     };
     let clean = values(

@@ -36,7 +36,8 @@ impl Skarbiec {
         let program = async |arguments: &str, input: &[u8]| {
             let line = format!("{} {arguments}", self.settings.command);
             let printed = run(&line, input).await.map_err(VaultError::Unavailable)?;
-            if printed.succeeded { Ok(printed.stdout) } else { Err(failed(&line, &printed, item)) }
+            let given = (!input.is_empty()).then_some(item);
+            if printed.succeeded { Ok(printed.stdout) } else { Err(failed(&line, &printed, given)) }
         };
         let find = async || {
             let items = serde_json::from_slice(&program("list", b"").await?).map_err(|_| {
@@ -83,10 +84,10 @@ impl Skarbiec {
 }
 
 /// The program may repeat its input, where a value is written as JSON.
-fn failed(line: &str, printed: &Printed, item: &Item) -> VaultError {
+fn failed(line: &str, printed: &Printed, given: Option<&Item>) -> VaultError {
     let words = if printed.stderr.is_empty() { &printed.stdout } else { &printed.stderr };
     let mut words = String::from_utf8_lossy(words).into_owned();
-    for value in item.fields.values().map(ExposeSecret::expose_secret) {
+    for value in given.iter().flat_map(|item| item.fields.values()).map(|it| it.expose_secret()) {
         words = text::redact(&words, Value::from(value).to_string().trim_matches('"'));
         words = value.lines().fold(words, |words, line| text::redact(&words, line.trim()));
     }
