@@ -62,7 +62,7 @@ impl Operator<'_> {
         self.quota_beside(Vec::new()).await
     }
 
-    async fn limits(&self, provider: &str) -> Vec<Limit> {
+    pub(crate) async fn limits(&self, provider: &str) -> Vec<Limit> {
         if self.ceiling(provider) == Ceiling::Overlay {
             return Vec::new();
         }

@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 
 use stado_core::descriptor::Boots;
-use stado_core::gpu_cloud::Machine;
 use stado_core::names::Owner;
 
+use super::providers::Visit;
 use super::stores::Records;
 use super::{Check, quoted};
 use crate::Operator;
 
 impl Operator<'_> {
-    /// `listed` is what each active vendor has just listed.
     pub(super) fn machine_checks(
         &self,
         records: &Records,
-        listed: &[(&str, Vec<Machine>)],
+        visits: &[Visit],
         has_coordinator: bool,
     ) -> Vec<Check> {
         let mut held = BTreeMap::<&str, Vec<&str>>::new();
@@ -25,13 +24,15 @@ impl Operator<'_> {
         let fenced = held.iter().filter_map(|(provider, names)| self.fenced_check(provider, names));
         let mut checks = Vec::from_iter(fenced);
         let mut ours: usize = held.values().map(Vec::len).sum();
-        for (provider, machines) in listed {
+        for Visit { provider, machines, .. } in visits {
             if self.registry.descriptor(provider).is_ok_and(|it| it.boots == Boots::Never) {
                 continue;
             }
             let is_held = |name: &str| held.get(provider).is_some_and(|held| held.contains(&name));
             let mut foreign = BTreeMap::<String, Vec<&str>>::new();
-            for name in machines.iter().map(|it| it.name.as_str()).filter(|name| !is_held(name)) {
+            for name in
+                machines.iter().flatten().map(|it| it.name.as_str()).filter(|name| !is_held(name))
+            {
                 match self.profile.instance_prefix.owner(name, records.mark.as_ref()) {
                     Owner::Foreign(mark) => foreign.entry(mark.to_string()).or_default().push(name),
                     Owner::Ours => ours += 1,
@@ -40,10 +41,15 @@ impl Operator<'_> {
             }
             checks.extend(foreign.iter().map(|(mark, names)| foreign_check(provider, mark, names)));
         }
+        let unread = visits.iter().filter(|it| it.machines.is_none() && !self.sells(it.provider));
+        let unread = Vec::from_iter(unread.map(|visit| visit.provider)).join(", ");
         let detail = format!("machines of this deployment: {ours}");
         checks.push(if ours > 0 && !has_coordinator {
             let detail = format!("{detail}, and no coordinator is running to release them");
             Check::warn("machines", detail, "stado coordinator")
+        } else if !unread.is_empty() {
+            let detail = format!("{detail}, and perhaps more at {unread}, which could not be read");
+            Check::warn("machines", detail, "stado instances list")
         } else {
             Check::pass("machines", detail)
         });

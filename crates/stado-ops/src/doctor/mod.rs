@@ -80,22 +80,18 @@ impl Operator<'_> {
         let active = self.profile.selection.active();
         let visits = active.filter(|id| self.profile.vendors.contains_key(id));
         let visits = join_all(visits.map(|id| self.examine(id)));
-        let (visits, credential_store) = join(visits, self.credential_store_check()).await;
+        let (mut visits, credential_store) = join(visits, self.credential_store_check()).await;
         let (database, records) = self.database_check().await;
 
         let mut checks = vec![self.profile_check(), database];
         checks.extend([self.object_store_check().await, credential_store]);
-        let mut listed = Vec::new();
-        for visit in visits {
-            checks.extend(visit.checks);
-            listed.push((visit.provider, visit.machines));
-        }
-        checks.extend(self.quota_checks().await);
+        checks.extend(visits.iter_mut().flat_map(|visit| std::mem::take(&mut visit.checks)));
+        checks.extend(self.quota_checks(&visits).await);
         if self.dispatchers().next().is_some() {
             checks.extend([self.route_check(has_coordinator), self.agent_check()]);
         }
         if let Some(records) = records {
-            checks.extend(self.machine_checks(&records, &listed, has_coordinator));
+            checks.extend(self.machine_checks(&records, &visits, has_coordinator));
         }
         Diagnosis::of(checks)
     }

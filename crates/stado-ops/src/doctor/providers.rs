@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use futures_util::future::join;
 use serde_json::Value;
 use stado_api::{ApiError, ErrorCode};
 use stado_config::CredentialStore;
+use stado_core::account::Limit;
+use stado_core::descriptor::Ceiling;
 use stado_core::gpu_cloud::{Machine, MachineState};
 use stado_core::guide::Choices;
 use stado_core::settings::ProviderSettings;
@@ -21,14 +24,17 @@ const MOST_CHOICES_SHOWN: usize = 12;
 pub(super) struct Visit {
     pub provider: &'static str,
     pub checks: Vec<Check>,
-    /// Those that the vendor listed and that have not ended.
-    pub machines: Vec<Machine>,
+    /// Those that the vendor listed and that have not ended, if it could be read.
+    pub machines: Option<Vec<Machine>>,
+    /// The vendor's own, where they are the ceiling and it answers.
+    pub limits: Vec<Limit>,
 }
 
 impl Operator<'_> {
     pub(super) async fn examine(&self, provider: &'static str) -> Visit {
         let id = format!("provider:{provider}");
-        let unread = |check| Visit { provider, checks: vec![check], machines: Vec::new() };
+        let unread =
+            |check| Visit { provider, checks: vec![check], machines: None, limits: Vec::new() };
         let vendor = match self.registry.descriptor(provider) {
             Ok(vendor) => vendor,
             Err(refusal) => {
@@ -46,7 +52,9 @@ impl Operator<'_> {
         let limit =
             CALLS_WAITED_FOR * settings.common.request_timeout.unwrap_or(USUAL_CALL_TIMEOUT);
         let mut visit = match within(limit, vendor, self.call_vendor(provider)).await {
-            Ok((detail, machines)) => Visit { machines, ..unread(Check::pass(&id, detail)) },
+            Ok((detail, machines)) => {
+                Visit { machines: Some(machines), ..unread(Check::pass(&id, detail)) }
+            }
             Err(error) => {
                 let visit = unread(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
                 // The vendor's lists would only fail in the same way.
@@ -56,7 +64,16 @@ impl Operator<'_> {
                 visit
             }
         };
-        let compared = within(limit, vendor, self.compare_settings(vendor, &settings)).await;
+        let limits = async {
+            Ok(if vendor.ceiling == Ceiling::Limits {
+                self.limits(provider).await
+            } else {
+                Vec::new()
+            })
+        };
+        let compared = within(limit, vendor, self.compare_settings(vendor, &settings));
+        let (compared, limits) = join(compared, within(limit, vendor, limits)).await;
+        visit.limits = limits.unwrap_or_default();
         visit.checks.extend(compared.unwrap_or_else(|error| {
             let detail = format!("the settings could not be compared with the vendor's: {error}");
             Some(Check::warn(&format!("settings:{provider}"), detail, "stado doctor"))
@@ -179,7 +196,7 @@ fn some_of(choices: &Choices) -> String {
     let shown = Vec::from_iter(shown).join(", ");
     match choices.values.len() {
         0 => "none".to_owned(),
-        ..=MOST_CHOICES_SHOWN => shown,
+        1..=MOST_CHOICES_SHOWN => shown,
         count => format!("{shown} and {} more", count - MOST_CHOICES_SHOWN),
     }
 }

@@ -3,11 +3,13 @@
 use std::net::{IpAddr, TcpListener};
 
 use stado_config::agent_build::AgentBuild;
+use stado_core::account::Limit;
 use stado_core::descriptor::Ceiling;
 use stado_core::quota::Overlay;
 use stado_core::{Descriptor, Offer};
 use stado_store::Key;
 
+use super::providers::Visit;
 use super::{Check, edit, quoted};
 use crate::Operator;
 
@@ -15,7 +17,7 @@ use crate::Operator;
 const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)""#;
 
 impl Operator<'_> {
-    pub(super) async fn quota_checks(&self) -> Vec<Check> {
+    pub(super) async fn quota_checks(&self, visits: &[Visit]) -> Vec<Check> {
         let file = self.objects().place(&Key::overlay());
         let overlay = match self.overlay().await {
             Ok(overlay) => overlay,
@@ -24,11 +26,21 @@ impl Operator<'_> {
                 return vec![Check::fail("quota", detail, edit(&file))];
             }
         };
-        let check = |vendor| self.quota_check(vendor, &overlay, &edit(&file));
+        let check = |vendor: &Descriptor| {
+            let visit = visits.iter().find(|visit| visit.provider == vendor.id);
+            let limits = visit.map(|visit| visit.limits.as_slice()).unwrap_or_default();
+            self.quota_check(vendor, &overlay, limits, &edit(&file))
+        };
         self.dispatchers().map(check).collect()
     }
 
-    fn quota_check(&self, vendor: &Descriptor, overlay: &Overlay, edit_overlay: &str) -> Check {
+    fn quota_check(
+        &self,
+        vendor: &Descriptor,
+        overlay: &Overlay,
+        limits: &[Limit],
+        edit_overlay: &str,
+    ) -> Check {
         let (provider, id) = (vendor.id, format!("quota:{}", vendor.id));
         let mut offers = self.offers(provider).unwrap_or_default();
         offers.extend(overlay.undeclared_offers(vendor, &offers));
@@ -38,13 +50,28 @@ impl Operator<'_> {
         let misspelt = overlay.unknown_keys(vendor, &offers).join("; ");
         let declared = overlay.entries().filter(|(section, ..)| *section == provider);
         let allowed: u64 = declared.filter_map(|(.., it)| it.available(0)).map(u64::from).sum();
+        let unknown = limits.iter().find_map(|limit| limit.machines.as_ref().err());
         if let Some(sentence) = overlay.missing_section(vendor) {
             return Check::fail(&id, sentence, declare);
         }
         match (vendor.ceiling, misspelt.is_empty()) {
             (Ceiling::Limits, false) => Check::fail(&id, misspelt, edit_overlay),
             (_, false) => Check::warn(&id, misspelt, edit_overlay),
-            (Ceiling::Limits, _) => Check::pass(&id, "the account's own limit is the ceiling"),
+            (Ceiling::Limits, _) if limits.iter().any(|it| matches!(it.machines, Ok(1..))) => {
+                Check::pass(&id, "the account's own limit is the ceiling")
+            }
+            (Ceiling::Limits, _) if !limits.is_empty() && unknown.is_none() => {
+                let remedy = format!("stado quota show --provider {provider}");
+                Check::warn(&id, "the account's own limits allow no machine", remedy)
+            }
+            (Ceiling::Limits, _) if allowed == 0 => {
+                let detail = format!(
+                    "no total is declared and the account's own limit is unknown, so nothing is \
+                     rented: {}",
+                    unknown.map_or("the vendor has not answered", String::as_str)
+                );
+                Check::fail(&id, detail, declare)
+            }
             _ if allowed == 0 => Check::warn(&id, "its section allows no machine", declare),
             _ => Check::pass(&id, format!("machines allowed at once: {allowed}")),
         }

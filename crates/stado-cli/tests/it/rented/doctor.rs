@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use conformance::vast::Host;
+use conformance::{Dialect, gcp};
 use serde_json::{Value, json};
 use stado_sim::Operation;
 
@@ -113,6 +114,7 @@ fn a_refused_key_and_a_setting_that_the_vendor_lacks_are_named() {
     finding(&rig.stado, "settings:lambda", "pass", "lambda.region, lambda.ssh_key_name");
     rig.vendor.revoke_key(KEY);
     finding(&rig.stado, "provider:lambda", "fail", "was refused (HTTP 401)");
+    finding(&rig.stado, "machines", "warn", "perhaps more at lambda");
 }
 
 #[test]
@@ -128,6 +130,20 @@ fn a_vendor_without_a_section_in_the_overlay_fails_and_so_does_a_broken_overlay(
     assert_contains(&rig.stado.run(&["doctor"]).stdout, sentence);
     paste(&rig.stado, &finding(&rig.stado, "quota:lambda", "fail", sentence));
     finding(&rig.stado, "quota:lambda", "pass", "allowed at once: 1");
+}
+
+#[test]
+fn where_the_account_s_limit_is_the_ceiling_it_must_be_readable_or_a_total_declared() {
+    static FEW_RIGHTS: Dialect = Dialect { serve: gcp::serve_with_few_rights, ..gcp::DIALECT };
+    let [readable, unreadable] = [&gcp::DIALECT, &FEW_RIGHTS].map(|dialect| {
+        let rig = Rig::of(dialect, None);
+        fs::remove_file(rig.overlay()).unwrap();
+        rig
+    });
+    finding(&readable.stado, "quota:gcp", "pass", "own limit is the ceiling");
+    let stado = &unreadable.stado;
+    paste(stado, &finding(stado, "quota:gcp", "fail", "compute.projects.get"));
+    finding(stado, "quota:gcp", "pass", "allowed at once: 1");
 }
 
 #[test]
