@@ -47,7 +47,7 @@ for name in shutdown poweroff reboot halt systemctl; do
   stub "$name" "echo $name \"\$@\" >>/var/log/stub-calls.log"
 done
 stub nvidia-smi '
-if [ "$*" != "--query-gpu=index,name,memory.total,memory.free --format=csv,noheader,nounits" ]; then
+if [ $# != 0 ] && [ "$*" != "--query-gpu=index,name,memory.total,memory.free --format=csv,noheader,nounits" ]; then
   echo "the simulated nvidia-smi does not know: $*" >&2
   exit 2
 fi

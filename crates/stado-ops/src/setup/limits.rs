@@ -35,6 +35,8 @@ impl Setup<'_> {
     /// propose: the cheapest GPU that may be in stock.
     pub fn rentable(&self) -> Vec<Offer> {
         let mut offers = self.offers.clone();
+        // The agent uses only NVIDIA's GPUs.
+        offers.retain(|offer| !offer.quota_key().starts_with("amd-"));
         offers.sort_by(|a, b| a.quota_key().cmp(b.quota_key()));
         let kinds = offers.chunk_by(|a, b| a.quota_key() == b.quota_key());
         let mut firsts = Vec::from_iter(kinds.filter_map(|kind| {
@@ -42,7 +44,14 @@ impl Setup<'_> {
             rungs.into_iter().min_by_key(|offer| offer.stock == Stock::SoldOut).cloned()
         }));
         firsts.sort_by_key(|it| {
-            (it.stock == Stock::SoldOut, it.gpus == 0, it.price.is_none(), it.price)
+            let needs_another_agent = it.arch.to_string() != std::env::consts::ARCH;
+            (
+                it.stock == Stock::SoldOut,
+                needs_another_agent,
+                it.gpus == 0,
+                it.price.is_none(),
+                it.price,
+            )
         });
         firsts
     }

@@ -6,8 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use conformance::isolation::Network;
-use conformance::{Dialect, lambda, runpod};
+use conformance::{Dialect, gcp, lambda, runpod, vast};
 use serde_json::{Value, json};
+use stado_core::Money;
 use stado_core::descriptor::Boots;
 use stado_tunnel::Key;
 
@@ -149,6 +150,8 @@ fn yes_takes_the_users_own_key_the_cheapest_gpu_in_stock_and_a_days_budget() {
     rig.stado.env("HOME", home);
     rig.set("providers", "local");
     rig.vendor.set_stock("gpu_1x_rtx6000", 0);
+    // An Arm machine, which this build of the agent could not run on.
+    rig.vendor.set_price("gpu_1x_gh200", Money::cents(10));
 
     rig.stado.json(&words("setup lambda --credential-file key.json --yes"));
     let saved = profile(&rig.stado);
@@ -186,6 +189,19 @@ fn every_vendor_is_set_up_from_the_settings_that_have_no_proposal() {
     }
 }
 
+#[test]
+fn a_marketplace_is_set_up_without_a_quota_or_a_budget() {
+    let (stado, host) = (Stado::new(), vast::Host::start(KEY).unwrap());
+    let section = json!({"endpoint": host.endpoint(), "request_interval": 0});
+    stado.write_profile(&json!({"vast": section}).to_string());
+    let line = words("setup vast --credential-stdin --yes --total 1");
+    assert_contains(&stado.refusal(&line, KEY), "rents nothing from vast");
+    let setup = stado.run_with_input(&line[..4], KEY).success();
+    assert_eq!(profile(&stado)["vast"]["machine_id"], vast::MACHINE_ID);
+    assert_eq!((profile(&stado).get("budget"), host.listing()), (None, None));
+    stado.run(&first_command(&setup)).success();
+}
+
 /// All that a terminal shows of `stado setup` when each answer is typed after its prompt.
 fn at_a_terminal(stado: &Stado, dialogue: &[(&str, &str)]) -> String {
     let line = format!("'{}' setup; stty -a", env!("CARGO_BIN_EXE_stado"));
@@ -196,7 +212,8 @@ fn at_a_terminal(stado: &Stado, dialogue: &[(&str, &str)]) -> String {
     let (mut keys, mut screen) = (script.stdin.take().unwrap(), script.stdout.take().unwrap());
     let (mut shown, mut byte) = (String::new(), [0]);
     for (prompt, answer) in dialogue {
-        while !shown.ends_with(prompt) {
+        let before = shown.len();
+        while !shown[before..].ends_with(prompt) {
             assert_eq!(screen.read(&mut byte).unwrap(), 1, "`{prompt}` never came:\n{shown}");
             shown.push(byte[0].into());
         }
@@ -236,6 +253,31 @@ fn a_terminal_never_shows_the_key_and_gets_its_echo_back_after_an_interrupt() {
 }
 
 #[test]
+#[ignore = "needs util-linux's script, for a terminal"]
+fn a_key_of_many_lines_is_given_by_the_path_of_its_file() {
+    let rig = fresh(&gcp::DIALECT, None);
+    let (file, credential) =
+        (rig.stado.working_folder().join("my key.json"), (rig.dialect.credential)(KEY));
+    fs::write(&file, credential["service_account_json"].as_str().unwrap()).unwrap();
+    let dialogue = [
+        ("Provider: ", "gcp\n"),
+        ("credential? [no]: ", "\n"),
+        ("service_account_json: ", "missing.json\n"),
+        ("service_account_json: ", &format!("'{}'\n", file.display())),
+        ("gcp.project: ", &format!("{}\n", gcp::PROJECT)),
+        ("[us-central1]: ", "2\n"),
+        ("]: ", "\n"),
+        ("]: ", "\n"),
+        ("]: ", "none\n"),
+    ];
+    let shown = at_a_terminal(&rig.stado, &dialogue);
+    assert_contains(&shown, "limited only by the account's own quota");
+    assert!(!shown.contains("PRIVATE KEY"), "{shown}");
+    let saved = profile(&rig.stado);
+    assert_eq!((&saved["gcp"]["regions"], saved.get("budget")), (&json!(["us-east1"]), None));
+}
+
+#[test]
 #[ignore = "needs root, unshare, ip, curl and OpenSSH's server"]
 fn the_first_command_runs_a_job_on_a_machine_and_in_a_container() {
     let Some(network) = Network::enter().unwrap() else { return };
@@ -244,7 +286,7 @@ fn the_first_command_runs_a_job_on_a_machine_and_in_a_container() {
         rig.set("coordinator.tick", "250ms");
         let line = ["setup", rig.descriptor.id, "--credential-stdin", "--yes"];
         let setup = rig.stado.run_with_input(&line, KEY).success();
-        rig.stado.spawn(&first_command(&setup)).finish().success();
+        assert_contains(&rig.stado.spawn(&first_command(&setup)).finish().success().stdout, "0, ");
         assert_eq!((rig.vendor.history().len(), rig.billed()), (1, vec![]));
     }
 }
