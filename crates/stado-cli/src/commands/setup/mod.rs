@@ -151,7 +151,7 @@ fn describe(offer: &Offer) -> String {
         (Some(price), Some(_)) => format!("about {price} an hour"),
         (None, _) => "no known price".to_owned(),
     };
-    let gpus = (offer.gpus > 1).then(|| format!(" for {} GPUs", offer.gpus)).unwrap_or_default();
+    let gpus = if offer.gpus > 1 { format!(" for {} GPUs", offer.gpus) } else { String::new() };
     let stock = match offer.stock {
         Stock::Available => ", in stock",
         Stock::SoldOut => ", sold out",
