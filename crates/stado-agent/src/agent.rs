@@ -245,7 +245,7 @@ impl<'a> Agent<'a> {
                 tracing::info!("dismissed: {reason}");
                 return Break(());
             }
-            ToAgent::Heartbeat | ToAgent::Unknown => {}
+            ToAgent::Funded { .. } | ToAgent::Heartbeat | ToAgent::Unknown => {}
         }
         Continue(())
     }

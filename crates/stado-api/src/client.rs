@@ -3,10 +3,13 @@ use std::path::Path;
 use bytes::Bytes;
 use reqwest::{RequestBuilder, Response};
 use serde::de::DeserializeOwned;
-use stado_model::{AttemptId, Bundle, MachineId, MarketOrder, QueueState, Target};
+use stado_model::{
+    AttemptId, BatchId, Bundle, MachineId, MarketOrder, Preview, QueueState, Target, Update,
+};
 
 use crate::{
-    ApiError, ErrorCode, FleetRequest, Page, ReleaseRequest, Status, SubmitRequest, Submitted,
+    ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, ReleaseRequest, Status,
+    SubmitRequest, Submitted,
 };
 
 /// The job API. Every call is safe to repeat.
@@ -48,9 +51,26 @@ impl Client {
         json(self.0.post(url("batches")).json(request)).await
     }
 
+    /// What `submit` would rent. It is not refused for a job that nothing could run.
+    pub async fn preview(&self, request: &SubmitRequest) -> Result<Preview> {
+        json(self.0.post(url("batches/preview")).json(request)).await
+    }
+
+    pub async fn update(&self, batch: BatchId, update: Update) -> Result<()> {
+        json(self.0.patch(url(&format!("batches/{batch}"))).json(&update)).await
+    }
+
     pub async fn status(&self, target: Option<Target>, page: Page) -> Result<Status> {
-        let path = target.map_or_else(|| "status".to_owned(), |target| format!("status/{target}"));
-        json(self.0.get(url(&path)).query(&page)).await
+        json(self.status_request(target, page)).await
+    }
+
+    /// The status without the jobs' costs, which take a reading of all that their machines ran.
+    pub async fn progress(&self, target: Option<Target>, page: Page) -> Result<Status> {
+        json(self.status_request(target, page).query(&[("costs", false)])).await
+    }
+
+    pub async fn cost(&self, query: CostQuery) -> Result<CostReport> {
+        json(self.0.get(url("cost")).query(&query)).await
     }
 
     /// Returns the present revision of jobs, machines and logs, once it differs from `seen` or a
@@ -94,6 +114,11 @@ impl Client {
 
     pub async fn stop(&self) -> Result<()> {
         json(self.0.post(url("coordinator/stop"))).await
+    }
+
+    fn status_request(&self, target: Option<Target>, page: Page) -> RequestBuilder {
+        let path = target.map_or_else(|| "status".to_owned(), |target| format!("status/{target}"));
+        self.0.get(url(&path)).query(&page)
     }
 
     async fn part(&self, attempt: AttemptId, stream: &str, offset: u64) -> Result<Bytes> {

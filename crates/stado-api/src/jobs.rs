@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_model::{
     AttemptId, BatchId, Counts, IndexRange, JobId, JobSpec, JobState, QueueState, SecretValues,
+    Steering,
 };
 
 use crate::MachineStatus;
@@ -18,6 +19,8 @@ pub struct SubmitRequest {
     #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
     pub secrets: SecretValues,
     pub range: IndexRange,
+    #[serde(default)]
+    pub steering: Steering,
     /// Where the client shares the coordinator's host.
     pub profile: Option<ClientProfile>,
 }
@@ -84,7 +87,7 @@ pub struct JobStatus {
     /// Of its latest attempt.
     pub provider: Option<String>,
     pub machine: Option<String>,
-    /// Its share of its machines' price for the time that it ran; none if a price is unknown.
+    /// Its part of its machines' bills; none if a price is unknown, or costs were not asked for.
     pub cost_usd: Option<f64>,
     /// Why it waits, while it is queued.
     pub waiting: Option<String>,
@@ -116,6 +119,11 @@ pub struct BatchStatus {
     pub submitted_at: Timestamp,
     pub counts: Counts,
     pub waiting: Option<String>,
+    pub budget_usd: Option<f64>,
+    pub priority: i32,
+    pub parallel: Option<u32>,
+    /// Whether it starts no job, because its first ones all failed.
+    pub paused: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

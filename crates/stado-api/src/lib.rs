@@ -5,11 +5,13 @@ pub mod archive;
 pub mod link;
 
 mod client;
+mod cost;
 mod error;
 mod jobs;
 mod machines;
 
 pub use client::{Client, ClientError};
+pub use cost::{Cost, CostQuery, CostReport, CostRow, Grouping};
 pub use error::{ApiError, ErrorCode};
 pub use jobs::{
     AttemptStatus, BatchStatus, ClientProfile, JobStatus, Override, Page, ProviderStatus, Status,

@@ -12,7 +12,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use stado_model::{AttemptId, BatchId, Bundle, Capacity, Greeting, JobSpec, Report, SecretValues};
+use stado_model::{
+    AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Report, SecretValues,
+};
 
 pub const VERSION: u32 = 1;
 pub const PATH: &str = "/v1/agent/link";
@@ -90,6 +92,10 @@ pub enum ToAgent {
     /// The batch has ended: delete its working folder.
     Discard {
         batch: BatchId,
+    },
+    /// How long from now the machine's budget lasts, if it has one. A welcome voids the last word.
+    Funded {
+        funding: Option<Funding>,
     },
     /// The answer to a `Fetch` that cannot be served. The attempts that wait for it fail.
     NoBundle {

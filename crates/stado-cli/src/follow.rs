@@ -81,7 +81,7 @@ impl<'a, W: Write> Follower<'a, W> {
         loop {
             let (target, page) = (self.target, Page { from: self.next_index, limit });
             let status =
-                self.session.read(async |api| api.status(Some(target), page).await).await?;
+                self.session.read(async |api| api.progress(Some(target), page).await).await?;
             let of_several = status.counts.total() > 1;
             for job in &status.jobs {
                 for attempt in &job.history {

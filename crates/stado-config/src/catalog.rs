@@ -120,6 +120,13 @@ const OWN: &[Row] = &[
         "The most that may be spent in a calendar month (UTC), across all providers.",
     ),
     (
+        "budget.wind_down",
+        Kind::Duration,
+        Some("2m"),
+        "How long before a budget ends its machines are stopped: half for jobs to save what they \
+         have, and half for the release.",
+    ),
+    (
         "machines.idle_timeout",
         Kind::Duration,
         Some("2m"),

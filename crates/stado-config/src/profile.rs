@@ -109,6 +109,7 @@ impl Profile {
                 hourly: settings.optional("budget.hourly", Money::from_str)?,
                 daily: settings.optional("budget.daily", Money::from_str)?,
                 monthly: settings.optional("budget.monthly", Money::from_str)?,
+                wind_down: settings.required("budget.wind_down", parse_duration)?,
             },
             instance_prefix: settings.required("fleet.instance_prefix", Prefix::from_str)?,
             deployment_id: settings.optional("deployment.id", Mark::from_str)?,

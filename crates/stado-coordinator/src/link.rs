@@ -252,6 +252,7 @@ impl Link {
             }
             Some(Order::Stop(attempt)) => ToAgent::Stop { attempt },
             Some(Order::Discard(batch)) => ToAgent::Discard { batch },
+            Some(Order::Funded(funding)) => ToAgent::Funded { funding },
             Some(Order::Dismiss(reason)) => ToAgent::Dismiss { reason },
             Some(Order::HangUp) | None => return Ok(None),
         }))

@@ -117,6 +117,18 @@ impl Money {
         self.0 as f64 / 1e6
     }
 
+    /// The sum, or the largest amount if that is less.
+    #[must_use]
+    pub const fn saturating_add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    /// The difference, or nothing if `other` is more.
+    #[must_use]
+    pub const fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     /// What this hourly price comes to over `time`, rounded up.
     #[must_use]
     pub fn over(self, time: Duration) -> Self {

@@ -97,6 +97,7 @@ async fn play(
         request_key: "demo".to_owned(),
         spec: JobSpec { need: need.clone(), ..JobSpec::new(Command::Shell(JOB.to_owned())) },
         range: JOBS.parse().map_err(ApiError::broken)?,
+        steering: Default::default(),
         secrets: Default::default(),
         profile: None,
     };

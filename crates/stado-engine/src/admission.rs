@@ -119,7 +119,7 @@ pub(crate) fn beyond_vendor(
 }
 
 /// The agent learns of GPUs from `nvidia-smi`, so any other would be rented in vain.
-pub(crate) fn agent_sees_gpus_of(offer: &Offer) -> bool {
+pub fn agent_sees_gpus_of(offer: &Offer) -> bool {
     !offer.quota_key().starts_with("amd-")
 }
 

@@ -38,6 +38,8 @@ pub(crate) struct Worker {
     pub dial_failure: Option<String>,
     /// The end of what was printed where its agent has yet to start.
     pub boot_log: Option<String>,
+    /// When it was last told that its machine's budget ends.
+    pub paid_until: Option<Timestamp>,
 }
 
 impl Worker {
@@ -96,7 +98,11 @@ impl State {
         }
         for attempt in assigned {
             let Some(record) = self.queue.attempt(attempt) else { continue };
-            match (held.contains(&attempt), record.stopping, record.agent_run == greeting.run) {
+            match (
+                held.contains(&attempt),
+                record.is_told_to_stop(),
+                record.agent_run == greeting.run,
+            ) {
                 (true, false, _) => {}
                 (true, true, _) => self.tell(id, Order::Stop(attempt)),
                 (false, false, true) => self.send_start(attempt),
@@ -267,7 +273,7 @@ impl State {
     }
 
     /// An order to an agent that is away is dropped: its next greeting brings it up to date.
-    fn tell(&mut self, id: WorkerId, order: Order) {
+    pub fn tell(&mut self, id: WorkerId, order: Order) {
         if let Some(link) = self.workers.get(&id).and_then(|worker| worker.link) {
             self.effects.push(Effect::Tell(link, order));
         }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use stado_core::Descriptor;
 use stado_core::gpu_cloud::{Machine, MachineRef, SshAddress};
 use stado_model::{
-    AttemptId, BatchId, Capacity, Greeting, HostId, IndexRange, JobSpec, MachineId, MarketOrder,
-    QueueState, Report, Target, WorkerId,
+    AttemptId, BatchId, Capacity, Funding, Greeting, HostId, IndexRange, JobSpec, MachineId,
+    MarketOrder, Preview, QueueState, Report, Steering, Target, Update, WorkerId,
 };
 
 use crate::{Answer, Call, Policy};
@@ -76,6 +76,9 @@ pub enum Request {
     Submit(Submission),
     /// Says whether a submit would be refused, and queues nothing.
     Check(Arc<JobSpec>),
+    /// Says what a submit would rent, once the vendors have said what they have.
+    Preview(Submission),
+    Update(BatchId, Update),
     Cancel(Target),
     Release(ReleaseOrder),
     Fleet {
@@ -106,6 +109,7 @@ pub struct Submission {
     pub request_key: String,
     pub spec: Arc<JobSpec>,
     pub range: IndexRange,
+    pub steering: Steering,
 }
 
 /// An operator's order to release machines.
@@ -130,6 +134,7 @@ pub struct Unrecorded {
 pub enum Reply {
     Submitted(BatchId),
     Releasing(Vec<MachineId>),
+    Previewed(Box<Preview>),
     Done,
 }
 
@@ -172,6 +177,7 @@ pub enum Order {
     Stop(AttemptId),
     Forget(AttemptId),
     Discard(BatchId),
+    Funded(Option<Funding>),
     /// Its machine is released or unknown: it is to stop everything and exit.
     Dismiss(String),
     /// The connection is closed without a word, and the agent may try again.

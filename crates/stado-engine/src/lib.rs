@@ -10,23 +10,29 @@ pub mod startup;
 
 mod admission;
 mod agents;
+mod budget;
 mod call;
 mod clock;
 mod event;
+mod fate;
 mod hosts;
 mod machines;
 mod planner;
 mod policy;
+mod preview;
 mod queue;
 mod schedule;
 mod selling;
+mod snapshot;
 mod state;
 mod tunnels;
 mod vendors;
 
 use jiff::Timestamp;
+use stado_model::MachineRecord;
 use stado_store::{Changes, Lease, Store, StoreError};
 
+pub use admission::agent_sees_gpus_of;
 pub use call::{Answer, Call, Quotation, perform};
 pub use event::{
     Caller, Effect, Event, FleetOrder, LinkId, Order, Rejection, ReleaseOrder, Reply, Request,
@@ -51,7 +57,11 @@ impl Engine {
         now: Timestamp,
     ) -> Result<Self, StoreError> {
         let mark = lease.deployment.mark()?;
-        let state = State::new(store.live().await?, mark, &lease.deployment.secret, policy, now);
+        let mut state =
+            State::new(store.live().await?, mark, &lease.deployment.secret, policy, now);
+        let billed = store.machines_billed_after(now - budget::LONGEST_WINDOW).await?;
+        let released = billed.iter().filter(|record| !record.is_held());
+        state.past_bills.extend(released.filter_map(MachineRecord::bill));
         Ok(Self { store, lease, state, uncommitted: Changes::default() })
     }
 

@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use stado_core::Money;
 use stado_model::{
-    Attempt, AttemptId, Batch, BatchId, Counts, Job, JobId, JobSpec, JobState, Report, Target,
+    Attempt, AttemptId, Batch, BatchId, Counts, Course, Job, JobId, JobSpec, JobState, Report,
+    Target, Update,
 };
 use stado_store::Changes;
 
-use crate::Submission;
-
-/// A job that takes its machine down with it must not go on renting for ever.
-const MOST_LOSSES: u32 = 5;
+use crate::{Rejection, Submission, fate};
 
 #[derive(Default)]
 pub(crate) struct Queue {
@@ -24,7 +23,7 @@ pub(crate) struct Queue {
 
 struct Open {
     batch: Batch,
-    /// Jobs that lost their machine. They run before those never claimed.
+    /// Jobs that are to be tried again. They run before those never claimed.
     put_back: BTreeMap<u32, Job>,
     /// Indexes from `next_index` on that were cancelled alone.
     cancelled_ahead: BTreeSet<u32>,
@@ -114,6 +113,11 @@ impl Queue {
         batches.find(|batch| batch.request_key == request_key).map(|batch| batch.id)
     }
 
+    /// Until the end of the step in which it ends.
+    pub fn batch(&self, id: BatchId) -> Option<&Batch> {
+        self.batches.get(&id).map(|open| &open.batch)
+    }
+
     pub fn spec(&self, batch: BatchId) -> Option<&Arc<JobSpec>> {
         self.batches.get(&batch).map(|open| &open.batch.spec)
     }
@@ -123,12 +127,11 @@ impl Queue {
         self.attempts.get(&id)
     }
 
-    pub fn submit(&mut self, submission: Submission, now: Timestamp) -> BatchId {
-        let Submission { request_key, spec, range } = submission;
-        self.last_batch += 1;
-        let id = BatchId(self.last_batch);
-        let batch = Batch {
-            id,
+    /// The batch that `submission` would be.
+    pub fn draft(&self, submission: Submission, now: Timestamp) -> Batch {
+        let Submission { request_key, spec, range, steering } = submission;
+        Batch {
+            id: BatchId(self.last_batch + 1),
             request_key,
             spec,
             range,
@@ -137,10 +140,33 @@ impl Queue {
             counts: Counts { queued: range.count().into(), ..Counts::default() },
             cancelled: false,
             waiting: None,
-        };
+            course: Course { steering, ..Course::default() },
+        }
+    }
+
+    pub fn submit(&mut self, submission: Submission, now: Timestamp) -> BatchId {
+        let batch = self.draft(submission, now);
+        let id = batch.id;
+        self.last_batch = id.0;
         self.dirty.new_batches.push(batch.clone());
         self.batches.insert(id, Open::new(batch));
         id
+    }
+
+    pub fn update(&mut self, id: BatchId, update: Update) -> Result<(), Rejection> {
+        let ended =
+            || Rejection::Refused(format!("{id} has ended; `stado rerun {id}` runs it again"));
+        self.batches.get_mut(&id).ok_or_else(ended)?.batch.course.apply(update);
+        self.dirty.batches.insert(id);
+        Ok(())
+    }
+
+    /// Adds the cost of a machine that the batch no longer pays for.
+    pub fn charge(&mut self, id: BatchId, cost: Money) {
+        if let Some(Open { batch, .. }) = self.batches.get_mut(&id).filter(|_| cost > Money::ZERO) {
+            batch.course.spent = batch.course.spent.saturating_add(cost);
+            self.dirty.batches.insert(id);
+        }
     }
 
     pub fn set_waiting(&mut self, batch: BatchId, reason: Option<String>) {
@@ -158,63 +184,38 @@ impl Queue {
     ) -> Option<AttemptId> {
         let job = self.batches.get_mut(&batch)?.next_job()?;
         let id = AttemptId { job: job.id, number: job.attempts + 1 };
+        let attempt = Attempt { setbacks: job.setbacks, ..describe(id) };
         self.record(JobState::Queued, Job { state: JobState::Running, attempts: id.number, ..job });
-        let attempt = describe(id);
         self.dirty.attempts.insert(id, attempt.clone());
         self.attempts.insert(id, attempt);
         Some(id)
     }
 
     pub fn finish(&mut self, id: AttemptId, report: Report, now: Timestamp) {
-        let Some(attempt) = self.attempts.remove(&id) else { return };
-        let outcome = &report.outcome;
-        let job = Job {
-            id: id.job,
-            state: outcome.state(),
-            attempts: id.number,
-            exit_code: outcome.exit_code(),
-            reason: outcome.reason(),
-        };
-        self.record(JobState::Running, job);
-        let ended = Attempt { ended_at: Some(now), report: Some(report), ..attempt };
-        self.dirty.attempts.insert(id, ended);
+        if let Some(attempt) = self.attempts.remove(&id) {
+            self.end(Attempt { ended_at: Some(now), report: Some(report), ..attempt });
+        }
     }
 
     /// Ends an attempt without a result, and puts its job back.
     pub fn lose(&mut self, id: AttemptId, cause: &str, now: Timestamp) {
-        let Some(attempt) = self.attempts.remove(&id) else { return };
-        let (state, reason) = if attempt.stopping {
-            (JobState::Cancelled, format!("cancelled; {cause}"))
-        } else if id.number >= MOST_LOSSES {
-            (JobState::Failed, format!("lost its machine {MOST_LOSSES} times; last: {cause}"))
-        } else {
-            (JobState::Queued, cause.to_owned())
-        };
-        let job =
-            Job { id: id.job, state, attempts: id.number, exit_code: None, reason: Some(reason) };
-        self.record(JobState::Running, job);
-        let ended = Attempt { ended_at: Some(now), lost: Some(cause.to_owned()), ..attempt };
-        self.dirty.attempts.insert(id, ended);
+        if let Some(attempt) = self.attempts.remove(&id) {
+            self.end(Attempt { ended_at: Some(now), lost: Some(cause.to_owned()), ..attempt });
+        }
+    }
+
+    /// Marks an attempt as stopped by a limit, which is not held against its job.
+    pub fn suspend(&mut self, id: AttemptId, reason: &str) {
+        if let Some(attempt) = self.attempts.get_mut(&id) {
+            attempt.suspended = Some(reason.to_owned());
+            self.dirty.attempts.insert(id, attempt.clone());
+        }
     }
 
     /// Cancels what is queued, and returns the attempts that must now be stopped. Their jobs
     /// count as running until their agent has delivered what they left.
     pub fn cancel(&mut self, target: Target) -> Vec<AttemptId> {
-        let Some(open) = self.batches.get_mut(&target.batch()) else { return Vec::new() };
-        let withdrawn: Vec<Job> = match target {
-            Target::Job(job) => open.withdraw(job.index).into_iter().collect(),
-            Target::Batch(id) => {
-                let unclaimed = open.batch.counts.queued - open.put_back.len() as u64;
-                open.batch.counts.queued -= unclaimed;
-                open.batch.counts.cancelled += unclaimed;
-                open.batch.cancelled = true;
-                self.dirty.batches.insert(id);
-                std::mem::take(&mut open.put_back).into_values().collect()
-            }
-        };
-        for job in withdrawn {
-            self.record(JobState::Queued, Job { state: JobState::Cancelled, ..job });
-        }
+        self.cancel_queued(target);
         let is_target =
             |job: JobId| target == Target::Job(job) || target == Target::Batch(job.batch);
         let running = self.attempts.values_mut().filter(|a| is_target(a.id.job) && !a.stopping);
@@ -235,10 +236,44 @@ impl Queue {
         for id in dirty.batches {
             let Some(Open { batch, .. }) = self.batches.get_mut(&id) else { continue };
             batch.waiting.take_if(|_| batch.counts.queued == 0);
+            batch.course.is_paused &= batch.counts.unfinished() > 0;
             changes.batches.push(batch.clone());
             if batch.counts.unfinished() == 0 {
                 self.batches.remove(&id);
             }
+        }
+    }
+
+    fn end(&mut self, attempt: Attempt) {
+        let id = attempt.id.job.batch;
+        let job = fate::job_after(&attempt, self.spec(id).map_or(0, |spec| spec.retries));
+        let has_failed = job.state == JobState::Failed;
+        self.record(JobState::Running, job);
+        self.dirty.attempts.insert(attempt.id, attempt);
+        let Some(Open { batch, .. }) = self.batches.get_mut(&id) else { return };
+        let Counts { failed, succeeded, queued, .. } = batch.counts;
+        if batch.has_failed_too_often() {
+            self.cancel_queued(Target::Batch(id));
+        } else if has_failed && (failed, succeeded) == (Course::FIRST_FAILURES, 0) && queued > 0 {
+            batch.course.is_paused = true;
+        }
+    }
+
+    fn cancel_queued(&mut self, target: Target) {
+        let Some(open) = self.batches.get_mut(&target.batch()) else { return };
+        let withdrawn: Vec<Job> = match target {
+            Target::Job(job) => open.withdraw(job.index).into_iter().collect(),
+            Target::Batch(id) => {
+                let unclaimed = open.batch.counts.queued - open.put_back.len() as u64;
+                open.batch.counts.queued -= unclaimed;
+                open.batch.counts.cancelled += unclaimed;
+                open.batch.cancelled = true;
+                self.dirty.batches.insert(id);
+                std::mem::take(&mut open.put_back).into_values().collect()
+            }
+        };
+        for job in withdrawn {
+            self.record(JobState::Queued, Job { state: JobState::Cancelled, ..job });
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::names::{Mark, Naming};
-use stado_model::{BatchId, Controls, WorkerId};
+use stado_model::{BatchId, Bill, Controls, WorkerId};
 use stado_store::{Changes, Live};
 
 use crate::agents::Worker;
@@ -26,6 +26,8 @@ pub(crate) struct State {
     pub secret: String,
     pub queue: Queue,
     pub machines: Machines,
+    /// Of the released machines that a daily or monthly budget may still count.
+    pub past_bills: Vec<Bill>,
     pub vendors: Vendors,
     pub hosts: Hosts,
     pub controls: Controls,
@@ -33,7 +35,8 @@ pub(crate) struct State {
     pub tunnels: BTreeMap<WorkerId, Tunnel>,
     pub workers: BTreeMap<WorkerId, Worker>,
     pub links: BTreeMap<LinkId, WorkerId>,
-    /// In order of arrival. They wait only for this host's agent to say what it has.
+    /// In order of arrival. They wait only for this host's agent, or for vendors, to say what they
+    /// have.
     requests: Vec<(RequestId, Request)>,
     pub effects: Vec<Effect>,
 }
@@ -54,6 +57,7 @@ impl State {
             secret: secret.to_owned(),
             queue: Queue::new(live.batches, live.jobs, live.attempts, live.last_batch),
             machines,
+            past_bills: Vec::new(),
             vendors: Vendors::new(live.providers),
             hosts: Hosts::new(live.hosts),
             controls: live.controls,
@@ -110,6 +114,7 @@ impl State {
             }
         }
         if went_back {
+            self.set_meters_back(self.clock.now.duration_since(now));
             self.machines.rewind_to(now, self.policy.limits.launch_grace);
             self.vendors.forget_waits();
         }
@@ -122,6 +127,7 @@ impl State {
                 self.list_vendors();
                 self.vendors.tick();
                 self.renew_capacity_records();
+                self.forget_old_bills();
             }
             Event::Policy(policy) => self.adopt_policy(*policy),
             Event::Request(id, request) => self.requests.push((id, request)),
@@ -159,7 +165,9 @@ impl State {
         self.enforce_deadlines();
         self.give_up_on_hosts();
         self.tend_stalls();
+        self.enforce_prices();
         let awaited = self.schedule();
+        self.enforce_budgets();
         self.release_idle(&awaited);
         self.make_due_calls();
         self.discard_ended_batches();
@@ -171,7 +179,7 @@ impl State {
     fn answer_requests(&mut self) {
         for (id, request) in std::mem::take(&mut self.requests) {
             let reply = match request {
-                Request::Submit(_) | Request::Check(_)
+                Request::Submit(_) | Request::Check(_) | Request::Preview(_)
                     if self.policy.uses_this_host() && self.is_awaited(WorkerId::ThisHost) =>
                 {
                     self.requests.push((id, request));
@@ -179,6 +187,16 @@ impl State {
                 }
                 Request::Submit(submission) => self.submit(submission).map(Reply::Submitted),
                 Request::Check(spec) => self.admit(&spec).map(|()| Reply::Done),
+                Request::Preview(ref submission) => match self.preview(submission) {
+                    Some(preview) => Ok(Reply::Previewed(Box::new(preview))),
+                    None => {
+                        self.requests.push((id, request));
+                        continue;
+                    }
+                },
+                Request::Update(batch, update) => {
+                    self.queue.update(batch, update).map(|()| Reply::Done)
+                }
                 Request::Cancel(target) => {
                     self.cancel(target);
                     Ok(Reply::Done)

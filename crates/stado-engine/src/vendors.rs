@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::descriptor::Ceiling;
-use stado_core::{Error, ErrorKind, Need, Offer, Retry, format_duration};
+use stado_core::{Error, ErrorKind, Money, Need, Offer, Retry, format_duration};
 use stado_model::{FailedBoots, ProviderRecord};
 use stado_store::Changes;
 
@@ -54,6 +54,8 @@ pub(crate) struct Waits {
     /// The types that turned out too small for a need, which their offer did not show.
     pub misfits: BTreeMap<(Need, String), Hold>,
     pub quotes: BTreeMap<Need, Quote>,
+    /// What a type was lately billed at, above its quote, and until when that is remembered.
+    surcharges: BTreeMap<String, (Money, Timestamp)>,
 }
 
 pub(crate) struct Hold {
@@ -151,6 +153,11 @@ impl Vendor {
         })
     }
 
+    pub fn surcharge(&mut self, offer: &Offer, billed: Money, until: Timestamp) {
+        self.waits.surcharges.insert(offer.instance_type.clone(), (billed, until));
+        self.waits.quotes.retain(|_, quote| quote.answer.is_none());
+    }
+
     pub fn stock_out(&mut self, offer: &Offer, reason: String, until: Timestamp) {
         let key = (offer.instance_type.clone(), offer.location.clone());
         self.waits.stock_outs.insert(key, Hold { until, reason });
@@ -193,6 +200,7 @@ impl State {
             waits.refusal.take_if(|hold| clock.reached(hold.until));
             waits.stock_outs.retain(|_, hold| !clock.reached(hold.until));
             waits.misfits.retain(|_, hold| !clock.reached(hold.until));
+            waits.surcharges.retain(|_, (_, until)| !clock.reached(*until));
             waits.quotes.retain(|_, q| q.answer.is_none() || !clock.reached(q.at + quote_life));
         }
     }
@@ -204,10 +212,14 @@ impl State {
         need: Need,
         result: stado_core::Result<Quotation>,
     ) {
-        let quotes = &mut self.vendors.of(provider).waits.quotes;
+        let Waits { quotes, surcharges, .. } = &mut self.vendors.of(provider).waits;
         match result {
-            Ok(answer) => {
-                drop(quotes.insert(need, Quote { at: self.clock.now, answer: Some(answer) }))
+            Ok(mut answer) => {
+                for offer in &mut answer.offers {
+                    let billed = surcharges.get(&offer.instance_type).map(|(billed, _)| *billed);
+                    offer.price = offer.price.max(billed);
+                }
+                quotes.insert(need, Quote { at: self.clock.now, answer: Some(answer) });
             }
             Err(error) => {
                 quotes.remove(&need);

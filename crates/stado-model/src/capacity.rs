@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_core::Size;
+use stado_core::{CudaVersion, Size};
 
 use crate::{AttemptId, BatchId};
 
@@ -35,6 +35,9 @@ pub struct Capacity {
     pub disk: Size,
     pub disk_free: Size,
     pub gpus: Vec<Device>,
+    /// The latest CUDA that its driver runs.
+    #[serde(default)]
+    pub cuda: Option<CudaVersion>,
 }
 
 /// What the agent of a rented machine last reported.

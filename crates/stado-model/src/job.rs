@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Need};
 
-use crate::{AttemptId, BatchId, JobId, Secret, WorkerId};
+use crate::{AttemptId, BatchId, Course, JobId, Placement, Secret, WorkerId};
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -31,6 +31,13 @@ pub struct JobSpec {
     /// The working folder.
     pub bundle: Option<Bundle>,
     pub timeout: Option<Duration>,
+    /// How many times a job that fails by itself is run again.
+    #[serde(default)]
+    pub retries: u32,
+    /// The most that its machine may cost an hour.
+    pub max_price: Option<Money>,
+    /// In place of `scheduler.placement`.
+    pub placement: Option<Placement>,
     /// Whether its machines are released as soon as they are idle, and not kept warm.
     #[serde(default)]
     pub release_when_idle: bool,
@@ -49,6 +56,9 @@ impl JobSpec {
             secrets: BTreeMap::new(),
             bundle: None,
             timeout: None,
+            retries: 0,
+            max_price: None,
+            placement: None,
             release_when_idle: false,
         }
     }
@@ -164,14 +174,21 @@ pub struct Batch {
     pub cancelled: bool,
     /// Why its queued jobs wait.
     pub waiting: Option<String>,
+    pub course: Course,
 }
 
 impl Batch {
     /// The job at `index` as it stands while it has no record.
     pub fn unrecorded_job(&self, index: u32) -> Job {
         let state = if self.cancelled { JobState::Cancelled } else { JobState::Queued };
+        let reason = (self.cancelled && self.has_failed_too_often())
+            .then(|| "its batch reached --max-failures".to_owned());
         let id = JobId { batch: self.id, index };
-        Job { id, state, attempts: 0, exit_code: None, reason: None }
+        Job { id, state, attempts: 0, setbacks: Setbacks::default(), exit_code: None, reason }
+    }
+
+    pub fn has_failed_too_often(&self) -> bool {
+        self.course.steering.max_failures.is_some_and(|most| self.counts.failed >= most.into())
     }
 }
 
@@ -250,9 +267,19 @@ pub struct Job {
     pub state: JobState,
     /// The number of its latest attempt.
     pub attempts: u32,
+    pub setbacks: Setbacks,
     pub exit_code: Option<i32>,
     /// Why its latest attempt ended, unless by success.
     pub reason: Option<String>,
+}
+
+/// The attempts at a job that count toward giving it up. One that a limit stopped is neither.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setbacks {
+    /// By the job's own fault.
+    pub failures: u32,
+    /// With their machine or agent.
+    pub losses: u32,
 }
 
 /// One try at a job on one worker.
@@ -267,16 +294,57 @@ pub struct Attempt {
     pub agent_run: String,
     /// The indexes of its GPUs on that worker.
     pub gpus: Vec<u32>,
-    /// Its share of the machine's hourly price, where that is known.
-    pub price: Option<Money>,
+    /// The part of a rented machine that it takes up, from 0 to 1.
+    pub share: f64,
+    /// Of its job, before this attempt.
+    pub setbacks: Setbacks,
     pub started_at: Timestamp,
     /// Whether it has been cancelled and its agent has yet to deliver what it left.
     pub stopping: bool,
+    /// Why a limit has told it to stop. Its job is then put back.
+    pub suspended: Option<String>,
     pub ended_at: Option<Timestamp>,
     /// None while it runs, and if it was lost.
     pub report: Option<Report>,
     /// Why it ended without a report.
     pub lost: Option<String>,
+}
+
+impl Attempt {
+    /// One that has just started, and of which nothing else is known.
+    pub fn new(id: AttemptId, worker: WorkerId, now: Timestamp) -> Self {
+        Self {
+            id,
+            worker,
+            provider: String::new(),
+            machine: String::new(),
+            agent_run: String::new(),
+            gpus: Vec::new(),
+            share: 0.0,
+            setbacks: Setbacks::default(),
+            started_at: now,
+            stopping: false,
+            suspended: None,
+            ended_at: None,
+            report: None,
+            lost: None,
+        }
+    }
+
+    pub fn is_told_to_stop(&self) -> bool {
+        self.stopping || self.suspended.is_some()
+    }
+
+    /// Why it ended, unless by success.
+    pub fn reason(&self) -> Option<String> {
+        match self.report.as_ref().map(|report| &report.outcome) {
+            Some(Outcome::Cancelled) if !self.stopping && self.suspended.is_some() => {
+                self.suspended.clone()
+            }
+            Some(outcome) => outcome.reason(),
+            None => self.lost.clone(),
+        }
+    }
 }
 
 /// An agent's account of an attempt that has ended.
@@ -298,6 +366,9 @@ pub enum Outcome {
     Cancelled,
     /// The agent could not start it, or could not keep what it wrote.
     Broke(String),
+    /// Stopped by its agent, which was cut off when its budget ended or was about to lose its
+    /// machine. Its job is put back.
+    Interrupted(String),
 }
 
 impl Outcome {
@@ -315,7 +386,7 @@ impl Outcome {
             Self::Exited(code) => Some(*code),
             Self::Signalled(signal) => Some(signal.saturating_add(128)),
             Self::TimedOut => Some(124),
-            Self::Cancelled | Self::Broke(_) => None,
+            Self::Cancelled | Self::Broke(_) | Self::Interrupted(_) => None,
         }
     }
 
@@ -326,7 +397,7 @@ impl Outcome {
             Self::Signalled(signal) => Some(format!("signal {signal}")),
             Self::TimedOut => Some("timeout".to_owned()),
             Self::Cancelled => Some("cancelled".to_owned()),
-            Self::Broke(cause) => Some(cause.clone()),
+            Self::Broke(cause) | Self::Interrupted(cause) => Some(cause.clone()),
         }
     }
 }

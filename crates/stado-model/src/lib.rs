@@ -4,26 +4,35 @@
 //! and never renamed.
 #![doc(hidden)]
 
+pub mod ledger;
+
 mod capacity;
 mod controls;
+mod course;
 mod enrolment;
 mod host;
 mod id;
 mod job;
 mod machine;
+mod meter;
+mod preview;
 mod secret;
 mod selling;
 mod spending;
 
 pub use capacity::{Capacity, CapacityRecord, Device, Greeting};
 pub use controls::{Controls, QueueState};
+pub use course::{Change, Course, Steering, Update};
 pub use enrolment::Enrolment;
 pub use host::HostRecord;
 pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{
     Attempt, Batch, Bundle, Command, Counts, IndexRange, Job, JobSpec, JobState, Outcome, Report,
+    Setbacks,
 };
 pub use machine::{FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};
-pub use selling::{Ask, AutoList, MarketOrder, Selling};
+pub use meter::{Bill, Meter};
+pub use preview::{Preview, Prospect};
 pub use secret::{Secret, SecretField, SecretValues};
-pub use spending::{Budgets, Placement};
+pub use selling::{Ask, AutoList, MarketOrder, Selling};
+pub use spending::{Budgets, Funding, Placement};

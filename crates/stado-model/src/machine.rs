@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
 use stado_core::{Money, Need, Offer};
 
-use crate::{BatchId, CapacityRecord, MachineId, Selling};
+use crate::{BatchId, CapacityRecord, MachineId, Meter, Selling};
 
 /// Our record of a machine, from the intent to rent it until its release is confirmed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct MachineRecord {
     pub rental: Option<Rental>,
     /// For an hour: the vendor's own figure once it gives one, until then the offer's.
     pub price: Option<Money>,
+    /// None where nothing is billed.
+    pub meter: Option<Meter>,
     pub launch: LaunchProgress,
     pub reference: Option<MachineRef>,
     /// A digest of the credential and scope whose "not found" counts for this machine.
@@ -59,6 +61,8 @@ pub struct Rental {
     pub release_when_idle: bool,
     /// When it is released, whatever it is doing.
     pub expires_at: Timestamp,
+    /// Once that batch has ended, until when its budget pays for the machine.
+    pub budget_ends: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -98,6 +102,9 @@ pub enum LaunchProgress {
 }
 
 impl MachineRecord {
+    /// The reason for releasing one that nothing was wrong with.
+    pub const IDLE: &str = "idle";
+
     /// A machine that is intended, and of which nothing else is known.
     pub fn new(id: MachineId, name: String, provider: &str, account: &str, now: Timestamp) -> Self {
         Self {
@@ -108,6 +115,7 @@ impl MachineRecord {
             quota_key: None,
             rental: None,
             price: None,
+            meter: None,
             launch: LaunchProgress::Sent,
             reference: None,
             account: account.to_owned(),

@@ -1,4 +1,5 @@
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
@@ -10,6 +11,18 @@ pub struct Budgets {
     pub hourly: Option<Money>,
     pub daily: Option<Money>,
     pub monthly: Option<Money>,
+    /// How long before a budget ends its machines are stopped: half for their jobs to save what
+    /// they have, and half for the release.
+    pub wind_down: Duration,
+}
+
+/// How long a machine's budget lasts. An agent acts on this only while it is cut off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Funding {
+    /// Until its jobs must be stopped.
+    pub stop_in: Duration,
+    /// Until it must end its machine, where it can.
+    pub end_in: Duration,
 }
 
 /// How the offer to rent is chosen.

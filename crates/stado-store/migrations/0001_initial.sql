@@ -20,6 +20,7 @@ CREATE TABLE batches (
     cancelled BIGINT NOT NULL,
     is_cancelled BIGINT NOT NULL,
     waiting TEXT,
+    course TEXT NOT NULL,
     spec TEXT NOT NULL
 );
 CREATE INDEX batches_by_request ON batches (request_key);
@@ -32,6 +33,8 @@ CREATE TABLE jobs (
     attempts BIGINT NOT NULL,
     exit_code BIGINT,
     reason TEXT,
+    failures BIGINT NOT NULL,
+    losses BIGINT NOT NULL,
     PRIMARY KEY (batch, job_index)
 );
 
@@ -41,18 +44,24 @@ CREATE TABLE attempts (
     number BIGINT NOT NULL,
     is_open BIGINT NOT NULL,
     record TEXT NOT NULL,
+    machine BIGINT,
     PRIMARY KEY (batch, job_index, number)
 );
 CREATE INDEX open_attempts ON attempts (batch) WHERE is_open = 1;
+CREATE INDEX attempts_by_machine ON attempts (machine) WHERE machine IS NOT NULL;
 
 CREATE TABLE machines (
     id BIGINT PRIMARY KEY,
     name TEXT NOT NULL,
     vendor_id TEXT,
     is_open BIGINT NOT NULL,
-    record TEXT NOT NULL
+    record TEXT NOT NULL,
+    rented_for BIGINT,
+    billed_until BIGINT
 );
 CREATE INDEX open_machines ON machines (id) WHERE is_open = 1;
+CREATE INDEX machines_by_batch ON machines (rented_for);
+CREATE INDEX machines_by_bill ON machines (billed_until);
 
 CREATE TABLE providers (
     id TEXT PRIMARY KEY,

@@ -1,11 +1,13 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use jiff::Timestamp;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, query};
 use stado_model::{
-    Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, MachineRecord, ProviderRecord,
+    Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, MachineId, MachineRecord,
+    ProviderRecord,
 };
 
 use crate::{Result, Store, rows};
@@ -121,6 +123,31 @@ impl Store {
     pub async fn machines_called(&self, name_or_id: &str) -> Result<Vec<MachineRecord>> {
         let named = query("SELECT record FROM machines WHERE $1 IN (name, vendor_id) ORDER BY id");
         self.all(named.bind(name_or_id), rows::record).await
+    }
+
+    pub async fn machine(&self, id: MachineId) -> Result<Option<MachineRecord>> {
+        let one = query("SELECT record FROM machines WHERE id = $1").bind(i64::from(id.0));
+        Ok(self.all(one, rows::record).await?.pop())
+    }
+
+    /// The machines, held or released, that are billed for any time after `moment`.
+    pub async fn machines_billed_after(&self, moment: Timestamp) -> Result<Vec<MachineRecord>> {
+        let billed = query("SELECT record FROM machines WHERE billed_until > $1");
+        self.all(billed.bind(moment.as_millisecond()), rows::record).await
+    }
+
+    /// The machines that were rented for the batch or ran a job of it.
+    pub async fn machines_of(&self, batch: BatchId) -> Result<Vec<MachineRecord>> {
+        let used = query(
+            "SELECT record FROM machines \
+             WHERE rented_for = $1 OR id IN (SELECT machine FROM attempts WHERE batch = $1)",
+        );
+        self.all(used.bind(i64::from(batch.0)), rows::record).await
+    }
+
+    pub async fn attempts_on(&self, machine: MachineId) -> Result<Vec<Attempt>> {
+        let run = query("SELECT record FROM attempts WHERE machine = $1");
+        self.all(run.bind(i64::from(machine.0)), rows::record).await
     }
 
     pub async fn providers(&self) -> Result<Vec<ProviderRecord>> {

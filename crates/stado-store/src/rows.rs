@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use sqlx::Row;
 use sqlx::any::AnyRow;
-use stado_model::{Attempt, Batch, BatchId, Counts, Job, JobId, JobState};
+use stado_model::{Attempt, Batch, BatchId, Counts, Job, JobId, JobState, Setbacks};
 
 use crate::{Result, StoreError};
 
@@ -37,6 +37,7 @@ pub(crate) fn batch(row: &AnyRow) -> Result<Batch> {
         counts: counts(row)?,
         cancelled: row.try_get::<i64, _>("is_cancelled")? != 0,
         waiting: row.try_get("waiting")?,
+        course: serde_json::from_str(row.try_get("course")?)?,
     })
 }
 
@@ -47,6 +48,7 @@ pub(crate) fn job(row: &AnyRow) -> Result<Job> {
         id: JobId { batch: BatchId(number(row, "batch")?), index: number(row, "job_index")? },
         state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {word}")))?,
         attempts: number(row, "attempts")?,
+        setbacks: Setbacks { failures: number(row, "failures")?, losses: number(row, "losses")? },
         exit_code: row.try_get::<Option<i64>, _>("exit_code")?.and_then(|c| c.try_into().ok()),
         reason: row.try_get("reason")?,
     })

@@ -27,7 +27,7 @@ impl Store {
     /// Writes all of `changes` durably or none, and none if the lease has passed to another.
     pub async fn commit(&self, lease: &Lease, changes: &Changes) -> Result<()> {
         let statements = (changes.new_batches.iter().map(new_batch))
-            .chain(changes.batches.iter().map(|batch| Ok(batch_progress(batch))))
+            .chain(changes.batches.iter().map(batch_progress))
             .chain(changes.jobs.iter().map(|record| Ok(job(record))))
             .chain(changes.attempts.iter().map(attempt))
             .chain(changes.machines.iter().map(machine))
@@ -53,37 +53,42 @@ fn text(words: &str) -> String {
     words.replace('\0', "")
 }
 
-fn with_progress(sql: &'static str, batch: &Batch) -> Statement {
+fn with_progress(sql: &'static str, batch: &Batch) -> Result<Statement> {
     let mut statement = query(sql).bind(i64::from(batch.id.0)).bind(i64::from(batch.next_index));
     let mut counts = batch.counts;
     for state in JobState::ALL {
         statement = statement.bind(counts.of(state).cast_signed());
     }
-    statement.bind(i64::from(batch.cancelled)).bind(batch.waiting.as_deref().map(text))
+    Ok(statement
+        .bind(i64::from(batch.cancelled))
+        .bind(batch.waiting.as_deref().map(text))
+        .bind(serde_json::to_string(&batch.course)?))
 }
 
 fn new_batch(batch: &Batch) -> Result<Statement> {
     let sql = "INSERT INTO batches (id, next_index, queued, running, succeeded, failed, cancelled, \
-               is_cancelled, waiting, request_key, indexes, submitted_at, spec) \
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) \
+               is_cancelled, waiting, course, request_key, indexes, submitted_at, spec) \
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) \
                ON CONFLICT (id) DO NOTHING";
-    Ok(with_progress(sql, batch)
+    Ok(with_progress(sql, batch)?
         .bind(text(&batch.request_key))
         .bind(String::from(batch.range))
         .bind(batch.submitted_at.as_millisecond())
         .bind(serde_json::to_string(&batch.spec)?))
 }
 
-fn batch_progress(batch: &Batch) -> Statement {
+fn batch_progress(batch: &Batch) -> Result<Statement> {
     let sql = "UPDATE batches SET next_index = $2, queued = $3, running = $4, succeeded = $5, \
-               failed = $6, cancelled = $7, is_cancelled = $8, waiting = $9 WHERE id = $1";
+               failed = $6, cancelled = $7, is_cancelled = $8, waiting = $9, course = $10 \
+               WHERE id = $1";
     with_progress(sql, batch)
 }
 
 fn job(job: &Job) -> Statement {
     query(
-        "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (batch, job_index) \
-         DO UPDATE SET state = $3, attempts = $4, exit_code = $5, reason = $6",
+        "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (batch, job_index) \
+         DO UPDATE SET state = $3, attempts = $4, exit_code = $5, reason = $6, failures = $7, \
+         losses = $8",
     )
     .bind(i64::from(job.id.batch.0))
     .bind(i64::from(job.id.index))
@@ -91,30 +96,40 @@ fn job(job: &Job) -> Statement {
     .bind(i64::from(job.attempts))
     .bind(job.exit_code.map(i64::from))
     .bind(job.reason.as_deref().map(text))
+    .bind(i64::from(job.setbacks.failures))
+    .bind(i64::from(job.setbacks.losses))
 }
 
 fn attempt(attempt: &Attempt) -> Result<Statement> {
     Ok(query(
-        "INSERT INTO attempts VALUES ($1, $2, $3, $4, $5) ON CONFLICT (batch, job_index, number) \
-         DO UPDATE SET is_open = $4, record = $5",
+        "INSERT INTO attempts VALUES ($1, $2, $3, $4, $5, $6) \
+         ON CONFLICT (batch, job_index, number) DO UPDATE SET is_open = $4, record = $5",
     )
     .bind(i64::from(attempt.id.job.batch.0))
     .bind(i64::from(attempt.id.job.index))
     .bind(i64::from(attempt.id.number))
     .bind(i64::from(attempt.ended_at.is_none()))
-    .bind(serde_json::to_string(attempt)?))
+    .bind(serde_json::to_string(attempt)?)
+    .bind(attempt.worker.machine().map(|machine| i64::from(machine.0))))
 }
 
 fn machine(machine: &MachineRecord) -> Result<Statement> {
+    let rented_for = machine.meter.as_ref().and_then(|meter| meter.rented_for);
+    let billed_until = machine
+        .bill()
+        .map(|bill| bill.until.map_or(i64::MAX, |until| bill.paid_until(until).as_millisecond()));
     Ok(query(
-        "INSERT INTO machines VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) \
-         DO UPDATE SET vendor_id = $3, is_open = $4, record = $5",
+        "INSERT INTO machines VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) \
+         DO UPDATE SET vendor_id = $3, is_open = $4, record = $5, rented_for = $6, \
+         billed_until = $7",
     )
     .bind(i64::from(machine.id.0))
     .bind(text(&machine.name))
     .bind(machine.vendor_id().map(text))
     .bind(i64::from(machine.is_open()))
-    .bind(serde_json::to_string(machine)?))
+    .bind(serde_json::to_string(machine)?)
+    .bind(rented_for.map(|batch| i64::from(batch.0)))
+    .bind(billed_until))
 }
 
 fn provider(provider: &ProviderRecord) -> Result<Statement> {

@@ -33,6 +33,7 @@ on_both_databases!(
     finished_work_is_not_loaded_but_can_be_read,
     a_deposed_coordinator_writes_nothing,
     old_unfinished_batches_stay_in_view,
+    machines_are_found_by_their_batch_and_by_the_end_of_their_bill,
 );
 
 async fn fresh_postgres(name: &str) -> String {
@@ -70,28 +71,18 @@ fn batch(id: u32, next_index: u32, counts: Counts) -> Batch {
         counts,
         cancelled: false,
         waiting: None,
+        course: Course { is_paused: true, ..Course::default() },
     }
 }
 
 fn job(id: &str, state: JobState) -> Job {
-    Job { id: id.parse().unwrap(), state, attempts: 1, exit_code: None, reason: None }
+    let setbacks = Setbacks { failures: 1, losses: 2 };
+    Job { id: id.parse().unwrap(), state, attempts: 1, setbacks, exit_code: None, reason: None }
 }
 
 fn attempt(id: &str) -> Attempt {
-    Attempt {
-        id: id.parse().unwrap(),
-        worker: WorkerId::Machine(MachineId(1)),
-        provider: "acme".into(),
-        machine: "m1".into(),
-        agent_run: "r".into(),
-        gpus: vec![3],
-        price: None,
-        started_at: now(),
-        stopping: false,
-        ended_at: None,
-        report: None,
-        lost: None,
-    }
+    let worker = WorkerId::Machine(MachineId(1));
+    Attempt { gpus: vec![3], share: 0.125, ..Attempt::new(id.parse().unwrap(), worker, now()) }
 }
 
 fn machine(id: u32, phase: Phase) -> MachineRecord {
@@ -159,7 +150,10 @@ async fn finished_work_is_not_loaded_but_can_be_read(url: &str) {
     assert_eq!(store.machines_called("i-4").await.unwrap(), changes.machines);
     let expected = [
         (Job { reason: Some("ab".into()), ..failed }, changes.attempts),
-        (Job { attempts: 0, ..job("b1.2", JobState::Cancelled) }, Vec::new()),
+        (
+            Job { attempts: 0, setbacks: Setbacks::default(), ..job("b1.2", JobState::Cancelled) },
+            Vec::new(),
+        ),
     ];
     assert_eq!(store.jobs(&ended, 1..=2).await.unwrap(), expected);
 }
@@ -186,4 +180,29 @@ async fn old_unfinished_batches_stay_in_view(url: &str) {
     store.commit(&lease, &Changes { new_batches, ..Changes::default() }).await.unwrap();
     let recent = store.recent_batches(2).await.unwrap();
     assert_eq!(recent.iter().map(|batch| batch.id.0).collect::<Vec<_>>(), [5, 4, 1]);
+}
+
+async fn machines_are_found_by_their_batch_and_by_the_end_of_their_bill(url: &str) {
+    let store = Store::connect(url, 2).await.unwrap();
+    let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
+    let hour = std::time::Duration::from_hours(1);
+    let meter = Meter::new(stado_core::Metering::by(hour), now());
+    let metered = |id, batch, released_at| MachineRecord {
+        meter: Some(Meter { rented_for: Some(BatchId(batch)), ..meter.clone() }),
+        released_at,
+        ..machine(id, Phase::Ready)
+    };
+    let machines =
+        vec![metered(1, 7, Some(now())), metered(2, 7, None), machine(3, Phase::Released)];
+    let changes = Changes { machines, attempts: vec![attempt("b1.1.1")], ..Changes::default() };
+    store.commit(&lease, &changes).await.unwrap();
+
+    let ids = |machines: Vec<MachineRecord>| {
+        std::collections::BTreeSet::from_iter(machines.iter().map(|machine| machine.id.0))
+    };
+    assert_eq!(ids(store.machines_of(BatchId(7)).await.unwrap()), [1, 2].into());
+    assert_eq!(ids(store.machines_of(BatchId(1)).await.unwrap()), [1].into());
+    assert_eq!(ids(store.machines_billed_after(now() + hour / 2).await.unwrap()), [1, 2].into());
+    assert_eq!(ids(store.machines_billed_after(now() + hour).await.unwrap()), [2].into());
+    assert_eq!(store.attempts_on(MachineId(1)).await.unwrap(), changes.attempts);
 }

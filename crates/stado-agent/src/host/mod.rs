@@ -27,6 +27,7 @@ impl Host {
         let own = ProcessesToUpdate::Some(&[own_pid()]);
         system.refresh_processes_specifics(own, false, ProcessRefreshKind::nothing());
         let capacity = Capacity {
+            cuda: None,
             cpus: 1,
             cpus_busy: 0,
             memory: Size::ZERO,

@@ -95,6 +95,7 @@ impl Command {
         let mut request = SubmitRequest {
             request_key: Session::request_key()?,
             range: self.array.unwrap_or_default(),
+            steering: Default::default(),
             spec: JobSpec { secrets: stored, ..self.into_spec(context, profile)? },
             secrets: own,
             profile: Some(client_profile(profile)),

@@ -2,6 +2,7 @@
 //! needs.
 
 mod agents;
+mod cost;
 mod reads;
 mod submit;
 mod writes;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
+use axum::routing::{get, patch, post, put};
 use axum::serve::Listener;
 use axum::{Json, Router};
 use stado_api::{ApiError, ErrorCode, link};
@@ -46,6 +47,7 @@ pub(crate) fn for_readers(records: Records) -> Router {
     Router::new()
         .route("/v1/status", get(reads::summary))
         .route("/v1/status/{target}", get(reads::status))
+        .route("/v1/cost", get(cost::report))
         .route("/v1/attempts/{attempt}/log", get(reads::log))
         .route("/v1/attempts/{attempt}/outputs", get(reads::outputs))
         .with_state(records)
@@ -59,6 +61,8 @@ pub(crate) fn for_owner(
     Router::new()
         .route("/v1/batches", post(submit::submit))
         .route("/v1/batches/check", post(submit::check))
+        .route("/v1/batches/preview", post(submit::preview))
+        .route("/v1/batches/{batch}", patch(writes::update))
         .route("/v1/bundles/{sha256}", put(submit::put_bundle))
         .route("/v1/cancel/{target}", post(writes::cancel))
         .route("/v1/machines/release", post(writes::release))

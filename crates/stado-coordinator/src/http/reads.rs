@@ -4,7 +4,6 @@ use std::ops::RangeInclusive;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use jiff::Timestamp;
 use serde::Deserialize;
 use stado_api::{
     ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus, Page, ProviderStatus, Status,
@@ -13,7 +12,7 @@ use stado_core::Money;
 use stado_model::{Attempt, AttemptId, Batch, Counts, Job, JobState, Target};
 use stado_store::{Key, Store};
 
-use super::{Answer, Failure};
+use super::{Answer, Failure, cost};
 use crate::hub::Records;
 
 const RECENT_BATCHES: u32 = 20;
@@ -25,9 +24,15 @@ pub(super) struct From {
     offset: u64,
 }
 
+#[derive(Deserialize, Clone, Copy)]
+pub(super) struct Detail {
+    costs: Option<bool>,
+}
+
 pub(super) async fn summary(
     State(Records { store, .. }): State<Records>,
     Query(page): Query<Page>,
+    Query(detail): Query<Detail>,
 ) -> Answer<Status> {
     let batches = store.recent_batches(RECENT_BATCHES).await?;
     let mut jobs = Vec::new();
@@ -36,7 +41,8 @@ pub(super) async fn summary(
         // Around the job that is next, where things are happening.
         let last = batch.next_index.saturating_add(limit / 2).min(*batch.range.indexes().end());
         let from = (last + 1).saturating_sub(limit);
-        jobs.extend(job_statuses(&store, batch, indexes(batch, Page { from, limit })).await?);
+        let indexes = indexes(batch, Page { from, limit });
+        jobs.extend(job_statuses(&store, batch, indexes, detail).await?);
     }
     status_of(&store, store.counts().await?, jobs, batches).await
 }
@@ -45,14 +51,15 @@ pub(super) async fn status(
     State(Records { store, .. }): State<Records>,
     Path(target): Path<Target>,
     Query(page): Query<Page>,
+    Query(detail): Query<Detail>,
 ) -> Answer<Status> {
     let batch = batch_of(&store, target).await?;
     let (counts, jobs) = match target {
         Target::Batch(_) => {
-            (batch.counts, job_statuses(&store, &batch, indexes(&batch, page)).await?)
+            (batch.counts, job_statuses(&store, &batch, indexes(&batch, page), detail).await?)
         }
         Target::Job(job) => {
-            let jobs = job_statuses(&store, &batch, job.index..=job.index).await?;
+            let jobs = job_statuses(&store, &batch, job.index..=job.index, detail).await?;
             let mut counts = Counts::default();
             jobs.iter().for_each(|job| *counts.of(job.state) += 1);
             (counts, jobs)
@@ -113,6 +120,10 @@ async fn status_of(
         submitted_at: batch.submitted_at,
         counts: batch.counts,
         waiting: batch.waiting,
+        budget_usd: batch.course.steering.budget.map(Money::as_dollars),
+        priority: batch.course.steering.priority,
+        parallel: batch.course.steering.parallel,
+        paused: batch.course.is_paused,
     });
     let machines = store.open_machines().await?.into_iter().filter(|record| record.is_held());
     let providers = store.providers().await?.into_iter();
@@ -132,19 +143,27 @@ async fn job_statuses(
     store: &Store,
     batch: &Batch,
     indexes: RangeInclusive<u32>,
+    detail: Detail,
 ) -> Result<Vec<JobStatus>, Failure> {
     if indexes.is_empty() {
         return Ok(Vec::new());
     }
-    let (jobs, now) = (store.jobs(batch, indexes).await?, Timestamp::now());
-    Ok(jobs.into_iter().map(|(job, attempts)| job_status(batch, job, attempts, now)).collect())
+    let jobs = store.jobs(batch, indexes).await?;
+    let attempts = jobs.iter().flat_map(|(_, attempts)| attempts);
+    let machines = attempts.filter_map(|attempt| attempt.worker.machine()).collect();
+    let costs = match detail.costs {
+        Some(false) => None,
+        _ => Some(cost::of_jobs(store, machines).await?),
+    };
+    let status = |(job, attempts): (Job, _)| {
+        let cost = costs.as_ref().map(|costs| costs.get(&job.id).copied().unwrap_or_default());
+        let cost_usd = cost.filter(|cost| !cost.incomplete).map(|cost| cost.cost_usd);
+        job_status(batch, job, attempts, cost_usd)
+    };
+    Ok(jobs.into_iter().map(status).collect())
 }
 
-fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, now: Timestamp) -> JobStatus {
-    let cost = |attempt: &Attempt| {
-        let time = attempt.ended_at.unwrap_or(now).duration_since(attempt.started_at);
-        Some(attempt.price?.over(time.try_into().unwrap_or_default()))
-    };
+fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, cost_usd: Option<f64>) -> JobStatus {
     JobStatus {
         id: job.id,
         batch: batch.id,
@@ -153,7 +172,7 @@ fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, now: Timestamp) -
         attempts: job.attempts,
         provider: attempts.last().map(|attempt| attempt.provider.clone()),
         machine: attempts.last().map(|attempt| attempt.machine.clone()),
-        cost_usd: attempts.iter().map(cost).sum::<Option<Money>>().map(Money::as_dollars),
+        cost_usd,
         waiting: batch.waiting.clone().filter(|_| job.state == JobState::Queued),
         reason: job.reason,
         history: attempts.into_iter().map(attempt_status).collect(),
@@ -161,14 +180,14 @@ fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, now: Timestamp) -
 }
 
 fn attempt_status(attempt: Attempt) -> AttemptStatus {
-    let report = attempt.report.as_ref();
+    let (report, reason) = (attempt.report.as_ref(), attempt.reason());
     AttemptStatus {
         id: attempt.id,
         provider: attempt.provider,
         machine: attempt.machine,
         started_at: attempt.started_at,
         ended_at: attempt.ended_at,
-        reason: attempt.lost.or_else(|| report?.outcome.reason()),
+        reason,
         log_bytes: report.map(|report| report.log_bytes),
         output_bytes: report.map(|report| report.output_bytes),
     }

@@ -11,7 +11,7 @@ use stado_api::link::AGENT_VARIABLES;
 use stado_api::{ApiError, ClientProfile, ErrorCode, SubmitRequest, Submitted};
 use stado_config::Profile;
 use stado_engine::{Reply, Request, Submission};
-use stado_model::{Bundle, Command, JobId, JobSpec};
+use stado_model::{Bundle, Command, JobId, JobSpec, Preview};
 use stado_store::Key;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -28,6 +28,19 @@ pub(super) async fn check(
     prepare(&owner, &mut request).await?;
     owner.hub.request(Request::Check(Arc::new(request.spec))).await?;
     Ok(Json(()))
+}
+
+pub(super) async fn preview(
+    State(owner): State<Owner>,
+    Json(mut request): Json<SubmitRequest>,
+) -> Answer<Preview> {
+    prepare(&owner, &mut request).await?;
+    let SubmitRequest { request_key, spec, range, steering, .. } = request;
+    let submission = Submission { request_key, spec: Arc::new(spec), range, steering };
+    match owner.hub.request(Request::Preview(submission)).await? {
+        Reply::Previewed(preview) => Ok(Json(*preview)),
+        other => Err(ApiError::broken(format!("a preview was answered with {other:?}")).into()),
+    }
 }
 
 pub(super) async fn submit(
@@ -50,7 +63,8 @@ pub(super) async fn submit(
     }
     let warnings = prepare(&owner, &mut request).await?;
     let (request_key, spec) = (request.request_key.clone(), Arc::new(request.spec.clone()));
-    let submission = Submission { request_key, spec, range: request.range };
+    let submission =
+        Submission { request_key, spec, range: request.range, steering: request.steering };
     match owner.hub.request(Request::Submit(submission)).await? {
         Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
         other => Err(ApiError::broken(format!("a submit was answered with {other:?}")).into()),

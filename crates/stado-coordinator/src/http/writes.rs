@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 use stado_api::{FleetRequest, ReleaseRequest, StrayMachine, check_host_name};
 use stado_engine::{FleetOrder, ReleaseOrder, Reply, Request, Unrecorded};
-use stado_model::{MachineId, MarketOrder, QueueState, Target};
+use stado_model::{BatchId, MachineId, MarketOrder, QueueState, Target, Update};
 
 use super::reads::batch_of;
 use super::{Answer, Owner};
@@ -24,6 +24,16 @@ pub(super) async fn cancel(State(owner): State<Owner>, Path(target): Path<Target
     Ok(Json(()))
 }
 
+pub(super) async fn update(
+    State(owner): State<Owner>,
+    Path(batch): Path<BatchId>,
+    Json(update): Json<Update>,
+) -> Answer<()> {
+    batch_of(&owner.hub.records.store, Target::Batch(batch)).await?;
+    owner.hub.request(Request::Update(batch, update)).await?;
+    Ok(Json(()))
+}
+
 pub(super) async fn release(
     State(owner): State<Owner>,
     Json(request): Json<ReleaseRequest>,
@@ -36,7 +46,7 @@ pub(super) async fn release(
     let order = ReleaseOrder { recorded, unrecorded: unrecorded.collect(), same_account };
     Ok(Json(match owner.hub.request(Request::Release(order)).await? {
         Reply::Releasing(machines) => machines,
-        Reply::Submitted(_) | Reply::Done => Vec::new(),
+        _ => Vec::new(),
     }))
 }
 

@@ -38,6 +38,7 @@ impl State {
         let cause = format!("it cannot take its job ({need}): it has {room}");
         let mut gpus_alone = Need::default();
         gpus_alone.gpu.clone_from(&need.gpu);
+        gpus_alone.gpu.iter_mut().for_each(|gpu| gpu.min_cuda = None);
         if room.clone().take(&gpus_alone).is_none() {
             return self.fail_boot(id, &cause);
         }

@@ -67,7 +67,7 @@ impl State {
                 self.machines.update(id, |record| record.idle_since = idle_since);
             }
             if idle_since.is_some_and(|since| self.clock.reached(since + timeout)) {
-                self.order_release(id, "idle");
+                self.order_release(id, MachineRecord::IDLE);
             }
         }
     }

@@ -1,8 +1,12 @@
 //! From the intent to rent a machine until the vendor's answer is known.
 
+use std::time::Duration;
+
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine};
 use stado_core::{Error, ErrorKind, Offer, Result, Retry};
-use stado_model::{BatchId, LaunchProgress, MachineId, MachineRecord, Phase, Rental, WorkerId};
+use stado_model::{
+    BatchId, LaunchProgress, MachineId, MachineRecord, Meter, Phase, Rental, WorkerId,
+};
 
 use crate::startup::{self, Boot};
 use crate::state::State;
@@ -22,7 +26,13 @@ impl State {
         );
         self.vendors.of(provider).waits.next_launch =
             Some(now + vendor.launch_interval).filter(|moment| !self.clock.reached(*moment));
+        let metering = vendor.descriptor.metering;
         self.machines.insert(MachineRecord {
+            meter: Some(Meter {
+                beside: metering.beside(spec.need.disk_gib()),
+                rented_for: Some(batch),
+                ..Meter::new(metering, now)
+            }),
             quota_key: Some(offer.quota_key().to_owned()),
             price: offer.price,
             rental: Some(Rental {
@@ -33,6 +43,7 @@ impl State {
                 batch,
                 release_when_idle: spec.release_when_idle,
                 expires_at: now + self.policy.limits.max_lifetime,
+                budget_ends: None,
             }),
             ..MachineRecord::new(id, name, provider, account, now)
         });
@@ -112,10 +123,19 @@ impl State {
         if !resumed && (error.retry() == Retry::OutcomeUnknown || record.agent_key.is_some()) {
             return self.set_trouble(id, Some(format!("{reason}; looking for it by name")));
         }
+        if resumed && matches!(error.kind(), ErrorKind::NoCapacity | ErrorKind::QuotaExceeded) {
+            self.machines.update(id, never_ran);
+        }
         self.order_release(id, &reason);
         if !resumed {
-            self.close(id, None);
+            self.close_unbilled(id, None);
         }
+    }
+
+    /// For a launch that made nothing. Should it turn up after all, it is billed as a stray.
+    fn close_unbilled(&mut self, id: MachineId, watch: Option<Duration>) {
+        self.machines.update(id, |record| _ = record.meter.take_if(|_| record.ready_at.is_none()));
+        self.close(id, watch);
     }
 
     /// The last look for a machine whose launch was never answered, once its grace is over.
@@ -129,7 +149,7 @@ impl State {
                 if self.agent_may_be_alive(&record) || !self.account_counts(&record, account) => {}
             Ok([]) => {
                 self.fail_boot(id, "its launch was never answered, and it did not appear");
-                self.close(id, Some(self.policy.limits.launch_grace));
+                self.close_unbilled(id, Some(self.policy.limits.launch_grace));
             }
         }
     }
@@ -155,6 +175,12 @@ pub(super) fn adopt(record: &mut MachineRecord, machine: &Machine) {
     record.phase = record.phase.max(Phase::Booting);
     record.price = machine.price.or(record.price);
     record.ssh = machine.ssh.clone().or(record.ssh.take());
+}
+
+pub(super) fn never_ran(record: &mut MachineRecord) {
+    if let Some(meter) = &mut record.meter {
+        meter.never_ran = record.ready_at.is_none();
+    }
 }
 
 fn take_reference(record: &mut MachineRecord, machine: &Machine) {

@@ -8,7 +8,7 @@ use stado_core::gpu_cloud::{Failure, Machine, MachineState};
 use stado_core::names::Owner;
 use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
 
-use super::launch::adopt;
+use super::launch::{adopt, never_ran};
 use super::strays::Stray;
 use crate::state::State;
 use crate::{Call, Limits};
@@ -110,6 +110,7 @@ impl State {
             MachineState::Failed(Failure::NoCapacity) => {
                 let reason = format!("{}: out of stock, as it said after launch", record.provider);
                 self.stock_out(&record, &reason);
+                self.machines.update(id, never_ran);
                 self.order_release(id, &reason);
             }
             MachineState::Failed(Failure::Other(cause)) if record.phase != Phase::Ready => {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use stado_core::Result;
 use stado_core::gpu_cloud::{MachineRef, Release};
 use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
@@ -15,9 +16,12 @@ impl State {
     pub fn order_release(&mut self, id: MachineId, reason: &str) {
         let Some(record) = self.machines.get(id).filter(|m| m.is_in_service()) else { return };
         tracing::info!(machine = record.name, "releasing: {reason}");
-        let now = self.clock.now;
+        let (now, allowance) = (self.clock.now, self.policy.budgets.wind_down / 2);
         self.machines.update(id, |record| {
             record.phase = Phase::Releasing;
+            if let Some(meter) = &mut record.meter {
+                meter.ends_by = Some(meter.ends_by.unwrap_or(Timestamp::MAX).min(now + allowance));
+            }
             record.release_reason = Some(reason.to_owned());
             if record.launch == LaunchProgress::Pending {
                 record.launch = LaunchProgress::Ended(now);
@@ -120,5 +124,6 @@ impl State {
             record.trouble = None;
             record.watch_until = watch.map(|watch| now + watch);
         });
+        self.settle_bill(id);
     }
 }

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use stado_core::gpu_cloud::{Machine, MachineState};
 use stado_core::names::{self, Owner};
+use stado_core::{Need, Offer};
+use stado_model::{MachineId, Meter};
 
 use super::launch::adopt;
 use crate::state::State;
@@ -39,13 +41,7 @@ impl State {
             }
             let id = self.record_stray(provider, account, &machine.name, &machine.reference);
             if !has_ended {
-                let offers = self.policy.vendor(provider).into_iter().flat_map(|v| &v.offers);
-                let mut offers =
-                    offers.filter(|o| Some(&o.instance_type) == machine.instance_type.as_ref());
-                self.machines.update(id, |record| {
-                    adopt(record, machine);
-                    record.quota_key = offers.next().map(|offer| offer.quota_key().to_owned());
-                });
+                self.meter_stray(id, machine, born);
             }
             self.order_release(
                 id,
@@ -54,6 +50,27 @@ impl State {
         }
         let vendor = self.vendors.of(provider);
         vendor.lingering.retain(|id| vendor.first_listed.contains_key(id));
+    }
+
+    /// A twin is charged to the batch that its sibling was rented for.
+    fn meter_stray(&mut self, id: MachineId, machine: &Machine, born: Timestamp) {
+        let Some(vendor) = self.machines.get(id).and_then(|it| self.policy.vendor(&it.provider))
+        else {
+            return;
+        };
+        let is_its_type =
+            |offer: &&Offer| Some(&offer.instance_type) == machine.instance_type.as_ref();
+        let (offer, metering) =
+            (vendor.offers.iter().find(is_its_type), vendor.descriptor.metering);
+        let mut siblings = self.machines.records.values().filter(|it| it.name == machine.name);
+        let rented_for = siblings.find_map(|it| Some(it.rental.as_ref()?.batch));
+        self.machines.update(id, |record| {
+            record.price = offer.and_then(|offer| offer.price);
+            adopt(record, machine);
+            record.quota_key = offer.map(|offer| offer.quota_key().to_owned());
+            let beside = metering.beside(Need::default().disk_gib());
+            record.meter = Some(Meter { beside, rented_for, ..Meter::new(metering, born) });
+        });
     }
 
     /// A watch ends with a list that was asked for after it, and that left nothing of that name

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use stado_core::account::Limit;
-use stado_core::{Arch, Need, Offer, Stock, ladder};
-use stado_model::JobSpec;
+use stado_core::{Arch, Metering, Need, Offer, Stock, ladder};
+use stado_model::{JobSpec, Placement};
 
-use super::Quota;
+use super::{Demand, Quota};
 use crate::admission::agent_sees_gpus_of;
 
 #[derive(Debug)]
@@ -19,6 +19,7 @@ pub(crate) struct Market<'a> {
     /// The processor that the agent is built for.
     pub arch: Option<Arch>,
     pub declared: &'a [Offer],
+    pub metering: Metering,
     pub quotes: BTreeMap<&'a Need, Quoted<'a>>,
     /// Why an offer, by type and location, was lately refused.
     pub stock_outs: BTreeMap<(&'a str, Option<&'a str>), &'a str>,
@@ -57,36 +58,76 @@ pub(crate) enum Quoted<'a> {
     Offers(&'a [Offer], &'a [Limit]),
 }
 
+/// Says why a limit rules an offer out.
+type Objection<'a> = &'a dyn Fn(&Offer) -> Option<String>;
+
 impl<'a> Market<'a> {
     /// Whether its offers are worth asking for. If not, says why.
-    pub fn worth_asking(&self, spec: &JobSpec) -> Result<(), String> {
+    pub fn worth_asking(&self, demand: &Demand) -> Result<(), String> {
+        let need = &demand.spec.need;
         self.closed.clone().map_or(Ok(()), Err)?;
-        self.check_image(spec)?;
-        let rungs = self.rungs(self.declared, &spec.need);
+        self.check_image(demand.spec)?;
+        let rungs = self.rungs(self.declared, demand);
         // The vendor's own limits come with its offers.
-        let is_unread = self.quota.is_the_vendors_own() && self.limits(&spec.need).is_none();
+        let is_unread = self.quota.is_the_vendors_own() && self.limits(need).is_none();
         let may_have_quota =
-            |offer: &&Offer| self.quota_left(offer, &spec.need).map_or(is_unread, |left| left > 0);
+            |offer: &&Offer| self.quota_left(offer, need).map_or(is_unread, |left| left > 0);
         if rungs.iter().any(may_have_quota) {
             Ok(())
         } else {
-            Err(self.why_not(&rungs, &spec.need))
+            Err(self.why_not(&rungs, need, &|_| None).join("; "))
         }
     }
 
-    /// Takes quota for the lowest rung that can be had, or says why none can.
-    pub fn take(&mut self, offers: &'a [Offer], spec: &JobSpec) -> Result<&'a Offer, String> {
-        self.check_image(spec)?;
-        let rungs = self.rungs(offers, &spec.need);
-        let open = rungs.iter().find(|offer| {
-            self.has_quota(offer, &spec.need) && self.obstacle(offer, &spec.need).is_none()
-        });
-        let offer = *open.ok_or_else(|| self.why_not(&rungs, &spec.need))?;
+    /// The rungs that can be had, lowest first, or why none can.
+    pub fn open_offers(
+        &self,
+        offers: &'a [Offer],
+        demand: &Demand,
+        objection: Objection,
+    ) -> Result<Vec<&'a Offer>, Vec<String>> {
+        self.check_image(demand.spec).map_err(|reason| vec![reason])?;
+        let (rungs, need) = (self.rungs(offers, demand), &demand.spec.need);
+        let is_open = |offer: &&Offer| {
+            self.has_quota(offer, need) && self.obstacle(offer, need, objection).is_none()
+        };
+        let open = Vec::from_iter(rungs.iter().copied().filter(is_open));
+        if open.is_empty() { Err(self.why_not(&rungs, need, objection)) } else { Ok(open) }
+    }
+
+    /// Every offer that covers the job, the rungs first, each with why it would be passed over.
+    pub fn verdicts(
+        &self,
+        offers: &'a [Offer],
+        demand: &Demand,
+        objection: Objection,
+    ) -> Vec<(&'a Offer, Option<String>)> {
+        let (rungs, need) = (self.rungs(offers, demand), &demand.spec.need);
+        let closed = self.closed.clone().or(self.check_image(demand.spec).err());
+        let rung = |offer: &&'a Offer| {
+            let own = || self.why_not(&[offer], need, objection).pop().filter(|it| !it.is_empty());
+            (*offer, closed.clone().or_else(own))
+        };
+        let other = |offer: &'a Offer| {
+            let reason = if !agent_sees_gpus_of(offer) {
+                "the agent can use only NVIDIA's GPUs"
+            } else if Some(offer.arch) != self.arch {
+                "the agent is not built for its processor"
+            } else {
+                "the ladder takes no more GPUs than the job needs"
+            };
+            (offer, Some(format!("{}: {reason}", self.provider)))
+        };
+        let others = offers.iter().filter(|offer| offer.covers(need) && !rungs.contains(offer));
+        rungs.iter().map(rung).chain(others.map(other)).collect()
+    }
+
+    /// Takes quota for one such machine.
+    pub fn take(&mut self, offer: &'a Offer, spec: &JobSpec) {
         self.quota.take(offer.quota_key());
         if let Some(trial) = self.distrusted.get_mut(spec.image.as_deref().unwrap_or_default()) {
             *trial = Distrust::awaiting_trial(self.provider);
         }
-        Ok(offer)
     }
 
     fn check_image(&self, spec: &JobSpec) -> Result<(), String> {
@@ -96,8 +137,13 @@ impl<'a> Market<'a> {
         }
     }
 
-    fn rungs(&self, offers: &'a [Offer], need: &Need) -> Vec<&'a Offer> {
-        let mut rungs = ladder::rungs(offers, need);
+    /// `cheapest` also weighs the machines with more GPUs, which the ladder leaves out.
+    fn rungs(&self, offers: &'a [Offer], demand: &Demand) -> Vec<&'a Offer> {
+        let need = &demand.spec.need;
+        let mut rungs = match demand.placement {
+            Placement::Ladder => ladder::rungs(offers, need),
+            Placement::Cheapest => offers.iter().filter(|offer| offer.covers(need)).collect(),
+        };
         rungs.retain(|offer| Some(offer.arch) == self.arch && agent_sees_gpus_of(offer));
         rungs
     }
@@ -112,7 +158,7 @@ impl<'a> Market<'a> {
         limits.find(|limit| limit.accelerator == offer.quota_key() && limit.spot == need.spot)
     }
 
-    fn quota_left(&self, offer: &Offer, need: &Need) -> Option<u32> {
+    pub fn quota_left(&self, offer: &Offer, need: &Need) -> Option<u32> {
         self.quota.left(offer.quota_key(), self.limit(offer, need))
     }
 
@@ -120,14 +166,16 @@ impl<'a> Market<'a> {
         self.quota_left(offer, need).is_some_and(|left| left > 0)
     }
 
-    fn obstacle(&self, offer: &Offer, need: &Need) -> Option<String> {
+    fn obstacle(&self, offer: &Offer, need: &Need, objection: Objection) -> Option<String> {
         let refused = self.stock_outs.get(&(&offer.instance_type, offer.location.as_deref()));
         let refused = refused.or(self.misfits.get(&(need, &offer.instance_type)));
         let sold_out = || format!("{}: {} is out of stock", self.provider, offer.instance_type);
-        refused.map(ToString::to_string).or_else(|| (offer.stock == Stock::SoldOut).then(sold_out))
+        let sold_out = || (offer.stock == Stock::SoldOut).then(sold_out);
+        refused.map(ToString::to_string).or_else(sold_out).or_else(|| objection(offer))
     }
 
-    fn why_not(&self, rungs: &[&Offer], need: &Need) -> String {
+    /// A rung that can be had gives an empty reason.
+    fn why_not(&self, rungs: &[&Offer], need: &Need, objection: Objection) -> Vec<String> {
         const MOST_REASONS: usize = 8;
         let provider = self.provider;
         let mut reasons: Vec<String> = Vec::new();
@@ -147,7 +195,7 @@ impl<'a> Market<'a> {
                 (None, _) => continue,
                 (Some(0), Some(Ok(0))) => format!("{provider}: the account's {key} quota is 0"),
                 (Some(0), _) => format!("{provider}: no {key} quota is left"),
-                (Some(_), _) => self.obstacle(offer, need).unwrap_or_default(),
+                (Some(_), _) => self.obstacle(offer, need, objection).unwrap_or_default(),
             };
             if !reasons.contains(&reason) && reasons.len() < MOST_REASONS {
                 reasons.push(reason);
@@ -156,12 +204,12 @@ impl<'a> Market<'a> {
         reasons.extend(unknown);
         // The fewest GPUs, since the smallest card can come eight to a machine.
         match rungs.iter().min_by_key(|offer| offer.gpus).map(|offer| offer.quota_key()) {
-            None => format!("{provider}: none of its offers fits"),
-            Some(key) if reasons.is_empty() => format!(
+            None => vec![format!("{provider}: none of its offers fits")],
+            Some(key) if reasons.is_empty() => vec![format!(
                 "{provider}: no quota is declared for a machine that fits; run `stado quota set \
                  {provider} {key} --total 1`"
-            ),
-            Some(_) => reasons.join("; "),
+            )],
+            Some(_) => reasons,
         }
     }
 }

@@ -3,7 +3,9 @@
 //! Its cost depends on the number of batches and machines, not on how many jobs a batch has.
 
 mod market;
+mod purse;
 mod quota;
+mod renting;
 mod room;
 #[cfg(test)]
 mod tests;
@@ -11,19 +13,27 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use stado_core::{Need, Offer};
-use stado_model::{BatchId, JobSpec, MachineId, WorkerId};
+use stado_core::{Money, Need, Offer};
+use stado_model::{BatchId, JobSpec, MachineId, Placement, WorkerId};
 
 pub(crate) use self::market::{Distrust, Market, Quoted};
+pub(crate) use self::purse::{Outlay, Purse, Runway};
 pub(crate) use self::quota::Quota;
+use self::renting::Renting;
+pub(crate) use self::renting::survey;
 pub(crate) use self::room::Room;
 
+pub(crate) const BOOTING: &str = "a machine is booting";
+
 pub(crate) struct Snapshot<'a> {
-    /// Oldest first.
+    /// By priority, and then oldest first.
     pub demands: Vec<Demand<'a>>,
     pub supplies: Vec<Supply<'a>>,
     /// In order of preference.
     pub markets: Vec<Market<'a>>,
+    /// The budgets that all jobs share.
+    pub purses: Vec<Purse>,
+    pub runway: Runway,
 }
 
 /// The queued jobs of one batch.
@@ -31,6 +41,10 @@ pub(crate) struct Demand<'a> {
     pub batch: BatchId,
     pub spec: &'a JobSpec,
     pub queued: u64,
+    pub priority: i32,
+    pub placement: Placement,
+    /// Its own budget.
+    pub purse: Option<Purse>,
     /// How long a machine must have left to be given one of them.
     pub life_needed: Duration,
     /// The vendors that could ever run them.
@@ -51,6 +65,17 @@ pub(crate) struct Supply<'a> {
     pub life_left: Duration,
     pub spot: bool,
     pub image: Option<&'a str>,
+    /// None for a host of ours, which costs nothing.
+    pub tenure: Option<Tenure>,
+}
+
+/// Who pays for a rented machine, and on what terms another batch could.
+pub(crate) struct Tenure {
+    pub payer: Option<BatchId>,
+    /// Whether the payer has a budget, and so shares the machine with no other batch.
+    pub is_reserved: bool,
+    pub price: Option<Money>,
+    pub takeover: Option<Outlay>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -71,23 +96,38 @@ pub(crate) struct Plan {
     pub asks: BTreeSet<(&'static str, Need)>,
     /// The machines that cannot take a job yet and that a queued job counts on.
     pub awaited: BTreeSet<MachineId>,
-    pub waiting: Vec<(BatchId, String)>,
+    pub waiting: Vec<Wait>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Wait {
+    pub batch: BatchId,
+    /// The jobs that have no machine coming.
+    pub unplaced: u64,
+    pub reasons: Vec<String>,
 }
 
 pub(crate) fn plan(snapshot: Snapshot<'_>) -> Plan {
-    let Snapshot { mut demands, mut supplies, mut markets } = snapshot;
+    let Snapshot { mut demands, mut supplies, markets, purses, runway } = snapshot;
     let mut plan = Plan::default();
     supplies.sort_by_key(|supply| (supply.room.size(), supply.worker));
 
     // What we already have comes first. A machine's own batch is served before others, or a
-    // small job would take the large machine that was rented for a large one. It yields only to
-    // an older batch that needs more GPUs, for which it would otherwise never make room.
-    let gpus = |demand: &Demand| demand.spec.need.gpu.as_ref().map_or(0, |gpu| gpu.count);
-    let gpus: BTreeMap<_, _> = demands.iter().map(|demand| (demand.batch, gpus(demand))).collect();
+    // small job would take the large machine that was rented for a large one. It yields to a
+    // higher priority, and to an older batch that needs more GPUs, for which it would otherwise
+    // never make room.
+    let claim = |demand: &Demand| {
+        (demand.batch, (demand.priority, demand.spec.need.gpu.as_ref().map_or(0, |gpu| gpu.count)))
+    };
+    let claims: BTreeMap<_, _> = demands.iter().map(claim).collect();
+    let outranks = |batch: BatchId, own: BatchId| {
+        claims
+            .get(&batch)
+            .zip(claims.get(&own))
+            .is_some_and(|(ours, theirs)| ours.0 > theirs.0 || (batch < own && ours > theirs))
+    };
     let has_first_call = |supply: &Supply, batch: BatchId| {
-        let outranks =
-            |own| batch < own && gpus.get(&own).is_some_and(|n| gpus.get(&batch) > Some(n));
-        supply.batch.is_some_and(|own| own == batch || outranks(own))
+        supply.batch.is_some_and(|own| own == batch || outranks(batch, own))
     };
     type Round<'a> = &'a dyn Fn(&Supply, BatchId) -> bool;
     let rounds: [Round; 5] = [
@@ -113,16 +153,13 @@ pub(crate) fn plan(snapshot: Snapshot<'_>) -> Plan {
         }
     }
 
-    let mut planned: Vec<Supply> = Vec::new();
+    let mut renting = Renting { markets, purses, runway, planned: Vec::new() };
     for demand in &mut demands {
-        let vendors = demand.vendors.clone();
-        for supply in planned.iter_mut().filter(|s| vendors.contains(&s.provider)) {
-            fill(&mut plan, demand, supply);
-        }
-        rent(&mut plan, demand, &mut markets, &mut planned);
+        renting.serve(&mut plan, demand);
     }
     let waiting = demands.into_iter().filter(|demand| !demand.reasons.is_empty());
-    plan.waiting = waiting.map(|demand| (demand.batch, demand.reasons.join("; "))).collect();
+    let wait = |it: Demand| Wait { batch: it.batch, unplaced: it.queued, reasons: it.reasons };
+    plan.waiting = waiting.map(wait).collect();
     plan
 }
 
@@ -142,6 +179,15 @@ fn fill(plan: &mut Plan, demand: &mut Demand, supply: &mut Supply) {
             _ => {}
         }
     }
+    if let Some(tenure) = &mut supply.tenure
+        && demand.queued < before
+        && tenure.payer.replace(demand.batch) != Some(demand.batch)
+    {
+        tenure.is_reserved = demand.purse.is_some();
+        if let Some((purse, outlay)) = demand.purse.as_mut().zip(tenure.takeover) {
+            purse.pay(outlay);
+        }
+    }
     let provider = supply.provider;
     let reason = match (supply.presence, supply.room.lacks(need)) {
         (Presence::Connected, Some(lacking)) if demand.queued > 0 => {
@@ -150,59 +196,10 @@ fn fill(plan: &mut Plan, demand: &mut Demand, supply: &mut Supply) {
         (Presence::Connected, _) => return,
         _ if demand.queued == before => return,
         (Presence::Reconnecting, _) => format!("{provider}: an agent is reconnecting"),
-        (Presence::Booting, _) => format!("{provider}: a machine is booting"),
+        (Presence::Booting, _) => format!("{provider}: {BOOTING}"),
         (Presence::Paced, _) => format!("{provider}: waiting for its next launch slot"),
     };
     demand.note(reason);
-}
-
-/// Walks the vendors in order, and each one's ladder, until every job has a machine coming.
-fn rent<'a>(
-    plan: &mut Plan,
-    demand: &mut Demand<'a>,
-    markets: &mut [Market<'a>],
-    planned: &mut Vec<Supply<'a>>,
-) {
-    let need = &demand.spec.need;
-    let mut a_quote_is_awaited = false;
-    for market in markets {
-        let provider = market.provider;
-        if demand.queued == 0 || !demand.vendors.contains(&provider) {
-            continue;
-        }
-        if let Err(reason) = market.worth_asking(demand.spec) {
-            demand.note(reason);
-            continue;
-        }
-        // All are asked at once, so that one slow vendor does not add its delay to another's.
-        let quoted = market.quotes.get(need).copied().unwrap_or_else(|| {
-            plan.asks.insert((provider, need.clone()));
-            Quoted::Awaited
-        });
-        let offers = match quoted {
-            Quoted::Offers(offers, _) if !a_quote_is_awaited => offers,
-            Quoted::Offers(..) => continue,
-            Quoted::Awaited | Quoted::Overdue => {
-                a_quote_is_awaited |= matches!(quoted, Quoted::Awaited) && !market.is_silent;
-                demand.note(format!("{provider}: asking what is in stock"));
-                continue;
-            }
-        };
-        while demand.queued > 0 {
-            let Ok(offer) = market.take(offers, demand.spec).map_err(|reason| demand.note(reason))
-            else {
-                break;
-            };
-            let mut supply = Supply::planned(provider, offer, demand);
-            if market.launches > 0 {
-                market.launches -= 1;
-                supply.presence = Presence::Booting;
-                plan.launches.push((demand.batch, provider, offer.clone()));
-            }
-            fill(plan, demand, &mut supply);
-            planned.push(supply);
-        }
-    }
 }
 
 impl Demand<'_> {
@@ -224,6 +221,12 @@ impl<'a> Supply<'a> {
             life_left: Duration::MAX,
             spot: demand.spec.need.spot,
             image: demand.spec.image.as_deref(),
+            tenure: Some(Tenure {
+                payer: Some(demand.batch),
+                is_reserved: demand.purse.is_some(),
+                price: offer.price,
+                takeover: None,
+            }),
         }
     }
 
@@ -241,10 +244,26 @@ impl<'a> Supply<'a> {
             && demand.spec.image.as_deref() == self.image
             && self.life_left >= demand.life_needed
             && self.room.could_ever_take(&demand.spec.need)
+            && self
+                .tenure
+                .as_ref()
+                .is_none_or(|tenure| tenure.admits(demand, self.room.runs_jobs()))
     }
 
     /// Whether the demand's next job will fit here once our own jobs have made room.
     fn is_worth_holding(&self, demand: &Demand) -> bool {
         self.presence == Presence::Connected && self.room.runs_jobs() && self.suits(demand)
+    }
+}
+
+impl Tenure {
+    fn admits(&self, demand: &Demand, is_busy: bool) -> bool {
+        let is_cheap_enough = |most| self.price.is_some_and(|price| price <= most);
+        let may_take_over = match &demand.purse {
+            Some(purse) => !is_busy && self.takeover.is_some_and(|it| purse.refusal(it).is_none()),
+            None => !(is_busy && self.is_reserved),
+        };
+        demand.spec.max_price.is_none_or(is_cheap_enough)
+            && (self.payer == Some(demand.batch) || may_take_over)
     }
 }

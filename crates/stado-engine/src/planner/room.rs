@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use stado_core::{Accelerator, Need, Offer, Size};
+use stado_core::{Accelerator, CudaVersion, Need, Offer, Size};
 use stado_model::{Capacity, Device};
 
 /// A host with less memory free than this takes no second job.
@@ -20,9 +20,18 @@ pub(crate) struct Room {
     memory_available: Size,
     cpus_busy: u32,
     gpus: Vec<Gpu>,
+    driver: Driver,
     /// A rented GPU machine is not kept for a job that needs no GPU.
     for_gpu_jobs_only: bool,
     jobs: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Driver {
+    /// Of a machine whose agent has yet to call in. It is taken to do.
+    Unseen,
+    /// The latest CUDA that it runs, if it says.
+    Runs(Option<CudaVersion>),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -67,6 +76,7 @@ impl Room {
             memory_available: capacity.memory_available,
             cpus_busy: capacity.cpus_busy,
             gpus: capacity.gpus.iter().map(|device| Gpu::of_device(device, offer)).collect(),
+            driver: Driver::Runs(capacity.cuda),
             for_gpu_jobs_only: offer.is_some_and(|offer| offer.accelerator.is_some()),
             jobs: 0,
         }
@@ -93,9 +103,28 @@ impl Room {
             memory_available: memory,
             cpus_busy: 0,
             gpus: gpus.collect(),
+            driver: Driver::Unseen,
             for_gpu_jobs_only: offer.accelerator.is_some(),
             jobs: 0,
         }
+    }
+
+    /// How many such jobs a machine of this offer is expected to run at once.
+    pub fn jobs_held(offer: &Offer, need: &Need) -> u64 {
+        let mib = |size: Option<Size>| size.map(|size| size.as_mib());
+        let cpus = offer.cpus.or((offer.gpus == 0).then_some(need.cpus));
+        let parts = [
+            (Some(offer.gpus.into()), need.gpu.as_ref().map_or(0, |gpu| gpu.count.into())),
+            (cpus.map(u64::from), need.cpus.into()),
+            (mib(offer.memory), need.memory.as_mib()),
+            (mib(offer.disk), need.disk.as_mib()),
+        ];
+        parts
+            .into_iter()
+            .filter_map(|(whole, each)| whole?.checked_div(each))
+            .min()
+            .unwrap_or(1)
+            .max(1)
     }
 
     /// For ordering machines from the smallest to the largest.
@@ -121,6 +150,7 @@ impl Room {
         let gpus_fit = need.gpu.as_ref().map_or(!self.for_gpu_jobs_only, |gpu| {
             self.gpus.iter().filter(|ours| gpu.accepts(&ours.accelerator)).count()
                 >= gpu.count as usize
+                && !matches!(self.driver, Driver::Runs(latest) if latest < gpu.min_cuda)
         });
         // A machine sold with 16 GB reports up to a tenth less.
         let sold_memory =
@@ -208,6 +238,9 @@ impl fmt::Display for Room {
         {
             let Gpu { accelerator: Accelerator { id, memory, .. }, usable, .. } = &same[0];
             write!(f, "{} × {id} ({usable} of {memory} free), ", same.len())?;
+        }
+        if let Driver::Runs(Some(cuda)) = self.driver {
+            write!(f, "CUDA {cuda}, ")?;
         }
         let Share { cpus, memory, disk } = self.whole;
         write!(

@@ -25,6 +25,9 @@ fn check(fleet: Fleet) -> String {
         batch: BatchId(batch),
         spec,
         queued: *queued,
+        priority: 0,
+        placement: Placement::Ladder,
+        purse: None,
         life_needed: Duration::from_hours(1),
         vendors: fleet.vendors.iter().map(|(id, _)| *id).collect(),
         reasons: Vec::new(),
@@ -38,6 +41,7 @@ fn check(fleet: Fleet) -> String {
         is_silent: false,
         arch: Some(Arch::X86_64),
         declared: offers,
+        metering: stado_core::Metering::by(Duration::from_secs(1)),
         quotes: specs.iter().map(|(spec, _)| (&spec.need, Quoted::Offers(offers, &[]))).collect(),
         stock_outs: BTreeMap::new(),
         quota: Quota::new(Ceiling::Overlay, quota.iter().map(declared).collect()),
@@ -46,7 +50,9 @@ fn check(fleet: Fleet) -> String {
         launches: u32::MAX,
     });
     let (demands, markets) = (demands.collect(), markets.collect());
-    let plan = plan(Snapshot { demands, supplies: fleet.supplies, markets });
+    let runway = Runway { brief: Duration::ZERO, lasting: Duration::ZERO };
+    let plan =
+        plan(Snapshot { demands, supplies: fleet.supplies, markets, purses: vec![], runway });
 
     let mut lines = String::new();
     for (batch, worker, gpus) in plan.starts {
@@ -62,8 +68,8 @@ fn check(fleet: Fleet) -> String {
     for machine in plan.awaited {
         writeln!(lines, "await machine {}", machine.0).unwrap();
     }
-    for (batch, reason) in plan.waiting {
-        writeln!(lines, "{batch} waits: {reason}").unwrap();
+    for Wait { batch, reasons, .. } in plan.waiting {
+        writeln!(lines, "{batch} waits: {}", reasons.join("; ")).unwrap();
     }
     lines
 }
@@ -101,6 +107,7 @@ fn capacity(cards: &[u64]) -> Capacity {
         disk,
         disk_free: disk,
         gpus,
+        cuda: None,
     }
 }
 
@@ -114,6 +121,7 @@ fn host(capacity: &Capacity) -> Supply<'static> {
         life_left: Duration::MAX,
         spot: false,
         image: None,
+        tenure: None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, ensure};
 use stado_core::gpu_cloud::LaunchRequest;
 use stado_engine::{Call, Effect, LinkId, Order, Reply};
-use stado_model::{Counts, JobState, MachineId};
+use stado_model::{Attempt, Counts, JobState, MachineId, Outcome};
 use stado_sim::{Instance, Status};
 
 use crate::world::World;
@@ -111,11 +111,13 @@ fn nothing_is_said_before_it_is_committed(world: &World, effects: &[Effect]) -> 
             Effect::Reply(_, Ok(Reply::Submitted(batch))) => {
                 ensure!(records.batches.contains_key(batch), "{batch} is not stored");
             }
-            Effect::Tell(_, Order::Start { attempt, .. }) => {
+            Effect::Tell(_, Order::Start { attempt, .. }) if attempt.job.index < JOBS_READ => {
                 let (_, attempts) = records.jobs.get(&attempt.job).context("an unknown job")?;
                 ensure!(attempts.iter().any(|a| a.id == *attempt), "{attempt} is not stored");
             }
-            Effect::Tell(link, Order::Forget(attempt)) if holds(link, attempt) => {
+            Effect::Tell(link, Order::Forget(attempt))
+                if holds(link, attempt) && attempt.job.index < JOBS_READ =>
+            {
                 let (_, attempts) = records.jobs.get(&attempt.job).context("an unknown job")?;
                 let ended = attempts.iter().any(|a| a.id == *attempt && a.ended_at.is_some());
                 ensure!(ended, "{attempt} is to be forgotten, and its end is not stored");
@@ -159,7 +161,15 @@ fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> 
         ensure!(!old.state.is_final(), "{} changed after it had ended", old.id);
     }
     for (job, attempts) in world.records.jobs.values() {
-        let results = attempts.iter().filter_map(|a| Some((a.id, a.report.as_ref()?)));
+        // An attempt that a limit stopped, or that has a retry left, ends without a verdict.
+        let retries = world.records.batches[&job.id.batch].spec.retries;
+        let is_verdict = |attempt: &&Attempt| match attempt.report.as_ref().map(|it| &it.outcome) {
+            Some(Outcome::Cancelled) => attempt.stopping || attempt.suspended.is_none(),
+            Some(Outcome::Exited(1..)) => attempt.stopping || attempt.setbacks.failures == retries,
+            _ => true,
+        };
+        let results =
+            attempts.iter().filter(is_verdict).filter_map(|a| Some((a.id, a.report.as_ref()?)));
         for (id, report) in results.clone() {
             ensure!(
                 id.number == job.attempts,

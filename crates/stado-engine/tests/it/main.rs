@@ -4,4 +4,5 @@
 mod invariants;
 mod random;
 mod scenarios;
+mod spending;
 mod world;

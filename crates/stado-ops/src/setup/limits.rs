@@ -35,8 +35,7 @@ impl Setup<'_> {
     /// propose: the cheapest GPU that may be in stock.
     pub fn rentable(&self) -> Vec<Offer> {
         let mut offers = self.offers.clone();
-        // The agent uses only NVIDIA's GPUs.
-        offers.retain(|offer| !offer.quota_key().starts_with("amd-"));
+        offers.retain(stado_engine::agent_sees_gpus_of);
         offers.sort_by(|a, b| a.quota_key().cmp(b.quota_key()));
         let kinds = offers.chunk_by(|a, b| a.quota_key() == b.quota_key());
         let mut firsts = Vec::from_iter(kinds.filter_map(|kind| {

@@ -2,12 +2,15 @@
 
 mod absence;
 mod booting;
+mod budgets;
 mod jobs;
 mod launching;
 mod operating;
+mod prices;
 mod reaping;
 mod releasing;
 mod renting;
+mod sweeps;
 mod tunnels;
 
 use std::time::Duration;

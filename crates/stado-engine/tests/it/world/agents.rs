@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use stado_core::Size;
 use stado_engine::{Caller, Event, LinkId, Order, secrets, startup};
 use stado_model::{
-    AttemptId, BatchId, Capacity, Device, Greeting, HostId, JobSpec, MachineId, Outcome, Report,
-    WorkerId,
+    AttemptId, BatchId, Capacity, Device, Funding, Greeting, HostId, JobSpec, MachineId, Outcome,
+    Report, WorkerId,
 };
 use stado_sim::Instance;
 
-use super::setup::SECRET;
+use super::setup::{FAILS_UNTIL, SECRET};
 use super::{World, secs};
 
 /// This host's place among the agents.
@@ -52,6 +52,8 @@ pub struct Agent {
     pub batches: BTreeSet<BatchId>,
     pub link: Option<LinkId>,
     pub key: String,
+    /// What it was last told of its budget, and when.
+    pub funding: Option<(Timestamp, Funding)>,
     capacity: Capacity,
     run: u32,
     welcomed: bool,
@@ -77,6 +79,7 @@ impl Agent {
             batches: BTreeSet::new(),
             link: None,
             key: String::new(),
+            funding: None,
             capacity: Capacity {
                 cpus,
                 cpus_busy: 0,
@@ -84,6 +87,7 @@ impl Agent {
                 memory_available: memory,
                 disk,
                 disk_free: disk,
+                cuda: "12.4".parse().ok().filter(|_| !gpus.is_empty()),
                 gpus,
             },
             run: 0,
@@ -270,6 +274,7 @@ impl World {
     }
 
     fn obey(&mut self, index: usize, link: LinkId, order: Order) {
+        let now = self.now();
         let agent = &mut self.agents.all[index];
         let may_come_first = matches!(order, Order::Welcome(_) | Order::Dismiss(_) | Order::HangUp);
         assert!(agent.welcomed || may_come_first, "{order:?} came before the welcome");
@@ -282,6 +287,7 @@ impl World {
             Order::Stop(attempt) => self.end(index, attempt, Outcome::Cancelled),
             Order::Forget(attempt) => drop(agent.held.remove(&attempt)),
             Order::Discard(batch) => drop(agent.batches.remove(&batch)),
+            Order::Funded(funding) => agent.funding = funding.map(|funding| (now, funding)),
             Order::Dismiss(_) => self.kill_agent(index),
             Order::HangUp => {
                 self.hang_up(index);
@@ -299,7 +305,9 @@ impl World {
         agent.batches.insert(attempt.job.batch);
         self.agents.begun.push(attempt);
         let lasts = secs(spec.command.to_string().parse().unwrap());
-        self.after(lasts, move |world| world.end(index, attempt, Outcome::Exited(0)));
+        let fails_until = spec.env.get(FAILS_UNTIL).map_or(0, |number| number.parse().unwrap());
+        let outcome = Outcome::Exited((attempt.number <= fails_until).into());
+        self.after(lasts, move |world| world.end(index, attempt, outcome));
     }
 
     fn end(&mut self, index: usize, attempt: AttemptId, outcome: Outcome) {

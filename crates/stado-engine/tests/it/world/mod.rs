@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use stado_engine::{
     Effect, Engine, Event, Policy, Rejection, Reply, Request, RequestId, Submission,
 };
-use stado_model::{BatchId, JobSpec};
+use stado_model::{BatchId, JobSpec, Steering};
 use stado_sim::{Clock, VirtualClock};
 use stado_store::Store;
 use tokio::runtime::{Builder, Runtime};
@@ -305,17 +305,27 @@ impl World {
     }
 
     pub fn submission(&mut self, spec: JobSpec, jobs: u32) -> Request {
-        Request::Submit(Submission {
+        Request::Submit(self.draft(spec, jobs, Steering::default()))
+    }
+
+    pub fn draft(&mut self, spec: JobSpec, jobs: u32, steering: Steering) -> Submission {
+        Submission {
             request_key: self.serial().to_string(),
             spec: Arc::new(spec),
             range: format!("0-{}", jobs - 1).parse().unwrap(),
-        })
+            steering,
+        }
     }
 
     #[track_caller]
     pub fn submit(&mut self, spec: JobSpec, jobs: u32) -> BatchId {
-        let submission = self.submission(spec, jobs);
-        match self.request(submission) {
+        self.submit_steered(spec, jobs, Steering::default())
+    }
+
+    #[track_caller]
+    pub fn submit_steered(&mut self, spec: JobSpec, jobs: u32, steering: Steering) -> BatchId {
+        let submission = self.draft(spec, jobs, steering);
+        match self.request(Request::Submit(submission)) {
             Ok(Reply::Submitted(batch)) => batch,
             other => panic!("the submit was answered with {other:?}"),
         }

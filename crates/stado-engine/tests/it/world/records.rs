@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use stado_model::ledger::{self, Split};
 use stado_model::{
-    Attempt, Batch, BatchId, Job, JobId, JobState, MachineId, MachineRecord, Phase, ProviderRecord,
+    Attempt, Batch, BatchId, Counts, Job, JobId, JobState, MachineId, MachineRecord, Phase,
+    ProviderRecord,
 };
 
 use super::World;
@@ -51,6 +53,26 @@ impl World {
     pub fn provider(&self, id: &str) -> ProviderRecord {
         let providers = self.runtime.block_on(self.store.providers()).unwrap();
         providers.into_iter().find(|provider| provider.id == id).unwrap()
+    }
+
+    /// The dollars that the ledger charges to `batch`, or to anyone.
+    pub fn ledger(&self, batch: Option<BatchId>) -> Split {
+        let mut dollars = Split::default();
+        for machine in self.records.machines.values() {
+            let attempts = self.runtime.block_on(self.store.attempts_on(machine.id)).unwrap();
+            let rate = machine.bill().map_or(0.0, |bill| bill.rate.as_dollars()) / 3600.0;
+            for (charge, seconds) in ledger::charges(machine, &attempts, None, self.now()) {
+                dollars.add(
+                    seconds,
+                    if batch.is_none() || charge.batch == batch { rate } else { 0.0 },
+                );
+            }
+        }
+        dollars
+    }
+
+    pub fn counts(&self, batch: BatchId) -> Counts {
+        self.records.batches[&batch].counts
     }
 
     /// Until an agent has begun the batch's first job.

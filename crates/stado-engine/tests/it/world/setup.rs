@@ -6,10 +6,10 @@ use std::time::Duration;
 use stado_core::names::Prefix;
 use stado_core::quota::{Overlay, Reservation};
 use stado_core::registry::{LOCAL, Selection};
-use stado_core::{Accelerator, Arch, Descriptor, Money, Need, Offer, Size};
+use stado_core::{Accelerator, Arch, Descriptor, Metering, Money, Need, Offer, Size};
 use stado_engine::startup::Route;
 use stado_engine::{Limits, Policy, VendorPolicy};
-use stado_model::{Command, JobSpec};
+use stado_model::{Budgets, Command, JobSpec};
 use stado_store::Deployment;
 
 use super::{mins, secs};
@@ -17,11 +17,14 @@ use super::{mins, secs};
 pub const SECRET: &str = "the deployment's secret";
 pub const KEY: &str = "first-key";
 pub const ACCOUNT: &str = "ours";
+/// The variable that holds the number of the last attempt at which a job exits 1.
+pub const FAILS_UNTIL: &str = "FAILS_UNTIL";
 /// The machines of each accelerator that may be held at once.
 pub const QUOTA: u32 = 2;
 
 pub static ACME: LazyLock<Descriptor> = LazyLock::new(|| {
     let mut acme = Descriptor::new("acme", "Acme");
+    acme.metering = Metering::by(mins(1));
     acme.offers = vec![
         offer("a10", 1, "nvidia-a10", 24),
         offer("a100", 1, "nvidia-a100-80gb", 80),
@@ -34,6 +37,7 @@ pub static BOLT: LazyLock<Descriptor> = LazyLock::new(|| {
     let mut bolt = Descriptor::new("bolt", "Bolt");
     bolt.offers = vec![offer("l4", 1, "nvidia-l4", 24), offer("l40s", 1, "nvidia-l40s", 48)];
     bolt.spot = true;
+    bolt.metering = Metering::by(secs(1));
     bolt
 });
 
@@ -88,7 +92,7 @@ pub fn policy() -> Policy {
         },
         tick: secs(15),
         placement: Default::default(),
-        budgets: Default::default(),
+        budgets: Budgets { wind_down: mins(2), ..Budgets::default() },
     }
 }
 
@@ -118,4 +122,9 @@ pub fn gpu_job(lasts: Duration) -> JobSpec {
 
 pub fn acme_job(lasts: Duration) -> JobSpec {
     JobSpec { provider: Some("acme".to_owned()), ..gpu_job(lasts) }
+}
+
+/// A CPU job whose first `attempts` fail.
+pub fn failing_job(attempts: u32) -> JobSpec {
+    JobSpec { env: [(FAILS_UNTIL.to_owned(), attempts.to_string())].into(), ..cpu_job(secs(10)) }
 }

@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use stado_core::quota::{Overlay, Reservation};
 use stado_core::registry::Provider;
-use stado_core::{Descriptor, Error, ErrorKind, Retry};
+use stado_core::{Descriptor, Error, ErrorKind, Money, Retry};
 use stado_engine::{Answer, Call, Event, perform};
 use stado_sim::{Instance, SimProvider, Vendor, VirtualClock};
 
@@ -29,6 +30,7 @@ impl Site {
         let vendor = Vendor::new(descriptor.offers.clone(), clock.clone());
         vendor.add_key(KEY, ACCOUNT);
         vendor.set_boot_delay(secs(60));
+        vendor.set_billing_increment(descriptor.metering.increment);
         let names = ["wisent-agent-a10-1700000000-1-z9z9", "wisent-agents-db", ""];
         let foreign = names.map(|name| vendor.plant(ACCOUNT, name, &descriptor.offers[0])).into();
         Self { descriptor, vendor, call_delay: 1..=1, answer_delay: 1..=1, foreign }
@@ -72,6 +74,30 @@ impl World {
 
     pub fn site(&self, provider: &str) -> &Site {
         self.sites().into_iter().find(|site| site.descriptor.id == provider).unwrap()
+    }
+
+    /// What both vendors have billed.
+    pub fn bill(&self) -> Money {
+        self.sites().iter().map(|site| site.vendor.bill()).sum()
+    }
+
+    /// Puts another vendor in the place of Acme or Bolt, before any time has passed.
+    pub fn revise(&mut self, provider: &str, change: impl FnOnce(&mut Descriptor)) {
+        let mut descriptor = self.site(provider).descriptor.clone();
+        change(&mut descriptor);
+        let descriptor = &*Box::leak(Box::new(descriptor));
+        let index = usize::from(provider == "bolt");
+        self.policy.vendors[index] = setup::vendor_policy(descriptor);
+        *[&mut self.acme, &mut self.bolt][index] = Site::new(descriptor, &self.clock);
+    }
+
+    /// Declares this many machines of each accelerator, and none of any other.
+    pub fn set_quota(&mut self, totals: &[(&'static str, &str, u32)]) {
+        let mut overlay = Overlay::default();
+        for &(provider, key, total) in totals {
+            overlay.set(provider, key, Reservation { total: Some(total), reserved: 0 });
+        }
+        self.change_policy(|policy| policy.overlay = Ok(overlay));
     }
 
     pub fn fence(&mut self, provider: &'static str) {

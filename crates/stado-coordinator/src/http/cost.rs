@@ -1,0 +1,113 @@
+//! Reads of the ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::Json;
+use axum::extract::{Query, State};
+use jiff::Timestamp;
+use stado_api::{Cost, CostQuery, CostReport, CostRow, Grouping};
+use stado_model::ledger::{self, Charge, Split};
+use stado_model::{JobId, MachineId, MachineRecord, Target};
+use stado_store::Store;
+
+use super::reads::batch_of;
+use super::{Answer, Failure};
+use crate::hub::Records;
+
+/// What rows are grouped and ordered by.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Provider(String),
+    Work(Target),
+    Day(i64),
+    Machine(MachineId, String),
+    Nobody,
+}
+
+pub(super) async fn report(
+    State(Records { store, .. }): State<Records>,
+    Query(CostQuery { id, since, by }): Query<CostQuery>,
+) -> Answer<CostReport> {
+    let machines = match id {
+        Some(target) => store.machines_of(batch_of(&store, target).await?.id).await?,
+        None => store.machines_billed_after(since.unwrap_or(Timestamp::MIN)).await?,
+    };
+    let is_asked_for = |charge: &Charge| match id {
+        Some(Target::Batch(batch)) => charge.batch == Some(batch),
+        Some(Target::Job(job)) => charge.job == Some(job),
+        None => true,
+    };
+    let (mut total, mut rows) = (Cost::default(), BTreeMap::<Key, Cost>::new());
+    for machine in &machines {
+        let charges = charges_of(&store, machine, since).await?;
+        for (charge, seconds) in charges.into_iter().filter(|(charge, _)| is_asked_for(charge)) {
+            let key = match by {
+                Grouping::Provider => Some(Key::Provider(machine.provider.clone())),
+                Grouping::Batch => charge.batch.map(|batch| Key::Work(Target::Batch(batch))),
+                Grouping::Job => charge.job.map(|job| Key::Work(Target::Job(job))),
+                Grouping::Day => Some(Key::Day(charge.day)),
+                Grouping::Machine => Some(Key::Machine(machine.id, machine.name.clone())),
+            };
+            add(rows.entry(key.unwrap_or(Key::Nobody)).or_default(), machine, seconds);
+            add(&mut total, machine, seconds);
+        }
+    }
+    let row = |(key, cost)| CostRow { key: name_of(key), cost: rounded(cost) };
+    Ok(Json(CostReport { total: rounded(total), by, rows: rows.into_iter().map(row).collect() }))
+}
+
+/// What each job that ran on these machines is charged for them.
+pub(super) async fn of_jobs(
+    store: &Store,
+    machines: BTreeSet<MachineId>,
+) -> Result<BTreeMap<JobId, Cost>, Failure> {
+    let mut costs = BTreeMap::<JobId, Cost>::new();
+    for id in machines {
+        let Some(machine) = store.machine(id).await? else { continue };
+        for (charge, seconds) in charges_of(store, &machine, None).await? {
+            if let Some(job) = charge.job {
+                add(costs.entry(job).or_default(), &machine, seconds);
+            }
+        }
+    }
+    Ok(costs.into_iter().map(|(job, cost)| (job, rounded(cost))).collect())
+}
+
+async fn charges_of(
+    store: &Store,
+    machine: &MachineRecord,
+    since: Option<Timestamp>,
+) -> Result<BTreeMap<Charge, Split>, Failure> {
+    let attempts = store.attempts_on(machine.id).await?;
+    Ok(ledger::charges(machine, &attempts, since, Timestamp::now()))
+}
+
+fn add(cost: &mut Cost, machine: &MachineRecord, seconds: Split) {
+    let hourly = machine.bill().map_or(0.0, |bill| bill.rate.as_dollars());
+    cost.usd.add(seconds, hourly / 3600.0);
+    cost.seconds.add(seconds, 1.0);
+    cost.incomplete |= machine.is_unpriced();
+}
+
+/// To the millionth, as all money is kept.
+fn rounded(cost: Cost) -> Cost {
+    let round = |figure: f64| (figure * 1e6).round() / 1e6;
+    let [usd, seconds] = [cost.usd, cost.seconds].map(|split| Split {
+        work: round(split.work),
+        boot: round(split.boot),
+        idle: round(split.idle),
+        failed: round(split.failed),
+    });
+    Cost { cost_usd: round(cost.usd.total()), usd, seconds, ..cost }
+}
+
+fn name_of(key: Key) -> Option<String> {
+    match key {
+        Key::Provider(name) | Key::Machine(_, name) => Some(name),
+        Key::Work(target) => Some(target.to_string()),
+        Key::Day(day) => {
+            Some(Timestamp::from_second(day * 24 * 3600).ok()?.strftime("%F").to_string())
+        }
+        Key::Nobody => None,
+    }
+}

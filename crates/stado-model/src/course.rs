@@ -1,0 +1,69 @@
+//! What can be changed of a batch while it is under way.
+
+use serde::{Deserialize, Serialize};
+use stado_core::Money;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steering {
+    /// For all of its machines together.
+    pub budget: Option<Money>,
+    /// A batch with a higher one is served first.
+    pub priority: i32,
+    /// The most jobs that run at once.
+    pub parallel: Option<u32>,
+    /// Once so many jobs have failed, those still queued are cancelled.
+    pub max_failures: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Course {
+    pub steering: Steering,
+    /// Whether it starts no job, because its first ones all failed.
+    pub is_paused: bool,
+    /// On the machines that it no longer pays for. It is kept only until the batch ends.
+    pub spent: Money,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Update {
+    pub budget: Change<Money>,
+    pub priority: Option<i32>,
+    pub parallel: Change<u32>,
+    /// Ends a pause.
+    pub resume: bool,
+}
+
+/// What becomes of a limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change<T> {
+    #[default]
+    Keep,
+    Lift,
+    Set(T),
+}
+
+impl<T> Change<T> {
+    fn apply_to(self, limit: &mut Option<T>) {
+        match self {
+            Self::Keep => {}
+            Self::Lift => *limit = None,
+            Self::Set(value) => *limit = Some(value),
+        }
+    }
+}
+
+impl Course {
+    /// A sweep pauses if this many jobs fail before any has succeeded.
+    pub const FIRST_FAILURES: u64 = 5;
+
+    pub fn apply(&mut self, update: Update) {
+        let Steering { budget, priority, parallel, .. } = &mut self.steering;
+        update.budget.apply_to(budget);
+        update.parallel.apply_to(parallel);
+        *priority = update.priority.unwrap_or(*priority);
+        self.is_paused &= !update.resume;
+    }
+}

@@ -1,0 +1,209 @@
+//! Where a machine's bill went. The ledger is not stored: it follows from machines and attempts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Attempt, BatchId, JobId, MachineRecord, Outcome};
+
+const DAY_SECONDS: i64 = 24 * 3600;
+
+/// Dollars, or seconds of a whole machine, by what they were spent on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    /// Attempts that have not failed.
+    pub work: f64,
+    /// Until the agent called in.
+    pub boot: f64,
+    /// GPUs without a job, the release, and the unused rest of a billing increment.
+    pub idle: f64,
+    /// Attempts that failed or were lost, and machines that never took a job for a fault of theirs.
+    pub failed: f64,
+}
+
+impl Split {
+    pub fn total(&self) -> f64 {
+        self.work + self.boot + self.idle + self.failed
+    }
+
+    /// Adds `other`, multiplied by `factor`.
+    pub fn add(&mut self, other: Self, factor: f64) {
+        self.work += other.work * factor;
+        self.boot += other.boot * factor;
+        self.idle += other.idle * factor;
+        self.failed += other.failed * factor;
+    }
+}
+
+/// Whom a part of a machine's time is charged to, and when it was spent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Charge {
+    pub batch: Option<BatchId>,
+    /// None where the batch ran no job on the machine.
+    pub job: Option<JobId>,
+    /// Since 1970, in UTC.
+    pub day: i64,
+}
+
+/// The seconds that `machine` is billed for from `since` on. `attempts` are all that it ran.
+///
+/// A running attempt is charged its share of the machine. The rest goes to the batch that last
+/// started a job on it, or that it was rented for, and is spread over that batch's jobs there.
+pub fn charges(
+    machine: &MachineRecord,
+    attempts: &[Attempt],
+    since: Option<Timestamp>,
+    now: Timestamp,
+) -> BTreeMap<Charge, Split> {
+    let (Some(bill), Some(meter)) = (machine.bill(), &machine.meter) else {
+        return BTreeMap::new();
+    };
+    let end = bill.until.unwrap_or(now).max(bill.since);
+    let within = |moment: Timestamp| moment.clamp(bill.since, end);
+    let end_of = |attempt: &Attempt| within(attempt.ended_at.unwrap_or(end));
+    let ready_at = within(machine.ready_at.unwrap_or(end));
+
+    let midnights = (day_of(bill.since) + 1..=day_of(end))
+        .filter_map(|day| Timestamp::from_second(day * DAY_SECONDS).ok());
+    let mut cuts = BTreeSet::from_iter(midnights.chain([bill.since, ready_at, end]));
+    cuts.extend(since.map(within));
+    cuts.extend(attempts.iter().flat_map(|it| [within(it.started_at), end_of(it)]));
+
+    let mut to_start = Vec::from_iter(attempts);
+    to_start.sort_by_key(|attempt| std::cmp::Reverse((attempt.started_at, attempt.id)));
+    let (mut running, mut payer) = (Vec::<&Attempt>::new(), meter.rented_for);
+    let mut charged = BTreeMap::<Charge, Split>::new();
+    // What rounding adds is charged at the end.
+    let ends = cuts.iter().skip(1).copied().chain([bill.paid_until(end)]);
+    for (from, until) in cuts.iter().copied().zip(ends) {
+        while let Some(attempt) = to_start.pop_if(|attempt| within(attempt.started_at) <= from) {
+            payer = Some(attempt.id.job.batch);
+            running.push(attempt);
+        }
+        running.retain(|attempt| end_of(attempt) > from);
+        if since.is_some_and(|since| from < since) {
+            continue;
+        }
+        let (seconds, day) = (until.duration_since(from).as_secs_f64().max(0.0), day_of(from));
+        let used: f64 = running.iter().map(|attempt| attempt.share).sum();
+        for attempt in &running {
+            let job = attempt.id.job;
+            let split = charged.entry(Charge { batch: Some(job.batch), job: Some(job), day });
+            let split = split.or_default();
+            *(if has_failed(attempt) { &mut split.failed } else { &mut split.work }) +=
+                seconds * attempt.share / used.max(1.0);
+        }
+        let split = charged.entry(Charge { batch: payer, job: None, day }).or_default();
+        *match machine.ready_at {
+            None if was_in_vain(machine) => &mut split.failed,
+            Some(_) if from >= ready_at => &mut split.idle,
+            _ => &mut split.boot,
+        } += seconds * (1.0 - used).max(0.0);
+    }
+    spread_over_jobs(charged)
+}
+
+fn spread_over_jobs(charged: BTreeMap<Charge, Split>) -> BTreeMap<Charge, Split> {
+    let (mut spread, overheads): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        charged.into_iter().partition(|(charge, _)| charge.job.is_some());
+    let mut weights = BTreeMap::<Option<BatchId>, Vec<(Option<JobId>, f64)>>::new();
+    for (charge, split) in spread.iter().filter(|(_, split)| split.total() > 0.0) {
+        weights.entry(charge.batch).or_default().push((charge.job, split.total()));
+    }
+    for (charge, overhead) in overheads.into_iter().filter(|(_, split)| split.total() > 0.0) {
+        let jobs = weights.get(&charge.batch).map_or(&[(None, 1.0)][..], Vec::as_slice);
+        let whole: f64 = jobs.iter().map(|(_, weight)| weight).sum();
+        for &(job, weight) in jobs {
+            spread.entry(Charge { job, ..charge }).or_default().add(overhead, weight / whole);
+        }
+    }
+    spread
+}
+
+fn day_of(moment: Timestamp) -> i64 {
+    moment.as_second().div_euclid(DAY_SECONDS)
+}
+
+fn has_failed(attempt: &Attempt) -> bool {
+    let outcome = attempt.report.as_ref().map(|report| &report.outcome);
+    attempt.lost.is_some()
+        || !matches!(
+            outcome,
+            None | Some(Outcome::Exited(0) | Outcome::Cancelled | Outcome::Interrupted(_))
+        )
+}
+
+/// Of a machine whose agent never called in. One that was merely no longer wanted was booting.
+fn was_in_vain(machine: &MachineRecord) -> bool {
+    machine.release_reason.as_ref().is_some_and(|reason| reason != MachineRecord::IDLE)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use stado_core::Metering;
+
+    use super::*;
+    use crate::{MachineId, Meter, Report, WorkerId};
+
+    /// So many minutes after 23:00.
+    fn at(minutes: u64) -> Timestamp {
+        Timestamp::UNIX_EPOCH + Duration::from_mins(23 * 60 + minutes)
+    }
+
+    fn machine(ready: Option<u64>, released: u64) -> MachineRecord {
+        let meter = Meter::new(Metering::by(Duration::from_hours(1)), at(0));
+        MachineRecord {
+            meter: Some(Meter { rented_for: Some(BatchId(1)), ..meter }),
+            ready_at: ready.map(at),
+            released_at: Some(at(released)),
+            release_reason: Some("no agent called in".to_owned()),
+            ..MachineRecord::new(MachineId(1), String::new(), "acme", "", at(0))
+        }
+    }
+
+    /// On one of the machine's two GPUs.
+    fn attempt(id: &str, from: u64, until: u64, code: i32) -> Attempt {
+        Attempt {
+            share: 0.5,
+            ended_at: Some(at(until)),
+            report: Some(Report { outcome: Outcome::Exited(code), log_bytes: 0, output_bytes: 0 }),
+            ..Attempt::new(id.parse().unwrap(), WorkerId::Machine(MachineId(1)), at(from))
+        }
+    }
+
+    /// Each charge's job and day, and its minutes of work, boot, idle and failed time.
+    fn minutes(machine: &MachineRecord, attempts: &[Attempt], since: Option<u64>) -> Vec<String> {
+        let line = |(charge, split): (Charge, Split)| {
+            let job = charge.job.map_or("no job".to_owned(), |job| job.to_string());
+            let minutes = [split.work, split.boot, split.idle, split.failed];
+            format!("{job} day {} {:?}", charge.day, minutes.map(|it| (it / 60.0).round() as u32))
+        };
+        charges(machine, attempts, since.map(at), at(999)).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn every_billed_minute_is_charged_once() {
+        let attempts = [
+            attempt("b1.1.1", 6, 46, 0),
+            attempt("b1.2.1", 6, 26, 1),
+            attempt("b2.0.1", 52, 72, 0),
+        ];
+        let machine = machine(Some(6), 80);
+        let expected = [
+            "b1.1 day 0 [20, 4, 11, 0]",
+            "b1.2 day 0 [0, 2, 5, 10]",
+            "b2.0 day 0 [4, 0, 4, 0]",
+            "b2.0 day 1 [6, 0, 54, 0]",
+        ];
+        assert_eq!(minutes(&machine, &attempts, None), expected);
+        assert_eq!(minutes(&machine, &attempts, Some(70)), ["b2.0 day 1 [1, 0, 49, 0]"]);
+    }
+
+    #[test]
+    fn a_failed_boot_is_its_batchs_and_no_jobs() {
+        assert_eq!(minutes(&machine(None, 20), &[], None), ["no job day 0 [0, 0, 0, 60]"]);
+    }
+}

@@ -1,0 +1,127 @@
+//! What a machine costs, as a function of time.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stado_core::{Metering, Money};
+
+use crate::{BatchId, MachineRecord};
+
+/// How a machine is billed. The terms are its vendor's at the time that it was rented.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Meter {
+    pub metering: Metering,
+    /// For its disk and address for an hour, where its price leaves them out.
+    pub beside: Money,
+    pub since: Timestamp,
+    /// Whether the vendor has said that it had no machine, so that only the rest is billed.
+    pub never_ran: bool,
+    pub rented_for: Option<BatchId>,
+    /// What has been charged to the batches that it served before the present one.
+    pub passed_on: Money,
+    /// Once it is being stopped or released, when that should be over.
+    pub ends_by: Option<Timestamp>,
+}
+
+impl Meter {
+    pub fn new(metering: Metering, since: Timestamp) -> Self {
+        Self {
+            metering,
+            beside: Money::ZERO,
+            since,
+            never_ran: false,
+            rented_for: None,
+            passed_on: Money::ZERO,
+            ends_by: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Bill {
+    /// For an hour.
+    pub rate: Money,
+    pub metering: Metering,
+    pub since: Timestamp,
+    /// When the machine's release was confirmed.
+    pub until: Option<Timestamp>,
+}
+
+impl Bill {
+    /// The end of the increment that the machine is in at `moment`, or that it was released in.
+    pub fn paid_until(&self, moment: Timestamp) -> Timestamp {
+        self.since + self.billed(moment)
+    }
+
+    /// What it comes to if the machine is held until `moment`, or for one that has been released,
+    /// what it came to.
+    pub fn through(&self, moment: Timestamp) -> Money {
+        self.rate.over(self.billed(moment))
+    }
+
+    /// The cost of the time that has passed by `moment`, not rounded up.
+    pub fn accrued(&self, moment: Timestamp) -> Money {
+        self.rate.over(self.age(moment))
+    }
+
+    /// The cost of the increments that were over by `moment`.
+    pub fn before(&self, moment: Timestamp) -> Money {
+        let (age, increment) = (self.age(moment), self.metering.increment.as_millis().max(1));
+        let whole = age.saturating_sub(Duration::from_millis((age.as_millis() % increment) as u64));
+        let over = if whole < self.metering.minimum { Duration::ZERO } else { whole };
+        self.rate.over(self.until.map_or(over, |until| over.min(self.billed(until))))
+    }
+
+    fn billed(&self, moment: Timestamp) -> Duration {
+        self.metering.billed(self.age(self.until.unwrap_or(moment)))
+    }
+
+    fn age(&self, moment: Timestamp) -> Duration {
+        moment.duration_since(self.since).try_into().unwrap_or_default()
+    }
+}
+
+impl MachineRecord {
+    /// None where nothing is billed: the launch was refused, or the machine was never ours. A price
+    /// that is not known counts as nothing.
+    pub fn bill(&self) -> Option<Bill> {
+        let Meter { metering, beside, since, never_ran, .. } = *self.meter.as_ref()?;
+        let price = self.price.filter(|_| !never_ran).unwrap_or_default();
+        Some(Bill { rate: price.saturating_add(beside), metering, since, until: self.released_at })
+    }
+
+    /// Whether it may cost something, and nobody knows how much.
+    pub fn is_unpriced(&self) -> bool {
+        self.price.is_none() && self.meter.as_ref().is_some_and(|meter| !meter.never_ran)
+    }
+
+    /// The batch that pays for whatever of it no job is using.
+    pub fn payer(&self) -> Option<BatchId> {
+        self.rental.as_ref().map(|rental| rental.batch).or(self.meter.as_ref()?.rented_for)
+    }
+
+    /// Whether it is given jobs: it is in service, and no limit has begun to stop it.
+    pub fn takes_jobs(&self) -> bool {
+        self.is_in_service() && self.meter.as_ref().is_none_or(|meter| meter.ends_by.is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_increment_is_charged_from_its_start_and_is_past_only_at_its_end() {
+        let at = |minutes| Timestamp::UNIX_EPOCH + Duration::from_mins(minutes);
+        let metering = Metering::by(Duration::from_hours(1));
+        let held = Bill { rate: Money::cents(200), metering, since: at(10), until: None };
+        let cents = |money: Money| money.as_micros() / 10_000;
+        assert_eq!([0, 70, 71].map(|minutes| cents(held.through(at(minutes)))), [200, 200, 400]);
+        assert_eq!([0, 69, 70].map(|minutes| cents(held.before(at(minutes)))), [0, 0, 200]);
+
+        let released = Bill { until: Some(at(80)), ..held };
+        assert_eq!((cents(released.through(at(999))), released.paid_until(at(0))), (400, at(130)));
+        assert_eq!([129, 999].map(|minutes| cents(released.before(at(minutes)))), [200, 400]);
+    }
+}
