@@ -15,6 +15,7 @@ pub mod fleet_key;
 pub mod instances;
 pub mod logs;
 pub mod market;
+pub mod need;
 pub mod overview;
 pub mod queue;
 pub mod quota;

@@ -1,14 +1,12 @@
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use clap::{Args, value_parser};
-use stado_api::{ApiError, ClientProfile, ErrorCode, Override, SubmitRequest, Submitted, archive};
-use stado_config::Profile;
+use clap::Args;
+use stado_api::{ApiError, ErrorCode, SubmitRequest, Submitted, archive};
 use stado_coordinator::Session;
-use stado_core::{GpuName, GpuNeed, Need, Size, parse_duration};
 use stado_model::{IndexRange, JobSpec};
 
+use super::need::{NeedFlags, client_profile};
 use crate::context::Context;
 use crate::output;
 
@@ -18,30 +16,8 @@ const SEARCH_PATHS: [&str; 5] =
 
 #[derive(Args)]
 pub struct Command {
-    /// The GPU model, and how many on one machine, such as a10 or h100:8
-    #[arg(long, value_name = "NAME[:COUNT]", value_parser = gpu)]
-    gpu: Option<(GpuName, u32)>,
-    /// The memory of each GPU, such as 24 or 24GB
-    #[arg(long, value_name = "SIZE")]
-    vram: Option<Size>,
-    /// Processor cores
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
-    cpus: u32,
-    /// Main memory
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<Size>,
-    /// Free disk
-    #[arg(long, value_name = "SIZE")]
-    disk: Option<Size>,
-    /// Use this provider and no other
-    #[arg(long)]
-    provider: Option<String>,
-    /// The container image, in place of the vendor's; this limits the job to container vendors
-    #[arg(long)]
-    image: Option<String>,
-    /// Rent only preemptible machines
-    #[arg(long)]
-    spot: bool,
+    #[command(flatten)]
+    need: NeedFlags,
     /// The folder to copy and run in, less what .gitignore and .stadoignore name
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
@@ -54,9 +30,6 @@ pub struct Command {
     /// Set a variable to a secret that is masked in the log: this shell's NAME, or a stored field
     #[arg(long, value_name = "NAME[=ROLE#FIELD]")]
     secret: Vec<String>,
-    /// Stop the job after this long, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Option<Duration>,
     /// One job for each index, which it reads from $STADO_INDEX
     #[arg(long, value_name = "FIRST-LAST")]
     array: Option<IndexRange>,
@@ -96,7 +69,7 @@ impl Command {
             request_key: Session::request_key()?,
             range: self.array.unwrap_or_default(),
             steering: Default::default(),
-            spec: JobSpec { secrets: stored, ..self.into_spec(context, profile)? },
+            spec: JobSpec { secrets: stored, ..self.into_spec(context)? },
             secrets: own,
             profile: Some(client_profile(profile)),
         };
@@ -120,31 +93,14 @@ impl Command {
         Ok(request)
     }
 
-    fn into_spec(self, context: &Context, profile: &Profile) -> Result<JobSpec> {
-        let operator = context.operator()?;
-        let provider = self.provider.map(|name| operator.job_provider(&name)).transpose()?;
-        if profile.selection.active().next().is_none() {
-            return Err(no_provider(profile).into());
-        }
-        let mut need = Need::default();
-        need.gpu =
-            (self.gpu.is_some() || self.vram.is_some_and(|vram| vram > Size::ZERO)).then(|| {
-                let (name, count) = self.gpu.map_or((None, 1), |(name, count)| (Some(name), count));
-                GpuNeed::new(name, self.vram.unwrap_or_default(), count)
-            });
-        (need.cpus, need.spot) = (self.cpus, self.spot);
-        (need.memory, need.disk) = (self.memory.unwrap_or_default(), self.disk.unwrap_or_default());
+    fn into_spec(self, context: &Context) -> Result<JobSpec> {
         let search_paths = SEARCH_PATHS.iter().filter_map(|name| {
             Some(((*name).to_owned(), context.environment.get(name).ok()??.to_owned()))
         });
         Ok(JobSpec {
-            need,
-            provider: provider.map(str::to_owned),
             env: self.env.into_iter().collect(),
             host_env: search_paths.collect(),
-            timeout: self.timeout,
-            image: self.image,
-            ..JobSpec::new(stado_model::Command::of(self.command))
+            ..self.need.into_spec(context, stado_model::Command::of(self.command))?
         })
     }
 }
@@ -153,31 +109,6 @@ pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitte
     let submitted = session.write(async |api| api.submit(request).await).await?;
     submitted.warnings.iter().for_each(output::warn);
     Ok(submitted)
-}
-
-fn no_provider(profile: &Profile) -> ApiError {
-    match profile.selection.enabled.first().map(|first| profile.selection.check(first)) {
-        Some(Err(fence)) => fence.into(),
-        _ => ApiError::misconfigured(
-            "no provider is enabled; to run jobs on this host, run `stado config set providers \
-             local` or set WC_PROVIDERS=local",
-        ),
-    }
-}
-
-fn client_profile(profile: &Profile) -> ClientProfile {
-    let overrides = profile.overrides.iter().map(|(path, variable)| {
-        let value = profile.values.get(path).cloned();
-        (path.clone(), Override { variable: variable.clone(), value })
-    });
-    ClientProfile { path: profile.path.clone(), overrides: overrides.collect() }
-}
-
-fn gpu(text: &str) -> Result<(GpuName, u32), String> {
-    let (name, count) = text.rsplit_once(':').unwrap_or((text, "1"));
-    let count = count.trim().parse().ok().filter(|count| *count > 0);
-    let count = count.ok_or("the count must be a whole number from 1, as in h100:8")?;
-    Ok((name.parse().map_err(|error| format!("{error}"))?, count))
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {
