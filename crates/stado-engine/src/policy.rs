@@ -36,6 +36,8 @@ pub struct VendorPolicy {
     pub descriptor: &'static Descriptor,
     /// The account that its machines are logged in to by SSH.
     pub ssh_user: String,
+    /// The scheme and host of its metadata service, unless that is never to be asked.
+    pub metadata_service: Option<String>,
     /// At a marketplace, the registered host that it sells, if not the coordinator's own.
     pub sold_host: Option<String>,
     /// The declared offers, and those that the profile adds.

@@ -30,7 +30,9 @@ impl State {
         }
         let mut waiting: BTreeMap<_, _> =
             plan.waiting.into_iter().map(|wait| (wait.batch, wait.reasons.join("; "))).collect();
+        // Quotes are renewed every minute, which is no news to a batch that already has a reason.
         let reasons: Vec<_> = (self.queue.with_queued_jobs())
+            .filter(|batch| batch.waiting.is_none() || !plan.undecided.contains(&batch.id))
             .map(|batch| (batch.id, waiting.remove(&batch.id).or_else(|| self.stranded(batch))))
             .collect();
         for (batch, reason) in reasons {

@@ -104,6 +104,7 @@ impl State {
         };
         let (worker, rental) = (self.workers.get(&id), record.and_then(|m| m.rental.as_ref()));
         let mut room = match self.capacity_of(id) {
+            Some(capacity) if capacity.is_leaving => return None,
             Some(capacity) => Room::of_host(capacity, rental.map(|rental| &rental.offer)),
             None => Room::of_offer(&rental?.offer, &rental?.need),
         };

@@ -12,7 +12,7 @@ use crate::Order;
 use crate::state::State;
 
 /// How long a price that was higher than its quote stands in for later quotes of that type.
-const SURCHARGE_MEMORY: Duration = Duration::from_hours(6);
+const SURCHARGE_MEMORY: Duration = Duration::from_hours(24);
 
 /// Until when each machine is paid for, and the limit that ends then.
 type Deadlines = BTreeMap<MachineId, (Timestamp, String)>;

@@ -94,6 +94,7 @@ impl Machines {
                     rental.expires_at = now + rental.expires_at.duration_since(record.intended_at);
                 }
                 record.intended_at = record.intended_at.min(now);
+                record.meter.iter_mut().for_each(|meter| meter.since = meter.since.min(now));
                 if let LaunchProgress::Ended(at) = &mut record.launch {
                     *at = now.min(*at);
                 }

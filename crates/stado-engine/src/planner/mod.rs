@@ -97,6 +97,8 @@ pub(crate) struct Plan {
     /// The machines that cannot take a job yet and that a queued job counts on.
     pub awaited: BTreeSet<MachineId>,
     pub waiting: Vec<Wait>,
+    /// The batches for which nothing can be decided until a vendor has quoted.
+    pub undecided: BTreeSet<BatchId>,
 }
 
 #[derive(Debug)]

@@ -56,7 +56,9 @@ impl<'a> Renting<'a> {
                 }
             }
         }
-        if !a_quote_is_awaited {
+        if a_quote_is_awaited {
+            plan.undecided.insert(demand.batch);
+        } else {
             self.rent(plan, demand, quoted);
         }
     }

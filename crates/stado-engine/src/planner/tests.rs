@@ -108,6 +108,7 @@ fn capacity(cards: &[u64]) -> Capacity {
         disk_free: disk,
         gpus,
         cuda: None,
+        is_leaving: false,
     }
 }
 

@@ -25,7 +25,8 @@ struct Run {
 #[test]
 fn over_two_hundred_seeds_the_budget_holds_and_the_ledger_agrees_with_the_bill() {
     if let Ok(seed) = std::env::var("STADO_SEED") {
-        return drop(run(seed.parse().expect("STADO_SEED is a number")));
+        run(seed.parse().expect("STADO_SEED is a number"));
+        return;
     }
     let runs: Vec<Run> = std::thread::scope(|scope| {
         let half = |first| scope.spawn(move || Vec::from_iter((first..SEEDS).step_by(2).map(run)));
@@ -45,7 +46,7 @@ fn over_two_hundred_seeds_the_budget_holds_and_the_ledger_agrees_with_the_bill()
 
 fn run(seed: u64) -> Run {
     let mut world = World::seeded(seed);
-    world.policy.tick = secs(30);
+    world.policy.tick = secs(45);
     for provider in ["acme", "bolt"] {
         draw_vendor(&mut world, provider);
     }
@@ -84,6 +85,9 @@ fn run(seed: u64) -> Run {
     assert!((ledger - world.ledger(Some(batch)).total()).abs() < 1e-9);
     let (over, allowed) = (ledger - bill.as_dollars(), allowance(&world).as_dollars());
     assert!((-1e-4..=allowed).contains(&over), "the ledger is {over} over, and may be {allowed}");
+    if std::env::var("STADO_SEED").is_ok() {
+        println!("{}", world.trace.lines.join("\n"));
+    }
     Run {
         budget,
         bill,
@@ -101,12 +105,12 @@ fn draw_vendor(world: &mut World, provider: &str) {
     world.revise(provider, |vendor| {
         vendor.metering = Metering::by(increment);
         for offer in &mut vendor.offers {
-            offer.price = Some(Money::cents(rng.u64(30..=400) * u64::from(offer.gpus)));
+            offer.price = Some(Money::cents(rng.u64(100..=600) * u64::from(offer.gpus)));
         }
     });
     let site = if provider == "acme" { &mut world.acme } else { &mut world.bolt };
     (site.call_delay, site.answer_delay) = (0..=CALL.as_secs() / 2, 0..=CALL.as_secs() / 2);
-    site.vendor.set_boot_delay(secs(rng.u64(10..=400)));
+    site.vendor.set_boot_delay(secs(rng.u64(10..=BOOT.as_secs())));
     site.vendor.set_release_delay(secs(rng.u64(0..=RELEASE.as_secs())));
     for offer in &site.descriptor.offers {
         site.vendor.set_stock(&offer.instance_type, rng.choice([0, 1, 9, 9]).unwrap());
@@ -114,8 +118,9 @@ fn draw_vendor(world: &mut World, provider: &str) {
     site.vendor.set_stock(&site.descriptor.offers[1].instance_type, rng.usize(1..=3));
 }
 
-/// The longest that a call takes, there and back, and that a release bills for.
+/// The longest that a call takes there and back, that a boot takes, and that a release bills for.
 const CALL: Duration = secs(10);
+const BOOT: Duration = secs(400);
 const RELEASE: Duration = secs(40);
 
 fn mishap(world: &mut World) {
@@ -147,6 +152,8 @@ fn allowance(world: &World) -> Money {
             Some(reason) if reason.contains("failed to boot") => grace + tick + CALL * 2,
             // Its link's silence, its allowance to reconnect, a list, and a read.
             Some(reason) if reason.contains("instance gone") => secs(35 + 30) + tick + CALL * 2,
+            // Stopped while it booted, before its loss or a late stock-out was known.
+            _ if machine.ready_at.is_none() => BOOT,
             _ => Duration::ZERO,
         };
         let bill = machine.bill()?;

@@ -88,6 +88,7 @@ impl Agent {
                 disk,
                 disk_free: disk,
                 cuda: "12.4".parse().ok().filter(|_| !gpus.is_empty()),
+                is_leaving: false,
                 gpus,
             },
             run: 0,

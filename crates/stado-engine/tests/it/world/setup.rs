@@ -102,6 +102,7 @@ pub fn vendor_policy(descriptor: &'static Descriptor) -> VendorPolicy {
         sold_host: None,
         descriptor,
         ssh_user: descriptor.ssh_user.to_owned(),
+        metadata_service: None,
         offers: descriptor.offers.clone(),
         account: Ok(KEY.to_owned()),
         misconfigured: None,
