@@ -48,4 +48,7 @@ pub struct Cost {
     pub seconds: Split,
     /// Whether it leaves out a machine whose price is not known.
     pub incomplete: bool,
+    /// Where this is all that a batch with a budget has cost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget_usd: Option<f64>,
 }

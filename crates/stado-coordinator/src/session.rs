@@ -7,8 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use stado_api::{ApiError, Client, ClientError, ErrorCode};
+use stado_api::{ApiError, Client, ClientError, ErrorCode, Page};
 use stado_config::{Home, Profile};
+use stado_model::QueueState;
 use stado_store::{Objects, Store};
 use tempfile::TempDir;
 use tokio::net::{UnixListener, UnixStream};
@@ -90,6 +91,28 @@ impl Session {
             }
         }
         call(&self.client).await.map_err(|error| self.explain(error))
+    }
+
+    /// As [`write`](Self::write), for a question. It refuses to start a coordinator that would
+    /// begin to run queued jobs, and to rent for them.
+    pub async fn consult<T>(
+        &self,
+        call: impl AsyncFn(&Client) -> Result<T, ClientError>,
+    ) -> Result<T> {
+        match call(&self.client).await {
+            Err(ClientError::Unreachable) => {}
+            answer => return answer.map_err(|error| self.explain(error)),
+        }
+        let status = self.read(async |api| api.progress(None, Page::default()).await).await?;
+        if status.counts.queued > 0 && status.queue == QueueState::Open {
+            return Err(ApiError::new(
+                ErrorCode::Refused,
+                "prices come from a coordinator, and starting one would also start the queued jobs \
+                 that `stado status` lists; run `stado coordinator` to let them go on, or `stado \
+                 cancel` them, and ask again",
+            ));
+        }
+        self.write(call).await
     }
 
     /// Returns once something may have changed, which on the first call is at once.

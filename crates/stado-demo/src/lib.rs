@@ -12,22 +12,24 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use serde::Serialize;
-use stado_api::{ApiError, Client, ClientError, ErrorCode, Page, Status, SubmitRequest};
+use stado_api::{ApiError, Client, ClientError, CostQuery, ErrorCode, Page, Status, SubmitRequest};
 use stado_config::{Environment, Home, Profile};
 use stado_coordinator::{Coordinator, Lifetime};
 use stado_core::{Money, Need};
-use stado_model::{Command, JobSpec, JobState, Target};
+use stado_model::{Command, JobSpec, JobState, Placement, Steering, Target};
 use stado_ops::Operator;
 use tokio::sync::oneshot;
 
 use crate::hosts::Hosts;
-use crate::scene::Scene;
+use crate::scene::{Scene, Stall};
 use crate::story::Story;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
 const JOBS: &str = "1-9";
 const JOB: &str = r#"sleep 1; echo "index $STADO_INDEX on GPU $CUDA_VISIBLE_DEVICES""#;
+/// By it `cheapest` knows that the jobs are short.
+const TIMEOUT: Duration = Duration::from_mins(1);
 const LONGEST: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Serialize)]
@@ -77,9 +79,9 @@ async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
     let registry = scene.registry();
     let profile = Profile::load(home, &environment, &registry).map_err(ApiError::misconfigured)?;
     let operator = Operator { home, profile: &profile, registry: &registry };
-    for stall in &scene.stalls {
-        for (offer, total) in stall.descriptor.offers.iter().zip(stall.quotas) {
-            operator.set_quota(stall.descriptor.id, offer.quota_key(), Some(*total), None).await?;
+    for Stall { descriptor, quota, .. } in &scene.stalls {
+        for offer in &descriptor.offers {
+            operator.set_quota(descriptor.id, offer.quota_key(), Some(*quota), None).await?;
         }
     }
     Coordinator::start(home.clone(), environment, registry).await
@@ -95,30 +97,36 @@ async fn play(
     let need = Need::vram(scene::VRAM);
     let request = SubmitRequest {
         request_key: "demo".to_owned(),
-        spec: JobSpec { need: need.clone(), ..JobSpec::new(Command::Shell(JOB.to_owned())) },
+        spec: JobSpec {
+            need: need.clone(),
+            timeout: Some(TIMEOUT),
+            placement: Some(Placement::Cheapest),
+            ..JobSpec::new(Command::Shell(JOB.to_owned()))
+        },
         range: JOBS.parse().map_err(ApiError::broken)?,
-        steering: Default::default(),
+        steering: Steering { budget: Some(scene::BUDGET), ..Steering::default() },
         secrets: Default::default(),
         profile: None,
     };
+    let preview = client.preview(&request).await.map_err(failure)?;
     let submitted = client.submit(&request).await.map_err(failure)?;
-    let mut story = Story::new(tell);
-    story.introduce(scene, &submitted, &need);
+    let mut story = Story::new(tell, scene, &preview);
+    story.introduce(&submitted, &need);
 
     let (sweep, page) =
         (Some(Target::Batch(submitted.batch)), Page { from: 0, limit: submitted.jobs });
     let mut has_lost_a_machine = false;
     let status = loop {
-        let status = client.status(sweep, page).await.map_err(failure)?;
-        story.catch_up(scene, &status);
+        let status = client.progress(sweep, page).await.map_err(failure)?;
+        story.catch_up(&status);
         for stall in &scene.stalls {
             hosts.follow(&stall.vendor).await.map_err(ApiError::broken)?;
         }
         if status.counts.unfinished() == 0 && status.machines.is_empty() {
             break status;
         }
-        if let Some(name) = victim(&status).filter(|_| !has_lost_a_machine) {
-            scene.lose(name);
+        if let Some(name) = victim(&status, scene.unlucky()).filter(|_| !has_lost_a_machine) {
+            scene.unlucky().lose(name);
             story.say(&format!("{name} dies in the middle of a job"));
             has_lost_a_machine = true;
         }
@@ -126,7 +134,8 @@ async fn play(
     };
 
     let vendors = || scene.stalls.iter().map(|stall| &stall.vendor);
-    story.conclude(scene, &status);
+    let ledger = client.cost(CostQuery::default()).await.map_err(failure)?;
+    story.conclude(&status, &ledger);
     Ok(Summary {
         jobs_succeeded: status.counts.succeeded,
         machines_rented: vendors().map(|vendor| vendor.history().len()).sum(),
@@ -135,9 +144,10 @@ async fn play(
     })
 }
 
-/// Once the sweep is under way, the machine of the job that has the longest still to run.
-fn victim(status: &Status) -> Option<&str> {
-    let running = status.jobs.iter().rfind(|job| job.state == JobState::Running)?;
+/// Once the sweep is under way, a machine of this vendor that runs a job.
+fn victim<'a>(status: &'a Status, stall: &Stall) -> Option<&'a str> {
+    let mut running = status.jobs.iter().filter(|job| job.state == JobState::Running);
+    let running = running.rfind(|job| job.provider.as_deref() == Some(stall.descriptor.id))?;
     running.machine.as_deref().filter(|_| status.counts.succeeded > 0)
 }
 

@@ -4,48 +4,61 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use stado_core::registry::{Provider, Registry};
-use stado_core::{Accelerator, Descriptor, Money, Offer, Size};
-use stado_sim::{SimProvider, SystemClock, Vendor};
+use stado_core::{Accelerator, Descriptor, Metering, Money, Offer, Size};
+use stado_sim::{Operation, SimProvider, SystemClock, Vendor};
 
 pub(crate) const VRAM: Size = Size::gib(24);
+/// It keeps three machines for as long as a budget must be able to, and not a fourth.
+pub(crate) const BUDGET: Money = Money::cents(200);
+const MINUTE: Duration = Duration::from_mins(1);
+const HOUR: Duration = Duration::from_hours(1);
 
-static EAST: LazyLock<Descriptor> = LazyLock::new(|| {
-    descriptor("sim-east", &[("small", "nvidia-a10", 24, 75), ("large", "nvidia-l40s", 48, 140)])
+/// The one that the ladder would take first is the dearest, and the lowest price is for whole hours.
+static VENDORS: LazyLock<[Descriptor; 4]> = LazyLock::new(|| {
+    [
+        descriptor("sim-east", "nvidia-l40s", 48, 100, MINUTE),
+        descriptor("sim-north", "nvidia-a5000", 24, 55, HOUR),
+        descriptor("sim-south", "nvidia-a10", 24, 85, MINUTE),
+        descriptor("sim-west", "nvidia-l4", 24, 60, MINUTE),
+    ]
 });
-static WEST: LazyLock<Descriptor> =
-    LazyLock::new(|| descriptor("sim-west", &[("standard", "nvidia-l4", 24, 80)]));
 
-/// Each offer is a type, its GPU, that GPU's GiB, and cents an hour.
-fn descriptor(id: &'static str, offers: &[(&str, &str, u64, u64)]) -> Descriptor {
+/// A vendor of one type of machine, at so many `cents` an hour.
+fn descriptor(
+    id: &'static str,
+    gpu: &str,
+    gib: u64,
+    cents: u64,
+    increment: Duration,
+) -> Descriptor {
+    let mut offer = Offer::gpu("standard", 1, Accelerator::new(gpu, Size::gib(gib)));
+    offer.price = Some(Money::cents(cents));
     let mut descriptor = Descriptor::new(id, id);
     descriptor.credential_fields = &[];
-    descriptor.offers.extend(offers.iter().map(|&(instance_type, gpu, gib, cents)| {
-        let mut offer = Offer::gpu(instance_type, 1, Accelerator::new(gpu, Size::gib(gib)));
-        offer.price = Some(Money::cents(cents));
-        offer
-    }));
+    descriptor.offers.push(offer);
+    descriptor.metering = Metering::by(increment);
     descriptor
 }
 
 pub(crate) struct Scene {
-    /// In order of preference.
-    pub stalls: [Stall; 2],
+    /// In the order of `providers`.
+    pub stalls: [Stall; 4],
 }
 
 /// One vendor, and what the operator has declared for it.
 pub(crate) struct Stall {
     pub descriptor: &'static Descriptor,
     pub vendor: Vendor,
-    /// For each of its offers in turn.
-    pub quotas: &'static [u32],
+    pub quota: u32,
 }
 
 impl Scene {
-    /// The preferred vendor has quota for more small machines than it has in stock.
+    /// The cheapest vendor has quota for more machines than it has in stock.
     pub fn new() -> Self {
-        let stalls = [Stall::new(&EAST, &[2, 1]), Stall::new(&WEST, &[1])];
-        stalls[0].vendor.set_stock("small", 1);
-        Self { stalls }
+        let [east, north, south, west] = &*VENDORS;
+        let west = Stall::new(west, 2);
+        west.vendor.set_stock("standard", 1);
+        Self { stalls: [Stall::new(east, 2), Stall::new(north, 1), Stall::new(south, 1), west] }
     }
 
     pub fn registry(&self) -> Registry {
@@ -57,21 +70,36 @@ impl Scene {
         registry
     }
 
-    pub fn lose(&self, name: &str) {
-        for Stall { vendor, .. } in &self.stalls {
-            vendor.machines().iter().filter(|m| m.name == name).for_each(|m| vendor.lose(&m.id));
-        }
+    /// The dearest vendor, so that the budget can pay for another of the same.
+    pub fn unlucky(&self) -> &Stall {
+        &self.stalls[0]
     }
 }
 
 impl Stall {
-    fn new(descriptor: &'static Descriptor, quotas: &'static [u32]) -> Self {
+    fn new(descriptor: &'static Descriptor, quota: u32) -> Self {
         let vendor = Vendor::new(descriptor.offers.clone(), SystemClock);
         // A vendor without credential fields is called with an empty key.
         vendor.add_key("", "demo");
         vendor.set_boot_delay(Duration::from_secs(1));
-        vendor.set_billing_increment(Duration::from_mins(1));
-        vendor.set_ended_shown_for(Duration::from_mins(1));
-        Self { descriptor, vendor, quotas }
+        vendor.set_billing_increment(descriptor.metering.increment);
+        vendor.set_ended_shown_for(MINUTE);
+        Self { descriptor, vendor, quota }
+    }
+
+    pub fn increment(&self) -> &'static str {
+        if self.descriptor.metering.increment == HOUR { "hour" } else { "minute" }
+    }
+
+    pub fn has_refused(&self) -> bool {
+        self.vendor.call_count(Operation::Launch) > self.vendor.history().len()
+    }
+
+    pub fn lose(&self, name: &str) {
+        self.vendor
+            .machines()
+            .iter()
+            .filter(|m| m.name == name)
+            .for_each(|m| self.vendor.lose(&m.id));
     }
 }

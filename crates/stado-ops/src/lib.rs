@@ -19,6 +19,7 @@ mod quota_requests;
 mod release;
 mod resources;
 mod setup;
+mod spend;
 mod ssh;
 
 use std::sync::Arc;
@@ -39,6 +40,7 @@ pub use quota_requests::{FiledRequest, FiledRequests, Petition};
 pub use release::Owners;
 pub use resources::{AssetRow, Census, ComputeRow, Enumeration};
 pub use setup::{Allowance, Enabled, KeySource, Question, Setup};
+pub use spend::{Spend, Tally};
 pub use ssh::Visit;
 use stado_api::{ApiError, ErrorCode};
 use stado_config::{Home, Profile};

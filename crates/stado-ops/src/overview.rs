@@ -1,11 +1,11 @@
-//! Jobs, fleet and quota at a glance, from the configured stores and the enabled adapters alone.
+//! Jobs, fleet, quota and spend at a glance, from the configured stores and the enabled adapters alone.
 
 use futures_util::future::join;
 use serde::Serialize;
 use stado_api::ApiError;
 use stado_model::{BatchId, Counts, QueueState};
 
-use crate::{ComputeRow, Host, Operator, QuotaRow, Result};
+use crate::{ComputeRow, Host, Operator, QuotaRow, Result, Spend};
 
 #[derive(Debug, Serialize)]
 pub struct Overview {
@@ -14,6 +14,7 @@ pub struct Overview {
     pub fleet: FleetOverview,
     /// Of the active vendors; unknown while the overlay cannot be read.
     pub quota: Option<Vec<QuotaRow>>,
+    pub spend: Spend,
     pub warnings: Vec<String>,
     /// Why a part is unknown.
     #[serde(skip)]
@@ -56,7 +57,8 @@ impl Operator<'_> {
         };
         let (jobs, first_error) =
             (self.jobs_overview().await?, inventory.first_error.or(quota_error));
-        Ok(Overview { coordinator_running, jobs, fleet, quota, warnings, first_error })
+        let spend = self.spend().await?;
+        Ok(Overview { coordinator_running, jobs, fleet, quota, spend, warnings, first_error })
     }
 
     async fn jobs_overview(&self) -> Result<JobsOverview> {

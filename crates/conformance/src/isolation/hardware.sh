@@ -37,6 +37,18 @@ echo '127.0.0.1 localhost' >/etc/hosts
 printf %s "$GPUS" >/etc/simulated-gpus
 touch /var/log/stub-calls.log
 
+# Each job takes a core, so a machine of several GPUs must not seem to have only this host's.
+if [ -n "${CORES-}" ]; then
+  cc -shared -fPIC -DCORES="$CORES" -o /usr/lib/simulated-cores.so -x c - <<'C'
+int sched_getaffinity(int pid, unsigned long bytes, unsigned char *mask) {
+  for (unsigned long i = 0; i < bytes; i++) mask[i] = 0;
+  for (unsigned long i = 0; i < CORES && i / 8 < bytes; i++) mask[i / 8] |= 1 << i % 8;
+  return 0;
+}
+C
+  echo /usr/lib/simulated-cores.so >/etc/ld.so.preload
+fi
+
 stub() {
   rm -f "/usr/sbin/$1" "/usr/bin/$1"
   printf '#!/bin/sh\n%s\n' "$2" >"/usr/bin/$1"
@@ -47,7 +59,9 @@ for name in shutdown poweroff reboot halt systemctl; do
   stub "$name" "echo $name \"\$@\" >>/var/log/stub-calls.log"
 done
 stub nvidia-smi '
-if [ $# != 0 ] && [ "$*" != "--query-gpu=index,name,memory.total,memory.free --format=csv,noheader,nounits" ]; then
+if [ $# = 0 ]; then
+  echo "| NVIDIA-SMI 570.86.15    Driver Version: 570.86.15    CUDA Version: 12.8    |"
+elif [ "$*" != "--query-gpu=index,name,memory.total,memory.free --format=csv,noheader,nounits" ]; then
   echo "the simulated nvidia-smi does not know: $*" >&2
   exit 2
 fi

@@ -63,6 +63,9 @@ impl Machine {
     pub(super) fn power_on(network: &Network, instance: Instance) -> Result<Self> {
         let mut unshare = program("unshare");
         unshare.args(["--mount", "--net"]).env("GPUS", gpu_listing(&instance.offer));
+        if let Some(cores) = instance.offer.cpus.filter(|_| instance.offer.gpus > 1) {
+            unshare.env("CORES", cores.to_string());
+        }
         let contents = match &instance.container {
             Some(container) => {
                 unshare.env("IMAGE", &container.image);

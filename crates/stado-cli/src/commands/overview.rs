@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use stado_ops::{ComputeRow, Host, Overview};
 
-use super::{quota, status};
+use super::{cost, quota, status};
 use crate::context::Context;
 use crate::failure;
 use crate::output::{self, dollars, or_unknown};
@@ -12,7 +12,7 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
     let (operator, session) = (context.operator()?, context.session()?);
     let overview = operator.overview(session.has_coordinator().await).await?;
     context.output.report(&overview, || {
-        let sections = [jobs, machines, hosts, quotas].map(|section| section(&overview));
+        let sections = [jobs, machines, hosts, quotas, spend].map(|section| section(&overview));
         Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
     })?;
     overview.warnings.iter().for_each(output::warn);
@@ -53,6 +53,12 @@ fn hosts(Overview { fleet, .. }: &Overview) -> Option<String> {
     let all = fleet.hosts.len();
     (all > 0)
         .then(|| format!("Hosts: {all} registered, {connected} connected, {draining} draining"))
+}
+
+fn spend(overview: &Overview) -> Option<String> {
+    cost::spend_table(&overview.spend, |it| {
+        it.budget_usd.is_some() || it.usd > 0.0 || it.incomplete
+    })
 }
 
 /// A cloud lists every accelerator that it has, most of them with no quota.

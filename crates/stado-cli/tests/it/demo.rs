@@ -8,15 +8,29 @@ fn the_demo_survives_a_stock_out_and_a_lost_machine_and_leaves_nothing() {
     stado.env("TMPDIR", temporary.path());
     let demo = stado.run(&["demo", "--json"]).success();
 
-    for line in ["out of stock", "one rung up the ladder", "dies", "is put back: instance gone"] {
+    for line in [
+        "the cheapest for each job",
+        "out of stock",
+        "the next cheapest, as sim-west is out of stock and sim-south is out of quota",
+        "the budget of b1 ($2.00) pays for no more machines",
+        "dies",
+        "is put back: instance gone",
+    ] {
         assert_contains(&demo.stderr, line);
     }
     assert_contains(&demo.stderr, "on its second attempt");
     let summary = demo.json();
     assert_eq!((&summary["jobs_succeeded"], &summary["machines_left"]), (&9.into(), &0.into()));
     let rented = summary["machines_rented"].as_f64().unwrap();
+    let bill = summary["cost_usd"].as_f64().unwrap();
     // A minute of the cheapest machine each, at the least.
-    assert!(rented >= 3.0 && summary["cost_usd"].as_f64().unwrap() >= rented * 0.0125, "{summary}");
+    assert!(rented >= 3.0 && (rented * 0.01..=2.0).contains(&bill), "{summary}");
+    assert!(!demo.stderr.contains("sim-north rents"), "{}", demo.stderr);
+    let total = demo.stderr.lines().find(|line| line.contains("in all")).unwrap();
+    let dollars =
+        Vec::from_iter(total.split('$').skip(1).map(|it| it.trim().parse::<f64>().unwrap()));
+    let (printed, ledger) = (dollars[0], dollars[1]);
+    assert!((printed - bill).abs() < 1e-4 && (printed..=2.0).contains(&ledger), "{total}");
     assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
     assert!(!stado.home().exists());
 }

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::{Query, State};
 use jiff::Timestamp;
 use stado_api::{Cost, CostQuery, CostReport, CostRow, Grouping};
+use stado_core::Money;
 use stado_model::ledger::{self, Charge, Split};
 use stado_model::{JobId, MachineId, MachineRecord, Target};
 use stado_store::Store;
@@ -52,6 +53,15 @@ pub(super) async fn report(
             add(&mut total, machine, seconds);
         }
     }
+    // A part of a batch's cost says nothing of how much of its budget is left.
+    if since.is_none() && !matches!(id, Some(Target::Job(_))) {
+        total.budget_usd = budget_of(&store, id).await?;
+        for (key, cost) in &mut rows {
+            if let Key::Work(target) = key {
+                cost.budget_usd = budget_of(&store, Some(*target)).await?;
+            }
+        }
+    }
     let row = |(key, cost)| CostRow { key: name_of(key), cost: rounded(cost) };
     Ok(Json(CostReport { total: rounded(total), by, rows: rows.into_iter().map(row).collect() }))
 }
@@ -71,6 +81,12 @@ pub(super) async fn of_jobs(
         }
     }
     Ok(costs.into_iter().map(|(job, cost)| (job, rounded(cost))).collect())
+}
+
+async fn budget_of(store: &Store, target: Option<Target>) -> Result<Option<f64>, Failure> {
+    let Some(Target::Batch(id)) = target else { return Ok(None) };
+    let budget = store.batch(id).await?.and_then(|batch| batch.course.steering.budget);
+    Ok(budget.map(Money::as_dollars))
 }
 
 async fn charges_of(

@@ -150,9 +150,14 @@ impl State {
         let paid_by_others = machines.iter().filter_map(|it| Some(it.meter.as_ref()?.passed_on));
         let (running, ending) = self.bills(machines.iter().copied());
         let until = self.clock.now + self.policy.limits.max_lifetime;
+        // The batch of a dry run has no id that a person could use.
+        let (name, update) = match self.queue.batch(id) {
+            Some(_) => (format!("the budget of {id}"), format!("stado update {id} ")),
+            None => ("its budget".to_owned(), String::new()),
+        };
         Some(Account {
-            name: format!("the budget of {id} ({budget})"),
-            remedy: format!("stado update {id} --budget DOLLARS"),
+            name: format!("{name} ({budget})"),
+            remedy: format!("{update}--budget DOLLARS"),
             limit: budget.saturating_add(paid_by_others.sum()).saturating_sub(batch.course.spent),
             windows: vec![Window { from: Timestamp::MIN, until }],
             running,

@@ -18,6 +18,8 @@ const NAMING_A_PROVIDER: &[&str] = &[
     "quota requests --provider P",
     "submit --provider P --vram 24 -- true",
     "run --provider P --vram 24 -- true",
+    "submit --dry-run --provider P --vram 24 -- true",
+    "offers --provider P",
     "market --provider P status",
     "market --provider P list --price 1 --yes",
     "market --provider P unlist",

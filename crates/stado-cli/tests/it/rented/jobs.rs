@@ -67,3 +67,19 @@ fn the_key_reaches_no_machine_job_log_or_store_though_the_vendor_repeats_it() {
         assert!(!holds_key(&bytes.unwrap_or_default()), "{}", path.display());
     }
 }
+
+#[test]
+#[ignore = "needs root, unshare, ip, curl and cc"]
+fn eight_jobs_share_one_machine_of_eight_gpus_each_with_its_own() {
+    let Some(rig) = Rig::booting() else { return };
+    rig.stado.json(&["quota", "set", "lambda", "nvidia-tesla-v100-16gb", "--total", "8"]);
+    // None ends until all eight run, each on a device that no other has.
+    let line = "mkdir -p /var/tmp/held && mkdir /var/tmp/held/$CUDA_VISIBLE_DEVICES || exit 1
+        until [ $(ls /var/tmp/held | wc -l) = 8 ]; do sleep 0.1; done; echo $CUDA_VISIBLE_DEVICES";
+    rig.stado.json(&["submit", "--gpu", "v100", "--array", "1-8", "--", line]);
+    rig.stado.spawn(&["wait", "b1"]).finish().success();
+    let logs = rig.stado.run(&["logs", "b1"]).success().stdout;
+    let mut devices = Vec::from_iter(logs.lines());
+    devices.sort_unstable();
+    assert_eq!((devices.concat().as_str(), rig.vendor.history().len()), ("01234567", 1));
+}

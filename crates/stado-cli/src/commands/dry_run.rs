@@ -1,0 +1,143 @@
+//! `--dry-run`: what a submission would start, rent and wait for.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+use stado_api::SubmitRequest;
+use stado_coordinator::Session;
+use stado_core::Money;
+use stado_model::{Placement, Preview, Prospect};
+
+use super::prospect::{self, OfferRow};
+use crate::context::Context;
+use crate::output::{self, counted};
+
+/// Of the offers that come before one that is rented.
+const MOST_CAUSES: usize = 3;
+
+#[derive(Serialize)]
+struct Rental<'a> {
+    #[serde(flatten)]
+    offer: OfferRow<'a>,
+    machines: u32,
+    reason: String,
+}
+
+/// Refuses what a submit would refuse. The request needs no working folder.
+pub async fn report(context: &Context, session: &Session, request: &SubmitRequest) -> Result<()> {
+    session.consult(async |api| api.check(request).await).await?;
+    let preview = session.consult(async |api| api.preview(request).await).await?;
+    let jobs = u64::from(request.range.count());
+    let rental = |(index, (offer, machines)): (usize, &'_ (Prospect, u32))| {
+        json!(Rental { offer: offer.into(), machines: *machines, reason: reason(&preview, index) })
+    };
+    let document = json!({
+        "dry_run": true,
+        "placement": preview.placement,
+        "jobs": jobs,
+        "jobs_starting_now": preview.on_hand,
+        "jobs_after_boot": after_boot(&preview, jobs),
+        "jobs_waiting": preview.left,
+        "waiting": preview.waiting,
+        "rent": Vec::from_iter(preview.rentals.iter().enumerate().map(rental)),
+        "machines": machines(&preview),
+        "usd_per_hour": hourly_total(&preview).map(Money::as_dollars),
+        "cheaper": preview.cheaper.as_ref().map(OfferRow::from),
+    });
+    context.output.report(&document, || {
+        let (count, need) = (counted(jobs as usize, "job"), &request.spec.need);
+        let mut parts = vec![format!("Of {count} needing {need}:\n{}", fates(&preview, jobs))];
+        parts.extend(rentals(&preview));
+        parts.extend(preview.cheaper.as_ref().map(cheaper));
+        let shown = preview.rentals.iter().map(|(offer, _)| offer).chain(&preview.cheaper);
+        parts.extend(Some(prospect::legend(shown).join("\n")).filter(|it| !it.is_empty()));
+        parts.push("This was a dry run: nothing is queued or rented.".to_owned());
+        parts.join("\n\n")
+    })
+}
+
+/// On the machines that would be rented, and on those that are booting already.
+fn after_boot(preview: &Preview, jobs: u64) -> u64 {
+    jobs.saturating_sub(preview.on_hand + preview.left)
+}
+
+fn machines(preview: &Preview) -> u32 {
+    preview.rentals.iter().map(|(_, machines)| machines).sum()
+}
+
+/// With what is billed beside them. None if a price is not known.
+fn hourly_total(preview: &Preview) -> Option<Money> {
+    let price = |(it, machines): &(Prospect, u32)| {
+        let each = it.offer.price?.saturating_add(it.beside);
+        Some(Money::micros(each.as_micros().saturating_mul((*machines).into())))
+    };
+    preview.rentals.iter().map(price).sum()
+}
+
+fn fates(preview: &Preview, jobs: u64) -> String {
+    let fates = [
+        (preview.on_hand, "would start at once, on hosts and machines that you have"),
+        (after_boot(preview, jobs), "would start when a machine has booted"),
+        (preview.left, "would wait:"),
+    ];
+    let fates = fates.iter().filter(|(count, _)| *count > 0);
+    let mut lines = Vec::from_iter(fates.map(|(count, fate)| format!("  {count} {fate}")));
+    // A paused queue holds up even the jobs that have a place.
+    let indent = if preview.left > 0 { "    " } else { "  but " };
+    lines.extend(preview.waiting.iter().map(|reason| format!("{indent}{reason}")));
+    lines.join("\n")
+}
+
+fn rentals(preview: &Preview) -> Option<String> {
+    let rows = preview.rentals.iter().enumerate().map(|(index, (offer, machines))| {
+        [
+            machines.to_string(),
+            offer.provider.clone(),
+            prospect::kind(offer),
+            prospect::gpus(offer),
+            prospect::hourly(offer),
+            reason(preview, index),
+        ]
+    });
+    let table = output::table(["RENT", "PROVIDER", "TYPE", "GPUS", "HOURLY", "REASON"], rows);
+    let is_estimate = preview.rentals.iter().any(|(it, _)| it.offer.price_date.is_some());
+    let total = hourly_total(preview).map_or("an unknown price".to_owned(), |total| {
+        format!("{}{total} an hour", if is_estimate { "~" } else { "" })
+    });
+    let machines = counted(machines(preview) as usize, "machine");
+    (!preview.rentals.is_empty()).then(|| format!("{table}\nIn all, {machines} at {total}."))
+}
+
+/// Why the `index`th rental is chosen, with what rules out the offers before it.
+fn reason(preview: &Preview, index: usize) -> String {
+    let chosen = &preview.rentals[index].0;
+    let rank = match (preview.placement, index) {
+        (Placement::Ladder, 0) => "first on the ladder",
+        (Placement::Ladder, _) => "next on the ladder",
+        (Placement::Cheapest, _) if chosen.cost_per_job.is_none() => "no priced offer can be had",
+        (Placement::Cheapest, 0) => "cheapest for each job",
+        (Placement::Cheapest, _) => "next cheapest",
+    };
+    let is_other = |it: &&Prospect| (&it.provider, &it.offer) != (&chosen.provider, &chosen.offer);
+    let mut causes = Vec::new();
+    // Offers without quota are most of a catalogue, and nobody expects them.
+    for offer in preview.offers.iter().take_while(is_other).filter(|it| it.quota_left.is_some()) {
+        causes.extend(offer.passed_over.as_deref().filter(|cause| !causes.contains(cause)));
+    }
+    causes.truncate(MOST_CAUSES);
+    match (index, causes.as_slice()) {
+        (0, []) => format!("{rank} among those with quota"),
+        (0, causes) => format!("{rank} that can be had ({})", causes.join("; ")),
+        _ => rank.to_owned(),
+    }
+}
+
+fn cheaper(offer: &Prospect) -> String {
+    format!(
+        "Cheaper for each job: {} {} ({}) at {} an hour. Add `--placement cheapest` to take it.",
+        offer.provider,
+        prospect::kind(offer),
+        prospect::gpus(offer),
+        prospect::hourly(offer)
+    )
+}
