@@ -1,22 +1,27 @@
 //! The agent's one loop: orders in, and capacity, logs and results out.
 
+mod ending;
+
 use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use stado_api::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
-use stado_model::{AttemptId, Capacity, Greeting, JobSpec, Outcome, Report, SecretValues};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, watch};
+use stado_model::{AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome, Report, SecretValues};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{self, JoinError, JoinSet};
 use tokio::time::{Instant, MissedTickBehavior};
 
-use crate::absence::{self, Absence, Verdict};
+use self::ending::Leaving;
+pub use self::ending::run;
+use crate::absence::Absence;
+use crate::checkpoint::Checkpoint;
 use crate::delivery::Deliveries;
-use crate::download::Downloads;
+use crate::download::{Download, Downloads};
 use crate::folder::{Folder, Note, random_hex};
+use crate::funding::Funds;
 use crate::host::{self, Gpus, Host};
 use crate::job::{Job, Log, Order};
 use crate::link::{self, Endpoint, Event, Outlet};
@@ -42,9 +47,16 @@ struct Agent<'a> {
     deliveries: Deliveries,
     running: HashMap<AttemptId, Running>,
     tasks: JoinSet<Report>,
-    logged: Arc<Notify>,
+    /// Told when there is more of a log or a checkpoint to send.
+    written: Arc<Notify>,
+    events: mpsc::Receiver<Event>,
     connection: Option<Connection>,
+    heard_at: Instant,
     absence: Option<Absence>,
+    funds: Funds,
+    /// When it last tried to end its machine for want of funds.
+    released_at: Option<Instant>,
+    leaving: Option<Leaving>,
 }
 
 /// An attempt whose task has yet to end.
@@ -52,10 +64,20 @@ struct Running {
     task: task::Id,
     order: watch::Sender<Order>,
     workdir: Workdir,
+    checkpoint: Weak<Download>,
+    /// Why the agent itself stops it.
+    interruption: Option<&'static str>,
     began: Instant,
     has_gpus: bool,
     /// Whether its id was given to a new attempt while it was being abandoned.
     is_in_the_way: bool,
+}
+
+impl Running {
+    fn awaits_download(&self) -> bool {
+        self.workdir.awaits_download()
+            || self.checkpoint.upgrade().is_some_and(|download| download.is_under_way())
+    }
 }
 
 struct Connection {
@@ -64,36 +86,6 @@ struct Connection {
     told: Capacity,
     /// None once fresh figures are owed, however little they have changed.
     told_at: Option<Instant>,
-}
-
-pub async fn run(folder: &Folder, endpoint: Endpoint) -> Result<(), AgentError> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(AgentError::System)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(AgentError::System)?;
-    let mut signalled = std::pin::pin!(async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    });
-    let mut agent = tokio::select! {
-        agent = Agent::new(folder, endpoint) => agent?,
-        () = &mut signalled => return Ok(()),
-    };
-    // A job that the same signal killed must not be reported as failed.
-    let was_signalled = tokio::select! {
-        biased;
-        () = &mut signalled => true,
-        _ = agent.serve() => false,
-    };
-    let (enrolment, children) = (agent.endpoint.enrolment().cloned(), agent.children.clone());
-    agent.shut_down().await;
-    if let Some(enrolment) = enrolment.filter(|_| !was_signalled) {
-        tokio::select! {
-            () = signalled => {}
-            () = absence::after_dismissal(&enrolment, &children) => {}
-        }
-    }
-    Ok(())
 }
 
 impl<'a> Agent<'a> {
@@ -108,54 +100,48 @@ impl<'a> Agent<'a> {
         let gpus = Gpus::watch(children.clone(), patience).await;
         Ok(Self {
             folder,
+            events: link::open(endpoint.clone()),
             endpoint,
             run: random_hex::<16>().map_err(AgentError::System)?,
             host: Host::new(folder.root().to_owned(), gpus).map_err(AgentError::System)?,
             measured_at: Instant::now(),
             children,
             downloads: Downloads::new(scratch.clone()),
-            workdirs: Workdirs::new(scratch.clone()),
+            workdirs: Workdirs::new(scratch.clone(), folder.prepared()),
             scratch,
             deliveries,
             running: HashMap::new(),
             tasks: JoinSet::new(),
-            logged: Arc::default(),
+            written: Arc::default(),
             connection: None,
+            heard_at: Instant::now(),
             absence: Some(Absence::new()),
+            funds: Funds::load(folder.funding()),
+            released_at: None,
+            leaving: None,
         })
     }
 
     async fn serve(&mut self) -> ControlFlow<()> {
-        let mut events = link::open(self.endpoint.clone());
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.send_what_is_due();
+            if self.has_left() {
+                return Break(());
+            }
             let outlet = self.connection.as_ref().map(|connection| &connection.outlet);
             let crowded = outlet.filter(|outlet| !outlet.has_room_for_chunk());
             let room = OptionFuture::from(crowded.map(Outlet::room));
             tokio::select! {
                 _ = ticks.tick() => self.tick()?,
-                Some(event) = events.recv() => self.handle(event)?,
+                Some(event) = self.events.recv() => self.handle(event)?,
                 Some(ended) = self.tasks.join_next_with_id() => self.ended(ended),
                 () = self.scratch.freed() => self.host.measure_space(),
-                () = self.logged.notified() => {}
+                () = self.written.notified() => {}
                 Some(()) = room => {}
             }
         }
-    }
-
-    /// Unfinished attempts leave no result, so the coordinator runs their jobs elsewhere.
-    async fn shut_down(mut self) {
-        self.connection = None;
-        for running in self.running.values() {
-            running.order.send_replace(Order::Abandon);
-        }
-        while let Some(ended) = self.tasks.join_next_with_id().await {
-            self.ended(ended);
-        }
-        self.host.gpus.close().await;
-        self.scratch.clone().empty().await;
     }
 
     fn tick(&mut self) -> ControlFlow<()> {
@@ -163,27 +149,12 @@ impl<'a> Agent<'a> {
         self.host.measure_cpus();
         self.host.measure_space();
         self.measured_at = Instant::now();
-
-        let is_welcomed = self.connection.as_ref().is_some_and(|link| link.is_welcomed);
-        // An attempt that waits for its bundle would wait for ever.
-        if is_welcomed || self.running.values().any(|job| !job.workdir.awaits_download()) {
-            self.absence = None;
-            return Continue(());
-        }
-        let has_results = self.deliveries.has_results();
-        let absence = self.absence.get_or_insert_with(Absence::new);
-        match absence.verdict(self.endpoint.enrolment(), has_results, Instant::now()) {
-            Verdict::Wait => {}
-            Verdict::Exit => {
-                tracing::info!("leaving: there is no coordinator, and no job runs");
-                return Break(());
-            }
-            Verdict::Release(line) => absence::release_machine(line, &self.children),
-        }
-        Continue(())
+        self.keep_to_budget();
+        self.mind_absence()
     }
 
     fn handle(&mut self, event: Event) -> ControlFlow<()> {
+        self.heard_at = Instant::now();
         match event {
             Event::Opened(outlet) => self.greet(outlet),
             Event::Closed => self.hang_up(),
@@ -228,10 +199,11 @@ impl<'a> Agent<'a> {
                     connection.is_welcomed = true;
                 }
                 self.absence = None;
+                self.funds.set(None);
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start { attempt, spec, gpus, secrets } => {
-                self.start(attempt, spec, gpus, secrets);
+            ToAgent::Start { attempt, spec, gpus, secrets, checkpoint } => {
+                self.start(attempt, spec, gpus, secrets, checkpoint);
             }
             ToAgent::Stop { attempt } => {
                 if let Some(Running { order, .. }) = self.running.get(&attempt) {
@@ -243,14 +215,23 @@ impl<'a> Agent<'a> {
             ToAgent::NoBundle { bundle, reason } => self.downloads.refused(&bundle, &reason),
             ToAgent::Dismiss { reason } => {
                 tracing::info!("dismissed: {reason}");
+                self.workdirs.discard_prepared();
                 return Break(());
             }
-            ToAgent::Funded { .. } | ToAgent::Heartbeat | ToAgent::Unknown => {}
+            ToAgent::Funded { funding } => self.funds.set(funding),
+            ToAgent::Heartbeat | ToAgent::Unknown => {}
         }
         Continue(())
     }
 
-    fn start(&mut self, id: AttemptId, spec: Arc<JobSpec>, gpus: Vec<u32>, secrets: SecretValues) {
+    fn start(
+        &mut self,
+        id: AttemptId,
+        spec: Arc<JobSpec>,
+        gpus: Vec<u32>,
+        secrets: SecretValues,
+        saved: Option<Bundle>,
+    ) {
         if self.deliveries.holds(id) {
             return;
         }
@@ -259,28 +240,50 @@ impl<'a> Agent<'a> {
             return;
         }
         let files = self.folder.attempt(id);
-        let workdir = self.workdirs.get(id.job.batch, spec.bundle.as_ref(), &mut self.downloads);
-        let log_bytes = self.deliveries.begin(id, files.clone());
-        let log = Log::new(files.log(), log_bytes, self.logged.clone());
-        let (order, orders) = watch::channel(Order::Run);
+        let workdir = self.workdirs.get(id.job.batch, &spec, &mut self.downloads);
+        let (log_bytes, outbox) = self.deliveries.begin(id, files.clone());
+        let log = Log::new(files.log(), log_bytes, self.written.clone());
+        let mut checkpoint =
+            Checkpoint::new(files.clone(), self.scratch.clone(), outbox, self.written.clone());
+        let download = saved.map(|archive| checkpoint.start_from(archive, &mut self.downloads));
+        let interruption = self.leaving.as_ref().map(|leaving| leaving.reason);
+        let (order, orders) = watch::channel(interruption.map_or(Order::Run, |_| Order::Interrupt));
         let has_gpus = !gpus.is_empty();
         let hidden =
             self.endpoint.enrolment().map(|e| e.secret_variables.clone()).unwrap_or_default();
         let job = Job { id, spec, gpus, secrets, files, hidden_variables: hidden, order: orders };
-        let job = job.run(workdir.clone(), log, self.children.clone(), self.host.gpus.clone());
+        let job = job.run(
+            workdir.clone(),
+            checkpoint,
+            log,
+            self.children.clone(),
+            self.host.gpus.clone(),
+        );
         let (task, began) = (self.tasks.spawn(job).id(), Instant::now());
-        let running = Running { task, order, workdir, began, has_gpus, is_in_the_way: false };
+        let running = Running {
+            task,
+            order,
+            workdir,
+            checkpoint: download.unwrap_or_default(),
+            interruption,
+            began,
+            has_gpus,
+            is_in_the_way: false,
+        };
         self.running.insert(id, running);
     }
 
     fn ended(&mut self, ended: Result<(task::Id, Report), JoinError>) {
-        let (task, report) = ended.unwrap_or_else(|error| {
+        let (task, mut report) = ended.unwrap_or_else(|error| {
             let outcome = Outcome::Broke(format!("the agent failed: {error}"));
             (error.id(), Report { outcome, log_bytes: 0, output_bytes: 0 })
         });
         let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
             return;
         };
+        if let (Some(reason), Outcome::Cancelled) = (running.interruption, &report.outcome) {
+            report.outcome = Outcome::Interrupted(reason.to_owned());
+        }
         let files = self.folder.attempt(id);
         if *running.order.borrow() == Order::Abandon {
             self.scratch.throw_away(files.root());

@@ -1,8 +1,9 @@
 //! The agent's folder.
 //!
 //! ```text
-//! agent.lock, agent.key, enrolment.json
-//! attempts/b7.3.1/   until its result is stored: record, log, outputs.tar.zst, the job's folders
+//! agent.lock, agent.key, enrolment.json, funding.json
+//! attempts/b7.3.1/   until its result is stored: record, log, two archives, the job's folders
+//! prepared/          until their batch ends: working folders that have a setup
 //! work/              for one run of the agent: working folders, bundles, what is being deleted
 //! ```
 
@@ -12,7 +13,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stado_model::{AttemptId, Report};
+use stado_model::{AttemptId, Bundle, Report};
 
 use crate::AgentError;
 
@@ -42,6 +43,7 @@ impl Folder {
         }
         let folder = Self { root, _lock: lock };
         make(&folder.attempts())?;
+        make(&folder.prepared())?;
         make(&folder.work())?;
         Ok(folder)
     }
@@ -58,8 +60,16 @@ impl Folder {
         AttemptFiles(self.attempts().join(id.to_string()))
     }
 
+    pub fn prepared(&self) -> PathBuf {
+        self.root.join("prepared")
+    }
+
     pub fn work(&self) -> PathBuf {
         self.root.join("work")
+    }
+
+    pub fn funding(&self) -> PathBuf {
+        self.root.join("funding.json")
     }
 
     /// The secret that a machine's token is bound to. It is on disk before it is returned, since a
@@ -99,7 +109,13 @@ pub struct AttemptFiles(PathBuf);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
-    Started { pid: i32, started: u64, boot: String },
+    Started {
+        pid: i32,
+        started: u64,
+        boot: String,
+    },
+    /// What its packed checkpoint is.
+    Checkpointed(Bundle),
     Ended(Report),
 }
 
@@ -122,6 +138,10 @@ impl AttemptFiles {
 
     pub fn checkpoint(&self) -> PathBuf {
         self.0.join("checkpoint")
+    }
+
+    pub fn packed_checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint.tar.zst")
     }
 
     pub fn tmp(&self) -> PathBuf {

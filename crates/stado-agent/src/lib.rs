@@ -1,4 +1,4 @@
-//! Stado's agent: host capacity, the job runner, logs and outputs. Not public API.
+//! Stado's agent: host capacity, the job runner, logs, checkpoints and outputs. Not public API.
 //!
 //! One task, in `agent`, holds what the coordinator is told. The link, each attempt and the GPU
 //! probe are tasks beside it, and whatever takes time in step with a folder's size runs on a
@@ -7,13 +7,17 @@
 
 mod absence;
 mod agent;
+mod checkpoint;
 mod delivery;
 mod download;
 mod folder;
+mod funding;
 mod host;
 mod job;
 mod link;
 mod linux;
+mod notice;
+mod prepared;
 mod process;
 mod recovery;
 mod scratch;

@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
 use stado_core::Size;
@@ -20,9 +21,10 @@ pub struct Scratch {
     freed: Arc<Notify>,
 }
 
-/// A path in the scratch folder. Whatever is there is deleted when this is dropped.
+/// A path. Whatever is there is deleted when this is dropped, unless it has been spared.
 pub struct Place {
     pub path: PathBuf,
+    is_spared: AtomicBool,
     scratch: Scratch,
 }
 
@@ -49,8 +51,15 @@ impl Scratch {
     }
 
     pub fn place(&self, label: &str) -> Place {
-        let name = format!("{label}-{:012x}", fastrand::u64(..1 << 48));
-        Place { path: self.root.join(name), scratch: self.clone() }
+        self.place_in(&self.root, label)
+    }
+
+    pub fn place_in(&self, folder: &Path, label: &str) -> Place {
+        self.place_at(folder.join(format!("{label}-{:012x}", fastrand::u64(..1 << 48))))
+    }
+
+    pub fn place_at(&self, path: PathBuf) -> Place {
+        Place { path, is_spared: AtomicBool::new(false), scratch: self.clone() }
     }
 
     /// Frees the name at once, and the space soon.
@@ -79,9 +88,17 @@ impl Scratch {
     }
 }
 
+impl Place {
+    pub fn spare(&self) {
+        self.is_spared.store(true, Ordering::Relaxed);
+    }
+}
+
 impl Drop for Place {
     fn drop(&mut self) {
-        self.scratch.delete_later(std::mem::take(&mut self.path));
+        if !*self.is_spared.get_mut() {
+            self.scratch.delete_later(std::mem::take(&mut self.path));
+        }
     }
 }
 

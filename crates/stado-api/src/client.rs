@@ -7,9 +7,10 @@ use stado_model::{
     AttemptId, BatchId, Bundle, MachineId, MarketOrder, Preview, QueueState, Target, Update,
 };
 
+use crate::table::PackedTable;
 use crate::{
-    ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, ReleaseRequest, Status,
-    SubmitRequest, Submitted,
+    ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, ReleaseRequest, RerunRequest,
+    Status, SubmitRequest, Submitted,
 };
 
 /// The job API. Every call is safe to repeat.
@@ -37,14 +38,26 @@ impl Client {
         json(self.0.post(url("batches/check")).json(request)).await
     }
 
+    /// Sends nothing if the coordinator has it.
     pub async fn put_bundle(&self, bundle: &Bundle, archive: &Path) -> Result<()> {
+        let url = url(&format!("bundles/{}", bundle.sha256));
+        if json::<u64>(self.0.get(format!("{url}/size"))).await? == bundle.bytes {
+            return Ok(());
+        }
         let file = tokio::fs::File::open(archive).await.map_err(|error| {
             let problem = format!("cannot read {}: {error}", archive.display());
             ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
         })?;
         let stream = tokio_util::io::ReaderStream::with_capacity(file, 256 << 10);
-        let put = self.0.put(url(&format!("bundles/{}", bundle.sha256)));
-        json(put.body(reqwest::Body::wrap_stream(stream))).await
+        json(self.0.put(url).body(reqwest::Body::wrap_stream(stream))).await
+    }
+
+    pub async fn put_table(&self, PackedTable { table, bytes }: &PackedTable) -> Result<()> {
+        json(self.0.put(url(&format!("tables/{}", table.object.sha256))).body(bytes.clone())).await
+    }
+
+    pub async fn rerun(&self, request: &RerunRequest) -> Result<Submitted> {
+        json(self.0.post(url("batches/rerun")).json(request)).await
     }
 
     pub async fn submit(&self, request: &SubmitRequest) -> Result<Submitted> {

@@ -3,9 +3,10 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stado_core::Money;
 use stado_model::{
-    AttemptId, BatchId, Counts, IndexRange, JobId, JobSpec, JobState, QueueState, SecretValues,
-    Steering,
+    AttemptId, BatchId, Change, Counts, IndexRange, JobId, JobSpec, JobState, QueueState,
+    SecretValues, Steering, Target,
 };
 
 use crate::MachineStatus;
@@ -22,6 +23,25 @@ pub struct SubmitRequest {
     #[serde(default)]
     pub steering: Steering,
     /// Where the client shares the coordinator's host.
+    pub profile: Option<ClientProfile>,
+}
+
+impl SubmitRequest {
+    /// In bytes of JSON. A job's command and environment must also fit in one message to its agent.
+    pub const LARGEST: usize = 1 << 20;
+}
+
+/// For a new batch of the same jobs, under the same limits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RerunRequest {
+    /// As for a submit.
+    pub request_key: String,
+    pub target: Target,
+    /// Whether to leave out the jobs that succeeded.
+    #[serde(default)]
+    pub failed: bool,
+    #[serde(default)]
+    pub budget: Change<Money>,
     pub profile: Option<ClientProfile>,
 }
 
@@ -81,6 +101,14 @@ pub struct Status {
 pub struct JobStatus {
     pub id: JobId,
     pub batch: BatchId,
+    /// Its `$STADO_INDEX`.
+    pub index: u32,
+    /// Its number in the batch that first held it, which a rerun keeps.
+    pub origin: u32,
+    /// Its values of the grid's variables.
+    pub parameters: BTreeMap<String, String>,
+    /// Its line of a batch file.
+    pub command: Option<String>,
     pub state: JobState,
     pub exit_code: Option<i32>,
     pub attempts: u32,
@@ -113,6 +141,8 @@ pub struct AttemptStatus {
 pub struct BatchStatus {
     pub id: BatchId,
     pub command: String,
+    /// The names of its grid's variables, in the order given.
+    pub parameters: Vec<String>,
     pub indexes: IndexRange,
     /// No job from this index on has been started.
     pub next_index: u32,
@@ -122,6 +152,8 @@ pub struct BatchStatus {
     pub budget_usd: Option<f64>,
     pub priority: i32,
     pub parallel: Option<u32>,
+    pub max_failures: Option<u32>,
+    pub retries: u32,
     /// Whether it starts no job, because its first ones all failed.
     pub paused: bool,
 }

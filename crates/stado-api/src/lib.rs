@@ -3,18 +3,21 @@
 
 pub mod archive;
 pub mod link;
+pub mod table;
 
 mod client;
 mod cost;
 mod error;
 mod jobs;
 mod machines;
+mod text_file;
 
 pub use client::{Client, ClientError};
 pub use cost::{Cost, CostQuery, CostReport, CostRow, Grouping};
 pub use error::{ApiError, ErrorCode};
 pub use jobs::{
-    AttemptStatus, BatchStatus, ClientProfile, JobStatus, Override, Page, ProviderStatus, Status,
-    SubmitRequest, Submitted,
+    AttemptStatus, BatchStatus, ClientProfile, JobStatus, Override, Page, ProviderStatus,
+    RerunRequest, Status, SubmitRequest, Submitted,
 };
 pub use machines::{FleetRequest, MachineStatus, ReleaseRequest, StrayMachine, check_host_name};
+pub use text_file::TextFile;

@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, azure, billing, cancel, capabilities, config, coordinator, credentials, demo, doctor,
-    fleet, instances, logs, market, overview, queue, quota, reference, resources, results, run,
-    setup, ssh, status, submit, wait,
+    agent, azure, billing, cancel, capabilities, config, coordinator, cost, credentials, demo,
+    doctor, fleet, instances, logs, market, offers, overview, queue, quota, reference, rerun,
+    resources, results, run, setup, ssh, status, submit, update, wait,
 };
 use crate::context::Context;
 
@@ -29,7 +29,7 @@ pub enum Command {
     Setup(Box<setup::Command>),
     /// Run a job: submit it, follow its log and fetch its outputs
     Run(run::Command),
-    /// Queue a job and return
+    /// Queue a job or a sweep, and return
     Submit(submit::Command),
     /// Show a job, a batch, or a summary of recent work
     Status(status::Command),
@@ -41,9 +41,17 @@ pub enum Command {
     Wait(wait::Command),
     /// Cancel a job or batch
     Cancel(cancel::Command),
+    /// Change the limits of a batch that is under way, or end its pause
+    Update(update::Command),
+    /// Run a job or batch again, as a new batch
+    Rerun(rerun::Command),
     /// Open a shell on the machine of a job, or forward ports from it
     Ssh(ssh::Command),
-    /// Show the jobs, the fleet and the quota at a glance; exits non-zero if a part is unknown
+    /// List the offers for a job in the order in which they would be tried, with price and stock
+    Offers(offers::Command),
+    /// Show what rented machines have cost, split into work, boot, idle and failed time
+    Cost(cost::Command),
+    /// Show the jobs, fleet, quota and spend at a glance; exits non-zero if a part is unknown
     Overview,
     /// Check the profile, the stores and each enabled provider; exits 1 if a check fails
     Doctor,
@@ -102,9 +110,13 @@ impl Command {
             Self::Capabilities(command) => command.run(context)?,
             Self::Submit(command) => command.run(context).await?,
             Self::Status(command) => command.run(context).await?,
+            Self::Offers(command) => command.run(context).await?,
+            Self::Cost(command) => command.run(context).await?,
             Self::Logs(command) => command.run(context).await?,
             Self::Results(command) => command.run(context).await?,
             Self::Cancel(command) => command.run(context).await?,
+            Self::Update(command) => command.run(context).await?,
+            Self::Rerun(command) => command.run(context).await?,
             Self::Billing(command) => command.run(context).await?,
             Self::Coordinator(command) => command.run(context).await?,
             Self::Agent(command) => command.run(context).await?,

@@ -8,8 +8,9 @@ use stado_api::{AttemptStatus, JobStatus, Page};
 use stado_coordinator::{Changes, Session};
 use stado_model::{AttemptId, Target};
 
-use crate::commands::status::first_unstarted;
+use crate::commands::status::{self, first_unstarted};
 use crate::output;
+use crate::progress::Progress;
 
 /// Its place is kept between calls, so a call that is dropped midway repeats and loses nothing.
 pub struct Follower<'a, W> {
@@ -30,6 +31,7 @@ pub struct Follower<'a, W> {
     printed: Option<AttemptId>,
     last_waiting: Option<String>,
     changes: Changes,
+    progress: Progress,
 }
 
 impl<'a, W: Write> Follower<'a, W> {
@@ -47,6 +49,7 @@ impl<'a, W: Write> Follower<'a, W> {
             printed: None,
             last_waiting: None,
             changes: Changes::default(),
+            progress: Progress::new(),
         }
     }
 
@@ -59,6 +62,7 @@ impl<'a, W: Write> Follower<'a, W> {
         while !self.print(true).await? {
             self.session.next_change(&mut self.changes).await?;
         }
+        self.clear_progress();
         Ok(())
     }
 
@@ -69,10 +73,15 @@ impl<'a, W: Write> Follower<'a, W> {
 
     /// Writes to standard error, on a line of its own where the two streams share a terminal.
     pub fn note(&mut self, message: impl Display) {
+        self.clear_progress();
         if std::mem::take(&mut self.is_mid_line) {
             output::note("");
         }
         output::note(message);
+    }
+
+    pub fn clear_progress(&mut self) {
+        self.progress.clear();
     }
 
     /// Returns whether it has come to the end.
@@ -92,6 +101,10 @@ impl<'a, W: Write> Follower<'a, W> {
                 }
                 if stop_at_unfinished && !job.state.is_final() {
                     self.tell_waiting(job.waiting.as_ref());
+                    // It would be drawn over the part of a line that a job has printed.
+                    if self.narrate && !self.is_mid_line {
+                        self.progress.show(status.counts);
+                    }
                     return Ok(false);
                 }
                 self.next_index = job.id.index + 1;
@@ -117,6 +130,14 @@ impl<'a, W: Write> Follower<'a, W> {
         }
         let started = self.printing.filter(|(printing, _)| *printing == id);
         let mut offset = started.map_or(0, |(_, offset)| offset);
+        if started.is_none() && id.number > 1 {
+            self.end_line()?;
+            let earlier = job.history.iter().find(|earlier| earlier.id.number + 1 == id.number);
+            // One that was lost has been told of already.
+            if let Some(AttemptStatus { log_bytes: Some(_), reason: Some(reason), .. }) = earlier {
+                self.note(format!("{}: attempt {} ended: {reason}", job.id, id.number - 1));
+            }
+        }
         if started.is_none() && !of_several && (self.narrate || id.number > 1) {
             let again = if id.number > 1 { " again" } else { "" };
             self.note(format!(
@@ -132,8 +153,9 @@ impl<'a, W: Write> Follower<'a, W> {
                 break;
             }
             if offset == 0 && of_several {
-                self.note(format!("==> {} <==", job.id));
+                self.note(heading(job, id));
             }
+            self.clear_progress();
             self.has_reader = output::pass_on(&mut self.sink, &part)?;
             self.is_mid_line = !part.ends_with(b"\n");
             offset += part.len() as u64;
@@ -142,12 +164,19 @@ impl<'a, W: Write> Follower<'a, W> {
         if attempt.ended_at.is_some() {
             self.printed = Some(id);
             // Two jobs must not share a line.
-            if of_several && std::mem::take(&mut self.is_mid_line) {
-                self.has_reader = output::pass_on(&mut self.sink, b"\n")?;
+            if of_several {
+                self.end_line()?;
             }
             if let (None, Some(reason)) = (attempt.log_bytes, &attempt.reason) {
                 self.note(format!("{}: attempt {} was lost: {reason}", job.id, id.number));
             }
+        }
+        Ok(())
+    }
+
+    fn end_line(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.is_mid_line) {
+            self.has_reader = output::pass_on(&mut self.sink, b"\n")?;
         }
         Ok(())
     }
@@ -158,4 +187,10 @@ impl<'a, W: Write> Follower<'a, W> {
             self.last_waiting = Some(reason.clone());
         }
     }
+}
+
+fn heading(job: &JobStatus, attempt: AttemptId) -> String {
+    let again = (attempt.number > 1).then(|| format!("(attempt {})", attempt.number));
+    let parts = [Some(job.id.to_string()), status::particulars(job, false), again];
+    format!("==> {} <==", parts.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }

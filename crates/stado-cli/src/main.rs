@@ -6,7 +6,9 @@ mod context;
 mod daemon;
 mod failure;
 mod follow;
+mod job_file;
 mod output;
+mod progress;
 mod wiring;
 
 use std::process::ExitCode;
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli, output: Output) -> Result<ExitCode> {
+    let cli = job_file::apply(cli)?;
     // One thread: most commands are over in less time than a pool of workers takes to start.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;

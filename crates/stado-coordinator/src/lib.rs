@@ -2,14 +2,17 @@
 #![doc(hidden)]
 
 mod arms;
+mod checkpoints;
 mod coordinator;
 mod credentials;
 mod doors;
+mod grants;
 mod http;
 mod hub;
 mod identity;
 mod job_secrets;
 mod link;
+mod rows;
 mod runtime;
 mod session;
 mod settings;

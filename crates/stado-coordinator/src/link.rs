@@ -1,24 +1,23 @@
-//! The coordinator's end of an agent's link. Logs and outputs go straight to the object store;
-//! the engine hears of a result only once they are durable.
+//! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
+//! object store; the engine hears of a result only once they are durable.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use stado_api::link::{
-    CHUNK_BYTES, Chunk, HEARTBEAT, Identity, Received, SILENCE, Stream, ToAgent, ToCoordinator,
-    VERSION,
+    Chunk, HEARTBEAT, Identity, SILENCE, Stream, ToAgent, ToCoordinator, VERSION,
 };
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, Order, secrets};
-use stado_model::{AttemptId, Bundle, Outcome, Report, WorkerId};
-use stado_store::Key;
+use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
 use tokio::sync::mpsc;
 use tokio::time::{interval, timeout};
 
+use crate::grants::{Grants, invalid};
 use crate::hub::{Hub, Input};
 use crate::job_secrets::{Start, Starts};
 
@@ -34,8 +33,7 @@ type Sink = SplitSink<WebSocket, Message>;
 struct Link {
     hub: Arc<Hub>,
     id: LinkId,
-    /// The attempts that this agent may write to, each with the bundle that it may read.
-    grants: Mutex<BTreeMap<AttemptId, Option<Bundle>>>,
+    grants: Grants,
 }
 
 pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
@@ -55,7 +53,7 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
         return drop(send(&mut sink, &ToAgent::Dismiss { reason }).await);
     };
 
-    let link = Link { id: hub.next_link(), hub, grants: Mutex::default() };
+    let link = Link { id: hub.next_link(), grants: Grants::new(hub.clone()), hub };
     let (orders, ordered) = mpsc::unbounded_channel();
     let (fetches, fetched) = mpsc::channel(64);
     let (name, on_this_host) = (greeting.name.clone(), u32::from(door == Door::OwnerSocket));
@@ -98,13 +96,13 @@ impl Link {
                 Message::Binary(frame) => {
                     let chunk =
                         Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
-                    self.store(chunk).await?;
+                    self.grants.write(chunk).await?;
                     continue;
                 }
                 Message::Text(text) => match serde_json::from_str(&text)? {
                     ToCoordinator::Capacity { capacity } => Event::Capacity { link, capacity },
                     ToCoordinator::Finished { attempt, report } => {
-                        self.seal(attempt, &report).await?;
+                        self.grants.seal(attempt, &report).await?;
                         Event::Finished { link, attempt, report }
                     }
                     ToCoordinator::Fetch { bundle, offset } => {
@@ -118,37 +116,6 @@ impl Link {
             };
             self.hub.send(Input::Event(event)).await;
         }
-    }
-
-    /// A chunk of an attempt that is no longer this agent's is dropped.
-    async fn store(&self, chunk: Chunk) -> io::Result<()> {
-        let records = &self.hub.records;
-        let (attempt, key) = match chunk.stream {
-            Stream::Log(attempt) => (attempt, Key::log(&records.namespace, attempt)),
-            Stream::Outputs(attempt) => (attempt, Key::outputs(&records.namespace, attempt)),
-            Stream::Bundle(_) => return Err(invalid("a chunk of a bundle")),
-        };
-        if self.grants().contains_key(&attempt) {
-            records.objects.write_at(&key, chunk.offset, chunk.bytes).await?;
-            self.hub.note_change();
-        }
-        Ok(())
-    }
-
-    /// Makes what the attempt left durable, and closes it to further writes.
-    async fn seal(&self, attempt: AttemptId, report: &Report) -> io::Result<()> {
-        if self.grants().remove(&attempt).is_none() {
-            return Ok(());
-        }
-        let records = &self.hub.records;
-        let log = (Key::log(&records.namespace, attempt), report.log_bytes);
-        let outputs = (Key::outputs(&records.namespace, attempt), report.output_bytes);
-        for (key, bytes) in [log, outputs] {
-            if bytes > 0 && records.objects.sync(&key).await? < bytes {
-                return Err(invalid("a result before all of its bytes"));
-            }
-        }
-        Ok(())
     }
 
     /// Orders go ahead of bundles, which are sent a chunk at a time in between.
@@ -165,8 +132,10 @@ impl Link {
         loop {
             tokio::select! {
                 biased;
-                order = orders.recv() => {
-                    if self.holds_back(order.as_ref(), &mut starts).await {
+                mut order = orders.recv() => {
+                    if self.ends_without_row(order.as_mut()).await
+                        || self.holds_back(order.as_ref(), &mut starts).await
+                    {
                         sink.flush().await.map_err(io::Error::other)?;
                         continue;
                     }
@@ -181,10 +150,7 @@ impl Link {
                 }
                 Some((ready, secrets)) = starts.next() => for start in ready {
                     match &secrets {
-                        Ok(secrets) => {
-                            self.grants().insert(start.attempt, start.spec.bundle.clone());
-                            send(sink, &start.with(secrets.clone())).await?;
-                        }
+                        Ok(secrets) => send(sink, &self.start(start, secrets.clone()).await).await?,
                         Err(error) => self.end(start.attempt, Outcome::Broke(error.to_string())).await,
                     }
                 },
@@ -200,6 +166,15 @@ impl Link {
                 }
             }
         }
+    }
+
+    /// Narrows a start to its job's own part of the sweep, or ends it if that cannot be read.
+    async fn ends_without_row(&self, order: Option<&mut Order>) -> bool {
+        let Some(Order::Start { attempt, spec, .. }) = order else { return false };
+        let narrowed = crate::rows::narrow(&self.hub.records.objects, attempt.job, spec).await;
+        let Err(problem) = narrowed else { return false };
+        self.end(*attempt, Outcome::Broke(problem)).await;
+        true
     }
 
     /// A start waits here while its secrets are read, and other orders pass it. The agent has not
@@ -220,6 +195,19 @@ impl Link {
         }
     }
 
+    /// A job whose checkpoint cannot be read must not start from nothing, so its attempt is ended
+    /// here and the agent gets only a heartbeat.
+    async fn start(&self, start: Start, secrets: SecretValues) -> ToAgent {
+        match self.grants.start(start.attempt, &start.spec).await {
+            Ok(checkpoint) => start.with(secrets, checkpoint),
+            Err(error) => {
+                let problem = format!("cannot restore the checkpoint: {error}");
+                self.end(start.attempt, Outcome::Broke(problem)).await;
+                ToAgent::Heartbeat
+            }
+        }
+    }
+
     /// Ends an attempt that was never sent.
     async fn end(&self, attempt: AttemptId, outcome: Outcome) {
         let report = Report { outcome, log_bytes: 0, output_bytes: 0 };
@@ -230,24 +218,17 @@ impl Link {
     async fn message_for(&self, order: Option<Order>, version: u32) -> io::Result<Option<ToAgent>> {
         Ok(Some(match order {
             Some(Order::Welcome(attempts)) => {
-                let (records, mut received) = (&self.hub.records, Vec::new());
+                let mut received = Vec::new();
                 for (attempt, spec) in attempts {
-                    self.grants().insert(attempt, spec.bundle.clone());
-                    let size = async |key| records.objects.size(&key).await;
-                    received.push(Received {
-                        attempt,
-                        log_bytes: size(Key::log(&records.namespace, attempt)).await?,
-                        output_bytes: size(Key::outputs(&records.namespace, attempt)).await?,
-                    });
+                    received.push(self.grants.resume(attempt, &spec).await?);
                 }
                 ToAgent::Welcome { version, received }
             }
             Some(Order::Start { attempt, spec, gpus }) => {
-                self.grants().insert(attempt, spec.bundle.clone());
-                Start { attempt, spec, gpus }.with(Default::default())
+                self.start(Start { attempt, spec, gpus }, SecretValues::default()).await
             }
             Some(Order::Forget(attempt)) => {
-                self.grants().remove(&attempt);
+                self.grants.revoke(attempt);
                 ToAgent::Forget { attempt }
             }
             Some(Order::Stop(attempt)) => ToAgent::Stop { attempt },
@@ -265,12 +246,7 @@ impl Link {
         bundle: Bundle,
         offset: u64,
     ) -> io::Result<Option<(Bundle, u64)>> {
-        let granted = self.grants().values().flatten().any(|granted| *granted == bundle);
-        let bytes = if granted {
-            self.hub.records.objects.read(&Key::bundle(&bundle), offset, CHUNK_BYTES).await?
-        } else {
-            Vec::new()
-        };
+        let bytes = self.grants.read(&bundle, offset).await?;
         let end = offset.saturating_add(bytes.len() as u64);
         if !bytes.is_empty() {
             let chunk =
@@ -279,14 +255,10 @@ impl Link {
             return Ok((end < bundle.bytes).then_some((bundle, end)));
         }
         if end < bundle.bytes {
-            let reason = "its working folder is not in the coordinator's store".to_owned();
+            let reason = "it is not in the coordinator's store".to_owned();
             send(sink, &ToAgent::NoBundle { bundle, reason }).await?;
         }
         Ok(None)
-    }
-
-    fn grants(&self) -> MutexGuard<'_, BTreeMap<AttemptId, Option<Bundle>>> {
-        self.grants.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -301,8 +273,4 @@ async fn send(sink: &mut Sink, message: &ToAgent) -> io::Result<()> {
 
 fn text_of(message: &ToAgent) -> io::Result<Message> {
     Ok(Message::text(serde_json::to_string(message)?))
-}
-
-fn invalid(what: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("the agent sent {what}"))
 }

@@ -16,6 +16,11 @@ pub struct Steering {
     pub max_failures: Option<u32>,
 }
 
+impl Steering {
+    /// The lowest is its negative.
+    pub const HIGHEST_PRIORITY: i32 = 1000;
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Course {
     pub steering: Steering,

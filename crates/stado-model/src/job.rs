@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Need};
 
-use crate::{AttemptId, BatchId, Course, JobId, Placement, Secret, WorkerId};
+use crate::{AttemptId, BatchId, Course, JobId, Placement, Row, Secret, Sweep, WorkerId};
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,14 @@ pub struct JobSpec {
     pub secrets: BTreeMap<String, Secret>,
     /// The working folder.
     pub bundle: Option<Bundle>,
+    /// A line for the shell, run once in each machine's copy of the working folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
+    #[serde(default, skip_serializing_if = "Sweep::is_empty")]
+    pub sweep: Sweep,
+    /// In place of the sweep, in the spec that an agent is sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<Row>,
     pub timeout: Option<Duration>,
     /// How many times a job that fails by itself is run again.
     #[serde(default)]
@@ -44,6 +52,8 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    pub const MOST_RETRIES: u32 = 100;
+
     /// A job that needs one CPU and has no working folder.
     pub fn new(command: Command) -> Self {
         Self {
@@ -55,6 +65,9 @@ impl JobSpec {
             host_env: BTreeMap::new(),
             secrets: BTreeMap::new(),
             bundle: None,
+            setup: None,
+            sweep: Sweep::default(),
+            row: None,
             timeout: None,
             retries: 0,
             max_price: None,
@@ -115,8 +128,18 @@ pub struct IndexRange {
 impl IndexRange {
     pub const MOST_JOBS: u32 = 1_000_000;
 
+    /// None if it would be empty, or too long.
+    pub fn new(first: u32, last: u32) -> Option<Self> {
+        (last.checked_sub(first)? < Self::MOST_JOBS && last < u32::MAX)
+            .then_some(Self { first, last })
+    }
+
     pub fn first(self) -> u32 {
         self.first
+    }
+
+    pub fn last(self) -> u32 {
+        self.last
     }
 
     pub fn count(self) -> u32 {
@@ -369,6 +392,8 @@ pub enum Outcome {
     /// Stopped by its agent, which was cut off when its budget ended or was about to lose its
     /// machine. Its job is put back.
     Interrupted(String),
+    /// It never started, because this is how its batch's setup ended on that machine.
+    SetupFailed(Box<Outcome>),
 }
 
 impl Outcome {
@@ -386,6 +411,7 @@ impl Outcome {
             Self::Exited(code) => Some(*code),
             Self::Signalled(signal) => Some(signal.saturating_add(128)),
             Self::TimedOut => Some(124),
+            Self::SetupFailed(how) => how.exit_code(),
             Self::Cancelled | Self::Broke(_) | Self::Interrupted(_) => None,
         }
     }
@@ -396,6 +422,7 @@ impl Outcome {
             Self::Exited(code) => Some(format!("exit code {code}")),
             Self::Signalled(signal) => Some(format!("signal {signal}")),
             Self::TimedOut => Some("timeout".to_owned()),
+            Self::SetupFailed(how) => Some(format!("setup failed: {}", how.reason()?)),
             Self::Cancelled => Some("cancelled".to_owned()),
             Self::Broke(cause) | Self::Interrupted(cause) => Some(cause.clone()),
         }

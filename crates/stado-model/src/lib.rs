@@ -19,6 +19,7 @@ mod preview;
 mod secret;
 mod selling;
 mod spending;
+mod sweep;
 
 pub use capacity::{Capacity, CapacityRecord, Device, Greeting};
 pub use controls::{Controls, QueueState};
@@ -36,3 +37,4 @@ pub use preview::{Preview, Prospect};
 pub use secret::{Secret, SecretField, SecretValues};
 pub use selling::{Ask, AutoList, MarketOrder, Selling};
 pub use spending::{Budgets, Funding, Placement};
+pub use sweep::{Axis, Row, Sweep, Table};

@@ -1,4 +1,4 @@
-//! The folder object store: working folders, logs, outputs and the quota overlay.
+//! The folder object store: working folders, logs, outputs, checkpoints and the quota overlay.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::StatVfs;
 use stado_core::quota::Overlay;
 use stado_core::registry::Registry;
-use stado_model::{AttemptId, Bundle};
+use stado_model::{AttemptId, Bundle, JobId};
 use tempfile::NamedTempFile;
 
 /// An object's name. No part of one holds a slash or a dot from outside, so none can leave the store.
@@ -21,8 +21,15 @@ impl Key {
     }
 
     pub fn bundle(bundle: &Bundle) -> Self {
-        let hash: String = bundle.sha256.chars().filter(char::is_ascii_hexdigit).take(64).collect();
-        Self(format!("bundles/{hash}.tar.zst"))
+        Self(format!("bundles/{}.tar.zst", Self::hash(bundle)))
+    }
+
+    pub fn table(object: &Bundle) -> Self {
+        Self(format!("tables/{}", Self::hash(object)))
+    }
+
+    fn hash(object: &Bundle) -> String {
+        object.sha256.chars().filter(char::is_ascii_hexdigit).take(64).collect()
     }
 
     pub fn expired_capacity(machine: &str) -> Self {
@@ -36,6 +43,20 @@ impl Key {
 
     pub fn outputs(namespace: &str, attempt: AttemptId) -> Self {
         Self(format!("jobs/{namespace}/{}/{attempt}.tar.zst", attempt.job.batch))
+    }
+
+    /// What the keys of a job's checkpoints start with.
+    pub fn checkpoints(namespace: &str, job: JobId) -> Self {
+        Self(format!("checkpoints/{namespace}/{}/{job}", job.batch))
+    }
+
+    pub fn checkpoint_index(namespace: &str, job: JobId) -> Self {
+        Self(format!("{}/index.json", Self::checkpoints(namespace, job).0))
+    }
+
+    pub fn checkpoint(namespace: &str, attempt: AttemptId, archive: &Bundle) -> Self {
+        let Self(folder) = Self::checkpoints(namespace, attempt.job);
+        Self(format!("{folder}/{}-{}.tar.zst", attempt.number, Self::hash(archive)))
     }
 }
 
@@ -142,6 +163,15 @@ impl Objects {
             sync_folders(path, &root)
         })
         .await
+    }
+
+    pub async fn delete(&self, key: &Key) -> io::Result<()> {
+        self.with(key, |path| or_empty(fs::remove_file(path))).await
+    }
+
+    /// Deletes every object below `prefix`.
+    pub async fn delete_all(&self, prefix: &Key) -> io::Result<()> {
+        self.with(prefix, |path| or_empty(fs::remove_dir_all(path))).await
     }
 
     /// Whether an object could be written now. This leaves nothing, not even the store's folder.

@@ -27,7 +27,10 @@ impl<'a> Launch<'a> {
         let mut environment: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();
         environment.insert("PYTHONUNBUFFERED".into(), "1".into());
+        let row = job.spec.row.as_ref();
+        let parameters = row.iter().flat_map(|row| &row.parameters).map(|(a, b)| (a, b));
         let asked = job.spec.host_env.iter().chain(&job.spec.env).chain(&job.secrets.0);
+        let asked = asked.chain(parameters);
         environment.extend(asked.map(|(name, value)| (name.into(), value.into())));
 
         let gpus: Vec<_> = job.gpus.iter().map(u32::to_string).collect();
@@ -36,7 +39,7 @@ impl<'a> Launch<'a> {
             ("STADO_CHECKPOINT_DIR", job.files.checkpoint().into()),
             ("TMPDIR", job.files.tmp().into()),
             ("PWD", workdir.into()),
-            ("STADO_INDEX", job.id.job.index.to_string().into()),
+            ("STADO_INDEX", row.map_or(job.id.job.index, |row| row.index).to_string().into()),
             ("STADO_JOB_ID", job.id.job.to_string().into()),
             ("STADO_ATTEMPT", job.id.number.to_string().into()),
             ("CUDA_VISIBLE_DEVICES", gpus.join(",").into()),

@@ -3,6 +3,7 @@
 mod command;
 mod log;
 mod mask;
+mod setup;
 
 use std::fs;
 use std::io;
@@ -20,6 +21,7 @@ use tokio::sync::watch;
 use self::command::Launch;
 pub use self::command::shell;
 pub use self::log::Log;
+use crate::checkpoint::Checkpoint;
 use crate::folder::{AttemptFiles, Note};
 use crate::host::{self, Gpus};
 use crate::process::{Children, Tree};
@@ -38,6 +40,8 @@ pub enum Order {
     Run,
     /// End it, and keep what it left.
     Stop,
+    /// The same, and whatever ended it meanwhile was no fault of its own.
+    Interrupt,
     /// End it: nobody wants what it left.
     Abandon,
 }
@@ -55,26 +59,38 @@ pub struct Job {
 
 impl Job {
     pub async fn run(
-        self,
+        mut self,
         mut workdir: Workdir,
+        mut checkpoint: Checkpoint,
         mut log: Log,
         children: Children,
         gpus: Gpus,
     ) -> Report {
         log.hide(&self.secrets);
+        let setup = workdir.setup.clone();
         let ready = tokio::select! {
             biased;
             () = self.told_to_end() => Err(Outcome::Cancelled),
             ready = workdir.ready() => ready.map_err(Outcome::Broke),
         };
+        let ready = match ready {
+            Ok(dir) => self.set_up(setup, dir, &mut log, &children).await.map(|()| dir),
+            unready => unready,
+        };
+        let ready = match ready {
+            Ok(workdir) => tokio::select! {
+                biased;
+                () = self.told_to_end() => Err(Outcome::Cancelled),
+                restored = checkpoint.restore() => restored.map(|()| workdir).map_err(Outcome::Broke),
+            },
+            unready => unready,
+        };
         let mut outcome = match ready {
-            Ok(workdir) => self.execute(workdir, &mut log, &children).await,
+            Ok(workdir) => self.execute(workdir, Some(&mut checkpoint), &mut log, &children).await,
             Err(outcome) => outcome,
         };
         // A job that fills the disk dies of its own error, which there may be no room to log.
-        if matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_))
-            && host::disk(self.files.root()).is_some_and(|(_, free)| free == Size::ZERO)
-        {
+        if matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_)) && self.disk_is_full() {
             let reason = outcome.reason().unwrap_or_default();
             outcome = Outcome::Broke(format!("disk full, and the job ended with {reason}"));
         }
@@ -93,11 +109,22 @@ impl Job {
         Report { outcome, log_bytes: log.bytes(), output_bytes }
     }
 
+    fn disk_is_full(&self) -> bool {
+        host::disk(self.files.root()).is_some_and(|(_, free)| free == Size::ZERO)
+    }
+
     async fn told_to_end(&self) {
         let _ = self.order.clone().wait_for(|order| *order != Order::Run).await;
     }
 
-    async fn execute(&self, workdir: &Path, log: &mut Log, children: &Children) -> Outcome {
+    /// A setup has no `checkpoint`: what it wrote there would replace the job's.
+    async fn execute(
+        &self,
+        workdir: &Path,
+        mut checkpoint: Option<&mut Checkpoint>,
+        log: &mut Log,
+        children: &Children,
+    ) -> Outcome {
         let (mut tree, mut pipe) = match self.start(workdir, log, children) {
             Ok(started) => started,
             Err(outcome) => return outcome,
@@ -105,25 +132,53 @@ impl Job {
         let (pid, started) = (tree.leader.as_raw_pid(), tree.started);
         self.files.note(&Note::Started { pid, started, boot: linux::boot_id().to_owned() });
 
+        let following = async {
+            match &mut checkpoint {
+                Some(checkpoint) => checkpoint.follow(log, &mut pipe).await,
+                None => log.follow(&mut pipe).await,
+            }
+        };
         let outcome = tokio::select! {
             biased;
             status = tree.exit() => outcome_of(status),
             () = self.told_to_end() => Outcome::Cancelled,
             () = tokio::time::sleep(self.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
-            reason = log.follow(&mut pipe) => Outcome::Broke(reason),
+            reason = following => Outcome::Broke(reason),
         };
         let by_itself = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
         let end = async {
-            if !(by_itself && tree.is_gone_within(LINGER).await) {
-                tree.stop().await;
+            if by_itself && tree.is_gone_within(LINGER).await {
+                return false;
             }
+            if let Some(checkpoint) = &mut checkpoint {
+                checkpoint.before_stop(&tree).await;
+            }
+            tree.stop().await
         };
-        tokio::select! {
+        // A shutdown can signal every process at once.
+        let shared_the_signal = by_itself && *self.order.borrow() == Order::Interrupt;
+        let took_sigkill = tokio::select! {
             biased;
-            () = end => {}
-            () = async { loop { log.follow(&mut pipe).await; } } => {}
-        }
+            took_sigkill = end => took_sigkill,
+            never = async { loop { log.follow(&mut pipe).await; } } => never,
+        };
         log.drain(&pipe);
+
+        // A shell tells of a child that a signal ended by a code above 128.
+        let died = matches!(outcome, Outcome::Signalled(_) | Outcome::Exited(129..));
+        let outcome = if shared_the_signal { Outcome::Cancelled } else { outcome };
+        let Some(checkpoint) = checkpoint else { return outcome };
+        let is_last = match outcome {
+            Outcome::Exited(0) => true,
+            Outcome::Exited(_) | Outcome::Signalled(_) => self.spec.retries == 0,
+            _ => false,
+        };
+        if is_last || *self.order.borrow() == Order::Abandon {
+            checkpoint.discard();
+        } else {
+            let was_cut_short = died || took_sigkill || self.disk_is_full();
+            checkpoint.finish(tree.status().map(outcome_of), was_cut_short, log).await;
+        }
         outcome
     }
 

@@ -1,6 +1,6 @@
 use std::fs;
 
-use stado_api::archive::pack_workdir;
+use stado_api::archive::{USUAL_WORKDIR, pack_workdir};
 use stado_api::link::ToAgent;
 use stado_model::{Bundle, JobSpec, Outcome};
 use tempfile::TempDir;
@@ -11,7 +11,8 @@ fn bundle_of(data: &[u8]) -> (Bundle, Vec<u8>) {
     let (dir, scratch) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     fs::write(dir.path().join("data"), data).unwrap();
     let archive = scratch.path().join("archive");
-    (pack_workdir(dir.path(), &[], &archive).unwrap().bundle, fs::read(archive).unwrap())
+    let packed = pack_workdir(dir.path(), &[], USUAL_WORKDIR, &archive).unwrap();
+    (packed.bundle, fs::read(archive).unwrap())
 }
 
 fn in_bundle(bundle: &Bundle, line: &str) -> JobSpec {

@@ -1,7 +1,9 @@
-//! Folders as compressed archives: the working folder on its way in, outputs on their way back.
+//! Folders as compressed archives: the working folder on its way in, outputs on their way back,
+//! and checkpoints both ways.
 //!
 //! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
 
+mod checkpoint;
 mod outputs;
 #[cfg(test)]
 mod tests;
@@ -14,8 +16,9 @@ use std::path::{Path, PathBuf};
 
 use stado_core::Size;
 
+pub use checkpoint::{PackedCheckpoint, pack_checkpoint};
 pub use outputs::{PackedOutputs, Skipped, pack_outputs, unpack_outputs};
-pub use workdir::{Packed, pack_workdir, unpack_workdir};
+pub use workdir::{LARGEST_WORKDIR, Packed, USUAL_WORKDIR, pack_workdir, unpack_workdir};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ArchiveError {
@@ -30,13 +33,13 @@ pub enum ArchiveError {
     #[error("{} is not UTF-8 text, so its rules cannot be read; save it as UTF-8", .0.display())]
     RulesNotText(PathBuf),
     #[error(
-        "the working folder {} holds more than 1 GB. Its largest files are {}. Name what the job \
-         does not need in .stadoignore, choose another folder with --workdir, or send none with \
-         --no-workdir",
+        "the working folder {} holds more than {limit}. Its largest files are {}. Name what the \
+         job does not need in .stadoignore, choose another folder with --workdir, send none with \
+         --no-workdir, or allow more with --max-workdir",
         dir.display(),
         with_sizes(largest)
     )]
-    TooLarge { dir: PathBuf, largest: Vec<(PathBuf, Size)> },
+    TooLarge { dir: PathBuf, limit: Size, largest: Vec<(PathBuf, Size)> },
     #[error("the outputs hold {0:?}, which is not a plain file or folder inside their own folder")]
     UnsafeEntry(PathBuf),
     #[error(

@@ -33,7 +33,7 @@ fn mode(path: &Path) -> u32 {
 fn copy_workdir(dir: &Path, exclude: &[PathBuf]) -> Result<(Packed, TempDir), ArchiveError> {
     let (scratch, copy) = (folder(&[]), folder(&[]));
     let archive = scratch.path().join("archive");
-    let packed = pack_workdir(dir, exclude, &archive)?;
+    let packed = pack_workdir(dir, exclude, USUAL_WORKDIR, &archive)?;
     let bytes = fs::read(&archive).unwrap();
     let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &bytes);
     assert_eq!(packed.bundle.sha256, hex::encode(hash));
@@ -120,7 +120,7 @@ fn a_folder_over_the_limit_is_refused_with_its_largest_files() {
         File::create(dir.path().join(name)).unwrap().set_len(mib << 20).unwrap();
     }
     let to = dir.path().join("archive");
-    let error = pack_workdir(dir.path(), &[], &to).unwrap_err().to_string();
+    let error = pack_workdir(dir.path(), &[], USUAL_WORKDIR, &to).unwrap_err().to_string();
     assert!(error.contains("b.bin (800 MB), a.bin (300 MB)"), "{error}");
     assert!(error.contains("--no-workdir"), "{error}");
     assert!(!to.exists());

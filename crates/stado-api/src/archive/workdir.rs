@@ -10,7 +10,9 @@ use stado_model::Bundle;
 use super::writer::Writer;
 use super::{ArchiveError, open, reading, unpacking, writing};
 
-const MOST_BYTES: u64 = 1 << 30;
+/// How much a working folder may hold unless its submitter says more.
+pub const USUAL_WORKDIR: Size = Size::gib(1);
+pub const LARGEST_WORKDIR: Size = Size::gib(100);
 /// The listing of a folder that is already too large stops here, so that the refusal is quick.
 const ENOUGH_TO_REFUSE: usize = 50_000;
 const OUR_RULES: &str = ".stadoignore";
@@ -31,14 +33,19 @@ struct Entry {
 
 /// Packs `dir` into the file `to`, less `.git`, `.env` files, the paths in `exclude` that lie
 /// below it and what `.gitignore` and `.stadoignore` name. The same content gives the same
-/// bundle.
-pub fn pack_workdir(dir: &Path, exclude: &[PathBuf], to: &Path) -> Result<Packed, ArchiveError> {
+/// bundle. A folder that holds more than `limit` is refused before anything is written.
+pub fn pack_workdir(
+    dir: &Path,
+    exclude: &[PathBuf],
+    limit: Size,
+    to: &Path,
+) -> Result<Packed, ArchiveError> {
     let dir = dir.canonicalize().map_err(reading(dir))?;
     fs::read_dir(&dir).map_err(reading(&dir))?;
     let exclude = exclude.iter().map(PathBuf::as_path).chain([to]);
     let exclude = exclude.filter_map(|path| path.canonicalize().ok());
     let exclude = exclude.filter(|path| path.starts_with(&dir) && *path != dir);
-    let (entries, left_out) = list(&dir, exclude.collect())?;
+    let (entries, left_out) = list(&dir, exclude.collect(), limit)?;
 
     let file = File::create(to).map_err(writing(to))?;
     let hashed = Hashed { file, hash: digest::Context::new(&digest::SHA256), bytes: 0 };
@@ -64,7 +71,12 @@ pub fn unpack_workdir(archive: &Path, dir: &Path) -> Result<(), ArchiveError> {
 }
 
 /// What to pack, in order, and the `.env` files that are left out.
-fn list(dir: &Path, exclude: Vec<PathBuf>) -> Result<(Vec<Entry>, Vec<PathBuf>), ArchiveError> {
+fn list(
+    dir: &Path,
+    exclude: Vec<PathBuf>,
+    limit: Size,
+) -> Result<(Vec<Entry>, Vec<PathBuf>), ArchiveError> {
+    let most_bytes = limit.as_mib().saturating_mul(1 << 20);
     let (mut entries, mut left_out, mut total) = (Vec::new(), Vec::new(), 0_u64);
     for found in walk(dir, exclude) {
         let found = match found {
@@ -89,15 +101,19 @@ fn list(dir: &Path, exclude: Vec<PathBuf>) -> Result<(Vec<Entry>, Vec<PathBuf>),
         let bytes = if metadata.is_file() { metadata.len() } else { 0 };
         entries.push(Entry { name: name.to_owned(), kind: metadata.file_type(), bytes });
         total = total.saturating_add(bytes);
-        if total > MOST_BYTES && entries.len() >= ENOUGH_TO_REFUSE {
+        if total > most_bytes && entries.len() >= ENOUGH_TO_REFUSE {
             break;
         }
     }
-    if total > MOST_BYTES {
+    if total > most_bytes {
         entries.sort_by_key(|entry| Reverse(entry.bytes));
         let largest = entries.into_iter().take(5).filter(|entry| entry.bytes > 0);
         let largest = largest.map(|entry| (entry.name, Size::mib(entry.bytes.div_ceil(1 << 20))));
-        return Err(ArchiveError::TooLarge { dir: dir.to_owned(), largest: largest.collect() });
+        return Err(ArchiveError::TooLarge {
+            dir: dir.to_owned(),
+            limit,
+            largest: largest.collect(),
+        });
     }
     Ok((entries, left_out))
 }

@@ -9,7 +9,7 @@ use stado_api::{ApiError, ErrorCode, JobStatus, Status, archive};
 use stado_coordinator::Session;
 use stado_model::{AttemptId, IndexRange, Target};
 
-use super::status;
+use super::{index, status};
 use crate::context::Context;
 use crate::output;
 
@@ -17,7 +17,7 @@ use crate::output;
 pub struct Command {
     /// A batch, such as b7, or a job, such as b7.0
     id: Target,
-    /// Where the files go; an array's jobs each get a folder in it, named by their index
+    /// Where the files go; a sweep's jobs each get a folder in it, listed in index.csv
     dir: PathBuf,
 }
 
@@ -31,24 +31,35 @@ impl Command {
             let problem = format!("{id} has not ended yet; wait for it with `stado wait {id}`");
             return Err(ApiError::new(ErrorCode::Refused, problem).into());
         } else if unfinished > 0 {
-            output::warn(format!("{unfinished} of the jobs have not ended, and are left out"));
+            output::warn(format!(
+                "{unfinished} of the jobs have not ended, so their files are left out"
+            ));
         }
-        let files = fetch(&session, id, &status, &self.dir).await?;
-        let document = json!({"id": id, "dir": self.dir, "files": files, "unfinished": unfinished});
-        context.output.report(&document, || match files {
-            0 => format!("{id} left no files in $STADO_OUTPUT_DIR."),
-            _ => format!(
-                "Fetched {} into {}.",
-                output::counted(files as usize, "file"),
-                self.dir.display()
-            ),
+        let Fetched { files, index } = fetch(&session, id, &status, &self.dir).await?;
+        let mut document =
+            json!({"id": id, "dir": self.dir, "files": files, "unfinished": unfinished});
+        if let Some(index) = &index {
+            document["index"] = json!(index);
+        }
+        context.output.report(&document, || {
+            let fetched = match files as usize {
+                0 => format!("{id} left no files in $STADO_OUTPUT_DIR."),
+                n => format!("Fetched {} into {}.", output::counted(n, "file"), self.dir.display()),
+            };
+            let listed = index.map(|index| format!(" The jobs are listed in {}.", index.display()));
+            fetched + &listed.unwrap_or_default()
         })
     }
 }
 
+pub struct Fetched {
+    files: u64,
+    index: Option<PathBuf>,
+}
+
 /// The attempt whose outputs are the job's, and the size of their archive.
 pub fn outputs_of(job: &JobStatus) -> Option<(AttemptId, u64)> {
-    let attempt = job.history.last()?;
+    let attempt = job.history.last().filter(|_| job.state.is_final())?;
     Some((attempt.id, attempt.output_bytes.filter(|bytes| *bytes > 0)?))
 }
 
@@ -59,14 +70,26 @@ pub fn make_folder(dir: &Path) -> Result<(), ApiError> {
     })
 }
 
-/// Unpacks the outputs of the jobs in `status`, and returns how many files there were.
-pub async fn fetch(session: &Session, target: Target, status: &Status, dir: &Path) -> Result<u64> {
-    let is_array = matches!(target, Target::Batch(_))
-        && status.batches.iter().any(|batch| batch.indexes != IndexRange::default());
+pub fn is_sweep(target: Target, status: &Status) -> bool {
+    matches!(target, Target::Batch(_))
+        && status.batches.iter().any(|batch| batch.indexes != IndexRange::default())
+}
+
+/// Unpacks the outputs of the jobs in `status`, and lists a sweep's jobs beside them.
+pub async fn fetch(
+    session: &Session,
+    target: Target,
+    status: &Status,
+    dir: &Path,
+) -> Result<Fetched> {
+    let is_sweep = is_sweep(target, status);
+    // So that the results of a rerun go where those of the same jobs went before.
+    let folder_of = |job: &JobStatus| job.origin.to_string();
     let cannot_write = || format!("cannot write in {}", dir.display());
     make_folder(dir)?;
     let mut files = 0;
-    for (attempt, bytes) in status.jobs.iter().filter_map(outputs_of) {
+    for job in &status.jobs {
+        let Some((attempt, bytes)) = outputs_of(job) else { continue };
         // Beside its destination, since the temporary folder may be far smaller.
         let mut download = tempfile::NamedTempFile::new_in(dir).with_context(cannot_write)?;
         let mut offset = 0;
@@ -76,9 +99,9 @@ pub async fn fetch(session: &Session, target: Target, status: &Status, dir: &Pat
             download.write_all(&part).with_context(cannot_write)?;
             offset += part.len() as u64;
         }
-        let folder =
-            if is_array { dir.join(attempt.job.index.to_string()) } else { dir.to_owned() };
+        let folder = if is_sweep { dir.join(folder_of(job)) } else { dir.to_owned() };
         files += archive::unpack_outputs(download.path(), &folder)?;
     }
-    Ok(files)
+    let list = || index::write(status, dir, |job| outputs_of(job).map(|_| folder_of(job)));
+    Ok(Fetched { files, index: is_sweep.then(list).transpose()? })
 }

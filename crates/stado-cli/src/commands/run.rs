@@ -10,7 +10,7 @@ use stado_api::{JobStatus, MachineStatus, Status};
 use stado_coordinator::Session;
 use stado_model::{BatchId, JobState, Target};
 
-use super::{instances, results, status, submit};
+use super::{dry_run, instances, results, status, submit};
 use crate::context::Context;
 use crate::daemon::{Signals, Stop};
 use crate::follow::Follower;
@@ -34,7 +34,11 @@ pub struct Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let session = context.session()?;
+        let dry_run = self.job.dry_run;
         let mut request = self.job.prepare(context, &session, self.output.as_deref()).await?;
+        if dry_run {
+            return dry_run::report(context, &session, &request).await.map(|()| ExitCode::SUCCESS);
+        }
         request.spec.release_when_idle = self.rm;
         // Now, and not once the job has been paid for.
         self.output.as_deref().map(results::make_folder).transpose()?;
@@ -59,6 +63,7 @@ impl Command {
                 ended = to_the_end => break ended?,
                 stop = signals.next() => stop,
             };
+            follower.clear_progress();
             if cancelled_by.is_some() || wants_to_detach(stop, batch, &mut signals).await {
                 let fate = if cancelled_by.is_some() { "is being cancelled" } else { "goes on" };
                 follower.note(format!("Detached; {batch} {fate}. See `stado status {batch}`."));
@@ -114,12 +119,13 @@ struct Ending<'a> {
 }
 
 impl Ending<'_> {
-    /// Returns the jobs, and the folder that their outputs went to if they left any.
+    /// Returns the jobs, and the folder that their outputs went to if they left any or are a sweep.
     async fn collect(&self) -> Result<(Status, Option<PathBuf>)> {
         let (session, batch) = (self.session, self.batch);
         let status = status::started(session, Target::Batch(batch)).await?;
         let mut outputs = None;
-        if status.jobs.iter().any(|job| results::outputs_of(job).is_some()) {
+        let has_outputs = status.jobs.iter().any(|job| results::outputs_of(job).is_some());
+        if has_outputs || results::is_sweep(Target::Batch(batch), &status) {
             let fetch = async || -> Result<_> {
                 let folder = self.folder.clone().map_or_else(|| default_folder(batch), Ok)?;
                 results::fetch(session, Target::Batch(batch), &status, &folder).await?;

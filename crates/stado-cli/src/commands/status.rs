@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
-use stado_api::{JobStatus, Page, Status};
+use stado_api::{BatchStatus, JobStatus, Page, Status};
 use stado_coordinator::Session;
 use stado_model::Target;
 
@@ -28,7 +28,9 @@ impl Command {
             }
         };
         context.output.report(&status, || {
-            let mut parts = vec![status.counts.to_string()];
+            let limits = status.batches.first().filter(|_| self.id.is_some()).and_then(limits);
+            let limits = limits.map(|limits| format!("\n{limits}")).unwrap_or_default();
+            let mut parts = vec![format!("{}{limits}", status.counts)];
             let hindrance = status.queue.hindrance().filter(|_| status.counts.queued == 0);
             parts.extend(hindrance.map(str::to_owned));
             parts.extend(if self.id.is_some() { jobs(&status) } else { summary(&status) });
@@ -88,7 +90,7 @@ pub async fn warn_if_unattended(session: &Session, status: &Status) {
     let consequence = match status.machines.len() {
         0 => "no job starts and no result is collected".to_owned(),
         count => format!(
-            "nobody is watching or will release {}, billing {} an hour",
+            "nobody is watching or will release {}, billing {} an hour whatever the budget",
             output::counted(count, "machine"),
             dollars(status.machines.iter().map(|machine| machine.usd_per_hour).sum())
         ),
@@ -104,12 +106,42 @@ pub fn outcome(job: &JobStatus) -> String {
     format!("{} {}{reason}{time}", job.id, job.state.word())
 }
 
+/// Those that are set.
+pub fn limits(batch: &BatchStatus) -> Option<String> {
+    let limits = [
+        batch.budget_usd.map(|budget| format!("budget {}", dollars(Some(budget)))),
+        (batch.priority != 0).then(|| format!("priority {}", batch.priority)),
+        batch.parallel.map(|most| format!("parallel {most}")),
+        batch.max_failures.map(|most| format!("max failures {most}")),
+        (batch.retries > 0).then(|| format!("retries {}", batch.retries)),
+    ];
+    joined(limits.into_iter().flatten(), ", ")
+}
+
+/// What sets a job apart from the rest of its sweep. Its index is told where its id does not.
+pub fn particulars(job: &JobStatus, with_index: bool) -> Option<String> {
+    let parameters = job.parameters.iter().map(|(name, value)| format!("{name}={}", short(value)));
+    let index = (with_index || job.index != job.id.index).then(|| format!("index {}", job.index));
+    joined(parameters.chain(index).chain(job.command.as_deref().map(short)), " ")
+}
+
+fn joined(parts: impl Iterator<Item = String>, between: &str) -> Option<String> {
+    parts.reduce(|all, part| all + between + &part)
+}
+
+fn short(text: &str) -> String {
+    let mut short: String = text.chars().take(60).collect();
+    short.extend((short.len() < text.len()).then_some('…'));
+    short
+}
+
 fn running_time(job: &JobStatus) -> Option<String> {
     let attempt = job.history.last()?;
     Some(time_between(attempt.started_at, attempt.ended_at.unwrap_or_else(Timestamp::now)))
 }
 
 fn jobs(status: &Status) -> Vec<String> {
+    let with_index = status.jobs.iter().any(|job| job.index != job.id.index);
     let rows = status.jobs.iter().map(|job| {
         [
             job.id.to_string(),
@@ -120,22 +152,28 @@ fn jobs(status: &Status) -> Vec<String> {
             or_dash(running_time(job)),
             dollars(job.cost_usd),
             job.reason.clone().unwrap_or_default(),
+            particulars(job, with_index).unwrap_or_default(),
         ]
     });
-    let header = ["JOB", "STATE", "ATTEMPTS", "PROVIDER", "MACHINE", "TIME", "COST", "REASON"];
+    let header =
+        ["JOB", "STATE", "ATTEMPTS", "PROVIDER", "MACHINE", "TIME", "COST", "REASON", "PARAMETERS"];
+    let table = if rows.clone().all(|[.., particulars]| particulars.is_empty()) {
+        let [header @ .., _] = header;
+        output::table(header, rows.map(|[rest @ .., _]| rest))
+    } else {
+        output::table(header, rows)
+    };
     let unlisted = status.counts.total().saturating_sub(status.jobs.len() as u64);
     let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
     let waiting = waiting(status).filter(|_| status.counts.queued > 0);
-    [Some(output::table(header, rows)), more, waiting].into_iter().flatten().collect()
+    [Some(table), more, waiting].into_iter().flatten().collect()
 }
 
 fn summary(status: &Status) -> Vec<String> {
     let now = Timestamp::now();
     let batches = status.batches.iter().map(|batch| {
-        let mut command: String = batch.command.chars().take(60).collect();
-        command.extend((command.len() < batch.command.len()).then_some('…'));
         let age = time_between(batch.submitted_at, now);
-        [batch.id.to_string(), batch.counts.to_string(), age, command]
+        [batch.id.to_string(), batch.counts.to_string(), age, short(&batch.command)]
     });
     let machines = status.machines.iter().map(|machine| {
         [

@@ -2,20 +2,29 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use clap::Args;
-use stado_api::{ApiError, ErrorCode, SubmitRequest, Submitted, archive};
+use stado_api::archive::{self, LARGEST_WORKDIR, USUAL_WORKDIR};
+use stado_api::{SubmitRequest, Submitted};
 use stado_coordinator::Session;
-use stado_model::{IndexRange, JobSpec};
+use stado_core::Size;
+use stado_model::{Bundle, JobSpec};
 
+use super::credentials::refused;
 use super::need::{NeedFlags, client_profile};
+use super::sweep::{Jobs, SweepFlags};
 use crate::context::Context;
 use crate::output;
 
 /// What makes `python` mean the same in a job on this host as in the submitter's shell.
 const SEARCH_PATHS: [&str; 5] =
     ["PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LIBRARY_PATH"];
+/// More than naming the working folder adds to a request.
+const ROOM_FOR_BUNDLE: usize = 256;
 
 #[derive(Args)]
 pub struct Command {
+    /// Take options from this TOML file, under the flags' names; flags given here win
+    #[arg(long, short, value_name = "FILE")]
+    file: Option<PathBuf>,
     #[command(flatten)]
     need: NeedFlags,
     /// The folder to copy and run in, less what .gitignore and .stadoignore name
@@ -24,31 +33,37 @@ pub struct Command {
     /// Run in an empty folder
     #[arg(long, conflicts_with = "workdir")]
     no_workdir: bool,
+    /// The most that the working folder may hold, in place of 1 GB
+    #[arg(long, value_name = "SIZE", value_parser = workdir_limit)]
+    max_workdir: Option<Size>,
+    /// A shell line to run once on each machine, in the working folder, before the first job
+    #[arg(long, value_name = "LINE")]
+    setup: Option<String>,
     /// Set a variable; repeat for more
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
     /// Set a variable to a secret that is masked in the log: this shell's NAME, or a stored field
     #[arg(long, value_name = "NAME[=ROLE#FIELD]")]
     secret: Vec<String>,
-    /// One job for each index, which it reads from $STADO_INDEX
-    #[arg(long, value_name = "FIRST-LAST")]
-    array: Option<IndexRange>,
+    #[command(flatten)]
+    sweep: SweepFlags,
+    /// Show what would be rented, at what price and why; nothing is sent, queued or rented
+    #[arg(long)]
+    pub dry_run: bool,
     /// One argument is a shell line; several are a program and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(last = true, required_unless_present_any = ["file", "batch"], value_name = "COMMAND")]
     command: Vec<String>,
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
+        let dry_run = self.dry_run;
         let request = self.prepare(context, &session, None).await?;
-        let submitted = send(&session, &request).await?;
-        output::note(format!(
-            "Queued {}. Follow with `stado logs {} --follow`.",
-            output::counted(submitted.jobs as usize, "job"),
-            submitted.batch
-        ));
-        context.output.report(&submitted, || submitted.batch.to_string())
+        if dry_run {
+            return super::dry_run::report(context, &session, &request).await;
+        }
+        report(context, &send(&session, &request).await?)
     }
 
     /// Checks the job and sends its working folder, less `outputs`. Nothing is queued yet.
@@ -61,48 +76,83 @@ impl Command {
         let (profile, home) = (context.profile()?, context.home()?);
         let workdir = (!self.no_workdir).then(|| self.workdir.clone());
         if let Some(missing) = workdir.as_ref().filter(|workdir| !workdir.is_dir()) {
-            let problem = format!("--workdir: {} is not a folder", missing.display());
-            return Err(ApiError::new(ErrorCode::Refused, problem).into());
+            return Err(refused(format!("--workdir: {} is not a folder", missing.display())));
         }
         let (stored, own) = super::secret::read(&self.secret)?;
+        let Jobs { sweep, range, commands } = self.sweep.jobs()?;
+        let (commands, first_command) = commands.unzip();
+        let (dry_run, limit) = (self.dry_run, self.max_workdir.unwrap_or(USUAL_WORKDIR));
         let mut request = SubmitRequest {
             request_key: Session::request_key()?,
-            range: self.array.unwrap_or_default(),
-            steering: Default::default(),
-            spec: JobSpec { secrets: stored, ..self.into_spec(context)? },
+            range,
+            steering: self.sweep.steering(),
+            spec: JobSpec { secrets: stored, sweep, ..self.into_spec(context, first_command)? },
             secrets: own,
             profile: Some(client_profile(profile)),
         };
-        let Some(workdir) = workdir else { return Ok(request) };
-
-        session.write(async |api| api.check(&request).await).await?;
-        let draft = tempfile::NamedTempFile::new()
-            .context("cannot pack the working folder in the folder that TMPDIR names")?;
-        let ours = [home.root(), &profile.storage].into_iter().chain(outputs);
-        let excluded: Vec<_> = ours.map(Path::to_owned).collect();
-        let packed = archive::pack_workdir(&workdir, &excluded, draft.path())
-            .map_err(|error| ApiError::new(ErrorCode::Refused, error))?;
-        for file in &packed.left_out {
-            let file = file.display();
-            output::note(format!(
-                "Left out {file}, which may hold secrets; pass values with --secret."
+        if serde_json::to_vec(&request)?.len() > SubmitRequest::LARGEST - ROOM_FOR_BUNDLE {
+            return Err(refused(
+                "the command, variables and grid come to more than 1 MB; put long values in files \
+                 of the working folder, or long lists in a --batch file",
             ));
         }
-        session.write(async |api| api.put_bundle(&packed.bundle, draft.path()).await).await?;
-        request.spec.bundle = Some(packed.bundle);
+        if dry_run || (workdir.is_none() && commands.is_none()) {
+            return Ok(request);
+        }
+
+        session.write(async |api| api.check(&request).await).await?;
+        if let Some(workdir) = workdir {
+            let ours = [home.root(), &profile.storage].into_iter().chain(outputs);
+            let excluded: Vec<_> = ours.map(Path::to_owned).collect();
+            request.spec.bundle = Some(send_folder(session, &workdir, &excluded, limit).await?);
+        }
+        if let Some(commands) = commands {
+            session.write(async |api| api.put_table(&commands).await).await?;
+        }
         Ok(request)
     }
 
-    fn into_spec(self, context: &Context) -> Result<JobSpec> {
+    /// A batch file's `first_command` stands for them all where a batch is listed.
+    fn into_spec(self, context: &Context, first_command: Option<String>) -> Result<JobSpec> {
         let search_paths = SEARCH_PATHS.iter().filter_map(|name| {
             Some(((*name).to_owned(), context.environment.get(name).ok()??.to_owned()))
         });
+        let words = first_command.map_or(self.command, |line| vec![line]);
         Ok(JobSpec {
             env: self.env.into_iter().collect(),
             host_env: search_paths.collect(),
-            ..self.need.into_spec(context, stado_model::Command::of(self.command))?
+            setup: self.setup,
+            retries: self.sweep.retries,
+            ..self.need.into_spec(context, stado_model::Command::of(words))?
         })
     }
+}
+
+async fn send_folder(
+    session: &Session,
+    folder: &Path,
+    excluded: &[PathBuf],
+    limit: Size,
+) -> Result<Bundle> {
+    let draft = tempfile::NamedTempFile::new()
+        .context("cannot pack the working folder in the folder that TMPDIR names")?;
+    let packed = archive::pack_workdir(folder, excluded, limit, draft.path()).map_err(refused)?;
+    for file in &packed.left_out {
+        let file = file.display();
+        output::note(format!(
+            "Left out {file}, which may hold secrets; pass values with --secret."
+        ));
+    }
+    session.write(async |api| api.put_bundle(&packed.bundle, draft.path()).await).await?;
+    Ok(packed.bundle)
+}
+
+pub fn report(context: &Context, submitted: &Submitted) -> Result<()> {
+    let Submitted { batch, jobs, .. } = *submitted;
+    let follow = if jobs > 1 { format!("wait {batch}") } else { format!("logs {batch} --follow") };
+    let jobs = output::counted(jobs as usize, "job");
+    output::note(format!("Queued {jobs}. Follow with `stado {follow}`."));
+    context.output.report(submitted, || batch.to_string())
 }
 
 pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitted> {
@@ -115,4 +165,10 @@ fn variable(text: &str) -> Result<(String, String), String> {
     let (name, value) = (text.split_once('=').filter(|(name, _)| !name.is_empty()))
         .ok_or("write NAME=VALUE, as in --env SEED=1")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+fn workdir_limit(text: &str) -> Result<Size, String> {
+    let size = text.parse::<Size>().map_err(|error| error.to_string())?;
+    let is_allowed = size > Size::ZERO && size <= LARGEST_WORKDIR;
+    is_allowed.then_some(size).ok_or_else(|| format!("it must be from 1 MB to {LARGEST_WORKDIR}"))
 }

@@ -9,6 +9,7 @@ use stado_model::{Counts, Target};
 use super::status;
 use crate::context::Context;
 use crate::output;
+use crate::progress::Progress;
 
 #[derive(Args)]
 pub struct Command {
@@ -24,20 +25,21 @@ impl Command {
     }
 }
 
-/// Says why it waits for as long as nothing runs.
+/// Says why it waits for as long as nothing runs, or the batch is paused.
 pub async fn until_ended(session: &Session, target: Target) -> Result<Counts> {
-    let (mut changes, mut told) = (Changes::default(), None);
+    let (mut changes, mut told, mut progress) = (Changes::default(), None, Progress::new());
     loop {
         let mut status = status::brief(session, Some(target)).await?;
         if status.counts.unfinished() == 0 {
             return Ok(status.counts);
         }
-        let waiting = status.batches.pop().and_then(|batch| batch.waiting);
-        if let Some(reason) =
-            waiting.filter(|r| status.counts.running == 0 && told.as_ref() != Some(r))
-        {
+        let stalled = status.batches.pop().filter(|it| it.paused || status.counts.running == 0);
+        let waiting = stalled.and_then(|batch| batch.waiting);
+        if let Some(reason) = waiting.filter(|reason| told.as_ref() != Some(reason)) {
+            progress.clear();
             output::note(format!("waiting: {}", told.insert(reason)));
         }
+        progress.show(status.counts);
         session.next_change(&mut changes).await?;
     }
 }

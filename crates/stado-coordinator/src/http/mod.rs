@@ -2,8 +2,10 @@
 //! needs.
 
 mod agents;
+mod bounds;
 mod cost;
 mod reads;
+mod rerun;
 mod submit;
 mod writes;
 
@@ -17,16 +19,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, patch, post, put};
 use axum::serve::Listener;
 use axum::{Json, Router};
-use stado_api::{ApiError, ErrorCode, link};
+use stado_api::{ApiError, ErrorCode, SubmitRequest, link};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::hub::{Hub, Records};
 use crate::link::Door;
 use crate::settings::Settings;
-
-/// A job's command and environment must also fit in one message of the agent link.
-const LARGEST_REQUEST: usize = 1 << 20;
 
 #[derive(Clone)]
 struct Owner {
@@ -62,8 +61,11 @@ pub(crate) fn for_owner(
         .route("/v1/batches", post(submit::submit))
         .route("/v1/batches/check", post(submit::check))
         .route("/v1/batches/preview", post(submit::preview))
+        .route("/v1/batches/rerun", post(rerun::rerun))
         .route("/v1/batches/{batch}", patch(writes::update))
         .route("/v1/bundles/{sha256}", put(submit::put_bundle))
+        .route("/v1/bundles/{sha256}/size", get(submit::bundle_size))
+        .route("/v1/tables/{sha256}", put(submit::put_table))
         .route("/v1/cancel/{target}", post(writes::cancel))
         .route("/v1/machines/release", post(writes::release))
         .route("/v1/hosts/{host}", post(writes::change_fleet))
@@ -74,7 +76,7 @@ pub(crate) fn for_owner(
         .with_state(Owner { hub: hub.clone(), settings: settings.clone(), socket })
         .route(link::PATH, get(agents::link).with_state((hub.clone(), Door::OwnerSocket)))
         .merge(for_readers(hub.records.clone()))
-        .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
+        .layer(DefaultBodyLimit::max(SubmitRequest::LARGEST))
 }
 
 pub(crate) fn for_machines(hub: &Arc<Hub>) -> Router {

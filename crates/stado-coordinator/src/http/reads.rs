@@ -10,10 +10,11 @@ use stado_api::{
 };
 use stado_core::Money;
 use stado_model::{Attempt, AttemptId, Batch, Counts, Job, JobState, Target};
-use stado_store::{Key, Store};
+use stado_store::{Key, Objects, Store};
 
 use super::{Answer, Failure, cost};
 use crate::hub::Records;
+use crate::rows::{self, Part};
 
 const RECENT_BATCHES: u32 = 20;
 const LARGEST_PART: usize = 4 << 20;
@@ -30,7 +31,7 @@ pub(super) struct Detail {
 }
 
 pub(super) async fn summary(
-    State(Records { store, .. }): State<Records>,
+    State(Records { store, objects, .. }): State<Records>,
     Query(page): Query<Page>,
     Query(detail): Query<Detail>,
 ) -> Answer<Status> {
@@ -42,24 +43,26 @@ pub(super) async fn summary(
         let last = batch.next_index.saturating_add(limit / 2).min(*batch.range.indexes().end());
         let from = (last + 1).saturating_sub(limit);
         let indexes = indexes(batch, Page { from, limit });
-        jobs.extend(job_statuses(&store, batch, indexes, detail).await?);
+        jobs.extend(job_statuses(&store, &objects, batch, indexes, detail).await?);
     }
     status_of(&store, store.counts().await?, jobs, batches).await
 }
 
 pub(super) async fn status(
-    State(Records { store, .. }): State<Records>,
+    State(Records { store, objects, .. }): State<Records>,
     Path(target): Path<Target>,
     Query(page): Query<Page>,
     Query(detail): Query<Detail>,
 ) -> Answer<Status> {
     let batch = batch_of(&store, target).await?;
     let (counts, jobs) = match target {
-        Target::Batch(_) => {
-            (batch.counts, job_statuses(&store, &batch, indexes(&batch, page), detail).await?)
-        }
+        Target::Batch(_) => (
+            batch.counts,
+            job_statuses(&store, &objects, &batch, indexes(&batch, page), detail).await?,
+        ),
         Target::Job(job) => {
-            let jobs = job_statuses(&store, &batch, job.index..=job.index, detail).await?;
+            let jobs =
+                job_statuses(&store, &objects, &batch, job.index..=job.index, detail).await?;
             let mut counts = Counts::default();
             jobs.iter().for_each(|job| *counts.of(job.state) += 1);
             (counts, jobs)
@@ -115,6 +118,7 @@ async fn status_of(
     let batches = batches.into_iter().map(|batch| BatchStatus {
         id: batch.id,
         command: batch.spec.command.to_string(),
+        parameters: batch.spec.sweep.grid.iter().map(|axis| axis.name.clone()).collect(),
         indexes: batch.range,
         next_index: batch.next_index,
         submitted_at: batch.submitted_at,
@@ -123,6 +127,8 @@ async fn status_of(
         budget_usd: batch.course.steering.budget.map(Money::as_dollars),
         priority: batch.course.steering.priority,
         parallel: batch.course.steering.parallel,
+        max_failures: batch.course.steering.max_failures,
+        retries: batch.spec.retries,
         paused: batch.course.is_paused,
     });
     let machines = store.open_machines().await?.into_iter().filter(|record| record.is_held());
@@ -141,6 +147,7 @@ async fn status_of(
 
 async fn job_statuses(
     store: &Store,
+    objects: &Objects,
     batch: &Batch,
     indexes: RangeInclusive<u32>,
     detail: Detail,
@@ -148,6 +155,9 @@ async fn job_statuses(
     if indexes.is_empty() {
         return Ok(Vec::new());
     }
+    // How the jobs stand can be told even once the sweep's tables have been deleted.
+    let parts = rows::parts(objects, &batch.spec.sweep, indexes.clone()).await;
+    let mut parts = parts.unwrap_or_default().into_iter();
     let jobs = store.jobs(batch, indexes).await?;
     let attempts = jobs.iter().flat_map(|(_, attempts)| attempts);
     let machines = attempts.filter_map(|attempt| attempt.worker.machine()).collect();
@@ -158,7 +168,10 @@ async fn job_statuses(
     let status = |(job, attempts): (Job, _)| {
         let cost = costs.as_ref().map(|costs| costs.get(&job.id).copied().unwrap_or_default());
         let cost_usd = cost.filter(|cost| !cost.incomplete).map(|cost| cost.cost_usd);
-        job_status(batch, job, attempts, cost_usd)
+        let status = job_status(batch, job, attempts, cost_usd);
+        let Some(Part { combination: origin, row, command }) = parts.next() else { return status };
+        let parameters = row.parameters.into_iter().collect();
+        JobStatus { index: row.index, origin, parameters, command, ..status }
     };
     Ok(jobs.into_iter().map(status).collect())
 }
@@ -167,6 +180,10 @@ fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, cost_usd: Option<
     JobStatus {
         id: job.id,
         batch: batch.id,
+        index: job.id.index,
+        origin: job.id.index,
+        parameters: Default::default(),
+        command: None,
         state: job.state,
         exit_code: job.exit_code,
         attempts: job.attempts,

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use futures_util::TryStreamExt;
+use stado_api::archive::LARGEST_WORKDIR;
 use stado_api::link::AGENT_VARIABLES;
 use stado_api::{ApiError, ClientProfile, ErrorCode, SubmitRequest, Submitted};
 use stado_config::Profile;
@@ -15,11 +16,11 @@ use stado_model::{Bundle, Command, JobId, JobSpec, Preview};
 use stado_store::Key;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Answer, Owner};
+use super::{Answer, Owner, bounds};
 use crate::{Result, job_secrets};
 
-/// A working folder is at most 1 GiB, and packing can add a little.
-const LARGEST_BUNDLE: u64 = 2 << 30;
+/// Packing can add a little to a working folder.
+const LARGEST_OBJECT: u64 = (LARGEST_WORKDIR.as_mib() + 1024) << 20;
 
 pub(super) async fn check(
     State(owner): State<Owner>,
@@ -56,10 +57,15 @@ pub(super) async fn submit(
     if let Some(batch) = records.store.batch_of_request(&request.request_key).await? {
         return Ok(submitted(batch.id, Vec::new()));
     }
-    if let Some(bundle) = &request.spec.bundle
-        && records.objects.size(&Key::bundle(bundle)).await? != bundle.bytes
-    {
-        return Err(ApiError::new(ErrorCode::Refused, "send the working folder first").into());
+    let JobSpec { bundle, sweep, .. } = &request.spec;
+    let folder = bundle.iter().map(|it| ("working folder", Key::bundle(it), it.bytes));
+    let tables = sweep.commands.iter().chain(&sweep.picks).map(|table| &table.object);
+    let tables = tables.map(|it| ("list of jobs", Key::table(it), it.bytes));
+    for (what, key, bytes) in folder.chain(tables).collect::<Vec<_>>() {
+        if records.objects.size(&key).await? != bytes {
+            let problem = format!("the {what} is not in the store; submit the jobs anew");
+            return Err(ApiError::new(ErrorCode::Refused, problem).into());
+        }
     }
     let warnings = prepare(&owner, &mut request).await?;
     let (request_key, spec) = (request.request_key.clone(), Arc::new(request.spec.clone()));
@@ -71,15 +77,35 @@ pub(super) async fn submit(
     }
 }
 
+/// Zero for one that the store lacks.
+pub(super) async fn bundle_size(
+    State(owner): State<Owner>,
+    Path(sha256): Path<String>,
+) -> Answer<u64> {
+    Ok(Json(owner.hub.records.objects.size(&Key::bundle(&Bundle { sha256, bytes: 0 })).await?))
+}
+
 pub(super) async fn put_bundle(
     State(owner): State<Owner>,
     Path(sha256): Path<String>,
     body: Body,
 ) -> Answer<()> {
+    put(&owner, Key::bundle, sha256, body).await
+}
+
+pub(super) async fn put_table(
+    State(owner): State<Owner>,
+    Path(sha256): Path<String>,
+    body: Body,
+) -> Answer<()> {
+    put(&owner, Key::table, sha256, body).await
+}
+
+async fn put(owner: &Owner, key_of: fn(&Bundle) -> Key, sha256: String, body: Body) -> Answer<()> {
     let _busy = owner.hub.uploads.token();
-    let key = Key::bundle(&Bundle { sha256: sha256.clone(), bytes: 0 });
+    let key = key_of(&Bundle { sha256: sha256.clone(), bytes: 0 });
     let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let mut source = SyncIoBridge::new(stream).take(LARGEST_BUNDLE);
+    let mut source = SyncIoBridge::new(stream).take(LARGEST_OBJECT);
     let copy = move |to: &mut dyn io::Write| {
         let (mut hash, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
         while let length @ 1.. = source.read(&mut buffer)? {
@@ -95,7 +121,8 @@ pub(super) async fn put_bundle(
 /// Brings the engine's policy up to date, refuses what it should not see, seals the submitter's
 /// secrets into the spec, and returns warnings.
 async fn prepare(owner: &Owner, request: &mut SubmitRequest) -> Result<Vec<String>> {
-    well_formed(&request.spec).map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
+    let checked = well_formed(&request.spec).and_then(|()| bounds::submission(request));
+    checked.map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
     let mut settings = owner.settings.lock().await;
     settings.reload().await;
     if let Some(problem) = &settings.profile_error {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use serde::Deserialize;
-use stado_api::{FleetRequest, ReleaseRequest, StrayMachine, check_host_name};
+use stado_api::{ApiError, ErrorCode, FleetRequest, ReleaseRequest, StrayMachine, check_host_name};
 use stado_engine::{FleetOrder, ReleaseOrder, Reply, Request, Unrecorded};
 use stado_model::{BatchId, MachineId, MarketOrder, QueueState, Target, Update};
 
 use super::reads::batch_of;
-use super::{Answer, Owner};
+use super::{Answer, Owner, bounds};
 use crate::settings::Settings;
 
 #[derive(Deserialize)]
@@ -29,6 +29,7 @@ pub(super) async fn update(
     Path(batch): Path<BatchId>,
     Json(update): Json<Update>,
 ) -> Answer<()> {
+    bounds::update(update).map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
     batch_of(&owner.hub.records.store, Target::Batch(batch)).await?;
     owner.hub.request(Request::Update(batch, update)).await?;
     Ok(Json(()))
@@ -70,6 +71,8 @@ pub(super) async fn set_queue(
     State(owner): State<Owner>,
     Json(state): Json<QueueState>,
 ) -> Answer<()> {
+    // A quota or a budget may have been lowered a moment ago, to resume under it.
+    owner.settings.lock().await.reload().await;
     owner.hub.request(Request::Queue(state)).await?;
     Ok(Json(()))
 }

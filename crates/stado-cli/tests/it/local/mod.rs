@@ -5,11 +5,15 @@ mod coordinator;
 mod crashes;
 mod environment;
 mod gpus;
+mod job_files;
 mod market;
 mod queue;
 mod refusals;
 mod running;
+mod setup;
+mod steering;
 mod stopping;
+mod sweeps;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

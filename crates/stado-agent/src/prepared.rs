@@ -1,0 +1,92 @@
+//! Working folders that a setup has run in. They outlast a run of the agent, at the same path,
+//! since what a setup installs often names it.
+//!
+//! ```text
+//! prepared/b7-…/folder   the copy
+//! prepared/b7-…/done     there once the setup has succeeded
+//! ```
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use stado_core::text;
+use stado_model::{AttemptId, BatchId, Bundle, JobSpec, Outcome};
+use tokio::sync::Mutex;
+
+use crate::linux;
+use crate::scratch::{Place, Scratch};
+
+pub const FOLDER: &str = "folder";
+const DONE: &str = "done";
+
+/// Which copy a job runs in. A coordinator with a new database counts its batches from 1 again,
+/// so the id is not enough.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CopyId {
+    pub batch: BatchId,
+    pub bundle: Option<Bundle>,
+    /// A digest of the setup and its variables.
+    pub setup: Option<String>,
+}
+
+/// The setup of one copy.
+pub struct Setup {
+    /// Held by the job that is running it.
+    pub turn: Mutex<Progress>,
+    id: CopyId,
+    mark: PathBuf,
+}
+
+pub enum Progress {
+    ToDo,
+    Done,
+    Failed { outcome: Outcome, run_by: AttemptId },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    id: CopyId,
+    /// Nothing in the folder was synced, so it is trusted only until the machine restarts.
+    boot: String,
+}
+
+impl CopyId {
+    pub fn of(batch: BatchId, spec: &JobSpec) -> Self {
+        let digest =
+            |line| text::sha256_hex(serde_json::json!([line, spec.env]).to_string().as_bytes());
+        Self { batch, bundle: spec.bundle.clone(), setup: spec.setup.as_ref().map(digest) }
+    }
+}
+
+impl Setup {
+    pub fn new(id: CopyId, place: &Place, progress: Progress) -> Self {
+        Self { turn: Mutex::new(progress), id, mark: place.path.join(DONE) }
+    }
+
+    /// If this fails, the worst is that a later run of the agent repeats the setup.
+    pub fn mark_done(&self) {
+        let mark = Mark { id: self.id.clone(), boot: linux::boot_id().to_owned() };
+        if let Err(error) = fs::write(&self.mark, serde_json::json!(mark).to_string()) {
+            tracing::warn!("cannot write {}: {error}", self.mark.display());
+        }
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.mark.exists()
+    }
+
+    pub fn unmark(&self) {
+        let _ = fs::remove_file(&self.mark);
+    }
+}
+
+/// The copies under `root` whose setup an earlier run finished. The others are deleted.
+pub fn restore(root: &Path, scratch: &Scratch) -> Vec<(CopyId, Place)> {
+    let entries = fs::read_dir(root).into_iter().flatten().flatten();
+    let finished = |place: Place| {
+        let mark: Mark = serde_json::from_slice(&fs::read(place.path.join(DONE)).ok()?).ok()?;
+        (mark.boot == linux::boot_id()).then_some((mark.id, place))
+    };
+    entries.map(|entry| scratch.place_at(entry.path())).filter_map(finished).collect()
+}

@@ -1,0 +1,67 @@
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+use stado_core::Money;
+use stado_model::{Change, Target, Update};
+
+use super::credentials::refused;
+use super::{status, sweep};
+use crate::context::Context;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("change").required(true).multiple(true))]
+pub struct Command {
+    /// A batch, such as b7
+    id: Target,
+    /// The most that the batch may cost, counting what it has spent
+    #[arg(long, group = "change", value_name = "DOLLARS|none", value_parser = budget)]
+    budget: Option<Change<Money>>,
+    /// A batch with a higher one is served first
+    #[arg(long, group = "change", value_name = "N", value_parser = sweep::priority())]
+    #[arg(allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Run at most this many jobs at once; those that run are not stopped
+    #[arg(long, group = "change", value_name = "N|none", value_parser = parallel)]
+    parallel: Option<Change<u32>>,
+    /// Go on with a batch that paused because its first jobs all failed
+    #[arg(long, group = "change")]
+    resume: bool,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let (session, id) = (context.session()?, self.id.batch());
+        let before = status::brief(&session, Some(self.id)).await?;
+        if self.id != Target::Batch(id) && before.batches.iter().any(|it| it.counts.total() > 1) {
+            return Err(refused(format!(
+                "limits belong to a whole batch; run `stado update {id}`"
+            )));
+        }
+        let update = Update {
+            budget: self.budget.unwrap_or_default(),
+            priority: self.priority,
+            parallel: self.parallel.unwrap_or_default(),
+            resume: self.resume,
+        };
+        session.write(async |api| api.update(id, update).await).await?;
+        let batch = status::brief(&session, Some(Target::Batch(id))).await?.batches.pop();
+        context.output.report(&batch, || {
+            let limits = batch.as_ref().and_then(status::limits);
+            format!("{id}: {}", limits.as_deref().unwrap_or("no limits"))
+        })
+    }
+}
+
+pub fn budget(text: &str) -> Result<Change<Money>, String> {
+    or_none(text, sweep::budget)
+}
+
+fn parallel(text: &str) -> Result<Change<u32>, String> {
+    or_none(text, sweep::job_count)
+}
+
+fn or_none<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Change<T>, String> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(Change::Lift);
+    }
+    parse(text).map(Change::Set).map_err(|problem| format!("{problem}; none lifts the limit"))
+}

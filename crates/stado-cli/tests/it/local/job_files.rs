@@ -1,0 +1,84 @@
+//! `-f job.toml`.
+
+use serde_json::json;
+
+use super::{local, write};
+use crate::support::assert_contains;
+
+const JOB: &str = r#"# A sweep.
+command = """
+echo "$(cat data) $lr $dims $A $B"
+"""
+budget = 2.50
+max_failures = 3
+priority = -2
+spot = false
+
+[env]
+A = "file"
+B = 10
+
+[grid]
+lr = [1e-3, 0.10]
+dims = ["64,64"]
+"#;
+
+#[test]
+fn a_job_file_gives_the_same_jobs_when_saved_on_windows() {
+    let stado = local();
+    let folder = stado.working_folder().join("project");
+    write(&folder.join("data"), "here");
+    for contents in [JOB.to_owned(), format!("\u{feff}{}", JOB.replace('\n', "\r\n"))] {
+        write(&folder.join("job.toml"), &contents);
+        let run = stado.run(&["run", "-f", "project/job.toml"]).success();
+        assert_eq!(run.stdout, "here 1e-3 64,64 file 10\nhere 0.10 64,64 file 10\n");
+    }
+    let status = stado.run(&["status", "b2"]).stdout;
+    assert_contains(&status, "2 succeeded\nbudget $2.50, priority -2, max failures 3\n");
+}
+
+#[test]
+fn the_command_line_wins_and_paths_are_the_files_own() {
+    let stado = local();
+    let folder = stado.working_folder().join("project");
+    write(&folder.join("src/data"), "src");
+    write(&folder.join("lines"), "cat data");
+    write(&folder.join("job.toml"), &format!("workdir = 'src'\n{JOB}"));
+    let run = |flags: &[&str]| {
+        stado.run(&[&["run", "--grid=lr=5", "-f", "project/job.toml"], flags].concat()).success()
+    };
+    assert_eq!(run(&["--env", "B=flag", "--priority", "9"]).stdout, "src 5 64,64 file flag\n");
+    assert_eq!(stado.json(&["status", "b1"])["batches"][0]["priority"], json!(9));
+    assert_eq!(run(&["--no-workdir", "--", "ls; echo $A"]).stdout, "file\n");
+    assert_eq!(run(&["--batch", "project/lines"]).stdout, "src");
+
+    write(&folder.join("job.toml"), "workdir = 'src'\nbatch = 'lines'\noutput = 'out'");
+    assert_eq!(run(&[]).stdout, "src");
+    assert!(folder.join("out/index.csv").exists());
+    let submitted = stado.run(&["submit", "-f", "project/job.toml"]).success();
+    assert_contains(&submitted.stderr, "`output` counts only in `stado run`");
+}
+
+#[test]
+fn a_mistake_in_a_job_file_is_refused_with_its_line() {
+    let stado = local();
+    let cases = [
+        ("\n\nparalel = 2", "line 3: `paralel` is not an option (did you mean `parallel`?)"),
+        ("cpus = 1\nparallel = 0", "line 2: invalid value '0' for '--parallel <N>'"),
+        ("cpus = 1\ngpu = a10", "job.toml, line 2: "),
+        ("spot = 'yes'", "line 1: `spot` takes true or false"),
+        ("gpu = ['a10', 'l4']", "line 1: one value is expected"),
+        (
+            "command = 'true'\nbatch = 'lines'",
+            "line 2: the argument '--batch <FILE>' cannot be used",
+        ),
+        ("file = 'job.toml'", "`file` is not an option"),
+        ("cpus = 1", "job.toml has no command"),
+        ("c\0p\0u\0s\0", "job.toml is saved as UTF-16"),
+    ];
+    for (contents, cause) in cases {
+        write(&stado.working_folder().join("job.toml"), contents);
+        assert_contains(&stado.refusal(&["submit", "-f", "job.toml"], ""), cause);
+    }
+    assert_contains(&stado.refusal(&["run", "-f", "gone.toml"], ""), "cannot read gone.toml");
+}

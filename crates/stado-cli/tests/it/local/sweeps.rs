@@ -1,0 +1,160 @@
+//! Grids, batch files and the index of results.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+
+use serde_json::{Value, json};
+
+use super::{job, local, logs, read, write};
+use crate::support::{Stado, assert_contains};
+
+/// The cells of some columns of an `index.csv`, a row a job.
+pub fn columns<const N: usize>(stado: &Stado, dir: &str, names: [&str; N]) -> Vec<[String; N]> {
+    let path = stado.working_folder().join(dir).join("index.csv");
+    let mut index = csv::Reader::from_path(path).unwrap();
+    let header = index.headers().unwrap().clone();
+    let places = names.map(|name| header.iter().position(|column| column == name).unwrap());
+    let rows = index.records().map(Result::unwrap);
+    rows.map(|row| places.map(|place| row[place].to_owned())).collect()
+}
+
+#[test]
+fn a_grid_times_an_array_runs_every_combination_and_lists_it() {
+    let stado = local();
+    let line = "echo $opt $lr $STADO_INDEX | tee $STADO_OUTPUT_DIR/said; [ $opt$lr != sgd-1 ]";
+    let grid = ["--grid", "opt=adam,sgd", "--grid", "lr=1e-3,-1", "--array", "7-8"];
+    let run = stado.run(&[&["run"], &grid[..], &["--", line]].concat());
+    let said = "adam 1e-3 7\nadam 1e-3 8\nadam -1 7\nadam -1 8\n\
+                sgd 1e-3 7\nsgd 1e-3 8\nsgd -1 7\nsgd -1 8\n";
+    assert_eq!((run.code, run.stdout.as_str()), (Some(1), said), "{run:?}");
+    assert_contains(&run.stderr, "==> b1.3 lr=-1 opt=adam index 7 <==");
+
+    let last = job(&stado, "b1.8");
+    assert_eq!(last["parameters"], json!({"opt": "sgd", "lr": "-1"}));
+    assert_contains(&stado.run(&["status", "b1"]).stdout, "exit code 1  lr=-1 opt=sgd index 8\n");
+    assert_eq!(read(&stado, "stado-results/b1/5/said"), "sgd 1e-3 7\n");
+    let names =
+        ["id", "index", "opt", "lr", "state", "exit_code", "attempts", "provider", "folder"];
+    let rows = columns(&stado, "stado-results/b1", names);
+    assert_eq!(rows.len(), 8);
+    assert_eq!(rows[0], ["b1.1", "7", "adam", "1e-3", "succeeded", "0", "1", "local", "1"]);
+    assert_eq!(rows[7], ["b1.8", "8", "sgd", "-1", "failed", "1", "1", "local", "8"]);
+}
+
+#[test]
+fn a_value_stays_data_in_the_shell_and_in_a_spreadsheet() {
+    let stado = local();
+    let grid = "state=$(echo run); echo run,=1+1,a\\,\"b\",two\nlines";
+    let run = stado.run(&["run", "--grid", grid, "--", "printf '[%s]' \"$state\""]).success();
+    assert_eq!(run.stdout, "[$(echo run); echo run]\n[=1+1]\n[a,\"b\"]\n[two\nlines]\n");
+
+    assert_eq!(stado.json(&["results", "b1", "out"])["index"], "out/index.csv");
+    let cells = columns(&stado, "out", ["grid.state"]).concat();
+    assert_eq!(cells, ["$(echo run); echo run", "'=1+1", "a,\"b\"", "two\nlines"]);
+    assert_eq!(columns(&stado, "out", ["state", "folder"])[0], ["succeeded", ""]);
+}
+
+#[test]
+fn a_batch_file_gives_the_same_jobs_however_it_was_saved() {
+    let stado = local();
+    let windows = "\u{feff}echo é $STADO_INDEX\r\n\r\n  # a comment\r\n \t\r\necho '#two' ";
+    write(&stado.working_folder().join("jobs.txt"), windows);
+    let from_file = stado.run(&["run", "--batch", "jobs.txt"]).success();
+    let clean = "echo é $STADO_INDEX\necho '#two'\n";
+    let piped = stado.run_with_input(&["run", "--no-workdir", "--batch", "-"], clean).success();
+    assert_eq!([from_file.stdout, piped.stdout], ["é 1\n#two\n"; 2]);
+    for dir in ["stado-results/b1", "stado-results/b2"] {
+        assert_eq!(columns(&stado, dir, ["command"]).concat(), Vec::from_iter(clean.lines()));
+    }
+}
+
+#[test]
+fn a_batch_file_larger_than_a_request_is_read_a_row_at_a_time() {
+    let stado = local();
+    let lines: String = (1..=50_000).map(|n| format!("echo this is line number {n}\n")).collect();
+    stado.run(&["queue", "pause"]).success();
+    let submitted = stado.run_with_input(&["submit", "--json", "--batch", "-"], &lines);
+    assert_eq!(submitted.success().json()["jobs"], 50_000);
+    stado.run(&["cancel", "b1"]).success();
+    stado.run(&["queue", "resume"]).success();
+
+    stado.run(&["rerun", "b1.49999"]).success();
+    stado.run(&["wait", "b2"]).success();
+    assert_eq!(logs(&stado, "b2"), "this is line number 49999\n");
+}
+
+#[test]
+fn a_job_whose_line_has_gone_from_the_store_fails_and_runs_no_other() {
+    let stado = local();
+    stado.run(&["queue", "pause"]).success();
+    stado.run_with_input(&["submit", "--batch", "-"], "echo one\necho two\n").success();
+    fs::remove_dir_all(stado.home().join("store/tables")).unwrap();
+    stado.run(&["queue", "resume"]).success();
+    assert_eq!(stado.run(&["wait", "b1"]).stdout, "b1: 2 failed\n");
+    assert_contains(job(&stado, "b1.2")["reason"].as_str().unwrap(), "is missing or damaged");
+    assert_eq!(logs(&stado, "b1"), "");
+}
+
+#[test]
+fn what_is_too_large_or_unreadable_is_refused_before_anything_is_made() {
+    let stado = local();
+    let thousand = format!("={}", ["x"; 1000].join(","));
+    let (a, b) = (format!("a{thousand}"), format!("b{thousand}"));
+    let product = ["submit", "--grid", &a, "--grid", &b, "--array", "1-2", "--", "true"];
+    assert_contains(&stado.refusal(&product, ""), "1000 × 1000 × 2 is more than 1,000,000 jobs");
+
+    let utf16: Vec<u8> = "\u{feff}true\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let files: [(&[u8], _); 6] = [
+        (&b":\n".repeat(1_000_001), "jobs, line 1000001: this is more than 1,000,000 jobs"),
+        (&utf16, "jobs is saved as UTF-16; save it as UTF-8"),
+        (&utf16[2..], "jobs is saved as UTF-16"),
+        (b"true\necho caf\xe9\n", "jobs, line 2: this is not UTF-8"),
+        (b"# nothing\n\n", "jobs holds no command"),
+        (b"\ntrain \\\n  --fast\n", "jobs, line 2: the line ends with a backslash"),
+    ];
+    for (contents, cause) in files {
+        fs::write(stado.working_folder().join("jobs"), contents).unwrap();
+        assert_contains(&stado.refusal(&["submit", "--batch", "jobs"], ""), cause);
+    }
+}
+
+#[test]
+fn a_grid_whose_names_would_not_reach_the_job_queues_nothing() {
+    let mut stado = local();
+    stado.env("TOKEN", "a secret value");
+    let cases = [
+        (["--grid", "x=3"], "`x` is given twice"),
+        (["--env", "x=3"], "`x` is also given with --env"),
+        (["--secret=TOKEN", "--grid=TOKEN=1"], "`TOKEN` is also given with --secret"),
+        (["--grid", "STADO_INDEX=3"], "is kept for the variables that Stado sets"),
+        (["--grid", "batch-size=3"], "`batch-size` cannot name a variable"),
+        (["--grid", "y=1,2,"], "its last value is empty"),
+        (["--setup", " "], "--setup is empty"),
+    ];
+    for ([flag, value], cause) in cases {
+        let refused = stado.run(&["submit", "--grid", "x=1,2", flag, value, "--", "true"]);
+        assert_ne!(refused.code, Some(0));
+        assert_contains(&refused.stderr, cause);
+    }
+    assert_eq!(stado.json(&["status"])["batches"], Value::Array(Vec::new()));
+}
+
+#[test]
+fn a_folder_is_held_to_its_limit_and_sent_once() {
+    let stado = local();
+    let weights = File::create(stado.working_folder().join("weights")).unwrap();
+    let submit = |flags: &[&str]| stado.run(&[&["submit"], flags, &["--", "true"]].concat());
+    weights.set_len(3 << 30).unwrap();
+    assert_contains(&submit(&[]).stderr, "than 1 GB. Its largest files are weights (3 GB)");
+    assert_contains(&submit(&["--max-workdir", "2"]).stderr, "holds more than 2 GB");
+    weights.set_len(2 << 20).unwrap();
+    assert_eq!(submit(&["--max-workdir", "1MB"]).code, Some(1));
+    assert_eq!(stado.run(&["status"]).stdout, "no jobs\n");
+
+    let stored = || {
+        submit(&["--max-workdir", "2MB"]).success();
+        let bundles = fs::read_dir(stado.home().join("store/bundles")).unwrap();
+        bundles.map(|file| file.unwrap().metadata().unwrap().ino()).collect::<Vec<_>>()
+    };
+    assert_eq!(stored(), stored());
+}

@@ -1,0 +1,73 @@
+//! What is refused in a sweep and in the limits of a batch, whichever client sent them.
+
+use std::collections::BTreeSet;
+
+use stado_api::SubmitRequest;
+use stado_api::link::AGENT_VARIABLES;
+use stado_api::table::LONGEST_COMMAND;
+use stado_core::Money;
+use stado_model::{Axis, Course, IndexRange, JobSpec, Steering, Update};
+
+pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
+    let SubmitRequest { spec, range, .. } = request;
+    steering(request.steering)?;
+    grid(request)?;
+    let picked = spec.sweep.picks.as_ref().and_then(|picks| IndexRange::new(1, picks.rows));
+    let holds = |all: IndexRange| all.first() <= range.first() && range.last() <= all.last();
+    if spec.row.is_some() || !picked.or(spec.sweep.combinations()?).is_none_or(holds) {
+        Err("the jobs asked for are not those of the sweep".to_owned())
+    } else if spec.retries > JobSpec::MOST_RETRIES {
+        Err(format!("--retries may be {} at most", JobSpec::MOST_RETRIES))
+    } else if spec.setup.as_ref().is_some_and(|line| line.trim().is_empty() || line.contains('\0'))
+    {
+        Err("--setup is empty or holds a NUL character; give it a command".to_owned())
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn update(update: Update) -> Result<(), String> {
+    let mut course = Course::default();
+    course.apply(update);
+    steering(course.steering)
+}
+
+fn steering(Steering { budget, priority, parallel, max_failures }: Steering) -> Result<(), String> {
+    let is_count = |n: Option<u32>| n.is_none_or(|n| (1..=IndexRange::MOST_JOBS).contains(&n));
+    let most = Steering::HIGHEST_PRIORITY;
+    if budget == Some(Money::ZERO) {
+        Err("--budget must be more than $0; `stado cancel` stops a batch for good".to_owned())
+    } else if !(-most..=most).contains(&priority) {
+        Err(format!("--priority must be from -{most} to {most}"))
+    } else if !is_count(parallel) || !is_count(max_failures) {
+        Err("--parallel and --max-failures must be from 1 to 1,000,000".to_owned())
+    } else {
+        Ok(())
+    }
+}
+
+fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), String> {
+    let mut seen = BTreeSet::new();
+    for Axis { name, values } in &spec.sweep.grid {
+        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let fits = |value: &String| name.len() + value.len() < LONGEST_COMMAND;
+        let problem = if !is_name {
+            "cannot name a variable; use letters, digits and _, as in batch_size"
+        } else if name.starts_with("STADO_") || AGENT_VARIABLES.contains(&name.as_str()) {
+            "is kept for the variables that Stado sets; choose another name"
+        } else if !seen.insert(name) {
+            "is given twice; list all of its values at once"
+        } else if spec.env.contains_key(name) {
+            "is also given with --env; keep one"
+        } else if spec.secrets.contains_key(name) || secrets.0.contains_key(name) {
+            "is also given with --secret; keep one"
+        } else if !values.iter().all(|value| fits(value) && !value.contains('\0')) {
+            "has a value that is longer than 128 KB or holds a NUL character"
+        } else {
+            continue;
+        };
+        return Err(format!("--grid: `{name}` {problem}"));
+    }
+    Ok(())
+}
