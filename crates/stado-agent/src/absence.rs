@@ -12,7 +12,8 @@ use crate::process::Children;
 /// Long enough for a coordinator on this host to restart.
 const SOCKET_PATIENCE: Duration = Duration::from_secs(10);
 const RESULT_PATIENCE: Duration = Duration::from_hours(24);
-const BETWEEN_RELEASES: Duration = Duration::from_mins(1);
+pub const BETWEEN_RELEASES: Duration = Duration::from_mins(1);
+pub const ABANDONED: &str = "it has been abandoned";
 
 /// The time for which the agent has had neither a coordinator nor a running job.
 pub struct Absence {
@@ -63,13 +64,13 @@ pub async fn after_dismissal(enrolment: &Enrolment, children: &Children) {
     let Some(line) = &enrolment.self_release else { return };
     sleep(Duration::from_secs(enrolment.abandon_after_seconds)).await;
     loop {
-        release_machine(line, children);
+        release_machine(ABANDONED, line, children);
         sleep(BETWEEN_RELEASES).await;
     }
 }
 
-pub fn release_machine(line: &str, children: &Children) {
-    tracing::warn!("this machine has been abandoned; ending it");
+pub fn release_machine(why: &str, line: &str, children: &Children) {
+    tracing::warn!("ending this machine: {why}");
     let mut command = shell(line);
     command.stdin(Stdio::null());
     if let Err(error) = children.spawn(command) {
@@ -90,6 +91,7 @@ mod tests {
             token: String::new(),
             abandon_after_seconds: 3600,
             self_release: Some("poweroff".to_owned()),
+            preemption_notice: None,
         };
         let releases = |has_results, seconds: &[u64]| {
             let mut absence = Absence::new();

@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream, ToCoordinator};
 use stado_model::{AttemptId, Outcome, Report};
 
-use crate::folder::AttemptFiles;
+use crate::checkpoint::Outbox;
+use crate::folder::{AttemptFiles, Note};
 use crate::trouble;
 
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub struct Deliveries {
 struct Delivery {
     files: AttemptFiles,
     log_bytes: Arc<AtomicU64>,
+    checkpoint: Outbox,
     report: Option<Report>,
     /// Why its files could not be read back.
     fault: Option<String>,
@@ -40,19 +42,28 @@ struct Sent {
 
 impl Deliveries {
     /// Holds an attempt that was started on this connection, and returns its log's length for the
-    /// writer to raise.
-    pub fn begin(&mut self, id: AttemptId, files: AttemptFiles) -> Arc<AtomicU64> {
-        let log_bytes = Arc::<AtomicU64>::default();
+    /// writer to raise, and the place for its checkpoints.
+    pub fn begin(&mut self, id: AttemptId, files: AttemptFiles) -> (Arc<AtomicU64>, Outbox) {
+        let (log_bytes, checkpoint) = (Arc::<AtomicU64>::default(), Outbox::default());
+        let shared = (log_bytes.clone(), checkpoint.clone());
         let (report, fault, sent) = (None, None, Some(Sent::default()));
-        self.held.insert(id, Delivery { files, log_bytes: log_bytes.clone(), report, fault, sent });
-        log_bytes
+        self.held.insert(id, Delivery { files, log_bytes, checkpoint, report, fault, sent });
+        shared
     }
 
     /// Holds a result of an earlier run.
     pub fn restore(&mut self, id: AttemptId, files: AttemptFiles, report: Report) {
         let log_bytes = Arc::new(report.log_bytes.into());
-        let report = Some(report);
-        self.held.insert(id, Delivery { files, log_bytes, report, fault: None, sent: None });
+        let checkpoint = Outbox::default();
+        for note in files.notes() {
+            if let Note::Checkpointed(archive) = note
+                && let Ok(file) = File::open(files.packed_checkpoint())
+            {
+                checkpoint.put(archive, file);
+            }
+        }
+        let (report, fault, sent) = (Some(report), None, None);
+        self.held.insert(id, Delivery { files, log_bytes, checkpoint, report, fault, sent });
     }
 
     pub fn end(&mut self, id: AttemptId, report: Report) {
@@ -81,9 +92,10 @@ impl Deliveries {
     /// Goes on from what a welcome says. An attempt that it leaves out is not wanted.
     pub fn resume(&mut self, received: &[Received]) {
         self.held.values_mut().for_each(|delivery| delivery.sent = None);
-        for &Received { attempt, log_bytes, output_bytes } in received {
+        for &Received { attempt, log_bytes, output_bytes, ref checkpoint } in received {
             if let Some(delivery) = self.held.get_mut(&attempt) {
                 delivery.sent = Some(Sent { log_bytes, output_bytes });
+                delivery.checkpoint.resume(checkpoint.as_ref());
             }
         }
     }
@@ -112,6 +124,9 @@ impl Delivery {
 
     fn take_report(&mut self) -> Option<Report> {
         let (report, sent) = (self.report.as_ref()?, self.sent?);
+        if self.fault.is_none() && !self.checkpoint.is_sent() {
+            return None;
+        }
         let report = if let Some(fault) = &self.fault {
             let outcome = Outcome::Broke(fault.clone());
             Report { outcome, log_bytes: sent.log_bytes, output_bytes: 0 }
@@ -130,6 +145,8 @@ impl Delivery {
         let sent = self.sent.as_mut().filter(|_| self.fault.is_none())?;
         let (stream, path, sent, end) = if sent.log_bytes < log_bytes {
             (Stream::Log(id), self.files.log(), &mut sent.log_bytes, log_bytes)
+        } else if let Some(chunk) = self.checkpoint.next_chunk(id) {
+            return Some(chunk);
         } else if sent.output_bytes < output_bytes {
             (Stream::Outputs(id), self.files.archive(), &mut sent.output_bytes, output_bytes)
         } else {

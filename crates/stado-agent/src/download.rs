@@ -38,12 +38,20 @@ pub struct Downloads {
 
 struct Transfer {
     download: Arc<Download>,
+    contents: Contents,
     /// A failure is told only once the rest has come, since the link cannot call off a fetch and a
     /// second one would mix with it.
     file: io::Result<File>,
     hash: digest::Context,
     received: u64,
     asked: bool,
+}
+
+/// What a bundle is and what to do if it is damaged, for messages.
+#[derive(Clone, Copy)]
+struct Contents {
+    name: &'static str,
+    remedy: &'static str,
 }
 
 /// A chunk that does not follow on what has come so far.
@@ -55,6 +63,15 @@ impl Downloads {
     }
 
     pub fn get(&mut self, bundle: &Bundle) -> Arc<Download> {
+        self.fetch(bundle, Contents { name: "working folder", remedy: "submit the job again" })
+    }
+
+    pub fn get_checkpoint(&mut self, archive: &Bundle) -> Arc<Download> {
+        let remedy = "submit the job again to start it from nothing";
+        self.fetch(archive, Contents { name: "checkpoint", remedy })
+    }
+
+    fn fetch(&mut self, bundle: &Bundle, contents: Contents) -> Arc<Download> {
         self.arrived.retain(|_, download| download.strong_count() > 0);
         let under_way = self.transfers.get(bundle).map(|transfer| transfer.download.clone());
         if let Some(download) = under_way.or_else(|| self.arrived.get(bundle)?.upgrade()) {
@@ -65,8 +82,14 @@ impl Downloads {
         let file = File::create(&place.path);
         let download = Arc::new(Download { place, outcome: SetOnce::new() });
         let hash = digest::Context::new(&digest::SHA256);
-        let transfer =
-            Transfer { download: download.clone(), file, hash, received: 0, asked: false };
+        let transfer = Transfer {
+            download: download.clone(),
+            contents,
+            file,
+            hash,
+            received: 0,
+            asked: false,
+        };
         self.transfers.insert(bundle.clone(), transfer);
         if bundle.bytes == 0 {
             self.finish(bundle);
@@ -107,8 +130,9 @@ impl Downloads {
     }
 
     pub fn refused(&mut self, bundle: &Bundle, reason: &str) {
-        if let Some(Transfer { download, .. }) = self.transfers.remove(bundle) {
-            let _ = download.outcome.set(Err(format!("cannot fetch the working folder: {reason}")));
+        if let Some(Transfer { download, contents, .. }) = self.transfers.remove(bundle) {
+            let _ =
+                download.outcome.set(Err(format!("cannot fetch the {}: {reason}", contents.name)));
         }
     }
 
@@ -118,13 +142,15 @@ impl Downloads {
     }
 
     fn finish(&mut self, bundle: &Bundle) {
-        let Some(Transfer { download, file, hash, .. }) = self.transfers.remove(bundle) else {
+        let Some(Transfer { download, contents, file, hash, .. }) = self.transfers.remove(bundle)
+        else {
             return;
         };
+        let Contents { name, remedy } = contents;
         let outcome = if let Err(error) = file {
-            Err(trouble::with_file("keep the working folder", &error))
+            Err(trouble::with_file(&format!("keep the {name}"), &error))
         } else if hex::encode(hash.finish()) != bundle.sha256 {
-            Err("the working folder does not match its hash; submit the job again".to_owned())
+            Err(format!("the {name} does not match its hash; {remedy}"))
         } else {
             self.arrived.insert(bundle.clone(), Arc::downgrade(&download));
             Ok(())

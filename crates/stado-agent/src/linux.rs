@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -46,6 +47,15 @@ impl Process {
         if Self::read(self.pid).is_some_and(|now| now.started == self.started) {
             let _ = rustix::process::kill_process(self.pid, signal);
         }
+    }
+
+    pub fn files_open_for_writing(&self) -> Vec<PathBuf> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten();
+        // The mode of each link there is that in which its file was opened.
+        let may_write = |link: &fs::DirEntry| {
+            link.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0)
+        };
+        descriptors.flatten().filter(may_write).flat_map(|link| link.path().read_link()).collect()
     }
 
     /// Whether it was started with a variable that, as `NAME=value`, begins with `prefix`.

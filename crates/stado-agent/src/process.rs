@@ -184,14 +184,26 @@ impl Tree {
         gone || timeout(limit, self.progress.wait_for(|now| now.gone)).await.is_ok()
     }
 
-    /// SIGTERM, then SIGKILL for what is left after the grace.
-    pub async fn stop(&mut self) {
+    /// Holds it still until it is [stopped](Self::stop).
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+    }
+
+    /// How the program itself ended, if it has.
+    pub fn status(&self) -> Option<WaitStatus> {
+        self.progress.borrow().exit
+    }
+
+    /// SIGTERM, then SIGKILL for what is left after the grace. Says whether it came to that.
+    pub async fn stop(&mut self) -> bool {
         self.signal(Signal::TERM);
         // A stopped process handles no signal.
         self.signal(Signal::CONT);
-        if !self.is_gone_within(GRACE).await {
+        let is_stubborn = !self.is_gone_within(GRACE).await;
+        if is_stubborn {
             self.kill().await;
         }
+        is_stubborn
     }
 
     pub async fn kill(&mut self) {

@@ -48,7 +48,7 @@ pub enum ToCoordinator {
     Capacity { capacity: Capacity },
     /// Asks for a bundle's chunks from `offset` to its end.
     Fetch { bundle: Bundle, offset: u64 },
-    /// Sent after the last chunk of the attempt's log and outputs.
+    /// Sent after the last chunk of the attempt's log, checkpoint and outputs.
     Finished { attempt: AttemptId, report: Report },
     #[serde(other)]
     Unknown,
@@ -80,6 +80,9 @@ pub enum ToAgent {
         /// For the job's environment alone: the agent writes them nowhere, and masks them in its log.
         #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
         secrets: SecretValues,
+        /// What its checkpoint folder is to hold at the start. It is fetched as a bundle is.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        checkpoint: Option<Bundle>,
     },
     /// Stop the attempt, and deliver what it left as cancelled.
     Stop {
@@ -112,11 +115,14 @@ pub enum ToAgent {
 }
 
 /// How much of an attempt's streams the coordinator has. The agent goes on from there.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Received {
     pub attempt: AttemptId,
     pub log_bytes: u64,
     pub output_bytes: u64,
+    /// The last checkpoint that it began to send, and how many bytes of that.
+    #[serde(default)]
+    pub checkpoint: Option<(Bundle, u64)>,
 }
 
 /// A part of a stream. A chunk that does not follow on what the receiver has ends the connection.
@@ -134,6 +140,8 @@ pub enum Stream {
     Log(AttemptId),
     /// The archive of what a job left in its output folder.
     Outputs(AttemptId),
+    /// An archive of its checkpoint folder. With its last byte it replaces the one before.
+    Checkpoint(AttemptId, Bundle),
     Bundle(Bundle),
 }
 
@@ -168,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_message_from_a_later_version_is_ignored() {
-        let message = serde_json::from_str(r#"{"type": "checkpoint", "attempt": "b1.0.1"}"#);
+        let message = serde_json::from_str(r#"{"type": "migrate", "attempt": "b1.0.1"}"#);
         assert!(matches!(message, Ok(ToAgent::Unknown)));
     }
 }

@@ -370,7 +370,7 @@ fn vendor_settings(vendor: &'static Descriptor) -> impl Iterator<Item = Setting>
     });
     let identity = vendor.platform_identity.map(|_| {
         let meaning =
-            "The metadata service that gives this host's own identity; unset, the cloud's.";
+            "The metadata service, for this host's identity and Spot notices; unset, the cloud's.";
         optional("identity_endpoint", Kind::IdentityEndpoint, meaning)
     });
     own.chain(identity)

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use stado_api::link::{AGENT_VARIABLES, ToAgent};
 use stado_api::{ApiError, ErrorCode};
-use stado_model::{AttemptId, BatchId, JobSpec, SecretValues};
+use stado_model::{AttemptId, BatchId, Bundle, JobSpec, SecretValues};
 use stado_vault::{JobSecrets, VaultError};
 use tokio::time::{sleep, timeout};
 
@@ -64,8 +64,9 @@ pub(crate) struct Start {
 }
 
 impl Start {
-    pub fn with(self, secrets: SecretValues) -> ToAgent {
-        ToAgent::Start { attempt: self.attempt, spec: self.spec, gpus: self.gpus, secrets }
+    pub fn with(self, secrets: SecretValues, checkpoint: Option<Bundle>) -> ToAgent {
+        let Self { attempt, spec, gpus } = self;
+        ToAgent::Start { attempt, spec, gpus, secrets, checkpoint }
     }
 }
 

@@ -8,7 +8,7 @@ use stado_config::agent_build::{self, AgentBuild};
 use stado_config::{CredentialStore, Environment, Profile};
 use stado_core::descriptor::Boots;
 use stado_core::registry::{Admitted, Registry};
-use stado_core::settings::ProviderSettings;
+use stado_core::settings::{IdentityEndpoint, ProviderSettings};
 use stado_core::{Descriptor, marketplace, text};
 use stado_engine::startup::Route;
 use stado_engine::{Limits, Policy, VendorPolicy};
@@ -88,7 +88,7 @@ impl Settings {
         let unattended = vendors.iter().filter(|vendor| vendor.self_release.is_none()).map(|vendor| {
             format!(
                 "a {} machine cannot end itself: if this host sleeps or its coordinator stops, the \
-                 machine bills until a coordinator runs again",
+                 machine bills until a coordinator runs again, whatever the budget",
                 vendor.title
             )
         });
@@ -196,8 +196,14 @@ impl Settings {
         let ssh_user =
             descriptor.ssh_user_setting.and_then(|key| settings.values.get(key)?.as_str());
         let host = settings.values.get(marketplace::HOST_SETTING).filter(|_| descriptor.sells);
+        let metadata_service = match &settings.common.identity_endpoint {
+            IdentityEndpoint::Off => None,
+            IdentityEndpoint::At(url) => Some(url.origin().ascii_serialization()),
+            IdentityEndpoint::Cloud => descriptor.platform_identity.map(|it| it.address.to_owned()),
+        };
         VendorPolicy {
             descriptor,
+            metadata_service,
             ssh_user: ssh_user.unwrap_or(descriptor.ssh_user).to_owned(),
             sold_host: host.and_then(|host| host.as_str()).map(str::to_lowercase),
             offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),

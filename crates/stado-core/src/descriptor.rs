@@ -69,6 +69,9 @@ pub struct Descriptor {
     pub spot: bool,
     /// A shell line by which a machine ends its own billing without an account key.
     pub self_release: Option<&'static str>,
+    /// A shell line that succeeds on a Spot machine once the vendor has given notice of taking it
+    /// back. `$metadata` is the scheme and host of the [metadata service](PlatformIdentity).
+    pub preemption_notice: Option<&'static str>,
     /// How it bills a machine's time.
     pub metering: Metering,
     /// What its [`Billing`](crate::account::Billing) tells, if it has that.
@@ -193,6 +196,7 @@ impl Descriptor {
             unique_names: false,
             spot: false,
             self_release: None,
+            preemption_notice: None,
             metering: Metering::by(Duration::from_hours(1)),
             billing: None,
             assets: None,

@@ -67,11 +67,11 @@ impl Hosts {
         Ok(())
     }
 
-    /// By SIGTERM, so that the agent takes its jobs' processes with it.
+    /// By SIGINT, so that the agent takes its jobs' processes with it and delivers nothing.
     async fn power_off(&mut self, name: &str) {
         let Some(agent) = self.agents.get_mut(name) else { return };
         if let Some(pid) = agent.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-            let _ = kill_process(pid, Signal::TERM);
+            let _ = kill_process(pid, Signal::INT);
         }
         let _ = agent.wait().await;
         self.agents.remove(name);

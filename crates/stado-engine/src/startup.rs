@@ -34,6 +34,8 @@ pub(crate) struct Boot<'a> {
     pub ssh_user: &'a str,
     pub ssh_public_key: &'a str,
     pub vendor: &'a Descriptor,
+    /// The metadata service that may warn of its preemption.
+    pub notices_at: Option<&'a str>,
     pub tunnelled: bool,
     pub abandon_after: Duration,
     pub boot_timeout: Duration,
@@ -53,12 +55,16 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         ),
     };
     let public = route.address.clone().filter(|_| !boot.tunnelled);
+    let notice = boot.notices_at.zip(vendor.preemption_notice);
     let enrolment = Enrolment {
         addresses: public.map_or_else(tunnel_addresses, |address| vec![address]),
         certificate: route.certificate.clone(),
         token: boot.token.to_owned(),
         abandon_after_seconds: boot.abandon_after.as_secs(),
         self_release: vendor.self_release.map(str::to_owned),
+        preemption_notice: notice.map(|(service, line)| {
+            format!("metadata='{}'; {line}", service.replace('\'', r"'\''"))
+        }),
         secret_variables: vendor.secret_variables.iter().map(ToString::to_string).collect(),
     };
     let patience = boot.abandon_after.max(boot.boot_timeout);
@@ -73,6 +79,7 @@ pub fn host_script(name: &str, token: &str, route: &Route) -> String {
         token: token.to_owned(),
         abandon_after_seconds: 0,
         self_release: None,
+        preemption_notice: None,
         secret_variables: Vec::new(),
     };
     let folder = host_folder(name, token);
@@ -134,6 +141,7 @@ mod tests {
             ssh_user: "ubuntu",
             ssh_public_key: &"k".repeat(80),
             vendor: &Descriptor::new("acme", "Acme"),
+            notices_at: None,
             tunnelled: false,
             abandon_after: Duration::from_hours(1),
             boot_timeout: Duration::from_mins(15),

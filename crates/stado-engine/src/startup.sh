@@ -59,7 +59,9 @@ while :; do
     : >boot.log
     call binary -o stado.part && chmod +x stado.part && mv stado.part stado || sleep 1
   done
-  ./stado agent --enrolled . 9>&- && exit
+  ./stado agent --enrolled . 9>&- &
+  trap 'kill $!; wait; exit' TERM
+  wait $! && exit
   echo "the agent exited with status $?"
   tail -c 4000 boot.log >boot.tail
   call boot-failure -H @header --data-binary @boot.tail
@@ -73,9 +75,13 @@ if [ "$kind" = machine ] && [ -d /run/systemd/system ]; then
   cat >/etc/systemd/system/stado-agent.service <<END
 [Unit]
 Description=Stado agent
+# At a shutdown these stay up until the agent has delivered its jobs' checkpoints.
+After=network.target ssh.service systemd-user-sessions.service
 [Service]
 ExecStart=$dir/boot
 Restart=on-failure
+# SIGTERM goes to the agent alone, which stops the jobs itself.
+KillMode=mixed
 OOMPolicy=continue
 LimitNOFILE=1048576
 [Install]

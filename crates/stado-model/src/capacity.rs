@@ -38,6 +38,9 @@ pub struct Capacity {
     /// The latest CUDA that its driver runs.
     #[serde(default)]
     pub cuda: Option<CudaVersion>,
+    /// Whether its agent is about to end, and takes no more jobs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_leaving: bool,
 }
 
 /// What the agent of a rented machine last reported.

@@ -14,6 +14,9 @@ pub struct Enrolment {
     pub abandon_after_seconds: u64,
     /// The shell line that ends the machine, where the vendor allows one.
     pub self_release: Option<String>,
+    /// The shell line that succeeds once the vendor is about to take the machine back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preemption_notice: Option<String>,
     /// The variables in the agent's environment that no job may see.
     pub secret_variables: Vec<String>,
 }

@@ -28,6 +28,12 @@ use stado_core::{Descriptor, Metering, Money, Result};
 pub use crate::config::Config;
 pub use crate::provider::Aws;
 
+/// The path is not found until about two minutes before the end.
+const PREEMPTION_NOTICE: &str = concat!(
+    r#"get() { curl -fsm5 --noproxy '*' -H "X-aws-ec2-metadata-token$1" -X$2 "$metadata/latest/$3"; }; "#,
+    r#"get ": $(get '-ttl-seconds: 60' PUT api/token)" GET meta-data/spot/instance-action"#,
+);
+
 /// Amazon EC2's names, settings, offers and limits.
 pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
@@ -70,6 +76,7 @@ pub fn descriptor() -> &'static Descriptor {
              subnets that route to an internet gateway",
         );
         aws.spot = true;
+        aws.preemption_notice = Some(PREEMPTION_NOTICE);
         // Every launch asks EC2 to terminate an instance that powers off.
         aws.self_release = Some("poweroff");
         aws.billing = Some("estimated machine prices");

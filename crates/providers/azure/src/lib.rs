@@ -29,6 +29,12 @@ use stado_core::{Descriptor, Metering, Money, Result};
 pub use crate::config::Config;
 pub use crate::provider::Azure;
 
+/// The first request turns Scheduled Events on, and can take two minutes.
+const PREEMPTION_NOTICE: &str = concat!(
+    "curl -fsm150 --noproxy '*' -H 'Metadata: true' ",
+    r#""$metadata/metadata/scheduledevents?api-version=2020-07-01" | grep -q '"Preempt"'"#,
+);
+
 /// Azure's names, settings, offers and limits.
 pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
@@ -48,6 +54,7 @@ pub fn descriptor() -> &'static Descriptor {
             Some("allow inbound TCP port 22 in the network security group that azure.nsg names");
         azure.unique_names = true;
         azure.spot = true;
+        azure.preemption_notice = Some(PREEMPTION_NOTICE);
         azure.billing = Some("machine prices, balance, usage and billing health");
         azure.assets = Some("the resource group's VMs, disks, interfaces and addresses");
         azure.quota_requests = true;

@@ -30,6 +30,11 @@ use stado_core::{Descriptor, Metering, Money, Result};
 pub use crate::config::Config;
 pub use crate::provider::Gcp;
 
+const PREEMPTION_NOTICE: &str = concat!(
+    "curl -fsm5 --noproxy '*' -H 'Metadata-Flavor: Google' ",
+    r#""$metadata/computeMetadata/v1/instance/preempted" | grep -q TRUE"#,
+);
+
 /// Google Cloud's names, settings, offers and limits.
 pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
@@ -76,6 +81,7 @@ pub fn descriptor() -> &'static Descriptor {
         );
         gcp.unique_names = true;
         gcp.spot = true;
+        gcp.preemption_notice = Some(PREEMPTION_NOTICE);
         gcp.billing = Some("machine prices, the BigQuery billing export, credits and budgets");
         gcp.assets = Some("the project's assets");
         gcp.quota_requests = true;

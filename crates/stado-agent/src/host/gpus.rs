@@ -2,10 +2,10 @@
 
 use std::io::{self, ErrorKind};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use stado_core::Size;
+use stado_core::{CudaVersion, Size};
 use stado_model::Device;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -25,6 +25,8 @@ const FAILURES_TO_GIVE_UP: u32 = 3;
 #[derive(Clone)]
 pub struct Gpus {
     devices: watch::Receiver<Vec<Device>>,
+    /// Unset until the driver has answered. A new driver takes a reboot, and so a new agent.
+    cuda: Arc<OnceLock<Option<CudaVersion>>>,
     /// Each sender is dropped after a probe that began later than it was sent.
     requests: mpsc::UnboundedSender<oneshot::Sender<()>>,
     closing: Arc<Notify>,
@@ -37,11 +39,12 @@ impl Gpus {
         let (sender, mut devices) = watch::channel(Vec::new());
         let (requests, asked) = mpsc::unbounded_channel();
         let closing = Arc::<Notify>::default();
-        let closed = closing.clone();
+        let (closed, cuda) = (closing.clone(), Arc::<OnceLock<_>>::default());
+        let version = cuda.clone();
         tokio::spawn(async move {
             let mut running = None;
             tokio::select! {
-                () = keep_probing(&children, &sender, asked, &mut running, patience) => {}
+                () = keep_probing(&children, &sender, &version, asked, &mut running, patience) => {}
                 () = closed.notified() => {}
             }
             if let Some(mut tree) = running {
@@ -49,11 +52,16 @@ impl Gpus {
             }
         });
         let _ = devices.changed().await;
-        Self { devices, requests, closing }
+        Self { devices, cuda, requests, closing }
     }
 
     pub fn devices(&self) -> Vec<Device> {
         self.devices.borrow().clone()
+    }
+
+    /// The latest that the driver runs.
+    pub fn cuda(&self) -> Option<CudaVersion> {
+        self.cuda.get().copied().flatten()
     }
 
     pub async fn refresh(&self) {
@@ -72,6 +80,7 @@ impl Gpus {
 async fn keep_probing(
     children: &Children,
     devices: &watch::Sender<Vec<Device>>,
+    cuda: &OnceLock<Option<CudaVersion>>,
     mut asked: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
     running: &mut Option<Tree>,
     patience: Duration,
@@ -83,7 +92,17 @@ async fn keep_probing(
         match probe(children, running).await {
             Ok(listing) => {
                 (failures, loading_until) = (0, None);
-                devices.send_replace(parse(&listing, visible.as_deref()));
+                let found = parse(&listing, visible.as_deref());
+                if cuda.get().is_none()
+                    && !found.is_empty()
+                    && let Ok((summary, succeeded)) = ask(&[], children, running).await
+                {
+                    let version = cuda_version(&summary);
+                    if succeeded || version.is_some() {
+                        let _ = cuda.set(version);
+                    }
+                }
+                devices.send_replace(found);
             }
             Err(_) if loading_until.is_some_and(|until| Instant::now() < until) => {}
             Err(error) => {
@@ -99,9 +118,25 @@ async fn keep_probing(
     }
 }
 
-/// The rows that `nvidia-smi` prints, or none where it is not installed. A run that could not be
-/// killed stays in `running`, so that such runs do not pile up.
+/// A row for each GPU.
 async fn probe(children: &Children, running: &mut Option<Tree>) -> io::Result<String> {
+    let query =
+        ["--query-gpu=index,name,memory.total,memory.free", "--format=csv,noheader,nounits"];
+    let (listing, succeeded) = ask(&query, children, running).await?;
+    // With one GPU off the bus it fails, and still lists the others.
+    if !succeeded && parse(&listing, None).is_empty() {
+        return Err(io::Error::other(format!("it failed: {}", listing.trim())));
+    }
+    Ok(listing)
+}
+
+/// What `nvidia-smi` prints, which is nothing where it is not installed, and whether it succeeded.
+/// A run that could not be killed stays in `running`, so that such runs do not pile up.
+async fn ask(
+    arguments: &[&str],
+    children: &Children,
+    running: &mut Option<Tree>,
+) -> io::Result<(String, bool)> {
     if let Some(tree) = running
         && !tree.is_gone_within(Duration::ZERO).await
     {
@@ -109,12 +144,10 @@ async fn probe(children: &Children, running: &mut Option<Tree>) -> io::Result<St
     }
     let (reader, writer) = io::pipe()?;
     let mut command = Command::new("nvidia-smi");
-    command.arg("--query-gpu=index,name,memory.total,memory.free");
-    command.arg("--format=csv,noheader,nounits");
-    command.stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
+    command.args(arguments).stdin(Stdio::null()).stdout(writer).stderr(Stdio::null());
     let tree = match children.spawn(command) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => {
-            return Ok(String::new());
+            return Ok((String::new(), true));
         }
         spawned => running.insert(spawned?),
     };
@@ -127,12 +160,14 @@ async fn probe(children: &Children, running: &mut Option<Tree>) -> io::Result<St
     };
     *running = None;
     read?;
-    let listing = String::from_utf8_lossy(&listing).into_owned();
-    // With one GPU off the bus it fails, and still lists the others.
-    if status.exit_status() != Some(0) && parse(&listing, None).is_empty() {
-        return Err(io::Error::other(format!("it failed: {}", listing.trim())));
-    }
-    Ok(listing)
+    Ok((String::from_utf8_lossy(&listing).into_owned(), status.exit_status() == Some(0)))
+}
+
+/// No query gives it, so it is read from the heading of the summary, whose label has changed.
+fn cuda_version(summary: &str) -> Option<CudaVersion> {
+    let labels = ["CUDA Version:", "CUDA UMD Version:"];
+    let (_, rest) = labels.iter().find_map(|label| summary.split_once(label))?;
+    rest.split_whitespace().next()?.parse().ok()
 }
 
 fn parse(listing: &str, visible: Option<&str>) -> Vec<Device> {
@@ -180,6 +215,18 @@ mod tests {
             ("NVIDIA GB10", 0, 0),
         ];
         assert_eq!(found, expected.map(|(name, total, free)| (name.to_owned(), total, free)));
+    }
+
+    #[test]
+    fn the_cuda_version_is_read_under_either_label() {
+        let headings = [
+            ("| NVIDIA-SMI 550.54.14   Driver Version: 550.54.14   CUDA Version: 12.4   |", "12.4"),
+            ("| NVIDIA-SMI 610.43.02   KMD Version: 610.43.02   CUDA UMD Version: 13.3  |", "13.3"),
+            ("| NVIDIA-SMI 535.54.03   Driver Version: 535.54.03   CUDA Version: N/A    |", ""),
+        ];
+        for (heading, version) in headings {
+            assert_eq!(cuda_version(heading), version.parse().ok(), "{heading}");
+        }
     }
 
     #[test]

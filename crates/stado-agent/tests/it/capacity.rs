@@ -16,7 +16,7 @@ fn with_driver(rig: &Rig, line: &str) -> Agent {
 
 fn on_gpus(line: &str) -> ToAgent {
     let (spec, secrets) = (Arc::new(shell(line)), Default::default());
-    ToAgent::Start { attempt: id("b1.0.1"), spec, gpus: vec![1, 2], secrets }
+    ToAgent::Start { attempt: id("b1.0.1"), spec, gpus: vec![1, 2], secrets, checkpoint: None }
 }
 
 #[test]
@@ -45,6 +45,20 @@ fn the_memory_that_a_job_frees_is_told_before_its_result() {
     ));
     assert_eq!(link.finish("b1.0.1").1, "1,2 PCI_BUS_ID\n");
     assert_eq!(link.capacity.gpus[0].memory_free, Size::mib(22888));
+}
+
+#[test]
+fn the_cuda_version_is_in_the_greeting_and_is_read_once() {
+    let rig = Rig::new();
+    let summary = r#"echo read >>"$RIG/summaries"; echo '| CUDA Version: 12.4 |'"#;
+    let line = format!("if [ $# = 0 ]; then {summary}; else echo '1, NVIDIA L4, 23034, 22888'; fi");
+    let _agent = with_driver(&rig, &line);
+    let mut link = rig.accept().welcome();
+    assert_eq!(link.greeting.capacity.cuda, "12.4".parse().ok());
+    // The GPUs are read again after a job that had some.
+    link.send(&on_gpus("true"));
+    link.finish("b1.0.1");
+    assert_eq!(fs::read_to_string(rig.path("summaries")).unwrap(), "read\n");
 }
 
 #[test]

@@ -31,6 +31,8 @@ pub struct Link {
 pub struct Kept {
     pub log: Vec<u8>,
     pub outputs: Vec<u8>,
+    /// Each that it began to send, with as much of it as came.
+    pub checkpoints: Vec<(Bundle, Vec<u8>)>,
     pub outcome: Option<Outcome>,
 }
 
@@ -55,7 +57,9 @@ impl Link {
             let kept = self.kept.entry(attempt).or_default();
             kept.outcome = None;
             let (log_bytes, output_bytes) = (kept.log.len() as u64, kept.outputs.len() as u64);
-            Received { attempt, log_bytes, output_bytes }
+            let last = kept.checkpoints.last();
+            let checkpoint = last.map(|(archive, bytes)| (archive.clone(), bytes.len() as u64));
+            Received { attempt, log_bytes, output_bytes, checkpoint }
         });
         let received = received.collect();
         self.send(&ToAgent::Welcome { version: link::VERSION, received });
@@ -72,8 +76,12 @@ impl Link {
     }
 
     pub fn start(&mut self, attempt: &str, spec: JobSpec) {
+        self.start_from(attempt, spec, None);
+    }
+
+    pub fn start_from(&mut self, attempt: &str, spec: JobSpec, checkpoint: Option<Bundle>) {
         let (spec, gpus, secrets) = (Arc::new(spec), Vec::new(), Default::default());
-        self.send(&ToAgent::Start { attempt: id(attempt), spec, gpus, secrets });
+        self.send(&ToAgent::Start { attempt: id(attempt), spec, gpus, secrets, checkpoint });
     }
 
     pub fn serve(&mut self, bundle: &Bundle, mut offset: u64, bytes: &[u8]) {
@@ -113,11 +121,14 @@ impl Link {
     }
 
     pub fn output(&mut self, attempt: &str, name: &str) -> Vec<u8> {
-        let dir = TempDir::new().unwrap();
-        let (archive, unpacked) = (dir.path().join("archive"), dir.path().join("unpacked"));
-        fs::write(&archive, &self.of(attempt).outputs).unwrap();
-        unpack_outputs(&archive, &unpacked).unwrap();
-        fs::read(unpacked.join(name)).unwrap()
+        file_in(&self.of(attempt).outputs, name)
+    }
+
+    /// The file `name` in each checkpoint that has arrived whole.
+    pub fn saves(&mut self, attempt: &str, name: &str) -> Vec<String> {
+        let checkpoints = self.of(attempt).checkpoints.iter();
+        let whole = checkpoints.filter(|(archive, bytes)| archive.bytes == bytes.len() as u64);
+        whole.map(|(_, bytes)| String::from_utf8(file_in(bytes, name)).unwrap()).collect()
     }
 
     fn read(&mut self) -> bool {
@@ -133,6 +144,15 @@ impl Link {
         let stream = match chunk.stream {
             Stream::Log(attempt) => &mut self.kept.entry(attempt).or_default().log,
             Stream::Outputs(attempt) => &mut self.kept.entry(attempt).or_default().outputs,
+            Stream::Checkpoint(attempt, archive) => {
+                let kept = self.kept.entry(attempt).or_default();
+                if chunk.offset == 0 {
+                    kept.checkpoints.push((archive.clone(), Vec::new()));
+                }
+                let (last, bytes) = kept.checkpoints.last_mut().unwrap();
+                assert_eq!((&*last, &kept.outcome), (&archive, &None));
+                bytes
+            }
             Stream::Bundle(_) => panic!("the agent sent a bundle"),
         };
         assert_eq!(chunk.offset, stream.len() as u64);
@@ -153,4 +173,12 @@ impl Link {
             ToCoordinator::Hello { .. } | ToCoordinator::Unknown => panic!("an unexpected message"),
         }
     }
+}
+
+fn file_in(packed: &[u8], name: &str) -> Vec<u8> {
+    let dir = TempDir::new().unwrap();
+    let (archive, unpacked) = (dir.path().join("archive"), dir.path().join("unpacked"));
+    fs::write(&archive, packed).unwrap();
+    unpack_outputs(&archive, &unpacked).unwrap();
+    fs::read(unpacked.join(name)).unwrap()
 }

@@ -2,16 +2,19 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertifiedKey, KeyPair};
+use rustix::process::Signal;
 use stado_api::link::ToAgent;
-use stado_model::{Enrolment, Outcome};
+use stado_model::{Enrolment, Funding, Outcome};
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 
+use crate::checkpoints::SAVES_WHEN_STOPPED;
 use crate::coordinator::Link;
-use crate::rig::{DEADLINE, Rig, id, shell, wait_for, wait_until};
+use crate::rig::{DEADLINE, Rig, id, shell, until, wait_for, wait_until};
 
 fn certificate() -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed([Enrolment::SERVER_NAME.to_owned()]).unwrap()
@@ -24,6 +27,7 @@ fn enrol(rig: &Rig, pinned: &CertifiedKey<KeyPair>, ends_itself_after: Option<u6
         addresses: vec![listener.local_addr().unwrap().to_string()],
         secret_variables: Vec::new(),
         certificate: BASE64_STANDARD.encode(pinned.cert.der()),
+        preemption_notice: Some(r#"[ -e "$RIG/notice" ]"#.to_owned()),
         token: "token".to_owned(),
         abandon_after_seconds: ends_itself_after.unwrap_or(0),
         self_release: ends_itself_after.map(|_| r#"touch "$RIG/released""#.to_owned()),
@@ -110,4 +114,73 @@ fn a_machine_that_is_still_there_long_after_its_dismissal_ends_itself() {
     let _ = fs::remove_file(rig.path("released"));
     link.send(&ToAgent::Dismiss { reason: "idle".to_owned() });
     wait_until("the release", || rig.path("released").exists());
+}
+
+fn funded(stop_in: u64, end_in: u64) -> ToAgent {
+    let [stop_in, end_in] = [stop_in, end_in].map(Duration::from_secs);
+    ToAgent::Funded { funding: Some(Funding { stop_in, end_in }) }
+}
+
+#[test]
+fn a_notice_of_preemption_stops_the_jobs_and_delivers_their_checkpoints() {
+    let rig = Rig::new();
+    let pinned = certificate();
+    let listener = enrol(&rig, &pinned, None);
+    let mut agent = rig.enrolled_agent();
+    let mut link = accept(&listener, &pinned).unwrap().welcome();
+    link.start("b1.0.1", shell(SAVES_WHEN_STOPPED));
+    link.read_until(|link| link.of("b1.0.1").log == b"ready\n");
+    fs::write(rig.path("notice"), "").unwrap();
+    let reason = "the vendor gave notice of preemption".to_owned();
+    assert_eq!(link.finish("b1.0.1").0, Outcome::Interrupted(reason));
+    assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
+    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    assert_eq!(agent.exit_code(), Some(0));
+}
+
+#[test]
+fn a_spent_budget_stops_a_job_only_once_the_agent_is_cut_off() {
+    let rig = Rig::new();
+    let pinned = certificate();
+    let listener = enrol(&rig, &pinned, Some(3600));
+    let _agent = rig.enrolled_agent();
+    let mut link = accept(&listener, &pinned).unwrap().welcome();
+    link.send(&funded(0, 3600));
+    link.start("b1.0.1", shell(SAVES_WHEN_STOPPED));
+    // This spans two of the agent's ticks.
+    assert_eq!(link.run("b1.1.1", shell("sleep 2")).0, Outcome::Exited(0));
+    assert!(!rig.path("stopped").exists());
+
+    let kept = link.cut();
+    wait_until("the job is stopped", || rig.path("stopped").exists());
+    let mut link = accept(&listener, &pinned).unwrap().resume(kept);
+    let reason = link.finish("b1.0.1").0.reason().unwrap();
+    assert!(reason.starts_with("its budget ended"), "{reason}");
+    assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
+    assert!(!rig.path("released").exists());
+
+    // The welcome has voided the funding.
+    link.start("b1.2.1", shell(&format!(r#"echo up; {}; sleep 2; touch "$RIG/end""#, until("go"))));
+    link.read_until(|link| link.of("b1.2.1").log == b"up\n");
+    link.cut();
+    fs::write(rig.path("go"), "").unwrap();
+    wait_until("the job runs to its end", || rig.path("end").exists());
+}
+
+#[test]
+fn a_restarted_agent_ends_its_machine_with_its_budget_although_it_holds_a_result() {
+    let rig = Rig::new();
+    let pinned = certificate();
+    let listener = enrol(&rig, &pinned, Some(3600));
+    let mut agent = rig.enrolled_agent();
+    let mut link = accept(&listener, &pinned).unwrap().welcome();
+    link.send(&funded(0, 0));
+    link.run("b1.0.1", shell("true"));
+    agent.signal(Signal::KILL);
+    assert_eq!(agent.exit_code(), None);
+    assert!(!rig.path("released").exists());
+
+    let _agent = rig.enrolled_agent();
+    wait_until("the release", || rig.path("released").exists());
+    assert!(!rig.is_empty("agent/attempts"));
 }

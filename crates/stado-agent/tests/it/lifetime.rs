@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use stado_api::link::ToAgent;
 use stado_model::Outcome;
 
+use crate::checkpoints::SAVES_WHEN_STOPPED;
 use crate::rig::{ALREADY_RUNNING, Rig, id, is_alive, shell};
 
 #[test]
@@ -15,9 +16,9 @@ fn a_folder_has_one_agent() {
 }
 
 #[test]
-fn a_signal_or_a_dismissal_ends_the_jobs_without_a_result() {
+fn sigint_or_a_dismissal_ends_the_jobs_without_a_result() {
     let rig = Rig::new();
-    for signal in [Some(Signal::TERM), Some(Signal::INT), None] {
+    for signal in [Some(Signal::INT), None] {
         let (mut agent, mut link) = rig.welcomed();
         assert_eq!(link.greeting.attempts, []);
         link.start("b1.0.1", shell(&format!("{}; sleep 120", rig.escapee("escapee"))));
@@ -32,6 +33,43 @@ fn a_signal_or_a_dismissal_ends_the_jobs_without_a_result() {
         assert!(!is_alive(escapee));
         fs::remove_file(rig.path("escapee")).unwrap();
     }
+}
+
+#[test]
+fn sigterm_stops_the_jobs_and_delivers_their_checkpoints_before_the_agent_exits() {
+    let rig = Rig::new();
+    let (mut agent, mut link) = rig.welcomed();
+    link.start("b1.0.1", shell(SAVES_WHEN_STOPPED));
+    link.read_until(|link| link.of("b1.0.1").log == b"ready\n");
+    agent.signal(Signal::TERM);
+    let interrupted = Outcome::Interrupted("its agent was told to shut down".to_owned());
+    assert_eq!(link.finish("b1.0.1").0, interrupted);
+    assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
+    assert!(link.capacity.is_leaving);
+
+    assert_eq!(link.run("b1.1.1", shell("echo ran")), (interrupted, String::new()));
+    for attempt in ["b1.0.1", "b1.1.1"] {
+        link.send(&ToAgent::Forget { attempt: id(attempt) });
+    }
+    assert_eq!(agent.exit_code(), Some(0));
+}
+
+#[test]
+fn a_checkpoint_that_could_not_be_delivered_at_a_shutdown_comes_with_the_next_run() {
+    let rig = Rig::new();
+    let (mut agent, mut link) = rig.welcomed();
+    link.start("b1.0.1", shell(SAVES_WHEN_STOPPED));
+    link.read_until(|link| link.of("b1.0.1").log == b"ready\n");
+    fs::rename(rig.path("socket"), rig.path("away")).unwrap();
+    link.cut();
+    agent.signal(Signal::TERM);
+    assert_eq!(agent.exit_code(), Some(0));
+
+    fs::rename(rig.path("away"), rig.path("socket")).unwrap();
+    let (_agent, mut link) = rig.welcomed();
+    assert!(matches!(link.finish("b1.0.1").0, Outcome::Interrupted(_)));
+    assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
+    assert!(!link.capacity.is_leaving);
 }
 
 #[test]

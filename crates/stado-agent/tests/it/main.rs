@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers fail as tests do")]
 
 mod capacity;
+mod checkpoints;
 mod coordinator;
 mod enrolled;
 mod jobs;

@@ -131,7 +131,7 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         if self.0.try_wait().unwrap().is_none() {
-            self.signal(Signal::TERM);
+            self.signal(Signal::INT);
             self.0.wait().unwrap();
         }
     }

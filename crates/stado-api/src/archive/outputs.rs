@@ -39,16 +39,31 @@ enum Output {
 /// file.
 pub fn pack_outputs(dir: &Path, to: &Path) -> Result<PackedOutputs, ArchiveError> {
     let mut skipped = Vec::new();
-    let mut pending = children(dir, Path::new("")).unwrap_or_else(|error| {
+    let names = top_level(dir, &mut skipped);
+    if names.is_empty() {
+        return Ok(PackedOutputs { bytes: 0, skipped });
+    }
+    let mut writer = Writer::new(File::create(to).map_err(writing(to))?, to)?;
+    add_all(&mut writer, dir, names, &mut skipped)?;
+    let bytes = writer.finish()?.metadata().map_err(writing(to))?.len();
+    Ok(PackedOutputs { bytes, skipped })
+}
+
+pub(super) fn top_level(dir: &Path, skipped: &mut Vec<Skipped>) -> Vec<PathBuf> {
+    children(dir, Path::new("")).unwrap_or_else(|error| {
         if error.kind() != io::ErrorKind::NotFound {
             skipped.push(Skipped { name: ".".into(), reason: error.to_string() });
         }
         Vec::new()
-    });
-    if pending.is_empty() {
-        return Ok(PackedOutputs { bytes: 0, skipped });
-    }
-    let mut writer = Writer::new(File::create(to).map_err(writing(to))?, to)?;
+    })
+}
+
+pub(super) fn add_all(
+    writer: &mut Writer<impl Write>,
+    dir: &Path,
+    mut pending: Vec<PathBuf>,
+    skipped: &mut Vec<Skipped>,
+) -> Result<(), ArchiveError> {
     while let Some(name) = pending.pop() {
         match output(dir, &name) {
             Ok(Output::Folder(children)) => {
@@ -59,8 +74,7 @@ pub fn pack_outputs(dir: &Path, to: &Path) -> Result<PackedOutputs, ArchiveError
             Err(error) => skipped.push(Skipped { name, reason: error.to_string() }),
         }
     }
-    let bytes = writer.finish()?.metadata().map_err(writing(to))?.len();
-    Ok(PackedOutputs { bytes, skipped })
+    Ok(())
 }
 
 fn output(dir: &Path, name: &Path) -> io::Result<Output> {

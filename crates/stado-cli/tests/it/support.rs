@@ -138,7 +138,7 @@ impl Drop for Stado {
         }
         // One that still has jobs outlives its coordinator, and ends them on SIGTERM.
         if let Some(agent) = self.agent_pid() {
-            let _ = kill_process(agent, Signal::TERM);
+            let _ = kill_process(agent, Signal::INT);
             comes_true(|| self.agent_pid().is_none());
         }
     }

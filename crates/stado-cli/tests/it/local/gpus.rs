@@ -6,7 +6,8 @@ const PRINT_DEVICES: &str = r#"echo "[$CUDA_VISIBLE_DEVICES]""#;
 pub fn with_two_l4s() -> Stado {
     let mut stado = local();
     let rows = "echo '0, NVIDIA L4, 22888, 22478'; echo '1, NVIDIA L4, 22888, 22478'";
-    write_program(&shared(&stado, "bin/nvidia-smi"), rows);
+    let heading = "echo '| NVIDIA-SMI 550.54.14  Driver Version: 550.54.14  CUDA Version: 12.4 |'";
+    write_program(&shared(&stado, "bin/nvidia-smi"), &format!("[ $# != 0 ] || {heading}; {rows}"));
     let path = std::env::var("PATH").unwrap();
     stado.env("PATH", format!("{}:{path}", shared(&stado, "bin").display()));
     stado
@@ -26,6 +27,16 @@ fn a_card_is_taken_by_its_nominal_size_or_its_name_and_only_when_asked_for() {
         assert_eq!(refused.code, Some(1));
         assert_contains(&refused.stderr, "this host has 2 × nvidia-l4");
     }
+}
+
+#[test]
+fn a_host_whose_driver_is_too_old_is_refused() {
+    let stado = with_two_l4s();
+    let run = |version| stado.run(&["run", "--gpu", "l4", "--min-cuda", version, "--", "true"]);
+    run("12.4").success();
+    let refused = run("12.10");
+    assert_eq!(refused.code, Some(1));
+    assert_contains(&refused.stderr, "CUDA 12.4");
 }
 
 #[test]

@@ -4,8 +4,10 @@
 
 mod accounts;
 mod azure;
+mod checkpoints;
 mod clouds;
 mod containers;
+mod costs;
 mod credentials;
 mod doctor;
 mod every_vendor;
@@ -14,7 +16,9 @@ mod fence;
 mod instances;
 mod jobs;
 mod listener;
+mod notices;
 mod overview;
+mod prices;
 mod quota;
 mod refusals;
 pub mod rig;
@@ -22,4 +26,5 @@ mod salad;
 mod script;
 mod setup;
 mod tunnel;
+mod waiting;
 mod walkthrough;

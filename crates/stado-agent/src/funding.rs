@@ -1,0 +1,73 @@
+//! When the machine's budget ends, as the coordinator last said. It outlasts a run of the agent.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use stado_model::Funding;
+use tokio::time::Instant;
+
+/// The budget may have been raised while the agent was not running, so it first tries to connect.
+const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
+
+pub struct Funds {
+    path: PathBuf,
+    last: Option<(Instant, Funding)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Stage {
+    Paid,
+    StopJobs,
+    EndMachine,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    told_at: SystemTime,
+    funding: Funding,
+}
+
+impl Funds {
+    pub fn load(path: PathBuf) -> Self {
+        let record = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let last = record.map(|Record { told_at, funding }| {
+            let passed = told_at.elapsed().unwrap_or_default();
+            let left = |time: Duration| time.saturating_sub(passed).max(TIME_TO_CONNECT);
+            (
+                Instant::now(),
+                Funding { stop_in: left(funding.stop_in), end_in: left(funding.end_in) },
+            )
+        });
+        Self { path, last }
+    }
+
+    pub fn set(&mut self, funding: Option<Funding>) {
+        self.last = funding.map(|funding| (Instant::now(), funding));
+        let kept = match funding {
+            Some(funding) => self.write(&Record { told_at: SystemTime::now(), funding }),
+            None => fs::remove_file(&self.path),
+        };
+        if let Some(error) = kept.err().filter(|error| error.kind() != ErrorKind::NotFound) {
+            tracing::warn!("cannot write {}: {error}", self.path.display());
+            // An outdated one could end a machine that is paid for.
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        match self.last {
+            Some((told_at, funding)) if told_at.elapsed() >= funding.end_in => Stage::EndMachine,
+            Some((told_at, funding)) if told_at.elapsed() >= funding.stop_in => Stage::StopJobs,
+            _ => Stage::Paid,
+        }
+    }
+
+    fn write(&self, record: &Record) -> io::Result<()> {
+        let draft = self.path.with_extension("new");
+        File::create(&draft)?.write_all(&serde_json::to_vec(record)?)?;
+        fs::rename(draft, &self.path)
+    }
+}

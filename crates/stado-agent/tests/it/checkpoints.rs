@@ -1,0 +1,158 @@
+use std::fs;
+use std::time::Duration;
+
+use stado_api::link::{CHUNK_BYTES, ToAgent};
+use stado_model::{Bundle, JobSpec, Outcome};
+
+use crate::coordinator::Link;
+use crate::rig::{Rig, id, noise, shell, until};
+
+/// Prints `ready`, and on SIGTERM writes `last` to the file `state` and makes `$RIG/stopped`.
+pub const SAVES_WHEN_STOPPED: &str = r#"cd "$STADO_CHECKPOINT_DIR"
+    trap 'echo last >state; touch "$RIG/stopped"; exit' TERM
+    echo ready; while :; do sleep 0.01; done 2>/dev/null"#;
+/// Longer than the agent takes to save a small folder that is left alone.
+const A_WHILE: &str = "sleep 4";
+
+fn in_folder(line: &str) -> JobSpec {
+    JobSpec { retries: 1, ..shell(&format!(r#"cd "$STADO_CHECKPOINT_DIR"; {line}"#)) }
+}
+
+fn stop(link: &mut Link, attempt: &str) -> String {
+    link.send(&ToAgent::Stop { attempt: id(attempt) });
+    let (outcome, log) = link.finish(attempt);
+    assert_eq!(outcome, Outcome::Cancelled);
+    log
+}
+
+/// Runs a job that fails with this checkpoint.
+fn left_by(link: &mut Link, line: &str) -> (Bundle, Vec<u8>) {
+    assert_eq!(link.run("b1.0.1", in_folder(&format!("{line}; exit 3"))).0, Outcome::Exited(3));
+    link.of("b1.0.1").checkpoints.pop().unwrap()
+}
+
+#[test]
+fn each_change_is_saved_once_while_the_job_runs() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let (first, second) = (until("first"), until("second"));
+    let line = format!(
+        "echo 1 >state; {first}; echo 2 >state; {second}; touch state; {A_WHILE}; echo up; sleep 120"
+    );
+    link.start("b1.0.1", in_folder(&line));
+    for (saves, gate) in [(1, "first"), (2, "second")] {
+        link.read_until(|link| link.saves("b1.0.1", "state").len() == saves);
+        fs::write(rig.path(gate), "").unwrap();
+    }
+    link.read_until(|link| link.of("b1.0.1").log == b"up\n");
+    stop(&mut link, "b1.0.1");
+    assert_eq!(link.saves("b1.0.1", "state"), ["1\n", "2\n"]);
+}
+
+#[test]
+fn a_small_folder_that_is_never_left_alone_for_long_is_saved_too() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    link.start("b1.0.1", in_folder("while :; do echo $((n += 1)) >state; sleep 0.2; done"));
+    link.read_until(|link| !link.saves("b1.0.1", "state").is_empty());
+    assert!(link.saves("b1.0.1", "state")[0].trim().parse::<u32>().is_ok());
+}
+
+#[test]
+fn a_job_that_will_not_run_again_or_left_nothing_sends_no_checkpoint() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    link.run("b1.0.1", in_folder("mkdir empty; exit 1"));
+    link.run("b1.1.1", in_folder("echo 1 >state"));
+    link.run("b1.2.1", JobSpec { retries: 0, ..in_folder("echo 1 >state; exit 1") });
+    assert!(link.kept.values().all(|kept| kept.checkpoints.is_empty()));
+}
+
+#[test]
+fn what_a_job_writes_when_its_time_is_up_is_saved() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let spec = JobSpec { timeout: Some(Duration::from_secs(2)), ..shell(SAVES_WHEN_STOPPED) };
+    assert_eq!(link.run("b1.0.1", spec).0, Outcome::TimedOut);
+    assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
+}
+
+#[test]
+fn a_file_that_is_half_written_never_replaces_the_last_good_checkpoint() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let half =
+        format!("echo whole >state; {}; exec 3>state; printf ha >&3; {A_WHILE}", until("go"));
+    link.start("b1.0.1", in_folder(&format!("{half}; echo up; sleep 120")));
+    link.start("b1.1.1", in_folder(&format!("{half}; kill -KILL $$")));
+    let attempts = ["b1.0.1", "b1.1.1"];
+    link.read_until(|link| attempts.iter().all(|it| !link.saves(it, "state").is_empty()));
+    fs::write(rig.path("go"), "").unwrap();
+
+    link.read_until(|link| link.of("b1.0.1").log == b"up\n");
+    let log = stop(&mut link, "b1.0.1");
+    assert!(log.contains(r#"the job was stopped while it was writing "state""#), "{log}");
+    let (outcome, log) = link.finish("b1.1.1");
+    assert_eq!(outcome, Outcome::Signalled(9));
+    assert!(log.contains("last changes are not saved"), "{log}");
+    for attempt in attempts {
+        assert_eq!(link.saves(attempt, "state"), ["whole\n"]);
+    }
+}
+
+#[test]
+fn the_next_attempt_starts_from_it_and_does_not_send_it_back() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let (archive, bytes) = left_by(&mut link, "mkdir a; echo 7 >a/state; ln -s a latest");
+    let log = link.finish("b1.0.1").1;
+    assert!(log.contains(r#"left out of the checkpoint: "latest": it is a link"#), "{log}");
+
+    let spec = JobSpec {
+        setup: Some(r#"touch "$STADO_CHECKPOINT_DIR/x""#.into()),
+        ..in_folder("ls; cat a/state; exit 3")
+    };
+    link.start_from("b1.0.2", spec, Some(archive.clone()));
+    link.read_until(|link| !link.fetches.is_empty());
+    link.serve(&archive, 0, &bytes);
+    assert_eq!(link.finish("b1.0.2"), (Outcome::Exited(3), "a\n7\n".to_owned()));
+    assert_eq!(link.of("b1.0.2").checkpoints, []);
+}
+
+#[test]
+fn a_job_does_not_start_without_a_checkpoint_that_is_damaged_or_missing() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let (archive, mut bytes) = left_by(&mut link, "echo 7 >state");
+    bytes[20] ^= 1;
+    link.start_from("b1.0.2", shell("echo ran"), Some(archive.clone()));
+    link.read_until(|link| link.fetches.len() == 1);
+    link.serve(&archive, 0, &bytes);
+    link.finish("b1.0.2");
+    link.start_from("b1.0.3", shell("echo ran"), Some(archive.clone()));
+    link.read_until(|link| link.fetches.len() == 2);
+    link.send(&ToAgent::NoBundle { bundle: archive, reason: "it is gone".to_owned() });
+
+    let causes = ["the checkpoint does not match its hash", "cannot fetch the checkpoint"];
+    for (attempt, cause) in ["b1.0.2", "b1.0.3"].into_iter().zip(causes) {
+        let (outcome, log) = link.finish(attempt);
+        assert!(matches!(&outcome, Outcome::Broke(why) if why.starts_with(cause)), "{outcome:?}");
+        assert_eq!(log, "");
+    }
+}
+
+#[test]
+fn an_upload_that_is_cut_goes_on_where_it_stopped_and_ahead_of_the_outputs() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    fs::write(rig.path("weights"), noise(CHUNK_BYTES * 4)).unwrap();
+    let line = r#"cp "$RIG/weights" .; echo 1 >state; cp state "$STADO_OUTPUT_DIR"; exit 3"#;
+    link.start("b1.0.1", in_folder(line));
+    link.read_until(|link| !link.of("b1.0.1").checkpoints.is_empty());
+    let kept = link.cut();
+
+    let mut link = rig.accept().resume(kept);
+    link.read_until(|link| !link.of("b1.0.1").outputs.is_empty());
+    assert_eq!(link.saves("b1.0.1", "state"), ["1\n"]);
+    assert_eq!(link.of("b1.0.1").checkpoints.len(), 1);
+}

@@ -1,0 +1,162 @@
+//! What one agent may read and write in the object store: the objects of the attempts that it holds.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::body::Bytes;
+use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream};
+use stado_model::{AttemptId, Bundle, JobSpec, Report};
+use stado_store::Key;
+
+use crate::checkpoints::{Checkpoints, Save};
+use crate::hub::Hub;
+
+pub(crate) struct Grants {
+    hub: Arc<Hub>,
+    checkpoints: Checkpoints,
+    held: Mutex<BTreeMap<AttemptId, Grant>>,
+}
+
+#[derive(Default)]
+struct Grant {
+    readable: Vec<(Bundle, Key)>,
+    /// The checkpoint that is arriving, and whether it is wanted.
+    upload: Option<(Bundle, bool)>,
+    may_have_checkpoint: bool,
+    is_sealed: bool,
+}
+
+impl Grants {
+    pub fn new(hub: Arc<Hub>) -> Self {
+        Self { checkpoints: Checkpoints(hub.records.clone()), hub, held: Mutex::default() }
+    }
+
+    /// For an attempt that is about to be sent. Returns the checkpoint that it starts from.
+    pub async fn start(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Bundle>> {
+        let restored = self.checkpoints.hand_over(attempt).await?;
+        self.grant(attempt, spec, restored.as_ref(), attempt.number > 1);
+        Ok(restored.map(|save| save.archive))
+    }
+
+    /// For an attempt that the agent held when it connected.
+    pub async fn resume(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Received> {
+        let (whole, checkpoint) = self.checkpoints.progress(attempt).await;
+        self.grant(attempt, spec, whole.as_ref(), true);
+        let records = &self.hub.records;
+        let size = async |key| records.objects.size(&key).await;
+        Ok(Received {
+            attempt,
+            log_bytes: size(Key::log(&records.namespace, attempt)).await?,
+            output_bytes: size(Key::outputs(&records.namespace, attempt)).await?,
+            checkpoint,
+        })
+    }
+
+    fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&Save>, is_late: bool) {
+        let workdir = spec.bundle.iter().map(|bundle| (bundle.clone(), Key::bundle(bundle)));
+        let checkpoint = save.map(|save| (save.archive.clone(), self.checkpoints.key(save)));
+        let readable = workdir.chain(checkpoint).collect();
+        let grant = Grant { readable, may_have_checkpoint: is_late, ..Grant::default() };
+        self.held().insert(attempt, grant);
+    }
+
+    /// The attempt is over, and if its job has succeeded the checkpoint is of no more use.
+    pub fn revoke(&self, attempt: AttemptId) {
+        if self.held().remove(&attempt).is_none_or(|grant| grant.may_have_checkpoint) {
+            let checkpoints = self.checkpoints.clone();
+            self.hub.links.spawn(async move {
+                if let Err(error) = checkpoints.delete_if_succeeded(attempt.job).await {
+                    tracing::warn!("cannot delete the checkpoint of {}: {error}", attempt.job);
+                }
+            });
+        }
+    }
+
+    /// The next chunk of an archive. It is empty if the archive is missing or not this agent's.
+    pub async fn read(&self, bundle: &Bundle, offset: u64) -> io::Result<Vec<u8>> {
+        // Two jobs can have the same checkpoint, and one of them may since have replaced its copy.
+        let copies: Vec<_> = (self.held().values().flat_map(|grant| &grant.readable))
+            .filter(|(granted, _)| granted == bundle)
+            .map(|(_, key)| key.clone())
+            .collect();
+        for key in copies {
+            let bytes = self.hub.records.objects.read(&key, offset, CHUNK_BYTES).await?;
+            if !bytes.is_empty() {
+                return Ok(bytes);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// A chunk of an attempt that is no longer this agent's is dropped.
+    pub async fn write(&self, Chunk { stream, offset, bytes }: Chunk) -> io::Result<()> {
+        let records = &self.hub.records;
+        let (attempt, key) = match stream {
+            Stream::Log(attempt) => (attempt, Key::log(&records.namespace, attempt)),
+            Stream::Outputs(attempt) => (attempt, Key::outputs(&records.namespace, attempt)),
+            Stream::Checkpoint(attempt, archive) => {
+                return self.write_checkpoint(Save { attempt, archive }, offset, bytes).await;
+            }
+            Stream::Bundle(_) => return Err(invalid("a chunk of a bundle")),
+        };
+        if self.if_open(attempt, |_| ()).is_some() {
+            records.objects.write_at(&key, offset, bytes).await?;
+            self.hub.note_change();
+        }
+        Ok(())
+    }
+
+    async fn write_checkpoint(&self, save: Save, offset: u64, bytes: Bytes) -> io::Result<()> {
+        let end = offset.saturating_add(bytes.len() as u64);
+        if end > save.archive.bytes {
+            return Err(invalid("more of a checkpoint than there is"));
+        }
+        let upload = self.if_open(save.attempt, |grant| {
+            grant.may_have_checkpoint = true;
+            grant.upload.take().filter(|(archive, _)| *archive == save.archive)
+        });
+        let is_wanted = match upload {
+            None => return Ok(()),
+            Some(Some((_, is_wanted))) => is_wanted,
+            Some(None) => self.checkpoints.expect(&save).await?,
+        };
+        if is_wanted {
+            self.hub.records.objects.write_at(&self.checkpoints.key(&save), offset, bytes).await?;
+        }
+        if end < save.archive.bytes {
+            self.if_open(save.attempt, |grant| grant.upload = Some((save.archive, is_wanted)));
+        } else if is_wanted {
+            self.checkpoints.complete(&save).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes what the attempt left durable, and closes it to further writes.
+    pub async fn seal(&self, attempt: AttemptId, report: &Report) -> io::Result<()> {
+        if self.if_open(attempt, |grant| grant.is_sealed = true).is_none() {
+            return Ok(());
+        }
+        let records = &self.hub.records;
+        let log = (Key::log(&records.namespace, attempt), report.log_bytes);
+        let outputs = (Key::outputs(&records.namespace, attempt), report.output_bytes);
+        for (key, bytes) in [log, outputs] {
+            if bytes > 0 && records.objects.sync(&key).await? < bytes {
+                return Err(invalid("a result before all of its bytes"));
+            }
+        }
+        Ok(())
+    }
+
+    fn if_open<T>(&self, attempt: AttemptId, then: impl FnOnce(&mut Grant) -> T) -> Option<T> {
+        self.held().get_mut(&attempt).filter(|grant| !grant.is_sealed).map(then)
+    }
+
+    fn held(&self) -> MutexGuard<'_, BTreeMap<AttemptId, Grant>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) fn invalid(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("the agent sent {what}"))
+}
