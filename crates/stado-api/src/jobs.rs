@@ -156,6 +156,8 @@ pub struct BatchStatus {
     pub retries: u32,
     /// Whether it starts no job, because its first ones all failed.
     pub paused: bool,
+    /// Whether `--queue-timeout` cancelled its queued jobs. `waiting` then says what they waited for.
+    pub timed_out: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

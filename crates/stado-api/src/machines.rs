@@ -22,6 +22,8 @@ pub struct MachineStatus {
     pub batch: Option<BatchId>,
     pub intended_at: Timestamp,
     pub idle_since: Option<Timestamp>,
+    /// For `--keep-on-failure`.
+    pub kept_until: Option<Timestamp>,
     pub released_at: Option<Timestamp>,
     pub release_reason: Option<String>,
     pub trouble: Option<String>,
@@ -41,6 +43,7 @@ impl From<MachineRecord> for MachineStatus {
             usd_per_hour: record.price.map(Money::as_dollars),
             intended_at: record.intended_at,
             idle_since: record.idle_since,
+            kept_until: record.kept_until,
             released_at: record.released_at,
             release_reason: record.release_reason,
             trouble: record.trouble,

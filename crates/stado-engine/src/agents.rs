@@ -157,6 +157,14 @@ impl State {
     pub fn accept_result(&mut self, link: LinkId, attempt: AttemptId, report: Report) {
         let Some(&id) = self.links.get(&link) else { return };
         if self.workers.get_mut(&id).is_some_and(|worker| worker.attempts.remove(&attempt)) {
+            let keep = self.queue.spec(attempt.job.batch).and_then(|spec| spec.keep_on_failure);
+            if let Some((machine, keep)) =
+                id.machine().zip(keep).filter(|_| report.outcome.is_failure())
+            {
+                let until = Some(self.clock.now + keep);
+                self.machines
+                    .update(machine, |record| record.kept_until = record.kept_until.max(until));
+            }
             self.queue.finish(attempt, report, self.clock.now);
         }
         self.tell(id, Order::Forget(attempt));

@@ -11,6 +11,7 @@ use stado_model::{
 };
 use stado_store::Changes;
 
+use crate::clock::Clock;
 use crate::{Rejection, Submission, fate};
 
 #[derive(Default)]
@@ -27,6 +28,8 @@ struct Open {
     put_back: BTreeMap<u32, Job>,
     /// Indexes from `next_index` on that were cancelled alone.
     cancelled_ahead: BTreeSet<u32>,
+    /// Since when none of its jobs has been running, as far as this coordinator has seen.
+    stalled_since: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -39,7 +42,12 @@ struct Dirty {
 
 impl Open {
     fn new(batch: Batch) -> Self {
-        Self { batch, put_back: BTreeMap::new(), cancelled_ahead: BTreeSet::new() }
+        Self {
+            batch,
+            put_back: BTreeMap::new(),
+            cancelled_ahead: BTreeSet::new(),
+            stalled_since: None,
+        }
     }
 
     fn next_job(&mut self) -> Option<Job> {
@@ -228,6 +236,22 @@ impl Queue {
             .collect()
     }
 
+    /// Our own absence does not count, since nothing could have started in it.
+    pub fn enforce_timeouts(&mut self, clock: &Clock) {
+        let mut overdue = Vec::new();
+        for Open { batch, stalled_since, .. } in self.batches.values_mut() {
+            let Some(timeout) = batch.spec.queue_timeout else { continue };
+            let since = stalled_since.unwrap_or(clock.now).max(clock.awake_since).min(clock.now);
+            *stalled_since =
+                (batch.counts.running == 0 && batch.counts.queued > 0).then_some(since);
+            if stalled_since.is_some_and(|since| clock.reached(since + timeout)) {
+                batch.course.has_given_up = true;
+                overdue.push(batch.id);
+            }
+        }
+        overdue.into_iter().for_each(|id| self.cancel_queued(Target::Batch(id)));
+    }
+
     pub fn collect_changes(&mut self, changes: &mut Changes) {
         let dirty = std::mem::take(&mut self.dirty);
         changes.new_batches.extend(dirty.new_batches);
@@ -235,7 +259,7 @@ impl Queue {
         changes.attempts.extend(dirty.attempts.into_values());
         for id in dirty.batches {
             let Some(Open { batch, .. }) = self.batches.get_mut(&id) else { continue };
-            batch.waiting.take_if(|_| batch.counts.queued == 0);
+            batch.waiting.take_if(|_| batch.counts.queued == 0 && !batch.course.has_given_up);
             batch.course.is_paused &= batch.counts.unfinished() > 0;
             changes.batches.push(batch.clone());
             if batch.counts.unfinished() == 0 {

@@ -166,7 +166,9 @@ impl State {
         self.give_up_on_hosts();
         self.tend_stalls();
         self.enforce_prices();
-        let awaited = self.schedule();
+        let mut awaited = self.schedule();
+        self.queue.enforce_timeouts(&self.clock);
+        awaited.retain(|_| self.queue.has_queued());
         self.enforce_budgets();
         self.release_idle(&awaited);
         self.make_due_calls();

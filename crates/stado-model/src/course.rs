@@ -26,6 +26,8 @@ pub struct Course {
     pub steering: Steering,
     /// Whether it starts no job, because its first ones all failed.
     pub is_paused: bool,
+    /// Whether its queued jobs were cancelled for having waited too long.
+    pub has_given_up: bool,
     /// On the machines that it no longer pays for. It is kept only until the batch ends.
     pub spent: Money,
 }

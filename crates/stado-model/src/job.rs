@@ -39,6 +39,10 @@ pub struct JobSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub row: Option<Row>,
     pub timeout: Option<Duration>,
+    /// How long its batch may have jobs queued and none running before those are cancelled.
+    pub queue_timeout: Option<Duration>,
+    /// How long the machine of a job that has failed is kept from being released as idle.
+    pub keep_on_failure: Option<Duration>,
     /// How many times a job that fails by itself is run again.
     #[serde(default)]
     pub retries: u32,
@@ -69,6 +73,8 @@ impl JobSpec {
             sweep: Sweep::default(),
             row: None,
             timeout: None,
+            queue_timeout: None,
+            keep_on_failure: None,
             retries: 0,
             max_price: None,
             placement: None,
@@ -204,8 +210,12 @@ impl Batch {
     /// The job at `index` as it stands while it has no record.
     pub fn unrecorded_job(&self, index: u32) -> Job {
         let state = if self.cancelled { JobState::Cancelled } else { JobState::Queued };
-        let reason = (self.cancelled && self.has_failed_too_often())
-            .then(|| "its batch reached --max-failures".to_owned());
+        let reason = if self.course.has_given_up {
+            Some("nothing took it within --queue-timeout".to_owned())
+        } else {
+            (self.cancelled && self.has_failed_too_often())
+                .then(|| "its batch reached --max-failures".to_owned())
+        };
         let id = JobId { batch: self.id, index };
         Job { id, state, attempts: 0, setbacks: Setbacks::default(), exit_code: None, reason }
     }
@@ -403,6 +413,11 @@ impl Outcome {
             Self::Cancelled => JobState::Cancelled,
             _ => JobState::Failed,
         }
+    }
+
+    /// Whether the job ended badly by itself, and was not stopped from outside.
+    pub fn is_failure(&self) -> bool {
+        !matches!(self, Self::Exited(0) | Self::Cancelled | Self::Interrupted(_))
     }
 
     /// The code that a shell would report, and for a timeout the one that `timeout` gives.

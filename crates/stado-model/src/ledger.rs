@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, BatchId, JobId, MachineRecord, Outcome};
+use crate::{Attempt, BatchId, JobId, MachineRecord};
 
 const DAY_SECONDS: i64 = 24 * 3600;
 
@@ -126,12 +126,7 @@ fn day_of(moment: Timestamp) -> i64 {
 }
 
 fn has_failed(attempt: &Attempt) -> bool {
-    let outcome = attempt.report.as_ref().map(|report| &report.outcome);
-    attempt.lost.is_some()
-        || !matches!(
-            outcome,
-            None | Some(Outcome::Exited(0) | Outcome::Cancelled | Outcome::Interrupted(_))
-        )
+    attempt.lost.is_some() || attempt.report.as_ref().is_some_and(|it| it.outcome.is_failure())
 }
 
 /// Of a machine whose agent never called in. One that was merely no longer wanted was booting.
@@ -146,7 +141,7 @@ mod tests {
     use stado_core::Metering;
 
     use super::*;
-    use crate::{MachineId, Meter, Report, WorkerId};
+    use crate::{MachineId, Meter, Outcome, Report, WorkerId};
 
     /// So many minutes after 23:00.
     fn at(minutes: u64) -> Timestamp {

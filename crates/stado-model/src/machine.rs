@@ -37,6 +37,8 @@ pub struct MachineRecord {
     pub intended_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     pub idle_since: Option<Timestamp>,
+    /// Until then it is not released for being idle, so that a failed job can be looked into.
+    pub kept_until: Option<Timestamp>,
     pub released_at: Option<Timestamp>,
     /// Why it is being released.
     pub release_reason: Option<String>,
@@ -127,6 +129,7 @@ impl MachineRecord {
             intended_at: now,
             ready_at: None,
             idle_since: None,
+            kept_until: None,
             released_at: None,
             release_reason: None,
             trouble: None,

@@ -130,6 +130,7 @@ async fn status_of(
         max_failures: batch.course.steering.max_failures,
         retries: batch.spec.retries,
         paused: batch.course.is_paused,
+        timed_out: batch.course.has_given_up,
     });
     let machines = store.open_machines().await?.into_iter().filter(|record| record.is_held());
     let providers = store.providers().await?.into_iter();

@@ -58,7 +58,10 @@ impl State {
             let Some(record) = self.machines.get(id) else { continue };
             let in_use = awaited.contains(&id) || self.is_working(WorkerId::Machine(id));
             let idle_since = (!in_use).then(|| record.idle_since.unwrap_or(self.clock.now));
-            let at_once = self.controls.queue == QueueState::Draining
+            let is_draining = self.controls.queue == QueueState::Draining;
+            let is_kept =
+                !is_draining && record.kept_until.is_some_and(|it| !self.clock.reached(it));
+            let at_once = is_draining
                 || record.rental.as_ref().is_some_and(|rental| {
                     rental.release_when_idle && !self.queue.has_queued_in(rental.batch)
                 });
@@ -66,7 +69,7 @@ impl State {
             if record.idle_since != idle_since {
                 self.machines.update(id, |record| record.idle_since = idle_since);
             }
-            if idle_since.is_some_and(|since| self.clock.reached(since + timeout)) {
+            if !is_kept && idle_since.is_some_and(|since| self.clock.reached(since + timeout)) {
                 self.order_release(id, MachineRecord::IDLE);
             }
         }

@@ -122,6 +122,14 @@ impl<'a> Market<'a> {
         rungs.iter().map(rung).chain(others.map(other)).collect()
     }
 
+    /// How many more machines that fit its quota allows.
+    pub fn machines_left(&self, demand: &Demand) -> u64 {
+        let rungs = self.rungs(self.declared, demand).into_iter().filter(|_| self.closed.is_none());
+        let left =
+            rungs.map(|offer| (offer.quota_key(), self.quota_left(offer, &demand.spec.need)));
+        BTreeMap::from_iter(left).into_values().flatten().map(u64::from).sum()
+    }
+
     /// Takes quota for one such machine.
     pub fn take(&mut self, offer: &'a Offer, spec: &JobSpec) {
         self.quota.take(offer.quota_key());

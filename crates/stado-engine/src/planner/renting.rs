@@ -82,8 +82,9 @@ impl<'a> Renting<'a> {
                 offers.map_err(|refusals| reasons.extend(refusals)).is_ok()
             });
             reasons.into_iter().for_each(|reason| demand.note(reason));
+            let rounds = rounds(demand, &self.markets);
             let best = open.into_iter().min_by_key(|(index, offer)| {
-                rank(demand, cost_per_job(demand, &self.markets[*index], offer))
+                rank(demand, cost_per_job(demand, &self.markets[*index], offer, rounds))
             });
             let Some((index, offer)) = best else { return };
 
@@ -114,7 +115,7 @@ pub(crate) fn survey(
     runway: Runway,
 ) -> Vec<Prospect> {
     let need = &demand.spec.need;
-    let mut prospects = Vec::new();
+    let (mut prospects, rounds) = (Vec::new(), rounds(demand, markets));
     for market in markets {
         let (offers, silence) = match market.quotes.get(need) {
             Some(Quoted::Offers(offers, _)) => (*offers, None),
@@ -130,7 +131,7 @@ pub(crate) fn survey(
                 offer: offer.clone(),
                 beside: market.metering.beside(need.disk_gib()),
                 jobs_held: Room::jobs_held(offer, need),
-                cost_per_job: cost_per_job(demand, market, offer),
+                cost_per_job: cost_per_job(demand, market, offer, rounds),
                 quota_left: market.quota_left(offer, need),
                 passed_over: passed_over.or(silence.clone()),
             });
@@ -148,13 +149,20 @@ fn rank(demand: &Demand, cost_per_job: Option<Money>) -> u64 {
     }
 }
 
+/// How many jobs one machine would run in a row, if all that quota allows were rented. It is the
+/// same for every offer, or one with little quota would seem to make better use of its boot.
+fn rounds(demand: &Demand, markets: &[Market]) -> u64 {
+    let markets = markets.iter().filter(|market| demand.vendors.contains(&market.provider));
+    let machines: u64 = markets.map(|market| market.machines_left(demand)).sum();
+    demand.queued / machines.max(1)
+}
+
 /// The machine's bill, as its vendor would round it, over the waiting jobs that it would run. A job
 /// is taken to last for its timeout, or for an hour if it has none or a longer one.
-fn cost_per_job(demand: &Demand, market: &Market, offer: &Offer) -> Option<Money> {
+fn cost_per_job(demand: &Demand, market: &Market, offer: &Offer, rounds: u64) -> Option<Money> {
     let (need, queued) = (&demand.spec.need, demand.queued.max(1));
     let at_once = Room::jobs_held(offer, need).min(queued);
-    let machines = market.quota_left(offer, need).unwrap_or(1).max(1);
-    let rounds = u32::try_from(queued / at_once / u64::from(machines)).unwrap_or(u32::MAX).max(1);
+    let rounds = u32::try_from(rounds.min(queued / at_once)).unwrap_or(u32::MAX).max(1);
     let time = match demand.spec.timeout.filter(|timeout| *timeout + OVERHEAD < HOUR) {
         Some(timeout) => OVERHEAD + timeout * rounds,
         None => HOUR * rounds,

@@ -79,6 +79,16 @@ fn cheapest_weighs_the_least_charge_of_a_short_job_and_never_crosses_to_amd() {
 }
 
 #[test]
+fn an_offer_does_not_seem_cheaper_for_having_less_quota() {
+    let mut world = World::new();
+    world.set_quota(&[("bolt", "nvidia-l4", 9), ("bolt", "nvidia-l40s", 1)]);
+    let preview =
+        world.preview(cheapest(JobSpec { timeout: Some(mins(1)), ..gpu_job(secs(1)) }), 9);
+    let rentals = preview.rentals.iter().map(|(it, count)| (&*it.offer.instance_type, *count));
+    assert_eq!(Vec::from_iter(rentals), [("l4", 9)]);
+}
+
+#[test]
 fn a_dear_or_unpriced_offer_is_not_rented_under_a_limit() {
     let mut world = World::new();
     world.revise("acme", |acme| acme.offers[0].price = None);

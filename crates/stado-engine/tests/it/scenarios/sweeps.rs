@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use stado_core::{GpuNeed, Size};
+use stado_core::{GpuNeed, Money, Size};
 use stado_engine::Request;
-use stado_model::{Change, JobId, JobSpec, JobState, Steering, Update};
+use stado_model::{Change, JobId, JobSpec, JobState, Phase, Steering, Update};
 
 use super::assert_has;
 use crate::world::setup::{acme_job, cpu_job, failing_job, gpu_job};
@@ -123,4 +123,47 @@ fn a_sweep_whose_first_five_jobs_fail_pauses_and_stops_renting() {
     world.request(Request::Update(batch, Update { resume: true, ..Update::default() })).unwrap();
     world.finish();
     assert_eq!(world.counts(batch).failed, 12);
+}
+
+#[test]
+fn a_queue_timeout_gives_up_only_while_nothing_runs_and_keeps_the_reason() {
+    let mut world = World::new();
+    world.set_quota(&[("acme", "nvidia-a10", 1)]);
+    let impatient = |lasts| JobSpec { queue_timeout: Some(mins(5)), ..acme_job(lasts) };
+    let served = world.submit(impatient(mins(10)), 2);
+    world.until_running(served);
+    let starved = world.submit(impatient(mins(1)), 3);
+    world.wait(mins(4));
+    world.sleep(mins(3));
+    world.wait(mins(7));
+    assert_eq!(world.counts(starved).queued, 3, "the coordinator's sleep does not count");
+    world.wait(mins(2));
+    assert_eq!(world.counts(starved).cancelled, 3);
+    assert_eq!(
+        world.job(starved).reason.as_deref(),
+        Some("nothing took it within --queue-timeout")
+    );
+    assert_has(world.waiting(starved), "no nvidia-a10 quota is left");
+    world.finish();
+    assert_eq!(world.counts(served).succeeded, 2);
+}
+
+#[test]
+fn a_failed_jobs_machine_is_kept_for_as_long_as_asked_but_not_past_its_budget() {
+    let cases = [(0, None, 0..1), (1, None, 60..61), (1, Some(Money::cents(36)), 25..30)];
+    for (failures, budget, minutes) in cases {
+        let mut world = World::new();
+        let spec = JobSpec {
+            need: gpu_job(secs(0)).need,
+            keep_on_failure: Some(mins(60)),
+            release_when_idle: true,
+            ..failing_job(failures)
+        };
+        let batch = world.submit_steered(spec, 1, Steering { budget, ..Steering::default() });
+        world.until(|world| world.job(batch).state.is_final());
+        world.crash(secs(5));
+        let kept = world.time_until_machine(1, Phase::Releasing).as_secs() / 60;
+        assert!(minutes.contains(&kept), "{kept}");
+        world.finish();
+    }
 }
