@@ -3,8 +3,11 @@
 //! ```text
 //! agent.lock, agent.key, enrolment.json, funding.json
 //! attempts/b7.3.1/   until its result is stored: record, log, two archives, the job's folders
+//! cache/             the jobs' own, for as long as the machine lasts
+//! content/           until the disk runs short: the parts of working folders and inputs, by hash
+//! inputs/            until their batches end: inputs as jobs see them
 //! prepared/          until their batch ends: working folders that have a setup
-//! work/              for one run of the agent: working folders, bundles, what is being deleted
+//! work/              for one run of the agent: working folders, checkpoints, what is being deleted
 //! ```
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -13,9 +16,13 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stado_model::{AttemptId, Bundle, Report};
+use stado_core::text;
+use stado_model::{AttemptId, Bundle, JobSpec, Report};
 
 use crate::AgentError;
+
+const CACHE: &str = "cache";
+const INPUTS: &str = "inputs";
 
 pub struct Folder {
     root: PathBuf,
@@ -43,6 +50,9 @@ impl Folder {
         }
         let folder = Self { root, _lock: lock };
         make(&folder.attempts())?;
+        make(&folder.root.join(CACHE))?;
+        make(&folder.content())?;
+        make(&folder.inputs())?;
         make(&folder.prepared())?;
         make(&folder.work())?;
         Ok(folder)
@@ -58,6 +68,14 @@ impl Folder {
 
     pub fn attempt(&self, id: AttemptId) -> AttemptFiles {
         AttemptFiles(self.attempts().join(id.to_string()))
+    }
+
+    pub fn content(&self) -> PathBuf {
+        self.root.join("content")
+    }
+
+    pub fn inputs(&self) -> PathBuf {
+        self.root.join(INPUTS)
     }
 
     pub fn prepared(&self) -> PathBuf {
@@ -94,6 +112,14 @@ impl Folder {
         File::open(&self.root)?.sync_all()?;
         Ok(key)
     }
+}
+
+/// Where a job's inputs are, below `root`. It follows from them alone, since what a setup makes
+/// may name it.
+pub fn inputs_in(root: &Path, spec: &JobSpec) -> PathBuf {
+    let mut name = text::sha256_hex(serde_json::json!(spec.inputs).to_string().as_bytes());
+    name.truncate(32);
+    root.join(name).join("in")
 }
 
 pub fn random_hex<const BYTES: usize>() -> io::Result<String> {
@@ -142,6 +168,18 @@ impl AttemptFiles {
 
     pub fn packed_checkpoint(&self) -> PathBuf {
         self.0.join("checkpoint.tar.zst")
+    }
+
+    pub fn cache(&self) -> PathBuf {
+        self.beside_attempts(CACHE)
+    }
+
+    pub fn inputs(&self, spec: &JobSpec) -> PathBuf {
+        inputs_in(&self.beside_attempts(INPUTS), spec)
+    }
+
+    fn beside_attempts(&self, name: &str) -> PathBuf {
+        self.0.ancestors().nth(2).unwrap_or(&self.0).join(name)
     }
 
     pub fn tmp(&self) -> PathBuf {

@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stado_model::{
-    AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Report, SecretValues,
+    Activity, AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Report, SecretValues,
 };
 
 pub const VERSION: u32 = 1;
@@ -26,14 +26,19 @@ pub const LARGEST_MESSAGE: usize = 4 << 20;
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// After so long without a frame, either side drops the connection.
 pub const SILENCE: Duration = Duration::from_secs(35);
+/// A script in `attempts/<attempt>` of an agent's folder, while the attempt runs or is kept. It
+/// runs its arguments, or a shell, in the job's working folder and with its variables.
+pub const ENTRANCE: &str = "enter";
 /// The variables that an agent sets for each job, whatever the job asks for.
-pub const AGENT_VARIABLES: [&str; 9] = [
+pub const AGENT_VARIABLES: [&str; 11] = [
     "CUDA_DEVICE_ORDER",
     "CUDA_VISIBLE_DEVICES",
     "PWD",
     "STADO_ATTEMPT",
+    "STADO_CACHE_DIR",
     "STADO_CHECKPOINT_DIR",
     "STADO_INDEX",
+    "STADO_INPUT_DIR",
     "STADO_JOB_ID",
     "STADO_OUTPUT_DIR",
     "TMPDIR",
@@ -48,6 +53,8 @@ pub enum ToCoordinator {
     Capacity { capacity: Capacity },
     /// Asks for a bundle's chunks from `offset` to its end.
     Fetch { bundle: Bundle, offset: u64 },
+    /// Sent when it changes, ahead of the log that follows it.
+    Activity { attempt: AttemptId, activity: Activity },
     /// Sent after the last chunk of the attempt's log, checkpoint and outputs.
     Finished { attempt: AttemptId, report: Report },
     #[serde(other)]

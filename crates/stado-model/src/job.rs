@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_core::{Money, Need};
+use stado_core::{Money, Need, format_duration};
 
-use crate::{AttemptId, BatchId, Course, JobId, Placement, Row, Secret, Sweep, WorkerId};
+use crate::{AttemptId, BatchId, Course, JobId, Placement, Row, Secret, Sweep, WorkerId, signal};
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct JobSpec {
     pub secrets: BTreeMap<String, Secret>,
     /// The working folder.
     pub bundle: Option<Bundle>,
+    /// The files and folders of `$STADO_INPUT_DIR`, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Bundle>,
     /// A line for the shell, run once in each machine's copy of the working folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
@@ -38,7 +41,13 @@ pub struct JobSpec {
     /// In place of the sweep, in the spec that an agent is sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub row: Option<Row>,
+    /// Its batch's count, in the spec that an agent is sent. A setup that failed before it rose is
+    /// tried again.
+    #[serde(default)]
+    pub resumes: u32,
     pub timeout: Option<Duration>,
+    /// How long a job may print nothing.
+    pub stall_timeout: Option<Duration>,
     /// How long its batch may have jobs queued and none running before those are cancelled.
     pub queue_timeout: Option<Duration>,
     /// How long the machine of a job that has failed is kept from being released as idle.
@@ -57,6 +66,7 @@ pub struct JobSpec {
 
 impl JobSpec {
     pub const MOST_RETRIES: u32 = 100;
+    pub const LONGEST_KEEP: Duration = Duration::from_hours(24);
 
     /// A job that needs one CPU and has no working folder.
     pub fn new(command: Command) -> Self {
@@ -69,10 +79,13 @@ impl JobSpec {
             host_env: BTreeMap::new(),
             secrets: BTreeMap::new(),
             bundle: None,
+            inputs: BTreeMap::new(),
             setup: None,
             sweep: Sweep::default(),
             row: None,
+            resumes: 0,
             timeout: None,
+            stall_timeout: None,
             queue_timeout: None,
             keep_on_failure: None,
             retries: 0,
@@ -80,6 +93,11 @@ impl JobSpec {
             placement: None,
             release_when_idle: false,
         }
+    }
+
+    /// The working folder and the inputs.
+    pub fn content(&self) -> impl Iterator<Item = &Bundle> {
+        self.bundle.iter().chain(self.inputs.values())
     }
 
     pub fn allows(&self, provider: &str) -> bool {
@@ -115,7 +133,7 @@ impl fmt::Display for Command {
     }
 }
 
-/// A packed working folder, named by its content.
+/// An object that is named by its content.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Bundle {
     /// In lower-case hexadecimal.
@@ -396,6 +414,12 @@ pub enum Outcome {
     /// Ended by a signal that the agent did not send.
     Signalled(i32),
     TimedOut,
+    /// It printed nothing for so long.
+    Stalled(Duration),
+    /// It ended so, by SIGKILL, and the kernel had killed for want of memory while it ran.
+    OutOfMemory(Box<Outcome>),
+    /// It ended so, and the end of its log says that CUDA ran out of memory.
+    OutOfGpuMemory(Box<Outcome>),
     Cancelled,
     /// The agent could not start it, or could not keep what it wrote.
     Broke(String),
@@ -425,8 +449,10 @@ impl Outcome {
         match self {
             Self::Exited(code) => Some(*code),
             Self::Signalled(signal) => Some(signal.saturating_add(128)),
-            Self::TimedOut => Some(124),
-            Self::SetupFailed(how) => how.exit_code(),
+            Self::TimedOut | Self::Stalled(_) => Some(124),
+            Self::SetupFailed(how) | Self::OutOfMemory(how) | Self::OutOfGpuMemory(how) => {
+                how.exit_code()
+            }
             Self::Cancelled | Self::Broke(_) | Self::Interrupted(_) => None,
         }
     }
@@ -434,8 +460,19 @@ impl Outcome {
     pub fn reason(&self) -> Option<String> {
         match self {
             Self::Exited(0) => None,
-            Self::Exited(code) => Some(format!("exit code {code}")),
-            Self::Signalled(signal) => Some(format!("signal {signal}")),
+            Self::Exited(code) => Some(match signal::name(code.saturating_sub(128)) {
+                Some(name) => format!("exit code {code}, which a shell gives for {name}"),
+                None => format!("exit code {code}"),
+            }),
+            Self::Signalled(number) => Some(match signal::name(*number) {
+                Some(name) => format!("signal {number}, {name}"),
+                None => format!("signal {number}"),
+            }),
+            Self::Stalled(time) => {
+                Some(format!("stalled: no output for {}", format_duration(*time)))
+            }
+            Self::OutOfMemory(_) => Some("out of memory: the kernel killed it".to_owned()),
+            Self::OutOfGpuMemory(how) => Some(format!("CUDA out of memory: {}", how.reason()?)),
             Self::TimedOut => Some("timeout".to_owned()),
             Self::SetupFailed(how) => Some(format!("setup failed: {}", how.reason()?)),
             Self::Cancelled => Some("cancelled".to_owned()),

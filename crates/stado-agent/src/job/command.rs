@@ -12,10 +12,14 @@ use stado_model::Command as Line;
 
 use super::{Job, OUTPUT_VARIABLE};
 
+/// What is kept in the machine's cache unless the job says otherwise.
+const CACHES: [(&str, &str); 3] =
+    [("HF_HOME", "huggingface"), ("PIP_CACHE_DIR", "pip"), ("UV_CACHE_DIR", "uv")];
+
 pub struct Launch<'a> {
     line: &'a Line,
     workdir: &'a Path,
-    environment: BTreeMap<OsString, OsString>,
+    pub environment: BTreeMap<OsString, OsString>,
 }
 
 impl<'a> Launch<'a> {
@@ -27,6 +31,9 @@ impl<'a> Launch<'a> {
         let mut environment: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();
         environment.insert("PYTHONUNBUFFERED".into(), "1".into());
+        let caches =
+            CACHES.map(|(name, folder)| (name.into(), job.files.cache().join(folder).into()));
+        environment.extend(caches);
         let row = job.spec.row.as_ref();
         let parameters = row.iter().flat_map(|row| &row.parameters).map(|(a, b)| (a, b));
         let asked = job.spec.host_env.iter().chain(&job.spec.env).chain(&job.secrets.0);
@@ -37,6 +44,8 @@ impl<'a> Launch<'a> {
         let own: [(&str, OsString); AGENT_VARIABLES.len()] = [
             (OUTPUT_VARIABLE, job.files.outputs().into()),
             ("STADO_CHECKPOINT_DIR", job.files.checkpoint().into()),
+            ("STADO_CACHE_DIR", job.files.cache().into()),
+            ("STADO_INPUT_DIR", job.files.inputs(&job.spec).into()),
             ("TMPDIR", job.files.tmp().into()),
             ("PWD", workdir.into()),
             ("STADO_INDEX", row.map_or(job.id.job.index, |row| row.index).to_string().into()),

@@ -1,6 +1,8 @@
 //! One attempt, from waiting for its working folder to its report.
 
 mod command;
+mod diagnosis;
+mod entrance;
 mod log;
 mod mask;
 mod setup;
@@ -14,12 +16,13 @@ use std::time::Duration;
 use rustix::process::WaitStatus;
 use stado_api::archive::pack_outputs;
 use stado_core::Size;
-use stado_model::{AttemptId, JobSpec, Outcome, Report, SecretValues};
+use stado_model::{AttemptId, JobSpec, Outcome, Report, SecretValues, Stage};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
 
 use self::command::Launch;
 pub use self::command::shell;
+use self::diagnosis::Baseline;
 pub use self::log::Log;
 use crate::checkpoint::Checkpoint;
 use crate::folder::{AttemptFiles, Note};
@@ -73,6 +76,7 @@ impl Job {
             () = self.told_to_end() => Err(Outcome::Cancelled),
             ready = workdir.ready() => ready.map_err(Outcome::Broke),
         };
+        let folder = ready.as_ref().ok().copied();
         let ready = match ready {
             Ok(dir) => self.set_up(setup, dir, &mut log, &children).await.map(|()| dir),
             unready => unready,
@@ -86,7 +90,10 @@ impl Job {
             unready => unready,
         };
         let mut outcome = match ready {
-            Ok(workdir) => self.execute(workdir, Some(&mut checkpoint), &mut log, &children).await,
+            Ok(workdir) => {
+                log.begin(Stage::Running);
+                self.execute(workdir, Some(&mut checkpoint), &mut log, &children).await
+            }
             Err(outcome) => outcome,
         };
         // A job that fills the disk dies of its own error, which there may be no room to log.
@@ -96,7 +103,11 @@ impl Job {
         }
         let mut output_bytes = 0;
         if *self.order.borrow() != Order::Abandon {
-            match self.collect(&mut log).await {
+            let is_kept = self.spec.keep_on_failure.is_some() && outcome.is_failure();
+            if let Some(folder) = folder.filter(|_| is_kept) {
+                self.write_entrance(folder);
+            }
+            match self.collect(is_kept, &mut log).await {
                 Ok(bytes) => output_bytes = bytes,
                 Err(reason) => outcome = Outcome::Broke(reason),
             }
@@ -125,6 +136,7 @@ impl Job {
         log: &mut Log,
         children: &Children,
     ) -> Outcome {
+        let (baseline, silence) = (Baseline::take(log), log.silence(self.spec.stall_timeout));
         let (mut tree, mut pipe) = match self.start(workdir, log, children) {
             Ok(started) => started,
             Err(outcome) => return outcome,
@@ -144,6 +156,8 @@ impl Job {
             () = self.told_to_end() => Outcome::Cancelled,
             () = tokio::time::sleep(self.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
             reason = following => Outcome::Broke(reason),
+            limit = silence => Outcome::Stalled(limit),
+            never = self.offer_entrance(workdir) => match never {},
         };
         let by_itself = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
         let end = async {
@@ -167,7 +181,7 @@ impl Job {
         // A shell tells of a child that a signal ended by a code above 128.
         let died = matches!(outcome, Outcome::Signalled(_) | Outcome::Exited(129..));
         let outcome = if shared_the_signal { Outcome::Cancelled } else { outcome };
-        let Some(checkpoint) = checkpoint else { return outcome };
+        let Some(checkpoint) = checkpoint else { return baseline.explain(outcome, log) };
         let is_last = match outcome {
             Outcome::Exited(0) => true,
             Outcome::Exited(_) | Outcome::Signalled(_) => self.spec.retries == 0,
@@ -179,7 +193,7 @@ impl Job {
             let was_cut_short = died || took_sigkill || self.disk_is_full();
             checkpoint.finish(tree.status().map(outcome_of), was_cut_short, log).await;
         }
-        outcome
+        baseline.explain(outcome, log)
     }
 
     fn start(
@@ -189,7 +203,7 @@ impl Job {
         children: &Children,
     ) -> Result<(Tree, Receiver), Outcome> {
         let files = &self.files;
-        [files.root().to_owned(), files.outputs(), files.checkpoint(), files.tmp()]
+        [files.root().to_owned(), files.outputs(), files.checkpoint(), files.tmp(), files.cache()]
             .iter()
             .try_for_each(fs::create_dir_all)
             .map_err(|error| {
@@ -207,8 +221,8 @@ impl Job {
         Ok((tree, pipe))
     }
 
-    /// Packs the outputs, deletes the job's folders and returns the size of the archive.
-    async fn collect(&self, log: &mut Log) -> Result<u64, String> {
+    /// Packs the outputs, deletes the job's folders unless kept, and returns the archive's size.
+    async fn collect(&self, is_kept: bool, log: &mut Log) -> Result<u64, String> {
         const DOING: &str = "keep the job's outputs";
         let files = self.files.clone();
         // A job that left nothing needs no other thread.
@@ -222,9 +236,8 @@ impl Job {
             if packed.is_err() {
                 scratch::delete(&files.archive());
             }
-            [files.outputs(), files.checkpoint(), files.tmp()]
-                .iter()
-                .for_each(|d| scratch::delete(d));
+            let folders = [files.outputs(), files.checkpoint(), files.tmp()];
+            folders.iter().filter(|_| !is_kept).for_each(|folder| scratch::delete(folder));
             packed
         });
         let packed = packed.await.map_err(|error| trouble::with_file(DOING, &error.into()))?;
