@@ -1,5 +1,6 @@
 //! The agent's one loop: orders in, and capacity, logs and results out.
 
+mod activity;
 mod ending;
 
 use std::collections::HashMap;
@@ -9,7 +10,9 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use stado_api::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
-use stado_model::{AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome, Report, SecretValues};
+use stado_model::{
+    Activity, AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome, Report, SecretValues, Stage,
+};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{self, JoinError, JoinSet};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -24,6 +27,7 @@ use crate::folder::{Folder, Note, random_hex};
 use crate::funding::Funds;
 use crate::host::{self, Gpus, Host};
 use crate::job::{Job, Log, Order};
+use crate::kept::Kept;
 use crate::link::{self, Endpoint, Event, Outlet};
 use crate::process::Children;
 use crate::scratch::Scratch;
@@ -46,8 +50,9 @@ struct Agent<'a> {
     workdirs: Workdirs,
     deliveries: Deliveries,
     running: HashMap<AttemptId, Running>,
+    kept: Kept,
     tasks: JoinSet<Report>,
-    /// Told when there is more of a log or a checkpoint to send.
+    /// Told when there is more of a log or a checkpoint to send, or something to fetch.
     written: Arc<Notify>,
     events: mpsc::Receiver<Event>,
     connection: Option<Connection>,
@@ -68,7 +73,11 @@ struct Running {
     /// Why the agent itself stops it.
     interruption: Option<&'static str>,
     began: Instant,
-    has_gpus: bool,
+    gpus: Vec<u32>,
+    stage: watch::Receiver<(Stage, u64)>,
+    /// On this connection.
+    told: Option<Activity>,
+    keep_on_failure: Option<Duration>,
     /// Whether its id was given to a new attempt while it was being abandoned.
     is_in_the_way: bool,
 }
@@ -98,6 +107,8 @@ impl<'a> Agent<'a> {
         }
         let patience = endpoint.enrolment().map_or(Duration::ZERO, |_| DRIVER_PATIENCE);
         let gpus = Gpus::watch(children.clone(), patience).await;
+        let written = Arc::<Notify>::default();
+        let downloads = Downloads::new(scratch.clone(), written.clone());
         Ok(Self {
             folder,
             events: link::open(endpoint.clone()),
@@ -106,13 +117,14 @@ impl<'a> Agent<'a> {
             host: Host::new(folder.root().to_owned(), gpus).map_err(AgentError::System)?,
             measured_at: Instant::now(),
             children,
-            downloads: Downloads::new(scratch.clone()),
-            workdirs: Workdirs::new(scratch.clone(), folder.prepared()),
+            workdirs: Workdirs::new(folder, scratch.clone(), downloads.clone()),
+            downloads,
             scratch,
             deliveries,
             running: HashMap::new(),
+            kept: Kept::default(),
             tasks: JoinSet::new(),
-            written: Arc::default(),
+            written,
             connection: None,
             heard_at: Instant::now(),
             absence: Some(Absence::new()),
@@ -126,6 +138,7 @@ impl<'a> Agent<'a> {
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            self.tell_activities();
             self.send_what_is_due();
             if self.has_left() {
                 return Break(());
@@ -146,9 +159,11 @@ impl<'a> Agent<'a> {
 
     fn tick(&mut self) -> ControlFlow<()> {
         self.children.sweep();
+        self.workdirs.tidy();
         self.host.measure_cpus();
         self.host.measure_space();
         self.measured_at = Instant::now();
+        self.release_kept(|_| false);
         self.keep_to_budget();
         self.mind_absence()
     }
@@ -189,6 +204,7 @@ impl<'a> Agent<'a> {
 
     fn hang_up(&mut self) {
         self.connection = None;
+        self.running.values_mut().for_each(|running| running.told = None);
         self.downloads.disconnected();
     }
 
@@ -239,16 +255,18 @@ impl<'a> Agent<'a> {
             abandoned.is_in_the_way = true;
             return;
         }
+        // A coordinator with a new database counts from 1 again.
+        self.release_kept(|kept| kept == id);
         let files = self.folder.attempt(id);
-        let workdir = self.workdirs.get(id.job.batch, &spec, &mut self.downloads);
+        let workdir = self.workdirs.get(id.job.batch, &spec);
         let (log_bytes, outbox) = self.deliveries.begin(id, files.clone());
         let log = Log::new(files.log(), log_bytes, self.written.clone());
         let mut checkpoint =
             Checkpoint::new(files.clone(), self.scratch.clone(), outbox, self.written.clone());
-        let download = saved.map(|archive| checkpoint.start_from(archive, &mut self.downloads));
+        let download = saved.map(|archive| checkpoint.start_from(archive, &self.downloads));
         let interruption = self.leaving.as_ref().map(|leaving| leaving.reason);
         let (order, orders) = watch::channel(interruption.map_or(Order::Run, |_| Order::Interrupt));
-        let has_gpus = !gpus.is_empty();
+        let (own_gpus, stage, keep_on_failure) = (gpus.clone(), log.stage(), spec.keep_on_failure);
         let hidden =
             self.endpoint.enrolment().map(|e| e.secret_variables.clone()).unwrap_or_default();
         let job = Job { id, spec, gpus, secrets, files, hidden_variables: hidden, order: orders };
@@ -267,7 +285,10 @@ impl<'a> Agent<'a> {
             checkpoint: download.unwrap_or_default(),
             interruption,
             began,
-            has_gpus,
+            gpus: own_gpus,
+            stage,
+            told: None,
+            keep_on_failure,
             is_in_the_way: false,
         };
         self.running.insert(id, running);
@@ -291,10 +312,13 @@ impl<'a> Agent<'a> {
             if files.root().exists() {
                 files.note(&Note::Ended(report.clone()));
             }
+            if let Some(time) = running.keep_on_failure.filter(|_| report.outcome.is_failure()) {
+                self.kept.add(id, running.workdir, time);
+            }
             self.deliveries.end(id, report);
         }
         // The last figures may count what this job used, and the next job is placed by them.
-        if running.has_gpus || running.began <= self.measured_at {
+        if !running.gpus.is_empty() || running.began <= self.measured_at {
             self.host.measure_space();
             if let Some(connection) = &mut self.connection {
                 connection.told_at = None;
@@ -310,7 +334,7 @@ impl<'a> Agent<'a> {
         let was_held = self.deliveries.remove(id);
         if let Some(running) = self.running.get(&id) {
             running.order.send_replace(Order::Abandon);
-        } else if was_held {
+        } else if was_held && !self.kept.holds(id) {
             self.scratch.throw_away(self.folder.attempt(id).root());
         }
     }

@@ -1,28 +1,29 @@
 //! Bundles on their way in. Each is fetched once, for everything that waits for it.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use aws_lc_rs::digest;
+use stado_api::archive::Digest;
 use stado_api::link::ToCoordinator;
 use stado_model::Bundle;
-use tokio::sync::SetOnce;
+use tokio::sync::{Notify, SetOnce};
 
-use crate::scratch::{Place, Scratch};
+use crate::scratch::Scratch;
 use crate::trouble;
 
-/// A bundle's file, which is deleted when nothing holds it any more.
 pub struct Download {
-    place: Place,
+    path: PathBuf,
+    /// What keeps the file from being deleted.
+    _hold: Arc<dyn Send + Sync>,
     outcome: SetOnce<Result<(), String>>,
 }
 
 impl Download {
     pub async fn arrived(&self) -> Result<&Path, String> {
-        self.outcome.wait().await.clone().map(|()| self.place.path.as_path())
+        self.outcome.wait().await.clone().map(|()| self.path.as_path())
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -30,88 +31,115 @@ impl Download {
     }
 }
 
+#[derive(Clone)]
 pub struct Downloads {
     scratch: Scratch,
+    state: Arc<Mutex<State>>,
+    /// Told when there is a fetch to send.
+    wanted: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct State {
     transfers: HashMap<Bundle, Transfer>,
-    arrived: HashMap<Bundle, Weak<Download>>,
+    checkpoints: HashMap<Bundle, Weak<Download>>,
 }
 
 struct Transfer {
     download: Arc<Download>,
     contents: Contents,
+    /// Where the file is until it is whole.
+    draft: PathBuf,
     /// A failure is told only once the rest has come, since the link cannot call off a fetch and a
     /// second one would mix with it.
     file: io::Result<File>,
-    hash: digest::Context,
-    received: u64,
+    received: Digest,
     asked: bool,
 }
 
 /// What a bundle is and what to do if it is damaged, for messages.
 #[derive(Clone, Copy)]
-struct Contents {
-    name: &'static str,
-    remedy: &'static str,
+pub struct Contents {
+    pub name: &'static str,
+    pub remedy: &'static str,
+}
+
+/// Where a bundle is to go.
+pub struct Destination {
+    pub path: PathBuf,
+    pub draft: PathBuf,
+    /// Of what `draft` already holds.
+    pub received: Digest,
+    pub hold: Arc<dyn Send + Sync>,
 }
 
 /// A chunk that does not follow on what has come so far.
 pub struct OutOfPlace;
 
 impl Downloads {
-    pub fn new(scratch: Scratch) -> Self {
-        Self { scratch, transfers: HashMap::new(), arrived: HashMap::new() }
+    pub fn new(scratch: Scratch, wanted: Arc<Notify>) -> Self {
+        Self { scratch, state: Arc::default(), wanted }
     }
 
-    pub fn get(&mut self, bundle: &Bundle) -> Arc<Download> {
-        self.fetch(bundle, Contents { name: "working folder", remedy: "submit the job again" })
-    }
-
-    pub fn get_checkpoint(&mut self, archive: &Bundle) -> Arc<Download> {
-        let remedy = "submit the job again to start it from nothing";
-        self.fetch(archive, Contents { name: "checkpoint", remedy })
-    }
-
-    fn fetch(&mut self, bundle: &Bundle, contents: Contents) -> Arc<Download> {
-        self.arrived.retain(|_, download| download.strong_count() > 0);
-        let under_way = self.transfers.get(bundle).map(|transfer| transfer.download.clone());
-        if let Some(download) = under_way.or_else(|| self.arrived.get(bundle)?.upgrade()) {
+    /// Its file is deleted when nothing holds it any more.
+    pub fn get_checkpoint(&self, archive: &Bundle) -> Arc<Download> {
+        let mut state = self.state();
+        state.checkpoints.retain(|_, download| download.strong_count() > 0);
+        let known = state.checkpoints.get(archive).and_then(Weak::upgrade);
+        if let Some(download) = known.filter(|it| it.outcome.get().is_none_or(Result::is_ok)) {
             return download;
         }
+        drop(state);
         // The hash is the sender's text, so it is kept out of the path.
-        let place = self.scratch.place("bundle");
-        let file = File::create(&place.path);
-        let download = Arc::new(Download { place, outcome: SetOnce::new() });
-        let hash = digest::Context::new(&digest::SHA256);
-        let transfer = Transfer {
-            download: download.clone(),
-            contents,
-            file,
-            hash,
-            received: 0,
-            asked: false,
-        };
-        self.transfers.insert(bundle.clone(), transfer);
-        if bundle.bytes == 0 {
-            self.finish(bundle);
+        let place = self.scratch.place("checkpoint");
+        let (path, draft) = (place.path.clone(), place.path.clone());
+        let to = Destination { path, draft, received: Digest::default(), hold: Arc::new(place) };
+        let remedy = "submit the job again to start it from nothing";
+        let download = self.fetch(archive, Contents { name: "checkpoint", remedy }, to);
+        self.state().checkpoints.insert(archive.clone(), Arc::downgrade(&download));
+        download
+    }
+
+    pub fn under_way(&self, bundle: &Bundle) -> Option<Arc<Download>> {
+        self.state().transfers.get(bundle).map(|transfer| transfer.download.clone())
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.state().transfers.is_empty()
+    }
+
+    /// A bundle that is already on its way goes where it was going.
+    pub fn fetch(&self, bundle: &Bundle, contents: Contents, to: Destination) -> Arc<Download> {
+        let mut state = self.state();
+        if let Some(transfer) = state.transfers.get(bundle) {
+            return transfer.download.clone();
+        }
+        let Destination { path, draft, received, hold } = to;
+        let file = File::options().create(true).append(true).open(&draft);
+        let download = Arc::new(Download { path, _hold: hold, outcome: SetOnce::new() });
+        let transfer =
+            Transfer { download: download.clone(), contents, draft, file, received, asked: false };
+        if transfer.received.bytes >= bundle.bytes {
+            transfer.finish(bundle);
+        } else {
+            state.transfers.insert(bundle.clone(), transfer);
+            self.wanted.notify_one();
         }
         download
     }
 
     /// A fetch that has yet to be sent on this connection.
-    pub fn next_fetch(&mut self) -> Option<ToCoordinator> {
-        let (bundle, transfer) = self.transfers.iter_mut().find(|(_, transfer)| !transfer.asked)?;
+    pub fn next_fetch(&self) -> Option<ToCoordinator> {
+        let mut state = self.state();
+        let (bundle, transfer) = state.transfers.iter_mut().find(|(_, it)| !it.asked)?;
         transfer.asked = true;
-        Some(ToCoordinator::Fetch { bundle: bundle.clone(), offset: transfer.received })
+        Some(ToCoordinator::Fetch { bundle: bundle.clone(), offset: transfer.received.bytes })
     }
 
-    pub fn receive(
-        &mut self,
-        bundle: &Bundle,
-        offset: u64,
-        bytes: &[u8],
-    ) -> Result<(), OutOfPlace> {
-        let Some(transfer) = self.transfers.get_mut(bundle) else { return Ok(()) };
-        if offset != transfer.received {
+    pub fn receive(&self, bundle: &Bundle, offset: u64, bytes: &[u8]) -> Result<(), OutOfPlace> {
+        let mut state = self.state();
+        let Some(transfer) = state.transfers.get_mut(bundle) else { return Ok(()) };
+        if offset != transfer.received.bytes {
             return Err(OutOfPlace);
         }
         if let Ok(file) = &mut transfer.file
@@ -121,40 +149,46 @@ impl Downloads {
             let _ = file.set_len(0);
             transfer.file = Err(error);
         }
-        transfer.hash.update(bytes);
-        transfer.received += bytes.len() as u64;
-        if transfer.received >= bundle.bytes {
-            self.finish(bundle);
+        transfer.received.update(bytes);
+        if transfer.received.bytes >= bundle.bytes
+            && let Some(transfer) = state.transfers.remove(bundle)
+        {
+            transfer.finish(bundle);
         }
         Ok(())
     }
 
-    pub fn refused(&mut self, bundle: &Bundle, reason: &str) {
-        if let Some(Transfer { download, contents, .. }) = self.transfers.remove(bundle) {
+    pub fn refused(&self, bundle: &Bundle, reason: &str) {
+        if let Some(Transfer { download, contents, .. }) = self.state().transfers.remove(bundle) {
             let _ =
                 download.outcome.set(Err(format!("cannot fetch the {}: {reason}", contents.name)));
         }
     }
 
-    pub fn disconnected(&mut self) {
-        self.transfers.retain(|_, transfer| Arc::strong_count(&transfer.download) > 1);
-        self.transfers.values_mut().for_each(|transfer| transfer.asked = false);
+    pub fn disconnected(&self) {
+        let transfers = &mut self.state().transfers;
+        transfers.retain(|_, transfer| Arc::strong_count(&transfer.download) > 1);
+        transfers.values_mut().for_each(|transfer| transfer.asked = false);
     }
 
-    fn finish(&mut self, bundle: &Bundle) {
-        let Some(Transfer { download, contents, file, hash, .. }) = self.transfers.remove(bundle)
-        else {
-            return;
-        };
-        let Contents { name, remedy } = contents;
-        let outcome = if let Err(error) = file {
-            Err(trouble::with_file(&format!("keep the {name}"), &error))
-        } else if hex::encode(hash.finish()) != bundle.sha256 {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Transfer {
+    fn finish(self, bundle: &Bundle) {
+        let Self { download, contents: Contents { name, remedy }, draft, file, received, .. } =
+            self;
+        let outcome = if file.is_ok() && received.finish() != *bundle {
             Err(format!("the {name} does not match its hash; {remedy}"))
         } else {
-            self.arrived.insert(bundle.clone(), Arc::downgrade(&download));
-            Ok(())
+            let kept = file.and_then(|_| fs::rename(&draft, &download.path));
+            kept.map_err(|error| trouble::with_file(&format!("keep the {name}"), &error))
         };
+        if outcome.is_err() {
+            let _ = fs::remove_file(draft);
+        }
         let _ = download.outcome.set(outcome);
     }
 }

@@ -8,12 +8,15 @@
 mod absence;
 mod agent;
 mod checkpoint;
+mod content;
 mod delivery;
 mod download;
 mod folder;
 mod funding;
 mod host;
+mod inputs;
 mod job;
+mod kept;
 mod link;
 mod linux;
 mod notice;

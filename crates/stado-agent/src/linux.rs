@@ -1,4 +1,7 @@
-//! All that only Linux offers. Where there is no `/proc`, every list here is empty.
+//! All that only Linux offers. On another Unix, processes are read by [`elsewhere`], no orphan is
+//! adopted, and whatever else comes from `/proc` is empty.
+
+mod elsewhere;
 
 use std::fs;
 use std::io;
@@ -9,6 +12,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal};
+
+const HAS_PROC: bool = cfg!(target_os = "linux");
 
 /// A process as it was when it was read.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,6 +30,9 @@ pub struct Process {
 
 impl Process {
     pub fn read(pid: Pid) -> Option<Self> {
+        if !HAS_PROC {
+            return elsewhere::processes(Some(pid)).pop();
+        }
         Self::parse(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
     }
 
@@ -75,7 +83,8 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = Pid> + use<> {
 }
 
 pub fn all_processes() -> impl Iterator<Item = Process> {
-    numbered_entries("/proc").filter_map(Process::read)
+    let without_proc = if HAS_PROC { Vec::new() } else { elsewhere::processes(None) };
+    numbered_entries("/proc").filter_map(Process::read).chain(without_proc)
 }
 
 pub fn children(pid: Pid) -> Vec<Pid> {
@@ -108,9 +117,36 @@ pub fn with_descendants(roots: impl IntoIterator<Item = Pid>) -> Vec<Process> {
 
 /// Start times count from the boot that this names.
 pub fn boot_id() -> &'static str {
-    static ID: LazyLock<String> =
-        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+    static ID: LazyLock<String> = LazyLock::new(|| {
+        if !HAS_PROC {
+            return elsewhere::boot_id();
+        }
+        fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+    });
     ID.trim()
+}
+
+/// How many processes the kernel has killed for want of memory: in this process's cgroup, or where
+/// that cannot be read, on the whole machine.
+pub fn oom_kills() -> Option<u64> {
+    fn count_in(path: &str) -> Option<u64> {
+        let counts = fs::read_to_string(path).ok()?;
+        counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    }
+    static COUNTER: LazyLock<Option<String>> = LazyLock::new(|| {
+        let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let own = |kind| groups.lines().find_map(|line| Some(line.split_once(kind)?.1));
+        // In a container, the top of what is mounted is the container's own group.
+        let paths = [
+            format!("/sys/fs/cgroup{}/memory.events", own("0::").unwrap_or_default()),
+            format!("/sys/fs/cgroup/memory{}/memory.oom_control", own(":memory:").unwrap_or("")),
+            "/sys/fs/cgroup/memory.events".to_owned(),
+            "/sys/fs/cgroup/memory/memory.oom_control".to_owned(),
+            "/proc/vmstat".to_owned(),
+        ];
+        paths.into_iter().find(|path| count_in(path).is_some())
+    });
+    count_in(COUNTER.as_ref()?)
 }
 
 /// Makes this process the parent of any process below it whose own parent ends.

@@ -41,7 +41,7 @@ pub struct Setup {
 pub enum Progress {
     ToDo,
     Done,
-    Failed { outcome: Outcome, run_by: AttemptId },
+    Failed { outcome: Outcome, run_by: AttemptId, resumes: u32 },
 }
 
 #[derive(Serialize, Deserialize)]

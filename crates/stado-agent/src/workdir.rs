@@ -1,24 +1,36 @@
-//! Working folders: one copy for all the jobs of a batch.
+//! Working folders: one copy for all the jobs of a batch, with the inputs that go with it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use stado_api::archive::unpack_workdir;
-use stado_model::{BatchId, JobSpec};
+use stado_api::archive::WholeFile;
+use stado_model::{BatchId, Bundle, JobSpec};
 use tokio::sync::watch;
 
-use crate::download::{Download, Downloads};
+use crate::content::{self, Content, blocking};
+use crate::download::Downloads;
+use crate::folder::{self, Folder};
+use crate::inputs::Inputs;
 use crate::prepared::{self, CopyId, FOLDER, Progress, Setup};
 use crate::scratch::{Place, Scratch};
 use crate::trouble;
 
+const BETWEEN_TIDYINGS: Duration = Duration::from_hours(1);
+const WHILE_DISK_IS_SHORT: Duration = Duration::from_secs(3);
+
 pub struct Workdirs {
     scratch: Scratch,
+    content: Content,
     /// Where the copies that have a setup are.
     prepared: PathBuf,
     copies: BTreeMap<CopyId, Workdir>,
+    inputs_root: PathBuf,
+    inputs: HashMap<PathBuf, Weak<Inputs>>,
+    tidied_at: Option<Instant>,
 }
 
 /// A hold on a working folder, which is deleted when the last one is dropped.
@@ -27,34 +39,71 @@ pub struct Workdir {
     place: Arc<Place>,
     path: PathBuf,
     pub setup: Option<Arc<Setup>>,
-    /// Kept for other batches that were submitted from the same folder.
-    download: Option<Arc<Download>>,
+    inputs: Option<Arc<Inputs>>,
     made: watch::Receiver<Option<Result<(), String>>>,
+    /// Of the one attempt that this hold was given to.
+    waiting: Option<(Downloads, Arc<AtomicBool>)>,
 }
 
 impl Workdirs {
-    pub fn new(scratch: Scratch, prepared: PathBuf) -> Self {
+    pub fn new(folder: &Folder, scratch: Scratch, downloads: Downloads) -> Self {
+        let (prepared, inputs_root) = (folder.prepared(), folder.inputs());
+        let left = fs::read_dir(&inputs_root).into_iter().flatten().flatten();
+        left.for_each(|inputs| scratch.throw_away(&inputs.path()));
         let restored = prepared::restore(&prepared, &scratch).into_iter();
         let copies = restored.map(|(id, place)| {
             let made = watch::channel(Some(Ok(()))).1;
             (id.clone(), Workdir::new(id, place, Progress::Done, made))
         });
-        Self { copies: copies.collect(), scratch, prepared }
+        Self {
+            copies: copies.collect(),
+            content: Content::new(folder.content(), downloads),
+            scratch,
+            prepared,
+            inputs_root,
+            inputs: HashMap::new(),
+            tidied_at: None,
+        }
     }
 
-    pub fn get(&mut self, batch: BatchId, spec: &JobSpec, downloads: &mut Downloads) -> Workdir {
+    pub fn get(&mut self, batch: BatchId, spec: &JobSpec) -> Workdir {
         let id = CopyId::of(batch, spec);
-        if let Some(copy) = self.copies.get(&id).filter(|copy| copy.is_usable()) {
-            return copy.clone();
-        }
-        let place = match id.setup {
-            Some(_) => self.scratch.place_in(&self.prepared, &batch.to_string()),
-            None => self.scratch.place(&batch.to_string()),
-        };
-        let download = spec.bundle.as_ref().map(|bundle| downloads.get(bundle));
-        let copy = Workdir::make(id.clone(), place, download);
+        let copy = self.copies.get(&id).filter(|copy| copy.is_usable()).cloned();
+        let mut copy = copy.unwrap_or_else(|| {
+            let place = match id.setup {
+                Some(_) => self.scratch.place_in(&self.prepared, &batch.to_string()),
+                None => self.scratch.place(&batch.to_string()),
+            };
+            Workdir::make(id.clone(), place, self.content.clone())
+        });
+        copy.inputs = (!spec.inputs.is_empty()).then(|| self.inputs_of(spec));
         self.copies.insert(id, copy.clone());
-        copy
+        let waiting = (self.content.downloads.clone(), Arc::new(AtomicBool::new(true)));
+        Workdir { waiting: Some(waiting), ..copy }
+    }
+
+    fn inputs_of(&mut self, spec: &JobSpec) -> Arc<Inputs> {
+        self.inputs.retain(|_, inputs| inputs.strong_count() > 0);
+        let dir = folder::inputs_in(&self.inputs_root, spec);
+        let known = self.inputs.entry(dir.clone()).or_default();
+        let inputs = known.upgrade().unwrap_or_else(|| {
+            let (content, scratch) = (self.content.clone(), self.scratch.clone());
+            Arc::new(Inputs::new(dir, spec.inputs.clone(), content, scratch))
+        });
+        *known = Arc::downgrade(&inputs);
+        inputs
+    }
+
+    /// Evicts content now and then, and soon after the disk runs short.
+    pub fn tidy(&mut self) {
+        let is_due = |wait| self.tidied_at.is_none_or(|at| at.elapsed() >= wait);
+        if is_due(BETWEEN_TIDYINGS)
+            || (is_due(WHILE_DISK_IS_SHORT) && self.content.shortfall(0) > 0)
+        {
+            self.tidied_at = Some(Instant::now());
+            let content = self.content.clone();
+            tokio::task::spawn_blocking(move || content.tidy());
+        }
     }
 
     pub fn discard(&mut self, batch: BatchId) {
@@ -90,16 +139,16 @@ impl Workdir {
     ) -> Self {
         let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &place, progress)));
         let path = if setup.is_some() { place.path.join(FOLDER) } else { place.path.clone() };
-        Self { place: Arc::new(place), path, setup, download: None, made }
+        Self { place: Arc::new(place), path, setup, inputs: None, made, waiting: None }
     }
 
-    fn make(id: CopyId, place: Place, download: Option<Arc<Download>>) -> Self {
-        let (sender, made) = watch::channel(None);
-        let workdir = Self { download, ..Self::new(id, place, Progress::ToDo, made) };
-        let Self { place, path, download, .. } = workdir.clone();
+    fn make(id: CopyId, place: Place, content: Content) -> Self {
+        let ((sender, made), bundle) = (watch::channel(None), id.bundle.clone());
+        let workdir = Self::new(id, place, Progress::ToDo, made);
+        let Self { place, path, .. } = workdir.clone();
         tokio::spawn(async move {
             tokio::select! {
-                outcome = fill(place, path, download) => drop(sender.send(Some(outcome))),
+                outcome = fill(place, path, bundle, content) => drop(sender.send(Some(outcome))),
                 () = sender.closed() => {}
             }
         });
@@ -109,11 +158,17 @@ impl Workdir {
     pub async fn ready(&mut self) -> Result<&Path, String> {
         let made = self.made.wait_for(Option::is_some).await.ok().and_then(|made| made.clone());
         made.unwrap_or_else(|| Err("the working folder was not made".to_owned()))?;
+        if let Some(inputs) = &self.inputs {
+            inputs.ready().await?;
+        }
+        self.waiting.iter().for_each(|(_, waits)| waits.store(false, Ordering::Relaxed));
         Ok(&self.path)
     }
 
     pub fn awaits_download(&self) -> bool {
-        self.download.as_ref().is_some_and(|download| download.is_under_way())
+        let waiting = self.waiting.as_ref();
+        waiting
+            .is_some_and(|(downloads, waits)| waits.load(Ordering::Relaxed) && downloads.is_busy())
     }
 
     /// A job can delete the folder that it runs in.
@@ -125,18 +180,23 @@ impl Workdir {
 async fn fill(
     place: Arc<Place>,
     path: PathBuf,
-    download: Option<Arc<Download>>,
+    bundle: Option<Bundle>,
+    content: Content,
 ) -> Result<(), String> {
     const DOING: &str = "make the working folder";
-    let Some(download) = download else {
+    let Some(bundle) = bundle else {
         return fs::create_dir_all(path).map_err(|error| trouble::with_file(DOING, &error));
     };
-    let archive = download.arrived().await?.to_owned();
-    let unpacked = tokio::task::spawn_blocking(move || {
-        // It must not be deleted while it is still being filled.
-        let _held = place;
-        unpack_workdir(&archive, &path)
-    });
-    let unpacked = unpacked.await.map_err(|error| trouble::with_file(DOING, &error.into()))?;
-    unpacked.map_err(|error| trouble::with_archive(DOING, &error))
+    let fetched = content.fetch(&bundle, "working folder").await?;
+    blocking(move || {
+        // Neither may be deleted while the folder is being filled.
+        let (_held, fetched) = (place, fetched);
+        content.make_room(fetched.manifest.files.iter().map(|file| file.content.bytes).sum());
+        let copy = |file: &WholeFile, to: &Path| {
+            content::copy(&content.path(&file.content), to, file.is_executable)
+        };
+        let unpacked = fetched.manifest.unpack(&path, |part| content.path(part), copy);
+        unpacked.map_err(|error| trouble::with_archive(DOING, &error))
+    })
+    .await
 }

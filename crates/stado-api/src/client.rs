@@ -1,12 +1,17 @@
+use std::io::SeekFrom;
 use std::path::Path;
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use reqwest::{RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use stado_model::{
     AttemptId, BatchId, Bundle, MachineId, MarketOrder, Preview, QueueState, Target, Update,
 };
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio_util::io::ReaderStream;
 
+use crate::archive::{Body, Part};
 use crate::table::PackedTable;
 use crate::{
     ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, ReleaseRequest, RerunRequest,
@@ -38,18 +43,34 @@ impl Client {
         json(self.0.post(url("batches/check")).json(request)).await
     }
 
-    /// Sends nothing if the coordinator has it.
-    pub async fn put_bundle(&self, bundle: &Bundle, archive: &Path) -> Result<()> {
-        let url = url(&format!("bundles/{}", bundle.sha256));
-        if json::<u64>(self.0.get(format!("{url}/size"))).await? == bundle.bytes {
-            return Ok(());
-        }
-        let file = tokio::fs::File::open(archive).await.map_err(|error| {
-            let problem = format!("cannot read {}: {error}", archive.display());
-            ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
-        })?;
-        let stream = tokio_util::io::ReaderStream::with_capacity(file, 256 << 10);
-        json(self.0.put(url).body(reqwest::Body::wrap_stream(stream))).await
+    /// For each, nothing if the coordinator has all of it, or else where to go on from.
+    pub async fn bundle_progress(&self, bundles: &[&Bundle]) -> Result<Vec<Option<u64>>> {
+        json(self.0.post(url("bundles/progress")).json(bundles)).await
+    }
+
+    /// Sends a part from `offset` on. False if what the coordinator then had was not that part.
+    pub async fn put_bundle(
+        &self,
+        Part { bundle, body, .. }: &Part,
+        offset: u64,
+        on_sent: impl Fn(u64) + Send + Sync + 'static,
+    ) -> Result<bool> {
+        let offset = offset.min(bundle.bytes);
+        let body = match body {
+            Body::Bytes(bytes) => bytes.slice(offset as usize..).into(),
+            Body::File(path) => {
+                let unreadable = |error| {
+                    let problem = format!("cannot read {}: {error}", path.display());
+                    ClientError::Api(ApiError::new(ErrorCode::Refused, problem))
+                };
+                let mut file = tokio::fs::File::open(path).await.map_err(unreadable)?;
+                file.seek(SeekFrom::Start(offset)).await.map_err(unreadable)?;
+                let rest = ReaderStream::with_capacity(file.take(bundle.bytes - offset), 256 << 10);
+                reqwest::Body::wrap_stream(rest.inspect_ok(move |read| on_sent(read.len() as u64)))
+            }
+        };
+        let put = self.0.put(url(&format!("bundles/{}", bundle.sha256)));
+        json(put.query(&[("offset", offset), ("bytes", bundle.bytes)]).body(body)).await
     }
 
     pub async fn put_table(&self, PackedTable { table, bytes }: &PackedTable) -> Result<()> {

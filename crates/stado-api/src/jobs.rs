@@ -1,12 +1,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
 use stado_model::{
-    AttemptId, BatchId, Change, Counts, IndexRange, JobId, JobSpec, JobState, QueueState,
-    SecretValues, Steering, Target,
+    Activity, AttemptId, BatchId, Change, Counts, GpuUse, IndexRange, JobId, JobSpec, JobState,
+    QueueState, SecretValues, Stage, Steering, Target,
 };
 
 use crate::MachineStatus;
@@ -121,6 +122,10 @@ pub struct JobStatus {
     pub waiting: Option<String>,
     /// Why its last attempt ended.
     pub reason: Option<String>,
+    /// While it runs, once its agent has told of it.
+    pub stage: Option<Stage>,
+    #[serde(default)]
+    pub gpus: Vec<GpuUse>,
     pub history: Vec<AttemptStatus>,
 }
 
@@ -135,6 +140,9 @@ pub struct AttemptStatus {
     /// None until it has delivered its result.
     pub log_bytes: Option<u64>,
     pub output_bytes: Option<u64>,
+    /// What its agent last told, for as long as the coordinator remembers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -154,6 +162,7 @@ pub struct BatchStatus {
     pub parallel: Option<u32>,
     pub max_failures: Option<u32>,
     pub retries: u32,
+    pub keep_on_failure: Option<Duration>,
     /// Whether it starts no job, because its first ones all failed.
     pub paused: bool,
     /// Whether `--queue-timeout` cancelled its queued jobs. `waiting` then says what they waited for.

@@ -13,7 +13,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stado_model::{
-    Activity, AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Report, SecretValues,
+    Activity, AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Report,
+    SecretValues,
 };
 
 pub const VERSION: u32 = 1;

@@ -55,6 +55,9 @@ impl From<MachineRecord> for MachineStatus {
 pub struct ReleaseRequest {
     pub recorded: Vec<MachineId>,
     pub strays: Vec<StrayMachine>,
+    /// Also the machines of this ended or cancelled batch that no other batch is using.
+    #[serde(default)]
+    pub left_by: Option<BatchId>,
     /// The operator's word that the present credential is of the account that rented them.
     pub same_account: bool,
 }

@@ -1,29 +1,37 @@
 //! Prints logs: a job's attempts in turn, and a batch's jobs in the order of their indexes.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
-use stado_api::{AttemptStatus, JobStatus, Page};
+use stado_api::{AttemptStatus, JobStatus, Page, Status};
 use stado_coordinator::{Changes, Session};
-use stado_model::{AttemptId, Target};
+use stado_model::{Activity, AttemptId, Stage, Target};
 
 use crate::commands::status::{self, first_unstarted};
 use crate::output;
 use crate::progress::Progress;
+use crate::steps::Steps;
+
+/// Undoes what a job's bar may have left: its colours, a hidden cursor, and bars below this line.
+const RESET_TERMINAL: &str = "\x1b[0m\x1b[?25h\x1b[J";
 
 /// Its place is kept between calls, so a call that is dropped midway repeats and loses nothing.
 pub struct Follower<'a, W> {
     session: &'a Session,
     target: Target,
     pub sink: W,
-    /// Whether to say where each attempt runs and why a job waits.
-    narrate: bool,
+    /// For a caller that wants each step told.
+    pub steps: Option<Steps>,
+    /// The last that was told of the attempt being printed.
+    stage: Option<Stage>,
     /// Whether to go on once nobody reads, for a caller that needs the end.
     outlast_reader: bool,
     has_reader: bool,
     /// Whether the last byte printed was other than a line break.
     is_mid_line: bool,
+    /// Whether an escape sequence has been printed since the last note.
+    has_escapes: bool,
     next_index: u32,
     /// The attempt being printed, and how much of it has been.
     printing: Option<(AttemptId, u64)>,
@@ -40,10 +48,12 @@ impl<'a, W: Write> Follower<'a, W> {
             session,
             target,
             sink,
-            narrate: false,
+            steps: None,
+            stage: None,
             outlast_reader: false,
             has_reader: true,
             is_mid_line: false,
+            has_escapes: false,
             next_index: 0,
             printing: None,
             printed: None,
@@ -54,7 +64,11 @@ impl<'a, W: Write> Follower<'a, W> {
     }
 
     pub fn for_run(session: &'a Session, target: Target, sink: W) -> Self {
-        Self { narrate: true, outlast_reader: true, ..Self::new(session, target, sink) }
+        Self {
+            steps: Some(Steps::new(target)),
+            outlast_reader: true,
+            ..Self::new(session, target, sink)
+        }
     }
 
     /// Prints until every job has ended.
@@ -77,6 +91,9 @@ impl<'a, W: Write> Follower<'a, W> {
         if std::mem::take(&mut self.is_mid_line) {
             output::note("");
         }
+        if std::mem::take(&mut self.has_escapes) && io::stderr().is_terminal() {
+            let _ = io::stderr().write_all(RESET_TERMINAL.as_bytes());
+        }
         output::note(message);
     }
 
@@ -92,6 +109,9 @@ impl<'a, W: Write> Follower<'a, W> {
             let status =
                 self.session.read(async |api| api.progress(Some(target), page).await).await?;
             let of_several = status.counts.total() > 1;
+            for step in self.steps.as_mut().map(|it| it.of_machines(&status)).unwrap_or_default() {
+                self.step(step).await;
+            }
             for job in &status.jobs {
                 for attempt in &job.history {
                     self.print_attempt(job, attempt, of_several).await?;
@@ -100,11 +120,8 @@ impl<'a, W: Write> Follower<'a, W> {
                     return Ok(true);
                 }
                 if stop_at_unfinished && !job.state.is_final() {
-                    self.tell_waiting(job.waiting.as_ref());
-                    // It would be drawn over the part of a line that a job has printed.
-                    if self.narrate && !self.is_mid_line {
-                        self.progress.show(status.counts);
-                    }
+                    self.tell_waiting(job.waiting.as_ref()).await;
+                    self.show_progress(&status).await;
                     return Ok(false);
                 }
                 self.next_index = job.id.index + 1;
@@ -138,19 +155,29 @@ impl<'a, W: Write> Follower<'a, W> {
                 self.note(format!("{}: attempt {} ended: {reason}", job.id, id.number - 1));
             }
         }
-        if started.is_none() && !of_several && (self.narrate || id.number > 1) {
-            let again = if id.number > 1 { " again" } else { "" };
-            self.note(format!(
-                "{}: running{again} on {} ({})",
-                job.id, attempt.machine, attempt.provider
-            ));
-            self.last_waiting = None;
+        if started.is_none() {
+            let is_told = !of_several && (self.steps.is_some() || id.number > 1);
+            self.stage = (!is_told).then_some(Stage::Running);
+            self.last_waiting.take_if(|_| is_told);
         }
         self.printing = Some((id, offset));
+        let mut activity = attempt.activity.clone();
         while self.has_reader && attempt.log_bytes.is_none_or(|end| offset < end) {
-            let part = self.session.read(async |api| api.log(id, offset).await).await?;
+            let mut part = self.session.read(async |api| api.log(id, offset).await).await?;
             if part.is_empty() {
                 break;
+            }
+            if self.stage != Some(Stage::Running) {
+                // Read after the log, so that no stage is missed that began within this part.
+                activity = self.activity_of(id).await?;
+                let stage = match &activity {
+                    Some(Activity { log_offset, .. }) if *log_offset > offset => {
+                        part.truncate(usize::try_from(log_offset - offset).unwrap_or(usize::MAX));
+                        Stage::Setup
+                    }
+                    told => told.as_ref().map_or(Stage::Running, |told| told.stage),
+                };
+                self.tell_stage(attempt, stage).await;
             }
             if offset == 0 && of_several {
                 self.note(heading(job, id));
@@ -158,8 +185,16 @@ impl<'a, W: Write> Follower<'a, W> {
             self.clear_progress();
             self.has_reader = output::pass_on(&mut self.sink, &part)?;
             self.is_mid_line = !part.ends_with(b"\n");
+            self.has_escapes |= part.contains(&0x1b);
             offset += part.len() as u64;
             self.printing = Some((id, offset));
+        }
+        match activity {
+            Some(told) if told.log_offset <= offset => self.tell_stage(attempt, told.stage).await,
+            None if attempt.log_bytes.is_some() && self.stage.is_none() => {
+                self.tell_stage(attempt, Stage::Running).await;
+            }
+            _ => {}
         }
         if attempt.ended_at.is_some() {
             self.printed = Some(id);
@@ -181,9 +216,50 @@ impl<'a, W: Write> Follower<'a, W> {
         Ok(())
     }
 
-    fn tell_waiting(&mut self, waiting: Option<&String>) {
+    async fn activity_of(&self, id: AttemptId) -> Result<Option<Activity>> {
+        let job = Some(Target::Job(id.job));
+        let status =
+            self.session.read(async |api| api.progress(job, Page::default()).await).await?;
+        let mut attempts = status.jobs.into_iter().flat_map(|job| job.history);
+        Ok(attempts.find(|attempt| attempt.id == id).and_then(|attempt| attempt.activity))
+    }
+
+    async fn tell_stage(&mut self, attempt: &AttemptStatus, stage: Stage) {
+        if Some(stage) <= self.stage {
+            return;
+        }
+        let doing = match stage {
+            Stage::Uploading => "uploading to",
+            Stage::Setup => "setup on",
+            Stage::Running if attempt.id.number > 1 => "running again on",
+            Stage::Running => "running on",
+        };
+        let AttemptStatus { id, machine, provider, .. } = attempt;
+        self.step(format!("{}: {doing} {machine} ({provider})", id.job)).await;
+        self.stage = Some(stage);
+    }
+
+    async fn step(&mut self, mut step: String) {
+        if let Some(steps) = &mut self.steps {
+            step = steps.stamp(self.session, &step).await;
+        }
+        self.note(step);
+    }
+
+    async fn show_progress(&mut self, status: &Status) {
+        // It would be drawn over the part of a line that a job has printed.
+        let Some(steps) = self.steps.as_mut().filter(|_| !self.is_mid_line) else { return };
+        let is_before_output = status.counts.running == 0 || self.stage <= Some(Stage::Uploading);
+        if status.counts.total() > 1 {
+            self.progress.show(status.counts);
+        } else if is_before_output && io::stderr().is_terminal() {
+            self.progress.spin(format!("in this step, {} so far", steps.cost(self.session).await));
+        }
+    }
+
+    async fn tell_waiting(&mut self, waiting: Option<&String>) {
         if let Some(reason) = waiting.filter(|_| waiting != self.last_waiting.as_ref()) {
-            self.note(format!("waiting: {reason}"));
+            self.step(format!("waiting: {reason}")).await;
             self.last_waiting = Some(reason.clone());
         }
     }

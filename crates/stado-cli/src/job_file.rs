@@ -14,6 +14,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::cli::{Cli, Command};
 use crate::commands::credentials::refused;
+use crate::commands::data::from_home;
 use crate::output;
 
 const COMMAND: &str = "command";
@@ -116,7 +117,7 @@ impl Reader<'_> {
                     given.iter().any(|other| other.split('=').next() == item.split('=').next())
                 };
                 let items = self.items(name, value)?.into_iter().filter(|item| !is_given(item));
-                options.flags.extend(items.map(|item| flag(name, item)));
+                options.flags.extend(items.map(|item| flag(name, self.anchored(name, item))));
             }
             _ => {
                 let text = self.scalar(value)?;
@@ -131,6 +132,16 @@ impl Reader<'_> {
         let so_far = so_far.chain(["--".into()]).chain(options.command.iter().cloned());
         let parsed = self.invoked.clone().try_get_matches_from(so_far);
         parsed.map(drop).map_err(|error| complaint(&error))
+    }
+
+    /// An input's path counts from the file's folder.
+    fn anchored(&self, option: &str, item: String) -> String {
+        match item.split_once('=') {
+            Some((name, path)) if option == "input" && !path.is_empty() => {
+                format!("{name}={}", self.folder.join(from_home(path)).display())
+            }
+            _ => item,
+        }
     }
 
     fn option(&self, key: &str) -> Result<(&str, &Arg), String> {

@@ -9,6 +9,7 @@ mod follow;
 mod job_file;
 mod output;
 mod progress;
+mod steps;
 mod wiring;
 
 use std::process::ExitCode;

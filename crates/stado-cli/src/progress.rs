@@ -1,6 +1,6 @@
 //! How far a sweep has come, as a bar on standard error where that is a terminal.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use stado_model::Counts;
@@ -35,6 +35,19 @@ impl Progress {
         bar.set_position(counts.total() - counts.unfinished());
         // The next call may be seconds away, so this one must not be skipped as too soon.
         bar.force_draw();
+    }
+
+    /// For a single job that has yet to print: how long its present step has taken, and `message`.
+    pub fn spin(&mut self, message: String) {
+        let spinner = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+            let spinner = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+                .with_finish(ProgressFinish::AndClear);
+            spinner.enable_steady_tick(Duration::from_millis(200));
+            spinner
+        });
+        spinner.set_message(message);
     }
 
     /// Makes way for other output, until the next [`show`](Self::show).

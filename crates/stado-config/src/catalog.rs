@@ -96,6 +96,12 @@ const OWN: &[Row] = &[
         "How often the coordinator rereads the profile and lists each vendor's machines.",
     ),
     (
+        "coordinator.keep_awake",
+        Kind::Switch,
+        Some("true"),
+        "Whether a background coordinator keeps the computer from idle sleep while it holds machines.",
+    ),
+    (
         "scheduler.placement",
         Kind::Choice(&["ladder", "cheapest"]),
         Some("ladder"),

@@ -52,6 +52,7 @@ pub struct CoordinatorSettings {
     /// The host and port of `coordinator.public_url`.
     pub public_address: Option<String>,
     pub tick: Duration,
+    pub keep_awake: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -140,7 +141,8 @@ fn coordinator(settings: &Settings) -> Result<CoordinatorSettings, ConfigError> 
         return Err(settings.blame("coordinator.public_url", fix));
     }
     let tick = settings.required("coordinator.tick", parse_duration)?;
-    Ok(CoordinatorSettings { listen, public_address, tick })
+    let keep_awake = settings.required("coordinator.keep_awake", bool::from_str)?;
+    Ok(CoordinatorSettings { listen, public_address, tick, keep_awake })
 }
 
 fn machines(settings: &Settings) -> Result<MachineSettings, ConfigError> {

@@ -99,7 +99,7 @@ impl Checkpoints {
 
     /// The database is asked, since an agent's word that its job succeeded may have come too late.
     pub async fn delete_if_succeeded(&self, job: JobId) -> io::Result<()> {
-        let Records { store, objects, namespace } = &self.0;
+        let Records { store, objects, namespace, .. } = &self.0;
         let index = Key::checkpoint_index(namespace, job);
         if objects.size(&index).await? == 0 {
             return Ok(());

@@ -22,11 +22,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::arms::Arms;
+use crate::awake::keep_awake;
 use crate::doors::Doors;
 use crate::hub::{BootSettings, Hub, Input, Records};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
-use crate::{Result, http, identity, this_host};
+use crate::{Result, content, http, identity, this_host};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
@@ -66,6 +67,7 @@ impl Coordinator {
                 store: store.clone(),
                 objects: Objects::in_folder(profile.storage.clone()),
                 namespace: deployment.namespace.as_str().into(),
+                activities: Default::default(),
             },
             secret: deployment.secret.clone(),
             home: home.clone(),
@@ -108,9 +110,14 @@ impl Coordinator {
     pub async fn run(self, lifetime: Lifetime, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { home, lock, listener, hub, settings, mut runtime } = self;
         let wants_agent = settings.wants_agent();
+        let awake = (lifetime == Lifetime::UntilIdle).then(|| {
+            let reasons = [&settings.may_keep_awake, &runtime.holds_machines];
+            AbortOnDropHandle::new(tokio::spawn(keep_awake(reasons.map(watch::Sender::subscribe))))
+        });
         let settings = Arc::new(Mutex::new(settings));
         let server = http::serve(listener, http::for_owner(&hub, &settings, home.socket()));
         let helpers = [
+            tokio::spawn(content::keep_expiring(hub.records.clone())),
             tokio::spawn(this_host::keep_agent(home.clone(), hub.clone(), wants_agent.clone())),
             tokio::spawn(tick(hub.clone(), settings.clone(), lifetime, wants_agent)),
         ]
@@ -127,7 +134,7 @@ impl Coordinator {
         };
 
         hub.stop.cancel();
-        drop((server, helpers));
+        drop((server, helpers, awake));
         let _ = fs::remove_file(home.socket());
         // The last orders are on their way to the agents.
         let tunnels = runtime.into_tunnels();

@@ -1,26 +1,31 @@
 //! What one agent may read and write in the object store: the objects of the attempts that it holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Bytes;
 use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream};
-use stado_model::{AttemptId, Bundle, JobSpec, Report};
+use stado_model::{Activity, AttemptId, Bundle, JobSpec, Report};
 use stado_store::Key;
 
 use crate::checkpoints::{Checkpoints, Save};
+use crate::content;
 use crate::hub::Hub;
 
 pub(crate) struct Grants {
     hub: Arc<Hub>,
     checkpoints: Checkpoints,
     held: Mutex<BTreeMap<AttemptId, Grant>>,
+    /// The parts of the working folders and inputs that were last asked about.
+    parts: tokio::sync::Mutex<HashMap<Bundle, HashSet<Bundle>>>,
 }
 
 #[derive(Default)]
 struct Grant {
-    readable: Vec<(Bundle, Key)>,
+    /// Its working folder and inputs, whose parts may be read too.
+    content: Vec<Bundle>,
+    checkpoint: Option<(Bundle, Key)>,
     /// The checkpoint that is arriving, and whether it is wanted.
     upload: Option<(Bundle, bool)>,
     may_have_checkpoint: bool,
@@ -29,7 +34,8 @@ struct Grant {
 
 impl Grants {
     pub fn new(hub: Arc<Hub>) -> Self {
-        Self { checkpoints: Checkpoints(hub.records.clone()), hub, held: Mutex::default() }
+        let checkpoints = Checkpoints(hub.records.clone());
+        Self { checkpoints, hub, held: Mutex::default(), parts: tokio::sync::Mutex::default() }
     }
 
     /// For an attempt that is about to be sent. Returns the checkpoint that it starts from.
@@ -54,15 +60,15 @@ impl Grants {
     }
 
     fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&Save>, is_late: bool) {
-        let workdir = spec.bundle.iter().map(|bundle| (bundle.clone(), Key::bundle(bundle)));
+        let content = spec.content().cloned().collect();
         let checkpoint = save.map(|save| (save.archive.clone(), self.checkpoints.key(save)));
-        let readable = workdir.chain(checkpoint).collect();
-        let grant = Grant { readable, may_have_checkpoint: is_late, ..Grant::default() };
+        let grant = Grant { content, checkpoint, may_have_checkpoint: is_late, ..Grant::default() };
         self.held().insert(attempt, grant);
     }
 
     /// The attempt is over, and if its job has succeeded the checkpoint is of no more use.
     pub fn revoke(&self, attempt: AttemptId) {
+        self.hub.records.activities.retire(attempt);
         if self.held().remove(&attempt).is_none_or(|grant| grant.may_have_checkpoint) {
             let checkpoints = self.checkpoints.clone();
             self.hub.links.spawn(async move {
@@ -76,17 +82,37 @@ impl Grants {
     /// The next chunk of an archive. It is empty if the archive is missing or not this agent's.
     pub async fn read(&self, bundle: &Bundle, offset: u64) -> io::Result<Vec<u8>> {
         // Two jobs can have the same checkpoint, and one of them may since have replaced its copy.
-        let copies: Vec<_> = (self.held().values().flat_map(|grant| &grant.readable))
+        let copies: Vec<_> = (self.held().values().flat_map(|grant| &grant.checkpoint))
             .filter(|(granted, _)| granted == bundle)
             .map(|(_, key)| key.clone())
             .collect();
-        for key in copies {
+        let part = self.names(bundle).await.then(|| Key::bundle(bundle));
+        for key in copies.into_iter().chain(part) {
             let bytes = self.hub.records.objects.read(&key, offset, CHUNK_BYTES).await?;
             if !bytes.is_empty() {
                 return Ok(bytes);
             }
         }
         Ok(Vec::new())
+    }
+
+    /// Whether it is, or is a part of, the working folder or an input of an attempt that is held.
+    async fn names(&self, bundle: &Bundle) -> bool {
+        let roots: HashSet<_> = self.held().values().flat_map(|it| it.content.clone()).collect();
+        if roots.contains(bundle) {
+            return true;
+        }
+        let mut parts = self.parts.lock().await;
+        parts.retain(|root, _| roots.contains(root));
+        for root in roots {
+            if !parts.contains_key(&root) {
+                match content::parts_of(&self.hub.records.objects, &root).await {
+                    Ok(named) => drop(parts.insert(root, named.into_iter().collect())),
+                    Err(error) => tracing::warn!("cannot read a manifest: {error}"),
+                }
+            }
+        }
+        parts.values().any(|named| named.contains(bundle))
     }
 
     /// A chunk of an attempt that is no longer this agent's is dropped.
@@ -105,6 +131,13 @@ impl Grants {
             self.hub.note_change();
         }
         Ok(())
+    }
+
+    pub fn note(&self, attempt: AttemptId, activity: Activity) {
+        if self.if_open(attempt, |_| self.hub.records.activities.note(attempt, activity)).is_some()
+        {
+            self.hub.note_change();
+        }
     }
 
     async fn write_checkpoint(&self, save: Save, offset: u64, bytes: Bytes) -> io::Result<()> {
@@ -154,6 +187,12 @@ impl Grants {
 
     fn held(&self) -> MutexGuard<'_, BTreeMap<AttemptId, Grant>> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Grants {
+    fn drop(&mut self) {
+        self.held().keys().for_each(|attempt| self.hub.records.activities.retire(*attempt));
     }
 }
 

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Result;
+use crate::activities::Activities;
 use crate::arms::Adapters;
 
 /// All that a read needs, with or without a coordinator.
@@ -25,6 +26,8 @@ pub(crate) struct Records {
     pub store: Store,
     pub objects: Objects,
     pub namespace: Arc<str>,
+    /// Empty where no coordinator runs.
+    pub activities: Activities,
 }
 
 pub(crate) struct Hub {

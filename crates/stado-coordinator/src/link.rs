@@ -109,6 +109,10 @@ impl Link {
                         fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
                         continue;
                     }
+                    ToCoordinator::Activity { attempt, activity } => {
+                        self.grants.note(attempt, activity);
+                        continue;
+                    }
                     ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
                 },
                 Message::Close(_) => return Ok(()),

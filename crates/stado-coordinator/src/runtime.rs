@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use stado_api::ApiError;
 use stado_engine::{Effect, Engine, Event, LinkId, Order, Rejection, Reply, RequestId};
 use stado_store::StoreError;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use crate::arms::Arms;
@@ -31,6 +31,7 @@ pub(crate) struct Runtime {
     last_request: u64,
     last_busy: Instant,
     has_ticked: bool,
+    pub holds_machines: watch::Sender<bool>,
 }
 
 impl Runtime {
@@ -46,6 +47,7 @@ impl Runtime {
             last_request: 0,
             last_busy: Instant::now(),
             has_ticked: false,
+            holds_machines: watch::Sender::new(false),
         }
     }
 
@@ -55,6 +57,8 @@ impl Runtime {
         while let Some(events) = self.gather().await {
             let effects = self.step(events).await?;
             self.hub.note_change();
+            let holds = self.engine.holds_machines();
+            self.holds_machines.send_if_modified(|held| std::mem::replace(held, holds) != holds);
             effects.into_iter().for_each(|effect| self.route(effect));
             if self.is_done(lifetime) {
                 break;

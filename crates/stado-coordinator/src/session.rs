@@ -168,7 +168,12 @@ impl Session {
             client: Client::over_socket(&socket)?,
             _server: http::serve(
                 listener,
-                http::for_readers(Records { store, objects, namespace }),
+                http::for_readers(Records {
+                    store,
+                    objects,
+                    namespace,
+                    activities: Default::default(),
+                }),
             ),
             _folder: folder,
         })

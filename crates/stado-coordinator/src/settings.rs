@@ -37,6 +37,7 @@ pub(crate) struct Settings {
     pin: String,
     pub doors: Doors,
     wants_agent: watch::Sender<bool>,
+    pub may_keep_awake: watch::Sender<bool>,
 }
 
 struct Built {
@@ -65,6 +66,7 @@ impl Settings {
             pin: identity::pin(deployment)?,
             doors,
             wants_agent: watch::Sender::new(false),
+            may_keep_awake: watch::Sender::new(false),
         })
     }
 
@@ -175,6 +177,7 @@ impl Settings {
             placement: profile.placement,
             budgets: profile.budgets,
         };
+        self.may_keep_awake.send_replace(profile.coordinator.keep_awake);
         self.wants_agent.send_replace(policy.uses_this_host());
         (policy, adapters.collect())
     }

@@ -268,6 +268,9 @@ impl State {
         if worker != WorkerId::ThisHost {
             Arc::make_mut(&mut spec).host_env.clear();
         }
+        if let resumes @ 1.. = self.queue.batch(attempt.job.batch)?.course.resumes {
+            Arc::make_mut(&mut spec).resumes = resumes;
+        }
         Some(spec)
     }
 

@@ -117,6 +117,8 @@ pub struct Submission {
 pub struct ReleaseOrder {
     pub recorded: Vec<MachineId>,
     pub unrecorded: Vec<Unrecorded>,
+    /// Also the machines of this ended or cancelled batch that no other batch is using.
+    pub left_by: Option<BatchId>,
     /// The operator's word that the present credential is of the account that rented them, so
     /// that its "not found" counts.
     pub same_account: bool,

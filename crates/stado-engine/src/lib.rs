@@ -93,6 +93,11 @@ impl Engine {
         self.state.clock.wake_at()
     }
 
+    /// Whether a machine may be billing.
+    pub fn holds_machines(&self) -> bool {
+        self.state.machines.held().next().is_some()
+    }
+
     /// Whether it holds no job, no machine and no name in its grace period, and has no host to
     /// start or to list.
     pub fn is_idle(&self) -> bool {

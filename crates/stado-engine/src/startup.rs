@@ -12,6 +12,9 @@ use stado_model::Enrolment;
 /// that hung keeps its port, and because deployments can share a host.
 pub const TUNNEL_PORTS: RangeInclusive<u16> = 7431..=7438;
 
+/// Where the agent of a rented machine lives. Only root may enter it.
+pub const MACHINE_FOLDER: &str = "/var/lib/stado";
+
 /// How agents reach the coordinator.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
@@ -68,7 +71,7 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         secret_variables: vendor.secret_variables.iter().map(ToString::to_string).collect(),
     };
     let patience = boot.abandon_after.max(boot.boot_timeout);
-    render(&format!("{variables} dir=/var/lib/stado"), &enrolment, route, patience)
+    render(&format!("{variables} dir={MACHINE_FOLDER}"), &enrolment, route, patience)
 }
 
 /// It needs no root and changes nothing outside its folder. `name` must be a plain word.

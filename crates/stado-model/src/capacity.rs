@@ -60,4 +60,6 @@ pub struct Device {
     pub name: String,
     pub memory: Size,
     pub memory_free: Size,
+    /// The share of its last sample in which it was at work.
+    pub utilization_percent: Option<u8>,
 }

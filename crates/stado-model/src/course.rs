@@ -26,6 +26,9 @@ pub struct Course {
     pub steering: Steering,
     /// Whether it starts no job, because its first ones all failed.
     pub is_paused: bool,
+    /// How many times it has been told to go on.
+    #[serde(default)]
+    pub resumes: u32,
     /// Whether its queued jobs were cancelled for having waited too long.
     pub has_given_up: bool,
     /// On the machines that it no longer pays for. It is kept only until the batch ends.
@@ -72,5 +75,6 @@ impl Course {
         update.parallel.apply_to(parallel);
         *priority = update.priority.unwrap_or(*priority);
         self.is_paused &= !update.resume;
+        self.resumes = self.resumes.saturating_add(update.resume.into());
     }
 }

@@ -6,6 +6,9 @@
 
 pub mod ledger;
 
+mod activity;
+mod attempt;
+mod batch;
 mod capacity;
 mod controls;
 mod course;
@@ -18,23 +21,26 @@ mod meter;
 mod preview;
 mod secret;
 mod selling;
+mod signal;
+mod spec;
 mod spending;
 mod sweep;
 
+pub use activity::{Activity, GpuUse, Stage};
+pub use attempt::{Attempt, Outcome, Report};
+pub use batch::{Batch, IndexRange};
 pub use capacity::{Capacity, CapacityRecord, Device, Greeting};
 pub use controls::{Controls, QueueState};
 pub use course::{Change, Course, Steering, Update};
 pub use enrolment::Enrolment;
 pub use host::HostRecord;
 pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
-pub use job::{
-    Attempt, Batch, Bundle, Command, Counts, IndexRange, Job, JobSpec, JobState, Outcome, Report,
-    Setbacks,
-};
+pub use job::{Counts, Job, JobState, Setbacks};
 pub use machine::{FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};
 pub use meter::{Bill, Meter};
 pub use preview::{Preview, Prospect};
 pub use secret::{Secret, SecretField, SecretValues};
 pub use selling::{Ask, AutoList, MarketOrder, Selling};
+pub use spec::{Bundle, Command, JobSpec};
 pub use spending::{Budgets, Funding, Placement};
 pub use sweep::{Axis, Row, Sweep, Table};

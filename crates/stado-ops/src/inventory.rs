@@ -14,7 +14,7 @@ use stado_core::names::{self, Mark, Owner};
 use stado_model::{Attempt, JobId, MachineRecord, WorkerId};
 use stado_store::Store;
 
-use crate::{ExpiredCapacity, Operator, Result, refused};
+use crate::{ExpiredCapacity, Operator, Result, refused, release};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Inventory {
@@ -47,6 +47,9 @@ pub struct Instance {
     pub orphan: bool,
     /// The mark of the other deployment that it belongs to.
     pub foreign: Option<String>,
+    /// Whether that deployment's prefix may be a longer one that starts with ours.
+    #[serde(skip)]
+    pub may_have_longer_prefix: bool,
     /// A person's machine, at a vendor where no agent boots. It is released only by name.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unmanaged: bool,
@@ -160,6 +163,8 @@ impl Operator<'_> {
             accel: offer.map(|offer| offer.quota_key().to_owned()),
             age_seconds: machine.created_at.or(names::launched_at(&name)).map(age),
             orphan: *owner == Owner::Ours,
+            may_have_longer_prefix: matches!(owner, Owner::Foreign(_))
+                && release::may_have_longer_prefix(&name, &self.profile.instance_prefix, &offers),
             foreign: if let Owner::Foreign(mark) = owner { Some(mark.to_string()) } else { None },
             stray: Some(StrayMachine { provider: provider.to_owned(), name, reference }),
             ..Instance::named(provider, &machine.name, &machine.word)
@@ -184,6 +189,7 @@ impl Instance {
             age_seconds: None,
             orphan: false,
             foreign: None,
+            may_have_longer_prefix: false,
             unmanaged: false,
             held_by: Vec::new(),
             ssh: None,

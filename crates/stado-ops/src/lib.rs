@@ -41,7 +41,7 @@ pub use release::Owners;
 pub use resources::{AssetRow, Census, ComputeRow, Enumeration};
 pub use setup::{Allowance, Enabled, KeySource, Question, Setup};
 pub use spend::{Spend, Tally};
-pub use ssh::Visit;
+pub use ssh::{SshLogin, Visit};
 use stado_api::{ApiError, ErrorCode};
 use stado_config::{Home, Profile};
 use stado_core::Offer;

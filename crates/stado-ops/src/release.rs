@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use stado_api::{ApiError, ReleaseRequest};
-use stado_core::names::Mark;
+use stado_core::Offer;
+use stado_core::names::{Mark, Naming, Prefix, launched_at};
 use stado_model::{MachineRecord, Target, WorkerId};
 
 use crate::{Instance, Inventory, Operator, Result, refused};
@@ -14,7 +15,7 @@ pub enum Owners {
     ThisDeployment,
     /// The deployment with this mark, which may be this one.
     Marked(Mark),
-    /// Every agent machine that we have no record of, whatever its mark.
+    /// Every agent machine of our prefix that we have no record of, whatever its mark.
     AnyMark,
 }
 
@@ -88,13 +89,47 @@ impl Operator<'_> {
     }
 }
 
+/// Whether `name` could as well start with a longer prefix, as `ci-nightly-a10-…` does beside `ci`.
+/// It could not where the part after `prefix` is one word, or the accelerator of one of `offers`.
+pub(crate) fn may_have_longer_prefix(name: &str, prefix: &Prefix, offers: &[Offer]) -> bool {
+    let [mark, serial, _time, head] = name.rsplitn(4, '-').collect::<Vec<_>>()[..] else {
+        return false;
+    };
+    let (Ok(mark), Ok(serial), Some(time)) = (mark.parse(), serial.parse(), launched_at(name))
+    else {
+        return false;
+    };
+    let naming = Naming { prefix: prefix.clone(), mark };
+    head.strip_prefix(&format!("{prefix}-")).is_some_and(|rest| rest.contains('-'))
+        && !offers.iter().any(|offer| naming.name(offer, time, serial) == name)
+}
+
 impl Instance {
     /// The order that releases `instances`.
     pub fn release_request(instances: &[&Self], same_account: bool) -> ReleaseRequest {
         ReleaseRequest {
             recorded: instances.iter().filter_map(|i| Some(i.record.as_ref()?.number)).collect(),
             strays: instances.iter().filter_map(|instance| instance.stray.clone()).collect(),
+            left_by: None,
             same_account,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stado_core::{Accelerator, Size};
+
+    use super::*;
+
+    #[test]
+    fn an_accelerator_of_several_words_is_not_taken_for_a_longer_prefix() {
+        let offers = [Offer::gpu("any", 1, Accelerator::new("nvidia-rtx-4090", Size::gib(24)))];
+        let is_doubtful = |head| {
+            let name = format!("{head}-1800000000-7-k7x2");
+            may_have_longer_prefix(&name, &"ci".parse().unwrap(), &offers)
+        };
+        let heads = ["ci-rtx-4090", "ci-h200", "ci-nightly-rtx-4090", "ci-nightly-h200"];
+        assert_eq!(heads.map(is_doubtful), [false, false, true, true]);
     }
 }

@@ -1,4 +1,6 @@
-//! The folder object store: working folders, logs, outputs, checkpoints and the quota overlay.
+//! The folder object store: working folders, inputs, logs, outputs, checkpoints and the quota overlay.
+
+mod content;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -21,7 +23,7 @@ impl Key {
     }
 
     pub fn bundle(bundle: &Bundle) -> Self {
-        Self(format!("bundles/{}.tar.zst", Self::hash(bundle)))
+        Self(format!("bundles/{}", Self::hash(bundle)))
     }
 
     pub fn table(object: &Bundle) -> Self {
@@ -282,6 +284,6 @@ mod tests {
     #[test]
     fn a_bundle_cannot_name_a_file_outside_the_store() {
         let key = Key::bundle(&Bundle { sha256: "../../12".into(), bytes: 0 });
-        assert_eq!(key.0, "bundles/12.tar.zst");
+        assert_eq!(key.0, "bundles/12");
     }
 }

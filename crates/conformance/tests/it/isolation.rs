@@ -70,11 +70,10 @@ async fn a_script_acts_as_root_on_its_machine_and_leaves_the_host_as_it_was() ->
     assert_eq!(machine.wait_for_script()?, "0\n");
     assert!(machine.read(&private.path().to_string_lossy()).is_err());
     assert!(machine.read("/usr/sbin/shutdown")?.contains("stub-calls.log"));
-    let gpus =
-        "nvidia-smi --query-gpu=index,name,memory.total,memory.free --format=csv,noheader,nounits";
+    let gpus = "nvidia-smi --query-gpu=index,name,memory.total,memory.free,utilization.gpu --format=csv,noheader,nounits";
     assert_eq!(
         machine.run(gpus)?,
-        "0, NVIDIA RTX A6000 48GB, 46202, 45277\n1, NVIDIA RTX A6000 48GB, 46202, 45277\n"
+        "0, NVIDIA RTX A6000 48GB, 46202, 45277, 0\n1, NVIDIA RTX A6000 48GB, 46202, 45277, 0\n"
     );
 
     let script = "#!/bin/bash -e

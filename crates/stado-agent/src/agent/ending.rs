@@ -5,6 +5,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use stado_api::link::HEARTBEAT;
+use stado_model::AttemptId;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
@@ -108,8 +109,18 @@ impl Agent<'_> {
         while let Some(ended) = self.tasks.join_next_with_id().await {
             self.ended(ended);
         }
+        self.release_kept(|_| true);
         self.host.gpus.close().await;
         self.scratch.clone().empty().await;
+    }
+
+    /// A result that is still to be delivered keeps its folder until it is forgotten.
+    pub(super) fn release_kept(&mut self, is_unwanted: impl Fn(AttemptId) -> bool) {
+        for id in self.kept.release(is_unwanted) {
+            if !self.deliveries.holds(id) {
+                self.scratch.throw_away(self.folder.attempt(id).root());
+            }
+        }
     }
 
     /// While the coordinator is heard, the decision is its own.
@@ -139,6 +150,7 @@ impl Agent<'_> {
         let absence = self.absence.get_or_insert_with(Absence::new);
         match absence.verdict(self.endpoint.enrolment(), has_results, Instant::now()) {
             Verdict::Wait => {}
+            Verdict::Exit if !self.kept.is_empty() => {}
             Verdict::Exit => {
                 tracing::info!("leaving: there is no coordinator, and no job runs");
                 return Break(());

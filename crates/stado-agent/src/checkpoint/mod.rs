@@ -81,7 +81,7 @@ impl Checkpoint {
         }
     }
 
-    pub fn start_from(&mut self, archive: Bundle, downloads: &mut Downloads) -> Weak<Download> {
+    pub fn start_from(&mut self, archive: Bundle, downloads: &Downloads) -> Weak<Download> {
         let download = self.to_restore.insert(downloads.get_checkpoint(&archive));
         self.archive = Some(archive);
         Arc::downgrade(download)

@@ -120,8 +120,10 @@ async fn keep_probing(
 
 /// A row for each GPU.
 async fn probe(children: &Children, running: &mut Option<Tree>) -> io::Result<String> {
-    let query =
-        ["--query-gpu=index,name,memory.total,memory.free", "--format=csv,noheader,nounits"];
+    let query = [
+        "--query-gpu=index,name,memory.total,memory.free,utilization.gpu",
+        "--format=csv,noheader,nounits",
+    ];
     let (listing, succeeded) = ask(&query, children, running).await?;
     // With one GPU off the bus it fails, and still lists the others.
     if !succeeded && parse(&listing, None).is_empty() {
@@ -183,16 +185,22 @@ fn parse(listing: &str, visible: Option<&str>) -> Vec<Device> {
 
 fn device(row: &str) -> Option<Device> {
     let (index, rest) = row.split_once(',')?;
-    let (rest, free) = rest.rsplit_once(',')?;
-    let (name, total) = rest.rsplit_once(',')?;
+    // A name can hold a comma, and the last figure is not needed to use the GPU.
+    let is_figure = |it: &&str| it.trim().starts_with('[') || it.trim().parse::<u64>().is_ok();
+    let fields: Vec<_> = rest.split(',').collect();
+    let figures = fields.iter().skip(1).rev().copied().take(3).take_while(is_figure).count();
+    let (name, [total, free, busy @ ..]) = fields.split_at(fields.len() - figures) else {
+        return None;
+    };
     // A GPU that shares the host's memory gives `[N/A]` for both.
     let mib = |figure: &str| figure.trim().parse().ok().map(Size::mib);
     let memory = mib(total).unwrap_or_default();
     Some(Device {
         index: index.trim().parse().ok()?,
-        name: name.trim().to_owned(),
+        name: name.join(",").trim().to_owned(),
         memory,
         memory_free: mib(free).unwrap_or(memory),
+        utilization_percent: busy.first().and_then(|figure| figure.trim().parse().ok()),
     })
 }
 
@@ -200,10 +208,10 @@ fn device(row: &str) -> Option<Device> {
 mod tests {
     use super::*;
 
-    const LISTING: &str = "0, NVIDIA L4, 23034, 22478\n\
+    const LISTING: &str = "0, NVIDIA L4, 23034, 22478, 87\n\
         Unable to determine the device handle for GPU1: Unknown Error\n\
         2, NVIDIA A100, 80GB, 81920, [N/A]\r\n\
-        3, NVIDIA GB10, [N/A], [N/A]\n";
+        3, NVIDIA GB10, [N/A], [N/A], [Not Supported]\n";
 
     #[test]
     fn odd_rows_are_read_and_complaints_are_skipped() {
@@ -215,6 +223,8 @@ mod tests {
             ("NVIDIA GB10", 0, 0),
         ];
         assert_eq!(found, expected.map(|(name, total, free)| (name.to_owned(), total, free)));
+        let busy = parse(LISTING, None).into_iter().map(|gpu| gpu.utilization_percent);
+        assert_eq!(busy.collect::<Vec<_>>(), [Some(87), None, None]);
     }
 
     #[test]

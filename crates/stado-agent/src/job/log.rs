@@ -1,13 +1,15 @@
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use stado_model::SecretValues;
+use stado_model::{SecretValues, Stage};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
 
 use super::mask::Mask;
 use crate::trouble;
@@ -24,11 +26,21 @@ pub struct Log {
     grown: Arc<Notify>,
     failure: Option<String>,
     mask: Option<Mask>,
+    /// With the size of the log as it began.
+    stage: watch::Sender<(Stage, u64)>,
 }
 
 impl Log {
     pub fn new(path: PathBuf, bytes: Arc<AtomicU64>, grown: Arc<Notify>) -> Self {
-        Self { path, file: None, bytes, grown, failure: None, mask: None }
+        Self {
+            path,
+            file: None,
+            bytes,
+            grown,
+            failure: None,
+            mask: None,
+            stage: Default::default(),
+        }
     }
 
     /// Masks these values from now on. A log that cannot mask them takes nothing.
@@ -48,6 +60,42 @@ impl Log {
 
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn stage(&self) -> watch::Receiver<(Stage, u64)> {
+        self.stage.subscribe()
+    }
+
+    pub fn begin(&self, stage: Stage) {
+        self.stage.send_replace((stage, self.bytes()));
+        self.grown.notify_one();
+    }
+
+    /// Empty if it cannot be read.
+    pub fn read_from(&self, offset: u64) -> String {
+        let mut end = Vec::new();
+        let _ = File::open(&self.path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(offset))?;
+            file.read_to_end(&mut end)
+        });
+        String::from_utf8_lossy(&end).into_owned()
+    }
+
+    /// Returns the limit once the log has not grown for that long, and never if there is none.
+    pub fn silence(&self, limit: Option<Duration>) -> impl Future<Output = Duration> + use<> {
+        let bytes = self.bytes.clone();
+        async move {
+            let Some(limit) = limit else { return std::future::pending().await };
+            let (mut seen, mut since) = (bytes.load(Ordering::Relaxed), Instant::now());
+            while since.elapsed() < limit {
+                sleep((limit / 10).min(Duration::from_secs(1))).await;
+                let now = bytes.load(Ordering::Relaxed);
+                if now != seen {
+                    (seen, since) = (now, Instant::now());
+                }
+            }
+            limit
+        }
     }
 
     /// Why the log is cut short, if it is.

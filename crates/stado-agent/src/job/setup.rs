@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use stado_model::{Command, JobSpec, Outcome};
+use stado_model::{Command, JobSpec, Outcome, Stage};
 
 use super::{Job, Log};
 use crate::prepared::{Progress, Setup};
@@ -20,6 +20,7 @@ impl Job {
         children: &Children,
     ) -> Result<(), Outcome> {
         let (Some(setup), Some(line)) = (setup, self.spec.setup.clone()) else { return Ok(()) };
+        log.begin(Stage::Setup);
         let mut progress = tokio::select! {
             biased;
             () = self.told_to_end() => return Err(Outcome::Cancelled),
@@ -27,8 +28,10 @@ impl Job {
         };
         match &*progress {
             Progress::Done => return Ok(()),
-            // Only a retry tries again, so that `--retries` also covers a setup that can recover.
-            Progress::Failed { outcome, run_by } if self.id.number <= run_by.number => {
+            // Only a retry or a resumed batch tries again, for a setup that can recover.
+            Progress::Failed { outcome, run_by, resumes }
+                if self.id.number <= run_by.number && self.spec.resumes <= *resumes =>
+            {
                 // The log's folder is otherwise made only as a process starts.
                 if fs::create_dir_all(self.files.root()).is_ok() {
                     log.say(&format!("setup failed; its output is in the log of {}", run_by.job));
@@ -49,13 +52,14 @@ impl Job {
                 *progress = Progress::Done;
                 Ok(())
             }
-            Outcome::Exited(_) | Outcome::Signalled(_) | Outcome::TimedOut => {
+            // It was stopped, and falls to the next job.
+            Outcome::Cancelled | Outcome::Interrupted(_) | Outcome::Broke(_) => Err(outcome),
+            _ => {
                 let outcome = Outcome::SetupFailed(Box::new(outcome));
-                *progress = Progress::Failed { outcome: outcome.clone(), run_by: self.id };
+                let (run_by, resumes) = (self.id, self.spec.resumes);
+                *progress = Progress::Failed { outcome: outcome.clone(), run_by, resumes };
                 Err(outcome)
             }
-            // It was stopped, and falls to the next job.
-            stopped => Err(stopped),
         }
     }
 }

@@ -1,18 +1,22 @@
 use std::fs;
 
-use stado_api::archive::{USUAL_WORKDIR, pack_workdir};
+use stado_api::archive::{Body, Part, list_input};
 use stado_api::link::ToAgent;
 use stado_model::{Bundle, JobSpec, Outcome};
 use tempfile::TempDir;
 
 use crate::rig::{Rig, id, noise, shell, until, wait_until};
 
+/// A folder of small files that is one pack.
 fn bundle_of(data: &[u8]) -> (Bundle, Vec<u8>) {
-    let (dir, scratch) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (dir, mut pack) = (TempDir::new().unwrap(), Vec::new());
     fs::write(dir.path().join("data"), data).unwrap();
-    let archive = scratch.path().join("archive");
-    let packed = pack_workdir(dir.path(), &[], USUAL_WORKDIR, &archive).unwrap();
-    (packed.bundle, fs::read(archive).unwrap())
+    let keep = |part: Part| {
+        let Body::Bytes(bytes) = part.body else { panic!("it is too large for a pack") };
+        pack = bytes.to_vec();
+        Ok(())
+    };
+    (list_input(dir.path(), &[]).unwrap().split(|_| Ok(()), keep).unwrap(), pack)
 }
 
 fn in_bundle(bundle: &Bundle, line: &str) -> JobSpec {
@@ -78,7 +82,7 @@ fn a_large_log_holds_up_neither_orders_nor_other_jobs() {
 fn a_bundle_is_fetched_once_and_resumes_after_a_cut() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
-    let data = noise(1 << 20);
+    let data = noise(500_000);
     fs::write(rig.path("data"), &data).unwrap();
     let (bundle, bytes) = bundle_of(&data);
     let check = || in_bundle(&bundle, r#"[ "$(cksum <data)" = "$(cksum <"$RIG/data")" ]"#);
@@ -138,6 +142,7 @@ fn an_attempt_ends_if_its_bundle_is_wrong_or_missing_or_it_is_stopped_waiting() 
     link.start("b2.1.1", in_bundle(&bundle, "true"));
     link.send(&ToAgent::Stop { attempt: id("b2.1.1") });
     assert_eq!(link.finish("b2.1.1").0, Outcome::Cancelled);
+    link.read_until(|link| link.fetches.len() == 2);
     link.send(&ToAgent::NoBundle { bundle: bundle.clone(), reason: "it is gone".to_owned() });
     assert_eq!(link.finish("b2.0.1").0, broke("cannot fetch the working folder: it is gone"));
 

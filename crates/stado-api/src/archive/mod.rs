@@ -1,10 +1,14 @@
-//! Folders as compressed archives: the working folder on its way in, outputs on their way back,
-//! and checkpoints both ways.
+//! Folders as compressed archives: the working folder and inputs on their way in, outputs on
+//! their way back, and checkpoints both ways.
 //!
 //! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
 
 mod checkpoint;
+mod ignored;
+mod input;
+mod manifest;
 mod outputs;
+mod parts;
 #[cfg(test)]
 mod tests;
 mod workdir;
@@ -17,8 +21,12 @@ use std::path::{Path, PathBuf};
 use stado_core::Size;
 
 pub use checkpoint::{PackedCheckpoint, pack_checkpoint};
+pub use input::{check_input_name, list_input};
+pub use manifest::{Digest, Manifest, WholeFile};
 pub use outputs::{PackedOutputs, Skipped, pack_outputs, unpack_outputs};
-pub use workdir::{LARGEST_WORKDIR, Packed, USUAL_WORKDIR, pack_workdir, unpack_workdir};
+pub use parts::{Body, Listing, Part};
+pub use workdir::{LARGEST_WORKDIR, USUAL_WORKDIR, list_workdir};
+pub use writer::MODIFIED;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ArchiveError {
@@ -30,12 +38,16 @@ pub enum ArchiveError {
     Unpack { dir: PathBuf, cause: io::Error },
     #[error("cannot list the working folder: {0}; name what is not needed in .stadoignore")]
     List(ignore::Error),
+    #[error("cannot list the input: {0}; its links must lead somewhere, and not in a circle")]
+    ListInput(ignore::Error),
+    #[error("{} changed while it was being read; submit again once nothing writes to it", .0.display())]
+    Changed(PathBuf),
     #[error("{} is not UTF-8 text, so its rules cannot be read; save it as UTF-8", .0.display())]
     RulesNotText(PathBuf),
     #[error(
         "the working folder {} holds more than {limit}. Its largest files are {}. Name what the \
-         job does not need in .stadoignore, choose another folder with --workdir, send none with \
-         --no-workdir, or allow more with --max-workdir",
+         job does not need in .stadoignore, send data with --input, choose another folder with \
+         --workdir, send none with --no-workdir, or allow more with --max-workdir",
         dir.display(),
         with_sizes(largest)
     )]

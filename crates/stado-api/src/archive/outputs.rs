@@ -127,7 +127,7 @@ pub fn unpack_outputs(archive: &Path, dir: &Path) -> Result<u64, ArchiveError> {
     Ok(files)
 }
 
-fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf, ArchiveError> {
+pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf, ArchiveError> {
     let mut path = dir.to_owned();
     for part in name {
         path.push(part);

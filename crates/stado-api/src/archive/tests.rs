@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::time::SystemTime;
 
+use stado_model::Bundle;
 use tar::{EntryType, Header};
 use tempfile::TempDir;
 
@@ -30,16 +32,32 @@ fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().permissions().mode()
 }
 
+struct Packed {
+    bundle: Bundle,
+    left_out: Vec<PathBuf>,
+    parts: BTreeSet<Bundle>,
+}
+
+fn copy(listing: Listing) -> Result<(Packed, TempDir), ArchiveError> {
+    let (store, copy, mut parts) = (folder(&[]), folder(&[]), BTreeSet::new());
+    let stored = |part: &Bundle| store.path().join(&part.sha256);
+    let keep = |Part { bundle, body, .. }| {
+        match body {
+            Body::Bytes(bytes) => fs::write(stored(&bundle), bytes)?,
+            Body::File(path) => drop(fs::copy(path, stored(&bundle))?),
+        }
+        assert_eq!(stado_core::text::sha256_hex(&fs::read(stored(&bundle))?), bundle.sha256);
+        parts.insert(bundle);
+        Ok(())
+    };
+    let bundle = listing.split(|_| Ok(()), keep)?;
+    let place = |file: &WholeFile, to: &Path| fs::copy(stored(&file.content), to).map(drop);
+    Manifest::read(&bundle, &stored(&bundle))?.unpack(copy.path(), stored, place)?;
+    Ok((Packed { bundle, left_out: listing.left_out, parts }, copy))
+}
+
 fn copy_workdir(dir: &Path, exclude: &[PathBuf]) -> Result<(Packed, TempDir), ArchiveError> {
-    let (scratch, copy) = (folder(&[]), folder(&[]));
-    let archive = scratch.path().join("archive");
-    let packed = pack_workdir(dir, exclude, USUAL_WORKDIR, &archive)?;
-    let bytes = fs::read(&archive).unwrap();
-    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &bytes);
-    assert_eq!(packed.bundle.sha256, hex::encode(hash));
-    assert_eq!(packed.bundle.bytes, bytes.len() as u64);
-    unpack_workdir(&archive, copy.path())?;
-    Ok((packed, copy))
+    copy(list_workdir(dir, exclude, USUAL_WORKDIR)?)
 }
 
 #[test]
@@ -81,7 +99,7 @@ fn rules_above_the_folder_count_only_inside_its_repository() {
 fn rules_that_are_not_utf8_are_refused() {
     let dir = folder(&[]);
     fs::write(dir.path().join(".stadoignore"), b"\xff\xfek\0e\0y\0").unwrap();
-    let error = copy_workdir(dir.path(), &[]).unwrap_err().to_string();
+    let error = copy_workdir(dir.path(), &[]).err().unwrap().to_string();
     assert!(error.contains(".stadoignore is not UTF-8"), "{error}");
 }
 
@@ -119,11 +137,49 @@ fn a_folder_over_the_limit_is_refused_with_its_largest_files() {
     for (name, mib) in [("a.bin", 300), ("b.bin", 800)] {
         File::create(dir.path().join(name)).unwrap().set_len(mib << 20).unwrap();
     }
-    let to = dir.path().join("archive");
-    let error = pack_workdir(dir.path(), &[], USUAL_WORKDIR, &to).unwrap_err().to_string();
+    let error = copy_workdir(dir.path(), &[]).err().unwrap().to_string();
     assert!(error.contains("b.bin (800 MB), a.bin (300 MB)"), "{error}");
     assert!(error.contains("--no-workdir"), "{error}");
-    assert!(!to.exists());
+}
+
+#[test]
+fn thousands_of_files_make_few_parts_of_which_one_more_file_changes_few() {
+    let dir = folder(&[]);
+    (0..3000).for_each(|n| fs::write(dir.path().join(n.to_string()), n.to_string()).unwrap());
+    let (before, copy) = copy_workdir(dir.path(), &[]).unwrap();
+    assert_eq!(names(copy.path()), names(dir.path()));
+    assert!((6..30).contains(&before.parts.len()), "{}", before.parts.len());
+    fs::write(dir.path().join("0a"), "early in the order").unwrap();
+    let after = copy_workdir(dir.path(), &[]).unwrap().0.parts;
+    assert!((2..=3).contains(&after.difference(&before.parts).count()));
+}
+
+#[test]
+fn an_input_follows_links_and_is_refused_if_it_changes_while_it_is_read() {
+    let dir = folder(&[("blobs/1", "one"), ("in/.env", ""), ("in/.gitignore", "*")]);
+    let input = dir.path().join("in");
+    symlink("../blobs/1", input.join("a")).unwrap();
+    let (_, copied) = copy(list_input(&input, &[]).unwrap()).unwrap();
+    assert_eq!(names(copied.path()), [".gitignore", "a"]);
+    assert_eq!(fs::read_to_string(copied.path().join("a")).unwrap(), "one");
+
+    for (path, text) in [(input.clone(), "longer"), (input.join("a"), "longer still")] {
+        let listing = list_input(&path, &[]).unwrap();
+        fs::write(input.join("a"), text).unwrap();
+        assert!(matches!(copy(listing), Err(ArchiveError::Changed(_))));
+    }
+}
+
+#[test]
+fn a_whole_file_is_not_placed_outside_its_folder() {
+    let (dir, outside) = (folder(&[]), folder(&[]));
+    symlink(outside.path(), dir.path().join("link")).unwrap();
+    for name in ["../file", "/file", "link/file", "link"] {
+        let content = Bundle { sha256: String::new(), bytes: 0 };
+        let files = vec![WholeFile::new(name.into(), content, false)];
+        let manifest = Manifest { files, ..Manifest::default() };
+        assert!(manifest.unpack(dir.path(), |_| PathBuf::new(), |_, _| Ok(())).is_err(), "{name}");
+    }
 }
 
 #[test]

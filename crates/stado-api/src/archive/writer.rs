@@ -9,7 +9,7 @@ use super::{ArchiveError, reading, writing};
 
 /// One time for every entry, so that an archive depends on content alone. It is in 2000, since
 /// tools that make zip files refuse a date before 1980.
-const MODIFIED: u64 = 946_684_800;
+pub const MODIFIED: u64 = 946_684_800;
 /// Most of what is large here is model weights, which no level would shrink.
 const LEVEL: i32 = 1;
 

@@ -44,7 +44,7 @@ pub struct Release {
     /// With --all: those of the deployment with this mark instead
     #[arg(long, conflicts_with_all = ["id", "any_mark"])]
     mark: Option<Mark>,
-    /// With --all: every agent machine that this deployment has no record of instead
+    /// With --all: every machine of our prefix that this deployment has no record of instead
     #[arg(long, conflicts_with = "id", requires = "older_than")]
     any_mark: bool,
     /// With --all: only those that are known to be at least this old
@@ -114,11 +114,18 @@ impl Release {
             None => Owners::ThisDeployment,
         };
         // With --all, what can be released is, and then the rest is reported.
-        let (chosen, missed) = if self.all {
+        let (mut chosen, missed) = if self.all {
             (operator.owned_by(&inventory, &owners, self.older_than), inventory.first_error.clone())
         } else {
             (operator.named(&inventory, &self.id)?, None)
         };
+        for other in chosen.extract_if(.., |it| self.any_mark && it.may_have_longer_prefix) {
+            output::warn(format!(
+                "{0} is left alone, as its prefix seems to be longer than fleet.instance_prefix; \
+                 if it is yours, run `stado instances release {0}`",
+                other.name
+            ));
+        }
         if !chosen.is_empty() {
             self.confirm(&chosen).await?;
             self.release(&context.session()?, &chosen).await?;

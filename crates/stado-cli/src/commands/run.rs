@@ -1,20 +1,21 @@
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
 use clap::Args;
 use serde_json::json;
-use stado_api::{JobStatus, MachineStatus, Status};
+use stado_api::{JobStatus, Status};
 use stado_coordinator::Session;
 use stado_model::{BatchId, JobState, Target};
 
-use super::{dry_run, instances, results, status, submit};
+use super::custody::Custody;
+use super::{dry_run, failed, results, status, submit};
 use crate::context::Context;
 use crate::daemon::{Signals, Stop};
 use crate::follow::Follower;
-use crate::output;
+use crate::steps::{self, Steps};
 
 const RESULTS_FOLDER: &str = "stado-results";
 
@@ -50,64 +51,51 @@ impl Command {
         let sink: Box<dyn Write> =
             if context.output.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
         let mut follower = Follower::for_run(&session, target, sink);
-        let mut cancelled_by = None;
-        let ending = Ending { session: &session, batch, folder: self.output, release: self.rm };
+        let mut custody = Custody::new(context, &session, batch, self.rm);
+        let ending = Ending { session: &session, batch, folder: self.output };
         let goes_on =
             || format!("cannot follow {batch}, which goes on until `stado cancel {batch}`");
         let (status, outputs) = loop {
             let to_the_end = async {
                 follower.follow().await.with_context(goes_on)?;
-                ending.collect().await
+                let collected = ending.collect().await;
+                custody.release().await.and(collected)
             };
             let stop = tokio::select! {
                 ended = to_the_end => break ended?,
-                stop = signals.next() => stop,
+                stop = custody.next_stop(&mut signals) => stop,
             };
             follower.clear_progress();
-            if cancelled_by.is_some() || wants_to_detach(stop, batch, &mut signals).await {
-                let fate = if cancelled_by.is_some() { "is being cancelled" } else { "goes on" };
-                follower.note(format!("Detached; {batch} {fate}. See `stado status {batch}`."));
-                context.output.report(&json!({"batch": batch, "detached": true}), String::new)?;
-                return Ok(stop.exit_code().into());
+            if let Some(code) = custody.obey(stop, &mut signals, |line| follower.note(line)).await?
+            {
+                return Ok(code);
             }
-            session.write(async |api| api.cancel(target).await).await?;
-            follower.note(format!("Cancelling {batch}."));
-            cancelled_by = Some(stop);
         };
 
-        let outcome = match status.jobs.as_slice() {
-            [job] => status::outcome(job),
-            _ => format!("{batch}: {}", status.counts),
-        };
-        let place = outputs.as_ref().map(|folder| format!("; outputs are in {}", folder.display()));
-        follower.note(outcome + &place.unwrap_or_default());
+        // A single job's last lines are just above, unless its log was sent elsewhere.
+        let is_log_elsewhere =
+            !context.output.json && !io::stdout().is_terminal() && io::stderr().is_terminal();
+        if status.counts.total() > 1 || is_log_elsewhere {
+            failed::report(&session, target, &status).await?.inspect(|it| follower.note(it));
+        }
+        failed::kept(&status).inspect(|kept| follower.note(kept));
+        let time = follower.steps.as_ref().map(Steps::elapsed).unwrap_or_default();
+        let cost = steps::cost_of(&session, target).await;
+        follower.note(last_line(batch, &status, &time, &cost, outputs.as_deref()));
+        super::wait::check_queue_timeout(&status)?;
         let document = json!({"batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs});
         context.output.report(&document, String::new)?;
-        Ok(cancelled_by.map_or_else(|| exit_code(&status), Stop::exit_code).into())
+        Ok(custody.cancelled_by.map_or_else(|| exit_code(&status), Stop::exit_code).into())
     }
 }
 
-/// Without a terminal to ask on, an interrupt cancels: nobody is there to stop the bill later.
-async fn wants_to_detach(stop: Stop, batch: BatchId, signals: &mut Signals) -> bool {
-    let question = format!("\nCancel {batch}, or detach and leave it running? [C/d]");
-    // "No" must not be taken for the default, which ends the job.
-    let answer = async {
-        loop {
-            match output::ask(&question).await.as_deref() {
-                None | Some("" | "c" | "cancel") => return false,
-                Some("d" | "detach") => return true,
-                Some(_) => {}
-            }
-        }
+fn last_line(batch: BatchId, status: &Status, time: &str, cost: &str, to: Option<&Path>) -> String {
+    let outcome = match status.jobs.as_slice() {
+        [job] => status::outcome(job),
+        _ => format!("{batch}: {}", status.counts),
     };
-    stop == Stop::Interrupt
-        && tokio::select! {
-            detach = answer => detach,
-            _ = signals.next() => {
-                output::note("");
-                false
-            }
-        }
+    let place = to.map(|folder| format!("outputs are in {}", folder.display()));
+    format!("{outcome}; {time} and {cost} in all; {}", place.as_deref().unwrap_or("no outputs"))
 }
 
 /// What is left to do once every job has ended.
@@ -115,7 +103,6 @@ struct Ending<'a> {
     session: &'a Session,
     batch: BatchId,
     folder: Option<PathBuf>,
-    release: bool,
 }
 
 impl Ending<'_> {
@@ -135,10 +122,6 @@ impl Ending<'_> {
                 format!("cannot fetch the outputs, which are kept for `stado results {batch} DIR`")
             };
             outputs = Some(fetch().await.with_context(advice)?);
-        }
-        if self.release {
-            let is_ours = |machine: &MachineStatus| machine.batch == Some(batch);
-            instances::await_release(session, is_ours).await?;
         }
         Ok((status, outputs))
     }

@@ -1,18 +1,21 @@
 use std::net::Ipv4Addr;
+use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use futures_util::future::try_join_all;
+use stado_ops::{SshLogin, Visit};
 use stado_tunnel::Connection;
 use tokio::net::TcpListener;
 
+use super::credentials::refused;
 use crate::context::Context;
 use crate::output;
 
 #[derive(Args)]
 pub struct Command {
-    /// A job, such as b7.0, or the name of a machine or registered host
+    /// A job, such as b7.0, for its folder and variables; or the name of a machine or registered host
     id: String,
     /// Serve the machine's port on this host's loopback; repeat for more
     #[arg(short = 'L', value_name = "[LOCAL:[HOST:]]PORT", value_parser = forward)]
@@ -35,7 +38,22 @@ struct Forward {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let visit = context.operator()?.visit(&self.id).await?;
+        let line =
+            (!self.command.is_empty()).then(|| stado_model::Command::of(self.command).to_string());
+        let Visit { name, line, secrets, login } =
+            context.operator()?.visit(&self.id, line).await?;
+        if !secrets.is_empty() && !self.no_shell {
+            let secrets = secrets.join(", ");
+            output::note(format!("Not set here, since no secret is written to disk: {secrets}."));
+        }
+        let Some(SshLogin { connection, .. }) = &login else {
+            if !self.forward.is_empty() {
+                let problem = format!("{} is on this host, so its ports need no -L", self.id);
+                return Err(refused(problem));
+            }
+            let mut shell = std::process::Command::new("/bin/sh");
+            return Err(shell.arg("-c").args(line).exec()).context("cannot start a shell");
+        };
         let mut forwards = Vec::new();
         for forward in &self.forward {
             let Forward { local_port, host, port } = forward;
@@ -44,20 +62,17 @@ impl Command {
                 format!("cannot listen on port {local_port}; pick another with -L LOCAL:{port}")
             })?;
             output::note(format!(
-                "Forwarding {} to {host}:{port} on {}.",
-                listener.local_addr()?,
-                visit.name
+                "Forwarding {} to {host}:{port} on {name}.",
+                listener.local_addr()?
             ));
-            forwards.push(serve(&visit.connection, listener, forward));
+            forwards.push(serve(connection, listener, forward));
         }
-        let line =
-            (!self.command.is_empty()).then(|| stado_model::Command::of(self.command).to_string());
         let session = async {
             if self.no_shell {
-                visit.connection.closed().await;
-                bail!("the connection to {} was cut", visit.name);
+                connection.closed().await;
+                bail!("the connection to {name} was cut");
             }
-            Ok(visit.connection.shell(line.as_deref()).await?)
+            Ok(connection.shell(line.as_deref()).await?)
         };
         tokio::select! {
             code = session => Ok(code?.into()),

@@ -3,8 +3,9 @@ use clap::Args;
 use jiff::Timestamp;
 use stado_api::{BatchStatus, JobStatus, Page, Status};
 use stado_coordinator::Session;
-use stado_model::Target;
+use stado_model::{GpuUse, Stage, Target};
 
+use super::failed;
 use crate::context::Context;
 use crate::output::{self, dollars, or_dash, time_between};
 
@@ -23,9 +24,17 @@ impl Command {
         let status = match self.id {
             Some(target) if context.output.json => whole(&session, target).await?,
             target => {
-                let limit = if target.is_some() || context.output.json { MOST_ROWS } else { 0 };
-                session.read(async |api| api.status(target, Page { from: 0, limit }).await).await?
+                let page = Page { from: 0, limit: MOST_ROWS };
+                if target.is_some() || context.output.json {
+                    session.read(async |api| api.status(target, page).await).await?
+                } else {
+                    session.read(async |api| api.progress(target, page).await).await?
+                }
             }
+        };
+        let failures = match self.id.filter(|_| !context.output.json) {
+            Some(target) => failed::report(&session, target, &status).await?,
+            None => None,
         };
         context.output.report(&status, || {
             let limits = status.batches.first().filter(|_| self.id.is_some()).and_then(limits);
@@ -34,6 +43,8 @@ impl Command {
             let hindrance = status.queue.hindrance().filter(|_| status.counts.queued == 0);
             parts.extend(hindrance.map(str::to_owned));
             parts.extend(if self.id.is_some() { jobs(&status) } else { summary(&status) });
+            parts.extend(gpu_use(&status).into_iter().chain(failures));
+            parts.extend(failed::kept(&status).filter(|_| self.id.is_some()));
             let errors = status.providers.iter().map(|provider| provider.error.clone());
             parts.extend(errors.filter(|_| self.id.is_none()));
             parts.join("\n\n")
@@ -52,6 +63,12 @@ async fn whole(session: &Session, target: Target) -> Result<Status> {
 /// in a cancelled sweep may be few of a million.
 pub async fn started(session: &Session, target: Target) -> Result<Status> {
     pages(session, target, first_unstarted).await
+}
+
+/// The status of `target` with its first jobs, and without their costs.
+pub async fn first_page(session: &Session, target: Target) -> Result<Status> {
+    let page = Page { from: 0, limit: Page::MOST_JOBS };
+    Ok(session.read(async |api| api.progress(Some(target), page).await).await?)
 }
 
 /// No job from this index on has been started.
@@ -145,7 +162,10 @@ fn jobs(status: &Status) -> Vec<String> {
     let rows = status.jobs.iter().map(|job| {
         [
             job.id.to_string(),
-            job.state.word().to_owned(),
+            match job.stage.filter(|stage| *stage != Stage::Running) {
+                Some(stage) => format!("running ({})", output::word(&stage)),
+                None => job.state.word().to_owned(),
+            },
             job.attempts.to_string(),
             or_dash(job.provider.as_ref()),
             or_dash(job.machine.as_ref()),
@@ -167,6 +187,23 @@ fn jobs(status: &Status) -> Vec<String> {
     let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
     let waiting = waiting(status).filter(|_| status.counts.queued > 0);
     [Some(table), more, waiting].into_iter().flatten().collect()
+}
+
+/// A row for each GPU of a job that runs.
+fn gpu_use(status: &Status) -> Option<String> {
+    let row = |job: &JobStatus, gpu: &GpuUse| {
+        let gib = |mib: u64| mib as f64 / 1024.0;
+        let (used, total) = (gib(gpu.memory_used_mib), gib(gpu.memory_total_mib));
+        [
+            job.id.to_string(),
+            format!("{}: {}", gpu.index, gpu.name),
+            or_dash(gpu.utilization_percent.map(|percent| format!("{percent}%"))),
+            or_dash((total > 0.0).then(|| format!("{used:.1} of {total:.1} GiB"))),
+        ]
+    };
+    let rows = status.jobs.iter().flat_map(|job| job.gpus.iter().map(move |gpu| row(job, gpu)));
+    let rows: Vec<_> = rows.collect();
+    (!rows.is_empty()).then(|| output::table(["JOB", "GPU", "USE", "MEMORY"], rows))
 }
 
 fn summary(status: &Status) -> Vec<String> {

@@ -1,14 +1,15 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::Args;
-use stado_api::archive::{self, LARGEST_WORKDIR, USUAL_WORKDIR};
+use stado_api::archive::{LARGEST_WORKDIR, USUAL_WORKDIR};
 use stado_api::{SubmitRequest, Submitted};
 use stado_coordinator::Session;
 use stado_core::Size;
-use stado_model::{Bundle, JobSpec};
+use stado_model::JobSpec;
 
 use super::credentials::refused;
+use super::data::{Data, Input};
 use super::need::{NeedFlags, client_profile};
 use super::sweep::{Jobs, SweepFlags};
 use crate::context::Context;
@@ -17,7 +18,7 @@ use crate::output;
 /// What makes `python` mean the same in a job on this host as in the submitter's shell.
 const SEARCH_PATHS: [&str; 5] =
     ["PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LIBRARY_PATH"];
-/// More than naming the working folder adds to a request.
+/// More than naming the working folder or an input adds to a request.
 const ROOM_FOR_BUNDLE: usize = 256;
 
 #[derive(Args)]
@@ -36,6 +37,9 @@ pub struct Command {
     /// The most that the working folder may hold, in place of 1 GB
     #[arg(long, value_name = "SIZE", value_parser = workdir_limit)]
     max_workdir: Option<Size>,
+    /// A file or folder of any size, which the job reads as $STADO_INPUT_DIR/NAME; repeat for more
+    #[arg(long, value_name = "NAME=PATH", value_parser = Input::parse)]
+    input: Vec<Input>,
     /// A shell line to run once on each machine, in the working folder, before the first job
     #[arg(long, value_name = "LINE")]
     setup: Option<String>,
@@ -45,6 +49,15 @@ pub struct Command {
     /// Set a variable to a secret that is masked in the log: this shell's NAME, or a stored field
     #[arg(long, value_name = "NAME[=ROLE#FIELD]")]
     secret: Vec<String>,
+    /// Cancel the queued jobs once none has been running for this long; `run` and `wait` then exit 69
+    #[arg(long, value_name = "DURATION", value_parser = stado_core::parse_duration)]
+    queue_timeout: Option<std::time::Duration>,
+    /// Stop a job that has printed nothing for this long
+    #[arg(long, value_name = "DURATION", value_parser = stado_core::parse_duration)]
+    stall_timeout: Option<std::time::Duration>,
+    /// Keep a failed job's folders and machine for `stado ssh` this long, up to 24h; it is billed
+    #[arg(long, value_name = "DURATION", value_parser = stado_core::parse_duration)]
+    keep_on_failure: Option<std::time::Duration>,
     #[command(flatten)]
     sweep: SweepFlags,
     /// Show what would be rented, at what price and why; nothing is sent, queued or rented
@@ -63,10 +76,13 @@ impl Command {
         if dry_run {
             return super::dry_run::report(context, &session, &request).await;
         }
-        report(context, &send(&session, &request).await?)
+        let submitted = send(&session, &request).await?;
+        report(context, &submitted)?;
+        super::lid::tell(context, &session, submitted.batch).await;
+        Ok(())
     }
 
-    /// Checks the job and sends its working folder, less `outputs`. Nothing is queued yet.
+    /// Checks the job and sends its working folder and inputs, less `outputs`. Nothing is queued yet.
     pub async fn prepare(
         self,
         context: &Context,
@@ -74,14 +90,15 @@ impl Command {
         outputs: Option<&Path>,
     ) -> Result<SubmitRequest> {
         let (profile, home) = (context.profile()?, context.home()?);
-        let workdir = (!self.no_workdir).then(|| self.workdir.clone());
-        if let Some(missing) = workdir.as_ref().filter(|workdir| !workdir.is_dir()) {
-            return Err(refused(format!("--workdir: {} is not a folder", missing.display())));
-        }
+        let limit = self.max_workdir.unwrap_or(USUAL_WORKDIR);
+        let workdir = (!self.no_workdir).then(|| (self.workdir.clone(), limit));
+        let data = Data { workdir, inputs: self.input.clone() };
+        data.check()?;
+        let room = ROOM_FOR_BUNDLE * (1 + data.inputs.len());
         let (stored, own) = super::secret::read(&self.secret)?;
         let Jobs { sweep, range, commands } = self.sweep.jobs()?;
         let (commands, first_command) = commands.unzip();
-        let (dry_run, limit) = (self.dry_run, self.max_workdir.unwrap_or(USUAL_WORKDIR));
+        let dry_run = self.dry_run;
         let mut request = SubmitRequest {
             request_key: Session::request_key()?,
             range,
@@ -90,22 +107,19 @@ impl Command {
             secrets: own,
             profile: Some(client_profile(profile)),
         };
-        if serde_json::to_vec(&request)?.len() > SubmitRequest::LARGEST - ROOM_FOR_BUNDLE {
+        if serde_json::to_vec(&request)?.len() + room > SubmitRequest::LARGEST {
             return Err(refused(
                 "the command, variables and grid come to more than 1 MB; put long values in files \
                  of the working folder, or long lists in a --batch file",
             ));
         }
-        if dry_run || (workdir.is_none() && commands.is_none()) {
+        if dry_run || (data.is_empty() && commands.is_none()) {
             return Ok(request);
         }
 
         session.write(async |api| api.check(&request).await).await?;
-        if let Some(workdir) = workdir {
-            let ours = [home.root(), &profile.storage].into_iter().chain(outputs);
-            let excluded: Vec<_> = ours.map(Path::to_owned).collect();
-            request.spec.bundle = Some(send_folder(session, &workdir, &excluded, limit).await?);
-        }
+        let ours = [home.root(), &profile.storage].into_iter().chain(outputs);
+        data.send(session, ours.map(Path::to_owned).collect(), &mut request.spec).await?;
         if let Some(commands) = commands {
             session.write(async |api| api.put_table(&commands).await).await?;
         }
@@ -122,29 +136,13 @@ impl Command {
             env: self.env.into_iter().collect(),
             host_env: search_paths.collect(),
             setup: self.setup,
+            queue_timeout: self.queue_timeout,
+            stall_timeout: self.stall_timeout,
+            keep_on_failure: self.keep_on_failure,
             retries: self.sweep.retries,
             ..self.need.into_spec(context, stado_model::Command::of(words))?
         })
     }
-}
-
-async fn send_folder(
-    session: &Session,
-    folder: &Path,
-    excluded: &[PathBuf],
-    limit: Size,
-) -> Result<Bundle> {
-    let draft = tempfile::NamedTempFile::new()
-        .context("cannot pack the working folder in the folder that TMPDIR names")?;
-    let packed = archive::pack_workdir(folder, excluded, limit, draft.path()).map_err(refused)?;
-    for file in &packed.left_out {
-        let file = file.display();
-        output::note(format!(
-            "Left out {file}, which may hold secrets; pass values with --secret."
-        ));
-    }
-    session.write(async |api| api.put_bundle(&packed.bundle, draft.path()).await).await?;
-    Ok(packed.bundle)
 }
 
 pub fn report(context: &Context, submitted: &Submitted) -> Result<()> {

@@ -3,10 +3,11 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use stado_api::{ApiError, ErrorCode, Status};
 use stado_coordinator::{Changes, Session};
 use stado_model::{Counts, Target};
 
-use super::status;
+use super::{failed, status};
 use crate::context::Context;
 use crate::output;
 use crate::progress::Progress;
@@ -19,10 +20,28 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let counts = until_ended(&context.session()?, self.id).await?;
+        let session = context.session()?;
+        let counts = until_ended(&session, self.id).await?;
+        check_queue_timeout(&status::brief(&session, Some(self.id)).await?)?;
+        if counts.failed > 0 {
+            let status = status::first_page(&session, self.id).await?;
+            let failures = failed::report(&session, self.id, &status).await?;
+            failures.into_iter().chain(failed::kept(&status)).for_each(output::note);
+        }
         report(context, self.id, counts)?;
         Ok(if counts.succeeded == counts.total() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+/// The error for jobs that `--queue-timeout` cancelled, which another try may get a machine for.
+pub fn check_queue_timeout(Status { batches, counts, .. }: &Status) -> Result<(), ApiError> {
+    let Some(batch) = batches.iter().find(|it| it.timed_out && counts.cancelled > 0) else {
+        return Ok(());
+    };
+    let reason = batch.waiting.as_deref().unwrap_or("no machine became ready");
+    let problem =
+        format!("{} reached its --queue-timeout ({counts}) while waiting: {reason}", batch.id);
+    Err(ApiError::new(ErrorCode::Timeout, problem))
 }
 
 /// Says why it waits for as long as nothing runs, or the batch is paused.

@@ -38,6 +38,8 @@ impl Stado {
         let mut stado = Self { folder: tempfile::tempdir().unwrap(), variables: BTreeMap::new() };
         fs::create_dir(stado.working_folder()).unwrap();
         stado.env("STADO_HOME", stado.home());
+        // Simulated machines are no reason to call this host's inhibitor.
+        stado.env("STADO_COORDINATOR_KEEP_AWAKE", "false");
         stado
     }
 
@@ -155,6 +157,11 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// None once it has ended.
+    pub fn peak_mib(&self) -> Option<u64> {
+        peak_mib(&fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?)
+    }
+
     pub fn stdout(&self) -> String {
         fs::read_to_string(&self.stdout).unwrap()
     }
@@ -190,6 +197,23 @@ impl Finished {
     #[track_caller]
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+/// The highest peak of memory in the text of one or more `/proc/PID/status` files.
+pub fn peak_mib(status: &str) -> Option<u64> {
+    let peaks = status.lines().filter_map(|line| line.strip_prefix("VmHWM:"));
+    peaks.map(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024).max()
+}
+
+/// Bytes that no compression shrinks.
+pub fn write_noise(path: &Path, mib: usize, seed: u64) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let (mut file, mut block) = (File::create(path).unwrap(), vec![0; 1 << 20]);
+    fastrand::Rng::with_seed(seed).fill(&mut block);
+    for number in 0..mib {
+        block[..8].copy_from_slice(&(number as u64).to_le_bytes());
+        file.write_all(&block).unwrap();
     }
 }
 

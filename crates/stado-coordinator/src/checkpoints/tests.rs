@@ -9,7 +9,15 @@ use super::*;
 async fn empty() -> (TempDir, Checkpoints) {
     let folder = TempDir::new().unwrap();
     let (store, objects) = (Store::in_memory().await, Objects::in_folder(folder.path().into()));
-    (folder, Checkpoints(Records { store: store.unwrap(), objects, namespace: "n".into() }))
+    (
+        folder,
+        Checkpoints(Records {
+            store: store.unwrap(),
+            objects,
+            namespace: "n".into(),
+            activities: Default::default(),
+        }),
+    )
 }
 
 fn attempt(number: u32) -> AttemptId {

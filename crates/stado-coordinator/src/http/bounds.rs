@@ -8,6 +8,8 @@ use stado_api::table::LONGEST_COMMAND;
 use stado_core::Money;
 use stado_model::{Axis, Course, IndexRange, JobSpec, Steering, Update};
 
+const LONGEST_QUEUE_TIMEOUT: std::time::Duration = std::time::Duration::from_hours(24 * 365);
+
 pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
     let SubmitRequest { spec, range, .. } = request;
     steering(request.steering)?;
@@ -16,6 +18,12 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
     let holds = |all: IndexRange| all.first() <= range.first() && range.last() <= all.last();
     if spec.row.is_some() || !picked.or(spec.sweep.combinations()?).is_none_or(holds) {
         Err("the jobs asked for are not those of the sweep".to_owned())
+    } else if spec.queue_timeout.is_some_and(|it| it.is_zero() || it > LONGEST_QUEUE_TIMEOUT) {
+        Err("--queue-timeout must be more than zero and at most 365d".to_owned())
+    } else if spec.stall_timeout.is_some_and(|it| it.as_secs() == 0) {
+        Err("--stall-timeout must be at least 1s".to_owned())
+    } else if spec.keep_on_failure.is_some_and(|it| it.is_zero() || it > JobSpec::LONGEST_KEEP) {
+        Err("--keep-on-failure must be more than zero and at most 24h".to_owned())
     } else if spec.retries > JobSpec::MOST_RETRIES {
         Err(format!("--retries may be {} at most", JobSpec::MOST_RETRIES))
     } else if spec.setup.as_ref().is_some_and(|line| line.trim().is_empty() || line.contains('\0'))

@@ -3,6 +3,7 @@
 
 mod agents;
 mod bounds;
+mod bundles;
 mod cost;
 mod reads;
 mod rerun;
@@ -63,8 +64,8 @@ pub(crate) fn for_owner(
         .route("/v1/batches/preview", post(submit::preview))
         .route("/v1/batches/rerun", post(rerun::rerun))
         .route("/v1/batches/{batch}", patch(writes::update))
-        .route("/v1/bundles/{sha256}", put(submit::put_bundle))
-        .route("/v1/bundles/{sha256}/size", get(submit::bundle_size))
+        .route("/v1/bundles/progress", post(bundles::progress))
+        .route("/v1/bundles/{sha256}", put(bundles::put))
         .route("/v1/tables/{sha256}", put(submit::put_table))
         .route("/v1/cancel/{target}", post(writes::cancel))
         .route("/v1/machines/release", post(writes::release))

@@ -10,9 +10,10 @@ use stado_api::{
 };
 use stado_core::Money;
 use stado_model::{Attempt, AttemptId, Batch, Counts, Job, JobState, Target};
-use stado_store::{Key, Objects, Store};
+use stado_store::{Key, Store};
 
 use super::{Answer, Failure, cost};
+use crate::activities::Activities;
 use crate::hub::Records;
 use crate::rows::{self, Part};
 
@@ -31,10 +32,11 @@ pub(super) struct Detail {
 }
 
 pub(super) async fn summary(
-    State(Records { store, objects, .. }): State<Records>,
+    State(records): State<Records>,
     Query(page): Query<Page>,
     Query(detail): Query<Detail>,
 ) -> Answer<Status> {
+    let store = &records.store;
     let batches = store.recent_batches(RECENT_BATCHES).await?;
     let mut jobs = Vec::new();
     for batch in &batches {
@@ -43,32 +45,31 @@ pub(super) async fn summary(
         let last = batch.next_index.saturating_add(limit / 2).min(*batch.range.indexes().end());
         let from = (last + 1).saturating_sub(limit);
         let indexes = indexes(batch, Page { from, limit });
-        jobs.extend(job_statuses(&store, &objects, batch, indexes, detail).await?);
+        jobs.extend(job_statuses(&records, batch, indexes, detail).await?);
     }
-    status_of(&store, store.counts().await?, jobs, batches).await
+    status_of(store, store.counts().await?, jobs, batches).await
 }
 
 pub(super) async fn status(
-    State(Records { store, objects, .. }): State<Records>,
+    State(records): State<Records>,
     Path(target): Path<Target>,
     Query(page): Query<Page>,
     Query(detail): Query<Detail>,
 ) -> Answer<Status> {
-    let batch = batch_of(&store, target).await?;
+    let store = &records.store;
+    let batch = batch_of(store, target).await?;
     let (counts, jobs) = match target {
-        Target::Batch(_) => (
-            batch.counts,
-            job_statuses(&store, &objects, &batch, indexes(&batch, page), detail).await?,
-        ),
+        Target::Batch(_) => {
+            (batch.counts, job_statuses(&records, &batch, indexes(&batch, page), detail).await?)
+        }
         Target::Job(job) => {
-            let jobs =
-                job_statuses(&store, &objects, &batch, job.index..=job.index, detail).await?;
+            let jobs = job_statuses(&records, &batch, job.index..=job.index, detail).await?;
             let mut counts = Counts::default();
             jobs.iter().for_each(|job| *counts.of(job.state) += 1);
             (counts, jobs)
         }
     };
-    status_of(&store, counts, jobs, vec![batch]).await
+    status_of(store, counts, jobs, vec![batch]).await
 }
 
 pub(super) async fn log(
@@ -129,6 +130,7 @@ async fn status_of(
         parallel: batch.course.steering.parallel,
         max_failures: batch.course.steering.max_failures,
         retries: batch.spec.retries,
+        keep_on_failure: batch.spec.keep_on_failure,
         paused: batch.course.is_paused,
         timed_out: batch.course.has_given_up,
     });
@@ -147,8 +149,7 @@ async fn status_of(
 }
 
 async fn job_statuses(
-    store: &Store,
-    objects: &Objects,
+    Records { store, objects, activities, .. }: &Records,
     batch: &Batch,
     indexes: RangeInclusive<u32>,
     detail: Detail,
@@ -169,7 +170,7 @@ async fn job_statuses(
     let status = |(job, attempts): (Job, _)| {
         let cost = costs.as_ref().map(|costs| costs.get(&job.id).copied().unwrap_or_default());
         let cost_usd = cost.filter(|cost| !cost.incomplete).map(|cost| cost.cost_usd);
-        let status = job_status(batch, job, attempts, cost_usd);
+        let status = job_status(batch, job, attempts, cost_usd, activities);
         let Some(Part { combination: origin, row, command }) = parts.next() else { return status };
         let parameters = row.parameters.into_iter().collect();
         JobStatus { index: row.index, origin, parameters, command, ..status }
@@ -177,7 +178,15 @@ async fn job_statuses(
     Ok(jobs.into_iter().map(status).collect())
 }
 
-fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, cost_usd: Option<f64>) -> JobStatus {
+fn job_status(
+    batch: &Batch,
+    job: Job,
+    attempts: Vec<Attempt>,
+    cost_usd: Option<f64>,
+    activities: &Activities,
+) -> JobStatus {
+    let latest = attempts.last().filter(|attempt| attempt.ended_at.is_none());
+    let activity = latest.and_then(|attempt| activities.of(attempt.id));
     JobStatus {
         id: job.id,
         batch: batch.id,
@@ -193,11 +202,13 @@ fn job_status(batch: &Batch, job: Job, attempts: Vec<Attempt>, cost_usd: Option<
         cost_usd,
         waiting: batch.waiting.clone().filter(|_| job.state == JobState::Queued),
         reason: job.reason,
-        history: attempts.into_iter().map(attempt_status).collect(),
+        stage: activity.as_ref().map(|activity| activity.stage),
+        gpus: activity.unwrap_or_default().gpus,
+        history: attempts.into_iter().map(|it| attempt_status(it, activities)).collect(),
     }
 }
 
-fn attempt_status(attempt: Attempt) -> AttemptStatus {
+fn attempt_status(attempt: Attempt, activities: &Activities) -> AttemptStatus {
     let (report, reason) = (attempt.report.as_ref(), attempt.reason());
     AttemptStatus {
         id: attempt.id,
@@ -208,5 +219,6 @@ fn attempt_status(attempt: Attempt) -> AttemptStatus {
         reason,
         log_bytes: report.map(|report| report.log_bytes),
         output_bytes: report.map(|report| report.output_bytes),
+        activity: activities.of(attempt.id),
     }
 }

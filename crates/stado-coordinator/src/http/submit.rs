@@ -7,7 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use futures_util::TryStreamExt;
-use stado_api::archive::LARGEST_WORKDIR;
+use stado_api::archive::check_input_name;
 use stado_api::link::AGENT_VARIABLES;
 use stado_api::{ApiError, ClientProfile, ErrorCode, SubmitRequest, Submitted};
 use stado_config::Profile;
@@ -17,10 +17,10 @@ use stado_store::Key;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::{Answer, Owner, bounds};
-use crate::{Result, job_secrets};
+use crate::{Result, content, job_secrets};
 
-/// Packing can add a little to a working folder.
-const LARGEST_OBJECT: u64 = (LARGEST_WORKDIR.as_mib() + 1024) << 20;
+/// A million commands of 100 KB.
+const LARGEST_TABLE: u64 = 100 << 30;
 
 pub(super) async fn check(
     State(owner): State<Owner>,
@@ -57,14 +57,21 @@ pub(super) async fn submit(
     if let Some(batch) = records.store.batch_of_request(&request.request_key).await? {
         return Ok(submitted(batch.id, Vec::new()));
     }
-    let JobSpec { bundle, sweep, .. } = &request.spec;
-    let folder = bundle.iter().map(|it| ("working folder", Key::bundle(it), it.bytes));
-    let tables = sweep.commands.iter().chain(&sweep.picks).map(|table| &table.object);
-    let tables = tables.map(|it| ("list of jobs", Key::table(it), it.bytes));
-    for (what, key, bytes) in folder.chain(tables).collect::<Vec<_>>() {
-        if records.objects.size(&key).await? != bytes {
-            let problem = format!("the {what} is not in the store; submit the jobs anew");
-            return Err(ApiError::new(ErrorCode::Refused, problem).into());
+    let JobSpec { bundle, inputs, sweep, .. } = &request.spec;
+    let lacks = |what: &str| {
+        let problem = format!("the {what} is not in the store; submit the jobs anew");
+        Err(ApiError::new(ErrorCode::Refused, problem).into())
+    };
+    let folder = bundle.iter().map(|root| ("working folder".to_owned(), root));
+    let inputs = inputs.iter().map(|(name, root)| (format!("input {name}"), root));
+    for (what, root) in folder.chain(inputs).collect::<Vec<_>>() {
+        if !content::is_whole(&records.objects, root).await? {
+            return lacks(&what);
+        }
+    }
+    for table in sweep.commands.iter().chain(&sweep.picks) {
+        if records.objects.size(&Key::table(&table.object)).await? != table.object.bytes {
+            return lacks("list of jobs");
         }
     }
     let warnings = prepare(&owner, &mut request).await?;
@@ -77,35 +84,15 @@ pub(super) async fn submit(
     }
 }
 
-/// Zero for one that the store lacks.
-pub(super) async fn bundle_size(
-    State(owner): State<Owner>,
-    Path(sha256): Path<String>,
-) -> Answer<u64> {
-    Ok(Json(owner.hub.records.objects.size(&Key::bundle(&Bundle { sha256, bytes: 0 })).await?))
-}
-
-pub(super) async fn put_bundle(
-    State(owner): State<Owner>,
-    Path(sha256): Path<String>,
-    body: Body,
-) -> Answer<()> {
-    put(&owner, Key::bundle, sha256, body).await
-}
-
 pub(super) async fn put_table(
     State(owner): State<Owner>,
     Path(sha256): Path<String>,
     body: Body,
 ) -> Answer<()> {
-    put(&owner, Key::table, sha256, body).await
-}
-
-async fn put(owner: &Owner, key_of: fn(&Bundle) -> Key, sha256: String, body: Body) -> Answer<()> {
     let _busy = owner.hub.uploads.token();
-    let key = key_of(&Bundle { sha256: sha256.clone(), bytes: 0 });
+    let key = Key::table(&Bundle { sha256: sha256.clone(), bytes: 0 });
     let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let mut source = SyncIoBridge::new(stream).take(LARGEST_OBJECT);
+    let mut source = SyncIoBridge::new(stream).take(LARGEST_TABLE);
     let copy = move |to: &mut dyn io::Write| {
         let (mut hash, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
         while let length @ 1.. = source.read(&mut buffer)? {
@@ -168,6 +155,7 @@ fn well_formed(spec: &JobSpec) -> Result<(), String> {
              command itself"
         ));
     }
+    spec.inputs.keys().try_for_each(|name| check_input_name(name))?;
     let variables = || spec.env.iter().chain(&spec.host_env);
     let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
         "the command is empty; give one after --"

@@ -40,11 +40,11 @@ pub(super) async fn release(
     Json(request): Json<ReleaseRequest>,
 ) -> Answer<Vec<MachineId>> {
     Settings::reload_with_credentials(&owner.settings).await;
-    let ReleaseRequest { recorded, strays, same_account } = request;
+    let ReleaseRequest { recorded, strays, left_by, same_account } = request;
     let unrecorded = strays
         .into_iter()
         .map(|StrayMachine { provider, name, reference }| Unrecorded { provider, name, reference });
-    let order = ReleaseOrder { recorded, unrecorded: unrecorded.collect(), same_account };
+    let order = ReleaseOrder { recorded, unrecorded: unrecorded.collect(), left_by, same_account };
     Ok(Json(match owner.hub.request(Request::Release(order)).await? {
         Reply::Releasing(machines) => machines,
         _ => Vec::new(),

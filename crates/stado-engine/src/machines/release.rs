@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_core::Result;
 use stado_core::gpu_cloud::{MachineRef, Release};
-use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
+use stado_model::{BatchId, LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
 
 use crate::state::State;
 use crate::{Rejection, ReleaseOrder};
@@ -47,6 +47,8 @@ impl State {
             .iter()
             .map(|m| Ok((m, account(&m.provider)?)))
             .collect::<Result<_, _>>()?;
+        let is_left = |m: &MachineRecord| order.left_by.is_some_and(|it| self.is_left_by(m, it));
+        let left = self.machines.ids(|record| record.is_held() && is_left(record));
         for (stray, account) in strays {
             // The reaper may have recorded it since the operator looked.
             let same = |m: &&MachineRecord| {
@@ -67,7 +69,21 @@ impl State {
             }
             self.order_release(*id, "released by an operator");
         }
-        Ok(machines.into_iter().map(|(id, _)| id).collect())
+        for id in &left {
+            self.order_release(*id, "its run was cancelled");
+        }
+        Ok(machines.into_iter().map(|(id, _)| id).chain(left).collect())
+    }
+
+    /// Whether `record` runs only cancelled jobs of `batch`, or is on its way out after serving it.
+    fn is_left_by(&self, record: &MachineRecord, batch: BatchId) -> bool {
+        let worker = self.workers.get(&WorkerId::Machine(record.id));
+        match worker.map(|worker| &worker.attempts).filter(|attempts| !attempts.is_empty()) {
+            Some(attempts) => attempts.iter().all(|id| {
+                id.job.batch == batch && self.queue.attempt(*id).is_some_and(|it| it.stopping)
+            }),
+            None => !record.is_in_service() && record.payer() == Some(batch),
+        }
     }
 
     /// Records a machine that the vendor lists, so that it is shown and retried until it is gone.

@@ -95,7 +95,8 @@ fn offer(model: &str, count: u32, gib: u64) -> Offer {
 fn capacity(cards: &[u64]) -> Capacity {
     let device = |(index, mib): (u32, &u64)| {
         let memory = Size::mib(*mib);
-        Device { index, name: "NVIDIA L4".to_owned(), memory, memory_free: memory }
+        let name = "NVIDIA L4".to_owned();
+        Device { index, name, memory, memory_free: memory, utilization_percent: None }
     };
     let (memory, disk, gpus) = (Size::gib(32), Size::gib(500), (0..).zip(cards).map(device));
     let gpus = gpus.collect();

@@ -3,6 +3,8 @@
 mod arrays;
 mod coordinator;
 mod crashes;
+mod data;
+mod debugging;
 mod environment;
 mod gpus;
 mod job_files;
@@ -14,6 +16,7 @@ mod setup;
 mod steering;
 mod stopping;
 mod sweeps;
+mod watching;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

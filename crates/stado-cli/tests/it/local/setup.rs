@@ -56,6 +56,18 @@ fn a_failed_setup_fails_the_jobs_with_its_code_and_only_a_retry_repeats_it() {
 }
 
 #[test]
+fn a_failed_setup_is_run_again_once_its_batch_is_resumed() {
+    let stado = local();
+    let setup = counted(&stado, &format!("[ -e '{}' ]", shared(&stado, "gate").display()));
+    stado.run(&["submit", "--array=1-8", "--parallel=1", "--setup", &setup, "--", "true"]);
+    wait_until("it pauses", || stado.json(&["status", "b1"])["batches"][0]["paused"] == true);
+    open_gate(&stado);
+    stado.run(&["update", "b1", "--resume"]).success();
+    assert_eq!(stado.run(&["wait", "b1"]).stdout, "b1: 3 succeeded, 5 failed\n");
+    assert_eq!(setups(&stado), 2);
+}
+
+#[test]
 fn a_setup_is_stopped_by_a_timeout_and_by_a_cancel() {
     let stado = local();
     let setup = counted(&stado, &format!("echo began; {}", gate(&stado)));

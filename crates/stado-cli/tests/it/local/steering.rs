@@ -33,7 +33,8 @@ fn a_sweep_pauses_after_five_failures_until_it_is_resumed() {
     assert_eq!(stado.json(&["update", "b1", "--resume"])["paused"], false);
     let waited = wait.finish();
     assert_eq!(waited.stdout, "b1: 2 succeeded, 6 failed\n");
-    assert!(waited.stderr.lines().all(|line| line.starts_with("waiting: ")), "{waited:?}");
+    let (meanwhile, _) = waited.stderr.split_once("b1.1 failed (exit code 1)").unwrap();
+    assert!(meanwhile.lines().all(|line| line.starts_with("waiting: ")), "{waited:?}");
     assert_contains(&stado.run(&["update", "b1", "--resume"]).stderr, "b1 has ended");
 }
 

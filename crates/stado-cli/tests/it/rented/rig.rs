@@ -13,7 +13,7 @@ use stado_core::{Descriptor, Need, Offer, Size, ladder};
 use stado_model::Enrolment;
 use stado_sim::{Instance, SystemClock, Vendor};
 
-use crate::support::{Running, Stado, wait_until};
+use crate::support::{Running, Stado, peak_mib, wait_until};
 
 /// The vendor of the tests that are about no vendor in particular.
 pub const USUAL: &Dialect = &conformance::lambda::DIALECT;
@@ -213,6 +213,15 @@ impl Rig {
     /// The `index`th machine to power on.
     pub fn machine(&self, index: usize) -> Arc<Machine> {
         self.machines.as_ref().unwrap().nth(index).unwrap()
+    }
+
+    /// The most memory that the coordinator, and the machine's agent, have held so far, in MiB.
+    pub fn peak_memory(&self, machine: &Machine) -> [u64; 2] {
+        let pid = self.stado.coordinator_pid().unwrap().as_raw_nonzero();
+        let coordinator = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let agent =
+            machine.run("cat $(grep -ls '^Name:.stado' /proc/[0-9]*/status) /dev/null").unwrap();
+        [coordinator, agent].map(|status| peak_mib(&status).unwrap())
     }
 
     /// Ends a [`COUNTING_JOB`], which must have run once, on one machine, with every line shown once.

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use conformance::Dialect;
-use conformance::isolation::{Machine, Network};
+use conformance::isolation::Network;
 use conformance::salad::Salad;
 use conformance::salad::{DIALECT, ORGANIZATION, PROJECT};
 use serde_json::json;
@@ -27,19 +27,6 @@ fn rig() -> Option<(Rig, Salad)> {
     Some((rig, SERVED.with(|served| served.get().unwrap().clone())))
 }
 
-/// The most memory that the coordinator, and the agent, have held so far, in MiB.
-fn peaks(rig: &Rig, machine: &Machine) -> [u64; 2] {
-    let pid = rig.stado.coordinator_pid().unwrap().as_raw_nonzero();
-    let coordinator = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let agent =
-        machine.run("cat $(grep -ls '^Name:.stado' /proc/[0-9]*/status) /dev/null").unwrap();
-    [coordinator, agent].map(|status| {
-        let peaks = status.lines().filter_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = peaks.map(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().unwrap());
-        kib.max().unwrap() / 1024
-    })
-}
-
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH, curl and websockify"]
 fn a_websocket_cut_every_two_seconds_loses_and_repeats_nothing_in_bounded_memory() {
@@ -50,7 +37,7 @@ fn a_websocket_cut_every_two_seconds_loses_and_repeats_nothing_in_bounded_memory
          head -c 200000000 /dev/urandom | tee \"$STADO_OUTPUT_DIR/noise\" | sha256sum >/var/tmp/hash",
     );
     let machine = rig.machine(0);
-    let before = peaks(&rig, &machine);
+    let before = rig.peak_memory(&machine);
     let (stop, stopped) = mpsc::channel::<()>();
     let cutter = std::thread::spawn(move || {
         let mut cuts = 0;
@@ -68,7 +55,7 @@ fn a_websocket_cut_every_two_seconds_loses_and_repeats_nothing_in_bounded_memory
     }
     let printed = run.finish().success().stdout;
     drop(stop);
-    let (cuts, after) = (cutter.join().unwrap(), peaks(&rig, &machine));
+    let (cuts, after) = (cutter.join().unwrap(), rig.peak_memory(&machine));
     println!("{cuts} cuts; peak MiB of coordinator and agent went from {before:?} to {after:?}");
 
     assert!(cuts >= 3);

@@ -137,7 +137,8 @@ impl World {
     /// Starts the agent of a registered host with one GPU of 24 GB, and returns its place.
     pub fn start_host(&mut self, id: HostId) -> usize {
         let memory = Size::gib(24);
-        let gpu = Device { index: 0, name: "RTX 4090".to_owned(), memory, memory_free: memory };
+        let name = "RTX 4090".to_owned();
+        let gpu = Device { index: 0, name, memory, memory_free: memory, utilization_percent: None };
         self.agents
             .all
             .push(Agent { tunnel: Some(WorkerId::Host(id)), ..Agent::new(8, vec![gpu]) });
@@ -199,8 +200,13 @@ impl World {
         let accelerator = machine.offer.accelerator.as_ref().unwrap();
         // A card reports less than it is sold with.
         let memory = Size::mib(accelerator.memory.as_mib() * 94 / 100);
-        let device =
-            |index| Device { index, name: accelerator.id.clone(), memory, memory_free: memory };
+        let device = |index| Device {
+            index,
+            name: accelerator.id.clone(),
+            memory,
+            memory_free: memory,
+            utilization_percent: None,
+        };
         let gpus = if self.agents.boot == Boot::WithoutGpus { 0 } else { machine.offer.gpus };
         let worker = secrets::worker_of(SECRET, &enrolment.token).unwrap();
         self.agents.all.push(Agent {

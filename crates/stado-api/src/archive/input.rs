@@ -1,0 +1,59 @@
+//! What is sent of an `--input`.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::parts::{Entry, Listing};
+use super::workdir::{below, is_env_file};
+use super::{ArchiveError, reading};
+
+/// A name becomes a file's name on the machine, and is written in shell lines.
+pub fn check_input_name(name: &str) -> Result<(), String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    if (1..=100).contains(&name.len())
+        && name.chars().all(is_plain)
+        && !name.starts_with(['.', '-'])
+    {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} cannot name an input; use up to 100 letters, digits, _, - and ., with no . or - \
+         first"
+    ))
+}
+
+/// Lists the file or folder `path`, less `.git`, `.env` files and the paths in `exclude` that lie
+/// below it. No ignore rule counts, and a link stands for what it leads to.
+pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveError> {
+    let root = path.canonicalize().map_err(reading(path))?;
+    let metadata = fs::metadata(&root).map_err(reading(path))?;
+    let (mut entries, mut left_out) = (Vec::new(), Vec::new());
+    if metadata.is_file() {
+        entries.push(Entry { name: PathBuf::new(), metadata });
+    } else if metadata.is_dir() {
+        let exclude = below(&root, exclude);
+        let walk = ignore::WalkBuilder::new(&root)
+            .standard_filters(false)
+            .follow_links(true)
+            .sort_by_file_name(Ord::cmp)
+            .filter_entry(move |found| {
+                found.file_name() != ".git" && !exclude.iter().any(|out| found.path() == out)
+            })
+            .build();
+        for found in walk {
+            let found = found.map_err(ArchiveError::ListInput)?;
+            let name = found.path().strip_prefix(&root).ok().filter(|_| found.depth() > 0);
+            let Some(name) = name.map(Path::to_owned) else { continue };
+            let metadata = fs::metadata(found.path()).map_err(reading(found.path()))?;
+            if is_env_file(found.file_name(), &metadata) {
+                left_out.push(name);
+            } else {
+                entries.push(Entry { name, metadata });
+            }
+        }
+    } else {
+        return Err(reading(path)(io::Error::other("it is not a file or a folder")));
+    }
+    Ok(Listing { root, entries, must_hold_still: true, left_out })
+}

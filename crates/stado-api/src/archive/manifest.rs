@@ -1,0 +1,144 @@
+//! What a working folder or an input is made of, and putting it together again.
+//!
+//! A spec names one object: a manifest, or for a small folder its only pack.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Component, Path, PathBuf};
+
+use aws_lc_rs::digest;
+use serde::{Deserialize, Serialize};
+use stado_model::Bundle;
+
+use super::outputs::make_folders;
+use super::{ArchiveError, open, reading, unpacking, writing};
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Archives of the folders, links and small files.
+    pub packs: Vec<Bundle>,
+    /// How much the files in the packs hold.
+    pub packed_bytes: u64,
+    /// The files that are stored as they are. One with an empty path is the whole input.
+    pub files: Vec<WholeFile>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WholeFile {
+    path: Name,
+    pub content: Bundle,
+    pub is_executable: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Name {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl WholeFile {
+    pub(super) fn new(path: PathBuf, content: Bundle, is_executable: bool) -> Self {
+        let path = path.into_os_string().into_string();
+        let path = path.map_or_else(|path| Name::Bytes(path.into_vec()), Name::Text);
+        Self { path, content, is_executable }
+    }
+
+    fn path(&self) -> PathBuf {
+        match &self.path {
+            Name::Text(text) => text.into(),
+            Name::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
+        }
+    }
+}
+
+impl Manifest {
+    /// Reads the object `root` from the file `stored`.
+    pub fn read(root: &Bundle, stored: &Path) -> Result<Self, ArchiveError> {
+        let read = || -> io::Result<Self> {
+            let mut file = BufReader::new(File::open(stored)?);
+            if file.fill_buf()?.starts_with(b"{") {
+                return Ok(serde_json::from_reader(file)?);
+            }
+            Ok(Self { packs: vec![root.clone()], ..Self::default() })
+        };
+        read().map_err(reading(stored))
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Bundle> {
+        self.packs.iter().chain(self.files.iter().map(|file| &file.content))
+    }
+
+    /// Makes `to` from the parts, which `stored` finds. `place` makes each whole file, at a path
+    /// that is free and that no link leads to.
+    pub fn unpack(
+        &self,
+        to: &Path,
+        stored: impl Fn(&Bundle) -> PathBuf,
+        mut place: impl FnMut(&WholeFile, &Path) -> io::Result<()>,
+    ) -> Result<(), ArchiveError> {
+        if let ([], [file]) = (&self.packs[..], &self.files[..])
+            && file.path() == Path::new("")
+        {
+            return place(file, to).map_err(writing(to));
+        }
+        fs::create_dir_all(to).map_err(writing(to))?;
+        for pack in &self.packs {
+            open(&stored(pack))?.unpack(to).map_err(unpacking(to))?;
+        }
+        for file in &self.files {
+            let name = file.path();
+            let is_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
+            let path = to.join(&name);
+            let Some(parent) = name.parent().filter(|_| is_inside && !path.is_symlink()) else {
+                return Err(unpacking(to)(io::Error::other(format!("{name:?} leads outside it"))));
+            };
+            make_folders(to, parent)?;
+            place(file, &path).map_err(writing(&path))?;
+        }
+        Ok(())
+    }
+}
+
+/// The hash of what has been read so far.
+#[derive(Clone)]
+pub struct Digest {
+    hash: digest::Context,
+    pub bytes: u64,
+}
+
+impl Default for Digest {
+    fn default() -> Self {
+        Self { hash: digest::Context::new(&digest::SHA256), bytes: 0 }
+    }
+}
+
+impl Digest {
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        Self::of(File::open(path)?, |_| Ok(()))
+    }
+
+    /// `on_read` is told the length of each read, and can end it.
+    pub(super) fn of(
+        mut source: impl Read,
+        on_read: impl Fn(u64) -> io::Result<()>,
+    ) -> io::Result<Self> {
+        let (mut digest, mut buffer) = (Self::default(), vec![0; 256 << 10]);
+        while let length @ 1.. = source.read(&mut buffer)? {
+            digest.update(&buffer[..length]);
+            on_read(length as u64)?;
+        }
+        Ok(digest)
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.hash.update(bytes);
+        self.bytes += bytes.len() as u64;
+    }
+
+    pub fn finish(self) -> Bundle {
+        Bundle { sha256: hex::encode(self.hash.finish()), bytes: self.bytes }
+    }
+}

@@ -1,0 +1,71 @@
+//! What a person who walks away should know: what goes on billing if this computer sleeps.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use stado_api::MachineStatus;
+use stado_coordinator::Session;
+use stado_core::format_duration;
+use stado_model::{BatchId, Target};
+
+use super::status;
+use crate::context::Context;
+use crate::output::{self, counted, dollars};
+
+/// Says nothing where no machine is held and none can be rented for `batch`.
+pub async fn tell(context: &Context, session: &Session, batch: BatchId) {
+    let (Ok(profile), Ok(all), Ok(ours)) = (
+        context.profile(),
+        status::brief(session, None).await,
+        status::brief(session, Some(Target::Batch(batch))).await,
+    ) else {
+        return;
+    };
+    let vendor = |provider: &str| context.registry.descriptor(provider).ok();
+    let ends_itself = |provider: &str| vendor(provider).is_some_and(|it| it.self_release.is_some());
+    let may_rent =
+        ours.counts.queued > 0 && profile.selection.active().any(|it| vendor(it).is_some());
+    if !all.machines.is_empty() {
+        output::note(bill(&all.machines, ends_itself, profile.machines.abandon_after));
+    } else if may_rent {
+        output::note(format!(
+            "A machine that is rented for {batch} goes on billing if this computer sleeps; `stado \
+             status` shows its price."
+        ));
+    }
+}
+
+fn bill(held: &[MachineStatus], ends_itself: impl Fn(&str) -> bool, after: Duration) -> String {
+    let mut by_vendor: BTreeMap<&str, Vec<&MachineStatus>> = BTreeMap::new();
+    for machine in held {
+        by_vendor.entry(&machine.provider).or_default().push(machine);
+    }
+    let mut text = format!(
+        "If this computer sleeps, as with its lid shut, {} would go on billing {}, whatever the \
+         budget:",
+        counted(held.len(), "machine"),
+        hourly(&Vec::from_iter(held))
+    );
+    for (provider, machines) in by_vendor {
+        let end = if ends_itself(provider) {
+            let after = format_duration(after);
+            format!("ends itself after {after} without a job, or after a day if it holds a result")
+        } else {
+            "cannot end itself, and bills until this computer wakes".to_owned()
+        };
+        let count = counted(machines.len(), "machine");
+        let subject = if machines.len() == 1 { "it" } else { "each" };
+        text += &format!("\n  {count} at {provider}, {}: {subject} {end}", hourly(&machines));
+    }
+    text
+}
+
+fn hourly(machines: &[&MachineStatus]) -> String {
+    let prices = Vec::from_iter(machines.iter().filter_map(|machine| machine.usd_per_hour));
+    let sum = dollars(Some(prices.iter().sum()));
+    match prices.len() {
+        0 => "at an unknown price".to_owned(),
+        known if known < machines.len() => format!("over {sum} an hour"),
+        _ => format!("{sum} an hour"),
+    }
+}

@@ -1,0 +1,83 @@
+//! The steps on a batch's way, each with the time and the cost so far.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use stado_api::{CostQuery, MachineStatus, Status};
+use stado_coordinator::Session;
+use stado_model::{MachineId, Phase, Target};
+
+use crate::output::{dollars, time_between};
+
+/// A cost takes a reading of all that the machines ran, and a sweep can have many steps at once.
+const FRESH: Duration = Duration::from_secs(1);
+
+pub struct Steps {
+    target: Target,
+    began: Timestamp,
+    rented: BTreeSet<MachineId>,
+    booted: BTreeSet<MachineId>,
+    cost: Option<(Instant, String)>,
+}
+
+impl Steps {
+    pub fn new(target: Target) -> Self {
+        let (rented, booted) = Default::default();
+        Self { target, began: Timestamp::now(), rented, booted, cost: None }
+    }
+
+    /// What the batch's machines have come to since the last call.
+    pub fn of_machines(&mut self, status: &Status) -> Vec<String> {
+        let submitted_at = status.batches.first().map(|batch| batch.submitted_at);
+        let is_new = |machine: &&MachineStatus| {
+            machine.batch == Some(self.target.batch()) && Some(machine.intended_at) >= submitted_at
+        };
+        let mut steps = Vec::new();
+        for machine in status.machines.iter().filter(is_new) {
+            if machine.state != Phase::Releasing && self.rented.insert(machine.number) {
+                let kind = machine.instance_type.as_deref().unwrap_or("a machine");
+                steps.push(format!("renting {kind} from {} {}", machine.provider, price(machine)));
+            }
+            let has_launched = matches!(machine.state, Phase::Booting | Phase::Ready);
+            if has_launched && self.booted.insert(machine.number) {
+                steps.push(format!("booting {}", machine.name));
+            }
+        }
+        steps
+    }
+
+    pub async fn stamp(&mut self, session: &Session, step: &str) -> String {
+        format!("{step} [{}, {}]", self.elapsed(), self.cost(session).await)
+    }
+
+    pub fn elapsed(&self) -> String {
+        time_between(self.began, Timestamp::now())
+    }
+
+    pub async fn cost(&mut self, session: &Session) -> &str {
+        let fresh = self.cost.take().filter(|(read_at, _)| read_at.elapsed() < FRESH);
+        let cost = match fresh {
+            Some(cost) => cost,
+            None => (Instant::now(), cost_of(session, self.target).await),
+        };
+        &self.cost.insert(cost).1
+    }
+}
+
+/// Failing to read it is no reason to stop following a job.
+pub async fn cost_of(session: &Session, target: Target) -> String {
+    let query = CostQuery { id: Some(target), ..CostQuery::default() };
+    match session.read(async |api| api.cost(query).await).await.map(|report| report.total) {
+        Ok(cost) if cost.incomplete => format!("at least {}", dollars(Some(cost.cost_usd))),
+        Ok(cost) => dollars(Some(cost.cost_usd)),
+        Err(_) => "an unknown sum".to_owned(),
+    }
+}
+
+pub fn price(machine: &MachineStatus) -> String {
+    match machine.usd_per_hour {
+        Some(_) => format!("at {} an hour", dollars(machine.usd_per_hour)),
+        None => "at an unknown price".to_owned(),
+    }
+}

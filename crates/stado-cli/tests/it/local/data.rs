@@ -1,0 +1,129 @@
+//! `--input`, the cache folder, and what `submit` sends and leaves out.
+
+use std::fs::{self, File};
+
+use super::{local, read, shared, write};
+use crate::support::{Stado, assert_contains, write_noise};
+
+fn stored_bytes(stado: &Stado) -> u64 {
+    let parts = fs::read_dir(stado.home().join("store/bundles")).unwrap();
+    parts.map(|part| part.unwrap().metadata().unwrap().len()).sum()
+}
+
+#[test]
+fn a_file_and_a_folder_arrive_by_name_and_are_stored_once() {
+    let stado = local();
+    let (file, folder) = (shared(&stado, "it's a.bin"), shared(&stado, "set"));
+    write_noise(&file, 3, 1);
+    write_noise(&folder.join("deep/same.bin"), 3, 1);
+    write(&folder.join("labels é.csv"), "cat\n");
+    let inputs = [format!("--input=one={}", file.display()), "--input=set=../set".to_owned()];
+    let line = format!(
+        r#"cd $STADO_INPUT_DIR; cmp one "{}" && diff -r set '{}' && ls"#,
+        file.display(),
+        folder.display()
+    );
+    for _ in 0..2 {
+        let run = stado.run(&["run", &inputs[0], &inputs[1], "--", &line]).success();
+        assert_eq!(run.stdout, "one\nset\n");
+        assert_eq!(stored_bytes(&stado) >> 20, 3);
+    }
+}
+
+#[test]
+fn an_input_is_read_only_and_a_job_that_gets_past_that_harms_no_other() {
+    let stado = local();
+    write_noise(&shared(&stado, "set/large"), 1, 1);
+    write(&shared(&stado, "set/small"), "small\n");
+    let line = format!(
+        "cd $STADO_INPUT_DIR/set; diff -r . '{}' && stat -c %a . large small &&
+         chmod u+w . large small && echo spoilt | tee -a large small extra >/dev/null",
+        shared(&stado, "set").display()
+    );
+    let flags = ["--input=set=../set", "--array=1-2", "--parallel=1"];
+    let run = stado.run(&[&["run"], &flags[..], &["--", &line]].concat()).success();
+    assert_eq!(run.stdout, "555\n444\n444\n".repeat(2));
+}
+
+#[test]
+fn a_one_line_edit_stores_little_more_than_that_file() {
+    let stado = local();
+    let folder = stado.working_folder();
+    write_noise(&folder.join("weights.bin"), 20, 1);
+    let mut random = fastrand::Rng::with_seed(1);
+    for number in 0..1000 {
+        let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(8000).collect();
+        write(&folder.join(format!("src/{number}.txt")), &text);
+    }
+    let mut totals = Vec::new();
+    for line in ["first\n", "second\n"] {
+        write(&folder.join("src/500.py"), line);
+        assert_eq!(stado.run(&["run", "--", "cat src/500.py"]).success().stdout, line);
+        totals.push(stored_bytes(&stado));
+    }
+    println!("bytes stored after each: {totals:?}");
+    assert!(totals[0] > 25 << 20 && totals[1] - totals[0] < 1 << 20, "{totals:?}");
+}
+
+#[test]
+fn what_is_left_out_is_named_if_it_is_large_or_may_be_secret() {
+    let stado = local();
+    let folder = stado.working_folder();
+    for name in [".git/HEAD", ".env", "small.log", "data/a", "given/.env.local", "given/b"] {
+        write(&folder.join(name), "text");
+    }
+    write(&folder.join(".gitignore"), "data/\n*.log\n");
+    File::create(folder.join("data/large")).unwrap().set_len(60 << 20).unwrap();
+    let line = "ls -A; ls -A $STADO_INPUT_DIR/in";
+    let run = stado.run(&["run", "--input=in=given", "--", line]).success();
+    assert_eq!(run.stdout, ".gitignore\nb\n");
+    for notice in [
+        "Left out as ignored, and large: data. ",
+        "Left out .env, ",
+        "Left out given/.env.local, ",
+        "The job finds given only as $STADO_INPUT_DIR/in.",
+    ] {
+        assert_contains(&run.stderr, notice);
+    }
+}
+
+#[test]
+fn the_cache_outlasts_a_batch_and_holds_models_and_packages_unless_the_job_says_otherwise() {
+    let stado = local();
+    stado.run(&["run", "--", "echo kept >$STADO_CACHE_DIR/file"]).success();
+    let line = r#"cat $STADO_CACHE_DIR/file
+        for it in $HF_HOME $PIP_CACHE_DIR $UV_CACHE_DIR; do echo ${it#$STADO_CACHE_DIR}; done"#;
+    let run = stado.run(&["run", "--env=UV_CACHE_DIR=/own", "--", line]).success();
+    assert_eq!(run.stdout, "kept\n/huggingface\n/pip\n/own\n");
+}
+
+#[test]
+fn a_job_files_input_counts_from_its_folder() {
+    let stado = local();
+    write(&shared(&stado, "project/data.txt"), "found\n");
+    let file = "command = 'cp $STADO_INPUT_DIR/it $STADO_OUTPUT_DIR'\ninput = ['it=data.txt']";
+    write(&shared(&stado, "project/job.toml"), file);
+    stado.run(&["run", "-f", "../project/job.toml"]).success();
+    assert_eq!(read(&stado, "stado-results/b1/it"), "found\n");
+}
+
+#[test]
+fn an_input_that_cannot_be_sent_is_refused_with_the_cause() {
+    let stado = local();
+    write(&shared(&stado, "file"), "");
+    fs::create_dir(shared(&stado, "set")).unwrap();
+    std::os::unix::fs::symlink("nowhere", shared(&stado, "set/link")).unwrap();
+    for (flags, code, cause) in [
+        (&["--input=../file"][..], 2, "write NAME=PATH"),
+        (&["--input=../up=../file"], 2, "cannot name an input"),
+        (&["--input=a=missing"], 1, "--input a: cannot read missing"),
+        (&["--input=a=/dev/null"], 1, "is not a file or a folder"),
+        (&["--input=a=../file", "--input=a=../set"], 1, "the name is given twice"),
+        (&["--input=a=../set"], 1, "its links must lead somewhere"),
+    ] {
+        let refused = stado.run(&[&["submit"], flags, &["--", "true"]].concat());
+        assert_eq!(refused.code, Some(code), "{refused:?}");
+        assert_contains(&refused.stderr, cause);
+    }
+    assert_eq!(stado.json(&["status"])["counts"]["queued"], 0);
+}

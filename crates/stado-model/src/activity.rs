@@ -1,0 +1,46 @@
+//! What a running attempt is doing. None of it is stored.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Device;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub stage: Stage,
+    /// Where in its log this stage begins.
+    pub log_offset: u64,
+    pub gpus: Vec<GpuUse>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Its working folder, inputs or checkpoint are on their way.
+    #[default]
+    Uploading,
+    /// It runs its batch's setup, or waits for the job that does.
+    Setup,
+    Running,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GpuUse {
+    pub index: u32,
+    pub name: String,
+    pub utilization_percent: Option<u8>,
+    pub memory_used_mib: u64,
+    /// Zero for a GPU that shares the host's memory.
+    pub memory_total_mib: u64,
+}
+
+impl From<&Device> for GpuUse {
+    fn from(device: &Device) -> Self {
+        Self {
+            index: device.index,
+            name: device.name.clone(),
+            utilization_percent: device.utilization_percent,
+            memory_used_mib: device.memory.saturating_sub(device.memory_free).as_mib(),
+            memory_total_mib: device.memory.as_mib(),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stado_core::{Money, Need};
+
+use crate::{Placement, Row, Secret, Sweep};
+
+/// What every job of a batch runs, and on what.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub command: Command,
+    pub need: Need,
+    /// The only provider that may run it.
+    pub provider: Option<String>,
+    /// The container image, which limits it to container vendors.
+    pub image: Option<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// The submitter's search paths, so that on this host `python` means what it meant in their
+    /// shell. They are dropped on any other machine.
+    #[serde(default)]
+    pub host_env: BTreeMap<String, String>,
+    /// The variables whose values are never stored in the clear.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, Secret>,
+    /// The working folder.
+    pub bundle: Option<Bundle>,
+    /// The files and folders of `$STADO_INPUT_DIR`, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub inputs: BTreeMap<String, Bundle>,
+    /// A line for the shell, run once in each machine's copy of the working folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
+    #[serde(default, skip_serializing_if = "Sweep::is_empty")]
+    pub sweep: Sweep,
+    /// In place of the sweep, in the spec that an agent is sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<Row>,
+    /// Its batch's count, in the spec that an agent is sent. A setup that failed before it rose is
+    /// tried again.
+    #[serde(default)]
+    pub resumes: u32,
+    pub timeout: Option<Duration>,
+    /// How long a job may print nothing.
+    pub stall_timeout: Option<Duration>,
+    /// How long its batch may have jobs queued and none running before those are cancelled.
+    pub queue_timeout: Option<Duration>,
+    /// How long the machine of a job that has failed is kept from being released as idle.
+    pub keep_on_failure: Option<Duration>,
+    /// How many times a job that fails by itself is run again.
+    #[serde(default)]
+    pub retries: u32,
+    /// The most that its machine may cost an hour.
+    pub max_price: Option<Money>,
+    /// In place of `scheduler.placement`.
+    pub placement: Option<Placement>,
+    /// Whether its machines are released as soon as they are idle, and not kept warm.
+    #[serde(default)]
+    pub release_when_idle: bool,
+}
+
+impl JobSpec {
+    pub const MOST_RETRIES: u32 = 100;
+    pub const LONGEST_KEEP: Duration = Duration::from_hours(24);
+
+    /// A job that needs one CPU and has no working folder.
+    pub fn new(command: Command) -> Self {
+        Self {
+            command,
+            need: Need::default(),
+            provider: None,
+            image: None,
+            env: BTreeMap::new(),
+            host_env: BTreeMap::new(),
+            secrets: BTreeMap::new(),
+            bundle: None,
+            inputs: BTreeMap::new(),
+            setup: None,
+            sweep: Sweep::default(),
+            row: None,
+            resumes: 0,
+            timeout: None,
+            stall_timeout: None,
+            queue_timeout: None,
+            keep_on_failure: None,
+            retries: 0,
+            max_price: None,
+            placement: None,
+            release_when_idle: false,
+        }
+    }
+
+    /// The working folder and the inputs.
+    pub fn content(&self) -> impl Iterator<Item = &Bundle> {
+        self.bundle.iter().chain(self.inputs.values())
+    }
+
+    pub fn allows(&self, provider: &str) -> bool {
+        self.provider.as_ref().is_none_or(|only| only == provider)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// A line for the shell.
+    Shell(String),
+    /// A program and its arguments, which no shell sees.
+    Argv(Vec<String>),
+}
+
+impl Command {
+    /// One argument is a shell line; several are a program and its arguments.
+    pub fn of(arguments: Vec<String>) -> Self {
+        <[String; 1]>::try_from(arguments).map_or_else(Self::Argv, |[line]| Self::Shell(line))
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shell(line) => f.write_str(line),
+            Self::Argv(words) => {
+                let quoted = shlex::try_join(words.iter().map(String::as_str));
+                f.write_str(&quoted.unwrap_or_else(|_| words.join(" ")))
+            }
+        }
+    }
+}
+
+/// An object that is named by its content.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Bundle {
+    /// In lower-case hexadecimal.
+    pub sha256: String,
+    pub bytes: u64,
+}
