@@ -51,6 +51,8 @@ struct Agent<'a> {
     deliveries: Deliveries,
     running: HashMap<AttemptId, Running>,
     kept: Kept,
+    /// Whether it stays only for what it keeps.
+    is_adjourned: bool,
     tasks: JoinSet<Report>,
     /// Told when there is more of a log or a checkpoint to send, or something to fetch.
     written: Arc<Notify>,
@@ -90,6 +92,7 @@ impl Running {
 }
 
 struct Connection {
+    transfers_told_at: Instant,
     outlet: Outlet,
     is_welcomed: bool,
     told: Capacity,
@@ -123,6 +126,7 @@ impl<'a> Agent<'a> {
             deliveries,
             running: HashMap::new(),
             kept: Kept::default(),
+            is_adjourned: false,
             tasks: JoinSet::new(),
             written,
             connection: None,
@@ -139,6 +143,7 @@ impl<'a> Agent<'a> {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             self.tell_activities();
+            self.tell_transfers();
             self.send_what_is_due();
             if self.has_left() {
                 return Break(());
@@ -199,7 +204,13 @@ impl<'a> Agent<'a> {
         let identity = self.endpoint.identity();
         outlet.send(&ToCoordinator::Hello { version: wire::VERSION, identity, greeting });
         let told_at = Some(Instant::now());
-        self.connection = Some(Connection { outlet, is_welcomed: false, told, told_at });
+        self.connection = Some(Connection {
+            outlet,
+            is_welcomed: false,
+            told,
+            told_at,
+            transfers_told_at: Instant::now(),
+        });
     }
 
     fn hang_up(&mut self) {
@@ -214,7 +225,7 @@ impl<'a> Agent<'a> {
                 if let Some(connection) = &mut self.connection {
                     connection.is_welcomed = true;
                 }
-                self.absence = None;
+                (self.absence, self.is_adjourned) = (None, false);
                 self.funds.set(None);
                 self.deliveries.resume(&received);
             }
@@ -233,6 +244,10 @@ impl<'a> Agent<'a> {
                 tracing::info!("dismissed: {reason}");
                 self.workdirs.discard_prepared();
                 return Break(());
+            }
+            ToAgent::Adjourn => {
+                self.workdirs.discard_prepared();
+                self.is_adjourned = true;
             }
             ToAgent::Funded { funding } => self.funds.set(funding),
             ToAgent::Heartbeat | ToAgent::Unknown => {}

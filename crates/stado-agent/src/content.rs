@@ -63,6 +63,7 @@ impl Content {
                 manifest.parts().filter(|it| **it != bundle).cloned().collect();
             let holds: Vec<_> = parts.iter().map(|part| content.hold(part)).collect();
             let missing = parts.iter().filter(|part| !content.path(part).exists());
+            content.downloads.expect(missing.clone());
             content.make_room(missing.map(|part| part.bytes).sum::<u64>() + manifest.packed_bytes);
             Ok((manifest, parts, holds))
         })

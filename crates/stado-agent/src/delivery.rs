@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream, ToCoordinator};
-use stado_model::{AttemptId, Outcome, Report};
+use stado_model::{AttemptId, Outcome, Report, Transfer};
 
 use crate::checkpoint::Outbox;
 use crate::folder::{AttemptFiles, Note};
@@ -87,6 +87,14 @@ impl Deliveries {
 
     pub fn has_results(&self) -> bool {
         self.held.values().any(|delivery| delivery.report.is_some())
+    }
+
+    /// The outputs that are on their way back.
+    pub fn transfers(&self) -> impl Iterator<Item = (AttemptId, Transfer)> {
+        self.held.iter().filter_map(|(id, Delivery { report, sent, .. })| {
+            let (done_bytes, total_bytes) = ((*sent)?.output_bytes, report.as_ref()?.output_bytes);
+            Some((*id, Transfer { done_bytes, total_bytes }))
+        })
     }
 
     /// Goes on from what a welcome says. An attempt that it leaves out is not wanted.

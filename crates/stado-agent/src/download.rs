@@ -43,6 +43,8 @@ pub struct Downloads {
 struct State {
     transfers: HashMap<Bundle, Transfer>,
     checkpoints: HashMap<Bundle, Weak<Download>>,
+    /// How much has come of each bundle that the present jobs lacked.
+    progress: HashMap<Bundle, u64>,
 }
 
 struct Transfer {
@@ -108,6 +110,22 @@ impl Downloads {
         !self.state().transfers.is_empty()
     }
 
+    /// Counts bundles in the [progress](Self::progress) before their turn comes.
+    pub fn expect<'a>(&self, bundles: impl Iterator<Item = &'a Bundle>) {
+        let progress = &mut self.state().progress;
+        bundles.for_each(|bundle| _ = progress.entry(bundle.clone()).or_default());
+    }
+
+    pub fn progress(&self) -> stado_model::Transfer {
+        let progress = &self.state().progress;
+        let total_bytes = progress.keys().map(|bundle| bundle.bytes).fold(0, u64::saturating_add);
+        stado_model::Transfer { done_bytes: progress.values().sum(), total_bytes }
+    }
+
+    pub fn forget_progress(&self) {
+        self.state().progress.clear();
+    }
+
     /// A bundle that is already on its way goes where it was going.
     pub fn fetch(&self, bundle: &Bundle, contents: Contents, to: Destination) -> Arc<Download> {
         let mut state = self.state();
@@ -138,6 +156,7 @@ impl Downloads {
 
     pub fn receive(&self, bundle: &Bundle, offset: u64, bytes: &[u8]) -> Result<(), OutOfPlace> {
         let mut state = self.state();
+        let state = &mut *state;
         let Some(transfer) = state.transfers.get_mut(bundle) else { return Ok(()) };
         if offset != transfer.received.bytes {
             return Err(OutOfPlace);
@@ -150,6 +169,7 @@ impl Downloads {
             transfer.file = Err(error);
         }
         transfer.received.update(bytes);
+        state.progress.insert(bundle.clone(), transfer.received.bytes);
         if transfer.received.bytes >= bundle.bytes
             && let Some(transfer) = state.transfers.remove(bundle)
         {

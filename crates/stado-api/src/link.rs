@@ -14,7 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stado_model::{
     Activity, AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Report,
-    SecretValues,
+    SecretValues, Transfer,
 };
 
 pub const VERSION: u32 = 1;
@@ -56,6 +56,8 @@ pub enum ToCoordinator {
     Fetch { bundle: Bundle, offset: u64 },
     /// Sent when it changes, ahead of the log that follows it.
     Activity { attempt: AttemptId, activity: Activity },
+    /// Sent twice a second at most, while a large one lasts.
+    Transfer { attempt: AttemptId, transfer: Transfer },
     /// Sent after the last chunk of the attempt's log, checkpoint and outputs.
     Finished { attempt: AttemptId, report: Report },
     #[serde(other)]
@@ -117,6 +119,8 @@ pub enum ToAgent {
     Dismiss {
         reason: String,
     },
+    /// The coordinator stops with nothing to do: exit once no failed job's folders are kept.
+    Adjourn,
     Heartbeat,
     #[serde(other)]
     Unknown,

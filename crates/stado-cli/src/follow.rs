@@ -121,7 +121,7 @@ impl<'a, W: Write> Follower<'a, W> {
                 }
                 if stop_at_unfinished && !job.state.is_final() {
                     self.tell_waiting(job.waiting.as_ref()).await;
-                    self.show_progress(&status).await;
+                    self.show_progress(job, &status).await;
                     return Ok(false);
                 }
                 self.next_index = job.id.index + 1;
@@ -246,11 +246,13 @@ impl<'a, W: Write> Follower<'a, W> {
         self.note(step);
     }
 
-    async fn show_progress(&mut self, status: &Status) {
+    async fn show_progress(&mut self, job: &JobStatus, status: &Status) {
         // It would be drawn over the part of a line that a job has printed.
         let Some(steps) = self.steps.as_mut().filter(|_| !self.is_mid_line) else { return };
         let is_before_output = status.counts.running == 0 || self.stage <= Some(Stage::Uploading);
-        if status.counts.total() > 1 {
+        if let Some((what, transfer)) = status::transfer_of(job) {
+            self.progress.transfer(what, transfer);
+        } else if status.counts.total() > 1 {
             self.progress.show(status.counts);
         } else if is_before_output && io::stderr().is_terminal() {
             self.progress.spin(format!("in this step, {} so far", steps.cost(self.session).await));

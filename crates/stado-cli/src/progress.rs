@@ -1,15 +1,18 @@
-//! How far a sweep has come, as a bar on standard error where that is a terminal.
+//! Bars on standard error, where that is a terminal: for a sweep, a step or a transfer.
 
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use stado_model::Counts;
+use stado_model::{Counts, Transfer};
 
-const TEMPLATE: &str = "[{bar:24}] {pos}/{len} {elapsed_precise} {wide_msg}";
+const JOBS: &str = "[{bar:24}] {pos}/{len} {elapsed_precise} {wide_msg}";
+const STEP: &str = "{spinner} {elapsed} {wide_msg}";
+const BYTES: &str = "{prefix} [{bar:24}] {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}";
 
 /// Dropping it clears the bar.
 pub struct Progress {
-    bar: Option<ProgressBar>,
+    /// With its template.
+    bar: Option<(&'static str, ProgressBar)>,
     began: Instant,
 }
 
@@ -22,36 +25,62 @@ impl Progress {
         if counts.total() < 2 {
             return;
         }
-        let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template(TEMPLATE);
-            let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-            ProgressBar::with_draw_target(Some(counts.total()), ProgressDrawTarget::stderr())
-                .with_style(style.progress_chars("=> "))
-                .with_position(counts.total() - counts.unfinished())
-                .with_elapsed(self.began.elapsed())
-                .with_finish(ProgressFinish::AndClear)
-        });
+        let (done, elapsed) = (counts.total() - counts.unfinished(), self.began.elapsed());
+        let bar = self.drawn_as(JOBS, |bar| bar.with_position(done).with_elapsed(elapsed));
         bar.set_message(counts.to_string());
-        bar.set_position(counts.total() - counts.unfinished());
-        // The next call may be seconds away, so this one must not be skipped as too soon.
-        bar.force_draw();
+        advance(bar, done, counts.total());
     }
 
     /// For a single job that has yet to print: how long its present step has taken, and `message`.
     pub fn spin(&mut self, message: String) {
-        let spinner = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
-            let spinner = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
-                .with_finish(ProgressFinish::AndClear);
+        let start = |spinner: ProgressBar| {
             spinner.enable_steady_tick(Duration::from_millis(200));
             spinner
-        });
-        spinner.set_message(message);
+        };
+        self.drawn_as(STEP, start).set_message(message);
     }
 
-    /// Makes way for other output, until the next [`show`](Self::show).
+    pub fn transfer(&mut self, what: &'static str, Transfer { done_bytes, total_bytes }: Transfer) {
+        let bar = self.drawn_as(BYTES, |bar| bar.with_position(done_bytes));
+        bar.set_prefix(what);
+        advance(bar, done_bytes, total_bytes);
+    }
+
+    /// Makes way for other output, until the next bar.
     pub fn clear(&mut self) {
         self.bar = None;
     }
+
+    fn drawn_as(
+        &mut self,
+        template: &'static str,
+        start: impl FnOnce(ProgressBar) -> ProgressBar,
+    ) -> &ProgressBar {
+        self.bar.take_if(|(drawn, _)| *drawn != template);
+        &self.bar.get_or_insert_with(|| (template, start(new_bar(template)))).1
+    }
+}
+
+/// For a transfer that this process makes. Dropping it clears it.
+pub fn of_bytes(what: String, total: u64) -> ProgressBar {
+    if total < Transfer::WORTH_SHOWING {
+        return ProgressBar::hidden();
+    }
+    let bar = new_bar(BYTES).with_prefix(what);
+    bar.set_length(total);
+    bar
+}
+
+fn new_bar(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template);
+    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+fn advance(bar: &ProgressBar, done: u64, total: u64) {
+    bar.set_length(total);
+    bar.set_position(done);
+    // The next call may be seconds away, so this one must not be skipped as too soon.
+    bar.force_draw();
 }

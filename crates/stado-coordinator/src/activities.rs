@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use stado_model::{Activity, AttemptId};
+use stado_model::{Activity, AttemptId, Stage};
 
 /// Whoever follows a log may have yet to see the last stage of an attempt that has just ended.
 const MOST_RETIRED: usize = 64;
@@ -18,15 +18,18 @@ struct Told {
 }
 
 impl Activities {
-    pub fn note(&self, attempt: AttemptId, activity: Activity) {
-        self.told().live.insert(attempt, activity);
+    pub fn note(&self, attempt: AttemptId, change: impl FnOnce(&mut Activity)) {
+        // An agent tells of every earlier stage, so one that tells only of a transfer has run.
+        let unheard_of = || Activity { stage: Stage::Running, ..Activity::default() };
+        change(self.told().live.entry(attempt).or_insert_with(unheard_of));
     }
 
     /// The attempt has ended or its agent is away, so its figures are no longer true.
     pub fn retire(&self, attempt: AttemptId) {
         let mut told = self.told();
         if let Some(activity) = told.live.remove(&attempt) {
-            told.retired.push_front((attempt, Activity { gpus: Vec::new(), ..activity }));
+            told.retired
+                .push_front((attempt, Activity { gpus: Vec::new(), transfer: None, ..activity }));
             told.retired.truncate(MOST_RETIRED);
         }
     }

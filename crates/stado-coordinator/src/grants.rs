@@ -133,9 +133,8 @@ impl Grants {
         Ok(())
     }
 
-    pub fn note(&self, attempt: AttemptId, activity: Activity) {
-        if self.if_open(attempt, |_| self.hub.records.activities.note(attempt, activity)).is_some()
-        {
+    pub fn note(&self, attempt: AttemptId, change: impl FnOnce(&mut Activity)) {
+        if self.if_open(attempt, |_| self.hub.records.activities.note(attempt, change)).is_some() {
             self.hub.note_change();
         }
     }

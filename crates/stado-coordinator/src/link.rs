@@ -110,7 +110,11 @@ impl Link {
                         continue;
                     }
                     ToCoordinator::Activity { attempt, activity } => {
-                        self.grants.note(attempt, activity);
+                        self.grants.note(attempt, |told| *told = activity);
+                        continue;
+                    }
+                    ToCoordinator::Transfer { attempt, transfer } => {
+                        self.grants.note(attempt, |told| told.transfer = Some(transfer));
                         continue;
                     }
                     ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
@@ -148,7 +152,7 @@ impl Link {
                     if orders.is_empty() {
                         sink.flush().await.map_err(io::Error::other)?;
                     }
-                    if let ToAgent::Dismiss { .. } = message {
+                    if let ToAgent::Dismiss { .. } | ToAgent::Adjourn = message {
                         return sink.flush().await.map_err(io::Error::other);
                     }
                 }
@@ -238,6 +242,7 @@ impl Link {
             Some(Order::Stop(attempt)) => ToAgent::Stop { attempt },
             Some(Order::Discard(batch)) => ToAgent::Discard { batch },
             Some(Order::Funded(funding)) => ToAgent::Funded { funding },
+            Some(Order::Adjourn) => ToAgent::Adjourn,
             Some(Order::Dismiss(reason)) => ToAgent::Dismiss { reason },
             Some(Order::HangUp) | None => return Ok(None),
         }))

@@ -66,7 +66,7 @@ impl Runtime {
         }
         if self.engine.is_idle() {
             for link in self.links.values() {
-                let _ = link.send(Order::Dismiss("the coordinator has stopped".to_owned()));
+                let _ = link.send(Order::Adjourn);
             }
         }
         Ok(())

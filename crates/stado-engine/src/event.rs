@@ -182,6 +182,8 @@ pub enum Order {
     Funded(Option<Funding>),
     /// Its machine is released or unknown: it is to stop everything and exit.
     Dismiss(String),
+    /// The coordinator stops with nothing to do.
+    Adjourn,
     /// The connection is closed without a word, and the agent may try again.
     HangUp,
 }

@@ -10,6 +10,20 @@ pub struct Activity {
     /// Where in its log this stage begins.
     pub log_offset: u64,
     pub gpus: Vec<GpuUse>,
+    /// Of its files to the machine, or once it is running, of its outputs back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Transfer>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl Transfer {
+    /// Less is over before its progress could be read.
+    pub const WORTH_SHOWING: u64 = 4 << 20;
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

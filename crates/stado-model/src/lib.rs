@@ -26,7 +26,7 @@ mod spec;
 mod spending;
 mod sweep;
 
-pub use activity::{Activity, GpuUse, Stage};
+pub use activity::{Activity, GpuUse, Stage, Transfer};
 pub use attempt::{Attempt, Outcome, Report};
 pub use batch::{Batch, IndexRange};
 pub use capacity::{Capacity, CapacityRecord, Device, Greeting};

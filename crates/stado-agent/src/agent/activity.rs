@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use stado_api::link::ToCoordinator;
-use stado_model::{Activity, Device, GpuUse, Stage};
+use stado_model::{Activity, Device, GpuUse, Stage, Transfer};
+use tokio::time::Instant;
 
-use super::{Agent, Running};
+use super::{Agent, Connection, Running};
 
 const WORTH_TELLING: Duration = Duration::from_millis(500);
 
@@ -23,6 +24,28 @@ impl Agent<'_> {
             }
         }
     }
+
+    pub(super) fn tell_transfers(&mut self) {
+        let is_due = |link: &&mut Connection| {
+            link.is_welcomed && link.transfers_told_at.elapsed() >= WORTH_TELLING
+        };
+        let Some(connection) = self.connection.as_mut().filter(is_due) else { return };
+        connection.transfers_told_at = Instant::now();
+        let is_fetching = |job: &Running| job.stage.borrow().0 < Stage::Running;
+        if !self.running.values().any(is_fetching) {
+            self.downloads.forget_progress();
+        }
+        let progress = self.downloads.progress();
+        let waiting = self.running.iter().filter(|(_, job)| job.awaits_download());
+        let transfers = waiting.map(|(id, _)| (*id, progress)).chain(self.deliveries.transfers());
+        for (attempt, transfer) in transfers {
+            if transfer.total_bytes >= Transfer::WORTH_SHOWING
+                && connection.outlet.has_room_for_message()
+            {
+                connection.outlet.send(&ToCoordinator::Transfer { attempt, transfer });
+            }
+        }
+    }
 }
 
 impl Running {
@@ -34,7 +57,12 @@ impl Running {
             || self.began.elapsed() >= WORTH_TELLING;
         let own = devices.iter().filter(|device| self.gpus.contains(&device.index));
         is_of_note
-            .then(|| Activity { stage, log_offset, gpus: own.map(GpuUse::from).collect() })
+            .then(|| Activity {
+                stage,
+                log_offset,
+                gpus: own.map(GpuUse::from).collect(),
+                transfer: None,
+            })
             .filter(|activity| self.told.as_ref() != Some(activity))
     }
 }

@@ -82,7 +82,9 @@ impl Agent<'_> {
     /// A result that cannot be delivered stays on disk for the agent's next run.
     pub(super) fn has_left(&mut self) -> bool {
         let is_welcomed = self.is_welcomed();
-        let Some(leaving) = &mut self.leaving else { return false };
+        let Some(leaving) = &mut self.leaving else {
+            return self.is_adjourned && self.kept.is_empty();
+        };
         if is_welcomed {
             leaving.connected_at = Instant::now();
         }

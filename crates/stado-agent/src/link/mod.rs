@@ -4,6 +4,7 @@ mod endpoint;
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use stado_api::link::{self, Chunk, ToAgent, ToCoordinator};
@@ -166,11 +167,13 @@ async fn read(mut stream: SplitStream<Socket>, events: &mpsc::Sender<Event>) -> 
             Ok(Some(Err(error))) => return error.to_string(),
             Err(_) => return "it has gone silent".to_owned(),
         };
-        let is_last = matches!(event, Event::Message(ToAgent::Dismiss { .. }));
+        // The hang-up that follows either is no trouble to an agent that has left by then.
+        let quiet_for = match event {
+            Event::Message(ToAgent::Dismiss { .. }) => Some(Duration::MAX),
+            Event::Message(ToAgent::Adjourn) => Some(Duration::from_secs(1)),
+            _ => None,
+        };
         let _ = events.send(event).await;
-        if is_last {
-            // The hang-up that follows a dismissal is no trouble, and no reason to dial again.
-            return std::future::pending().await;
-        }
+        OptionFuture::from(quiet_for.map(sleep)).await;
     }
 }

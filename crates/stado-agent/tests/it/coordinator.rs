@@ -170,7 +170,7 @@ impl Link {
                 assert_eq!(report.output_bytes, kept.outputs.len() as u64);
                 assert_eq!(kept.outcome.replace(report.outcome), None, "a result came twice");
             }
-            ToCoordinator::Activity { .. } => {}
+            ToCoordinator::Activity { .. } | ToCoordinator::Transfer { .. } => {}
             ToCoordinator::Hello { .. } | ToCoordinator::Unknown => panic!("an unexpected message"),
         }
     }

@@ -6,18 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
-use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar};
 use stado_api::archive::{self, ArchiveError, Listing};
 use stado_coordinator::{Session, Watcher};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec};
 
 use super::credentials::refused;
-use crate::output;
-
-const TEMPLATE: &str = "{prefix} [{bar:24}] {bytes}/{total_bytes} {bytes_per_sec} {wide_msg}";
-/// Less is sent before a bar could be read.
-const WORTH_A_BAR: u64 = 4 << 20;
+use crate::{output, progress};
 
 #[derive(Clone)]
 pub struct Input {
@@ -135,16 +131,7 @@ async fn upload(session: &Session, listing: Listing, what: &str, root: &Path) ->
             "Left out {file}, which may hold secrets; pass values with --secret."
         ));
     }
-    let bytes = listing.bytes();
-    let target = if bytes < WORTH_A_BAR {
-        ProgressDrawTarget::hidden()
-    } else {
-        ProgressDrawTarget::stderr()
-    };
-    let style = ProgressStyle::with_template(TEMPLATE);
-    let bar = ProgressBar::with_draw_target(Some(bytes), target)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "))
-        .with_prefix(format!("Sending the {what}"));
+    let bar = progress::of_bytes(format!("Sending the {what}"), listing.bytes());
     let watcher = Bar { bar: bar.clone(), read: AtomicU64::new(0) };
     let uploaded = session.upload(listing, Arc::new(watcher)).await;
     bar.finish_and_clear();

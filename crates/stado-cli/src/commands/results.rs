@@ -11,7 +11,7 @@ use stado_model::{AttemptId, IndexRange, Target};
 
 use super::{index, status};
 use crate::context::Context;
-use crate::output;
+use crate::{output, progress};
 
 #[derive(Args)]
 pub struct Command {
@@ -87,7 +87,8 @@ pub async fn fetch(
     let folder_of = |job: &JobStatus| job.origin.to_string();
     let cannot_write = || format!("cannot write in {}", dir.display());
     make_folder(dir)?;
-    let mut files = 0;
+    let total = status.jobs.iter().filter_map(outputs_of).map(|(_, bytes)| bytes).sum();
+    let (mut files, bar) = (0, progress::of_bytes("Fetching the outputs".to_owned(), total));
     for job in &status.jobs {
         let Some((attempt, bytes)) = outputs_of(job) else { continue };
         // Beside its destination, since the temporary folder may be far smaller.
@@ -98,6 +99,7 @@ pub async fn fetch(
             ensure!(!part.is_empty(), "the outputs of {} are no longer in the store", attempt.job);
             download.write_all(&part).with_context(cannot_write)?;
             offset += part.len() as u64;
+            bar.inc(part.len() as u64);
         }
         let folder = if is_sweep { dir.join(folder_of(job)) } else { dir.to_owned() };
         files += archive::unpack_outputs(download.path(), &folder)?;

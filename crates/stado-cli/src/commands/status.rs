@@ -1,9 +1,10 @@
 use anyhow::Result;
 use clap::Args;
+use indicatif::HumanBytes;
 use jiff::Timestamp;
 use stado_api::{BatchStatus, JobStatus, Page, Status};
 use stado_coordinator::Session;
-use stado_model::{GpuUse, Stage, Target};
+use stado_model::{GpuUse, Stage, Target, Transfer};
 
 use super::failed;
 use crate::context::Context;
@@ -162,9 +163,13 @@ fn jobs(status: &Status) -> Vec<String> {
     let rows = status.jobs.iter().map(|job| {
         [
             job.id.to_string(),
-            match job.stage.filter(|stage| *stage != Stage::Running) {
-                Some(stage) => format!("running ({})", output::word(&stage)),
-                None => job.state.word().to_owned(),
+            match (transfer_of(job), job.stage.filter(|stage| *stage != Stage::Running)) {
+                (Some((what, Transfer { done_bytes, total_bytes })), _) => {
+                    let (done, total) = (HumanBytes(done_bytes), HumanBytes(total_bytes));
+                    format!("running ({what}, {done} of {total})")
+                }
+                (None, Some(stage)) => format!("running ({})", output::word(&stage)),
+                (None, None) => job.state.word().to_owned(),
             },
             job.attempts.to_string(),
             or_dash(job.provider.as_ref()),
@@ -187,6 +192,13 @@ fn jobs(status: &Status) -> Vec<String> {
     let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
     let waiting = waiting(status).filter(|_| status.counts.queued > 0);
     [Some(table), more, waiting].into_iter().flatten().collect()
+}
+
+/// What is crossing between the coordinator and the job's machine, if it is large.
+pub fn transfer_of(job: &JobStatus) -> Option<(&'static str, Transfer)> {
+    let activity = job.history.last()?.activity.as_ref()?;
+    let what = if activity.stage == Stage::Running { "returning outputs" } else { "uploading" };
+    Some((what, activity.transfer.filter(|it| it.done_bytes < it.total_bytes)?))
 }
 
 /// A row for each GPU of a job that runs.

@@ -186,6 +186,22 @@ impl Drop for Running {
     }
 }
 
+/// A stopped process, which goes on when this is dropped, also by a failing test.
+pub struct Frozen(Pid);
+
+impl Frozen {
+    pub fn new(pid: Pid) -> Self {
+        kill_process(pid, Signal::STOP).unwrap();
+        Self(pid)
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::CONT);
+    }
+}
+
 impl Finished {
     #[track_caller]
     pub fn success(self) -> Self {

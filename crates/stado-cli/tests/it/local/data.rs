@@ -1,9 +1,10 @@
 //! `--input`, the cache folder, and what `submit` sends and leaves out.
 
 use std::fs::{self, File};
+use std::time::Duration;
 
 use super::{local, read, shared, write};
-use crate::support::{Stado, assert_contains, write_noise};
+use crate::support::{Frozen, Stado, assert_contains, wait_until, write_noise};
 
 fn stored_bytes(stado: &Stado) -> u64 {
     let parts = fs::read_dir(stado.home().join("store/bundles")).unwrap();
@@ -126,4 +127,26 @@ fn an_input_that_cannot_be_sent_is_refused_with_the_cause() {
         assert_contains(&refused.stderr, cause);
     }
     assert_eq!(stado.json(&["status"])["counts"]["queued"], 0);
+}
+
+#[test]
+fn status_shows_how_far_an_input_and_the_outputs_have_come() {
+    let stado = local();
+    write_noise(&shared(&stado, "data"), 40, 1);
+    stado.run(&["run", "--", "true"]).success();
+    let agent = stado.agent_pid().unwrap();
+    let mut frozen = Some(Frozen::new(agent));
+    let line = "head -c 40M /dev/urandom >$STADO_OUTPUT_DIR/noise";
+    stado.run(&["submit", "--input=data=../data", "--", line]).success();
+    for what in ["uploading", "returning outputs"] {
+        wait_until(what, || {
+            // The agent runs only for moments, so that no transfer is over too soon.
+            frozen = None;
+            std::thread::sleep(Duration::from_millis(5));
+            frozen = Some(Frozen::new(agent));
+            std::thread::sleep(Duration::from_millis(50));
+            let shown = stado.run(&["status", "b2"]).stdout;
+            shown.contains(&format!("running ({what}, ")) && shown.contains(" of 40.00 MiB)")
+        });
+    }
 }

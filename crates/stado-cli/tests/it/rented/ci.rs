@@ -115,8 +115,11 @@ fn sigterm_releases_a_machine_whose_launch_is_in_flight() {
 #[ignore = "needs root, unshare, ip and curl"]
 fn a_job_that_ignores_sigterm_loses_its_machine_unless_another_batch_runs_there() {
     let Some(rig) = Rig::booting() else { return };
+    // Nothing may wait for a tick.
+    rig.set("coordinator.tick", "1h");
+    rig.stado.json(&["quota", "set", "lambda", "nvidia-tesla-v100-16gb", "--total", "8"]);
     let start = || {
-        let run = run_rm(&rig, &[], STUBBORN_JOB);
+        let run = rig.stado.spawn(&["run", "--rm", "--gpu=v100", "--", STUBBORN_JOB]);
         wait_until("the job starts", || run.stdout().contains("started\n"));
         run
     };
@@ -128,7 +131,7 @@ fn a_job_that_ignores_sigterm_loses_its_machine_unless_another_batch_runs_there(
     assert_eq!(rig.job("b1")["state"], "cancelled");
 
     let run = start();
-    let other = rig.stado.spawn(&["run", "--", HELD_JOB]);
+    let other = rig.stado.spawn(&["run", "--gpu=v100", "--", HELD_JOB]);
     wait_until("the other job starts", || other.stdout().contains("started\n"));
     assert_eq!(rig.job("b3")["machine"], rig.job("b2")["machine"]);
     for signal in [Signal::INT, Signal::TERM] {

@@ -18,7 +18,6 @@ fn a_failed_jobs_machine_is_kept_even_under_rm_and_ssh_enters_the_job_as_root() 
     let run = rig.stado.spawn(&[&["run"], &flags[..], &["--", "echo boom; exit 3"]].concat());
     let run = run.finish();
     assert_eq!(run.code, Some(3), "{run:?}");
-    println!("{}", run.stderr);
     let name = rig.machine(0).instance().name.clone();
     let mut rest = run.stderr.as_str();
     for step in [

@@ -5,10 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use conformance::isolation::Network;
-use rustix::process::{Pid, Signal, kill_process};
 
 use super::rig::{HELD_JOB, Rig, let_go};
-use crate::support::{assert_contains, wait_until};
+use crate::support::{Frozen, assert_contains, wait_until};
 
 /// Leaves a stub as the only program that the coordinator can find. `$0.log` is its to write.
 fn with_inhibitor(script: &str) -> (Rig, impl Fn() -> String + use<>) {
@@ -78,18 +77,8 @@ fn leaving_says_what_goes_on_billing_and_which_machines_can_end_themselves() {
         let price = rig.stado.json(&["status"])["machines"][0]["usd_per_hour"].as_f64().unwrap();
         rig.stado.json(&["queue", "pause"]);
         let said = rig.stado.run(&["submit", "--vram", "24", "--", "true"]).success().stderr;
-        println!("{said}");
         assert_contains(&said, &format!("1 machine would go on billing ${price:.2} an hour"));
         assert_contains(&said, &format!("at {}, ${price:.2} an hour: {end}", rig.descriptor.id));
-    }
-}
-
-/// A stopped process, which goes on when this is dropped, also by a failing test.
-struct Frozen(Pid);
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::CONT);
     }
 }
 
@@ -106,8 +95,7 @@ fn a_result_that_came_during_a_long_sleep_arrives_once_and_its_machine_is_releas
         rig.start(&format!("{HELD_JOB}; echo ran | tee -a /var/tmp/runs >$STADO_OUTPUT_DIR/it"));
     let (machine, coordinator) = (rig.machine(0), rig.stado.coordinator_pid().unwrap());
 
-    kill_process(coordinator, Signal::STOP).unwrap();
-    let frozen = Frozen(coordinator);
+    let frozen = Frozen::new(coordinator);
     let_go(&machine);
     // The link's 35 seconds of silence, and then the time after which it counts as abandoned.
     std::thread::sleep(Duration::from_secs(35 + 10 + 3));

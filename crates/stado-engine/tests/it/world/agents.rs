@@ -295,7 +295,7 @@ impl World {
             Order::Forget(attempt) => drop(agent.held.remove(&attempt)),
             Order::Discard(batch) => drop(agent.batches.remove(&batch)),
             Order::Funded(funding) => agent.funding = funding.map(|funding| (now, funding)),
-            Order::Dismiss(_) => self.kill_agent(index),
+            Order::Dismiss(_) | Order::Adjourn => self.kill_agent(index),
             Order::HangUp => {
                 self.hang_up(index);
                 self.deliver(Event::Disconnected { link });
