@@ -70,18 +70,9 @@ impl Job {
         gpus: Gpus,
     ) -> Report {
         log.hide(&self.secrets);
-        let setup = workdir.setup.clone();
-        let ready = tokio::select! {
-            biased;
-            () = self.told_to_end() => Err(Outcome::Cancelled),
-            ready = workdir.ready() => ready.map_err(Outcome::Broke),
-        };
-        let folder = ready.as_ref().ok().copied();
-        let ready = match ready {
-            Ok(dir) => self.set_up(setup, dir, &mut log, &children).await.map(|()| dir),
-            unready => unready,
-        };
-        let ready = match ready {
+        let (folder, prepared) = self.prepare(&mut workdir, &mut log, &children).await;
+        let folder = folder.as_deref();
+        let ready = match prepared.and(folder.ok_or(Outcome::Cancelled)) {
             Ok(workdir) => tokio::select! {
                 biased;
                 () = self.told_to_end() => Err(Outcome::Cancelled),

@@ -1,31 +1,60 @@
 //! A batch's setup, run by the first of its jobs to reach this machine while the others wait.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures_util::future::{OptionFuture, join};
 use stado_model::{Command, JobSpec, Outcome, Stage};
 
 use super::{Job, Log};
 use crate::prepared::{Progress, Setup};
 use crate::process::Children;
+use crate::workdir::Workdir;
 
 impl Job {
-    /// Returns once the job may start, or else with its outcome.
-    pub(super) async fn set_up(
+    /// Returns the working folder, if it was made, and whether the job may start in it.
+    pub(super) async fn prepare(
         &mut self,
-        setup: Option<Arc<Setup>>,
+        workdir: &mut Workdir,
+        log: &mut Log,
+        children: &Children,
+    ) -> (Option<PathBuf>, Result<(), Outcome>) {
+        let setup = workdir.setup.clone();
+        // Jobs line up as they start, so the setup prints in the log that is being watched.
+        let turn = OptionFuture::from(setup.as_ref().map(|setup| setup.turn.lock()));
+        let made = async {
+            let made = workdir.ready().await.map(Path::to_owned);
+            setup.iter().filter(|_| made.is_ok()).for_each(|_| log.begin(Stage::Setup));
+            made
+        };
+        let (made, progress) = tokio::select! {
+            biased;
+            () = self.told_to_end() => return (None, Err(Outcome::Cancelled)),
+            both = join(made, turn) => both,
+        };
+        let folder = match made {
+            Ok(folder) => folder,
+            Err(reason) => return (None, Err(Outcome::Broke(reason))),
+        };
+        let outcome = match setup.as_deref().zip(progress) {
+            Some((setup, mut progress)) => {
+                self.set_up(setup, &mut progress, &folder, log, children).await
+            }
+            None => Ok(()),
+        };
+        (Some(folder), outcome)
+    }
+
+    async fn set_up(
+        &mut self,
+        setup: &Setup,
+        progress: &mut Progress,
         workdir: &Path,
         log: &mut Log,
         children: &Children,
     ) -> Result<(), Outcome> {
-        let (Some(setup), Some(line)) = (setup, self.spec.setup.clone()) else { return Ok(()) };
-        log.begin(Stage::Setup);
-        let mut progress = tokio::select! {
-            biased;
-            () = self.told_to_end() => return Err(Outcome::Cancelled),
-            progress = setup.turn.lock() => progress,
-        };
+        let Some(line) = self.spec.setup.clone() else { return Ok(()) };
         match &*progress {
             Progress::Done => return Ok(()),
             // Only a retry or a resumed batch tries again, for a setup that can recover.

@@ -110,6 +110,7 @@ pub(super) async fn put_table(
 async fn prepare(owner: &Owner, request: &mut SubmitRequest) -> Result<Vec<String>> {
     let checked = well_formed(&request.spec).and_then(|()| bounds::submission(request));
     checked.map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
+    share_cores(request);
     let mut settings = owner.settings.lock().await;
     settings.reload().await;
     if let Some(problem) = &settings.profile_error {
@@ -128,6 +129,13 @@ async fn prepare(owner: &Owner, request: &mut SubmitRequest) -> Result<Vec<Strin
     let secrets = owner.hub.boot.borrow().job_secrets.clone();
     warnings.extend(job_secrets::accept(&secrets, &mut request.spec, &request.secrets).await?);
     Ok(warnings)
+}
+
+/// Jobs that are packed onto cores must not each start a thread for every core, as OpenMP would.
+fn share_cores(SubmitRequest { spec, range, .. }: &mut SubmitRequest) {
+    if range.count() > 1 && spec.need.gpu.is_none() {
+        spec.env.entry("OMP_NUM_THREADS".to_owned()).or_insert_with(|| spec.need.cpus.to_string());
+    }
 }
 
 fn difference(expected: &ClientProfile, actual: &Profile) -> Option<String> {

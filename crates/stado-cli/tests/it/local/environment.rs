@@ -99,3 +99,16 @@ fn an_agent_started_by_hand_hands_on_no_credential_either() {
     stado.run(&["coordinator", "stop"]).success();
     assert_contains(&agent.finish().success().stderr, "dismissed");
 }
+
+#[test]
+fn a_sweep_without_gpus_starts_as_many_threads_as_it_has_cpus_unless_it_says_otherwise() {
+    let stado = local();
+    for (flags, threads) in [
+        (&["--array=1-2"][..], "1\n1\n"),
+        (&["--array=1-2", "--env=OMP_NUM_THREADS=7"], "7\n7\n"),
+        (&[], "unset\n"),
+    ] {
+        let run = stado.run(&[&["run"], flags, &["--", "echo ${OMP_NUM_THREADS-unset}"]].concat());
+        assert_eq!(run.success().stdout, threads);
+    }
+}

@@ -32,6 +32,7 @@ fn a_setup_runs_once_before_any_job_with_the_batchs_variables() {
     let log = run.success().stdout;
     let (own, others): (Vec<_>, Vec<_>) = log.lines().partition(|line| *line == "made");
     assert_eq!((own.len(), others.len(), setups(&stado)), (4, 1, 1), "{log}");
+    assert!(logs(&stado, "b1.1").starts_with("setup "), "{log}");
     assert!(others[0].starts_with("setup a ") && others[0].ends_with(" none"), "{log}");
     assert!(!log.contains("secret value") && others[0] != "setup a none", "{log}");
 
