@@ -26,7 +26,8 @@ impl Progress {
             return;
         }
         let (done, elapsed) = (counts.total() - counts.unfinished(), self.began.elapsed());
-        let bar = self.drawn_as(JOBS, |bar| bar.with_position(done).with_elapsed(elapsed));
+        let bar = self
+            .drawn_as(JOBS, counts.total(), |bar| bar.with_position(done).with_elapsed(elapsed));
         bar.set_message(counts.to_string());
         advance(bar, done, counts.total());
     }
@@ -37,12 +38,16 @@ impl Progress {
             spinner.enable_steady_tick(Duration::from_millis(200));
             spinner
         };
-        self.drawn_as(STEP, start).set_message(message);
+        self.drawn_as(STEP, 0, start).set_message(message);
     }
 
     pub fn transfer(&mut self, what: &'static str, Transfer { done_bytes, total_bytes }: Transfer) {
-        let bar = self.drawn_as(BYTES, |bar| bar.with_position(done_bytes));
-        bar.set_prefix(what);
+        let bar = self.drawn_as(BYTES, total_bytes, |bar| {
+            let bar = bar.with_prefix(what).with_position(done_bytes);
+            // What came before the bar must not count toward its rate.
+            bar.reset_eta();
+            bar
+        });
         advance(bar, done_bytes, total_bytes);
     }
 
@@ -54,10 +59,11 @@ impl Progress {
     fn drawn_as(
         &mut self,
         template: &'static str,
+        length: u64,
         start: impl FnOnce(ProgressBar) -> ProgressBar,
     ) -> &ProgressBar {
         self.bar.take_if(|(drawn, _)| *drawn != template);
-        &self.bar.get_or_insert_with(|| (template, start(new_bar(template)))).1
+        &self.bar.get_or_insert_with(|| (template, start(new_bar(template, length)))).1
     }
 }
 
@@ -66,14 +72,12 @@ pub fn of_bytes(what: String, total: u64) -> ProgressBar {
     if total < Transfer::WORTH_SHOWING {
         return ProgressBar::hidden();
     }
-    let bar = new_bar(BYTES).with_prefix(what);
-    bar.set_length(total);
-    bar
+    new_bar(BYTES, total).with_prefix(what)
 }
 
-fn new_bar(template: &str) -> ProgressBar {
+fn new_bar(template: &str, length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(template);
-    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr())
+    ProgressBar::with_draw_target(Some(length), ProgressDrawTarget::stderr())
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "))
         .with_finish(ProgressFinish::AndClear)
 }

@@ -1,5 +1,6 @@
 //! What one agent may read and write in the object store: the objects of the attempts that it holds.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -105,9 +106,9 @@ impl Grants {
         let mut parts = self.parts.lock().await;
         parts.retain(|root, _| roots.contains(root));
         for root in roots {
-            if !parts.contains_key(&root) {
-                match content::parts_of(&self.hub.records.objects, &root).await {
-                    Ok(named) => drop(parts.insert(root, named.into_iter().collect())),
+            if let Entry::Vacant(unread) = parts.entry(root) {
+                match content::parts_of(&self.hub.records.objects, unread.key()).await {
+                    Ok(named) => _ = unread.insert(named.into_iter().collect()),
                     Err(error) => tracing::warn!("cannot read a manifest: {error}"),
                 }
             }
