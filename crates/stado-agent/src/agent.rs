@@ -246,6 +246,7 @@ impl<'a> Agent<'a> {
                 return Break(());
             }
             ToAgent::Adjourn => {
+                tracing::info!("dismissed: the coordinator stops with nothing to do");
                 self.workdirs.discard_prepared();
                 self.is_adjourned = true;
             }

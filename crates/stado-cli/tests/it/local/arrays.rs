@@ -18,7 +18,8 @@ fn an_array_prints_in_order_and_returns_a_folder_a_job() {
     let run = stado.run(&["run", "--array", "3-22", "--", line]);
     let lines: String = (3..=22).map(|index| format!("{index}\n")).collect();
     assert_eq!((run.code, &run.stdout), (Some(5), &lines));
-    assert_contains(&run.stderr, "==> b1.22 <==\nb1: 19 succeeded, 1 failed");
+    assert_contains(&run.stderr, "==> b1.22 <==\nb1.9 failed (exit code 5) after ");
+    assert_contains(&run.stderr, "Its last lines:\n  9\nb1: 19 succeeded, 1 failed");
     assert_eq!(read(&stado, "stado-results/b1/22/index"), "22");
 
     assert_eq!((logs(&stado, "b1"), logs(&stado, "b1.9")), (lines, "9".to_owned()));
