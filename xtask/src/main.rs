@@ -22,9 +22,10 @@ enum Chore {
 fn main() -> Result<()> {
     match Chore::parse() {
         Chore::Docs => {
-            for page in ["commands", "providers", "settings"] {
+            for file in ["commands.md", "providers.md", "settings.md", "openapi.json"] {
+                let page = file.split('.').next().unwrap_or(file);
                 let text = output(cargo().args(["run", "--quiet", "--", "reference", page]))?;
-                fs::write(root().join(format!("docs/{page}.md")), text)?;
+                fs::write(root().join(format!("docs/{file}")), text)?;
             }
         }
         Chore::Bench => {

@@ -11,6 +11,8 @@ use crate::process::Children;
 
 /// Long enough for a coordinator on this host to restart.
 const SOCKET_PATIENCE: Duration = Duration::from_secs(10);
+/// Long enough for a standby to take over.
+const STANDBY_PATIENCE: Duration = Duration::from_mins(1);
 const RESULT_PATIENCE: Duration = Duration::from_hours(24);
 pub const BETWEEN_RELEASES: Duration = Duration::from_mins(1);
 pub const ABANDONED: &str = "it has been abandoned";
@@ -32,6 +34,10 @@ pub enum Verdict<'a> {
 impl Absence {
     pub fn new() -> Self {
         Self { since: Instant::now(), released_at: None }
+    }
+
+    pub fn is_brief(&self) -> bool {
+        self.since.elapsed() < STANDBY_PATIENCE
     }
 
     pub fn verdict<'a>(

@@ -200,6 +200,7 @@ impl<'a> Agent<'a> {
             attempts: self.deliveries.ids(),
             batches: self.workdirs.batches(),
             host_keys: host::ssh_keys(self.folder.root()),
+            login: wire::own_login(),
         };
         let identity = self.endpoint.identity();
         outlet.send(&ToCoordinator::Hello { version: wire::VERSION, identity, greeting });
@@ -250,6 +251,7 @@ impl<'a> Agent<'a> {
                 self.workdirs.discard_prepared();
                 self.is_adjourned = true;
             }
+            ToAgent::Coordinators { coordinators } => self.endpoint.learn(coordinators),
             ToAgent::Funded { funding } => self.funds.set(funding),
             ToAgent::Heartbeat | ToAgent::Unknown => {}
         }

@@ -1,18 +1,20 @@
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_model::Target;
 use stado_model::ledger::Split;
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CostQuery {
     /// Everything, if none.
     pub id: Option<Target>,
+    #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
     #[serde(default)]
     pub by: Grouping,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Grouping {
     #[default]
@@ -22,9 +24,10 @@ pub enum Grouping {
     Day,
     Job,
     Machine,
+    User,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CostReport {
     #[serde(flatten)]
     pub total: Cost,
@@ -32,7 +35,7 @@ pub struct CostReport {
     pub rows: Vec<CostRow>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CostRow {
     /// None for what no batch, or no job, is charged for.
     pub key: Option<String>,
@@ -40,7 +43,7 @@ pub struct CostRow {
     pub cost: Cost,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Cost {
     pub cost_usd: f64,
     pub usd: Split,

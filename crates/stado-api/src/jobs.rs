@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
 use stado_model::{
@@ -12,7 +13,7 @@ use stado_model::{
 
 use crate::MachineStatus;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SubmitRequest {
     /// Random. Sending the same request again queues nothing more.
     pub request_key: String,
@@ -33,7 +34,7 @@ impl SubmitRequest {
 }
 
 /// For a new batch of the same jobs, under the same limits.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RerunRequest {
     /// As for a submit.
     pub request_key: String,
@@ -47,20 +48,20 @@ pub struct RerunRequest {
 }
 
 /// The settings that a client expects to be in force. The coordinator refuses if they are not.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ClientProfile {
     pub path: PathBuf,
     /// By the setting's path.
     pub overrides: BTreeMap<String, Override>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Override {
     pub variable: String,
     pub value: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
     pub batch: BatchId,
     pub jobs: u32,
@@ -71,7 +72,7 @@ pub struct Submitted {
 }
 
 /// Which of a batch's jobs to report.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Page {
     /// The lowest index.
@@ -85,7 +86,7 @@ impl Page {
 }
 
 /// A job, a batch, or everything with its most recent jobs.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// Of all the jobs asked about, listed or not.
     pub counts: Counts,
@@ -98,7 +99,7 @@ pub struct Status {
     pub providers: Vec<ProviderStatus>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct JobStatus {
     pub id: JobId,
     pub batch: BatchId,
@@ -129,12 +130,14 @@ pub struct JobStatus {
     pub history: Vec<AttemptStatus>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct AttemptStatus {
     pub id: AttemptId,
     pub provider: String,
     pub machine: String,
+    #[schemars(with = "String")]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub reason: Option<String>,
     /// None until it has delivered its result.
@@ -145,16 +148,21 @@ pub struct AttemptStatus {
     pub activity: Option<Activity>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct BatchStatus {
     pub id: BatchId,
+    /// Whose token submitted it; none for the owner.
+    pub user: Option<String>,
     pub command: String,
     /// The names of its grid's variables, in the order given.
     pub parameters: Vec<String>,
     pub indexes: IndexRange,
     /// No job from this index on has been started.
     pub next_index: u32,
+    #[schemars(with = "String")]
     pub submitted_at: Timestamp,
+    #[schemars(with = "Option<String>")]
+    pub ended_at: Option<Timestamp>,
     pub counts: Counts,
     pub waiting: Option<String>,
     pub budget_usd: Option<f64>,
@@ -169,7 +177,7 @@ pub struct BatchStatus {
     pub timed_out: bool,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ProviderStatus {
     pub provider: String,
     pub error: String,

@@ -10,7 +10,10 @@ mod cost;
 mod error;
 mod jobs;
 mod machines;
+mod spend;
 mod text_file;
+mod transport;
+mod users;
 
 pub use client::{Client, ClientError};
 pub use cost::{Cost, CostQuery, CostReport, CostRow, Grouping};
@@ -20,4 +23,7 @@ pub use jobs::{
     RerunRequest, Status, SubmitRequest, Submitted,
 };
 pub use machines::{FleetRequest, MachineStatus, ReleaseRequest, StrayMachine, check_host_name};
+pub use spend::{Spend, SpendPoint, SpendReport, Tally};
 pub use text_file::TextFile;
+pub use transport::OWNER_TOKEN_HEADER;
+pub use users::{Token, TokenMade, TokenRequest, TokenStatus, user_name};

@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stado_model::{
-    Activity, AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Report,
+    Activity, AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Login, Report,
     SecretValues, Transfer,
 };
 
@@ -45,6 +45,12 @@ pub const AGENT_VARIABLES: [&str; 11] = [
     "TMPDIR",
 ];
 
+/// The account that this process runs under.
+pub fn own_login() -> Option<Login> {
+    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(Login { boot_id, uid: rustix::process::geteuid().as_raw() })
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToCoordinator {
@@ -64,7 +70,7 @@ pub enum ToCoordinator {
     Unknown,
 }
 
-/// How a rented machine proves itself. The agent on the coordinator's own socket needs none.
+/// How an agent proves itself. On the coordinator's own socket it need not.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
     pub token: String,
@@ -119,11 +125,31 @@ pub enum ToAgent {
     Dismiss {
         reason: String,
     },
+    /// Where else to try if this link fails. It follows each welcome, and each change.
+    Coordinators {
+        coordinators: Coordinators,
+    },
     /// The coordinator stops with nothing to do: exit once no failed job's folders are kept.
     Adjourn,
     Heartbeat,
     #[serde(other)]
     Unknown,
+}
+
+/// The coordinators that share a database, of which any may be the one that acts.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Coordinators {
+    /// Each a host and port.
+    pub addresses: Vec<String>,
+    /// For the agent of a coordinator's own host, which has no enrolment: the certificate, as
+    /// base64 of its DER form, and a token.
+    pub pass: Option<(String, String)>,
+}
+
+impl std::fmt::Debug for Coordinators {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.addresses.fmt(f)
+    }
 }
 
 /// How much of an attempt's streams the coordinator has. The agent goes on from there.

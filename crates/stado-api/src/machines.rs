@@ -1,4 +1,5 @@
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
 use stado_core::gpu_cloud::{MachineRef, SshAddress};
@@ -7,7 +8,7 @@ use stado_model::{BatchId, MachineId, MachineRecord, Phase};
 use crate::{ApiError, ErrorCode};
 
 /// Our record of a machine.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MachineStatus {
     pub number: MachineId,
     pub name: String,
@@ -20,10 +21,16 @@ pub struct MachineStatus {
     pub usd_per_hour: Option<f64>,
     /// The batch that it was rented for or last served.
     pub batch: Option<BatchId>,
+    /// The one user whose jobs it runs; none for the owner.
+    pub user: Option<String>,
+    #[schemars(with = "String")]
     pub intended_at: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub idle_since: Option<Timestamp>,
     /// For `--keep-on-failure`.
+    #[schemars(with = "Option<String>")]
     pub kept_until: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
     pub released_at: Option<Timestamp>,
     pub release_reason: Option<String>,
     pub trouble: Option<String>,
@@ -33,6 +40,7 @@ impl From<MachineRecord> for MachineStatus {
     fn from(record: MachineRecord) -> Self {
         Self {
             number: record.id,
+            user: record.user().map(str::to_owned),
             name: record.name,
             provider: record.provider,
             id: record.reference.map(|reference| reference.id),
@@ -51,7 +59,7 @@ impl From<MachineRecord> for MachineStatus {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ReleaseRequest {
     pub recorded: Vec<MachineId>,
     pub strays: Vec<StrayMachine>,
@@ -63,7 +71,7 @@ pub struct ReleaseRequest {
 }
 
 /// A machine that its vendor lists and we have no record of.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct StrayMachine {
     pub provider: String,
     pub name: String,
@@ -71,7 +79,7 @@ pub struct StrayMachine {
 }
 
 /// A change to a registered host.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum FleetRequest {
     /// Registers it, or gives it a new address. Its keys must be in the credential store.

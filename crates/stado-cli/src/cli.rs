@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, azure, billing, cancel, capabilities, config, coordinator, cost, credentials, demo,
-    doctor, fleet, instances, logs, market, offers, overview, queue, quota, reference, rerun,
-    resources, results, run, setup, ssh, status, submit, update, wait,
+    agent, azure, billing, cancel, capabilities, config, coordinator, cost, credentials, dashboard,
+    demo, doctor, fleet, instances, logs, market, offers, overview, queue, quota, reference, rerun,
+    resources, results, run, setup, ssh, status, submit, token, update, wait,
 };
 use crate::context::Context;
 
@@ -53,6 +53,8 @@ pub enum Command {
     Cost(cost::Command),
     /// Show the jobs, fleet, quota and spend at a glance; exits non-zero if a part is unknown
     Overview,
+    /// Serve a read-only page of spend, machines, batches and logs on loopback
+    Dashboard(dashboard::Command),
     /// Check the profile, the stores and each enabled provider; exits 1 if a check fails
     Doctor,
     /// List what this build can do with each provider, and what is selected
@@ -85,18 +87,27 @@ pub enum Command {
     /// Store vendors' credentials
     #[command(subcommand)]
     Credentials(credentials::Command),
+    /// Give people and programs on other hosts access, with STADO_SERVER and STADO_TOKEN
+    #[command(subcommand)]
+    Token(token::Command),
     /// Sign in to Azure as an operator, and repair Stado's roles there
     #[command(subcommand)]
     Azure(azure::Command),
     /// Watch a sweep on simulated vendors: no account, and nothing left behind
     Demo,
-    /// Print a reference page in Markdown
+    /// Print a reference page
     #[command(hide = true)]
     Reference(reference::Command),
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
+        if context.is_remote() && self.needs_own_profile() {
+            return Err(credentials::refused(
+                "this command works from the profile and the vault of the host that it runs on, and \
+                 STADO_SERVER names another; run it on the coordinator's host, or unset STADO_SERVER",
+            ));
+        }
         match self {
             Self::Run(command) => return command.run(context).await,
             Self::Ssh(command) => return command.run(context).await,
@@ -126,10 +137,37 @@ impl Command {
             Self::Queue(command) => command.run(context).await?,
             Self::Market(command) => command.run(context).await?,
             Self::Azure(command) => command.run(context).await?,
+            Self::Token(command) => command.run(context).await?,
+            Self::Dashboard(command) => command.run(context).await?,
             Self::Demo => demo::run(context).await?,
             Self::Reference(command) => command.run(context)?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Such a command would seem to act on the server, and act on this host.
+    fn needs_own_profile(&self) -> bool {
+        match self {
+            Self::Coordinator(command) => command.needs_own_profile(),
+            Self::Run(_)
+            | Self::Submit(_)
+            | Self::Status(_)
+            | Self::Logs(_)
+            | Self::Results(_)
+            | Self::Wait(_)
+            | Self::Cancel(_)
+            | Self::Update(_)
+            | Self::Rerun(_)
+            | Self::Offers(_)
+            | Self::Cost(_)
+            | Self::Queue(_)
+            | Self::Token(_)
+            | Self::Dashboard(_)
+            | Self::Agent(_)
+            | Self::Demo
+            | Self::Reference(_) => false,
+            _ => true,
+        }
     }
 }
 

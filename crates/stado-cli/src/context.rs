@@ -35,8 +35,16 @@ impl Context {
         self.profile.get_or_init(load).as_ref().map_err(Clone::clone)
     }
 
+    /// Whether job commands go to another host's coordinator, so that no profile here applies.
+    pub fn is_remote(&self) -> bool {
+        self.environment.is_set("STADO_SERVER")
+    }
+
     pub fn session(&self) -> anyhow::Result<Session> {
-        Ok(Session::new(self.home()?, self.profile())?)
+        match Session::remote(&self.environment)? {
+            Some(session) => Ok(session),
+            None => Ok(Session::new(self.home()?, self.profile())?),
+        }
     }
 
     pub fn operator(&self) -> Result<Operator<'_>, ConfigError> {

@@ -68,6 +68,16 @@ impl Home {
         self.0.join("coordinator.lock")
     }
 
+    /// Names the lease that this home's coordinator last took.
+    pub fn last_term(&self) -> PathBuf {
+        self.0.join("coordinator.term")
+    }
+
+    /// Where uploads gather on their way to a bucket.
+    pub fn spool(&self) -> PathBuf {
+        self.0.join("spool")
+    }
+
     /// Where a background coordinator logs.
     pub fn coordinator_log(&self) -> PathBuf {
         self.0.join("coordinator.log")

@@ -13,7 +13,8 @@ use stado_core::settings::{Endpoint, IdentityEndpoint};
 use stado_core::{Invalid, Money, format_duration, parse_duration, text};
 use url::{Host, Url};
 
-use crate::{Environment, offers};
+use crate::stores::bucket_url;
+use crate::{Environment, SecretUrl, offers};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -24,6 +25,9 @@ pub(crate) enum Kind {
     Duration,
     PositiveDuration,
     Path,
+    StorageUrl,
+    DatabaseUrl,
+    WebhookUrl,
     Address,
     PublicUrl,
     Endpoint,
@@ -75,6 +79,12 @@ impl Reader<'_> {
                 duration => duration.into(),
             },
             Kind::Path => self.path(&text()?)?.into(),
+            Kind::StorageUrl => match text()? {
+                url if url.contains("://") && !url.starts_with("file:") => bucket_url(&url)?.into(),
+                path => self.path(&path)?.into(),
+            },
+            Kind::DatabaseUrl => SecretUrl::of_database(&text()?)?.expose().into(),
+            Kind::WebhookUrl => SecretUrl::of_webhook(&text()?)?.expose().into(),
             Kind::Address => address(&text()?)?.to_string().into(),
             Kind::PublicUrl => {
                 let address = public_address(&text()?)?;
@@ -141,7 +151,7 @@ pub(crate) fn scalar(value: &Value) -> Result<String, String> {
 }
 
 /// The host and port of an `https` URL.
-pub(crate) fn public_address(text: &str) -> Result<String, &'static str> {
+pub fn public_address(text: &str) -> Result<String, &'static str> {
     // A URL's host may hold characters that a shell or a certificate would not take as a name.
     let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     let address = |url: Url| {

@@ -8,11 +8,11 @@ use stado_core::names::{Mark, Prefix};
 use stado_core::registry::{LOCAL, Registry, Selection};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Money, parse_duration};
-use stado_model::{Budgets, Placement, SecretField};
+use stado_model::{Budgets, Placement, SecretField, Storage};
 
 use crate::kind::public_address;
 use crate::secrets::{self, CredentialStore, SkarbiecSettings};
-use crate::{ConfigError, Environment, Home, Settings, Source, offers};
+use crate::{ConfigError, Environment, Home, SecretUrl, Settings, Source, offers, stores};
 
 /// The settings in force: the environment over the file over the defaults.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,8 +25,13 @@ pub struct Profile {
     pub vendors: BTreeMap<&'static str, Result<ProviderSettings, String>>,
     /// `local.this_host`.
     pub this_host: bool,
-    /// The folder of the object store.
-    pub storage: PathBuf,
+    /// None for SQLite in the home.
+    pub database: Option<SecretUrl>,
+    pub storage: Storage,
+    pub retention: Retention,
+    pub webhook: Option<SecretUrl>,
+    /// `webhook.stuck_after`.
+    pub stuck_after: Duration,
     pub credential_store: CredentialStore,
     pub skarbiec: SkarbiecSettings,
     /// The stored fields that a job may name.
@@ -53,6 +58,15 @@ pub struct CoordinatorSettings {
     pub public_address: Option<String>,
     pub tick: Duration,
     pub keep_awake: bool,
+    pub logs_json: bool,
+}
+
+/// How long objects are kept. None is for ever.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Retention {
+    pub logs: Option<Duration>,
+    pub outputs: Option<Duration>,
+    pub inputs: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -99,7 +113,15 @@ impl Profile {
             vendors: vendors.collect(),
             selection,
             this_host: settings.required("local.this_host", bool::from_str)?,
-            storage: settings.required("storage.url", PathBuf::from_str)?,
+            database: settings.optional("database.url", SecretUrl::of_database)?,
+            storage: stores::storage(&settings)?,
+            retention: Retention {
+                logs: settings.optional("retention.logs", parse_duration)?,
+                outputs: settings.optional("retention.outputs", parse_duration)?,
+                inputs: settings.required("retention.inputs", parse_duration)?,
+            },
+            webhook: settings.optional("webhook.url", SecretUrl::of_webhook)?,
+            stuck_after: settings.required("webhook.stuck_after", parse_duration)?,
             credential_store,
             skarbiec: SkarbiecSettings::of(&settings)?,
             job_secrets: secrets::for_jobs(&settings, credential_store, environment, registry)?,
@@ -142,7 +164,8 @@ fn coordinator(settings: &Settings) -> Result<CoordinatorSettings, ConfigError> 
     }
     let tick = settings.required("coordinator.tick", parse_duration)?;
     let keep_awake = settings.required("coordinator.keep_awake", bool::from_str)?;
-    Ok(CoordinatorSettings { listen, public_address, tick, keep_awake })
+    let logs_json = settings.text("coordinator.log_format").as_deref() == Some("json");
+    Ok(CoordinatorSettings { listen, public_address, tick, keep_awake, logs_json })
 }
 
 fn machines(settings: &Settings) -> Result<MachineSettings, ConfigError> {

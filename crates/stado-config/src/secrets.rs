@@ -5,14 +5,14 @@ use std::str::FromStr;
 
 use stado_core::registry::Registry;
 use stado_core::settings::Endpoint;
-use stado_model::SecretField;
+use stado_model::{SecretField, Service};
 
 use crate::{ConfigError, Environment, Settings, Source};
 
 const ROLES: &str = "agent.skarbiec.roles";
 const FIELDS: &str = "agent.skarbiec.secret_fields";
-/// The starts of the roles of vendors' accounts, hosts' keys and registry logins.
-const OWN_ROLES: [&str; 3] = ["cloud", "host", "registry"];
+/// The starts of the roles of vendors' accounts, hosts' keys, registry logins and buckets' keys.
+const OWN_ROLES: [&str; 4] = ["cloud", "host", "registry", "storage"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CredentialStore {
@@ -127,13 +127,16 @@ pub(crate) fn for_jobs(
     Ok(fields)
 }
 
-/// Whether the env store keeps a vendor's credential, a host's key or a registry login in it.
+/// Whether the env store keeps a credential of Stado's own in it.
 pub fn is_credential_variable(name: &str, registry: &Registry) -> bool {
     let is_of = |start, ends: [&str; 2]| {
         name.starts_with(start) && ends.iter().any(|end| name.ends_with(end))
     };
     let mut vendors = registry.descriptors().filter(|vendor| vendor.platform_identity.is_none());
     vendors.any(|it| it.credential_fields.iter().any(|field| it.env_var(field) == name))
+        || Service::ALL.iter().any(|service| {
+            service.fields().iter().any(|it| SecretField::variable(&service.role(), it) == name)
+        })
         || is_of("HOST_", ["_PRIVATE_KEY", "_HOST_KEY"])
         || is_of("REGISTRY_", ["_USERNAME", "_PASSWORD"])
 }

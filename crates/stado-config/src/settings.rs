@@ -13,7 +13,7 @@ use stado_core::registry::Registry;
 
 use crate::file::ProfileFile;
 use crate::kind::{Kind, Reader};
-use crate::{Catalog, ConfigError, Environment, Home, Setting};
+use crate::{Catalog, ConfigError, Environment, Home, SecretUrl, Setting};
 
 /// Every setting's value, each valid alone. [`Profile`](crate::Profile) checks them together.
 #[derive(Debug, Clone)]
@@ -41,6 +41,16 @@ pub enum Source {
 }
 
 impl Entry {
+    /// As it may be printed: without the secret that a URL holds.
+    pub fn shown(&self) -> Self {
+        let url = self.value.as_str().and_then(|text| match self.path.as_str() {
+            "database.url" => SecretUrl::of_database(text).ok(),
+            "webhook.url" => SecretUrl::of_webhook(text).ok(),
+            _ => None,
+        });
+        Self { value: url.map_or(self.value.clone(), |url| url.to_string().into()), ..self.clone() }
+    }
+
     /// The value as an environment variable would give it.
     pub fn text(&self) -> Option<String> {
         let names = |items: &[Value]| -> Option<String> {

@@ -14,6 +14,8 @@ use stado_vault::{Store, VaultError};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::tenure::Tenure;
+
 /// An adapter bound to one credential, so that each answer is known to be that account's.
 pub(crate) struct Adapter {
     pub provider: Provider,
@@ -52,8 +54,8 @@ impl Adapter {
 
 pub(crate) type Adapters = BTreeMap<&'static str, Arc<Adapter>>;
 
-#[derive(Default)]
 pub(crate) struct Arms {
+    tenure: Tenure,
     arms: BTreeMap<&'static str, Arm>,
     calls: JoinSet<Event>,
 }
@@ -65,6 +67,10 @@ struct Arm {
 }
 
 impl Arms {
+    pub fn new(tenure: Tenure) -> Self {
+        Self { tenure, arms: BTreeMap::new(), calls: JoinSet::new() }
+    }
+
     pub fn replace(&mut self, adapters: Adapters) {
         let mut old = std::mem::take(&mut self.arms);
         for (id, adapter) in adapters {
@@ -80,13 +86,14 @@ impl Arms {
 
     pub fn call(&mut self, vendor: &'static Descriptor, call: Call) {
         let arm = self.arms.get(vendor.id).map(|arm| (arm.adapter.clone(), arm.withdrawn.clone()));
+        let tenure = self.tenure.clone();
         self.calls.spawn(async move {
             let account =
                 arm.as_ref().map(|(adapter, _)| adapter.account.clone()).unwrap_or_default();
             let made = async {
                 let (adapter, withdrawn) = arm?;
                 let made = AssertUnwindSafe(adapter.perform(call.clone())).catch_unwind();
-                withdrawn.run_until_cancelled(made).await?.ok()
+                withdrawn.run_until_cancelled(tenure.guard(made)).await??.ok()
             };
             let answer = made.await.unwrap_or_else(|| {
                 let error = Error::new(vendor, ErrorKind::Unexpected, "the call was cut short");

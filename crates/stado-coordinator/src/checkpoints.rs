@@ -69,8 +69,8 @@ impl Checkpoints {
     /// Makes way for an archive, and says whether its bytes are wanted.
     pub async fn expect(&self, save: &Save) -> io::Result<bool> {
         let new = Some(save.clone());
-        let index = self.change(save.attempt, |index| {
-            index.arriving = new.filter(|new| index.whole.as_ref() != Some(new));
+        let index = self.change(save.attempt, move |index| {
+            index.arriving = new.clone().filter(|new| index.whole.as_ref() != Some(new));
         });
         Ok(index.await?.is_some_and(|index| index.arriving.is_some()))
     }
@@ -91,7 +91,7 @@ impl Checkpoints {
         let new = save.clone();
         let replace = move |index: &mut Index| {
             if index.arriving.take_if(|arriving| *arriving == new).is_some() && is_sound {
-                index.whole = Some(new);
+                index.whole = Some(new.clone());
             }
         };
         self.change(save.attempt, replace).await.map(drop)
@@ -118,7 +118,7 @@ impl Checkpoints {
         let (objects, key) = (&self.0.objects, Key::checkpoint_index(&self.0.namespace, job));
         let bytes = objects.read(&key, 0, READ_BYTES).await?;
         let damaged = |error| {
-            let problem = format!("{} is damaged: {error}", objects.place(&key).display());
+            let problem = format!("{} is damaged: {error}", objects.place(&key));
             io::Error::new(ErrorKind::InvalidData, problem)
         };
         (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes).map_err(damaged)).transpose()
@@ -128,28 +128,24 @@ impl Checkpoints {
     /// holds it.
     async fn change<F>(&self, attempt: AttemptId, edit: F) -> io::Result<Option<Index>>
     where
-        F: FnOnce(&mut Index) + Send + 'static,
+        F: Fn(&mut Index) + Send + Sync + 'static,
     {
         let this = self.clone();
         // In a task of its own, or a link that ended would let go of the lock in mid-write.
         let changed = tokio::spawn(async move {
             let (objects, job) = (&this.0.objects, attempt.job);
             let key = Key::checkpoint_index(&this.0.namespace, job);
-            let _lock = objects.lock(&key).await?;
-            let before = match this.index(job).await {
-                // A new save mends it.
-                Err(error) if error.kind() == ErrorKind::InvalidData => Index::default(),
-                index => index?.unwrap_or_default(),
+            let change = |stored: &[u8]| {
+                // A new save mends one that is damaged.
+                let before: Index = serde_json::from_slice(stored).unwrap_or_default();
+                if before.holder > attempt.number {
+                    return (None, None);
+                }
+                let mut after = Index { holder: attempt.number, ..before.clone() };
+                edit(&mut after);
+                (serde_json::to_vec(&after).ok().filter(|_| after != before), Some((before, after)))
             };
-            if before.holder > attempt.number {
-                return Ok(None);
-            }
-            let mut after = Index { holder: attempt.number, ..before.clone() };
-            edit(&mut after);
-            if after != before {
-                let json = serde_json::to_vec(&after)?;
-                objects.put(&key, move |file| file.write_all(&json)).await?;
-            }
+            let Some((before, after)) = objects.edit(&key, change).await? else { return Ok(None) };
             for old in Vec::from_iter(before.saves()) {
                 if !after.saves().any(|kept| kept == old) {
                     objects.delete(&this.key(old)).await?;

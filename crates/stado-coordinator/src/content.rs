@@ -1,26 +1,29 @@
-//! Working folders and inputs in the store: which parts they have, and when they are deleted.
+//! Working folders and inputs in the store, and the parts that they have.
 
 use std::io;
-use std::time::{Duration, SystemTime};
 
 use stado_api::archive::Manifest;
 use stado_model::Bundle;
 use stado_store::{Key, Objects};
 
-use crate::hub::Records;
-
-const KEPT_UNUSED: Duration = Duration::from_hours(30 * 24);
-const BETWEEN_EXPIRIES: Duration = Duration::from_hours(24);
+/// It is read into memory. So much names a terabyte of small files, or a million large ones.
+const LARGEST_MANIFEST: usize = 256 << 20;
 
 /// The parts that `root` names. A root that the store lacks has none.
 pub(crate) async fn parts_of(objects: &Objects, root: &Bundle) -> io::Result<Vec<Bundle>> {
-    let (stored, root) = (objects.place(&Key::bundle(root)), root.clone());
-    let read = move || {
-        if !stored.try_exists()? {
-            return Ok(Vec::new());
+    let (key, root) = (Key::bundle(root), root.clone());
+    let mut bytes = objects.read(&key, 0, 1).await?;
+    if Manifest::is_start(&bytes) {
+        bytes = objects.read(&key, 0, LARGEST_MANIFEST).await?;
+    } else if bytes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let place = objects.place(&key);
+    let read = move || match Manifest::from_reader(&root, &bytes[..]) {
+        Ok(manifest) => Ok(manifest.parts().cloned().collect()),
+        Err(error) => {
+            Err(io::Error::other(format!("{place} is damaged, or over 256 MiB: {error}")))
         }
-        let manifest = Manifest::read(&root, &stored).map_err(io::Error::other)?;
-        Ok(manifest.parts().cloned().collect())
     };
     tokio::task::spawn_blocking(read).await?
 }
@@ -30,24 +33,4 @@ pub(crate) async fn is_whole(objects: &Objects, root: &Bundle) -> io::Result<boo
     let mut parts = parts_of(objects, root).await?;
     parts.push(root.clone());
     Ok(objects.progress_of(parts).await?.iter().all(Option::is_none))
-}
-
-pub(crate) async fn keep_expiring(records: Records) {
-    loop {
-        if let Err(error) = expire(&records).await {
-            tracing::warn!("cannot delete unused working folders and inputs: {error}");
-        }
-        tokio::time::sleep(BETWEEN_EXPIRIES).await;
-    }
-}
-
-async fn expire(Records { store, objects, .. }: &Records) -> io::Result<()> {
-    let mut needed = Vec::new();
-    for batch in store.live().await.map_err(io::Error::other)?.batches {
-        for root in batch.spec.content() {
-            needed.extend(parts_of(objects, root).await?);
-            needed.push(root.clone());
-        }
-    }
-    objects.expire(SystemTime::now() - KEPT_UNUSED, &needed).await
 }

@@ -1,33 +1,30 @@
-//! Starts a coordinator's parts, and stops them in order.
+//! A coordinator's life: it takes its home, acts or stands by in turns, and stops.
 
 use std::fmt::Display;
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::os::unix::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use stado_api::{ApiError, ErrorCode};
 use stado_config::{Environment, Home, Profile};
 use stado_core::registry::Registry;
-use stado_engine::{Engine, Event};
-use stado_store::{Objects, Store};
-use stado_vault::JobSecrets;
-use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Mutex, mpsc, watch};
+use stado_store::{Deployment, Store};
+use tokio::net::UnixStream;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::arms::Arms;
-use crate::awake::keep_awake;
 use crate::doors::Doors;
-use crate::hub::{BootSettings, Hub, Input, Records};
-use crate::runtime::Runtime;
-use crate::settings::Settings;
-use crate::{Result, content, http, identity, this_host};
+use crate::standby::{Candidate, Office};
+use crate::tenure::Tenure;
+use crate::term::{Ending, Term};
+use crate::{Result, http, identity, stores};
+
+const CONNECTIONS: u32 = 8;
+/// How long a background coordinator stands by. A command that still needs one starts another.
+const BACKGROUND_STANDBY: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lifetime {
@@ -38,115 +35,133 @@ pub enum Lifetime {
 }
 
 pub struct Coordinator {
-    home: Home,
+    premises: Premises,
+    profile: Profile,
     lock: File,
-    listener: UnixListener,
-    hub: Arc<Hub>,
-    settings: Settings,
-    runtime: Runtime,
+    /// None on SQLite.
+    candidate: Option<Candidate>,
+    /// None while it stands by.
+    term: Option<Term>,
+}
+
+/// What lasts from one term to the next.
+pub(crate) struct Premises {
+    pub home: Home,
+    pub environment: Environment,
+    pub registry: Registry,
+    pub store: Store,
+    pub deployment: Deployment,
+    pub doors: Arc<Doors>,
+    pub exit: CancellationToken,
 }
 
 impl Coordinator {
-    /// Takes over the home and its database. Clients can connect once this returns, and are
-    /// answered once it [runs](Self::run).
+    /// Takes over the home, and its database unless another coordinator acts on that. Clients can
+    /// connect once this returns, and are answered once it [runs](Self::run).
     pub async fn start(home: Home, environment: Environment, registry: Registry) -> Result<Self> {
         let profile =
             Profile::load(&home, &environment, &registry).map_err(ApiError::misconfigured)?;
         prepare_home(&home)?;
         let lock = lock(&home).await?;
-        let store = Store::open(&home.database()).await.map_err(ApiError::broken)?;
-        let fresh = identity::fresh(profile.deployment_id.as_ref())?;
-        let lease = store.take_lease(&fresh).await.map_err(ApiError::broken)?;
-        let deployment = &lease.deployment;
-        let (inputs, received) = mpsc::channel(4096);
-        let (tunnelled, from_tunnels) = mpsc::channel(64);
-        let credential_store = stado_vault::Store::selected(&profile, &home);
-        let job_secrets = JobSecrets::new(credential_store.clone(), &profile, &home, &registry);
-        let hub = Arc::new(Hub {
-            records: Records {
-                store: store.clone(),
-                objects: Objects::in_folder(profile.storage.clone()),
-                namespace: deployment.namespace.as_str().into(),
-                activities: Default::default(),
-            },
-            secret: deployment.secret.clone(),
-            home: home.clone(),
-            boot: watch::Sender::new(BootSettings {
-                route: Err("the coordinator is starting".to_owned()),
-                agent: None,
-                credential_store,
-                job_secrets: Arc::new(job_secrets),
-            }),
-            tunnelled,
-            inputs,
-            // Random, so that a client that outlives a coordinator sees a change.
-            revision: watch::Sender::new(u32::from_le_bytes(identity::random()?).into()),
-            this_host_links: watch::Sender::new(0),
-            links: TaskTracker::new(),
-            uploads: TaskTracker::new(),
-            stop: CancellationToken::new(),
-            last_link: AtomicU64::new(0),
-        });
-        let doors = Doors::new(hub.clone(), deployment, from_tunnels)?;
-        let mut settings =
-            Settings::new(environment, registry, profile, deployment, hub.clone(), doors)?;
-        let (policy, adapters) = settings.policy().await;
-        let mut arms = Arms::default();
-        arms.replace(adapters);
-        tracing::info!(mark = deployment.mark, "coordinating {}", home.root().display());
-        let engine = Engine::start(store, lease, policy, Timestamp::now())
-            .await
-            .map_err(ApiError::broken)?;
-
-        // Whatever is there was left by a coordinator that no longer holds the lock.
-        let _ = fs::remove_file(home.socket());
-        let listener =
-            UnixListener::bind(home.socket()).map_err(|error| no_socket(&home, error))?;
-        let runtime = Runtime::new(engine, arms, hub.clone(), received);
-        Ok(Self { home, lock, listener, hub, settings, runtime })
+        let (store, candidate, office) = stand_for_office(&home, &profile, &registry).await?;
+        let deployment = store.deployment().await.map_err(stores::failure)?;
+        let deployment = deployment.ok_or_else(|| ApiError::broken("the database was emptied"))?;
+        let doors = Arc::new(Doors::new(&deployment, home.socket())?);
+        let exit = CancellationToken::new();
+        let premises = Premises { home, environment, registry, store, deployment, doors, exit };
+        let term = match office {
+            Some(office) => Some(Term::begin(&premises, profile.clone(), office).await?),
+            None => {
+                let listening = premises.doors.listen(profile.coordinator.listen).await;
+                listening.map(|()| None).map_err(ApiError::misconfigured)?
+            }
+        };
+        premises.doors.open_socket().map_err(|error| no_socket(&premises.home, error))?;
+        Ok(Self { premises, profile, lock, candidate, term })
     }
 
     /// Running jobs and machines outlast it, and the next coordinator picks them up.
-    pub async fn run(self, lifetime: Lifetime, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { home, lock, listener, hub, settings, mut runtime } = self;
-        let wants_agent = settings.wants_agent();
-        let awake = (lifetime == Lifetime::UntilIdle).then(|| {
-            let reasons = [&settings.may_keep_awake, &runtime.holds_machines];
-            AbortOnDropHandle::new(tokio::spawn(keep_awake(reasons.map(watch::Sender::subscribe))))
-        });
-        let settings = Arc::new(Mutex::new(settings));
-        let server = http::serve(listener, http::for_owner(&hub, &settings, home.socket()));
-        let helpers = [
-            tokio::spawn(content::keep_expiring(hub.records.clone())),
-            tokio::spawn(this_host::keep_agent(home.clone(), hub.clone(), wants_agent.clone())),
-            tokio::spawn(tick(hub.clone(), settings.clone(), lifetime, wants_agent)),
-        ]
-        .map(AbortOnDropHandle::new);
-
+    pub async fn run(mut self, lifetime: Lifetime, stop: impl Future<Output = ()>) -> Result<()> {
+        let exit = self.premises.exit.clone();
         let stop = async {
             stop.await;
-            hub.stop.cancel();
+            exit.cancel();
             std::future::pending().await
         };
         let result = tokio::select! {
-            result = runtime.run(lifetime) => result,
+            result = self.take_turns(lifetime) => result,
             never = stop => never,
         };
-
-        hub.stop.cancel();
-        drop((server, helpers, awake));
-        let _ = fs::remove_file(home.socket());
-        // The last orders are on their way to the agents.
-        let tunnels = runtime.into_tunnels();
-        hub.links.close();
-        let _ = timeout(Duration::from_secs(2), hub.links.wait()).await;
-        tunnels.close().await;
-        let _ = settings.lock().await.doors.set_public(None).await;
-        let _ = timeout(Duration::from_secs(2), hub.records.store.close()).await;
+        self.premises.doors.close().await;
+        let _ = timeout(Duration::from_secs(2), self.premises.store.close()).await;
         tracing::info!("stopped");
-        drop(lock);
+        drop(self.lock);
         result
     }
+
+    async fn take_turns(&mut self, lifetime: Lifetime) -> Result<()> {
+        let (premises, mut has_acted) = (&self.premises, false);
+        loop {
+            if let Some(term) = self.term.take() {
+                match term.run(premises, lifetime).await {
+                    Ending::Stopped(result) => return result,
+                    Ending::Deposed(profile) => (self.profile, has_acted) = (*profile, true),
+                }
+            }
+            let (Some(candidate), false) = (&mut self.candidate, lifetime == Lifetime::OneTick)
+            else {
+                let problem = "another coordinator acts on this database";
+                return Err(ApiError::new(ErrorCode::Refused, problem));
+            };
+            let acting = watch::Sender::new(None);
+            premises.doors.lead_to(http::standing_by(premises, acting.subscribe())?);
+            // One that has lost its database may be all that its machines have.
+            let is_needless = async {
+                if lifetime != Lifetime::UntilIdle {
+                    std::future::pending::<()>().await;
+                }
+                loop {
+                    sleep(BACKGROUND_STANDBY).await;
+                    if !has_acted || acting.borrow().is_some() {
+                        break;
+                    }
+                }
+            };
+            let office = tokio::select! {
+                office = candidate.wait(&acting) => office,
+                () = is_needless => return Ok(()),
+                () = premises.exit.cancelled() => return Ok(()),
+            };
+            premises.doors.lead_to(http::nowhere());
+            match Term::begin(premises, self.profile.clone(), office).await {
+                Ok(term) => self.term = Some(term),
+                Err(error) if error.retryable => tracing::warn!("cannot take over: {error}"),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+async fn stand_for_office(
+    home: &Home,
+    profile: &Profile,
+    registry: &Registry,
+) -> Result<(Store, Option<Candidate>, Option<Office>)> {
+    let Some(url) = &profile.database else {
+        let store = Store::open(&home.database()).await.map_err(stores::failure)?;
+        let fresh = identity::fresh(profile.deployment_id.as_ref())?;
+        let lease = store.take_lease(&fresh).await.map_err(stores::failure)?;
+        let (tenure, holder) = (Tenure::default(), Default::default());
+        return Ok((store, None, Some(Office { lease, tenure, holder, renewer: None })));
+    };
+    stores::refuse_to_leave_machines_behind(home).await?;
+    let open = async |connections| {
+        Store::open_server(url.expose(), url, connections).await.map_err(stores::failure)
+    };
+    let (store, mut candidate) =
+        (open(CONNECTIONS).await?, Candidate::new(open(1).await?, home, profile)?);
+    let office = candidate.begin(profile, registry).await?;
+    Ok((store, Some(candidate), office))
 }
 
 /// Makes the home, unless no coordinator could listen in it.
@@ -161,36 +176,6 @@ fn no_socket(home: &Home, cause: impl Display) -> ApiError {
         "cannot listen on {}: {cause}; set STADO_HOME to a short path on a local disk",
         home.socket().display()
     ))
-}
-
-async fn tick(
-    hub: Arc<Hub>,
-    settings: Arc<Mutex<Settings>>,
-    lifetime: Lifetime,
-    wants_agent: watch::Receiver<bool>,
-) {
-    if lifetime == Lifetime::OneTick {
-        Settings::reload_with_credentials(&settings).await;
-        if *wants_agent.borrow() {
-            let mut links = hub.this_host_links.subscribe();
-            let _ = timeout(Duration::from_secs(10), links.wait_for(|links| *links > 0)).await;
-            let _ = timeout(Duration::from_secs(5), until_quiet(&hub)).await;
-        }
-        return hub.send(Input::Event(Event::Tick)).await;
-    }
-    let late_credential = settings.lock().await.credentials.changed.clone();
-    loop {
-        hub.send(Input::Event(Event::Tick)).await;
-        let period = settings.lock().await.profile.coordinator.tick;
-        let _ = timeout(period, late_credential.notified()).await;
-        settings.lock().await.reload().await;
-    }
-}
-
-/// Gives an agent that has just connected the time to deliver its logs and results.
-async fn until_quiet(hub: &Hub) {
-    let mut revisions = hub.revision.subscribe();
-    while let Ok(Ok(())) = timeout(Duration::from_millis(300), revisions.changed()).await {}
 }
 
 /// Waits for a coordinator that is starting or stopping, and refuses if one is running.

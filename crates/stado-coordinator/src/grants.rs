@@ -80,7 +80,7 @@ impl Grants {
         }
     }
 
-    /// The next chunk of an archive. It is empty if the archive is missing or not this agent's.
+    /// The next chunks of an archive. There are none if the archive is missing or not this agent's.
     pub async fn read(&self, bundle: &Bundle, offset: u64) -> io::Result<Vec<u8>> {
         // Two jobs can have the same checkpoint, and one of them may since have replaced its copy.
         let copies: Vec<_> = (self.held().values().flat_map(|grant| &grant.checkpoint))
@@ -89,7 +89,8 @@ impl Grants {
             .collect();
         let part = self.names(bundle).await.then(|| Key::bundle(bundle));
         for key in copies.into_iter().chain(part) {
-            let bytes = self.hub.records.objects.read(&key, offset, CHUNK_BYTES).await?;
+            let objects = &self.hub.records.objects;
+            let bytes = objects.read(&key, offset, objects.read_ahead(CHUNK_BYTES)).await?;
             if !bytes.is_empty() {
                 return Ok(bytes);
             }
@@ -179,6 +180,10 @@ impl Grants {
             }
         }
         Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held().is_empty()
     }
 
     fn if_open<T>(&self, attempt: AttemptId, then: impl FnOnce(&mut Grant) -> T) -> Option<T> {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use stado_api::{ApiError, ErrorCode};
-use stado_config::Home;
 use stado_config::agent_build::AgentBuild;
+use stado_config::{Home, Profile};
 use stado_engine::startup::Route;
 use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
-use stado_model::Greeting;
-use stado_store::{Objects, Store};
+use stado_model::{Budgets, Greeting};
+use stado_store::{Deployment, Holder, Objects, Standby, Store};
 use stado_tunnel::Pipe;
 use stado_vault::JobSecrets;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -28,14 +28,33 @@ pub(crate) struct Records {
     pub namespace: Arc<str>,
     /// Empty where no coordinator runs.
     pub activities: Activities,
+    pub budgets: watch::Sender<Budgets>,
+}
+
+impl Records {
+    /// There is no `deployment` until a coordinator has run.
+    pub fn new(
+        store: Store,
+        objects: Objects,
+        deployment: Option<&Deployment>,
+        profile: &Profile,
+    ) -> Self {
+        let namespace = deployment.map_or("", |deployment| &deployment.namespace).into();
+        let budgets = watch::Sender::new(profile.budgets);
+        Self { store, objects, namespace, activities: Activities::default(), budgets }
+    }
 }
 
 pub(crate) struct Hub {
     pub records: Records,
-    /// What machines' tokens are derived from.
-    pub secret: String,
+    pub deployment: Deployment,
     pub home: Home,
     pub boot: watch::Sender<BootSettings>,
+    /// The last that loaded.
+    pub profile: watch::Sender<Arc<Profile>>,
+    /// What the lease says of this coordinator.
+    pub holder: watch::Sender<Holder>,
+    pub standbys: watch::Sender<Vec<Standby>>,
     /// Where tunnels hand on the connections that they bring.
     pub tunnelled: mpsc::Sender<Box<dyn Pipe>>,
     pub inputs: mpsc::Sender<Input>,
@@ -45,7 +64,10 @@ pub(crate) struct Hub {
     pub links: TaskTracker,
     /// A submit is about to follow each of these, so the coordinator is not idle.
     pub uploads: TaskTracker,
+    /// Of this term.
     pub stop: CancellationToken,
+    /// Of the coordinator.
+    pub exit: CancellationToken,
     pub last_link: AtomicU64,
 }
 
@@ -81,6 +103,13 @@ impl Hub {
             Ok(Err(Rejection::Misconfigured(reason))) => Err(ApiError::misconfigured(reason)),
             Err(_) => Err(ApiError::new(ErrorCode::InfraDown, "the coordinator is stopping")),
         }
+    }
+
+    /// The public addresses of the other coordinators.
+    pub fn other_addresses(&self) -> Vec<String> {
+        let own = self.profile.borrow().coordinator.public_address.clone();
+        let standbys = self.standbys.borrow();
+        standbys.iter().map(|it| it.address.clone()).filter(|it| Some(it) != own.as_ref()).collect()
     }
 
     pub fn next_link(&self) -> LinkId {

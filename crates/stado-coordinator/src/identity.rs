@@ -4,7 +4,7 @@ use aws_lc_rs::{digest, rand};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use rcgen::{KeyPair, PublicKeyData};
-use stado_api::ApiError;
+use stado_api::{ApiError, Token};
 use stado_core::names::Mark;
 use stado_model::Enrolment;
 use stado_store::Deployment;
@@ -23,7 +23,7 @@ pub(crate) fn fresh(mark: Option<&Mark>) -> Result<Deployment> {
     Ok(Deployment {
         mark: mark.to_string(),
         namespace: hex::encode(random::<4>()?),
-        secret: hex::encode(random::<32>()?),
+        secret: random_hex()?,
         certificate: BASE64.encode(made.cert.der()),
         certificate_key: BASE64.encode(made.signing_key.serialize_der()),
     })
@@ -36,12 +36,22 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
+/// 64 digits.
+pub(crate) fn random_hex() -> Result<String> {
+    random::<32>().map(hex::encode)
+}
+
 pub(crate) fn certificate(deployment: &Deployment) -> Result<CertificateDer<'static>> {
     Ok(BASE64.decode(&deployment.certificate).map_err(ApiError::broken)?.into())
 }
 
 pub(crate) fn private_key(deployment: &Deployment) -> Result<PrivatePkcs8KeyDer<'static>> {
     Ok(BASE64.decode(&deployment.certificate_key).map_err(ApiError::broken)?.into())
+}
+
+/// The certificate as tokens name it.
+pub(crate) fn token_pin(deployment: &Deployment) -> Result<String> {
+    Ok(Token::pin_of(&certificate(deployment)?))
 }
 
 /// The public key as curl pins it.

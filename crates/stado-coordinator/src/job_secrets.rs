@@ -79,6 +79,10 @@ impl Starts {
         self.waiting.entry(batch).or_default().push(start);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
     /// Says whether it was waiting.
     pub fn withdraw(&mut self, attempt: AttemptId) -> bool {
         let starts = self.waiting.get_mut(&attempt.job.batch);

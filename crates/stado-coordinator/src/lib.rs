@@ -1,6 +1,7 @@
 //! Runs Stado's engine: provider arms, the HTTP API and the agent link. Not public API.
 #![doc(hidden)]
 
+mod accounts;
 mod activities;
 mod arms;
 mod awake;
@@ -15,18 +16,23 @@ mod hub;
 mod identity;
 mod job_secrets;
 mod link;
+mod retention;
 mod rows;
 mod runtime;
 mod session;
 mod settings;
+mod standby;
+mod stores;
+mod tenure;
+mod term;
 mod this_host;
 mod tls;
 mod tunnels;
-mod upload;
+mod webhook;
 
 pub use coordinator::{Coordinator, Lifetime, prepare_home};
-pub use session::{Changes, Session};
+pub use http::openapi;
+pub use session::{Changes, Dashboard, Session, Watcher};
 pub use this_host::agent_command;
-pub use upload::Watcher;
 
 type Result<T, E = stado_api::ApiError> = std::result::Result<T, E>;

@@ -5,11 +5,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use stado_api::link::{
-    Chunk, HEARTBEAT, Identity, SILENCE, Stream, ToAgent, ToCoordinator, VERSION,
+    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, Identity, SILENCE, Stream, ToAgent, ToCoordinator,
+    VERSION,
 };
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, Order, secrets};
@@ -17,16 +19,12 @@ use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
 use tokio::sync::mpsc;
 use tokio::time::{interval, timeout};
 
+use crate::doors::Door;
 use crate::grants::{Grants, invalid};
 use crate::hub::{Hub, Input};
 use crate::job_secrets::{Start, Starts};
 
-/// Where a connection came in.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Door {
-    OwnerSocket,
-    Network,
-}
+const NO_LONGER_ACTS: &str = "its host's coordinator no longer acts";
 
 type Sink = SplitSink<WebSocket, Message>;
 
@@ -34,29 +32,44 @@ struct Link {
     hub: Arc<Hub>,
     id: LinkId,
     grants: Grants,
+    door: Door,
+    /// Whether it is the agent of an earlier coordinator's host. It finishes the jobs that it has,
+    /// and is given no more.
+    is_visitor: bool,
+}
+
+/// A bundle that is being sent, with what has been read of it from `offset` on.
+struct Sending {
+    bundle: Bundle,
+    offset: u64,
+    read: Bytes,
 }
 
 pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
     let _open = hub.links.token();
     let (mut sink, mut source) = socket.split();
     let Ok(Message::Text(first)) = next(&mut source).await else { return };
-    let Ok(ToCoordinator::Hello { version, identity, greeting }) = serde_json::from_str(&first)
+    let Ok(ToCoordinator::Hello { version, identity, mut greeting }) = serde_json::from_str(&first)
     else {
         return;
     };
     let caller = match door {
         Door::OwnerSocket => Some(Caller::ThisHost),
-        Door::Network => identity.and_then(|identity| caller_of(&hub.secret, &identity)),
+        _ => identity.and_then(|identity| caller_of(&hub.deployment.secret, &identity)),
     };
-    let Some(caller) = caller else {
-        let reason = "its token is not of this deployment".to_owned();
-        return drop(send(&mut sink, &ToAgent::Dismiss { reason }).await);
+    let is_visitor = door != Door::OwnerSocket && caller == Some(Caller::ThisHost);
+    let is_late = is_visitor && *hub.this_host_links.borrow() > 0;
+    let Some(caller) = caller.filter(|_| !is_late) else {
+        let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
+        return drop(send(&mut sink, &ToAgent::Dismiss { reason: reason.to_owned() }).await);
     };
+    greeting.capacity.is_leaving |= is_visitor;
 
-    let link = Link { id: hub.next_link(), grants: Grants::new(hub.clone()), hub };
+    let link =
+        Link { id: hub.next_link(), grants: Grants::new(hub.clone()), hub, door, is_visitor };
     let (orders, ordered) = mpsc::unbounded_channel();
     let (fetches, fetched) = mpsc::channel(64);
-    let (name, on_this_host) = (greeting.name.clone(), u32::from(door == Door::OwnerSocket));
+    let (name, on_this_host) = (greeting.name.clone(), u32::from(caller == Caller::ThisHost));
     link.hub.send(Input::Hello { link: link.id, caller, greeting, orders }).await;
     link.hub.this_host_links.send_modify(|links| *links += on_this_host);
     let ended = tokio::select! {
@@ -80,7 +93,7 @@ fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
             Some(Caller::Machine { id, key_digest: text::sha256_hex(identity.key.as_bytes()) })
         }
         WorkerId::Host(id) => Some(Caller::Host(id)),
-        WorkerId::ThisHost => None,
+        WorkerId::ThisHost => Some(Caller::ThisHost),
     }
 }
 
@@ -100,7 +113,10 @@ impl Link {
                     continue;
                 }
                 Message::Text(text) => match serde_json::from_str(&text)? {
-                    ToCoordinator::Capacity { capacity } => Event::Capacity { link, capacity },
+                    ToCoordinator::Capacity { mut capacity } => {
+                        capacity.is_leaving |= self.is_visitor;
+                        Event::Capacity { link, capacity }
+                    }
                     ToCoordinator::Finished { attempt, report } => {
                         self.grants.seal(attempt, &report).await?;
                         Event::Finished { link, attempt, report }
@@ -137,7 +153,17 @@ impl Link {
         let (mut sending, mut starts) = (VecDeque::new(), Starts::default());
         let mut heartbeat = interval(HEARTBEAT);
         heartbeat.reset();
+        let (mut standbys, mut is_welcomed) = (self.hub.standbys.subscribe(), false);
+        // Over a tunnel it is the next coordinator that comes to the agent.
+        let has_successors =
+            self.door != Door::Tunnel && self.hub.profile.borrow().database.is_some();
+        standbys.mark_changed();
         loop {
+            let is_done =
+                is_welcomed && orders.is_empty() && starts.is_empty() && self.grants.is_empty();
+            if self.is_visitor && is_done {
+                return send(sink, &ToAgent::Dismiss { reason: NO_LONGER_ACTS.to_owned() }).await;
+            }
             tokio::select! {
                 biased;
                 mut order = orders.recv() => {
@@ -148,6 +174,7 @@ impl Link {
                         continue;
                     }
                     let Some(message) = self.message_for(order, version).await? else { return Ok(()) };
+                    is_welcomed |= matches!(message, ToAgent::Welcome { .. });
                     sink.feed(text_of(&message)?).await.map_err(io::Error::other)?;
                     if orders.is_empty() {
                         sink.flush().await.map_err(io::Error::other)?;
@@ -163,17 +190,33 @@ impl Link {
                     }
                 },
                 _ = heartbeat.tick() => send(sink, &ToAgent::Heartbeat).await?,
+                Ok(()) = standbys.changed(), if is_welcomed && has_successors => {
+                    send(sink, &ToAgent::Coordinators { coordinators: self.coordinators() }).await?;
+                }
                 Some((bundle, offset)) = fetches.recv() => {
-                    sending.retain(|(other, _)| *other != bundle);
-                    sending.push_back((bundle, offset));
+                    sending.retain(|other: &Sending| other.bundle != bundle);
+                    sending.push_back(Sending { bundle, offset, read: Bytes::new() });
                 }
                 () = std::future::ready(()), if !sending.is_empty() => {
-                    if let Some((bundle, offset)) = sending.pop_front() {
-                        sending.extend(self.send_chunk(sink, bundle, offset).await?);
+                    let Some(first) = sending.pop_front() else { continue };
+                    match self.send_chunk(sink, first).await? {
+                        // Only one at a time holds what was read ahead.
+                        Some(rest) if !rest.read.is_empty() => sending.push_front(rest),
+                        rest => sending.extend(rest),
                     }
                 }
             }
         }
+    }
+
+    fn coordinators(&self) -> Coordinators {
+        let (deployment, mut addresses) = (&self.hub.deployment, self.hub.other_addresses());
+        if self.door == Door::OwnerSocket {
+            let token = secrets::token(&deployment.secret, WorkerId::ThisHost);
+            return Coordinators { addresses, pass: Some((deployment.certificate.clone(), token)) };
+        }
+        addresses.extend(self.hub.profile.borrow().coordinator.public_address.clone());
+        Coordinators { addresses, pass: None }
     }
 
     /// Narrows a start to its job's own part of the sweep, or ends it if that cannot be read.
@@ -248,20 +291,18 @@ impl Link {
         }))
     }
 
-    /// Returns where to go on from, unless the bundle has been sent or cannot be.
-    async fn send_chunk(
-        &self,
-        sink: &mut Sink,
-        bundle: Bundle,
-        offset: u64,
-    ) -> io::Result<Option<(Bundle, u64)>> {
-        let bytes = self.grants.read(&bundle, offset).await?;
+    /// Returns what is left, unless the bundle has been sent or cannot be.
+    async fn send_chunk(&self, sink: &mut Sink, sending: Sending) -> io::Result<Option<Sending>> {
+        let Sending { bundle, offset, mut read } = sending;
+        if read.is_empty() {
+            read = self.grants.read(&bundle, offset).await?.into();
+        }
+        let bytes = read.split_to(read.len().min(CHUNK_BYTES));
         let end = offset.saturating_add(bytes.len() as u64);
         if !bytes.is_empty() {
-            let chunk =
-                Chunk { stream: Stream::Bundle(bundle.clone()), offset, bytes: bytes.into() };
+            let chunk = Chunk { stream: Stream::Bundle(bundle.clone()), offset, bytes };
             sink.send(Message::Binary(chunk.encode())).await.map_err(io::Error::other)?;
-            return Ok((end < bundle.bytes).then_some((bundle, end)));
+            return Ok((end < bundle.bytes).then_some(Sending { bundle, offset: end, read }));
         }
         if end < bundle.bytes {
             let reason = "it is not in the coordinator's store".to_owned();

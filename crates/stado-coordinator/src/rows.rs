@@ -90,5 +90,5 @@ async fn read(objects: &Objects, of: &Table, offset: u64, length: usize) -> io::
 
 fn damaged(objects: &Objects, table: &Table) -> io::Error {
     let place = objects.place(&Key::table(&table.object));
-    io::Error::other(format!("{} is missing or damaged; submit the jobs anew", place.display()))
+    io::Error::other(format!("{place} is missing or damaged; submit the jobs anew"))
 }

@@ -3,25 +3,31 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use stado_api::link::own_login;
 use stado_config::agent_build::{self, AgentBuild};
 use stado_config::{CredentialStore, Environment, Profile};
 use stado_core::descriptor::Boots;
+use stado_core::marketplace;
 use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::{IdentityEndpoint, ProviderSettings};
-use stado_core::{Descriptor, marketplace, text};
 use stado_engine::startup::Route;
-use stado_engine::{Limits, Policy, VendorPolicy};
+use stado_engine::{Limits, Notifying, Policy, VendorPolicy};
 use stado_model::JobSpec;
-use stado_store::Deployment;
-use stado_vault::{JobSecrets, Store};
+use stado_vault::{JobSecrets, SealingKey, Store};
 use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
 
+use crate::accounts::{account, digest};
 use crate::arms::{Adapter, Adapters};
+use crate::coordinator::Premises;
 use crate::credentials::Credentials;
 use crate::doors::Doors;
-use crate::hub::{BootSettings, Hub, Input};
-use crate::{Result, identity};
+use crate::hub::{BootSettings, Hub, Input, Records};
+use crate::{Result, identity, stores};
+
+const KEY_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Settings {
     environment: Environment,
@@ -33,9 +39,10 @@ pub(crate) struct Settings {
     pub profile_error: Option<String>,
     pub credentials: Credentials,
     built: BTreeMap<&'static str, Built>,
-    certificate: String,
     pin: String,
-    pub doors: Doors,
+    /// None until the one that coordinators share has been read.
+    sealing_key: Option<SealingKey>,
+    doors: Arc<Doors>,
     wants_agent: watch::Sender<bool>,
     pub may_keep_awake: watch::Sender<bool>,
 }
@@ -46,25 +53,18 @@ struct Built {
 }
 
 impl Settings {
-    pub fn new(
-        environment: Environment,
-        registry: Registry,
-        profile: Profile,
-        deployment: &Deployment,
-        hub: Arc<Hub>,
-        doors: Doors,
-    ) -> Result<Self> {
+    pub fn new(premises: &Premises, profile: Profile, hub: Arc<Hub>) -> Result<Self> {
         Ok(Self {
             credentials: Credentials::new(Store::selected(&profile, &hub.home)),
-            environment,
-            registry,
+            environment: premises.environment.clone(),
+            registry: premises.registry.clone(),
+            sealing_key: profile.database.is_none().then(|| SealingKey::InHome(hub.home.clone())),
             hub,
             profile,
             profile_error: None,
             built: BTreeMap::new(),
-            certificate: deployment.certificate.clone(),
-            pin: identity::pin(deployment)?,
-            doors,
+            pin: identity::pin(&premises.deployment)?,
+            doors: premises.doors.clone(),
             wants_agent: watch::Sender::new(false),
             may_keep_awake: watch::Sender::new(false),
         })
@@ -106,19 +106,29 @@ impl Settings {
     /// Reads everything again and hands it to the engine. A profile that no longer loads stops
     /// launches, and reaping goes on under the last that did.
     pub async fn reload(&mut self) {
-        let loaded = Profile::load(&self.hub.home, &self.environment, &self.registry);
-        self.profile_error = match loaded {
-            Ok(profile) if profile.storage != self.profile.storage => Some(
-                "storage.url has changed; run `stado coordinator stop` to apply that".to_owned(),
-            ),
+        self.read_profile();
+        let (policy, adapters) = self.policy().await;
+        self.hub.send(Input::Policy(Box::new(policy), adapters)).await;
+    }
+
+    pub fn read_profile(&mut self) {
+        let needs_restart = |setting| {
+            Some(format!("{setting} has changed; run `stado coordinator stop` to apply that"))
+        };
+        self.profile_error = match Profile::load(&self.hub.home, &self.environment, &self.registry)
+        {
+            Ok(profile) if profile.storage != self.profile.storage => needs_restart("storage.url"),
+            Ok(profile) if profile.database != self.profile.database => {
+                needs_restart("database.url")
+            }
             Ok(profile) => {
+                self.hub.records.budgets.send_replace(profile.budgets);
+                self.hub.profile.send_replace(Arc::new(profile.clone()));
                 self.profile = profile;
                 None
             }
             Err(error) => Some(format!("the profile no longer loads: {error}")),
         };
-        let (policy, adapters) = self.policy().await;
-        self.hub.send(Input::Policy(Box::new(policy), adapters)).await;
     }
 
     /// A reload for what cannot be done without the credentials. Others get the lock while a slow
@@ -156,6 +166,14 @@ impl Settings {
         self.built.retain(|id, _| profile.vendors.contains_key(id));
         let adapters =
             self.built.iter().filter_map(|(id, built)| Some((*id, built.adapter.clone()?)));
+        let accounts = vendors.iter().filter_map(|vendor| {
+            Some((vendor.descriptor.id.to_owned(), vendor.account.clone().ok()?))
+        });
+        self.hub.holder.send_modify(|holder| {
+            holder.address.clone_from(&profile.coordinator.public_address);
+            holder.accounts = Some(accounts.collect());
+        });
+        let standbys = Vec::from_iter(self.hub.standbys.borrow().iter().map(|it| it.login.clone()));
         let machines = profile.machines;
         let policy = Policy {
             selection: profile.selection,
@@ -176,6 +194,8 @@ impl Settings {
             tick: profile.coordinator.tick,
             placement: profile.placement,
             budgets: profile.budgets,
+            notifies: profile.webhook.map(|_| Notifying { stuck_after: profile.stuck_after }),
+            coordinator_logins: standbys.into_iter().chain([own_login()]).flatten().collect(),
         };
         self.may_keep_awake.send_replace(profile.coordinator.keep_awake);
         self.wants_agent.send_replace(policy.uses_this_host());
@@ -236,17 +256,8 @@ impl Settings {
             }
         };
         let credential = self.credentials.current(descriptor).credential;
-        let fingerprint = match &credential {
-            Ok(credential) => credential.fingerprint(),
-            // The adapter tries the platform identity, and says if there is none either.
-            Err(error)
-                if error.is_missing_credential() && descriptor.platform_identity.is_some() =>
-            {
-                "platform".to_owned()
-            }
-            Err(error) => return Err(format!("{error}{advice}")),
-        };
-        let account = account(descriptor, settings, &fingerprint);
+        let account = account(descriptor, settings, &credential);
+        let account = account.map_err(|problem| format!("{problem}{advice}"))?;
         let unchanged =
             earlier.filter(|built| built.settings == *settings).and_then(|built| built.adapter);
         let adapter = match unchanged.filter(|old| old.account == account && old.logins == *store) {
@@ -267,21 +278,42 @@ impl Settings {
         Ok(account)
     }
 
-    /// A port is open only while there is a public address for it. Tunnels need none.
+    /// A bucket that is down must not keep a coordinator from reaping, so only secrets wait for it.
+    async fn sealing_key(&mut self) -> SealingKey {
+        if let Some(key) = &self.sealing_key {
+            return key.clone();
+        }
+        let Records { objects, namespace, .. } = &self.hub.records;
+        let text = timeout(KEY_PATIENCE, stores::shared_sealing_key(objects, namespace)).await;
+        let text = text.unwrap_or_else(|_| Err("the object store does not answer".to_owned()));
+        let (is_read, key) = (text.is_ok(), SealingKey::shared(text));
+        self.sealing_key = is_read.then(|| key.clone());
+        key
+    }
+
     async fn route(&mut self) -> Result<Route, String> {
+        let key = self.sealing_key().await;
         let Profile { coordinator, agent_binary, .. } = &self.profile;
         let address = coordinator.public_address.clone();
-        let listening = self.doors.set_public(address.as_ref().map(|_| coordinator.listen)).await;
+        let listening = match self.doors.listen(coordinator.listen).await {
+            // Tunnels need no port.
+            Err(problem) if address.is_none() => {
+                tracing::warn!("{problem}");
+                Ok(())
+            }
+            listening => listening,
+        };
         let agent = AgentBuild::inspect(agent_binary.as_deref());
         let route = agent.as_ref().map_err(Clone::clone).map(|agent| Route {
             address,
-            certificate: self.certificate.clone(),
+            standbys: self.hub.other_addresses(),
+            certificate: self.hub.deployment.certificate.clone(),
             pin: self.pin.clone(),
             agent_arch: agent.arch,
             agent_build: digest(&(agent_binary, agent_build::stamp(agent_binary.as_deref()))),
         });
         let store = self.credentials.store();
-        let secrets = JobSecrets::new(store.clone(), &self.profile, &self.hub.home, &self.registry);
+        let secrets = JobSecrets::new(store.clone(), &self.profile, key, &self.registry);
         self.hub.boot.send_replace(BootSettings {
             route: route.clone(),
             agent: agent.ok(),
@@ -290,15 +322,4 @@ impl Settings {
         });
         listening.and(route)
     }
-}
-
-/// All that decides which machines a call can see. It is stored with each machine.
-fn account(vendor: &Descriptor, settings: &ProviderSettings, credential: &str) -> String {
-    let scoping = vendor.settings.iter().filter(|setting| setting.scopes_list);
-    let scope: Vec<_> = scoping.map(|setting| settings.values.get(setting.key)).collect();
-    digest(&(credential, settings.common.endpoint.as_ref().map(ToString::to_string), scope))
-}
-
-fn digest(value: &impl serde::Serialize) -> String {
-    text::sha256_hex(&serde_json::to_vec(value).unwrap_or_default()).chars().take(16).collect()
 }

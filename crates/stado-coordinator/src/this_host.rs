@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use stado_config::Home;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::hub::Hub;
 
@@ -30,14 +30,23 @@ const INHERITED: [&str; 13] = [
 ];
 
 /// Starts an agent whenever one is wanted and none is connected. If an earlier one still runs,
-/// the new one finds the folder locked and leaves.
-pub(crate) async fn keep_agent(home: Home, hub: Arc<Hub>, mut wanted: watch::Receiver<bool>) {
+/// the new one finds the folder locked and leaves. For `patience` the place is kept for the agent of
+/// an earlier coordinator's host, whose jobs would otherwise be run again.
+pub(crate) async fn keep_agent(
+    hub: Arc<Hub>,
+    mut wanted: watch::Receiver<bool>,
+    patience: Duration,
+) {
     let mut links = hub.this_host_links.subscribe();
+    if !patience.is_zero() {
+        let _ =
+            timeout(patience, async { links.wait_for(|links| *links > 0).await.map(drop) }).await;
+    }
     let mut failures = 0;
     while links.wait_for(|links| *links == 0).await.is_ok()
         && wanted.wait_for(|wanted| *wanted).await.is_ok()
     {
-        failures = match run_agent(&home).await {
+        failures = match run_agent(&hub.home).await {
             Ok(()) => 0,
             Err(error) => {
                 tracing::error!("this host's agent failed: {error}");

@@ -135,7 +135,7 @@ impl Keeper {
                     Some(reach) => reach,
                     None => reach.insert(adapter.provider.cloud.reach(machine).await?),
                 };
-                let key = Key::from_seed(&secrets::ssh_seed(&self.hub.secret, id));
+                let key = Key::from_seed(&secrets::ssh_seed(&self.hub.deployment.secret, id));
                 Ok(Connection::open(reach.address(), &Login::Key(key), Trust::Anyone).await?)
             }
             FarEnd::Host { name, address } => {
@@ -171,8 +171,11 @@ impl Keeper {
     async fn start_agent(&self, connection: &Connection) -> Result<(), Fall> {
         let FarEnd::Host { name, .. } = &self.far_end else { return Ok(()) };
         let route = self.hub.boot.borrow().route.clone()?;
-        let script =
-            startup::host_script(name, &secrets::token(&self.hub.secret, self.worker), &route);
+        let script = startup::host_script(
+            name,
+            &secrets::token(&self.hub.deployment.secret, self.worker),
+            &route,
+        );
         let finished = connection.run_script(&script).await?;
         if finished.succeeded {
             return Ok(());

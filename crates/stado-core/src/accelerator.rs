@@ -7,6 +7,7 @@ use crate::{Invalid, Size};
 
 /// A kind of GPU.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Accelerator {
     /// The name that quota is declared under, such as `nvidia-a10`.
@@ -47,6 +48,7 @@ impl Accelerator {
 ///
 /// A name without a memory size matches every size of that model.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(try_from = "String", into = "String")]
 pub struct GpuName {
     model: String,

@@ -7,6 +7,7 @@ use crate::Invalid;
 
 /// A version of CUDA, such as 12.4. A driver runs programs built for its own and for all before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(try_from = "String", into = "String")]
 pub struct CudaVersion {
     major: u8,

@@ -6,6 +6,7 @@ use crate::{Accelerator, CudaVersion, GpuName, Money, Size};
 
 /// What a job needs of a machine.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Need {
     /// Its GPUs. A job that needs none is never sold a GPU machine.
@@ -22,6 +23,7 @@ pub struct Need {
 
 /// What a job needs of GPUs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct GpuNeed {
     /// The model, where it matters.
@@ -104,6 +106,7 @@ impl fmt::Display for Need {
 
 /// A type of machine that a vendor rents.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Offer {
     /// The vendor's name for the type.
@@ -135,6 +138,7 @@ pub struct Offer {
 
 /// A processor architecture.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Arch {
@@ -155,6 +159,7 @@ impl fmt::Display for Arch {
 
 /// What a vendor says of an offer's stock. A launch can be refused whatever it says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Stock {
     /// It has one.

@@ -154,6 +154,6 @@ fn victim<'a>(status: &'a Status, stall: &Stall) -> Option<&'a str> {
 fn failure(error: ClientError) -> ApiError {
     match error {
         ClientError::Api(error) => error,
-        ClientError::Unreachable => ApiError::broken("the demo's coordinator has stopped"),
+        _ => ApiError::broken("the demo's coordinator has stopped"),
     }
 }

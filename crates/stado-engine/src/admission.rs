@@ -66,6 +66,13 @@ impl State {
         let registered = self.hosts.registered().map(|host| (WorkerId::Host(host.id), &*host.name));
         let mut reasons = Vec::new();
         for (id, name) in this_host.into_iter().chain(registered) {
+            if spec.user.is_some() && self.is_owners_host(id) {
+                reasons.push(format!(
+                    "a job on {name} could read the coordinator's vault, so none that came with a \
+                     token runs there; add a host or another account with `stado fleet add`"
+                ));
+                continue;
+            }
             let room = Room::of_host(self.capacity_of(id)?, None);
             if room.could_ever_take(&spec.need) {
                 return None;

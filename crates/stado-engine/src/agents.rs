@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_model::{
-    AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, MachineId, Phase, Report,
-    Target, WorkerId,
+    AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, Login, MachineId, Phase,
+    Report, Target, WorkerId,
 };
 
 use crate::planner::Room;
@@ -25,6 +25,7 @@ pub(crate) struct Worker {
     pub link: Option<LinkId>,
     pub name: String,
     pub run: String,
+    pub login: Option<Login>,
     pub capacity: Option<Capacity>,
     pub attempts: BTreeSet<AttemptId>,
     /// The batches whose working folder it keeps.
@@ -78,6 +79,7 @@ impl State {
             link: Some(link),
             name: greeting.name,
             run: greeting.run.clone(),
+            login: greeting.login,
             capacity: Some(greeting.capacity),
             attempts: assigned.clone(),
             batches: assigned.iter().map(|attempt| attempt.job.batch).chain(kept).collect(),

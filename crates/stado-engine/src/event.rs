@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
-use stado_core::Descriptor;
 use stado_core::gpu_cloud::{Machine, MachineRef, SshAddress};
+use stado_core::{Descriptor, Money};
 use stado_model::{
     AttemptId, BatchId, Capacity, Funding, Greeting, HostId, IndexRange, JobSpec, MachineId,
-    MarketOrder, Preview, QueueState, Report, Steering, Target, Update, WorkerId,
+    MarketOrder, Preview, QueueState, Report, Role, Steering, Target, Update, WorkerId,
 };
 
 use crate::{Answer, Call, Policy};
@@ -86,6 +86,10 @@ pub enum Request {
         order: FleetOrder,
     },
     Queue(QueueState),
+    Token {
+        name: String,
+        order: TokenOrder,
+    },
     /// It is answered once the marketplace has.
     Market {
         provider: String,
@@ -102,6 +106,18 @@ pub enum FleetOrder {
     Remove {
         put_back_jobs: bool,
     },
+}
+
+#[derive(Debug, Clone)]
+pub enum TokenOrder {
+    /// Refused while the name has another token that is not revoked.
+    Create {
+        role: Role,
+        daily_budget: Option<Money>,
+        token_digest: String,
+    },
+    Budget(Option<Money>),
+    Revoke,
 }
 
 #[derive(Debug, Clone)]

@@ -17,6 +17,7 @@ mod event;
 mod fate;
 mod hosts;
 mod machines;
+mod notices;
 mod planner;
 mod policy;
 mod preview;
@@ -26,19 +27,19 @@ mod selling;
 mod snapshot;
 mod state;
 mod tunnels;
+mod users;
 mod vendors;
 
 use jiff::Timestamp;
-use stado_model::MachineRecord;
 use stado_store::{Changes, Lease, Store, StoreError};
 
 pub use admission::agent_sees_gpus_of;
 pub use call::{Answer, Call, Quotation, perform};
 pub use event::{
     Caller, Effect, Event, FleetOrder, LinkId, Order, Rejection, ReleaseOrder, Reply, Request,
-    RequestId, Submission, Tunnel, Unrecorded,
+    RequestId, Submission, TokenOrder, Tunnel, Unrecorded,
 };
-pub use policy::{Limits, Policy, VendorPolicy};
+pub use policy::{Limits, Notifying, Policy, VendorPolicy};
 use state::State;
 
 pub struct Engine {
@@ -60,8 +61,7 @@ impl Engine {
         let mut state =
             State::new(store.live().await?, mark, &lease.deployment.secret, policy, now);
         let billed = store.machines_billed_after(now - budget::LONGEST_WINDOW).await?;
-        let released = billed.iter().filter(|record| !record.is_held());
-        state.past_bills.extend(released.filter_map(MachineRecord::bill));
+        billed.iter().filter(|record| !record.is_held()).for_each(|it| state.past_bills.add(it));
         Ok(Self { store, lease, state, uncommitted: Changes::default() })
     }
 
@@ -96,6 +96,11 @@ impl Engine {
     /// Whether a machine may be billing.
     pub fn holds_machines(&self) -> bool {
         self.state.machines.held().next().is_some()
+    }
+
+    /// Whether jobs were running on a coordinator's own host, this one or an earlier one's.
+    pub fn has_jobs_on_this_host(&self) -> bool {
+        self.state.is_working(stado_model::WorkerId::ThisHost)
     }
 
     /// Whether it holds no job, no machine and no name in its grace period, and has no host to

@@ -5,7 +5,7 @@ use stado_core::names::Prefix;
 use stado_core::quota::Overlay;
 use stado_core::registry::{LOCAL, Selection};
 use stado_core::{Descriptor, Offer};
-use stado_model::{Budgets, Placement};
+use stado_model::{Budgets, Login, Placement};
 
 use crate::startup::Route;
 
@@ -29,6 +29,16 @@ pub struct Policy {
     /// For the jobs that name none.
     pub placement: Placement,
     pub budgets: Budgets,
+    /// None while there is no webhook.
+    pub notifies: Option<Notifying>,
+    /// The accounts that this coordinator and its standbys run under.
+    pub coordinator_logins: Vec<Login>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Notifying {
+    /// How long a release may go unconfirmed.
+    pub stuck_after: Duration,
 }
 
 #[derive(Debug, Clone)]

@@ -252,7 +252,7 @@ impl Queue {
         overdue.into_iter().for_each(|id| self.cancel_queued(Target::Batch(id)));
     }
 
-    pub fn collect_changes(&mut self, changes: &mut Changes) {
+    pub fn collect_changes(&mut self, changes: &mut Changes, now: Timestamp) {
         let dirty = std::mem::take(&mut self.dirty);
         changes.new_batches.extend(dirty.new_batches);
         changes.jobs.extend(dirty.jobs.into_values());
@@ -261,6 +261,7 @@ impl Queue {
             let Some(Open { batch, .. }) = self.batches.get_mut(&id) else { continue };
             batch.waiting.take_if(|_| batch.counts.queued == 0 && !batch.course.has_given_up);
             batch.course.is_paused &= batch.counts.unfinished() > 0;
+            batch.course.ended_at = (batch.counts.unfinished() == 0).then_some(now);
             changes.batches.push(batch.clone());
             if batch.counts.unfinished() == 0 {
                 self.batches.remove(&id);

@@ -6,7 +6,7 @@ use stado_core::Need;
 use stado_core::registry::LOCAL;
 use stado_model::{Attempt, Batch, BatchId, Course, MachineId, MachineRecord, WorkerId};
 
-use crate::planner::plan;
+use crate::planner::{Purse, Wait, plan};
 use crate::snapshot::QUOTE_PATIENCE;
 use crate::state::State;
 use crate::vendors::Quote;
@@ -18,7 +18,17 @@ impl State {
         if !self.queue.has_queued() {
             return BTreeSet::new();
         }
-        let mut plan = plan(self.snapshot(None));
+        let snapshot = self.snapshot(None);
+        let purses = snapshot.demands.iter().flat_map(|it| &it.purse).chain(&snapshot.purses);
+        let purses = purses.filter(|_| self.policy.notifies.is_some());
+        let limits = Vec::from_iter(purses.filter_map(Purse::if_used_up));
+        let mut plan = plan(snapshot);
+        for (limit, refusal) in limits {
+            let is_refused = |wait: &Wait| wait.reasons.iter().any(|it| it.contains(&refusal));
+            if plan.launches.is_empty() && plan.waiting.iter().any(is_refused) {
+                self.notify_of_budget(&limit);
+            }
+        }
         for (batch, worker, gpus) in plan.starts {
             self.start(batch, worker, gpus);
         }

@@ -13,20 +13,26 @@ pub fn token(secret: &str, worker: WorkerId) -> String {
     let label = match worker {
         WorkerId::Machine(id) => format!("m{}", id.0),
         WorkerId::Host(id) => format!("h{}", id.0),
-        WorkerId::ThisHost => String::new(),
+        WorkerId::ThisHost => "c".to_owned(),
     };
     format!("{label}.{}", hex::encode(hmac::sign(&key(secret), label.as_bytes())))
 }
 
-/// The worker that `presented` is the token of. This host has none.
+/// The worker that `presented` is the token of.
 pub fn worker_of(secret: &str, presented: &str) -> Option<WorkerId> {
     let (label, tag) = presented.split_once('.')?;
     hmac::verify(&key(secret), label.as_bytes(), &hex::decode(tag).ok()?).ok()?;
     match label.split_at_checked(1)? {
         ("m", number) => Some(WorkerId::Machine(MachineId(number.parse().ok()?))),
         ("h", number) => Some(WorkerId::Host(HostId(number.parse().ok()?))),
+        ("c", "") => Some(WorkerId::ThisHost),
         _ => None,
     }
+}
+
+/// The secret of the token with which a standby sends its owner on to the acting coordinator.
+pub fn owners_secret(secret: &str) -> String {
+    hex::encode(hmac::sign(&key(secret), b"owner"))
 }
 
 /// The Ed25519 seed of the key that logs in to this one machine.
@@ -70,12 +76,16 @@ mod tests {
     fn a_token_opens_only_its_own_worker_in_its_own_deployment() {
         let (machine, host) = (WorkerId::Machine(MachineId(7)), WorkerId::Host(HostId(7)));
         assert_eq!(worker_of("secret", &token("secret", host)), Some(host));
-        assert_eq!(worker_of("secret", &token("secret", WorkerId::ThisHost)), None);
+        assert_eq!(
+            worker_of("secret", &token("secret", WorkerId::ThisHost)),
+            Some(WorkerId::ThisHost)
+        );
         let token = token("secret", machine);
         assert_eq!(worker_of("secret", &token), Some(machine));
         assert_eq!(worker_of("another", &token), None);
         let edited = [token.replacen('7', "8", 1), token.replacen('m', "h", 1)];
-        for forged in [&edited[0], &edited[1], &token[..20], "m7.", "m7", ""] {
+        let owner = format!("owner.{}", owners_secret("secret"));
+        for forged in [&edited[0], &edited[1], &token[..20], "m7.", "m7", "", &owner] {
             assert_eq!(worker_of("secret", forged), None, "{forged}");
         }
     }

@@ -8,7 +8,7 @@ use stado_model::{Batch, MachineRecord, Phase, QueueState, Rental, WorkerId};
 use crate::VendorPolicy;
 use crate::admission::beyond_vendor;
 use crate::planner::{
-    Demand, Distrust, Market, Presence, Quota, Quoted, Room, Snapshot, Supply, Tenure,
+    Demand, Distrust, Market, Presence, Quota, Quoted, Room, Serves, Snapshot, Supply, Tenure,
 };
 use crate::state::State;
 use crate::vendors::Quote;
@@ -40,7 +40,9 @@ impl State {
 
     pub fn demand<'a>(&self, batch: &'a Batch) -> Demand<'a> {
         let (policy, spec) = (&self.policy, &*batch.spec);
-        let hosts = || self.open_hosts().filter(|_| spec.allows(LOCAL) && spec.image.is_none());
+        let is_allowed = |id: &WorkerId| spec.user.is_none() || !self.is_owners_host(*id);
+        let takes_hosts = spec.allows(LOCAL) && spec.image.is_none();
+        let hosts = || self.open_hosts().filter(|_| takes_hosts).filter(is_allowed);
         let withheld = hosts()
             .filter_map(|id| self.gpus_withheld(id).filter(|_| self.wants_gpus_of(spec, id)));
         let withheld = Vec::from_iter(withheld);
@@ -127,6 +129,11 @@ impl State {
             life_left: rental.map_or(Duration::MAX, life_left),
             spot: rental.is_some_and(|rental| rental.need.spot),
             image: rental.and_then(|rental| rental.image.as_deref()),
+            serves: match record {
+                Some(record) => Serves::Only(record.user()),
+                None if self.is_owners_host(id) => Serves::Only(None),
+                None => Serves::Anyone,
+            },
             tenure: record.map(|record| self.tenure(record)),
         })
     }

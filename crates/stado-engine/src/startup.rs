@@ -15,11 +15,16 @@ pub const TUNNEL_PORTS: RangeInclusive<u16> = 7431..=7438;
 /// Where the agent of a rented machine lives. Only root may enter it.
 pub const MACHINE_FOLDER: &str = "/var/lib/stado";
 
+/// As much as the longest host name and port.
+const ROOM_FOR_ADDRESSES: usize = 259;
+
 /// How agents reach the coordinator.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
     /// A public host and port. Without one, the coordinator comes to each machine by a tunnel.
     pub address: Option<String>,
+    /// Those of the coordinators that would take over.
+    pub standbys: Vec<String>,
     /// The coordinator's certificate, as base64 of its DER form.
     pub certificate: String,
     /// Base64 of the SHA-256 of its public key, as curl pins it.
@@ -60,7 +65,7 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
     let public = route.address.clone().filter(|_| !boot.tunnelled);
     let notice = boot.notices_at.zip(vendor.preemption_notice);
     let enrolment = Enrolment {
-        addresses: public.map_or_else(tunnel_addresses, |address| vec![address]),
+        addresses: public.map_or_else(tunnel_addresses, |own| public_addresses(own, route)),
         certificate: route.certificate.clone(),
         token: boot.token.to_owned(),
         abandon_after_seconds: boot.abandon_after.as_secs(),
@@ -104,6 +109,16 @@ pub fn enrolment_in(script: &str) -> Option<Enrolment> {
     script.lines().find_map(|line| serde_json::from_str(line).ok())
 }
 
+/// As many as the script has room for. An agent is told the rest once it has called in.
+fn public_addresses(own: String, route: &Route) -> Vec<String> {
+    let mut length = own.len();
+    let standbys = route.standbys.iter().take_while(|address| {
+        length += address.len() + 3;
+        length <= ROOM_FOR_ADDRESSES
+    });
+    [own].into_iter().chain(standbys.cloned()).collect()
+}
+
 fn tunnel_addresses() -> Vec<String> {
     TUNNEL_PORTS.map(|port| format!("127.0.0.1:{port}")).collect()
 }
@@ -133,6 +148,7 @@ mod tests {
     fn the_script_fits_in_4096_bytes_with_the_longest_name_and_address() {
         let route = Route {
             address: Some(format!("{}:65535", "h".repeat(253))),
+            standbys: vec!["standby:1".into()],
             certificate: "c".repeat(520),
             pin: "p".repeat(44),
             agent_arch: Arch::X86_64,

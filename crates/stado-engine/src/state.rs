@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::names::{Mark, Naming};
-use stado_model::{BatchId, Bill, Controls, WorkerId};
+use stado_model::{BatchId, Controls, WorkerId};
 use stado_store::{Changes, Live};
 
 use crate::agents::Worker;
+use crate::budget::PastBills;
 use crate::clock::Clock;
 use crate::hosts::Hosts;
 use crate::machines::Machines;
+use crate::notices::Notices;
 use crate::queue::Queue;
+use crate::users::Users;
 use crate::vendors::Vendors;
 use crate::{
     Answer, Call, Effect, Event, LinkId, Policy, Rejection, Reply, Request, RequestId, Submission,
@@ -26,8 +29,9 @@ pub(crate) struct State {
     pub secret: String,
     pub queue: Queue,
     pub machines: Machines,
-    /// Of the released machines that a daily or monthly budget may still count.
-    pub past_bills: Vec<Bill>,
+    pub past_bills: PastBills,
+    pub users: Users,
+    pub notices: Notices,
     pub vendors: Vendors,
     pub hosts: Hosts,
     pub controls: Controls,
@@ -57,7 +61,9 @@ impl State {
             secret: secret.to_owned(),
             queue: Queue::new(live.batches, live.jobs, live.attempts, live.last_batch),
             machines,
-            past_bills: Vec::new(),
+            past_bills: PastBills::default(),
+            users: Users::new(live.users),
+            notices: Notices::default(),
             vendors: Vendors::new(live.providers),
             hosts: Hosts::new(live.hosts),
             controls: live.controls,
@@ -84,7 +90,9 @@ impl State {
     }
 
     pub fn collect_changes(&mut self, changes: &mut Changes) {
-        self.queue.collect_changes(changes);
+        self.queue.collect_changes(changes, self.clock.now);
+        self.users.collect_changes(changes);
+        self.notices.collect_changes(changes);
         self.machines.collect_changes(changes);
         self.vendors.collect_changes(changes);
         self.hosts.collect_changes(changes);
@@ -127,7 +135,8 @@ impl State {
                 self.list_vendors();
                 self.vendors.tick();
                 self.renew_capacity_records();
-                self.forget_old_bills();
+                self.past_bills.forget_old(self.clock.now);
+                self.notices.forget_old(self.clock.now);
             }
             Event::Policy(policy) => self.adopt_policy(*policy),
             Event::Request(id, request) => self.requests.push((id, request)),
@@ -173,6 +182,8 @@ impl State {
         self.release_idle(&awaited);
         self.make_due_calls();
         self.discard_ended_batches();
+        self.notify_of_ended_batches();
+        self.notify_of_stuck_releases();
         self.sync_tunnels();
         self.publish_vendor_errors();
         self.publish_hosts();
@@ -210,6 +221,9 @@ impl State {
                 Request::Queue(state) => {
                     self.controls.queue = state;
                     Ok(Reply::Done)
+                }
+                Request::Token { name, order } => {
+                    self.change_token(&name, order).map(|()| Reply::Done)
                 }
                 Request::Market { provider, order } => {
                     self.take_market_order(id, &provider, order);

@@ -1,10 +1,11 @@
 //! What a running attempt is doing. None of it is stored.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Device;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
     pub stage: Stage,
     /// Where in its log this stage begins.
@@ -15,7 +16,7 @@ pub struct Activity {
     pub transfer: Option<Transfer>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Transfer {
     pub done_bytes: u64,
     pub total_bytes: u64,
@@ -26,7 +27,9 @@ impl Transfer {
     pub const WORTH_SHOWING: u64 = 4 << 20;
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     /// Its working folder, inputs or checkpoint are on their way.
@@ -37,7 +40,7 @@ pub enum Stage {
     Running,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuUse {
     pub index: u32,
     pub name: String,

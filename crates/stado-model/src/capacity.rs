@@ -21,6 +21,22 @@ pub struct Greeting {
     /// to learn them.
     #[serde(default)]
     pub host_keys: Vec<String>,
+    /// None where the system does not say.
+    #[serde(default)]
+    pub login: Option<Login>,
+}
+
+/// An account on one running kernel.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub boot_id: String,
+    pub uid: u32,
+}
+
+impl Login {
+    pub fn can_read_files_of(&self, other: &Self) -> bool {
+        self.boot_id == other.boot_id && [0, other.uid].contains(&self.uid)
+    }
 }
 
 /// What a host has, and how much of it is free right now.

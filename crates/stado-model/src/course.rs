@@ -1,9 +1,11 @@
 //! What can be changed of a batch while it is under way.
 
+use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Steering {
     /// For all of its machines together.
@@ -33,9 +35,10 @@ pub struct Course {
     pub has_given_up: bool,
     /// On the machines that it no longer pays for. It is kept only until the batch ends.
     pub spent: Money,
+    pub ended_at: Option<Timestamp>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Update {
     pub budget: Change<Money>,
@@ -46,7 +49,7 @@ pub struct Update {
 }
 
 /// What becomes of a limit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Change<T> {
     #[default]

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Attempt, BatchId, JobId, MachineRecord};
@@ -10,7 +11,7 @@ use crate::{Attempt, BatchId, JobId, MachineRecord};
 const DAY_SECONDS: i64 = 24 * 3600;
 
 /// Dollars, or seconds of a whole machine, by what they were spent on.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Split {
     /// Attempts that have not failed.
     pub work: f64,

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
 use stado_core::{Money, Need, Offer};
@@ -39,6 +40,7 @@ pub struct MachineRecord {
     pub idle_since: Option<Timestamp>,
     /// Until then it is not released for being idle, so that a failed job can be looked into.
     pub kept_until: Option<Timestamp>,
+    pub releasing_since: Option<Timestamp>,
     pub released_at: Option<Timestamp>,
     /// Why it is being released.
     pub release_reason: Option<String>,
@@ -67,7 +69,9 @@ pub struct Rental {
     pub budget_ends: Option<Timestamp>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Intended,
@@ -130,6 +134,7 @@ impl MachineRecord {
             ready_at: None,
             idle_since: None,
             kept_until: None,
+            releasing_since: None,
             released_at: None,
             release_reason: None,
             trouble: None,

@@ -18,6 +18,9 @@ pub struct Meter {
     /// Whether the vendor has said that it had no machine, so that only the rest is billed.
     pub never_ran: bool,
     pub rented_for: Option<BatchId>,
+    /// The user of that batch. It runs no other's jobs, so all of its bill is theirs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// What has been charged to the batches that it served before the present one.
     pub passed_on: Money,
     /// Once it is being stopped or released, when that should be over.
@@ -32,6 +35,7 @@ impl Meter {
             since,
             never_ran: false,
             rented_for: None,
+            user: None,
             passed_on: Money::ZERO,
             ends_by: None,
         }
@@ -99,6 +103,11 @@ impl MachineRecord {
     /// The batch that pays for whatever of it no job is using.
     pub fn payer(&self) -> Option<BatchId> {
         self.rental.as_ref().map(|rental| rental.batch).or(self.meter.as_ref()?.rented_for)
+    }
+
+    /// None for the owner's machines, and for those that Stado did not rent.
+    pub fn user(&self) -> Option<&str> {
+        self.meter.as_ref()?.user.as_deref()
     }
 
     /// Whether it is given jobs: it is in service, and no limit has begun to stop it.

@@ -1,11 +1,12 @@
 //! What would be rented for a submission that has not been made.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Offer};
 
 use crate::Placement;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Preview {
     pub placement: Placement,
     /// Every offer that covers the job, in the order in which they would be tried.
@@ -22,7 +23,7 @@ pub struct Preview {
     pub cheaper: Option<Prospect>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Prospect {
     pub provider: String,
     pub offer: Offer,

@@ -2,10 +2,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Where the value of one of a job's secret variables comes from. It is safe to store and show.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Secret {
     /// The submitter's own, encrypted by the coordinator.
@@ -15,7 +16,7 @@ pub enum Secret {
 }
 
 /// A field of the item with a role, written `role#field`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretField {
     /// In lower case.
     pub role: String,
@@ -64,7 +65,7 @@ impl fmt::Display for SecretField {
 
 /// Secret variables in the clear, by name, on their way to the coordinator or to an agent. They
 /// are never stored.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretValues(pub BTreeMap<String, String>);
 
 impl SecretValues {

@@ -2,13 +2,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Need};
 
 use crate::{Placement, Row, Secret, Sweep};
 
 /// What every job of a batch runs, and on what.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobSpec {
     pub command: Command,
     pub need: Need,
@@ -59,6 +60,9 @@ pub struct JobSpec {
     /// Whether its machines are released as soon as they are idle, and not kept warm.
     #[serde(default)]
     pub release_when_idle: bool,
+    /// Whose token submitted it; none for the owner. The coordinator sets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
 }
 
 impl JobSpec {
@@ -89,6 +93,7 @@ impl JobSpec {
             max_price: None,
             placement: None,
             release_when_idle: false,
+            user: None,
         }
     }
 
@@ -102,7 +107,7 @@ impl JobSpec {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     /// A line for the shell.
@@ -131,7 +136,9 @@ impl fmt::Display for Command {
 }
 
 /// An object that is named by its content.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Bundle {
     /// In lower-case hexadecimal.
     pub sha256: String,

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Bundle, IndexRange};
@@ -9,7 +10,7 @@ use crate::{Bundle, IndexRange};
 /// Every command, with every combination of the grid's values, at every index of the array. The
 /// combinations are numbered from 1 in that order, the last part varying fastest. With neither
 /// commands nor a grid, a job's number is simply its index.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sweep {
     /// The lines of a batch file.
@@ -22,21 +23,21 @@ pub struct Sweep {
 }
 
 /// Rows in the object store, for reading a few at a time.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Table {
     pub object: Bundle,
     pub rows: u32,
 }
 
 /// A variable of a grid, written `NAME=a,b`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Axis {
     pub name: String,
     pub values: Vec<String>,
 }
 
 /// What one job has of a sweep, other than its command.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Row {
     /// Its `$STADO_INDEX`.
     pub index: u32,

@@ -7,6 +7,9 @@ use stado_core::registry::{LOCAL, Refusal};
 use stado_core::{Descriptor, text};
 
 use self::Support::{External, Implemented, Partial, Unsupported};
+use stado_model::Service;
+use stado_store::Objects;
+
 use crate::{Operator, Result, refused};
 
 #[derive(Debug, Serialize)]
@@ -151,11 +154,17 @@ impl Operator<'_> {
 
     fn choice_support(&self, path: &str) -> Vec<ProviderSupport> {
         let choices = Catalog::new(self.registry).find(path).map(|setting| setting.choices());
-        let row = |&provider| ProviderSupport {
-            provider,
-            support: Implemented,
-            note: format!("selected by {path}"),
-            active: self.profile.values.get(path).is_some_and(|value| value == provider),
+        let row = |&provider| {
+            let service =
+                Service::ALL.into_iter().find(|it| path == STORAGE && it.word() == provider);
+            let (support, note) = match service.and_then(Objects::feature_missing_for) {
+                Some(feature) => {
+                    (Unsupported, format!("not in this build; enable the feature {feature}"))
+                }
+                None => (Implemented, format!("selected by {path}")),
+            };
+            let active = self.profile.values.get(path).is_some_and(|value| value == provider);
+            ProviderSupport { provider, support, note, active }
         };
         choices.unwrap_or_default().iter().map(row).collect()
     }

@@ -40,7 +40,6 @@ pub use quota_requests::{FiledRequest, FiledRequests, Petition};
 pub use release::Owners;
 pub use resources::{AssetRow, Census, ComputeRow, Enumeration};
 pub use setup::{Allowance, Enabled, KeySource, Question, Setup};
-pub use spend::{Spend, Tally};
 pub use ssh::{SshLogin, Visit};
 use stado_api::{ApiError, ErrorCode};
 use stado_config::{Home, Profile};
@@ -63,7 +62,14 @@ pub struct Operator<'a> {
 
 impl Operator<'_> {
     async fn store(&self) -> Result<Store> {
-        Store::open_existing(&self.home.database()).await.map_err(ApiError::broken)
+        self.open_store().await.map_err(ApiError::broken)
+    }
+
+    async fn open_store(&self) -> Result<Store, StoreError> {
+        match &self.profile.database {
+            Some(url) => Store::open_server(url.expose(), url, 2).await,
+            None => Store::open_existing(&self.home.database()).await,
+        }
     }
 
     /// The fence comes before any credential is read.
@@ -128,7 +134,10 @@ impl Operator<'_> {
     }
 
     fn objects(&self) -> Objects {
-        Objects::in_folder(self.profile.storage.clone())
+        let credentials = self.credential_store();
+        Objects::new(&self.profile.storage, self.home.spool(), move |at| {
+            credentials.clone().bucket_key(at)
+        })
     }
 }
 

@@ -2,10 +2,10 @@
 
 use futures_util::future::join;
 use serde::Serialize;
-use stado_api::ApiError;
+use stado_api::{ApiError, Spend};
 use stado_model::{BatchId, Counts, QueueState};
 
-use crate::{ComputeRow, Host, Operator, QuotaRow, Result, Spend};
+use crate::{ComputeRow, Host, Operator, QuotaRow, Result};
 
 #[derive(Debug, Serialize)]
 pub struct Overview {

@@ -159,13 +159,17 @@ impl Operator<'_> {
         reservation(&self.overlay().await?)?;
         self.home.create().map_err(ApiError::misconfigured)?;
         let objects = self.objects();
-        let _editing = objects.lock(&Key::overlay()).await.map_err(ApiError::broken)?;
-        let mut overlay = self.overlay().await?;
-        overlay.set(provider, &key, reservation(&overlay)?);
-        let write = move |to: &mut dyn std::io::Write| {
-            writeln!(to, "{}", serde_json::to_string_pretty(&overlay)?)
+        let changed = |stored: &[u8]| -> Result<Vec<u8>> {
+            let overlay = objects.overlay_in(stored, self.registry);
+            let mut overlay = overlay.map_err(ApiError::misconfigured)?;
+            overlay.set(provider, &key, reservation(&overlay)?);
+            Ok((serde_json::to_string_pretty(&overlay).map_err(ApiError::broken)? + "\n").into())
         };
-        objects.put(&Key::overlay(), write).await.map_err(ApiError::broken)?;
+        let change = |stored: &[u8]| match changed(stored) {
+            Ok(new) => (Some(new), Ok(())),
+            Err(refusal) => (None, Err(refusal)),
+        };
+        objects.edit(&Key::overlay(), change).await.map_err(ApiError::broken)??;
         Ok((provider, key))
     }
 

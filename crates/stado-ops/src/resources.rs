@@ -67,7 +67,10 @@ impl Operator<'_> {
         }
         let assets = join_all(self.vendors(only)?.into_iter().map(|id| self.assets(id)));
         let database = self.home.database();
-        let open = async || Store::open_to_read(&database).await.map_err(ApiError::broken);
+        let open = async || match self.profile.database {
+            Some(_) => self.store().await,
+            None => Store::open_to_read(&database).await.map_err(ApiError::broken),
+        };
         let (inventory, assets) = join(self.inventory_from(only, open), assets).await;
         let inventory = inventory?;
         let compute = self.compute_rows(&inventory, only);

@@ -4,6 +4,14 @@
 CREATE TABLE deployment (
     singleton BIGINT PRIMARY KEY,
     epoch BIGINT NOT NULL,
+    record TEXT NOT NULL,
+    holder TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE standbys (
+    address TEXT PRIMARY KEY,
+    seen_at BIGINT NOT NULL,
     record TEXT NOT NULL
 );
 
@@ -77,3 +85,18 @@ CREATE TABLE controls (
     singleton BIGINT PRIMARY KEY,
     record TEXT NOT NULL
 );
+
+CREATE TABLE users (
+    name TEXT PRIMARY KEY,
+    token_digest TEXT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX users_by_token ON users (token_digest);
+
+CREATE TABLE notices (
+    id TEXT PRIMARY KEY,
+    made_at BIGINT NOT NULL,
+    is_due BIGINT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX due_notices ON notices (made_at) WHERE is_due = 1;

@@ -1,6 +1,9 @@
 //! Opening, locking and migrating: all that differs between SQLite and PostgreSQL.
 
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::time::Duration;
 
 use sqlx::any::{AnyPoolOptions, install_default_drivers};
 use sqlx::{Any, AnyConnection, AnyPool, Connection, Transaction};
@@ -13,16 +16,34 @@ const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001_initial.sql")];
 const SQLITE_SETUP: &str =
     "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";
 
+/// A coordinator that froze in a transaction must have lost its lock before it loses its lease.
+/// Acknowledged means durable, whatever the server's default.
+const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '6s'; \
+    SELECT set_config('synchronous_commit', 'on', false) \
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+const POSTGRES_PATIENCE: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
 pub struct Store {
     pub(crate) pool: AnyPool,
-    is_sqlite: bool,
+    pub(crate) is_sqlite: bool,
 }
 
 impl Store {
+    /// Connects to PostgreSQL. `place` is its URL without the password, for messages.
+    pub async fn open_server(url: &str, place: impl Display, connections: u32) -> Result<Self> {
+        if !cfg!(feature = "postgres") {
+            return Err(StoreError::LeftOut);
+        }
+        Self::connect(url, connections).await.map_err(|error| naming(place, error))
+    }
+
     /// Opens the SQLite file at the absolute `path`, and creates it if need be.
     pub async fn open(path: &Path) -> Result<Self> {
-        Self::connect(&sqlite_url(path, "mode=rwc"), 4).await.map_err(|error| naming(path, error))
+        Self::connect(&sqlite_url(path, "mode=rwc"), 4)
+            .await
+            .map_err(|error| naming(path.display(), error))
     }
 
     /// As [`open_existing`](Self::open_existing), but nothing is created, migrated or
@@ -43,7 +64,7 @@ impl Store {
             let pool = AnyPoolOptions::new().max_connections(1).connect(&url).await?;
             Ok(Self { pool, is_sqlite: true })
         };
-        open.await.map_err(|error| naming(path, error))
+        open.await.map_err(|error| naming(path.display(), error))
     }
 
     /// Opens `path` without creating it: a database that does not exist reads as an empty one.
@@ -59,23 +80,20 @@ impl Store {
         install_default_drivers();
         let is_sqlite = url.starts_with("sqlite:");
         // The pool would try a file that is no database for half a minute, and then not say why.
-        let mut first = AnyConnection::connect(url).await?;
-        if is_sqlite {
-            sqlx::raw_sql(SQLITE_SETUP).execute(&mut first).await?;
-        }
+        let first = tokio::time::timeout(POSTGRES_PATIENCE * 2, AnyConnection::connect(url)).await;
+        let silent = |_| sqlx::Error::Io(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
+        let mut first = first.map_err(silent)??;
+        let setup = if is_sqlite { SQLITE_SETUP } else { POSTGRES_SETUP };
+        sqlx::raw_sql(setup).execute(&mut first).await?;
         let pool = AnyPoolOptions::new()
             .max_connections(connections)
             .test_before_acquire(!is_sqlite)
+            .acquire_timeout(if is_sqlite { Duration::from_secs(30) } else { POSTGRES_PATIENCE })
             // Closing the connection to a database in memory would empty it.
             .idle_timeout(None)
             .max_lifetime(None)
             .after_connect(move |connection, _| {
-                Box::pin(async move {
-                    if is_sqlite {
-                        sqlx::raw_sql(SQLITE_SETUP).execute(connection).await?;
-                    }
-                    Ok(())
-                })
+                Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) })
             })
             .connect(url)
             .await?;
@@ -98,6 +116,14 @@ impl Store {
             "BEGIN; SELECT pg_advisory_xact_lock(1)"
         };
         Ok(self.pool.begin_with(begin).await?)
+    }
+
+    /// SQL for the time in Unix milliseconds. Leases go by this one clock, and not by each host's.
+    pub(crate) fn now(&self) -> &'static str {
+        match self.is_sqlite {
+            true => "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
+            false => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+        }
     }
 
     async fn migrate(&self) -> Result<()> {
@@ -125,11 +151,9 @@ fn sqlite_url(path: &Path, options: &str) -> String {
     format!("sqlite://{escaped}?{options}")
 }
 
-fn naming(path: &Path, error: StoreError) -> StoreError {
+fn naming(place: impl Display, error: StoreError) -> StoreError {
     match error {
-        StoreError::Database(source) => {
-            StoreError::Open { place: path.display().to_string(), source }
-        }
+        StoreError::Database(source) => StoreError::Open { place: place.to_string(), source },
         other => other,
     }
 }

@@ -1,10 +1,14 @@
 //! The deployment's identity, and the lease that lets one coordinator write.
 
-use serde::{Deserialize, Serialize};
-use sqlx::Row;
-use stado_core::names::Mark;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use crate::{Result, Store, StoreError};
+use serde::{Deserialize, Serialize};
+use sqlx::{AssertSqlSafe, Row, query};
+use stado_core::names::Mark;
+use stado_model::Login;
+
+use crate::{Result, Store, StoreError, rows};
 
 /// Made once, with the database.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -27,30 +31,135 @@ impl Deployment {
 }
 
 /// The right to commit. It ends when another is taken.
+#[derive(Clone)]
 pub struct Lease {
     pub deployment: Deployment,
     pub(crate) epoch: i64,
 }
 
+impl Lease {
+    /// How long after its last renewal another coordinator may take over.
+    pub const LENGTH: Duration = Duration::from_secs(9);
+}
+
+/// The coordinator that took a lease.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    /// Random, and new with each lease.
+    pub term: String,
+    /// Its public host and port.
+    pub address: Option<String>,
+    /// By provider, a digest of the credential and scope that it calls with. None until it has
+    /// read its credentials.
+    pub accounts: Option<BTreeMap<String, String>>,
+}
+
+/// A coordinator that would take over.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Standby {
+    /// Its public host and port.
+    pub address: String,
+    pub login: Option<Login>,
+}
+
 impl Store {
     /// Takes over from any earlier coordinator. `fresh` is used only by an empty database.
     pub async fn take_lease(&self, fresh: &Deployment) -> Result<Lease> {
+        let lease = self.take(fresh, &Holder::default(), |_| true).await?;
+        lease.ok_or(StoreError::Deposed)
+    }
+
+    /// Takes the lease if it has lapsed, or if it is of `ended_term`, whose process is known to
+    /// be gone.
+    pub async fn claim_lease(
+        &self,
+        fresh: &Deployment,
+        holder: &Holder,
+        ended_term: &str,
+    ) -> Result<Option<Lease>> {
+        self.take(fresh, holder, |present| [ended_term, &holder.term].contains(&&*present.term))
+            .await
+    }
+
+    async fn take(
+        &self,
+        fresh: &Deployment,
+        holder: &Holder,
+        may_depose: impl Fn(&Holder) -> bool,
+    ) -> Result<Option<Lease>> {
         let mut transaction = self.begin_write().await?;
-        let row = sqlx::query(
-            "INSERT INTO deployment VALUES (1, 1, $1) \
-             ON CONFLICT (singleton) DO UPDATE SET epoch = deployment.epoch + 1 \
+        // The row is locked, or a renewal could come between this look and the update.
+        let look = format!(
+            "UPDATE deployment SET epoch = epoch WHERE expires_at > {} RETURNING holder AS record",
+            self.now()
+        );
+        let present = query(AssertSqlSafe(look)).fetch_optional(&mut *transaction).await?;
+        if present.as_ref().map(rows::record).transpose()?.is_some_and(|it| !may_depose(&it)) {
+            return Ok(None);
+        }
+        let take = format!(
+            "INSERT INTO deployment VALUES (1, 1, $1, $2, {now} + $3) ON CONFLICT (singleton) \
+             DO UPDATE SET epoch = deployment.epoch + 1, holder = $2, expires_at = {now} + $3 \
              RETURNING epoch, record",
-        )
-        .bind(serde_json::to_string(fresh)?)
-        .fetch_one(&mut *transaction)
-        .await?;
+            now = self.now()
+        );
+        let take = query(AssertSqlSafe(take))
+            .bind(serde_json::to_string(fresh)?)
+            .bind(serde_json::to_string(holder)?)
+            .bind(Lease::LENGTH.as_millis() as i64);
+        let row = take.fetch_one(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(Lease { epoch: row.try_get("epoch")?, deployment: crate::rows::record(&row)? })
+        Ok(Some(Lease { epoch: row.try_get("epoch")?, deployment: rows::record(&row)? }))
+    }
+
+    /// Makes the lease last for `time` from now. With none, another may take over at once.
+    pub async fn renew_lease(&self, lease: &Lease, holder: &Holder, time: Duration) -> Result<()> {
+        let renew = format!(
+            "UPDATE deployment SET holder = $1, expires_at = {now} + $2 \
+             WHERE epoch = $3 AND expires_at > {now}",
+            now = self.now()
+        );
+        let renew = query(AssertSqlSafe(renew))
+            .bind(serde_json::to_string(holder)?)
+            .bind(time.as_millis() as i64)
+            .bind(lease.epoch);
+        match renew.execute(&self.pool).await?.rows_affected() {
+            0 => Err(StoreError::Deposed),
+            _ => Ok(()),
+        }
+    }
+
+    /// The coordinator whose lease has not lapsed.
+    pub async fn acting(&self) -> Result<Option<Holder>> {
+        let sql =
+            format!("SELECT holder AS record FROM deployment WHERE expires_at > {}", self.now());
+        let row = query(AssertSqlSafe(sql)).fetch_optional(&self.pool).await?;
+        row.as_ref().map(rows::record).transpose()
+    }
+
+    pub async fn stand_by(&self, standby: &Standby) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO standbys VALUES ($1, {now}, $2) \
+             ON CONFLICT (address) DO UPDATE SET seen_at = {now}, record = $2",
+            now = self.now()
+        );
+        let record = serde_json::to_string(standby)?;
+        query(AssertSqlSafe(sql)).bind(&standby.address).bind(record).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Those that have stood by `within` this time, by address.
+    pub async fn standbys(&self, within: Duration) -> Result<Vec<Standby>> {
+        let sql = format!(
+            "SELECT record FROM standbys WHERE seen_at > {} - $1 ORDER BY address",
+            self.now()
+        );
+        self.all(query(AssertSqlSafe(sql)).bind(within.as_millis() as i64), rows::record).await
     }
 
     /// None until a coordinator has run.
     pub async fn deployment(&self) -> Result<Option<Deployment>> {
-        let row = sqlx::query("SELECT record FROM deployment").fetch_optional(&self.pool).await?;
-        row.as_ref().map(crate::rows::record).transpose()
+        let row = query("SELECT record FROM deployment").fetch_optional(&self.pool).await?;
+        row.as_ref().map(rows::record).transpose()
     }
 }

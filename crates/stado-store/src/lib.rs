@@ -3,14 +3,15 @@
 
 mod database;
 mod lease;
+mod notices;
 mod objects;
 mod read;
 mod rows;
 mod write;
 
 pub use database::Store;
-pub use lease::{Deployment, Lease};
-pub use objects::{Key, Objects};
+pub use lease::{Deployment, Holder, Lease, Standby};
+pub use objects::{Key, KeySource, Objects, Shelf};
 pub use read::Live;
 pub use write::Changes;
 
@@ -28,6 +29,24 @@ pub enum StoreError {
     Outdated,
     #[error("another coordinator has taken over this database")]
     Deposed,
+    #[error(
+        "this build has no PostgreSQL; unset database.url, or build with the feature `postgres`"
+    )]
+    LeftOut,
+}
+
+impl StoreError {
+    /// Whether the database could not be reached or was shutting down, which passes by itself.
+    pub fn is_outage(&self) -> bool {
+        let (Self::Database(source) | Self::Open { source, .. }) = self else { return false };
+        match source {
+            sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
+            sqlx::Error::Database(error) => {
+                error.code().is_some_and(|code| code.starts_with("57P") || code == "25P03")
+            }
+            _ => false,
+        }
+    }
 }
 
 impl From<serde_json::Error> for StoreError {

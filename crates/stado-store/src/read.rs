@@ -7,7 +7,7 @@ use sqlx::query::Query;
 use sqlx::{Any, query};
 use stado_model::{
     Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, MachineId, MachineRecord,
-    ProviderRecord,
+    ProviderRecord, User,
 };
 
 use crate::{Result, Store, rows};
@@ -24,6 +24,7 @@ pub struct Live {
     pub providers: Vec<ProviderRecord>,
     pub hosts: Vec<HostRecord>,
     pub controls: Controls,
+    pub users: Vec<User>,
     pub last_batch: u32,
     pub last_machine: u32,
 }
@@ -51,6 +52,7 @@ impl Store {
             providers: self.providers().await?,
             hosts: self.hosts().await?,
             controls: self.controls().await?,
+            users: self.users().await?,
             last_batch: rows::number(&last, "batch")?,
             last_machine: rows::number(&last, "machine")?,
         })
@@ -164,7 +166,17 @@ impl Store {
         Ok(stored.unwrap_or_default())
     }
 
-    async fn all<T>(
+    /// Those whose token is revoked too.
+    pub async fn users(&self) -> Result<Vec<User>> {
+        self.all(query("SELECT record FROM users ORDER BY name"), rows::record).await
+    }
+
+    pub async fn user_with_token(&self, digest: &str) -> Result<Option<User>> {
+        let one = query("SELECT record FROM users WHERE token_digest = $1").bind(digest);
+        Ok(self.all(one, rows::record).await?.pop())
+    }
+
+    pub(crate) async fn all<T>(
         &self,
         query: Query<'_, Any, AnyArguments>,
         decode: fn(&AnyRow) -> Result<T>,

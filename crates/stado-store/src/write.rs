@@ -2,7 +2,8 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, query, query_scalar};
 use stado_model::{
-    Attempt, Batch, Controls, HostRecord, Job, JobState, MachineRecord, ProviderRecord,
+    Attempt, Batch, Controls, HostRecord, Job, JobState, MachineRecord, Notice, ProviderRecord,
+    User,
 };
 
 use crate::{Lease, Result, Store, StoreError};
@@ -21,6 +22,9 @@ pub struct Changes {
     pub providers: Vec<ProviderRecord>,
     pub hosts: Vec<HostRecord>,
     pub controls: Option<Controls>,
+    pub users: Vec<User>,
+    /// One that is there already is left as it is.
+    pub notices: Vec<Notice>,
 }
 
 impl Store {
@@ -34,6 +38,8 @@ impl Store {
             .chain(changes.providers.iter().map(provider))
             .chain(changes.hosts.iter().map(host))
             .chain(changes.controls.iter().map(controls))
+            .chain(changes.users.iter().map(user))
+            .chain(changes.notices.iter().map(notice))
             .collect::<Result<Vec<_>>>()?;
         let mut transaction = self.begin_write().await?;
         let epoch: i64 =
@@ -149,4 +155,21 @@ fn controls(controls: &Controls) -> Result<Statement> {
         "INSERT INTO controls VALUES (1, $1) ON CONFLICT (singleton) DO UPDATE SET record = $1",
     )
     .bind(serde_json::to_string(controls)?))
+}
+
+fn user(user: &User) -> Result<Statement> {
+    Ok(query(
+        "INSERT INTO users VALUES ($1, $2, $3) \
+         ON CONFLICT (name) DO UPDATE SET token_digest = $2, record = $3",
+    )
+    .bind(user.name.clone())
+    .bind(user.token_digest.clone())
+    .bind(serde_json::to_string(user)?))
+}
+
+fn notice(notice: &Notice) -> Result<Statement> {
+    Ok(query("INSERT INTO notices VALUES ($1, $2, 1, $3) ON CONFLICT (id) DO NOTHING")
+        .bind(text(&notice.id))
+        .bind(notice.at.as_millisecond())
+        .bind(serde_json::to_string(notice)?))
 }

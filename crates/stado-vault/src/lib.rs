@@ -15,6 +15,7 @@ pub use error::VaultError;
 pub use item::{Item, Summary};
 pub use named::{HOST_FIELDS, host_role, variable};
 pub use role::Role;
+pub use seal::SealingKey;
 pub use skarbiec::{Printed, Skarbiec, Written};
 pub use store::Store;
 pub use vault::Vault;

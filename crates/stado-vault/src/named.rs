@@ -1,8 +1,9 @@
-//! Items that are no vendor's account: registry logins, and the keys of registered hosts.
+//! Items that are no vendor's account: registry logins, and the keys of registered hosts and of
+//! buckets.
 
 use stado_core::container::registry_of;
 use stado_core::credential::Credential;
-use stado_model::SecretField;
+use stado_model::{SecretField, Service};
 
 use crate::{Store, VaultError};
 
@@ -24,7 +25,7 @@ pub(crate) fn own_fields(role: &str) -> &'static [&'static str] {
     match role.split_once('-') {
         Some(("host", _)) => &HOST_FIELDS,
         Some(("registry", _)) => &LOGIN_FIELDS,
-        _ => &[],
+        _ => Service::ALL.into_iter().find(|it| it.role() == role).map_or(&[], Service::fields),
     }
 }
 
@@ -45,6 +46,21 @@ impl Store {
         roles.sort();
         let names = roles.iter().filter_map(|role| role.strip_prefix(&host_role("")));
         Ok(names.map(From::from).collect())
+    }
+
+    /// The key of a bucket at `service`. No vendor's account stands in for it.
+    pub async fn bucket_key(self, service: Service) -> Result<Credential, String> {
+        let (role, fields) = (service.role(), service.required_fields());
+        let key = self.read_item(&role, service.fields()).await.map_err(|it| it.to_string())?;
+        match fields.iter().find(|field| key.expose(field).is_empty()) {
+            None => Ok(key),
+            Some(field) if self == Self::Env => Err(format!("set {}", variable(&role, field))),
+            Some(field) => Err(format!(
+                "the credential store has no {field} for it; run `stado credentials item put \
+                 --role {role} --type bundle` with a JSON object of {} on standard input",
+                fields.join(", ")
+            )),
+        }
     }
 
     /// The login for the registry that `image` is pulled from, if one is stored.

@@ -1,5 +1,7 @@
 //! Encrypts the secrets that are submitted with a job. The database keeps the result, and the key
-//! is a file of its own, so that a copy of the database gives nothing away.
+//! is elsewhere, so that a copy of the database gives nothing away.
+
+use std::sync::Arc;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use secrecy::zeroize::Zeroizing;
@@ -8,29 +10,71 @@ use stado_config::durable::{self, Lock};
 
 use crate::VaultError;
 
-/// `variable` is bound in, so that one sealed value cannot stand for another.
-pub(crate) fn seal(home: &Home, variable: &str, value: &str) -> Result<String, VaultError> {
-    let key = match read_key(home)? {
-        Some(key) => key,
-        None => make_key(home)?,
-    };
-    let mut sealed = value.as_bytes().to_vec();
-    let nonce = key.seal_in_place_append_tag(Aad::from(variable), &mut sealed);
-    let nonce = nonce.map_err(|_| VaultError::no_randomness())?;
-    Ok(hex::encode(nonce.as_ref()) + &hex::encode(sealed))
+#[derive(Clone)]
+pub enum SealingKey {
+    /// A file, which the first secret makes.
+    InHome(Home),
+    /// The text of such a file, where coordinators share one, or why it cannot be had.
+    Shared(Result<Arc<Zeroizing<Vec<u8>>>, String>),
 }
 
-pub(crate) fn unseal(home: &Home, variable: &str, sealed: &str) -> Result<String, VaultError> {
-    let open = |key: RandomizedNonceKey| {
-        let mut bytes = Zeroizing::new(hex::decode(sealed).ok()?);
-        let (nonce, rest) = bytes.split_at_mut_checked(NONCE_LEN)?;
-        let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
-        String::from_utf8(key.open_in_place(nonce, Aad::from(variable), rest).ok()?.to_vec()).ok()
-    };
-    read_key(home)?.and_then(open).ok_or_else(|| {
-        error(home, "the key that sealed the value is gone; restore it, or submit the job again")
-    })
+impl SealingKey {
+    /// The text of a new key.
+    pub fn fresh() -> Result<Vec<u8>, VaultError> {
+        let mut bytes = Zeroizing::new([0; 32]);
+        aws_lc_rs::rand::fill(&mut *bytes).map_err(|_| VaultError::no_randomness())?;
+        Ok((hex::encode(*bytes) + "\n").into_bytes())
+    }
+
+    pub fn shared(text: Result<Vec<u8>, String>) -> Self {
+        Self::Shared(text.map(|text| Arc::new(text.into())))
+    }
+
+    /// `variable` is bound in, so that one sealed value cannot stand for another.
+    pub(crate) fn seal(&self, variable: &str, value: &str) -> Result<String, VaultError> {
+        let key = match (self.read()?, self) {
+            (Some(key), _) => key,
+            (None, Self::InHome(home)) => make_key(home)?,
+            (None, Self::Shared(_)) => return Err(self.error(DAMAGED)),
+        };
+        let mut sealed = value.as_bytes().to_vec();
+        let nonce = key.seal_in_place_append_tag(Aad::from(variable), &mut sealed);
+        let nonce = nonce.map_err(|_| VaultError::no_randomness())?;
+        Ok(hex::encode(nonce.as_ref()) + &hex::encode(sealed))
+    }
+
+    pub(crate) fn unseal(&self, variable: &str, sealed: &str) -> Result<String, VaultError> {
+        let open = |key: RandomizedNonceKey| {
+            let mut bytes = Zeroizing::new(hex::decode(sealed).ok()?);
+            let (nonce, rest) = bytes.split_at_mut_checked(NONCE_LEN)?;
+            let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
+            let value = key.open_in_place(nonce, Aad::from(variable), rest).ok()?;
+            String::from_utf8(value.to_vec()).ok()
+        };
+        self.read()?.and_then(open).ok_or_else(|| {
+            self.error("the key that sealed the value is gone; restore it, or submit the job again")
+        })
+    }
+
+    fn read(&self) -> Result<Option<RandomizedNonceKey>, VaultError> {
+        match self {
+            Self::InHome(home) => read_key(home),
+            Self::Shared(Ok(text)) => Ok(parse(text)),
+            Self::Shared(Err(cause)) => Err(VaultError::Unavailable(cause.clone())),
+        }
+    }
+
+    fn error(&self, problem: &str) -> VaultError {
+        match self {
+            Self::InHome(home) => error(home, problem),
+            Self::Shared(_) => {
+                VaultError::Unusable(format!("keys/ in the object store: {problem}"))
+            }
+        }
+    }
 }
+
+const DAMAGED: &str = "the key is damaged; restore it, or delete it and submit the job again";
 
 fn read_key(home: &Home) -> Result<Option<RandomizedNonceKey>, VaultError> {
     let text = durable::read(&home.secrets_key());
@@ -44,18 +88,18 @@ fn make_key(home: &Home) -> Result<RandomizedNonceKey, VaultError> {
     if let Some(made_meanwhile) = read_key(home)? {
         return Ok(made_meanwhile);
     }
-    let mut bytes = Zeroizing::new([0; 32]);
-    aws_lc_rs::rand::fill(&mut *bytes).map_err(|_| VaultError::no_randomness())?;
-    let text = Zeroizing::new(hex::encode(*bytes) + "\n");
-    lock.replace(text.as_bytes()).map_err(unwritable)?;
-    key_of(home, text.as_bytes())
+    let text = Zeroizing::new(SealingKey::fresh()?);
+    lock.replace(&text).map_err(unwritable)?;
+    key_of(home, &text)
 }
 
 fn key_of(home: &Home, text: &[u8]) -> Result<RandomizedNonceKey, VaultError> {
-    let bytes = hex::decode(text.trim_ascii()).ok().map(Zeroizing::new);
-    bytes.and_then(|bytes| RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()).ok_or_else(|| {
-        error(home, "the key is damaged; restore it, or delete it and submit the job again")
-    })
+    parse(text).ok_or_else(|| error(home, DAMAGED))
+}
+
+fn parse(text: &[u8]) -> Option<RandomizedNonceKey> {
+    let bytes = Zeroizing::new(hex::decode(text.trim_ascii()).ok()?);
+    RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()
 }
 
 fn error(home: &Home, problem: impl ToString) -> VaultError {

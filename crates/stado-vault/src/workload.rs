@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use secrecy::ExposeSecret;
-use stado_config::{Home, Profile, is_credential_variable, is_reserved_role};
+use stado_config::{Profile, is_credential_variable, is_reserved_role};
 use stado_core::registry::Registry;
 use stado_model::{Secret, SecretField, SecretValues};
 
-use crate::{Store, VaultError, seal, variable};
+use crate::{SealingKey, Store, VaultError, variable};
 
 /// Half of what Linux allows one variable.
 const LARGEST_VALUE: usize = 64 << 10;
@@ -15,14 +15,14 @@ const LARGEST_VALUE: usize = 64 << 10;
 pub struct JobSecrets {
     store: Store,
     allowed: Vec<SecretField>,
-    home: Home,
+    key: SealingKey,
     registry: Registry,
 }
 
 impl JobSecrets {
-    pub fn new(store: Store, profile: &Profile, home: &Home, registry: &Registry) -> Self {
+    pub fn new(store: Store, profile: &Profile, key: SealingKey, registry: &Registry) -> Self {
         let allowed = profile.job_secrets.clone();
-        Self { store, allowed, home: home.clone(), registry: registry.clone() }
+        Self { store, allowed, key, registry: registry.clone() }
     }
 
     /// Turns the submitter's own values into what may be stored.
@@ -35,7 +35,7 @@ impl JobSecrets {
                         .to_owned(),
                 ));
             }
-            seal::seal(&self.home, name, fit_for_a_variable(value)?)
+            self.key.seal(name, fit_for_a_variable(value)?)
         };
         let sealed = values.0.iter().map(|(name, value)| {
             Ok((name.clone(), Secret::Sealed(seal(name, value).map_err(about(name))?)))
@@ -59,7 +59,7 @@ impl JobSecrets {
         let mut values = SecretValues::default();
         for (name, secret) in secrets {
             let value = match secret {
-                Secret::Sealed(sealed) => seal::unseal(&self.home, name, sealed),
+                Secret::Sealed(sealed) => self.key.unseal(name, sealed),
                 Secret::Stored(field) => self.read(field).await,
             };
             values.0.insert(name.clone(), value.map_err(about(name))?);

@@ -153,6 +153,7 @@ impl Agent<'_> {
         match absence.verdict(self.endpoint.enrolment(), has_results, Instant::now()) {
             Verdict::Wait => {}
             Verdict::Exit if !self.kept.is_empty() => {}
+            Verdict::Exit if has_results && self.endpoint.has_standby() && absence.is_brief() => {}
             Verdict::Exit => {
                 tracing::info!("leaving: there is no coordinator, and no job runs");
                 return Break(());

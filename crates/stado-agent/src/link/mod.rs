@@ -4,22 +4,24 @@ mod endpoint;
 
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, select_ok};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use stado_api::link::{self, Chunk, ToAgent, ToCoordinator};
 use stado_model::Enrolment;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 
 pub use self::endpoint::Endpoint;
-use self::endpoint::Pipe;
+use self::endpoint::{Pipe, Place};
 
 const DIAL_LIMIT: Duration = Duration::from_secs(8);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
+/// After so long without a frame, it is asked whether another coordinator has taken over.
+const SUSPICIOUS_SILENCE: Duration = link::HEARTBEAT.saturating_add(Duration::from_secs(2));
 const QUEUED_FRAMES: usize = 16;
 /// A chunk is queued only while so many places are free, so no message waits behind more than two.
 const FREE_FOR_CHUNK: usize = QUEUED_FRAMES - 1;
@@ -82,11 +84,23 @@ pub fn open(endpoint: Endpoint) -> mpsc::Receiver<Event> {
 
 async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
     let (mut pause, mut last_trouble) = (FIRST_PAUSE, String::new());
+    let mut successor = None;
     loop {
-        let trouble = match timeout(DIAL_LIMIT, connect(endpoint)).await {
-            Ok(Ok(socket)) => {
-                let opened = Instant::now();
-                let trouble = carry(socket, events).await;
+        let connected = match successor.take() {
+            Some(connected) => Ok(connected),
+            None => connect_any(endpoint, endpoint.places()).await,
+        };
+        let trouble = match connected {
+            Ok((place, socket)) => {
+                let (opened, heard) = (Instant::now(), watch::Sender::new(()));
+                let trouble = tokio::select! {
+                    trouble = carry(socket, events, &heard) => trouble,
+                    found = find_successor(endpoint, &place, heard.subscribe()) => {
+                        successor = Some(found);
+                        "it is silent, and another has taken over".to_owned()
+                    }
+                };
+                let _ = events.send(Event::Closed).await;
                 // A coordinator that accepts and hangs up at once is not dialled any faster.
                 if opened.elapsed() > endpoint.longest_pause() {
                     pause = FIRST_PAUSE;
@@ -94,8 +108,7 @@ async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
                 }
                 trouble
             }
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => "it does not answer".to_owned(),
+            Err(trouble) => trouble,
         };
         if trouble != last_trouble {
             tracing::warn!("no link to the coordinator: {trouble}");
@@ -107,18 +120,53 @@ async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
     }
 }
 
-async fn connect(endpoint: &Endpoint) -> tungstenite::Result<Socket> {
+/// All at once, since a tunnel or a coordinator that hung accepts and never answers. One that
+/// stands by refuses the link.
+async fn connect_any(endpoint: &Endpoint, places: Vec<Place>) -> Result<(Place, Socket), String> {
+    if places.is_empty() {
+        return Err("the enrolment names no address".to_owned());
+    }
+    let dial = async |place: Place| connect(endpoint, &place).await.map(|socket| (place, socket));
+    let first =
+        timeout(DIAL_LIMIT, select_ok(places.into_iter().map(|it| Box::pin(dial(it))))).await;
+    Ok(first.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?.0)
+}
+
+/// A coordinator that has frozen does not hang up.
+async fn find_successor(
+    endpoint: &Endpoint,
+    present: &Place,
+    mut heard: watch::Receiver<()>,
+) -> (Place, Socket) {
+    let mut patience = SUSPICIOUS_SILENCE;
+    loop {
+        if timeout(patience, heard.changed()).await.is_ok() {
+            patience = SUSPICIOUS_SILENCE;
+            continue;
+        }
+        let others = endpoint.places().into_iter().filter(|place| place != present);
+        // The frozen one may be among them, under another address.
+        if let Ok(Ok(found)) =
+            timeout(DIAL_LIMIT / 4, connect_any(endpoint, others.collect())).await
+        {
+            return found;
+        }
+        patience = Duration::from_millis(500);
+    }
+}
+
+async fn connect(endpoint: &Endpoint, place: &Place) -> tungstenite::Result<Socket> {
     let config = WebSocketConfig::default()
         .read_buffer_size(32 << 10)
         .max_message_size(Some(link::LARGEST_MESSAGE))
         .max_frame_size(Some(link::LARGEST_MESSAGE));
     let url = format!("ws://{}{}", Enrolment::SERVER_NAME, link::PATH);
-    let pipe = endpoint.dial().await?;
+    let pipe = endpoint.dial(place).await?;
     Ok(tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?.0)
 }
 
 /// Carries frames both ways, and returns why the connection ended.
-async fn carry(socket: Socket, events: &mpsc::Sender<Event>) -> String {
+async fn carry(socket: Socket, events: &mpsc::Sender<Event>, heard: &watch::Sender<()>) -> String {
     let (sink, stream) = socket.split();
     let (frames, mut queued) = mpsc::channel(QUEUED_FRAMES);
     let (open, hung_up) = oneshot::channel();
@@ -128,13 +176,11 @@ async fn carry(socket: Socket, events: &mpsc::Sender<Event>) -> String {
         let _ = write(sink, &mut queued).await;
         std::future::pending().await
     };
-    let trouble = tokio::select! {
-        trouble = read(stream, events) => trouble,
+    tokio::select! {
+        trouble = read(stream, events, heard) => trouble,
         trouble = writing => trouble,
         _ = hung_up => "the agent hung up".to_owned(),
-    };
-    let _ = events.send(Event::Closed).await;
-    trouble
+    }
 }
 
 async fn write(
@@ -150,9 +196,15 @@ async fn write(
     Ok(())
 }
 
-async fn read(mut stream: SplitStream<Socket>, events: &mpsc::Sender<Event>) -> String {
+async fn read(
+    mut stream: SplitStream<Socket>,
+    events: &mpsc::Sender<Event>,
+    heard: &watch::Sender<()>,
+) -> String {
     loop {
-        let event = match timeout(link::SILENCE, stream.next()).await {
+        let frame = timeout(link::SILENCE, stream.next()).await;
+        heard.send_replace(());
+        let event = match frame {
             Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
                 Ok(message) => Event::Message(message),
                 Err(error) => return format!("it sent a message that cannot be read: {error}"),

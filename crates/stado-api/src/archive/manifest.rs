@@ -57,14 +57,21 @@ impl WholeFile {
 impl Manifest {
     /// Reads the object `root` from the file `stored`.
     pub fn read(root: &Bundle, stored: &Path) -> Result<Self, ArchiveError> {
-        let read = || -> io::Result<Self> {
-            let mut file = BufReader::new(File::open(stored)?);
-            if file.fill_buf()?.starts_with(b"{") {
-                return Ok(serde_json::from_reader(file)?);
-            }
-            Ok(Self { packs: vec![root.clone()], ..Self::default() })
-        };
-        read().map_err(reading(stored))
+        let read =
+            File::open(stored).and_then(|file| Self::from_reader(root, BufReader::new(file)));
+        read.map_err(reading(stored))
+    }
+
+    /// Whether an object that starts with `start` is a manifest, and not a folder's only pack.
+    pub fn is_start(start: &[u8]) -> bool {
+        start.starts_with(b"{")
+    }
+
+    pub fn from_reader(root: &Bundle, mut stored: impl BufRead) -> io::Result<Self> {
+        if Self::is_start(stored.fill_buf()?) {
+            return Ok(serde_json::from_reader(stored)?);
+        }
+        Ok(Self { packs: vec![root.clone()], ..Self::default() })
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Bundle> {

@@ -22,8 +22,8 @@ impl Command {
         let (session, id) = (context.session()?, self.id);
         // Read first: the cancel ends the attempts that tie the jobs to their machines.
         let fenced = match context.operator() {
-            Ok(operator) => operator.fenced_machines_of(id).await,
-            Err(_) => Ok(None),
+            Ok(operator) if !context.is_remote() => operator.fenced_machines_of(id).await,
+            _ => Ok(None),
         };
         if status::brief(&session, Some(id)).await?.counts.unfinished() > 0 {
             session.write(async |api| api.cancel(id).await).await?;

@@ -50,7 +50,7 @@ impl Command {
 
 fn show(context: &Context) -> Result<()> {
     let settings = settings(context)?;
-    let entries: Vec<_> = settings.entries().collect();
+    let entries: Vec<_> = settings.entries().map(Entry::shown).collect();
     let file = settings.path();
     context.output.report(&json!({"file": file, "settings": entries}), || {
         let rows = entries.iter().map(|entry| {
@@ -83,12 +83,12 @@ fn get(context: &Context, typed: &str) -> Result<()> {
     let catalog = Catalog::new(&context.registry);
     let setting = catalog.find(typed).map_err(ConfigError::Setting)?;
     let settings = settings(context)?;
-    let entry = settings.get(&setting.path);
-    context.output.report(&entry, || entry.and_then(Entry::text).unwrap_or_default())
+    let entry = settings.get(&setting.path).map(Entry::shown);
+    context.output.report(&entry, || entry.as_ref().and_then(Entry::text).unwrap_or_default())
 }
 
 async fn set(context: &Context, typed: &str, value: &str) -> Result<()> {
-    let saved = editor(context)?.set(typed, value)?;
+    let saved = editor(context)?.set(typed, value)?.shown();
     warn_after_edit(context, typed).await;
     let text = || format!("{} = {}", saved.path, saved.text().unwrap_or_default());
     context.output.report(&saved, text)

@@ -24,10 +24,20 @@ pub struct Command {
 enum Action {
     /// Stop the coordinator; running jobs go on, and rented machines go on billing
     Stop,
+    /// Print the certificate that its port presents, in PEM, for curl or Prometheus
+    Certificate,
 }
 
 impl Command {
+    pub fn needs_own_profile(&self) -> bool {
+        !matches!(self.action, Some(Action::Certificate))
+    }
+
     pub async fn run(self, context: &Context) -> Result<()> {
+        if let Some(Action::Certificate) = self.action {
+            let pem = context.session()?.read(async |api| api.certificate().await).await?;
+            return context.output.report(&json!({"certificate": pem}), || pem.clone());
+        }
         if let Some(Action::Stop) = self.action {
             let stopped = context.session()?.stop_coordinator().await?;
             let text =
@@ -43,7 +53,7 @@ impl Command {
         if self.background {
             daemon::detach();
         }
-        daemon::start_logging();
+        daemon::start_logging(context.profile().is_ok_and(|it| it.coordinator.logs_json));
         let mut signals = Signals::catch()?;
         let (home, environment) = (context.home()?.clone(), context.environment.clone());
         let coordinator = Coordinator::start(home, environment, context.registry.clone()).await?;

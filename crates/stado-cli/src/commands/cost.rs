@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use stado_api::{Cost, CostQuery, CostReport, Grouping};
+use stado_api::{Cost, CostQuery, CostReport, Grouping, Spend, Tally};
 use stado_core::{format_duration, parse_duration};
 use stado_model::Target;
-use stado_ops::{Spend, Tally};
 
 use super::status;
 use crate::context::Context;
@@ -36,6 +35,7 @@ enum Rows {
     Day,
     Job,
     Machine,
+    User,
 }
 
 #[derive(Serialize)]
@@ -55,12 +55,13 @@ impl Command {
             Rows::Day => Grouping::Day,
             Rows::Job => Grouping::Job,
             Rows::Machine => Grouping::Machine,
+            Rows::User => Grouping::User,
         };
         let (session, query) =
             (context.session()?, CostQuery { id: self.id, since: self.since, by });
         let ledger = session.read(async |api| api.cost(query).await).await?;
         let spend = match self.id {
-            None => Some(context.operator()?.spend().await?),
+            None => Some(session.read(async |api| api.spend().await).await?.now),
             Some(_) => None,
         };
         let document = Document { ledger, spend };

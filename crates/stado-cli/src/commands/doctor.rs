@@ -8,7 +8,7 @@ use crate::output::{self, counted};
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
     let diagnosis = match context.operator() {
-        Ok(operator) => operator.diagnose(context.session()?.has_coordinator().await).await,
+        Ok(operator) => operator.diagnose(context.session()?.is_attended().await).await,
         Err(error) => Diagnosis::without_profile(&error),
     };
     context.output.report(&diagnosis, || text(&diagnosis))?;

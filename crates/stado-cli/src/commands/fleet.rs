@@ -143,7 +143,7 @@ async fn change(context: &Context, name: &str, request: FleetRequest) -> Result<
 }
 
 async fn hosts(context: &Context) -> Result<Vec<Host>> {
-    Ok(context.operator()?.hosts(context.session()?.has_coordinator().await).await?)
+    Ok(context.operator()?.hosts(context.session()?.is_attended().await).await?)
 }
 
 fn table(hosts: &[Host]) -> String {

@@ -12,8 +12,12 @@ use super::status;
 use crate::context::Context;
 use crate::output::{self, counted, dollars};
 
-/// Says nothing where no machine is held and none can be rented for `batch`.
+/// Says nothing where no machine is held and none can be rented for `batch`, or where the
+/// coordinator is another host's.
 pub async fn tell(context: &Context, session: &Session, batch: BatchId) {
+    if !session.has_coordinator().await {
+        return;
+    }
     let (Ok(profile), Ok(all), Ok(ours)) = (
         context.profile(),
         status::brief(session, None).await,

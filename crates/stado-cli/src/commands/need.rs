@@ -54,11 +54,15 @@ pub struct NeedFlags {
 impl NeedFlags {
     /// A job that runs `command` with these needs. Refused if no provider could be asked.
     pub fn into_spec(self, context: &Context, command: stado_model::Command) -> Result<JobSpec> {
-        let (operator, profile) = (context.operator()?, context.profile()?);
-        let provider =
-            self.provider.as_ref().map(|name| operator.job_provider(name)).transpose()?;
-        if profile.selection.active().next().is_none() {
-            return Err(no_provider(profile).into());
+        let provider = match &self.provider {
+            Some(name) if context.is_remote() => {
+                Some(context.registry.canonical(name).map_err(ApiError::from)?)
+            }
+            Some(name) => Some(context.operator()?.job_provider(name)?),
+            None => None,
+        };
+        if !context.is_remote() && context.profile()?.selection.active().next().is_none() {
+            return Err(no_provider(context.profile()?).into());
         }
         Ok(JobSpec {
             need: self.need(),
@@ -87,13 +91,17 @@ impl NeedFlags {
     }
 }
 
-/// The settings that this command sees, which the coordinator must share.
-pub fn client_profile(profile: &Profile) -> ClientProfile {
+/// The settings that this command sees, which the coordinator of its host must share.
+pub fn client_profile(context: &Context) -> Result<Option<ClientProfile>> {
+    if context.is_remote() {
+        return Ok(None);
+    }
+    let profile = context.profile()?;
     let overrides = profile.overrides.iter().map(|(path, variable)| {
         let value = profile.values.get(path).cloned();
         (path.clone(), Override { variable: variable.clone(), value })
     });
-    ClientProfile { path: profile.path.clone(), overrides: overrides.collect() }
+    Ok(Some(ClientProfile { path: profile.path.clone(), overrides: overrides.collect() }))
 }
 
 fn no_provider(profile: &Profile) -> ApiError {

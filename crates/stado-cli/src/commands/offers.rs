@@ -33,12 +33,12 @@ impl Command {
             spec.need.gpu = Some(GpuNeed::new(None, Size::ZERO, 1));
         }
         let request = SubmitRequest {
-            request_key: Session::request_key()?,
+            request_key: Session::random_key()?,
             spec,
             secrets: Default::default(),
             range: format!("1-{}", self.jobs).parse().map_err(anyhow::Error::msg)?,
             steering: Default::default(),
-            profile: Some(client_profile(context.profile()?)),
+            profile: client_profile(context)?,
         };
         let session = context.session()?;
         let preview = session.consult(async |api| api.preview(&request).await).await?;

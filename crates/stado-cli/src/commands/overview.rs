@@ -10,7 +10,7 @@ use crate::output::{self, dollars, or_unknown};
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
     let (operator, session) = (context.operator()?, context.session()?);
-    let overview = operator.overview(session.has_coordinator().await).await?;
+    let overview = operator.overview(session.is_attended().await).await?;
     context.output.report(&overview, || {
         let sections = [jobs, machines, hosts, quotas, spend].map(|section| section(&overview));
         Vec::from_iter(sections.into_iter().flatten()).join("\n\n")

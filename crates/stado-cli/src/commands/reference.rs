@@ -28,6 +28,7 @@ enum Page {
     Providers,
     Settings,
     Commands,
+    Openapi,
 }
 
 impl Command {
@@ -35,6 +36,7 @@ impl Command {
         output::print(&match self.page {
             Page::Providers => stado_config::provider_reference(&context.registry),
             Page::Settings => stado_config::reference(&context.registry),
+            Page::Openapi => format!("{:#}\n", stado_coordinator::openapi()),
             Page::Commands => {
                 let mut root = Cli::command().disable_help_subcommand(true);
                 root.build();

@@ -28,11 +28,11 @@ impl Command {
         // A mistyped id needs no coordinator to refuse it.
         status::brief(&session, Some(self.id)).await?;
         let request = RerunRequest {
-            request_key: Session::request_key()?,
+            request_key: Session::random_key()?,
             target: self.id,
             failed: self.failed,
             budget: self.budget.unwrap_or_default(),
-            profile: Some(client_profile(context.profile()?)),
+            profile: client_profile(context)?,
         };
         let submitted = session.write(async |api| api.rerun(&request).await).await?;
         submitted.warnings.iter().for_each(output::warn);

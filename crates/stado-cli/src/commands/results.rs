@@ -96,7 +96,11 @@ pub async fn fetch(
         let mut offset = 0;
         while offset < bytes {
             let part = session.read(async |api| api.outputs(attempt, offset).await).await?;
-            ensure!(!part.is_empty(), "the outputs of {} are no longer in the store", attempt.job);
+            ensure!(
+                !part.is_empty(),
+                "the outputs of {} are no longer in the store; see retention.outputs",
+                attempt.job
+            );
             download.write_all(&part).with_context(cannot_write)?;
             offset += part.len() as u64;
             bar.inc(part.len() as u64);

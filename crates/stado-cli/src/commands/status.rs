@@ -101,7 +101,7 @@ pub async fn brief(session: &Session, target: Option<Target>) -> Result<Status> 
 
 pub async fn warn_if_unattended(session: &Session, status: &Status) {
     if (status.machines.is_empty() && status.counts.unfinished() == 0)
-        || session.has_coordinator().await
+        || session.is_attended().await
     {
         return;
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use stado_api::archive::{LARGEST_WORKDIR, USUAL_WORKDIR};
 use stado_api::{SubmitRequest, Submitted};
+use stado_config::Home;
 use stado_coordinator::Session;
 use stado_core::Size;
 use stado_model::JobSpec;
@@ -89,7 +90,7 @@ impl Command {
         session: &Session,
         outputs: Option<&Path>,
     ) -> Result<SubmitRequest> {
-        let (profile, home) = (context.profile()?, context.home()?);
+        let profile = client_profile(context)?;
         let limit = self.max_workdir.unwrap_or(USUAL_WORKDIR);
         let workdir = (!self.no_workdir).then(|| (self.workdir.clone(), limit));
         let data = Data { workdir, inputs: self.input.clone() };
@@ -100,12 +101,12 @@ impl Command {
         let (commands, first_command) = commands.unzip();
         let dry_run = self.dry_run;
         let mut request = SubmitRequest {
-            request_key: Session::request_key()?,
+            request_key: Session::random_key()?,
             range,
             steering: self.sweep.steering(),
             spec: JobSpec { secrets: stored, sweep, ..self.into_spec(context, first_command)? },
             secrets: own,
-            profile: Some(client_profile(profile)),
+            profile,
         };
         if serde_json::to_vec(&request)?.len() + room > SubmitRequest::LARGEST {
             return Err(refused(
@@ -118,7 +119,9 @@ impl Command {
         }
 
         session.write(async |api| api.check(&request).await).await?;
-        let ours = [home.root(), &profile.storage].into_iter().chain(outputs);
+        let store = context.profile().ok().and_then(|profile| profile.storage.folder());
+        let ours = [context.home().ok().map(Home::root), store.map(PathBuf::as_path), outputs];
+        let ours = ours.into_iter().flatten();
         data.send(session, ours.map(Path::to_owned).collect(), &mut request.spec).await?;
         if let Some(commands) = commands {
             session.write(async |api| api.put_table(&commands).await).await?;

@@ -54,7 +54,7 @@ fn support_is_what_this_build_does() {
         ("compute", "partial", json!(["arkane"])),
         ("compute", "unsupported", json!(["vast"])),
         ("Workload execution", "unsupported", json!(["arkane", "vast"])),
-        ("storage", "implemented", json!(["local"])),
+        ("storage", "implemented", json!(["local", "s3", "gcs", "azure"])),
         ("quota and capacity", "implemented", json!(["local", "aws", "azure", "box", "gcp"])),
         ("BILLING", "implemented", json!(["aws", "azure", "box", "gcp"])),
         ("secrets", "implemented", json!(["builtin", "skarbiec", "env"])),

@@ -82,7 +82,7 @@ fn a_refused_value_changes_nothing() {
         ("providers", "lamda", "did you mean `lambda`?"),
         ("lambda.regoin", "us-east-1", "did you mean `lambda.region`?"),
         ("machines.idle_timeout", "-5", "machines.idle_timeout: `-5` is not a duration"),
-        ("storage.backend", "gcs", "`gcs` is not supported"),
+        ("storage.backend", "ftp", "`ftp` is not supported"),
         ("lambda.api_key", "s3cret", "stado credentials item put --role cloud-lambda"),
         ("lambda.endpoint", "https://me:s3cret@example.test", "a scheme, host and port alone"),
     ] {

@@ -58,12 +58,13 @@ fn an_unrelated_variable_need_not_be_text() {
 #[test]
 fn the_reference_pages_are_current() {
     for (name, page) in [
+        ("openapi", include_str!("../../../../docs/openapi.json")),
         ("providers", include_str!("../../../../docs/providers.md")),
         ("settings", include_str!("../../../../docs/settings.md")),
         ("commands", include_str!("../../../../docs/commands.md")),
     ] {
         let printed = Stado::new().run(&["reference", name]).success().stdout;
-        assert!(printed == page, "docs/{name}.md is stale; run `cargo xtask docs`");
+        assert!(printed == page, "docs/{name} is stale; run `cargo xtask docs`");
     }
 }
 

@@ -306,3 +306,31 @@ fn removing_the_credential_of_a_vendor_names_the_machines_that_it_holds() {
     let removed = rig.stado.run(&["credentials", "item", "rm", "--role", &role]).success();
     assert_contains(&removed.stderr, &format!("{} goes on billing", machine.name));
 }
+
+/// The simulated host shares this kernel, so its root stands for the coordinator's own account.
+#[test]
+#[ignore = "needs root, unshare, ip, curl and sshd"]
+fn a_users_job_runs_on_a_registered_host_unless_that_account_could_read_the_vault() {
+    let Some(network) = Network::enter().unwrap() else { return };
+    let mut site = Site::new(&network);
+    site.stado.env("STADO_COORDINATOR_LISTEN", "127.0.0.1:8443");
+    let _coordinator = site.stado.spawn(&["coordinator"]);
+    wait_until("it runs", || site.stado.home().join("stado.sock").exists());
+    let mut ana = Stado::new();
+    ana.env("STADO_SERVER", "127.0.0.1:8443");
+    ana.env("STADO_TOKEN", site.stado.run(&["token", "create", "ana"]).success().stdout);
+    let key = site.stado.run(&["fleet", "key", "generate", "same"]).success().stdout;
+    site.host
+        .run(&format!("mkdir -p /root/.ssh; echo '{key}' >>/root/.ssh/authorized_keys"))
+        .unwrap();
+    site.stado.json(&["fleet", "add", "same", &format!("root@{}", site.host.address())]);
+    assert_fails(
+        &ana.run(&["run", "--", "id -un"]),
+        "a job on same could read the coordinator's vault",
+    );
+
+    site.install(&["--password-stdin"], Machine::PASSWORD).success();
+    site.add(&[]).success();
+    let run = ana.run(&["run", "--array", "1-6", "--", "id -un"]).success();
+    assert_eq!(run.stdout, "owner\n".repeat(6));
+}

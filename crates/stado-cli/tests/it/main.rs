@@ -1,5 +1,5 @@
 //! The real binary, each test in a home of its own.
-#![cfg(feature = "all-providers")]
+#![cfg(all(feature = "all-providers", feature = "postgres", feature = "s3"))]
 #![allow(clippy::unwrap_used)]
 
 mod capabilities;
@@ -12,3 +12,4 @@ mod local;
 mod rented;
 mod secrets;
 mod support;
+mod team;

@@ -40,6 +40,9 @@ impl Stado {
         stado.env("STADO_HOME", stado.home());
         // Simulated machines are no reason to call this host's inhibitor.
         stado.env("STADO_COORDINATOR_KEEP_AWAKE", "false");
+        if is_on_postgres() {
+            stado.env("STADO_DATABASE_URL", crate::team::postgres::fresh_database());
+        }
         stado
     }
 
@@ -144,6 +147,17 @@ impl Drop for Stado {
             comes_true(|| self.agent_pid().is_none());
         }
     }
+}
+
+/// Whether each home is given a PostgreSQL database, in place of its SQLite file.
+pub fn is_on_postgres() -> bool {
+    std::env::var_os("STADO_TEST_ON_POSTGRES").is_some()
+}
+
+/// On a thread of its own, since some tests run in a runtime already.
+pub fn block_on<T: Send>(future: impl Future<Output = T> + Send) -> T {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    std::thread::scope(|scope| scope.spawn(|| runtime().block_on(future)).join().unwrap())
 }
 
 /// The process id in a lock file, for as long as the lock is held: later it may be another's.

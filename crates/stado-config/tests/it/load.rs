@@ -11,7 +11,7 @@ fn no_file_is_a_profile_of_defaults_and_reading_creates_nothing() {
     let profile = fixture.load().unwrap();
     assert_eq!(profile.selection.active().count(), 0);
     assert!(profile.this_host);
-    assert_eq!(profile.storage, fixture.home.root().join("store"));
+    assert_eq!(profile.storage.folder(), Some(&fixture.home.root().join("store")));
     assert_eq!(profile.credential_store, CredentialStore::Builtin);
     assert_eq!(profile.coordinator.listen.to_string(), "127.0.0.1:0");
     assert_eq!(profile.machines.agent_timeout, Duration::from_mins(5));
@@ -98,8 +98,8 @@ fn a_bad_file_is_refused_with_its_name_the_setting_and_the_fix() {
         (r#"{"coordinator": {"public_url": "http://a.test"}}"#, "write https"),
         (r#"{"coordinator": {"public_url": "https://$(id).test"}}"#, "write https"),
         (r#"{"coordinator": {"public_url": "https://a.test"}}"#, "port in coordinator.listen"),
-        (r#"{"storage": {"backend": "s3"}}"#, "`s3` is not supported; write local"),
-        (r#"{"storage": {"url": "s3://bucket"}}"#, "storage.url: this URL is not supported"),
+        (r#"{"storage": {"backend": "ftp"}}"#, "`ftp` is not supported; write local"),
+        (r#"{"storage": {"url": "s3://bucket"}}"#, "storage.url: it names a bucket"),
     ] {
         assert_refused(Fixture::with_file(file).load(), &["config.json: ", expected]);
     }
@@ -136,7 +136,7 @@ fn a_relative_path_starts_at_the_file_or_else_at_the_working_folder() {
     let fixture =
         fixture.env(&[("STADO_CONFIG", file.to_str().unwrap()), ("STADO_AGENT_BINARY", "stado")]);
     let profile = fixture.load().unwrap();
-    assert_eq!(profile.storage, fixture.folder.path().join("objects"));
+    assert_eq!(profile.storage.folder(), Some(&fixture.folder.path().join("objects")));
     assert_eq!(profile.agent_binary, Some(std::env::current_dir().unwrap().join("stado")));
 }
 

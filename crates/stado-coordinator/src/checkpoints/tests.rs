@@ -16,6 +16,7 @@ async fn empty() -> (TempDir, Checkpoints) {
             objects,
             namespace: "n".into(),
             activities: Default::default(),
+            budgets: Default::default(),
         }),
     )
 }

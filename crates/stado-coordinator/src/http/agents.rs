@@ -4,16 +4,17 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{State, WebSocketUpgrade};
 use axum::http::HeaderMap;
-use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use axum::http::header::CONTENT_LENGTH;
 use axum::response::{IntoResponse, Response};
 use stado_api::link::{CHUNK_BYTES, LARGEST_MESSAGE};
 use stado_api::{ApiError, ErrorCode};
 use stado_engine::{Event, secrets};
 use tokio_util::io::ReaderStream;
 
-use super::{Answer, Failure};
+use super::{Answer, Failure, access};
+use crate::doors::Door;
 use crate::hub::{Hub, Input};
-use crate::link::{self, Door};
+use crate::link;
 
 pub(super) async fn link(
     State((hub, door)): State<(Arc<Hub>, Door)>,
@@ -39,9 +40,8 @@ pub(super) async fn boot_failure(
     headers: HeaderMap,
     log: Bytes,
 ) -> Answer<()> {
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token = header.and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
-    let worker = secrets::worker_of(&hub.secret, token)
+    let token = access::bearer(&headers).unwrap_or_default();
+    let worker = secrets::worker_of(&hub.deployment.secret, token)
         .ok_or_else(|| ApiError::new(ErrorCode::Auth, "the token is not of this deployment"))?;
     let log = stado_core::text::redact(&String::from_utf8_lossy(&log), token);
     hub.send(Input::Event(Event::BootFailed { worker, log })).await;

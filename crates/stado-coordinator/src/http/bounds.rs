@@ -8,6 +8,8 @@ use stado_api::table::LONGEST_COMMAND;
 use stado_core::Money;
 use stado_model::{Axis, Course, IndexRange, JobSpec, Steering, Update};
 
+/// It is indexed, and PostgreSQL refuses to index long text.
+const LONGEST_REQUEST_KEY: usize = 128;
 const LONGEST_QUEUE_TIMEOUT: std::time::Duration = std::time::Duration::from_hours(24 * 365);
 
 pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
@@ -16,7 +18,11 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
     grid(request)?;
     let picked = spec.sweep.picks.as_ref().and_then(|picks| IndexRange::new(1, picks.rows));
     let holds = |all: IndexRange| all.first() <= range.first() && range.last() <= all.last();
-    if spec.row.is_some() || !picked.or(spec.sweep.combinations()?).is_none_or(holds) {
+    let key = &request.request_key;
+    if !(1..=LONGEST_REQUEST_KEY).contains(&key.len()) || !key.bytes().all(|b| b.is_ascii_graphic())
+    {
+        Err(format!("request_key must be 1 to {LONGEST_REQUEST_KEY} visible ASCII characters"))
+    } else if spec.row.is_some() || !picked.or(spec.sweep.combinations()?).is_none_or(holds) {
         Err("the jobs asked for are not those of the sweep".to_owned())
     } else if spec.queue_timeout.is_some_and(|it| it.is_zero() || it > LONGEST_QUEUE_TIMEOUT) {
         Err("--queue-timeout must be more than zero and at most 365d".to_owned())

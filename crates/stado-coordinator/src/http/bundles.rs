@@ -6,39 +6,46 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use futures_util::TryStreamExt;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_api::archive::Digest;
 use stado_model::Bundle;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Answer, Owner};
+use super::{Acting, Answer, Failure};
 
-#[derive(Deserialize)]
+const LARGEST: u64 = 4 << 40;
+
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct Extent {
+    /// Where in the bundle the body starts.
     offset: u64,
     /// Of the whole bundle.
     bytes: u64,
 }
 
 pub(super) async fn progress(
-    State(owner): State<Owner>,
+    State(acting): State<Acting>,
     Json(bundles): Json<Vec<Bundle>>,
 ) -> Answer<Vec<Option<u64>>> {
-    let _busy = owner.hub.uploads.token();
-    Ok(Json(owner.hub.records.objects.progress_of(bundles).await?))
+    let _busy = acting.hub.uploads.token();
+    Ok(Json(acting.hub.records.objects.progress_of(bundles).await?))
 }
 
 /// False if what arrived has another hash.
 pub(super) async fn put(
-    State(owner): State<Owner>,
+    State(acting): State<Acting>,
     Path(sha256): Path<String>,
     Query(Extent { offset, bytes }): Query<Extent>,
     body: Body,
 ) -> Answer<bool> {
-    let _busy = owner.hub.uploads.token();
+    let _busy = acting.hub.uploads.token();
+    if bytes > LARGEST {
+        return Err(Failure::too_large("a file of an input may have 4 TiB at most"));
+    }
     let bundle = Bundle { sha256, bytes };
     let rest = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let (rest, expected) = (SyncIoBridge::new(rest), bundle.clone());
     let is_right = move |path: &std::path::Path| Ok(Digest::of_file(path)?.finish() == expected);
-    Ok(Json(owner.hub.records.objects.receive(&bundle, offset, rest, is_right).await?))
+    Ok(Json(acting.hub.records.objects.receive(&bundle, offset, rest, is_right).await?))
 }

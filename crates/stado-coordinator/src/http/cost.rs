@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::Json;
 use axum::extract::{Query, State};
 use jiff::Timestamp;
-use stado_api::{Cost, CostQuery, CostReport, CostRow, Grouping};
+use stado_api::{Cost, CostQuery, CostReport, CostRow, Grouping, SpendReport};
 use stado_core::Money;
 use stado_model::ledger::{self, Charge, Split};
-use stado_model::{JobId, MachineId, MachineRecord, Target};
+use stado_model::{JobId, MachineId, MachineRecord, Target, User};
 use stado_store::Store;
 
 use super::reads::batch_of;
@@ -22,6 +22,7 @@ enum Key {
     Work(Target),
     Day(i64),
     Machine(MachineId, String),
+    User(String),
     Nobody,
 }
 
@@ -48,6 +49,9 @@ pub(super) async fn report(
                 Grouping::Job => charge.job.map(|job| Key::Work(Target::Job(job))),
                 Grouping::Day => Some(Key::Day(charge.day)),
                 Grouping::Machine => Some(Key::Machine(machine.id, machine.name.clone())),
+                Grouping::User => {
+                    machine.payer().map(|_| Key::User(machine.user().unwrap_or(User::OWNER).into()))
+                }
             };
             add(rows.entry(key.unwrap_or(Key::Nobody)).or_default(), machine, seconds);
             add(&mut total, machine, seconds);
@@ -64,6 +68,12 @@ pub(super) async fn report(
     }
     let row = |(key, cost)| CostRow { key: name_of(key), cost: rounded(cost) };
     Ok(Json(CostReport { total: rounded(total), by, rows: rows.into_iter().map(row).collect() }))
+}
+
+pub(super) async fn spend(State(records): State<Records>) -> Answer<SpendReport> {
+    let (now, budgets) = (Timestamp::now(), *records.budgets.borrow());
+    let machines = records.store.machines_billed_after(SpendReport::horizon(now)).await?;
+    Ok(Json(SpendReport::of(&machines, budgets, now)))
 }
 
 /// What each job that ran on these machines is charged for them.
@@ -119,7 +129,7 @@ fn rounded(cost: Cost) -> Cost {
 
 fn name_of(key: Key) -> Option<String> {
     match key {
-        Key::Provider(name) | Key::Machine(_, name) => Some(name),
+        Key::Provider(name) | Key::Machine(_, name) | Key::User(name) => Some(name),
         Key::Work(target) => Some(target.to_string()),
         Key::Day(day) => {
             Some(Timestamp::from_second(day * 24 * 3600).ok()?.strftime("%F").to_string())

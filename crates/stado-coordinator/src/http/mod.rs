@@ -1,38 +1,56 @@
-//! The routes. The owner's socket has the job API; the network has only what a rented machine
-//! needs.
+//! What is behind each door. The owner's socket and the public port have the job API, the port only
+//! for a token; a tunnel has only what a rented machine needs.
 
+mod access;
 mod agents;
 mod bounds;
 mod bundles;
 mod cost;
+pub(crate) mod dashboard;
+mod failure;
+mod metrics;
+mod openapi;
+mod operations;
 mod reads;
 mod rerun;
+mod standby;
 mod submit;
+mod tokens;
 mod writes;
 
 use std::fmt::Debug;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, patch, post, put};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{MethodRouter, get, post};
 use axum::serve::Listener;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
+use serde_json::json;
 use stado_api::{ApiError, ErrorCode, SubmitRequest, link};
+use stado_config::Home;
+use stado_model::Role;
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::access::Caller;
+pub(crate) use self::access::bearer;
+pub(crate) use self::failure::Failure;
+pub use self::openapi::openapi;
+use self::operations::Operation;
+pub(crate) use self::standby::standing_by;
+use crate::doors::{Door, Routes};
 use crate::hub::{Hub, Records};
-use crate::link::Door;
 use crate::settings::Settings;
 
+type Answer<T> = Result<Json<T>, Failure>;
+
+/// What the routes that need the engine are given.
 #[derive(Clone)]
-struct Owner {
+struct Acting {
     hub: Arc<Hub>,
     settings: Arc<Mutex<Settings>>,
-    socket: PathBuf,
 }
 
 pub(crate) fn serve<L: Listener<Addr: Debug>>(
@@ -44,81 +62,66 @@ pub(crate) fn serve<L: Listener<Addr: Debug>>(
 
 /// The routes that need no coordinator.
 pub(crate) fn for_readers(records: Records) -> Router {
-    Router::new()
-        .route("/v1/status", get(reads::summary))
-        .route("/v1/status/{target}", get(reads::status))
-        .route("/v1/cost", get(cost::report))
-        .route("/v1/attempts/{attempt}/log", get(reads::log))
-        .route("/v1/attempts/{attempt}/outputs", get(reads::outputs))
-        .with_state(records)
+    router(operations::reads(), &records, |route, _| route)
 }
 
-pub(crate) fn for_owner(
-    hub: &Arc<Hub>,
-    settings: &Arc<Mutex<Settings>>,
-    socket: PathBuf,
+pub(crate) fn acting(hub: &Arc<Hub>, settings: &Arc<Mutex<Settings>>) -> Routes {
+    let acting = Acting { hub: hub.clone(), settings: settings.clone() };
+    let api = |guard: &dyn Fn(MethodRouter, Role) -> MethodRouter| {
+        router(operations::reads(), &hub.records, guard)
+            .merge(router(operations::writes(), &acting, guard))
+            .merge(health("acting"))
+            .layer(DefaultBodyLimit::max(SubmitRequest::LARGEST))
+    };
+    let for_token = |route: MethodRouter, role| {
+        route.route_layer(from_fn_with_state((hub.clone(), role), access::admit))
+    };
+    let link = |door| get(agents::link).with_state((hub.clone(), door));
+    let for_machines = |door| {
+        Router::new()
+            .route(link::PATH, link(door))
+            .route("/v1/agent/binary", get(agents::binary).with_state(hub.clone()))
+            .route("/v1/agent/boot-failure", post(agents::boot_failure).with_state(hub.clone()))
+            .layer(DefaultBodyLimit::max(16 << 10))
+    };
+    let owner = api(&|route, _| route)
+        .route(link::PATH, link(Door::OwnerSocket))
+        .merge(stop(&hub.home, &hub.exit))
+        .layer(Extension(Caller::owner(true)));
+    let public = api(&for_token).merge(dashboard::page()).merge(for_machines(Door::Public));
+    let [owner, public] = [owner, public].map(|it| it.layer(map_response(failure::as_json)));
+    Routes { owner, public, tunnel: for_machines(Door::Tunnel) }
+}
+
+/// Between terms.
+pub(crate) fn nowhere() -> Routes {
+    let between = || ApiError::new(ErrorCode::InfraDown, "the coordinator is starting or stopping");
+    let router = Router::new().fallback(async move || Failure::from(between()));
+    Routes { owner: router.clone(), public: router.clone(), tunnel: router }
+}
+
+/// It takes no token, so it says no more than this.
+pub(crate) fn health(role: &'static str) -> Router {
+    Router::new().route("/healthz", get(async move || Json(json!({"status": "ok", "role": role}))))
+}
+
+/// From the answer on, whoever listens on the socket is a later coordinator.
+fn stop(home: &Home, exit: &CancellationToken) -> Router {
+    let (socket, exit) = (home.socket(), exit.clone());
+    let stop = async move || {
+        let _ = std::fs::remove_file(socket);
+        exit.cancel();
+        Json(())
+    };
+    Router::new().route("/v1/coordinator/stop", post(stop))
+}
+
+fn router<S: Clone + Send + Sync + 'static>(
+    operations: Vec<Operation<S>>,
+    state: &S,
+    guard: impl Fn(MethodRouter, Role) -> MethodRouter,
 ) -> Router {
-    Router::new()
-        .route("/v1/batches", post(submit::submit))
-        .route("/v1/batches/check", post(submit::check))
-        .route("/v1/batches/preview", post(submit::preview))
-        .route("/v1/batches/rerun", post(rerun::rerun))
-        .route("/v1/batches/{batch}", patch(writes::update))
-        .route("/v1/bundles/progress", post(bundles::progress))
-        .route("/v1/bundles/{sha256}", put(bundles::put))
-        .route("/v1/tables/{sha256}", put(submit::put_table))
-        .route("/v1/cancel/{target}", post(writes::cancel))
-        .route("/v1/machines/release", post(writes::release))
-        .route("/v1/hosts/{host}", post(writes::change_fleet))
-        .route("/v1/queue", put(writes::set_queue))
-        .route("/v1/markets/{provider}", post(writes::order_market))
-        .route("/v1/coordinator/stop", post(writes::stop))
-        .route("/v1/revision", get(writes::next_revision))
-        .with_state(Owner { hub: hub.clone(), settings: settings.clone(), socket })
-        .route(link::PATH, get(agents::link).with_state((hub.clone(), Door::OwnerSocket)))
-        .merge(for_readers(hub.records.clone()))
-        .layer(DefaultBodyLimit::max(SubmitRequest::LARGEST))
-}
-
-pub(crate) fn for_machines(hub: &Arc<Hub>) -> Router {
-    Router::new()
-        .route(link::PATH, get(agents::link).with_state((hub.clone(), Door::Network)))
-        .route("/v1/agent/binary", get(agents::binary).with_state(hub.clone()))
-        .route("/v1/agent/boot-failure", post(agents::boot_failure).with_state(hub.clone()))
-        .layer(DefaultBodyLimit::max(16 << 10))
-}
-
-struct Failure(ApiError);
-
-type Answer<T> = Result<Json<T>, Failure>;
-
-impl From<ApiError> for Failure {
-    fn from(error: ApiError) -> Self {
-        Self(error)
-    }
-}
-
-impl From<stado_store::StoreError> for Failure {
-    fn from(error: stado_store::StoreError) -> Self {
-        Self(ApiError::broken(error))
-    }
-}
-
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
-        Self(ApiError::broken(error))
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let status = match self.0.error_code {
-            ErrorCode::Refused | ErrorCode::Config => StatusCode::UNPROCESSABLE_ENTITY,
-            ErrorCode::Auth => StatusCode::UNAUTHORIZED,
-            ErrorCode::NotFound => StatusCode::NOT_FOUND,
-            ErrorCode::InfraDown if self.0.retryable => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        (status, Json(self.0)).into_response()
-    }
+    operations.into_iter().fold(Router::new(), |router, Operation { about, handler }| {
+        router.route(about.path, guard(handler.with_state(state.clone()), about.role))
+    })
 }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_api::{
     ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus, Page, ProviderStatus, Status,
@@ -20,14 +21,15 @@ use crate::rows::{self, Part};
 const RECENT_BATCHES: u32 = 20;
 const LARGEST_PART: usize = 4 << 20;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct From {
     #[serde(default)]
     offset: u64,
 }
 
-#[derive(Deserialize, Clone, Copy)]
+#[derive(Deserialize, Clone, Copy, JsonSchema)]
 pub(super) struct Detail {
+    /// False leaves out the jobs' costs, which is quicker.
     costs: Option<bool>,
 }
 
@@ -77,7 +79,29 @@ pub(super) async fn log(
     Path(attempt): Path<AttemptId>,
     Query(From { offset }): Query<From>,
 ) -> Result<Vec<u8>, Failure> {
-    Ok(records.objects.read(&Key::log(&records.namespace, attempt), offset, LARGEST_PART).await?)
+    let Records { store, objects, namespace, .. } = &records;
+    let part = objects.read(&Key::log(namespace, attempt), offset, LARGEST_PART).await?;
+    // A log that has been deleted must not pass for that of a job that printed nothing.
+    if part.is_empty() && offset == 0 {
+        let batch = batch_of(store, Target::Job(attempt.job)).await?;
+        let jobs = store.jobs(&batch, attempt.job.index..=attempt.job.index).await?;
+        let recorded = jobs.iter().flat_map(|(_, attempts)| attempts).find(|it| it.id == attempt);
+        if recorded.and_then(|it| it.report.as_ref()).is_some_and(|report| report.log_bytes > 0)
+            && objects.size(&Key::log(namespace, attempt)).await? == 0
+        {
+            let problem =
+                format!("the log of {} is no longer in the store; see retention.logs", attempt.job);
+            return Err(ApiError::new(ErrorCode::NotFound, problem).into());
+        }
+    }
+    Ok(part)
+}
+
+pub(super) async fn log_size(
+    State(records): State<Records>,
+    Path(attempt): Path<AttemptId>,
+) -> Answer<u64> {
+    Ok(Json(records.objects.size(&Key::log(&records.namespace, attempt)).await?))
 }
 
 pub(super) async fn outputs(
@@ -118,6 +142,8 @@ async fn status_of(
 ) -> Answer<Status> {
     let batches = batches.into_iter().map(|batch| BatchStatus {
         id: batch.id,
+        user: batch.spec.user.clone(),
+        ended_at: batch.course.ended_at,
         command: batch.spec.command.to_string(),
         parameters: batch.spec.sweep.grid.iter().map(|axis| axis.name.clone()).collect(),
         indexes: batch.range,

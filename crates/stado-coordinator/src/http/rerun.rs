@@ -2,27 +2,30 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use stado_api::table::PackedTable;
 use stado_api::{ApiError, ErrorCode, RerunRequest, SubmitRequest, Submitted};
 use stado_model::{Batch, Course, IndexRange, JobState, Target, Update};
 use stado_store::{Key, Store};
 
+use super::access::Caller;
 use super::reads::batch_of;
-use super::{Answer, Failure, Owner, submit};
+use super::{Acting, Answer, Failure, submit};
 use crate::rows;
 
 const JOBS_A_READ: u32 = 10_000;
 
 pub(super) async fn rerun(
-    State(owner): State<Owner>,
+    State(acting): State<Acting>,
+    Extension(caller): Extension<Caller>,
     Json(request): Json<RerunRequest>,
 ) -> Answer<Submitted> {
-    let _busy = owner.hub.uploads.token();
+    let _busy = acting.hub.uploads.token();
     let RerunRequest { request_key, target, failed, budget, profile } = request;
-    let records = &owner.hub.records;
+    let records = &acting.hub.records;
     let batch = batch_of(&records.store, target).await?;
+    caller.check_may_change(&batch)?;
     let asked = match target {
         Target::Job(job) => IndexRange::new(job.index, job.index).unwrap_or(batch.range),
         Target::Batch(_) => batch.range,
@@ -47,11 +50,13 @@ pub(super) async fn rerun(
         range = IndexRange::new(1, table.rows).unwrap_or(span);
         spec.sweep.picks = Some(table);
     }
+    // A user's jobs stay theirs, or a rerun could take them onto the coordinator's host.
+    spec.user = spec.user.or(caller.user.clone());
     let mut course = batch.course;
     course.apply(Update { budget, ..Update::default() });
     let (Course { steering, .. }, secrets) = (course, Default::default());
     let request = SubmitRequest { request_key, spec, secrets, range, steering, profile };
-    submit::submit(State(owner), Json(request)).await
+    submit::queue(&acting, &caller, request).await
 }
 
 /// Refused while any could still succeed, since it would then be paid for twice.

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::digest;
-use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{Path, State};
+use axum::{Extension, Json};
 use futures_util::TryStreamExt;
 use stado_api::archive::check_input_name;
 use stado_api::link::AGENT_VARIABLES;
@@ -16,45 +16,63 @@ use stado_model::{Bundle, Command, JobId, JobSpec, Preview};
 use stado_store::Key;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::{Answer, Owner, bounds};
+use super::access::Caller;
+use super::{Acting, Answer, Failure, bounds};
 use crate::{Result, content, job_secrets};
 
-/// A million commands of 100 KB.
-const LARGEST_TABLE: u64 = 100 << 30;
+/// A table's offsets have 32 bits.
+const LARGEST_TABLE: u64 = 4 << 30;
 
 pub(super) async fn check(
-    State(owner): State<Owner>,
+    State(acting): State<Acting>,
+    Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<()> {
-    prepare(&owner, &mut request).await?;
-    owner.hub.request(Request::Check(Arc::new(request.spec))).await?;
+    request.spec.user.clone_from(&caller.user);
+    prepare(&acting, &caller, &mut request).await?;
+    acting.hub.request(Request::Check(Arc::new(request.spec))).await?;
     Ok(Json(()))
 }
 
 pub(super) async fn preview(
-    State(owner): State<Owner>,
+    State(acting): State<Acting>,
+    Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<Preview> {
-    prepare(&owner, &mut request).await?;
+    request.spec.user.clone_from(&caller.user);
+    prepare(&acting, &caller, &mut request).await?;
     let SubmitRequest { request_key, spec, range, steering, .. } = request;
     let submission = Submission { request_key, spec: Arc::new(spec), range, steering };
-    match owner.hub.request(Request::Preview(submission)).await? {
+    match acting.hub.request(Request::Preview(submission)).await? {
         Reply::Previewed(preview) => Ok(Json(*preview)),
         other => Err(ApiError::broken(format!("a preview was answered with {other:?}")).into()),
     }
 }
 
 pub(super) async fn submit(
-    State(owner): State<Owner>,
+    State(acting): State<Acting>,
+    Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<Submitted> {
-    let records = &owner.hub.records;
+    request.spec.user.clone_from(&caller.user);
+    queue(&acting, &caller, request).await
+}
+
+pub(super) async fn queue(
+    acting: &Acting,
+    caller: &Caller,
+    mut request: SubmitRequest,
+) -> Answer<Submitted> {
+    bounds::submission(&request).map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
+    // No user can answer for another's submit by taking its key.
+    let request_key = format!("{} {}", caller.name(), request.request_key);
+    let records = &acting.hub.records;
     let range = request.range;
     let submitted = |batch, warnings| {
         let job = JobId { batch, index: range.first() };
         Json(Submitted { batch, jobs: range.count(), job, warnings })
     };
-    if let Some(batch) = records.store.batch_of_request(&request.request_key).await? {
+    if let Some(batch) = records.store.batch_of_request(&request_key).await? {
         return Ok(submitted(batch.id, Vec::new()));
     }
     let JobSpec { bundle, inputs, sweep, .. } = &request.spec;
@@ -74,22 +92,25 @@ pub(super) async fn submit(
             return lacks("list of jobs");
         }
     }
-    let warnings = prepare(&owner, &mut request).await?;
-    let (request_key, spec) = (request.request_key.clone(), Arc::new(request.spec.clone()));
+    let warnings = prepare(acting, caller, &mut request).await?;
+    let spec = Arc::new(request.spec);
     let submission =
         Submission { request_key, spec, range: request.range, steering: request.steering };
-    match owner.hub.request(Request::Submit(submission)).await? {
+    match acting.hub.request(Request::Submit(submission)).await? {
         Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
         other => Err(ApiError::broken(format!("a submit was answered with {other:?}")).into()),
     }
 }
 
 pub(super) async fn put_table(
-    State(owner): State<Owner>,
+    State(acting): State<Acting>,
     Path(sha256): Path<String>,
     body: Body,
 ) -> Answer<()> {
-    let _busy = owner.hub.uploads.token();
+    let _busy = acting.hub.uploads.token();
+    if body.size_hint().lower() > LARGEST_TABLE {
+        return Err(Failure::too_large("a list of jobs may have 4 GiB at most"));
+    }
     let key = Key::table(&Bundle { sha256: sha256.clone(), bytes: 0 });
     let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let mut source = SyncIoBridge::new(stream).take(LARGEST_TABLE);
@@ -102,16 +123,26 @@ pub(super) async fn put_table(
         let whole = hex::encode(hash.finish()) == sha256;
         whole.then_some(()).ok_or_else(|| io::Error::other("what arrived has another hash"))
     };
-    Ok(Json(owner.hub.records.objects.put(&key, copy).await?))
+    Ok(Json(acting.hub.records.objects.put(&key, copy).await?))
 }
 
 /// Brings the engine's policy up to date, refuses what it should not see, seals the submitter's
 /// secrets into the spec, and returns warnings.
-async fn prepare(owner: &Owner, request: &mut SubmitRequest) -> Result<Vec<String>> {
+async fn prepare(
+    acting: &Acting,
+    caller: &Caller,
+    request: &mut SubmitRequest,
+) -> Result<Vec<String>> {
+    if !caller.is_on_this_host {
+        request.profile = None;
+    }
+    if request.spec.user.is_some() {
+        request.spec.host_env.clear();
+    }
     let checked = well_formed(&request.spec).and_then(|()| bounds::submission(request));
     checked.map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
     share_cores(request);
-    let mut settings = owner.settings.lock().await;
+    let mut settings = acting.settings.lock().await;
     settings.reload().await;
     if let Some(problem) = &settings.profile_error {
         return Err(ApiError::misconfigured(problem));
@@ -126,7 +157,7 @@ async fn prepare(owner: &Owner, request: &mut SubmitRequest) -> Result<Vec<Strin
     }
     let mut warnings = settings.warnings_for(&request.spec);
     drop(settings);
-    let secrets = owner.hub.boot.borrow().job_secrets.clone();
+    let secrets = acting.hub.boot.borrow().job_secrets.clone();
     warnings.extend(job_secrets::accept(&secrets, &mut request.spec, &request.secrets).await?);
     Ok(warnings)
 }

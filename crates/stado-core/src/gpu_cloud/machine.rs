@@ -7,6 +7,7 @@ use crate::{Descriptor, Money};
 
 /// What an adapter needs to find a machine again. Store it whole.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct MachineRef {
     /// The vendor's id, the same in every answer about this machine.
@@ -131,6 +132,7 @@ pub enum Failure {
 
 /// Where to reach a machine by SSH.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SshAddress {
     /// A name or an address.
     pub host: String,

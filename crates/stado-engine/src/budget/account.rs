@@ -18,6 +18,8 @@ pub(super) struct Account<'a> {
     pub name: String,
     /// The command that raises it.
     pub remedy: String,
+    /// The one user whose jobs it limits.
+    pub user: Option<&'a str>,
     pub limit: Money,
     /// One after another, from now on.
     pub windows: Vec<Window>,

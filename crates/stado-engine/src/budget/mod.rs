@@ -2,8 +2,10 @@
 //!
 //! A batch pays for the machines that it was rented or last started a job on. A batch with a budget
 //! shares none of them at the same time with another, so the sum is all that the ledger charges it.
+//! A machine runs one user's jobs alone, so a user pays for whole machines.
 
 mod account;
+mod past;
 mod stopping;
 
 use std::collections::BTreeMap;
@@ -12,9 +14,10 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use stado_core::Money;
-use stado_model::{Batch, BatchId, Bill, MachineId, MachineRecord};
+use stado_model::{Batch, BatchId, Bill, MachineId, MachineRecord, User};
 
 use self::account::{Account, Window};
+pub(crate) use self::past::PastBills;
 use crate::planner::{Outlay, Purse, Runway};
 use crate::state::State;
 
@@ -31,7 +34,7 @@ impl State {
         Runway { brief, lasting: brief.max(WORTHWHILE_RUN) }
     }
 
-    /// What the budgets that all jobs share have to spare.
+    /// What the budgets that several batches share have to spare: the deployment's, and each user's.
     pub fn shared_purses(&self) -> Vec<Purse> {
         let hourly = self.policy.budgets.hourly.map(|limit| {
             let rates = self.machines.held().filter_map(|record| Some(record.bill()?.rate));
@@ -71,15 +74,11 @@ impl State {
 
     /// For a machine whose release has just been confirmed.
     pub fn settle_bill(&mut self, id: MachineId) {
-        if let Some(bill) = self.machines.get(id).and_then(MachineRecord::bill) {
+        let Some(record) = self.machines.get(id) else { return };
+        self.past_bills.add(record);
+        if let Some(bill) = record.bill() {
             self.charge_payer(id, bill.through(self.clock.now));
-            self.past_bills.push(bill);
         }
-    }
-
-    pub fn forget_old_bills(&mut self) {
-        let oldest = self.clock.now - LONGEST_WINDOW;
-        self.past_bills.retain(|bill| bill.paid_until(oldest) > oldest);
     }
 
     /// The vendors' clocks have not been set back with ours, so no billed time may be lost.
@@ -111,6 +110,7 @@ impl State {
     fn purse(&self, account: &Account) -> Purse {
         let spare = account.spare_at(self.clock.now + self.runway().lasting);
         Purse::on_sum(&account.name, &account.remedy, spare, !account.running.is_empty())
+            .of_user(account.user)
     }
 
     fn shared_accounts(&self) -> Vec<Account<'_>> {
@@ -120,9 +120,27 @@ impl State {
             budgets.monthly.map(|limit| (setting("monthly", limit), limit, months_from(now)));
         let account = |((name, remedy), limit, windows)| {
             let (running, ending) = self.bills(self.machines.held());
-            Account { name, remedy, limit, windows, running, ending, past: &self.past_bills }
+            let past = self.past_bills.all();
+            Account { name, remedy, user: None, limit, windows, running, ending, past }
         };
-        daily.into_iter().chain(monthly).map(account).collect()
+        daily.into_iter().chain(monthly).map(account).chain(self.user_accounts()).collect()
+    }
+
+    fn user_accounts(&self) -> impl Iterator<Item = Account<'_>> {
+        self.users.all().filter_map(|User { name, daily_budget, .. }| {
+            let (limit, user) = ((*daily_budget)?, Some(name.as_str()));
+            let (running, ending) = self.bills(self.machines.held().filter(|it| it.user() == user));
+            Some(Account {
+                name: format!("the daily budget of {name} ({limit})"),
+                remedy: format!("stado token budget {name} DOLLARS"),
+                user,
+                limit,
+                windows: days_from(self.clock.now),
+                running,
+                ending,
+                past: self.past_bills.of(name),
+            })
+        })
     }
 
     /// The accounts of the batches that have a budget and pay for a machine.
@@ -158,6 +176,7 @@ impl State {
         Some(Account {
             name: format!("{name} ({budget})"),
             remedy: format!("{update}--budget DOLLARS"),
+            user: None,
             limit: budget.saturating_add(paid_by_others.sum()).saturating_sub(batch.course.spent),
             windows: vec![Window { from: Timestamp::MIN, until }],
             running,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::Money;
-use stado_model::{Funding, MachineId, MachineRecord, WorkerId};
+use stado_model::{Funding, MachineId, MachineRecord, User, WorkerId};
 
 use super::setting;
 use crate::Order;
@@ -32,6 +32,7 @@ impl State {
         for (id, (paid_until, limit)) in &deadlines {
             if self.clock.reached(*paid_until - wind_down) {
                 self.wind_down(*id, &format!("{limit} is spent"), *paid_until);
+                self.notify_of_budget(limit);
             }
         }
         for id in Vec::from_iter(self.machines.held().map(|record| record.id)) {
@@ -58,7 +59,9 @@ impl State {
         let mut hourly = Money::ZERO;
         let mut objection = |record: &MachineRecord| {
             let batch = record.payer().and_then(|payer| self.queue.batch(payer));
-            let has_budget = batch.is_some_and(|batch| batch.course.steering.budget.is_some());
+            let is_theirs = |user: &&User| Some(&*user.name) == record.user();
+            let has_budget = batch.is_some_and(|batch| batch.course.steering.budget.is_some())
+                || self.users.all().find(is_theirs).is_some_and(|it| it.daily_budget.is_some());
             let Some(price) = record.price else {
                 return (is_limited || has_budget)
                     .then(|| "its price is not known, so a budget cannot count it".to_owned());

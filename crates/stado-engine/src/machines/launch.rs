@@ -31,6 +31,7 @@ impl State {
             meter: Some(Meter {
                 beside: metering.beside(spec.need.disk_gib()),
                 rented_for: Some(batch),
+                user: spec.user.clone(),
                 ..Meter::new(metering, now)
             }),
             quota_key: Some(offer.quota_key().to_owned()),

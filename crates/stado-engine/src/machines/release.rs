@@ -18,7 +18,7 @@ impl State {
         tracing::info!(machine = record.name, "releasing: {reason}");
         let (now, allowance) = (self.clock.now, self.policy.budgets.wind_down / 2);
         self.machines.update(id, |record| {
-            record.phase = Phase::Releasing;
+            (record.phase, record.releasing_since) = (Phase::Releasing, Some(now));
             if let Some(meter) = &mut record.meter {
                 meter.ends_by = Some(meter.ends_by.unwrap_or(Timestamp::MAX).min(now + allowance));
             }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use stado_core::gpu_cloud::{Machine, MachineState};
 use stado_core::names::{self, Owner};
 use stado_core::{Need, Offer};
-use stado_model::{MachineId, Meter};
+use stado_model::{MachineId, MachineRecord, Meter};
 
 use super::launch::adopt;
 use crate::state::State;
@@ -63,13 +63,15 @@ impl State {
         let (offer, metering) =
             (vendor.offers.iter().find(is_its_type), vendor.descriptor.metering);
         let mut siblings = self.machines.records.values().filter(|it| it.name == machine.name);
-        let rented_for = siblings.find_map(|it| Some(it.rental.as_ref()?.batch));
+        let sibling = siblings.find(|it| it.rental.is_some());
+        let rented_for = sibling.and_then(MachineRecord::payer);
+        let user = sibling.and_then(MachineRecord::user).map(str::to_owned);
         self.machines.update(id, |record| {
             record.price = offer.and_then(|offer| offer.price);
             adopt(record, machine);
             record.quota_key = offer.map(|offer| offer.quota_key().to_owned());
             let beside = metering.beside(Need::default().disk_gib());
-            record.meter = Some(Meter { beside, rented_for, ..Meter::new(metering, born) });
+            record.meter = Some(Meter { beside, rented_for, user, ..Meter::new(metering, born) });
         });
     }
 

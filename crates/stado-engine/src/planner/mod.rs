@@ -31,7 +31,7 @@ pub(crate) struct Snapshot<'a> {
     pub supplies: Vec<Supply<'a>>,
     /// In order of preference.
     pub markets: Vec<Market<'a>>,
-    /// The budgets that all jobs share.
+    /// The budgets that several batches share.
     pub purses: Vec<Purse>,
     pub runway: Runway,
 }
@@ -65,8 +65,17 @@ pub(crate) struct Supply<'a> {
     pub life_left: Duration,
     pub spot: bool,
     pub image: Option<&'a str>,
+    pub serves: Serves<'a>,
     /// None for a host of ours, which costs nothing.
     pub tenure: Option<Tenure>,
+}
+
+/// Whose jobs it takes. Jobs on one machine can read each other's files and secrets.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Serves<'a> {
+    Anyone,
+    /// This user, or with none the owner.
+    Only(Option<&'a str>),
 }
 
 /// Who pays for a rented machine, and on what terms another batch could.
@@ -223,6 +232,7 @@ impl<'a> Supply<'a> {
             life_left: Duration::MAX,
             spot: demand.spec.need.spot,
             image: demand.spec.image.as_deref(),
+            serves: Serves::Only(demand.spec.user.as_deref()),
             tenure: Some(Tenure {
                 payer: Some(demand.batch),
                 is_reserved: demand.purse.is_some(),
@@ -242,6 +252,7 @@ impl<'a> Supply<'a> {
 
     fn suits(&self, demand: &Demand) -> bool {
         demand.spec.allows(self.provider)
+            && [Serves::Anyone, Serves::Only(demand.spec.user.as_deref())].contains(&self.serves)
             && (demand.spec.need.spot || !self.spot)
             && demand.spec.image.as_deref() == self.image
             && self.life_left >= demand.life_needed

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use stado_core::{Metering, Money};
+use stado_model::JobSpec;
 
 /// How long a limit must be able to keep a machine for it to be rented.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +31,9 @@ impl Outlay {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Purse {
+    name: String,
+    /// The one user whose jobs it limits.
+    user: Option<String>,
     /// It holds no changing figure, since each change of a batch's reason is stored and shown.
     refusal: String,
     spare: Money,
@@ -47,7 +51,7 @@ impl Purse {
     pub fn on_rate(name: &str, remedy: &str, spare: Money) -> Self {
         let refusal =
             format!("budget: {name} has no room for another machine; raise it with `{remedy}`");
-        Self { refusal, spare, measure: Measure::Rate }
+        Self { name: name.to_owned(), user: None, refusal, spare, measure: Measure::Rate }
     }
 
     pub fn on_sum(name: &str, remedy: &str, spare: Money, has_machines: bool) -> Self {
@@ -55,7 +59,22 @@ impl Purse {
         let refusal = format!(
             "budget: what is left of {name} pays for no more machines; raise it with `{remedy}`"
         );
-        Self { refusal, spare, measure }
+        Self { name: name.to_owned(), user: None, refusal, spare, measure }
+    }
+
+    pub fn of_user(self, user: Option<&str>) -> Self {
+        Self { user: user.map(str::to_owned), ..self }
+    }
+
+    pub fn limits(&self, spec: &JobSpec) -> bool {
+        self.user.is_none() || self.user == spec.user
+    }
+
+    /// Its name and refusal, if a refusal would mean that it is used up, and not merely spread
+    /// over as many machines as is worthwhile.
+    pub fn if_used_up(&self) -> Option<(String, String)> {
+        (!matches!(self.measure, Measure::FurtherMachine))
+            .then(|| (self.name.clone(), self.refusal.clone()))
     }
 
     pub fn refusal(&self, outlay: Outlay) -> Option<&str> {

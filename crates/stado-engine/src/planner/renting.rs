@@ -91,7 +91,8 @@ impl<'a> Renting<'a> {
             let market = &mut self.markets[index];
             market.take(offer, demand.spec);
             let outlay = outlay(demand, market, offer, self.runway);
-            for purse in self.purses.iter_mut().chain(&mut demand.purse) {
+            let shared = self.purses.iter_mut().filter(|purse| purse.limits(demand.spec));
+            for purse in shared.chain(&mut demand.purse) {
                 outlay.into_iter().for_each(|outlay| purse.pay(outlay));
             }
             let mut supply = Supply::planned(market.provider, offer, demand);
@@ -188,6 +189,7 @@ fn objection(
     runway: Runway,
 ) -> Option<String> {
     let (provider, name, most) = (market.provider, &offer.instance_type, demand.spec.max_price);
+    let shared = shared.iter().filter(|purse| purse.limits(demand.spec));
     let mut purses = demand.purse.iter().chain(shared).peekable();
     let Some((price, outlay)) = offer.price.zip(outlay(demand, market, offer, runway)) else {
         return (most.is_some() || purses.peek().is_some()).then(|| {

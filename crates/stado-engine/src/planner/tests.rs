@@ -123,6 +123,7 @@ fn host(capacity: &Capacity) -> Supply<'static> {
         life_left: Duration::MAX,
         spot: false,
         image: None,
+        serves: Serves::Anyone,
         tenure: None,
     }
 }

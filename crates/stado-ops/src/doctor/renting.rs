@@ -18,18 +18,21 @@ const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask stati
 
 impl Operator<'_> {
     pub(super) async fn quota_checks(&self, visits: &[Visit]) -> Vec<Check> {
-        let file = self.objects().place(&Key::overlay());
+        let mend = match self.profile.storage.folder() {
+            Some(_) => edit(self.objects().place(&Key::overlay()).as_ref()),
+            None => "stado quota show".to_owned(),
+        };
         let overlay = match self.overlay().await {
             Ok(overlay) => overlay,
             Err(error) => {
                 let detail = format!("{error}; until then nothing is launched");
-                return vec![Check::fail("quota", detail, edit(&file))];
+                return vec![Check::fail("quota", detail, mend)];
             }
         };
         let check = |vendor: &Descriptor| {
             let visit = visits.iter().find(|visit| visit.provider == vendor.id);
             let limits = visit.map(|visit| visit.limits.as_slice()).unwrap_or_default();
-            self.quota_check(vendor, &overlay, limits, &edit(&file))
+            self.quota_check(vendor, &overlay, limits, &mend)
         };
         self.dispatchers().map(check).collect()
     }

@@ -7,7 +7,8 @@ use std::path::Path;
 use rustix::fs::{Access, access};
 use stado_config::CredentialStore;
 use stado_core::names::Mark;
-use stado_store::{Live, Store, StoreError};
+use stado_model::Storage;
+use stado_store::{Live, StoreError};
 
 use super::{Check, quoted_path};
 use crate::Operator;
@@ -21,6 +22,17 @@ pub(super) struct Records {
 impl Operator<'_> {
     pub(super) async fn database_check(&self) -> (Check, Option<Records>) {
         const ID: &str = "database";
+        let read = async {
+            let store = self.open_store().await?;
+            let mark = self.mark(&store).await?;
+            Ok(Records { live: store.live().await?, mark })
+        };
+        if let Some(url) = &self.profile.database {
+            return match read.await {
+                Ok(records) => (Check::pass(ID, url), Some(records)),
+                Err(error) => (Check::fail(ID, error, "stado config get database.url"), None),
+            };
+        }
         let path = self.home.database();
         let (place, file) = (path.display(), quoted_path(&path));
         if path.exists()
@@ -29,11 +41,6 @@ impl Operator<'_> {
             let detail = format!("{place} cannot be both read and written: {error}");
             return (Check::fail(ID, detail, format!("chmod u+rw {file}*")), None);
         }
-        let read = async {
-            let store = Store::open_existing(&path).await?;
-            let mark = self.mark(&store).await?;
-            Ok(Records { live: store.live().await?, mark })
-        };
         match read.await {
             Ok(records) if path.exists() => (Check::pass(ID, place), Some(records)),
             Ok(records) => {
@@ -55,9 +62,15 @@ impl Operator<'_> {
 
     pub(super) async fn object_store_check(&self) -> Check {
         const ID: &str = "object-store";
-        let root = &self.profile.storage;
-        let Err(error) = self.objects().check().await else {
-            return Check::pass(ID, root.display());
+        let (root, error) = match (&self.profile.storage, self.objects().check().await) {
+            (Storage::Folder(root), Ok(())) => return Check::pass(ID, root.display()),
+            (Storage::Bucket(bucket), Ok(())) => return Check::pass(ID, bucket),
+            (Storage::Folder(root), Err(error)) => (root, error),
+            (Storage::Bucket(bucket), Err(error)) => {
+                let role = bucket.service.role();
+                let remedy = format!("stado credentials item put --role {role} --type bundle");
+                return Check::fail(ID, format!("nothing can be stored in {error}"), remedy);
+            }
         };
         let folder = quoted_path(root);
         let remedy = match error.kind() {

@@ -13,18 +13,18 @@ fn stranger() -> Client {
 }
 
 #[tokio::test]
-async fn it_serves_no_job_api_even_to_a_machine_with_its_token() {
+async fn a_machines_token_opens_nothing_of_the_job_api() {
     let rig = Rig::new();
     rig.submit("true");
     let token = enrolment(&rig.launched(0)).token;
     for (method, path, expected) in [
         (Method::HEAD, "agent/binary", StatusCode::OK),
-        (Method::GET, "status", StatusCode::NOT_FOUND),
-        (Method::GET, "attempts/b1.0.1/log", StatusCode::NOT_FOUND),
-        (Method::POST, "batches", StatusCode::NOT_FOUND),
-        (Method::PUT, "bundles/00", StatusCode::NOT_FOUND),
-        (Method::POST, "cancel/b1", StatusCode::NOT_FOUND),
-        (Method::POST, "machines/release", StatusCode::NOT_FOUND),
+        (Method::GET, "status", StatusCode::UNAUTHORIZED),
+        (Method::GET, "attempts/b1.0.1/log", StatusCode::UNAUTHORIZED),
+        (Method::POST, "batches", StatusCode::UNAUTHORIZED),
+        (Method::PUT, "bundles/00", StatusCode::UNAUTHORIZED),
+        (Method::POST, "cancel/b1", StatusCode::UNAUTHORIZED),
+        (Method::POST, "machines/release", StatusCode::UNAUTHORIZED),
         (Method::POST, "coordinator/stop", StatusCode::NOT_FOUND),
     ] {
         let request = stranger().request(method, format!("https://{}/v1/{path}", rig.address));

@@ -12,6 +12,7 @@ mod releasing;
 mod renting;
 mod sweeps;
 mod tunnels;
+mod users;
 
 use std::time::Duration;
 

@@ -253,6 +253,7 @@ impl World {
             (None, _) => Caller::ThisHost,
         };
         let greeting = Greeting {
+            login: None,
             host_keys: Vec::new(),
             name: format!("agent {index}"),
             run: format!("{index}.{}", agent.run),

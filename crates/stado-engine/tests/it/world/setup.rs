@@ -69,12 +69,15 @@ pub fn policy() -> Policy {
         }
     }
     Policy {
+        notifies: None,
+        coordinator_logins: Vec::new(),
         selection: Selection { enabled: vec![LOCAL, "acme", "bolt"], disabled: Vec::new() },
         this_host: true,
         vendors: vendors.map(vendor_policy).into(),
         unusable: Vec::new(),
         overlay: Ok(overlay),
         route: Ok(Route {
+            standbys: Vec::new(),
             address: Some("coordinator.example:8443".to_owned()),
             certificate: "c".repeat(600),
             pin: "p".repeat(44),

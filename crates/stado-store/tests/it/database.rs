@@ -1,12 +1,12 @@
 //! Every case runs on SQLite and on PostgreSQL.
-#![cfg(test)]
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::gpu_cloud::{MachineRef, SshAddress};
 use stado_model::*;
-use stado_store::{Changes, Deployment, Store, StoreError};
+use stado_store::{Changes, Deployment, Holder, Lease, Store, StoreError};
 
 macro_rules! on_both_databases {
     ($($case:ident),* $(,)?) => {
@@ -32,6 +32,7 @@ on_both_databases!(
     what_is_committed_is_there_after_reopening,
     finished_work_is_not_loaded_but_can_be_read,
     a_deposed_coordinator_writes_nothing,
+    a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended,
     old_unfinished_batches_stay_in_view,
     machines_are_found_by_their_batch_and_by_the_end_of_their_bill,
 );
@@ -172,6 +173,28 @@ async fn a_deposed_coordinator_writes_nothing(url: &str) {
     assert_eq!(store.open_machines().await.unwrap(), changes.machines);
 }
 
+async fn a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended(url: &str) {
+    let store = Store::connect(url, 4).await.unwrap();
+    let holder = |term: &str| Holder { term: term.into(), ..Holder::default() };
+    let claim = async |term, ended| {
+        store.claim_lease(&deployment("k7x2"), &holder(term), ended).await.unwrap()
+    };
+    let race = futures_util::future::join_all(["a", "b", "c", "d"].map(|term| claim(term, "")));
+    let [first] = &Vec::from_iter(race.await.into_iter().flatten())[..] else {
+        panic!("not one won")
+    };
+    store.renew_lease(first, &holder("a"), Lease::LENGTH).await.unwrap();
+    assert!(claim("e", "another").await.is_none());
+    let restarted = claim("f", "a").await.unwrap();
+    let late = store.renew_lease(first, &holder("a"), Lease::LENGTH).await;
+    assert!(matches!(late, Err(StoreError::Deposed)));
+    assert_eq!(store.acting().await.unwrap(), Some(holder("f")));
+
+    store.renew_lease(&restarted, &holder("f"), Duration::ZERO).await.unwrap();
+    assert!(store.renew_lease(&restarted, &holder("f"), Lease::LENGTH).await.is_err());
+    assert!(store.acting().await.unwrap().is_none() && claim("g", "").await.is_some());
+}
+
 async fn old_unfinished_batches_stay_in_view(url: &str) {
     let store = Store::connect(url, 2).await.unwrap();
     let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
@@ -185,7 +208,7 @@ async fn old_unfinished_batches_stay_in_view(url: &str) {
 async fn machines_are_found_by_their_batch_and_by_the_end_of_their_bill(url: &str) {
     let store = Store::connect(url, 2).await.unwrap();
     let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
-    let hour = std::time::Duration::from_hours(1);
+    let hour = Duration::from_hours(1);
     let meter = Meter::new(stado_core::Metering::by(hour), now());
     let metered = |id, batch, released_at| MachineRecord {
         meter: Some(Meter { rented_for: Some(BatchId(batch)), ..meter.clone() }),

@@ -8,16 +8,15 @@ use std::time::SystemTime;
 
 use stado_model::Bundle;
 
-use super::{Key, Objects, folder_of, is_nearly_full, or_empty, sync_folders};
+use super::{Folder, folder_of, is_nearly_full, or_empty, sync_folders};
+use crate::objects::key::{BUNDLES, Key};
 
-const FOLDER: &str = "bundles";
 const DRAFT: &str = "part";
 
-impl Objects {
-    /// For each, nothing if it is whole, which counts as a use; or else how much of it has come.
+impl Folder {
     pub async fn progress_of(&self, bundles: Vec<Bundle>) -> io::Result<Vec<Option<u64>>> {
         let objects = self.clone();
-        self.with(&Key(FOLDER.to_owned()), move |folder| {
+        self.with(&Key(BUNDLES.to_owned()), move |folder| {
             fs::create_dir_all(folder)?;
             let no_expiry = File::open(folder)?;
             no_expiry.lock_shared()?;
@@ -38,8 +37,6 @@ impl Objects {
         .await
     }
 
-    /// Takes the `rest` of a bundle from `offset`. What came before a cut is kept for the next
-    /// try. Once all has come it is stored durably if `is_right`, and the answer says whether.
     pub async fn receive(
         &self,
         bundle: &Bundle,
@@ -81,7 +78,6 @@ impl Objects {
         .await
     }
 
-    /// Deletes the bundles, whole or not, that were last used before `since` and are not `needed`.
     pub async fn expire(&self, since: SystemTime, needed: &[Bundle]) -> io::Result<()> {
         let needed: HashSet<_> = needed.iter().map(|it| self.place(&Key::bundle(it))).collect();
         let expire = move |folder: &Path| {
@@ -96,7 +92,7 @@ impl Objects {
             }
             Ok(())
         };
-        self.with(&Key(FOLDER.to_owned()), move |folder| or_empty(expire(folder))).await
+        self.with(&Key(BUNDLES.to_owned()), move |folder| or_empty(expire(folder))).await
     }
 }
 
@@ -121,7 +117,7 @@ mod tests {
     #[tokio::test]
     async fn a_bundle_resumes_after_a_cut_is_checked_and_expires_unless_needed() {
         let folder = tempfile::tempdir().unwrap();
-        let objects = Objects::in_folder(folder.path().into());
+        let objects = Folder::new(folder.path().into());
         let bundle = Bundle { sha256: "12".into(), bytes: 6 };
         let progress = async || objects.progress_of(vec![bundle.clone()]).await.unwrap()[0];
 

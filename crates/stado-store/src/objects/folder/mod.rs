@@ -1,4 +1,4 @@
-//! The folder object store: working folders, inputs, logs, outputs, checkpoints and the quota overlay.
+//! Objects as files in a folder.
 
 mod content;
 
@@ -8,73 +8,20 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::StatVfs;
-use stado_core::quota::Overlay;
-use stado_core::registry::Registry;
-use stado_model::{AttemptId, Bundle, JobId};
 use tempfile::NamedTempFile;
 
-/// An object's name. No part of one holds a slash or a dot from outside, so none can leave the store.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Key(String);
+use super::Key;
 
-impl Key {
-    pub fn overlay() -> Self {
-        Self(Overlay::KEY.to_owned())
-    }
-
-    pub fn bundle(bundle: &Bundle) -> Self {
-        Self(format!("bundles/{}", Self::hash(bundle)))
-    }
-
-    pub fn table(object: &Bundle) -> Self {
-        Self(format!("tables/{}", Self::hash(object)))
-    }
-
-    fn hash(object: &Bundle) -> String {
-        object.sha256.chars().filter(char::is_ascii_hexdigit).take(64).collect()
-    }
-
-    pub fn expired_capacity(machine: &str) -> Self {
-        let name = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        Self(format!("capacity/expired/{name}.json"))
-    }
-
-    pub fn log(namespace: &str, attempt: AttemptId) -> Self {
-        Self(format!("jobs/{namespace}/{}/{attempt}.log", attempt.job.batch))
-    }
-
-    pub fn outputs(namespace: &str, attempt: AttemptId) -> Self {
-        Self(format!("jobs/{namespace}/{}/{attempt}.tar.zst", attempt.job.batch))
-    }
-
-    /// What the keys of a job's checkpoints start with.
-    pub fn checkpoints(namespace: &str, job: JobId) -> Self {
-        Self(format!("checkpoints/{namespace}/{}/{job}", job.batch))
-    }
-
-    pub fn checkpoint_index(namespace: &str, job: JobId) -> Self {
-        Self(format!("{}/index.json", Self::checkpoints(namespace, job).0))
-    }
-
-    pub fn checkpoint(namespace: &str, attempt: AttemptId, archive: &Bundle) -> Self {
-        let Self(folder) = Self::checkpoints(namespace, attempt.job);
-        Self(format!("{folder}/{}-{}.tar.zst", attempt.number, Self::hash(archive)))
-    }
-}
-
-/// Errors name the file. An object that does not exist reads as an empty one.
 #[derive(Debug, Clone)]
-pub struct Objects {
+pub(super) struct Folder {
     root: PathBuf,
 }
 
-impl Objects {
-    /// The folder is made by the first write.
-    pub fn in_folder(root: PathBuf) -> Self {
+impl Folder {
+    pub fn new(root: PathBuf) -> Self {
         Self { root }
     }
 
-    /// Where an object is, for messages.
     pub fn place(&self, key: &Key) -> PathBuf {
         self.root.join(&key.0)
     }
@@ -83,7 +30,6 @@ impl Objects {
         self.with(key, |path| or_empty(fs::metadata(path).map(|metadata| metadata.len()))).await
     }
 
-    /// Up to `limit` bytes from `offset`.
     pub async fn read(&self, key: &Key, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
         let read = move |path: &Path| {
             let (mut file, mut bytes) = (File::open(path)?, Vec::new());
@@ -94,29 +40,6 @@ impl Objects {
         self.with(key, move |path| or_empty(read(path))).await
     }
 
-    /// The quota overlay, which is empty until it is written. The error names the file.
-    pub async fn overlay(&self, registry: &Registry) -> Result<Overlay, String> {
-        const LARGEST: usize = 1 << 20;
-        let key = Key::overlay();
-        let bytes = self.read(&key, 0, LARGEST + 1).await.map_err(|error| error.to_string())?;
-        let overlay = if bytes.len() > LARGEST {
-            Err("it is larger than 1 MiB".to_owned())
-        } else if bytes
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&bytes)
-            .trim_ascii()
-            .is_empty()
-        {
-            Ok(Overlay::default())
-        } else {
-            Overlay::parse(&bytes, registry).map_err(|error| error.to_string())
-        };
-        let place = self.place(&key);
-        overlay.map_err(|cause| format!("mend the quota overlay {}: {cause}", place.display()))
-    }
-
-    /// Writes a part of a growing object. A part may be written twice, but never past the end.
-    /// It is durable only after [`sync`](Self::sync).
     pub async fn write_at<B>(&self, key: &Key, offset: u64, bytes: B) -> io::Result<()>
     where
         B: AsRef<[u8]> + Send + 'static,
@@ -137,7 +60,6 @@ impl Objects {
         .await
     }
 
-    /// Makes an object durable, and returns its size.
     pub async fn sync(&self, key: &Key) -> io::Result<u64> {
         let root = self.root.clone();
         let sync = move |path: &Path| {
@@ -149,8 +71,6 @@ impl Objects {
         self.with(key, move |path| or_empty(sync(path))).await
     }
 
-    /// Replaces an object, durably and whole, with what `fill` writes. If `fill` fails, nothing
-    /// changes. It runs on a thread that may block.
     pub async fn put<F>(&self, key: &Key, fill: F) -> io::Result<()>
     where
         F: FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
@@ -171,12 +91,18 @@ impl Objects {
         self.with(key, |path| or_empty(fs::remove_file(path))).await
     }
 
-    /// Deletes every object below `prefix`.
     pub async fn delete_all(&self, prefix: &Key) -> io::Result<()> {
         self.with(prefix, |path| or_empty(fs::remove_dir_all(path))).await
     }
 
-    /// Whether an object could be written now. This leaves nothing, not even the store's folder.
+    pub async fn names_below(&self, prefix: &Key) -> io::Result<Vec<String>> {
+        let names = |path: &Path| {
+            let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+            fs::read_dir(path)?.map(|entry| entry.map(name)).collect()
+        };
+        self.with(prefix, move |path| or_empty(names(path))).await
+    }
+
     pub async fn check(&self) -> io::Result<()> {
         self.with(&Key(String::new()), |root| {
             let nearest = root.components().as_path().ancestors().find(|folder| folder.exists());
@@ -244,7 +170,7 @@ mod tests {
     #[tokio::test]
     async fn a_growing_object_takes_a_repeated_part_and_refuses_a_gap() {
         let folder = tempfile::tempdir().unwrap();
-        let objects = Objects::in_folder(folder.path().join("store"));
+        let objects = Folder::new(folder.path().join("store"));
         let key = Key::log("n", "b1.0.1".parse().unwrap());
         assert_eq!(objects.sync(&key).await.unwrap(), 0);
         for (offset, part) in [(0, "one "), (4, "two"), (4, "two ")] {
@@ -258,7 +184,7 @@ mod tests {
     #[tokio::test]
     async fn a_put_that_fails_leaves_the_old_object_and_no_draft() {
         let folder = tempfile::tempdir().unwrap();
-        let (objects, key) = (Objects::in_folder(folder.path().into()), Key::overlay());
+        let (objects, key) = (Folder::new(folder.path().into()), Key::overlay());
         objects.put(&key, |to| to.write_all(b"old")).await.unwrap();
         let cut = |to: &mut dyn Write| to.write_all(b"ne").and(Err(io::Error::other("cut")));
         assert!(objects.put(&key, cut).await.unwrap_err().to_string().contains("quotas.json: cut"));
@@ -279,11 +205,5 @@ mod tests {
         };
         assert_eq!([is_full(500_000, 255), is_full(500_000, 256)], [true, false]);
         assert_eq!([is_full(100, 4), is_full(100, 5)], [true, false]);
-    }
-
-    #[test]
-    fn a_bundle_cannot_name_a_file_outside_the_store() {
-        let key = Key::bundle(&Bundle { sha256: "../../12".into(), bytes: 0 });
-        assert_eq!(key.0, "bundles/12");
     }
 }

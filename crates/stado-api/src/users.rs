@@ -1,0 +1,110 @@
+//! Tokens, and the users who hold them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use stado_core::{Money, text};
+use stado_model::{Role, User};
+
+use crate::{ApiError, ErrorCode};
+
+/// Written `stado_<pin>_<secret>`. With the pin in it, a client needs nothing else to know the
+/// coordinator from whoever else might answer at its address.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Token {
+    /// As [`pin_of`](Self::pin_of) gives it.
+    pub pin: String,
+    pub secret: String,
+}
+
+impl Token {
+    /// Of a certificate in DER.
+    pub fn pin_of(certificate: &[u8]) -> String {
+        text::sha256_hex(certificate).chars().take(32).collect()
+    }
+
+    /// What is stored in place of a secret.
+    pub fn digest_of(secret: &str) -> String {
+        text::sha256_hex(secret.as_bytes())
+    }
+}
+
+/// The error does not quote the text, which may be another secret.
+impl FromStr for Token {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_hex = |text: &str, length| text.len() == length && hex::decode(text).is_ok();
+        match text.trim().strip_prefix("stado_").and_then(|rest| rest.split_once('_')) {
+            Some((pin, secret)) if is_hex(pin, 32) && is_hex(secret, 64) => {
+                Ok(Self { pin: pin.to_owned(), secret: secret.to_owned() })
+            }
+            _ => Err("it is not a whole token; `stado token create` prints one, from stado_ on"),
+        }
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stado_{}_***", self.pin)
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stado_{}_{}", self.pin, self.secret)
+    }
+}
+
+/// The client makes the secret, so that no coordinator sees it before it is used.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TokenRequest {
+    pub role: Role,
+    pub daily_budget: Option<Money>,
+    /// SHA-256, in lower-case hexadecimal, of a secret of 64 random hexadecimal digits.
+    pub digest: String,
+}
+
+/// The token is `stado_<pin>_<secret>`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TokenMade {
+    pub pin: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TokenStatus {
+    pub name: String,
+    pub role: Role,
+    pub daily_budget_usd: Option<f64>,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+    #[schemars(with = "Option<String>")]
+    pub revoked_at: Option<Timestamp>,
+}
+
+impl From<User> for TokenStatus {
+    fn from(User { name, role, daily_budget, created_at, revoked_at, .. }: User) -> Self {
+        let daily_budget_usd = daily_budget.map(Money::as_dollars);
+        Self { name, role, daily_budget_usd, created_at, revoked_at }
+    }
+}
+
+/// The name in lower case, unless it could not stand as it is in a path, a table or a message.
+pub fn user_name(typed: &str) -> Result<String, ApiError> {
+    let name = typed.trim().to_lowercase();
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
+    let problem = if name == User::OWNER {
+        "`owner` stands for whoever runs the coordinator; choose another name"
+    } else if name.len() > 64
+        || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        || !name.chars().all(is_plain)
+    {
+        "write the name as a letter or digit and up to 63 more, or `-`, `_`, `.` and `@`"
+    } else {
+        return Ok(name);
+    };
+    Err(ApiError::new(ErrorCode::Refused, problem))
+}

@@ -1,0 +1,105 @@
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+use stado_api::{Token, TokenRequest, user_name};
+use stado_coordinator::Session;
+use stado_core::Money;
+use stado_model::{Change, Role};
+
+use super::update;
+use crate::context::Context;
+use crate::output::{self, dollars};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print a new token, this once; only its hash is stored
+    Create {
+        /// Whose it is. A name keeps its jobs and its spend when its token is replaced
+        name: String,
+        /// read sees everything; submit also runs jobs and changes its own; admin changes all
+        #[arg(long, value_name = "read|submit|admin", default_value = "submit")]
+        role: Role,
+        /// The most that its machines may cost in any 24 hours
+        #[arg(long, value_name = "DOLLARS")]
+        daily_budget: Option<Money>,
+    },
+    /// List who has a token, or had one
+    Ls,
+    /// Change a token's daily budget
+    Budget {
+        name: String,
+        #[arg(value_name = "DOLLARS|none", value_parser = update::budget)]
+        daily: Change<Money>,
+    },
+    /// End a token at once; its jobs go on, within its budget
+    Revoke { name: String },
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let (session, output) = (context.session()?, context.output);
+        match self {
+            Self::Create { name, role, daily_budget } => {
+                let (name, secret) = (user_name(&name)?, Session::random_key()?);
+                let request =
+                    TokenRequest { role, daily_budget, digest: Token::digest_of(&secret) };
+                let made =
+                    session.write(async |api| api.create_token(&name, &request).await).await?;
+                let token = Token { pin: made.pin, secret }.to_string();
+                output::note(format!("This is not shown again. {}", usage(context, &name)));
+                output
+                    .report(&json!({"name": name, "role": role, "token": token}), || token.clone())
+            }
+            Self::Ls => list(context, &session).await,
+            Self::Budget { name, daily } => {
+                let name = user_name(&name)?;
+                let daily = if let Change::Set(limit) = daily { Some(limit) } else { None };
+                session.write(async |api| api.set_token_budget(&name, daily).await).await?;
+                let usd = daily.map(Money::as_dollars);
+                output.report(&json!({"name": name, "daily_budget_usd": usd}), || match daily {
+                    Some(limit) => format!("{name} may spend {limit} in any 24 hours."),
+                    None => format!("{name} has no daily budget."),
+                })
+            }
+            Self::Revoke { name } => {
+                let name = user_name(&name)?;
+                session.write(async |api| api.revoke_token(&name).await).await?;
+                output.report(&json!({"name": name, "revoked": true}), || {
+                    format!("Revoked the token of {name}. Their jobs go on until `stado cancel`.")
+                })
+            }
+        }
+    }
+}
+
+fn usage(context: &Context, name: &str) -> String {
+    let own = context.profile().ok().filter(|_| !context.is_remote()).map(|it| &it.coordinator);
+    let server = match own {
+        Some(own) if own.listen.port() == 0 => {
+            return "It opens nothing until coordinator.listen has a fixed port.".to_owned();
+        }
+        Some(own) => own.public_address.as_ref().map(|address| format!("https://{address}")),
+        None => None,
+    };
+    let server = server.as_deref().unwrap_or("the coordinator's address");
+    format!("{name} sets STADO_TOKEN to it, and STADO_SERVER to {server}.")
+}
+
+async fn list(context: &Context, session: &Session) -> Result<()> {
+    let tokens = session.read(async |api| api.tokens().await).await?;
+    context.output.report(&json!({"tokens": tokens}), || {
+        if tokens.is_empty() {
+            return "Nobody has a token. Make one with `stado token create NAME`.".to_owned();
+        }
+        let rows = tokens.iter().map(|token| {
+            [
+                token.name.clone(),
+                token.role.word().to_owned(),
+                dollars(token.daily_budget_usd),
+                token.created_at.strftime("%F").to_string(),
+                output::or_dash(token.revoked_at.map(|at| at.strftime("%F").to_string())),
+            ]
+        });
+        output::table(["NAME", "ROLE", "DAILY BUDGET", "CREATED", "REVOKED"], rows)
+    })
+}

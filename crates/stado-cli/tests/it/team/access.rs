@@ -1,0 +1,207 @@
+//! Every route, with every kind of token.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use stado_api::Token;
+use stado_model::{Command, JobSpec};
+
+use super::{call, coordinate, get, member, token};
+use crate::rented::rig::{Rig, enrolment};
+use crate::support::assert_contains;
+
+const ROLES: [&str; 3] = ["read", "submit", "admin"];
+/// Of no bytes.
+const HASH: &str = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+
+struct Case {
+    route: &'static str,
+    path: String,
+    body: Option<Value>,
+    role: &'static str,
+    /// Whether it changes b1, which is ana's.
+    is_anas: bool,
+    /// For a token that may call it.
+    status: u16,
+}
+
+fn submission(key: &str) -> Value {
+    let mut spec = JobSpec::new(Command::Shell("true".into()));
+    spec.need = stado_core::Need::vram(stado_core::Size::gib(24));
+    json!({"request_key": key, "spec": spec, "range": "0-0"})
+}
+
+#[rustfmt::skip]
+fn cases() -> Vec<Case> {
+    let case = |route, path: &str, body: Option<Value>, role| {
+        Case { route, path: path.to_owned(), body, role, is_anas: false, status: 200 }
+    };
+    let anas = |route, path, body| Case { is_anas: true, ..case(route, path, body, "submit") };
+    let release = |left_by: Value, recorded: &[u32]| {
+        Some(json!({"recorded": recorded, "strays": [], "left_by": left_by, "same_account": false}))
+    };
+    vec![
+        case("GET /v1/status", "/v1/status?limit=5", None, "read"),
+        case("GET /v1/status/{target}", "/v1/status/b1.0", None, "read"),
+        case("GET /v1/cost", "/v1/cost?by=user", None, "read"),
+        case("GET /v1/spend", "/v1/spend", None, "read"),
+        case("GET /v1/attempts/{attempt}/log", "/v1/attempts/b1.0.1/log", None, "read"),
+        case("GET /v1/attempts/{attempt}/log-size", "/v1/attempts/b1.0.1/log-size", None, "read"),
+        case("GET /v1/attempts/{attempt}/outputs", "/v1/attempts/b1.0.1/outputs", None, "read"),
+        case("GET /v1/certificate", "/v1/certificate", None, "read"),
+        case("GET /v1/revision", "/v1/revision", None, "read"),
+        case("GET /metrics", "/metrics", None, "read"),
+        case("POST /v1/batches", "/v1/batches", Some(submission("k")), "submit"),
+        case("POST /v1/batches/check", "/v1/batches/check", Some(submission("k")), "submit"),
+        case("POST /v1/batches/preview", "/v1/batches/preview", Some(submission("k")), "submit"),
+        case("POST /v1/bundles/progress", "/v1/bundles/progress", Some(json!([{"sha256": HASH, "bytes": 1}])), "submit"),
+        case("PUT /v1/bundles/{sha256}", &format!("/v1/bundles/{HASH}?offset=0&bytes=0"), None, "submit"),
+        case("PUT /v1/tables/{sha256}", &format!("/v1/tables/{HASH}"), None, "submit"),
+        anas("PATCH /v1/batches/{batch}", "/v1/batches/b1", Some(json!({"priority": 3}))),
+        anas("POST /v1/batches/rerun", "/v1/batches/rerun", Some(json!({"request_key": "r", "target": "b1"}))),
+        anas("POST /v1/cancel/{target}", "/v1/cancel/b1.1", None),
+        anas("POST /v1/machines/release", "/v1/machines/release", release(json!("b1"), &[])),
+        case("POST /v1/machines/release", "/v1/machines/release", release(Value::Null, &[1]), "admin"),
+        Case { status: 422, ..case("POST /v1/hosts/{host}", "/v1/hosts/none", Some(json!({"action": "drain", "draining": true})), "admin") },
+        Case { status: 422, ..case("POST /v1/markets/{provider}", "/v1/markets/vast", Some(json!("unlist")), "admin") },
+        case("PUT /v1/queue", "/v1/queue", Some(json!("paused")), "admin"),
+        case("GET /v1/tokens", "/v1/tokens", None, "admin"),
+        case("PUT /v1/tokens/{name}", "/v1/tokens/eve", Some(json!({"role": "read", "digest": HASH})), "admin"),
+        case("PUT /v1/tokens/{name}/budget", "/v1/tokens/eve/budget", Some(json!(5_000_000)), "admin"),
+        case("DELETE /v1/tokens/{name}", "/v1/tokens/eve", None, "admin"),
+    ]
+}
+
+fn description() -> Value {
+    serde_json::from_str(include_str!("../../../../../docs/openapi.json")).unwrap()
+}
+
+/// `pointer` leads to some content of the description.
+#[track_caller]
+fn assert_described(description: &Value, pointer: &str, instance: &Value) {
+    let Some(schema) = description.pointer(&format!("{pointer}/content/application~1json/schema"))
+    else {
+        return;
+    };
+    let schema = json!({"allOf": [schema], "components": description["components"]});
+    let validator = jsonschema::draft202012::new(&schema).unwrap();
+    let errors = Vec::from_iter(validator.iter_errors(instance).map(|error| error.to_string()));
+    assert!(errors.is_empty(), "{pointer}: {errors:?}");
+}
+
+#[test]
+fn the_cases_are_all_of_the_described_routes() {
+    let (description, mut described) = (description(), BTreeSet::new());
+    for (path, methods) in description["paths"].as_object().unwrap() {
+        let methods = methods.as_object().unwrap().keys();
+        described.extend(methods.map(|method| format!("{} {path}", method.to_uppercase())));
+    }
+    let tested = cases().into_iter().map(|case| case.route).chain(["GET /healthz"]);
+    assert_eq!(tested.map(str::to_owned).collect::<BTreeSet<_>>(), described);
+}
+
+#[test]
+fn each_route_refuses_all_but_the_right_token_and_answers_as_described() {
+    let rig = Rig::new();
+    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
+    let names = [
+        ("rita", "read"),
+        ("ana", "submit"),
+        ("root", "admin"),
+        ("bo", "submit"),
+        ("gone", "admin"),
+    ];
+    let [rita, ana, root, bo, revoked] = names.map(|(name, role)| token(&rig.stado, name, role));
+    rig.stado.json(&["token", "revoke", "gone"]);
+    member(&[rig.address], &ana).json(&["submit", "--vram", "24", "--array", "0-1", "--", "true"]);
+    let machines = enrolment(&rig.launched(0)).token;
+    let unknown = Token { secret: "0".repeat(64), ..root.parse().unwrap() }.to_string();
+    let (by_role, description) = ([&rita, &ana, &root], description());
+
+    let ask = |case: &Case, token: Option<&str>| {
+        let (method, url) =
+            (case.route.split(' ').next(), format!("https://{}{}", rig.address, case.path));
+        call(method.unwrap(), &url, token, case.body.as_ref()).unwrap()
+    };
+    let state = || (rig.stado.json(&["status"])["counts"].take(), rig.stado.json(&["token", "ls"]));
+    let before = state();
+    for case in &cases() {
+        let rank = ROLES.iter().position(|role| *role == case.role).unwrap();
+        let strangers = [None, Some(&revoked), Some(&unknown), Some(&machines)].map(|it| (it, 401));
+        let too_low = by_role[..rank].iter().copied().chain(case.is_anas.then_some(&bo));
+        for (token, status) in strangers.into_iter().chain(too_low.map(|it| (Some(it), 403))) {
+            let answer = ask(case, token.map(String::as_str));
+            let refusal = (answer.status, answer.json()["error_code"].take());
+            assert_eq!(refusal, (status, json!("auth")), "{}: {}", case.route, answer.text);
+            assert_described(&description, "/components/responses/Error", &answer.json());
+        }
+    }
+    assert_eq!(state(), before);
+
+    for case in &cases() {
+        let rank = ROLES.iter().position(|role| *role == case.role).unwrap();
+        let (method, path) = case.route.split_once(' ').unwrap();
+        let operation = format!("/paths/{}/{}", path.replace('/', "~1"), method.to_lowercase());
+        let anothers = (case.role != "admin" && !case.is_anas).then_some(&bo);
+        for token in by_role[rank..].iter().copied().chain(anothers) {
+            let answer = ask(case, Some(token));
+            assert_eq!(answer.status, case.status, "{}: {}", case.route, answer.text);
+            if answer.status == 200 {
+                assert_described(
+                    &description,
+                    &format!("{operation}/responses/200"),
+                    &answer.json(),
+                );
+            }
+        }
+        if let Some(body) = &case.body {
+            assert_described(&description, &format!("{operation}/requestBody"), body);
+        }
+    }
+    // One key is three users' three submits, and a rerun by an admin stays its user's.
+    let batches = rig.stado.json(&["status"])["batches"].take();
+    let users =
+        Vec::from_iter(batches.as_array().unwrap().iter().rev().map(|it| it["user"].clone()));
+    assert_eq!(users, ["ana", "ana", "root", "bo", "ana", "ana"]);
+
+    assert_eq!(
+        get(rig.address, "/healthz", None).json(),
+        json!({"status": "ok", "role": "acting"})
+    );
+    let stop =
+        call("POST", &format!("https://{}/v1/coordinator/stop", rig.address), Some(&root), None);
+    assert_eq!(stop.unwrap().status, 404);
+    let stored = rig.stado.files().into_values().flatten().collect::<Vec<_>>().concat();
+    let secret = ana.parse::<Token>().unwrap().secret;
+    assert!(!stored.windows(secret.len()).any(|bytes| bytes == secret.as_bytes()));
+}
+
+#[test]
+fn a_request_past_a_limit_is_refused_and_a_spec_cannot_name_its_user() {
+    let rig = Rig::new();
+    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
+    let ana = token(&rig.stado, "ana", "submit");
+    let send = |method, path: &str, body: &Value| {
+        let answer =
+            call(method, &format!("https://{}/v1/{path}", rig.address), Some(&ana), Some(body));
+        answer.map(|answer| (answer.status, answer.json()["message"].to_string())).unwrap()
+    };
+    let huge = format!("bundles/{HASH}?offset=0&bytes={}", u64::MAX);
+    for (method, path, body, status, words) in [
+        ("POST", "batches", submission(&"k".repeat((1 << 20) + 1)), 413, "1 MiB of JSON at most"),
+        ("POST", "batches", submission(&"k".repeat(129)), 422, "request_key must be 1 to 128"),
+        ("POST", "batches", submission("nul\0"), 422, "request_key must be 1 to 128"),
+        ("POST", "batches", json!({"spec": 1}), 422, "the request cannot be read"),
+        ("PUT", &huge, Value::Null, 413, "4 TiB at most"),
+    ] {
+        let (answered, message) = send(method, path, &body);
+        assert_eq!(answered, status, "{message}");
+        assert_contains(&message, words);
+    }
+    for (key, claimed) in [("a", Value::Null), ("b", json!("bo"))] {
+        let mut request = submission(key);
+        request["spec"]["user"] = claimed;
+        assert_eq!(send("POST", "batches", &request).0, 200);
+        assert_eq!(rig.stado.json(&["status"])["batches"][0]["user"], "ana");
+    }
+}

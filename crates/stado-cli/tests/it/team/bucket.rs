@@ -1,0 +1,79 @@
+//! Jobs whose objects are in a bucket.
+
+use std::fs;
+use std::process::Command;
+
+use super::postgres::fresh_database;
+use crate::support::{Stado, assert_contains, wait_until, write_noise};
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| unreachable!("{name} is not set"))
+}
+
+/// The URL of a new folder in the tests' bucket.
+pub fn fresh_folder() -> String {
+    format!("{}/{:x}", variable("STADO_TEST_BUCKET"), fastrand::u64(..))
+}
+
+/// A home that runs jobs on this host.
+pub fn home(folder: &str, database: &str) -> Stado {
+    let (mut stado, backend) = (Stado::new(), variable("STADO_TEST_BUCKET_BACKEND"));
+    stado.env("WC_PROVIDERS", "local");
+    stado.env("PATH", std::env::var_os("PATH").unwrap());
+    stado.env("WC_STORAGE_BACKEND", &backend);
+    stado.env("STADO_STORAGE_URL", folder);
+    stado.env("STADO_DATABASE_URL", database);
+    let put =
+        ["credentials", "item", "put", "--role", &format!("storage-{backend}"), "--type", "bundle"];
+    stado.run_with_input(&put, &variable("STADO_TEST_BUCKET_KEY")).success();
+    stado
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and a bucket, named by STADO_TEST_POSTGRES and STADO_TEST_BUCKET"]
+fn all_that_a_job_needs_and_leaves_is_there_for_a_host_that_never_saw_it() {
+    let (folder, database) = (fresh_folder(), fresh_database());
+    let mut first = home(&folder, &database);
+    first.env("HF_TOKEN", "hf_sealed");
+    let data = first.home().with_file_name("data");
+    write_noise(&data, 20, 1);
+    fs::write(first.working_folder().join("code"), "echo $HF_TOKEN | rev").unwrap();
+    let line = r#"if [ -e "$STADO_CHECKPOINT_DIR/saved" ]
+        then sh code; seq 300000; cp "$STADO_INPUT_DIR/data" "$STADO_OUTPUT_DIR"
+        else touch "$STADO_CHECKPOINT_DIR/saved"; exit 1; fi"#;
+    let input = format!("data={}", data.display());
+    let run = ["run", "--input", &input, "--secret", "HF_TOKEN", "--retries", "1", "--", line];
+    let log = first.run(&run).success().stdout;
+    assert!(log.starts_with("delaes_fh\n1\n") && log.lines().count() == 300_001);
+    fs::write(first.working_folder().join("lines"), "echo one\necho two\n").unwrap();
+    first.run(&["run", "--batch", "lines"]).success();
+    first.json(&["quota", "set", "lambda", "a10", "--total", "3"]);
+    assert_eq!(first.run(&["doctor"]).code, Some(0));
+    let kept = first.files().into_iter().filter(|(path, _)| path.starts_with(first.home()));
+    let large = kept.filter(|(_, bytes)| bytes.as_ref().is_some_and(|it| it.len() > 1 << 20));
+    assert!(large.map(|(path, _)| path).all(|path| path.starts_with(first.home().join("agent"))));
+    assert!(!first.home().join("store").exists() && !first.home().join("stado.db").exists());
+    drop(first);
+
+    let mut second = home(&folder, &database);
+    write_noise(&second.working_folder().join("data"), 20, 1);
+    assert!(second.run(&["logs", "b1"]).success().stdout == log);
+    assert_eq!(second.json(&["status", "b2"])["jobs"][1]["command"], "echo two");
+    second.json(&["rerun", "b1"]);
+    second.run(&["wait", "b3"]).success();
+    assert!(second.run(&["logs", "b3"]).success().stdout == log);
+    for batch in ["b1", "b3"] {
+        second.json(&["results", batch, batch]);
+        let mut compare = Command::new("cmp");
+        compare.args(["data", &format!("{batch}/data")]).current_dir(second.working_folder());
+        assert!(compare.status().unwrap().success());
+    }
+    second.json(&["coordinator", "stop"]);
+    second.env("STADO_RETENTION_LOGS", "1ms");
+    let _coordinator = second.spawn(&["coordinator"]);
+    wait_until("the log goes", || {
+        second.run(&["logs", "b1"]).stderr.contains("see retention.logs")
+    });
+    second.env("WC_PROVIDERS", "lambda");
+    assert_contains(&second.run(&["quota"]).stdout, "nvidia-a10");
+}

@@ -1,0 +1,132 @@
+//! Where the database and the object store are. No error quotes a URL, which can hold a password.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use stado_core::settings::Endpoint;
+use stado_model::{Bucket, Service, Storage};
+use url::{Host, Url};
+
+use crate::{ConfigError, Settings, Source};
+
+/// A URL that holds a secret, and is shown without it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct SecretUrl(Url);
+
+impl SecretUrl {
+    pub(crate) fn of_database(text: &str) -> Result<Self, &'static str> {
+        let url = Url::parse(text).ok().filter(|url| {
+            matches!(url.scheme(), "postgres" | "postgresql") && !url.cannot_be_a_base()
+        });
+        url.map(Self).ok_or(
+            "write a URL such as postgres://stado@db.example.com/stado, with any @, / or # of a \
+             password percent-encoded; unset, SQLite is used",
+        )
+    }
+
+    pub(crate) fn of_webhook(text: &str) -> Result<Self, String> {
+        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or("write a URL such as https://hooks.example.com/stado")?;
+        encrypted_origin(&url)?;
+        Ok(Self(url))
+    }
+
+    pub fn expose(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl fmt::Display for SecretUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The path of a chat service's webhook is its secret.
+        if self.0.origin().is_tuple() {
+            return write!(f, "{}/***", self.0.origin().ascii_serialization());
+        }
+        let mut url = self.0.clone();
+        let _ = url.set_password(self.0.password().map(|_| "***"));
+        if self.0.query_pairs().any(|(name, _)| name == "password") {
+            url.set_query(Some("***"));
+        }
+        url.fmt(f)
+    }
+}
+
+impl fmt::Debug for SecretUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Refuses what can be the URL of no service's bucket, and returns it in one spelling.
+pub(crate) fn bucket_url(text: &str) -> Result<String, String> {
+    let fix = "write a folder's path, or a bucket's URL such as s3://bucket/folder, \
+               gs://bucket/folder, az://container/folder or https://host/bucket/folder";
+    let url = Url::parse(text).map_err(|_| fix)?;
+    if url.password().is_some() || !url.username().is_empty() || url.query().is_some() {
+        return Err("the profile holds no credential; leave it out of the URL, and store it with \
+                    `stado credentials item put`"
+            .to_owned());
+    }
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    if matches!(url.scheme(), "http" | "https") {
+        encrypted_origin(&url)?;
+    } else if !Service::ALL.iter().any(|it| it.scheme() == url.scheme())
+        || url.port().is_some()
+        || !url.host_str().is_some_and(|name| name.chars().all(is_plain))
+    {
+        return Err(fix.to_owned());
+    }
+    if !url.path().chars().all(is_plain) || url.fragment().is_some() {
+        return Err("write the bucket and its folder in letters, digits, `-`, `_` and `.`".into());
+    }
+    Ok(url.as_str().trim_end_matches('/').to_owned())
+}
+
+pub(crate) fn storage(settings: &Settings) -> Result<Storage, ConfigError> {
+    const URL: &str = "storage.url";
+    let [backend, place, region] =
+        ["storage.backend", URL, "storage.region"].map(|it| settings.text(it).unwrap_or_default());
+    let service = Service::ALL.into_iter().find(|service| service.word() == backend);
+    match (service, Url::parse(&place)) {
+        (None, Err(_)) => Ok(Storage::Folder(PathBuf::from(place))),
+        (None, Ok(_)) => {
+            Err(settings.blame(URL, "it names a bucket; set storage.backend to s3, gcs or azure"))
+        }
+        (Some(service), Ok(url)) => bucket(service, &url, region)
+            .map(Storage::Bucket)
+            .map_err(|problem| settings.blame(URL, problem)),
+        (Some(service), Err(_)) => {
+            let is_set = settings.get(URL).is_some_and(|entry| entry.source != Source::Default);
+            let fix = format!(
+                "the {backend} backend needs a bucket; set {URL} to one, such as {}://NAME/stado",
+                service.scheme()
+            );
+            Err(settings.blame(if is_set { URL } else { "storage.backend" }, fix))
+        }
+    }
+}
+
+fn bucket(service: Service, url: &Url, region: String) -> Result<Bucket, String> {
+    let mut path = url.path().split('/').filter(|part| !part.is_empty());
+    let (endpoint, name) = if url.scheme() == service.scheme() {
+        (None, url.host_str())
+    } else if url.origin().is_tuple() {
+        let mut endpoint = url.origin().ascii_serialization();
+        // An Azure address with no name of its own has the account in its path.
+        let is_named = matches!(url.host(), Some(Host::Domain(name)) if name != "localhost");
+        if service == Service::Azure && !is_named {
+            endpoint = format!("{endpoint}/{}", path.next().unwrap_or_default());
+        }
+        (Some(endpoint), path.next())
+    } else {
+        let (backend, scheme) = (service.word(), service.scheme());
+        return Err(format!("the {backend} backend takes a {scheme}:// or https:// URL"));
+    };
+    let name = name.ok_or("it names no bucket; write it as https://host/bucket/folder")?.to_owned();
+    Ok(Bucket { service, endpoint, name, prefix: Vec::from_iter(path).join("/"), region })
+}
+
+fn encrypted_origin(url: &Url) -> Result<(), String> {
+    let origin = url.origin().ascii_serialization().parse::<Endpoint>();
+    origin.map(drop).map_err(|_| "plain HTTP is accepted on loopback only; use https".to_owned())
+}

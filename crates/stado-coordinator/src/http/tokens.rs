@@ -1,0 +1,55 @@
+use axum::Json;
+use axum::extract::{Path, State};
+use stado_api::{ApiError, ErrorCode, TokenMade, TokenRequest, TokenStatus, user_name};
+use stado_core::Money;
+use stado_engine::{Request, TokenOrder};
+
+use super::{Acting, Answer};
+use crate::hub::Records;
+use crate::{Result, identity};
+
+pub(super) async fn list(State(records): State<Records>) -> Answer<Vec<TokenStatus>> {
+    Ok(Json(records.store.users().await?.into_iter().map(Into::into).collect()))
+}
+
+pub(super) async fn create(
+    State(acting): State<Acting>,
+    Path(name): Path<String>,
+    Json(TokenRequest { role, daily_budget, digest }): Json<TokenRequest>,
+) -> Answer<TokenMade> {
+    if digest.len() != 64 || !digest.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+    {
+        let problem = "digest must be a SHA-256 in lower-case hexadecimal";
+        return Err(ApiError::new(ErrorCode::Refused, problem).into());
+    }
+    order(&acting, &name, TokenOrder::Create { role, daily_budget, token_digest: digest }).await?;
+    Ok(Json(TokenMade { pin: identity::token_pin(&acting.hub.deployment)? }))
+}
+
+pub(super) async fn set_budget(
+    State(acting): State<Acting>,
+    Path(name): Path<String>,
+    Json(daily): Json<Option<Money>>,
+) -> Answer<()> {
+    Ok(Json(order(&acting, &name, TokenOrder::Budget(daily)).await?))
+}
+
+pub(super) async fn revoke(State(acting): State<Acting>, Path(name): Path<String>) -> Answer<()> {
+    Ok(Json(order(&acting, &name, TokenOrder::Revoke).await?))
+}
+
+/// In PEM.
+pub(super) async fn certificate(State(records): State<Records>) -> Answer<String> {
+    let deployment = records.store.deployment().await?.ok_or_else(|| {
+        let problem =
+            "there is no certificate until a coordinator has run; run `stado coordinator`";
+        ApiError::new(ErrorCode::NotFound, problem)
+    })?;
+    let lines = deployment.certificate.as_bytes().chunks(64).map(String::from_utf8_lossy);
+    let lines = Vec::from_iter(lines).join("\n");
+    Ok(Json(format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----")))
+}
+
+async fn order(acting: &Acting, name: &str, order: TokenOrder) -> Result<()> {
+    acting.hub.request(Request::Token { name: user_name(name)?, order }).await.map(drop)
+}

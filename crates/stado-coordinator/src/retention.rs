@@ -1,0 +1,74 @@
+//! What the object store needs done as time passes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use stado_config::{Profile, Retention};
+use stado_store::{Key, Objects, Shelf};
+use tokio::time::{sleep, timeout};
+
+use crate::content::parts_of;
+use crate::hub::{Hub, Records};
+
+/// How much of a log is lost if its machine and the coordinator die together. A bucket bills each
+/// write, so it is not less.
+const LONGEST_UNSTORED: Duration = Duration::from_secs(20);
+
+pub(crate) async fn keep_flushing(objects: Objects) {
+    loop {
+        sleep(LONGEST_UNSTORED / 4).await;
+        if let Err(error) = objects.flush(LONGEST_UNSTORED * 3 / 4).await {
+            tracing::warn!("cannot store the latest of a log or an output: {error}");
+        }
+    }
+}
+
+pub(crate) async fn keep_expiring(hub: Arc<Hub>) {
+    let mut profiles = hub.profile.subscribe();
+    loop {
+        let retention = profiles.borrow().retention;
+        if let Err(error) = expire(&hub.records, retention).await {
+            tracing::warn!("cannot delete what is past its retention: {error}");
+        }
+        let Retention { logs, outputs, inputs } = retention;
+        let shortest = logs.into_iter().chain(outputs).fold(inputs, Duration::min);
+        let pause = (shortest / 10).clamp(Duration::from_secs(1), Duration::from_hours(24));
+        let has_changed = |profile: &Arc<Profile>| profile.retention != retention;
+        let _ = timeout(pause, async { profiles.wait_for(has_changed).await.map(drop) }).await;
+    }
+}
+
+async fn expire(
+    records: &Records,
+    Retention { logs, outputs, inputs }: Retention,
+) -> io::Result<()> {
+    for (shelf, kept) in
+        [(Shelf::Logs, logs), (Shelf::Outputs, outputs), (Shelf::Checkpoints, outputs)]
+    {
+        if let Some(kept) = kept {
+            clear_shelf(records, shelf, Timestamp::now() - kept).await?;
+        }
+    }
+    let Records { store, objects, .. } = records;
+    let mut needed = Vec::new();
+    for batch in store.live().await.map_err(io::Error::other)?.batches {
+        for root in batch.spec.content() {
+            needed.extend(parts_of(objects, root).await?);
+            needed.push(root.clone());
+        }
+    }
+    objects.expire(SystemTime::now() - inputs, &needed).await
+}
+
+async fn clear_shelf(records: &Records, shelf: Shelf, ended_before: Timestamp) -> io::Result<()> {
+    let Records { store, objects, namespace, .. } = records;
+    for id in objects.batches_on(shelf, namespace).await? {
+        let batch = store.batch(id).await.map_err(io::Error::other)?;
+        if batch.and_then(|batch| batch.course.ended_at).is_some_and(|end| end < ended_before) {
+            objects.delete_all(&Key::of_batch(shelf, namespace, id)).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! The coordinators that `STADO_SERVER` names.
+
+use stado_api::{ApiError, Client, ErrorCode, Token};
+use stado_config::{Environment, public_address};
+
+use crate::Result;
+
+pub(super) struct Servers {
+    pub clients: Vec<Client>,
+    addresses: Vec<String>,
+}
+
+impl Servers {
+    pub fn of(environment: &Environment) -> Result<Option<Self>> {
+        let variable = |name| environment.get(name).map_err(ApiError::misconfigured);
+        let Some(urls) = variable("STADO_SERVER")? else { return Ok(None) };
+        let address = |typed: &str| {
+            let url =
+                if typed.contains("://") { typed.to_owned() } else { format!("https://{typed}") };
+            public_address(&url)
+                .map_err(|fix| ApiError::misconfigured(format!("STADO_SERVER: {fix}")))
+        };
+        let addresses: Vec<_> = urls
+            .split([',', ' '])
+            .filter(|url| !url.is_empty())
+            .map(address)
+            .collect::<Result<_>>()?;
+        let token = variable("STADO_TOKEN")?
+            .ok_or("STADO_SERVER needs it; an admin makes one with `stado token create`")
+            .and_then(str::parse::<Token>)
+            .map_err(|problem| ApiError::new(ErrorCode::Auth, format!("STADO_TOKEN: {problem}")))?;
+        let clients = addresses.iter().map(|address| Client::over_tls(address, token.clone()));
+        Ok(Some(Self { clients: clients.collect::<Result<_>>()?, addresses }))
+    }
+
+    pub fn silence(&self) -> ApiError {
+        let problem = format!(
+            "no acting coordinator answers through {}; check STADO_SERVER, and that one runs there",
+            self.addresses.join(" or ")
+        );
+        ApiError::new(ErrorCode::InfraDown, problem)
+    }
+}

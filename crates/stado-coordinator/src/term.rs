@@ -1,0 +1,184 @@
+//! One spell of acting, from taking the lease until it is given up or lost. Nothing outlives it, so
+//! a coordinator that acts again starts as it would after a crash.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_config::Profile;
+use stado_engine::{Engine, Event};
+use stado_vault::{JobSecrets, SealingKey};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::timeout;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::arms::Arms;
+use crate::awake::keep_awake;
+use crate::coordinator::Premises;
+use crate::hub::{BootSettings, Hub, Input, Records};
+use crate::runtime::Runtime;
+use crate::settings::Settings;
+use crate::standby::Office;
+use crate::{Lifetime, Result, http, identity, retention, stores, this_host, webhook};
+
+/// How long the agent of an earlier coordinator's host has to find this one.
+const WAIT_FOR_VISITOR: Duration = Duration::from_secs(6);
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+pub(crate) struct Term {
+    hub: Arc<Hub>,
+    settings: Arc<Mutex<Settings>>,
+    runtime: Runtime,
+    office: Office,
+    renewals: Option<AbortOnDropHandle<()>>,
+    awaits_visitor: bool,
+}
+
+pub(crate) enum Ending {
+    Stopped(Result<()>),
+    /// With the last profile that loaded.
+    Deposed(Box<Profile>),
+}
+
+impl Term {
+    /// Clients are queued once this returns, and answered once it [runs](Self::run).
+    pub async fn begin(premises: &Premises, profile: Profile, office: Office) -> Result<Self> {
+        let Premises { home, registry, store, doors, exit, .. } = premises;
+        let deployment = &office.lease.deployment;
+        let (inputs, received) = mpsc::channel(4096);
+        let credential_store = stado_vault::Store::selected(&profile, home);
+        let key = SealingKey::InHome(home.clone());
+        let job_secrets = JobSecrets::new(credential_store.clone(), &profile, key, registry);
+        let hub = Arc::new(Hub {
+            records: Records::new(
+                store.clone(),
+                stores::objects(home, &profile),
+                Some(deployment),
+                &profile,
+            ),
+            deployment: deployment.clone(),
+            home: home.clone(),
+            boot: watch::Sender::new(BootSettings {
+                route: Err("the coordinator is starting".to_owned()),
+                agent: None,
+                credential_store,
+                job_secrets: Arc::new(job_secrets),
+            }),
+            profile: watch::Sender::new(Arc::new(profile.clone())),
+            holder: watch::Sender::new(office.holder.clone()),
+            standbys: watch::Sender::default(),
+            tunnelled: doors.tunnelled.clone(),
+            inputs,
+            // Random, so that a client that outlives a coordinator sees a change.
+            revision: watch::Sender::new(u32::from_le_bytes(identity::random()?).into()),
+            this_host_links: watch::Sender::new(0),
+            links: TaskTracker::new(),
+            uploads: TaskTracker::new(),
+            stop: exit.child_token(),
+            exit: exit.clone(),
+            last_link: AtomicU64::new(0),
+        });
+        let renewals = office.renewer.clone().map(|store| {
+            let (lease, holder) = (office.lease.clone(), hub.holder.subscribe());
+            let keep = office.tenure.clone().keep(store, lease, holder, hub.standbys.clone());
+            AbortOnDropHandle::new(tokio::spawn(keep))
+        });
+        let mut settings = Settings::new(premises, profile, hub.clone())?;
+        settings.read_profile();
+        let (policy, adapters) = settings.policy().await;
+        let mut arms = Arms::new(office.tenure.clone());
+        arms.replace(adapters);
+        let engine = Engine::start(store.clone(), office.lease.clone(), policy, Timestamp::now());
+        let engine = engine.await.map_err(stores::failure)?;
+        tracing::info!(mark = deployment.mark, "coordinating {}", home.root().display());
+
+        let awaits_visitor = renewals.is_some() && engine.has_jobs_on_this_host();
+        let runtime = Runtime::new(engine, arms, hub.clone(), received);
+        let settings = Arc::new(Mutex::new(settings));
+        doors.lead_to(http::acting(&hub, &settings));
+        Ok(Self { hub, settings, runtime, office, renewals, awaits_visitor })
+    }
+
+    pub async fn run(self, premises: &Premises, lifetime: Lifetime) -> Ending {
+        let Self { hub, settings, mut runtime, office, renewals, awaits_visitor } = self;
+        let (wants_agent, may_keep_awake) = {
+            let settings = settings.lock().await;
+            (settings.wants_agent(), settings.may_keep_awake.subscribe())
+        };
+        let awake = (lifetime == Lifetime::UntilIdle).then(|| {
+            let reasons = [may_keep_awake, runtime.holds_machines.subscribe()];
+            AbortOnDropHandle::new(tokio::spawn(keep_awake(reasons)))
+        });
+        let patience = if awaits_visitor { WAIT_FOR_VISITOR } else { Duration::ZERO };
+        let helpers = [
+            tokio::spawn(retention::keep_expiring(hub.clone())),
+            tokio::spawn(retention::keep_flushing(hub.records.objects.clone())),
+            tokio::spawn(webhook::keep_sending(hub.clone())),
+            tokio::spawn(this_host::keep_agent(hub.clone(), wants_agent.clone(), patience)),
+            tokio::spawn(tick(hub.clone(), settings.clone(), lifetime, wants_agent)),
+        ]
+        .map(AbortOnDropHandle::new);
+
+        let result = tokio::select! {
+            result = office.tenure.guard(runtime.run(lifetime)) => result,
+            () = office.tenure.lost() => None,
+        };
+        // On a shared database, a commit that was refused is a lease that was lost.
+        let result =
+            result.filter(|it| it.is_ok() || renewals.is_none() || hub.exit.is_cancelled());
+
+        hub.stop.cancel();
+        premises.doors.lead_to(http::nowhere());
+        drop((helpers, awake));
+        if result.is_some() {
+            premises.doors.close_socket();
+        }
+        // The last orders are on their way to the agents.
+        let tunnels = runtime.into_tunnels();
+        hub.links.close();
+        let _ = timeout(LAST_WORDS, hub.links.wait()).await;
+        tunnels.close().await;
+        let _ = timeout(LAST_WORDS, hub.records.objects.flush(Duration::ZERO)).await;
+        drop(renewals);
+        let Some(result) = result else {
+            tracing::warn!("no longer acting: the lease has lapsed");
+            return Ending::Deposed(Box::new(Profile::clone(&hub.profile.borrow())));
+        };
+        if let Some(store) = &office.renewer {
+            let give_up = store.renew_lease(&office.lease, &office.holder, Duration::ZERO);
+            let _ = timeout(LAST_WORDS, give_up).await;
+        }
+        Ending::Stopped(result)
+    }
+}
+
+async fn tick(
+    hub: Arc<Hub>,
+    settings: Arc<Mutex<Settings>>,
+    lifetime: Lifetime,
+    wants_agent: watch::Receiver<bool>,
+) {
+    if lifetime == Lifetime::OneTick {
+        Settings::reload_with_credentials(&settings).await;
+        if *wants_agent.borrow() {
+            let mut links = hub.this_host_links.subscribe();
+            let _ = timeout(Duration::from_secs(10), links.wait_for(|links| *links > 0)).await;
+            let _ = timeout(Duration::from_secs(5), until_quiet(&hub)).await;
+        }
+        return hub.send(Input::Event(Event::Tick)).await;
+    }
+    let late_credential = settings.lock().await.credentials.changed.clone();
+    loop {
+        hub.send(Input::Event(Event::Tick)).await;
+        let period = settings.lock().await.profile.coordinator.tick;
+        let _ = timeout(period, late_credential.notified()).await;
+        settings.lock().await.reload().await;
+    }
+}
+
+/// Gives an agent that has just connected the time to deliver its logs and results.
+async fn until_quiet(hub: &Hub) {
+    let mut revisions = hub.revision.subscribe();
+    while let Ok(Ok(())) = timeout(Duration::from_millis(300), revisions.changed()).await {}
+}

@@ -1,0 +1,74 @@
+//! Sends the notices that the engine has committed, in order, each at least once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reqwest::StatusCode;
+use serde::Serialize;
+use stado_config::SecretUrl;
+use stado_model::Notice;
+use tokio::time::sleep;
+
+use crate::hub::Hub;
+
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
+/// How long a notice is tried, and how long it keeps the same from being made again.
+const MEMORY: Duration = Duration::from_hours(3 * 24);
+
+#[derive(Serialize)]
+struct Payload<'a> {
+    deployment: &'a str,
+    #[serde(flatten)]
+    notice: &'a Notice,
+}
+
+pub(crate) async fn keep_sending(hub: Arc<Hub>) {
+    let mut pause = BETWEEN_LOOKS;
+    loop {
+        let url = hub.profile.borrow().webhook.clone();
+        pause = match url {
+            Some(url) if let Err(error) = send_due(&hub, &url).await => {
+                tracing::warn!("cannot call webhook.url; trying again: {error}");
+                LONGEST_PAUSE.min(pause * 2)
+            }
+            _ => BETWEEN_LOOKS,
+        };
+        sleep(pause).await;
+    }
+}
+
+async fn send_due(
+    hub: &Hub,
+    url: &SecretUrl,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let store = &hub.records.store;
+    if store.due_notices().await?.is_empty() {
+        return Ok(());
+    }
+    store.forget_notices(Timestamp::now() - MEMORY).await?;
+    let mut client = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(Duration::from_secs(10));
+    if url.expose().starts_with("http:") {
+        client = client.no_proxy().tls_certs_only([]);
+    }
+    let client = client.build()?;
+    while let due @ [_, ..] = &store.due_notices().await?[..] {
+        for notice in due {
+            let payload = Payload { deployment: &hub.deployment.mark, notice };
+            let sent = client.post(url.expose()).json(&payload).send().await;
+            let status = sent.map_err(reqwest::Error::without_url)?.status();
+            let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
+            if status.is_server_error() || may_pass.contains(&status) {
+                return Err(format!("it answered {status}").into());
+            } else if !status.is_success() {
+                // It would be refused again, and would hold up all that follow.
+                tracing::error!("webhook.url answered {status}, and is not told: {}", notice.text);
+            }
+            store.settle_notice(&notice.id).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Jobs that came with a token.
+
+use stado_core::Money;
+use stado_engine::{Request, TokenOrder};
+use stado_model::{JobSpec, JobState, Role};
+
+use super::assert_has;
+use crate::world::setup::{acme_job, cpu_job};
+use crate::world::{World, mins, secs};
+
+fn of(user: &str, spec: JobSpec) -> JobSpec {
+    JobSpec { user: Some(user.to_owned()), ..spec }
+}
+
+impl World {
+    fn order_token(&mut self, name: &str, order: TokenOrder) {
+        self.request(Request::Token { name: name.to_owned(), order }).unwrap();
+    }
+}
+
+#[test]
+fn a_daily_budget_spans_a_users_batches_a_crash_and_a_new_token_and_limits_nobody_else() {
+    let mut world = World::new();
+    let create = |digest: &str| TokenOrder::Create {
+        role: Role::Submit,
+        daily_budget: Some(Money::cents(150)),
+        token_digest: digest.to_owned(),
+    };
+    world.order_token("ana", create("first"));
+    let batches = [(); 3].map(|()| world.submit(of("ana", acme_job(mins(600))), 1));
+    world.until_running(batches[0]);
+    world.order_token("ana", TokenOrder::Revoke);
+    world.until(|world| world.records.machines.values().all(|machine| !machine.is_held()));
+    world.crash(secs(5));
+    world.order_token("ana", create("second"));
+    world.wait(mins(60));
+    let spent = world.bill();
+    assert!(Money::cents(130) < spent && spent <= Money::cents(150), "{spent}");
+    assert_has(world.waiting(batches[2]), "the daily budget of ana ($1.50)");
+
+    let others = world.submit(of("bo", acme_job(mins(200))), 1);
+    world.until_job(others, JobState::Succeeded);
+    assert_eq!(batches.map(|batch| world.counts(batch).queued), [1; 3]);
+    world.order_token("ana", TokenOrder::Budget(None));
+    world.until_running(batches[0]);
+    for batch in batches {
+        world.request(Request::Cancel(stado_model::Target::Batch(batch))).unwrap();
+    }
+    world.finish();
+}
+
+#[test]
+fn a_warm_machine_serves_only_the_user_that_it_was_rented_for() {
+    let mut world = World::new();
+    world.set_quota(&[("acme", "nvidia-a10", 3)]);
+    world.change_policy(|policy| policy.limits.idle_timeout = mins(30));
+    let job = || acme_job(mins(1));
+    for (spec, machines) in
+        [(of("ana", job()), 1), (of("ana", job()), 1), (of("bo", job()), 2), (job(), 3)]
+    {
+        let batch = world.submit(spec, 1);
+        world.until_job(batch, JobState::Succeeded);
+        assert_eq!(world.acme.rented().len(), machines);
+    }
+    assert_eq!([1, 2, 3].map(|it| world.machine(it).user()), [Some("ana"), Some("bo"), None]);
+    world.finish();
+}
+
+#[test]
+fn a_users_job_is_rented_for_although_this_host_is_free() {
+    let mut world = World::new();
+    let submission = world.submission(of("ana", cpu_job(secs(1))), 1);
+    assert_has(&format!("{:?}", world.request(submission)), "could read the coordinator's vault");
+
+    world.revise("acme", |acme| acme.offers.push(stado_core::Offer::cpu("cpu")));
+    world.set_quota(&[("acme", "cpu", 1)]);
+    let batch = world.submit(of("ana", cpu_job(secs(1))), 1);
+    world.until_job(batch, JobState::Succeeded);
+    assert_eq!(world.acme.rented_types(), ["cpu"]);
+    world.finish();
+}

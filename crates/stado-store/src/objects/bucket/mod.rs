@@ -1,0 +1,207 @@
+//! Objects in S3, Google Cloud Storage or Azure Blob Storage.
+
+mod client;
+mod content;
+mod growing;
+
+use std::fmt::Display;
+use std::fs::{DirBuilder, File};
+use std::io::{self, ErrorKind, Seek, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use tokio::io::AsyncReadExt;
+use tokio::sync::RwLock;
+
+use self::client::Clients;
+pub use self::client::KeySource;
+pub(super) use self::client::feature_missing_for;
+use self::growing::Tails;
+use super::{Folder, Key};
+
+/// What one request carries. S3 takes 10,000 parts, so those of a vast object are larger.
+const PART_BYTES: u64 = 8 << 20;
+const MOST_PARTS: u64 = 10_000;
+const AT_ONCE: usize = 16;
+const MOST_EDITS: usize = 20;
+
+pub(super) struct Bucket {
+    place: stado_model::Bucket,
+    clients: Clients,
+    spool: PathBuf,
+    tails: Tails,
+    /// Held for writing while unused bundles are deleted.
+    expiry: RwLock<()>,
+}
+
+impl Bucket {
+    pub fn new(place: stado_model::Bucket, spool: PathBuf, keys: impl KeySource) -> Self {
+        let clients = Clients::new(keys);
+        Self { place, clients, spool, tails: Tails::default(), expiry: RwLock::default() }
+    }
+
+    pub fn place(&self, key: &Key) -> String {
+        format!("{}/{}", self.place, key.0)
+    }
+
+    pub async fn size(&self, key: &Key) -> io::Result<u64> {
+        if key.grows() {
+            return self.size_of_growing(key).await;
+        }
+        let found = found(self.client(key).await?.head(&self.path(key)).await);
+        Ok(found.map_err(self.naming(key))?.map_or(0, |object| object.size))
+    }
+
+    pub async fn read(&self, key: &Key, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
+        if key.grows() {
+            return self.read_growing(key, offset, limit).await;
+        }
+        let (client, path) = (self.client(key).await?, self.path(key));
+        match found(client.get_range(&path, offset..offset.saturating_add(limit as u64)).await) {
+            Ok(bytes) => Ok(bytes.unwrap_or_default().into()),
+            // A range that starts at the end is refused like any other fault.
+            Err(_) if self.size(key).await? <= offset => Ok(Vec::new()),
+            Err(error) => Err(self.naming(key)(error)),
+        }
+    }
+
+    pub async fn put<F>(&self, key: &Key, fill: F) -> io::Result<()>
+    where
+        F: FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+    {
+        let mut draft = tempfile::tempfile_in(self.spool()?)?;
+        let fill = move || fill(&mut draft).and_then(|()| draft.rewind()).map(|()| draft);
+        let draft = tokio::task::spawn_blocking(fill).await?.map_err(self.naming(key))?;
+        self.upload(key, draft).await
+    }
+
+    pub async fn edit<T>(
+        &self,
+        key: &Key,
+        mut change: impl FnMut(&[u8]) -> (Option<Vec<u8>>, T),
+    ) -> io::Result<T> {
+        let (client, path) = (self.client(key).await?, self.path(key));
+        for _ in 0..MOST_EDITS {
+            let (mode, old) = match found(client.get(&path).await).map_err(self.naming(key))? {
+                None => (PutMode::Create, Default::default()),
+                Some(object) if object.meta.size > super::LARGEST_EDITED as u64 => {
+                    return Err(self.naming(key)("it is larger than 1 MiB"));
+                }
+                Some(object) => {
+                    let (e_tag, version) = (object.meta.e_tag.clone(), object.meta.version.clone());
+                    let bytes = object.bytes().await.map_err(self.naming(key))?;
+                    (PutMode::Update(UpdateVersion { e_tag, version }), bytes)
+                }
+            };
+            let (new, answer) = change(&old);
+            let Some(new) = new else { return Ok(answer) };
+            match client.put_opts(&path, new.into(), mode.into()).await {
+                Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => {}
+                put => return put.map(|_| answer).map_err(self.naming(key)),
+            }
+        }
+        Err(self.naming(key)("others keep changing it; try again"))
+    }
+
+    pub async fn delete(&self, key: &Key) -> io::Result<()> {
+        if key.grows() {
+            return self.delete_all(key).await;
+        }
+        let deleted = self.client(key).await?.delete(&self.path(key)).await;
+        found(deleted).map(drop).map_err(self.naming(key))
+    }
+
+    pub async fn delete_all(&self, prefix: &Key) -> io::Result<()> {
+        self.tails.forget_below(prefix);
+        let client = self.client(prefix).await?;
+        let paths = client.list(Some(&self.path(prefix))).map_ok(|object| object.location);
+        delete(&*client, paths.try_collect().await.map_err(self.naming(prefix))?)
+            .await
+            .map_err(self.naming(prefix))
+    }
+
+    pub async fn names_below(&self, prefix: &Key) -> io::Result<Vec<String>> {
+        let listed = self.client(prefix).await?.list_with_delimiter(Some(&self.path(prefix))).await;
+        let folders = listed.map_err(self.naming(prefix))?.common_prefixes;
+        Ok(folders.iter().filter_map(|folder| Some(folder.filename()?.to_owned())).collect())
+    }
+
+    pub async fn check(&self) -> io::Result<()> {
+        let key = Key("probe".to_owned());
+        let put = self.client(&key).await?.put(&self.path(&key), "stado".into()).await;
+        put.map_err(self.naming(&key))?;
+        self.delete(&key).await
+    }
+
+    async fn upload(&self, key: &Key, file: File) -> io::Result<()> {
+        let (client, path) = (self.client(key).await?, self.path(key));
+        let size = file.metadata()?.len();
+        let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
+        let mut file = tokio::fs::File::from_std(file);
+        let mut next_part = async || {
+            let mut part = Vec::with_capacity(part_bytes.min(size) as usize);
+            (&mut file).take(part_bytes).read_to_end(&mut part).await.map(|_| part)
+        };
+        if size <= part_bytes {
+            let put = client.put(&path, next_part().await?.into()).await;
+            return put.map(drop).map_err(self.naming(key));
+        }
+        let mut upload = client.put_multipart(&path).await.map_err(self.naming(key))?;
+        let sent = async {
+            for _ in 0..size.div_ceil(part_bytes) {
+                upload.put_part(next_part().await?.into()).await?;
+            }
+            Ok::<_, io::Error>(upload.complete().await?)
+        };
+        let Err(error) = sent.await else { return Ok(()) };
+        // Parts that are left behind are billed.
+        let _ = upload.abort().await;
+        Err(self.naming(key)(error))
+    }
+
+    fn spool(&self) -> io::Result<&PathBuf> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.spool);
+        let naming =
+            |e: io::Error| io::Error::new(e.kind(), format!("{}: {e}", self.spool.display()));
+        made.map(|()| &self.spool).map_err(naming)
+    }
+
+    fn drafts(&self) -> io::Result<Folder> {
+        self.spool().cloned().map(Folder::new)
+    }
+
+    async fn client(&self, key: &Key) -> io::Result<Arc<dyn ObjectStore>> {
+        let client = self.clients.get(&self.place).await;
+        let naming = |problem| format!("{}: {problem}", self.place(key));
+        client.map_err(|problem| io::Error::new(ErrorKind::PermissionDenied, naming(problem)))
+    }
+
+    fn path(&self, key: &Key) -> Path {
+        Path::from(format!("{}/{}", self.place.prefix, key.0))
+    }
+
+    fn naming<E: Display>(&self, key: &Key) -> impl Fn(E) -> io::Error + use<E> {
+        let place = self.place(key);
+        move |error| io::Error::other(format!("{place}: {error}"))
+    }
+}
+
+/// None if the object does not exist. A bucket that does not exist is an error.
+fn found<T>(result: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    let lacks_bucket = |error: &Error| {
+        ["NoSuchBucket", "ContainerNotFound"].iter().any(|code| error.to_string().contains(code))
+    };
+    match result {
+        Err(error @ Error::NotFound { .. }) if !lacks_bucket(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+async fn delete(client: &dyn ObjectStore, paths: Vec<Path>) -> object_store::Result<()> {
+    let paths = futures_util::stream::iter(paths).map(Ok).boxed();
+    client.delete_stream(paths).map(found).try_for_each(async |_| Ok(())).await
+}

@@ -1,0 +1,98 @@
+use stado_core::quota::Overlay;
+use stado_model::{AttemptId, BatchId, Bundle, JobId};
+
+pub(super) const BUNDLES: &str = "bundles";
+
+/// An object's name. No part of one holds a slash or a dot from outside, so none can leave the store.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Key(pub(super) String);
+
+/// What a batch leaves. Each of these objects grows as its parts arrive.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shelf {
+    Logs,
+    Outputs,
+    Checkpoints,
+}
+
+impl Key {
+    pub fn overlay() -> Self {
+        Self(Overlay::KEY.to_owned())
+    }
+
+    pub fn bundle(bundle: &Bundle) -> Self {
+        Self(format!("{BUNDLES}/{}", Self::hash(bundle)))
+    }
+
+    pub fn table(object: &Bundle) -> Self {
+        Self(format!("tables/{}", Self::hash(object)))
+    }
+
+    fn hash(object: &Bundle) -> String {
+        object.sha256.chars().filter(char::is_ascii_hexdigit).take(64).collect()
+    }
+
+    pub fn expired_capacity(machine: &str) -> Self {
+        let name = machine.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        Self(format!("capacity/expired/{name}.json"))
+    }
+
+    /// The key that seals jobs' secrets, where coordinators share one.
+    pub fn sealing_key(namespace: &str) -> Self {
+        Self(format!("keys/{namespace}/secrets.key"))
+    }
+
+    pub(super) fn shelf(shelf: Shelf, namespace: &str) -> Self {
+        let name = match shelf {
+            Shelf::Logs => "logs",
+            Shelf::Outputs => "outputs",
+            Shelf::Checkpoints => "checkpoints",
+        };
+        Self(format!("{name}/{namespace}"))
+    }
+
+    /// What the keys of all that a batch has on `shelf` start with.
+    pub fn of_batch(shelf: Shelf, namespace: &str, batch: BatchId) -> Self {
+        Self(format!("{}/{batch}", Self::shelf(shelf, namespace).0))
+    }
+
+    pub fn log(namespace: &str, attempt: AttemptId) -> Self {
+        let Self(folder) = Self::of_batch(Shelf::Logs, namespace, attempt.job.batch);
+        Self(format!("{folder}/{attempt}.log"))
+    }
+
+    pub fn outputs(namespace: &str, attempt: AttemptId) -> Self {
+        let Self(folder) = Self::of_batch(Shelf::Outputs, namespace, attempt.job.batch);
+        Self(format!("{folder}/{attempt}.tar.zst"))
+    }
+
+    /// What the keys of a job's checkpoints start with.
+    pub fn checkpoints(namespace: &str, job: JobId) -> Self {
+        Self(format!("{}/{job}", Self::of_batch(Shelf::Checkpoints, namespace, job.batch).0))
+    }
+
+    /// Whether it is written a part at a time.
+    pub(super) fn grows(&self) -> bool {
+        self.0.ends_with(".log") || self.0.ends_with(".tar.zst")
+    }
+
+    pub fn checkpoint_index(namespace: &str, job: JobId) -> Self {
+        Self(format!("{}/index.json", Self::checkpoints(namespace, job).0))
+    }
+
+    pub fn checkpoint(namespace: &str, attempt: AttemptId, archive: &Bundle) -> Self {
+        let Self(folder) = Self::checkpoints(namespace, attempt.job);
+        Self(format!("{folder}/{}-{}.tar.zst", attempt.number, Self::hash(archive)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bundle_cannot_name_a_file_outside_the_store() {
+        let key = Key::bundle(&Bundle { sha256: "../../12".into(), bytes: 0 });
+        assert_eq!(key.0, "bundles/12");
+    }
+}

@@ -1,0 +1,5 @@
+#![cfg(test)]
+
+mod database;
+#[cfg(feature = "s3")]
+mod objects;

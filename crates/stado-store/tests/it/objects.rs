@@ -1,0 +1,156 @@
+//! The same cases on a folder and on a real bucket.
+
+use std::time::{Duration, SystemTime};
+
+use stado_core::credential::Credential;
+use stado_model::{BatchId, Bucket, Bundle, Service, Storage};
+use stado_store::{Key, Objects, Shelf};
+
+macro_rules! on_both_backends {
+    ($($case:ident),* $(,)?) => {
+        mod folder {$(
+            #[tokio::test]
+            async fn $case() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$case(|| super::Objects::in_folder(folder.path().into())).await;
+            }
+        )*}
+        mod bucket {$(
+            #[tokio::test]
+            #[ignore = "needs a bucket, named by STADO_TEST_BUCKET"]
+            async fn $case() {
+                let (place, spool) = (super::fresh_place(), tempfile::tempdir().unwrap());
+                super::$case(|| super::open(&place, spool.path(), super::key())).await;
+            }
+        )*}
+    };
+}
+
+on_both_backends!(
+    a_log_that_two_coordinators_wrote_reads_the_same_from_any_offset,
+    edits_at_the_same_time_are_all_kept,
+    a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed,
+    a_batch_is_deleted_without_its_neighbours,
+);
+
+fn variable(name: &str) -> String {
+    std::env::var(name).expect(name)
+}
+
+fn fresh_place() -> Bucket {
+    let (url, backend) = (variable("STADO_TEST_BUCKET"), variable("STADO_TEST_BUCKET_BACKEND"));
+    let (endpoint, name) = url.rsplit_once('/').unwrap();
+    assert!(endpoint.starts_with("http://127.0.0.1:"), "the bucket must be on loopback");
+    Bucket {
+        service: Service::ALL.into_iter().find(|service| service.word() == backend).unwrap(),
+        endpoint: Some(endpoint.into()),
+        name: name.into(),
+        prefix: format!("{:x}", fastrand::u64(..)),
+        region: "us-east-1".into(),
+    }
+}
+
+fn key() -> Credential {
+    let fields: serde_json::Map<_, _> =
+        serde_json::from_str(&variable("STADO_TEST_BUCKET_KEY")).unwrap();
+    let with = |key: Credential, (name, value): (&String, &serde_json::Value)| {
+        key.with_field(name, value.as_str().unwrap())
+    };
+    fields.iter().fold(Credential::new("the test"), with)
+}
+
+fn open(place: &Bucket, spool: &std::path::Path, key: Credential) -> Objects {
+    let keys = move |_| std::future::ready(Ok(key.clone()));
+    Objects::new(&Storage::Bucket(place.clone()), spool.into(), keys)
+}
+
+fn log(attempt: &str) -> Key {
+    Key::log("n", attempt.parse().unwrap())
+}
+
+async fn a_log_that_two_coordinators_wrote_reads_the_same_from_any_offset(
+    open: impl Fn() -> Objects,
+) {
+    let mut random = fastrand::Rng::with_seed(7);
+    let (whole, key) = (Vec::from_iter((0..3000).map(|_| random.u8(..))), log("b1.0.1"));
+    let mut writers = [(open(), 0), (open(), 0)];
+    while writers.iter().any(|(_, at)| *at < whole.len()) {
+        let (objects, at) = &mut writers[random.usize(0..2)];
+        if random.u8(0..8) == 0 {
+            // A restart forgets what was not stored, and the agent is told where to go on from.
+            *objects = open();
+            *at = objects.size(&key).await.unwrap() as usize;
+        }
+        let from = at.saturating_sub(random.usize(0..20));
+        *at = whole.len().min(*at + random.usize(1..200));
+        objects.write_at(&key, from as u64, whole[from..*at].to_vec()).await.unwrap();
+        assert_eq!(objects.read(&key, *at as u64 - 1, 1).await.unwrap(), [whole[*at - 1]]);
+        if random.bool() {
+            objects.flush(Duration::ZERO).await.unwrap();
+        }
+    }
+    assert_eq!(writers[0].0.sync(&key).await.unwrap(), 3000);
+    assert!(open().write_at(&key, 3001, "late").await.is_err());
+    for offset in (0..3100).step_by(155) {
+        let read = open().read(&key, offset as u64, 700).await.unwrap();
+        assert_eq!(read, whole[offset.min(3000)..(offset + 700).min(3000)], "{offset}");
+    }
+    assert_eq!(open().read(&key, 3000, 1).await.unwrap(), [0; 0]);
+}
+
+async fn edits_at_the_same_time_are_all_kept(open: impl Fn() -> Objects) {
+    let add = async |digit| {
+        open().edit(&Key::overlay(), |old| (Some([old, &[digit]].concat()), ())).await.unwrap();
+    };
+    futures_util::future::join_all((1..=6).map(add)).await;
+    let mut kept = open().read(&Key::overlay(), 0, 99).await.unwrap();
+    kept.sort_unstable();
+    assert_eq!(kept, [1, 2, 3, 4, 5, 6]);
+}
+
+async fn a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed(
+    open: impl Fn() -> Objects,
+) {
+    let (objects, bytes) = (open(), 17 << 20);
+    let bundle = Bundle { sha256: "12".into(), bytes };
+    let (key, content) = (Key::bundle(&bundle), || std::io::Read::take(std::io::repeat(7), bytes));
+    let progress = async || open().progress_of(vec![bundle.clone()]).await.unwrap()[0];
+    assert!(!objects.receive(&bundle, 0, content(), |_| Ok(false)).await.unwrap());
+    assert_eq!((progress().await, objects.read(&key, 0, 9).await.unwrap()), (Some(0), vec![]));
+    assert!(objects.receive(&bundle, 0, content(), |_| Ok(true)).await.unwrap());
+    assert_eq!(objects.read(&key, bytes - 2, 9).await.unwrap(), [7, 7]);
+    assert_eq!(objects.read(&key, bytes, 9).await.unwrap(), [0; 0]);
+
+    let (now, day) = (SystemTime::now(), Duration::from_hours(24));
+    objects.expire(now - day, &[]).await.unwrap();
+    objects.expire(now + day, std::slice::from_ref(&bundle)).await.unwrap();
+    assert_eq!(progress().await, None);
+    objects.expire(now + day, &[]).await.unwrap();
+    assert_eq!(progress().await, Some(0));
+}
+
+async fn a_batch_is_deleted_without_its_neighbours(open: impl Fn() -> Objects) {
+    let objects = open();
+    objects.check().await.unwrap();
+    for key in [log("b1.0.1"), log("b1.1.1"), log("b10.0.1")] {
+        objects.write_at(&key, 0, "text").await.unwrap();
+        objects.sync(&key).await.unwrap();
+    }
+    objects.delete_all(&Key::of_batch(Shelf::Logs, "n", BatchId(1))).await.unwrap();
+    assert_eq!(objects.batches_on(Shelf::Logs, "n").await.unwrap(), [BatchId(10)]);
+    assert_eq!(objects.batches_on(Shelf::Outputs, "n").await.unwrap(), []);
+    assert_eq!(objects.size(&log("b1.0.1")).await.unwrap(), 0);
+    assert_eq!(objects.size(&log("b10.0.1")).await.unwrap(), 4);
+}
+
+#[tokio::test]
+#[ignore = "needs a bucket, named by STADO_TEST_BUCKET"]
+async fn a_wrong_key_or_bucket_is_an_error_and_never_an_empty_overlay() {
+    let (place, spool) = (fresh_place(), tempfile::tempdir().unwrap());
+    let wrong_key = key().with_field(place.service.fields()[1], "d3Jvbmc=");
+    let no_bucket = Bucket { name: "missing".into(), ..place.clone() };
+    for (place, key) in [(&place, wrong_key), (&no_bucket, key())] {
+        let error = open(place, spool.path(), key).overlay(&Default::default()).await.unwrap_err();
+        assert!(error.starts_with(&place.to_string()) && !error.contains("d3Jvbmc"), "{error}");
+    }
+}
