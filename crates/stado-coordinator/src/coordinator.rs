@@ -114,7 +114,7 @@ impl Coordinator {
                 return Err(ApiError::new(ErrorCode::Refused, problem));
             };
             let acting = watch::Sender::new(None);
-            premises.doors.lead_to(http::standing_by(premises, acting.subscribe())?);
+            premises.doors.lead_to(http::standing_by(premises, &self.profile, acting.subscribe())?);
             // One that has lost its database may be all that its machines have.
             let is_needless = async {
                 if lifetime != Lifetime::UntilIdle {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use axum::body::Bytes;
 use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream};
 use stado_model::{Activity, AttemptId, Bundle, JobSpec, Report};
-use stado_store::Key;
+use stado_store::{Key, Objects};
 
 use crate::checkpoints::{Checkpoints, Save};
 use crate::content;
@@ -87,7 +87,7 @@ impl Grants {
             .filter(|(granted, _)| granted == bundle)
             .map(|(_, key)| key.clone())
             .collect();
-        let part = self.names(bundle).await.then(|| Key::bundle(bundle));
+        let part = self.names(bundle).await?.then(|| Key::bundle(bundle));
         for key in copies.into_iter().chain(part) {
             let objects = &self.hub.records.objects;
             let bytes = objects.read(&key, offset, objects.read_ahead(CHUNK_BYTES)).await?;
@@ -99,10 +99,10 @@ impl Grants {
     }
 
     /// Whether it is, or is a part of, the working folder or an input of an attempt that is held.
-    async fn names(&self, bundle: &Bundle) -> bool {
+    async fn names(&self, bundle: &Bundle) -> io::Result<bool> {
         let roots: HashSet<_> = self.held().values().flat_map(|it| it.content.clone()).collect();
         if roots.contains(bundle) {
-            return true;
+            return Ok(true);
         }
         let mut parts = self.parts.lock().await;
         parts.retain(|root, _| roots.contains(root));
@@ -110,11 +110,12 @@ impl Grants {
             if let Entry::Vacant(unread) = parts.entry(root) {
                 match content::parts_of(&self.hub.records.objects, unread.key()).await {
                     Ok(named) => _ = unread.insert(named.into_iter().collect()),
+                    Err(error) if Objects::is_out_of_order(&error) => return Err(error),
                     Err(error) => tracing::warn!("cannot read a manifest: {error}"),
                 }
             }
         }
-        parts.values().any(|named| named.contains(bundle))
+        Ok(parts.values().any(|named| named.contains(bundle)))
     }
 
     /// A chunk of an attempt that is no longer this agent's is dropped.

@@ -1,7 +1,7 @@
 //! What the handlers, the links and the engine's task share.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use stado_api::{ApiError, ErrorCode};
 use stado_config::agent_build::AgentBuild;
@@ -54,6 +54,8 @@ pub(crate) struct Hub {
     pub profile: watch::Sender<Arc<Profile>>,
     /// What the lease says of this coordinator.
     pub holder: watch::Sender<Holder>,
+    /// Of the token of a standby's owner. It is never set on SQLite.
+    pub owners_digest: OnceLock<String>,
     pub standbys: watch::Sender<Vec<Standby>>,
     /// Where tunnels hand on the connections that they bring.
     pub tunnelled: mpsc::Sender<Box<dyn Pipe>>,

@@ -16,6 +16,7 @@ use stado_api::link::{
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, Order, secrets};
 use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
+use stado_store::Objects;
 use tokio::sync::mpsc;
 use tokio::time::{interval, timeout};
 
@@ -77,8 +78,10 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
         ended = link.write(&mut sink, version.min(VERSION), ordered, fetched) => ended,
     };
     match ended {
-        Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-            tracing::error!(agent = name, "its results must wait on its machine: {error}");
+        Err(error)
+            if error.kind() == io::ErrorKind::StorageFull || Objects::is_out_of_order(&error) =>
+        {
+            tracing::error!(agent = name, "its work must wait for the object store: {error}");
         }
         Err(error) => tracing::info!(agent = name, "the link ended: {error}"),
         Ok(()) => {}
@@ -167,7 +170,7 @@ impl Link {
             tokio::select! {
                 biased;
                 mut order = orders.recv() => {
-                    if self.ends_without_row(order.as_mut()).await
+                    if self.ends_without_row(order.as_mut()).await?
                         || self.holds_back(order.as_ref(), &mut starts).await
                     {
                         sink.flush().await.map_err(io::Error::other)?;
@@ -185,7 +188,7 @@ impl Link {
                 }
                 Some((ready, secrets)) = starts.next() => for start in ready {
                     match &secrets {
-                        Ok(secrets) => send(sink, &self.start(start, secrets.clone()).await).await?,
+                        Ok(secrets) => send(sink, &self.start(start, secrets.clone()).await?).await?,
                         Err(error) => self.end(start.attempt, Outcome::Broke(error.to_string())).await,
                     }
                 },
@@ -220,12 +223,11 @@ impl Link {
     }
 
     /// Narrows a start to its job's own part of the sweep, or ends it if that cannot be read.
-    async fn ends_without_row(&self, order: Option<&mut Order>) -> bool {
-        let Some(Order::Start { attempt, spec, .. }) = order else { return false };
+    async fn ends_without_row(&self, order: Option<&mut Order>) -> io::Result<bool> {
+        let Some(Order::Start { attempt, spec, .. }) = order else { return Ok(false) };
         let narrowed = crate::rows::narrow(&self.hub.records.objects, attempt.job, spec).await;
-        let Err(problem) = narrowed else { return false };
-        self.end(*attempt, Outcome::Broke(problem)).await;
-        true
+        let Err(error) = narrowed else { return Ok(false) };
+        self.fail(*attempt, "cannot read its part of the sweep", error).await.map(|()| true)
     }
 
     /// A start waits here while its secrets are read, and other orders pass it. The agent has not
@@ -248,15 +250,24 @@ impl Link {
 
     /// A job whose checkpoint cannot be read must not start from nothing, so its attempt is ended
     /// here and the agent gets only a heartbeat.
-    async fn start(&self, start: Start, secrets: SecretValues) -> ToAgent {
+    async fn start(&self, start: Start, secrets: SecretValues) -> io::Result<ToAgent> {
         match self.grants.start(start.attempt, &start.spec).await {
-            Ok(checkpoint) => start.with(secrets, checkpoint),
+            Ok(checkpoint) => Ok(start.with(secrets, checkpoint)),
             Err(error) => {
-                let problem = format!("cannot restore the checkpoint: {error}");
-                self.end(start.attempt, Outcome::Broke(problem)).await;
-                ToAgent::Heartbeat
+                self.fail(start.attempt, "cannot restore the checkpoint", error).await?;
+                Ok(ToAgent::Heartbeat)
             }
         }
+    }
+
+    /// A bucket that is down is not held against the job. The link ends in its place, and the
+    /// start is tried again when the agent is back.
+    async fn fail(&self, attempt: AttemptId, what: &str, error: io::Error) -> io::Result<()> {
+        if Objects::is_out_of_order(&error) {
+            return Err(error);
+        }
+        self.end(attempt, Outcome::Broke(format!("{what}: {error}"))).await;
+        Ok(())
     }
 
     /// Ends an attempt that was never sent.
@@ -276,7 +287,7 @@ impl Link {
                 ToAgent::Welcome { version, received }
             }
             Some(Order::Start { attempt, spec, gpus }) => {
-                self.start(Start { attempt, spec, gpus }, SecretValues::default()).await
+                self.start(Start { attempt, spec, gpus }, SecretValues::default()).await?
             }
             Some(Order::Forget(attempt)) => {
                 self.grants.revoke(attempt);

@@ -20,12 +20,11 @@ pub(crate) async fn narrow(
     objects: &Objects,
     job: JobId,
     spec: &mut Arc<JobSpec>,
-) -> Result<(), String> {
+) -> io::Result<()> {
     if spec.sweep.is_empty() {
         return Ok(());
     }
-    let parts = parts(objects, &spec.sweep, job.index..=job.index).await;
-    let parts = parts.map_err(|error| format!("cannot read its part of the sweep: {error}"))?;
+    let parts = parts(objects, &spec.sweep, job.index..=job.index).await?;
     let spec = Arc::make_mut(spec);
     spec.sweep = Sweep::default();
     for Part { row, command, .. } in parts {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stado_api::Token;
 use stado_api::link::own_login;
 use stado_config::agent_build::{self, AgentBuild};
 use stado_config::{CredentialStore, Environment, Profile};
@@ -286,6 +287,9 @@ impl Settings {
         let Records { objects, namespace, .. } = &self.hub.records;
         let text = timeout(KEY_PATIENCE, stores::shared_sealing_key(objects, namespace)).await;
         let text = text.unwrap_or_else(|_| Err("the object store does not answer".to_owned()));
+        if let Ok(text) = &text {
+            self.hub.owners_digest.get_or_init(|| Token::digest_of(&stores::owners_secret(text)));
+        }
         let (is_read, key) = (text.is_ok(), SealingKey::shared(text));
         self.sealing_key = is_read.then(|| key.clone());
         key

@@ -1,5 +1,6 @@
 //! The database and the object store that a profile names.
 
+use aws_lc_rs::hmac;
 use stado_api::ApiError;
 use stado_config::{Home, Profile};
 use stado_store::{Key, Objects, Store, StoreError};
@@ -45,4 +46,10 @@ pub(crate) async fn shared_sealing_key(
         _ => (None, stored.to_vec()),
     };
     objects.edit(&Key::sealing_key(namespace), keep_or_make).await.map_err(|it| it.to_string())
+}
+
+/// The secret of the token with which a standby sends its owner on to the coordinator that acts. It
+/// follows from that key, so that a copy of the database does not give it away either.
+pub(crate) fn owners_secret(sealing_key: &[u8]) -> String {
+    hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, sealing_key), b"owner"))
 }

@@ -67,6 +67,7 @@ impl Term {
             }),
             profile: watch::Sender::new(Arc::new(profile.clone())),
             holder: watch::Sender::new(office.holder.clone()),
+            owners_digest: Default::default(),
             standbys: watch::Sender::default(),
             tunnelled: doors.tunnelled.clone(),
             inputs,

@@ -30,11 +30,6 @@ pub fn worker_of(secret: &str, presented: &str) -> Option<WorkerId> {
     }
 }
 
-/// The secret of the token with which a standby sends its owner on to the acting coordinator.
-pub fn owners_secret(secret: &str) -> String {
-    hex::encode(hmac::sign(&key(secret), b"owner"))
-}
-
 /// The Ed25519 seed of the key that logs in to this one machine.
 pub fn ssh_seed(secret: &str, machine: MachineId) -> [u8; 32] {
     let mut seed = [0; 32];
@@ -84,8 +79,7 @@ mod tests {
         assert_eq!(worker_of("secret", &token), Some(machine));
         assert_eq!(worker_of("another", &token), None);
         let edited = [token.replacen('7', "8", 1), token.replacen('m', "h", 1)];
-        let owner = format!("owner.{}", owners_secret("secret"));
-        for forged in [&edited[0], &edited[1], &token[..20], "m7.", "m7", "", &owner] {
+        for forged in [&edited[0], &edited[1], &token[..20], "m7.", "m7", ""] {
             assert_eq!(worker_of("secret", forged), None, "{forged}");
         }
     }

@@ -124,9 +124,10 @@ pub fn outcome(job: &JobStatus) -> String {
     format!("{} {}{reason}{time}", job.id, job.state.word())
 }
 
-/// Those that are set.
+/// Those that are set, after the user whose batch it is.
 pub fn limits(batch: &BatchStatus) -> Option<String> {
     let limits = [
+        batch.user.as_ref().map(|user| format!("user {user}")),
         batch.budget_usd.map(|budget| format!("budget {}", dollars(Some(budget)))),
         (batch.priority != 0).then(|| format!("priority {}", batch.priority)),
         batch.parallel.map(|most| format!("parallel {most}")),

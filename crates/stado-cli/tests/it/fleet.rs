@@ -323,13 +323,13 @@ fn a_users_job_runs_on_a_registered_host_unless_that_account_could_read_the_vaul
     site.host
         .run(&format!("mkdir -p /root/.ssh; echo '{key}' >>/root/.ssh/authorized_keys"))
         .unwrap();
-    site.stado.json(&["fleet", "add", "same", &format!("root@{}", site.host.address())]);
+    site.stado.json(&["fleet", "add", "same", &format!("root@{}", site.host.address()), "--yes"]);
     assert_fails(
         &ana.run(&["run", "--", "id -un"]),
         "a job on same could read the coordinator's vault",
     );
 
-    site.install(&["--password-stdin"], Machine::PASSWORD).success();
+    site.install(&["--password-stdin", "--yes"], Machine::PASSWORD).success();
     site.add(&[]).success();
     let run = ana.run(&["run", "--array", "1-6", "--", "id -un"]).success();
     assert_eq!(run.stdout, "owner\n".repeat(6));

@@ -8,7 +8,6 @@ use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::Response;
 use stado_api::{ApiError, ErrorCode, Token};
-use stado_engine::secrets;
 use stado_model::{Batch, Role, User};
 
 use super::Failure;
@@ -75,7 +74,7 @@ async fn identify(hub: &Hub, presented: Option<&str>) -> Result<Caller, Failure>
     let token: Token = presented.parse().map_err(|it| refuse(&format!("the token: {it}")))?;
     // Digests are compared, so the time that it takes tells nothing of a secret.
     let digest = Token::digest_of(&token.secret);
-    if digest == Token::digest_of(&secrets::owners_secret(&hub.deployment.secret)) {
+    if hub.owners_digest.get() == Some(&digest) {
         return Ok(Caller::owner(false));
     }
     match hub.records.store.user_with_token(&digest).await? {

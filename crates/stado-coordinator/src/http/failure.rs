@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use stado_api::{ApiError, ErrorCode};
+use stado_store::Objects;
 
 pub(crate) struct Failure(StatusCode, ApiError);
 
@@ -40,7 +41,7 @@ impl From<stado_store::StoreError> for Failure {
 
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        ApiError::broken(error).into()
+        ApiError { retryable: Objects::is_outage(&error), ..ApiError::broken(error) }.into()
     }
 }
 

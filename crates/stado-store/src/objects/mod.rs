@@ -62,6 +62,16 @@ impl Objects {
         bucket::feature_missing_for(service)
     }
 
+    /// Whether a bucket did not answer, or failed, which passes by itself.
+    pub fn is_outage(error: &io::Error) -> bool {
+        error.kind() == bucket::UNREACHABLE
+    }
+
+    /// Whether it is the bucket or its key that is at fault, and not the object.
+    pub fn is_out_of_order(error: &io::Error) -> bool {
+        [bucket::UNREACHABLE, bucket::REFUSED].contains(&error.kind())
+    }
+
     /// Where an object is, for messages.
     pub fn place(&self, key: &Key) -> String {
         match &self.0 {

@@ -1,7 +1,10 @@
 //! Jobs whose objects are in a bucket.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::process::Command;
+
+use tokio::sync::watch;
 
 use super::postgres::fresh_database;
 use crate::support::{Stado, assert_contains, wait_until, write_noise};
@@ -76,4 +79,59 @@ fn all_that_a_job_needs_and_leaves_is_there_for_a_host_that_never_saw_it() {
     });
     second.env("WC_PROVIDERS", "lambda");
     assert_contains(&second.run(&["quota"]).stdout, "nvidia-a10");
+}
+
+/// Passes connections on to the bucket's server while it is open, and cuts them when it is shut.
+struct Gate {
+    address: SocketAddr,
+    is_open: watch::Sender<bool>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Gate {
+    fn before(server: String) -> Self {
+        let (runtime, is_open) =
+            (tokio::runtime::Runtime::new().unwrap(), watch::Sender::new(true));
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (address, state) = (listener.local_addr().unwrap(), is_open.subscribe());
+        runtime.spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let mut state = state.clone();
+                let mut far = tokio::net::TcpStream::connect(&server).await.unwrap();
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = state.wait_for(|is_open| !is_open) => {}
+                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                    }
+                });
+            }
+        });
+        Self { address, is_open, _runtime: runtime }
+    }
+}
+
+#[test]
+#[ignore = "needs a bucket, named by STADO_TEST_BUCKET"]
+fn a_bucket_that_is_down_for_a_while_fails_no_job_and_loses_no_line() {
+    let folder = fresh_folder();
+    let server = folder.split('/').nth(2).unwrap();
+    let gate = Gate::before(server.to_owned());
+    let stado = home(&folder.replace(server, &gate.address.to_string()), "");
+    let go = stado.home().with_file_name("go");
+    // The first prints nothing, so it ends without the bucket, and the second cannot be read.
+    let lines =
+        format!("until [ -e {} ]; do sleep 0.1; done\necho two\necho three\n", go.display());
+    fs::write(stado.working_folder().join("lines"), lines).unwrap();
+    stado.json(&["submit", "--no-workdir", "--batch", "lines", "--parallel", "1"]);
+    wait_until("the first runs", || stado.home().join("agent/attempts/b1.1.1").exists());
+    gate.is_open.send_replace(false);
+    fs::write(&go, "").unwrap();
+    wait_until("the coordinator has given up more than once", || {
+        let log = fs::read_to_string(stado.home().join("coordinator.log")).unwrap();
+        log.matches("must wait").count() > 1
+    });
+    gate.is_open.send_replace(true);
+    assert_eq!(stado.json(&["wait", "b1"])["counts"]["succeeded"], 3);
+    assert_eq!(stado.run(&["logs", "b1"]).stdout, "two\nthree\n");
 }

@@ -61,7 +61,6 @@ impl Scene {
             let told = rig.machine(0).read("/var/lib/stado/coordinators.json");
             told.is_ok_and(|told| told.contains(&standby.1.to_string()))
         });
-        rig.stado.json(&["queue", "resume"]);
         rig.stado.json(&["quota", "set", "lambda", rig.accelerator(), "--total", "2"]);
         wait_until("another job starts", || is_started(1));
         let script = rig.machine(1).instance().script.clone().unwrap();
@@ -143,8 +142,8 @@ fn a_database_that_crashes_mid_sweep_briefly_and_then_for_longer_than_the_lease_
     let server = postgres::Server::new();
     let scene =
         Scene::new(Rig::of(crate::rented::rig::USUAL, Some(&network)), postgres::Server::URL);
-    let waiting = scene.rig.stado.spawn(&["wait", "b1"]);
-    wait_until("it waits", || waiting.stderr().contains("running"));
+    let owners = scene.rig.stado.spawn(&["logs", "b1", "--follow"]);
+    wait_until("the owner follows it too", || owners.stdout().contains("started"));
     server.crash();
     server.start();
     let_go(&scene.rig.machine(0));
@@ -154,7 +153,7 @@ fn a_database_that_crashes_mid_sweep_briefly_and_then_for_longer_than_the_lease_
     server.start();
     assert!(!format!("{}{}", scene.first.stderr(), scene.second.stderr()).contains("pa55"));
     scene.finish(2);
-    waiting.finish().success();
+    assert_eq!(owners.finish().success().stdout, "started\nended\n".repeat(JOBS));
 }
 
 #[test]

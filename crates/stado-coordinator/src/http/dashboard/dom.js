@@ -30,6 +30,11 @@ export function show(id, ...nodes) {
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
+// Stado's messages put commands in backticks.
+export function prose(text) {
+  return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+}
+
 export function pill(tone, text = tone) {
   return html("span", { class: `pill ${tone}` }, text);
 }
@@ -54,7 +59,7 @@ export function counted(count, noun) {
 
 export function age(moment) {
   const minutes = Math.max(0, Math.floor((Date.now() - Date.parse(moment)) / 60000));
-  if (minutes < 60) return minutes ? `${minutes}m` : "under 1m";
+  if (minutes < 60) return minutes ? `${minutes}m` : "<1m";
   const hours = Math.floor(minutes / 60);
   return hours < 48 ? `${hours}h ${minutes % 60}m` : `${Math.floor(hours / 24)}d`;
 }

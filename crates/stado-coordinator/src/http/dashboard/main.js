@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { drawChart } from "./chart.js";
-import { pill, show } from "./dom.js";
+import { pill, prose, show } from "./dom.js";
 import { followLog } from "./log.js";
 import { showAlerts, showBatches, showJobs, showMachines, showTiles } from "./panels.js";
 
@@ -20,7 +20,7 @@ function redrawChart() {
 function askForToken(why) {
   document.querySelector("main").hidden = true;
   document.getElementById("sign-in").hidden = false;
-  document.getElementById("refusal").textContent = why;
+  document.getElementById("refusal").replaceChildren(...prose(why));
   api.keepToken("");
   show("pulse");
 }

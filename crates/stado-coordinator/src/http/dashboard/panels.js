@@ -1,19 +1,19 @@
 // The status, as tiles and lists.
 
-import { age, bar, counted, dollars, html, pill, show } from "./dom.js";
+import { age, bar, counted, dollars, html, pill, prose, show } from "./dom.js";
 
 const STATES = ["succeeded", "failed", "cancelled", "running", "queued"];
 const MOST_MACHINES = 50;
 
 const soft = (...text) => html("span", { class: "soft" }, ...text);
 const row = (...parts) => html("span", { class: "row" }, ...parts);
-const note = (tone, text) => text && html("span", { class: `note ${tone}` }, text);
-const empty = (text) => html("p", { class: "empty" }, text);
+const note = (tone, text) => text && html("span", { class: `note ${tone}` }, prose(text));
+const empty = (text) => html("p", { class: "empty" }, prose(text));
 const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
 const number = (count) => count.toLocaleString("en-US");
 
 export function showAlerts({ counts, machines, providers, queue }, isAttended) {
-  const alert = (tone, text) => html("p", { class: `alert ${tone}`, role: "alert" }, text);
+  const alert = (tone, text) => html("p", { class: `alert ${tone}`, role: "alert" }, prose(text));
   const hasWork = machines.length + counts.queued + counts.running > 0;
   show("alerts",
     !isAttended && hasWork &&
@@ -42,11 +42,12 @@ export function showTiles({ counts }, { hourly, daily, monthly }) {
 function machine(it) {
   const state = it.state === "ready" && it.idle_since ? "idle" : it.state;
   const serves = [it.batch, it.user, age(it.intended_at)].filter(Boolean).join(" · ");
-  return html("div", { class: "machine", title: it.name },
+  return html("div", { class: "machine" },
     row(
-      html("span", { class: "grows" }, it.accel ?? it.instance_type ?? it.name, " ", soft(serves)),
+      html("span", { class: "grows" }, it.instance_type ?? it.accel ?? "unknown type", " ", soft(serves)),
       pill(state),
       html("span", { class: "price" }, it.usd_per_hour === null ? "unknown" : `${dollars(it.usd_per_hour)}/h`)),
+    html("span", { class: "grows soft mono" }, it.name),
     state === "releasing" && note("idle", it.release_reason),
     note("warn", it.trouble));
 }

@@ -72,7 +72,9 @@ fn a_users_job_is_rented_for_although_this_host_is_free() {
     let submission = world.submission(of("ana", cpu_job(secs(1))), 1);
     assert_has(&format!("{:?}", world.request(submission)), "could read the coordinator's vault");
 
-    world.revise("acme", |acme| acme.offers.push(stado_core::Offer::cpu("cpu")));
+    let mut cpu = stado_core::Offer::cpu("cpu");
+    cpu.cpus = Some(8);
+    world.revise("acme", |acme| acme.offers.push(cpu));
     world.set_quota(&[("acme", "cpu", 1)]);
     let batch = world.submit(of("ana", cpu_job(secs(1))), 1);
     world.until_job(batch, JobState::Succeeded);

@@ -197,15 +197,12 @@ impl World {
             return;
         }
         let enrolment = startup::enrolment_in(machine.script.as_ref().unwrap()).unwrap();
-        let accelerator = machine.offer.accelerator.as_ref().unwrap();
-        // A card reports less than it is sold with.
-        let memory = Size::mib(accelerator.memory.as_mib() * 94 / 100);
-        let device = |index| Device {
-            index,
-            name: accelerator.id.clone(),
-            memory,
-            memory_free: memory,
-            utilization_percent: None,
+        let device = |index| {
+            let accelerator = machine.offer.accelerator.as_ref().unwrap();
+            // A card reports less than it is sold with.
+            let memory = Size::mib(accelerator.memory.as_mib() * 94 / 100);
+            let name = accelerator.id.clone();
+            Device { index, name, memory, memory_free: memory, utilization_percent: None }
         };
         let gpus = if self.agents.boot == Boot::WithoutGpus { 0 } else { machine.offer.gpus };
         let worker = secrets::worker_of(SECRET, &enrolment.token).unwrap();

@@ -170,7 +170,7 @@ impl Bucket {
         {
             let Some(until) = end_of(&object).filter(|until| *until > at) else { continue };
             let start = until.checked_sub(object.size).filter(|start| *start <= at);
-            let start = start.ok_or_else(|| self.naming(key)("a part of it has been deleted"))?;
+            let start = start.ok_or_else(|| self.blame(key, "a part of it has been deleted"))?;
             ranges.push((object.location, at - start..until.min(end) - start));
             at = until;
         }

@@ -28,6 +28,8 @@ const PART_BYTES: u64 = 8 << 20;
 const MOST_PARTS: u64 = 10_000;
 const AT_ONCE: usize = 16;
 const MOST_EDITS: usize = 20;
+pub(super) const UNREACHABLE: ErrorKind = ErrorKind::HostUnreachable;
+pub(super) const REFUSED: ErrorKind = ErrorKind::ConnectionRefused;
 
 pub(super) struct Bucket {
     place: stado_model::Bucket,
@@ -64,7 +66,7 @@ impl Bucket {
         match found(client.get_range(&path, offset..offset.saturating_add(limit as u64)).await) {
             Ok(bytes) => Ok(bytes.unwrap_or_default().into()),
             // A range that starts at the end is refused like any other fault.
-            Err(_) if self.size(key).await? <= offset => Ok(Vec::new()),
+            Err(Error::Generic { .. }) if self.size(key).await? <= offset => Ok(Vec::new()),
             Err(error) => Err(self.naming(key)(error)),
         }
     }
@@ -75,7 +77,7 @@ impl Bucket {
     {
         let mut draft = tempfile::tempfile_in(self.spool()?)?;
         let fill = move || fill(&mut draft).and_then(|()| draft.rewind()).map(|()| draft);
-        let draft = tokio::task::spawn_blocking(fill).await?.map_err(self.naming(key))?;
+        let draft = tokio::task::spawn_blocking(fill).await?.map_err(|it| self.blame(key, it))?;
         self.upload(key, draft).await
     }
 
@@ -89,7 +91,7 @@ impl Bucket {
             let (mode, old) = match found(client.get(&path).await).map_err(self.naming(key))? {
                 None => (PutMode::Create, Default::default()),
                 Some(object) if object.meta.size > super::LARGEST_EDITED as u64 => {
-                    return Err(self.naming(key)("it is larger than 1 MiB"));
+                    return Err(self.blame(key, "it is larger than 1 MiB"));
                 }
                 Some(object) => {
                     let (e_tag, version) = (object.meta.e_tag.clone(), object.meta.version.clone());
@@ -104,7 +106,7 @@ impl Bucket {
                 put => return put.map(|_| answer).map_err(self.naming(key)),
             }
         }
-        Err(self.naming(key)("others keep changing it; try again"))
+        Err(self.blame(key, "others keep changing it; try again"))
     }
 
     pub async fn delete(&self, key: &Key) -> io::Result<()> {
@@ -153,14 +155,14 @@ impl Bucket {
         let mut upload = client.put_multipart(&path).await.map_err(self.naming(key))?;
         let sent = async {
             for _ in 0..size.div_ceil(part_bytes) {
-                upload.put_part(next_part().await?.into()).await?;
+                upload.put_part(next_part().await?.into()).await.map_err(self.naming(key))?;
             }
-            Ok::<_, io::Error>(upload.complete().await?)
+            upload.complete().await.map_err(self.naming(key))
         };
         let Err(error) = sent.await else { return Ok(()) };
         // Parts that are left behind are billed.
         let _ = upload.abort().await;
-        Err(self.naming(key)(error))
+        Err(error)
     }
 
     fn spool(&self) -> io::Result<&PathBuf> {
@@ -177,16 +179,23 @@ impl Bucket {
     async fn client(&self, key: &Key) -> io::Result<Arc<dyn ObjectStore>> {
         let client = self.clients.get(&self.place).await;
         let naming = |problem| format!("{}: {problem}", self.place(key));
-        client.map_err(|problem| io::Error::new(ErrorKind::PermissionDenied, naming(problem)))
+        client.map_err(|problem| io::Error::new(REFUSED, naming(problem)))
     }
 
     fn path(&self, key: &Key) -> Path {
         Path::from(format!("{}/{}", self.place.prefix, key.0))
     }
 
-    fn naming<E: Display>(&self, key: &Key) -> impl Fn(E) -> io::Error + use<E> {
+    fn naming(&self, key: &Key) -> impl Fn(Error) -> io::Error + use<> {
         let place = self.place(key);
-        move |error| io::Error::other(format!("{place}: {error}"))
+        move |error| {
+            let kind = if matches!(error, Error::Generic { .. }) { UNREACHABLE } else { REFUSED };
+            io::Error::new(kind, format!("{place}: {error}"))
+        }
+    }
+
+    fn blame(&self, key: &Key, problem: impl Display) -> io::Error {
+        io::Error::other(format!("{}: {problem}", self.place(key)))
     }
 }
 
