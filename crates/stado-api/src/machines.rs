@@ -85,6 +85,9 @@ pub enum FleetRequest {
     /// Registers it, or gives it a new address. Its keys must be in the credential store.
     Add {
         address: SshAddress,
+        /// Whether it is given no job that came with a token.
+        #[serde(default)]
+        owner_only: bool,
     },
     Drain {
         draining: bool,

@@ -23,6 +23,8 @@ use crate::term::{Ending, Term};
 use crate::{Result, http, identity, stores};
 
 const CONNECTIONS: u32 = 8;
+/// One is used. Those that fall silent hold their place until TCP gives up.
+const LEASE_CONNECTIONS: u32 = 4;
 /// How long a background coordinator stands by. A command that still needs one starts another.
 const BACKGROUND_STANDBY: Duration = Duration::from_mins(1);
 
@@ -57,13 +59,20 @@ pub(crate) struct Premises {
 
 impl Coordinator {
     /// Takes over the home, and its database unless another coordinator acts on that. Clients can
-    /// connect once this returns, and are answered once it [runs](Self::run).
-    pub async fn start(home: Home, environment: Environment, registry: Registry) -> Result<Self> {
+    /// connect once this returns, and are answered once it [runs](Self::run). With `force` it takes
+    /// over work that it lacks the object store or a credential for.
+    pub async fn start(
+        home: Home,
+        environment: Environment,
+        registry: Registry,
+        force: bool,
+    ) -> Result<Self> {
         let profile =
             Profile::load(&home, &environment, &registry).map_err(ApiError::misconfigured)?;
         prepare_home(&home)?;
         let lock = lock(&home).await?;
-        let (store, candidate, office) = stand_for_office(&home, &profile, &registry).await?;
+        let (store, candidate, office) =
+            stand_for_office(&home, &profile, &registry, force).await?;
         let deployment = store.deployment().await.map_err(stores::failure)?;
         let deployment = deployment.ok_or_else(|| ApiError::broken("the database was emptied"))?;
         let doors = Arc::new(Doors::new(&deployment, home.socket())?);
@@ -128,7 +137,7 @@ impl Coordinator {
                 }
             };
             let office = tokio::select! {
-                office = candidate.wait(&acting) => office,
+                office = candidate.wait(premises, &acting) => office,
                 () = is_needless => return Ok(()),
                 () = premises.exit.cancelled() => return Ok(()),
             };
@@ -146,6 +155,7 @@ async fn stand_for_office(
     home: &Home,
     profile: &Profile,
     registry: &Registry,
+    force: bool,
 ) -> Result<(Store, Option<Candidate>, Option<Office>)> {
     let Some(url) = &profile.database else {
         let store = Store::open(&home.database()).await.map_err(stores::failure)?;
@@ -159,8 +169,8 @@ async fn stand_for_office(
         Store::open_server(url.expose(), url, connections).await.map_err(stores::failure)
     };
     let (store, mut candidate) =
-        (open(CONNECTIONS).await?, Candidate::new(open(1).await?, home, profile)?);
-    let office = candidate.begin(profile, registry).await?;
+        (open(CONNECTIONS).await?, Candidate::new(open(LEASE_CONNECTIONS).await?, home, profile)?);
+    let office = candidate.begin(profile, registry, force).await?;
     Ok((store, Some(candidate), office))
 }
 

@@ -62,7 +62,7 @@ pub(crate) struct Hub {
     pub inputs: mpsc::Sender<Input>,
     /// Rises with each commit and each piece of a log.
     pub revision: watch::Sender<u64>,
-    pub this_host_links: watch::Sender<u32>,
+    pub this_host_links: watch::Sender<HostLinks>,
     pub links: TaskTracker,
     /// A submit is about to follow each of these, so the coordinator is not idle.
     pub uploads: TaskTracker,
@@ -71,6 +71,21 @@ pub(crate) struct Hub {
     /// Of the coordinator.
     pub exit: CancellationToken,
     pub last_link: AtomicU64,
+}
+
+/// The links of the agents of coordinators' hosts.
+#[derive(Default)]
+pub(crate) struct HostLinks {
+    pub own: u32,
+    pub visitors: u32,
+    /// Whether the agent of an earlier coordinator's host may be on its way, with jobs.
+    pub awaits_visitor: bool,
+}
+
+impl HostLinks {
+    pub fn any(&self) -> bool {
+        self.own + self.visitors > 0
+    }
 }
 
 /// What starting an agent or a job takes from the latest profile.

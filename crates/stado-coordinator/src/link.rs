@@ -4,21 +4,22 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
 use stado_api::link::{
-    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, Identity, SILENCE, Stream, ToAgent, ToCoordinator,
-    VERSION,
+    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, Identity, LARGEST_MESSAGE, SILENCE, Stream,
+    ToAgent, ToCoordinator, VERSION,
 };
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, Order, secrets};
 use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
 use stado_store::Objects;
 use tokio::sync::mpsc;
-use tokio::time::{interval, timeout};
+use tokio::time::{interval, sleep, timeout};
 
 use crate::doors::Door;
 use crate::grants::{Grants, invalid};
@@ -59,7 +60,7 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
         _ => identity.and_then(|identity| caller_of(&hub.deployment.secret, &identity)),
     };
     let is_visitor = door != Door::OwnerSocket && caller == Some(Caller::ThisHost);
-    let is_late = is_visitor && *hub.this_host_links.borrow() > 0;
+    let is_late = is_visitor && hub.this_host_links.borrow().own > 0;
     let Some(caller) = caller.filter(|_| !is_late) else {
         let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
         return drop(send(&mut sink, &ToAgent::Dismiss { reason: reason.to_owned() }).await);
@@ -70,9 +71,13 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
         Link { id: hub.next_link(), grants: Grants::new(hub.clone()), hub, door, is_visitor };
     let (orders, ordered) = mpsc::unbounded_channel();
     let (fetches, fetched) = mpsc::channel(64);
-    let (name, on_this_host) = (greeting.name.clone(), u32::from(caller == Caller::ThisHost));
+    let (name, is_host) = (greeting.name.clone(), caller == Caller::ThisHost);
+    let (own, visitors) = (u32::from(door == Door::OwnerSocket), u32::from(is_visitor));
     link.hub.send(Input::Hello { link: link.id, caller, greeting, orders }).await;
-    link.hub.this_host_links.send_modify(|links| *links += on_this_host);
+    link.hub.this_host_links.send_if_modified(|links| {
+        (links.own, links.visitors) = (links.own + own, links.visitors + visitors);
+        is_host
+    });
     let ended = tokio::select! {
         ended = link.read(&mut source, fetches) => ended,
         ended = link.write(&mut sink, version.min(VERSION), ordered, fetched) => ended,
@@ -82,11 +87,19 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
             if error.kind() == io::ErrorKind::StorageFull || Objects::is_out_of_order(&error) =>
         {
             tracing::error!(agent = name, "its work must wait for the object store: {error}");
+            // The agent would be back at once, to meet the same.
+            link.hub.stop.run_until_cancelled(sleep(Duration::from_secs(2))).await;
         }
         Err(error) => tracing::info!(agent = name, "the link ended: {error}"),
         Ok(()) => {}
     }
-    link.hub.this_host_links.send_modify(|links| *links -= on_this_host);
+    link.hub.this_host_links.send_if_modified(|links| {
+        (links.own, links.visitors) = (links.own - own, links.visitors - visitors);
+        if is_host {
+            links.awaits_visitor = is_visitor && !link.grants.is_empty();
+        }
+        is_host
+    });
     link.hub.send(Input::Event(Event::Disconnected { link: link.id })).await;
 }
 
@@ -252,7 +265,16 @@ impl Link {
     /// here and the agent gets only a heartbeat.
     async fn start(&self, start: Start, secrets: SecretValues) -> io::Result<ToAgent> {
         match self.grants.start(start.attempt, &start.spec).await {
-            Ok(checkpoint) => Ok(start.with(secrets, checkpoint)),
+            Ok(checkpoint) => {
+                let (attempt, message) = (start.attempt, start.with(secrets, checkpoint));
+                // The agent would drop the link, and be sent the same on the next.
+                if serde_json::to_vec(&message)?.len() <= LARGEST_MESSAGE {
+                    return Ok(message);
+                }
+                let problem = "its command, variables and secrets come to more than 4 MiB";
+                self.end(attempt, Outcome::Broke(problem.to_owned())).await;
+                Ok(ToAgent::Heartbeat)
+            }
             Err(error) => {
                 self.fail(start.attempt, "cannot restore the checkpoint", error).await?;
                 Ok(ToAgent::Heartbeat)

@@ -12,18 +12,19 @@ use stado_store::{Deployment, Holder, Key, Lease, Standby, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::coordinator::Premises;
 use crate::tenure::{Moment, Tenure};
 use crate::{Result, accounts, identity, stores};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
-const BETWEEN_SIGNS_OF_LIFE: Duration = Duration::from_mins(1);
+pub(crate) const BETWEEN_SIGNS_OF_LIFE: Duration = Duration::from_mins(1);
 
 /// A lease, with all that keeping it takes.
 pub(crate) struct Office {
     pub lease: Lease,
     pub tenure: Tenure,
     pub holder: Holder,
-    /// The connection that renews it, which no slow read can hold up. None on SQLite.
+    /// Connections of its own, which no slow read can hold up. None on SQLite.
     pub renewer: Option<Store>,
 }
 
@@ -43,15 +44,20 @@ impl Candidate {
         Ok(Self { store, home: home.clone(), fresh, address, term: identity::random_hex()? })
     }
 
-    /// Takes the lease if it is free. Otherwise this refuses a coordinator that is unfit to stand by.
+    /// Takes the lease if it is free. This refuses a coordinator that could not carry on where
+    /// another leaves off; `force` lets it act all the same.
     pub async fn begin(
         &mut self,
         profile: &Profile,
         registry: &Registry,
+        force: bool,
     ) -> Result<Option<Office>> {
         // One that has just died still seems to act, and one that has just begun has told nothing yet.
         let deadline = Instant::now() + Lease::LENGTH + BETWEEN_LOOKS * 2;
         loop {
+            if !force && self.store.acting().await.map_err(stores::failure)?.is_none() {
+                self.check_inheritance(profile, registry).await?;
+            }
             let acting = match self.look().await.map_err(stores::failure)? {
                 Look::Ours(office) => return Ok(Some(*office)),
                 Look::Theirs(acting) => acting,
@@ -65,22 +71,30 @@ impl Candidate {
     }
 
     /// Stands by until the lease lapses. `acting` is told the address of whoever has it.
-    pub async fn wait(&mut self, acting: &watch::Sender<Option<String>>) -> Office {
+    pub async fn wait(
+        &mut self,
+        premises: &Premises,
+        acting: &watch::Sender<Option<String>>,
+    ) -> Office {
         let (mut seen_at, mut said) = (None::<Instant>, String::new());
+        let mut checked_at = Instant::now();
         loop {
             let look = async {
-                if let Some(address) = self.address.clone()
-                    && seen_at.is_none_or(|at| at.elapsed() > BETWEEN_SIGNS_OF_LIFE)
-                {
-                    let login = stado_api::link::own_login();
-                    self.store.stand_by(&Standby { address, login }).await?;
+                if seen_at.is_none_or(|at| at.elapsed() > BETWEEN_SIGNS_OF_LIFE) {
+                    register(&self.store, self.address.as_deref()).await?;
                     seen_at = Some(Instant::now());
                 }
                 self.look().await
             };
             let (address, news) = match timeout(Lease::LENGTH / 2, look).await {
                 Ok(Ok(Look::Ours(office))) => return *office,
-                Ok(Ok(Look::Theirs(Holder { address, .. }))) => {
+                Ok(Ok(Look::Theirs(holder))) => {
+                    if checked_at.elapsed() > BETWEEN_SIGNS_OF_LIFE {
+                        let _ =
+                            timeout(Lease::LENGTH / 3, self.warn_if_unfit(&holder, premises)).await;
+                        checked_at = Instant::now();
+                    }
+                    let address = holder.address;
                     let other = address.as_deref().unwrap_or("another coordinator");
                     let news = format!("standing by while {other} acts");
                     (address, news)
@@ -114,6 +128,49 @@ impl Candidate {
         self.term = identity::random_hex().unwrap_or(holder.term.clone() + "+");
         let (tenure, renewer) = (Tenure::since(asked_at), Some(self.store.clone()));
         Ok(Look::Ours(Box::new(Office { lease, tenure, holder, renewer })))
+    }
+
+    /// The one that acts may have been given another provider or key since.
+    async fn warn_if_unfit(
+        &self,
+        acting: &Holder,
+        Premises { environment, registry, .. }: &Premises,
+    ) {
+        let checked = match Profile::load(&self.home, environment, registry) {
+            Ok(profile) => self.check_fitness(acting, &profile, registry).await,
+            Err(error) => Err(ApiError::misconfigured(error)),
+        };
+        if let Err(problem) = checked {
+            tracing::error!("not fit to take over: {problem}");
+        }
+    }
+
+    /// While no coordinator acts, one that lacks what the unfinished work needs would keep out
+    /// another that has it. What cannot be read just now is no reason to leave machines unwatched.
+    async fn check_inheritance(&self, profile: &Profile, registry: &Registry) -> Result<()> {
+        let deployment = self.store.deployment().await.map_err(stores::failure)?;
+        let (Some(deployment), false) = (deployment, self.home.last_term().exists()) else {
+            return Ok(());
+        };
+        let live = self.store.live().await.map_err(stores::failure)?;
+        let (objects, key) =
+            (stores::objects(&self.home, profile), Key::sealing_key(&deployment.namespace));
+        let ours = accounts_of(&self.home, profile, registry).await;
+        let mut held = live.machines.iter().filter(|machine| machine.is_held());
+        let lack = if let Some(machine) = held.find(|it| !ours.contains_key(&it.provider)) {
+            format!(
+                "the settings and credential of {}, to release {}",
+                machine.provider, machine.name
+            )
+        } else if !live.batches.is_empty() && objects.size(&key).await.is_ok_and(|size| size == 0) {
+            format!("their object store, since {} is missing", objects.place(&key))
+        } else {
+            return Ok(());
+        };
+        Err(ApiError::misconfigured(format!(
+            "another coordinator has left jobs or machines in this database, and this one lacks \
+             {lack}; mend that, or run `stado coordinator --force`"
+        )))
     }
 
     /// A standby that could not carry on would take over all the same, and strand the machines.
@@ -160,6 +217,13 @@ impl Candidate {
             None => Ok(()),
         }
     }
+}
+
+/// Makes a coordinator known to the others, which tell agents its address and keep users' jobs off
+/// its account.
+pub(crate) async fn register(store: &Store, address: Option<&str>) -> Result<(), StoreError> {
+    let Some(address) = address.map(str::to_owned) else { return Ok(()) };
+    store.stand_by(&Standby { address, login: stado_api::link::own_login() }).await
 }
 
 enum Look {

@@ -10,11 +10,13 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::standby::{BETWEEN_SIGNS_OF_LIFE, register};
+
 const BETWEEN_RENEWALS: Duration = Duration::from_secs(1);
 /// It ends a second before the lease does, for a clock that runs slow.
 const LENGTH: Duration = Lease::LENGTH.saturating_sub(Duration::from_secs(1));
 /// A standby that is being upgraded or mended is still worth telling agents of.
-const STANDBY_MEMORY: Duration = Duration::from_hours(24);
+pub(crate) const STANDBY_MEMORY: Duration = Duration::from_hours(24);
 
 /// The default never ends, as on SQLite, where the home's lock keeps others out.
 #[derive(Clone, Default)]
@@ -75,6 +77,7 @@ impl Tenure {
         holder: watch::Receiver<Holder>,
         standbys: watch::Sender<Vec<Standby>>,
     ) {
+        let mut registered_at = None::<Instant>;
         while self.holds() {
             let (asked_at, holder) = (Moment::now(), holder.borrow().clone());
             let renewal = store.renew_lease(&lease, &holder, Lease::LENGTH);
@@ -82,8 +85,14 @@ impl Tenure {
                 Ok(Ok(())) if self.holds() => {
                     *self.renewed_at.lock().unwrap_or_else(PoisonError::into_inner) =
                         Some(asked_at);
-                    if let Ok(Ok(seen)) = timeout(LENGTH / 4, store.standbys(STANDBY_MEMORY)).await
-                    {
+                    let meet = async {
+                        if registered_at.is_none_or(|at| at.elapsed() > BETWEEN_SIGNS_OF_LIFE) {
+                            register(&store, holder.address.as_deref()).await?;
+                            registered_at = Some(Instant::now());
+                        }
+                        store.standbys(STANDBY_MEMORY).await
+                    };
+                    if let Ok(Ok(seen)) = timeout(LENGTH / 4, meet).await {
                         standbys.send_if_modified(|known| {
                             std::mem::replace(known, seen.clone()) != seen
                         });

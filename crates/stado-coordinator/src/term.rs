@@ -16,14 +16,13 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::arms::Arms;
 use crate::awake::keep_awake;
 use crate::coordinator::Premises;
-use crate::hub::{BootSettings, Hub, Input, Records};
+use crate::hub::{BootSettings, HostLinks, Hub, Input, Records};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
 use crate::standby::Office;
+use crate::tenure::STANDBY_MEMORY;
 use crate::{Lifetime, Result, http, identity, retention, stores, this_host, webhook};
 
-/// How long the agent of an earlier coordinator's host has to find this one.
-const WAIT_FOR_VISITOR: Duration = Duration::from_secs(6);
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub(crate) struct Term {
@@ -32,7 +31,6 @@ pub(crate) struct Term {
     runtime: Runtime,
     office: Office,
     renewals: Option<AbortOnDropHandle<()>>,
-    awaits_visitor: bool,
 }
 
 pub(crate) enum Ending {
@@ -68,12 +66,14 @@ impl Term {
             profile: watch::Sender::new(Arc::new(profile.clone())),
             holder: watch::Sender::new(office.holder.clone()),
             owners_digest: Default::default(),
-            standbys: watch::Sender::default(),
+            standbys: watch::Sender::new(
+                store.standbys(STANDBY_MEMORY).await.map_err(stores::failure)?,
+            ),
             tunnelled: doors.tunnelled.clone(),
             inputs,
             // Random, so that a client that outlives a coordinator sees a change.
             revision: watch::Sender::new(u32::from_le_bytes(identity::random()?).into()),
-            this_host_links: watch::Sender::new(0),
+            this_host_links: watch::Sender::default(),
             links: TaskTracker::new(),
             uploads: TaskTracker::new(),
             stop: exit.child_token(),
@@ -95,14 +95,15 @@ impl Term {
         tracing::info!(mark = deployment.mark, "coordinating {}", home.root().display());
 
         let awaits_visitor = renewals.is_some() && engine.has_jobs_on_this_host();
+        hub.this_host_links.send_modify(|links| links.awaits_visitor = awaits_visitor);
         let runtime = Runtime::new(engine, arms, hub.clone(), received);
         let settings = Arc::new(Mutex::new(settings));
         doors.lead_to(http::acting(&hub, &settings));
-        Ok(Self { hub, settings, runtime, office, renewals, awaits_visitor })
+        Ok(Self { hub, settings, runtime, office, renewals })
     }
 
     pub async fn run(self, premises: &Premises, lifetime: Lifetime) -> Ending {
-        let Self { hub, settings, mut runtime, office, renewals, awaits_visitor } = self;
+        let Self { hub, settings, mut runtime, office, renewals } = self;
         let (wants_agent, may_keep_awake) = {
             let settings = settings.lock().await;
             (settings.wants_agent(), settings.may_keep_awake.subscribe())
@@ -111,12 +112,11 @@ impl Term {
             let reasons = [may_keep_awake, runtime.holds_machines.subscribe()];
             AbortOnDropHandle::new(tokio::spawn(keep_awake(reasons)))
         });
-        let patience = if awaits_visitor { WAIT_FOR_VISITOR } else { Duration::ZERO };
         let helpers = [
             tokio::spawn(retention::keep_expiring(hub.clone())),
             tokio::spawn(retention::keep_flushing(hub.records.objects.clone())),
             tokio::spawn(webhook::keep_sending(hub.clone())),
-            tokio::spawn(this_host::keep_agent(hub.clone(), wants_agent.clone(), patience)),
+            tokio::spawn(this_host::keep_agent(hub.clone(), wants_agent.clone())),
             tokio::spawn(tick(hub.clone(), settings.clone(), lifetime, wants_agent)),
         ]
         .map(AbortOnDropHandle::new);
@@ -164,7 +164,7 @@ async fn tick(
         Settings::reload_with_credentials(&settings).await;
         if *wants_agent.borrow() {
             let mut links = hub.this_host_links.subscribe();
-            let _ = timeout(Duration::from_secs(10), links.wait_for(|links| *links > 0)).await;
+            let _ = timeout(Duration::from_secs(10), links.wait_for(HostLinks::any)).await;
             let _ = timeout(Duration::from_secs(5), until_quiet(&hub)).await;
         }
         return hub.send(Input::Event(Event::Tick)).await;

@@ -29,23 +29,24 @@ const INHERITED: [&str; 13] = [
     "USER",
 ];
 
+/// How long the place is kept for the agent of an earlier coordinator's host, whose jobs would
+/// otherwise be run again.
+const WAIT_FOR_VISITOR: Duration = Duration::from_secs(6);
+
 /// Starts an agent whenever one is wanted and none is connected. If an earlier one still runs,
-/// the new one finds the folder locked and leaves. For `patience` the place is kept for the agent of
-/// an earlier coordinator's host, whose jobs would otherwise be run again.
-pub(crate) async fn keep_agent(
-    hub: Arc<Hub>,
-    mut wanted: watch::Receiver<bool>,
-    patience: Duration,
-) {
+/// the new one finds the folder locked and leaves.
+pub(crate) async fn keep_agent(hub: Arc<Hub>, mut wanted: watch::Receiver<bool>) {
     let mut links = hub.this_host_links.subscribe();
-    if !patience.is_zero() {
-        let _ =
-            timeout(patience, async { links.wait_for(|links| *links > 0).await.map(drop) }).await;
-    }
     let mut failures = 0;
-    while links.wait_for(|links| *links == 0).await.is_ok()
+    while links.wait_for(|links| !links.any()).await.is_ok()
         && wanted.wait_for(|wanted| *wanted).await.is_ok()
     {
+        if links.borrow_and_update().awaits_visitor {
+            if timeout(WAIT_FOR_VISITOR, links.changed()).await.is_err() {
+                hub.this_host_links.send_modify(|links| links.awaits_visitor = false);
+            }
+            continue;
+        }
         failures = match run_agent(&hub.home).await {
             Ok(()) => 0,
             Err(error) => {

@@ -84,7 +84,7 @@ async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
             operator.set_quota(descriptor.id, offer.quota_key(), Some(*quota), None).await?;
         }
     }
-    Coordinator::start(home.clone(), environment, registry).await
+    Coordinator::start(home.clone(), environment, registry, false).await
 }
 
 async fn play(

@@ -66,10 +66,10 @@ impl State {
         let registered = self.hosts.registered().map(|host| (WorkerId::Host(host.id), &*host.name));
         let mut reasons = Vec::new();
         for (id, name) in this_host.into_iter().chain(registered) {
-            if spec.user.is_some() && self.is_owners_host(id) {
+            if let Some(why) = spec.user.as_ref().and_then(|_| self.kept_for_owner(id)) {
                 reasons.push(format!(
-                    "a job on {name} could read the coordinator's vault, so none that came with a \
-                     token runs there; add a host or another account with `stado fleet add`"
+                    "{name} takes no job that came with a token, since {why}; add a host or \
+                     another account with `stado fleet add`"
                 ));
                 continue;
             }

@@ -100,7 +100,10 @@ pub enum Request {
 #[derive(Debug, Clone)]
 pub enum FleetOrder {
     /// Registers the host, or gives one of that name a new address.
-    Add(SshAddress),
+    Add {
+        address: SshAddress,
+        owner_only: bool,
+    },
     Drain(bool),
     /// Refused while it runs jobs, unless they are to be put back.
     Remove {

@@ -52,17 +52,19 @@ impl State {
     pub fn change_fleet(&mut self, name: &str, order: FleetOrder) -> Result<(), Rejection> {
         let known = self.hosts.registered().find(|host| host.name == name).map(|host| host.id);
         match (order, known) {
-            (FleetOrder::Add(address), Some(id)) => {
-                self.hosts.update(id, |host| host.address = address);
+            (FleetOrder::Add { address, owner_only }, Some(id)) => {
+                self.hosts
+                    .update(id, |host| (host.address, host.owner_only) = (address, owner_only));
                 self.dial_afresh(WorkerId::Host(id));
             }
-            (FleetOrder::Add(address), None) => {
+            (FleetOrder::Add { address, owner_only }, None) => {
                 let id =
                     HostId(self.hosts.records.last_key_value().map_or(1, |(last, _)| last.0 + 1));
                 let host = HostRecord {
                     id,
                     name: name.to_owned(),
                     address,
+                    owner_only,
                     draining: false,
                     removed: false,
                     connected: false,

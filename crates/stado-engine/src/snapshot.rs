@@ -40,7 +40,7 @@ impl State {
 
     pub fn demand<'a>(&self, batch: &'a Batch) -> Demand<'a> {
         let (policy, spec) = (&self.policy, &*batch.spec);
-        let is_allowed = |id: &WorkerId| spec.user.is_none() || !self.is_owners_host(*id);
+        let is_allowed = |id: &WorkerId| spec.user.is_none() || self.kept_for_owner(*id).is_none();
         let takes_hosts = spec.allows(LOCAL) && spec.image.is_none();
         let hosts = || self.open_hosts().filter(|_| takes_hosts).filter(is_allowed);
         let withheld = hosts()
@@ -131,7 +131,7 @@ impl State {
             image: rental.and_then(|rental| rental.image.as_deref()),
             serves: match record {
                 Some(record) => Serves::Only(record.user()),
-                None if self.is_owners_host(id) => Serves::Only(None),
+                None if self.kept_for_owner(id).is_some() => Serves::Only(None),
                 None => Serves::Anyone,
             },
             tenure: record.map(|record| self.tenure(record)),

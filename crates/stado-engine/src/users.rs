@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use stado_model::{User, WorkerId};
 use stado_store::Changes;
 
+use crate::agents::Worker;
 use crate::state::State;
 use crate::{Rejection, TokenOrder};
+
+const NEAR_VAULT: &str = "a job there could read the coordinator's vault";
 
 pub(crate) struct Users {
     records: BTreeMap<String, User>,
@@ -63,11 +66,18 @@ impl State {
         Ok(())
     }
 
-    /// Whether a job on this host could read a coordinator's vault, so that no user's may run there.
-    pub fn is_owners_host(&self, id: WorkerId) -> bool {
-        let login = self.workers.get(&id).and_then(|worker| worker.login.as_ref());
-        let mut coordinators = self.policy.coordinator_logins.iter();
-        id == WorkerId::ThisHost
-            || login.is_some_and(|login| coordinators.any(|other| login.can_read_files_of(other)))
+    /// Why no user's job may run on this host, if none may.
+    pub fn kept_for_owner(&self, id: WorkerId) -> Option<&'static str> {
+        let WorkerId::Host(host) = id else { return Some(NEAR_VAULT) };
+        let is_near_vault = |worker: &Worker| match &worker.login {
+            Some(login) => {
+                self.policy.coordinator_logins.iter().any(|it| login.can_read_files_of(it))
+            }
+            None => worker.link.is_some(),
+        };
+        if self.workers.get(&id).is_some_and(is_near_vault) {
+            return Some(NEAR_VAULT);
+        }
+        self.hosts.get(host)?.owner_only.then_some("it was added with --owner-only")
     }
 }

@@ -9,6 +9,8 @@ pub struct HostRecord {
     pub id: HostId,
     pub name: String,
     pub address: SshAddress,
+    /// Whether it is given no job that came with a token.
+    pub owner_only: bool,
     /// Whether it is given no new jobs.
     pub draining: bool,
     /// The record is kept, so that its number and with it its token are never used again.

@@ -15,6 +15,7 @@ pub struct Host {
     pub address: String,
     pub connected: bool,
     pub draining: bool,
+    pub owner_only: bool,
     /// What its agent last said that it has.
     pub capacity: Option<Capacity>,
     /// Why its agent was not connected when a coordinator last tried.
@@ -38,6 +39,7 @@ impl Operator<'_> {
             address: show_address(&record.address),
             connected: record.connected && has_coordinator,
             draining: record.draining,
+            owner_only: record.owner_only,
             capacity: record.capacity,
             trouble: record.trouble,
         };

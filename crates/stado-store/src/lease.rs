@@ -54,7 +54,7 @@ pub struct Holder {
     pub accounts: Option<BTreeMap<String, String>>,
 }
 
-/// A coordinator that would take over.
+/// A coordinator that would take over. The one that acts is listed too, for those after it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Standby {
     /// Its public host and port.

@@ -1,3 +1,6 @@
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, query, query_scalar};
@@ -7,6 +10,9 @@ use stado_model::{
 };
 
 use crate::{Lease, Result, Store, StoreError};
+
+/// One connection can fall silent while the lease is renewed on another.
+const LONGEST_COMMIT: Duration = Duration::from_mins(1);
 
 type Statement = Query<'static, Any, AnyArguments>;
 
@@ -30,6 +36,14 @@ pub struct Changes {
 impl Store {
     /// Writes all of `changes` durably or none, and none if the lease has passed to another.
     pub async fn commit(&self, lease: &Lease, changes: &Changes) -> Result<()> {
+        if self.is_sqlite {
+            return self.write(lease, changes).await;
+        }
+        let silent = |_| sqlx::Error::Io(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
+        tokio::time::timeout(LONGEST_COMMIT, self.write(lease, changes)).await.map_err(silent)?
+    }
+
+    async fn write(&self, lease: &Lease, changes: &Changes) -> Result<()> {
         let statements = (changes.new_batches.iter().map(new_batch))
             .chain(changes.batches.iter().map(batch_progress))
             .chain(changes.jobs.iter().map(|record| Ok(job(record))))

@@ -57,9 +57,14 @@ impl WholeFile {
 impl Manifest {
     /// Reads the object `root` from the file `stored`.
     pub fn read(root: &Bundle, stored: &Path) -> Result<Self, ArchiveError> {
-        let read =
-            File::open(stored).and_then(|file| Self::from_reader(root, BufReader::new(file)));
-        read.map_err(reading(stored))
+        let read = || -> io::Result<Self> {
+            let mut file = BufReader::new(File::open(stored)?);
+            if Self::is_start(file.fill_buf()?) {
+                return Ok(serde_json::from_reader(file)?);
+            }
+            Ok(Self { packs: vec![root.clone()], ..Self::default() })
+        };
+        read().map_err(reading(stored))
     }
 
     /// Whether an object that starts with `start` is a manifest, and not a folder's only pack.
@@ -67,11 +72,19 @@ impl Manifest {
         start.starts_with(b"{")
     }
 
-    pub fn from_reader(root: &Bundle, mut stored: impl BufRead) -> io::Result<Self> {
-        if Self::is_start(stored.fill_buf()?) {
-            return Ok(serde_json::from_reader(stored)?);
+    /// The [parts](Self::parts) of one in `json`, without the memory that its paths would take.
+    pub fn parts_in(json: &[u8]) -> serde_json::Result<Vec<Bundle>> {
+        #[derive(Deserialize)]
+        struct Outline {
+            packs: Vec<Bundle>,
+            files: Vec<Entry>,
         }
-        Ok(Self { packs: vec![root.clone()], ..Self::default() })
+        #[derive(Deserialize)]
+        struct Entry {
+            content: Bundle,
+        }
+        let Outline { packs, files } = serde_json::from_slice(json)?;
+        Ok(packs.into_iter().chain(files.into_iter().map(|file| file.content)).collect())
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Bundle> {

@@ -13,6 +13,9 @@ pub struct Command {
     /// Do one tick and exit
     #[arg(long)]
     once: bool,
+    /// Take over a shared database although this host lacks its object store or a vendor's credential
+    #[arg(long)]
+    force: bool,
     /// Leave the terminal, and exit once idle
     #[arg(long, hide = true, conflicts_with = "once")]
     background: bool,
@@ -56,7 +59,8 @@ impl Command {
         daemon::start_logging(context.profile().is_ok_and(|it| it.coordinator.logs_json));
         let mut signals = Signals::catch()?;
         let (home, environment) = (context.home()?.clone(), context.environment.clone());
-        let coordinator = Coordinator::start(home, environment, context.registry.clone()).await?;
+        let coordinator =
+            Coordinator::start(home, environment, context.registry.clone(), self.force).await?;
         coordinator.run(lifetime, async { _ = signals.next().await }).await?;
         context.output.report(&json!({"stopped": true}), String::new)?;
         if self.background { Ok(()) } else { warn_of_what_is_left(context).await }

@@ -44,6 +44,9 @@ pub enum Command {
 pub struct Add {
     #[command(flatten)]
     destination: Destination,
+    /// Give it no job that came with a token; jobs on one host can read each other's secrets
+    #[arg(long)]
+    owner_only: bool,
     /// Stop waiting for its agent after this long; the host stays registered
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
     timeout: Duration,
@@ -67,7 +70,8 @@ impl Add {
             (context.operator()?, &self.destination);
         operator.key_for(name, address).await?;
         operator.admit(&self.destination.contact(&operator).await?).await?;
-        change(context, name, FleetRequest::Add { address: address.clone() }).await?;
+        let (address, owner_only) = (address.clone(), self.owner_only);
+        change(context, name, FleetRequest::Add { address, owner_only }).await?;
         if let Err(refusal) = operator.profile.selection.check(LOCAL) {
             output::warn(format!(
                 "{name} gets no agent and no job until local is enabled: {refusal}"
@@ -149,6 +153,8 @@ async fn hosts(context: &Context) -> Result<Vec<Host>> {
 fn table(hosts: &[Host]) -> String {
     let rows = hosts.iter().map(|host| {
         let state = if host.connected { "connected" } else { "not connected" };
+        let draining = if host.draining { ", draining" } else { "" };
+        let whose = if host.owner_only { ", owner only" } else { "" };
         let capacity = host.capacity.as_ref();
         let gpus = capacity.map(|capacity| &capacity.gpus).filter(|gpus| !gpus.is_empty());
         let kinds = gpus.map(|gpus| gpus.chunk_by(|a, b| a.name == b.name));
@@ -157,7 +163,7 @@ fn table(hosts: &[Host]) -> String {
         [
             host.name.clone(),
             host.address.clone(),
-            format!("{state}{}", if host.draining { ", draining" } else { "" }),
+            format!("{state}{draining}{whose}"),
             or_dash(capacity.map(|capacity| capacity.cpus)),
             or_dash(capacity.map(|capacity| capacity.memory)),
             or_dash(kinds.map(|kinds| kinds.join(", "))),

@@ -326,10 +326,12 @@ fn a_users_job_runs_on_a_registered_host_unless_that_account_could_read_the_vaul
     site.stado.json(&["fleet", "add", "same", &format!("root@{}", site.host.address()), "--yes"]);
     assert_fails(
         &ana.run(&["run", "--", "id -un"]),
-        "a job on same could read the coordinator's vault",
+        "same takes no job that came with a token, since a job there could read",
     );
 
     site.install(&["--password-stdin", "--yes"], Machine::PASSWORD).success();
+    site.add(&["--owner-only"]).success();
+    assert_fails(&ana.run(&["run", "--", "id -un"]), "since it was added with --owner-only");
     site.add(&[]).success();
     let run = ana.run(&["run", "--array", "1-6", "--", "id -un"]).success();
     assert_eq!(run.stdout, "owner\n".repeat(6));

@@ -46,6 +46,11 @@ impl Stado {
         stado
     }
 
+    /// For a test of the file itself.
+    pub fn keep_to_sqlite(&mut self) {
+        self.env("STADO_DATABASE_URL", "");
+    }
+
     pub fn home(&self) -> PathBuf {
         self.folder.path().join("home")
     }
@@ -150,8 +155,13 @@ impl Drop for Stado {
 }
 
 /// Whether each home is given a PostgreSQL database, in place of its SQLite file.
-pub fn is_on_postgres() -> bool {
+fn is_on_postgres() -> bool {
     std::env::var_os("STADO_TEST_ON_POSTGRES").is_some()
+}
+
+/// Those in the home of a coordinator that runs.
+pub fn database_files() -> &'static [&'static str] {
+    if is_on_postgres() { &[] } else { &["stado.db", "stado.db-wal"] }
 }
 
 /// On a thread of its own, since some tests run in a runtime already.

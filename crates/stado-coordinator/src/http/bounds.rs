@@ -10,6 +10,7 @@ use stado_model::{Axis, Course, IndexRange, JobSpec, Steering, Update};
 
 /// It is indexed, and PostgreSQL refuses to index long text.
 const LONGEST_REQUEST_KEY: usize = 128;
+const MOST_SECRETS: usize = 256;
 const LONGEST_QUEUE_TIMEOUT: std::time::Duration = std::time::Duration::from_hours(24 * 365);
 
 pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
@@ -22,6 +23,8 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
     if !(1..=LONGEST_REQUEST_KEY).contains(&key.len()) || !key.bytes().all(|b| b.is_ascii_graphic())
     {
         Err(format!("request_key must be 1 to {LONGEST_REQUEST_KEY} visible ASCII characters"))
+    } else if spec.secrets.len() + request.secrets.0.len() > MOST_SECRETS {
+        Err(format!("a job may have {MOST_SECRETS} secrets at most"))
     } else if spec.row.is_some() || !picked.or(spec.sweep.combinations()?).is_none_or(holds) {
         Err("the jobs asked for are not those of the sweep".to_owned())
     } else if spec.queue_timeout.is_some_and(|it| it.is_zero() || it > LONGEST_QUEUE_TIMEOUT) {
@@ -61,11 +64,12 @@ fn steering(Steering { budget, priority, parallel, max_failures }: Steering) -> 
 }
 
 fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), String> {
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut widest_row) = (BTreeSet::new(), 0);
     for Axis { name, values } in &spec.sweep.grid {
         let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let fits = |value: &String| name.len() + value.len() < LONGEST_COMMAND;
+        // Each job's status repeats its values.
+        widest_row += name.len() + values.iter().map(String::len).max().unwrap_or(0);
         let problem = if !is_name {
             "cannot name a variable; use letters, digits and _, as in batch_size"
         } else if name.starts_with("STADO_") || AGENT_VARIABLES.contains(&name.as_str()) {
@@ -76,8 +80,8 @@ fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), Strin
             "is also given with --env; keep one"
         } else if spec.secrets.contains_key(name) || secrets.0.contains_key(name) {
             "is also given with --secret; keep one"
-        } else if !values.iter().all(|value| fits(value) && !value.contains('\0')) {
-            "has a value that is longer than 128 KB or holds a NUL character"
+        } else if widest_row >= LONGEST_COMMAND || values.iter().any(|value| value.contains('\0')) {
+            "has a value that holds a NUL character, or makes one job's longer than 128 KB in all"
         } else {
             continue;
         };

@@ -12,7 +12,7 @@ use stado_api::link::AGENT_VARIABLES;
 use stado_api::{ApiError, ClientProfile, ErrorCode, SubmitRequest, Submitted};
 use stado_config::Profile;
 use stado_engine::{Reply, Request, Submission};
-use stado_model::{Bundle, Command, JobId, JobSpec, Preview};
+use stado_model::{Bundle, Command, JobId, JobSpec, Preview, Secret};
 use stado_store::Key;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -28,7 +28,7 @@ pub(super) async fn check(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<()> {
-    request.spec.user.clone_from(&caller.user);
+    take_from(&caller, &mut request.spec)?;
     prepare(&acting, &caller, &mut request).await?;
     acting.hub.request(Request::Check(Arc::new(request.spec))).await?;
     Ok(Json(()))
@@ -39,7 +39,7 @@ pub(super) async fn preview(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<Preview> {
-    request.spec.user.clone_from(&caller.user);
+    take_from(&caller, &mut request.spec)?;
     prepare(&acting, &caller, &mut request).await?;
     let SubmitRequest { request_key, spec, range, steering, .. } = request;
     let submission = Submission { request_key, spec: Arc::new(spec), range, steering };
@@ -54,7 +54,7 @@ pub(super) async fn submit(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<Submitted> {
-    request.spec.user.clone_from(&caller.user);
+    take_from(&caller, &mut request.spec)?;
     queue(&acting, &caller, request).await
 }
 
@@ -124,6 +124,16 @@ pub(super) async fn put_table(
         whole.then_some(()).ok_or_else(|| io::Error::other("what arrived has another hash"))
     };
     Ok(Json(acting.hub.records.objects.put(&key, copy).await?))
+}
+
+/// A sealed value from a client could be another's, out of a backup. Only a rerun carries one on.
+fn take_from(caller: &Caller, spec: &mut JobSpec) -> Result<()> {
+    spec.user.clone_from(&caller.user);
+    if spec.secrets.values().any(|secret| matches!(secret, Secret::Sealed(_))) {
+        let problem = "only the coordinator seals a secret; give its value under `secrets`";
+        return Err(ApiError::new(ErrorCode::Refused, problem));
+    }
+    Ok(())
 }
 
 /// Brings the engine's policy up to date, refuses what it should not see, seals the submitter's

@@ -74,7 +74,7 @@ pub(super) async fn change_fleet(
     check_host_name(&host)?;
     acting.settings.lock().await.reload().await;
     let order = match request {
-        FleetRequest::Add { address } => FleetOrder::Add(address),
+        FleetRequest::Add { address, owner_only } => FleetOrder::Add { address, owner_only },
         FleetRequest::Drain { draining } => FleetOrder::Drain(draining),
         FleetRequest::Remove { force } => FleetOrder::Remove { put_back_jobs: force },
     };

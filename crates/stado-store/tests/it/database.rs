@@ -107,6 +107,7 @@ async fn what_is_committed_is_there_after_reopening(url: &str) {
             id: HostId(1),
             name: "rack".into(),
             address: SshAddress { host: "rack.example".into(), port: 22, user: "me".into() },
+            owner_only: true,
             draining: true,
             removed: false,
             connected: false,

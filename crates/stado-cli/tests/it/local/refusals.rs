@@ -81,7 +81,8 @@ fn a_home_too_long_for_a_socket_is_refused_before_it_is_made() {
 
 #[test]
 fn a_damaged_database_is_named_and_left_as_it_is() {
-    let stado = local();
+    let mut stado = local();
+    stado.keep_to_sqlite();
     stado.run(&["run", "--", "true"]).success();
     stado.run(&["coordinator", "stop"]).success();
     let path = stado.home().join("stado.db");

@@ -89,7 +89,8 @@ fn a_profile_that_is_empty_or_broken_is_a_failed_check() {
 
 #[test]
 fn each_store_that_cannot_be_used_fails_until_its_remedy_is_pasted() {
-    let rig = Rig::new();
+    let mut rig = Rig::new();
+    rig.stado.keep_to_sqlite();
     let (stado, home) = (&rig.stado, rig.stado.home());
     fs::write(home.join("stado.db"), "my notes").unwrap();
     paste(stado, &finding(stado, "database", "fail", "not a database"));

@@ -59,7 +59,8 @@ fn census_without_a_trace(stado: &Stado) -> Value {
 
 #[test]
 fn a_census_writes_nothing_whatever_state_the_home_is_in() {
-    let rig = Rig::new();
+    let mut rig = Rig::new();
+    rig.stado.keep_to_sqlite();
     assert_eq!(census_without_a_trace(&rig.stado), json!(["lambda", "ok", 0, 0]));
 
     rig.submit("true");

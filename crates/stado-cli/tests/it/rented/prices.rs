@@ -147,7 +147,11 @@ fn a_dry_run_names_the_machines_and_a_cheaper_offer_and_sends_queues_and_rents_n
     assert_eq!(rig.stado.json(&["status"])["batches"], json!([]));
     assert_eq!([&rig.vendor, &second].map(|it| it.call_count(Operation::Launch)), [0, 0]);
     let store = rig.stado.home().join("store");
-    let stored = rig.stado.files().into_iter().filter(|(path, _)| path.starts_with(&store));
+    let stored = rig
+        .stado
+        .files()
+        .into_iter()
+        .filter(|(path, _)| path.starts_with(&store) && !path.ends_with("secrets.key"));
     assert_eq!(
         Vec::from_iter(stored.filter_map(|(path, file)| file.and(Some(path)))),
         [rig.overlay()]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     allow_for_jobs, assert_in_no_file, assert_lacks, skarbiec_for, store_and_grant, words,
 };
-use crate::support::{Stado, assert_contains, wait_until};
+use crate::support::{Stado, assert_contains, database_files, wait_until};
 
 const VALUE: &str = "hf_Marker0fTheJob";
 const STORED: &str = "HF_TOKEN=huggingface#token";
@@ -77,7 +77,7 @@ fn the_submitters_variable_reaches_its_job_alone_and_shows_nowhere() {
     let run = stado.spawn(&["run", "--secret", "HF_TOKEN", "--", &line]);
     wait_until("the first read is shown", || stado.run(&["logs", "b3"]).stdout.contains("cut "));
     let files = assert_in_no_file(&stado.home(), VALUE);
-    for name in ["stado.db-wal", "coordinator.log", "record", "log"] {
+    for name in ["coordinator.log", "record", "log"].iter().chain(database_files()) {
         assert!(files.iter().any(|file| file == name), "{name} is not in {files:?}");
     }
     fs::write(gate, "").unwrap();
@@ -95,7 +95,8 @@ fn a_sealed_value_outlives_its_coordinator_but_not_its_key() {
         stado.json(&["coordinator", "stop"]);
         stado.env("HF_TOKEN", "another");
         if key_is_lost {
-            fs::remove_file(stado.home().join("secrets.key")).unwrap();
+            let key = stado.files().into_keys().find(|path| path.ends_with("secrets.key"));
+            fs::remove_file(key.unwrap()).unwrap();
             let job = let_run(&stado);
             assert_eq!(job["state"], "failed");
             assert_contains(

@@ -6,7 +6,7 @@ use stado_sim::{Fault, Operation};
 
 use super::{assert_in_no_file, assert_lacks, skarbiec_for, store_and_grant, words};
 use crate::rented::rig::{KEY, Rig};
-use crate::support::{assert_contains, wait_until};
+use crate::support::{assert_contains, database_files, wait_until};
 
 const JOB_SECRET: &str = "hf_Marker0fTheJob";
 
@@ -49,7 +49,7 @@ fn nothing_shows(mut rig: Rig) {
         assert_lacks(&printed, printed.as_bytes(), secret);
         assert_lacks("the startup script", machine.script.as_ref().unwrap().as_bytes(), secret);
         let files = assert_in_no_file(&rig.stado.home(), secret);
-        for name in ["stado.db", "stado.db-wal", "coordinator.log", "quotas.json"] {
+        for name in ["coordinator.log", "quotas.json"].iter().chain(database_files()) {
             assert!(files.iter().any(|file| file == name), "{name} is not in {files:?}");
         }
     }

@@ -186,12 +186,34 @@ fn a_request_past_a_limit_is_refused_and_a_spec_cannot_name_its_user() {
             call(method, &format!("https://{}/v1/{path}", rig.address), Some(&ana), Some(body));
         answer.map(|answer| (answer.status, answer.json()["message"].to_string())).unwrap()
     };
+    let with = |pointer: &str, name: &str, value: Value| {
+        let mut request = submission("k");
+        request.pointer_mut(pointer).unwrap()[name] = value;
+        request
+    };
+    let many = Value::from_iter((0..257).map(|n| (format!("S{n}"), "value")));
+    let axis = |name| json!({"name": name, "values": ["v".repeat(70_000)]});
     let huge = format!("bundles/{HASH}?offset=0&bytes={}", u64::MAX);
     for (method, path, body, status, words) in [
         ("POST", "batches", submission(&"k".repeat((1 << 20) + 1)), 413, "1 MiB of JSON at most"),
         ("POST", "batches", submission(&"k".repeat(129)), 422, "request_key must be 1 to 128"),
         ("POST", "batches", submission("nul\0"), 422, "request_key must be 1 to 128"),
         ("POST", "batches", json!({"spec": 1}), 422, "the request cannot be read"),
+        ("POST", "batches", with("", "secrets", many), 422, "256 secrets at most"),
+        (
+            "POST",
+            "batches",
+            with("/spec", "secrets", json!({"S": {"sealed": "00"}})),
+            422,
+            "only the coordinator seals",
+        ),
+        (
+            "POST",
+            "batches",
+            with("/spec", "sweep", json!({"grid": [axis("a"), axis("b")]})),
+            422,
+            "128 KB in all",
+        ),
         ("PUT", &huge, Value::Null, 413, "4 TiB at most"),
     ] {
         let (answered, message) = send(method, path, &body);

@@ -224,3 +224,24 @@ fn a_coordinator_that_could_not_carry_on_is_refused_as_a_standby() {
     }
     assert_eq!(role_at(rig.address).as_deref(), Some("acting"));
 }
+
+#[test]
+#[ignore = "needs a PostgreSQL server, named by STADO_TEST_POSTGRES"]
+fn an_unfit_coordinator_takes_over_no_unfinished_work_unless_it_is_forced() {
+    let (mut rig, database) = (Rig::new(), fresh_database());
+    rig.stado.env("STADO_DATABASE_URL", &database);
+    rig.submit("true");
+    let machine = rig.launched(0);
+    rig.stado.json(&["coordinator", "stop"]);
+
+    let (mut stado, address) = second_home(&rig, &database);
+    stado.env("WC_PROVIDERS", "local");
+    assert_contains(&stado.run(&["coordinator"]).stderr, &format!("to release {}", machine.name));
+    stado.env("WC_PROVIDERS", "lambda");
+    stado.env("STADO_STORAGE_URL", "");
+    assert_contains(&stado.run(&["coordinator"]).stderr, "this one lacks their object store");
+    let _forced = stado.spawn(&["coordinator", "--force"]);
+    wait_until("it acts", || role_at(address).as_deref() == Some("acting"));
+    stado.json(&["instances", "release", "--all", "--yes"]);
+    assert_eq!(rig.billed(), [""; 0]);
+}

@@ -7,7 +7,7 @@ use crate::support::{Stado, assert_contains};
 #[test]
 fn a_secret_in_a_url_is_never_printed() {
     let mut stado = Stado::new();
-    stado.env("STADO_DATABASE_URL", "");
+    stado.keep_to_sqlite();
     let nobody = free_address();
     let mut printed = Vec::new();
     for (setting, url) in [
@@ -73,7 +73,7 @@ fn a_bucket_takes_its_key_from_the_credential_store_alone_and_no_job_may_have_it
 #[test]
 fn machines_are_not_left_behind_in_sqlite() {
     let mut rig = Rig::new();
-    rig.stado.env("STADO_DATABASE_URL", "");
+    rig.stado.keep_to_sqlite();
     rig.submit("true");
     let machine = rig.launched(0);
     rig.stado.json(&["coordinator", "stop"]);

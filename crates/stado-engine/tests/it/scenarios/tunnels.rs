@@ -88,7 +88,7 @@ impl World {
     fn with_host() -> Self {
         let mut world = Self::new();
         let address = SshAddress { host: "rack.example".into(), port: 22, user: "me".into() };
-        world.fleet(FleetOrder::Add(address)).unwrap();
+        world.fleet(FleetOrder::Add { address, owner_only: false }).unwrap();
         world.start_host(HostId(1));
         world
     }

@@ -250,7 +250,7 @@ impl World {
             (None, _) => Caller::ThisHost,
         };
         let greeting = Greeting {
-            login: None,
+            login: Some(stado_model::Login { boot_id: "elsewhere".into(), uid: 0 }),
             host_keys: Vec::new(),
             name: format!("agent {index}"),
             run: format!("{index}.{}", agent.run),

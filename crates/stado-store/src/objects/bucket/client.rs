@@ -148,6 +148,8 @@ fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn ObjectStore>, Stri
             let fields = Service::Gcs.fields().iter().map(|field| (*field, key.expose(field)));
             let mut gcs = object_store::gcp::GoogleCloudStorageBuilder::new()
                 .with_bucket_name(&bucket.name)
+                // So that only the XML API is used.
+                .with_disable_bulk_delete(true)
                 .with_service_account_key(serde_json::Value::from_iter(fields).to_string());
             if let Some(endpoint) = &bucket.endpoint {
                 gcs = gcs.with_base_url(endpoint);
