@@ -17,6 +17,15 @@ enum Chore {
     Bench,
     /// Build a statically linked stado, which runs as the agent on any x86-64 Linux machine
     Static,
+    /// Run the engine under random faults, then kill real coordinators and agents (as root)
+    Soak {
+        /// How many seeds to run
+        #[arg(long, default_value_t = 10_000)]
+        seeds: u64,
+        /// How many processes to kill
+        #[arg(long, default_value_t = 200)]
+        kills: u32,
+    },
 }
 
 fn main() -> Result<()> {
@@ -40,6 +49,12 @@ fn main() -> Result<()> {
             output(build.args(["build", "--release", "--target", TARGET]))?;
             println!("{}", target().join(TARGET).join("release/stado").display());
         }
+        Chore::Soak { seeds, kills } => {
+            let engine = "test -p stado-engine --test it --profile soak -- --nocapture random::";
+            run(cargo().args(engine.split(' ')).env("STADO_SEEDS", seeds.to_string()))?;
+            let real = "test --workspace --test it -- --nocapture --include-ignored kills::";
+            run(cargo().args(real.split(' ')).env("STADO_KILLS", kills.to_string()))?;
+        }
     }
     Ok(())
 }
@@ -57,6 +72,10 @@ fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(root()).stderr(Stdio::inherit());
     cargo
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    output(command.stdout(Stdio::inherit())).map(drop)
 }
 
 /// What a command that must succeed prints.

@@ -97,6 +97,9 @@ pub struct Status {
     pub machines: Vec<MachineStatus>,
     /// The providers in trouble.
     pub providers: Vec<ProviderStatus>,
+    /// Why the coordinator can commit nothing just now, and so starts and releases nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

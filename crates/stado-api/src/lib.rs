@@ -10,6 +10,8 @@ mod cost;
 mod error;
 mod jobs;
 mod machines;
+#[cfg(test)]
+mod properties;
 mod spend;
 mod text_file;
 mod transport;

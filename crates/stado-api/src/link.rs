@@ -21,8 +21,10 @@ pub const VERSION: u32 = 1;
 pub const PATH: &str = "/v1/agent/link";
 /// The most payload in one chunk.
 pub const CHUNK_BYTES: usize = 256 << 10;
-/// The largest message that either side accepts.
+/// The largest message that an agent accepts.
 pub const LARGEST_MESSAGE: usize = 4 << 20;
+/// The largest that a coordinator accepts, from each of many that it does not trust.
+pub const LARGEST_FROM_AGENT: usize = 512 << 10;
 /// The longest that either side stays silent.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// After so long without a frame, either side drops the connection.

@@ -16,7 +16,8 @@ pub fn start_logging(is_json: bool) {
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     // Below `info`, libraries log the messages that they carry, and those hold secrets.
     let is_safe = || filter_fn(|it| *it.level() <= Level::INFO || it.target().starts_with("stado"));
-    let logger = logger.with_writer(io::stderr);
+    // It would report a log that is on a full disk to that same log, and panic.
+    let logger = logger.with_writer(io::stderr).log_internal_errors(false);
     if is_json {
         logger.json().flatten_event(true).finish().with(is_safe()).init();
     } else {

@@ -10,7 +10,7 @@ use stado_core::descriptor::SettingKind;
 use stado_core::names::{Mark, Prefix};
 use stado_core::registry::Registry;
 use stado_core::settings::{Endpoint, IdentityEndpoint};
-use stado_core::{Invalid, Money, format_duration, parse_duration, text};
+use stado_core::{Invalid, Money, Size, format_duration, parse_duration, text};
 use url::{Host, Url};
 
 use crate::stores::bucket_url;
@@ -37,6 +37,7 @@ pub(crate) enum Kind {
     Text,
     Count,
     Dollars,
+    Size,
     List,
     /// A list that the environment adds to, and does not replace.
     Additions,
@@ -103,6 +104,11 @@ impl Reader<'_> {
             Kind::Text => text()?.into(),
             Kind::Count => count(&text()?)?.into(),
             Kind::Dollars => text()?.parse::<Money>().map_err(invalid)?.as_dollars().into(),
+            Kind::Size => match text()?.parse::<Size>().map_err(invalid)?.as_mib() {
+                0 => return Err("it cannot be zero; write 1MB or more".into()),
+                mib if mib % 1024 == 0 => format!("{}GB", mib / 1024).into(),
+                mib => format!("{mib}MB").into(),
+            },
             Kind::List | Kind::Additions => {
                 words(value).ok_or(r#"write a list of words, such as ["a", "b"]"#)?.into()
             }

@@ -38,6 +38,13 @@ pub(crate) const OWN: &[Row] = &[
         "The object store's folder, by default inside `STADO_HOME`, or its bucket.",
     ),
     ("storage.region", Kind::Text, Some("us-east-1"), "The region of an S3 bucket."),
+    ("storage.max_log", Kind::Size, Some("10GB"), "Where one attempt's log is cut off."),
+    (
+        "storage.max_outputs",
+        Kind::Size,
+        Some("100GB"),
+        "The largest outputs, and the largest checkpoint, that one attempt may store, compressed.",
+    ),
     (
         "retention.logs",
         Kind::PositiveDuration,

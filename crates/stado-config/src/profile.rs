@@ -7,7 +7,7 @@ use std::time::Duration;
 use stado_core::names::{Mark, Prefix};
 use stado_core::registry::{LOCAL, Registry, Selection};
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Money, parse_duration};
+use stado_core::{Descriptor, Money, Size, parse_duration};
 use stado_model::{Budgets, Placement, SecretField, Storage};
 
 use crate::kind::public_address;
@@ -28,6 +28,8 @@ pub struct Profile {
     /// None for SQLite in the home.
     pub database: Option<SecretUrl>,
     pub storage: Storage,
+    pub max_log: Size,
+    pub max_outputs: Size,
     pub retention: Retention,
     pub webhook: Option<SecretUrl>,
     /// `webhook.stuck_after`.
@@ -115,6 +117,8 @@ impl Profile {
             this_host: settings.required("local.this_host", bool::from_str)?,
             database: settings.optional("database.url", SecretUrl::of_database)?,
             storage: stores::storage(&settings)?,
+            max_log: settings.required("storage.max_log", Size::from_str)?,
+            max_outputs: settings.required("storage.max_outputs", Size::from_str)?,
             retention: Retention {
                 logs: settings.optional("retention.logs", parse_duration)?,
                 outputs: settings.optional("retention.outputs", parse_duration)?,

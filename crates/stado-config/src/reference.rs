@@ -60,6 +60,7 @@ fn describe(kind: Kind) -> String {
         Kind::Mark => "a letter and three letters or digits",
         Kind::Text => "text",
         Kind::Count => "whole number from 1",
+        Kind::Size => "size",
         Kind::Dollars => "dollars",
         Kind::List => "list",
         Kind::Additions => "list, which the environment adds to",

@@ -7,12 +7,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Bytes;
 use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream};
-use stado_model::{Activity, AttemptId, Bundle, JobSpec, Report};
+use stado_core::Size;
+use stado_model::{Activity, AttemptId, Bundle, JobSpec, JobState, Outcome, Report};
 use stado_store::{Key, Objects};
 
 use crate::checkpoints::{Checkpoints, Save};
 use crate::content;
-use crate::hub::Hub;
+use crate::hub::{Hub, Records};
+
+const CUT: &[u8] = b"\nstado: the log is cut off here, at storage.max_log\n";
 
 pub(crate) struct Grants {
     hub: Arc<Hub>,
@@ -118,12 +121,31 @@ impl Grants {
         Ok(parts.values().any(|named| named.contains(bundle)))
     }
 
-    /// A chunk of an attempt that is no longer this agent's is dropped.
-    pub async fn write(&self, Chunk { stream, offset, bytes }: Chunk) -> io::Result<()> {
-        let records = &self.hub.records;
+    /// A chunk of an attempt that is no longer this agent's is dropped, as is what passes a limit.
+    pub async fn write(&self, Chunk { stream, offset, mut bytes }: Chunk) -> io::Result<()> {
+        let (records, [max_log, max_outputs]) = (&self.hub.records, self.limits());
+        let end = offset.saturating_add(bytes.len() as u64);
         let (attempt, key) = match stream {
-            Stream::Log(attempt) => (attempt, Key::log(&records.namespace, attempt)),
+            Stream::Log(_) if offset > max_log => return Ok(()),
+            Stream::Log(attempt) => {
+                if end > max_log {
+                    bytes = [&bytes[..(max_log - offset) as usize], CUT].concat().into();
+                }
+                (attempt, Key::log(&records.namespace, attempt))
+            }
+            Stream::Outputs(_) if end > max_outputs => return Ok(()),
             Stream::Outputs(attempt) => (attempt, Key::outputs(&records.namespace, attempt)),
+            Stream::Checkpoint(attempt, archive) if archive.bytes > max_outputs => {
+                if offset == 0 && self.if_open(attempt, |_| ()).is_some() {
+                    tracing::warn!(
+                        "a checkpoint of {attempt} is over storage.max_outputs; dropped"
+                    );
+                }
+                return Ok(());
+            }
+            Stream::Checkpoint(_, archive) if archive.sha256.len() != 64 => {
+                return Err(invalid("a checkpoint without a hash"));
+            }
             Stream::Checkpoint(attempt, archive) => {
                 return self.write_checkpoint(Save { attempt, archive }, offset, bytes).await;
             }
@@ -134,6 +156,12 @@ impl Grants {
             self.hub.note_change();
         }
         Ok(())
+    }
+
+    /// Of a log, and of outputs or a checkpoint, in bytes.
+    fn limits(&self) -> [u64; 2] {
+        let profile = self.hub.profile.borrow();
+        [profile.max_log, profile.max_outputs].map(|size| size.as_mib().saturating_mul(1 << 20))
     }
 
     pub fn note(&self, attempt: AttemptId, change: impl FnOnce(&mut Activity)) {
@@ -167,20 +195,33 @@ impl Grants {
         Ok(())
     }
 
-    /// Makes what the attempt left durable, and closes it to further writes.
-    pub async fn seal(&self, attempt: AttemptId, report: &Report) -> io::Result<()> {
+    /// Makes what the attempt left durable, closes it to further writes, and returns the report as
+    /// it stands under the limits. None if the attempt is not this agent's to end.
+    pub async fn seal(&self, attempt: AttemptId, mut report: Report) -> io::Result<Option<Report>> {
         if self.if_open(attempt, |grant| grant.is_sealed = true).is_none() {
-            return Ok(());
+            return Ok(None);
         }
-        let records = &self.hub.records;
-        let log = (Key::log(&records.namespace, attempt), report.log_bytes);
-        let outputs = (Key::outputs(&records.namespace, attempt), report.output_bytes);
-        for (key, bytes) in [log, outputs] {
-            if bytes > 0 && records.objects.sync(&key).await? < bytes {
+        let (Records { objects, namespace, .. }, [max_log, max_outputs]) =
+            (&self.hub.records, self.limits());
+        let (log, outputs) = (Key::log(namespace, attempt), Key::outputs(namespace, attempt));
+        if report.log_bytes > max_log {
+            report.log_bytes = objects.size(&log).await?.max(max_log);
+        }
+        if report.output_bytes > max_outputs {
+            objects.delete(&outputs).await?;
+            let size = Size::bytes(std::mem::take(&mut report.output_bytes));
+            if report.outcome.state() == JobState::Succeeded {
+                let problem =
+                    format!("its outputs come to {size}, which is over storage.max_outputs");
+                report.outcome = Outcome::Broke(problem);
+            }
+        }
+        for (key, bytes) in [(log, report.log_bytes), (outputs, report.output_bytes)] {
+            if bytes > 0 && objects.sync(&key).await? < bytes {
                 return Err(invalid("a result before all of its bytes"));
             }
         }
-        Ok(())
+        Ok(Some(report))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -29,6 +29,8 @@ pub(crate) struct Records {
     /// Empty where no coordinator runs.
     pub activities: Activities,
     pub budgets: watch::Sender<Budgets>,
+    /// Why the last commit failed, until one succeeds.
+    pub stalled: watch::Sender<Option<String>>,
 }
 
 impl Records {
@@ -41,7 +43,14 @@ impl Records {
     ) -> Self {
         let namespace = deployment.map_or("", |deployment| &deployment.namespace).into();
         let budgets = watch::Sender::new(profile.budgets);
-        Self { store, objects, namespace, activities: Activities::default(), budgets }
+        Self {
+            store,
+            objects,
+            namespace,
+            activities: Activities::default(),
+            stalled: Default::default(),
+            budgets,
+        }
     }
 }
 

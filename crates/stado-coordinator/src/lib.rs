@@ -6,6 +6,7 @@ mod activities;
 mod arms;
 mod awake;
 mod checkpoints;
+mod claims;
 mod content;
 mod coordinator;
 mod credentials;

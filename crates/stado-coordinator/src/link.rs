@@ -26,6 +26,7 @@ use crate::grants::{Grants, invalid};
 use crate::hub::{Hub, Input};
 use crate::job_secrets::{Start, Starts};
 
+const MOST_SENT_AT_ONCE: usize = 256;
 const NO_LONGER_ACTS: &str = "its host's coordinator no longer acts";
 
 type Sink = SplitSink<WebSocket, Message>;
@@ -51,8 +52,7 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
     let _open = hub.links.token();
     let (mut sink, mut source) = socket.split();
     let Ok(Message::Text(first)) = next(&mut source).await else { return };
-    let Ok(ToCoordinator::Hello { version, identity, mut greeting }) = serde_json::from_str(&first)
-    else {
+    let Ok(ToCoordinator::Hello { version, identity, mut greeting }) = read_message(&first) else {
         return;
     };
     let caller = match door {
@@ -128,13 +128,15 @@ impl Link {
                     self.grants.write(chunk).await?;
                     continue;
                 }
-                Message::Text(text) => match serde_json::from_str(&text)? {
+                Message::Text(text) => match read_message(&text)? {
                     ToCoordinator::Capacity { mut capacity } => {
                         capacity.is_leaving |= self.is_visitor;
                         Event::Capacity { link, capacity }
                     }
                     ToCoordinator::Finished { attempt, report } => {
-                        self.grants.seal(attempt, &report).await?;
+                        let Some(report) = self.grants.seal(attempt, report).await? else {
+                            continue;
+                        };
                         Event::Finished { link, attempt, report }
                     }
                     ToCoordinator::Fetch { bundle, offset } => {
@@ -209,7 +211,7 @@ impl Link {
                 Ok(()) = standbys.changed(), if is_welcomed && has_successors => {
                     send(sink, &ToAgent::Coordinators { coordinators: self.coordinators() }).await?;
                 }
-                Some((bundle, offset)) = fetches.recv() => {
+                Some((bundle, offset)) = fetches.recv(), if sending.len() < MOST_SENT_AT_ONCE => {
                     sending.retain(|other: &Sending| other.bundle != bundle);
                     sending.push_back(Sending { bundle, offset, read: Bytes::new() });
                 }
@@ -343,6 +345,12 @@ impl Link {
         }
         Ok(None)
     }
+}
+
+fn read_message(text: &str) -> serde_json::Result<ToCoordinator> {
+    let mut message = serde_json::from_str(text)?;
+    crate::claims::bound(&mut message);
+    Ok(message)
 }
 
 async fn next(source: &mut SplitStream<WebSocket>) -> io::Result<Message> {

@@ -124,6 +124,7 @@ impl Runtime {
     async fn step(&mut self, events: Vec<Event>) -> Result<Vec<Effect>> {
         let mut result = self.engine.step(Timestamp::now(), events).await;
         loop {
+            self.hub.records.stalled.send_replace(result.as_ref().err().map(ToString::to_string));
             match result {
                 Ok(effects) => return Ok(effects),
                 Err(error @ StoreError::Deposed) => return Err(ApiError::broken(error)),

@@ -41,6 +41,8 @@ pub(crate) struct Worker {
     pub boot_log: Option<String>,
     /// When it was last told that its machine's budget ends.
     pub paid_until: Option<Timestamp>,
+    /// Since when all that it holds has been cancelled. A new greeting does not start this afresh.
+    pub told_to_stop_at: Option<Timestamp>,
 }
 
 impl Worker {
@@ -84,6 +86,7 @@ impl State {
             attempts: assigned.clone(),
             batches: assigned.iter().map(|attempt| attempt.job.batch).chain(kept).collect(),
             has_tunnel: worker.has_tunnel,
+            told_to_stop_at: worker.told_to_stop_at,
             ..Worker::default()
         };
         self.record_capacity(id);

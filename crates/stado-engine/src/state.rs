@@ -115,7 +115,11 @@ impl State {
     /// A gap between steps, or a clock set back, is our own absence and says nothing of agents.
     fn set_time(&mut self, now: Timestamp) {
         let went_back = now < self.clock.now;
-        if went_back || now > self.clock.now + self.policy.tick * 2 + Duration::from_secs(5) {
+        let went_on = now > self.clock.now + self.policy.tick * 2 + Duration::from_secs(5);
+        if went_on {
+            self.machines.skip(self.clock.now, now, self.policy.limits.launch_grace);
+        }
+        if went_back || went_on {
             self.clock.awake_since = now;
             for worker in self.workers.values_mut() {
                 worker.give_fresh_allowance();

@@ -29,6 +29,8 @@ pub struct MachineRecord {
     pub account: String,
     /// Whether the vendor has shown it. Until then a "not found" may be a lagging read.
     pub seen: bool,
+    /// Whether a coordinator that started has begun its launch grace again, which only one does.
+    pub grace_renewed: bool,
     pub ssh: Option<SshAddress>,
     /// Of its SSH server, as its agent gave them.
     pub host_keys: Vec<String>,
@@ -126,6 +128,7 @@ impl MachineRecord {
             reference: None,
             account: account.to_owned(),
             seen: false,
+            grace_renewed: false,
             ssh: None,
             host_keys: Vec::new(),
             agent_key: None,

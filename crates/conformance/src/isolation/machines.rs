@@ -36,6 +36,10 @@ impl Machines {
         Self { booted, running: Some((stop, thread)) }
     }
 
+    pub fn running(&self) -> Vec<Arc<Machine>> {
+        lock(&self.booted).iter().flatten().filter(|machine| machine.is_on()).cloned().collect()
+    }
+
     /// Waits for the machine that is the `index`th to power on, counting from zero.
     pub fn nth(&self, index: usize) -> Result<Arc<Machine>> {
         wait_for(&format!("machine {index} to power on"), || {

@@ -93,7 +93,10 @@ impl Checkpoint {
         let Some(download) = self.to_restore.take() else { return Ok(()) };
         let packed = download.arrived().await?.to_owned();
         let draft = self.scratch.place("checkpoint");
-        let unpack = move || unpack_outputs(&packed, &draft.path).map(|_| draft);
+        // The disk is this job's own, and bounds it.
+        let unpack = move || {
+            unpack_outputs(&packed, &draft.path, stado_core::Size::mib(u64::MAX)).map(|_| draft)
+        };
         let draft = blocking(unpack).await.ok_or("the checkpoint was not unpacked")?;
         let draft = draft.map_err(|error| trouble::with_archive(DOING, &error))?;
         if self.files.checkpoint().exists() {

@@ -180,6 +180,6 @@ fn file_in(packed: &[u8], name: &str) -> Vec<u8> {
     let dir = TempDir::new().unwrap();
     let (archive, unpacked) = (dir.path().join("archive"), dir.path().join("unpacked"));
     fs::write(&archive, packed).unwrap();
-    unpack_outputs(&archive, &unpacked).unwrap();
+    unpack_outputs(&archive, &unpacked, stado_api::archive::USUAL_OUTPUTS).unwrap();
     fs::read(unpacked.join(name)).unwrap()
 }

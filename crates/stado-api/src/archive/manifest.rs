@@ -12,7 +12,7 @@ use aws_lc_rs::digest;
 use serde::{Deserialize, Serialize};
 use stado_model::Bundle;
 
-use super::outputs::make_folders;
+use super::unpack::make_folders;
 use super::{ArchiveError, open, reading, unpacking, writing};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]

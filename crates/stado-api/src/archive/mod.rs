@@ -11,6 +11,7 @@ mod outputs;
 mod parts;
 #[cfg(test)]
 mod tests;
+mod unpack;
 mod workdir;
 mod writer;
 
@@ -23,8 +24,9 @@ use stado_core::Size;
 pub use checkpoint::{PackedCheckpoint, pack_checkpoint};
 pub use input::{check_input_name, list_input};
 pub use manifest::{Digest, Manifest, WholeFile};
-pub use outputs::{PackedOutputs, Skipped, pack_outputs, unpack_outputs};
+pub use outputs::{PackedOutputs, Skipped, pack_outputs};
 pub use parts::{Body, Listing, Part};
+pub use unpack::{USUAL_OUTPUTS, unpack_outputs};
 pub use workdir::{LARGEST_WORKDIR, USUAL_WORKDIR, list_workdir};
 pub use writer::MODIFIED;
 
@@ -54,6 +56,11 @@ pub enum ArchiveError {
     TooLarge { dir: PathBuf, limit: Size, largest: Vec<(PathBuf, Size)> },
     #[error("the outputs hold {0:?}, which is not a plain file or folder inside their own folder")]
     UnsafeEntry(PathBuf),
+    #[error(
+        "the outputs unpack to more than {0}, with each file counted as at least 64 KB; if that is \
+         expected, fetch them with `stado results --max-size`"
+    )]
+    UnpacksTooLarge(Size),
     #[error(
         "{} is a link or a file where the outputs have a folder; move it, or choose another folder",
         .0.display()

@@ -1,13 +1,10 @@
 use std::fmt;
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path, PathBuf};
-
-use tar::EntryType;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use super::writer::Writer;
-use super::{ArchiveError, open, unpacking, writing};
+use super::{ArchiveError, writing};
 
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct PackedOutputs {
@@ -97,60 +94,4 @@ fn children(dir: &Path, folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut names = names.collect::<io::Result<Vec<_>>>()?;
     names.sort_by(|a, b| b.cmp(a));
     Ok(names)
-}
-
-/// Unpacks a job's outputs into `dir`, replacing files of the same name, and counts the files.
-///
-/// The archive was made on a rented host, so anything but a file or folder inside `dir` is
-/// refused, no link in `dir` is followed, and of a file's mode only the executable bit is kept.
-pub fn unpack_outputs(archive: &Path, dir: &Path) -> Result<u64, ArchiveError> {
-    let mut tar = open(archive)?;
-    fs::create_dir_all(dir).map_err(writing(dir))?;
-    let mut files = 0;
-    for entry in tar.entries().map_err(unpacking(dir))? {
-        let mut entry = entry.map_err(unpacking(dir))?;
-        let name = entry.path().map_err(unpacking(dir))?.into_owned();
-        let inside = name.components().all(|part| matches!(part, Component::Normal(_)));
-        match (entry.header().entry_type(), name.parent()) {
-            (EntryType::Directory, _) if inside => drop(make_folders(dir, &name)?),
-            (EntryType::Regular, Some(parent)) if inside => {
-                let folder = make_folders(dir, parent)?;
-                let path = dir.join(&name);
-                write_file(&mut entry, &folder, &path).map_err(unpacking(&path))?;
-                files += 1;
-            }
-            _ => return Err(ArchiveError::UnsafeEntry(name)),
-        }
-    }
-    // The checksum comes after the last entry.
-    io::copy(&mut tar.into_inner().take(1 << 20), &mut io::sink()).map_err(unpacking(dir))?;
-    Ok(files)
-}
-
-pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf, ArchiveError> {
-    let mut path = dir.to_owned();
-    for part in name {
-        path.push(part);
-        match fs::symlink_metadata(&path) {
-            Ok(found) if found.is_dir() => {}
-            Ok(_) => return Err(ArchiveError::InTheWay(path)),
-            Err(_) => fs::create_dir_all(&path).map_err(writing(&path))?,
-        }
-    }
-    Ok(path)
-}
-
-/// The file appears whole or not at all, and takes the place of a link without following it.
-fn write_file(entry: &mut tar::Entry<impl Read>, folder: &Path, path: &Path) -> io::Result<()> {
-    let mode = if entry.header().mode()? & 0o100 == 0 { 0o666 } else { 0o777 };
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-    let mut buffered = BufWriter::with_capacity(128 << 10, file.as_file_mut());
-    if io::copy(entry, &mut buffered)? != entry.size() {
-        return Err(io::Error::other("the archive ends in the middle of it"));
-    }
-    buffered.flush()?;
-    drop(buffered);
-    file.persist(path)?;
-    Ok(())
 }

@@ -195,7 +195,7 @@ fn outputs_come_back_as_plain_files_and_the_rest_is_reported() {
     assert_eq!(packed.bytes, fs::metadata(&archive).unwrap().len());
     let skipped: Vec<_> = packed.skipped.iter().map(|skipped| skipped.name.as_path()).collect();
     assert_eq!(skipped, ["dangling", "loop", "socket"].map(Path::new));
-    assert_eq!(unpack_outputs(&archive, &back).unwrap(), 3);
+    assert_eq!(unpack_outputs(&archive, &back, USUAL_OUTPUTS).unwrap(), 3);
     assert_eq!(names(&back), [".env", "best", "model", "model/weights"]);
     assert!(!back.join("best").is_symlink());
     assert_eq!(fs::read_to_string(back.join("best")).unwrap(), "best");
@@ -222,7 +222,7 @@ fn unpack_entry(dir: &Path, name: &str, kind: EntryType, mode: u32) -> Result<u6
     header.set_cksum();
     let archive = dir.join("archive");
     fs::write(&archive, zstd::encode_all(&header.as_bytes()[..], 1).unwrap()).unwrap();
-    unpack_outputs(&archive, &dir.join("back"))
+    unpack_outputs(&archive, &dir.join("back"), USUAL_OUTPUTS)
 }
 
 #[test]
@@ -265,6 +265,44 @@ fn a_damaged_archive_is_an_error() {
     let bytes = pack_outputs(&dir.path().join("out"), &archive).unwrap().bytes;
     for length in [bytes - 1, bytes / 2] {
         File::options().write(true).open(&archive).unwrap().set_len(length).unwrap();
-        assert!(unpack_outputs(&archive, &dir.path().join("back")).is_err(), "{length}");
+        assert!(
+            unpack_outputs(&archive, &dir.path().join("back"), USUAL_OUTPUTS).is_err(),
+            "{length}"
+        );
+    }
+}
+
+#[test]
+fn a_small_archive_unpacks_to_no_more_than_its_limit_and_holds_no_vast_name() {
+    let bomb = |entries: &[(&str, EntryType, u64)], mib| {
+        let dir = folder(&[]);
+        let mut tar = tar::Builder::new(zstd::Encoder::new(Vec::new(), 1).unwrap());
+        for &(name, kind, bytes) in entries {
+            let mut header = Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(0o644);
+            header.set_size(bytes);
+            tar.append_data(&mut header, name, io::repeat(b'a').take(bytes)).unwrap();
+        }
+        let (archive, back) = (dir.path().join("archive"), dir.path().join("back"));
+        fs::write(&archive, tar.into_inner().unwrap().finish().unwrap()).unwrap();
+        let unpacked = unpack_outputs(&archive, &back, Size::mib(mib));
+        (unpacked.map_err(|error| error.to_string()), names(&back).len())
+    };
+    let files = [("a", EntryType::Regular, 3 << 20), ("b", EntryType::Regular, 3 << 20)];
+    assert_eq!(bomb(&files, 6), (Ok(2), 2));
+    let many = Vec::from_iter((0..40).map(|n| n.to_string()));
+    let many = Vec::from_iter(many.iter().map(|name| (&**name, EntryType::Directory, 0)));
+    let deep = "d/".repeat(40) + "file";
+    for (entries, mib, words, made) in [
+        (&files[..], 5, "more than 5 MB", 1),
+        (&many, 1, "more than 1 MB", 16),
+        (&[(&*deep, EntryType::Regular, 0)], 1, "more than 1 MB", 0),
+        (&[("name", EntryType::GNULongName, 8 << 20)], 99, "a header of over 1 MiB", 0),
+        (&[("pax", EntryType::XHeader, 8 << 20)], 99, "a header of over 1 MiB", 0),
+    ] {
+        let (unpacked, left) = bomb(entries, mib);
+        assert!(unpacked.as_ref().is_err_and(|it| it.contains(words)), "{unpacked:?}");
+        assert_eq!(left, made);
     }
 }

@@ -7,6 +7,7 @@ use clap::Args;
 use serde_json::json;
 use stado_api::{ApiError, ErrorCode, JobStatus, Status, archive};
 use stado_coordinator::Session;
+use stado_core::Size;
 use stado_model::{AttemptId, IndexRange, Target};
 
 use super::{index, status};
@@ -19,6 +20,9 @@ pub struct Command {
     id: Target,
     /// Where the files go; a sweep's jobs each get a folder in it, listed in index.csv
     dir: PathBuf,
+    /// The most that one job's files may unpack to, in place of 200 GB
+    #[arg(long, value_name = "SIZE")]
+    max_size: Option<Size>,
 }
 
 impl Command {
@@ -35,7 +39,8 @@ impl Command {
                 "{unfinished} of the jobs have not ended, so their files are left out"
             ));
         }
-        let Fetched { files, index } = fetch(&session, id, &status, &self.dir).await?;
+        let Fetched { files, index } =
+            fetch(&session, id, &status, &self.dir, self.max_size).await?;
         let mut document =
             json!({"id": id, "dir": self.dir, "files": files, "unfinished": unfinished});
         if let Some(index) = &index {
@@ -81,6 +86,7 @@ pub async fn fetch(
     target: Target,
     status: &Status,
     dir: &Path,
+    limit: Option<Size>,
 ) -> Result<Fetched> {
     let is_sweep = is_sweep(target, status);
     // So that the results of a rerun go where those of the same jobs went before.
@@ -106,7 +112,12 @@ pub async fn fetch(
             bar.inc(part.len() as u64);
         }
         let folder = if is_sweep { dir.join(folder_of(job)) } else { dir.to_owned() };
-        files += archive::unpack_outputs(download.path(), &folder)?;
+        files += archive::unpack_outputs(
+            download.path(),
+            &folder,
+            limit.unwrap_or(archive::USUAL_OUTPUTS),
+        )
+        .with_context(|| format!("cannot fetch the outputs of {}", job.id))?;
     }
     let list = || index::write(status, dir, |job| outputs_of(job).map(|_| folder_of(job)));
     Ok(Fetched { files, index: is_sweep.then(list).transpose()? })

@@ -115,7 +115,7 @@ impl Ending<'_> {
         if has_outputs || results::is_sweep(Target::Batch(batch), &status) {
             let fetch = async || -> Result<_> {
                 let folder = self.folder.clone().map_or_else(|| default_folder(batch), Ok)?;
-                results::fetch(session, Target::Batch(batch), &status, &folder).await?;
+                results::fetch(session, Target::Batch(batch), &status, &folder, None).await?;
                 Ok(folder)
             };
             let advice = || {

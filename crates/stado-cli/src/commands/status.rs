@@ -100,6 +100,9 @@ pub async fn brief(session: &Session, target: Option<Target>) -> Result<Status> 
 }
 
 pub async fn warn_if_unattended(session: &Session, status: &Status) {
+    if let Some(cause) = &status.stalled {
+        output::warn(format!("no job starts and no machine is released, since {cause}"));
+    }
     if (status.machines.is_empty() && status.counts.unfinished() == 0)
         || session.is_attended().await
     {

@@ -17,6 +17,7 @@ async fn empty() -> (TempDir, Checkpoints) {
             namespace: "n".into(),
             activities: Default::default(),
             budgets: Default::default(),
+            stalled: Default::default(),
         }),
     )
 }

@@ -6,7 +6,7 @@ use axum::extract::{State, WebSocketUpgrade};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_LENGTH;
 use axum::response::{IntoResponse, Response};
-use stado_api::link::{CHUNK_BYTES, LARGEST_MESSAGE};
+use stado_api::link::{CHUNK_BYTES, LARGEST_FROM_AGENT, LARGEST_MESSAGE};
 use stado_api::{ApiError, ErrorCode};
 use stado_engine::{Event, secrets};
 use tokio_util::io::ReaderStream;
@@ -22,7 +22,9 @@ pub(super) async fn link(
 ) -> Response {
     // Small buffers, since each of many thousand idle agents has them.
     let upgrade = upgrade.read_buffer_size(16 << 10).write_buffer_size(16 << 10);
-    let upgrade = upgrade.max_message_size(LARGEST_MESSAGE).max_frame_size(LARGEST_MESSAGE);
+    let upgrade = upgrade.max_message_size(LARGEST_FROM_AGENT).max_frame_size(LARGEST_FROM_AGENT);
+    // An agent that pings and never reads would otherwise fill the memory with pongs.
+    let upgrade = upgrade.max_write_buffer_size(LARGEST_MESSAGE * 2);
     upgrade.on_upgrade(move |socket| link::serve(socket, hub, door))
 }
 

@@ -71,6 +71,8 @@ pub(super) async fn scrape(
     let wait = oldest.map_or(0.0, |since| Timestamp::now().duration_since(since).as_secs_f64());
     gauges.one("release_wait_seconds", "The age of the oldest unconfirmed release", wait);
     gauges.one("queue_paused", "1 while the queue is paused or draining", f64::from(is_paused));
+    let is_stalled = hub.records.stalled.borrow().is_some();
+    gauges.one("commit_failing", "1 while the database takes no change", f64::from(is_stalled));
     gauges.one("agent_links", "Open connections of agents", hub.links.len() as f64);
 
     let mut text = String::new();

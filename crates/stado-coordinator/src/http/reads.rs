@@ -49,7 +49,7 @@ pub(super) async fn summary(
         let indexes = indexes(batch, Page { from, limit });
         jobs.extend(job_statuses(&records, batch, indexes, detail).await?);
     }
-    status_of(store, store.counts().await?, jobs, batches).await
+    status_of(&records, store.counts().await?, jobs, batches).await
 }
 
 pub(super) async fn status(
@@ -71,7 +71,7 @@ pub(super) async fn status(
             (counts, jobs)
         }
     };
-    status_of(store, counts, jobs, vec![batch]).await
+    status_of(&records, counts, jobs, vec![batch]).await
 }
 
 pub(super) async fn log(
@@ -135,7 +135,7 @@ fn indexes(batch: &Batch, page: Page) -> RangeInclusive<u32> {
 }
 
 async fn status_of(
-    store: &Store,
+    Records { store, stalled, .. }: &Records,
     counts: Counts,
     jobs: Vec<JobStatus>,
     batches: Vec<Batch>,
@@ -162,7 +162,9 @@ async fn status_of(
     });
     let machines = store.open_machines().await?.into_iter().filter(|record| record.is_held());
     let providers = store.providers().await?.into_iter();
+    let stalled = stalled.borrow().clone();
     Ok(Json(Status {
+        stalled,
         counts,
         queue: store.controls().await?.queue,
         jobs,

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod identity;
+mod properties;
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use stado_core::format_duration;
 use stado_model::{MachineId, MachineRecord, Phase, QueueState, WorkerId};
 
+use crate::Limits;
 use crate::state::State;
 
 impl State {
@@ -23,8 +24,24 @@ impl State {
                 self.fail_boot(id, &format!("no agent called in within {waited}{clues}"));
             } else if self.life_is_over(record) {
                 self.order_release(id, "the machine reached machines.max_lifetime");
+            } else if self.ignores_a_cancel(id) {
+                self.order_release(id, "its agent has not stopped its cancelled jobs");
             }
         }
+    }
+
+    /// The time allowed is long, since a cancelled job's outputs may still be on their way.
+    fn ignores_a_cancel(&mut self, id: MachineId) -> bool {
+        let Some(worker) = self.workers.get_mut(&WorkerId::Machine(id)) else { return false };
+        let is_cancelled = |attempt| self.queue.attempt(attempt).is_some_and(|it| it.stopping);
+        let all_are =
+            !worker.attempts.is_empty() && worker.attempts.iter().copied().all(is_cancelled);
+        let since = worker.told_to_stop_at.unwrap_or(self.clock.now).max(self.clock.awake_since);
+        worker.told_to_stop_at = all_are.then_some(since.min(self.clock.now));
+        let Limits { abandon_after, agent_timeout, .. } = self.policy.limits;
+        worker
+            .told_to_stop_at
+            .is_some_and(|since| self.clock.reached(since + abandon_after.max(agent_timeout)))
     }
 
     /// One that outlived its time while we were away may first deliver its results.

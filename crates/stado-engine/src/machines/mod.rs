@@ -54,6 +54,15 @@ impl Machines {
         for id in machines.ids(|record| record.launch == LaunchProgress::Sent) {
             machines.update(id, |record| record.launch = LaunchProgress::Ended(now));
         }
+        // Its clock may have been behind ours, so that a grace only seems to be over. This is done
+        // once, or coordinators that each run briefly would never see one end.
+        for id in machines.ids(|record| record.is_held() && !record.seen && !record.grace_renewed) {
+            machines.update(id, |record| {
+                if let LaunchProgress::Ended(at) = &mut record.launch {
+                    (*at, record.grace_renewed) = (now, true);
+                }
+            });
+        }
         machines
     }
 
@@ -101,6 +110,24 @@ impl Machines {
                 record.ready_at = record.ready_at.map(|at| at.min(now));
                 record.idle_since = record.idle_since.map(|at| at.min(now));
                 record.watch_until = record.watch_until.map(|at| at.min(now + grace));
+            });
+        }
+    }
+
+    /// A clock set forward looks like a sleep, though the vendor's reads have had no time to catch
+    /// up. So the time from `before` until `now` counts towards no grace and no watch.
+    pub fn skip(&mut self, before: Timestamp, now: Timestamp, grace: Duration) {
+        let gap = now.duration_since(before);
+        for id in self.ids(|_| true) {
+            self.update(id, |record| {
+                if let LaunchProgress::Ended(at) = &mut record.launch
+                    && *at + grace > before
+                {
+                    *at += gap;
+                }
+                if let Some(until) = record.watch_until.as_mut().filter(|until| **until > before) {
+                    *until += gap;
+                }
             });
         }
     }

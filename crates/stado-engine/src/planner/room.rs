@@ -69,13 +69,24 @@ impl Gpu {
 impl Room {
     /// The room on a host that runs none of our jobs. `offer` is what it was rented as.
     pub fn of_host(capacity: &Capacity, offer: Option<&Offer>) -> Self {
-        let whole = Share { cpus: capacity.cpus, memory: capacity.memory, disk: capacity.disk };
+        // A machine that claimed more than was rented would draw others' jobs, with their secrets.
+        let (most_cpus, most_gpus) = match offer {
+            Some(Offer { gpus: 0, cpus: Some(cpus), .. }) => (*cpus, usize::MAX),
+            Some(Offer { gpus: gpus @ 1.., .. }) => (u32::MAX, *gpus as usize),
+            _ => (u32::MAX, usize::MAX),
+        };
+        let devices = capacity.gpus.iter().take(most_gpus);
+        let whole = Share {
+            cpus: capacity.cpus.min(most_cpus),
+            memory: capacity.memory,
+            disk: capacity.disk,
+        };
         Self {
             whole,
             unreserved: Share { disk: capacity.disk_free, ..whole },
             memory_available: capacity.memory_available,
             cpus_busy: capacity.cpus_busy,
-            gpus: capacity.gpus.iter().map(|device| Gpu::of_device(device, offer)).collect(),
+            gpus: devices.map(|device| Gpu::of_device(device, offer)).collect(),
             driver: Driver::Runs(capacity.cuda),
             for_gpu_jobs_only: offer.is_some_and(|offer| offer.accelerator.is_some()),
             jobs: 0,

@@ -1,3 +1,5 @@
+mod properties;
+
 use std::fmt::Write;
 
 use insta::assert_snapshot;
@@ -19,6 +21,10 @@ struct Fleet {
 
 /// The plan for `fleet`, a line an action.
 fn check(fleet: Fleet) -> String {
+    describe(plan_for(fleet))
+}
+
+fn plan_for(fleet: Fleet) -> Plan {
     let spec = |need: &Need| JobSpec { need: need.clone(), ..JobSpec::new(Command::Argv(vec![])) };
     let specs: Vec<_> = fleet.queue.iter().map(|(need, queued)| (spec(need), *queued)).collect();
     let demands = (1..).zip(&specs).map(|(batch, (spec, queued))| Demand {
@@ -51,9 +57,10 @@ fn check(fleet: Fleet) -> String {
     });
     let (demands, markets) = (demands.collect(), markets.collect());
     let runway = Runway { brief: Duration::ZERO, lasting: Duration::ZERO };
-    let plan =
-        plan(Snapshot { demands, supplies: fleet.supplies, markets, purses: vec![], runway });
+    plan(Snapshot { demands, supplies: fleet.supplies, markets, purses: vec![], runway })
+}
 
+fn describe(plan: Plan) -> String {
     let mut lines = String::new();
     for (batch, worker, gpus) in plan.starts {
         let worker = match worker {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use stado_core::Money;
 use stado_core::gpu_cloud::LaunchRequest;
 use stado_engine::{Call, Effect, LinkId, Order, Reply};
 use stado_model::{Attempt, Counts, JobState, MachineId, Outcome};
@@ -17,6 +18,8 @@ type Invariant = fn(&World, &[Effect]) -> Result<()>;
 
 const AFTER_EVERY_STEP: &[Invariant] = &[
     quota_holds,
+    the_hourly_budget_holds,
+    nothing_is_launched_past_the_daily_budget,
     nothing_that_bills_is_forgotten,
     nothing_is_said_before_it_is_committed,
     no_name_is_launched_twice,
@@ -28,7 +31,8 @@ const AFTER_EVERY_STEP: &[Invariant] = &[
     scripts_are_under_4_kb,
 ];
 
-const ONCE_FAULTS_STOP: &[Invariant] = &[every_job_has_ended, nothing_is_left];
+const ONCE_FAULTS_STOP: &[Invariant] =
+    &[no_acknowledged_batch_is_lost, every_job_has_ended, nothing_is_left];
 
 pub fn check_step(world: &World, effects: &[Effect]) {
     for invariant in AFTER_EVERY_STEP {
@@ -79,6 +83,37 @@ fn quota_holds(world: &World, _: &[Effect]) -> Result<()> {
             ensure!(held <= allowed, "{held} of {key} are held, and the quota is {allowed}");
         }
     }
+    Ok(())
+}
+
+/// A budget that is lowered below what is held takes time to act, so this is checked at launches.
+fn the_hourly_budget_holds(world: &World, effects: &[Effect]) -> Result<()> {
+    let new = Vec::from_iter(launches(effects).filter(|(.., resumed)| !resumed));
+    let Some(limit) = world.policy.budgets.hourly.filter(|_| !new.is_empty()) else {
+        return Ok(());
+    };
+    let held = world.sites().into_iter().flat_map(rented_and_billing);
+    let held = held.filter(|(machine, is_twin)| !is_twin && machine.status == Status::Running);
+    let new = new.iter().filter_map(|(_, request, _)| request.offer.price);
+    let rate: Money = held.filter_map(|(machine, _)| machine.offer.price).chain(new).sum();
+    ensure!(rate <= limit, "{rate} an hour is held, and the budget is {limit}");
+    Ok(())
+}
+
+/// By the vendors' own bills, unless those hold a twin. Only the first day is
+/// checked, since later the oldest of that no longer counts.
+fn nothing_is_launched_past_the_daily_budget(world: &World, effects: &[Effect]) -> Result<()> {
+    let is_launching = launches(effects).any(|(.., resumed)| !resumed);
+    let Some(limit) = world.policy.budgets.daily.filter(|_| is_launching) else { return Ok(()) };
+    let rented = Vec::from_iter(world.sites().into_iter().flat_map(Site::rented));
+    let is_known = BTreeSet::from_iter(rented.iter().map(|it| &it.name)).len() == rented.len();
+    let is_first_day =
+        world.records.machines.values().all(|it| world.since(it.intended_at).as_secs() < 20 * 3600);
+    let bill = world.bill();
+    ensure!(
+        !is_known || !is_first_day || bill <= limit,
+        "a launch follows a bill of {bill}, under {limit}"
+    );
     Ok(())
 }
 
@@ -230,6 +265,14 @@ fn scripts_are_under_4_kb(_: &World, effects: &[Effect]) -> Result<()> {
     for (_, request, _) in launches(effects) {
         let bytes = request.script.as_ref().context("a launch has no script")?.len();
         ensure!(bytes < 4000, "a script has {bytes} bytes");
+    }
+    Ok(())
+}
+
+fn no_acknowledged_batch_is_lost(world: &World, _: &[Effect]) -> Result<()> {
+    for batch in world.acknowledged() {
+        let stored = world.runtime.block_on(world.store.batch(batch))?;
+        ensure!(stored.is_some(), "{batch} was acknowledged, and is not stored");
     }
     Ok(())
 }

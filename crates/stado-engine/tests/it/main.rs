@@ -1,7 +1,9 @@
 //! The real engine and store in a simulated world, on a virtual clock.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers fail as tests do")]
 
+mod crashes;
 mod invariants;
+mod mishaps;
 mod random;
 mod scenarios;
 mod spending;

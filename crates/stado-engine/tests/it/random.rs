@@ -1,74 +1,82 @@
-//! Random work under random faults. `STADO_SEED=7 cargo test -p stado-engine seeds` replays one.
+//! Random work under random faults. `STADO_SEED=7 cargo test -p stado-engine seeds` replays one,
+//! and `STADO_SEEDS=10000` runs so many once each.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use stado_core::{ErrorKind, GpuNeed, Money, Need, Size};
-use stado_engine::{Effect, Request};
-use stado_model::{JobId, JobSpec, JobState, Target};
-use stado_sim::{Fault, Operation, Vendor};
+use stado_core::{GpuNeed, Money, Need, Size};
+use stado_model::{JobSpec, JobState};
 
-use crate::world::setup::{ACCOUNT, cpu_job};
+use crate::mishaps::{MISHAPS, Mishap, STRANGERS_KEY};
+use crate::world::setup::{ACCOUNT, KEY, cpu_job};
 use crate::world::{World, mins, secs};
 
 const SEEDS: u64 = 100;
+const REPLAYED: u64 = 20;
 const MISHAPS_A_RUN: usize = 14;
 
-struct Mishap {
-    /// Words that are in the trace only if it took effect.
-    sign: &'static str,
-    cause: fn(&mut World),
+#[test]
+fn seeds_keep_every_invariant_and_replay_exactly() {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    if let Some(seed) = number("STADO_SEED") {
+        return println!("{}", run_twice(seed).join("\n"));
+    }
+    let (seeds, next) = (number("STADO_SEEDS").unwrap_or(SEEDS), AtomicU64::new(0));
+    let work = || {
+        let mine = std::iter::from_fn(|| {
+            Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < seeds)
+        });
+        let run = |seed| if seed < REPLAYED { run_twice(seed) } else { run(seed) };
+        Vec::from_iter(
+            mine.map(|seed| std::panic::catch_unwind(|| Tally::of(&run(seed))).or(Err(seed))),
+        )
+    };
+    // Each spends about half of its time waiting for SQLite's thread.
+    let threads = std::thread::available_parallelism().map_or(2, usize::from) * 2;
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let workers = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    let failed = BTreeSet::from_iter(results.iter().filter_map(|it| it.as_ref().err()));
+    assert!(
+        failed.is_empty(),
+        "{} seeds failed, which STADO_SEED replays: {failed:?}",
+        failed.len()
+    );
+
+    let tallies = Vec::from_iter(results.into_iter().flatten());
+    let sum = |part: fn(&Tally) -> usize| tallies.iter().map(part).sum::<usize>();
+    let (jobs, machines, crashes) =
+        (sum(|it| it.jobs), sum(|it| it.machines), sum(|it| it.crashes));
+    println!("{seeds} seeds: {jobs} jobs succeeded, {machines} machines, {crashes} crashes");
+    for Mishap { sign, .. } in MISHAPS {
+        let met = tallies.iter().filter(|tally| tally.signs.contains(sign)).count();
+        println!("{met:>6} met `{sign}`");
+        assert!(met > 0, "no seed met `{sign}`");
+    }
 }
 
-const MISHAPS: &[Mishap] = &[
-    Mishap { sign: "is cancelled", cause: cancel },
-    Mishap { sign: "the type is out of stock", cause: |w| launch(w, NO_STOCK) },
-    Mishap { sign: "as it said after launch", cause: |w| launch(w, Fault::LateStockOut) },
-    Mishap { sign: "launch: the connection dropped", cause: |w| launch(w, Fault::LoseAnswer) },
-    Mishap { sign: "launch: internal error", cause: |w| launch(w, Fault::FailAfterEffect) },
-    Mishap { sign: "it did not appear", cause: |w| launch(w, SERVER_ERROR) },
-    Mishap { sign: "a twin of another machine", cause: |w| launch(w, Fault::Twin) },
-    Mishap {
-        sign: "boot: instance gone (lifecycle=not-found)",
-        cause: |w| launch(w, Fault::Phantom),
-    },
-    Mishap { sign: "list leaves out a machine", cause: lag_reads },
-    Mishap { sign: "list: the connection was refused", cause: |w| outage(w, Operation::ALL) },
-    Mishap { sign: "release: the connection was refused", cause: |w| outage(w, RELEASES) },
-    Mishap { sign: "is queued instance gone", cause: |w| strike(w, Vendor::lose) },
-    Mishap { sign: "(lifecycle=stopped)", cause: |w| strike(w, Vendor::stop) },
-    Mishap { sign: "preempted", cause: |w| strike(w, Vendor::preempt) },
-    Mishap { sign: " migrating", cause: |w| strike(w, |v, id| v.set_word(id, Some("migrating"))) },
-    Mishap { sign: "is releasing an orphan", cause: plant_orphan },
-    Mishap { sign: "is cut off in mid-job", cause: cut_link },
-    Mishap { sign: "is queued its agent went silent", cause: cut_off_for_long },
-    Mishap { sign: "its agent restarted", cause: restart_agent },
-    Mishap { sign: "no SSH connection", cause: fail_dials },
-    Mishap { sign: "is fenced", cause: fence },
-    Mishap { sign: "the coordinator crashes", cause: crash },
-    Mishap { sign: "the effects of that commit are lost", cause: crash_after_a_commit },
-    Mishap { sign: "host sleeps", cause: sleep },
-    Mishap { sign: "clock is set back", cause: |w| w.set_clock_back(mins(10)) },
-];
+/// What is kept of a trace.
+struct Tally {
+    signs: BTreeSet<&'static str>,
+    jobs: usize,
+    machines: usize,
+    crashes: usize,
+}
 
-const NO_STOCK: Fault = Fault::Refuse(ErrorKind::NoCapacity);
-const SERVER_ERROR: Fault = Fault::Refuse(ErrorKind::Unexpected);
-const RELEASES: &[Operation] = &[Operation::Release];
-
-#[test]
-fn a_hundred_seeds_keep_every_invariant_and_replay_exactly() {
-    if let Ok(seed) = std::env::var("STADO_SEED") {
-        let trace = run_twice(seed.parse().expect("STADO_SEED is a number"));
-        return println!("{}", trace.join("\n"));
-    }
-    let traces: Vec<Vec<String>> = std::thread::scope(|scope| {
-        let half =
-            |first| scope.spawn(move || Vec::from_iter((first..SEEDS).step_by(2).map(run_twice)));
-        [half(0), half(1)].into_iter().flat_map(|half| half.join().unwrap()).collect()
-    });
-    assert_eq!(BTreeSet::from_iter(&traces).len() as u64, SEEDS, "two seeds gave the same trace");
-    for Mishap { sign, .. } in MISHAPS {
-        assert!(traces.iter().flatten().any(|line| line.contains(sign)), "no seed met `{sign}`");
+impl Tally {
+    fn of(trace: &[String]) -> Self {
+        let count = |words: &str| trace.iter().filter(|line| line.contains(words)).count();
+        Self {
+            signs: MISHAPS
+                .iter()
+                .map(|mishap| mishap.sign)
+                .filter(|sign| count(sign) > 0)
+                .collect(),
+            jobs: count(" is succeeded"),
+            machines: count(" is intended"),
+            crashes: count("the coordinator crashes"),
+        }
     }
 }
 
@@ -88,6 +96,7 @@ fn run(seed: u64) -> Vec<String> {
     if world.rng.bool() {
         world.use_tunnels();
     }
+    world.policy.budgets.hourly = world.rng.choice([None, Some(Money::cents(3600))]).unwrap();
     world.bolt.vendor.set_separate_disks(Money::cents(2));
     for site in [&mut world.acme, &mut world.bolt] {
         let slowest = world.rng.choice([0, 3, 20]).unwrap();
@@ -106,12 +115,30 @@ fn run(seed: u64) -> Vec<String> {
         let pause = secs(world.rng.u64(0..=60));
         world.wait(pause);
     }
+    visit_both_accounts(&mut world);
     world.finish();
 
     for (job, _) in world.records.jobs.values().filter(|(job, _)| job.state == JobState::Failed) {
         assert_eq!(job.attempts, 5, "{job:?} failed before it had used up its machines");
     }
     std::mem::take(&mut world.trace.lines)
+}
+
+/// What was rented under a key can be released only under that key, as an operator would find.
+fn visit_both_accounts(world: &mut World) {
+    if world.trace.count("another account's key") == 0 {
+        return;
+    }
+    world.stop_faults();
+    for (key, account) in
+        [(KEY, ACCOUNT), (STRANGERS_KEY, "a stranger's")].into_iter().cycle().take(40)
+    {
+        if world.is_idle() && world.acme.is_clear() {
+            return;
+        }
+        world.use_acme_key(key, account);
+        world.wait(mins(10));
+    }
 }
 
 fn submit(world: &mut World) {
@@ -131,107 +158,4 @@ fn submit(world: &mut World) {
     let jobs = rng.u32(1..=4);
     let submission = world.submission(spec, jobs);
     world.send(submission);
-}
-
-fn cancel(world: &mut World) {
-    let Some(&JobId { batch, index }) = world.rng.choice(world.records.jobs.keys()) else { return };
-    let target =
-        if world.rng.bool() { Target::Batch(batch) } else { Target::Job(JobId { batch, index }) };
-    world.send(Request::Cancel(target));
-}
-
-fn a_provider(world: &mut World) -> &'static str {
-    world.rng.choice(["acme", "bolt"]).unwrap()
-}
-
-fn a_vendor(world: &mut World) -> Vendor {
-    let provider = a_provider(world);
-    world.site(provider).vendor.clone()
-}
-
-fn a_while(world: &mut World) -> Duration {
-    secs(world.rng.u64(1..=240))
-}
-
-fn an_agent(world: &mut World) -> usize {
-    let alive = (0..world.agents.all.len()).filter(|agent| world.agents.all[*agent].alive);
-    world.rng.choice(Vec::from_iter(alive)).unwrap()
-}
-
-fn launch(world: &mut World, fault: Fault) {
-    a_vendor(world).inject(Operation::Launch, [fault]);
-}
-
-/// By less than the launch grace, which is the longest that reads are taken to lag.
-fn lag_reads(world: &mut World) {
-    a_vendor(world).set_read_lag(secs(world.rng.u64(30..=150)));
-}
-
-fn outage(world: &mut World, operations: &[Operation]) {
-    let (vendor, time) = (a_vendor(world), a_while(world));
-    vendor.inject_until_lifted(operations, Fault::Unreachable);
-    world.after(time, move |_| vendor.lift_faults());
-}
-
-fn strike(world: &mut World, blow: fn(&Vendor, &str)) {
-    let machines = world.sites().into_iter().flat_map(|site| {
-        site.billing().into_iter().map(|machine| (site.vendor.clone(), machine.id))
-    });
-    let machines = Vec::from_iter(machines);
-    if let Some((vendor, id)) = world.rng.choice(machines) {
-        blow(&vendor, &id);
-    }
-}
-
-fn plant_orphan(world: &mut World) {
-    let provider = a_provider(world);
-    let site = world.site(provider);
-    site.vendor.plant(ACCOUNT, "wisent-agent-a10-1700000000-9-k7x2", &site.descriptor.offers[0]);
-}
-
-fn cut_link(world: &mut World) {
-    let (agent, time) = (an_agent(world), a_while(world));
-    world.cut_link(agent, time);
-}
-
-fn cut_off_for_long(world: &mut World) {
-    let agent = an_agent(world);
-    world.cut_link(agent, world.policy.limits.agent_timeout * 2);
-}
-
-fn fail_dials(world: &mut World) {
-    let time = a_while(world);
-    world.set_dials_failing(true);
-    world.after(time, |world| world.set_dials_failing(false));
-}
-
-fn restart_agent(world: &mut World) {
-    let agent = an_agent(world);
-    world.restart_agent(agent);
-}
-
-fn fence(world: &mut World) {
-    let (provider, time) = (a_provider(world), a_while(world));
-    world.fence(provider);
-    world.after(time, move |world| world.lift_fence(provider));
-}
-
-fn crash(world: &mut World) {
-    let down = a_while(world);
-    world.crash(down);
-}
-
-fn crash_after_a_commit(world: &mut World) {
-    let kinds: [fn(&Effect) -> bool; 4] = [
-        |effect| matches!(effect, Effect::Call(_, stado_engine::Call::Launch { .. })),
-        |effect| matches!(effect, Effect::Call(_, stado_engine::Call::Release { .. })),
-        |effect| matches!(effect, Effect::Tell(..)),
-        |effect| matches!(effect, Effect::Reply(..)),
-    ];
-    world.crash_before = world.rng.choice(kinds);
-}
-
-fn sleep(world: &mut World) {
-    let time = a_while(world) * 10;
-    world.sleep(time);
 }

@@ -215,6 +215,10 @@ impl Rig {
         self.machines.as_ref().unwrap().nth(index).unwrap()
     }
 
+    pub fn running_machines(&self) -> Vec<Arc<Machine>> {
+        self.machines.as_ref().unwrap().running()
+    }
+
     /// The most memory that the coordinator, and the machine's agent, have held so far, in MiB.
     pub fn peak_memory(&self, machine: &Machine) -> [u64; 2] {
         let pid = self.stado.coordinator_pid().unwrap().as_raw_nonzero();

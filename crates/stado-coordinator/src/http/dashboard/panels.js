@@ -12,12 +12,13 @@ const empty = (text) => html("p", { class: "empty" }, prose(text));
 const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
 const number = (count) => count.toLocaleString("en-US");
 
-export function showAlerts({ counts, machines, providers, queue }, isAttended) {
+export function showAlerts({ counts, machines, providers, queue, stalled }, isAttended) {
   const alert = (tone, text) => html("p", { class: `alert ${tone}`, role: "alert" }, prose(text));
   const hasWork = machines.length + counts.queued + counts.running > 0;
   show("alerts",
     !isAttended && hasWork &&
       alert("bad", "No coordinator is running, so no job starts and no machine is released. Run `stado coordinator`."),
+    stalled && alert("bad", `No job starts and no machine is released, since ${stalled}.`),
     queue !== "open" && alert("warn", `The queue is ${queue}. \`stado queue resume\` starts jobs again.`),
     providers.map(({ provider, error }) => alert("warn", error.startsWith(provider) ? error : `${provider}: ${error}`)));
 }

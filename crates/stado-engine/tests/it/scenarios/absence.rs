@@ -106,3 +106,34 @@ fn a_booting_machine_gets_minutes_to_find_a_coordinator_that_has_woken() {
     world.finish();
     assert_eq!(world.acme.rented().len(), 1);
 }
+
+#[test]
+fn bursts_of_timeouts_and_short_cuts_do_not_add_up_to_a_lost_machine() {
+    let (mut world, batch, _) = mid_job(mins(120));
+    for _ in 0..6 {
+        world.acme.vendor.inject_until_lifted(Operation::ALL, Fault::Unreachable);
+        world.wait(mins(8));
+        world.acme.vendor.lift_faults();
+        world.cut_link(FIRST_AGENT, mins(4));
+        world.wait(mins(6));
+    }
+    world.finish();
+    assert_eq!((world.losses(batch), world.acme.rented().len()), (vec![None], 1));
+}
+
+#[test]
+fn a_clock_set_forward_does_not_cut_short_the_wait_for_a_lagging_read() {
+    for is_restarted in [false, true] {
+        let mut world = World::new();
+        world.acme.vendor.set_read_lag(mins(4));
+        world.acme.vendor.set_boot_delay(mins(3));
+        let batch = world.submit(acme_job(mins(1)), 1);
+        world.until_machine(1, Phase::Booting);
+        if is_restarted {
+            world.crash(secs(5));
+        }
+        world.set_clock_forward(mins(10));
+        world.finish();
+        assert_eq!((world.counts(batch).succeeded, world.acme.rented().len()), (1, 1));
+    }
+}

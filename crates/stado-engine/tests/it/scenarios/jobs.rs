@@ -161,3 +161,27 @@ fn a_million_jobs_are_submitted_and_cancelled_with_rows_only_for_those_that_bega
     let jobs = world.runtime.block_on(world.store.jobs(&batch, batch.range.indexes())).unwrap();
     assert_eq!(jobs.iter().filter(|(job, _)| job.state != JobState::Queued).count(), 2);
 }
+
+#[test]
+fn an_agent_that_ignores_a_cancel_does_not_keep_its_machine_by_reconnecting() {
+    let (mut world, batch, _) = mid_job(mins(6000));
+    world.agents.all[FIRST_AGENT].ignores_stops = true;
+    world.request(Request::Cancel(Target::Batch(batch))).unwrap();
+    world.after(mins(40), |world| world.cut_link(FIRST_AGENT, secs(1)));
+    let waited = world.time_until_machine(1, Phase::Releasing);
+    assert_eq!((waited, world.job(batch).state), (mins(60), JobState::Cancelled));
+    world.finish();
+}
+
+#[test]
+fn an_agent_that_claims_more_gpus_than_were_rented_is_given_no_more_jobs() {
+    let (mut world, _, _) = mid_job(mins(20));
+    let gpus = &mut world.agents.all[FIRST_AGENT].capacity.gpus;
+    *gpus = Vec::from_iter((0..8).map(|index| stado_model::Device { index, ..gpus[0].clone() }));
+    world.cut_link(FIRST_AGENT, secs(1));
+    world.wait(mins(1));
+    let others = world.submit(acme_job(mins(5)), 4);
+    world.until_running(others);
+    assert_eq!(world.agents.all[FIRST_AGENT].held.len(), 1);
+    world.finish();
+}

@@ -54,7 +54,8 @@ pub struct Agent {
     pub key: String,
     /// What it was last told of its budget, and when.
     pub funding: Option<(Timestamp, Funding)>,
-    capacity: Capacity,
+    pub capacity: Capacity,
+    pub ignores_stops: bool,
     run: u32,
     welcomed: bool,
     unreachable_until: Timestamp,
@@ -91,6 +92,7 @@ impl Agent {
                 is_leaving: false,
                 gpus,
             },
+            ignores_stops: false,
             run: 0,
             welcomed: false,
             unreachable_until: Timestamp::MIN,
@@ -289,6 +291,7 @@ impl World {
                 wanted.into_iter().for_each(|(attempt, _)| self.send_result(index, attempt));
             }
             Order::Start { attempt, spec, .. } => self.begin(index, attempt, &spec),
+            Order::Stop(_) if agent.ignores_stops => {}
             Order::Stop(attempt) => self.end(index, attempt, Outcome::Cancelled),
             Order::Forget(attempt) => drop(agent.held.remove(&attempt)),
             Order::Discard(batch) => drop(agent.batches.remove(&batch)),

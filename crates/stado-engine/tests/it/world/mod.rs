@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use stado_engine::{
     Effect, Engine, Event, Policy, Rejection, Reply, Request, RequestId, Submission,
 };
@@ -33,6 +33,14 @@ const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 type Action = Box<dyn FnOnce(&mut World)>;
 
+/// A kind of moment. One just after a commit is also just before the calls that it orders.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Crash {
+    BeforeCommit,
+    AfterCommit,
+    AfterCall,
+}
+
 pub struct World {
     pub rng: fastrand::Rng,
     pub trace: Trace,
@@ -47,11 +55,15 @@ pub struct World {
     pub tamper: Option<Tamper>,
     /// The coordinator crashes after the next commit that has such an effect, and none is made.
     pub crash_before: Option<fn(&Effect) -> bool>,
+    /// The coordinator crashes at such a moment, once so many have passed.
+    pub crash_at: Option<(Crash, u32)>,
+    /// Whether lists leave machines out without saying so.
+    pub lists_are_partial: bool,
     pub store: Store,
     pub runtime: Runtime,
     clock: VirtualClock,
     /// How far the coordinator's clock is behind everyone else's.
-    behind: Duration,
+    behind: SignedDuration,
     agenda: BTreeMap<(Timestamp, u64), Action>,
     last_serial: u64,
     engine: Option<Engine>,
@@ -82,10 +94,12 @@ impl World {
             records: Records::default(),
             tamper: None,
             crash_before: None,
+            crash_at: None,
+            lists_are_partial: false,
             store: runtime.block_on(Store::in_memory()).unwrap(),
             runtime,
             clock,
-            behind: Duration::ZERO,
+            behind: SignedDuration::ZERO,
             agenda: BTreeMap::new(),
             last_serial: 0,
             engine: None,
@@ -128,14 +142,18 @@ impl World {
         }
     }
 
-    /// Stops all faults, lets the work run out, and makes the final checks.
-    #[track_caller]
-    pub fn finish(&mut self) {
-        (self.tamper, self.crash_before) = (None, None);
+    pub fn stop_faults(&mut self) {
+        (self.tamper, self.crash_before, self.crash_at) = (None, None, None);
         self.acme.mend();
         self.bolt.mend();
         self.agents.boot = agents::Boot::Well;
         self.set_dials_failing(false);
+    }
+
+    /// Stops all faults, lets the work run out, and makes the final checks.
+    #[track_caller]
+    pub fn finish(&mut self) {
+        self.stop_faults();
         let end = self.now() + PATIENCE;
         while self.now() < end && !(self.is_idle() && self.acme.is_clear() && self.bolt.is_clear())
         {
@@ -167,7 +185,7 @@ impl World {
             self.acme.vendor.next_change(),
             self.bolt.vendor.next_change(),
         ];
-        self.clock.set(moments.into_iter().flatten().fold(limit, Timestamp::min));
+        self.clock.set(moments.into_iter().flatten().fold(limit, Timestamp::min).max(self.now()));
         self.follow_power();
         let now = self.now();
         while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
@@ -184,6 +202,10 @@ impl World {
     }
 
     fn step(&mut self) {
+        if self.is_time_to_crash(Crash::BeforeCommit) {
+            self.trace.note("the events of that step are lost");
+            return self.crash(RESTART_DELAY);
+        }
         let (now, events) = (self.now() - self.behind, std::mem::take(&mut self.inbox));
         events.iter().for_each(|event| self.trace.event(event));
         let engine = self.engine.as_mut().unwrap();
@@ -193,7 +215,9 @@ impl World {
         self.read_records(effects.iter().any(|effect| !matches!(effect, Effect::Call(..))));
         invariants::check_step(self, &effects);
 
-        if self.crash_before.take_if(|matches| effects.iter().any(*matches)).is_some() {
+        if self.crash_before.take_if(|matches| effects.iter().any(*matches)).is_some()
+            || self.is_time_to_crash(Crash::AfterCommit)
+        {
             self.trace.note("the effects of that commit are lost");
             return self.crash(RESTART_DELAY);
         }
@@ -240,7 +264,20 @@ impl World {
 
     pub fn set_clock_back(&mut self, by: Duration) {
         self.trace.note("the coordinator's clock is set back");
-        self.behind += by;
+        self.behind += SignedDuration::try_from(by).unwrap();
+    }
+
+    pub fn set_clock_forward(&mut self, by: Duration) {
+        self.trace.note("the coordinator's clock is set forward");
+        self.behind -= SignedDuration::try_from(by).unwrap();
+    }
+
+    fn is_time_to_crash(&mut self, moment: Crash) -> bool {
+        let Some((_, left)) = self.crash_at.as_mut().filter(|(kind, _)| *kind == moment) else {
+            return false;
+        };
+        *left = left.wrapping_sub(1);
+        self.crash_at.take_if(|(_, left)| *left == u32::MAX).is_some()
     }
 
     /// Hands the engine an event at once. With no coordinator it is lost.
@@ -293,8 +330,20 @@ impl World {
         id
     }
 
+    pub fn is_answered(&self, id: RequestId) -> bool {
+        self.replies.contains_key(&id)
+    }
+
+    /// The batches whose submit a client has had an answer to.
+    pub fn acknowledged(&self) -> impl Iterator<Item = BatchId> {
+        self.replies.values().filter_map(|reply| match reply {
+            Ok(Reply::Submitted(batch)) => Some(*batch),
+            _ => None,
+        })
+    }
+
     pub fn reply_to(&mut self, id: RequestId) -> Result<Reply, Rejection> {
-        self.until(|world| world.replies.contains_key(&id));
+        self.until(|world| world.is_answered(id));
         self.replies[&id].clone()
     }
 

@@ -10,7 +10,7 @@ use stado_engine::{Answer, Call, Event, perform};
 use stado_sim::{Instance, SimProvider, Vendor, VirtualClock};
 
 use super::setup::{self, ACCOUNT, KEY};
-use super::{World, secs};
+use super::{Crash, RESTART_DELAY, World, secs};
 
 pub type Tamper = Box<dyn FnMut(&Call, Answer) -> Answer>;
 
@@ -122,7 +122,10 @@ impl World {
     /// Calls Acme with `key` from now on. The key is one of `account`.
     pub fn use_acme_key(&mut self, key: &str, account: &str) {
         self.acme.vendor.add_key(key, account);
-        self.change_policy(|policy| policy.vendors[0].account = Ok(key.to_owned()));
+        self.change_policy(|policy| {
+            let acme = policy.vendors.iter_mut().filter(|vendor| vendor.descriptor.id == "acme");
+            acme.for_each(|acme| acme.account = Ok(key.to_owned()));
+        });
     }
 
     pub(super) fn call(&mut self, provider: &'static str, call: Call) {
@@ -144,6 +147,17 @@ impl World {
 
     fn answer(&mut self, provider: &'static str, account: String, call: &Call, delay: Duration) {
         let mut answer = self.perform(provider, &account, call);
+        if self.is_up() && self.is_time_to_crash(Crash::AfterCall) {
+            self.trace.note("the answer to that call is lost");
+            return self.crash(RESTART_DELAY);
+        }
+        if let (true, Answer::Listed(Ok(listed))) = (self.lists_are_partial, &mut answer) {
+            // Nothing but a list can tell of a twin, so none is hidden.
+            let rented = self.site(provider).rented();
+            let is_twin = |name: &str| rented.iter().filter(|it| it.name == name).count() > 1;
+            listed.retain(|machine| is_twin(&machine.name) || self.rng.bool());
+            self.trace.note(format!("{provider}'s list is partial"));
+        }
         if let Some(tamper) = &mut self.tamper {
             answer = tamper(call, answer);
         }

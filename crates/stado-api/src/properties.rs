@@ -1,0 +1,100 @@
+//! What holds of ids, frames, batch files and archives for any input, over fixed seeds.
+
+use std::fs;
+
+use fastrand::Rng;
+use stado_core::Size;
+use stado_model::{AttemptId, IndexRange, SecretField, Target};
+
+use crate::archive::{pack_outputs, unpack_outputs};
+use crate::link::{Chunk, Stream};
+use crate::{TextFile, Token, table, user_name};
+
+fn words(random: &mut Rng, pieces: &[&str], most: usize) -> String {
+    (0..random.usize(0..=most)).filter_map(|_| random.choice(pieces).copied()).collect()
+}
+
+#[test]
+fn whatever_parses_as_an_id_a_range_or_a_frame_reads_back_the_same() {
+    let pieces = ["b", "B", "0", "7", "4294967295", ".", "-", "+", " ", "é", "#", "stado_", "_"];
+    let mut parsed = 0;
+    for seed in 0..20_000 {
+        let mut random = Rng::with_seed(seed);
+        let start = random.choice(["", "b7", "b7.0."]).unwrap();
+        let typed = format!("{start}{}", words(&mut random, &pieces, 6));
+        let _ = (typed.parse::<Token>(), typed.parse::<SecretField>(), user_name(&typed));
+        if let Ok(target) = typed.parse::<Target>() {
+            assert_eq!(target.to_string().parse(), Ok(target), "{typed}");
+        }
+        if let Ok(range) = typed.parse::<IndexRange>() {
+            assert!((1..=IndexRange::MOST_JOBS).contains(&range.count()), "{typed}");
+            assert_eq!(String::from(range).parse(), Ok(range), "{typed}");
+        }
+        if let Ok(attempt) = typed.parse::<AttemptId>() {
+            let bytes = Vec::from_iter((0..9).map(|_| random.u8(8..12))).into();
+            let chunk = Chunk { stream: Stream::Log(attempt), offset: random.u64(..), bytes };
+            assert_eq!(Chunk::decode(&chunk.encode()), Some(chunk));
+            parsed += 1;
+        }
+    }
+    assert!(parsed > 0);
+}
+
+#[test]
+fn a_batch_file_gives_its_commands_whatever_its_line_ends_and_blank_lines() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for seed in 0..300 {
+        let mut random = Rng::with_seed(seed);
+        let command =
+            |_| format!("echo{}.", words(&mut random, &[" ", "é", "'", "#", "$x", "\t"], 6));
+        let commands = Vec::from_iter((0..1 + seed % 5).map(command));
+        let end = random.choice(["\n", "\r\n"]).unwrap();
+        let start = random.choice(["", "\u{feff}", end]).unwrap();
+        fs::write(
+            &file,
+            format!(
+                "{start}{}{}",
+                commands.join(&end.repeat(random.usize(1..3))),
+                words(&mut random, &[end], 2)
+            ),
+        )
+        .unwrap();
+        let read = TextFile::read(file.path()).unwrap();
+        assert_eq!(table::commands_in(&read).unwrap(), commands, "seed {seed}");
+    }
+}
+
+#[test]
+fn an_archive_whose_headers_are_spoilt_writes_nothing_outside_its_folder() {
+    let root = tempfile::tempdir().unwrap();
+    let [outputs, archive, back] = ["outputs", "archive", "in/back"].map(|it| root.path().join(it));
+    fs::create_dir_all(outputs.join("folder")).unwrap();
+    fs::write(outputs.join("folder/file"), "text").unwrap();
+    pack_outputs(&outputs, &archive).unwrap();
+    let sound = zstd::decode_all(fs::File::open(&archive).unwrap()).unwrap();
+    let mut refused = 0;
+    for seed in 0..300 {
+        let (mut random, mut spoilt) = (Rng::with_seed(seed), sound.clone());
+        for block in spoilt.as_chunks_mut::<512>().0.iter_mut().take(2) {
+            let mut header = tar::Header::from_byte_slice(block).clone();
+            let name = words(&mut random, &["..", ".", "/", "folder", "x"], 4);
+            // An absolute name stays in the test's own folder, should it be obeyed.
+            let name = if name.starts_with('/') {
+                format!("{}/x", root.path().display())
+            } else {
+                name.replace("../..", "..")
+            };
+            header.as_old_mut().name = [0; 100];
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_entry_type(tar::EntryType::new(*random.choice(b"0000551267LKxS").unwrap()));
+            header.set_link_name("..").unwrap();
+            header.set_cksum();
+            block.copy_from_slice(header.as_bytes());
+        }
+        fs::write(&archive, zstd::encode_all(&spoilt[..], 1).unwrap()).unwrap();
+        refused += usize::from(unpack_outputs(&archive, &back, Size::mib(9)).is_err());
+        let count = |folder: &str| fs::read_dir(root.path().join(folder)).unwrap().count();
+        assert_eq!([count(""), count("in")], [3, 1], "seed {seed}");
+    }
+    assert!((1..300).contains(&refused));
+}

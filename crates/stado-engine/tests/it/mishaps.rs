@@ -1,0 +1,210 @@
+//! All that can go wrong in a seeded run.
+
+use std::time::Duration;
+
+use stado_core::{ErrorKind, Money};
+use stado_engine::{Effect, Request};
+use stado_model::{JobId, Target};
+use stado_sim::{Fault, Operation, Vendor};
+
+use crate::world::setup::{ACCOUNT, KEY};
+use crate::world::{Crash, World, mins, secs};
+
+pub const STRANGERS_KEY: &str = "strangers-key";
+
+pub struct Mishap {
+    /// Words that are in the trace only if it took effect.
+    pub sign: &'static str,
+    pub cause: fn(&mut World),
+}
+
+pub const MISHAPS: &[Mishap] = &[
+    Mishap { sign: "is cancelled", cause: cancel },
+    Mishap { sign: "the type is out of stock", cause: |w| launch(w, NO_STOCK) },
+    Mishap { sign: "as it said after launch", cause: |w| launch(w, Fault::LateStockOut) },
+    Mishap { sign: "launch: the connection dropped", cause: |w| launch(w, Fault::LoseAnswer) },
+    Mishap { sign: "launch: internal error", cause: |w| launch(w, Fault::FailAfterEffect) },
+    Mishap { sign: "it did not appear", cause: |w| launch(w, SERVER_ERROR) },
+    Mishap { sign: "a twin of another machine", cause: |w| launch(w, Fault::Twin) },
+    Mishap {
+        sign: "boot: instance gone (lifecycle=not-found)",
+        cause: |w| launch(w, Fault::Phantom),
+    },
+    Mishap { sign: "list leaves out a machine", cause: lag_reads },
+    Mishap { sign: "list: the connection was refused", cause: |w| outage(w, Operation::ALL) },
+    Mishap { sign: "release: the connection was refused", cause: |w| outage(w, RELEASES) },
+    Mishap { sign: "is queued instance gone", cause: |w| strike(w, Vendor::lose) },
+    Mishap { sign: "(lifecycle=stopped)", cause: |w| strike(w, Vendor::stop) },
+    Mishap { sign: "preempted", cause: |w| strike(w, Vendor::preempt) },
+    Mishap { sign: " migrating", cause: |w| strike(w, |v, id| v.set_word(id, Some("migrating"))) },
+    Mishap { sign: "is releasing an orphan", cause: plant_orphan },
+    Mishap { sign: "is cut off in mid-job", cause: cut_link },
+    Mishap { sign: "is queued its agent went silent", cause: cut_off_for_long },
+    Mishap { sign: "its agent restarted", cause: restart_agent },
+    Mishap { sign: "no SSH connection", cause: fail_dials },
+    Mishap { sign: "is fenced", cause: fence },
+    Mishap { sign: "the coordinator crashes", cause: crash },
+    Mishap { sign: "the effects of that commit are lost", cause: crash_after_a_commit },
+    Mishap { sign: "host sleeps", cause: sleep },
+    Mishap { sign: "the events of that step are lost", cause: crash_before_a_commit },
+    Mishap { sign: "the answer to that call is lost", cause: crash_after_a_call },
+    Mishap { sign: "too many requests", cause: rate_limit },
+    Mishap { sign: "release: the key", cause: refuse_releases },
+    Mishap { sign: "release: the connection dropped", cause: lose_releases_answer },
+    Mishap { sign: "list is partial", cause: list_partly },
+    Mishap { sign: "with another account's key", cause: swap_key },
+    Mishap { sign: "is spent", cause: tighten_budget },
+    Mishap { sign: "clock is set forward", cause: |w| w.set_clock_forward(mins(10)) },
+    Mishap { sign: "clock is set back", cause: |w| w.set_clock_back(mins(10)) },
+];
+
+const NO_STOCK: Fault = Fault::Refuse(ErrorKind::NoCapacity);
+const SERVER_ERROR: Fault = Fault::Refuse(ErrorKind::Unexpected);
+const RELEASES: &[Operation] = &[Operation::Release];
+
+fn cancel(world: &mut World) {
+    let Some(&JobId { batch, index }) = world.rng.choice(world.records.jobs.keys()) else { return };
+    let target =
+        if world.rng.bool() { Target::Batch(batch) } else { Target::Job(JobId { batch, index }) };
+    world.send(Request::Cancel(target));
+}
+
+fn a_provider(world: &mut World) -> &'static str {
+    world.rng.choice(["acme", "bolt"]).unwrap()
+}
+
+fn a_vendor(world: &mut World) -> Vendor {
+    let provider = a_provider(world);
+    world.site(provider).vendor.clone()
+}
+
+fn a_while(world: &mut World) -> Duration {
+    secs(world.rng.u64(1..=240))
+}
+
+fn an_agent(world: &mut World) -> usize {
+    let alive = (0..world.agents.all.len()).filter(|agent| world.agents.all[*agent].alive);
+    world.rng.choice(Vec::from_iter(alive)).unwrap()
+}
+
+fn launch(world: &mut World, fault: Fault) {
+    a_vendor(world).inject(Operation::Launch, [fault]);
+}
+
+/// By less than the launch grace, which is the longest that reads are taken to lag.
+fn lag_reads(world: &mut World) {
+    a_vendor(world).set_read_lag(secs(world.rng.u64(30..=150)));
+}
+
+fn outage(world: &mut World, operations: &[Operation]) {
+    fail_for_a_while(world, operations, Fault::Unreachable);
+}
+
+fn rate_limit(world: &mut World) {
+    fail_for_a_while(world, Operation::ALL, Fault::Refuse(ErrorKind::RateLimited));
+}
+
+fn refuse_releases(world: &mut World) {
+    fail_for_a_while(world, RELEASES, Fault::Refuse(ErrorKind::CredentialRefused));
+}
+
+fn lose_releases_answer(world: &mut World) {
+    a_vendor(world).inject(Operation::Release, [Fault::LoseAnswer]);
+}
+
+fn list_partly(world: &mut World) {
+    let time = a_while(world);
+    world.lists_are_partial = true;
+    world.after(time, |world| world.lists_are_partial = false);
+}
+
+fn swap_key(world: &mut World) {
+    world.trace.note("acme is called with another account's key");
+    world.use_acme_key(STRANGERS_KEY, "a stranger's");
+    let time = a_while(world) * 3;
+    world.after(time, |world| world.use_acme_key(KEY, ACCOUNT));
+}
+
+fn tighten_budget(world: &mut World) {
+    let limit = world.bill().saturating_add(Money::cents(world.rng.u64(0..=300)));
+    world.change_policy(|policy| policy.budgets.daily = Some(limit));
+    let time = a_while(world) * 3;
+    world.after(time, |world| world.change_policy(|policy| policy.budgets.daily = None));
+}
+
+fn fail_for_a_while(world: &mut World, operations: &[Operation], fault: Fault) {
+    let (vendor, time) = (a_vendor(world), a_while(world));
+    vendor.inject_until_lifted(operations, fault);
+    world.after(time, move |_| vendor.lift_faults());
+}
+
+fn strike(world: &mut World, blow: fn(&Vendor, &str)) {
+    let machines = world.sites().into_iter().flat_map(|site| {
+        site.billing().into_iter().map(|machine| (site.vendor.clone(), machine.id))
+    });
+    let machines = Vec::from_iter(machines);
+    if let Some((vendor, id)) = world.rng.choice(machines) {
+        blow(&vendor, &id);
+    }
+}
+
+fn plant_orphan(world: &mut World) {
+    let provider = a_provider(world);
+    let site = world.site(provider);
+    site.vendor.plant(ACCOUNT, "wisent-agent-a10-1700000000-9-k7x2", &site.descriptor.offers[0]);
+}
+
+fn cut_link(world: &mut World) {
+    let (agent, time) = (an_agent(world), a_while(world));
+    world.cut_link(agent, time);
+}
+
+fn cut_off_for_long(world: &mut World) {
+    let agent = an_agent(world);
+    world.cut_link(agent, world.policy.limits.agent_timeout * 2);
+}
+
+fn fail_dials(world: &mut World) {
+    let time = a_while(world);
+    world.set_dials_failing(true);
+    world.after(time, |world| world.set_dials_failing(false));
+}
+
+fn restart_agent(world: &mut World) {
+    let agent = an_agent(world);
+    world.restart_agent(agent);
+}
+
+fn fence(world: &mut World) {
+    let (provider, time) = (a_provider(world), a_while(world));
+    world.fence(provider);
+    world.after(time, move |world| world.lift_fence(provider));
+}
+
+fn crash(world: &mut World) {
+    let down = a_while(world);
+    world.crash(down);
+}
+
+fn crash_after_a_commit(world: &mut World) {
+    let kinds: [fn(&Effect) -> bool; 4] = [
+        |effect| matches!(effect, Effect::Call(_, stado_engine::Call::Launch { .. })),
+        |effect| matches!(effect, Effect::Call(_, stado_engine::Call::Release { .. })),
+        |effect| matches!(effect, Effect::Tell(..)),
+        |effect| matches!(effect, Effect::Reply(..)),
+    ];
+    world.crash_before = world.rng.choice(kinds);
+}
+
+fn crash_before_a_commit(world: &mut World) {
+    world.crash_at = Some((Crash::BeforeCommit, world.rng.u32(0..8)));
+}
+
+fn crash_after_a_call(world: &mut World) {
+    world.crash_at = Some((Crash::AfterCall, world.rng.u32(0..8)));
+}
+
+fn sleep(world: &mut World) {
+    let time = a_while(world) * 10;
+    world.sleep(time);
+}
