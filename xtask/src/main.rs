@@ -1,7 +1,5 @@
 //! Stado's chores: `cargo xtask --help`.
 
-mod bench;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,8 +11,11 @@ use clap::Parser;
 enum Chore {
     /// Write the reference pages in docs/ from the code; a test fails while they are stale
     Docs,
-    /// Time a release build, as whole processes and with durability on
-    Bench,
+    /// Time a release build beside its peers, as whole processes and with durability on
+    Bench {
+        /// Only these parts, such as `sweep` or `fleet`
+        parts: Vec<String>,
+    },
     /// Build a statically linked stado, which runs as the agent on any x86-64 Linux machine
     Static,
     /// Run the engine under random faults, then kill real coordinators and agents (as root)
@@ -37,10 +38,7 @@ fn main() -> Result<()> {
                 fs::write(root().join(format!("docs/{file}")), text)?;
             }
         }
-        Chore::Bench => {
-            output(cargo().args(["build", "--release"]))?;
-            bench::run(&target().join("release/stado"))?;
-        }
+        Chore::Bench { parts } => bench(&parts)?,
         Chore::Static => {
             // Without --target, the flag would reach procedural macros, which cannot be static.
             const TARGET: &str = "x86_64-unknown-linux-gnu";
@@ -57,6 +55,32 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn bench(parts: &[String]) -> Result<()> {
+    const PEERS: [(&str, &[&str]); 2] = [
+        ("dstack", &["dstack[server]==0.22.5", "sentry-sdk<3"]),
+        ("hyperqueue", &["hyperqueue==0.27.0"]),
+    ];
+    let (peers, built) = (target().join("peers"), target().join("release"));
+    for (name, packages) in PEERS {
+        run(Command::new("python3").args(["-m", "venv"]).arg(peers.join(name)))?;
+        let mut pip = Command::new(peers.join(name).join("bin/pip"));
+        run(pip.args(["install", "--quiet", "--disable-pip-version-check"]).args(packages))?;
+    }
+    run(cargo().args(["build", "--release", "-p", "stado-cli", "-p", "bench"]))?;
+    // A peer has outward defaults, so nothing but loopback is within reach.
+    let mut isolated = Command::new("unshare");
+    isolated.args([
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        r#"ip link set lo up && exec "$@""#,
+        "sh",
+    ]);
+    isolated.arg(built.join("bench")).arg("--stado").arg(built.join("stado"));
+    run(isolated.arg("--peers").arg(peers).args(parts).stderr(Stdio::inherit()))
 }
 
 fn root() -> &'static Path {

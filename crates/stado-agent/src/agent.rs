@@ -2,6 +2,7 @@
 
 mod activity;
 mod ending;
+mod line;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -10,15 +11,14 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use stado_api::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
-use stado_model::{
-    Activity, AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome, Report, SecretValues, Stage,
-};
+use stado_model::{Activity, AttemptId, Capacity, Greeting, Outcome, Report, Stage};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{self, JoinError, JoinSet};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
 use self::ending::Leaving;
 pub use self::ending::run;
+use self::line::{Line, Start};
 use crate::absence::Absence;
 use crate::checkpoint::Checkpoint;
 use crate::delivery::Deliveries;
@@ -50,6 +50,7 @@ struct Agent<'a> {
     workdirs: Workdirs,
     deliveries: Deliveries,
     running: HashMap<AttemptId, Running>,
+    line: Line,
     kept: Kept,
     /// Whether it stays only for what it keeps.
     is_adjourned: bool,
@@ -125,6 +126,7 @@ impl<'a> Agent<'a> {
             scratch,
             deliveries,
             running: HashMap::new(),
+            line: Line::default(),
             kept: Kept::default(),
             is_adjourned: false,
             tasks: JoinSet::new(),
@@ -142,9 +144,11 @@ impl<'a> Agent<'a> {
         let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            self.advance_line();
             self.tell_activities();
             self.tell_transfers();
-            self.send_what_is_due();
+            let held_until = self.line.holds_results_until();
+            self.send_what_is_due(held_until.is_none());
             if self.has_left() {
                 return Break(());
             }
@@ -158,6 +162,7 @@ impl<'a> Agent<'a> {
                 () = self.scratch.freed() => self.host.measure_space(),
                 () = self.written.notified() => {}
                 Some(()) = room => {}
+                Some(()) = OptionFuture::from(held_until.map(sleep_until)) => {}
             }
         }
     }
@@ -215,7 +220,7 @@ impl<'a> Agent<'a> {
     }
 
     fn hang_up(&mut self) {
-        self.connection = None;
+        (self.connection, self.line) = (None, Line::default());
         self.running.values_mut().for_each(|running| running.told = None);
         self.downloads.disconnected();
     }
@@ -230,10 +235,15 @@ impl<'a> Agent<'a> {
                 self.funds.set(None);
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start { attempt, spec, gpus, secrets, checkpoint } => {
-                self.start(attempt, spec, gpus, secrets, checkpoint);
+            ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among } => {
+                let start = Start { id: attempt, spec, gpus, secrets, saved: checkpoint };
+                match among.filter(|_| !self.deliveries.holds(attempt)) {
+                    Some(among) => self.line.join(start, among),
+                    None => self.start(start),
+                }
             }
             ToAgent::Stop { attempt } => {
+                self.line.hand_back(attempt);
                 if let Some(Running { order, .. }) = self.running.get(&attempt) {
                     order.send_modify(|order| *order = Order::Stop.max(*order));
                 }
@@ -258,14 +268,7 @@ impl<'a> Agent<'a> {
         Continue(())
     }
 
-    fn start(
-        &mut self,
-        id: AttemptId,
-        spec: Arc<JobSpec>,
-        gpus: Vec<u32>,
-        secrets: SecretValues,
-        saved: Option<Bundle>,
-    ) {
+    fn start(&mut self, Start { id, spec, gpus, secrets, saved }: Start) {
         if self.deliveries.holds(id) {
             return;
         }
@@ -349,6 +352,7 @@ impl<'a> Agent<'a> {
     }
 
     fn forget(&mut self, id: AttemptId) {
+        self.line.remove(id);
         let was_held = self.deliveries.remove(id);
         if let Some(running) = self.running.get(&id) {
             running.order.send_replace(Order::Abandon);
@@ -357,7 +361,7 @@ impl<'a> Agent<'a> {
         }
     }
 
-    fn send_what_is_due(&mut self) {
+    fn send_what_is_due(&mut self, with_results: bool) {
         let Some(connection) = self.connection.as_mut().filter(|link| link.is_welcomed) else {
             return;
         };
@@ -368,15 +372,23 @@ impl<'a> Agent<'a> {
             (*told, *told_at) = (capacity.clone(), Some(Instant::now()));
             outlet.send(&ToCoordinator::Capacity { capacity: capacity.clone() });
         }
+        let mut has_sent_result = false;
         while outlet.has_room_for_message() {
-            let message = self.downloads.next_fetch().or_else(|| self.deliveries.next_finished());
-            if let Some(message) = message {
+            if let Some(message) =
+                self.downloads.next_fetch().or_else(|| self.line.next_hand_back())
+            {
                 outlet.send(&message);
+            } else if with_results && let Some(result) = self.deliveries.next_finished() {
+                outlet.send(&result);
+                has_sent_result = true;
             } else if outlet.has_room_for_chunk()
                 && let Some(chunk) = self.deliveries.next_chunk()
             {
                 outlet.send_chunk(&chunk);
             } else {
+                if has_sent_result {
+                    self.line.note_results_sent();
+                }
                 break;
             }
         }

@@ -68,6 +68,8 @@ pub enum ToCoordinator {
     Transfer { attempt: AttemptId, transfer: Transfer },
     /// Sent after the last chunk of the attempt's log, checkpoint and outputs.
     Finished { attempt: AttemptId, report: Report },
+    /// It waited in line, and will not be started.
+    HandBack { attempt: AttemptId },
     #[serde(other)]
     Unknown,
 }
@@ -101,6 +103,9 @@ pub enum ToAgent {
         /// What its checkpoint folder is to hold at the start. It is fetched as a bundle is.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         checkpoint: Option<Bundle>,
+        /// It waits in line until fewer than so many jobs of its batch run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        among: Option<u32>,
     },
     /// Stop the attempt, and deliver what it left as cancelled.
     Stop {

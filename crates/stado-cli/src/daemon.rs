@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::EnvFilter;
@@ -30,6 +31,17 @@ pub fn start_logging(is_json: bool) {
 pub fn detach() {
     // It fails only for a process that already leads its own group.
     let _ = rustix::process::setsid();
+}
+
+/// Each agent takes a connection, and the usual limit is 1,024 open files. The hard limit can be a
+/// billion, which local jobs would inherit, and some programs walk.
+pub fn allow_many_connections() {
+    const WANTED: u64 = 1 << 16;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(maximum.unwrap_or(WANTED).min(WANTED)));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

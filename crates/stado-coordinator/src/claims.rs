@@ -32,7 +32,9 @@ pub(crate) fn bound(message: &mut ToCoordinator) {
         ToCoordinator::Finished { report, .. } => {
             bound_outcome(&mut report.outcome, DEEPEST_OUTCOME)
         }
-        ToCoordinator::Transfer { .. } | ToCoordinator::Unknown => {}
+        ToCoordinator::Transfer { .. }
+        | ToCoordinator::HandBack { .. }
+        | ToCoordinator::Unknown => {}
     }
 }
 

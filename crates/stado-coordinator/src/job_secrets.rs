@@ -61,12 +61,13 @@ pub(crate) struct Start {
     pub attempt: AttemptId,
     pub spec: Arc<JobSpec>,
     pub gpus: Vec<u32>,
+    pub among: Option<u32>,
 }
 
 impl Start {
     pub fn with(self, secrets: SecretValues, checkpoint: Option<Bundle>) -> ToAgent {
-        let Self { attempt, spec, gpus } = self;
-        ToAgent::Start { attempt, spec, gpus, secrets, checkpoint }
+        let Self { attempt, spec, gpus, among } = self;
+        ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among }
     }
 }
 

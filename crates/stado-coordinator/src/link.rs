@@ -139,6 +139,10 @@ impl Link {
                         };
                         Event::Finished { link, attempt, report }
                     }
+                    ToCoordinator::HandBack { attempt } => {
+                        self.grants.revoke(attempt);
+                        Event::HandedBack { link, attempt }
+                    }
                     ToCoordinator::Fetch { bundle, offset } => {
                         fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
                         continue;
@@ -249,8 +253,10 @@ impl Link {
     /// heard of such an attempt, so a stop is answered for it.
     async fn holds_back(&self, order: Option<&Order>, starts: &mut Starts) -> bool {
         match order {
-            Some(Order::Start { attempt, spec, gpus }) if !spec.secrets.is_empty() => {
-                let start = Start { attempt: *attempt, spec: spec.clone(), gpus: gpus.clone() };
+            Some(&Order::Start { attempt, ref spec, ref gpus, among })
+                if !spec.secrets.is_empty() =>
+            {
+                let start = Start { attempt, spec: spec.clone(), gpus: gpus.clone(), among };
                 starts.add(start, self.hub.boot.borrow().job_secrets.clone());
                 true
             }
@@ -310,8 +316,8 @@ impl Link {
                 }
                 ToAgent::Welcome { version, received }
             }
-            Some(Order::Start { attempt, spec, gpus }) => {
-                self.start(Start { attempt, spec, gpus }, SecretValues::default()).await?
+            Some(Order::Start { attempt, spec, gpus, among }) => {
+                self.start(Start { attempt, spec, gpus, among }, SecretValues::default()).await?
             }
             Some(Order::Forget(attempt)) => {
                 self.grants.revoke(attempt);

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_model::{
-    AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, Login, MachineId, Phase,
-    Report, Target, WorkerId,
+    AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, JobState, Login, MachineId,
+    Phase, Report, Target, WorkerId,
 };
 
+use crate::lines::Pace;
 use crate::planner::Room;
 use crate::state::State;
 use crate::{Caller, Effect, LinkId, Order};
@@ -30,6 +31,7 @@ pub(crate) struct Worker {
     pub attempts: BTreeSet<AttemptId>,
     /// The batches whose working folder it keeps.
     pub batches: BTreeSet<BatchId>,
+    pub pace: Pace,
     disconnected_at: Option<Timestamp>,
     /// How long it has been away while its vendor answered that the machine runs.
     pub silence: Duration,
@@ -110,7 +112,7 @@ impl State {
             ) {
                 (true, false, _) => {}
                 (true, true, _) => self.tell(id, Order::Stop(attempt)),
-                (false, false, true) => self.send_start(attempt),
+                (false, false, true) => self.send_start_again(attempt),
                 (false, true, true) => self.lose(attempt, "it had not started"),
                 (false, _, false) => self.lose(attempt, "its agent restarted"),
             }
@@ -161,7 +163,12 @@ impl State {
     /// Only the worker that an attempt is assigned to can end it, and only once.
     pub fn accept_result(&mut self, link: LinkId, attempt: AttemptId, report: Report) {
         let Some(&id) = self.links.get(&link) else { return };
-        if self.workers.get_mut(&id).is_some_and(|worker| worker.attempts.remove(&attempt)) {
+        if let Some(worker) = self.workers.get_mut(&id)
+            && worker.attempts.remove(&attempt)
+        {
+            if report.outcome.state() == JobState::Succeeded {
+                worker.pace.note(attempt.job.batch, self.clock.now);
+            }
             let keep = self.queue.spec(attempt.job.batch).and_then(|spec| spec.keep_on_failure);
             if let Some((machine, keep)) =
                 id.machine().zip(keep).filter(|_| report.outcome.is_failure())
@@ -239,11 +246,19 @@ impl State {
         }
     }
 
-    pub fn send_start(&mut self, attempt: AttemptId) {
+    fn send_start_again(&mut self, attempt: AttemptId) {
+        let in_line = self.queue.attempt(attempt).filter(|record| record.is_in_line);
+        let among =
+            in_line.map(|record| self.runs_at_once(record.worker, attempt.job.batch).max(1));
+        self.send_start(attempt, among);
+    }
+
+    pub fn send_start(&mut self, attempt: AttemptId, among: Option<usize>) {
         if let Some(record) = self.queue.attempt(attempt)
             && let Some(spec) = self.spec_for(record.worker, attempt)
         {
-            self.tell(record.worker, Order::Start { attempt, spec, gpus: record.gpus.clone() });
+            let (gpus, among) = (record.gpus.clone(), among.and_then(|it| it.try_into().ok()));
+            self.tell(record.worker, Order::Start { attempt, spec, gpus, among });
         }
     }
 

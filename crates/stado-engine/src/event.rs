@@ -38,6 +38,11 @@ pub enum Event {
         attempt: AttemptId,
         report: Report,
     },
+    /// The attempt waited in line, and was never started.
+    HandedBack {
+        link: LinkId,
+        attempt: AttemptId,
+    },
     Disconnected {
         link: LinkId,
     },
@@ -194,6 +199,8 @@ pub enum Order {
         attempt: AttemptId,
         spec: Arc<JobSpec>,
         gpus: Vec<u32>,
+        /// It is to wait until fewer than so many jobs of its batch run there.
+        among: Option<u32>,
     },
     Stop(AttemptId),
     Forget(AttemptId),

@@ -16,6 +16,7 @@ mod clock;
 mod event;
 mod fate;
 mod hosts;
+mod lines;
 mod machines;
 mod notices;
 mod planner;

@@ -1,13 +1,13 @@
 //! The books on batches, jobs and attempts. Every change of a job's state passes through here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use stado_core::Money;
 use stado_model::{
     Attempt, AttemptId, Batch, BatchId, Counts, Course, Job, JobId, JobSpec, JobState, Report,
-    Target, Update,
+    Target, Update, WorkerId,
 };
 use stado_store::Changes;
 
@@ -18,6 +18,8 @@ use crate::{Rejection, Submission, fate};
 pub(crate) struct Queue {
     batches: BTreeMap<BatchId, Open>,
     attempts: BTreeMap<AttemptId, Attempt>,
+    /// The attempts that wait on a host, in the order in which they were sent there.
+    lines: BTreeMap<WorkerId, VecDeque<AttemptId>>,
     last_batch: u32,
     dirty: Dirty,
 }
@@ -38,6 +40,7 @@ struct Dirty {
     batches: BTreeSet<BatchId>,
     jobs: BTreeMap<JobId, Job>,
     attempts: BTreeMap<AttemptId, Attempt>,
+    unstarted: Vec<AttemptId>,
 }
 
 impl Open {
@@ -86,8 +89,13 @@ impl Queue {
                 open.cancelled_ahead.insert(job.id.index);
             }
         }
-        let attempts = attempts.into_iter().map(|attempt| (attempt.id, attempt)).collect();
-        Self { batches, attempts, last_batch: last, dirty: Dirty::default() }
+        let attempts =
+            BTreeMap::from_iter(attempts.into_iter().map(|attempt| (attempt.id, attempt)));
+        let mut lines = BTreeMap::<_, VecDeque<_>>::new();
+        for attempt in attempts.values().filter(|attempt| attempt.is_in_line) {
+            lines.entry(attempt.worker).or_default().push_back(attempt.id);
+        }
+        Self { batches, attempts, lines, last_batch: last, dirty: Dirty::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -133,6 +141,15 @@ impl Queue {
     /// An attempt that has not ended.
     pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
         self.attempts.get(&id)
+    }
+
+    pub fn line_length(&self, worker: WorkerId) -> usize {
+        self.lines.get(&worker).map_or(0, VecDeque::len)
+    }
+
+    pub fn next_is_untried(&self, batch: BatchId) -> bool {
+        let put_back = self.batches.get(&batch).and_then(|open| open.put_back.values().next());
+        put_back.is_none_or(|job| job.attempts == 0)
     }
 
     /// The batch that `submission` would be.
@@ -194,21 +211,38 @@ impl Queue {
         let id = AttemptId { job: job.id, number: job.attempts + 1 };
         let attempt = Attempt { setbacks: job.setbacks, ..describe(id) };
         self.record(JobState::Queued, Job { state: JobState::Running, attempts: id.number, ..job });
+        if attempt.is_in_line {
+            self.lines.entry(attempt.worker).or_default().push_back(id);
+        }
         self.dirty.attempts.insert(id, attempt.clone());
         self.attempts.insert(id, attempt);
         Some(id)
     }
 
     pub fn finish(&mut self, id: AttemptId, report: Report, now: Timestamp) {
-        if let Some(attempt) = self.attempts.remove(&id) {
+        if let Some(attempt) = self.close(id, now) {
             self.end(Attempt { ended_at: Some(now), report: Some(report), ..attempt });
         }
     }
 
     /// Ends an attempt without a result, and puts its job back.
     pub fn lose(&mut self, id: AttemptId, cause: &str, now: Timestamp) {
-        if let Some(attempt) = self.attempts.remove(&id) {
+        if let Some(attempt) = self.close(id, now) {
             self.end(Attempt { ended_at: Some(now), lost: Some(cause.to_owned()), ..attempt });
+        }
+    }
+
+    /// Its agent never started it, so it leaves no trace.
+    pub fn take_back(&mut self, id: AttemptId, now: Timestamp) {
+        if id.number > 1 || self.attempt(id).is_some_and(Attempt::is_told_to_stop) {
+            return self.lose(id, "it had not started", now);
+        }
+        if self.close(id, now).is_some()
+            && let Some(job) = self.batch(id.job.batch).map(|it| it.unrecorded_job(id.job.index))
+        {
+            self.record(JobState::Running, job);
+            self.dirty.attempts.remove(&id);
+            self.dirty.unstarted.push(id);
         }
     }
 
@@ -256,6 +290,7 @@ impl Queue {
         let dirty = std::mem::take(&mut self.dirty);
         changes.new_batches.extend(dirty.new_batches);
         changes.jobs.extend(dirty.jobs.into_values());
+        changes.unstarted.extend(dirty.unstarted);
         changes.attempts.extend(dirty.attempts.into_values());
         for id in dirty.batches {
             let Some(Open { batch, .. }) = self.batches.get_mut(&id) else { continue };
@@ -267,6 +302,22 @@ impl Queue {
                 self.batches.remove(&id);
             }
         }
+    }
+
+    /// The room that it leaves passes to the next of its batch in the line, as it does on the agent.
+    fn close(&mut self, id: AttemptId, now: Timestamp) -> Option<Attempt> {
+        let closed = self.attempts.remove(&id)?;
+        if let Some(line) = self.lines.get_mut(&closed.worker)
+            && let Some(place) = line.iter().position(|other| match closed.is_in_line {
+                true => *other == id,
+                false => other.job.batch == id.job.batch,
+            })
+            && let Some(next) = line.remove(place).and_then(|next| self.attempts.get_mut(&next))
+        {
+            (next.is_in_line, next.started_at) = (false, now);
+            self.dirty.attempts.insert(next.id, next.clone());
+        }
+        Some(Attempt { is_in_line: false, ..closed })
     }
 
     fn end(&mut self, attempt: Attempt) {

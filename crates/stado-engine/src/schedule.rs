@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stado_core::Need;
 use stado_core::registry::LOCAL;
-use stado_model::{Attempt, Batch, BatchId, Course, MachineId, MachineRecord, WorkerId};
+use stado_model::{Attempt, AttemptId, Batch, BatchId, Course, MachineId, MachineRecord, WorkerId};
 
-use crate::planner::{Purse, Wait, plan};
+use crate::planner::{Purse, Room, Wait, plan};
 use crate::snapshot::QUOTE_PATIENCE;
 use crate::state::State;
 use crate::vendors::Quote;
@@ -30,7 +30,14 @@ impl State {
             }
         }
         for (batch, worker, gpus) in plan.starts {
-            self.start(batch, worker, gpus);
+            if let Some(attempt) = self.assign(batch, worker, gpus, false) {
+                self.send_start(attempt, None);
+            }
+        }
+        for (host, (batch, lacking)) in plan.next_on_hosts {
+            if lacking == Room::CPU {
+                self.fill_line(host, batch);
+            }
         }
         for (batch, provider, offer) in plan.launches {
             plan.awaited.extend(self.intend(batch, provider, offer));
@@ -81,7 +88,14 @@ impl State {
         }
     }
 
-    fn start(&mut self, batch: BatchId, id: WorkerId, gpus: Vec<u32>) -> Option<()> {
+    /// Gives the batch's next job to the worker, whose agent has yet to be told.
+    pub fn assign(
+        &mut self,
+        batch: BatchId,
+        id: WorkerId,
+        gpus: Vec<u32>,
+        is_in_line: bool,
+    ) -> Option<AttemptId> {
         let spec = self.queue.spec(batch)?.clone();
         if let Some(machine) = id.machine() {
             self.hand_over(machine, batch);
@@ -100,12 +114,12 @@ impl State {
             agent_run: worker.run.clone(),
             share: record.and_then(|record| share_of(record, &spec.need)).unwrap_or_default(),
             gpus,
+            is_in_line,
             ..Attempt::new(attempt, id, self.clock.now)
         })?;
         worker.attempts.insert(attempt);
         worker.batches.insert(batch);
-        self.send_start(attempt);
-        Some(())
+        Some(attempt)
     }
 }
 

@@ -111,8 +111,10 @@ impl State {
             None => Room::of_offer(&rental?.offer, &rental?.need),
         };
         for attempt in worker.into_iter().flat_map(|worker| &worker.attempts) {
-            let spec = self.queue.spec(attempt.job.batch)?;
-            room.reserve(&spec.need, &self.queue.attempt(*attempt)?.gpus);
+            let record = self.queue.attempt(*attempt)?;
+            if !record.is_in_line {
+                room.reserve(&self.queue.spec(attempt.job.batch)?.need, &record.gpus);
+            }
         }
         if record.is_none() && self.gpus_withheld(id).is_some() {
             room.withhold_gpus();

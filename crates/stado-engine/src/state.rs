@@ -42,6 +42,7 @@ pub(crate) struct State {
     /// In order of arrival. They wait only for this host's agent, or for vendors, to say what they
     /// have.
     requests: Vec<(RequestId, Request)>,
+    settled_at: Timestamp,
     pub effects: Vec<Effect>,
 }
 
@@ -72,6 +73,7 @@ impl State {
             workers,
             links: BTreeMap::new(),
             requests: Vec::new(),
+            settled_at: now,
             effects: Vec::new(),
         }
     }
@@ -80,13 +82,20 @@ impl State {
         self.set_time(now);
         let mut changed = self.clock.wake_at().is_some_and(|moment| moment <= now);
         for event in events {
-            // A heartbeat matters only to jobs that wait, and a large fleet sends many.
-            changed |= !matches!(event, Event::Capacity { .. }) || self.queue.has_queued();
+            changed |= !matches!(event, Event::Capacity { .. }) || self.heartbeat_calls_for_plan();
             self.handle(event);
         }
         if changed {
             self.settle();
         }
+    }
+
+    /// A heartbeat matters only to jobs that wait. A large fleet sends many, and takes long to plan
+    /// for, so there they share a plan.
+    fn heartbeat_calls_for_plan(&self) -> bool {
+        let hundreds = u32::try_from(self.links.len() / 100).unwrap_or(u32::MAX);
+        let due = self.settled_at.min(self.clock.now) + Duration::from_millis(10) * hundreds;
+        self.queue.has_queued() && self.clock.reached(due)
     }
 
     pub fn collect_changes(&mut self, changes: &mut Changes) {
@@ -147,6 +156,7 @@ impl State {
             Event::Hello { link, caller, greeting } => self.greet(link, &caller, greeting),
             Event::Capacity { link, capacity } => self.note_capacity(link, capacity),
             Event::Finished { link, attempt, report } => self.accept_result(link, attempt, report),
+            Event::HandedBack { link, attempt } => self.take_back(link, attempt),
             Event::Disconnected { link } => self.disconnect(link),
             Event::BootFailed { worker, log } => self.boot_script_failed(worker, &log),
             Event::Dialled { worker, failure } => self.dialled(worker, failure),
@@ -173,6 +183,7 @@ impl State {
     /// same step; idleness comes after, so that a warm machine takes the next job first.
     fn settle(&mut self) {
         self.clock.clear_timer();
+        self.settled_at = self.clock.now;
         self.refresh_vendors();
         self.answer_requests();
         self.enforce_deadlines();

@@ -23,6 +23,9 @@ pub struct Attempt {
     /// Of its job, before this attempt.
     pub setbacks: Setbacks,
     pub started_at: Timestamp,
+    /// Whether its agent keeps it until another job of its batch has ended. It takes up no room.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_line: bool,
     /// Whether it has been cancelled and its agent has yet to deliver what it left.
     pub stopping: bool,
     /// Why a limit has told it to stop. Its job is then put back.
@@ -47,6 +50,7 @@ impl Attempt {
             share: 0.0,
             setbacks: Setbacks::default(),
             started_at: now,
+            is_in_line: false,
             stopping: false,
             suspended: None,
             ended_at: None,

@@ -34,6 +34,14 @@ CREATE TABLE batches (
 CREATE INDEX batches_by_request ON batches (request_key);
 CREATE INDEX open_batches ON batches (id) WHERE queued + running > 0;
 
+-- Of the batches that have ended, in one row.
+CREATE TABLE totals (
+    succeeded BIGINT NOT NULL,
+    failed BIGINT NOT NULL,
+    cancelled BIGINT NOT NULL
+);
+INSERT INTO totals VALUES (0, 0, 0);
+
 CREATE TABLE jobs (
     batch BIGINT NOT NULL,
     job_index BIGINT NOT NULL,
@@ -68,6 +76,8 @@ CREATE TABLE machines (
     billed_until BIGINT
 );
 CREATE INDEX open_machines ON machines (id) WHERE is_open = 1;
+CREATE INDEX machines_by_name ON machines (name);
+CREATE INDEX machines_by_vendor_id ON machines (vendor_id);
 CREATE INDEX machines_by_batch ON machines (rented_for);
 CREATE INDEX machines_by_bill ON machines (billed_until);
 

@@ -65,7 +65,10 @@ impl Store {
                     CAST(COALESCE(SUM(running), 0) AS BIGINT) AS running, \
                     CAST(COALESCE(SUM(succeeded), 0) AS BIGINT) AS succeeded, \
                     CAST(COALESCE(SUM(failed), 0) AS BIGINT) AS failed, \
-                    CAST(COALESCE(SUM(cancelled), 0) AS BIGINT) AS cancelled FROM batches",
+                    CAST(COALESCE(SUM(cancelled), 0) AS BIGINT) AS cancelled \
+             FROM (SELECT queued, running, succeeded, failed, cancelled FROM batches \
+                   WHERE queued + running > 0 \
+                   UNION ALL SELECT 0, 0, succeeded, failed, cancelled FROM totals) AS counted",
         );
         rows::counts(&sums.fetch_one(&self.pool).await?)
     }
@@ -123,7 +126,8 @@ impl Store {
 
     /// The records, released ones too, of the machines with this name or vendor's id.
     pub async fn machines_called(&self, name_or_id: &str) -> Result<Vec<MachineRecord>> {
-        let named = query("SELECT record FROM machines WHERE $1 IN (name, vendor_id) ORDER BY id");
+        let named =
+            query("SELECT record FROM machines WHERE name = $1 OR vendor_id = $1 ORDER BY id");
         self.all(named.bind(name_or_id), rows::record).await
     }
 

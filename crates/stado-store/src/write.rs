@@ -1,12 +1,13 @@
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, query, query_scalar};
+use sqlx::{Any, AssertSqlSafe, query, query_scalar};
 use stado_model::{
-    Attempt, Batch, Controls, HostRecord, Job, JobState, MachineRecord, Notice, ProviderRecord,
-    User,
+    Attempt, AttemptId, Batch, Controls, Counts, HostRecord, Job, JobState, MachineRecord, Notice,
+    ProviderRecord, User,
 };
 
 use crate::{Lease, Result, Store, StoreError};
@@ -23,6 +24,8 @@ pub struct Changes {
     /// Batches whose progress has changed. Their spec is not written again.
     pub batches: Vec<Batch>,
     pub jobs: Vec<Job>,
+    /// Attempts to delete, before any is written.
+    pub unstarted: Vec<AttemptId>,
     pub attempts: Vec<Attempt>,
     pub machines: Vec<MachineRecord>,
     pub providers: Vec<ProviderRecord>,
@@ -45,9 +48,15 @@ impl Store {
 
     async fn write(&self, lease: &Lease, changes: &Changes) -> Result<()> {
         let statements = (changes.new_batches.iter().map(new_batch))
-            .chain(changes.batches.iter().map(batch_progress))
-            .chain(changes.jobs.iter().map(|record| Ok(job(record))))
-            .chain(changes.attempts.iter().map(attempt))
+            .chain(
+                changes
+                    .batches
+                    .iter()
+                    .flat_map(|it| totals(it).into_iter().chain([batch_progress(it)])),
+            )
+            .chain(JOBS.upsert(changes.jobs.iter().map(|job| (job.id, job))))
+            .chain(changes.unstarted.iter().map(|id| Ok(with_id(query(DELETE_ATTEMPT), *id))))
+            .chain(ATTEMPTS.upsert(changes.attempts.iter().map(|attempt| (attempt.id, attempt))))
             .chain(changes.machines.iter().map(machine))
             .chain(changes.providers.iter().map(provider))
             .chain(changes.hosts.iter().map(host))
@@ -104,33 +113,88 @@ fn batch_progress(batch: &Batch) -> Result<Statement> {
     with_progress(sql, batch)
 }
 
-fn job(job: &Job) -> Statement {
-    query(
-        "INSERT INTO jobs VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (batch, job_index) \
-         DO UPDATE SET state = $3, attempts = $4, exit_code = $5, reason = $6, failures = $7, \
-         losses = $8",
-    )
-    .bind(i64::from(job.id.batch.0))
-    .bind(i64::from(job.id.index))
-    .bind(job.state.word())
-    .bind(i64::from(job.attempts))
-    .bind(job.exit_code.map(i64::from))
-    .bind(job.reason.as_deref().map(text))
-    .bind(i64::from(job.setbacks.failures))
-    .bind(i64::from(job.setbacks.losses))
+/// Adds a batch to the totals as it ends, and not again if this is written twice.
+fn totals(batch: &Batch) -> Option<Result<Statement>> {
+    let sql = "UPDATE totals SET succeeded = succeeded + $2, failed = failed + $3, \
+               cancelled = cancelled + $4 \
+               WHERE EXISTS (SELECT 1 FROM batches WHERE id = $1 AND queued + running > 0)";
+    let Counts { succeeded, failed, cancelled, .. } = batch.counts;
+    let values = [batch.id.0.into(), succeeded, failed, cancelled].map(u64::cast_signed);
+    (batch.counts.unfinished() == 0).then(|| Ok(values.into_iter().fold(query(sql), Query::bind)))
 }
 
-fn attempt(attempt: &Attempt) -> Result<Statement> {
-    Ok(query(
-        "INSERT INTO attempts VALUES ($1, $2, $3, $4, $5, $6) \
-         ON CONFLICT (batch, job_index, number) DO UPDATE SET is_open = $4, record = $5",
-    )
-    .bind(i64::from(attempt.id.job.batch.0))
-    .bind(i64::from(attempt.id.job.index))
-    .bind(i64::from(attempt.id.number))
-    .bind(i64::from(attempt.ended_at.is_none()))
-    .bind(serde_json::to_string(attempt)?)
-    .bind(attempt.worker.machine().map(|machine| i64::from(machine.0))))
+/// A table that a sweep writes many rows to. A statement costs more than a row does.
+struct Table<T> {
+    name: &'static str,
+    columns: usize,
+    on_conflict: &'static str,
+    bind: fn(Statement, &T) -> Result<Statement>,
+}
+
+impl<T> Table<T> {
+    /// In statements of few sizes, so that each stays prepared.
+    fn upsert<'a, K: Ord>(&self, rows: impl Iterator<Item = (K, &'a T)>) -> Vec<Result<Statement>>
+    where
+        T: 'a,
+    {
+        // PostgreSQL refuses a statement that has a row twice.
+        let rows = Vec::from_iter(BTreeMap::from_iter(rows).into_values());
+        let (mut rest, mut statements) = (&rows[..], Vec::new());
+        for size in [16, 4, 1] {
+            let chunks = rest.chunks_exact(size);
+            rest = chunks.remainder();
+            statements.extend(chunks.map(|chunk| {
+                let statement = query(AssertSqlSafe(self.sql(size)));
+                chunk.iter().try_fold(statement, |statement, row| (self.bind)(statement, row))
+            }));
+        }
+        statements
+    }
+
+    fn sql(&self, rows: usize) -> String {
+        let places = Vec::from_iter((1..=rows * self.columns).map(|number| format!("${number}")));
+        let rows = Vec::from_iter(places.chunks(self.columns).map(|row| row.join(", ")));
+        format!("INSERT INTO {} VALUES ({}) {}", self.name, rows.join("), ("), self.on_conflict)
+    }
+}
+
+const JOBS: Table<Job> = Table {
+    name: "jobs",
+    columns: 8,
+    on_conflict: "ON CONFLICT (batch, job_index) DO UPDATE SET state = excluded.state, \
+                  attempts = excluded.attempts, exit_code = excluded.exit_code, \
+                  reason = excluded.reason, failures = excluded.failures, losses = excluded.losses",
+    bind: |statement, job| {
+        Ok(statement
+            .bind(i64::from(job.id.batch.0))
+            .bind(i64::from(job.id.index))
+            .bind(job.state.word())
+            .bind(i64::from(job.attempts))
+            .bind(job.exit_code.map(i64::from))
+            .bind(job.reason.as_deref().map(text))
+            .bind(i64::from(job.setbacks.failures))
+            .bind(i64::from(job.setbacks.losses)))
+    },
+};
+
+const ATTEMPTS: Table<Attempt> = Table {
+    name: "attempts",
+    columns: 6,
+    on_conflict: "ON CONFLICT (batch, job_index, number) \
+                  DO UPDATE SET is_open = excluded.is_open, record = excluded.record",
+    bind: |statement, attempt| {
+        Ok(with_id(statement, attempt.id)
+            .bind(i64::from(attempt.ended_at.is_none()))
+            .bind(serde_json::to_string(attempt)?)
+            .bind(attempt.worker.machine().map(|machine| i64::from(machine.0))))
+    },
+};
+
+const DELETE_ATTEMPT: &str =
+    "DELETE FROM attempts WHERE batch = $1 AND job_index = $2 AND number = $3";
+
+fn with_id(statement: Statement, AttemptId { job, number }: AttemptId) -> Statement {
+    [job.batch.0, job.index, number].map(i64::from).into_iter().fold(statement, Query::bind)
 }
 
 fn machine(machine: &MachineRecord) -> Result<Statement> {

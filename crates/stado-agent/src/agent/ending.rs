@@ -90,7 +90,9 @@ impl Agent<'_> {
         }
         let patience = self.endpoint.enrolment().map_or(Duration::ZERO, |_| TIME_TO_RECONNECT);
         let is_alone = !is_welcomed && leaving.connected_at.elapsed() >= patience;
-        self.running.is_empty() && (is_alone || !self.deliveries.has_results())
+        self.running.is_empty()
+            && self.line.is_empty()
+            && (is_alone || !self.deliveries.has_results())
     }
 
     fn interrupt_jobs(&mut self, reason: &'static str) {

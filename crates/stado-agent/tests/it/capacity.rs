@@ -16,7 +16,14 @@ fn with_driver(rig: &Rig, line: &str) -> Agent {
 
 fn on_gpus(line: &str) -> ToAgent {
     let (spec, secrets) = (Arc::new(shell(line)), Default::default());
-    ToAgent::Start { attempt: id("b1.0.1"), spec, gpus: vec![1, 2], secrets, checkpoint: None }
+    ToAgent::Start {
+        attempt: id("b1.0.1"),
+        spec,
+        gpus: vec![1, 2],
+        secrets,
+        checkpoint: None,
+        among: None,
+    }
 }
 
 #[test]

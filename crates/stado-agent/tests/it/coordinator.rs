@@ -34,6 +34,7 @@ pub struct Kept {
     /// Each that it began to send, with as much of it as came.
     pub checkpoints: Vec<(Bundle, Vec<u8>)>,
     pub outcome: Option<Outcome>,
+    pub is_handed_back: bool,
 }
 
 impl Link {
@@ -81,7 +82,20 @@ impl Link {
 
     pub fn start_from(&mut self, attempt: &str, spec: JobSpec, checkpoint: Option<Bundle>) {
         let (spec, gpus, secrets) = (Arc::new(spec), Vec::new(), Default::default());
-        self.send(&ToAgent::Start { attempt: id(attempt), spec, gpus, secrets, checkpoint });
+        self.send(&ToAgent::Start {
+            attempt: id(attempt),
+            spec,
+            gpus,
+            secrets,
+            checkpoint,
+            among: None,
+        });
+    }
+
+    pub fn line_up(&mut self, attempt: &str, spec: JobSpec, among: u32) {
+        let (attempt, spec, among) = (id(attempt), Arc::new(spec), Some(among));
+        let (gpus, secrets, checkpoint) = Default::default();
+        self.send(&ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among });
     }
 
     pub fn serve(&mut self, bundle: &Bundle, mut offset: u64, bytes: &[u8]) {
@@ -169,6 +183,9 @@ impl Link {
                 assert_eq!(report.log_bytes, kept.log.len() as u64);
                 assert_eq!(report.output_bytes, kept.outputs.len() as u64);
                 assert_eq!(kept.outcome.replace(report.outcome), None, "a result came twice");
+            }
+            ToCoordinator::HandBack { attempt } => {
+                self.kept.entry(attempt).or_default().is_handed_back = true;
             }
             ToCoordinator::Activity { .. } | ToCoordinator::Transfer { .. } => {}
             ToCoordinator::Hello { .. } | ToCoordinator::Unknown => panic!("an unexpected message"),

@@ -7,6 +7,7 @@ mod coordinator;
 mod enrolled;
 mod jobs;
 mod lifetime;
+mod line;
 mod link;
 mod rig;
 mod stopping;

@@ -57,6 +57,7 @@ impl Command {
             daemon::detach();
         }
         daemon::start_logging(context.profile().is_ok_and(|it| it.coordinator.logs_json));
+        daemon::allow_many_connections();
         let mut signals = Signals::catch()?;
         let (home, environment) = (context.home()?.clone(), context.environment.clone());
         let coordinator =

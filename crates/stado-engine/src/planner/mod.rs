@@ -100,6 +100,8 @@ pub(crate) enum Presence {
 pub(crate) struct Plan {
     /// Each starts the batch's next job on that worker, with these GPUs.
     pub starts: Vec<(BatchId, WorkerId, Vec<u32>)>,
+    /// For each full host, the batch that has first call on it, and what its next job lacks there.
+    pub next_on_hosts: BTreeMap<WorkerId, (BatchId, &'static str)>,
     pub launches: Vec<(BatchId, &'static str, Offer)>,
     /// The offers to ask vendors for.
     pub asks: BTreeSet<(&'static str, Need)>,
@@ -153,6 +155,9 @@ pub(crate) fn plan(snapshot: Snapshot<'_>) -> Plan {
         for demand in &mut demands {
             let batch = demand.batch;
             for supply in supplies.iter_mut().filter(|supply| takes_part(supply, batch)) {
+                if demand.queued == 0 {
+                    break;
+                }
                 fill(&mut plan, demand, supply);
                 if demand.queued > 0
                     && supply.is_worth_holding(demand)
@@ -202,6 +207,9 @@ fn fill(plan: &mut Plan, demand: &mut Demand, supply: &mut Supply) {
     let provider = supply.provider;
     let reason = match (supply.presence, supply.room.lacks(need)) {
         (Presence::Connected, Some(lacking)) if demand.queued > 0 => {
+            if let Some(host) = supply.worker.filter(|_| supply.is_host()) {
+                plan.next_on_hosts.entry(host).or_insert((demand.batch, lacking));
+            }
             format!("{provider}: no {lacking} is free")
         }
         (Presence::Connected, _) => return,

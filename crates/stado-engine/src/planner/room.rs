@@ -67,6 +67,9 @@ impl Gpu {
 }
 
 impl Room {
+    /// What a job [lacks](Self::lacks) while every core is taken.
+    pub const CPU: &str = "CPU";
+
     /// The room on a host that runs none of our jobs. `offer` is what it was rented as.
     pub fn of_host(capacity: &Capacity, offer: Option<&Offer>) -> Self {
         // A machine that claimed more than was rented would draw others' jobs, with their secrets.
@@ -216,7 +219,7 @@ impl Room {
         } else if self.jobs == 0 {
             None
         } else if self.unreserved.cpus.saturating_sub(self.cpus_busy) < need.cpus {
-            Some("CPU")
+            Some(Self::CPU)
         } else if memory < need.memory || self.memory_available < MEMORY_GATE {
             Some("memory")
         } else {

@@ -7,7 +7,7 @@ use stado_engine::{Effect, Request};
 use stado_model::{JobId, Target};
 use stado_sim::{Fault, Operation, Vendor};
 
-use crate::world::setup::{ACCOUNT, KEY};
+use crate::world::setup::{ACCOUNT, KEY, slowing_job};
 use crate::world::{Crash, World, mins, secs};
 
 pub const STRANGERS_KEY: &str = "strangers-key";
@@ -56,6 +56,7 @@ pub const MISHAPS: &[Mishap] = &[
     Mishap { sign: "is spent", cause: tighten_budget },
     Mishap { sign: "clock is set forward", cause: |w| w.set_clock_forward(mins(10)) },
     Mishap { sign: "clock is set back", cause: |w| w.set_clock_back(mins(10)) },
+    Mishap { sign: "HandedBack", cause: slow_down_a_sweep },
 ];
 
 const NO_STOCK: Fault = Fault::Refuse(ErrorKind::NoCapacity);
@@ -67,6 +68,11 @@ fn cancel(world: &mut World) {
     let target =
         if world.rng.bool() { Target::Batch(batch) } else { Target::Job(JobId { batch, index }) };
     world.send(Request::Cancel(target));
+}
+
+fn slow_down_a_sweep(world: &mut World) {
+    let submission = world.submission(slowing_job(10, secs(20)), 20);
+    world.send(submission);
 }
 
 fn a_provider(world: &mut World) -> &'static str {

@@ -31,6 +31,7 @@ macro_rules! on_both_databases {
 on_both_databases!(
     what_is_committed_is_there_after_reopening,
     finished_work_is_not_loaded_but_can_be_read,
+    any_number_of_rows_is_written_and_an_unstarted_attempt_is_deleted,
     a_deposed_coordinator_writes_nothing,
     a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended,
     old_unfinished_batches_stay_in_view,
@@ -141,6 +142,7 @@ async fn finished_work_is_not_loaded_but_can_be_read(url: &str) {
         ..Changes::default()
     };
     store.commit(&lease, &changes).await.unwrap();
+    store.commit(&lease, &changes).await.unwrap();
 
     let live = store.live().await.unwrap();
     assert!(live.batches.is_empty() && live.jobs.is_empty());
@@ -158,6 +160,34 @@ async fn finished_work_is_not_loaded_but_can_be_read(url: &str) {
         ),
     ];
     assert_eq!(store.jobs(&ended, 1..=2).await.unwrap(), expected);
+}
+
+async fn any_number_of_rows_is_written_and_an_unstarted_attempt_is_deleted(url: &str) {
+    let store = Store::connect(url, 2).await.unwrap();
+    let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
+    let counts = Counts { queued: 5, running: 39, ..Counts::default() };
+    let jobs = |state| Vec::from_iter((1..=39).map(|index| job(&format!("b1.{index}"), state)));
+    let attempts = Vec::from_iter((1..=39).map(|index| attempt(&format!("b1.{index}.1"))));
+    let first = Changes {
+        new_batches: vec![batch(1, 40, counts)],
+        jobs: jobs(JobState::Queued),
+        attempts: attempts.clone(),
+        ..Changes::default()
+    };
+    let second = Changes {
+        jobs: [jobs(JobState::Failed), jobs(JobState::Running)].concat(),
+        unstarted: vec![attempts[0].id, attempts[1].id],
+        attempts: vec![Attempt { worker: WorkerId::ThisHost, ..attempts[1].clone() }],
+        ..Changes::default()
+    };
+    store.commit(&lease, &first).await.unwrap();
+    store.commit(&lease, &second).await.unwrap();
+
+    assert_eq!(store.live().await.unwrap().jobs, jobs(JobState::Running));
+    assert_eq!(store.counts().await.unwrap(), counts);
+    let mut left = store.attempts_on(MachineId(1)).await.unwrap();
+    left.sort_by_key(|attempt| attempt.id);
+    assert_eq!(left, attempts[2..]);
 }
 
 async fn a_deposed_coordinator_writes_nothing(url: &str) {

@@ -5,6 +5,7 @@ mod booting;
 mod budgets;
 mod jobs;
 mod launching;
+mod lines;
 mod operating;
 mod prices;
 mod reaping;

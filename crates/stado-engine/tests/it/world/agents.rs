@@ -1,6 +1,8 @@
 //! Pretend agents, which keep the link's contract and run a job by letting time pass.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,7 +14,7 @@ use stado_model::{
 };
 use stado_sim::Instance;
 
-use super::setup::{FAILS_UNTIL, SECRET};
+use super::setup::{FAILS_UNTIL, QUICK_BELOW, SECRET};
 use super::{World, secs};
 
 /// This host's place among the agents.
@@ -21,14 +23,24 @@ const REDIAL: Duration = secs(5);
 /// How long a coordinator may take to notice that a link is dead.
 const SILENCE_SECONDS: u64 = 35;
 
-#[derive(Default)]
 pub struct Agents {
     pub all: Vec<Agent>,
     /// How machines boot from now on.
     pub boot: Boot,
     /// Every attempt that an agent began, in order.
     pub begun: Vec<AttemptId>,
+    /// Of a link, in seconds.
+    pub latency: RangeInclusive<u64>,
+    /// The seconds for which a job waits in line. Real agents allow less, and faults would miss it.
+    pub patience: RangeInclusive<u64>,
     links: BTreeMap<LinkId, Link>,
+}
+
+impl Default for Agents {
+    fn default() -> Self {
+        let (all, boot, begun, links) = Default::default();
+        Self { all, boot, begun, latency: 0..=1, patience: 1..=120, links }
+    }
 }
 
 #[derive(Default, Clone, Copy, PartialEq)]
@@ -49,6 +61,8 @@ pub struct Agent {
     pub alive: bool,
     /// The attempts that it holds, each with its result once it has one.
     pub held: BTreeMap<AttemptId, Option<Report>>,
+    /// Each with the number of its batch that may run at once.
+    pub line: VecDeque<(AttemptId, Arc<JobSpec>, u32)>,
     pub batches: BTreeSet<BatchId>,
     pub link: Option<LinkId>,
     pub key: String,
@@ -77,6 +91,7 @@ impl Agent {
             tunnel: None,
             alive: true,
             held: BTreeMap::new(),
+            line: VecDeque::new(),
             batches: BTreeSet::new(),
             link: None,
             key: String::new(),
@@ -229,6 +244,7 @@ impl World {
 
     fn hang_up(&mut self, agent: usize) -> Option<LinkId> {
         let link = self.agents.all[agent].link.take()?;
+        self.agents.all[agent].line.clear();
         self.agents.links.remove(&link);
         self.after(REDIAL, move |world| world.dial(agent));
         Some(link)
@@ -260,7 +276,8 @@ impl World {
             attempts: agent.held.keys().copied().collect(),
             batches: agent.batches.iter().copied().collect(),
         };
-        let (link, latency) = (LinkId(self.serial()), secs(self.rng.u64(0..=1)));
+        let (link, latency) =
+            (LinkId(self.serial()), secs(self.rng.u64(self.agents.latency.clone())));
         self.agents.links.insert(link, Link { agent: index, latency });
         let agent = &mut self.agents.all[index];
         (agent.link, agent.welcomed) = (Some(link), false);
@@ -290,10 +307,25 @@ impl World {
                 agent.welcomed = true;
                 wanted.into_iter().for_each(|(attempt, _)| self.send_result(index, attempt));
             }
+            Order::Start { attempt, spec, among: Some(among), .. } => {
+                agent.line.push_back((attempt, spec, among));
+                self.advance_line(index);
+                let patience = secs(self.rng.u64(self.agents.patience.clone()));
+                self.after(patience, move |world| world.hand_back(index, attempt));
+            }
             Order::Start { attempt, spec, .. } => self.begin(index, attempt, &spec),
             Order::Stop(_) if agent.ignores_stops => {}
-            Order::Stop(attempt) => self.end(index, attempt, Outcome::Cancelled),
-            Order::Forget(attempt) => drop(agent.held.remove(&attempt)),
+            Order::Stop(attempt) => {
+                self.hand_back(index, attempt);
+                // A job takes a moment to end, in which the orders behind this one arrive.
+                self.after(Duration::ZERO, move |world| {
+                    world.end(index, attempt, Outcome::Cancelled)
+                });
+            }
+            Order::Forget(attempt) => {
+                agent.line.retain(|(waiting, ..)| *waiting != attempt);
+                agent.held.remove(&attempt);
+            }
             Order::Discard(batch) => drop(agent.batches.remove(&batch)),
             Order::Funded(funding) => agent.funding = funding.map(|funding| (now, funding)),
             Order::Dismiss(_) | Order::Adjourn => self.kill_agent(index),
@@ -312,8 +344,10 @@ impl World {
         agent.held.insert(attempt, None);
         agent.batches.insert(attempt.job.batch);
         self.agents.begun.push(attempt);
+        let [fails_until, quick_below] = [FAILS_UNTIL, QUICK_BELOW]
+            .map(|name| spec.env.get(name).map_or(0, |number| number.parse().unwrap()));
         let lasts = secs(spec.command.to_string().parse().unwrap());
-        let fails_until = spec.env.get(FAILS_UNTIL).map_or(0, |number| number.parse().unwrap());
+        let lasts = if attempt.job.index < quick_below { Duration::ZERO } else { lasts };
         let outcome = Outcome::Exited((attempt.number <= fails_until).into());
         self.after(lasts, move |world| world.end(index, attempt, outcome));
     }
@@ -322,6 +356,26 @@ impl World {
         if let Some(result @ None) = self.agents.all[index].held.get_mut(&attempt) {
             *result = Some(report(attempt, outcome));
             self.send_result(index, attempt);
+            self.advance_line(index);
+        }
+    }
+
+    fn advance_line(&mut self, index: usize) {
+        let agent = &mut self.agents.all[index];
+        let Some(&(next, _, among)) = agent.line.front() else { return };
+        let running = agent.running().filter(|it| it.job.batch == next.job.batch).count();
+        if let Some((_, spec, _)) = agent.line.pop_front_if(|_| running < among as usize) {
+            self.begin(index, next, &spec);
+            self.advance_line(index);
+        }
+    }
+
+    fn hand_back(&mut self, index: usize, attempt: AttemptId) {
+        let agent = &mut self.agents.all[index];
+        let place = agent.line.iter().position(|(waiting, ..)| *waiting == attempt);
+        if let Some((_, link)) = place.and_then(|place| agent.line.remove(place)).zip(agent.link) {
+            self.over(link, move |world, _| world.deliver(Event::HandedBack { link, attempt }));
+            self.advance_line(index);
         }
     }
 

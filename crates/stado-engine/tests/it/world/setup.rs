@@ -19,6 +19,8 @@ pub const KEY: &str = "first-key";
 pub const ACCOUNT: &str = "ours";
 /// The variable that holds the number of the last attempt at which a job exits 1.
 pub const FAILS_UNTIL: &str = "FAILS_UNTIL";
+/// The variable that holds the index below which a job takes no time.
+pub const QUICK_BELOW: &str = "QUICK_BELOW";
 /// The machines of each accelerator that may be held at once.
 pub const QUOTA: u32 = 2;
 
@@ -131,4 +133,9 @@ pub fn acme_job(lasts: Duration) -> JobSpec {
 /// A CPU job whose first `attempts` fail.
 pub fn failing_job(attempts: u32) -> JobSpec {
     JobSpec { env: [(FAILS_UNTIL.to_owned(), attempts.to_string())].into(), ..cpu_job(secs(10)) }
+}
+
+/// A CPU job that takes no time at its first `quick` indexes.
+pub fn slowing_job(quick: u32, lasts: Duration) -> JobSpec {
+    JobSpec { env: [(QUICK_BELOW.to_owned(), quick.to_string())].into(), ..cpu_job(lasts) }
 }

@@ -57,6 +57,9 @@ impl Trace {
             Effect::Tell(link, Order::Welcome(kept)) => {
                 format!("<- {link:?} is welcome with {} attempts", kept.len())
             }
+            Effect::Tell(link, Order::Start { attempt, among: Some(among), .. }) => {
+                format!("<- {link:?} lines up {attempt} among {among}")
+            }
             Effect::Tell(link, Order::Start { attempt, gpus, .. }) => {
                 format!("<- {link:?} starts {attempt} on {gpus:?}")
             }

@@ -1,0 +1,77 @@
+//! Times whole processes of a built `stado`, and of its peers. `cargo xtask bench` runs this in a
+//! network namespace that has only loopback.
+
+mod bulk;
+mod dstack;
+mod fleet;
+mod history;
+mod home;
+mod lambda;
+mod launching;
+mod measure;
+mod process;
+mod sweeps;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use tempfile::TempDir;
+
+#[derive(Parser)]
+struct Bench {
+    /// The binary to measure
+    #[arg(long)]
+    stado: PathBuf,
+    /// Holds a Python virtual environment for each peer, by its name
+    #[arg(long)]
+    peers: PathBuf,
+    /// With none, all of them
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Launching,
+    Dstack,
+    History,
+    Sweep,
+    Arrays,
+    Fleet,
+    Bulk,
+    Folders,
+}
+
+fn main() -> Result<()> {
+    let bench = Bench::parse();
+    println!("| Measure | Median | Range | Runs |\n|---|---|---|---|");
+    for part in if bench.parts.is_empty() { Part::value_variants() } else { &bench.parts } {
+        match part {
+            Part::Launching => launching::run(&bench),
+            Part::Dstack => dstack::run(&bench),
+            Part::History => history::run(&bench),
+            Part::Sweep => sweeps::small_jobs(&bench),
+            Part::Arrays => sweeps::arrays(&bench),
+            Part::Fleet => fleet::run(&bench),
+            Part::Bulk => bulk::large_files(&bench),
+            Part::Folders => bulk::working_folders(&bench),
+        }?;
+        // What one part left to be written must not be paid for by the next.
+        rustix::fs::sync();
+    }
+    Ok(())
+}
+
+impl Bench {
+    /// Beside the binary, since the temporary folder may be in memory, where a sync costs nothing.
+    fn folder(&self) -> Result<TempDir> {
+        Ok(tempfile::tempdir_in(self.stado.parent().unwrap_or(&self.stado))?)
+    }
+
+    /// A command that runs one of the scripts in `peers/` with that peer's Python.
+    fn peer_script(&self, peer: &str, script: &str) -> std::process::Command {
+        let mut command = process::bare(self.peers.join(peer).join("bin/python"));
+        command.arg(format!("{}/peers/{script}", env!("CARGO_MANIFEST_DIR")));
+        command
+    }
+}
