@@ -6,6 +6,7 @@ Arguments: the simulated Lambda's URL, its one instance type, and its region.
 import os
 import sys
 import time
+from typing import Any
 
 import gpuhunt
 import uvicorn
@@ -30,12 +31,22 @@ def main(lambda_url: str, instance_type: str, region: str) -> None:
     catalog = gpuhunt.Catalog(auto_reload=False)
     catalog.catalog = {"lambdalabs": ProviderCatalog(version="1", items=[offer])}
     catalog.loaded_at = time.monotonic()
+    catalog.load = lambda: None
     gpuhunt.default_catalog = lambda: catalog
 
     # Imported only now, since the server must find the catalogue replaced.
     from dstack._internal.core.backends.lambdalabs import api_client
 
     api_client.API_URL = f"{lambda_url}/api/v1"
+    make_request = api_client.LambdaAPIClient._make_request
+
+    # The simulated Lambda refuses the fields that Stado's adapter must not send.
+    def make_plain_request(client: object, method: str, path: str, data: Any = None) -> Any:
+        for field in ["quantity", "file_system_names"] if data else []:
+            data.pop(field, None)
+        return make_request(client, method, path, data)
+
+    api_client.LambdaAPIClient._make_request = make_plain_request
     from dstack._internal.server.main import app
 
     uvicorn.run(app, host="127.0.0.1", port=int(os.environ["DSTACK_SERVER_PORT"]))

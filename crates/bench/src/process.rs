@@ -39,9 +39,9 @@ impl Drop for Daemon {
 pub struct Process(pub u32);
 
 impl Process {
-    /// Its resident set, the pages of its program included.
+    /// Its resident set, and the part that is not a file's pages, which all processes share.
     pub fn memory(self) -> Result<String> {
-        self.size("VmRSS:")
+        Ok(format!("{}, of which {} is its own", self.size("VmRSS:")?, self.size("RssAnon:")?))
     }
 
     pub fn peak_memory(self) -> Result<String> {

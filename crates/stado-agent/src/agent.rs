@@ -3,6 +3,7 @@
 mod activity;
 mod ending;
 mod line;
+mod spares;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -19,6 +20,7 @@ use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 use self::ending::Leaving;
 pub use self::ending::run;
 use self::line::{Line, Start};
+use self::spares::Spares;
 use crate::absence::Absence;
 use crate::checkpoint::Checkpoint;
 use crate::delivery::Deliveries;
@@ -51,6 +53,7 @@ struct Agent<'a> {
     deliveries: Deliveries,
     running: HashMap<AttemptId, Running>,
     line: Line,
+    spares: Spares,
     kept: Kept,
     /// Whether it stays only for what it keeps.
     is_adjourned: bool,
@@ -127,6 +130,7 @@ impl<'a> Agent<'a> {
             deliveries,
             running: HashMap::new(),
             line: Line::default(),
+            spares: Spares::default(),
             kept: Kept::default(),
             is_adjourned: false,
             tasks: JoinSet::new(),
@@ -170,6 +174,9 @@ impl<'a> Agent<'a> {
     fn tick(&mut self) -> ControlFlow<()> {
         self.children.sweep();
         self.workdirs.tidy();
+        if self.line.is_empty() {
+            self.spares = Spares::default();
+        }
         self.host.measure_cpus();
         self.host.measure_space();
         self.measured_at = Instant::now();
@@ -357,7 +364,12 @@ impl<'a> Agent<'a> {
         if let Some(running) = self.running.get(&id) {
             running.order.send_replace(Order::Abandon);
         } else if was_held && !self.kept.holds(id) {
-            self.scratch.throw_away(self.folder.attempt(id).root());
+            let files = self.folder.attempt(id);
+            if self.line.is_empty()
+                || self.spares.keep(id.job.batch, &files, &self.scratch).is_err()
+            {
+                self.scratch.throw_away(files.root());
+            }
         }
     }
 

@@ -124,7 +124,7 @@ pub fn inputs_in(root: &Path, spec: &JobSpec) -> PathBuf {
 
 pub fn random_hex<const BYTES: usize>() -> io::Result<String> {
     let mut bytes = [0; BYTES];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| io::Error::other("no random source"))?;
+    getrandom::fill(&mut bytes).map_err(io::Error::other)?;
     Ok(hex::encode(bytes))
 }
 
@@ -207,7 +207,8 @@ impl AttemptFiles {
         record.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
-    fn record(&self) -> PathBuf {
-        self.0.join("record")
+    /// It bears its attempt's id, since the folder can pass to another.
+    pub fn record(&self) -> PathBuf {
+        self.0.join(self.0.file_name().unwrap_or_default()).with_added_extension("record")
     }
 }

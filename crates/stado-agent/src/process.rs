@@ -85,8 +85,9 @@ impl Children {
     /// an adoption, so calling this now and then keeps a foreign one from passing for a job's.
     pub fn sweep(&self) {
         let mut family = self.lock();
-        family.reap();
-        family.adopt();
+        if family.reap() {
+            family.adopt();
+        }
         for tree in family.trees.values().filter(|tree| tree.roots.is_empty()) {
             tree.progress.send_if_modified(|now| !std::mem::replace(&mut now.gone, true));
         }
@@ -98,8 +99,13 @@ impl Children {
 }
 
 impl Family {
-    fn reap(&mut self) {
-        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+    /// Says whether any child may be left.
+    fn reap(&mut self) -> bool {
+        loop {
+            let (pid, status) = match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some(exited)) => exited,
+                other => return !matches!(other, Err(rustix::io::Errno::CHILD)),
+            };
             self.foreign.remove(&pid);
             for tree in self.trees.values_mut() {
                 if tree.roots.remove(&pid) && pid == tree.leader {

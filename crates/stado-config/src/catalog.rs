@@ -83,7 +83,10 @@ impl<'a> Catalog<'a> {
     /// The form that all spellings of a path share, provider aliases included.
     pub(crate) fn fold(&self, typed: &str) -> String {
         let (section, rest) = typed.split_at(typed.find('.').unwrap_or(typed.len()));
-        fold(self.registry.canonical(section).unwrap_or(section)) + &fold(rest)
+        // The registry is slow to refuse a name, since it looks for what may have been meant.
+        let is_own = OWN.iter().any(|(path, ..)| section_of(path) == section);
+        let provider = (!is_own).then(|| self.registry.canonical(section).ok()).flatten();
+        fold(provider.unwrap_or(section)) + &fold(rest)
     }
 
     /// The settings inside the section `typed`.

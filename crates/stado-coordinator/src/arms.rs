@@ -6,15 +6,20 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::{Descriptor, Error, ErrorKind, Retry};
 use stado_engine::{Answer, Call, Event, perform};
 use stado_vault::{Store, VaultError};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::tenure::Tenure;
+
+/// Of one vendor. Each takes a connection, which a release might otherwise find none left for.
+const MOST_LAUNCHES_AT_ONCE: usize = 100;
 
 /// An adapter bound to one credential, so that each answer is known to be that account's.
 pub(crate) struct Adapter {
@@ -24,12 +29,25 @@ pub(crate) struct Adapter {
     pub image: Option<String>,
     /// Where registry logins are kept.
     pub logins: Store,
+    launch_turns: Semaphore,
 }
 
 impl Adapter {
+    pub fn new(provider: Provider, account: String, image: Option<String>, logins: Store) -> Self {
+        Self {
+            provider,
+            account,
+            image,
+            logins,
+            launch_turns: Semaphore::new(MOST_LAUNCHES_AT_ONCE),
+        }
+    }
+
     /// A registry login is added here, so that the engine never holds one.
     async fn perform(&self, mut call: Call) -> Answer {
         let cloud = &*self.provider.cloud;
+        let is_launch = matches!(call, Call::Launch { .. });
+        let _turn = OptionFuture::from(is_launch.then(|| self.launch_turns.acquire())).await;
         if let Call::Launch { request, .. } = &mut call
             && cloud.descriptor().boots == Boots::Container
             && let Some(image) = request.image.as_ref().or(self.image.as_ref())

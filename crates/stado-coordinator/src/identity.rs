@@ -1,6 +1,6 @@
 //! The deployment's mark, secret and certificate.
 
-use aws_lc_rs::{digest, rand};
+use aws_lc_rs::digest;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use rcgen::{KeyPair, PublicKeyData};
@@ -31,7 +31,7 @@ pub(crate) fn fresh(mark: Option<&Mark>) -> Result<Deployment> {
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    rand::fill(&mut bytes)
+    getrandom::fill(&mut bytes)
         .map_err(|_| ApiError::broken("the system has no source of random numbers"))?;
     Ok(bytes)
 }

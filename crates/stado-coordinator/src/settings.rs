@@ -271,8 +271,7 @@ impl Settings {
                     .get("image")
                     .and_then(|image| image.as_str())
                     .map(str::to_owned);
-                let logins = store.clone();
-                Arc::new(Adapter { provider, account: account.clone(), image, logins })
+                Arc::new(Adapter::new(provider, account.clone(), image, store.clone()))
             }
         };
         self.built.entry(descriptor.id).and_modify(|built| built.adapter = Some(adapter));

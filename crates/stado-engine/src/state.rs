@@ -94,7 +94,7 @@ impl State {
     /// for, so there they share a plan.
     fn heartbeat_calls_for_plan(&self) -> bool {
         let hundreds = u32::try_from(self.links.len() / 100).unwrap_or(u32::MAX);
-        let due = self.settled_at.min(self.clock.now) + Duration::from_millis(10) * hundreds;
+        let due = self.settled_at.min(self.clock.now) + Duration::from_millis(30) * hundreds;
         self.queue.has_queued() && self.clock.reached(due)
     }
 

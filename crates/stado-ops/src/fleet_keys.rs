@@ -179,7 +179,7 @@ impl Operator<'_> {
 
 pub(crate) fn new_key() -> Result<Key> {
     let mut seed = [0; 32];
-    aws_lc_rs::rand::fill(&mut seed).map_err(|_| ApiError::broken("no random numbers"))?;
+    getrandom::fill(&mut seed).map_err(|_| ApiError::broken("no random numbers"))?;
     Ok(Key::from_seed(&seed))
 }
 

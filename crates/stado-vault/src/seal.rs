@@ -22,7 +22,7 @@ impl SealingKey {
     /// The text of a new key.
     pub fn fresh() -> Result<Vec<u8>, VaultError> {
         let mut bytes = Zeroizing::new([0; 32]);
-        aws_lc_rs::rand::fill(&mut *bytes).map_err(|_| VaultError::no_randomness())?;
+        getrandom::fill(&mut *bytes).map_err(|_| VaultError::no_randomness())?;
         Ok((hex::encode(*bytes) + "\n").into_bytes())
     }
 

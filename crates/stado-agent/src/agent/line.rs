@@ -14,7 +14,7 @@ use super::Agent;
 /// A job that has waited so long is behind ones that were not small, and may fit elsewhere.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// While jobs wait, no result is needed to get the next, so results go in groups that share a commit.
-const GROUPING: Duration = Duration::from_millis(25);
+const GROUPING: Duration = Duration::from_millis(50);
 
 pub(super) struct Start {
     pub id: AttemptId,
@@ -85,6 +85,7 @@ impl Agent<'_> {
             let running = self.running.keys().filter(|id| id.job.batch == next.start.id.job.batch);
             running.count() < next.among as usize
         }) {
+            self.spares.give(start.id.job.batch, &self.folder.attempt(start.id));
             self.start(start);
         }
     }

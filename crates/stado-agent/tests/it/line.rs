@@ -60,3 +60,26 @@ fn a_line_is_dropped_with_its_link() {
     link.run("b2.1.1", shell("true"));
     assert!(!rig.path("ran").exists());
 }
+
+#[test]
+fn a_job_in_line_finds_nothing_of_the_one_before() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let look = r#"cd "$TMPDIR/.." && find . ! -name '*.record' ! -name 'enter*' ! -name log -printf '%p %M\n' | sort"#;
+    let fresh = link.run("b2.0.1", shell(look)).1;
+    let habits =
+        ["true", "touch $TMPDIR/a", "touch $TMPDIR/../a", "chmod 500 $TMPDIR", "echo said"];
+    for (round, habit) in habits.into_iter().enumerate() {
+        let [untidy, blocking, next] = [0, 1, 2].map(|job| format!("b1.{}.1", round * 3 + job));
+        link.run(&untidy, shell(habit));
+        link.start(&blocking, shell("sleep 600"));
+        link.line_up(&next, shell(look), 1);
+        link.send(&ToAgent::Forget { attempt: id(&untidy) });
+        link.send(&ToAgent::Stop { attempt: id(&blocking) });
+        link.read_until(|link| link.of(&next).outcome.is_some() || link.of(&next).is_handed_back);
+        if link.of(&next).is_handed_back {
+            link.start(&next, shell(look));
+        }
+        assert_eq!(link.finish(&next).1, fresh, "after `{habit}`");
+    }
+}

@@ -137,7 +137,8 @@ impl Session {
         // Watching must not slow a sweep that changes a thousand times a second.
         if let Some((_, at)) = changes.seen {
             let is_near = self.acting().is_none();
-            sleep_until(at + Duration::from_millis(if is_near { 20 } else { 200 })).await;
+            let shortest = Duration::from_millis(if is_near { 20 } else { 200 });
+            sleep_until(at + (at.elapsed() * 10).clamp(shortest, Duration::from_millis(200))).await;
         }
         let seen = changes.seen.map(|(revision, _)| revision);
         let revision = self.write(async |client| client.next_revision(seen).await).await?;

@@ -97,6 +97,6 @@ fn failed(line: &str, printed: &Printed, given: Option<&Item>) -> VaultError {
 
 fn new_id() -> Result<String, VaultError> {
     let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| VaultError::no_randomness())?;
+    getrandom::fill(&mut bytes).map_err(|_| VaultError::no_randomness())?;
     Ok(hex::encode(bytes))
 }

@@ -65,3 +65,18 @@ fn the_json_status_of_a_batch_lists_jobs_beyond_the_first_page() {
     let jobs = status["jobs"].as_array().unwrap();
     assert_eq!((jobs.len(), &jobs[1000]["id"]), (1001, &json!("b1.1001")));
 }
+
+#[test]
+fn very_short_jobs_each_run_once_also_where_long_ones_come_between() {
+    let stado = local();
+    let cores = std::thread::available_parallelism().unwrap();
+    let is_long = format!("[ $STADO_INDEX -ge 200 ] && [ $STADO_INDEX -lt $((200 + {cores})) ]");
+    let ran = stado.working_folder().join("ran");
+    let note = format!("echo $STADO_INDEX.$STADO_ATTEMPT >>'{}'", ran.display());
+    let line = format!("if {is_long}; then sleep 2; fi; {note}");
+    stado.run(&["run", "--array", "100-399", "--", &line]).success();
+    let ran = read(&stado, "ran");
+    let mut ran = Vec::from_iter(ran.lines());
+    ran.sort_unstable();
+    assert_eq!(ran, Vec::from_iter((100..400).map(|index| format!("{index}.1"))));
+}

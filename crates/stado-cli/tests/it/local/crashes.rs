@@ -69,7 +69,7 @@ fn a_result_outlasts_its_agent_as_well_as_its_coordinator() {
     wait_for_log(&stado, "b1", "before");
     kill(|| stado.coordinator_pid());
     open_gate(&stado);
-    let record = stado.home().join("agent/attempts/b1.0.1/record");
+    let record = stado.home().join("agent/attempts/b1.0.1/b1.0.1.record");
     wait_until("the agent has the result", || {
         fs::read_to_string(&record).unwrap().contains("ended")
     });

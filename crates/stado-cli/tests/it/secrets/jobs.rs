@@ -77,7 +77,7 @@ fn the_submitters_variable_reaches_its_job_alone_and_shows_nowhere() {
     let run = stado.spawn(&["run", "--secret", "HF_TOKEN", "--", &line]);
     wait_until("the first read is shown", || stado.run(&["logs", "b3"]).stdout.contains("cut "));
     let files = assert_in_no_file(&stado.home(), VALUE);
-    for name in ["coordinator.log", "record", "log"].iter().chain(database_files()) {
+    for name in ["coordinator.log", "b3.0.1.record", "log"].iter().chain(database_files()) {
         assert!(files.iter().any(|file| file == name), "{name} is not in {files:?}");
     }
     fs::write(gate, "").unwrap();
