@@ -52,10 +52,17 @@ impl State {
         for attempt in &live.attempts {
             workers.entry(attempt.worker).or_default().attempts.insert(attempt.id);
         }
-        let mut machines = Machines::new(live.machines, live.last_machine, now);
-        // The last coordinator's clock may have been ahead of ours.
-        machines.rewind_to(now, policy.limits.launch_grace);
-        Self {
+        let last_written = live.machines.iter().flat_map(|record| {
+            record
+                .reported
+                .as_ref()
+                .map(|reported| reported.at)
+                .into_iter()
+                .chain([record.intended_at])
+        });
+        let last_written = last_written.fold(now, Timestamp::max);
+        let machines = Machines::new(live.machines, live.last_machine, now);
+        let mut state = Self {
             clock: Clock::new(now),
             policy,
             mark,
@@ -75,7 +82,10 @@ impl State {
             requests: Vec::new(),
             settled_at: now,
             effects: Vec::new(),
-        }
+        };
+        // The last coordinator's clock may have been ahead of ours.
+        state.follow_clock_back(last_written, now);
+        state
     }
 
     pub fn apply(&mut self, now: Timestamp, events: Vec<Event>) {
@@ -135,11 +145,15 @@ impl State {
             }
         }
         if went_back {
-            self.set_meters_back(self.clock.now.duration_since(now));
-            self.machines.rewind_to(now, self.policy.limits.launch_grace);
+            self.follow_clock_back(self.clock.now, now);
             self.vendors.forget_waits();
         }
         self.clock.now = now;
+    }
+
+    fn follow_clock_back(&mut self, from: Timestamp, now: Timestamp) {
+        self.set_meters_back(from.duration_since(now));
+        self.machines.rewind_to(now, self.policy.limits.launch_grace);
     }
 
     fn handle(&mut self, event: Event) {

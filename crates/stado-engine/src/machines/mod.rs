@@ -108,6 +108,7 @@ impl Machines {
                     *at = now.min(*at);
                 }
                 record.ready_at = record.ready_at.map(|at| at.min(now));
+                record.reported.iter_mut().for_each(|reported| reported.at = reported.at.min(now));
                 record.idle_since = record.idle_since.map(|at| at.min(now));
                 record.watch_until = record.watch_until.map(|at| at.min(now + grace));
             });

@@ -77,7 +77,7 @@ impl State {
             }
         }
         self.reap_unrecorded(provider, account, &unrecorded);
-        self.end_watches(provider, asked_at, &unrecorded);
+        self.end_watches(provider, asked_at);
         self.read_boot_logs(provider, &listed);
         for id in unlisted {
             self.suspect(id, account);

@@ -17,8 +17,8 @@ pub(super) struct Stray<'a> {
 }
 
 impl State {
-    /// Releases twins at once, and orphans once they are older than the launch grace. One that
-    /// has ended is released too, since its disks may not have.
+    /// Releases twins at once, whatever their state, and orphans once they are older than the launch
+    /// grace. One that has ended is released too, since its disks may not have.
     pub(super) fn reap_unrecorded(&mut self, provider: &str, account: &str, strays: &[Stray]) {
         let (now, grace) = (self.clock.now, self.policy.limits.launch_grace);
         let vendor = self.vendors.of(provider);
@@ -32,7 +32,7 @@ impl State {
                 .flatten()
                 .fold(first_listed, Timestamp::min);
             let has_ended = machine.state == MachineState::Ended;
-            if machine.state == MachineState::Unknown
+            if (machine.state == MachineState::Unknown && !bears_our_name)
                 || vendor.just_released.contains(id)
                 || (has_ended && !machine.is_leftover && vendor.lingering.contains(id))
                 || !(bears_our_name || self.clock.since(born) >= grace)
@@ -75,14 +75,9 @@ impl State {
         });
     }
 
-    /// A watch ends with a list that was asked for after it, and that left nothing of that name
-    /// undecided.
-    pub(super) fn end_watches(&mut self, provider: &str, asked_at: Timestamp, strays: &[Stray]) {
-        let listed = || strays.iter().map(|stray| stray.machine);
-        let over = self.machines.watched(provider).filter(|record| {
-            record.watch_until <= Some(asked_at)
-                && !listed().any(|m| m.name == record.name && m.state == MachineState::Unknown)
-        });
+    /// A watch ends with a list that was asked for after it.
+    pub(super) fn end_watches(&mut self, provider: &str, asked_at: Timestamp) {
+        let over = self.machines.watched(provider).filter(|it| it.watch_until <= Some(asked_at));
         for id in Vec::from_iter(over.map(|record| record.id)) {
             self.machines.update(id, |record| record.watch_until = None);
         }

@@ -100,8 +100,8 @@ fn the_hourly_budget_holds(world: &World, effects: &[Effect]) -> Result<()> {
     Ok(())
 }
 
-/// By the vendors' own bills, unless those hold a twin. Only the first day is
-/// checked, since later the oldest of that no longer counts.
+/// By the vendors' own bills, unless those hold a twin or time that the clock has lost. Only the
+/// first day is checked, since later the oldest of that no longer counts.
 fn nothing_is_launched_past_the_daily_budget(world: &World, effects: &[Effect]) -> Result<()> {
     let is_launching = launches(effects).any(|(.., resumed)| !resumed);
     let Some(limit) = world.policy.budgets.daily.filter(|_| is_launching) else { return Ok(()) };
@@ -111,7 +111,7 @@ fn nothing_is_launched_past_the_daily_budget(world: &World, effects: &[Effect]) 
         world.records.machines.values().all(|it| world.since(it.intended_at).as_secs() < 20 * 3600);
     let bill = world.bill();
     ensure!(
-        !is_known || !is_first_day || bill <= limit,
+        !is_known || world.has_lost_time || !is_first_day || bill <= limit,
         "a launch follows a bill of {bill}, under {limit}"
     );
     Ok(())

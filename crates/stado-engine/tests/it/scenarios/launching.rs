@@ -99,6 +99,16 @@ fn a_twin_is_released_even_if_no_list_showed_it_before_its_sibling_was() {
 }
 
 #[test]
+fn a_twin_in_an_unknown_state_is_released() {
+    let (mut world, _, _) = super::mid_job(mins(10));
+    let twin = world.acme.vendor.plant(ACCOUNT, &world.machine(1).name, &ACME.offers[0]);
+    world.acme.vendor.set_word(&twin, Some("migrating"));
+    assert!(world.time_until_machine(2, Phase::Releasing) <= secs(20));
+    assert_eq!(world.machine(2).vendor_id(), Some(&*twin));
+    world.finish();
+}
+
+#[test]
 fn a_name_stays_watched_until_a_list_shows_that_nothing_came_of_it() {
     let mut world = World::new();
     world.acme.vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::Unexpected)]);

@@ -64,6 +64,9 @@ pub struct World {
     clock: VirtualClock,
     /// How far the coordinator's clock is behind everyone else's.
     behind: SignedDuration,
+    behind_at_last_step: SignedDuration,
+    /// Whether the clock went back between two coordinators, so that neither knows by how much.
+    pub has_lost_time: bool,
     agenda: BTreeMap<(Timestamp, u64), Action>,
     last_serial: u64,
     engine: Option<Engine>,
@@ -100,6 +103,8 @@ impl World {
             runtime,
             clock,
             behind: SignedDuration::ZERO,
+            behind_at_last_step: SignedDuration::ZERO,
+            has_lost_time: false,
             agenda: BTreeMap::new(),
             last_serial: 0,
             engine: None,
@@ -207,6 +212,7 @@ impl World {
             return self.crash(RESTART_DELAY);
         }
         let (now, events) = (self.now() - self.behind, std::mem::take(&mut self.inbox));
+        self.behind_at_last_step = self.behind;
         events.iter().for_each(|event| self.trace.event(event));
         let engine = self.engine.as_mut().unwrap();
         let effects = self.runtime.block_on(engine.step(now, events)).unwrap();
@@ -304,6 +310,7 @@ impl World {
 
     fn start(&mut self) {
         self.trace.note("a coordinator starts");
+        self.has_lost_time |= self.behind > self.behind_at_last_step;
         let (store, now) = (self.store.clone(), self.now() - self.behind);
         let lease = self.runtime.block_on(store.take_lease(&setup::deployment())).unwrap();
         let engine = Engine::start(store, lease, self.policy.clone(), now);
