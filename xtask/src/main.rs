@@ -25,7 +25,7 @@ enum Chore {
         seeds: u64,
         /// How many processes to kill
         #[arg(long, default_value_t = 200)]
-        kills: u32,
+        kills: u64,
     },
 }
 
@@ -49,9 +49,11 @@ fn main() -> Result<()> {
         }
         Chore::Soak { seeds, kills } => {
             let engine = "test -p stado-engine --test it --profile soak -- --nocapture random::";
-            run(cargo().args(engine.split(' ')).env("STADO_SEEDS", seeds.to_string()))?;
             let real = "test --workspace --test it -- --nocapture --include-ignored kills::";
-            run(cargo().args(real.split(' ')).env("STADO_KILLS", kills.to_string()))?;
+            let parts = [(engine, "STADO_SEEDS", seeds), (real, "STADO_KILLS", kills)];
+            for (words, variable, count) in parts.into_iter().filter(|(.., count)| *count > 0) {
+                run(cargo().args(words.split(' ')).env(variable, count.to_string()))?;
+            }
         }
     }
     Ok(())
