@@ -31,6 +31,7 @@ impl Accelerator {
 
     /// The GPU that a driver calls `name` and credits with `reported` memory. Drivers report up
     /// to a tenth less than a card is sold with: a 24 GB L4 shows 22,888 MiB.
+    #[doc(hidden)]
     pub fn from_device(name: &str, reported: Size) -> Self {
         const SOLD_GIB: [u64; 22] = [
             2, 4, 6, 8, 10, 11, 12, 16, 20, 24, 32, 40, 48, 64, 72, 80, 94, 96, 141, 180, 192, 288,

@@ -4,12 +4,10 @@
 //! runs the request's script. An image that has the tools is used as it is, a Debian or Ubuntu one
 //! installs them, and any other fails at once and says why in its log.
 
-use crate::Size;
+use crate::CudaVersion;
 use crate::gpu_cloud::LaunchRequest;
 
 const FAILURE_MARK: &str = "stado-boot-failed: ";
-/// A disk smaller than its image leaves a container billed and never started.
-const LEAST_DISK: Size = Size::gib(100);
 const DEFAULT_REGISTRY: &str = "docker.io";
 
 /// How the container's SSH server is reached.
@@ -39,12 +37,14 @@ pub fn script(request: &LaunchRequest, entrance: Entrance) -> String {
 }
 
 /// Why the [`script`] gave up, if the container's `log` says that it did.
+#[doc(hidden)]
 pub fn failure_in(log: &str) -> Option<&str> {
     log.lines().rev().find_map(|line| line.trim().strip_prefix(FAILURE_MARK))
 }
 
 /// The host that `image` is pulled from, by Docker's rule: `ghcr.io/team/app` names one, and
 /// `team/app` does not.
+#[doc(hidden)]
 pub fn registry_of(image: &str) -> &str {
     match image.split_once('/') {
         Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => first,
@@ -52,15 +52,10 @@ pub fn registry_of(image: &str) -> &str {
     }
 }
 
-/// The whole gigabytes of disk to ask for, when a request or a need calls for `wanted`.
-pub fn disk_gb(wanted: Option<Size>) -> u64 {
-    wanted.unwrap_or(LEAST_DISK).max(LEAST_DISK).as_mib().div_ceil(1024)
-}
-
 /// Whether `text` is a CUDA version as vendors take it, such as `12.8`.
+#[doc(hidden)]
 pub fn is_cuda_version(text: &str) -> bool {
-    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
-    text.split_once('.').is_some_and(|(major, minor)| is_number(major) && is_number(minor))
+    text.parse::<CudaVersion>().is_ok_and(|version| version.to_string() == text)
 }
 
 #[cfg(test)]

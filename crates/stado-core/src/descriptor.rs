@@ -90,6 +90,7 @@ pub struct Descriptor {
 
 /// A cloud's metadata service, which hands out the identity of the machine that asks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PlatformIdentity {
     /// Its scheme and host, unless `<provider>.identity_endpoint` says otherwise.
     pub address: &'static str,
@@ -164,6 +165,18 @@ pub enum SettingKind {
     List,
     /// A length of time: a string that [`parse_duration`](crate::parse_duration) reads.
     Duration,
+}
+
+impl PlatformIdentity {
+    /// One that is tried before a stored credential.
+    pub fn preferred(address: &'static str) -> Self {
+        Self { address, comes_first: true }
+    }
+
+    /// One that is tried only when no credential is stored.
+    pub fn fallback(address: &'static str) -> Self {
+        Self { address, comes_first: false }
+    }
 }
 
 impl Descriptor {

@@ -1,12 +1,7 @@
-//! The provider-neutral part of Stado: what a GPU vendor must do, and how one is chosen.
-//!
-//! An adapter implements [`GpuCloud`] and describes itself in a [`Descriptor`]. A program that
-//! embeds adapters rents with [`gpu_cloud::rent`], which walks the offer [`ladder`], and gives the
-//! machine back with [`gpu_cloud::release_confirmed`]. This crate knows no vendor, database or
-//! server.
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
 
 pub mod account;
-pub mod cache;
 pub mod client;
 pub mod container;
 pub mod credential;
@@ -16,15 +11,21 @@ pub mod gpus;
 pub mod guide;
 pub mod ladder;
 pub mod marketplace;
-pub mod names;
 pub mod quota;
 pub mod registry;
 pub mod settings;
-pub mod signing;
-pub mod wire;
 
+// What is hidden, here or in a module, serves Stado's own crates, which pin this one's version.
+#[doc(hidden)]
+pub mod cache;
+#[doc(hidden)]
+pub mod names;
+#[doc(hidden)]
+pub mod signing;
 #[doc(hidden)]
 pub mod text;
+#[doc(hidden)]
+pub mod wire;
 
 mod accelerator;
 mod cuda;
@@ -34,10 +35,14 @@ mod offer;
 mod units;
 
 pub use accelerator::{Accelerator, GpuName};
+/// The attribute that an implementation of this crate's traits needs.
+pub use async_trait::async_trait;
 pub use cuda::CudaVersion;
 pub use descriptor::Descriptor;
 pub use error::{Error, ErrorKind, Result, Retry};
 pub use gpu_cloud::GpuCloud;
 pub use metering::Metering;
 pub use offer::{Arch, GpuNeed, Need, Offer, Stock};
-pub use units::{Invalid, Money, Size, format_duration, parse_duration};
+#[doc(hidden)]
+pub use units::format_duration;
+pub use units::{Invalid, Money, Size, parse_duration};

@@ -63,6 +63,7 @@ impl Need {
     }
 }
 
+/// A disk smaller than its image leaves a machine billed and never started.
 pub(crate) fn ordered_gib(least: Option<Size>) -> u64 {
     least.map_or(0, |disk| disk.as_mib().div_ceil(1024)).max(100)
 }

@@ -16,6 +16,7 @@ pub struct Overlay(BTreeMap<String, BTreeMap<String, Reservation>>);
 
 /// The limit on one accelerator at one vendor, in machines.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Reservation {
     /// What the operator's capacity agreement allows. It may be left out where the vendor's own
     /// limit is the [ceiling](Ceiling::Limits).
@@ -26,6 +27,11 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    /// A `total`, of which `reserved` machines are committed elsewhere.
+    pub fn new(total: Option<u32>, reserved: u32) -> Self {
+        Self { total, reserved }
+    }
+
     /// The total under the vendor's own `limit`, where that is the ceiling and is known.
     #[must_use]
     pub fn under(self, limit: Option<u32>) -> Self {
@@ -41,6 +47,7 @@ impl Reservation {
 
 impl Overlay {
     /// Where the overlay is kept in the queue store.
+    #[doc(hidden)]
     pub const KEY: &str = "config/quotas.json";
 
     /// Reads the overlay's JSON. Names may be in any letter case and providers go by any alias.
@@ -87,6 +94,7 @@ impl Overlay {
 
     /// For a vendor with an [open catalogue](Descriptor::open_catalogue), an offer for each GPU
     /// that has quota and is not among `declared`. It stands in until the vendor is asked.
+    #[doc(hidden)]
     pub fn undeclared_offers(&self, vendor: &Descriptor, declared: &[Offer]) -> Vec<Offer> {
         let keys = self
             .0
@@ -99,6 +107,7 @@ impl Overlay {
     }
 
     /// Each key in the vendor's section that none of `offers` carries, as a sentence.
+    #[doc(hidden)]
     pub fn unknown_keys(&self, vendor: &Descriptor, offers: &[Offer]) -> Vec<String> {
         let known = || offers.iter().map(Offer::quota_key);
         // There an entry is a bar, and one that matched nothing would let machines through.
@@ -115,6 +124,7 @@ impl Overlay {
     }
 
     /// Why `vendor` gets no machine at all, if it needs a section and the overlay has none.
+    #[doc(hidden)]
     pub fn missing_section(&self, vendor: &Descriptor) -> Option<String> {
         let provider = vendor.id;
         let cause = match vendor.ceiling {

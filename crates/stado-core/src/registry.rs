@@ -76,6 +76,7 @@ impl Admitted {
 
 /// Which providers a deployment uses, by id.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Selection {
     /// `providers`, in order of preference.
     pub enabled: Vec<&'static str>,
@@ -84,6 +85,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// The providers that are `enabled`, in order of preference, less those that are `disabled`.
+    pub fn new(enabled: Vec<&'static str>, disabled: Vec<&'static str>) -> Self {
+        Self { enabled, disabled }
+    }
+
     /// The providers that may be called, in order of preference.
     pub fn active(&self) -> impl Iterator<Item = &'static str> {
         self.enabled.iter().copied().filter(|id| !self.disabled.contains(id))
@@ -163,8 +169,14 @@ impl Registry {
     }
 
     /// Names a provider whose adapter this build lacks, so that it is refused with the remedy.
+    #[doc(hidden)]
     pub fn add_left_out(&mut self, id: &'static str, aliases: &'static [&'static str]) {
         self.0.push(Entry { id, aliases, adapter: None });
+    }
+
+    /// As [`canonical`](Self::canonical), for a name that may well be no provider's.
+    pub fn find(&self, name: &str) -> Option<&'static str> {
+        self.lookup(&spelt(name)).map(|entry| entry.id)
     }
 
     /// The id of the provider with this id or alias, in any letter case.
@@ -183,6 +195,7 @@ impl Registry {
     }
 
     /// The ids of the providers that this build lacks.
+    #[doc(hidden)]
     pub fn left_out(&self) -> impl Iterator<Item = &'static str> {
         let without_adapter = self.0.iter().filter(|entry| entry.adapter.is_none());
         without_adapter.map(|entry| entry.id).filter(|id| *id != LOCAL)
@@ -195,16 +208,23 @@ impl Registry {
         entry.adapter().cloned()
     }
 
+    fn lookup(&self, wanted: &str) -> Option<&Entry> {
+        self.0.iter().find(|entry| entry.id == wanted || entry.aliases.contains(&wanted))
+    }
+
     fn entry(&self, name: &str) -> Result<&Entry, Refusal> {
-        let wanted = name.trim().to_lowercase().replace('_', "-");
-        let found = self.0.iter().find(|e| e.id == wanted || e.aliases.contains(&wanted.as_str()));
-        found.ok_or_else(|| {
+        let wanted = spelt(name);
+        self.lookup(&wanted).ok_or_else(|| {
             let ids: Vec<_> = self.0.iter().map(|entry| entry.id).collect();
             let near = text::suggestion(&wanted, ids.iter().copied());
             let hint = format!("{near}; the providers are {}", ids.join(", "));
             Refusal::Unknown { name: name.to_owned(), hint }
         })
     }
+}
+
+fn spelt(name: &str) -> String {
+    name.trim().to_lowercase().replace('_', "-")
 }
 
 impl Entry {

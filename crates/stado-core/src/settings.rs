@@ -64,12 +64,14 @@ impl ProviderSettings {
 }
 
 /// An optional setting without the space around it. A blank one is not set.
+#[doc(hidden)]
 pub fn given(value: Option<String>) -> Option<String> {
     value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// Where a cloud's metadata service is.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum IdentityEndpoint {
     /// At the cloud's own address.
     #[default]
@@ -78,6 +80,18 @@ pub enum IdentityEndpoint {
     Off,
     /// At this scheme, host and port. Plain HTTP is accepted, as the clouds themselves use it.
     At(Url),
+}
+
+impl IdentityEndpoint {
+    /// The scheme, host and port at which `vendor`'s metadata service is asked, if it is.
+    pub fn address(&self, vendor: &Descriptor) -> Option<String> {
+        let own = vendor.platform_identity?.address;
+        match self {
+            Self::Cloud => Some(own.to_owned()),
+            Self::Off => None,
+            Self::At(url) => Some(url.origin().ascii_serialization()),
+        }
+    }
 }
 
 impl FromStr for IdentityEndpoint {

@@ -105,9 +105,9 @@ impl Operator<'_> {
                 declared
                     .under(vendor_limits.iter().min_by_key(|it| it.spot).and_then(|it| it.machines))
             } else {
-                Reservation { total: declared.total.or(Some(0)), ..declared }
+                Reservation::new(declared.total.or(Some(0)), declared.reserved)
             };
-            let (Reservation { total, reserved }, available) =
+            let (Reservation { total, reserved, .. }, available) =
                 (reservation, reservation.available(used));
             let provider = provider.to_owned();
             QuotaRow { provider, accel, total, reserved, used, available, vendor_limits }
@@ -152,7 +152,7 @@ impl Operator<'_> {
                 (Some(total), reserved) if reserved > total => Err(refused(format!(
                     "{reserved} reserved is more than a total of {total}; lower --reserved"
                 ))),
-                (total, reserved) => Ok(Reservation { total, reserved }),
+                (total, reserved) => Ok(Reservation::new(total, reserved)),
             }
         };
         // Once before any folder is made, so that a refusal leaves nothing behind.

@@ -24,7 +24,7 @@ pub struct Call {
     pub subject: String,
 }
 
-/// What a caller gets in place of an answer.
+/// What a caller gets in place of an answer. A server must show each, so none will be added.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Rejection {
     /// A refusal, with the vendor's words. For a bad key or a server error these repeat the key,

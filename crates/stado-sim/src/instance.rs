@@ -99,7 +99,7 @@ pub struct Instance {
     pub container: Option<Container>,
     /// The access of its order.
     pub access: Access,
-    /// What its main process has [printed](crate::Vendor::append_log).
+    /// What its main process has printed.
     pub log: String,
     /// The labels of its order.
     pub labels: BTreeMap<String, String>,
@@ -126,7 +126,7 @@ impl Instance {
     }
 }
 
-/// The state of an [`Instance`].
+/// The state of an [`Instance`]. A server needs a word for each, so none will be added.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
     /// The first step of its launch has made a disk, and no machine yet.

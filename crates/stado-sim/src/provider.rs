@@ -152,10 +152,7 @@ fn machine(instance: Instance) -> Machine {
     machine.price = instance.offer.price;
     machine.instance_type = Some(instance.offer.instance_type);
     machine.created_at = Some(instance.launched_at);
-    machine.ssh = (instance.address).map(|address| SshAddress {
-        host: address.to_string(),
-        port: 22,
-        user: "root".into(),
-    });
+    machine.ssh =
+        (instance.address).map(|address| SshAddress::new(address.to_string(), 22, "root"));
     machine
 }

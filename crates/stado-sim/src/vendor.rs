@@ -88,7 +88,7 @@ impl Vendor {
         self.books().terms.disk_price = Some(price);
     }
 
-    /// Adds a running machine that no call launched, and returns its id. It makes no [`Event`].
+    /// Adds a running machine that no call launched, and returns its id.
     pub fn plant(&self, account: &str, name: &str, offer: &Offer) -> String {
         self.books().plant(account, name, offer)
     }
@@ -99,11 +99,13 @@ impl Vendor {
     }
 
     /// Sets the script of a machine, for a vendor that takes it after the order.
+    #[doc(hidden)]
     pub fn set_script(&self, id: &str, script: &str) {
         self.edit(id, |instance| instance.script = Some(script.to_owned()));
     }
 
     /// Adds to what a machine's main process has printed.
+    #[doc(hidden)]
     pub fn append_log(&self, id: &str, text: &str) {
         self.edit(id, |instance| instance.log.push_str(text));
     }
@@ -216,11 +218,13 @@ impl Vendor {
     }
 
     /// Takes the events that have happened since it was last asked, oldest first.
+    #[doc(hidden)]
     pub fn drain_events(&self) -> Vec<Event> {
         std::mem::take(&mut self.books().events)
     }
 
     /// When the next boot or release under way will finish: where to move a virtual clock to.
+    #[doc(hidden)]
     pub fn next_change(&self) -> Option<Timestamp> {
         self.books().records.iter().filter_map(|record| record.next.map(|(at, _)| at)).min()
     }

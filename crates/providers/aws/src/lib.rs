@@ -19,6 +19,7 @@ mod zones;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
 use stado_core::registry::Provider;
@@ -65,8 +66,7 @@ pub fn descriptor() -> &'static Descriptor {
         aws.credential_fields = &[auth::KEY_ID, auth::SECRET];
         aws.optional_credential_fields = &[auth::SESSION_TOKEN];
         aws.credential_item = Some("stado-aws");
-        aws.platform_identity =
-            Some(PlatformIdentity { address: "http://169.254.169.254", comes_first: false });
+        aws.platform_identity = Some(PlatformIdentity::fallback("http://169.254.169.254"));
         aws.ceiling = Ceiling::OverlayBesideLimits;
         aws.offers = offers::declared();
         aws.launch_interval = Duration::from_millis(500);

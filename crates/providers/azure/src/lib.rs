@@ -1,7 +1,10 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
+// These serve `stado azure`, and are not public API.
+#[doc(hidden)]
 pub mod login;
+#[doc(hidden)]
 pub mod rbac;
 
 mod arm;
@@ -20,6 +23,7 @@ mod wire;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Ceiling, PlatformIdentity};
 use stado_core::registry::Provider;
@@ -43,8 +47,7 @@ pub fn descriptor() -> &'static Descriptor {
         azure.credential_fields = &["tenant_id", "client_id", "client_secret"];
         azure.optional_credential_fields = &["billing_account", "billing_profile"];
         azure.credential_item = Some("stado-azure");
-        azure.platform_identity =
-            Some(PlatformIdentity { address: "http://169.254.169.254", comes_first: true });
+        azure.platform_identity = Some(PlatformIdentity::preferred("http://169.254.169.254"));
         azure.ceiling = Ceiling::OverlayBesideLimits;
         azure.offers = offers::declared();
         azure.boot_timeout = Duration::from_mins(20);

@@ -102,7 +102,7 @@ impl Sandbox {
     fn ssh(&self) -> Option<SshAddress> {
         let forwarded = self.ssh_endpoint.rsplit_once(':').and_then(|(host, port)| {
             let address = SshAddress::of(host.trim_matches(['[', ']']), descriptor().ssh_user)?;
-            Some(SshAddress { port: port.parse().ok()?, ..address })
+            Some(SshAddress::new(address.host, port.parse().ok()?, address.user))
         });
         forwarded.or_else(|| SshAddress::of(&self.ip, descriptor().ssh_user))
     }

@@ -21,6 +21,7 @@ mod wire;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
 use stado_core::registry::Provider;
@@ -68,10 +69,8 @@ pub fn descriptor() -> &'static Descriptor {
         ];
         gcp.credential_fields = &[auth::KEY_FILE];
         gcp.credential_item = Some("stado-gcp");
-        gcp.platform_identity = Some(PlatformIdentity {
-            address: "http://metadata.google.internal",
-            comes_first: true,
-        });
+        gcp.platform_identity =
+            Some(PlatformIdentity::preferred("http://metadata.google.internal"));
         gcp.ceiling = Ceiling::Limits;
         gcp.offers = offers::declared();
         gcp.ssh_user = "ubuntu";

@@ -82,8 +82,7 @@ impl Instance {
         let launched = self.tags.into_iter().flatten().find(|tag| tag.key == LAUNCHED_AT_TAG);
         machine.created_at = launched.and_then(|tag| tag.value?.parse().ok());
         let host = self.ip.filter(|ip| !ip.is_empty());
-        machine.ssh =
-            host.map(|host| SshAddress { host, port: 22, user: descriptor().ssh_user.to_owned() });
+        machine.ssh = host.map(|host| SshAddress::new(host, 22, descriptor().ssh_user));
         machine
     }
 }
@@ -107,9 +106,7 @@ impl CatalogueEntry {
     /// Replaces what was declared of `offer` with what this entry says.
     pub(crate) fn quote(&self, offer: &mut Offer, region: &str) {
         offer.stock = if self.in_stock(region) { Stock::Available } else { Stock::SoldOut };
-        if let Some(cents) = self.instance_type.price_cents_per_hour {
-            (offer.price, offer.price_date) = (Some(Money::cents(cents)), None);
-        }
+        offer.quote(self.instance_type.price_cents_per_hour.map(Money::cents));
         if self.instance_type.architecture.as_deref() == Some("arm64") {
             offer.arch = Arch::Aarch64;
         }

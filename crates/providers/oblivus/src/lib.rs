@@ -10,6 +10,7 @@ mod wire;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Setting;
 use stado_core::guide::SshKey;

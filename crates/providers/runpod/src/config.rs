@@ -102,11 +102,7 @@ fn image(text: &str) -> Result<Option<String>, String> {
 fn cuda_version(text: Option<&str>) -> Result<Option<String>, String> {
     match text.unwrap_or_default().trim() {
         "" => Ok(None),
-        version
-            if container::is_cuda_version(version) && version.parse::<CudaVersion>().is_ok() =>
-        {
-            Ok(Some(version.to_owned()))
-        }
+        version if container::is_cuda_version(version) => Ok(Some(version.to_owned())),
         other => Err(format!("runpod.min_cuda_version cannot be `{other}`; write it as 12.8")),
     }
 }

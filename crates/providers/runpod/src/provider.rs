@@ -56,7 +56,7 @@ impl RunPod {
             "image": request.image.as_ref().unwrap_or(&self.config.image),
             "cloud": self.config.cloud_type.word(),
             "gpu": {"id": offers::gpu_id(&request.offer), "count": request.offer.gpus},
-            "disk": container::disk_gb(request.disk),
+            "disk": request.disk_gib(),
             "ports": ["22/tcp"],
             "args": args.to_string(),
         });

@@ -100,7 +100,7 @@ impl Pod {
         let mapped = ports.filter(|port| port.private == Some(22)).map(|it| (it.ip, it.public));
         machine.ssh = direct.into_iter().chain(mapped).find_map(|(host, port)| {
             let (host, port) = (host.filter(|host| !host.is_empty())?, port?);
-            Some(SshAddress { host, port, user: descriptor().ssh_user.to_owned() })
+            Some(SshAddress::new(host, port, descriptor().ssh_user))
         });
         machine
     }
@@ -119,7 +119,7 @@ fn state(word: &str) -> MachineState {
 
 /// Zero stands for no price: that of a stopped pod, or of a GPU that is not sold.
 fn price(dollars: f64) -> Option<Money> {
-    dollars.to_string().parse().ok().filter(|price| *price > Money::ZERO)
+    Money::dollars(dollars).filter(|price| *price > Money::ZERO)
 }
 
 #[derive(Deserialize)]
@@ -167,9 +167,7 @@ impl GpuType {
             _ => Stock::Unknown,
         };
         let each = self.price.and_then(|price| price.at(cloud));
-        if let Some(price) = each.and_then(|each| price(each * f64::from(offer.gpus))) {
-            (offer.price, offer.price_date) = (Some(price), None);
-        }
+        offer.quote(each.and_then(|each| price(each * f64::from(offer.gpus))));
     }
 }
 

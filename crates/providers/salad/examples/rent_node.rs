@@ -12,11 +12,12 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use stado_salad::credential::EnvCredentials;
-use stado_salad::gpu_cloud::{
+use stado_salad::stado_core::credential::EnvCredentials;
+use stado_salad::stado_core::gpu_cloud::{
     LaunchRequest, MachineRef, MachineState, Patience, release_confirmed, rent,
 };
-use stado_salad::{Config, GpuCloud, Need, Salad, ladder};
+use stado_salad::stado_core::{GpuCloud, Need, ladder};
+use stado_salad::{Config, Salad};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};

@@ -60,7 +60,7 @@ impl Listeners {
         };
         open.insert(id.to_owned(), Arc::downgrade(&listener));
         let (host, user) = (Ipv4Addr::LOCALHOST.to_string(), gateway.user.clone());
-        Ok(Reach::through(SshAddress { host, port: listener.port, user }, listener))
+        Ok(Reach::through(SshAddress::new(host, listener.port, user), listener))
     }
 
     /// Ends a node's listener and its connections, whoever still holds it.

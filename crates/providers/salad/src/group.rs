@@ -110,7 +110,7 @@ impl Group {
         let domain = self.networking.as_ref().and_then(|networking| networking.dns.clone());
         let user = descriptor().ssh_user.to_owned();
         machine.ssh =
-            domain.filter(|host| !host.is_empty()).map(|host| SshAddress { host, port: 443, user });
+            domain.filter(|host| !host.is_empty()).map(|host| SshAddress::new(host, 443, user));
         machine
     }
 

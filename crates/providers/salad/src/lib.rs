@@ -12,15 +12,12 @@ mod wire;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use stado_core::Metering;
+pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-pub use stado_core::{
-    Descriptor, ErrorKind, GpuCloud, GpuNeed, Money, Need, Offer, Result, Retry, Size, Stock,
-    credential, gpu_cloud, ladder,
-};
+use stado_core::{Descriptor, ErrorKind, Metering, Result};
 
 pub use crate::config::{Config, Priority};
 pub use crate::provider::Salad;

@@ -39,12 +39,9 @@ pub(crate) fn cpu_sizes(config: &Config) -> impl Iterator<Item = Offer> {
     let date = if rates == (VCPU_PRICE, MEMORY_PRICE) { "September 2026" } else { "undated" };
     let sizes = (1..=MOST_CPUS).flat_map(|cpus| (1..=MOST_MEMORY_GIB).map(move |gib| (cpus, gib)));
     sizes.map(move |(cpus, gib)| {
-        let mut offer = Offer::cpu(cpu_type(cpus, Size::gib(gib)));
-        (offer.cpus, offer.memory) = (Some(cpus), Some(Size::gib(gib)));
         let times = |rate: Money, n| Money::micros(rate.as_micros().saturating_mul(n));
-        offer.price = Some([times(rates.0, cpus.into()), times(rates.1, gib)].into_iter().sum());
-        offer.price_date = Some(date.to_owned());
-        offer
+        let price = times(rates.0, cpus.into()).saturating_add(times(rates.1, gib));
+        Offer::cpu(cpu_type(cpus, Size::gib(gib))).with_host(cpus, gib).with_estimate(price, date)
     })
 }
 

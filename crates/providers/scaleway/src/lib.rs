@@ -10,6 +10,7 @@ mod wire;
 
 use std::sync::{Arc, LazyLock};
 
+pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Setting, SettingKind};
 use stado_core::registry::Provider;

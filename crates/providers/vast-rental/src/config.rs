@@ -34,9 +34,7 @@ impl Config {
             return Err(format!("vast-rental.image cannot be `{image}`; {fix}"));
         }
         let version = self.min_cuda_version.as_deref().map(str::trim).filter(|it| !it.is_empty());
-        let is_good =
-            |it: &str| container::is_cuda_version(it) && it.parse::<CudaVersion>().is_ok();
-        if let Some(bad) = version.filter(|version| !is_good(version)) {
+        if let Some(bad) = version.filter(|version| !container::is_cuda_version(version)) {
             return Err(format!(
                 "vast-rental.min_cuda_version cannot be `{bad}`; write it as 12.8"
             ));

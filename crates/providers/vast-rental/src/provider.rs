@@ -68,17 +68,13 @@ impl VastRental {
                            container's arguments; have it download the rest";
             return Err(descriptor().error(ErrorKind::Unsupported, problem));
         }
-        let name = &request.name;
-        if name.chars().count() > LONGEST_LABEL {
-            let problem = format!("the name {name} is over {LONGEST_LABEL} characters; shorten it");
-            return Err(descriptor().error(ErrorKind::Unsupported, problem));
-        }
+        let name = request.name_within(descriptor(), LONGEST_LABEL)?;
         let image = request.image.as_ref().unwrap_or(&self.config.image);
         let mut body = json!({
             "client_id": "me",
             "label": name,
             "image": image,
-            "disk": container::disk_gb(request.disk),
+            "disk": request.disk_gib(),
             "runtype": "args",
             // With this run type, `onstart` replaces the image's entrypoint.
             "onstart": "bash",
@@ -161,7 +157,7 @@ impl GpuCloud for VastRental {
         let mut offers = self.config.common.all_offers(descriptor());
         let rungs: Vec<_> = ladder::rungs(&offers, need).into_iter().cloned().collect();
         let cuda = self.config.least_cuda(need.gpu.as_ref().and_then(|gpu| gpu.min_cuda));
-        let disk_gb = container::disk_gb(need.boot_disk());
+        let disk_gb = need.disk_gib();
         for offer in offers.iter_mut().filter(|offer| rungs.contains(offer)) {
             // Hosts differ, so an offer promises what was needed, and a launch asks for that.
             offer.cpus = offer.cpus.or(Some(need.cpus).filter(|cpus| *cpus > 1));
@@ -180,7 +176,7 @@ impl GpuCloud for VastRental {
         request.check_single_step(descriptor(), resume)?;
         let (offer, body) = (&request.offer, self.launch_body(request)?);
         let cuda = self.config.least_cuda(request.min_cuda);
-        let wanted = Wanted::new(offer, container::disk_gb(request.disk), cuda);
+        let wanted = Wanted::new(offer, request.disk_gib(), cuda);
         let quote = offer.price.filter(|_| offer.price_date.is_none());
         let mut problem = format!("no host offers {}", offer.instance_type);
         for ask in self.search(&wanted, ASKS_TRIED).await? {

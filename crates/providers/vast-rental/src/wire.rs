@@ -43,14 +43,11 @@ pub(crate) struct Ask {
 
 impl Asks {
     pub(crate) fn priced(self) -> Vec<Ask> {
-        let ask =
-            |row: Row| Some(Ask { id: row.id, host: row.machine_id, price: price(row.dph_total)? });
+        let ask = |row: Row| {
+            Some(Ask { id: row.id, host: row.machine_id, price: Money::dollars(row.dph_total?)? })
+        };
         self.offers.into_iter().filter_map(ask).collect()
     }
-}
-
-fn price(dollars: Option<f64>) -> Option<Money> {
-    dollars?.to_string().parse().ok()
 }
 
 /// The answer to a launch or a release, and any refusal. Each field can be missing.
@@ -132,15 +129,12 @@ impl Instance {
         let mut machine = Machine::new(MachineRef::new(self.id.to_string()), &name, state, &word);
         machine.instance_type =
             self.gpu_name.map(|name| offers::instance_type(&name, self.num_gpus.unwrap_or(1)));
-        machine.price = price(self.dph_total);
+        machine.price = self.dph_total.and_then(Money::dollars);
         machine.created_at = self.start_date.and_then(|at| Timestamp::from_second(at as i64).ok());
         let port = self.ports["22/tcp"][0]["HostPort"].as_str().and_then(|port| port.parse().ok());
         let host = self.public_ipaddr.as_deref().map(str::trim).filter(|host| !host.is_empty());
-        machine.ssh = host.zip(port).map(|(host, port)| SshAddress {
-            host: host.to_owned(),
-            port,
-            user: descriptor().ssh_user.to_owned(),
-        });
+        machine.ssh =
+            host.zip(port).map(|(host, port)| SshAddress::new(host, port, descriptor().ssh_user));
         machine
     }
 }

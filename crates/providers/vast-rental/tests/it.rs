@@ -189,8 +189,7 @@ async fn what_the_vendor_cannot_carry_is_refused_before_any_call() {
 
 #[tokio::test]
 async fn a_list_with_absent_null_and_new_fields_parses() {
-    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../fixtures/vast-rental/instances.json");
-    let page = std::fs::read_to_string(file).unwrap().parse().unwrap();
+    let page = testkit::fixture("vast-rental", "instances");
     let (_server, vast) = connect([("GET v1/instances/", 200, page)]).await;
     let lines = vast.list().await.unwrap().into_iter().map(|machine| format!("{machine:?}\n"));
     insta::assert_snapshot!(lines.collect::<String>());

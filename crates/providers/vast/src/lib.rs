@@ -9,6 +9,7 @@ mod wire;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Boots, Setting, SettingKind};
 use stado_core::marketplace::HOST_SETTING;

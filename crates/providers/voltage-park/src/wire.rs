@@ -100,7 +100,7 @@ impl Instance {
         let forward = self.port_forwards.iter().find(|forward| forward.internal_port == 22);
         let port = forward.map_or(22, |forward| forward.external_port);
         machine.ssh = SshAddress::of(&self.public_ip, descriptor().ssh_user)
-            .map(|address| SshAddress { port, ..address });
+            .map(|address| SshAddress::new(address.host, port, address.user));
         machine
     }
 }

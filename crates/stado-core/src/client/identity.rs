@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Client, Request, Response, causes};
 use crate::credential::Credential;
-use crate::settings::{CommonSettings, IdentityEndpoint};
+use crate::settings::CommonSettings;
 use crate::{Descriptor, Result, wire};
 
 /// Keys that are good for a while.
@@ -133,12 +133,11 @@ pub struct MetadataService {
 impl MetadataService {
     /// None unless the vendor has one and it is not switched off.
     pub(super) fn new(vendor: &Descriptor, settings: &CommonSettings) -> Result<Option<Self>> {
-        let Some(identity) = vendor.platform_identity else { return Ok(None) };
-        let base = match &settings.identity_endpoint {
-            IdentityEndpoint::Off => return Ok(None),
-            IdentityEndpoint::Cloud => vendor.url(identity.address)?,
-            IdentityEndpoint::At(url) => url.clone(),
+        let address = settings.identity_endpoint.address(vendor);
+        let Some((identity, address)) = vendor.platform_identity.zip(address) else {
+            return Ok(None);
         };
+        let base = vendor.url(&address)?;
         let mut builder = reqwest::Client::builder()
             .no_proxy()
             .connect_timeout(Duration::from_secs(1))

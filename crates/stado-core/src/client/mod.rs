@@ -22,6 +22,7 @@ use self::message::Effect;
 pub use self::message::{Refusal, Request, Response};
 use self::pacer::Pacer;
 use self::transport::http_client;
+#[doc(hidden)]
 pub use self::upgrade::Upgrader;
 use crate::credential::{Credential, CredentialSource};
 use crate::settings::{CommonSettings, Endpoint};

@@ -87,6 +87,7 @@ impl Machine {
     }
 
     /// Why nothing may be concluded about this machine, if its state is unknown.
+    #[doc(hidden)]
     pub fn undecidable(&self, vendor: &Descriptor) -> Option<String> {
         let word = if self.word.is_empty() { "<none>" } else { &self.word };
         (self.state == MachineState::Unknown).then(|| {
@@ -133,6 +134,7 @@ pub enum Failure {
 /// Where to reach a machine by SSH.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[non_exhaustive]
 pub struct SshAddress {
     /// A name or an address.
     pub host: String,
@@ -143,9 +145,14 @@ pub struct SshAddress {
 }
 
 impl SshAddress {
+    /// The account `user` at this host and port.
+    pub fn new(host: impl Into<String>, port: u16, user: impl Into<String>) -> Self {
+        Self { host: host.into(), port, user: user.into() }
+    }
+
     /// Port 22 of `host`, unless that is empty, as some vendors have it until there is one.
     pub fn of(host: &str, user: &str) -> Option<Self> {
-        (!host.is_empty()).then(|| Self { host: host.to_owned(), port: 22, user: user.to_owned() })
+        (!host.is_empty()).then(|| Self::new(host, 22, user))
     }
 }
 

@@ -218,6 +218,7 @@ pub enum Release {
     /// caller whose launch the vendor's reads have not caught up with.
     Gone,
     /// The vendor knew the machine, a part of it, or the operation that failed to make it. That
-    /// proves the account and that reads have caught up, so a later `Gone` is believed at once. Store the reference and call again.
+    /// proves the account and that reads have caught up, so a later `Gone` is believed at once.
+    /// Store the reference and call again.
     Pending(MachineRef),
 }

@@ -65,14 +65,14 @@ fn an_overlay_reads_back_as_written_and_never_allows_more_than_either_limit() {
         let mut some = |most: u32| Some(random.u32(0..most)).filter(|_| random.u8(0..4) > 0);
         let (total, limit, reserved, held) =
             (some(9), some(9), some(4).unwrap_or(0), some(9).unwrap_or(0));
-        let available = Reservation { total, reserved }.under(limit).available(held);
+        let available = Reservation::new(total, reserved).under(limit).available(held);
         assert_eq!(available.is_none(), total.is_none() && limit.is_none());
         for ceiling in total.into_iter().chain(limit) {
             assert!(available.is_some_and(|left| left == 0 || left + held + reserved <= ceiling));
         }
 
         let mut overlay = Overlay::default();
-        overlay.set("acme", "nvidia-a10", Reservation { total: Some(reserved + held), reserved });
+        overlay.set("acme", "nvidia-a10", Reservation::new(Some(reserved + held), reserved));
         let mut written = serde_json::to_vec(&overlay).unwrap();
         assert_eq!(Overlay::parse(&written, &registry).unwrap(), overlay);
         written.truncate(random.usize(1..written.len()));

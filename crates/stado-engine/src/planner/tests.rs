@@ -156,7 +156,7 @@ fn on_host(capacity: &Capacity, queue: Vec<(Need, u64)>) -> Fleet {
 }
 
 fn declared((offer, left): &(Offer, u32)) -> (&str, Reservation) {
-    (offer.quota_key(), Reservation { total: Some(*left), reserved: 0 })
+    (offer.quota_key(), Reservation::new(Some(*left), 0))
 }
 
 #[test]

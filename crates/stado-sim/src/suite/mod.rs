@@ -1,23 +1,7 @@
-//! The behaviour that every adapter must show.
+//! The behaviour that every adapter must show. The [crate's first example](crate) runs it.
 //!
-//! ```
-//! use std::sync::LazyLock;
-//!
-//! use stado_core::registry::Provider;
-//! use stado_core::{Descriptor, Offer};
-//! use stado_sim::{SimProvider, suite};
-//!
-//! static ACME: LazyLock<Descriptor> = LazyLock::new(|| {
-//!     let mut acme = Descriptor::new("acme", "Acme");
-//!     acme.offers = vec![Offer::cpu("small")];
-//!     acme
-//! });
-//!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), suite::Failures> {
-//! suite::run(&ACME, |vendor, key| Provider::new(SimProvider::new(&ACME, vendor, key))).await
-//! # }
-//! ```
+//! A later release may add a case, for something that [`GpuCloud`](stado_core::GpuCloud) already
+//! demands.
 
 /// Fails the case with this message unless the condition holds.
 macro_rules! ensure {

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use http::HeaderMap;
-use stado_salad::gpu_cloud::{Machine, MachineRef, MachineState, Reach, SshAddress};
-use stado_salad::{GpuCloud, Salad};
+use stado_core::GpuCloud;
+use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, Reach, SshAddress};
+use stado_salad::Salad;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -26,7 +27,7 @@ async fn start() -> (TcpListener, Salad) {
 async fn reach(salad: &Salad, name: &str) -> Reach {
     let mut machine = Machine::new(MachineRef::new(name), name, MachineState::Unknown, "");
     let host = format!("{name}.gateway.invalid");
-    machine.ssh = Some(SshAddress { host, port: 443, user: "root".into() });
+    machine.ssh = Some(SshAddress::new(host, 443, "root"));
     salad.reach(&machine).await.unwrap()
 }
 

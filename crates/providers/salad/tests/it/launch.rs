@@ -1,9 +1,10 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
-use stado_salad::credential::Credential;
-use stado_salad::gpu_cloud::{Launch, LaunchRequest, MachineRef};
-use stado_salad::{ErrorKind, GpuCloud, Need, Priority, Retry, Salad, Size};
+use stado_core::credential::Credential;
+use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef};
+use stado_core::{ErrorKind, GpuCloud, Need, Retry, Size};
+use stado_salad::{Priority, Salad};
 use wiremock::ResponseTemplate;
 
 use crate::{GROUPS, WORKER, answer, connect, group, on, problem, sent};

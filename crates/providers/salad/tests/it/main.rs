@@ -11,7 +11,7 @@ mod settings;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stado_salad::credential::Credential;
+use stado_core::credential::Credential;
 use stado_salad::{Config, Salad};
 use wiremock::matchers::{header, header_exists, method, path};
 use wiremock::{Mock, MockServer, ResponseTemplate};

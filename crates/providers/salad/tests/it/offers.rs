@@ -1,4 +1,5 @@
-use stado_salad::{Config, GpuCloud, Money, Need, Offer, Priority, Size, Stock, ladder};
+use stado_core::{GpuCloud, Money, Need, Offer, Size, Stock, ladder};
+use stado_salad::{Config, Priority};
 
 use crate::connect;
 

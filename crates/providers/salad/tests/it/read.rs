@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stado_salad::GpuCloud;
-use stado_salad::gpu_cloud::{Failure, MachineRef, MachineState, Release};
+use stado_core::GpuCloud;
+use stado_core::gpu_cloud::{Failure, MachineRef, MachineState, Release};
 use wiremock::ResponseTemplate;
 
 use crate::{GROUPS, WORKER, answer, connect, fixture, group, on, problem, sent};

@@ -1,8 +1,9 @@
 use serde_json::{Value, json};
+use stado_core::credential::Credential;
 use stado_core::descriptor::SettingKind;
 use stado_core::settings::ProviderSettings;
-use stado_salad::credential::Credential;
-use stado_salad::{Offer, Size, build, descriptor};
+use stado_core::{Offer, Size};
+use stado_salad::{build, descriptor};
 
 fn settings(values: Value) -> ProviderSettings {
     let mut settings = ProviderSettings::default();
