@@ -18,7 +18,7 @@ pub struct AgentBuild {
 impl AgentBuild {
     /// Refuses a build that no rented machine could run, before one is rented for it.
     pub fn inspect(chosen: Option<&Path>) -> Result<Self, String> {
-        let path = chosen.map_or_else(this_program, Path::to_owned);
+        let path = chosen.map_or_else(default_path, Path::to_owned);
         let mut head = Vec::new();
         let read = File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut head));
         let found = read.map_err(|error| error.to_string()).and_then(|_| {
@@ -37,8 +37,17 @@ impl AgentBuild {
 
 /// Changes when the build is replaced, also under the same path.
 pub fn stamp(chosen: Option<&Path>) -> Option<(u64, SystemTime)> {
-    let metadata = chosen.map_or_else(this_program, Path::to_owned).metadata().ok()?;
+    let metadata = chosen.map_or_else(default_path, Path::to_owned).metadata().ok()?;
     Some((metadata.len(), metadata.modified().ok()?))
+}
+
+fn default_path() -> PathBuf {
+    if cfg!(target_os = "linux") { this_program() } else { linux_build_beside(&this_program()) }
+}
+
+/// Where an archive for another system keeps it. The program may be on the path as a link.
+fn linux_build_beside(program: &Path) -> PathBuf {
+    program.canonicalize().unwrap_or_else(|_| program.to_owned()).with_file_name("stado-linux")
 }
 
 /// On Linux this path still opens the running program after an upgrade has replaced its file.
@@ -78,6 +87,17 @@ mod tests {
             head[at] = value;
         }
         head
+    }
+
+    #[test]
+    fn the_linux_build_is_beside_the_program_and_not_beside_a_link_to_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let unpacked = folder.path().canonicalize().unwrap().join("unpacked");
+        std::fs::create_dir(&unpacked).unwrap();
+        std::fs::write(unpacked.join("stado"), "").unwrap();
+        let link = folder.path().join("stado");
+        std::os::unix::fs::symlink(unpacked.join("stado"), &link).unwrap();
+        assert_eq!(linux_build_beside(&link), unpacked.join("stado-linux"));
     }
 
     #[test]

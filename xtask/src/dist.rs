@@ -1,0 +1,60 @@
+//! The archive of a release.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{cargo, output, root, run, target};
+
+const COMPLETIONS: [(&str, &str); 3] =
+    [("bash", "stado.bash"), ("zsh", "_stado"), ("fish", "stado.fish")];
+
+/// Prints the archive's path. Its contents stay beside it, in a folder of the same name.
+pub fn pack(agent: Option<&Path>) -> Result<()> {
+    let name = format!("stado-{}-{}", env!("CARGO_PKG_VERSION"), system()?);
+    let dist = target().join("dist");
+    let folder = dist.join(&name);
+    if folder.exists() {
+        fs::remove_dir_all(&folder)?;
+    }
+    fs::create_dir_all(folder.join("completions"))?;
+    let copy = |from: &Path, name: &str| {
+        fs::copy(from, folder.join(name)).with_context(|| format!("cannot copy {}", from.display()))
+    };
+    if let Some(agent) = agent {
+        copy(agent, "stado-linux")?;
+    }
+    let stado = build()?;
+    copy(&stado, "stado")?;
+    for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
+        copy(&root().join(file), file)?;
+    }
+    for (shell, file) in COMPLETIONS {
+        let script = output(Command::new(&stado).args(["completions", shell]))?;
+        fs::write(folder.join("completions").join(file), script)?;
+    }
+    run(Command::new(&stado).args(["reference", "man"]).arg(folder.join("man/man1")))?;
+
+    let archive = dist.join(format!("{name}.tar.gz"));
+    run(Command::new("tar").arg("-czf").arg(&archive).arg("-C").arg(&dist).arg(&name))?;
+    println!("{}", archive.display());
+    Ok(())
+}
+
+/// On Linux, the binary is static.
+pub fn build() -> Result<PathBuf> {
+    let system = system()?;
+    // Without --target, the flag below would reach procedural macros, which cannot be static.
+    let mut build = cargo("build --locked --release --target");
+    if cfg!(target_os = "linux") {
+        build.env("RUSTFLAGS", "-C target-feature=+crt-static");
+    }
+    run(build.arg(&system))?;
+    Ok(target().join(system).join("release/stado"))
+}
+
+fn system() -> Result<String> {
+    Ok(output(Command::new("rustc").args(["--print", "host-tuple"]))?.trim().to_owned())
+}
