@@ -3,28 +3,32 @@
 use stado_core::registry::{Refusal, Registry};
 use stado_core::{Descriptor, text};
 
+use crate::file::VERSION_KEY;
 use crate::kind::Kind;
 use crate::own::{OWN, Row, WC_VARIABLES};
 
 /// The keys that every vendor's section has.
-const COMMON: &[(&str, Kind, &str)] = &[
+const COMMON: &[Row] = &[
     (
         "endpoint",
         Kind::Endpoint,
+        None,
         "A scheme, host and port that replace the vendor's; plain HTTP on loopback only.",
     ),
     (
         "launch_interval",
         Kind::Duration,
+        None,
         "The least time between two launches; unset, the vendor's limit.",
     ),
     (
         "request_interval",
         Kind::Duration,
+        None,
         "The least time between any two calls; unset, the vendor's limit.",
     ),
-    ("request_timeout", Kind::PositiveDuration, "How long one call may take; unset, 30 seconds."),
-    ("offers", Kind::Offers, "Machine types to try after the ones that Stado declares."),
+    ("request_timeout", Kind::PositiveDuration, Some("30s"), "How long one call may take."),
+    ("offers", Kind::Offers, None, "Machine types to try after the ones that Stado declares."),
 ];
 
 #[derive(Debug, Clone)]
@@ -33,7 +37,7 @@ pub struct Setting {
     /// The environment variables that override it.
     pub variables: Vec<String>,
     /// The vendor whose section holds it.
-    pub vendor: Option<&'static str>,
+    pub(crate) vendor: Option<&'static str>,
     pub(crate) kind: Kind,
     pub(crate) default: Option<&'static str>,
     pub(crate) required: bool,
@@ -48,9 +52,7 @@ impl Setting {
     pub fn choices(&self) -> &'static [&'static str] {
         if let Kind::Choice(choices) = self.kind { choices } else { &[] }
     }
-}
 
-impl Setting {
     /// Whether its variable takes the place of the file's value, and does not add to it.
     pub fn is_replaced_by_variable(&self) -> bool {
         self.kind != Kind::Additions
@@ -83,10 +85,7 @@ impl<'a> Catalog<'a> {
     /// The form that all spellings of a path share, provider aliases included.
     pub(crate) fn fold(&self, typed: &str) -> String {
         let (section, rest) = typed.split_at(typed.find('.').unwrap_or(typed.len()));
-        // The registry is slow to refuse a name, since it looks for what may have been meant.
-        let is_own = OWN.iter().any(|(path, ..)| section_of(path) == section);
-        let provider = (!is_own).then(|| self.registry.canonical(section).ok()).flatten();
-        fold(provider.unwrap_or(section)) + &fold(rest)
+        fold(self.registry.find(section).unwrap_or(section)) + &fold(rest)
     }
 
     /// The settings inside the section `typed`.
@@ -97,10 +96,14 @@ impl<'a> Catalog<'a> {
 
     /// Whether `typed` is in the section of a provider that this build lacks.
     pub(crate) fn is_left_out(&self, typed: &str) -> bool {
-        matches!(self.registry.descriptor(section_of(typed)), Err(Refusal::LeftOut(_)))
+        let provider = self.registry.find(section_of(typed));
+        self.registry.left_out().any(|id| Some(id) == provider)
     }
 
     fn explain_unknown(&self, typed: &str) -> String {
+        if fold(typed) == VERSION_KEY {
+            return format!("`{typed}` is the file's format, which Stado sets, and not a setting");
+        }
         let section = section_of(typed);
         let folded_key = fold(typed.rsplit('.').next().unwrap_or(typed));
         match self.registry.descriptor(section) {
@@ -136,7 +139,7 @@ impl<'a> Catalog<'a> {
 }
 
 /// A key without its letter case and word separators: `idleTimeout` is `idle_timeout`.
-pub(crate) fn fold(key: &str) -> String {
+pub fn fold(key: &str) -> String {
     let letters = key.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'));
     letters.map(|c| c.to_ascii_lowercase()).collect()
 }
@@ -185,6 +188,9 @@ fn vendor_settings(vendor: &'static Descriptor) -> impl Iterator<Item = Setting>
             "The metadata service, for this host's identity and Spot notices; unset, the cloud's.";
         optional("identity_endpoint", Kind::IdentityEndpoint, meaning)
     });
-    own.chain(identity)
-        .chain(COMMON.iter().map(move |&(key, kind, meaning)| optional(key, kind, meaning)))
+    let common = COMMON.iter().map(move |&(key, kind, default, meaning)| Setting {
+        default,
+        ..optional(key, kind, meaning)
+    });
+    own.chain(identity).chain(common)
 }

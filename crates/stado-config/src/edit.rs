@@ -20,12 +20,15 @@ pub struct Editor<'a> {
 }
 
 impl<'a> Editor<'a> {
+    /// Refuses a file that cannot be edited: a name that this build does not know may be right in
+    /// a later format.
     pub fn new(
         home: &'a Home,
         environment: &'a Environment,
         registry: &'a Registry,
     ) -> Result<Self, ConfigError> {
         let file = ProfileFile::locate(home, environment)?;
+        file.read()?;
         Ok(Self { home, environment, catalog: Catalog::new(registry), file })
     }
 
@@ -115,7 +118,7 @@ impl<'a> Editor<'a> {
         }
         let lock = Lock::acquire(self.path()).map_err(unwritable)?;
         let Some(root) = changed()? else { return Ok(false) };
-        lock.replace(format!("{:#}\n", Value::Object(root)).as_bytes()).map_err(unwritable)?;
+        lock.replace(ProfileFile::text_of(root).as_bytes()).map_err(unwritable)?;
         Ok(true)
     }
 

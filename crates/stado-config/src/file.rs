@@ -7,9 +7,12 @@ use serde_json::{Map, Value};
 use stado_core::text;
 
 use crate::kind::{Reader, is_blank};
-use crate::{Catalog, ConfigError, Environment, Home, durable};
+use crate::version::{self, Problem};
+use crate::{Catalog, ConfigError, Environment, Home, durable, fold};
 
 const VARIABLE: &str = "STADO_CONFIG";
+pub(crate) const VERSION_KEY: &str = "version";
+const FORMAT_VERSION: u32 = 1;
 
 pub(crate) type Object = Map<String, Value>;
 
@@ -26,7 +29,7 @@ impl ProfileFile {
         Ok(Self { path: named.unwrap_or_else(|| home.root().join("config.json")), is_named })
     }
 
-    /// The file's JSON, with no setting checked yet, or none if there is no file.
+    /// The file's JSON without its version, and with no setting checked yet. None without a file.
     pub fn read(&self) -> Result<Option<Object>, ConfigError> {
         let bytes =
             durable::read(&self.path).map_err(|e| self.error(format!("cannot read it: {e}")))?;
@@ -35,12 +38,33 @@ impl ProfileFile {
             return Ok(Some(Object::new()));
         }
         match text::parse_json(&bytes) {
-            Ok(Value::Object(root)) => Ok(Some(root)),
+            Ok(Value::Object(root)) => self.without_version(root).map(Some),
             Ok(_) => Err(self.error(r#"write one JSON object, such as {"providers": ["local"]}"#)),
             Err(problem) => {
                 Err(self.error(format!("{problem}; edit it into plain JSON, without comments")))
             }
         }
+    }
+
+    /// The text of a file that [reads](Self::read) as `root`.
+    pub fn text_of(mut root: Object) -> String {
+        root.insert(VERSION_KEY.to_owned(), FORMAT_VERSION.into());
+        format!("{:#}\n", Value::Object(root))
+    }
+
+    /// A file that names no version has the first.
+    fn without_version(&self, root: Object) -> Result<Object, ConfigError> {
+        let (versions, rest): (Vec<_>, _) =
+            root.into_iter().partition(|(key, _)| fold(key) == VERSION_KEY);
+        for (_, found) in versions.iter().filter(|(_, found)| !is_blank(found)) {
+            version::check(found, FORMAT_VERSION).map_err(|problem| match problem {
+                Problem::Later { .. } => self.error(problem),
+                Problem::Nonsense => self.error(format!(
+                    r#"{problem}; edit it to say "{VERSION_KEY}": {FORMAT_VERSION}"#
+                )),
+            })?;
+        }
+        Ok(Object::from_iter(rest))
     }
 
     /// The canonical value of each setting that the file sets, by path.

@@ -13,7 +13,7 @@ use stado_core::settings::{Endpoint, IdentityEndpoint};
 use stado_core::{Invalid, Money, Size, format_duration, parse_duration, text};
 use url::{Host, Url};
 
-use crate::stores::bucket_url;
+use crate::storage::bucket_url;
 use crate::{Environment, SecretUrl, offers};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -104,10 +104,9 @@ impl Reader<'_> {
             Kind::Text => text()?.into(),
             Kind::Count => count(&text()?)?.into(),
             Kind::Dollars => text()?.parse::<Money>().map_err(invalid)?.as_dollars().into(),
-            Kind::Size => match text()?.parse::<Size>().map_err(invalid)?.as_mib() {
-                0 => return Err("it cannot be zero; write 1MB or more".into()),
-                mib if mib % 1024 == 0 => format!("{}GB", mib / 1024).into(),
-                mib => format!("{mib}MB").into(),
+            Kind::Size => match text()?.parse::<Size>().map_err(invalid)? {
+                Size::ZERO => return Err("it cannot be zero; write 1MB or more".into()),
+                size => exact_size(size).into(),
             },
             Kind::List | Kind::Additions => {
                 words(value).ok_or(r#"write a list of words, such as ["a", "b"]"#)?.into()
@@ -187,6 +186,14 @@ pub(crate) fn count(text: &str) -> Result<u32, &'static str> {
     // Programs that have only floating-point numbers write 8 as 8.0.
     let count = text.strip_suffix(".0").unwrap_or(text).parse();
     count.map(NonZeroU32::get).map_err(|_| "write a whole number from 1")
+}
+
+/// Unlike a size as it is shown, this reads back as the same.
+pub(crate) fn exact_size(size: Size) -> String {
+    match size.as_mib() {
+        mib if mib % 1024 == 0 => format!("{}GB", mib / 1024),
+        mib => format!("{mib}MB"),
+    }
 }
 
 fn switch(text: &str) -> Result<bool, String> {

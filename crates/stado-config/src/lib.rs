@@ -6,32 +6,37 @@
 
 pub mod agent_build;
 pub mod durable;
+pub mod version;
 
 mod catalog;
+mod credential_store;
 mod edit;
 mod environment;
 mod error;
 mod file;
 mod home;
+mod job_secrets;
 mod kind;
 mod offers;
 mod own;
 mod profile;
 mod provider_reference;
 mod reference;
-mod secrets;
+mod secret_url;
 mod settings;
-mod stores;
+mod storage;
+mod vendor;
 
-pub use catalog::{Catalog, Setting};
+pub use catalog::{Catalog, Setting, fold};
+pub use credential_store::{CredentialStore, SkarbiecSettings};
 pub use edit::Editor;
 pub use environment::Environment;
 pub use error::ConfigError;
 pub use home::Home;
+pub use job_secrets::{is_credential_variable, is_reserved_role};
 pub use kind::public_address;
 pub use profile::{CoordinatorSettings, MachineSettings, Profile, Retention};
 pub use provider_reference::provider_reference;
 pub use reference::reference;
-pub use secrets::{CredentialStore, SkarbiecSettings, is_credential_variable, is_reserved_role};
+pub use secret_url::SecretUrl;
 pub use settings::{Entry, Settings, Source};
-pub use stores::SecretUrl;

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use serde_json::{Value, json};
 use stado_core::{Accelerator, GpuName, Money, Offer, Size, text};
 
-use crate::catalog::fold;
-use crate::kind::{count, is_blank, scalar};
+use crate::fold;
+use crate::kind::{count, exact_size, is_blank, scalar};
 
 const EXAMPLE: &str =
     r#"[{"instance_type": "gpu_1x_b200", "accelerator": "nvidia-b200-180gb", "vram": "180GB"}]"#;
@@ -52,17 +52,13 @@ fn offer(item: &Value) -> Result<Offer, String> {
 }
 
 fn to_json(offer: &Offer) -> Value {
-    let exact = |size: Size| match size.as_mib() {
-        mib if mib % 1024 == 0 => format!("{}GB", mib / 1024),
-        mib => format!("{mib}MB"),
-    };
     let values = [
         json!(offer.instance_type),
         json!(offer.quota_key()),
-        json!(offer.accelerator.as_ref().map(|accelerator| exact(accelerator.memory))),
+        json!(offer.accelerator.as_ref().map(|accelerator| exact_size(accelerator.memory))),
         json!(offer.gpus),
         json!(offer.cpus),
-        json!(offer.memory.map(exact)),
+        json!(offer.memory.map(exact_size)),
         json!(offer.price.map(Money::as_dollars)),
     ];
     KEYS.into_iter().zip(values).filter(|(_, value)| !value.is_null()).collect()

@@ -7,12 +7,14 @@ use std::time::Duration;
 use stado_core::names::{Mark, Prefix};
 use stado_core::registry::{LOCAL, Registry, Selection};
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Money, Size, parse_duration};
+use stado_core::{Money, Size, parse_duration};
 use stado_model::{Budgets, Placement, SecretField, Storage};
 
 use crate::kind::public_address;
-use crate::secrets::{self, CredentialStore, SkarbiecSettings};
-use crate::{ConfigError, Environment, Home, SecretUrl, Settings, Source, offers, stores};
+use crate::{
+    ConfigError, CredentialStore, Environment, Home, SecretUrl, Settings, SkarbiecSettings, Source,
+    job_secrets, storage,
+};
 
 /// The settings in force: the environment over the file over the defaults.
 #[derive(Debug, Clone, PartialEq)]
@@ -96,10 +98,7 @@ impl Profile {
             };
             settings.optional(path, ids).map(Option::unwrap_or_default)
         };
-        let selection = Selection {
-            enabled: providers("providers")?,
-            disabled: providers("providers_disabled")?,
-        };
+        let selection = Selection::new(providers("providers")?, providers("providers_disabled")?);
         let vendors = selection.active().filter(|id| *id != LOCAL).map(|id| {
             let descriptor = registry.descriptor(id).map_err(|refusal| refusal.to_string());
             (id, descriptor.and_then(|descriptor| settings.of_vendor(descriptor)))
@@ -116,7 +115,7 @@ impl Profile {
             selection,
             this_host: settings.required("local.this_host", bool::from_str)?,
             database: settings.optional("database.url", SecretUrl::of_database)?,
-            storage: stores::storage(&settings)?,
+            storage: storage::of(&settings)?,
             max_log: settings.required("storage.max_log", Size::from_str)?,
             max_outputs: settings.required("storage.max_outputs", Size::from_str)?,
             retention: Retention {
@@ -128,7 +127,7 @@ impl Profile {
             stuck_after: settings.required("webhook.stuck_after", parse_duration)?,
             credential_store,
             skarbiec: SkarbiecSettings::of(&settings)?,
-            job_secrets: secrets::for_jobs(&settings, credential_store, environment, registry)?,
+            job_secrets: job_secrets::allowed(&settings, credential_store, environment, registry)?,
             coordinator: coordinator(&settings)?,
             machines: machines(&settings)?,
             placement: settings.required("scheduler.placement", Placement::from_str)?,
@@ -181,42 +180,4 @@ fn machines(settings: &Settings) -> Result<MachineSettings, ConfigError> {
         abandon_after: settings.required("machines.abandon_after", parse_duration)?,
         max_lifetime: settings.required("machines.max_lifetime", parse_duration)?,
     })
-}
-
-impl Settings {
-    /// The vendor's section, whether or not it is enabled, or why it cannot be used.
-    pub fn of_vendor(&self, descriptor: &Descriptor) -> Result<ProviderSettings, String> {
-        let vendor = self.so_far(descriptor).map_err(|error| error.to_string())?;
-        let mut required = descriptor.settings.iter().filter(|setting| setting.required);
-        if let Some(missing) = required.find(|setting| !vendor.values.contains_key(setting.key)) {
-            return Err(descriptor.missing_setting(missing.key));
-        }
-        vendor.offers(descriptor)?;
-        Ok(vendor)
-    }
-
-    /// As much of the vendor's section as is set.
-    pub fn so_far(&self, descriptor: &Descriptor) -> Result<ProviderSettings, ConfigError> {
-        let mut vendor = common(self, descriptor.id)?;
-        for key in descriptor.settings.iter().map(|setting| setting.key) {
-            let entry =
-                self.get(&format!("{}.{key}", descriptor.id)).filter(|e| !e.value.is_null());
-            vendor.values.extend(entry.map(|entry| (key.to_owned(), entry.value.clone())));
-        }
-        Ok(vendor)
-    }
-}
-
-fn common(settings: &Settings, id: &str) -> Result<ProviderSettings, ConfigError> {
-    let duration = |key| settings.optional(&format!("{id}.{key}"), parse_duration);
-    let mut vendor = ProviderSettings::default();
-    let common = &mut vendor.common;
-    common.endpoint = settings.optional(&format!("{id}.endpoint"), str::parse)?;
-    common.identity_endpoint =
-        settings.optional(&format!("{id}.identity_endpoint"), str::parse)?.unwrap_or_default();
-    common.launch_interval = duration("launch_interval")?;
-    common.request_interval = duration("request_interval")?;
-    common.request_timeout = duration("request_timeout")?;
-    common.offers = settings.optional(&format!("{id}.offers"), offers::parse)?.unwrap_or_default();
-    Ok(vendor)
 }

@@ -1,11 +1,8 @@
 //! The value of each setting: the environment over the file over the defaults.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use figment::Figment;
-use figment::providers::Serialized;
 use serde::Serialize;
 use serde_json::Value;
 use stado_core::Descriptor;
@@ -73,50 +70,43 @@ impl Settings {
     ) -> Result<Self, ConfigError> {
         let catalog = Catalog::new(registry);
         let file = ProfileFile::locate(home, environment)?;
-        let saved = file.values(&catalog, environment)?;
+        let mut saved = file.values(&catalog, environment)?;
         let in_home = Reader { registry, environment, base: home.root() };
         let in_working_folder = Reader { base: Path::new(""), ..in_home };
 
-        let (mut defaults, mut overrides) = (BTreeMap::new(), BTreeMap::new());
-        let mut sources = Vec::new();
+        let mut entries = Vec::new();
         for setting in &catalog.settings {
-            if let Some(default) = setting.default {
-                let value = in_home.read(setting.kind, &default.into());
-                let blame = |e| ConfigError::file(home.root(), format!("{}: {e}", setting.path));
-                defaults.insert(&setting.path, value.map_err(blame)?);
-            }
-            sources.push(match override_of(setting, &in_working_folder)? {
-                Some((variable, mut value)) => {
+            let path = setting.path.clone();
+            let in_file = saved.remove(&path);
+            let (value, source) = match (override_of(setting, &in_working_folder)?, in_file) {
+                (Some((variable, mut value)), in_file) => {
                     if let (Kind::Additions, Some(Value::Array(first)), Value::Array(more)) =
-                        (setting.kind, saved.get(&setting.path), &mut value)
+                        (setting.kind, in_file, &mut value)
                     {
                         more.retain(|word| !first.contains(word));
-                        more.splice(..0, first.iter().cloned());
+                        more.splice(..0, first);
                     }
-                    overrides.insert(&setting.path, value);
-                    Source::Environment { variable: variable.to_owned() }
+                    (value, Source::Environment { variable: variable.to_owned() })
                 }
-                None if saved.contains_key(&setting.path) => Source::File,
-                None => Source::Default,
-            });
+                (None, Some(value)) => (value, Source::File),
+                (None, None) => {
+                    let default = setting.default.map(|it| in_home.read(setting.kind, &it.into()));
+                    let blame = |e| ConfigError::file(home.root(), format!("{path}: {e}"));
+                    (default.transpose().map_err(blame)?.unwrap_or_default(), Source::Default)
+                }
+            };
+            entries.push(Entry { path, value, source });
         }
 
-        let set = catalog.settings.iter().zip(&sources).filter(|(_, s)| **s != Source::Default);
-        for path in set.filter_map(|(setting, _)| setting.stands_for.as_ref()) {
-            defaults.remove(path);
+        let mut settings = Self { entries, path: file.path };
+        for setting in &catalog.settings {
+            if let Some(other) = &setting.stands_for
+                && settings.is_set(&setting.path)
+            {
+                settings.drop_default(other);
+            }
         }
-
-        let mut values: BTreeMap<String, Value> = Figment::from(Serialized::defaults(defaults))
-            .merge(Serialized::defaults(saved))
-            .merge(Serialized::defaults(overrides))
-            .extract()
-            .map_err(|error| file.error(error))?;
-        let entries = catalog.settings.into_iter().zip(sources).map(|(setting, source)| Entry {
-            value: values.remove(&setting.path).unwrap_or_default(),
-            path: setting.path,
-            source,
-        });
-        Ok(Self { entries: entries.collect(), path: file.path })
+        Ok(settings)
     }
 
     /// The file, which need not exist.
@@ -138,14 +128,25 @@ impl Settings {
     pub fn assume(&mut self, entry: &Entry, vendor: &Descriptor) {
         let path = |key| format!("{}.{key}", vendor.id);
         let setting = vendor.settings.iter().find(|setting| path(setting.key) == entry.path);
-        let displaced = setting.and_then(|setting| setting.stands_for).map(path);
-        for old in &mut self.entries {
-            if old.path == entry.path {
-                *old = entry.clone();
-            } else if Some(&old.path) == displaced.as_ref() && old.source == Source::Default {
-                old.value = Value::Null;
-            }
+        if let Some(other) = setting.and_then(|setting| setting.stands_for) {
+            self.drop_default(&path(other));
         }
+        if let Some(old) = self.entries.iter_mut().find(|old| old.path == entry.path) {
+            *old = entry.clone();
+        }
+    }
+
+    /// For a setting that has been given under its other name.
+    fn drop_default(&mut self, path: &str) {
+        let is_it = |entry: &&mut Entry| entry.path == path && entry.source == Source::Default;
+        if let Some(entry) = self.entries.iter_mut().find(is_it) {
+            entry.value = Value::Null;
+        }
+    }
+
+    /// Whether the file or the environment sets it.
+    pub(crate) fn is_set(&self, path: &str) -> bool {
+        self.get(path).is_some_and(|entry| entry.source != Source::Default)
     }
 
     pub(crate) fn text(&self, path: &str) -> Option<String> {
@@ -178,8 +179,7 @@ impl Settings {
     }
 }
 
-/// The variable that overrides `setting`, with its value. Figment's own environment provider
-/// guesses types, and would turn an id of digits into a number.
+/// The variable that overrides `setting`, with its value.
 fn override_of<'a>(
     setting: &'a Setting,
     reader: &Reader,

@@ -16,6 +16,7 @@ fn set_replaces_every_spelling_and_keeps_the_rest() {
         "Acme-Cloud": {"region": "24.10", "image": "x"},
         "absent": {"k": 1},
         "providers": ["acme", "local"],
+        "version": 1,
     });
     assert_eq!(fixture.saved(), expected);
 }
@@ -29,7 +30,7 @@ fn a_broken_profile_is_mended_one_setting_at_a_time() {
     assert_refused(editor.set("fleet.instance_prefix", "lab"), &["stado config unset fleet"]);
     assert_eq!(editor.unset("fleet"), Ok(true));
     assert_eq!(editor.unset("acne.a"), Ok(true));
-    assert_eq!(fixture.saved(), json!({"coordinator": {"tick": "30s"}}));
+    assert_eq!(fixture.saved(), json!({"coordinator": {"tick": "30s"}, "version": 1}));
 }
 
 #[test]
@@ -53,7 +54,7 @@ fn a_linked_file_stays_linked() {
     std::os::unix::fs::symlink(&target, fixture.file()).unwrap();
     fixture.editor().set("acme.region", "eu").unwrap();
     assert!(fixture.file().is_symlink());
-    assert_eq!(fixture.saved(), json!({"acme": {"region": "eu"}}));
+    assert_eq!(fixture.saved(), json!({"acme": {"region": "eu"}, "version": 1}));
 }
 
 #[test]

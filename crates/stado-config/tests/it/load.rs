@@ -16,6 +16,7 @@ fn no_file_is_a_profile_of_defaults_and_reading_creates_nothing() {
     assert_eq!(profile.coordinator.listen.to_string(), "127.0.0.1:0");
     assert_eq!(profile.machines.agent_timeout, Duration::from_mins(5));
     assert_eq!(profile.machines.boot_timeout, None);
+    assert_eq!(profile.values["acme.request_timeout"], "30s");
     assert!(!fixture.home.root().exists());
 }
 

@@ -5,3 +5,4 @@ mod home;
 mod load;
 mod support;
 mod vendor_kinds;
+mod version;

@@ -136,7 +136,7 @@ fn local_needs_no_answer_and_its_first_command_runs() {
     let mut stado = Stado::new();
     stado.env("PATH", "/usr/bin:/bin");
     let setup = stado.run(&["setup", "local"]).success();
-    assert_eq!(profile(&stado), json!({"providers": ["local"]}));
+    assert_eq!(profile(&stado), json!({"providers": ["local"], "version": 1}));
     assert_contains(&stado.run(&first_command(&setup)).success().stdout, "Linux");
 }
 

@@ -1,61 +1,12 @@
-//! Where the database and the object store are. No error quotes a URL, which can hold a password.
+//! Where the object store is. No error quotes a URL, which can hold a password.
 
-use std::fmt;
 use std::path::PathBuf;
 
-use stado_core::settings::Endpoint;
 use stado_model::{Bucket, Service, Storage};
 use url::{Host, Url};
 
-use crate::{ConfigError, Settings, Source};
-
-/// A URL that holds a secret, and is shown without it.
-#[derive(Clone, PartialEq, Eq)]
-pub struct SecretUrl(Url);
-
-impl SecretUrl {
-    pub(crate) fn of_database(text: &str) -> Result<Self, &'static str> {
-        let url = Url::parse(text).ok().filter(|url| {
-            matches!(url.scheme(), "postgres" | "postgresql") && !url.cannot_be_a_base()
-        });
-        url.map(Self).ok_or(
-            "write a URL such as postgres://stado@db.example.com/stado, with any @, / or # of a \
-             password percent-encoded; unset, SQLite is used",
-        )
-    }
-
-    pub(crate) fn of_webhook(text: &str) -> Result<Self, String> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or("write a URL such as https://hooks.example.com/stado")?;
-        encrypted_origin(&url)?;
-        Ok(Self(url))
-    }
-
-    pub fn expose(&self) -> &str {
-        self.0.as_str()
-    }
-}
-
-impl fmt::Display for SecretUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The path of a chat service's webhook is its secret.
-        if self.0.origin().is_tuple() {
-            return write!(f, "{}/***", self.0.origin().ascii_serialization());
-        }
-        let mut url = self.0.clone();
-        let _ = url.set_password(self.0.password().map(|_| "***"));
-        if self.0.query_pairs().any(|(name, _)| name == "password") {
-            url.set_query(Some("***"));
-        }
-        url.fmt(f)
-    }
-}
-
-impl fmt::Debug for SecretUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+use crate::secret_url::encrypted_origin;
+use crate::{ConfigError, Settings};
 
 /// Refuses what can be the URL of no service's bucket, and returns it in one spelling.
 pub(crate) fn bucket_url(text: &str) -> Result<String, String> {
@@ -82,7 +33,7 @@ pub(crate) fn bucket_url(text: &str) -> Result<String, String> {
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
-pub(crate) fn storage(settings: &Settings) -> Result<Storage, ConfigError> {
+pub(crate) fn of(settings: &Settings) -> Result<Storage, ConfigError> {
     const URL: &str = "storage.url";
     let [backend, place, region] =
         ["storage.backend", URL, "storage.region"].map(|it| settings.text(it).unwrap_or_default());
@@ -96,12 +47,11 @@ pub(crate) fn storage(settings: &Settings) -> Result<Storage, ConfigError> {
             .map(Storage::Bucket)
             .map_err(|problem| settings.blame(URL, problem)),
         (Some(service), Err(_)) => {
-            let is_set = settings.get(URL).is_some_and(|entry| entry.source != Source::Default);
             let fix = format!(
                 "the {backend} backend needs a bucket; set {URL} to one, such as {}://NAME/stado",
                 service.scheme()
             );
-            Err(settings.blame(if is_set { URL } else { "storage.backend" }, fix))
+            Err(settings.blame(if settings.is_set(URL) { URL } else { "storage.backend" }, fix))
         }
     }
 }
@@ -124,9 +74,4 @@ fn bucket(service: Service, url: &Url, region: String) -> Result<Bucket, String>
     };
     let name = name.ok_or("it names no bucket; write it as https://host/bucket/folder")?.to_owned();
     Ok(Bucket { service, endpoint, name, prefix: Vec::from_iter(path).join("/"), region })
-}
-
-fn encrypted_origin(url: &Url) -> Result<(), String> {
-    let origin = url.origin().ascii_serialization().parse::<Endpoint>();
-    origin.map(drop).map_err(|_| "plain HTTP is accepted on loopback only; use https".to_owned())
 }

@@ -1,75 +1,19 @@
-//! Where credentials are kept, and which of them a job may be given.
-
-use std::path::PathBuf;
-use std::str::FromStr;
+//! Which stored credentials a job may be given.
 
 use stado_core::registry::Registry;
-use stado_core::settings::Endpoint;
 use stado_model::{SecretField, Service};
 
-use crate::{ConfigError, Environment, Settings, Source};
+use crate::{ConfigError, CredentialStore, Environment, Settings, Source};
 
 const ROLES: &str = "agent.skarbiec.roles";
 const FIELDS: &str = "agent.skarbiec.secret_fields";
 /// The starts of the roles of vendors' accounts, hosts' keys, registry logins and buckets' keys.
 const OWN_ROLES: [&str; 4] = ["cloud", "host", "registry", "storage"];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CredentialStore {
-    Builtin,
-    Env,
-    Skarbiec,
-}
-
-/// `secrets.skarbiec`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SkarbiecSettings {
-    pub url: Option<Endpoint>,
-    pub consumer: String,
-    pub token_file: PathBuf,
-    /// The start of a shell line on the vault host.
-    pub command: String,
-}
-
-impl FromStr for CredentialStore {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name {
-            "builtin" => Ok(Self::Builtin),
-            "env" => Ok(Self::Env),
-            "skarbiec" => Ok(Self::Skarbiec),
-            _ => Err(format!("`{name}` is not a credential store")),
-        }
-    }
-}
-
-impl SkarbiecSettings {
-    pub(crate) fn of(settings: &Settings) -> Result<Self, ConfigError> {
-        let header = |name: &str| match name.chars().all(|c| c.is_ascii_graphic()) {
-            true => Ok(name.to_owned()),
-            false => Err("write the name of the grant's consumer, in ASCII and without spaces"),
-        };
-        Ok(Self {
-            url: settings.optional("secrets.skarbiec.url", Endpoint::from_str)?,
-            consumer: settings.required("secrets.skarbiec.consumer", header)?,
-            token_file: settings.required("secrets.skarbiec.token_file", PathBuf::from_str)?,
-            command: settings.required("secrets.skarbiec.command", String::from_str)?,
-        })
-    }
-
-    pub fn endpoint(&self) -> Result<&Endpoint, &'static str> {
-        self.url.as_ref().ok_or(
-            "the skarbiec credential store needs secrets.skarbiec.url (environment override \
-             WC_SKARBIEC_URL)",
-        )
-    }
-}
-
 /// Whether a role, or an item's id, is a provider's or Stado's own, and so is for no job.
 pub fn is_reserved_role(name: &str, registry: &Registry) -> bool {
     let name = SecretField::role_of(name).replace(['_', '.'], "-");
-    let is_provider = |name: &str| registry.canonical(name).is_ok();
+    let is_provider = |name: &str| registry.find(name).is_some();
     let first_word = |name: &'_ str| name.split('-').next().unwrap_or_default().to_owned();
     match name.split_once('-') {
         _ if is_provider(&name) => true,
@@ -80,7 +24,7 @@ pub fn is_reserved_role(name: &str, registry: &Registry) -> bool {
 }
 
 /// The fields that a job may name.
-pub(crate) fn for_jobs(
+pub(crate) fn allowed(
     settings: &Settings,
     store: CredentialStore,
     environment: &Environment,
