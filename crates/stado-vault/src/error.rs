@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stado_config::ConfigError;
@@ -33,6 +33,10 @@ impl VaultError {
                 .with_retry(Retry::After(Duration::from_secs(1))),
             _ => Error::new(vendor, ErrorKind::CredentialRefused, self),
         }
+    }
+
+    pub(crate) fn file(path: &Path, problem: impl ToString) -> Self {
+        Self::File { path: path.to_owned(), problem: problem.to_string() }
     }
 
     pub(crate) fn adding(self, more: &str) -> Self {

@@ -3,11 +3,12 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
+use stado_config::fold;
 use stado_core::credential::Credential;
 use stado_core::{Descriptor, text};
 use stado_model::SecretField;
 
-use crate::named::own_fields;
+use crate::own_items::own_fields;
 use crate::role::label;
 use crate::{Role, VaultError};
 
@@ -59,10 +60,7 @@ impl Item {
 
     /// For a call to the vendor before it is stored. `origin` completes "the credential in".
     pub fn credential(&self, origin: &str) -> Credential {
-        let add = |all: Credential, (name, value): (&String, &SecretString)| {
-            all.with_field(name, value.expose_secret())
-        };
-        self.fields.iter().fold(Credential::new(origin), add)
+        credential(origin, &self.fields)
     }
 
     pub fn summary(&self) -> Summary {
@@ -71,9 +69,9 @@ impl Item {
     }
 }
 
-/// A field's name without its letter case and word separators.
-fn fold(name: &str) -> String {
-    name.to_lowercase().replace(['_', '-', ' '], "")
+pub(crate) fn credential(origin: &str, fields: &Fields) -> Credential {
+    let empty = Credential::new(origin);
+    fields.iter().fold(empty, |all, (name, value)| all.with_field(name, value.expose_secret()))
 }
 
 /// Names are kept as they were typed, but for those that Stado itself reads.

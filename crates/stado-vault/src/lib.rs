@@ -2,21 +2,22 @@
 #![doc(hidden)]
 
 mod error;
+mod file;
 mod item;
-mod named;
+mod job_secrets;
+mod own_items;
 mod role;
 mod seal;
 mod skarbiec;
 mod store;
 mod vault;
-mod workload;
 
 pub use error::VaultError;
 pub use item::{Item, Summary};
-pub use named::{HOST_FIELDS, host_role, variable};
+pub use job_secrets::JobSecrets;
+pub use own_items::{HOST_FIELDS, host_role};
 pub use role::Role;
 pub use seal::SealingKey;
 pub use skarbiec::{Printed, Skarbiec, Written};
 pub use store::Store;
 pub use vault::Vault;
-pub use workload::JobSecrets;

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use secrecy::zeroize::Zeroizing;
 use stado_config::Home;
-use stado_config::durable::{self, Lock};
 
-use crate::VaultError;
+use crate::{VaultError, file};
 
 #[derive(Clone)]
 pub enum SealingKey {
@@ -66,7 +65,7 @@ impl SealingKey {
 
     fn error(&self, problem: &str) -> VaultError {
         match self {
-            Self::InHome(home) => error(home, problem),
+            Self::InHome(home) => VaultError::file(&home.secrets_key(), problem),
             Self::Shared(_) => {
                 VaultError::Unusable(format!("keys/ in the object store: {problem}"))
             }
@@ -77,31 +76,25 @@ impl SealingKey {
 const DAMAGED: &str = "the key is damaged; restore it, or delete it and submit the job again";
 
 fn read_key(home: &Home) -> Result<Option<RandomizedNonceKey>, VaultError> {
-    let text = durable::read(&home.secrets_key());
-    let text = text.map_err(|cause| error(home, format!("cannot read it: {cause}")))?;
-    text.map(|text| key_of(home, &Zeroizing::new(text))).transpose()
+    file::read(&home.secrets_key())?.map(|text| key_of(home, &text)).transpose()
 }
 
 fn make_key(home: &Home) -> Result<RandomizedNonceKey, VaultError> {
-    let unwritable = |cause| error(home, format!("cannot write it: {cause}"));
-    let lock = Lock::acquire(&home.secrets_key()).map_err(unwritable)?;
+    let path = home.secrets_key();
+    let lock = file::lock(&path)?;
     if let Some(made_meanwhile) = read_key(home)? {
         return Ok(made_meanwhile);
     }
     let text = Zeroizing::new(SealingKey::fresh()?);
-    lock.replace(&text).map_err(unwritable)?;
+    lock.replace(&text).map_err(|cause| file::unwritable(&path, cause))?;
     key_of(home, &text)
 }
 
 fn key_of(home: &Home, text: &[u8]) -> Result<RandomizedNonceKey, VaultError> {
-    parse(text).ok_or_else(|| error(home, DAMAGED))
+    parse(text).ok_or_else(|| VaultError::file(&home.secrets_key(), DAMAGED))
 }
 
 fn parse(text: &[u8]) -> Option<RandomizedNonceKey> {
     let bytes = Zeroizing::new(hex::decode(text.trim_ascii()).ok()?);
     RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()
-}
-
-fn error(home: &Home, problem: impl ToString) -> VaultError {
-    VaultError::File { path: home.secrets_key(), problem: problem.to_string() }
 }

@@ -6,10 +6,11 @@ use secrecy::ExposeSecret;
 use stado_config::{CredentialStore, Environment, Home, Profile};
 use stado_core::credential::{Credential, CredentialSource, EnvCredentials};
 use stado_core::{Descriptor, Error};
+use stado_model::SecretField;
 
-use crate::item::Fields;
-use crate::skarbiec::{self, Skarbiec};
-use crate::{Vault, VaultError, variable};
+use crate::item::{self, Fields};
+use crate::skarbiec::{self, ROLE_TAG, Skarbiec};
+use crate::{Vault, VaultError};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Store {
@@ -47,7 +48,9 @@ impl Store {
                     .collect()
             }
             Self::Env => {
-                let value = |name| std::env::var(variable(role, name)).unwrap_or_default().into();
+                let value = |name| {
+                    std::env::var(SecretField::variable(role, name)).unwrap_or_default().into()
+                };
                 names.iter().map(|name| (name.to_string(), value(name))).collect()
             }
             Self::Skarbiec(server) => match server.find(role, None).await? {
@@ -60,46 +63,56 @@ impl Store {
     }
 
     fn credential_of(&self, role: &str, fields: &Fields) -> Credential {
-        let empty = Credential::new(match self {
+        let origin = match self {
             Self::Builtin(_) => format!("vault role {role}"),
-            Self::Env => variable(role, "*"),
+            Self::Env => SecretField::variable(role, "*"),
             Self::Skarbiec(_) => format!("Skarbiec role {role}"),
-        });
-        fields.iter().fold(empty, |all, (name, value)| all.with_field(name, value.expose_secret()))
+        };
+        item::credential(&origin, fields)
     }
 
-    /// None if there is no item.
-    async fn account(&self, vendor: &Descriptor) -> Result<Option<Fields>, VaultError> {
+    /// Empty if there is no item.
+    async fn account(&self, vendor: &Descriptor) -> Result<Fields, VaultError> {
         let (required, optional) = (vendor.credential_fields, vendor.optional_credential_fields);
         let role = vendor.credential_role();
         let Self::Skarbiec(server) = self else {
-            let fields = self.fields(&role, &[required, optional].concat()).await?;
-            return Ok(Some(fields).filter(|fields| !fields.is_empty()));
+            return self.fields(&role, &[required, optional].concat()).await;
         };
-        let Some(item) = server.find(&role, vendor.credential_item).await? else { return Ok(None) };
-        let fields = server.read(&item, &role, required, optional).await?;
-        Ok(Some(fields).filter(|fields| !fields.is_empty()))
+        match server.find(&role, vendor.credential_item).await? {
+            Some(item) => server.read(&item, &role, required, optional).await,
+            None => Ok(Fields::new()),
+        }
+    }
+
+    /// Says that `field` is not stored, and how to store `what` as a `kind` of item that has the
+    /// `needed` fields. Not for the env store, which has no items.
+    pub(crate) fn no_item(
+        &self,
+        (role, kind): (&str, &str),
+        field: &str,
+        what: &str,
+        needed: &[&str],
+    ) -> String {
+        let sentence = |store, host, kind| {
+            format!(
+                "no live {store} item tagged {ROLE_TAG}{role} carries a non-empty field {field}; \
+                 store {what} with stado credentials item put{host} --role {role} --type {kind} \
+                 and the JSON object on standard input"
+            )
+        };
+        let Self::Skarbiec(server) = self else { return sentence("vault", "", kind) };
+        let kind = skarbiec::kind_for(kind, needed.iter().copied());
+        // Skarbiec hides what a grant does not cover, so the two cases look alike.
+        format!(
+            "{}; if it is stored already, {}",
+            sentence("Skarbiec", " --host <vault host>", kind),
+            server.grant_needed(role, needed)
+        )
     }
 
     fn explain_missing(&self, vendor: &Descriptor, field: &str, set: &Environment) -> String {
-        let role = vendor.credential_role();
-        let (store, host, kind) = match self {
-            Self::Skarbiec(_) => {
-                let fields = vendor.credential_fields.iter().copied();
-                ("Skarbiec", " --host <vault host>", skarbiec::kind_for("api-key", fields))
-            }
-            _ => ("vault", "", "api-key"),
-        };
-        let mut problem = format!(
-            "no live {store} item tagged stado:role:{role} carries a non-empty field {field}; \
-             store the {} credential with stado credentials item put{host} --role {role} --type \
-             {kind} and the JSON object on standard input",
-            vendor.title
-        );
-        if let Self::Skarbiec(server) = self {
-            let grant = server.grant_needed(&role, vendor.credential_fields);
-            problem += &format!("; if it is stored already, {grant}");
-        }
+        let (role, what) = (vendor.credential_role(), format!("the {} credential", vendor.title));
+        let mut problem = self.no_item((&role, "api-key"), field, &what, vendor.credential_fields);
         let mut variables = vendor.credential_fields.iter().map(|field| vendor.env_var(field));
         if let Some(variable) = variables.find(|variable| set.is_set(variable)) {
             let unless = match vendor.platform_identity {
@@ -118,14 +131,21 @@ impl CredentialSource for Store {
         if *self == Self::Env {
             return EnvCredentials.credential(vendor).await;
         }
-        let fields = self.account(vendor).await.map_err(|error| error.for_vendor(vendor))?;
-        let is_stored = fields.is_some();
-        let credential = self.credential_of(&vendor.credential_role(), &fields.unwrap_or_default());
+        let fields = self.account(vendor).await.map_err(|error| match self {
+            // A cloud's own host needs no grant, and only a missing credential lets its identity in.
+            Self::Skarbiec(server)
+                if vendor.platform_identity.is_some() && server.never_had_a_grant() =>
+            {
+                Error::missing_credential(vendor, error)
+            }
+            _ => error.for_vendor(vendor),
+        })?;
+        let credential = self.credential_of(&vendor.credential_role(), &fields);
         let Some(field) = credential.missing_field(vendor) else { return Ok(credential) };
         let problem = self.explain_missing(vendor, field, &Environment::of_process());
-        Err(match is_stored {
-            true => VaultError::Unusable(problem).for_vendor(vendor),
-            false => Error::missing_credential(vendor, problem),
+        Err(match fields.is_empty() {
+            true => Error::missing_credential(vendor, problem),
+            false => VaultError::Unusable(problem).for_vendor(vendor),
         })
     }
 }

@@ -7,10 +7,12 @@ use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use stado_config::Home;
-use stado_config::durable::{self, Lock};
+use stado_config::version::{self, Problem};
 use stado_core::text;
 
+use crate::file::{self, unwritable};
 use crate::{Item, Role, Summary, VaultError};
 
 const FORMAT_VERSION: u32 = 1;
@@ -28,7 +30,8 @@ struct Contents {
 
 #[derive(Deserialize)]
 struct Header {
-    version: u32,
+    #[serde(default)]
+    version: Value,
 }
 
 impl Vault {
@@ -43,12 +46,10 @@ impl Vault {
 
     /// Stores `item` durably. Says whether it replaced one of the same role.
     pub fn put(&self, item: Item) -> Result<bool, VaultError> {
-        self.home.create()?;
-        self.ensure_key()?;
+        self.prepare()?;
         self.edit(|items| {
-            let replaced = take(items, &item.role);
+            let replaced = take(items, &item.role).is_some();
             items.push(item);
-            items.sort_by(|a, b| a.role.cmp(&b.role));
             Ok(replaced)
         })
     }
@@ -62,24 +63,21 @@ impl Vault {
         value: &str,
         replace: bool,
     ) -> Result<bool, VaultError> {
-        self.home.create()?;
-        self.ensure_key()?;
+        self.prepare()?;
         self.edit(|items| {
-            let earlier = items.extract_if(.., |item| item.role == role).next();
-            let mut fields = earlier.map(|item| item.fields).unwrap_or_default();
+            let mut fields = take(items, role).map(|item| item.fields).unwrap_or_default();
             let is_stored = replace || !fields.contains_key(field);
             if is_stored {
                 fields.insert(field.to_owned(), value.into());
             }
             items.push(Item { role: role.to_owned(), kind: kind.to_owned(), fields });
-            items.sort_by(|a, b| a.role.cmp(&b.role));
             Ok(is_stored)
         })
     }
 
     pub fn remove(&self, role: &Role) -> Result<(), VaultError> {
         let remove = |items: &mut Vec<Item>| {
-            if take(items, role.name()) {
+            if take(items, role.name()).is_some() {
                 return Ok(());
             }
             let hint = text::suggestion(role.name(), items.iter().map(|item| item.role.as_str()));
@@ -93,17 +91,15 @@ impl Vault {
     /// Every item; none before the first is stored.
     pub(crate) fn items(&self) -> Result<Vec<Item>, VaultError> {
         let path = self.home.vault();
-        let Some(sealed) = read(&path)? else { return Ok(Vec::new()) };
+        let Some(sealed) = file::read(&path)? else { return Ok(Vec::new()) };
         let plain = age::decrypt(&self.key()?, &sealed).map(Zeroizing::new).map_err(|_| {
             let key = self.home.vault_key();
             self.lost(&path, &format!("it is damaged, or {} is not its key", key.display()))
         })?;
-        match self.decode::<Header>(&plain)?.version {
-            FORMAT_VERSION => Ok(self.decode::<Contents>(&plain)?.items),
-            version => Err(file_error(
-                &path,
-                format!("it has format {version}, which this Stado cannot read; upgrade Stado"),
-            )),
+        match version::check(&self.decode::<Header>(&plain)?.version, FORMAT_VERSION) {
+            Ok(()) => Ok(self.decode::<Contents>(&plain)?.items),
+            Err(later @ Problem::Later { .. }) => Err(VaultError::file(&path, later)),
+            Err(nonsense @ Problem::Nonsense) => Err(self.lost(&path, &nonsense.to_string())),
         }
     }
 
@@ -118,9 +114,10 @@ impl Vault {
         change: impl FnOnce(&mut Vec<Item>) -> Result<T, VaultError>,
     ) -> Result<T, VaultError> {
         let path = self.home.vault();
-        let lock = Lock::acquire(&path).map_err(|error| unwritable(&path, error))?;
+        let lock = file::lock(&path)?;
         let mut items = self.items()?;
         let outcome = change(&mut items)?;
+        items.sort_by(|a, b| a.role.cmp(&b.role));
         let plain = serde_json::to_vec(&Contents { version: FORMAT_VERSION, items });
         let plain = plain.map(Zeroizing::new).map_err(|error| unwritable(&path, error))?;
         let sealed = age::encrypt(&self.key()?.to_public(), &plain)
@@ -129,11 +126,12 @@ impl Vault {
         Ok(outcome)
     }
 
-    /// Makes a key only while there is no vault: a new key could not open an old one.
-    fn ensure_key(&self) -> Result<(), VaultError> {
+    /// Makes the home, and a key while there is no vault: a new key could not open an old one.
+    fn prepare(&self) -> Result<(), VaultError> {
+        self.home.create()?;
         let path = self.home.vault_key();
-        let lock = Lock::acquire(&path).map_err(|error| unwritable(&path, error))?;
-        if read(&path)?.is_some() || read(&self.home.vault())?.is_some() {
+        let lock = file::lock(&path)?;
+        if file::read(&path)?.is_some() || file::read(&self.home.vault())?.is_some() {
             return Ok(());
         }
         let line =
@@ -143,8 +141,8 @@ impl Vault {
 
     fn key(&self) -> Result<Identity, VaultError> {
         let path = self.home.vault_key();
-        let bytes = read(&path)?.map(Zeroizing::new);
-        let bytes = bytes.ok_or_else(|| self.lost(&path, "the vault's key is missing"))?;
+        let bytes =
+            file::read(&path)?.ok_or_else(|| self.lost(&path, "the vault's key is missing"))?;
         let key = str::from_utf8(&bytes).ok().and_then(|text| text.trim().parse().ok());
         key.ok_or_else(|| self.lost(&path, "the vault's key is damaged"))
     }
@@ -155,23 +153,10 @@ impl Vault {
              credentials again",
             self.home.vault().display()
         );
-        file_error(path, problem)
+        VaultError::file(path, problem)
     }
 }
 
-/// Removes the item with this role, and says whether there was one.
-fn take(items: &mut Vec<Item>, role: &str) -> bool {
-    items.extract_if(.., |item| item.role == role).count() > 0
-}
-
-fn read(path: &Path) -> Result<Option<Vec<u8>>, VaultError> {
-    durable::read(path).map_err(|error| file_error(path, format!("cannot read it: {error}")))
-}
-
-fn unwritable(path: &Path, error: impl std::fmt::Display) -> VaultError {
-    file_error(path, format!("cannot write it: {error}"))
-}
-
-fn file_error(path: &Path, problem: String) -> VaultError {
-    VaultError::File { path: path.to_owned(), problem }
+fn take(items: &mut Vec<Item>, role: &str) -> Option<Item> {
+    items.extract_if(.., |item| item.role == role).next()
 }

@@ -1,11 +1,13 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Barrier, LazyLock};
 
-use stado_config::Home;
+use stado_config::{Environment, Home, Profile};
 use stado_core::credential::CredentialSource;
+use stado_core::descriptor::PlatformIdentity;
 use stado_core::registry::Registry;
 use stado_core::{Descriptor, Error, ErrorKind};
 use stado_vault::{Item, Role, Store, Vault, VaultError};
@@ -70,6 +72,33 @@ async fn the_env_store_does_not_fall_back_to_the_vault() {
     assert!(error.to_string().contains("ACME_API_KEY is not set"), "{error}");
 }
 
+#[tokio::test]
+async fn only_a_host_that_never_had_a_grant_is_left_to_its_platform_identity() {
+    let (_folder, home, _) = vault();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", server.local_addr().unwrap());
+    std::thread::spawn(move || drop(server.accept()));
+    let variables = [("STADO_CREDENTIALS_STORE", "skarbiec"), ("WC_SKARBIEC_URL", &url)];
+    let environment = Environment::from_iter(variables);
+    let profile = Profile::load(&home, &environment, &Registry::default()).unwrap();
+    let (store, token) = (Store::selected(&profile, &home), &profile.skarbiec.token_file);
+    let mut cloud = Descriptor::new("cloud", "A Cloud");
+    cloud.platform_identity = Some(PlatformIdentity::fallback("unused"));
+    let is_missing =
+        async |vendor| store.credential(vendor).await.unwrap_err().is_missing_credential();
+
+    assert!(is_missing(&cloud).await);
+    assert!(!is_missing(&ACME).await);
+    home.create().unwrap();
+    fs::write(token, "token").unwrap();
+    for mode in [0o644, 0o600] {
+        fs::set_permissions(token, fs::Permissions::from_mode(mode)).unwrap();
+        assert!(!is_missing(&cloud).await);
+    }
+    fs::remove_file(token).unwrap();
+    assert!(!is_missing(&cloud).await);
+}
+
 #[test]
 fn the_files_are_owner_only_and_hold_no_readable_value() {
     let (_folder, home, vault) = vault();
@@ -130,12 +159,21 @@ fn a_vault_of_another_format_is_neither_quoted_nor_overwritten() {
     vault.put(item("cloud-acme", SECRET)).unwrap();
     let key: age::pq::Identity =
         fs::read_to_string(home.vault_key()).unwrap().trim().parse().unwrap();
-    for (version, expected) in [(2, "upgrade Stado"), (1, "does not hold a Stado vault")] {
+    for (version, expected) in [
+        ("2", "upgrade Stado"),
+        ("1", "does not hold a Stado vault"),
+        ("0", "version is not a whole number"),
+        ("null", "version is not a whole number"),
+        (r#""s3cret-value""#, "version is not a whole number"),
+    ] {
         let plain = format!(r#"{{"version": {version}, "items": "{SECRET}"}}"#);
         let sealed = age::encrypt(&key.to_public(), plain.as_bytes()).unwrap();
         fs::write(home.vault(), &sealed).unwrap();
-        let error = vault.put(item("new", "key")).unwrap_err().to_string();
-        assert!(error.contains(expected) && !error.contains(SECRET), "{error}");
+        let put = vault.put(item("new", "key")).map(drop);
+        for refused in [put, vault.remove(&role("cloud-acme").unwrap())] {
+            let error = refused.unwrap_err().to_string();
+            assert!(error.contains(expected) && !error.contains(SECRET), "{error}");
+        }
         assert_eq!(fs::read(home.vault()).unwrap(), sealed);
     }
 }

@@ -101,3 +101,50 @@ fn a_file_that_is_not_json_is_never_overwritten() {
         assert_contains(&message, "config.json: it is not valid JSON: trailing comma at line 3");
     }
 }
+
+#[test]
+fn a_profile_of_a_later_version_is_refused_untouched_before_its_keys_are_looked_at() {
+    let stado = Stado::new();
+    stado.write_profile(r#"{"a_new_section": {"key": 1}, "providers": ["local"], "version": 2}"#);
+    for command in [
+        "config show",
+        "config validate",
+        "config init",
+        "config get a_new_section.key",
+        "config set a_new_section.key 2",
+        "config set providers []",
+        "config unset a_new_section",
+        "config unset version",
+        "setup local",
+        "setup lambda --credential-stdin",
+        "credentials item put --role cloud-lambda --type api-key",
+        "credentials item rm --role cloud-lambda",
+    ] {
+        let message = stado.refusal(&Vec::from_iter(command.split(' ')), r#"{"api_key": "k"}"#);
+        let expected = "config.json: it has format version 2, which a later Stado wrote; upgrade";
+        assert_contains(&message, expected);
+    }
+}
+
+#[test]
+fn a_vault_of_a_later_version_is_refused_untouched_before_setup_asks_for_more() {
+    let stado = Stado::new();
+    let (put, key) =
+        ("credentials item put --role cloud-lambda --type api-key", r#"{"api_key": "k"}"#);
+    let words = |command: &'static str| Vec::from_iter(command.split(' '));
+    stado.run_with_input(&words(put), key).success();
+    let identity = fs::read_to_string(stado.home().join("vault.key")).unwrap();
+    let identity: age::pq::Identity = identity.trim().parse().unwrap();
+    let later = age::encrypt(&identity.to_public(), br#"{"version": 2, "shelves": []}"#).unwrap();
+    fs::write(stado.home().join("vault.age"), later).unwrap();
+    for command in [
+        put,
+        "credentials item ls",
+        "credentials item rm --role cloud-lambda",
+        "setup lambda",
+        "setup lambda --credential-stdin",
+    ] {
+        let expected = "vault.age: it has format version 2, which a later Stado wrote; upgrade";
+        assert_contains(&stado.refusal(&words(command), key), expected);
+    }
+}

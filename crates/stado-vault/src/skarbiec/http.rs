@@ -117,7 +117,7 @@ impl Skarbiec {
                 "other users can access the Skarbiec token; run `chmod 600 {}`",
                 path.display()
             );
-            return Err(VaultError::File { path: path.clone(), problem });
+            return Err(VaultError::file(path, problem));
         }
         let token = str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim());
         match token {
@@ -134,7 +134,7 @@ impl Skarbiec {
              set secrets.skarbiec.token_file",
             self.settings.consumer
         );
-        VaultError::File { path: self.settings.token_file.clone(), problem }
+        VaultError::file(&self.settings.token_file, problem)
     }
 }
 

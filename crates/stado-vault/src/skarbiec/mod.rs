@@ -14,7 +14,7 @@ pub use self::put::{Printed, Written};
 use crate::item::Fields;
 use crate::{Summary, VaultError};
 
-const ROLE_TAG: &str = "stado:role:";
+pub(crate) const ROLE_TAG: &str = "stado:role:";
 
 #[derive(Debug, Clone)]
 pub struct Skarbiec {
@@ -55,7 +55,7 @@ impl Listed {
 }
 
 impl Skarbiec {
-    pub fn new(settings: SkarbiecSettings) -> Self {
+    pub(crate) fn new(settings: SkarbiecSettings) -> Self {
         Self { settings, client: Arc::default() }
     }
 
@@ -79,6 +79,12 @@ impl Skarbiec {
         let each = fields.iter().map(|field| format!("read:role:{role}#{}", field.as_ref()));
         let capabilities = each.collect::<Vec<_>>().join(",");
         format!("add {capabilities} to the grant of the consumer {}", self.settings.consumer)
+    }
+
+    /// Whether this host was given no grant at all, as opposed to one that cannot be used or has
+    /// been lost. The client is built only once a token has been read.
+    pub(crate) fn never_had_a_grant(&self) -> bool {
+        self.client.get().is_none() && matches!(self.settings.token_file.try_exists(), Ok(false))
     }
 
     /// An item that the grant does not cover is not found either.

@@ -15,11 +15,6 @@ pub fn host_role(name: &str) -> String {
     format!("host-{name}")
 }
 
-/// Where the env store reads a field from.
-pub fn variable(role: &str, field: &str) -> String {
-    SecretField::variable(role, field)
-}
-
 /// The fields that Stado itself reads under `role`, if it is no vendor's.
 pub(crate) fn own_fields(role: &str) -> &'static [&'static str] {
     match role.split_once('-') {
@@ -37,7 +32,7 @@ impl Store {
             Self::Skarbiec(server) => server.list().await?.into_iter().map(|it| it.role).collect(),
             Self::Env => {
                 let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-                let ending = variable("", HOST_FIELDS[0]);
+                let ending = SecretField::variable("", HOST_FIELDS[0]);
                 names
                     .filter_map(|n| Some(n.strip_suffix(&ending)?.to_lowercase().replace('_', "-")))
                     .collect()
@@ -54,7 +49,9 @@ impl Store {
         let key = self.read_item(&role, service.fields()).await.map_err(|it| it.to_string())?;
         match fields.iter().find(|field| key.expose(field).is_empty()) {
             None => Ok(key),
-            Some(field) if self == Self::Env => Err(format!("set {}", variable(&role, field))),
+            Some(field) if self == Self::Env => {
+                Err(format!("set {}", SecretField::variable(&role, field)))
+            }
             Some(field) => Err(format!(
                 "the credential store has no {field} for it; run `stado credentials item put \
                  --role {role} --type bundle` with a JSON object of {} on standard input",

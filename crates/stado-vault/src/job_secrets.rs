@@ -7,7 +7,7 @@ use stado_config::{Profile, is_credential_variable, is_reserved_role};
 use stado_core::registry::Registry;
 use stado_model::{Secret, SecretField, SecretValues};
 
-use crate::{SealingKey, Store, VaultError, variable};
+use crate::{SealingKey, Store, VaultError};
 
 /// Half of what Linux allows one variable.
 const LARGEST_VALUE: usize = 64 << 10;
@@ -104,24 +104,12 @@ impl JobSecrets {
     }
 
     fn explain_missing(&self, role: &str, field: &str) -> String {
-        let missing = |store, host| {
-            format!(
-                "no live {store} item tagged stado:role:{role} carries a non-empty field {field}; \
-                 store it with stado credentials item put{host} --role {role} --type bundle and \
-                 the JSON object on standard input"
-            )
-        };
         match &self.store {
-            Store::Builtin(_) => missing("vault", ""),
-            Store::Skarbiec(server) => format!(
-                "{}; if it is stored already, {}",
-                missing("Skarbiec", " --host <vault host>"),
-                server.grant_needed(role, &[field])
-            ),
             Store::Env => format!(
                 "{} is not set for the coordinator; set it and run `stado coordinator stop`",
-                variable(role, field)
+                SecretField::variable(role, field)
             ),
+            store => store.no_item((role, "bundle"), field, "it", &[field]),
         }
     }
 }
