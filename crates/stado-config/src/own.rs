@@ -235,7 +235,8 @@ pub(crate) const OWN: &[Row] = &[
         "agent.binary",
         Kind::Path,
         None,
-        "The build of `stado` that rented machines download; unset, the coordinator's own.",
+        "The build of `stado` that rented machines download; unset, the coordinator's own, or on \
+         macOS `stado-linux` beside it.",
     ),
 ];
 
