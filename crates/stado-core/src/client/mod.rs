@@ -298,6 +298,7 @@ impl Client {
         let secrets = || identity.into_iter().chain(&request.secrets);
         let words =
             self.quote(&secrets().fold(refusal.words, |words, secret| secret.redact(&words)));
+        let words = if words.is_empty() { "no reason was given" } else { &words };
         let problem = match (refusal.kind, secrets().next()) {
             (ErrorKind::CredentialRefused, Some(credential)) => {
                 let needed = request.permission.filter(|_| status != 401);
