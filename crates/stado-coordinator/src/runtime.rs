@@ -127,7 +127,9 @@ impl Runtime {
             self.hub.records.stalled.send_replace(result.as_ref().err().map(ToString::to_string));
             match result {
                 Ok(effects) => return Ok(effects),
-                Err(error @ StoreError::Deposed) => return Err(ApiError::broken(error)),
+                Err(error @ (StoreError::Deposed | StoreError::TooNew(_))) => {
+                    return Err(ApiError::broken(error));
+                }
                 Err(error) if self.hub.stop.is_cancelled() => return Err(ApiError::broken(error)),
                 Err(error) => tracing::error!("{error}; trying again"),
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use sqlx::any::{AnyPoolOptions, install_default_drivers};
 use sqlx::{Any, AnyConnection, AnyPool, Connection, Transaction};
+use tokio::time::error::Elapsed;
 
 use crate::{Result, StoreError};
 
@@ -41,6 +42,13 @@ impl Store {
 
     /// Opens the SQLite file at the absolute `path`, and creates it if need be.
     pub async fn open(path: &Path) -> Result<Self> {
+        // A connection that may write changes the file by merely opening and closing. Any other
+        // failure of this look is met again by that connection.
+        if path.exists()
+            && let Err(error @ StoreError::TooNew(_)) = format_at(&read_only_url(path)).await
+        {
+            return Err(error);
+        }
         Self::connect(&sqlite_url(path, "mode=rwc"), 4)
             .await
             .map_err(|error| naming(path.display(), error))
@@ -52,13 +60,9 @@ impl Store {
         if !path.exists() {
             return Self::in_memory().await;
         }
-        // Even a reader makes a write-ahead log, unless it is told that the file cannot change.
-        let has_log = Path::new(&format!("{}-wal", path.display())).exists();
-        let url = sqlite_url(path, if has_log { "mode=ro" } else { "mode=ro&immutable=1" });
+        let url = read_only_url(path);
         let open = async {
-            install_default_drivers();
-            let mut first = AnyConnection::connect(&url).await?;
-            if format_version(&mut first).await? < MIGRATIONS.len() {
+            if format_at(&url).await? < MIGRATIONS.len() {
                 return Err(StoreError::Outdated);
             }
             let pool = AnyPoolOptions::new().max_connections(1).connect(&url).await?;
@@ -81,7 +85,6 @@ impl Store {
         let is_sqlite = url.starts_with("sqlite:");
         // The pool would try a file that is no database for half a minute, and then not say why.
         let first = tokio::time::timeout(POSTGRES_PATIENCE * 2, AnyConnection::connect(url)).await;
-        let silent = |_| sqlx::Error::Io(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
         let mut first = first.map_err(silent)??;
         let setup = if is_sqlite { SQLITE_SETUP } else { POSTGRES_SETUP };
         sqlx::raw_sql(setup).execute(&mut first).await?;
@@ -128,8 +131,10 @@ impl Store {
 
     async fn migrate(&self) -> Result<()> {
         // The usual case takes no lock, so a reader never waits for the coordinator.
-        if format_version(&mut *self.pool.acquire().await?).await.ok() == Some(MIGRATIONS.len()) {
-            return Ok(());
+        match format_version(&mut *self.pool.acquire().await?).await {
+            Ok(version) if version == MIGRATIONS.len() => return Ok(()),
+            Err(error @ StoreError::TooNew(_)) => return Err(error),
+            Ok(_) | Err(_) => {}
         }
         let mut transaction = self.begin_write().await?;
         sqlx::raw_sql("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
@@ -151,6 +156,16 @@ fn sqlite_url(path: &Path, options: &str) -> String {
     format!("sqlite://{escaped}?{options}")
 }
 
+fn read_only_url(path: &Path) -> String {
+    // Even a reader makes a write-ahead log, unless it is told that the file cannot change.
+    let has_log = Path::new(&format!("{}-wal", path.display())).exists();
+    sqlite_url(path, if has_log { "mode=ro" } else { "mode=ro&immutable=1" })
+}
+
+pub(crate) fn silent(_: Elapsed) -> sqlx::Error {
+    sqlx::Error::Io(io::Error::new(ErrorKind::TimedOut, "it does not answer"))
+}
+
 fn naming(place: impl Display, error: StoreError) -> StoreError {
     match error {
         StoreError::Database(source) => StoreError::Open { place: place.to_string(), source },
@@ -158,9 +173,20 @@ fn naming(place: impl Display, error: StoreError) -> StoreError {
     }
 }
 
-async fn format_version(connection: &mut AnyConnection) -> Result<usize> {
+async fn format_at(url: &str) -> Result<usize> {
+    install_default_drivers();
+    let mut connection = AnyConnection::connect(url).await?;
+    let version = format_version(&mut connection).await;
+    connection.close().await?;
+    version
+}
+
+pub(crate) async fn format_version(connection: &mut AnyConnection) -> Result<usize> {
     let query = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations");
-    let version: i64 = query.fetch_one(connection).await?;
+    known_format(query.fetch_one(connection).await?)
+}
+
+pub(crate) fn known_format(version: i64) -> Result<usize> {
     let known = usize::try_from(version).ok().filter(|version| *version <= MIGRATIONS.len());
     known.ok_or(StoreError::TooNew(version))
 }
@@ -189,12 +215,41 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_database_from_a_later_release_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("odd name?#%41.db");
-        let store = Store::open(&path).await.unwrap();
-        assert!(path.exists());
-        sqlx::raw_sql("INSERT INTO migrations VALUES (99)").execute(&store.pool).await.unwrap();
-        assert!(matches!(Store::open(&path).await, Err(StoreError::TooNew(99))));
+    async fn a_database_from_a_later_release_is_refused_with_every_byte_as_it_was() {
+        // As that release leaves it when it stops, when it crashes, and if it keeps no log.
+        for (journal, has_crashed) in [("WAL", false), ("WAL", true), ("DELETE", false)] {
+            let folder = tempfile::tempdir().unwrap();
+            let files = |name| ["", "-wal"].map(|end| folder.path().join(format!("{name}{end}")));
+            let (theirs, ours) = (files("later.db"), files("odd name?#%41.db"));
+            let copy = || {
+                for (from, to) in theirs.iter().zip(&ours).filter(|(from, _)| from.exists()) {
+                    std::fs::copy(from, to).unwrap();
+                }
+            };
+            install_default_drivers();
+            let url = sqlite_url(&theirs[0], "mode=rwc");
+            let mut later = AnyConnection::connect(&url).await.unwrap();
+            let sql = format!(
+                "PRAGMA journal_mode = {journal}; CREATE TABLE migrations (version BIGINT); \
+                 INSERT INTO migrations VALUES (99)"
+            );
+            sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut later).await.unwrap();
+            has_crashed.then(copy);
+            later.close().await.unwrap();
+            (!has_crashed).then(copy);
+
+            let bytes = || ours.each_ref().map(|file| std::fs::read(file).ok());
+            let (before, [path, log]) = (bytes(), &ours);
+            assert_eq!(log.exists(), has_crashed);
+            for opened in [
+                Store::open(path).await,
+                Store::open_existing(path).await,
+                Store::open_to_read(path).await,
+            ] {
+                let error = opened.err().unwrap().to_string();
+                assert!(error.contains("format 99") && error.ends_with("upgrade Stado"), "{error}");
+            }
+            assert!(bytes() == before, "{journal}, crashed: {has_crashed}");
+        }
     }
 }

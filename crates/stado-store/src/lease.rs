@@ -8,6 +8,7 @@ use sqlx::{AssertSqlSafe, Row, query};
 use stado_core::names::Mark;
 use stado_model::Login;
 
+use crate::database::format_version;
 use crate::{Result, Store, StoreError, rows};
 
 /// Made once, with the database.
@@ -88,6 +89,8 @@ impl Store {
         may_depose: impl Fn(&Holder) -> bool,
     ) -> Result<Option<Lease>> {
         let mut transaction = self.begin_write().await?;
+        // A later release may have migrated the database while this one stood by.
+        format_version(&mut transaction).await?;
         // The row is locked, or a renewal could come between this look and the update.
         let look = format!(
             "UPDATE deployment SET epoch = epoch WHERE expires_at > {} RETURNING holder AS record",

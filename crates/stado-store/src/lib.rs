@@ -1,4 +1,6 @@
-//! Stado's database and object store. Not public API.
+//! Stado's database and object store.
+//!
+//! This crate is internal to Stado, and has no stable API.
 #![doc(hidden)]
 
 mod database;

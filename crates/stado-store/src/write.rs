@@ -1,15 +1,15 @@
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::{Any, AssertSqlSafe, query, query_scalar};
+use sqlx::{Any, AssertSqlSafe, query, query_as};
 use stado_model::{
     Attempt, AttemptId, Batch, Controls, Counts, HostRecord, Job, JobState, MachineRecord, Notice,
     ProviderRecord, User,
 };
 
+use crate::database::{known_format, silent};
 use crate::{Lease, Result, Store, StoreError};
 
 /// One connection can fall silent while the lease is renewed on another.
@@ -37,12 +37,12 @@ pub struct Changes {
 }
 
 impl Store {
-    /// Writes all of `changes` durably or none, and none if the lease has passed to another.
+    /// Writes all of `changes` durably or none, and none if the lease has passed to another or a
+    /// later release has migrated the database.
     pub async fn commit(&self, lease: &Lease, changes: &Changes) -> Result<()> {
         if self.is_sqlite {
             return self.write(lease, changes).await;
         }
-        let silent = |_| sqlx::Error::Io(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
         tokio::time::timeout(LONGEST_COMMIT, self.write(lease, changes)).await.map_err(silent)?
     }
 
@@ -65,8 +65,10 @@ impl Store {
             .chain(changes.notices.iter().map(notice))
             .collect::<Result<Vec<_>>>()?;
         let mut transaction = self.begin_write().await?;
-        let epoch: i64 =
-            query_scalar("SELECT epoch FROM deployment").fetch_one(&mut *transaction).await?;
+        let standing =
+            query_as("SELECT epoch, (SELECT MAX(version) FROM migrations) FROM deployment");
+        let (epoch, format): (i64, i64) = standing.fetch_one(&mut *transaction).await?;
+        known_format(format)?;
         if epoch != lease.epoch {
             return Err(StoreError::Deposed);
         }

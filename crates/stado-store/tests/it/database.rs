@@ -33,6 +33,7 @@ on_both_databases!(
     finished_work_is_not_loaded_but_can_be_read,
     any_number_of_rows_is_written_and_an_unstarted_attempt_is_deleted,
     a_deposed_coordinator_writes_nothing,
+    nothing_is_written_once_a_later_release_has_migrated,
     a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended,
     old_unfinished_batches_stay_in_view,
     machines_are_found_by_their_batch_and_by_the_end_of_their_bill,
@@ -107,7 +108,7 @@ async fn what_is_committed_is_there_after_reopening(url: &str) {
         hosts: vec![HostRecord {
             id: HostId(1),
             name: "rack".into(),
-            address: SshAddress { host: "rack.example".into(), port: 22, user: "me".into() },
+            address: SshAddress::new("rack.example", 22, "me"),
             owner_only: true,
             draining: true,
             removed: false,
@@ -202,6 +203,26 @@ async fn a_deposed_coordinator_writes_nothing(url: &str) {
     assert_eq!(store.open_machines().await.unwrap(), []);
     store.commit(&second, &changes).await.unwrap();
     assert_eq!(store.open_machines().await.unwrap(), changes.machines);
+}
+
+async fn nothing_is_written_once_a_later_release_has_migrated(url: &str) {
+    use sqlx::{AnyConnection, Connection};
+    let store = Store::connect(url, 2).await.unwrap();
+    let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
+    let mut later = AnyConnection::connect(url).await.unwrap();
+    sqlx::raw_sql("INSERT INTO migrations VALUES (99)").execute(&mut later).await.unwrap();
+
+    let changes = Changes { machines: vec![machine(1, Phase::Intended)], ..Changes::default() };
+    for refusal in [
+        Store::connect(url, 2).await.err(),
+        store.take_lease(&deployment("k7x2")).await.err(),
+        store.commit(&lease, &changes).await.err(),
+    ] {
+        assert!(matches!(refusal, Some(StoreError::TooNew(99))), "{refusal:?}");
+    }
+    let epoch = sqlx::query_scalar::<_, i64>("SELECT epoch FROM deployment");
+    assert_eq!(epoch.fetch_one(&mut later).await.unwrap(), 1);
+    assert_eq!(store.open_machines().await.unwrap(), []);
 }
 
 async fn a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended(url: &str) {

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
 use stado_model::Bundle;
 
-use super::{Folder, folder_of, is_nearly_full, or_empty, sync_folders};
+use super::{Folder, check_room, folder_of, or_empty, sync_folders};
 use crate::objects::key::{BUNDLES, Key};
 
 const DRAFT: &str = "part";
@@ -60,11 +60,11 @@ impl Folder {
             io::copy(&mut rest.by_ref().take(repeated), &mut io::sink())?;
             let (mut rest, mut buffer) = (rest.take(bytes.saturating_sub(had)), vec![0; 256 << 10]);
             while let length @ 1.. = rest.read(&mut buffer)? {
-                if is_nearly_full(&rustix::fs::fstatvfs(&file)?) {
+                if let Err(error) = check_room(&file) {
                     fs::remove_file(&draft)?;
                     // A sender that is cut off would not hear why.
                     io::copy(&mut rest, &mut io::sink())?;
-                    return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
+                    return Err(error);
                 }
                 file.write_all(&buffer[..length])?;
             }
@@ -106,7 +106,7 @@ mod tests {
 
     impl Read for Cut {
         fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            Err(ErrorKind::ConnectionReset.into())
+            Err(io::ErrorKind::ConnectionReset.into())
         }
     }
 

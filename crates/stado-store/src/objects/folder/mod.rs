@@ -52,9 +52,7 @@ impl Folder {
             if offset > file.metadata()?.len() {
                 return Err(io::Error::new(ErrorKind::InvalidInput, "a part is missing"));
             }
-            if is_nearly_full(&rustix::fs::fstatvfs(&file)?) {
-                return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
-            }
+            check_room(&file)?;
             file.write_all_at(bytes.as_ref(), offset)
         })
         .await
@@ -106,11 +104,7 @@ impl Folder {
     pub async fn check(&self) -> io::Result<()> {
         self.with(&Key(String::new()), |root| {
             let nearest = root.components().as_path().ancestors().find(|folder| folder.exists());
-            let probe = tempfile::tempfile_in(nearest.unwrap_or(root))?;
-            if is_nearly_full(&rustix::fs::fstatvfs(&probe)?) {
-                return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
-            }
-            Ok(())
+            check_room(&tempfile::tempfile_in(nearest.unwrap_or(root))?)
         })
         .await
     }
@@ -137,6 +131,13 @@ impl Folder {
         };
         tokio::task::spawn_blocking(named).await?
     }
+}
+
+fn check_room(file: &File) -> io::Result<()> {
+    if is_nearly_full(&rustix::fs::fstatvfs(file)?) {
+        return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
+    }
+    Ok(())
 }
 
 /// The database is usually on the same disk, and no machine is released while it cannot commit.
