@@ -173,45 +173,42 @@ impl Connection {
     /// Runs a short script with `sh`, whatever the user's shell. It is sent as standard input, so
     /// no process list shows it.
     pub async fn run_script(&self, script: &str) -> Result<Finished> {
-        patiently(async {
-            let mut channel = self.handle.channel_open_session().await?;
-            channel.exec(false, "sh -s").await?;
-            channel.data(script.as_bytes()).await?;
-            channel.eof().await?;
-            let (mut status, mut output) = (None, Vec::new());
-            while let Some(message) = channel.wait().await {
-                match message {
-                    ChannelMsg::Data { data } | ChannelMsg::ExtendedData { data, .. } => {
-                        output.extend(data.iter().take(LONGEST_OUTPUT - output.len()));
-                    }
-                    ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
-                    _ => {}
-                }
-            }
-            let output = String::from_utf8_lossy(&output).trim().to_owned();
-            Ok(Finished { succeeded: status == Some(0), output })
-        })
-        .await
+        let mut output = Vec::<u8>::new();
+        let keep = |_, data: &[u8]| output.extend(data.iter().take(LONGEST_OUTPUT - output.len()));
+        let succeeded = self.exec("sh -s", script.as_bytes(), keep).await?;
+        Ok(Finished { succeeded, output: String::from_utf8_lossy(&output).trim().to_owned() })
     }
 
     /// Runs `line` with the user's shell, and `input` as its standard input. Returns whether it
     /// succeeded, with its standard output and its standard error.
     pub async fn run_line(&self, line: &str, input: &[u8]) -> Result<(bool, [Vec<u8>; 2])> {
+        let mut printed = [Vec::new(), Vec::new()];
+        let keep = |is_error, data: &[u8]| printed[usize::from(is_error)].extend_from_slice(data);
+        Ok((self.exec(line, input, keep).await?, printed))
+    }
+
+    /// `keep` is given what it prints, and whether that is on standard error.
+    async fn exec(
+        &self,
+        line: &str,
+        input: &[u8],
+        mut keep: impl FnMut(bool, &[u8]),
+    ) -> Result<bool> {
         patiently(async {
             let mut channel = self.handle.channel_open_session().await?;
             channel.exec(false, line).await?;
             channel.data(input).await?;
             channel.eof().await?;
-            let (mut status, mut printed) = (None, [Vec::new(), Vec::new()]);
+            let mut status = None;
             while let Some(message) = channel.wait().await {
                 match message {
-                    ChannelMsg::Data { data } => printed[0].extend(data.iter()),
-                    ChannelMsg::ExtendedData { data, .. } => printed[1].extend(data.iter()),
+                    ChannelMsg::Data { data } => keep(false, &data),
+                    ChannelMsg::ExtendedData { data, .. } => keep(true, &data),
                     ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
                     _ => {}
                 }
             }
-            Ok((status == Some(0), printed))
+            Ok(status == Some(0))
         })
         .await
     }

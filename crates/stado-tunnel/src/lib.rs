@@ -1,4 +1,6 @@
-//! SSH to a machine: reverse forward, shell and port forward. Not public API.
+//! SSH to a machine: reverse forward, shell and port forward.
+//!
+//! This crate is internal to Stado, and has no stable API.
 //!
 //! No OpenSSH file, agent or program is used, and no type of the SSH library leaves this crate.
 #![doc(hidden)]
