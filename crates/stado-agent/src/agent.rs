@@ -270,7 +270,7 @@ impl<'a> Agent<'a> {
             }
             ToAgent::Coordinators { coordinators } => self.endpoint.learn(coordinators),
             ToAgent::Funded { funding } => self.funds.set(funding),
-            ToAgent::Heartbeat | ToAgent::Unknown => {}
+            ToAgent::Heartbeat | ToAgent::Refuse { .. } | ToAgent::Unknown => {}
         }
         Continue(())
     }

@@ -17,8 +17,9 @@ pub struct Funds {
     last: Option<(Instant, Funding)>,
 }
 
+/// What the budget still allows.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub enum Stage {
+pub enum Cover {
     Paid,
     StopJobs,
     EndMachine,
@@ -57,11 +58,11 @@ impl Funds {
         }
     }
 
-    pub fn stage(&self) -> Stage {
+    pub fn cover(&self) -> Cover {
         match self.last {
-            Some((told_at, funding)) if told_at.elapsed() >= funding.end_in => Stage::EndMachine,
-            Some((told_at, funding)) if told_at.elapsed() >= funding.stop_in => Stage::StopJobs,
-            _ => Stage::Paid,
+            Some((told_at, funding)) if told_at.elapsed() >= funding.end_in => Cover::EndMachine,
+            Some((told_at, funding)) if told_at.elapsed() >= funding.stop_in => Cover::StopJobs,
+            _ => Cover::Paid,
         }
     }
 

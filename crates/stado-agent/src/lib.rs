@@ -1,4 +1,6 @@
-//! Stado's agent: host capacity, the job runner, logs, checkpoints and outputs. Not public API.
+//! Stado's agent: host capacity, the job runner, logs, checkpoints and outputs.
+//!
+//! This crate is internal to Stado, and has no stable API.
 //!
 //! One task, in `agent`, holds what the coordinator is told. The link, each attempt and the GPU
 //! probe are tasks beside it, and whatever takes time in step with a folder's size runs on a

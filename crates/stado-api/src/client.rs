@@ -17,8 +17,9 @@ use crate::archive::{Body, Part};
 use crate::table::PackedTable;
 use crate::transport::Transport;
 use crate::{
-    ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, ReleaseRequest, RerunRequest,
-    SpendReport, Status, SubmitRequest, Submitted, Token, TokenMade, TokenRequest, TokenStatus,
+    ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, QueueRequest, ReleaseRequest,
+    Releasing, RerunRequest, SpendReport, Status, SubmitRequest, Submitted, Token, TokenBudget,
+    TokenList, TokenMade, TokenRequest, TokenStatus,
 };
 
 /// The job API. Every call is safe to repeat.
@@ -59,7 +60,7 @@ impl Client {
 
     /// Says whether `submit` would be refused, before a working folder is sent for nothing.
     pub async fn check(&self, request: &SubmitRequest) -> Result<()> {
-        self.json(self.request(Method::POST, "batches/check").json(request)).await
+        self.done(self.request(Method::POST, "batches/check").json(request)).await
     }
 
     /// For each, nothing if the coordinator has all of it, or else where to go on from.
@@ -80,7 +81,7 @@ impl Client {
             Body::File(path) => {
                 let unreadable = |error| {
                     let problem = format!("cannot read {}: {error}", path.display());
-                    ClientError::Api(ApiError::new(ErrorCode::Refused, problem))
+                    ClientError::Api(ApiError::refused(problem))
                 };
                 let mut file = tokio::fs::File::open(path).await.map_err(unreadable)?;
                 file.seek(SeekFrom::Start(offset)).await.map_err(unreadable)?;
@@ -93,7 +94,7 @@ impl Client {
     }
 
     pub async fn put_table(&self, PackedTable { table, bytes }: &PackedTable) -> Result<()> {
-        self.json(self.upload(&format!("tables/{}", table.object.sha256)).body(bytes.clone())).await
+        self.done(self.upload(&format!("tables/{}", table.object.sha256)).body(bytes.clone())).await
     }
 
     pub async fn rerun(&self, request: &RerunRequest) -> Result<Submitted> {
@@ -110,7 +111,7 @@ impl Client {
     }
 
     pub async fn update(&self, batch: BatchId, update: Update) -> Result<()> {
-        self.json(self.request(Method::PATCH, &format!("batches/{batch}")).json(&update)).await
+        self.done(self.request(Method::PATCH, &format!("batches/{batch}")).json(&update)).await
     }
 
     pub async fn status(&self, target: Option<Target>, page: Page) -> Result<Status> {
@@ -134,7 +135,7 @@ impl Client {
     }
 
     pub async fn cancel(&self, target: Target) -> Result<()> {
-        self.json(self.request(Method::POST, &format!("cancel/{target}"))).await
+        self.done(self.request(Method::POST, &format!("cancel/{target}"))).await
     }
 
     /// The next part of an attempt's log; empty at its present end.
@@ -149,21 +150,22 @@ impl Client {
 
     /// Records the order, and returns the machines to watch for its confirmation.
     pub async fn release(&self, request: &ReleaseRequest) -> Result<Vec<MachineId>> {
-        self.json(self.request(Method::POST, "machines/release").json(request)).await
+        let post = self.request(Method::POST, "machines/release").json(request);
+        Ok(self.json::<Releasing>(post).await?.machines)
     }
 
     /// `host` must have passed [`check_host_name`](crate::check_host_name).
     pub async fn change_fleet(&self, host: &str, request: &FleetRequest) -> Result<()> {
-        self.json(self.request(Method::POST, &format!("hosts/{host}")).json(request)).await
+        self.done(self.request(Method::POST, &format!("hosts/{host}")).json(request)).await
     }
 
     pub async fn set_queue(&self, state: QueueState) -> Result<()> {
-        self.json(self.request(Method::PUT, "queue").json(&state)).await
+        self.done(self.request(Method::PUT, "queue").json(&QueueRequest { state })).await
     }
 
     /// `provider` is an id. This returns once the marketplace has answered.
     pub async fn order_market(&self, provider: &str, order: MarketOrder) -> Result<()> {
-        self.json(self.request(Method::POST, &format!("markets/{provider}")).json(&order)).await
+        self.done(self.request(Method::POST, &format!("markets/{provider}")).json(&order)).await
     }
 
     /// `name` must have passed [`user_name`](crate::user_name), here and below.
@@ -171,16 +173,20 @@ impl Client {
         self.json(self.request(Method::PUT, &format!("tokens/{name}")).json(request)).await
     }
 
-    pub async fn set_token_budget(&self, name: &str, daily: Option<Money>) -> Result<()> {
-        self.json(self.request(Method::PUT, &format!("tokens/{name}/budget")).json(&daily)).await
+    pub async fn set_token_budget(&self, name: &str, daily_budget: Option<Money>) -> Result<()> {
+        self.done(
+            self.request(Method::PUT, &format!("tokens/{name}/budget"))
+                .json(&TokenBudget { daily_budget }),
+        )
+        .await
     }
 
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
-        self.json(self.request(Method::DELETE, &format!("tokens/{name}"))).await
+        self.done(self.request(Method::DELETE, &format!("tokens/{name}"))).await
     }
 
     pub async fn tokens(&self) -> Result<Vec<TokenStatus>> {
-        self.json(self.request(Method::GET, "tokens")).await
+        Ok(self.json::<TokenList>(self.request(Method::GET, "tokens")).await?.tokens)
     }
 
     pub async fn spend(&self) -> Result<SpendReport> {
@@ -198,7 +204,7 @@ impl Client {
     }
 
     pub async fn stop(&self) -> Result<()> {
-        self.json(self.request(Method::POST, "coordinator/stop")).await
+        self.done(self.request(Method::POST, "coordinator/stop")).await
     }
 
     fn status_request(&self, target: Option<Target>, page: Page) -> RequestBuilder {
@@ -217,6 +223,11 @@ impl Client {
 
     fn upload(&self, path: &str) -> RequestBuilder {
         self.0.request(Method::PUT, path, UPLOAD_PATIENCE)
+    }
+
+    /// The answer is not read, so a later release can put something in it.
+    async fn done(&self, request: RequestBuilder) -> Result<()> {
+        self.0.send(request).await.map(drop)
     }
 
     async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {

@@ -33,6 +33,10 @@ impl ApiError {
         Self { error_code, retryable, message: message.to_string() }
     }
 
+    pub fn refused(problem: impl ToString) -> Self {
+        Self::new(ErrorCode::Refused, problem)
+    }
+
     /// A failure of the database, the disk or the operating system.
     pub fn broken(error: impl ToString) -> Self {
         Self { retryable: false, ..Self::new(ErrorCode::InfraDown, error) }
@@ -45,7 +49,7 @@ impl ApiError {
 
 impl From<registry::Refusal> for ApiError {
     fn from(refusal: registry::Refusal) -> Self {
-        Self::new(ErrorCode::Refused, refusal)
+        Self::refused(refusal)
     }
 }
 

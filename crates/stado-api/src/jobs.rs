@@ -21,6 +21,7 @@ pub struct SubmitRequest {
     /// The submitter's own secrets, which the coordinator seals into the spec.
     #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
     pub secrets: SecretValues,
+    #[serde(rename = "indexes")]
     pub range: IndexRange,
     #[serde(default)]
     pub steering: Steering,
@@ -45,6 +46,11 @@ pub struct RerunRequest {
     #[serde(default)]
     pub budget: Change<Money>,
     pub profile: Option<ClientProfile>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct QueueRequest {
+    pub state: QueueState,
 }
 
 /// The settings that a client expects to be in force. The coordinator refuses if they are not.
@@ -173,6 +179,8 @@ pub struct BatchStatus {
     pub parallel: Option<u32>,
     pub max_failures: Option<u32>,
     pub retries: u32,
+    #[serde(default, rename = "keep_on_failure_seconds", with = "stado_model::seconds::optional")]
+    #[schemars(with = "Option<f64>")]
     pub keep_on_failure: Option<Duration>,
     /// Whether it starts no job, because its first ones all failed.
     pub paused: bool,

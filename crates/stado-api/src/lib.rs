@@ -1,4 +1,6 @@
-//! Wire types of Stado's job API and agent link, and the client. Not public API.
+//! Wire types of Stado's job API and agent link, and the client.
+//!
+//! This crate is internal to Stado, and has no stable API.
 #![doc(hidden)]
 
 pub mod archive;
@@ -22,10 +24,11 @@ pub use cost::{Cost, CostQuery, CostReport, CostRow, Grouping};
 pub use error::{ApiError, ErrorCode};
 pub use jobs::{
     AttemptStatus, BatchStatus, ClientProfile, JobStatus, Override, Page, ProviderStatus,
-    RerunRequest, Status, SubmitRequest, Submitted,
+    QueueRequest, RerunRequest, Status, SubmitRequest, Submitted,
 };
-pub use machines::{FleetRequest, MachineStatus, ReleaseRequest, StrayMachine, check_host_name};
+pub use machines::{MachineStatus, Releasing, check_host_name};
 pub use spend::{Spend, SpendPoint, SpendReport, Tally};
+pub use stado_model::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use text_file::TextFile;
 pub use transport::OWNER_TOKEN_HEADER;
-pub use users::{Token, TokenMade, TokenRequest, TokenStatus, user_name};
+pub use users::{Token, TokenBudget, TokenList, TokenMade, TokenRequest, TokenStatus, user_name};

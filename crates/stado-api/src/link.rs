@@ -4,8 +4,9 @@
 //! their id, and on each connection the greeting and the welcome say what each side already has.
 //! A result is kept by the agent, and sent again, until it is told to [forget](ToAgent::Forget).
 //!
-//! Either side ignores a message of a type that it does not know. [`VERSION`] rises only for a
-//! change that this does not cover, and a coordinator goes on speaking every older version.
+//! Either side ignores a field, or a message of a type, that it does not know. [`VERSION`] rises
+//! only for a change that this does not cover, such as a new outcome or stream. A coordinator goes
+//! on speaking every older version, and [refuses](ToAgent::Refuse) a later one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -74,6 +75,13 @@ pub enum ToCoordinator {
     Unknown,
 }
 
+/// The part of a `Hello` that no version may change.
+#[derive(Deserialize)]
+pub struct Opening {
+    pub version: u32,
+    pub identity: Option<Identity>,
+}
+
 /// How an agent proves itself. On the coordinator's own socket it need not.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
@@ -91,6 +99,11 @@ pub enum ToAgent {
     Welcome {
         version: u32,
         received: Vec<Received>,
+    },
+    /// In place of a welcome, when this coordinator cannot serve the agent and another could. The
+    /// agent goes on as if it were cut off: it keeps its jobs and results, and tries again.
+    Refuse {
+        reason: String,
     },
     /// Run this attempt. Repeating it for one that the agent holds does nothing.
     Start {
@@ -190,10 +203,17 @@ pub enum Stream {
     Bundle(Bundle),
 }
 
+#[derive(Serialize, Deserialize)]
+struct Header {
+    stream: Stream,
+    offset: u64,
+}
+
 impl Chunk {
     /// A line of JSON that gives the stream and offset, then the bytes.
     pub fn encode(&self) -> Bytes {
-        let mut frame = serde_json::json!([self.stream, self.offset]).to_string().into_bytes();
+        let header = Header { stream: self.stream.clone(), offset: self.offset };
+        let mut frame = serde_json::to_vec(&header).unwrap_or_default();
         frame.push(b'\n');
         frame.extend_from_slice(&self.bytes);
         frame.into()
@@ -201,7 +221,7 @@ impl Chunk {
 
     pub fn decode(frame: &Bytes) -> Option<Self> {
         let header_end = frame.iter().position(|byte| *byte == b'\n')?;
-        let (stream, offset) = serde_json::from_slice(&frame[..header_end]).ok()?;
+        let Header { stream, offset } = serde_json::from_slice(&frame[..header_end]).ok()?;
         Some(Self { stream, offset, bytes: frame.slice(header_end + 1..) })
     }
 }
@@ -214,7 +234,10 @@ mod tests {
     fn a_chunk_keeps_its_bytes_whatever_they_are() {
         let stream = Stream::Log("b1.0.1".parse().unwrap());
         let chunk = Chunk { stream, offset: 7, bytes: Bytes::from_static(b"\n\0\xff\n") };
-        assert_eq!(&chunk.encode()[..], b"[{\"log\":\"b1.0.1\"},7]\n\n\0\xff\n");
+        assert_eq!(
+            &chunk.encode()[..],
+            b"{\"stream\":{\"log\":\"b1.0.1\"},\"offset\":7}\n\n\0\xff\n"
+        );
         assert_eq!(Chunk::decode(&chunk.encode()), Some(chunk));
         assert_eq!(Chunk::decode(&Bytes::from_static(b"no header")), None);
     }

@@ -2,10 +2,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
-use stado_core::gpu_cloud::{MachineRef, SshAddress};
 use stado_model::{BatchId, MachineId, MachineRecord, Phase};
 
-use crate::{ApiError, ErrorCode};
+use crate::ApiError;
 
 /// Our record of a machine.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -59,43 +58,10 @@ impl From<MachineRecord> for MachineStatus {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub struct ReleaseRequest {
-    pub recorded: Vec<MachineId>,
-    pub strays: Vec<StrayMachine>,
-    /// Also the machines of this ended or cancelled batch that no other batch is using.
-    #[serde(default)]
-    pub left_by: Option<BatchId>,
-    /// The operator's word that the present credential is of the account that rented them.
-    pub same_account: bool,
-}
-
-/// A machine that its vendor lists and we have no record of.
+/// The machines whose release has been ordered, and is still to be confirmed.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct StrayMachine {
-    pub provider: String,
-    pub name: String,
-    pub reference: MachineRef,
-}
-
-/// A change to a registered host.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "action", rename_all = "snake_case")]
-pub enum FleetRequest {
-    /// Registers it, or gives it a new address. Its keys must be in the credential store.
-    Add {
-        address: SshAddress,
-        /// Whether it is given no job that came with a token.
-        #[serde(default)]
-        owner_only: bool,
-    },
-    Drain {
-        draining: bool,
-    },
-    /// With `force`, the jobs that it runs are stopped and put back.
-    Remove {
-        force: bool,
-    },
+pub struct Releasing {
+    pub machines: Vec<MachineId>,
 }
 
 /// Refuses a name that could not stand as it is in a role, a path or a script.
@@ -107,5 +73,5 @@ pub fn check_host_name(name: &str) -> Result<(), ApiError> {
     let problem = format!(
         "`{name}` cannot name a host; write up to 40 lower-case letters, digits and hyphens"
     );
-    Err(ApiError::new(ErrorCode::Refused, problem))
+    Err(ApiError::refused(problem))
 }

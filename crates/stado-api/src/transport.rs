@@ -84,7 +84,7 @@ impl Transport {
         }
         let error = serde_json::from_slice(&body).unwrap_or_else(|_| {
             let words = String::from_utf8_lossy(&body);
-            ApiError::new(ErrorCode::Refused, format!("the coordinator answered {status}: {words}"))
+            ApiError::refused(format!("the coordinator answered {status}: {words}"))
         });
         Err(if status == 503 { ClientError::Unavailable(error) } else { ClientError::Api(error) })
     }

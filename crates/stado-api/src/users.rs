@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use stado_core::{Money, text};
 use stado_model::{Role, User};
 
-use crate::{ApiError, ErrorCode};
+use crate::ApiError;
 
 /// Written `stado_<pin>_<secret>`. With the pin in it, a client needs nothing else to know the
 /// coordinator from whoever else might answer at its address.
@@ -68,6 +68,19 @@ pub struct TokenRequest {
     pub digest: String,
 }
 
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct TokenBudget {
+    /// Null lifts it.
+    // Or a misspelt name would lift it too.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub daily_budget: Option<Money>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TokenList {
+    pub tokens: Vec<TokenStatus>,
+}
+
 /// The token is `stado_<pin>_<secret>`.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct TokenMade {
@@ -106,5 +119,5 @@ pub fn user_name(typed: &str) -> Result<String, ApiError> {
     } else {
         return Ok(name);
     };
-    Err(ApiError::new(ErrorCode::Refused, problem))
+    Err(ApiError::refused(problem))
 }

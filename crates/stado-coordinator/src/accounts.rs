@@ -1,5 +1,7 @@
 //! Telling one account at a vendor from another.
 
+use std::collections::BTreeMap;
+
 use stado_core::credential::Credential;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Error, text};
@@ -19,7 +21,9 @@ pub(crate) fn account(
         Err(error) => return Err(error.to_string()),
     };
     let scoping = vendor.settings.iter().filter(|setting| setting.scopes_list);
-    let scope: Vec<_> = scoping.map(|setting| settings.values.get(setting.key)).collect();
+    // Only those that are set, so that a release that adds one leaves the digest as it was.
+    let scope =
+        BTreeMap::from_iter(scoping.filter_map(|it| Some((it.key, settings.values.get(it.key)?))));
     Ok(digest(&(fingerprint, settings.common.endpoint.as_ref().map(ToString::to_string), scope)))
 }
 

@@ -134,3 +134,81 @@ impl Arms {
         self.calls.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release};
+    use stado_core::{Accelerator, GpuCloud, Need, Offer, Result, Size};
+    use stado_model::MachineId;
+
+    use super::*;
+
+    static ACME: LazyLock<Descriptor> = LazyLock::new(|| Descriptor::new("acme", "Acme"));
+
+    /// Its launches hang until they are let go.
+    struct Slow {
+        begun: AtomicUsize,
+        let_go: Semaphore,
+    }
+
+    #[async_trait::async_trait]
+    impl GpuCloud for Slow {
+        fn descriptor(&self) -> &'static Descriptor {
+            &ACME
+        }
+
+        async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
+            Ok(Vec::new())
+        }
+
+        async fn launch(&self, request: &LaunchRequest, _: Option<&MachineRef>) -> Result<Launch> {
+            self.begun.fetch_add(1, Ordering::Relaxed);
+            self.let_go.acquire().await.unwrap().forget();
+            Ok(Launch::Pending(MachineRef::new(&request.name)))
+        }
+
+        async fn get(&self, _: &MachineRef) -> Result<Option<Machine>> {
+            Ok(None)
+        }
+
+        async fn list(&self) -> Result<Vec<Machine>> {
+            Ok(Vec::new())
+        }
+
+        async fn release(&self, _: &MachineRef) -> Result<Release> {
+            Ok(Release::Gone)
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_hundred_launches_are_under_way_and_a_release_passes_those_that_wait() {
+        let vendor = Arc::new(Slow { begun: 0.into(), let_go: Semaphore::new(0) });
+        let adapter =
+            Adapter::new(Provider::sharing(vendor.clone()), String::new(), None, Store::Env);
+        let mut arms = Arms::new(Tenure::default());
+        arms.replace([(ACME.id, Arc::new(adapter))].into());
+        let offer = Offer::gpu("a10", 1, Accelerator::new("nvidia-a10", Size::gib(24)));
+        for machine in (1..=150).map(MachineId) {
+            let request = Box::new(LaunchRequest::new("m", offer.clone()));
+            arms.call(&ACME, Call::Launch { machine, request, resume: None });
+        }
+        let reference = MachineRef::new("i-0");
+        arms.call(&ACME, Call::Release { machine: MachineId(0), reference });
+        let mut next_answer = async || {
+            let Some(Event::Answer { answer, .. }) = arms.next_answer().await else { panic!() };
+            answer
+        };
+
+        // Tasks take their turns in order, so each launch has had its own before this is answered.
+        assert!(matches!(next_answer().await, Answer::Released(_, Ok(Release::Gone))));
+        assert_eq!(vendor.begun.load(Ordering::Relaxed), 100);
+
+        vendor.let_go.add_permits(150);
+        for _ in 0..150 {
+            assert!(matches!(next_answer().await, Answer::Launched(_, Ok(_))));
+        }
+    }
+}

@@ -3,8 +3,8 @@
 
 use std::io::{self, ErrorKind};
 
-use aws_lc_rs::digest;
 use serde::{Deserialize, Serialize};
+use stado_api::archive::Digest;
 use stado_model::{AttemptId, Bundle, JobId, JobState};
 use stado_store::Key;
 
@@ -79,12 +79,11 @@ impl Checkpoints {
     pub async fn complete(&self, save: &Save) -> io::Result<()> {
         let (objects, key) = (&self.0.objects, self.key(save));
         objects.sync(&key).await?;
-        let (mut hash, mut offset) = (digest::Context::new(&digest::SHA256), 0);
-        while let part @ [_, ..] = &objects.read(&key, offset, READ_BYTES).await?[..] {
-            hash.update(part);
-            offset += part.len() as u64;
+        let mut digest = Digest::default();
+        while let part @ [_, ..] = &objects.read(&key, digest.bytes, READ_BYTES).await?[..] {
+            digest.update(part);
         }
-        let is_sound = hex::encode(hash.finish()) == save.archive.sha256;
+        let is_sound = digest.finish().sha256 == save.archive.sha256;
         if !is_sound {
             tracing::warn!("a checkpoint of {} does not match its hash; dropped", save.attempt);
         }

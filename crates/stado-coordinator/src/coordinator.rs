@@ -7,7 +7,7 @@ use std::os::unix::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_api::{ApiError, ErrorCode};
+use stado_api::ApiError;
 use stado_config::{Environment, Home, Profile};
 use stado_core::registry::Registry;
 use stado_store::{Deployment, Store};
@@ -120,7 +120,7 @@ impl Coordinator {
             let (Some(candidate), false) = (&mut self.candidate, lifetime == Lifetime::OneTick)
             else {
                 let problem = "another coordinator acts on this database";
-                return Err(ApiError::new(ErrorCode::Refused, problem));
+                return Err(ApiError::refused(problem));
             };
             let acting = watch::Sender::new(None);
             premises.doors.lead_to(http::standing_by(premises, &self.profile, acting.subscribe())?);
@@ -205,7 +205,7 @@ async fn lock(home: &Home) -> Result<File> {
                 "a coordinator is already running for {}; stop it with `stado coordinator stop`",
                 home.root().display()
             );
-            return Err(ApiError::new(ErrorCode::Refused, problem));
+            return Err(ApiError::refused(problem));
         }
         sleep(Duration::from_millis(10)).await;
     }

@@ -125,7 +125,7 @@ impl Hub {
         self.send(Input::Request(request, reply)).await;
         match replied.await {
             Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(Rejection::Refused(reason))) => Err(ApiError::new(ErrorCode::Refused, reason)),
+            Ok(Err(Rejection::Refused(reason))) => Err(ApiError::refused(reason)),
             Ok(Err(Rejection::Misconfigured(reason))) => Err(ApiError::misconfigured(reason)),
             Err(_) => Err(ApiError::new(ErrorCode::InfraDown, "the coordinator is stopping")),
         }

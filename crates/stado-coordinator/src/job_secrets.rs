@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use stado_api::ApiError;
 use stado_api::link::{AGENT_VARIABLES, ToAgent};
-use stado_api::{ApiError, ErrorCode};
 use stado_model::{AttemptId, BatchId, Bundle, JobSpec, SecretValues};
 use stado_vault::{JobSecrets, VaultError};
 use tokio::time::{sleep, timeout};
@@ -28,23 +28,26 @@ pub(crate) async fn accept(
     spec: &mut JobSpec,
     values: &SecretValues,
 ) -> Result<Option<String>> {
-    let refused = |problem: &dyn ToString| ApiError::new(ErrorCode::Refused, problem.to_string());
     for name in spec.secrets.keys().chain(values.0.keys()) {
         if name.is_empty() || name.contains(['=', '\0']) {
-            return Err(refused(&"a secret's name is empty or holds `=`"));
+            return Err(ApiError::refused("a secret's name is empty or holds `=`"));
         } else if AGENT_VARIABLES.contains(&name.as_str()) {
-            return Err(refused(&format!("Stado sets {name} for each job, so --secret cannot")));
+            return Err(ApiError::refused(format!(
+                "Stado sets {name} for each job, so --secret cannot"
+            )));
         } else if spec.env.contains_key(name) {
-            return Err(refused(&format!("{name} is given with --env and --secret; keep one")));
+            return Err(ApiError::refused(format!(
+                "{name} is given with --env and --secret; keep one"
+            )));
         }
     }
-    secrets.admit(&spec.secrets).map_err(|error| refused(&error))?;
-    spec.secrets.extend(secrets.seal(values).map_err(|error| refused(&error))?);
+    secrets.admit(&spec.secrets).map_err(ApiError::refused)?;
+    spec.secrets.extend(secrets.seal(values).map_err(ApiError::refused)?);
     spec.host_env.retain(|name, _| !spec.secrets.contains_key(name));
     let doubt = match timeout(PATIENCE, secrets.resolve(&spec.secrets)).await {
         Ok(Ok(_)) => return Ok(None),
         Ok(Err(VaultError::Unavailable(problem))) => problem,
-        Ok(Err(error)) => return Err(refused(&error)),
+        Ok(Err(error)) => return Err(ApiError::refused(error)),
         Err(_) => "the credential store is slow to give the job's secrets".to_owned(),
     };
     Ok(Some(format!("{doubt}; an attempt fails if they cannot be read when it starts")))

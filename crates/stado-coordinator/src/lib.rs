@@ -1,4 +1,6 @@
-//! Runs Stado's engine: provider arms, the HTTP API and the agent link. Not public API.
+//! Runs Stado's engine: provider arms, the HTTP API and the agent link.
+//!
+//! This crate is internal to Stado, and has no stable API.
 #![doc(hidden)]
 
 mod accounts;

@@ -12,7 +12,7 @@ use stado_config::{CredentialStore, Environment, Profile};
 use stado_core::descriptor::Boots;
 use stado_core::marketplace;
 use stado_core::registry::{Admitted, Registry};
-use stado_core::settings::{IdentityEndpoint, ProviderSettings};
+use stado_core::settings::ProviderSettings;
 use stado_engine::startup::Route;
 use stado_engine::{Limits, Notifying, Policy, VendorPolicy};
 use stado_model::JobSpec;
@@ -220,11 +220,7 @@ impl Settings {
         let ssh_user =
             descriptor.ssh_user_setting.and_then(|key| settings.values.get(key)?.as_str());
         let host = settings.values.get(marketplace::HOST_SETTING).filter(|_| descriptor.sells);
-        let metadata_service = match &settings.common.identity_endpoint {
-            IdentityEndpoint::Off => None,
-            IdentityEndpoint::At(url) => Some(url.origin().ascii_serialization()),
-            IdentityEndpoint::Cloud => descriptor.platform_identity.map(|it| it.address.to_owned()),
-        };
+        let metadata_service = settings.common.identity_endpoint.address(descriptor);
         VendorPolicy {
             descriptor,
             metadata_service,

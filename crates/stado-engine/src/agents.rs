@@ -112,7 +112,7 @@ impl State {
             ) {
                 (true, false, _) => {}
                 (true, true, _) => self.tell(id, Order::Stop(attempt)),
-                (false, false, true) => self.send_start_again(attempt),
+                (false, false, true) => self.send_start(attempt),
                 (false, true, true) => self.lose(attempt, "it had not started"),
                 (false, _, false) => self.lose(attempt, "its agent restarted"),
             }
@@ -246,18 +246,13 @@ impl State {
         }
     }
 
-    fn send_start_again(&mut self, attempt: AttemptId) {
-        let in_line = self.queue.attempt(attempt).filter(|record| record.is_in_line);
-        let among =
-            in_line.map(|record| self.runs_at_once(record.worker, attempt.job.batch).max(1));
-        self.send_start(attempt, among);
-    }
-
-    pub fn send_start(&mut self, attempt: AttemptId, among: Option<usize>) {
+    pub fn send_start(&mut self, attempt: AttemptId) {
         if let Some(record) = self.queue.attempt(attempt)
             && let Some(spec) = self.spec_for(record.worker, attempt)
         {
-            let (gpus, among) = (record.gpus.clone(), among.and_then(|it| it.try_into().ok()));
+            let at_once = || self.runs_at_once(record.worker, attempt.job.batch).max(1);
+            let among = record.is_in_line.then(at_once).and_then(|it| it.try_into().ok());
+            let gpus = record.gpus.clone();
             self.tell(record.worker, Order::Start { attempt, spec, gpus, among });
         }
     }

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
-use stado_core::gpu_cloud::{Machine, MachineRef, SshAddress};
+use stado_core::gpu_cloud::{Machine, SshAddress};
 use stado_core::{Descriptor, Money};
 use stado_model::{
-    AttemptId, BatchId, Capacity, Funding, Greeting, HostId, IndexRange, JobSpec, MachineId,
-    MarketOrder, Preview, QueueState, Report, Role, Steering, Target, Update, WorkerId,
+    AttemptId, BatchId, Capacity, FleetRequest, Funding, Greeting, HostId, IndexRange, JobSpec,
+    MachineId, MarketOrder, Preview, QueueState, ReleaseRequest, Report, Role, Steering, Target,
+    Update, WorkerId,
 };
 
 use crate::{Answer, Call, Policy};
@@ -85,10 +86,10 @@ pub enum Request {
     Preview(Submission),
     Update(BatchId, Update),
     Cancel(Target),
-    Release(ReleaseOrder),
+    Release(ReleaseRequest),
     Fleet {
         host: String,
-        order: FleetOrder,
+        order: FleetRequest,
     },
     Queue(QueueState),
     Token {
@@ -99,20 +100,6 @@ pub enum Request {
     Market {
         provider: String,
         order: MarketOrder,
-    },
-}
-
-#[derive(Debug, Clone)]
-pub enum FleetOrder {
-    /// Registers the host, or gives one of that name a new address.
-    Add {
-        address: SshAddress,
-        owner_only: bool,
-    },
-    Drain(bool),
-    /// Refused while it runs jobs, unless they are to be put back.
-    Remove {
-        put_back_jobs: bool,
     },
 }
 
@@ -134,26 +121,6 @@ pub struct Submission {
     pub spec: Arc<JobSpec>,
     pub range: IndexRange,
     pub steering: Steering,
-}
-
-/// An operator's order to release machines.
-#[derive(Debug, Clone, Default)]
-pub struct ReleaseOrder {
-    pub recorded: Vec<MachineId>,
-    pub unrecorded: Vec<Unrecorded>,
-    /// Also the machines of this ended or cancelled batch that no other batch is using.
-    pub left_by: Option<BatchId>,
-    /// The operator's word that the present credential is of the account that rented them, so
-    /// that its "not found" counts.
-    pub same_account: bool,
-}
-
-/// A machine that the vendor lists and we have no record of.
-#[derive(Debug, Clone)]
-pub struct Unrecorded {
-    pub provider: String,
-    pub name: String,
-    pub reference: MachineRef,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use stado_model::{HostId, HostRecord, WorkerId};
+use stado_model::{FleetRequest, HostId, HostRecord, WorkerId};
 use stado_store::Changes;
 
+use crate::Rejection;
 use crate::state::State;
-use crate::{FleetOrder, Rejection};
 
 /// For an agent to be copied to a host over a slow line.
 const LONGEST_START: Duration = Duration::from_mins(10);
@@ -49,15 +49,15 @@ impl Hosts {
 }
 
 impl State {
-    pub fn change_fleet(&mut self, name: &str, order: FleetOrder) -> Result<(), Rejection> {
+    pub fn change_fleet(&mut self, name: &str, order: FleetRequest) -> Result<(), Rejection> {
         let known = self.hosts.registered().find(|host| host.name == name).map(|host| host.id);
         match (order, known) {
-            (FleetOrder::Add { address, owner_only }, Some(id)) => {
+            (FleetRequest::Add { address, owner_only }, Some(id)) => {
                 self.hosts
                     .update(id, |host| (host.address, host.owner_only) = (address, owner_only));
                 self.dial_afresh(WorkerId::Host(id));
             }
-            (FleetOrder::Add { address, owner_only }, None) => {
+            (FleetRequest::Add { address, owner_only }, None) => {
                 let id =
                     HostId(self.hosts.records.last_key_value().map_or(1, |(last, _)| last.0 + 1));
                 let host = HostRecord {
@@ -79,12 +79,12 @@ impl State {
                 let problem = format!("no host is registered as `{name}`; see `stado fleet ls`");
                 return Err(Rejection::Refused(problem));
             }
-            (FleetOrder::Drain(draining), Some(id)) => {
+            (FleetRequest::Drain { draining }, Some(id)) => {
                 self.hosts.update(id, |host| host.draining = draining)
             }
-            (FleetOrder::Remove { put_back_jobs }, Some(id)) => {
+            (FleetRequest::Remove { force }, Some(id)) => {
                 let worker = self.workers.get(&WorkerId::Host(id));
-                if !put_back_jobs && worker.is_some_and(|worker| !worker.attempts.is_empty()) {
+                if !force && worker.is_some_and(|worker| !worker.attempts.is_empty()) {
                     return Err(Rejection::Refused(format!(
                         "{name} is running jobs; run `stado fleet drain {name}` and wait for them, \
                          or add --force to stop them and put them back"

@@ -1,4 +1,6 @@
-//! Stado's decisions: planner, reaper and the startup script. Not public API.
+//! Stado's decisions: planner, reaper and the startup script.
+//!
+//! This crate is internal to Stado, and has no stable API.
 //!
 //! The engine takes [`Event`]s and the time, commits what they change in one transaction, and only
 //! then hands out [`Effect`]s. It spawns nothing, never sleeps, and reads no clock or random
@@ -37,8 +39,8 @@ use stado_store::{Changes, Lease, Store, StoreError};
 pub use admission::agent_sees_gpus_of;
 pub use call::{Answer, Call, Quotation, perform};
 pub use event::{
-    Caller, Effect, Event, FleetOrder, LinkId, Order, Rejection, ReleaseOrder, Reply, Request,
-    RequestId, Submission, TokenOrder, Tunnel, Unrecorded,
+    Caller, Effect, Event, LinkId, Order, Rejection, Reply, Request, RequestId, Submission,
+    TokenOrder, Tunnel,
 };
 pub use policy::{Limits, Notifying, Policy, VendorPolicy};
 use state::State;
@@ -48,6 +50,7 @@ pub struct Engine {
     lease: Lease,
     state: State,
     uncommitted: Changes,
+    commits: u64,
 }
 
 impl Engine {
@@ -63,7 +66,7 @@ impl Engine {
             State::new(store.live().await?, mark, &lease.deployment.secret, policy, now);
         let billed = store.machines_billed_after(now - budget::LONGEST_WINDOW).await?;
         billed.iter().filter(|record| !record.is_held()).for_each(|it| state.past_bills.add(it));
-        Ok(Self { store, lease, state, uncommitted: Changes::default() })
+        Ok(Self { store, lease, state, uncommitted: Changes::default(), commits: 0 })
     }
 
     /// Applies `events`, of which there may be none, and whatever has fallen due by `now`.
@@ -85,8 +88,14 @@ impl Engine {
         if self.uncommitted != Changes::default() {
             self.store.commit(&self.lease, &self.uncommitted).await?;
             self.uncommitted = Changes::default();
+            self.commits += 1;
         }
         Ok(std::mem::take(&mut self.state.effects))
+    }
+
+    /// How many transactions it has written. Most steps change nothing that is stored.
+    pub fn commits(&self) -> u64 {
+        self.commits
     }
 
     /// When to step next if no event comes first.

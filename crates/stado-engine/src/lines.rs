@@ -54,7 +54,7 @@ impl State {
             // One that was lost may have taken its agent down, and must not take a line with it.
             self.queue.next_is_untried(batch).then_some(())?;
             let attempt = self.assign(batch, id, Vec::new(), true)?;
-            self.send_start(attempt, Some(at_once));
+            self.send_start(attempt);
         }
         Some(())
     }

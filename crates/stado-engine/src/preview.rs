@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stado_model::{Batch, JobSpec, Placement, Preview, Prospect};
+use stado_model::{Batch, JobSpec, Placement, PlannedRental, Preview, Prospect};
 
 use crate::Submission;
 use crate::admission::beyond_vendor;
@@ -25,20 +25,22 @@ impl State {
         let mut snapshot = self.snapshot(Some(&draft));
         snapshot.markets.iter_mut().for_each(|market| market.launches = u32::MAX);
         let plan = plan(snapshot);
-        let mut rentals: Vec<(Prospect, u32)> = Vec::new();
+        let mut rentals: Vec<PlannedRental> = Vec::new();
         for (_, provider, offer) in plan.launches.iter().filter(|(batch, ..)| *batch == draft.id) {
             let is_it = |it: &Prospect| it.provider == *provider && it.offer == *offer;
-            match rentals.iter_mut().find(|(prospect, _)| is_it(prospect)) {
-                Some((_, count)) => *count += 1,
+            match rentals.iter_mut().find(|rental| is_it(&rental.prospect)) {
+                Some(rental) => rental.machines += 1,
                 None => {
-                    rentals.extend(by_price.iter().find(|it| is_it(it)).map(|it| (it.clone(), 1)))
+                    let prospect = by_price.iter().find(|it| is_it(it)).cloned();
+                    rentals
+                        .extend(prospect.map(|prospect| PlannedRental { prospect, machines: 1 }));
                 }
             }
         }
         let cheapest =
             by_price.iter().find(|it| it.passed_over.is_none() && it.cost_per_job.is_some());
-        let cheaper = cheapest.zip(rentals.first()).filter(|(cheapest, (first, _))| {
-            placement == Placement::Ladder && cheapest.cost_per_job < first.cost_per_job
+        let cheaper = cheapest.zip(rentals.first()).filter(|(cheapest, first)| {
+            placement == Placement::Ladder && cheapest.cost_per_job < first.prospect.cost_per_job
         });
         let cheaper = cheaper.map(|(cheapest, _)| cheapest.clone());
 
@@ -50,9 +52,10 @@ impl State {
         Some(Preview {
             placement,
             offers: self.prospects(&draft, placement),
-            on_hand: plan.starts.iter().filter(|(batch, ..)| *batch == draft.id).count() as u64,
+            jobs_starting_now: plan.starts.iter().filter(|(batch, ..)| *batch == draft.id).count()
+                as u64,
             rentals,
-            left: unplaced + held_back,
+            jobs_waiting: unplaced + held_back,
             waiting,
             cheaper,
         })

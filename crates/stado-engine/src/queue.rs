@@ -57,7 +57,7 @@ impl Open {
         if let Some((_, job)) = self.put_back.pop_first() {
             return Some(job);
         }
-        let index = (self.batch.next_index..=*self.batch.range.indexes().end())
+        let index = (self.batch.next_index..=self.batch.range.last())
             .find(|index| !self.cancelled_ahead.remove(index))?;
         self.batch.next_index = index + 1;
         Some(self.batch.unrecorded_job(index))

@@ -31,7 +31,7 @@ impl State {
         }
         for (batch, worker, gpus) in plan.starts {
             if let Some(attempt) = self.assign(batch, worker, gpus, false) {
-                self.send_start(attempt, None);
+                self.send_start(attempt);
             }
         }
         for (host, (batch, lacking)) in plan.next_on_hosts {

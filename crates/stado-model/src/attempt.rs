@@ -91,8 +91,8 @@ pub enum Outcome {
     /// Ended by a signal that the agent did not send.
     Signalled(i32),
     TimedOut,
-    /// It printed nothing for so long.
-    Stalled(Duration),
+    /// It printed nothing for so many seconds.
+    Stalled(#[serde(with = "crate::seconds")] Duration),
     /// It ended so, by SIGKILL, and the kernel had killed for want of memory while it ran.
     OutOfMemory(Box<Outcome>),
     /// It ended so, and the end of its log says that CUDA ran out of memory.

@@ -51,6 +51,7 @@ pub struct Update {
 /// What becomes of a limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(inline)]
 pub enum Change<T> {
     #[default]
     Keep,

@@ -1,10 +1,13 @@
-//! Stado's batches, jobs, attempts and machine records, as plain data. Not public API.
+//! Stado's batches, jobs, attempts and machine records, as plain data.
+//!
+//! This crate is internal to Stado, and has no stable API.
 //!
 //! These types are stored and cross the agent link as JSON, so a field is added with a default
 //! and never renamed.
 #![doc(hidden)]
 
 pub mod ledger;
+pub mod seconds;
 
 mod activity;
 mod attempt;
@@ -19,6 +22,7 @@ mod job;
 mod machine;
 mod meter;
 mod notice;
+mod operator;
 mod preview;
 mod secret;
 mod selling;
@@ -26,6 +30,8 @@ mod signal;
 mod spec;
 mod spending;
 mod storage;
+#[cfg(test)]
+mod stored;
 mod sweep;
 mod user;
 
@@ -42,7 +48,8 @@ pub use job::{Counts, Job, JobState, Setbacks};
 pub use machine::{FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};
 pub use meter::{Bill, Meter};
 pub use notice::{News, Notice};
-pub use preview::{Preview, Prospect};
+pub use operator::{FleetRequest, ReleaseRequest, StrayMachine};
+pub use preview::{PlannedRental, Preview, Prospect};
 pub use secret::{Secret, SecretField, SecretValues};
 pub use selling::{Ask, AutoList, MarketOrder, Selling};
 pub use spec::{Bundle, Command, JobSpec};

@@ -12,15 +12,22 @@ pub struct Preview {
     /// Every offer that covers the job, in the order in which they would be tried.
     pub offers: Vec<Prospect>,
     /// The jobs that would start at once on the hosts and machines that we have.
-    pub on_hand: u64,
-    /// Each offer that would be rented now, with how many of it.
-    pub rentals: Vec<(Prospect, u32)>,
+    pub jobs_starting_now: u64,
+    /// Each offer that would be rented now.
+    pub rentals: Vec<PlannedRental>,
     /// The jobs that would have to wait.
-    pub left: u64,
+    pub jobs_waiting: u64,
     /// Why they would, provider by provider.
     pub waiting: Vec<String>,
     /// Under `ladder`, what `cheapest` would rent in place of the first rental, if that costs less.
     pub cheaper: Option<Prospect>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedRental {
+    #[serde(flatten)]
+    pub prospect: Prospect,
+    pub machines: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +37,7 @@ pub struct Prospect {
     /// For its disk and address for an hour, where its price leaves them out.
     pub beside: Money,
     /// How many of the jobs one such machine runs at once.
-    pub jobs_held: u64,
+    pub jobs_at_once: u64,
     /// What `cheapest` compares. None if its price is not known.
     pub cost_per_job: Option<Money>,
     /// None if no quota is declared or known.

@@ -34,6 +34,8 @@ pub struct Ask {
     /// For one GPU for an hour.
     pub price: Money,
     /// How long the listing stands, and so the longest that a renter can keep the host.
+    #[serde(rename = "duration_seconds", with = "crate::seconds")]
+    #[schemars(with = "f64")]
     pub lasts: Duration,
 }
 
@@ -41,6 +43,8 @@ pub struct Ask {
 pub struct AutoList {
     pub ask: Ask,
     /// How long the host must have been idle.
+    #[serde(rename = "idle_seconds", with = "crate::seconds")]
+    #[schemars(with = "f64")]
     pub after: Duration,
 }
 

@@ -38,17 +38,27 @@ pub struct JobSpec {
     pub sweep: Sweep,
     /// In place of the sweep, in the spec that an agent is sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub row: Option<Row>,
     /// Its batch's count, in the spec that an agent is sent. A setup that failed before it rose is
     /// tried again.
     #[serde(default)]
+    #[schemars(skip)]
     pub resumes: u32,
+    #[serde(default, rename = "timeout_seconds", with = "crate::seconds::optional")]
+    #[schemars(with = "Option<f64>")]
     pub timeout: Option<Duration>,
     /// How long a job may print nothing.
+    #[serde(default, rename = "stall_timeout_seconds", with = "crate::seconds::optional")]
+    #[schemars(with = "Option<f64>")]
     pub stall_timeout: Option<Duration>,
     /// How long its batch may have jobs queued and none running before those are cancelled.
+    #[serde(default, rename = "queue_timeout_seconds", with = "crate::seconds::optional")]
+    #[schemars(with = "Option<f64>")]
     pub queue_timeout: Option<Duration>,
     /// How long the machine of a job that has failed is kept from being released as idle.
+    #[serde(default, rename = "keep_on_failure_seconds", with = "crate::seconds::optional")]
+    #[schemars(with = "Option<f64>")]
     pub keep_on_failure: Option<Duration>,
     /// How many times a job that fails by itself is run again.
     #[serde(default)]
@@ -62,6 +72,7 @@ pub struct JobSpec {
     pub release_when_idle: bool,
     /// Whose token submitted it; none for the owner. The coordinator sets this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
     pub user: Option<String>,
 }
 

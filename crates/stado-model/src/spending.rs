@@ -21,8 +21,10 @@ pub struct Budgets {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Funding {
     /// Until its jobs must be stopped.
+    #[serde(rename = "stop_in_seconds", with = "crate::seconds")]
     pub stop_in: Duration,
     /// Until it must end its machine, where it can.
+    #[serde(rename = "end_in_seconds", with = "crate::seconds")]
     pub end_in: Duration,
 }
 

@@ -37,7 +37,7 @@ pub struct Axis {
 }
 
 /// What one job has of a sweep, other than its command.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     /// Its `$STADO_INDEX`.
     pub index: u32,

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::Agent;
 use crate::absence::{self, Absence, BETWEEN_RELEASES, Verdict};
 use crate::folder::Folder;
-use crate::funding::Stage;
+use crate::funding::Cover;
 use crate::job::Order;
 use crate::link::Endpoint;
 use crate::{AgentError, notice};
@@ -131,11 +131,11 @@ impl Agent<'_> {
     pub(super) fn keep_to_budget(&mut self) {
         // A connection that has gone silent is given up too late for this.
         let is_heard = self.is_welcomed() && self.heard_at.elapsed() < HEARTBEAT * 3 / 2;
-        let stage = if is_heard { Stage::Paid } else { self.funds.stage() };
-        if stage >= Stage::StopJobs {
+        let cover = if is_heard { Cover::Paid } else { self.funds.cover() };
+        if cover >= Cover::StopJobs {
             self.interrupt_jobs(BUDGET);
         }
-        if stage == Stage::EndMachine
+        if cover == Cover::EndMachine
             && self.released_at.is_none_or(|at| at.elapsed() >= BETWEEN_RELEASES)
             && let Some(line) = self.endpoint.enrolment().and_then(|it| it.self_release.as_ref())
         {

@@ -22,6 +22,9 @@ const DIAL_LIMIT: Duration = Duration::from_secs(8);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// After so long without a frame, it is asked whether another coordinator has taken over.
 const SUSPICIOUS_SILENCE: Duration = link::HEARTBEAT.saturating_add(Duration::from_secs(2));
+/// A refusal lasts until someone acts on it, and the coordinator logs each.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+const REFUSAL: &str = "it refuses this agent";
 const QUEUED_FRAMES: usize = 16;
 /// A chunk is queued only while so many places are free, so no message waits behind more than two.
 const FREE_FOR_CHUNK: usize = QUEUED_FRAMES - 1;
@@ -110,6 +113,9 @@ async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
             }
             Err(trouble) => trouble,
         };
+        if trouble.starts_with(REFUSAL) {
+            pause = PAUSE_AFTER_REFUSAL;
+        }
         if trouble != last_trouble {
             tracing::warn!("no link to the coordinator: {trouble}");
             last_trouble = trouble;
@@ -206,6 +212,7 @@ async fn read(
         heard.send_replace(());
         let event = match frame {
             Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
+                Ok(ToAgent::Refuse { reason }) => return format!("{REFUSAL}: {reason}"),
                 Ok(message) => Event::Message(message),
                 Err(error) => return format!("it sent a message that cannot be read: {error}"),
             },

@@ -67,6 +67,29 @@ fn a_result_is_sent_on_each_connection_until_it_is_forgotten() {
 }
 
 #[test]
+fn an_agent_that_is_refused_keeps_its_jobs_and_results() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    link.start("b1.1.1", shell(&until("go")));
+    let result = link.run("b1.0.1", shell(r#"echo once | tee "$STADO_OUTPUT_DIR/data""#));
+    link.cut();
+    let files = ["b1.0.1.record", "log", "outputs.tar.zst"];
+    let kept = || files.map(|it| fs::read(rig.path("agent/attempts/b1.0.1").join(it)).unwrap());
+    let before = kept();
+
+    let mut older = rig.accept();
+    older.send(&ToAgent::Refuse { reason: "upgrade the coordinator".to_owned() });
+    older.read_to_end();
+    let upgraded = rig.accept();
+    assert_eq!(kept(), before);
+    let mut link = upgraded.welcome();
+    assert_eq!(link.finish("b1.0.1"), result);
+    assert_eq!(link.output("b1.0.1", "data"), b"once\n");
+    fs::write(rig.path("go"), "").unwrap();
+    assert_eq!(link.finish("b1.1.1").0, Outcome::Exited(0));
+}
+
+#[test]
 fn a_large_log_holds_up_neither_orders_nor_other_jobs() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();

@@ -2,12 +2,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use aws_lc_rs::digest;
 use stado_model::Bundle;
 
 use super::outputs::{Skipped, add_all, top_level};
 use super::writer::Writer;
-use super::{ArchiveError, writing};
+use super::{ArchiveError, Digest, writing};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct PackedCheckpoint {
@@ -23,20 +22,17 @@ pub fn pack_checkpoint(
     to: &Path,
     is_wanted: &dyn Fn() -> bool,
 ) -> Result<PackedCheckpoint, ArchiveError> {
-    let (file, hash) =
-        (File::create(to).map_err(writing(to))?, digest::Context::new(&digest::SHA256));
-    let mut writer = Writer::new(Sink { file, hash, bytes: 0, is_wanted }, to)?;
+    let file = File::create(to).map_err(writing(to))?;
+    let mut writer = Writer::new(Sink { file, digest: Digest::default(), is_wanted }, to)?;
     let mut skipped = Vec::new();
     let names = top_level(dir, &mut skipped);
     add_all(&mut writer, dir, names, &mut skipped)?;
-    let Sink { hash, bytes, .. } = writer.finish()?;
-    Ok(PackedCheckpoint { archive: Bundle { sha256: hex::encode(hash.finish()), bytes }, skipped })
+    Ok(PackedCheckpoint { archive: writer.finish()?.digest.finish(), skipped })
 }
 
 struct Sink<'a> {
     file: File,
-    hash: digest::Context,
-    bytes: u64,
+    digest: Digest,
     is_wanted: &'a dyn Fn() -> bool,
 }
 
@@ -46,8 +42,7 @@ impl Write for Sink<'_> {
             return Err(io::Error::other("it is no longer wanted"));
         }
         self.file.write_all(bytes)?;
-        self.hash.update(bytes);
-        self.bytes += bytes.len() as u64;
+        self.digest.update(bytes);
         Ok(bytes.len())
     }
 

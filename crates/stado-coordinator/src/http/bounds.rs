@@ -1,17 +1,23 @@
-//! What is refused in a sweep and in the limits of a batch, whichever client sent them.
+//! What is refused in a spec, a sweep, a limit or a listing, whichever client sent them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use stado_api::SubmitRequest;
+use stado_api::archive::check_input_name;
 use stado_api::link::AGENT_VARIABLES;
 use stado_api::table::LONGEST_COMMAND;
 use stado_core::Money;
-use stado_model::{Axis, Course, IndexRange, JobSpec, Steering, Update};
+use stado_model::{
+    AutoList, Axis, Command, Course, IndexRange, JobSpec, MarketOrder, Steering, Update,
+};
 
 /// It is indexed, and PostgreSQL refuses to index long text.
 const LONGEST_REQUEST_KEY: usize = 128;
 const MOST_SECRETS: usize = 256;
-const LONGEST_QUEUE_TIMEOUT: std::time::Duration = std::time::Duration::from_hours(24 * 365);
+const LONGEST_QUEUE_TIMEOUT: Duration = Duration::from_hours(24 * 365);
+/// Ten years, as on the command line. The engine adds times to the present, which could overflow.
+const LONGEST_TIME: Duration = Duration::from_hours(24 * 3660);
 
 pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
     let SubmitRequest { spec, range, .. } = request;
@@ -47,6 +53,15 @@ pub(super) fn update(update: Update) -> Result<(), String> {
     let mut course = Course::default();
     course.apply(update);
     steering(course.steering)
+}
+
+pub(super) fn market_order(order: MarketOrder) -> Result<(), &'static str> {
+    let longest = match order {
+        MarketOrder::List(ask) => ask.lasts,
+        MarketOrder::AutoList(Some(AutoList { ask, after })) => ask.lasts.max(after),
+        MarketOrder::AutoList(None) | MarketOrder::Unlist => Duration::ZERO,
+    };
+    (longest <= LONGEST_TIME).then_some(()).ok_or("a listing's times may be ten years at most")
 }
 
 fn steering(Steering { budget, priority, parallel, max_failures }: Steering) -> Result<(), String> {
@@ -88,4 +103,60 @@ fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), Strin
         return Err(format!("--grid: `{name}` {problem}"));
     }
     Ok(())
+}
+
+pub(super) fn spec(spec: &JobSpec) -> Result<(), String> {
+    let words = match &spec.command {
+        Command::Shell(line) => std::slice::from_ref(line),
+        Command::Argv(words) => words,
+    };
+    if let Some(name) = AGENT_VARIABLES.iter().find(|name| spec.env.contains_key(**name)) {
+        return Err(format!(
+            "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
+             command itself"
+        ));
+    }
+    spec.inputs.keys().try_for_each(|name| check_input_name(name))?;
+    let variables = || spec.env.iter().chain(&spec.host_env);
+    let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
+        "the command is empty; give one after --"
+    } else if words
+        .iter()
+        .chain(variables().map(|(_, value)| value))
+        .any(|text| text.contains('\0'))
+    {
+        "the command or a variable holds a NUL character"
+    } else if variables().any(|(name, _)| name.is_empty() || name.contains(['=', '\0'])) {
+        "a variable's name is empty or holds `=`"
+    } else if spec
+        .image
+        .as_ref()
+        .is_some_and(|i| i.is_empty() || !i.chars().all(|c| c.is_ascii_graphic()))
+    {
+        "--image must name a container image, such as pytorch/pytorch:latest"
+    } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
+        "a job needs at least one CPU, and one GPU if it names any"
+    } else if spec.timeout.is_some_and(|t| t.is_zero() || t > LONGEST_TIME) {
+        "the timeout must be more than zero and at most ten years"
+    } else {
+        return Ok(());
+    };
+    Err(problem.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use stado_model::Ask;
+
+    use super::*;
+
+    #[test]
+    fn a_listing_with_a_time_that_no_calendar_holds_is_refused() {
+        let ask = |lasts| Ask { price: Money::cents(50), lasts };
+        let auto = |lasts, after| MarketOrder::AutoList(Some(AutoList { ask: ask(lasts), after }));
+        let (most, over) = (LONGEST_TIME, Duration::from_secs(1 << 40));
+        let orders =
+            [auto(most, most), auto(most, over), auto(over, most), MarketOrder::List(ask(over))];
+        assert_eq!(orders.map(|it| market_order(it).is_ok()), [true, false, false, false]);
+    }
 }

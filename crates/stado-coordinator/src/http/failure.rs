@@ -16,7 +16,7 @@ impl Failure {
     }
 
     pub fn too_large(problem: &str) -> Self {
-        Self(StatusCode::PAYLOAD_TOO_LARGE, ApiError::new(ErrorCode::Refused, problem))
+        Self(StatusCode::PAYLOAD_TOO_LARGE, ApiError::refused(problem))
     }
 }
 
@@ -71,7 +71,7 @@ pub(super) async fn as_json(response: Response) -> Response {
         ),
         _ => {
             let words = String::from_utf8_lossy(&words);
-            ApiError::new(ErrorCode::Refused, format!("the request cannot be read: {words}"))
+            ApiError::refused(format!("the request cannot be read: {words}"))
         }
     };
     Failure(status, error).into_response()

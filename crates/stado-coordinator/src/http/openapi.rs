@@ -9,7 +9,8 @@ use super::operations::{self, About, Content};
 
 const INTRODUCTION: &str = "Every call is safe to repeat. A body of JSON may have 1 MiB. A standby \
     answers 307 with the address of the coordinator that acts, and 503 passes by itself. Money is \
-    in millionths of a dollar unless its name says usd, and sizes are in MiB.";
+    in millionths of a dollar unless its name says usd, and sizes are in MiB. A later \
+    release may add fields to an answer, and may answer with an object where this says null.";
 
 pub fn openapi() -> Value {
     let mut settings = SchemaSettings::draft2020_12();

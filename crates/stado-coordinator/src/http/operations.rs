@@ -5,12 +5,12 @@ use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use stado_api::{
-    CostQuery, CostReport, FleetRequest, Page, ReleaseRequest, RerunRequest, SpendReport, Status,
-    SubmitRequest, Submitted, TokenMade, TokenRequest, TokenStatus,
+    CostQuery, CostReport, FleetRequest, Page, QueueRequest, ReleaseRequest, Releasing,
+    RerunRequest, SpendReport, Status, SubmitRequest, Submitted, TokenBudget, TokenList, TokenMade,
+    TokenRequest,
 };
-use stado_core::Money;
 use stado_model::Role::{self, Admin, Read, Submit};
-use stado_model::{Bundle, MachineId, MarketOrder, Preview, QueueState, Update};
+use stado_model::{Bundle, MarketOrder, Preview, Update};
 
 use super::{Acting, bundles, cost, metrics, reads, rerun, submit, tokens, writes};
 use crate::hub::Records;
@@ -66,7 +66,7 @@ pub(super) fn reads() -> Vec<Operation<Records>> {
             "The coordinators' certificate, in PEM")
             .answers(json::<String>()),
         at(Method::GET, "/v1/tokens", Admin, tokens::list, "Who has or had a token")
-            .answers(json::<Vec<TokenStatus>>()),
+            .answers(json::<TokenList>()),
     ]
 }
 
@@ -108,12 +108,12 @@ pub(super) fn writes() -> Vec<Operation<Acting>> {
             .takes(BYTES),
         at(Method::POST, "/v1/machines/release", Submit, writes::release,
             "Release the machines that a batch of one's own has left; any other only as an admin")
-            .takes(json::<ReleaseRequest>()).answers(json::<Vec<MachineId>>()),
+            .takes(json::<ReleaseRequest>()).answers(json::<Releasing>()),
         at(Method::POST, "/v1/hosts/{host}", Admin, writes::change_fleet,
             "Register, drain or remove a host")
             .takes(json::<FleetRequest>()),
         at(Method::PUT, "/v1/queue", Admin, writes::set_queue, "Pause, resume or drain the queue")
-            .takes(json::<QueueState>()),
+            .takes(json::<QueueRequest>()),
         at(Method::POST, "/v1/markets/{provider}", Admin, writes::order_market,
             "List or unlist a host at a marketplace")
             .takes(json::<MarketOrder>()),
@@ -121,7 +121,7 @@ pub(super) fn writes() -> Vec<Operation<Acting>> {
             .takes(json::<TokenRequest>()).answers(json::<TokenMade>()),
         at(Method::PUT, "/v1/tokens/{name}/budget", Admin, tokens::set_budget,
             "Set its daily budget, or with null lift it")
-            .takes(json::<Option<Money>>()),
+            .takes(json::<TokenBudget>()),
         at(Method::DELETE, "/v1/tokens/{name}", Admin, tokens::revoke, "Revoke its token"),
     ]
 }

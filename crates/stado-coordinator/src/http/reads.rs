@@ -44,7 +44,7 @@ pub(super) async fn summary(
     for batch in &batches {
         let limit = page.limit.min(Page::MOST_JOBS).saturating_sub(jobs.len() as u32);
         // Around the job that is next, where things are happening.
-        let last = batch.next_index.saturating_add(limit / 2).min(*batch.range.indexes().end());
+        let last = batch.next_index.saturating_add(limit / 2).min(batch.range.last());
         let from = (last + 1).saturating_sub(limit);
         let indexes = indexes(batch, Page { from, limit });
         jobs.extend(job_statuses(&records, batch, indexes, detail).await?);
@@ -117,7 +117,7 @@ pub(super) async fn batch_of(store: &Store, target: Target) -> Result<Batch, Fai
     let problem = match (store.batch(target.batch()).await?, target) {
         (None, _) => format!("there is no batch {}; `stado status` lists them", target.batch()),
         (Some(batch), Target::Job(job)) if !batch.range.indexes().contains(&job.index) => {
-            let (id, first, last) = (batch.id, batch.range.first(), *batch.range.indexes().end());
+            let (id, first, last) = (batch.id, batch.range.first(), batch.range.last());
             let others = if last > first { format!(" to {id}.{last}") } else { String::new() };
             format!("there is no job {job}; {id} has only {id}.{first}{others}")
         }
@@ -129,7 +129,7 @@ pub(super) async fn batch_of(store: &Store, target: Target) -> Result<Batch, Fai
 fn indexes(batch: &Batch, page: Page) -> RangeInclusive<u32> {
     let first = page.from.max(batch.range.first());
     match page.limit.min(Page::MOST_JOBS).checked_sub(1) {
-        Some(more) => first..=first.saturating_add(more).min(*batch.range.indexes().end()),
+        Some(more) => first..=first.saturating_add(more).min(batch.range.last()),
         None => RangeInclusive::new(1, 0),
     }
 }

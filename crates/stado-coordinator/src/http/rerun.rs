@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::{Extension, Json};
 use stado_api::table::PackedTable;
-use stado_api::{ApiError, ErrorCode, RerunRequest, SubmitRequest, Submitted};
+use stado_api::{ApiError, RerunRequest, SubmitRequest, Submitted};
 use stado_model::{Batch, Course, IndexRange, JobState, Target, Update};
 use stado_store::{Key, Store};
 
@@ -83,5 +83,5 @@ async fn unsuccessful(
 }
 
 fn refused(problem: String) -> Failure {
-    ApiError::new(ErrorCode::Refused, problem).into()
+    ApiError::refused(problem).into()
 }

@@ -1,18 +1,15 @@
 use std::io::{self, Read};
 use std::sync::Arc;
-use std::time::Duration;
 
-use aws_lc_rs::digest;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use futures_util::TryStreamExt;
-use stado_api::archive::check_input_name;
-use stado_api::link::AGENT_VARIABLES;
-use stado_api::{ApiError, ClientProfile, ErrorCode, SubmitRequest, Submitted};
+use stado_api::archive::Digest;
+use stado_api::{ApiError, ClientProfile, SubmitRequest, Submitted};
 use stado_config::Profile;
 use stado_engine::{Reply, Request, Submission};
-use stado_model::{Bundle, Command, JobId, JobSpec, Preview, Secret};
+use stado_model::{Bundle, JobId, JobSpec, Preview, Secret};
 use stado_store::Key;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -63,7 +60,7 @@ pub(super) async fn queue(
     caller: &Caller,
     mut request: SubmitRequest,
 ) -> Answer<Submitted> {
-    bounds::submission(&request).map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
+    bounds::submission(&request).map_err(ApiError::refused)?;
     // No user can answer for another's submit by taking its key.
     let request_key = format!("{} {}", caller.name(), request.request_key);
     let records = &acting.hub.records;
@@ -78,7 +75,7 @@ pub(super) async fn queue(
     let JobSpec { bundle, inputs, sweep, .. } = &request.spec;
     let lacks = |what: &str| {
         let problem = format!("the {what} is not in the store; submit the jobs anew");
-        Err(ApiError::new(ErrorCode::Refused, problem).into())
+        Err(ApiError::refused(problem).into())
     };
     let folder = bundle.iter().map(|root| ("working folder".to_owned(), root));
     let inputs = inputs.iter().map(|(name, root)| (format!("input {name}"), root));
@@ -115,12 +112,12 @@ pub(super) async fn put_table(
     let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
     let mut source = SyncIoBridge::new(stream).take(LARGEST_TABLE);
     let copy = move |to: &mut dyn io::Write| {
-        let (mut hash, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 256 << 10]);
+        let (mut digest, mut buffer) = (Digest::default(), vec![0; 256 << 10]);
         while let length @ 1.. = source.read(&mut buffer)? {
-            hash.update(&buffer[..length]);
+            digest.update(&buffer[..length]);
             to.write_all(&buffer[..length])?;
         }
-        let whole = hex::encode(hash.finish()) == sha256;
+        let whole = digest.finish().sha256 == sha256;
         whole.then_some(()).ok_or_else(|| io::Error::other("what arrived has another hash"))
     };
     Ok(Json(acting.hub.records.objects.put(&key, copy).await?))
@@ -131,7 +128,7 @@ fn take_from(caller: &Caller, spec: &mut JobSpec) -> Result<()> {
     spec.user.clone_from(&caller.user);
     if spec.secrets.values().any(|secret| matches!(secret, Secret::Sealed(_))) {
         let problem = "only the coordinator seals a secret; give its value under `secrets`";
-        return Err(ApiError::new(ErrorCode::Refused, problem));
+        return Err(ApiError::refused(problem));
     }
     Ok(())
 }
@@ -149,8 +146,8 @@ async fn prepare(
     if request.spec.user.is_some() {
         request.spec.host_env.clear();
     }
-    let checked = well_formed(&request.spec).and_then(|()| bounds::submission(request));
-    checked.map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
+    let checked = bounds::spec(&request.spec).and_then(|()| bounds::submission(request));
+    checked.map_err(ApiError::refused)?;
     share_cores(request);
     let mut settings = acting.settings.lock().await;
     settings.reload().await;
@@ -191,43 +188,4 @@ fn difference(expected: &ClientProfile, actual: &Profile) -> Option<String> {
         "{} overrides {path}, and the running coordinator does not share that",
         ours.variable
     ))
-}
-
-fn well_formed(spec: &JobSpec) -> Result<(), String> {
-    let words = match &spec.command {
-        Command::Shell(line) => std::slice::from_ref(line),
-        Command::Argv(words) => words,
-    };
-    if let Some(name) = AGENT_VARIABLES.iter().find(|name| spec.env.contains_key(**name)) {
-        return Err(format!(
-            "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
-             command itself"
-        ));
-    }
-    spec.inputs.keys().try_for_each(|name| check_input_name(name))?;
-    let variables = || spec.env.iter().chain(&spec.host_env);
-    let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
-        "the command is empty; give one after --"
-    } else if words
-        .iter()
-        .chain(variables().map(|(_, value)| value))
-        .any(|text| text.contains('\0'))
-    {
-        "the command or a variable holds a NUL character"
-    } else if variables().any(|(name, _)| name.is_empty() || name.contains(['=', '\0'])) {
-        "a variable's name is empty or holds `=`"
-    } else if spec
-        .image
-        .as_ref()
-        .is_some_and(|i| i.is_empty() || !i.chars().all(|c| c.is_ascii_graphic()))
-    {
-        "--image must name a container image, such as pytorch/pytorch:latest"
-    } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
-        "a job needs at least one CPU, and one GPU if it names any"
-    } else if spec.timeout.is_some_and(|t| t.is_zero() || t > Duration::from_hours(24 * 3660)) {
-        "the timeout must be more than zero and at most ten years"
-    } else {
-        return Ok(());
-    };
-    Err(problem.to_owned())
 }

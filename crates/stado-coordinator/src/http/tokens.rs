@@ -1,15 +1,15 @@
 use axum::Json;
 use axum::extract::{Path, State};
-use stado_api::{ApiError, ErrorCode, TokenMade, TokenRequest, TokenStatus, user_name};
-use stado_core::Money;
+use stado_api::{ApiError, ErrorCode, TokenBudget, TokenList, TokenMade, TokenRequest, user_name};
 use stado_engine::{Request, TokenOrder};
 
 use super::{Acting, Answer};
 use crate::hub::Records;
 use crate::{Result, identity};
 
-pub(super) async fn list(State(records): State<Records>) -> Answer<Vec<TokenStatus>> {
-    Ok(Json(records.store.users().await?.into_iter().map(Into::into).collect()))
+pub(super) async fn list(State(records): State<Records>) -> Answer<TokenList> {
+    let tokens = records.store.users().await?.into_iter().map(Into::into).collect();
+    Ok(Json(TokenList { tokens }))
 }
 
 pub(super) async fn create(
@@ -20,7 +20,7 @@ pub(super) async fn create(
     if digest.len() != 64 || !digest.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
     {
         let problem = "digest must be a SHA-256 in lower-case hexadecimal";
-        return Err(ApiError::new(ErrorCode::Refused, problem).into());
+        return Err(ApiError::refused(problem).into());
     }
     order(&acting, &name, TokenOrder::Create { role, daily_budget, token_digest: digest }).await?;
     Ok(Json(TokenMade { pin: identity::token_pin(&acting.hub.deployment)? }))
@@ -29,9 +29,9 @@ pub(super) async fn create(
 pub(super) async fn set_budget(
     State(acting): State<Acting>,
     Path(name): Path<String>,
-    Json(daily): Json<Option<Money>>,
+    Json(TokenBudget { daily_budget }): Json<TokenBudget>,
 ) -> Answer<()> {
-    Ok(Json(order(&acting, &name, TokenOrder::Budget(daily)).await?))
+    Ok(Json(order(&acting, &name, TokenOrder::Budget(daily_budget)).await?))
 }
 
 pub(super) async fn revoke(State(acting): State<Acting>, Path(name): Path<String>) -> Answer<()> {

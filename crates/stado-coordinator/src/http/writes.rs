@@ -5,10 +5,10 @@ use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_api::{
-    ApiError, Client, ErrorCode, FleetRequest, ReleaseRequest, StrayMachine, check_host_name,
+    ApiError, Client, FleetRequest, QueueRequest, ReleaseRequest, Releasing, check_host_name,
 };
-use stado_engine::{FleetOrder, ReleaseOrder, Reply, Request, Unrecorded};
-use stado_model::{BatchId, MachineId, MarketOrder, QueueState, Role, Target, Update};
+use stado_engine::{Reply, Request};
+use stado_model::{BatchId, MarketOrder, Role, Target, Update};
 
 use super::access::Caller;
 use super::reads::batch_of;
@@ -36,7 +36,7 @@ pub(super) async fn update(
     Path(batch): Path<BatchId>,
     Json(update): Json<Update>,
 ) -> Answer<()> {
-    bounds::update(update).map_err(|problem| ApiError::new(ErrorCode::Refused, problem))?;
+    bounds::update(update).map_err(ApiError::refused)?;
     caller.check_may_change(&batch_of(&acting.hub.records.store, Target::Batch(batch)).await?)?;
     acting.hub.request(Request::Update(batch, update)).await?;
     Ok(Json(()))
@@ -46,45 +46,36 @@ pub(super) async fn release(
     State(acting): State<Acting>,
     Extension(caller): Extension<Caller>,
     Json(request): Json<ReleaseRequest>,
-) -> Answer<Vec<MachineId>> {
-    let ReleaseRequest { recorded, strays, left_by, same_account } = request;
-    if !recorded.is_empty() || !strays.is_empty() || same_account {
+) -> Answer<Releasing> {
+    let ReleaseRequest { recorded, strays, left_by, same_account } = &request;
+    if !recorded.is_empty() || !strays.is_empty() || *same_account {
         caller.check_role(Role::Admin)?;
     }
-    if let Some(batch) = left_by {
+    if let Some(batch) = *left_by {
         caller
             .check_may_change(&batch_of(&acting.hub.records.store, Target::Batch(batch)).await?)?;
     }
     Settings::reload_with_credentials(&acting.settings).await;
-    let unrecorded = strays
-        .into_iter()
-        .map(|StrayMachine { provider, name, reference }| Unrecorded { provider, name, reference });
-    let order = ReleaseOrder { recorded, unrecorded: unrecorded.collect(), left_by, same_account };
-    Ok(Json(match acting.hub.request(Request::Release(order)).await? {
-        Reply::Releasing(machines) => machines,
-        _ => Vec::new(),
-    }))
+    match acting.hub.request(Request::Release(request)).await? {
+        Reply::Releasing(machines) => Ok(Json(Releasing { machines })),
+        other => Err(ApiError::broken(format!("a release was answered with {other:?}")).into()),
+    }
 }
 
 pub(super) async fn change_fleet(
     State(acting): State<Acting>,
     Path(host): Path<String>,
-    Json(request): Json<FleetRequest>,
+    Json(order): Json<FleetRequest>,
 ) -> Answer<()> {
     check_host_name(&host)?;
     acting.settings.lock().await.reload().await;
-    let order = match request {
-        FleetRequest::Add { address, owner_only } => FleetOrder::Add { address, owner_only },
-        FleetRequest::Drain { draining } => FleetOrder::Drain(draining),
-        FleetRequest::Remove { force } => FleetOrder::Remove { put_back_jobs: force },
-    };
     acting.hub.request(Request::Fleet { host, order }).await?;
     Ok(Json(()))
 }
 
 pub(super) async fn set_queue(
     State(acting): State<Acting>,
-    Json(state): Json<QueueState>,
+    Json(QueueRequest { state }): Json<QueueRequest>,
 ) -> Answer<()> {
     // A quota or a budget may have been lowered a moment ago, to resume under it.
     acting.settings.lock().await.reload().await;
@@ -97,6 +88,7 @@ pub(super) async fn order_market(
     Path(provider): Path<String>,
     Json(order): Json<MarketOrder>,
 ) -> Answer<()> {
+    bounds::market_order(order).map_err(ApiError::refused)?;
     acting.settings.lock().await.reload().await;
     acting.hub.request(Request::Market { provider, order }).await?;
     Ok(Json(()))

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use stado_api::{ApiError, Client, ClientError, ErrorCode, Page};
+use stado_api::{ApiError, Client, ClientError, Page};
 use stado_config::{Environment, Home, Profile};
 use stado_model::QueueState;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -121,8 +121,7 @@ impl Session {
         if !self.is_attended().await {
             let status = self.read(async |api| api.progress(None, Page::default()).await).await?;
             if status.counts.queued > 0 && status.queue == QueueState::Open {
-                return Err(ApiError::new(
-                    ErrorCode::Refused,
+                return Err(ApiError::refused(
                     "prices come from a coordinator, and starting one would also start the queued \
                      jobs that `stado status` lists; run `stado coordinator` to let them go on, or \
                      `stado cancel` them, and ask again",

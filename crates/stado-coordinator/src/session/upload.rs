@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use stado_api::archive::{ArchiveError, Body, Listing, Part};
-use stado_api::{ApiError, Client, ClientError, ErrorCode};
+use stado_api::{ApiError, Client, ClientError};
 use stado_model::Bundle;
 use tokio::sync::mpsc;
 
@@ -47,7 +47,7 @@ impl Session {
             watcher.stored(stored);
             window.clear();
         }
-        splitting.await.map_err(ApiError::broken)?.map_err(refused)
+        splitting.await.map_err(ApiError::broken)?.map_err(ApiError::refused)
     }
 }
 
@@ -69,13 +69,9 @@ async fn send_missing(
             return Ok(());
         }
         Err(ClientError::Api(match &part.body {
-            Body::File(path) => refused(ArchiveError::Changed(path.clone())),
+            Body::File(path) => ApiError::refused(ArchiveError::Changed(path.clone())),
             Body::Bytes(_) => ApiError::broken("a part was damaged on its way; submit again"),
         }))
     };
     stream::iter(missing).map(send).buffer_unordered(WINDOW).try_collect().await
-}
-
-fn refused(error: ArchiveError) -> ApiError {
-    ApiError::new(ErrorCode::Refused, error)
 }

@@ -50,7 +50,7 @@ impl State {
             |m: &MachineRecord| matches!(m.launch, LaunchProgress::Ended(at) if at <= asked_at);
         let judged: BTreeSet<_> = ours().filter(|m| settled(m)).map(|m| m.id).collect();
 
-        let (naming, mut unlisted, mut unrecorded) = (self.naming(), judged.clone(), Vec::new());
+        let (naming, mut unlisted, mut strays) = (self.naming(), judged.clone(), Vec::new());
         let mut taken = BTreeSet::new();
         for machine in listed.iter().filter(|machine| taken.insert(&machine.reference.id)) {
             let id = by_id.get(&machine.reference.id).or(by_name.get(&machine.name)).copied();
@@ -66,17 +66,17 @@ impl State {
                 Some(record) if !judged.contains(&record.id) => {}
                 Some(record) if self.may_precede_its_machine(record, machine) => {}
                 Some(record) if is_twin(record) => {
-                    unrecorded.push(Stray { machine, bears_our_name: true })
+                    strays.push(Stray { machine, bears_our_name: true })
                 }
                 Some(&MachineRecord { id, .. }) => {
                     unlisted.remove(&id);
                     self.observe(id, account, machine);
                     self.count_silence(id, machine);
                 }
-                None => unrecorded.push(Stray { machine, bears_our_name: is_watched }),
+                None => strays.push(Stray { machine, bears_our_name: is_watched }),
             }
         }
-        self.reap_unrecorded(provider, account, &unrecorded);
+        self.reap_strays(provider, account, &strays);
         self.end_watches(provider, asked_at);
         self.read_boot_logs(provider, &listed);
         for id in unlisted {

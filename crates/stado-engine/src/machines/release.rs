@@ -5,10 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_core::Result;
 use stado_core::gpu_cloud::{MachineRef, Release};
-use stado_model::{BatchId, LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
+use stado_model::{
+    BatchId, LaunchProgress, MachineId, MachineRecord, Phase, ReleaseRequest, WorkerId,
+};
 
+use crate::Rejection;
 use crate::state::State;
-use crate::{Rejection, ReleaseOrder};
 
 impl State {
     /// Its jobs are put back in the same transaction, so none runs elsewhere before this order is
@@ -34,7 +36,7 @@ impl State {
     }
 
     /// Either all of the machines are ordered released, or none.
-    pub fn release_on_order(&mut self, order: ReleaseOrder) -> Result<Vec<MachineId>, Rejection> {
+    pub fn release_on_order(&mut self, order: ReleaseRequest) -> Result<Vec<MachineId>, Rejection> {
         let account = |provider: &str| match self.policy.account(provider) {
             Ok((_, account)) => Ok(account.to_owned()),
             Err(obstacle) => Err(Rejection::Refused(obstacle)),
@@ -43,7 +45,7 @@ impl State {
         let mut machines: Vec<(MachineId, String)> =
             records.map(|m| Ok((m.id, account(&m.provider)?))).collect::<Result<_, _>>()?;
         let strays: Vec<_> = order
-            .unrecorded
+            .strays
             .iter()
             .map(|m| Ok((m, account(&m.provider)?)))
             .collect::<Result<_, _>>()?;

@@ -19,7 +19,7 @@ pub(super) struct Stray<'a> {
 impl State {
     /// Releases twins at once, whatever their state, and orphans once they are older than the launch
     /// grace. One that has ended is released too, since its disks may not have.
-    pub(super) fn reap_unrecorded(&mut self, provider: &str, account: &str, strays: &[Stray]) {
+    pub(super) fn reap_strays(&mut self, provider: &str, account: &str, strays: &[Stray]) {
         let (now, grace) = (self.clock.now, self.policy.limits.launch_grace);
         let vendor = self.vendors.of(provider);
         let earlier = std::mem::take(&mut vendor.first_listed);

@@ -131,7 +131,7 @@ pub(crate) fn survey(
                 provider: market.provider.to_owned(),
                 offer: offer.clone(),
                 beside: market.metering.beside(need.disk_gib()),
-                jobs_held: Room::jobs_held(offer, need),
+                jobs_at_once: Room::jobs_at_once(offer, need),
                 cost_per_job: cost_per_job(demand, market, offer, rounds),
                 quota_left: market.quota_left(offer, need),
                 passed_over: passed_over.or(silence.clone()),
@@ -162,7 +162,7 @@ fn rounds(demand: &Demand, markets: &[Market]) -> u64 {
 /// is taken to last for its timeout, or for an hour if it has none or a longer one.
 fn cost_per_job(demand: &Demand, market: &Market, offer: &Offer, rounds: u64) -> Option<Money> {
     let (need, queued) = (&demand.spec.need, demand.queued.max(1));
-    let at_once = Room::jobs_held(offer, need).min(queued);
+    let at_once = Room::jobs_at_once(offer, need).min(queued);
     let rounds = u32::try_from(rounds.min(queued / at_once)).unwrap_or(u32::MAX).max(1);
     let time = match demand.spec.timeout.filter(|timeout| *timeout + OVERHEAD < HOUR) {
         Some(timeout) => OVERHEAD + timeout * rounds,

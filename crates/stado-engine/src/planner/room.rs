@@ -124,7 +124,7 @@ impl Room {
     }
 
     /// How many such jobs a machine of this offer is expected to run at once.
-    pub fn jobs_held(offer: &Offer, need: &Need) -> u64 {
+    pub fn jobs_at_once(offer: &Offer, need: &Need) -> u64 {
         let mib = |size: Option<Size>| size.map(|size| size.as_mib());
         let cpus = offer.cpus.or((offer.gpus == 0).then_some(need.cpus));
         let parts = [

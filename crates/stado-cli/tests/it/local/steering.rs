@@ -95,7 +95,7 @@ fn the_coordinator_refuses_such_a_limit_from_any_client() {
 
     let spec = stado_model::JobSpec::new(stado_model::Command::Shell("true".into()));
     let request = json!({
-        "request_key": "k", "spec": spec, "range": "1-2", "steering": {"max_failures": 0},
+        "request_key": "k", "spec": spec, "indexes": "1-2", "steering": {"max_failures": 0},
     });
     let refusal = runtime.block_on(client.submit(&serde_json::from_value(request).unwrap()));
     assert_contains(&format!("{refusal:?}"), "must be from 1 to 1,000,000");

@@ -242,7 +242,7 @@ async fn whatever_it_sends_the_coordinator_goes_on_and_the_other_job_is_untouche
         let transfer = json!({"done_bytes": 1, "total_bytes": 2});
         let gpu = json!({"index": 0, "name": "n", "memory_used_mib": 1, "memory_total_mib": 2});
         let activity = json!({"stage": "setup", "log_offset": 1, "gpus": [gpu]});
-        let stalled = json!({"stalled": {"secs": 1, "nanos": 1}});
+        let stalled = json!({"stalled": 1.5});
         let messages = [
             json!({"type": "capacity", "capacity": capacity()}),
             json!({"type": "fetch", "bundle": start["spec"]["bundle"], "offset": 0}),
@@ -257,10 +257,9 @@ async fn whatever_it_sends_the_coordinator_goes_on_and_the_other_job_is_untouche
         for _ in 0..8 {
             let mut message = random.choice(&messages).unwrap().clone();
             spoil(&mut message, &mut random);
-            let mut header =
-                json!([{"checkpoint": [attempt, {"sha256": "0".repeat(64), "bytes": 3}]}, 0]);
+            let mut header = json!({"stream": {"checkpoint": [attempt, {"sha256": "0".repeat(64), "bytes": 3}]}, "offset": 0});
             if random.bool() {
-                header = json!([{*random.choice(&["log", "outputs"]).unwrap(): attempt}, 0]);
+                header["stream"] = json!({*random.choice(&["log", "outputs"]).unwrap(): attempt});
             }
             spoil(&mut header, &mut random);
             let frame = match random.u8(0..12) {

@@ -28,7 +28,7 @@ struct Case {
 fn submission(key: &str) -> Value {
     let mut spec = JobSpec::new(Command::Shell("true".into()));
     spec.need = stado_core::Need::vram(stado_core::Size::gib(24));
-    json!({"request_key": key, "spec": spec, "range": "0-0"})
+    json!({"request_key": key, "spec": spec, "indexes": "0-0"})
 }
 
 #[rustfmt::skip]
@@ -64,10 +64,10 @@ fn cases() -> Vec<Case> {
         case("POST /v1/machines/release", "/v1/machines/release", release(Value::Null, &[1]), "admin"),
         Case { status: 422, ..case("POST /v1/hosts/{host}", "/v1/hosts/none", Some(json!({"action": "drain", "draining": true})), "admin") },
         Case { status: 422, ..case("POST /v1/markets/{provider}", "/v1/markets/vast", Some(json!("unlist")), "admin") },
-        case("PUT /v1/queue", "/v1/queue", Some(json!("paused")), "admin"),
+        case("PUT /v1/queue", "/v1/queue", Some(json!({"state": "paused"})), "admin"),
         case("GET /v1/tokens", "/v1/tokens", None, "admin"),
         case("PUT /v1/tokens/{name}", "/v1/tokens/eve", Some(json!({"role": "read", "digest": HASH})), "admin"),
-        case("PUT /v1/tokens/{name}/budget", "/v1/tokens/eve/budget", Some(json!(5_000_000)), "admin"),
+        case("PUT /v1/tokens/{name}/budget", "/v1/tokens/eve/budget", Some(json!({"daily_budget": 5_000_000})), "admin"),
         case("DELETE /v1/tokens/{name}", "/v1/tokens/eve", None, "admin"),
     ]
 }

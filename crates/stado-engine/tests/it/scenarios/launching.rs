@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use stado_core::gpu_cloud::{Launch, Machine, MachineRef, MachineState};
 use stado_core::{ErrorKind, Money};
-use stado_engine::{Answer, Call, ReleaseOrder, Request};
-use stado_model::{JobSpec, JobState, LaunchProgress, MachineId, Phase, Target};
+use stado_engine::{Answer, Call, Request};
+use stado_model::{JobSpec, JobState, LaunchProgress, MachineId, Phase, ReleaseRequest, Target};
 use stado_sim::{Fault, Operation};
 
 use super::{assert_has, is_launch};
@@ -195,7 +195,7 @@ fn a_release_knows_what_the_last_step_of_the_launch_made() {
     }));
     world.submit(gpu_job(mins(1)), 1);
     world.until(|world| world.trace.count("resume: Some") == 1);
-    let order = ReleaseOrder { recorded: vec![MachineId(1)], ..ReleaseOrder::default() };
+    let order = ReleaseRequest { recorded: vec![MachineId(1)], ..ReleaseRequest::default() };
     world.request(Request::Release(order)).unwrap();
     world.until_machine(1, Phase::Released);
     assert!(knew.get());

@@ -84,7 +84,7 @@ fn an_offer_does_not_seem_cheaper_for_having_less_quota() {
     world.set_quota(&[("bolt", "nvidia-l4", 9), ("bolt", "nvidia-l40s", 1)]);
     let preview =
         world.preview(cheapest(JobSpec { timeout: Some(mins(1)), ..gpu_job(secs(1)) }), 9);
-    let rentals = preview.rentals.iter().map(|(it, count)| (&*it.offer.instance_type, *count));
+    let rentals = preview.rentals.iter().map(|it| (&*it.prospect.offer.instance_type, it.machines));
     assert_eq!(Vec::from_iter(rentals), [("l4", 9)]);
 }
 
@@ -170,9 +170,8 @@ fn a_preview_rents_nothing_and_says_what_a_submit_then_does() {
         "l40s Some(1) open",
     ];
     assert_eq!(Vec::from_iter(rows), expected);
-    let rentals =
-        preview.rentals.iter().map(|(it, count)| (it.offer.instance_type.as_str(), *count));
-    assert_eq!((Vec::from_iter(rentals), preview.left), (vec![("a10", 2), ("l40s", 1)], 2));
+    let rentals = preview.rentals.iter().map(|it| (&*it.prospect.offer.instance_type, it.machines));
+    assert_eq!((Vec::from_iter(rentals), preview.jobs_waiting), (vec![("a10", 2), ("l40s", 1)], 2));
     assert_eq!(preview.cheaper.unwrap().offer.instance_type, "l40s");
     assert!(world.records.machines.is_empty() && world.records.batches.is_empty());
     world.submit(gpu_job(secs(600)), 5);

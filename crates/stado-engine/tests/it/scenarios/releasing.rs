@@ -1,8 +1,8 @@
 //! Released means confirmed.
 
 use stado_core::gpu_cloud::MachineRef;
-use stado_engine::{Rejection, ReleaseOrder, Reply, Request, Unrecorded};
-use stado_model::{JobSpec, JobState, MachineId, Phase, Target};
+use stado_engine::{Rejection, Reply, Request};
+use stado_model::{JobSpec, JobState, MachineId, Phase, ReleaseRequest, StrayMachine, Target};
 use stado_sim::{Fault, Operation};
 
 use super::{assert_has, mid_job};
@@ -11,7 +11,7 @@ use crate::world::{World, mins, secs};
 
 fn release_first_machine(same_account: bool) -> Request {
     let recorded = vec![MachineId(1)];
-    Request::Release(ReleaseOrder { recorded, same_account, ..ReleaseOrder::default() })
+    Request::Release(ReleaseRequest { recorded, same_account, ..ReleaseRequest::default() })
 }
 
 #[test]
@@ -199,8 +199,8 @@ fn an_operator_can_release_another_deployments_machine() {
     let mut world = World::new();
     let id = world.acme.foreign.remove(0);
     let (provider, name) = ("acme".to_owned(), "theirs".to_owned());
-    let unrecorded = vec![Unrecorded { provider, name, reference: MachineRef::new(id) }];
-    let order = Request::Release(ReleaseOrder { unrecorded, ..ReleaseOrder::default() });
+    let strays = vec![StrayMachine { provider, name, reference: MachineRef::new(id) }];
+    let order = Request::Release(ReleaseRequest { strays, ..ReleaseRequest::default() });
     assert_eq!(world.request(order.clone()), world.request(order));
     world.finish();
     assert_eq!(world.release_reason(1), "released by an operator");

@@ -1,8 +1,8 @@
 //! Machines that the coordinator dials, and registered hosts.
 
 use stado_core::gpu_cloud::SshAddress;
-use stado_engine::{FleetOrder, Rejection, Reply, Request};
-use stado_model::{BatchId, HostId, JobState, Phase};
+use stado_engine::{Rejection, Reply, Request};
+use stado_model::{BatchId, FleetRequest, HostId, JobState, Phase};
 
 use super::{FIRST_AGENT, assert_has};
 use crate::world::setup::{acme_job, gpu_job};
@@ -81,14 +81,14 @@ fn a_tunnel_that_comes_and_goes_does_not_keep_a_machine_without_an_agent() {
 }
 
 impl World {
-    fn fleet(&mut self, order: FleetOrder) -> Result<Reply, Rejection> {
+    fn fleet(&mut self, order: FleetRequest) -> Result<Reply, Rejection> {
         self.request(Request::Fleet { host: "rack".to_owned(), order })
     }
 
     fn with_host() -> Self {
         let mut world = Self::new();
-        let address = SshAddress { host: "rack.example".into(), port: 22, user: "me".into() };
-        world.fleet(FleetOrder::Add { address, owner_only: false }).unwrap();
+        let address = SshAddress::new("rack.example", 22, "me");
+        world.fleet(FleetRequest::Add { address, owner_only: false }).unwrap();
         world.start_host(HostId(1));
         world
     }
@@ -111,13 +111,13 @@ fn a_host_that_drains_or_cannot_be_dialled_is_passed_over() {
     let mut world = World::with_host();
     let first = world.submit(gpu_job(mins(5)), 1);
     world.until_running(first);
-    world.fleet(FleetOrder::Drain(true)).unwrap();
+    world.fleet(FleetRequest::Drain { draining: true }).unwrap();
     world.until_job(first, JobState::Succeeded);
     let second = world.submit(gpu_job(mins(1)), 1);
     world.until_job(second, JobState::Succeeded);
     world.until_machine(1, Phase::Released);
 
-    world.fleet(FleetOrder::Drain(false)).unwrap();
+    world.fleet(FleetRequest::Drain { draining: false }).unwrap();
     world.set_dials_failing(true);
     world.wait(mins(1));
     world.submit(gpu_job(mins(1)), 1);
@@ -130,12 +130,12 @@ fn a_busy_host_is_removed_only_if_its_jobs_are_to_be_put_back() {
     let mut world = World::with_host();
     let batch = world.submit(gpu_job(mins(5)), 1);
     world.until_running(batch);
-    let refused = world.fleet(FleetOrder::Remove { put_back_jobs: false });
+    let refused = world.fleet(FleetRequest::Remove { force: false });
     assert!(matches!(refused, Err(Rejection::Refused(reason)) if reason.contains("--force")));
-    world.fleet(FleetOrder::Remove { put_back_jobs: true }).unwrap();
+    world.fleet(FleetRequest::Remove { force: true }).unwrap();
     world.finish();
     assert_eq!(world.losses(batch), [Some("its host was removed from the fleet"), None]);
-    assert!(world.fleet(FleetOrder::Drain(true)).is_err());
+    assert!(world.fleet(FleetRequest::Drain { draining: true }).is_err());
 }
 
 #[test]

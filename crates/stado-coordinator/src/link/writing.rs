@@ -1,45 +1,26 @@
-//! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
-//! object store; the engine hears of a result only once they are durable.
+//! The sending half of a link: the engine's orders, and the bundles that the agent asks for.
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::ws::{Message, WebSocket};
-use futures_util::stream::{SplitSink, SplitStream};
-use futures_util::{SinkExt, StreamExt};
+use axum::extract::ws::Message;
+use futures_util::SinkExt;
 use stado_api::link::{
-    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, Identity, LARGEST_MESSAGE, SILENCE, Stream,
-    ToAgent, ToCoordinator, VERSION,
+    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, LARGEST_MESSAGE, Stream, ToAgent,
 };
-use stado_core::text;
-use stado_engine::{Caller, Event, LinkId, Order, secrets};
+use stado_engine::{Event, Order, secrets};
 use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
 use stado_store::Objects;
 use tokio::sync::mpsc;
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::interval;
 
+use super::{Link, NO_LONGER_ACTS, Sink, send, text_of};
 use crate::doors::Door;
-use crate::grants::{Grants, invalid};
-use crate::hub::{Hub, Input};
+use crate::hub::Input;
 use crate::job_secrets::{Start, Starts};
 
 const MOST_SENT_AT_ONCE: usize = 256;
-const NO_LONGER_ACTS: &str = "its host's coordinator no longer acts";
-
-type Sink = SplitSink<WebSocket, Message>;
-
-struct Link {
-    hub: Arc<Hub>,
-    id: LinkId,
-    grants: Grants,
-    door: Door,
-    /// Whether it is the agent of an earlier coordinator's host. It finishes the jobs that it has,
-    /// and is given no more.
-    is_visitor: bool,
-}
 
 /// A bundle that is being sent, with what has been read of it from `offset` on.
 struct Sending {
@@ -48,124 +29,9 @@ struct Sending {
     read: Bytes,
 }
 
-pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
-    let _open = hub.links.token();
-    let (mut sink, mut source) = socket.split();
-    let Ok(Message::Text(first)) = next(&mut source).await else { return };
-    let Ok(ToCoordinator::Hello { version, identity, mut greeting }) = read_message(&first) else {
-        return;
-    };
-    let caller = match door {
-        Door::OwnerSocket => Some(Caller::ThisHost),
-        _ => identity.and_then(|identity| caller_of(&hub.deployment.secret, &identity)),
-    };
-    let is_visitor = door != Door::OwnerSocket && caller == Some(Caller::ThisHost);
-    let is_late = is_visitor && hub.this_host_links.borrow().own > 0;
-    let Some(caller) = caller.filter(|_| !is_late) else {
-        let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
-        return drop(send(&mut sink, &ToAgent::Dismiss { reason: reason.to_owned() }).await);
-    };
-    greeting.capacity.is_leaving |= is_visitor;
-
-    let link =
-        Link { id: hub.next_link(), grants: Grants::new(hub.clone()), hub, door, is_visitor };
-    let (orders, ordered) = mpsc::unbounded_channel();
-    let (fetches, fetched) = mpsc::channel(64);
-    let (name, is_host) = (greeting.name.clone(), caller == Caller::ThisHost);
-    let (own, visitors) = (u32::from(door == Door::OwnerSocket), u32::from(is_visitor));
-    link.hub.send(Input::Hello { link: link.id, caller, greeting, orders }).await;
-    link.hub.this_host_links.send_if_modified(|links| {
-        (links.own, links.visitors) = (links.own + own, links.visitors + visitors);
-        is_host
-    });
-    let ended = tokio::select! {
-        ended = link.read(&mut source, fetches) => ended,
-        ended = link.write(&mut sink, version.min(VERSION), ordered, fetched) => ended,
-    };
-    match ended {
-        Err(error)
-            if error.kind() == io::ErrorKind::StorageFull || Objects::is_out_of_order(&error) =>
-        {
-            tracing::error!(agent = name, "its work must wait for the object store: {error}");
-            // The agent would be back at once, to meet the same.
-            link.hub.stop.run_until_cancelled(sleep(Duration::from_secs(2))).await;
-        }
-        Err(error) => tracing::info!(agent = name, "the link ended: {error}"),
-        Ok(()) => {}
-    }
-    link.hub.this_host_links.send_if_modified(|links| {
-        (links.own, links.visitors) = (links.own - own, links.visitors - visitors);
-        if is_host {
-            links.awaits_visitor = is_visitor && !link.grants.is_empty();
-        }
-        is_host
-    });
-    link.hub.send(Input::Event(Event::Disconnected { link: link.id })).await;
-}
-
-fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
-    match secrets::worker_of(secret, &identity.token)? {
-        WorkerId::Machine(id) => {
-            Some(Caller::Machine { id, key_digest: text::sha256_hex(identity.key.as_bytes()) })
-        }
-        WorkerId::Host(id) => Some(Caller::Host(id)),
-        WorkerId::ThisHost => Some(Caller::ThisHost),
-    }
-}
-
 impl Link {
-    async fn read(
-        &self,
-        source: &mut SplitStream<WebSocket>,
-        fetches: mpsc::Sender<(Bundle, u64)>,
-    ) -> io::Result<()> {
-        let link = self.id;
-        loop {
-            let event = match next(source).await? {
-                Message::Binary(frame) => {
-                    let chunk =
-                        Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
-                    self.grants.write(chunk).await?;
-                    continue;
-                }
-                Message::Text(text) => match read_message(&text)? {
-                    ToCoordinator::Capacity { mut capacity } => {
-                        capacity.is_leaving |= self.is_visitor;
-                        Event::Capacity { link, capacity }
-                    }
-                    ToCoordinator::Finished { attempt, report } => {
-                        let Some(report) = self.grants.seal(attempt, report).await? else {
-                            continue;
-                        };
-                        Event::Finished { link, attempt, report }
-                    }
-                    ToCoordinator::HandBack { attempt } => {
-                        self.grants.revoke(attempt);
-                        Event::HandedBack { link, attempt }
-                    }
-                    ToCoordinator::Fetch { bundle, offset } => {
-                        fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
-                        continue;
-                    }
-                    ToCoordinator::Activity { attempt, activity } => {
-                        self.grants.note(attempt, |told| *told = activity);
-                        continue;
-                    }
-                    ToCoordinator::Transfer { attempt, transfer } => {
-                        self.grants.note(attempt, |told| told.transfer = Some(transfer));
-                        continue;
-                    }
-                    ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
-                },
-                Message::Close(_) => return Ok(()),
-                Message::Ping(_) | Message::Pong(_) => continue,
-            };
-            self.hub.send(Input::Event(event)).await;
-        }
-    }
-
     /// Orders go ahead of bundles, which are sent a chunk at a time in between.
-    async fn write(
+    pub(super) async fn write(
         &self,
         sink: &mut Sink,
         version: u32,
@@ -351,23 +217,4 @@ impl Link {
         }
         Ok(None)
     }
-}
-
-fn read_message(text: &str) -> serde_json::Result<ToCoordinator> {
-    let mut message = serde_json::from_str(text)?;
-    crate::claims::bound(&mut message);
-    Ok(message)
-}
-
-async fn next(source: &mut SplitStream<WebSocket>) -> io::Result<Message> {
-    let frame = timeout(SILENCE, source.next()).await?;
-    frame.unwrap_or(Ok(Message::Close(None))).map_err(io::Error::other)
-}
-
-async fn send(sink: &mut Sink, message: &ToAgent) -> io::Result<()> {
-    sink.send(text_of(message)?).await.map_err(io::Error::other)
-}
-
-fn text_of(message: &ToAgent) -> io::Result<Message> {
-    Ok(Message::text(serde_json::to_string(message)?))
 }

@@ -1,0 +1,195 @@
+//! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
+//! object store; the engine hears of a result only once they are durable.
+
+#[cfg(test)]
+mod tests;
+mod writing;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::ws::{Message, WebSocket};
+use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::{SinkExt, StreamExt};
+use stado_api::link::{Chunk, Identity, Opening, SILENCE, ToAgent, ToCoordinator, VERSION};
+use stado_core::text;
+use stado_engine::{Caller, Event, LinkId, secrets};
+use stado_model::{Bundle, WorkerId};
+use stado_store::Objects;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use crate::doors::Door;
+use crate::grants::{Grants, invalid};
+use crate::hub::{Hub, Input};
+
+const NO_LONGER_ACTS: &str = "its host's coordinator no longer acts";
+
+type Sink = SplitSink<WebSocket, Message>;
+
+struct Link {
+    hub: Arc<Hub>,
+    id: LinkId,
+    grants: Grants,
+    door: Door,
+    /// Whether it is the agent of an earlier coordinator's host. It finishes the jobs that it has,
+    /// and is given no more.
+    is_visitor: bool,
+}
+
+pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
+    let _open = hub.links.token();
+    let (mut sink, mut source) = socket.split();
+    let Ok(Message::Text(first)) = next(&mut source).await else { return };
+    let Ok(Opening { version, identity }) = serde_json::from_str(&first) else { return };
+    let caller = match door {
+        Door::OwnerSocket => Some(Caller::ThisHost),
+        _ => identity.and_then(|identity| caller_of(&hub.deployment.secret, &identity)),
+    };
+    if version > VERSION {
+        return refuse_later_version(&mut sink, &hub, caller, version).await;
+    }
+    let Ok(ToCoordinator::Hello { mut greeting, .. }) = read_message(&first) else { return };
+    let is_visitor = door != Door::OwnerSocket && caller == Some(Caller::ThisHost);
+    let is_late = is_visitor && hub.this_host_links.borrow().own > 0;
+    let Some(caller) = caller.filter(|_| !is_late) else {
+        let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
+        return drop(send(&mut sink, &ToAgent::Dismiss { reason: reason.to_owned() }).await);
+    };
+    greeting.capacity.is_leaving |= is_visitor;
+
+    let link =
+        Link { id: hub.next_link(), grants: Grants::new(hub.clone()), hub, door, is_visitor };
+    let (orders, ordered) = mpsc::unbounded_channel();
+    let (fetches, fetched) = mpsc::channel(64);
+    let (name, is_host) = (greeting.name.clone(), caller == Caller::ThisHost);
+    let (own, visitors) = (u32::from(door == Door::OwnerSocket), u32::from(is_visitor));
+    link.hub.send(Input::Hello { link: link.id, caller, greeting, orders }).await;
+    link.hub.this_host_links.send_if_modified(|links| {
+        (links.own, links.visitors) = (links.own + own, links.visitors + visitors);
+        is_host
+    });
+    let ended = tokio::select! {
+        ended = link.read(&mut source, fetches) => ended,
+        ended = link.write(&mut sink, version, ordered, fetched) => ended,
+    };
+    match ended {
+        Err(error)
+            if error.kind() == io::ErrorKind::StorageFull || Objects::is_out_of_order(&error) =>
+        {
+            tracing::error!(agent = name, "its work must wait for the object store: {error}");
+            // The agent would be back at once, to meet the same.
+            link.hub.stop.run_until_cancelled(sleep(Duration::from_secs(2))).await;
+        }
+        Err(error) => tracing::info!(agent = name, "the link ended: {error}"),
+        Ok(()) => {}
+    }
+    link.hub.this_host_links.send_if_modified(|links| {
+        (links.own, links.visitors) = (links.own - own, links.visitors - visitors);
+        if is_host {
+            links.awaits_visitor = is_visitor && !link.grants.is_empty();
+        }
+        is_host
+    });
+    link.hub.send(Input::Event(Event::Disconnected { link: link.id })).await;
+}
+
+/// A dismissal would make the agent end its jobs. A machine that is still booting could never take
+/// one, so it is not paid for until its boot deadline.
+async fn refuse_later_version(sink: &mut Sink, hub: &Hub, caller: Option<Caller>, version: u32) {
+    let reason = format!(
+        "the agent speaks version {version} of the link, and the coordinator only {VERSION}; \
+         upgrade the coordinator, or set agent.binary to a build of its release"
+    );
+    let _ = send(sink, &ToAgent::Refuse { reason: reason.clone() }).await;
+    let worker = match caller {
+        Some(Caller::Machine { id, .. }) => WorkerId::Machine(id),
+        Some(Caller::Host(id)) => WorkerId::Host(id),
+        Some(Caller::ThisHost) => WorkerId::ThisHost,
+        None => return,
+    };
+    tracing::warn!(?worker, "{reason}");
+    hub.send(Input::Event(Event::BootFailed { worker, log: reason })).await;
+}
+
+fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
+    match secrets::worker_of(secret, &identity.token)? {
+        WorkerId::Machine(id) => {
+            Some(Caller::Machine { id, key_digest: text::sha256_hex(identity.key.as_bytes()) })
+        }
+        WorkerId::Host(id) => Some(Caller::Host(id)),
+        WorkerId::ThisHost => Some(Caller::ThisHost),
+    }
+}
+
+impl Link {
+    async fn read(
+        &self,
+        source: &mut SplitStream<WebSocket>,
+        fetches: mpsc::Sender<(Bundle, u64)>,
+    ) -> io::Result<()> {
+        let link = self.id;
+        loop {
+            let event = match next(source).await? {
+                Message::Binary(frame) => {
+                    let chunk =
+                        Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
+                    self.grants.write(chunk).await?;
+                    continue;
+                }
+                Message::Text(text) => match read_message(&text)? {
+                    ToCoordinator::Capacity { mut capacity } => {
+                        capacity.is_leaving |= self.is_visitor;
+                        Event::Capacity { link, capacity }
+                    }
+                    ToCoordinator::Finished { attempt, report } => {
+                        let Some(report) = self.grants.seal(attempt, report).await? else {
+                            continue;
+                        };
+                        Event::Finished { link, attempt, report }
+                    }
+                    ToCoordinator::HandBack { attempt } => {
+                        self.grants.revoke(attempt);
+                        Event::HandedBack { link, attempt }
+                    }
+                    ToCoordinator::Fetch { bundle, offset } => {
+                        fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
+                        continue;
+                    }
+                    ToCoordinator::Activity { attempt, activity } => {
+                        self.grants.note(attempt, |told| *told = activity);
+                        continue;
+                    }
+                    ToCoordinator::Transfer { attempt, transfer } => {
+                        self.grants.note(attempt, |told| told.transfer = Some(transfer));
+                        continue;
+                    }
+                    ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
+                },
+                Message::Close(_) => return Ok(()),
+                Message::Ping(_) | Message::Pong(_) => continue,
+            };
+            self.hub.send(Input::Event(event)).await;
+        }
+    }
+}
+
+fn read_message(text: &str) -> serde_json::Result<ToCoordinator> {
+    let mut message = serde_json::from_str(text)?;
+    crate::claims::bound(&mut message);
+    Ok(message)
+}
+
+async fn next(source: &mut SplitStream<WebSocket>) -> io::Result<Message> {
+    let frame = timeout(SILENCE, source.next()).await?;
+    frame.unwrap_or(Ok(Message::Close(None))).map_err(io::Error::other)
+}
+
+async fn send(sink: &mut Sink, message: &ToAgent) -> io::Result<()> {
+    sink.send(text_of(message)?).await.map_err(io::Error::other)
+}
+
+fn text_of(message: &ToAgent) -> io::Result<Message> {
+    Ok(Message::text(serde_json::to_string(message)?))
+}
