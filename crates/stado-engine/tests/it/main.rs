@@ -6,5 +6,6 @@ mod invariants;
 mod mishaps;
 mod random;
 mod scenarios;
+mod seeds;
 mod spending;
 mod world;

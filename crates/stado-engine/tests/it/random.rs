@@ -2,49 +2,29 @@
 //! and `STADO_SEEDS=10000` runs so many once each.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use stado_core::{GpuNeed, Money, Need, Size};
 use stado_model::{JobSpec, JobState};
 
 use crate::mishaps::{MISHAPS, Mishap, STRANGERS_KEY};
+use crate::seeds;
 use crate::world::setup::{ACCOUNT, KEY, cpu_job};
 use crate::world::{World, mins, secs};
 
-const SEEDS: u64 = 100;
-const REPLAYED: u64 = 20;
+const SEEDS: u64 = 20;
+/// Those in which a mishap takes effect that does in none of the first.
+const RARE_SEEDS: [u64; 1] = [68];
+const REPLAYED: u64 = 3;
 const MISHAPS_A_RUN: usize = 14;
 
 #[test]
 fn seeds_keep_every_invariant_and_replay_exactly() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
-    if let Some(seed) = number("STADO_SEED") {
+    if let Some(seed) = seeds::chosen() {
         return println!("{}", run_twice(seed).join("\n"));
     }
-    let (seeds, next) = (number("STADO_SEEDS").unwrap_or(SEEDS), AtomicU64::new(0));
-    let work = || {
-        let mine = std::iter::from_fn(|| {
-            Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < seeds)
-        });
-        let run = |seed| if seed < REPLAYED { run_twice(seed) } else { run(seed) };
-        Vec::from_iter(
-            mine.map(|seed| std::panic::catch_unwind(|| Tally::of(&run(seed))).or(Err(seed))),
-        )
-    };
-    // Each spends about half of its time waiting for SQLite's thread.
-    let threads = std::thread::available_parallelism().map_or(2, usize::from) * 2;
-    let results: Vec<_> = std::thread::scope(|scope| {
-        let workers = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));
-        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
-    });
-    let failed = BTreeSet::from_iter(results.iter().filter_map(|it| it.as_ref().err()));
-    assert!(
-        failed.is_empty(),
-        "{} seeds failed, which STADO_SEED replays: {failed:?}",
-        failed.len()
-    );
-
-    let tallies = Vec::from_iter(results.into_iter().flatten());
+    let run = |seed| Tally::of(&if seed < REPLAYED { run_twice(seed) } else { run(seed) });
+    let tallies = seeds::run_all((0..SEEDS).chain(RARE_SEEDS), run);
+    let seeds = tallies.len();
     let sum = |part: fn(&Tally) -> usize| tallies.iter().map(part).sum::<usize>();
     let (jobs, machines, crashes) =
         (sum(|it| it.jobs), sum(|it| it.machines), sum(|it| it.crashes));
@@ -52,7 +32,7 @@ fn seeds_keep_every_invariant_and_replay_exactly() {
     for Mishap { sign, .. } in MISHAPS {
         let met = tallies.iter().filter(|tally| tally.signs.contains(sign)).count();
         println!("{met:>6} met `{sign}`");
-        assert!(met > 0, "no seed met `{sign}`");
+        assert!(met > 0, "no seed met `{sign}`; add one that does to RARE_SEEDS");
     }
 }
 

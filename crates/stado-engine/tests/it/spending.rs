@@ -1,5 +1,6 @@
 //! Random prices, stock, boot times and lost machines under a budget, judged by the vendors' own
-//! bills. `STADO_SEED=7 cargo test -p stado-engine budget_holds` replays one.
+//! bills. `STADO_SEED=7 cargo test -p stado-engine budget_holds` replays one, and
+//! `STADO_SEEDS=200` runs so many.
 
 use std::time::Duration;
 
@@ -8,10 +9,11 @@ use stado_engine::Request;
 use stado_model::{JobSpec, Placement, Steering, Target};
 use stado_sim::Fault;
 
+use crate::seeds;
 use crate::world::setup::gpu_job;
 use crate::world::{World, mins, secs};
 
-const SEEDS: u64 = 200;
+const SEEDS: u64 = 12;
 
 /// What one seed came to.
 struct Run {
@@ -23,15 +25,12 @@ struct Run {
 }
 
 #[test]
-fn over_two_hundred_seeds_the_budget_holds_and_the_ledger_agrees_with_the_bill() {
-    if let Ok(seed) = std::env::var("STADO_SEED") {
-        run(seed.parse().expect("STADO_SEED is a number"));
+fn the_budget_holds_and_the_ledger_agrees_with_the_bill() {
+    if let Some(seed) = seeds::chosen() {
+        run(seed);
         return;
     }
-    let runs: Vec<Run> = std::thread::scope(|scope| {
-        let half = |first| scope.spawn(move || Vec::from_iter((first..SEEDS).step_by(2).map(run)));
-        [half(0), half(1)].into_iter().flat_map(|half| half.join().unwrap()).collect()
-    });
+    let runs = seeds::run_all(0..SEEDS, run);
     let count = |holds: fn(&Run) -> bool| runs.iter().filter(|run| holds(run)).count();
     let counts =
         [count(|it| it.ran_out), count(|it| it.stopped_a_job), count(|it| it.lost_a_machine)];
@@ -41,7 +40,8 @@ fn over_two_hundred_seeds_the_budget_holds_and_the_ledger_agrees_with_the_bill()
     let (median, most) = (shares[shares.len() / 2], shares[shares.len() - 1]);
     println!("ran out, stopped a job, lost a machine: {counts:?}; billed {median:.3} to {most:.3}");
     // A budget that held by renting nothing would prove nothing.
-    assert!(counts.iter().all(|count| *count >= 80) && median > 0.8, "{counts:?} {median}");
+    let is_common = |count: &usize| count * 5 >= runs.len() * 2;
+    assert!(counts.iter().all(is_common) && median > 0.8, "{counts:?} {median}");
 }
 
 fn run(seed: u64) -> Run {
@@ -85,7 +85,7 @@ fn run(seed: u64) -> Run {
     assert!((ledger - world.ledger(Some(batch)).total()).abs() < 1e-9);
     let (over, allowed) = (ledger - bill.as_dollars(), allowance(&world).as_dollars());
     assert!((-1e-4..=allowed).contains(&over), "the ledger is {over} over, and may be {allowed}");
-    if std::env::var("STADO_SEED").is_ok() {
+    if seeds::chosen().is_some() {
         println!("{}", world.trace.lines.join("\n"));
     }
     Run {

@@ -3,6 +3,7 @@
 mod absence;
 mod booting;
 mod budgets;
+mod heartbeats;
 mod jobs;
 mod launching;
 mod lines;

@@ -164,6 +164,7 @@ impl World {
         {
             self.advance(end);
         }
+        self.records.note_commit();
         self.read_records(true);
         invariants::check_at_the_end(self);
     }
@@ -215,7 +216,11 @@ impl World {
         self.behind_at_last_step = self.behind;
         events.iter().for_each(|event| self.trace.event(event));
         let engine = self.engine.as_mut().unwrap();
+        let commits = engine.commits();
         let effects = self.runtime.block_on(engine.step(now, events)).unwrap();
+        if engine.commits() > commits {
+            self.records.note_commit();
+        }
         assert!(engine.wake_at().is_none_or(|at| at > now), "the engine would spin");
         effects.iter().for_each(|effect| self.trace.effect(effect));
         self.read_records(effects.iter().any(|effect| !matches!(effect, Effect::Call(..))));

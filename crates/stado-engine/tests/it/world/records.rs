@@ -22,6 +22,16 @@ pub struct Records {
     pub jobs: BTreeMap<JobId, (Job, Vec<Attempt>)>,
     /// The jobs that the last step changed, as they were before it.
     pub jobs_before: Vec<Job>,
+    are_stale: bool,
+    /// Whether a job may have changed without its batch.
+    jobs_are_stale: bool,
+}
+
+impl Records {
+    /// Reading the store takes longer than a step, so it is done only after this.
+    pub(super) fn note_commit(&mut self) {
+        (self.are_stale, self.jobs_are_stale) = (true, true);
+    }
 }
 
 impl World {
@@ -95,6 +105,11 @@ impl World {
     /// Unless `every_job`, it reads only the jobs of batches that have changed.
     pub(super) fn read_records(&mut self, every_job: bool) {
         let Self { records, store, trace, runtime, .. } = self;
+        records.jobs_before.clear();
+        let every_job = every_job && std::mem::take(&mut records.jobs_are_stale);
+        if !std::mem::take(&mut records.are_stale) && !every_job {
+            return;
+        }
         runtime.block_on(async {
             let mut machines = store.open_machines().await.unwrap();
             let closed = records.machines.values().filter(|known| known.is_open());
@@ -109,7 +124,6 @@ impl World {
                 records.machines.insert(machine.id, machine);
             }
 
-            records.jobs_before.clear();
             for batch in store.recent_batches(BATCHES_READ).await.unwrap() {
                 let changed = records.batches.get(&batch.id) != Some(&batch);
                 if changed || (every_job && batch.counts.unfinished() > 0) {

@@ -66,14 +66,14 @@ pub fn policy() -> Policy {
     let mut overlay = Overlay::default();
     for vendor in vendors {
         for offer in &vendor.offers {
-            let reservation = Reservation { total: Some(QUOTA + 1), reserved: 1 };
+            let reservation = Reservation::new(Some(QUOTA + 1), 1);
             overlay.set(vendor.id, offer.quota_key(), reservation);
         }
     }
     Policy {
         notifies: None,
         coordinator_logins: Vec::new(),
-        selection: Selection { enabled: vec![LOCAL, "acme", "bolt"], disabled: Vec::new() },
+        selection: Selection::new(vec![LOCAL, "acme", "bolt"], Vec::new()),
         this_host: true,
         vendors: vendors.map(vendor_policy).into(),
         unusable: Vec::new(),

@@ -95,7 +95,7 @@ impl World {
     pub fn set_quota(&mut self, totals: &[(&'static str, &str, u32)]) {
         let mut overlay = Overlay::default();
         for &(provider, key, total) in totals {
-            overlay.set(provider, key, Reservation { total: Some(total), reserved: 0 });
+            overlay.set(provider, key, Reservation::new(Some(total), 0));
         }
         self.change_policy(|policy| policy.overlay = Ok(overlay));
     }
