@@ -1,4 +1,4 @@
-//! The command tree. A command is a variant here and a file under `commands/`.
+//! The command tree. A command is a variant here and a module under `commands/`.
 
 use std::process::ExitCode;
 
@@ -6,11 +6,13 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, azure, billing, cancel, capabilities, config, coordinator, cost, credentials, dashboard,
-    demo, doctor, fleet, instances, logs, market, offers, overview, queue, quota, reference, rerun,
-    resources, results, run, setup, ssh, status, submit, token, update, wait,
+    agent, azure, billing, cancel, capabilities, completions, config, coordinator, cost,
+    credentials, dashboard, demo, doctor, fleet, instances, logs, market, offers, overview, queue,
+    quota, reference, rerun, resources, results, run, setup, ssh, status, submit, token, update,
+    wait,
 };
 use crate::context::Context;
+use crate::failure::refused;
 
 /// Run GPU jobs on whichever vendor has a machine
 #[derive(Parser)]
@@ -56,7 +58,7 @@ pub enum Command {
     /// Serve a read-only page of spend, machines, batches and logs on loopback
     Dashboard(dashboard::Command),
     /// Check the profile, the stores and each enabled provider; exits 1 if a check fails
-    Doctor,
+    Doctor(doctor::Command),
     /// List what this build can do with each provider, and what is selected
     Capabilities(capabilities::Command),
     /// Pause, resume or drain the queue
@@ -95,15 +97,17 @@ pub enum Command {
     Azure(azure::Command),
     /// Watch a sweep on simulated vendors: no account, and nothing left behind
     Demo,
-    /// Print a reference page
-    #[command(hide = true)]
+    /// Print the script that completes commands and flags in a shell
+    Completions(completions::Command),
+    /// Print or write reference pages
+    #[command(subcommand, hide = true)]
     Reference(reference::Command),
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         if context.is_remote() && self.needs_own_profile() {
-            return Err(credentials::refused(
+            return Err(refused(
                 "this command works from the profile and the vault of the host that it runs on, and \
                  STADO_SERVER names another; run it on the coordinator's host, or unset STADO_SERVER",
             ));
@@ -117,7 +121,7 @@ impl Command {
             Self::Resources(command) => return command.run(context).await,
             Self::Overview => return overview::run(context).await,
             Self::Setup(command) => return command.run(context).await,
-            Self::Doctor => return doctor::run(context).await,
+            Self::Doctor(command) => return command.run(context).await,
             Self::Capabilities(command) => command.run(context)?,
             Self::Submit(command) => command.run(context).await?,
             Self::Status(command) => command.run(context).await?,
@@ -140,6 +144,7 @@ impl Command {
             Self::Token(command) => command.run(context).await?,
             Self::Dashboard(command) => command.run(context).await?,
             Self::Demo => demo::run(context).await?,
+            Self::Completions(command) => command.run(context)?,
             Self::Reference(command) => command.run(context)?,
         }
         Ok(ExitCode::SUCCESS)
@@ -165,6 +170,7 @@ impl Command {
             | Self::Dashboard(_)
             | Self::Agent(_)
             | Self::Demo
+            | Self::Completions(_)
             | Self::Reference(_) => false,
             _ => true,
         }

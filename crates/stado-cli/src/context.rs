@@ -1,5 +1,6 @@
 use std::cell::OnceCell;
 
+use stado_api::ClientProfile;
 use stado_config::{ConfigError, Environment, Home, Profile};
 use stado_coordinator::Session;
 use stado_core::registry::Registry;
@@ -45,6 +46,11 @@ impl Context {
             Some(session) => Ok(session),
             None => Ok(Session::new(self.home()?, self.profile())?),
         }
+    }
+
+    /// None for another host's coordinator.
+    pub fn client_profile(&self) -> Result<Option<ClientProfile>, ConfigError> {
+        (!self.is_remote()).then(|| Ok(self.operator()?.client_profile())).transpose()
     }
 
     pub fn operator(&self) -> Result<Operator<'_>, ConfigError> {

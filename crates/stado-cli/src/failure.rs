@@ -15,14 +15,22 @@ const FAILED: u8 = 1;
 const USAGE: u8 = 2;
 const TRY_AGAIN: u8 = 69;
 
+pub fn refused(message: impl ToString) -> anyhow::Error {
+    ApiError::new(ErrorCode::Refused, message).into()
+}
+
 pub fn report(error: &anyhow::Error, output: Output) -> ExitCode {
     let (envelope, code) = classify(error);
     show(&envelope, output);
     code.into()
 }
 
-/// The exit code of a command that has already printed its report, `error` included.
-pub fn exit_code(error: &ApiError) -> u8 {
+/// The exit code of a command that has already printed its report, any `error` included.
+pub fn exit_after(error: Option<&ApiError>) -> ExitCode {
+    error.map_or(0, exit_code).into()
+}
+
+fn exit_code(error: &ApiError) -> u8 {
     if error.retryable { TRY_AGAIN } else { FAILED }
 }
 

@@ -5,11 +5,12 @@ mod commands;
 mod context;
 mod daemon;
 mod failure;
-mod follow;
-mod job_file;
+mod input;
+mod jobs;
 mod output;
 mod progress;
-mod steps;
+mod signals;
+mod submission;
 mod wiring;
 
 use std::process::ExitCode;
@@ -20,6 +21,7 @@ use clap::Parser;
 use crate::cli::Cli;
 use crate::context::Context;
 use crate::output::Output;
+use crate::submission::job_file;
 
 fn main() -> ExitCode {
     stado_agent::use_builtin_resolver();

@@ -1,17 +1,14 @@
 //! Results go to standard output, and everything else to standard error.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
-use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use serde::Serialize;
-use stado_api::{ApiError, ErrorCode};
 use stado_core::{Money, format_duration};
-use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Output {
@@ -41,53 +38,6 @@ pub fn pass_on(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
     }
 }
 
-/// The answer in lower case, or none where there is no terminal to ask on.
-pub async fn ask(question: &str) -> Option<String> {
-    if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
-        return None;
-    }
-    Some(read_line(question).await.unwrap_or_default().trim().to_lowercase())
-}
-
-/// The line as it was typed, or none at the end of the input.
-pub async fn read_line(question: &str) -> Option<String> {
-    let _ = write!(io::stderr(), "{} ", escape_lines(question));
-    tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await.ok().flatten()
-}
-
-/// As [`read_line`], with the terminal's echo off. Ctrl-C ends it with none.
-pub async fn read_unseen(question: &str) -> Result<Option<String>> {
-    struct Restore(Termios);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // The rest of a paste of several lines is dropped, or the next question would show it.
-            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Flush, &self.0);
-            note("");
-        }
-    }
-    // Heard from before the echo goes off, so that Ctrl-C cannot leave it off.
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let before = Restore(termios::tcgetattr(io::stdin())?);
-    let mut silent = before.0.clone();
-    silent.local_modes.remove(LocalModes::ECHO);
-    termios::tcsetattr(io::stdin(), OptionalActions::Flush, &silent)?;
-    Ok(tokio::select! {
-        line = read_line(question) => line,
-        _ = interrupt.recv() => None,
-    })
-}
-
-/// Goes on under `--yes`, or if the person says so. `deed` completes "this would".
-pub async fn confirm(yes: bool, question: &str, deed: &str) -> Result<(), ApiError> {
-    let problem = match if yes { Some("y".into()) } else { ask(&format!("{question} [y/N]")).await }
-    {
-        Some(answer) if answer.starts_with('y') => return Ok(()),
-        Some(_) => "nothing was changed".to_owned(),
-        None => format!("this would {deed}; add --yes to go ahead"),
-    };
-    Err(ApiError::new(ErrorCode::Refused, problem))
-}
-
 /// The word that a variant without fields has in JSON.
 pub fn word(variant: &impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
@@ -102,9 +52,12 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 /// To the second, or to the millisecond under one.
-pub fn time_between(start: Timestamp, end: Timestamp) -> String {
-    let time: Duration = end.duration_since(start).try_into().unwrap_or_default();
+pub fn time(time: Duration) -> String {
     format_duration(if time.as_secs() == 0 { time } else { Duration::from_secs(time.as_secs()) })
+}
+
+pub fn time_between(start: Timestamp, end: Timestamp) -> String {
+    time(end.duration_since(start).try_into().unwrap_or_default())
 }
 
 pub fn dollars(amount: Option<f64>) -> String {
@@ -147,6 +100,6 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-fn escape_lines(text: &str) -> String {
+pub fn escape_lines(text: &str) -> String {
     text.split('\n').map(escape).collect::<Vec<_>>().join("\n")
 }

@@ -26,7 +26,7 @@ impl ExpiredCapacity {
 
 impl Operator<'_> {
     /// Writes each to the object store, in place of any earlier one of its machine.
-    pub async fn publish(&self, expired: &[ExpiredCapacity]) -> Result<()> {
+    pub async fn publish_expired_capacity(&self, expired: &[ExpiredCapacity]) -> Result<()> {
         for record in expired {
             let (key, record) = (Key::expired_capacity(&record.name), record.clone());
             let write = move |to: &mut dyn std::io::Write| {

@@ -82,7 +82,9 @@ impl Operator<'_> {
     pub fn can_store_credential(&self, role: &str, host: Option<&str>) -> Result<()> {
         let role = Role::parse(role, self.registry).map_err(store_failure)?;
         match (self.credential_store(), host) {
-            (Store::Skarbiec(_), Some(_)) | (Store::Builtin(_), None) => Ok(()),
+            (Store::Skarbiec(_), Some(_)) => Ok(()),
+            // A vault that cannot be read, such as one of a later format, is never written.
+            (Store::Builtin(vault), None) => vault.list().map(drop).map_err(store_failure),
             (Store::Skarbiec(_), None) => Err(refused(format!(
                 "Skarbiec takes an item only on its own host; run `stado credentials item put \
                  --host <vault host> --role {} --type api-key`, naming a host of `stado fleet ls` \
@@ -91,8 +93,7 @@ impl Operator<'_> {
             ))),
             (_, Some(_)) => Err(refused(
                 "--host does not apply to this credential store, which is on this host; leave it \
-                 out"
-                .to_owned(),
+                 out",
             )),
             (Store::Env, None) => Err(only_read(&role, "set")),
         }
@@ -133,7 +134,7 @@ impl Operator<'_> {
     }
 
     /// A sentence on the store, if it can be read. An error ends with its remedy.
-    pub async fn check_credential_store(&self) -> Result<String> {
+    pub(crate) async fn check_credential_store(&self) -> Result<String> {
         let count = self.list_credentials().await?.len();
         let items = if count == 1 { "1 item".to_owned() } else { format!("{count} items") };
         let skarbiec = &self.profile.skarbiec;

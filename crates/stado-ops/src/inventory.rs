@@ -223,7 +223,7 @@ impl Instance {
 
 impl Inventory {
     /// A machine that is not found while a provider is unreadable gets that provider's error.
-    pub fn find(&self, name_or_id: &str) -> Result<&Instance> {
+    pub(crate) fn find(&self, name_or_id: &str) -> Result<&Instance> {
         let called = |i: &&Instance| i.name == name_or_id || i.id.as_deref() == Some(name_or_id);
         match self.instances.iter().filter(called).collect::<Vec<_>>().as_slice() {
             [instance] => Ok(instance),

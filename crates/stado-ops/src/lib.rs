@@ -1,6 +1,7 @@
-//! Stado's operator tasks: quota, billing, inventory, SSH and registered hosts. Not public API.
+//! Stado's operator tasks: setup, doctor, quota, billing, inventory, SSH and registered hosts. Not
+//! public API.
 //!
-//! They work from the profile and the stores, and need no coordinator.
+//! They work from the profile and the stores. Only the launch check needs a coordinator.
 #![doc(hidden)]
 
 mod billing;
@@ -9,17 +10,13 @@ mod capacity;
 mod credentials;
 mod doctor;
 mod fleet;
-mod fleet_keys;
-mod fleet_login;
 mod inventory;
 mod market;
 mod overview;
 mod quota;
-mod quota_requests;
 mod release;
 mod resources;
 mod setup;
-mod spend;
 mod ssh;
 
 use std::sync::Arc;
@@ -28,20 +25,21 @@ pub use billing::Statement;
 pub use capabilities::{ActiveSelections, Capabilities, Capability, ProviderSupport, Support};
 pub use capacity::ExpiredCapacity;
 pub use credentials::{StoredCredential, store_failure};
+pub use doctor::launch::{LaunchCheck, LaunchPlan, LaunchReport};
 pub use doctor::{Check, Diagnosis, Verdict};
+pub use fleet::keys::KeySummary;
+pub use fleet::login::{Contact, parse_address, show_address};
 pub use fleet::{Host, Leftovers};
-pub use fleet_keys::KeySummary;
-pub use fleet_login::{Contact, parse_address, show_address};
 pub use inventory::{Instance, Inventory};
 pub use market::{EarningsReport, MarketReport};
 pub use overview::{FleetOverview, JobsOverview, Overview, WaitingBatch};
+pub use quota::requests::{DraftRequest, FiledRequest, FiledRequests};
 pub use quota::{QuotaReport, QuotaRow, VendorLimit};
-pub use quota_requests::{FiledRequest, FiledRequests, Petition};
 pub use release::Owners;
 pub use resources::{AssetRow, Census, ComputeRow, Enumeration};
 pub use setup::{Allowance, Enabled, KeySource, Question, Setup};
 pub use ssh::{SshLogin, Visit};
-use stado_api::{ApiError, ErrorCode};
+use stado_api::{ApiError, ClientProfile, ErrorCode, Override};
 use stado_config::{Home, Profile};
 use stado_core::Offer;
 use stado_core::credential::CredentialSource;
@@ -107,6 +105,29 @@ impl Operator<'_> {
         Ok(id)
     }
 
+    /// Refuses a job that names no provider, unless one is active.
+    pub fn check_any_provider(&self) -> Result<()> {
+        let selection = &self.profile.selection;
+        match selection.enabled.first() {
+            _ if selection.active().next().is_some() => Ok(()),
+            Some(fenced) => Ok(selection.check(fenced)?),
+            None => Err(ApiError::misconfigured(
+                "no provider is enabled; to run jobs on this host, run `stado config set providers \
+                 local` or set WC_PROVIDERS=local",
+            )),
+        }
+    }
+
+    /// The settings that this command sees, which the coordinator of its host must share.
+    pub fn client_profile(&self) -> ClientProfile {
+        let Profile { path, overrides, values, .. } = self.profile;
+        let overrides = overrides.iter().map(|(setting, variable)| {
+            let value = values.get(setting).cloned();
+            (setting.clone(), Override { variable: variable.clone(), value })
+        });
+        ClientProfile { path: path.clone(), overrides: overrides.collect() }
+    }
+
     /// The one vendor named, if the fence admits it, or else all that are enabled, in order. A
     /// marketplace is none of them.
     fn vendors(&self, only: Option<&str>) -> Result<Vec<&'static str>> {
@@ -141,6 +162,6 @@ impl Operator<'_> {
     }
 }
 
-fn refused(problem: String) -> ApiError {
+fn refused(problem: impl ToString) -> ApiError {
     ApiError::new(ErrorCode::Refused, problem)
 }

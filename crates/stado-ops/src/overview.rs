@@ -1,8 +1,9 @@
 //! Jobs, fleet, quota and spend at a glance, from the configured stores and the enabled adapters alone.
 
 use futures_util::future::join;
+use jiff::Timestamp;
 use serde::Serialize;
-use stado_api::{ApiError, Spend};
+use stado_api::{ApiError, Spend, SpendReport};
 use stado_model::{BatchId, Counts, QueueState};
 
 use crate::{ComputeRow, Host, Operator, QuotaRow, Result};
@@ -59,6 +60,13 @@ impl Operator<'_> {
             (self.jobs_overview().await?, inventory.first_error.or(quota_error));
         let spend = self.spend().await?;
         Ok(Overview { coordinator_running, jobs, fleet, quota, spend, warnings, first_error })
+    }
+
+    /// What counts against each of the budgets that all jobs share.
+    async fn spend(&self) -> Result<Spend> {
+        let now = Timestamp::now();
+        let machines = self.store().await?.machines_billed_after(SpendReport::horizon(now)).await;
+        Ok(SpendReport::of(&machines.map_err(ApiError::broken)?, self.profile.budgets, now).now)
     }
 
     async fn jobs_overview(&self) -> Result<JobsOverview> {

@@ -4,8 +4,9 @@ use anyhow::Result;
 use clap::Args;
 use stado_model::Target;
 
-use super::{status, wait};
+use super::wait;
 use crate::context::Context;
+use crate::jobs::read;
 use crate::output;
 
 /// Longer than a job has between SIGTERM and SIGKILL.
@@ -25,7 +26,7 @@ impl Command {
             Ok(operator) if !context.is_remote() => operator.fenced_machines_of(id).await,
             _ => Ok(None),
         };
-        if status::brief(&session, Some(id)).await?.counts.unfinished() > 0 {
+        if read::brief(&session, Some(id)).await?.counts.unfinished() > 0 {
             session.write(async |api| api.cancel(id).await).await?;
         }
         if let Some(refusal) = fenced? {
@@ -37,7 +38,7 @@ impl Command {
                 output::note(
                     "The cancel is recorded. A job counts as running until its agent has stopped it.",
                 );
-                status::brief(&session, Some(id)).await?.counts
+                read::brief(&session, Some(id)).await?.counts
             }
         };
         wait::report(context, id, counts)

@@ -1,10 +1,11 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_api::{MachineStatus, Page};
+use stado_api::MachineStatus;
 use stado_config::{Catalog, ConfigError, Editor, Entry, Profile, Settings, Source};
 
 use crate::context::Context;
+use crate::jobs::read;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -80,9 +81,8 @@ fn init(context: &Context) -> Result<()> {
 }
 
 fn get(context: &Context, typed: &str) -> Result<()> {
-    let catalog = Catalog::new(&context.registry);
+    let (settings, catalog) = (settings(context)?, Catalog::new(&context.registry));
     let setting = catalog.find(typed).map_err(ConfigError::Setting)?;
-    let settings = settings(context)?;
     let entry = settings.get(&setting.path).map(Entry::shown);
     context.output.report(&entry, || entry.as_ref().and_then(Entry::text).unwrap_or_default())
 }
@@ -138,7 +138,7 @@ async fn warn_after_edit(context: &Context, typed: &str) {
         output::warn(format!("the profile is not valid yet: {problem}"));
     }
     if let (Ok(profile), Ok(session)) = (context.profile(), context.session())
-        && let Ok(status) = session.read(async |api| api.status(None, Page::default()).await).await
+        && let Ok(status) = read::brief(&session, None).await
     {
         for MachineStatus { name, provider, .. } in status.machines {
             if profile.selection.check(&provider).is_err() {

@@ -3,9 +3,10 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use stado_coordinator::{Coordinator, Lifetime};
 
-use super::status;
 use crate::context::Context;
-use crate::daemon::{self, Signals};
+use crate::daemon;
+use crate::jobs::unattended;
+use crate::signals::Signals;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -68,10 +69,8 @@ impl Command {
     }
 }
 
+/// The stop stands even if the records cannot be read.
 async fn warn_of_what_is_left(context: &Context) -> Result<()> {
-    let session = context.session()?;
-    if let Ok(status) = status::brief(&session, None).await {
-        status::warn_if_unattended(&session, &status).await;
-    }
+    let _ = unattended::warn(&context.session()?).await;
     Ok(())
 }

@@ -10,8 +10,8 @@ use stado_api::{Cost, CostQuery, CostReport, Grouping, Spend, Tally};
 use stado_core::{format_duration, parse_duration};
 use stado_model::Target;
 
-use super::status;
 use crate::context::Context;
+use crate::jobs::unattended;
 use crate::output::{self, dollars};
 
 const UNPRICED: &str = "+ leaves out machines whose price was not known";
@@ -66,8 +66,7 @@ impl Command {
         };
         let document = Document { ledger, spend };
         context.output.report(&document, || self.text(&document))?;
-        status::warn_if_unattended(&session, &status::brief(&session, None).await?).await;
-        Ok(())
+        unattended::warn(&session).await
     }
 
     fn text(&self, Document { ledger, spend }: &Document) -> String {

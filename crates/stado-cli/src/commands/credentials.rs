@@ -1,18 +1,14 @@
-use std::io::{self, IsTerminal, Read};
-
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_api::{ApiError, ErrorCode, MachineStatus};
-use stado_core::Size;
+use stado_api::MachineStatus;
 use stado_ops::Host;
 use stado_vault::{Role, host_role};
 
-use super::status;
 use crate::context::Context;
-use crate::output;
-
-const LARGEST_ITEM_BYTES: u64 = 1 << 20;
+use crate::failure::refused;
+use crate::jobs::read;
+use crate::{input, output};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -72,7 +68,7 @@ impl Command {
 async fn put(context: &Context, role: &str, kind: &str, host: Option<&str>) -> Result<()> {
     let operator = context.operator()?;
     operator.can_store_credential(role, host)?;
-    let json = read_input("the JSON object")?;
+    let json = input::read_credential("the JSON object")?;
     let stored = operator.store_credential(role, kind, &json, host).await?;
     stored.notes.iter().for_each(output::note);
     context.output.report(&stored, || {
@@ -99,7 +95,7 @@ async fn remove(context: &Context, role: &str) -> Result<()> {
 /// The removal stands even if the records cannot be read.
 async fn warn_of_what_needs(context: &Context, role: &Role) {
     let (Ok(session), Ok(operator)) = (context.session(), context.operator()) else { return };
-    let machines = status::brief(&session, None).await.map(|status| status.machines);
+    let machines = read::brief(&session, None).await.map(|status| status.machines);
     for MachineStatus { name, provider, .. } in machines.unwrap_or_default() {
         if role.vendor().is_some_and(|vendor| vendor.id == provider) {
             output::warn(format!(
@@ -116,22 +112,4 @@ async fn warn_of_what_needs(context: &Context, role: &Role) {
             ));
         }
     }
-}
-
-pub fn read_input(what: &str) -> Result<Vec<u8>> {
-    let stdin = io::stdin().lock();
-    if stdin.is_terminal() {
-        output::note(format!("Paste {what}, then press Enter and Ctrl-D. It will be visible."));
-    }
-    let mut input = Vec::new();
-    let length = stdin.take(LARGEST_ITEM_BYTES + 1).read_to_end(&mut input);
-    if length.context("cannot read standard input")? as u64 > LARGEST_ITEM_BYTES {
-        let limit = Size::bytes(LARGEST_ITEM_BYTES);
-        return Err(refused(format!("standard input is over {limit}; give the credential alone")));
-    }
-    Ok(input)
-}
-
-pub fn refused(message: impl ToString) -> anyhow::Error {
-    ApiError::new(ErrorCode::Refused, message).into()
 }

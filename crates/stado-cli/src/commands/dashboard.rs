@@ -3,10 +3,10 @@ use clap::Args;
 use serde_json::json;
 use stado_coordinator::Dashboard;
 
-use super::status;
 use crate::context::Context;
-use crate::daemon::Signals;
+use crate::jobs::read;
 use crate::output;
+use crate::signals::Signals;
 
 #[derive(Args)]
 pub struct Command {
@@ -19,7 +19,7 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
         // A wrong address or token is told here, and not in the browser.
-        status::brief(&session, None).await?;
+        read::brief(&session, None).await?;
         let dashboard = Dashboard::bind(self.port.unwrap_or(0)).await?;
         let (url, mut signals) = (dashboard.url(), Signals::catch()?);
         output::note("Open this address, which works until you press Ctrl-C:");

@@ -1,8 +1,8 @@
 use anyhow::Result;
 
 use crate::context::Context;
-use crate::daemon::Signals;
 use crate::output;
+use crate::signals::Signals;
 
 pub async fn run(context: &Context) -> Result<()> {
     let mut signals = Signals::catch()?;

@@ -11,10 +11,10 @@ use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
 use stado_ops::{ExpiredCapacity, Instance, Owners};
 
-use super::status;
 use crate::context::Context;
-use crate::failure;
+use crate::jobs::{read, unattended};
 use crate::output::{self, counted, dollars, or_dash};
+use crate::{failure, input};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -96,12 +96,11 @@ async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
             "{name}'s capacity record expired at {since:.0}; its agent is not heard"
         ));
     }
-    if let Err(error) = operator.publish(&inventory.expired_capacity).await {
+    if let Err(error) = operator.publish_expired_capacity(&inventory.expired_capacity).await {
         output::warn(format!("the expired capacity records could not be published: {error}"));
     }
-    let session = context.session()?;
-    status::warn_if_unattended(&session, &status::brief(&session, None).await?).await;
-    Ok(inventory.first_error.as_ref().map_or(0, failure::exit_code).into())
+    unattended::warn(&context.session()?).await?;
+    Ok(failure::exit_after(inventory.first_error.as_ref()))
 }
 
 impl Release {
@@ -142,10 +141,10 @@ impl Release {
         context.output.report(&json!({"released": released}), || done)
     }
 
-    async fn confirm(&self, chosen: &[&Instance]) -> Result<(), ApiError> {
+    async fn confirm(&self, chosen: &[&Instance]) -> Result<()> {
         let machines = counted(chosen.len(), "machine");
         let question = format!("{}\nRelease {machines}?", table(chosen.iter().copied()));
-        output::confirm(self.yes, &question, &format!("release {machines}")).await
+        input::confirm(self.yes, &question, &format!("release {machines}")).await
     }
 
     async fn release(&self, session: &Session, chosen: &[&Instance]) -> Result<()> {
@@ -170,7 +169,7 @@ pub async fn await_release(
 ) -> Result<()> {
     let (mut changes, mut told) = (Changes::default(), BTreeSet::new());
     loop {
-        let mut machines = status::brief(session, None).await?.machines;
+        let mut machines = read::brief(session, None).await?.machines;
         machines.retain(&is_watched);
         if machines.is_empty() {
             return Ok(());

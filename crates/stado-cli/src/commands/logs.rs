@@ -6,9 +6,9 @@ use serde_json::json;
 use stado_coordinator::Session;
 use stado_model::Target;
 
-use super::status;
 use crate::context::Context;
-use crate::follow::Follower;
+use crate::jobs::follow::Follower;
+use crate::jobs::{read, unattended};
 
 #[derive(Args)]
 pub struct Command {
@@ -29,7 +29,7 @@ impl Command {
         } else {
             self.print(&session, io::stdout()).await?;
         }
-        status::warn_if_unattended(&session, &status::brief(&session, Some(self.id)).await?).await;
+        unattended::warn_of(&session, &read::brief(&session, Some(self.id)).await?).await;
         Ok(())
     }
 

@@ -9,7 +9,8 @@ use stado_model::{Ask, AutoList, MarketOrder};
 use stado_ops::{EarningsReport, MarketReport};
 
 use crate::context::Context;
-use crate::output::{self, counted};
+use crate::input;
+use crate::output::counted;
 
 #[derive(Args)]
 pub struct Command {
@@ -30,7 +31,7 @@ enum Action {
         #[command(flatten)]
         term: Term,
         /// Go ahead although it can lengthen the rentals under way
-        #[arg(long)]
+        #[arg(long, short)]
         yes: bool,
     },
     /// Take no new renter, and end auto-listing; rentals under way go on
@@ -77,7 +78,7 @@ impl Command {
                     operator.market_standing(provider).await?;
                 if let held @ 1.. = rentals.saturating_add(stopped_rentals) {
                     let deed = format!("let {} go on for longer", counted(held as usize, "rental"));
-                    output::confirm(yes, &format!("This can {deed}. List it?"), &deed).await?;
+                    input::confirm(yes, &format!("This can {deed}. List it?"), &deed).await?;
                 }
                 let ask = Ask { price, lasts };
                 (MarketOrder::List(ask), format!("The host is listed {}.", describe(ask)))

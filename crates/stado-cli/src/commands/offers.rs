@@ -6,10 +6,10 @@ use stado_coordinator::Session;
 use stado_core::{GpuNeed, Need, Size, Stock};
 use stado_model::{IndexRange, Placement, Preview, Prospect};
 
-use super::need::{NeedFlags, client_profile};
-use super::prospect::{self, OfferRow};
 use crate::context::Context;
 use crate::output;
+use crate::submission::need::NeedFlags;
+use crate::submission::prospect::{self, OfferRow};
 
 /// A longer cause is told once, under the table.
 const LONGEST_CAUSE: usize = 40;
@@ -38,7 +38,7 @@ impl Command {
             secrets: Default::default(),
             range: format!("1-{}", self.jobs).parse().map_err(anyhow::Error::msg)?,
             steering: Default::default(),
-            profile: client_profile(context)?,
+            profile: context.client_profile()?,
         };
         let session = context.session()?;
         let preview = session.consult(async |api| api.preview(&request).await).await?;

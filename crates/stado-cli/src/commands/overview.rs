@@ -3,9 +3,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use stado_ops::{ComputeRow, Host, Overview};
 
-use super::{cost, quota, status};
+use super::{cost, quota};
 use crate::context::Context;
 use crate::failure;
+use crate::jobs::unattended;
 use crate::output::{self, dollars, or_unknown};
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
@@ -16,8 +17,8 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
         Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
     })?;
     overview.warnings.iter().for_each(output::warn);
-    status::warn_if_unattended(&session, &status::brief(&session, None).await?).await;
-    Ok(overview.first_error.as_ref().map_or(0, failure::exit_code).into())
+    unattended::warn(&session).await?;
+    Ok(failure::exit_after(overview.first_error.as_ref()))
 }
 
 fn jobs(Overview { jobs, coordinator_running, .. }: &Overview) -> Option<String> {

@@ -4,8 +4,8 @@ use serde_json::json;
 use stado_coordinator::{Changes, Session};
 use stado_model::QueueState;
 
-use super::status;
 use crate::context::Context;
+use crate::jobs::read;
 use crate::output::{self, counted};
 
 #[derive(Subcommand)]
@@ -34,7 +34,7 @@ impl Command {
         if matches!(self, Self::Drain { no_wait: false }) {
             until_drained(&session).await?;
         }
-        let status = status::brief(&session, None).await?;
+        let status = read::brief(&session, None).await?;
         let (counts, machines) = (status.counts, status.machines.len());
         let document = json!({"queue": status.queue, "counts": counts, "machines": machines});
         context.output.report(&document, || {
@@ -52,7 +52,7 @@ impl Command {
 async fn until_drained(session: &Session) -> Result<()> {
     let (mut changes, mut told) = (Changes::default(), String::new());
     loop {
-        let status = status::brief(session, None).await?;
+        let status = read::brief(session, None).await?;
         if status.counts.running == 0 && status.machines.is_empty() {
             return Ok(());
         }

@@ -1,5 +1,8 @@
-use anyhow::Result;
-use clap::{Arg, Args, CommandFactory, ValueEnum};
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use clap::{Arg, CommandFactory, Subcommand};
 
 use crate::cli::Cli;
 use crate::context::Context;
@@ -18,29 +21,34 @@ The exit code is 0 for success, 1 for a failure or refusal, 2 for wrong usage, a
 again may help.
 ";
 
-#[derive(Args)]
-pub struct Command {
-    page: Page,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Page {
+#[derive(Subcommand)]
+pub enum Command {
     Providers,
     Settings,
     Commands,
     Openapi,
+    /// Write stado.1, and a man page for each command
+    Man {
+        /// The folder, which is made if need be
+        dir: PathBuf,
+    },
 }
 
 impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
-        output::print(&match self.page {
-            Page::Providers => stado_config::provider_reference(&context.registry),
-            Page::Settings => stado_config::reference(&context.registry),
-            Page::Openapi => format!("{:#}\n", stado_coordinator::openapi()),
-            Page::Commands => {
+        output::print(&match self {
+            Self::Providers => stado_config::provider_reference(&context.registry),
+            Self::Settings => stado_config::reference(&context.registry),
+            Self::Openapi => format!("{:#}\n", stado_coordinator::openapi()),
+            Self::Commands => {
                 let mut root = Cli::command().disable_help_subcommand(true);
                 root.build();
                 COMMANDS_INTRODUCTION.to_owned() + &sections(&mut root)
+            }
+            Self::Man { dir } => {
+                return fs::create_dir_all(&dir)
+                    .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                    .with_context(|| format!("cannot write the man pages in {}", dir.display()));
             }
         })
     }

@@ -5,9 +5,9 @@ use stado_coordinator::Session;
 use stado_core::Money;
 use stado_model::{Change, Target};
 
-use super::need::client_profile;
-use super::{status, submit, update};
+use super::{submit, update};
 use crate::context::Context;
+use crate::jobs::read;
 use crate::output;
 
 #[derive(Args)]
@@ -26,13 +26,13 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
         // A mistyped id needs no coordinator to refuse it.
-        status::brief(&session, Some(self.id)).await?;
+        read::brief(&session, Some(self.id)).await?;
         let request = RerunRequest {
             request_key: Session::random_key()?,
             target: self.id,
             failed: self.failed,
             budget: self.budget.unwrap_or_default(),
-            profile: client_profile(context)?,
+            profile: context.client_profile()?,
         };
         let submitted = session.write(async |api| api.rerun(&request).await).await?;
         submitted.warnings.iter().for_each(output::warn);

@@ -28,7 +28,7 @@ impl Command {
         document["compute"] = json!({"providers": census.compute});
         document["assets"] = json!({"providers": census.assets});
         context.output.report(&document, || text(&census))?;
-        Ok(census.first_error.as_ref().map_or(0, failure::exit_code).into())
+        Ok(failure::exit_after(census.first_error.as_ref()))
     }
 }
 

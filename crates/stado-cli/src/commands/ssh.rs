@@ -9,8 +9,8 @@ use stado_ops::{SshLogin, Visit};
 use stado_tunnel::Connection;
 use tokio::net::TcpListener;
 
-use super::credentials::refused;
 use crate::context::Context;
+use crate::failure::refused;
 use crate::output;
 
 #[derive(Args)]

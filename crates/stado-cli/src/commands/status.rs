@@ -2,12 +2,12 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_api::{BatchStatus, JobStatus, Page, Status};
-use stado_coordinator::Session;
+use stado_api::{JobStatus, Page, Status};
 use stado_model::{GpuUse, Stage, Target, Transfer};
 
-use super::failed;
 use crate::context::Context;
+use crate::jobs::describe::{limits, particulars, running_time, short, transfer_of};
+use crate::jobs::{failed, read, unattended};
 use crate::output::{self, dollars, or_dash, time_between};
 
 /// The most that a table shows, and that a summary lists under `--json`.
@@ -23,7 +23,7 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
         let status = match self.id {
-            Some(target) if context.output.json => whole(&session, target).await?,
+            Some(target) if context.output.json => read::whole(&session, target).await?,
             target => {
                 let page = Page { from: 0, limit: MOST_ROWS };
                 if target.is_some() || context.output.json {
@@ -50,116 +50,9 @@ impl Command {
             parts.extend(errors.filter(|_| self.id.is_none()));
             parts.join("\n\n")
         })?;
-        warn_if_unattended(&session, &status).await;
+        unattended::warn_of(&session, &status).await;
         Ok(())
     }
-}
-
-/// The status of `target` with every one of its jobs.
-async fn whole(session: &Session, target: Target) -> Result<Status> {
-    pages(session, target, |_| u32::MAX).await
-}
-
-/// The status of `target` with at least its first job and every job that has been started, which
-/// in a cancelled sweep may be few of a million.
-pub async fn started(session: &Session, target: Target) -> Result<Status> {
-    pages(session, target, first_unstarted).await
-}
-
-/// The status of `target` with its first jobs, and without their costs.
-pub async fn first_page(session: &Session, target: Target) -> Result<Status> {
-    let page = Page { from: 0, limit: Page::MOST_JOBS };
-    Ok(session.read(async |api| api.progress(Some(target), page).await).await?)
-}
-
-/// No job from this index on has been started.
-pub fn first_unstarted(status: &Status) -> u32 {
-    status.batches.first().map_or(0, |batch| batch.next_index)
-}
-
-async fn pages(session: &Session, target: Target, end: fn(&Status) -> u32) -> Result<Status> {
-    let page = async |from| {
-        let page = Page { from, limit: Page::MOST_JOBS };
-        session.read(async |api| api.status(Some(target), page).await).await
-    };
-    let mut status = page(0).await?;
-    while (status.jobs.len() as u64) < status.counts.total()
-        && let Some(from) = status.jobs.last().map(|last| last.id.index + 1)
-        && from < end(&status)
-    {
-        let more = page(from).await?.jobs;
-        anyhow::ensure!(!more.is_empty(), "the coordinator left out jobs of {target}");
-        status.jobs.extend(more);
-    }
-    Ok(status)
-}
-
-/// The counts of `target`, and the machines, without a list of jobs.
-pub async fn brief(session: &Session, target: Option<Target>) -> Result<Status> {
-    Ok(session.read(async |api| api.status(target, Page::default()).await).await?)
-}
-
-pub async fn warn_if_unattended(session: &Session, status: &Status) {
-    if let Some(cause) = &status.stalled {
-        output::warn(format!("no job starts and no machine is released, since {cause}"));
-    }
-    if (status.machines.is_empty() && status.counts.unfinished() == 0)
-        || session.is_attended().await
-    {
-        return;
-    }
-    let consequence = match status.machines.len() {
-        0 => "no job starts and no result is collected".to_owned(),
-        count => format!(
-            "nobody is watching or will release {}, billing {} an hour whatever the budget",
-            output::counted(count, "machine"),
-            dollars(status.machines.iter().map(|machine| machine.usd_per_hour).sum())
-        ),
-    };
-    output::warn(format!("no coordinator is running, so {consequence}; run `stado coordinator`"));
-}
-
-/// One line on how a job ended.
-pub fn outcome(job: &JobStatus) -> String {
-    let reason = job.reason.as_ref().filter(|reason| *reason != job.state.word());
-    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let time = running_time(job).map(|time| format!(" after {time}")).unwrap_or_default();
-    format!("{} {}{reason}{time}", job.id, job.state.word())
-}
-
-/// Those that are set, after the user whose batch it is.
-pub fn limits(batch: &BatchStatus) -> Option<String> {
-    let limits = [
-        batch.user.as_ref().map(|user| format!("user {user}")),
-        batch.budget_usd.map(|budget| format!("budget {}", dollars(Some(budget)))),
-        (batch.priority != 0).then(|| format!("priority {}", batch.priority)),
-        batch.parallel.map(|most| format!("parallel {most}")),
-        batch.max_failures.map(|most| format!("max failures {most}")),
-        (batch.retries > 0).then(|| format!("retries {}", batch.retries)),
-    ];
-    joined(limits.into_iter().flatten(), ", ")
-}
-
-/// What sets a job apart from the rest of its sweep. Its index is told where its id does not.
-pub fn particulars(job: &JobStatus, with_index: bool) -> Option<String> {
-    let parameters = job.parameters.iter().map(|(name, value)| format!("{name}={}", short(value)));
-    let index = (with_index || job.index != job.id.index).then(|| format!("index {}", job.index));
-    joined(parameters.chain(index).chain(job.command.as_deref().map(short)), " ")
-}
-
-fn joined(parts: impl Iterator<Item = String>, between: &str) -> Option<String> {
-    parts.reduce(|all, part| all + between + &part)
-}
-
-fn short(text: &str) -> String {
-    let mut short: String = text.chars().take(60).collect();
-    short.extend((short.len() < text.len()).then_some('…'));
-    short
-}
-
-fn running_time(job: &JobStatus) -> Option<String> {
-    let attempt = job.history.last()?;
-    Some(time_between(attempt.started_at, attempt.ended_at.unwrap_or_else(Timestamp::now)))
 }
 
 fn jobs(status: &Status) -> Vec<String> {
@@ -196,13 +89,6 @@ fn jobs(status: &Status) -> Vec<String> {
     let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
     let waiting = waiting(status).filter(|_| status.counts.queued > 0);
     [Some(table), more, waiting].into_iter().flatten().collect()
-}
-
-/// What is crossing between the coordinator and the job's machine, if it is large.
-pub fn transfer_of(job: &JobStatus) -> Option<(&'static str, Transfer)> {
-    let activity = job.history.last()?.activity.as_ref()?;
-    let what = if activity.stage == Stage::Running { "returning outputs" } else { "uploading" };
-    Some((what, activity.transfer.filter(|it| it.done_bytes < it.total_bytes)?))
 }
 
 /// A row for each GPU of a job that runs.

@@ -9,12 +9,14 @@ use stado_coordinator::Session;
 use stado_core::Size;
 use stado_model::JobSpec;
 
-use super::credentials::refused;
-use super::data::{Data, Input};
-use super::need::{NeedFlags, client_profile};
-use super::sweep::{Jobs, SweepFlags};
 use crate::context::Context;
+use crate::failure::refused;
+use crate::jobs::unattended;
 use crate::output;
+use crate::submission::data::{Data, Input};
+use crate::submission::need::NeedFlags;
+use crate::submission::sweep::{Jobs, SweepFlags};
+use crate::submission::{dry_run, secret};
 
 /// What makes `python` mean the same in a job on this host as in the submitter's shell.
 const SEARCH_PATHS: [&str; 5] =
@@ -75,11 +77,11 @@ impl Command {
         let dry_run = self.dry_run;
         let request = self.prepare(context, &session, None).await?;
         if dry_run {
-            return super::dry_run::report(context, &session, &request).await;
+            return dry_run::report(context, &session, &request).await;
         }
         let submitted = send(&session, &request).await?;
         report(context, &submitted)?;
-        super::lid::tell(context, &session, submitted.batch).await;
+        unattended::warn_of_sleep(context, &session, submitted.batch).await;
         Ok(())
     }
 
@@ -90,13 +92,13 @@ impl Command {
         session: &Session,
         outputs: Option<&Path>,
     ) -> Result<SubmitRequest> {
-        let profile = client_profile(context)?;
+        let profile = context.client_profile()?;
         let limit = self.max_workdir.unwrap_or(USUAL_WORKDIR);
         let workdir = (!self.no_workdir).then(|| (self.workdir.clone(), limit));
         let data = Data { workdir, inputs: self.input.clone() };
         data.check()?;
         let room = ROOM_FOR_BUNDLE * (1 + data.inputs.len());
-        let (stored, own) = super::secret::read(&self.secret)?;
+        let (stored, own) = secret::read(&self.secret)?;
         let Jobs { sweep, range, commands } = self.sweep.jobs()?;
         let (commands, first_command) = commands.unzip();
         let dry_run = self.dry_run;

@@ -27,12 +27,17 @@ pub enum Command {
     Ls,
     /// Change a token's daily budget
     Budget {
+        /// Whose token
         name: String,
+        /// The most that its machines may cost in any 24 hours
         #[arg(value_name = "DOLLARS|none", value_parser = update::budget)]
         daily: Change<Money>,
     },
     /// End a token at once; its jobs go on, within its budget
-    Revoke { name: String },
+    Revoke {
+        /// Whose token
+        name: String,
+    },
 }
 
 impl Command {

@@ -3,9 +3,10 @@ use clap::{ArgGroup, Args};
 use stado_core::Money;
 use stado_model::{Change, Target, Update};
 
-use super::credentials::refused;
-use super::{status, sweep};
 use crate::context::Context;
+use crate::failure::refused;
+use crate::jobs::{describe, read};
+use crate::submission::sweep;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -30,7 +31,7 @@ pub struct Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (session, id) = (context.session()?, self.id.batch());
-        let before = status::brief(&session, Some(self.id)).await?;
+        let before = read::brief(&session, Some(self.id)).await?;
         if self.id != Target::Batch(id) && before.batches.iter().any(|it| it.counts.total() > 1) {
             return Err(refused(format!(
                 "limits belong to a whole batch; run `stado update {id}`"
@@ -43,9 +44,9 @@ impl Command {
             resume: self.resume,
         };
         session.write(async |api| api.update(id, update).await).await?;
-        let batch = status::brief(&session, Some(Target::Batch(id))).await?.batches.pop();
+        let batch = read::brief(&session, Some(Target::Batch(id))).await?.batches.pop();
         context.output.report(&batch, || {
-            let limits = batch.as_ref().and_then(status::limits);
+            let limits = batch.as_ref().and_then(describe::limits);
             format!("{id}: {}", limits.as_deref().unwrap_or("no limits"))
         })
     }

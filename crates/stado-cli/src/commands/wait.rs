@@ -7,8 +7,8 @@ use stado_api::{ApiError, ErrorCode, Status};
 use stado_coordinator::{Changes, Session};
 use stado_model::{Counts, Target};
 
-use super::{failed, status};
 use crate::context::Context;
+use crate::jobs::{failed, read};
 use crate::output;
 use crate::progress::Progress;
 
@@ -22,9 +22,9 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let session = context.session()?;
         let counts = until_ended(&session, self.id).await?;
-        check_queue_timeout(&status::brief(&session, Some(self.id)).await?)?;
+        check_queue_timeout(&read::brief(&session, Some(self.id)).await?)?;
         if counts.failed > 0 {
-            let status = status::first_page(&session, self.id).await?;
+            let status = read::first_page(&session, self.id).await?;
             let failures = failed::report(&session, self.id, &status).await?;
             failures.into_iter().chain(failed::kept(&status)).for_each(output::note);
         }
@@ -48,7 +48,7 @@ pub fn check_queue_timeout(Status { batches, counts, .. }: &Status) -> Result<()
 pub async fn until_ended(session: &Session, target: Target) -> Result<Counts> {
     let (mut changes, mut told, mut progress) = (Changes::default(), None, Progress::new());
     loop {
-        let mut status = status::brief(session, Some(target)).await?;
+        let mut status = read::brief(session, Some(target)).await?;
         if status.counts.unfinished() == 0 {
             return Ok(status.counts);
         }

@@ -1,5 +1,7 @@
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
 
 use serde_json::json;
 
@@ -76,4 +78,33 @@ fn the_command_reference_needs_no_home_and_leaves_out_what_is_hidden() {
     assert_contains(&page, "\n## stado credentials item put\n");
     assert_contains(&page, "| `--role <ROLE>` |");
     assert!(!page.contains("## stado reference") && !page.contains("MISPLACED"), "{page}");
+}
+
+#[test]
+fn completions_need_no_profile_and_offer_what_is_not_hidden() {
+    let mut stado = Stado::new();
+    stado.env("WC_PROVIDERS", "no-such-vendor");
+    for shell in ["bash", "zsh", "Fish", "elvish", "powershell"] {
+        let script = stado.run(&["completions", shell]).success().stdout;
+        ["repair-rbac", "keep-on-failure"].iter().for_each(|it| assert_contains(&script, it));
+        assert!(!script.contains("openapi") && !script.contains("keep-environment"), "{shell}");
+    }
+    let script = stado.json(&["completions", "bash"])["script"].as_str().unwrap().to_owned();
+    assert!(!stado.home().exists());
+
+    let tab = "COMP_WORDS=(stado doctor --la) COMP_CWORD=2; _stado stado --la doctor";
+    let file = stado.working_folder().join("tab.bash");
+    fs::write(&file, format!("{script}\n{tab}; echo \"${{COMPREPLY[*]}}\"")).unwrap();
+    assert_eq!(Command::new("bash").arg(file).output().unwrap().stdout, b"--launch\n");
+}
+
+#[test]
+fn a_man_page_is_written_for_each_command_that_is_not_hidden() {
+    let mut stado = Stado::new();
+    stado.env("WC_PROVIDERS", "no-such-vendor");
+    stado.run(&["reference", "man", "man/man1"]).success();
+    let page = |name: &str| fs::read_to_string(stado.working_folder().join("man/man1").join(name));
+    assert_contains(&page("stado.1").unwrap(), r"stado\-doctor(1)");
+    assert_contains(&page("stado-credentials-item-put.1").unwrap(), r"\-\-role");
+    assert!(page("stado-reference.1").is_err() && !stado.home().exists());
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stado_core::descriptor::Boots;
 use stado_core::names::Owner;
 
-use super::providers::Visit;
+use super::providers::Examination;
 use super::stores::Records;
 use super::{Check, quoted};
 use crate::Operator;
@@ -14,8 +14,8 @@ impl Operator<'_> {
     pub(super) fn machine_checks(
         &self,
         records: &Records,
-        visits: &[Visit],
-        has_coordinator: bool,
+        examinations: &[Examination],
+        coordinator_running: bool,
     ) -> Vec<Check> {
         let mut held = BTreeMap::<&str, Vec<&str>>::new();
         for record in records.live.machines.iter().filter(|record| record.is_held()) {
@@ -24,7 +24,7 @@ impl Operator<'_> {
         let fenced = held.iter().filter_map(|(provider, names)| self.fenced_check(provider, names));
         let mut checks = Vec::from_iter(fenced);
         let mut ours: usize = held.values().map(Vec::len).sum();
-        for Visit { provider, machines, .. } in visits {
+        for Examination { provider, machines, .. } in examinations {
             if self.registry.descriptor(provider).is_ok_and(|it| it.boots == Boots::Never) {
                 continue;
             }
@@ -41,10 +41,11 @@ impl Operator<'_> {
             }
             checks.extend(foreign.iter().map(|(mark, names)| foreign_check(provider, mark, names)));
         }
-        let unread = visits.iter().filter(|it| it.machines.is_none() && !self.sells(it.provider));
-        let unread = Vec::from_iter(unread.map(|visit| visit.provider)).join(", ");
+        let unread =
+            examinations.iter().filter(|it| it.machines.is_none() && !self.sells(it.provider));
+        let unread = Vec::from_iter(unread.map(|examination| examination.provider)).join(", ");
         let detail = format!("machines of this deployment: {ours}");
-        checks.push(if ours > 0 && !has_coordinator {
+        checks.push(if ours > 0 && !coordinator_running {
             let detail = format!("{detail}, and no coordinator is running to release them");
             Check::warn("machines", detail, "stado coordinator")
         } else if !unread.is_empty() {

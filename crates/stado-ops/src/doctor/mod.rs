@@ -1,5 +1,7 @@
-//! Checks of all that stands between a submitted job and its result. They change nothing.
+//! Checks of all that stands between a submitted job and its result. They change nothing, but
+//! for the [`launch`] check.
 
+pub(crate) mod launch;
 mod machines;
 mod providers;
 mod renting;
@@ -8,12 +10,12 @@ mod stores;
 use std::path::Path;
 
 use futures_util::future::{join, join_all};
+use jiff::Timestamp;
 use serde::Serialize;
 use stado_config::ConfigError;
-use stado_core::Descriptor;
 use stado_core::descriptor::Boots;
 
-use crate::Operator;
+use crate::{Operator, Result};
 
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
@@ -29,6 +31,9 @@ pub struct Check {
     pub detail: String,
     /// A line for a shell. Only a check that passes has none.
     pub remedy: Option<String>,
+    /// How long a stage of the launch check took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -62,7 +67,8 @@ impl Diagnosis {
 
 impl Check {
     fn pass(id: &str, detail: impl ToString) -> Self {
-        Self { id: id.to_owned(), status: Verdict::Pass, detail: detail.to_string(), remedy: None }
+        let (id, detail) = (id.to_owned(), detail.to_string());
+        Self { id, status: Verdict::Pass, detail, remedy: None, seconds: None }
     }
 
     fn warn(id: &str, detail: impl ToString, remedy: impl ToString) -> Self {
@@ -72,28 +78,47 @@ impl Check {
     fn fail(id: &str, detail: impl ToString, remedy: impl ToString) -> Self {
         Self { status: Verdict::Fail, ..Self::warn(id, detail, remedy) }
     }
+
+    fn timed(self, start: Timestamp, end: Timestamp) -> Self {
+        let millis = end.duration_since(start).as_millis().max(0);
+        Self { seconds: Some(millis as f64 / 1000.0), ..self }
+    }
 }
 
 impl Operator<'_> {
-    /// Asks all active providers at the same time, and no other.
-    pub async fn diagnose(&self, has_coordinator: bool) -> Diagnosis {
-        let active = self.profile.selection.active();
-        let visits = active.filter(|id| self.profile.vendors.contains_key(id));
-        let visits = join_all(visits.map(|id| self.examine(id)));
-        let (mut visits, credential_store) = join(visits, self.credential_store_check()).await;
+    /// Asks one provider, or all that are active at the same time, and no other.
+    pub async fn diagnose(
+        &self,
+        only: Option<&str>,
+        coordinator_running: bool,
+    ) -> Result<Diagnosis> {
+        let selection = &self.profile.selection;
+        let only = only.map(|name| self.registry.canonical(name)).transpose()?;
+        only.map(|id| selection.check(id)).transpose()?;
+        let is_asked = |id: &str| only.is_none_or(|only| only == id);
+        let vendors = selection.active().filter(|id| self.profile.vendors.contains_key(id));
+        let vendors = Vec::from_iter(vendors.filter(|id| is_asked(id)));
+        let descriptors = vendors.iter().filter_map(|id| self.registry.descriptor(id).ok());
+        let dispatchers = Vec::from_iter(descriptors.filter(|it| it.boots != Boots::Never));
+
+        let examinations = join_all(vendors.iter().map(|id| self.examine(id)));
+        let (mut examinations, credential_store) =
+            join(examinations, self.credential_store_check()).await;
         let (database, records) = self.database_check().await;
 
         let mut checks = vec![self.profile_check(), database];
         checks.extend([self.object_store_check().await, credential_store]);
-        checks.extend(visits.iter_mut().flat_map(|visit| std::mem::take(&mut visit.checks)));
-        checks.extend(self.quota_checks(&visits).await);
-        if self.dispatchers().next().is_some() {
-            checks.extend([self.route_check(has_coordinator), self.agent_check()]);
+        checks.extend(examinations.iter_mut().flat_map(|it| std::mem::take(&mut it.checks)));
+        checks.extend(self.quota_checks(&dispatchers, &examinations).await);
+        if !dispatchers.is_empty() {
+            checks.push(self.route_check(&dispatchers, coordinator_running));
+            checks.push(self.agent_check(&dispatchers));
         }
-        if let Some(records) = records {
-            checks.extend(self.machine_checks(&records, &visits, has_coordinator));
+        if let Some(mut records) = records {
+            records.live.machines.retain(|machine| is_asked(&machine.provider));
+            checks.extend(self.machine_checks(&records, &examinations, coordinator_running));
         }
-        Diagnosis::of(checks)
+        Ok(Diagnosis::of(checks))
     }
 
     fn profile_check(&self) -> Check {
@@ -105,14 +130,6 @@ impl Operator<'_> {
             }
             active => Check::pass("profile", format!("{file}; active: {}", active.join(", "))),
         }
-    }
-
-    /// The active vendors that machines are rented from.
-    fn dispatchers(&self) -> impl Iterator<Item = &'static Descriptor> {
-        let active = self.profile.selection.active();
-        active
-            .filter_map(|id| self.registry.descriptor(id).ok())
-            .filter(|it| it.boots != Boots::Never)
     }
 
     /// The line that gives a setting this value, wherever its present one comes from. An empty

@@ -21,7 +21,7 @@ const CALLS_WAITED_FOR: u32 = 2;
 const USUAL_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_CHOICES_SHOWN: usize = 12;
 
-pub(super) struct Visit {
+pub(super) struct Examination {
     pub provider: &'static str,
     pub checks: Vec<Check>,
     /// Those that the vendor listed and that have not ended, if it could be read.
@@ -31,10 +31,14 @@ pub(super) struct Visit {
 }
 
 impl Operator<'_> {
-    pub(super) async fn examine(&self, provider: &'static str) -> Visit {
+    pub(super) async fn examine(&self, provider: &'static str) -> Examination {
         let id = format!("provider:{provider}");
-        let unread =
-            |check| Visit { provider, checks: vec![check], machines: None, limits: Vec::new() };
+        let unread = |check| Examination {
+            provider,
+            checks: vec![check],
+            machines: None,
+            limits: Vec::new(),
+        };
         let vendor = match self.registry.descriptor(provider) {
             Ok(vendor) => vendor,
             Err(refusal) => {
@@ -51,17 +55,18 @@ impl Operator<'_> {
         };
         let limit =
             CALLS_WAITED_FOR * settings.common.request_timeout.unwrap_or(USUAL_CALL_TIMEOUT);
-        let mut visit = match within(limit, vendor, self.call_vendor(provider)).await {
+        let mut examination = match within(limit, vendor, self.call_vendor(provider)).await {
             Ok((detail, machines)) => {
-                Visit { machines: Some(machines), ..unread(Check::pass(&id, detail)) }
+                Examination { machines: Some(machines), ..unread(Check::pass(&id, detail)) }
             }
             Err(error) => {
-                let visit = unread(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
+                let examination =
+                    unread(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
                 // The vendor's lists would only fail in the same way.
                 if error.retryable || error.error_code == ErrorCode::Auth {
-                    return visit;
+                    return examination;
                 }
-                visit
+                examination
             }
         };
         let limits = async {
@@ -73,12 +78,12 @@ impl Operator<'_> {
         };
         let compared = within(limit, vendor, self.compare_settings(vendor, &settings));
         let (compared, limits) = join(compared, within(limit, vendor, limits)).await;
-        visit.limits = limits.unwrap_or_default();
-        visit.checks.extend(compared.unwrap_or_else(|error| {
+        examination.limits = limits.unwrap_or_default();
+        examination.checks.extend(compared.unwrap_or_else(|error| {
             let detail = format!("the settings could not be compared with the vendor's: {error}");
             Some(Check::warn(&format!("settings:{provider}"), detail, "stado doctor"))
         }));
-        visit
+        examination
     }
 
     /// Makes the call that the coordinator would make each tick.
@@ -172,7 +177,7 @@ async fn within<T>(
 }
 
 /// A setting's value, or each of a list's.
-fn words(value: &Value) -> Vec<String> {
+pub(super) fn words(value: &Value) -> Vec<String> {
     match value {
         Value::Array(items) => items.iter().flat_map(words).collect(),
         Value::String(text) => vec![text.clone()],

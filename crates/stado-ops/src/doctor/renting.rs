@@ -9,7 +9,7 @@ use stado_core::quota::Overlay;
 use stado_core::{Descriptor, Offer};
 use stado_store::Key;
 
-use super::providers::Visit;
+use super::providers::Examination;
 use super::{Check, edit, quoted};
 use crate::Operator;
 
@@ -17,7 +17,11 @@ use crate::Operator;
 const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)""#;
 
 impl Operator<'_> {
-    pub(super) async fn quota_checks(&self, visits: &[Visit]) -> Vec<Check> {
+    pub(super) async fn quota_checks(
+        &self,
+        dispatchers: &[&Descriptor],
+        examinations: &[Examination],
+    ) -> Vec<Check> {
         let mend = match self.profile.storage.folder() {
             Some(_) => edit(self.objects().place(&Key::overlay()).as_ref()),
             None => "stado quota show".to_owned(),
@@ -30,11 +34,13 @@ impl Operator<'_> {
             }
         };
         let check = |vendor: &Descriptor| {
-            let visit = visits.iter().find(|visit| visit.provider == vendor.id);
-            let limits = visit.map(|visit| visit.limits.as_slice()).unwrap_or_default();
+            let examination =
+                examinations.iter().find(|examination| examination.provider == vendor.id);
+            let limits =
+                examination.map(|examination| examination.limits.as_slice()).unwrap_or_default();
             self.quota_check(vendor, &overlay, limits, &mend)
         };
-        self.dispatchers().map(check).collect()
+        dispatchers.iter().copied().map(check).collect()
     }
 
     fn quota_check(
@@ -47,7 +53,9 @@ impl Operator<'_> {
         let (provider, id) = (vendor.id, format!("quota:{}", vendor.id));
         let mut offers = self.offers(provider).unwrap_or_default();
         offers.extend(overlay.undeclared_offers(vendor, &offers));
-        let smallest = offers.iter().min_by_key(|it| it.accelerator.as_ref().map(|gpu| gpu.memory));
+        // The fewest GPUs first, since the smallest card can come eight to a machine.
+        let size = |it: &&Offer| (it.gpus, it.accelerator.as_ref().map(|gpu| gpu.memory));
+        let smallest = offers.iter().min_by_key(size);
         let key = quoted(smallest.map_or("cpu", Offer::quota_key));
         let declare = format!("stado quota set {provider} {key} --total 1 --reserved 0");
         let misspelt = overlay.unknown_keys(vendor, &offers).join("; ");
@@ -80,12 +88,16 @@ impl Operator<'_> {
         }
     }
 
-    pub(super) fn route_check(&self, has_coordinator: bool) -> Check {
+    pub(super) fn route_check(
+        &self,
+        dispatchers: &[&Descriptor],
+        coordinator_running: bool,
+    ) -> Check {
         const ID: &str = "route";
         let coordinator = &self.profile.coordinator;
         let Some(address) = &coordinator.public_address else {
-            let firewalls = self
-                .dispatchers()
+            let firewalls = dispatchers
+                .iter()
                 .filter_map(|vendor| Some(format!("; at {}, {}", vendor.id, vendor.ssh_remedy?)));
             let tunnel = "the coordinator dials each machine by SSH, and opens no port";
             return Check::pass(ID, tunnel.to_owned() + &String::from_iter(firewalls));
@@ -93,7 +105,7 @@ impl Operator<'_> {
         let (listen, use_tunnels) =
             (coordinator.listen, self.setting_remedy("coordinator.public_url", ""));
         // A running coordinator holds the port itself.
-        if !has_coordinator && let Err(error) = TcpListener::bind(listen) {
+        if !coordinator_running && let Err(error) = TcpListener::bind(listen) {
             let detail = format!(
                 "cannot listen on {listen}: {error}; change coordinator.listen, or use tunnels"
             );
@@ -110,7 +122,7 @@ impl Operator<'_> {
         Check::pass(ID, detail)
     }
 
-    pub(super) fn agent_check(&self) -> Check {
+    pub(super) fn agent_check(&self, dispatchers: &[&Descriptor]) -> Check {
         const ID: &str = "agent";
         let build = match AgentBuild::inspect(self.profile.agent_binary.as_deref()) {
             Ok(build) => build,
@@ -120,7 +132,7 @@ impl Operator<'_> {
         let is_beyond = |vendor: &&Descriptor| {
             self.offers(vendor.id).is_ok_and(|offers| offers.iter().all(|it| it.arch != arch))
         };
-        if let Some(vendor) = self.dispatchers().find(is_beyond) {
+        if let Some(vendor) = dispatchers.iter().copied().find(is_beyond) {
             let detail = format!(
                 "the agent is built for {arch}, and {} has no such machine; agent.binary must \
                  name a build for its processors",

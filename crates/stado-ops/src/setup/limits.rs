@@ -95,7 +95,7 @@ impl Setup<'_> {
             return self.put(BUDGET, &Value::Null);
         }
         if typed.parse() == Ok(Money::ZERO) {
-            return Err(refused("a budget of $0 rents nothing; write more, or none".to_owned()));
+            return Err(refused("a budget of $0 rents nothing; write more, or none"));
         }
         self.put(BUDGET, &typed.into())
     }

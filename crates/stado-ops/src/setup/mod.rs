@@ -150,7 +150,7 @@ impl Setup<'_> {
         };
         let role = Role::parse(&self.vendor.credential_role(), self.operator.registry);
         let item = role.and_then(|role| Item::parse(&role, CREDENTIAL_TYPE, &json));
-        let item = item.map_err(|error| refused(error.to_string()))?;
+        let item = item.map_err(refused)?;
         self.credentials = Arc::new(item.credential("this setup's answers"));
         self.new_credential = Some(NewCredential { json, vault_host: vault_host.map(Into::into) });
         Ok(())
@@ -220,7 +220,7 @@ impl Setup<'_> {
     fn put(&mut self, path: &str, value: &Value) -> Result<()> {
         let entry = match value {
             Value::Null => Entry { path: path.into(), value: Value::Null, source: Source::Default },
-            _ => self.editor.read(path, value).map_err(|error| refused(error.to_string()))?,
+            _ => self.editor.read(path, value).map_err(refused)?,
         };
         if let Some(Entry { value, source: Source::Environment { variable }, path }) =
             self.draft.get(&entry.path)

@@ -9,7 +9,7 @@ use stado_core::text;
 use stado_tunnel::{HostKey, Key};
 
 use super::{Question, Setup};
-use crate::fleet_keys::new_key;
+use crate::fleet::keys::new_key;
 use crate::{Result, refused};
 
 /// Under `HOME`, in the order that they are proposed.

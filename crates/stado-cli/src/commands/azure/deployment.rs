@@ -10,8 +10,9 @@ use stado_config::CredentialStore;
 use stado_core::credential::CredentialSource;
 use stado_vault::{Item, Role, Vault};
 
-use crate::commands::credentials::refused;
 use crate::context::Context;
+use crate::failure::refused;
+use crate::input;
 use crate::output::{self, counted};
 
 pub struct Deployment<'a> {
@@ -82,7 +83,7 @@ impl<'a> Deployment<'a> {
         }
         output::note(show(&plan));
         let roles = counted(missing, "role");
-        output::confirm(arguments.yes, &format!("Grant {roles}?"), &format!("grant {roles}"))
+        input::confirm(arguments.yes, &format!("Grant {roles}?"), &format!("grant {roles}"))
             .await?;
         repair.apply(&mut plan).await?;
         let granted = counted(count(&plan, AssignmentState::Granted), "role");

@@ -1,12 +1,10 @@
 //! Getting one answer: from its flag, from the person at the terminal, or by `--yes`.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::Result;
 use stado_api::ApiError;
 
-use crate::commands::credentials::refused;
-use crate::output;
+use crate::failure::refused;
+use crate::{input, output};
 
 /// More would scroll the question out of sight.
 const MOST_ROWS: usize = 30;
@@ -69,8 +67,7 @@ impl Prompt {
 
 impl Asker {
     pub fn new(yes: bool) -> Self {
-        let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
-        Self { has_terminal, takes_proposals: yes }
+        Self { has_terminal: input::has_terminal(), takes_proposals: yes }
     }
 
     pub fn has_terminal(&self) -> bool {
@@ -105,7 +102,7 @@ impl Asker {
         prompt.introduce();
         let shown = proposal.as_ref().map(|value| format!(" [{value}]")).unwrap_or_default();
         loop {
-            let typed = output::read_line(&format!("{name}{shown}:")).await;
+            let typed = input::read_line(&format!("{name}{shown}:")).await;
             let typed = typed.ok_or_else(|| refused("setup was given up, and saved nothing"))?;
             match prompt.meant(typed.trim()).map(&mut accept) {
                 Some(Ok(answer)) => return Ok(answer),

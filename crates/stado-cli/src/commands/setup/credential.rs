@@ -1,7 +1,7 @@
 //! Reading the vendor's credential. Nothing that was typed or read here is ever printed.
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Map, Value};
@@ -10,8 +10,8 @@ use stado_ops::Setup;
 
 use super::Answers;
 use super::asker::{Asker, Prompt};
-use crate::commands::credentials::{read_input, refused};
-use crate::output;
+use crate::failure::refused;
+use crate::input::{self, typed_path};
 
 const FLAGS: &str = "add --credential-stdin or --credential-file FILE";
 
@@ -20,7 +20,7 @@ pub async fn ask(setup: &mut Setup<'_>, asker: &Asker, answers: &Answers) -> Res
     let input = if let Some(file) = &answers.credential_file {
         read_file("--credential-file", file)?
     } else if answers.credential_stdin && !io::stdin().is_terminal() {
-        read_input("the credential")?
+        input::read_credential("the credential")?
     } else if answers.keep_credential || !answers.credential_stdin && keeps(setup, asker).await? {
         return Ok(());
     } else {
@@ -75,7 +75,7 @@ async fn ask_fields(setup: &Setup<'_>, asker: &Asker) -> Result<Vec<u8>> {
 
 async fn ask_secret(name: &str) -> Result<String> {
     loop {
-        match output::read_unseen(&format!("{name} (not shown):")).await? {
+        match input::read_unseen(&format!("{name} (not shown):")).await? {
             Some(line) if line.trim().is_empty() => {}
             line => return line.ok_or_else(|| refused("setup was given up, and saved nothing")),
         }
@@ -88,13 +88,4 @@ fn read_file(what: &str, file: &Path) -> Result<Vec<u8>, ApiError> {
         let problem = format!("cannot read {what}: {error}; give the path of a file, not the key");
         ApiError::new(stado_api::ErrorCode::Refused, problem)
     })
-}
-
-/// No shell has seen it, and a file that was dragged to the terminal comes in quotes.
-pub fn typed_path(typed: &str) -> PathBuf {
-    let path = Path::new(typed.trim().trim_matches(['"', '\'']));
-    match (path.strip_prefix("~"), std::env::var_os("HOME")) {
-        (Ok(rest), Some(home)) => Path::new(&home).join(rest),
-        _ => path.to_owned(),
-    }
 }

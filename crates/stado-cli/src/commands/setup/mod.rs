@@ -15,9 +15,9 @@ use stado_core::{Offer, Stock};
 use stado_ops::{Enabled, Operator, Setup};
 
 use self::asker::{Asker, Prompt};
-use super::credentials::refused;
 use super::doctor;
 use crate::context::Context;
+use crate::failure::refused;
 use crate::output::{self, counted};
 
 #[derive(Args)]
@@ -30,7 +30,7 @@ pub struct Command {
     #[command(flatten)]
     answers: Answers,
     /// Take what is proposed for every question that no flag answers, quota and budget included
-    #[arg(long)]
+    #[arg(long, short)]
     yes: bool,
 }
 
@@ -171,7 +171,7 @@ async fn report(context: &Context, enabled: &Enabled) -> Result<ExitCode> {
     lines.extend(enabled.notes.iter().cloned());
     output::note(lines.join("\n") + "\n");
     // A context of its own, since this one holds the profile as it was.
-    let code = doctor::run(&Context::new(context.output)).await?;
+    let code = doctor::Command::default().run(&Context::new(context.output)).await?;
     output::note(format_args!("\nNext:\n  {}", enabled.next));
     Ok(code)
 }

@@ -7,8 +7,8 @@ use stado_ops::{KeySource, Question, Setup};
 
 use super::Answers;
 use super::asker::{Asker, Prompt};
-use super::credential::typed_path;
-use crate::commands::credentials::refused;
+use crate::failure::refused;
+use crate::input::typed_path;
 use crate::output;
 
 const NEW_KEY: &str = "new";

@@ -104,3 +104,21 @@ fn single_ticks_carry_a_batch_to_its_end() {
     });
     assert_eq!(logs(&stado, "b1"), "1\n2\n");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_coordinator_raises_its_limit_on_open_files() {
+    let stado = local();
+    let submit = stado.command(&["submit", "--", &gate(&stado)]);
+    let mut shell = std::process::Command::new("/bin/sh");
+    shell.args(["-c", r#"ulimit -Sn 128 && exec "$@""#, "sh"]);
+    shell.arg(submit.get_program()).args(submit.get_args()).current_dir(stado.working_folder());
+    shell.env_clear().envs(submit.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    assert!(shell.output().unwrap().status.success());
+
+    let pid = stado.coordinator_pid().unwrap().as_raw_nonzero();
+    let limits = fs::read_to_string(format!("/proc/{pid}/limits")).unwrap();
+    let line = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+    let figures: Vec<u64> = line.split_whitespace().take(2).flat_map(str::parse).collect();
+    assert!(figures[0] > 128 && figures[0] == figures[1].min(65_536), "{line}");
+}

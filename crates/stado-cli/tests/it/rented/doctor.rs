@@ -129,7 +129,10 @@ fn a_vendor_without_a_section_in_the_overlay_fails_and_so_does_a_broken_overlay(
     let sentence = "lambda: has no quota API, and config/quotas.json in the queue store declares no \
                     lambda section, so no lambda machine is ever dispatched";
     assert_contains(&rig.stado.run(&["doctor"]).stdout, sentence);
-    paste(&rig.stado, &finding(&rig.stado, "quota:lambda", "fail", sentence));
+    let remedy = finding(&rig.stado, "quota:lambda", "fail", sentence);
+    // Lambda's smallest card, the V100, comes only eight to a machine.
+    assert_contains(&remedy, "quota set lambda nvidia-a10 ");
+    paste(&rig.stado, &remedy);
     finding(&rig.stado, "quota:lambda", "pass", "allowed at once: 1");
 }
 
@@ -222,6 +225,19 @@ fn vendors_are_asked_at_the_same_time_and_one_that_hangs_is_given_up() {
     rig.set("providers", "runpod,lambda");
     rig.set("runpod.request_timeout", "100ms");
     finding(&rig.stado, "provider:runpod", "fail", "no answer within 200ms");
+}
+
+#[test]
+fn a_named_provider_is_the_only_one_that_is_checked() {
+    let rig = Rig::new();
+    rig.set("providers", "lambda,vultr");
+    finding(&rig.stado, "provider:vultr", "fail", "vultr");
+    let report = rig.stado.json(&["doctor", "--provider", "Lambda-Labs"]);
+    let checks = report["checks"].as_array().unwrap().iter();
+    let ids = checks.map(|check| check["id"].as_str().unwrap()).filter(|id| id.contains(':'));
+    assert_eq!(Vec::from_iter(ids), ["provider:lambda", "settings:lambda", "quota:lambda"]);
+    let refusal = rig.stado.refusal(&["doctor", "--provider", "runpod"], "");
+    assert_contains(&refusal, "PROVIDER_NOT_ENABLED");
 }
 
 #[test]

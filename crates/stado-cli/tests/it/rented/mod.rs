@@ -22,6 +22,7 @@ mod instances;
 mod jobs;
 mod kills;
 mod laptop;
+mod launch_check;
 mod listener;
 mod notices;
 mod overview;

@@ -13,8 +13,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::cli::{Cli, Command};
-use crate::commands::credentials::refused;
-use crate::commands::data::from_home;
+use crate::failure::refused;
+use crate::input::from_home;
 use crate::output;
 
 const COMMAND: &str = "command";

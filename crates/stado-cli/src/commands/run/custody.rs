@@ -10,10 +10,11 @@ use stado_coordinator::Session;
 use stado_model::{BatchId, MachineId, Target};
 use tokio::time::sleep;
 
-use super::{instances, lid};
+use crate::commands::instances;
 use crate::context::Context;
-use crate::daemon::{Signals, Stop};
-use crate::output;
+use crate::jobs::unattended;
+use crate::signals::{Signals, Stop};
+use crate::{input, output};
 
 /// What a job has to stop and deliver before its machine goes. A CI runner kills us within ten
 /// seconds of its first signal, and the vendor needs most of those.
@@ -80,7 +81,7 @@ impl<'a> Custody<'a> {
         }
         let fate = if is_second { "is being cancelled" } else { "goes on" };
         note(format!("Detached; {batch} {fate}. See `stado status {batch}`."));
-        lid::tell(self.context, self.session, batch).await;
+        unattended::warn_of_sleep(self.context, self.session, batch).await;
         self.context.output.report(&json!({"batch": batch, "detached": true}), String::new)?;
         Ok(Some(stop.exit_code().into()))
     }
@@ -108,7 +109,7 @@ impl<'a> Custody<'a> {
         // "No" must not be taken for the default, which ends the job.
         let answer = async {
             loop {
-                match output::ask(&question).await.as_deref() {
+                match input::ask(&question).await.as_deref() {
                     None => return Wish::CancelAtOnce,
                     Some("" | "c" | "cancel") => return Wish::Cancel,
                     Some("d" | "detach") => return Wish::Detach,

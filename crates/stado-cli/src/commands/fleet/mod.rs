@@ -1,3 +1,5 @@
+mod key;
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +11,7 @@ use stado_core::registry::LOCAL;
 use stado_core::{format_duration, parse_duration};
 use stado_ops::Host;
 
-use super::fleet_key::{self, Destination};
+use self::key::Destination;
 use crate::context::Context;
 use crate::output::{self, or_dash};
 
@@ -37,7 +39,7 @@ pub enum Command {
     },
     /// Manage the SSH keys of hosts, in the credential store
     #[command(subcommand)]
-    Key(fleet_key::Command),
+    Key(key::Command),
 }
 
 #[derive(Args)]

@@ -1,5 +1,8 @@
 //! The registered hosts as they are on record, and what is left on one that is removed.
 
+pub(crate) mod keys;
+pub(crate) mod login;
+
 use serde::Serialize;
 use stado_api::{ApiError, ErrorCode, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
@@ -33,11 +36,11 @@ pub struct Leftovers {
 
 impl Operator<'_> {
     /// The record of a connection outlives the coordinator that had it.
-    pub async fn hosts(&self, has_coordinator: bool) -> Result<Vec<Host>> {
+    pub async fn hosts(&self, coordinator_running: bool) -> Result<Vec<Host>> {
         let shown = |record: HostRecord| Host {
             name: record.name,
             address: show_address(&record.address),
-            connected: record.connected && has_coordinator,
+            connected: record.connected && coordinator_running,
             draining: record.draining,
             owner_only: record.owner_only,
             capacity: record.capacity,

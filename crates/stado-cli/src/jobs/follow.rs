@@ -8,10 +8,11 @@ use stado_api::{AttemptStatus, JobStatus, Page, Status};
 use stado_coordinator::{Changes, Session};
 use stado_model::{Activity, AttemptId, Stage, Target};
 
-use crate::commands::status::{self, first_unstarted};
+use super::describe;
+use super::read::first_unstarted;
+use super::steps::Steps;
 use crate::output;
 use crate::progress::Progress;
-use crate::steps::Steps;
 
 /// Undoes what a job's bar may have left: its colours, a hidden cursor, and bars below this line.
 const RESET_TERMINAL: &str = "\x1b[0m\x1b[?25h\x1b[J";
@@ -250,7 +251,7 @@ impl<'a, W: Write> Follower<'a, W> {
         // It would be drawn over the part of a line that a job has printed.
         let Some(steps) = self.steps.as_mut().filter(|_| !self.is_mid_line) else { return };
         let is_before_output = status.counts.running == 0 || self.stage <= Some(Stage::Uploading);
-        if let Some((what, transfer)) = status::transfer_of(job) {
+        if let Some((what, transfer)) = describe::transfer_of(job) {
             self.progress.transfer(what, transfer);
         } else if status.counts.total() > 1 {
             self.progress.show(status.counts);
@@ -269,6 +270,6 @@ impl<'a, W: Write> Follower<'a, W> {
 
 fn heading(job: &JobStatus, attempt: AttemptId) -> String {
     let again = (attempt.number > 1).then(|| format!("(attempt {})", attempt.number));
-    let parts = [Some(job.id.to_string()), status::particulars(job, false), again];
+    let parts = [Some(job.id.to_string()), describe::particulars(job, false), again];
     format!("==> {} <==", parts.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }

@@ -1,3 +1,7 @@
+//! How many machines may run at once: what is declared, beside what the vendors allow.
+
+pub(crate) mod requests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;

@@ -2,12 +2,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use stado_api::{ApiError, ErrorCode};
 use stado_core::account::RequestState;
 use stado_ops::FiledRequest;
 
 use crate::context::Context;
-use crate::failure;
+use crate::failure::{self, refused};
+use crate::input;
 use crate::output::{self, or_dash};
 
 #[derive(Args)]
@@ -38,19 +38,20 @@ pub struct Request {
 
 impl Request {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let mut petition = context.operator()?.petition(&self.provider, &self.accel, self.to)?;
-        let ask = &mut petition.ask;
+        let mut draft =
+            context.operator()?.draft_quota_request(&self.provider, &self.accel, self.to)?;
+        let ask = &mut draft.ask;
         (ask.spot, ask.location) = (self.spot || ask.offer.spot_only, self.location);
         (ask.justification, ask.contact_email) = (self.justification, self.email);
-        output::note(format!("The request is to {}.", petition.describe().await?));
-        output::confirm(self.yes, "File it?", "file that request").await?;
+        output::note(format!("The request is to {}.", draft.describe().await?));
+        input::confirm(self.yes, "File it?", "file that request").await?;
 
-        let filed = petition.file().await?;
+        let filed = draft.file().await?;
         if filed.request.state == RequestState::Refused {
             let FiledRequest { provider, request } = filed;
             let problem =
                 format!("{provider} refused the request {}: {}", request.id, request.words);
-            return Err(ApiError::new(ErrorCode::Refused, problem).into());
+            return Err(refused(problem));
         }
         context.output.report(&filed, || table(std::slice::from_ref(&filed)))
     }
@@ -66,7 +67,7 @@ pub async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode>
     for unreadable in filed.errors.iter().filter(|_| !context.output.json) {
         output::note(format!("error: {}", unreadable.error));
     }
-    Ok(filed.first_error.as_ref().map_or(0, failure::exit_code).into())
+    Ok(failure::exit_after(filed.first_error.as_ref()))
 }
 
 fn table(filed: &[FiledRequest]) -> String {

@@ -11,7 +11,7 @@ use crate::quota::quota_key;
 use crate::{Operator, Result, refused};
 
 /// A request that is not filed yet.
-pub struct Petition {
+pub struct DraftRequest {
     provider: &'static str,
     desk: Arc<dyn QuotaRequests>,
     pub ask: QuotaAsk,
@@ -35,7 +35,12 @@ pub struct FiledRequests {
 
 impl Operator<'_> {
     /// For `machines` of the smallest type that carries `accelerator`.
-    pub fn petition(&self, provider: &str, accelerator: &str, machines: u32) -> Result<Petition> {
+    pub fn draft_quota_request(
+        &self,
+        provider: &str,
+        accelerator: &str,
+        machines: u32,
+    ) -> Result<DraftRequest> {
         let provider = self.registry.admit(provider, &self.profile.selection)?.descriptor().id;
         self.renter(provider)?;
         let desk = self.adapter(provider)?.quota_requests.ok_or_else(|| no_desk(provider))?;
@@ -43,7 +48,7 @@ impl Operator<'_> {
         let key = quota_key(provider, &offers, accelerator)?;
         let carrying = offers.into_iter().filter(|offer| offer.quota_key() == key);
         let offer = carrying.min_by_key(|offer| offer.gpus).ok_or_else(|| no_desk(provider))?;
-        Ok(Petition { provider, desk, ask: QuotaAsk::new(offer, machines) })
+        Ok(DraftRequest { provider, desk, ask: QuotaAsk::new(offer, machines) })
     }
 
     pub async fn quota_requests(&self, only: Option<&str>) -> Result<FiledRequests> {
@@ -72,7 +77,7 @@ impl Operator<'_> {
     }
 }
 
-impl Petition {
+impl DraftRequest {
     /// What would be asked for, in the vendor's terms.
     pub async fn describe(&self) -> Result<String> {
         Ok(self.desk.describe(&self.ask).await?)

@@ -6,9 +6,8 @@ use stado_api::{JobStatus, Page, Status};
 use stado_coordinator::Session;
 use stado_model::{JobState, Phase, Target};
 
-use super::status;
+use super::{describe, steps};
 use crate::output::time_between;
-use crate::steps;
 
 const MOST_JOBS: usize = 3;
 const MOST_LINES: usize = 10;
@@ -38,7 +37,7 @@ pub async fn report(session: &Session, target: Target, status: &Status) -> Resul
         let lines = last_lines(&end_of_log(session, job).await?);
         let ending = if lines.is_empty() { ", with no output" } else { ". Its last lines:" };
         let lines: String = lines.iter().map(|line| format!("\n  {line}")).collect();
-        parts.push(format!("{}{ending}{lines}", status::outcome(job)));
+        parts.push(format!("{}{ending}{lines}", describe::outcome(job)));
     }
     if let more @ 1.. = status.counts.failed.saturating_sub(jobs.len() as u64) {
         parts.push(format!("{more} more failed; `stado results {target} DIR` indexes them all"));

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use stado_model::{Secret, SecretValues};
 
-use super::credentials::refused;
+use crate::failure::refused;
 
 /// The secrets that come from the store, and those from this process's environment.
 pub fn read(flags: &[String]) -> Result<(BTreeMap<String, Secret>, SecretValues)> {

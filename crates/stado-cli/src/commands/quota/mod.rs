@@ -1,3 +1,5 @@
+mod request;
+
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
@@ -5,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use stado_ops::{QuotaReport, QuotaRow, VendorLimit};
 
-use super::quota_request::{self, Request};
+use self::request::Request;
 use crate::context::Context;
 use crate::output::{self, or_unknown};
 
@@ -62,7 +64,7 @@ impl Command {
             }
             Action::Request(request) => request.run(context).await?,
             Action::Requests { provider } => {
-                return quota_request::list(context, provider.as_deref()).await;
+                return request::list(context, provider.as_deref()).await;
             }
         }
         Ok(ExitCode::SUCCESS)

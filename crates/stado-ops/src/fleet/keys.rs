@@ -3,10 +3,11 @@
 use serde::Serialize;
 use stado_api::{ApiError, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
+use stado_model::SecretField;
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError};
-use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role, variable};
+use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role};
 
-use crate::fleet_login::{Contact, HostKeys};
+use crate::fleet::login::{Contact, HostKeys};
 use crate::ssh::failure;
 use crate::{Operator, Result, refused, store_failure};
 
@@ -127,20 +128,20 @@ impl Operator<'_> {
         if let Store::Skarbiec(_) = self.credential_store() {
             return self.remove_credential(&role).await.map(drop);
         }
-        let variables = HOST_FIELDS.map(|field| variable(&role, field)).join(" and ");
+        let variables = HOST_FIELDS.map(|field| SecretField::variable(&role, field)).join(" and ");
         let vault = self.vault(name, &format!("unset {variables}"), "")?;
         vault.remove(&Role::stored(&role, self.registry)).map_err(store_failure)
     }
 
     pub(crate) fn key_must_be_writable(&self, name: &str) -> Result<Vault> {
-        let variable = variable(&host_role(name), PRIVATE_KEY);
+        let variable = SecretField::variable(&host_role(name), PRIVATE_KEY);
         let by_hand = format!("set {variable} to an Ed25519 private key that {name} accepts");
         self.vault(name, &by_hand, "its public host key")
     }
 
     pub(crate) fn store_host_key(&self, name: &str, key: &HostKey) -> Result<()> {
         let role = host_role(name);
-        let by_hand = format!("set {} to '{key}'", variable(&role, HOST_KEY));
+        let by_hand = format!("set {} to '{key}'", SecretField::variable(&role, HOST_KEY));
         let vault = self.vault(name, &by_hand, &format!("'{key}'"))?;
         vault
             .put_field((&role, "ssh-key"), HOST_KEY, &key.to_string(), true)

@@ -6,7 +6,7 @@ use serde_json::json;
 use stado_api::SubmitRequest;
 use stado_coordinator::Session;
 use stado_core::Money;
-use stado_model::{Placement, Preview, Prospect};
+use stado_model::{Placement, PlannedRental, Preview, Prospect};
 
 use super::prospect::{self, OfferRow};
 use crate::context::Context;
@@ -28,16 +28,21 @@ pub async fn report(context: &Context, session: &Session, request: &SubmitReques
     session.consult(async |api| api.check(request).await).await?;
     let preview = session.consult(async |api| api.preview(request).await).await?;
     let jobs = u64::from(request.range.count());
-    let rental = |(index, (offer, machines)): (usize, &'_ (Prospect, u32))| {
-        json!(Rental { offer: offer.into(), machines: *machines, reason: reason(&preview, index) })
-    };
+    let rental =
+        |(index, PlannedRental { prospect: offer, machines }): (usize, &'_ PlannedRental)| {
+            json!(Rental {
+                offer: offer.into(),
+                machines: *machines,
+                reason: reason(&preview, index)
+            })
+        };
     let document = json!({
         "dry_run": true,
         "placement": preview.placement,
         "jobs": jobs,
-        "jobs_starting_now": preview.on_hand,
+        "jobs_starting_now": preview.jobs_starting_now,
         "jobs_after_boot": after_boot(&preview, jobs),
-        "jobs_waiting": preview.left,
+        "jobs_waiting": preview.jobs_waiting,
         "waiting": preview.waiting,
         "rent": Vec::from_iter(preview.rentals.iter().enumerate().map(rental)),
         "machines": machines(&preview),
@@ -49,7 +54,7 @@ pub async fn report(context: &Context, session: &Session, request: &SubmitReques
         let mut parts = vec![format!("Of {count} needing {need}:\n{}", fates(&preview, jobs))];
         parts.extend(rentals(&preview));
         parts.extend(preview.cheaper.as_ref().map(cheaper));
-        let shown = preview.rentals.iter().map(|(offer, _)| offer).chain(&preview.cheaper);
+        let shown = preview.rentals.iter().map(|it| &it.prospect).chain(&preview.cheaper);
         parts.extend(Some(prospect::legend(shown).join("\n")).filter(|it| !it.is_empty()));
         parts.push("This was a dry run: nothing is queued or rented.".to_owned());
         parts.join("\n\n")
@@ -58,16 +63,16 @@ pub async fn report(context: &Context, session: &Session, request: &SubmitReques
 
 /// On the machines that would be rented, and on those that are booting already.
 fn after_boot(preview: &Preview, jobs: u64) -> u64 {
-    jobs.saturating_sub(preview.on_hand + preview.left)
+    jobs.saturating_sub(preview.jobs_starting_now + preview.jobs_waiting)
 }
 
 fn machines(preview: &Preview) -> u32 {
-    preview.rentals.iter().map(|(_, machines)| machines).sum()
+    preview.rentals.iter().map(|it| it.machines).sum()
 }
 
 /// With what is billed beside them. None if a price is not known.
 fn hourly_total(preview: &Preview) -> Option<Money> {
-    let price = |(it, machines): &(Prospect, u32)| {
+    let price = |PlannedRental { prospect: it, machines }: &PlannedRental| {
         let each = it.offer.price?.saturating_add(it.beside);
         Some(Money::micros(each.as_micros().saturating_mul((*machines).into())))
     };
@@ -76,31 +81,33 @@ fn hourly_total(preview: &Preview) -> Option<Money> {
 
 fn fates(preview: &Preview, jobs: u64) -> String {
     let fates = [
-        (preview.on_hand, "would start at once, on hosts and machines that you have"),
+        (preview.jobs_starting_now, "would start at once, on hosts and machines that you have"),
         (after_boot(preview, jobs), "would start when a machine has booted"),
-        (preview.left, "would wait:"),
+        (preview.jobs_waiting, "would wait:"),
     ];
     let fates = fates.iter().filter(|(count, _)| *count > 0);
     let mut lines = Vec::from_iter(fates.map(|(count, fate)| format!("  {count} {fate}")));
     // A paused queue holds up even the jobs that have a place.
-    let indent = if preview.left > 0 { "    " } else { "  but " };
+    let indent = if preview.jobs_waiting > 0 { "    " } else { "  but " };
     lines.extend(preview.waiting.iter().map(|reason| format!("{indent}{reason}")));
     lines.join("\n")
 }
 
 fn rentals(preview: &Preview) -> Option<String> {
-    let rows = preview.rentals.iter().enumerate().map(|(index, (offer, machines))| {
-        [
-            machines.to_string(),
-            offer.provider.clone(),
-            prospect::kind(offer),
-            prospect::gpus(offer),
-            prospect::hourly(offer),
-            reason(preview, index),
-        ]
-    });
+    let rows = preview.rentals.iter().enumerate().map(
+        |(index, PlannedRental { prospect: offer, machines })| {
+            [
+                machines.to_string(),
+                offer.provider.clone(),
+                prospect::kind(offer),
+                prospect::gpus(offer),
+                prospect::hourly(offer),
+                reason(preview, index),
+            ]
+        },
+    );
     let table = output::table(["RENT", "PROVIDER", "TYPE", "GPUS", "HOURLY", "REASON"], rows);
-    let is_estimate = preview.rentals.iter().any(|(it, _)| it.offer.price_date.is_some());
+    let is_estimate = preview.rentals.iter().any(|it| it.prospect.offer.price_date.is_some());
     let total = hourly_total(preview).map_or("an unknown price".to_owned(), |total| {
         format!("{}{total} an hour", if is_estimate { "~" } else { "" })
     });
@@ -110,7 +117,7 @@ fn rentals(preview: &Preview) -> Option<String> {
 
 /// Why the `index`th rental is chosen, with what rules out the offers before it.
 fn reason(preview: &Preview, index: usize) -> String {
-    let chosen = &preview.rentals[index].0;
+    let chosen = &preview.rentals[index].prospect;
     let rank = match (preview.placement, index) {
         (Placement::Ladder, 0) => "first on the ladder",
         (Placement::Ladder, _) => "next on the ladder",

@@ -1,27 +1,55 @@
-//! What a person who walks away should know: what goes on billing if this computer sleeps.
+//! What goes on billing while no coordinator runs, or would if this computer slept.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stado_api::MachineStatus;
+use anyhow::Result;
+use stado_api::{MachineStatus, Status};
 use stado_coordinator::Session;
 use stado_core::format_duration;
 use stado_model::{BatchId, Target};
 
-use super::status;
+use super::read;
 use crate::context::Context;
 use crate::output::{self, counted, dollars};
 
+/// For a command that has not read a status of its own.
+pub async fn warn(session: &Session) -> Result<()> {
+    warn_of(session, &read::brief(session, None).await?).await;
+    Ok(())
+}
+
+/// Warns if there is work in `status` that no coordinator is doing.
+pub async fn warn_of(session: &Session, status: &Status) {
+    if let Some(cause) = &status.stalled {
+        output::warn(format!("no job starts and no machine is released, since {cause}"));
+    }
+    if (status.machines.is_empty() && status.counts.unfinished() == 0)
+        || session.is_attended().await
+    {
+        return;
+    }
+    let consequence = match status.machines.len() {
+        0 => "no job starts and no result is collected".to_owned(),
+        count => format!(
+            "nobody is watching or will release {}, billing {} an hour whatever the budget",
+            counted(count, "machine"),
+            dollars(status.machines.iter().map(|machine| machine.usd_per_hour).sum())
+        ),
+    };
+    output::warn(format!("no coordinator is running, so {consequence}; run `stado coordinator`"));
+}
+
 /// Says nothing where no machine is held and none can be rented for `batch`, or where the
 /// coordinator is another host's.
-pub async fn tell(context: &Context, session: &Session, batch: BatchId) {
+pub async fn warn_of_sleep(context: &Context, session: &Session, batch: BatchId) {
     if !session.has_coordinator().await {
         return;
     }
     let (Ok(profile), Ok(all), Ok(ours)) = (
         context.profile(),
-        status::brief(session, None).await,
-        status::brief(session, Some(Target::Batch(batch))).await,
+        read::brief(session, None).await,
+        read::brief(session, Some(Target::Batch(batch))).await,
     ) else {
         return;
     };

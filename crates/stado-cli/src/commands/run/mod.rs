@@ -1,3 +1,5 @@
+mod custody;
+
 use std::fs;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -10,12 +12,14 @@ use stado_api::{JobStatus, Status};
 use stado_coordinator::Session;
 use stado_model::{BatchId, JobState, Target};
 
-use super::custody::Custody;
-use super::{dry_run, failed, results, status, submit};
+use self::custody::Custody;
+use super::{submit, wait};
 use crate::context::Context;
-use crate::daemon::{Signals, Stop};
-use crate::follow::Follower;
-use crate::steps::{self, Steps};
+use crate::jobs::follow::Follower;
+use crate::jobs::steps::{self, Steps};
+use crate::jobs::{describe, failed, outputs, read};
+use crate::signals::{Signals, Stop};
+use crate::submission::dry_run;
 
 const RESULTS_FOLDER: &str = "stado-results";
 
@@ -42,7 +46,7 @@ impl Command {
         }
         request.spec.release_when_idle = self.rm;
         // Now, and not once the job has been paid for.
-        self.output.as_deref().map(results::make_folder).transpose()?;
+        self.output.as_deref().map(outputs::make_folder).transpose()?;
         // Before the submit, so that no signal finds a job queued and nobody to cancel it.
         let mut signals = Signals::catch()?;
         let batch = submit::send(&session, &request).await?.batch;
@@ -82,7 +86,7 @@ impl Command {
         let time = follower.steps.as_ref().map(Steps::elapsed).unwrap_or_default();
         let cost = steps::cost_of(&session, target).await;
         follower.note(last_line(batch, &status, &time, &cost, outputs.as_deref()));
-        super::wait::check_queue_timeout(&status)?;
+        wait::check_queue_timeout(&status)?;
         let document = json!({"batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs});
         context.output.report(&document, String::new)?;
         Ok(custody.cancelled_by.map_or_else(|| exit_code(&status), Stop::exit_code).into())
@@ -91,7 +95,7 @@ impl Command {
 
 fn last_line(batch: BatchId, status: &Status, time: &str, cost: &str, to: Option<&Path>) -> String {
     let outcome = match status.jobs.as_slice() {
-        [job] => status::outcome(job),
+        [job] => describe::outcome(job),
         _ => format!("{batch}: {}", status.counts),
     };
     let place = to.map(|folder| format!("outputs are in {}", folder.display()));
@@ -109,13 +113,13 @@ impl Ending<'_> {
     /// Returns the jobs, and the folder that their outputs went to if they left any or are a sweep.
     async fn collect(&self) -> Result<(Status, Option<PathBuf>)> {
         let (session, batch) = (self.session, self.batch);
-        let status = status::started(session, Target::Batch(batch)).await?;
+        let status = read::started(session, Target::Batch(batch)).await?;
         let mut outputs = None;
-        let has_outputs = status.jobs.iter().any(|job| results::outputs_of(job).is_some());
-        if has_outputs || results::is_sweep(Target::Batch(batch), &status) {
+        let has_outputs = status.jobs.iter().any(|job| outputs::of_job(job).is_some());
+        if has_outputs || outputs::is_sweep(Target::Batch(batch), &status) {
             let fetch = async || -> Result<_> {
                 let folder = self.folder.clone().map_or_else(|| default_folder(batch), Ok)?;
-                results::fetch(session, Target::Batch(batch), &status, &folder, None).await?;
+                outputs::fetch(session, Target::Batch(batch), &status, &folder, None).await?;
                 Ok(folder)
             };
             let advice = || {

@@ -45,7 +45,7 @@ impl<'a> From<&'a Prospect> for OfferRow<'a> {
             usd_per_hour: offer.price.map(Money::as_dollars),
             estimate_as_of: offer.price_date.as_deref(),
             beside_usd_per_hour: prospect.beside.as_dollars(),
-            jobs_at_once: prospect.jobs_held,
+            jobs_at_once: prospect.jobs_at_once,
             usd_per_job: prospect.cost_per_job.map(Money::as_dollars),
             stock: offer.stock,
             quota_left: prospect.quota_left,

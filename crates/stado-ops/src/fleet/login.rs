@@ -159,11 +159,11 @@ pub fn parse_address(text: &str) -> Result<SshAddress, &'static str> {
     if !(is_host && is_word(user, "-._@\\$") && port != 0) {
         return Err(SHAPE);
     }
-    Ok(SshAddress { host: in_brackets.unwrap_or(host).to_owned(), port, user: user.to_owned() })
+    Ok(SshAddress::new(in_brackets.unwrap_or(host), port, user))
 }
 
 /// As [`parse_address`] reads it.
-pub fn show_address(SshAddress { host, port, user }: &SshAddress) -> String {
+pub fn show_address(SshAddress { host, port, user, .. }: &SshAddress) -> String {
     let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
     if *port == SSH_PORT { format!("{user}@{host}") } else { format!("{user}@{host}:{port}") }
 }
@@ -177,7 +177,7 @@ mod tests {
         for text in ["me@box", "me@10.0.0.2:2222", "me@[::1]", "me@[fd00::2]:23", "me@corp@box"] {
             assert_eq!(show_address(&parse_address(text).unwrap()), text);
         }
-        let expected = SshAddress { host: "fd00::2".into(), port: 22, user: "me".into() };
+        let expected = SshAddress::new("fd00::2", 22, "me");
         assert_eq!(parse_address("me@[fd00::2]"), Ok(expected));
         for text in [
             "box",

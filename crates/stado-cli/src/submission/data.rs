@@ -12,7 +12,8 @@ use stado_coordinator::{Session, Watcher};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec};
 
-use super::credentials::refused;
+use crate::failure::refused;
+use crate::input::from_home;
 use crate::{output, progress};
 
 #[derive(Clone)]
@@ -28,12 +29,6 @@ impl Input {
         archive::check_input_name(name)?;
         Ok(Self { name: name.to_owned(), path: from_home(path) })
     }
-}
-
-/// Not every shell expands a `~` after `=`, and none does in a job file.
-pub fn from_home(path: &str) -> PathBuf {
-    let expanded = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    expanded.unwrap_or_else(|| path.into())
 }
 
 pub struct Data {

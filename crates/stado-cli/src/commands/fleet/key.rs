@@ -7,8 +7,9 @@ use stado_core::gpu_cloud::SshAddress;
 use stado_ops::{Contact, Operator, parse_address, show_address};
 use stado_tunnel::Login;
 
-use super::credentials::{read_input, refused};
 use crate::context::Context;
+use crate::failure::refused;
+use crate::input;
 use crate::output::{self, or_dash};
 
 #[derive(Subcommand)]
@@ -136,7 +137,7 @@ impl Destination {
             return Ok(contact);
         }
         let compare = "`cat /etc/ssh/ssh_host_*.pub | ssh-keygen -lf -` on the host";
-        match output::ask(&format!("{shown}. Is it among those of {compare}? [y/N]")).await {
+        match input::ask(&format!("{shown}. Is it among those of {compare}? [y/N]")).await {
             Some(answer) if answer.starts_with('y') => Ok(contact),
             Some(_) => Err(refused("the host key was not accepted, and nothing was sent")),
             None => Err(refused(format!(
@@ -174,7 +175,7 @@ impl Install {
                  --identity-stdin",
             ));
         }
-        let input = String::from_utf8(read_input("the private key")?);
+        let input = String::from_utf8(input::read_credential("the private key")?);
         let input =
             input.map_err(|_| refused("standard input is not UTF-8 text; save it as that"))?;
         let input = input.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
@@ -190,6 +191,6 @@ impl Install {
 }
 
 async fn ask_password(address: &str) -> Result<String> {
-    let line = output::read_unseen(&format!("Password of {address}:")).await?;
+    let line = input::read_unseen(&format!("Password of {address}:")).await?;
     line.ok_or_else(|| refused("no password was given"))
 }

@@ -10,7 +10,7 @@ use stado_api::table::{self, PackedTable};
 use stado_core::Money;
 use stado_model::{Axis, IndexRange, JobSpec, Steering, Sweep};
 
-use super::credentials::refused;
+use crate::failure::refused;
 
 #[derive(Args)]
 pub struct SweepFlags {

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use stado_api::{ApiError, ClientProfile, Override};
-use stado_config::Profile;
 use stado_core::{CudaVersion, GpuName, GpuNeed, Money, Need, Size, parse_duration};
 use stado_model::{JobSpec, Placement};
 
@@ -55,14 +53,12 @@ impl NeedFlags {
     /// A job that runs `command` with these needs. Refused if no provider could be asked.
     pub fn into_spec(self, context: &Context, command: stado_model::Command) -> Result<JobSpec> {
         let provider = match &self.provider {
-            Some(name) if context.is_remote() => {
-                Some(context.registry.canonical(name).map_err(ApiError::from)?)
-            }
+            Some(name) if context.is_remote() => Some(context.registry.canonical(name)?),
             Some(name) => Some(context.operator()?.job_provider(name)?),
             None => None,
         };
-        if !context.is_remote() && context.profile()?.selection.active().next().is_none() {
-            return Err(no_provider(context.profile()?).into());
+        if !context.is_remote() {
+            context.operator()?.check_any_provider()?;
         }
         Ok(JobSpec {
             need: self.need(),
@@ -88,29 +84,6 @@ impl NeedFlags {
         (need.cpus, need.spot) = (self.cpus.unwrap_or(1), self.spot);
         (need.memory, need.disk) = (self.memory.unwrap_or_default(), self.disk.unwrap_or_default());
         need
-    }
-}
-
-/// The settings that this command sees, which the coordinator of its host must share.
-pub fn client_profile(context: &Context) -> Result<Option<ClientProfile>> {
-    if context.is_remote() {
-        return Ok(None);
-    }
-    let profile = context.profile()?;
-    let overrides = profile.overrides.iter().map(|(path, variable)| {
-        let value = profile.values.get(path).cloned();
-        (path.clone(), Override { variable: variable.clone(), value })
-    });
-    Ok(Some(ClientProfile { path: profile.path.clone(), overrides: overrides.collect() }))
-}
-
-fn no_provider(profile: &Profile) -> ApiError {
-    match profile.selection.enabled.first().map(|first| profile.selection.check(first)) {
-        Some(Err(fence)) => fence.into(),
-        _ => ApiError::misconfigured(
-            "no provider is enabled; to run jobs on this host, run `stado config set providers \
-             local` or set WC_PROVIDERS=local",
-        ),
     }
 }
 

@@ -1,0 +1,57 @@
+//! The words for a job or a batch that several commands share.
+
+use jiff::Timestamp;
+use stado_api::{BatchStatus, JobStatus};
+use stado_model::{Stage, Transfer};
+
+use crate::output::{dollars, time_between};
+
+/// One line on how a job ended.
+pub fn outcome(job: &JobStatus) -> String {
+    let reason = job.reason.as_ref().filter(|reason| *reason != job.state.word());
+    let reason = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let time = running_time(job).map(|time| format!(" after {time}")).unwrap_or_default();
+    format!("{} {}{reason}{time}", job.id, job.state.word())
+}
+
+/// Those that are set, after the user whose batch it is.
+pub fn limits(batch: &BatchStatus) -> Option<String> {
+    let limits = [
+        batch.user.as_ref().map(|user| format!("user {user}")),
+        batch.budget_usd.map(|budget| format!("budget {}", dollars(Some(budget)))),
+        (batch.priority != 0).then(|| format!("priority {}", batch.priority)),
+        batch.parallel.map(|most| format!("parallel {most}")),
+        batch.max_failures.map(|most| format!("max failures {most}")),
+        (batch.retries > 0).then(|| format!("retries {}", batch.retries)),
+    ];
+    joined(limits.into_iter().flatten(), ", ")
+}
+
+/// What sets a job apart from the rest of its sweep. Its index is told where its id does not.
+pub fn particulars(job: &JobStatus, with_index: bool) -> Option<String> {
+    let parameters = job.parameters.iter().map(|(name, value)| format!("{name}={}", short(value)));
+    let index = (with_index || job.index != job.id.index).then(|| format!("index {}", job.index));
+    joined(parameters.chain(index).chain(job.command.as_deref().map(short)), " ")
+}
+
+/// What is crossing between the coordinator and the job's machine, if it is large.
+pub fn transfer_of(job: &JobStatus) -> Option<(&'static str, Transfer)> {
+    let activity = job.history.last()?.activity.as_ref()?;
+    let what = if activity.stage == Stage::Running { "returning outputs" } else { "uploading" };
+    Some((what, activity.transfer.filter(|it| it.done_bytes < it.total_bytes)?))
+}
+
+pub fn running_time(job: &JobStatus) -> Option<String> {
+    let attempt = job.history.last()?;
+    Some(time_between(attempt.started_at, attempt.ended_at.unwrap_or_else(Timestamp::now)))
+}
+
+pub fn short(text: &str) -> String {
+    let mut short: String = text.chars().take(60).collect();
+    short.extend((short.len() < text.len()).then_some('…'));
+    short
+}
+
+fn joined(parts: impl Iterator<Item = String>, between: &str) -> Option<String> {
+    parts.reduce(|all, part| all + between + &part)
+}

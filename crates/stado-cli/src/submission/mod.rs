@@ -1,0 +1,9 @@
+//! From flags and files to a request for jobs, and what that request would rent.
+
+pub mod data;
+pub mod dry_run;
+pub mod job_file;
+pub mod need;
+pub mod prospect;
+pub mod secret;
+pub mod sweep;
