@@ -17,7 +17,7 @@ const KEY: &str = "test-key";
 
 fn adapter(server: &Server, key: &str) -> RunPod {
     let mut config = Config::new("ubuntu:22.04", CloudType::Secure);
-    config.min_cuda_version = Some("12.8".into());
+    config.min_cuda_version = Some("12.8".parse().unwrap());
     config.common = testkit::settings(&server.endpoint());
     RunPod::new(config, Arc::new(Credential::api_key(key))).unwrap()
 }

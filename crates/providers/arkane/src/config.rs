@@ -7,3 +7,10 @@ pub struct Config {
     /// The settings that every vendor has.
     pub common: CommonSettings,
 }
+
+impl Config {
+    /// The defaults: no setting is required.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}

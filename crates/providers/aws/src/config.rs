@@ -8,7 +8,7 @@ pub(crate) const DEFAULT_REGION: &str = "us-east-1";
 
 /// The settings of the Amazon EC2 adapter.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default = "Config::blank")]
 #[non_exhaustive]
 pub struct Config {
     /// The region to rent in, and the only one that is listed.
@@ -26,12 +26,6 @@ pub struct Config {
     pub common: CommonSettings,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self::new("")
-    }
-}
-
 impl Config {
     /// The required setting, and defaults for the others.
     pub fn new(security_group: impl Into<String>) -> Self {
@@ -43,6 +37,11 @@ impl Config {
             iam_profile: None,
             common: CommonSettings::default(),
         }
+    }
+
+    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    fn blank() -> Self {
+        Self::new("")
     }
 
     /// The settings as AWS spells them, or an error that names one which cannot be used.

@@ -17,7 +17,7 @@ pub(crate) const VM_USERNAME: &str = "wisent";
 
 /// The settings of the Azure adapter.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default = "Config::blank")]
 #[non_exhaustive]
 pub struct Config {
     /// The subscription that pays.
@@ -70,12 +70,6 @@ pub(crate) fn settings() -> Vec<Setting> {
     ]
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self::new("", "")
-    }
-}
-
 impl Config {
     /// The required settings, and defaults for the others.
     pub fn new(subscription_id: impl Into<String>, ssh_public_key: impl Into<String>) -> Self {
@@ -94,7 +88,13 @@ impl Config {
         }
     }
 
+    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    fn blank() -> Self {
+        Self::new("", "")
+    }
+
     /// Reads Azure's section of a profile.
+    #[doc(hidden)]
     pub fn of(settings: &ProviderSettings) -> Result<Self> {
         Ok(Self { common: settings.common.clone(), ..settings.parse(descriptor())? })
     }

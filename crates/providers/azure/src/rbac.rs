@@ -106,6 +106,7 @@ pub struct Denial {
 
 impl Azure {
     /// The object id that this adapter's calls are made as. A client id is not one.
+    #[doc(hidden)]
     pub async fn principal_id(&self) -> Result<String> {
         let identity = self.arm.client.identity().await?;
         Claims::of(identity.expose(Grant::TOKEN)).oid.ok_or_else(|| {

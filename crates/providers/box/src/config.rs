@@ -12,3 +12,10 @@ pub struct Config {
     #[serde(skip)]
     pub common: CommonSettings,
 }
+
+impl Config {
+    /// The defaults: no setting is required.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}

@@ -22,8 +22,8 @@ const PAGE_SIZE: &str = "100";
 const ASK_AGAIN: Retry = Retry::After(Duration::from_secs(5));
 
 /// The notes that hold the ids of a machine's operations.
-const LAUNCH_NOTE: &str = "launch_operation";
-const DELETE_NOTE: &str = "delete_operation";
+const CREATION: &str = "creation";
+const DELETION: &str = "deletion";
 
 /// The machines of one Crusoe Cloud project.
 pub struct Crusoe {
@@ -109,11 +109,11 @@ impl Crusoe {
             ));
         }
         let reference = MachineRef::new(operation.metadata.id);
-        Ok(Launch::Pending(reference.with_note(LAUNCH_NOTE, operation.operation_id)))
+        Ok(Launch::Pending(reference.with_note(CREATION, operation.operation_id)))
     }
 
     async fn resume_launch(&self, request: &LaunchRequest, machine: &MachineRef) -> Result<Launch> {
-        let Some(operation) = self.operation(machine, LAUNCH_NOTE).await? else {
+        let Some(operation) = self.operation(machine, CREATION).await? else {
             let problem = "launch instance: its operation has expired, and left no instance";
             let made = self.get(machine).await?.map(|made| Launch::Accepted(Box::new(made)));
             return made.ok_or_else(|| descriptor().error(ErrorKind::Unexpected, problem));
@@ -132,12 +132,12 @@ impl Crusoe {
     async fn delete(&self, machine: &MachineRef) -> Result<Option<MachineRef>> {
         let request = Request::new(wire::DELETE, Method::DELETE, &self.instances, &[&machine.id]);
         let started = self.client.json_if_found::<Started>(&request).await?;
-        Ok(started.map(|it| machine.clone().with_note(DELETE_NOTE, it.operation.operation_id)))
+        Ok(started.map(|it| machine.clone().with_note(DELETION, it.operation.operation_id)))
     }
 
     async fn release_listed(&self, machine: MachineRef) -> Result<Release> {
         // An operation that cannot be read must not stand between a machine and its deletion.
-        let earlier = self.operation(&machine, DELETE_NOTE).await.ok().flatten();
+        let earlier = self.operation(&machine, DELETION).await.ok().flatten();
         if earlier.as_ref().is_some_and(|earlier| earlier.state == Stage::InProgress) {
             return Ok(Release::Pending(machine));
         }
@@ -217,11 +217,11 @@ impl GpuCloud for Crusoe {
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         // The operation comes first: a machine that it makes between the two reads is listed.
-        let launch = self.operation(machine, LAUNCH_NOTE).await;
+        let launch = self.operation(machine, CREATION).await;
         let launch = launch.map(|launch| launch.map(|operation| operation.state));
         let mut next = machine.clone();
         if !matches!(launch, Err(_) | Ok(Some(Stage::InProgress))) {
-            next.notes.remove(LAUNCH_NOTE);
+            next.notes.remove(CREATION);
         }
         let read = match self.get(machine).await {
             Ok(read) => read,
@@ -237,7 +237,7 @@ impl GpuCloud for Crusoe {
                 Some(Stage::Succeeded) => {
                     Ok(self.delete(&next).await?.map_or(Release::Gone, Release::Pending))
                 }
-                None => match self.operation(machine, DELETE_NOTE).await? {
+                None => match self.operation(machine, DELETION).await? {
                     Some(Operation { state: Stage::InProgress, .. }) => Ok(Release::Pending(next)),
                     _ => Ok(Release::Gone),
                 },

@@ -19,7 +19,7 @@ pub struct Config {
     pub image_id: String,
     /// The vCPUs of each machine.
     pub vcpus: u32,
-    /// The memory of each machine.
+    /// The memory of each machine, in GiB.
     pub memory_gib: u32,
     /// The settings that every vendor has.
     #[serde(skip)]

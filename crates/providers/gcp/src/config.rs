@@ -9,8 +9,8 @@ pub(crate) const DEFAULT_IMAGE: &str = "common-cu129-ubuntu-2404-nvidia-580";
 pub(crate) const DEFAULT_DATASET: &str = "billing_export";
 
 /// The settings of the Google Cloud adapter.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default = "Config::blank")]
 #[non_exhaustive]
 pub struct Config {
     /// The id of the project to rent in.
@@ -38,7 +38,21 @@ pub struct Config {
 impl Config {
     /// The required setting, and defaults for the others.
     pub fn new(project: impl Into<String>) -> Self {
-        Self { project: project.into(), ..Self::default() }
+        Self {
+            project: project.into(),
+            regions: vec![DEFAULT_REGION.to_owned()],
+            image: None,
+            subnetwork: None,
+            service_account: None,
+            billing_dataset: None,
+            billing_table: None,
+            common: CommonSettings::default(),
+        }
+    }
+
+    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    fn blank() -> Self {
+        Self::new("")
     }
 
     /// The settings as Google spells them, or an error that names one which cannot be right.

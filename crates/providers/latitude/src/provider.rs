@@ -96,7 +96,7 @@ impl Latitude {
         Err(descriptor().error(ErrorKind::InvalidConfig, problem))
     }
 
-    async fn order(&self, request: &LaunchRequest) -> Result<Value> {
+    async fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let name = hostname(request)?;
         let (plans, site) = (self.plans().await?, &self.config.site);
         let kind = &request.offer.instance_type;
@@ -121,7 +121,7 @@ impl Latitude {
     }
 
     async fn create(&self, request: &LaunchRequest) -> Result<Resource<VirtualMachine>> {
-        let (mut order, mut stored) = (self.order(request).await?, None);
+        let (mut order, mut stored) = (self.launch_body(request).await?, None);
         if let Some(script) = &request.script {
             let id = stored.insert(self.store_script(&request.name, script).await?);
             order["user_data"] = json!(id);

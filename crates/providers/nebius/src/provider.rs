@@ -55,7 +55,7 @@ impl Nebius {
         self.client.pages(first.operation(), page).await
     }
 
-    fn order(&self, request: &LaunchRequest) -> Result<Value> {
+    fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let (platform, preset) = offers::platform_and_preset(&request.offer)?;
         let (name, (label, ours)) = (&request.name, wire::LABEL);
         let disk = json!({
@@ -95,7 +95,7 @@ impl Nebius {
         let key = signing::derived_uuid(&[&self.config.project_id, &request.name]);
         let call = Request::new(wire::CREATE, Method::POST, &self.instances, &[])
             .with_header(descriptor(), "x-idempotency-key", &key)?
-            .json(&self.order(request)?)
+            .json(&self.launch_body(request)?)
             .launching();
         let answer = self.client.send(&call).await.map_err(|error| match error.code() {
             // No name is used twice, so this is the work of an earlier try.

@@ -1,6 +1,6 @@
 use serde::Deserialize;
 use stado_core::Result;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 
 use crate::descriptor;
 
@@ -48,13 +48,12 @@ impl Config {
     /// The settings as Oblivus spells them, or an error if a required one is blank.
     pub(crate) fn checked(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
-        let ssh_user = self.ssh_user.map(|user| user.trim().to_owned());
         Ok(Self {
             location: required("location", &self.location)?.to_uppercase(),
             os_label: required("os_label", &self.os_label)?,
             os_name: required("os_name", &self.os_name)?,
             ssh_public_key: required("ssh_public_key", &self.ssh_public_key)?,
-            ssh_user: ssh_user.filter(|user| !user.is_empty()),
+            ssh_user: given(self.ssh_user),
             common: self.common,
         })
     }

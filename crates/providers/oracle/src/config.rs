@@ -5,10 +5,9 @@ use url::Url;
 
 use crate::descriptor;
 
-/// The settings of the Oracle Cloud Infrastructure adapter. Begin with the default, in which the
-/// five required ones are blank.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(default)]
+/// The settings of the Oracle Cloud Infrastructure adapter.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default = "Config::blank")]
 #[non_exhaustive]
 pub struct Config {
     /// The region to rent in and to list, such as `us-phoenix-1`.
@@ -31,6 +30,31 @@ pub struct Config {
 }
 
 impl Config {
+    /// The required settings, and defaults for the others.
+    pub fn new(
+        region: impl Into<String>,
+        compartment_id: impl Into<String>,
+        availability_domain: impl Into<String>,
+        subnet_id: impl Into<String>,
+        image_id: impl Into<String>,
+    ) -> Self {
+        Self {
+            region: region.into(),
+            compartment_id: compartment_id.into(),
+            availability_domain: availability_domain.into(),
+            subnet_id: subnet_id.into(),
+            image_id: image_id.into(),
+            ssh_public_key: None,
+            ssh_user: None,
+            common: CommonSettings::default(),
+        }
+    }
+
+    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    fn blank() -> Self {
+        Self::new("", "", "", "", "")
+    }
+
     /// The settings as Oracle spells them, or an error if a required one is blank.
     pub(crate) fn checked(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);

@@ -132,7 +132,7 @@ impl Oracle {
         self.client.json(&request.json(&body)).await
     }
 
-    fn order(&self, request: &LaunchRequest) -> Result<Value> {
+    fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let mut metadata = json!({});
         if let Some(key) = &self.config.ssh_public_key {
             metadata["ssh_authorized_keys"] = json!(key);
@@ -198,7 +198,7 @@ impl GpuCloud for Oracle {
         let token = signing::derived_uuid(&[&self.config.compartment_id, &request.name]);
         let call = Request::new(wire::LAUNCH, Method::POST, &self.base, &["instances"])
             .with_header(descriptor(), "opc-retry-token", &token)?
-            .json(&self.order(request)?)
+            .json(&self.launch_body(request)?)
             .launching();
         let answer = self.client.send(&call).await?;
         let instance: Instance = self.client.decode(&call, &answer)?;

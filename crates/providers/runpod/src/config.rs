@@ -13,13 +13,14 @@ pub struct Config {
     /// Whose hosts to rent.
     pub cloud_type: CloudType,
     /// The oldest CUDA version that a host's driver may support, such as `12.8`.
-    pub min_cuda_version: Option<String>,
+    pub min_cuda_version: Option<CudaVersion>,
     /// The settings that every vendor has.
     pub common: CommonSettings,
 }
 
 /// RunPod's two kinds of host, each with its own stock and prices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CloudType {
     /// In data centres.
     Secure,
@@ -57,13 +58,13 @@ impl Config {
         Self { image, cloud_type, min_cuda_version: None, common }
     }
 
-    pub(crate) fn from_settings(settings: &ProviderSettings) -> Result<Self> {
+    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self> {
         let written: Written = settings.parse(descriptor())?;
         let cloud_type = written.cloud_type.ok_or_else(|| missing("cloud_type"))?;
         Ok(Self {
             image: written.image.unwrap_or_default(),
             cloud_type: CloudType::parse(&cloud_type).map_err(invalid)?,
-            min_cuda_version: written.min_cuda_version,
+            min_cuda_version: cuda_version(written.min_cuda_version.as_deref()).map_err(invalid)?,
             common: settings.common.clone(),
         })
     }
@@ -71,13 +72,12 @@ impl Config {
     /// The settings without stray white space, or an error that names a wrong one.
     pub(crate) fn checked(self) -> Result<Self> {
         let image = image(&self.image).map_err(invalid)?.ok_or_else(|| missing("image"))?;
-        let min_cuda_version = cuda_version(self.min_cuda_version.as_deref()).map_err(invalid)?;
-        Ok(Self { image, min_cuda_version, ..self })
+        Ok(Self { image, ..self })
     }
 
     /// The stricter of the setting and what a job has `asked` for.
     pub(crate) fn least_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
-        self.min_cuda_version.as_ref().and_then(|version| version.parse().ok()).max(asked)
+        self.min_cuda_version.max(asked)
     }
 }
 
@@ -99,10 +99,10 @@ fn image(text: &str) -> Result<Option<String>, String> {
     }
 }
 
-fn cuda_version(text: Option<&str>) -> Result<Option<String>, String> {
+fn cuda_version(text: Option<&str>) -> Result<Option<CudaVersion>, String> {
     match text.unwrap_or_default().trim() {
         "" => Ok(None),
-        version if container::is_cuda_version(version) => Ok(Some(version.to_owned())),
+        version if container::is_cuda_version(version) => Ok(version.parse().ok()),
         other => Err(format!("runpod.min_cuda_version cannot be `{other}`; write it as 12.8")),
     }
 }

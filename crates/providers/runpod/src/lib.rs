@@ -66,5 +66,5 @@ pub fn build(
     settings: &ProviderSettings,
     credentials: Arc<dyn CredentialSource>,
 ) -> Result<Provider> {
-    Ok(Provider::new(RunPod::new(Config::from_settings(settings)?, credentials)?))
+    Ok(Provider::new(RunPod::new(Config::read(settings)?, credentials)?))
 }

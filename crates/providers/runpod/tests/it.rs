@@ -22,7 +22,7 @@ fn fixture(name: &str) -> Value {
 
 fn adapter(endpoint: &str, cloud_type: CloudType) -> RunPod {
     let mut config = Config::new(" ubuntu:22.04 ", cloud_type);
-    config.min_cuda_version = Some("12.8".into());
+    config.min_cuda_version = Some("12.8".parse().unwrap());
     config.common = testkit::settings(endpoint);
     RunPod::new(config, Arc::new(Credential::api_key("secret-key"))).unwrap()
 }

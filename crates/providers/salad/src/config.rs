@@ -28,9 +28,9 @@ pub struct Config {
     pub image: String,
     /// The vCPUs of a node with a GPU.
     pub cpus: u32,
-    /// The memory of a node with a GPU.
+    /// The memory of a node with a GPU: a profile's `memory_gb` or `memory_mb`.
     pub memory: Size,
-    /// A node's disk, unless its launch asks for more.
+    /// A node's disk, unless its launch asks for more: a profile's `storage_gb`.
     pub storage: Size,
     /// What a vCPU costs an hour on a node without a GPU.
     pub vcpu_price: Money,
@@ -39,6 +39,7 @@ pub struct Config {
     /// How long a node may wait for a machine before it reads as out of stock.
     pub allocation_timeout: Duration,
     /// The time between two pings on a WebSocket. The gateway cuts one that idles for 100 seconds.
+    #[doc(hidden)]
     pub ping_interval: Duration,
     /// The settings that every vendor has.
     pub common: CommonSettings,
@@ -47,6 +48,7 @@ pub struct Config {
 /// A container group's claim on its machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Priority {
     /// Never displaced by another workload, though its machine can still go offline.
     High,

@@ -15,7 +15,7 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Boots, Setting};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Metering, Result};
+use stado_core::{Descriptor, ErrorKind, Metering, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::VastRental;
@@ -40,10 +40,7 @@ pub fn descriptor() -> &'static Descriptor {
             .proposing("12.8"),
         ];
         vast.offers = offers::declared();
-        vast.offers_under = |vast, settings| {
-            let config: Config = settings.parse(vast).map_err(|error| error.to_string())?;
-            config.tidied().map(|_| vast.offers.clone())
-        };
+        vast.offers_under = |vast, settings| Config::read(settings).map(|_| vast.offers.clone());
         vast.launch_interval = Duration::from_secs(5);
         vast.request_interval = Duration::from_secs(1);
         vast.boot_timeout = Duration::from_mins(25);
@@ -63,6 +60,7 @@ pub fn build(
     settings: &ProviderSettings,
     credentials: Arc<dyn CredentialSource>,
 ) -> Result<Provider> {
-    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
+    let config =
+        Config::read(settings).map_err(|e| descriptor().error(ErrorKind::InvalidConfig, e))?;
     Ok(Provider::new(VastRental::new(config, credentials)?))
 }

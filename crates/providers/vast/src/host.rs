@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use stado_core::client::Request;
 use stado_core::credential::CredentialSource;
 use stado_core::marketplace::{Earnings, Marketplace, Standing, Terms};
-use stado_core::{ErrorKind, Result};
+use stado_core::{ErrorKind, Money, Result};
 
 use crate::account::Account;
 use crate::wire::{self, Statement};
@@ -40,7 +40,7 @@ impl VastHost {
         let mut body = json!({
             "machine": config.machine_id,
             "price_gpu": price,
-            "price_min_bid": config.min_bid.unwrap_or(price),
+            "price_min_bid": config.min_bid.map_or(price, Money::as_dollars),
             "min_chunk": config.min_gpus.unwrap_or(1),
             "end_date": terms.until.as_second(),
             "credit_discount_max": f64::from(config.prepay_discount) / 100.0,
@@ -53,7 +53,7 @@ impl VastHost {
             ("vol_price", config.volume_price),
         ] {
             if let Some(price) = price {
-                body[field] = price.into();
+                body[field] = price.as_dollars().into();
             }
         }
         body

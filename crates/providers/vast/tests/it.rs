@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use stado_core::credential::Credential;
 use stado_core::marketplace::{Marketplace, Terms};
+use stado_core::settings::ProviderSettings;
 use stado_core::{ErrorKind, Money};
-use stado_vast::{Config, VastHost};
+use stado_vast::{Config, VastHost, descriptor};
 use wiremock::matchers::{header, method, path};
 use wiremock::{Mock, MockServer};
 
@@ -125,4 +126,12 @@ fn a_discount_of_the_whole_price_is_refused() {
     config.prepay_discount = 100;
     let error = VastHost::new(config, Arc::new(Credential::api_key("k"))).unwrap_err();
     assert!(error.to_string().contains("vast.prepay_discount cannot be 100"), "{error}");
+}
+
+#[test]
+fn a_negative_price_is_refused_by_its_name() {
+    let mut settings = ProviderSettings::default();
+    settings.values.insert("disk_price".into(), json!(-0.1));
+    let problem = settings.offers(descriptor()).unwrap_err();
+    assert!(problem.contains("disk_price: `-0.1` is not an amount of dollars"), "{problem}");
 }

@@ -1,10 +1,10 @@
 use serde::Deserialize;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 use stado_core::{ErrorKind, Result};
 
 use crate::descriptor;
 
-/// The settings of the Voltage Park adapter. None is required.
+/// The settings of the Voltage Park adapter.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[non_exhaustive]
 pub struct Config {
@@ -16,10 +16,15 @@ pub struct Config {
 }
 
 impl Config {
+    /// The defaults: no setting is required.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// The settings as Voltage Park spells them, or an error if the location is not a UUID: a
     /// place's name would only look like a place with no stock.
     pub(crate) fn checked(self) -> Result<Self> {
-        let location = self.location.map(|it| it.trim().to_lowercase()).filter(|it| !it.is_empty());
+        let location = given(self.location).map(|it| it.to_lowercase());
         let is_uuid = |text: &str| {
             text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
                 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')

@@ -1,5 +1,5 @@
 use serde::Deserialize;
-use stado_core::settings::CommonSettings;
+use stado_core::settings::{CommonSettings, given};
 use stado_core::{ErrorKind, Result};
 
 use crate::descriptor;
@@ -34,7 +34,6 @@ impl Config {
             let problem = descriptor().missing_setting("os_id");
             return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
         }
-        let ssh_key_id = self.ssh_key_id.map(|id| id.trim().to_owned());
-        Ok(Self { region, ssh_key_id: ssh_key_id.filter(|id| !id.is_empty()), ..self })
+        Ok(Self { region, ssh_key_id: given(self.ssh_key_id), ..self })
     }
 }

@@ -50,7 +50,7 @@ async fn requests(server: &MockServer) -> String {
 }
 
 fn launching() -> MachineRef {
-    MachineRef::new(ID).with_note("launch_operation", "op")
+    MachineRef::new(ID).with_note("creation", "op")
 }
 
 fn operation(state: &str, result: Value) -> Value {

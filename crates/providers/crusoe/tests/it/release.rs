@@ -6,7 +6,7 @@ use testkit::answer;
 use crate::{ID, connect, launching, listing, on, operation, refusal, requests, started};
 
 fn deleting() -> MachineRef {
-    MachineRef::new(ID).with_note("delete_operation", "op")
+    MachineRef::new(ID).with_note("deletion", "op")
 }
 
 #[tokio::test]
@@ -65,6 +65,6 @@ async fn a_listed_machine_is_deleted_although_its_launch_cannot_be_read() {
     on(&server, "GET", "", listing(&["STATE_RUNNING"])).await;
     on(&server, "GET", "/operations/op", refusal(400, "bad_request")).await;
     on(&server, "DELETE", &format!("/{ID}"), started()).await;
-    let both = launching().with_note("delete_operation", "op");
+    let both = launching().with_note("deletion", "op");
     assert_eq!(crusoe.release(&launching()).await.unwrap(), Release::Pending(both));
 }

@@ -20,13 +20,13 @@ const ID: &str = "ocid1.instance.oc1.phx.a1";
 const INSTANCE: &str = "instances/ocid1.instance.oc1.phx.a1";
 
 fn config() -> Config {
-    let mut config = Config::default();
-    config.region = "us-phoenix-1".into();
-    config.compartment_id = "ocid1.compartment.oc1..c1".into();
-    config.availability_domain = "Uocm:PHX-AD-1".into();
-    config.subnet_id = "ocid1.subnet.oc1.phx.s1".into();
-    config.image_id = "ocid1.image.oc1.phx.i1".into();
-    config
+    Config::new(
+        "us-phoenix-1",
+        "ocid1.compartment.oc1..c1",
+        "Uocm:PHX-AD-1",
+        "ocid1.subnet.oc1.phx.s1",
+        "ocid1.image.oc1.phx.i1",
+    )
 }
 
 async fn connect() -> (MockServer, Oracle) {
