@@ -45,10 +45,14 @@ pub struct Capacity {
     pub cpus: u32,
     /// Whole cores that are kept busy by anything but the agent and its jobs.
     pub cpus_busy: u32,
+    #[serde(rename = "memory_mib")]
     pub memory: Size,
+    #[serde(rename = "memory_available_mib")]
     pub memory_available: Size,
     /// Of the file system that holds the jobs' folders.
+    #[serde(rename = "disk_mib")]
     pub disk: Size,
+    #[serde(rename = "disk_free_mib")]
     pub disk_free: Size,
     pub gpus: Vec<Device>,
     /// The latest CUDA that its driver runs.
@@ -74,7 +78,9 @@ pub struct Device {
     /// The driver's index, in PCI bus order.
     pub index: u32,
     pub name: String,
+    #[serde(rename = "memory_mib")]
     pub memory: Size,
+    #[serde(rename = "memory_free_mib")]
     pub memory_free: Size,
     /// The share of its last sample in which it was at work.
     pub utilization_percent: Option<u8>,

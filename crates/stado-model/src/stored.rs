@@ -70,9 +70,9 @@ fn a_batch_and_its_attempts_are_read() {
 #[test]
 fn machines_hosts_providers_and_users_are_read() {
     let fill = |text: &str| {
-        let capacity = r#"{"cpus": 8, "cpus_busy": 1, "memory": 4, "memory_available": 3,
-            "disk": 9, "disk_free": 8, "cuda": "12.4",
-            "gpus": [{"index": 0, "name": "A10", "memory": 2, "memory_free": 1,
+        let capacity = r#"{"cpus": 8, "cpus_busy": 1, "memory_mib": 4, "memory_available_mib": 3,
+            "disk_mib": 9, "disk_free_mib": 8, "cuda": "12.4",
+            "gpus": [{"index": 0, "name": "A10", "memory_mib": 2, "memory_free_mib": 1,
                 "utilization_percent": 5}]}"#;
         text.replace("CAPACITY", capacity)
             .replace("ADDRESS", r#"{"host": "192.0.2.1", "port": 22, "user": "ubuntu"}"#)

@@ -9,6 +9,7 @@ mod credentials;
 mod demo;
 mod fleet;
 mod local;
+mod released;
 mod rented;
 mod secrets;
 mod support;

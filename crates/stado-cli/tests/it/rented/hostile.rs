@@ -18,9 +18,9 @@ use crate::support::{assert_contains, peak_mib, wait_until};
 struct Agent(WebSocketStream<reqwest::Upgraded>);
 
 fn capacity() -> Value {
-    let gpu = json!({"index": 0, "name": "A10", "memory": 23028, "memory_free": 23028});
-    json!({"cpus": 8, "cpus_busy": 0, "memory": 65536, "memory_available": 65536,
-        "disk": 500_000, "disk_free": 500_000, "gpus": [gpu]})
+    let gpu = json!({"index": 0, "name": "A10", "memory_mib": 23028, "memory_free_mib": 23028});
+    json!({"cpus": 8, "cpus_busy": 0, "memory_mib": 65536, "memory_available_mib": 65536,
+        "disk_mib": 500_000, "disk_free_mib": 500_000, "gpus": [gpu]})
 }
 
 fn hello(rig: &Rig, machine: usize, attempts: &[&str]) -> Value {

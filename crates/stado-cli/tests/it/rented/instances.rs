@@ -110,7 +110,7 @@ fn a_list_publishes_the_capacity_record_of_a_silent_agent_and_a_census_does_not(
     let object = rig.stado.home().join(format!("store/capacity/expired/{name}.json"));
     let published: Value = serde_json::from_slice(&std::fs::read(&object).unwrap()).unwrap();
     assert_eq!((&published["name"], &published), (&json!(name), &expired()[0]));
-    assert!(published["capacity"]["gpus"][0]["memory"].is_number(), "{published}");
+    assert!(published["capacity"]["gpus"][0]["memory_mib"].is_number(), "{published}");
 
     std::fs::remove_file(&object).unwrap();
     rig.stado.json(&["resources", "show"]);
