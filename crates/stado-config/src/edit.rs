@@ -139,24 +139,26 @@ impl<'a> Editor<'a> {
         removed
     }
 
-    /// Adds a setting to its section, however the file spells that.
+    /// Adds a setting to its sections, however the file spells them.
     fn insert(&self, root: &mut Object, path: &str, value: Value) -> Result<(), ConfigError> {
-        let Some((section, key)) = path.split_once('.') else {
-            root.insert(path.to_owned(), value);
-            return Ok(());
-        };
-        let folded = self.catalog.fold(section);
-        let spelt = root.keys().find(|typed| self.catalog.fold(typed) == folded).cloned();
-        match root.entry(spelt.as_deref().unwrap_or(section)).or_insert(Value::Null) {
-            Value::Object(settings) => drop(settings.insert(key.to_owned(), value)),
-            empty @ Value::Null => *empty = json!({key: value}),
-            _ => {
-                return Err(self.file.error(format!(
+        let (mut object, mut start) = (root, 0);
+        for (end, _) in path.match_indices('.') {
+            let (section, name) = (&path[..end], &path[start..end]);
+            let folded = self.catalog.fold(name);
+            let spelt = object.keys().find(|typed| self.catalog.fold(typed) == folded).cloned();
+            let inner = object.entry(spelt.as_deref().unwrap_or(name)).or_insert(Value::Null);
+            if inner.is_null() {
+                *inner = json!({});
+            }
+            object = inner.as_object_mut().ok_or_else(|| {
+                self.file.error(format!(
                     "{section} holds a value in place of settings; remove it with `stado config \
                      unset {section}`"
-                )));
-            }
+                ))
+            })?;
+            start = end + 1;
         }
+        object.insert(path[start..].to_owned(), value);
         Ok(())
     }
 }

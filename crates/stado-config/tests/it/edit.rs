@@ -82,3 +82,11 @@ fn concurrent_edits_are_all_kept() {
     let values = fixture.load().unwrap().values;
     assert_eq!(paths.map(|path| values.get(path).map(String::as_str)), [Some("42s"); 8]);
 }
+
+#[test]
+fn a_setting_of_three_names_is_saved_in_sections() {
+    let fixture = Fixture::with_file(r#"{"agent": {"skarbiec.roles": ["old"]}}"#);
+    fixture.editor().set("agent.skarbiec.roles", "hub").unwrap();
+    let expected = json!({"agent": {"skarbiec": {"roles": ["hub"]}}, "version": 1});
+    assert_eq!(fixture.saved(), expected);
+}

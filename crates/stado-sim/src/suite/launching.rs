@@ -35,7 +35,8 @@ pub(super) async fn a_machine_is_launched_read_found_and_released(bench: &Bench)
     bench.vendor.set_address(&bench.newest()?, Ipv4Addr::LOCALHOST.into());
     let running = bench.read(&machine).await?;
     ensure!(running.state == MachineState::Running, "once booted it reads {running:?}");
-    ensure!(running.name == NAME && running.ssh.is_some(), "it reads {running:?}");
+    ensure!(running.name == NAME, "its name reads as `{}`", running.name);
+    ensure!(running.ssh.is_some(), "the vendor shows its address, and `ssh` is not set");
     ensure!(running.price.is_none_or(|price| price == PRICE), "its price is {:?}", running.price);
     for seen in [bench.cloud.list().await?, bench.cloud.find(NAME).await?] {
         let ids: Vec<_> = seen.iter().map(|machine| &machine.reference.id).collect();
