@@ -23,8 +23,6 @@ const PRICING_REGION: &str = "us-east-1";
 const ON_DEMAND: Action = Action::new("read price", "pricing:GetProducts");
 const SPOT: Action = Action::new("read Spot prices", "ec2:DescribeSpotPriceHistory");
 
-/// How long offers wait for a price.
-
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Products {
