@@ -154,7 +154,7 @@ impl Agent<'_> {
         let absence = self.absence.get_or_insert_with(Absence::new);
         match absence.verdict(self.endpoint.enrolment(), has_results, Instant::now()) {
             Verdict::Wait => {}
-            Verdict::Exit if !self.kept.is_empty() => {}
+            Verdict::Exit if !self.kept.is_empty() && self.folder.root().exists() => {}
             Verdict::Exit if has_results && self.endpoint.has_standby() && absence.is_brief() => {}
             Verdict::Exit => {
                 tracing::info!("leaving: there is no coordinator, and no job runs");

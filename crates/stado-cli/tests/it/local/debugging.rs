@@ -140,3 +140,15 @@ fn folders_go_when_the_time_is_up_or_the_job_succeeds_and_then_no_command_is_run
     assert_eq!((refused.code, ran.exists()), (Some(1), false));
     assert_contains(&refused.stderr, "b1.0 has ended and its folder is gone");
 }
+
+#[test]
+fn an_agent_does_not_stay_for_kept_folders_that_were_deleted_with_the_home() {
+    let mut stado = local();
+    stado.keep_to_sqlite();
+    assert_eq!(stado.run(&["run", "--keep-on-failure=1h", "--", "false"]).code, Some(1));
+    stado.run(&["coordinator", "stop"]).success();
+    let lock = fs::File::open(stado.home().join("agent/agent.lock")).unwrap();
+    assert!(lock.try_lock().is_err());
+    fs::remove_dir_all(stado.home()).unwrap();
+    wait_until("the agent leaves", || lock.try_lock().is_ok());
+}
