@@ -31,6 +31,7 @@ pub fn pack(agent: Option<&Path>) -> Result<()> {
     for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
         copy(&root().join(file), file)?;
     }
+    run(Command::new("cp").arg("-R").arg(root().join("docs")).arg(&folder))?;
     for (shell, file) in COMPLETIONS {
         let script = output(Command::new(&stado).args(["completions", shell]))?;
         fs::write(folder.join("completions").join(file), script)?;
