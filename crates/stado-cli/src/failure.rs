@@ -4,6 +4,7 @@ use std::error::Error;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use stado_api::{ApiError, ErrorCode};
 use stado_config::ConfigError;
 use stado_core::registry::Refusal;
@@ -35,7 +36,11 @@ fn exit_code(error: &ApiError) -> u8 {
 }
 
 /// Reports what clap returned in place of a command, which may be the help or the version.
-pub fn report_usage(error: &clap::Error, arguments: impl Iterator<Item = OsString>) -> ExitCode {
+pub fn report_usage(mut error: clap::Error, arguments: impl Iterator<Item = OsString>) -> ExitCode {
+    if lacks_separator(&error) {
+        let tip = vec!["put `--` before the command".into()];
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tip));
+    }
     // What follows `--` belongs to a job.
     let json = arguments.take_while(|argument| argument != "--").any(|a| a == "--json");
     if json && error.use_stderr() {
@@ -46,6 +51,14 @@ pub fn report_usage(error: &clap::Error, arguments: impl Iterator<Item = OsStrin
         let _ = error.print();
     }
     if error.use_stderr() { USAGE.into() } else { ExitCode::SUCCESS }
+}
+
+/// Whether a bare word was given to one of the commands that take a job's command after `--`.
+fn lacks_separator(error: &clap::Error) -> bool {
+    let told = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    error.kind() == ErrorKind::UnknownArgument
+        && !told(ContextKind::InvalidArg).starts_with('-')
+        && told(ContextKind::Usage).contains("-- <COMMAND>")
 }
 
 fn show(envelope: &ApiError, output: Output) {

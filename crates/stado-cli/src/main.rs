@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     stado_agent::use_builtin_resolver();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return failure::report_usage(&error, std::env::args_os()),
+        Err(error) => return failure::report_usage(error, std::env::args_os()),
     };
     let output = Output { json: cli.json };
     run(cli, output).unwrap_or_else(|error| failure::report(&error, output))

@@ -48,6 +48,9 @@ impl State {
         if reasons.is_empty() {
             reasons.push("none of them runs jobs".to_owned());
         }
+        if spec.provider.is_none() && policy.selection.enabled.iter().all(|id| *id == LOCAL) {
+            reasons.push("`stado setup` adds a vendor".to_owned());
+        }
         let message =
             format!("no enabled provider can run this job ({}): {}", spec.need, reasons.join("; "));
         Err(if misconfigured {

@@ -112,8 +112,8 @@ impl Operator<'_> {
             _ if selection.active().next().is_some() => Ok(()),
             Some(fenced) => Ok(selection.check(fenced)?),
             None => Err(ApiError::misconfigured(
-                "no provider is enabled; to run jobs on this host, run `stado config set providers \
-                 local` or set WC_PROVIDERS=local",
+                "no provider is enabled; `stado setup` adds a vendor. To run jobs on this host, run \
+                 `stado config set providers local` or set WC_PROVIDERS=local",
             )),
         }
     }

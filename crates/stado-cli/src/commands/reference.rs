@@ -40,31 +40,42 @@ impl Command {
             Self::Providers => stado_config::provider_reference(&context.registry),
             Self::Settings => stado_config::reference(&context.registry),
             Self::Openapi => format!("{:#}\n", stado_coordinator::openapi()),
-            Self::Commands => {
-                let mut root = Cli::command().disable_help_subcommand(true);
-                root.build();
-                COMMANDS_INTRODUCTION.to_owned() + &sections(&mut root)
-            }
+            Self::Commands => COMMANDS_INTRODUCTION.to_owned() + &sections(&mut root()),
             Self::Man { dir } => {
                 return fs::create_dir_all(&dir)
-                    .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+                    .and_then(|()| clap_mangen::generate_to(with_synopsis(root()), &dir))
                     .with_context(|| format!("cannot write the man pages in {}", dir.display()));
             }
         })
     }
 }
 
+fn root() -> clap::Command {
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
+    root
+}
+
+fn usage(command: &mut clap::Command) -> String {
+    command.render_usage().to_string().trim_start_matches("Usage: ").to_owned()
+}
+
+/// The synopsis that `clap_mangen` makes leaves out the `--` before a job's command.
+fn with_synopsis(mut command: clap::Command) -> clap::Command {
+    let usage = usage(&mut command);
+    command.override_usage(usage).mut_subcommands(with_synopsis)
+}
+
 /// A section for `command` if it can be run, and for each command under it.
 fn sections(command: &mut clap::Command) -> String {
     let mut page = String::new();
     if !command.is_subcommand_required_set() {
-        let usage = command.render_usage().to_string();
+        let usage = usage(command);
         let about = command.get_long_about().or(command.get_about()).cloned().unwrap_or_default();
         page += &format!(
-            "\n## {}\n\n{}\n\n```text\n{}\n```\n",
+            "\n## {}\n\n{}\n\n```text\n{usage}\n```\n",
             command.get_bin_name().unwrap_or_default(),
             markdown(&about.to_string()),
-            usage.trim_start_matches("Usage: ")
         );
         let is_shown =
             |arg: &&Arg| !arg.is_hide_set() && arg.get_id() != "help" && arg.get_id() != "json";

@@ -33,6 +33,9 @@ impl Command {
 }
 
 fn text(census: &Census) -> String {
+    if census.compute.is_empty() && census.assets.is_empty() {
+        return "No vendors.".to_owned();
+    }
     let rows = census.compute.iter().map(|row| {
         [
             row.provider.clone(),

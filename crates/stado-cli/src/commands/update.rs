@@ -47,7 +47,8 @@ impl Command {
         let batch = read::brief(&session, Some(Target::Batch(id))).await?.batches.pop();
         context.output.report(&batch, || {
             let limits = batch.as_ref().and_then(describe::limits);
-            format!("{id}: {}", limits.as_deref().unwrap_or("no limits"))
+            let resumed = if self.resume { " is resumed" } else { "" };
+            format!("{id}{resumed}: {}", limits.as_deref().unwrap_or("no limits"))
         })
     }
 }

@@ -35,6 +35,19 @@ fn wrong_usage_exits_2_with_or_without_json() {
 }
 
 #[test]
+fn a_command_without_its_separator_gets_a_tip() {
+    let is_tipped = |line: &str| {
+        let finished = Stado::new().run(&Vec::from_iter(line.split(' ')));
+        assert_eq!(finished.code, Some(2));
+        finished.stderr.contains("put `--` before the command")
+    };
+    for line in ["run python3 train.py --lr 3", "submit --vram 24 nvidia-smi", "ssh b1 ls"] {
+        assert!(is_tipped(line), "{line}");
+    }
+    assert!(!is_tipped("run --vrm 24 -- true") && !is_tipped("overview all"));
+}
+
+#[test]
 fn a_closed_pipe_is_not_an_error() {
     let stado = Stado::new();
     let (reader, writer) = std::io::pipe().unwrap();
@@ -106,5 +119,6 @@ fn a_man_page_is_written_for_each_command_that_is_not_hidden() {
     let page = |name: &str| fs::read_to_string(stado.working_folder().join("man/man1").join(name));
     assert_contains(&page("stado.1").unwrap(), r"stado\-doctor(1)");
     assert_contains(&page("stado-credentials-item-put.1").unwrap(), r"\-\-role");
+    assert_contains(&page("stado-run.1").unwrap(), r"run\fR [OPTIONS] [\-\- <COMMAND>...]");
     assert!(page("stado-reference.1").is_err() && !stado.home().exists());
 }

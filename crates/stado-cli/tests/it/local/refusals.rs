@@ -11,6 +11,7 @@ fn with_no_provider_a_job_is_refused_with_advice_that_works() {
     for command in ["run", "submit"] {
         let message = stado.refusal(&[command, "--", "echo ran"], "");
         assert_contains(&message, "`stado config set providers local` or set WC_PROVIDERS=local");
+        assert_contains(&message, "`stado setup` adds a vendor");
     }
     stado.run(&["config", "set", "providers", "local"]).success();
     assert_eq!(stado.run(&["run", "--", "echo ran"]).success().stdout, "ran\n");
@@ -55,7 +56,7 @@ fn a_job_that_could_not_run_as_asked_is_refused_and_not_queued() {
     write(&stado.working_folder().join("file"), "");
     let cases: [(&[&str], _); 7] = [
         (&["--no-workdir", "--cpus", "99999", "--", "true"], "local: this host has"),
-        (&["--vram", "9999", "--", "true"], "no enabled provider can run this job"),
+        (&["--vram", "9999", "--", "true"], "of disk free; `stado setup` adds a vendor"),
         (&["--memory", "999999GB", "--", "true"], "no enabled provider can run this job"),
         (&["--timeout", "0s", "--", "true"], "more than zero"),
         (&["--env", "CUDA_VISIBLE_DEVICES=1", "--", "true"], "Stado sets CUDA_VISIBLE_DEVICES"),

@@ -63,7 +63,8 @@ fn a_failed_setup_is_run_again_once_its_batch_is_resumed() {
     stado.run(&["submit", "--array=1-8", "--parallel=1", "--setup", &setup, "--", "true"]);
     wait_until("it pauses", || stado.json(&["status", "b1"])["batches"][0]["paused"] == true);
     open_gate(&stado);
-    stado.run(&["update", "b1", "--resume"]).success();
+    let resumed = stado.run(&["update", "b1", "--resume"]).success();
+    assert_eq!(resumed.stdout, "b1 is resumed: parallel 1\n");
     assert_eq!(stado.run(&["wait", "b1"]).stdout, "b1: 3 succeeded, 5 failed\n");
     assert_eq!(setups(&stado), 2);
 }
