@@ -14,3 +14,4 @@ mod rented;
 mod secrets;
 mod support;
 mod team;
+mod terminal;

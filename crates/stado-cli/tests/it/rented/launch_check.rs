@@ -9,6 +9,7 @@ use stado_sim::{Fault, Operation};
 
 use super::rig::{KEY, Rig};
 use crate::support::{Finished, Running, assert_contains, wait_until};
+use crate::terminal::at_a_terminal;
 
 fn start(rig: &Rig) -> Running {
     rig.stado.spawn(&["doctor", "--launch", "--provider", rig.descriptor.id, "--yes", "--json"])
@@ -96,6 +97,19 @@ fn without_a_terminal_it_names_the_offer_and_the_flag_and_rents_nothing() {
     assert_eq!(rig.stado.json(&["status"])["batches"], json!([]));
     assert_eq!(rig.vendor.call_count(Operation::Launch), 0);
     assert_eq!(rig.stado.run(&["doctor", "--launch", "--yes"]).code, Some(2));
+}
+
+#[test]
+#[ignore = "needs util-linux's script, for a terminal"]
+fn a_terminal_is_asked_and_only_a_yes_rents() {
+    let (rig, line) = (Rig::new(), "doctor --launch --provider lambda");
+    for answer in ["\n", "no\n", "\x04"] {
+        assert_contains(&at_a_terminal(&rig.stado, line, &[("[y/N] ", answer)]), "$1.29 an hour");
+        assert_eq!(rig.stado.json(&["status"])["batches"], json!([]));
+    }
+    let shown = at_a_terminal(&rig.stado, line, &[("[y/N] ", "Y\n"), (": booting", "\x03")]);
+    assert_contains(&shown, "nothing is left rented");
+    assert_eq!((rig.vendor.history().len(), rig.billed()), (1, vec![]));
 }
 
 #[test]

@@ -1,9 +1,7 @@
 //! `stado setup`, from a home that knows only where the simulated vendor is.
 
 use std::fs;
-use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Stdio};
 
 use conformance::isolation::Network;
 use conformance::{Dialect, gcp, lambda, runpod, vast};
@@ -14,6 +12,7 @@ use stado_tunnel::Key;
 
 use super::rig::{KEY, Rig};
 use crate::support::{Finished, Stado, assert_contains};
+use crate::terminal::at_a_terminal;
 
 const LAMBDA: &str = "setup lambda --credential-stdin --set region=US-East-1 --ssh-key new \
                       --accel a10 --total 2 --daily-budget $30";
@@ -202,28 +201,6 @@ fn a_marketplace_is_set_up_without_a_quota_or_a_budget() {
     stado.run(&first_command(&setup)).success();
 }
 
-/// All that a terminal shows of `stado setup` when each answer is typed after its prompt.
-fn at_a_terminal(stado: &Stado, dialogue: &[(&str, &str)]) -> String {
-    let line = format!("'{}' setup; stty -a", env!("CARGO_BIN_EXE_stado"));
-    let mut script = Command::new("timeout");
-    script.args(["60", "script", "-qc", &format!("trap : INT; {line}"), "/dev/null"]);
-    script.env_clear().env("PATH", "/usr/bin:/bin").env("STADO_HOME", stado.home());
-    let mut script = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut keys, mut screen) = (script.stdin.take().unwrap(), script.stdout.take().unwrap());
-    let (mut shown, mut byte) = (String::new(), [0]);
-    for (prompt, answer) in dialogue {
-        let before = shown.len();
-        while !shown[before..].ends_with(prompt) {
-            assert_eq!(screen.read(&mut byte).unwrap(), 1, "`{prompt}` never came:\n{shown}");
-            shown.push(byte[0].into());
-        }
-        keys.write_all(answer.as_bytes()).unwrap();
-    }
-    screen.read_to_string(&mut shown).unwrap();
-    script.wait().unwrap();
-    shown
-}
-
 #[test]
 #[ignore = "needs util-linux's script, for a terminal"]
 fn a_terminal_never_shows_the_key_and_gets_its_echo_back_after_an_interrupt() {
@@ -242,10 +219,10 @@ fn a_terminal_never_shows_the_key_and_gets_its_echo_back_after_an_interrupt() {
     ];
     for (answered, key) in [(1, "\x03"), (8, "\x03"), (8, "\x04")] {
         let cut = [&dialogue[..answered], &[(dialogue[answered].0, key)]].concat();
-        assert_contains(&at_a_terminal(&rig.stado, &cut), " echo ");
+        assert_contains(&at_a_terminal(&rig.stado, "setup", &cut), " echo ");
         assert_eq!(rig.stado.files(), before);
     }
-    let shown = at_a_terminal(&rig.stado, &dialogue);
+    let shown = at_a_terminal(&rig.stado, "setup", &dialogue);
     assert_contains(&shown, "$0.50 an hour, in stock");
     assert_contains(&shown, "quota: 3 machines with nvidia-l4");
     assert!(!shown.contains(KEY), "{shown}");
@@ -270,7 +247,7 @@ fn a_key_of_many_lines_is_given_by_the_path_of_its_file() {
         ("]: ", "\n"),
         ("]: ", "none\n"),
     ];
-    let shown = at_a_terminal(&rig.stado, &dialogue);
+    let shown = at_a_terminal(&rig.stado, "setup", &dialogue);
     assert_contains(&shown, "limited only by the account's own quota");
     assert!(!shown.contains("PRIVATE KEY"), "{shown}");
     let saved = profile(&rig.stado);
