@@ -242,7 +242,7 @@ impl<'a> Agent<'a> {
                 self.funds.set(None);
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among } => {
+            ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among, .. } => {
                 let start = Start { id: attempt, spec, gpus, secrets, saved: checkpoint };
                 match among.filter(|_| !self.deliveries.holds(attempt)) {
                     Some(among) => self.line.join(start, among),
@@ -270,7 +270,10 @@ impl<'a> Agent<'a> {
             }
             ToAgent::Coordinators { coordinators } => self.endpoint.learn(coordinators),
             ToAgent::Funded { funding } => self.funds.set(funding),
-            ToAgent::Heartbeat | ToAgent::Refuse { .. } | ToAgent::Unknown => {}
+            ToAgent::DiscardFiles { .. }
+            | ToAgent::Heartbeat
+            | ToAgent::Refuse { .. }
+            | ToAgent::Unknown => {}
         }
         Continue(())
     }
@@ -325,7 +328,7 @@ impl<'a> Agent<'a> {
     fn ended(&mut self, ended: Result<(task::Id, Report), JoinError>) {
         let (task, mut report) = ended.unwrap_or_else(|error| {
             let outcome = Outcome::Broke(format!("the agent failed: {error}"));
-            (error.id(), Report { outcome, log_bytes: 0, output_bytes: 0 })
+            (error.id(), Report::new(outcome))
         });
         let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
             return;

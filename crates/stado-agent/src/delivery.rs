@@ -137,7 +137,7 @@ impl Delivery {
         }
         let report = if let Some(fault) = &self.fault {
             let outcome = Outcome::Broke(fault.clone());
-            Report { outcome, log_bytes: sent.log_bytes, output_bytes: 0 }
+            Report { log_bytes: sent.log_bytes, ..Report::new(outcome) }
         } else if sent.log_bytes >= report.log_bytes && sent.output_bytes >= report.output_bytes {
             report.clone()
         } else {

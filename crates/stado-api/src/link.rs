@@ -18,7 +18,7 @@ use stado_model::{
     SecretValues, Transfer,
 };
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const PATH: &str = "/v1/agent/link";
 /// The most payload in one chunk.
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -67,6 +67,8 @@ pub enum ToCoordinator {
     Activity { attempt: AttemptId, activity: Activity },
     /// Sent twice a second at most, while a large one lasts.
     Transfer { attempt: AttemptId, transfer: Transfer },
+    /// The outputs were packed again: delete what has arrived, since they start over at offset 0.
+    RestartOutputs { attempt: AttemptId },
     /// Sent after the last chunk of the attempt's log, checkpoint and outputs.
     Finished { attempt: AttemptId, report: Report },
     /// It waited in line, and will not be started.
@@ -119,6 +121,8 @@ pub enum ToAgent {
         /// It waits in line until fewer than so many jobs of its batch run.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         among: Option<u32>,
+        /// The largest archive of outputs, or of a checkpoint, that the coordinator stores.
+        max_result_bytes: u64,
     },
     /// Stop the attempt, and deliver what it left as cancelled.
     Stop {
@@ -131,6 +135,12 @@ pub enum ToAgent {
     /// The batch has ended: delete its working folder.
     Discard {
         batch: BatchId,
+    },
+    /// All the `--discard` patterns of a batch, after an update. They apply to the attempts that
+    /// the agent holds, including outputs that are already being sent.
+    DiscardFiles {
+        batch: BatchId,
+        patterns: Vec<String>,
     },
     /// How long from now the machine's budget lasts, if it has one. A welcome voids the last word.
     Funded {

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 
 use serde::{Deserialize, Serialize};
 use stado_api::archive::Digest;
-use stado_model::{AttemptId, Bundle, JobId, JobState};
+use stado_model::{AttemptId, Bundle, JobId, JobSpec};
 use stado_store::Key;
 
 use crate::hub::Records;
@@ -41,7 +41,7 @@ impl Checkpoints {
     }
 
     /// The checkpoint that `attempt` starts from, which no earlier attempt can replace from now on.
-    pub async fn hand_over(&self, attempt: AttemptId) -> io::Result<Option<Save>> {
+    pub async fn hand_over(&self, attempt: AttemptId, _spec: &JobSpec) -> io::Result<Option<Save>> {
         if attempt.number == 1 || self.index(attempt.job).await?.is_none() {
             return Ok(None);
         }
@@ -94,23 +94,6 @@ impl Checkpoints {
             }
         };
         self.change(save.attempt, replace).await.map(drop)
-    }
-
-    /// The database is asked, since an agent's word that its job succeeded may have come too late.
-    pub async fn delete_if_succeeded(&self, job: JobId) -> io::Result<()> {
-        let Records { store, objects, namespace, .. } = &self.0;
-        let index = Key::checkpoint_index(namespace, job);
-        if objects.size(&index).await? == 0 {
-            return Ok(());
-        }
-        let Some(batch) = store.batch(job.batch).await.map_err(io::Error::other)? else {
-            return Ok(());
-        };
-        let jobs = store.jobs(&batch, job.index..=job.index).await.map_err(io::Error::other)?;
-        if jobs.iter().any(|(job, _)| job.state == JobState::Succeeded) {
-            objects.delete_all(&Key::checkpoints(namespace, job)).await?;
-        }
-        Ok(())
     }
 
     async fn index(&self, job: JobId) -> io::Result<Option<Index>> {

@@ -33,6 +33,7 @@ pub(crate) fn bound(message: &mut ToCoordinator) {
             bound_outcome(&mut report.outcome, DEEPEST_OUTCOME)
         }
         ToCoordinator::Transfer { .. }
+        | ToCoordinator::RestartOutputs { .. }
         | ToCoordinator::HandBack { .. }
         | ToCoordinator::Unknown => {}
     }

@@ -32,7 +32,6 @@ struct Grant {
     checkpoint: Option<(Bundle, Key)>,
     /// The checkpoint that is arriving, and whether it is wanted.
     upload: Option<(Bundle, bool)>,
-    may_have_checkpoint: bool,
     is_sealed: bool,
 }
 
@@ -44,15 +43,15 @@ impl Grants {
 
     /// For an attempt that is about to be sent. Returns the checkpoint that it starts from.
     pub async fn start(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Bundle>> {
-        let restored = self.checkpoints.hand_over(attempt).await?;
-        self.grant(attempt, spec, restored.as_ref(), attempt.number > 1);
+        let restored = self.checkpoints.hand_over(attempt, spec).await?;
+        self.grant(attempt, spec, restored.as_ref());
         Ok(restored.map(|save| save.archive))
     }
 
     /// For an attempt that the agent held when it connected.
     pub async fn resume(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Received> {
         let (whole, checkpoint) = self.checkpoints.progress(attempt).await;
-        self.grant(attempt, spec, whole.as_ref(), true);
+        self.grant(attempt, spec, whole.as_ref());
         let records = &self.hub.records;
         let size = async |key| records.objects.size(&key).await;
         Ok(Received {
@@ -63,24 +62,24 @@ impl Grants {
         })
     }
 
-    fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&Save>, is_late: bool) {
+    fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&Save>) {
         let content = spec.content().cloned().collect();
         let checkpoint = save.map(|save| (save.archive.clone(), self.checkpoints.key(save)));
-        let grant = Grant { content, checkpoint, may_have_checkpoint: is_late, ..Grant::default() };
+        let grant = Grant { content, checkpoint, ..Grant::default() };
         self.held().insert(attempt, grant);
     }
 
-    /// The attempt is over, and if its job has succeeded the checkpoint is of no more use.
     pub fn revoke(&self, attempt: AttemptId) {
         self.hub.records.activities.retire(attempt);
-        if self.held().remove(&attempt).is_none_or(|grant| grant.may_have_checkpoint) {
-            let checkpoints = self.checkpoints.clone();
-            self.hub.links.spawn(async move {
-                if let Err(error) = checkpoints.delete_if_succeeded(attempt.job).await {
-                    tracing::warn!("cannot delete the checkpoint of {}: {error}", attempt.job);
-                }
-            });
+        self.held().remove(&attempt);
+    }
+
+    pub async fn restart_outputs(&self, attempt: AttemptId) -> io::Result<()> {
+        let Records { objects, namespace, .. } = &self.hub.records;
+        if self.if_open(attempt, |_| ()).is_some() {
+            objects.delete(&Key::outputs(namespace, attempt)).await?;
         }
+        Ok(())
     }
 
     /// The next chunks of an archive. There are none if the archive is missing or not this agent's.
@@ -159,7 +158,7 @@ impl Grants {
     }
 
     /// Of a log, and of outputs or a checkpoint, in bytes.
-    fn limits(&self) -> [u64; 2] {
+    pub fn limits(&self) -> [u64; 2] {
         let profile = self.hub.profile.borrow();
         [profile.max_log, profile.max_outputs].map(|size| size.as_mib().saturating_mul(1 << 20))
     }
@@ -176,7 +175,6 @@ impl Grants {
             return Err(invalid("more of a checkpoint than there is"));
         }
         let upload = self.if_open(save.attempt, |grant| {
-            grant.may_have_checkpoint = true;
             grant.upload.take().filter(|(archive, _)| *archive == save.archive)
         });
         let is_wanted = match upload {

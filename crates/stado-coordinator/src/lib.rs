@@ -17,6 +17,7 @@ mod grants;
 mod http;
 mod hub;
 mod identity;
+mod job_env;
 mod job_secrets;
 mod link;
 mod retention;

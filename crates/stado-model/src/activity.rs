@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Device;
+use crate::{Device, PathSize};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
@@ -14,6 +14,12 @@ pub struct Activity {
     /// Of its files to the machine, or once it is running, of its outputs back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Transfer>,
+    /// The largest files and folders of large results, while they are packed and returned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub largest: Vec<PathSize>,
+    /// Why its checkpoint is not being saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint_warning: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::format_duration;
 
-use crate::{AttemptId, JobState, Setbacks, WorkerId, signal};
+use crate::{AttemptId, JobState, ResultSummary, Setbacks, WorkerId, signal};
 
 /// One try at a job on one worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -82,6 +82,15 @@ pub struct Report {
     pub log_bytes: u64,
     /// The size of the archive of its outputs; zero if it left none.
     pub output_bytes: u64,
+    #[serde(default, skip_serializing_if = "ResultSummary::is_empty")]
+    pub summary: ResultSummary,
+}
+
+impl Report {
+    /// For an attempt that left no log and no outputs.
+    pub fn new(outcome: Outcome) -> Self {
+        Self { outcome, log_bytes: 0, output_bytes: 0, summary: ResultSummary::default() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -100,6 +109,9 @@ pub enum Outcome {
     Cancelled,
     /// The agent could not start it, or could not keep what it wrote.
     Broke(String),
+    /// The job failed for a reason of its own that another try would meet again, such as results
+    /// over the size limit.
+    Rejected(String),
     /// Stopped by its agent, which was cut off when its budget ended or was about to lose its
     /// machine. Its job is put back.
     Interrupted(String),
@@ -130,7 +142,7 @@ impl Outcome {
             Self::SetupFailed(how) | Self::OutOfMemory(how) | Self::OutOfGpuMemory(how) => {
                 how.exit_code()
             }
-            Self::Cancelled | Self::Broke(_) | Self::Interrupted(_) => None,
+            Self::Cancelled | Self::Broke(_) | Self::Rejected(_) | Self::Interrupted(_) => None,
         }
     }
 
@@ -153,7 +165,9 @@ impl Outcome {
             Self::TimedOut => Some("timeout".to_owned()),
             Self::SetupFailed(how) => Some(format!("setup failed: {}", how.reason()?)),
             Self::Cancelled => Some("cancelled".to_owned()),
-            Self::Broke(cause) | Self::Interrupted(cause) => Some(cause.clone()),
+            Self::Broke(cause) | Self::Rejected(cause) | Self::Interrupted(cause) => {
+                Some(cause.clone())
+            }
         }
     }
 }

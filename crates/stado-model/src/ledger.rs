@@ -165,7 +165,7 @@ mod tests {
         Attempt {
             share: 0.5,
             ended_at: Some(at(until)),
-            report: Some(Report { outcome: Outcome::Exited(code), log_bytes: 0, output_bytes: 0 }),
+            report: Some(Report::new(Outcome::Exited(code))),
             ..Attempt::new(id.parse().unwrap(), WorkerId::Machine(MachineId(1)), at(from))
         }
     }

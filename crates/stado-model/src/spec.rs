@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -28,12 +29,28 @@ pub struct JobSpec {
     pub secrets: BTreeMap<String, Secret>,
     /// The working folder.
     pub bundle: Option<Bundle>,
+    /// Where the working folder came from. It is not sent to an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<WorkdirSource>,
     /// The files and folders of `$STADO_INPUT_DIR`, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub inputs: BTreeMap<String, Bundle>,
     /// A line for the shell, run once in each machine's copy of the working folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
+    /// The program that runs shell lines, in place of bash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<String>,
+    /// The folder of the working folder that is saved and restored as the checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    /// Patterns, as in a `.gitignore` file, of files that are not returned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discard: Vec<String>,
+    /// Whether its batch has one job. The coordinator sets this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub is_single_job: bool,
     #[serde(default, skip_serializing_if = "Sweep::is_empty")]
     pub sweep: Sweep,
     /// In place of the sweep, in the spec that an agent is sent.
@@ -91,8 +108,13 @@ impl JobSpec {
             host_env: BTreeMap::new(),
             secrets: BTreeMap::new(),
             bundle: None,
+            source: None,
             inputs: BTreeMap::new(),
             setup: None,
+            shell: None,
+            checkpoint: None,
+            discard: Vec::new(),
+            is_single_job: false,
             sweep: Sweep::default(),
             row: None,
             resumes: 0,
@@ -116,6 +138,14 @@ impl JobSpec {
     pub fn allows(&self, provider: &str) -> bool {
         self.provider.as_ref().is_none_or(|only| only == provider)
     }
+}
+
+/// The submitter's folder, so that a later command can tell whether it has changed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkdirSource {
+    pub path: PathBuf,
+    /// A digest of the files that were sent.
+    pub digest: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -61,7 +61,7 @@ impl Running {
                 stage,
                 log_offset,
                 gpus: own.map(GpuUse::from).collect(),
-                transfer: None,
+                ..Activity::default()
             })
             .filter(|activity| self.told.as_ref() != Some(activity))
     }

@@ -108,7 +108,7 @@ impl Job {
         }
         log.finish();
         let outcome = log.failure().map_or(outcome, Outcome::Broke);
-        Report { outcome, log_bytes: log.bytes(), output_bytes }
+        Report { log_bytes: log.bytes(), output_bytes, ..Report::new(outcome) }
     }
 
     fn disk_is_full(&self) -> bool {

@@ -17,6 +17,7 @@ fn with_driver(rig: &Rig, line: &str) -> Agent {
 fn on_gpus(line: &str) -> ToAgent {
     let (spec, secrets) = (Arc::new(shell(line)), Default::default());
     ToAgent::Start {
+        max_result_bytes: u64::MAX,
         attempt: id("b1.0.1"),
         spec,
         gpus: vec![1, 2],

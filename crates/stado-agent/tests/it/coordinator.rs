@@ -83,6 +83,7 @@ impl Link {
     pub fn start_from(&mut self, attempt: &str, spec: JobSpec, checkpoint: Option<Bundle>) {
         let (spec, gpus, secrets) = (Arc::new(spec), Vec::new(), Default::default());
         self.send(&ToAgent::Start {
+            max_result_bytes: u64::MAX,
             attempt: id(attempt),
             spec,
             gpus,
@@ -95,7 +96,15 @@ impl Link {
     pub fn line_up(&mut self, attempt: &str, spec: JobSpec, among: u32) {
         let (attempt, spec, among) = (id(attempt), Arc::new(spec), Some(among));
         let (gpus, secrets, checkpoint) = Default::default();
-        self.send(&ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among });
+        self.send(&ToAgent::Start {
+            attempt,
+            spec,
+            gpus,
+            secrets,
+            checkpoint,
+            among,
+            max_result_bytes: u64::MAX,
+        });
     }
 
     pub fn serve(&mut self, bundle: &Bundle, mut offset: u64, bytes: &[u8]) {

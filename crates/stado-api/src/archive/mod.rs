@@ -4,6 +4,7 @@
 //! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
 
 mod checkpoint;
+mod discard;
 mod ignored;
 mod input;
 mod manifest;
@@ -22,11 +23,12 @@ use std::path::{Path, PathBuf};
 use stado_core::Size;
 
 pub use checkpoint::{PackedCheckpoint, pack_checkpoint};
+pub use discard::Discard;
 pub use input::{check_input_name, list_input};
 pub use manifest::{Digest, Manifest, WholeFile};
 pub use outputs::{PackedOutputs, Skipped, pack_outputs};
 pub use parts::{Body, Listing, Part};
-pub use unpack::{USUAL_OUTPUTS, unpack_outputs};
+pub use unpack::{USUAL_OUTPUTS, unpack_checkpoint, unpack_outputs};
 pub use workdir::{LARGEST_WORKDIR, USUAL_WORKDIR, list_workdir};
 pub use writer::MODIFIED;
 

@@ -3,7 +3,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::writer::Writer;
+use super::writer::{Attributes, Writer};
 use super::{ArchiveError, writing};
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -64,10 +64,10 @@ pub(super) fn add_all(
     while let Some(name) = pending.pop() {
         match output(dir, &name) {
             Ok(Output::Folder(children)) => {
-                writer.folder(&name)?;
+                writer.folder(&name, Attributes::fixed(0o755))?;
                 pending.extend(children);
             }
-            Ok(Output::File(file)) => writer.file(&name, file)?,
+            Ok(Output::File(file)) => writer.file(&name, file, Attributes::of)?,
             Err(error) => skipped.push(Skipped { name, reason: error.to_string() }),
         }
     }

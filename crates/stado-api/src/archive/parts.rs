@@ -13,7 +13,7 @@ use bytes::Bytes;
 use stado_model::Bundle;
 
 use super::manifest::{Digest, Manifest, WholeFile};
-use super::writer::Writer;
+use super::writer::{Attributes, Writer};
 use super::{ArchiveError, reading, writing};
 
 /// The least that a large file holds, and about what a pack does.
@@ -127,11 +127,15 @@ impl Listing {
         for entry in entries {
             let (Entry { name, metadata }, path) = (entry, self.path_of(entry));
             if metadata.is_dir() {
-                writer.folder(name)?;
+                writer.folder(name, Attributes::normalized(metadata))?;
             } else if metadata.is_symlink() {
                 writer.link(name, &fs::read_link(&path).map_err(reading(&path))?)?;
             } else if metadata.is_file() {
-                writer.file(name, File::open(&path).map_err(reading(&path))?)?;
+                writer.file(
+                    name,
+                    File::open(&path).map_err(reading(&path))?,
+                    Attributes::normalized,
+                )?;
                 self.check_unchanged(entry)?;
             }
         }

@@ -68,6 +68,19 @@ pub fn unpack_outputs(archive: &Path, dir: &Path, limit: Size) -> Result<u64, Ar
     Ok(files)
 }
 
+/// Unpacks a checkpoint into the folder `inside` of `dir`, and counts the files.
+pub fn unpack_checkpoint(
+    archive: &Path,
+    dir: &Path,
+    inside: &Path,
+    limit: Size,
+) -> Result<u64, ArchiveError> {
+    if !inside.components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(ArchiveError::UnsafeEntry(inside.to_owned()));
+    }
+    unpack_outputs(archive, &make_folders(dir, inside)?, limit)
+}
+
 fn new_folders(dir: &Path, name: &Path) -> u64 {
     name.ancestors().skip(1).take_while(|folder| !dir.join(folder).exists()).count() as u64
 }

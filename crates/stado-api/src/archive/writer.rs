@@ -1,7 +1,8 @@
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tar::{EntryType, Header};
 
@@ -12,6 +13,42 @@ use super::{ArchiveError, reading, writing};
 pub const MODIFIED: u64 = 946_684_800;
 /// Most of what is large here is model weights, which no level would shrink.
 const LEVEL: i32 = 1;
+
+/// The mode and modification time that an entry is stored with.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Attributes {
+    pub mode: u32,
+    pub modified: SystemTime,
+}
+
+impl Attributes {
+    /// The permission bits and the exact time.
+    pub fn of(metadata: &Metadata) -> Self {
+        let modified = metadata.modified().unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
+        Self { mode: metadata.mode() & 0o777, modified }
+    }
+
+    /// Only the executable bit and a fixed time, so that an archive depends on content alone.
+    pub fn normalized(metadata: &Metadata) -> Self {
+        let is_executable = metadata.is_dir() || metadata.permissions().mode() & 0o100 != 0;
+        Self::fixed(if is_executable { 0o755 } else { 0o644 })
+    }
+
+    pub fn fixed(mode: u32) -> Self {
+        Self { mode, modified: UNIX_EPOCH + Duration::from_secs(MODIFIED) }
+    }
+
+    /// Reads what [`Writer`] stored.
+    pub fn read(entry: &mut tar::Entry<impl Read>) -> io::Result<Self> {
+        let mut records = entry.pax_extensions()?.into_iter().flatten().flatten();
+        let exact = records.find(|record| record.key_bytes() == b"mtime");
+        let nanos = exact.and_then(|record| record.value().ok()?.split_once('.')?.1.parse().ok());
+        let since_epoch =
+            Duration::new(entry.header().mtime()?, nanos.unwrap_or(0) % 1_000_000_000);
+        let modified = UNIX_EPOCH.checked_add(since_epoch).unwrap_or(UNIX_EPOCH);
+        Ok(Self { mode: entry.header().mode()? & 0o777, modified })
+    }
+}
 
 /// An archive that is being written.
 pub(super) struct Writer<'a, W: Write> {
@@ -27,19 +64,24 @@ impl<'a, W: Write> Writer<'a, W> {
         Ok(Self { tar: tar::Builder::new(BufWriter::with_capacity(128 << 10, encoder)), to })
     }
 
-    pub fn folder(&mut self, name: &Path) -> Result<(), ArchiveError> {
-        let mut header = header(EntryType::Directory, 0o755, 0);
+    pub fn folder(&mut self, name: &Path, attributes: Attributes) -> Result<(), ArchiveError> {
+        let mut header = self.header(EntryType::Directory, attributes, 0)?;
         self.tar.append_data(&mut header, name, io::empty()).map_err(writing(self.to))
     }
 
     pub fn link(&mut self, name: &Path, target: &Path) -> Result<(), ArchiveError> {
-        let mut header = header(EntryType::Symlink, 0o777, 0);
+        let mut header = self.header(EntryType::Symlink, Attributes::fixed(0o777), 0)?;
         self.tar.append_link(&mut header, name, target).map_err(writing(self.to))
     }
 
-    pub fn file(&mut self, name: &Path, file: File) -> Result<(), ArchiveError> {
+    pub fn file(
+        &mut self,
+        name: &Path,
+        file: File,
+        attributes: impl FnOnce(&Metadata) -> Attributes,
+    ) -> Result<(), ArchiveError> {
         let metadata = file.metadata().map_err(reading(name))?;
-        let mut header = header(EntryType::Regular, mode(&metadata), metadata.len());
+        let mut header = self.header(EntryType::Regular, attributes(&metadata), metadata.len())?;
         let mut content = Content { rest: file.take(metadata.len()), failed: false };
         self.tar.append_data(&mut header, name, &mut content).map_err(|cause| {
             if content.failed { reading(name)(cause) } else { writing(self.to)(cause) }
@@ -50,21 +92,30 @@ impl<'a, W: Write> Writer<'a, W> {
         let finished = self.tar.into_inner().and_then(|buffer| buffer.into_inner()?.finish());
         finished.map_err(writing(self.to))
     }
-}
 
-fn header(kind: EntryType, mode: u32, bytes: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(bytes);
-    header.set_mtime(MODIFIED);
-    header.set_uid(0);
-    header.set_gid(0);
-    header
-}
-
-fn mode(file: &Metadata) -> u32 {
-    if file.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 }
+    /// A tar header holds whole seconds, so the exact time goes into a PAX record before it.
+    fn header(
+        &mut self,
+        kind: EntryType,
+        Attributes { mode, modified }: Attributes,
+        bytes: u64,
+    ) -> Result<Header, ArchiveError> {
+        let time = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+        if time.subsec_nanos() > 0 {
+            let exact = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
+            self.tar
+                .append_pax_extensions([("mtime", exact.as_bytes())])
+                .map_err(writing(self.to))?;
+        }
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_mode(mode);
+        header.set_size(bytes);
+        header.set_mtime(time.as_secs());
+        header.set_uid(0);
+        header.set_gid(0);
+        Ok(header)
+    }
 }
 
 /// Exactly the bytes that a header promised, even if the file changes meanwhile.

@@ -46,6 +46,15 @@ pub struct Command {
     /// A shell line to run once on each machine, in the working folder, before the first job
     #[arg(long, value_name = "LINE")]
     setup: Option<String>,
+    /// The program that runs shell lines, in place of bash
+    #[arg(long, value_name = "PROGRAM")]
+    shell: Option<String>,
+    /// A folder of the working folder to save as the job runs, and to restore for its next attempt
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<String>,
+    /// Do not return the files that match this .gitignore pattern; repeat for more
+    #[arg(long, value_name = "PATTERN")]
+    discard: Vec<String>,
     /// Set a variable; repeat for more
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -141,6 +150,9 @@ impl Command {
             env: self.env.into_iter().collect(),
             host_env: search_paths.collect(),
             setup: self.setup,
+            shell: self.shell,
+            checkpoint: self.checkpoint,
+            discard: self.discard,
             queue_timeout: self.queue_timeout,
             stall_timeout: self.stall_timeout,
             keep_on_failure: self.keep_on_failure,

@@ -149,6 +149,7 @@ async fn prepare(
     let checked = bounds::spec(&request.spec).and_then(|()| bounds::submission(request));
     checked.map_err(ApiError::refused)?;
     share_cores(request);
+    request.spec.is_single_job = request.range.count() == 1;
     let mut settings = acting.settings.lock().await;
     settings.reload().await;
     if let Some(problem) = &settings.profile_error {

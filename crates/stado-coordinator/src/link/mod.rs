@@ -1,6 +1,7 @@
 //! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
 //! object store; the engine hears of a result only once they are durable.
 
+mod starts;
 #[cfg(test)]
 mod tests;
 mod writing;
@@ -163,6 +164,10 @@ impl Link {
                     }
                     ToCoordinator::Transfer { attempt, transfer } => {
                         self.grants.note(attempt, |told| told.transfer = Some(transfer));
+                        continue;
+                    }
+                    ToCoordinator::RestartOutputs { attempt } => {
+                        self.grants.restart_outputs(attempt).await?;
                         continue;
                     }
                     ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,

@@ -15,10 +15,10 @@ use stado_store::Objects;
 use tokio::sync::mpsc;
 use tokio::time::interval;
 
+use super::starts::{Start, Starts};
 use super::{Link, NO_LONGER_ACTS, Sink, send, text_of};
 use crate::doors::Door;
 use crate::hub::Input;
-use crate::job_secrets::{Start, Starts};
 
 const MOST_SENT_AT_ONCE: usize = 256;
 
@@ -137,10 +137,17 @@ impl Link {
 
     /// A job whose checkpoint cannot be read must not start from nothing, so its attempt is ended
     /// here and the agent gets only a heartbeat.
-    async fn start(&self, start: Start, secrets: SecretValues) -> io::Result<ToAgent> {
+    async fn start(&self, mut start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
+        let job_secrets = self.hub.boot.borrow().job_secrets.clone();
+        if let Err(error) = crate::job_env::unseal(&job_secrets, &mut start.spec, &mut secrets) {
+            self.end(start.attempt, Outcome::Broke(error.to_string())).await;
+            return Ok(ToAgent::Heartbeat);
+        }
         match self.grants.start(start.attempt, &start.spec).await {
             Ok(checkpoint) => {
-                let (attempt, message) = (start.attempt, start.with(secrets, checkpoint));
+                let [_, max_result_bytes] = self.grants.limits();
+                let attempt = start.attempt;
+                let message = start.with(secrets, checkpoint, max_result_bytes);
                 // The agent would drop the link, and be sent the same on the next.
                 if serde_json::to_vec(&message)?.len() <= LARGEST_MESSAGE {
                     return Ok(message);
@@ -168,7 +175,7 @@ impl Link {
 
     /// Ends an attempt that was never sent.
     async fn end(&self, attempt: AttemptId, outcome: Outcome) {
-        let report = Report { outcome, log_bytes: 0, output_bytes: 0 };
+        let report = Report::new(outcome);
         self.hub.send(Input::Event(Event::Finished { link: self.id, attempt, report })).await;
     }
 

@@ -121,7 +121,7 @@ impl Agent {
 
 /// A result that says which attempt made it.
 pub fn report(attempt: AttemptId, outcome: Outcome) -> Report {
-    Report { outcome, log_bytes: attempt.number.into(), output_bytes: 0 }
+    Report { log_bytes: attempt.number.into(), ..Report::new(outcome) }
 }
 
 /// What happens to agents.

@@ -1,0 +1,1 @@
+//! `--env` and `--env-file`.

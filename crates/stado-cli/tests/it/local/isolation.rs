@@ -1,0 +1,1 @@
+//! Each job has its own working folder.

@@ -1,0 +1,1 @@
+//! Failures of a store or of a machine are not held against a job.

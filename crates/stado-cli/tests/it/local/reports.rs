@@ -1,0 +1,1 @@
+//! What `run`, `wait`, `results` and `status` say about results and failures.

@@ -1,0 +1,1 @@
+//! Fetching checkpoints, and running jobs again.

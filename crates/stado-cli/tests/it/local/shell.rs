@@ -1,0 +1,1 @@
+//! How shell lines run, and when they fail.

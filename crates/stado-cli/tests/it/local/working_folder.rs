@@ -1,0 +1,1 @@
+//! What is sent as the working folder.

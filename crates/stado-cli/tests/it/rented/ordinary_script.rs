@@ -1,0 +1,1 @@
+//! A script that was not written for Stado, on rented machines.

@@ -1,0 +1,1 @@
+//! Checkpoints, reruns and large results on rented machines.

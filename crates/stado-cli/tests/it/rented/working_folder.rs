@@ -1,0 +1,1 @@
+//! What a rented machine is sent as the working folder.

@@ -1,0 +1,78 @@
+//! Attempts that wait to be sent while their secrets are read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use stado_api::link::ToAgent;
+use stado_model::{AttemptId, BatchId, Bundle, JobSpec, SecretValues};
+use stado_vault::{JobSecrets, VaultError};
+use tokio::time::sleep;
+
+/// Between tries at a store that is down, before an attempt fails.
+const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
+
+/// The attempts of one link whose secrets are being read. Those of a batch share one reading.
+#[derive(Default)]
+pub(crate) struct Starts {
+    waiting: BTreeMap<BatchId, Vec<Start>>,
+    readings: FuturesUnordered<BoxFuture<'static, (BatchId, Result<SecretValues, VaultError>)>>,
+}
+
+pub(crate) struct Start {
+    pub attempt: AttemptId,
+    pub spec: Arc<JobSpec>,
+    pub gpus: Vec<u32>,
+    pub among: Option<u32>,
+}
+
+impl Start {
+    pub fn with(
+        self,
+        secrets: SecretValues,
+        checkpoint: Option<Bundle>,
+        max_result_bytes: u64,
+    ) -> ToAgent {
+        let Self { attempt, spec, gpus, among } = self;
+        ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among, max_result_bytes }
+    }
+}
+
+impl Starts {
+    pub fn add(&mut self, start: Start, secrets: Arc<JobSecrets>) {
+        let (batch, spec) = (start.attempt.job.batch, start.spec.clone());
+        if !self.waiting.contains_key(&batch) {
+            self.readings.push(Box::pin(async move { (batch, resolve(&secrets, &spec).await) }));
+        }
+        self.waiting.entry(batch).or_default().push(start);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Says whether it was waiting.
+    pub fn withdraw(&mut self, attempt: AttemptId) -> bool {
+        let starts = self.waiting.get_mut(&attempt.job.batch);
+        starts.is_some_and(|starts| starts.extract_if(.., |it| it.attempt == attempt).count() > 0)
+    }
+
+    /// None at once if nothing is being read.
+    pub async fn next(&mut self) -> Option<(Vec<Start>, Result<SecretValues, VaultError>)> {
+        let (batch, values) = self.readings.next().await?;
+        Some((self.waiting.remove(&batch).unwrap_or_default(), values))
+    }
+}
+
+async fn resolve(secrets: &JobSecrets, spec: &JobSpec) -> Result<SecretValues, VaultError> {
+    for pause in PAUSES {
+        match secrets.resolve(&spec.secrets).await {
+            Err(VaultError::Unavailable(_)) => sleep(pause).await,
+            answer => return answer,
+        }
+    }
+    secrets.resolve(&spec.secrets).await
+}
