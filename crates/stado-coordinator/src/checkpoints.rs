@@ -75,8 +75,9 @@ impl Checkpoints {
         Ok(index.await?.is_some_and(|index| index.arriving.is_some()))
     }
 
-    /// Puts an archive that has arrived in the place of the last, unless it is damaged.
-    pub async fn complete(&self, save: &Save) -> io::Result<()> {
+    /// Puts an archive that has arrived in the place of the last, unless it is damaged. Returns
+    /// whether the job's checkpoint now has other content than before.
+    pub async fn complete(&self, save: &Save) -> io::Result<bool> {
         let (objects, key) = (&self.0.objects, self.key(save));
         objects.sync(&key).await?;
         let mut digest = Digest::default();
@@ -87,13 +88,15 @@ impl Checkpoints {
         if !is_sound {
             tracing::warn!("a checkpoint of {} does not match its hash; dropped", save.attempt);
         }
+        let before = self.index(save.attempt.job).await.ok().flatten().and_then(|it| it.whole);
         let new = save.clone();
         let replace = move |index: &mut Index| {
             if index.arriving.take_if(|arriving| *arriving == new).is_some() && is_sound {
                 index.whole = Some(new.clone());
             }
         };
-        self.change(save.attempt, replace).await.map(drop)
+        let after = self.change(save.attempt, replace).await?.and_then(|index| index.whole);
+        Ok(after.as_ref() == Some(save) && before.is_none_or(|it| it.archive != save.archive))
     }
 
     async fn index(&self, job: JobId) -> io::Result<Option<Index>> {
