@@ -3,10 +3,12 @@
 
 use stado_api::link::ToCoordinator;
 use stado_core::Size;
-use stado_model::{Capacity, Outcome};
+use stado_model::{Capacity, Outcome, PathSize, ResultSummary};
 
 const LONGEST_NAME: usize = 128;
 const LONGEST_CAUSE: usize = 2000;
+const MAX_PATH_BYTES: usize = 512;
+const MAX_NOTE_BYTES: usize = 512;
 const MOST_GPUS: usize = 64;
 const MOST_CPUS: u32 = 4096;
 const LARGEST_SIZE: Size = Size::gib(1 << 30);
@@ -28,9 +30,14 @@ pub(crate) fn bound(message: &mut ToCoordinator) {
             activity.gpus.truncate(MOST_GPUS);
             activity.gpus.shrink_to_fit();
             activity.gpus.iter_mut().for_each(|gpu| cut(&mut gpu.name, LONGEST_NAME));
+            bound_sizes(&mut activity.largest);
+            if let Some(warning) = &mut activity.checkpoint_warning {
+                cut(warning, MAX_NOTE_BYTES);
+            }
         }
         ToCoordinator::Finished { report, .. } => {
-            bound_outcome(&mut report.outcome, DEEPEST_OUTCOME)
+            bound_outcome(&mut report.outcome, DEEPEST_OUTCOME);
+            bound_summary(&mut report.summary);
         }
         ToCoordinator::Transfer { .. }
         | ToCoordinator::RestartOutputs { .. }
@@ -54,7 +61,9 @@ fn bound_capacity(capacity: &mut Capacity) {
 
 fn bound_outcome(outcome: &mut Outcome, depth: u8) {
     match outcome {
-        Outcome::Broke(cause) | Outcome::Interrupted(cause) => cut(cause, LONGEST_CAUSE),
+        Outcome::Broke(cause) | Outcome::Rejected(cause) | Outcome::Interrupted(cause) => {
+            cut(cause, LONGEST_CAUSE);
+        }
         Outcome::OutOfMemory(how) | Outcome::OutOfGpuMemory(how) | Outcome::SetupFailed(how) => {
             match depth.checked_sub(1) {
                 Some(depth) => bound_outcome(how, depth),
@@ -63,6 +72,38 @@ fn bound_outcome(outcome: &mut Outcome, depth: u8) {
         }
         _ => {}
     }
+}
+
+fn bound_summary(summary: &mut ResultSummary) {
+    let unlisted = shorten(&mut summary.left_behind);
+    summary.more_left_behind = summary.more_left_behind.saturating_add(unlisted as u64);
+    for entry in &mut summary.left_behind {
+        cut(&mut entry.path, MAX_PATH_BYTES);
+        cut(&mut entry.reason, MAX_NOTE_BYTES);
+    }
+    bound_sizes(&mut summary.largest);
+    if let Some(path) = &mut summary.checkpoint_path {
+        cut(path, MAX_PATH_BYTES);
+    }
+    shorten(&mut summary.warnings);
+    for warning in &mut summary.warnings {
+        cut(warning, MAX_NOTE_BYTES);
+    }
+}
+
+fn bound_sizes(sizes: &mut Vec<PathSize>) {
+    shorten(sizes);
+    for entry in sizes {
+        cut(&mut entry.path, MAX_PATH_BYTES);
+    }
+}
+
+/// Returns how many entries it removed.
+fn shorten<T>(list: &mut Vec<T>) -> usize {
+    let removed = list.len().saturating_sub(ResultSummary::MAX_LISTED);
+    list.truncate(ResultSummary::MAX_LISTED);
+    list.shrink_to_fit();
+    removed
 }
 
 fn cut(text: &mut String, bytes: usize) {

@@ -7,13 +7,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_model::{
     AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, JobState, Login, MachineId,
-    Phase, Report, Target, WorkerId,
+    Phase, Report, Target, Update, WorkerId,
 };
 
 use crate::lines::Pace;
 use crate::planner::Room;
 use crate::state::State;
-use crate::{Caller, Effect, LinkId, Order};
+use crate::{Caller, Effect, LinkId, Order, Rejection};
 
 const MOST_HOST_KEYS: usize = 8;
 const LONGEST_HOST_KEY: usize = 2048;
@@ -51,6 +51,10 @@ impl Worker {
     pub fn give_fresh_allowance(&mut self) {
         self.disconnected_at = None;
         (self.silence, self.excused) = (Duration::ZERO, Duration::ZERO);
+    }
+
+    pub fn holds_a_job_of(&self, batch: BatchId) -> bool {
+        self.attempts.iter().any(|attempt| attempt.job.batch == batch)
     }
 
     pub fn absent_from(&mut self, moment: Timestamp) {
@@ -99,6 +103,9 @@ impl State {
         self.tell(id, Order::Welcome(wanted.collect()));
         for attempt in held.difference(&assigned) {
             self.tell(id, Order::Forget(*attempt));
+        }
+        for batch in BTreeSet::from_iter(held.intersection(&assigned).map(|it| it.job.batch)) {
+            self.send_discard_patterns(id, batch);
         }
         for batch in ended {
             self.tell(id, Order::Discard(batch));
@@ -213,6 +220,24 @@ impl State {
         self.machines.update(machine, |record| record.reported = reported);
     }
 
+    pub fn update(&mut self, batch: BatchId, update: Update) -> Result<(), Rejection> {
+        let adds_patterns = !update.discard.is_empty();
+        self.queue.update(batch, update)?;
+        if adds_patterns {
+            let holders = self.workers.iter().filter(|(_, worker)| worker.holds_a_job_of(batch));
+            for id in Vec::from_iter(holders.map(|(id, _)| *id)) {
+                self.send_discard_patterns(id, batch);
+            }
+        }
+        Ok(())
+    }
+
+    fn send_discard_patterns(&mut self, id: WorkerId, batch: BatchId) {
+        if let Some(record) = self.queue.batch(batch).filter(|it| !it.course.discard.is_empty()) {
+            self.tell(id, Order::DiscardFiles(batch, record.discard_patterns()));
+        }
+    }
+
     pub fn cancel(&mut self, target: Target) {
         for attempt in self.queue.cancel(target) {
             if let Some(record) = self.queue.attempt(attempt) {
@@ -279,12 +304,19 @@ impl State {
     }
 
     fn spec_for(&self, worker: WorkerId, attempt: AttemptId) -> Option<Arc<JobSpec>> {
-        let mut spec = Arc::clone(self.queue.spec(attempt.job.batch)?);
+        let batch = self.queue.batch(attempt.job.batch)?;
+        let mut spec = Arc::clone(&batch.spec);
         if worker != WorkerId::ThisHost {
             Arc::make_mut(&mut spec).host_env.clear();
         }
-        if let resumes @ 1.. = self.queue.batch(attempt.job.batch)?.course.resumes {
-            Arc::make_mut(&mut spec).resumes = resumes;
+        if spec.source.is_some() {
+            Arc::make_mut(&mut spec).source = None;
+        }
+        if batch.course.resumes > 0 {
+            Arc::make_mut(&mut spec).resumes = batch.course.resumes;
+        }
+        if !batch.course.discard.is_empty() {
+            Arc::make_mut(&mut spec).discard = batch.discard_patterns();
         }
         Some(spec)
     }

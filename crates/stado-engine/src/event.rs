@@ -172,6 +172,8 @@ pub enum Order {
     Stop(AttemptId),
     Forget(AttemptId),
     Discard(BatchId),
+    /// All the `--discard` patterns of a batch.
+    DiscardFiles(BatchId, Vec<String>),
     Funded(Option<Funding>),
     /// Its machine is released or unknown: it is to stop everything and exit.
     Dismiss(String),

@@ -236,9 +236,7 @@ impl State {
                         continue;
                     }
                 },
-                Request::Update(batch, update) => {
-                    self.queue.update(batch, update).map(|()| Reply::Done)
-                }
+                Request::Update(batch, update) => self.update(batch, update).map(|()| Reply::Done),
                 Request::Cancel(target) => {
                     self.cancel(target);
                     Ok(Reply::Done)

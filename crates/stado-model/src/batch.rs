@@ -104,6 +104,11 @@ impl Batch {
         Job { id, state, attempts: 0, setbacks: Setbacks::default(), exit_code: None, reason }
     }
 
+    /// The `--discard` patterns of its spec, then those that updates have added.
+    pub fn discard_patterns(&self) -> Vec<String> {
+        [&self.spec.discard[..], &self.course.discard[..]].concat()
+    }
+
     pub fn has_failed_too_often(&self) -> bool {
         self.course.steering.max_failures.is_some_and(|most| self.counts.failed >= most.into())
     }

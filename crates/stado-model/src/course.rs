@@ -23,7 +23,7 @@ impl Steering {
     pub const HIGHEST_PRIORITY: i32 = 1000;
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Course {
     pub steering: Steering,
     /// Whether it starts no job, because its first ones all failed.
@@ -36,9 +36,12 @@ pub struct Course {
     /// On the machines that it no longer pays for. It is kept only until the batch ends.
     pub spent: Money,
     pub ended_at: Option<Timestamp>,
+    /// The `--discard` patterns that updates have added to those of its spec.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discard: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Update {
     pub budget: Change<Money>,
@@ -46,6 +49,9 @@ pub struct Update {
     pub parallel: Change<u32>,
     /// Ends a pause.
     pub resume: bool,
+    /// More patterns, as in a `.gitignore` file, of files that are not returned.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub discard: Vec<String>,
 }
 
 /// What becomes of a limit.
@@ -80,5 +86,10 @@ impl Course {
         *priority = update.priority.unwrap_or(*priority);
         self.is_paused &= !update.resume;
         self.resumes = self.resumes.saturating_add(update.resume.into());
+        for pattern in update.discard {
+            // A request may be sent twice. The last pattern that matches a file decides.
+            self.discard.retain(|earlier| *earlier != pattern);
+            self.discard.push(pattern);
+        }
     }
 }

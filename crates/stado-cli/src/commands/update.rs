@@ -42,8 +42,9 @@ impl Command {
             priority: self.priority,
             parallel: self.parallel.unwrap_or_default(),
             resume: self.resume,
+            discard: Vec::new(),
         };
-        session.write(async |api| api.update(id, update).await).await?;
+        session.write(async |api| api.update(id, update.clone()).await).await?;
         let batch = read::brief(&session, Some(Target::Batch(id))).await?.batches.pop();
         context.output.report(&batch, || {
             let limits = batch.as_ref().and_then(describe::limits);

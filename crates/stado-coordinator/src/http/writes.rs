@@ -4,11 +4,13 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use stado_api::archive::Discard;
 use stado_api::{
     ApiError, Client, FleetRequest, QueueRequest, ReleaseRequest, Releasing, check_host_name,
 };
 use stado_engine::{Reply, Request};
 use stado_model::{BatchId, MarketOrder, Role, Target, Update};
+use tokio::sync::Mutex;
 
 use super::access::Caller;
 use super::reads::batch_of;
@@ -36,8 +38,15 @@ pub(super) async fn update(
     Path(batch): Path<BatchId>,
     Json(update): Json<Update>,
 ) -> Answer<()> {
-    bounds::update(update).map_err(ApiError::refused)?;
-    caller.check_may_change(&batch_of(&acting.hub.records.store, Target::Batch(batch)).await?)?;
+    // Two updates that are each within the limit on patterns could pass it together.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let _guard = ONE_AT_A_TIME.lock().await;
+    Discard::new(&update.discard).map_err(ApiError::refused)?;
+    bounds::update(update.clone()).map_err(ApiError::refused)?;
+    let mut updated = batch_of(&acting.hub.records.store, Target::Batch(batch)).await?;
+    caller.check_may_change(&updated)?;
+    updated.course.apply(update.clone());
+    Discard::new(&updated.discard_patterns()).map_err(ApiError::refused)?;
     acting.hub.request(Request::Update(batch, update)).await?;
     Ok(Json(()))
 }

@@ -16,7 +16,7 @@ use futures_util::{SinkExt, StreamExt};
 use stado_api::link::{Chunk, Identity, Opening, SILENCE, ToAgent, ToCoordinator, VERSION};
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, secrets};
-use stado_model::{Bundle, WorkerId};
+use stado_model::{Activity, Bundle, WorkerId};
 use stado_store::Objects;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
@@ -159,7 +159,11 @@ impl Link {
                         continue;
                     }
                     ToCoordinator::Activity { attempt, activity } => {
-                        self.grants.note(attempt, |told| *told = activity);
+                        self.grants.note(attempt, |told| {
+                            // A download ends with its stage, and must not pass for an upload.
+                            let known = told.transfer.filter(|_| told.stage == activity.stage);
+                            *told = Activity { transfer: activity.transfer.or(known), ..activity };
+                        });
                         continue;
                     }
                     ToCoordinator::Transfer { attempt, transfer } => {

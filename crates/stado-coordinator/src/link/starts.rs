@@ -54,6 +54,12 @@ impl Starts {
         self.waiting.is_empty()
     }
 
+    pub fn set_discard(&mut self, batch: BatchId, patterns: &[String]) {
+        for start in self.waiting.get_mut(&batch).into_iter().flatten() {
+            Arc::make_mut(&mut start.spec).discard = patterns.to_vec();
+        }
+    }
+
     /// Says whether it was waiting.
     pub fn withdraw(&mut self, attempt: AttemptId) -> bool {
         let starts = self.waiting.get_mut(&attempt.job.batch);

@@ -131,6 +131,10 @@ impl Link {
                 true
             }
             Some(&Order::Forget(attempt)) => starts.withdraw(attempt),
+            Some(Order::DiscardFiles(batch, patterns)) => {
+                starts.set_discard(*batch, patterns);
+                false
+            }
             _ => false,
         }
     }
@@ -198,6 +202,7 @@ impl Link {
             }
             Some(Order::Stop(attempt)) => ToAgent::Stop { attempt },
             Some(Order::Discard(batch)) => ToAgent::Discard { batch },
+            Some(Order::DiscardFiles(batch, patterns)) => ToAgent::DiscardFiles { batch, patterns },
             Some(Order::Funded(funding)) => ToAgent::Funded { funding },
             Some(Order::Adjourn) => ToAgent::Adjourn,
             Some(Order::Dismiss(reason)) => ToAgent::Dismiss { reason },

@@ -327,6 +327,7 @@ impl World {
                 agent.held.remove(&attempt);
             }
             Order::Discard(batch) => drop(agent.batches.remove(&batch)),
+            Order::DiscardFiles(..) => {}
             Order::Funded(funding) => agent.funding = funding.map(|funding| (now, funding)),
             Order::Dismiss(_) | Order::Adjourn => self.kill_agent(index),
             Order::HangUp => {

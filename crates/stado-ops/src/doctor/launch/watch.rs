@@ -142,10 +142,10 @@ impl Watch<'_> {
         let bills = self.machines.values().filter_map(MachineRecord::bill);
         let wanted: Money = bills.map(|bill| bill.through(Timestamp::now() + ahead)).sum();
         let (batch, wanted) = (self.batch, wanted.min(self.check.most_cost()));
-        let update = Update { budget: Change::Set(wanted), ..Update::default() };
+        let update = || Update { budget: Change::Set(wanted), ..Update::default() };
         // If it cannot be raised, the budget stops the machine and the report says so.
         if wanted > self.budget
-            && self.check.session.write(async |api| api.update(batch, update).await).await.is_ok()
+            && self.check.session.write(async |api| api.update(batch, update()).await).await.is_ok()
         {
             self.budget = wanted;
         }
