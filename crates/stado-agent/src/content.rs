@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use stado_api::archive::{Digest, MODIFIED, Manifest};
+use stado_api::archive::{ArchiveError, Digest, MODIFIED, Manifest, WholeFile};
 use stado_core::Size;
 use stado_model::Bundle;
 
@@ -177,6 +177,18 @@ pub fn is_right(path: &Path, bundle: &Bundle) -> bool {
 /// Gives a file the time that the files of a pack have.
 pub fn fix_time(file: &File) -> io::Result<()> {
     file.set_modified(UNIX_EPOCH + Duration::from_secs(MODIFIED))
+}
+
+/// Makes the working folder at `to` from parts that have been fetched. It blocks.
+pub fn unpack_workdir(
+    content: &Content,
+    manifest: &Manifest,
+    to: &Path,
+) -> Result<(), ArchiveError> {
+    content.make_room(manifest.files.iter().map(|file| file.content.bytes).sum());
+    let place =
+        |file: &WholeFile, to: &Path| copy(&content.path(&file.content), to, file.is_executable);
+    manifest.unpack(to, |part| content.path(part), place)
 }
 
 /// Copies a part to a file that does not exist yet.

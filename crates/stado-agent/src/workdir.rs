@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use stado_api::archive::WholeFile;
 use stado_model::{BatchId, Bundle, JobSpec};
 use tokio::sync::watch;
 
@@ -191,11 +190,7 @@ async fn fill(
     blocking(move || {
         // Neither may be deleted while the folder is being filled.
         let (_held, fetched) = (place, fetched);
-        content.make_room(fetched.manifest.files.iter().map(|file| file.content.bytes).sum());
-        let copy = |file: &WholeFile, to: &Path| {
-            content::copy(&content.path(&file.content), to, file.is_executable)
-        };
-        let unpacked = fetched.manifest.unpack(&path, |part| content.path(part), copy);
+        let unpacked = content::unpack_workdir(&content, &fetched.manifest, &path);
         unpacked.map_err(|error| trouble::with_archive(DOING, &error))
     })
     .await

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Need};
 
-use crate::{Placement, Row, Secret, Sweep};
+use crate::{Rerun, Placement, Row, Secret, Sweep};
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +53,10 @@ pub struct JobSpec {
     pub is_single_job: bool,
     #[serde(default, skip_serializing_if = "Sweep::is_empty")]
     pub sweep: Sweep,
+    /// What it keeps of the batch that it runs again. The coordinator sets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub rerun: Option<Rerun>,
     /// In place of the sweep, in the spec that an agent is sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -116,6 +120,7 @@ impl JobSpec {
             discard: Vec::new(),
             is_single_job: false,
             sweep: Sweep::default(),
+            rerun: None,
             row: None,
             resumes: 0,
             timeout: None,
@@ -144,8 +149,11 @@ impl JobSpec {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkdirSource {
     pub path: PathBuf,
-    /// A digest of the files that were sent.
+    /// A digest of the names, modes, sizes and times of the files that were sent.
     pub digest: String,
+    /// The paths that were left out on purpose, such as inputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest;
@@ -75,6 +75,21 @@ impl Entry {
 impl Listing {
     pub fn bytes(&self) -> u64 {
         self.entries.iter().map(Entry::bytes).sum()
+    }
+
+    /// Changes when a file or link outside `except` does. No content is read. Folders do not count,
+    /// since an ignored file changes the time of its folder.
+    pub fn fingerprint(&self, except: &Path) -> String {
+        let mut digest = Digest::default();
+        for Entry { name, metadata, .. } in &self.entries {
+            if !metadata.is_dir() && !name.starts_with(except) {
+                let (mode, bytes) = (metadata.mode(), metadata.len());
+                let (seconds, nanos) = (metadata.mtime(), metadata.mtime_nsec());
+                digest.update(name.as_os_str().as_encoded_bytes());
+                digest.update(format!("\0{mode} {bytes} {seconds} {nanos}\0").as_bytes());
+            }
+        }
+        digest.finish().sha256
     }
 
     /// Hands each part to `emit`, and returns the one that names the rest. The same content gives

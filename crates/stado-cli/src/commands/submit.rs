@@ -4,7 +4,6 @@ use anyhow::Result;
 use clap::Args;
 use stado_api::archive::{LARGEST_WORKDIR, USUAL_WORKDIR};
 use stado_api::{SubmitRequest, Submitted};
-use stado_config::Home;
 use stado_coordinator::Session;
 use stado_core::Size;
 use stado_model::JobSpec;
@@ -13,7 +12,7 @@ use crate::context::Context;
 use crate::failure::refused;
 use crate::jobs::unattended;
 use crate::output;
-use crate::submission::data::{Data, Input};
+use crate::submission::data::{Data, Input, own_folders};
 use crate::submission::need::NeedFlags;
 use crate::submission::sweep::{Jobs, SweepFlags};
 use crate::submission::{dry_run, secret};
@@ -130,10 +129,9 @@ impl Command {
         }
 
         session.write(async |api| api.check(&request).await).await?;
-        let store = context.profile().ok().and_then(|profile| profile.storage.folder());
-        let ours = [context.home().ok().map(Home::root), store.map(PathBuf::as_path), outputs];
-        let ours = ours.into_iter().flatten();
-        data.send(session, ours.map(Path::to_owned).collect(), &mut request.spec).await?;
+        let mut ours = own_folders(context);
+        ours.extend(outputs.map(Path::to_owned));
+        data.send(session, ours, &mut request.spec).await?;
         if let Some(commands) = commands {
             session.write(async |api| api.put_table(&commands).await).await?;
         }

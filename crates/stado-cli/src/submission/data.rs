@@ -10,11 +10,15 @@ use indicatif::{HumanBytes, ProgressBar};
 use stado_api::archive::{self, ArchiveError, Listing};
 use stado_coordinator::{Session, Watcher};
 use stado_core::Size;
-use stado_model::{Bundle, JobSpec};
+use stado_model::{Bundle, JobSpec, WorkdirSource};
 
+use crate::context::Context;
 use crate::failure::refused;
 use crate::input::from_home;
 use crate::{output, progress};
+
+/// Results that arrive in the working folder are no change to it.
+const RESULTS_FOLDER: &str = "stado-results";
 
 #[derive(Clone)]
 pub struct Input {
@@ -68,16 +72,11 @@ impl Data {
     ) -> Result<()> {
         if let Some((folder, limit)) = self.workdir {
             let inputs = self.inputs.iter().map(|input| input.path.clone());
-            let (root, excluded) = (folder.clone(), Vec::from_iter(inputs.chain(ours.clone())));
-            let (listing, ignored) = blocking(move || {
-                let listing = archive::list_workdir(&root, &excluded, limit)?;
-                let ignored = listing.large_and_ignored(&excluded);
-                Ok((listing, ignored))
-            })
-            .await?;
-            note_ignored(&ignored);
+            let excluded = inputs.chain(ours.clone()).collect();
             self.inputs.iter().for_each(|input| note_if_inside(input, &folder));
-            spec.bundle = Some(upload(session, listing, "working folder", Path::new("")).await?);
+            let (bundle, source) = upload_workdir(session, folder, limit, excluded).await?;
+            spec.bundle = Some(bundle);
+            spec.source = source;
         }
         for Input { name, path } in self.inputs {
             let (root, ours) = (path.clone(), ours.clone());
@@ -87,6 +86,71 @@ impl Data {
         }
         Ok(())
     }
+}
+
+/// The folders that Stado keeps on this computer. A job is never sent them.
+pub fn own_folders(context: &Context) -> Vec<PathBuf> {
+    let store = context.profile().ok().and_then(|profile| profile.storage.folder());
+    let home = context.home().ok().map(|home| home.root().to_owned());
+    home.into_iter().chain(store.cloned()).collect()
+}
+
+/// Sends `folder` in place of the working folder of an earlier batch, less what that one left out.
+/// There is no source for a folder whose path is not UTF-8.
+pub async fn send_workdir(
+    context: &Context,
+    session: &Session,
+    folder: &Path,
+    limit: Size,
+    previous: Option<&WorkdirSource>,
+) -> Result<(Bundle, Option<WorkdirSource>)> {
+    Data { workdir: Some((folder.to_owned(), limit)), inputs: Vec::new() }.check()?;
+    let mut excluded = own_folders(context);
+    if let Some(previous) = previous {
+        excluded.extend_from_slice(&previous.excluded);
+    }
+    upload_workdir(session, folder.to_owned(), limit, excluded).await
+}
+
+/// Whether a submit would now send other files. It is false if the folder is not on this computer.
+pub async fn has_changed(source: &WorkdirSource) -> bool {
+    let WorkdirSource { path, digest, excluded } = source.clone();
+    let compare = move || match archive::list_workdir(&path, &excluded, archive::LARGEST_WORKDIR) {
+        Ok(listing) => listing.fingerprint(Path::new(RESULTS_FOLDER)) != digest,
+        Err(_) => path.read_dir().is_ok(),
+    };
+    tokio::task::spawn_blocking(compare).await.unwrap_or(false)
+}
+
+async fn upload_workdir(
+    session: &Session,
+    folder: PathBuf,
+    limit: Size,
+    excluded: Vec<PathBuf>,
+) -> Result<(Bundle, Option<WorkdirSource>)> {
+    let (listing, ignored, source) = blocking(move || {
+        let listing = archive::list_workdir(&folder, &excluded, limit)?;
+        let ignored = listing.large_and_ignored(&excluded);
+        let source = source_of(&listing, &folder, &excluded);
+        Ok((listing, ignored, source))
+    })
+    .await?;
+    note_ignored(&ignored);
+    Ok((upload(session, listing, "working folder", Path::new("")).await?, source))
+}
+
+fn source_of(listing: &Listing, folder: &Path, excluded: &[PathBuf]) -> Option<WorkdirSource> {
+    // JSON holds only UTF-8.
+    let absolute = |path: &Path| {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
+        path.to_str().is_some().then_some(path)
+    };
+    let excluded: BTreeSet<_> = excluded.iter().filter_map(|path| absolute(path)).collect();
+    Some(WorkdirSource {
+        path: absolute(folder)?,
+        digest: listing.fingerprint(Path::new(RESULTS_FOLDER)),
+        excluded: excluded.into_iter().collect(),
+    })
 }
 
 async fn blocking<T: Send + 'static>(
