@@ -216,7 +216,8 @@ pub(crate) const OWN: &[Row] = &[
         "machines.max_lifetime",
         Kind::PositiveDuration,
         Some("7d"),
-        "The longest that a machine is rented for.",
+        "The longest that a machine is rented for. Unless you set it, a machine stays longer for a \
+         running job that has saved no checkpoint.",
     ),
     (
         "fleet.instance_prefix",

@@ -82,6 +82,8 @@ pub struct MachineSettings {
     pub agent_timeout: Duration,
     pub abandon_after: Duration,
     pub max_lifetime: Duration,
+    /// Whether the file or the environment sets `max_lifetime`.
+    pub max_lifetime_is_set: bool,
 }
 
 impl Profile {
@@ -179,5 +181,6 @@ fn machines(settings: &Settings) -> Result<MachineSettings, ConfigError> {
         agent_timeout: settings.required("machines.agent_timeout", parse_duration)?,
         abandon_after: settings.required("machines.abandon_after", parse_duration)?,
         max_lifetime: settings.required("machines.max_lifetime", parse_duration)?,
+        max_lifetime_is_set: settings.is_set("machines.max_lifetime"),
     })
 }

@@ -2,19 +2,21 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Bytes;
+use stado_api::archive::Digest;
 use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream};
 use stado_core::Size;
 use stado_model::{Activity, AttemptId, Bundle, JobSpec, JobState, Outcome, Report};
-use stado_store::{Key, Objects};
+use stado_store::Key;
 
 use crate::checkpoints::{Checkpoints, Save};
 use crate::content;
 use crate::hub::{Hub, Records};
 
+const READ_BYTES: usize = 4 << 20;
 const CUT: &[u8] = b"\nstado: the log is cut off here, at storage.max_log\n";
 
 pub(crate) struct Grants {
@@ -32,6 +34,9 @@ struct Grant {
     checkpoint: Option<(Bundle, Key)>,
     /// The checkpoint that is arriving, and whether it is wanted.
     upload: Option<(Bundle, bool)>,
+    /// Whether the store lacks a part of its working folder or inputs.
+    lacks_content: bool,
+    is_running: bool,
     is_sealed: bool,
 }
 
@@ -100,6 +105,21 @@ impl Grants {
         Ok(Vec::new())
     }
 
+    /// Marks the attempts that need `bundle`, which no other machine could be sent either.
+    pub async fn note_missing(&self, bundle: &Bundle) {
+        let parts = self.parts.lock().await;
+        let needs_it =
+            |root: &Bundle| root == bundle || parts.get(root).is_some_and(|it| it.contains(bundle));
+        for grant in self.held().values_mut() {
+            grant.lacks_content |= grant.content.iter().any(needs_it);
+        }
+    }
+
+    /// Returns whether this is news.
+    pub fn mark_running(&self, attempt: AttemptId) -> bool {
+        self.if_open(attempt, |grant| !std::mem::replace(&mut grant.is_running, true)) == Some(true)
+    }
+
     /// Whether it is, or is a part of, the working folder or an input of an attempt that is held.
     async fn names(&self, bundle: &Bundle) -> io::Result<bool> {
         let roots: HashSet<_> = self.held().values().flat_map(|it| it.content.clone()).collect();
@@ -112,7 +132,7 @@ impl Grants {
             if let Entry::Vacant(unread) = parts.entry(root) {
                 match content::parts_of(&self.hub.records.objects, unread.key()).await {
                     Ok(named) => _ = unread.insert(named.into_iter().collect()),
-                    Err(error) if Objects::is_out_of_order(&error) => return Err(error),
+                    Err(error) if is_store_failure(&error) => return Err(error),
                     Err(error) => tracing::warn!("cannot read a manifest: {error}"),
                 }
             }
@@ -121,18 +141,20 @@ impl Grants {
     }
 
     /// A chunk of an attempt that is no longer this agent's is dropped, as is what passes a limit.
-    pub async fn write(&self, Chunk { stream, offset, mut bytes }: Chunk) -> io::Result<()> {
+    /// Returns the attempt if the chunk completes a newer checkpoint.
+    pub async fn write(&self, chunk: Chunk) -> io::Result<Option<AttemptId>> {
+        let Chunk { stream, offset, mut bytes } = chunk;
         let (records, [max_log, max_outputs]) = (&self.hub.records, self.limits());
         let end = offset.saturating_add(bytes.len() as u64);
         let (attempt, key) = match stream {
-            Stream::Log(_) if offset > max_log => return Ok(()),
+            Stream::Log(_) if offset > max_log => return Ok(None),
             Stream::Log(attempt) => {
                 if end > max_log {
                     bytes = [&bytes[..(max_log - offset) as usize], CUT].concat().into();
                 }
                 (attempt, Key::log(&records.namespace, attempt))
             }
-            Stream::Outputs(_) if end > max_outputs => return Ok(()),
+            Stream::Outputs(_) if end > max_outputs => return Ok(None),
             Stream::Outputs(attempt) => (attempt, Key::outputs(&records.namespace, attempt)),
             Stream::Checkpoint(attempt, archive) if archive.bytes > max_outputs => {
                 if offset == 0 && self.if_open(attempt, |_| ()).is_some() {
@@ -140,13 +162,15 @@ impl Grants {
                         "a checkpoint of {attempt} is over storage.max_outputs; dropped"
                     );
                 }
-                return Ok(());
+                return Ok(None);
             }
             Stream::Checkpoint(_, archive) if archive.sha256.len() != 64 => {
                 return Err(invalid("a checkpoint without a hash"));
             }
             Stream::Checkpoint(attempt, archive) => {
-                return self.write_checkpoint(Save { attempt, archive }, offset, bytes).await;
+                let is_newer =
+                    self.write_checkpoint(Save { attempt, archive }, offset, bytes).await?;
+                return Ok(is_newer.then_some(attempt));
             }
             Stream::Bundle(_) => return Err(invalid("a chunk of a bundle")),
         };
@@ -154,7 +178,7 @@ impl Grants {
             records.objects.write_at(&key, offset, bytes).await?;
             self.hub.note_change();
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Of a log, and of outputs or a checkpoint, in bytes.
@@ -169,7 +193,7 @@ impl Grants {
         }
     }
 
-    async fn write_checkpoint(&self, save: Save, offset: u64, bytes: Bytes) -> io::Result<()> {
+    async fn write_checkpoint(&self, save: Save, offset: u64, bytes: Bytes) -> io::Result<bool> {
         let end = offset.saturating_add(bytes.len() as u64);
         if end > save.archive.bytes {
             return Err(invalid("more of a checkpoint than there is"));
@@ -178,7 +202,7 @@ impl Grants {
             grant.upload.take().filter(|(archive, _)| *archive == save.archive)
         });
         let is_wanted = match upload {
-            None => return Ok(()),
+            None => return Ok(false),
             Some(Some((_, is_wanted))) => is_wanted,
             Some(None) => self.checkpoints.expect(&save).await?,
         };
@@ -188,16 +212,24 @@ impl Grants {
         if end < save.archive.bytes {
             self.if_open(save.attempt, |grant| grant.upload = Some((save.archive, is_wanted)));
         } else if is_wanted {
-            self.checkpoints.complete(&save).await?;
+            let is_newer = self.checkpoints.complete(&save).await?;
+            // The one that it started from may have been deleted, and is no longer needed.
+            self.if_open(save.attempt, |grant| grant.checkpoint = None);
+            return Ok(is_newer);
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Makes what the attempt left durable, closes it to further writes, and returns the report as
     /// it stands under the limits. None if the attempt is not this agent's to end.
     pub async fn seal(&self, attempt: AttemptId, mut report: Report) -> io::Result<Option<Report>> {
-        if self.if_open(attempt, |grant| grant.is_sealed = true).is_none() {
+        if self.if_open(attempt, |_| ()).is_none() {
             return Ok(None);
+        }
+        if let Outcome::Broke(cause) = &report.outcome
+            && self.has_damaged_files(attempt).await?
+        {
+            report.outcome = Outcome::Rejected(cause.clone());
         }
         let (Records { objects, namespace, .. }, [max_log, max_outputs]) =
             (&self.hub.records, self.limits());
@@ -211,7 +243,7 @@ impl Grants {
             if report.outcome.state() == JobState::Succeeded {
                 let problem =
                     format!("its outputs come to {size}, which is over storage.max_outputs");
-                report.outcome = Outcome::Broke(problem);
+                report.outcome = Outcome::Rejected(problem);
             }
         }
         for (key, bytes) in [(log, report.log_bytes), (outputs, report.output_bytes)] {
@@ -219,7 +251,26 @@ impl Grants {
                 return Err(invalid("a result before all of its bytes"));
             }
         }
-        Ok(Some(report))
+        Ok(self.if_open(attempt, |grant| grant.is_sealed = true).map(|()| report))
+    }
+
+    /// Whether what the attempt was to start from is missing or damaged in the store. It would then
+    /// fail on every machine.
+    async fn has_damaged_files(&self, attempt: AttemptId) -> io::Result<bool> {
+        let unstarted = self.if_open(attempt, |grant| {
+            (!grant.is_running).then(|| (grant.lacks_content, grant.checkpoint.clone()))
+        });
+        let (archive, key) = match unstarted.flatten() {
+            Some((true, _)) => return Ok(true),
+            Some((false, Some(checkpoint))) => checkpoint,
+            Some((false, None)) | None => return Ok(false),
+        };
+        let objects = &self.hub.records.objects;
+        let mut digest = Digest::default();
+        while let part @ [_, ..] = &objects.read(&key, digest.bytes, READ_BYTES).await?[..] {
+            digest.update(part);
+        }
+        Ok(digest.finish().sha256 != archive.sha256)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -242,5 +293,12 @@ impl Drop for Grants {
 }
 
 pub(crate) fn invalid(what: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("the agent sent {what}"))
+    io::Error::new(ErrorKind::InvalidData, format!("the agent sent {what}"))
+}
+
+/// Whether an error from the object store is the store's own, and not that of a damaged object or
+/// of what an agent sent.
+pub(crate) fn is_store_failure(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidData, InvalidInput, NotFound, Other, UnexpectedEof};
+    !matches!(error.kind(), InvalidData | InvalidInput | NotFound | Other | UnexpectedEof)
 }

@@ -110,7 +110,13 @@ pub(crate) enum Input {
     Event(Event),
     Policy(Box<Policy>, Adapters),
     Request(Request, oneshot::Sender<Result<Reply, Rejection>>),
-    Hello { link: LinkId, caller: Caller, greeting: Greeting, orders: mpsc::UnboundedSender<Order> },
+    Hello {
+        link: LinkId,
+        caller: Caller,
+        greeting: Greeting,
+        is_outdated: bool,
+        orders: mpsc::UnboundedSender<Order>,
+    },
 }
 
 impl Hub {

@@ -113,9 +113,9 @@ impl Runtime {
                 self.replies.insert(RequestId(self.last_request), reply);
                 Event::Request(RequestId(self.last_request), request)
             }
-            Input::Hello { link, caller, greeting, orders } => {
+            Input::Hello { link, caller, greeting, is_outdated, orders } => {
                 self.links.insert(link, orders);
-                Event::Hello { link, caller, greeting }
+                Event::Hello { link, caller, greeting, is_outdated }
             }
         }
     }
@@ -142,6 +142,9 @@ impl Runtime {
         match effect {
             Effect::Call(vendor, call) => self.arms.call(vendor, call),
             Effect::Tunnel(worker, tunnel) => self.tunnels.set(worker, tunnel, &self.arms),
+            Effect::Probe(batch, dependency, spec) => {
+                tokio::spawn(crate::link::probe(self.hub.clone(), batch, dependency, spec));
+            }
             Effect::Reply(id, reply) => drop(self.replies.remove(&id).map(|to| to.send(reply))),
             Effect::Tell(link, order) => drop(self.links.get(&link).map(|to| to.send(order))),
         }

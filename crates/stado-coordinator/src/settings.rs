@@ -191,6 +191,7 @@ impl Settings {
                 agent_timeout: machines.agent_timeout,
                 abandon_after: machines.abandon_after,
                 max_lifetime: machines.max_lifetime,
+                max_lifetime_is_set: machines.max_lifetime_is_set,
             },
             tick: profile.coordinator.tick,
             placement: profile.placement,

@@ -69,6 +69,9 @@ pub struct Descriptor {
     pub spot: bool,
     /// A shell line by which a machine ends its own billing without an account key.
     pub self_release: Option<&'static str>,
+    /// Whether a machine is ended when the `lifetime` of its launch is over. Its launch is the only
+    /// time at which that deadline can be set.
+    pub enforces_lifetime: bool,
     /// A shell line that succeeds on a Spot machine once the vendor has given notice of taking it
     /// back. `$metadata` is the scheme and host of the [metadata service](PlatformIdentity).
     pub preemption_notice: Option<&'static str>,
@@ -209,6 +212,7 @@ impl Descriptor {
             unique_names: false,
             spot: false,
             self_release: None,
+            enforces_lifetime: false,
             preemption_notice: None,
             metering: Metering::by(Duration::from_hours(1)),
             billing: None,

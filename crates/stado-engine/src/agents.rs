@@ -10,9 +10,11 @@ use stado_model::{
     Phase, Report, Target, Update, WorkerId,
 };
 
+use crate::failure::Failure;
 use crate::lines::Pace;
 use crate::planner::Room;
 use crate::state::State;
+use crate::upgrades::OUTDATED;
 use crate::{Caller, Effect, LinkId, Order, Rejection};
 
 const MOST_HOST_KEYS: usize = 8;
@@ -45,6 +47,14 @@ pub(crate) struct Worker {
     pub paid_until: Option<Timestamp>,
     /// Since when all that it holds has been cancelled. A new greeting does not start this afresh.
     pub told_to_stop_at: Option<Timestamp>,
+    /// Since when its jobs have been told to stop for its machine's lifetime.
+    pub retiring_since: Option<Timestamp>,
+    /// Whether it speaks an earlier version of the link.
+    pub is_outdated: bool,
+    /// The run of the outdated agent that this one replaces.
+    pub replaced_run: Option<String>,
+    /// When its host is to be dialled again, to start that replacement.
+    pub redial_at: Option<Timestamp>,
 }
 
 impl Worker {
@@ -63,7 +73,7 @@ impl Worker {
 }
 
 impl State {
-    pub fn greet(&mut self, link: LinkId, caller: &Caller, greeting: Greeting) {
+    pub fn greet(&mut self, link: LinkId, caller: &Caller, greeting: Greeting, is_outdated: bool) {
         let accepted = match caller {
             Caller::ThisHost => Ok(WorkerId::ThisHost),
             Caller::Host(id) if self.hosts.get(*id).is_some() => {
@@ -71,6 +81,12 @@ impl State {
                 Ok(WorkerId::Host(*id))
             }
             Caller::Host(_) => Err(Order::Dismiss("this host is not registered".to_owned())),
+            // Its replacements would download the same agent, so their renting must pause.
+            Caller::Machine { id, .. } if is_outdated && self.is_booting(*id) => {
+                let cause = format!("{OUTDATED}; set agent.binary to a build of this release");
+                self.fail_boot(*id, &cause);
+                Err(Order::Dismiss(cause))
+            }
             Caller::Machine { id, key_digest } => self.enrol(*id, key_digest, &greeting),
         };
         let id = match accepted {
@@ -93,6 +109,9 @@ impl State {
             batches: assigned.iter().map(|attempt| attempt.job.batch).chain(kept).collect(),
             has_tunnel: worker.has_tunnel,
             told_to_stop_at: worker.told_to_stop_at,
+            retiring_since: worker.retiring_since,
+            is_outdated,
+            replaced_run: worker.replaced_run.take().filter(|_| is_outdated),
             ..Worker::default()
         };
         self.record_capacity(id);
@@ -119,6 +138,7 @@ impl State {
             ) {
                 (true, false, _) => {}
                 (true, true, _) => self.tell(id, Order::Stop(attempt)),
+                (false, false, true) if is_outdated => self.withdraw(id, attempt, OUTDATED),
                 (false, false, true) => self.send_start(attempt),
                 (false, true, true) => self.lose(attempt, "it had not started"),
                 (false, _, false) => self.lose(attempt, "its agent restarted"),
@@ -176,17 +196,46 @@ impl State {
             if report.outcome.state() == JobState::Succeeded {
                 worker.pace.note(attempt.job.batch, self.clock.now);
             }
-            let keep = self.queue.spec(attempt.job.batch).and_then(|spec| spec.keep_on_failure);
-            if let Some((machine, keep)) =
-                id.machine().zip(keep).filter(|_| report.outcome.is_failure())
-            {
-                let until = Some(self.clock.now + keep);
-                self.machines
-                    .update(machine, |record| record.kept_until = record.kept_until.max(until));
+            let batch = attempt.job.batch;
+            let is_proven = self.health.is_proven(batch, id);
+            let is_own = matches!(Failure::of(&report.outcome), Some(Failure::Job { .. }));
+            self.note_outcome(id, attempt, &report.outcome);
+            let state = self.queue.finish(attempt, report, is_proven, self.clock.now);
+            if is_own || state == Some(JobState::Failed) {
+                self.keep_for_debugging(id, batch);
             }
-            self.queue.finish(attempt, report, self.clock.now);
         }
         self.tell(id, Order::Forget(attempt));
+    }
+
+    /// `--keep-on-failure`.
+    pub fn keep_for_debugging(&mut self, id: WorkerId, batch: BatchId) {
+        let keep = self.queue.spec(batch).and_then(|spec| spec.keep_on_failure);
+        if let Some((machine, keep)) = id.machine().zip(keep) {
+            let until = Some(self.clock.now + keep);
+            self.machines
+                .update(machine, |record| record.kept_until = record.kept_until.max(until));
+        }
+    }
+
+    pub fn note_checkpoint(&mut self, link: LinkId, attempt: AttemptId) {
+        if self.holder(link, attempt).is_some() {
+            self.queue.change_attempt(attempt, |attempt| attempt.has_progressed = true);
+        }
+    }
+
+    /// The worker at the other end of `link`, if `attempt` is assigned to it.
+    pub fn holder(&self, link: LinkId, attempt: AttemptId) -> Option<WorkerId> {
+        let id = *self.links.get(&link)?;
+        self.workers.get(&id)?.attempts.contains(&attempt).then_some(id)
+    }
+
+    /// Requeues the job of an attempt that its agent never had, and holds nothing against it.
+    pub fn withdraw(&mut self, id: WorkerId, attempt: AttemptId, cause: &str) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.attempts.remove(&attempt);
+        }
+        self.queue.withdraw(attempt, cause, self.clock.now);
     }
 
     pub fn disconnect(&mut self, link: LinkId) {
@@ -222,7 +271,12 @@ impl State {
 
     pub fn update(&mut self, batch: BatchId, update: Update) -> Result<(), Rejection> {
         let adds_patterns = !update.discard.is_empty();
+        let resumes = update.resume;
         self.queue.update(batch, update)?;
+        if resumes {
+            self.health.forget(batch);
+            self.outages.forget(batch);
+        }
         if adds_patterns {
             let holders = self.workers.iter().filter(|(_, worker)| worker.holds_a_job_of(batch));
             for id in Vec::from_iter(holders.map(|(id, _)| *id)) {
@@ -263,6 +317,8 @@ impl State {
 
     pub fn discard_ended_batches(&mut self) {
         for batch in self.queue.just_ended() {
+            self.health.forget(batch);
+            self.outages.forget(batch);
             for worker in self.workers.values_mut() {
                 if let (true, Some(link)) = (worker.batches.remove(&batch), worker.link) {
                     self.effects.push(Effect::Tell(link, Order::Discard(batch)));

@@ -28,6 +28,8 @@ pub enum Event {
         link: LinkId,
         caller: Caller,
         greeting: Greeting,
+        /// Whether the agent speaks an earlier version of the link.
+        is_outdated: bool,
     },
     Capacity {
         link: LinkId,
@@ -38,6 +40,33 @@ pub enum Event {
         link: LinkId,
         attempt: AttemptId,
         report: Report,
+    },
+    /// The attempt's command has started. An agent says so only of one that lasts.
+    Running {
+        link: LinkId,
+        attempt: AttemptId,
+    },
+    /// The attempt has durably stored a checkpoint that differs from its job's last.
+    Checkpointed {
+        link: LinkId,
+        attempt: AttemptId,
+    },
+    /// The attempt could not be sent to its agent, because of an outage.
+    NotSent {
+        link: LinkId,
+        attempt: AttemptId,
+        dependency: Dependency,
+        cause: String,
+    },
+    /// Every [`Effect::Probe`] gets exactly one.
+    Probed {
+        batch: BatchId,
+        failure: Option<String>,
+    },
+    /// The object store has failed this link for this reason, or works again.
+    ObjectStore {
+        link: LinkId,
+        failure: Option<String>,
     },
     /// The attempt waited in line, and was never started.
     HandedBack {
@@ -63,6 +92,13 @@ pub enum Event {
         account: String,
         answer: Answer,
     },
+}
+
+/// What must work for a job to be sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dependency {
+    SecretStore,
+    ObjectStore,
 }
 
 /// Who is at the other end of a link.
@@ -147,6 +183,8 @@ pub enum Effect {
     Call(&'static Descriptor, Call),
     /// Keep this tunnel to the worker open, in place of any other, or close it.
     Tunnel(WorkerId, Option<Tunnel>),
+    /// Find out whether the outage that keeps this batch's jobs from being sent is over.
+    Probe(BatchId, Dependency, Arc<JobSpec>),
 }
 
 #[derive(Debug, Clone, PartialEq)]

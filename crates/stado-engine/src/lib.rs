@@ -16,11 +16,13 @@ mod budget;
 mod call;
 mod clock;
 mod event;
-mod fate;
+mod failure;
+mod health;
 mod hosts;
 mod lines;
 mod machines;
 mod notices;
+mod outages;
 mod planner;
 mod policy;
 mod preview;
@@ -30,6 +32,7 @@ mod selling;
 mod snapshot;
 mod state;
 mod tunnels;
+mod upgrades;
 mod users;
 mod vendors;
 
@@ -39,8 +42,8 @@ use stado_store::{Changes, Lease, Store, StoreError};
 pub use admission::agent_sees_gpus_of;
 pub use call::{Answer, Call, Quotation, perform};
 pub use event::{
-    Caller, Effect, Event, LinkId, Order, Rejection, Reply, Request, RequestId, Submission,
-    TokenOrder, Tunnel,
+    Caller, Dependency, Effect, Event, LinkId, Order, Rejection, Reply, Request, RequestId,
+    Submission, TokenOrder, Tunnel,
 };
 pub use policy::{Limits, Notifying, Policy, VendorPolicy};
 use state::State;

@@ -70,6 +70,8 @@ pub struct Limits {
     pub agent_timeout: Duration,
     pub abandon_after: Duration,
     pub max_lifetime: Duration,
+    /// The default stops no job that would lose its work.
+    pub max_lifetime_is_set: bool,
 }
 
 impl Policy {

@@ -12,7 +12,7 @@ use stado_model::{
 use stado_store::Changes;
 
 use crate::clock::Clock;
-use crate::{Rejection, Submission, fate};
+use crate::{Rejection, Submission, failure};
 
 #[derive(Default)]
 pub(crate) struct Queue {
@@ -53,8 +53,12 @@ impl Open {
         }
     }
 
-    fn next_job(&mut self) -> Option<Job> {
-        if let Some((_, job)) = self.put_back.pop_first() {
+    /// It is `avoided` only if no other is queued.
+    fn next_job(&mut self, avoided: Option<JobId>) -> Option<Job> {
+        let avoided = avoided.filter(|_| self.batch.counts.queued > 1);
+        if let Some((_, job)) =
+            self.put_back.extract_if(.., |_, job| Some(job.id) != avoided).next()
+        {
             return Some(job);
         }
         let index = (self.batch.next_index..=self.batch.range.last())
@@ -201,13 +205,42 @@ impl Queue {
         }
     }
 
+    /// Sets why each batch with no queued job waits. Those not in `reasons` do not.
+    pub fn set_waiting_of_running(&mut self, mut reasons: BTreeMap<BatchId, String>) {
+        for (id, Open { batch, .. }) in &mut self.batches {
+            let reason = reasons.remove(id).filter(|_| batch.counts.running > 0);
+            if batch.counts.queued == 0 && !batch.course.has_given_up && batch.waiting != reason {
+                batch.waiting = reason;
+                self.dirty.batches.insert(*id);
+            }
+        }
+    }
+
+    pub fn set_failed_machines(&mut self, id: BatchId, count: u32) {
+        if let Some(Open { batch, .. }) = self.batches.get_mut(&id)
+            && batch.course.failed_machines != count
+        {
+            batch.course.failed_machines = count;
+            self.dirty.batches.insert(id);
+        }
+    }
+
+    pub fn pause(&mut self, id: BatchId, reason: String) {
+        if let Some(Open { batch, .. }) = self.batches.get_mut(&id) {
+            batch.course.is_paused = true;
+            batch.course.pause_reason = Some(reason);
+            self.dirty.batches.insert(id);
+        }
+    }
+
     /// Starts the batch's next job, as the attempt that `describe` makes of its id.
     pub fn claim(
         &mut self,
         batch: BatchId,
+        avoided: Option<JobId>,
         describe: impl FnOnce(AttemptId) -> Attempt,
     ) -> Option<AttemptId> {
-        let job = self.batches.get_mut(&batch)?.next_job()?;
+        let job = self.batches.get_mut(&batch)?.next_job(avoided)?;
         let id = AttemptId { job: job.id, number: job.attempts + 1 };
         let attempt = Attempt { setbacks: job.setbacks, ..describe(id) };
         self.record(JobState::Queued, Job { state: JobState::Running, attempts: id.number, ..job });
@@ -219,16 +252,41 @@ impl Queue {
         Some(id)
     }
 
-    pub fn finish(&mut self, id: AttemptId, report: Report, now: Timestamp) {
-        if let Some(attempt) = self.close(id, now) {
-            self.end(Attempt { ended_at: Some(now), report: Some(report), ..attempt });
+    /// Returns the state that its job is left in.
+    pub fn finish(
+        &mut self,
+        id: AttemptId,
+        report: Report,
+        machine_is_proven: bool,
+        now: Timestamp,
+    ) -> Option<JobState> {
+        let attempt = Attempt { ended_at: Some(now), report: Some(report), ..self.close(id, now)? };
+        Some(self.end(attempt, machine_is_proven))
+    }
+
+    /// Fails a queued job that has nowhere left to run.
+    pub fn fail_queued(&mut self, id: JobId, exit_code: Option<i32>, reason: &str) {
+        let open = self.batches.get_mut(&id.batch);
+        if let Some(job) = open.and_then(|open| open.put_back.remove(&id.index)) {
+            self.fail(job, exit_code, reason);
+        }
+    }
+
+    pub fn fail_all_queued(&mut self, id: BatchId, exit_code: Option<i32>, reason: &str) {
+        while self.has_queued_in(id)
+            && let Some(job) = self.batches.get_mut(&id).and_then(|open| open.next_job(None))
+        {
+            self.fail(job, exit_code, reason);
         }
     }
 
     /// Ends an attempt without a result, and puts its job back.
     pub fn lose(&mut self, id: AttemptId, cause: &str, now: Timestamp) {
         if let Some(attempt) = self.close(id, now) {
-            self.end(Attempt { ended_at: Some(now), lost: Some(cause.to_owned()), ..attempt });
+            self.end(
+                Attempt { ended_at: Some(now), lost: Some(cause.to_owned()), ..attempt },
+                false,
+            );
         }
     }
 
@@ -246,10 +304,25 @@ impl Queue {
         }
     }
 
+    /// Its agent never had it, which is not held against its job.
+    pub fn withdraw(&mut self, id: AttemptId, cause: &str, now: Timestamp) {
+        if id.number == 1 {
+            return self.take_back(id, now);
+        }
+        self.suspend(id, cause);
+        self.lose(id, cause, now);
+    }
+
     /// Marks an attempt as stopped by a limit, which is not held against its job.
     pub fn suspend(&mut self, id: AttemptId, reason: &str) {
-        if let Some(attempt) = self.attempts.get_mut(&id) {
-            attempt.suspended = Some(reason.to_owned());
+        self.change_attempt(id, |attempt| attempt.suspended = Some(reason.to_owned()));
+    }
+
+    pub fn change_attempt(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt)) {
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        let before = attempt.clone();
+        change(attempt);
+        if *attempt != before {
             self.dirty.attempts.insert(id, attempt.clone());
         }
     }
@@ -294,7 +367,6 @@ impl Queue {
         changes.attempts.extend(dirty.attempts.into_values());
         for id in dirty.batches {
             let Some(Open { batch, .. }) = self.batches.get_mut(&id) else { continue };
-            batch.waiting.take_if(|_| batch.counts.queued == 0 && !batch.course.has_given_up);
             batch.course.is_paused &= batch.counts.unfinished() > 0;
             batch.course.ended_at = (batch.counts.unfinished() == 0).then_some(now);
             changes.batches.push(batch.clone());
@@ -320,12 +392,25 @@ impl Queue {
         Some(Attempt { is_in_line: false, ..closed })
     }
 
-    fn end(&mut self, attempt: Attempt) {
+    fn end(&mut self, attempt: Attempt, machine_is_proven: bool) -> JobState {
         let id = attempt.id.job.batch;
-        let job = fate::job_after(&attempt, self.spec(id).map_or(0, |spec| spec.retries));
-        let has_failed = job.state == JobState::Failed;
+        let retries = self.spec(id).map_or(0, |spec| spec.retries);
+        let job = failure::job_after(&attempt, retries, machine_is_proven);
+        let state = job.state;
         self.record(JobState::Running, job);
         self.dirty.attempts.insert(attempt.id, attempt);
+        self.enforce_failure_limits(id, state == JobState::Failed);
+        state
+    }
+
+    fn fail(&mut self, job: Job, exit_code: Option<i32>, reason: &str) {
+        let batch = job.id.batch;
+        let reason = Some(reason.to_owned());
+        self.record(JobState::Queued, Job { state: JobState::Failed, exit_code, reason, ..job });
+        self.enforce_failure_limits(batch, true);
+    }
+
+    fn enforce_failure_limits(&mut self, id: BatchId, has_failed: bool) {
         let Some(Open { batch, .. }) = self.batches.get_mut(&id) else { return };
         let Counts { failed, succeeded, queued, .. } = batch.counts;
         if batch.has_failed_too_often() {

@@ -55,7 +55,11 @@ impl State {
         for (batch, reason) in reasons {
             self.queue.set_waiting(batch, reason);
         }
-        plan.awaited
+        let mut is_out_of_date = false;
+        for (batch, has_supply) in plan.has_supply {
+            is_out_of_date |= self.review_health(batch, has_supply);
+        }
+        if is_out_of_date { self.schedule() } else { plan.awaited }
     }
 
     pub fn ask_for_offers(&mut self, provider: &str, need: Need) {
@@ -66,18 +70,25 @@ impl State {
         }
     }
 
-    /// Why a job that was admitted has nowhere to go: there is a pause, or the profile has changed.
+    /// Why a job that was admitted has nowhere to go: there is a pause or an outage, or the profile
+    /// has changed.
     fn stranded(&self, batch: &Batch) -> Option<String> {
         if let Some(hindrance) = self.controls.queue.hindrance() {
             return Some(hindrance.to_owned());
         }
         if batch.course.is_paused {
+            let id = batch.id;
+            let reason = batch.course.pause_reason.clone().unwrap_or_else(|| {
+                let count = Course::FIRST_FAILURES;
+                format!("its first {count} jobs all failed; see `stado logs {id}`")
+            });
             return Some(format!(
-                "it is paused, since its first {} jobs all failed; see `stado logs {id}`, then run \
-                 `stado cancel {id}` or `stado update {id} --resume`",
-                Course::FIRST_FAILURES,
-                id = batch.id
+                "it is paused, since {reason}, then run `stado cancel {id}` or `stado update {id} \
+                 --resume`"
             ));
+        }
+        if let Some(reason) = self.outages.reason(batch.id) {
+            return Some(reason);
         }
         match self.admit(&batch.spec) {
             Err(Rejection::Refused(reason) | Rejection::Misconfigured(reason)) => Some(reason),
@@ -108,7 +119,8 @@ impl State {
         }
         let record = id.machine().and_then(|machine| self.machines.get(machine));
         let worker = self.workers.get_mut(&id)?;
-        let attempt = self.queue.claim(batch, |attempt| Attempt {
+        let avoided = self.health.job_to_avoid(batch, id);
+        let attempt = self.queue.claim(batch, avoided, |attempt| Attempt {
             provider: record.map_or(LOCAL, |record| &record.provider).to_owned(),
             machine: record.map_or(&worker.name, |record| &record.name).clone(),
             agent_run: worker.run.clone(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stado_core::registry::LOCAL;
-use stado_model::{Batch, MachineRecord, Phase, QueueState, Rental, WorkerId};
+use stado_model::{Batch, MachineRecord, Phase, QueueState, WorkerId};
 
 use crate::VendorPolicy;
 use crate::admission::beyond_vendor;
@@ -35,7 +35,9 @@ impl State {
     /// The batches whose queued jobs may be placed now, oldest first.
     pub fn startable(&self) -> impl Iterator<Item = &Batch> {
         let is_open = self.controls.queue == QueueState::Open;
-        self.queue.with_queued_jobs().filter(move |batch| is_open && !batch.course.is_paused)
+        self.queue.with_queued_jobs().filter(move |batch| {
+            is_open && !batch.course.is_paused && !self.outages.blocks(batch.id)
+        })
     }
 
     pub fn demand<'a>(&self, batch: &'a Batch) -> Demand<'a> {
@@ -49,8 +51,9 @@ impl State {
         let a_host_is_awaited =
             hosts().any(|id| self.is_awaited(id)) || withheld.iter().any(|host| host.is_brief);
         let absences = hosts().filter_map(|id| self.absence(id)).take(MOST_ABSENCES);
+        let may_rent = !a_host_is_awaited && !self.is_renting_stopped(batch);
         let vendors = policy.dispatchers().filter(|vendor| {
-            !a_host_is_awaited
+            may_rent
                 && spec.allows(vendor.descriptor.id)
                 && beyond_vendor(policy, vendor, spec).is_none()
         });
@@ -60,7 +63,10 @@ impl State {
         let queued = batch.counts.queued.min(room.unwrap_or(u64::MAX));
         let limit = steering.parallel.filter(|_| queued < batch.counts.queued);
         let limit = limit.map(|most| format!("--parallel lets {most} run at once"));
-        let reasons = absences.chain(withheld.into_iter().map(|host| host.reason));
+        let reasons = absences
+            .chain(withheld.into_iter().map(|host| host.reason))
+            .chain(hosts().filter_map(|id| self.upgrade_reason(id)).take(MOST_ABSENCES))
+            .chain(self.exclusion_reasons(batch));
         Demand {
             batch: batch.id,
             spec,
@@ -70,6 +76,8 @@ impl State {
             purse: self.purse_of(batch),
             life_needed: policy.life_needed(spec.timeout),
             vendors: vendors.map(|vendor| vendor.descriptor.id).collect(),
+            excluded: self.health.excluded(batch.id).cloned().unwrap_or_default(),
+            has_supply: a_host_is_awaited,
             reasons: limit.into_iter().chain(reasons).collect(),
         }
     }
@@ -119,16 +127,13 @@ impl State {
         if record.is_none() && self.gpus_withheld(id).is_some() {
             room.withhold_gpus();
         }
-        let life_left = |rental: &Rental| {
-            rental.expires_at.duration_since(self.clock.now).try_into().unwrap_or_default()
-        };
         Some(Supply {
             worker: Some(id),
             provider: record.map_or(LOCAL, |record| &record.provider),
             room,
             presence,
             batch: rental.map(|rental| rental.batch),
-            life_left: rental.map_or(Duration::MAX, life_left),
+            life_left: rental.map_or(Duration::MAX, |rental| self.life_left(rental)),
             spot: rental.is_some_and(|rental| rental.need.spot),
             image: rental.and_then(|rental| rental.image.as_deref()),
             serves: match record {

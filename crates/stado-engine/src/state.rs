@@ -11,9 +11,11 @@ use stado_store::{Changes, Live};
 use crate::agents::Worker;
 use crate::budget::PastBills;
 use crate::clock::Clock;
+use crate::health::Health;
 use crate::hosts::Hosts;
 use crate::machines::Machines;
 use crate::notices::Notices;
+use crate::outages::Outages;
 use crate::queue::Queue;
 use crate::users::Users;
 use crate::vendors::Vendors;
@@ -28,6 +30,8 @@ pub(crate) struct State {
     pub mark: Mark,
     pub secret: String,
     pub queue: Queue,
+    pub health: Health,
+    pub outages: Outages,
     pub machines: Machines,
     pub past_bills: PastBills,
     pub users: Users,
@@ -68,6 +72,8 @@ impl State {
             mark,
             secret: secret.to_owned(),
             queue: Queue::new(live.batches, live.jobs, live.attempts, live.last_batch),
+            health: Health::default(),
+            outages: Outages::default(),
             machines,
             past_bills: PastBills::default(),
             users: Users::new(live.users),
@@ -92,7 +98,8 @@ impl State {
         self.set_time(now);
         let mut changed = self.clock.wake_at().is_some_and(|moment| moment <= now);
         for event in events {
-            changed |= !matches!(event, Event::Capacity { .. }) || self.heartbeat_calls_for_plan();
+            let is_routine = matches!(event, Event::Capacity { .. } | Event::Running { .. });
+            changed |= !is_routine || self.heartbeat_calls_for_plan();
             self.handle(event);
         }
         if changed {
@@ -167,9 +174,18 @@ impl State {
             }
             Event::Policy(policy) => self.adopt_policy(*policy),
             Event::Request(id, request) => self.requests.push((id, request)),
-            Event::Hello { link, caller, greeting } => self.greet(link, &caller, greeting),
+            Event::Hello { link, caller, greeting, is_outdated } => {
+                self.greet(link, &caller, greeting, is_outdated);
+            }
             Event::Capacity { link, capacity } => self.note_capacity(link, capacity),
             Event::Finished { link, attempt, report } => self.accept_result(link, attempt, report),
+            Event::Running { link, attempt } => self.note_running(link, attempt),
+            Event::Checkpointed { link, attempt } => self.note_checkpoint(link, attempt),
+            Event::NotSent { link, attempt, dependency, cause } => {
+                self.block(link, attempt, dependency, cause);
+            }
+            Event::Probed { batch, failure } => self.probed(batch, failure),
+            Event::ObjectStore { link, failure } => self.note_store(link, failure),
             Event::HandedBack { link, attempt } => self.take_back(link, attempt),
             Event::Disconnected { link } => self.disconnect(link),
             Event::BootFailed { worker, log } => self.boot_script_failed(worker, &log),
@@ -199,7 +215,9 @@ impl State {
         self.clock.clear_timer();
         self.settled_at = self.clock.now;
         self.refresh_vendors();
+        self.replace_outdated_agents();
         self.answer_requests();
+        self.watch_outages();
         self.enforce_deadlines();
         self.give_up_on_hosts();
         self.tend_stalls();
@@ -216,6 +234,7 @@ impl State {
         self.sync_tunnels();
         self.publish_vendor_errors();
         self.publish_hosts();
+        self.publish_outages();
     }
 
     fn answer_requests(&mut self) {

@@ -30,6 +30,12 @@ pub struct Attempt {
     pub stopping: bool,
     /// Why a limit has told it to stop. Its job is then put back.
     pub suspended: Option<String>,
+    /// Whether that limit is its machine's lifetime.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outlived_machine: bool,
+    /// Whether it has stored a newer checkpoint than the one that it started from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_progressed: bool,
     pub ended_at: Option<Timestamp>,
     /// None while it runs, and if it was lost.
     pub report: Option<Report>,
@@ -53,6 +59,8 @@ impl Attempt {
             is_in_line: false,
             stopping: false,
             suspended: None,
+            outlived_machine: false,
+            has_progressed: false,
             ended_at: None,
             report: None,
             lost: None,

@@ -85,7 +85,7 @@ pub struct Batch {
     pub counts: Counts,
     /// Whether the jobs without a record are cancelled.
     pub cancelled: bool,
-    /// Why its queued jobs wait.
+    /// Why its queued jobs, or the results of its running jobs, wait.
     pub waiting: Option<String>,
     pub course: Course,
 }

@@ -26,8 +26,13 @@ impl Steering {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Course {
     pub steering: Steering,
-    /// Whether it starts no job, because its first ones all failed.
+    /// Whether it starts no job, because its first ones all failed or for `pause_reason`.
     pub is_paused: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause_reason: Option<String>,
+    /// How many rented machines have failed it since a new one last worked.
+    #[serde(default)]
+    pub failed_machines: u32,
     /// How many times it has been told to go on.
     #[serde(default)]
     pub resumes: u32,
@@ -84,7 +89,11 @@ impl Course {
         update.budget.apply_to(budget);
         update.parallel.apply_to(parallel);
         *priority = update.priority.unwrap_or(*priority);
-        self.is_paused &= !update.resume;
+        if update.resume {
+            self.is_paused = false;
+            self.pause_reason = None;
+            self.failed_machines = 0;
+        }
         self.resumes = self.resumes.saturating_add(update.resume.into());
         for pattern in update.discard {
             // A request may be sent twice. The last pattern that matches a file decides.

@@ -91,6 +91,6 @@ pub struct Job {
 pub struct Setbacks {
     /// By the job's own fault.
     pub failures: u32,
-    /// With their machine or agent.
+    /// With their machine or agent, since the job last saved a newer checkpoint.
     pub losses: u32,
 }

@@ -65,8 +65,11 @@ pub struct Rental {
     pub batch: BatchId,
     /// That batch's wish that it not be kept warm.
     pub release_when_idle: bool,
-    /// When it is released, whatever it is doing.
+    /// When its lifetime is over.
     pub expires_at: Timestamp,
+    /// Whether it was rented under the default lifetime, and so may stay longer for a running job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_overrun: bool,
     /// Once that batch has ended, until when its budget pays for the machine.
     pub budget_ends: Option<Timestamp>,
 }

@@ -83,6 +83,7 @@ pub fn descriptor() -> &'static Descriptor {
         aws.assets = Some("the region's instances and volumes");
         aws.quota_requests = true;
         // The disk is counted at a rate that is meant to cover the dearest region.
+        aws.enforces_lifetime = true;
         aws.metering = Metering::by(Duration::from_mins(1));
         aws.metering.disk_gib_month = Money::cents(16);
         aws.metering.address_hour = Money::micros(5000);

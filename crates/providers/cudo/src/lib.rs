@@ -24,6 +24,7 @@ pub use crate::provider::Cudo;
 pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut cudo = Descriptor::new("cudo", "Cudo Compute");
+        cudo.enforces_lifetime = true;
         cudo.aliases = &["cudo-compute"];
         cudo.settings = vec![
             Setting::required(

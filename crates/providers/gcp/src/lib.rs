@@ -85,6 +85,7 @@ pub fn descriptor() -> &'static Descriptor {
         gcp.assets = Some("the project's assets");
         gcp.quota_requests = true;
         // The disk is counted at a rate that is meant to cover the dearest region.
+        gcp.enforces_lifetime = true;
         gcp.metering = Metering::by(Duration::from_mins(1));
         gcp.metering.disk_gib_month = Money::cents(16);
         gcp.metering.address_hour = Money::micros(5000);

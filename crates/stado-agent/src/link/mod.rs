@@ -24,6 +24,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const SUSPICIOUS_SILENCE: Duration = link::HEARTBEAT.saturating_add(Duration::from_secs(2));
 /// A refusal lasts until someone acts on it, and the coordinator logs each.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+/// A link that ends sooner than this has probably met the same trouble as the last.
+const SHORT_LINK: Duration = Duration::from_secs(5);
+const MAX_PAUSE_AFTER_SHORT_LINK: Duration = Duration::from_secs(5);
 const REFUSAL: &str = "it refuses this agent";
 const QUEUED_FRAMES: usize = 16;
 /// A chunk is queued only while so many places are free, so no message waits behind more than two.
@@ -88,6 +91,7 @@ pub fn open(endpoint: Endpoint) -> mpsc::Receiver<Event> {
 async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
     let (mut pause, mut last_trouble) = (FIRST_PAUSE, String::new());
     let mut successor = None;
+    let mut pause_after_short_link = FIRST_PAUSE;
     loop {
         let connected = match successor.take() {
             Some(connected) => Ok(connected),
@@ -108,6 +112,13 @@ async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
                 if opened.elapsed() > endpoint.longest_pause() {
                     pause = FIRST_PAUSE;
                     last_trouble.clear();
+                }
+                if opened.elapsed() < SHORT_LINK {
+                    pause = pause.max(pause_after_short_link);
+                    pause_after_short_link =
+                        MAX_PAUSE_AFTER_SHORT_LINK.min(pause_after_short_link * 2);
+                } else {
+                    pause_after_short_link = FIRST_PAUSE;
                 }
                 trouble
             }

@@ -1,6 +1,7 @@
 //! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
 //! object store; the engine hears of a result only once they are durable.
 
+mod outages;
 mod starts;
 #[cfg(test)]
 mod tests;
@@ -8,7 +9,7 @@ mod writing;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
 
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
@@ -16,11 +17,11 @@ use futures_util::{SinkExt, StreamExt};
 use stado_api::link::{Chunk, Identity, Opening, SILENCE, ToAgent, ToCoordinator, VERSION};
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, secrets};
-use stado_model::{Activity, Bundle, WorkerId};
-use stado_store::Objects;
+use stado_model::{Activity, Bundle, Stage, WorkerId};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+pub(crate) use self::outages::probe;
 use crate::doors::Door;
 use crate::grants::{Grants, invalid};
 use crate::hub::{Hub, Input};
@@ -37,6 +38,11 @@ struct Link {
     /// Whether it is the agent of an earlier coordinator's host. It finishes the jobs that it has,
     /// and is given no more.
     is_visitor: bool,
+    /// Whether the agent speaks an earlier version, under which a job would give other results. It
+    /// too is given no more jobs.
+    is_outdated: bool,
+    /// Whether the engine may think that the object store fails this agent.
+    store_is_in_doubt: AtomicBool,
 }
 
 pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
@@ -58,15 +64,23 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
         let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
         return drop(send(&mut sink, &ToAgent::Dismiss { reason: reason.to_owned() }).await);
     };
-    greeting.capacity.is_leaving |= is_visitor;
+    let is_outdated = version < VERSION;
+    greeting.capacity.is_leaving |= is_visitor || is_outdated;
 
-    let link =
-        Link { id: hub.next_link(), grants: Grants::new(hub.clone()), hub, door, is_visitor };
+    let link = Link {
+        id: hub.next_link(),
+        grants: Grants::new(hub.clone()),
+        hub,
+        door,
+        is_visitor,
+        is_outdated,
+        store_is_in_doubt: AtomicBool::new(!greeting.attempts.is_empty()),
+    };
     let (orders, ordered) = mpsc::unbounded_channel();
     let (fetches, fetched) = mpsc::channel(64);
     let (name, is_host) = (greeting.name.clone(), caller == Caller::ThisHost);
     let (own, visitors) = (u32::from(door == Door::OwnerSocket), u32::from(is_visitor));
-    link.hub.send(Input::Hello { link: link.id, caller, greeting, orders }).await;
+    link.hub.send(Input::Hello { link: link.id, caller, greeting, is_outdated, orders }).await;
     link.hub.this_host_links.send_if_modified(|links| {
         (links.own, links.visitors) = (links.own + own, links.visitors + visitors);
         is_host
@@ -75,16 +89,8 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
         ended = link.read(&mut source, fetches) => ended,
         ended = link.write(&mut sink, version, ordered, fetched) => ended,
     };
-    match ended {
-        Err(error)
-            if error.kind() == io::ErrorKind::StorageFull || Objects::is_out_of_order(&error) =>
-        {
-            tracing::error!(agent = name, "its work must wait for the object store: {error}");
-            // The agent would be back at once, to meet the same.
-            link.hub.stop.run_until_cancelled(sleep(Duration::from_secs(2))).await;
-        }
-        Err(error) => tracing::info!(agent = name, "the link ended: {error}"),
-        Ok(()) => {}
+    if let Err(error) = ended {
+        tracing::info!(agent = name, "the link ended: {error}");
     }
     link.hub.this_host_links.send_if_modified(|links| {
         (links.own, links.visitors) = (links.own - own, links.visitors - visitors);
@@ -136,16 +142,19 @@ impl Link {
                 Message::Binary(frame) => {
                     let chunk =
                         Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
-                    self.grants.write(chunk).await?;
-                    continue;
+                    match self.store(|| self.grants.write(chunk.clone())).await? {
+                        Some(attempt) => Event::Checkpointed { link, attempt },
+                        None => continue,
+                    }
                 }
                 Message::Text(text) => match read_message(&text)? {
                     ToCoordinator::Capacity { mut capacity } => {
-                        capacity.is_leaving |= self.is_visitor;
+                        capacity.is_leaving |= self.is_visitor || self.is_outdated;
                         Event::Capacity { link, capacity }
                     }
                     ToCoordinator::Finished { attempt, report } => {
-                        let Some(report) = self.grants.seal(attempt, report).await? else {
+                        let seal = || self.grants.seal(attempt, report.clone());
+                        let Some(report) = self.store(seal).await? else {
                             continue;
                         };
                         Event::Finished { link, attempt, report }
@@ -159,19 +168,23 @@ impl Link {
                         continue;
                     }
                     ToCoordinator::Activity { attempt, activity } => {
+                        let stage = activity.stage;
                         self.grants.note(attempt, |told| {
                             // A download ends with its stage, and must not pass for an upload.
                             let known = told.transfer.filter(|_| told.stage == activity.stage);
                             *told = Activity { transfer: activity.transfer.or(known), ..activity };
                         });
-                        continue;
+                        if stage != Stage::Running || !self.grants.mark_running(attempt) {
+                            continue;
+                        }
+                        Event::Running { link, attempt }
                     }
                     ToCoordinator::Transfer { attempt, transfer } => {
                         self.grants.note(attempt, |told| told.transfer = Some(transfer));
                         continue;
                     }
                     ToCoordinator::RestartOutputs { attempt } => {
-                        self.grants.restart_outputs(attempt).await?;
+                        self.store(|| self.grants.restart_outputs(attempt)).await?;
                         continue;
                     }
                     ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
@@ -179,8 +192,12 @@ impl Link {
                 Message::Close(_) => return Ok(()),
                 Message::Ping(_) | Message::Pong(_) => continue,
             };
-            self.hub.send(Input::Event(event)).await;
+            self.send_event(event).await;
         }
+    }
+
+    async fn send_event(&self, event: Event) {
+        self.hub.send(Input::Event(event)).await;
     }
 }
 

@@ -10,10 +10,9 @@ use futures_util::stream::FuturesUnordered;
 use stado_api::link::ToAgent;
 use stado_model::{AttemptId, BatchId, Bundle, JobSpec, SecretValues};
 use stado_vault::{JobSecrets, VaultError};
-use tokio::time::sleep;
+use tokio::time::timeout;
 
-/// Between tries at a store that is down, before an attempt fails.
-const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(2)];
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The attempts of one link whose secrets are being read. Those of a batch share one reading.
 #[derive(Default)]
@@ -45,7 +44,8 @@ impl Starts {
     pub fn add(&mut self, start: Start, secrets: Arc<JobSecrets>) {
         let (batch, spec) = (start.attempt.job.batch, start.spec.clone());
         if !self.waiting.contains_key(&batch) {
-            self.readings.push(Box::pin(async move { (batch, resolve(&secrets, &spec).await) }));
+            self.readings
+                .push(Box::pin(async move { (batch, read_secrets(&secrets, &spec).await) }));
         }
         self.waiting.entry(batch).or_default().push(start);
     }
@@ -73,12 +73,10 @@ impl Starts {
     }
 }
 
-async fn resolve(secrets: &JobSecrets, spec: &JobSpec) -> Result<SecretValues, VaultError> {
-    for pause in PAUSES {
-        match secrets.resolve(&spec.secrets).await {
-            Err(VaultError::Unavailable(_)) => sleep(pause).await,
-            answer => return answer,
-        }
-    }
-    secrets.resolve(&spec.secrets).await
+pub(super) async fn read_secrets(
+    secrets: &JobSecrets,
+    spec: &JobSpec,
+) -> Result<SecretValues, VaultError> {
+    let silent = |_| Err(VaultError::Unavailable("the secret store does not answer".to_owned()));
+    timeout(READ_TIMEOUT, secrets.resolve(&spec.secrets)).await.unwrap_or_else(silent)
 }

@@ -9,16 +9,16 @@ use futures_util::SinkExt;
 use stado_api::link::{
     CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, LARGEST_MESSAGE, Stream, ToAgent,
 };
-use stado_engine::{Event, Order, secrets};
+use stado_engine::{Dependency, Event, Order, secrets};
 use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
-use stado_store::Objects;
+use stado_vault::VaultError;
 use tokio::sync::mpsc;
 use tokio::time::interval;
 
 use super::starts::{Start, Starts};
 use super::{Link, NO_LONGER_ACTS, Sink, send, text_of};
 use crate::doors::Door;
-use crate::hub::Input;
+use crate::grants::is_store_failure;
 
 const MOST_SENT_AT_ONCE: usize = 256;
 
@@ -55,7 +55,7 @@ impl Link {
             tokio::select! {
                 biased;
                 mut order = orders.recv() => {
-                    if self.ends_without_row(order.as_mut()).await?
+                    if self.ends_without_row(order.as_mut()).await
                         || self.holds_back(order.as_ref(), &mut starts).await
                     {
                         sink.flush().await.map_err(io::Error::other)?;
@@ -74,7 +74,7 @@ impl Link {
                 Some((ready, secrets)) = starts.next() => for start in ready {
                     match &secrets {
                         Ok(secrets) => send(sink, &self.start(start, secrets.clone()).await?).await?,
-                        Err(error) => self.end(start.attempt, Outcome::Broke(error.to_string())).await,
+                        Err(error) => self.fail_for_secret(start.attempt, error).await,
                     }
                 },
                 _ = heartbeat.tick() => send(sink, &ToAgent::Heartbeat).await?,
@@ -108,11 +108,12 @@ impl Link {
     }
 
     /// Narrows a start to its job's own part of the sweep, or ends it if that cannot be read.
-    async fn ends_without_row(&self, order: Option<&mut Order>) -> io::Result<bool> {
-        let Some(Order::Start { attempt, spec, .. }) = order else { return Ok(false) };
+    async fn ends_without_row(&self, order: Option<&mut Order>) -> bool {
+        let Some(Order::Start { attempt, spec, .. }) = order else { return false };
         let narrowed = crate::rows::narrow(&self.hub.records.objects, attempt.job, spec).await;
-        let Err(error) = narrowed else { return Ok(false) };
-        self.fail(*attempt, "cannot read its part of the sweep", error).await.map(|()| true)
+        let Err(error) = narrowed else { return false };
+        self.fail(*attempt, "cannot read its part of the sweep", &error).await;
+        true
     }
 
     /// A start waits here while its secrets are read, and other orders pass it. The agent has not
@@ -144,7 +145,7 @@ impl Link {
     async fn start(&self, mut start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
         let job_secrets = self.hub.boot.borrow().job_secrets.clone();
         if let Err(error) = crate::job_env::unseal(&job_secrets, &mut start.spec, &mut secrets) {
-            self.end(start.attempt, Outcome::Broke(error.to_string())).await;
+            self.fail_for_secret(start.attempt, &error).await;
             return Ok(ToAgent::Heartbeat);
         }
         match self.grants.start(start.attempt, &start.spec).await {
@@ -157,30 +158,41 @@ impl Link {
                     return Ok(message);
                 }
                 let problem = "its command, variables and secrets come to more than 4 MiB";
-                self.end(attempt, Outcome::Broke(problem.to_owned())).await;
+                self.end(attempt, Outcome::Rejected(problem.to_owned())).await;
                 Ok(ToAgent::Heartbeat)
             }
             Err(error) => {
-                self.fail(start.attempt, "cannot restore the checkpoint", error).await?;
+                self.fail(start.attempt, "cannot restore the checkpoint", &error).await;
                 Ok(ToAgent::Heartbeat)
             }
         }
     }
 
-    /// A bucket that is down is not held against the job. The link ends in its place, and the
-    /// start is tried again when the agent is back.
-    async fn fail(&self, attempt: AttemptId, what: &str, error: io::Error) -> io::Result<()> {
-        if Objects::is_out_of_order(&error) {
-            return Err(error);
+    /// An object that is damaged stays so, but an outage is not held against the job.
+    async fn fail(&self, attempt: AttemptId, what: &str, error: &io::Error) {
+        if is_store_failure(error) {
+            self.postpone(attempt, Dependency::ObjectStore, error.to_string()).await;
+        } else {
+            self.end(attempt, Outcome::Rejected(format!("{what}: {error}"))).await;
         }
-        self.end(attempt, Outcome::Broke(format!("{what}: {error}"))).await;
-        Ok(())
+    }
+
+    async fn fail_for_secret(&self, attempt: AttemptId, error: &VaultError) {
+        if matches!(error, VaultError::Unavailable(_)) {
+            self.postpone(attempt, Dependency::SecretStore, error.to_string()).await;
+        } else {
+            self.end(attempt, Outcome::Rejected(error.to_string())).await;
+        }
+    }
+
+    async fn postpone(&self, attempt: AttemptId, dependency: Dependency, cause: String) {
+        self.send_event(Event::NotSent { link: self.id, attempt, dependency, cause }).await;
     }
 
     /// Ends an attempt that was never sent.
     async fn end(&self, attempt: AttemptId, outcome: Outcome) {
         let report = Report::new(outcome);
-        self.hub.send(Input::Event(Event::Finished { link: self.id, attempt, report })).await;
+        self.send_event(Event::Finished { link: self.id, attempt, report }).await;
     }
 
     /// None when the connection is to be closed.
@@ -189,7 +201,7 @@ impl Link {
             Some(Order::Welcome(attempts)) => {
                 let mut received = Vec::new();
                 for (attempt, spec) in attempts {
-                    received.push(self.grants.resume(attempt, &spec).await?);
+                    received.push(self.check_read(self.grants.resume(attempt, &spec).await).await?);
                 }
                 ToAgent::Welcome { version, received }
             }
@@ -214,7 +226,7 @@ impl Link {
     async fn send_chunk(&self, sink: &mut Sink, sending: Sending) -> io::Result<Option<Sending>> {
         let Sending { bundle, offset, mut read } = sending;
         if read.is_empty() {
-            read = self.grants.read(&bundle, offset).await?.into();
+            read = self.check_read(self.grants.read(&bundle, offset).await).await?.into();
         }
         let bytes = read.split_to(read.len().min(CHUNK_BYTES));
         let end = offset.saturating_add(bytes.len() as u64);
@@ -224,6 +236,7 @@ impl Link {
             return Ok((end < bundle.bytes).then_some(Sending { bundle, offset: end, read }));
         }
         if end < bundle.bytes {
+            self.grants.note_missing(&bundle).await;
             let reason = "it is not in the coordinator's store".to_owned();
             send(sink, &ToAgent::NoBundle { bundle, reason }).await?;
         }

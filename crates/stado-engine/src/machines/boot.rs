@@ -108,7 +108,7 @@ impl State {
         clues.flatten().map(|clue| format!("; {clue}")).collect()
     }
 
-    fn is_booting(&self, id: MachineId) -> bool {
+    pub fn is_booting(&self, id: MachineId) -> bool {
         self.machines.get(id).is_some_and(|record| record.phase < Phase::Ready)
     }
 }

@@ -9,6 +9,8 @@ use stado_model::{MachineId, MachineRecord, Phase, QueueState, WorkerId};
 use crate::Limits;
 use crate::state::State;
 
+const BAD_MACHINE: &str = "a batch's setup or jobs kept failing on it";
+
 impl State {
     pub fn enforce_deadlines(&mut self) {
         for id in self.machines.ids(|_| true) {
@@ -22,10 +24,10 @@ impl State {
                 let waited = format_duration(self.policy.boot_timeout(&record.provider));
                 let clues = self.boot_clues(id);
                 self.fail_boot(id, &format!("no agent called in within {waited}{clues}"));
-            } else if self.life_is_over(record) {
-                self.order_release(id, "the machine reached machines.max_lifetime");
             } else if self.ignores_a_cancel(id) {
                 self.order_release(id, "its agent has not stopped its cancelled jobs");
+            } else {
+                self.enforce_lifetime(id);
             }
         }
     }
@@ -44,20 +46,9 @@ impl State {
             .is_some_and(|since| self.clock.reached(since + abandon_after.max(agent_timeout)))
     }
 
-    /// One that outlived its time while we were away may first deliver its results.
-    fn life_is_over(&self, record: &MachineRecord) -> bool {
-        let Some(expires_at) = record.rental.as_ref().map(|rental| rental.expires_at) else {
-            return false;
-        };
-        let may_hold_results =
-            expires_at < self.clock.awake_since && self.is_working(WorkerId::Machine(record.id));
-        self.clock.reached(expires_at)
-            && (!may_hold_results || self.has_been_awake_for(Duration::MAX))
-    }
-
     /// Whether an agent has had the time to find us again, of which `at_most` counts. It may have
     /// to wait for our network and its tunnel, and then for a download.
-    fn has_been_awake_for(&self, at_most: Duration) -> bool {
+    pub(super) fn has_been_awake_for(&self, at_most: Duration) -> bool {
         self.clock.reached(self.clock.awake_since + self.policy.limits.agent_timeout.min(at_most))
     }
 
@@ -78,7 +69,9 @@ impl State {
             let is_draining = self.controls.queue == QueueState::Draining;
             let is_kept =
                 !is_draining && record.kept_until.is_some_and(|it| !self.clock.reached(it));
+            let is_bad = !in_use && self.health.has_failed_a_batch(id);
             let at_once = is_draining
+                || is_bad
                 || record.rental.as_ref().is_some_and(|rental| {
                     rental.release_when_idle && !self.queue.has_queued_in(rental.batch)
                 });
@@ -87,7 +80,7 @@ impl State {
                 self.machines.update(id, |record| record.idle_since = idle_since);
             }
             if !is_kept && idle_since.is_some_and(|since| self.clock.reached(since + timeout)) {
-                self.order_release(id, MachineRecord::IDLE);
+                self.order_release(id, if is_bad { BAD_MACHINE } else { MachineRecord::IDLE });
             }
         }
     }

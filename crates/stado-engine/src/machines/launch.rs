@@ -8,6 +8,7 @@ use stado_model::{
     BatchId, LaunchProgress, MachineId, MachineRecord, Meter, Phase, Rental, WorkerId,
 };
 
+use super::lifetime::vendor_lifetime;
 use crate::startup::{self, Boot};
 use crate::state::State;
 use crate::{Call, secrets};
@@ -44,6 +45,7 @@ impl State {
                 batch,
                 release_when_idle: spec.release_when_idle,
                 expires_at: now + self.policy.limits.max_lifetime,
+                may_overrun: !self.policy.limits.max_lifetime_is_set,
                 budget_ends: None,
             }),
             ..MachineRecord::new(id, name, provider, account, now)
@@ -76,7 +78,7 @@ impl State {
         request.image.clone_from(&rental.image);
         request.disk = rental.need.boot_disk();
         request.spot = rental.need.spot;
-        request.lifetime = rental.expires_at.duration_since(record.intended_at).try_into().ok();
+        request.lifetime = vendor_lifetime(record, rental, vendor.descriptor);
         let resume = record.reference.clone();
         Ok(Call::Launch { machine: record.id, request: Box::new(request), resume })
     }

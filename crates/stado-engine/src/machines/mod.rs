@@ -3,6 +3,7 @@
 mod boot;
 mod deadlines;
 mod launch;
+mod lifetime;
 mod reaper;
 mod release;
 mod strays;

@@ -49,6 +49,10 @@ pub(crate) struct Demand<'a> {
     pub life_needed: Duration,
     /// The vendors that could ever run them.
     pub vendors: Vec<&'static str>,
+    /// The workers that have failed it.
+    pub excluded: BTreeSet<WorkerId>,
+    /// Whether any worker, present or expected, suits them, however busy it is.
+    pub has_supply: bool,
     /// Why they wait, as far as is known before planning.
     pub reasons: Vec<String>,
 }
@@ -110,6 +114,8 @@ pub(crate) struct Plan {
     pub waiting: Vec<Wait>,
     /// The batches for which nothing can be decided until a vendor has quoted.
     pub undecided: BTreeSet<BatchId>,
+    /// For each other batch that has a job to place, whether any worker suits it.
+    pub has_supply: BTreeMap<BatchId, bool>,
 }
 
 #[derive(Debug)]
@@ -172,6 +178,9 @@ pub(crate) fn plan(snapshot: Snapshot<'_>) -> Plan {
     let mut renting = Renting { markets, purses, runway, planned: Vec::new() };
     for demand in &mut demands {
         renting.serve(&mut plan, demand);
+        if demand.has_supply || (demand.queued > 0 && !plan.undecided.contains(&demand.batch)) {
+            plan.has_supply.insert(demand.batch, demand.has_supply);
+        }
     }
     let waiting = demands.into_iter().filter(|demand| !demand.reasons.is_empty());
     let wait = |it: Demand| Wait { batch: it.batch, unplaced: it.queued, reasons: it.reasons };
@@ -184,6 +193,7 @@ fn fill(plan: &mut Plan, demand: &mut Demand, supply: &mut Supply) {
     if demand.queued == 0 || !supply.suits(demand) {
         return;
     }
+    demand.has_supply = true;
     let (need, before) = (&demand.spec.need, demand.queued);
     while demand.queued > 0
         && let Some(gpus) = supply.room.take(need)
@@ -260,6 +270,7 @@ impl<'a> Supply<'a> {
 
     fn suits(&self, demand: &Demand) -> bool {
         demand.spec.allows(self.provider)
+            && self.worker.is_none_or(|worker| !demand.excluded.contains(&worker))
             && [Serves::Anyone, Serves::Only(demand.spec.user.as_deref())].contains(&self.serves)
             && (demand.spec.need.spot || !self.spot)
             && demand.spec.image.as_deref() == self.image

@@ -36,6 +36,8 @@ fn plan_for(fleet: Fleet) -> Plan {
         purse: None,
         life_needed: Duration::from_hours(1),
         vendors: fleet.vendors.iter().map(|(id, _)| *id).collect(),
+        excluded: Default::default(),
+        has_supply: false,
         reasons: Vec::new(),
     });
     let catalogues: Vec<Vec<Offer>> = (fleet.vendors.iter())
