@@ -102,7 +102,7 @@ fn count_loss(job: &mut Job, has_progressed: bool) {
         job.setbacks.losses += 1;
     }
     let limit = if job.setbacks.losses >= MAX_LOSSES {
-        format!("lost its machine {MAX_LOSSES} times without saving a newer checkpoint")
+        format!("lost its machine {MAX_LOSSES} times")
     } else if job.attempts.saturating_sub(job.setbacks.failures) >= MAX_ATTEMPTS {
         format!("has not ended in {MAX_ATTEMPTS} attempts")
     } else {

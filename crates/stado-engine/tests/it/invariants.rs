@@ -6,11 +6,14 @@ use anyhow::{Context, Result, ensure};
 use stado_core::Money;
 use stado_core::gpu_cloud::LaunchRequest;
 use stado_engine::{Call, Effect, LinkId, Order, Reply};
-use stado_model::{Attempt, Counts, JobState, MachineId, Outcome};
+use stado_model::{Attempt, Counts, JobSpec, JobState, MachineId, Outcome};
 use stado_sim::{Instance, Status};
 
 use crate::world::World;
+use crate::world::agents::Agent;
+use crate::world::faults::{Condition, SECRETS_DOWN, STORE_DOWN};
 use crate::world::records::JOBS_READ;
+use crate::world::setup::{FILLS_DISK, WRONG_SETUP};
 use crate::world::vendors::Site;
 
 /// The effects are those of the step just committed, and have not been made yet.
@@ -27,6 +30,8 @@ const AFTER_EVERY_STEP: &[Invariant] = &[
     foreign_machines_are_untouched,
     a_job_has_one_result_and_keeps_it,
     a_job_runs_in_one_place,
+    only_a_jobs_own_failure_uses_a_retry,
+    no_job_fails_for_our_fault_while_a_healthy_machine_exists,
     counts_agree_with_jobs,
     scripts_are_under_4_kb,
 ];
@@ -201,6 +206,7 @@ fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> 
         let is_verdict = |attempt: &&Attempt| match attempt.report.as_ref().map(|it| &it.outcome) {
             Some(Outcome::Cancelled) => attempt.stopping || attempt.suspended.is_none(),
             Some(Outcome::Exited(1..)) => attempt.stopping || attempt.setbacks.failures == retries,
+            Some(Outcome::Broke(_) | Outcome::SetupFailed(_)) => false,
             _ => true,
         };
         let results =
@@ -239,6 +245,71 @@ fn a_job_runs_in_one_place(world: &World, _: &[Effect]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn outcome_of(attempt: &Attempt) -> Option<&Outcome> {
+    attempt.report.as_ref().map(|report| &report.outcome)
+}
+
+fn only_a_jobs_own_failure_uses_a_retry(world: &World, _: &[Effect]) -> Result<()> {
+    for (job, attempts) in world.records.jobs.values() {
+        let own = attempts.iter().filter(|it| matches!(outcome_of(it), Some(Outcome::Exited(1..))));
+        ensure!(job.setbacks.failures as usize <= own.count(), "{job:?} was charged a retry");
+    }
+    Ok(())
+}
+
+/// An outage never fails a job. A failed setup or a broken machine may fail one, or pause its
+/// batch, only when no machine could run it.
+fn no_job_fails_for_our_fault_while_a_healthy_machine_exists(
+    world: &World,
+    _: &[Effect],
+) -> Result<()> {
+    let records = &world.records;
+    let mut given_up = records.just_paused.clone();
+    for (job, attempts) in records.jobs_before.iter().map(|old| &records.jobs[&old.id]) {
+        let reason = job.reason.as_deref().unwrap_or_default();
+        let is_own = matches!(attempts.last().and_then(outcome_of), Some(Outcome::Exited(_)));
+        if job.state != JobState::Failed || is_own {
+            continue;
+        }
+        let is_outage = [SECRETS_DOWN, STORE_DOWN].iter().any(|cause| reason.contains(cause));
+        ensure!(!is_outage, "{} failed for an outage: {reason}", job.id);
+        let losses = attempts.iter().filter(|it| {
+            !matches!(outcome_of(it), Some(Outcome::SetupFailed(_)))
+                && (it.suspended.is_none() || it.outlived_machine)
+        });
+        if losses.count() < 5 {
+            given_up.push(job.id.batch);
+        }
+    }
+    for batch in given_up {
+        let spec = &records.batches[&batch].spec;
+        let has_failed_it_twice = |agent: &Agent| agent.faults.get(&batch) >= Some(&2);
+        let can_run_it =
+            |agent: &Agent| !has_failed_it_twice(agent) && could_run(world, agent, spec);
+        let healthy = world.agents.all.iter().position(can_run_it);
+        ensure!(
+            healthy.is_none() || world.faults.probes_pass,
+            "{batch} gave up on a job while agent {healthy:?} was healthy"
+        );
+    }
+    Ok(())
+}
+
+fn could_run(world: &World, agent: &Agent, spec: &JobSpec) -> bool {
+    let is_sound = spec.setup.as_deref() != Some(WRONG_SETUP) && !spec.env.contains_key(FILLS_DISK);
+    let is_healthy = matches!(agent.condition, Condition::Healthy | Condition::FailsOneSetup);
+    let fits = match agent.machine.map(|id| &world.records.machines[&id]) {
+        None => spec.need.gpu.is_none(),
+        Some(record) => {
+            record.takes_jobs()
+                && record.rental.as_ref().is_some_and(|rental| rental.need == spec.need)
+                && spec.allows(&record.provider)
+                && world.policy.selection.check(&record.provider).is_ok()
+        }
+    };
+    is_sound && is_healthy && fits && agent.link.is_some() && agent.welcomed
 }
 
 fn counts_agree_with_jobs(world: &World, _: &[Effect]) -> Result<()> {

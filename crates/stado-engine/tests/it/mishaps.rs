@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use stado_core::{ErrorKind, Money};
 use stado_engine::{Effect, Request};
-use stado_model::{JobId, Target};
+use stado_model::{JobId, JobSpec, Target};
 use stado_sim::{Fault, Operation, Vendor};
 
-use crate::world::setup::{ACCOUNT, KEY, slowing_job};
+use crate::world::faults::Condition;
+use crate::world::setup::{
+    ACCOUNT, KEY, WRONG_SETUP, acme_job, cpu_job, slowing_job, with_secret, with_setup,
+};
 use crate::world::{Crash, World, mins, secs};
 
 pub const STRANGERS_KEY: &str = "strangers-key";
@@ -57,6 +60,15 @@ pub const MISHAPS: &[Mishap] = &[
     Mishap { sign: "clock is set forward", cause: |w| w.set_clock_forward(mins(10)) },
     Mishap { sign: "clock is set back", cause: |w| w.set_clock_back(mins(10)) },
     Mishap { sign: "HandedBack", cause: slow_down_a_sweep },
+    Mishap { sign: "is queued setup failed", cause: |w| spoil(w, Condition::FailsOneSetup) },
+    Mishap { sign: "kept failing on it", cause: |w| spoil(w, Condition::FailsEverySetup) },
+    Mishap { sign: "is queued disk full", cause: |w| spoil(w, Condition::BreaksEveryJob) },
+    Mishap {
+        sign: "is failed setup failed",
+        cause: |w| submit(w, |it| with_setup(WRONG_SETUP, it)),
+    },
+    Mishap { sign: "SecretStore is probed", cause: take_secrets_down },
+    Mishap { sign: "read-only file system", cause: take_store_down },
 ];
 
 const NO_STOCK: Fault = Fault::Refuse(ErrorKind::NoCapacity);
@@ -73,6 +85,36 @@ fn cancel(world: &mut World) {
 fn slow_down_a_sweep(world: &mut World) {
     let submission = world.submission(slowing_job(10, secs(20)), 20);
     world.send(submission);
+}
+
+fn submit(world: &mut World, change: fn(JobSpec) -> JobSpec) {
+    let spec = if world.rng.u32(0..3) == 0 { cpu_job(secs(20)) } else { acme_job(secs(40)) };
+    let jobs = world.rng.choice([1, 3, 8]).unwrap();
+    let submission = world.submission(change(spec), jobs);
+    world.send(submission);
+}
+
+/// An agent that runs now, for a while, and the next machine to boot.
+fn spoil(world: &mut World, condition: Condition) {
+    let agent = an_agent(world);
+    let time = a_while(world);
+    world.agents.all[agent].condition = condition;
+    world.after(time, move |world| world.agents.all[agent].condition = Condition::Healthy);
+    world.faults.next_machines.push(condition);
+    submit(world, |spec| with_setup("install", spec));
+}
+
+fn take_secrets_down(world: &mut World) {
+    let time = a_while(world) * 2;
+    world.faults.secrets_are_down = true;
+    world.after(time, |world| world.faults.secrets_are_down = false);
+    submit(world, with_secret);
+}
+
+fn take_store_down(world: &mut World) {
+    let time = a_while(world);
+    world.faults.store_is_down = true;
+    world.after(time, |world| world.faults.store_is_down = false);
 }
 
 fn a_provider(world: &mut World) -> &'static str {

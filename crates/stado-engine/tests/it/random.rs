@@ -4,11 +4,13 @@
 use std::collections::BTreeSet;
 
 use stado_core::{GpuNeed, Money, Need, Size};
-use stado_model::{JobSpec, JobState};
+use stado_engine::Request;
+use stado_model::{JobSpec, JobState, Target, Update};
 
 use crate::mishaps::{MISHAPS, Mishap, STRANGERS_KEY};
 use crate::seeds;
-use crate::world::setup::{ACCOUNT, KEY, cpu_job};
+use crate::world::faults::DISK_FULL;
+use crate::world::setup::{ACCOUNT, KEY, WRONG_SETUP, cpu_job};
 use crate::world::{World, mins, secs};
 
 const SEEDS: u64 = 20;
@@ -96,12 +98,35 @@ fn run(seed: u64) -> Vec<String> {
         world.wait(pause);
     }
     visit_both_accounts(&mut world);
+    answer_pauses(&mut world);
     world.finish();
 
     for (job, _) in world.records.jobs.values().filter(|(job, _)| job.state == JobState::Failed) {
-        assert_eq!(job.attempts, 5, "{job:?} failed before it had used up its machines");
+        // The invariants check that no healthy machine was left for these.
+        let reason = job.reason.as_deref().unwrap_or_default();
+        let had_nowhere_to_run = reason.starts_with("setup failed") || reason == DISK_FULL;
+        assert!(job.setbacks.losses == 5 || had_nowhere_to_run, "{job:?} failed too soon");
     }
     std::mem::take(&mut world.trace.lines)
+}
+
+/// As a user would: a sweep whose setup is wrong is cancelled, and any other is resumed.
+fn answer_pauses(world: &mut World) {
+    world.stop_faults();
+    for _ in 0..60 {
+        let batches = world.records.batches.values().filter(|it| it.counts.unfinished() > 0);
+        let batches = Vec::from_iter(batches.cloned());
+        if batches.is_empty() && world.is_up() {
+            return;
+        }
+        for batch in batches.into_iter().filter(|batch| batch.course.is_paused) {
+            world.send(match batch.spec.setup.as_deref() {
+                Some(WRONG_SETUP) => Request::Cancel(Target::Batch(batch.id)),
+                _ => Request::Update(batch.id, Update { resume: true, ..Update::default() }),
+            });
+        }
+        world.wait(mins(2));
+    }
 }
 
 /// What was rented under a key can be released only under that key, as an operator would find.

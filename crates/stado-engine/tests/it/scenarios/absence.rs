@@ -85,6 +85,7 @@ fn a_machine_that_outlived_its_time_while_we_were_away_delivers_its_result_first
     for leave in [World::sleep, World::crash] {
         let mut world = World::new();
         world.policy.limits.max_lifetime = mins(120);
+        world.policy.limits.max_lifetime_is_set = true;
         let batch = world.submit(acme_job(mins(30)), 1);
         world.until_running(batch);
         world.cut_link(FIRST_AGENT, mins(602));

@@ -3,17 +3,21 @@
 mod absence;
 mod booting;
 mod budgets;
+mod failures;
 mod heartbeats;
 mod jobs;
 mod launching;
+mod lifetime;
 mod lines;
 mod operating;
+mod outages;
 mod prices;
 mod reaping;
 mod releasing;
 mod renting;
 mod sweeps;
 mod tunnels;
+mod upgrades;
 mod users;
 
 use std::time::Duration;

@@ -210,14 +210,19 @@ fn an_operator_can_release_another_deployments_machine() {
 fn a_machine_is_released_at_max_lifetime_and_given_no_job_that_it_cannot_finish() {
     let mut world = World::new();
     world.policy.limits.max_lifetime = mins(60);
+    world.policy.limits.max_lifetime_is_set = true;
+    world.agents.latency = 0..=0;
     let first = world.submit(acme_job(mins(35)), 1);
     world.until_job(first, JobState::Succeeded);
     let fits = world.submit(JobSpec { timeout: Some(mins(20)), ..acme_job(mins(500)) }, 1);
     world.until_running(fits);
     assert_eq!(world.phase(2), None);
     world.until_machine(1, Phase::Releasing);
-    assert_eq!(world.since(world.machine(1).intended_at), mins(60));
-    assert_eq!(world.losses(fits), [Some("the machine reached machines.max_lifetime")]);
+    assert_eq!(world.since(world.machine(1).intended_at), mins(58));
+    assert_eq!(
+        world.job(fits).reason.as_deref(),
+        Some("the machine reached machines.max_lifetime")
+    );
     world.request(Request::Cancel(Target::Batch(fits))).unwrap();
     world.finish();
 

@@ -14,7 +14,8 @@ use stado_model::{
 };
 use stado_sim::Instance;
 
-use super::setup::{FAILS_UNTIL, QUICK_BELOW, SECRET};
+use super::faults::{Condition, DISK_FULL, Setups};
+use super::setup::{CHECKPOINTS, FAILS_UNTIL, FILLS_DISK, QUICK_BELOW, SECRET};
 use super::{World, secs};
 
 /// This host's place among the agents.
@@ -49,6 +50,7 @@ pub enum Boot {
     Well,
     WithoutAgent,
     WithoutGpus,
+    WithOutdatedAgent,
 }
 
 pub struct Agent {
@@ -70,8 +72,13 @@ pub struct Agent {
     pub funding: Option<(Timestamp, Funding)>,
     pub capacity: Capacity,
     pub ignores_stops: bool,
+    pub is_outdated: bool,
+    pub condition: Condition,
+    pub setups: Setups,
+    /// How many setups and jobs of each batch it has failed.
+    pub faults: BTreeMap<BatchId, u32>,
     run: u32,
-    welcomed: bool,
+    pub welcomed: bool,
     unreachable_until: Timestamp,
 }
 
@@ -108,6 +115,10 @@ impl Agent {
                 gpus,
             },
             ignores_stops: false,
+            is_outdated: false,
+            condition: Condition::Healthy,
+            setups: Setups::new(),
+            faults: BTreeMap::new(),
             run: 0,
             welcomed: false,
             unreachable_until: Timestamp::MIN,
@@ -141,6 +152,13 @@ impl World {
         self.agents.all[agent].held.retain(|_, report| report.is_some());
         self.agents.all[agent].run += 1;
         self.lose_link(agent);
+    }
+
+    /// As if the coordinator had just been upgraded under it.
+    pub fn outdate_agent(&mut self, agent: usize) {
+        self.agents.all[agent].is_outdated = true;
+        self.agents.all[agent].capacity.is_leaving = true;
+        self.crash(secs(5));
     }
 
     /// Starts another agent with the same token and a key of its own.
@@ -227,6 +245,8 @@ impl World {
             place: Some((provider, machine.id.clone())),
             machine: worker.machine(),
             tunnel: enrolment.addresses[0].starts_with("127.").then_some(worker),
+            is_outdated: self.agents.boot == Boot::WithOutdatedAgent,
+            condition: self.faults.next_machines.pop().unwrap_or_default(),
             key: format!("made on {}", machine.id),
             ..Agent::new(machine.offer.cpus.unwrap(), (0..gpus).map(device).collect())
         });
@@ -281,10 +301,16 @@ impl World {
         self.agents.links.insert(link, Link { agent: index, latency });
         let agent = &mut self.agents.all[index];
         (agent.link, agent.welcomed) = (Some(link), false);
-        self.over(link, move |world, _| world.deliver(Event::Hello { link, caller, greeting }));
+        let hello = Event::Hello { link, caller, greeting, is_outdated: agent.is_outdated };
+        self.over(link, move |world, _| world.deliver(hello));
     }
 
     pub(super) fn tell(&mut self, link: LinkId, order: Order) {
+        if let Order::Start { attempt, spec, .. } = &order
+            && let Some(event) = self.obstacle(link, *attempt, spec)
+        {
+            return self.deliver(event);
+        }
         self.over(link, move |world, agent| world.obey(agent, link, order));
     }
 
@@ -313,7 +339,7 @@ impl World {
                 let patience = secs(self.rng.u64(self.agents.patience.clone()));
                 self.after(patience, move |world| world.hand_back(index, attempt));
             }
-            Order::Start { attempt, spec, .. } => self.begin(index, attempt, &spec),
+            Order::Start { attempt, spec, .. } => self.begin(index, attempt, spec),
             Order::Stop(_) if agent.ignores_stops => {}
             Order::Stop(attempt) => {
                 self.hand_back(index, attempt);
@@ -337,7 +363,7 @@ impl World {
         }
     }
 
-    fn begin(&mut self, index: usize, attempt: AttemptId, spec: &JobSpec) {
+    fn begin(&mut self, index: usize, attempt: AttemptId, spec: Arc<JobSpec>) {
         let agent = &mut self.agents.all[index];
         if agent.held.contains_key(&attempt) {
             return;
@@ -345,15 +371,46 @@ impl World {
         agent.held.insert(attempt, None);
         agent.batches.insert(attempt.job.batch);
         self.agents.begun.push(attempt);
+        self.set_up(index, attempt, spec);
+    }
+
+    pub(super) fn run_job(&mut self, index: usize, attempt: AttemptId, spec: &JobSpec) {
+        self.tell_of(index, attempt, secs(1), |link, attempt| Event::Running { link, attempt });
+        if spec.env.contains_key(CHECKPOINTS) {
+            self.tell_of(index, attempt, secs(10), |link, attempt| Event::Checkpointed {
+                link,
+                attempt,
+            });
+        }
         let [fails_until, quick_below] = [FAILS_UNTIL, QUICK_BELOW]
             .map(|name| spec.env.get(name).map_or(0, |number| number.parse().unwrap()));
         let lasts = secs(spec.command.to_string().parse().unwrap());
         let lasts = if attempt.job.index < quick_below { Duration::ZERO } else { lasts };
-        let outcome = Outcome::Exited((attempt.number <= fails_until).into());
+        let outcome = if spec.env.get(FILLS_DISK) == Some(&attempt.job.index.to_string()) {
+            Outcome::Broke(DISK_FULL.to_owned())
+        } else {
+            Outcome::Exited((attempt.number <= fails_until).into())
+        };
         self.after(lasts, move |world| world.end(index, attempt, outcome));
     }
 
-    fn end(&mut self, index: usize, attempt: AttemptId, outcome: Outcome) {
+    /// Sends news of an attempt after `delay`, if it still runs.
+    fn tell_of(
+        &mut self,
+        index: usize,
+        attempt: AttemptId,
+        delay: Duration,
+        news: fn(LinkId, AttemptId) -> Event,
+    ) {
+        self.after(delay, move |world| {
+            let agent = &world.agents.all[index];
+            if let Some(link) = agent.link.filter(|_| agent.running().any(|it| it == attempt)) {
+                world.over(link, move |world, _| world.deliver(news(link, attempt)));
+            }
+        });
+    }
+
+    pub(super) fn end(&mut self, index: usize, attempt: AttemptId, outcome: Outcome) {
         if let Some(result @ None) = self.agents.all[index].held.get_mut(&attempt) {
             *result = Some(report(attempt, outcome));
             self.send_result(index, attempt);
@@ -366,7 +423,7 @@ impl World {
         let Some(&(next, _, among)) = agent.line.front() else { return };
         let running = agent.running().filter(|it| it.job.batch == next.job.batch).count();
         if let Some((_, spec, _)) = agent.line.pop_front_if(|_| running < among as usize) {
-            self.begin(index, next, &spec);
+            self.begin(index, next, spec);
             self.advance_line(index);
         }
     }
@@ -388,7 +445,7 @@ impl World {
             let capacity = agent.capacity.clone();
             self.over(link, move |world, _| {
                 world.deliver(Event::Capacity { link, capacity });
-                world.deliver(Event::Finished { link, attempt, report });
+                world.store_result(link, attempt, report);
             });
         }
     }

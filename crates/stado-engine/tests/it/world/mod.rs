@@ -1,6 +1,7 @@
 //! A coordinator, its vendors and its agents, in which everything follows from one seed.
 
 pub mod agents;
+pub mod faults;
 pub mod records;
 pub mod setup;
 pub mod trace;
@@ -21,6 +22,7 @@ use stado_store::Store;
 use tokio::runtime::{Builder, Runtime};
 
 use self::agents::Agents;
+use self::faults::Faults;
 use self::records::Records;
 use self::trace::Trace;
 use self::tunnels::Tunnels;
@@ -48,6 +50,7 @@ pub struct World {
     pub acme: Site,
     pub bolt: Site,
     pub agents: Agents,
+    pub faults: Faults,
     pub tunnels: Tunnels,
     /// What the store held after the last step.
     pub records: Records,
@@ -93,6 +96,7 @@ impl World {
             acme: Site::new(&setup::ACME, &clock),
             bolt: Site::new(&setup::BOLT, &clock),
             agents: Agents::default(),
+            faults: Faults::default(),
             tunnels: Tunnels::default(),
             records: Records::default(),
             tamper: None,
@@ -153,6 +157,7 @@ impl World {
         self.bolt.mend();
         self.agents.boot = agents::Boot::Well;
         self.set_dials_failing(false);
+        self.stop_job_faults();
     }
 
     /// Stops all faults, lets the work run out, and makes the final checks.
@@ -237,6 +242,7 @@ impl World {
                 Effect::Call(vendor, call) => self.call(vendor.id, call),
                 Effect::Tell(link, order) => self.tell(link, order),
                 Effect::Tunnel(worker, tunnel) => self.set_tunnel(worker, tunnel.is_some()),
+                Effect::Probe(batch, dependency, _) => self.probe(batch, dependency),
                 Effect::Reply(id, reply) => drop(self.replies.insert(id, reply)),
             }
         }

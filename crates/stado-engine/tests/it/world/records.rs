@@ -22,6 +22,8 @@ pub struct Records {
     pub jobs: BTreeMap<JobId, (Job, Vec<Attempt>)>,
     /// The jobs that the last step changed, as they were before it.
     pub jobs_before: Vec<Job>,
+    /// The batches that the last step paused for a failure that is not their jobs'.
+    pub just_paused: Vec<BatchId>,
     are_stale: bool,
     /// Whether a job may have changed without its batch.
     jobs_are_stale: bool,
@@ -106,6 +108,7 @@ impl World {
     pub(super) fn read_records(&mut self, every_job: bool) {
         let Self { records, store, trace, runtime, .. } = self;
         records.jobs_before.clear();
+        records.just_paused.clear();
         let every_job = every_job && std::mem::take(&mut records.jobs_are_stale);
         if !std::mem::take(&mut records.are_stale) && !every_job {
             return;
@@ -134,6 +137,10 @@ impl World {
                             trace.job(&job);
                             records.jobs_before.push(old);
                         }
+                    }
+                    let is_paused = |batch: &Batch| batch.course.pause_reason.is_some();
+                    if is_paused(&batch) && !records.batches.get(&batch.id).is_some_and(is_paused) {
+                        records.just_paused.push(batch.id);
                     }
                     records.batches.insert(batch.id, batch);
                 }

@@ -9,7 +9,7 @@ use stado_core::registry::{LOCAL, Selection};
 use stado_core::{Accelerator, Arch, Descriptor, Metering, Money, Need, Offer, Size};
 use stado_engine::startup::Route;
 use stado_engine::{Limits, Policy, VendorPolicy};
-use stado_model::{Budgets, Command, JobSpec};
+use stado_model::{Budgets, Command, JobSpec, Secret};
 use stado_store::Deployment;
 
 use super::{mins, secs};
@@ -21,6 +21,12 @@ pub const ACCOUNT: &str = "ours";
 pub const FAILS_UNTIL: &str = "FAILS_UNTIL";
 /// The variable that holds the index below which a job takes no time.
 pub const QUICK_BELOW: &str = "QUICK_BELOW";
+/// A job with this variable saves a newer checkpoint soon after each start.
+pub const CHECKPOINTS: &str = "CHECKPOINTS";
+/// A job with this variable fills the disk of any machine, if its index is the value.
+pub const FILLS_DISK: &str = "FILLS_DISK";
+/// The setup that fails on every machine.
+pub const WRONG_SETUP: &str = "false";
 /// The machines of each accelerator that may be held at once.
 pub const QUOTA: u32 = 2;
 
@@ -94,6 +100,7 @@ pub fn policy() -> Policy {
             agent_timeout: mins(5),
             abandon_after: mins(60),
             max_lifetime: Duration::from_hours(7 * 24),
+            max_lifetime_is_set: false,
         },
         tick: secs(15),
         placement: Default::default(),
@@ -138,4 +145,18 @@ pub fn failing_job(attempts: u32) -> JobSpec {
 /// A CPU job that takes no time at its first `quick` indexes.
 pub fn slowing_job(quick: u32, lasts: Duration) -> JobSpec {
     JobSpec { env: [(QUICK_BELOW.to_owned(), quick.to_string())].into(), ..cpu_job(lasts) }
+}
+
+pub fn with_setup(line: &str, spec: JobSpec) -> JobSpec {
+    JobSpec { setup: Some(line.to_owned()), ..spec }
+}
+
+pub fn with_secret(mut spec: JobSpec) -> JobSpec {
+    spec.secrets.insert("TOKEN".to_owned(), Secret::Sealed("00".to_owned()));
+    spec
+}
+
+pub fn with_variable(name: &str, value: &str, mut spec: JobSpec) -> JobSpec {
+    spec.env.insert(name.to_owned(), value.to_owned());
+    spec
 }

@@ -37,7 +37,7 @@ impl Trace {
             Event::Request(id, Request::Submit(new)) => {
                 format!("-> {id:?} submits {} × {}", new.range.count(), new.spec.need)
             }
-            Event::Hello { link, caller, greeting } => {
+            Event::Hello { link, caller, greeting, .. } => {
                 let held: Vec<_> = greeting.attempts.iter().map(ToString::to_string).collect();
                 format!("-> {link:?} greets as {caller:?}, run {}, with {held:?}", greeting.run)
             }
@@ -53,6 +53,9 @@ impl Trace {
     pub fn effect(&mut self, effect: &Effect) {
         self.note(match effect {
             Effect::Call(vendor, Call::Offers(need)) => format!("<- {} Offers({need})", vendor.id),
+            Effect::Call(vendor, call @ Call::Launch { request, .. }) => {
+                format!("<- {} {call:?} for {:?}", vendor.id, request.lifetime)
+            }
             Effect::Call(vendor, call) => format!("<- {} {call:?}", vendor.id),
             Effect::Tell(link, Order::Welcome(kept)) => {
                 format!("<- {link:?} is welcome with {} attempts", kept.len())
@@ -65,6 +68,9 @@ impl Trace {
             }
             Effect::Tell(link, order) => format!("<- {link:?} {order:?}"),
             Effect::Tunnel(worker, tunnel) => format!("<- {worker:?} tunnel: {}", tunnel.is_some()),
+            Effect::Probe(batch, dependency, _) => {
+                format!("<- {dependency:?} is probed for {batch}")
+            }
             Effect::Reply(id, reply) => format!("<- {id:?} {reply:?}"),
         });
     }
