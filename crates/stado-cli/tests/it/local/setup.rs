@@ -41,19 +41,20 @@ fn a_setup_runs_once_before_any_job_with_the_batchs_variables() {
 }
 
 #[test]
-fn a_failed_setup_fails_the_jobs_with_its_code_and_only_a_retry_repeats_it() {
+fn a_setup_that_fails_twice_fails_the_jobs_with_its_code_and_a_retry_adds_a_try() {
     let stado = local();
-    let setup = counted(&stado, "echo no network; [ $STADO_ATTEMPT = 2 ] || exit 7");
-    let run =
-        stado.run(&["run", "--array=1-3", "--parallel=1", "--setup", &setup, "--", "echo ran"]);
-    assert_eq!((run.code, setups(&stado)), (Some(7), 1), "{run:?}");
-    assert_eq!(job(&stado, "b1.3")["reason"], "setup failed: exit code 7");
-    assert_eq!(logs(&stado, "b1.1"), "no network\n");
-    assert_contains(&logs(&stado, "b1.3"), "its output is in the log of b1.1");
+    let setup = counted(&stado, "echo no network; [ $STADO_ATTEMPT = 3 ] || exit 7");
+    let flags = ["run", "--array=1-3", "--parallel=1", "--setup", &setup];
+    let run = stado.run(&[&flags[..], &["--", "echo ran"]].concat());
+    assert_eq!((run.code, setups(&stado)), (Some(7), 2), "{run:?}");
+    assert_eq!(job(&stado, "b1.1")["reason"], "setup failed: exit code 7");
+    assert_contains(&logs(&stado, "b1.1"), "no network\n");
+    let reason = "setup failed: exit code 7; its output is in the log of b1.1";
+    assert_eq!(job(&stado, "b1.3")["reason"], reason);
     assert!(!run.stdout.contains("ran"));
 
-    stado.run(&["run", "--array=1-3", "--retries=1", "--setup", &setup, "--", "true"]).success();
-    assert_eq!(setups(&stado), 3);
+    stado.run(&[&flags[..], &["--retries=1", "--", "true"]].concat()).success();
+    assert_eq!(setups(&stado), 5);
 }
 
 #[test]
@@ -65,8 +66,8 @@ fn a_failed_setup_is_run_again_once_its_batch_is_resumed() {
     open_gate(&stado);
     let resumed = stado.run(&["update", "b1", "--resume"]).success();
     assert_eq!(resumed.stdout, "b1 is resumed: parallel 1\n");
-    assert_eq!(stado.run(&["wait", "b1"]).stdout, "b1: 3 succeeded, 5 failed\n");
-    assert_eq!(setups(&stado), 2);
+    assert_eq!(stado.run(&["wait", "b1"]).stdout, "b1: 8 succeeded\n");
+    assert_eq!(setups(&stado), 3);
 }
 
 #[test]

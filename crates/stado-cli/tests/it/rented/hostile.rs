@@ -291,3 +291,65 @@ async fn whatever_it_sends_the_coordinator_goes_on_and_the_other_job_is_untouche
     let log = fs::read_to_string(rig.stado.home().join("coordinator.log")).unwrap();
     assert!(!log.contains("panicked"), "{log}");
 }
+
+#[tokio::test]
+async fn an_agent_of_an_earlier_version_delivers_its_result_gets_no_job_and_is_released() {
+    let mut rig = Rig::new();
+    let _agents = two_machines(&mut rig).await;
+    rig.submit("true");
+    let mut claim = hello(&rig, 0, &["b1.0.1"]);
+    claim["version"] = json!(1);
+    let mut old = Agent::greeting(&rig, &claim).await;
+    old.hear(&["welcome"]).await;
+    old.say(&json!({"type": "capacity", "capacity": capacity()})).await;
+    old.say(&finished("b1.0.1", json!({"exited": 0}), [0, 0])).await;
+    assert_eq!(old.hear(&["start", "dismiss"]).await["type"], "dismiss");
+    assert_eq!(rig.job("b1")["state"], "succeeded");
+    rig.launched(2);
+    assert!(!rig.billed().contains(&rig.vendor.history()[0].id));
+}
+
+#[tokio::test]
+async fn added_discard_patterns_reach_an_agent_at_once_after_each_welcome_and_in_later_starts() {
+    let rig = Rig::new();
+    rig.stado.json(&[
+        "submit",
+        "--vram=24",
+        "--array=1-2",
+        "--parallel=1",
+        "--discard=a",
+        "--",
+        "true",
+    ]);
+    rig.launched(0);
+    let mut agent = Agent::greeting(&rig, &hello(&rig, 0, &[])).await;
+    assert_eq!(agent.hear(&["start"]).await["spec"]["source"], Value::Null);
+    rig.stado.json(&["update", "b1", "--discard=b"]);
+    assert_eq!(agent.hear(&["discard_files"]).await["patterns"], json!(["a", "b"]));
+    let mut agent = Agent::greeting(&rig, &hello(&rig, 0, &["b1.1.1"])).await;
+    assert_eq!(agent.hear(&["discard_files"]).await["patterns"], json!(["a", "b"]));
+    agent.say(&finished("b1.1.1", json!({"exited": 0}), [0, 0])).await;
+    assert_eq!(agent.hear(&["start"]).await["spec"]["discard"], json!(["a", "b"]));
+}
+
+#[tokio::test]
+async fn a_long_summary_is_cut_short_and_a_rejected_job_is_not_retried() {
+    let rig = Rig::new();
+    rig.stado.json(&["submit", "--vram=24", "--retries=3", "--", "true"]);
+    rig.launched(0);
+    let mut agent = Agent::greeting(&rig, &hello(&rig, 0, &[])).await;
+    agent.hear(&["start"]).await;
+    let long = "x".repeat(3000);
+    let mut message = finished("b1.0.1", json!({"rejected": long}), [0, 0]);
+    message["report"]["summary"] = json!({
+        "left_behind": vec![json!({"path": long, "bytes": 1, "reason": long}); 30],
+        "largest": vec![json!({"path": long, "bytes": 1}); 30],
+        "warnings": vec![&long; 30],
+        "checkpoint_path": long,
+    });
+    agent.say(&message).await;
+    agent.hear(&["forget"]).await;
+    let job = rig.job("b1");
+    assert_eq!((&job["state"], &job["attempts"]), (&json!("failed"), &json!(1)));
+    assert!(!job.to_string().contains(&"x".repeat(2001)) && job.to_string().len() < 100_000);
+}

@@ -207,10 +207,24 @@ fn while_skarbiec_hangs_other_jobs_run_and_the_one_that_waits_can_be_cancelled()
     assert_eq!(received(&stado, &[]), "unset");
     let attempt = job(&stado, "b1")["history"][0].take();
     assert_eq!((&attempt["reason"], &attempt["log_bytes"]), (&json!("cancelled"), &json!(0)));
+}
 
+#[test]
+fn while_skarbiec_answers_503_jobs_wait_and_say_why_and_then_all_succeed_at_their_first_attempt() {
+    let stado = local();
+    let skarbiec = skarbiec_for(&stado);
+    allow_for_jobs(&stado, "huggingface", "token");
+    store_and_grant(&skarbiec, "huggingface", "token", VALUE);
     skarbiec.set_health(Health::Overloaded);
-    assert_contains(&stado.run(&submit).success().stderr, "an attempt fails if");
-    assert_eq!(stado.run(&["wait", "b3"]).code, Some(1));
-    let reason = job(&stado, "b3")["reason"].take();
-    assert_contains(reason.as_str().unwrap(), "HTTP 503: skarbiec request capacity exhausted");
+    let run = stado.spawn(&["run", "--array=1-20", "--secret", STORED, "--", "true"]);
+    let cause = "its secrets cannot be read";
+    wait_until("run says why", || run.stderr().contains(cause));
+    wait_until("status says why", || stado.run(&["status"]).stdout.contains(cause));
+    assert_contains(&run.stderr(), "HTTP 503: skarbiec request capacity exhausted");
+    assert_eq!(received(&stado, &[]), "unset");
+
+    skarbiec.set_health(Health::Up);
+    run.finish().success();
+    let jobs = stado.json(&["status", "b1"])["jobs"].take();
+    assert!(jobs.as_array().unwrap().iter().all(|job| job["attempts"] == 1), "{jobs}");
 }
