@@ -1,17 +1,14 @@
 //! The parts of working folders and inputs, on their way into the store.
 
-use std::io;
-
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use futures_util::TryStreamExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_api::archive::Digest;
 use stado_model::Bundle;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use super::upload_body::UploadBody;
 use super::{Acting, Answer, Failure};
 
 const LARGEST: u64 = 4 << 40;
@@ -39,13 +36,13 @@ pub(super) async fn put(
     Query(Extent { offset, bytes }): Query<Extent>,
     body: Body,
 ) -> Answer<bool> {
-    let _busy = acting.hub.uploads.token();
     if bytes > LARGEST {
         return Err(Failure::too_large("a file of an input may have 4 TiB at most"));
     }
     let bundle = Bundle { sha256, bytes };
-    let rest = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let (rest, expected) = (SyncIoBridge::new(rest), bundle.clone());
+    let mut body = UploadBody::new(body, &acting.hub.uploads);
+    let expected = bundle.clone();
     let is_right = move |path: &std::path::Path| Ok(Digest::of_file(path)?.finish() == expected);
-    Ok(Json(acting.hub.records.objects.receive(&bundle, offset, rest, is_right).await?))
+    let stored = acting.hub.records.objects.receive(&bundle, offset, body.reader(), is_right).await;
+    stored.map(Json).map_err(|error| body.failure(error))
 }

@@ -16,6 +16,7 @@ mod rerun;
 mod standby;
 mod submit;
 mod tokens;
+mod upload_body;
 mod writes;
 
 use std::fmt::Debug;

@@ -4,7 +4,7 @@ mod bucket;
 mod folder;
 mod key;
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use stado_core::quota::Overlay;
 use stado_core::registry::Registry;
 use stado_model::{BatchId, Bundle, Service, Storage};
+use tokio::io::AsyncRead;
 
 use self::bucket::Bucket;
 pub use self::bucket::KeySource;
@@ -189,11 +190,12 @@ impl Objects {
 
     /// Takes the `rest` of a bundle from `offset`. What came before a cut is kept for the next
     /// try. Once all has come it is stored durably if `is_right`, and the answer says whether.
+    /// A sender that stalls holds no thread, and holds up no other sender.
     pub async fn receive(
         &self,
         bundle: &Bundle,
         offset: u64,
-        rest: impl Read + Send + 'static,
+        rest: impl AsyncRead + Unpin,
         is_right: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
     ) -> io::Result<bool> {
         either!(self, it => it.receive(bundle, offset, rest, is_right).await)

@@ -113,7 +113,8 @@ async fn a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed(
 ) {
     let (objects, bytes) = (open(), 17 << 20);
     let bundle = Bundle { sha256: "12".into(), bytes };
-    let (key, content) = (Key::bundle(&bundle), || std::io::Read::take(std::io::repeat(7), bytes));
+    let (key, content) =
+        (Key::bundle(&bundle), || tokio::io::AsyncReadExt::take(tokio::io::repeat(7), bytes));
     let progress = async || open().progress_of(vec![bundle.clone()]).await.unwrap()[0];
     assert!(!objects.receive(&bundle, 0, content(), |_| Ok(false)).await.unwrap());
     assert_eq!((progress().await, objects.read(&key, 0, 9).await.unwrap()), (Some(0), vec![]));

@@ -4,13 +4,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use stado_model::Bundle;
+use tokio::io::AsyncRead;
 
 use super::{AT_ONCE, Bucket, Key, delete, found};
 use crate::objects::key::BUNDLES;
@@ -37,7 +38,7 @@ impl Bucket {
         &self,
         bundle: &Bundle,
         offset: u64,
-        rest: impl Read + Send + 'static,
+        rest: impl AsyncRead + Unpin,
         is_right: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
     ) -> io::Result<bool> {
         let (drafts, key) = (self.drafts()?, Key::bundle(bundle));

@@ -2,16 +2,20 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use stado_model::Bundle;
+use tokio::io::{AsyncRead, AsyncReadExt, sink};
 
-use super::{Folder, check_room, folder_of, or_empty, sync_folders};
+use super::draft::{self, Draft};
+use super::{Folder, or_empty};
 use crate::objects::key::{BUNDLES, Key};
 
-const DRAFT: &str = "part";
+const CHUNK_BYTES: u64 = 256 << 10;
+/// How long an upload that was cut can be resumed.
+const DRAFT_RETENTION: Duration = Duration::from_hours(24);
 
 impl Folder {
     pub async fn progress_of(&self, bundles: Vec<Bundle>) -> io::Result<Vec<Option<u64>>> {
@@ -27,7 +31,7 @@ impl Folder {
                         file.set_modified(SystemTime::now()).map(|()| None)
                     }
                     _ => {
-                        let draft = fs::metadata(path.with_extension(DRAFT));
+                        let draft = fs::metadata(path.with_extension(draft::EXTENSION));
                         Ok(Some(draft.map_or(0, |draft| draft.len().min(bundle.bytes))))
                     }
                 }
@@ -41,51 +45,66 @@ impl Folder {
         &self,
         bundle: &Bundle,
         offset: u64,
-        mut rest: impl Read + Send + 'static,
+        mut rest: impl AsyncRead + Unpin,
         is_right: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
     ) -> io::Result<bool> {
-        let (root, bytes) = (self.root.clone(), bundle.bytes);
-        self.with(&Key::bundle(bundle), move |path| {
-            fs::create_dir_all(folder_of(path))?;
-            let draft = path.with_extension(DRAFT);
-            let mut file = File::options().create(true).append(true).open(&draft)?;
-            // Another client may be sending the same, and may finish it meanwhile.
-            file.lock()?;
-            if fs::metadata(path).is_ok_and(|whole| whole.len() == bytes) {
-                io::copy(&mut rest, &mut io::sink())?;
-                return or_empty(fs::remove_file(&draft)).map(|()| true);
+        let (key, bytes) = (Key::bundle(bundle), bundle.bytes);
+        let mut draft = self.with(&key, move |path| Draft::open(path, offset)).await?;
+        if let Some(repeated) = draft.bytes().checked_sub(offset) {
+            tokio::io::copy(&mut (&mut rest).take(repeated), &mut sink()).await?;
+            draft = self.fill(&key, draft, bytes, &mut rest).await?;
+        }
+        // A sender that is cut off would not hear the answer.
+        tokio::io::copy(&mut (&mut rest).take(bytes), &mut sink()).await?;
+        let root = self.root.clone();
+        self.with(&key, move |path| {
+            // Another client may be sending the same, and may finish it at any time.
+            let is_whole = || fs::metadata(path).is_ok_and(|whole| whole.len() == bytes);
+            if is_whole() {
+                return draft.delete().map(|()| true);
             }
-            let had = file.metadata()?.len();
-            let Some(repeated) = had.checked_sub(offset) else { return Ok(false) };
-            io::copy(&mut rest.by_ref().take(repeated), &mut io::sink())?;
-            let (mut rest, mut buffer) = (rest.take(bytes.saturating_sub(had)), vec![0; 256 << 10]);
-            while let length @ 1.. = rest.read(&mut buffer)? {
-                if let Err(error) = check_room(&file) {
-                    fs::remove_file(&draft)?;
-                    // A sender that is cut off would not hear why.
-                    io::copy(&mut rest, &mut io::sink())?;
-                    return Err(error);
-                }
-                file.write_all(&buffer[..length])?;
-            }
-            if !or_empty(is_right(&draft))? {
-                return or_empty(fs::remove_file(&draft)).map(|()| false);
-            }
-            file.sync_all()?;
-            fs::rename(&draft, path)?;
-            sync_folders(path, &root).map(|()| true)
+            Ok(draft.finish(path, &root, is_right)? || is_whole())
         })
         .await
     }
 
+    /// No thread is held while the sender is waited for.
+    async fn fill(
+        &self,
+        key: &Key,
+        mut draft: Draft,
+        bytes: u64,
+        rest: &mut (impl AsyncRead + Unpin),
+    ) -> io::Result<Draft> {
+        loop {
+            let wanted = bytes.saturating_sub(draft.bytes()).min(CHUNK_BYTES);
+            let mut chunk = Vec::with_capacity(wanted as usize);
+            let read = (&mut *rest).take(wanted).read_to_end(&mut chunk).await;
+            if chunk.is_empty() {
+                return read.map(|_| draft);
+            }
+            draft = match self.with(key, move |_| draft.append(&chunk).map(|()| draft)).await {
+                Ok(draft) => draft,
+                Err(error) => {
+                    tokio::io::copy(&mut rest.take(bytes), &mut sink()).await?;
+                    return Err(error);
+                }
+            };
+            read?;
+        }
+    }
+
     pub async fn expire(&self, since: SystemTime, needed: &[Bundle]) -> io::Result<()> {
         let needed: HashSet<_> = needed.iter().map(|it| self.place(&Key::bundle(it))).collect();
+        let drafts_since = since.max(SystemTime::now() - DRAFT_RETENTION);
         let expire = move |folder: &Path| {
             let no_use = File::open(folder)?;
             no_use.lock()?;
             for entry in fs::read_dir(folder)? {
                 let path = entry?.path();
                 let used = fs::metadata(&path).and_then(|found| found.modified());
+                let is_draft = path.extension().is_some_and(|it| it == draft::EXTENSION);
+                let since = if is_draft { drafts_since } else { since };
                 if used.is_ok_and(|used| used < since) && !needed.contains(&path) {
                     or_empty(fs::remove_file(path))?;
                 }
@@ -98,15 +117,22 @@ impl Folder {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use tokio::io::{AsyncWriteExt, ReadBuf};
 
     use super::*;
 
     struct Cut;
 
-    impl Read for Cut {
-        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            Err(io::ErrorKind::ConnectionReset.into())
+    impl AsyncRead for Cut {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            _: &mut Context,
+            _: &mut ReadBuf,
+        ) -> Poll<io::Result<()>> {
+            Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()))
         }
     }
 
@@ -134,5 +160,42 @@ mod tests {
         assert_eq!(progress().await, None);
         objects.expire(now + hour, &[]).await.unwrap();
         assert_eq!(progress().await, Some(0));
+    }
+
+    #[tokio::test]
+    async fn a_stalled_sender_holds_up_no_other_and_both_leave_one_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let objects = Folder::new(folder.path().into());
+        let bundle = Bundle { sha256: "12".into(), bytes: 6 };
+        assert!(objects.receive(&bundle, 0, b"ab".chain(Cut), is_right).await.is_err());
+
+        let (mut stalled, rest) = tokio::io::duplex(1);
+        let others = async {
+            // The second byte fits only once the first has been read, with the draft locked.
+            stalled.write_all(b"cd").await.unwrap();
+            assert!(!objects.receive(&bundle, 2, &b"wxyz"[..], is_right).await.unwrap());
+            assert!(objects.receive(&bundle, 2, &b"cdef"[..], is_right).await.unwrap());
+            stalled.write_all(b"??").await.unwrap();
+            stalled.shutdown().await.unwrap();
+        };
+        let (first, ()) = tokio::join!(objects.receive(&bundle, 2, rest, is_right), others);
+        assert!(first.unwrap());
+        assert_eq!(fs::read(folder.path().join("bundles/12")).unwrap(), b"abcdef");
+        assert_eq!(fs::read_dir(folder.path().join("bundles")).unwrap().count(), 1);
+    }
+
+    #[tokio::test]
+    async fn an_abandoned_draft_expires_after_a_day() {
+        let folder = tempfile::tempdir().unwrap();
+        let objects = Folder::new(folder.path().into());
+        let bundles = folder.path().join(BUNDLES);
+        fs::create_dir(&bundles).unwrap();
+        let ago = |hours| SystemTime::now() - Duration::from_hours(hours);
+        let files = [("1.part", 25), ("2.part", 23), ("3", 25)];
+        for (name, hours) in files {
+            File::create(bundles.join(name)).unwrap().set_modified(ago(hours)).unwrap();
+        }
+        objects.expire(ago(720), &[]).await.unwrap();
+        assert_eq!(files.map(|(name, _)| bundles.join(name).exists()), [false, true, true]);
     }
 }

@@ -1,6 +1,7 @@
 //! Objects as files in a folder.
 
 mod content;
+mod draft;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};

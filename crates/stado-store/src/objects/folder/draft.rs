@@ -1,0 +1,91 @@
+//! The file in which a bundle gathers until it is whole.
+//!
+//! A bundle has one shared draft, which outlasts a cut so that the next try can resume. Its writer
+//! locks it. Nobody waits for that lock, since the sender may be suspended: a second sender gets a
+//! private draft instead.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use super::{check_room, folder_of, or_empty, sync_folders};
+
+pub(super) const EXTENSION: &str = "part";
+
+pub(super) struct Draft {
+    file: File,
+    path: PathBuf,
+    /// How much it holds.
+    bytes: u64,
+    /// Deletes a private draft when its upload ends.
+    _private: Option<TempPath>,
+}
+
+impl Draft {
+    /// Opens a draft of the object at `whole`, for a sender that starts at `offset`.
+    pub fn open(whole: &Path, offset: u64) -> io::Result<Self> {
+        fs::create_dir_all(folder_of(whole))?;
+        let path = whole.with_extension(EXTENSION);
+        let shared = File::options().create(true).read(true).append(true).open(&path)?;
+        match shared.try_lock() {
+            // Its last writer may have renamed or deleted it just before letting go.
+            Ok(()) if is_at(&shared, &path) => {
+                let bytes = shared.metadata()?.len();
+                Ok(Self { file: shared, path, bytes, _private: None })
+            }
+            Ok(()) | Err(TryLockError::WouldBlock) => {
+                let suffix = format!(".{EXTENSION}");
+                let private =
+                    tempfile::Builder::new().suffix(&suffix).tempfile_in(folder_of(whole));
+                let (mut file, private) = private?.into_parts();
+                let bytes = io::copy(&mut shared.take(offset), &mut file)?;
+                Ok(Self { file, path: private.to_path_buf(), bytes, _private: Some(private) })
+            }
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let Err(error) = check_room(&self.file) {
+            self.delete()?;
+            return Err(error);
+        }
+        self.file.write_all(bytes)?;
+        self.bytes += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Makes it the object `whole` of the store at `root`, if `is_right`. Says whether it did.
+    pub fn finish(
+        self,
+        whole: &Path,
+        root: &Path,
+        is_right: impl FnOnce(&Path) -> io::Result<bool>,
+    ) -> io::Result<bool> {
+        if !is_at(&self.file, &self.path) || !or_empty(is_right(&self.path))? {
+            return self.delete().map(|()| false);
+        }
+        self.file.sync_all()?;
+        if !or_empty(fs::rename(&self.path, whole).map(|()| true))? {
+            return Ok(false);
+        }
+        // A sender that has stalled may never come back for its draft.
+        or_empty(fs::remove_file(whole.with_extension(EXTENSION)))?;
+        sync_folders(whole, root).map(|()| true)
+    }
+
+    pub fn delete(&self) -> io::Result<()> {
+        if is_at(&self.file, &self.path) { or_empty(fs::remove_file(&self.path)) } else { Ok(()) }
+    }
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), fs::metadata(path)), (Ok(open), Ok(named)) if open.ino() == named.ino())
+}
