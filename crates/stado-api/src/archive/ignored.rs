@@ -18,7 +18,7 @@ impl Listing {
     pub fn large_and_ignored(&self, exclude: &[PathBuf]) -> Vec<PathBuf> {
         let kept = self.entries.iter().map(|entry| self.root.join(&entry.name));
         let known: HashSet<_> = kept.chain(below(&self.root, exclude)).collect();
-        let folders = self.entries.iter().filter(|entry| entry.metadata.is_dir());
+        let folders = self.entries.iter().filter(|entry| entry.is_folder());
         let mut large = Vec::new();
         for folder in [Path::new("")].into_iter().chain(folders.map(|entry| entry.name.as_path())) {
             let ignored = children(&self.root.join(folder))

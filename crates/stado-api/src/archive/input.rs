@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::parts::{Entry, Listing};
+use super::parts::{Entry, Listing, Origin};
 use super::workdir::{below, is_env_file};
 use super::{ArchiveError, reading};
 
@@ -30,7 +30,7 @@ pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveEr
     let metadata = fs::metadata(&root).map_err(reading(path))?;
     let (mut entries, mut left_out) = (Vec::new(), Vec::new());
     if metadata.is_file() {
-        entries.push(Entry { name: PathBuf::new(), metadata });
+        entries.push(Entry { name: PathBuf::new(), path: root.clone(), metadata, link: None });
     } else if metadata.is_dir() {
         let exclude = below(&root, exclude);
         let walk = ignore::WalkBuilder::new(&root)
@@ -49,11 +49,11 @@ pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveEr
             if is_env_file(found.file_name(), &metadata) {
                 left_out.push(name);
             } else {
-                entries.push(Entry { name, metadata });
+                entries.push(Entry { name, path: found.into_path(), metadata, link: None });
             }
         }
     } else {
         return Err(reading(path)(io::Error::other("it is not a file or a folder")));
     }
-    Ok(Listing { root, entries, must_hold_still: true, left_out })
+    Ok(Listing { root, entries, origin: Origin::Input, left_out, notices: Vec::new() })
 }

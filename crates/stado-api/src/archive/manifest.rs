@@ -2,17 +2,22 @@
 //!
 //! A spec names one object: a manifest, or for a small folder its only pack.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_lc_rs::digest;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use serde::{Deserialize, Serialize};
 use stado_model::Bundle;
 
 use super::unpack::make_folders;
+use super::writer::Attributes;
 use super::{ArchiveError, open, reading, unpacking, writing};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +35,12 @@ pub struct WholeFile {
     path: Name,
     pub content: Bundle,
     pub is_executable: bool,
+    /// The permission bits and the time of a working folder's file. They are kept apart from the
+    /// content, so that a change to either sends no content again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    mode: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    modified: Option<SystemTime>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,7 +54,12 @@ impl WholeFile {
     pub(super) fn new(path: PathBuf, content: Bundle, is_executable: bool) -> Self {
         let path = path.into_os_string().into_string();
         let path = path.map_or_else(|path| Name::Bytes(path.into_vec()), Name::Text);
-        Self { path, content, is_executable }
+        Self { path, content, is_executable, mode: None, modified: None }
+    }
+
+    pub(super) fn keep(&mut self, Attributes { mode, modified }: Attributes) {
+        self.mode = Some(mode);
+        self.modified = Some(modified);
     }
 
     fn path(&self) -> PathBuf {
@@ -105,8 +121,9 @@ impl Manifest {
             return place(file, to).map_err(writing(to));
         }
         fs::create_dir_all(to).map_err(writing(to))?;
+        let mut folders = BTreeMap::new();
         for pack in &self.packs {
-            open(&stored(pack))?.unpack(to).map_err(unpacking(to))?;
+            unpack_pack(&stored(pack), to, &mut folders)?;
         }
         for file in &self.files {
             let name = file.path();
@@ -117,9 +134,53 @@ impl Manifest {
             };
             make_folders(to, parent)?;
             place(file, &path).map_err(writing(&path))?;
+            if let (Some(mode), Some(modified)) = (file.mode, file.modified) {
+                restore(&path, Attributes { mode, modified })?;
+            }
         }
-        Ok(())
+        // Last, and children first: filling a folder changes its time, and its mode may forbid it.
+        folders.iter().rev().try_for_each(|(path, attributes)| restore(path, *attributes))
     }
+}
+
+/// Adds the folders that it makes to `folders`, with the attributes that they have yet to get.
+fn unpack_pack(
+    pack: &Path,
+    to: &Path,
+    folders: &mut BTreeMap<PathBuf, Attributes>,
+) -> Result<(), ArchiveError> {
+    let mut archive = open(pack)?;
+    archive.set_preserve_mtime(false);
+    for entry in archive.entries().map_err(unpacking(to))? {
+        let mut entry = entry.map_err(unpacking(to))?;
+        let attributes = Attributes::read(&mut entry).map_err(unpacking(to))?;
+        let path = entry.path().map_err(unpacking(to))?;
+        let name: PathBuf =
+            path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+        let kind = entry.header().entry_type();
+        if name.as_os_str().is_empty() {
+            continue;
+        } else if kind.is_dir() {
+            folders.insert(make_folders(to, &name)?, attributes);
+        } else if entry.unpack_in(to).map_err(unpacking(to))? && kind.is_file() {
+            set_time(&to.join(name), attributes.modified)?;
+        }
+    }
+    Ok(())
+}
+
+fn restore(path: &Path, Attributes { mode, modified }: Attributes) -> Result<(), ArchiveError> {
+    set_time(path, modified)?;
+    fs::set_permissions(path, Permissions::from_mode(mode & 0o777)).map_err(writing(path))
+}
+
+/// By path, since a file's mode may not let its owner open it.
+fn set_time(path: &Path, modified: SystemTime) -> Result<(), ArchiveError> {
+    let since_epoch = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let time = Timespec::try_from(since_epoch).unwrap_or_default();
+    let times = Timestamps { last_access: time, last_modification: time };
+    rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)
+        .map_err(|error| writing(path)(error.into()))
 }
 
 /// The hash of what has been read so far.

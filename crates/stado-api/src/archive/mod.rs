@@ -3,13 +3,16 @@
 //!
 //! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
 
-mod checkpoint;
 mod discard;
+mod git;
 mod ignored;
 mod input;
+mod links;
 mod manifest;
+mod notice;
 mod outputs;
 mod parts;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod unpack;
@@ -22,13 +25,13 @@ use std::path::{Path, PathBuf};
 
 use stado_core::Size;
 
-pub use checkpoint::{PackedCheckpoint, pack_checkpoint};
 pub use discard::Discard;
 pub use input::{check_input_name, list_input};
 pub use manifest::{Digest, Manifest, WholeFile};
-pub use outputs::{PackedOutputs, Skipped, pack_outputs};
+pub use notice::Notice;
+pub use outputs::{Destination, Output, Repacked, Source, Unreadable, pack_checkpoint, pack_outputs, repack_outputs};
 pub use parts::{Body, Listing, Part};
-pub use unpack::{USUAL_OUTPUTS, unpack_checkpoint, unpack_outputs};
+pub use unpack::{USUAL_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
 pub use workdir::{LARGEST_WORKDIR, USUAL_WORKDIR, list_workdir};
 pub use writer::MODIFIED;
 
@@ -40,8 +43,16 @@ pub enum ArchiveError {
     Write { path: PathBuf, cause: io::Error },
     #[error("cannot unpack into {}: {cause}", dir.display())]
     Unpack { dir: PathBuf, cause: io::Error },
-    #[error("cannot list the working folder: {0}; name what is not needed in .stadoignore")]
-    List(ignore::Error),
+    #[error("{0}; name what the job does not need in .stadoignore")]
+    List(Box<Self>),
+    #[error(
+        "the link {link:?} leads to {target:?}, and hidden files of your home are never sent \
+         through a link, since they may hold keys; name the link in .stadoignore, or send what the \
+         job needs with --input NAME=PATH"
+    )]
+    LinkToHidden { link: PathBuf, target: PathBuf },
+    #[error("{error}. The link {link:?} counts for all that it leads to, in {target:?}")]
+    LinkTooLarge { error: Box<Self>, link: PathBuf, target: PathBuf },
     #[error("cannot list the input: {0}; its links must lead somewhere, and not in a circle")]
     ListInput(ignore::Error),
     #[error("{} changed while it was being read; submit again once nothing writes to it", .0.display())]

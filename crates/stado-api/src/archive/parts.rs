@@ -3,16 +3,22 @@
 //! A large file is a part. The rest goes into packs, and whether a pack ends after a file depends
 //! on that file's path and rough size, so one file more or less moves no boundary far from it.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::{self, Read, Seek};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest;
 use bytes::Bytes;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use stado_model::Bundle;
 
 use super::manifest::{Digest, Manifest, WholeFile};
+use super::notice::Notice;
+use super::workdir::unless_gone;
 use super::writer::{Attributes, Writer};
 use super::{ArchiveError, reading, writing};
 
@@ -26,17 +32,30 @@ const LEAST_WEIGHT: u64 = 2 << 10;
 pub struct Listing {
     pub(super) root: PathBuf,
     pub(super) entries: Vec<Entry>,
-    /// A working folder is sent as it is found, since it often holds a log that grows.
-    pub(super) must_hold_still: bool,
+    pub(super) origin: Origin,
     /// The `.env` files that no rule named and that were left out all the same, relative to the
     /// folder.
     pub left_out: Vec<PathBuf>,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    /// It keeps its modes and times. It is sent as it is found, since it often holds a log that
+    /// grows or an editor's temporary files.
+    Workdir,
+    /// Its parts depend on content alone, and it is refused if it changes while it is read.
+    Input,
 }
 
 pub(super) struct Entry {
-    /// Empty for an input that is one file.
+    /// Its place in the copy. It is empty for an input that is one file.
     pub name: PathBuf,
+    /// Where it is read from.
+    pub path: PathBuf,
     pub metadata: Metadata,
+    /// The text of the link that it is sent as.
+    pub link: Option<PathBuf>,
 }
 
 pub struct Part {
@@ -44,6 +63,11 @@ pub struct Part {
     pub body: Body,
     /// How many of the listing's [bytes](Listing::bytes) it stands for.
     pub covers: u64,
+    /// The body is a file that another program may change before it is sent. If that happens, it
+    /// is for [`Listing::split_copying`].
+    pub may_change: bool,
+    /// The unnamed file that the body is read from.
+    _copy: Option<File>,
 }
 
 pub enum Body {
@@ -55,6 +79,14 @@ pub enum Body {
 impl Entry {
     pub fn bytes(&self) -> u64 {
         if self.metadata.is_file() { self.metadata.len() } else { 0 }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.link.is_none() && self.metadata.is_dir()
+    }
+
+    fn differs_from(&self, now: &Metadata) -> bool {
+        (now.len(), now.modified().ok()) != (self.metadata.len(), self.metadata.modified().ok())
     }
 
     fn is_whole(&self) -> bool {
@@ -97,6 +129,16 @@ impl Listing {
     pub fn split(
         &self,
         on_read: impl Fn(u64) -> io::Result<()>,
+        emit: impl FnMut(Part) -> io::Result<()>,
+    ) -> Result<Bundle, ArchiveError> {
+        self.split_copying(&HashSet::new(), on_read, emit)
+    }
+
+    /// As [`split`](Self::split), but each file in `changing` is hashed and sent from a copy.
+    pub fn split_copying(
+        &self,
+        changing: &HashSet<PathBuf>,
+        on_read: impl Fn(u64) -> io::Result<()>,
         mut emit: impl FnMut(Part) -> io::Result<()>,
     ) -> Result<Bundle, ArchiveError> {
         let mut emit = |part: Part| {
@@ -104,7 +146,8 @@ impl Listing {
             emit(part).map(|()| bundle).map_err(reading(&self.root))
         };
         let mut manifest = Manifest::default();
-        let (whole, small): (Vec<_>, Vec<_>) = self.entries.iter().partition(|it| it.is_whole());
+        let (mut whole, small): (Vec<_>, Vec<_>) =
+            self.entries.iter().partition(|it| it.is_whole());
         let mut weight = 0;
         let packs = small.split_inclusive(|entry| {
             weight += entry.weight();
@@ -113,22 +156,29 @@ impl Listing {
             ends
         });
         for entries in packs {
-            let pack = self.pack(entries)?;
+            let (pack, grown) = match self.pack(entries, false) {
+                // A file shrank after its size had gone into the archive.
+                Err(ArchiveError::Read { .. }) if self.origin == Origin::Workdir => {
+                    self.pack(entries, true)?
+                }
+                packed => packed?,
+            };
+            whole.extend(grown);
             on_read(pack.covers).map_err(reading(&self.root))?;
             manifest.packed_bytes += pack.covers;
             manifest.packs.push(emit(pack)?);
         }
         for entry in whole {
-            let (path, covers) = (self.path_of(entry), entry.bytes());
-            let digest = File::open(&path).and_then(|file| Digest::of(file.take(covers), &on_read));
-            let bundle = digest.map_err(reading(&path))?.finish();
-            if bundle.bytes != covers {
-                return Err(ArchiveError::Changed(path));
+            let Some((file, metadata)) = self.open(entry)? else { continue };
+            let is_changing = changing.contains(&entry.path) || entry.differs_from(&metadata);
+            let part = self.whole_part(entry, file, is_changing, &on_read)?;
+            let content = emit(part)?;
+            let mut file =
+                WholeFile::new(entry.name.clone(), content, metadata.mode() & 0o100 != 0);
+            if self.origin == Origin::Workdir {
+                file.keep(Attributes::of(&metadata));
             }
-            self.check_unchanged(entry)?;
-            let content = emit(Part { bundle, body: Body::File(path), covers })?;
-            let is_executable = entry.metadata.permissions().mode() & 0o100 != 0;
-            manifest.files.push(WholeFile::new(entry.name.clone(), content, is_executable));
+            manifest.files.push(file);
         }
         if let ([only], []) = (&manifest.packs[..], &manifest.files[..]) {
             return Ok(only.clone());
@@ -137,46 +187,111 @@ impl Listing {
         emit(Part::of(text.map_err(writing(&self.root))?, 0))
     }
 
-    fn pack(&self, entries: &[&Entry]) -> Result<Part, ArchiveError> {
+    /// Also returns the files that have grown too large for a pack since they were listed.
+    fn pack<'a>(
+        &self,
+        entries: &[&'a Entry],
+        from_copies: bool,
+    ) -> Result<(Part, Vec<&'a Entry>), ArchiveError> {
+        let attributes = match self.origin {
+            Origin::Workdir => Attributes::of,
+            Origin::Input => Attributes::normalized,
+        };
         let mut writer = Writer::new(Vec::new(), &self.root)?;
-        for entry in entries {
-            let (Entry { name, metadata }, path) = (entry, self.path_of(entry));
-            if metadata.is_dir() {
-                writer.folder(name, Attributes::normalized(metadata))?;
-            } else if metadata.is_symlink() {
-                writer.link(name, &fs::read_link(&path).map_err(reading(&path))?)?;
-            } else if metadata.is_file() {
-                writer.file(
-                    name,
-                    File::open(&path).map_err(reading(&path))?,
-                    Attributes::normalized,
-                )?;
+        let mut grown = Vec::new();
+        let mut covers = 0;
+        for &entry in entries {
+            if let Some(text) = &entry.link {
+                writer.link(&entry.name, text)?;
+            } else if entry.is_folder() {
+                writer.folder(&entry.name, attributes(&entry.metadata))?;
+            } else if entry.metadata.is_file()
+                && let Some((file, metadata)) = self.open(entry)?
+            {
+                if metadata.len() >= PART_BYTES {
+                    grown.push(entry);
+                    continue;
+                }
+                let file = if from_copies { copy_of(file, &entry.path)? } else { file };
+                writer.file(&entry.name, file, |_| attributes(&metadata))?;
                 self.check_unchanged(entry)?;
+                covers += entry.bytes();
             }
         }
-        Ok(Part::of(writer.finish()?, entries.iter().map(|entry| entry.bytes()).sum()))
+        Ok((Part::of(writer.finish()?, covers), grown))
+    }
+
+    fn whole_part(
+        &self,
+        entry: &Entry,
+        file: File,
+        is_changing: bool,
+        on_read: impl Fn(u64) -> io::Result<()>,
+    ) -> Result<Part, ArchiveError> {
+        let covers = entry.bytes();
+        let is_workdir = self.origin == Origin::Workdir;
+        if is_workdir && is_changing {
+            let copy = copy_of(file, &entry.path)?;
+            let bundle = Digest::of(&copy, on_read).map_err(reading(&entry.path))?.finish();
+            let body = Body::File(format!("/dev/fd/{}", copy.as_raw_fd()).into());
+            return Ok(Part { bundle, body, covers, may_change: false, _copy: Some(copy) });
+        }
+        let bundle = Digest::of(file.take(covers), on_read).map_err(reading(&entry.path))?.finish();
+        self.check_unchanged(entry)?;
+        let body = Body::File(entry.path.clone());
+        Ok(Part { bundle, body, covers, may_change: is_workdir, _copy: None })
+    }
+
+    /// None if a file of the working folder is no longer there.
+    fn open(&self, Entry { path, .. }: &Entry) -> Result<Option<(File, Metadata)>, ArchiveError> {
+        let file = match self.origin {
+            Origin::Input => File::open(path).map_err(reading(path))?,
+            Origin::Workdir => {
+                // A link or a pipe may have taken its place.
+                let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+                let file = match rustix::fs::open(path, flags, Mode::empty()) {
+                    Err(Errno::LOOP | Errno::NXIO) => None,
+                    opened => unless_gone(path, opened.map_err(io::Error::from))
+                        .map_err(|error| ArchiveError::List(error.into()))?,
+                };
+                let Some(file) = file else { return Ok(None) };
+                File::from(file)
+            }
+        };
+        let metadata = file.metadata().map_err(reading(path))?;
+        Ok(metadata.is_file().then_some((file, metadata)))
     }
 
     fn check_unchanged(&self, entry: &Entry) -> Result<(), ArchiveError> {
-        let state = |metadata: &Metadata| (metadata.len(), metadata.modified().ok());
-        let path = self.path_of(entry);
-        if self.must_hold_still
-            && state(&fs::metadata(&path).map_err(reading(&path))?) != state(&entry.metadata)
+        if self.origin == Origin::Input
+            && entry.differs_from(&fs::metadata(&entry.path).map_err(reading(&entry.path))?)
         {
-            return Err(ArchiveError::Changed(path));
+            return Err(ArchiveError::Changed(entry.path.clone()));
         }
         Ok(())
     }
+}
 
-    fn path_of(&self, entry: &Entry) -> PathBuf {
-        self.root.iter().chain(&entry.name).collect()
-    }
+/// The copy has no name, so an interrupted command leaves nothing behind.
+fn copy_of(file: File, path: &Path) -> Result<File, ArchiveError> {
+    let bytes = file.metadata().map_err(reading(path))?.len();
+    let make = || {
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut file.take(bytes), &mut copy)?;
+        copy.rewind()?;
+        Ok(copy)
+    };
+    make().map_err(|cause: io::Error| {
+        let problem = format!("it is changing, and cannot be copied to TMPDIR: {cause}");
+        ArchiveError::List(reading(path)(io::Error::other(problem)).into())
+    })
 }
 
 impl Part {
     fn of(bytes: Vec<u8>, covers: u64) -> Self {
         let mut digest = Digest::default();
         digest.update(&bytes);
-        Self { bundle: digest.finish(), body: Body::Bytes(bytes.into()), covers }
+        let body = Body::Bytes(bytes.into());
+        Self { bundle: digest.finish(), body, covers, may_change: false, _copy: None }
     }
 }

@@ -5,10 +5,11 @@ use std::os::unix::net::UnixListener;
 use std::time::SystemTime;
 
 use stado_model::Bundle;
-use tar::{EntryType, Header};
 use tempfile::TempDir;
 
 use super::*;
+
+mod outputs;
 
 fn folder(files: &[(&str, &str)]) -> TempDir {
     let dir = TempDir::new().unwrap();
@@ -114,8 +115,8 @@ fn a_working_folder_keeps_modes_links_empty_folders_and_long_names() {
 
     let (_, copy) = copy_workdir(dir.path(), &[]).unwrap();
     let copy = copy.path();
-    assert_eq!(mode(&copy.join("run.sh")) & 0o777, 0o755);
-    assert_eq!(mode(&copy.join(&long)) & 0o777, 0o644);
+    assert_eq!(mode(&copy.join("run.sh")) & 0o777, 0o700);
+    assert_eq!(mode(&copy.join(&long)), mode(&dir.path().join(&long)));
     assert_eq!(fs::read_to_string(copy.join(&long)).unwrap(), "text");
     assert_eq!(fs::read_link(copy.join("data")).unwrap(), Path::new("/no/such/data"));
     assert!(copy.join("empty").is_dir());
@@ -123,12 +124,73 @@ fn a_working_folder_keeps_modes_links_empty_folders_and_long_names() {
 }
 
 #[test]
-fn the_hash_follows_content_alone() {
-    let bundle = |dir: &TempDir| copy_workdir(dir.path(), &[]).unwrap().0.bundle;
+fn the_hash_of_an_input_follows_content_alone() {
+    let bundle = |dir: &TempDir| copy(list_input(dir.path(), &[]).unwrap()).unwrap().0.bundle;
     let (first, second) = (folder(&[("a", "1"), ("b", "2")]), folder(&[("b", "2"), ("a", "1")]));
     File::open(second.path().join("a")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     assert_eq!(bundle(&first), bundle(&second));
     assert_ne!(bundle(&first), bundle(&folder(&[("a", "1"), ("b", "3")])));
+}
+
+#[test]
+fn a_large_file_is_not_stored_again_for_a_new_time_or_mode() {
+    let dir = folder(&[("large", &"x".repeat(600_000))]);
+    let large = dir.path().join("large");
+    let before = copy_workdir(dir.path(), &[]).unwrap().0.parts;
+    File::open(&large).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    fs::set_permissions(&large, Permissions::from_mode(0o400)).unwrap();
+    let (after, copy) = copy_workdir(dir.path(), &[]).unwrap();
+    assert_eq!(Vec::from_iter(after.parts.difference(&before)), [&after.bundle]);
+    let copied = fs::metadata(copy.path().join("large")).unwrap();
+    assert_eq!(copied.modified().unwrap(), SystemTime::UNIX_EPOCH);
+    assert_eq!(copied.permissions().mode() & 0o777, 0o400);
+}
+
+#[test]
+fn a_manifest_without_modes_and_times_is_read() {
+    let stored = r#"{"packs": [], "packed_bytes": 0,
+        "files": [{"path": "a", "content": {"sha256": "12", "bytes": 1}, "is_executable": true}]}"#;
+    let manifest: Manifest = serde_json::from_str(stored).unwrap();
+    let dir = folder(&[]);
+    manifest.unpack(dir.path(), |_| PathBuf::new(), |_, to| fs::write(to, "1")).unwrap();
+    assert_eq!(names(dir.path()), ["a"]);
+}
+
+#[test]
+fn files_that_change_after_they_are_listed_are_sent_as_they_are_found() {
+    let large = "x".repeat(600_000);
+    let small_files = ["deleted", "grown", "replaced", "sub/deleted"].map(|name| (name, "small"));
+    let large_files = ["large-deleted", "large-shrunk"].map(|name| (name, large.as_str()));
+    let dir = folder(&[&small_files[..], &large_files].concat());
+    let path = |name: &str| dir.path().join(name);
+    let listing = list_workdir(dir.path(), &[], USUAL_WORKDIR).unwrap();
+    for name in ["deleted", "large-deleted", "replaced"] {
+        fs::remove_file(path(name)).unwrap();
+    }
+    fs::remove_dir_all(path("sub")).unwrap();
+    symlink("grown", path("replaced")).unwrap();
+    fs::write(path("grown"), &large).unwrap();
+    fs::write(path("large-shrunk"), "short").unwrap();
+
+    let (_, copy) = copy(listing).unwrap();
+    assert_eq!(names(copy.path()), ["grown", "large-shrunk", "sub"]);
+    assert_eq!(fs::read_to_string(copy.path().join("grown")).unwrap(), large);
+    assert_eq!(fs::read_to_string(copy.path().join("large-shrunk")).unwrap(), "short");
+}
+
+#[test]
+fn the_fingerprint_follows_the_files_that_are_sent() {
+    let dir = folder(&[(".gitignore", "*.log"), ("src/a.py", "1")]);
+    let fingerprint =
+        || list_workdir(dir.path(), &[], USUAL_WORKDIR).unwrap().fingerprint(Path::new("results"));
+    let before = fingerprint();
+    fs::create_dir(dir.path().join("results")).unwrap();
+    for name in ["results/model", "src/run.log"] {
+        fs::write(dir.path().join(name), "").unwrap();
+    }
+    assert_eq!(fingerprint(), before);
+    fs::write(dir.path().join("src/a.py"), "22").unwrap();
+    assert_ne!(fingerprint(), before);
 }
 
 #[test]
@@ -179,130 +241,5 @@ fn a_whole_file_is_not_placed_outside_its_folder() {
         let files = vec![WholeFile::new(name.into(), content, false)];
         let manifest = Manifest { files, ..Manifest::default() };
         assert!(manifest.unpack(dir.path(), |_| PathBuf::new(), |_, _| Ok(())).is_err(), "{name}");
-    }
-}
-
-#[test]
-fn outputs_come_back_as_plain_files_and_the_rest_is_reported() {
-    let dir = folder(&[("out/model/weights", "w"), ("out/.env", ""), ("elsewhere", "best")]);
-    let [out, archive, back] = ["out", "archive", "back"].map(|name| dir.path().join(name));
-    symlink("../elsewhere", out.join("best")).unwrap();
-    symlink("..", out.join("loop")).unwrap();
-    symlink("nothing", out.join("dangling")).unwrap();
-    UnixListener::bind(out.join("socket")).unwrap();
-
-    let packed = pack_outputs(&out, &archive).unwrap();
-    assert_eq!(packed.bytes, fs::metadata(&archive).unwrap().len());
-    let skipped: Vec<_> = packed.skipped.iter().map(|skipped| skipped.name.as_path()).collect();
-    assert_eq!(skipped, ["dangling", "loop", "socket"].map(Path::new));
-    assert_eq!(unpack_outputs(&archive, &back, USUAL_OUTPUTS).unwrap(), 3);
-    assert_eq!(names(&back), [".env", "best", "model", "model/weights"]);
-    assert!(!back.join("best").is_symlink());
-    assert_eq!(fs::read_to_string(back.join("best")).unwrap(), "best");
-}
-
-#[test]
-fn no_outputs_make_no_archive() {
-    let dir = folder(&[]);
-    let archive = dir.path().join("archive");
-    for out in [dir.path(), &dir.path().join("deleted")] {
-        assert_eq!(pack_outputs(out, &archive).unwrap(), PackedOutputs::default());
-        assert!(!archive.exists());
-    }
-}
-
-/// Unpacks into `dir/back` an archive with one entry that the packer would never write.
-fn unpack_entry(dir: &Path, name: &str, kind: EntryType, mode: u32) -> Result<u64, ArchiveError> {
-    let mut header = Header::new_gnu();
-    header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(0);
-    header.set_link_name("../mine").unwrap();
-    header.set_cksum();
-    let archive = dir.join("archive");
-    fs::write(&archive, zstd::encode_all(&header.as_bytes()[..], 1).unwrap()).unwrap();
-    unpack_outputs(&archive, &dir.join("back"), USUAL_OUTPUTS)
-}
-
-#[test]
-fn outputs_that_are_not_plain_or_not_inside_are_refused() {
-    let dir = folder(&[("mine", "mine")]);
-    let absolute = dir.path().join("mine");
-    let entries = [
-        ("../mine", EntryType::Regular),
-        (absolute.to_str().unwrap(), EntryType::Regular),
-        ("a/../../new", EntryType::Directory),
-        ("link", EntryType::Symlink),
-        ("link", EntryType::Link),
-        ("device", EntryType::Char),
-    ];
-    for (name, kind) in entries {
-        let unpacked = unpack_entry(dir.path(), name, kind, 0o644);
-        assert!(matches!(unpacked, Err(ArchiveError::UnsafeEntry(_))), "{name}: {unpacked:?}");
-    }
-    assert_eq!(names(dir.path()), ["archive", "back", "mine"]);
-    assert_eq!(fs::read_to_string(absolute).unwrap(), "mine");
-}
-
-#[test]
-fn outputs_follow_no_link_and_get_no_special_mode() {
-    let dir = folder(&[("mine", "mine"), ("back/other", "")]);
-    symlink("../mine", dir.path().join("back/file")).unwrap();
-    symlink("..", dir.path().join("back/up")).unwrap();
-
-    assert_eq!(unpack_entry(dir.path(), "file", EntryType::Regular, 0o6755).unwrap(), 1);
-    assert_eq!(mode(&dir.path().join("back/file")) & 0o7100, 0o100);
-    let through_link = unpack_entry(dir.path(), "up/mine", EntryType::Regular, 0o644);
-    assert!(matches!(through_link, Err(ArchiveError::InTheWay(_))));
-    assert_eq!(fs::read_to_string(dir.path().join("mine")).unwrap(), "mine");
-}
-
-#[test]
-fn a_damaged_archive_is_an_error() {
-    let dir = folder(&[("out/model", "weights")]);
-    let archive = dir.path().join("archive");
-    let bytes = pack_outputs(&dir.path().join("out"), &archive).unwrap().bytes;
-    for length in [bytes - 1, bytes / 2] {
-        File::options().write(true).open(&archive).unwrap().set_len(length).unwrap();
-        assert!(
-            unpack_outputs(&archive, &dir.path().join("back"), USUAL_OUTPUTS).is_err(),
-            "{length}"
-        );
-    }
-}
-
-#[test]
-fn a_small_archive_unpacks_to_no_more_than_its_limit_and_holds_no_vast_name() {
-    let bomb = |entries: &[(&str, EntryType, u64)], mib| {
-        let dir = folder(&[]);
-        let mut tar = tar::Builder::new(zstd::Encoder::new(Vec::new(), 1).unwrap());
-        for &(name, kind, bytes) in entries {
-            let mut header = Header::new_gnu();
-            header.set_entry_type(kind);
-            header.set_mode(0o644);
-            header.set_size(bytes);
-            tar.append_data(&mut header, name, io::repeat(b'a').take(bytes)).unwrap();
-        }
-        let (archive, back) = (dir.path().join("archive"), dir.path().join("back"));
-        fs::write(&archive, tar.into_inner().unwrap().finish().unwrap()).unwrap();
-        let unpacked = unpack_outputs(&archive, &back, Size::mib(mib));
-        (unpacked.map_err(|error| error.to_string()), names(&back).len())
-    };
-    let files = [("a", EntryType::Regular, 3 << 20), ("b", EntryType::Regular, 3 << 20)];
-    assert_eq!(bomb(&files, 6), (Ok(2), 2));
-    let many = Vec::from_iter((0..40).map(|n| n.to_string()));
-    let many = Vec::from_iter(many.iter().map(|name| (&**name, EntryType::Directory, 0)));
-    let deep = "d/".repeat(40) + "file";
-    for (entries, mib, words, made) in [
-        (&files[..], 5, "more than 5 MB", 1),
-        (&many, 1, "more than 1 MB", 16),
-        (&[(&*deep, EntryType::Regular, 0)], 1, "more than 1 MB", 0),
-        (&[("name", EntryType::GNULongName, 8 << 20)], 99, "a header of over 1 MiB", 0),
-        (&[("pax", EntryType::XHeader, 8 << 20)], 99, "a header of over 1 MiB", 0),
-    ] {
-        let (unpacked, left) = bomb(entries, mib);
-        assert!(unpacked.as_ref().is_err_and(|it| it.contains(words)), "{unpacked:?}");
-        assert_eq!(left, made);
     }
 }

@@ -1,11 +1,19 @@
+//! Lists what is sent of a working folder.
+
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use ignore::Match;
 use stado_core::Size;
 
-use super::parts::{Entry, Listing};
+use super::links::{self, Action, Link, Tree};
+use super::notice::Notice;
+use super::parts::{Entry, Listing, Origin};
+use super::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
 use super::{ArchiveError, reading};
 
 /// How much a working folder may hold unless its submitter says more.
@@ -13,15 +21,36 @@ pub const USUAL_WORKDIR: Size = Size::gib(1);
 pub const LARGEST_WORKDIR: Size = Size::gib(100);
 /// The listing of a folder that is already too large stops here, so that the refusal is quick.
 const ENOUGH_TO_REFUSE: usize = 50_000;
-const OUR_RULES: &str = ".stadoignore";
+/// The walk is recursive.
+const MAX_DEPTH: usize = 200;
+/// A folder that holds only these is as good as empty.
+const PLACEHOLDERS: [&str; 3] = [GITIGNORE, STADOIGNORE, ".gitkeep"];
 
-/// Lists `dir`, less `.git`, `.env` files, the paths in `exclude` that lie below it and what
-/// `.gitignore` and `.stadoignore` name. A folder that holds more than `limit` is refused.
+/// Lists `dir`, less `.git`, `.env` files, the paths in `exclude`, what `.stadoignore` names, and
+/// what git ignores and does not track. A folder that holds more than `limit` is refused.
 pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<Listing, ArchiveError> {
     let root = dir.canonicalize().map_err(reading(dir))?;
     fs::read_dir(&root).map_err(reading(&root))?;
-    let (entries, left_out) = list(&root, below(&root, exclude), limit)?;
-    Ok(Listing { root, entries, must_hold_still: false, left_out })
+    let mut walk = Walk {
+        root: root.clone(),
+        excluded: exclude.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+        home: std::env::home_dir().and_then(|home| home.canonicalize().ok()),
+        max_bytes: limit.as_mib().saturating_mul(1 << 20),
+        ..Walk::default()
+    };
+    let mut own_rules = Rules::default();
+    if root.ancestors().any(|folder| folder.join(".git").exists()) {
+        for folder in Vec::from_iter(root.ancestors().skip(1)).into_iter().rev() {
+            own_rules.add(folder.join(STADOIGNORE), folder);
+        }
+    }
+    walk.add_tree(&Tree { path: root.clone(), name: PathBuf::new() }, &own_rules)?;
+    if walk.bytes > walk.max_bytes {
+        return Err(walk.too_large(limit));
+    }
+    walk.note_what_is_missing();
+    let Walk { entries, left_out, notices, .. } = walk;
+    Ok(Listing { root, entries, origin: Origin::Workdir, left_out, notices })
 }
 
 /// The real paths of those of `paths` that lie below `dir`.
@@ -34,77 +63,254 @@ pub(super) fn is_env_file(name: &OsStr, metadata: &Metadata) -> bool {
     !metadata.is_dir() && (name == ".env" || name.as_encoded_bytes().starts_with(b".env."))
 }
 
-/// What to pack, in order, and the `.env` files that are left out.
-fn list(
-    dir: &Path,
-    exclude: Vec<PathBuf>,
-    limit: Size,
-) -> Result<(Vec<Entry>, Vec<PathBuf>), ArchiveError> {
-    let most_bytes = limit.as_mib().saturating_mul(1 << 20);
-    let (mut entries, mut left_out, mut total) = (Vec::new(), Vec::new(), 0_u64);
-    for found in walk(dir, exclude) {
-        let found = match found {
-            Ok(found) => found,
-            Err(error) if error.io_error().is_some() => return Err(ArchiveError::List(error)),
-            // A pattern that does not parse matches nothing, as in git.
-            Err(_) => continue,
-        };
-        let path = found.path();
-        let metadata = fs::symlink_metadata(path).map_err(reading(path))?;
-        if metadata.is_dir() {
-            check_rules_are_text(path)?;
-        }
-        let Some(name) = path.strip_prefix(dir).ok().filter(|_| found.depth() > 0) else {
-            continue;
-        };
-        if is_env_file(found.file_name(), &metadata) {
-            left_out.push(name.to_owned());
-            continue;
-        }
-        let entry = Entry { name: name.to_owned(), metadata };
-        total = total.saturating_add(entry.bytes());
-        entries.push(entry);
-        if total > most_bytes && entries.len() >= ENOUGH_TO_REFUSE {
-            break;
-        }
+/// None if another program has deleted `path`, or put something of another type in its place.
+pub(super) fn unless_gone<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>, ArchiveError> {
+    use ErrorKind::{InvalidInput, NotADirectory, NotFound, StaleNetworkFileHandle};
+    match read.map_err(|error| (error.kind(), error)) {
+        Ok(value) => Ok(Some(value)),
+        Err((NotFound | NotADirectory | InvalidInput | StaleNetworkFileHandle, _)) => Ok(None),
+        Err((_, error)) => Err(reading(path)(error)),
     }
-    if total > most_bytes {
-        entries.sort_by_key(|entry| Reverse(entry.bytes()));
-        let largest = entries.into_iter().take(5).filter(|entry| entry.bytes() > 0);
-        let largest =
-            largest.map(|entry| (entry.name.clone(), Size::mib(entry.bytes().div_ceil(1 << 20))));
-        return Err(ArchiveError::TooLarge {
-            dir: dir.to_owned(),
-            limit,
-            largest: largest.collect(),
-        });
-    }
-    Ok((entries, left_out))
 }
 
-fn walk(dir: &Path, exclude: Vec<PathBuf>) -> ignore::Walk {
-    // The rules of the folders above count only as far as the root of a repository.
-    let in_repository = dir.ancestors().any(|folder| folder.join(".git").exists());
-    ignore::WalkBuilder::new(dir)
-        .standard_filters(false)
-        .git_ignore(true)
-        .require_git(in_repository)
-        .parents(in_repository)
-        .add_custom_ignore_filename(OUR_RULES)
-        .sort_by_file_name(Ord::cmp)
-        .filter_entry(move |found| {
-            found.file_name() != ".git" && !exclude.iter().any(|out| found.path().starts_with(out))
+#[derive(Default)]
+struct Walk {
+    root: PathBuf,
+    excluded: Vec<PathBuf>,
+    home: Option<PathBuf>,
+    max_bytes: u64,
+    trees: Vec<Tree>,
+    entries: Vec<Entry>,
+    bytes: u64,
+    left_out: Vec<PathBuf>,
+    notices: Vec<Notice>,
+    /// Links that work here, each with the place in the copy that it leads to.
+    inside_links: Vec<(PathBuf, PathBuf)>,
+    /// The first rule that ignored something at the top of the working folder.
+    first_rule: Option<String>,
+}
+
+/// The folder whose children are being listed.
+struct Scope<'a> {
+    tree: &'a Tree,
+    git: GitRules,
+    /// These match places in the copy, so they reach into a folder that a link leads to.
+    own_rules: Rules,
+}
+
+enum Selection {
+    All,
+    TrackedOnly,
+    Nothing,
+}
+
+impl Walk {
+    /// A rule that ignores a whole tree keeps it out of git, and says nothing of what a job needs.
+    fn add_tree(&mut self, tree: &Tree, own_rules: &Rules) -> Result<(), ArchiveError> {
+        self.trees.push(tree.clone());
+        let (git, is_ignored) = GitRules::starting_at(&tree.path);
+        let mut relaxed = git.clone();
+        let Some(rule) = relaxed.rules.remove_catch_all(&tree.path) else {
+            return self.add_children(tree, &tree.path, &tree.name, git, own_rules);
+        };
+        let start = self.entries.len();
+        if !is_ignored || self.is_tracked(&git, &tree.path) {
+            let lengths = [self.left_out.len(), self.notices.len(), self.inside_links.len()];
+            let (trees, bytes) = (self.trees.len(), self.bytes);
+            self.add_children(tree, &tree.path, &tree.name, git, own_rules)?;
+            if self.has_files_from(start) {
+                return Ok(());
+            }
+            self.entries.truncate(start);
+            self.left_out.truncate(lengths[0]);
+            self.notices.truncate(lengths[1]);
+            self.inside_links.truncate(lengths[2]);
+            self.trees.truncate(trees);
+            self.bytes = bytes;
+            self.first_rule.take_if(|_| tree.path == self.root);
+        }
+        self.add_children(tree, &tree.path, &tree.name, relaxed, own_rules)?;
+        if self.has_files_from(start) {
+            self.notices.push(Notice::SentDespiteRule { folder: tree.path.clone(), rule });
+        }
+        Ok(())
+    }
+
+    fn add_children(
+        &mut self,
+        tree: &Tree,
+        folder: &Path,
+        name: &Path,
+        git: GitRules,
+        own_rules: &Rules,
+    ) -> Result<(), ArchiveError> {
+        if name.iter().count() > MAX_DEPTH {
+            let problem = format!("it is over {MAX_DEPTH} folders deep");
+            return Err(ArchiveError::List(reading(folder)(io::Error::other(problem)).into()));
+        }
+        let children: io::Result<Vec<_>> = fs::read_dir(folder)
+            .and_then(|children| children.map(|child| Ok(child?.file_name())).collect());
+        let children = unless_gone(folder, children).map_err(|it| ArchiveError::List(it.into()))?;
+        let mut children = children.unwrap_or_default();
+        children.sort();
+        rules::check_rules_are_text(folder)?;
+        let mut scope = Scope { tree, git, own_rules: own_rules.clone() };
+        scope
+            .own_rules
+            .add(folder.join(STADOIGNORE), &self.root.iter().chain(name).collect::<PathBuf>());
+        for child in children.iter().filter(|child| *child != ".git") {
+            if self.bytes > self.max_bytes && self.entries.len() >= ENOUGH_TO_REFUSE {
+                break;
+            }
+            self.add(&scope, folder.join(child), name.join(child))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, scope: &Scope, path: PathBuf, name: PathBuf) -> Result<(), ArchiveError> {
+        let Some(metadata) = unless_gone(&path, fs::symlink_metadata(&path))? else {
+            return Ok(());
+        };
+        if self.excluded.contains(&path) {
+            return Ok(());
+        }
+        // A rule such as `data/` also means a link that would arrive as the folder `data`.
+        let leads_to_outside_folder = metadata.is_symlink()
+            && path.canonicalize().is_ok_and(|it| it.is_dir() && !it.starts_with(&self.root));
+        let is_folder = metadata.is_dir() || leads_to_outside_folder;
+        let tracked_only = match self.select(scope, &path, &name, is_folder) {
+            Selection::All => false,
+            Selection::TrackedOnly => true,
+            Selection::Nothing => return Ok(()),
+        };
+        let mut entry = Entry { name, path, metadata, link: None };
+        if is_env_file(entry.name.file_name().unwrap_or_default(), &entry.metadata) {
+            self.left_out.push(entry.name);
+        } else if entry.metadata.is_symlink() {
+            self.add_link(scope, entry)?;
+        } else if let Some(tree) = self.trees.iter().find(|tree| tree.path == entry.path) {
+            // A link led to a folder above one that is already being sent.
+            entry.link = Some(links::relative(&entry.name, &tree.name));
+            self.push(entry);
+        } else if entry.metadata.is_dir() {
+            let (path, name) = (entry.path.clone(), entry.name.clone());
+            self.push(entry);
+            let git = scope.git.enter(&path, tracked_only);
+            self.add_children(scope.tree, &path, &name, git, &scope.own_rules)?;
+        } else if entry.metadata.is_file() {
+            self.push(entry);
+        }
+        Ok(())
+    }
+
+    fn add_link(&mut self, scope: &Scope, entry: Entry) -> Result<(), ArchiveError> {
+        let Some(text) = unless_gone(&entry.path, fs::read_link(&entry.path))? else {
+            return Ok(());
+        };
+        let link = Link { path: &entry.path, name: &entry.name, text: &text, tree: scope.tree };
+        match link.action(&self.trees, &self.excluded, self.home.as_deref())? {
+            Action::LinkInside { text, target } => {
+                if entry.path.exists() {
+                    self.inside_links.push((entry.name.clone(), target));
+                }
+                self.push(Entry { link: Some(text), ..entry });
+            }
+            Action::Keep(notice) => {
+                self.notices.extend(notice);
+                self.push(Entry { link: Some(text), ..entry });
+            }
+            Action::LeaveOut(notice) => self.notices.push(notice),
+            Action::Follow(path, metadata) => {
+                let tree = Tree { path: path.clone(), name: entry.name.clone() };
+                let is_folder = metadata.is_dir();
+                let notice = Notice::Followed { link: entry.name.clone(), target: path.clone() };
+                self.notices.push(notice);
+                self.push(Entry { path, metadata: *metadata, ..entry });
+                if is_folder {
+                    self.add_tree(&tree, &scope.own_rules)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn select(&mut self, scope: &Scope, path: &Path, name: &Path, is_folder: bool) -> Selection {
+        let rule = match scope.own_rules.matched(&self.root.join(name), is_folder) {
+            Match::Whitelist(_) => return Selection::All,
+            Match::Ignore(rule) => Some(rule),
+            Match::None => {
+                let found = scope.git.rules.matched(path, is_folder);
+                if !found.is_ignore() && !scope.git.tracked_only {
+                    return Selection::All;
+                }
+                if self.is_tracked(&scope.git, path) {
+                    return Selection::TrackedOnly;
+                }
+                found.inner().copied()
+            }
+        };
+        if self.first_rule.is_none() && name.iter().count() == 1 {
+            self.first_rule = rule.map(rules::describe);
+        }
+        Selection::Nothing
+    }
+
+    fn is_tracked(&mut self, git: &GitRules, path: &Path) -> bool {
+        let Some(repository) = &git.repository else { return false };
+        repository.tracks(path).unwrap_or_else(|cause| {
+            let repository = repository.root.clone();
+            let notice = Notice::TrackedFilesUnknown { repository, cause: cause.to_owned() };
+            if !self.notices.contains(&notice) {
+                self.notices.push(notice);
+            }
+            false
         })
-        .build()
-}
+    }
 
-/// The walker silently drops the rules after a line that is not UTF-8, and what they name would
-/// then be sent to a rented machine.
-fn check_rules_are_text(folder: &Path) -> Result<(), ArchiveError> {
-    for rules in [".gitignore", OUR_RULES].map(|name| folder.join(name)) {
-        if rules.is_file() && str::from_utf8(&fs::read(&rules).map_err(reading(&rules))?).is_err() {
-            return Err(ArchiveError::RulesNotText(rules));
+    fn push(&mut self, entry: Entry) {
+        self.bytes = self.bytes.saturating_add(entry.bytes());
+        self.entries.push(entry);
+    }
+
+    fn has_files_from(&self, start: usize) -> bool {
+        let is_placeholder = |entry: &Entry| PLACEHOLDERS.iter().any(|it| entry.name.ends_with(it));
+        self.entries.iter().skip(start).any(|entry| !entry.is_folder() && !is_placeholder(entry))
+    }
+
+    fn note_what_is_missing(&mut self) {
+        if !self.has_files_from(0) {
+            self.notices.extend(self.first_rule.take().map(|rule| Notice::AllIgnored { rule }));
+        }
+        if self.inside_links.is_empty() {
+            return;
+        }
+        let sent: HashMap<_, _> = self.entries.iter().map(|it| (it.name.as_path(), it)).collect();
+        for (link, target) in std::mem::take(&mut self.inside_links) {
+            let nearest = target.ancestors().find_map(|name| sent.get(name));
+            let is_sent = nearest.is_some_and(|it| it.name == target || it.link.is_some());
+            if !is_sent && !target.as_os_str().is_empty() {
+                self.notices.push(Notice::LinkToUnsent { link, target });
+            }
         }
     }
-    Ok(())
+
+    fn too_large(mut self, limit: Size) -> ArchiveError {
+        self.entries.sort_by_key(|entry| Reverse(entry.bytes()));
+        let files = self.entries.iter().take(5).filter(|entry| entry.bytes() > 0);
+        let size = |entry: &Entry| Size::mib(entry.bytes().div_ceil(1 << 20));
+        let largest: Vec<_> = files.map(|entry| (entry.name.clone(), size(entry))).collect();
+        let followed = self.notices.into_iter().find_map(|notice| match notice {
+            Notice::Followed { link, target } => {
+                largest.iter().any(|(name, _)| name.starts_with(&link)).then_some((link, target))
+            }
+            _ => None,
+        });
+        let error = ArchiveError::TooLarge { dir: self.root, limit, largest };
+        match followed {
+            Some((link, target)) => {
+                ArchiveError::LinkTooLarge { error: error.into(), link, target }
+            }
+            None => error,
+        }
+    }
 }

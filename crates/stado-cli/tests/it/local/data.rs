@@ -3,8 +3,10 @@
 use std::fs::{self, File};
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use super::{local, read, shared, write};
-use crate::support::{Frozen, Stado, assert_contains, wait_until, write_noise};
+use crate::support::{Frozen, Running, Stado, assert_contains, wait_until, write_noise};
 
 fn stored_bytes(stado: &Stado) -> u64 {
     let parts = fs::read_dir(stado.home().join("store/bundles")).unwrap();
@@ -149,4 +151,66 @@ fn status_shows_how_far_an_input_and_the_outputs_have_come() {
             shown.contains(&format!("running ({what}, ")) && shown.contains(" of 40.00 MiB)")
         });
     }
+}
+
+fn drafts(stado: &Stado) -> Vec<u64> {
+    let files = fs::read_dir(stado.home().join("store/bundles")).into_iter().flatten().flatten();
+    let drafts = files.filter(|file| file.path().extension().is_some_and(|it| it == "part"));
+    drafts.filter_map(|file| Some(file.metadata().ok()?.len())).collect()
+}
+
+/// Returns a submit that is stopped with less than half of the 40 MiB of `large` sent.
+fn suspended_in_mid_upload(stado: &Stado, line: &str) -> Running {
+    let mut seed = 0;
+    loop {
+        seed += 1;
+        write_noise(&stado.working_folder().join("large"), 40, seed);
+        let submit = stado.spawn(&["submit", "--", line]);
+        while submit.peak_mib().is_some() && !drafts(stado).iter().any(|bytes| *bytes > 1 << 20) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        submit.signal(Signal::STOP);
+        if drafts(stado).iter().any(|bytes| (1 << 20..20 << 20).contains(bytes)) {
+            return submit;
+        }
+        submit.signal(Signal::CONT);
+        submit.finish().success();
+    }
+}
+
+#[track_caller]
+fn log_of_batch(stado: &Stado, submit: Running) -> String {
+    let batch = submit.finish().success().stdout;
+    stado.run(&["wait", batch.trim()]).success();
+    super::logs(stado, batch.trim())
+}
+
+#[test]
+fn a_suspended_submit_holds_up_no_other_and_succeeds_when_it_continues() {
+    let stado = local();
+    let first = suspended_in_mid_upload(&stado, "wc -c <large");
+    let second = stado.spawn(&["submit", "--", "wc -c <large"]);
+    assert_eq!(log_of_batch(&stado, second), "41943040\n");
+    assert_eq!(drafts(&stado), [0; 0]);
+    first.signal(Signal::CONT);
+    assert_eq!(log_of_batch(&stado, first), "41943040\n");
+}
+
+#[test]
+fn a_suspended_submit_does_not_keep_the_coordinator_running() {
+    let stado = local();
+    let submit = suspended_in_mid_upload(&stado, "wc -c <large");
+    wait_until("the coordinator has left", || stado.coordinator_pid().is_none());
+    submit.signal(Signal::CONT);
+    assert_eq!(log_of_batch(&stado, submit), "41943040\n");
+    assert_eq!(drafts(&stado), [0; 0]);
+}
+
+#[test]
+fn a_large_file_that_changes_in_mid_upload_is_sent_as_it_then_is() {
+    let stado = local();
+    let submit = suspended_in_mid_upload(&stado, "cat large");
+    write(&stado.working_folder().join("large"), "rewritten\n");
+    submit.signal(Signal::CONT);
+    assert_eq!(log_of_batch(&stado, submit), "rewritten\n");
 }
