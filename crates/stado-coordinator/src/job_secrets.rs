@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use stado_api::ApiError;
-use stado_api::link::AGENT_VARIABLES;
 use stado_model::{JobSpec, SecretValues};
 use stado_vault::{JobSecrets, VaultError};
 use tokio::time::timeout;
@@ -20,19 +19,6 @@ pub(crate) async fn accept(
     spec: &mut JobSpec,
     values: &SecretValues,
 ) -> Result<Option<String>> {
-    for name in spec.secrets.keys().chain(values.0.keys()) {
-        if name.is_empty() || name.contains(['=', '\0']) {
-            return Err(ApiError::refused("a secret's name is empty or holds `=`"));
-        } else if AGENT_VARIABLES.contains(&name.as_str()) {
-            return Err(ApiError::refused(format!(
-                "Stado sets {name} for each job, so --secret cannot"
-            )));
-        } else if spec.env.contains_key(name) {
-            return Err(ApiError::refused(format!(
-                "{name} is given with --env and --secret; keep one"
-            )));
-        }
-    }
     secrets.admit(&spec.secrets).map_err(ApiError::refused)?;
     spec.secrets.extend(secrets.seal(values).map_err(ApiError::refused)?);
     spec.host_env.retain(|name, _| !spec.secrets.contains_key(name));

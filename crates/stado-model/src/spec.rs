@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Need};
 
-use crate::{Rerun, Placement, Row, Secret, Sweep};
+use crate::{Placement, Rerun, Row, Secret, Sweep};
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,8 +18,18 @@ pub struct JobSpec {
     pub provider: Option<String>,
     /// The container image, which limits it to container vendors.
     pub image: Option<String>,
+    /// The job's variables. The coordinator stores them encrypted.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// In place of `env`, in the spec that is stored. The coordinator sets this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub sealed_env: Option<String>,
+    /// Whether it was submitted as a sweep, whose jobs are packed onto cores. A rerun of one of them
+    /// keeps it. The coordinator sets this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub shares_cores: bool,
     /// The submitter's search paths, so that on this host `python` means what it meant in their
     /// shell. They are dropped on any other machine.
     #[serde(default)]
@@ -109,6 +119,8 @@ impl JobSpec {
             provider: None,
             image: None,
             env: BTreeMap::new(),
+            sealed_env: None,
+            shares_cores: false,
             host_env: BTreeMap::new(),
             secrets: BTreeMap::new(),
             bundle: None,
@@ -133,6 +145,27 @@ impl JobSpec {
             release_when_idle: false,
             user: None,
         }
+    }
+
+    /// The folder that `--checkpoint` names, as `checkpoint` holds it.
+    pub fn checkpoint_folder(text: &str) -> Result<String, String> {
+        let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let problem = if text.contains('$') {
+            "holds a variable, which is not expanded here. $STADO_CHECKPOINT_DIR is saved without \
+             this flag, and each job has its own working folder, so no name needs to differ"
+        } else if text.starts_with(['/', '~']) || parts.contains(&"..") {
+            "is not a path inside the working folder"
+        } else if parts.is_empty() || text.trim().is_empty() {
+            "is the whole working folder"
+        } else if text.len() > 1024 || parts.iter().any(|it| it.len() > 255 || it.contains('\0')) {
+            "cannot name a folder"
+        } else {
+            return Ok(parts.join("/"));
+        };
+        Err(format!(
+            "--checkpoint: {text:?} {problem}; name the folder that the script saves to, as in \
+             --checkpoint checkpoints"
+        ))
     }
 
     /// The working folder and the inputs.

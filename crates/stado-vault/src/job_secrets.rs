@@ -11,6 +11,8 @@ use crate::{SealingKey, Store, VaultError};
 
 /// Half of what Linux allows one variable.
 const LARGEST_VALUE: usize = 64 << 10;
+/// No variable can have this name, so a sealed secret cannot stand for the `--env` values.
+const ENV_LABEL: &str = "=env";
 
 pub struct JobSecrets {
     store: Store,
@@ -41,6 +43,18 @@ impl JobSecrets {
             Ok((name.clone(), Secret::Sealed(seal(name, value).map_err(about(name))?)))
         });
         sealed.collect()
+    }
+
+    /// Turns a job's `--env` values into what may be stored.
+    pub fn seal_env(&self, env: &BTreeMap<String, String>) -> Result<String, VaultError> {
+        self.key.seal(ENV_LABEL, &serde_json::json!(env).to_string()).map_err(about_env)
+    }
+
+    pub fn unseal_env(&self, sealed: &str) -> Result<BTreeMap<String, String>, VaultError> {
+        let json = self.key.unseal(ENV_LABEL, sealed).map_err(about_env)?;
+        serde_json::from_str(&json).map_err(|_| {
+            about_env(VaultError::Unusable("they are damaged; submit the job again".to_owned()))
+        })
     }
 
     /// Refuses a field that the profile does not allow. Nothing is read.
@@ -127,6 +141,10 @@ fn reserved(what: &str) -> VaultError {
     VaultError::Refused(format!(
         "{what} is a provider's credential or one of Stado's own, which no job may be given"
     ))
+}
+
+fn about_env(error: VaultError) -> VaultError {
+    error.reworded(|problem| format!("the --env values: {problem}"))
 }
 
 fn about(name: &str) -> impl Fn(VaultError) -> VaultError {

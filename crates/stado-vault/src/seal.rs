@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use secrecy::zeroize::Zeroizing;
 use stado_config::Home;
 
@@ -37,13 +37,17 @@ impl SealingKey {
             (None, Self::Shared(_)) => return Err(self.error(DAMAGED)),
         };
         let mut sealed = value.as_bytes().to_vec();
-        let nonce = key.seal_in_place_append_tag(Aad::from(variable), &mut sealed);
-        let nonce = nonce.map_err(|_| VaultError::no_randomness())?;
-        Ok(hex::encode(nonce.as_ref()) + &hex::encode(sealed))
+        // The generator of aws-lc takes longer to seed than a small job takes to run.
+        let mut nonce = [0; NONCE_LEN];
+        getrandom::fill(&mut nonce).map_err(|_| VaultError::no_randomness())?;
+        let unique = Nonce::assume_unique_for_key(nonce);
+        key.seal_in_place_append_tag(unique, Aad::from(variable), &mut sealed)
+            .map_err(|_| self.error(DAMAGED))?;
+        Ok(hex::encode(nonce) + &hex::encode(sealed))
     }
 
     pub(crate) fn unseal(&self, variable: &str, sealed: &str) -> Result<String, VaultError> {
-        let open = |key: RandomizedNonceKey| {
+        let open = |key: LessSafeKey| {
             let mut bytes = Zeroizing::new(hex::decode(sealed).ok()?);
             let (nonce, rest) = bytes.split_at_mut_checked(NONCE_LEN)?;
             let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
@@ -55,7 +59,7 @@ impl SealingKey {
         })
     }
 
-    fn read(&self) -> Result<Option<RandomizedNonceKey>, VaultError> {
+    fn read(&self) -> Result<Option<LessSafeKey>, VaultError> {
         match self {
             Self::InHome(home) => read_key(home),
             Self::Shared(Ok(text)) => Ok(parse(text)),
@@ -75,11 +79,11 @@ impl SealingKey {
 
 const DAMAGED: &str = "the key is damaged; restore it, or delete it and submit the job again";
 
-fn read_key(home: &Home) -> Result<Option<RandomizedNonceKey>, VaultError> {
+fn read_key(home: &Home) -> Result<Option<LessSafeKey>, VaultError> {
     file::read(&home.secrets_key())?.map(|text| key_of(home, &text)).transpose()
 }
 
-fn make_key(home: &Home) -> Result<RandomizedNonceKey, VaultError> {
+fn make_key(home: &Home) -> Result<LessSafeKey, VaultError> {
     let path = home.secrets_key();
     let lock = file::lock(&path)?;
     if let Some(made_meanwhile) = read_key(home)? {
@@ -90,11 +94,11 @@ fn make_key(home: &Home) -> Result<RandomizedNonceKey, VaultError> {
     key_of(home, &text)
 }
 
-fn key_of(home: &Home, text: &[u8]) -> Result<RandomizedNonceKey, VaultError> {
+fn key_of(home: &Home, text: &[u8]) -> Result<LessSafeKey, VaultError> {
     parse(text).ok_or_else(|| VaultError::file(&home.secrets_key(), DAMAGED))
 }
 
-fn parse(text: &[u8]) -> Option<RandomizedNonceKey> {
+fn parse(text: &[u8]) -> Option<LessSafeKey> {
     let bytes = Zeroizing::new(hex::decode(text.trim_ascii()).ok()?);
-    RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()
+    UnboundKey::new(&AES_256_GCM, &bytes).ok().map(LessSafeKey::new)
 }

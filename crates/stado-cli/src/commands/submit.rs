@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use stado_api::archive::{LARGEST_WORKDIR, USUAL_WORKDIR};
+use stado_api::archive::{Discard, LARGEST_WORKDIR, USUAL_WORKDIR};
 use stado_api::{SubmitRequest, Submitted};
 use stado_coordinator::Session;
 use stado_core::Size;
@@ -15,13 +15,15 @@ use crate::output;
 use crate::submission::data::{Data, Input, own_folders};
 use crate::submission::need::NeedFlags;
 use crate::submission::sweep::{Jobs, SweepFlags};
-use crate::submission::{dry_run, secret};
+use crate::submission::{checkpoint, dry_run, env, secret};
 
 /// What makes `python` mean the same in a job on this host as in the submitter's shell.
 const SEARCH_PATHS: [&str; 5] =
     ["PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "LD_LIBRARY_PATH"];
 /// More than naming the working folder or an input adds to a request.
 const ROOM_FOR_BUNDLE: usize = 256;
+/// For the paths that say where the working folder came from.
+const ROOM_FOR_SOURCE: usize = 4096;
 
 #[derive(Args)]
 pub struct Command {
@@ -30,7 +32,7 @@ pub struct Command {
     file: Option<PathBuf>,
     #[command(flatten)]
     need: NeedFlags,
-    /// The folder to copy and run in, less what .gitignore and .stadoignore name
+    /// The folder to copy and run in, less what .stadoignore names and git ignores
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
     /// Run in an empty folder
@@ -54,9 +56,12 @@ pub struct Command {
     /// Do not return the files that match this .gitignore pattern; repeat for more
     #[arg(long, value_name = "PATTERN")]
     discard: Vec<String>,
-    /// Set a variable; repeat for more
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
-    env: Vec<(String, String)>,
+    /// Set a variable, to this shell's value if none is given; repeat for more
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Set the variables of this .env file; repeat for more
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
     /// Set a variable to a secret that is masked in the log: this shell's NAME, or a stored field
     #[arg(long, value_name = "NAME[=ROLE#FIELD]")]
     secret: Vec<String>,
@@ -103,18 +108,35 @@ impl Command {
         let profile = context.client_profile()?;
         let limit = self.max_workdir.unwrap_or(USUAL_WORKDIR);
         let workdir = (!self.no_workdir).then(|| (self.workdir.clone(), limit));
-        let data = Data { workdir, inputs: self.input.clone() };
+        let data = Data { workdir, inputs: self.input.clone(), env_files: self.env_file.clone() };
         data.check()?;
-        let room = ROOM_FOR_BUNDLE * (1 + data.inputs.len());
+        let room = ROOM_FOR_SOURCE + ROOM_FOR_BUNDLE * (1 + data.inputs.len());
+        Discard::new(&self.discard).map_err(refused)?;
+        if self.shell.as_ref().is_some_and(|shell| shell.trim().is_empty()) {
+            return Err(refused("--shell is empty; name a program, as in --shell zsh"));
+        }
+        let folder = (!self.no_workdir).then_some(self.workdir.as_path());
+        let checkpoint = self.checkpoint.as_ref().map(|typed| checkpoint::folder(typed, folder));
+        let checkpoint = checkpoint.transpose()?;
         let (stored, own) = secret::read(&self.secret)?;
         let Jobs { sweep, range, commands } = self.sweep.jobs()?;
         let (commands, first_command) = commands.unzip();
+        let env = env::read(context, &self.env, &self.env_file, |name| {
+            let is_in_grid = sweep.grid.iter().any(|axis| axis.name == name);
+            is_in_grid || stored.contains_key(name) || own.0.contains_key(name)
+        })?;
         let dry_run = self.dry_run;
         let mut request = SubmitRequest {
             request_key: Session::random_key()?,
             range,
             steering: self.sweep.steering(),
-            spec: JobSpec { secrets: stored, sweep, ..self.into_spec(context, first_command)? },
+            spec: JobSpec {
+                env,
+                checkpoint,
+                secrets: stored,
+                sweep,
+                ..self.into_spec(context, first_command)?
+            },
             secrets: own,
             profile,
         };
@@ -145,11 +167,9 @@ impl Command {
         });
         let words = first_command.map_or(self.command, |line| vec![line]);
         Ok(JobSpec {
-            env: self.env.into_iter().collect(),
             host_env: search_paths.collect(),
             setup: self.setup,
             shell: self.shell,
-            checkpoint: self.checkpoint,
             discard: self.discard,
             queue_timeout: self.queue_timeout,
             stall_timeout: self.stall_timeout,
@@ -172,12 +192,6 @@ pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitte
     let submitted = session.write(async |api| api.submit(request).await).await?;
     submitted.warnings.iter().for_each(output::warn);
     Ok(submitted)
-}
-
-fn variable(text: &str) -> Result<(String, String), String> {
-    let (name, value) = (text.split_once('=').filter(|(name, _)| !name.is_empty()))
-        .ok_or("write NAME=VALUE, as in --env SEED=1")?;
-    Ok((name.to_owned(), value.to_owned()))
 }
 
 fn workdir_limit(text: &str) -> Result<Size, String> {

@@ -39,6 +39,8 @@ pub struct Data {
     /// With the most that it may hold.
     pub workdir: Option<(PathBuf, Size)>,
     pub inputs: Vec<Input>,
+    /// They are not sent, since their values would then be stored in the clear.
+    pub env_files: Vec<PathBuf>,
 }
 
 impl Data {
@@ -47,8 +49,8 @@ impl Data {
     }
 
     pub fn check(&self) -> Result<()> {
-        if let Some((missing, _)) = self.workdir.as_ref().filter(|(folder, _)| !folder.is_dir()) {
-            return Err(refused(format!("--workdir: {} is not a folder", missing.display())));
+        if let Some((folder, _)) = &self.workdir {
+            check_is_folder(folder)?;
         }
         let mut names = BTreeSet::new();
         for Input { name, path } in &self.inputs {
@@ -67,13 +69,21 @@ impl Data {
     pub async fn send(
         self,
         session: &Session,
-        ours: Vec<PathBuf>,
+        mut ours: Vec<PathBuf>,
         spec: &mut JobSpec,
     ) -> Result<()> {
+        ours.extend_from_slice(&self.env_files);
         if let Some((folder, limit)) = self.workdir {
             let inputs = self.inputs.iter().map(|input| input.path.clone());
             let excluded = inputs.chain(ours.clone()).collect();
-            self.inputs.iter().for_each(|input| note_if_inside(input, &folder));
+            for Input { name, path } in &self.inputs {
+                if let Some(file) = name_inside(&folder, path) {
+                    output::note(format!("The job finds {file} only as $STADO_INPUT_DIR/{name}."));
+                }
+            }
+            for file in self.env_files.iter().filter_map(|path| name_inside(&folder, path)) {
+                output::note(format!("Left out {file}; the job gets its values as variables."));
+            }
             let (bundle, source) = upload_workdir(session, folder, limit, excluded).await?;
             spec.bundle = Some(bundle);
             spec.source = source;
@@ -104,7 +114,7 @@ pub async fn send_workdir(
     limit: Size,
     previous: Option<&WorkdirSource>,
 ) -> Result<(Bundle, Option<WorkdirSource>)> {
-    Data { workdir: Some((folder.to_owned(), limit)), inputs: Vec::new() }.check()?;
+    check_is_folder(folder)?;
     let mut excluded = own_folders(context);
     if let Some(previous) = previous {
         excluded.extend_from_slice(&previous.excluded);
@@ -120,6 +130,13 @@ pub async fn has_changed(source: &WorkdirSource) -> bool {
         Err(_) => path.read_dir().is_ok(),
     };
     tokio::task::spawn_blocking(compare).await.unwrap_or(false)
+}
+
+fn check_is_folder(workdir: &Path) -> Result<()> {
+    if !workdir.is_dir() {
+        return Err(refused(format!("--workdir: {} is not a folder", workdir.display())));
+    }
+    Ok(())
 }
 
 async fn upload_workdir(
@@ -173,21 +190,19 @@ fn note_ignored(ignored: &[PathBuf]) {
     }
 }
 
-fn note_if_inside(Input { name, path }: &Input, folder: &Path) {
-    if let (Ok(real), Ok(folder)) = (path.canonicalize(), folder.canonicalize())
-        && let Ok(inside) = real.strip_prefix(&folder)
-        && real != folder
-    {
-        let inside = shown(inside);
-        output::note(format!("The job finds {inside} only as $STADO_INPUT_DIR/{name}."));
-    }
+/// What to call `path`, if it lies below `folder`.
+fn name_inside(folder: &Path, path: &Path) -> Option<String> {
+    let real = path.canonicalize().ok()?;
+    let name = real.strip_prefix(folder.canonicalize().ok()?).ok()?;
+    (!name.as_os_str().is_empty()).then(|| shown(name))
 }
 
 async fn upload(session: &Session, listing: Listing, what: &str, root: &Path) -> Result<Bundle> {
+    listing.notices.iter().for_each(output::note);
     for file in &listing.left_out {
         let file = shown(&root.join(file));
         output::note(format!(
-            "Left out {file}, which may hold secrets; pass values with --secret."
+            "Left out {file}, which may hold secrets; pass its values with --env-file."
         ));
     }
     let bar = progress::of_bytes(format!("Sending the {what}"), listing.bytes());

@@ -19,6 +19,8 @@ use crate::output;
 
 const COMMAND: &str = "command";
 const NOT_KEYS: [&str; 3] = ["file", "help", "json"];
+/// The repeated flags whose items have no name. Those of the command line add to the file's.
+const UNNAMED_ITEMS: [&str; 2] = ["discard", "env-file"];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -114,7 +116,8 @@ impl Reader<'_> {
                 let given = self.given.get_raw(arg.get_id().as_str()).into_iter().flatten();
                 let given: Vec<_> = given.map(|item| item.to_string_lossy()).collect();
                 let is_given = |item: &str| {
-                    given.iter().any(|other| other.split('=').next() == item.split('=').next())
+                    let has_name = |other: &str| other.split('=').next() == item.split('=').next();
+                    !UNNAMED_ITEMS.contains(&name) && given.iter().any(|other| has_name(other))
                 };
                 let items = self.items(name, value)?.into_iter().filter(|item| !is_given(item));
                 options.flags.extend(items.map(|item| flag(name, self.anchored(name, item))));
@@ -134,11 +137,14 @@ impl Reader<'_> {
         parsed.map(drop).map_err(|error| complaint(&error))
     }
 
-    /// An input's path counts from the file's folder.
+    /// The path of an input or of an env file counts from the file's folder.
     fn anchored(&self, option: &str, item: String) -> String {
         match item.split_once('=') {
             Some((name, path)) if option == "input" && !path.is_empty() => {
                 format!("{name}={}", self.folder.join(from_home(path)).display())
+            }
+            _ if option == "env-file" && item != "-" => {
+                self.folder.join(from_home(&item)).display().to_string()
             }
             _ => item,
         }

@@ -33,11 +33,15 @@ pub fn read(flags: &[String]) -> Result<(BTreeMap<String, Secret>, SecretValues)
     Ok((stored, own))
 }
 
+/// What to call a variable that is not set. After `--secret $TOKEN`, its name is really a value.
+pub fn safe_to_show(name: &str) -> &str {
+    let is_value = std::env::vars_os().any(|(_, value)| value == name);
+    if is_value || name != name.to_uppercase() { "that it names" } else { name }
+}
+
 fn value_of(name: &str) -> Result<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty()).ok_or_else(|| {
-        // After `--secret $TOKEN`, what stands here is the value.
-        let is_value = std::env::vars_os().any(|(_, value)| value == name);
-        let which = if is_value || name != name.to_uppercase() { "that it names" } else { name };
+        let which = safe_to_show(name);
         refused(format!(
             "--secret: the variable {which} is not set to any text; export it, and give its name \
              without a $"

@@ -6,9 +6,10 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+use sqlx::{Connection, SqliteConnection};
 
 use crate::rented::rig::Rig;
-use crate::support::{Stado, assert_contains, wait_until};
+use crate::support::{Stado, assert_contains, block_on, wait_until};
 
 /// What they print is kept beside the home. A later release may only add to it.
 const REPORTS: [&str; 9] = [
@@ -56,6 +57,30 @@ fn a_home_that_is_written_now_opens_whole() {
     fs::write(kept.join("reports.json"), format!("{:#}\n", reports(&rig.stado))).unwrap();
     copy_stored(&rig.stado.home(), &kept.join("home"));
     assert_opens_whole(&kept);
+}
+
+/// Release 0.1.0 stored `--env` values as they were, with its own thread count among them.
+#[test]
+fn a_batch_with_unsealed_variables_can_be_run_again() {
+    let mut stado = Stado::new();
+    stado.keep_to_sqlite();
+    stado.env("WC_PROVIDERS", "local");
+    let line = "echo $OMP_NUM_THREADS $A $HF_TOKEN";
+    stado.json(&["run", "--grid=OMP_NUM_THREADS=1,2", "--", line]);
+    stado.json(&["coordinator", "stop"]);
+    let url = format!("sqlite://{}", stado.home().join("stado.db").display());
+    let store_as_released = r#"UPDATE batches SET spec = json_set(
+        json_remove(spec, '$.shares_cores'), '$.env',
+        json('{"OMP_NUM_THREADS": "1", "A": "kept", "HF_TOKEN": "hf_0fTheRelease"}'))"#;
+    block_on(async {
+        let mut database = SqliteConnection::connect(&url).await.unwrap();
+        sqlx::raw_sql(store_as_released).execute(&mut database).await.unwrap();
+        database.close().await.unwrap();
+    });
+
+    stado.json(&["rerun", "b1"]);
+    stado.json(&["wait", "b2"]);
+    assert_eq!(stado.run(&["logs", "b2.2"]).success().stdout, "2 kept [redacted]\n");
 }
 
 fn rent_for_a_sweep(rig: &Rig) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use stado_api::SubmitRequest;
-use stado_api::archive::check_input_name;
+use stado_api::archive::{Discard, check_input_name};
 use stado_api::link::AGENT_VARIABLES;
 use stado_api::table::LONGEST_COMMAND;
 use stado_core::Money;
@@ -22,7 +22,6 @@ const LONGEST_TIME: Duration = Duration::from_hours(24 * 3660);
 pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
     let SubmitRequest { spec, range, .. } = request;
     steering(request.steering)?;
-    grid(request)?;
     let picked = spec.sweep.picks.as_ref().and_then(|picks| IndexRange::new(1, picks.rows));
     let holds = |all: IndexRange| all.first() <= range.first() && range.last() <= all.last();
     let key = &request.request_key;
@@ -78,6 +77,27 @@ fn steering(Steering { budget, priority, parallel, max_failures }: Steering) -> 
     }
 }
 
+/// Refuses variables that clash. A rerun is not checked, since its names were accepted once.
+pub(super) fn variable_names(request: &SubmitRequest) -> Result<(), String> {
+    let SubmitRequest { spec, secrets, .. } = request;
+    if let Some(name) = AGENT_VARIABLES.iter().find(|name| spec.env.contains_key(**name)) {
+        return Err(format!(
+            "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
+             command itself"
+        ));
+    }
+    for name in spec.secrets.keys().chain(secrets.0.keys()) {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err("a secret's name is empty or holds `=`".to_owned());
+        } else if AGENT_VARIABLES.contains(&name.as_str()) {
+            return Err(format!("Stado sets {name} for each job, so --secret cannot"));
+        } else if spec.env.contains_key(name) {
+            return Err(format!("{name} is given with --env and --secret; keep one"));
+        }
+    }
+    grid(request)
+}
+
 fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), String> {
     let (mut seen, mut widest_row) = (BTreeSet::new(), 0);
     for Axis { name, values } in &spec.sweep.grid {
@@ -110,12 +130,7 @@ pub(super) fn spec(spec: &JobSpec) -> Result<(), String> {
         Command::Shell(line) => std::slice::from_ref(line),
         Command::Argv(words) => words,
     };
-    if let Some(name) = AGENT_VARIABLES.iter().find(|name| spec.env.contains_key(**name)) {
-        return Err(format!(
-            "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
-             command itself"
-        ));
-    }
+    Discard::new(&spec.discard)?;
     spec.inputs.keys().try_for_each(|name| check_input_name(name))?;
     let variables = || spec.env.iter().chain(&spec.host_env);
     let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
@@ -134,6 +149,8 @@ pub(super) fn spec(spec: &JobSpec) -> Result<(), String> {
         .is_some_and(|i| i.is_empty() || !i.chars().all(|c| c.is_ascii_graphic()))
     {
         "--image must name a container image, such as pytorch/pytorch:latest"
+    } else if spec.shell.as_ref().is_some_and(|it| it.trim().is_empty() || it.contains('\0')) {
+        "--shell is empty or holds a NUL character; name a program, as in --shell zsh"
     } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
         "a job needs at least one CPU, and one GPU if it names any"
     } else if spec.timeout.is_some_and(|t| t.is_zero() || t > LONGEST_TIME) {

@@ -1,21 +1,21 @@
-use std::io::{self, Read};
+use std::io::{self, Seek};
 use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use futures_util::TryStreamExt;
 use stado_api::archive::Digest;
 use stado_api::{ApiError, ClientProfile, SubmitRequest, Submitted};
 use stado_config::Profile;
 use stado_engine::{Reply, Request, Submission};
-use stado_model::{Bundle, JobId, JobSpec, Preview, Secret};
+use stado_model::{JobId, JobSpec, Preview, Secret};
 use stado_store::Key;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio::io::AsyncWriteExt;
 
 use super::access::Caller;
+use super::upload_body::UploadBody;
 use super::{Acting, Answer, Failure, bounds};
-use crate::{Result, content, job_secrets};
+use crate::{Result, content, job_env, job_secrets};
 
 /// A table's offsets have 32 bits.
 const LARGEST_TABLE: u64 = 4 << 30;
@@ -25,7 +25,7 @@ pub(super) async fn check(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<()> {
-    take_from(&caller, &mut request.spec)?;
+    take_from(&caller, &mut request)?;
     prepare(&acting, &caller, &mut request).await?;
     acting.hub.request(Request::Check(Arc::new(request.spec))).await?;
     Ok(Json(()))
@@ -36,7 +36,7 @@ pub(super) async fn preview(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<Preview> {
-    take_from(&caller, &mut request.spec)?;
+    take_from(&caller, &mut request)?;
     prepare(&acting, &caller, &mut request).await?;
     let SubmitRequest { request_key, spec, range, steering, .. } = request;
     let submission = Submission { request_key, spec: Arc::new(spec), range, steering };
@@ -51,7 +51,7 @@ pub(super) async fn submit(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> Answer<Submitted> {
-    take_from(&caller, &mut request.spec)?;
+    take_from(&caller, &mut request)?;
     queue(&acting, &caller, request).await
 }
 
@@ -90,6 +90,8 @@ pub(super) async fn queue(
         }
     }
     let warnings = prepare(acting, caller, &mut request).await?;
+    let secrets = acting.hub.boot.borrow().job_secrets.clone();
+    job_env::seal(&secrets, &mut request.spec)?;
     let spec = Arc::new(request.spec);
     let submission =
         Submission { request_key, spec, range: request.range, steering: request.steering };
@@ -104,28 +106,50 @@ pub(super) async fn put_table(
     Path(sha256): Path<String>,
     body: Body,
 ) -> Answer<()> {
-    let _busy = acting.hub.uploads.token();
+    let too_large = || Failure::too_large("a list of jobs may have 4 GiB at most");
     if body.size_hint().lower() > LARGEST_TABLE {
-        return Err(Failure::too_large("a list of jobs may have 4 GiB at most"));
+        return Err(too_large());
     }
-    let key = Key::table(&Bundle { sha256: sha256.clone(), bytes: 0 });
-    let stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let mut source = SyncIoBridge::new(stream).take(LARGEST_TABLE);
-    let copy = move |to: &mut dyn io::Write| {
-        let (mut digest, mut buffer) = (Digest::default(), vec![0; 256 << 10]);
-        while let length @ 1.. = source.read(&mut buffer)? {
-            digest.update(&buffer[..length]);
-            to.write_all(&buffer[..length])?;
+    let mut body = UploadBody::new(body, &acting.hub.uploads);
+    // It gathers in an unnamed file, so that a sender that stalls holds no thread and no draft.
+    let mut spool = tokio::fs::File::from_std(tempfile::tempfile_in(acting.hub.home.root())?);
+    let mut digest = Digest::default();
+    while let Some(chunk) = body.next().await {
+        let chunk = chunk.map_err(|error| body.failure(error))?;
+        digest.update(&chunk);
+        if digest.bytes > LARGEST_TABLE {
+            return Err(too_large());
         }
-        let whole = digest.finish().sha256 == sha256;
-        whole.then_some(()).ok_or_else(|| io::Error::other("what arrived has another hash"))
+        spool.write_all(&chunk).await?;
+    }
+    let table = digest.finish();
+    if table.sha256 != sha256 {
+        return Err(io::Error::other("what arrived has another hash").into());
+    }
+    spool.flush().await?;
+    let mut spool = spool.into_std().await;
+    let copy = move |to: &mut dyn io::Write| {
+        spool.rewind()?;
+        io::copy(&mut spool, to).map(|_| ())
     };
-    Ok(Json(acting.hub.records.objects.put(&key, copy).await?))
+    Ok(Json(acting.hub.records.objects.put(&Key::table(&table), copy).await?))
 }
 
 /// A sealed value from a client could be another's, out of a backup. Only a rerun carries one on.
-fn take_from(caller: &Caller, spec: &mut JobSpec) -> Result<()> {
+fn take_from(caller: &Caller, request: &mut SubmitRequest) -> Result<()> {
+    bounds::variable_names(request).map_err(ApiError::refused)?;
+    let spec = &mut request.spec;
+    spec.shares_cores = request.range.count() > 1;
+    if let Some(folder) = &mut spec.checkpoint {
+        *folder = JobSpec::checkpoint_folder(folder).map_err(ApiError::refused)?;
+    }
+    if spec.sealed_env.is_some() {
+        return Err(ApiError::refused(
+            "only the coordinator seals variables; give them under `env`",
+        ));
+    }
     spec.user.clone_from(&caller.user);
+    spec.rerun = None;
     if spec.secrets.values().any(|secret| matches!(secret, Secret::Sealed(_))) {
         let problem = "only the coordinator seals a secret; give its value under `secrets`";
         return Err(ApiError::refused(problem));
@@ -148,7 +172,6 @@ async fn prepare(
     }
     let checked = bounds::spec(&request.spec).and_then(|()| bounds::submission(request));
     checked.map_err(ApiError::refused)?;
-    share_cores(request);
     request.spec.is_single_job = request.range.count() == 1;
     let mut settings = acting.settings.lock().await;
     settings.reload().await;
@@ -168,13 +191,6 @@ async fn prepare(
     let secrets = acting.hub.boot.borrow().job_secrets.clone();
     warnings.extend(job_secrets::accept(&secrets, &mut request.spec, &request.secrets).await?);
     Ok(warnings)
-}
-
-/// Jobs that are packed onto cores must not each start a thread for every core, as OpenMP would.
-fn share_cores(SubmitRequest { spec, range, .. }: &mut SubmitRequest) {
-    if range.count() > 1 && spec.need.gpu.is_none() {
-        spec.env.entry("OMP_NUM_THREADS".to_owned()).or_insert_with(|| spec.need.cpus.to_string());
-    }
 }
 
 fn difference(expected: &ClientProfile, actual: &Profile) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{local, write};
+use super::{local, read, write};
 use crate::support::assert_contains;
 
 const JOB: &str = r#"# A sweep.
@@ -57,6 +57,40 @@ fn the_command_line_wins_and_paths_are_the_files_own() {
     assert!(folder.join("out/index.csv").exists());
     let submitted = stado.run(&["submit", "-f", "project/job.toml"]).success();
     assert_contains(&submitted.stderr, "`output` counts only in `stado run`");
+}
+
+#[test]
+fn variables_come_from_this_shell_and_from_an_env_file_beside_the_job_file() {
+    let mut stado = local();
+    stado.env("A", "shell");
+    let folder = stado.working_folder();
+    write(&folder.join("project/.env"), "B=beside\nC=beside");
+    write(&folder.join(".env"), "C=flag");
+    write(
+        &folder.join("project/job.toml"),
+        "command = 'echo $A $B $C'\nenv = ['A']\nenv_file = '.env'",
+    );
+    let run = stado.run(&["run", "-f", "project/job.toml", "--env-file=.env"]).success();
+    assert_eq!(run.stdout, "shell beside flag\n");
+}
+
+#[test]
+fn the_checkpoint_folder_and_the_shell_are_not_paths_of_this_computer_and_patterns_add_up() {
+    let stado = local();
+    let folder = stado.working_folder().join("project");
+    let job = r#"command = 'mkdir -p saved; echo $STADO_ATTEMPT >>saved/all; touch a.tmp lr=1 lr=2; test $STADO_ATTEMPT = 2'
+        retries = 1
+        shell = 'sh'
+        checkpoint = './saved/'
+        discard = ['*.tmp', 'lr=1']"#;
+    write(&folder.join("job.toml"), job);
+    let absolute = format!("--checkpoint={}/saved", folder.display());
+    for (batch, flag) in [("b1", "--priority=0"), ("b2", &absolute)] {
+        stado.run(&["run", "-f", "project/job.toml", "--discard=lr=2", flag]).success();
+        let results = stado.working_folder().join("stado-results").join(batch);
+        assert_eq!(read(&stado, &format!("stado-results/{batch}/saved/all")), "1\n2\n");
+        assert_eq!(std::fs::read_dir(results).unwrap().count(), 1);
+    }
 }
 
 #[test]

@@ -24,7 +24,6 @@ fn a_flag_that_does_not_parse_exits_2_with_the_fix() {
         (["--vram", "lots"], "write it as 24, 24GB"),
         (["--gpu", "a10:0"], "as in h100:8"),
         (["--cpus", "0"], "--cpus"),
-        (["--env", "SEED"], "write NAME=VALUE"),
         (["--array", "5-1"], "as in 1-500"),
         (["--array", "0-1000000"], "split the submission"),
         (["--timeout", "soon"], "90s"),
@@ -69,6 +68,29 @@ fn a_job_that_could_not_run_as_asked_is_refused_and_not_queued() {
         assert_contains(&refused.stdout, reason);
     }
     assert_eq!(stado.run(&["status"]).success().stdout, "no jobs\n");
+}
+
+#[test]
+fn a_checkpoint_folder_pattern_or_shell_that_cannot_work_is_refused_with_the_fix() {
+    let stado = local();
+    write(&stado.working_folder().join("model.pt"), "");
+    let whole_folder = format!("--checkpoint={}", stado.working_folder().display());
+    for (flag, problem) in [
+        ("--checkpoint=.", "is the whole working folder"),
+        ("--checkpoint=", "is the whole working folder"),
+        (&whole_folder, "is the whole working folder"),
+        ("--checkpoint=..", "is not a path inside the working folder"),
+        ("--checkpoint=a/../../b", "is not a path inside the working folder"),
+        ("--checkpoint=/var/checkpoints", "is not a path inside the working folder"),
+        ("--checkpoint=model.pt", "is a file"),
+        ("--checkpoint=model.pt/sub", "is a file"),
+        ("--checkpoint=$STADO_CHECKPOINT_DIR", "is saved without this flag"),
+        ("--discard=", "--discard needs a pattern"),
+        ("--discard=a[z-a]", "write it as in a .gitignore file"),
+        ("--shell=", "--shell is empty"),
+    ] {
+        assert_contains(&stado.refusal(&["submit", flag, "--", "true"], ""), problem);
+    }
 }
 
 #[test]

@@ -1,12 +1,14 @@
 //! A credential that the vendor repeats in its errors shows nowhere, whatever the store.
 
+use std::fs;
+
 use conformance::skarbiec::TOKEN;
 use stado_core::ErrorKind;
 use stado_sim::{Fault, Operation};
 
 use super::{assert_in_no_file, assert_lacks, skarbiec_for, store_and_grant, words};
 use crate::rented::rig::{KEY, Rig};
-use crate::support::{assert_contains, database_files, wait_until};
+use crate::support::{Stado, assert_contains, database_files, wait_until};
 
 const JOB_SECRET: &str = "hf_Marker0fTheJob";
 
@@ -74,6 +76,33 @@ fn under_skarbiec() {
     let skarbiec = skarbiec_for(&rig.stado);
     store_and_grant(&skarbiec, "cloud-lambda", "api_key", KEY);
     nothing_shows(rig);
+}
+
+#[test]
+fn no_env_value_is_stored_in_the_clear() {
+    let mut stado = Stado::new();
+    stado.env("WC_PROVIDERS", "local");
+    stado.env("STADO_LOG", "trace");
+    stado.env("PYTHONPATH", "/marker/of/the/shell");
+    let token = format!("--env=HF_TOKEN={JOB_SECRET}");
+    fs::write(stado.working_folder().join("prod.env"), "A=marker-of-the-file").unwrap();
+    let flags = ["--env=PYTHONPATH", "--env=B=marker-of-the-flag", "--env-file=prod.env", &token];
+    let line = "echo $HF_TOKEN ${#A} ${#B} ${#PYTHONPATH}";
+    let run = stado.run(&[&["run"], &flags[..], &["--", line]].concat()).success();
+    assert_eq!(run.stdout, "[redacted] 18 18 20\n");
+    stado.json(&["rerun", "b1"]);
+    stado.json(&["wait", "b2"]);
+    // The script with which `stado ssh` enters a job holds its unmasked variables while it runs.
+    wait_until("the agent has let go of the job", || {
+        fs::read_dir(stado.home().join("agent/attempts")).into_iter().flatten().count() == 0
+    });
+
+    for value in [JOB_SECRET, "marker-of-the-file", "marker-of-the-flag", "/marker/of/the/shell"] {
+        let files = assert_in_no_file(&stado.home(), value);
+        for name in ["coordinator.log"].iter().chain(database_files()) {
+            assert!(files.iter().any(|file| file == name), "{name} is not in {files:?}");
+        }
+    }
 }
 
 #[test]
