@@ -6,7 +6,7 @@ use std::time::Duration;
 use stado_model::Enrolment;
 use tokio::time::{Instant, sleep};
 
-use crate::job::shell;
+use crate::job::shell::sh;
 use crate::process::Children;
 
 /// Long enough for a coordinator on this host to restart.
@@ -77,7 +77,7 @@ pub async fn after_dismissal(enrolment: &Enrolment, children: &Children) {
 
 pub fn release_machine(why: &str, line: &str, children: &Children) {
     tracing::warn!("ending this machine: {why}");
-    let mut command = shell(line);
+    let mut command = sh(line);
     command.stdin(Stdio::null());
     if let Err(error) = children.spawn(command) {
         tracing::error!("cannot end this machine: {error}");

@@ -1,6 +1,7 @@
 //! The agent's one loop: orders in, and capacity, logs and results out.
 
 mod activity;
+mod discard;
 mod ending;
 mod line;
 mod spares;
@@ -12,11 +13,12 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use stado_api::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
-use stado_model::{Activity, AttemptId, Capacity, Greeting, Outcome, Report, Stage};
+use stado_model::{Activity, AttemptId, Capacity, Greeting, Outcome, Report};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{self, JoinError, JoinSet};
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
+use self::discard::Repack;
 use self::ending::Leaving;
 pub use self::ending::run;
 use self::line::{Line, Start};
@@ -28,11 +30,12 @@ use crate::download::{Download, Downloads};
 use crate::folder::{Folder, Note, random_hex};
 use crate::funding::Funds;
 use crate::host::{self, Gpus, Host};
-use crate::job::{Job, Log, Order};
+use crate::job::{Ended, Job, Log, Order, Progress};
 use crate::kept::Kept;
 use crate::link::{self, Endpoint, Event, Outlet};
 use crate::process::Children;
 use crate::scratch::Scratch;
+use crate::temp_dirs::TempDirs;
 use crate::workdir::{Workdir, Workdirs};
 use crate::{AgentError, recovery};
 
@@ -48,6 +51,7 @@ struct Agent<'a> {
     host: Host,
     measured_at: Instant,
     scratch: Scratch,
+    temp_dirs: TempDirs,
     downloads: Downloads,
     workdirs: Workdirs,
     deliveries: Deliveries,
@@ -57,7 +61,8 @@ struct Agent<'a> {
     kept: Kept,
     /// Whether it stays only for what it keeps.
     is_adjourned: bool,
-    tasks: JoinSet<Report>,
+    tasks: JoinSet<Ended>,
+    repacks: JoinSet<Option<Repack>>,
     /// Told when there is more of a log or a checkpoint to send, or something to fetch.
     written: Arc<Notify>,
     events: mpsc::Receiver<Event>,
@@ -80,7 +85,8 @@ struct Running {
     interruption: Option<&'static str>,
     began: Instant,
     gpus: Vec<u32>,
-    stage: watch::Receiver<(Stage, u64)>,
+    progress: watch::Receiver<Progress>,
+    discard: watch::Sender<Vec<String>>,
     /// On this connection.
     told: Option<Activity>,
     keep_on_failure: Option<Duration>,
@@ -125,6 +131,7 @@ impl<'a> Agent<'a> {
             measured_at: Instant::now(),
             children,
             workdirs: Workdirs::new(folder, scratch.clone(), downloads.clone()),
+            temp_dirs: TempDirs::new(folder.tmp(), scratch.clone()),
             downloads,
             scratch,
             deliveries,
@@ -134,6 +141,7 @@ impl<'a> Agent<'a> {
             kept: Kept::default(),
             is_adjourned: false,
             tasks: JoinSet::new(),
+            repacks: JoinSet::new(),
             written,
             connection: None,
             heard_at: Instant::now(),
@@ -163,6 +171,11 @@ impl<'a> Agent<'a> {
                 _ = ticks.tick() => self.tick()?,
                 Some(event) = self.events.recv() => self.handle(event)?,
                 Some(ended) = self.tasks.join_next_with_id() => self.ended(ended),
+                Some(repack) = self.repacks.join_next() => {
+                    if let Ok(Some(repack)) = repack {
+                        self.finish_repack(repack);
+                    }
+                }
                 () = self.scratch.freed() => self.host.measure_space(),
                 () = self.written.notified() => {}
                 Some(()) = room => {}
@@ -242,8 +255,17 @@ impl<'a> Agent<'a> {
                 self.funds.set(None);
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among, .. } => {
-                let start = Start { id: attempt, spec, gpus, secrets, saved: checkpoint };
+            ToAgent::Start {
+                attempt,
+                spec,
+                gpus,
+                secrets,
+                checkpoint,
+                among,
+                max_result_bytes,
+            } => {
+                let start =
+                    Start { id: attempt, spec, gpus, secrets, saved: checkpoint, max_result_bytes };
                 match among.filter(|_| !self.deliveries.holds(attempt)) {
                     Some(among) => self.line.join(start, among),
                     None => self.start(start),
@@ -270,15 +292,13 @@ impl<'a> Agent<'a> {
             }
             ToAgent::Coordinators { coordinators } => self.endpoint.learn(coordinators),
             ToAgent::Funded { funding } => self.funds.set(funding),
-            ToAgent::DiscardFiles { .. }
-            | ToAgent::Heartbeat
-            | ToAgent::Refuse { .. }
-            | ToAgent::Unknown => {}
+            ToAgent::DiscardFiles { batch, patterns } => self.discard_files(batch, &patterns),
+            ToAgent::Heartbeat | ToAgent::Refuse { .. } | ToAgent::Unknown => {}
         }
         Continue(())
     }
 
-    fn start(&mut self, Start { id, spec, gpus, secrets, saved }: Start) {
+    fn start(&mut self, Start { id, spec, gpus, secrets, saved, max_result_bytes }: Start) {
         if self.deliveries.holds(id) {
             return;
         }
@@ -292,22 +312,35 @@ impl<'a> Agent<'a> {
         let workdir = self.workdirs.get(id.job.batch, &spec);
         let (log_bytes, outbox) = self.deliveries.begin(id, files.clone());
         let log = Log::new(files.log(), log_bytes, self.written.clone());
-        let mut checkpoint =
-            Checkpoint::new(files.clone(), self.scratch.clone(), outbox, self.written.clone());
+        let mut checkpoint = Checkpoint::new(
+            files.clone(),
+            self.scratch.clone(),
+            outbox,
+            self.written.clone(),
+            max_result_bytes,
+        );
         let download = saved.map(|archive| checkpoint.start_from(archive, &self.downloads));
         let interruption = self.leaving.as_ref().map(|leaving| leaving.reason);
         let (order, orders) = watch::channel(interruption.map_or(Order::Run, |_| Order::Interrupt));
-        let (own_gpus, stage, keep_on_failure) = (gpus.clone(), log.stage(), spec.keep_on_failure);
-        let hidden =
-            self.endpoint.enrolment().map(|e| e.secret_variables.clone()).unwrap_or_default();
-        let job = Job { id, spec, gpus, secrets, files, hidden_variables: hidden, order: orders };
-        let job = job.run(
-            workdir.clone(),
-            checkpoint,
-            log,
-            self.children.clone(),
-            self.host.gpus.clone(),
-        );
+        let (own_gpus, keep_on_failure) = (gpus.clone(), spec.keep_on_failure);
+        let progress = log.progress();
+        let discard = watch::Sender::new(spec.discard.clone());
+        let hidden = self.endpoint.enrolment().map(|it| it.secret_variables.clone());
+        let job = Job {
+            id,
+            spec,
+            gpus,
+            secrets,
+            hidden_variables: hidden.unwrap_or_default(),
+            max_result_bytes,
+            files,
+            order: orders,
+            discard: discard.subscribe(),
+            children: self.children.clone(),
+            scratch: self.scratch.clone(),
+            temp_dirs: self.temp_dirs.clone(),
+        };
+        let job = job.run(workdir.clone(), checkpoint, log, self.host.gpus.clone());
         let (task, began) = (self.tasks.spawn(job).id(), Instant::now());
         let running = Running {
             task,
@@ -317,7 +350,8 @@ impl<'a> Agent<'a> {
             interruption,
             began,
             gpus: own_gpus,
-            stage,
+            progress,
+            discard,
             told: None,
             keep_on_failure,
             is_in_the_way: false,
@@ -325,10 +359,10 @@ impl<'a> Agent<'a> {
         self.running.insert(id, running);
     }
 
-    fn ended(&mut self, ended: Result<(task::Id, Report), JoinError>) {
-        let (task, mut report) = ended.unwrap_or_else(|error| {
+    fn ended(&mut self, ended: Result<(task::Id, Ended), JoinError>) {
+        let (task, Ended { mut report, kept, patterns }) = ended.unwrap_or_else(|error| {
             let outcome = Outcome::Broke(format!("the agent failed: {error}"));
-            (error.id(), Report::new(outcome))
+            (error.id(), Ended { report: Report::new(outcome), kept: None, patterns: Vec::new() })
         });
         let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
             return;
@@ -344,9 +378,13 @@ impl<'a> Agent<'a> {
                 files.note(&Note::Ended(report.clone()));
             }
             if let Some(time) = running.keep_on_failure.filter(|_| report.outcome.is_failure()) {
-                self.kept.add(id, running.workdir, time);
+                self.kept.add(id, running.workdir, kept, time);
             }
             self.deliveries.end(id, report);
+            let latest = running.discard.borrow().clone();
+            if latest != patterns {
+                self.repack(id, latest);
+            }
         }
         // The last figures may count what this job used, and the next job is placed by them.
         if !running.gpus.is_empty() || running.began <= self.measured_at {
@@ -389,8 +427,11 @@ impl<'a> Agent<'a> {
         }
         let mut has_sent_result = false;
         while outlet.has_room_for_message() {
-            if let Some(message) =
-                self.downloads.next_fetch().or_else(|| self.line.next_hand_back())
+            if let Some(message) = self
+                .downloads
+                .next_fetch()
+                .or_else(|| self.line.next_hand_back())
+                .or_else(|| self.deliveries.next_restart())
             {
                 outlet.send(&message);
             } else if with_results && let Some(result) = self.deliveries.next_finished() {

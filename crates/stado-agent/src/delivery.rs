@@ -1,7 +1,7 @@
 //! The attempts that the agent holds, and how much of each the coordinator has.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::ops::Bound;
 use std::os::unix::fs::FileExt;
@@ -9,11 +9,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use stado_api::archive::Discard;
 use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream, ToCoordinator};
-use stado_model::{AttemptId, Outcome, Report, Transfer};
+use stado_model::{AttemptId, Outcome, Report, ResultSummary, Transfer};
 
 use crate::checkpoint::Outbox;
 use crate::folder::{AttemptFiles, Note};
+use crate::results::summary::{self, DISCARDED};
 use crate::trouble;
 
 #[derive(Default)]
@@ -30,6 +32,8 @@ struct Delivery {
     report: Option<Report>,
     /// Why its files could not be read back.
     fault: Option<String>,
+    /// Whether the coordinator may hold a part of an earlier archive of its outputs.
+    is_repacked: bool,
     /// None while nothing is to be sent on this connection.
     sent: Option<Sent>,
 }
@@ -38,6 +42,8 @@ struct Delivery {
 struct Sent {
     log_bytes: u64,
     output_bytes: u64,
+    /// Whether the coordinator has yet to be told that the outputs start over.
+    must_restart: bool,
 }
 
 impl Deliveries {
@@ -47,7 +53,11 @@ impl Deliveries {
         let (log_bytes, checkpoint) = (Arc::<AtomicU64>::default(), Outbox::default());
         let shared = (log_bytes.clone(), checkpoint.clone());
         let (report, fault, sent) = (None, None, Some(Sent::default()));
-        self.held.insert(id, Delivery { files, log_bytes, checkpoint, report, fault, sent });
+        let is_repacked = false;
+        self.held.insert(
+            id,
+            Delivery { files, log_bytes, checkpoint, report, fault, is_repacked, sent },
+        );
         shared
     }
 
@@ -55,7 +65,9 @@ impl Deliveries {
     pub fn restore(&mut self, id: AttemptId, files: AttemptFiles, report: Report) {
         let log_bytes = Arc::new(report.log_bytes.into());
         let checkpoint = Outbox::default();
+        let mut is_repacked = false;
         for note in files.notes() {
+            is_repacked |= matches!(note, Note::Repacked);
             if let Note::Checkpointed(archive) = note
                 && let Ok(file) = File::open(files.packed_checkpoint())
             {
@@ -63,7 +75,10 @@ impl Deliveries {
             }
         }
         let (report, fault, sent) = (Some(report), None, None);
-        self.held.insert(id, Delivery { files, log_bytes, checkpoint, report, fault, sent });
+        self.held.insert(
+            id,
+            Delivery { files, log_bytes, checkpoint, report, fault, is_repacked, sent },
+        );
     }
 
     pub fn end(&mut self, id: AttemptId, report: Report) {
@@ -89,11 +104,69 @@ impl Deliveries {
         self.held.values().any(|delivery| delivery.report.is_some())
     }
 
-    /// The outputs that are on their way back.
+    /// The outputs and last checkpoints that are on their way back.
     pub fn transfers(&self) -> impl Iterator<Item = (AttemptId, Transfer)> {
-        self.held.iter().filter_map(|(id, Delivery { report, sent, .. })| {
-            let (done_bytes, total_bytes) = ((*sent)?.output_bytes, report.as_ref()?.output_bytes);
-            Some((*id, Transfer { done_bytes, total_bytes }))
+        self.held.iter().filter_map(|(id, Delivery { report, sent, checkpoint, .. })| {
+            let mut transfer = checkpoint.transfer();
+            transfer.done_bytes += (*sent)?.output_bytes;
+            transfer.total_bytes += report.as_ref()?.output_bytes;
+            Some((*id, transfer))
+        })
+    }
+
+    /// The size of the archive of an attempt whose result has yet to be sent.
+    pub fn output_bytes(&self, id: AttemptId) -> Option<u64> {
+        let delivery = self.held.get(&id).filter(|delivery| delivery.sent.is_some())?;
+        Some(delivery.report.as_ref()?.output_bytes)
+    }
+
+    /// Leaves the checkpoint out of the results if `discard` matches its whole folder. Only a job
+    /// that has succeeded has no more use for one that is still on its way.
+    pub fn discard_checkpoint(&mut self, id: AttemptId, discard: &Discard) {
+        let Some(delivery) = self.held.get_mut(&id) else { return };
+        let Some(Report { outcome, summary, .. }) = &mut delivery.report else { return };
+        let is_discarded = |path: &mut String| discard.matches(Path::new(path), true);
+        if let Some(path) = summary.checkpoint_path.take_if(is_discarded) {
+            let bytes = delivery.checkpoint.transfer().total_bytes;
+            let left = summary::left_behind(Path::new(&path), true, bytes, DISCARDED);
+            summary::add_left_behind(summary, vec![left]);
+            if *outcome == Outcome::Exited(0) {
+                delivery.checkpoint.clear();
+            }
+        }
+    }
+
+    /// Sends the archive at `draft` in place of the attempt's, unless that would take longer.
+    pub fn replace_outputs(
+        &mut self,
+        id: AttemptId,
+        draft: &Path,
+        bytes: u64,
+        update: impl FnOnce(&mut ResultSummary),
+    ) {
+        let Some(Delivery { files, report: Some(report), sent: Some(sent), is_repacked, .. }) =
+            self.held.get_mut(&id)
+        else {
+            return;
+        };
+        if bytes >= report.output_bytes.saturating_sub(sent.output_bytes) {
+            return;
+        }
+        files.note(&Note::Repacked);
+        if fs::rename(draft, files.archive()).is_ok() {
+            *is_repacked = true;
+            *sent = Sent { output_bytes: 0, must_restart: true, ..*sent };
+            report.output_bytes = bytes;
+            update(&mut report.summary);
+        }
+        files.note(&Note::Ended(report.clone()));
+    }
+
+    /// It must be sent before the next chunk.
+    pub fn next_restart(&mut self) -> Option<ToCoordinator> {
+        self.held.iter_mut().find_map(|(id, delivery)| {
+            let must_restart = std::mem::take(&mut delivery.sent.as_mut()?.must_restart);
+            must_restart.then_some(ToCoordinator::RestartOutputs { attempt: *id })
         })
     }
 
@@ -102,7 +175,9 @@ impl Deliveries {
         self.held.values_mut().for_each(|delivery| delivery.sent = None);
         for &Received { attempt, log_bytes, output_bytes, ref checkpoint } in received {
             if let Some(delivery) = self.held.get_mut(&attempt) {
-                delivery.sent = Some(Sent { log_bytes, output_bytes });
+                let must_restart = delivery.is_repacked;
+                let output_bytes = if must_restart { 0 } else { output_bytes };
+                delivery.sent = Some(Sent { log_bytes, output_bytes, must_restart });
                 delivery.checkpoint.resume(checkpoint.as_ref());
             }
         }

@@ -7,6 +7,7 @@
 //! content/           until the disk runs short: the parts of working folders and inputs, by hash
 //! inputs/            until their batches end: inputs as jobs see them
 //! prepared/          until their batch ends: working folders that have a setup
+//! tmp                a link to the folder that holds the jobs' temporary folders
 //! work/              for one run of the agent: working folders, checkpoints, what is being deleted
 //! ```
 
@@ -86,6 +87,10 @@ impl Folder {
         self.root.join("work")
     }
 
+    pub fn tmp(&self) -> PathBuf {
+        self.root.join("tmp")
+    }
+
     pub fn funding(&self) -> PathBuf {
         self.root.join("funding.json")
     }
@@ -142,6 +147,8 @@ pub enum Note {
     },
     /// What its packed checkpoint is.
     Checkpointed(Bundle),
+    /// Its outputs were packed a second time.
+    Repacked,
     Ended(Report),
 }
 
@@ -175,15 +182,25 @@ impl AttemptFiles {
     }
 
     pub fn inputs(&self, spec: &JobSpec) -> PathBuf {
-        inputs_in(&self.beside_attempts(INPUTS), spec)
+        inputs_in(&self.all_inputs(), spec)
+    }
+
+    /// Holds the inputs of every batch.
+    pub fn all_inputs(&self) -> PathBuf {
+        self.beside_attempts(INPUTS)
     }
 
     fn beside_attempts(&self, name: &str) -> PathBuf {
         self.0.ancestors().nth(2).unwrap_or(&self.0).join(name)
     }
 
-    pub fn tmp(&self) -> PathBuf {
-        self.0.join("tmp")
+    /// A shell line that is too long to be an argument.
+    pub fn script(&self) -> PathBuf {
+        self.0.join("script")
+    }
+
+    pub fn setup_variables(&self) -> PathBuf {
+        self.0.join("setup-variables")
     }
 
     /// The record is not synced, and an attempt goes on without it: at worst, after a crash, its

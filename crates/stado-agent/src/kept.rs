@@ -6,6 +6,7 @@ use std::time::Duration;
 use stado_model::AttemptId;
 use tokio::time::Instant;
 
+use crate::job::JobDirs;
 use crate::workdir::Workdir;
 
 /// A sweep whose every job fails must not fill the disk.
@@ -20,11 +21,17 @@ struct Remains {
     until: Instant,
     /// This hold outlasts the batch.
     _workdir: Workdir,
+    _dirs: Option<JobDirs>,
 }
 
 impl Kept {
-    pub fn add(&mut self, id: AttemptId, workdir: Workdir, time: Duration) {
-        self.0.push_back(Remains { id, until: Instant::now() + time, _workdir: workdir });
+    pub fn add(&mut self, id: AttemptId, workdir: Workdir, dirs: Option<JobDirs>, time: Duration) {
+        self.0.push_back(Remains {
+            id,
+            until: Instant::now() + time,
+            _workdir: workdir,
+            _dirs: dirs,
+        });
     }
 
     pub fn holds(&self, id: AttemptId) -> bool {

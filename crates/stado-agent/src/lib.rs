@@ -22,10 +22,11 @@ mod kept;
 mod link;
 mod linux;
 mod notice;
-mod prepared;
 mod process;
 mod recovery;
+mod results;
 mod scratch;
+mod temp_dirs;
 mod trouble;
 mod workdir;
 

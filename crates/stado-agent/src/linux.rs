@@ -28,6 +28,13 @@ pub struct Process {
     pub cpu_ticks: u64,
 }
 
+/// The unnamed pipes of a process, by inode.
+pub struct Pipes {
+    /// Its standard input.
+    pub input: Option<u64>,
+    pub written: Vec<u64>,
+}
+
 impl Process {
     pub fn read(pid: Pid) -> Option<Self> {
         if !HAS_PROC {
@@ -64,6 +71,33 @@ impl Process {
             link.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0)
         };
         descriptors.flatten().filter(may_write).flat_map(|link| link.path().read_link()).collect()
+    }
+
+    /// Whether it catches or ignores SIGTERM.
+    pub fn survives_sigterm(&self) -> bool {
+        let status = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
+        String::from_utf8_lossy(&status).lines().any(|line| {
+            let mask = line.strip_prefix("SigCgt:").or_else(|| line.strip_prefix("SigIgn:"));
+            let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+            mask.is_some_and(|mask| mask >> (Signal::TERM.as_raw() - 1) & 1 == 1)
+        })
+    }
+
+    /// The file name of its executable.
+    pub fn program(&self) -> String {
+        let path = fs::read_link(format!("/proc/{}/exe", self.pid)).unwrap_or_default();
+        path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn pipes(&self) -> Pipes {
+        let inode = |target: &Path| {
+            target.to_str()?.strip_prefix("pipe:[")?.trim_end_matches(']').parse().ok()
+        };
+        let input = fs::read_link(format!("/proc/{}/fd/0", self.pid)).ok();
+        Pipes {
+            input: input.as_deref().and_then(inode),
+            written: self.files_open_for_writing().iter().filter_map(|it| inode(it)).collect(),
+        }
     }
 
     /// Whether it was started with a variable that, as `NAME=value`, begins with `prefix`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use stado_model::Enrolment;
 use tokio::time::sleep;
 
-use crate::job::shell;
+use crate::job::shell::sh;
 use crate::process::Children;
 
 /// The shortest notice is 30 seconds.
@@ -18,7 +18,7 @@ pub async fn preemption(enrolment: Option<&Enrolment>, children: &Children) {
         return std::future::pending().await;
     };
     loop {
-        let mut command = shell(line);
+        let mut command = sh(line);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         if let Ok(mut check) = children.spawn(command)
             && check.exit().await.exit_status() == Some(0)

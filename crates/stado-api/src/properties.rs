@@ -6,7 +6,9 @@ use fastrand::Rng;
 use stado_core::Size;
 use stado_model::{AttemptId, IndexRange, SecretField, Target};
 
-use crate::archive::{pack_outputs, unpack_outputs};
+use crate::archive::{
+    Destination, Output, Source, pack_outputs, unpack_checkpoint, unpack_outputs,
+};
 use crate::link::{Chunk, Stream};
 use crate::{TextFile, Token, table, user_name};
 
@@ -70,7 +72,20 @@ fn an_archive_whose_headers_are_spoilt_writes_nothing_outside_its_folder() {
     let [outputs, archive, back] = ["outputs", "archive", "in/back"].map(|it| root.path().join(it));
     fs::create_dir_all(outputs.join("folder")).unwrap();
     fs::write(outputs.join("folder/file"), "text").unwrap();
-    pack_outputs(&outputs, &archive).unwrap();
+    let file = outputs.join("folder/file");
+    // Without fractions of a second, the two entries have a header each.
+    for path in [&file, &outputs.join("folder")] {
+        fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    let entries = [
+        Output { name: "folder".into(), source: Source::Folder(outputs.join("folder")) },
+        Output { name: "folder/file".into(), source: Source::File { path: file, bytes: 4 } },
+    ];
+    pack_outputs(
+        &entries,
+        &Destination { path: &archive, max_bytes: u64::MAX, is_wanted: &|| true },
+    )
+    .unwrap();
     let sound = zstd::decode_all(fs::File::open(&archive).unwrap()).unwrap();
     let mut refused = 0;
     for seed in 0..300 {
@@ -93,6 +108,7 @@ fn an_archive_whose_headers_are_spoilt_writes_nothing_outside_its_folder() {
         }
         fs::write(&archive, zstd::encode_all(&spoilt[..], 1).unwrap()).unwrap();
         refused += usize::from(unpack_outputs(&archive, &back, Size::mib(9)).is_err());
+        let _ = unpack_checkpoint(&archive, &back, "".as_ref(), Size::mib(9));
         let count = |folder: &str| fs::read_dir(root.path().join(folder)).unwrap().count();
         assert_eq!([count(""), count("in")], [3, 1], "seed {seed}");
     }

@@ -7,6 +7,7 @@ use stado_model::{Activity, Device, GpuUse, Stage, Transfer};
 use tokio::time::Instant;
 
 use super::{Agent, Connection, Running};
+use crate::job::Progress;
 
 const WORTH_TELLING: Duration = Duration::from_millis(500);
 
@@ -31,7 +32,7 @@ impl Agent<'_> {
         };
         let Some(connection) = self.connection.as_mut().filter(is_due) else { return };
         connection.transfers_told_at = Instant::now();
-        let is_fetching = |job: &Running| job.stage.borrow().0 < Stage::Running;
+        let is_fetching = |job: &Running| job.progress.borrow().stage < Stage::Running;
         if !self.running.values().any(is_fetching) {
             self.downloads.forget_progress();
         }
@@ -50,9 +51,11 @@ impl Agent<'_> {
 
 impl Running {
     fn news(&self, devices: &[Device]) -> Option<Activity> {
-        let (stage, log_offset) = *self.stage.borrow();
+        let Progress { stage, log_offset, checkpoint_warning, largest } =
+            self.progress.borrow().clone();
         let is_of_note = self.told.is_some()
             || stage == Stage::Setup
+            || !largest.is_empty()
             || self.awaits_download()
             || self.began.elapsed() >= WORTH_TELLING;
         let own = devices.iter().filter(|device| self.gpus.contains(&device.index));
@@ -61,7 +64,9 @@ impl Running {
                 stage,
                 log_offset,
                 gpus: own.map(GpuUse::from).collect(),
-                ..Activity::default()
+                transfer: None,
+                largest,
+                checkpoint_warning,
             })
             .filter(|activity| self.told.as_ref() != Some(activity))
     }

@@ -115,6 +115,8 @@ impl Agent<'_> {
         }
         self.release_kept(|_| true);
         self.host.gpus.close().await;
+        let temp_dirs = self.temp_dirs.clone();
+        let _ = tokio::task::spawn_blocking(move || temp_dirs.delete_all()).await;
         self.scratch.clone().empty().await;
     }
 

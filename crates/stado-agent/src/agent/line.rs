@@ -22,6 +22,7 @@ pub(super) struct Start {
     pub gpus: Vec<u32>,
     pub secrets: SecretValues,
     pub saved: Option<Bundle>,
+    pub max_result_bytes: u64,
 }
 
 struct Waiting {

@@ -21,7 +21,7 @@ impl Spares {
         scratch: &Scratch,
     ) -> io::Result<()> {
         fs::remove_file(files.record())?;
-        let own = [files.outputs(), files.checkpoint(), files.tmp()];
+        let own = [files.outputs(), files.checkpoint()];
         let as_made = fs::metadata(files.root())?.permissions();
         for entry in fs::read_dir(files.root())? {
             let (entry, path) = entry.map(|entry| (entry.metadata(), entry.path()))?;

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use stado_api::link::{CHUNK_BYTES, Chunk, Stream};
-use stado_model::{AttemptId, Bundle};
+use stado_model::{AttemptId, Bundle, Transfer};
 
 #[derive(Default, Clone)]
 pub struct Outbox(Arc<Mutex<Option<Parcel>>>);
@@ -28,6 +28,14 @@ impl Outbox {
 
     pub fn archive(&self) -> Option<Bundle> {
         self.lock().as_ref().map(|parcel| parcel.archive.clone())
+    }
+
+    pub fn transfer(&self) -> Transfer {
+        let of = |parcel: &Parcel| Transfer {
+            done_bytes: parcel.sent,
+            total_bytes: parcel.archive.bytes,
+        };
+        self.lock().as_ref().map(of).unwrap_or_default()
     }
 
     pub fn is_sent(&self) -> bool {

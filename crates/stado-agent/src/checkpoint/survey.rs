@@ -1,55 +1,183 @@
 //! What can be told of a checkpoint folder from outside the job that writes it. All of it blocks.
 
-use std::fs;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use stado_api::archive::{Output, Source, is_inner_link};
+use stado_model::LeftBehind;
 
 use crate::linux;
+use crate::results::{Origin, summary};
 
-/// A folder's state. Any write, rename or deletion in it gives another.
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// A file that stays open for so long, and grows by less than this, is not a save in progress.
+const IDLE_TIME: Duration = Duration::from_secs(8);
+const IDLE_GROWTH_BYTES: u64 = 1 << 20;
+const LOG_EXTENSIONS: [&str; 5] = ["log", "out", "err", "wandb", "lock"];
+const TEXT_EXTENSIONS: [&str; 4] = ["csv", "tsv", "jsonl", "txt"];
+
+/// A folder's content. Any write, rename or deletion in it changes one of the two digests.
+#[derive(Debug, Default)]
 pub struct Survey {
-    digest: u64,
+    /// Of the files that must be whole to be of use. It is `None` if there are none.
+    pub state: Option<u64>,
+    /// Of the logs, of which any first part is of use.
+    pub logs: Option<u64>,
     pub bytes: u64,
+    /// Oldest first, since a script may look for the file that was made last.
+    pub outputs: Vec<Output>,
+    pub left_out: Vec<LeftBehind>,
+}
+
+/// The files that a job keeps open for writing, and for how long they have been.
+#[derive(Clone, Default)]
+pub struct OpenFiles {
+    since: HashMap<PathBuf, (Instant, u64)>,
+    /// Those that do not hold up a save.
+    idle: BTreeSet<PathBuf>,
+}
+
+impl OpenFiles {
+    /// Looks again, and returns a file that is being written. `saved` is the last checkpoint.
+    pub fn being_written(&mut self, dir: &Path, saved: Option<&Survey>) -> Option<PathBuf> {
+        let open = open_for_writing(dir);
+        self.since.retain(|name, _| open.contains(name));
+        self.idle.retain(|name| open.contains(name));
+        for name in &open {
+            let bytes = dir.join(name).metadata().map_or(0, |file| file.len());
+            let (since, earlier) =
+                self.since.entry(name.clone()).or_insert((Instant::now(), bytes));
+            // A checkpoint without it must not replace one that has it whole.
+            let was_saved =
+                saved.is_some_and(|it| it.outputs.iter().any(|file| file.name == *name));
+            if since.elapsed() < IDLE_TIME {
+            } else if bytes.abs_diff(*earlier) >= IDLE_GROWTH_BYTES {
+                (*since, *earlier) = (Instant::now(), bytes);
+            } else if is_text(name) || !was_saved {
+                self.idle.insert(name.clone());
+            }
+        }
+        open.into_iter().find(|name| !self.idle.contains(name))
+    }
+
+    /// Whether the job has stopped in the middle of it.
+    pub fn is_idle(&self, name: &Path) -> bool {
+        self.idle.contains(name)
+    }
 }
 
 impl Survey {
     /// None if it holds no file.
-    pub fn of(dir: &Path) -> Option<Self> {
-        let (mut survey, mut has_file) = (Self { digest: 0, bytes: 0 }, false);
-        let mut folders = vec![dir.to_owned()];
+    pub fn of(dir: &Path, open: &OpenFiles, origin: &Origin) -> Option<Self> {
+        let dir = dir.canonicalize().ok()?;
+        let mut survey = Self::default();
+        let mut found = Vec::new();
+        let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let (path, mut hasher) = (entry.path(), DefaultHasher::new());
-                path.hash(&mut hasher);
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    folders.push(path);
-                } else if let Some(file) = fs::metadata(path).ok().filter(|file| file.is_file()) {
-                    // Unlike the time of modification, a program cannot set this one.
-                    (file.ino(), file.len(), file.ctime(), file.ctime_nsec()).hash(&mut hasher);
-                    (survey.bytes, has_file) = (survey.bytes.saturating_add(file.len()), true);
+            for child in fs::read_dir(dir.join(&folder)).into_iter().flatten().flatten() {
+                let name = folder.join(child.file_name());
+                let examined = match open.is_idle(&name) && !is_text(&name) {
+                    true => Err("still open for writing"),
+                    false => examine(&dir, &name, origin),
+                };
+                match examined {
+                    Ok((source, metadata)) => {
+                        if metadata.is_dir() {
+                            folders.push(name.clone());
+                        } else {
+                            let is_log = is_log(&name) || open.is_idle(&name);
+                            survey.count(&name, &metadata, is_log);
+                        }
+                        found.push((metadata.modified().ok(), Output { name, source }));
+                    }
+                    Err(reason) => {
+                        survey.left_out.push(summary::left_behind(&name, false, 0, reason))
+                    }
                 }
-                // A sum, since entries come in no set order.
-                survey.digest = survey.digest.wrapping_add(hasher.finish());
             }
         }
-        has_file.then_some(survey)
+        found.sort_by(|(a, first), (b, second)| (a, &first.name).cmp(&(b, &second.name)));
+        survey.outputs = found.into_iter().map(|(_, output)| output).collect();
+        survey.bytes = survey.outputs.iter().map(Output::bytes).sum();
+        survey.state.or(survey.logs).map(|_| survey)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.state, self.logs) == (other.state, other.logs)
+    }
+
+    fn count(&mut self, name: &Path, file: &Metadata, is_log: bool) {
+        let mut hasher = DefaultHasher::new();
+        // Unlike the time of modification, a program cannot set this one.
+        (name, file.ino(), file.len(), file.ctime(), file.ctime_nsec()).hash(&mut hasher);
+        let digest = if is_log { &mut self.logs } else { &mut self.state };
+        // A sum, since entries come in no set order.
+        *digest = Some(digest.unwrap_or(0).wrapping_add(hasher.finish()));
     }
 }
 
-/// A file in `dir` that a job has open for writing, by its name there.
-pub fn open_for_writing(dir: &Path) -> Option<PathBuf> {
+/// A link inside the folder stays a link, as scripts keep one to their latest step.
+fn examine(dir: &Path, name: &Path, origin: &Origin) -> Result<(Source, Metadata), &'static str> {
+    let mut path = dir.join(name);
+    let mut metadata = path.symlink_metadata().map_err(|_| "cannot be read")?;
+    if metadata.is_symlink() {
+        let real = path.canonicalize().map_err(|_| "a link to nothing")?;
+        if let Ok(inside) = real.strip_prefix(dir) {
+            let up = name.iter().skip(1).map(|_| "..".as_ref());
+            let computed = Path::new(".").iter().chain(up).chain(inside).collect();
+            let own = path.read_link().ok().filter(|target| is_inner_link(name, target));
+            return Ok((Source::Link(own.unwrap_or(computed)), metadata));
+        }
+        metadata = real.metadata().map_err(|_| "cannot be read")?;
+        origin.check_target(&real, &metadata)?;
+        if metadata.is_dir() {
+            return Err("a link to a folder outside the checkpoint");
+        }
+        path = real;
+    }
+    if metadata.is_dir() {
+        Ok((Source::Folder(path), metadata))
+    } else if metadata.is_file() {
+        Ok((Source::File { path, bytes: metadata.len() }, metadata))
+    } else {
+        Err("not a file or a folder")
+    }
+}
+
+fn is_log(name: &Path) -> bool {
+    let file_name = name.file_name().unwrap_or_default().to_string_lossy();
+    has_extension(name, &LOG_EXTENSIONS)
+        || matches!(&*file_name, "log" | "log.txt" | "stdout" | "stderr")
+        || file_name.contains(".tfevents.")
+        || (is_text(name) && name.iter().any(|part| part == "logs"))
+}
+
+fn is_text(name: &Path) -> bool {
+    has_extension(name, &TEXT_EXTENSIONS)
+}
+
+fn has_extension(name: &Path, extensions: &[&str]) -> bool {
+    name.extension().is_some_and(|own| extensions.iter().any(|extension| own == *extension))
+}
+
+/// The files in `dir`, other than logs, that a job has open for writing, by their names there.
+fn open_for_writing(dir: &Path) -> BTreeSet<PathBuf> {
+    let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
     let processes = linux::with_descendants(linux::children(rustix::process::getpid()));
     let files = processes.iter().flat_map(linux::Process::files_open_for_writing);
     // A deleted file is still listed, and is no part of the folder.
-    let is_there = |file: &PathBuf| file.starts_with(dir) && file.exists();
-    Some(files.filter(is_there).min()?.strip_prefix(dir).ok()?.to_owned())
+    let name =
+        |file: PathBuf| Some(file.strip_prefix(&dir).ok().filter(|_| file.is_file())?.to_owned());
+    files.filter_map(name).filter(|name| !is_log(name)).collect()
 }
 
 /// Quick enough for any thread.
 pub fn is_empty(dir: &Path) -> bool {
-    let is_missing = |error: io::Error| error.kind() == ErrorKind::NotFound;
+    let is_missing =
+        |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
     fs::read_dir(dir).map_or_else(is_missing, |mut entries| entries.next().is_none())
 }

@@ -4,33 +4,33 @@ use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::time::Duration;
 
 use stado_api::link::ENTRANCE;
 
 use super::Job;
 use super::command::Launch;
+use super::shell::quote_bytes;
 
 /// Nobody logs in to a job that is over sooner.
 const DELAY: Duration = Duration::from_millis(100);
 
 impl Job {
-    pub(super) async fn offer_entrance(&self, workdir: &Path) -> Infallible {
+    pub(super) async fn offer_entrance(&self, launch: &Launch<'_>) -> Infallible {
         tokio::time::sleep(DELAY).await;
-        self.write_entrance(workdir);
+        self.write_entrance(launch);
         std::future::pending().await
     }
 
     /// The job goes on without it.
-    pub(super) fn write_entrance(&self, workdir: &Path) {
+    pub(super) fn write_entrance(&self, launch: &Launch) {
         let path = self.files.root().join(ENTRANCE);
         let write = || -> io::Result<()> {
             let draft = path.with_extension("new");
             let mut options = File::options();
             let mut file =
                 options.create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(&self.entrance(workdir))?;
+            file.write_all(&self.entrance(launch))?;
             fs::rename(draft, &path)
         };
         if let Err(error) = write() {
@@ -39,27 +39,22 @@ impl Job {
     }
 
     /// It runs its arguments, or with none a shell. The job's secrets are left out.
-    fn entrance(&self, workdir: &Path) -> Vec<u8> {
+    fn entrance(&self, launch: &Launch) -> Vec<u8> {
         let mut script = [
             b"cd ",
-            &quoted(workdir.as_os_str().as_encoded_bytes())[..],
+            &quote_bytes(launch.workdir.as_os_str().as_encoded_bytes())[..],
             b" || exit\n[ $# != 0 ] || set -- \"${SHELL:-/bin/sh}\"\n",
             b"exec env -i ${TERM:+\"TERM=$TERM\"}",
         ]
         .concat();
-        for (name, value) in Launch::new(self, workdir).environment {
-            if name != "TERM" && !self.secrets.0.keys().any(|secret| name == secret.as_str()) {
+        for (name, value) in launch.environment {
+            if name != "TERM" && !self.holds_secret(value) {
                 let variable = [name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat();
                 script.push(b' ');
-                script.extend(quoted(&variable));
+                script.extend(quote_bytes(&variable));
             }
         }
         script.extend(b" \"$@\"\n");
         script
     }
-}
-
-fn quoted(word: &[u8]) -> Vec<u8> {
-    let parts: Vec<_> = word.split(|byte| *byte == b'\'').collect();
-    [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
 }

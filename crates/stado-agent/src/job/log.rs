@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use stado_model::{SecretValues, Stage};
+use stado_model::{PathSize, SecretValues, Stage};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Notify, watch};
@@ -26,8 +26,17 @@ pub struct Log {
     grown: Arc<Notify>,
     failure: Option<String>,
     mask: Option<Mask>,
-    /// With the size of the log as it began.
-    stage: watch::Sender<(Stage, u64)>,
+    progress: watch::Sender<Progress>,
+}
+
+/// What the coordinator is told of an attempt beside its log.
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub stage: Stage,
+    /// The size of the log as the stage began.
+    pub log_offset: u64,
+    pub checkpoint_warning: Option<String>,
+    pub largest: Vec<PathSize>,
 }
 
 impl Log {
@@ -39,7 +48,7 @@ impl Log {
             grown,
             failure: None,
             mask: None,
-            stage: Default::default(),
+            progress: Default::default(),
         }
     }
 
@@ -62,12 +71,31 @@ impl Log {
         self.bytes.load(Ordering::Relaxed)
     }
 
-    pub fn stage(&self) -> watch::Receiver<(Stage, u64)> {
-        self.stage.subscribe()
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
     }
 
     pub fn begin(&self, stage: Stage) {
-        self.stage.send_replace((stage, self.bytes()));
+        self.update(|progress| (progress.stage, progress.log_offset) = (stage, self.bytes()));
+    }
+
+    pub fn set_largest(&self, largest: Vec<PathSize>) {
+        self.update(|progress| progress.largest = largest);
+    }
+
+    /// A new warning also goes into the log.
+    pub fn set_checkpoint_warning(&mut self, warning: Option<String>) {
+        if self.progress.borrow().checkpoint_warning == warning {
+            return;
+        }
+        if let Some(warning) = &warning {
+            self.say(warning);
+        }
+        self.update(|progress| progress.checkpoint_warning = warning);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Progress)) {
+        self.progress.send_modify(change);
         self.grown.notify_one();
     }
 

@@ -1,41 +1,42 @@
 //! One attempt, from waiting for its working folder to its report.
 
+mod collect;
 mod command;
 mod diagnosis;
 mod entrance;
+mod environment;
+mod execute;
 mod log;
 mod mask;
 mod setup;
+pub mod shell;
 
 use std::fs;
-use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::SystemTime;
 
-use rustix::process::WaitStatus;
-use stado_api::archive::pack_outputs;
+use stado_api::archive::Discard;
 use stado_core::Size;
-use stado_model::{AttemptId, JobSpec, Outcome, Report, SecretValues, Stage};
-use tokio::net::unix::pipe::Receiver;
+use stado_model::{AttemptId, JobSpec, Outcome, Report, ResultSummary, SecretValues, Stage};
 use tokio::sync::watch;
 
 use self::command::Launch;
-pub use self::command::shell;
-use self::diagnosis::Baseline;
-pub use self::log::Log;
-use crate::checkpoint::Checkpoint;
-use crate::folder::{AttemptFiles, Note};
+pub use self::environment::SetupVariables;
+use self::environment::{Environment, Paths};
+use self::execute::Execution;
+pub use self::log::{Log, Progress};
+use crate::checkpoint::{Checkpoint, LastSave, Saver};
+use crate::folder::AttemptFiles;
 use crate::host::{self, Gpus};
-use crate::process::{Children, Tree};
-use crate::workdir::Workdir;
-use crate::{linux, scratch, trouble};
+use crate::process::Children;
+use crate::results::{CHECKPOINT_FOLDER, CheckpointFiles, Origin, Sources, summary};
+use crate::scratch::{Place, Scratch};
+use crate::temp_dirs::TempDirs;
+use crate::trouble;
+use crate::workdir::{CLOCK_TICK, JobFolder, Workdir};
 
 pub const OUTPUT_VARIABLE: &str = "STADO_OUTPUT_DIR";
-/// How long what a job left running may go on before it is stopped. A `tee` that carries the
-/// job's last lines needs a moment.
-const LINGER: Duration = Duration::from_millis(250);
-const MOST_SKIPPED_LINES: usize = 20;
 
 /// What the agent wants of an attempt. It only ever moves down this list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,8 +57,35 @@ pub struct Job {
     pub secrets: SecretValues,
     /// Those of the agent's variables that hold the machine's own key.
     pub hidden_variables: Vec<String>,
+    pub max_result_bytes: u64,
     pub files: AttemptFiles,
     pub order: watch::Receiver<Order>,
+    /// The batch's `--discard` patterns.
+    pub discard: watch::Receiver<Vec<String>>,
+    pub children: Children,
+    pub scratch: Scratch,
+    pub temp_dirs: TempDirs,
+}
+
+pub struct Ended {
+    pub report: Report,
+    /// What `--keep-on-failure` keeps besides the attempt's own folder.
+    pub kept: Option<JobDirs>,
+    /// The `--discard` patterns that the outputs were packed under.
+    pub patterns: Vec<String>,
+}
+
+/// Dropping it deletes them.
+pub struct JobDirs {
+    folder: JobFolder,
+    tmp: Place,
+}
+
+/// A job that is ready to start.
+struct Ready {
+    dirs: JobDirs,
+    checkpoint_dir: PathBuf,
+    environment: Environment,
 }
 
 impl Job {
@@ -66,49 +94,205 @@ impl Job {
         mut workdir: Workdir,
         mut checkpoint: Checkpoint,
         mut log: Log,
-        children: Children,
         gpus: Gpus,
-    ) -> Report {
+    ) -> Ended {
         log.hide(&self.secrets);
-        let (folder, prepared) = self.prepare(&mut workdir, &mut log, &children).await;
-        let folder = folder.as_deref();
-        let ready = match prepared.and(folder.ok_or(Outcome::Cancelled)) {
-            Ok(workdir) => tokio::select! {
-                biased;
-                () = self.told_to_end() => Err(Outcome::Cancelled),
-                restored = checkpoint.restore() => restored.map(|()| workdir).map_err(Outcome::Broke),
-            },
-            unready => unready,
-        };
-        let mut outcome = match ready {
-            Ok(workdir) => {
-                log.begin(Stage::Running);
-                self.execute(workdir, Some(&mut checkpoint), &mut log, &children).await
+        let (mut report, kept) = match self.get_ready(&mut workdir, &mut checkpoint, &mut log).await
+        {
+            Ok(ready) => self.run_command(ready, checkpoint, &workdir, &mut log).await,
+            Err(outcome) => {
+                // A setup can write to `$STADO_OUTPUT_DIR` too.
+                let sources =
+                    self.sources(self.origin(Vec::new(), Vec::new()), &self.files.outputs());
+                (self.report(outcome, sources, &log).await, None)
             }
-            Err(outcome) => outcome,
         };
+        let patterns = self.discard.borrow().clone();
+        if !self.gpus.is_empty() && *self.order.borrow() != Order::Abandon {
+            gpus.refresh().await;
+        }
+        log.finish();
+        if let Some(failure) = log.failure() {
+            report.outcome = Outcome::Broke(failure);
+        }
+        report.log_bytes = log.bytes();
+        Ended { report, kept, patterns }
+    }
+
+    /// A batch's only job needs no copy, unless a retry would then have to repeat the setup.
+    fn runs_in_template(&self) -> bool {
+        self.spec.is_single_job && (self.spec.retries == 0 || self.spec.setup.is_none())
+    }
+
+    async fn get_ready(
+        &self,
+        workdir: &mut Workdir,
+        checkpoint: &mut Checkpoint,
+        log: &mut Log,
+    ) -> Result<Ready, Outcome> {
+        let variables = self.prepare(workdir, log).await?;
+        let ready = async {
+            let folder = match self.runs_in_template() {
+                true => workdir.take_template().await?,
+                false => workdir.take_copy().await?,
+            };
+            let checkpoint_dir = match &self.spec.checkpoint {
+                Some(name) => folder.path().join(name),
+                None => self.files.checkpoint(),
+            };
+            checkpoint.restore(&checkpoint_dir).await?;
+            let broke = |error| trouble::with_file("make the job's folders", &error);
+            let tmp = self.temp_dirs.take().map_err(broke)?;
+            let paths =
+                Paths { workdir: folder.path(), tmp: &tmp.path, checkpoint: &checkpoint_dir };
+            let environment = self.environment(&paths, &folder, &variables).map_err(broke)?;
+            Ok(Ready { dirs: JobDirs { folder, tmp }, checkpoint_dir, environment })
+        };
+        tokio::select! {
+            biased;
+            () = self.told_to_end() => Err(Outcome::Cancelled),
+            ready = ready => ready.map_err(Outcome::Broke),
+        }
+    }
+
+    async fn run_command(
+        &mut self,
+        Ready { dirs: JobDirs { folder, tmp }, checkpoint_dir, environment }: Ready,
+        checkpoint: Checkpoint,
+        workdir: &Workdir,
+        log: &mut Log,
+    ) -> (Report, Option<JobDirs>) {
+        let (spec, path) = (self.spec.clone(), folder.path().to_owned());
+        let origin = self.origin(self.caches(&environment, &path), vec![tmp.path.clone()]);
+        let mut saver = Saver::new(checkpoint, checkpoint_dir.clone(), origin.clone()).await;
+        log.begin(Stage::Running);
+        let launch = Launch {
+            line: &spec.command,
+            workdir: &path,
+            environment: &environment,
+            variables: None,
+        };
+        let Execution { mut outcome, exit, left_running } =
+            self.execute(&launch, Some(&mut saver), log).await;
+        if *self.order.borrow() == Order::Abandon {
+            saver.discard();
+            return (Report::new(outcome), None);
+        }
+        let is_wanted = outcome != Outcome::Exited(0) || !self.discards_checkpoint();
+        let last_save = saver.finish(exit, is_wanted, log).await;
+        let (folder, shared_write) = match folder.compare().await {
+            Ok(compared) => compared,
+            Err(reason) => return (Report::new(Outcome::Broke(reason)), None),
+        };
+        if let Some(name) = shared_write {
+            workdir.retire();
+            if outcome == Outcome::Exited(0) {
+                outcome = Outcome::Rejected(format!(
+                    "a job changed {name:?} in the folder that the setup ran in, which other jobs \
+                     may have seen; write by a path relative to the job's own folder, and replace \
+                     an installed file instead of editing it"
+                ));
+            }
+        }
+
+        let LastSave { stored, has_unsaved_changes, left_out, problem } = last_save;
+        // An interrupted job goes on from its checkpoint, and has little time to send more.
+        let stands_for_folder = !has_unsaved_changes || *self.order.borrow() == Order::Interrupt;
+        let stored = stored.filter(|_| stands_for_folder);
+        let sources = Sources {
+            written: folder.written().to_vec(),
+            checkpoint: Some(CheckpointFiles {
+                dir: checkpoint_dir,
+                name: spec.checkpoint.clone(),
+                stored,
+            }),
+            ..self.sources(origin, &path)
+        };
+        let mut report = self.report(outcome, sources, log).await;
+        if let Some(folder) = report.summary.checkpoint_path.clone() {
+            let mut left_out = left_out;
+            for entry in &mut left_out {
+                entry.path = format!("{folder}/{}", entry.path);
+            }
+            summary::add_left_behind(&mut report.summary, left_out);
+        }
+        report.summary.warnings.extend(problem);
+        if !left_running.is_empty() {
+            report.summary.warnings.push(format!(
+                "the job ended while {} still ran, which was stopped; to let it finish, end the \
+                 command with `wait`",
+                left_running.join(", ")
+            ));
+        }
+
+        if self.is_kept(&report.outcome) {
+            self.write_entrance(&launch);
+            return (report, Some(JobDirs { folder, tmp }));
+        }
+        folder.give_back();
+        self.temp_dirs.give_back(tmp);
+        (report, None)
+    }
+
+    /// Packs the results, and deletes the attempt's copies of them unless those are kept.
+    async fn report(&mut self, mut outcome: Outcome, sources: Sources, log: &Log) -> Report {
         // A job that fills the disk dies of its own error, which there may be no room to log.
         if matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_)) && self.disk_is_full() {
             let reason = outcome.reason().unwrap_or_default();
             outcome = Outcome::Broke(format!("disk full, and the job ended with {reason}"));
         }
-        let mut output_bytes = 0;
-        if *self.order.borrow() != Order::Abandon {
-            let is_kept = self.spec.keep_on_failure.is_some() && outcome.is_failure();
-            if let Some(folder) = folder.filter(|_| is_kept) {
-                self.write_entrance(folder);
-            }
-            match self.collect(is_kept, &mut log).await {
-                Ok(bytes) => output_bytes = bytes,
-                Err(reason) => outcome = Outcome::Broke(reason),
-            }
-            if !self.gpus.is_empty() {
-                gpus.refresh().await;
-            }
+        let mut own = vec![self.files.outputs(), self.files.checkpoint()];
+        own.retain(|dir| !is_empty(dir));
+        let has_checkpoint = sources.checkpoint.as_ref().is_some_and(|it| it.stored.is_some());
+        // A job that left nothing needs no other thread.
+        if own.is_empty() && sources.written.is_empty() && !has_checkpoint {
+            return Report::new(outcome);
         }
-        log.finish();
-        let outcome = log.failure().map_or(outcome, Outcome::Broke);
-        Report { log_bytes: log.bytes(), output_bytes, ..Report::new(outcome) }
+        let (output_bytes, summary) = match self.collect(sources, log).await {
+            Ok(packed) => {
+                if let Some(shortfall) = packed.shortfall.filter(|_| outcome == Outcome::Exited(0))
+                {
+                    outcome = Outcome::Rejected(shortfall);
+                }
+                (packed.bytes, packed.summary)
+            }
+            Err(reason) => {
+                outcome = Outcome::Broke(reason);
+                (0, ResultSummary::default())
+            }
+        };
+        if !self.is_kept(&outcome) {
+            own.iter().for_each(|dir| self.scratch.throw_away(dir));
+        }
+        Report { output_bytes, summary, ..Report::new(outcome) }
+    }
+
+    fn origin(&self, caches: Vec<PathBuf>, mut own: Vec<PathBuf>) -> Origin {
+        own.extend([self.files.outputs(), self.files.checkpoint()]);
+        let started = SystemTime::now() - CLOCK_TICK;
+        Origin { started, inputs: self.files.all_inputs(), caches, own }
+    }
+
+    fn sources(&self, origin: Origin, workdir: &Path) -> Sources {
+        let (outputs, workdir) = (self.files.outputs(), workdir.to_owned());
+        Sources { origin, outputs, workdir, written: Vec::new(), checkpoint: None }
+    }
+
+    fn make_folders(&self) -> Result<(), Outcome> {
+        let files = &self.files;
+        let folders = [files.root().to_owned(), files.outputs(), files.checkpoint(), files.cache()];
+        let made = folders.iter().try_for_each(fs::create_dir_all);
+        made.map_err(|error| Outcome::Broke(trouble::with_file("make the job's folders", &error)))
+    }
+
+    fn discards_checkpoint(&self) -> bool {
+        let name = Path::new(self.spec.checkpoint.as_deref().unwrap_or(CHECKPOINT_FOLDER));
+        let patterns = self.discard.borrow();
+        !patterns.is_empty() && Discard::new(&patterns).is_ok_and(|it| it.matches(name, true))
+    }
+
+    fn is_kept(&self, outcome: &Outcome) -> bool {
+        self.spec.keep_on_failure.is_some() && outcome.is_failure()
     }
 
     fn disk_is_full(&self) -> bool {
@@ -118,134 +302,9 @@ impl Job {
     async fn told_to_end(&self) {
         let _ = self.order.clone().wait_for(|order| *order != Order::Run).await;
     }
-
-    /// A setup has no `checkpoint`: what it wrote there would replace the job's.
-    async fn execute(
-        &self,
-        workdir: &Path,
-        mut checkpoint: Option<&mut Checkpoint>,
-        log: &mut Log,
-        children: &Children,
-    ) -> Outcome {
-        let (baseline, silence) = (Baseline::take(log), log.silence(self.spec.stall_timeout));
-        let (mut tree, mut pipe) = match self.start(workdir, log, children) {
-            Ok(started) => started,
-            Err(outcome) => return outcome,
-        };
-        let (pid, started) = (tree.leader.as_raw_pid(), tree.started);
-        self.files.note(&Note::Started { pid, started, boot: linux::boot_id().to_owned() });
-
-        let following = async {
-            match &mut checkpoint {
-                Some(checkpoint) => checkpoint.follow(log, &mut pipe).await,
-                None => log.follow(&mut pipe).await,
-            }
-        };
-        let outcome = tokio::select! {
-            biased;
-            status = tree.exit() => outcome_of(status),
-            () = self.told_to_end() => Outcome::Cancelled,
-            () = tokio::time::sleep(self.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
-            reason = following => Outcome::Broke(reason),
-            limit = silence => Outcome::Stalled(limit),
-            never = self.offer_entrance(workdir) => match never {},
-        };
-        let by_itself = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
-        let end = async {
-            if by_itself && tree.is_gone_within(LINGER).await {
-                return false;
-            }
-            if let Some(checkpoint) = &mut checkpoint {
-                checkpoint.before_stop(&tree).await;
-            }
-            tree.stop().await
-        };
-        // A shutdown can signal every process at once.
-        let shared_the_signal = by_itself && *self.order.borrow() == Order::Interrupt;
-        let took_sigkill = tokio::select! {
-            biased;
-            took_sigkill = end => took_sigkill,
-            never = async { loop { log.follow(&mut pipe).await; } } => never,
-        };
-        log.drain(&pipe);
-
-        // A shell tells of a child that a signal ended by a code above 128.
-        let died = matches!(outcome, Outcome::Signalled(_) | Outcome::Exited(129..));
-        let outcome = if shared_the_signal { Outcome::Cancelled } else { outcome };
-        let Some(checkpoint) = checkpoint else { return baseline.explain(outcome, log) };
-        let is_last = match outcome {
-            Outcome::Exited(0) => true,
-            Outcome::Exited(_) | Outcome::Signalled(_) => self.spec.retries == 0,
-            _ => false,
-        };
-        if is_last || *self.order.borrow() == Order::Abandon {
-            checkpoint.discard();
-        } else {
-            let was_cut_short = died || took_sigkill || self.disk_is_full();
-            checkpoint.finish(tree.status().map(outcome_of), was_cut_short, log).await;
-        }
-        baseline.explain(outcome, log)
-    }
-
-    fn start(
-        &self,
-        workdir: &Path,
-        log: &mut Log,
-        children: &Children,
-    ) -> Result<(Tree, Receiver), Outcome> {
-        let files = &self.files;
-        [files.root().to_owned(), files.outputs(), files.checkpoint(), files.tmp(), files.cache()]
-            .iter()
-            .try_for_each(fs::create_dir_all)
-            .map_err(|error| {
-                Outcome::Broke(trouble::with_file("make the job's folders", &error))
-            })?;
-        let broke = |error: io::Error| Outcome::Broke(format!("cannot start the job: {error}"));
-        let (reader, writer) = io::pipe().map_err(broke)?;
-        let pipe = Receiver::from_owned_fd(reader.into()).map_err(broke)?;
-        let launch = Launch::new(self, workdir);
-        let tree = children.spawn(launch.command(writer).map_err(broke)?).map_err(|error| {
-            let Some((code, complaint)) = launch.blame_program(&error) else { return broke(error) };
-            log.say(&complaint);
-            Outcome::Exited(code)
-        })?;
-        Ok((tree, pipe))
-    }
-
-    /// Packs the outputs, deletes the job's folders unless kept, and returns the archive's size.
-    async fn collect(&self, is_kept: bool, log: &mut Log) -> Result<u64, String> {
-        const DOING: &str = "keep the job's outputs";
-        let files = self.files.clone();
-        // A job that left nothing needs no other thread.
-        let is_empty = |dir| fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_none());
-        if [files.tmp(), files.checkpoint(), files.outputs()].into_iter().all(is_empty) {
-            return Ok(0);
-        }
-        let packed = tokio::task::spawn_blocking(move || {
-            // An output can be a link into the other two folders, so they go last.
-            let packed = pack_outputs(&files.outputs(), &files.archive());
-            if packed.is_err() {
-                scratch::delete(&files.archive());
-            }
-            let folders = [files.outputs(), files.checkpoint(), files.tmp()];
-            folders.iter().filter(|_| !is_kept).for_each(|folder| scratch::delete(folder));
-            packed
-        });
-        let packed = packed.await.map_err(|error| trouble::with_file(DOING, &error.into()))?;
-        let packed = packed.map_err(|error| trouble::with_archive(DOING, &error))?;
-        for skipped in packed.skipped.iter().take(MOST_SKIPPED_LINES) {
-            log.say(&format!("left out of the outputs: {skipped}"));
-        }
-        if let more @ 1.. = packed.skipped.len().saturating_sub(MOST_SKIPPED_LINES) {
-            log.say(&format!("left out of the outputs: {more} more"));
-        }
-        Ok(packed.bytes)
-    }
 }
 
-fn outcome_of(status: WaitStatus) -> Outcome {
-    match status.terminating_signal() {
-        Some(signal) => Outcome::Signalled(signal),
-        None => Outcome::Exited(status.exit_status().unwrap_or(1)),
-    }
+/// Also true of what does not exist.
+fn is_empty(dir: &Path) -> bool {
+    fs::read_dir(dir).map_or_else(|_| !dir.exists(), |mut entries| entries.next().is_none())
 }

@@ -1,93 +1,104 @@
 //! A batch's setup, run by the first of its jobs to reach this machine while the others wait.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::{OptionFuture, join};
-use stado_model::{Command, JobSpec, Outcome, Stage};
+use stado_model::{Command, Outcome, Stage};
 
+use super::command::Launch;
+use super::environment::{Paths, SetupVariables};
 use super::{Job, Log};
-use crate::prepared::{Progress, Setup};
-use crate::process::Children;
-use crate::workdir::Workdir;
+use crate::scratch::Place;
+use crate::trouble;
+use crate::workdir::{Progress, Setup, Workdir};
 
 impl Job {
-    /// Returns the working folder, if it was made, and whether the job may start in it.
+    /// Waits for the batch's folder, and for its setup to have succeeded.
     pub(super) async fn prepare(
-        &mut self,
+        &self,
         workdir: &mut Workdir,
         log: &mut Log,
-        children: &Children,
-    ) -> (Option<PathBuf>, Result<(), Outcome>) {
+    ) -> Result<Arc<SetupVariables>, Outcome> {
         let setup = workdir.setup.clone();
         // Jobs line up as they start, so the setup prints in the log that is being watched.
         let turn = OptionFuture::from(setup.as_ref().map(|setup| setup.turn.lock()));
         let made = async {
             let made = workdir.ready().await.map(Path::to_owned);
-            setup.iter().filter(|_| made.is_ok()).for_each(|_| log.begin(Stage::Setup));
+            if made.is_ok() && setup.is_some() {
+                log.begin(Stage::Setup);
+            }
             made
         };
         let (made, progress) = tokio::select! {
             biased;
-            () = self.told_to_end() => return (None, Err(Outcome::Cancelled)),
+            () = self.told_to_end() => return Err(Outcome::Cancelled),
             both = join(made, turn) => both,
         };
-        let folder = match made {
-            Ok(folder) => folder,
-            Err(reason) => return (None, Err(Outcome::Broke(reason))),
+        let folder = made.map_err(Outcome::Broke)?;
+        self.make_folders()?;
+        let Some((setup, mut progress)) = setup.as_deref().zip(progress) else {
+            return Ok(Arc::default());
         };
-        let outcome = match setup.as_deref().zip(progress) {
-            Some((setup, mut progress)) => {
-                self.set_up(setup, &mut progress, &folder, log, children).await
+        match &*progress {
+            Progress::Done { variables, .. } => Ok(variables.clone()),
+            Progress::Failed { outcome, run_by } => {
+                log.say(&format!("setup failed; its output is in the log of {}", run_by.job));
+                Err(outcome.clone())
             }
-            None => Ok(()),
-        };
-        (Some(folder), outcome)
+            Progress::ToDo => match self.run_setup(setup, &folder, log).await {
+                Ok((variables, tmp)) => {
+                    let variables = Arc::new(variables);
+                    *progress = Progress::Done { variables: variables.clone(), _tmp: Some(tmp) };
+                    Ok(variables)
+                }
+                Err(outcome @ Outcome::SetupFailed(_)) => {
+                    *progress = Progress::Failed { outcome: outcome.clone(), run_by: self.id };
+                    workdir.retire();
+                    Err(outcome)
+                }
+                // It was stopped, and falls to the next job.
+                Err(outcome) => Err(outcome),
+            },
+        }
     }
 
-    async fn set_up(
-        &mut self,
+    /// Also returns its temporary folder, which its variables may name.
+    async fn run_setup(
+        &self,
         setup: &Setup,
-        progress: &mut Progress,
         workdir: &Path,
         log: &mut Log,
-        children: &Children,
-    ) -> Result<(), Outcome> {
-        let Some(line) = self.spec.setup.clone() else { return Ok(()) };
-        match &*progress {
-            Progress::Done => return Ok(()),
-            // Only a retry or a resumed batch tries again, for a setup that can recover.
-            Progress::Failed { outcome, run_by, resumes }
-                if self.id.number <= run_by.number && self.spec.resumes <= *resumes =>
-            {
-                // The log's folder is otherwise made only as a process starts.
-                if fs::create_dir_all(self.files.root()).is_ok() {
-                    log.say(&format!("setup failed; its output is in the log of {}", run_by.job));
-                }
-                return Err(outcome.clone());
-            }
-            Progress::ToDo | Progress::Failed { .. } => {}
-        }
-
-        // It serves every job, so it must not come to depend on this one's parameters.
-        let spec = JobSpec { command: Command::Shell(line), row: None, ..(*self.spec).clone() };
-        let own = std::mem::replace(&mut self.spec, Arc::new(spec));
-        let outcome = self.execute(workdir, None, log, children).await;
-        self.spec = own;
+    ) -> Result<(SetupVariables, Place), Outcome> {
+        let tmp = self.temp_dirs.take();
+        let tmp =
+            tmp.map_err(|error| Outcome::Broke(trouble::with_file("make $TMPDIR", &error)))?;
+        let checkpoint = self.files.checkpoint();
+        let environment =
+            self.setup_environment(&Paths { workdir, tmp: &tmp.path, checkpoint: &checkpoint });
+        let line = Command::Shell(self.spec.setup.clone().unwrap_or_default());
+        let saved = self.files.setup_variables();
+        let launch =
+            Launch { line: &line, workdir, environment: &environment, variables: Some(&saved) };
+        let outcome = self.execute(&launch, None, log).await.outcome;
+        let after = fs::read(&saved).unwrap_or_default();
+        // It holds the secrets too.
+        let _ = fs::remove_file(&saved);
         match outcome {
             Outcome::Exited(0) => {
-                setup.mark_done();
-                *progress = Progress::Done;
-                Ok(())
+                let variables = SetupVariables::between(&environment, &after);
+                if !variables.values().any(|value| self.holds_secret(value)) {
+                    setup.mark_done(&variables);
+                }
+                Ok((variables, tmp))
             }
-            // It was stopped, and falls to the next job.
             Outcome::Cancelled | Outcome::Interrupted(_) | Outcome::Broke(_) => Err(outcome),
             _ => {
-                let outcome = Outcome::SetupFailed(Box::new(outcome));
-                let (run_by, resumes) = (self.id, self.spec.resumes);
-                *progress = Progress::Failed { outcome: outcome.clone(), run_by, resumes };
-                Err(outcome)
+                if self.spec.keep_on_failure.is_some() {
+                    self.write_entrance(&launch);
+                }
+                Err(Outcome::SetupFailed(Box::new(outcome)))
             }
         }
     }

@@ -36,9 +36,8 @@ fn each_change_is_saved_once_while_the_job_runs() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
     let (first, second) = (until("first"), until("second"));
-    let line = format!(
-        "echo 1 >state; {first}; echo 2 >state; {second}; touch state; {A_WHILE}; echo up; sleep 120"
-    );
+    let line =
+        format!("echo 1 >state; {first}; echo 2 >state; {second}; {A_WHILE}; echo up; sleep 120");
     link.start("b1.0.1", in_folder(&line));
     for (saves, gate) in [(1, "first"), (2, "second")] {
         link.read_until(|link| link.saves("b1.0.1", "state").len() == saves);
@@ -59,13 +58,34 @@ fn a_small_folder_that_is_never_left_alone_for_long_is_saved_too() {
 }
 
 #[test]
-fn a_job_that_will_not_run_again_or_left_nothing_sends_no_checkpoint() {
+fn the_last_checkpoint_is_sent_however_the_job_ends_unless_it_is_empty() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
     link.run("b1.0.1", in_folder("mkdir empty; exit 1"));
+    assert_eq!(link.of("b1.0.1").checkpoints, []);
     link.run("b1.1.1", in_folder("echo 1 >state"));
     link.run("b1.2.1", JobSpec { retries: 0, ..in_folder("echo 1 >state; exit 1") });
-    assert!(link.kept.values().all(|kept| kept.checkpoints.is_empty()));
+    for attempt in ["b1.1.1", "b1.2.1"] {
+        assert_eq!(link.saves(attempt, "state"), ["1\n"]);
+        let kept = link.of(attempt);
+        assert_eq!(
+            (kept.summary.checkpoint_path.as_deref(), kept.outputs.len()),
+            (Some("checkpoint"), 0)
+        );
+    }
+}
+
+#[test]
+fn a_file_that_stays_open_holds_up_the_finished_ones_only_for_a_while() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let line =
+        "exec 3>metrics.csv 4>events.db; echo row >&3; echo half >&4; echo 1 >state; sleep 120";
+    link.start("b1.0.1", in_folder(line));
+    link.read_until(|link| !link.saves("b1.0.1", "state").is_empty());
+    assert_eq!(link.saves("b1.0.1", "metrics.csv"), ["row\n"]);
+    stop(&mut link, "b1.0.1");
+    assert_eq!(link.of("b1.0.1").summary.left_behind[0].path, "checkpoint/events.db");
 }
 
 #[test]
@@ -105,17 +125,15 @@ fn the_next_attempt_starts_from_it_and_does_not_send_it_back() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
     let (archive, bytes) = left_by(&mut link, "mkdir a; echo 7 >a/state; ln -s a latest");
-    let log = link.finish("b1.0.1").1;
-    assert!(log.contains(r#"left out of the checkpoint: "latest": it is a link"#), "{log}");
 
     let spec = JobSpec {
         setup: Some(r#"touch "$STADO_CHECKPOINT_DIR/x""#.into()),
-        ..in_folder("ls; cat a/state; exit 3")
+        ..in_folder("ls; cat latest/state; exit 3")
     };
     link.start_from("b1.0.2", spec, Some(archive.clone()));
     link.read_until(|link| !link.fetches.is_empty());
     link.serve(&archive, 0, &bytes);
-    assert_eq!(link.finish("b1.0.2"), (Outcome::Exited(3), "a\n7\n".to_owned()));
+    assert_eq!(link.finish("b1.0.2"), (Outcome::Exited(3), "a\nlatest\n7\n".to_owned()));
     assert_eq!(link.of("b1.0.2").checkpoints, []);
 }
 

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
-use stado_api::archive::unpack_outputs;
+use stado_api::archive::unpack_checkpoint;
 use stado_api::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToCoordinator};
 use stado_model::{AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome};
 use tempfile::TempDir;
@@ -34,6 +34,7 @@ pub struct Kept {
     /// Each that it began to send, with as much of it as came.
     pub checkpoints: Vec<(Bundle, Vec<u8>)>,
     pub outcome: Option<Outcome>,
+    pub summary: stado_model::ResultSummary,
     pub is_handed_back: bool,
 }
 
@@ -192,9 +193,13 @@ impl Link {
                 assert_eq!(report.log_bytes, kept.log.len() as u64);
                 assert_eq!(report.output_bytes, kept.outputs.len() as u64);
                 assert_eq!(kept.outcome.replace(report.outcome), None, "a result came twice");
+                kept.summary = report.summary;
             }
             ToCoordinator::HandBack { attempt } => {
                 self.kept.entry(attempt).or_default().is_handed_back = true;
+            }
+            ToCoordinator::RestartOutputs { attempt } => {
+                self.kept.entry(attempt).or_default().outputs.clear();
             }
             ToCoordinator::Activity { .. } | ToCoordinator::Transfer { .. } => {}
             ToCoordinator::Hello { .. } | ToCoordinator::Unknown => panic!("an unexpected message"),
@@ -206,6 +211,6 @@ fn file_in(packed: &[u8], name: &str) -> Vec<u8> {
     let dir = TempDir::new().unwrap();
     let (archive, unpacked) = (dir.path().join("archive"), dir.path().join("unpacked"));
     fs::write(&archive, packed).unwrap();
-    unpack_outputs(&archive, &unpacked, stado_api::archive::USUAL_OUTPUTS).unwrap();
+    unpack_checkpoint(&archive, &unpacked, "".as_ref(), stado_api::archive::USUAL_OUTPUTS).unwrap();
     fs::read(unpacked.join(name)).unwrap()
 }

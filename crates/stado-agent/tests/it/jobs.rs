@@ -32,7 +32,8 @@ fn a_failed_job_delivers_its_outputs_and_leaves_nothing_once_forgotten() {
         cd "$STADO_OUTPUT_DIR"; printf weights >model; mkfifo pipe; exit 3"#;
     let (outcome, log) = link.run("b1.0.1", shell(line));
     assert_eq!(outcome, Outcome::Exited(3));
-    assert_eq!(log, "stado: left out of the outputs: \"pipe\": it is not a file or a folder\n");
+    assert_eq!(log, "");
+    assert_eq!(link.of("b1.0.1").summary.left_behind[0].path, "pipe");
     assert_eq!(link.output("b1.0.1", "model"), b"weights");
 
     link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
@@ -57,7 +58,7 @@ fn a_job_gets_its_own_variables_and_none_of_the_agents_settings() {
 
     let line = r#"echo "$A $B $C ${STADO_TOKEN-none} ${WC_KEY-none} $PYTHONUNBUFFERED"
         echo "$STADO_JOB_ID $STADO_INDEX $STADO_ATTEMPT [${CUDA_VISIBLE_DEVICES-unset}]"
-        ls -d "$STADO_OUTPUT_DIR" "$STADO_CHECKPOINT_DIR" "$TMPDIR""#;
+        touch "$TMPDIR/used"; ls -d "$STADO_OUTPUT_DIR" "$STADO_CHECKPOINT_DIR" "$TMPDIR""#;
     let mut spec = shell(line);
     spec.host_env = variables(&[("B", "host"), ("C", "host")]);
     spec.env = variables(&[("C", "job"), ("CUDA_VISIBLE_DEVICES", "0")]);
@@ -97,27 +98,45 @@ fn a_program_is_looked_up_in_the_jobs_path_and_fails_as_in_a_shell() {
 }
 
 #[test]
-fn a_repeated_start_runs_nothing_and_a_batch_shares_one_folder() {
+fn a_repeated_start_runs_nothing_and_no_job_sees_anothers_file() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
     let count = || shell("echo x >>runs; cat runs");
     link.start("b1.0.1", count());
     assert_eq!(link.run("b1.0.1", count()).1, "x\n");
     link.start("b1.0.1", count());
-    assert_eq!(link.run("b1.1.1", count()).1, "x\nx\n");
+    assert_eq!(link.run("b1.1.1", count()).1, "x\n");
     assert_eq!(link.run("b2.0.1", count()).1, "x\n");
 }
 
 #[test]
-fn a_job_whose_log_or_outputs_do_not_fit_is_ended_as_disk_full() {
+fn a_job_whose_log_does_not_fit_is_ended_as_disk_full() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
-    let fill = |file| format!(r#"ln -s /dev/full "$TMPDIR/../{file}""#);
+    let fill = |file| format!(r#"ln -s /dev/full "$STADO_OUTPUT_DIR/../{file}""#);
     let full = |what| Outcome::Broke(format!("disk full: cannot keep the job's {what}"));
     assert_eq!(link.run("b1.0.1", shell(&format!("{}; yes", fill("log")))).0, full("log"));
-    let line = format!(r#"{}; touch "$STADO_OUTPUT_DIR/model""#, fill("outputs.tar.zst"));
-    assert_eq!(link.run("b1.1.1", shell(&line)).0, full("outputs"));
     assert_eq!(link.run("b1.2.1", shell("true")).0, Outcome::Exited(0));
+}
+
+#[test]
+fn a_discard_cuts_short_outputs_that_are_on_their_way_even_across_a_reconnection() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    fs::write(rig.path("noise"), crate::rig::noise(32 << 20)).unwrap();
+    link.start("b1.0.1", shell(r#"mkdir data; cp "$RIG/noise" data; printf weights >model"#));
+    link.read_until(|link| !link.of("b1.0.1").outputs.is_empty());
+    let batch = id("b1.0.1").job.batch;
+    link.send(&ToAgent::DiscardFiles { batch, patterns: vec!["data".to_owned()] });
+    let archive = rig.path("agent/attempts/b1.0.1/outputs.tar.zst");
+    wait_until("a smaller archive", || archive.metadata().unwrap().len() < 1000);
+
+    let kept = link.cut();
+    let mut link = rig.accept().resume(kept);
+    assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
+    assert_eq!(link.output("b1.0.1", "model"), b"weights");
+    let left = &link.of("b1.0.1").summary.left_behind;
+    assert_eq!((left.len(), &*left[0].path, left[0].bytes), (1, "data/", 32 << 20));
 }
 
 #[test]

@@ -65,10 +65,16 @@ fn a_line_is_dropped_with_its_link() {
 fn a_job_in_line_finds_nothing_of_the_one_before() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
-    let look = r#"cd "$TMPDIR/.." && find . ! -name '*.record' ! -name 'enter*' ! -name log -printf '%p %M\n' | sort"#;
+    let look = r#"find . "$TMPDIR" "$STADO_OUTPUT_DIR/.." ! -name '*.record' ! -name 'enter*' ! -name log -printf '%P %M\n' | sort"#;
     let fresh = link.run("b2.0.1", shell(look)).1;
-    let habits =
-        ["true", "touch $TMPDIR/a", "touch $TMPDIR/../a", "chmod 500 $TMPDIR", "echo said"];
+    let habits = [
+        "true",
+        "touch $TMPDIR/a",
+        "touch $STADO_OUTPUT_DIR/../a",
+        "touch a",
+        "chmod 500 $TMPDIR",
+        "echo said",
+    ];
     for (round, habit) in habits.into_iter().enumerate() {
         let [untidy, blocking, next] = [0, 1, 2].map(|job| format!("b1.{}.1", round * 3 + job));
         link.run(&untidy, shell(habit));

@@ -1,97 +1,163 @@
-use std::fmt;
+//! Packs a job's results or its checkpoint.
+
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
+use stado_model::Bundle;
+
 use super::writer::{Attributes, Writer};
-use super::{ArchiveError, writing};
+use super::{ArchiveError, Digest, Discard, open, reading, writing};
 
-#[derive(Debug, Default, Clone, PartialEq)]
-pub struct PackedOutputs {
-    /// The size of the archive. It is zero, and there is no file, if nothing was there to pack.
-    pub bytes: u64,
-    pub skipped: Vec<Skipped>,
-}
-
-/// Something in an output folder that cannot be brought back.
+/// One thing to pack.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Skipped {
-    /// Relative to the folder.
+pub struct Output {
+    /// Its path in the archive.
     pub name: PathBuf,
-    pub reason: String,
+    pub source: Source,
 }
 
-impl fmt::Display for Skipped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {}", self.name, self.reason)
+#[derive(Debug, Clone, PartialEq)]
+pub enum Source {
+    Folder(PathBuf),
+    File {
+        path: PathBuf,
+        bytes: u64,
+    },
+    /// Only a checkpoint may hold one, and [only of some targets](super::is_inner_link).
+    Link(PathBuf),
+}
+
+impl Output {
+    pub fn bytes(&self) -> u64 {
+        if let Source::File { bytes, .. } = self.source { bytes } else { 0 }
+    }
+
+    /// The most that it can add to an archive.
+    pub fn max_packed_bytes(&self) -> u64 {
+        const HEADERS: u64 = 3 << 10;
+        self.bytes() + self.bytes() / 128 + HEADERS + self.name.as_os_str().len() as u64
     }
 }
 
-enum Output {
-    Folder(Vec<PathBuf>),
-    File(File),
+/// Where an archive is written, and what ends the work early.
+pub struct Destination<'a> {
+    pub path: &'a Path,
+    /// A larger archive fails with [`ErrorKind::FileTooLarge`].
+    pub max_bytes: u64,
+    /// Once this is false, the work fails.
+    pub is_wanted: &'a dyn Fn() -> bool,
 }
 
-/// Packs the files and folders in `dir` into the file `to`. A link to a file is packed as that
-/// file.
-pub fn pack_outputs(dir: &Path, to: &Path) -> Result<PackedOutputs, ArchiveError> {
-    let mut skipped = Vec::new();
-    let names = top_level(dir, &mut skipped);
-    if names.is_empty() {
-        return Ok(PackedOutputs { bytes: 0, skipped });
-    }
-    let mut writer = Writer::new(File::create(to).map_err(writing(to))?, to)?;
-    add_all(&mut writer, dir, names, &mut skipped)?;
-    let bytes = writer.finish()?.metadata().map_err(writing(to))?.len();
-    Ok(PackedOutputs { bytes, skipped })
+/// A file that could not be opened, and so was not packed.
+pub type Unreadable = (Output, io::Error);
+
+/// Returns the size of the archive.
+pub fn pack_outputs(
+    outputs: &[Output],
+    to: &Destination,
+) -> Result<(u64, Vec<Unreadable>), ArchiveError> {
+    let (sink, unreadable) = pack(outputs, Sink::new(to, None)?)?;
+    Ok((sink.bytes, unreadable))
 }
 
-pub(super) fn top_level(dir: &Path, skipped: &mut Vec<Skipped>) -> Vec<PathBuf> {
-    children(dir, Path::new("")).unwrap_or_else(|error| {
-        if error.kind() != io::ErrorKind::NotFound {
-            skipped.push(Skipped { name: ".".into(), reason: error.to_string() });
-        }
-        Vec::new()
-    })
+/// Returns the size and hash of the archive. The same files give the same archive.
+pub fn pack_checkpoint(
+    outputs: &[Output],
+    to: &Destination,
+) -> Result<(Bundle, Vec<Unreadable>), ArchiveError> {
+    let (sink, unreadable) = pack(outputs, Sink::new(to, Some(Digest::default()))?)?;
+    Ok((sink.digest.unwrap_or_default().finish(), unreadable))
 }
 
-pub(super) fn add_all(
-    writer: &mut Writer<impl Write>,
-    dir: &Path,
-    mut pending: Vec<PathBuf>,
-    skipped: &mut Vec<Skipped>,
-) -> Result<(), ArchiveError> {
-    while let Some(name) = pending.pop() {
-        match output(dir, &name) {
-            Ok(Output::Folder(children)) => {
-                writer.folder(&name, Attributes::fixed(0o755))?;
-                pending.extend(children);
+fn pack<'a>(
+    outputs: &[Output],
+    sink: Sink<'a>,
+) -> Result<(Sink<'a>, Vec<Unreadable>), ArchiveError> {
+    let path = sink.to.path;
+    let mut writer = Writer::new(sink, path)?;
+    let mut unreadable = Vec::new();
+    for output in outputs {
+        match &output.source {
+            Source::Folder(path) => {
+                let attributes = fs::metadata(path).map(|metadata| Attributes::of(&metadata));
+                writer.folder(&output.name, attributes.unwrap_or(Attributes::fixed(0o755)))?;
             }
-            Ok(Output::File(file)) => writer.file(&name, file, Attributes::of)?,
-            Err(error) => skipped.push(Skipped { name, reason: error.to_string() }),
+            Source::File { path, .. } => match File::open(path) {
+                Ok(file) => writer.file(&output.name, file, Attributes::of)?,
+                Err(error) => unreadable.push((output.clone(), error)),
+            },
+            Source::Link(target) => writer.link(&output.name, target)?,
         }
     }
-    Ok(())
+    Ok((writer.finish()?, unreadable))
 }
 
-fn output(dir: &Path, name: &Path) -> io::Result<Output> {
-    let path = dir.join(name);
-    let target = fs::metadata(&path)?;
-    if target.is_file() {
-        File::open(&path).map(Output::File)
-    } else if !target.is_dir() {
-        Err(io::Error::other("it is not a file or a folder"))
-    } else if path.is_symlink() {
-        Err(io::Error::other("it is a link to a folder"))
-    } else {
-        children(dir, name).map(Output::Folder)
+/// An archive that was written again without some of its files.
+pub struct Repacked {
+    pub bytes: u64,
+    /// The files that are left, with their sizes.
+    pub kept: Vec<(PathBuf, u64)>,
+    pub discarded: Vec<(PathBuf, u64)>,
+}
+
+/// Copies an archive that [`pack_outputs`] wrote, less what `discard` matches.
+pub fn repack_outputs(
+    archive: &Path,
+    discard: &Discard,
+    to: &Destination,
+) -> Result<Repacked, ArchiveError> {
+    let mut writer = Writer::new(Sink::new(to, None)?, to.path)?;
+    let (mut kept, mut discarded) = (Vec::new(), Vec::new());
+    for entry in open(archive)?.entries().map_err(reading(archive))? {
+        let mut entry = entry.map_err(reading(archive))?;
+        let name = entry.path().map_err(reading(archive))?.into_owned();
+        let attributes = Attributes::read(&mut entry).map_err(reading(archive))?;
+        let is_folder = entry.header().entry_type().is_dir();
+        let bytes = entry.size();
+        match (is_folder, discard.matches(&name, is_folder)) {
+            (true, true) => {}
+            (true, false) => writer.folder(&name, attributes)?,
+            (false, true) => discarded.push((name, bytes)),
+            (false, false) => {
+                writer.content(&name, entry.take(bytes), attributes)?;
+                kept.push((name, bytes));
+            }
+        }
+    }
+    Ok(Repacked { bytes: writer.finish()?.bytes, kept, discarded })
+}
+
+struct Sink<'a> {
+    to: &'a Destination<'a>,
+    file: File,
+    bytes: u64,
+    digest: Option<Digest>,
+}
+
+impl<'a> Sink<'a> {
+    fn new(to: &'a Destination<'a>, digest: Option<Digest>) -> Result<Self, ArchiveError> {
+        Ok(Self { to, file: File::create(to.path).map_err(writing(to.path))?, bytes: 0, digest })
     }
 }
 
-/// Last first, since they are taken from the end.
-fn children(dir: &Path, folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let names = fs::read_dir(dir.join(folder))?.map(|child| Ok(folder.join(child?.file_name())));
-    let mut names = names.collect::<io::Result<Vec<_>>>()?;
-    names.sort_by(|a, b| b.cmp(a));
-    Ok(names)
+impl Write for Sink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if !(self.to.is_wanted)() {
+            return Err(io::Error::other("it is no longer wanted"));
+        }
+        self.bytes += bytes.len() as u64;
+        if self.bytes > self.to.max_bytes {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        self.file.write_all(bytes)?;
+        if let Some(digest) = &mut self.digest {
+            digest.update(bytes);
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
 }

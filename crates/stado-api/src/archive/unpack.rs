@@ -1,14 +1,15 @@
 //! Unpacking an archive that was made on a rented host, and so may be hostile.
 
 use std::cell::Cell;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use stado_core::Size;
 use tar::EntryType;
 
+use super::writer::Attributes;
 use super::{ArchiveError, open, unpacking, writing};
 
 pub const USUAL_OUTPUTS: Size = Size::gib(200);
@@ -34,10 +35,19 @@ impl<R: Read> Read for Rationed<'_, R> {
 
 /// Unpacks a job's outputs into `dir`, replacing files of the same name, and counts the files.
 ///
-/// Anything but a file or folder inside `dir` is refused, no link in `dir` is followed, and of a
-/// file's mode only the executable bit is kept. No file is begun that would pass `limit`, or that
-/// the disk has no room for.
+/// Anything but a file or folder inside `dir` is refused, no link in `dir` is followed, and no
+/// special mode is kept. No file is begun that would pass `limit`, or that the disk has no room for.
 pub fn unpack_outputs(archive: &Path, dir: &Path, limit: Size) -> Result<u64, ArchiveError> {
+    unpack(archive, dir, limit, false)
+}
+
+fn unpack(
+    archive: &Path,
+    dir: &Path,
+    limit: Size,
+    allows_links: bool,
+) -> Result<u64, ArchiveError> {
+    let mut folder_times = Vec::new();
     let ration = Cell::new(LONGEST_HEADER);
     let mut tar = tar::Archive::new(Rationed(open(archive)?.into_inner(), &ration));
     fs::create_dir_all(dir).map_err(writing(dir))?;
@@ -50,14 +60,25 @@ pub fn unpack_outputs(archive: &Path, dir: &Path, limit: Size) -> Result<u64, Ar
             entry.size().max(LEAST_ENTRY).saturating_add(new_folders(dir, &name) * LEAST_ENTRY);
         left = left.checked_sub(cost).ok_or(ArchiveError::UnpacksTooLarge(limit))?;
         let inside = name.components().all(|part| matches!(part, Component::Normal(_)));
-        match (entry.header().entry_type(), name.parent()) {
-            (EntryType::Directory, _) if inside => drop(make_folders(dir, &name)?),
-            (EntryType::Regular, Some(parent)) if inside => {
+        let attributes = Attributes::read(&mut entry).map_err(unpacking(dir))?;
+        let target = entry.link_name().map_err(unpacking(dir))?.map(|it| it.into_owned());
+        let path = dir.join(&name);
+        match (entry.header().entry_type(), name.parent(), target) {
+            (EntryType::Directory, ..) if inside => {
+                folder_times.push((make_folders(dir, &name)?, attributes));
+            }
+            (EntryType::Regular, Some(parent), _) if inside => {
                 let folder = make_folders(dir, parent)?;
-                let path = dir.join(&name);
                 ration.set(entry.size().saturating_add(1));
-                write_file(&mut entry, &folder, &path).map_err(unpacking(&path))?;
+                write_file(&mut entry, attributes, &folder, &path).map_err(unpacking(&path))?;
                 files += 1;
+            }
+            (EntryType::Symlink, Some(parent), Some(target))
+                if inside && allows_links && is_inner_link(&name, &target) =>
+            {
+                let folder = make_folders(dir, parent)?;
+                let link = tempfile::Builder::new().make_in(folder, |at| symlink(&target, at));
+                link.and_then(|link| Ok(link.persist(&path)?)).map_err(unpacking(&path))?;
             }
             _ => return Err(ArchiveError::UnsafeEntry(name)),
         }
@@ -65,10 +86,21 @@ pub fn unpack_outputs(archive: &Path, dir: &Path, limit: Size) -> Result<u64, Ar
     }
     // The checksum comes after the last entry.
     io::copy(&mut tar.into_inner().0.take(1 << 20), &mut io::sink()).map_err(unpacking(dir))?;
+    for (folder, attributes) in folder_times {
+        File::open(&folder).and_then(|it| set_time(&it, attributes)).map_err(unpacking(&folder))?;
+    }
     Ok(files)
 }
 
-/// Unpacks a checkpoint into the folder `inside` of `dir`, and counts the files.
+/// Whether a link at `name` leads to a place inside the archive's folder, whatever other such links
+/// it passes through.
+pub fn is_inner_link(name: &Path, target: &Path) -> bool {
+    let mut parts = target.components().skip_while(|part| *part == Component::CurDir).peekable();
+    let ups = std::iter::from_fn(|| parts.next_if_eq(&Component::ParentDir)).count();
+    ups < name.iter().count() && parts.all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// Unpacks a checkpoint into the folder `inside` of `dir`, as outputs are, with its inner links.
 pub fn unpack_checkpoint(
     archive: &Path,
     dir: &Path,
@@ -78,7 +110,7 @@ pub fn unpack_checkpoint(
     if !inside.components().all(|part| matches!(part, Component::Normal(_))) {
         return Err(ArchiveError::UnsafeEntry(inside.to_owned()));
     }
-    unpack_outputs(archive, &make_folders(dir, inside)?, limit)
+    unpack(archive, &make_folders(dir, inside)?, limit, true)
 }
 
 fn new_folders(dir: &Path, name: &Path) -> u64 {
@@ -99,20 +131,58 @@ pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf, ArchiveEr
 }
 
 /// The file appears whole or not at all, and takes the place of a link without following it.
-fn write_file(entry: &mut tar::Entry<impl Read>, folder: &Path, path: &Path) -> io::Result<()> {
+fn write_file(
+    entry: &mut tar::Entry<impl Read>,
+    attributes: Attributes,
+    folder: &Path,
+    path: &Path,
+) -> io::Result<()> {
     let disk = rustix::fs::statvfs(folder)?;
     if disk.f_blocks > 0 && entry.size() > disk.f_bavail.saturating_mul(disk.f_frsize) {
         return Err(io::Error::new(ErrorKind::StorageFull, "the disk has no room for it"));
     }
-    let mode = if entry.header().mode()? & 0o100 == 0 { 0o666 } else { 0o777 };
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
-    let mut buffered = BufWriter::with_capacity(128 << 10, file.as_file_mut());
-    if io::copy(entry, &mut buffered)? != entry.size() {
-        return Err(io::Error::other("the archive ends in the middle of it"));
+    let mode = attributes.mode | 0o600;
+    let mut fill = |file: &File| {
+        let mut buffered = BufWriter::with_capacity(128 << 10, file);
+        if io::copy(entry, &mut buffered)? != entry.size() {
+            return Err(io::Error::other("the archive ends in the middle of it"));
+        }
+        buffered.flush()?;
+        set_time(file, attributes)
+    };
+    #[cfg(target_os = "linux")]
+    if let Some((file, handle)) = unnamed_file(folder, mode) {
+        use rustix::fs::{AtFlags, CWD, linkat};
+        fill(&file)?;
+        let link = |at: &Path| Ok(linkat(CWD, &handle, CWD, at, AtFlags::SYMLINK_FOLLOW)?);
+        if link(path).is_err() {
+            tempfile::Builder::new().make_in(folder, link)?.persist(path)?;
+        }
+        return Ok(());
     }
-    buffered.flush()?;
-    drop(buffered);
+    let file =
+        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    fill(file.as_file())?;
     file.persist(path)?;
     Ok(())
+}
+
+/// A file that vanishes if the process is killed, and the path by which it can be given a name.
+#[cfg(target_os = "linux")]
+fn unnamed_file(folder: &Path, mode: u32) -> Option<(File, PathBuf)> {
+    use std::os::fd::AsRawFd;
+
+    use rustix::fs::{Mode, OFlags};
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let file = rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)).ok()?;
+    let handle = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    handle.exists().then(|| (file.into(), handle))
+}
+
+/// The fixed time stands for one that was not recorded.
+fn set_time(file: &File, attributes: Attributes) -> io::Result<()> {
+    if attributes == Attributes::fixed(attributes.mode) {
+        return Ok(());
+    }
+    file.set_modified(attributes.modified)
 }

@@ -81,8 +81,18 @@ impl<'a, W: Write> Writer<'a, W> {
         attributes: impl FnOnce(&Metadata) -> Attributes,
     ) -> Result<(), ArchiveError> {
         let metadata = file.metadata().map_err(reading(name))?;
-        let mut header = self.header(EntryType::Regular, attributes(&metadata), metadata.len())?;
-        let mut content = Content { rest: file.take(metadata.len()), failed: false };
+        self.content(name, file.take(metadata.len()), attributes(&metadata))
+    }
+
+    /// Adds a file of as many bytes as `rest` is limited to.
+    pub fn content(
+        &mut self,
+        name: &Path,
+        rest: io::Take<impl Read>,
+        attributes: Attributes,
+    ) -> Result<(), ArchiveError> {
+        let mut header = self.header(EntryType::Regular, attributes, rest.limit())?;
+        let mut content = Content { rest, failed: false };
         self.tar.append_data(&mut header, name, &mut content).map_err(|cause| {
             if content.failed { reading(name)(cause) } else { writing(self.to)(cause) }
         })
@@ -119,12 +129,12 @@ impl<'a, W: Write> Writer<'a, W> {
 }
 
 /// Exactly the bytes that a header promised, even if the file changes meanwhile.
-struct Content {
-    rest: io::Take<File>,
+struct Content<R> {
+    rest: io::Take<R>,
     failed: bool,
 }
 
-impl Read for Content {
+impl<R: Read> Read for Content<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = match self.rest.read(buffer) {
             Ok(0) if self.rest.limit() > 0 && !buffer.is_empty() => {

@@ -1,4 +1,9 @@
-//! Working folders: one copy for all the jobs of a batch, with the inputs that go with it.
+//! Working folders: one template for all the jobs of a batch, with the inputs that go with it.
+
+mod copies;
+mod prepared;
+mod relocate;
+mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
@@ -10,11 +15,16 @@ use std::time::{Duration, Instant};
 use stado_model::{BatchId, Bundle, JobSpec};
 use tokio::sync::watch;
 
+use self::copies::Copies;
+pub use self::copies::JobFolder;
+use self::prepared::{FOLDER, TemplateId};
+pub use self::prepared::{Progress, Setup};
+pub use self::relocate::Relocation;
+pub use self::snapshot::{BYTECODE, CLOCK_TICK, is_environment};
 use crate::content::{self, Content, blocking};
 use crate::download::Downloads;
 use crate::folder::{self, Folder};
 use crate::inputs::Inputs;
-use crate::prepared::{self, CopyId, FOLDER, Progress, Setup};
 use crate::scratch::{Place, Scratch};
 use crate::trouble;
 
@@ -24,9 +34,9 @@ const WHILE_DISK_IS_SHORT: Duration = Duration::from_secs(3);
 pub struct Workdirs {
     scratch: Scratch,
     content: Content,
-    /// Where the copies that have a setup are.
+    /// Where the templates that have a setup are.
     prepared: PathBuf,
-    copies: BTreeMap<CopyId, Workdir>,
+    templates: BTreeMap<TemplateId, Workdir>,
     inputs_root: PathBuf,
     inputs: HashMap<PathBuf, Weak<Inputs>>,
     tidied_at: Option<Instant>,
@@ -38,6 +48,8 @@ pub struct Workdir {
     place: Arc<Place>,
     path: PathBuf,
     pub setup: Option<Arc<Setup>>,
+    copies: Arc<Copies>,
+    is_retired: Arc<AtomicBool>,
     inputs: Option<Arc<Inputs>>,
     made: watch::Receiver<Option<Result<(), String>>>,
     /// Of the one attempt that this hold was given to.
@@ -50,12 +62,12 @@ impl Workdirs {
         let left = fs::read_dir(&inputs_root).into_iter().flatten().flatten();
         left.for_each(|inputs| scratch.throw_away(&inputs.path()));
         let restored = prepared::restore(&prepared, &scratch).into_iter();
-        let copies = restored.map(|(id, place)| {
+        let templates = restored.map(|(id, place, progress)| {
             let made = watch::channel(Some(Ok(()))).1;
-            (id.clone(), Workdir::new(id, place, Progress::Done, made))
+            (id.clone(), Workdir::new(id, place, progress, made, &scratch))
         });
         Self {
-            copies: copies.collect(),
+            templates: templates.collect(),
             content: Content::new(folder.content(), downloads),
             scratch,
             prepared,
@@ -66,19 +78,19 @@ impl Workdirs {
     }
 
     pub fn get(&mut self, batch: BatchId, spec: &JobSpec) -> Workdir {
-        let id = CopyId::of(batch, spec);
-        let copy = self.copies.get(&id).filter(|copy| copy.is_usable()).cloned();
-        let mut copy = copy.unwrap_or_else(|| {
+        let id = TemplateId::of(batch, spec);
+        let template = self.templates.get(&id).filter(|template| template.is_usable()).cloned();
+        let mut template = template.unwrap_or_else(|| {
             let place = match id.setup {
                 Some(_) => self.scratch.place_in(&self.prepared, &batch.to_string()),
                 None => self.scratch.place(&batch.to_string()),
             };
-            Workdir::make(id.clone(), place, self.content.clone())
+            Workdir::make(id.clone(), place, self.content.clone(), &self.scratch)
         });
-        copy.inputs = (!spec.inputs.is_empty()).then(|| self.inputs_of(spec));
-        self.copies.insert(id, copy.clone());
+        template.inputs = (!spec.inputs.is_empty()).then(|| self.inputs_of(spec));
+        self.templates.insert(id, template.clone());
         let waiting = (self.content.downloads.clone(), Arc::new(AtomicBool::new(true)));
-        Workdir { waiting: Some(waiting), ..copy }
+        Workdir { waiting: Some(waiting), ..template }
     }
 
     fn inputs_of(&mut self, spec: &JobSpec) -> Arc<Inputs> {
@@ -106,44 +118,49 @@ impl Workdirs {
     }
 
     pub fn discard(&mut self, batch: BatchId) {
-        let discarded = self.copies.extract_if(.., |id, _| id.batch == batch);
-        discarded.filter_map(|(_, copy)| copy.setup).for_each(|setup| setup.unmark());
+        let discarded = self.templates.extract_if(.., |id, _| id.batch == batch);
+        discarded.filter_map(|(_, template)| template.setup).for_each(|setup| setup.unmark());
     }
 
     /// For an agent that will not be back. The rest goes with the scratch folder.
     pub fn discard_prepared(&mut self) {
-        let with_setup = self.copies.values().filter(|copy| copy.setup.is_some());
-        with_setup.for_each(|copy| self.scratch.throw_away(&copy.place.path));
+        let with_setup = self.templates.values().filter(|template| template.setup.is_some());
+        with_setup.for_each(|template| self.scratch.throw_away(&template.place.path));
     }
 
     pub fn batches(&self) -> Vec<BatchId> {
-        self.copies.keys().map(|id| id.batch).collect::<BTreeSet<_>>().into_iter().collect()
+        self.templates.keys().map(|id| id.batch).collect::<BTreeSet<_>>().into_iter().collect()
     }
 }
 
-/// The next run of the agent takes over the copies that are set up.
+/// The next run of the agent takes over the templates that are set up.
 impl Drop for Workdirs {
     fn drop(&mut self) {
-        let is_set_up = |copy: &&Workdir| copy.setup.as_ref().is_some_and(|it| it.is_marked());
-        self.copies.values().filter(is_set_up).for_each(|copy| copy.place.spare());
+        let is_set_up =
+            |template: &&Workdir| template.setup.as_ref().is_some_and(|it| it.is_marked());
+        self.templates.values().filter(is_set_up).for_each(|template| template.place.spare());
     }
 }
 
 impl Workdir {
     fn new(
-        id: CopyId,
+        id: TemplateId,
         place: Place,
         progress: Progress,
         made: watch::Receiver<Option<Result<(), String>>>,
+        scratch: &Scratch,
     ) -> Self {
         let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &place, progress)));
-        let path = if setup.is_some() { place.path.join(FOLDER) } else { place.path.clone() };
-        Self { place: Arc::new(place), path, setup, inputs: None, made, waiting: None }
+        let path = place.path.join(FOLDER);
+        let place = Arc::new(place);
+        let copies = Copies::new(place.clone(), path.clone(), setup.is_some(), scratch.clone());
+        let (copies, is_retired) = (Arc::new(copies), Arc::default());
+        Self { place, path, setup, copies, is_retired, inputs: None, made, waiting: None }
     }
 
-    fn make(id: CopyId, place: Place, content: Content) -> Self {
+    fn make(id: TemplateId, place: Place, content: Content, scratch: &Scratch) -> Self {
         let ((sender, made), bundle) = (watch::channel(None), id.bundle.clone());
-        let workdir = Self::new(id, place, Progress::ToDo, made);
+        let workdir = Self::new(id, place, Progress::ToDo, made, scratch);
         let Self { place, path, .. } = workdir.clone();
         tokio::spawn(async move {
             tokio::select! {
@@ -170,9 +187,28 @@ impl Workdir {
             .is_some_and(|(downloads, waits)| waits.load(Ordering::Relaxed) && downloads.is_busy())
     }
 
-    /// A job can delete the folder that it runs in.
+    /// For a batch's only job, which runs in the template itself. After a restart of the agent it
+    /// goes on there, with what it has written.
+    pub async fn take_template(&self) -> Result<JobFolder, String> {
+        self.is_retired.store(true, Ordering::Relaxed);
+        self.copies.take_template(self.setup.as_ref().and_then(|setup| setup.finished_at())).await
+    }
+
+    pub async fn take_copy(&self) -> Result<JobFolder, String> {
+        self.copies.take_copy().await
+    }
+
+    /// Makes the batch's later jobs start from a new template, and a new run of the setup.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+        if let Some(setup) = &self.setup {
+            setup.unmark();
+        }
+    }
+
     fn is_usable(&self) -> bool {
-        self.made.borrow().as_ref().is_none_or(|made| made.is_ok() && self.path.is_dir())
+        !self.is_retired.load(Ordering::Relaxed)
+            && self.made.borrow().as_ref().is_none_or(|made| made.is_ok() && self.path.is_dir())
     }
 }
 

@@ -5,6 +5,8 @@
 //! is left becomes a child of the agent. A tree is therefore a set of the agent's own children,
 //! whose pids cannot pass to another process until the agent reaps them.
 
+mod stopping;
+
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -17,10 +19,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use self::stopping::StopPlan;
 use crate::linux::{self, Process};
 
 /// Between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(10);
+/// How much of the grace the helpers of a process that handles SIGTERM are spared that signal.
+const HELPER_GRACE: Duration = Duration::from_secs(7);
+/// How long what a program left running may go on before it is stopped.
+const LINGER: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// What outlasts SIGKILL for so long is stuck in a driver or belongs to another user.
 pub const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -42,12 +50,16 @@ struct Branches {
     /// Its processes that are children of the agent.
     roots: HashSet<Pid>,
     signalled: HashSet<Pid>,
+    /// The processes that were sent SIGTERM and handle it.
+    handlers: HashSet<Pid>,
     progress: watch::Sender<Progress>,
 }
 
 #[derive(Default, Clone, Copy)]
 struct Progress {
     exit: Option<WaitStatus>,
+    /// Whether every handler of SIGTERM that the agent has reaped exited with 0.
+    handlers_succeeded: Option<bool>,
     gone: bool,
 }
 
@@ -77,7 +89,17 @@ impl Children {
         let (roots, signalled) = (HashSet::from([leader]), HashSet::new());
         let key = family.next_tree;
         family.next_tree += 1;
-        family.trees.insert(key, Branches { leader, started, roots, signalled, progress: sender });
+        family.trees.insert(
+            key,
+            Branches {
+                leader,
+                started,
+                roots,
+                signalled,
+                handlers: HashSet::new(),
+                progress: sender,
+            },
+        );
         Ok(Tree { children: self.clone(), key, leader, started, progress })
     }
 
@@ -108,6 +130,12 @@ impl Family {
             };
             self.foreign.remove(&pid);
             for tree in self.trees.values_mut() {
+                if tree.handlers.remove(&pid) {
+                    tree.progress.send_modify(|now| {
+                        let so_far = now.handlers_succeeded.unwrap_or(true);
+                        now.handlers_succeeded = Some(so_far && status.exit_status() == Some(0));
+                    });
+                }
                 if tree.roots.remove(&pid) && pid == tree.leader {
                     tree.progress.send_modify(|now| now.exit = now.exit.or(Some(status)));
                 }
@@ -140,7 +168,7 @@ impl Family {
 
 impl Branches {
     fn could_have_left(&self, orphan: &Process) -> bool {
-        let Progress { exit, gone } = *self.progress.borrow();
+        let Progress { exit, gone, .. } = *self.progress.borrow();
         // The leader may have exited since the last reaping.
         let is_dead = || exit.is_some() || Process::read(self.leader).is_some_and(|p| p.is_zombie);
         !gone && self.started <= orphan.started && is_dead()
@@ -150,8 +178,30 @@ impl Branches {
         orphan.group == Some(self.leader) || self.signalled.contains(&orphan.pid)
     }
 
+    fn members(&self) -> Vec<Process> {
+        linux::with_descendants(self.roots.iter().copied())
+    }
+
+    /// Sends SIGTERM to all but those that the returned plan spares.
+    fn terminate(&mut self) -> StopPlan {
+        let members = self.members();
+        let plan = StopPlan::of(&members);
+        self.handlers.extend(plan.handlers.iter().map(|handler| handler.pid));
+        let spared: HashSet<_> = plan.spared().map(|process| process.pid).collect();
+        if spared.is_empty() {
+            self.signal(Signal::TERM);
+        } else {
+            for member in members.iter().filter(|member| !spared.contains(&member.pid)) {
+                member.signal(Signal::TERM);
+            }
+        }
+        // A stopped process handles no signal.
+        self.signal(Signal::CONT);
+        plan
+    }
+
     fn signal(&mut self, signal: Signal) {
-        let members = linux::with_descendants(self.roots.iter().copied());
+        let members = self.members();
         let (grouped, apart): (Vec<&Process>, Vec<_>) =
             members.iter().partition(|member| member.group == Some(self.leader));
         // Signalling the group also reaches a process forked since the listing. Its number is
@@ -195,28 +245,58 @@ impl Tree {
         self.signal(Signal::STOP);
     }
 
-    /// How the program itself ended, if it has.
-    pub fn status(&self) -> Option<WaitStatus> {
-        self.progress.borrow().exit
+    pub fn is_gone(&self) -> bool {
+        self.progress.borrow().gone
+    }
+
+    /// Whether the program exited with 0, or those that handled its stop did.
+    pub fn has_exited_cleanly(&self) -> bool {
+        let Progress { exit, handlers_succeeded, .. } = *self.progress.borrow();
+        handlers_succeeded.unwrap_or(exit.is_some_and(|status| status.exit_status() == Some(0)))
+    }
+
+    /// After the program has exited, gives a `tee` or a `gzip` that carries its last output the time
+    /// to finish. Returns the names of the programs that go on.
+    pub async fn let_finish(&mut self) -> Vec<String> {
+        let began = Instant::now();
+        while !self.is_gone_within(LINGER).await {
+            let members = self.with_branches(|tree| tree.members()).unwrap_or_default();
+            if began.elapsed() >= GRACE || !stopping::has_draining_reader(&members) {
+                let mut names: Vec<_> = members.iter().map(Process::program).collect();
+                names.retain(|name| !name.is_empty());
+                names.sort();
+                names.dedup();
+                return names;
+            }
+        }
+        Vec::new()
     }
 
     /// SIGTERM, then SIGKILL for what is left after the grace. Says whether it came to that.
     pub async fn stop(&mut self) -> bool {
-        self.signal(Signal::TERM);
-        // A stopped process handles no signal.
-        self.signal(Signal::CONT);
-        let is_stubborn = !self.is_gone_within(GRACE).await;
-        if is_stubborn {
-            self.kill().await;
+        let began = Instant::now();
+        let mut plan = self.with_branches(Branches::terminate).unwrap_or_default();
+        while !self.is_gone_within(POLL_INTERVAL).await {
+            if began.elapsed() >= GRACE {
+                self.kill().await;
+                return true;
+            }
+            let is_due = began.elapsed() >= HELPER_GRACE;
+            let is_gone = |pid| Process::read(pid).is_none_or(|process| process.is_zombie);
+            let children = plan.children.extract_if(.., |(_, handler)| is_due || is_gone(*handler));
+            let readers = plan.readers.extract_if(.., |_| is_due);
+            for process in children.map(|(child, _)| child).chain(readers) {
+                process.signal(Signal::TERM);
+            }
         }
-        is_stubborn
+        false
     }
 
     pub async fn kill(&mut self) {
         let began = Instant::now();
         while began.elapsed() < KILL_PATIENCE {
             self.signal(Signal::KILL);
-            if self.is_gone_within(Duration::from_millis(50)).await {
+            if self.is_gone_within(POLL_INTERVAL).await {
                 return;
             }
         }
@@ -224,9 +304,11 @@ impl Tree {
     }
 
     fn signal(&self, signal: Signal) {
-        if let Some(tree) = self.children.lock().trees.get_mut(&self.key) {
-            tree.signal(signal);
-        }
+        self.with_branches(|tree| tree.signal(signal));
+    }
+
+    fn with_branches<T>(&self, then: impl FnOnce(&mut Branches) -> T) -> Option<T> {
+        self.children.lock().trees.get_mut(&self.key).map(then)
     }
 }
 

@@ -1,0 +1,70 @@
+//! `update --discard`, for attempts that are running and for outputs that are on their way.
+
+use std::path::{Path, PathBuf};
+
+use stado_api::archive::{Destination, Discard, Repacked, repack_outputs};
+use stado_model::{AttemptId, BatchId};
+
+use super::Agent;
+use crate::results::summary;
+use crate::scratch::Place;
+
+/// A smaller archive of an attempt's outputs.
+pub(super) struct Repack {
+    id: AttemptId,
+    patterns: Vec<String>,
+    /// The size of the archive that it was made from.
+    from_bytes: u64,
+    draft: Place,
+    repacked: Repacked,
+}
+
+impl Agent<'_> {
+    pub(super) fn discard_files(&mut self, batch: BatchId, patterns: &[String]) {
+        for (_, running) in self.running.iter().filter(|(id, _)| id.job.batch == batch) {
+            if *running.discard.borrow() != patterns {
+                running.discard.send_replace(patterns.to_vec());
+            }
+        }
+        for id in self.deliveries.ids().into_iter().filter(|id| id.job.batch == batch) {
+            self.repack(id, patterns.to_vec());
+        }
+    }
+
+    /// The transfer goes on meanwhile, in case nothing matches.
+    pub(super) fn repack(&mut self, id: AttemptId, patterns: Vec<String>) {
+        let Ok(discard) = Discard::new(&patterns) else { return };
+        self.deliveries.discard_checkpoint(id, &discard);
+        let Some(from_bytes @ 1..) = self.deliveries.output_bytes(id) else { return };
+        let (archive, draft) = (self.folder.attempt(id).archive(), self.scratch.place("outputs"));
+        self.repacks.spawn_blocking(move || {
+            let is_wanted = || archive.exists();
+            let to = Destination { path: &draft.path, max_bytes: u64::MAX, is_wanted: &is_wanted };
+            let repacked = repack_outputs(&archive, &discard, &to)
+                .inspect_err(|error| tracing::warn!("cannot discard files of {id}: {error}"))
+                .ok()?;
+            Some(Repack { id, patterns, from_bytes, draft, repacked })
+        });
+    }
+
+    pub(super) fn finish_repack(
+        &mut self,
+        Repack { id, patterns, from_bytes, draft, repacked }: Repack,
+    ) {
+        let Ok(discard) = Discard::new(&patterns) else { return };
+        if repacked.discarded.is_empty() {
+            return;
+        } else if self.deliveries.output_bytes(id) != Some(from_bytes) {
+            // Another update has replaced the archive meanwhile.
+            return self.repack(id, patterns);
+        }
+        fn sizes(files: &[(PathBuf, u64)]) -> impl Iterator<Item = (&Path, u64)> {
+            files.iter().map(|(name, bytes)| (name.as_path(), *bytes))
+        }
+        self.deliveries.replace_outputs(id, &draft.path, repacked.bytes, |report| {
+            let discarded = summary::discarded(sizes(&repacked.discarded), &discard);
+            summary::add_left_behind(report, discarded);
+            report.largest = summary::largest(sizes(&repacked.kept));
+        });
+    }
+}

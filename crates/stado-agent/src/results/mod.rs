@@ -1,0 +1,159 @@
+//! What a job returns: the files of `$STADO_OUTPUT_DIR`, and those that it wrote in its working
+//! folder. Everything here blocks.
+
+mod origin;
+mod selection;
+pub mod summary;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use stado_api::archive::{ArchiveError, Destination, Discard, Output, Source, pack_outputs};
+use stado_core::Size;
+use stado_model::{LeftBehind, ResultSummary};
+
+pub use self::origin::Origin;
+use self::selection::Selection;
+use crate::{host, scratch};
+
+/// Where the files of `$STADO_CHECKPOINT_DIR` go in the results.
+pub const CHECKPOINT_FOLDER: &str = "checkpoint";
+
+/// Where a job that has ended left its files.
+pub struct Sources {
+    pub origin: Origin,
+    pub outputs: PathBuf,
+    pub workdir: PathBuf,
+    pub written: Vec<PathBuf>,
+    pub checkpoint: Option<CheckpointFiles>,
+}
+
+pub struct CheckpointFiles {
+    pub dir: PathBuf,
+    /// `--checkpoint`.
+    pub name: Option<String>,
+    /// The files of the stored checkpoint, if that stands for the folder.
+    pub stored: Option<Vec<(PathBuf, u64)>>,
+}
+
+pub struct Plan {
+    outputs: Vec<Output>,
+    pub summary: ResultSummary,
+}
+
+pub struct Packed {
+    /// Of the archive, which does not exist if this is zero.
+    pub bytes: u64,
+    pub summary: ResultSummary,
+    /// Why some files did not fit.
+    pub shortfall: Option<String>,
+}
+
+impl Sources {
+    pub fn plan(&self, discard: &Discard) -> Plan {
+        let mut selection = Selection::new(&self.origin, discard, &self.workdir, &self.written);
+        let checkpoint = self.checkpoint.as_ref();
+        let wanted_name = checkpoint.and_then(|it| it.name.as_deref()).unwrap_or(CHECKPOINT_FOLDER);
+        // A checkpoint is fetched whole, so what is left of it after a pattern goes as outputs.
+        let stored = checkpoint.and_then(|it| it.stored.as_ref()).filter(|files| {
+            files
+                .iter()
+                .all(|(name, _)| !discard.matches(&Path::new(wanted_name).join(name), false))
+        });
+        selection.stored_checkpoint = stored.and(checkpoint).map(|it| it.dir.as_path());
+        selection.add_folder(Path::new(""), &self.outputs);
+        selection.add_working_folder();
+        let name = selection.free_name(wanted_name);
+        if let Some(CheckpointFiles { dir, name: None, .. }) =
+            checkpoint.filter(|_| stored.is_none())
+        {
+            selection.add_folder(&name, dir);
+        }
+
+        let warnings = std::mem::take(&mut selection.warnings);
+        let (mut outputs, left) = selection.finish();
+        if outputs.iter().all(|output| matches!(output.source, Source::Folder(_))) {
+            outputs.clear();
+        }
+        let files = outputs.iter().map(|output| (output.name.as_path(), output.bytes()));
+        let in_checkpoint = name.join("*");
+        let stored_files = stored.into_iter().flatten().map(|(_, bytes)| (&*in_checkpoint, *bytes));
+        let mut summary = ResultSummary {
+            largest: summary::largest(files.chain(stored_files)),
+            checkpoint_path: stored.map(|_| name.to_string_lossy().into_owned()),
+            warnings,
+            ..ResultSummary::default()
+        };
+        summary::add_left_behind(&mut summary, left);
+        Plan { outputs, summary }
+    }
+}
+
+impl Plan {
+    /// If not everything fits the limit or the disk, the smallest files are packed.
+    pub fn pack(self, to: &Destination) -> Result<Packed, ArchiveError> {
+        let Self { mut outputs, mut summary } = self;
+        let mut packed = pack(&outputs, to);
+        let mut shortfall = None;
+        if let Some((room, reason)) = packed.as_ref().err().and_then(|error| room_after(error, to))
+        {
+            let total = Size::bytes(outputs.iter().map(Output::bytes).sum());
+            shortfall = Some(format!("its results come to {total}, which {reason}"));
+            let left = keep_smallest(&mut outputs, room, &reason);
+            summary::add_left_behind(&mut summary, left);
+            summary.largest = summary::largest(outputs.iter().map(|it| (&*it.name, it.bytes())));
+            packed = pack(&outputs, to);
+        }
+        let (bytes, unreadable) = packed?;
+        summary::add_left_behind(&mut summary, unreadable);
+        Ok(Packed { bytes, summary, shortfall })
+    }
+}
+
+fn pack(outputs: &[Output], to: &Destination) -> Result<(u64, Vec<LeftBehind>), ArchiveError> {
+    if outputs.is_empty() {
+        return Ok((0, Vec::new()));
+    }
+    let (bytes, unreadable) =
+        pack_outputs(outputs, to).inspect_err(|_| scratch::delete(to.path))?;
+    let unreadable = unreadable.into_iter().map(|(output, error)| {
+        let reason = format!("cannot be read: {error}");
+        summary::left_behind(&output.name, false, output.bytes(), &reason)
+    });
+    Ok((bytes, unreadable.collect()))
+}
+
+/// How large an archive can be, and why, if `error` says that one was too large.
+fn room_after(error: &ArchiveError, to: &Destination) -> Option<(u64, String)> {
+    let free = host::disk(to.path.parent()?).map_or(0, |(_, free)| free.as_mib() << 20);
+    match error.write_failure()? {
+        ErrorKind::FileTooLarge => {
+            let limit = Size::bytes(to.max_bytes);
+            Some((to.max_bytes, format!("is over storage.max_outputs ({limit})")))
+        }
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            let reason = "is more than the machine's disk has room to pack; ask for more --disk";
+            Some((free.min(to.max_bytes) / 10 * 9, reason.to_owned()))
+        }
+        _ => None,
+    }
+}
+
+/// Returns the files that were removed.
+fn keep_smallest(outputs: &mut Vec<Output>, mut room: u64, reason: &str) -> Vec<LeftBehind> {
+    let reason = reason.trim_start_matches("is ");
+    let mut left = Vec::new();
+    outputs.retain(|output| !matches!(output.source, Source::Folder(_)));
+    outputs.sort_by_key(Output::bytes);
+    outputs.retain(|output| match room.checked_sub(output.max_packed_bytes()) {
+        Some(rest) => {
+            room = rest;
+            true
+        }
+        None => {
+            left.push(summary::left_behind(&output.name, false, output.bytes(), reason));
+            false
+        }
+    });
+    left
+}

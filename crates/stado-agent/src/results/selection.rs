@@ -1,0 +1,275 @@
+//! Chooses the files that a job returns, and their names in the results. All of it blocks.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead, BufReader};
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use stado_api::archive::{Discard, Output, Source};
+use stado_model::LeftBehind;
+
+use super::origin::{Origin, WAS_THERE};
+use super::summary::{self, DISCARDED};
+use crate::workdir::BYTECODE;
+
+/// Where a file of the working folder goes if `$STADO_OUTPUT_DIR` has another of its name.
+const DISPLACED: &str = "working-folder";
+const MAX_DEPTH: usize = 200;
+/// Links to folders that hold links can multiply a few files without bound.
+const MAX_FOLDER_LINKS: usize = 1000;
+
+pub struct Selection<'a> {
+    origin: &'a Origin,
+    discard: &'a Discard,
+    workdir: &'a Path,
+    /// Sorted, and relative to the working folder.
+    written: &'a [PathBuf],
+    /// A folder that is returned as the checkpoint, and so is passed over.
+    pub stored_checkpoint: Option<&'a Path>,
+    outputs: BTreeMap<PathBuf, Source>,
+    /// Sizes, by name, whether it is a folder, and reason.
+    left: BTreeMap<(PathBuf, bool, String), u64>,
+    pub warnings: Vec<String>,
+    /// The real paths of the folders whose links are being followed.
+    following: Vec<PathBuf>,
+    folder_links: usize,
+}
+
+/// How the walk came to a path.
+#[derive(Clone, Copy, PartialEq)]
+enum Via {
+    /// A folder whose whole content is wanted.
+    OwnFolder,
+    Workdir,
+    Link,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(
+        origin: &'a Origin,
+        discard: &'a Discard,
+        workdir: &'a Path,
+        written: &'a [PathBuf],
+    ) -> Self {
+        Self {
+            origin,
+            discard,
+            workdir,
+            written,
+            stored_checkpoint: None,
+            outputs: BTreeMap::new(),
+            left: BTreeMap::new(),
+            warnings: Vec::new(),
+            following: Vec::new(),
+            folder_links: 0,
+        }
+    }
+
+    /// Adds all that `dir` holds, under `name`.
+    pub fn add_folder(&mut self, name: &Path, dir: &Path) {
+        if dir.is_symlink() {
+            self.follow(name, dir);
+        } else if dir.exists() {
+            self.add_children(name, dir, Via::OwnFolder);
+        }
+    }
+
+    pub fn add_working_folder(&mut self) {
+        let mut own = std::mem::take(&mut self.outputs);
+        for name in self.written {
+            let path = self.workdir.join(name);
+            let folders = name.ancestors().skip(1).filter(|folder| *folder != Path::new(""));
+            let excluded = folders
+                .filter_map(|folder| {
+                    Some((folder, self.origin.exclusion(&self.workdir.join(folder))?))
+                })
+                .last();
+            match excluded {
+                _ if name.iter().any(|part| part == BYTECODE) => {}
+                Some((folder, reason)) => self.leave(folder, true, size_of(&path), reason),
+                None => self.add(name, &path, Via::Workdir),
+            }
+        }
+        let displaced =
+            free_name(DISPLACED, |name| holds(&own, name) || holds(&self.outputs, name));
+        let mut moved = Vec::new();
+        for (name, source) in std::mem::take(&mut self.outputs) {
+            let is_file = |name: &Path| matches!(own.get(name), Some(Source::File { .. }));
+            let clashes = name.ancestors().any(is_file)
+                || (matches!(source, Source::File { .. }) && holds(&own, &name));
+            if !clashes {
+                own.entry(name).or_insert(source);
+            } else if !own.get(&name).is_some_and(|other| is_same(other, &source)) {
+                own.insert(displaced.join(&name), source);
+                moved.push(name);
+            }
+        }
+        if let Some(first) = moved.first() {
+            self.warnings.push(format!(
+                "{} is in both $STADO_OUTPUT_DIR and the working folder; the working folder's is \
+                 under {}/",
+                first.display(),
+                displaced.display()
+            ));
+        }
+        self.outputs = own;
+    }
+
+    /// `name`, or a variant of it under which nothing has been selected.
+    pub fn free_name(&self, name: &str) -> PathBuf {
+        free_name(name, |name| holds(&self.outputs, name))
+    }
+
+    /// Each folder comes before what it holds.
+    pub fn finish(self) -> (Vec<Output>, Vec<LeftBehind>) {
+        let outputs = self.outputs.into_iter().map(|(name, source)| Output { name, source });
+        let left = self.left.into_iter().map(|((name, is_folder, reason), bytes)| {
+            summary::left_behind(&name, is_folder, bytes, &reason)
+        });
+        (outputs.collect(), left.collect())
+    }
+
+    fn add(&mut self, name: &Path, path: &Path, via: Via) {
+        if via != Via::Link && self.stored_checkpoint.is_some_and(|dir| path.starts_with(dir)) {
+            return;
+        }
+        let metadata = match path.symlink_metadata() {
+            Ok(metadata) => metadata,
+            Err(error) => return self.leave(name, false, 0, &format!("cannot be read: {error}")),
+        };
+        let is_folder = metadata.is_dir();
+        let exclusion = || self.origin.exclusion(path).filter(|_| via != Via::OwnFolder);
+        if via != Via::OwnFolder && name.ends_with(BYTECODE) {
+        } else if self.discard.matches(name, is_folder) {
+            self.leave(name, is_folder, size_of(path), DISCARDED);
+        } else if metadata.is_symlink() {
+            self.follow(name, path);
+        } else if let Some(reason) = is_folder.then(exclusion).flatten() {
+            self.leave(name, true, size_of(path), reason);
+        } else if is_folder && name.iter().count() > MAX_DEPTH {
+            self.leave(name, true, size_of(path), "nested too deeply");
+        } else if is_folder {
+            self.outputs.insert(name.to_owned(), Source::Folder(path.to_owned()));
+            self.add_children(name, path, via);
+        } else if metadata.is_file() {
+            let source = Source::File { path: path.to_owned(), bytes: metadata.len() };
+            self.outputs.insert(name.to_owned(), source);
+        } else {
+            self.leave(name, false, 0, "not a file or a folder");
+        }
+    }
+
+    fn add_children(&mut self, name: &Path, dir: &Path, via: Via) {
+        let children = match fs::read_dir(dir) {
+            Ok(children) => children,
+            Err(error) => return self.leave(name, true, 0, &format!("cannot be read: {error}")),
+        };
+        for child in children.flatten() {
+            let (name, path) = (name.join(child.file_name()), child.path());
+            let is_made = || child.metadata().is_ok_and(|it| self.check_made(&path, &it).is_ok());
+            if via != Via::Link || is_made() {
+                self.add(&name, &path, via);
+            }
+        }
+    }
+
+    fn follow(&mut self, name: &Path, link: &Path) {
+        let Ok((target, metadata)) =
+            link.canonicalize().and_then(|it| Ok((it.clone(), it.metadata()?)))
+        else {
+            return self.leave(name, false, 0, "a link to nothing");
+        };
+        let is_loop = link.starts_with(&target) || self.following.contains(&target);
+        match self.check_made(&target, &metadata) {
+            _ if is_loop => self.leave(name, false, 0, "a link to a folder that holds it"),
+            Err(reason) => self.leave(name, false, 0, reason),
+            Ok(()) if metadata.is_dir() && self.folder_links >= MAX_FOLDER_LINKS => {
+                self.leave(name, false, 0, "one of too many links to folders");
+            }
+            Ok(()) => {
+                self.folder_links += usize::from(metadata.is_dir());
+                self.following.push(target.clone());
+                if name == Path::new("") {
+                    self.add_children(name, &target, Via::Link);
+                } else {
+                    self.add(name, &target, Via::Link);
+                }
+                self.following.pop();
+            }
+        }
+    }
+
+    fn check_made(&self, path: &Path, metadata: &Metadata) -> Result<(), &'static str> {
+        let verdict = self.origin.check_target(path, metadata);
+        match path.strip_prefix(self.workdir) {
+            // Here the snapshot says exactly what is new, which times cannot.
+            Ok(name) if matches!(verdict, Ok(()) | Err(WAS_THERE)) => {
+                let next = self.written.partition_point(|written| written.as_path() < name);
+                let holds_written = self.written.get(next).is_some_and(|it| it.starts_with(name));
+                let is_in_written = next > 0 && name.starts_with(&self.written[next - 1]);
+                if holds_written || is_in_written { Ok(()) } else { Err(WAS_THERE) }
+            }
+            _ => verdict,
+        }
+    }
+
+    fn leave(&mut self, name: &Path, is_folder: bool, bytes: u64, reason: &str) {
+        *self.left.entry((name.to_owned(), is_folder, reason.to_owned())).or_default() += bytes;
+    }
+}
+
+/// Whether `name`, or anything below it, is among the outputs.
+fn holds(outputs: &BTreeMap<PathBuf, Source>, name: &Path) -> bool {
+    let mut from_name = outputs.range::<Path, _>((Bound::Included(name), Bound::Unbounded));
+    from_name.next().is_some_and(|(next, _)| next.starts_with(name))
+}
+
+fn free_name(name: &str, is_taken: impl Fn(&Path) -> bool) -> PathBuf {
+    let mut free = PathBuf::from(name);
+    let mut number = 1;
+    while is_taken(&free) {
+        number += 1;
+        free = format!("{name}-{number}").into();
+    }
+    free
+}
+
+fn is_same(a: &Source, b: &Source) -> bool {
+    match (a, b) {
+        (Source::File { path: a, bytes }, Source::File { path: b, bytes: other }) => {
+            a == b || (bytes == other && has_same_content(a, b).unwrap_or(false))
+        }
+        _ => false,
+    }
+}
+
+fn has_same_content(a: &Path, b: &Path) -> io::Result<bool> {
+    let open = |path| File::open(path).map(|file| BufReader::with_capacity(1 << 20, file));
+    let (mut a, mut b) = (open(a)?, open(b)?);
+    loop {
+        let (left, right) = (a.fill_buf()?, b.fill_buf()?);
+        let length = left.len().min(right.len());
+        if length == 0 || left[..length] != right[..length] {
+            return Ok(left == right);
+        }
+        a.consume(length);
+        b.consume(length);
+    }
+}
+
+/// Follows no link.
+fn size_of(path: &Path) -> u64 {
+    let (mut bytes, mut pending) = (0, vec![path.to_owned()]);
+    while let Some(path) = pending.pop() {
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => {
+                pending
+                    .extend(fs::read_dir(path).into_iter().flatten().flatten().map(|it| it.path()));
+            }
+            Ok(found) if found.is_file() => bytes += found.len(),
+            _ => {}
+        }
+    }
+    bytes
+}

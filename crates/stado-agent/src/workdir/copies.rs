@@ -1,0 +1,323 @@
+//! Gives each job a working folder of its own, as the setup left it.
+//!
+//! No job of a sweep runs in the folder that the setup ran in, the template. There is one copy for
+//! each job that runs at the same time, and what a job changed is undone for the next. This needs
+//! no privileges and no support from the file system.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::OnceCell;
+
+use super::relocate::Relocation;
+use super::snapshot::{BYTECODE, Changes, Entry, Snapshot, Stamps};
+use crate::content::blocking;
+use crate::scratch::{Place, Scratch};
+use crate::{host, trouble};
+
+const DOING: &str = "copy the working folder";
+/// A larger file is copied without a look for the template's path.
+const MAX_RELOCATED_BYTES: u64 = 16 << 20;
+/// A folder with so few entries is compared faster than another thread could be woken.
+const FEW_ENTRIES: usize = 32;
+/// What must stay free, as a share of the disk, for one more copy to be made.
+const DISK_RESERVE_DIVISOR: u64 = 20;
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const PYTHON_PROJECT_FILES: [&str; 2] = ["pyproject.toml", "setup.py"];
+
+pub struct Copies {
+    /// Holds the template and its copies.
+    place: Arc<Place>,
+    template_path: PathBuf,
+    has_setup: bool,
+    scratch: Scratch,
+    template: OnceCell<Arc<Template>>,
+    idle: Mutex<Vec<Folder>>,
+    /// Held while a copy is made, so that the free disk is not counted twice.
+    copying: tokio::sync::Mutex<()>,
+    last_number: AtomicU32,
+    in_use: Arc<()>,
+}
+
+struct Template {
+    snapshot: Snapshot,
+    stamps: Stamps,
+    /// A folder for `PYTHONPATH`, if the setup may have installed the template as editable.
+    python_hook: Option<PathBuf>,
+}
+
+struct Folder {
+    path: PathBuf,
+    stamps: Stamps,
+    /// What the last job changed, which is undone when the next one needs the folder.
+    changes: Changes,
+    /// Deletes a copy. The template has none.
+    place: Option<Place>,
+}
+
+/// One job's working folder. Dropping it deletes it.
+pub struct JobFolder {
+    copies: Arc<Copies>,
+    template: Arc<Template>,
+    folder: Folder,
+    _in_use: Arc<()>,
+}
+
+impl Copies {
+    pub fn new(
+        place: Arc<Place>,
+        template_path: PathBuf,
+        has_setup: bool,
+        scratch: Scratch,
+    ) -> Self {
+        Self {
+            place,
+            template_path,
+            has_setup,
+            scratch,
+            template: OnceCell::new(),
+            idle: Mutex::default(),
+            copying: tokio::sync::Mutex::default(),
+            last_number: AtomicU32::new(0),
+            in_use: Arc::default(),
+        }
+    }
+
+    /// For a job that no other will follow. Files that changed after `set_up_at` count as its own.
+    pub async fn take_template(
+        self: &Arc<Self>,
+        set_up_at: Option<SystemTime>,
+    ) -> Result<JobFolder, String> {
+        let template = self.template(set_up_at).await?;
+        let folder = Folder {
+            path: self.template_path.clone(),
+            stamps: template.stamps.clone(),
+            changes: Changes::default(),
+            place: None,
+        };
+        Ok(self.lend(template, folder))
+    }
+
+    /// Where the disk has no room for another copy, this waits for one that is in use.
+    pub async fn take_copy(self: &Arc<Self>) -> Result<JobFolder, String> {
+        let template = self.template(None).await?;
+        loop {
+            let idle = self.idle().pop();
+            if let Some(folder) = idle {
+                // One that a job has damaged beyond repair is replaced.
+                match self.lend(template.clone(), folder).restored().await {
+                    Ok(folder) => return Ok(folder),
+                    Err(_) => continue,
+                }
+            }
+            let turn = self.copying.lock().await;
+            if !self.idle().is_empty() {
+                continue;
+            }
+            if Arc::strong_count(&self.in_use) == 1 || self.has_room_for(&template) {
+                return self.lend(template.clone(), self.empty_copy(&template)).restored().await;
+            }
+            drop(turn);
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    async fn template(
+        self: &Arc<Self>,
+        until: Option<SystemTime>,
+    ) -> Result<Arc<Template>, String> {
+        let copies = self.clone();
+        let read = move || copies.read_template(until).map_err(|it| trouble::with_file(DOING, &it));
+        self.template.get_or_try_init(|| blocking(read)).await.cloned()
+    }
+
+    fn read_template(&self, until: Option<SystemTime>) -> io::Result<Arc<Template>> {
+        let snapshot = Snapshot::of(&self.template_path, until)?;
+        let is_project_file = |entry: &Entry| {
+            !entry.is_in_environment
+                && PYTHON_PROJECT_FILES.iter().any(|it| entry.name.ends_with(it))
+        };
+        let mut python_hook = None;
+        if self.has_setup && snapshot.entries.iter().any(is_project_file) {
+            let folder = python_hook.insert(self.place.path.join("python"));
+            fs::create_dir_all(&folder)?;
+            fs::write(folder.join("sitecustomize.py"), include_str!("sitecustomize.py"))?;
+        }
+        Ok(Arc::new(Template { stamps: snapshot.stamps(), snapshot, python_hook }))
+    }
+
+    fn has_room_for(&self, template: &Template) -> bool {
+        let copied = template.snapshot.entries.iter().filter(|entry| !entry.is_shared());
+        let bytes: u64 = copied.map(|entry| entry.metadata.len()).sum();
+        host::disk(&self.place.path).is_none_or(|(size, free)| {
+            let reserve = (size.as_mib() / DISK_RESERVE_DIVISOR).min(bytes >> 20);
+            free.as_mib() >= (bytes >> 20) + reserve
+        })
+    }
+
+    fn empty_copy(&self, template: &Template) -> Folder {
+        // As long as the template's name, so that it can replace that inside programs.
+        let number = self.last_number.fetch_add(1, Ordering::Relaxed) + 1;
+        let path = self.place.path.join(format!("{:06x}", number & 0xff_ffff));
+        let count = template.snapshot.entries.len();
+        Folder {
+            place: Some(self.scratch.place_at(path.clone())),
+            path,
+            stamps: vec![0; count],
+            changes: Changes { written: Vec::new(), stale: (0..count).collect() },
+        }
+    }
+
+    fn lend(self: &Arc<Self>, template: Arc<Template>, folder: Folder) -> JobFolder {
+        JobFolder { copies: self.clone(), template, folder, _in_use: self.in_use.clone() }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Folder>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl JobFolder {
+    pub fn path(&self) -> &Path {
+        &self.folder.path
+    }
+
+    pub fn template_path(&self) -> &Path {
+        &self.copies.template_path
+    }
+
+    pub fn python_hook(&self) -> Option<&Path> {
+        self.template.python_hook.as_deref().filter(|_| self.is_copy())
+    }
+
+    /// What the job has created or changed. It is empty until [`compare`](Self::compare).
+    pub fn written(&self) -> &[PathBuf] {
+        &self.folder.changes.written
+    }
+
+    /// Finds what the job wrote. Also returns a file of the template that has changed, which a job
+    /// can reach only by an absolute path that the setup left elsewhere, or by a shared file.
+    pub async fn compare(mut self) -> Result<(Self, Option<PathBuf>), String> {
+        let snapshot = &self.template.snapshot;
+        if snapshot.entries.len() <= FEW_ENTRIES && !self.copies.has_setup {
+            let changes = snapshot.changes(&self.folder.path, &self.folder.stamps, FEW_ENTRIES);
+            if changes.written.len() <= FEW_ENTRIES {
+                self.folder.changes = changes;
+                return Ok((self, None));
+            }
+        }
+        blocking(move || {
+            let snapshot = &self.template.snapshot;
+            self.folder.changes =
+                snapshot.changes(&self.folder.path, &self.folder.stamps, usize::MAX);
+            let shared_write = self.is_copy().then(|| self.write_to_template()).flatten();
+            Ok((self, shared_write))
+        })
+        .await
+    }
+
+    /// Frees the space of what the job wrote, and offers the folder to the next job.
+    pub fn give_back(self) {
+        let Self { copies, mut folder, .. } = self;
+        if folder.place.is_none() {
+            return;
+        }
+        for name in std::mem::take(&mut folder.changes.written) {
+            let path = folder.path.join(name);
+            copies.scratch.throw_away(&path);
+            if path.symlink_metadata().is_ok() {
+                return;
+            }
+        }
+        copies.idle().push(folder);
+    }
+
+    fn is_copy(&self) -> bool {
+        self.folder.place.is_some()
+    }
+
+    fn write_to_template(&self) -> Option<PathBuf> {
+        let Template { snapshot, stamps, .. } = &*self.template;
+        let Changes { written, stale } = snapshot.changes(self.template_path(), stamps, usize::MAX);
+        let is_package_cache = |name: &PathBuf| {
+            let folder = name.parent().and_then(|folder| snapshot.entry(folder));
+            folder.is_some_and(|folder| folder.is_in_environment)
+        };
+        let mut stale = stale.into_iter().map(|index| snapshot.entries[index].name.clone());
+        let mut added = written.into_iter().filter(|name| !is_package_cache(name));
+        let matters = |name: &PathBuf| name.iter().all(|part| part != BYTECODE);
+        stale.find(matters).or_else(|| added.find(matters))
+    }
+
+    async fn restored(mut self) -> Result<Self, String> {
+        let is_usable = |folder: Metadata| folder.is_dir() && folder.mode() & 0o700 == 0o700;
+        if self.folder.changes.stale.is_empty()
+            && self.path().symlink_metadata().is_ok_and(is_usable)
+        {
+            return Ok(self);
+        }
+        blocking(move || match self.restore() {
+            Ok(()) => Ok(self),
+            Err(error) => Err(trouble::with_file(DOING, &error)),
+        })
+        .await
+    }
+
+    fn restore(&mut self) -> io::Result<()> {
+        let Folder { path: root, stamps, changes, .. } = &mut self.folder;
+        let (template, entries) = (&self.copies.template_path, &self.template.snapshot.entries);
+        let relocation = Relocation::new(&[(template, root)])?;
+        let relocation = self.copies.has_setup.then_some(&relocation);
+        let stale = std::mem::take(&mut changes.stale);
+        if root.is_symlink() {
+            fs::remove_file(&root)?;
+        }
+        fs::create_dir_all(&root)?;
+        fs::set_permissions(&root, fs::metadata(template)?.permissions())?;
+        for entry in stale.iter().map(|index| &entries[*index]) {
+            copy(entry, &template.join(&entry.name), &root.join(&entry.name), relocation)?;
+        }
+        // A folder gets its mode and time last, since it may be read-only.
+        for index in stale.into_iter().rev() {
+            let (entry, path) = (&entries[index], root.join(&entries[index].name));
+            if entry.metadata.is_dir() {
+                finish(entry, &File::open(&path)?)?;
+            }
+            stamps[index] = path.symlink_metadata().map_or(0, |now| entry.stamp(&now));
+        }
+        Ok(())
+    }
+}
+
+fn copy(entry: &Entry, from: &Path, to: &Path, relocation: Option<&Relocation>) -> io::Result<()> {
+    let Entry { name, metadata, .. } = entry;
+    if metadata.is_dir() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(to)?;
+        return fs::set_permissions(to, Permissions::from_mode(0o700));
+    } else if metadata.is_symlink() {
+        let target = from.read_link()?.into_os_string();
+        return symlink(relocation.map_or(target.clone(), |it| it.of_text(&target)), to);
+    } else if !metadata.is_file() {
+        // A pipe or socket belonged to a process of the setup, which has ended.
+        return Ok(());
+    } else if entry.is_shared() && fs::hard_link(from, to).is_ok() {
+        return fs::set_permissions(to, Permissions::from_mode(metadata.mode() & !0o222));
+    }
+    let mut file = File::create_new(to)?;
+    match relocation.filter(|_| metadata.len() <= MAX_RELOCATED_BYTES) {
+        Some(relocation) => file.write_all(&relocation.of_file(name, fs::read(from)?))?,
+        // Where the file system can, this shares the blocks.
+        None => _ = io::copy(&mut File::open(from)?, &mut file)?,
+    }
+    finish(entry, &file)
+}
+
+fn finish(entry: &Entry, file: &File) -> io::Result<()> {
+    file.set_modified(entry.metadata.modified()?)?;
+    file.set_permissions(entry.metadata.permissions())
+}
