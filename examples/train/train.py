@@ -1,18 +1,17 @@
 """Trains a small neural network to tell a disc from the ring around it. Needs only Python.
 
-    stado run -- python3 train.py
+It reads ./data, resumes from ./checkpoints and writes ./outputs, and knows nothing of Stado.
 """
 
+import argparse
+import csv
 import json
 import math
-import os
 import random
-import sys
 from pathlib import Path
 
 HIDDEN = 8
-EPOCHS = 30
-LEARNING_RATE = 0.1
+CHECKPOINT = Path("checkpoints/last.json")
 
 Point = tuple[float, float]
 Example = tuple[Point, float]
@@ -29,9 +28,9 @@ class Network:
         logit = sum(w * h for w, h in zip(self.output, activations))
         return activations, 1 / (1 + math.exp(-logit))
 
-    def learn(self, point: Point, label: float) -> float:
+    def learn(self, point: Point, label: float, rate: float) -> float:
         activations, predicted = self.forward(point)
-        step = LEARNING_RATE * (predicted - label)
+        step = rate * (predicted - label)
         for weights, outgoing, h in zip(self.hidden, self.output, activations):
             for i, value in enumerate((*point, 1.0)):
                 weights[i] -= step * outgoing * (1 - h * h) * value
@@ -39,26 +38,44 @@ class Network:
         return -math.log(max(predicted if label else 1 - predicted, 1e-12))
 
 
-def examples(rng: random.Random, count: int) -> list[Example]:
-    points = [(rng.uniform(-1, 1), rng.uniform(-1, 1)) for _ in range(count)]
-    return [(point, float(math.hypot(*point) < 0.75)) for point in points]
+def read_examples() -> list[Example]:
+    with open("data/points.csv") as file:
+        rows = csv.DictReader(file)
+        return [((float(row["x"]), float(row["y"])), float(row["inside"])) for row in rows]
 
 
-def main() -> int:
-    rng = random.Random(int(os.environ.get("STADO_INDEX", "0")))
-    network, training, held_out = Network(rng), examples(rng, 600), examples(rng, 200)
-    for epoch in range(1, EPOCHS + 1):
-        loss = sum(network.learn(*example) for example in training) / len(training)
-        if epoch % 5 == 0:
+def save(path: Path, network: Network, **more: float) -> None:
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_suffix(".new")
+    draft.write_text(json.dumps({"hidden": network.hidden, "output": network.output, **more}))
+    draft.replace(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--lr", type=float, default=0.1)
+    parser.add_argument("--epochs", type=int, default=30)
+    arguments = parser.parse_args()
+    examples = read_examples()
+    training, held_out = examples[:400], examples[400:]
+
+    network, done = Network(random.Random(0)), 0
+    if CHECKPOINT.exists():
+        state = json.loads(CHECKPOINT.read_text())
+        network.hidden, network.output, done = state["hidden"], state["output"], state["epoch"]
+        print(f"resuming after epoch {done}")
+
+    for epoch in range(done + 1, arguments.epochs + 1):
+        loss = sum(network.learn(*example, arguments.lr) for example in training) / len(training)
+        if epoch % 10 == 0:
+            save(CHECKPOINT, network, epoch=epoch)
             print(f"epoch {epoch}: loss {loss:.3f}")
 
     right = sum(round(network.forward(point)[1]) == label for point, label in held_out)
     accuracy = right / len(held_out)
     print(f"held-out accuracy {accuracy:.3f}")
-    model = {"hidden": network.hidden, "output": network.output, "accuracy": accuracy}
-    Path(os.environ.get("STADO_OUTPUT_DIR", "."), "model.json").write_text(json.dumps(model))
-    return 0 if accuracy >= float(os.environ.get("TARGET_ACCURACY", "0.9")) else 3
+    save(Path("outputs/model.json"), network, accuracy=accuracy)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

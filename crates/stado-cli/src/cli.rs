@@ -37,7 +37,7 @@ pub enum Command {
     Status(status::Command),
     /// Print what a job or batch has printed
     Logs(logs::Command),
-    /// Fetch the files that a job or batch left in $STADO_OUTPUT_DIR
+    /// Fetch the files that a job or batch wrote
     Results(results::Command),
     /// Wait for a job or batch to end; exits 0 only if all succeeded
     Wait(wait::Command),

@@ -11,7 +11,7 @@ fn files_in(stado: &Stado, folder: &str) -> Vec<String> {
     let root = stado.working_folder().join(folder);
     let name = |path: &Path| Some(path.strip_prefix(&root).ok()?.to_str()?.to_owned());
     let files = stado.files().into_iter().filter(|(_, content)| content.is_some());
-    files.filter_map(|(path, _)| name(&path)).collect()
+    files.filter_map(|(path, _)| name(&path)).filter(|name| name != ".stado-fetched").collect()
 }
 
 #[test]
@@ -177,4 +177,20 @@ fn a_checkpoint_over_the_limit_is_reported_at_its_first_save() {
 fn work_that_a_job_left_running_is_named() {
     let run = local().run(&["run", "--", "sleep 100 &"]).success();
     assert_contains(&run.stderr, "the job ended while sleep still ran");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn the_example_script_resumes_to_the_model_of_an_unbroken_run() {
+    let stado = local();
+    let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/train");
+    let workdir = format!("--workdir={}", example.display());
+    let line = "python3 train.py --epochs $((STADO_ATTEMPT * 10 + 10)) | tee train.log
+        [ $STADO_ATTEMPT = 2 ]";
+    let flags = ["run", &workdir, "--checkpoint=checkpoints", "--retries=1", "--", line];
+    stado.run(&flags).success();
+    assert_contains(&read(&stado, "stado-results/b1/train.log"), "resuming after epoch 20");
+    stado.run(&["run", &workdir, "--", "python3", "train.py"]).success();
+    let model = |batch| read(&stado, &format!("stado-results/{batch}/outputs/model.json"));
+    assert_eq!(model("b1"), model("b2"));
 }

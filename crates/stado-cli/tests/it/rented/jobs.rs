@@ -15,8 +15,8 @@ fn a_failed_run_keeps_its_code_and_outputs_and_rm_returns_with_nothing_billed() 
     let Some(rig) = Rig::booting() else { return };
     rig.vendor.set_release_delay(Duration::from_secs(2));
     rig.copy_training_script();
-    let flags = ["run", "--vram", "24", "--rm", "--env", "TARGET_ACCURACY=2"];
-    let run = rig.stado.spawn(&[&flags[..], &["--", "python3", "train.py"]].concat()).finish();
+    let flags = ["run", "--vram", "24", "--rm", "--", "python3 train.py; exit 3"];
+    let run = rig.stado.spawn(&flags).finish();
     assert_eq!((run.code, rig.billed()), (Some(3), vec![]), "{run:?}");
     assert!(rig.accuracy("b1") >= 0.9);
 }

@@ -139,13 +139,16 @@ impl Rig {
     }
 
     pub fn copy_training_script(&self) {
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/train/train.py");
-        std::fs::copy(script, self.stado.working_folder().join("train.py")).unwrap();
+        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/train");
+        std::fs::create_dir_all(self.stado.working_folder().join("data")).unwrap();
+        for file in ["train.py", "data/points.csv"] {
+            std::fs::copy(example.join(file), self.stado.working_folder().join(file)).unwrap();
+        }
     }
 
     /// Of the model that the training script left as the output of `batch`.
     pub fn accuracy(&self, batch: &str) -> f64 {
-        let model = self.stado.working_folder().join(format!("stado-results/{batch}/model.json"));
+        let model = self.stado.working_folder().join(format!("stado-results/{batch}/outputs/model.json"));
         let model: Value = serde_json::from_slice(&std::fs::read(model).unwrap()).unwrap();
         model["accuracy"].as_f64().unwrap()
     }
