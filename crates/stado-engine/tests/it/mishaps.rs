@@ -94,13 +94,15 @@ fn submit(world: &mut World, change: fn(JobSpec) -> JobSpec) {
     world.send(submission);
 }
 
-/// An agent that runs now, for a while, and the next machine to boot.
+/// An agent that runs now, for a while, and some of the next machines to boot.
 fn spoil(world: &mut World, condition: Condition) {
     let agent = an_agent(world);
     let time = a_while(world);
     world.agents.all[agent].condition = condition;
     world.after(time, move |world| world.agents.all[agent].condition = Condition::Healthy);
-    world.faults.next_machines.push(condition);
+    let mut next = [condition, condition, condition, Condition::Healthy];
+    world.rng.shuffle(&mut next);
+    world.faults.next_machines = next.into();
     submit(world, |spec| with_setup("install", spec));
 }
 
