@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use stado_core::Money;
 use stado_model::{
-    AttemptId, BatchId, Bundle, MachineId, MarketOrder, Preview, QueueState, Target, Update,
+    AttemptId, BatchId, Bundle, JobId, MachineId, MarketOrder, Preview, QueueState, Target, Update,
 };
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio_util::io::ReaderStream;
@@ -18,8 +18,8 @@ use crate::table::PackedTable;
 use crate::transport::Transport;
 use crate::{
     ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, QueueRequest, ReleaseRequest,
-    Releasing, RerunRequest, SpendReport, Status, SubmitRequest, Submitted, Token, TokenBudget,
-    TokenList, TokenMade, TokenRequest, TokenStatus,
+    Releasing, RerunRequest, ResultNotes, SpendReport, Status, SubmitRequest, Submitted, Token,
+    TokenBudget, TokenList, TokenMade, TokenRequest, TokenStatus,
 };
 
 /// The job API. Every call is safe to repeat.
@@ -118,9 +118,20 @@ impl Client {
         self.json(self.status_request(target, page)).await
     }
 
-    /// The status without the jobs' costs, which take a reading of all that their machines ran.
+    /// The status without the jobs' costs and checkpoints, which are slow to read.
     pub async fn progress(&self, target: Option<Target>, page: Page) -> Result<Status> {
         self.json(self.status_request(target, page).query(&[("costs", false)])).await
+    }
+
+    /// The status with only the jobs that return large results or cannot save their checkpoint.
+    pub async fn notable(&self, target: Target) -> Result<Status> {
+        self.json(self.request(Method::GET, &format!("status/{target}/notable"))).await
+    }
+
+    /// What the first `limit` jobs left behind, or all of them.
+    pub async fn result_notes(&self, target: Target, limit: Option<u32>) -> Result<ResultNotes> {
+        let get = self.request(Method::GET, &format!("status/{target}/result-notes"));
+        self.json(get.query(&[("limit", limit)])).await
     }
 
     pub async fn cost(&self, query: CostQuery) -> Result<CostReport> {
@@ -146,6 +157,12 @@ impl Client {
     /// The next part of the archive of an attempt's outputs; empty at its end.
     pub async fn outputs(&self, attempt: AttemptId, offset: u64) -> Result<Bytes> {
         self.part(attempt, "outputs", offset).await
+    }
+
+    /// The next part of a job's checkpoint. It is not found once a newer one has replaced it.
+    pub async fn checkpoint(&self, job: JobId, archive: &Bundle, offset: u64) -> Result<Bytes> {
+        let get = self.request(Method::GET, &format!("jobs/{job}/checkpoints/{}", archive.sha256));
+        self.0.send(get.query(&[("offset", offset)])).await
     }
 
     /// Records the order, and returns the machines to watch for its confirmation.

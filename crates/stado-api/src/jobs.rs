@@ -5,10 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stado_core::Money;
 use stado_model::{
-    Activity, AttemptId, BatchId, Change, Counts, GpuUse, IndexRange, JobId, JobSpec, JobState,
-    QueueState, SecretValues, Stage, Steering, Target,
+    Activity, AttemptId, BatchId, Bundle, Counts, GpuUse, IndexRange, JobId, JobSpec, JobState,
+    Lineage, QueueState, ResultSummary, SecretValues, Stage, Steering, WorkdirSource,
 };
 
 use crate::MachineStatus;
@@ -32,20 +31,6 @@ pub struct SubmitRequest {
 impl SubmitRequest {
     /// In bytes of JSON. A job's command and environment must also fit in one message to its agent.
     pub const LARGEST: usize = 1 << 20;
-}
-
-/// For a new batch of the same jobs, under the same limits.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct RerunRequest {
-    /// As for a submit.
-    pub request_key: String,
-    pub target: Target,
-    /// Whether to leave out the jobs that succeeded.
-    #[serde(default)]
-    pub failed: bool,
-    #[serde(default)]
-    pub budget: Change<Money>,
-    pub profile: Option<ClientProfile>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -136,7 +121,26 @@ pub struct JobStatus {
     pub stage: Option<Stage>,
     #[serde(default)]
     pub gpus: Vec<GpuUse>,
+    /// Its last checkpoint. It is absent also where costs were not asked for.
+    pub checkpoint: Option<CheckpointStatus>,
+    /// Why it is not known whether it has a checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint_error: Option<String>,
     pub history: Vec<AttemptStatus>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CheckpointStatus {
+    /// The attempt that saved it. In a resumed rerun this can be an attempt of an earlier batch.
+    pub attempt: AttemptId,
+    /// The hash and the size of its compressed archive.
+    #[serde(flatten)]
+    pub archive: Bundle,
+    #[schemars(with = "Option<String>")]
+    pub saved_at: Option<Timestamp>,
+    pub age_seconds: Option<u64>,
+    /// The job's attempts after the one with this number started from a checkpoint.
+    pub resumed_after: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -152,9 +156,18 @@ pub struct AttemptStatus {
     /// None until it has delivered its result.
     pub log_bytes: Option<u64>,
     pub output_bytes: Option<u64>,
+    /// What its agent reported about its results.
+    #[serde(default, skip_serializing_if = "ResultSummary::is_empty")]
+    pub summary: ResultSummary,
     /// What its agent last told, for as long as the coordinator remembers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activity: Option<Activity>,
+}
+
+/// Whether an attempt is packing or sending results that are worth a note.
+pub fn is_returning_large_results(activity: &Activity) -> bool {
+    let is_large = activity.transfer.is_some_and(|it| it.total_bytes >= ResultSummary::LARGE_BYTES);
+    activity.stage == Stage::Running && (is_large || !activity.largest.is_empty())
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -186,6 +199,15 @@ pub struct BatchStatus {
     pub paused: bool,
     /// Whether `--queue-timeout` cancelled its queued jobs. `waiting` then says what they waited for.
     pub timed_out: bool,
+    pub lineage: Lineage,
+    /// Where its working folder was sent from.
+    pub source: Option<WorkdirSource>,
+    /// The names of its inputs.
+    pub inputs: Vec<String>,
+    /// Its `--checkpoint` folder.
+    pub checkpoint_dir: Option<String>,
+    /// Its `--discard` patterns, with those that updates have added.
+    pub discard: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -14,6 +14,8 @@ mod jobs;
 mod machines;
 #[cfg(test)]
 mod properties;
+mod rerun;
+mod result_notes;
 mod spend;
 mod text_file;
 mod transport;
@@ -23,10 +25,12 @@ pub use client::{Client, ClientError};
 pub use cost::{Cost, CostQuery, CostReport, CostRow, Grouping};
 pub use error::{ApiError, ErrorCode};
 pub use jobs::{
-    AttemptStatus, BatchStatus, ClientProfile, JobStatus, Override, Page, ProviderStatus,
-    QueueRequest, RerunRequest, Status, SubmitRequest, Submitted,
+    AttemptStatus, BatchStatus, CheckpointStatus, ClientProfile, JobStatus, Override, Page,
+    ProviderStatus, QueueRequest, Status, SubmitRequest, Submitted, is_returning_large_results,
 };
 pub use machines::{MachineStatus, Releasing, check_host_name};
+pub use rerun::{NewWorkdir, Overrides, RerunRequest};
+pub use result_notes::{JobGroup, LargeResults, LeftBehindNote, ResultNotes, WarningNote};
 pub use spend::{Spend, SpendPoint, SpendReport, Tally};
 pub use stado_model::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use text_file::TextFile;

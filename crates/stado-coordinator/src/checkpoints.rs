@@ -1,16 +1,29 @@
 //! Jobs' checkpoints in the object store. Each job that has saved one has an index, which names
 //! an archive as the one to restore only once that is durable and matches its hash.
+//!
+//! A job of a resumed rerun starts with an index that names an earlier job's archive. That archive
+//! is never changed or deleted through the later job.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stado_api::CheckpointStatus;
 use stado_api::archive::Digest;
-use stado_model::{AttemptId, Bundle, JobId, JobSpec};
-use stado_store::Key;
+use stado_api::table::{self, NUMBER_BYTES, PackedTable};
+use stado_model::{AttemptId, Batch, BatchId, Bundle, Job, JobId, JobSpec, Resume};
+use stado_store::{Key, Shelf};
+use tokio::time::timeout;
 
 use crate::hub::Records;
 
 const READ_BYTES: usize = 4 << 20;
+const MAX_CONCURRENT_READS: usize = 16;
+/// `status` must answer while the store does not.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Checkpoints(pub Records);
@@ -27,9 +40,26 @@ struct Index {
     holder: u32,
     whole: Option<Save>,
     arriving: Option<Save>,
+    #[serde(default)]
+    saved_at: Option<Timestamp>,
+    /// The number of the first attempt that saved; 0 if the job started with a checkpoint.
+    #[serde(default)]
+    first_saver: u32,
 }
 
 impl Index {
+    fn into_status(self) -> Option<CheckpointStatus> {
+        let Save { attempt, archive } = self.whole?;
+        let age = |saved_at| Timestamp::now().duration_since(saved_at).as_secs().max(0) as u64;
+        Some(CheckpointStatus {
+            attempt,
+            archive,
+            saved_at: self.saved_at,
+            age_seconds: self.saved_at.map(age),
+            resumed_after: self.first_saver,
+        })
+    }
+
     fn saves(&self) -> impl Iterator<Item = &Save> {
         self.whole.iter().chain(&self.arriving)
     }
@@ -41,12 +71,38 @@ impl Checkpoints {
     }
 
     /// The checkpoint that `attempt` starts from, which no earlier attempt can replace from now on.
-    pub async fn hand_over(&self, attempt: AttemptId, _spec: &JobSpec) -> io::Result<Option<Save>> {
-        if attempt.number == 1 || self.index(attempt.job).await?.is_none() {
+    pub async fn hand_over(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Save>> {
+        let own = if attempt.number == 1 { None } else { self.index(attempt.job).await? };
+        let inherited = match &own {
+            Some(Index { whole: Some(_), .. }) => None,
+            _ => self.inherited(attempt.job, spec).await?,
+        };
+        if own.is_none() && inherited.is_none() {
             return Ok(None);
         }
-        let index = self.change(attempt, |index| index.arriving = None).await?;
+        let take_over = move |index: &mut Index| {
+            index.arriving = None;
+            if let (None, Some(inherited)) = (&index.whole, &inherited) {
+                index.whole.clone_from(&inherited.whole);
+                index.saved_at = inherited.saved_at;
+            }
+        };
+        let index = self.change(attempt, take_over).await?;
         Ok(index.ok_or_else(|| io::Error::other("a later attempt holds it"))?.whole)
+    }
+
+    /// The index of the job that `job` resumes. A job must not start from nothing if that is gone.
+    async fn inherited(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<Index>> {
+        let Some(source) = self.source_of(job, spec).await? else { return Ok(None) };
+        match self.index(source).await? {
+            Some(index) if index.whole.is_some() => Ok(Some(index)),
+            _ => {
+                let problem = format!(
+                    "the checkpoint of {source} is no longer in the store; rerun without --resume"
+                );
+                Err(io::Error::new(ErrorKind::InvalidData, problem))
+            }
+        }
     }
 
     /// The job's last whole checkpoint, and how many bytes are here of the last that `attempt` sent.
@@ -92,11 +148,78 @@ impl Checkpoints {
         let new = save.clone();
         let replace = move |index: &mut Index| {
             if index.arriving.take_if(|arriving| *arriving == new).is_some() && is_sound {
+                if index.whole.is_none() {
+                    index.first_saver = new.attempt.number;
+                }
+                index.saved_at = Some(Timestamp::now());
                 index.whole = Some(new.clone());
             }
         };
         let after = self.change(save.attempt, replace).await?.and_then(|index| index.whole);
         Ok(after.as_ref() == Some(save) && before.is_none_or(|it| it.archive != save.archive))
+    }
+
+    /// The checkpoint that the job's next attempt would start from.
+    pub async fn last(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<CheckpointStatus>> {
+        if let Some(own) = self.index(job).await?.and_then(Index::into_status) {
+            return Ok(Some(own));
+        }
+        let Some(source) = self.source_of(job, spec).await? else { return Ok(None) };
+        let inherited = self.index(source).await?.and_then(Index::into_status);
+        Ok(inherited.map(|status| CheckpointStatus { resumed_after: 0, ..status }))
+    }
+
+    /// The [last](Self::last) checkpoint of each job. A batch that has none costs one listing.
+    pub async fn last_of_each(
+        &self,
+        batch: &Batch,
+        jobs: Vec<Job>,
+    ) -> io::Result<Vec<io::Result<Option<CheckpointStatus>>>> {
+        let is_resumed = resume_of(&batch.spec).is_some();
+        let has_started = jobs.iter().any(|job| job.attempts > 0);
+        let Records { objects, namespace, .. } = &self.0;
+        let has_saved = (is_resumed || has_started) && {
+            let listing = objects.batches_on(Shelf::Checkpoints, namespace);
+            let timed_out = |_| io::Error::new(ErrorKind::TimedOut, "the store does not answer");
+            timeout(LISTING_TIMEOUT, listing).await.map_err(timed_out)??.contains(&batch.id)
+        };
+        let read = |job: Job| async move {
+            if is_resumed || (has_saved && job.attempts > 0) {
+                self.last(job.id, &batch.spec).await
+            } else {
+                Ok(None)
+            }
+        };
+        Ok(stream::iter(jobs).map(read).buffered(MAX_CONCURRENT_READS).collect().await)
+    }
+
+    /// Stores which job's checkpoint each job of a rerun starts from, in the order of its jobs.
+    pub async fn store_sources(
+        &self,
+        first_index: u32,
+        sources: &[Option<JobId>],
+    ) -> io::Result<Resume> {
+        let row = |source: &Option<JobId>| source.map_or([0, 0], |job| [job.batch.0, job.index]);
+        let numbers: Vec<_> = sources.iter().flat_map(row).collect();
+        let PackedTable { table, bytes } = PackedTable::of_picks(&numbers);
+        self.0.objects.put(&Key::table(&table.object), move |to| to.write_all(&bytes)).await?;
+        let batches: BTreeSet<_> = sources.iter().flatten().map(|job| job.batch).collect();
+        Ok(Resume { sources: table, first_index, batches: batches.into_iter().collect() })
+    }
+
+    async fn source_of(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<JobId>> {
+        const ROW_BYTES: usize = 2 * NUMBER_BYTES;
+        let Some(resume) = resume_of(spec) else { return Ok(None) };
+        let key = Key::table(&resume.sources.object);
+        let offset = u64::from(job.index.saturating_sub(resume.first_index)) * ROW_BYTES as u64;
+        match table::numbers(&self.0.objects.read(&key, offset, ROW_BYTES).await?)[..] {
+            [0, _] => Ok(None),
+            [batch, index] => Ok(Some(JobId { batch: BatchId(batch), index })),
+            _ => {
+                let problem = format!("{} is missing or damaged", self.0.objects.place(&key));
+                Err(io::Error::new(ErrorKind::InvalidData, problem))
+            }
+        }
     }
 
     async fn index(&self, job: JobId) -> io::Result<Option<Index>> {
@@ -132,7 +255,7 @@ impl Checkpoints {
             };
             let Some((before, after)) = objects.edit(&key, change).await? else { return Ok(None) };
             for old in Vec::from_iter(before.saves()) {
-                if !after.saves().any(|kept| kept == old) {
+                if old.attempt.job == job && !after.saves().any(|kept| kept == old) {
                     objects.delete(&this.key(old)).await?;
                 }
             }
@@ -140,6 +263,10 @@ impl Checkpoints {
         });
         changed.await?
     }
+}
+
+pub(crate) fn resume_of(spec: &JobSpec) -> Option<&Resume> {
+    spec.rerun.as_ref()?.resume.as_ref()
 }
 
 #[cfg(test)]

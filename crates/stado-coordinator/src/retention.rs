@@ -1,14 +1,17 @@
 //! What the object store needs done as time passes.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use stado_config::{Profile, Retention};
+use stado_model::{Batch, BatchId};
 use stado_store::{Key, Objects, Shelf};
 use tokio::time::{sleep, timeout};
 
+use crate::checkpoints::resume_of;
 use crate::content::parts_of;
 use crate::hub::{Hub, Records};
 
@@ -64,11 +67,28 @@ async fn expire(
 
 async fn clear_shelf(records: &Records, shelf: Shelf, ended_before: Timestamp) -> io::Result<()> {
     let Records { store, objects, namespace, .. } = records;
+    let mut expired = Vec::new();
+    let mut resumed = BTreeSet::new();
     for id in objects.batches_on(shelf, namespace).await? {
-        let batch = store.batch(id).await.map_err(io::Error::other)?;
-        if batch.and_then(|batch| batch.course.ended_at).is_some_and(|end| end < ended_before) {
-            objects.delete_all(&Key::of_batch(shelf, namespace, id)).await?;
+        let Some(batch) = store.batch(id).await.map_err(io::Error::other)? else { continue };
+        if batch.course.ended_at.is_some_and(|end| end < ended_before) {
+            expired.push(id);
+        } else {
+            resumed.extend(resumed_by(&batch));
         }
     }
+    // A checkpoint lasts as long as the reruns that start from it, queued ones included.
+    if shelf == Shelf::Checkpoints && !expired.is_empty() {
+        let live = store.live().await.map_err(io::Error::other)?.batches;
+        resumed.extend(live.iter().flat_map(resumed_by));
+        expired.retain(|id| !resumed.contains(id));
+    }
+    for id in expired {
+        objects.delete_all(&Key::of_batch(shelf, namespace, id)).await?;
+    }
     Ok(())
+}
+
+fn resumed_by(batch: &Batch) -> Vec<BatchId> {
+    resume_of(&batch.spec).map(|resume| resume.batches.clone()).unwrap_or_default()
 }

@@ -6,8 +6,8 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use stado_api::{
     CostQuery, CostReport, FleetRequest, Page, QueueRequest, ReleaseRequest, Releasing,
-    RerunRequest, SpendReport, Status, SubmitRequest, Submitted, TokenBudget, TokenList, TokenMade,
-    TokenRequest,
+    RerunRequest, ResultNotes, SpendReport, Status, SubmitRequest, Submitted, TokenBudget,
+    TokenList, TokenMade, TokenRequest,
 };
 use stado_model::Role::{self, Admin, Read, Submit};
 use stado_model::{Bundle, MarketOrder, Preview, Update};
@@ -49,6 +49,12 @@ pub(super) fn reads() -> Vec<Operation<Records>> {
             .query::<Page>().query::<reads::Detail>().answers(json::<Status>()),
         at(Method::GET, "/v1/status/{target}", Read, reads::status, "A batch (b7) or a job (b7.0)")
             .query::<Page>().query::<reads::Detail>().answers(json::<Status>()),
+        at(Method::GET, "/v1/status/{target}/notable", Read, reads::notable,
+            "Its batch, with up to 20 jobs that return large results or cannot save a checkpoint")
+            .answers(json::<Status>()),
+        at(Method::GET, "/v1/status/{target}/result-notes", Read, reads::result_notes,
+            "What its jobs left behind, and their warnings")
+            .query::<reads::Limit>().answers(json::<ResultNotes>()),
         at(Method::GET, "/v1/cost", Read, cost::report, "The ledger")
             .query::<CostQuery>().answers(json::<CostReport>()),
         at(Method::GET, "/v1/spend", Read, cost::spend, "Spend against the shared budgets")
@@ -61,6 +67,10 @@ pub(super) fn reads() -> Vec<Operation<Records>> {
             .answers(json::<u64>()),
         at(Method::GET, "/v1/attempts/{attempt}/outputs", Read, reads::outputs,
             "Up to 4 MiB of the .tar.zst of its outputs; empty at the end")
+            .query::<reads::From>().answers(BYTES),
+        at(Method::GET, "/v1/jobs/{job}/checkpoints/{sha256}", Read, reads::checkpoint,
+            "Up to 4 MiB of the .tar.zst of the checkpoint that a job's status names; 404 once a \
+             newer one has replaced it")
             .query::<reads::From>().answers(BYTES),
         at(Method::GET, "/v1/certificate", Read, tokens::certificate,
             "The coordinators' certificate, in PEM")

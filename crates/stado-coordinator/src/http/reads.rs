@@ -7,19 +7,23 @@ use axum::extract::{Path, Query, State};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_api::{
-    ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus, Page, ProviderStatus, Status,
+    ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus, Page, ProviderStatus, ResultNotes,
+    Status,
 };
 use stado_core::Money;
-use stado_model::{Attempt, AttemptId, Batch, Counts, Job, JobState, Target};
+use stado_model::{Activity, Attempt, AttemptId, Batch, Counts, Job, JobId, JobState, Target};
 use stado_store::{Key, Store};
 
 use super::{Answer, Failure, cost};
 use crate::activities::Activities;
+use crate::checkpoints::{Checkpoints, Save};
 use crate::hub::Records;
 use crate::rows::{self, Part};
 
 const RECENT_BATCHES: u32 = 20;
 const LARGEST_PART: usize = 4 << 20;
+const JOBS_PER_READ: u32 = 10_000;
+const MAX_NOTABLE_JOBS: usize = 20;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct From {
@@ -29,8 +33,14 @@ pub(super) struct From {
 
 #[derive(Deserialize, Clone, Copy, JsonSchema)]
 pub(super) struct Detail {
-    /// False leaves out the jobs' costs, which is quicker.
+    /// False leaves out the jobs' costs and checkpoints, which is quicker.
     costs: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Limit {
+    /// The most jobs to look at; all of them unless given.
+    limit: Option<u32>,
 }
 
 pub(super) async fn summary(
@@ -74,6 +84,54 @@ pub(super) async fn status(
     status_of(&records, counts, jobs, vec![batch]).await
 }
 
+pub(super) async fn notable(
+    State(records): State<Records>,
+    Path(target): Path<Target>,
+) -> Answer<Status> {
+    let batch = batch_of(&records.store, target).await?;
+    let is_notable = |activity: Activity| {
+        activity.checkpoint_warning.is_some() || stado_api::is_returning_large_results(&activity)
+    };
+    let is_asked = |job: JobId| target == Target::Job(job) || target == Target::Batch(job.batch);
+    let open = records.store.live().await?.attempts.into_iter().map(|attempt| attempt.id);
+    let mut notable: Vec<_> = open
+        .filter(|id| is_asked(id.job) && records.activities.of(*id).is_some_and(is_notable))
+        .collect();
+    notable.sort();
+    let mut jobs = Vec::new();
+    for AttemptId { job, .. } in notable.into_iter().take(MAX_NOTABLE_JOBS) {
+        let detail = Detail { costs: Some(false) };
+        jobs.extend(job_statuses(&records, &batch, job.index..=job.index, detail).await?);
+    }
+    status_of(&records, batch.counts, jobs, vec![batch]).await
+}
+
+pub(super) async fn result_notes(
+    State(records): State<Records>,
+    Path(target): Path<Target>,
+    Query(Limit { limit }): Query<Limit>,
+) -> Answer<ResultNotes> {
+    let batch = batch_of(&records.store, target).await?;
+    let started = match target {
+        Target::Job(job) => job.index..job.index + 1,
+        Target::Batch(_) => batch.range.first()..batch.next_index,
+    };
+    let end = started.end.min(started.start.saturating_add(limit.unwrap_or(u32::MAX)));
+    let mut notes = ResultNotes { unchecked_jobs: started.end - end, ..ResultNotes::default() };
+    if end <= started.start {
+        return Ok(Json(notes));
+    }
+    for indexes in chunks(started.start..=end - 1) {
+        for (job, attempts) in records.store.jobs(&batch, indexes).await? {
+            // The last attempt comes first, since what it says of a path is what counts.
+            for report in attempts.iter().rev().filter_map(|attempt| attempt.report.as_ref()) {
+                notes.add(job.id, report);
+            }
+        }
+    }
+    Ok(Json(notes))
+}
+
 pub(super) async fn log(
     State(records): State<Records>,
     Path(attempt): Path<AttemptId>,
@@ -113,6 +171,33 @@ pub(super) async fn outputs(
     Ok(records.objects.read(&key, offset, LARGEST_PART).await?)
 }
 
+/// The hash in the path keeps a download from mixing the parts of two checkpoints.
+pub(super) async fn checkpoint(
+    State(records): State<Records>,
+    Path((job, sha256)): Path<(JobId, String)>,
+    Query(From { offset }): Query<From>,
+) -> Result<Vec<u8>, Failure> {
+    let batch = batch_of(&records.store, Target::Job(job)).await?;
+    let checkpoints = Checkpoints(records.clone());
+    let last = checkpoints.last(job, &batch.spec).await?;
+    if let Some(last) = last.filter(|last| last.archive.sha256 == sha256) {
+        let save = Save { attempt: last.attempt, archive: last.archive };
+        let part = records.objects.read(&checkpoints.key(&save), offset, LARGEST_PART).await?;
+        if !part.is_empty() || offset >= save.archive.bytes {
+            return Ok(part);
+        }
+    }
+    let problem = format!("that checkpoint of {job} is no longer in the store");
+    Err(ApiError::new(ErrorCode::NotFound, problem).into())
+}
+
+/// Splits `indexes` into ranges that are small enough to read at once.
+pub(super) fn chunks(indexes: RangeInclusive<u32>) -> impl Iterator<Item = RangeInclusive<u32>> {
+    let last = *indexes.end();
+    let firsts = indexes.step_by(JOBS_PER_READ as usize);
+    firsts.map(move |first| first..=first.saturating_add(JOBS_PER_READ - 1).min(last))
+}
+
 pub(super) async fn batch_of(store: &Store, target: Target) -> Result<Batch, Failure> {
     let problem = match (store.batch(target.batch()).await?, target) {
         (None, _) => format!("there is no batch {}; `stado status` lists them", target.batch()),
@@ -142,6 +227,11 @@ async fn status_of(
 ) -> Answer<Status> {
     let batches = batches.into_iter().map(|batch| BatchStatus {
         id: batch.id,
+        lineage: batch.lineage(),
+        source: batch.spec.source.clone(),
+        inputs: batch.spec.inputs.keys().cloned().collect(),
+        checkpoint_dir: batch.spec.checkpoint.clone(),
+        discard: batch.discard_patterns(),
         user: batch.spec.user.clone(),
         ended_at: batch.course.ended_at,
         command: batch.spec.command.to_string(),
@@ -177,7 +267,7 @@ async fn status_of(
 }
 
 async fn job_statuses(
-    Records { store, objects, activities, .. }: &Records,
+    records: &Records,
     batch: &Batch,
     indexes: RangeInclusive<u32>,
     detail: Detail,
@@ -185,6 +275,7 @@ async fn job_statuses(
     if indexes.is_empty() {
         return Ok(Vec::new());
     }
+    let Records { store, objects, activities, .. } = records;
     // How the jobs stand can be told even once the sweep's tables have been deleted.
     let parts = rows::parts(objects, &batch.spec.sweep, indexes.clone()).await;
     let mut parts = parts.unwrap_or_default().into_iter();
@@ -195,10 +286,23 @@ async fn job_statuses(
         Some(false) => None,
         _ => Some(cost::of_jobs(store, machines).await?),
     };
+    let mut checkpoints = match detail.costs {
+        Some(false) => Ok(Vec::new().into_iter()),
+        _ => {
+            let jobs = jobs.iter().map(|(job, _)| job.clone()).collect();
+            Checkpoints(records.clone()).last_of_each(batch, jobs).await.map(Vec::into_iter)
+        }
+    };
     let status = |(job, attempts): (Job, _)| {
         let cost = costs.as_ref().map(|costs| costs.get(&job.id).copied().unwrap_or_default());
         let cost_usd = cost.filter(|cost| !cost.incomplete).map(|cost| cost.cost_usd);
-        let status = job_status(batch, job, attempts, cost_usd, activities);
+        let mut status = job_status(batch, job, attempts, cost_usd, activities);
+        match checkpoints.as_mut().map(Iterator::next) {
+            Ok(Some(Ok(checkpoint))) => status.checkpoint = checkpoint,
+            Ok(Some(Err(error))) => status.checkpoint_error = Some(error.to_string()),
+            Err(error) => status.checkpoint_error = Some(error.to_string()),
+            Ok(None) => {}
+        }
         let Some(Part { combination: origin, row, command }) = parts.next() else { return status };
         let parameters = row.parameters.into_iter().collect();
         JobStatus { index: row.index, origin, parameters, command, ..status }
@@ -232,6 +336,8 @@ fn job_status(
         reason: job.reason,
         stage: activity.as_ref().map(|activity| activity.stage),
         gpus: activity.unwrap_or_default().gpus,
+        checkpoint: None,
+        checkpoint_error: None,
         history: attempts.into_iter().map(|it| attempt_status(it, activities)).collect(),
     }
 }
@@ -247,6 +353,7 @@ fn attempt_status(attempt: Attempt, activities: &Activities) -> AttemptStatus {
         reason,
         log_bytes: report.map(|report| report.log_bytes),
         output_bytes: report.map(|report| report.output_bytes),
+        summary: report.map(|report| report.summary.clone()).unwrap_or_default(),
         activity: activities.of(attempt.id),
     }
 }

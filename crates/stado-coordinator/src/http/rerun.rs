@@ -5,16 +5,26 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::{Extension, Json};
 use stado_api::table::PackedTable;
-use stado_api::{ApiError, RerunRequest, SubmitRequest, Submitted};
-use stado_model::{Batch, Course, IndexRange, JobState, Target, Update};
-use stado_store::{Key, Store};
+use stado_api::{ApiError, NewWorkdir, RerunRequest, SubmitRequest, Submitted};
+use stado_model::{Batch, IndexRange, JobId, JobState, Rerun, Target};
+use stado_store::Key;
 
 use super::access::Caller;
-use super::reads::batch_of;
+use super::reads::{batch_of, chunks};
 use super::{Acting, Answer, Failure, submit};
+use crate::checkpoints::Checkpoints;
+use crate::hub::Records;
 use crate::rows;
 
-const JOBS_A_READ: u32 = 10_000;
+const MAX_NAMED_JOBS: usize = 5;
+
+/// The jobs to run again.
+#[derive(Default)]
+struct Selection {
+    indexes: Vec<u32>,
+    /// Under `--resume`, for each of them, the job that saved its last checkpoint.
+    sources: Vec<Option<JobId>>,
+}
 
 pub(super) async fn rerun(
     State(acting): State<Acting>,
@@ -22,25 +32,28 @@ pub(super) async fn rerun(
     Json(request): Json<RerunRequest>,
 ) -> Answer<Submitted> {
     let _busy = acting.hub.uploads.token();
-    let RerunRequest { request_key, target, failed, budget, profile } = request;
+    let target = request.target;
     let records = &acting.hub.records;
     let batch = batch_of(&records.store, target).await?;
     caller.check_may_change(&batch)?;
-    let asked = match target {
-        Target::Job(job) => IndexRange::new(job.index, job.index).unwrap_or(batch.range),
-        Target::Batch(_) => batch.range,
-    };
-    let jobs = if failed {
-        unsuccessful(&records.store, &batch, target, asked).await?
-    } else {
-        asked.indexes().collect()
-    };
+    // New code could read the submitter's secrets, and would run in their name.
+    let has_new_code = request.workdir.is_some() || request.overrides.image.is_some();
+    if has_new_code && batch.spec.user != caller.user {
+        return Err(Failure::forbidden(format!(
+            "only the submitter of {} may rerun it with --workdir or --image; submit the jobs as \
+             your own",
+            batch.id
+        )));
+    }
+    let selection = select(records, &batch, &request).await?;
+    let jobs = &selection.indexes;
     let ends = jobs.first().zip(jobs.last());
     let Some(span) = ends.and_then(|(first, last)| IndexRange::new(*first, *last)) else {
         return Err(refused(format!("all of {target} succeeded; leave out --failed to run it")));
     };
 
-    let (mut spec, mut range) = (Arc::unwrap_or_clone(batch.spec), span);
+    let mut spec = Arc::unwrap_or_clone(batch.spec.clone());
+    let mut range = span;
     // A batch is a range, so jobs with gaps between them are numbered anew.
     if span.count() as usize != jobs.len() {
         let all = rows::combinations(&records.objects, &spec.sweep, span.indexes()).await?;
@@ -50,36 +63,79 @@ pub(super) async fn rerun(
         range = IndexRange::new(1, table.rows).unwrap_or(span);
         spec.sweep.picks = Some(table);
     }
+    let mut resume = None;
+    if selection.sources.iter().any(Option::is_some) {
+        let checkpoints = Checkpoints(records.clone());
+        resume = Some(checkpoints.store_sources(range.first(), &selection.sources).await?);
+    }
+    spec.rerun = Some(Rerun { lineage: batch.lineage(), resume });
+    spec.discard = batch.discard_patterns();
+    request.overrides.apply_to_spec(&mut spec);
     // A user's jobs stay theirs, or a rerun could take them onto the coordinator's host.
     spec.user = spec.user.or(caller.user.clone());
-    let mut course = batch.course;
-    course.apply(Update { budget, ..Update::default() });
-    let (Course { steering, .. }, secrets) = (course, Default::default());
-    let request = SubmitRequest { request_key, spec, secrets, range, steering, profile };
-    submit::queue(&acting, &caller, request).await
+    let steering = request.steering(batch.course.steering);
+    let RerunRequest { request_key, workdir, profile, .. } = request;
+    if let Some(NewWorkdir { bundle, source }) = workdir {
+        spec.bundle = Some(bundle);
+        spec.source = source;
+    }
+    let request =
+        SubmitRequest { request_key, spec, secrets: Default::default(), range, steering, profile };
+    let mut submitted = submit::queue(&acting, &caller, request).await?;
+    submitted.warnings.extend(without_checkpoint(&batch, &selection));
+    Ok(submitted)
 }
 
-/// Refused while any could still succeed, since it would then be paid for twice.
-async fn unsuccessful(
-    store: &Store,
+/// `--failed` and `--resume` are refused while a job is unfinished. It could still succeed or save
+/// a newer checkpoint, and would be paid for twice.
+async fn select(
+    records: &Records,
     batch: &Batch,
-    target: Target,
-    asked: IndexRange,
-) -> Result<Vec<u32>, Failure> {
-    let mut found = Vec::new();
-    for first in asked.indexes().step_by(JOBS_A_READ as usize) {
-        let indexes = first..=first.saturating_add(JOBS_A_READ - 1).min(asked.last());
-        for (job, _) in store.jobs(batch, indexes).await? {
-            if !job.state.is_final() {
-                return Err(refused(format!(
-                    "{target} has not ended; run `stado wait {target}` or `stado cancel {target}` \
-                     first"
-                )));
+    request: &RerunRequest,
+) -> Result<Selection, Failure> {
+    let target = request.target;
+    let asked = match target {
+        Target::Job(job) => job.index..=job.index,
+        Target::Batch(_) => batch.range.indexes(),
+    };
+    if !request.failed && !request.resume {
+        return Ok(Selection { indexes: asked.collect(), sources: Vec::new() });
+    }
+    let mut selection = Selection::default();
+    for indexes in chunks(asked) {
+        let jobs = records.store.jobs(batch, indexes).await?;
+        let mut jobs: Vec<_> = jobs.into_iter().map(|(job, _)| job).collect();
+        if jobs.iter().any(|job| !job.state.is_final()) {
+            return Err(refused(format!(
+                "{target} has not ended; run `stado wait {target}` or `stado cancel {target}` first"
+            )));
+        }
+        jobs.retain(|job| !request.failed || job.state != JobState::Succeeded);
+        selection.indexes.extend(jobs.iter().map(|job| job.id.index));
+        if request.resume {
+            for last in Checkpoints(records.clone()).last_of_each(batch, jobs).await? {
+                selection.sources.push(last?.map(|checkpoint| checkpoint.attempt.job));
             }
-            found.extend((job.state != JobState::Succeeded).then_some(job.id.index));
         }
     }
-    Ok(found)
+    Ok(selection)
+}
+
+fn without_checkpoint(batch: &Batch, Selection { indexes, sources }: &Selection) -> Option<String> {
+    let lacking = indexes.iter().zip(sources).filter(|(_, source)| source.is_none());
+    let count = lacking.clone().count();
+    let names = lacking.take(MAX_NAMED_JOBS).map(|(index, _)| format!("{}.{index}", batch.id));
+    let names = names.collect::<Vec<_>>().join(", ");
+    let more = if count > MAX_NAMED_JOBS { ", …" } else { "" };
+    match count {
+        0 => None,
+        1 => Some(format!("{names} has no checkpoint, so it starts from the beginning")),
+        _ => Some(format!(
+            "{count} of the {} jobs have no checkpoint, so they start from the beginning: \
+             {names}{more}",
+            indexes.len()
+        )),
+    }
 }
 
 fn refused(problem: String) -> Failure {

@@ -43,6 +43,9 @@ fn cases() -> Vec<Case> {
     vec![
         case("GET /v1/status", "/v1/status?limit=5", None, "read"),
         case("GET /v1/status/{target}", "/v1/status/b1.0", None, "read"),
+        case("GET /v1/status/{target}/notable", "/v1/status/b1/notable", None, "read"),
+        case("GET /v1/status/{target}/result-notes", "/v1/status/b1/result-notes?limit=5", None, "read"),
+        Case { status: 404, ..case("GET /v1/jobs/{job}/checkpoints/{sha256}", &format!("/v1/jobs/b1.0/checkpoints/{HASH}"), None, "read") },
         case("GET /v1/cost", "/v1/cost?by=user", None, "read"),
         case("GET /v1/spend", "/v1/spend", None, "read"),
         case("GET /v1/attempts/{attempt}/log", "/v1/attempts/b1.0.1/log", None, "read"),
@@ -163,6 +166,8 @@ fn each_route_refuses_all_but_the_right_token_and_answers_as_described() {
     let users =
         Vec::from_iter(batches.as_array().unwrap().iter().rev().map(|it| it["user"].clone()));
     assert_eq!(users, ["ana", "ana", "root", "bo", "ana", "ana"]);
+    let new_code = member(&[rig.address], &root).run(&["rerun", "b1", "--workdir", "."]);
+    assert_contains(&new_code.stderr, "only the submitter of b1 may rerun it with --workdir");
 
     assert_eq!(
         get(rig.address, "/healthz", None).json(),

@@ -1,0 +1,50 @@
+//! What a batch made by `rerun` keeps of the batches before it.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, BatchId, IndexRange, Table};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rerun {
+    pub lineage: Lineage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume: Option<Resume>,
+}
+
+/// The batch that was first submitted, which all of its reruns share.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Lineage {
+    pub batch: BatchId,
+    /// It tells the batch from one with the same number in another home.
+    #[schemars(with = "String")]
+    pub submitted_at: Timestamp,
+    /// Whether each job's results have a folder of their own.
+    pub is_sweep: bool,
+}
+
+/// The checkpoints that the jobs of a rerun start from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Resume {
+    /// Two numbers for each job: the batch and the index of the job whose checkpoint it starts
+    /// from. The batch is 0 where there is none.
+    pub sources: Table,
+    /// The index of the job that the table starts with.
+    pub first_index: u32,
+    /// The batches that the table names.
+    pub batches: Vec<BatchId>,
+}
+
+impl Batch {
+    pub fn lineage(&self) -> Lineage {
+        match &self.spec.rerun {
+            Some(rerun) => rerun.lineage,
+            None => Lineage {
+                batch: self.id,
+                submitted_at: self.submitted_at,
+                is_sweep: self.range != IndexRange::default(),
+            },
+        }
+    }
+}
