@@ -31,7 +31,7 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// Writes bytes as they are, and returns whether anyone still reads them.
-pub fn pass_on(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
+fn pass_on(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
     match to.write_all(bytes).and_then(|()| to.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         result => result.map(|()| true).context("cannot write to standard output"),
@@ -82,9 +82,23 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    table_with_optional(header, &[], rows)
+}
+
+/// A [`table`] without those of the `optional` columns that are empty in every row.
+pub fn table_with_optional<const N: usize>(
+    header: [&str; N],
+    optional: &[&str],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows = Vec::from_iter(rows);
+    let is_shown = |column: &usize| {
+        !optional.contains(&header[*column]) || rows.iter().any(|row| !row[*column].is_empty())
+    };
+    let columns: Vec<_> = (0..N).filter(is_shown).collect();
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| header[*column]));
+    table.add_rows(rows.iter().map(|row| columns.iter().map(|column| escape(&row[*column]))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -1,7 +1,13 @@
 //! SIGINT and SIGTERM, for the commands that have something to finish first.
 
+use std::time::Duration;
+use std::{process, thread};
+
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// How long a command that is blocked, as on a full pipe, has to clean up after a signal.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
@@ -30,6 +36,25 @@ impl Signals {
             _ = self.terminate.recv() => Stop::Terminate,
         }
     }
+}
+
+/// Runs `work`. On SIGINT or SIGTERM it is dropped, which removes its temporary files and folders,
+/// and the process exits.
+pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut signals = Signals::catch()?;
+    thread::Builder::new().spawn(exit_if_blocked).context("cannot catch signals")?;
+    let stop = tokio::select! {
+        result = work => return result,
+        stop = signals.next() => stop,
+    };
+    process::exit(stop.exit_code().into())
+}
+
+fn exit_if_blocked() -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let stop = runtime.block_on(async { anyhow::Ok(Signals::catch()?.next().await) })?;
+    thread::sleep(CLEANUP_TIMEOUT);
+    process::exit(stop.exit_code().into())
 }
 
 impl Stop {

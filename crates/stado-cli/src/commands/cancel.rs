@@ -6,6 +6,7 @@ use stado_model::Target;
 
 use super::wait;
 use crate::context::Context;
+use crate::jobs::monitor::Monitor;
 use crate::jobs::read;
 use crate::output;
 
@@ -32,7 +33,9 @@ impl Command {
         if let Some(refusal) = fenced? {
             return Err(refusal.into());
         }
-        let counts = match tokio::time::timeout(PATIENCE, wait::until_ended(&session, id)).await {
+        let mut monitor = Monitor::new(&session, id);
+        let ended = wait::until_ended(&session, id, &mut monitor);
+        let counts = match tokio::time::timeout(PATIENCE, ended).await {
             Ok(counts) => counts?,
             Err(_) => {
                 output::note(
@@ -41,6 +44,6 @@ impl Command {
                 read::brief(&session, Some(id)).await?.counts
             }
         };
-        wait::report(context, id, counts)
+        context.output.report(&wait::document(id, counts), || format!("{id}: {counts}"))
     }
 }

@@ -1,23 +1,28 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use stado_api::Status;
 use stado_core::Size;
 use stado_model::Target;
 
 use crate::context::Context;
 use crate::failure::refused;
-use crate::jobs::outputs::{Fetched, fetch};
-use crate::jobs::{read, unattended};
-use crate::output;
+use crate::jobs::results::{self, Content, Fetch, Fetched};
+use crate::jobs::{notes, read, unattended};
+use crate::{output, signals};
 
 #[derive(Args)]
 pub struct Command {
     /// A batch, such as b7, or a job, such as b7.0
     id: Target,
-    /// Where the files go; a sweep's jobs each get a folder in it, listed in index.csv
-    dir: PathBuf,
+    /// Where the files go, in place of stado-results/<batch>; a sweep's jobs each get a folder in
+    /// it, listed in index.csv
+    dir: Option<PathBuf>,
+    /// Fetch only each job's last checkpoint, also while the job runs or waits
+    #[arg(long)]
+    checkpoint: bool,
     /// The most that one job's files may unpack to, in place of 200 GB
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
@@ -25,32 +30,81 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
+        signals::interruptible(self.fetch(context)).await
+    }
+
+    async fn fetch(self, context: &Context) -> Result<()> {
         let (session, id) = (context.session()?, self.id);
         let status = read::started(&session, id).await?;
         unattended::warn_of(&session, &status).await;
+        let content = if self.checkpoint {
+            check_for_checkpoints(id, &status)?;
+            Content::CheckpointOnly
+        } else {
+            check_for_ended_jobs(id, &status)?;
+            Content::Results
+        };
+        let fetch =
+            Fetch { session: &session, target: id, status: &status, content, limit: self.max_size };
+        let Fetched { dir, files, index } = fetch.save_in(self.dir.as_deref()).await?;
         let unfinished = status.counts.unfinished();
-        if unfinished == status.counts.total() {
-            let problem = format!("{id} has not ended yet; wait for it with `stado wait {id}`");
-            return Err(refused(problem));
-        } else if unfinished > 0 {
-            output::warn(format!(
-                "{unfinished} of the jobs have not ended, so their files are left out"
-            ));
-        }
-        let Fetched { files, index } =
-            fetch(&session, id, &status, &self.dir, self.max_size).await?;
-        let mut document =
-            json!({"id": id, "dir": self.dir, "files": files, "unfinished": unfinished});
+        let mut document = json!({"id": id, "dir": dir.to_string_lossy(), "files": files, "unfinished": unfinished});
         if let Some(index) = &index {
-            document["index"] = json!(index);
+            document["index"] = json!(index.to_string_lossy());
         }
-        context.output.report(&document, || {
-            let fetched = match files as usize {
-                0 => format!("{id} left no files in $STADO_OUTPUT_DIR."),
-                n => format!("Fetched {} into {}.", output::counted(n, "file"), self.dir.display()),
-            };
-            let listed = index.map(|index| format!(" The jobs are listed in {}.", index.display()));
-            fetched + &listed.unwrap_or_default()
-        })
+        let mut place = dir;
+        if !self.checkpoint {
+            let notes = notes::read(&session, id, None).await;
+            notes::add_to(&mut document, &notes);
+            if let Some(text) = notes::text(id, &notes) {
+                output::note(text);
+            }
+        } else if let ([job], None) = (&status.jobs[..], &index) {
+            place.push(results::checkpoint_path(results::batch_of(&status)?, job));
+            document["checkpoint"] = json!(place.to_string_lossy());
+        }
+        context.output.report(&document, || summary(id, files, &place, index.as_deref()))
     }
+}
+
+fn summary(id: Target, files: u64, place: &Path, index: Option<&Path>) -> String {
+    let fetched = match files as usize {
+        0 => format!("{id} returned no files."),
+        count => format!("Fetched {} into {}.", output::counted(count, "file"), place.display()),
+    };
+    let listed = index.map(|index| format!(" The jobs are listed in {}.", index.display()));
+    fetched + &listed.unwrap_or_default()
+}
+
+fn check_for_ended_jobs(id: Target, status: &Status) -> Result<()> {
+    let unfinished = status.counts.unfinished();
+    if unfinished == status.counts.total() {
+        let mut problem = format!("{id} has not ended yet; wait for it with `stado wait {id}`");
+        if status.jobs.iter().any(|job| job.checkpoint.is_some()) {
+            problem += ", or add --checkpoint to fetch what it has saved";
+        }
+        return Err(refused(problem));
+    }
+    if unfinished > 0 {
+        output::warn(format!(
+            "{unfinished} of the jobs have not ended, so their files are left out"
+        ));
+    }
+    Ok(())
+}
+
+fn check_for_checkpoints(id: Target, status: &Status) -> Result<()> {
+    let jobs = status.jobs.iter();
+    let saved = jobs.filter(|job| job.checkpoint.is_some() || job.checkpoint_error.is_some());
+    let (saved, total) = (saved.count() as u64, status.counts.total());
+    if saved == 0 {
+        return Err(refused(format!(
+            "{id} has no checkpoint in the store; a job saves one by writing to \
+             $STADO_CHECKPOINT_DIR, or to the folder that `run --checkpoint DIR` names"
+        )));
+    }
+    if saved < total {
+        output::warn(format!("only {saved} of the {total} jobs have a checkpoint"));
+    }
+    Ok(())
 }

@@ -1,17 +1,26 @@
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
 use stado_api::{JobStatus, Page, Status};
+use stado_coordinator::Session;
 use stado_model::{GpuUse, Stage, Target, Transfer};
 
 use crate::context::Context;
-use crate::jobs::describe::{limits, particulars, running_time, short, transfer_of};
-use crate::jobs::{failed, read, unattended};
+use crate::jobs::describe::{self, limits, particulars, running_time, short, transfer_of};
+use crate::jobs::transfer::Sample;
+use crate::jobs::{failed, notes, read, unattended};
 use crate::output::{self, dollars, or_dash, time_between};
 
 /// The most that a table shows, and that a summary lists under `--json`.
 const MOST_ROWS: u32 = 50;
+/// How many jobs are checked for files left behind, so that a huge sweep is shown promptly.
+const MAX_CHECKED_JOBS: u32 = 50_000;
+const MAX_TRANSFERS: usize = 3;
+/// A transfer's rate is measured over this time.
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Command {
@@ -33,9 +42,10 @@ impl Command {
                 }
             }
         };
-        let failures = match self.id.filter(|_| !context.output.json) {
-            Some(target) => failed::report(&session, target, &status).await?,
-            None => None,
+        let details = match self.id {
+            _ if context.output.json => Vec::new(),
+            Some(target) => details(&session, target, &status).await?,
+            None => activities(&session, &status).await?,
         };
         context.output.report(&status, || {
             let limits = status.batches.first().filter(|_| self.id.is_some()).and_then(limits);
@@ -44,8 +54,7 @@ impl Command {
             let hindrance = status.queue.hindrance().filter(|_| status.counts.queued == 0);
             parts.extend(hindrance.map(str::to_owned));
             parts.extend(if self.id.is_some() { jobs(&status) } else { summary(&status) });
-            parts.extend(gpu_use(&status).into_iter().chain(failures));
-            parts.extend(failed::kept(&status).filter(|_| self.id.is_some()));
+            parts.extend(gpu_use(&status).into_iter().chain(details));
             let errors = status.providers.iter().map(|provider| provider.error.clone());
             parts.extend(errors.filter(|_| self.id.is_none()));
             parts.join("\n\n")
@@ -53,6 +62,44 @@ impl Command {
         unattended::warn_of(&session, &status).await;
         Ok(())
     }
+}
+
+/// The paragraphs below the table of a batch or a job.
+async fn details(session: &Session, target: Target, status: &Status) -> Result<Vec<String>> {
+    let mut parts = Vec::new();
+    if status.counts.running > 0 {
+        let notable = session.read(async |api| api.notable(target).await).await?;
+        parts = activities(session, &notable).await?;
+    }
+    let unreadable = status.jobs.iter().find_map(|job| job.checkpoint_error.as_ref());
+    parts.extend(unreadable.map(|cause| format!("cannot read the checkpoints: {cause}")));
+    let notes = notes::read(session, target, Some(MAX_CHECKED_JOBS)).await;
+    parts.extend(notes::largest(&notes).into_iter().chain(notes::text(target, &notes)));
+    let failures = failed::report(session, target, status).await?;
+    parts.extend([failures.text, failed::kept(status), failures.hint].into_iter().flatten());
+    Ok(parts)
+}
+
+/// The checkpoint warnings and the large transfers of the jobs in `status`.
+async fn activities(session: &Session, status: &Status) -> Result<Vec<String>> {
+    let warning = |job: &JobStatus| {
+        describe::checkpoint_warning(job).map(|warning| format!("warning: {}: {warning}", job.id))
+    };
+    let warnings = status.jobs.iter().filter_map(warning).reduce(|all, line| all + "\n" + &line);
+    let mut parts = Vec::from_iter(warnings);
+    let samples = Sample::all_in(status);
+    if !samples.is_empty() {
+        tokio::time::sleep(SAMPLE_INTERVAL).await;
+    }
+    for first in samples.iter().take(MAX_TRANSFERS) {
+        let later = read::first_page(session, Target::Job(first.attempt.job)).await?;
+        let mut text = first.introduction();
+        if let Some(later) = Sample::all_in(&later).first() {
+            text += &format!("\n{}", later.progress_since(first));
+        }
+        parts.push(text);
+    }
+    Ok(parts)
 }
 
 fn jobs(status: &Status) -> Vec<String> {
@@ -73,21 +120,27 @@ fn jobs(status: &Status) -> Vec<String> {
             or_dash(job.machine.as_ref()),
             or_dash(running_time(job)),
             dollars(job.cost_usd),
+            describe::checkpoint(job).unwrap_or_default(),
             job.reason.clone().unwrap_or_default(),
             particulars(job, with_index).unwrap_or_default(),
         ]
     });
-    let header =
-        ["JOB", "STATE", "ATTEMPTS", "PROVIDER", "MACHINE", "TIME", "COST", "REASON", "PARAMETERS"];
-    let table = if rows.clone().all(|[.., particulars]| particulars.is_empty()) {
-        let [header @ .., _] = header;
-        output::table(header, rows.map(|[rest @ .., _]| rest))
-    } else {
-        output::table(header, rows)
-    };
+    let header = [
+        "JOB",
+        "STATE",
+        "ATTEMPTS",
+        "PROVIDER",
+        "MACHINE",
+        "TIME",
+        "COST",
+        "CHECKPOINT",
+        "REASON",
+        "PARAMETERS",
+    ];
+    let table = output::table_with_optional(header, &["CHECKPOINT", "PARAMETERS"], rows);
     let unlisted = status.counts.total().saturating_sub(status.jobs.len() as u64);
     let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
-    let waiting = waiting(status).filter(|_| status.counts.queued > 0);
+    let waiting = waiting(status).filter(|_| status.counts.unfinished() > 0);
     [Some(table), more, waiting].into_iter().flatten().collect()
 }
 

@@ -1,5 +1,6 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
+use stado_api::archive::Discard;
 use stado_core::Money;
 use stado_model::{Change, Target, Update};
 
@@ -21,11 +22,15 @@ pub struct Command {
     #[arg(allow_negative_numbers = true)]
     priority: Option<i32>,
     /// Run at most this many jobs at once; those that run are not stopped
-    #[arg(long, group = "change", value_name = "N|none", value_parser = parallel)]
+    #[arg(long, group = "change", value_name = "N|none", value_parser = job_count)]
     parallel: Option<Change<u32>>,
     /// Go on with a batch that paused because its first jobs all failed
     #[arg(long, group = "change")]
     resume: bool,
+    /// Leave behind the files that match this .gitignore pattern, also of results that are already
+    /// on their way; repeat for more
+    #[arg(long, group = "change", value_name = "PATTERN", value_parser = pattern)]
+    discard: Vec<String>,
 }
 
 impl Command {
@@ -42,7 +47,7 @@ impl Command {
             priority: self.priority,
             parallel: self.parallel.unwrap_or_default(),
             resume: self.resume,
-            discard: Vec::new(),
+            discard: self.discard,
         };
         session.write(async |api| api.update(id, update.clone()).await).await?;
         let batch = read::brief(&session, Some(Target::Batch(id))).await?.batches.pop();
@@ -58,8 +63,14 @@ pub fn budget(text: &str) -> Result<Change<Money>, String> {
     or_none(text, sweep::budget)
 }
 
-fn parallel(text: &str) -> Result<Change<u32>, String> {
+pub fn job_count(text: &str) -> Result<Change<u32>, String> {
     or_none(text, sweep::job_count)
+}
+
+pub fn pattern(text: &str) -> Result<String, String> {
+    let pattern = text.to_owned();
+    Discard::new(std::slice::from_ref(&pattern))?;
+    Ok(pattern)
 }
 
 fn or_none<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Change<T>, String> {

@@ -2,15 +2,16 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
 use stado_api::{ApiError, ErrorCode, Status};
-use stado_coordinator::{Changes, Session};
+use stado_coordinator::Session;
 use stado_model::{Counts, Target};
 
 use crate::context::Context;
-use crate::jobs::{failed, read};
-use crate::output;
+use crate::jobs::monitor::{Monitor, Notice};
+use crate::jobs::{failed, notes, read};
 use crate::progress::Progress;
+use crate::{output, signals};
 
 #[derive(Args)]
 pub struct Command {
@@ -20,15 +21,30 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let session = context.session()?;
-        let counts = until_ended(&session, self.id).await?;
-        check_queue_timeout(&read::brief(&session, Some(self.id)).await?)?;
+        signals::interruptible(self.wait(context)).await
+    }
+
+    async fn wait(self, context: &Context) -> Result<ExitCode> {
+        let (session, id) = (context.session()?, self.id);
+        let mut monitor = Monitor::new(&session, id);
+        let counts = until_ended(&session, id, &mut monitor).await?;
+        let notes = notes::read(&session, id, None).await;
+        let largest = notes::largest(&notes).filter(|_| !monitor.has_shown_a_transfer());
+        largest.into_iter().chain(notes::text(id, &notes)).for_each(output::note);
+        check_queue_timeout(&read::brief(&session, Some(id)).await?)?;
+        let mut hint = None;
         if counts.failed > 0 {
-            let status = read::first_page(&session, self.id).await?;
-            let failures = failed::report(&session, self.id, &status).await?;
-            failures.into_iter().chain(failed::kept(&status)).for_each(output::note);
+            let status = read::first_page(&session, id).await?;
+            let failures = failed::report(&session, id, &status).await?;
+            failures.text.into_iter().chain(failed::kept(&status)).for_each(output::note);
+            hint = failures.hint;
         }
-        report(context, self.id, counts)?;
+        let mut document = document(id, counts);
+        notes::add_to(&mut document, &notes);
+        context.output.report(&document, || format!("{id}: {counts}"))?;
+        if let Some(hint) = hint {
+            output::note(hint);
+        }
         Ok(if counts.succeeded == counts.total() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
@@ -44,25 +60,31 @@ pub fn check_queue_timeout(Status { batches, counts, .. }: &Status) -> Result<()
     Err(ApiError::new(ErrorCode::Timeout, problem))
 }
 
-/// Says why it waits for as long as nothing runs, or the batch is paused.
-pub async fn until_ended(session: &Session, target: Target) -> Result<Counts> {
-    let (mut changes, mut told, mut progress) = (Changes::default(), None, Progress::new());
+/// Prints the notices of `monitor` meanwhile.
+pub async fn until_ended(
+    session: &Session,
+    target: Target,
+    monitor: &mut Monitor<'_>,
+) -> Result<Counts> {
+    let mut progress = Progress::new();
+    let announce = |notices: Vec<Notice>, progress: &mut Progress| {
+        for notice in notices {
+            progress.clear();
+            output::note(notice.into_line());
+        }
+    };
     loop {
-        let mut status = read::brief(session, Some(target)).await?;
+        let status = read::brief(session, Some(target)).await?;
         if status.counts.unfinished() == 0 {
+            announce(monitor.finish(), &mut progress);
             return Ok(status.counts);
         }
-        let stalled = status.batches.pop().filter(|it| it.paused || status.counts.running == 0);
-        let waiting = stalled.and_then(|batch| batch.waiting);
-        if let Some(reason) = waiting.filter(|reason| told.as_ref() != Some(reason)) {
-            progress.clear();
-            output::note(format!("waiting: {}", told.insert(reason)));
-        }
+        announce(monitor.observe(&status), &mut progress);
         progress.show(status.counts);
-        session.next_change(&mut changes).await?;
+        announce(monitor.next_change().await?, &mut progress);
     }
 }
 
-pub fn report(context: &Context, id: Target, counts: Counts) -> Result<()> {
-    context.output.report(&json!({"id": id, "counts": counts}), || format!("{id}: {counts}"))
+pub fn document(id: Target, counts: Counts) -> Value {
+    json!({"id": id, "counts": counts})
 }

@@ -1,10 +1,13 @@
 //! The words for a job or a batch that several commands share.
 
+use std::time::Duration;
+
+use indicatif::HumanBytes;
 use jiff::Timestamp;
 use stado_api::{BatchStatus, JobStatus};
 use stado_model::{Stage, Transfer};
 
-use crate::output::{dollars, time_between};
+use crate::output::{self, dollars, time_between};
 
 /// One line on how a job ended.
 pub fn outcome(job: &JobStatus) -> String {
@@ -23,6 +26,7 @@ pub fn limits(batch: &BatchStatus) -> Option<String> {
         batch.parallel.map(|most| format!("parallel {most}")),
         batch.max_failures.map(|most| format!("max failures {most}")),
         (batch.retries > 0).then(|| format!("retries {}", batch.retries)),
+        (!batch.discard.is_empty()).then(|| format!("discard {}", batch.discard.join(" "))),
     ];
     joined(limits.into_iter().flatten(), ", ")
 }
@@ -39,6 +43,28 @@ pub fn transfer_of(job: &JobStatus) -> Option<(&'static str, Transfer)> {
     let activity = job.history.last()?.activity.as_ref()?;
     let what = if activity.stage == Stage::Running { "returning outputs" } else { "uploading" };
     Some((what, activity.transfer.filter(|it| it.done_bytes < it.total_bytes)?))
+}
+
+/// The age and the size of its last checkpoint.
+pub fn checkpoint(job: &JobStatus) -> Option<String> {
+    let Some(checkpoint) = &job.checkpoint else {
+        return job.checkpoint_error.as_ref().map(|_| "unknown".to_owned());
+    };
+    let size = HumanBytes(checkpoint.archive.bytes);
+    Some(match checkpoint.age_seconds {
+        Some(age) => format!("{} ago, {size}", output::time(Duration::from_secs(age.max(1)))),
+        None => size.to_string(),
+    })
+}
+
+/// Why a running job's checkpoint is not being saved.
+pub fn checkpoint_warning(job: &JobStatus) -> Option<&String> {
+    let attempt = job.history.last().filter(|attempt| attempt.ended_at.is_none())?;
+    attempt.activity.as_ref()?.checkpoint_warning.as_ref()
+}
+
+pub fn stalled(cause: &str) -> String {
+    format!("no job starts and no machine is released, since {cause}")
 }
 
 pub fn running_time(job: &JobStatus) -> Option<String> {

@@ -6,7 +6,7 @@ use stado_api::{JobStatus, Page, Status};
 use stado_coordinator::Session;
 use stado_model::{JobState, Phase, Target};
 
-use super::{describe, steps};
+use super::{describe, hint, steps};
 use crate::output::time_between;
 
 const MOST_JOBS: usize = 3;
@@ -16,8 +16,16 @@ const END_OF_LOG: u64 = 16 << 10;
 /// How far into a large sweep its failed jobs are looked for.
 const MOST_PAGES: usize = 20;
 
-/// The first few failed jobs of `status`, each with its last lines. None if no job failed.
-pub async fn report(session: &Session, target: Target, status: &Status) -> Result<Option<String>> {
+/// Both are None if no job failed.
+#[derive(Default)]
+pub struct Report {
+    /// The first few failed jobs, each with its last lines.
+    pub text: Option<String>,
+    /// How to fix the first of those failures that is a common one.
+    pub hint: Option<String>,
+}
+
+pub async fn report(session: &Session, target: Target, status: &Status) -> Result<Report> {
     let wanted = MOST_JOBS.min(usize::try_from(status.counts.failed).unwrap_or(usize::MAX));
     let has_failed = |job: &&JobStatus| job.state == JobState::Failed;
     let mut jobs: Vec<_> = status.jobs.iter().filter(has_failed).take(wanted).cloned().collect();
@@ -33,16 +41,24 @@ pub async fn report(session: &Session, target: Target, status: &Status) -> Resul
         jobs.extend(more.iter().filter(has_failed).take(wanted - jobs.len()).cloned());
     }
     let mut parts = Vec::new();
+    let mut hint = None;
     for job in &jobs {
-        let lines = last_lines(&end_of_log(session, job).await?);
+        let lines = match end_of_log(session, job).await {
+            Ok(log) => last_lines(&log),
+            Err(error) => {
+                parts.push(format!("{}; {error}", describe::outcome(job)));
+                continue;
+            }
+        };
+        hint = hint.or_else(|| hint::for_failure(status.batches.first()?, job, &lines));
         let ending = if lines.is_empty() { ", with no output" } else { ". Its last lines:" };
         let lines: String = lines.iter().map(|line| format!("\n  {line}")).collect();
         parts.push(format!("{}{ending}{lines}", describe::outcome(job)));
     }
     if let more @ 1.. = status.counts.failed.saturating_sub(jobs.len() as u64) {
-        parts.push(format!("{more} more failed; `stado results {target} DIR` indexes them all"));
+        parts.push(format!("{more} more failed; `stado results {target}` indexes them all"));
     }
-    Ok((!parts.is_empty()).then(|| parts.join("\n")))
+    Ok(Report { text: (!parts.is_empty()).then(|| parts.join("\n")), hint })
 }
 
 /// How to log in to the job that failed last, and what is billed meanwhile, for as long as

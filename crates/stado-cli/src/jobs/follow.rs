@@ -3,12 +3,14 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use stado_api::{AttemptStatus, JobStatus, Page, Status};
-use stado_coordinator::{Changes, Session};
+use stado_coordinator::Session;
 use stado_model::{Activity, AttemptId, Stage, Target};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::describe;
+use super::monitor::{Monitor, Notice};
 use super::read::first_unstarted;
 use super::steps::Steps;
 use crate::output;
@@ -21,7 +23,10 @@ const RESET_TERMINAL: &str = "\x1b[0m\x1b[?25h\x1b[J";
 pub struct Follower<'a, W> {
     session: &'a Session,
     target: Target,
+    /// It is written asynchronously, so that a reader that has stopped keeps no signal waiting.
     pub sink: W,
+    /// Whether the person who reads the notes does not see the log.
+    pub is_log_elsewhere: bool,
     /// For a caller that wants each step told.
     pub steps: Option<Steps>,
     /// The last that was told of the attempt being printed.
@@ -38,17 +43,17 @@ pub struct Follower<'a, W> {
     printing: Option<(AttemptId, u64)>,
     /// The last attempt that was printed to its end.
     printed: Option<AttemptId>,
-    last_waiting: Option<String>,
-    changes: Changes,
+    pub monitor: Monitor<'a>,
     progress: Progress,
 }
 
-impl<'a, W: Write> Follower<'a, W> {
+impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
     pub fn new(session: &'a Session, target: Target, sink: W) -> Self {
         Self {
             session,
             target,
             sink,
+            is_log_elsewhere: false,
             steps: None,
             stage: None,
             outlast_reader: false,
@@ -58,8 +63,7 @@ impl<'a, W: Write> Follower<'a, W> {
             next_index: 0,
             printing: None,
             printed: None,
-            last_waiting: None,
-            changes: Changes::default(),
+            monitor: Monitor::new(session, target),
             progress: Progress::new(),
         }
     }
@@ -75,10 +79,13 @@ impl<'a, W: Write> Follower<'a, W> {
     /// Prints until every job has ended.
     pub async fn follow(&mut self) -> Result<()> {
         while !self.print(true).await? {
-            self.session.next_change(&mut self.changes).await?;
+            let notices = self.monitor.next_change().await?;
+            self.announce(notices).await;
         }
+        let notices = self.monitor.finish();
+        self.announce(notices).await;
         self.clear_progress();
-        Ok(())
+        self.flush().await
     }
 
     /// Prints what there is so far.
@@ -121,7 +128,8 @@ impl<'a, W: Write> Follower<'a, W> {
                     return Ok(true);
                 }
                 if stop_at_unfinished && !job.state.is_final() {
-                    self.tell_waiting(job.waiting.as_ref()).await;
+                    let notices = self.monitor.observe(&status);
+                    self.announce(notices).await;
                     self.show_progress(job, &status).await;
                     return Ok(false);
                 }
@@ -149,7 +157,7 @@ impl<'a, W: Write> Follower<'a, W> {
         let started = self.printing.filter(|(printing, _)| *printing == id);
         let mut offset = started.map_or(0, |(_, offset)| offset);
         if started.is_none() && id.number > 1 {
-            self.end_line()?;
+            self.end_line().await?;
             let earlier = job.history.iter().find(|earlier| earlier.id.number + 1 == id.number);
             // One that was lost has been told of already.
             if let Some(AttemptStatus { log_bytes: Some(_), reason: Some(reason), .. }) = earlier {
@@ -159,7 +167,9 @@ impl<'a, W: Write> Follower<'a, W> {
         if started.is_none() {
             let is_told = !of_several && (self.steps.is_some() || id.number > 1);
             self.stage = (!is_told).then_some(Stage::Running);
-            self.last_waiting.take_if(|_| is_told);
+            if is_told {
+                self.monitor.forget_waiting();
+            }
         }
         self.printing = Some((id, offset));
         let mut activity = attempt.activity.clone();
@@ -184,11 +194,14 @@ impl<'a, W: Write> Follower<'a, W> {
                 self.note(heading(job, id));
             }
             self.clear_progress();
-            self.has_reader = output::pass_on(&mut self.sink, &part)?;
-            self.is_mid_line = !part.ends_with(b"\n");
             self.has_escapes |= part.contains(&0x1b);
-            offset += part.len() as u64;
-            self.printing = Some((id, offset));
+            while self.has_reader && !part.is_empty() {
+                let written = self.write(&part).await?;
+                self.is_mid_line = !part.split_to(written).ends_with(b"\n");
+                offset += written as u64;
+                self.printing = Some((id, offset));
+            }
+            self.flush().await?;
         }
         match activity {
             Some(told) if told.log_offset <= offset => self.tell_stage(attempt, told.stage).await,
@@ -201,7 +214,7 @@ impl<'a, W: Write> Follower<'a, W> {
             self.printed = Some(id);
             // Two jobs must not share a line.
             if of_several {
-                self.end_line()?;
+                self.end_line().await?;
             }
             if let (None, Some(reason)) = (attempt.log_bytes, &attempt.reason) {
                 self.note(format!("{}: attempt {} was lost: {reason}", job.id, id.number));
@@ -210,11 +223,38 @@ impl<'a, W: Write> Follower<'a, W> {
         Ok(())
     }
 
-    fn end_line(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.is_mid_line) {
-            self.has_reader = output::pass_on(&mut self.sink, b"\n")?;
+    async fn end_line(&mut self) -> Result<()> {
+        if self.is_mid_line {
+            self.write(b"\n").await?;
+            self.is_mid_line = false;
+            self.flush().await?;
         }
         Ok(())
+    }
+
+    /// Returns how many of the bytes were taken. A call that is dropped has taken none.
+    async fn write(&mut self, bytes: &[u8]) -> Result<usize> {
+        let written = self.sink.write(bytes).await;
+        Ok(self.unless_closed(written)?.unwrap_or(bytes.len()))
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        if self.has_reader {
+            let flushed = self.sink.flush().await;
+            self.unless_closed(flushed)?;
+        }
+        Ok(())
+    }
+
+    /// A reader that has gone, as `head` does, is not an error.
+    fn unless_closed<T>(&mut self, result: io::Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.has_reader = false;
+                Ok(None)
+            }
+            result => result.map(Some).context("cannot write to standard output"),
+        }
     }
 
     async fn activity_of(&self, id: AttemptId) -> Result<Option<Activity>> {
@@ -260,10 +300,15 @@ impl<'a, W: Write> Follower<'a, W> {
         }
     }
 
-    async fn tell_waiting(&mut self, waiting: Option<&String>) {
-        if let Some(reason) = waiting.filter(|_| waiting != self.last_waiting.as_ref()) {
-            self.step(format!("waiting: {reason}")).await;
-            self.last_waiting = Some(reason.clone());
+    async fn announce(&mut self, notices: Vec<Notice>) {
+        for notice in notices {
+            let is_shown = self.has_reader && !self.is_log_elsewhere;
+            let shown = self.printing.map(|(attempt, _)| attempt.job).filter(|_| is_shown);
+            match notice {
+                Notice::Checkpoint(job, _) if Some(job) == shown => {}
+                Notice::Waiting(_) => self.step(notice.into_line()).await,
+                _ => self.note(notice.into_line()),
+            }
         }
     }
 }

@@ -3,8 +3,11 @@
 pub mod describe;
 pub mod failed;
 pub mod follow;
-mod index;
-pub mod outputs;
+mod hint;
+pub mod monitor;
+pub mod notes;
 pub mod read;
+pub mod results;
 pub mod steps;
+pub mod transfer;
 pub mod unattended;

@@ -9,7 +9,7 @@ use stado_coordinator::Session;
 use stado_core::format_duration;
 use stado_model::{BatchId, Target};
 
-use super::read;
+use super::{describe, read};
 use crate::context::Context;
 use crate::output::{self, counted, dollars};
 
@@ -22,7 +22,7 @@ pub async fn warn(session: &Session) -> Result<()> {
 /// Warns if there is work in `status` that no coordinator is doing.
 pub async fn warn_of(session: &Session, status: &Status) {
     if let Some(cause) = &status.stalled {
-        output::warn(format!("no job starts and no machine is released, since {cause}"));
+        output::warn(describe::stalled(cause));
     }
     if (status.machines.is_empty() && status.counts.unfinished() == 0)
         || session.is_attended().await

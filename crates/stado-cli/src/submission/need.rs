@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use stado_core::{CudaVersion, GpuName, GpuNeed, Money, Need, Size, parse_duration};
+use stado_api::Overrides;
+use stado_core::{CudaVersion, GpuName, Money, Size, parse_duration};
 use stado_model::{JobSpec, Placement};
 
 use crate::context::Context;
@@ -52,6 +53,13 @@ pub struct NeedFlags {
 impl NeedFlags {
     /// A job that runs `command` with these needs. Refused if no provider could be asked.
     pub fn into_spec(self, context: &Context, command: stado_model::Command) -> Result<JobSpec> {
+        let mut spec = JobSpec::new(command);
+        self.into_overrides(context)?.apply_to_spec(&mut spec);
+        Ok(spec)
+    }
+
+    /// The flags that were given. Refused if no provider could be asked.
+    pub fn into_overrides(self, context: &Context) -> Result<Overrides> {
         let provider = match &self.provider {
             Some(name) if context.is_remote() => Some(context.registry.canonical(name)?),
             Some(name) => Some(context.operator()?.job_provider(name)?),
@@ -60,30 +68,23 @@ impl NeedFlags {
         if !context.is_remote() {
             context.operator()?.check_any_provider()?;
         }
-        Ok(JobSpec {
-            need: self.need(),
+        let (gpu, gpu_count) = self.gpu.unzip();
+        Ok(Overrides {
+            gpu,
+            gpu_count,
+            vram: self.vram,
+            min_cuda: self.min_cuda,
+            cpus: self.cpus,
+            memory: self.memory,
+            disk: self.disk,
+            spot: self.spot.then_some(true),
             provider: provider.map(str::to_owned),
             image: self.image,
-            timeout: self.timeout,
             max_price: self.max_price,
             placement: self.placement,
-            ..JobSpec::new(command)
+            timeout: self.timeout,
+            ..Overrides::default()
         })
-    }
-
-    fn need(&self) -> Need {
-        let vram = self.vram.unwrap_or_default();
-        let mut need = Need::default();
-        need.gpu =
-            (self.gpu.is_some() || vram > Size::ZERO || self.min_cuda.is_some()).then(|| {
-                let (name, count) = self.gpu.clone().unzip();
-                let mut gpu = GpuNeed::new(name, vram, count.unwrap_or(1));
-                gpu.min_cuda = self.min_cuda;
-                gpu
-            });
-        (need.cpus, need.spot) = (self.cpus.unwrap_or(1), self.spot);
-        (need.memory, need.disk) = (self.memory.unwrap_or_default(), self.disk.unwrap_or_default());
-        need
     }
 }
 

@@ -1,5 +1,6 @@
 //! What `run` owes its batch: to cancel or detach on a signal, and under `--rm` to leave no machine.
 
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -86,13 +87,38 @@ impl<'a> Custody<'a> {
         Ok(Some(stop.exit_code().into()))
     }
 
-    /// For a batch that has ended. Under `--rm`, returns once the vendor has confirmed.
-    pub async fn release(&self) -> Result<()> {
-        if self.releases {
-            let numbers = self.order_release().await?;
-            instances::await_release(self.session, |it| numbers.contains(&it.number)).await?;
+    /// For a batch that has ended. Under `--rm` its machines are released while `fetch` runs, and
+    /// this returns once the vendor has confirmed. A signal ends the fetch, and a second one the
+    /// wait for the vendor.
+    pub async fn release_during<T>(
+        &mut self,
+        fetch: impl Future<Output = Result<T>>,
+        signals: &mut Signals,
+    ) -> Result<Result<T, Stop>> {
+        let numbers = if self.releases { self.order_release().await } else { Ok(Vec::new()) };
+        let mut stops = usize::from(self.cancelled_by.is_some());
+        let fetched = tokio::select! {
+            fetched = fetch => fetched.map(Ok),
+            stop = signals.next() => {
+                stops += 1;
+                Ok(Err(stop))
+            }
+        };
+        let numbers = numbers?;
+        let mut confirmed =
+            pin!(instances::await_release(self.session, |it| numbers.contains(&it.number)));
+        while self.releases && stops < 2 {
+            let stop = tokio::select! {
+                confirmed = &mut confirmed => return confirmed.and(fetched),
+                stop = signals.next() => stop,
+            };
+            stops += 1;
+            if stops == 2 {
+                return Ok(Err(stop));
+            }
+            self.cancelled_by = Some(stop);
         }
-        Ok(())
+        fetched
     }
 
     async fn order_release(&self) -> Result<Vec<MachineId>> {

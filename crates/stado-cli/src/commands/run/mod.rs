@@ -1,7 +1,6 @@
 mod custody;
 
-use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -11,22 +10,22 @@ use serde_json::json;
 use stado_api::{JobStatus, Status};
 use stado_coordinator::Session;
 use stado_model::{BatchId, JobState, Target};
+use tokio::io::AsyncWrite;
 
 use self::custody::Custody;
 use super::{submit, wait};
 use crate::context::Context;
 use crate::jobs::follow::Follower;
+use crate::jobs::results::{self, Content, Fetch, NewFolders};
 use crate::jobs::steps::{self, Steps};
-use crate::jobs::{describe, failed, outputs, read};
+use crate::jobs::{describe, failed, notes, read};
 use crate::signals::{Signals, Stop};
 use crate::submission::dry_run;
-
-const RESULTS_FOLDER: &str = "stado-results";
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Command {
-    /// Where the outputs go, in place of stado-results/<batch>; not sent with the working folder
+    /// Where the results go, in place of stado-results/<batch>; not sent with the working folder
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Release the machines at once, and return when that is confirmed
@@ -46,27 +45,33 @@ impl Command {
         }
         request.spec.release_when_idle = self.rm;
         // Now, and not once the job has been paid for.
-        self.output.as_deref().map(outputs::make_folder).transpose()?;
+        let mut new_folders = None;
+        if let Some(dir) = &self.output {
+            results::check_free(dir, request.range)?;
+            new_folders = Some(NewFolders::make(dir)?);
+        }
         // Before the submit, so that no signal finds a job queued and nobody to cancel it.
         let mut signals = Signals::catch()?;
         let batch = submit::send(&session, &request).await?.batch;
+        if let Some(folders) = new_folders {
+            folders.keep();
+        }
         let target = Target::Batch(batch);
 
-        let sink: Box<dyn Write> =
-            if context.output.json { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
+        let sink: Box<dyn AsyncWrite + Unpin> = if context.output.json {
+            Box::new(tokio::io::stderr())
+        } else {
+            Box::new(tokio::io::stdout())
+        };
         let mut follower = Follower::for_run(&session, target, sink);
+        follower.is_log_elsewhere =
+            !context.output.json && !io::stdout().is_terminal() && io::stderr().is_terminal();
         let mut custody = Custody::new(context, &session, batch, self.rm);
-        let ending = Ending { session: &session, batch, folder: self.output };
         let goes_on =
             || format!("cannot follow {batch}, which goes on until `stado cancel {batch}`");
-        let (status, outputs) = loop {
-            let to_the_end = async {
-                follower.follow().await.with_context(goes_on)?;
-                let collected = ending.collect().await;
-                custody.release().await.and(collected)
-            };
+        loop {
             let stop = tokio::select! {
-                ended = to_the_end => break ended?,
+                ended = follower.follow() => break ended.with_context(goes_on)?,
                 stop = custody.next_stop(&mut signals) => stop,
             };
             follower.clear_progress();
@@ -74,20 +79,43 @@ impl Command {
             {
                 return Ok(code);
             }
+        }
+        let collect = collect(&session, batch, self.output.as_deref());
+        let (status, outputs) = match custody.release_during(collect, &mut signals).await? {
+            Ok(collected) => collected,
+            Err(stop) => {
+                follower.note(format!(
+                    "Interrupted; {batch} has ended, and `stado results {batch}` fetches all of its \
+                     results."
+                ));
+                context.output.report(&json!({"batch": batch, "detached": true}), String::new)?;
+                return Ok(stop.exit_code().into());
+            }
         };
 
+        let notes = notes::read(&session, target, None).await;
+        let largest = notes::largest(&notes).filter(|_| !follower.monitor.has_shown_a_transfer());
+        let failures = failed::report(&session, target, &status).await?;
         // A single job's last lines are just above, unless its log was sent elsewhere.
-        let is_log_elsewhere =
-            !context.output.json && !io::stdout().is_terminal() && io::stderr().is_terminal();
-        if status.counts.total() > 1 || is_log_elsewhere {
-            failed::report(&session, target, &status).await?.inspect(|it| follower.note(it));
-        }
-        failed::kept(&status).inspect(|kept| follower.note(kept));
+        let last_lines =
+            failures.text.filter(|_| status.counts.total() > 1 || follower.is_log_elsewhere);
         let time = follower.steps.as_ref().map(Steps::elapsed).unwrap_or_default();
         let cost = steps::cost_of(&session, target).await;
-        follower.note(last_line(batch, &status, &time, &cost, outputs.as_deref()));
+        let closing = [
+            last_lines,
+            largest,
+            notes::text(target, &notes),
+            failed::kept(&status),
+            Some(last_line(batch, &status, &time, &cost, outputs.as_deref())),
+            failures.hint,
+        ];
+        for text in closing.into_iter().flatten() {
+            follower.note(text);
+        }
         wait::check_queue_timeout(&status)?;
-        let document = json!({"batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs});
+        let outputs = outputs.as_deref().map(Path::to_string_lossy);
+        let mut document = json!({"batch": batch, "counts": status.counts, "jobs": status.jobs, "outputs": outputs});
+        notes::add_to(&mut document, &notes);
         context.output.report(&document, String::new)?;
         Ok(custody.cancelled_by.map_or_else(|| exit_code(&status), Stop::exit_code).into())
     }
@@ -102,44 +130,22 @@ fn last_line(batch: BatchId, status: &Status, time: &str, cost: &str, to: Option
     format!("{outcome}; {time} and {cost} in all; {}", place.as_deref().unwrap_or("no outputs"))
 }
 
-/// What is left to do once every job has ended.
-struct Ending<'a> {
-    session: &'a Session,
+/// Returns the jobs, and the folder that their results went to if they left any or are a sweep.
+async fn collect(
+    session: &Session,
     batch: BatchId,
-    folder: Option<PathBuf>,
-}
-
-impl Ending<'_> {
-    /// Returns the jobs, and the folder that their outputs went to if they left any or are a sweep.
-    async fn collect(&self) -> Result<(Status, Option<PathBuf>)> {
-        let (session, batch) = (self.session, self.batch);
-        let status = read::started(session, Target::Batch(batch)).await?;
-        let mut outputs = None;
-        let has_outputs = status.jobs.iter().any(|job| outputs::of_job(job).is_some());
-        if has_outputs || outputs::is_sweep(Target::Batch(batch), &status) {
-            let fetch = async || -> Result<_> {
-                let folder = self.folder.clone().map_or_else(|| default_folder(batch), Ok)?;
-                outputs::fetch(session, Target::Batch(batch), &status, &folder, None).await?;
-                Ok(folder)
-            };
-            let advice = || {
-                format!("cannot fetch the outputs, which are kept for `stado results {batch} DIR`")
-            };
-            outputs = Some(fetch().await.with_context(advice)?);
-        }
-        Ok((status, outputs))
+    dir: Option<&Path>,
+) -> Result<(Status, Option<PathBuf>)> {
+    let target = Target::Batch(batch);
+    let status = read::started(session, target).await?;
+    let fetch = Fetch { session, target, status: &status, content: Content::Results, limit: None };
+    if !fetch.has_anything()? {
+        return Ok((status, None));
     }
-}
-
-/// It ignores itself, so that one job's outputs are not sent along with the next.
-fn default_folder(batch: BatchId) -> Result<PathBuf> {
-    let root = Path::new(RESULTS_FOLDER);
-    let made = fs::create_dir_all(root).and_then(|()| fs::write(root.join(".gitignore"), "*\n"));
-    made.with_context(|| format!("cannot make {RESULTS_FOLDER}"))?;
-    // Another home's batch of the same number may have been here before.
-    let names =
-        std::iter::once(batch.to_string()).chain((2..).map(|n: u64| format!("{batch}-{n}")));
-    names.map(|name| root.join(name)).find(|folder| !folder.exists()).context("no name is free")
+    let advice =
+        || format!("cannot fetch the outputs, which are kept for `stado results {batch} DIR`");
+    let fetched = fetch.save_in(dir).await.with_context(advice)?;
+    Ok((status, Some(fetched.dir)))
 }
 
 /// That of the first job that did not succeed.

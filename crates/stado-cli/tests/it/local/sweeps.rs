@@ -158,3 +158,161 @@ fn a_folder_is_held_to_its_limit_and_sent_once() {
     };
     assert_eq!(stored(), stored());
 }
+
+/// Fails for the values 3 and 7 in the first batch, and then leaves a file that a success does not.
+const FAILS_AT_FIRST: &str = r#"cd "$STADO_OUTPUT_DIR"; echo "$x ${STADO_JOB_ID%.*}" >model
+    case $STADO_JOB_ID in b1.3|b1.7) mkdir crash; touch crash/dump; exit 1; esac"#;
+
+fn fetch_a_sweep_with_failures(stado: &Stado) {
+    stado.run(&["run", "-o", "o", "--grid", "x=1,2,3,4,5,6,7,8,9,1e1", "--", FAILS_AT_FIRST]);
+}
+
+#[track_caller]
+fn rerun(stado: &Stado, args: &[&str]) {
+    let batch = stado.run(&[&["rerun"], args].concat()).success().stdout;
+    stado.run(&["wait", batch.trim()]).success();
+}
+
+/// Each row names a folder that holds the model of its own value and batch. Returns the ids.
+#[track_caller]
+fn consistent_ids(stado: &Stado) -> String {
+    let rows = columns(stado, "o", ["id", "x", "folder", "state"]);
+    for [id, x, folder, state] in &rows {
+        let batch = id.split('.').next().unwrap();
+        assert_eq!(read(stado, &format!("o/{folder}/model")), format!("{x} {batch}\n"));
+        let has_crash = stado.working_folder().join(format!("o/{folder}/crash")).exists();
+        assert_eq!(has_crash, state == "failed", "{id}");
+    }
+    rows.into_iter().map(|[id, ..]| id).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn a_reruns_rows_and_files_take_the_place_of_the_failed_ones() {
+    let stado = local();
+    fetch_a_sweep_with_failures(&stado);
+    write(&stado.working_folder().join("o/3/notes"), "mine");
+    rerun(&stado, &["b1", "--failed"]);
+    let fetched = stado.run(&["results", "b2", "o"]).success();
+    let merged = "b1.1 b1.2 b2.1 b1.4 b1.5 b1.6 b2.2 b1.8 b1.9 b1.10";
+    assert_eq!(consistent_ids(&stado), merged);
+    assert_eq!(read(&stado, "o/3/notes"), "mine");
+    assert_contains(&fetched.stderr, "Moved the earlier files of b1.3 and 1 more");
+    assert_eq!(read(&stado, "o/.stado-replaced/b1.3/model"), "3 b1\n");
+    assert!(!stado.working_folder().join("o/index.old.csv").exists());
+
+    let again = stado.run(&["results", "b1", "o"]).success();
+    assert_contains(&again.stderr, "holds the results of b2.1, a later run of b1.3");
+    assert_contains(&stado.run(&["results", "b1.3", "o/3"]).stderr, "name another folder");
+    assert_eq!(consistent_ids(&stado), merged);
+
+    // A rerun that never started displaces nothing, and one job goes to its own folder.
+    stado.run(&["queue", "pause"]).success();
+    stado.run(&["rerun", "b1"]).success();
+    stado.run(&["cancel", "b3"]).success();
+    stado.run(&["queue", "resume"]).success();
+    stado.run(&["results", "b3", "o"]).success();
+    rerun(&stado, &["b2.2"]);
+    stado.run(&["results", "b4.2", "o"]).success();
+    assert_eq!(consistent_ids(&stado), merged.replace("b2.2", "b4.2"));
+}
+
+#[test]
+fn a_rerun_of_the_job_at_index_zero_keeps_its_folder() {
+    let stado = local();
+    stado.run(&["run", "-o", "o", "--array", "0-1", "--", FAILS_AT_FIRST]).success();
+    rerun(&stado, &["b1.0"]);
+    stado.run(&["results", "b2", "o"]).success();
+    assert_eq!(columns(&stado, "o", ["id"]).concat(), ["b2.0", "b1.1"]);
+    assert_eq!(read(&stado, "o/0/model"), " b2\n");
+}
+
+#[test]
+fn an_unrelated_batch_is_refused_a_sweeps_folder_before_it_runs_or_is_fetched() {
+    let stado = local();
+    fetch_a_sweep_with_failures(&stado);
+    let before = consistent_ids(&stado);
+    let other = ["--grid", "x=20,30", "--", FAILS_AT_FIRST];
+    let refused = stado.run(&[&["run", "-o", "o"], &other[..]].concat());
+    assert_contains(&refused.stderr, "o holds the results of another sweep, b1 of ");
+    assert_eq!(stado.json(&[&["run"], &other[..]].concat())["batch"], "b2");
+    for args in [["b2", "o"], ["b2.1", "o"], ["b2.1", "o/1"], ["b1.2", "o/1"]] {
+        let refused = stado.run(&[&["results"], &args[..]].concat());
+        assert_eq!(refused.code, Some(1));
+        assert_contains(&refused.stderr, "name another folder");
+    }
+    // Another home has a b1 too.
+    let stranger = local();
+    stranger.run(&[&["run"], &other[..]].concat()).success();
+    let dir = stado.working_folder().join("o");
+    assert_eq!(stranger.run(&["results", "b1", dir.to_str().unwrap()]).code, Some(1));
+    fs::remove_file(dir.join(".stado-fetched")).unwrap();
+    assert_eq!(stranger.run(&["results", "b1", dir.to_str().unwrap()]).code, Some(1));
+    assert_eq!(consistent_ids(&stado), before);
+
+    for own in ["mine/index.csv", "numbered/2/model"] {
+        write(&stado.working_folder().join(own), "mine");
+        let refused = stado.run(&["results", "b2", own.split('/').next().unwrap()]);
+        assert_eq!((refused.code, read(&stado, own).as_str()), (Some(1), "mine"));
+    }
+}
+
+#[test]
+fn a_folder_that_was_emptied_takes_another_sweep() {
+    let stado = local();
+    stado.run(&["run", "-o", "o", "--grid", "x=1", "--", FAILS_AT_FIRST]).success();
+    fs::remove_dir_all(stado.working_folder().join("o/1")).unwrap();
+    fs::remove_file(stado.working_folder().join("o/index.csv")).unwrap();
+    stado.run(&["run", "-o", "o", "--grid", "x=5,6", "--", FAILS_AT_FIRST]).success();
+    assert_eq!(consistent_ids(&stado), "b2.1 b2.2");
+}
+
+#[test]
+fn an_index_that_a_spreadsheet_saved_is_kept_and_loses_no_row() {
+    for has_record in [true, false] {
+        let stado = local();
+        fetch_a_sweep_with_failures(&stado);
+        let mut saved = csv::WriterBuilder::new();
+        saved.delimiter(b';').terminator(csv::Terminator::CRLF);
+        let mut saved = saved.from_writer("\u{feff}".as_bytes().to_vec());
+        saved.write_record(["note", "id", "x", "command"]).unwrap();
+        for [id, x, command] in columns(&stado, "o", ["id", "x", "command"]).iter().rev() {
+            saved.write_record(["good", id, &x.replace("1e1", "1,00E+01"), command]).unwrap();
+        }
+        let saved = String::from_utf8(saved.into_inner().unwrap()).unwrap();
+        write(&stado.working_folder().join("o/index.csv"), &saved);
+        if !has_record {
+            fs::remove_file(stado.working_folder().join("o/.stado-fetched")).unwrap();
+        }
+
+        rerun(&stado, &["b1", "--failed"]);
+        assert_contains(&stado.run(&["results", "b2", "o"]).success().stderr, "o/index.old.csv");
+        assert_eq!(consistent_ids(&stado), "b1.1 b1.2 b2.1 b1.4 b1.5 b1.6 b2.2 b1.8 b1.9 b1.10");
+        assert_eq!(read(&stado, "o/index.old.csv"), saved);
+    }
+}
+
+#[test]
+fn a_single_jobs_stale_files_do_not_mix_with_its_reruns() {
+    let stado = local();
+    write(&stado.working_folder().join("o/notes"), "mine");
+    stado.run(&["run", "-o", "o", "--", &FAILS_AT_FIRST.replace("b1.3", "b1.0")]);
+    rerun(&stado, &["b1"]);
+    stado.run(&["results", "b2", "o"]).success();
+    assert!(!stado.working_folder().join("o/crash").exists());
+    assert_eq!(stado.run(&["results", "b1", "o"]).code, Some(1));
+    assert_eq!([read(&stado, "o/model"), read(&stado, "o/notes")], [" b2\n", "mine"]);
+}
+
+#[test]
+fn the_default_folder_is_that_of_run_unless_another_home_has_filled_it() {
+    let stado = local();
+    stado.run(&["run", "--grid", "x=1,2", "--", FAILS_AT_FIRST]).success();
+    assert_eq!(stado.json(&["results", "b1.2"])["dir"], "stado-results/b1");
+    assert_eq!(columns(&stado, "stado-results/b1", ["folder"]).concat(), ["1", "2"]);
+
+    let stranger = local();
+    stranger.run(&["run", "--", FAILS_AT_FIRST]).success();
+    let mut fetch = stranger.command(&["results", "b1"]);
+    assert!(fetch.current_dir(stado.working_folder()).output().unwrap().status.success());
+    assert_eq!(read(&stado, "stado-results/b1-2/model"), " b1\n");
+}

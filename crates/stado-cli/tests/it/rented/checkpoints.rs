@@ -63,7 +63,8 @@ fn a_count_to_100_loses_its_machine_twice_and_finishes_at_another_vendor() {
     assert!(printed.lines().eq((1..=100).map(|n| n.to_string())), "{printed}");
     let job = rig.job("b1");
     assert_eq!((job["attempts"].as_u64(), job["provider"].as_str()), (Some(3), Some("aws")));
-    wait_until("its checkpoint is deleted", || saved_count(&rig).is_none());
+    let count = rig.stado.working_folder().join("stado-results/b1/checkpoint/count");
+    assert_eq!(fs::read_to_string(count).unwrap(), "100\n");
 }
 
 /// A vendor that bills by the second, and whose machines can end themselves.

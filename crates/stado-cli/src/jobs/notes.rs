@@ -1,0 +1,83 @@
+//! What is said about results once jobs have ended: what was left behind, and where the bytes are.
+
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+use stado_api::{JobGroup, ResultNotes};
+use stado_coordinator::Session;
+use stado_model::Target;
+
+use super::transfer;
+use crate::output;
+
+const MAX_PATHS: usize = 20;
+const MAX_WARNINGS: usize = 10;
+
+/// Of the first `limit` jobs, or of all. The results themselves matter more, so this cannot fail.
+pub async fn read(session: &Session, target: Target, limit: Option<u32>) -> ResultNotes {
+    let notes = session.read(async |api| api.result_notes(target, limit).await).await;
+    notes.unwrap_or_else(|error| {
+        output::warn(format!("cannot tell whether {target} left files behind: {error}"));
+        ResultNotes::default()
+    })
+}
+
+/// What was left behind, and the agents' warnings.
+pub fn text(target: Target, notes: &ResultNotes) -> Option<String> {
+    let mut lines = Vec::new();
+    let (listed, unlisted) = notes.left_behind.split_at(notes.left_behind.len().min(MAX_PATHS));
+    for note in listed {
+        let (path, bytes) = (note.path.escape_debug(), HumanBytes(note.bytes));
+        let in_all = if note.group.job_count > 1 { " in all" } else { "" };
+        let jobs = names(&note.group);
+        lines.push(format!("{jobs} left behind {path} ({bytes}{in_all}): {}", note.reason));
+    }
+    let unlisted = unlisted.iter().map(|note| note.group.job_count);
+    if let more @ 1.. = unlisted.fold(notes.more_left_behind, u64::saturating_add) {
+        lines.push(format!("{more} more files and folders were left behind"));
+    }
+    for note in notes.warnings.iter().take(MAX_WARNINGS) {
+        lines.push(format!("warning: {}: {}", names(&note.group), note.message));
+    }
+    let unlisted = notes.warnings.len().saturating_sub(MAX_WARNINGS) as u64;
+    if let more @ 1.. = unlisted + notes.more_warnings {
+        lines.push(format!("{more} more warnings; `stado status {target} --json` has them all"));
+    }
+    if notes.unchecked_jobs > 0 {
+        lines.push(format!(
+            "{} later jobs were not checked for files left behind; `stado wait {target}` checks all",
+            notes.unchecked_jobs
+        ));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+/// For large results whose transfer was not shown while it lasted.
+pub fn largest(notes: &ResultNotes) -> Option<String> {
+    let largest = notes.largest.as_ref()?;
+    Some(format!(
+        "{} returned large results: {}. Keep downloads in $STADO_CACHE_DIR, or leave files behind \
+         with --discard PATTERN.",
+        largest.job,
+        transfer::sizes(&largest.paths)
+    ))
+}
+
+/// Adds the fields that have something to say.
+pub fn add_to(document: &mut Value, notes: &ResultNotes) {
+    if !notes.left_behind.is_empty() || notes.more_left_behind > 0 {
+        document["left_behind"] = json!(notes.left_behind);
+        document["more_left_behind"] = json!(notes.more_left_behind);
+    }
+    if !notes.warnings.is_empty() {
+        document["warnings"] = json!(notes.warnings);
+        document["more_warnings"] = json!(notes.more_warnings);
+    }
+}
+
+fn names(group: &JobGroup) -> String {
+    let named: Vec<_> = group.jobs.iter().take(3).map(ToString::to_string).collect();
+    match group.job_count.saturating_sub(named.len() as u64) {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

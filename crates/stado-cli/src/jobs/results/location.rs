@@ -1,0 +1,65 @@
+//! Making the folder that results go to.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use stado_api::BatchStatus;
+
+use crate::failure::refused;
+
+const DEFAULT_ROOT: &str = "stado-results";
+
+/// The folders that were made for results. Dropping it removes those that are still empty.
+pub struct NewFolders(Vec<PathBuf>);
+
+impl NewFolders {
+    pub fn make(dir: &Path) -> Result<Self> {
+        let is_missing = |folder: &&Path| *folder != Path::new("") && !folder.exists();
+        let made = Self(dir.ancestors().take_while(is_missing).map(Path::to_owned).collect());
+        let is_writable = fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir));
+        is_writable.map_err(|error| {
+            refused(format!("cannot make the folder {}: {error}; name another", dir.display()))
+        })?;
+        Ok(made)
+    }
+
+    pub fn keep(mut self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        for folder in &self.0 {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+/// `stado-results/<batch>`. It ignores itself, so that one job's results are not sent with the next.
+pub fn default_folder(batch: &BatchStatus) -> Result<PathBuf> {
+    let root = Path::new(DEFAULT_ROOT);
+    let cannot_make = || format!("cannot make {DEFAULT_ROOT}");
+    fs::create_dir_all(root).with_context(cannot_make)?;
+    let rules = root.join(".gitignore");
+    if !rules.exists() {
+        fs::write(rules, "*\n").with_context(cannot_make)?;
+    }
+    // Another home's batch of the same number may have been here before, so a file beside each
+    // folder says when its batch was submitted.
+    let stamp = batch.submitted_at.to_string();
+    let mut name = batch.id.to_string();
+    for number in 2_u64.. {
+        let stamp_file = root.join(format!(".{name}.submitted"));
+        if !root.join(&name).exists() {
+            fs::write(stamp_file, &stamp).with_context(cannot_make)?;
+            break;
+        }
+        if fs::read_to_string(stamp_file).is_ok_and(|found| found == stamp) {
+            break;
+        }
+        name = format!("{}-{number}", batch.id);
+    }
+    Ok(root.join(name))
+}
