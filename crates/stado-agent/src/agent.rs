@@ -30,7 +30,7 @@ use crate::download::{Download, Downloads};
 use crate::folder::{Folder, Note, random_hex};
 use crate::funding::Funds;
 use crate::host::{self, Gpus, Host};
-use crate::job::{Ended, Job, Log, Order, Progress};
+use crate::job::{Ended, Job, Log, Order, Progress, Remains};
 use crate::kept::Kept;
 use crate::link::{self, Endpoint, Event, Outlet};
 use crate::process::Children;
@@ -339,6 +339,7 @@ impl<'a> Agent<'a> {
             children: self.children.clone(),
             scratch: self.scratch.clone(),
             temp_dirs: self.temp_dirs.clone(),
+            entrance: Default::default(),
         };
         let job = job.run(workdir.clone(), checkpoint, log, self.host.gpus.clone());
         let (task, began) = (self.tasks.spawn(job).id(), Instant::now());
@@ -360,9 +361,16 @@ impl<'a> Agent<'a> {
     }
 
     fn ended(&mut self, ended: Result<(task::Id, Ended), JoinError>) {
-        let (task, Ended { mut report, kept, patterns }) = ended.unwrap_or_else(|error| {
+        let (task, Ended { mut report, remains, patterns }) = ended.unwrap_or_else(|error| {
             let outcome = Outcome::Broke(format!("the agent failed: {error}"));
-            (error.id(), Ended { report: Report::new(outcome), kept: None, patterns: Vec::new() })
+            (
+                error.id(),
+                Ended {
+                    report: Report::new(outcome),
+                    remains: Remains::default(),
+                    patterns: Vec::new(),
+                },
+            )
         });
         let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
             return;
@@ -378,7 +386,7 @@ impl<'a> Agent<'a> {
                 files.note(&Note::Ended(report.clone()));
             }
             if let Some(time) = running.keep_on_failure.filter(|_| report.outcome.is_failure()) {
-                self.kept.add(id, running.workdir, kept, time);
+                self.kept.add(id, running.workdir, remains, time);
             }
             self.deliveries.end(id, report);
             let latest = running.discard.borrow().clone();

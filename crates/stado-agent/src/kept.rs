@@ -6,7 +6,7 @@ use std::time::Duration;
 use stado_model::AttemptId;
 use tokio::time::Instant;
 
-use crate::job::JobDirs;
+use crate::job::Remains;
 use crate::workdir::Workdir;
 
 /// A sweep whose every job fails must not fill the disk.
@@ -14,28 +14,28 @@ const MOST_KEPT: usize = 20;
 
 /// Oldest first.
 #[derive(Default)]
-pub struct Kept(VecDeque<Remains>);
+pub struct Kept(VecDeque<KeptJob>);
 
-struct Remains {
+struct KeptJob {
     id: AttemptId,
     until: Instant,
     /// This hold outlasts the batch.
     _workdir: Workdir,
-    _dirs: Option<JobDirs>,
+    _remains: Remains,
 }
 
 impl Kept {
-    pub fn add(&mut self, id: AttemptId, workdir: Workdir, dirs: Option<JobDirs>, time: Duration) {
-        self.0.push_back(Remains {
+    pub fn add(&mut self, id: AttemptId, workdir: Workdir, remains: Remains, time: Duration) {
+        self.0.push_back(KeptJob {
             id,
             until: Instant::now() + time,
             _workdir: workdir,
-            _dirs: dirs,
+            _remains: remains,
         });
     }
 
     pub fn holds(&self, id: AttemptId) -> bool {
-        self.0.iter().any(|remains| remains.id == id)
+        self.0.iter().any(|job| job.id == id)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,7 +46,7 @@ impl Kept {
     /// returns them.
     pub fn release(&mut self, is_unwanted: impl Fn(AttemptId) -> bool) -> Vec<AttemptId> {
         let (mut released, excess) = (Vec::new(), self.0.len().saturating_sub(MOST_KEPT));
-        self.0.retain(|&Remains { id, until, .. }| {
+        self.0.retain(|&KeptJob { id, until, .. }| {
             let goes = released.len() < excess || until <= Instant::now() || is_unwanted(id);
             released.extend(goes.then_some(id));
             !goes

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
+use stado_api::link::ENTRANCE;
 use stado_model::{AttemptId, Report};
 use tokio::time::{Instant, sleep};
 
@@ -30,6 +31,7 @@ pub async fn recover(
         let files = folder.attempt(id);
         match files.notes().pop() {
             Some(Note::Ended(report)) if is_whole(&files, &report) => {
+                let _ = fs::remove_file(files.root().join(ENTRANCE));
                 results.push((id, report));
                 continue;
             }

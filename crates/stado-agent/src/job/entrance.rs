@@ -1,15 +1,18 @@
 //! The script by which `stado ssh` gets into a job's folder and environment.
 
 use std::convert::Infallible;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::PoisonError;
 use std::time::Duration;
 
 use stado_api::link::ENTRANCE;
 
 use super::Job;
 use super::command::Launch;
+use super::environment::holds_any;
 use super::shell::quote_bytes;
 
 /// Nobody logs in to a job that is over sooner.
@@ -25,16 +28,15 @@ impl Job {
     /// The job goes on without it.
     pub(super) fn write_entrance(&self, launch: &Launch) {
         let path = self.files.root().join(ENTRANCE);
-        let write = || -> io::Result<()> {
+        let write = || -> io::Result<File> {
             let draft = path.with_extension("new");
-            let mut options = File::options();
-            let mut file =
-                options.create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+            let mut file = create(&draft)?;
             file.write_all(&self.entrance(launch))?;
-            fs::rename(draft, &path)
+            fs::rename(draft, &path).map(|()| file)
         };
-        if let Err(error) = write() {
-            tracing::warn!("cannot write {}: {error}", path.display());
+        match write() {
+            Ok(file) => *self.entrance.lock().unwrap_or_else(PoisonError::into_inner) = Some(file),
+            Err(error) => tracing::warn!("cannot write {}: {error}", path.display()),
         }
     }
 
@@ -47,8 +49,13 @@ impl Job {
             b"exec env -i ${TERM:+\"TERM=$TERM\"}",
         ]
         .concat();
+        let secrets = &self.secrets.0;
+        let is_secret = |name: &OsStr, value| {
+            secrets.keys().any(|secret| name == secret.as_str())
+                || holds_any(value, secrets.values())
+        };
         for (name, value) in launch.environment {
-            if name != "TERM" && !self.holds_secret(value) {
+            if name != "TERM" && !is_secret(name, value) {
                 let variable = [name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat();
                 script.push(b' ');
                 script.extend(quote_bytes(&variable));
@@ -57,4 +64,21 @@ impl Job {
         script.extend(b" \"$@\"\n");
         script
     }
+}
+
+/// The script holds the `--env` values, so it stays in memory and `path` only links to it.
+#[cfg(target_os = "linux")]
+fn create(path: &Path) -> io::Result<File> {
+    use std::os::fd::AsRawFd;
+
+    let file = rustix::fs::memfd_create(ENTRANCE, rustix::fs::MemfdFlags::CLOEXEC)?;
+    let handle = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    std::os::unix::fs::symlink(handle, path).map(|()| file.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn create(path: &Path) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    File::options().create(true).write(true).truncate(true).mode(0o600).open(path)
 }

@@ -125,11 +125,6 @@ impl Job {
         named.map(|path| workdir.join(path)).chain([self.files.cache()]).collect()
     }
 
-    pub(super) fn holds_secret(&self, value: &OsStr) -> bool {
-        let value = value.to_string_lossy();
-        self.secrets.0.values().any(|secret| value.contains(secret.trim()))
-    }
-
     fn requested_environment(&self, paths: &Paths) -> Environment {
         let is_private = |name: &OsStr| {
             [&b"STADO_"[..], b"WC_"].iter().any(|start| name.as_bytes().starts_with(start))
@@ -174,6 +169,15 @@ impl Job {
         ];
         own.map(|(name, value)| (name.into(), value))
     }
+}
+
+/// Whether `text` holds one of `values`, other than those so short that it may by chance.
+pub fn holds_any<'a>(text: &OsStr, values: impl IntoIterator<Item = &'a String>) -> bool {
+    let text = text.to_string_lossy();
+    values
+        .into_iter()
+        .map(|value| value.trim())
+        .any(|value| value.len() >= 8 && text.contains(value))
 }
 
 /// Fills in what the submitter's shell could not know: the variable's own value on this machine,

@@ -11,12 +11,13 @@ mod mask;
 mod setup;
 pub mod shell;
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use stado_api::archive::Discard;
+use stado_api::link::ENTRANCE;
 use stado_core::Size;
 use stado_model::{AttemptId, JobSpec, Outcome, Report, ResultSummary, SecretValues, Stage};
 use tokio::sync::watch;
@@ -65,18 +66,26 @@ pub struct Job {
     pub children: Children,
     pub scratch: Scratch,
     pub temp_dirs: TempDirs,
+    /// The script for `stado ssh`, which lasts while this is open.
+    pub entrance: Mutex<Option<File>>,
 }
 
 pub struct Ended {
     pub report: Report,
-    /// What `--keep-on-failure` keeps besides the attempt's own folder.
-    pub kept: Option<JobDirs>,
+    pub remains: Remains,
     /// The `--discard` patterns that the outputs were packed under.
     pub patterns: Vec<String>,
 }
 
+/// What `--keep-on-failure` keeps besides the attempt's own folder, until this is dropped.
+#[derive(Default)]
+pub struct Remains {
+    _dirs: Option<JobDirs>,
+    _entrance: Option<File>,
+}
+
 /// Dropping it deletes them.
-pub struct JobDirs {
+struct JobDirs {
     folder: JobFolder,
     tmp: Place,
 }
@@ -116,7 +125,12 @@ impl Job {
             report.outcome = Outcome::Broke(failure);
         }
         report.log_bytes = log.bytes();
-        Ended { report, kept, patterns }
+        // The link must not outlast its descriptor, whose number will be used again.
+        let entrance = self.entrance.get_mut().ok().and_then(Option::take);
+        if entrance.is_some() && !self.is_kept(&report.outcome) {
+            let _ = fs::remove_file(self.files.root().join(ENTRANCE));
+        }
+        Ended { report, remains: Remains { _dirs: kept, _entrance: entrance }, patterns }
     }
 
     /// A batch's only job needs no copy, unless a retry would then have to repeat the setup.
@@ -136,15 +150,15 @@ impl Job {
                 true => workdir.take_template().await?,
                 false => workdir.take_copy().await?,
             };
+            let path = folder.workdir();
             let checkpoint_dir = match &self.spec.checkpoint {
-                Some(name) => folder.path().join(name),
+                Some(name) => path.join(name),
                 None => self.files.checkpoint(),
             };
             checkpoint.restore(&checkpoint_dir).await?;
             let broke = |error| trouble::with_file("make the job's folders", &error);
             let tmp = self.temp_dirs.take().map_err(broke)?;
-            let paths =
-                Paths { workdir: folder.path(), tmp: &tmp.path, checkpoint: &checkpoint_dir };
+            let paths = Paths { workdir: &path, tmp: &tmp.path, checkpoint: &checkpoint_dir };
             let environment = self.environment(&paths, &folder, &variables).map_err(broke)?;
             Ok(Ready { dirs: JobDirs { folder, tmp }, checkpoint_dir, environment })
         };
@@ -162,7 +176,7 @@ impl Job {
         workdir: &Workdir,
         log: &mut Log,
     ) -> (Report, Option<JobDirs>) {
-        let (spec, path) = (self.spec.clone(), folder.path().to_owned());
+        let (spec, path) = (self.spec.clone(), folder.workdir());
         let origin = self.origin(self.caches(&environment, &path), vec![tmp.path.clone()]);
         let mut saver = Saver::new(checkpoint, checkpoint_dir.clone(), origin.clone()).await;
         log.begin(Stage::Running);
@@ -206,7 +220,7 @@ impl Job {
                 name: spec.checkpoint.clone(),
                 stored,
             }),
-            ..self.sources(origin, &path)
+            ..self.sources(origin, folder.path())
         };
         let mut report = self.report(outcome, sources, log).await;
         if let Some(folder) = report.summary.checkpoint_path.clone() {
@@ -273,9 +287,9 @@ impl Job {
         Origin { started, inputs: self.files.all_inputs(), caches, own }
     }
 
-    fn sources(&self, origin: Origin, workdir: &Path) -> Sources {
-        let (outputs, workdir) = (self.files.outputs(), workdir.to_owned());
-        Sources { origin, outputs, workdir, written: Vec::new(), checkpoint: None }
+    fn sources(&self, origin: Origin, root: &Path) -> Sources {
+        let (outputs, root) = (self.files.outputs(), root.to_owned());
+        Sources { origin, outputs, root, written: Vec::new(), checkpoint: None }
     }
 
     fn make_folders(&self) -> Result<(), Outcome> {

@@ -8,7 +8,7 @@ use futures_util::future::{OptionFuture, join};
 use stado_model::{Command, Outcome, Stage};
 
 use super::command::Launch;
-use super::environment::{Paths, SetupVariables};
+use super::environment::{Paths, SetupVariables, holds_any};
 use super::{Job, Log};
 use crate::scratch::Place;
 use crate::trouble;
@@ -88,7 +88,9 @@ impl Job {
         match outcome {
             Outcome::Exited(0) => {
                 let variables = SetupVariables::between(&environment, &after);
-                if !variables.values().any(|value| self.holds_secret(value)) {
+                // These are never written to disk, so a restarted agent then repeats the setup.
+                let sealed = || self.secrets.0.values().chain(self.spec.env.values());
+                if !variables.values().any(|value| holds_any(value, sealed())) {
                     setup.mark_done(&variables);
                 }
                 Ok((variables, tmp))

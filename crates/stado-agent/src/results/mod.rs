@@ -23,7 +23,8 @@ pub const CHECKPOINT_FOLDER: &str = "checkpoint";
 pub struct Sources {
     pub origin: Origin,
     pub outputs: PathBuf,
-    pub workdir: PathBuf,
+    /// The folder around the working folder, which `written` is relative to.
+    pub root: PathBuf,
     pub written: Vec<PathBuf>,
     pub checkpoint: Option<CheckpointFiles>,
 }
@@ -51,7 +52,7 @@ pub struct Packed {
 
 impl Sources {
     pub fn plan(&self, discard: &Discard) -> Plan {
-        let mut selection = Selection::new(&self.origin, discard, &self.workdir, &self.written);
+        let mut selection = Selection::new(&self.origin, discard, &self.root, &self.written);
         let checkpoint = self.checkpoint.as_ref();
         let wanted_name = checkpoint.and_then(|it| it.name.as_deref()).unwrap_or(CHECKPOINT_FOLDER);
         // A checkpoint is fetched whole, so what is left of it after a pattern goes as outputs.

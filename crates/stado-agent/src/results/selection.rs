@@ -11,10 +11,12 @@ use stado_model::LeftBehind;
 
 use super::origin::{Origin, WAS_THERE};
 use super::summary::{self, DISCARDED};
-use crate::workdir::BYTECODE;
+use crate::workdir::{BYTECODE, WORKDIR};
 
 /// Where a file of the working folder goes if `$STADO_OUTPUT_DIR` has another of its name.
 const DISPLACED: &str = "working-folder";
+/// Where the files go that a job wrote to `..`.
+const PARENT: &str = "parent-folder";
 const MAX_DEPTH: usize = 200;
 /// Links to folders that hold links can multiply a few files without bound.
 const MAX_FOLDER_LINKS: usize = 1000;
@@ -22,8 +24,8 @@ const MAX_FOLDER_LINKS: usize = 1000;
 pub struct Selection<'a> {
     origin: &'a Origin,
     discard: &'a Discard,
-    workdir: &'a Path,
-    /// Sorted, and relative to the working folder.
+    root: &'a Path,
+    /// Sorted, and relative to `root`, the folder around the working folder.
     written: &'a [PathBuf],
     /// A folder that is returned as the checkpoint, and so is passed over.
     pub stored_checkpoint: Option<&'a Path>,
@@ -49,13 +51,13 @@ impl<'a> Selection<'a> {
     pub fn new(
         origin: &'a Origin,
         discard: &'a Discard,
-        workdir: &'a Path,
+        root: &'a Path,
         written: &'a [PathBuf],
     ) -> Self {
         Self {
             origin,
             discard,
-            workdir,
+            root,
             written,
             stored_checkpoint: None,
             outputs: BTreeMap::new(),
@@ -77,18 +79,23 @@ impl<'a> Selection<'a> {
 
     pub fn add_working_folder(&mut self) {
         let mut own = std::mem::take(&mut self.outputs);
-        for name in self.written {
-            let path = self.workdir.join(name);
-            let folders = name.ancestors().skip(1).filter(|folder| *folder != Path::new(""));
+        for written in self.written {
+            let path = self.root.join(written);
+            let folders = written
+                .ancestors()
+                .skip(1)
+                .filter(|folder| *folder != Path::new("") && *folder != Path::new(WORKDIR));
             let excluded = folders
                 .filter_map(|folder| {
-                    Some((folder, self.origin.exclusion(&self.workdir.join(folder))?))
+                    Some((folder, self.origin.exclusion(&self.root.join(folder))?))
                 })
                 .last();
             match excluded {
-                _ if name.iter().any(|part| part == BYTECODE) => {}
-                Some((folder, reason)) => self.leave(folder, true, size_of(&path), reason),
-                None => self.add(name, &path, Via::Workdir),
+                _ if written.iter().any(|part| part == BYTECODE) => {}
+                Some((folder, reason)) => {
+                    self.leave(&result_name(folder), true, size_of(&path), reason)
+                }
+                None => self.add(&result_name(written), &path, Via::Workdir),
             }
         }
         let displaced =
@@ -202,7 +209,7 @@ impl<'a> Selection<'a> {
 
     fn check_made(&self, path: &Path, metadata: &Metadata) -> Result<(), &'static str> {
         let verdict = self.origin.check_target(path, metadata);
-        match path.strip_prefix(self.workdir) {
+        match path.strip_prefix(self.root) {
             // Here the snapshot says exactly what is new, which times cannot.
             Ok(name) if matches!(verdict, Ok(()) | Err(WAS_THERE)) => {
                 let next = self.written.partition_point(|written| written.as_path() < name);
@@ -216,6 +223,13 @@ impl<'a> Selection<'a> {
 
     fn leave(&mut self, name: &Path, is_folder: bool, bytes: u64, reason: &str) {
         *self.left.entry((name.to_owned(), is_folder, reason.to_owned())).or_default() += bytes;
+    }
+}
+
+fn result_name(written: &Path) -> PathBuf {
+    match written.strip_prefix(WORKDIR) {
+        Ok(name) if name != Path::new("") => name.to_owned(),
+        _ => Path::new(PARENT).join(written),
     }
 }
 

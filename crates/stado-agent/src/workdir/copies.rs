@@ -3,6 +3,8 @@
 //! No job of a sweep runs in the folder that the setup ran in, the template. There is one copy for
 //! each job that runs at the same time, and what a job changed is undone for the next. This needs
 //! no privileges and no support from the file system.
+//!
+//! The working folder is one level down in a template or a copy, so that `..` is the job's own too.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -20,6 +22,7 @@ use crate::content::blocking;
 use crate::scratch::{Place, Scratch};
 use crate::{host, trouble};
 
+pub const WORKDIR: &str = "work";
 const DOING: &str = "copy the working folder";
 /// A larger file is copied without a look for the template's path.
 const MAX_RELOCATED_BYTES: u64 = 16 << 20;
@@ -152,7 +155,7 @@ impl Copies {
     }
 
     fn has_room_for(&self, template: &Template) -> bool {
-        let copied = template.snapshot.entries.iter().filter(|entry| !entry.is_shared());
+        let copied = template.snapshot.entries.iter().filter(|entry| !entry.is_shared);
         let bytes: u64 = copied.map(|entry| entry.metadata.len()).sum();
         host::disk(&self.place.path).is_none_or(|(size, free)| {
             let reserve = (size.as_mib() / DISK_RESERVE_DIVISOR).min(bytes >> 20);
@@ -183,8 +186,13 @@ impl Copies {
 }
 
 impl JobFolder {
+    /// The folder around the working folder.
     pub fn path(&self) -> &Path {
         &self.folder.path
+    }
+
+    pub fn workdir(&self) -> PathBuf {
+        self.folder.path.join(WORKDIR)
     }
 
     pub fn template_path(&self) -> &Path {
@@ -195,7 +203,8 @@ impl JobFolder {
         self.template.python_hook.as_deref().filter(|_| self.is_copy())
     }
 
-    /// What the job has created or changed. It is empty until [`compare`](Self::compare).
+    /// What the job has created or changed below [`path`](Self::path), as [`compare`](Self::compare)
+    /// found it.
     pub fn written(&self) -> &[PathBuf] {
         &self.folder.changes.written
     }
@@ -251,7 +260,8 @@ impl JobFolder {
         let mut stale = stale.into_iter().map(|index| snapshot.entries[index].name.clone());
         let mut added = written.into_iter().filter(|name| !is_package_cache(name));
         let matters = |name: &PathBuf| name.iter().all(|part| part != BYTECODE);
-        stale.find(matters).or_else(|| added.find(matters))
+        let name = stale.find(matters).or_else(|| added.find(matters))?;
+        Some(name.strip_prefix(WORKDIR).unwrap_or(&name).to_owned())
     }
 
     async fn restored(mut self) -> Result<Self, String> {
@@ -305,7 +315,7 @@ fn copy(entry: &Entry, from: &Path, to: &Path, relocation: Option<&Relocation>) 
     } else if !metadata.is_file() {
         // A pipe or socket belonged to a process of the setup, which has ended.
         return Ok(());
-    } else if entry.is_shared() && fs::hard_link(from, to).is_ok() {
+    } else if entry.is_shared && fs::hard_link(from, to).is_ok() {
         return fs::set_permissions(to, Permissions::from_mode(metadata.mode() & !0o222));
     }
     let mut file = File::create_new(to)?;

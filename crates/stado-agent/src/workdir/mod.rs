@@ -16,7 +16,7 @@ use stado_model::{BatchId, Bundle, JobSpec};
 use tokio::sync::watch;
 
 use self::copies::Copies;
-pub use self::copies::JobFolder;
+pub use self::copies::{JobFolder, WORKDIR};
 use self::prepared::{FOLDER, TemplateId};
 pub use self::prepared::{Progress, Setup};
 pub use self::relocate::Relocation;
@@ -151,9 +151,10 @@ impl Workdir {
         scratch: &Scratch,
     ) -> Self {
         let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &place, progress)));
-        let path = place.path.join(FOLDER);
+        let template = place.path.join(FOLDER);
+        let path = template.join(WORKDIR);
         let place = Arc::new(place);
-        let copies = Copies::new(place.clone(), path.clone(), setup.is_some(), scratch.clone());
+        let copies = Copies::new(place.clone(), template, setup.is_some(), scratch.clone());
         let (copies, is_retired) = (Arc::new(copies), Arc::default());
         Self { place, path, setup, copies, is_retired, inputs: None, made, waiting: None }
     }

@@ -9,8 +9,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// Smaller files of an environment are copied, so that a job can edit them in place.
+/// Of an environment's files, the smallest are copied up to this much in all, so that a job can
+/// edit them in place. Those under `MIN_SHARED_BYTES`, and Python sources, are always copied.
+const COPIED_ENVIRONMENT_BYTES: u64 = 64 << 20;
 const MIN_SHARED_BYTES: u64 = 32 << 10;
+const MAX_COPIED_BYTES: u64 = 16 << 20;
 /// Longer than a tick of the clock that stamps files, so that any later write shows.
 pub const CLOCK_TICK: Duration = Duration::from_millis(20);
 pub const BYTECODE: &str = "__pycache__";
@@ -26,6 +29,8 @@ pub struct Entry {
     pub metadata: Metadata,
     /// Whether it is, or is inside, a folder of installed packages.
     pub is_in_environment: bool,
+    /// Whether the copies of the folder hold a hard link to it in place of a copy.
+    pub is_shared: bool,
 }
 
 /// For each entry of a snapshot, a number that any change to it in one folder alters.
@@ -40,14 +45,6 @@ pub struct Changes {
 }
 
 impl Entry {
-    /// Whether the copies of the folder hold a hard link to it in place of a copy.
-    pub fn is_shared(&self) -> bool {
-        self.is_in_environment
-            && self.metadata.is_file()
-            && self.metadata.len() >= MIN_SHARED_BYTES
-            && self.name.extension() != Some(OsStr::new("py"))
-    }
-
     pub fn stamp(&self, now: &Metadata) -> u64 {
         let mut hasher = DefaultHasher::new();
         if now.is_dir() {
@@ -55,7 +52,7 @@ impl Entry {
         } else {
             (now.ino(), now.len(), now.mtime(), now.mtime_nsec()).hash(&mut hasher);
             // Making another link to a file changes its status too.
-            if !self.is_shared() {
+            if !self.is_shared {
                 (now.mode(), now.ctime(), now.ctime_nsec()).hash(&mut hasher);
             }
         }
@@ -79,9 +76,10 @@ impl Snapshot {
                 } else if until.is_some_and(|until| changed_at(&metadata) > until) {
                     continue;
                 }
-                entries.push(Entry { name, metadata, is_in_environment });
+                entries.push(Entry { name, metadata, is_in_environment, is_shared: false });
             }
         }
+        mark_shared(&mut entries);
         let is_recent = |entry: &Entry| {
             let age = entry.metadata.modified().ok().and_then(|time| time.elapsed().ok());
             !entry.metadata.is_dir() && age.is_some_and(|age| age < CLOCK_TICK)
@@ -135,6 +133,22 @@ impl Snapshot {
             written,
             stale: (0..is_intact.len()).filter(|index| !is_intact[*index]).collect(),
         }
+    }
+}
+
+fn mark_shared(entries: &mut [Entry]) {
+    let can_be_shared = |entry: &&mut Entry| {
+        entry.is_in_environment
+            && entry.metadata.is_file()
+            && entry.metadata.len() >= MIN_SHARED_BYTES
+            && entry.name.extension() != Some(OsStr::new("py"))
+    };
+    let mut files: Vec<_> = entries.iter_mut().filter(can_be_shared).collect();
+    files.sort_by_key(|file| file.metadata.len());
+    let mut bytes = 0;
+    for file in files {
+        bytes += file.metadata.len();
+        file.is_shared = bytes > COPIED_ENVIRONMENT_BYTES || file.metadata.len() > MAX_COPIED_BYTES;
     }
 }
 

@@ -29,18 +29,22 @@ __stado_pipe_closed() {
   command -p tail -n 20 "${__stado_log-}" | command -p grep -qi -e 'broken pipe' -e EPIPE
 }
 
-# $1 has a letter for each command of a pipeline: g if it is grep, h if a later one stops reading
-# early, and - otherwise. The other arguments are their statuses.
+# Whether a command before a pipe failed, given its status and its kind: g if it is grep, h if a
+# later command stops reading early, and - otherwise.
+__stado_has_failed() {
+  case $1:$2 in
+    0:* | 141:* | 120:h* | 1:g*) return 1 ;;
+    1:h*) ! __stado_pipe_closed ;;
+  esac
+}
+
+# $1 has the kind of each command of a pipeline. The other arguments are their statuses.
 __stado_pipeline() {
   __stado_kinds=$1
   __stado_status=0
   shift
   while [ $# -gt 1 ]; do
-    case $1:$__stado_kinds in
-      0:* | 141:* | 120:h* | 1:g*) ;;
-      1:h*) __stado_pipe_closed || __stado_status=1 ;;
-      *) __stado_status=$1 ;;
-    esac
+    if __stado_has_failed "$1" "$__stado_kinds"; then __stado_status=$1; fi
     __stado_kinds=${__stado_kinds#?}
     shift
   done
@@ -48,13 +52,46 @@ __stado_pipeline() {
   return "$__stado_status"
 }
 
-# Shells other than bash have no PIPESTATUS, so pipefail is on for one pipeline at a time.
-# shellcheck disable=SC3040
-__stado_pipefail() {
+# Only bash has PIPESTATUS. In other shells a failure goes through a file, numbered by $1.
+__stado_stage() {
   __stado_status=$?
-  if (set -o pipefail) 2>/dev/null; then set "$1" pipefail; fi
-  [ "$1" = +o ] && [ "$__stado_status" != 141 ] || __stado_status=0
+  if __stado_has_failed "$__stado_status" "$2"; then echo "$__stado_status" >"$__stado_log.$1"; fi
+}
+
+__stado_stages() {
+  __stado_status=$?
+  if [ -e "$__stado_log.$1" ]; then
+    [ "$__stado_status" != 0 ] || read -r __stado_status <"$__stado_log.$1"
+    command -p rm "$__stado_log.$1"
+  fi
   return "$__stado_status"
+}
+
+# A subshell cannot wait for the children of the shell around it. These three are for bash only.
+# shellcheck disable=SC3028
+__stado_own_children() {
+  [ "${__stado_owner-}" = "$BASHPID" ] || __stado_children=
+  __stado_owner=$BASHPID
+}
+
+__stado_started() {
+  __stado_own_children
+  __stado_children="$! $__stado_children"
+}
+
+# A bare `wait` always succeeds. This returns the status of the first command that failed.
+__stado_wait() {
+  __stado_own_children
+  __stado_failure=0
+  eval "set -- $__stado_children"
+  for __stado_child; do
+    wait "$__stado_child" && continue
+    __stado_failure=$?
+    # A trap has interrupted the wait.
+    if kill -0 "$__stado_child" 2>/dev/null; then return "$__stado_failure"; fi
+  done
+  __stado_children=
+  wait && return "$__stado_failure"
 }
 
 __stado_save_variables() {

@@ -6,6 +6,8 @@
 use super::lexer::{Lexer, Words};
 use super::quote;
 
+/// Turns a built-in command into the function that stands in for it.
+const PREFIX: &str = "__stado_";
 const MAX_NESTING: u32 = 64;
 const MAX_QUOTED_CHARS: usize = 80;
 const LIST_ENDS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
@@ -25,6 +27,11 @@ pub fn add_checks(script: &str, dialect: Dialect) -> Option<String> {
         scope: Scope::Script,
         nesting: 0,
         sets_pipefail: false,
+        checks_background: dialect == Dialect::Bash
+            && script.contains("wait")
+            && !["$!", "${!}", "kill", "jobs", "disown", "wait -", "wait %"]
+                .iter()
+                .any(|text| script.contains(text)),
         // Another shell that is given a function would lack the prelude.
         shares_functions: ["export -f", "declare -f", "typeset -f"]
             .iter()
@@ -43,7 +50,8 @@ pub fn add_checks(script: &str, dialect: Dialect) -> Option<String> {
         parser.remove_line_checks(0);
     }
 
-    parser.insertions.sort_by_key(|insertion| insertion.at);
+    // A prefix must come right before its word.
+    parser.insertions.sort_by_key(|insertion| (insertion.at, insertion.text == PREFIX));
     let mut checked = String::new();
     let mut copied = 0;
     for Insertion { at, text, .. } in &parser.insertions {
@@ -63,6 +71,8 @@ struct Parser<'a> {
     /// Whether the script has chosen for itself how pipelines fail.
     sets_pipefail: bool,
     shares_functions: bool,
+    /// Whether it waits for its background commands, and does not manage them one by one.
+    checks_background: bool,
 }
 
 struct Insertion {
@@ -157,10 +167,13 @@ impl<'a> Parser<'a> {
             let first = self.insertions.len();
             let (pipelines, has_or) = self.and_or()?;
             let is_background = self.lexer.take("&");
+            let separator_end = self.lexer.at;
             let is_separated = is_background || (!self.is_at_list_end() && self.lexer.take(";"));
             self.lexer.skip_blanks();
             let ends_line = self.lexer.peek() == Some(b'\n') || self.is_at_list_end();
-            if is_background {
+            if is_background && self.checks_background {
+                self.insert(separator_end, " { __stado_started; } 2>/dev/null; ".to_owned(), false);
+            } else if is_background {
                 // A group around a pipeline would change what `$!` names.
                 self.insertions.truncate(first);
             } else if ends_line {
@@ -266,7 +279,7 @@ impl<'a> Parser<'a> {
     }
 
     fn check_pipeline(&mut self, start: usize, stages: &[Command]) {
-        let [_, .., last] = stages else { return };
+        let Some((last, before_last @ [_, ..])) = stages.split_last() else { return };
         if self.sets_pipefail || self.reads_pipestatus(last.end) {
             return;
         }
@@ -279,14 +292,22 @@ impl<'a> Parser<'a> {
                 '-'
             }
         };
-        let (before, after) = match self.dialect {
-            Dialect::Bash => {
-                let kinds: String = stages.iter().enumerate().map(kind).collect();
-                ("{ ", format!(r#"__stado_pipeline {kinds} "${{PIPESTATUS[@]}}""#))
+        self.insert(start, "{ ".to_owned(), false);
+        let kinds: String = stages.iter().enumerate().map(kind).collect();
+        let after = match self.dialect {
+            Dialect::Bash => format!(r#"__stado_pipeline {kinds} "${{PIPESTATUS[@]}}""#),
+            Dialect::Posix => {
+                for (index, (stage, kind)) in before_last.iter().zip(kinds.chars()).enumerate() {
+                    self.insert(
+                        if index == 0 { start } else { stage.start },
+                        "{ ".to_owned(),
+                        false,
+                    );
+                    self.insert(stage.end, format!(" || __stado_stage {start} {kind}; }}"), false);
+                }
+                format!("__stado_stages {start}")
             }
-            Dialect::Posix => ("{ __stado_pipefail -o; ", "__stado_pipefail +o".to_owned()),
         };
-        self.insert(start, before.to_owned(), false);
         self.insert(last.end, format!("; {{ {after}; }} 2>/dev/null; }}"), false);
     }
 
@@ -380,6 +401,12 @@ impl<'a> Parser<'a> {
         }
         match command.name() {
             "set" => self.follow_set(&command),
+            "wait"
+                if self.checks_background
+                    && &self.lexer.text[command.start..command.end] == "wait" =>
+            {
+                self.insert(command.start, PREFIX.to_owned(), false);
+            }
             "let" => command.status = Status::Unchecked,
             _ => {}
         }

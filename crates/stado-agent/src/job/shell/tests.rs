@@ -47,11 +47,29 @@ fn a_failure_before_a_pipe_counts() {
         ("(exit 3) | cat | cat && echo no", 3, ""),
         ("(echo a; exit 1) | head -1", 1, "a\n"),
         ("(exit 3) | (exit 4)", 4, ""),
-        ("(exit 3) |& cat || echo handled $?", 0, "handled 3\n"),
+        ("(exit 3) 2>&1 | cat || echo handled $?", 0, "handled 3\n"),
         ("if (exit 3) | cat; then echo no; else echo yes; fi", 0, "yes\n"),
         ("x=$( (exit 3) | cat)", 3, ""),
         ("{ (exit 3) | cat; } >out", 3, ""),
         ("f() { (exit 3) | cat; }; f", 3, ""),
+    ] {
+        for shell in [None, Some("sh")] {
+            assert_eq!(run(shell, text), (code, printed.to_owned()), "{text}");
+        }
+    }
+    assert_eq!(run(Some("sh"), "yes | head -1 && echo ok"), (0, "y\nok\n".to_owned()));
+}
+
+#[test]
+fn a_bare_wait_fails_if_a_background_command_did() {
+    for (text, code, printed) in [
+        ("(exit 3) & (sleep 0.1; echo b) & wait", 3, "b\n"),
+        ("for i in 0 4; do (exit $i) | cat & done; sleep 0.1; wait", 4, ""),
+        ("false & wait || echo handled; true & wait", 0, "handled\n"),
+        ("(exit 3) & (true & wait; echo $?); wait", 3, "0\n"),
+        ("sleep 9 & kill $!; wait 2>/dev/null", 0, ""),
+        ("nothing 2>/dev/null & wait", 127, ""),
+        ("case a in a) false &;; esac; wait", 1, ""),
     ] {
         assert_eq!(run(None, text), (code, printed.to_owned()), "{text}");
     }

@@ -45,7 +45,7 @@ fn no_kind_of_change_reaches_the_next_job() {
         "find . -printf '%p %y %m %l\\n' -type f -printf '%T@\\n' -exec cksum {{}} + | sort | cksum
         {}
         echo job >>appended; chmod 600 mode; rm deleted link; mv folder renamed; chmod 700 locked
-        for f in in-place large v/small; do printf X | dd of=$f conv=notrunc status=none; done
+        for f in in-place large v/small v/large; do printf X | dd of=$f conv=notrunc status=none; done
         rm -r swapped v/large locked/c; touch swapped v/large v/added; ln -s mode link; chmod 500 .",
         meet(&stado)
     );
@@ -76,10 +76,19 @@ fn paths_that_the_setup_left_lead_to_the_jobs_own_folder() {
 }
 
 #[test]
+fn the_folder_above_is_the_jobs_own_too_and_what_is_written_there_comes_back() {
+    let stado = local();
+    let line = "mkdir ../outputs; echo $STADO_INDEX >>../shared; cp ../shared ../outputs/model";
+    stado.run(&["run", "--array=1-3", "--setup=echo setup >../shared", "--", line]).success();
+    let model = |job| read(&stado, &format!("stado-results/b1/{job}/parent-folder/outputs/model"));
+    assert_eq!([1, 3].map(model), ["setup\n1\n", "setup\n3\n"]);
+}
+
+#[test]
 fn the_large_files_of_an_environment_are_not_copied() {
     let stado = local();
     let setup =
-        "mkdir v; touch v/pyvenv.cfg; head -c 5000000 /dev/zero >v/lib.so; stat -c %i v/lib.so";
+        "mkdir v; touch v/pyvenv.cfg; head -c 20000000 /dev/zero >v/lib.so; stat -c %i v/lib.so";
     let line = format!("stat -c %i v/lib.so; {}", meet(&stado));
     let run = stado.run(&["run", "--array=1-4", "--setup", setup, "--", &line]).success();
     assert_eq!((run.stdout.lines().count(), BTreeSet::from_iter(run.stdout.lines()).len()), (5, 1));
