@@ -98,6 +98,9 @@ pub(crate) async fn probe(
         }
     };
     if let Some(failure) = hub.stop.run_until_cancelled(check).await {
+        if let Some(cause) = &failure {
+            tracing::warn!("{batch} must wait: {cause}");
+        }
         hub.send(Input::Event(Event::Probed { batch, failure })).await;
     }
 }

@@ -186,6 +186,7 @@ impl Link {
     }
 
     async fn postpone(&self, attempt: AttemptId, dependency: Dependency, cause: String) {
+        tracing::warn!("{} must wait: {cause}", attempt.job);
         self.send_event(Event::NotSent { link: self.id, attempt, dependency, cause }).await;
     }
 
