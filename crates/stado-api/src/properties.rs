@@ -107,8 +107,11 @@ fn an_archive_whose_headers_are_spoilt_writes_nothing_outside_its_folder() {
             block.copy_from_slice(header.as_bytes());
         }
         fs::write(&archive, zstd::encode_all(&spoilt[..], 1).unwrap()).unwrap();
-        refused += usize::from(unpack_outputs(&archive, &back, Size::mib(9)).is_err());
-        let _ = unpack_checkpoint(&archive, &back, "".as_ref(), Size::mib(9));
+        refused += usize::from(
+            unpack_outputs(fs::File::open(&archive).unwrap(), &back, Size::mib(9)).is_err(),
+        );
+        let _ =
+            unpack_checkpoint(fs::File::open(&archive).unwrap(), &back, "".as_ref(), Size::mib(9));
         let count = |folder: &str| fs::read_dir(root.path().join(folder)).unwrap().count();
         assert_eq!([count(""), count("in")], [3, 1], "seed {seed}");
     }

@@ -368,9 +368,6 @@ impl State {
         if spec.source.is_some() {
             Arc::make_mut(&mut spec).source = None;
         }
-        if batch.course.resumes > 0 {
-            Arc::make_mut(&mut spec).resumes = batch.course.resumes;
-        }
         if !batch.course.discard.is_empty() {
             Arc::make_mut(&mut spec).discard = batch.discard_patterns();
         }

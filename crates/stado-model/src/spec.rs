@@ -71,11 +71,6 @@ pub struct JobSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub row: Option<Row>,
-    /// Its batch's count, in the spec that an agent is sent. A setup that failed before it rose is
-    /// tried again.
-    #[serde(default)]
-    #[schemars(skip)]
-    pub resumes: u32,
     #[serde(default, rename = "timeout_seconds", with = "crate::seconds::optional")]
     #[schemars(with = "Option<f64>")]
     pub timeout: Option<Duration>,
@@ -134,7 +129,6 @@ impl JobSpec {
             sweep: Sweep::default(),
             rerun: None,
             row: None,
-            resumes: 0,
             timeout: None,
             stall_timeout: None,
             queue_timeout: None,

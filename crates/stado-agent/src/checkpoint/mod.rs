@@ -56,8 +56,10 @@ impl Checkpoint {
         let packed = download.arrived().await?.to_owned();
         let draft = self.scratch.place("checkpoint");
         let draft = blocking(move || {
+            let packed =
+                fs::File::open(packed).map_err(|error| trouble::with_file(DOING, &error))?;
             // The disk is this job's own, and bounds it.
-            match unpack_checkpoint(&packed, &draft.path, Path::new(""), Size::mib(u64::MAX)) {
+            match unpack_checkpoint(packed, &draft.path, Path::new(""), Size::mib(u64::MAX)) {
                 Ok(_) => Ok(draft),
                 Err(error) => Err(trouble::with_archive(DOING, &error)),
             }

@@ -209,8 +209,6 @@ impl Link {
 
 fn file_in(packed: &[u8], name: &str) -> Vec<u8> {
     let dir = TempDir::new().unwrap();
-    let (archive, unpacked) = (dir.path().join("archive"), dir.path().join("unpacked"));
-    fs::write(&archive, packed).unwrap();
-    unpack_checkpoint(&archive, &unpacked, "".as_ref(), stado_api::archive::USUAL_OUTPUTS).unwrap();
-    fs::read(unpacked.join(name)).unwrap()
+    unpack_checkpoint(packed, dir.path(), "".as_ref(), stado_api::archive::USUAL_OUTPUTS).unwrap();
+    fs::read(dir.path().join(name)).unwrap()
 }

@@ -29,7 +29,10 @@ pub use discard::Discard;
 pub use input::{check_input_name, list_input};
 pub use manifest::{Digest, Manifest, WholeFile};
 pub use notice::Notice;
-pub use outputs::{Destination, Output, Repacked, Source, Unreadable, pack_checkpoint, pack_outputs, repack_outputs};
+pub use outputs::{
+    Destination, Output, Repacked, Source, Unreadable, pack_checkpoint, pack_outputs,
+    repack_outputs,
+};
 pub use parts::{Body, Listing, Part};
 pub use unpack::{USUAL_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
 pub use workdir::{LARGEST_WORKDIR, USUAL_WORKDIR, list_workdir};

@@ -109,6 +109,10 @@ impl Listing {
         self.entries.iter().map(Entry::bytes).sum()
     }
 
+    pub fn contains(&self, name: &Path) -> bool {
+        self.entries.iter().any(|entry| !entry.metadata.is_dir() && entry.name.starts_with(name))
+    }
+
     /// Changes when a file or link outside `except` does. No content is read. Folders do not count,
     /// since an ignored file changes the time of its folder.
     pub fn fingerprint(&self, except: &Path) -> String {

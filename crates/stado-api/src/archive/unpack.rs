@@ -10,7 +10,7 @@ use stado_core::Size;
 use tar::EntryType;
 
 use super::writer::Attributes;
-use super::{ArchiveError, open, unpacking, writing};
+use super::{ArchiveError, unpacking, writing};
 
 pub const USUAL_OUTPUTS: Size = Size::gib(200);
 /// The tar reader holds a long name in memory, whatever length it claims.
@@ -37,19 +37,20 @@ impl<R: Read> Read for Rationed<'_, R> {
 ///
 /// Anything but a file or folder inside `dir` is refused, no link in `dir` is followed, and no
 /// special mode is kept. No file is begun that would pass `limit`, or that the disk has no room for.
-pub fn unpack_outputs(archive: &Path, dir: &Path, limit: Size) -> Result<u64, ArchiveError> {
+pub fn unpack_outputs(archive: impl Read, dir: &Path, limit: Size) -> Result<u64, ArchiveError> {
     unpack(archive, dir, limit, false)
 }
 
 fn unpack(
-    archive: &Path,
+    archive: impl Read,
     dir: &Path,
     limit: Size,
     allows_links: bool,
 ) -> Result<u64, ArchiveError> {
     let mut folder_times = Vec::new();
     let ration = Cell::new(LONGEST_HEADER);
-    let mut tar = tar::Archive::new(Rationed(open(archive)?.into_inner(), &ration));
+    let decoder = zstd::Decoder::new(archive).map_err(unpacking(dir))?;
+    let mut tar = tar::Archive::new(Rationed(decoder, &ration));
     fs::create_dir_all(dir).map_err(writing(dir))?;
     let (mut files, mut left) = (0, limit.as_mib().saturating_mul(1 << 20));
     for entry in tar.entries().map_err(unpacking(dir))? {
@@ -102,7 +103,7 @@ pub fn is_inner_link(name: &Path, target: &Path) -> bool {
 
 /// Unpacks a checkpoint into the folder `inside` of `dir`, as outputs are, with its inner links.
 pub fn unpack_checkpoint(
-    archive: &Path,
+    archive: impl Read,
     dir: &Path,
     inside: &Path,
     limit: Size,

@@ -203,8 +203,7 @@ impl Folder<'_> {
     fn is_sent(&self, name: &Path) -> Option<bool> {
         let WorkdirSource { path, excluded, .. } = self.source;
         let listing = archive::list_workdir(path, excluded, archive::LARGEST_WORKDIR).ok()?;
-        // No name in a listing is absolute, so the second fingerprint covers all of it.
-        Some(listing.fingerprint(name) != listing.fingerprint(Path::new("/")))
+        Some(listing.contains(name))
     }
 
     /// `path` as the job wrote it, relative to the working folder.
@@ -217,15 +216,10 @@ impl Folder<'_> {
         if path.is_relative() {
             return Some(parts.iter().collect());
         }
-        // On a machine, the working folder is just below a folder that is named after the batch.
-        let id = self.batch.id.to_string();
-        let is_named = |part: &Component| {
-            part.as_os_str().to_string_lossy().split(['.', '-']).any(|word| word == id)
-        };
-        let below = parts.iter().rposition(is_named)? + 1;
-        let mut names =
-            (below..parts.len().min(below + 2)).map(|at| PathBuf::from_iter(&parts[at..]));
-        names.find(|name| self.source.path.join(name).exists())
+        // On a machine, the working folder is two levels below one that is named after the batch.
+        let prefix = format!("{}-", self.batch.id);
+        let is_named = |part: &Component| part.as_os_str().to_string_lossy().starts_with(&prefix);
+        Some(parts.get(parts.iter().position(is_named)? + 3..)?.iter().collect())
     }
 }
 

@@ -68,11 +68,6 @@ impl Objects {
         error.kind() == bucket::UNREACHABLE
     }
 
-    /// Whether it is the bucket or its key that is at fault, and not the object.
-    pub fn is_out_of_order(error: &io::Error) -> bool {
-        [bucket::UNREACHABLE, bucket::REFUSED].contains(&error.kind())
-    }
-
     /// Where an object is, for messages.
     pub fn place(&self, key: &Key) -> String {
         match &self.0 {

@@ -33,7 +33,11 @@ fn a_checkpoint_keeps_its_modes_times_and_inner_links() {
     ];
     pack(&outputs, &archive, u64::MAX).unwrap();
 
-    assert_eq!(unpack_checkpoint(&archive, &back, "in".as_ref(), USUAL_OUTPUTS).unwrap(), 1);
+    assert_eq!(
+        unpack_checkpoint(File::open(&archive).unwrap(), &back, "in".as_ref(), USUAL_OUTPUTS)
+            .unwrap(),
+        1
+    );
     assert_eq!(fs::read_link(back.join("in/latest")).unwrap(), Path::new("step"));
     let restored = back.join("in/latest/best");
     assert_eq!(
@@ -41,7 +45,7 @@ fn a_checkpoint_keeps_its_modes_times_and_inner_links() {
         (0o600, time)
     );
     assert!(matches!(
-        unpack_outputs(&archive, &back, USUAL_OUTPUTS),
+        unpack_outputs(File::open(&archive).unwrap(), &back, USUAL_OUTPUTS),
         Err(ArchiveError::UnsafeEntry(_))
     ));
 }
@@ -58,7 +62,8 @@ fn a_checkpoint_cannot_lead_outside_its_folder() {
         ("../in", "a", "b"),
     ] {
         pack(&[link(name, target)], &archive, u64::MAX).unwrap();
-        let unpacked = unpack_checkpoint(&archive, &back, inside.as_ref(), USUAL_OUTPUTS);
+        let unpacked =
+            unpack_checkpoint(File::open(&archive).unwrap(), &back, inside.as_ref(), USUAL_OUTPUTS);
         assert!(matches!(unpacked, Err(ArchiveError::UnsafeEntry(_))), "{name} -> {target}");
     }
 }
@@ -84,7 +89,7 @@ fn repacking_drops_only_what_a_pattern_matches() {
     let to = Destination { path: &smaller, max_bytes: u64::MAX, is_wanted: &|| true };
     let repacked = repack_outputs(&archive, &discard, &to).unwrap();
     assert_eq!(repacked.discarded, [("data/a".into(), 2), ("keep/b.tmp".into(), 3)]);
-    unpack_outputs(&smaller, &back, USUAL_OUTPUTS).unwrap();
+    unpack_outputs(File::open(&smaller).unwrap(), &back, USUAL_OUTPUTS).unwrap();
     assert_eq!(names(&back), ["keep", "keep/data.txt"]);
 }
 
@@ -99,7 +104,7 @@ fn unpack_entry(dir: &Path, name: &str, kind: EntryType, mode: u32) -> Result<u6
     header.set_cksum();
     let archive = dir.join("archive");
     fs::write(&archive, zstd::encode_all(&header.as_bytes()[..], 1).unwrap()).unwrap();
-    unpack_outputs(&archive, &dir.join("back"), USUAL_OUTPUTS)
+    unpack_outputs(File::open(&archive).unwrap(), &dir.join("back"), USUAL_OUTPUTS)
 }
 
 #[test]
@@ -143,7 +148,8 @@ fn a_damaged_archive_is_an_error() {
     for length in [bytes - 1, bytes / 2] {
         File::options().write(true).open(&archive).unwrap().set_len(length).unwrap();
         assert!(
-            unpack_outputs(&archive, &dir.path().join("back"), USUAL_OUTPUTS).is_err(),
+            unpack_outputs(File::open(&archive).unwrap(), &dir.path().join("back"), USUAL_OUTPUTS)
+                .is_err(),
             "{length}"
         );
     }
@@ -163,7 +169,7 @@ fn a_small_archive_unpacks_to_no_more_than_its_limit_and_holds_no_vast_name() {
         }
         let (archive, back) = (dir.path().join("archive"), dir.path().join("back"));
         fs::write(&archive, tar.into_inner().unwrap().finish().unwrap()).unwrap();
-        let unpacked = unpack_outputs(&archive, &back, Size::mib(mib));
+        let unpacked = unpack_outputs(File::open(&archive).unwrap(), &back, Size::mib(mib));
         (unpacked.map_err(|error| error.to_string()), names(&back).len())
     };
     let files = [("a", EntryType::Regular, 3 << 20), ("b", EntryType::Regular, 3 << 20)];

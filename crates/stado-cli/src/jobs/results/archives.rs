@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -175,15 +174,13 @@ impl Downloader<'_> {
 
 /// Counts the files. It works on another thread, so that a signal is answered meanwhile.
 pub async fn unpack(downloads: Vec<Download>, dir: PathBuf, limit: Size) -> Result<u64> {
-    let descriptors = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
     let unpack = move || {
         let mut files = 0;
         for Download { mut file, inside } in downloads {
             file.rewind()?;
-            let path = Path::new(descriptors).join(file.as_raw_fd().to_string());
             files += match inside {
-                Some(inside) => archive::unpack_checkpoint(&path, &dir, &inside, limit)?,
-                None => archive::unpack_outputs(&path, &dir, limit)?,
+                Some(inside) => archive::unpack_checkpoint(file, &dir, &inside, limit)?,
+                None => archive::unpack_outputs(file, &dir, limit)?,
             };
         }
         Ok(files)

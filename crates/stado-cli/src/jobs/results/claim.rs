@@ -1,5 +1,5 @@
-//! Deciding whether a folder may take a batch's results. A sweep's folder belongs to that sweep and
-//! its reruns, so that no job's files are ever listed under another's parameters.
+//! Deciding whether a folder may take a batch's results. It holds one sweep and its reruns at a
+//! time, so that no job's files are ever listed under another's parameters.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -33,15 +33,28 @@ pub async fn open(
     let cannot_write = || format!("cannot write in {}", dir.display());
     match live_sweep(dir, &record) {
         Some(owner) if owner == lineage => return Ok(ResultsFolder::new(dir.to_owned(), record)),
-        Some(owner) => return Err(of_a_sweep(dir, owner)),
+        // One job's files go beside the sweep's folders, and its record stays.
+        Some(_) if !has_subfolders => {
+            return Ok(ResultsFolder::new(dir.to_owned(), Record::detached()));
+        }
+        Some(_) => {
+            folder::move_sweep_aside(dir).with_context(cannot_write)?;
+            record = Record::empty(dir);
+        }
         None => {}
     }
     let owner = Owner { lineage, has_subfolders };
     let mut adopted = Vec::new();
     if has_subfolders {
         if let Ok(bytes) = fs::read(dir.join(index::FILE)) {
-            let entries = adopt(session, dir, &bytes, lineage).await?;
-            adopted = entries.ok_or_else(|| has_an_index(dir))?;
+            match adopt(session, dir, &bytes, lineage).await? {
+                Some(entries) => adopted = entries,
+                None if index::parse(&bytes).is_some() => {
+                    folder::move_sweep_aside(dir).with_context(cannot_write)?;
+                    record = Record::empty(dir);
+                }
+                None => return Err(has_an_index(dir)),
+            }
         }
         let known: BTreeSet<_> = adopted.iter().map(|entry| entry.number).collect();
         let numbers: BTreeSet<_> = status.jobs.iter().map(|job| job.origin).collect();
@@ -65,16 +78,14 @@ pub fn check_free(dir: &Path, range: IndexRange) -> Result<()> {
     if enclosing_sweep(dir).is_some() {
         return Err(of_a_job(dir));
     }
-    if let Some(owner) = live_sweep(dir, &load(dir)?) {
-        return Err(of_a_sweep(dir, owner));
+    if range == IndexRange::default() || live_sweep(dir, &load(dir)?).is_some() {
+        return Ok(());
     }
-    if range != IndexRange::default() {
-        if dir.join(index::FILE).exists() {
-            return Err(has_an_index(dir));
-        }
-        check_subfolders(dir, |number| range.indexes().contains(&number))?;
+    match fs::read(dir.join(index::FILE)) {
+        Ok(bytes) if index::parse(&bytes).is_some() => Ok(()),
+        Ok(_) => Err(has_an_index(dir)),
+        Err(_) => check_subfolders(dir, |number| range.indexes().contains(&number)),
     }
-    Ok(())
 }
 
 /// Whether `dir` holds results that were fetched for this batch or another of its lineage.
@@ -163,15 +174,6 @@ fn check_subfolders(dir: &Path, is_wanted: impl Fn(u32) -> bool) -> Result<()> {
     Ok(())
 }
 
-fn of_a_sweep(dir: &Path, owner: Lineage) -> anyhow::Error {
-    refused(format!(
-        "{} holds the results of another sweep, {} of {}; name another folder, or move that one",
-        dir.display(),
-        owner.batch,
-        owner.submitted_at.strftime("%F %R UTC")
-    ))
-}
-
 fn of_a_job(dir: &Path) -> anyhow::Error {
     refused(format!(
         "{} is the folder of another job of a sweep; name another folder",
@@ -181,7 +183,7 @@ fn of_a_job(dir: &Path) -> anyhow::Error {
 
 fn has_an_index(dir: &Path) -> anyhow::Error {
     refused(format!(
-        "{} does not list these jobs or an earlier run of them; name another folder, or move it",
+        "{} is not an index of jobs, and would be overwritten; name another folder, or move it",
         dir.join(index::FILE).display()
     ))
 }

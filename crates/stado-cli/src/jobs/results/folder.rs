@@ -179,10 +179,7 @@ impl ResultsFolder {
         from: &Path,
         names: impl Iterator<Item = PathBuf>,
     ) -> io::Result<()> {
-        let root = self.dir.join(REPLACED);
-        fs::create_dir_all(&root)?;
-        fs::write(root.join(".gitignore"), "*\n")?;
-        let to = free_name(|suffix| root.join(format!("{id}{suffix}")));
+        let to = place_aside(&self.dir, &id.to_string())?;
         for name in names {
             let (source, target) = (from.join(&name), to.join(&name));
             fs::create_dir_all(target.parent().unwrap_or(&to))?;
@@ -200,6 +197,32 @@ impl ResultsFolder {
     fn save(&mut self) -> Result<()> {
         self.record.save().with_context(|| format!("cannot write in {}", self.dir.display()))
     }
+}
+
+/// Makes way for another sweep. The index moves last, so that an interrupted move is done again.
+pub(super) fn move_sweep_aside(dir: &Path) -> io::Result<()> {
+    let to = place_aside(dir, "sweep")?;
+    fs::create_dir(&to)?;
+    // Only the sweep's own folders move: the user may keep others here.
+    let record = Record::load(dir)?;
+    let recorded = record.jobs.values().filter(|entry| entry.files.is_some());
+    let rows = index::parse(&fs::read(dir.join(index::FILE)).unwrap_or_default());
+    let listed = rows.into_iter().flatten().filter_map(|row| row.folder());
+    let numbers: BTreeSet<_> = recorded.map(|entry| entry.number).chain(listed).collect();
+    let mut names: Vec<_> = numbers.iter().map(u32::to_string).collect();
+    names.extend([record::FILE, index::FILE].map(str::to_owned));
+    for name in names.iter().filter(|name| dir.join(name).exists()) {
+        fs::rename(dir.join(name), to.join(name))?;
+    }
+    output::note(format!("Moved the sweep that was in {} to {}.", dir.display(), to.display()));
+    Ok(())
+}
+
+fn place_aside(dir: &Path, name: &str) -> io::Result<PathBuf> {
+    let root = dir.join(REPLACED);
+    fs::create_dir_all(&root)?;
+    fs::write(root.join(".gitignore"), "*\n")?;
+    Ok(free_name(|suffix| root.join(format!("{name}{suffix}"))))
 }
 
 fn free_name(with_suffix: impl Fn(&str) -> PathBuf) -> PathBuf {

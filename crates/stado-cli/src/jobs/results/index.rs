@@ -82,6 +82,10 @@ pub fn parse(bytes: &[u8]) -> Option<Vec<SavedRow>> {
 }
 
 impl SavedRow {
+    pub fn folder(&self) -> Option<u32> {
+        self.cells.get("folder")?.parse().ok()
+    }
+
     /// Whether it has the command and the parameters of `job`. Another home has the same ids.
     pub fn describes(&self, batch: &BatchStatus, job: &JobStatus) -> bool {
         let holds = |column: &str, value: &str| {

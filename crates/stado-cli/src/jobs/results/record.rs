@@ -13,8 +13,10 @@ use stado_model::{JobId, Lineage};
 
 pub const FILE: &str = ".stado-fetched";
 
+#[derive(Default)]
 pub struct Record {
-    path: PathBuf,
+    /// None for one that is kept only in memory.
+    path: Option<PathBuf>,
     pub owner: Option<Owner>,
     /// By the job's number in the first batch.
     pub jobs: BTreeMap<u32, Entry>,
@@ -70,18 +72,16 @@ impl Files {
 
 impl Record {
     pub fn empty(dir: &Path) -> Self {
-        Self {
-            path: dir.join(FILE),
-            owner: None,
-            jobs: BTreeMap::new(),
-            indexes: BTreeSet::new(),
-            unsaved: Vec::new(),
-        }
+        Self { path: Some(dir.join(FILE)), ..Self::default() }
+    }
+
+    pub fn detached() -> Self {
+        Self::default()
     }
 
     pub fn load(dir: &Path) -> io::Result<Self> {
         let mut record = Self::empty(dir);
-        let bytes = match fs::read(&record.path) {
+        let bytes = match fs::read(dir.join(FILE)) {
             Ok(bytes) => bytes,
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
@@ -113,18 +113,18 @@ impl Record {
     }
 
     pub fn save(&mut self) -> io::Result<()> {
-        if !self.unsaved.is_empty() {
-            let mut file = OpenOptions::new().create(true).append(true).open(&self.path)?;
+        if let Some(path) = self.path.as_ref().filter(|_| !self.unsaved.is_empty()) {
+            let mut file = OpenOptions::new().create(true).append(true).open(path)?;
             file.write_all(&std::mem::take(&mut self.unsaved))?;
         }
         Ok(())
     }
 
     pub fn delete(&mut self) -> io::Result<()> {
-        if self.owner.take().is_some() {
+        if let Some((path, _)) = self.path.as_ref().zip(self.owner.take()) {
             self.jobs.clear();
             self.indexes.clear();
-            fs::remove_file(&self.path)?;
+            fs::remove_file(path)?;
         }
         Ok(())
     }

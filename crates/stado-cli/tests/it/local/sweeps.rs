@@ -227,27 +227,38 @@ fn a_rerun_of_the_job_at_index_zero_keeps_its_folder() {
 }
 
 #[test]
-fn an_unrelated_batch_is_refused_a_sweeps_folder_before_it_runs_or_is_fetched() {
+fn another_sweep_takes_a_sweeps_folder_without_mixing_or_losing_files() {
     let stado = local();
     fetch_a_sweep_with_failures(&stado);
-    let before = consistent_ids(&stado);
+    let first = read(&stado, "o/index.csv");
+    write(&stado.working_folder().join("o/2026/notes"), "mine");
     let other = ["--grid", "x=20,30", "--", FAILS_AT_FIRST];
-    let refused = stado.run(&[&["run", "-o", "o"], &other[..]].concat());
-    assert_contains(&refused.stderr, "o holds the results of another sweep, b1 of ");
-    assert_eq!(stado.json(&[&["run"], &other[..]].concat())["batch"], "b2");
-    for args in [["b2", "o"], ["b2.1", "o"], ["b2.1", "o/1"], ["b1.2", "o/1"]] {
+    let run = stado.run(&[&["run", "-o", "o"], &other[..]].concat()).success();
+    assert_contains(&run.stderr, "Moved the sweep that was in o to o/.stado-replaced/sweep.");
+    assert_eq!(consistent_ids(&stado), "b2.1 b2.2");
+    assert!(!stado.working_folder().join("o/3").exists());
+    assert_eq!(read(&stado, "o/2026/notes"), "mine");
+    assert_eq!(read(&stado, "o/.stado-replaced/sweep/index.csv"), first);
+    assert_eq!(read(&stado, "o/.stado-replaced/sweep/3/model"), "3 b1\n");
+
+    // One job goes beside them, but not into another job's folder.
+    stado.run(&["run", "-o", "o", "--", "touch plot; false"]);
+    assert!(stado.working_folder().join("o/plot").exists());
+    for args in [["b1.1", "o/1"], ["b2.2", "o/1"]] {
         let refused = stado.run(&[&["results"], &args[..]].concat());
         assert_eq!(refused.code, Some(1));
         assert_contains(&refused.stderr, "name another folder");
     }
-    // Another home has a b1 too.
+    assert_eq!(consistent_ids(&stado), "b2.1 b2.2");
+
+    // Another home has a b1 too, and a copy of the folder may lack the hidden record.
     let stranger = local();
     stranger.run(&[&["run"], &other[..]].concat()).success();
     let dir = stado.working_folder().join("o");
-    assert_eq!(stranger.run(&["results", "b1", dir.to_str().unwrap()]).code, Some(1));
     fs::remove_file(dir.join(".stado-fetched")).unwrap();
-    assert_eq!(stranger.run(&["results", "b1", dir.to_str().unwrap()]).code, Some(1));
-    assert_eq!(consistent_ids(&stado), before);
+    stranger.run(&["results", "b1", dir.to_str().unwrap()]).success();
+    assert_eq!(consistent_ids(&stado), "b1.1 b1.2");
+    assert_eq!(read(&stado, "o/.stado-replaced/sweep-2/1/model"), "20 b2\n");
 
     for own in ["mine/index.csv", "numbered/2/model"] {
         write(&stado.working_folder().join(own), "mine");

@@ -30,7 +30,7 @@ fn saved_count(rig: &Rig) -> Option<String> {
     let archive = folder.join(format!("{number}-{}.tar.zst", whole["archive"]["sha256"].as_str()?));
     let unpacked = tempfile::tempdir().unwrap();
     stado_api::archive::unpack_outputs(
-        &archive,
+        fs::File::open(&archive).ok()?,
         unpacked.path(),
         stado_api::archive::USUAL_OUTPUTS,
     )

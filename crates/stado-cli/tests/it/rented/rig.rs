@@ -148,7 +148,8 @@ impl Rig {
 
     /// Of the model that the training script left as the output of `batch`.
     pub fn accuracy(&self, batch: &str) -> f64 {
-        let model = self.stado.working_folder().join(format!("stado-results/{batch}/outputs/model.json"));
+        let model =
+            self.stado.working_folder().join(format!("stado-results/{batch}/outputs/model.json"));
         let model: Value = serde_json::from_slice(&std::fs::read(model).unwrap()).unwrap();
         model["accuracy"].as_f64().unwrap()
     }
