@@ -34,6 +34,8 @@ const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_mins(15);
 /// When changes have gone unsaved for so long because the folder is in use, the job's log says so.
 const WARN_AFTER: Duration = Duration::from_mins(5);
+/// Reading a larger checkpoint once more would hold up the start of its job.
+const MAX_COMPARED_BYTES: u64 = 1 << 30;
 const SAVING: &str = "save the checkpoint";
 
 pub struct Saver {
@@ -46,6 +48,9 @@ pub struct Saver {
     /// The last content that needs no save: what the job started with, or what was last packed or
     /// found too large.
     handled: Option<Arc<Survey>>,
+    /// The content of the restored state, until a save differs from it. Writing the same state again
+    /// must not count as progress, or a job that crashes its machine could rent many more.
+    restored: Option<Bundle>,
     /// The last state that was seen quiet and closed while the job ran.
     settled: Option<u64>,
     /// A file that the job was writing when it was told to stop.
@@ -94,12 +99,16 @@ impl Saver {
             open: OpenFiles::default(),
             stored: None,
             handled: None,
+            restored: None,
             settled: None,
             interrupted: None,
             problem: None,
         };
         if let Look::Changed(survey) = saver.look().await {
             saver.stored = saver.checkpoint.archive.as_ref().map(|_| survey.clone());
+            if saver.stored.is_some() && survey.bytes <= MAX_COMPARED_BYTES {
+                saver.restored = saver.content_of(&survey).await;
+            }
             saver.handled = Some(survey);
             sleep(CLOCK_TICK).await;
         }
@@ -259,6 +268,11 @@ impl Saver {
 
     /// Packs the folder, if it stays as `survey` found it. Says whether it did stay so.
     async fn save(&mut self, survey: Arc<Survey>) -> bool {
+        if self.restored.is_some() && self.content_of(&survey).await == self.restored {
+            self.handled = Some(survey);
+            return true;
+        }
+        self.restored = None;
         // The packing ends when this future is dropped.
         let waiting = Arc::new(());
         let waiter = Arc::downgrade(&waiting);
@@ -312,6 +326,11 @@ impl Saver {
             checkpoint.packed.notify_one();
         }
         Ok(())
+    }
+
+    async fn content_of(&self, survey: &Arc<Survey>) -> Option<Bundle> {
+        let survey = survey.clone();
+        self.in_folder(move |_, _| survey.content().ok()).await
     }
 
     /// An empty folder has nothing to show, and needs no other thread.

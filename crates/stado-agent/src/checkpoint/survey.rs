@@ -8,8 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use stado_api::archive::{Output, Source, is_inner_link};
-use stado_model::LeftBehind;
+use stado_api::archive::{Digest, Output, Source, is_inner_link};
+use stado_model::{Bundle, LeftBehind};
 
 use crate::linux;
 use crate::results::{Origin, summary};
@@ -104,6 +104,22 @@ impl Survey {
         survey.outputs = found.into_iter().map(|(_, output)| output).collect();
         survey.bytes = survey.outputs.iter().map(Output::bytes).sum();
         survey.state.or(survey.logs).map(|_| survey)
+    }
+
+    /// A hash of the names and bytes, without the times. It reads every file.
+    pub fn content(&self) -> io::Result<Bundle> {
+        let mut outputs: Vec<_> = self.outputs.iter().collect();
+        outputs.sort_by_key(|output| &output.name);
+        let mut digest = Digest::default();
+        for Output { name, source } in outputs {
+            let content = match source {
+                Source::File { path, .. } => Digest::of_file(path)?.finish().sha256,
+                Source::Link(target) => format!("{target:?}"),
+                Source::Folder(_) => String::new(),
+            };
+            digest.update(format!("{name:?} {content}\n").as_bytes());
+        }
+        Ok(digest.finish())
     }
 
     pub fn is_same(&self, other: &Self) -> bool {

@@ -128,7 +128,7 @@ fn the_next_attempt_starts_from_it_and_does_not_send_it_back() {
 
     let spec = JobSpec {
         setup: Some(r#"touch "$STADO_CHECKPOINT_DIR/x""#.into()),
-        ..in_folder("ls; cat latest/state; exit 3")
+        ..in_folder("ls; cat latest/state; echo 7 >a/state; exit 3")
     };
     link.start_from("b1.0.2", spec, Some(archive.clone()));
     link.read_until(|link| !link.fetches.is_empty());
