@@ -141,6 +141,8 @@ pub struct CheckpointStatus {
     pub age_seconds: Option<u64>,
     /// The job's attempts after the one with this number started from a checkpoint.
     pub resumed_after: u32,
+    /// In a rerun with `--resume`, the job whose checkpoint it started from.
+    pub resumed_from: Option<JobId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -57,6 +57,7 @@ impl Index {
             saved_at: self.saved_at,
             age_seconds: self.saved_at.map(age),
             resumed_after: self.first_saver,
+            resumed_from: None,
         })
     }
 
@@ -161,12 +162,13 @@ impl Checkpoints {
 
     /// The checkpoint that the job's next attempt would start from.
     pub async fn last(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<CheckpointStatus>> {
+        let resumed_from = self.source_of(job, spec).await?;
         if let Some(own) = self.index(job).await?.and_then(Index::into_status) {
-            return Ok(Some(own));
+            return Ok(Some(CheckpointStatus { resumed_from, ..own }));
         }
-        let Some(source) = self.source_of(job, spec).await? else { return Ok(None) };
+        let Some(source) = resumed_from else { return Ok(None) };
         let inherited = self.index(source).await?.and_then(Index::into_status);
-        Ok(inherited.map(|status| CheckpointStatus { resumed_after: 0, ..status }))
+        Ok(inherited.map(|status| CheckpointStatus { resumed_after: 0, resumed_from, ..status }))
     }
 
     /// The [last](Self::last) checkpoint of each job. A batch that has none costs one listing.

@@ -33,7 +33,6 @@ pub(crate) fn unseal(
     masked: &mut SecretValues,
 ) -> Result<(), VaultError> {
     let spec = Arc::make_mut(spec);
-    spec.source = None;
     if let Some(sealed) = &spec.sealed_env {
         spec.env = secrets.unseal_env(sealed)?;
         spec.sealed_env = None;

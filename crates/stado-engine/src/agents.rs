@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_model::{
     AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, JobState, Login, MachineId,
-    Phase, Report, Target, Update, WorkerId,
+    Phase, Report, Target, Update, WorkdirSource, WorkerId,
 };
 
 use crate::failure::Failure;
@@ -362,11 +362,10 @@ impl State {
     fn spec_for(&self, worker: WorkerId, attempt: AttemptId) -> Option<Arc<JobSpec>> {
         let batch = self.queue.batch(attempt.job.batch)?;
         let mut spec = Arc::clone(&batch.spec);
-        if worker != WorkerId::ThisHost {
-            Arc::make_mut(&mut spec).host_env.clear();
-        }
-        if spec.source.is_some() {
-            Arc::make_mut(&mut spec).source = None;
+        if worker != WorkerId::ThisHost || spec.user.is_some() {
+            let spec = Arc::make_mut(&mut spec);
+            spec.host_env.clear();
+            spec.source = spec.source.as_ref().map(WorkdirSource::name_only);
         }
         if !batch.course.discard.is_empty() {
             Arc::make_mut(&mut spec).discard = batch.discard_patterns();

@@ -39,7 +39,7 @@ pub struct JobSpec {
     pub secrets: BTreeMap<String, Secret>,
     /// The working folder.
     pub bundle: Option<Bundle>,
-    /// Where the working folder came from. It is not sent to an agent.
+    /// Where the working folder came from. An agent on another host is sent only its name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<WorkdirSource>,
     /// The files and folders of `$STADO_INPUT_DIR`, by name.
@@ -181,6 +181,14 @@ pub struct WorkdirSource {
     /// The paths that were left out on purpose, such as inputs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub excluded: Vec<PathBuf>,
+}
+
+impl WorkdirSource {
+    /// What a machine other than the submitter's is told.
+    pub fn name_only(&self) -> Self {
+        let path = self.path.file_name().unwrap_or_default().into();
+        Self { path, digest: String::new(), excluded: Vec::new() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

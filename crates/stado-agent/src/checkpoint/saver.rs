@@ -178,7 +178,8 @@ impl Saver {
         if !survey::is_empty(&self.dir) {
             tree.freeze();
             if let Look::BeingWritten(file) = self.look().await {
-                self.interrupted = Some(file);
+                // Any first part of a table is of use.
+                self.interrupted = Some(file).filter(|file| !survey::is_text(file));
             }
         }
     }
@@ -213,7 +214,8 @@ impl Saver {
             stored.outputs.iter().map(|output| (output.name.clone(), output.bytes())).collect()
         };
         LastSave {
-            has_unsaved_changes: !stored.as_ref().is_some_and(is_current),
+            has_unsaved_changes: self.open.leaves_any_out()
+                || !stored.as_ref().is_some_and(is_current),
             stored: stored.as_ref().map(files),
             left_out: now.map(|now| now.left_out.clone()).unwrap_or_default(),
             problem: self.problem,

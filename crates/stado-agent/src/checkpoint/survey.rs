@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use stado_api::archive::{Digest, Output, Source, is_inner_link};
 use stado_model::{Bundle, LeftBehind};
@@ -36,9 +36,9 @@ pub struct Survey {
 /// The files that a job keeps open for writing, and for how long they have been.
 #[derive(Clone, Default)]
 pub struct OpenFiles {
-    since: HashMap<PathBuf, (Instant, u64)>,
-    /// Those that do not hold up a save.
-    idle: BTreeSet<PathBuf>,
+    since: HashMap<PathBuf, (SystemTime, u64)>,
+    /// Those that do not hold up a save, and whether each is saved as far as it goes.
+    idle: HashMap<PathBuf, bool>,
 }
 
 impl OpenFiles {
@@ -46,28 +46,61 @@ impl OpenFiles {
     pub fn being_written(&mut self, dir: &Path, saved: Option<&Survey>) -> Option<PathBuf> {
         let open = open_for_writing(dir);
         self.since.retain(|name, _| open.contains(name));
-        self.idle.retain(|name| open.contains(name));
+        self.idle.retain(|name, _| open.contains(name));
         for name in &open {
             let bytes = dir.join(name).metadata().map_or(0, |file| file.len());
-            let (since, earlier) =
-                self.since.entry(name.clone()).or_insert((Instant::now(), bytes));
-            // A checkpoint without it must not replace one that has it whole.
+            let now = SystemTime::now();
+            let (since, earlier) = self.since.entry(name.clone()).or_insert((now, bytes));
+            if self.idle.contains_key(name) || since.elapsed().is_ok_and(|it| it < IDLE_TIME) {
+                continue;
+            } else if bytes.abs_diff(*earlier) >= IDLE_GROWTH_BYTES {
+                (*since, *earlier) = (now, bytes);
+                continue;
+            }
+            // A stalled rewrite of a saved file must not replace the checkpoint that has it whole. A
+            // job that has gone on to finish other files is not stalled.
             let was_saved =
                 saved.is_some_and(|it| it.outputs.iter().any(|file| file.name == *name));
-            if since.elapsed() < IDLE_TIME {
-            } else if bytes.abs_diff(*earlier) >= IDLE_GROWTH_BYTES {
-                (*since, *earlier) = (Instant::now(), bytes);
-            } else if is_text(name) || !was_saved {
-                self.idle.insert(name.clone());
+            if is_text(name) || !was_saved {
+                self.idle.insert(name.clone(), is_text(name));
+            } else if has_finished_a_file(dir, &open, *since + IDLE_TIME / 4) {
+                self.idle.insert(name.clone(), true);
             }
         }
-        open.into_iter().find(|name| !self.idle.contains(name))
+        open.into_iter().find(|name| !self.idle.contains_key(name))
     }
 
-    /// Whether the job has stopped in the middle of it.
-    pub fn is_idle(&self, name: &Path) -> bool {
-        self.idle.contains(name)
+    fn is_log(&self, name: &Path) -> bool {
+        self.idle.get(name) == Some(&true)
     }
+
+    fn is_left_out(&self, name: &Path) -> bool {
+        self.idle.get(name) == Some(&false)
+    }
+
+    pub fn leaves_any_out(&self) -> bool {
+        self.idle.values().any(|is_saved| !is_saved)
+    }
+}
+
+fn has_finished_a_file(dir: &Path, open: &BTreeSet<PathBuf>, after: SystemTime) -> bool {
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        for child in fs::read_dir(dir.join(&folder)).into_iter().flatten().flatten() {
+            let (name, Ok(metadata)) = (folder.join(child.file_name()), child.metadata()) else {
+                continue;
+            };
+            if metadata.is_dir() {
+                folders.push(name);
+            } else if !open.contains(&name)
+                && !is_log(&name)
+                && metadata.modified().is_ok_and(|it| it > after)
+            {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 impl Survey {
@@ -78,9 +111,13 @@ impl Survey {
         let mut found = Vec::new();
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
-            for child in fs::read_dir(dir.join(&folder)).into_iter().flatten().flatten() {
+            let children = fs::read_dir(dir.join(&folder));
+            if children.is_err() {
+                survey.left_out.push(summary::left_behind(&folder, true, 0, "cannot be read"));
+            }
+            for child in children.into_iter().flatten().flatten() {
                 let name = folder.join(child.file_name());
-                let examined = match open.is_idle(&name) && !is_text(&name) {
+                let examined = match open.is_left_out(&name) {
                     true => Err("still open for writing"),
                     false => examine(&dir, &name, origin),
                 };
@@ -89,7 +126,7 @@ impl Survey {
                         if metadata.is_dir() {
                             folders.push(name.clone());
                         } else {
-                            let is_log = is_log(&name) || open.is_idle(&name);
+                            let is_log = is_log(&name) || open.is_log(&name);
                             survey.count(&name, &metadata, is_log);
                         }
                         found.push((metadata.modified().ok(), Output { name, source }));
@@ -172,7 +209,7 @@ fn is_log(name: &Path) -> bool {
         || (is_text(name) && name.iter().any(|part| part == "logs"))
 }
 
-fn is_text(name: &Path) -> bool {
+pub fn is_text(name: &Path) -> bool {
     has_extension(name, &TEXT_EXTENSIONS)
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use stado_api::link::AGENT_VARIABLES;
 
 use super::{Job, OUTPUT_VARIABLE};
-use crate::workdir::{JobFolder, Relocation};
+use crate::workdir::{JobFolder, Relocation, is_environment};
 
 /// What is kept in the machine's cache unless the job says otherwise.
 const CACHES: [(&str, &str); 3] =
@@ -103,7 +103,10 @@ impl Job {
         }
         let parameters = self.spec.row.iter().flat_map(|row| &row.parameters);
         environment.extend(parameters.map(|(name, value)| (name.into(), value.into())));
-        if let Some(hook) = folder.python_hook() {
+        let source = self.local_source();
+        if let Some(hook) =
+            folder.python_hook().filter(|_| self.spec.setup.is_some() || source.is_some())
+        {
             let mut path = hook.as_os_str().to_owned();
             if let Some(rest) =
                 environment.get(OsStr::new("PYTHONPATH")).filter(|it| !it.is_empty())
@@ -111,8 +114,13 @@ impl Job {
                 path.extend([OsStr::new(":"), rest]);
             }
             environment.insert("PYTHONPATH".into(), path);
-            environment.insert("STADO_SETUP_FOLDER".into(), folder.template_path().into());
-            environment.insert("STADO_JOB_FOLDER".into(), folder.path().into());
+            environment.insert("STADO_JOB_FOLDER".into(), paths.workdir.into());
+            if self.spec.setup.is_some() {
+                environment.insert("STADO_SETUP_FOLDERS".into(), folder.all_templates().into());
+            }
+            if let Some(source) = source {
+                environment.insert("STADO_SOURCE_FOLDER".into(), source.into());
+            }
         }
         environment.extend(self.own_variables(paths));
         Ok(environment)
@@ -123,6 +131,21 @@ impl Job {
         let names = CACHES.iter().map(|(name, _)| name).chain(&OTHER_CACHES);
         let named = names.filter_map(|name| environment.get(OsStr::new(name)));
         named.map(|path| workdir.join(path)).chain([self.files.cache()]).collect()
+    }
+
+    /// The submitter's own folder, if it is on this host.
+    fn local_source(&self) -> Option<&Path> {
+        Some(&*self.spec.source.as_ref()?.path).filter(|path| path.is_absolute())
+    }
+
+    /// Points a search path's entries in the submitter's folder at the job's copy, where it has them.
+    fn relocate_search_path(&self, value: &str, workdir: &Path) -> OsString {
+        let relocated = |entry: &Path| {
+            let copy = workdir.join(entry.strip_prefix(self.local_source()?).ok()?);
+            (copy.is_dir() && !entry.ancestors().take(2).any(is_environment)).then_some(copy)
+        };
+        let entries = std::env::split_paths(value).map(|entry| relocated(&entry).unwrap_or(entry));
+        std::env::join_paths(entries).unwrap_or_else(|_| value.into())
     }
 
     fn requested_environment(&self, paths: &Paths) -> Environment {
@@ -139,7 +162,13 @@ impl Job {
         if self.spec.setup.is_some() && !self.runs_in_template() {
             base.extend(IN_PROJECT.map(|(name, value)| (name.into(), value.into())));
         }
-        base.extend(self.spec.host_env.iter().map(|(name, value)| (name.into(), value.into())));
+        for (name, value) in &self.spec.host_env {
+            let value = match name.ends_with("PATH") {
+                true => self.relocate_search_path(value, paths.workdir),
+                false => value.into(),
+            };
+            base.insert(name.into(), value);
+        }
         if !self.spec.env.is_empty() {
             base.extend(self.own_variables(paths));
         }

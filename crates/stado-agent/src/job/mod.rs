@@ -214,6 +214,7 @@ impl Job {
         let stands_for_folder = !has_unsaved_changes || *self.order.borrow() == Order::Interrupt;
         let stored = stored.filter(|_| stands_for_folder);
         let sources = Sources {
+            inside: folder.inside().to_owned(),
             written: folder.written().to_vec(),
             checkpoint: Some(CheckpointFiles {
                 dir: checkpoint_dir,
@@ -289,7 +290,14 @@ impl Job {
 
     fn sources(&self, origin: Origin, root: &Path) -> Sources {
         let (outputs, root) = (self.files.outputs(), root.to_owned());
-        Sources { origin, outputs, root, written: Vec::new(), checkpoint: None }
+        Sources {
+            origin,
+            outputs,
+            root,
+            inside: PathBuf::new(),
+            written: Vec::new(),
+            checkpoint: None,
+        }
     }
 
     fn make_folders(&self) -> Result<(), Outcome> {

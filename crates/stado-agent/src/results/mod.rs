@@ -25,6 +25,7 @@ pub struct Sources {
     pub outputs: PathBuf,
     /// The folder around the working folder, which `written` is relative to.
     pub root: PathBuf,
+    pub inside: PathBuf,
     pub written: Vec<PathBuf>,
     pub checkpoint: Option<CheckpointFiles>,
 }
@@ -63,7 +64,7 @@ impl Sources {
         });
         selection.stored_checkpoint = stored.and(checkpoint).map(|it| it.dir.as_path());
         selection.add_folder(Path::new(""), &self.outputs);
-        selection.add_working_folder();
+        selection.add_working_folder(&self.inside);
         let name = selection.free_name(wanted_name);
         if let Some(CheckpointFiles { dir, name: None, .. }) =
             checkpoint.filter(|_| stored.is_none())

@@ -11,7 +11,7 @@ use stado_model::LeftBehind;
 
 use super::origin::{Origin, WAS_THERE};
 use super::summary::{self, DISCARDED};
-use crate::workdir::{BYTECODE, WORKDIR};
+use crate::workdir::BYTECODE;
 
 /// Where a file of the working folder goes if `$STADO_OUTPUT_DIR` has another of its name.
 const DISPLACED: &str = "working-folder";
@@ -77,14 +77,12 @@ impl<'a> Selection<'a> {
         }
     }
 
-    pub fn add_working_folder(&mut self) {
+    /// `inside` is where it is in the root.
+    pub fn add_working_folder(&mut self, inside: &Path) {
         let mut own = std::mem::take(&mut self.outputs);
         for written in self.written {
             let path = self.root.join(written);
-            let folders = written
-                .ancestors()
-                .skip(1)
-                .filter(|folder| *folder != Path::new("") && *folder != Path::new(WORKDIR));
+            let folders = written.ancestors().skip(1).filter(|folder| !inside.starts_with(folder));
             let excluded = folders
                 .filter_map(|folder| {
                     Some((folder, self.origin.exclusion(&self.root.join(folder))?))
@@ -93,9 +91,9 @@ impl<'a> Selection<'a> {
             match excluded {
                 _ if written.iter().any(|part| part == BYTECODE) => {}
                 Some((folder, reason)) => {
-                    self.leave(&result_name(folder), true, size_of(&path), reason)
+                    self.leave(&result_name(folder, inside), true, size_of(&path), reason)
                 }
-                None => self.add(&result_name(written), &path, Via::Workdir),
+                None => self.add(&result_name(written, inside), &path, Via::Workdir),
             }
         }
         let displaced =
@@ -226,11 +224,15 @@ impl<'a> Selection<'a> {
     }
 }
 
-fn result_name(written: &Path) -> PathBuf {
-    match written.strip_prefix(WORKDIR) {
-        Ok(name) if name != Path::new("") => name.to_owned(),
-        _ => Path::new(PARENT).join(written),
+fn result_name(written: &Path, inside: &Path) -> PathBuf {
+    let mut name = PathBuf::new();
+    for folder in inside.ancestors() {
+        match written.strip_prefix(folder) {
+            Ok(rest) if rest != Path::new("") => return name.join(rest),
+            _ => name.push(PARENT),
+        }
     }
+    name
 }
 
 /// Whether `name`, or anything below it, is among the outputs.

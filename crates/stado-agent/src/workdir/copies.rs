@@ -4,7 +4,8 @@
 //! each job that runs at the same time, and what a job changed is undone for the next. This needs
 //! no privileges and no support from the file system.
 //!
-//! The working folder is one level down in a template or a copy, so that `..` is the job's own too.
+//! The working folder is two levels down in a template or a copy, so that `..` and `../..` are the
+//! job's own too.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -22,7 +23,6 @@ use crate::content::blocking;
 use crate::scratch::{Place, Scratch};
 use crate::{host, trouble};
 
-pub const WORKDIR: &str = "work";
 const DOING: &str = "copy the working folder";
 /// A larger file is copied without a look for the template's path.
 const MAX_RELOCATED_BYTES: u64 = 16 << 20;
@@ -37,6 +37,8 @@ pub struct Copies {
     /// Holds the template and its copies.
     place: Arc<Place>,
     template_path: PathBuf,
+    /// Where the working folder is in each of them.
+    inside: PathBuf,
     has_setup: bool,
     scratch: Scratch,
     template: OnceCell<Arc<Template>>,
@@ -50,7 +52,7 @@ pub struct Copies {
 struct Template {
     snapshot: Snapshot,
     stamps: Stamps,
-    /// A folder for `PYTHONPATH`, if the setup may have installed the template as editable.
+    /// A folder for `PYTHONPATH`, if this is a Python project, which may be installed as editable.
     python_hook: Option<PathBuf>,
 }
 
@@ -75,12 +77,14 @@ impl Copies {
     pub fn new(
         place: Arc<Place>,
         template_path: PathBuf,
+        inside: PathBuf,
         has_setup: bool,
         scratch: Scratch,
     ) -> Self {
         Self {
             place,
             template_path,
+            inside,
             has_setup,
             scratch,
             template: OnceCell::new(),
@@ -146,7 +150,7 @@ impl Copies {
                 && PYTHON_PROJECT_FILES.iter().any(|it| entry.name.ends_with(it))
         };
         let mut python_hook = None;
-        if self.has_setup && snapshot.entries.iter().any(is_project_file) {
+        if snapshot.entries.iter().any(is_project_file) {
             let folder = python_hook.insert(self.place.path.join("python"));
             fs::create_dir_all(&folder)?;
             fs::write(folder.join("sitecustomize.py"), include_str!("sitecustomize.py"))?;
@@ -192,15 +196,25 @@ impl JobFolder {
     }
 
     pub fn workdir(&self) -> PathBuf {
-        self.folder.path.join(WORKDIR)
+        self.folder.path.join(self.inside())
+    }
+
+    /// The working folder, relative to [`path`](Self::path).
+    pub fn inside(&self) -> &Path {
+        &self.copies.inside
     }
 
     pub fn template_path(&self) -> &Path {
         &self.copies.template_path
     }
 
+    /// The folder that holds the templates of all batches.
+    pub fn all_templates(&self) -> &Path {
+        self.copies.place.path.parent().unwrap_or(&self.copies.place.path)
+    }
+
     pub fn python_hook(&self) -> Option<&Path> {
-        self.template.python_hook.as_deref().filter(|_| self.is_copy())
+        self.template.python_hook.as_deref()
     }
 
     /// What the job has created or changed below [`path`](Self::path), as [`compare`](Self::compare)
@@ -261,7 +275,7 @@ impl JobFolder {
         let mut added = written.into_iter().filter(|name| !is_package_cache(name));
         let matters = |name: &PathBuf| name.iter().all(|part| part != BYTECODE);
         let name = stale.find(matters).or_else(|| added.find(matters))?;
-        Some(name.strip_prefix(WORKDIR).unwrap_or(&name).to_owned())
+        Some(name.strip_prefix(self.inside()).unwrap_or(&name).to_owned())
     }
 
     async fn restored(mut self) -> Result<Self, String> {

@@ -16,7 +16,7 @@ use stado_model::{BatchId, Bundle, JobSpec};
 use tokio::sync::watch;
 
 use self::copies::Copies;
-pub use self::copies::{JobFolder, WORKDIR};
+pub use self::copies::JobFolder;
 use self::prepared::{FOLDER, TemplateId};
 pub use self::prepared::{Progress, Setup};
 pub use self::relocate::Relocation;
@@ -150,11 +150,12 @@ impl Workdir {
         made: watch::Receiver<Option<Result<(), String>>>,
         scratch: &Scratch,
     ) -> Self {
+        let inside = id.workdir.clone();
         let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &place, progress)));
         let template = place.path.join(FOLDER);
-        let path = template.join(WORKDIR);
+        let path = template.join(&inside);
         let place = Arc::new(place);
-        let copies = Copies::new(place.clone(), template, setup.is_some(), scratch.clone());
+        let copies = Copies::new(place.clone(), template, inside, setup.is_some(), scratch.clone());
         let (copies, is_retired) = (Arc::new(copies), Arc::default());
         Self { place, path, setup, copies, is_retired, inputs: None, made, waiting: None }
     }

@@ -30,6 +30,8 @@ const DONE: &str = "done";
 pub struct TemplateId {
     pub batch: BatchId,
     pub bundle: Option<Bundle>,
+    /// Where the working folder is in the template.
+    pub workdir: PathBuf,
     /// A digest of the setup and its variables.
     pub setup: Option<String>,
 }
@@ -60,7 +62,10 @@ impl TemplateId {
     pub fn of(batch: BatchId, spec: &JobSpec) -> Self {
         let digest =
             |line| text::sha256_hex(serde_json::json!([line, spec.env]).to_string().as_bytes());
-        Self { batch, bundle: spec.bundle.clone(), setup: spec.setup.as_ref().map(digest) }
+        // It keeps its name, which `python -m NAME.train` from the folder above depends on.
+        let name = spec.source.as_ref().and_then(|source| source.path.file_name());
+        let workdir = Path::new("parent").join(name.unwrap_or("work".as_ref()));
+        Self { batch, workdir, bundle: spec.bundle.clone(), setup: spec.setup.as_ref().map(digest) }
     }
 }
 

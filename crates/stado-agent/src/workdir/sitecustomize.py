@@ -4,18 +4,38 @@ Python imports this module at startup, after it has read the `.pth` files.
 """
 
 import contextlib
+import glob
 import importlib
 import os
+import re
 import sys
 
 
 def relocate(path: str) -> str:
-    old, new = os.environ.get("STADO_SETUP_FOLDER"), os.environ.get("STADO_JOB_FOLDER")
-    return path.replace(old, new, 1) if old and new else path
+    """Another batch's setup may have installed the project last, so any batch's folder counts."""
+    origins = []
+    if "STADO_SETUP_FOLDERS" in os.environ:
+        origins.append(re.escape(os.environ["STADO_SETUP_FOLDERS"]) + "/[^/]+/folder/[^/]+/[^/]+")
+    if "STADO_SOURCE_FOLDER" in os.environ:
+        origins.append(re.escape(os.environ["STADO_SOURCE_FOLDER"]))
+    for origin in origins:
+        found = re.fullmatch(origin + "(/.*)?", path)
+        if found and "site-packages" not in path:
+            own = os.environ.get("STADO_JOB_FOLDER", "") + (found.group(1) or "")
+            if os.path.exists(own) or os.path.exists(own + ".py"):
+                return own
+    return path
 
 
 def relocate_editable_installs() -> None:
     sys.path[:] = map(relocate, sys.path)
+    # Python skips an entry whose folder is gone, as that of a batch that has ended is.
+    for folder in [path for path in sys.path if path.endswith("-packages")]:
+        for name in glob.glob(os.path.join(glob.escape(folder), "*.pth")):
+            with open(name, errors="replace") as file:
+                for line in file.read().splitlines():
+                    if relocate(line) != line and relocate(line) not in sys.path:
+                        sys.path.append(relocate(line))
     for name, module in list(sys.modules.items()):
         if name.startswith("__editable__"):
             mapping = getattr(module, "MAPPING", {})

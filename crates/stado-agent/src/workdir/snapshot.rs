@@ -106,7 +106,11 @@ impl Snapshot {
         let mut is_intact = vec![false; self.entries.len()];
         let mut folders = vec![(Path::new(""), false)];
         while let Some((folder, is_in_environment)) = folders.pop() {
-            for child in fs::read_dir(root.join(folder)).into_iter().flatten().flatten() {
+            let children = fs::read_dir(root.join(folder));
+            if children.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied) {
+                written.push(folder.to_owned());
+            }
+            for child in children.into_iter().flatten().flatten() {
                 let name = folder.join(child.file_name());
                 // Compiling an environment's modules again for each job would take seconds.
                 let is_bytecode = is_in_environment && child.file_name() == BYTECODE;

@@ -85,7 +85,21 @@ fn a_file_that_stays_open_holds_up_the_finished_ones_only_for_a_while() {
     link.read_until(|link| !link.saves("b1.0.1", "state").is_empty());
     assert_eq!(link.saves("b1.0.1", "metrics.csv"), ["row\n"]);
     stop(&mut link, "b1.0.1");
-    assert_eq!(link.of("b1.0.1").summary.left_behind[0].path, "checkpoint/events.db");
+    assert_eq!(link.output("b1.0.1", "checkpoint/events.db"), b"half\n");
+}
+
+#[test]
+fn a_resumed_job_that_opens_its_saved_log_again_goes_on_saving() {
+    let rig = Rig::new();
+    let (_agent, mut link) = rig.welcomed();
+    let (archive, bytes) = left_by(&mut link, "echo 1 >state; echo first >log.json");
+    let line = "exec 3>>log.json; echo second >&3; sleep 5; echo 2 >state; sleep 120";
+    link.start_from("b1.0.2", in_folder(line), Some(archive.clone()));
+    link.read_until(|link| !link.fetches.is_empty());
+    link.serve(&archive, 0, &bytes);
+    link.read_until(|link| !link.saves("b1.0.2", "state").is_empty());
+    assert_eq!(link.saves("b1.0.2", "state"), ["2\n"]);
+    assert_eq!(link.saves("b1.0.2", "log.json"), ["first\nsecond\n"]);
 }
 
 #[test]

@@ -193,9 +193,13 @@ impl Folder<'_> {
         Some(if metadata.is_file() && (file_name == ".env" || file_name.starts_with(".env.")) {
             format!("{shown} is never sent, since it may hold secrets; pass --env-file {shown}")
         } else {
+            let top = Path::new(name.iter().next()?);
+            let lines = match self.source.path.join(top).is_dir() {
+                true => format!("the lines `!/{0}` and `!/{0}/**`", top.display()),
+                false => format!("the line `!/{shown}`"),
+            };
             format!(
-                "{shown} is ignored, so it was not sent; include it with a `!` line in \
-                 .stadoignore, or send it with --input"
+                "{shown} is ignored, so it was not sent; add {lines} to .stadoignore, or send it with --input"
             )
         })
     }
@@ -216,10 +220,10 @@ impl Folder<'_> {
         if path.is_relative() {
             return Some(parts.iter().collect());
         }
-        // On a machine, the working folder is two levels below one that is named after the batch.
+        // On a machine, the working folder is three levels below one that is named after the batch.
         let prefix = format!("{}-", self.batch.id);
         let is_named = |part: &Component| part.as_os_str().to_string_lossy().starts_with(&prefix);
-        Some(parts.get(parts.iter().position(is_named)? + 3..)?.iter().collect())
+        Some(parts.get(parts.iter().position(is_named)? + 4..)?.iter().collect())
     }
 }
 

@@ -75,9 +75,10 @@ impl Script<'_> {
 
     fn checked(&self, dialect: Dialect) -> String {
         // What cannot be parsed is most likely a syntax error, which the shell will explain.
-        let mut text = strict::add_checks(self.text, dialect).unwrap_or_else(|| {
-            format!("set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; {}", self.text)
-        });
+        let mut text = strict::add_checks(self.text, dialect, self.variables.is_some())
+            .unwrap_or_else(|| {
+                format!("set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; {}", self.text)
+            });
         if self.variables.is_some() {
             // Both, since the script may exit early or set a trap of its own.
             const SAVE: &str = "{ __stado_save_variables; } 2>/dev/null";

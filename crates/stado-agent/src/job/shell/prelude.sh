@@ -29,11 +29,11 @@ __stado_pipe_closed() {
   command -p tail -n 20 "${__stado_log-}" | command -p grep -qi -e 'broken pipe' -e EPIPE
 }
 
-# Whether a command before a pipe failed, given its status and its kind: g if it is grep, h if a
-# later command stops reading early, and - otherwise.
+# Whether a command before a pipe failed, given its status and its kind: g if it is grep, l if it
+# is a lookup that may find nothing, h if a later command stops reading early, and - otherwise.
 __stado_has_failed() {
   case $1:$2 in
-    0:* | 141:* | 120:h* | 1:g*) return 1 ;;
+    0:* | 141:* | 120:h* | 1:g* | [12]:l*) return 1 ;;
     1:h*) ! __stado_pipe_closed ;;
   esac
 }

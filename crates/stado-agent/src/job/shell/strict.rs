@@ -19,7 +19,11 @@ pub enum Dialect {
 }
 
 /// Returns `None` if the script cannot be parsed. The calls are to the functions of `prelude.sh`.
-pub fn add_checks(script: &str, dialect: Dialect) -> Option<String> {
+pub fn add_checks(script: &str, dialect: Dialect, saves_variables: bool) -> Option<String> {
+    let words = || script.split(|c: char| !c.is_alphanumeric() && !"_-.".contains(c));
+    let has_word = |wanted| words().any(|word| word == wanted);
+    let manages_processes =
+        ["kill", "pkill", "killall", "jobs", "disown"].into_iter().any(has_word);
     let mut parser = Parser {
         lexer: Lexer::new(script),
         dialect,
@@ -27,11 +31,13 @@ pub fn add_checks(script: &str, dialect: Dialect) -> Option<String> {
         scope: Scope::Script,
         nesting: 0,
         sets_pipefail: false,
-        checks_background: dialect == Dialect::Bash
-            && script.contains("wait")
-            && !["$!", "${!}", "kill", "jobs", "disown", "wait -", "wait %"]
-                .iter()
-                .any(|text| script.contains(text)),
+        manages_processes,
+        checks_wait: dialect == Dialect::Bash
+            && has_word("wait")
+            && !manages_processes
+            && !["$!", "${!}", "wait -", "wait %"].iter().any(|text| script.contains(text)),
+        is_in_substitution: false,
+        saves_variables,
         // Another shell that is given a function would lack the prelude.
         shares_functions: ["export -f", "declare -f", "typeset -f"]
             .iter()
@@ -71,8 +77,13 @@ struct Parser<'a> {
     /// Whether the script has chosen for itself how pipelines fail.
     sets_pipefail: bool,
     shares_functions: bool,
-    /// Whether it waits for its background commands, and does not manage them one by one.
-    checks_background: bool,
+    /// Whether it signals or lists its background commands, and so needs their own process ids.
+    manages_processes: bool,
+    /// Whether it waits for its background commands all at once.
+    checks_wait: bool,
+    is_in_substitution: bool,
+    /// Whether it is a setup, whose variables must be saved wherever it ends.
+    saves_variables: bool,
 }
 
 struct Insertion {
@@ -129,7 +140,13 @@ impl Command<'_> {
     }
 
     fn stops_reading_early(&self) -> bool {
-        self.name() == "head" || (self.is_grep() && self.has_option(&['q', 'm']))
+        let mentions = |text| self.words.iter().any(|word| word.contains(text));
+        match self.name() {
+            "head" => true,
+            "sed" => mentions("q"),
+            "awk" => mentions("exit"),
+            _ => self.is_grep() && self.has_option(&['q', 'm']),
+        }
     }
 }
 
@@ -144,7 +161,10 @@ impl<'a> Words<'a> for Parser<'a> {
         if outer == Scope::Function {
             self.scope = Scope::SubshellOfFunction;
         }
+        let was_in_substitution = self.is_in_substitution;
+        self.is_in_substitution |= self.lexer.text[..start].ends_with("$(");
         self.list()?;
+        self.is_in_substitution = was_in_substitution;
         self.scope = outer;
         if !self.spans_lines(start) {
             self.remove_line_checks(first);
@@ -171,11 +191,17 @@ impl<'a> Parser<'a> {
             let is_separated = is_background || (!self.is_at_list_end() && self.lexer.take(";"));
             self.lexer.skip_blanks();
             let ends_line = self.lexer.peek() == Some(b'\n') || self.is_at_list_end();
-            if is_background && self.checks_background {
-                self.insert(separator_end, " { __stado_started; } 2>/dev/null; ".to_owned(), false);
-            } else if is_background {
-                // A group around a pipeline would change what `$!` names.
-                self.insertions.truncate(first);
+            if is_background {
+                if self.checks_wait {
+                    self.insert(
+                        separator_end,
+                        " { __stado_started; } 2>/dev/null; ".to_owned(),
+                        false,
+                    );
+                } else if self.manages_processes {
+                    // A group around a pipeline would change what `$!` names.
+                    self.insertions.truncate(first);
+                }
             } else if ends_line {
                 self.check_line(&pipelines, has_or);
             } else if !is_separated {
@@ -284,7 +310,12 @@ impl<'a> Parser<'a> {
             return;
         }
         let kind = |(index, stage): (usize, &Command)| {
-            if stage.is_grep() {
+            // As in `last=$(ls *.pt 2>/dev/null | tail -1)`, where nothing is an answer.
+            let is_lookup = matches!(stage.name(), "ls" | "find")
+                || self.lexer.text[stage.start..stage.end].replace(' ', "").contains("2>/dev/null");
+            if self.is_in_substitution && is_lookup {
+                'l'
+            } else if stage.is_grep() {
                 'g'
             } else if stages[index + 1..].iter().any(Command::stops_reading_early) {
                 'h'
@@ -292,8 +323,8 @@ impl<'a> Parser<'a> {
                 '-'
             }
         };
-        self.insert(start, "{ ".to_owned(), false);
         let kinds: String = stages.iter().enumerate().map(kind).collect();
+        self.insert(start, "{ ".to_owned(), false);
         let after = match self.dialect {
             Dialect::Bash => format!(r#"__stado_pipeline {kinds} "${{PIPESTATUS[@]}}""#),
             Dialect::Posix => {
@@ -318,7 +349,10 @@ impl<'a> Parser<'a> {
         if !self.nested(|parser| parser.compound(&mut command))? {
             return self.simple(command);
         }
-        if !self.spans_lines(start) {
+        // In `for f in *; do [ -f $f ] && x; done`, only the check inside can tell a failure from a no.
+        let has_test =
+            self.insertions[first..].iter().any(|it| it.is_line_check && it.text == "{ ");
+        if !self.spans_lines(start) && !has_test {
             self.remove_line_checks(first);
             if command.words.is_empty() {
                 command.status = Status::Checked;
@@ -402,10 +436,15 @@ impl<'a> Parser<'a> {
         match command.name() {
             "set" => self.follow_set(&command),
             "wait"
-                if self.checks_background
-                    && &self.lexer.text[command.start..command.end] == "wait" =>
+                if self.checks_wait && &self.lexer.text[command.start..command.end] == "wait" =>
             {
                 self.insert(command.start, PREFIX.to_owned(), false);
+            }
+            name @ ("exit" | "exec")
+                if self.saves_variables && (name == "exit" || command.words.len() > 1) =>
+            {
+                self.insert(command.start, "{ __stado_save_variables; ".to_owned(), false);
+                self.insert(command.end, "; }".to_owned(), false);
             }
             "let" => command.status = Status::Unchecked,
             _ => {}

@@ -29,6 +29,11 @@ fn a_script_stops_at_its_first_failing_line_and_names_it() {
         ("case a in\n  a|b) (exit 3) ;;\nesac\necho no", "", "line 2: a|b) (exit 3) ;;"),
         ("f() {\n  (exit 3)\n  echo no\n}\nf\necho no", "", "line 5: f"),
         ("(\n  sh -c 'exit 3'\n  echo no\n)\necho no", "", "line 2: sh -c 'exit 3'"),
+        (
+            "for f in a; do [ $f ] && (exit 3); done\necho no",
+            "",
+            "line 1: for f in a; do [ $f ] && (exit 3); done",
+        ),
         ("x=$(exit 3)\necho no", "", "line 1: x=$(exit 3)"),
         ("sh <<E\necho a\nexit 3\nE\necho no", "a\n", "line 1: sh <<E"),
         ("set +e\nfalse\nset -e\n(exit 3) && :\necho no", "", "line 4: (exit 3) && :"),
@@ -68,6 +73,8 @@ fn a_bare_wait_fails_if_a_background_command_did() {
         ("false & wait || echo handled; true & wait", 0, "handled\n"),
         ("(exit 3) & (true & wait; echo $?); wait", 3, "0\n"),
         ("sleep 9 & kill $!; wait 2>/dev/null", 0, ""),
+        ("sh -c 'exit 3' --n_jobs --skill & wait", 3, ""),
+        ("(exit 3) | cat & wait $!", 3, ""),
         ("nothing 2>/dev/null & wait", 127, ""),
         ("case a in a) false &;; esac; wait", 1, ""),
     ] {
@@ -84,6 +91,8 @@ fn ordinary_scripts_run_as_they_do_in_bash() {
         "x=$(yes | head -2 | wc -l)\necho $x",
         "if yes | grep -q y; then\n echo found\nfi",
         "echo a | grep b | wc -l\necho ok",
+        "last=$(ls *.pt 2>/dev/null | head -1)\nlast=$(cat no 2> /dev/null | head -1)\necho [$last]",
+        "for f in a b; do [ -f $f ] && echo $f; done\necho done",
         "set +e\n(exit 3)\necho $?\nf() {\n (exit 4)\n echo $?\n}\nf",
         "set +o errexit\nfalse\necho on",
         "[ -f nothing ] && echo no\n[[ a == b ]] && echo no\ncommand -v nothing && echo no\necho ok",
@@ -112,7 +121,7 @@ fn ordinary_scripts_run_as_they_do_in_bash() {
         let mut bash = Command::new("bash");
         let plain = bash.args(["-c", &format!("exec 2>&1; {text}")]).current_dir(&folder).output();
         let expected = String::from_utf8(plain.unwrap().stdout).unwrap();
-        assert!(strict::add_checks(text, Dialect::Bash).is_some(), "{text}");
+        assert!(strict::add_checks(text, Dialect::Bash, false).is_some(), "{text}");
         assert_eq!(run(None, text), (0, expected), "{text}");
     }
 }
@@ -120,7 +129,7 @@ fn ordinary_scripts_run_as_they_do_in_bash() {
 #[test]
 fn one_command_is_left_as_it_is() {
     for text in ["python train.py &> log", "a && b; c", "python -c '\nprint(1)\n' \\\n  x\n"] {
-        assert_eq!(strict::add_checks(text, Dialect::Bash).as_deref(), Some(text));
+        assert_eq!(strict::add_checks(text, Dialect::Bash, false).as_deref(), Some(text));
     }
 }
 
@@ -173,11 +182,11 @@ fn no_text_makes_the_parser_panic_or_lose_any_of_it() {
     for _ in 0..20_000 {
         let length = random.usize(..12);
         let text: String = (0..length).map(|_| pieces[random.usize(..pieces.len())]).collect();
-        if let Some(checked) = strict::add_checks(&text, Dialect::Bash) {
+        if let Some(checked) = strict::add_checks(&text, Dialect::Bash, false) {
             let mut rest = checked.chars();
             assert!(text.chars().all(|wanted| rest.any(|found| found == wanted)), "{text}");
             assert_eq!(checked.matches('\n').count(), text.matches('\n').count(), "{text}");
         }
     }
-    assert_eq!(strict::add_checks(&"$(".repeat(100_000), Dialect::Bash), None);
+    assert_eq!(strict::add_checks(&"$(".repeat(100_000), Dialect::Bash, false), None);
 }

@@ -1,15 +1,14 @@
-//! The archives that make up a job's results: which they are, and downloading and unpacking them.
+//! The archives that make up a job's results: which they are, and downloading them.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::ProgressBar;
-use stado_api::archive::{self, Digest};
+use stado_api::archive::Digest;
 use stado_api::{ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus};
 use stado_coordinator::Session;
-use stado_core::Size;
 use stado_model::{AttemptId, Bundle, JobId, Target};
 
 use crate::jobs::read;
@@ -32,8 +31,8 @@ pub enum Archive {
 
 /// A downloaded archive. Its file has no name, so nothing is left of it however this process ends.
 pub struct Download {
-    file: File,
-    inside: Option<PathBuf>,
+    pub file: File,
+    pub archive: Archive,
 }
 
 impl Archive {
@@ -56,16 +55,37 @@ pub fn of_job(batch: &BatchStatus, job: &JobStatus, content: Content) -> Vec<Arc
     let Some((last, earlier)) = ended.filter(|_| content == Content::Results) else {
         return Vec::from_iter(checkpoint);
     };
-    let outputs = |attempt: &AttemptStatus| {
-        let bytes = attempt.output_bytes.filter(|bytes| *bytes > 0)?;
-        Some(Archive::Outputs { attempt: attempt.id, bytes })
+    earlier_outputs(job, earlier).chain(checkpoint).chain(outputs_of(last)).collect()
+}
+
+/// The outputs of the jobs that a rerun with `--resume` went on from, oldest first.
+pub async fn of_earlier_runs(session: &Session, job: &JobStatus) -> Result<Vec<Archive>> {
+    let source_of = |job: &JobStatus| {
+        job.checkpoint.as_ref()?.resumed_from.filter(|source| source.batch < job.id.batch)
     };
-    // A job that resumes does not write again what it wrote before its checkpoint.
+    let mut archives = Vec::new();
+    let mut source = source_of(job);
+    while let Some(id) = source {
+        let Some(job) = read::brief(session, Some(Target::Job(id))).await?.jobs.pop() else {
+            break;
+        };
+        archives.splice(0..0, earlier_outputs(&job, &job.history));
+        source = source_of(&job);
+    }
+    Ok(archives)
+}
+
+/// A job that resumes does not write again what it wrote before its checkpoint.
+fn earlier_outputs(job: &JobStatus, attempts: &[AttemptStatus]) -> impl Iterator<Item = Archive> {
     let was_resumed = |attempt: &&AttemptStatus| {
         job.checkpoint.as_ref().is_some_and(|it| attempt.id.number >= it.resumed_after)
     };
-    let earlier = earlier.iter().filter(was_resumed).filter_map(outputs);
-    earlier.chain(checkpoint).chain(outputs(last)).collect()
+    attempts.iter().filter(was_resumed).filter_map(outputs_of)
+}
+
+fn outputs_of(attempt: &AttemptStatus) -> Option<Archive> {
+    let bytes = attempt.output_bytes.filter(|bytes| *bytes > 0)?;
+    Some(Archive::Outputs { attempt: attempt.id, bytes })
 }
 
 /// Whether the job's stored checkpoint, if it has one, is to be fetched.
@@ -100,15 +120,13 @@ pub struct Downloader<'a> {
 
 impl Downloader<'_> {
     pub async fn download(&self, job: JobId, archive: Archive) -> Result<Download> {
-        match archive {
-            Archive::Outputs { attempt, bytes } => {
-                Ok(Download { file: self.outputs(attempt, bytes).await?, inside: None })
+        let file = match &archive {
+            Archive::Outputs { attempt, bytes } => self.outputs(*attempt, *bytes).await?,
+            Archive::Checkpoint { archive, .. } => {
+                self.last_checkpoint(job, archive.clone()).await?
             }
-            Archive::Checkpoint { archive, inside } => Ok(Download {
-                file: self.last_checkpoint(job, archive).await?,
-                inside: Some(inside),
-            }),
-        }
+        };
+        Ok(Download { file, archive })
     }
 
     async fn outputs(&self, attempt: AttemptId, bytes: u64) -> Result<File> {
@@ -170,20 +188,4 @@ impl Downloader<'_> {
     fn cannot_write(&self) -> String {
         format!("cannot write in {}", self.dir.display())
     }
-}
-
-/// Counts the files. It works on another thread, so that a signal is answered meanwhile.
-pub async fn unpack(downloads: Vec<Download>, dir: PathBuf, limit: Size) -> Result<u64> {
-    let unpack = move || {
-        let mut files = 0;
-        for Download { mut file, inside } in downloads {
-            file.rewind()?;
-            files += match inside {
-                Some(inside) => archive::unpack_checkpoint(file, &dir, &inside, limit)?,
-                None => archive::unpack_outputs(file, &dir, limit)?,
-            };
-        }
-        Ok(files)
-    };
-    tokio::task::spawn_blocking(unpack).await?
 }

@@ -218,7 +218,7 @@ pub(super) fn move_sweep_aside(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn place_aside(dir: &Path, name: &str) -> io::Result<PathBuf> {
+pub(super) fn place_aside(dir: &Path, name: &str) -> io::Result<PathBuf> {
     let root = dir.join(REPLACED);
     fs::create_dir_all(&root)?;
     fs::write(root.join(".gitignore"), "*\n")?;
@@ -237,7 +237,7 @@ fn free_name(with_suffix: impl Fn(&str) -> PathBuf) -> PathBuf {
 
 /// The files below `dir`, by their names as a record writes them. No link is followed. None if
 /// there are more than `limit` files and folders.
-fn list(dir: &Path, mut limit: usize) -> Option<BTreeMap<String, PathBuf>> {
+pub(super) fn list(dir: &Path, mut limit: usize) -> Option<BTreeMap<String, PathBuf>> {
     let mut files = BTreeMap::new();
     let mut pending = vec![PathBuf::new()];
     while let Some(folder) = pending.pop() {

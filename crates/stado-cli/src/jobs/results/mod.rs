@@ -4,6 +4,7 @@ mod archives;
 mod claim;
 mod folder;
 mod index;
+mod layers;
 mod location;
 mod record;
 
@@ -14,7 +15,7 @@ use indicatif::ProgressBar;
 use stado_api::{ApiError, BatchStatus, JobStatus, Status, archive};
 use stado_coordinator::Session;
 use stado_core::Size;
-use stado_model::{JobId, Target};
+use stado_model::{AttemptId, JobId, Target};
 
 use self::archives::{Archive, Downloader};
 pub use self::archives::{Content, checkpoint_path};
@@ -73,7 +74,10 @@ impl Fetch<'_> {
         let mut kept = Vec::new();
         let mut plan = Vec::new();
         for job in &self.status.jobs {
-            let archives = archives::of_job(batch, job, self.content);
+            let mut archives = archives::of_job(batch, job, self.content);
+            if self.content == Content::Results && folder::has_run(job) {
+                archives.splice(0..0, archives::of_earlier_runs(self.session, job).await?);
+            }
             match folder.kept_instead_of(job, !archives.is_empty()) {
                 Some(other) if other.batch > batch.id => kept.push((job.id, other)),
                 Some(_) => {}
@@ -129,11 +133,25 @@ impl Fetch<'_> {
             let downloader = Downloader { session: self.session, dir: &folder.dir, bar };
             let mut downloads = Vec::new();
             for archive in archives {
-                downloads.push(downloader.download(job.id, archive).await?);
+                let is_inherited =
+                    matches!(archive, Archive::Outputs { attempt, .. } if attempt.job != job.id);
+                match downloader.download(job.id, archive).await {
+                    Ok(download) => downloads.push(download),
+                    // An earlier batch's may have expired.
+                    Err(error) if is_inherited => output::warn(format!(
+                        "cannot fetch the results of the run that {} resumed from: {error:#}",
+                        job.id
+                    )),
+                    Err(error) => return Err(error),
+                }
             }
             let slot = folder.begin(batch, job)?;
             let limit = self.limit.unwrap_or(archive::USUAL_OUTPUTS);
-            files = archives::unpack(downloads, slot.path.clone(), limit).await?;
+            let last = AttemptId { job: job.id, number: job.attempts };
+            let (root, dir) = (folder.dir.clone(), slot.path.clone());
+            // On another thread, so that a signal is answered meanwhile.
+            let unpack = move || layers::unpack(downloads, last, &root, &dir, limit);
+            files = tokio::task::spawn_blocking(unpack).await??;
             folder.end(batch, job, slot)?;
         }
         self.checkpoint_problem(job).map_or(Ok(files), Err)

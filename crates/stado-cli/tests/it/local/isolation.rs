@@ -78,10 +78,12 @@ fn paths_that_the_setup_left_lead_to_the_jobs_own_folder() {
 #[test]
 fn the_folder_above_is_the_jobs_own_too_and_what_is_written_there_comes_back() {
     let stado = local();
-    let line = "mkdir ../outputs; echo $STADO_INDEX >>../shared; cp ../shared ../outputs/model";
+    let line = "mkdir ../outputs; echo $STADO_INDEX >>../shared; cp ../shared ../outputs/model
+        echo $STADO_INDEX >>../../above; [ -d ../work ]";
     stado.run(&["run", "--array=1-3", "--setup=echo setup >../shared", "--", line]).success();
     let model = |job| read(&stado, &format!("stado-results/b1/{job}/parent-folder/outputs/model"));
     assert_eq!([1, 3].map(model), ["setup\n1\n", "setup\n3\n"]);
+    assert_eq!(read(&stado, "stado-results/b1/3/parent-folder/parent-folder/above"), "3\n");
 }
 
 #[test]
@@ -111,7 +113,7 @@ fn a_write_to_the_setups_own_folder_fails_its_job_and_reaches_no_later_one() {
 #[test]
 #[ignore = "needs python3 with venv"]
 fn pythonpath_and_editable_installs_import_the_jobs_own_copy() {
-    let stado = local();
+    let mut stado = local();
     write(&stado.working_folder().join("pyproject.toml"), "");
     let module = "import os, pathlib
 def save():
@@ -147,4 +149,20 @@ python -c 'import lib'"#
         let model = |job| read(&stado, &format!("stado-results/b{batch}/{job}/model"));
         assert_eq!([1, 2, 3].map(model), ["1", "2", "3"], "{setup}");
     }
+
+    // An install that an ended batch made last, one of the submitter's own folder, and their path.
+    let python = stado.home().join("agent/cache/a/bin/python").display().to_string();
+    let sweep = |stado: &Stado, batch: &str, setup: &str, python: &str| {
+        let line = ["--", python, "-c", "import lib; lib.save()"];
+        stado.run(&[&["run", "--array=1-2", "--setup", setup], &line[..]].concat()).success();
+        assert_eq!(read(stado, &format!("stado-results/{batch}/2/model")), "2");
+        assert!(!stado.working_folder().join("model").exists());
+    };
+    sweep(&stado, "b6", "true", &python);
+    let source = stado.working_folder().join("src");
+    let install = by_path.replace("$PWD/src", source.to_str().unwrap());
+    sweep(&stado, "b7", &format!(". $STADO_CACHE_DIR/a/bin/activate; {install}"), &python);
+    std::fs::remove_file(stado.working_folder().join("pyproject.toml")).unwrap();
+    stado.env("PYTHONPATH", source);
+    sweep(&stado, "b8", "true", "python3");
 }

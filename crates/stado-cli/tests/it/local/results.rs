@@ -194,3 +194,21 @@ fn the_example_script_resumes_to_the_model_of_an_unbroken_run() {
     let model = |batch| read(&stado, &format!("stado-results/{batch}/outputs/model.json"));
     assert_eq!(model("b1"), model("b2"));
 }
+
+#[test]
+fn what_a_job_wrote_before_it_resumed_is_not_lost() {
+    let stado = local();
+    let line = "mkdir -p ck out; if [ -e ck/s ]; then echo 2 >>out/rows; exit; fi
+        echo best >out/best; echo 1 >>out/rows; touch ck/s; exit 1";
+    let retried = stado.run(&["run", "--checkpoint=ck", "--retries=1", "--", line]).success();
+    stado.run(&["run", "--checkpoint=ck", "--", line]);
+    stado.run(&["rerun", "b2", "--resume"]).success();
+    stado.run(&["wait", "b3"]).success();
+    let rerun = stado.run(&["results", "b3"]).success();
+    for (told, batch, first) in [(retried, "b1", "b1.0.1"), (rerun, "b3", "b2.0.1")] {
+        let file = |name: &str| read(&stado, &format!("stado-results/{batch}/{name}"));
+        let earlier = file(&format!(".stado-replaced/{first}/out/rows"));
+        assert_eq!([file("out/best"), file("out/rows"), earlier], ["best\n", "2\n", "1\n"]);
+        assert_contains(&told.stderr, "The job wrote out/rows again after it resumed");
+    }
+}

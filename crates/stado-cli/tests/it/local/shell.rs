@@ -70,9 +70,13 @@ fn a_job_starts_with_the_variables_that_its_setup_left() {
     );
     let exports =
         "export PATH=$PWD/bin:$PATH A=$'two\\nlines' lr=setup STADO_INDEX=9; unset GONE; cd /";
-    for setup in
-        [exports.to_owned(), format!("{exports}\nexit 0"), format!("trap : EXIT\n{exports}")]
-    {
+    for setup in [
+        exports.to_owned(),
+        format!("{exports}\nexit 0"),
+        format!("trap : EXIT\n{exports}"),
+        format!("trap : EXIT\n{exports}\nexit"),
+        format!("{exports}\nexec true"),
+    ] {
         let flags = ["run", "--grid=lr=a,b", "--env=GONE=1", "--env=KEPT=k", "--setup", &setup];
         let run = stado.run(&[&flags[..], &["--", "show", "argv"]].concat()).success();
         assert_eq!(run.stdout, "two\nlines|a|1|unset|k\ntwo\nlines|b|2|unset|k\n", "{setup}");
