@@ -323,7 +323,9 @@ async fn added_discard_patterns_reach_an_agent_at_once_after_each_welcome_and_in
     ]);
     rig.launched(0);
     let mut agent = Agent::greeting(&rig, &hello(&rig, 0, &[])).await;
-    assert_eq!(agent.hear(&["start"]).await["spec"]["source"], Value::Null);
+    // A machine learns the folder's name, and not where it is on the submitter's host.
+    let source = json!({"path": "work", "digest": ""});
+    assert_eq!(agent.hear(&["start"]).await["spec"]["source"], source);
     rig.stado.json(&["update", "b1", "--discard=b"]);
     assert_eq!(agent.hear(&["discard_files"]).await["patterns"], json!(["a", "b"]));
     let mut agent = Agent::greeting(&rig, &hello(&rig, 0, &["b1.1.1"])).await;
