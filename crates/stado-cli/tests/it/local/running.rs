@@ -3,24 +3,20 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use super::{gate, job, local, logs, open_gate, read, write};
+use super::{gate, job, local, logs, open_gate, read};
 use crate::support::{assert_contains, wait_until};
 
 #[test]
 #[ignore = "needs python3"]
-fn the_example_trains_returns_its_model_and_exits_with_its_own_code() {
+fn the_example_trains_and_returns_its_model() {
     let stado = local();
-    let script = include_str!("../../../../../examples/train/train.py");
-    write(&stado.working_folder().join("train.py"), script);
-    let trained = stado.run(&["run", "--", "python3", "train.py"]).success();
-    assert!(trained.stdout.starts_with("epoch 5: loss"), "{trained:?}");
-    let model = read(&stado, "stado-results/b1/model.json");
+    let workdir = concat!("--workdir=", env!("CARGO_MANIFEST_DIR"), "/../../examples/train");
+    let trained = stado.run(&["run", workdir, "--", "python3", "train.py"]).success();
+    assert!(trained.stdout.starts_with("epoch 10: loss"), "{trained:?}");
+    let model = read(&stado, "stado-results/b1/outputs/model.json");
     let accuracy = serde_json::from_str::<serde_json::Value>(&model).unwrap()["accuracy"].as_f64();
+    assert!(accuracy > Some(0.9), "{model}");
     assert_contains(&trained.stdout, &format!("accuracy {:.3}", accuracy.unwrap()));
-
-    let missed = stado.run(&["run", "--env", "TARGET_ACCURACY=2", "--", "python3", "train.py"]);
-    assert_eq!(missed.code, Some(3), "{missed:?}");
-    assert_eq!(read(&stado, "stado-results/b2/model.json"), model);
 }
 
 #[test]

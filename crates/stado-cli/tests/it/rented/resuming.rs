@@ -73,7 +73,7 @@ fn a_rerun_with_a_size_flag_rents_for_that_size() {
 }
 
 #[test]
-#[ignore = "needs root, unshare, ip and curl"]
+#[ignore = "needs root, unshare, ip, tc and curl"]
 fn a_large_transfer_shows_its_folders_time_and_cost_and_can_be_cut_short() {
     let Some(rig) = Rig::booting() else { return };
     let run = rig.start(
@@ -81,15 +81,10 @@ fn a_large_transfer_shows_its_folders_time_and_cost_and_can_be_cut_short() {
          echo started; until [ -e /var/tmp/go ]; do sleep 0.1; done",
     );
     let machine = rig.machine(0);
-    let signal = |name: &str| {
-        machine.run(&format!("kill -{name} $(cat /var/lib/stado/agent.lock)")).unwrap()
-    };
-    signal("STOP");
+    // At this rate the whole transfer would take three minutes.
+    machine.run("tc qdisc add dev eth0 root tbf rate 10mbit burst 128k latency 200ms").unwrap();
     let_go(&machine);
     wait_until("run gives the time and the cost of the rest", || {
-        // The agent runs only for moments, so that the transfer is not over too soon.
-        let moment = "a=$(cat /var/lib/stado/agent.lock); kill -CONT $a; sleep 0.02; kill -STOP $a; sleep 0.1";
-        machine.run(moment).unwrap();
         run.stderr().contains(" more, for $")
     });
     let wait = rig.stado.spawn(&["wait", "b1"]);
@@ -102,7 +97,6 @@ fn a_large_transfer_shows_its_folders_time_and_cost_and_can_be_cut_short() {
     }
 
     rig.stado.json(&["update", "b1", "--discard", "downloads/"]);
-    signal("CONT");
     let run = run.finish().success();
     assert_contains(&run.stderr, "b1.0: the transfer ended after ");
     assert_contains(&run.stderr, "b1.0 left behind downloads/");
