@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rustix::time::{ClockId, clock_gettime};
 use stado_api::ApiError;
 use stado_engine::{Effect, Engine, Event, LinkId, Order, Rejection, Reply, RequestId};
 use stado_store::StoreError;
@@ -122,7 +123,7 @@ impl Runtime {
 
     /// A database that fails, as on a full disk, is waited for: nothing may happen unrecorded.
     async fn step(&mut self, events: Vec<Event>) -> Result<Vec<Effect>> {
-        let mut result = self.engine.step(Timestamp::now(), events).await;
+        let mut result = self.engine.step(Timestamp::now(), uptime(), events).await;
         loop {
             self.hub.records.stalled.send_replace(result.as_ref().err().map(ToString::to_string));
             match result {
@@ -165,4 +166,13 @@ impl Runtime {
             Lifetime::OneTick => calls_are_over,
         }
     }
+}
+
+/// Unlike an `Instant`, this counts the time that the host has slept.
+fn uptime() -> Duration {
+    #[cfg(target_os = "linux")]
+    let clock = ClockId::Boottime;
+    #[cfg(not(target_os = "linux"))]
+    let clock = ClockId::Monotonic;
+    clock_gettime(clock).try_into().unwrap_or_default()
 }

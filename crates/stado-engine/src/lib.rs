@@ -36,6 +36,8 @@ mod upgrades;
 mod users;
 mod vendors;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use stado_store::{Changes, Lease, Store, StoreError};
 
@@ -73,16 +75,18 @@ impl Engine {
     }
 
     /// Applies `events`, of which there may be none, and whatever has fallen due by `now`.
+    /// `uptime` is from a clock that cannot be set, and that goes on while the host sleeps.
     ///
     /// After an error nothing has been handed out and nothing is lost: call
     /// [`commit`](Self::commit) until it succeeds, or drop the engine and start another.
     pub async fn step(
         &mut self,
         now: Timestamp,
+        uptime: Duration,
         events: Vec<Event>,
     ) -> Result<Vec<Effect>, StoreError> {
         self.recall_releases(&events).await;
-        self.state.apply(now, events);
+        self.state.apply(now, uptime, events);
         self.state.collect_changes(&mut self.uncommitted);
         self.commit().await
     }

@@ -94,9 +94,14 @@ impl State {
         state
     }
 
-    pub fn apply(&mut self, now: Timestamp, events: Vec<Event>) {
+    pub fn apply(&mut self, now: Timestamp, uptime: Duration, events: Vec<Event>) {
+        let hidden = self.clock.hidden_time(now, uptime);
+        if let Some(time) = hidden {
+            self.set_meters_back(time);
+        }
         self.set_time(now);
-        let mut changed = self.clock.wake_at().is_some_and(|moment| moment <= now);
+        let mut changed =
+            hidden.is_some() || self.clock.wake_at().is_some_and(|moment| moment <= now);
         for event in events {
             let is_routine = matches!(event, Event::Capacity { .. } | Event::Running { .. });
             changed |= !is_routine || self.heartbeat_calls_for_plan();

@@ -206,6 +206,17 @@ fn a_clock_that_is_set_back_buys_no_time() {
 }
 
 #[test]
+fn a_clock_that_is_set_back_during_a_sleep_buys_no_time() {
+    let mut world = with_a10s(1);
+    let batch = world.submit_steered(acme_job(mins(600)), 1, budget(72));
+    world.wait(mins(10));
+    world.sleep(mins(20));
+    world.set_clock_back(mins(15));
+    world.until_spent(batch);
+    assert!(world.bill() <= Money::cents(72), "{}", world.bill());
+}
+
+#[test]
 fn a_clock_set_back_between_two_coordinators_loses_only_the_time_since_the_last_record() {
     let mut world = with_a10s(1);
     let batch = world.submit_steered(acme_job(mins(600)), 1, budget(72));

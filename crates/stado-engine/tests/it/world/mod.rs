@@ -220,9 +220,10 @@ impl World {
         let (now, events) = (self.now() - self.behind, std::mem::take(&mut self.inbox));
         self.behind_at_last_step = self.behind;
         events.iter().for_each(|event| self.trace.event(event));
+        let uptime = self.since(Timestamp::UNIX_EPOCH);
         let engine = self.engine.as_mut().unwrap();
         let commits = engine.commits();
-        let effects = self.runtime.block_on(engine.step(now, events)).unwrap();
+        let effects = self.runtime.block_on(engine.step(now, uptime, events)).unwrap();
         if engine.commits() > commits {
             self.records.note_commit();
         }
