@@ -34,8 +34,10 @@ pub struct Follower<'a, W> {
     /// Whether to go on once nobody reads, for a caller that needs the end.
     outlast_reader: bool,
     has_reader: bool,
-    /// Whether the last byte printed was other than a line break.
+    /// Whether the last byte printed, on either stream, was other than a line break.
     is_mid_line: bool,
+    /// The same for the log alone, whose line a note does not end.
+    is_log_mid_line: bool,
     /// Whether an escape sequence has been printed since the last note.
     has_escapes: bool,
     next_index: u32,
@@ -59,6 +61,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
             outlast_reader: false,
             has_reader: true,
             is_mid_line: false,
+            is_log_mid_line: false,
             has_escapes: false,
             next_index: 0,
             printing: None,
@@ -198,6 +201,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
             while self.has_reader && !part.is_empty() {
                 let written = self.write(&part).await?;
                 self.is_mid_line = !part.split_to(written).ends_with(b"\n");
+                self.is_log_mid_line = self.is_mid_line;
                 offset += written as u64;
                 self.printing = Some((id, offset));
             }
@@ -224,9 +228,9 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
     }
 
     async fn end_line(&mut self) -> Result<()> {
-        if self.is_mid_line {
+        if self.is_log_mid_line {
             self.write(b"\n").await?;
-            self.is_mid_line = false;
+            (self.is_mid_line, self.is_log_mid_line) = (false, false);
             self.flush().await?;
         }
         Ok(())
