@@ -154,6 +154,9 @@ fn reports(stado: &Stado) -> Value {
         let mut report = stado.json(&Vec::from_iter(line.split(' ')));
         // It is of the last day and month, so it falls with time.
         report.as_object_mut().unwrap().remove("spend");
+        if let Some(Value::Object(checkpoint)) = report.pointer_mut("/jobs/0/checkpoint") {
+            checkpoint.remove("age_seconds");
+        }
         report
     };
     Value::from_iter(REPORTS.map(|line| (line, report(line))))
