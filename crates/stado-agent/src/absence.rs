@@ -91,13 +91,9 @@ mod tests {
     #[test]
     fn results_hold_a_machine_for_a_day_and_a_release_is_tried_again() {
         let enrolment = Enrolment {
-            addresses: Vec::new(),
-            secret_variables: Vec::new(),
-            certificate: String::new(),
-            token: String::new(),
             abandon_after_seconds: 3600,
             self_release: Some("poweroff".to_owned()),
-            preemption_notice: None,
+            ..Enrolment::default()
         };
         let releases = |has_results, seconds: &[u64]| {
             let mut absence = Absence::new();

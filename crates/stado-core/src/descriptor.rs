@@ -7,7 +7,7 @@ use url::Url;
 
 use crate::guide::{GuideFactory, SshKey};
 use crate::settings::ProviderSettings;
-use crate::{Error, ErrorKind, Metering, Offer};
+use crate::{Error, ErrorKind, Metering, Money, Offer};
 
 /// A vendor's names, settings, offers, limits and abilities.
 #[derive(Debug, Clone)]
@@ -67,8 +67,15 @@ pub struct Descriptor {
     pub unique_names: bool,
     /// Whether it rents preemptible machines to Stado.
     pub spot: bool,
-    /// A shell line by which a machine ends its own billing without an account key.
+    /// A shell line by which a machine deletes itself, disk included, without an account key.
     pub self_release: Option<&'static str>,
+    /// A shell line by which a machine halts without an account key, so that only its disk is
+    /// billed. A machine that holds an undelivered result prefers this to deleting itself.
+    pub self_stop: Option<&'static str>,
+    /// Whether a stopped machine can be [started](crate::GpuCloud::start) again with its disk.
+    pub restarts: bool,
+    /// What one GiB of a stopped machine's disk costs for a month.
+    pub stopped_disk_price: Money,
     /// Whether a machine is ended when the `lifetime` of its launch is over. Its launch is the only
     /// time at which that deadline can be set.
     pub enforces_lifetime: bool,
@@ -212,6 +219,9 @@ impl Descriptor {
             unique_names: false,
             spot: false,
             self_release: None,
+            self_stop: None,
+            restarts: false,
+            stopped_disk_price: Money::ZERO,
             enforces_lifetime: false,
             preemption_notice: None,
             metering: Metering::by(Duration::from_hours(1)),

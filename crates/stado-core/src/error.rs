@@ -24,6 +24,9 @@ pub struct Error {
 pub enum ErrorKind {
     /// The offer is out of stock; another may not be.
     NoCapacity,
+    /// This machine type cannot be launched under the settings, as when the image does not suit
+    /// it; another type may be.
+    OfferUnusable,
     /// The vendor's own limit on the account is reached.
     QuotaExceeded,
     /// The account cannot pay.

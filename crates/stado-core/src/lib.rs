@@ -42,7 +42,7 @@ pub use descriptor::Descriptor;
 pub use error::{Error, ErrorKind, Result, Retry};
 pub use gpu_cloud::GpuCloud;
 pub use metering::Metering;
-pub use offer::{Arch, GpuNeed, Need, Offer, Stock};
+pub use offer::{Arch, GpuNeed, Need, Offer, Stock, TrafficPrice};
 #[doc(hidden)]
 pub use units::format_duration;
 pub use units::{Invalid, Money, Size, parse_duration};

@@ -135,6 +135,19 @@ pub struct Offer {
     /// Whether it is rented only as a preemptible machine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spot_only: bool,
+    /// The price of its network traffic, where each host sets one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<TrafficPrice>,
+}
+
+/// What a machine's network traffic costs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct TrafficPrice {
+    /// For one GiB that it downloads.
+    pub inbound_per_gib: Money,
+    /// For one GiB that it uploads.
+    pub outbound_per_gib: Money,
 }
 
 /// A processor architecture.
@@ -196,6 +209,7 @@ impl Offer {
             price_date: None,
             stock: Stock::Unknown,
             spot_only: false,
+            traffic: None,
         }
     }
 

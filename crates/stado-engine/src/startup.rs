@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stado_core::descriptor::Boots;
 use stado_core::{Arch, Descriptor, text};
-use stado_model::Enrolment;
+use stado_model::{Enrolment, WorkerKind};
 
 /// Where a tunnel listens on a machine's loopback. There are several because an SSH connection
 /// that hung keeps its port, and because deployments can share a host.
@@ -44,6 +44,7 @@ pub(crate) struct Boot<'a> {
     pub vendor: &'a Descriptor,
     /// The metadata service that may warn of its preemption.
     pub notices_at: Option<&'a str>,
+    pub gpus: u32,
     pub tunnelled: bool,
     pub abandon_after: Duration,
     pub boot_timeout: Duration,
@@ -70,6 +71,13 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         token: boot.token.to_owned(),
         abandon_after_seconds: boot.abandon_after.as_secs(),
         self_release: vendor.self_release.map(str::to_owned),
+        self_stop: vendor.self_stop.map(str::to_owned),
+        gpus: boot.gpus,
+        boot_timeout_seconds: boot.boot_timeout.as_secs(),
+        kind: match vendor.boots {
+            Boots::Container => WorkerKind::Container,
+            _ => WorkerKind::Machine,
+        },
         preemption_notice: notice.map(|(service, line)| {
             format!("metadata='{}'; {line}", service.replace('\'', r"'\''"))
         }),
@@ -85,10 +93,7 @@ pub fn host_script(name: &str, token: &str, route: &Route) -> String {
         addresses: tunnel_addresses(),
         certificate: route.certificate.clone(),
         token: token.to_owned(),
-        abandon_after_seconds: 0,
-        self_release: None,
-        preemption_notice: None,
-        secret_variables: Vec::new(),
+        ..Enrolment::default()
     };
     let folder = host_folder(name, token);
     let Route { agent_arch, agent_build, .. } = route;
@@ -161,6 +166,7 @@ mod tests {
             ssh_public_key: &"k".repeat(80),
             vendor: &Descriptor::new("acme", "Acme"),
             notices_at: None,
+            gpus: 8,
             tunnelled: false,
             abandon_after: Duration::from_hours(1),
             boot_timeout: Duration::from_mins(15),

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 /// What the startup script leaves for the agent on a rented machine or registered host.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
     /// Each a host and port where the coordinator may be. All are tried at once.
     pub addresses: Vec<String>,
@@ -12,13 +12,38 @@ pub struct Enrolment {
     /// How long the agent may be cut off, with nothing to do or deliver, before it ends its
     /// machine.
     pub abandon_after_seconds: u64,
-    /// The shell line that ends the machine, where the vendor allows one.
+    /// The shell line that deletes the machine, where the vendor allows one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub self_release: Option<String>,
+    /// The shell line that halts the machine and keeps its disk, where the vendor allows one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub self_stop: Option<String>,
+    /// How many GPUs the machine was rented with. Zero on a registered host.
+    #[serde(default)]
+    pub gpus: u32,
+    /// How long the machine may take to boot, which bounds the wait for its GPUs.
+    #[serde(default)]
+    pub boot_timeout_seconds: u64,
+    #[serde(default)]
+    pub kind: WorkerKind,
     /// The shell line that succeeds once the vendor is about to take the machine back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preemption_notice: Option<String>,
     /// The variables in the agent's environment that no job may see.
     pub secret_variables: Vec<String>,
+}
+
+/// What an enrolled agent runs on, which says how much of it the agent may change.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerKind {
+    /// A host of the user's own, which is never changed.
+    #[default]
+    Host,
+    /// A rented virtual or bare-metal machine.
+    Machine,
+    /// A rented container.
+    Container,
 }
 
 impl Enrolment {

@@ -43,7 +43,7 @@ pub use batch::{Batch, IndexRange};
 pub use capacity::{Capacity, CapacityRecord, Device, Greeting, Login};
 pub use controls::{Controls, QueueState};
 pub use course::{Change, Course, Steering, Update};
-pub use enrolment::Enrolment;
+pub use enrolment::{Enrolment, WorkerKind};
 pub use host::HostRecord;
 pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Counts, Job, JobState, Setbacks};

@@ -25,12 +25,12 @@ fn enrol(rig: &Rig, pinned: &CertifiedKey<KeyPair>, ends_itself_after: Option<u6
     listener.set_nonblocking(true).unwrap();
     let enrolment = Enrolment {
         addresses: vec![listener.local_addr().unwrap().to_string()],
-        secret_variables: Vec::new(),
         certificate: BASE64_STANDARD.encode(pinned.cert.der()),
         preemption_notice: Some(r#"[ -e "$RIG/notice" ]"#.to_owned()),
         token: "token".to_owned(),
         abandon_after_seconds: ends_itself_after.unwrap_or(0),
         self_release: ends_itself_after.map(|_| r#"touch "$RIG/released""#.to_owned()),
+        ..Enrolment::default()
     };
     fs::create_dir(rig.path("agent")).unwrap();
     let json = serde_json::to_vec(&enrolment).unwrap();

@@ -56,6 +56,8 @@ pub struct Machine {
     pub instance_type: Option<String>,
     /// What the vendor bills for it an hour.
     pub price: Option<Money>,
+    /// What the vendor has metered for its network traffic so far.
+    pub traffic_cost: Option<Money>,
     /// When it was launched.
     pub created_at: Option<Timestamp>,
     /// Where its SSH server is, once known. Dial what [`reach`](super::GpuCloud::reach) makes of it.
@@ -74,6 +76,7 @@ impl Machine {
             word: word.to_owned(),
             instance_type: None,
             price: None,
+            traffic_cost: None,
             created_at: None,
             ssh: None,
             is_leftover: false,

@@ -50,6 +50,12 @@ pub trait GpuCloud: Send + Sync {
     /// Takes the next step in deleting a machine and all that was made for it. Safe to repeat.
     async fn release(&self, machine: &MachineRef) -> Result<Release>;
 
+    /// Starts a stopped machine again with its disk, which costs money. Safe to repeat. Only a
+    /// vendor that [restarts](Descriptor::restarts) machines supports it.
+    async fn start(&self, _machine: &MachineRef) -> Result<()> {
+        Err(self.descriptor().error(ErrorKind::Unsupported, "a stopped machine cannot be started"))
+    }
+
     /// The machines called `name`: several, where a vendor lets a launch be repeated.
     async fn find(&self, name: &str) -> Result<Vec<Machine>> {
         Ok(self.list().await?.into_iter().filter(|machine| machine.name == name).collect())

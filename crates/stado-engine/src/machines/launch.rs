@@ -67,6 +67,7 @@ impl State {
             ssh_public_key: &ssh_public_key,
             vendor: vendor.descriptor,
             notices_at: vendor.metadata_service.as_deref().filter(|_| rental.need.spot),
+            gpus: rental.offer.gpus,
             tunnelled: rental.tunnelled,
             abandon_after: self.policy.limits.abandon_after,
             boot_timeout: self.policy.boot_timeout(&record.provider),
