@@ -10,6 +10,7 @@ use crate::{Invalid, Offer};
 /// The strictest limit among the vendors.
 const LONGEST_NAME: usize = 50;
 const LONGEST_PREFIX: usize = 22;
+const TICK_DIGITS: usize = 10;
 
 /// The start of every agent machine's name.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub enum Owner {
     Ours,
     /// An agent of the deployment with this mark.
     Foreign(Mark),
-    /// Not an agent.
+    /// Not an agent: its name lacks the prefix, or does not have the whole form.
     Unrelated,
 }
 
@@ -45,8 +46,11 @@ impl Naming {
     pub fn name(&self, offer: &Offer, now: Timestamp, serial: u64) -> String {
         let key = offer.quota_key().to_lowercase();
         let without_maker = key.strip_prefix("nvidia-").or(key.strip_prefix("amd-"));
+        let accelerator =
+            without_maker.unwrap_or(&key).trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
+        let accelerator = if accelerator.is_empty() { "gpu" } else { accelerator };
         let tail = format!("-{}-{serial}-{}", now.as_second(), self.mark);
-        let head: String = format!("{}-{}", self.prefix, without_maker.unwrap_or(&key))
+        let head: String = format!("{}-{accelerator}", self.prefix)
             .chars()
             .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
             .take(LONGEST_NAME.saturating_sub(tail.len()).max(self.prefix.0.len()))
@@ -62,21 +66,51 @@ impl Naming {
 
 impl Prefix {
     /// Whose machine `name` is, for a deployment that has the mark `ours` or has none yet.
+    ///
+    /// The prefix is not enough, since people use it too, as in `ci-runner-01`. The name must have
+    /// the whole form, in which only the mark is optional.
     pub fn owner(&self, name: &str, ours: Option<&Mark>) -> Owner {
-        let Some(rest) = name.strip_prefix(&self.0).and_then(|rest| rest.strip_prefix('-')) else {
-            return Owner::Unrelated;
-        };
-        match rest.rsplit('-').next().map(str::parse::<Mark>) {
-            Some(Ok(mark)) if Some(&mark) != ours => Owner::Foreign(mark),
-            _ => Owner::Ours,
+        let Some(Parts { head, mark, .. }) = Parts::of(name) else { return Owner::Unrelated };
+        let has_accelerator = head.strip_prefix(&self.0).is_some_and(|rest| rest.starts_with('-'));
+        match mark {
+            // Shortening a name can leave nothing of its accelerator.
+            Some(mark) if Some(&mark) == ours && (has_accelerator || head == self.0) => Owner::Ours,
+            _ if !has_accelerator => Owner::Unrelated,
+            Some(mark) => Owner::Foreign(mark),
+            None => Owner::Ours,
         }
     }
 }
 
+/// A name that ends in `-<tick>-<n>`, with or without a mark after that.
+struct Parts<'a> {
+    /// The prefix and the accelerator.
+    head: &'a str,
+    launched_at: Timestamp,
+    mark: Option<Mark>,
+}
+
+impl<'a> Parts<'a> {
+    fn of(name: &'a str) -> Option<Self> {
+        let (before, last) = name.rsplit_once('-').filter(|_| is_label(name))?;
+        let mark = last.parse::<Mark>().ok();
+        let unmarked = if mark.is_some() { before } else { name };
+        let (rest, serial) = unmarked.rsplit_once('-')?;
+        let (head, tick) = rest.rsplit_once('-').filter(|(_, tick)| tick.len() == TICK_DIGITS)?;
+        plain_number(serial)?;
+        let launched_at = Timestamp::from_second(plain_number(tick)?.try_into().ok()?).ok()?;
+        Some(Self { head, launched_at, mark })
+    }
+}
+
+/// A number as a name spells it: digits alone, with no padding.
+fn plain_number(text: &str) -> Option<u64> {
+    text.parse().ok().filter(|number: &u64| number.to_string() == text)
+}
+
 /// When the machine called `name` was launched, if the name says.
 pub fn launched_at(name: &str) -> Option<Timestamp> {
-    let tick = name.rsplit('-').take(3).skip(1).filter(|part| part.len() == 10).last()?;
-    Timestamp::from_second(tick.parse().ok()?).ok()
+    Parts::of(name).map(|parts| parts.launched_at)
 }
 
 impl Mark {
@@ -190,6 +224,34 @@ mod tests {
         assert_eq!(naming.owner("wisent-agent-l4-1800000000-1234"), Owner::Ours);
         assert_eq!(naming.owner("wisent-agents-database"), Owner::Unrelated);
         assert_eq!(naming.owner(""), Owner::Unrelated);
+    }
+
+    #[test]
+    fn a_name_that_only_starts_with_the_prefix_is_unrelated() {
+        let hand_made = [
+            "ci",
+            "ci-",
+            "ci-jenkins",
+            "ci-main",
+            "ci-k7x2",
+            "ci-runner-01",
+            "ci-runner-01-k7x2",
+            "ci-runner-1-2",
+            "ci-backup-20270101-1",
+            "ci-backup-1800000000",
+            "ci-backup-1800000000-k7x2",
+            "ci-backup-1800000000-01",
+            "ci-backup-0180000000-1",
+            "ci-1800000000-1",
+            "ci-1800000000-1-test",
+            "ci-a10-1800000000-7-k7x2-copy",
+            "ci-a10-1800000000-7-K7X2",
+            "ci-a10-1800000000-7-backup",
+            "cix-a10-1800000000-7-k7x2",
+        ];
+        for name in hand_made {
+            assert_eq!(naming("ci").owner(name), Owner::Unrelated, "{name}");
+        }
     }
 
     #[test]

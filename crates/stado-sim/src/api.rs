@@ -94,6 +94,12 @@ impl Api {
         self.call(Operation::Release, id, |books, account, _| Ok(books.release(account, id))).await
     }
 
+    /// Boots a stopped machine again. One that is booting or running is left as it is. A
+    /// [halted](Vendor::halt) machine gave up its place, and needs stock.
+    pub async fn start(&self, id: &str) -> Result<Instance, Rejection> {
+        self.call(Operation::Start, id, |books, account, _| books.start(account, id)).await
+    }
+
     async fn call<T>(
         &self,
         operation: Operation,

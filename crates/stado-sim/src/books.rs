@@ -32,6 +32,7 @@ pub(crate) struct Terms {
     pub(crate) ended_shown_for: Duration,
     pub(crate) billing_increment: Duration,
     pub(crate) disk_price: Option<Money>,
+    pub(crate) halted_price: Money,
 }
 
 pub(crate) struct Record {
@@ -41,7 +42,10 @@ pub(crate) struct Record {
     /// What its boot ends in.
     boots_to: Status,
     shown_from: Timestamp,
+    /// Since when it has been running, or halted.
     billed_from: Option<Timestamp>,
+    /// What it had cost by then.
+    billed_earlier: Money,
     disk_price: Money,
     disk_deleted_at: Option<Timestamp>,
 }
@@ -95,6 +99,7 @@ impl Books {
         let taken = self.records.iter().filter(|Record { instance, billed_from, .. }| {
             instance.offer.instance_type == offer.instance_type
                 && !instance.planted
+                && !instance.is_halted
                 && billed_from.is_some()
                 && instance.ended_at.is_none()
         });
@@ -128,12 +133,7 @@ impl Books {
     }
 
     pub(crate) fn resume(&mut self, account: &str, id: &str) -> Result<Instance, Rejection> {
-        let index = self.position(id).filter(|index| {
-            let instance = &self.records[*index].instance;
-            instance.account == account && instance.ended_at.is_none()
-        });
-        let index =
-            index.ok_or_else(|| Rejection::Refused(ErrorKind::NotFound, format!("no {id}")))?;
+        let index = self.position_in(account, id)?;
         let instance = &self.records[index].instance;
         if instance.status == Status::DiskOnly {
             if !self.in_stock(&instance.offer) {
@@ -142,6 +142,46 @@ impl Books {
             self.change(index, Status::Booting, self.now);
         }
         Ok(self.records[index].instance.clone())
+    }
+
+    pub(crate) fn start(&mut self, account: &str, id: &str) -> Result<Instance, Rejection> {
+        let index = self.position_in(account, id)?;
+        let instance = &self.records[index].instance;
+        match instance.status {
+            Status::Booting | Status::Running => {}
+            Status::Stopped if instance.is_halted && !self.in_stock(&instance.offer) => {
+                return Err(sold_out(&instance.offer.instance_type));
+            }
+            Status::Stopped => {
+                self.set_halted(index, false);
+                self.records[index].instance.restarts += 1;
+                self.change(index, Status::Booting, self.now);
+            }
+            _ => {
+                return Err(Rejection::Refused(
+                    ErrorKind::Unsupported,
+                    format!("{id} is not stopped"),
+                ));
+            }
+        }
+        Ok(self.records[index].instance.clone())
+    }
+
+    /// Closes the time billed so far, since the rate may change.
+    pub(crate) fn set_halted(&mut self, index: usize, is_halted: bool) {
+        let billed = self.machine_bill(&self.records[index]);
+        let record = &mut self.records[index];
+        record.billed_earlier = billed;
+        record.billed_from = Some(self.now);
+        record.instance.is_halted = is_halted;
+    }
+
+    fn position_in(&self, account: &str, id: &str) -> Result<usize, Rejection> {
+        let index = self.position(id).filter(|index| {
+            let instance = &self.records[*index].instance;
+            instance.account == account && instance.ended_at.is_none()
+        });
+        index.ok_or_else(|| Rejection::Refused(ErrorKind::NotFound, format!("no {id}")))
     }
 
     pub(crate) fn plant(&mut self, account: &str, name: &str, offer: &Offer) -> String {
@@ -167,12 +207,16 @@ impl Books {
             offer,
             spot: order.spot,
             script: order.script.clone(),
+            user_data: order.user_data.clone(),
             labels: order.labels.clone(),
             planted: false,
             status: Status::DiskOnly,
             word: None,
             address: None,
             has_disk: self.terms.disk_price.is_some(),
+            is_halted: false,
+            restarts: 0,
+            traffic_cost: None,
             launched_at: self.now,
             ended_at: None,
         };
@@ -182,6 +226,7 @@ impl Books {
             boots_to: Status::Running,
             shown_from: self.now,
             billed_from: None,
+            billed_earlier: Money::ZERO,
             disk_price: self.terms.disk_price.unwrap_or_default(),
             disk_deleted_at: None,
         }
@@ -224,16 +269,23 @@ impl Books {
     }
 
     pub(crate) fn bill(&self, record: &Record) -> Money {
-        let charge = |price: Money, from: Timestamp, until: Option<Timestamp>| {
-            let millis = until.unwrap_or(self.now).duration_since(from).unsigned_abs().as_millis();
-            let billed = millis.next_multiple_of(self.terms.billing_increment.as_millis().max(1));
-            price.over(Duration::from_millis(billed.try_into().unwrap_or(u64::MAX)))
-        };
-        let Instance { offer, launched_at, ended_at, .. } = &record.instance;
-        let price = offer.price.unwrap_or_default();
-        let machine = record.billed_from.map(|from| charge(price, from, *ended_at));
-        let disk = charge(record.disk_price, *launched_at, record.disk_deleted_at);
-        machine.into_iter().chain([disk]).sum()
+        let Instance { launched_at, traffic_cost, .. } = record.instance;
+        let disk = self.charge(record.disk_price, launched_at, record.disk_deleted_at);
+        [self.machine_bill(record), disk].into_iter().chain(traffic_cost).sum()
+    }
+
+    fn machine_bill(&self, record: &Record) -> Money {
+        let Instance { offer, is_halted, ended_at, .. } = &record.instance;
+        let price =
+            if *is_halted { self.terms.halted_price } else { offer.price.unwrap_or_default() };
+        let latest = record.billed_from.map(|from| self.charge(price, from, *ended_at));
+        record.billed_earlier.saturating_add(latest.unwrap_or_default())
+    }
+
+    fn charge(&self, price: Money, from: Timestamp, until: Option<Timestamp>) -> Money {
+        let millis = until.unwrap_or(self.now).duration_since(from).unsigned_abs().as_millis();
+        let billed = millis.next_multiple_of(self.terms.billing_increment.as_millis().max(1));
+        price.over(Duration::from_millis(billed.try_into().unwrap_or(u64::MAX)))
     }
 }
 

@@ -19,12 +19,21 @@ pub enum Operation {
     List,
     /// A step of a release.
     Release,
+    /// Starting a stopped machine.
+    Start,
 }
 
 impl Operation {
     /// Every operation, for an outage.
-    pub const ALL: &[Self] =
-        &[Self::Offers, Self::Launch, Self::Resume, Self::Get, Self::List, Self::Release];
+    pub const ALL: &[Self] = &[
+        Self::Offers,
+        Self::Launch,
+        Self::Resume,
+        Self::Get,
+        Self::List,
+        Self::Release,
+        Self::Start,
+    ];
 }
 
 /// A way for one call to go wrong.

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use stado_core::Offer;
+use stado_core::{Money, Offer};
 
 /// What a customer asks the vendor to launch.
 #[derive(Debug, Clone, PartialEq)]
@@ -16,6 +16,8 @@ pub struct Order {
     pub spot: bool,
     /// What it is to run when it boots. For a container, the shell text that its command carries.
     pub script: Option<String>,
+    /// The user data that its cloud-init is given, as it was sent. `script` is what that runs.
+    pub user_data: Option<String>,
     /// What it runs in place of an operating system.
     pub container: Option<Container>,
     /// How SSH gets in.
@@ -33,6 +35,7 @@ impl Order {
             instance_type,
             spot: false,
             script: None,
+            user_data: None,
             container: None,
             access: Access::default(),
             labels: BTreeMap::new(),
@@ -95,6 +98,8 @@ pub struct Instance {
     pub spot: bool,
     /// The script that was sent for it.
     pub script: Option<String>,
+    /// The user data that was sent for its cloud-init.
+    pub user_data: Option<String>,
     /// The container of its order.
     pub container: Option<Container>,
     /// The access of its order.
@@ -113,6 +118,13 @@ pub struct Instance {
     pub address: Option<IpAddr>,
     /// Whether a [separate disk](crate::Vendor::set_separate_disks) of its own exists.
     pub has_disk: bool,
+    /// Whether it was [halted](crate::Vendor::halt) and not started since, so that only its disk
+    /// is billed.
+    pub is_halted: bool,
+    /// How many times it has been [started](crate::Api::start) again.
+    pub restarts: u32,
+    /// What its [traffic](crate::Vendor::add_traffic) has cost, if any was metered.
+    pub traffic_cost: Option<Money>,
     /// When it was launched.
     pub launched_at: Timestamp,
     /// When it ended.
@@ -135,7 +147,7 @@ pub enum Status {
     Booting,
     /// Powered on.
     Running,
-    /// Powered off, and still billed.
+    /// Powered off. It is still billed in full, unless it was [halted](Instance::is_halted).
     Stopped,
     /// Accepted, and then found to have no stock. It stays until it is released.
     OutOfStock,
@@ -150,7 +162,7 @@ pub enum Status {
 /// A change that whatever runs on a machine would notice.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
-    /// It has booted, and would now run its script.
+    /// It has booted. It would now run its script, unless it was [started again](Instance::restarts).
     PoweredOn(Instance),
     /// It was released, stopped, preempted or lost after it had powered on.
     PoweredOff(Instance),

@@ -126,6 +126,11 @@ impl GpuCloud for SimProvider {
         Ok(known.await?.map_or(Release::Gone, |_| Release::Pending(reference.clone())))
     }
 
+    async fn start(&self, reference: &MachineRef) -> Result<()> {
+        self.call(Operation::Start, |api| async move { api.start(&reference.id).await }).await?;
+        Ok(())
+    }
+
     async fn boot_log(&self, reference: &MachineRef) -> Result<String> {
         if self.descriptor.boots != Boots::Container {
             return Ok(String::new());
@@ -150,6 +155,7 @@ fn machine(instance: Instance) -> Machine {
     };
     let mut machine = Machine::new(MachineRef::new(&instance.id), &instance.name, state, word);
     machine.price = instance.offer.price;
+    machine.traffic_cost = instance.traffic_cost;
     machine.instance_type = Some(instance.offer.instance_type);
     machine.created_at = Some(instance.launched_at);
     machine.ssh =

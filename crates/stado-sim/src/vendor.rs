@@ -88,6 +88,19 @@ impl Vendor {
         self.books().terms.disk_price = Some(price);
     }
 
+    /// Sets what a [halted](Self::halt) machine bills an hour for its disk.
+    pub fn set_halted_price(&self, price: Money) {
+        self.books().terms.halted_price = price;
+    }
+
+    /// Meters network traffic of this cost for a machine.
+    pub fn add_traffic(&self, id: &str, cost: Money) {
+        self.edit(id, |instance| {
+            instance.traffic_cost =
+                Some(cost.saturating_add(instance.traffic_cost.unwrap_or_default()));
+        });
+    }
+
     /// Adds a running machine that no call launched, and returns its id.
     pub fn plant(&self, account: &str, name: &str, offer: &Offer) -> String {
         self.books().plant(account, name, offer)
@@ -102,6 +115,12 @@ impl Vendor {
     #[doc(hidden)]
     pub fn set_script(&self, id: &str, script: &str) {
         self.edit(id, |instance| instance.script = Some(script.to_owned()));
+    }
+
+    /// Sets the user data of a machine, for a vendor that takes it after the order.
+    #[doc(hidden)]
+    pub fn set_user_data(&self, id: &str, user_data: &str) {
+        self.edit(id, |instance| instance.user_data = Some(user_data.to_owned()));
     }
 
     /// Adds to what a machine's main process has printed.
@@ -160,6 +179,19 @@ impl Vendor {
         self.interrupt(id, Status::Stopped);
     }
 
+    /// Powers a machine off and bills only its disk, as when it stops itself. It gives up its place
+    /// in the stock and its address, and can be [started](Api::start) again.
+    pub fn halt(&self, id: &str) {
+        self.stop(id);
+        let mut books = self.books();
+        if let Some(index) = books.position(id)
+            && books.records[index].instance.status == Status::Stopped
+        {
+            books.set_halted(index, true);
+            books.records[index].instance.address = None;
+        }
+    }
+
     /// Ends a machine at once, and shows it as preempted.
     pub fn preempt(&self, id: &str) {
         self.interrupt(id, Status::Preempted);
@@ -201,7 +233,7 @@ impl Vendor {
     }
 
     /// What the machines that calls launched have cost so far, each from its launch to its end,
-    /// with their disks.
+    /// with their disks and traffic.
     pub fn bill(&self) -> Money {
         let books = self.books();
         books.records.iter().filter(|r| !r.instance.planted).map(|r| books.bill(r)).sum()

@@ -16,6 +16,7 @@ mod bench;
 mod launching;
 mod reading;
 mod releasing;
+mod restarting;
 
 use std::fmt;
 
@@ -87,6 +88,13 @@ pub async fn run(
         }
         if !descriptor.unique_names {
             cases!(launching: twins_are_both_found);
+        }
+        if descriptor.restarts {
+            cases!(restarting:
+                a_halted_machine_is_started_again,
+                a_start_without_stock_leaves_the_machine_stopped,
+                a_halted_machine_can_be_released,
+            );
         }
         if descriptor.spot {
             cases!(launching: a_spot_launch_is_preemptible);

@@ -16,6 +16,7 @@ async fn the_provider_in_memory_passes_with_each_ability() {
     static SPOT: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut spot = ACME.clone();
         spot.spot = true;
+        spot.restarts = true;
         spot
     });
     static NO_SCRIPT: LazyLock<Descriptor> = LazyLock::new(|| {

@@ -176,3 +176,23 @@ async fn scripted_faults_are_met_once_and_an_outage_until_it_is_lifted() {
     assert_eq!(api.list().await, Ok(vec![]));
     assert_eq!(vendor.call_count(Operation::List), 5);
 }
+
+#[tokio::test]
+async fn a_halted_machine_bills_only_its_disk_until_it_is_started() {
+    let (vendor, api, clock) = setup();
+    vendor.set_halted_price(Money::cents(6));
+    vendor.set_stock("a10", 1);
+    let id = launch(&api, "halted").await;
+    clock.advance(10 * MINUTE);
+    vendor.halt(&id);
+    clock.advance(100 * MINUTE);
+    assert_eq!(vendor.bill(), Money::cents(10 + 10));
+
+    let other = launch(&api, "took its place").await;
+    assert!(matches!(api.start(&id).await, Err(Rejection::Refused(ErrorKind::NoCapacity, _))));
+    vendor.lose(&other);
+    assert_eq!(api.start(&id).await.unwrap().restarts, 1);
+    clock.advance(10 * MINUTE);
+    vendor.add_traffic(&id, Money::cents(3));
+    assert_eq!(vendor.bill(), Money::cents(10 + 10 + 10 + 3));
+}
