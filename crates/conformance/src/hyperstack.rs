@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use stado_core::{ErrorKind, Offer, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
+use crate::cloud_init::set_user_data;
 use crate::server::{header_text, rejected, reply};
 use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server};
@@ -217,7 +218,7 @@ async fn launch(api: Extension<Api>, keys: Extension<SshKeys>, body: Bytes) -> R
     let mut order = Order::new(&body.name, &body.flavor_name);
     order.access.blocked = !body.lets_ssh_in();
     order.labels.extend(body.assign_floating_ip.then(|| (FLOATING.to_owned(), String::new())));
-    order.script = body.user_data;
+    set_user_data(&mut order, body.user_data);
     answer(api.launch(order).await, |launched| success(json!({"instances": [instance(&launched)]})))
 }
 

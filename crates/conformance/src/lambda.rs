@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use stado_core::{Arch, ErrorKind, Offer, Size, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
+use crate::cloud_init::set_user_data;
 use crate::server::{bearer, rejected, reply};
 use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server, lock};
@@ -207,7 +208,7 @@ async fn launch(api: Extension<Api>, keys: Extension<SshKeys>, body: Bytes) -> R
         return answer(api.account(), |_| refusal);
     }
     let mut order = Order::new(body.name, body.instance_type_name);
-    order.script = body.user_data;
+    set_user_data(&mut order, body.user_data);
     order.labels = body.tags.into_iter().map(|tag| (tag.key, tag.value)).collect();
     answer(api.launch(order).await, |launched| data(json!({"instance_ids": [launched.id]})))
 }

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use stado_core::{ErrorKind, Offer, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
+use crate::cloud_init::{CloudConfig, set_user_data};
 use crate::server::{header_text, rejected, reply};
 use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server, lock};
@@ -28,6 +29,8 @@ pub const DIALECT: Dialect = Dialect {
 
 /// A project that takes an hourly order and bills it by the year.
 pub const RESERVED_PROJECT: &str = "proj_reserved";
+/// The label of a machine that holds the ids of its SSH keys.
+pub const KEYS_LABEL: &str = "ssh_keys";
 
 const PROJECT: &str = "proj_on_demand";
 const SITE: &str = "DAL";
@@ -54,6 +57,7 @@ struct UserData {
 
 pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
     let team = Team { vendor: vendor.clone(), user_data: Arc::default() };
+    let keys = SshKeys::starting_with("ssh_0", "stado-test");
     let routes = Router::new()
         .route("/plans/virtual_machines", get(plans))
         .route("/virtual_machines", get(list).post(create))
@@ -61,10 +65,17 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
         .route("/user_data", get(list_user_data).post(store))
         .route("/user_data/{id}", get(read_user_data).delete(delete_user_data))
         .route("/ssh_keys", get(list_keys).post(create_key))
-        .layer(Extension(SshKeys::starting_with("ssh_0", "stado-test")))
+        .route("/ssh_keys/{id}", axum::routing::delete(delete_key))
+        .layer(Extension(keys.clone()))
         .layer(middleware::from_fn_with_state(vendor.clone(), authenticate))
         .with_state(team.clone());
-    let stored = move || lock(&team.user_data).iter().flatten().map(|it| it.id.clone()).collect();
+    let stored = move || {
+        let records: Vec<_> =
+            lock(&team.user_data).iter().flatten().map(|it| it.id.clone()).collect();
+        let of_machines =
+            keys.all().into_iter().filter(|key| key.name.starts_with("stado-key-of-"));
+        records.into_iter().chain(of_machines.map(|key| key.id)).collect()
+    };
     Ok(Server::start(routes)?.keeping(stored))
 }
 
@@ -135,12 +146,18 @@ fn lives(machine: &Instance) -> bool {
 }
 
 async fn list(Extension(api): Extension<Api>, query: Parameters) -> Response {
-    answer(api.list().await, |all| page(all.iter().filter(|it| lives(it)).map(show), &query))
+    answer(api.list().await, |all| {
+        page(all.iter().filter(|it| lives(it)).map(|it| show_as_asked(it, &query)), &query)
+    })
 }
 
-async fn read(Extension(api): Extension<Api>, Path(id): Path<String>) -> Response {
+async fn read(
+    Extension(api): Extension<Api>,
+    Path(id): Path<String>,
+    query: Parameters,
+) -> Response {
     answer(api.get(&id).await, |it| {
-        it.filter(lives).map_or_else(missing, |it| data(200, show(&it)))
+        it.filter(lives).map_or_else(missing, |it| data(200, show_as_asked(&it, &query)))
     })
 }
 
@@ -185,17 +202,21 @@ async fn create(
         let plan = plan(offer);
         plan["id"] == it.plan || plan["attributes"]["slug"] == it.plan
     });
+    let system = it.operating_system.as_deref().unwrap_or("ubuntu");
+    let login = ["ubuntu", "debian", "rocky"].into_iter().find(|user| system.starts_with(user));
     let valid = kind == "virtual_machines"
         && it.name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
         && [PROJECT, RESERVED_PROJECT].contains(&&*it.project)
         && it.site.is_none_or(|site| site == SITE)
-        && it.operating_system.is_none_or(|slug| slug.starts_with("ubuntu"))
+        && login.is_some()
         && it.ssh_keys.iter().all(|id| keys.all().iter().any(|key| key.id == *id));
     let Some(offer) = offer.filter(|_| valid) else { return invalid() };
     let mut order = Order::new(it.name, offer.instance_type);
+    order.access.user = login.filter(|user| *user != "ubuntu").map(str::to_owned);
+    order.labels.insert(KEYS_LABEL.into(), it.ssh_keys.join(","));
     if let Some(id) = it.user_data {
         let Some(record) = team.record(&account, &id) else { return missing() };
-        order.script = Some(record.script);
+        set_user_data(&mut order, Some(record.script));
     }
     let billing = if it.project == RESERVED_PROJECT { Some("yearly".into()) } else { it.billing };
     order.labels.insert("billing".into(), billing.unwrap_or("monthly".into()));
@@ -218,6 +239,9 @@ async fn store(
 ) -> Response {
     let script = STANDARD.decode(it.content).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let Some(script) = script.filter(|_| kind == "user_data") else { return invalid() };
+    if CloudConfig::parse(&script).is_none() {
+        return refused(ErrorKind::InvalidConfig, "The content must be a YAML mapping");
+    }
     let mut all = lock(&team.user_data);
     let (id, stored_at) = (format!("ud_{}", all.len()), team.vendor.now());
     let record = UserData { id, account, description: it.description, script, stored_at };
@@ -265,6 +289,20 @@ async fn create_key(keys: Extension<SshKeys>, Json(body): Json<Document<Value>>)
     let is_valid = kind == "ssh_keys" && it["project"] == PROJECT;
     let added = is_valid.then(|| keys.add(&it["name"], &it["public_key"])).flatten();
     added.map_or_else(invalid, |key| data(201, ssh_key(key)))
+}
+
+async fn delete_key(keys: Extension<SshKeys>, Path(id): Path<String>) -> Response {
+    if keys.remove(&id) { no_content() } else { missing() }
+}
+
+/// With the login, for a caller that asks for it.
+fn show_as_asked(machine: &Instance, query: &Parameters) -> Value {
+    let mut shown = show(machine);
+    if query.get("extra_fields[virtual_machines]").is_some_and(|it| it == "credentials") {
+        let user = machine.access.user.as_deref().unwrap_or("ubuntu");
+        shown["attributes"]["credentials"] = json!({"username": user, "password": "example"});
+    }
+    shown
 }
 
 fn show(machine: &Instance) -> Value {

@@ -7,6 +7,7 @@ pub mod arkane;
 pub mod aws;
 pub mod azure;
 pub mod r#box;
+pub mod cloud_init;
 pub mod crusoe;
 pub mod cudo;
 pub mod gcp;
@@ -28,6 +29,7 @@ pub mod vultr;
 
 mod dialect;
 mod own_keys;
+mod packed;
 mod server;
 mod ssh_keys;
 

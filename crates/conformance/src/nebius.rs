@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use stado_core::{ErrorKind, Offer, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
+use crate::cloud_init::{CloudConfig, set_user_data};
 use crate::server::{bearer, header_text, rejected, reply};
 use crate::{Dialect, Server, lock};
 
@@ -206,7 +207,9 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
             && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     let disk_gib = text("/spec/bootDisk/managedDisk/spec/sizeGibibytes").parse().unwrap_or(0);
+    let user_data = spec["cloudInitUserData"].as_str();
     let rules = [
+        (user_data.is_none_or(|it| CloudConfig::parse(it).is_some()), "the user data is not YAML"),
         (disk_gib >= 40, "the disk is smaller than the image"),
         (interface["ipAddress"].is_object(), "the interface has no ip_address"),
         (spec.get("hostname").is_none() || is_label(text("/spec/hostname")), "invalid hostname"),
@@ -217,7 +220,7 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
     }
     let kind = format!("{}/{}", text("/spec/resources/platform"), text("/spec/resources/preset"));
     let mut order = Order::new(text("/metadata/name"), kind);
-    order.script = spec["cloudInitUserData"].as_str().map(str::to_owned);
+    set_user_data(&mut order, user_data.map(str::to_owned));
     order.access.blocked = !interface["publicIpAddress"].is_object();
     order.labels = serde_json::from_value(body["metadata"]["labels"].clone()).unwrap_or_default();
     Ok(order)
@@ -314,7 +317,7 @@ impl Cloud {
             },
             "spec": {
                 "resources": {"platform": platform, "preset": preset},
-                "cloudInitUserData": machine.script.as_deref().unwrap_or_default(),
+                "cloudInitUserData": machine.user_data.as_deref().unwrap_or_default(),
             },
             "status": status,
         }))

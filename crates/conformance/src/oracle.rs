@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use stado_core::{ErrorKind, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
+use crate::cloud_init::set_user_data;
 use crate::server::{header_text, rejected, reply};
 use crate::{Dialect, Server};
 
@@ -201,8 +202,9 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
     let text = |field: &str| body[field].as_str().unwrap_or_default();
     let mut order = Order::new(text("displayName"), text("shape"));
     if let Some(encoded) = body["metadata"]["user_data"].as_str() {
-        let script = STANDARD.decode(encoded).ok().and_then(|it| String::from_utf8(it).ok());
-        order.script = Some(script.ok_or_else(|| invalid("user_data is not base64."))?);
+        let decoded = STANDARD.decode(encoded).ok().and_then(|it| String::from_utf8(it).ok());
+        let user_data = decoded.ok_or_else(|| invalid("user_data is not base64."))?;
+        set_user_data(&mut order, Some(user_data));
     }
     order.access.blocked = subnet == PRIVATE_SUBNET;
     order.labels = serde_json::from_value(body["freeformTags"].clone()).unwrap_or_default();
@@ -244,7 +246,7 @@ fn instance(machine: &Instance) -> Value {
         "displayName": machine.name,
         "freeformTags": tags,
         "lifecycleState": state,
-        "metadata": {"user_data": STANDARD.encode(machine.script.as_deref().unwrap_or_default())},
+        "metadata": {"user_data": STANDARD.encode(machine.user_data.as_deref().unwrap_or_default())},
         "region": "phx",
         "shape": machine.offer.instance_type,
         "timeCreated": machine.launched_at,

@@ -15,6 +15,7 @@ use stado_core::{ErrorKind, Money, Offer, Stock};
 use stado_sim::{Container, Instance, Order, Rejection, Status, Vendor};
 
 use crate::own_keys::Keys;
+use crate::packed::unpacked;
 use crate::server::hang_up;
 use crate::{Dialect, Server, lock, own_key};
 
@@ -24,6 +25,9 @@ pub const DIALECT: Dialect = Dialect {
 };
 
 const PAGE: usize = 100;
+/// No client that is known to work sends a longer start command.
+const MAX_ARGS: usize = 3000;
+const MAX_VARIABLES: usize = 50;
 /// Of each GPU, where the vendor's catalogue has no price.
 const USUAL_PRICE: Money = Money::cents(50);
 /// The newest CUDA that any host's driver runs.
@@ -159,6 +163,8 @@ struct CreateBody {
     args: String,
     #[serde(default)]
     ports: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
     registry: Option<String>,
 }
 
@@ -191,13 +197,16 @@ async fn create(State(cloud): State<Cloud>, headers: HeaderMap, body: Bytes) -> 
 impl Cloud {
     fn order(&self, body: &[u8]) -> Result<Order, (u16, String)> {
         let body: CreateBody = serde_json::from_slice(body).map_err(|it| (422, it.to_string()))?;
+        if body.args.len() > MAX_ARGS || body.env.len() > MAX_VARIABLES {
+            return Err((422, "the start command or the environment is too long".to_owned()));
+        }
         let count = body.gpu.count.filter(|_| body.cloud.as_deref() != Some("COMMUNITY"));
         let count = count.filter(|_| has_hosts_for(body.gpu.min_cuda_version.as_ref()));
         let count = count.ok_or_else(|| (400, SOLD_OUT.to_owned()))?;
         let mut order = Order::new(body.name, instance_type(&body.gpu.id, count));
         let command = match serde_json::from_str(&body.args) {
             Ok(Args { entrypoint, cmd }) => {
-                order.script = cmd.first().cloned();
+                order.script = unpacked(&body.env).or_else(|| cmd.first().cloned());
                 [entrypoint, cmd].concat()
             }
             Err(_) => {
@@ -206,6 +215,7 @@ impl Cloud {
             }
         };
         let mut container = Container::new(body.image, command);
+        container.environment = body.env;
         container.environment.insert("RUNPOD_POD_ID".into(), Container::ID.into());
         container.environment.insert("RUNPOD_API_KEY".into(), own_key(Container::ID));
         if let Some(id) = body.registry {

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use stado_core::{ErrorKind, Money, Offer, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
+use crate::cloud_init::script_in;
 use crate::server::{header_text, rejected, reply};
 use crate::{Dialect, Server, lock};
 
@@ -211,15 +212,18 @@ async fn set_script(
     Extension(account): Extension<String>,
     Path(id): Path<String>,
     headers: HeaderMap,
-    script: String,
+    user_data: String,
 ) -> Response {
     let Some(server) = zone.server(&account, &id) else { return no_server() };
-    if header_text(&headers, "content-type") != "text/plain" || script.len() > 127_998 {
+    if header_text(&headers, "content-type") != "text/plain" || user_data.len() > 127_998 {
         return refused(ErrorKind::InvalidConfig, "user data is plain text of limited length");
     }
     // What is set after the power-on is stored, and never run.
     if server.status == Status::DiskOnly {
-        zone.vendor.set_script(&id, &script);
+        zone.vendor.set_user_data(&id, &user_data);
+        if let Some(script) = script_in(&user_data) {
+            zone.vendor.set_script(&id, &script);
+        }
     }
     StatusCode::NO_CONTENT.into_response()
 }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use stado_core::{ErrorKind, Offer, Size, Stock};
 use stado_sim::{Api, Instance, Order, Rejection, Status, Vendor};
 
+use crate::cloud_init::set_user_data;
 use crate::server::{bearer, rejected, reply};
 use crate::ssh_keys::{SshKey, SshKeys};
 use crate::{Dialect, Server};
@@ -165,9 +166,9 @@ impl CreateBody {
             return Err("Invalid SSH key.");
         }
         let decode = |data| String::from_utf8(BASE64_STANDARD.decode(data).ok()?).ok();
-        let script = self.user_data.map(|data| decode(data).ok_or("Invalid user data."));
+        let user_data = self.user_data.map(|data| decode(data).ok_or("Invalid user data."));
         let mut order = Order::new(self.label, self.plan);
-        order.script = script.transpose()?;
+        set_user_data(&mut order, user_data.transpose()?);
         // No group of these accounts has a rule.
         order.access.blocked = self.firewall_group_id.is_some();
         Ok(order)

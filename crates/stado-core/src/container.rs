@@ -4,11 +4,24 @@
 //! runs the request's script. An image that has the tools is used as it is, a Debian or Ubuntu one
 //! installs them, and any other fails at once and says why in its log.
 
-use crate::CudaVersion;
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::read::GzEncoder;
+
 use crate::gpu_cloud::LaunchRequest;
+use crate::{CudaVersion, Descriptor, ErrorKind, Result};
 
 const FAILURE_MARK: &str = "stado-boot-failed: ";
 const DEFAULT_REGISTRY: &str = "docker.io";
+const MAX_PACKED_VARIABLES: usize = 50;
+const MAX_PACKED_VALUE_BYTES: usize = 1000;
+/// Keeps the variables of a [`PackedScript`], which hold its secret, from all that it starts.
+const UNSET_PACKED_VARIABLES: &str =
+    "for n in 0 1 2 3 4; do for m in 0 1 2 3 4 5 6 7 8 9; do unset STADO_BOOT_$n$m; done; done";
 
 /// How the container's SSH server is reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +47,43 @@ pub fn script(request: &LaunchRequest, entrance: Entrance) -> String {
     let lines = include_str!("container.sh").lines().map(str::trim_start);
     let body: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     format!("key={key}\nbridge_port={bridge_port}\nscript={script}\n{}\n", body.join("\n"))
+}
+
+/// The [`script`] for a vendor that takes only a short command: it travels compressed in
+/// variables, and the command unpacks it.
+#[non_exhaustive]
+pub struct PackedScript {
+    /// One line for `sh -c`, under 1,000 characters.
+    pub command: String,
+    /// The container's variables: 50 at most, each up to 1,000 characters of base64.
+    pub variables: BTreeMap<String, String>,
+}
+
+impl PackedScript {
+    /// Packs the script, unless it is too long for that.
+    pub fn new(vendor: &Descriptor, request: &LaunchRequest, entrance: Entrance) -> Result<Self> {
+        let text = format!("{UNSET_PACKED_VARIABLES}\n{}", script(request, entrance));
+        let mut compressed = Vec::new();
+        GzEncoder::new(text.as_bytes(), Compression::best())
+            .read_to_end(&mut compressed)
+            .map_err(|cause| vendor.error(ErrorKind::Unexpected, cause))?;
+        let parts = compressed.chunks(MAX_PACKED_VALUE_BYTES / 4 * 3);
+        if parts.len() > MAX_PACKED_VARIABLES {
+            let problem = "the startup script is over 37 KB when packed; have it download the rest";
+            return Err(vendor.error(ErrorKind::Unsupported, problem));
+        }
+        let variables: BTreeMap<_, _> = parts
+            .enumerate()
+            .map(|(n, part)| (format!("STADO_BOOT_{n:02}"), BASE64_STANDARD.encode(part)))
+            .collect();
+        let joined: String = variables.keys().map(|name| format!("${name}")).collect();
+        let command = format!(
+            "boot=$(printf %s \"{joined}\" | base64 -d | gzip -d) || {{ echo '{FAILURE_MARK}\
+             the image lacks base64 or gzip; add them, or use a Debian or Ubuntu image'; \
+             sleep 120; exit 1; }}; eval \"$boot\""
+        );
+        Ok(Self { command, variables })
+    }
 }
 
 /// Why the [`script`] gave up, if the container's `log` says that it did.

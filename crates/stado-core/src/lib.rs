@@ -3,6 +3,7 @@
 
 pub mod account;
 pub mod client;
+pub mod cloud_config;
 pub mod container;
 pub mod credential;
 pub mod descriptor;
@@ -30,17 +31,19 @@ pub mod wire;
 mod accelerator;
 mod cuda;
 mod error;
+mod gpu_name;
 mod metering;
 mod offer;
 mod units;
 
-pub use accelerator::{Accelerator, GpuName};
+pub use accelerator::Accelerator;
 /// The attribute that an implementation of this crate's traits needs.
 pub use async_trait::async_trait;
 pub use cuda::CudaVersion;
 pub use descriptor::Descriptor;
 pub use error::{Error, ErrorKind, Result, Retry};
 pub use gpu_cloud::GpuCloud;
+pub use gpu_name::GpuName;
 pub use metering::Metering;
 pub use offer::{Arch, GpuNeed, Need, Offer, Stock, TrafficPrice};
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! `RunInstances`, and what cloud-init makes of its user data.
+//! `RunInstances`.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -10,11 +10,10 @@ use super::catalogue::{
     self, GPU_ZONES, PRIVATE_SUBNET, ROOT_DEVICE, SECURITY_GROUP, SNAPSHOT_GIB,
 };
 use super::wire::{Answer, Form, Stop};
+use crate::cloud_init::set_user_data;
 
 /// The label of a machine that holds its zone.
 pub const ZONE_LABEL: &str = "zone";
-/// The label of a machine that holds the script which cloud-init would run at every boot.
-pub const PER_BOOT_LABEL: &str = "per_boot";
 
 pub(super) const NO_ADDRESS_LABEL: &str = "no_address";
 pub(super) const KEEPS_VOLUME_LABEL: &str = "keeps_volume";
@@ -126,20 +125,7 @@ fn read_user_data(form: &Form, order: &mut Order) -> Answer<()> {
     if data.len() > 16 * 1024 {
         return Err(invalid("User data is limited to 16384 bytes."));
     }
-    let Some(archive) = data.strip_prefix("Content-Type: multipart/mixed; boundary=\"") else {
-        order.script = Some(data);
-        return Ok(());
-    };
-    let boundary = format!("\n--{}", archive.split('"').next().unwrap_or_default());
-    for (head, body) in archive.split(&boundary).skip(1).filter_map(|it| it.split_once("\n\n")) {
-        let is_encoded = head.contains("Content-Transfer-Encoding: base64");
-        let part = if is_encoded { decode(&body.replace('\n', ""))? } else { body.to_owned() };
-        if head.contains("Content-Type: text/x-shellscript-per-boot") {
-            order.labels.insert(PER_BOOT_LABEL.to_owned(), part);
-        } else if head.contains("Content-Type: text/plain") && part.starts_with("#!") {
-            order.script = Some(part);
-        }
-    }
+    set_user_data(order, Some(data));
     Ok(())
 }
 

@@ -23,7 +23,7 @@ use stado_sim::{Api, Instance, Vendor};
 pub use self::catalogue::{
     CLOSED_GROUP, IMAGE, PRIVATE_SUBNET, REGION, SECURITY_GROUP, SUBNETS, ZONES,
 };
-pub use self::launch::{PER_BOOT_LABEL, ZONE_LABEL};
+pub use self::launch::ZONE_LABEL;
 use self::wire::{Answer, Form, Protocol, Stop};
 use crate::server::header_text;
 use crate::{Dialect, Server};

@@ -10,6 +10,7 @@ use stado_sim::{Order, Rejection};
 use super::machines::{Work, Wreck};
 use super::parts::{ADDRESSES, DISKS, INTERFACES, Part};
 use super::{Azure, CLOSED_NSG, Call, Caller, LOCATIONS, Quirk, failure, group_id, refused, text};
+use crate::cloud_init::set_user_data;
 use crate::server::{rejected, reply};
 
 const DISK: &str = "/properties/storageProfile/osDisk";
@@ -72,7 +73,7 @@ fn order(name: &str, body: &Value) -> Order {
     let (properties, location) = (&body["properties"], text(body, "/location"));
     let mut order = Order::new(name, text(properties, "/hardwareProfile/vmSize"));
     order.spot = properties["priority"] == "Spot";
-    order.script = custom_data(body).filter(|script| !script.is_empty());
+    set_user_data(&mut order, custom_data(body).filter(|text| !text.is_empty()));
     order.access.user = Some(text(properties, "/osProfile/adminUsername").to_owned());
     // A standard address lets nothing in but what a security group allows.
     order.access.blocked = body.pointer(&format!("{INTERFACE}{ADDRESS}")).is_none()

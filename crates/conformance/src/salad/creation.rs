@@ -1,15 +1,13 @@
 //! What Salad accepts as a new container group.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use flate2::read::GzDecoder;
 use serde::Deserialize;
 use serde_json::Value;
 use stado_sim::{Container, Order};
+
+use crate::packed::unpacked;
 
 /// Text that the firewall before the API refuses in a command.
 const FIREWALLED: [&str; 2] = ["/etc/ssh", "; curl"];
@@ -107,12 +105,4 @@ impl Body {
         ensure!(size.storage_amount.is_none_or(|bytes| bytes >= 1 << 30), "storage is too small");
         Ok(())
     }
-}
-
-/// The shell text in the variables, for tests to read. A machine runs the command alone.
-fn unpacked(variables: &BTreeMap<String, String>) -> Option<String> {
-    let packed = BASE64_STANDARD.decode(variables.values().cloned().collect::<String>()).ok()?;
-    let mut script = String::new();
-    GzDecoder::new(&packed[..]).read_to_string(&mut script).ok()?;
-    Some(script)
 }

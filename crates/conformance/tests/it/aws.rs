@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use conformance::aws::{
-    CLOSED_GROUP, DIALECT, PER_BOOT_LABEL, PRIVATE_SUBNET, SECURITY_GROUP, ZONE_LABEL, ZONES,
-    secret_of, serve, serve_with_few_rights,
+    CLOSED_GROUP, DIALECT, PRIVATE_SUBNET, SECURITY_GROUP, ZONE_LABEL, ZONES, secret_of, serve,
+    serve_with_few_rights,
 };
+use conformance::cloud_init::CloudConfig;
 use conformance::isolation::{self, Network};
 use conformance::{Dialect, Server};
 use serde_json::{Value, json};
@@ -203,8 +204,10 @@ async fn boot_scripts(
     let (rig, mut request) = (Rig::new(json!({})), request("worker"));
     (request.script, request.lifetime) = (Some(script.to_owned()), lifetime);
     launch(rig.cloud(), &request).await.unwrap();
-    let mut machine = rig.vendor.machines().remove(0);
-    (machine.script, machine.labels.remove(PER_BOOT_LABEL))
+    let machine = rig.vendor.machines().remove(0);
+    let user_data = CloudConfig::parse(&machine.user_data.unwrap()).unwrap();
+    let deadline = user_data.program("/var/lib/cloud/scripts/per-boot/stado-deadline");
+    (machine.script, deadline.map(str::to_owned))
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode, Uri};
-use conformance::latitude::{DIALECT, RESERVED_PROJECT};
+use conformance::latitude::{DIALECT, KEYS_LABEL, RESERVED_PROJECT};
 use conformance::{Dialect, Server};
 use serde_json::{Value, json};
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef, MachineState, Release};
@@ -47,6 +47,39 @@ async fn a_release_by_id_deletes_the_machines_user_data_and_no_other() {
     launch(&*cloud, "worker-10").await;
     release(&*cloud, &MachineRef::new(id)).await;
     assert_eq!(server.leftovers(), ["ud_1"]);
+}
+
+#[tokio::test]
+async fn the_machines_key_is_sent_beside_the_operators_and_goes_with_the_machine() {
+    let (vendor, clock, server, cloud) = start(json!({"ssh_key": "ssh_0"}));
+    let mut request = request("worker");
+    request.ssh_public_key = Some("ssh-ed25519 BBBB".into());
+    cloud.launch(&request, None).await.unwrap();
+    assert_eq!(vendor.machines()[0].labels[KEYS_LABEL], "ssh_0,ssh_1");
+    release(&*cloud, &cloud.list().await.unwrap()[0].reference).await;
+    assert!(server.leftovers().is_empty());
+
+    for kind in [ErrorKind::NoCapacity, ErrorKind::Unexpected] {
+        vendor.inject(Operation::Launch, [Fault::Refuse(kind)]);
+        cloud.launch(&request, None).await.unwrap_err();
+    }
+    assert_eq!(server.leftovers(), ["ud_2", "ssh_3"], "only an uncertain launch keeps them");
+    clock.advance(Duration::from_mins(5));
+    cloud.release(&cloud.list().await.unwrap()[0].reference).await.unwrap();
+    assert!(server.leftovers().is_empty());
+}
+
+#[tokio::test]
+async fn the_login_is_that_of_the_machines_system_even_after_the_setting_changes() {
+    for (system, user) in [("ubuntu_24_04_x64_lts", "ubuntu"), ("debian_13", "debian")] {
+        let (vendor, _, server, cloud) = start(json!({"operating_system": system}));
+        let machine = launch(&*cloud, "worker").await;
+        vendor.set_address(&machine.id, [127, 0, 0, 1].into());
+        let cloud = DIALECT.connect(&server, Dialect::KEY, json!({})).unwrap().cloud;
+        let read = cloud.get(&machine).await.unwrap().unwrap();
+        let listed = cloud.list().await.unwrap().remove(0);
+        assert_eq!([read, listed].map(|it| it.ssh.unwrap().user), [user, user]);
+    }
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod aws_specs;
 mod azure;
 mod azure_specs;
 mod r#box;
+mod cloud_config;
 mod containers;
 mod crusoe;
 mod cudo;

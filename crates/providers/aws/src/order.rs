@@ -1,10 +1,9 @@
 //! The `RunInstances` call.
 
-use std::time::Duration;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::future::try_join;
+use stado_core::cloud_config::CloudConfig;
 use stado_core::gpu_cloud::{LaunchRequest, Machine};
 use stado_core::signing::derived_uuid;
 use stado_core::{Error, ErrorKind, Result, Retry};
@@ -19,9 +18,9 @@ use crate::{Aws, descriptor, volumes};
 pub(crate) const LAUNCH: Action = Action::new("launch instance", "ec2:RunInstances");
 
 const LONGEST_NAME: usize = 256;
-const LARGEST_USER_DATA_BYTES: usize = 16 * 1024;
-/// What is left of that beside a deadline, where the script is in base64.
-const LARGEST_WRAPPED_SCRIPT_BYTES: usize = 11_000;
+const MAX_USER_DATA_BYTES: usize = 16 * 1024;
+/// cloud-init runs the programs in this folder at every boot.
+const DEADLINE_PATH: &str = "/var/lib/cloud/scripts/per-boot/stado-deadline";
 
 impl Aws {
     pub(crate) async fn run_instance(&self, request: &LaunchRequest) -> Result<Machine> {
@@ -110,29 +109,13 @@ fn unknown_if_token_is_taken(error: Error) -> Error {
 }
 
 fn user_data(request: &LaunchRequest) -> Result<Option<String>> {
-    let within = |bytes| request.script_within(descriptor(), bytes);
-    Ok(match request.lifetime {
-        None => within(LARGEST_USER_DATA_BYTES)?.map(str::to_owned),
-        Some(lifetime) => Some(with_deadline(within(LARGEST_WRAPPED_SCRIPT_BYTES)?, lifetime)),
-    })
-}
-
-/// EC2 takes no deadline, so the machine is told to power off. That is a part of its own in a MIME
-/// archive, which cloud-init unpacks, so the script stays as it is whatever its language.
-fn with_deadline(script: Option<&str>, lifetime: Duration) -> String {
-    // Shell arithmetic must not overflow into the past.
-    let seconds = lifetime.as_secs().min(u32::MAX.into()).to_string();
-    let deadline = include_str!("deadline.sh").replace("LIFETIME_SECONDS", &seconds);
-    // cloud-init tells what a plain part is from its first line, as it does with bare user data.
-    let script = script.map(|script| ("text/plain", script));
-    let mut archive =
-        "Content-Type: multipart/mixed; boundary=\"stado\"\nMIME-Version: 1.0\n\n".to_owned();
-    for (kind, part) in [("text/x-shellscript-per-boot", &*deadline)].into_iter().chain(script) {
-        let encoded = STANDARD.encode(part);
-        archive += &format!(
-            "--stado\nContent-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n\
-             {encoded}\n"
-        );
+    let mut user_data = CloudConfig::new(request, descriptor().ssh_user);
+    // EC2 takes no deadline, so the machine is told to power off.
+    if let Some(lifetime) = request.lifetime {
+        // Shell arithmetic must not overflow into the past.
+        let seconds = lifetime.as_secs().min(u32::MAX.into()).to_string();
+        let program = include_str!("deadline.sh").replace("LIFETIME_SECONDS", &seconds);
+        user_data = user_data.with_program(DEADLINE_PATH, program);
     }
-    archive + "--stado--\n"
+    user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)
 }

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use stado_core::Result;
+use stado_core::cloud_config::CloudConfig;
 use stado_core::gpu_cloud::LaunchRequest;
 
 use crate::wire::PART_MARK;
@@ -11,7 +12,7 @@ use crate::{Config, descriptor};
 
 /// The name of a part may have 80 characters, with the suffix that Azure adds to ours.
 const LONGEST_NAME: usize = 60;
-const LARGEST_SCRIPT_BYTES: usize = 65_535;
+const MAX_USER_DATA_BYTES: usize = 65_535;
 
 pub(crate) fn body(config: &Config, request: &LaunchRequest) -> Result<Value> {
     let name = request.name_within(descriptor(), LONGEST_NAME)?;
@@ -43,8 +44,9 @@ pub(crate) fn body(config: &Config, request: &LaunchRequest) -> Result<Value> {
         },
         "networkProfile": network(config, name, &location),
     });
-    if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
-        properties["osProfile"]["customData"] = json!(STANDARD.encode(script));
+    let user_data = CloudConfig::new(request, &config.vm_username);
+    if let Some(text) = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)? {
+        properties["osProfile"]["customData"] = json!(STANDARD.encode(text));
     }
     if request.spot {
         properties["priority"] = json!("Spot");

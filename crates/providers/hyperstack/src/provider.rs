@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use stado_core::cache::{Cached, if_prompt};
 use stado_core::client::{Client, Request, Response};
+use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Stock};
@@ -23,7 +24,7 @@ const BASE_URL: &str = "https://infrahub-api.nexgencloud.com/v1";
 const MACHINES: &str = "virtual-machines";
 const LONGEST_NAME: usize = 50;
 /// OpenStack takes 65,535 bytes after base64.
-const LARGEST_SCRIPT_BYTES: usize = 48_000;
+const MAX_USER_DATA_BYTES: usize = 48_000;
 const PAGE_SIZE: usize = 100;
 const REMEMBERED_FOR: Duration = Duration::from_mins(10);
 
@@ -145,8 +146,9 @@ impl Hyperstack {
                 "port_range_max": 22,
             }],
         });
-        if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
-            body["user_data"] = json!(script);
+        let user_data = CloudConfig::new(request, descriptor().ssh_user);
+        if let Some(text) = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)? {
+            body["user_data"] = json!(text);
         }
         Ok(body)
     }

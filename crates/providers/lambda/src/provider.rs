@@ -8,6 +8,7 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::json;
 use stado_core::client::{Client, Request};
+use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Stock};
@@ -18,7 +19,7 @@ use crate::{Config, descriptor, offers};
 
 const BASE_URL: &str = "https://cloud.lambda.ai/api/v1";
 const LONGEST_NAME: usize = 64;
-const LARGEST_SCRIPT_BYTES: usize = 1_000_000;
+const MAX_USER_DATA_BYTES: usize = 1_000_000;
 
 /// The machines of one Lambda Cloud account.
 pub struct Lambda {
@@ -87,8 +88,9 @@ impl Lambda {
         if let Some(family) = &self.config.image_family {
             body["image"] = json!({"family": offers::image_family(&request.offer, family)});
         }
-        if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
-            body["user_data"] = json!(script);
+        let user_data = CloudConfig::new(request, descriptor().ssh_user);
+        if let Some(text) = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)? {
+            body["user_data"] = json!(text);
         }
         Ok(body)
     }

@@ -30,6 +30,21 @@ impl Config {
         Self { project, site, operating_system: None, ssh_key: None, common }
     }
 
+    /// The default account of the cloud image of `operating_system`.
+    pub(crate) fn ssh_user(&self) -> &'static str {
+        const USERS: [(&str, &str); 6] = [
+            ("debian", "debian"),
+            ("rocky", "rocky"),
+            ("alma", "almalinux"),
+            ("centos", "centos"),
+            ("fedora", "fedora"),
+            ("rhel", "cloud-user"),
+        ];
+        let system = self.operating_system.as_deref().unwrap_or_default().to_lowercase();
+        let known = USERS.into_iter().find(|(family, _)| system.starts_with(family));
+        known.map_or(descriptor().ssh_user, |(_, user)| user)
+    }
+
     /// The settings as Latitude spells them, or an error if a required one is blank.
     pub(crate) fn checked(self) -> Result<Self> {
         Ok(Self {

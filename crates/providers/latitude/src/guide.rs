@@ -4,25 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::Deserialize;
-use serde_json::json;
 use stado_core::credential::CredentialSource;
 use stado_core::guide::{Choice, Choices, Guide};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Result};
 
-use crate::wire::{Document, Resource};
 use crate::{Config, Latitude, descriptor};
 
-const KEYS: &str = "ssh_keys";
-
 struct Lists(Latitude);
-
-#[derive(Deserialize)]
-struct SshKey {
-    #[serde(default)]
-    public_key: String,
-}
 
 pub(crate) fn build(
     settings: &ProviderSettings,
@@ -52,15 +41,12 @@ impl Guide for Lists {
     }
 
     async fn register_ssh_key(&self, name: &str, public_key: &str) -> Result<String> {
-        let project = descriptor().required("project", &self.0.config.project)?;
+        descriptor().required("project", &self.0.config.project)?;
         let material = public_key.split_whitespace().nth(1);
-        let keys = self.0.all::<SshKey>("list SSH keys", KEYS).await?;
-        let is_it = |it: &SshKey| it.public_key.split_whitespace().nth(1) == material;
-        if let Some(known) = keys.into_iter().find(|key| is_it(&key.attributes)) {
-            return Ok(known.id);
+        let mut keys = self.0.keys().await?.into_iter();
+        match keys.find(|key| key.attributes.public_key.split_whitespace().nth(1) == material) {
+            Some(known) => Ok(known.id),
+            None => self.0.create_key(name, public_key).await,
         }
-        let fields = json!({"name": name, "project": project, "public_key": public_key});
-        let call = self.0.creating("create SSH key", KEYS, fields).once();
-        Ok(self.0.client.json::<Document<Resource<SshKey>>>(&call).await?.data.id)
     }
 }

@@ -3,6 +3,7 @@
 
 mod config;
 mod guide;
+mod keys;
 mod offers;
 mod provider;
 mod scripts;

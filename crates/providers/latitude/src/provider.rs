@@ -7,6 +7,7 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stado_core::client::{Client, Request};
+use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
@@ -52,6 +53,15 @@ impl Latitude {
         Request::new(operation, method, &self.base, path)
     }
 
+    /// A machine names the account to log in to only when it is asked for its credentials.
+    fn reading(&self, operation: &'static str, path: &[&str]) -> Request {
+        let call = self.call(operation, Method::GET, path);
+        match path {
+            [MACHINES, ..] => call.query("extra_fields[virtual_machines]", "credentials"),
+            _ => call,
+        }
+    }
+
     pub(crate) fn creating(&self, operation: &'static str, kind: &str, fields: Value) -> Request {
         self.call(operation, Method::POST, &[kind])
             .json(&json!({"data": {"type": kind, "attributes": fields}}))
@@ -66,7 +76,7 @@ impl Latitude {
     ) -> Result<Vec<Resource<T>>> {
         let page = |number: usize| async move {
             let call = self
-                .call(operation, Method::GET, &[kind])
+                .reading(operation, &[kind])
                 .query("filter[project]", &self.config.project)
                 .query("page[size]", "100")
                 .query("page[number]", &number.to_string());
@@ -114,25 +124,29 @@ impl Latitude {
         if let Some(system) = &self.config.operating_system {
             order["operating_system"] = json!(system);
         }
-        if let Some(key) = &self.config.ssh_key {
-            order["ssh_keys"] = json!([key]);
-        }
         Ok(order)
     }
 
     async fn create(&self, request: &LaunchRequest) -> Result<Resource<VirtualMachine>> {
-        let (mut order, mut stored) = (self.launch_body(request).await?, None);
-        if let Some(script) = &request.script {
-            let id = stored.insert(self.store_script(&request.name, script).await?);
+        let mut order = self.launch_body(request).await?;
+        let mut script_id = None;
+        if let Some(text) = CloudConfig::new(request, self.config.ssh_user()).text() {
+            let id = script_id.insert(self.store_script(&request.name, &text).await?);
             order["user_data"] = json!(id);
+        }
+        // After the user data, whose record leads a later release to the key.
+        let key_id = self.store_machine_key(request).await;
+        let keys: Vec<_> = self.config.ssh_key.iter().chain(&key_id).collect();
+        if !keys.is_empty() {
+            order["ssh_keys"] = json!(keys);
         }
         let call = self.creating(wire::CREATE, MACHINES, order).launching();
         let created = self.client.json::<Document<_>>(&call).await;
-        if let (Err(error), Some(id)) = (&created, stored)
+        if let (Err(error), Some(id)) = (&created, script_id)
             && error.retry() != Retry::OutcomeUnknown
         {
             // If this fails, a later list shows the record as a leftover.
-            let _ = self.delete_script(&id).await;
+            let _ = self.delete_script(&id, &request.name).await;
         }
         Ok(created?.data)
     }
@@ -178,14 +192,15 @@ impl GpuCloud for Latitude {
         if scripts::is_leftover(machine) {
             return self.read_leftover(&machine.id).await;
         }
-        let call = self.call(wire::READ, Method::GET, &[MACHINES, &machine.id]);
+        let call = self.reading(wire::READ, &[MACHINES, &machine.id]);
         let found = self.client.json_if_found::<Document<Resource<VirtualMachine>>>(&call).await?;
-        Ok(found.map(|found| found.data.into_machine()))
+        Ok(found.map(|found| found.data.into_machine(self.config.ssh_user())))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
         let machines = self.all::<VirtualMachine>("list virtual machines", MACHINES).await?;
-        let mut machines: Vec<_> = machines.into_iter().map(Resource::into_machine).collect();
+        let user = self.config.ssh_user();
+        let mut machines: Vec<_> = machines.into_iter().map(|it| it.into_machine(user)).collect();
         let names: BTreeSet<_> = machines.iter().map(|machine| machine.name.clone()).collect();
         let scripts = self.scripts().await?;
         let leftovers = scripts.iter().filter_map(Resource::leftover);
@@ -195,8 +210,8 @@ impl GpuCloud for Latitude {
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         if scripts::is_leftover(machine) {
-            if self.get(machine).await?.is_some() {
-                self.delete_script(&machine.id).await?;
+            if let Some(leftover) = self.get(machine).await? {
+                self.delete_script(&machine.id, &leftover.name).await?;
             }
             return Ok(Release::Gone);
         }

@@ -80,7 +80,9 @@ impl Latitude {
         Ok(found.and_then(|found| found.data.leftover()))
     }
 
-    pub(crate) async fn delete_script(&self, id: &str) -> Result<()> {
+    /// Deletes the record `id`, and before it the SSH key of the machine `name` that it is for.
+    pub(crate) async fn delete_script(&self, id: &str, name: &str) -> Result<()> {
+        self.delete_machine_key(name).await?;
         let call = self.call(wire::DELETE_SCRIPT, Method::DELETE, &["user_data", id]);
         self.client.send_if_found(&call).await.map(drop)
     }
@@ -90,7 +92,7 @@ impl Latitude {
     pub(crate) async fn delete_scripts_of(&self, name: &str) -> Result<()> {
         for script in self.scripts().await? {
             if script.machine_name() == Some(name) {
-                self.delete_script(&script.id).await?;
+                self.delete_script(&script.id, name).await?;
             }
         }
         Ok(())

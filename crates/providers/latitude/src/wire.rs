@@ -16,6 +16,7 @@ pub(crate) const READ: &str = "read virtual machine";
 pub(crate) const DELETE: &str = "delete virtual machine";
 pub(crate) const READ_SCRIPT: &str = "read user data";
 pub(crate) const DELETE_SCRIPT: &str = "delete user data";
+pub(crate) const DELETE_KEY: &str = "delete SSH key";
 
 /// The note of a machine's name, by which its user data is found once it is gone.
 pub(crate) const NAME: &str = "name";
@@ -45,6 +46,13 @@ pub(crate) struct VirtualMachine {
     created_at: Option<Timestamp>,
     #[serde(default, deserialize_with = "lenient")]
     plan: Option<Named>,
+    #[serde(default, deserialize_with = "lenient")]
+    credentials: Option<Login>,
+}
+
+#[derive(Deserialize)]
+struct Login {
+    username: String,
 }
 
 #[derive(Deserialize)]
@@ -53,13 +61,15 @@ struct Named {
 }
 
 impl Resource<VirtualMachine> {
-    pub(crate) fn into_machine(self) -> Machine {
+    /// `default_user` is the login of a machine that names none.
+    pub(crate) fn into_machine(self, default_user: &str) -> Machine {
         let it = self.attributes;
         let reference = MachineRef::new(self.id).with_note(NAME, &it.name);
         let mut machine = Machine::new(reference, &it.name, state(&it.status), &it.status);
         machine.instance_type = it.plan.map(|plan| plan.name);
         machine.created_at = it.created_at;
-        machine.ssh = SshAddress::of(&it.primary_ipv4, descriptor().ssh_user);
+        let user = it.credentials.map(|login| login.username).filter(|user| !user.is_empty());
+        machine.ssh = SshAddress::of(&it.primary_ipv4, user.as_deref().unwrap_or(default_user));
         machine
     }
 }
@@ -107,7 +117,7 @@ impl VendorApi for LatitudeApi {
         let plain = words.to_lowercase().replace('_', " ");
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| plain.contains(phrase));
         let kind = match (request.operation(), response.status()) {
-            (READ | DELETE | READ_SCRIPT | DELETE_SCRIPT, 404) => ErrorKind::NotFound,
+            (READ | DELETE | READ_SCRIPT | DELETE_SCRIPT | DELETE_KEY, 404) => ErrorKind::NotFound,
             (CREATE, 400..500) if says(&["out of stock"]) => ErrorKind::NoCapacity,
             // This code is a failed look-up of the quota, not a refusal.
             (_, 400..500) if says(&["quota error"]) => ErrorKind::Unexpected,

@@ -6,6 +6,7 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stado_core::client::{Client, Request};
+use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
@@ -19,7 +20,7 @@ use crate::{Config, descriptor, offers, refusal};
 
 const INSTANCES_URL: &str = "https://api.nebius.cloud/compute/v1/instances";
 const ADVICE_URL: &str = "https://api.nebius.cloud/capacity/v1/resource-advice";
-const LARGEST_SCRIPT_BYTES: usize = 32_768;
+const MAX_USER_DATA_BYTES: usize = 32_768;
 
 /// The notes of a reference that name its operations.
 const CREATION: &str = "creation";
@@ -83,8 +84,9 @@ impl Nebius {
         if let Some(name) = request.hostname() {
             spec["hostname"] = json!(name);
         }
-        if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
-            spec["cloudInitUserData"] = json!(script);
+        let user_data = CloudConfig::new(request, descriptor().ssh_user);
+        if let Some(text) = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)? {
+            spec["cloudInitUserData"] = json!(text);
         }
         let project = &self.config.project_id;
         let metadata = json!({"parentId": project, "name": name, "labels": {label: ours}});

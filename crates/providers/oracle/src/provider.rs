@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stado_core::cache::Cached;
 use stado_core::client::{Client, Request};
+use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
     Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, SshAddress,
@@ -88,10 +89,13 @@ impl Oracle {
                 tracing::warn!(machine = machine.name, "its address is unknown: {error}");
                 None
             });
-            let user = self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user);
-            machine.ssh = host.and_then(|host| SshAddress::of(&host, user));
+            machine.ssh = host.and_then(|host| SshAddress::of(&host, self.ssh_user()));
         }
         machine
+    }
+
+    fn ssh_user(&self) -> &str {
+        self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user)
     }
 
     /// Its public address, or in a private subnet its private one.
@@ -139,8 +143,9 @@ impl Oracle {
         }
         let taken = metadata.to_string().len() + r#","user_data":"""#.len();
         let room = LARGEST_METADATA_BYTES.saturating_sub(taken);
-        if let Some(script) = request.script_within(descriptor(), room / 4 * 3)? {
-            metadata["user_data"] = json!(STANDARD.encode(script));
+        let user_data = CloudConfig::new(request, self.ssh_user());
+        if let Some(text) = user_data.text_within(descriptor(), room / 4 * 3)? {
+            metadata["user_data"] = json!(STANDARD.encode(text));
         }
         let (tag, ours) = wire::TAG;
         Ok(json!({

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use http::Method;
 use serde_json::{Value, json};
 use stado_core::client::{Client, Request};
-use stado_core::container::{self, Entrance};
+use stado_core::container::{Entrance, PackedScript};
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
@@ -47,10 +47,14 @@ impl RunPod {
         Request::new(operation, method, &self.base, path)
     }
 
-    fn launch_body(&self, request: &LaunchRequest, login: Option<&str>) -> Value {
+    fn launch_body(
+        &self,
+        request: &LaunchRequest,
+        script: &PackedScript,
+        login: Option<&str>,
+    ) -> Value {
         // A bare string would be split into words and handed to the image's own entrypoint.
-        let script = container::script(request, Entrance::Tcp);
-        let args = json!({"entrypoint": ["/bin/sh", "-c"], "cmd": [script]});
+        let args = json!({"entrypoint": ["/bin/sh", "-c"], "cmd": [script.command]});
         let mut body = json!({
             "name": request.name,
             "image": request.image.as_ref().unwrap_or(&self.config.image),
@@ -59,6 +63,7 @@ impl RunPod {
             "disk": request.disk_gib(),
             "ports": ["22/tcp"],
             "args": args.to_string(),
+            "env": script.variables,
         });
         if let Some(version) = self.config.least_cuda(request.min_cuda) {
             body["gpu"]["minCudaVersion"] = json!(version);
@@ -139,12 +144,14 @@ impl GpuCloud for RunPod {
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
+        // Other clients work around a limit of 4,000 characters on the start command.
+        let script = PackedScript::new(descriptor(), request, Entrance::Tcp)?;
         let login = match &request.registry_login {
             Some(login) => Some(self.store_login(&request.name, login).await?),
             None => None,
         };
         let call = (self.request(wire::LAUNCH, Method::POST, &["pods"]))
-            .json(&self.launch_body(request, login.as_deref()))
+            .json(&self.launch_body(request, &script, login.as_deref()))
             .carrying(request.registry_login.as_ref())
             .launching();
         match self.client.json::<Pod>(&call).await {

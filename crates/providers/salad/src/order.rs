@@ -1,14 +1,7 @@
 //! The request that creates a node.
 
-use std::collections::BTreeMap;
-use std::io::Read;
-
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use flate2::Compression;
-use flate2::read::GzEncoder;
 use serde_json::{Value, json};
-use stado_core::container::{self, Entrance};
+use stado_core::container::{self, Entrance, PackedScript};
 use stado_core::gpu_cloud::LaunchRequest;
 use stado_core::{ErrorKind, Result, Size};
 
@@ -19,14 +12,11 @@ use crate::wire::GpuClass;
 
 /// Not 8000, 8080 or 8888, which a job may want.
 const GATEWAY_PORT: u16 = 8722;
-/// Of one element of the command, and of one variable.
-const LONGEST_VALUE: usize = 1000;
 
 /// What a node is to run.
 pub(crate) struct Order<'a> {
     request: &'a LaunchRequest,
-    command: String,
-    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) script: PackedScript,
 }
 
 impl<'a> Order<'a> {
@@ -41,26 +31,8 @@ impl<'a> Order<'a> {
             );
             return Err(descriptor().error(ErrorKind::Unsupported, problem));
         }
-        let script = container::script(request, Entrance::WebSocket(GATEWAY_PORT));
-        let mut packed = Vec::new();
-        GzEncoder::new(script.as_bytes(), Compression::best())
-            .read_to_end(&mut packed)
-            .map_err(|cause| descriptor().error(ErrorKind::Unexpected, cause))?;
-        let parts = packed.chunks(LONGEST_VALUE / 4 * 3).enumerate();
-        let variables: BTreeMap<_, _> = parts
-            .map(|(n, part)| (format!("STADO_BOOT_{n:02}"), BASE64_STANDARD.encode(part)))
-            .collect();
-        let joined: String = variables.keys().map(|name| format!("${name}")).collect();
-        let command = format!(
-            "boot=$(printf %s \"{joined}\" | base64 -d | gzip -d) || {{ echo 'stado-boot-failed: \
-             the image lacks base64 or gzip; add them, or use a Debian or Ubuntu image'; \
-             sleep 120; exit 1; }}; eval \"$boot\""
-        );
-        if command.len() > LONGEST_VALUE {
-            let problem = "the startup script is over 40 KB when packed; have it download the rest";
-            return Err(descriptor().error(ErrorKind::Unsupported, problem));
-        }
-        Ok(Self { request, command, variables })
+        let script = PackedScript::new(descriptor(), request, Entrance::WebSocket(GATEWAY_PORT))?;
+        Ok(Self { request, script })
     }
 
     pub(crate) fn body(&self, config: &Config, class: Option<&GpuClass>) -> Value {
@@ -75,8 +47,8 @@ impl<'a> Order<'a> {
                 "image": image,
                 "priority": config.priority,
                 "resources": self.resources(config, class),
-                "command": ["/bin/sh", "-c", self.command],
-                "environment_variables": self.variables,
+                "command": ["/bin/sh", "-c", self.script.command],
+                "environment_variables": self.script.variables,
             },
             // The gateway takes no key on a WebSocket, so sshd alone decides who enters.
             "networking": {"protocol": "http", "port": GATEWAY_PORT, "auth": false},

@@ -155,7 +155,7 @@ impl Salad {
             Err(conflict) if conflict.kind() == wire::NAME_CONFLICT => {
                 let read =
                     self.read(node).await.map_err(|e| e.with_retry(Retry::OutcomeUnknown))?;
-                read.filter(|group| group.has_variables(&order.variables)).ok_or_else(|| {
+                read.filter(|group| group.has_variables(&order.script.variables)).ok_or_else(|| {
                     let problem = format!(
                         "the name {} is taken, and a deleted group's is never freed; launch under \
                          a new name",

@@ -2,13 +2,14 @@
 
 use http::Method;
 use serde_json::json;
+use stado_core::cloud_config::CloudConfig;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef};
 use stado_core::{ErrorKind, Result, Stock};
 
 use crate::wire::{self, OneServer};
 use crate::{Scaleway, descriptor};
 
-const LARGEST_SCRIPT_BYTES: usize = 127_998;
+const MAX_USER_DATA_BYTES: usize = 127_998;
 const GB: u64 = 1_000_000_000;
 /// What the GPU images ask for. Without a size they get 20 GB.
 const LEAST_DISK_GB: u64 = 125;
@@ -20,10 +21,11 @@ impl Scaleway {
         resume: Option<&MachineRef>,
     ) -> Result<Launch> {
         request.check(descriptor())?;
-        let script = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)?;
+        let user_data = CloudConfig::new(request, descriptor().ssh_user)
+            .text_within(descriptor(), MAX_USER_DATA_BYTES)?;
         match resume {
             None => self.create(request).await.map(Launch::Pending),
-            Some(machine) => self.power_on(request, script, machine).await,
+            Some(machine) => self.power_on(request, user_data, machine).await,
         }
     }
 
@@ -55,7 +57,7 @@ impl Scaleway {
     async fn power_on(
         &self,
         request: &LaunchRequest,
-        script: Option<&str>,
+        user_data: Option<String>,
         machine: &MachineRef,
     ) -> Result<Launch> {
         let zone = self.zone_of(machine);
@@ -67,10 +69,10 @@ impl Scaleway {
             return Ok(Launch::Accepted(Box::new(server.into_machine(zone))));
         }
         self.label_volume(zone, &server).await?;
-        if let Some(script) = script {
+        if let Some(text) = user_data {
             let path = ["servers", &server.id, "user_data", "cloud-init"];
             let call = self.instance_call("set startup script", Method::PATCH, zone, &path);
-            self.client.send(&call.with_body("text/plain", script)).await?;
+            self.client.send(&call.with_body("text/plain", text)).await?;
         }
         // A second power-on would be refused, which would end a launch that has succeeded.
         self.client.send(&self.action("power on server", machine, "poweron").once()).await?;

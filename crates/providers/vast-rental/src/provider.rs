@@ -25,6 +25,9 @@ const LONGEST_ARGS: usize = 16_384;
 const ASKS_TRIED: usize = 3;
 /// Once the cheap asks are taken, the next can cost any amount.
 const MOST_PERCENT_OF_QUOTE: u64 = 125;
+/// Vast.ai limits each of these two calls by itself.
+const READ_INTERVAL: Duration = Duration::from_secs(2);
+const DESTROY_INTERVAL: Duration = Duration::from_secs(3);
 const LOG_LINES: &str = "200";
 const LOG_LOOKS: u32 = 10;
 const BETWEEN_LOG_LOOKS: Duration = Duration::from_millis(500);
@@ -118,6 +121,7 @@ impl VastRental {
 
     async fn read(&self, machine: &MachineRef) -> Result<Option<Instance>> {
         let request = self.request(wire::READ, Method::GET, &["v0", "instances", &machine.id]);
+        let request = request.paced(READ_INTERVAL);
         Ok(self.client.json_if_found::<OneInstance>(&request).await?.and_then(|one| one.instances))
     }
 
@@ -230,11 +234,11 @@ impl GpuCloud for VastRental {
         }
         let request =
             self.request(wire::DESTROY, Method::DELETE, &["v0", "instances", &machine.id]);
-        match self.client.json::<Outcome>(&request).await {
+        match self.client.json::<Outcome>(&request.paced(DESTROY_INTERVAL)).await {
             Ok(Outcome { success: Some(true), .. }) => Ok(Release::Pending(machine.clone())),
             Ok(_) => {
                 let problem = format!("{}: the answer does not confirm it", wire::DESTROY);
-                let retry = Retry::After(Duration::from_secs(3));
+                let retry = Retry::After(DESTROY_INTERVAL);
                 Err(descriptor().error(ErrorKind::Unexpected, problem).with_retry(retry))
             }
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),

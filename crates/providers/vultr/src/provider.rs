@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use stado_core::cache::{Cached, if_prompt};
 use stado_core::client::{Client, Request};
+use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result};
@@ -96,8 +97,8 @@ impl Vultr {
         if let Some(id) = &self.config.ssh_key_id {
             body["sshkey_id"] = json!([id]);
         }
-        if let Some(script) = &request.script {
-            body["user_data"] = json!(BASE64_STANDARD.encode(script));
+        if let Some(text) = CloudConfig::new(request, descriptor().ssh_user).text() {
+            body["user_data"] = json!(BASE64_STANDARD.encode(text));
         }
         Ok(body)
     }

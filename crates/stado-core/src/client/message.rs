@@ -22,6 +22,7 @@ pub struct Request {
     pub(super) anonymous: bool,
     pub(super) read_for: Option<Duration>,
     pub(super) permission: Option<&'static str>,
+    pub(super) interval: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +52,7 @@ impl Request {
             anonymous: false,
             read_for: None,
             permission: None,
+            interval: None,
         }
     }
 
@@ -94,6 +96,13 @@ impl Request {
     #[must_use]
     pub fn launching(self) -> Self {
         Self { effect: Effect::Launch, ..self }
+    }
+
+    /// Keeps calls of this operation `interval` apart, without delaying others: for a vendor that
+    /// limits each kind of call. A `request_interval` of zero turns this off too.
+    #[must_use]
+    pub fn paced(self, interval: Duration) -> Self {
+        Self { interval: Some(interval), ..self }
     }
 
     /// Adds a query parameter.

@@ -9,7 +9,7 @@ mod pacer;
 mod transport;
 mod upgrade;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -78,7 +78,9 @@ pub struct Client {
     http: reqwest::Client,
     endpoint: Option<Endpoint>,
     calls: Pacer,
-    launches: Pacer,
+    launches: Arc<Pacer>,
+    /// For each [paced](Request::paced) operation; `None` when pacing is off.
+    operations: Option<Mutex<HashMap<&'static str, Arc<Pacer>>>>,
     metadata: Option<MetadataService>,
     session: tokio::sync::Mutex<Option<Session>>,
     /// What the latest call was made with.
@@ -93,6 +95,7 @@ impl Client {
         credentials: Arc<dyn CredentialSource>,
         api: impl VendorApi + 'static,
     ) -> Result<Self> {
+        let launch_interval = settings.launch_interval.unwrap_or(vendor.launch_interval);
         Ok(Self {
             vendor,
             api: Box::new(api),
@@ -100,7 +103,8 @@ impl Client {
             http: http_client(vendor, settings, reqwest::Client::builder())?,
             endpoint: settings.endpoint.clone(),
             calls: Pacer::new(settings.request_interval.unwrap_or(vendor.request_interval)),
-            launches: Pacer::new(settings.launch_interval.unwrap_or(vendor.launch_interval)),
+            launches: Arc::new(Pacer::new(launch_interval)),
+            operations: (settings.request_interval != Some(Duration::ZERO)).then(Mutex::default),
             metadata: MetadataService::new(vendor, settings)?,
             session: tokio::sync::Mutex::default(),
             secrets: Mutex::default(),
@@ -259,13 +263,14 @@ impl Client {
             let problem = "the vendor has asked for a pause in calls";
             return Err(self.error(request, ErrorKind::RateLimited, problem, Retry::After(wait)));
         }
-        if request.effect == Effect::Launch {
-            self.launches.turn().await;
+        let own_pacer = self.own_pacer(request);
+        if let Some(pacer) = &own_pacer {
+            pacer.turn().await;
         }
         self.calls.turn().await;
-        if request.effect == Effect::Launch {
-            // The vendor counts from when a launch arrives, not from when it began to queue.
-            self.launches.restart_interval();
+        if let Some(pacer) = &own_pacer {
+            // The vendor counts from when a call arrives, not from when it began to queue.
+            pacer.restart_interval();
         }
         let mut authorized = request.clone();
         // A signature covers the host that is sent, which on loopback stays the vendor's.
@@ -278,6 +283,17 @@ impl Client {
         let response = self.exchange(authorized).await?;
         tracing::debug!(vendor = self.vendor.id, request.operation, status = response.status());
         Ok(response)
+    }
+
+    /// What paces this kind of call, besides the pacer of all calls.
+    fn own_pacer(&self, request: &Request) -> Option<Arc<Pacer>> {
+        if request.effect == Effect::Launch {
+            return Some(self.launches.clone());
+        }
+        let interval = request.interval?;
+        let mut pacers = self.operations.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        let pacer = pacers.entry(request.operation);
+        Some(pacer.or_insert_with(|| Arc::new(Pacer::new(interval))).clone())
     }
 
     fn refused(

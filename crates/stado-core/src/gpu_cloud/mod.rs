@@ -98,9 +98,12 @@ pub struct LaunchRequest {
     pub image: Option<String>,
     /// The `username` and `password` for the image's registry, if it is private.
     pub registry_login: Option<Credential>,
-    /// The one key that a container's SSH server accepts, as a line of `authorized_keys`. On other
-    /// machines, `script` installs it.
+    /// The one key that a container's SSH server accepts, as a line of `authorized_keys`. A
+    /// machine with cloud-init is given it too. On other machines, `script` installs it.
     pub ssh_public_key: Option<String>,
+    /// Whether it is useless unless the caller can reach its SSH server. A vendor that cannot
+    /// promise that refuses the launch.
+    pub needs_ssh: bool,
     /// A shell script for it to run as root when it boots. This may hold a secret.
     pub script: Option<String>,
     /// When a vendor that takes a deadline is to end it, counted from the launch.
@@ -120,6 +123,7 @@ impl LaunchRequest {
             image: None,
             registry_login: None,
             ssh_public_key: None,
+            needs_ssh: false,
             script: None,
             lifetime: None,
         }

@@ -76,6 +76,7 @@ impl State {
         request.min_cuda = rental.need.gpu.as_ref().and_then(|gpu| gpu.min_cuda);
         request.script = Some(startup::machine_script(&boot, route));
         request.ssh_public_key = Some(ssh_public_key);
+        request.needs_ssh = rental.tunnelled;
         request.image.clone_from(&rental.image);
         request.disk = rental.need.boot_disk();
         request.spot = rental.need.spot;

@@ -1,0 +1,61 @@
+//! SSH keys. A launch takes only the ids of stored keys, and those outlive the machine.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use stado_core::gpu_cloud::LaunchRequest;
+use stado_core::wire::lenient;
+use stado_core::{ErrorKind, Result};
+
+use crate::Latitude;
+use crate::wire::{self, Document, Resource};
+
+const KEYS: &str = "ssh_keys";
+
+#[derive(Deserialize)]
+pub(crate) struct SshKey {
+    #[serde(default, deserialize_with = "lenient")]
+    name: String,
+    #[serde(default, deserialize_with = "lenient")]
+    pub(crate) public_key: String,
+}
+
+/// A key of any other name is never deleted.
+fn machine_key_name(machine_name: &str) -> String {
+    format!("stado-key-of-{machine_name}")
+}
+
+impl Latitude {
+    pub(crate) async fn keys(&self) -> Result<Vec<Resource<SshKey>>> {
+        self.all("list SSH keys", KEYS).await
+    }
+
+    /// Returns the id of the key.
+    pub(crate) async fn create_key(&self, name: &str, public_key: &str) -> Result<String> {
+        let fields =
+            json!({"name": name, "project": self.config.project, "public_key": public_key});
+        let call = self.creating("create SSH key", KEYS, fields).once();
+        Ok(self.client.json::<Document<Resource<SshKey>>>(&call).await?.data.id)
+    }
+
+    /// The id of the request's key. The user data has the key too, so a failure stops no launch.
+    pub(crate) async fn store_machine_key(&self, request: &LaunchRequest) -> Option<String> {
+        let key = request.ssh_public_key.as_ref()?;
+        let stored = self.create_key(&machine_key_name(&request.name), key).await;
+        stored.inspect_err(|error| tracing::warn!(machine = request.name, "{error}")).ok()
+    }
+
+    pub(crate) async fn delete_machine_key(&self, machine_name: &str) -> Result<()> {
+        let keys = match self.keys().await {
+            // A credential without rights to keys has stored none.
+            Err(error) if error.kind() == ErrorKind::CredentialRefused => return Ok(()),
+            keys => keys?,
+        };
+        let name = machine_key_name(machine_name);
+        for key in keys.iter().filter(|key| key.attributes.name == name) {
+            let call = self.call(wire::DELETE_KEY, Method::DELETE, &[KEYS, &key.id]);
+            self.client.send_if_found(&call).await?;
+        }
+        Ok(())
+    }
+}
