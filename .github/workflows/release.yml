@@ -53,7 +53,7 @@ jobs:
           name: linux
           path: target/linux
       - run: tar -xzf target/linux/*.tar.gz -C target/linux --strip-components 1
-      - run: cargo xtask dist --agent target/linux/stado
+      - run: cargo xtask dist --agent target/linux/stado-agent
       - run: tar -xzf target/dist/*.tar.gz -C "$RUNNER_TEMP" --strip-components 1 && "$RUNNER_TEMP/stado" demo
       - uses: actions/upload-artifact@v4
         with:

@@ -1,5 +1,6 @@
 //! Installing the peers, and running the benchmarks beside them.
 
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use anyhow::Result;
@@ -21,7 +22,11 @@ pub fn measure(parts: &[String]) -> Result<()> {
     run(&mut cargo("build --release -p stado-cli -p bench"))?;
     // A peer has outward defaults, so nothing but loopback is within reach.
     let mut isolated = Command::new("unshare");
-    isolated.args(["--map-root-user", "--net", "sh", "-c"]);
+    // The machines of `booting` need the real root, with all of its accounts.
+    if std::fs::metadata("/proc/self")?.uid() != 0 {
+        isolated.arg("--map-root-user");
+    }
+    isolated.args(["--net", "sh", "-c"]);
     isolated.args([r#"ip link set lo up && exec "$@""#, "sh"]);
     isolated.arg(built.join("bench")).arg("--stado").arg(built.join("stado"));
     run(isolated.arg("--peers").arg(peers).args(parts))

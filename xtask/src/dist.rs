@@ -28,6 +28,9 @@ pub fn pack(agent: Option<&Path>) -> Result<()> {
     }
     let stado = build()?;
     copy(&stado, "stado")?;
+    if cfg!(target_os = "linux") {
+        copy(&stado.with_file_name("stado-agent"), "stado-agent")?;
+    }
     for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
         copy(&root().join(file), file)?;
     }

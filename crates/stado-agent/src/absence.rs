@@ -13,6 +13,7 @@ use crate::process::Children;
 const SOCKET_PATIENCE: Duration = Duration::from_secs(10);
 /// Long enough for a standby to take over.
 const STANDBY_PATIENCE: Duration = Duration::from_mins(1);
+/// How long a result is kept on a machine that can delete itself and cannot keep its disk.
 const RESULT_PATIENCE: Duration = Duration::from_hours(24);
 pub const BETWEEN_RELEASES: Duration = Duration::from_mins(1);
 pub const ABANDONED: &str = "it has been abandoned";
@@ -20,54 +21,45 @@ pub const ABANDONED: &str = "it has been abandoned";
 /// The time for which the agent has had neither a coordinator nor a running job.
 pub struct Absence {
     since: Instant,
-    released_at: Option<Instant>,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict<'a> {
+pub enum Verdict {
     Wait,
     Exit,
-    /// Run this line, which ends the machine.
-    Release(&'a str),
+    EndMachine,
 }
 
 impl Absence {
     pub fn new() -> Self {
-        Self { since: Instant::now(), released_at: None }
+        Self { since: Instant::now() }
     }
 
     pub fn is_brief(&self) -> bool {
         self.since.elapsed() < STANDBY_PATIENCE
     }
 
-    pub fn verdict<'a>(
-        &mut self,
-        enrolment: Option<&'a Enrolment>,
+    pub fn verdict(
+        &self,
+        enrolment: Option<&Enrolment>,
         has_results: bool,
         now: Instant,
-    ) -> Verdict<'a> {
+    ) -> Verdict {
         let absent = now.duration_since(self.since);
         let Some(enrolment) = enrolment else {
             return if absent >= SOCKET_PATIENCE { Verdict::Exit } else { Verdict::Wait };
         };
+        let would_lose_results = has_results && enrolment.self_stop.is_none();
         let is_due = absent.as_secs() >= enrolment.abandon_after_seconds
-            && (!has_results || absent >= RESULT_PATIENCE)
-            // While the agent lives, the line has not worked.
-            && self.released_at.is_none_or(|at| now.duration_since(at) >= BETWEEN_RELEASES);
-        match &enrolment.self_release {
-            Some(line) if is_due => {
-                self.released_at = Some(now);
-                Verdict::Release(line)
-            }
-            _ => Verdict::Wait,
-        }
+            && (!would_lose_results || absent >= RESULT_PATIENCE);
+        if is_due { Verdict::EndMachine } else { Verdict::Wait }
     }
 }
 
 /// The release that follows a dismissal can fail, so an agent that can end its machine stays to
 /// do that.
 pub async fn after_dismissal(enrolment: &Enrolment, children: &Children) {
-    let Some(line) = &enrolment.self_release else { return };
+    let Some(line) = enrolment.self_end(false) else { return };
     sleep(Duration::from_secs(enrolment.abandon_after_seconds)).await;
     loop {
         release_machine(ABANDONED, line, children);
@@ -89,22 +81,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn results_hold_a_machine_for_a_day_and_a_release_is_tried_again() {
-        let enrolment = Enrolment {
-            abandon_after_seconds: 3600,
-            self_release: Some("poweroff".to_owned()),
-            ..Enrolment::default()
-        };
-        let releases = |has_results, seconds: &[u64]| {
-            let mut absence = Absence::new();
-            let start = absence.since;
-            let at = |seconds: &u64| {
-                let now = start + Duration::from_secs(*seconds);
-                absence.verdict(Some(&enrolment), has_results, now) == Verdict::Release("poweroff")
+    fn a_result_delays_the_end_by_a_day_only_where_the_disk_cannot_be_kept() {
+        let ends = |self_stop: Option<&str>, has_results, seconds: [u64; 3]| {
+            let enrolment = Enrolment {
+                abandon_after_seconds: 3600,
+                self_release: Some("delete".to_owned()),
+                self_stop: self_stop.map(str::to_owned),
+                ..Enrolment::default()
             };
-            seconds.iter().map(at).collect::<Vec<_>>()
+            let absence = Absence::new();
+            seconds.map(|seconds| {
+                let now = absence.since + Duration::from_secs(seconds);
+                absence.verdict(Some(&enrolment), has_results, now) == Verdict::EndMachine
+            })
         };
-        assert_eq!(releases(false, &[3599, 3600, 3601, 3660]), [false, true, false, true]);
-        assert_eq!(releases(true, &[3600, 86_399, 86_400]), [false, false, true]);
+        assert_eq!(ends(None, false, [3599, 3600, 3601]), [false, true, true]);
+        assert_eq!(ends(None, true, [3600, 86_399, 86_400]), [false, false, true]);
+        assert_eq!(ends(Some("stop"), true, [3599, 3600, 86_400]), [false, true, true]);
     }
 }

@@ -24,6 +24,7 @@ pub use self::ending::run;
 use self::line::{Line, Start};
 use self::spares::Spares;
 use crate::absence::Absence;
+use crate::boot::PythonInstall;
 use crate::checkpoint::Checkpoint;
 use crate::delivery::Deliveries;
 use crate::download::{Download, Downloads};
@@ -40,14 +41,13 @@ use crate::workdir::{Workdir, Workdirs};
 use crate::{AgentError, recovery};
 
 const TICK: Duration = Duration::from_secs(1);
-/// How long a machine that has just booted may take to load its GPU driver.
-const DRIVER_PATIENCE: Duration = Duration::from_mins(2);
 
 struct Agent<'a> {
     folder: &'a Folder,
     endpoint: Endpoint,
     run: String,
     children: Children,
+    python: PythonInstall,
     host: Host,
     measured_at: Instant,
     scratch: Scratch,
@@ -70,7 +70,7 @@ struct Agent<'a> {
     heard_at: Instant,
     absence: Option<Absence>,
     funds: Funds,
-    /// When it last tried to end its machine for want of funds.
+    /// When it last tried to stop or delete its machine.
     released_at: Option<Instant>,
     leaving: Option<Leaving>,
 }
@@ -113,13 +113,14 @@ struct Connection {
 impl<'a> Agent<'a> {
     async fn new(folder: &'a Folder, endpoint: Endpoint) -> Result<Self, AgentError> {
         let children = Children::watch().map_err(AgentError::System)?;
+        let python = PythonInstall::start(&children);
         let scratch = Scratch::new(folder.work()).map_err(AgentError::System)?;
         let mut deliveries = Deliveries::default();
         for (id, report) in recovery::recover(folder, &scratch).await? {
             deliveries.restore(id, folder.attempt(id), report);
         }
-        let patience = endpoint.enrolment().map_or(Duration::ZERO, |_| DRIVER_PATIENCE);
-        let gpus = Gpus::watch(children.clone(), patience).await;
+        let has_run_jobs = !deliveries.ids().is_empty();
+        let gpus = Gpus::watch(children.clone(), endpoint.enrolment(), has_run_jobs).await;
         let written = Arc::<Notify>::default();
         let downloads = Downloads::new(scratch.clone(), written.clone());
         Ok(Self {
@@ -130,6 +131,7 @@ impl<'a> Agent<'a> {
             host: Host::new(folder.root().to_owned(), gpus).map_err(AgentError::System)?,
             measured_at: Instant::now(),
             children,
+            python,
             workdirs: Workdirs::new(folder, scratch.clone(), downloads.clone()),
             temp_dirs: TempDirs::new(folder.tmp(), scratch.clone()),
             downloads,
@@ -251,7 +253,7 @@ impl<'a> Agent<'a> {
                 if let Some(connection) = &mut self.connection {
                     connection.is_welcomed = true;
                 }
-                (self.absence, self.is_adjourned) = (None, false);
+                (self.absence, self.released_at, self.is_adjourned) = (None, None, false);
                 self.funds.set(None);
                 self.deliveries.resume(&received);
             }
@@ -329,6 +331,7 @@ impl<'a> Agent<'a> {
         let job = Job {
             id,
             spec,
+            visible_devices: self.host.gpus.visible_devices(&gpus),
             gpus,
             secrets,
             hidden_variables: hidden.unwrap_or_default(),
@@ -337,6 +340,7 @@ impl<'a> Agent<'a> {
             order: orders,
             discard: discard.subscribe(),
             children: self.children.clone(),
+            python: self.python.clone(),
             scratch: self.scratch.clone(),
             temp_dirs: self.temp_dirs.clone(),
             entrance: Default::default(),

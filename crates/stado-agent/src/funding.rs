@@ -11,6 +11,8 @@ use tokio::time::Instant;
 
 /// The budget may have been raised while the agent was not running, so it first tries to connect.
 const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
+/// A machine that stopped itself is started only to deliver, and a tunnel must first find it.
+const TIME_TO_DELIVER: Duration = Duration::from_mins(5);
 
 pub struct Funds {
     path: PathBuf,
@@ -29,18 +31,19 @@ pub enum Cover {
 struct Record {
     told_at: SystemTime,
     funding: Funding,
+    #[serde(default)]
+    has_ended_machine: bool,
 }
 
 impl Funds {
     pub fn load(path: PathBuf) -> Self {
         let record = fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        let last = record.map(|Record { told_at, funding }| {
+        let last = record.map(|Record { told_at, funding, has_ended_machine }| {
             let passed = told_at.elapsed().unwrap_or_default();
-            let left = |time: Duration| time.saturating_sub(passed).max(TIME_TO_CONNECT);
-            (
-                Instant::now(),
-                Funding { stop_in: left(funding.stop_in), end_in: left(funding.end_in) },
-            )
+            let least = if has_ended_machine { TIME_TO_DELIVER } else { TIME_TO_CONNECT };
+            let stop_in = funding.stop_in.saturating_sub(passed).max(TIME_TO_CONNECT);
+            let end_in = funding.end_in.saturating_sub(passed).max(least);
+            (Instant::now(), Funding { stop_in, end_in })
         });
         Self { path, last }
     }
@@ -48,13 +51,25 @@ impl Funds {
     pub fn set(&mut self, funding: Option<Funding>) {
         self.last = funding.map(|funding| (Instant::now(), funding));
         let kept = match funding {
-            Some(funding) => self.write(&Record { told_at: SystemTime::now(), funding }),
+            Some(funding) => self.write(&Record {
+                told_at: SystemTime::now(),
+                funding,
+                has_ended_machine: false,
+            }),
             None => fs::remove_file(&self.path),
         };
         if let Some(error) = kept.err().filter(|error| error.kind() != ErrorKind::NotFound) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
             // An outdated one could end a machine that is paid for.
             let _ = fs::remove_file(&self.path);
+        }
+    }
+
+    /// Gives the agent's next run the time to deliver what this one could not.
+    pub fn note_machine_ended(&self) {
+        if let Some((told_at, funding)) = self.last {
+            let told_at = SystemTime::now() - told_at.elapsed();
+            let _ = self.write(&Record { told_at, funding, has_ended_machine: true });
         }
     }
 

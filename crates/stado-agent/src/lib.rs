@@ -9,6 +9,7 @@
 
 mod absence;
 mod agent;
+mod boot;
 mod checkpoint;
 mod content;
 mod delivery;
@@ -65,9 +66,14 @@ impl AgentError {
 /// Runs jobs in `dir` until the agent is dismissed or signalled or, on a socket, its coordinator
 /// has gone and no job runs.
 ///
-/// It must be the whole of its process, since it handles signals and reaps every child.
+/// It must be the whole of its process, with no other thread yet, since it sets the environment,
+/// handles signals and reaps every child.
 pub async fn run(dir: PathBuf, route: Route) -> Result<(), AgentError> {
     let folder = folder::Folder::lock(&dir)?;
+    if route == Route::Enrolled {
+        use_builtin_resolver();
+    }
     let endpoint = link::Endpoint::new(route, &folder)?;
+    boot::prepare(folder.root());
     agent::run(&folder, endpoint).await
 }

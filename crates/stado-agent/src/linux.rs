@@ -75,12 +75,7 @@ impl Process {
 
     /// Whether it catches or ignores SIGTERM.
     pub fn survives_sigterm(&self) -> bool {
-        let status = fs::read(format!("/proc/{}/status", self.pid)).unwrap_or_default();
-        String::from_utf8_lossy(&status).lines().any(|line| {
-            let mask = line.strip_prefix("SigCgt:").or_else(|| line.strip_prefix("SigIgn:"));
-            let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-            mask.is_some_and(|mask| mask >> (Signal::TERM.as_raw() - 1) & 1 == 1)
-        })
+        signal_mask_holds(self.pid, &["SigCgt:", "SigIgn:"], Signal::TERM)
     }
 
     /// The file name of its executable.
@@ -105,6 +100,20 @@ impl Process {
         let environment = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
         environment.split(|byte| *byte == 0).any(|variable| variable.starts_with(prefix))
     }
+}
+
+/// Whether this process ignores `signal`.
+pub fn is_ignored(signal: Signal) -> bool {
+    signal_mask_holds(rustix::process::getpid(), &["SigIgn:"], signal)
+}
+
+fn signal_mask_holds(pid: Pid, masks: &[&str], signal: Signal) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    String::from_utf8_lossy(&status).lines().any(|line| {
+        let mask = masks.iter().find_map(|name| line.strip_prefix(name));
+        let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+        mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
+    })
 }
 
 fn parse_pid(text: &str) -> Option<Pid> {
@@ -199,10 +208,10 @@ pub fn let_adopt_orphans(command: &mut Command) {
     }
 }
 
-/// Keeps name lookups away from the machine's NSS modules, which crash a static glibc of another
-/// version. A program calls this first, whatever it goes on to do.
+/// Keeps name lookups away from the machine's NSS modules, which crash a glibc of another version,
+/// whether that is linked in or was sent along. It must be called before the first lookup.
 pub fn use_builtin_resolver() {
-    #[cfg(all(target_os = "linux", target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]
     {
         use std::ffi::{c_char, c_int};

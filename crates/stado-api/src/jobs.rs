@@ -86,6 +86,10 @@ pub struct Status {
     pub batches: Vec<BatchStatus>,
     /// Every machine that may be billing.
     pub machines: Vec<MachineStatus>,
+    /// While the batch that was asked about has queued jobs, its latest machines that never became
+    /// ready, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_machines: Vec<MachineStatus>,
     /// The providers in trouble.
     pub providers: Vec<ProviderStatus>,
     /// Why the coordinator can commit nothing just now, and so starts and releases nothing.

@@ -19,6 +19,11 @@ use stado_model::{
 };
 
 pub const VERSION: u32 = 2;
+
+/// What `stado-agent --version` prints.
+pub fn agent_version() -> String {
+    format!("stado-agent {} (link {VERSION})", env!("CARGO_PKG_VERSION"))
+}
 pub const PATH: &str = "/v1/agent/link";
 /// The most payload in one chunk.
 pub const CHUNK_BYTES: usize = 256 << 10;

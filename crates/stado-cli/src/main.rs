@@ -7,6 +7,7 @@ mod daemon;
 mod failure;
 mod input;
 mod jobs;
+mod logging;
 mod output;
 mod progress;
 mod signals;
@@ -24,7 +25,9 @@ use crate::output::Output;
 use crate::submission::job_file;
 
 fn main() -> ExitCode {
-    stado_agent::use_builtin_resolver();
+    if cfg!(target_feature = "crt-static") {
+        stado_agent::use_builtin_resolver();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => return failure::report_usage(error, std::env::args_os()),

@@ -1,5 +1,6 @@
 //! The build of Stado that rented machines download as their agent.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,8 +12,10 @@ use stado_core::Arch;
 pub struct AgentBuild {
     pub path: PathBuf,
     pub arch: Arch,
-    /// Whether it needs a C library on the machine at least as new as the one it was built with.
-    pub dynamic: bool,
+    /// The dynamic loader that it names, unless it is static.
+    pub loader: Option<PathBuf>,
+    /// How much of the file is loaded. Only symbols and debugging data follow.
+    pub loaded_bytes: u64,
 }
 
 impl AgentBuild {
@@ -22,16 +25,43 @@ impl AgentBuild {
         let mut head = Vec::new();
         let read = File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut head));
         let found = read.map_err(|error| error.to_string()).and_then(|_| {
-            elf_facts(&head).ok_or_else(|| "it is not built for 64-bit Linux on x86 or Arm".into())
+            Self::from_elf(&path, &head)
+                .ok_or_else(|| "it is not built for 64-bit Linux on x86 or Arm".into())
         });
         match found {
-            Ok((arch, dynamic)) => Ok(Self { path, arch, dynamic }),
+            Ok(build) => Ok(build),
             Err(cause) => Err(format!(
                 "{} cannot be the agent of a rented machine: {cause}; set agent.binary to a Linux \
                  build of stado",
                 path.display()
             )),
         }
+    }
+
+    /// `head` is the start of a little-endian 64-bit ELF file.
+    fn from_elf(path: &Path, head: &[u8]) -> Option<Self> {
+        const LOADER_SEGMENT: usize = 3;
+        let bytes = |at: usize, length: usize| head.get(at..at.checked_add(length)?);
+        let number = |at: usize, length: usize| {
+            Some(bytes(at, length)?.iter().rev().fold(0, |all, byte| all << 8 | usize::from(*byte)))
+        };
+        let arch = match number(0x12, 2).filter(|_| head.starts_with(b"\x7fELF\x02\x01"))? {
+            62 => Arch::X86_64,
+            183 => Arch::Aarch64,
+            _ => return None,
+        };
+        let (table, entry_size, entries) = (number(0x20, 4)?, number(0x36, 2)?, number(0x38, 2)?);
+        let mut build = Self { path: path.to_owned(), arch, loader: None, loaded_bytes: 0 };
+        for entry in (0..entries).map(|entry| table + entry * entry_size) {
+            let (offset, length) = (number(entry + 0x08, 4)?, number(entry + 0x20, 4)?);
+            build.loaded_bytes = build.loaded_bytes.max((offset + length) as u64);
+            if number(entry, 4)? == LOADER_SEGMENT {
+                // A tool that rewrites the loader's name may move it past `head`.
+                let name = bytes(offset, length).and_then(|it| CStr::from_bytes_until_nul(it).ok());
+                build.loader = Some(name.and_then(|it| it.to_str().ok()).unwrap_or("").into());
+            }
+        }
+        Some(build)
     }
 }
 
@@ -59,23 +89,6 @@ pub fn this_program() -> PathBuf {
     }
 }
 
-/// The processor of a little-endian 64-bit ELF file, and whether it names a dynamic loader.
-fn elf_facts(head: &[u8]) -> Option<(Arch, bool)> {
-    const LOADER_SEGMENT: usize = 3;
-    let number = |at: usize, length: usize| {
-        let bytes = head.get(at..at.checked_add(length)?)?;
-        Some(bytes.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
-    };
-    let arch = match number(0x12, 2).filter(|_| head.starts_with(b"\x7fELF\x02\x01"))? {
-        62 => Arch::X86_64,
-        183 => Arch::Aarch64,
-        _ => return None,
-    };
-    let (table, entry_size, entries) = (number(0x20, 4)?, number(0x36, 2)?, number(0x38, 2)?);
-    let mut segments = (0..entries).filter_map(|entry| number(table + entry * entry_size, 4));
-    Some((arch, segments.any(|kind| kind == LOADER_SEGMENT)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,6 +99,8 @@ mod tests {
         for (at, value) in [(0x12, machine), (0x20, 0x40), (0x36, 56), (0x38, 2), (0x78, segment)] {
             head[at] = value;
         }
+        (head[0x80], head[0x98]) = (0xf0, 7);
+        head[0xf0..0xf6].copy_from_slice(b"/ld.so");
         head
     }
 
@@ -102,8 +117,12 @@ mod tests {
 
     #[test]
     fn a_build_is_told_by_its_header() {
-        assert_eq!(elf_facts(&elf(62, 3)), Some((Arch::X86_64, true)));
-        assert_eq!(elf_facts(&elf(183, 1)), Some((Arch::Aarch64, false)));
+        let elf_facts = |head: &[u8]| {
+            let build = AgentBuild::from_elf(Path::new("stado"), head)?;
+            Some((build.arch, build.loader, build.loaded_bytes))
+        };
+        assert_eq!(elf_facts(&elf(62, 3)), Some((Arch::X86_64, Some("/ld.so".into()), 0xf7)));
+        assert_eq!(elf_facts(&elf(183, 1)), Some((Arch::Aarch64, None, 0xf7)));
         assert_eq!(elf_facts(&elf(243, 1)), None);
         assert_eq!(elf_facts(&elf(62, 3)[..0x30]), None);
         assert_eq!(elf_facts(b"\xcf\xfa\xed\xfe a build for macOS, longer than the field"), None);

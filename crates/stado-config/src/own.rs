@@ -236,8 +236,8 @@ pub(crate) const OWN: &[Row] = &[
         "agent.binary",
         Kind::Path,
         None,
-        "The build of `stado` that rented machines download; unset, the coordinator's own, or on \
-         macOS `stado-linux` beside it.",
+        "The Linux build of `stado-agent` or `stado` that machines download; unset, the `stado-agent` \
+         beside the coordinator's program, or on macOS `stado-linux`.",
     ),
 ];
 

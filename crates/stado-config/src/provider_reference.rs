@@ -44,7 +44,8 @@ fn summary(vendor: &Descriptor) -> String {
         _ => "declared",
     };
     let (id, checked) = (vendor.id, vendor.checked_against);
-    let (spot, ends) = (yes_or_no(vendor.spot), yes_or_no(vendor.self_release.is_some()));
+    let (spot, ends) =
+        (yes_or_no(vendor.spot), yes_or_no(vendor.self_release.or(vendor.self_stop).is_some()));
     let increment = format_duration(vendor.metering.increment);
     format!(
         "| [`{id}`](../crates/providers/{id}/README.md) | {runs} | {spot} | {quota} | {increment} | {ends} | {checked} |\n"

@@ -59,6 +59,7 @@ pub(crate) struct Hub {
     pub deployment: Deployment,
     pub home: Home,
     pub boot: watch::Sender<BootSettings>,
+    pub agent_package: Arc<crate::agent_package::PackageCache>,
     /// The last that loaded.
     pub profile: watch::Sender<Arc<Profile>>,
     /// What the lease says of this coordinator.

@@ -5,6 +5,7 @@
 
 mod accounts;
 mod activities;
+mod agent_package;
 mod arms;
 mod awake;
 mod checkpoints;
@@ -12,6 +13,7 @@ mod claims;
 mod content;
 mod coordinator;
 mod credentials;
+mod deleted_home;
 mod doors;
 mod grants;
 mod http;
@@ -34,6 +36,7 @@ mod tls;
 mod tunnels;
 mod webhook;
 
+pub use agent_package::AgentPackage;
 pub use coordinator::{Coordinator, Lifetime, prepare_home};
 pub use http::openapi;
 pub use session::{Changes, Dashboard, Session, Watcher};

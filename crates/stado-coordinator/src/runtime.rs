@@ -1,6 +1,6 @@
 //! The one task that owns the engine: it gathers what is waiting, steps, and routes the effects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 use stado_api::ApiError;
 use stado_engine::{Effect, Engine, Event, LinkId, Order, Rejection, Reply, RequestId};
+use stado_model::MachineRecord;
 use stado_store::StoreError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
@@ -33,10 +34,18 @@ pub(crate) struct Runtime {
     last_busy: Instant,
     has_ticked: bool,
     pub holds_machines: watch::Sender<bool>,
+    /// The providers at which a machine is held, or may yet turn up.
+    held: watch::Sender<BTreeSet<String>>,
 }
 
 impl Runtime {
-    pub fn new(engine: Engine, arms: Arms, hub: Arc<Hub>, inputs: mpsc::Receiver<Input>) -> Self {
+    pub fn new(
+        engine: Engine,
+        arms: Arms,
+        hub: Arc<Hub>,
+        inputs: mpsc::Receiver<Input>,
+        held: watch::Sender<BTreeSet<String>>,
+    ) -> Self {
         Self {
             engine,
             arms,
@@ -49,6 +58,7 @@ impl Runtime {
             last_busy: Instant::now(),
             has_ticked: false,
             holds_machines: watch::Sender::new(false),
+            held,
         }
     }
 
@@ -58,8 +68,7 @@ impl Runtime {
         while let Some(events) = self.gather().await {
             let effects = self.step(events).await?;
             self.hub.note_change();
-            let holds = self.engine.holds_machines();
-            self.holds_machines.send_if_modified(|held| std::mem::replace(held, holds) != holds);
+            self.publish_holdings();
             effects.into_iter().for_each(|effect| self.route(effect));
             if self.is_done(lifetime) {
                 break;
@@ -71,6 +80,23 @@ impl Runtime {
             }
         }
         Ok(())
+    }
+
+    fn publish_holdings(&self) {
+        let holds = self.engine.holds_machines();
+        self.holds_machines.send_if_modified(|held| std::mem::replace(held, holds) != holds);
+        let providers = BTreeSet::from_iter(self.engine.open_machines().map(|it| &it.provider));
+        if !self.held.borrow().iter().eq(providers.iter().copied()) {
+            self.held.send_replace(providers.into_iter().cloned().collect());
+        }
+    }
+
+    pub fn watch_held(&self) -> watch::Receiver<BTreeSet<String>> {
+        self.held.subscribe()
+    }
+
+    pub fn held_machines(&self) -> Vec<MachineRecord> {
+        self.engine.open_machines().filter(|record| record.is_held()).cloned().collect()
     }
 
     /// Lets go of all else, which tells the links and the clients that the engine has stopped.
@@ -141,7 +167,15 @@ impl Runtime {
 
     fn route(&mut self, effect: Effect) {
         match effect {
-            Effect::Call(vendor, call) => self.arms.call(vendor, call),
+            Effect::Call(vendor, call) => {
+                // The agent is packed while the machine boots.
+                if matches!(call, stado_engine::Call::Launch { .. })
+                    && let Some(build) = self.hub.boot.borrow().agent.clone()
+                {
+                    tokio::spawn(self.hub.agent_package.clone().get(build));
+                }
+                self.arms.call(vendor, call);
+            }
             Effect::Tunnel(worker, tunnel) => self.tunnels.set(worker, tunnel, &self.arms),
             Effect::Probe(batch, dependency, spec) => {
                 tokio::spawn(crate::link::probe(self.hub.clone(), batch, dependency, spec));

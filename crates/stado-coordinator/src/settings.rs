@@ -1,18 +1,18 @@
 //! Turns the profile, the overlay and the credentials into the engine's policy and the arms'
 //! adapters. All are read again each tick and before each request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use stado_api::Token;
 use stado_api::link::own_login;
 use stado_config::agent_build::{self, AgentBuild};
-use stado_config::{CredentialStore, Environment, Profile};
+use stado_config::{CredentialStore, Environment, Profile, ProfileSource};
 use stado_core::descriptor::Boots;
-use stado_core::marketplace;
 use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::ProviderSettings;
+use stado_core::{Descriptor, marketplace};
 use stado_engine::startup::Route;
 use stado_engine::{Limits, Notifying, Policy, VendorPolicy};
 use stado_model::JobSpec;
@@ -40,6 +40,11 @@ pub(crate) struct Settings {
     pub profile_error: Option<String>,
     pub credentials: Credentials,
     built: BTreeMap<&'static str, Built>,
+    /// The last adapter that each vendor had. A home is deleted one file at a time, so a reload can
+    /// lose a credential or the profile before the deletion is noticed.
+    pub last_adapters: Adapters,
+    /// The providers at which machines are held.
+    held: watch::Receiver<BTreeSet<String>>,
     pin: String,
     /// None until the one that coordinators share has been read.
     sealing_key: Option<SealingKey>,
@@ -54,7 +59,12 @@ struct Built {
 }
 
 impl Settings {
-    pub fn new(premises: &Premises, profile: Profile, hub: Arc<Hub>) -> Result<Self> {
+    pub fn new(
+        premises: &Premises,
+        profile: Profile,
+        hub: Arc<Hub>,
+        held: watch::Receiver<BTreeSet<String>>,
+    ) -> Result<Self> {
         Ok(Self {
             credentials: Credentials::new(Store::selected(&profile, &hub.home)),
             environment: premises.environment.clone(),
@@ -64,6 +74,8 @@ impl Settings {
             profile,
             profile_error: None,
             built: BTreeMap::new(),
+            last_adapters: Adapters::new(),
+            held,
             pin: identity::pin(&premises.deployment)?,
             doors: premises.doors.clone(),
             wants_agent: watch::Sender::new(false),
@@ -82,13 +94,8 @@ impl Settings {
                     .then_some(vendor)
             });
         let vendors: Vec<_> = vendors.collect();
-        let is_dynamic = self.hub.boot.borrow().agent.as_ref().is_some_and(|agent| agent.dynamic);
-        let dynamic = (is_dynamic && !vendors.is_empty()).then(|| {
-            "the agent is a dynamically linked build, which fails on a machine with an older C \
-             library; set agent.binary to a static build"
-                .to_owned()
-        });
-        let unattended = vendors.iter().filter(|vendor| vendor.self_release.is_none()).map(|vendor| {
+        let cannot_end = |vendor: &&&Descriptor| vendor.self_release.or(vendor.self_stop).is_none();
+        let unattended = vendors.iter().filter(cannot_end).map(|vendor| {
             format!(
                 "a {} machine cannot end itself: if this host sleeps or its coordinator stops, the \
                  machine bills until a coordinator runs again, whatever the budget",
@@ -96,7 +103,7 @@ impl Settings {
             )
         });
         let stale = vendors.iter().filter_map(|vendor| self.credentials.current(vendor).warning());
-        dynamic.into_iter().chain(unattended).chain(stale).collect()
+        unattended.chain(stale).collect()
     }
 
     /// Whether this host is to run an agent.
@@ -116,8 +123,13 @@ impl Settings {
         let needs_restart = |setting| {
             Some(format!("{setting} has changed; run `stado coordinator stop` to apply that"))
         };
-        self.profile_error = match Profile::load(&self.hub.home, &self.environment, &self.registry)
-        {
+        let Self { hub, environment, registry, .. } = &*self;
+        let source = ProfileSource { home: &hub.home, environment, registry };
+        let (loaded, backed_up) = source.load_and_back_up(&self.held.borrow().clone());
+        if let Err(error) = backed_up {
+            tracing::warn!("cannot write {}: {error}", hub.home.settings_backup().display());
+        }
+        self.profile_error = match loaded {
             Ok(profile) if profile.storage != self.profile.storage => needs_restart("storage.url"),
             Ok(profile) if profile.database != self.profile.database => {
                 needs_restart("database.url")
@@ -167,6 +179,11 @@ impl Settings {
         self.built.retain(|id, _| profile.vendors.contains_key(id));
         let adapters =
             self.built.iter().filter_map(|(id, built)| Some((*id, built.adapter.clone()?)));
+        let adapters = Adapters::from_iter(adapters);
+        if profile.path.exists() || !profile.selection.disabled.is_empty() {
+            self.last_adapters.retain(|id, _| profile.vendors.contains_key(id));
+        }
+        self.last_adapters.extend(adapters.clone());
         let accounts = vendors.iter().filter_map(|vendor| {
             Some((vendor.descriptor.id.to_owned(), vendor.account.clone().ok()?))
         });
@@ -180,6 +197,7 @@ impl Settings {
             selection: profile.selection,
             this_host: profile.this_host,
             vendors,
+            retained: profile.retained,
             unusable,
             overlay,
             route,
@@ -201,7 +219,7 @@ impl Settings {
         };
         self.may_keep_awake.send_replace(profile.coordinator.keep_awake);
         self.wants_agent.send_replace(policy.uses_this_host());
-        (policy, adapters.collect())
+        (policy, adapters)
     }
 
     fn vendor(&mut self, admitted: &Admitted, route: &Result<Route, String>) -> VendorPolicy {
@@ -229,7 +247,8 @@ impl Settings {
             sold_host: host.and_then(|host| host.as_str()).map(str::to_lowercase),
             offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
             account,
-            misconfigured: present.err().or_else(|| self.credentials.current(descriptor).refusal()),
+            misconfigured: (self.profile.retention_notice(descriptor.id).or(present.err()))
+                .or_else(|| self.credentials.current(descriptor).refusal()),
             boot_settings: digest(&boot),
             launch_interval: settings.common.launch_interval.unwrap_or(descriptor.launch_interval),
         }

@@ -1,13 +1,16 @@
 //! One spell of acting, from taking the lease until it is given up or lost. Nothing outlives it, so
 //! a coordinator that acts again starts as it would after a crash.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stado_api::ApiError;
 use stado_config::Profile;
 use stado_engine::{Engine, Event};
+use stado_model::MachineRecord;
 use stado_vault::{JobSecrets, SealingKey};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::timeout;
@@ -16,10 +19,11 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::arms::Arms;
 use crate::awake::keep_awake;
 use crate::coordinator::Premises;
+use crate::deleted_home::{self, HomeWatch};
 use crate::hub::{BootSettings, HostLinks, Hub, Input, Records};
 use crate::runtime::Runtime;
 use crate::settings::Settings;
-use crate::standby::Office;
+use crate::standby::{BETWEEN_SIGNS_OF_LIFE, Office};
 use crate::tenure::STANDBY_MEMORY;
 use crate::{Lifetime, Result, http, identity, retention, stores, this_host, webhook};
 
@@ -57,6 +61,7 @@ impl Term {
             ),
             deployment: deployment.clone(),
             home: home.clone(),
+            agent_package: Arc::default(),
             boot: watch::Sender::new(BootSettings {
                 route: Err("the coordinator is starting".to_owned()),
                 agent: None,
@@ -85,7 +90,9 @@ impl Term {
             let keep = office.tenure.clone().keep(store, lease, holder, hub.standbys.clone());
             AbortOnDropHandle::new(tokio::spawn(keep))
         });
-        let mut settings = Settings::new(premises, profile, hub.clone())?;
+        let machines = store.open_machines().await.map_err(stores::failure)?;
+        let held = watch::Sender::new(machines.into_iter().map(|it| it.provider).collect());
+        let mut settings = Settings::new(premises, profile, hub.clone(), held.subscribe())?;
         settings.read_profile();
         let (policy, adapters) = settings.policy().await;
         let mut arms = Arms::new(office.tenure.clone());
@@ -96,7 +103,7 @@ impl Term {
 
         let awaits_visitor = renewals.is_some() && engine.has_jobs_on_this_host();
         hub.this_host_links.send_modify(|links| links.awaits_visitor = awaits_visitor);
-        let runtime = Runtime::new(engine, arms, hub.clone(), received);
+        let runtime = Runtime::new(engine, arms, hub.clone(), received, held);
         let settings = Arc::new(Mutex::new(settings));
         doors.lead_to(http::acting(&hub, &settings));
         Ok(Self { hub, settings, runtime, office, renewals })
@@ -118,20 +125,31 @@ impl Term {
             tokio::spawn(webhook::keep_sending(hub.clone())),
             tokio::spawn(this_host::keep_agent(hub.clone(), wants_agent.clone())),
             tokio::spawn(tick(hub.clone(), settings.clone(), lifetime, wants_agent)),
+            tokio::spawn(keep_backup(settings.clone(), runtime.watch_held())),
         ]
         .map(AbortOnDropHandle::new);
 
+        let home_watch = HomeWatch::new(&hub.home, &hub.profile.borrow());
         let result = tokio::select! {
             result = office.tenure.guard(runtime.run(lifetime)) => result,
             () = office.tenure.lost() => None,
+            () = home_watch.deleted() => Some(Ok(())),
         };
         // On a shared database, a commit that was refused is a lease that was lost.
-        let result =
+        let mut result =
             result.filter(|it| it.is_ok() || renewals.is_none() || hub.exit.is_cancelled());
 
         hub.stop.cancel();
         premises.doors.lead_to(http::nowhere());
         drop((helpers, awake));
+        if result.is_some() && home_watch.is_deleted() {
+            let machines = runtime.held_machines();
+            let released = release_after_deletion(premises, &hub, &settings, &machines);
+            result = Some(Err(released.await));
+        } else if let Ok(mut settings) = settings.try_lock() {
+            // The backup must not go on naming a provider whose last machine has just gone.
+            settings.read_profile();
+        }
         if result.is_some() {
             premises.doors.close_socket();
         }
@@ -151,6 +169,37 @@ impl Term {
             let _ = timeout(LAST_WORDS, give_up).await;
         }
         Ending::Stopped(result)
+    }
+}
+
+/// A standby that shares the database takes the machines over, so they are left to it.
+async fn release_after_deletion(
+    premises: &Premises,
+    hub: &Hub,
+    settings: &Mutex<Settings>,
+    machines: &[MachineRecord],
+) -> ApiError {
+    // A new coordinator may already be starting in a new home at the same path.
+    premises.doors.stop_serving_socket();
+    premises.doors.close().await;
+    let profile = hub.profile.borrow().clone();
+    let standbys = match profile.database {
+        Some(_) => premises.store.standbys(BETWEEN_SIGNS_OF_LIFE * 3).await.unwrap_or_default(),
+        None => Vec::new(),
+    };
+    let own_address = profile.coordinator.public_address.as_ref();
+    if standbys.iter().any(|standby| Some(&standby.address) != own_address) {
+        let root = hub.home.root().display();
+        return ApiError::broken(format!("{root} was deleted, so a standby takes over"));
+    }
+    let adapters = settings.lock().await.last_adapters.clone();
+    deleted_home::release_all(&hub.home, machines, &adapters, &profile).await
+}
+
+/// Reading the profile also records, in its backup, the providers at which machines are held.
+async fn keep_backup(settings: Arc<Mutex<Settings>>, mut held: watch::Receiver<BTreeSet<String>>) {
+    while held.changed().await.is_ok() {
+        settings.lock().await.read_profile();
     }
 }
 

@@ -1,12 +1,17 @@
 //! The script that starts the agent on every rented machine and registered host. Its only secret
-//! is the token of that one worker.
+//! is the token of that one worker, and it is safe to run again.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use stado_core::descriptor::Boots;
 use stado_core::{Arch, Descriptor, text};
-use stado_model::{Enrolment, WorkerKind};
+use stado_model::Enrolment;
+
+const MACHINE: &str = include_str!("startup/machine.sh");
+const HOST: &str = include_str!("startup/host.sh");
+const BOOT: &str = include_str!("startup/boot.sh");
+const UNIT: &str = include_str!("startup/unit.sh");
 
 /// Where a tunnel listens on a machine's loopback. There are several because an SSH connection
 /// that hung keeps its port, and because deployments can share a host.
@@ -45,6 +50,7 @@ pub(crate) struct Boot<'a> {
     /// The metadata service that may warn of its preemption.
     pub notices_at: Option<&'a str>,
     pub gpus: u32,
+    pub spot: bool,
     pub tunnelled: bool,
     pub abandon_after: Duration,
     pub boot_timeout: Duration,
@@ -52,15 +58,23 @@ pub(crate) struct Boot<'a> {
 
 pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
     let Boot { name, vendor, .. } = boot;
-    let variables = match (vendor.boots, vendor.worker_name_variable) {
-        (Boots::Container, Some(variable)) => {
-            format!("kind=container name=${{{variable}:-{name}}}")
-        }
-        (Boots::Container, None) => format!("kind=container name={name}"),
+    let (variables, parts) = if vendor.boots == Boots::Container {
+        let name = match vendor.worker_name_variable {
+            Some(variable) => format!("${{{variable}:-{name}}}"),
+            None => (*name).to_owned(),
+        };
+        (format!("export STADO_WORKER_NAME={name}"), [BOOT].as_slice())
+    } else {
+        let (user, key) = (quote(boot.ssh_user), boot.ssh_public_key);
+        (format!("name={name} user={user} key='{key}'"), [MACHINE, BOOT, UNIT].as_slice())
+    };
+    let exports = match vendor.boots {
+        Boots::Container => format!("{}=container", Enrolment::KIND_VARIABLE),
         _ => format!(
-            "kind=machine name={name} user='{}' key='{}'",
-            boot.ssh_user.replace('\'', r"'\''"),
-            boot.ssh_public_key
+            "{}=machine {}={}",
+            Enrolment::KIND_VARIABLE,
+            Enrolment::ACCOUNT_VARIABLE,
+            quote(boot.ssh_user)
         ),
     };
     let public = route.address.clone().filter(|_| !boot.tunnelled);
@@ -70,21 +84,17 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         certificate: route.certificate.clone(),
         token: boot.token.to_owned(),
         abandon_after_seconds: boot.abandon_after.as_secs(),
-        self_release: vendor.self_release.map(str::to_owned),
-        self_stop: vendor.self_stop.map(str::to_owned),
+        self_release: vendor.self_release_for(boot.spot).map(str::to_owned),
+        self_stop: vendor.self_stop_for(boot.spot).map(str::to_owned),
         gpus: boot.gpus,
         boot_timeout_seconds: boot.boot_timeout.as_secs(),
-        kind: match vendor.boots {
-            Boots::Container => WorkerKind::Container,
-            _ => WorkerKind::Machine,
-        },
-        preemption_notice: notice.map(|(service, line)| {
-            format!("metadata='{}'; {line}", service.replace('\'', r"'\''"))
-        }),
+        preemption_notice: notice
+            .map(|(service, line)| format!("metadata={}; {line}", quote(service))),
         secret_variables: vendor.secret_variables.iter().map(ToString::to_string).collect(),
     };
     let patience = boot.abandon_after.max(boot.boot_timeout);
-    render(&format!("{variables} dir={MACHINE_FOLDER}"), &enrolment, route, patience)
+    let script = Script { variables, folder: MACHINE_FOLDER.to_owned(), parts, exports, patience };
+    script.render(&enrolment, route)
 }
 
 /// It needs no root and changes nothing outside its folder. `name` must be a plain word.
@@ -95,11 +105,17 @@ pub fn host_script(name: &str, token: &str, route: &Route) -> String {
         token: token.to_owned(),
         ..Enrolment::default()
     };
-    let folder = host_folder(name, token);
     let Route { agent_arch, agent_build, .. } = route;
-    let variables =
-        format!("kind=host name={name} arch={agent_arch} build={agent_build} dir=$HOME/{folder}");
-    render(&variables, &enrolment, route, Duration::ZERO)
+    let script = Script {
+        variables: format!(
+            "export STADO_WORKER_NAME={name}\narch={agent_arch} build={agent_build}"
+        ),
+        folder: format!("$HOME/{}", host_folder(name, token)),
+        parts: &[HOST, BOOT],
+        exports: format!("{}=host", Enrolment::KIND_VARIABLE),
+        patience: Duration::ZERO,
+    };
+    script.render(&enrolment, route)
 }
 
 /// Where a host's agent lives, under the account's home. Deployments can share a host, and hosts
@@ -128,21 +144,42 @@ fn tunnel_addresses() -> Vec<String> {
     TUNNEL_PORTS.map(|port| format!("127.0.0.1:{port}")).collect()
 }
 
-/// `patience` is how long the agent's download may fail before the machine ends itself.
-fn render(variables: &str, enrolment: &Enrolment, route: &Route, patience: Duration) -> String {
-    // An address is the one value here that a person wrote. The JSON is a single line.
-    let quoted = |address: &String| format!("'{}'", address.replace('\'', r"'\''"));
-    let addresses: Vec<_> = enrolment.addresses.iter().map(quoted).collect();
-    let lines = include_str!("startup.sh").lines().map(str::trim_start);
-    let lines = lines.filter(|line| !line.starts_with("# "));
-    (lines.flat_map(|line| [line, "\n"]).collect::<String>())
-        .replace("@VARIABLES@", variables)
-        .replace("@SELF_RELEASE@", enrolment.self_release.as_deref().unwrap_or(":"))
-        .replace("@PATIENCE@", &patience.as_secs().to_string())
-        .replace("@TOKEN@", &enrolment.token)
-        .replace("@PIN@", &route.pin)
-        .replace("@ADDRESSES@", &addresses.join(" "))
-        .replace("@ENROLMENT@", &serde_json::json!(enrolment).to_string())
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// What differs between a machine, a container and a registered host.
+struct Script {
+    variables: String,
+    folder: String,
+    parts: &'static [&'static str],
+    /// What the agent finds in its environment, also after a reboot.
+    exports: String,
+    /// How long the agent's download may fail before the machine ends itself.
+    patience: Duration,
+}
+
+impl Script {
+    fn render(&self, enrolment: &Enrolment, route: &Route) -> String {
+        let Self { variables, folder, parts, exports, patience } = self;
+        // An address is the one value here that a person wrote. The JSON is a single line.
+        let addresses: Vec<_> = enrolment.addresses.iter().map(|it| quote(it)).collect();
+        let lines = parts.iter().flat_map(|part| part.lines()).map(str::trim_start);
+        let lines = lines.filter(|line| !line.starts_with("# "));
+        let body = (lines.flat_map(|line| [line, "\n"]).collect::<String>())
+            .replace("@EXPORTS@", exports)
+            .replace("@SELF_RELEASE@", enrolment.self_end(false).unwrap_or(":"))
+            .replace("@PATIENCE@", &patience.as_secs().to_string())
+            .replace("@TOKEN@", &enrolment.token)
+            .replace("@PIN@", &route.pin)
+            .replace("@ADDRESSES@", &addresses.join(" "))
+            .replace("@ENROLMENT@", &serde_json::json!(enrolment).to_string());
+        format!(
+            "#!/bin/sh\nset -eu\n{variables}\ndir={folder}\n\
+             mkdir -p \"$dir\"\nchmod 700 \"$dir\"\ncd \"$dir\"\n{body}\
+             setsid sh \"$dir/boot\" </dev/null >/dev/null 2>&1 &\n"
+        )
+    }
 }
 
 #[cfg(test)]
@@ -167,6 +204,7 @@ mod tests {
             vendor: &Descriptor::new("acme", "Acme"),
             notices_at: None,
             gpus: 8,
+            spot: false,
             tunnelled: false,
             abandon_after: Duration::from_hours(1),
             boot_timeout: Duration::from_mins(15),

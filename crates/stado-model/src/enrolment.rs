@@ -24,8 +24,6 @@ pub struct Enrolment {
     /// How long the machine may take to boot, which bounds the wait for its GPUs.
     #[serde(default)]
     pub boot_timeout_seconds: u64,
-    #[serde(default)]
-    pub kind: WorkerKind,
     /// The shell line that succeeds once the vendor is about to take the machine back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preemption_notice: Option<String>,
@@ -33,22 +31,20 @@ pub struct Enrolment {
     pub secret_variables: Vec<String>,
 }
 
-/// What an enrolled agent runs on, which says how much of it the agent may change.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WorkerKind {
-    /// A host of the user's own, which is never changed.
-    #[default]
-    Host,
-    /// A rented virtual or bare-metal machine.
-    Machine,
-    /// A rented container.
-    Container,
-}
-
 impl Enrolment {
     /// Its file in the agent's folder.
     pub const FILE: &str = "enrolment.json";
+    /// Where the startup script says `machine`, `container` or `host`. It is not in the file, so
+    /// that an agent that was started in any other way never takes its computer for a rented one.
+    pub const KIND_VARIABLE: &str = "STADO_WORKER_KIND";
+    /// Where the startup script names the account that the vendor's image has prepared.
+    pub const ACCOUNT_VARIABLE: &str = "STADO_WORKER_ACCOUNT";
     /// The name in the coordinator's certificate, whatever its address.
     pub const SERVER_NAME: &str = "stado-coordinator";
+
+    /// The line by which the machine ends its bill. One that holds a result keeps its disk if it can.
+    pub fn self_end(&self, holds_results: bool) -> Option<&str> {
+        let (stop, release) = (self.self_stop.as_deref(), self.self_release.as_deref());
+        if holds_results { stop.or(release) } else { release.or(stop) }
+    }
 }

@@ -43,12 +43,15 @@ pub use batch::{Batch, IndexRange};
 pub use capacity::{Capacity, CapacityRecord, Device, Greeting, Login};
 pub use controls::{Controls, QueueState};
 pub use course::{Change, Course, Steering, Update};
-pub use enrolment::{Enrolment, WorkerKind};
+pub use enrolment::Enrolment;
 pub use host::HostRecord;
 pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Counts, Job, JobState, Setbacks};
-pub use machine::{FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Rental};
-pub use meter::{Bill, Meter};
+pub use machine::{
+    FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Recovery, RecoveryStage,
+    Rental,
+};
+pub use meter::{Bill, BillItem, Meter};
 pub use notice::{News, Notice};
 pub use operator::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use preview::{PlannedRental, Preview, Prospect};

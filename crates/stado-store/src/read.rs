@@ -142,6 +142,13 @@ impl Store {
         self.all(billed.bind(moment.as_millisecond()), rows::record).await
     }
 
+    /// The machines that were last rented for the batch, newest first.
+    pub async fn last_rented_for(&self, batch: BatchId, limit: u32) -> Result<Vec<MachineRecord>> {
+        let last =
+            query("SELECT record FROM machines WHERE rented_for = $1 ORDER BY id DESC LIMIT $2");
+        self.all(last.bind(i64::from(batch.0)).bind(i64::from(limit)), rows::record).await
+    }
+
     /// The machines that were rented for the batch or ran a job of it.
     pub async fn machines_of(&self, batch: BatchId) -> Result<Vec<MachineRecord>> {
         let used = query(

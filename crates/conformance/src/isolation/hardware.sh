@@ -58,14 +58,5 @@ stub() {
 for name in shutdown poweroff reboot halt systemctl; do
   stub "$name" "echo $name \"\$@\" >>/var/log/stub-calls.log"
 done
-stub nvidia-smi '
-if [ $# = 0 ]; then
-  echo "| NVIDIA-SMI 570.86.15    Driver Version: 570.86.15    CUDA Version: 12.8    |"
-  cat /etc/simulated-gpus
-elif [ "$*" = "--query-gpu=index,name,memory.total,memory.free,utilization.gpu --format=csv,noheader,nounits" ]; then
-  sed "s/\$/, 0/" /etc/simulated-gpus
-else
-  echo "the simulated nvidia-smi does not know: $*" >&2
-  exit 2
-fi'
+stub nvidia-smi "$NVIDIA_SMI"
 END

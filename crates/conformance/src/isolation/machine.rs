@@ -12,6 +12,7 @@ use super::network::Link;
 use super::{Network, namespace, output, program};
 use crate::{lock, wait_for};
 
+pub(super) const NVIDIA_SMI: &str = include_str!("nvidia-smi.sh");
 const SCRIPT: &str = "/var/lib/cloud/user-data";
 const SCRIPT_OUTPUT: &str = "/var/log/cloud-init-output.log";
 const SCRIPT_STATUS: &str = "/var/lib/cloud/status";
@@ -63,6 +64,7 @@ impl Machine {
     pub(super) fn power_on(network: &Network, instance: Instance) -> Result<Self> {
         let mut unshare = program("unshare");
         unshare.args(["--mount", "--net"]).env("GPUS", gpu_listing(&instance.offer));
+        unshare.env("NVIDIA_SMI", NVIDIA_SMI);
         if let Some(cores) = instance.offer.cpus.filter(|_| instance.offer.gpus > 1) {
             unshare.env("CORES", cores.to_string());
         }
@@ -77,7 +79,7 @@ impl Machine {
             }
         };
         let hardware = Holder::start(unshare, &[include_str!("hardware.sh"), contents].concat())?;
-        let link = network.join(hardware.0.id())?;
+        let link = network.join(hardware.id())?;
         let powered = Mutex::new(Some(Powered { system: Some(boot(&hardware)?), hardware }));
         let main_process = instance.container.is_some().then(MainProcess::new).transpose()?;
         let machine = Self { instance, link, powered, main_process };
@@ -135,7 +137,7 @@ impl Machine {
 
     /// Whether the vendor has yet to power it off. Once it has, no process of it is left.
     pub fn is_on(&self) -> bool {
-        lock(&self.powered).is_some()
+        lock(&self.powered).as_ref().is_some_and(|powered| powered.system.is_some())
     }
 
     /// Runs a line of bash in it as root, and returns what that printed, or an error if it failed.
@@ -203,6 +205,13 @@ impl Machine {
         self.reboot()
     }
 
+    /// Kills every process and keeps the disk, for a later [`reboot`](Self::reboot).
+    pub(super) fn halt(&self) {
+        if let Some(powered) = lock(&self.powered).as_mut() {
+            powered.system = None;
+        }
+    }
+
     pub(super) fn power_off(&self) {
         *lock(&self.powered) = None;
     }
@@ -232,13 +241,13 @@ impl Machine {
 
 fn boot(hardware: &Holder) -> Result<Holder> {
     let mut unshare = program("nsenter");
-    unshare.args([&format!("--target={}", hardware.0.id()), "--mount", "--net"]);
+    unshare.args([&format!("--target={}", hardware.id()), "--mount", "--net"]);
     unshare.args(["unshare", "--mount", "--uts", "--ipc", "--pid", "--kill-child"]);
     Holder::start(unshare, include_str!("boot.sh"))
 }
 
 /// What `nvidia-smi` prints. A real card reports a few percent less than it is sold with.
-fn gpu_listing(offer: &Offer) -> String {
+pub(super) fn gpu_listing(offer: &Offer) -> String {
     let Some(accelerator) = &offer.accelerator else { return String::new() };
     let name = accelerator.id.replace('-', " ").to_uppercase();
     let total = accelerator.memory.as_mib() * 94 / 100;
@@ -247,11 +256,11 @@ fn gpu_listing(offer: &Offer) -> String {
 }
 
 /// A shell that keeps namespaces alive until its input closes, as it does however the test ends.
-struct Holder(Child);
+pub(super) struct Holder(Child);
 
 impl Holder {
     /// Runs `setup` under `unshare`, and waits for it to finish.
-    fn start(mut unshare: Command, setup: &str) -> Result<Self> {
+    pub(super) fn start(mut unshare: Command, setup: &str) -> Result<Self> {
         let outer = ["mnt", "net", "uts", "ipc", "pid"].map(namespace);
         let outer = outer.into_iter().collect::<Result<Vec<_>>>()?.join(" ");
         let script = format!("{}\n{setup}\necho ready\nread -r _", include_str!("guard.sh"));
@@ -262,6 +271,10 @@ impl Holder {
         BufReader::new(holder.0.stdout.take().context("no output")?).read_line(&mut line)?;
         ensure!(line == "ready\n", "a machine could not be set up; its errors are above");
         Ok(holder)
+    }
+
+    pub(super) fn id(&self) -> u32 {
+        self.0.id()
     }
 }
 

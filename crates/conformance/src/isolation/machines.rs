@@ -4,7 +4,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use stado_sim::{Event, Vendor};
+use stado_sim::{Event, Status, Vendor};
 
 use super::{Machine, Network};
 use crate::{lock, wait_for};
@@ -70,7 +70,15 @@ fn tend(vendor: &Vendor, booted: &Booted) {
 }
 
 fn follow(event: Event, network: &Network, vendor: &Vendor, booted: &Booted) {
+    let find = |id: &str| lock(booted).iter().flatten().find(|m| m.instance().id == id).cloned();
     match event {
+        Event::PoweredOn(instance) if instance.restarts > 0 => {
+            let Some(machine) = find(&instance.id) else { return };
+            match machine.reboot() {
+                Ok(()) => vendor.set_address(&instance.id, machine.address().into()),
+                Err(error) => eprintln!("machine {} did not start again: {error:#}", instance.id),
+            }
+        }
         Event::PoweredOn(instance) => {
             let id = instance.id.clone();
             let machine = Machine::power_on(network, instance)
@@ -79,12 +87,10 @@ fn follow(event: Event, network: &Network, vendor: &Vendor, booted: &Booted) {
                 .inspect_err(|problem| eprintln!("{problem}"));
             lock(booted).push(machine.map(Arc::new));
         }
-        Event::PoweredOff(instance) => {
-            let booted = lock(booted);
-            if let Some(machine) = booted.iter().flatten().find(|m| m.instance().id == instance.id)
-            {
-                machine.power_off();
-            }
-        }
+        Event::PoweredOff(instance) => match find(&instance.id) {
+            Some(machine) if instance.status == Status::Stopped => machine.halt(),
+            Some(machine) => machine.power_off(),
+            None => {}
+        },
     }
 }

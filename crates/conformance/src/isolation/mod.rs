@@ -15,6 +15,8 @@
 //! A virtual machine runs OpenSSH's server on port 22, for key logins as `root` and `ubuntu`. A
 //! container runs its command and nothing else, on an [`image`] that its name picks.
 //!
+//! A [`SystemdMachine`] boots a whole Debian instead, which takes some seconds.
+//!
 //! It needs Linux, root, and the programs of Debian's util-linux, mount, iproute2, hostname,
 //! openssh-server, curl and websockify.
 
@@ -24,6 +26,7 @@ mod container;
 mod machine;
 mod machines;
 mod network;
+mod systemd;
 
 use std::process::{Command, Stdio};
 
@@ -32,6 +35,7 @@ use anyhow::{Context, Result, ensure};
 pub use self::machine::Machine;
 pub use self::machines::Machines;
 pub use self::network::Network;
+pub use self::systemd::{SystemImage, SystemdMachine};
 
 /// A program of the system, with none of the test's environment.
 fn program(name: &str) -> Command {

@@ -35,7 +35,16 @@ impl Network {
     /// Call it first, on the test's own thread. Every process that the second run starts ends
     /// with it, and also if the first is killed.
     pub fn enter() -> Result<Option<Self>> {
-        let Ok(outer) = std::env::var(OUTER_NETWORK) else { return run_again().map(|()| None) };
+        let thread = std::thread::current();
+        let test = thread.name().context("a network is entered on the test's own thread")?;
+        Self::enter_with(&[test, "--exact", "--include-ignored", "--nocapture"])
+    }
+
+    /// As [`enter`](Self::enter), for a program that is run again with these arguments.
+    pub fn enter_with(arguments: &[&str]) -> Result<Option<Self>> {
+        let Ok(outer) = std::env::var(OUTER_NETWORK) else {
+            return run_again(arguments).map(|()| None);
+        };
         let untouched = namespace("net")? != outer && ip("-oneline address")?.is_empty();
         ensure!(untouched, "this is not a new network namespace; unset {OUTER_NETWORK}");
         ip("link set lo up")?;
@@ -82,16 +91,15 @@ fn ip(arguments: &str) -> Result<String> {
     output(program("ip").args(arguments.split(' ')))
 }
 
-fn run_again() -> Result<()> {
-    let thread = std::thread::current();
-    let test = thread.name().context("a network is entered on the test's own thread")?;
+fn run_again(arguments: &[&str]) -> Result<()> {
+    let test = arguments.join(" ");
     let mut log = tempfile::tempfile()?;
     let status = Command::new("setpriv")
         .args(["--pdeathsig=KILL", "unshare", "--net", "--pid", "--mount-proc", "--kill-child"])
         // The shell stays as process 1, to reap what the test orphans.
         .args(["bash", "-c", "\"$@\"; exit", "init"])
         .arg(std::env::current_exe()?)
-        .args([test, "--exact", "--include-ignored", "--nocapture"])
+        .args(arguments)
         .env(OUTER_NETWORK, namespace("net")?)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
@@ -102,7 +110,7 @@ fn run_again() -> Result<()> {
     log.rewind()?;
     log.read_to_end(&mut printed)?;
     let printed = String::from_utf8_lossy(&printed);
-    print!("{printed}");
+    print!("{}", printed.replace(&format!("{ENTERED}\n"), ""));
     ensure!(printed.contains(ENTERED), "{test} got no network of its own, which needs root");
     ensure!(status.success(), "{test} failed in its own network");
     Ok(())

@@ -15,7 +15,7 @@ use crate::folder::Folder;
 use crate::funding::Cover;
 use crate::job::Order;
 use crate::link::Endpoint;
-use crate::{AgentError, notice};
+use crate::{AgentError, boot, notice};
 
 const SHUTDOWN: &str = "its agent was told to shut down";
 const PREEMPTION: &str = "the vendor gave notice of preemption";
@@ -23,12 +23,10 @@ const BUDGET: &str = "its budget ended while its machine was cut off from the co
 /// No vendor's notice is longer.
 const TIME_TO_DELIVER: Duration = Duration::from_mins(2);
 /// A shutdown can end the tunnel's session, and the coordinator then dials again.
-const TIME_TO_RECONNECT: Duration = Duration::from_secs(12);
+const TIME_TO_RECONNECT: Duration = Duration::from_secs(100);
 
 pub(super) struct Leaving {
     pub reason: &'static str,
-    /// When it began, or was last connected since.
-    connected_at: Instant,
 }
 
 /// SIGTERM stops the jobs and delivers what they leave. SIGINT ends them and keeps nothing.
@@ -71,8 +69,10 @@ pub async fn run(folder: &Folder, endpoint: Endpoint) -> Result<(), AgentError> 
 impl Agent<'_> {
     /// The coordinator hears of it before any result, so no job that it puts back returns here.
     fn begin_to_leave(&mut self, reason: &'static str) {
-        self.leaving = Some(Leaving { reason, connected_at: Instant::now() });
+        self.leaving = Some(Leaving { reason });
         self.host.capacity.is_leaving = true;
+        self.host.capacity.is_preempted = reason == PREEMPTION;
+        boot::allow_logins();
         if let Some(connection) = &mut self.connection {
             connection.told_at = None;
         }
@@ -80,16 +80,15 @@ impl Agent<'_> {
     }
 
     /// A result that cannot be delivered stays on disk for the agent's next run.
-    pub(super) fn has_left(&mut self) -> bool {
-        let is_welcomed = self.is_welcomed();
-        let Some(leaving) = &mut self.leaving else {
+    pub(super) fn has_left(&self) -> bool {
+        if self.leaving.is_none() {
             return self.is_adjourned && self.kept.is_empty();
-        };
-        if is_welcomed {
-            leaving.connected_at = Instant::now();
         }
-        let patience = self.endpoint.enrolment().map_or(Duration::ZERO, |_| TIME_TO_RECONNECT);
-        let is_alone = !is_welcomed && leaving.connected_at.elapsed() >= patience;
+        // A machine that is ending its own bill has waited already.
+        let may_reconnect = self.endpoint.enrolment().is_some()
+            && self.released_at.is_none()
+            && self.heard_at.elapsed() < TIME_TO_RECONNECT;
+        let is_alone = !self.is_welcomed() && !may_reconnect;
         self.running.is_empty()
             && self.line.is_empty()
             && (is_alone || !self.deliveries.has_results())
@@ -137,12 +136,22 @@ impl Agent<'_> {
         if cover >= Cover::StopJobs {
             self.interrupt_jobs(BUDGET);
         }
-        if cover == Cover::EndMachine
-            && self.released_at.is_none_or(|at| at.elapsed() >= BETWEEN_RELEASES)
-            && let Some(line) = self.endpoint.enrolment().and_then(|it| it.self_release.as_ref())
+        if cover == Cover::EndMachine {
+            self.end_machine("its budget is spent");
+        }
+    }
+
+    /// While the agent lives the line has not worked, so it is run again now and then.
+    fn end_machine(&mut self, why: &str) {
+        let holds_results = self.deliveries.has_results() || !self.running.is_empty();
+        if self.released_at.is_none_or(|at| at.elapsed() >= BETWEEN_RELEASES)
+            && let Some(line) = self.endpoint.enrolment().and_then(|it| it.self_end(holds_results))
         {
             self.released_at = Some(Instant::now());
-            absence::release_machine("its budget is spent", line, &self.children);
+            self.funds.note_machine_ended();
+            // A vendor may cut the power before the system has written the results.
+            rustix::fs::sync();
+            absence::release_machine(why, line, &self.children);
         }
     }
 
@@ -162,9 +171,7 @@ impl Agent<'_> {
                 tracing::info!("leaving: there is no coordinator, and no job runs");
                 return Break(());
             }
-            Verdict::Release(line) => {
-                absence::release_machine(absence::ABANDONED, line, &self.children);
-            }
+            Verdict::EndMachine => self.end_machine(absence::ABANDONED),
         }
         Continue(())
     }

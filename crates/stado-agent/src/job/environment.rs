@@ -45,11 +45,7 @@ pub struct SetupVariables {
 impl SetupVariables {
     /// `after` is the output of `env -0`. It is empty if the setup left no such list.
     pub fn between(before: &Environment, after: &[u8]) -> Self {
-        let variable = |entry: &[u8]| {
-            let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
-            Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
-        };
-        let after: Environment = after.split(|byte| *byte == 0).filter_map(variable).collect();
+        let after = parse_listing(after);
         // Some shells drop a variable whose name they cannot spell.
         let is_plain =
             |name: &OsStr| name.as_bytes().iter().all(|c| c.is_ascii_alphanumeric() || *c == b'_');
@@ -182,7 +178,6 @@ impl Job {
 
     fn own_variables(&self, paths: &Paths) -> [(OsString, OsString); AGENT_VARIABLES.len()] {
         let index = self.spec.row.as_ref().map_or(self.id.job.index, |row| row.index);
-        let gpus: Vec<_> = self.gpus.iter().map(u32::to_string).collect();
         let own: [(&str, OsString); _] = [
             (OUTPUT_VARIABLE, self.files.outputs().into()),
             ("STADO_CHECKPOINT_DIR", paths.checkpoint.into()),
@@ -193,11 +188,20 @@ impl Job {
             ("STADO_INDEX", index.to_string().into()),
             ("STADO_JOB_ID", self.id.job.to_string().into()),
             ("STADO_ATTEMPT", self.id.number.to_string().into()),
-            ("CUDA_VISIBLE_DEVICES", gpus.join(",").into()),
+            ("CUDA_VISIBLE_DEVICES", self.visible_devices.clone().into()),
             ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
         ];
         own.map(|(name, value)| (name.into(), value))
     }
+}
+
+/// Reads the output of `env -0`.
+pub fn parse_listing(listing: &[u8]) -> Environment {
+    let variable = |entry: &[u8]| {
+        let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
+        Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
+    };
+    listing.split(|byte| *byte == 0).filter_map(variable).collect()
 }
 
 /// Whether `text` holds one of `values`, other than those so short that it may by chance.

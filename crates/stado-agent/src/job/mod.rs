@@ -4,7 +4,7 @@ mod collect;
 mod command;
 mod diagnosis;
 mod entrance;
-mod environment;
+pub mod environment;
 mod execute;
 mod log;
 mod mask;
@@ -27,6 +27,7 @@ pub use self::environment::SetupVariables;
 use self::environment::{Environment, Paths};
 use self::execute::Execution;
 pub use self::log::{Log, Progress};
+use crate::boot::PythonInstall;
 use crate::checkpoint::{Checkpoint, LastSave, Saver};
 use crate::folder::AttemptFiles;
 use crate::host::{self, Gpus};
@@ -55,6 +56,8 @@ pub struct Job {
     pub id: AttemptId,
     pub spec: Arc<JobSpec>,
     pub gpus: Vec<u32>,
+    /// What CUDA calls those.
+    pub visible_devices: String,
     pub secrets: SecretValues,
     /// Those of the agent's variables that hold the machine's own key.
     pub hidden_variables: Vec<String>,
@@ -64,6 +67,7 @@ pub struct Job {
     /// The batch's `--discard` patterns.
     pub discard: watch::Receiver<Vec<String>>,
     pub children: Children,
+    pub python: PythonInstall,
     pub scratch: Scratch,
     pub temp_dirs: TempDirs,
     /// The script for `stado ssh`, which lasts while this is open.

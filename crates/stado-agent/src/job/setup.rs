@@ -29,6 +29,7 @@ impl Job {
             if made.is_ok() && setup.is_some() {
                 log.begin(Stage::Setup);
             }
+            self.python.wait_if_needed_by(&self.spec).await;
             made
         };
         let (made, progress) = tokio::select! {

@@ -14,7 +14,7 @@ use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 
 use crate::checkpoints::SAVES_WHEN_STOPPED;
 use crate::coordinator::Link;
-use crate::rig::{DEADLINE, Rig, id, shell, until, wait_for, wait_until};
+use crate::rig::{Agent, DEADLINE, Rig, id, shell, until, wait_for, wait_until, write_program};
 
 fn certificate() -> CertifiedKey<KeyPair> {
     rcgen::generate_simple_self_signed([Enrolment::SERVER_NAME.to_owned()]).unwrap()
@@ -183,4 +183,83 @@ fn a_restarted_agent_ends_its_machine_with_its_budget_although_it_holds_a_result
     let _agent = rig.enrolled_agent();
     wait_until("the release", || rig.path("released").exists());
     assert!(!rig.is_empty("agent/attempts"));
+}
+
+#[test]
+fn a_machine_that_can_keep_its_disk_stops_while_it_holds_a_result_and_is_deleted_afterwards() {
+    let rig = Rig::new();
+    let pinned = certificate();
+    let listener = enrol(&rig, &pinned, Some(3600));
+    let path = rig.path("agent").join(Enrolment::FILE);
+    let mut enrolment: Enrolment = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    enrolment.self_stop = Some(r#"touch "$RIG/halted""#.to_owned());
+    fs::write(path, serde_json::to_vec(&enrolment).unwrap()).unwrap();
+    let mut agent = rig.enrolled_agent();
+    let mut link = accept(&listener, &pinned).unwrap().welcome();
+    link.send(&funded(0, 0));
+    link.run("b1.0.1", shell("true"));
+    link.cut();
+    wait_until("it stops itself", || rig.path("halted").exists());
+    // The power-off does not wait for a coordinator.
+    agent.signal(Signal::TERM);
+    assert_eq!(agent.exit_code(), Some(0));
+    assert!(!rig.path("released").exists());
+
+    let _agent = rig.enrolled_agent();
+    let mut link = wait_for("a greeting", || accept(&listener, &pinned).ok()).welcome();
+    assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
+    link.send(&funded(0, 0));
+    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    wait_until("no attempts", || rig.is_empty("agent/attempts"));
+    link.cut();
+    wait_until("the release", || rig.path("released").exists());
+}
+
+#[test]
+fn a_rented_machine_says_that_it_waits_for_its_driver_and_then_for_its_fabric() {
+    let rig = Rig::new();
+    let pinned = certificate();
+    let listener = enrol(&rig, &pinned, None);
+    let file = rig.path("agent").join(Enrolment::FILE);
+    let enrolment: Enrolment = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    let enrolment = Enrolment { gpus: 1, boot_timeout_seconds: 900, ..enrolment };
+    fs::write(&file, serde_json::to_vec(&enrolment).unwrap()).unwrap();
+    let _agent = Agent::start(rig.enrolled_command().env("PATH", rig.path("bin")));
+    let mut link = accept(&listener, &pinned).unwrap().welcome();
+    let awaits =
+        |link: &Link, what| link.capacity.waiting_for.as_ref().is_some_and(|it| it.contains(what));
+    assert!(awaits(&link, "NVIDIA driver"), "{:?}", link.capacity);
+
+    let driver = r#"#!/bin/sh
+        case "$1" in
+        *fabric.state) [ -e "$RIG/fabric" ] && echo Completed || echo In Progress;;
+        *) echo '0, NVIDIA H100 80GB HBM3, 81559, 81000, 0';;
+        esac"#;
+    write_program(&rig.path("bin/nvidia-smi"), driver);
+    link.read_until(|link| awaits(link, "NVSwitch fabric"));
+    assert_eq!(link.capacity.gpus, []);
+
+    fs::write(rig.path("fabric"), "").unwrap();
+    link.read_until(|link| link.capacity.waiting_for.is_none());
+    assert_eq!(link.capacity.gpus.len(), 1);
+}
+
+#[test]
+fn at_a_shutdown_a_checkpoint_waits_for_a_tunnel_that_is_slow_to_come_back() {
+    let rig = Rig::new();
+    let pinned = certificate();
+    let listener = enrol(&rig, &pinned, None);
+    let agent = rig.enrolled_agent();
+    let mut link = accept(&listener, &pinned).unwrap().welcome();
+    link.start("b1.0.1", shell(SAVES_WHEN_STOPPED));
+    link.read_until(|link| link.of("b1.0.1").log == b"ready\n");
+    let kept = link.cut();
+    agent.signal(Signal::TERM);
+    // Its pauses between so many refusals come to some twenty seconds.
+    for _ in 0..110 {
+        assert!(accept(&listener, &certificate()).is_err());
+    }
+    let mut link = accept(&listener, &pinned).unwrap().resume(kept);
+    assert!(matches!(link.finish("b1.0.1").0, Outcome::Interrupted(_)));
+    assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
 }

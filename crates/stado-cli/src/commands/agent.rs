@@ -30,7 +30,7 @@ impl Command {
         }
         // This host's agent shares its coordinator's log.
         let is_json = self.background && context.profile().is_ok_and(|it| it.coordinator.logs_json);
-        daemon::start_logging(is_json);
+        crate::logging::start(is_json);
         let (folder, route) = match self.enrolled {
             Some(folder) => (std::path::absolute(folder)?, Route::Enrolled),
             None => {

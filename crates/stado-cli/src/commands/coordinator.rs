@@ -57,7 +57,7 @@ impl Command {
         if self.background {
             daemon::detach();
         }
-        daemon::start_logging(context.profile().is_ok_and(|it| it.coordinator.logs_json));
+        crate::logging::start(context.profile().is_ok_and(|it| it.coordinator.logs_json));
         daemon::allow_many_connections();
         let mut signals = Signals::catch()?;
         let (home, environment) = (context.home()?.clone(), context.environment.clone());

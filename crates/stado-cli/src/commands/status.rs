@@ -4,9 +4,9 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_api::{JobStatus, Page, Status};
+use stado_api::{JobStatus, MachineStatus, Page, Status};
 use stado_coordinator::Session;
-use stado_model::{GpuUse, Stage, Target, Transfer};
+use stado_model::{GpuUse, JobState, Stage, Target, Transfer};
 
 use crate::context::Context;
 use crate::jobs::describe::{self, limits, particulars, running_time, short, transfer_of};
@@ -71,6 +71,7 @@ async fn details(session: &Session, target: Target, status: &Status) -> Result<V
         let notable = session.read(async |api| api.notable(target).await).await?;
         parts = activities(session, &notable).await?;
     }
+    parts.extend(status.failed_machines.last().and_then(describe::failed_machine));
     let unreadable = status.jobs.iter().find_map(|job| job.checkpoint_error.as_ref());
     parts.extend(unreadable.map(|cause| format!("cannot read the checkpoints: {cause}")));
     let notes = notes::read(session, target, Some(MAX_CHECKED_JOBS)).await;
@@ -141,7 +142,7 @@ fn jobs(status: &Status) -> Vec<String> {
     let unlisted = status.counts.total().saturating_sub(status.jobs.len() as u64);
     let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
     let waiting = waiting(status).filter(|_| status.counts.unfinished() > 0);
-    [Some(table), more, waiting].into_iter().flatten().collect()
+    [Some(table), more, waiting, troubled_machines(status)].into_iter().flatten().collect()
 }
 
 /// A row for each GPU of a job that runs.
@@ -171,10 +172,10 @@ fn summary(status: &Status) -> Vec<String> {
         [
             machine.name.clone(),
             machine.provider.clone(),
-            machine.state.word().to_owned(),
+            if machine.stopped { "stopped" } else { machine.state.word() }.to_owned(),
             dollars(machine.usd_per_hour),
             time_between(machine.intended_at, now),
-            machine.trouble.clone().or_else(|| machine.release_reason.clone()).unwrap_or_default(),
+            note(machine, now),
         ]
     });
     let batches = output::table(["BATCH", "JOBS", "AGE", "COMMAND"], batches);
@@ -183,6 +184,26 @@ fn summary(status: &Status) -> Vec<String> {
     let batches = (!status.batches.is_empty()).then_some(batches);
     let machines = (!status.machines.is_empty()).then_some(machines);
     [batches, waiting(status), machines].into_iter().flatten().collect()
+}
+
+fn note(machine: &MachineStatus, now: Timestamp) -> String {
+    let silence =
+        machine.silent_since.map(|since| format!("silent for {}", time_between(since, now)));
+    let cause = machine.trouble.clone().or_else(|| machine.release_reason.clone());
+    Vec::from_iter(silence.into_iter().chain(cause)).join("; ")
+}
+
+/// What is wrong with the machines that the jobs in `status` run on.
+fn troubled_machines(status: &Status) -> Option<String> {
+    let runs_a_job = |machine: &&MachineStatus| {
+        let mut running = status.jobs.iter().filter(|job| job.state == JobState::Running);
+        running.any(|job| job.machine.as_ref() == Some(&machine.name))
+    };
+    let lines = status.machines.iter().filter(runs_a_job).filter_map(|machine| {
+        let note = note(machine, Timestamp::now());
+        (!note.is_empty()).then(|| format!("{}: {note}", machine.name))
+    });
+    lines.reduce(|all, line| all + "\n" + &line)
 }
 
 fn waiting(status: &Status) -> Option<String> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_api::{BatchStatus, JobStatus};
+use stado_api::{BatchStatus, JobStatus, MachineStatus};
 use stado_model::{Stage, Transfer};
 
 use crate::output::{self, dollars, time_between};
@@ -61,6 +61,15 @@ pub fn checkpoint(job: &JobStatus) -> Option<String> {
 pub fn checkpoint_warning(job: &JobStatus) -> Option<&String> {
     let attempt = job.history.last().filter(|attempt| attempt.ended_at.is_none())?;
     attempt.activity.as_ref()?.checkpoint_warning.as_ref()
+}
+
+/// Why a machine was released before it became ready.
+pub fn failed_machine(machine: &MachineStatus) -> Option<String> {
+    let reason = machine.release_reason.as_ref()?;
+    Some(match reason.contains(&machine.name) {
+        true => reason.clone(),
+        false => format!("{} did not start: {reason}", machine.name),
+    })
 }
 
 pub fn stalled(cause: &str) -> String {

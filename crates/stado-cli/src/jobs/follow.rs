@@ -310,7 +310,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
             let shown = self.printing.map(|(attempt, _)| attempt.job).filter(|_| is_shown);
             match notice {
                 Notice::Checkpoint(job, _) if Some(job) == shown => {}
-                Notice::Waiting(_) => self.step(notice.into_line()).await,
+                Notice::Waiting(_) | Notice::Machine(_) => self.step(notice.into_line()).await,
                 _ => self.note(notice.into_line()),
             }
         }

@@ -4,6 +4,7 @@ pub mod describe;
 pub mod failed;
 pub mod follow;
 mod hint;
+mod machine_notes;
 pub mod monitor;
 pub mod notes;
 pub mod read;

@@ -11,6 +11,7 @@ use stado_model::{AttemptId, JobId, Target};
 use tokio::time::{Instant, sleep_until};
 
 use super::describe;
+use super::machine_notes::MachineNotes;
 use super::transfer::Sample;
 
 /// Watching must not slow a sweep that changes a thousand times a second.
@@ -22,6 +23,8 @@ const MAX_SHOWN: usize = 3;
 pub enum Notice {
     /// Why jobs wait.
     Waiting(String),
+    /// What is wrong with one of their machines, or with a provider.
+    Machine(String),
     /// Why a job's checkpoint is not being saved. The job's log says so too.
     Checkpoint(JobId, String),
     Other(String),
@@ -40,6 +43,7 @@ pub struct Monitor<'a> {
 struct Seen {
     waiting: Option<String>,
     stalled: Option<String>,
+    machines: MachineNotes,
     checkpoint_warnings: BTreeSet<String>,
     transfers: BTreeMap<AttemptId, ShownTransfer>,
     transfers_shown: usize,
@@ -57,7 +61,7 @@ impl Notice {
         match self {
             Self::Waiting(reason) => format!("waiting: {reason}"),
             Self::Checkpoint(job, warning) => format!("warning: {job}: {warning}"),
-            Self::Other(line) => line,
+            Self::Machine(line) | Self::Other(line) => line,
         }
     }
 }
@@ -116,6 +120,7 @@ impl<'a> Monitor<'a> {
 impl Seen {
     fn poll(&mut self, status: &Status) -> Vec<Notice> {
         let mut notices = Vec::from_iter(self.stalled(status));
+        notices.extend(self.machines.new_in(status).into_iter().map(Notice::Machine));
         notices.extend(self.waiting(status.batches.first().and_then(|it| it.waiting.as_ref())));
         for job in &status.jobs {
             if let Some(warning) = describe::checkpoint_warning(job)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use stado_api::{MachineStatus, Status};
 use stado_coordinator::Session;
-use stado_core::format_duration;
+use stado_core::{Descriptor, format_duration};
 use stado_model::{BatchId, Target};
 
 use super::{describe, read};
@@ -54,11 +54,10 @@ pub async fn warn_of_sleep(context: &Context, session: &Session, batch: BatchId)
         return;
     };
     let vendor = |provider: &str| context.registry.descriptor(provider).ok();
-    let ends_itself = |provider: &str| vendor(provider).is_some_and(|it| it.self_release.is_some());
     let may_rent =
         ours.counts.queued > 0 && profile.selection.active().any(|it| vendor(it).is_some());
     if !all.machines.is_empty() {
-        output::note(bill(&all.machines, ends_itself, profile.machines.abandon_after));
+        output::note(bill(&all.machines, vendor, profile.machines.abandon_after));
     } else if may_rent {
         output::note(format!(
             "A machine that is rented for {batch} goes on billing if this computer sleeps; `stado \
@@ -67,7 +66,11 @@ pub async fn warn_of_sleep(context: &Context, session: &Session, batch: BatchId)
     }
 }
 
-fn bill(held: &[MachineStatus], ends_itself: impl Fn(&str) -> bool, after: Duration) -> String {
+fn bill<'a>(
+    held: &[MachineStatus],
+    vendor: impl Fn(&str) -> Option<&'a Descriptor>,
+    after: Duration,
+) -> String {
     let mut by_vendor: BTreeMap<&str, Vec<&MachineStatus>> = BTreeMap::new();
     for machine in held {
         by_vendor.entry(&machine.provider).or_default().push(machine);
@@ -79,11 +82,23 @@ fn bill(held: &[MachineStatus], ends_itself: impl Fn(&str) -> bool, after: Durat
         hourly(&Vec::from_iter(held))
     );
     for (provider, machines) in by_vendor {
-        let end = if ends_itself(provider) {
-            let after = format_duration(after);
-            format!("ends itself after {after} without a job, or after a day if it holds a result")
-        } else {
-            "cannot end itself, and bills until this computer wakes".to_owned()
+        let after = format_duration(after);
+        let end = match vendor(provider) {
+            Some(vendor) if vendor.stopping_deletes_spot => format!(
+                "stops itself after {after} without a job, and keeps any result on its disk; a Spot \
+                 machine keeps one for a day"
+            ),
+            Some(vendor) if vendor.self_stop.is_some() => {
+                format!(
+                    "stops itself after {after} without a job, and keeps any result on its disk"
+                )
+            }
+            Some(vendor) if vendor.self_release.is_some() => {
+                format!(
+                    "ends itself after {after} without a job, or after a day if it holds a result"
+                )
+            }
+            _ => "cannot end itself, and bills until this computer wakes".to_owned(),
         };
         let count = counted(machines.len(), "machine");
         let subject = if machines.len() == 1 { "it" } else { "each" };

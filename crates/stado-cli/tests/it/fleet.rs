@@ -336,3 +336,26 @@ fn a_users_job_runs_on_a_registered_host_unless_that_account_could_read_the_vaul
     let run = ana.run(&["run", "--array", "1-6", "--", "id -un"]).success();
     assert_eq!(run.stdout, "owner\n".repeat(6));
 }
+
+#[test]
+#[ignore = "needs root, unshare, ip, curl and sshd"]
+fn a_host_s_job_has_a_login_s_environment_and_the_host_is_not_changed_even_by_root() {
+    let Some(network) = Network::enter().unwrap() else { return };
+    let mut site = Site::new(&network);
+    site.address = format!("root@{}", site.host.address());
+    let key = site.stado.run(&["fleet", "key", "generate", "box"]).success().stdout;
+    let prepare = format!(
+        "echo '{key}' | install -Dm600 /dev/stdin /root/.ssh/authorized_keys
+         echo 'echo Welcome; export FROM_PROFILE=yes' >/root/.profile"
+    );
+    site.host.run(&prepare).unwrap();
+    let system = || {
+        let files = "find /etc /usr/local /var/lib -type f -print0 | sort -z | xargs -0 cksum";
+        (site.host.run(files).unwrap(), site.host.stub_calls().unwrap())
+    };
+    let before = system();
+    site.add(&["--host-key", &site.fingerprint()]).success();
+    let job = site.stado.run(&["run", "--", "echo $FROM_PROFILE $USER ${SSH_CONNECTION-none}"]);
+    assert_eq!(job.success().stdout, "yes root none\n");
+    assert_eq!(system(), before);
+}

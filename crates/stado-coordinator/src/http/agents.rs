@@ -1,15 +1,13 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::{State, WebSocketUpgrade};
 use axum::http::HeaderMap;
-use axum::http::header::CONTENT_LENGTH;
-use axum::response::{IntoResponse, Response};
-use stado_api::link::{CHUNK_BYTES, LARGEST_FROM_AGENT, LARGEST_MESSAGE};
+use axum::response::Response;
+use stado_api::link::{LARGEST_FROM_AGENT, LARGEST_MESSAGE};
 use stado_api::{ApiError, ErrorCode};
 use stado_engine::{Event, secrets};
-use tokio_util::io::ReaderStream;
 
 use super::{Answer, Failure, access};
 use crate::doors::Door;
@@ -29,12 +27,10 @@ pub(super) async fn link(
 }
 
 /// The program is no secret, so this takes no token.
-pub(super) async fn binary(State(hub): State<Arc<Hub>>) -> Result<Response, Failure> {
-    let path = hub.boot.borrow().agent.as_ref().map(|agent| agent.path.clone());
-    let path = path.ok_or_else(|| ApiError::misconfigured("no agent is on offer"))?;
-    let file = tokio::fs::File::open(path).await?;
-    let length = [(CONTENT_LENGTH, file.metadata().await?.len())];
-    Ok((length, Body::from_stream(ReaderStream::with_capacity(file, CHUNK_BYTES))).into_response())
+pub(super) async fn binary(State(hub): State<Arc<Hub>>) -> Result<Bytes, Failure> {
+    let build = hub.boot.borrow().agent.clone();
+    let build = build.ok_or_else(|| ApiError::misconfigured("no agent is on offer"))?;
+    Ok(hub.agent_package.clone().get(build).await?)
 }
 
 pub(super) async fn boot_failure(

@@ -23,6 +23,7 @@ use crate::rows::{self, Part};
 const RECENT_BATCHES: u32 = 20;
 const LARGEST_PART: usize = 4 << 20;
 const JOBS_PER_READ: u32 = 10_000;
+const MAX_FAILED_MACHINES: u32 = 10;
 const MAX_NOTABLE_JOBS: usize = 20;
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,7 +82,10 @@ pub(super) async fn status(
             (counts, jobs)
         }
     };
-    status_of(&records, counts, jobs, vec![batch]).await
+    if detail.costs == Some(false) {
+        return status_of(&records, counts, jobs, vec![batch]).await;
+    }
+    with_failed_machines(&records, counts, jobs, batch).await
 }
 
 pub(super) async fn notable(
@@ -103,7 +107,23 @@ pub(super) async fn notable(
         let detail = Detail { costs: Some(false) };
         jobs.extend(job_statuses(&records, &batch, job.index..=job.index, detail).await?);
     }
-    status_of(&records, batch.counts, jobs, vec![batch]).await
+    with_failed_machines(&records, batch.counts, jobs, batch).await
+}
+
+async fn with_failed_machines(
+    records: &Records,
+    counts: Counts,
+    jobs: Vec<JobStatus>,
+    batch: Batch,
+) -> Answer<Status> {
+    let mut failed = Vec::new();
+    if counts.queued > 0 {
+        failed = records.store.last_rented_for(batch.id, MAX_FAILED_MACHINES).await?;
+        failed.retain(|record| record.ready_at.is_none() && record.release_reason.is_some());
+    }
+    let mut status = status_of(records, counts, jobs, vec![batch]).await?;
+    status.failed_machines = failed.into_iter().rev().map(Into::into).collect();
+    Ok(status)
 }
 
 pub(super) async fn result_notes(
@@ -260,6 +280,7 @@ async fn status_of(
         jobs,
         batches: batches.collect(),
         machines: machines.map(Into::into).collect(),
+        failed_machines: Vec::new(),
         providers: providers
             .filter_map(|record| Some(ProviderStatus { error: record.error?, provider: record.id }))
             .collect(),

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, TcpListener};
 
 use stado_config::agent_build::AgentBuild;
+use stado_coordinator::AgentPackage;
 use stado_core::account::Limit;
 use stado_core::descriptor::Ceiling;
 use stado_core::quota::Overlay;
@@ -14,7 +15,7 @@ use super::{Check, edit, quoted};
 use crate::Operator;
 
 /// From a checkout of Stado's source.
-const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)""#;
+const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)-agent""#;
 
 impl Operator<'_> {
     pub(super) async fn quota_checks(
@@ -139,13 +140,26 @@ impl Operator<'_> {
                 vendor.id
             );
             Check::fail(ID, detail, STATIC_AGENT)
-        } else if build.dynamic {
-            let detail = "the agent is a dynamically linked build, which fails on a machine with \
-                          an older C library; make a static one in a checkout of Stado's source";
-            Check::warn(ID, detail, STATIC_AGENT)
         } else {
-            Check::pass(ID, format!("a static Linux build for {arch}"))
+            package_check(ID, &AgentPackage::of(build))
         }
+    }
+}
+
+fn package_check(id: &str, package: &AgentPackage) -> Check {
+    let AgentBuild { arch, loader, .. } = &package.program;
+    if !package.is_portable() {
+        let detail = "the agent needs libraries that this host lacks and so cannot send, and fails \
+                      on a machine with older ones; make a static one in a checkout of Stado's source";
+        Check::warn(id, detail, STATIC_AGENT)
+    } else if package.lacks_small_agent {
+        let detail = "there is no stado-agent of this version beside stado, so each machine \
+                      downloads all of stado; install both again, from a checkout of Stado's source";
+        Check::warn(id, detail, "cargo install --locked --force --path crates/stado-cli")
+    } else if loader.is_some() {
+        Check::pass(id, format!("a Linux build for {arch}, sent with its libraries"))
+    } else {
+        Check::pass(id, format!("a static Linux build for {arch}"))
     }
 }
 

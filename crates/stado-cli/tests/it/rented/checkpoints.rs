@@ -21,7 +21,7 @@ pub const SAVES_WHEN_STOPPED: &str = r#"cd "$STADO_CHECKPOINT_DIR"; cat state 2>
     echo started; while :; do sleep 0.1; done 2>/dev/null"#;
 
 /// The file `count` in the checkpoint that `b1.0` would start from.
-fn saved_count(rig: &Rig) -> Option<String> {
+pub fn saved_count(rig: &Rig) -> Option<String> {
     let namespace = fs::read_dir(rig.stado.home().join("store/checkpoints")).ok()?.next()?.ok()?;
     let folder = namespace.path().join("b1/b1.0");
     let index = fs::read(folder.join("index.json")).ok()?;

@@ -2,6 +2,7 @@
 //!
 //! The tests that boot machines need root.
 
+mod accidents;
 mod accounts;
 mod azure;
 mod checkpoints;
@@ -28,6 +29,7 @@ mod notices;
 mod ordinary_script;
 mod outages;
 mod overview;
+mod preparing;
 mod prices;
 mod quota;
 mod refusals;
@@ -36,6 +38,8 @@ pub mod rig;
 mod salad;
 mod script;
 mod setup;
+mod stopping;
+mod systemd;
 mod tunnel;
 mod waiting;
 mod walkthrough;

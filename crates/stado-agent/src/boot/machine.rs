@@ -1,0 +1,59 @@
+//! The changes that the agent makes to a rented machine, and to no other computer.
+
+use std::process::{Command, Stdio};
+
+use stado_model::JobSpec;
+use tokio::sync::watch;
+
+use super::Kind;
+use crate::process::Children;
+
+const SCRIPT_TIMEOUT_SECONDS: &str = "180";
+
+/// The installing of Python's `venv` module, which Debian and Ubuntu ship apart from Python.
+#[derive(Clone)]
+pub struct PythonInstall(watch::Receiver<()>);
+
+/// A step that fails says so in the agent's log, and the machine is used as it is.
+pub fn prepare() {
+    if let Err(error) = script(include_str!("machine.sh")).status() {
+        tracing::warn!("cannot prepare this machine: {error}");
+    }
+}
+
+/// A shutdown bars every account but root, and the tunnel has to log in once more.
+pub fn allow_logins() {
+    if Kind::current() == Some(Kind::Machine) {
+        let _ = std::fs::remove_file("/run/nologin");
+    }
+}
+
+impl PythonInstall {
+    /// It goes on beside the jobs that do not need it.
+    pub fn start(children: &Children) -> Self {
+        let (running, ended) = watch::channel(());
+        if Kind::current() == Some(Kind::Machine)
+            && let Ok(mut install) = children.spawn(script(include_str!("python.sh")))
+        {
+            tokio::spawn(async move {
+                let _running = running;
+                install.exit().await;
+            });
+        }
+        Self(ended)
+    }
+
+    /// Waits for its end, if the job may make a virtual environment.
+    pub async fn wait_if_needed_by(&self, spec: &JobSpec) {
+        let is_running = self.0.has_changed().is_ok();
+        if is_running && (spec.setup.is_some() || spec.command.to_string().contains("venv")) {
+            let _ = self.0.clone().changed().await;
+        }
+    }
+}
+
+fn script(text: &str) -> Command {
+    let mut command = Command::new("timeout");
+    command.args([SCRIPT_TIMEOUT_SECONDS, "sh", "-c", text]).stdin(Stdio::null());
+    command
+}

@@ -1,0 +1,42 @@
+# shellcheck shell=sh
+# Prepares a rented machine, each time that its agent starts.
+PATH=$PATH:/usr/sbin:/sbin
+
+# Restarting the agent, or the GPU's services, after a library update would stop the jobs. The file
+# is written also where needrestart is not installed yet.
+mkdir -p /etc/needrestart/conf.d
+cat >/etc/needrestart/conf.d/stado.conf <<'END'
+$nrconf{restart} = 'l';
+$nrconf{override_rc}{qr(^stado-agent)} = 0;
+$nrconf{override_rc}{qr(^nvidia-)} = 0;
+END
+
+# An automatic update can replace the GPU driver under a job, or reboot. One that has begun is left
+# to finish, and a job's own apt-get waits for it.
+if [ -d /etc/apt/apt.conf.d ]; then
+  cat >/etc/apt/apt.conf.d/99stado <<'END'
+APT::Periodic::Enable "0";
+APT::Periodic::Update-Package-Lists "0";
+APT::Periodic::Unattended-Upgrade "0";
+Unattended-Upgrade::Automatic-Reboot "false";
+DPkg::Lock::Timeout "900";
+END
+fi
+if [ -d /run/systemd/system ]; then
+  systemctl stop --no-block 'apt-daily*.timer' 'dnf-automatic*.timer'
+fi
+
+# Some images use only their own size of the disk that was ordered.
+if [ -x /usr/libexec/oci-growfs ]; then
+  /usr/libexec/oci-growfs -y
+  exit
+fi
+device=$(findmnt -nvo SOURCE -T .)
+block=/sys/class/block/${device##*/}
+if [ -b "$device" ] && [ -e "$block/partition" ] && command -v growpart >/dev/null &&
+  growpart "/dev/$(lsblk -ndo PKNAME "$device")" "$(cat "$block/partition")"; then
+  case $(findmnt -no FSTYPE -T .) in
+    ext*) resize2fs "$device" ;;
+    xfs) xfs_growfs "$(findmnt -no TARGET -T .)" ;;
+  esac
+fi
