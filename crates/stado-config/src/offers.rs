@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use serde_json::{Value, json};
-use stado_core::{Accelerator, GpuName, Money, Offer, Size, text};
+use stado_core::{Accelerator, Money, Offer, Size, text};
 
 use crate::fold;
 use crate::kind::{count, exact_size, is_blank, scalar};
@@ -35,13 +35,18 @@ fn offer(item: &Value) -> Result<Offer, String> {
     let fields = Fields::of(item)?;
     let instance_type: String = fields.required("instance_type")?;
     let accelerator: String = fields.required("accelerator")?;
-    fields.required::<GpuName>("accelerator")?;
     let vram = fields.required("vram")?;
     if vram == Size::ZERO {
         return Err("vram cannot be zero; write the memory of one GPU".into());
     }
     let gpus = fields.count("gpus")?.unwrap_or(1);
     let accelerator = Accelerator::new(accelerator.to_lowercase(), vram);
+    if accelerator.model().is_none() {
+        let id = &accelerator.id;
+        return Err(format!(
+            "accelerator: `{id}` names no GPU model; write one such as a10, l40s or h100"
+        ));
+    }
     let mut offer = Offer::gpu(instance_type, gpus, accelerator);
     offer.cpus = fields.count("cpus")?;
     offer.memory = fields.optional("memory")?;

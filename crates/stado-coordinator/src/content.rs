@@ -3,7 +3,8 @@
 use std::io;
 
 use stado_api::archive::Manifest;
-use stado_model::Bundle;
+use stado_core::Size;
+use stado_model::{Bundle, JobSpec};
 use stado_store::{Key, Objects};
 use tokio::sync::Semaphore;
 
@@ -17,10 +18,33 @@ static LARGE: Semaphore = Semaphore::const_new(1);
 
 /// The parts that `root` names. A root that the store lacks has none.
 pub(crate) async fn parts_of(objects: &Objects, root: &Bundle) -> io::Result<Vec<Bundle>> {
+    Ok(outline(objects, root).await?.0)
+}
+
+/// The disk that the job's working folder and inputs take on a machine.
+pub(crate) async fn disk_for(objects: &Objects, spec: &JobSpec) -> io::Result<Size> {
+    let mut inputs = 0_u64;
+    for root in spec.inputs.values() {
+        inputs = inputs.saturating_add(bytes_on_disk(objects, root).await?);
+    }
+    let workdir = match &spec.bundle {
+        Some(root) => bytes_on_disk(objects, root).await?,
+        None => 0,
+    };
+    Ok(JobSpec::disk_for_data(workdir, inputs))
+}
+
+/// A machine keeps the parts, and unpacks those that are packs.
+async fn bytes_on_disk(objects: &Objects, root: &Bundle) -> io::Result<u64> {
+    let (parts, packed_bytes) = outline(objects, root).await?;
+    Ok(parts.iter().fold(packed_bytes, |sum, part| sum.saturating_add(part.bytes)))
+}
+
+async fn outline(objects: &Objects, root: &Bundle) -> io::Result<(Vec<Bundle>, u64)> {
     let (key, root) = (Key::bundle(root), root.clone());
     let start = objects.read(&key, 0, SMALL_MANIFEST).await?;
     if !Manifest::is_start(&start) {
-        return Ok(Vec::from_iter((!start.is_empty()).then_some(root)));
+        return Ok((Vec::from_iter((!start.is_empty()).then_some(root)), 0));
     }
     let (turn, bytes) = match start.len() {
         SMALL_MANIFEST => {
@@ -33,7 +57,7 @@ pub(crate) async fn parts_of(objects: &Objects, root: &Bundle) -> io::Result<Vec
         let _turn = turn;
         let damaged =
             |error| io::Error::other(format!("{place} is damaged, or over 256 MiB: {error}"));
-        Manifest::parts_in(&bytes).map_err(damaged)
+        Manifest::outline(&bytes).map_err(damaged)
     };
     tokio::task::spawn_blocking(read).await?
 }

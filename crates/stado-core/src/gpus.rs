@@ -1,18 +1,78 @@
 //! The GPUs that several vendors rent, so that each has one quota key everywhere.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use crate::{Accelerator, Offer, Size};
+
+/// One of the forms that a model of GPU is made in. They share its quota key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Variant {
+    /// An SXM module.
+    Sxm,
+    /// A PCIe card, other than an NVL.
+    Pcie,
+    /// An NVL card.
+    Nvl,
+    /// The Server Edition of an RTX PRO.
+    Server,
+    /// The Workstation Edition of an RTX PRO.
+    Workstation,
+    /// The Max-Q edition of an RTX PRO.
+    MaxQ,
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sxm => "sxm",
+            Self::Pcie => "pcie",
+            Self::Nvl => "nvl",
+            Self::Server => "server",
+            Self::Workstation => "workstation",
+            Self::MaxQ => "maxq",
+        })
+    }
+}
 
 /// An [`Accelerator`] that a table of offers can hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Gpu {
     id: &'static str,
     memory: Size,
+    variant: Option<Variant>,
 }
 
 impl Gpu {
     /// The GPU with this quota key, sold with `gib` of memory.
     pub const fn new(id: &'static str, gib: u64) -> Self {
-        Self { id, memory: Size::gib(gib) }
+        Self { id, memory: Size::gib(gib), variant: None }
+    }
+
+    /// Its SXM variant, for a machine type whose name does not say so.
+    #[must_use]
+    pub const fn sxm(self) -> Self {
+        self.of(Variant::Sxm)
+    }
+
+    /// Its PCIe variant, for a machine type whose name does not say so.
+    #[must_use]
+    pub const fn pcie(self) -> Self {
+        self.of(Variant::Pcie)
+    }
+
+    /// Its Server Edition, for a machine type whose name does not say so.
+    #[must_use]
+    pub const fn server(self) -> Self {
+        self.of(Variant::Server)
+    }
+
+    const fn of(self, variant: Variant) -> Self {
+        Self { variant: Some(variant), ..self }
     }
 
     /// Its quota key.
@@ -22,7 +82,8 @@ impl Gpu {
 
     /// A type of machine with `count` of it.
     pub fn offer(self, instance_type: &str, count: u32) -> Offer {
-        Offer::gpu(instance_type, count, Accelerator::new(self.id, self.memory))
+        let offer = Offer::gpu(instance_type, count, Accelerator::new(self.id, self.memory));
+        Offer { variant: self.variant, ..offer }
     }
 }
 
@@ -51,7 +112,7 @@ pub const A100_80: Gpu = Gpu::new("nvidia-a100-80gb", 80);
 /// `nvidia-h100-80gb`, 80 GB.
 pub const H100: Gpu = Gpu::new("nvidia-h100-80gb", 80);
 /// `nvidia-h100-94gb`, 94 GB.
-pub const H100_NVL: Gpu = Gpu::new("nvidia-h100-94gb", 94);
+pub const H100_NVL: Gpu = Gpu::new("nvidia-h100-94gb", 94).of(Variant::Nvl);
 /// `nvidia-rtx-pro-6000`, 96 GB.
 pub const RTX_PRO_6000: Gpu = Gpu::new("nvidia-rtx-pro-6000", 96);
 /// `nvidia-h200-141gb`, 141 GB.

@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu_name::Card;
+use crate::gpus::Variant;
 use crate::{Accelerator, CudaVersion, GpuName, Money, Size};
 
 /// What a job needs of a machine.
@@ -17,6 +19,10 @@ pub struct Need {
     pub memory: Size,
     /// The free disk that it needs.
     pub disk: Size,
+    /// The disk that its working folder and inputs take besides, once on each machine. The
+    /// coordinator works this out when the job is submitted.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub data: Size,
     /// Whether a rented machine must be preemptible.
     pub spot: bool,
 }
@@ -37,24 +43,55 @@ pub struct GpuNeed {
     pub min_cuda: Option<CudaVersion>,
 }
 
+fn is_zero(size: &Size) -> bool {
+    *size == Size::ZERO
+}
+
 impl Default for Need {
     fn default() -> Self {
-        Self { gpu: None, cpus: 1, memory: Size::ZERO, disk: Size::ZERO, spot: false }
+        let none = Size::ZERO;
+        Self { gpu: None, cpus: 1, memory: none, disk: none, data: none, spot: false }
     }
 }
 
 impl Need {
-    /// Room on a rented machine's disk for its system and drivers.
-    const SYSTEM_DISK: Size = Size::gib(40);
+    /// What is allowed for the image on a disk that we order. AWS's is the largest default.
+    #[doc(hidden)]
+    pub const IMAGE: Size = Size::gib(50);
+    /// The same for a disk whose size the vendor fixes.
+    const IMAGE_ON_FIXED_DISK: Size = Size::gib(40);
 
     /// One GPU of any model with at least `vram` of memory.
     pub fn vram(vram: Size) -> Self {
         Self { gpu: Some(GpuNeed::new(None, vram, 1)), ..Self::default() }
     }
 
-    /// The least disk that a rented machine must have, where the job names a size.
+    /// The disk that one job takes with its data.
+    #[doc(hidden)]
+    pub fn disk_with_data(&self) -> Size {
+        self.disk.saturating_add(self.data)
+    }
+
+    /// The least disk that a rented machine must have, where the job names a size or has data.
     pub fn boot_disk(&self) -> Option<Size> {
-        (self.disk > Size::ZERO).then(|| self.disk.saturating_add(Self::SYSTEM_DISK))
+        self.named_disk_beside(Self::IMAGE)
+    }
+
+    /// The disk to ask for with `offer`, whose image is known to take `image`, if it is known.
+    #[doc(hidden)]
+    pub fn boot_disk_on(&self, offer: &Offer, image: Option<Size>) -> Option<Size> {
+        let least = image.map(|image| self.disk_beside(image)).max(self.boot_disk())?;
+        Some(offer.disk.map_or(least, |fixed| fixed.min(least)))
+    }
+
+    fn named_disk_beside(&self, image: Size) -> Option<Size> {
+        (self.disk_with_data() > Size::ZERO).then(|| self.disk_beside(image))
+    }
+
+    /// Partitions and the file system's own tables take up to a twentieth of a disk.
+    fn disk_beside(&self, image: Size) -> Size {
+        let files = self.disk_with_data().saturating_add(image);
+        files.saturating_add(Size::mib(files.as_mib().div_ceil(19)))
     }
 
     /// The disk that a launch for it [orders](crate::gpu_cloud::LaunchRequest::disk_gib).
@@ -96,7 +133,7 @@ impl fmt::Display for Need {
             f.write_str(", ")?;
         }
         write!(f, "{} CPU{}", self.cpus, plural(self.cpus))?;
-        for (size, what) in [(self.memory, "memory"), (self.disk, "disk")] {
+        for (size, what) in [(self.memory, "memory"), (self.disk, "disk"), (self.data, "inputs")] {
             if size > Size::ZERO {
                 write!(f, ", {size} of {what}")?;
             }
@@ -116,6 +153,9 @@ pub struct Offer {
     pub location: Option<String>,
     /// Its kind of GPU; none on a CPU machine.
     pub accelerator: Option<Accelerator>,
+    /// The variant of its GPU, where the names of the type and the GPU do not tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<Variant>,
     /// How many GPUs it has.
     pub gpus: u32,
     /// Its processor cores, where known.
@@ -200,6 +240,7 @@ impl Offer {
             instance_type: instance_type.into(),
             location: None,
             accelerator: None,
+            variant: None,
             gpus: 0,
             cpus: None,
             memory: None,
@@ -242,17 +283,75 @@ impl Offer {
         self.accelerator.as_ref().map_or(Self::CPU_QUOTA_KEY, |accelerator| &accelerator.id)
     }
 
+    /// Its GPU, with the variant in the id. What the machine's driver calls the card, if that is
+    /// given and names a variant, counts over what the vendor sold.
+    #[doc(hidden)]
+    pub fn card(&self, device_name: Option<&str>) -> Option<Accelerator> {
+        let mut accelerator = self.accelerator.clone()?;
+        let Some(mut card) = Card::read(&accelerator.id) else { return Some(accelerator) };
+        let variant = (device_name.and_then(|name| card.variant_in(name)))
+            .or(self.variant)
+            .or(card.variant)
+            .or_else(|| card.variant_in(&self.instance_type));
+        match (card.variant, variant) {
+            (None, Some(variant)) => accelerator.id = format!("{}-{variant}", accelerator.id),
+            (named, found) if named != found => {
+                card.variant = found;
+                accelerator.id = card.to_string();
+            }
+            _ => {}
+        }
+        Some(accelerator)
+    }
+
     /// Whether such a machine can run a job with this need. What is not known is taken to fit.
     pub fn covers(&self, need: &Need) -> bool {
         let gpus_fit = match (&need.gpu, &self.accelerator) {
-            (Some(gpu), Some(accelerator)) => gpu.accepts(accelerator) && self.gpus >= gpu.count,
+            (Some(gpu), Some(_)) if self.gpus < gpu.count => false,
+            (Some(gpu), Some(accelerator)) if gpu.name.is_none() => gpu.accepts(accelerator),
+            (Some(gpu), Some(_)) => self.card(None).is_some_and(|card| gpu.accepts(&card)),
             (None, None) => true,
             _ => false,
         };
+        let least_disk = need.named_disk_beside(Need::IMAGE_ON_FIXED_DISK);
         gpus_fit
             && (need.spot || !self.spot_only)
             && self.cpus.is_none_or(|cpus| cpus >= need.cpus)
             && self.memory.is_none_or(|memory| memory >= need.memory)
-            && self.disk.is_none_or(|disk| Some(disk) >= need.boot_disk())
+            && self.disk.is_none_or(|disk| Some(disk) >= least_disk)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpus::{A100_80, H100};
+
+    #[test]
+    fn the_disk_ordered_holds_the_need_the_inputs_and_the_image() {
+        let need =
+            |disk, data| Need { disk: Size::gib(disk), data: Size::gib(data), ..Need::default() };
+        assert_eq!(need(0, 0).disk_gib(), 100);
+        assert_eq!(need(48, 0).disk_gib(), 104);
+        assert_eq!(need(0, 140).disk_gib(), 200);
+        assert_eq!(need(400, 500).disk_gib(), 1000);
+        let mut offer = H100.offer("any", 1);
+        assert_eq!(need(0, 0).boot_disk_on(&offer, Some(Size::gib(190))), Some(Size::gib(200)));
+        offer.disk = Some(Size::gib(100));
+        assert_eq!(need(55, 0).boot_disk_on(&offer, None), offer.disk);
+    }
+
+    #[test]
+    fn an_offer_of_an_unknown_variant_does_not_cover_a_named_one() {
+        let covers = |offer: Offer, name: &str| {
+            let gpu = Some(GpuNeed::new(Some(name.parse().unwrap()), Size::ZERO, 1));
+            offer.covers(&Need { gpu, ..Need::default() })
+        };
+        assert!(covers(H100.offer("n3-H100-SXM5x8", 8), "h100-sxm5"));
+        assert!(covers(A100_80.pcie().offer("plain", 1), "a100-pcie"));
+        assert!(covers(H100.offer("gpu-server", 1), "h100"));
+        assert!(!covers(H100.offer("gpu_1x_h100_pcie", 1), "h100-sxm"));
+        assert!(!covers(H100.offer("plain", 1), "h100-sxm"));
+        assert!(!covers(H100.offer("plain", 1), "h100-pcie"));
     }
 }

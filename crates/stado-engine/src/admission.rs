@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use stado_core::descriptor::Boots;
 use stado_core::registry::LOCAL;
-use stado_core::{GpuName, Need, Offer, format_duration, text};
+use stado_core::{Accelerator, Need, Offer, format_duration, text};
 use stado_model::{JobSpec, WorkerId};
 
 use crate::planner::Room;
@@ -142,17 +142,24 @@ fn no_offer(offers: &[Offer], need: &Need) -> String {
         };
     };
     let accelerators = || offers.iter().filter_map(|offer| offer.accelerator.as_ref());
-    let models: BTreeSet<String> = accelerators()
-        .filter_map(|accelerator| Some(accelerator.id.parse::<GpuName>().ok()?.model().to_owned()))
-        .collect();
+    let cards: Vec<_> = offers.iter().filter_map(|offer| offer.card(None)).collect();
+    let models: BTreeSet<String> = accelerators().filter_map(Accelerator::model).collect();
     let largest = accelerators().map(|accelerator| accelerator.memory).max().unwrap_or_default();
+    let listed = |ids: BTreeSet<&str>| Vec::from_iter(ids).join(", ");
     match &gpu.name {
-        Some(name) if !models.contains(name.model()) => format!(
-            "offers no {name}{}, only {}",
-            text::suggestion(name.model(), models.iter().map(String::as_str)),
-            Vec::from_iter(BTreeSet::from_iter(accelerators().map(|gpu| gpu.id.as_str())))
-                .join(", ")
-        ),
+        Some(name) if !cards.iter().any(|card| name.matches(card)) => {
+            if models.contains(name.model()) {
+                let alike =
+                    cards.iter().filter(|card| card.model().as_deref() == Some(name.model()));
+                format!("offers no {name}, only {}", listed(alike.map(|card| &*card.id).collect()))
+            } else {
+                format!(
+                    "offers no {name}{}, only {}",
+                    text::suggestion(name.model(), models.iter().map(String::as_str)),
+                    listed(accelerators().map(|gpu| gpu.id.as_str()).collect())
+                )
+            }
+        }
         _ if gpu.vram > largest => format!("its largest GPU has {largest}"),
         _ => "none of its machines has all of that".to_owned(),
     }

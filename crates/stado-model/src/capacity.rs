@@ -61,6 +61,12 @@ pub struct Capacity {
     /// Whether its agent is about to end, and takes no more jobs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_leaving: bool,
+    /// Whether it leaves because the vendor is taking the machine back, so that it will not return.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_preempted: bool,
+    /// What a rented machine still waits for before its GPUs can be used, such as its driver.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<String>,
 }
 
 /// What the agent of a rented machine last reported.
@@ -75,7 +81,7 @@ pub struct CapacityRecord {
 /// One GPU, as its driver reports it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Device {
-    /// The driver's index, in PCI bus order.
+    /// The driver's index, in PCI bus order. Slice `s` of the MIG card `c` is 100 × (c + 1) + s.
     pub index: u32,
     pub name: String,
     #[serde(rename = "memory_mib")]
@@ -84,4 +90,30 @@ pub struct Device {
     pub memory_free: Size,
     /// The share of its last sample in which it was at work.
     pub utilization_percent: Option<u8>,
+}
+
+impl Device {
+    /// The variables by which a scheduler or a container runtime allots some of a host's GPUs.
+    pub const ALLOTMENT_VARIABLES: [&str; 20] = [
+        "CUDA_DEVICE_ORDER",
+        "CUDA_VISIBLE_DEVICES",
+        "CUDA_VISIBLE_DEVICES_ORIG",
+        "FLUX_JOB_ID",
+        "GPU_DEVICE_ORDINAL",
+        "HIP_VISIBLE_DEVICES",
+        "LSB_JOBID",
+        "NVIDIA_VISIBLE_DEVICES",
+        "NV_GPU",
+        "PBS_GPUFILE",
+        "PBS_JOBID",
+        "ROCR_VISIBLE_DEVICES",
+        "SGE_GPU",
+        "SGE_HGR_gpu",
+        "SGE_TASK_ID",
+        "SLURM_JOB_GPUS",
+        "SLURM_JOB_ID",
+        "SLURM_STEP_GPUS",
+        "_CONDOR_AssignedGPUs",
+        "_CONDOR_SLOT",
+    ];
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use stado_core::{Money, Need};
+use stado_core::{Money, Need, Size};
 
 use crate::{Placement, Rerun, Row, Secret, Sweep};
 
@@ -165,6 +165,15 @@ impl JobSpec {
     /// The working folder and the inputs.
     pub fn content(&self) -> impl Iterator<Item = &Bundle> {
         self.bundle.iter().chain(self.inputs.values())
+    }
+
+    /// [`Need::data`] for a working folder and inputs of so many bytes. A machine holds the folder
+    /// as it was sent, as the setup left it, and as the job's copy. Less than a GiB is left out, so
+    /// that batches with a little code each can share a vendor's quote.
+    pub fn disk_for_data(workdir: u64, inputs: u64) -> Size {
+        const GIB: u64 = 1 << 30;
+        let bytes = workdir.saturating_mul(3).saturating_add(inputs);
+        if bytes < GIB { Size::ZERO } else { Size::gib(bytes.div_ceil(GIB)) }
     }
 
     pub fn allows(&self, provider: &str) -> bool {

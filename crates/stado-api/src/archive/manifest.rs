@@ -88,19 +88,23 @@ impl Manifest {
         start.starts_with(b"{")
     }
 
-    /// The [parts](Self::parts) of one in `json`, without the memory that its paths would take.
-    pub fn parts_in(json: &[u8]) -> serde_json::Result<Vec<Bundle>> {
+    /// The [parts](Self::parts) of one in `json`, and how much the files in its packs hold, without
+    /// the memory that its paths would take.
+    pub fn outline(json: &[u8]) -> serde_json::Result<(Vec<Bundle>, u64)> {
         #[derive(Deserialize)]
         struct Outline {
             packs: Vec<Bundle>,
+            #[serde(default)]
+            packed_bytes: u64,
             files: Vec<Entry>,
         }
         #[derive(Deserialize)]
         struct Entry {
             content: Bundle,
         }
-        let Outline { packs, files } = serde_json::from_slice(json)?;
-        Ok(packs.into_iter().chain(files.into_iter().map(|file| file.content)).collect())
+        let Outline { packs, packed_bytes, files } = serde_json::from_slice(json)?;
+        let parts = packs.into_iter().chain(files.into_iter().map(|file| file.content));
+        Ok((parts.collect(), packed_bytes))
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Bundle> {

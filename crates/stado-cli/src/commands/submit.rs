@@ -146,6 +146,9 @@ impl Command {
                  of the working folder, or long lists in a --batch file",
             ));
         }
+        if dry_run {
+            request.spec.need.data = data.estimate_disk(own_folders(context)).await?;
+        }
         if dry_run || (data.is_empty() && commands.is_none()) {
             return Ok(request);
         }

@@ -65,6 +65,24 @@ impl Data {
         Ok(())
     }
 
+    /// About how much disk it takes on a machine, for a job that is not sent.
+    pub async fn estimate_disk(&self, mut ours: Vec<PathBuf>) -> Result<Size> {
+        let inputs: Vec<_> = self.inputs.iter().map(|input| input.path.clone()).collect();
+        let workdir = self.workdir.clone();
+        blocking(move || {
+            let mut input_bytes = 0;
+            for path in &inputs {
+                input_bytes += archive::list_input(path, &ours)?.bytes();
+            }
+            ours.extend(inputs);
+            // The submit itself says what is wrong with a folder that cannot be sent.
+            let listing =
+                workdir.and_then(|(path, limit)| archive::list_workdir(&path, &ours, limit).ok());
+            Ok(JobSpec::disk_for_data(listing.map_or(0, |it| it.bytes()), input_bytes))
+        })
+        .await
+    }
+
     /// Sends it all, less the paths in `ours`, and names it in `spec`.
     pub async fn send(
         self,

@@ -123,7 +123,11 @@ impl Reader<'_> {
                 options.flags.extend(items.map(|item| flag(name, self.anchored(name, item))));
             }
             _ => {
-                let text = self.scalar(value)?;
+                let text = if name == "gpu" {
+                    self.scalars(value)?.join(",")
+                } else {
+                    self.scalar(value)?
+                };
                 let is_path = arg.get_value_hint() == ValueHint::AnyPath && text != "-";
                 let value = if is_path { self.folder.join(text) } else { text.into() };
                 options.flags.push(flag(name, value));

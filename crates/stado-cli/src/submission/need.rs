@@ -12,7 +12,8 @@ use crate::context::Context;
 
 #[derive(Args)]
 pub struct NeedFlags {
-    /// The GPU model, and how many on one machine, such as a10 or h100:8
+    /// The GPU model, and how many on one machine, such as a10, h100-sxm:8, or a10,a100 for
+    /// either
     #[arg(long, value_name = "NAME[:COUNT]", value_parser = gpu)]
     pub gpu: Option<(GpuName, u32)>,
     /// The memory of each GPU, such as 24 or 24GB
@@ -88,9 +89,38 @@ impl NeedFlags {
     }
 }
 
+/// One count holds for all the names. It follows the last of them, or each.
 fn gpu(text: &str) -> Result<(GpuName, u32), String> {
-    let (name, count) = text.rsplit_once(':').unwrap_or((text, "1"));
-    let count = count.trim().parse().ok().filter(|count| *count > 0);
-    let count = count.ok_or("the count must be a whole number from 1, as in h100:8")?;
-    Ok((name.parse().map_err(|error| format!("{error}"))?, count))
+    let (mut names, mut counts) = (Vec::new(), Vec::new());
+    for choice in text.split(',') {
+        let (name, count) = choice.rsplit_once(':').map_or((choice, None), |(a, b)| (a, Some(b)));
+        names.push(name);
+        counts.push(count.map(parse_count).transpose()?);
+    }
+    let count = counts.pop().flatten();
+    if counts.iter().flatten().any(|other| Some(*other) != count) {
+        return Err("one count holds for all the models; write it last, as in a10,a100:2".into());
+    }
+    Ok((names.join(",").parse().map_err(|error| format!("{error}"))?, count.unwrap_or(1)))
+}
+
+fn parse_count(text: &str) -> Result<u32, &'static str> {
+    let count = text.trim().parse().ok().filter(|count| *count > 0);
+    count.ok_or("the count must be a whole number from 1, as in h100:8")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_count_holds_for_every_model() {
+        let read = |text| gpu(text).map(|(name, count)| format!("{count} {name}"));
+        assert_eq!(read("a10,A100").unwrap(), "1 a10,a100");
+        assert_eq!(read("a10,a100:2").unwrap(), "2 a10,a100");
+        assert_eq!(read("a10:2, h100-sxm:2").unwrap(), "2 a10,h100-sxm");
+        for refused in ["a10:2,a100", "a10:1,a100:2", "A100-8:8", "a100:0", "a100:2:2", "a100:"] {
+            assert!(read(refused).is_err(), "{refused}");
+        }
+    }
 }

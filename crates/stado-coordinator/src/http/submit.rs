@@ -89,6 +89,7 @@ pub(super) async fn queue(
             return lacks("list of jobs");
         }
     }
+    request.spec.need.data = content::disk_for(&records.objects, &request.spec).await?;
     let warnings = prepare(acting, caller, &mut request).await?;
     let secrets = acting.hub.boot.borrow().job_secrets.clone();
     job_env::seal(&secrets, &mut request.spec)?;

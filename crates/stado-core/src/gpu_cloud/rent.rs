@@ -80,7 +80,7 @@ pub async fn rent(
         {
             let mut request = request(offer);
             request.spot |= need.spot;
-            request.disk = request.disk.max(need.boot_disk());
+            request.disk = request.disk.max(need.boot_disk_on(offer, None));
             request.min_cuda = request.min_cuda.max(need.gpu.as_ref().and_then(|gpu| gpu.min_cuda));
             match launch(cloud, &request, patience).await {
                 Ok(machine) => return Ok(Rented { cloud: index, offer: offer.clone(), machine }),

@@ -23,7 +23,7 @@ pub(crate) struct Market<'a> {
     pub quotes: BTreeMap<&'a Need, Quoted<'a>>,
     /// Why an offer, by type and location, was lately refused.
     pub stock_outs: BTreeMap<(&'a str, Option<&'a str>), &'a str>,
-    /// Why a type proved too small for a need.
+    /// Why a type proved too small for a need. The empty text stands for every type.
     pub misfits: BTreeMap<(&'a Need, &'a str), &'a str>,
     pub quota: Quota<'a>,
     /// The images that have failed to boot too often; the empty text is the vendor's own.
@@ -176,7 +176,8 @@ impl<'a> Market<'a> {
 
     fn obstacle(&self, offer: &Offer, need: &Need, objection: Objection) -> Option<String> {
         let refused = self.stock_outs.get(&(&offer.instance_type, offer.location.as_deref()));
-        let refused = refused.or(self.misfits.get(&(need, &offer.instance_type)));
+        let misfit = |instance_type| self.misfits.get(&(need, instance_type));
+        let refused = refused.or(misfit(offer.instance_type.as_str())).or(misfit(""));
         let sold_out = || format!("{}: {} is out of stock", self.provider, offer.instance_type);
         let sold_out = || (offer.stock == Stock::SoldOut).then(sold_out);
         refused.map(ToString::to_string).or_else(sold_out).or_else(|| objection(offer))

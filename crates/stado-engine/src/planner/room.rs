@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use stado_core::{Accelerator, CudaVersion, Need, Offer, Size};
+use stado_core::{Accelerator, CudaVersion, GpuNeed, Need, Offer, Size};
 use stado_model::{Capacity, Device};
 
 /// A host with less memory free than this takes no second job.
@@ -47,6 +47,7 @@ struct Gpu {
     accelerator: Accelerator,
     /// Its memory as sold, less what others use of it.
     usable: Size,
+    is_slice: bool,
     taken: bool,
 }
 
@@ -54,15 +55,26 @@ impl Gpu {
     /// On a rented machine the offer names the model, since drivers name cards in many ways.
     fn of_device(device: &Device, offer: Option<&Offer>) -> Self {
         let mut accelerator = Accelerator::from_device(&device.name, device.memory);
-        if let Some(offered) = offer.and_then(|offer| offer.accelerator.as_ref()) {
-            accelerator.id.clone_from(&offered.id);
+        let is_slice = accelerator.is_slice();
+        if let Some(offered) = offer.and_then(|offer| offer.card(Some(&device.name))) {
+            accelerator.id = offered.id;
+            // Some sizes lie so close together that a report fits two of them.
+            let least = Size::mib(offered.memory.as_mib() / 10 * 9);
+            if (least..offered.memory).contains(&device.memory) {
+                accelerator.memory = offered.memory;
+            }
         }
         // The driver itself, and perhaps a display, hold some of an idle card. Of a rented slice of
         // one, the driver can hold an eighth.
         let overhead = Size::mib(device.memory.as_mib() / if offer.is_some() { 7 } else { 20 });
         let used = device.memory.saturating_sub(device.memory_free).saturating_sub(overhead);
         let usable = accelerator.memory.saturating_sub(used);
-        Self { index: device.index, accelerator, usable, taken: false }
+        Self { index: device.index, accelerator, usable, is_slice, taken: false }
+    }
+
+    /// CUDA gives a process only one MIG slice.
+    fn suits(&self, need: &GpuNeed) -> bool {
+        need.accepts(&self.accelerator) && (need.count == 1 || !self.is_slice)
     }
 }
 
@@ -99,14 +111,15 @@ impl Room {
     /// The room that a machine rented for `need` is expected to have. It always holds that job.
     pub fn of_offer(offer: &Offer, need: &Need) -> Self {
         let cpus = offer.cpus.unwrap_or(if offer.gpus == 0 { need.cpus } else { u32::MAX });
-        let [memory, disk] = [(offer.memory, need.memory), (offer.disk, need.disk)]
+        let [memory, disk] = [(offer.memory, need.memory), (offer.disk, need.disk_with_data())]
             .map(|(offered, needed)| offered.unwrap_or(UNLIMITED).max(needed));
-        let gpus = offer.accelerator.iter().flat_map(|accelerator| {
+        let gpus = offer.card(None).into_iter().flat_map(|accelerator| {
             let usable = accelerator.memory;
             (0..offer.gpus).map(move |index| Gpu {
                 index,
                 accelerator: accelerator.clone(),
                 usable,
+                is_slice: false,
                 taken: false,
             })
         });
@@ -162,8 +175,7 @@ impl Room {
     /// Whether the job would fit if nothing else were using the host.
     pub fn could_ever_take(&self, need: &Need) -> bool {
         let gpus_fit = need.gpu.as_ref().map_or(!self.for_gpu_jobs_only, |gpu| {
-            self.gpus.iter().filter(|ours| gpu.accepts(&ours.accelerator)).count()
-                >= gpu.count as usize
+            self.gpus.iter().filter(|ours| ours.suits(gpu)).count() >= gpu.count as usize
                 && !matches!(self.driver, Driver::Runs(latest) if latest < gpu.min_cuda)
         });
         // A machine sold with 16 GB reports up to a tenth less.
@@ -172,7 +184,19 @@ impl Room {
         gpus_fit
             && self.whole.cpus >= need.cpus
             && sold_memory >= need.memory
-            && self.whole.disk >= need.disk
+            && self.whole.disk >= need.disk_with_data()
+    }
+
+    /// Whether a new machine, which has yet to fetch the job's data, can take the job.
+    pub fn can_take_first(&self, need: &Need) -> bool {
+        self.could_ever_take(need)
+            && self.lacks(need).is_none()
+            && self.unreserved.disk >= need.disk_with_data()
+    }
+
+    /// Whether the GPUs that the job needs are there and free.
+    pub fn has_gpus_for(&self, need: &Need) -> bool {
+        need.gpu.as_ref().is_none_or(|gpu| self.free_gpus(need).len() >= gpu.count as usize)
     }
 
     /// Reserves room for one job, and returns the indexes of its GPUs.
@@ -210,11 +234,7 @@ impl Room {
         let memory = self.unreserved.memory.min(self.memory_available);
         if self.unreserved.disk < need.disk.max(disk_gate) {
             Some("disk")
-        } else if need
-            .gpu
-            .as_ref()
-            .is_some_and(|gpu| self.free_gpus(need).len() < gpu.count as usize)
-        {
+        } else if !self.has_gpus_for(need) {
             Some("GPU")
         } else if self.jobs == 0 {
             None
@@ -234,7 +254,7 @@ impl Room {
             // A job that names a card and no size expects at least half of it.
             let half = Size::mib(gpu.accelerator.memory.as_mib() / 2);
             let vram = if need.vram == Size::ZERO { half } else { need.vram };
-            !gpu.taken && gpu.usable >= vram && need.accepts(&gpu.accelerator)
+            !gpu.taken && gpu.usable >= vram && gpu.suits(need)
         };
         let mut free: Vec<&Gpu> = self.gpus.iter().filter(is_free).collect();
         free.sort_by_key(|gpu| (gpu.accelerator.memory, std::cmp::Reverse(gpu.usable)));

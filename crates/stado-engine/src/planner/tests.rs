@@ -119,6 +119,8 @@ fn capacity(cards: &[u64]) -> Capacity {
         gpus,
         cuda: None,
         is_leaving: false,
+        waiting_for: None,
+        is_preempted: false,
     }
 }
 

@@ -199,6 +199,7 @@ pub(crate) fn quota_key(provider: &str, offers: &[Offer], typed: &str) -> Result
         return Ok((*key).to_owned());
     }
     let name = typed.parse::<GpuName>().ok();
+    // Variants share a key, so a variant's name matches none: its quota would buy the others too.
     let accelerators = offers.iter().filter_map(|offer| offer.accelerator.as_ref());
     let meant: BTreeSet<&str> = accelerators
         .filter(|accelerator| name.as_ref().is_some_and(|name| name.matches(accelerator)))
