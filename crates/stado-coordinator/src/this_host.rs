@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stado_config::Home;
+use stado_model::Device;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::hub::Hub;
 
-/// What its jobs inherit. All else is left behind, since it can hold credentials.
-const INHERITED: [&str; 13] = [
-    "CUDA_VISIBLE_DEVICES",
+/// What its jobs inherit, besides the allotment of GPUs. All else can hold credentials.
+const INHERITED: [&str; 12] = [
     "HOME",
     "LANG",
     "LC_ALL",
@@ -60,7 +60,8 @@ pub(crate) async fn keep_agent(hub: Arc<Hub>, mut wanted: watch::Receiver<bool>)
 
 /// Starts this host's agent with only the variables that a job may see.
 pub fn agent_command(home: &Home) -> Command {
-    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let names = INHERITED.iter().chain(&Device::ALLOTMENT_VARIABLES);
+    let inherited = names.filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new(stado_config::agent_build::this_program());
     command.arg0("stado").args(["agent", "--keep-environment"]).current_dir(home.root());
     command.env_clear().envs(inherited).env("STADO_HOME", home.root());

@@ -29,6 +29,8 @@ impl Host {
         let capacity = Capacity {
             cuda: None,
             is_leaving: false,
+            waiting_for: None,
+            is_preempted: false,
             cpus: 1,
             cpus_busy: 0,
             memory: Size::ZERO,
@@ -64,7 +66,7 @@ impl Host {
         let capacity = &mut self.capacity;
         (capacity.memory, capacity.memory_available) = (Size::bytes(total), Size::bytes(available));
         (capacity.disk, capacity.disk_free) = disk(&self.dir).unwrap_or_default();
-        (capacity.gpus, capacity.cuda) = (self.gpus.devices(), self.gpus.cuda());
+        self.gpus.describe(capacity);
     }
 }
 
@@ -99,6 +101,7 @@ pub fn differs(told: &Capacity, now: &Capacity) -> bool {
         |(a, b): (&Device, &Device)| a.index != b.index || moved(a.memory_free, b.memory_free);
     (told.cpus, told.cpus_busy, told.gpus.len()) != (now.cpus, now.cpus_busy, now.gpus.len())
         || told.cuda != now.cuda
+        || told.waiting_for != now.waiting_for
         || moved(told.memory_available, now.memory_available)
         || moved(told.disk_free, now.disk_free)
         || told.gpus.iter().zip(&now.gpus).any(gpu_moved)

@@ -79,3 +79,27 @@ fn a_driver_that_hangs_holds_up_no_result() {
     assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
     assert_eq!(link.capacity.gpus.len(), 1);
 }
+
+#[test]
+fn slices_are_handed_out_by_uuid_and_so_are_the_cards_beside_them() {
+    let rig = Rig::new();
+    let driver = r#"case "$1" in
+        -L) echo 'GPU 1: NVIDIA H200 (UUID: GPU-1111)'
+            echo '  MIG 1g.18gb     Device  0: (UUID: MIG-aaaa)'
+            echo '  MIG 2g.35gb     Device  1: (UUID: MIG-bbbb)'
+            echo 'GPU 2: NVIDIA H200 (UUID: GPU-2222)';;
+        *mig.mode*) echo '1, Enabled'; echo '2, Disabled';;
+        *)  echo '1, NVIDIA H200, [Insufficient Permissions], [Insufficient Permissions], [N/A]'
+            echo '2, NVIDIA H200, 143771, 143156, 0';;
+        esac"#;
+    let _agent = with_driver(&rig, driver);
+    let mut link = rig.accept().welcome();
+    let gpus = link.capacity.gpus.iter().map(|gpu| (gpu.index, gpu.memory.as_mib()));
+    assert_eq!(gpus.collect::<Vec<_>>(), [(200, 18 << 10), (201, 35 << 10), (2, 143_771)]);
+    let mut start = on_gpus("echo $CUDA_VISIBLE_DEVICES");
+    if let ToAgent::Start { gpus, .. } = &mut start {
+        *gpus = vec![201, 2];
+    }
+    link.send(&start);
+    assert_eq!(link.finish("b1.0.1").1, "MIG-bbbb,GPU-2222\n");
+}

@@ -49,7 +49,13 @@ impl Rig {
     }
 
     pub fn enrolled_agent(&self) -> Agent {
-        Agent::start(self.command().env(ROLE, "enrolled"))
+        Agent::start(&mut self.enrolled_command())
+    }
+
+    pub fn enrolled_command(&self) -> Command {
+        let mut command = self.command();
+        command.env(ROLE, "enrolled");
+        command
     }
 
     pub fn agent(&self) -> Agent {

@@ -55,3 +55,33 @@ fn each_job_has_a_card_to_itself_and_a_third_waits() {
     open_gate(&stado);
     stado.run(&["wait", "b1"]).success();
 }
+
+#[test]
+fn a_host_gives_only_the_variant_named_and_any_model_of_a_list() {
+    let stado = with_two_l4s();
+    let rows =
+        "echo '0, NVIDIA H100 PCIe, 81559, 81000'; echo '1, NVIDIA H100 80GB HBM3, 81559, 81000'";
+    write_program(&shared(&stado, "bin/nvidia-smi"), rows);
+    let file = stado.working_folder().join("job.toml");
+    std::fs::write(&file, "gpu = ['a10', 'h100-sxm']").unwrap();
+    for (need, devices) in [
+        (["--gpu", "h100-sxm"], "[1]\n"),
+        (["--gpu", "a10,h100-pcie"], "[0]\n"),
+        (["-f", "job.toml"], "[1]\n"),
+    ] {
+        let run = stado.run(&[&["run"], &need[..], &["--", PRINT_DEVICES]].concat());
+        assert_eq!(run.success().stdout, devices);
+    }
+    for name in ["h100-nvl", "h100-sxm:2", "H100-2:2"] {
+        assert_ne!(stado.run(&["run", "--gpu", name, "--", "true"]).code, Some(0), "{name}");
+    }
+}
+
+#[test]
+fn a_schedulers_allotment_reaches_this_hosts_agent() {
+    let mut stado = with_two_l4s();
+    stado.env("SLURM_JOB_ID", "7");
+    stado.env("SLURM_JOB_GPUS", "1");
+    assert_eq!(stado.run(&["run", "--gpu", "l4", "--", PRINT_DEVICES]).success().stdout, "[1]\n");
+    assert_eq!(stado.run(&["run", "--gpu", "l4:2", "--", "true"]).code, Some(1));
+}
