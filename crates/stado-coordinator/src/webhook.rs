@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use reqwest::StatusCode;
 use serde::Serialize;
+use serde_json::{Value, json};
 use stado_config::SecretUrl;
 use stado_model::Notice;
 use tokio::time::sleep;
@@ -22,6 +23,31 @@ struct Payload<'a> {
     deployment: &'a str,
     #[serde(flatten)]
     notice: &'a Notice,
+    /// The text again, under the name that Discord reads.
+    content: String,
+    /// Keeps Discord from calling anyone whom the text seems to mention.
+    allowed_mentions: Value,
+}
+
+impl<'a> Payload<'a> {
+    fn new(deployment: &'a str, notice: &'a Notice) -> Self {
+        let content = within_discords_limit(&notice.text);
+        Self { deployment, notice, content, allowed_mentions: json!({"parse": []}) }
+    }
+}
+
+/// Discord refuses more than 2,000 characters, and may count one as two.
+fn within_discords_limit(text: &str) -> String {
+    const MAX_UNITS: usize = 2000;
+    if text.encode_utf16().count() <= MAX_UNITS {
+        return text.to_owned();
+    }
+    let mut units = 0;
+    let fits = |c: &char| {
+        units += c.len_utf16();
+        units < MAX_UNITS
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
 }
 
 pub(crate) async fn keep_sending(hub: Arc<Hub>) {
@@ -57,7 +83,7 @@ async fn send_due(
     let client = client.build()?;
     while let due @ [_, ..] = &store.due_notices().await?[..] {
         for notice in due {
-            let payload = Payload { deployment: &hub.deployment.mark, notice };
+            let payload = Payload::new(&hub.deployment.mark, notice);
             let sent = client.post(url.expose()).json(&payload).send().await;
             let status = sent.map_err(reqwest::Error::without_url)?.status();
             let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
@@ -71,4 +97,16 @@ async fn send_due(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_text_that_discord_would_refuse_is_cut() {
+        assert_eq!(within_discords_limit(&"a".repeat(2000)), "a".repeat(2000));
+        assert_eq!(within_discords_limit(&"a".repeat(2001)), "a".repeat(1999) + "…");
+        assert_eq!(within_discords_limit(&"🚀".repeat(1001)), "🚀".repeat(999) + "…");
+    }
 }

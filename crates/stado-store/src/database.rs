@@ -37,6 +37,7 @@ impl Store {
         if !cfg!(feature = "postgres") {
             return Err(StoreError::LeftOut);
         }
+        check_tls_files(url)?;
         Self::connect(url, connections).await.map_err(|error| naming(place, error))
     }
 
@@ -148,6 +149,19 @@ impl Store {
         }
         Ok(transaction.commit().await?)
     }
+}
+
+/// The driver would not name a file that is missing, and its error would pass for an outage.
+fn check_tls_files(url: &str) -> Result<()> {
+    let Ok(url) = reqwest::Url::parse(url) else { return Ok(()) };
+    for (option, path) in url.query_pairs() {
+        if ["sslrootcert", "sslcert", "sslkey"].contains(&&*option)
+            && let Err(source) = std::fs::File::open(&*path)
+        {
+            return Err(StoreError::TlsFile { option: option.into(), path: path.into(), source });
+        }
+    }
+    Ok(())
 }
 
 fn sqlite_url(path: &Path, options: &str) -> String {

@@ -8,6 +8,7 @@ mod lease;
 mod notices;
 mod objects;
 mod read;
+mod remedy;
 mod rows;
 mod write;
 
@@ -19,10 +20,12 @@ pub use write::Changes;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("the database failed: {0}")]
+    #[error("the database failed: {}{}", .0, remedy::after(.0))]
     Database(#[from] sqlx::Error),
-    #[error("the database {place} could not be opened: {source}")]
+    #[error("the database {place} could not be opened: {source}{}", remedy::after(.source))]
     Open { place: String, source: sqlx::Error },
+    #[error("{option} in database.url names {path}, which cannot be read: {source}")]
+    TlsFile { option: String, path: String, source: std::io::Error },
     #[error("the database holds a record that cannot be read ({0}); restore it from a backup")]
     Damaged(String),
     #[error("the database has format {0}, which a later Stado wrote; upgrade Stado")]
@@ -42,6 +45,7 @@ impl StoreError {
     pub fn is_outage(&self) -> bool {
         let (Self::Database(source) | Self::Open { source, .. }) = self else { return false };
         match source {
+            _ if remedy::is_about_certificate(source) => false,
             sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed => true,
             sqlx::Error::Database(error) => {
                 error.code().is_some_and(|code| code.starts_with("57P") || code == "25P03")

@@ -64,7 +64,12 @@ impl Operator<'_> {
         const ID: &str = "object-store";
         let (root, error) = match (&self.profile.storage, self.objects().check().await) {
             (Storage::Folder(root), Ok(())) => return Check::pass(ID, root.display()),
-            (Storage::Bucket(bucket), Ok(())) => return Check::pass(ID, bucket),
+            (Storage::Bucket(bucket), Ok(())) => {
+                return match self.objects().check_operations().await {
+                    Ok(()) => Check::pass(ID, bucket),
+                    Err(error) => Check::fail(ID, error, "stado config get storage.url"),
+                };
+            }
             (Storage::Folder(root), Err(error)) => (root, error),
             (Storage::Bucket(bucket), Err(error)) => {
                 let role = bucket.service.role();

@@ -93,17 +93,27 @@ impl Objects {
     /// The quota overlay, which is empty until it is written.
     pub async fn overlay(&self, registry: &Registry) -> Result<Overlay, String> {
         let key = Key::overlay();
-        let bytes = tokio::time::timeout(OVERLAY_PATIENCE, self.read(&key, 0, LARGEST_EDITED + 1));
-        let bytes = bytes.await.map_err(|_| format!("{} does not answer", self.place(&key)))?;
-        self.overlay_in(&bytes.map_err(|error| error.to_string())?, registry)
+        let read = async { either!(self, it => it.read_existing(&key, LARGEST_EDITED + 1).await) };
+        let bytes = tokio::time::timeout(OVERLAY_PATIENCE, read).await;
+        let bytes = bytes.map_err(|_| format!("{} does not answer", self.place(&key)))?;
+        match bytes.map_err(|error| error.to_string())? {
+            Some(bytes) => self.parse_overlay(&bytes, registry),
+            None => Ok(Overlay::default()),
+        }
     }
 
+    /// The overlay in what an [edit](Self::edit) is given, which is nothing until it is written.
     pub fn overlay_in(&self, bytes: &[u8], registry: &Registry) -> Result<Overlay, String> {
+        if bytes.is_empty() { Ok(Overlay::default()) } else { self.parse_overlay(bytes, registry) }
+    }
+
+    fn parse_overlay(&self, bytes: &[u8], registry: &Registry) -> Result<Overlay, String> {
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let overlay = if bytes.len() > LARGEST_EDITED {
             Err("it is larger than 1 MiB".to_owned())
         } else if text.trim_ascii().is_empty() {
-            Ok(Overlay::default())
+            // As no limits, it would lift those that lower a vendor's own.
+            Err("it is empty; restore it, or delete it to start with no quota".to_owned())
         } else {
             Overlay::parse(bytes, registry).map_err(|error| error.to_string())
         };
@@ -176,6 +186,11 @@ impl Objects {
     /// Whether an object could be written now. This leaves nothing, not even the store's folder.
     pub async fn check(&self) -> io::Result<()> {
         either!(self, it => it.check().await)
+    }
+
+    /// Whether a bucket also lists, reads and writes on a condition. A folder always does.
+    pub async fn check_operations(&self) -> io::Result<()> {
+        if let Backend::Bucket(bucket) = &self.0 { bucket.check_operations().await } else { Ok(()) }
     }
 
     /// For each, nothing if it is whole, which counts as a use; or else how much of it has come.

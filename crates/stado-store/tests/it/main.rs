@@ -1,5 +1,9 @@
 #![cfg(test)]
 
+#[cfg(feature = "s3")]
+mod buckets;
 mod database;
 #[cfg(feature = "s3")]
 mod objects;
+#[cfg(feature = "postgres")]
+mod servers;

@@ -29,6 +29,7 @@ macro_rules! on_both_backends {
 on_both_backends!(
     a_log_that_two_coordinators_wrote_reads_the_same_from_any_offset,
     edits_at_the_same_time_are_all_kept,
+    an_overlay_that_was_emptied_is_broken_and_a_missing_one_is_not,
     a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed,
     a_batch_is_deleted_without_its_neighbours,
 );
@@ -108,6 +109,18 @@ async fn edits_at_the_same_time_are_all_kept(open: impl Fn() -> Objects) {
     assert_eq!(kept, [1, 2, 3, 4, 5, 6]);
 }
 
+async fn an_overlay_that_was_emptied_is_broken_and_a_missing_one_is_not(
+    open: impl Fn() -> Objects,
+) {
+    let (objects, registry) = (open(), Default::default());
+    objects.overlay(&registry).await.unwrap();
+    for text in ["", " \r\n", "\u{feff}"] {
+        objects.put(&Key::overlay(), |to| to.write_all(text.as_bytes())).await.unwrap();
+        let error = objects.overlay(&registry).await.unwrap_err();
+        assert!(error.contains("it is empty"), "{error}");
+    }
+}
+
 async fn a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed(
     open: impl Fn() -> Objects,
 ) {
@@ -133,6 +146,7 @@ async fn a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed(
 async fn a_batch_is_deleted_without_its_neighbours(open: impl Fn() -> Objects) {
     let objects = open();
     objects.check().await.unwrap();
+    objects.check_operations().await.unwrap();
     for key in [log("b1.0.1"), log("b1.1.1"), log("b10.0.1")] {
         objects.write_at(&key, 0, "text").await.unwrap();
         objects.sync(&key).await.unwrap();

@@ -91,6 +91,8 @@ fn a_stuck_release_shows_in_the_metrics_the_log_and_the_webhook_which_hears_each
         (&told[0]["text"], &told[0]["deployment"]),
         (&json!("b1 has ended: 1 cancelled"), &json!("k7x2"))
     );
+    assert_eq!(told[0]["content"], told[0]["text"]);
+    assert_eq!(told[0]["allowed_mentions"], json!({"parse": []}));
     assert_eq!(told[1]["machine"], machine.name);
     assert_eq!(told[2]["budget"], "the budget of b2 ($0.01)");
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use object_store::ObjectStore;
+use object_store::multipart::MultipartStore;
 use stado_core::credential::Credential;
 use stado_model::{Bucket, Service};
 use tokio::sync::Mutex;
@@ -30,13 +31,17 @@ where
     }
 }
 
+pub(super) trait Client: ObjectStore + MultipartStore {}
+
+impl<T: ObjectStore + MultipartStore> Client for T {}
+
 pub(super) struct Clients {
     keys: Box<dyn KeySource>,
     latest: Mutex<Option<Built>>,
 }
 
 struct Built {
-    client: Arc<dyn ObjectStore>,
+    client: Arc<dyn Client>,
     fingerprint: String,
     checked_at: Instant,
 }
@@ -47,7 +52,7 @@ impl Clients {
     }
 
     /// Results must be stored also while the credential store is down, so its last key stays in use.
-    pub async fn get(&self, bucket: &Bucket) -> Result<Arc<dyn ObjectStore>, String> {
+    pub async fn get(&self, bucket: &Bucket) -> Result<Arc<dyn Client>, String> {
         if let Some(feature) = feature_missing_for(bucket.service) {
             return Err(format!("this build cannot use it; build with the feature `{feature}`"));
         }
@@ -86,41 +91,24 @@ pub(in crate::objects) fn feature_missing_for(service: Service) -> Option<&'stat
 }
 
 #[cfg(not(any(feature = "s3", feature = "gcs", feature = "azure-blob")))]
-fn build(_: &Bucket, _: &Credential) -> Result<Arc<dyn ObjectStore>, String> {
+fn build(_: &Bucket, _: &Credential) -> Result<Arc<dyn Client>, String> {
     Err("this build has no cloud object store".to_owned())
 }
 
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure-blob"))]
-fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn ObjectStore>, String> {
-    use object_store::client::{HttpClient, HttpConnector};
-    use object_store::{ClientOptions, RetryConfig};
+fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn Client>, String> {
+    use object_store::RetryConfig;
 
-    #[derive(Debug)]
-    struct Connector(reqwest::Client);
+    use super::transport::Transport;
 
-    impl HttpConnector for Connector {
-        fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
-            Ok(HttpClient::new(self.0.clone()))
-        }
-    }
-
-    fn shared(
-        built: object_store::Result<impl ObjectStore>,
-    ) -> Result<Arc<dyn ObjectStore>, String> {
+    fn shared(built: object_store::Result<impl Client>) -> Result<Arc<dyn Client>, String> {
         // The cause may quote the key.
         let unusable = |_| "its key is malformed; store it again".to_owned();
         Ok(Arc::new(built.map_err(unusable)?))
     }
 
-    let mut http = reqwest::Client::builder()
-        .http1_only()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(5))
-        .timeout(Duration::from_mins(2));
-    if bucket.endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:")) {
-        http = http.no_proxy().tls_certs_only([]);
-    }
-    let http = Connector(http.build().map_err(|error| error.to_string())?);
+    let is_plain = bucket.endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
+    let http = Transport::new(is_plain).map_err(|error| error.to_string())?;
     // Whoever asks tries again later, and is better told soon.
     let retry = RetryConfig {
         max_retries: 3,

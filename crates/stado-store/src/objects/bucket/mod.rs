@@ -1,11 +1,15 @@
 //! Objects in S3, Google Cloud Storage or Azure Blob Storage.
 
+mod check;
 mod client;
 mod content;
 mod growing;
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure-blob"))]
+mod transport;
+mod upload;
 
 use std::fmt::Display;
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
 use std::io::{self, ErrorKind, Seek, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -14,18 +18,16 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
-use tokio::io::AsyncReadExt;
 use tokio::sync::RwLock;
 
-use self::client::Clients;
 pub use self::client::KeySource;
 pub(super) use self::client::feature_missing_for;
+use self::client::{Client, Clients};
 use self::growing::Tails;
 use super::{Folder, Key};
 
-/// What one request carries. S3 takes 10,000 parts, so those of a vast object are larger.
+/// What one request carries.
 const PART_BYTES: u64 = 8 << 20;
-const MOST_PARTS: u64 = 10_000;
 const AT_ONCE: usize = 16;
 const MOST_EDITS: usize = 20;
 pub(super) const UNREACHABLE: ErrorKind = ErrorKind::HostUnreachable;
@@ -69,6 +71,16 @@ impl Bucket {
             Err(Error::Generic { .. }) if self.size(key).await? <= offset => Ok(Vec::new()),
             Err(error) => Err(self.naming(key)(error)),
         }
+    }
+
+    /// The start of an object, or none if it does not exist.
+    pub async fn read_existing(&self, key: &Key, limit: usize) -> io::Result<Option<Vec<u8>>> {
+        let got = found(self.client(key).await?.get(&self.path(key)).await);
+        let Some(object) = got.map_err(self.naming(key))? else { return Ok(None) };
+        if object.meta.size > limit as u64 {
+            return self.read(key, 0, limit).await.map(Some);
+        }
+        Ok(Some(object.bytes().await.map_err(self.naming(key))?.into()))
     }
 
     pub async fn put<F>(&self, key: &Key, fill: F) -> io::Result<()>
@@ -132,39 +144,6 @@ impl Bucket {
         Ok(folders.iter().filter_map(|folder| Some(folder.filename()?.to_owned())).collect())
     }
 
-    pub async fn check(&self) -> io::Result<()> {
-        let key = Key("probe".to_owned());
-        let put = self.client(&key).await?.put(&self.path(&key), "stado".into()).await;
-        put.map_err(self.naming(&key))?;
-        self.delete(&key).await
-    }
-
-    async fn upload(&self, key: &Key, file: File) -> io::Result<()> {
-        let (client, path) = (self.client(key).await?, self.path(key));
-        let size = file.metadata()?.len();
-        let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
-        let mut file = tokio::fs::File::from_std(file);
-        let mut next_part = async || {
-            let mut part = Vec::with_capacity(part_bytes.min(size) as usize);
-            (&mut file).take(part_bytes).read_to_end(&mut part).await.map(|_| part)
-        };
-        if size <= part_bytes {
-            let put = client.put(&path, next_part().await?.into()).await;
-            return put.map(drop).map_err(self.naming(key));
-        }
-        let mut upload = client.put_multipart(&path).await.map_err(self.naming(key))?;
-        let sent = async {
-            for _ in 0..size.div_ceil(part_bytes) {
-                upload.put_part(next_part().await?.into()).await.map_err(self.naming(key))?;
-            }
-            upload.complete().await.map_err(self.naming(key))
-        };
-        let Err(error) = sent.await else { return Ok(()) };
-        // Parts that are left behind are billed.
-        let _ = upload.abort().await;
-        Err(error)
-    }
-
     fn spool(&self) -> io::Result<&PathBuf> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.spool);
         let naming =
@@ -176,7 +155,7 @@ impl Bucket {
         self.spool().cloned().map(Folder::new)
     }
 
-    async fn client(&self, key: &Key) -> io::Result<Arc<dyn ObjectStore>> {
+    async fn client(&self, key: &Key) -> io::Result<Arc<dyn Client>> {
         let client = self.clients.get(&self.place).await;
         let naming = |problem| format!("{}: {problem}", self.place(key));
         client.map_err(|problem| io::Error::new(REFUSED, naming(problem)))

@@ -41,6 +41,16 @@ impl Folder {
         self.with(key, move |path| or_empty(read(path))).await
     }
 
+    /// The start of an object, or none if it does not exist.
+    pub async fn read_existing(&self, key: &Key, limit: usize) -> io::Result<Option<Vec<u8>>> {
+        let read = move |path: &Path| {
+            let mut bytes = Vec::new();
+            File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
+            Ok(Some(bytes))
+        };
+        self.with(key, move |path| or_empty(read(path))).await
+    }
+
     pub async fn write_at<B>(&self, key: &Key, offset: u64, bytes: B) -> io::Result<()>
     where
         B: AsRef<[u8]> + Send + 'static,
