@@ -166,9 +166,13 @@ impl Client {
     }
 
     /// Records the order, and returns the machines to watch for its confirmation.
-    pub async fn release(&self, request: &ReleaseRequest) -> Result<Vec<MachineId>> {
-        let post = self.request(Method::POST, "machines/release").json(request);
-        Ok(self.json::<Releasing>(post).await?.machines)
+    pub async fn release(&self, request: &ReleaseRequest) -> Result<Releasing> {
+        self.json(self.request(Method::POST, "machines/release").json(request)).await
+    }
+
+    /// Keeps a machine from counting as idle for the next ten seconds.
+    pub async fn note_use(&self, machine: MachineId) -> Result<()> {
+        self.json(self.request(Method::POST, &format!("machines/{}/use", machine.0))).await
     }
 
     /// `host` must have passed [`check_host_name`](crate::check_host_name).

@@ -17,7 +17,14 @@ pub struct MachineStatus {
     pub state: Phase,
     pub instance_type: Option<String>,
     pub accel: Option<String>,
+    /// While it is stopped, for its disk alone.
     pub usd_per_hour: Option<f64>,
+    /// Whether it has stopped itself with results on its disk, and has yet to be started again.
+    #[serde(default)]
+    pub stopped: bool,
+    /// When its agent was last heard, while that agent is away.
+    #[schemars(with = "Option<String>")]
+    pub silent_since: Option<Timestamp>,
     /// The batch that it was rented for or last served.
     pub batch: Option<BatchId>,
     /// The one user whose jobs it runs; none for the owner.
@@ -37,8 +44,11 @@ pub struct MachineStatus {
 
 impl From<MachineRecord> for MachineStatus {
     fn from(record: MachineRecord) -> Self {
+        let usd_per_hour = record.hourly_price().map(Money::as_dollars);
         Self {
             number: record.id,
+            stopped: record.is_stopped() && record.is_in_service(),
+            silent_since: record.silent_since.filter(|_| record.takes_jobs()),
             user: record.user().map(str::to_owned),
             name: record.name,
             provider: record.provider,
@@ -47,7 +57,7 @@ impl From<MachineRecord> for MachineStatus {
             batch: record.rental.as_ref().map(|rental| rental.batch),
             instance_type: record.rental.map(|rental| rental.offer.instance_type),
             accel: record.quota_key,
-            usd_per_hour: record.price.map(Money::as_dollars),
+            usd_per_hour,
             intended_at: record.intended_at,
             idle_since: record.idle_since,
             kept_until: record.kept_until,
@@ -62,6 +72,9 @@ impl From<MachineRecord> for MachineStatus {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Releasing {
     pub machines: Vec<MachineId>,
+    /// The batches that are paused, so that nothing is rented in place of those machines.
+    #[serde(default)]
+    pub paused: Vec<BatchId>,
 }
 
 /// Refuses a name that could not stand as it is in a role, a path or a script.

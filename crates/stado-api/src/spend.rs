@@ -94,9 +94,12 @@ impl Tally {
 
 /// As a budget counts it: a billing increment belongs to every period that it touches.
 fn spent(machine: &MachineRecord, from: Timestamp, until: Timestamp) -> Option<Money> {
-    let bill = machine.bill().filter(|bill| bill.since <= until)?;
-    let bill = Bill { until: bill.until.map(|released| released.min(until)), ..bill };
-    (bill.paid_until(until) > from).then(|| bill.through(until).saturating_sub(bill.before(from)))
+    let part = |bill: Bill| {
+        let bill = Bill { until: bill.until.map(|end| end.min(until)), ..bill };
+        (bill.since <= until && bill.paid_until(until) > from)
+            .then(|| bill.through(until).saturating_sub(bill.before(from)))
+    };
+    machine.bills().filter_map(part).reduce(Money::saturating_add)
 }
 
 fn day_start(now: Timestamp) -> Timestamp {

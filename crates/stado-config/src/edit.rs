@@ -10,7 +10,7 @@ use stado_core::text;
 use crate::durable::{self, Lock};
 use crate::file::{Object, ProfileFile};
 use crate::kind::{Kind, Reader, is_blank};
-use crate::{Catalog, ConfigError, Entry, Environment, Home, Source};
+use crate::{Catalog, ConfigError, Entry, Environment, Home, Source, backup};
 
 pub struct Editor<'a> {
     home: &'a Home,
@@ -28,7 +28,7 @@ impl<'a> Editor<'a> {
         registry: &'a Registry,
     ) -> Result<Self, ConfigError> {
         let file = ProfileFile::locate(home, environment)?;
-        file.read()?;
+        file.read_unless_empty()?;
         Ok(Self { home, environment, catalog: Catalog::new(registry), file })
     }
 
@@ -36,9 +36,10 @@ impl<'a> Editor<'a> {
         &self.file.path
     }
 
-    /// Writes a profile that enables nothing, unless there is one. Says whether it wrote.
+    /// Writes a profile that enables nothing, unless there is one that is not an empty file. Says
+    /// whether it wrote.
     pub fn init(&self) -> Result<bool, ConfigError> {
-        self.edit(|root| {
+        self.edit_as_read(ProfileFile::read_unless_empty, |root| {
             if root.is_empty() {
                 root.insert("providers".into(), json!([]));
             }
@@ -56,6 +57,7 @@ impl<'a> Editor<'a> {
         };
         let entry = self.read(typed, &value)?;
         self.save(std::slice::from_ref(&entry))?;
+        backup::forget(self.home, |path| path == entry.path)?;
         Ok(entry)
     }
 
@@ -87,12 +89,20 @@ impl<'a> Editor<'a> {
     /// Removes a setting or a section, known or not. Says whether the file had it.
     pub fn unset(&self, typed: &str) -> Result<bool, ConfigError> {
         let is_section = self.catalog.section(typed).next().is_some();
-        self.edit(|root| {
-            if !self.remove(root, "", &self.catalog.fold(typed)) && !is_section {
+        let target = self.catalog.fold(typed);
+        let removed = self.edit(|root| {
+            if !self.remove(root, "", &target) && !is_section {
                 self.catalog.find(typed).map_err(ConfigError::Setting)?;
             }
             Ok(())
-        })
+        })?;
+        backup::forget(self.home, |path| self.is_within(path, &target))?;
+        Ok(removed)
+    }
+
+    /// Whether `typed` is at or under the folded path `target`.
+    fn is_within(&self, typed: &str, target: &str) -> bool {
+        format!("{}.", self.catalog.fold(typed)).starts_with(&format!("{target}."))
     }
 
     /// Says whether `change` changed anything.
@@ -100,8 +110,16 @@ impl<'a> Editor<'a> {
         &self,
         change: impl Fn(&mut Object) -> Result<(), ConfigError>,
     ) -> Result<bool, ConfigError> {
+        self.edit_as_read(ProfileFile::read, change)
+    }
+
+    fn edit_as_read(
+        &self,
+        read: fn(&ProfileFile) -> Result<Option<Object>, ConfigError>,
+        change: impl Fn(&mut Object) -> Result<(), ConfigError>,
+    ) -> Result<bool, ConfigError> {
         let changed = || {
-            let before = self.file.read()?.unwrap_or_default();
+            let before = read(&self.file)?.unwrap_or_default();
             let mut after = before.clone();
             change(&mut after)?;
             Ok((after != before).then_some(after))
@@ -127,7 +145,7 @@ impl<'a> Editor<'a> {
         let mut removed = false;
         object.retain(|key, value| {
             let typed = format!("{start}{key}");
-            if format!("{}.", self.catalog.fold(&typed)).starts_with(&format!("{target}.")) {
+            if self.is_within(&typed, target) {
                 removed = true;
                 return false;
             }

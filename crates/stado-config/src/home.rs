@@ -73,6 +73,11 @@ impl Home {
         self.0.join("coordinator.term")
     }
 
+    /// The settings that the coordinator last ran under.
+    pub fn settings_backup(&self) -> PathBuf {
+        self.0.join("last-settings.json")
+    }
+
     /// Where uploads gather on their way to a bucket.
     pub fn spool(&self) -> PathBuf {
         self.0.join("spool")

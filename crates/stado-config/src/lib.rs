@@ -8,6 +8,7 @@ pub mod agent_build;
 pub mod durable;
 pub mod version;
 
+mod backup;
 mod catalog;
 mod credential_store;
 mod edit;
@@ -27,6 +28,7 @@ mod settings;
 mod storage;
 mod vendor;
 
+pub use backup::ProfileSource;
 pub use catalog::{Catalog, Setting, fold};
 pub use credential_store::{CredentialStore, SkarbiecSettings};
 pub use edit::Editor;

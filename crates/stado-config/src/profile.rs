@@ -12,8 +12,8 @@ use stado_model::{Budgets, Placement, SecretField, Storage};
 
 use crate::kind::public_address;
 use crate::{
-    ConfigError, CredentialStore, Environment, Home, SecretUrl, Settings, SkarbiecSettings, Source,
-    job_secrets, storage,
+    ConfigError, CredentialStore, Environment, Home, ProfileSource, SecretUrl, Settings,
+    SkarbiecSettings, Source, job_secrets, storage,
 };
 
 /// The settings in force: the environment over the file over the defaults.
@@ -22,6 +22,9 @@ pub struct Profile {
     /// The file, which need not exist.
     pub path: PathBuf,
     pub selection: Selection,
+    /// The providers that are enabled only because they dropped out of `providers` by accident
+    /// while they held machines.
+    pub retained: Vec<&'static str>,
     /// Each active vendor's settings, or why it cannot be used. One vendor that lacks a required
     /// setting, or is not in this build, does not stop the others.
     pub vendors: BTreeMap<&'static str, Result<ProviderSettings, String>>,
@@ -87,20 +90,28 @@ pub struct MachineSettings {
 }
 
 impl Profile {
-    /// Reads one small file and writes nothing.
+    /// Reads two small files and writes nothing.
     pub fn load(
         home: &Home,
         environment: &Environment,
         registry: &Registry,
     ) -> Result<Self, ConfigError> {
-        let settings = Settings::load(home, environment, registry)?;
+        ProfileSource { home, environment, registry }.load()
+    }
+
+    pub(crate) fn of(
+        settings: &Settings,
+        ProfileSource { environment, registry, .. }: ProfileSource,
+        retained: Vec<&'static str>,
+    ) -> Result<Self, ConfigError> {
         let providers = |path| {
             let ids = |list: &str| -> Result<Vec<_>, _> {
                 list.split_terminator(',').map(|name| registry.canonical(name)).collect()
             };
             settings.optional(path, ids).map(Option::unwrap_or_default)
         };
-        let selection = Selection::new(providers("providers")?, providers("providers_disabled")?);
+        let enabled = [providers("providers")?, retained.clone()].concat();
+        let selection = Selection::new(enabled, providers("providers_disabled")?);
         let vendors = selection.active().filter(|id| *id != LOCAL).map(|id| {
             let descriptor = registry.descriptor(id).map_err(|refusal| refusal.to_string());
             (id, descriptor.and_then(|descriptor| settings.of_vendor(descriptor)))
@@ -115,9 +126,10 @@ impl Profile {
             path: settings.path().to_owned(),
             vendors: vendors.collect(),
             selection,
+            retained,
             this_host: settings.required("local.this_host", bool::from_str)?,
             database: settings.optional("database.url", SecretUrl::of_database)?,
-            storage: storage::of(&settings)?,
+            storage: storage::of(settings)?,
             max_log: settings.required("storage.max_log", Size::from_str)?,
             max_outputs: settings.required("storage.max_outputs", Size::from_str)?,
             retention: Retention {
@@ -128,10 +140,10 @@ impl Profile {
             webhook: settings.optional("webhook.url", SecretUrl::of_webhook)?,
             stuck_after: settings.required("webhook.stuck_after", parse_duration)?,
             credential_store,
-            skarbiec: SkarbiecSettings::of(&settings)?,
-            job_secrets: job_secrets::allowed(&settings, credential_store, environment, registry)?,
-            coordinator: coordinator(&settings)?,
-            machines: machines(&settings)?,
+            skarbiec: SkarbiecSettings::of(settings)?,
+            job_secrets: job_secrets::allowed(settings, credential_store, environment, registry)?,
+            coordinator: coordinator(settings)?,
+            machines: machines(settings)?,
             placement: settings.required("scheduler.placement", Placement::from_str)?,
             budgets: Budgets {
                 hourly: settings.optional("budget.hourly", Money::from_str)?,
@@ -147,8 +159,23 @@ impl Profile {
         })
     }
 
+    /// Why nothing is rented from `provider`, if it is [retained](Self::retained).
+    pub fn retention_notice(&self, provider: &str) -> Option<String> {
+        self.retained.contains(&provider).then(|| {
+            format!(
+                "{provider} has dropped out of providers while it holds machines; they are still \
+                 released under the earlier settings and budgets, and nothing new is rented there. \
+                 Put it back in {}, or run `stado instances release --all --provider {provider}`",
+                self.path.display()
+            )
+        })
+    }
+
     /// Refuses a profile with an active vendor that cannot be used, the most preferred first.
     pub fn validate(&self) -> Result<(), ConfigError> {
+        if let Some(notice) = self.retained.iter().find_map(|id| self.retention_notice(id)) {
+            return Err(ConfigError::Setting(notice));
+        }
         if self.credential_store == CredentialStore::Skarbiec {
             self.skarbiec.endpoint().map_err(|problem| ConfigError::Setting(problem.into()))?;
         }

@@ -1,5 +1,6 @@
 //! The value of each setting: the environment over the file over the defaults.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use stado_core::registry::Registry;
 
 use crate::file::ProfileFile;
 use crate::kind::{Kind, Reader};
-use crate::{Catalog, ConfigError, Environment, Home, SecretUrl, Setting};
+use crate::{Catalog, ConfigError, Environment, Home, ProfileSource, SecretUrl, Setting};
 
 /// Every setting's value, each valid alone. [`Profile`](crate::Profile) checks them together.
 #[derive(Debug, Clone)]
@@ -68,9 +69,26 @@ impl Settings {
         environment: &Environment,
         registry: &Registry,
     ) -> Result<Self, ConfigError> {
+        Self::load_over(ProfileSource { home, environment, registry }, BTreeMap::new())
+    }
+
+    /// With `base` for what the file does not set.
+    pub(crate) fn load_over(
+        source: ProfileSource,
+        mut base: BTreeMap<String, Value>,
+    ) -> Result<Self, ConfigError> {
+        let file = ProfileFile::locate(source.home, source.environment)?;
+        base.extend(file.values(&Catalog::new(source.registry), source.environment)?);
+        Self::of_values(source, base)
+    }
+
+    /// With `saved` in place of the file's values.
+    pub(crate) fn of_values(
+        ProfileSource { home, environment, registry }: ProfileSource,
+        mut saved: BTreeMap<String, Value>,
+    ) -> Result<Self, ConfigError> {
         let catalog = Catalog::new(registry);
         let file = ProfileFile::locate(home, environment)?;
-        let mut saved = file.values(&catalog, environment)?;
         let in_home = Reader { registry, environment, base: home.root() };
         let in_working_folder = Reader { base: Path::new(""), ..in_home };
 

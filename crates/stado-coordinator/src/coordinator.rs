@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stado_api::ApiError;
-use stado_config::{Environment, Home, Profile};
+use stado_config::{Environment, Home, Profile, ProfileSource};
 use stado_core::registry::Registry;
 use stado_store::{Deployment, Store};
 use tokio::net::UnixStream;
@@ -67,8 +67,8 @@ impl Coordinator {
         registry: Registry,
         force: bool,
     ) -> Result<Self> {
-        let profile =
-            Profile::load(&home, &environment, &registry).map_err(ApiError::misconfigured)?;
+        let source = ProfileSource { home: &home, environment: &environment, registry: &registry };
+        let profile = source.load_or_restore().map_err(ApiError::misconfigured)?;
         prepare_home(&home)?;
         let lock = lock(&home).await?;
         let (store, candidate, office) =

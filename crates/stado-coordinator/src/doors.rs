@@ -75,8 +75,14 @@ impl Doors {
     }
 
     pub fn close_socket(&self) {
-        self.socket.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let _ = fs::remove_file(&self.socket_path);
+        if self.stop_serving_socket() {
+            let _ = fs::remove_file(&self.socket_path);
+        }
+    }
+
+    /// Leaves its path alone, which may be another coordinator's. Returns whether it was served.
+    pub fn stop_serving_socket(&self) -> bool {
+        self.socket.lock().unwrap_or_else(PoisonError::into_inner).take().is_some()
     }
 
     /// Listens on `address` and no other, or with port 0 nowhere. An earlier port is free once this

@@ -20,6 +20,9 @@ use crate::hub::{Hub, Input};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A machine that boots or reboots is billed while it waits for us, so it is dialled more often.
+const BOOT_PAUSE: Duration = Duration::from_millis(750);
+const MAX_BOOT_TIME: Duration = Duration::from_mins(30);
 /// Servers ban an address that fails to log in too often.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 /// A tunnel that was up for so long is dialled again at once.
@@ -89,16 +92,20 @@ impl<T: ToString> From<T> for Fall {
 impl Keeper {
     async fn run(mut self) {
         let mut pause = FIRST_PAUSE;
+        let mut down_since = Instant::now();
         loop {
             let Err(fall) = self.carry().await;
             if self.up_since.take().is_some_and(|since| since.elapsed() >= STEADY) {
                 pause = FIRST_PAUSE;
+                down_since = Instant::now();
                 // Not worth a word unless the next dial fails too.
                 continue;
             }
             self.tell(Some(fall.reason)).await;
             sleep(pause).await;
-            pause = fall.longest_pause.min(pause * 2);
+            let is_booting =
+                self.worker.machine().is_some() && down_since.elapsed() < MAX_BOOT_TIME;
+            pause = (pause * 2).min(if is_booting { BOOT_PAUSE } else { fall.longest_pause });
         }
     }
 
@@ -136,7 +143,7 @@ impl Keeper {
                     None => reach.insert(adapter.provider.cloud.reach(machine).await?),
                 };
                 let key = Key::from_seed(&secrets::ssh_seed(&self.hub.deployment.secret, id));
-                Ok(Connection::open(reach.address(), &Login::Key(key), Trust::Anyone).await?)
+                Ok(Connection::open(reach.address(), &Login::NewKey(key), Trust::Anyone).await?)
             }
             FarEnd::Host { name, address } => {
                 let store = self.hub.boot.borrow().credential_store.clone();

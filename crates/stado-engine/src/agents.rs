@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_model::{
     AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, JobState, Login, MachineId,
-    Phase, Report, Target, Update, WorkdirSource, WorkerId,
+    Phase, RecoveryStage, Report, Target, Update, WorkdirSource, WorkerId,
 };
 
 use crate::failure::Failure;
@@ -35,6 +35,9 @@ pub(crate) struct Worker {
     pub batches: BTreeSet<BatchId>,
     pub pace: Pace,
     disconnected_at: Option<Timestamp>,
+    pub heard_at: Option<Timestamp>,
+    /// When someone was last known to be logged in to its machine.
+    pub used_at: Option<Timestamp>,
     /// How long it has been away while its vendor answered that the machine runs.
     pub silence: Duration,
     pub has_tunnel: bool,
@@ -43,6 +46,8 @@ pub(crate) struct Worker {
     pub dial_failure: Option<String>,
     /// The end of what was printed where its agent has yet to start.
     pub boot_log: Option<String>,
+    /// What its agent waits for before it takes a first job, as a sentence.
+    pub boot_wait: Option<String>,
     /// When it was last told that its machine's budget ends.
     pub paid_until: Option<Timestamp>,
     /// Since when all that it holds has been cancelled. A new greeting does not start this afresh.
@@ -108,6 +113,7 @@ impl State {
             attempts: assigned.clone(),
             batches: assigned.iter().map(|attempt| attempt.job.batch).chain(kept).collect(),
             has_tunnel: worker.has_tunnel,
+            used_at: worker.used_at,
             told_to_stop_at: worker.told_to_stop_at,
             retiring_since: worker.retiring_since,
             is_outdated,
@@ -115,6 +121,10 @@ impl State {
             ..Worker::default()
         };
         self.record_capacity(id);
+        self.note_heard(id);
+        if let Some(machine) = id.machine() {
+            self.advance_recovery(machine, RecoveryStage::Delivering);
+        }
 
         let held = BTreeSet::from_iter(greeting.attempts);
         let wanted =
@@ -161,15 +171,20 @@ impl State {
                 return Err(released());
             }
             None => {
-                let mut room = Room::of_host(&greeting.capacity, Some(&rental.offer));
-                if room.take(&rental.need).is_none() {
-                    self.reject_misfit(id, &room);
+                if let Some(awaited) = &greeting.capacity.waiting_for {
+                    self.note_boot_wait(id, awaited);
+                    return Err(Order::HangUp);
+                }
+                let room = Room::of_host(&greeting.capacity, Some(&rental.offer));
+                if !room.can_take_first(&rental.need) {
+                    self.reject_misfit(id, &room, &greeting.capacity);
                     return Err(released());
                 }
                 self.vendors.of(&record.provider).boot_succeeded(record.image_key());
                 let now = self.clock.now;
                 self.machines.update(id, |record| {
                     record.phase = Phase::Ready;
+                    record.trouble = None;
                     record.ready_at = Some(now);
                     record.agent_key = Some(key.to_owned());
                 });
@@ -184,6 +199,9 @@ impl State {
     pub fn note_capacity(&mut self, link: LinkId, capacity: Capacity) {
         if let Some(worker) = self.links.get(&link).and_then(|id| self.workers.get_mut(id)) {
             worker.capacity = Some(capacity);
+        }
+        if let Some(&id) = self.links.get(&link) {
+            self.note_heard(id);
         }
     }
 
@@ -244,6 +262,7 @@ impl State {
             worker.link = None;
             worker.absent_from(self.clock.now);
         }
+        self.note_link_lost(id);
         self.record_capacity(id);
     }
 

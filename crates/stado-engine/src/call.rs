@@ -21,6 +21,7 @@ pub enum Call {
     Get { machine: MachineId, reference: MachineRef },
     BootLog { machine: MachineId, reference: MachineRef },
     Release { machine: MachineId, reference: MachineRef },
+    Start { machine: MachineId, reference: MachineRef },
     Standing,
     Sell(Terms),
     Unlist,
@@ -35,6 +36,7 @@ pub enum Answer {
     Got(MachineId, Result<Option<Box<Machine>>>),
     BootLog(MachineId, Result<String>),
     Released(MachineId, Result<Release>),
+    Started(MachineId, Result<()>),
     Stood(Result<Standing>),
     Traded(Result<()>),
 }
@@ -81,6 +83,9 @@ pub async fn perform(provider: &Provider, call: &Call) -> Answer {
         Call::Release { machine, reference } => {
             Answer::Released(*machine, cloud.release(reference).await)
         }
+        Call::Start { machine, reference } => {
+            Answer::Started(*machine, cloud.start(reference).await)
+        }
         Call::Standing => Answer::Stood(async { marketplace(provider)?.standing().await }.await),
         Call::Sell(terms) => {
             Answer::Traded(async { marketplace(provider)?.list(terms).await }.await)
@@ -98,6 +103,7 @@ impl Answer {
             | Self::Launched(_, Err(error))
             | Self::Found(_, Err(error))
             | Self::Got(_, Err(error))
+            | Self::Started(_, Err(error))
             | Self::Released(_, Err(error)) => {
                 *error =
                     secrets::tokens_in(&error.to_string()).fold(error.clone(), Error::redacting);
@@ -126,6 +132,7 @@ impl Call {
             Self::Get { machine, .. } => Answer::Got(*machine, Err(error)),
             Self::BootLog { machine, .. } => Answer::BootLog(*machine, Err(error)),
             Self::Release { machine, .. } => Answer::Released(*machine, Err(error)),
+            Self::Start { machine, .. } => Answer::Started(*machine, Err(error)),
             Self::Standing => Answer::Stood(Err(error)),
             Self::Sell(_) | Self::Unlist => Answer::Traded(Err(error)),
         }

@@ -123,6 +123,8 @@ pub enum Request {
     Update(BatchId, Update),
     Cancel(Target),
     Release(ReleaseRequest),
+    /// Someone is logged in to the machine. It is repeated for as long as that lasts.
+    NoteUse(MachineId),
     Fleet {
         host: String,
         order: FleetRequest,
@@ -162,7 +164,7 @@ pub struct Submission {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reply {
     Submitted(BatchId),
-    Releasing(Vec<MachineId>),
+    Releasing { machines: Vec<MachineId>, paused: Vec<BatchId> },
     Previewed(Box<Preview>),
     Done,
 }

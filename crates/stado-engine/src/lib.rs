@@ -25,6 +25,7 @@ mod notices;
 mod outages;
 mod planner;
 mod policy;
+mod presence;
 mod preview;
 mod queue;
 mod schedule;
@@ -113,6 +114,11 @@ impl Engine {
     /// Whether a machine may be billing.
     pub fn holds_machines(&self) -> bool {
         self.state.machines.held().next().is_some()
+    }
+
+    /// The machines that may be billing, and those whose name may yet turn up.
+    pub fn open_machines(&self) -> impl Iterator<Item = &stado_model::MachineRecord> {
+        self.state.machines.open()
     }
 
     /// Whether jobs were running on a coordinator's own host, this one or an earlier one's.

@@ -17,6 +17,9 @@ pub struct Policy {
     pub this_host: bool,
     /// The vendors that passed the fence, in order of preference. No other is ever called.
     pub vendors: Vec<VendorPolicy>,
+    /// Those of them that have dropped out of `providers` by accident while they hold machines.
+    /// Their machines are reaped, and get no new job.
+    pub retained: Vec<&'static str>,
     /// Why other enabled providers cannot be used at all.
     pub unusable: Vec<String>,
     /// The overlay, or why it or the profile no longer loads. Then nothing is launched.

@@ -95,7 +95,9 @@ impl State {
     fn supplies(&self) -> impl Iterator<Item = Supply<'_>> {
         let hosts = self.open_hosts().map(|id| self.supply(id, None));
         let machines = self.machines.held().filter(|record| {
-            record.takes_jobs() && self.policy.selection.check(&record.provider).is_ok()
+            record.takes_jobs()
+                && self.policy.selection.check(&record.provider).is_ok()
+                && !self.policy.retained.contains(&record.provider.as_str())
         });
         let machines =
             machines.map(|record| self.supply(WorkerId::Machine(record.id), Some(record)));
@@ -103,7 +105,9 @@ impl State {
     }
 
     fn supply<'a>(&'a self, id: WorkerId, record: Option<&'a MachineRecord>) -> Option<Supply<'a>> {
+        let is_rebooting = record.is_some_and(|record| self.is_expected_back(record));
         let presence = match self.absent_since(id) {
+            _ if is_rebooting => Presence::Reconnecting,
             None => Presence::Connected,
             Some(_) if record.is_some_and(|record| record.phase < Phase::Ready) => {
                 Presence::Booting
@@ -113,7 +117,8 @@ impl State {
             Some(_) => Presence::Reconnecting,
         };
         let (worker, rental) = (self.workers.get(&id), record.and_then(|m| m.rental.as_ref()));
-        let mut room = match self.capacity_of(id) {
+        // The last figures of an agent that shuts down still count its jobs' memory.
+        let mut room = match self.capacity_of(id).filter(|_| !is_rebooting) {
             Some(capacity) if capacity.is_leaving => return None,
             Some(capacity) => Room::of_host(capacity, rental.map(|rental| &rental.offer)),
             None => Room::of_offer(&rental?.offer, &rental?.need),

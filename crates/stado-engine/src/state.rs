@@ -171,7 +171,8 @@ impl State {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Tick => {
-                self.list_vendors();
+                self.want_lists();
+                self.note_silences();
                 self.vendors.tick();
                 self.renew_capacity_records();
                 self.past_bills.forget_old(self.clock.now);
@@ -209,6 +210,7 @@ impl State {
             Answer::Got(id, result) => self.got(id, account, result),
             Answer::BootLog(id, result) => self.boot_log_read(id, result),
             Answer::Released(id, result) => self.released(id, account, result),
+            Answer::Started(id, result) => self.started(id, result),
             Answer::Stood(result) => self.stood(provider, account, result),
             Answer::Traded(result) => self.traded(provider, result),
         }
@@ -220,6 +222,7 @@ impl State {
         self.clock.clear_timer();
         self.settled_at = self.clock.now;
         self.refresh_vendors();
+        self.make_due_lists();
         self.replace_outdated_agents();
         self.answer_requests();
         self.watch_outages();
@@ -268,7 +271,11 @@ impl State {
                 Request::Fleet { host, order } => {
                     self.change_fleet(&host, order).map(|()| Reply::Done)
                 }
-                Request::Release(order) => self.release_on_order(order).map(Reply::Releasing),
+                Request::Release(order) => self.release_on_order(order),
+                Request::NoteUse(machine) => {
+                    self.note_use(machine);
+                    Ok(Reply::Done)
+                }
                 Request::Queue(state) => {
                     self.controls.queue = state;
                     Ok(Reply::Done)

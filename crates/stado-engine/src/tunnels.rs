@@ -73,7 +73,10 @@ impl State {
     /// ours, and its jobs are probably running.
     pub fn silence_allowed(&self, id: WorkerId) -> Duration {
         let agent_timeout = self.policy.limits.agent_timeout;
+        let record = id.machine().and_then(|id| self.machines.get(id));
         match self.workers.get(&id) {
+            // The dial fails because the machine is off, so it gets only the time of a reboot.
+            _ if record.is_some_and(|record| record.shutdown_at.is_some()) => agent_timeout,
             Some(worker) if worker.has_tunnel => worker.excused + agent_timeout,
             _ => self.patience_with_dials(id).max(agent_timeout),
         }

@@ -31,6 +31,8 @@ pub(crate) struct Vendor {
     /// When the list that is under way was asked for.
     pub listing_since: Option<Timestamp>,
     pub has_answered_a_list: bool,
+    /// Whether a tick has come since a list was last answered.
+    pub is_list_due: bool,
     pub list_error: Option<String>,
     /// The machines in the last list whose state cannot be decided.
     pub undecidable: Vec<String>,
@@ -48,14 +50,27 @@ pub(crate) struct Vendor {
 #[derive(Default)]
 pub(crate) struct Waits {
     pub next_launch: Option<Timestamp>,
+    pub last_list: Option<LastList>,
+    /// By type, how many launches in a row have failed without making a machine.
+    pub failed_launches: BTreeMap<String, u32>,
     /// A refusal that other rungs would meet too.
     pub refusal: Option<Hold>,
     pub stock_outs: BTreeMap<(String, Option<String>), Hold>,
     /// The types that turned out too small for a need, which their offer did not show.
+    /// The empty text stands for every type.
     pub misfits: BTreeMap<(Need, String), Hold>,
+    /// By image, where that is larger than a disk's order allows for by default.
+    pub image_sizes: BTreeMap<String, crate::machines::ImageSize>,
     pub quotes: BTreeMap<Need, Quote>,
     /// What a type was lately billed at, above its quote, and until when that is remembered.
     surcharges: BTreeMap<String, (Money, Timestamp)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct LastList {
+    pub asked_at: Timestamp,
+    pub took: Duration,
+    pub has_failed: bool,
 }
 
 pub(crate) struct Hold {
@@ -161,6 +176,16 @@ impl Vendor {
     pub fn stock_out(&mut self, offer: &Offer, reason: String, until: Timestamp) {
         let key = (offer.instance_type.clone(), offer.location.clone());
         self.waits.stock_outs.insert(key, Hold { until, reason });
+    }
+
+    /// Skips the offer's type in every location that is quoted.
+    pub fn skip_type(&mut self, offer: &Offer, reason: &str, until: Timestamp) {
+        let answers = self.waits.quotes.values().filter_map(|quote| quote.answer.as_ref());
+        let quoted = answers.flat_map(|answer| &answer.offers).chain([offer]);
+        let alike = quoted.filter(|other| other.instance_type == offer.instance_type);
+        for offer in Vec::from_iter(alike.cloned()) {
+            self.stock_out(&offer, reason.to_owned(), until);
+        }
     }
 }
 

@@ -6,18 +6,19 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, BatchId, JobId, MachineRecord};
+use crate::{Attempt, BatchId, Bill, BillItem, JobId, MachineRecord};
 
 const DAY_SECONDS: i64 = 24 * 3600;
 
 /// Dollars, or seconds of a whole machine, by what they were spent on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Split {
-    /// Attempts that have not failed.
+    /// Attempts that have not failed, and network traffic.
     pub work: f64,
     /// Until the agent called in.
     pub boot: f64,
-    /// GPUs without a job, the release, and the unused rest of a billing increment.
+    /// GPUs without a job, the release, the unused rest of a billing increment, and the disk of a
+    /// stopped machine.
     pub idle: f64,
     /// Attempts that failed or were lost, and machines that never took a job for a fault of theirs.
     pub failed: f64,
@@ -47,7 +48,15 @@ pub struct Charge {
     pub day: i64,
 }
 
-/// The seconds that `machine` is billed for from `since` on. `attempts` are all that it ran.
+/// What a charge comes to.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Usage {
+    pub usd: Split,
+    /// For which the machine was not stopped.
+    pub seconds: Split,
+}
+
+/// What `machine` is billed for from `since` on. `attempts` are all that it ran.
 ///
 /// A running attempt is charged its share of the machine. The rest goes to the batch that last
 /// started a job on it, or that it was rented for, and is spread over that batch's jobs there.
@@ -56,10 +65,33 @@ pub fn charges(
     attempts: &[Attempt],
     since: Option<Timestamp>,
     now: Timestamp,
+) -> BTreeMap<Charge, Usage> {
+    let (mut usd, mut seconds) = (BTreeMap::<_, Split>::new(), BTreeMap::<_, Split>::new());
+    for bill in machine.bills() {
+        for (charge, split) in billed_seconds(machine, bill, attempts, since, now) {
+            usd.entry(charge).or_default().add(split, bill.rate.as_dollars() / 3600.0);
+            if bill.item == BillItem::Machine {
+                seconds.entry(charge).or_default().add(split, 1.0);
+            }
+        }
+    }
+    let mut usage = BTreeMap::<Charge, Usage>::new();
+    for (charge, split) in spread_over_jobs(usd) {
+        usage.entry(charge).or_default().usd = split;
+    }
+    for (charge, split) in spread_over_jobs(seconds) {
+        usage.entry(charge).or_default().seconds = split;
+    }
+    usage
+}
+
+fn billed_seconds(
+    machine: &MachineRecord,
+    bill: Bill,
+    attempts: &[Attempt],
+    since: Option<Timestamp>,
+    now: Timestamp,
 ) -> BTreeMap<Charge, Split> {
-    let (Some(bill), Some(meter)) = (machine.bill(), &machine.meter) else {
-        return BTreeMap::new();
-    };
     let end = bill.until.unwrap_or(now).max(bill.since);
     let within = |moment: Timestamp| moment.clamp(bill.since, end);
     let end_of = |attempt: &Attempt| within(attempt.ended_at.unwrap_or(end));
@@ -71,9 +103,10 @@ pub fn charges(
     cuts.extend(since.map(within));
     cuts.extend(attempts.iter().flat_map(|it| [within(it.started_at), end_of(it)]));
 
-    let mut to_start = Vec::from_iter(attempts);
+    let mut to_start = Vec::from_iter(attempts.iter().filter(|it| it.started_at <= end));
     to_start.sort_by_key(|attempt| std::cmp::Reverse((attempt.started_at, attempt.id)));
-    let (mut running, mut payer) = (Vec::<&Attempt>::new(), meter.rented_for);
+    let mut running = Vec::<&Attempt>::new();
+    let mut payer = machine.meter.as_ref().and_then(|meter| meter.rented_for);
     let mut charged = BTreeMap::<Charge, Split>::new();
     // What rounding adds is charged at the end.
     let ends = cuts.iter().skip(1).copied().chain([bill.paid_until(end)]);
@@ -82,7 +115,7 @@ pub fn charges(
             payer = Some(attempt.id.job.batch);
             running.push(attempt);
         }
-        running.retain(|attempt| end_of(attempt) > from);
+        running.retain(|attempt| bill.item == BillItem::Machine && end_of(attempt) > from);
         if since.is_some_and(|since| from < since) {
             continue;
         }
@@ -97,12 +130,13 @@ pub fn charges(
         }
         let split = charged.entry(Charge { batch: payer, job: None, day }).or_default();
         *match machine.ready_at {
+            _ if bill.item == BillItem::Traffic => &mut split.work,
             None if was_in_vain(machine) => &mut split.failed,
             Some(_) if from >= ready_at => &mut split.idle,
             _ => &mut split.boot,
         } += seconds * (1.0 - used).max(0.0);
     }
-    spread_over_jobs(charged)
+    charged
 }
 
 fn spread_over_jobs(charged: BTreeMap<Charge, Split>) -> BTreeMap<Charge, Split> {
@@ -139,7 +173,7 @@ fn was_in_vain(machine: &MachineRecord) -> bool {
 mod tests {
     use std::time::Duration;
 
-    use stado_core::Metering;
+    use stado_core::{Metering, Money};
 
     use super::*;
     use crate::{MachineId, Meter, Outcome, Report, WorkerId};
@@ -172,7 +206,7 @@ mod tests {
 
     /// Each charge's job and day, and its minutes of work, boot, idle and failed time.
     fn minutes(machine: &MachineRecord, attempts: &[Attempt], since: Option<u64>) -> Vec<String> {
-        let line = |(charge, split): (Charge, Split)| {
+        let line = |(charge, Usage { seconds: split, .. }): (Charge, Usage)| {
             let job = charge.job.map_or("no job".to_owned(), |job| job.to_string());
             let minutes = [split.work, split.boot, split.idle, split.failed];
             format!("{job} day {} {:?}", charge.day, minutes.map(|it| (it / 60.0).round() as u32))
@@ -196,6 +230,25 @@ mod tests {
         ];
         assert_eq!(minutes(&machine, &attempts, None), expected);
         assert_eq!(minutes(&machine, &attempts, Some(70)), ["b2.0 day 1 [1, 0, 49, 0]"]);
+    }
+
+    #[test]
+    fn a_stopped_machine_costs_its_disk_and_traffic_is_charged_once() {
+        let mut machine = MachineRecord { price: Some(Money::cents(200)), ..machine(Some(0), 700) };
+        machine.start_period(Some(Money::cents(1)), at(60));
+        machine.start_period(None, at(660));
+        for (cents, minute) in [(10, 5), (30, 20), (30, 90), (50, 670)] {
+            machine.meter.as_mut().unwrap().count_traffic(Money::cents(cents), at(minute));
+        }
+        let attempts = [Attempt { share: 1.0, ..attempt("b1.0.1", 0, 690, 0) }];
+        let mut total = Usage::default();
+        for (charge, usage) in charges(&machine, &attempts, None, at(999)) {
+            assert_eq!(charge.job, Some(attempts[0].id.job));
+            total.usd.add(usage.usd, 100.0);
+            total.seconds.add(usage.seconds, 1.0 / 60.0);
+        }
+        let figures = [total.usd.work, total.usd.idle, total.seconds.total()].map(f64::round);
+        assert_eq!(figures, [300.0 + 50.0, 100.0 + 10.0, 120.0]);
     }
 
     #[test]

@@ -37,6 +37,14 @@ pub struct MachineRecord {
     /// A digest of the key that its agent made.
     pub agent_key: Option<String>,
     pub reported: Option<CapacityRecord>,
+    /// When its agent was last heard, while that agent is away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub silent_since: Option<Timestamp>,
+    /// When its agent said that it was shutting down, until an agent is back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shutdown_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Recovery>,
     pub intended_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     pub idle_since: Option<Timestamp>,
@@ -50,6 +58,29 @@ pub struct MachineRecord {
     pub trouble: Option<String>,
     /// Until then it could still turn up at the vendor, so a coordinator must keep looking.
     pub watch_until: Option<Timestamp>,
+}
+
+/// A machine has stopped itself with results on its disk, and is started again to collect them.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Recovery {
+    pub stage: RecoveryStage,
+    /// When it entered that stage, or for one that is starting, when the start was accepted.
+    pub since: Timestamp,
+    /// How many times it has run and stopped again without delivering, while we were waiting.
+    pub failed_starts: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RecoveryStage {
+    /// Only its disk is billed.
+    Stopped,
+    /// The vendor has accepted a start, and still shows it as stopped.
+    StartAccepted,
+    Starting,
+    Running,
+    /// Its agent has called in.
+    Delivering,
 }
 
 /// Why a machine was rented.
@@ -136,6 +167,9 @@ impl MachineRecord {
             host_keys: Vec::new(),
             agent_key: None,
             reported: None,
+            silent_since: None,
+            shutdown_at: None,
+            recovery: None,
             intended_at: now,
             ready_at: None,
             idle_since: None,
@@ -161,6 +195,11 @@ impl MachineRecord {
     /// Whether it runs jobs, or is expected to.
     pub fn is_in_service(&self) -> bool {
         self.phase <= Phase::Ready
+    }
+
+    /// Whether it has stopped itself and is not running again yet.
+    pub fn is_stopped(&self) -> bool {
+        self.recovery.is_some_and(|recovery| recovery.stage < RecoveryStage::Starting)
     }
 
     /// What an adapter needs to [reach](stado_core::GpuCloud::reach) it, once that is known.

@@ -14,7 +14,14 @@ pub struct Meter {
     pub metering: Metering,
     /// For its disk and address for an hour, where its price leaves them out.
     pub beside: Money,
+    /// When it was rented, or last stopped or started.
     pub since: Timestamp,
+    /// While it is stopped, what its disk costs for an hour. Nothing else is billed then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_rate: Option<Money>,
+    /// The periods before `since`, and its traffic.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub closed: Vec<Bill>,
     /// Whether the vendor has said that it had no machine, so that only the rest is billed.
     pub never_ran: bool,
     pub rented_for: Option<BatchId>,
@@ -33,6 +40,8 @@ impl Meter {
             metering,
             beside: Money::ZERO,
             since,
+            stopped_rate: None,
+            closed: Vec::new(),
             never_ran: false,
             rented_for: None,
             user: None,
@@ -40,15 +49,47 @@ impl Meter {
             ends_by: None,
         }
     }
+
+    /// What the closed bills come to.
+    pub fn closed_total(&self) -> Money {
+        self.closed.iter().map(|bill| bill.through(bill.since)).sum()
+    }
+
+    /// Takes in the vendor's running total for traffic. What is new is billed to the present hour.
+    pub fn count_traffic(&mut self, total: Money, now: Timestamp) {
+        let is_traffic = |bill: &&mut Bill| bill.item == BillItem::Traffic;
+        let counted = self.closed.iter_mut().filter(is_traffic).map(|bill| bill.rate).sum();
+        let rate = total.saturating_sub(counted);
+        match self.closed.iter_mut().rfind(is_traffic).filter(|bill| now < bill.paid_until(now)) {
+            Some(bill) => bill.rate = bill.rate.saturating_add(rate),
+            None if rate == Money::ZERO => {}
+            None => {
+                let (item, metering) = (BillItem::Traffic, Metering::by(Duration::from_hours(1)));
+                self.closed.push(Bill { item, rate, metering, since: now, until: Some(now) });
+            }
+        }
+    }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BillItem {
+    Machine,
+    /// The disk of a stopped machine.
+    Disk,
+    /// An hour of network traffic.
+    Traffic,
+}
+
+/// A period at one rate.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Bill {
+    pub item: BillItem,
     /// For an hour.
     pub rate: Money,
     pub metering: Metering,
     pub since: Timestamp,
-    /// When the machine's release was confirmed.
+    /// When the period ended, as when the machine's release was confirmed.
     pub until: Option<Timestamp>,
 }
 
@@ -87,12 +128,42 @@ impl Bill {
 }
 
 impl MachineRecord {
-    /// None where nothing is billed: the launch was refused, or the machine was never ours. A price
-    /// that is not known counts as nothing.
+    /// Its latest period. None where nothing is billed: the launch was refused, or the machine was
+    /// never ours. A price that is not known counts as nothing.
     pub fn bill(&self) -> Option<Bill> {
-        let Meter { metering, beside, since, never_ran, .. } = *self.meter.as_ref()?;
-        let price = self.price.filter(|_| !never_ran).unwrap_or_default();
-        Some(Bill { rate: price.saturating_add(beside), metering, since, until: self.released_at })
+        let Meter { metering, since, stopped_rate, .. } = *self.meter.as_ref()?;
+        let (item, rate, metering) = match stopped_rate {
+            Some(rate) => (BillItem::Disk, rate, Metering::by(Duration::from_secs(1))),
+            None => (BillItem::Machine, self.running_rate()?, metering),
+        };
+        Some(Bill { item, rate, metering, since, until: self.released_at })
+    }
+
+    /// What it is billed for an hour while it is not stopped.
+    pub fn running_rate(&self) -> Option<Money> {
+        let Meter { beside, never_ran, .. } = *self.meter.as_ref()?;
+        Some(self.price.filter(|_| !never_ran).unwrap_or_default().saturating_add(beside))
+    }
+
+    /// Its price or, while it is stopped, that of its disk.
+    pub fn hourly_price(&self) -> Option<Money> {
+        self.meter.as_ref().and_then(|meter| meter.stopped_rate).or(self.price)
+    }
+
+    /// All that it is billed for.
+    pub fn bills(&self) -> impl Iterator<Item = Bill> {
+        self.meter.iter().flat_map(|meter| &meter.closed).copied().chain(self.bill())
+    }
+
+    /// From `moment` on only its disk is billed, at `stopped_rate`; or with none, all of it again.
+    pub fn start_period(&mut self, stopped_rate: Option<Money>, moment: Timestamp) {
+        if let (Some(bill), Some(meter)) = (self.bill(), &mut self.meter)
+            && meter.stopped_rate != stopped_rate
+        {
+            meter.since = moment.max(bill.since);
+            meter.stopped_rate = stopped_rate;
+            meter.closed.push(Bill { until: Some(meter.since), ..bill });
+        }
     }
 
     /// Whether it may cost something, and nobody knows how much.
@@ -112,7 +183,9 @@ impl MachineRecord {
 
     /// Whether it is given jobs: it is in service, and no limit has begun to stop it.
     pub fn takes_jobs(&self) -> bool {
-        self.is_in_service() && self.meter.as_ref().is_none_or(|meter| meter.ends_by.is_none())
+        self.is_in_service()
+            && self.recovery.is_none()
+            && self.meter.as_ref().is_none_or(|meter| meter.ends_by.is_none())
     }
 }
 
@@ -124,7 +197,8 @@ mod tests {
     fn an_increment_is_charged_from_its_start_and_is_past_only_at_its_end() {
         let at = |minutes| Timestamp::UNIX_EPOCH + Duration::from_mins(minutes);
         let metering = Metering::by(Duration::from_hours(1));
-        let held = Bill { rate: Money::cents(200), metering, since: at(10), until: None };
+        let item = BillItem::Machine;
+        let held = Bill { item, rate: Money::cents(200), metering, since: at(10), until: None };
         let cents = |money: Money| money.as_micros() / 10_000;
         assert_eq!([0, 70, 71].map(|minutes| cents(held.through(at(minutes)))), [200, 200, 400]);
         assert_eq!([0, 69, 70].map(|minutes| cents(held.before(at(minutes)))), [0, 0, 200]);

@@ -16,6 +16,11 @@ pub struct ReleaseRequest {
     /// The operator's word that the present credential is of the account that rented them, so
     /// that its "not found" counts.
     pub same_account: bool,
+    /// Also every other machine that is held. Each batch that could have a machine rented for it is
+    /// paused.
+    pub all: bool,
+    /// Lets the jobs of these machines go on elsewhere. Otherwise their batches are paused.
+    pub requeue: bool,
 }
 
 /// A machine that its vendor lists and we have no record of.

@@ -125,8 +125,9 @@ impl Operator<'_> {
                     (None, owner) => self.stray(provider, &machine, &owner),
                 };
                 instance.id = Some(machine.reference.id);
-                instance.usd_per_hour =
-                    machine.price.map(Money::as_dollars).or(instance.usd_per_hour);
+                let price =
+                    machine.price.filter(|_| !record.is_some_and(MachineRecord::is_stopped));
+                instance.usd_per_hour = price.map(Money::as_dollars).or(instance.usd_per_hour);
                 instance.ssh = machine.ssh;
                 inventory.instances.push(instance);
             }
@@ -205,7 +206,7 @@ impl Instance {
         Self {
             id: record.vendor_id().map(str::to_owned),
             accel: record.quota_key.clone(),
-            usd_per_hour: record.price.map(Money::as_dollars),
+            usd_per_hour: record.hourly_price().map(Money::as_dollars),
             price_note: offer
                 .filter(|it| it.price == record.price)
                 .and_then(|it| it.price_date.clone()),

@@ -110,8 +110,8 @@ impl Instance {
         ReleaseRequest {
             recorded: instances.iter().filter_map(|i| Some(i.record.as_ref()?.number)).collect(),
             strays: instances.iter().filter_map(|instance| instance.stray.clone()).collect(),
-            left_by: None,
             same_account,
+            ..ReleaseRequest::default()
         }
     }
 }

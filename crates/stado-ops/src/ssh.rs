@@ -4,7 +4,7 @@ use stado_api::link::ENTRANCE;
 use stado_api::{ApiError, ErrorCode};
 use stado_core::gpu_cloud::Reach;
 use stado_engine::{secrets, startup};
-use stado_model::{Attempt, MachineRecord, Target, WorkerId};
+use stado_model::{Attempt, MachineId, MachineRecord, Target, WorkerId};
 use stado_store::Store;
 use stado_tunnel::{Connection, Key, Login, SshError, Trust};
 
@@ -12,6 +12,8 @@ use crate::{Operator, Result, refused};
 
 pub struct Visit {
     pub name: String,
+    /// None unless it is a rented machine.
+    pub machine: Option<MachineId>,
     /// What to run there. None is the account's own shell.
     pub line: Option<String>,
     /// The job's variables that this shell will lack.
@@ -70,7 +72,13 @@ impl Operator<'_> {
             Some(attempt) => Some(way_in(&attempt, &agent_folder, line.as_deref())),
             None => line,
         };
-        Ok(Visit { name, line, secrets, login })
+        Ok(Visit { name, machine: worker.machine(), line, secrets, login })
+    }
+
+    /// Why the machine was released, if it was.
+    pub async fn release_reason(&self, id: MachineId) -> Option<String> {
+        let record = self.store().await.ok()?.machine(id).await.ok()??;
+        record.release_reason.clone().filter(|_| !record.is_in_service())
     }
 
     async fn visit_machine(&self, store: &Store, record: &MachineRecord) -> Result<SshLogin> {

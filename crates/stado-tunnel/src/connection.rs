@@ -7,9 +7,10 @@ use russh::keys::{PrivateKeyWithHashAlg, PublicKeyOrCertificate};
 use russh::{Channel, ChannelMsg};
 use stado_core::gpu_cloud::SshAddress;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{HostKey, Key, Result, SshError};
 
@@ -17,6 +18,10 @@ use crate::{HostKey, Key, Result, SshError};
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Well under the time after which gateways and NAT drop a quiet connection.
 const KEEPALIVE: Duration = Duration::from_secs(10);
+/// One less than OpenSSH allows on a connection.
+const NEW_KEY_OFFERS: u32 = 5;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_OUTPUT: usize = 16 << 10;
 
 /// A forwarded connection.
@@ -25,6 +30,9 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Pipe for T {}
 
 pub enum Login {
     Key(Key),
+    /// A key that the machine may be about to install. It is offered several times on one
+    /// connection, since servers hold each connection that fails against its address.
+    NewKey(Key),
     Password(String),
 }
 
@@ -112,8 +120,7 @@ pub async fn host_key_of(address: &SshAddress) -> Result<HostKey> {
 impl Connection {
     pub async fn open(address: &SshAddress, login: &Login, trust: Trust) -> Result<Self> {
         patiently(async {
-            let tcp =
-                TcpStream::connect((address.host.as_str(), address.port)).await?.into_std()?;
+            let tcp = connect(address).await?.into_std()?;
             tcp.set_nodelay(true)?;
             let socket = Socket(tcp.try_clone()?);
             let config =
@@ -122,12 +129,24 @@ impl Connection {
             let server = Server { trust, incoming: sender };
             let mut handle =
                 client::connect_stream(Arc::new(config), TcpStream::from_std(tcp)?, server).await?;
-            let answer = match login {
-                Login::Key(key) => {
-                    let key = PrivateKeyWithHashAlg::new(key.0.clone(), None);
-                    handle.authenticate_publickey(&address.user, key).await?
+            let mut offers_left =
+                if matches!(login, Login::NewKey(_)) { NEW_KEY_OFFERS } else { 1 };
+            let answer = loop {
+                let next_offer = sleep(RETRY_INTERVAL);
+                let answer = match login {
+                    Login::Key(key) | Login::NewKey(key) => {
+                        let key = PrivateKeyWithHashAlg::new(key.0.clone(), None);
+                        handle.authenticate_publickey(&address.user, key).await?
+                    }
+                    Login::Password(word) => {
+                        handle.authenticate_password(&address.user, word).await?
+                    }
+                };
+                offers_left -= 1;
+                if answer.success() || offers_left == 0 || handle.is_closed() {
+                    break answer;
                 }
-                Login::Password(word) => handle.authenticate_password(&address.user, word).await?,
+                next_offer.await;
             };
             // A connection that drops during the login reads as a refusal too.
             match (answer.success(), handle.is_closed()) {
@@ -211,6 +230,24 @@ impl Connection {
             Ok(status == Some(0))
         })
         .await
+    }
+}
+
+/// Starts another attempt each second. A machine that is still booting drops packets, and TCP would
+/// send them again only after ever longer pauses.
+async fn connect(address: &SshAddress) -> Result<TcpStream> {
+    let targets = Vec::from_iter(lookup_host((address.host.as_str(), address.port)).await?);
+    let mut attempts = JoinSet::new();
+    loop {
+        let targets = targets.clone();
+        attempts
+            .spawn(timeout(CONNECT_TIMEOUT, async move { TcpStream::connect(&*targets).await }));
+        let next_attempt = Instant::now() + RETRY_INTERVAL;
+        while let Ok(Some(ended)) = timeout_at(next_attempt, attempts.join_next()).await {
+            if let Ok(Ok(answer)) = ended {
+                return Ok(answer?);
+            }
+        }
     }
 }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_api::{ApiError, ErrorCode, MachineStatus};
+use stado_api::{ApiError, ErrorCode, MachineStatus, ReleaseRequest, Releasing};
 use stado_coordinator::{Changes, Session};
 use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
+use stado_model::BatchId;
 use stado_ops::{ExpiredCapacity, Instance, Owners};
 
 use crate::context::Context;
@@ -29,7 +30,8 @@ pub enum Command {
         /// Its name, or the vendor's id
         id: String,
     },
-    /// Release machines, and wait until the vendor confirms it; their jobs are put back
+    /// Release machines, and wait until the vendor confirms it; their jobs save a checkpoint, and
+    /// their batches are paused
     Release(Release),
 }
 
@@ -53,6 +55,9 @@ pub struct Release {
     /// Only at this provider, which must be enabled
     #[arg(long)]
     provider: Option<String>,
+    /// Do not pause their batches, so that other machines are rented for the jobs
+    #[arg(long)]
+    requeue: bool,
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
@@ -125,11 +130,15 @@ impl Release {
                 other.name
             ));
         }
+        let mut paused = Vec::new();
         if !chosen.is_empty() {
             self.confirm(&chosen).await?;
-            self.release(&context.session()?, &chosen).await?;
+            paused = self.release(&context.session()?, &chosen).await?;
+        } else if self.is_for_everything() && context.session()?.is_attended().await {
+            // A batch that waits for stock would be rented a machine a moment later.
+            paused = self.release(&context.session()?, &[]).await?;
         }
-        let done = format!("Released {}.", counted(chosen.len(), "machine"));
+        let done = format!("Released {}.{}", counted(chosen.len(), "machine"), pauses(&paused));
         if let Some(error) = missed {
             output::note(done);
             return Err(error.into());
@@ -138,7 +147,11 @@ impl Release {
             .iter()
             .map(|i| json!({"provider": i.provider, "id": i.id, "name": i.name}))
             .collect();
-        context.output.report(&json!({"released": released}), || done)
+        context.output.report(&json!({"released": released, "paused": paused}), || done)
+    }
+
+    fn is_for_everything(&self) -> bool {
+        self.all && self.mark.is_none() && self.older_than.is_none() && self.provider.is_none()
     }
 
     async fn confirm(&self, chosen: &[&Instance]) -> Result<()> {
@@ -147,19 +160,33 @@ impl Release {
         input::confirm(self.yes, &question, &format!("release {machines}")).await
     }
 
-    async fn release(&self, session: &Session, chosen: &[&Instance]) -> Result<()> {
-        let request = Instance::release_request(chosen, self.same_account);
-        let numbers = session.write(async |api| api.release(&request).await).await?;
-        let confirmed = await_release(session, |machine| numbers.contains(&machine.number));
+    /// Returns the batches that are paused.
+    async fn release(&self, session: &Session, chosen: &[&Instance]) -> Result<Vec<BatchId>> {
+        let request = ReleaseRequest {
+            all: self.is_for_everything(),
+            requeue: self.requeue,
+            ..Instance::release_request(chosen, self.same_account)
+        };
+        let Releasing { machines, paused } =
+            session.write(async |api| api.release(&request).await).await?;
+        let confirmed = await_release(session, |machine| machines.contains(&machine.number));
         tokio::time::timeout(self.timeout, confirmed).await.map_err(|_| {
             let problem = format!(
                 "the vendor has not confirmed the release within {}; the coordinator goes on \
-                 trying, and `stado status` shows what is left",
-                format_duration(self.timeout)
+                 trying, and `stado status` shows what is left{}",
+                format_duration(self.timeout),
+                pauses(&paused)
             );
             ApiError::new(ErrorCode::Timeout, problem)
-        })?
+        })??;
+        Ok(paused)
     }
+}
+
+/// A line for each batch, each after a line break.
+fn pauses(paused: &[BatchId]) -> String {
+    let line = |id| format!("\n{id} is paused; `stado update {id} --resume` continues it.");
+    paused.iter().map(line).collect()
 }
 
 /// Returns once no machine that `is_watched` may be billing, and says what holds one up.

@@ -1,10 +1,13 @@
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use futures_util::future::try_join_all;
+use stado_model::MachineId;
 use stado_ops::{SshLogin, Visit};
 use stado_tunnel::Connection;
 use tokio::net::TcpListener;
@@ -12,6 +15,8 @@ use tokio::net::TcpListener;
 use crate::context::Context;
 use crate::failure::refused;
 use crate::output;
+
+const USE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Command {
@@ -40,7 +45,7 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let line =
             (!self.command.is_empty()).then(|| stado_model::Command::of(self.command).to_string());
-        let Visit { name, line, secrets, login } =
+        let Visit { name, machine, line, secrets, login } =
             context.operator()?.visit(&self.id, line).await?;
         if !secrets.is_empty() && !self.no_shell {
             let secrets = secrets.join(", ");
@@ -74,10 +79,33 @@ impl Command {
             }
             Ok(connection.shell(line.as_deref()).await?)
         };
-        tokio::select! {
-            code = session => Ok(code?.into()),
-            Err(error) = try_join_all(forwards) => Err(error),
+        let ending = tokio::select! {
+            code = session => code,
+            Err(error) = try_join_all(forwards) => return Err(error),
+            never = report_use(context, machine) => match never {},
+        };
+        // A machine that shuts down may end the shell with a signal before it drops the connection.
+        if let Some(machine) = machine.filter(|_| !matches!(ending, Ok(0)))
+            && let Some(reason) = context.operator()?.release_reason(machine).await
+        {
+            return Err(refused(format!("{name} was released: {reason}")));
         }
+        Ok(ending?.into())
+    }
+}
+
+/// Keeps a rented machine from being released as idle. Without a coordinator nothing would release
+/// it, so none is started.
+async fn report_use(context: &Context, machine: Option<MachineId>) -> Infallible {
+    let (Some(machine), Ok(session)) = (machine, context.session()) else {
+        return std::future::pending().await;
+    };
+    loop {
+        if session.is_attended().await {
+            // The next report makes up for one that fails.
+            let _ = session.read(async |api| api.note_use(machine).await).await;
+        }
+        tokio::time::sleep(USE_INTERVAL).await;
     }
 }
 

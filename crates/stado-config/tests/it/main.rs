@@ -1,5 +1,6 @@
 #![allow(clippy::unwrap_used)]
 
+mod backup;
 mod edit;
 mod home;
 mod load;

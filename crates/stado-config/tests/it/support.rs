@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use stado_config::{ConfigError, Editor, Environment, Home, Profile};
+use stado_config::{ConfigError, Editor, Environment, Home, Profile, ProfileSource};
 use stado_core::descriptor::{Setting, SettingKind};
 use stado_core::registry::Registry;
 use stado_core::{Descriptor, Error, ErrorKind};
@@ -74,6 +74,10 @@ impl Fixture {
 
     pub fn load(&self) -> Result<Profile, ConfigError> {
         Profile::load(&self.home, &self.environment, &self.registry)
+    }
+
+    pub fn source(&self) -> ProfileSource<'_> {
+        ProfileSource { home: &self.home, environment: &self.environment, registry: &self.registry }
     }
 
     pub fn editor(&self) -> Editor<'_> {

@@ -7,7 +7,7 @@ use axum::extract::{Query, State};
 use jiff::Timestamp;
 use stado_api::{Cost, CostQuery, CostReport, CostRow, Grouping, SpendReport};
 use stado_core::Money;
-use stado_model::ledger::{self, Charge, Split};
+use stado_model::ledger::{self, Charge, Split, Usage};
 use stado_model::{JobId, MachineId, MachineRecord, Target, User};
 use stado_store::Store;
 
@@ -42,7 +42,7 @@ pub(super) async fn report(
     let (mut total, mut rows) = (Cost::default(), BTreeMap::<Key, Cost>::new());
     for machine in &machines {
         let charges = charges_of(&store, machine, since).await?;
-        for (charge, seconds) in charges.into_iter().filter(|(charge, _)| is_asked_for(charge)) {
+        for (charge, usage) in charges.into_iter().filter(|(charge, _)| is_asked_for(charge)) {
             let key = match by {
                 Grouping::Provider => Some(Key::Provider(machine.provider.clone())),
                 Grouping::Batch => charge.batch.map(|batch| Key::Work(Target::Batch(batch))),
@@ -53,8 +53,8 @@ pub(super) async fn report(
                     machine.payer().map(|_| Key::User(machine.user().unwrap_or(User::OWNER).into()))
                 }
             };
-            add(rows.entry(key.unwrap_or(Key::Nobody)).or_default(), machine, seconds);
-            add(&mut total, machine, seconds);
+            add(rows.entry(key.unwrap_or(Key::Nobody)).or_default(), machine, usage);
+            add(&mut total, machine, usage);
         }
     }
     // A part of a batch's cost says nothing of how much of its budget is left.
@@ -84,9 +84,9 @@ pub(super) async fn of_jobs(
     let mut costs = BTreeMap::<JobId, Cost>::new();
     for id in machines {
         let Some(machine) = store.machine(id).await? else { continue };
-        for (charge, seconds) in charges_of(store, &machine, None).await? {
+        for (charge, usage) in charges_of(store, &machine, None).await? {
             if let Some(job) = charge.job {
-                add(costs.entry(job).or_default(), &machine, seconds);
+                add(costs.entry(job).or_default(), &machine, usage);
             }
         }
     }
@@ -103,15 +103,14 @@ async fn charges_of(
     store: &Store,
     machine: &MachineRecord,
     since: Option<Timestamp>,
-) -> Result<BTreeMap<Charge, Split>, Failure> {
+) -> Result<BTreeMap<Charge, Usage>, Failure> {
     let attempts = store.attempts_on(machine.id).await?;
     Ok(ledger::charges(machine, &attempts, since, Timestamp::now()))
 }
 
-fn add(cost: &mut Cost, machine: &MachineRecord, seconds: Split) {
-    let hourly = machine.bill().map_or(0.0, |bill| bill.rate.as_dollars());
-    cost.usd.add(seconds, hourly / 3600.0);
-    cost.seconds.add(seconds, 1.0);
+fn add(cost: &mut Cost, machine: &MachineRecord, usage: Usage) {
+    cost.usd.add(usage.usd, 1.0);
+    cost.seconds.add(usage.seconds, 1.0);
     cost.incomplete |= machine.is_unpriced();
 }
 

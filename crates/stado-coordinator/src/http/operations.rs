@@ -119,6 +119,8 @@ pub(super) fn writes() -> Vec<Operation<Acting>> {
         at(Method::POST, "/v1/machines/release", Submit, writes::release,
             "Release the machines that a batch of one's own has left; any other only as an admin")
             .takes(json::<ReleaseRequest>()).answers(json::<Releasing>()),
+        at(Method::POST, "/v1/machines/{machine}/use", Admin, writes::note_use,
+            "Keep the machine with this number from counting as idle for ten seconds"),
         at(Method::POST, "/v1/hosts/{host}", Admin, writes::change_fleet,
             "Register, drain or remove a host")
             .takes(json::<FleetRequest>()),

@@ -9,7 +9,7 @@ use stado_api::{
     ApiError, Client, FleetRequest, QueueRequest, ReleaseRequest, Releasing, check_host_name,
 };
 use stado_engine::{Reply, Request};
-use stado_model::{BatchId, MarketOrder, Role, Target, Update};
+use stado_model::{BatchId, MachineId, MarketOrder, Role, Target, Update};
 use tokio::sync::Mutex;
 
 use super::access::Caller;
@@ -56,8 +56,8 @@ pub(super) async fn release(
     Extension(caller): Extension<Caller>,
     Json(request): Json<ReleaseRequest>,
 ) -> Answer<Releasing> {
-    let ReleaseRequest { recorded, strays, left_by, same_account } = &request;
-    if !recorded.is_empty() || !strays.is_empty() || *same_account {
+    let ReleaseRequest { recorded, strays, left_by, same_account, all, requeue: _ } = &request;
+    if !recorded.is_empty() || !strays.is_empty() || *same_account || *all {
         caller.check_role(Role::Admin)?;
     }
     if let Some(batch) = *left_by {
@@ -66,9 +66,14 @@ pub(super) async fn release(
     }
     Settings::reload_with_credentials(&acting.settings).await;
     match acting.hub.request(Request::Release(request)).await? {
-        Reply::Releasing(machines) => Ok(Json(Releasing { machines })),
+        Reply::Releasing { machines, paused } => Ok(Json(Releasing { machines, paused })),
         other => Err(ApiError::broken(format!("a release was answered with {other:?}")).into()),
     }
+}
+
+pub(super) async fn note_use(State(acting): State<Acting>, Path(machine): Path<u32>) -> Answer<()> {
+    acting.hub.request(Request::NoteUse(MachineId(machine))).await?;
+    Ok(Json(()))
 }
 
 pub(super) async fn change_fleet(

@@ -37,7 +37,8 @@ impl State {
     /// What the budgets that several batches share have to spare: the deployment's, and each user's.
     pub fn shared_purses(&self) -> Vec<Purse> {
         let hourly = self.policy.budgets.hourly.map(|limit| {
-            let rates = self.machines.held().filter_map(|record| Some(record.bill()?.rate));
+            // A stopped machine keeps its share, since it is about to be started again.
+            let rates = self.machines.held().filter_map(MachineRecord::running_rate);
             let (name, remedy) = setting("hourly", limit);
             Purse::on_rate(&name, &remedy, limit.saturating_sub(rates.sum()))
         });
@@ -96,11 +97,12 @@ impl State {
         }
     }
 
-    /// `total` is what the machine has cost all of its payers.
-    fn charge_payer(&mut self, id: MachineId, total: Money) {
+    /// `latest` is what the machine's latest period has cost all of its payers.
+    fn charge_payer(&mut self, id: MachineId, latest: Money) {
         let Some(payer) = self.machines.get(id).and_then(MachineRecord::payer) else { return };
         self.machines.update(id, |record| {
             if let Some(meter) = &mut record.meter {
+                let total = latest.saturating_add(meter.closed_total());
                 self.queue.charge(payer, total.saturating_sub(meter.passed_on));
                 meter.passed_on = total;
             }
@@ -192,7 +194,11 @@ impl State {
     ) -> (Vec<(MachineId, Bill)>, Vec<Bill>) {
         let (mut running, mut ending) = (Vec::new(), Vec::new());
         for (record, bill) in machines.filter_map(|record| Some((record, record.bill()?))) {
-            match record.meter.as_ref().and_then(|meter| meter.ends_by) {
+            ending.extend(record.meter.iter().flat_map(|meter| &meter.closed));
+            // No budget stops a machine that is delivering its results, so it counts as it goes.
+            let recovery_end =
+                record.recovery.map(|_| self.clock.now + self.policy.budgets.wind_down);
+            match record.meter.as_ref().and_then(|meter| meter.ends_by).or(recovery_end) {
                 None => running.push((record.id, bill)),
                 Some(end) => ending.push(Bill { until: Some(end.max(self.clock.now)), ..bill }),
             }

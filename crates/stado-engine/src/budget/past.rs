@@ -15,9 +15,9 @@ pub(crate) struct PastBills {
 
 impl PastBills {
     pub fn add(&mut self, released: &MachineRecord) {
-        self.all.extend(released.bill());
+        self.all.extend(released.bills());
         if let Some(user) = released.user() {
-            self.by_user.entry(user.to_owned()).or_default().extend(released.bill());
+            self.by_user.entry(user.to_owned()).or_default().extend(released.bills());
         }
     }
 

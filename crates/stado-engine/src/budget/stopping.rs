@@ -42,12 +42,17 @@ impl State {
             let (worker, ends_by) =
                 (WorkerId::Machine(id), record.meter.as_ref().and_then(|it| it.ends_by));
             if ends_by.is_some_and(|end| {
-                !self.is_working(worker) || self.clock.reached(end - wind_down / 2)
+                let due = end - wind_down / 2;
+                !self.is_working(worker)
+                    || (self.clock.reached(due) && !self.may_be_stopping_itself(record, due))
             }) {
                 let reason = record.release_reason.clone().unwrap_or_default();
                 self.order_release(id, &reason);
             } else {
-                self.tell_funding(worker, ends_by.or(deadlines.get(&id).map(|(until, _)| *until)));
+                let paid_until = ends_by
+                    .or(self.recovery_deadline(record).map(|deadline| deadline + wind_down / 2))
+                    .or(deadlines.get(&id).map(|(until, _)| *until));
+                self.tell_funding(worker, paid_until);
             }
         }
     }
@@ -120,7 +125,7 @@ impl State {
     }
 
     /// Its jobs are told to stop, which saves their checkpoints, and are then put back.
-    fn wind_down(&mut self, id: MachineId, reason: &str, paid_until: Timestamp) {
+    pub fn wind_down(&mut self, id: MachineId, reason: &str, paid_until: Timestamp) {
         let Some(record) = self.machines.get(id).filter(|it| it.takes_jobs()) else { return };
         tracing::warn!(machine = record.name, "stopping: {reason}");
         let (now, time) = (self.clock.now, self.policy.budgets.wind_down);

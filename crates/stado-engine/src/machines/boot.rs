@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
-use stado_core::{Need, Result, container};
-use stado_model::{MachineId, MachineRecord, Phase, Rental, WorkerId};
+use stado_core::{Result, Size, container};
+use stado_model::{Capacity, MachineId, MachineRecord, Phase, Rental, WorkerId};
 
 use crate::planner::Room;
 use crate::state::State;
@@ -31,23 +31,35 @@ impl State {
 
     /// Releases a machine that cannot take the job it was rented for. If its GPUs will do, the
     /// fault is the offer's and not the boot's: other jobs may still be sold it, and this one
-    /// moves up the ladder.
-    pub fn reject_misfit(&mut self, id: MachineId, room: &Room) {
-        let Some(record) = self.machines.get(id) else { return };
+    /// moves up the ladder. A disk that we sized is no fault of the offer's, so it moves no job.
+    pub fn reject_misfit(&mut self, id: MachineId, room: &Room, capacity: &Capacity) {
+        let Some(record) = self.machines.get(id).cloned() else { return };
         let Some(Rental { offer, need, .. }) = &record.rental else { return };
         let cause = format!("it cannot take its job ({need}): it has {room}");
-        let mut gpus_alone = Need::default();
-        gpus_alone.gpu.clone_from(&need.gpu);
-        gpus_alone.gpu.iter_mut().for_each(|gpu| gpu.min_cuda = None);
-        if room.clone().take(&gpus_alone).is_none() {
+        if !room.has_gpus_for(need) {
             return self.fail_boot(id, &cause);
         }
         let reason =
             format!("{}: {} was rented, but {cause}", record.provider, offer.instance_type);
+        let mut without_disk = need.clone();
+        (without_disk.disk, without_disk.data) = (Size::ZERO, Size::ZERO);
+        let is_our_disk = offer.disk.is_none() && room.could_ever_take(&without_disk);
+        if is_our_disk && self.note_large_image(id, capacity) {
+            return self.order_release(id, &format!("{reason}; the next disk will be larger"));
+        }
+        let ruled_out = if is_our_disk { "" } else { &offer.instance_type };
         let hold = Hold { until: self.clock.now + MISFIT_MEMORY, reason: reason.clone() };
         let misfits = &mut self.vendors.of(&record.provider).waits.misfits;
-        misfits.insert((need.clone(), offer.instance_type.clone()), hold);
+        misfits.insert((need.clone(), ruled_out.to_owned()), hold);
         self.order_release(id, &reason);
+    }
+
+    /// Shows what the agent of a booting machine waits for. It greets again until it has that.
+    pub fn note_boot_wait(&mut self, id: MachineId, awaited: &str) {
+        let awaited = awaited.chars().filter(|c| !c.is_control()).take(BOOT_LOG_CHARACTERS);
+        let note = format!("its agent is waiting for {}", String::from_iter(awaited));
+        self.workers.entry(WorkerId::Machine(id)).or_default().boot_wait = Some(note.clone());
+        self.set_trouble(id, Some(note));
     }
 
     pub fn boot_script_failed(&mut self, worker: WorkerId, log: &str) {
@@ -104,7 +116,9 @@ impl State {
     /// What is known of a machine whose agent has not called in, each part after a semicolon.
     pub(super) fn boot_clues(&self, id: MachineId) -> String {
         let worker = self.workers.get(&WorkerId::Machine(id));
-        let clues = worker.into_iter().flat_map(|worker| [&worker.dial_failure, &worker.boot_log]);
+        let clues = worker
+            .into_iter()
+            .flat_map(|worker| [&worker.dial_failure, &worker.boot_wait, &worker.boot_log]);
         clues.flatten().map(|clue| format!("; {clue}")).collect()
     }
 

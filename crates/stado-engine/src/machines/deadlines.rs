@@ -10,6 +10,8 @@ use crate::Limits;
 use crate::state::State;
 
 const BAD_MACHINE: &str = "a batch's setup or jobs kept failing on it";
+/// `stado ssh` reports its session several times in this time.
+const USE_MEMORY: Duration = Duration::from_secs(10);
 
 impl State {
     pub fn enforce_deadlines(&mut self) {
@@ -20,6 +22,8 @@ impl State {
                 if self.policy.account(&record.provider).is_err() && self.clock.reached(until) {
                     self.machines.update(id, |record| record.watch_until = None);
                 }
+            } else if record.recovery.is_some() && record.is_in_service() {
+                self.end_recovery(id);
             } else if record.phase < Phase::Ready && self.boot_is_overdue(record) {
                 let waited = format_duration(self.policy.boot_timeout(&record.provider));
                 let clues = self.boot_clues(id);
@@ -65,8 +69,9 @@ impl State {
         for id in self.machines.ids(MachineRecord::is_in_service) {
             let Some(record) = self.machines.get(id) else { continue };
             let in_use = awaited.contains(&id) || self.is_working(WorkerId::Machine(id));
-            let idle_since = (!in_use).then(|| record.idle_since.unwrap_or(self.clock.now));
             let is_draining = self.controls.queue == QueueState::Draining;
+            let is_idle = !in_use && (is_draining || !self.has_login(id));
+            let idle_since = is_idle.then(|| record.idle_since.unwrap_or(self.clock.now));
             let is_kept =
                 !is_draining && record.kept_until.is_some_and(|it| !self.clock.reached(it));
             let is_bad = !in_use && self.health.has_failed_a_batch(id);
@@ -83,6 +88,18 @@ impl State {
                 self.order_release(id, if is_bad { BAD_MACHINE } else { MachineRecord::IDLE });
             }
         }
+    }
+
+    pub fn note_use(&mut self, id: MachineId) {
+        if self.machines.get(id).is_some_and(MachineRecord::is_in_service) {
+            self.workers.entry(WorkerId::Machine(id)).or_default().used_at = Some(self.clock.now);
+        }
+    }
+
+    fn has_login(&self, id: MachineId) -> bool {
+        let used_at = self.workers.get(&WorkerId::Machine(id)).and_then(|worker| worker.used_at);
+        // A time in the future is from before the clock was set back.
+        used_at.is_some_and(|at| at <= self.clock.now && !self.clock.reached(at + USE_MEMORY))
     }
 
     /// A cancelled job holds its machine only while its agent can still deliver what it left.

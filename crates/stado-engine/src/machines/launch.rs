@@ -13,6 +13,10 @@ use crate::startup::{self, Boot};
 use crate::state::State;
 use crate::{Call, secrets};
 
+/// A change of the vendor's settings ends it sooner.
+const UNUSABLE_MEMORY: Duration = Duration::from_hours(1);
+const MAX_DOUBLINGS: u32 = 4;
+
 impl State {
     /// Records the machine. The call goes out only after that record is committed.
     pub fn intend(&mut self, batch: BatchId, provider: &str, offer: Offer) -> Option<MachineId> {
@@ -28,9 +32,11 @@ impl State {
         self.vendors.of(provider).waits.next_launch =
             Some(now + vendor.launch_interval).filter(|moment| !self.clock.reached(*moment));
         let metering = vendor.descriptor.metering;
+        let disk = self.disk_to_order(provider, &offer, &spec.need, spec.image.as_deref());
+        let disk_gib = spec.need.disk_gib().max(disk.unwrap_or_default().as_mib().div_ceil(1024));
         self.machines.insert(MachineRecord {
             meter: Some(Meter {
-                beside: metering.beside(spec.need.disk_gib()),
+                beside: metering.beside(disk_gib),
                 rented_for: Some(batch),
                 user: spec.user.clone(),
                 ..Meter::new(metering, now)
@@ -68,6 +74,7 @@ impl State {
             vendor: vendor.descriptor,
             notices_at: vendor.metadata_service.as_deref().filter(|_| rental.need.spot),
             gpus: rental.offer.gpus,
+            spot: rental.need.spot,
             tunnelled: rental.tunnelled,
             abandon_after: self.policy.limits.abandon_after,
             boot_timeout: self.policy.boot_timeout(&record.provider),
@@ -78,7 +85,8 @@ impl State {
         request.ssh_public_key = Some(ssh_public_key);
         request.needs_ssh = rental.tunnelled;
         request.image.clone_from(&rental.image);
-        request.disk = rental.need.boot_disk();
+        let image = rental.image.as_deref();
+        request.disk = self.disk_to_order(&record.provider, &rental.offer, &rental.need, image);
         request.spot = rental.need.spot;
         request.lifetime = vendor_lifetime(record, rental, vendor.descriptor);
         let resume = record.reference.clone();
@@ -98,13 +106,19 @@ impl State {
                 };
                 record.reference = Some(reference);
             }),
-            Ok(Launch::Accepted(machine)) => self.machines.update(id, |record| {
-                record.launch = LaunchProgress::Ended(now);
-                record.trouble = None;
-                // A release waits for this answer, and must know all that the launch made.
-                take_reference(record, &machine);
-                adopt(record, &machine);
-            }),
+            Ok(Launch::Accepted(machine)) => {
+                if let Some(Rental { offer, .. }) = &record.rental {
+                    let waits = &mut self.vendors.of(&record.provider).waits;
+                    waits.failed_launches.remove(&offer.instance_type);
+                }
+                self.machines.update(id, |record| {
+                    record.launch = LaunchProgress::Ended(now);
+                    record.trouble = None;
+                    // A release waits for this answer, and must know all that the launch made.
+                    take_reference(record, &machine);
+                    adopt(record, &machine);
+                });
+            }
             Err(error) => self.launch_failed(&record, account, &error),
         }
     }
@@ -120,6 +134,7 @@ impl State {
             (ErrorKind::NoCapacity | ErrorKind::QuotaExceeded, _) => {
                 self.stock_out(record, &reason)
             }
+            (ErrorKind::OfferUnusable, _) => self.skip_type(record, &reason, UNUSABLE_MEMORY),
             (ErrorKind::RateLimited, Retry::After(wait)) => {
                 self.vendors.of(&record.provider).waits.next_launch = Some(now + wait);
             }
@@ -127,9 +142,15 @@ impl State {
         }
         // An agent that has called in proves that the machine exists, whatever the vendor says.
         if !resumed && (error.retry() == Retry::OutcomeUnknown || record.agent_key.is_some()) {
-            return self.set_trouble(id, Some(format!("{reason}; looking for it by name")));
+            self.set_trouble(id, Some(format!("{reason}; looking for it by name")));
+            self.machines.contacts.entry(id).or_default().launch_error = Some(reason);
+            return;
         }
-        if resumed && matches!(error.kind(), ErrorKind::NoCapacity | ErrorKind::QuotaExceeded) {
+        let is_refusal = matches!(
+            error.kind(),
+            ErrorKind::NoCapacity | ErrorKind::QuotaExceeded | ErrorKind::OfferUnusable
+        );
+        if resumed && is_refusal {
             self.machines.update(id, never_ran);
         }
         self.order_release(id, &reason);
@@ -154,10 +175,36 @@ impl State {
             Ok([])
                 if self.agent_may_be_alive(&record) || !self.account_counts(&record, account) => {}
             Ok([]) => {
-                self.fail_boot(id, "its launch was never answered, and it did not appear");
+                self.skip_failing_type(&record);
+                self.order_release(id, "its launch was never answered, and it did not appear");
                 self.close_unbilled(id, Some(self.policy.limits.launch_grace));
             }
         }
+    }
+
+    /// Nothing was made or billed, so this is no failed boot, and the vendor's other types may work.
+    /// The time doubles with each failure, so that every rung gets its turn.
+    fn skip_failing_type(&mut self, record: &MachineRecord) {
+        let contact = self.machines.contacts.get_mut(&record.id);
+        let error = contact.and_then(|contact| contact.launch_error.take());
+        let Some((error, rental)) = error.zip(record.rental.as_ref()) else { return };
+        let waits = &mut self.vendors.of(&record.provider).waits;
+        let failures = waits.failed_launches.entry(rental.offer.instance_type.clone()).or_default();
+        let first = self.policy.limits.launch_grace.max(self.policy.stock_out_memory());
+        let time = first * 2_u32.pow(*failures);
+        *failures = MAX_DOUBLINGS.min(*failures + 1);
+        self.skip_type(record, &error, time);
+    }
+
+    fn skip_type(&mut self, record: &MachineRecord, cause: &str, time: Duration) {
+        let Some(Rental { offer, .. }) = &record.rental else { return };
+        let (provider, until) = (&record.provider, self.clock.now + time);
+        let reason = format!(
+            "{provider}: {} is skipped until {until:.0}, since its launch failed: {cause}",
+            offer.instance_type
+        );
+        tracing::warn!("{reason}");
+        self.vendors.of(provider).skip_type(offer, &reason, until);
     }
 
     pub(super) fn stock_out(&mut self, record: &MachineRecord, reason: &str) {

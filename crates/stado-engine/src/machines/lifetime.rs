@@ -35,7 +35,9 @@ impl State {
         let Some(rental) = &record.rental else { return };
         let worker = WorkerId::Machine(id);
         let hard_end = self.hard_end(record, rental);
-        if hard_end.is_some_and(|end| self.has_passed(end, worker)) {
+        let is_over =
+            |end| self.has_passed(end, worker) && !self.may_be_stopping_itself(record, end);
+        if hard_end.is_some_and(is_over) {
             return self.order_release(id, REASON);
         }
         if record.phase < Phase::Ready || !self.is_old(rental) {
@@ -56,6 +58,12 @@ impl State {
             return Duration::ZERO;
         }
         rental.expires_at.duration_since(self.clock.now).try_into().unwrap_or_default()
+    }
+
+    /// Whether its lifetime is over or nearly so, and may have been ended by its vendor.
+    pub(super) fn is_at_deadline(&self, record: &MachineRecord) -> bool {
+        let end = record.rental.as_ref().and_then(|rental| self.hard_end(record, rental));
+        end.is_some_and(|end| self.clock.now >= end - self.time_to_save())
     }
 
     fn is_old(&self, rental: &Rental) -> bool {

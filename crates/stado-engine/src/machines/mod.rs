@@ -2,9 +2,13 @@
 
 mod boot;
 mod deadlines;
+mod disk;
 mod launch;
 mod lifetime;
+mod listing;
+mod orders;
 mod reaper;
+mod recovery;
 mod release;
 mod strays;
 
@@ -15,6 +19,7 @@ use jiff::Timestamp;
 use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase};
 use stado_store::Changes;
 
+pub(crate) use self::disk::ImageSize;
 use crate::Call;
 use crate::state::State;
 
@@ -33,6 +38,8 @@ struct Contact {
     next_at: Option<Timestamp>,
     pause: Duration,
     boot_log_asked_at: Option<Timestamp>,
+    /// How its launch failed, where that left the outcome unknown.
+    launch_error: Option<String>,
     /// How things stood when the last call was asked for. Its answer may be no newer than that.
     asked_with: Visibility,
 }
@@ -79,6 +86,10 @@ impl Machines {
         self.records.values().filter(|record| record.is_held())
     }
 
+    pub fn open(&self) -> impl Iterator<Item = &MachineRecord> {
+        self.records.values()
+    }
+
     /// The released machines whose name may yet turn up at `provider`.
     fn watched(&self, provider: &str) -> impl Iterator<Item = &MachineRecord> {
         self.records.values().filter(move |m| m.provider == provider && m.watch_until.is_some())
@@ -110,7 +121,14 @@ impl Machines {
                 }
                 record.ready_at = record.ready_at.map(|at| at.min(now));
                 record.reported.iter_mut().for_each(|reported| reported.at = reported.at.min(now));
-                record.idle_since = record.idle_since.map(|at| at.min(now));
+                for at in
+                    [&mut record.idle_since, &mut record.silent_since, &mut record.shutdown_at]
+                {
+                    *at = at.map(|at| at.min(now));
+                }
+                if let Some(recovery) = &mut record.recovery {
+                    recovery.since = recovery.since.min(now);
+                }
                 record.watch_until = record.watch_until.map(|at| at.min(now + grace));
             });
         }
@@ -164,7 +182,7 @@ impl Machines {
 }
 
 impl State {
-    /// Makes the next call of each launch or release that is not finished.
+    /// Makes the next call of each launch, start or release that is not finished.
     pub fn make_due_calls(&mut self) {
         for id in self.machines.ids(MachineRecord::is_held) {
             let next_at = self.machines.contacts.get(&id).and_then(|contact| contact.next_at);
@@ -177,6 +195,9 @@ impl State {
             let call = match (record.launch, &record.reference, record.phase) {
                 (_, Some(reference), Phase::Releasing) => {
                     Ok(Call::Release { machine: id, reference: reference.clone() })
+                }
+                (_, Some(reference), _) if self.is_due_a_start(record) => {
+                    Ok(Call::Start { machine: id, reference: reference.clone() })
                 }
                 (LaunchProgress::Sent | LaunchProgress::Pending, ..) => self.launch_call(record),
                 (_, None, _) if self.grace_is_over(record) => {

@@ -11,26 +11,19 @@ use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
 use super::launch::{adopt, never_ran};
 use super::strays::Stray;
 use crate::state::State;
+use crate::vendors::LastList;
 use crate::{Call, Limits};
 
 impl State {
-    /// Where no agent can boot, every machine is a person's, and none is reaped.
-    pub fn list_vendors(&mut self) {
-        let ids: Vec<_> = self.policy.dispatchers().map(|vendor| vendor.descriptor.id).collect();
-        for id in ids {
-            if self.vendors.of(id).listing_since.is_none() && self.call(id, Call::List).is_ok() {
-                let vendor = self.vendors.of(id);
-                vendor.listing_since = Some(self.clock.now);
-                vendor.just_released.clear();
-            }
-        }
-    }
-
     /// A list that failed declares nothing gone.
     pub fn listed(&mut self, provider: &str, account: &str, result: Result<Vec<Machine>>) {
         let vendor = self.vendors.of(provider);
         let Some(asked_at) = vendor.listing_since.take() else { return };
         vendor.has_answered_a_list = true;
+        // The lists between two ticks are for addresses, and cause no further call.
+        let is_for_tick = std::mem::take(&mut vendor.is_list_due);
+        let took = self.clock.since(asked_at).min(self.policy.tick);
+        vendor.waits.last_list = Some(LastList { asked_at, took, has_failed: result.is_err() });
         if self.policy.is_present_account(provider, account) {
             vendor.list_error = result.as_ref().err().map(ToString::to_string);
         }
@@ -71,16 +64,20 @@ impl State {
                 Some(&MachineRecord { id, .. }) => {
                     unlisted.remove(&id);
                     self.observe(id, account, machine);
-                    self.count_silence(id, machine);
+                    if is_for_tick {
+                        self.count_silence(id, machine);
+                    }
                 }
                 None => strays.push(Stray { machine, bears_our_name: is_watched }),
             }
         }
         self.reap_strays(provider, account, &strays);
         self.end_watches(provider, asked_at);
-        self.read_boot_logs(provider, &listed);
-        for id in unlisted {
-            self.suspect(id, account);
+        if is_for_tick {
+            self.read_boot_logs(provider, &listed);
+            for id in unlisted {
+                self.suspect(id, account);
+            }
         }
     }
 
@@ -98,11 +95,18 @@ impl State {
         let Some(record) = self.machines.get(id).cloned() else { return };
         let vendor = self.policy.vendor(&record.provider);
         let undecidable = vendor.and_then(|vendor| machine.undecidable(vendor.descriptor));
-        self.machines.update(id, |record| adopt(record, machine));
-        if !record.is_in_service() {
+        self.machines.update(id, |record| {
+            adopt(record, machine);
+            if let Some((meter, total)) = record.meter.as_mut().zip(machine.traffic_cost) {
+                meter.count_traffic(total, self.clock.now);
+            }
+        });
+        if !record.is_in_service() || self.observe_recovery(&record, machine) {
             return;
         }
-        self.set_trouble(id, undecidable.or(self.dial_failure(WorkerId::Machine(id)).cloned()));
+        let worker = WorkerId::Machine(id);
+        let boot_wait = self.workers.get(&worker).and_then(|worker| worker.boot_wait.as_ref());
+        self.set_trouble(id, undecidable.or(self.dial_failure(worker).or(boot_wait).cloned()));
         if self.absent_since(WorkerId::Machine(id)).is_none() {
             return;
         }
@@ -153,12 +157,18 @@ impl State {
 
     fn add_silence(&mut self, id: MachineId, allowed: Duration) {
         let worker = WorkerId::Machine(id);
-        let was_ready = self.machines.get(id).is_some_and(|record| record.phase == Phase::Ready);
+        // One that is being started again has a deadline of its own.
+        let is_ready = |it: &MachineRecord| it.phase == Phase::Ready && it.recovery.is_none();
+        let was_ready = self.machines.get(id).is_some_and(is_ready);
         let Some(since) = self.absent_since(worker).filter(|_| was_ready) else { return };
         let silence = &mut self.workers.entry(worker).or_default().silence;
         *silence = (*silence + self.policy.tick).min(self.clock.since(since));
         if *silence >= allowed {
-            self.order_release(id, "its agent went silent");
+            let reason = match self.machines.get(id).and_then(|record| record.shutdown_at) {
+                Some(_) => "it shut down and did not come back",
+                None => "its agent went silent",
+            };
+            self.order_release(id, reason);
         }
     }
 
@@ -215,7 +225,7 @@ impl State {
         record.phase == Phase::Ready && !self.allowance_is_spent(WorkerId::Machine(record.id))
     }
 
-    fn lose_machine(&mut self, record: &MachineRecord, word: &str) {
+    pub(super) fn lose_machine(&mut self, record: &MachineRecord, word: &str) {
         let reason = if record.rental.as_ref().is_some_and(|rental| rental.need.spot) {
             "Spot preempted".to_owned()
         } else {

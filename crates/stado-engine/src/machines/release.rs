@@ -5,11 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_core::Result;
 use stado_core::gpu_cloud::{MachineRef, Release};
-use stado_model::{
-    BatchId, LaunchProgress, MachineId, MachineRecord, Phase, ReleaseRequest, WorkerId,
-};
+use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
 
-use crate::Rejection;
 use crate::state::State;
 
 impl State {
@@ -33,59 +30,6 @@ impl State {
             self.machines.contacts.remove(&id);
         }
         self.dismiss(WorkerId::Machine(id), reason);
-    }
-
-    /// Either all of the machines are ordered released, or none.
-    pub fn release_on_order(&mut self, order: ReleaseRequest) -> Result<Vec<MachineId>, Rejection> {
-        let account = |provider: &str| match self.policy.account(provider) {
-            Ok((_, account)) => Ok(account.to_owned()),
-            Err(obstacle) => Err(Rejection::Refused(obstacle)),
-        };
-        let records = order.recorded.iter().filter_map(|id| self.machines.get(*id));
-        let mut machines: Vec<(MachineId, String)> =
-            records.map(|m| Ok((m.id, account(&m.provider)?))).collect::<Result<_, _>>()?;
-        let strays: Vec<_> = order
-            .strays
-            .iter()
-            .map(|m| Ok((m, account(&m.provider)?)))
-            .collect::<Result<_, _>>()?;
-        let is_left = |m: &MachineRecord| order.left_by.is_some_and(|it| self.is_left_by(m, it));
-        let left = self.machines.ids(|record| record.is_held() && is_left(record));
-        for (stray, account) in strays {
-            // The reaper may have recorded it since the operator looked.
-            let same = |m: &&MachineRecord| {
-                m.provider == stray.provider && m.vendor_id() == Some(&stray.reference.id)
-            };
-            let known = self.machines.held().find(same).map(|record| record.id);
-            let record = || {
-                // The operator's command may hold another account's key than ours, so ours counts
-                // only once it has shown the machine.
-                let unproven = format!("unproven:{}", stray.reference.id);
-                self.record_stray(&stray.provider, &unproven, &stray.name, &stray.reference)
-            };
-            machines.push((known.unwrap_or_else(record), account));
-        }
-        for (id, account) in &machines {
-            if order.same_account {
-                self.machines.update(*id, |record| record.account.clone_from(account));
-            }
-            self.order_release(*id, "released by an operator");
-        }
-        for id in &left {
-            self.order_release(*id, "its run was cancelled");
-        }
-        Ok(machines.into_iter().map(|(id, _)| id).chain(left).collect())
-    }
-
-    /// Whether `record` runs only cancelled jobs of `batch`, or is on its way out after serving it.
-    fn is_left_by(&self, record: &MachineRecord, batch: BatchId) -> bool {
-        let worker = self.workers.get(&WorkerId::Machine(record.id));
-        match worker.map(|worker| &worker.attempts).filter(|attempts| !attempts.is_empty()) {
-            Some(attempts) => attempts.iter().all(|id| {
-                id.job.batch == batch && self.queue.attempt(*id).is_some_and(|it| it.stopping)
-            }),
-            None => !record.is_in_service() && record.payer() == Some(batch),
-        }
     }
 
     /// Records a machine that the vendor lists, so that it is shown and retried until it is gone.

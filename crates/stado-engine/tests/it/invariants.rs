@@ -28,6 +28,9 @@ const AFTER_EVERY_STEP: &[Invariant] = &[
     no_name_is_launched_twice,
     a_fenced_provider_gets_no_call,
     foreign_machines_are_untouched,
+    an_accident_to_the_profile_fences_nothing,
+    billing_stops_once_an_operator_releases_everything,
+    the_result_on_a_halted_machine_is_not_given_up,
     a_job_has_one_result_and_keeps_it,
     a_job_runs_in_one_place,
     only_a_jobs_own_failure_uses_a_retry,
@@ -196,6 +199,56 @@ fn foreign_machines_are_untouched(world: &World, _: &[Effect]) -> Result<()> {
     Ok(())
 }
 
+fn an_accident_to_the_profile_fences_nothing(world: &World, _: &[Effect]) -> Result<()> {
+    let (Some(before), policy) = (&world.policy_before_accident, &world.policy) else {
+        return Ok(());
+    };
+    for record in world.records.machines.values().filter(|it| it.is_held() && it.rental.is_some()) {
+        let provider = record.provider.as_str();
+        ensure!(policy.selection.enabled.contains(&provider), "{} is beyond reach", record.name);
+        ensure!(
+            !policy.retained.contains(&provider) || policy.budgets.hourly == before.budgets.hourly,
+            "{} has lost its budget",
+            record.name
+        );
+    }
+    Ok(())
+}
+
+fn billing_stops_once_an_operator_releases_everything(
+    world: &World,
+    effects: &[Effect],
+) -> Result<()> {
+    let records = &world.records;
+    for release in &world.operator.releases {
+        for (id, request, _) in launches(effects).filter(|(.., resumed)| !resumed) {
+            let batch = records.machines[&id].payer().context("a launch is for no batch")?;
+            let is_paused =
+                release.batches.get(&batch) == Some(&records.batches[&batch].course.resumes);
+            ensure!(!is_paused, "{} is rented for {batch}, which nobody resumed", request.name);
+        }
+        if world.since(release.at) > world.policy.budgets.wind_down * 3 / 2 && !world.has_lost_time
+        {
+            let kept = release.machines.iter().find(|id| records.machines[id].is_in_service());
+            ensure!(kept.is_none(), "{kept:?} is kept against an operator's order");
+        }
+    }
+    Ok(())
+}
+
+/// Together with `every_job_has_ended`, this says that such a result is collected.
+fn the_result_on_a_halted_machine_is_not_given_up(world: &World, _: &[Effect]) -> Result<()> {
+    for id in &world.agents.halted_results {
+        let (_, attempts) = &world.records.jobs[&id.job];
+        let attempt = attempts.iter().find(|it| it.id == *id).context("an unknown attempt")?;
+        let Some(cause) = attempt.lost.as_deref().filter(|_| !attempt.stopping) else { continue };
+        let is_deleted = cause.contains("instance gone") && !cause.contains("stopped");
+        let is_given_up = cause.contains("operator");
+        ensure!(is_deleted || is_given_up, "the result of {id} was lost: {cause}");
+    }
+    Ok(())
+}
+
 fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> {
     for old in &world.records.jobs_before {
         ensure!(!old.state.is_final(), "{} changed after it had ended", old.id);
@@ -206,7 +259,7 @@ fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> 
         let is_verdict = |attempt: &&Attempt| match attempt.report.as_ref().map(|it| &it.outcome) {
             Some(Outcome::Cancelled) => attempt.stopping || attempt.suspended.is_none(),
             Some(Outcome::Exited(1..)) => attempt.stopping || attempt.setbacks.failures == retries,
-            Some(Outcome::Broke(_) | Outcome::SetupFailed(_)) => false,
+            Some(Outcome::Broke(_) | Outcome::SetupFailed(_) | Outcome::Interrupted(_)) => false,
             _ => true,
         };
         let results =

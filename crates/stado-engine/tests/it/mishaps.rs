@@ -69,6 +69,15 @@ pub const MISHAPS: &[Mishap] = &[
     },
     Mishap { sign: "SecretStore is probed", cause: take_secrets_down },
     Mishap { sign: "read-only file system", cause: take_store_down },
+    Mishap { sign: "its results were collected", cause: stay_away_until_machines_halt },
+    Mishap { sign: "is releasing released by an operator", cause: |w| _ = w.release_all() },
+    Mishap { sign: "the profile no longer loads", cause: |w| overwrite_profile(w, "") },
+    Mishap { sign: "`{}`, and retains [\"", cause: |w| overwrite_profile(w, "{}") },
+    Mishap {
+        sign: "]}`, and retains [\"acme\"]",
+        cause: |w| overwrite_profile(w, r#"{"providers": ["local", "bolt"]}"#),
+    },
+    Mishap { sign: "its agent was shut down", cause: reboot },
 ];
 
 const NO_STOCK: Fault = Fault::Refuse(ErrorKind::NoCapacity);
@@ -223,6 +232,40 @@ fn fail_dials(world: &mut World) {
 fn restart_agent(world: &mut World) {
     let agent = an_agent(world);
     world.restart_agent(agent);
+}
+
+fn reboot(world: &mut World) {
+    let (agent, time) = (an_agent(world), a_while(world));
+    if world.agents.all[agent].machine.is_some() {
+        world.shut_down_agent(agent, Some(time));
+    }
+}
+
+/// Each machine at Acme stops itself, and there may be no stock at first to start it again.
+fn stay_away_until_machines_halt(world: &mut World) {
+    if !world.is_up() {
+        return;
+    }
+    world.crash(mins(7));
+    world.after(mins(6), |world| {
+        for index in 0..world.agents.all.len() {
+            let agent = &world.agents.all[index];
+            if agent.alive && agent.place.as_ref().is_some_and(|(provider, _)| *provider == "acme")
+            {
+                world.halt(index);
+            }
+        }
+        for _ in 0..world.rng.u32(0..3) {
+            world.acme.vendor.inject(Operation::Start, [NO_STOCK]);
+        }
+    });
+    world.wait(mins(6));
+}
+
+fn overwrite_profile(world: &mut World, text: &str) {
+    let time = a_while(world) * 3;
+    world.overwrite_profile(text);
+    world.after(time, World::mend_profile);
 }
 
 fn fence(world: &mut World) {

@@ -15,7 +15,7 @@ use crate::world::{World, mins, secs};
 
 const SEEDS: u64 = 20;
 /// Those in which a mishap takes effect that does in none of the first.
-const RARE_SEEDS: [u64; 2] = [24, 25];
+const RARE_SEEDS: [u64; 3] = [32, 34, 66];
 const REPLAYED: u64 = 3;
 const MISHAPS_A_RUN: usize = 14;
 
@@ -24,22 +24,26 @@ fn seeds_keep_every_invariant_and_replay_exactly() {
     if let Some(seed) = seeds::chosen() {
         return println!("{}", run_twice(seed).join("\n"));
     }
-    let run = |seed| Tally::of(&if seed < REPLAYED { run_twice(seed) } else { run(seed) });
+    let run = |seed| Tally::of(seed, &if seed < REPLAYED { run_twice(seed) } else { run(seed) });
     let tallies = seeds::run_all((0..SEEDS).chain(RARE_SEEDS), run);
     let seeds = tallies.len();
     let sum = |part: fn(&Tally) -> usize| tallies.iter().map(part).sum::<usize>();
     let (jobs, machines, crashes) =
         (sum(|it| it.jobs), sum(|it| it.machines), sum(|it| it.crashes));
     println!("{seeds} seeds: {jobs} jobs succeeded, {machines} machines, {crashes} crashes");
+    let mut unmet = Vec::<&str>::new();
     for Mishap { sign, .. } in MISHAPS {
-        let met = tallies.iter().filter(|tally| tally.signs.contains(sign)).count();
-        println!("{met:>6} met `{sign}`");
-        assert!(met > 0, "no seed met `{sign}`; add one that does to RARE_SEEDS");
+        let met = tallies.iter().filter(|tally| tally.signs.contains(sign));
+        let met = BTreeSet::from_iter(met.map(|tally| tally.seed));
+        println!("{:>6} met `{sign}`, first {:?}", met.len(), Vec::from_iter(met.iter().take(3)));
+        unmet.extend(met.is_empty().then_some(*sign));
     }
+    assert!(unmet.is_empty(), "no seed met {unmet:?}; add some that do to RARE_SEEDS");
 }
 
 /// What is kept of a trace.
 struct Tally {
+    seed: u64,
     signs: BTreeSet<&'static str>,
     jobs: usize,
     machines: usize,
@@ -47,9 +51,10 @@ struct Tally {
 }
 
 impl Tally {
-    fn of(trace: &[String]) -> Self {
+    fn of(seed: u64, trace: &[String]) -> Self {
         let count = |words: &str| trace.iter().filter(|line| line.contains(words)).count();
         Self {
+            seed,
             signs: MISHAPS
                 .iter()
                 .map(|mishap| mishap.sign)
@@ -71,6 +76,7 @@ fn run_twice(seed: u64) -> Vec<String> {
 
 fn run(seed: u64) -> Vec<String> {
     let mut world = World::seeded(seed);
+    world.let_acme_restart();
     world.policy.tick = secs(30);
     world.policy.limits.launch_grace = mins(3);
     world.policy.limits.agent_timeout = mins(2);

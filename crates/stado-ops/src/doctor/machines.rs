@@ -58,6 +58,10 @@ impl Operator<'_> {
     }
 
     fn fenced_check(&self, provider: &str, names: &[&str]) -> Option<Check> {
+        if let Some(notice) = self.profile.retention_notice(provider) {
+            let remedy = format!("stado instances release --all --provider {provider}");
+            return Some(Check::fail(&format!("dropped:{provider}"), notice, remedy));
+        }
         let selection = &self.profile.selection;
         let refusal = selection.check(provider).err()?;
         let mut steps = Vec::new();

@@ -104,8 +104,9 @@ impl<'a> Operator<'a> {
     /// The list is read again, since the questions may have stood open for a long time.
     fn enable(&self, id: &'static str, environment: &Environment) -> Result<()> {
         let save = || {
-            let mut enabled =
-                Profile::load(self.home, environment, self.registry)?.selection.enabled;
+            let profile = Profile::load(self.home, environment, self.registry)?;
+            let mut enabled = profile.selection.enabled;
+            enabled.retain(|id| !profile.retained.contains(id));
             if enabled.contains(&id) {
                 return Ok(());
             }

@@ -154,7 +154,7 @@ fn the_census_counts_orphans_and_shows_no_unread_provider_as_empty() {
     for dialect in CLOUDS {
         let rig = Rig::of(dialect, None);
         let id = rig.descriptor.id;
-        rig.plant("wisent-agent-old");
+        rig.plant_orphan();
         rig.plant("database");
         let census = |code| {
             let shown = rig.stado.run(&["resources", "show", "--provider", id, "--json"]);

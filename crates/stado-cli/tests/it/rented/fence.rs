@@ -79,7 +79,7 @@ fn every_command_that_names_a_provider_is_refused_before_the_queue_or_a_credenti
 /// Every way to name the provider is refused, and nothing else that Stado does calls it.
 fn check_shut_out(rig: &Rig, code: &str) {
     let id = rig.descriptor.id;
-    let orphan = rig.plant("wisent-agent-old");
+    let orphan = rig.plant_orphan();
     let shouted = id.to_uppercase();
     for name in [id, &shouted].into_iter().chain(rig.descriptor.aliases.iter().copied()) {
         check_refusal(&rig.stado, &format!("instances list --provider {name}"), code, id);

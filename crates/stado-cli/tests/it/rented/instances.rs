@@ -17,8 +17,9 @@ struct Account {
 }
 
 fn shared_account(rig: &Rig) -> Account {
+    let now = jiff::Timestamp::now().as_second();
     Account {
-        orphan: rig.plant(&format!("wisent-agent-old-{MARK}")),
+        orphan: rig.plant(&format!("wisent-agent-a10-{now}-9-{MARK}")),
         foreign: rig.plant("wisent-agent-a10-1700000000-1-z9z9"),
         unrelated: rig.plant("notebook"),
     }
@@ -138,7 +139,7 @@ fn an_unreadable_vendor_is_an_error_and_never_an_empty_fleet() {
 #[test]
 fn a_release_that_the_vendor_refuses_is_not_reported_done_and_is_tried_until_it_works() {
     let rig = Rig::new();
-    let orphan = rig.plant("wisent-agent-old");
+    let orphan = rig.plant_orphan();
     rig.vendor.inject_until_lifted(&[Operation::Release], Fault::Refuse(ErrorKind::NoCredit));
     let release = rig.stado.run(&["instances", "release", &orphan, "--yes", "--timeout", "1s"]);
     assert_eq!(release.code, Some(69), "{release:?}");
@@ -152,7 +153,7 @@ fn a_release_that_the_vendor_refuses_is_not_reported_done_and_is_tried_until_it_
 fn where_no_agent_boots_machines_are_all_listed_and_released_only_by_name() {
     let rig = Rig::of(&conformance::arkane::DIALECT, None);
     rig.set("machines.launch_grace", "0");
-    let [named_like_ours, other] = ["wisent-agent-old", "notebook"].map(|name| rig.plant(name));
+    let [named_like_ours, other] = ["wisent-agent-a10-1700000000-9", "notebook"].map(|name| rig.plant(name));
     rig.stado.run(&["coordinator", "--once"]).success();
     assert_eq!(rig.server.exchanges().len(), 0);
 

@@ -19,7 +19,7 @@ fn the_overview_has_jobs_fleet_and_quota_and_shows_what_it_cannot_read_as_unknow
     rig.stado.json(&["submit", "--vram", "24", "--array", "1-5", "--", "true"]);
     rig.launched(1);
     rig.waiting_for("b1", "quota");
-    rig.plant("wisent-agent-old");
+    rig.plant_orphan();
     let overview = rig.stado.json(&["overview"]);
     assert_eq!(overview["jobs"]["counts"]["queued"], 5);
     assert_eq!(overview["coordinator_running"], true);
@@ -65,7 +65,7 @@ fn a_census_writes_nothing_whatever_state_the_home_is_in() {
 
     rig.submit("true");
     rig.launched(0);
-    rig.plant("wisent-agent-old");
+    rig.plant_orphan();
     rig.kill_coordinator();
     let log = rig.stado.home().join("stado.db-wal");
     assert!(log.exists());

@@ -87,7 +87,7 @@ fn check_only_reaps_while_broken(rig: &Rig, file: &Path) {
     offers.for_each(|kind| rig.vendor.set_stock(kind, 1));
     // Each takes a tick, so that by the end the vendor would have been asked for its stock anew.
     for _ in 0..6 {
-        rig.plant("wisent-agent-old");
+        rig.plant_orphan();
         rig.wait_until_nothing_is_billed();
     }
     assert!(rig.vendor.history().iter().all(|machine| machine.planted));

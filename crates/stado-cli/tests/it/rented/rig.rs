@@ -252,6 +252,12 @@ impl Rig {
         self.vendor.plant(ACCOUNT, name, &offer)
     }
 
+    /// Adds an agent machine that no record accounts for, and that is too young to be reaped.
+    /// Returns its id.
+    pub fn plant_orphan(&self) -> String {
+        self.plant(&format!("wisent-agent-a10-{}-9", jiff::Timestamp::now().as_second()))
+    }
+
     /// The ids of the machines that the vendor still bills for.
     pub fn billed(&self) -> Vec<String> {
         self.vendor.machines().into_iter().map(|machine| machine.id).collect()

@@ -11,7 +11,7 @@ use crate::support::{Stado, assert_contains};
 fn vast_rental_is_set_up_from_nothing_in_five_commands() {
     let (rig, mut stado) = (Rig::of(&conformance::vast_rental::DIALECT, None), Stado::new());
     stado.env("VAST_RENTAL_ENDPOINT", rig.server.endpoint());
-    rig.plant("wisent-agent-old");
+    rig.plant_orphan();
     stado.run(&["config", "set", "vast-rental.image", "pytorch/pytorch:latest"]).success();
     let put = ["credentials", "item", "put", "--role", "cloud-vast-rental", "--type", "api-key"];
     stado.run_with_input(&put, &json!({"api_key": KEY}).to_string()).success();
@@ -19,16 +19,17 @@ fn vast_rental_is_set_up_from_nothing_in_five_commands() {
     let valid = stado.run(&["config", "validate"]).success();
     assert_contains(&valid.stdout, "Active providers: local, vast-rental.");
     let listed = stado.run(&["instances", "list", "--provider", "vast-rental"]).success().stdout;
-    assert_contains(&listed, "wisent-agent-old  running");
+    assert_contains(&listed, &format!("{}  running", rig.vendor.machines()[0].name));
 }
 
 #[test]
 fn a_cloud_s_instances_are_listed_by_its_name() {
     let rig = Rig::of(&conformance::gcp::DIALECT, None);
-    rig.plant("wisent-agent-old");
+    rig.plant_orphan();
     let listed = rig.stado.run(&["instances", "list", "--provider", "gcp", "--json"]).success();
     let instance = listed.json()["instances"][0].take();
-    assert_eq!(json!([instance["name"], instance["orphan"]]), json!(["wisent-agent-old", true]));
+    let name = &rig.vendor.machines()[0].name;
+    assert_eq!(json!([instance["name"], instance["orphan"]]), json!([name, true]));
 }
 
 #[test]

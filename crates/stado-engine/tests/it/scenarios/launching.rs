@@ -195,7 +195,8 @@ fn a_release_knows_what_the_last_step_of_the_launch_made() {
     }));
     world.submit(gpu_job(mins(1)), 1);
     world.until(|world| world.trace.count("resume: Some") == 1);
-    let order = ReleaseRequest { recorded: vec![MachineId(1)], ..ReleaseRequest::default() };
+    let order =
+        ReleaseRequest { recorded: vec![MachineId(1)], requeue: true, ..ReleaseRequest::default() };
     world.request(Request::Release(order)).unwrap();
     world.until_machine(1, Phase::Released);
     assert!(knew.get());

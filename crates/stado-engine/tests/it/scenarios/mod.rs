@@ -1,6 +1,7 @@
 //! One story each. The invariants are checked at every step, and each ends with the final checks.
 
 mod absence;
+mod addresses;
 mod booting;
 mod budgets;
 mod failures;
@@ -10,20 +11,27 @@ mod launching;
 mod lifetime;
 mod lines;
 mod operating;
+mod orders;
 mod outages;
 mod prices;
+mod profile;
 mod reaping;
+mod recovery;
 mod releasing;
 mod renting;
+mod shutdowns;
+mod sizing;
+mod skipping;
 mod sweeps;
+mod traffic;
 mod tunnels;
 mod upgrades;
 mod users;
 
 use std::time::Duration;
 
-use stado_engine::{Call, Effect};
-use stado_model::{BatchId, Phase};
+use stado_engine::{Call, Effect, Request};
+use stado_model::{BatchId, Phase, Update};
 
 use crate::world::World;
 use crate::world::setup::acme_job;
@@ -47,6 +55,10 @@ fn is_launch(effect: &Effect) -> bool {
 impl World {
     fn release_reason(&self, number: u32) -> &str {
         self.machine(number).release_reason.as_deref().unwrap_or_default()
+    }
+
+    fn resume(&mut self, batch: BatchId) {
+        self.request(Request::Update(batch, Update { resume: true, ..Update::default() })).unwrap();
     }
 
     fn trouble(&self, number: u32) -> &str {

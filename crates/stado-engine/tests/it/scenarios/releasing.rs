@@ -11,7 +11,12 @@ use crate::world::{World, mins, secs};
 
 fn release_first_machine(same_account: bool) -> Request {
     let recorded = vec![MachineId(1)];
-    Request::Release(ReleaseRequest { recorded, same_account, ..ReleaseRequest::default() })
+    Request::Release(ReleaseRequest {
+        recorded,
+        same_account,
+        requeue: true,
+        ..ReleaseRequest::default()
+    })
 }
 
 #[test]
@@ -127,7 +132,7 @@ fn a_new_key_that_sees_none_of_our_machines_needs_the_operators_word() {
     assert_eq!(world.phase(1), Some(Phase::Releasing));
     assert_eq!(
         world.request(release_first_machine(true)),
-        Ok(Reply::Releasing(vec![MachineId(1)]))
+        Ok(Reply::Releasing { machines: vec![MachineId(1)], paused: Vec::new() })
     );
     world.finish();
 }

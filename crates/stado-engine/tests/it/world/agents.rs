@@ -12,7 +12,7 @@ use stado_model::{
     AttemptId, BatchId, Capacity, Device, Funding, Greeting, HostId, JobSpec, MachineId, Outcome,
     Report, WorkerId,
 };
-use stado_sim::Instance;
+use stado_sim::{Instance, Status};
 
 use super::faults::{Condition, DISK_FULL, Setups};
 use super::setup::{CHECKPOINTS, FAILS_UNTIL, FILLS_DISK, QUICK_BELOW, SECRET};
@@ -30,6 +30,8 @@ pub struct Agents {
     pub boot: Boot,
     /// Every attempt that an agent began, in order.
     pub begun: Vec<AttemptId>,
+    /// The attempts whose only result was on a machine when that stopped itself.
+    pub halted_results: Vec<AttemptId>,
     /// Of a link, in seconds.
     pub latency: RangeInclusive<u64>,
     /// The seconds for which a job waits in line. Real agents allow less, and faults would miss it.
@@ -39,8 +41,8 @@ pub struct Agents {
 
 impl Default for Agents {
     fn default() -> Self {
-        let (all, boot, begun, links) = Default::default();
-        Self { all, boot, begun, latency: 0..=1, patience: 1..=120, links }
+        let (all, boot, begun, halted_results, links) = Default::default();
+        Self { all, boot, begun, halted_results, latency: 0..=1, patience: 1..=120, links }
     }
 }
 
@@ -112,6 +114,8 @@ impl Agent {
                 disk_free: disk,
                 cuda: "12.4".parse().ok().filter(|_| !gpus.is_empty()),
                 is_leaving: false,
+                is_preempted: false,
+                waiting_for: None,
                 gpus,
             },
             ignores_stops: false,
@@ -152,6 +156,60 @@ impl World {
         self.agents.all[agent].held.retain(|_, report| report.is_some());
         self.agents.all[agent].run += 1;
         self.lose_link(agent);
+    }
+
+    /// It says that it is leaving, delivers its interrupted jobs, and exits. It is started again
+    /// after `down`, if that is given.
+    pub fn shut_down_agent(&mut self, index: usize, down: Option<Duration>) {
+        self.trace.note(format!("agent {index} shuts down"));
+        self.agents.all[index].capacity.is_leaving = true;
+        for attempt in Vec::from_iter(self.agents.all[index].running()) {
+            self.end(index, attempt, Outcome::Interrupted("its agent was shut down".to_owned()));
+        }
+        self.after(secs(3), move |world| {
+            if !world.agents.all[index].alive {
+                return;
+            }
+            world.suspend_agent(index);
+            if let Some(down) = down {
+                world.after(down, move |world| world.revive_agent(index));
+            }
+        });
+    }
+
+    /// Its machine stops itself, as it does once the coordinator has been away for long enough.
+    pub fn halt(&mut self, index: usize) {
+        let agent = &self.agents.all[index];
+        let Some((provider, id)) = agent.place.clone() else { return };
+        let results = agent.held.iter().filter(|(_, report)| report.is_some());
+        let is_open = |attempt: &AttemptId| {
+            let (_, attempts) = &self.records.jobs[&attempt.job];
+            attempts.iter().any(|it| it.id == *attempt && it.ended_at.is_none())
+        };
+        let results = Vec::from_iter(results.map(|(attempt, _)| *attempt).filter(is_open));
+        self.agents.halted_results.extend(results);
+        self.trace.note(format!("{id} stops itself"));
+        self.site(provider).vendor.halt(&id);
+        self.follow_power();
+    }
+
+    /// Its running jobs die, and its results stay on its disk.
+    fn suspend_agent(&mut self, index: usize) {
+        self.agents.all[index].alive = false;
+        self.agents.all[index].held.retain(|_, report| report.is_some());
+        self.lose_link(index);
+    }
+
+    fn revive_agent(&mut self, index: usize) {
+        let Some((provider, id)) = &self.agents.all[index].place else { return };
+        let machines = self.site(provider).vendor.machines();
+        if machines.iter().any(|it| it.id == *id && it.status == Status::Running) {
+            let agent = &mut self.agents.all[index];
+            agent.alive = true;
+            agent.capacity.is_leaving = false;
+            agent.run += 1;
+            self.dial(index);
+        }
     }
 
     /// As if the coordinator had just been upgraded under it.
@@ -210,7 +268,10 @@ impl World {
                     stado_sim::Event::PoweredOff(machine) => {
                         let place = Some((provider, machine.id));
                         if let Some(agent) = self.agents.all.iter().position(|a| a.place == place) {
-                            self.kill_agent(agent);
+                            match machine.status {
+                                Status::Stopped => self.suspend_agent(agent),
+                                _ => self.kill_agent(agent),
+                            }
                         }
                     }
                 }
@@ -227,9 +288,14 @@ impl World {
     }
 
     fn boot(&mut self, provider: &'static str, machine: &Instance) {
-        self.site(provider).vendor.set_address(&machine.id, [192, 0, 2, 1].into());
+        let address = [192, 0, 2, 1 + machine.restarts as u8];
+        self.site(provider).vendor.set_address(&machine.id, address.into());
         if self.agents.boot == Boot::WithoutAgent {
             return;
+        }
+        let place = Some((provider, machine.id.clone()));
+        if let Some(agent) = self.agents.all.iter().position(|agent| agent.place == place) {
+            return self.revive_agent(agent);
         }
         let enrolment = startup::enrolment_in(machine.script.as_ref().unwrap()).unwrap();
         let device = |index| {
@@ -242,7 +308,7 @@ impl World {
         let gpus = if self.agents.boot == Boot::WithoutGpus { 0 } else { machine.offer.gpus };
         let worker = secrets::worker_of(SECRET, &enrolment.token).unwrap();
         self.agents.all.push(Agent {
-            place: Some((provider, machine.id.clone())),
+            place,
             machine: worker.machine(),
             tunnel: enrolment.addresses[0].starts_with("127.").then_some(worker),
             is_outdated: self.agents.boot == Boot::WithOutdatedAgent,
@@ -275,7 +341,7 @@ impl World {
 impl World {
     fn dial(&mut self, index: usize) {
         let agent = &self.agents.all[index];
-        if !agent.alive {
+        if !agent.alive || agent.link.is_some() {
             return;
         }
         let has_way = agent.tunnel.is_none_or(|worker| self.tunnels.carry(worker));

@@ -2,6 +2,8 @@
 
 pub mod agents;
 pub mod faults;
+pub mod operator;
+pub mod profile;
 pub mod records;
 pub mod setup;
 pub mod trace;
@@ -23,6 +25,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use self::agents::Agents;
 use self::faults::Faults;
+use self::operator::Operator;
 use self::records::Records;
 use self::trace::Trace;
 use self::tunnels::Tunnels;
@@ -47,6 +50,9 @@ pub struct World {
     pub rng: fastrand::Rng,
     pub trace: Trace,
     pub policy: Policy,
+    /// Set while the profile is overwritten.
+    pub policy_before_accident: Option<Policy>,
+    pub operator: Operator,
     pub acme: Site,
     pub bolt: Site,
     pub agents: Agents,
@@ -93,6 +99,8 @@ impl World {
             rng: fastrand::Rng::with_seed(seed),
             trace: Trace::new(seed, clock.clone()),
             policy: setup::policy(),
+            policy_before_accident: None,
+            operator: Operator::default(),
             acme: Site::new(&setup::ACME, &clock),
             bolt: Site::new(&setup::BOLT, &clock),
             agents: Agents::default(),
@@ -153,6 +161,7 @@ impl World {
 
     pub fn stop_faults(&mut self) {
         (self.tamper, self.crash_before, self.crash_at) = (None, None, None);
+        self.mend_profile();
         self.acme.mend();
         self.bolt.mend();
         self.agents.boot = agents::Boot::Well;
@@ -238,13 +247,17 @@ impl World {
             self.trace.note("the effects of that commit are lost");
             return self.crash(RESTART_DELAY);
         }
+        let replies = effects.iter().filter(|it| matches!(it, Effect::Reply(..))).count();
         for effect in effects {
             match effect {
                 Effect::Call(vendor, call) => self.call(vendor.id, call),
                 Effect::Tell(link, order) => self.tell(link, order),
                 Effect::Tunnel(worker, tunnel) => self.set_tunnel(worker, tunnel.is_some()),
                 Effect::Probe(batch, dependency, _) => self.probe(batch, dependency),
-                Effect::Reply(id, reply) => drop(self.replies.insert(id, reply)),
+                Effect::Reply(id, reply) => {
+                    self.replies.insert(id, reply);
+                    self.note_reply(id, replies == 1);
+                }
             }
         }
     }

@@ -72,12 +72,10 @@ impl World {
         let mut dollars = Split::default();
         for machine in self.records.machines.values() {
             let attempts = self.runtime.block_on(self.store.attempts_on(machine.id)).unwrap();
-            let rate = machine.bill().map_or(0.0, |bill| bill.rate.as_dollars()) / 3600.0;
-            for (charge, seconds) in ledger::charges(machine, &attempts, None, self.now()) {
-                dollars.add(
-                    seconds,
-                    if batch.is_none() || charge.batch == batch { rate } else { 0.0 },
-                );
+            for (charge, usage) in ledger::charges(machine, &attempts, None, self.now()) {
+                if batch.is_none() || charge.batch == batch {
+                    dollars.add(usage.usd, 1.0);
+                }
             }
         }
         dollars
@@ -138,7 +136,13 @@ impl World {
                             records.jobs_before.push(old);
                         }
                     }
-                    let is_paused = |batch: &Batch| batch.course.pause_reason.is_some();
+                    let is_paused = |batch: &Batch| {
+                        batch
+                            .course
+                            .pause_reason
+                            .as_ref()
+                            .is_some_and(|it| !it.contains("operator"))
+                    };
                     if is_paused(&batch) && !records.batches.get(&batch.id).is_some_and(is_paused) {
                         records.just_paused.push(batch.id);
                     }

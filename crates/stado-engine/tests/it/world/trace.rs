@@ -54,7 +54,8 @@ impl Trace {
         self.note(match effect {
             Effect::Call(vendor, Call::Offers(need)) => format!("<- {} Offers({need})", vendor.id),
             Effect::Call(vendor, call @ Call::Launch { request, .. }) => {
-                format!("<- {} {call:?} for {:?}", vendor.id, request.lifetime)
+                let (lifetime, disk) = (request.lifetime, request.disk_gib());
+                format!("<- {} {call:?} for {lifetime:?}, disk: {disk} GiB", vendor.id)
             }
             Effect::Call(vendor, call) => format!("<- {} {call:?}", vendor.id),
             Effect::Tell(link, Order::Welcome(kept)) => {
@@ -118,6 +119,9 @@ fn said(answer: &Answer) -> String {
         Answer::BootLog(id, result) => (format!("logs {}", id.0), result.as_ref().cloned()),
         Answer::Released(id, result) => {
             (format!("releases {}", id.0), result.as_ref().map(|release| format!("{release:?}")))
+        }
+        Answer::Started(id, result) => {
+            (format!("starts {}", id.0), result.as_ref().map(|()| "accepted".to_owned()))
         }
         Answer::Stood(result) => ("stands".to_owned(), result.as_ref().map(|it| format!("{it:?}"))),
         Answer::Traded(result) => {

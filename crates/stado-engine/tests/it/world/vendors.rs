@@ -12,6 +12,10 @@ use stado_sim::{Instance, SimProvider, Vendor, VirtualClock};
 use super::setup::{self, ACCOUNT, KEY};
 use super::{Crash, RESTART_DELAY, World, secs};
 
+/// Machines that a person has named with our prefix.
+const HAND_MADE: [&str; 3] =
+    ["wisent-agent-runner-01", "wisent-agent-jenkins", "wisent-agent-notes-k7x2"];
+
 pub type Tamper = Box<dyn FnMut(&Call, Answer) -> Answer>;
 
 pub struct Site {
@@ -32,7 +36,11 @@ impl Site {
         vendor.set_boot_delay(secs(60));
         vendor.set_billing_increment(descriptor.metering.increment);
         let names = ["wisent-agent-a10-1700000000-1-z9z9", "wisent-agents-db", ""];
-        let foreign = names.map(|name| vendor.plant(ACCOUNT, name, &descriptor.offers[0])).into();
+        let foreign = names
+            .iter()
+            .chain(&HAND_MADE)
+            .map(|name| vendor.plant(ACCOUNT, name, &descriptor.offers[0]))
+            .collect();
         Self { descriptor, vendor, call_delay: 1..=1, answer_delay: 1..=1, foreign }
     }
 
@@ -91,6 +99,17 @@ impl World {
         *[&mut self.acme, &mut self.bolt][index] = Site::new(descriptor, &self.clock);
     }
 
+    /// Makes Acme a vendor whose machines can stop themselves, before any time has passed.
+    pub fn let_acme_restart(&mut self) {
+        self.revise("acme", |acme| {
+            acme.self_stop = Some("poweroff");
+            acme.restarts = true;
+            // A cent an hour for the 100 GiB of a machine.
+            acme.stopped_disk_price = Money::micros(67_200);
+        });
+        self.acme.vendor.set_halted_price(Money::cents(1));
+    }
+
     /// Declares this many machines of each accelerator, and none of any other.
     pub fn set_quota(&mut self, totals: &[(&'static str, &str, u32)]) {
         let mut overlay = Overlay::default();
@@ -110,11 +129,18 @@ impl World {
 
     /// It comes back last in the order of preference.
     pub fn lift_fence(&mut self, provider: &'static str) {
-        let vendor = setup::vendor_policy(self.site(provider).descriptor);
+        self.policy.selection.disabled.retain(|id| *id != provider);
+        self.restore_vendors();
+    }
+
+    /// Gives the policy each vendor that passes the fence again.
+    pub(super) fn restore_vendors(&mut self) {
+        let vendors = self.sites().map(|site| site.descriptor);
         self.change_policy(|policy| {
-            if policy.selection.disabled.contains(&provider) {
-                policy.selection.disabled.retain(|id| *id != provider);
-                policy.vendors.push(vendor);
+            for vendor in vendors.into_iter().filter(|it| policy.selection.check(it.id).is_ok()) {
+                if policy.vendors.iter().all(|it| it.descriptor.id != vendor.id) {
+                    policy.vendors.push(setup::vendor_policy(vendor));
+                }
             }
         });
     }

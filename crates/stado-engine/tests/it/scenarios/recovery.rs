@@ -1,0 +1,207 @@
+//! A machine that stopped itself is started again to collect what it holds.
+
+use std::time::Duration;
+
+use stado_core::Money;
+use stado_engine::{Answer, Request};
+use stado_model::{BatchId, JobState, MachineId, Phase, ReleaseRequest, Target};
+use stado_sim::{Fault, Operation};
+
+use super::{FIRST_AGENT, assert_has};
+use crate::world::agents::Boot;
+use crate::world::setup::{ACME, acme_job, gpu_job};
+use crate::world::{World, mins, secs};
+
+fn running_job(lasts: Duration, prepare: impl FnOnce(&mut World)) -> (World, BatchId) {
+    let mut world = World::new();
+    world.let_acme_restart();
+    world.use_tunnels();
+    prepare(&mut world);
+    let batch = world.submit(acme_job(lasts), 1);
+    world.until_running(batch);
+    (world, batch)
+}
+
+/// The job ends and its machine stops while the coordinator is away, which is about to be back.
+fn halted(leave: fn(&mut World, Duration), prepare: impl FnOnce(&mut World)) -> (World, BatchId) {
+    let (mut world, batch) = running_job(mins(10), prepare);
+    leave(&mut world, mins(72));
+    world.wait(mins(71));
+    world.halt(FIRST_AGENT);
+    (world, batch)
+}
+
+#[track_caller]
+fn assert_collected(world: &mut World, batch: BatchId) {
+    world.finish();
+    assert_eq!((world.job(batch).state, world.losses(batch)), (JobState::Succeeded, vec![None]));
+    assert_eq!(
+        (world.acme.rented().len(), world.release_reason(1)),
+        (1, "its results were collected")
+    );
+}
+
+#[test]
+fn its_result_is_collected_after_a_sleep_or_a_restart_at_its_new_address() {
+    for leave in [World::sleep, World::crash] {
+        let (mut world, batch) = halted(leave, |_| {});
+        assert!(world.time_until_machine(1, Phase::Released) < mins(3));
+        assert_eq!(world.machine(1).ssh.as_ref().unwrap().host, "192.0.2.2");
+        assert_collected(&mut world, batch);
+    }
+}
+
+#[test]
+fn a_start_whose_answer_is_lost_with_the_coordinator_is_carried_through() {
+    let (mut world, batch) = halted(World::crash, |_| {});
+    world.until(|world| world.acme.vendor.call_count(Operation::Start) == 1);
+    world.crash(secs(30));
+    assert_collected(&mut world, batch);
+}
+
+#[test]
+fn a_spent_budget_or_lifetime_deletes_no_result_even_while_the_vendor_cannot_be_read() {
+    let limits: [fn(&mut World); 2] = [
+        |world| world.policy.budgets.daily = Some(Money::cents(60)),
+        |world| {
+            world.policy.limits.max_lifetime = mins(60);
+            world.policy.limits.max_lifetime_is_set = true;
+        },
+    ];
+    for limit in limits {
+        let (mut world, batch) = halted(World::crash, limit);
+        world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+        world.wait(mins(20));
+        assert_collected(&mut world, batch);
+    }
+}
+
+#[test]
+fn a_machine_that_is_cut_off_stops_at_its_budget_before_it_is_deleted() {
+    let daily = |world: &mut World| world.policy.budgets.daily = Some(Money::cents(30));
+    let (mut world, batch) = running_job(mins(10), daily);
+    world.wait(secs(5));
+    world.set_dials_failing(true);
+    let (told_at, funding) = world.agents.all[FIRST_AGENT].funding.unwrap();
+    world.wait(funding.end_in - world.since(told_at) + secs(60));
+    world.halt(FIRST_AGENT);
+    assert_collected(&mut world, batch);
+}
+
+#[test]
+fn without_stock_the_disk_is_kept_and_billed_and_the_job_runs_nowhere_else() {
+    let (mut world, batch) = halted(World::crash, |_| {});
+    world.acme.vendor.set_stock("a10", 0);
+    world.wait(mins(2));
+    let (before, billed) = (world.ledger(Some(batch)).total(), world.bill());
+    world.wait(mins(300));
+    assert!(world.machine(1).is_stopped());
+    assert_has(world.trouble(1), "a10 is out of stock");
+    assert_has(world.trouble(1), "`stado instances release ");
+    assert!((world.ledger(Some(batch)).total() - before - 0.05).abs() < 1e-4);
+    assert_eq!(world.bill().saturating_sub(billed), Money::cents(5));
+    assert!(world.acme.vendor.call_count(Operation::Start) < 90);
+    assert_collected(&mut world, batch);
+    assert!(world.ledger(None).total() >= world.bill().as_dollars());
+}
+
+#[test]
+fn a_start_that_is_accepted_and_not_carried_out_is_repeated_and_not_billed() {
+    let (mut world, batch) = halted(World::crash, |_| {});
+    world.acme.vendor.set_stock("a10", 0);
+    world.tamper = Some(Box::new(|_, answer| match answer {
+        Answer::Started(id, _) => Answer::Started(id, Ok(())),
+        other => other,
+    }));
+    world.wait(mins(2));
+    let before = world.ledger(None).total();
+    world.wait(mins(30));
+    assert_has(world.trouble(1), "did not carry it out");
+    assert!(world.ledger(None).total() - before < 0.01);
+    assert_collected(&mut world, batch);
+}
+
+#[test]
+fn a_stopped_machine_keeps_its_share_of_the_hourly_budget() {
+    let hourly = |world: &mut World| world.policy.budgets.hourly = Some(Money::cents(100));
+    let (mut world, _) = halted(World::crash, hourly);
+    world.acme.vendor.inject_until_lifted(&[Operation::Start], Fault::Unreachable);
+    let second = world.submit(acme_job(mins(1)), 1);
+    world.wait(mins(10));
+    assert_has(world.waiting(second), "budget.hourly");
+    world.finish();
+}
+
+#[test]
+fn an_operator_or_a_cancel_gives_up_a_machine_that_cannot_be_started() {
+    let order =
+        ReleaseRequest { recorded: vec![MachineId(1)], requeue: true, ..Default::default() };
+    for request in [Request::Release(order), Request::Cancel(Target::Batch(BatchId(1)))] {
+        let (mut world, _) = halted(World::crash, |_| {});
+        world.acme.vendor.set_stock("a10", 0);
+        world.wait(mins(10));
+        world.request(request).unwrap();
+        assert!(world.time_until_machine(1, Phase::Released) < mins(1));
+        world.finish();
+    }
+}
+
+#[test]
+fn a_start_that_brings_no_agent_costs_one_boot() {
+    let (mut world, batch) = halted(World::crash, |_| {});
+    world.agents.halted_results.clear();
+    world.agents.boot = Boot::WithoutAgent;
+    assert!(world.time_until_machine(1, Phase::Releasing) < ACME.boot_timeout + mins(5));
+    assert_has(world.release_reason(1), "it was started again, and did not deliver");
+    world.finish();
+    assert_eq!(world.job(batch).state, JobState::Succeeded);
+}
+
+#[test]
+fn a_machine_that_keeps_stopping_is_started_three_times() {
+    let (mut world, _) = halted(World::crash, |_| {});
+    world.agents.halted_results.clear();
+    world.agents.boot = Boot::WithoutAgent;
+    while world.phase(1) == Some(Phase::Ready) {
+        world.wait(mins(3));
+        world.acme.vendor.halt(world.machine(1).vendor_id().unwrap());
+    }
+    assert_eq!(world.acme.rented()[0].restarts, 3);
+    world.finish();
+}
+
+#[test]
+fn a_machine_that_is_stopped_while_we_are_in_touch_or_holds_nothing_is_not_started() {
+    let (mut stopped, _) = running_job(mins(30), |_| {});
+    stopped.wait(mins(10));
+    stopped.acme.vendor.stop(stopped.machine(1).vendor_id().unwrap());
+
+    let (mut idle, batch) = running_job(mins(1), |_| {});
+    idle.until_job(batch, JobState::Succeeded);
+    idle.crash(mins(62));
+    idle.wait(mins(61));
+    idle.halt(FIRST_AGENT);
+
+    for (mut world, reason) in [(stopped, "instance gone (lifecycle=stopped)"), (idle, "idle")] {
+        assert!(world.time_until_machine(1, Phase::Releasing) < mins(2));
+        assert_eq!(world.release_reason(1), reason);
+        world.finish();
+    }
+}
+
+#[test]
+fn a_spot_machine_counts_as_preempted_unless_its_agent_could_have_stopped_it() {
+    for (away, reason) in [(mins(20), "Spot preempted"), (mins(80), "its results were collected")] {
+        let mut world = World::new();
+        world.revise("bolt", |bolt| bolt.restarts = true);
+        let mut spec = gpu_job(mins(10));
+        spec.need.spot = true;
+        let batch = world.submit(spec, 1);
+        world.until_running(batch);
+        world.crash(away);
+        world.wait(away - mins(1));
+        world.bolt.vendor.halt(world.machine(1).vendor_id().unwrap());
+        world.finish();
+        assert_eq!(world.release_reason(1), reason);
+    }
+}

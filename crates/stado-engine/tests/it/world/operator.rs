@@ -1,0 +1,46 @@
+//! An operator who releases everything, and what must hold afterwards.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use stado_engine::{Request, RequestId};
+use stado_model::{BatchId, MachineId, ReleaseRequest};
+
+use super::World;
+
+#[derive(Default)]
+pub struct Operator {
+    pending: Vec<RequestId>,
+    pub releases: Vec<ReleaseOfAll>,
+}
+
+/// How things stood when the order was committed.
+pub struct ReleaseOfAll {
+    pub at: Timestamp,
+    pub machines: Vec<MachineId>,
+    /// Each with the number of times that it had been resumed.
+    pub batches: BTreeMap<BatchId, u32>,
+}
+
+impl World {
+    pub fn release_all(&mut self) -> RequestId {
+        let id = self.send(Request::Release(ReleaseRequest { all: true, ..Default::default() }));
+        self.operator.pending.push(id);
+        id
+    }
+
+    /// The order does not reach a provider that is fenced. A request in the same step may have come
+    /// after it.
+    pub(super) fn note_reply(&mut self, id: RequestId, is_alone: bool) {
+        let is_fenced = |provider| self.policy.selection.check(provider).is_err();
+        if !self.operator.pending.contains(&id)
+            || !is_alone
+            || ["acme", "bolt"].into_iter().any(is_fenced)
+        {
+            return;
+        }
+        let batches = self.records.batches.values().map(|it| (it.id, it.course.resumes)).collect();
+        let machines = self.records.machines.keys().copied().collect();
+        self.operator.releases.push(ReleaseOfAll { at: self.now(), machines, batches });
+    }
+}
