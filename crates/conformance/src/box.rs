@@ -29,6 +29,7 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
         .route("/api/v1/limits", get(limits))
         .route("/api/v1/sandboxes", get(list).post(create))
         .route("/api/v1/sandboxes/{id}", get(read).delete(delete))
+        .route("/api/v1/sandboxes/{id}/resume", post(resume))
         .route("/api/v1/sandboxes/{id}/sshkey", post(add_key));
     Server::start(routes.with_state(vendor.clone()))
 }
@@ -121,7 +122,7 @@ fn roots_script(setup: &str) -> Option<String> {
 async fn create(State(vendor): State<Vendor>, headers: HeaderMap, body: Bytes) -> Response {
     let api = vendor.api(bearer(&headers));
     let refusing = |kind, words: &str| answer(api.account(), |_| refused(kind, words));
-    let is_careful = |it: &Creation| it.no_env && it.fail_fast && !it.snapshots;
+    let is_careful = |it: &Creation| it.no_env && it.fail_fast && it.snapshots;
     let Some(creation) = serde_json::from_slice(&body).ok().filter(is_careful) else {
         return refusing(ErrorKind::InvalidConfig, "The body is not what a careful client sends.");
     };
@@ -140,6 +141,16 @@ async fn create(State(vendor): State<Vendor>, headers: HeaderMap, body: Bytes) -
             "ttlSeconds": creation.ttl_seconds, "sandbox": sandbox(&made),
         });
         reply(202, body)
+    })
+}
+
+async fn resume(
+    State(vendor): State<Vendor>,
+    headers: HeaderMap,
+    Path(id): Path<String>,
+) -> Response {
+    answer(vendor.api(bearer(&headers)).start(&model_id(&vendor, &id)).await, |_| {
+        reply(202, json!({"ok": true, "type": "sandbox.resuming", "id": id, "status": "resuming"}))
     })
 }
 

@@ -43,7 +43,7 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
     let routes = Router::new()
         .route("/v1/capacities", get(capacities))
         .route(&instances, get(list).post(launch))
-        .route(&format!("{instances}/{{id}}"), delete(release))
+        .route(&format!("{instances}/{{id}}"), delete(release).patch(update))
         .route(&format!("{instances}/operations"), get(operations))
         .route(&format!("{instances}/operations/{{id}}"), get(read_operation))
         .fallback(async || failure(403, "unauthorized"))
@@ -164,6 +164,16 @@ async fn launch(Extension(api): Extension<Api>, body: Bytes) -> Response {
     match api.launch(order).await {
         Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => started("unstocked", &body.name),
         outcome => answer(outcome, |launched| started("create", &launched.id)),
+    }
+}
+
+async fn update(Extension(api): Extension<Api>, Path(id): Path<String>, body: Bytes) -> Response {
+    if serde_json::from_slice(&body).ok() != Some(json!({"action": "START"})) {
+        return answer(api.account(), |_| failure(400, "bad_request"));
+    }
+    match api.start(&id).await {
+        Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => started("unstocked", &id),
+        outcome => answer(outcome, |_| started("start", &id)),
     }
 }
 

@@ -25,6 +25,8 @@ pub const DIALECT: Dialect = Dialect {
 /// The one environment of every account, with its image and key pair.
 pub const ENVIRONMENT: &str = "default-CANADA-1";
 pub const IMAGE: &str = "Ubuntu Server 22.04 LTS R550 CUDA 12.4 with Docker";
+/// An image that Hyperstack blocks on flavors of eight GPUs.
+pub const SINGLE_GPU_IMAGE: &str = "Ubuntu Server 24.04 LTS R570 CUDA 12.8 for one GPU";
 pub const KEY_NAME: &str = "stado-test";
 
 const REGION: &str = "CANADA-1";
@@ -186,7 +188,9 @@ impl LaunchBody {
             invalid("No adapter should order several machines, or a volume that outlives one.")
         } else if self.environment_name != ENVIRONMENT {
             missing("environment")
-        } else if self.image_name != IMAGE {
+        } else if self.image_name == SINGLE_GPU_IMAGE && self.flavor_name.ends_with("x8") {
+            failure(400, "compatibility_blocked", "The image is not compatible with the flavor.")
+        } else if ![IMAGE, SINGLE_GPU_IMAGE].contains(&&*self.image_name) {
             missing("image")
         } else if keys.all().iter().all(|key| key.name != self.key_name) {
             missing("key pair")

@@ -68,6 +68,10 @@ async fn edge(State(vendor): State<Vendor>, mut request: Request, next: Next) ->
     if !request.headers().contains_key(header::USER_AGENT) {
         return (StatusCode::FORBIDDEN, "error code: 1010").into_response();
     }
+    if request.headers().get(header::HOST).is_some_and(|host| host == "cloud.lambda.ai") {
+        let moved = format!("https://cloud.lambda.com{}", request.uri());
+        return (StatusCode::PERMANENT_REDIRECT, [(header::LOCATION, moved)]).into_response();
+    }
     let api = vendor.api(bearer(request.headers()));
     request.extensions_mut().insert(api);
     next.run(request).await

@@ -56,13 +56,20 @@ struct Cloud {
     unscheduled: Arc<Mutex<BTreeMap<String, BTreeMap<String, String>>>>,
     /// The machine that each idempotency key has made.
     keys: Arc<Mutex<BTreeMap<String, String>>>,
+    /// The operations of the starts that found no stock.
+    failed_starts: Arc<Mutex<Vec<Value>>>,
 }
 
 pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
-    let cloud = Cloud { vendor: vendor.clone(), unscheduled: Arc::default(), keys: Arc::default() };
+    let cloud = Cloud {
+        vendor: vendor.clone(),
+        unscheduled: Arc::default(),
+        keys: Arc::default(),
+        failed_starts: Arc::default(),
+    };
     let routes = Router::new()
         .route("/compute/v1/instances", get(list).post(create))
-        .route("/compute/v1/instances/{id}", get(read).delete(delete))
+        .route("/compute/v1/instances/{id}", get(read).delete(delete).post(start))
         .route("/compute/v1/instances/operations", get(list_operations))
         .route("/compute/v1/instances/operations/{id}", get(read_operation))
         .route("/capacity/v1/resource-advice", get(advice))
@@ -210,6 +217,8 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
     let user_data = spec["cloudInitUserData"].as_str();
     let rules = [
         (user_data.is_none_or(|it| CloudConfig::parse(it).is_some()), "the user data is not YAML"),
+        // Nebius takes this, and then starts and bills a machine that has powered itself off.
+        (spec["recoveryPolicy"] == "FAIL", "no adapter should leave the recovery policy on"),
         (disk_gib >= 40, "the disk is smaller than the image"),
         (interface["ipAddress"].is_object(), "the interface has no ip_address"),
         (spec.get("hostname").is_none() || is_label(text("/spec/hostname")), "invalid hostname"),
@@ -224,6 +233,25 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
     order.access.blocked = !interface["publicIpAddress"].is_object();
     order.labels = serde_json::from_value(body["metadata"]["labels"].clone()).unwrap_or_default();
     Ok(order)
+}
+
+async fn start(
+    State(cloud): State<Cloud>,
+    Extension(api): Caller,
+    Path(action): Path<String>,
+) -> Response {
+    let Some(id) = action.strip_suffix(":start") else { return missing(&action) };
+    let accepted =
+        json!({"id": format!("start-{id}"), "resourceId": id, "createdAt": cloud.vendor.now()});
+    match api.start(id).await {
+        Err(Rejection::Refused(ErrorKind::NoCapacity, words)) => {
+            let mut failed = accepted.clone();
+            failed["status"] = exhausted("NotEnoughResources", &words);
+            lock(&cloud.failed_starts).push(failed);
+            reply(200, accepted)
+        }
+        outcome => answer(outcome, |_| reply(200, accepted)),
+    }
 }
 
 async fn delete(
@@ -259,7 +287,11 @@ async fn list_operations(
     Query(query): Parameters,
 ) -> Response {
     let machine = query.get("resourceId").and_then(|id| cloud.record(&api, id));
-    page(&query, "operations", Vec::from_iter(machine.map(|it| cloud.operation("create", &it))))
+    let Some(machine) = machine else { return page(&query, "operations", Vec::new()) };
+    let mut operations = lock(&cloud.failed_starts).clone();
+    operations.retain(|operation| operation["resourceId"] == machine.id);
+    operations.push(cloud.operation("create", &machine));
+    page(&query, "operations", operations)
 }
 
 impl Cloud {
@@ -278,7 +310,8 @@ impl Cloud {
         let found_no_stock =
             machine.status == Status::OutOfStock || lock(&self.unscheduled).contains_key(id);
         operation["status"] = match (verb, machine.status) {
-            ("create", Status::Booting) | ("delete", Status::Ending) => return operation,
+            ("create", Status::Booting) if machine.restarts == 0 => return operation,
+            ("delete", Status::Ending) => return operation,
             ("create", _) if found_no_stock => {
                 exhausted("NotEnoughResources", "VM schedule timeout")
             }

@@ -42,6 +42,8 @@ pub const DIALECT: Dialect = Dialect {
 
 /// A subnet that gives no public address.
 pub const PRIVATE_SUBNET: &str = "ocid1.subnet.oc1.phx.private";
+/// Oracle Linux with open kernel modules, which cannot drive a V100.
+pub const ORACLE_LINUX_IMAGE: &str = "ocid1.image.oc1.phx.oraclelinux";
 
 const PUBLIC_SUBNET: &str = "ocid1.subnet.oc1.phx.public";
 const TENANCY: &str = "ocid1.tenancy.oc1..test";
@@ -60,6 +62,7 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
     let routes = Router::new()
         .route("/20160918/instances", get(list).post(launch))
         .route("/20160918/instances/{id}", get(read).delete(terminate))
+        .route("/20160918/images/{id}", get(image))
         .route("/20160918/shapes", get(shapes))
         .route("/20160918/computeCapacityReports", post(report))
         .route("/20160918/vnicAttachments", get(attachments))
@@ -105,11 +108,25 @@ fn signer<'a>(head: &'a Parts, body: &[u8]) -> Option<&'a str> {
     parameter("keyId")?.strip_prefix(&format!("{TENANCY}/{USER}/")).filter(|_| is_valid)
 }
 
+fn suits(image: &str, shape: &str) -> bool {
+    image != ORACLE_LINUX_IMAGE || !shape.contains(".GPU3.")
+}
+
+async fn image(Path(id): Path<String>) -> Response {
+    let system = match id.as_str() {
+        IMAGE => "Canonical Ubuntu",
+        ORACLE_LINUX_IMAGE => "Oracle Linux",
+        _ => return hidden(),
+    };
+    reply(200, json!({"id": id, "operatingSystem": system}))
+}
+
 async fn shapes(State(vendor): State<Vendor>, Query(query): Parameters) -> Response {
     if query.get("availabilityDomain").is_some_and(|domain| domain != DOMAIN) {
         return hidden();
     }
-    let sold = vendor.catalogue().into_iter();
+    let image = query.get("imageId").map_or(IMAGE, String::as_str);
+    let sold = vendor.catalogue().into_iter().filter(|it| suits(image, &it.instance_type));
     page(&query, sold.map(|it| json!({"shape": it.instance_type, "gpus": it.gpus})).collect())
 }
 
@@ -189,7 +206,10 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
     if body["compartmentId"] != COMPARTMENT || body["availabilityDomain"] != DOMAIN {
         return Err(hidden().into());
     }
-    if source["imageId"] != IMAGE || (subnet != PUBLIC_SUBNET && subnet != PRIVATE_SUBNET) {
+    let image = source["imageId"].as_str().unwrap_or_default();
+    if ![IMAGE, ORACLE_LINUX_IMAGE].contains(&image)
+        || (subnet != PUBLIC_SUBNET && subnet != PRIVATE_SUBNET)
+    {
         let code = "RelatedResourceNotAuthorizedOrNotFound";
         return Err(failure(400, code, "A resource in the body was not found.").into());
     }
@@ -200,7 +220,13 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
         return Err(invalid("The metadata is too large.").into());
     }
     let text = |field: &str| body[field].as_str().unwrap_or_default();
+    if !suits(image, text("shape")) {
+        return Err(
+            invalid(&format!("Shape {} is not valid for image {image}.", text("shape"))).into()
+        );
+    }
     let mut order = Order::new(text("displayName"), text("shape"));
+    order.access.user = (image == ORACLE_LINUX_IMAGE).then(|| "opc".to_owned());
     if let Some(encoded) = body["metadata"]["user_data"].as_str() {
         let decoded = STANDARD.decode(encoded).ok().and_then(|it| String::from_utf8(it).ok());
         let user_data = decoded.ok_or_else(|| invalid("user_data is not base64."))?;

@@ -27,7 +27,9 @@ pub const DIALECT: Dialect = Dialect {
 
 const ZONE: &str = "fr-par-2";
 const PROJECT: &str = "5ca1e3a7-0000-4000-8000-000000000001";
-const IMAGE: &str = "ubuntu_jammy_gpu_os_12";
+const IMAGE: &str = "ubuntu_noble_gpu_os_13_nvidia";
+/// Its driver is too old for a B300.
+pub const OLD_IMAGE: &str = "ubuntu_jammy_gpu_os_12";
 const VOLUME_PREFIX: &str = "volume-of-";
 
 type Parameters = Query<BTreeMap<String, String>>;
@@ -197,7 +199,7 @@ async fn create(Extension(api): Extension<Api>, body: Bytes) -> Response {
     let fits = |it: &Disk| it.size.is_multiple_of(512) && it.volume_type == "sbs_volume";
     if body.project != PROJECT {
         return failure(403, "permissions_denied", "insufficient permissions");
-    } else if body.image != IMAGE {
+    } else if ![IMAGE, OLD_IMAGE].contains(&&*body.image) {
         return missing("instance_image");
     } else if !body.volumes.get("0").is_some_and(fits) {
         return refused(ErrorKind::InvalidConfig, "the boot volume is not valid");

@@ -14,6 +14,10 @@ use crate::server::{bearer, reply};
 use crate::{Exchange, Server, lock};
 
 pub const MACHINE_ID: u64 = 4242;
+/// A key that was made without the second factor. It can search, and nothing else.
+pub const ONE_FACTOR_KEY: &str = "one-factor-key";
+/// A session key of Vast.ai's CLI that is over a day old.
+pub const EXPIRED_SESSION_KEY: &str = "old-session-key";
 
 #[derive(Default)]
 struct Books {
@@ -43,6 +47,7 @@ impl Host {
             .route("/api/v0/machines/{id}/asks/", delete(unlist))
             .route("/api/v0/users/me/machine-earnings", get(earnings))
             .layer(middleware::from_fn_with_state(books.clone(), admit))
+            .layer(middleware::from_fn(second_factor))
             .with_state(books.clone());
         Ok(Self { books, server: Server::start(routes)? })
     }
@@ -79,6 +84,17 @@ impl Host {
 
 fn refusal(status: u16, code: &str, words: &str) -> Response {
     reply(status, json!({"success": false, "error": code, "msg": words}))
+}
+
+/// Two-factor login, for hosts and renters alike.
+pub(crate) async fn second_factor(request: Request, next: Next) -> Response {
+    match bearer(request.headers()) {
+        ONE_FACTOR_KEY if !request.uri().path().contains("/bundles") => {
+            refusal(401, "auth_error", "This needs a login with Two Factor Authentication.")
+        }
+        EXPIRED_SESSION_KEY => refusal(404, "not_found", "Session expired. Please log in again."),
+        _ => next.run(request).await,
+    }
 }
 
 async fn admit(State(books): State<Shared>, request: Request, next: Next) -> Response {

@@ -2,11 +2,13 @@
 //!
 //! Every type in stock is offered by the same three hosts, each a cent dearer than the one before.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::middleware;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
@@ -17,17 +19,27 @@ use stado_sim::{Container, Instance, Order, Rejection, Status, Vendor};
 
 use crate::own_keys::Keys;
 use crate::server::hang_up;
-use crate::{Dialect, Server, own_key};
+use crate::vast::second_factor;
+use crate::{Dialect, Server, lock, own_key};
 
 pub const DIALECT: Dialect = Dialect {
     settings: || json!({"image": crate::isolation::image::WITH_TOOLS}),
     ..Dialect::new(stado_vast_rental::descriptor, stado_vast_rental::build, serve)
 };
 
+/// An image that no registry has.
+pub const MISSING_IMAGE: &str = "team/misspelt";
+/// The types of this GPU are on hosts with a slow network.
+pub const SLOW_GPU: &str = "H100 NVL";
+/// The types of this GPU are on hosts that charge much for traffic.
+pub const DEAR_TRAFFIC_GPU: &str = "RTX PRO 6000 WS";
+
 const HOSTS: u64 = 3;
 const PAGE: usize = 25;
 /// Of each GPU, where the vendor's catalogue has no price.
 const USUAL_PRICE: Money = Money::cents(40);
+/// Dollars for a GB of traffic.
+const TRAFFIC_PRICE: f64 = 0.004;
 const SSH_PORT: &str = "-p 22:22";
 
 #[derive(Clone)]
@@ -36,23 +48,30 @@ struct Market {
     keys: Keys,
     /// The types, each at the position that its asks' ids are made from.
     types: Vec<Offer>,
+    /// The instances whose start waits for their GPUs.
+    queued: Arc<Mutex<BTreeSet<String>>>,
 }
 
-/// Serves `vendor`. An instance's [`own_key`] may destroy it.
+/// Serves `vendor`. An instance's [`own_key`] may stop or destroy it.
 pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
-    let market =
-        Market { vendor: vendor.clone(), keys: Keys::new(vendor), types: vendor.catalogue() };
+    let market = Market {
+        vendor: vendor.clone(),
+        keys: Keys::new(vendor),
+        types: vendor.catalogue(),
+        queued: Arc::default(),
+    };
     let routes = Router::new()
         .route("/api/v0/bundles/", post(search))
         .route("/api/v0/asks/{id}/", put(accept))
         .route("/api/v1/instances/", get(list))
-        .route("/api/v0/instances/{id}/", get(read).delete(destroy))
+        .route("/api/v0/instances/{id}/", get(read).put(set_state).delete(destroy))
         .route("/api/v0/instances/request_logs/{id}/", put(request_logs))
         .route("/logs/{id}", get(stored_log))
         .fallback(async |uri: Uri| match uri.path() {
             path if path.ends_with('/') => StatusCode::NOT_FOUND.into_response(),
             path => Redirect::permanent(&format!("{path}/")).into_response(),
-        });
+        })
+        .layer(middleware::from_fn(second_factor));
     Server::start(routes.with_state(market))
 }
 
@@ -78,6 +97,9 @@ fn hardware(offer: &Offer, host: u64) -> Value {
         "cpu_cores_effective": 16,
         "cpu_ram": 64_000,
         "disk_space": 1000,
+        "inet_down": if offer.instance_type.ends_with(SLOW_GPU) { 40.0 } else { 650.0 },
+        "inet_down_cost": if offer.instance_type.ends_with(DEAR_TRAFFIC_GPU) { 0.09 } else { TRAFFIC_PRICE },
+        "inet_up_cost": TRAFFIC_PRICE / 2.0,
         "cuda_max_good": 12.8,
         "direct_port_count": 10,
         "reliability": 0.99,
@@ -98,6 +120,7 @@ fn passes(row: &Value, filters: &Value) -> bool {
     tests.all(|(value, (operator, operand))| match operator.as_str() {
         "eq" => value == operand,
         "gte" => value.as_f64() >= operand.as_f64(),
+        "lte" => value.is_number() && value.as_f64() <= operand.as_f64(),
         "notin" => operand.as_array().is_some_and(|list| !list.contains(value)),
         _ => false,
     })
@@ -192,7 +215,9 @@ async fn list(
     let filters: Value = filters.unwrap_or_default();
     let start = query.get("after_token").and_then(|token| token.parse().ok()).unwrap_or(0);
     answer(market.keys.api(&headers).list().await, |all| {
-        let all = Vec::from_iter(all.iter().filter_map(instance).filter(|it| passes(it, &filters)));
+        let all = Vec::from_iter(
+            all.iter().filter_map(|it| market.instance(it)).filter(|it| passes(it, &filters)),
+        );
         let next = (start + PAGE < all.len()).then(|| (start + PAGE).to_string());
         let page = Vec::from_iter(all.iter().skip(start).take(PAGE));
         Json(json!({"instances": page, "next_token": next, "total_instances": all.len()}))
@@ -202,8 +227,36 @@ async fn list(
 
 async fn read(State(market): State<Market>, headers: HeaderMap, id: Path<String>) -> Response {
     answer(market.keys.api(&headers).get(&book_id(&id)).await, |found| {
-        Json(json!({"instances": found.as_ref().and_then(instance)})).into_response()
+        Json(json!({"instances": found.as_ref().and_then(|it| market.instance(it))}))
+            .into_response()
     })
+}
+
+async fn set_state(
+    State(market): State<Market>,
+    headers: HeaderMap,
+    id: Path<String>,
+    Json(body): Json<Value>,
+) -> Response {
+    let id = book_id(&id);
+    let api = market.keys.api_to_end(&id, &headers);
+    let done = || Json(json!({"success": true})).into_response();
+    match body["state"].as_str() {
+        Some("stopped") => answer(api.get(&id).await, |found| {
+            found.map_or_else(no_instance, |_| {
+                market.vendor.halt(&id);
+                done()
+            })
+        }),
+        Some("running") => match api.start(&id).await {
+            Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => {
+                lock(&market.queued).insert(id);
+                failure(200, "resources_unavailable", "The state change is queued.")
+            }
+            started => answer(started, |_| done()),
+        },
+        _ => failure(400, "invalid_args", "There is no such state."),
+    }
 }
 
 async fn destroy(State(market): State<Market>, headers: HeaderMap, id: Path<String>) -> Response {
@@ -238,27 +291,42 @@ async fn stored_log(
     }
 }
 
-/// An instance that has ended is simply absent.
-fn instance(machine: &Instance) -> Option<Value> {
-    let (actual, intended) = match machine.status {
-        Status::DiskOnly | Status::Booting => ("loading", "running"),
-        Status::Running => ("running", "running"),
-        Status::Stopped | Status::Ending => ("exited", "stopped"),
-        Status::OutOfStock | Status::Preempted => ("offline", "running"),
-        Status::Ended => return None,
-    };
-    let host = machine.labels.get("host").and_then(|host| host.parse().ok()).unwrap_or(0);
-    let mut body = hardware(&machine.offer, host);
-    body["id"] = json!(number(machine));
-    body["label"] = json!(Some(&machine.name).filter(|name| !name.is_empty()));
-    body["actual_status"] = json!(machine.word.as_deref().unwrap_or(actual));
-    body["intended_status"] = json!(intended);
-    body["start_date"] = json!(machine.launched_at.as_duration().as_secs_f64());
-    body["public_ipaddr"] = json!(machine.address);
-    if machine.address.is_some() && machine.labels.contains_key(SSH_PORT) {
-        body["ports"] = json!({"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": "22"}]});
+impl Market {
+    /// An instance that has ended is simply absent.
+    fn instance(&self, machine: &Instance) -> Option<Value> {
+        let lacks_image = machine.container.as_ref().is_some_and(|it| it.image == MISSING_IMAGE);
+        let (actual, intended) = match machine.status {
+            Status::Booting if machine.restarts > 0 => ("exited", "running"),
+            Status::DiskOnly | Status::Booting => ("loading", "running"),
+            Status::Running if lacks_image => ("loading", "running"),
+            Status::Running => ("running", "running"),
+            Status::Stopped if lock(&self.queued).contains(&machine.id) => ("exited", "running"),
+            Status::Stopped | Status::Ending => ("exited", "stopped"),
+            Status::OutOfStock | Status::Preempted => ("offline", "running"),
+            Status::Ended => return None,
+        };
+        let host = machine.labels.get("host").and_then(|host| host.parse().ok()).unwrap_or(0);
+        let mut body = hardware(&machine.offer, host);
+        body["id"] = json!(number(machine));
+        body["label"] = json!(Some(&machine.name).filter(|name| !name.is_empty()));
+        body["actual_status"] = json!(machine.word.as_deref().unwrap_or(actual));
+        body["intended_status"] = json!(intended);
+        body["cur_state"] =
+            json!(if machine.status == Status::Stopped { "stopped" } else { "running" });
+        if lacks_image {
+            body["status_msg"] = json!(format!(
+                "Error response from daemon: pull access denied for {MISSING_IMAGE}"
+            ));
+        }
+        let downloaded_gb = machine.traffic_cost.map(|cost| cost.as_dollars() / TRAFFIC_PRICE);
+        body["inet_down_billed"] = json!(downloaded_gb.map(|gb| gb * 1e6));
+        body["start_date"] = json!(machine.launched_at.as_duration().as_secs_f64());
+        body["public_ipaddr"] = json!(machine.address);
+        if machine.address.is_some() && machine.labels.contains_key(SSH_PORT) {
+            body["ports"] = json!({"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": "22"}]});
+        }
+        Some(body)
     }
-    Some(body)
 }
 
 fn answer<T>(outcome: Result<T, Rejection>, success: impl FnOnce(T) -> Response) -> Response {

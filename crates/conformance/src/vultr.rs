@@ -29,6 +29,8 @@ pub const REGION: &str = "ewr";
 pub const BARE_REGION: &str = "ams";
 /// The SSH key that every account starts with.
 pub const SSH_KEY_ID: &str = "5b0c7e12-9d34-4a61-8f27-c3e1a6d40b59";
+/// An account that has not yet asked support for access to GPUs.
+pub const NEW_ACCOUNT: &str = "new";
 
 const OS_ID: u32 = 1743;
 /// The type that GPU plans have moved to, from `vcg`.
@@ -176,6 +178,9 @@ impl CreateBody {
 }
 
 async fn create(api: Extension<Api>, keys: Extension<SshKeys>, body: Bytes) -> Response {
+    if api.account().is_ok_and(|account| account == NEW_ACCOUNT) {
+        return failure(400, "Server add failed: Please open a support request for access.");
+    }
     let body = serde_json::from_slice(&body).map_err(|_| "Invalid request body.");
     match body.and_then(|body: CreateBody| body.into_order(&keys)) {
         Err(words) => answer(api.account(), |_| failure(400, words)),
@@ -209,7 +214,8 @@ async fn delete(
 
 fn instance(machine: &Instance) -> Value {
     let (status, server, power) = match machine.status {
-        Status::DiskOnly | Status::OutOfStock => ("pending", "none", "running"),
+        Status::DiskOnly => ("pending", "none", "running"),
+        Status::OutOfStock => ("failed", "none", "stopped"),
         // Vultr has no word for a machine that is being deleted.
         Status::Booting | Status::Ending => ("active", "locked", "stopped"),
         Status::Running => ("active", "ok", "running"),

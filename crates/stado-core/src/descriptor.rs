@@ -72,6 +72,8 @@ pub struct Descriptor {
     /// A shell line by which a machine halts without an account key, so that only its disk is
     /// billed. A machine that holds an undelivered result prefers this to deleting itself.
     pub self_stop: Option<&'static str>,
+    /// Whether [`self_stop`](Self::self_stop) deletes a Spot machine, which cannot be stopped.
+    pub stopping_deletes_spot: bool,
     /// Whether a stopped machine can be [started](crate::GpuCloud::start) again with its disk.
     pub restarts: bool,
     /// What one GiB of a stopped machine's disk costs for a month.
@@ -220,6 +222,7 @@ impl Descriptor {
             spot: false,
             self_release: None,
             self_stop: None,
+            stopping_deletes_spot: false,
             restarts: false,
             stopped_disk_price: Money::ZERO,
             enforces_lifetime: false,
@@ -232,6 +235,16 @@ impl Descriptor {
             guide: None,
             checked_against: "nothing",
         }
+    }
+
+    /// The line by which a Spot or an on-demand machine halts and keeps its disk.
+    pub fn self_stop_for(&self, spot: bool) -> Option<&'static str> {
+        self.self_stop.filter(|_| !(spot && self.stopping_deletes_spot))
+    }
+
+    /// The line by which a Spot or an on-demand machine deletes itself.
+    pub fn self_release_for(&self, spot: bool) -> Option<&'static str> {
+        self.self_release.or(self.self_stop.filter(|_| spot && self.stopping_deletes_spot))
     }
 
     /// The environment variable for the setting or credential field `key`.

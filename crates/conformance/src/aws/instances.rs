@@ -1,4 +1,4 @@
-//! Reading and terminating instances.
+//! Reading, starting and terminating instances.
 
 use serde_json::{Value, json};
 use stado_sim::{Instance, Status};
@@ -19,6 +19,17 @@ pub(super) async fn describe(call: &Call<'_>, form: &Form) -> Answer<Value> {
     };
     let items = form.filtered(machines.iter().map(|it| call.instance(it)).collect(), &[])?;
     form.page("reservationSet", items.into_iter().map(reservation).collect())
+}
+
+pub(super) async fn start(call: &Call<'_>, form: &Form) -> Answer<Value> {
+    let [id] = form.list("InstanceId")[..] else {
+        return Err(Stop::bad("InvalidParameterCombination", "Name exactly one instance."));
+    };
+    let before = call.state(&call.get(id).await?.ok_or_else(|| not_found(id))?);
+    let after = call.state(&call.api.start(id).await?);
+    Ok(
+        json!({"instancesSet": [{"instanceId": id, "currentState": after, "previousState": before}]}),
+    )
 }
 
 pub(super) async fn terminate(call: &Call<'_>, form: &Form) -> Answer<Value> {

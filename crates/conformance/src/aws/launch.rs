@@ -19,6 +19,7 @@ pub(super) const NO_ADDRESS_LABEL: &str = "no_address";
 pub(super) const KEEPS_VOLUME_LABEL: &str = "keeps_volume";
 /// Before the key of each tag of a machine's volume.
 pub(super) const VOLUME_TAG_PREFIX: &str = "volume:";
+pub(super) const TERMINATES_LABEL: &str = "terminates";
 const TOKEN_LABEL: &str = "token";
 const FORM_LABEL: &str = "form";
 
@@ -33,6 +34,11 @@ pub(super) async fn run(call: &Call<'_>, form: &Form) -> Answer<Value> {
     read_tags(form, &mut order)?;
     read_user_data(form, &mut order)?;
     order.spot = form.get("InstanceMarketOptions.MarketType") == Some("spot");
+    match form.get("InstanceInitiatedShutdownBehavior") {
+        Some("stop") if order.spot => return Err(invalid("A one-time Spot instance cannot stop.")),
+        Some("terminate") => _ = order.labels.insert(TERMINATES_LABEL.to_owned(), String::new()),
+        _ => {}
+    }
 
     if let Some(token) = form.get("ClientToken") {
         if token.len() > 64 || !token.is_ascii() {

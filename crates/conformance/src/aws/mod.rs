@@ -49,6 +49,15 @@ pub fn serve_with_few_rights(vendor: &Vendor) -> anyhow::Result<Server> {
     start(vendor, false)
 }
 
+/// Does what EC2 does when the guest of `machine` powers off.
+pub fn power_off(vendor: &Vendor, machine: &Instance) {
+    if machine.labels.contains_key(launch::TERMINATES_LABEL) {
+        vendor.lose(&machine.id);
+    } else {
+        vendor.halt(&machine.id);
+    }
+}
+
 struct Cloud {
     vendor: Vendor,
     all_rights: bool,
@@ -104,6 +113,7 @@ async fn ec2(call: &Call<'_>, form: &Form) -> Answer {
     let content = match action {
         "RunInstances" => launch::run(call, form).await?,
         "DescribeInstances" => instances::describe(call, form).await?,
+        "StartInstances" => instances::start(call, form).await?,
         "TerminateInstances" => instances::terminate(call, form).await?,
         "DescribeVolumes" => volumes::describe(call, form)?,
         "DeleteVolume" => volumes::delete(call, form).await?,

@@ -25,10 +25,28 @@ impl Azure {
         if let Some(refusal) = refusal(&body) {
             return refusal;
         }
+        let is_standard = text(&body, "/properties/securityProfile/securityType") == "Standard";
+        match self.quirk {
+            Quirk::NewSubscription if is_standard => {
+                let words = "The value of securityType needs the feature UseStandardSecurityType.";
+                return failure(400, "BadRequest", words);
+            }
+            Quirk::NewSubscription if body.get("identity").is_some() => {
+                return failure(403, "RequestDisallowedByPolicy", "A policy forbids the identity.");
+            }
+            Quirk::NewSubscription => {}
+            // Azure takes this, and the machine then loads no unsigned driver.
+            _ if !is_standard => {
+                return failure(400, "BadRequest", "No adapter should ask for Trusted Launch.");
+            }
+            _ => {}
+        }
         // The name is the key, so a second call updates what the first made.
         if let Some(existing) = self.existing(caller).into_iter().find(|vm| vm.name == name) {
             return reply(200, self.shown(&existing, false));
         }
+        let tags = body["tags"].as_object().cloned().unwrap_or_default();
+        self.books().tags.insert(name.to_owned(), tags);
         let location = text(&body, "/location");
         let size = text(&body, "/properties/hardwareProfile/vmSize");
         let (vm, work) = match caller.api.launch(order(name, &body)).await {
@@ -79,6 +97,7 @@ fn order(name: &str, body: &Value) -> Order {
     order.access.blocked = body.pointer(&format!("{INTERFACE}{ADDRESS}")).is_none()
         || text(body, &format!("{INTERFACE}{NSG}")) != nsg("wisent-compute-nsg", location);
     order.labels.insert("location".to_owned(), location.to_owned());
+    order.labels.insert("identity".to_owned(), text(body, "/identity/type").to_owned());
     order.labels.insert("eviction".to_owned(), text(properties, "/evictionPolicy").to_owned());
     order
 }

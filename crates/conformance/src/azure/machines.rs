@@ -6,9 +6,11 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stado_sim::{Instance, Status};
+use stado_core::ErrorKind;
+use stado_sim::{Instance, Rejection, Status};
 
 use super::parts::{ADDRESSES, DISKS, INTERFACES, interface_of, planted_name, shown_part};
+use super::roles::principal_of;
 use super::{Azure, Call, Caller, LOCATIONS, MANAGEMENT, SUBSCRIPTION};
 use super::{answer, failure, group_id, no_route};
 use crate::server::reply;
@@ -27,6 +29,8 @@ pub(super) struct Vm {
     word: Option<String>,
     pub(super) address: Option<IpAddr>,
     created: Option<Timestamp>,
+    is_deallocated: bool,
+    has_own_identity: bool,
 }
 
 impl From<&Instance> for Vm {
@@ -40,6 +44,8 @@ impl From<&Instance> for Vm {
             word: it.word.clone(),
             address: it.address,
             created: Some(it.launched_at),
+            is_deallocated: it.is_halted,
+            has_own_identity: it.labels.get("identity").is_some_and(|it| it == "SystemAssigned"),
         }
     }
 }
@@ -62,7 +68,18 @@ impl Wreck {
     pub(super) fn vm(&self) -> Vm {
         let Self { name, size, location, .. } = self.clone();
         let status = Status::OutOfStock;
-        Vm { name, id: None, size, location, status, word: None, address: None, created: None }
+        Vm {
+            name,
+            id: None,
+            size,
+            location,
+            status,
+            word: None,
+            address: None,
+            created: None,
+            is_deallocated: false,
+            has_own_identity: false,
+        }
     }
 }
 
@@ -86,6 +103,11 @@ impl Azure {
             ("PUT", ["virtualMachines", name]) => self.create(call, caller, name).await,
             ("GET", ["virtualMachines", name]) => self.read(call, caller, name, named(name)).await,
             ("DELETE", ["virtualMachines", name]) => self.delete(caller, named(name)).await,
+            ("POST", ["virtualMachines", name, "start"]) => self.start(caller, named(name)).await,
+            (
+                "PATCH",
+                ["virtualMachines", name, "providers", "Microsoft.Resources", "tags", "default"],
+            ) => self.merge_tags(call, name),
             ("GET", [collection]) => kind(collection).map_or_else(no_route, |kind| {
                 let (vms, parts) = (self.existing(caller), self.parts_of(caller));
                 let listed = parts.iter().filter(|part| part.kind == kind);
@@ -110,6 +132,29 @@ impl Azure {
                 None => failure(404, "ResourceNotFound", "The resource was not found."),
             }
         })
+    }
+
+    /// One that finds no capacity is accepted, and then leaves the machine's provisioning failed.
+    async fn start(&self, caller: &Caller, vm: Option<Vm>) -> Response {
+        let Some(Vm { id: Some(id), name, .. }) = vm else {
+            return failure(404, "ResourceNotFound", "The resource was not found.");
+        };
+        self.books().failed_starts.remove(&name);
+        match caller.api.start(&id).await {
+            Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => {
+                self.books().failed_starts.insert(name);
+                StatusCode::ACCEPTED.into_response()
+            }
+            started => answer(started, |_| StatusCode::ACCEPTED.into_response()),
+        }
+    }
+
+    fn merge_tags(&self, call: &Call, name: &str) -> Response {
+        let body = call.json();
+        let more = body["properties"]["tags"].as_object().filter(|_| body["operation"] == "Merge");
+        let Some(more) = more else { return no_route() };
+        self.books().tags.entry(name.to_owned()).or_default().extend(more.clone());
+        reply(200, json!({"name": "default", "properties": body["properties"]}))
     }
 
     async fn delete(&self, caller: &Caller, vm: Option<Vm>) -> Response {
@@ -164,7 +209,7 @@ impl Azure {
     pub(super) fn statuses(&self, caller: &Caller) -> Vec<Value> {
         let status = |vm: Vm| {
             let id = resource_id(VMS, &vm.name).replace(super::GROUP, &super::GROUP.to_uppercase());
-            json!({"id": id, "name": vm.name, "properties": {"instanceView": vm.instance_view()}})
+            json!({"id": id, "name": vm.name, "properties": {"instanceView": self.instance_view(&vm)}})
         };
         self.existing(caller).into_iter().map(status).collect()
     }
@@ -173,7 +218,7 @@ impl Azure {
         let interface = interface_of(&vm.name, &self.books().parts);
         let interface = interface.unwrap_or(resource_id(INTERFACES, &planted_name(vm, INTERFACES)));
         let mut properties = json!({
-            "provisioningState": vm.words().0,
+            "provisioningState": self.words(vm).0,
             "hardwareProfile": {"vmSize": vm.size},
             "networkProfile": {"networkInterfaces": [{"id": interface}]},
         });
@@ -181,10 +226,19 @@ impl Azure {
             properties["timeCreated"] = json!(created);
         }
         if with_instance_view {
-            properties["instanceView"] = vm.instance_view();
+            properties["instanceView"] = self.instance_view(vm);
         }
         let id = resource_id(VMS, &vm.name);
-        json!({"id": id, "name": vm.name, "location": vm.location, "properties": properties})
+        let mut shown =
+            json!({"id": id, "name": vm.name, "location": vm.location, "properties": properties});
+        if let Some(tags) = self.books().tags.get(&vm.name) {
+            shown["tags"] = json!(tags);
+        }
+        if vm.has_own_identity {
+            shown["identity"] =
+                json!({"type": "SystemAssigned", "principalId": principal_of(&vm.name)});
+        }
+        shown
     }
 
     /// The account's virtual machines, whether or not reads show them yet.
@@ -205,17 +259,19 @@ impl Azure {
 
     pub(super) fn leftovers(&self) -> Vec<String> {
         let parts = self.settled_parts().into_iter().map(|part| resource_id(part.kind, &part.name));
+        let parts = parts.chain(self.roles_of_machines());
         parts.chain(self.books().wrecks.iter().map(|it| resource_id(VMS, &it.name))).collect()
     }
-}
 
-impl Vm {
-    /// Its provisioning state, and its power state if it has one.
-    fn words(&self) -> (&str, Option<&str>) {
-        match (&self.word, self.status) {
+    /// The machine's provisioning state, and its power state if it has one.
+    fn words<'a>(&self, vm: &'a Vm) -> (&'a str, Option<&'a str>) {
+        let start_failed = self.books().failed_starts.contains(&vm.name);
+        match (&vm.word, vm.status) {
             (Some(word), _) => ("Succeeded", Some(word)),
             (_, Status::DiskOnly | Status::Booting) => ("Creating", Some("starting")),
             (_, Status::Running) => ("Succeeded", Some("running")),
+            (_, Status::Stopped) if start_failed => ("Failed", Some("deallocated")),
+            (_, Status::Stopped) if vm.is_deallocated => ("Succeeded", Some("deallocated")),
             (_, Status::Stopped) => ("Succeeded", Some("stopped")),
             (_, Status::Preempted) => ("Succeeded", Some("deallocated")),
             (_, Status::OutOfStock) => ("Failed", None),
@@ -223,8 +279,8 @@ impl Vm {
         }
     }
 
-    fn instance_view(&self) -> Value {
-        let (provisioning, power) = self.words();
+    fn instance_view(&self, vm: &Vm) -> Value {
+        let (provisioning, power) = self.words(vm);
         let mut statuses = vec![match provisioning {
             "Failed" => {
                 json!({"code": "ProvisioningState/failed/AllocationFailed", "message": NO_CAPACITY})

@@ -4,10 +4,11 @@ mod account;
 mod creation;
 mod machines;
 mod parts;
+mod providers;
 mod roles;
 mod sign_in;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
@@ -51,9 +52,10 @@ pub const CLOSED_NSG: &str = "closed-nsg";
 const GROUP: &str = "wisent-compute";
 const LOCATIONS: [&str; 4] = ["eastus", "westus3", "westus2", "northeurope"];
 const MANAGEMENT: &str = "management.azure.com";
+const MACHINE_TOKEN: &str = "token-of-machine-";
 const PAGE_SIZE: usize = 100;
 
-/// Serves `vendor` to a principal that may do all but assign roles.
+/// Serves `vendor` to a principal that may do all but assign roles, until an operator lets it.
 pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
     start(vendor, Quirk::None)
 }
@@ -69,6 +71,17 @@ pub fn serve_leaving_parts(vendor: &Vendor) -> anyhow::Result<Server> {
     start(vendor, Quirk::LeavesParts)
 }
 
+/// As [`serve`], for a subscription that has registered no resource provider, and may not name the
+/// security type `Standard`. A policy forbids its machines an identity.
+pub fn serve_new_subscription(vendor: &Vendor) -> anyhow::Result<Server> {
+    start(vendor, Quirk::NewSubscription)
+}
+
+/// The access token that the metadata service gives the machine `name`.
+pub fn token_of_machine(name: &str) -> String {
+    format!("{MACHINE_TOKEN}{name}")
+}
+
 fn start(vendor: &Vendor, quirk: Quirk) -> anyhow::Result<Server> {
     let azure = Azure { vendor: vendor.clone(), quirk, books: Arc::default() };
     let routes = Router::new().route("/{*path}", any(route)).with_state(azure.clone());
@@ -80,6 +93,7 @@ enum Quirk {
     None,
     FewRights,
     LeavesParts,
+    NewSubscription,
 }
 
 #[derive(Clone)]
@@ -98,6 +112,12 @@ struct Books {
     /// With the location of each.
     quota_requests: Vec<(String, Value)>,
     role_assignments: BTreeMap<String, Value>,
+    /// The resource providers that an operator has registered.
+    registered: BTreeSet<String>,
+    /// By the name of their machine.
+    tags: BTreeMap<String, serde_json::Map<String, Value>>,
+    /// The names of the machines whose last start found no capacity.
+    failed_starts: BTreeSet<String>,
     sign_ins: sign_in::Sessions,
 }
 
@@ -141,6 +161,9 @@ async fn route(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    if method == Method::POST && !headers.contains_key(header::CONTENT_LENGTH) {
+        return StatusCode::LENGTH_REQUIRED.into_response();
+    }
     let call = Call { method, path, query, body };
     let path: Vec<_> = call.path.split('/').collect();
     match (header_text(&headers, "host"), &path[..]) {
@@ -159,6 +182,9 @@ async fn route(
 
 impl Azure {
     async fn manage(&self, call: &Call, path: &[&str], token: &str) -> Response {
+        if let Some(name) = token.strip_prefix(MACHINE_TOKEN) {
+            return self.for_machine(call, name);
+        }
         let Some(holder) = sign_in::Holder::of(token) else {
             return refused(ErrorKind::CredentialRefused, "The access token is invalid.");
         };
@@ -181,7 +207,13 @@ impl Azure {
             Err(rejection) => return rejected(rejection, refused),
         };
         let caller = Caller { api, account };
+        if let Some(refusal) = self.unregistered(call, path) {
+            return refusal;
+        }
         match path {
+            [scope @ .., "providers", "Microsoft.Authorization", "roleAssignments", name] => {
+                self.delegated(call, scope, name)
+            }
             [.., "Microsoft.Authorization", kind] | [.., "Microsoft.Authorization", kind, _] => {
                 forbidden(call, &format!("Microsoft.Authorization/{kind}/write"))
             }

@@ -1,7 +1,8 @@
 //! Compute Engine's instances, and the operations that make and delete them.
 
 use axum::extract::{Path, Query, State};
-use axum::response::Response;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use jiff::tz::{self, Offset};
@@ -23,6 +24,7 @@ type Failure = (u16, &'static str, &'static str);
 
 const STOCK_OUT: Failure =
     (503, "ZONE_RESOURCE_POOL_EXHAUSTED", "The zone does not have enough resources available.");
+const PREEMPTED: Failure = (400, "UNSUPPORTED_OPERATION", "The instance was preempted.");
 const OVER_QUOTA: Failure = (403, "QUOTA_EXCEEDED", "Quota 'GPUS_ALL_REGIONS' exceeded.");
 
 #[derive(Clone)]
@@ -35,6 +37,8 @@ pub(super) struct Operation {
     /// The model's id of the machine; empty if none was made.
     machine: String,
     failure: Option<Failure>,
+    /// Whether an answer has shown it as done.
+    is_done: bool,
 }
 
 #[derive(Deserialize)]
@@ -49,11 +53,14 @@ pub(super) fn routes() -> Router<Cloud> {
         .route("/compute/v1/projects/{project}/aggregated/instances", get(list))
         .route(&zonal("instances"), post(insert))
         .route(&zonal("instances/{name}"), get(read).delete(delete))
+        .route(&zonal("instances/{name}/start"), post(start))
         .route(&zonal("operations/{name}"), get(poll))
 }
 
 pub(super) fn enforce_deadlines(vendor: &Vendor) {
-    for machine in vendor.machines() {
+    // A stop clears the deadline. The new one that a start sets is not modelled.
+    let never_stopped = |it: &Instance| it.restarts == 0 && !it.is_halted;
+    for machine in vendor.machines().into_iter().filter(never_stopped) {
         let run = machine.labels.get(RUN_SECONDS).and_then(|seconds| seconds.parse().ok());
         if run.is_some_and(|run: i64| {
             vendor.now().duration_since(machine.launched_at).as_secs() >= run
@@ -61,7 +68,7 @@ pub(super) fn enforce_deadlines(vendor: &Vendor) {
             if deletes_itself(&machine) {
                 vendor.lose(&machine.id)
             } else {
-                vendor.stop(&machine.id)
+                vendor.halt(&machine.id)
             }
         }
     }
@@ -123,6 +130,7 @@ impl Operation {
             request_id: None,
             machine: String::new(),
             failure: None,
+            is_done: false,
         }
     }
 
@@ -199,11 +207,22 @@ async fn poll(
         operation.failure = Some(STOCK_OUT);
         lock(&cloud.operations)[index].failure = operation.failure;
     }
+    let was_preempted =
+        |it: &Instance| it.id == operation.machine && it.status == Status::Preempted;
+    if operation.kind == "insert"
+        && !operation.is_done
+        && cloud.vendor.history().iter().any(was_preempted)
+    {
+        operation.failure = Some(PREEMPTED);
+    }
     answer(shown, |shown| {
         let is_under_way = |machine: Instance| {
             operation.kind == "delete" || machine.status == Status::Booting || shown.is_none()
         };
-        reply(200, operation.show(index, !machine.is_some_and(is_under_way)))
+        let is_done = !machine.is_some_and(is_under_way);
+        let body = operation.show(index, is_done);
+        lock(&cloud.operations)[index] = Operation { is_done, ..operation };
+        reply(200, body)
     })
 }
 
@@ -223,6 +242,24 @@ async fn list(api: Caller, Query(listing): Query<Listing>) -> Response {
         let entries = all.iter().filter_map(|it| Some((zone_of(it).to_owned(), instance(it)?)));
         aggregated("instance", entries.collect(), &listing)
     })
+}
+
+async fn start(
+    State(cloud): State<Cloud>,
+    api: Caller,
+    headers: HeaderMap,
+    Path((_, zone, name)): Path<(String, String, String)>,
+) -> Response {
+    if !headers.contains_key(header::CONTENT_LENGTH) {
+        return StatusCode::LENGTH_REQUIRED.into_response();
+    }
+    let operation = Operation::new(&api, "start", &zone, &name);
+    match api.start(&cloud.id_of(&api, &zone, &name)).await {
+        Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => {
+            cloud.begin(Operation { failure: Some(STOCK_OUT), ..operation })
+        }
+        started => answer(started, |it| cloud.begin(Operation { machine: it.id, ..operation })),
+    }
 }
 
 async fn delete(

@@ -72,7 +72,14 @@ fn problem(body: &Value, zone: &str, offer: &Offer) -> Option<&'static str> {
     let run = scheduling.get("maxRunDuration").map(|run| text(&run["seconds"]).parse::<u64>());
     let has_action = scheduling.get("instanceTerminationAction").is_some();
     let items = list(&body["metadata"]["items"]);
+    let has_local_ssd = kind.starts_with("a2-ultragpu") || kind.starts_with("a3-");
+    let stops_at_deadline = run.is_some() && scheduling["instanceTerminationAction"] == "STOP";
+    let discards_local_ssd = scheduling["onInstanceStopAction"]["discardLocalSsd"] == true;
     let rules = [
+        (
+            discards_local_ssd == (has_local_ssd && stops_at_deadline),
+            "Only a machine with local SSDs that stops at a deadline discards them, and it must.",
+        ),
         (is_name, "Invalid value for field 'resource.name'."),
         (disk["diskType"] == format!("zones/{zone}/diskTypes/{disk_type}"), "Wrong disk type."),
         (disk["diskSizeGb"].is_string(), "The disk has no size."),

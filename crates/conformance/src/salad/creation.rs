@@ -60,6 +60,10 @@ pub(super) fn order(body: &Value, classes: &BTreeMap<String, String>) -> Result<
         Some(id) => classes.get(id).context("there is no such GPU class")?.clone(),
         None => format!("cpu-{}x{}gb", spec.resources.cpu, spec.resources.memory as f64 / 1024.0),
     };
+    // Salad takes this, and the container then fails to start on most hosts.
+    let needs_blackwell =
+        spec.image.starts_with("nvidia/cuda:12.8") && !spec.resources.gpu_classes.is_empty();
+    ensure!(!needs_blackwell || instance_type.contains("5090"), "only an RTX 5090 has CUDA 12.8");
     let mut order = Order::new(&name, instance_type);
     order.script = unpacked(&spec.environment_variables);
     let command = spec.command.iter().map(|element| element.trim().to_owned()).collect();

@@ -196,6 +196,19 @@ async fn the_dialect_takes_only_the_right_secret_and_token() {
     }
 }
 
+#[tokio::test]
+async fn a_power_off_keeps_an_on_demand_machine_and_ends_a_spot_one() {
+    for (spot, kept) in [(false, true), (true, false)] {
+        let (rig, mut request) = (Rig::new(json!({})), request("worker"));
+        request.spot = spot;
+        launch(rig.cloud(), &request).await.unwrap();
+        conformance::aws::power_off(&rig.vendor, &rig.vendor.machines()[0]);
+        assert_eq!(rig.vendor.machines().iter().any(|machine| machine.is_halted), kept);
+        assert_eq!(descriptor().self_stop_for(spot).is_some(), kept);
+        assert_eq!(descriptor().self_release_for(spot).is_some(), !kept);
+    }
+}
+
 /// The script and the deadline that a machine is left with.
 async fn boot_scripts(
     script: &str,
@@ -221,7 +234,7 @@ async fn a_deadline_comes_only_with_a_lifetime_and_leaves_the_script_as_it_is() 
 
 #[tokio::test]
 #[ignore = "needs root, unshare and ip"]
-async fn the_deadline_is_counted_from_the_first_boot() {
+async fn the_deadline_is_counted_from_the_first_boot_and_a_later_boot_gets_an_hour() {
     let Some(network) = Network::enter().unwrap() else { return };
     let deadline = boot_scripts("#!/bin/sh\n", Some(90 * MINUTE)).await.1.unwrap();
     let machine = isolation::Machine::standalone(&network, &descriptor().offers[1]).unwrap();
@@ -229,7 +242,7 @@ async fn the_deadline_is_counted_from_the_first_boot() {
     let age = "file=/var/lib/stado-deadline; echo $(($(cat $file) - 7200)) >$file";
     machine.run(age).unwrap();
     machine.run(&deadline).unwrap();
-    assert_eq!(machine.stub_calls().unwrap(), "shutdown -h +90\nshutdown -h +0\n");
+    assert_eq!(machine.stub_calls().unwrap(), "shutdown -h +90\nshutdown -h +60\n");
 }
 
 #[tokio::test]

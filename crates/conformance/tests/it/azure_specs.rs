@@ -2,18 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use conformance::azure::{DIALECT, PRINCIPAL, SUBSCRIPTION, serve_leaving_parts};
+use conformance::azure::{DIALECT, serve_leaving_parts};
 use conformance::{Exchange, Server};
 use serde_json::{Value, json};
-use stado_azure::Config;
-use stado_azure::login::{Login, PUBLIC_CLIENT_ID};
-use stado_azure::rbac::Repair;
 use stado_core::ErrorKind;
 use stado_core::account::Reading;
 use stado_core::gpu_cloud::{MachineRef, MachineState};
 use stado_core::registry::Provider;
 
 use crate::azure::{MINUTE, cloud, provider, read_the_account, release, states};
+use crate::azure_roles::repair;
 use crate::openapi::{OpenApi, spec_file};
 
 /// All of Azure's Swagger 2.0 files as one OpenAPI description, in which no model takes a field
@@ -74,19 +72,19 @@ async fn requests_agree_with_the_models_in_vendor_specs() {
     assert!(!release(&server, &mut worker, 2).await);
     clock.advance(MINUTE * 3);
     assert!(release(&server, &mut worker, 4).await);
-    let mut config = Config::new(SUBSCRIPTION, "ssh-ed25519 AAAA");
-    config.common = testkit::settings(&server.endpoint());
-    let login = Login::new(&config.common, "organizations", PUBLIC_CLIENT_ID).unwrap();
-    let repair = Repair::new(config, &login.by_device_code(|_, _| {}).await.unwrap()).unwrap();
-    repair.apply(&mut repair.plan(PRINCIPAL).await.unwrap()).await.unwrap();
+    repair(&server).await;
     servers.push(server);
 
     let document = description();
     let (mut description, mut checked) = (OpenApi::new(&document.to_string()), BTreeSet::new());
     for exchange in servers.iter().flat_map(Server::exchanges).map(with_plain_scope) {
-        // Tokens, prices and operations have no model.
+        // Tokens, prices, operations, starts, tags, resource providers and the deletion of a role
+        // assignment have no model among these.
+        let path = &exchange.path;
         if exchange.headers["host"] != "management.azure.com"
-            || exchange.path.contains("/operations/")
+            || ["/operations/", "/start", "/tags/"].iter().any(|part| path.contains(part))
+            || path.rsplit('/').nth(1) == Some("providers")
+            || (exchange.method == "DELETE" && path.contains("/roleAssignments/"))
         {
             continue;
         }

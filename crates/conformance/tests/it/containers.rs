@@ -116,6 +116,21 @@ async fn an_image_with_the_tools_admits_the_requests_key_and_nothing_else() -> R
 }
 
 #[tokio::test]
+#[ignore = "needs root, unshare, ip, OpenSSH and curl"]
+async fn a_packed_script_runs_without_the_variables_that_carried_it() -> Result<()> {
+    let Some(cloud) = Cloud::enter()? else { return Ok(()) };
+    let mut request = LaunchRequest::new("worker", Offer::cpu("small"));
+    request.script = Some("echo \"packed variables: $(env | grep -c STADO_BOOT).\"".into());
+    let packed = container::PackedScript::new(stado_runpod::descriptor(), &request, Entrance::Tcp)?;
+    let mut container = Container::new(image::WITH_TOOLS, shell(&packed.command));
+    container.environment = packed.variables;
+    let machine = cloud.launch(Some(container)).await?;
+    let log = cloud.wait_for_log(&machine, |log| log.contains("packed variables"))?;
+    assert!(log.contains("packed variables: 0."), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
 #[ignore = "needs root, unshare, ip, OpenSSH, curl and websockify"]
 async fn a_debian_image_installs_the_tools_and_outwaits_the_lock() -> Result<()> {
     let Some(cloud) = Cloud::enter()? else { return Ok(()) };

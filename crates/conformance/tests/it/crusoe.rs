@@ -121,7 +121,7 @@ async fn requests_agree_with_the_description_in_vendor_specs() {
         description.check_query_names(&exchange);
         called.insert(description.operation(&exchange));
     }
-    assert_eq!(called.len(), 6, "every route of the dialect is checked: {called:?}");
+    assert_eq!(called.len(), 7, "every route of the dialect is checked: {called:?}");
 }
 
 #[tokio::test]

@@ -38,6 +38,22 @@ fn each_descriptor_claims_exactly_what_its_adapter_has() {
     }
 }
 
+#[test]
+fn a_vendor_whose_machines_stop_themselves_starts_them_again_and_prices_their_disks() {
+    let mut stopping = Vec::new();
+    for vendor in conformance::dialects().into_iter().map(|dialect| (dialect.descriptor)()) {
+        if vendor.self_stop.is_some() {
+            assert!(
+                vendor.restarts && vendor.stopped_disk_price > stado_core::Money::ZERO,
+                "{}",
+                vendor.id
+            );
+            stopping.push(vendor.id);
+        }
+    }
+    assert_eq!(stopping, ["aws", "azure", "crusoe", "gcp", "nebius", "vast-rental"]);
+}
+
 const PAGE: &[u8] = b"<!DOCTYPE html><html><body><h1>Something went wrong</h1></body></html>";
 
 async fn check_broken_answers(dialect: &Dialect) {

@@ -8,7 +8,7 @@ use axum::{Json, Router};
 use conformance::gcp::{
     CLOSED_SUBNET, DIALECT, GPU_QUOTA, TAGGED_SUBNET, serve, serve_with_few_rights,
 };
-use conformance::{Dialect, Server};
+use conformance::{Dialect, Exchange, Server};
 use serde_json::{Value, json};
 use stado_core::account::{QuotaAsk, Reading, RequestState};
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef, MachineState, Release};
@@ -123,17 +123,31 @@ async fn a_machine_released_before_it_is_visible_is_deleted_once_it_is() {
 }
 
 #[tokio::test]
-async fn preemption_and_the_deadline_delete_a_machine() {
-    let project = Project::new();
-    let (mut spot, mut timed) = (request("spot", 1), request("timed", 1));
-    (spot.spot, timed.lifetime) = (true, Some(DELAY * 10));
-    let machines = [project.begin(&spot).await, project.begin(&timed).await];
-    project.clock.advance(DELAY * 11);
-    project.vendor.preempt(&project.vendor.history()[0].id);
-    for machine in machines {
-        assert_eq!(project.gcp().cloud.get(&machine).await.unwrap(), None);
+async fn the_deadline_stops_a_machine_of_any_type_and_keeps_its_disk() {
+    for rung in 0..descriptor().offers.len() {
+        let (project, mut timed) = (Project::new(), request("timed", rung));
+        timed.spot = timed.offer.spot_only;
+        timed.lifetime = Some(DELAY * 10);
+        let machine = project.begin(&timed).await;
+        project.clock.advance(DELAY * 11);
+        let cloud = project.gcp().cloud;
+        assert_eq!(cloud.get(&machine).await.unwrap().unwrap().state, MachineState::Stopped);
+        cloud.start(&machine).await.unwrap();
+        project.clock.advance(DELAY);
+        assert_eq!(cloud.get(&machine).await.unwrap().unwrap().state, MachineState::Running);
     }
-    assert_eq!(project.vendor.machines(), []);
+}
+
+#[tokio::test]
+async fn a_spot_machine_preempted_during_its_creation_is_a_stock_out_and_is_deleted() {
+    let (project, mut spot) = (Project::new(), request("worker", 1));
+    spot.spot = true;
+    let machine = project.begin(&spot).await;
+    project.vendor.preempt(&project.vendor.history()[0].id);
+    assert_eq!(project.resume(&machine).await.unwrap_err().kind(), ErrorKind::NoCapacity);
+    assert_eq!(project.gcp().cloud.list().await.unwrap()[0].state, MachineState::Stopped);
+    project.release(machine).await;
+    assert_eq!(project.gcp().cloud.list().await.unwrap(), []);
 }
 
 #[tokio::test]
@@ -223,7 +237,9 @@ async fn requests_and_answers_agree_with_the_discovery_documents_in_vendor_specs
     servers.push(project.server);
 
     let mut services = BTreeMap::new();
-    for exchange in servers.iter().flat_map(Server::exchanges).filter(|it| it.path != "/token") {
+    // The trimmed description lacks the start of an instance.
+    let is_described = |it: &Exchange| it.path != "/token" && !it.path.ends_with("/start");
+    for exchange in servers.iter().flat_map(Server::exchanges).filter(is_described) {
         let host = exchange.headers["host"].to_str().unwrap();
         let service = host.strip_suffix(".googleapis.com").unwrap();
         let version = if service == "bigquery" { "v2" } else { "v1" };

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use axum::routing::get;
-use conformance::hyperstack::{DIALECT, ENVIRONMENT, IMAGE, KEY_NAME, serve};
+use conformance::hyperstack::{DIALECT, ENVIRONMENT, IMAGE, KEY_NAME, SINGLE_GPU_IMAGE, serve};
 use conformance::{Dialect, Server};
 use serde_json::{Value, json};
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef, Release};
@@ -63,6 +63,25 @@ async fn a_wrong_setting_is_named_and_rents_nothing() {
         assert!(error.to_string().contains(&format!("hyperstack.{setting}")), "{error}");
     }
     assert_eq!(vendor.history(), []);
+}
+
+#[tokio::test]
+async fn an_image_that_does_not_suit_a_flavor_rules_out_that_flavor_alone() {
+    let (vendor, _) = DIALECT.vendor();
+    let server = serve(&vendor).unwrap();
+    for (image, flavor, is_usable) in [
+        (IMAGE, "n3-H100x8", true),
+        (IMAGE, "n3-RTX-PRO6000-SEx1", false),
+        (SINGLE_GPU_IMAGE, "n3-RTX-PRO6000-SEx1", true),
+        (SINGLE_GPU_IMAGE, "n3-H100x8", false),
+    ] {
+        let cloud = DIALECT.connect(&server, Dialect::KEY, json!({"image": image})).unwrap().cloud;
+        let offer = descriptor().offers.iter().find(|it| it.instance_type == flavor).unwrap();
+        let launched = cloud.launch(&LaunchRequest::new("worker", offer.clone()), None).await;
+        let refusal = launched.err().map(|error| error.kind());
+        assert_eq!(refusal, (!is_usable).then_some(ErrorKind::OfferUnusable), "{image}, {flavor}");
+    }
+    assert_eq!(vendor.history().len(), 2);
 }
 
 #[tokio::test]

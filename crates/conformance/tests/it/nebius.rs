@@ -85,6 +85,8 @@ async fn requests_and_answers_agree_with_the_definitions_in_vendor_specs() {
         let path = Vec::from_iter(exchange.path.split('/').skip(3));
         let (request, answer) = match (&*exchange.method, &path[..]) {
             (_, ["exchange"]) => continue,
+            ("POST", [_, _]) => (Some("compute.v1.StartInstanceRequest"), "common.v1.Operation"),
+            (_, [_, "operations"]) => (None, "common.v1.ListOperationsResponse"),
             ("POST", _) => (Some("compute.v1.CreateInstanceRequest"), "common.v1.Operation"),
             ("DELETE", _) | (_, [_, "operations", _]) => (None, "common.v1.Operation"),
             (_, ["resource-advice"]) => (
@@ -110,7 +112,7 @@ async fn requests_and_answers_agree_with_the_definitions_in_vendor_specs() {
             checked.insert(answer);
         }
     }
-    assert_eq!(checked.len(), 4, "{checked:?}");
+    assert_eq!(checked.len(), 5, "{checked:?}");
     types.check(".nebius.compute.v1.Instance", &testkit::fixture("nebius", "instance"), false);
     types.check(
         ".nebius.common.v1.Operation",

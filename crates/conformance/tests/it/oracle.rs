@@ -6,7 +6,7 @@ use aws_lc_rs::signature::{RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY, Unpar
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use conformance::Dialect;
-use conformance::oracle::{DIALECT, PRIVATE_SUBNET, serve};
+use conformance::oracle::{DIALECT, ORACLE_LINUX_IMAGE, PRIVATE_SUBNET, serve};
 use serde_json::{Value, json};
 use stado_core::client::Request;
 use stado_core::gpu_cloud::{LaunchRequest, MachineState, Release};
@@ -54,6 +54,23 @@ async fn a_repeated_launch_gives_the_same_machine_and_a_private_one_has_its_priv
     assert_eq!(cloud.launch(&request(), None).await.unwrap(), first);
     vendor.set_address(&vendor.machines()[0].id, Ipv4Addr::LOCALHOST.into());
     assert_eq!(cloud.list().await.unwrap().remove(0).ssh.unwrap().host, "127.0.0.1");
+}
+
+#[tokio::test]
+async fn the_image_decides_the_shapes_on_offer_and_the_login() {
+    let (vendor, _) = DIALECT.vendor();
+    let server = serve(&vendor).unwrap();
+    let settings = json!({"image_id": ORACLE_LINUX_IMAGE});
+    let cloud = DIALECT.connect(&server, Dialect::KEY, settings).unwrap().cloud;
+    let offers = cloud.offers(&Need::default()).await.unwrap();
+    let (a10, v100) = (&offers[0], &offers[1]);
+    assert_eq!([a10.stock, v100.stock], [Stock::Available, Stock::SoldOut]);
+    let refused = cloud.launch(&LaunchRequest::new("worker", v100.clone()), None).await;
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::OfferUnusable);
+
+    cloud.launch(&request(), None).await.unwrap();
+    vendor.set_address(&vendor.machines()[0].id, Ipv4Addr::LOCALHOST.into());
+    assert_eq!(cloud.list().await.unwrap().remove(0).ssh.unwrap().user, "opc");
 }
 
 #[tokio::test]

@@ -69,6 +69,32 @@ impl Zone {
 }
 
 #[tokio::test]
+async fn a_b300_is_rented_only_with_an_image_that_has_its_driver() {
+    let zone = Zone::new();
+    let old = connect(&zone.server, json!({"image": conformance::scaleway::OLD_IMAGE}));
+    let mut b300 = request();
+    b300.offer = descriptor().offers.last().unwrap().clone();
+    assert_eq!(old.launch(&b300, None).await.unwrap_err().kind(), ErrorKind::OfferUnusable);
+    assert_eq!(zone.vendor.history(), []);
+    old.launch(&request(), None).await.unwrap();
+    zone.cloud().launch(&b300, None).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_refusal_for_quota_says_that_gpus_need_a_verified_identity() {
+    let zone = Zone::new();
+    zone.vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::QuotaExceeded)]);
+    let error = zone.cloud().launch(&request(), None).await.unwrap_err().to_string();
+    assert!(error.contains("GPUs need a verified identity"), "{error}");
+}
+
+#[test]
+fn ninety_seconds_are_billed_as_two_minutes() {
+    let billed = descriptor().metering.billed(std::time::Duration::from_secs(90));
+    assert_eq!(billed.as_secs(), 120);
+}
+
+#[tokio::test]
 async fn a_stock_out_at_power_on_is_final_and_its_release_leaves_nothing() {
     let zone = Zone::new();
     let reference = zone.created().await;

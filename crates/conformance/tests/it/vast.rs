@@ -40,6 +40,16 @@ fn every_term() -> Value {
 }
 
 #[tokio::test]
+async fn a_key_that_fails_two_factor_login_is_refused_and_unlists_nothing() {
+    let host = Host::start(KEY).unwrap();
+    for key in [conformance::vast::ONE_FACTOR_KEY, conformance::vast::EXPIRED_SESSION_KEY] {
+        let error = adapter(&host, key, json!({})).unlist().await.unwrap_err();
+        assert_eq!(error.kind(), stado_core::ErrorKind::CredentialRefused);
+        assert!(error.to_string().contains("console session that passed"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_listing_ends_and_gives_away_no_disk_or_discount_unless_told_to() {
     let host = Host::start(KEY).unwrap();
     adapter(&host, KEY, json!({})).list(&terms()).await.unwrap();

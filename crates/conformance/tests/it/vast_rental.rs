@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::routing::{post, put};
-use conformance::Server;
-use conformance::vast_rental::{DIALECT, serve};
+use conformance::isolation::{self, Network};
+use conformance::vast::{EXPIRED_SESSION_KEY, ONE_FACTOR_KEY};
+use conformance::vast_rental::{DEAR_TRAFFIC_GPU, DIALECT, MISSING_IMAGE, SLOW_GPU, serve};
+use conformance::{Server, own_key};
 use serde_json::{Value, json};
 use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineState};
+use stado_core::gpu_cloud::{Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState};
 use stado_core::{ErrorKind, GpuCloud, GpuNeed, Money, Need, Retry, Size, Stock, ladder};
 use stado_sim::{Fault, Operation, Vendor, VirtualClock};
 use stado_vast_rental::{Config, VastRental, descriptor};
@@ -83,6 +85,105 @@ async fn a_host_that_failed_or_never_started_is_not_chosen_again() {
 }
 
 #[tokio::test]
+async fn an_image_that_cannot_be_pulled_fails_at_once_and_its_host_is_chosen_again() {
+    let (vendor, _server, vast) = connect();
+    let mut request = LaunchRequest::new("worker", descriptor().offers[0].clone());
+    request.image = Some(MISSING_IMAGE.into());
+    vast.launch(&request, None).await.unwrap();
+    let failed = vast.list().await.unwrap().remove(0);
+    let MachineState::Failed(Failure::Other(words)) = failed.state else { panic!("{failed:?}") };
+    assert!(words.ends_with("pull access denied for team/misspelt"), "{words}");
+    vast.release(&failed.reference.with_note(MachineRef::FAILED_BOOT, "")).await.unwrap();
+    launch(&vast).await.unwrap();
+    assert_eq!(vendor.machines()[0].labels["host"], "0");
+}
+
+#[tokio::test]
+async fn slow_hosts_and_dear_traffic_are_left_out_unless_a_setting_allows_them() {
+    let (_, server, _) = connect();
+    let need = Need::vram(Size::gib(94));
+    for (settings, expected) in [
+        (json!({}), [false, false]),
+        (json!({"min_download_mbps": 30}), [true, false]),
+        (json!({"max_download_price": 0.1}), [false, true]),
+        (json!({"max_download_price": 0.1, "max_upload_price": 0.001}), [false, false]),
+        (json!({"network_filter": "off"}), [true, true]),
+    ] {
+        let cloud = DIALECT.connect(&server, KEY, settings.clone()).unwrap().cloud;
+        let offers = cloud.offers(&need).await.unwrap();
+        let is_offered =
+            |name| offers.iter().any(|it| it.instance_type == name && it.stock == Stock::Available);
+        assert_eq!([SLOW_GPU, DEAR_TRAFFIC_GPU].map(is_offered), expected, "{settings}");
+    }
+}
+
+#[tokio::test]
+async fn an_offer_has_the_price_of_traffic_and_a_machine_what_it_has_cost() {
+    let (vendor, _server, vast) = connect();
+    let offer = vast.offers(&Need::vram(Size::gib(24))).await.unwrap().remove(0);
+    let prices = offer.traffic.map(|it| [it.inbound_per_gib, it.outbound_per_gib]);
+    assert_eq!(prices, Some([Money::micros(4000), Money::micros(2000)]));
+    launch_offer(&vast, &offer).await.unwrap();
+    assert_eq!(vast.list().await.unwrap()[0].traffic_cost, None);
+    vendor.add_traffic(&vendor.machines()[0].id, Money::cents(50));
+    assert_eq!(vast.list().await.unwrap()[0].traffic_cost, Some(Money::cents(50)));
+}
+
+#[tokio::test]
+async fn a_key_that_fails_two_factor_login_is_refused_and_no_instance_reads_as_gone() {
+    let (_, server, vast) = connect();
+    let machine = launch(&vast).await.unwrap().reference;
+    for key in [ONE_FACTOR_KEY, EXPIRED_SESSION_KEY] {
+        let vast = adapter(&server, key);
+        for error in
+            [vast.get(&machine).await.unwrap_err(), vast.release(&machine).await.unwrap_err()]
+        {
+            assert_eq!(error.kind(), ErrorKind::CredentialRefused);
+            assert!(error.to_string().contains("console session that passed"), "{error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_is_started_again_does_not_read_as_failed_meanwhile() {
+    let (vendor, _server, vast) = connect();
+    let machine = launch(&vast).await.unwrap().reference;
+    vendor.halt(&vendor.machines()[0].id);
+    vendor.set_boot_delay(Duration::from_mins(1));
+    vast.start(&machine).await.unwrap();
+    let read = vast.list().await.unwrap().remove(0);
+    assert_eq!((read.state, &*read.word), (MachineState::Starting, "exited"));
+}
+
+#[tokio::test]
+#[ignore = "needs root, unshare, ip and sshd"]
+async fn an_instance_stops_itself_with_its_own_key() {
+    let Some(network) = Network::enter().unwrap() else { return };
+    let (vendor, server, vast) = connect();
+    let reference = launch(&vast).await.unwrap().reference;
+    let key = own_key(&vendor.machines()[0].id);
+    let machine = isolation::Machine::standalone(&network, &descriptor().offers[0]).unwrap();
+    // The call is printed, and then made from here.
+    let (id, line) = (&reference.id, descriptor().self_stop.unwrap());
+    let curl = r#"curl() { cat; printf '%s\n' "$@"; }"#;
+    let call = machine.run(&format!("{curl}; CONTAINER_ID={id} CONTAINER_API_KEY={key}; {line}"));
+    let call = call.unwrap();
+    let [bearer, .., "-X", method, "-H", header, "-d", body, url] =
+        Vec::from_iter(call.lines())[..]
+    else {
+        panic!("{call}")
+    };
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let path = url.strip_prefix("https://console.vast.ai").unwrap();
+    let mut request = client.request(method.parse().unwrap(), server.endpoint() + path);
+    for (name, value) in [bearer, header].map(|it| it.split_once(':').unwrap()) {
+        request = request.header(name, value.trim());
+    }
+    request.body(body.to_owned()).send().await.unwrap().error_for_status().unwrap();
+    assert!(vendor.machines()[0].is_halted);
+}
+
+#[tokio::test]
 async fn the_boot_log_is_what_the_container_printed() {
     let (vendor, _server, vast) = connect();
     let machine = launch(&vast).await.unwrap().reference;
@@ -112,7 +213,7 @@ async fn requests_agree_with_the_description_in_vendor_specs() {
         assert_eq!(exchange.path.pop(), Some('/'));
         description.check_request(&exchange);
     }
-    assert_eq!(description.checked().count(), 3, "the search, the launch and the log are checked");
+    assert_eq!(description.checked().count(), 4, "the search, launch, start and log are checked");
 }
 
 #[tokio::test]

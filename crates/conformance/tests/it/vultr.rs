@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use axum::routing::get;
-use conformance::vultr::{BARE_REGION, DIALECT, SSH_KEY_ID, serve};
+use conformance::vultr::{BARE_REGION, DIALECT, NEW_ACCOUNT, SSH_KEY_ID, serve};
 use conformance::{Dialect, Server};
 use serde_json::{Value, json};
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef, MachineState, Release};
 use stado_core::{ErrorKind, GpuCloud, Need, Offer, Size, Stock};
-use stado_sim::Status;
+use stado_sim::{Fault, Operation, Status, Vendor, VirtualClock};
 use stado_vultr::descriptor;
 
 use crate::openapi::{OpenApi, spec_file};
@@ -78,6 +78,45 @@ async fn a_wrong_setting_is_named_and_rents_nothing() {
         assert!(error.to_string().contains(&format!("vultr.{key}")), "{error}");
     }
     assert_eq!(vendor.history(), []);
+}
+
+#[tokio::test]
+async fn gpu_plans_that_are_not_declared_are_offered_from_the_live_list_and_can_be_rented() {
+    let plans =
+        ["vcg-l40s-32c-375g-96vram", "vcg-a16-6c-58g-16vram", "vcg-a40-4c-20g-8vram", "vc2-1c-1gb"];
+    let vendor = Vendor::new(plans.map(Offer::cpu).into(), VirtualClock::default());
+    vendor.add_key(Dialect::KEY, "ours");
+    let server = serve(&vendor).unwrap();
+    let cloud = DIALECT.connect(&server, Dialect::KEY, json!({})).unwrap().cloud;
+    let mut offers = cloud.offers(&Need::default()).await.unwrap();
+    offers.retain(|offer| offer.stock == Stock::Available);
+    assert_eq!(
+        Vec::from_iter(offers.iter().map(|offer| (offer.quota_key(), offer.gpus))),
+        [("nvidia-a16-16gb", 1), ("nvidia-a40-8gb", 1), ("nvidia-l40s", 2)]
+    );
+    cloud.launch(&LaunchRequest::new("worker", offers.remove(0)), None).await.unwrap();
+    assert_eq!(vendor.machines()[0].offer.instance_type, plans[1]);
+}
+
+#[tokio::test]
+async fn a_new_account_is_over_its_quota_and_told_to_ask_support() {
+    let (vendor, _) = DIALECT.vendor();
+    vendor.add_key("new-key", NEW_ACCOUNT);
+    let server = serve(&vendor).unwrap();
+    let cloud = DIALECT.connect(&server, "new-key", json!({})).unwrap().cloud;
+    let error = launch(&*cloud).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::QuotaExceeded);
+    assert!(error.to_string().contains("support request in Vultr's portal"), "{error}");
+}
+
+#[tokio::test]
+async fn a_machine_that_could_not_be_made_reads_as_failed() {
+    let (vendor, _) = DIALECT.vendor();
+    vendor.inject(Operation::Launch, [Fault::LateStockOut]);
+    let server = serve(&vendor).unwrap();
+    let cloud = DIALECT.connect(&server, Dialect::KEY, json!({})).unwrap().cloud;
+    launch(&*cloud).await.unwrap();
+    assert!(matches!(cloud.list().await.unwrap()[0].state, MachineState::Failed(_)));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Reading and terminating instances, and their state words.
+//! Reading, starting and terminating instances, and their state words.
 
 use serde::Deserialize;
 use stado_core::Result;
@@ -11,6 +11,7 @@ use crate::{Aws, descriptor};
 
 pub(crate) const READ: Action = Action::new("read instance", "ec2:DescribeInstances");
 pub(crate) const TERMINATE: Action = Action::new("terminate instance", "ec2:TerminateInstances");
+pub(crate) const START: Action = Action::new("start instance", "ec2:StartInstances");
 const LIST: Action = Action::new("list instances", "ec2:DescribeInstances");
 
 const TERMINATED: &str = "terminated";
@@ -39,7 +40,7 @@ page!(Reservation, "instancesSet", Instance);
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Instance {
     pub(crate) instance_id: String,
-    /// The answer to a termination has the second spelling.
+    /// The answer to a start or a termination has the second spelling.
     #[serde(default, alias = "currentState")]
     instance_state: State,
     #[serde(default)]
@@ -135,6 +136,10 @@ impl Aws {
 
     pub(crate) async fn instance(&self, machine: &MachineRef) -> Result<Option<Instance>> {
         self.about::<Reservations>(&READ, machine).await
+    }
+
+    pub(crate) async fn start_instance(&self, machine: &MachineRef) -> Result<()> {
+        self.about::<Reservation>(&START, machine).await.map(drop)
     }
 
     pub(crate) async fn release_instance(&self, machine: &MachineRef) -> Result<Release> {

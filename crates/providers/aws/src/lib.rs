@@ -77,15 +77,17 @@ pub fn descriptor() -> &'static Descriptor {
         );
         aws.spot = true;
         aws.preemption_notice = Some(PREEMPTION_NOTICE);
-        // Every launch asks EC2 to terminate an instance that powers off.
-        aws.self_release = Some("poweroff");
+        aws.self_stop = Some("poweroff");
+        aws.stopping_deletes_spot = true;
+        aws.restarts = true;
         aws.billing = Some("estimated machine prices");
         aws.assets = Some("the region's instances and volumes");
         aws.quota_requests = true;
-        // The disk is counted at a rate that is meant to cover the dearest region.
         aws.enforces_lifetime = true;
         aws.metering = Metering::by(Duration::from_mins(1));
+        // The disk is counted at a rate that is meant to cover the dearest region.
         aws.metering.disk_gib_month = Money::cents(16);
+        aws.stopped_disk_price = aws.metering.disk_gib_month;
         aws.metering.address_hour = Money::micros(5000);
         aws.checked_against =
             "the vendor's API description, recorded answers, its SDK's signatures and an emulator";

@@ -57,12 +57,14 @@ impl Aws {
     fn order(&self, request: &LaunchRequest, zone: &Zone, image: &Image) -> Form {
         let (name, kind) = (&request.name, &request.offer.instance_type);
         let market = if request.spot { "spot" } else { "on demand" };
+        // A one-time Spot instance cannot be stopped.
+        let at_power_off = if request.spot { "terminate" } else { "stop" };
         let mut form = Form::of("ClientToken", derived_uuid(&[name, kind, &zone.name, market]))
             .with("MinCount", 1)
             .with("MaxCount", 1)
             .with("ImageId", &image.id)
             .with("InstanceType", kind)
-            .with("InstanceInitiatedShutdownBehavior", "terminate")
+            .with("InstanceInitiatedShutdownBehavior", at_power_off)
             .with("MetadataOptions.HttpTokens", "required")
             .with("NetworkInterface.1.DeviceIndex", 0)
             .with("NetworkInterface.1.SubnetId", &zone.subnet_id)

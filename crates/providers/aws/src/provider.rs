@@ -9,7 +9,7 @@ use stado_core::account::{Asset, Assets};
 use stado_core::cache::Cached;
 use stado_core::client::Client;
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release};
+use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, start_by};
 use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Stock};
 
 use crate::auth::AwsApi;
@@ -123,6 +123,10 @@ impl GpuCloud for Aws {
 
     async fn list(&self) -> Result<Vec<Machine>> {
         self.machines(Form::default()).await
+    }
+
+    async fn start(&self, machine: &MachineRef) -> Result<()> {
+        start_by(self, machine, self.start_instance(machine)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -47,7 +47,15 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
     // The remedy comes first, since AWS's messages can be long enough to be cut.
     let remedy = remedy(&code).map(|remedy| format!("{remedy}: ")).unwrap_or_default();
     let words = format!("{remedy}{code}: {}", message.unwrap_or_default());
-    match kind(&code, request.operation(), response.status()) {
+    let operation = request.operation();
+    match kind(&code, operation, response.status()) {
+        // It is still stopping.
+        None if code == "IncorrectInstanceState" && operation == instances::START.title => {
+            Refusal::vendor_fault(words)
+        }
+        None if operation == order::LAUNCH.title && words.contains("The architecture '") => {
+            Refusal::new(ErrorKind::OfferUnusable, format!("check aws.ami_id: {words}"))
+        }
         Some(kind) => Refusal::new(kind, words),
         None => Refusal::by_status(response, words),
     }
@@ -65,8 +73,12 @@ fn kind(code: &str, operation: &str, status: u16) -> Option<ErrorKind> {
         "InvalidVolume.NotFound" if status == 400 && is([&volumes::READ, &volumes::DELETE]) => {
             ErrorKind::NotFound
         }
-        "InsufficientInstanceCapacity" | "InsufficientFreeAddressesInSubnet" | "Unsupported"
-            if operation == order::LAUNCH.title =>
+        "InsufficientInstanceCapacity"
+        | "InsufficientFreeAddressesInSubnet"
+        | "SpotMaxPriceTooLow"
+        | "UnfulfillableCapacity"
+        | "Unsupported"
+            if is([&order::LAUNCH, &instances::START]) =>
         {
             ErrorKind::NoCapacity
         }

@@ -98,6 +98,20 @@ impl Arm {
         self.request(operation, Method::GET, id, version)
     }
 
+    /// A `POST` with no body. Azure answers 411 to one that states no length.
+    pub(crate) fn action(
+        &self,
+        operation: &'static str,
+        id: &Id,
+        version: &str,
+    ) -> Result<Request> {
+        self.request(operation, Method::POST, id, version).with_header(
+            descriptor(),
+            "content-length",
+            "0",
+        )
+    }
+
     pub(crate) fn following(&self, operation: &'static str, link: &str) -> Result<Request> {
         Request::following(descriptor(), operation, &self.base, link)
     }

@@ -6,6 +6,8 @@
 pub mod login;
 #[doc(hidden)]
 pub mod rbac;
+#[doc(hidden)]
+pub mod registration;
 
 mod arm;
 mod auth;
@@ -14,6 +16,7 @@ mod config;
 mod inventory;
 mod offers;
 mod order;
+mod power;
 mod prices;
 mod provider;
 mod quota;
@@ -58,12 +61,15 @@ pub fn descriptor() -> &'static Descriptor {
         azure.unique_names = true;
         azure.spot = true;
         azure.preemption_notice = Some(PREEMPTION_NOTICE);
+        azure.self_stop = Some(power::DEALLOCATE_PATH);
+        azure.restarts = true;
         azure.billing = Some("machine prices, balance, usage and billing health");
         azure.assets = Some("the resource group's VMs, disks, interfaces and addresses");
         azure.quota_requests = true;
         // A disk is billed as the next of a few sizes, which can be nearly twice its own.
         azure.metering = Metering::by(Duration::from_mins(1));
         azure.metering.disk_gib_month = Money::cents(20);
+        azure.stopped_disk_price = azure.metering.disk_gib_month;
         azure.metering.address_hour = Money::micros(5000);
         azure.checked_against =
             "the routes and models of the vendor's SDK, and recorded answers; no live account";

@@ -6,7 +6,7 @@ const PRICE_DATE: &str = "2026-06-18";
 /// Size, GPUs, their kind, cores, GiB of memory, quota family, and thousandths of a dollar an hour.
 const SIZES: &[(&str, u32, Gpu, u32, u64, &str, u64)] = &[
     ("Standard_NC4as_T4_v3", 1, T4, 4, 28, "Standard NCASv3_T4 Family", 526),
-    ("Standard_NC24ads_A100_v4", 1, A100_80, 24, 220, "StandardNCADSA100v4Family", 3673),
+    ("Standard_NC24ads_A100_v4", 1, A100_80.pcie(), 24, 220, "StandardNCADSA100v4Family", 3673),
     ("Standard_NC40ads_H100_v5", 1, H100_NVL, 40, 320, "StandardNCadsH100v5Family", 6980),
     ("Standard_ND96isr_H200_v5", 8, H200, 96, 1850, "standardNDISRH200V5Family", 84_800),
 ];

@@ -3,18 +3,24 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
-use stado_core::Result;
 use stado_core::cloud_config::CloudConfig;
 use stado_core::gpu_cloud::LaunchRequest;
+use stado_core::{Error, Result};
 
+use crate::power::{DEALLOCATE_PATH, SELF_STOP_TAG};
 use crate::wire::PART_MARK;
-use crate::{Config, descriptor};
+use crate::{Config, descriptor, refusal};
 
 /// The name of a part may have 80 characters, with the suffix that Azure adds to ours.
 const LONGEST_NAME: usize = 60;
 const MAX_USER_DATA_BYTES: usize = 65_535;
 
-pub(crate) fn body(config: &Config, request: &LaunchRequest) -> Result<Value> {
+/// `deallocation` is the program by which the machine stops its own bill.
+pub(crate) fn body(
+    config: &Config,
+    request: &LaunchRequest,
+    deallocation: String,
+) -> Result<Value> {
     let name = request.name_within(descriptor(), LONGEST_NAME)?;
     let location = config.location_or_first(request.offer.location.as_deref())?;
     let [publisher, offer, sku, version] = config.image()?;
@@ -42,9 +48,16 @@ pub(crate) fn body(config: &Config, request: &LaunchRequest) -> Result<Value> {
                 }]},
             },
         },
+        // Under Trusted Launch, which may be the default, an unsigned GPU driver does not load.
+        "securityProfile": {"securityType": "Standard"},
         "networkProfile": network(config, name, &location),
     });
-    let user_data = CloudConfig::new(request, &config.vm_username);
+    let mut user_data = CloudConfig::new(request, &config.vm_username);
+    // Only a script could make use of it.
+    let stops_itself = request.script.is_some();
+    if stops_itself {
+        user_data = user_data.with_program(DEALLOCATE_PATH, deallocation);
+    }
     if let Some(text) = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)? {
         properties["osProfile"]["customData"] = json!(STANDARD.encode(text));
     }
@@ -58,8 +71,24 @@ pub(crate) fn body(config: &Config, request: &LaunchRequest) -> Result<Value> {
     if let Some(id) = config.vm_identity()? {
         body["identity"] =
             json!({"type": "UserAssigned", "userAssignedIdentities": {id.to_string(): {}}});
+    } else if stops_itself {
+        body["identity"] = json!({"type": "SystemAssigned"});
+        body["tags"] = json!({SELF_STOP_TAG: "true"});
     }
     Ok(body)
+}
+
+/// Takes out of `body` what Azure has refused, if a machine can do without it.
+pub(crate) fn remove_refused(body: &mut Value, refusal: &Error) -> bool {
+    let remove = |object: &mut Value, key| object.as_object_mut().and_then(|it| it.remove(key));
+    let removed = match refusal.code() {
+        Some(refusal::SECURITY_TYPE) => remove(&mut body["properties"], "securityProfile"),
+        Some("FailedIdentityOperation" | "RequestDisallowedByPolicy") => {
+            remove(body, "tags").and_then(|_| remove(body, "identity"))
+        }
+        _ => None,
+    };
+    removed.is_some()
 }
 
 fn network(config: &Config, name: &str, location: &str) -> Value {

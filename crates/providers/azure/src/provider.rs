@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use http::Method;
 use stado_core::client::Request;
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+};
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
 
 use crate::arm::{Arm, COMPUTE_VERSION, Progress};
@@ -38,13 +40,27 @@ impl Azure {
     }
 
     async fn create(&self, request: &LaunchRequest) -> Result<Launch> {
-        let call = self
-            .arm
-            .request(CREATE, Method::PUT, &self.vm_id(&request.name), COMPUTE_VERSION)
-            .json(&order::body(&self.config, request)?)
-            .needing("Microsoft.Compute/virtualMachines/write")
-            .launching();
-        let answer = self.arm.client.send(&call).await?;
+        let id = self.vm_id(&request.name);
+        let mut body =
+            order::body(&self.config, request, self.deallocation_program(&request.name))?;
+        let (call, answer) = loop {
+            let call = (self.arm.request(CREATE, Method::PUT, &id, COMPUTE_VERSION))
+                .json(&body)
+                .needing("Microsoft.Compute/virtualMachines/write")
+                .launching();
+            match self.arm.client.send(&call).await {
+                Err(error)
+                    if error.retry() == Retry::Never
+                        && order::remove_refused(&mut body, &error) =>
+                {
+                    tracing::warn!(
+                        machine = request.name,
+                        "ordering it without what was refused: {error}"
+                    );
+                }
+                answer => break (call, answer?),
+            }
+        };
         self.arm.client.decode::<Vm>(&call, &answer)?;
         Ok(Launch::Pending(noting(&request.name, CREATION, self.arm.operation_of(&answer))))
     }
@@ -62,9 +78,14 @@ impl Azure {
             return Ok(Launch::Pending(pending.clone()));
         }
         let Some(vm) = vm else { return Ok(request.accepted(pending.clone())) };
+        self.grant_self_stop(&vm).await;
         let mut machine = vm.to_machine(&[], &self.config.vm_username);
         machine.reference = pending.clone();
         Ok(Launch::Accepted(Box::new(machine)))
+    }
+
+    async fn describe(&self, vm: &Vm) -> Result<Machine> {
+        Ok(vm.to_machine(&self.parts(&ADDRESS).await?, &self.config.vm_username))
     }
 
     /// The next step of a release in which no deletion of ours is under way.
@@ -94,7 +115,10 @@ impl Azure {
                 let call = self.arm.request(DELETE, Method::DELETE, &id, kind.version);
                 self.delete(name, call.needing(kind.delete_permission)).await
             }
-            None if !matches!(creation, Progress::Failed(_)) => Ok(Release::Gone),
+            None if !matches!(creation, Progress::Failed(_)) => {
+                self.revoke_self_stop(name).await?;
+                Ok(Release::Gone)
+            }
             _ => Ok(Release::Pending(MachineRef::new(name))),
         }
     }
@@ -145,7 +169,7 @@ impl GpuCloud for Azure {
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
         let Some(vm) = self.vm(&machine.id).await? else { return Ok(None) };
-        Ok(Some(vm.to_machine(&self.parts(&ADDRESS).await?, &self.config.vm_username)))
+        self.describe(&vm).await.map(Some)
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
@@ -153,11 +177,17 @@ impl GpuCloud for Azure {
     }
 
     async fn find(&self, name: &str) -> Result<Vec<Machine>> {
-        if let Some(machine) = self.get(&MachineRef::new(name)).await? {
-            return Ok(vec![machine]);
+        if let Some(vm) = self.vm(name).await? {
+            // A launch whose answer was lost has not come to this step.
+            self.grant_self_stop(&vm).await;
+            return Ok(vec![self.describe(&vm).await?]);
         }
         let loose = self.first_part(name).await?.filter(|(_, part)| !part.is_attached());
         Ok(Vec::from_iter(loose.map(|_| leftover(name))))
+    }
+
+    async fn start(&self, machine: &MachineRef) -> Result<()> {
+        start_by(self, machine, self.restart(&machine.id)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::Method;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use stado_core::client::Grant;
 use stado_core::credential::Credential;
 use stado_core::settings::IdentityEndpoint;
@@ -15,10 +15,13 @@ use stado_core::{ErrorKind, Result};
 use crate::arm::{Arm, Id, Resource, is_within, last_segment};
 use crate::auth::Claims;
 use crate::login::Operator;
+use crate::registration::{self, Registration};
 use crate::{Azure, Config, descriptor};
 
-const NAMESPACE: &str = "Microsoft.Authorization";
-const VERSION: &str = "2022-04-01";
+pub(crate) const NAMESPACE: &str = "Microsoft.Authorization";
+pub(crate) const VERSION: &str = "2022-04-01";
+/// Desktop Virtualization Power On Off Contributor: the narrowest built-in role that deallocates.
+pub(crate) const POWER_ROLE_ID: &str = "40c5ff49-9181-41f8-ae61-143b0e78555e";
 
 /// A built-in role's name, its id, and what it lets its holder do here.
 type Role = (&'static str, &'static str, &'static str);
@@ -32,6 +35,12 @@ const SUPPORT: Role = (
     "cfd33db0-3dd1-45e3-aa9d-cdbdf3b6f24e",
     "take a refused quota request to support",
 );
+/// Granted with a condition that limits it to the [power role](POWER_ROLE_ID).
+const ROLE_ADMINISTRATOR: Role = (
+    "Role Based Access Control Administrator",
+    "f58310d9-a9f6-439a-9e8d-f62e7b41a168",
+    "let each machine stop itself; it can assign no other role",
+);
 const VM_CONTRIBUTOR: Role = (
     "Virtual Machine Contributor",
     "9980e02c-c2be-4d73-94e8-173b1dc7cf3c",
@@ -44,6 +53,8 @@ const VM_CONTRIBUTOR: Role = (
 pub struct Plan {
     /// Each role that is needed, held or not.
     pub assignments: Vec<Assignment>,
+    /// Each resource provider that is needed, registered or not.
+    pub registrations: Vec<Registration>,
     /// The deny assignments on the resource group, which win over any role. None if unreadable.
     pub deny_assignments: Option<Vec<Denial>>,
     /// Why they could not be read.
@@ -136,9 +147,12 @@ impl Repair {
     pub async fn plan(&self, coordinator: &str) -> Result<Plan> {
         let (group, subscription) = (self.config.group(), self.config.subscription());
         let mut assignments = Vec::new();
-        for (role, scope) in
-            [(CONTRIBUTOR, &group), (QUOTA, &subscription), (SUPPORT, &subscription)]
-        {
+        for (role, scope) in [
+            (CONTRIBUTOR, &group),
+            (QUOTA, &subscription),
+            (SUPPORT, &subscription),
+            (ROLE_ADMINISTRATOR, &group),
+        ] {
             assignments.push(self.assignment("coordinator", coordinator, role, scope).await?);
         }
         if let Some(identity) = self.config.vm_identity()? {
@@ -151,6 +165,7 @@ impl Repair {
         let denials = self.arm.list::<Resource<Denial>>(request).await;
         Ok(Plan {
             assignments,
+            registrations: registration::read_all(&self.arm, &self.config).await,
             deny_assignments_error: denials.as_ref().err().map(ToString::to_string),
             deny_assignments: denials
                 .ok()
@@ -158,33 +173,24 @@ impl Repair {
         })
     }
 
-    /// Makes the missing assignments and marks them in `plan`. Safe to repeat, also after an error.
+    /// Makes the missing assignments and registrations, and marks them in `plan`. Safe to repeat,
+    /// also after an error.
     pub async fn apply(&self, plan: &mut Plan) -> Result<()> {
         for wanted in plan.assignments.iter_mut().filter(|it| it.state == AssignmentState::Missing)
         {
             let scope = wanted.scope().to_lowercase();
             let name = derived_uuid(&[&scope, &wanted.principal_id, wanted.role_id]);
             let id = wanted.scope.provided(NAMESPACE, &["roleAssignments", &name]);
-            let role = self
-                .config
-                .subscription()
-                .provided(NAMESPACE, &["roleDefinitions", wanted.role_id]);
-            let body = json!({"properties": {
-                "roleDefinitionId": role.to_string(),
-                "principalId": wanted.principal_id,
-                "principalType": "ServicePrincipal",
-            }});
-            let request = self.arm.request("assign role", Method::PUT, &id, VERSION).json(&body);
-            let request = request.needing("Microsoft.Authorization/roleAssignments/write");
-            wanted.state = match self.arm.client.send(&request).await {
-                Ok(_) => AssignmentState::Granted,
-                Err(error) if error.code() == Some("RoleAssignmentExists") => {
-                    AssignmentState::Present
-                }
-                Err(error) => return Err(error.adding(format!("{} was not granted", wanted.role))),
-            };
+            let mut properties = properties(&self.config, wanted.role_id, &wanted.principal_id);
+            if wanted.role_id == ROLE_ADMINISTRATOR.1 {
+                properties["condition"] = json!(only_the_power_role());
+                properties["conditionVersion"] = json!("2.0");
+            }
+            let assigned = self.arm.assign_role(&id, properties).await;
+            wanted.state = assigned
+                .map_err(|error| error.adding(format!("{} was not granted", wanted.role)))?;
         }
-        Ok(())
+        registration::register_missing(&self.arm, &self.config, &mut plan.registrations).await
     }
 
     async fn assignment(
@@ -237,6 +243,44 @@ impl fmt::Debug for Repair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Repair").field("config", &self.config).finish_non_exhaustive()
     }
+}
+
+impl Arm {
+    pub(crate) async fn assign_role(&self, id: &Id, properties: Value) -> Result<AssignmentState> {
+        let request = (self.request("assign role", Method::PUT, id, VERSION))
+            .json(&json!({"properties": properties}))
+            .needing("Microsoft.Authorization/roleAssignments/write");
+        match self.client.send(&request).await {
+            Ok(_) => Ok(AssignmentState::Granted),
+            Err(error) if error.code() == Some("RoleAssignmentExists") => {
+                Ok(AssignmentState::Present)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Of an assignment of this role to this principal.
+pub(crate) fn properties(config: &Config, role_id: &str, principal_id: &str) -> Value {
+    let role = config.subscription().provided(NAMESPACE, &["roleDefinitions", role_id]);
+    json!({
+        "roleDefinitionId": role.to_string(),
+        "principalId": principal_id,
+        // With this, Azure takes a principal that is too new for its directory to show.
+        "principalType": "ServicePrincipal",
+    })
+}
+
+/// The condition under which a principal may make and delete assignments of the power role alone.
+fn only_the_power_role() -> String {
+    let limit = |action: &str, source: &str| {
+        format!(
+            "((!(ActionMatches{{'{NAMESPACE}/roleAssignments/{action}'}})) OR \
+             (@{source}[{NAMESPACE}/roleAssignments:RoleDefinitionId] \
+             ForAnyOfAnyValues:GuidEquals {{{POWER_ROLE_ID}}}))"
+        )
+    };
+    format!("{} AND {}", limit("write", "Request"), limit("delete", "Resource"))
 }
 
 fn as_text<S: serde::Serializer>(id: &Id, serializer: S) -> Result<S::Ok, S::Error> {

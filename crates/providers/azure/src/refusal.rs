@@ -9,6 +9,10 @@ pub(crate) const READ: &str = "read virtual machine";
 pub(crate) const DELETE: &str = "delete resource";
 pub(crate) const POLL: &str = "read operation";
 
+/// Our code for a refusal of the security type. Some subscriptions may not name `Standard`, and
+/// some images demand another.
+pub(crate) const SECURITY_TYPE: &str = "SecurityTypeRefused";
+
 /// The codes that a setting is the cause of.
 const SETTINGS: [(&str, &str); 8] = [
     ("SubscriptionNotFound", "azure.subscription_id"),
@@ -45,6 +49,14 @@ impl Problem {
         let all = self.with_details();
         let words = all.iter().map(|problem| format!("{} ({})", problem.message, problem.code));
         let words = words.collect::<Vec<_>>().join("; ");
+        if all.iter().any(|problem| problem.code == "MissingSubscriptionRegistration") {
+            let fix = "run `stado azure repair-rbac`, which registers the resource provider";
+            return (Some(ErrorKind::InvalidConfig), format!("{fix}: {words}"));
+        }
+        if all.iter().any(|problem| problem.message.contains("cannot boot")) {
+            let cause = "the image of azure.image_urn does not suit this size";
+            return (Some(ErrorKind::OfferUnusable), format!("{cause}: {words}"));
+        }
         match all.iter().find_map(|problem| problem.setting()) {
             Some(setting) => (Some(ErrorKind::InvalidConfig), format!("check {setting}: {words}")),
             None => (all.iter().find_map(|problem| problem.kind()), words),
@@ -65,6 +77,8 @@ impl Problem {
     fn kind(&self) -> Option<ErrorKind> {
         Some(match self.code.as_str() {
             code if is_no_capacity(code) => ErrorKind::NoCapacity,
+            // A Spot machine was evicted before it ran.
+            "OperationPreempted" => ErrorKind::NoCapacity,
             // The size is not sold in this location.
             "InvalidParameter" if self.target == "vmSize" => ErrorKind::NoCapacity,
             "OperationNotAllowed" if self.message.contains("exceeding approved") => {
@@ -107,6 +121,9 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
     };
     let is_about_its_own_url = matches!(request.operation(), READ | DELETE | POLL)
         && matches!(code.as_str(), "ResourceNotFound" | "NotFound");
+    if status == 400 && words.to_lowercase().replace(' ', "").contains("securitytype") {
+        return Refusal::new(ErrorKind::InvalidConfig, words).with_code(SECURITY_TYPE);
+    }
     let refusal = match (status, kind) {
         (429, _) => Refusal::new(ErrorKind::RateLimited, words),
         (_, Some(kind)) => Refusal::new(kind, words),

@@ -1,10 +1,13 @@
 //! The fields that we use of a virtual machine and its parts, and their state words.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
 use stado_core::wire::lenient;
 
 use crate::arm::is_within;
+use crate::power::{RESTARTED_TAG, SELF_STOP_TAG};
 use crate::refusal::is_no_capacity;
 
 /// Stands between a machine's name and the rest of the name of each part that is made for it.
@@ -18,6 +21,16 @@ pub(crate) struct Vm {
     pub(crate) location: String,
     #[serde(default, deserialize_with = "lenient")]
     pub(crate) properties: VmProperties,
+    #[serde(default, deserialize_with = "lenient")]
+    tags: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "lenient")]
+    identity: Option<Identity>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    principal_id: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,6 +106,11 @@ impl Vm {
             // A machine can show as stopped while it is being made.
             "creating" => (MachineState::Starting, provisioning),
             "deleting" => (MachineState::Ending, provisioning),
+            // A start has failed. Its disk may hold a result, and a later start may succeed.
+            "failed" if self.tags.contains_key(RESTARTED_TAG) && power.is_empty() => {
+                (MachineState::Stopped, provisioning)
+            }
+            "failed" if self.tags.contains_key(RESTARTED_TAG) => (by_power, power),
             "failed" if power.is_empty() || by_power == MachineState::Stopped => {
                 (MachineState::Failed(self.failure()), provisioning)
             }
@@ -100,6 +118,12 @@ impl Vm {
             "succeeded" | "updating" | "migrating" | "failed" => (by_power, power),
             _ => (MachineState::Unknown, provisioning),
         }
+    }
+
+    /// The object id of its own identity, if that was made for it to stop itself.
+    pub(crate) fn self_stop_principal(&self) -> Option<&str> {
+        let identity = self.identity.as_ref().filter(|_| self.tags.contains_key(SELF_STOP_TAG))?;
+        Some(&identity.principal_id)
     }
 
     pub(crate) fn needs_instance_view(&self) -> bool {

@@ -35,6 +35,7 @@ pub fn descriptor() -> &'static Descriptor {
         vendor.ssh_user = "user";
         vendor.billing = Some("balance and billing health");
         vendor.enforces_lifetime = true;
+        vendor.restarts = true;
         vendor.metering = Metering::by(Duration::from_secs(1));
         vendor.checked_against = "an API description rebuilt from the vendor's SDK";
         vendor

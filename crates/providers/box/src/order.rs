@@ -24,7 +24,8 @@ pub(crate) fn body(request: &LaunchRequest) -> Result<Value> {
         "ttlSeconds": lease.map(|time| time.as_secs().max(1)),
         // Otherwise the owner's GitHub token and other logins are copied into the machine.
         "noEnv": true,
-        "snapshots": false,
+        // Otherwise the end of the lease erases the disk, which may hold a result.
+        "snapshots": true,
         "failFast": true,
     });
     if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {

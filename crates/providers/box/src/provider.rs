@@ -8,7 +8,7 @@ use serde_json::json;
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
-    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
+    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
 };
 use stado_core::settings::given;
 use stado_core::signing::derived_uuid;
@@ -126,6 +126,13 @@ impl GpuCloud for BoxCloud {
         };
         let sandboxes: Vec<Sandbox> = self.client.pages(LIST, page).await?;
         Ok(sandboxes.into_iter().map(|sandbox| sandbox.into_machine(&self.client)).collect())
+    }
+
+    async fn start(&self, machine: &MachineRef) -> Result<()> {
+        let path = ["sandboxes", &machine.id, "resume"];
+        let call = Request::new(wire::RESUME, Method::POST, &self.base, &path);
+        let call = call.json(&json!({"failFast": true}));
+        start_by(self, machine, self.client.send(&call)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

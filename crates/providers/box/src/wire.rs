@@ -13,6 +13,7 @@ use crate::descriptor;
 
 pub(crate) const CREATE: &str = "create sandbox";
 pub(crate) const READ: &str = "read sandbox";
+pub(crate) const RESUME: &str = "resume sandbox";
 pub(crate) const DELETE: &str = "delete sandbox";
 
 #[derive(Deserialize)]
@@ -137,7 +138,7 @@ impl VendorApi for BoxApi {
         let words = format!("{} ({})", problem.message, problem.code);
         let setting = |fix| Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {words}"));
         match (problem.code.as_str(), request.operation()) {
-            ("no_ready_machine" | "out_of_capacity", CREATE) => {
+            ("no_ready_machine" | "out_of_capacity", CREATE | RESUME) => {
                 Refusal::new(ErrorKind::NoCapacity, words)
             }
             _ if problem.is_full_account() => Refusal::new(ErrorKind::QuotaExceeded, words),

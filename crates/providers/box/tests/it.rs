@@ -64,7 +64,7 @@ async fn a_launch_keeps_the_owners_logins_out_and_adds_the_key_once_the_machine_
       "name": "worker",
       "noEnv": true,
       "setupScript": "sudo -H sh -c 'f=$(mktemp) && base64 -d >\"$f\" && chmod 700 \"$f\" && exec \"$f\"' <<'END'\nIyEvYmluL3NoCmlkCg==\nEND\n",
-      "snapshots": false,
+      "snapshots": true,
       "ttlSeconds": 7200,
       "type": "small"
     }

@@ -17,7 +17,7 @@ use stado_core::descriptor::Setting;
 use stado_core::guide::SshKey;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::{Descriptor, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Crusoe;
@@ -41,6 +41,9 @@ pub fn descriptor() -> &'static Descriptor {
         crusoe.boot_timeout = Duration::from_mins(20);
         crusoe.ssh_user = "ubuntu";
         crusoe.ssh_remedy = Some("allow TCP port 22 in the project's default network");
+        crusoe.self_stop = Some("poweroff");
+        crusoe.restarts = true;
+        crusoe.stopped_disk_price = Money::cents(8);
         crusoe.guide = Some(guide::build);
         crusoe.checked_against =
             "the vendor's API description, signature vectors and recorded catalogue answers";

@@ -8,7 +8,9 @@ use http::Method;
 use serde_json::json;
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+};
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
 use url::Url;
 
@@ -213,6 +215,12 @@ impl GpuCloud for Crusoe {
             return Err(descriptor().error(ErrorKind::Unexpected, problem).with_retry(ASK_AGAIN));
         }
         Ok(named)
+    }
+
+    async fn start(&self, machine: &MachineRef) -> Result<()> {
+        let request = Request::new(wire::START, Method::PATCH, &self.instances, &[&machine.id]);
+        let request = request.json(&json!({"action": "START"}));
+        start_by(self, machine, self.client.json::<Started>(&request)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

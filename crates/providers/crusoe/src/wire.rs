@@ -12,6 +12,7 @@ use stado_core::{ErrorKind, Result};
 use crate::{auth, descriptor};
 
 pub(crate) const LAUNCH: &str = "launch instance";
+pub(crate) const START: &str = "start instance";
 pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 
@@ -164,11 +165,13 @@ impl VendorApi for CrusoeApi {
             (403 | 404, READ_OPERATION, _) | (404, DELETE, _) => {
                 Refusal::new(ErrorKind::NotFound, words)
             }
-            (400..500, LAUNCH, Some(kind)) => Refusal::new(kind, words),
+            (400..500, LAUNCH | START, Some(kind)) => Refusal::new(kind, words),
             (400 | 404, LAUNCH, None) => Refusal::new(
                 ErrorKind::InvalidConfig,
                 format!("{words}; check the crusoe settings"),
             ),
+            // It may still be shutting down.
+            (400 | 409, START, None) => Refusal::vendor_fault(words),
             (403 | 404, ..) => {
                 Refusal::by_status(response, format!("{words}; check crusoe.project_id"))
             }

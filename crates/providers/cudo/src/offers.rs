@@ -16,7 +16,7 @@ const DOUBTFUL: [(&str, Gpu); 2] =
 
 /// Type, its GPU, cents an hour for one, and millionths of a dollar an hour for a share.
 const TYPES: &[(&str, Gpu, u64, u64)] = &[
-    ("sapphire-rapids-h100", H100, 179, 31_400),
+    ("sapphire-rapids-h100", H100.sxm(), 179, 31_400),
     ("ice-lake-rtx-a6000", RTX_A6000, 45, 19_800),
     ("epyc-genoa-a100-pcie", A100_80, 150, 29_400),
     ("intel-ice-lake-a100-pci", A100_80, 135, 23_400),

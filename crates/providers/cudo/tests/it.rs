@@ -219,7 +219,7 @@ async fn a_quote_adds_up_the_parts_in_the_configured_data_centre() {
     config.common.offers = vec![gpus::RTX_A6000.offer("ice-lake-rtx-a6000", 2)];
     let (server, cudo) = connect(config, [(TYPES, answer(200, fixture("machine-types")))]).await;
     let mut need = Need::default();
-    need.disk = Size::gib(160);
+    need.disk = Size::gib(140);
     let offers = cudo.offers(&need).await.unwrap();
     let stocked = offers.iter().filter(|offer| offer.stock != Stock::SoldOut);
     let quotes: Vec<_> = stocked.map(|it| (it.gpus, it.cpus, it.price, &it.price_date)).collect();

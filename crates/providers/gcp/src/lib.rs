@@ -84,10 +84,13 @@ pub fn descriptor() -> &'static Descriptor {
         gcp.billing = Some("machine prices, the BigQuery billing export, credits and budgets");
         gcp.assets = Some("the project's assets");
         gcp.quota_requests = true;
-        // The disk is counted at a rate that is meant to cover the dearest region.
         gcp.enforces_lifetime = true;
+        gcp.self_stop = Some("poweroff");
+        gcp.restarts = true;
         gcp.metering = Metering::by(Duration::from_mins(1));
+        // The disk is counted at a rate that is meant to cover the dearest region.
         gcp.metering.disk_gib_month = Money::cents(16);
+        gcp.stopped_disk_price = gcp.metering.disk_gib_month;
         gcp.metering.address_hour = Money::micros(5000);
         gcp.guide = Some(guide::build);
         gcp.checked_against = "the vendor's API description and recorded answers";

@@ -10,10 +10,10 @@ type Estimate = Option<u64>;
 const TYPES: &[(&str, Gpu, u32, u64, Estimate, Estimate)] = &[
     ("n1-standard-4", T4, 4, 15, Some(540), None),
     ("g2-standard-4", L4, 4, 16, Some(707), Some(397)),
-    ("a2-highgpu-1g", A100_40, 12, 85, Some(3673), Some(1928)),
-    ("a2-ultragpu-1g", A100_80, 12, 170, Some(5069), Some(2760)),
-    ("a3-highgpu-1g", H100, 26, 234, None, Some(6326)),
-    ("g4-standard-48", RTX_PRO_6000, 48, 180, Some(4500), Some(1800)),
+    ("a2-highgpu-1g", A100_40.sxm(), 12, 85, Some(3673), Some(1928)),
+    ("a2-ultragpu-1g", A100_80.sxm(), 12, 170, Some(5069), Some(2760)),
+    ("a3-highgpu-1g", H100.sxm(), 26, 234, None, Some(6326)),
+    ("g4-standard-48", RTX_PRO_6000.server(), 48, 180, Some(4500), Some(1800)),
 ];
 
 /// What Google calls a GPU in its quotas and its price list.
@@ -89,4 +89,11 @@ pub(crate) fn disk_type(offer: &Offer) -> &'static str {
     } else {
         "pd-balanced"
     }
+}
+
+/// Whether the type always comes with local SSDs.
+pub(crate) fn has_local_ssd(offer: &Offer) -> bool {
+    let name = &offer.instance_type;
+    ["a2-ultragpu", "a3", "a4", "z3"].iter().any(|start| name.starts_with(start))
+        || name.ends_with("lssd")
 }

@@ -86,7 +86,12 @@ fn scheduling(request: &LaunchRequest) -> Value {
         scheduling["provisioningModel"] = json!("SPOT");
     }
     if request.spot || run.is_some() {
-        scheduling["instanceTerminationAction"] = json!("DELETE");
+        // Its disk may hold the only copy of a result.
+        scheduling["instanceTerminationAction"] = json!("STOP");
+    }
+    // Google demands this of just these machines. Jobs keep their files on the boot disk.
+    if run.is_some() && offers::has_local_ssd(&request.offer) {
+        scheduling["onInstanceStopAction"] = json!({"discardLocalSsd": true});
     }
     scheduling
 }

@@ -5,7 +5,9 @@ use async_trait::async_trait;
 use http::Method;
 use stado_core::cache::Cached;
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+};
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock, signing};
 
 use crate::api::Api;
@@ -194,6 +196,20 @@ impl GpuCloud for Gcp {
             machines.extend(instances.into_iter().map(|it| it.into_machine(&zone.name)));
         }
         Ok(machines)
+    }
+
+    async fn start(&self, machine: &MachineRef) -> Result<()> {
+        let (zone, name) = zone_and_name(machine)?;
+        let path = ["zones", zone, "instances", name, "start"];
+        let request = (self.api.compute(wire::START, Method::POST, &path))
+            // Google answers 411 to a POST that states no length.
+            .with_header(descriptor(), "content-length", "0")?
+            .needing("compute.instances.start");
+        let start = async {
+            let operation: Operation = self.api.client.json(&request).await?;
+            operation.failure(wire::START, &self.api.client).map_or(Ok(()), Err)
+        };
+        start_by(self, machine, start).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

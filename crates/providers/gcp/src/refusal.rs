@@ -5,7 +5,7 @@ use stado_core::ErrorKind;
 use stado_core::client::{Refusal, Request, Response};
 use stado_core::wire::lenient;
 
-use crate::wire::{self, DELETE, INSERT, READ, READ_OPERATION};
+use crate::wire::{self, DELETE, INSERT, READ, READ_OPERATION, START};
 
 #[derive(Deserialize)]
 struct Failure {
@@ -71,8 +71,11 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
         Refusal::new(ErrorKind::InvalidConfig, words)
     } else if problem.is(&["quotaExceeded"]) {
         Refusal::new(ErrorKind::QuotaExceeded, words)
-    } else if wire::is_stock_out(code) {
+    } else if wire::is_stock_out(request.operation(), code) {
         Refusal::new(ErrorKind::NoCapacity, words)
+    } else if request.operation() == START && problem.is(&["resourceNotReady"]) {
+        // It is still stopping.
+        Refusal::vendor_fault(words)
     } else if response.status() == 404 && is_about_what_was_asked(request, &problem) {
         Refusal::new(ErrorKind::NotFound, words)
     } else if let (400 | 404, Some(key)) = (response.status(), suspect(request, &problem.message)) {

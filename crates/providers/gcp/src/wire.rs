@@ -11,6 +11,7 @@ use crate::descriptor;
 
 pub(crate) const INSERT: &str = "create instance";
 pub(crate) const READ: &str = "read instance";
+pub(crate) const START: &str = "start instance";
 pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 
@@ -101,7 +102,7 @@ impl Operation {
     /// Why the call named `call` came to nothing, once its operation has ended so.
     pub(crate) fn failure(&self, call: &str, client: &Client) -> Option<Error> {
         let errors = &self.error.as_ref().filter(|_| self.is_done())?.errors;
-        let kind = if errors.iter().any(|error| is_stock_out(&error.code)) {
+        let kind = if errors.iter().any(|error| is_stock_out(call, &error.code)) {
             ErrorKind::NoCapacity
         } else if errors.iter().any(|error| error.code == "QUOTA_EXCEEDED") {
             ErrorKind::QuotaExceeded
@@ -116,10 +117,14 @@ impl Operation {
     }
 }
 
-/// A full subnet counts, since another region has another subnet.
-pub(crate) fn is_stock_out(code: &str) -> bool {
-    let code = code.trim_end_matches("_WITH_DETAILS");
-    matches!(code, "ZONE_RESOURCE_POOL_EXHAUSTED" | "IP_SPACE_EXHAUSTED")
+pub(crate) fn is_stock_out(call: &str, code: &str) -> bool {
+    match code.trim_end_matches("_WITH_DETAILS") {
+        // A full subnet counts, since another region has another subnet.
+        "ZONE_RESOURCE_POOL_EXHAUSTED" | "IP_SPACE_EXHAUSTED" => true,
+        // A Spot machine was preempted before it ran.
+        "UNSUPPORTED_OPERATION" => [INSERT, START].contains(&call),
+        _ => false,
+    }
 }
 
 pub(crate) fn in_words(message: &str, code: &str) -> String {

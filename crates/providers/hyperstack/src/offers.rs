@@ -1,5 +1,7 @@
 use stado_core::gpus::{A100_80, B200, B300, Gpu, H100, H200, L40, RTX_A6000, RTX_PRO_6000};
-use stado_core::{Money, Offer, Size};
+use stado_core::{ErrorKind, Money, Offer, Result, Size};
+
+use crate::descriptor;
 
 const RTX_A4000: Gpu = Gpu::new("nvidia-rtx-a4000-16gb", 16);
 
@@ -11,24 +13,24 @@ const ROOT_DISK: Size = Size::gib(100);
 const FLAVORS: &[(&str, u32, Gpu, u64)] = &[
     ("n3-RTX-A6000x1", 1, RTX_A6000, 50),
     ("n3-L40x1", 1, L40, 100),
-    ("n3-A100x1", 1, A100_80, 135),
-    ("n3-H100x1", 1, H100, 250),
+    ("n3-A100x1", 1, A100_80.pcie(), 135),
+    ("n3-H100x1", 1, H100.pcie(), 250),
     ("n3-H100-SXM5x8", 8, H100, 320),
     // From here on, fewer GPUs come first, since the ladder takes the first flavor that is enough.
     ("n3-RTX-A4000x1", 1, RTX_A4000, 15),
-    ("n3-RTX-PRO6000-SEx1", 1, RTX_PRO_6000, 185),
+    ("n3-RTX-PRO6000-SEx1", 1, RTX_PRO_6000.server(), 185),
     ("n3-RTX-A6000x2", 2, RTX_A6000, 50),
     ("n3-L40x2", 2, L40, 100),
-    ("n3-A100x2", 2, A100_80, 135),
-    ("n3-H100x2", 2, H100, 250),
+    ("n3-A100x2", 2, A100_80.pcie(), 135),
+    ("n3-H100x2", 2, H100.pcie(), 250),
     ("n3-RTX-A6000x4", 4, RTX_A6000, 50),
     ("n3-L40x4", 4, L40, 100),
-    ("n3-A100x4", 4, A100_80, 135),
-    ("n3-H100x4", 4, H100, 250),
+    ("n3-A100x4", 4, A100_80.pcie(), 135),
+    ("n3-H100x4", 4, H100.pcie(), 250),
     ("n3-RTX-A6000x8", 8, RTX_A6000, 50),
     ("n3-L40x8", 8, L40, 100),
-    ("n3-A100x8", 8, A100_80, 135),
-    ("n3-H100x8", 8, H100, 250),
+    ("n3-A100x8", 8, A100_80.pcie(), 135),
+    ("n3-H100x8", 8, H100.pcie(), 250),
     ("n3-H200-SXM5x8", 8, H200, 399),
     ("n3-B200-SXM6x8", 8, B200, 600),
     ("n3-B300-SXM6x8", 8, B300, 740),
@@ -41,4 +43,26 @@ pub(crate) fn declared() -> Vec<Offer> {
         offer.with_estimate(Money::cents(cents * u64::from(gpus)), PRICE_DATE)
     });
     offers.collect()
+}
+
+/// Refuses a flavor whose GPU is too new for the driver that `image` names, as in `R550`. Such a
+/// machine would boot, bill and show no GPU.
+pub(crate) fn check_driver(offer: &Offer, image: &str) -> Result<()> {
+    let least = match offer.quota_key() {
+        id if id == B300.id() => 580,
+        id if id == B200.id() || id == RTX_PRO_6000.id() => 570,
+        _ => return Ok(()),
+    };
+    let branch = |word: &str| word.strip_prefix('R')?.parse::<u32>().ok();
+    match image.split_whitespace().find_map(branch) {
+        Some(driver) if driver < least => {
+            let problem = format!(
+                "{} needs driver R{least} or later, and the image has R{driver}; set \
+                 hyperstack.image to a newer one",
+                offer.instance_type
+            );
+            Err(descriptor().error(ErrorKind::OfferUnusable, problem))
+        }
+        _ => Ok(()),
+    }
 }

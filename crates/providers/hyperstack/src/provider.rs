@@ -18,7 +18,7 @@ use url::Url;
 use crate::wire::{
     self, Catalogue, Envelope, Environment, Flavor, HyperstackApi, Instance, Page, Price, Read,
 };
-use crate::{Config, descriptor};
+use crate::{Config, descriptor, offers};
 
 const BASE_URL: &str = "https://infrahub-api.nexgencloud.com/v1";
 const MACHINES: &str = "virtual-machines";
@@ -195,6 +195,7 @@ impl GpuCloud for Hyperstack {
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
+        offers::check_driver(&request.offer, &self.config.image)?;
         let call = Request::new(wire::LAUNCH, Method::POST, &self.base, &["core", MACHINES]);
         let call = call.json(&self.launch_body(request)?).launching();
         let answer = match self.send(&call).await {

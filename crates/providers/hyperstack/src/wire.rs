@@ -189,7 +189,10 @@ impl VendorApi for HyperstackApi {
             }
             // A machine of this name exists, so the caller is to look for it.
             (409, LAUNCH, _) => Refusal::vendor_fault(words),
-            (400, LAUNCH, Some("compatibility_blocked")) => check("hyperstack.image"),
+            (400, LAUNCH, Some("compatibility_blocked")) => {
+                let cause = "hyperstack.image does not suit this flavor";
+                Refusal::new(ErrorKind::OfferUnusable, format!("{cause}: {words}"))
+            }
             (400, LAUNCH, _) => check(SETTINGS).with_code(MAY_BE_SOLD_OUT),
             (404, LAUNCH, _) => check(SETTINGS),
             _ => Refusal::by_status(response, words),

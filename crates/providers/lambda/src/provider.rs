@@ -17,7 +17,7 @@ use url::Url;
 use crate::wire::{self, Answer, CatalogueEntry, Instance, LambdaApi, Launched, Region};
 use crate::{Config, descriptor, offers};
 
-const BASE_URL: &str = "https://cloud.lambda.ai/api/v1";
+const BASE_URL: &str = "https://cloud.lambda.com/api/v1";
 const LONGEST_NAME: usize = 64;
 const MAX_USER_DATA_BYTES: usize = 1_000_000;
 

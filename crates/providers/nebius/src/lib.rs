@@ -50,9 +50,11 @@ pub fn descriptor() -> &'static Descriptor {
         nebius.ssh_remedy =
             Some("allow inbound TCP port 22 in the default security group of nebius.subnet_id");
         nebius.unique_names = true;
-        nebius.self_release = Some("poweroff");
+        nebius.self_stop = Some("poweroff");
+        nebius.restarts = true;
         nebius.metering = Metering::by(Duration::from_secs(1));
         nebius.metering.disk_gib_month = Money::micros(71_000);
+        nebius.stopped_disk_price = nebius.metering.disk_gib_month;
         nebius.checked_against =
             "the vendor's message definitions, and second-hand notes for the REST paths";
         nebius

@@ -15,7 +15,7 @@ const TYPES: &[(&str, u32, Gpu, u32, u64, u64)] = &[
     ("gpu-h100-sxm/1gpu-16vcpu-200gb", 1, H100, 16, 200, 450),
     ("gpu-h200-sxm/1gpu-16vcpu-200gb", 1, H200, 16, 200, 540),
     ("gpu-l40s-d/1gpu-16vcpu-96gb", 1, L40S, 16, 96, 182),
-    ("gpu-rtx6000/1gpu-24vcpu-218gb", 1, RTX_PRO_6000, 24, 218, 180),
+    ("gpu-rtx6000/1gpu-24vcpu-218gb", 1, RTX_PRO_6000.server(), 24, 218, 180),
     ("gpu-b200-sxm/1gpu-20vcpu-224gb", 1, B200, 20, 224, 850),
     ("gpu-b300-sxm/1gpu-24vcpu-346gb", 1, B300, 24, 346, 950),
     ("gpu-h100-sxm/8gpu-128vcpu-1600gb", 8, H100, 128, 1600, 3600),

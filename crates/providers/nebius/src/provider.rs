@@ -3,13 +3,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::Method;
+use jiff::SignedDuration;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use stado_core::client::{Client, Request};
 use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
-    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
+    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
 };
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, signing};
 use url::Url;
@@ -21,6 +22,8 @@ use crate::{Config, descriptor, offers, refusal};
 const INSTANCES_URL: &str = "https://api.nebius.cloud/compute/v1/instances";
 const ADVICE_URL: &str = "https://api.nebius.cloud/capacity/v1/resource-advice";
 const MAX_USER_DATA_BYTES: usize = 32_768;
+/// Between the times that a machine and the operation that made it were created.
+const MAX_CREATION_LAG: SignedDuration = SignedDuration::from_mins(10);
 
 /// The notes of a reference that name its operations.
 const CREATION: &str = "creation";
@@ -131,18 +134,30 @@ impl Nebius {
         let mut machine = instance.into_machine();
         if is_ours
             && machine.state == MachineState::Stopped
-            && let Some(failure) = self.latest_failure(&machine.reference).await
+            && let Some(failure) = self.launch_failure(&machine).await
         {
             machine.state = MachineState::Failed(failure);
         }
         machine
     }
 
-    async fn latest_failure(&self, machine: &MachineRef) -> Option<Failure> {
+    /// A later start that failed does not count: that machine's disk may hold a result.
+    async fn launch_failure(&self, machine: &Machine) -> Option<Failure> {
         let request = Request::get("list operations", &self.instances, &["operations"]);
-        let operations = self.all::<Operation>(request.query("resourceId", &machine.id)).await;
-        let latest = operations.ok()?.into_iter().max_by_key(|operation| operation.created_at)?;
-        let error = latest.failure("start instance", &self.client)?;
+        let request = request.query("resourceId", &machine.reference.id);
+        let operations = self.all::<Operation>(request).await.ok()?;
+        let failure = |operation: &Operation| operation.failure(wire::START, &self.client);
+        if operations.iter().any(|operation| failure(operation).is_none()) {
+            return None;
+        }
+        // The operation that made the machine may have expired.
+        let first = operations.iter().min_by_key(|operation| operation.created_at)?;
+        if let Some((began, created)) = first.created_at.zip(machine.created_at)
+            && began.duration_since(created) > MAX_CREATION_LAG
+        {
+            return None;
+        }
+        let error = failure(first)?;
         Some(match error.kind() {
             ErrorKind::NoCapacity => Failure::NoCapacity,
             _ => Failure::Other(error.to_string()),
@@ -210,6 +225,17 @@ impl GpuCloud for Nebius {
             machines.push(self.describe(instance).await);
         }
         Ok(machines)
+    }
+
+    async fn start(&self, machine: &MachineRef) -> Result<()> {
+        let action = format!("{}:start", machine.id);
+        let request = Request::new(wire::START, Method::POST, &self.instances, &[&action]);
+        let request = request.json(&json!({}));
+        let start = async {
+            let operation: Operation = self.client.json(&request).await?;
+            operation.failure(wire::START, &self.client).map_or(Ok(()), Err)
+        };
+        start_by(self, machine, start).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -16,6 +16,7 @@ pub(crate) const SIGN_IN: &str = "sign in";
 pub(crate) const CREATE: &str = "create instance";
 pub(crate) const READ: &str = "read instance";
 pub(crate) const LIST: &str = "list instances";
+pub(crate) const START: &str = "start instance";
 pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 

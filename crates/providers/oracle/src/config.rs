@@ -22,7 +22,7 @@ pub struct Config {
     pub image_id: String,
     /// A public key for the image's account, as a line of `authorized_keys`.
     pub ssh_public_key: Option<String>,
-    /// The image's account, if it is not `ubuntu`.
+    /// The image's account. Without one it is `opc` on Oracle Linux, and else `ubuntu`.
     pub ssh_user: Option<String>,
     /// The settings that every vendor has.
     #[serde(skip)]

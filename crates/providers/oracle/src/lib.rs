@@ -42,8 +42,10 @@ pub fn descriptor() -> &'static Descriptor {
             Setting::required("image_id", "The OCID of an image with GPU drivers and cloud-init."),
             Setting::optional("ssh_public_key", "A public key of your own to log in with.")
                 .holding(SshKey::Line),
-            Setting::optional("ssh_user", "The image's account: opc on Oracle Linux.")
-                .with_default(oracle.ssh_user),
+            Setting::optional(
+                "ssh_user",
+                "The image's account; unset, opc on Oracle Linux and else ubuntu.",
+            ),
         ];
         oracle.credential_fields = &["tenancy", "user", "fingerprint", "private_key"];
         oracle.offers = offers::declared();

@@ -16,11 +16,11 @@ use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
     Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, SshAddress,
 };
-use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Stock, signing};
+use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Retry, Stock, signing};
 use url::Url;
 
 use crate::auth::OracleApi;
-use crate::wire::{self, Attachment, CapacityReport, Instance, Shape, Vnic};
+use crate::wire::{self, Attachment, CapacityReport, Image, Instance, Shape, Vnic};
 use crate::{Config, descriptor};
 
 const LARGEST_METADATA_BYTES: usize = 32_000;
@@ -32,6 +32,7 @@ pub struct Oracle {
     base: Url,
     config: Config,
     shapes: Cached<Vec<Shape>>,
+    image_user: Cached<&'static str>,
     /// By the id of their machine, which keeps one for life.
     public_addresses: Mutex<BTreeMap<String, String>>,
 }
@@ -45,6 +46,7 @@ impl Oracle {
             base: config.base_url()?,
             config,
             shapes: Cached::new(Duration::from_mins(10)),
+            image_user: Cached::new(Duration::from_mins(10)),
             public_addresses: Mutex::default(),
         })
     }
@@ -89,13 +91,28 @@ impl Oracle {
                 tracing::warn!(machine = machine.name, "its address is unknown: {error}");
                 None
             });
-            machine.ssh = host.and_then(|host| SshAddress::of(&host, self.ssh_user()));
+            if let Some(host) = host {
+                machine.ssh = SshAddress::of(&host, self.ssh_user().await);
+            }
         }
         machine
     }
 
-    fn ssh_user(&self) -> &str {
-        self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user)
+    /// The setting, or else the default account of the image's system.
+    async fn ssh_user(&self) -> &str {
+        if let Some(user) = &self.config.ssh_user {
+            return user;
+        }
+        let read = async {
+            let request =
+                Request::get("read image", &self.base, &["images", &self.config.image_id]);
+            match self.client.json::<Image>(&request).await {
+                // A refusal is remembered too, or it would cost a call for each machine in a list.
+                Err(error) if error.retry() == Retry::Never => Ok(descriptor().ssh_user),
+                image => Ok(image?.ssh_user()),
+            }
+        };
+        self.image_user.get(read).await.unwrap_or(descriptor().ssh_user)
     }
 
     /// Its public address, or in a private subnet its private one.
@@ -143,7 +160,10 @@ impl Oracle {
         }
         let taken = metadata.to_string().len() + r#","user_data":"""#.len();
         let room = LARGEST_METADATA_BYTES.saturating_sub(taken);
-        let user_data = CloudConfig::new(request, self.ssh_user());
+        let user_data = CloudConfig::new(
+            request,
+            self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user),
+        );
         if let Some(text) = user_data.text_within(descriptor(), room / 4 * 3)? {
             metadata["user_data"] = json!(STANDARD.encode(text));
         }
@@ -173,7 +193,9 @@ impl GpuCloud for Oracle {
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
         let request = (self.listing(wire::LIST_SHAPES, "shapes"))
-            .query("availabilityDomain", &self.config.availability_domain);
+            .query("availabilityDomain", &self.config.availability_domain)
+            // Leaves out the shapes that the image cannot boot.
+            .query("imageId", &self.config.image_id);
         let shapes = self.shapes.get(self.all(&request)).await?;
         let mut offers = self.config.common.all_offers(descriptor());
         let mut sold = Vec::new();

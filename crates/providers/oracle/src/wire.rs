@@ -76,6 +76,19 @@ pub(crate) struct Vnic {
     pub(crate) private_ip: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Image {
+    operating_system: String,
+}
+
+impl Image {
+    pub(crate) fn ssh_user(&self) -> &'static str {
+        let system = self.operating_system.to_lowercase();
+        if system.contains("oracle") || system.contains("centos") { "opc" } else { "ubuntu" }
+    }
+}
+
 #[derive(Deserialize, Clone)]
 pub(crate) struct Shape {
     pub(crate) shape: String,
@@ -139,6 +152,9 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
         (_, LAUNCH) if message.to_lowercase().contains("out of host capacity") => {
             Refusal::new(ErrorKind::NoCapacity, words)
         }
+        ("InvalidParameter", LAUNCH) if message.contains("is not valid for image") => {
+            check(ErrorKind::OfferUnusable, "that oracle.image_id suits this shape")
+        }
         ("LimitExceeded" | "QuotaExceeded", _) => Refusal::new(ErrorKind::QuotaExceeded, words),
         ("NotAuthenticated", _) => check(
             ErrorKind::CredentialRefused,
@@ -154,7 +170,7 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
         }
         (HIDDEN | "InvalidParameter", LIST_SHAPES) => check(
             ErrorKind::InvalidConfig,
-            "oracle.compartment_id, oracle.availability_domain and the user's policy",
+            "oracle.compartment_id, oracle.availability_domain, oracle.image_id and the user's policy",
         ),
         (HIDDEN, _) => check(ErrorKind::CredentialRefused, "the user's policy"),
         _ => Refusal::by_status(response, words),

@@ -13,7 +13,7 @@ use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, St
 use url::Url;
 
 use crate::wire::{self, Catalogue, Pod, PodPage, RunPodApi};
-use crate::{Config, descriptor, logins, offers};
+use crate::{CloudType, Config, descriptor, logins, offers};
 
 const BASE_URL: &str = "https://api.runpod.io/v2";
 const LOG_LINES: &str = "200";
@@ -144,6 +144,11 @@ impl GpuCloud for RunPod {
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
+        if request.needs_ssh && self.config.cloud_type == CloudType::Community {
+            let problem = "a Community Cloud pod may have no public address, and the tunnel needs \
+                           one; set runpod.cloud_type to SECURE, or set coordinator.public_url";
+            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+        }
         // Other clients work around a limit of 4,000 characters on the start command.
         let script = PackedScript::new(descriptor(), request, Entrance::Tcp)?;
         let login = match &request.registry_login {

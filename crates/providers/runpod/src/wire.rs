@@ -5,7 +5,8 @@ use serde::Deserialize;
 use stado_core::client::{Refusal, Request, Response, VendorApi};
 use stado_core::credential::Credential;
 use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::{ErrorKind, Money, Offer, Result, Stock};
+use stado_core::wire::lenient;
+use stado_core::{ErrorKind, Money, Offer, Result, Size, Stock};
 
 use crate::{CloudType, descriptor, logins, offers};
 
@@ -136,6 +137,11 @@ pub(crate) struct GpuType {
     price: Option<ByCloud<f64>>,
     max_count: Option<ByCloud<u32>>,
     availability: Option<String>,
+    /// For each GPU, the least that any host gives.
+    #[serde(default, deserialize_with = "lenient")]
+    min_vcpu_count: Option<u32>,
+    #[serde(default, deserialize_with = "lenient", rename = "minRam")]
+    min_memory_gb: Option<u32>,
 }
 
 #[derive(Deserialize, Clone, Copy)]
@@ -154,8 +160,14 @@ impl<T> ByCloud<T> {
 }
 
 impl GpuType {
-    /// Gives `offer` its price and stock. The availability is that of `count` GPUs.
+    /// Gives `offer` its size, price and stock. The availability is that of `count` GPUs.
     pub(crate) fn quote(&self, offer: &mut Offer, cloud: CloudType, count: u32) {
+        let in_all = |each: Option<u32>| {
+            each.filter(|each| *each > 0).map(|each| each.saturating_mul(offer.gpus))
+        };
+        let (cpus, memory_gb) = (in_all(self.min_vcpu_count), in_all(self.min_memory_gb));
+        offer.cpus = offer.cpus.or(cpus);
+        offer.memory = offer.memory.or(memory_gb.map(|gb| Size::gib(gb.into())));
         let most = self.max_count.and_then(|most| most.at(cloud));
         if self.sold.at(cloud) == Some(false) || most.is_some_and(|most| most < offer.gpus) {
             offer.stock = Stock::SoldOut;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stado_core::container::{self, Entrance};
+use stado_core::container::{Entrance, PackedScript};
 use stado_core::credential::Credential;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef, MachineState, Release};
 use stado_core::settings::ProviderSettings;
@@ -79,8 +79,9 @@ async fn a_launch_replaces_the_entrypoint_and_sends_a_count_a_disk_and_a_stored_
     let name = login["name"].take().to_string();
     assert!(name.starts_with("\"stado-login-") && name.ends_with("-worker\""), "{name}");
     let args: Value = body["args"].take().as_str().unwrap().parse().unwrap();
-    let script = container::script(&request, Entrance::Tcp);
-    assert_eq!(args, json!({"entrypoint": ["/bin/sh", "-c"], "cmd": [script]}));
+    let script = PackedScript::new(descriptor(), &request, Entrance::Tcp).unwrap();
+    assert_eq!(args, json!({"entrypoint": ["/bin/sh", "-c"], "cmd": [script.command]}));
+    assert_eq!(body["env"].take(), json!(script.variables));
     insta::assert_snapshot!(format!("{login:#}\n{body:#}"));
 }
 
@@ -92,6 +93,7 @@ async fn a_plain_launch_has_the_image_of_the_settings_and_at_least_100_gb() {
     runpod.launch(&request, None).await.unwrap();
     let mut body: Value = server.received_requests().await.unwrap()[0].body_json().unwrap();
     body["args"].take();
+    body["env"].take();
     insta::assert_snapshot!(format!("{body:#}"));
 }
 
@@ -128,6 +130,30 @@ async fn each_cloud_has_its_own_stock_and_prices() {
         }
     }
     insta::assert_snapshot!([calls(&server).await, lines].concat().join("\n"));
+}
+
+#[tokio::test]
+async fn an_offer_has_the_least_cores_and_memory_that_its_gpus_come_with() {
+    let gpus = json!([{"id": "NVIDIA L4", "minVcpuCount": 6, "minRam": 31}, {"id": "NVIDIA L40S"}]);
+    let (_server, runpod) = connect([("GET catalog/gpus", 200, json!({"gpus": gpus}))]).await;
+    let offers = runpod.offers(&Need::default()).await.unwrap();
+    let size =
+        |name| offers.iter().find(|it| it.instance_type == name).map(|it| (it.cpus, it.memory));
+    assert_eq!(size("3x NVIDIA L4"), Some((Some(18), Some(Size::gib(93)))));
+    assert_eq!(size("NVIDIA L40S"), Some((None, None)));
+}
+
+#[tokio::test]
+async fn a_community_pod_is_rented_only_if_it_need_not_be_reached_by_ssh() {
+    let (server, _) = connect([("POST pods", 201, json!({"id": "p1"}))]).await;
+    let (community, mut request) =
+        (adapter(&server.uri(), CloudType::Community), request("NVIDIA L4"));
+    request.needs_ssh = true;
+    let error = community.launch(&request, None).await.unwrap_err();
+    assert_eq!((error.kind(), calls(&server).await.len()), (ErrorKind::InvalidConfig, 0));
+    adapter(&server.uri(), CloudType::Secure).launch(&request, None).await.unwrap();
+    request.needs_ssh = false;
+    community.launch(&request, None).await.unwrap();
 }
 
 #[test]

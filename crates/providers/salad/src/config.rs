@@ -3,12 +3,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stado_core::descriptor::{Setting, SettingKind};
 use stado_core::settings::{CommonSettings, ProviderSettings};
-use stado_core::{Money, Size, parse_duration};
+use stado_core::{Money, Offer, Size, parse_duration};
 
-use crate::descriptor;
+use crate::{descriptor, offers};
 
-/// CUDA 12.8 is the first that the RTX 5090 runs.
-const IMAGE: &str = "nvidia/cuda:12.8.1-runtime-ubuntu22.04";
+/// Salad promises no driver newer than CUDA 12.0, and a CUDA image does not start on an older one.
+const IMAGE: &str = "nvidia/cuda:12.0.1-runtime-ubuntu22.04";
+/// CUDA 12.8 is the first that Blackwell cards run, so their hosts have it.
+const BLACKWELL_IMAGE: &str = "nvidia/cuda:12.8.1-runtime-ubuntu22.04";
 pub(crate) const VCPU_PRICE: Money = Money::micros(5000);
 pub(crate) const MEMORY_PRICE: Money = Money::micros(1000);
 
@@ -24,7 +26,7 @@ pub struct Config {
     pub priority: Priority,
     /// The ISO codes of the countries that a node may be placed in; empty for all.
     pub country_codes: Vec<String>,
-    /// The image of a launch that names none.
+    /// The image of a launch that names none. A Blackwell card gets CUDA 12.8 in place of the default.
     pub image: String,
     /// The vCPUs of a node with a GPU.
     pub cpus: u32,
@@ -78,7 +80,7 @@ pub(crate) fn settings() -> Vec<Setting> {
         Setting::optional(
             "image",
             "The container image of a job that names none: one with sshd, curl and websocat, or \
-             one based on Debian or Ubuntu.",
+             one based on Debian or Ubuntu. An RTX 50 card gets CUDA 12.8 in place of the default.",
         )
         .with_default(IMAGE)
         .proposing("pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"),
@@ -217,6 +219,15 @@ impl Config {
             return Ok(self);
         }
         .to_owned())
+    }
+
+    /// The image of a launch of `offer` that names none.
+    pub(crate) fn image_for(&self, offer: &Offer) -> &str {
+        if self.image == IMAGE && offers::is_blackwell(offer) {
+            BLACKWELL_IMAGE
+        } else {
+            &self.image
+        }
     }
 
     /// Refuses settings that lack a required one.

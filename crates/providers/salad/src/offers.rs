@@ -103,3 +103,11 @@ fn accelerator(class: &str) -> Option<Accelerator> {
     }
     Some(Accelerator::new(format!("{}-{gib}gb", words.join("-")), Size::gib(gib)))
 }
+
+/// The RTX 5050 to 5090 and the RTX PRO cards are. The RTX 5000 is older.
+pub(crate) fn is_blackwell(offer: &Offer) -> bool {
+    offer
+        .quota_key()
+        .split('-')
+        .any(|word| word == "pro" || matches!(word.parse(), Ok(5050..=5090)))
+}

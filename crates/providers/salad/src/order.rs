@@ -37,7 +37,7 @@ impl<'a> Order<'a> {
 
     pub(crate) fn body(&self, config: &Config, class: Option<&GpuClass>) -> Value {
         let request = self.request;
-        let image = request.image.as_ref().unwrap_or(&config.image);
+        let image = request.image.as_deref().unwrap_or(config.image_for(&request.offer));
         let mut body = json!({
             "name": request.name,
             "replicas": 1,

@@ -31,6 +31,14 @@ impl Scaleway {
 
     async fn create(&self, request: &LaunchRequest) -> Result<MachineRef> {
         let (kind, zone) = (&request.offer.instance_type, &self.config.zone);
+        if kind.starts_with("B300") && self.config.image.contains("_gpu_os_12") {
+            let problem = format!(
+                "the driver of {} is too old for {kind}; set scaleway.image to \
+                 ubuntu_noble_gpu_os_13_nvidia",
+                self.config.image
+            );
+            return Err(descriptor().error(ErrorKind::OfferUnusable, problem));
+        }
         // A stock-out can come as late as the power-on, when there is a volume to pay for.
         if let Ok(stock) = self.stock().await
             && stock.get(kind).is_none_or(|stock| *stock == Stock::SoldOut)

@@ -9,13 +9,14 @@ mod release;
 mod wire;
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 pub use stado_core;
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::{Setting, SettingKind};
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Money, Result};
+use stado_core::{Descriptor, Metering, Money, Result};
 
 pub use crate::config::Config;
 pub use crate::provider::Scaleway;
@@ -31,9 +32,9 @@ pub fn descriptor() -> &'static Descriptor {
             Setting::required("project_id", "The id of the project to rent in.").scoping(),
             Setting::required(
                 "image",
-                "The label or id of the image to boot, such as ubuntu_jammy_gpu_os_12.",
+                "The label or id of the image to boot, such as ubuntu_noble_gpu_os_13_nvidia.",
             )
-            .proposing("ubuntu_jammy_gpu_os_12"),
+            .proposing("ubuntu_noble_gpu_os_13_nvidia"),
             Setting::optional("usd_per_eur", "The dollars that a euro of its prices counts as.")
                 .of_kind(SettingKind::Dollars)
                 .with_default("1.20"),
@@ -45,7 +46,8 @@ pub fn descriptor() -> &'static Descriptor {
             Ok(offers::declared(config.rate()?))
         };
         scaleway.ssh_remedy = Some("allow TCP port 22 in the project's default security group");
-        // Whole hours, since only some of its types are known to be billed by the minute.
+        // Only RENDER-S, which is not offered, is billed by the hour.
+        scaleway.metering = Metering::by(Duration::from_mins(1));
         scaleway.metering.disk_gib_month = Money::cents(14);
         scaleway.metering.address_hour = Money::micros(5000);
         scaleway.checked_against = "the vendor's API description, recorded answers and its SDK";

@@ -240,9 +240,9 @@ impl VendorApi for ScalewayApi {
         let words = response.text();
         let kind = match &*kind {
             "out_of_stock" => ErrorKind::NoCapacity,
-            "quotas_exceeded" => ErrorKind::QuotaExceeded,
+            "quotas_exceeded" => return over_quota(&words),
             "invalid_request_error" if message.to_lowercase().contains("quota exceeded") => {
-                ErrorKind::QuotaExceeded
+                return over_quota(&words);
             }
             "transient_state" => return Refusal::vendor_fault(words),
             "locked" | "precondition_failed" => ErrorKind::Unexpected,
@@ -265,6 +265,11 @@ impl VendorApi for ScalewayApi {
         };
         Refusal::new(kind, words)
     }
+}
+
+fn over_quota(words: &str) -> Refusal {
+    let advice = "GPUs need a verified identity; verify it in Scaleway's console, or ask for quota";
+    Refusal::new(ErrorKind::QuotaExceeded, format!("{advice}: {words}"))
 }
 
 /// The id in a path such as `/block/v1/zones/{zone}/volumes/{id}`, and what a not-found calls it.

@@ -2,6 +2,7 @@
 #![warn(missing_docs)]
 
 mod config;
+mod instance;
 mod market;
 mod offers;
 mod provider;
@@ -12,33 +13,34 @@ use std::time::Duration;
 
 pub use stado_core;
 use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Boots, Setting};
+use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, ErrorKind, Metering, Result};
+use stado_core::{Descriptor, ErrorKind, Metering, Money, Result};
 
-pub use crate::config::Config;
+pub use crate::config::{Config, NetworkFilter};
 pub use crate::provider::VastRental;
 
-const SELF_RELEASE: &str = concat!(
-    r#"printf 'Authorization: Bearer %s\n' "$CONTAINER_API_KEY" | "#,
-    r#"curl -fsS -m 60 -o /dev/null -H @- -X DELETE "#,
-    r#""https://console.vast.ai/api/v0/instances/$CONTAINER_ID/""#,
-);
+/// A shell line by which an instance calls the API about itself, with its own key.
+macro_rules! own_call {
+    ($arguments:literal) => {
+        concat!(
+            r#"echo "Authorization: Bearer $CONTAINER_API_KEY" | curl -fsSm60 -H @- "#,
+            $arguments,
+            r#" "https://console.vast.ai/api/v0/instances/$CONTAINER_ID/""#,
+        )
+    };
+}
+
+const SELF_RELEASE: &str = own_call!("-X DELETE");
+const SELF_STOP: &str =
+    own_call!(r#"-X PUT -H Content-Type:application/json -d '{"state":"stopped"}'"#);
 
 /// The names, settings, offers and limits of renting from Vast.ai.
 pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut vast = Descriptor::new("vast-rental", "Vast.ai");
-        vast.settings = vec![
-            Setting::required("image", "The container image of a job that names none.")
-                .proposing("pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime"),
-            Setting::optional(
-                "min_cuda_version",
-                "The oldest CUDA version that a host's driver may support; 12.4 if unset.",
-            )
-            .proposing("12.8"),
-        ];
+        vast.settings = config::settings();
         vast.offers = offers::declared();
         vast.offers_under = |vast, settings| Config::read(settings).map(|_| vast.offers.clone());
         vast.launch_interval = Duration::from_secs(5);
@@ -47,6 +49,10 @@ pub fn descriptor() -> &'static Descriptor {
         vast.boots = Boots::Container;
         vast.secret_variables = &["CONTAINER_API_KEY"];
         vast.self_release = Some(SELF_RELEASE);
+        vast.self_stop = Some(SELF_STOP);
+        vast.restarts = true;
+        // Each host sets its own, and most ask less.
+        vast.stopped_disk_price = Money::cents(30);
         vast.metering = Metering::by(Duration::from_secs(1));
         vast.checked_against = "the vendor's API description and recorded refusals";
         vast

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::Method;
 use serde_json::{Value, json};
-use stado_core::{CudaVersion, ErrorKind, Money, Offer, Result, Retry, Size, format_duration};
+use stado_core::{CudaVersion, ErrorKind, Offer, Result, Retry, Size, format_duration};
 
 use crate::descriptor;
 use crate::wire::{self, Ask, Asks};
@@ -84,34 +84,34 @@ impl Wanted {
 /// What earlier answers have shown.
 #[derive(Default)]
 pub(crate) struct Market {
-    /// When each search was made, and its lowest price if it found anything.
-    quotes: BTreeMap<Wanted, (Instant, Option<Money>)>,
+    /// When each search was made, and its cheapest ask if it found any.
+    quotes: BTreeMap<Wanted, (Instant, Option<Ask>)>,
     failed_hosts: BTreeMap<u64, Instant>,
     has_few_rows: bool,
     no_search_until: Option<Instant>,
 }
 
 impl Market {
-    fn remember(&mut self, wanted: &Wanted, lowest: Option<Money>, rows_left: Option<&str>) {
+    fn remember(&mut self, wanted: &Wanted, cheapest: Option<Ask>, rows_left: Option<&str>) {
         let rows_left = rows_left.and_then(|rows| rows.parse::<u64>().ok());
         self.has_few_rows = rows_left.is_some_and(|rows| rows < FEW_ROWS);
-        self.quotes.insert(wanted.clone(), (Instant::now(), lowest));
+        self.quotes.insert(wanted.clone(), (Instant::now(), cheapest));
     }
 
-    fn recall(&mut self, wanted: &Wanted, now: Instant) -> Option<Option<Money>> {
+    fn recall(&mut self, wanted: &Wanted, now: Instant) -> Option<Option<Ask>> {
         let life = if self.has_few_rows { QUOTE_LIFE_WITH_FEW_ROWS } else { QUOTE_LIFE };
         self.quotes.retain(|_, (at, _)| now < *at + life);
-        self.quotes.get(wanted).map(|(_, lowest)| *lowest)
+        self.quotes.get(wanted).map(|(_, cheapest)| *cheapest)
     }
 }
 
 impl VastRental {
-    /// The lowest price of late, or none if no host had what is wanted.
-    pub(crate) async fn quote(&self, wanted: &Wanted) -> Result<Option<Money>> {
-        if let Some(price) = self.market().recall(wanted, Instant::now()) {
-            return Ok(price);
+    /// The cheapest ask of late, or none if no host had what is wanted.
+    pub(crate) async fn quote(&self, wanted: &Wanted) -> Result<Option<Ask>> {
+        if let Some(ask) = self.market().recall(wanted, Instant::now()) {
+            return Ok(ask);
         }
-        Ok(self.search(wanted, 1).await?.first().map(|ask| ask.price))
+        Ok(self.search(wanted, 1).await?.first().copied())
     }
 
     /// The cheapest asks of the moment, `rows` at most.
@@ -127,6 +127,11 @@ impl VastRental {
         let shunned = self.shunned_hosts();
         let mut body = wanted.filters();
         body["limit"] = json!(rows);
+        if let Some(network) = self.config.network {
+            body["inet_down"] = json!({"gte": network.min_download_mbps});
+            body["inet_down_cost"] = json!({"lte": network.max_download_price.as_dollars()});
+            body["inet_up_cost"] = json!({"lte": network.max_upload_price.as_dollars()});
+        }
         if !shunned.is_empty() {
             body["machine_id"] = json!({"notin": shunned});
         }
@@ -141,8 +146,8 @@ impl VastRental {
         asks.sort_by_key(|ask| ask.price);
         asks.truncate(rows);
 
-        let lowest = asks.first().map(|ask| ask.price);
-        self.market().remember(wanted, lowest, response.header("x-ratelimit-remaining"));
+        let cheapest = asks.first().copied();
+        self.market().remember(wanted, cheapest, response.header("x-ratelimit-remaining"));
         Ok(asks)
     }
 

@@ -1,6 +1,7 @@
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use http::Method;
@@ -9,14 +10,17 @@ use serde_json::{Value, json};
 use stado_core::client::{Client, Request};
 use stado_core::container::{self, Entrance};
 use stado_core::credential::{Credential, CredentialSource};
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+};
 use stado_core::{
     Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Size, Stock, ladder,
 };
 use url::Url;
 
+use crate::instance::Instance;
 use crate::market::{Market, Wanted};
-use crate::wire::{self, Ask, Instance, InstancePage, LogLink, OneInstance, Outcome, VastApi};
+use crate::wire::{self, Ask, InstancePage, LogLink, OneInstance, Outcome, VastApi};
 use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://console.vast.ai/api";
@@ -28,6 +32,8 @@ const MOST_PERCENT_OF_QUOTE: u64 = 125;
 /// Vast.ai limits each of these two calls by itself.
 const READ_INTERVAL: Duration = Duration::from_secs(2);
 const DESTROY_INTERVAL: Duration = Duration::from_secs(3);
+/// How long an instance that was started again may still read as exited.
+const RESTART_TIMEOUT: Duration = Duration::from_mins(10);
 const LOG_LINES: &str = "200";
 const LOG_LOOKS: u32 = 10;
 const BETWEEN_LOG_LOOKS: Duration = Duration::from_millis(500);
@@ -38,6 +44,8 @@ pub struct VastRental {
     pub(crate) client: Client,
     pub(crate) config: Config,
     pub(crate) market: Mutex<Market>,
+    /// When each instance was last told to start, by its id.
+    restarts: Mutex<BTreeMap<String, Instant>>,
     base: Url,
 }
 
@@ -51,6 +59,7 @@ impl VastRental {
             base: descriptor().url(BASE_URL)?,
             config,
             market: Mutex::default(),
+            restarts: Mutex::default(),
         })
     }
 
@@ -143,10 +152,37 @@ impl VastRental {
     }
 
     fn observe(&self, instance: Instance) -> Machine {
-        if let MachineState::Failed(_) = instance.state() {
+        let state = self.state_of(&instance);
+        if matches!(state, MachineState::Failed(_)) && !instance.has_bad_image() {
             self.shun(instance.machine_id);
         }
-        instance.into_machine()
+        instance.into_machine(state)
+    }
+
+    fn state_of(&self, instance: &Instance) -> MachineState {
+        let mut restarts = self.restarts();
+        restarts.retain(|_, told_at| told_at.elapsed() < RESTART_TIMEOUT);
+        instance.state(restarts.contains_key(&instance.id.to_string()))
+    }
+
+    fn restarts(&self) -> MutexGuard<'_, BTreeMap<String, Instant>> {
+        self.restarts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn restart(&self, machine: &MachineRef) -> Result<()> {
+        // Noted first, since a call whose answer is lost may take effect.
+        self.restarts().insert(machine.id.clone(), Instant::now());
+        let request = self.request(wire::START, Method::PUT, &["v0", "instances", &machine.id]);
+        let outcome: Outcome =
+            self.client.json(&request.json(&json!({"state": "running"}))).await?;
+        let (kind, problem) = match outcome.success {
+            Some(true) => return Ok(()),
+            _ if outcome.says(wire::GPUS_TAKEN) => {
+                (ErrorKind::NoCapacity, "another renter has its GPUs; it starts once they are free")
+            }
+            _ => (ErrorKind::Unexpected, "the answer does not confirm it"),
+        };
+        Err(descriptor().error(kind, format!("{}: {problem}", wire::START)))
     }
 }
 
@@ -168,8 +204,10 @@ impl GpuCloud for VastRental {
             offer.memory = offer.memory.or(Some(need.memory).filter(|size| *size > Size::ZERO));
             match self.quote(&Wanted::new(offer, disk_gb, cuda)).await? {
                 None => offer.stock = Stock::SoldOut,
-                price => {
-                    (offer.stock, offer.price, offer.price_date) = (Stock::Available, price, None)
+                Some(ask) => {
+                    offer.stock = Stock::Available;
+                    offer.traffic = ask.traffic;
+                    offer.quote(Some(ask.price));
                 }
             }
         }
@@ -217,15 +255,20 @@ impl GpuCloud for VastRental {
         Ok(found.into_iter().filter(|machine| machine.name == name).collect())
     }
 
+    async fn start(&self, machine: &MachineRef) -> Result<()> {
+        start_by(self, machine, self.restart(machine)).await
+    }
+
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         let read = self.read(machine).await;
         match &read {
             Ok(None) => return Ok(Release::Gone),
             // One that is given up before it has started is most often on a host that is stuck.
             Ok(Some(instance)) => {
-                if machine.notes.contains_key(MachineRef::FAILED_BOOT)
-                    || matches!(instance.state(), MachineState::Starting | MachineState::Failed(_))
-                {
+                let state = self.state_of(instance);
+                let never_ran = machine.notes.contains_key(MachineRef::FAILED_BOOT)
+                    || matches!(state, MachineState::Starting | MachineState::Failed(_));
+                if never_ran && !instance.has_bad_image() {
                     self.shun(instance.machine_id);
                 }
             }

@@ -1,26 +1,31 @@
-//! The fields of Vast.ai's answers that we use, its state words and its refusals.
+//! The fields of Vast.ai's answers that we use, and its refusals.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::Value;
 use stado_core::client::{Refusal, Request, Response, VendorApi};
 use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::{ErrorKind, Money, Result};
+use stado_core::wire::lenient;
+use stado_core::{ErrorKind, Money, Result, TrafficPrice};
 
-use crate::{descriptor, offers};
+use crate::descriptor;
+use crate::instance::Instance;
 
 pub(crate) const SEARCH: &str = "search offers";
 pub(crate) const LAUNCH: &str = "accept offer";
 pub(crate) const READ: &str = "read instance";
+pub(crate) const START: &str = "start instance";
 pub(crate) const DESTROY: &str = "destroy instance";
 pub(crate) const REQUEST_LOG: &str = "request log";
 pub(crate) const FETCH_LOG: &str = "fetch log";
 
 pub(crate) const ASK_TAKEN: &str = "no_such_ask";
+/// Another renter has the GPUs of a stopped instance. Its start is queued.
+pub(crate) const GPUS_TAKEN: &str = "resources_unavailable";
+
+const TWO_FACTOR_ADVICE: &str = "make an API key in a console session that passed two-factor \
+                                 login, and never store the CLI's session key, which expires";
 
 #[derive(Deserialize)]
 pub(crate) struct Asks {
@@ -32,25 +37,41 @@ struct Row {
     id: u64,
     machine_id: Option<u64>,
     dph_total: Option<f64>,
+    #[serde(default, deserialize_with = "lenient")]
+    inet_down_cost: Option<f64>,
+    #[serde(default, deserialize_with = "lenient")]
+    inet_up_cost: Option<f64>,
+}
+
+impl Row {
+    fn traffic(&self) -> Option<TrafficPrice> {
+        Some(TrafficPrice {
+            inbound_per_gib: Money::dollars(self.inet_down_cost?)?,
+            outbound_per_gib: Money::dollars(self.inet_up_cost?)?,
+        })
+    }
 }
 
 /// One host's offer of one machine.
+#[derive(Clone, Copy)]
 pub(crate) struct Ask {
     pub(crate) id: u64,
     pub(crate) host: Option<u64>,
     pub(crate) price: Money,
+    pub(crate) traffic: Option<TrafficPrice>,
 }
 
 impl Asks {
     pub(crate) fn priced(self) -> Vec<Ask> {
         let ask = |row: Row| {
-            Some(Ask { id: row.id, host: row.machine_id, price: Money::dollars(row.dph_total?)? })
+            let price = Money::dollars(row.dph_total?)?;
+            Some(Ask { id: row.id, host: row.machine_id, price, traffic: row.traffic() })
         };
         self.offers.into_iter().filter_map(ask).collect()
     }
 }
 
-/// The answer to a launch or a release, and any refusal. Each field can be missing.
+/// The answer to a launch, a start or a release, and any refusal. Each field can be missing.
 #[derive(Deserialize, Default)]
 pub(crate) struct Outcome {
     pub(crate) success: Option<bool>,
@@ -85,58 +106,12 @@ pub(crate) struct InstancePage {
     pub(crate) next_token: Option<String>,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Instance {
-    id: u64,
-    pub(crate) machine_id: Option<u64>,
-    label: Option<String>,
-    actual_status: Option<String>,
-    intended_status: Option<String>,
-    status_msg: Option<String>,
-    gpu_name: Option<String>,
-    num_gpus: Option<u32>,
-    dph_total: Option<f64>,
-    start_date: Option<f64>,
-    public_ipaddr: Option<String>,
-    /// Docker's map of ports, which the API description calls a list.
-    #[serde(default)]
-    ports: Value,
-}
-
-impl Instance {
-    pub(crate) fn state(&self) -> MachineState {
-        let word = self.actual_status.as_deref().unwrap_or_default();
-        let message = self.status_msg.as_deref().unwrap_or_default().trim();
-        let failed = || {
-            let words = format!("{word}: {}", message.chars().take(300).collect::<String>());
-            MachineState::Failed(Failure::Other(words.trim_end_matches([':', ' ']).to_owned()))
-        };
-        let meant_to_stop = self.intended_status.as_deref() == Some("stopped");
-        match word {
-            "created" if message.contains("OCI runtime create failed") => failed(),
-            "" | "created" | "loading" => MachineState::Starting,
-            "running" | "rebooting" => MachineState::Running,
-            "stopped" | "frozen" => MachineState::Stopped,
-            "exited" | "unknown" | "offline" if meant_to_stop => MachineState::Stopped,
-            "exited" | "unknown" | "offline" => failed(),
-            _ => MachineState::Unknown,
-        }
-    }
-
-    pub(crate) fn into_machine(self) -> Machine {
-        let state = self.state();
-        let (name, word) = (self.label.unwrap_or_default(), self.actual_status.unwrap_or_default());
-        let mut machine = Machine::new(MachineRef::new(self.id.to_string()), &name, state, &word);
-        machine.instance_type =
-            self.gpu_name.map(|name| offers::instance_type(&name, self.num_gpus.unwrap_or(1)));
-        machine.price = self.dph_total.and_then(Money::dollars);
-        machine.created_at = self.start_date.and_then(|at| Timestamp::from_second(at as i64).ok());
-        let port = self.ports["22/tcp"][0]["HostPort"].as_str().and_then(|port| port.parse().ok());
-        let host = self.public_ipaddr.as_deref().map(str::trim).filter(|host| !host.is_empty());
-        machine.ssh =
-            host.zip(port).map(|(host, port)| SshAddress::new(host, port, descriptor().ssh_user));
-        machine
-    }
+/// A key that lacks the second factor gets a 401, and a session key that has expired a 404.
+fn is_about_two_factor_login(words: &str) -> bool {
+    let words = words.to_lowercase().replace('-', " ");
+    ["two factor", "2fa", "session expired", "session has expired"]
+        .iter()
+        .any(|it| words.contains(it))
 }
 
 pub(crate) struct VastApi;
@@ -160,14 +135,19 @@ impl VendorApi for VastApi {
             (403 | 404, FETCH_LOG) => ErrorKind::NotFound,
             (_, FETCH_LOG) => ErrorKind::Unexpected,
             (_, LAUNCH) if outcome.says(ASK_TAKEN) => ErrorKind::NoCapacity,
+            (_, START) if outcome.says(GPUS_TAKEN) => ErrorKind::NoCapacity,
             (500.., _) => ErrorKind::Unexpected,
+            _ if is_about_two_factor_login(&words) => {
+                let words = format!("{TWO_FACTOR_ADVICE}: {words}");
+                return Refusal::new(ErrorKind::CredentialRefused, words);
+            }
             // A bad key can also get a 404.
             (status, _) if status == 401 || outcome.says("auth_error") => {
                 ErrorKind::CredentialRefused
             }
             _ if outcome.says("insufficient_credit") => ErrorKind::NoCredit,
             _ if outcome.says("spend_rate_limit") => ErrorKind::QuotaExceeded,
-            (404, READ | DESTROY | REQUEST_LOG) if no_instance => ErrorKind::NotFound,
+            (404, READ | START | DESTROY | REQUEST_LOG) if no_instance => ErrorKind::NotFound,
             (403, LAUNCH) => {
                 let advice = "use a key that may rent, of an account that hosts no machines";
                 return Refusal::new(ErrorKind::CredentialRefused, format!("{advice}: {words}"));

@@ -67,7 +67,7 @@ async fn a_launch_searches_for_what_was_needed_and_accepts_the_cheapest() {
     let (server, vast) =
         connect([(SEARCH, 200, asks(&[4.2, 4.1])), ("PUT v0/asks/2/", 200, rented)]).await;
     let mut need = one_rung();
-    (need.cpus, need.memory, need.disk) = (8, Size::gib(32), Size::gib(200));
+    (need.cpus, need.memory, need.disk) = (8, Size::gib(32), Size::gib(178));
     let offers = vast.offers(&need).await.unwrap();
     let mut request = LaunchRequest::new("worker", ladder::rungs(&offers, &need)[0].clone());
     (request.image, request.registry_login) = (Some("ghcr.io/team/app".into()), login("token"));
@@ -206,6 +206,10 @@ async fn the_state_depends_on_what_the_instance_is_meant_to_do() {
             "OCI runtime create failed",
             failed("created: OCI runtime create failed"),
         ),
+        ("loading", "running", "0a1b: Pull complete", MachineState::Starting),
+        ("loading", "running", "manifest unknown", failed("loading: manifest unknown")),
+        ("loading", "stopped", "No disk.", failed("loading: No disk.")),
+        ("", "stopped", "", failed("it was stopped before it started")),
         ("rebooting", "running", "", MachineState::Running),
         ("frozen", "running", "", MachineState::Stopped),
         ("exited", "stopped", "", MachineState::Stopped),
@@ -256,7 +260,9 @@ async fn the_log_is_fetched_without_the_key_once_it_is_uploaded() {
 
 #[test]
 fn a_wrong_setting_is_named_with_its_fix() {
-    for (key, value) in [("image", "two words"), ("min_cuda_version", "latest")] {
+    for (key, value) in
+        [("image", "two words"), ("min_cuda_version", "latest"), ("network_filter", "no")]
+    {
         let mut settings = ProviderSettings::default();
         settings.values.insert(key.into(), json!(value));
         let problem = settings.offers(descriptor()).unwrap_err();
@@ -265,4 +271,28 @@ fn a_wrong_setting_is_named_with_its_fix() {
             "{problem}"
         );
     }
+}
+
+#[tokio::test]
+async fn reads_are_two_seconds_apart_and_deletions_three() {
+    let (server, _) = connect([
+        ("GET v0/instances/101/", 200, json!({"instances": {"id": 101}})),
+        ("DELETE v0/instances/101/", 200, json!({"success": true})),
+    ])
+    .await;
+    let mut config = Config::new("ubuntu:22.04");
+    config.common = testkit::settings(&server.uri());
+    config.common.request_interval = Some(Duration::from_millis(1));
+    let adapter = || VastRental::new(config.clone(), Arc::new(Credential::api_key("secret-key")));
+    let (reader, releaser) = (adapter().unwrap(), adapter().unwrap());
+    let (machine, began) = (MachineRef::new("101"), std::time::Instant::now());
+    let reads = async {
+        tokio::try_join!(reader.get(&machine), reader.get(&machine)).unwrap();
+        assert!(began.elapsed() >= Duration::from_secs(2));
+    };
+    let releases = async {
+        tokio::try_join!(releaser.release(&machine), releaser.release(&machine)).unwrap();
+        assert!(began.elapsed() >= Duration::from_secs(3));
+    };
+    tokio::join!(reads, releases);
 }

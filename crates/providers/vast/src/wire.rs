@@ -19,6 +19,9 @@ pub(crate) const EARNINGS: &str = "read earnings";
 /// The code of a refusal that is a redirect.
 pub(crate) const MOVED: &str = "moved";
 
+const TWO_FACTOR_ADVICE: &str = "make an API key in a console session that passed two-factor \
+                                 login, and never store the CLI's session key, which expires";
+
 /// The answer to a write, and any refusal. Each field can be missing.
 #[derive(Deserialize, Default)]
 pub(crate) struct Outcome {
@@ -28,6 +31,14 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
+    /// A key that lacks the second factor gets a 401, and a session key that has expired a 404.
+    fn is_about_two_factor_login(&self) -> bool {
+        let words = self.words().unwrap_or_default().to_lowercase().replace('-', " ");
+        ["two factor", "2fa", "session expired", "session has expired"]
+            .iter()
+            .any(|it| words.contains(it))
+    }
+
     pub(crate) fn words(&self) -> Option<String> {
         match (&self.msg, &self.error) {
             (Some(message), Some(code)) => Some(format!("{message} ({code})")),
@@ -159,6 +170,10 @@ impl VendorApi for HostApi {
                 return Refusal::new(ErrorKind::Unexpected, "a redirect").with_code(MOVED);
             }
             (500.., _) => ErrorKind::Unexpected,
+            _ if outcome.is_about_two_factor_login() => {
+                let words = format!("{TWO_FACTOR_ADVICE}: {words}");
+                return Refusal::new(ErrorKind::CredentialRefused, words);
+            }
             // A bad key can also get a 404.
             (401, _) | (_, Some("auth_error")) => ErrorKind::CredentialRefused,
             (403, Some("not_authorized")) if request.operation() != EARNINGS => {

@@ -14,7 +14,7 @@ use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Result};
 
 use crate::wire::Plan;
-use crate::{Config, Vultr, descriptor};
+use crate::{Config, Vultr, descriptor, offers};
 
 const KEYS: &str = "ssh-keys";
 
@@ -51,9 +51,12 @@ impl Guide for Lists {
         if key != "region" {
             return Ok(None);
         }
-        let offers = self.0.config.common.all_offers(descriptor());
+        let added = &self.0.config.common.offers;
         let mut plans: Vec<Plan> = self.0.all("list plans", "plans").await?;
-        plans.retain(|plan| offers.iter().any(|offer| offer.instance_type == plan.id));
+        plans.retain(|plan| {
+            offers::of_plan(&plan.id).is_some()
+                || added.iter().any(|offer| offer.instance_type == plan.id)
+        });
         let regions = BTreeSet::from_iter(plans.into_iter().flat_map(|plan| plan.locations));
         Ok(Some(Choices::some(regions.into_iter().map(|region| Choice::new(region, "")))))
     }

@@ -34,6 +34,7 @@ pub fn descriptor() -> &'static Descriptor {
                 .holding(SshKey::Registered),
         ];
         vultr.offers = offers::declared();
+        vultr.open_catalogue = true;
         vultr.request_interval = Duration::from_millis(50);
         vultr.boot_timeout = Duration::from_mins(25);
         vultr.ssh_remedy = Some("set vultr.os_id to an image whose firewall allows TCP port 22");

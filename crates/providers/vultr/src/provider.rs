@@ -16,7 +16,7 @@ use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result};
 use url::Url;
 
 use crate::wire::{self, Answer, Availability, Instance, Page, Plan, VultrApi};
-use crate::{Config, descriptor};
+use crate::{Config, descriptor, offers};
 
 const BASE_URL: &str = "https://api.vultr.com/v2";
 const LONGEST_NAME: usize = 64;
@@ -114,6 +114,13 @@ impl GpuCloud for Vultr {
         let plans = if_prompt(self.plans.get(self.all("list plans", "plans")));
         let (stocked, plans) = tokio::join!(self.plans_in_stock(), plans);
         let (stocked, mut offers) = (stocked?, self.config.common.all_offers(descriptor()));
+        // Vultr renames and adds GPU plans without notice.
+        let live = plans.iter().flatten().filter_map(|plan| offers::of_plan(&plan.id));
+        let mut undeclared: Vec<_> = live
+            .filter(|it| offers.iter().all(|known| known.instance_type != it.instance_type))
+            .collect();
+        undeclared.sort_by_key(|offer| offer.gpus);
+        offers.extend(undeclared);
         for offer in &mut offers {
             offer.stock = stocked.contains(&offer.instance_type).into();
             if let Some(plan) = plans.iter().flatten().find(|it| it.id == offer.instance_type) {

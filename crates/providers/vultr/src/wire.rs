@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use stado_core::client::{Refusal, Request, Response, VendorApi};
 use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
+use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
 use stado_core::wire::{Number, lenient};
 use stado_core::{ErrorKind, Money, Offer, Result, Size, Stock};
 
@@ -87,6 +87,7 @@ fn state(words: [&str; 3]) -> MachineState {
         | ["resizing", "ok", "stopped"] => MachineState::Starting,
         ["active" | "resizing", "ok" | "none", "running"] => MachineState::Running,
         ["active", "ok", "stopped"] | ["suspended", ..] => MachineState::Stopped,
+        ["failed", ..] => MachineState::Failed(Failure::Other("its status is failed".to_owned())),
         ["closed", ..] => MachineState::Ended,
         _ => MachineState::Unknown,
     }
@@ -130,7 +131,7 @@ impl Plan {
 }
 
 #[derive(Deserialize)]
-struct Failure {
+struct Problem {
     error: String,
 }
 
@@ -143,7 +144,7 @@ impl VendorApi for VultrApi {
     }
 
     fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        let Some(Failure { error: words }) = response.json() else {
+        let Some(Problem { error: words }) = response.json() else {
             return Refusal::foreign(response);
         };
         let prose = words.to_lowercase();
@@ -171,6 +172,11 @@ impl VendorApi for VultrApi {
             _ if says("maximum monthly fee limit") || says("maximum number of") => {
                 advising(ErrorKind::QuotaExceeded, "ask for a higher limit in Vultr's portal")
             }
+            _ if says("support request") => advising(
+                ErrorKind::QuotaExceeded,
+                "a new account cannot rent GPUs; open a support request in Vultr's portal for \
+                 access to Cloud GPU",
+            ),
             (LAUNCH, 400) if says("plan") && says("not available") => {
                 Refusal::new(ErrorKind::NoCapacity, words)
             }

@@ -3,6 +3,7 @@
 mod deletion;
 mod machine;
 mod rent;
+mod starting;
 
 use std::fmt;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use async_trait::async_trait;
 pub use self::deletion::release_by;
 pub use self::machine::{Failure, Machine, MachineRef, MachineState, Reach, SshAddress};
 pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
+pub use self::starting::start_by;
 use crate::credential::Credential;
 use crate::descriptor::Boots;
 use crate::{CudaVersion, Descriptor, Error, ErrorKind, Need, Offer, Result, Retry, Size};

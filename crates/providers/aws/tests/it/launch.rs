@@ -68,7 +68,7 @@ async fn a_spot_launch_sizes_the_root_device_and_leaves_nothing_to_outlive_the_m
     TagSpecification.2.Tag.1.Value=worker
     TagSpecification.2.Tag.2.Key=stado-root-volume
     TagSpecification.2.Tag.2.Value=true
-    UserData=IyEvYmluL3NoCj4+Pj8/Pwo=
+    UserData=I2Nsb3VkLWNvbmZpZwp3cml0ZV9maWxlczoKICAtIHBhdGg6ICIvcm9vdC9zdGFkby1zdGFydHVwLnNoIgogICAgcGVybWlzc2lvbnM6ICIwNzAwIgogICAgY29udGVudDogIiMhL2Jpbi9zaFxuPj4+Pz8/XG4iCnJ1bmNtZDoKICAtICIvcm9vdC9zdGFkby1zdGFydHVwLnNoIgo=
     Version=2016-11-15
     ");
 }
@@ -179,10 +179,12 @@ async fn without_the_parameter_the_image_is_searched_for_and_a_set_one_is_taken_
 
 #[tokio::test]
 async fn user_data_stays_within_16_kb_with_a_deadline_or_without() {
-    for (lifetime, most) in [(None, 16_384), (Some(Duration::MAX), 11_000)] {
+    for (lifetime, most, too_many) in
+        [(None, 16_200, 16_300), (Some(Duration::MAX), 15_000, 16_200)]
+    {
         let (server, aws) = connect().await;
         let mut request = request();
-        (request.lifetime, request.script) = (lifetime, Some("x".repeat(most + 1)));
+        (request.lifetime, request.script) = (lifetime, Some("x".repeat(too_many)));
         assert_eq!(aws.launch(&request, None).await.unwrap_err().kind(), ErrorKind::Unsupported);
         assert!(server.received_requests().await.unwrap().is_empty());
 

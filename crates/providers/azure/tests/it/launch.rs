@@ -108,6 +108,13 @@ async fn a_conflict_is_capacity_quota_or_neither_by_its_code_and_words() {
         (409, "OperationNotAllowed", quota, ErrorKind::QuotaExceeded),
         (409, "OperationNotAllowed", "It is being deleted.", ErrorKind::Unexpected),
         (429, "OperationNotAllowed", quota, ErrorKind::RateLimited),
+        (409, "OperationPreempted", "", ErrorKind::NoCapacity),
+        (
+            400,
+            "BadRequest",
+            "The size cannot boot Hypervisor Generation 2.",
+            ErrorKind::OfferUnusable,
+        ),
         (404, "PlatformImageNotFound", "", ErrorKind::InvalidConfig),
         (404, "NotFound", "No such image.", ErrorKind::Unexpected),
     ] {

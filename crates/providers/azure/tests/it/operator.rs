@@ -37,7 +37,12 @@ async fn a_role_held_above_counts_and_one_held_below_or_made_meanwhile_is_no_err
     let states = Vec::from_iter(plan.assignments.iter().map(|it| it.state));
     assert_eq!(
         states,
-        [AssignmentState::Present, AssignmentState::Missing, AssignmentState::Missing]
+        [
+            AssignmentState::Present,
+            AssignmentState::Missing,
+            AssignmentState::Missing,
+            AssignmentState::Missing
+        ]
     );
     assert!(plan.deny_assignments.is_none());
     assert!(plan.deny_assignments_error.as_ref().unwrap().ends_with("denyAssignments/read"));

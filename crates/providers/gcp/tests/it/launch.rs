@@ -31,7 +31,7 @@ async fn refused_with(response: ResponseTemplate) -> Error {
 }
 
 #[tokio::test]
-async fn a_launch_sends_the_plain_script_the_key_and_a_deadline_that_deletes() {
+async fn a_launch_sends_the_plain_script_the_key_and_a_deadline_that_stops() {
     let mut request = LaunchRequest::new("worker", offer("n1-standard-4"));
     request.script = Some("#!/bin/sh\necho 'hi'".into());
     request.ssh_public_key = Some("ssh-ed25519 AAAA\n".into());
@@ -81,7 +81,7 @@ async fn a_launch_sends_the_plain_script_the_key_and_a_deadline_that_deletes() {
       ],
       "scheduling": {
         "automaticRestart": false,
-        "instanceTerminationAction": "DELETE",
+        "instanceTerminationAction": "STOP",
         "maxRunDuration": {
           "seconds": "7200"
         },
@@ -97,7 +97,7 @@ async fn a_launch_sends_the_plain_script_the_key_and_a_deadline_that_deletes() {
 }
 
 #[tokio::test]
-async fn a_spot_machine_is_deleted_when_preempted_and_the_settings_arrive_as_values() {
+async fn a_spot_machine_is_stopped_when_preempted_and_the_settings_arrive_as_values() {
     let mut request = LaunchRequest::new("worker", offer("g4-standard-48"));
     request.spot = true;
     let body = sent(&request, |config| {
@@ -107,7 +107,7 @@ async fn a_spot_machine_is_deleted_when_preempted_and_the_settings_arrive_as_val
     })
     .await;
     assert_eq!(body["scheduling"]["provisioningModel"], "SPOT");
-    assert_eq!(body["scheduling"]["instanceTerminationAction"], "DELETE");
+    assert_eq!(body["scheduling"]["instanceTerminationAction"], "STOP");
     let disk = &body["disks"][0]["initializeParams"];
     assert_eq!(disk["diskType"], "zones/us-central1-a/diskTypes/hyperdisk-balanced");
     assert_eq!(disk["sourceImage"], "projects/lab/global/images/a\"b");

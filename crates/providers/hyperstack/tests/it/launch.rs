@@ -24,7 +24,7 @@ async fn failure(flavor: &str, response: ResponseTemplate) -> Error {
 }
 
 #[tokio::test]
-async fn a_launch_sends_the_plain_script_and_asks_for_an_address_and_ssh_but_no_volume() {
+async fn a_launch_sends_a_cloud_config_and_asks_for_an_address_and_ssh_but_no_volume() {
     let (server, hyperstack) = connect().await;
     let launched = json!({"status": true, "instances": [{"id": 4711, "status": "CREATING"}]});
     on("POST", MACHINES).respond_with(answer(200, launched)).mount(&server).await;
@@ -53,7 +53,7 @@ async fn a_launch_sends_the_plain_script_and_asks_for_an_address_and_ssh_but_no_
           "remote_ip_prefix": "0.0.0.0/0"
         }
       ],
-      "user_data": "#!/bin/sh\necho up\n"
+      "user_data": "#cloud-config\nwrite_files:\n  - path: \"/root/stado-startup.sh\"\n    permissions: \"0700\"\n    content: \"#!/bin/sh\\necho up\\n\"\nruncmd:\n  - \"/root/stado-startup.sh\"\n"
     }
     "##);
 }
@@ -80,7 +80,7 @@ async fn only_an_unexplained_400_for_a_sold_out_flavor_is_no_capacity() {
         (IN_STOCK, refusal(400, "bad_request", "No."), ErrorKind::InvalidConfig),
         (SOLD_OUT, refusal(400, "bad_request", BROKE), ErrorKind::NoCredit),
         (SOLD_OUT, refusal(200, "bad_request", BROKE), ErrorKind::NoCredit),
-        (SOLD_OUT, refusal(400, "compatibility_blocked", "No."), ErrorKind::InvalidConfig),
+        (SOLD_OUT, refusal(400, "compatibility_blocked", "No."), ErrorKind::OfferUnusable),
         (SOLD_OUT, refusal(404, "not_found", "No key pair."), ErrorKind::InvalidConfig),
         (SOLD_OUT, refusal(403, "forbidden", "No."), ErrorKind::CredentialRefused),
     ] {

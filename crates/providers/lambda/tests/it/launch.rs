@@ -32,7 +32,7 @@ async fn failure(response: ResponseTemplate) -> Error {
 }
 
 #[tokio::test]
-async fn a_launch_sends_the_plain_script_and_its_time_but_no_quantity_or_disk() {
+async fn a_launch_sends_a_cloud_config_and_its_time_but_no_quantity_or_disk() {
     let (server, lambda) = connect().await;
     on(LAUNCH).respond_with(accepted()).mount(&server).await;
     let mut request = request("gpu_1x_a10");

@@ -27,7 +27,7 @@ async fn a_launch_stores_the_script_and_orders_the_cheapest_plan_by_the_hour() {
     POST /user_data {
       "data": {
         "attributes": {
-          "content": "IyEvYmluL3NoCg==",
+          "content": "I2Nsb3VkLWNvbmZpZwp3cml0ZV9maWxlczoKICAtIHBhdGg6ICIvcm9vdC9zdGFkby1zdGFydHVwLnNoIgogICAgcGVybWlzc2lvbnM6ICIwNzAwIgogICAgY29udGVudDogIiMhL2Jpbi9zaFxuIgpydW5jbWQ6CiAgLSAiL3Jvb3Qvc3RhZG8tc3RhcnR1cC5zaCIK",
           "description": "Stado startup script of worker",
           "project": "proj_1"
         },

@@ -26,7 +26,8 @@ async fn connect<const N: usize>(
         .await;
     let plans =
         ("GET", "/plans/virtual_machines", answer(200, testkit::fixture("latitude", "plans")));
-    for (verb, route, response) in routes.into_iter().chain([plans]) {
+    let keys = ("GET", "/ssh_keys", data(json!([])));
+    for (verb, route, response) in routes.into_iter().chain([plans, keys]) {
         let call = Mock::given(method(verb)).and(path(route));
         call.and(header("authorization", "Bearer key-77"))
             .respond_with(response)

@@ -69,9 +69,10 @@ async fn a_machine_is_not_gone_while_its_script_cannot_be_deleted() {
     let (server, latitude) = connect(|_| {}, routes).await;
     latitude.release(&MachineRef::new("vm_1").with_note("name", "worker")).await.unwrap_err();
     insta::assert_snapshot!(requests(&server).await, @r"
-    GET /virtual_machines/vm_1
+    GET /virtual_machines/vm_1?extra_fields%5Bvirtual_machines%5D=credentials
     GET /user_data?filter%5Bproject%5D=proj_1&page%5Bsize%5D=100&page%5Bnumber%5D=1
     GET /user_data?filter%5Bproject%5D=proj_1&page%5Bsize%5D=100&page%5Bnumber%5D=2
+    GET /ssh_keys?filter%5Bproject%5D=proj_1&page%5Bsize%5D=100&page%5Bnumber%5D=1
     DELETE /user_data/ud_1
     ");
 }
@@ -80,5 +81,5 @@ async fn a_machine_is_not_gone_while_its_script_cannot_be_deleted() {
 async fn a_machine_that_is_being_deleted_is_only_waited_for() {
     let (server, latitude) = connect(|_| {}, [("GET", MACHINE, machine_in("Deleting"))]).await;
     assert_ne!(latitude.release(&MachineRef::new("vm_1")).await.unwrap(), Release::Gone);
-    assert_eq!(requests(&server).await, format!("GET {MACHINE}\n"));
+    assert!(!requests(&server).await.contains("DELETE"));
 }

@@ -55,7 +55,7 @@ async fn a_launch_orders_a_managed_disk_and_no_recovery() {
             }
           }
         },
-        "cloudInitUserData": "#!/bin/sh\necho up\n",
+        "cloudInitUserData": "#cloud-config\nwrite_files:\n  - path: \"/root/stado-startup.sh\"\n    permissions: \"0700\"\n    content: \"#!/bin/sh\\necho up\\n\"\nruncmd:\n  - \"/root/stado-startup.sh\"\n",
         "hostname": "worker",
         "networkInterfaces": [
           {

@@ -35,7 +35,7 @@ async fn a_launch_sends_the_encoded_script_and_the_key_as_metadata() {
       },
       "metadata": {
         "ssh_authorized_keys": "ssh-ed25519 AAAA",
-        "user_data": "IyEvYmluL3NoCmVjaG8gdXAK"
+        "user_data": "I2Nsb3VkLWNvbmZpZwp3cml0ZV9maWxlczoKICAtIHBhdGg6ICIvcm9vdC9zdGFkby1zdGFydHVwLnNoIgogICAgcGVybWlzc2lvbnM6ICIwNzAwIgogICAgY29udGVudDogIiMhL2Jpbi9zaFxuZWNobyB1cFxuIgpydW5jbWQ6CiAgLSAiL3Jvb3Qvc3RhZG8tc3RhcnR1cC5zaCIK"
       },
       "shape": "VM.GPU.A10.1",
       "sourceDetails": {

@@ -32,7 +32,7 @@ async fn stock_is_asked_of_the_tenancy_for_the_shapes_that_the_domain_lists() {
     assert_eq!(stock(&offers), [Stock::Available, Stock::SoldOut, Stock::SoldOut]);
     assert_eq!((offers[0].cpus, offers[0].memory), (Some(30), Some(Size::gib(240))));
     insta::assert_snapshot!(sent, @r#"
-    GET /20160918/shapes?compartmentId=ocid1.compartment.oc1..c1&availabilityDomain=Uocm%3APHX-AD-1
+    GET /20160918/shapes?compartmentId=ocid1.compartment.oc1..c1&availabilityDomain=Uocm%3APHX-AD-1&imageId=ocid1.image.oc1.phx.i1
     POST /20160918/computeCapacityReports {
       "availabilityDomain": "Uocm:PHX-AD-1",
       "compartmentId": "ocid1.tenancy.oc1..t1",

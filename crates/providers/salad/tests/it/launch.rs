@@ -49,6 +49,28 @@ async fn a_node_is_one_replica_at_the_size_of_its_offer_behind_an_open_gateway()
 }
 
 #[tokio::test]
+async fn the_default_image_follows_the_gpu_and_one_that_is_set_does_not() {
+    for (setting, class, expected) in [
+        (None, "nvidia-rtx-4090", "nvidia/cuda:12.0.1-runtime-ubuntu22.04"),
+        (None, "nvidia-rtx-5000-16gb", "nvidia/cuda:12.0.1-runtime-ubuntu22.04"),
+        (None, "nvidia-rtx-5090-32gb", "nvidia/cuda:12.8.1-runtime-ubuntu22.04"),
+        (Some("team/app"), "nvidia-rtx-5090-32gb", "team/app"),
+    ] {
+        let (server, salad) = connect(|config| {
+            if let Some(image) = setting {
+                config.image = image.into();
+            }
+        })
+        .await;
+        on(&server, "POST", GROUPS, answer(group("pending", "no"))).await;
+        let mut request = request(&salad, "RTX 4090 (24 GB)").await;
+        request.offer.accelerator = Some(stado_core::Accelerator::new(class, Size::gib(24)));
+        salad.launch(&request, None).await.unwrap();
+        assert_eq!(sent(&server).await["container"]["image"], expected, "{class}");
+    }
+}
+
+#[tokio::test]
 async fn a_script_of_4_kb_keeps_within_the_limits_and_past_the_firewall() {
     let (server, salad) = connect(|_| {}).await;
     on(&server, "POST", GROUPS, answer(group("pending", "no"))).await;

@@ -37,7 +37,7 @@ async fn a_launch_checks_stock_sends_no_paid_extra_and_reads_nothing_back() {
       "sshkey_id": [
         "key-1"
       ],
-      "user_data": "IyEvYmluL3NoCnRydWUK"
+      "user_data": "I2Nsb3VkLWNvbmZpZwp3cml0ZV9maWxlczoKICAtIHBhdGg6ICIvcm9vdC9zdGFkby1zdGFydHVwLnNoIgogICAgcGVybWlzc2lvbnM6ICIwNzAwIgogICAgY29udGVudDogIiMhL2Jpbi9zaFxudHJ1ZVxuIgpydW5jbWQ6CiAgLSAiL3Jvb3Qvc3RhZG8tc3RhcnR1cC5zaCIK"
     }
     "#);
 }

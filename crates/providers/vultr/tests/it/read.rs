@@ -36,7 +36,7 @@ async fn three_words_decide_the_state_and_installing_is_not_stopped() {
         ("resizing", "ok", "stopped", Starting),
         ("suspended", "ok", "running", Stopped),
         ("closed", "none", "stopped", Ended),
-        ("failed", "ok", "running", Unknown),
+        ("levitating", "ok", "running", Unknown),
         ("active", "migrating", "stopped", Unknown),
         ("active", "ok", "", Unknown),
     ] {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use stado_api::ApiError;
 use stado_azure::login::{ITEM, ITEM_FIELDS, Login, Operator, PUBLIC_CLIENT_ID};
 use stado_azure::rbac::{AssignmentState, Plan, Repair};
+use stado_azure::registration::RegistrationState;
 use stado_azure::{Azure, Config, descriptor};
 use stado_config::CredentialStore;
 use stado_core::credential::CredentialSource;
@@ -76,19 +77,24 @@ impl<'a> Deployment<'a> {
         };
         let repair = Repair::new(self.config.clone(), &operator)?;
         let mut plan = repair.plan(&coordinator).await?;
-        let missing = count(&plan, AssignmentState::Missing);
-        if missing == 0 || arguments.dry_run {
-            let summary = format!("{} to grant.", counted(missing, "role"));
+        let roles = counted(count(&plan, AssignmentState::Missing), "role");
+        let providers = namespaces(&plan, RegistrationState::Missing);
+        let is_complete = count(&plan, AssignmentState::Missing) == 0 && providers.is_none();
+        if is_complete || arguments.dry_run {
+            let also = providers.map(|names| format!(", and {names} to register"));
+            let summary = format!("{roles} to grant{}.", also.unwrap_or_default());
             return self.context.output.report(&plan, || format!("{}\n{summary}", show(&plan)));
         }
         output::note(show(&plan));
-        let roles = counted(missing, "role");
-        input::confirm(arguments.yes, &format!("Grant {roles}?"), &format!("grant {roles}"))
-            .await?;
+        let also = providers.map(|names| format!(" and register {names}")).unwrap_or_default();
+        let (question, action) = (format!("Grant {roles}{also}?"), format!("grant {roles}{also}"));
+        input::confirm(arguments.yes, &question, &action).await?;
         repair.apply(&mut plan).await?;
         let granted = counted(count(&plan, AssignmentState::Granted), "role");
+        let registered = namespaces(&plan, RegistrationState::Registered);
+        let also = registered.map(|names| format!(" and registered {names}")).unwrap_or_default();
         self.context.output.report(&plan, || {
-            format!("Granted {granted}. A new role can take some minutes to apply.")
+            format!("Granted {granted}{also}. The changes can take some minutes to apply.")
         })
     }
 
@@ -106,6 +112,13 @@ fn count(plan: &Plan, state: AssignmentState) -> usize {
     plan.assignments.iter().filter(|assignment| assignment.state == state).count()
 }
 
+/// The resource providers in this state, if there are any.
+fn namespaces(plan: &Plan, state: RegistrationState) -> Option<String> {
+    let matching = plan.registrations.iter().filter(|registration| registration.state == state);
+    let names: Vec<_> = matching.map(|registration| registration.namespace).collect();
+    (!names.is_empty()).then(|| names.join(", "))
+}
+
 fn show(plan: &Plan) -> String {
     let rows = plan.assignments.iter().map(|it| {
         let holder = format!("{} {}", it.holder, it.principal_id);
@@ -118,6 +131,9 @@ fn show(plan: &Plan) -> String {
             "The deny assignment `{}` on {} wins over any role; only {who} can remove it.",
             denial.name, denial.scope
         )
+    }));
+    lines.extend(plan.registrations.iter().filter_map(|it| {
+        Some(format!("Whether {} is registered is unknown: {}", it.namespace, it.error.as_ref()?))
     }));
     let unknown = plan.deny_assignments_error.iter();
     lines.extend(unknown.map(|error| format!("The deny assignments are unknown: {error}")));

@@ -15,7 +15,7 @@ use crate::context::Context;
 pub enum Command {
     /// Sign in as an operator who may assign roles, and keep the sign-in in the vault
     Login(Login),
-    /// Show which roles Stado lacks, and grant them; safe to repeat
+    /// Grant the roles and register the resource providers that Stado lacks; safe to repeat
     RepairRbac(RepairRbac),
 }
 

@@ -104,22 +104,27 @@ fn a_sign_in_that_is_declined_stores_nothing_also_where_no_browser_starts() {
 fn roles_are_granted_only_after_the_plan_and_a_yes_and_only_once() {
     let rig = signed_in();
     let plan = rig.stado.json(&["azure", "repair-rbac", "--dry-run"]);
-    let roles = ["Contributor", "Quota Request Operator", "Support Request Contributor"];
+    let roles = [
+        "Contributor",
+        "Quota Request Operator",
+        "Support Request Contributor",
+        "Role Based Access Control Administrator",
+    ];
     assert_eq!(assignments(&plan, "role"), roles);
-    assert_eq!(assignments(&plan, "principal_id"), [PRINCIPAL; 3]);
-    assert_eq!(assignments(&plan, "state"), ["missing"; 3]);
+    assert_eq!(assignments(&plan, "principal_id"), [PRINCIPAL; 4]);
+    assert_eq!(assignments(&plan, "state"), ["missing"; 4]);
     assert_eq!(plan["deny_assignments"][0]["is_system_protected"], true);
 
     let unasked = without_tokens(rig.stado.run(&["azure", "repair-rbac"]));
     assert_contains(&unasked.stderr, "missing  Quota Request Operator");
     assert_contains(&unasked.stderr, "only Microsoft support can remove it");
-    assert_contains(&unasked.stderr, "this would grant 3 roles; add --yes");
+    assert_contains(&unasked.stderr, "this would grant 4 roles; add --yes");
     assert_eq!((unasked.code, writes(&rig)), (Some(1), 0));
 
     for state in ["granted", "present"] {
         let done = rig.stado.run(&["--json", "azure", "repair-rbac", "--yes"]).success();
-        assert_eq!(assignments(&without_tokens(done).json(), "state"), [state; 3]);
-        assert_eq!(writes(&rig), 3);
+        assert_eq!(assignments(&without_tokens(done).json(), "state"), [state; 4]);
+        assert_eq!(writes(&rig), 4);
     }
 }
 
@@ -133,7 +138,8 @@ fn the_machines_get_a_role_only_if_they_have_an_identity() {
     );
     rig.set("azure.vm_identity_id", &identity);
     let plan = rig.stado.run(&["azure", "repair-rbac", "--dry-run"]).success().stdout;
-    assert_contains(&plan, &format!("Virtual Machine Contributor  agent {AGENT_PRINCIPAL}"));
+    assert_contains(&plan, "Virtual Machine Contributor");
+    assert_contains(&plan, &format!("agent {AGENT_PRINCIPAL}"));
     assert_contains(&plan, "any job may then delete any machine");
 }
 
@@ -143,7 +149,7 @@ fn a_coordinator_on_another_host_is_named_by_its_object_id() {
     rig.stado.json(&["credentials", "item", "rm", "--role", "stado-azure"]);
     assert_contains(&rig.stado.run(&["azure", "repair-rbac", "--yes"]).stderr, "--principal");
     rig.stado.json(&["azure", "repair-rbac", "--yes", "--principal", PRINCIPAL]);
-    assert_eq!(writes(&rig), 3);
+    assert_eq!(writes(&rig), 4);
 }
 
 #[test]

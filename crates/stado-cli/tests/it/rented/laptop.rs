@@ -86,13 +86,15 @@ fn leaving_says_what_goes_on_billing_and_which_machines_can_end_themselves() {
 #[ignore = "needs root, unshare, ip, OpenSSH and curl, and takes a minute"]
 fn a_result_that_came_during_a_long_sleep_arrives_once_and_its_machine_is_released() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let rig = Rig::of(&conformance::nebius::DIALECT, Some(&network)).behind_nat();
-    assert!(rig.descriptor.self_release.is_some());
+    let rig = Rig::of(&conformance::aws::DIALECT, Some(&network)).behind_nat();
+    // Powering off would delete the Spot machine, and the result with it.
+    assert_eq!(rig.descriptor.self_release_for(true), Some("poweroff"));
     rig.set("machines.idle_timeout", "1s");
     rig.set("machines.agent_timeout", "20s");
     rig.set("machines.abandon_after", "10s");
-    let run =
-        rig.start(&format!("{HELD_JOB}; echo ran | tee -a /var/tmp/runs >$STADO_OUTPUT_DIR/it"));
+    let job = format!("{HELD_JOB}; echo ran | tee -a /var/tmp/runs >$STADO_OUTPUT_DIR/it");
+    let run = rig.stado.spawn(&["run", "--vram", "24", "--spot", "--", &job]);
+    wait_until("the job starts", || run.stdout() == "started\n");
     let (machine, coordinator) = (rig.machine(0), rig.stado.coordinator_pid().unwrap());
 
     let frozen = Frozen::new(coordinator);

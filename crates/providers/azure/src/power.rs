@@ -1,0 +1,84 @@
+//! Stopping a machine's bill from inside it, and starting it again.
+//!
+//! Only a deallocation ends the bill, and that is a call to Azure. So each machine gets an identity
+//! of its own, with a role whose scope is that one machine.
+
+use http::Method;
+use serde_json::json;
+use stado_core::settings::IdentityEndpoint;
+use stado_core::signing::derived_uuid;
+use stado_core::{Result, Retry};
+
+use crate::arm::{COMPUTE_VERSION, Id};
+use crate::rbac::{self, POWER_ROLE_ID};
+use crate::wire::Vm;
+use crate::{Azure, descriptor};
+
+/// Where cloud-init writes the program that deallocates the machine.
+pub(crate) const DEALLOCATE_PATH: &str = "/root/stado-deallocate.sh";
+/// The tag of a machine whose identity was made for that.
+pub(crate) const SELF_STOP_TAG: &str = "stado-self-stop";
+/// The tag of a machine that has been told to start again.
+pub(crate) const RESTARTED_TAG: &str = "stado-restarted";
+const TAGS_VERSION: &str = "2021-04-01";
+
+impl Azure {
+    pub(crate) fn deallocation_program(&self, name: &str) -> String {
+        let id = self.vm_id(name).join(&["deallocate"]);
+        let call = self.arm.request("deallocate", Method::POST, &id, COMPUTE_VERSION);
+        // `off` keeps the coordinator from using its host's identity, and not a machine its own.
+        let metadata = (self.config.common.identity_endpoint.address(descriptor()))
+            .or_else(|| IdentityEndpoint::Cloud.address(descriptor()));
+        let escaped = |url: &str| url.replace('\'', "%27");
+        include_str!("deallocate.sh")
+            .replace("@METADATA@", &escaped(&metadata.unwrap_or_default()))
+            .replace("@URL@", &escaped(call.url().as_str()))
+    }
+
+    /// Lets the machine deallocate itself. It is of use without that, so a failure is only logged.
+    pub(crate) async fn grant_self_stop(&self, vm: &Vm) {
+        let Some(principal) = vm.self_stop_principal() else { return };
+        let properties = rbac::properties(&self.config, POWER_ROLE_ID, principal);
+        if let Err(error) = self.arm.assign_role(&self.role_of(&vm.name), properties).await {
+            tracing::warn!(
+                machine = vm.name,
+                "it cannot stop its own bill; run `stado azure repair-rbac`: {error}"
+            );
+        }
+    }
+
+    /// Deletes the role assignment of a machine that is gone, if it had one.
+    pub(crate) async fn revoke_self_stop(&self, name: &str) -> Result<()> {
+        let id = self.role_of(name);
+        let call = self.arm.request("delete role assignment", Method::DELETE, &id, rbac::VERSION);
+        match self.arm.client.send(&call).await {
+            Err(error) if error.retry() != Retry::Never => Err(error),
+            // A principal that may not delete the assignment has made none.
+            _ => Ok(()),
+        }
+    }
+
+    fn role_of(&self, name: &str) -> Id {
+        let scope = self.vm_id(name);
+        let assignment = derived_uuid(&[&scope.to_string().to_lowercase(), POWER_ROLE_ID]);
+        scope.provided(rbac::NAMESPACE, &["roleAssignments", &assignment])
+    }
+
+    /// A start that finds no capacity leaves the machine looking like the wreck of a launch, which
+    /// would be deleted with its disk. So it is tagged first.
+    pub(crate) async fn restart(&self, name: &str) -> Result<()> {
+        let id = self.vm_id(name);
+        let tags = id.provided("Microsoft.Resources", &["tags", "default"]);
+        let tag = (self.arm.request("tag virtual machine", Method::PATCH, &tags, TAGS_VERSION))
+            .json(&json!({"operation": "Merge", "properties": {"tags": {RESTARTED_TAG: "true"}}}))
+            .needing("Microsoft.Resources/tags/write");
+        self.arm.client.send(&tag).await?;
+        let start =
+            self.arm.action("start virtual machine", &id.join(&["start"]), COMPUTE_VERSION)?;
+        self.arm
+            .client
+            .send(&start.needing("Microsoft.Compute/virtualMachines/start/action"))
+            .await?;
+        Ok(())
+    }
+}
