@@ -70,7 +70,7 @@ pub const MISHAPS: &[Mishap] = &[
     Mishap { sign: "SecretStore is probed", cause: take_secrets_down },
     Mishap { sign: "read-only file system", cause: take_store_down },
     Mishap { sign: "its results were collected", cause: stay_away_until_machines_halt },
-    Mishap { sign: "is releasing released by an operator", cause: |w| _ = w.release_all() },
+    Mishap { sign: "is releasing released by an operator", cause: release_everything },
     Mishap { sign: "the profile no longer loads", cause: |w| overwrite_profile(w, "") },
     Mishap { sign: "`{}`, and retains [\"", cause: |w| overwrite_profile(w, "{}") },
     Mishap {
@@ -232,6 +232,14 @@ fn fail_dials(world: &mut World) {
 fn restart_agent(world: &mut World) {
     let agent = an_agent(world);
     world.restart_agent(agent);
+}
+
+/// By then a job should be running that would outlast the release.
+fn release_everything(world: &mut World) {
+    let submission = world.submission(acme_job(mins(8)), 1);
+    world.send(submission);
+    let delay = secs(world.rng.u64(100..=200));
+    world.after(delay, |world| _ = world.release_all());
 }
 
 fn reboot(world: &mut World) {
