@@ -137,6 +137,8 @@ fn capacity() -> Capacity {
         gpus: vec![gpu],
         cuda: None,
         is_leaving: false,
+        waiting_for: None,
+        is_preempted: false,
     }
 }
 

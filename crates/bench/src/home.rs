@@ -50,6 +50,13 @@ impl Home {
         Ok(home)
     }
 
+    /// The same as on a laptop, with no address of its own that a machine could reach.
+    pub fn renting_by_tunnel(bench: &Bench, lambda: &Lambda, quota: usize) -> Result<Self> {
+        let home = Self::renting(bench, lambda, quota)?;
+        home.run("config unset coordinator")?;
+        Ok(home)
+    }
+
     fn new(bench: &Bench, profile: &Value) -> Result<Self> {
         let home = Self { binary: bench.stado.clone(), folder: bench.folder()? };
         [home.root(), home.working_folder()].iter().try_for_each(fs::create_dir)?;

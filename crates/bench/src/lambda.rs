@@ -1,4 +1,4 @@
-//! A simulated Lambda whose machines never finish booting.
+//! A simulated Lambda whose machines, by default, never finish booting.
 
 use std::time::Duration;
 
@@ -59,9 +59,13 @@ impl Lambda {
         Ok((submitted, last.context("a launch has no record")?.at))
     }
 
+    pub fn call_count(&self) -> usize {
+        self.server.exchanges().len()
+    }
+
     pub fn calls_in_the_next_minute(&self) -> usize {
-        let before = self.server.exchanges().len();
+        let before = self.call_count();
         std::thread::sleep(Duration::from_mins(1));
-        self.server.exchanges().len() - before
+        self.call_count() - before
     }
 }

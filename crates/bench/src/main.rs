@@ -1,6 +1,7 @@
 //! Times whole processes of a built `stado`, and of its peers. `cargo xtask bench` runs this in a
 //! network namespace that has only loopback.
 
+mod booting;
 mod bulk;
 mod dstack;
 mod fleet;
@@ -26,6 +27,9 @@ struct Bench {
     /// Holds a Python virtual environment for each peer, by its name
     #[arg(long)]
     peers: PathBuf,
+    /// Leave out the heading of the table
+    #[arg(long, hide = true)]
+    rows_only: bool,
     /// With none, all of them
     parts: Vec<Part>,
 }
@@ -40,11 +44,14 @@ enum Part {
     Fleet,
     Bulk,
     Folders,
+    Booting,
 }
 
 fn main() -> Result<()> {
     let bench = Bench::parse();
-    println!("| Measure | Median | Range | Runs |\n|---|---|---|---|");
+    if !bench.rows_only {
+        println!("| Measure | Median | Range | Runs |\n|---|---|---|---|");
+    }
     for part in if bench.parts.is_empty() { Part::value_variants() } else { &bench.parts } {
         match part {
             Part::Launching => launching::run(&bench),
@@ -55,6 +62,7 @@ fn main() -> Result<()> {
             Part::Fleet => fleet::run(&bench),
             Part::Bulk => bulk::large_files(&bench),
             Part::Folders => bulk::working_folders(&bench),
+            Part::Booting => booting::run(&bench),
         }?;
         // What one part left to be written must not be paid for by the next.
         rustix::fs::sync();
