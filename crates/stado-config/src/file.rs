@@ -1,7 +1,7 @@
 //! The profile's JSON file.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use stado_core::text;
@@ -34,8 +34,14 @@ impl ProfileFile {
         let bytes =
             durable::read(&self.path).map_err(|e| self.error(format!("cannot read it: {e}")))?;
         let Some(bytes) = bytes else { return Ok(None) };
-        if bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii().is_empty() {
+        if self.path == Path::new("/dev/null") {
             return Ok(Some(Object::new()));
+        }
+        // A shell's `> config.json` leaves it so, and the defaults enable no provider.
+        if is_blank_text(&bytes) {
+            return Err(
+                self.error("it is empty; restore it, or start anew with `stado config init`")
+            );
         }
         match text::parse_json(&bytes) {
             Ok(Value::Object(root)) => self.without_version(root).map(Some),
@@ -43,6 +49,14 @@ impl ProfileFile {
             Err(problem) => {
                 Err(self.error(format!("{problem}; edit it into plain JSON, without comments")))
             }
+        }
+    }
+
+    /// As [`read`](Self::read), but a file that is empty counts as none.
+    pub fn read_unless_empty(&self) -> Result<Option<Object>, ConfigError> {
+        match durable::read(&self.path) {
+            Ok(Some(bytes)) if is_blank_text(&bytes) => Ok(None),
+            _ => self.read(),
         }
     }
 
@@ -105,6 +119,10 @@ impl ProfileFile {
     pub fn error(&self, problem: impl ToString) -> ConfigError {
         ConfigError::file(&self.path, problem)
     }
+}
+
+fn is_blank_text(bytes: &[u8]) -> bool {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii().is_empty()
 }
 
 /// Each value that should be a setting, under its dotted path as written.

@@ -70,8 +70,7 @@ fn files_as_people_save_them_read_like_the_clean_one() {
     ] {
         assert_eq!(values(file), clean, "{file}");
     }
-    assert_eq!(values(""), values("{}"));
-    assert_eq!(values("\u{feff}\r\n"), values("{}"));
+    assert_eq!(values("\u{feff}{}\r\n"), values("{}"));
 }
 
 #[test]

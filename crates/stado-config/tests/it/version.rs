@@ -56,3 +56,15 @@ fn a_version_that_is_no_whole_number_is_refused_with_the_fix() {
         assert_refused(fixture.load(), &parts);
     }
 }
+
+#[test]
+fn an_empty_file_is_a_broken_profile_that_only_init_replaces() {
+    for blank in ["", " \r\n", "\u{feff}"] {
+        let fixture = Fixture::with_file(blank);
+        assert!(fixture.load().err().unwrap().to_string().contains("it is empty"));
+        assert!(fixture.editor().set("providers", "local").is_err());
+        assert_eq!(text(&fixture), blank);
+        assert_eq!(fixture.editor().init(), Ok(true));
+        fixture.load().unwrap();
+    }
+}
