@@ -68,3 +68,27 @@ pub(crate) async fn is_whole(objects: &Objects, root: &Bundle) -> io::Result<boo
     parts.push(root.clone());
     Ok(objects.progress_of(parts).await?.iter().all(Option::is_none))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use stado_model::Command;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_disk_for_a_job_counts_its_whole_files_and_its_packs_once_unpacked() {
+        let folder = tempfile::tempdir().unwrap();
+        let objects = Objects::in_folder(folder.path().into());
+        let part = |gib: u64| json!({"sha256": "34", "bytes": gib << 30});
+        let manifest = json!({"packs": [part(1)], "packed_bytes": 2_u64 << 30, "files": [{"content": part(7)}]});
+        let root = Bundle { sha256: "12".into(), bytes: 0 };
+        objects.put(&Key::bundle(&root), move |to| write!(to, "{manifest}")).await.unwrap();
+
+        let mut spec = JobSpec::new(Command::Shell("true".into()));
+        spec.inputs.insert("data".into(), root.clone());
+        assert_eq!(disk_for(&objects, &spec).await.unwrap(), Size::gib(10));
+        spec.bundle = Some(root);
+        assert_eq!(disk_for(&objects, &spec).await.unwrap(), Size::gib(40));
+    }
+}
