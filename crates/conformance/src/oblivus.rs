@@ -111,6 +111,7 @@ async fn launch(Extension(api): Extension<Api>, body: Bytes) -> Response {
     let commands: Vec<_> = all("runcmd[]").collect();
     let mut order = Order::new(field("name"), field("flavor"));
     order.script = script_run_by(&commands);
+    order.user_data = Some(format!("#cloud-config\n{}\n", json!({"runcmd": commands})));
     let valid = (3..=64).contains(&order.name.chars().count())
         && ["location", "OS", "OSName", "authentication"].map(field)
             == [SITE, OS, OS_NAME, "sshpublickey"]

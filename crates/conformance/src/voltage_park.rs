@@ -162,13 +162,15 @@ impl CloudInit {
 }
 
 fn order(vendor: &Vendor, body: &[u8]) -> Result<Order, String> {
-    let body: LaunchBody = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+    let sent: Value = serde_json::from_slice(body).map_err(|error| error.to_string())?;
+    let body = LaunchBody::deserialize(&sent).map_err(|error| error.to_string())?;
     if body.organization_ssh_keys != Some(json!({"mode": "none"})) {
         return Err("No adapter should let the whole organization in.".to_owned());
     }
     let offer = vendor.catalogue().into_iter().find(|offer| preset_id(offer) == body.config_id);
     let mut order = Order::new(body.name, offer.ok_or("No such preset.")?.instance_type);
     order.script = body.cloud_init.map(|it| it.script().ok_or("Nothing is run.")).transpose()?;
+    order.user_data = sent.get("cloud_init").map(|fields| format!("#cloud-config\n{fields}\n"));
     order.access.user = Some("user".to_owned());
     Ok(order)
 }

@@ -25,7 +25,7 @@ pub struct SystemImage<'a> {
 pub struct SystemdMachine {
     power: Holder,
     link: Link,
-    _disk: Holder,
+    disk: Holder,
 }
 
 impl SystemdMachine {
@@ -46,10 +46,14 @@ impl SystemdMachine {
         ]);
         let disk = Holder::start(unshare, include_str!("systemd_disk.sh"))?;
         let link = network.join(disk.id())?;
-        let mut nsenter = program("nsenter");
-        nsenter.args([&format!("--target={}", disk.id()), "--mount", "--net"]);
-        let power = Holder::start(nsenter, include_str!("systemd_power.sh"))?;
-        Ok(Self { power, link, _disk: disk })
+        Ok(Self { power: boot(&disk)?, link, disk })
+    }
+
+    /// Boots it from the disk that it had when it powered off.
+    pub fn power_on_again(&mut self) -> Result<()> {
+        ensure!(!self.is_on(), "the machine is on");
+        self.power = boot(&self.disk)?;
+        Ok(())
     }
 
     pub fn address(&self) -> Ipv4Addr {
@@ -75,4 +79,10 @@ impl SystemdMachine {
         }
         Some(pid)
     }
+}
+
+fn boot(disk: &Holder) -> Result<Holder> {
+    let mut nsenter = program("nsenter");
+    nsenter.args([&format!("--target={}", disk.id()), "--mount", "--net"]);
+    Holder::start(nsenter, include_str!("systemd_power.sh"))
 }

@@ -8,14 +8,17 @@ while IFS=: read -r _ controller path; do
   [ -n "$controller" ] || [ -e /sys/fs/cgroup/cgroup.procs ] || top=/sys/fs/cgroup/unified
   [ "$controller" = cpuset ] || [ ! -d "$top$path" ] || groups+=("$(mktemp -d "$top$path/stado-test.XXXXXX")")
 done </proc/self/cgroup
-remove_groups() {
-  for _ in {1..50}; do
-    find "${groups[@]}" -depth -type d -delete 2>/dev/null || :
-    ls -d "${groups[@]}" 2>/dev/null | grep -q . || return 0
-    sleep 0.1
+power_off() {
+  kill -KILL "$machine" 2>/dev/null || :
+  wait 2>/dev/null
+  # The kernel takes a moment to empty a group.
+  for group in "${groups[@]}"; do
+    for _ in {1..50}; do
+      find "$group" -depth -type d -delete 2>/dev/null && break
+      sleep 0.1
+    done
   done
 }
-trap remove_groups EXIT
 
 run() {
   mount -n -t tmpfs -o mode=755 run /run
@@ -26,7 +29,7 @@ run() {
   done <<<"$mounts"
   # A reboot ends it with this status.
   status=133
-  while [ $status = 133 ]; do
+  while [ "$status" = 133 ]; do
     systemd-nspawn --quiet --boot --register=no --keep-unit --link-journal=no --resolv-conf=off \
       --timezone=off --console=passive --machine=machine --directory=/tmp/root </dev/null
     status=$?
@@ -38,8 +41,4 @@ run() {
     bash -c "$(declare -f run); run"
 ) &
 machine=$!
-echo ready
-read -r _ || :
-kill -KILL $machine 2>/dev/null || :
-wait 2>/dev/null
-exit
+trap power_off EXIT

@@ -2,6 +2,7 @@
 
 use conformance::Dialect;
 use conformance::isolation::{Network, SystemImage, SystemdMachine};
+use rustix::process::Signal;
 
 use super::checkpoints::saved_count;
 use super::rig::Rig;
@@ -12,7 +13,8 @@ const JOB: &str = r#"cd "$STADO_CHECKPOINT_DIR"; n=$(cat count 2>/dev/null || ec
     trap 'echo $((n + 1)) >count; exit' TERM
     { env; command -v nvcc conda tool; grep SigIgn /proc/self/status; } >/var/tmp/seen || :
     cat /proc/self/limits >/var/tmp/limits
-    echo "started $n"; while :; do sleep 0.1; done 2>/dev/null"#;
+    echo "started $n"; until [ -e /var/tmp/go ]; do sleep 0.1; done 2>/dev/null
+    hostname >"$STADO_OUTPUT_DIR/ran-on""#;
 
 /// Forbids forwarding in each way, and puts a program on `PATH` in each way.
 const AWKWARD_IMAGE: &str = r#"
@@ -50,6 +52,13 @@ cases! {
     startup_script_on_debian_12: a_job_survives(crusoe, "bookworm"),
     cloud_config_for_root_on_debian_11: a_job_survives(scaleway, "bullseye"),
     cloud_config_for_root_on_debian_12: a_job_survives(scaleway, "bookworm"),
+    write_files_field_on_debian_11: a_job_starts(voltage_park, "bullseye"),
+    write_files_field_on_debian_12: a_job_starts(voltage_park, "bookworm"),
+    runcmd_field_on_debian_11: a_job_starts(oblivus, "bullseye"),
+    runcmd_field_on_debian_12: a_job_starts(oblivus, "bookworm"),
+    per_boot_program_on_debian_11: a_shutdown_is_scheduled(aws, "bullseye"),
+    per_boot_program_on_debian_12: a_shutdown_is_scheduled(aws, "bookworm"),
+    self_stop_on_debian_12: a_stopped_machine_s_result_is_collected(gcp, "bookworm"),
     selinux_on_debian_12: the_agent_starts_although_its_unit_never_does(lambda, "bookworm"),
 }
 
@@ -62,8 +71,18 @@ struct Rented {
 impl Rented {
     /// Returns once [`JOB`] runs. It is `None` in the outer run of the test.
     fn start(dialect: &'static Dialect, release: &str, changes: &str) -> Option<Self> {
+        Self::abandoned_after(dialect, release, changes, "1h")
+    }
+
+    fn abandoned_after(
+        dialect: &'static Dialect,
+        release: &str,
+        changes: &str,
+        abandon_after: &str,
+    ) -> Option<Self> {
         let network = Network::enter().unwrap()?;
         let rig = Rig::of(dialect, None).behind_nat();
+        rig.set("machines.abandon_after", abandon_after);
         let run = rig.stado.spawn(&["run", "--vram", "24", "--", JOB]);
         let instance = rig.launched(0);
         wait_until("the vendor has its user data", || rig.vendor.history()[0].script.is_some());
@@ -131,6 +150,39 @@ fn a_job_survives(dialect: &'static Dialect, release: &str) {
     let _ = rented.machine.run("shutdown -h now");
     wait_until("the machine is off", || !rented.machine.is_on());
     assert_eq!(saved_count(&rented.rig).as_deref(), Some("3\n"));
+}
+
+fn a_job_starts(dialect: &'static Dialect, release: &str) {
+    let Some(rented) = Rented::start(dialect, release, AWKWARD_IMAGE) else { return };
+    assert_eq!(rented.run("systemctl is-active stado-agent"), "active\n");
+}
+
+fn a_shutdown_is_scheduled(dialect: &'static Dialect, release: &str) {
+    let Some(rented) = Rented::start(dialect, release, AWKWARD_IMAGE) else { return };
+    assert_contains(&rented.run("cat /run/systemd/shutdown/scheduled"), "MODE=poweroff");
+}
+
+fn a_stopped_machine_s_result_is_collected(dialect: &'static Dialect, release: &str) {
+    let Some(mut rented) = Rented::abandoned_after(dialect, release, "", "20s") else { return };
+    rented.run.signal(Signal::KILL);
+    rented.rig.kill_coordinator();
+    rented.run("touch /var/tmp/go");
+    wait_until("the machine powers itself off", || !rented.machine.is_on());
+    let (rig, instance) = (&rented.rig, rented.rig.vendor.history().remove(0));
+    rig.vendor.halt(&instance.id);
+
+    rig.set("machines.abandon_after", "1h");
+    let wait = rig.stado.spawn(&["wait", "b1"]);
+    wait_until("it is started again", || rig.vendor.history()[0].restarts == 1);
+    rented.machine.power_on_again().unwrap();
+    rig.vendor.set_address(&instance.id, rented.machine.address().into());
+    wait.finish().success();
+    rig.stado.run(&["results", "b1", "fetched"]).success();
+    let ran_on = std::fs::read_to_string(rig.stado.working_folder().join("fetched/ran-on"));
+    assert_eq!(ran_on.unwrap().trim(), instance.name);
+    assert_eq!((rig.job("b1")["attempts"].as_u64(), rig.vendor.history().len()), (Some(1), 1));
+    rig.set("machines.idle_timeout", "1s");
+    rig.wait_until_nothing_is_held();
 }
 
 fn check_environment(rented: &Rented) {
