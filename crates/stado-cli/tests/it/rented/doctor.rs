@@ -84,6 +84,8 @@ fn a_profile_that_is_empty_or_broken_is_a_failed_check() {
     fs::write(stado.working_folder().join("it's mine.json"), "{,}").unwrap();
     let remedy = finding(&stado, "profile", "fail", "at line 1 column 2");
     paste(&stado, &format!("EDITOR='truncate -s 0'; {remedy}"));
+    finding(&stado, "profile", "fail", "it is empty");
+    stado.run(&["config", "init"]).success();
     assert_eq!(doctor(&stado)["status"], "pass");
 }
 
