@@ -123,7 +123,7 @@ impl<'a> Custody<'a> {
 
     async fn order_release(&self) -> Result<Vec<MachineId>> {
         let request = ReleaseRequest { left_by: Some(self.batch), ..ReleaseRequest::default() };
-        Ok(self.session.write(async |api| api.release(&request).await).await?)
+        Ok(self.session.write(async |api| api.release(&request).await).await?.machines)
     }
 
     /// Without a terminal to ask on, an interrupt cancels: nobody is there to stop the bill later.

@@ -104,6 +104,8 @@ fn shut_down(rig: &Rig, main_process: &str) {
 #[ignore = "needs root, unshare, ip and curl"]
 fn a_machine_that_shuts_down_saves_its_job() {
     let Some(rig) = Rig::booting() else { return };
+    // The job waits this long for its machine to come back.
+    rig.set("machines.agent_timeout", "3s");
     shut_down(&rig, "$(cat /var/lib/stado/boot.pid)");
 }
 
