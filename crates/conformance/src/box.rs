@@ -30,6 +30,7 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
         .route("/api/v1/sandboxes", get(list).post(create))
         .route("/api/v1/sandboxes/{id}", get(read).delete(delete))
         .route("/api/v1/sandboxes/{id}/resume", post(resume))
+        .route("/api/v1/sandboxes/{id}/stop", post(stop))
         .route("/api/v1/sandboxes/{id}/sshkey", post(add_key));
     Server::start(routes.with_state(vendor.clone()))
 }
@@ -151,6 +152,20 @@ async fn resume(
 ) -> Response {
     answer(vendor.api(bearer(&headers)).start(&model_id(&vendor, &id)).await, |_| {
         reply(202, json!({"ok": true, "type": "sandbox.resuming", "id": id, "status": "resuming"}))
+    })
+}
+
+async fn stop(
+    State(vendor): State<Vendor>,
+    headers: HeaderMap,
+    Path(id): Path<String>,
+    body: Bytes,
+) -> Response {
+    if serde_json::from_slice(&body).is_ok_and(|body: Value| body["force"] == true) {
+        return refused(ErrorKind::InvalidConfig, "A careful client does not risk the disk.");
+    }
+    answer(vendor.api(bearer(&headers)).stop(&model_id(&vendor, &id)).await, |_| {
+        reply(202, json!({"ok": true, "type": "sandbox.stopping", "id": id, "status": "archiving"}))
     })
 }
 

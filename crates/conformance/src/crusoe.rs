@@ -168,12 +168,14 @@ async fn launch(Extension(api): Extension<Api>, body: Bytes) -> Response {
 }
 
 async fn update(Extension(api): Extension<Api>, Path(id): Path<String>, body: Bytes) -> Response {
-    if serde_json::from_slice(&body).ok() != Some(json!({"action": "START"})) {
-        return answer(api.account(), |_| failure(400, "bad_request"));
-    }
-    match api.start(&id).await {
-        Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => started("unstocked", &id),
-        outcome => answer(outcome, |_| started("start", &id)),
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    match body["action"].as_str() {
+        Some("START") => match api.start(&id).await {
+            Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => started("unstocked", &id),
+            outcome => answer(outcome, |_| started("start", &id)),
+        },
+        Some("STOP") => answer(api.stop(&id).await, |_| started("stop", &id)),
+        _ => answer(api.account(), |_| failure(400, "bad_request")),
     }
 }
 

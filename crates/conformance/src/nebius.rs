@@ -69,7 +69,7 @@ pub fn serve(vendor: &Vendor) -> anyhow::Result<Server> {
     };
     let routes = Router::new()
         .route("/compute/v1/instances", get(list).post(create))
-        .route("/compute/v1/instances/{id}", get(read).delete(delete).post(start))
+        .route("/compute/v1/instances/{id}", get(read).delete(delete).post(start_or_stop))
         .route("/compute/v1/instances/operations", get(list_operations))
         .route("/compute/v1/instances/operations/{id}", get(read_operation))
         .route("/capacity/v1/resource-advice", get(advice))
@@ -235,15 +235,20 @@ fn order(body: &Value) -> Result<Order, Box<Response>> {
     Ok(order)
 }
 
-async fn start(
+async fn start_or_stop(
     State(cloud): State<Cloud>,
     Extension(api): Caller,
     Path(action): Path<String>,
 ) -> Response {
-    let Some(id) = action.strip_suffix(":start") else { return missing(&action) };
+    let (id, verb) = action.split_once(':').unwrap_or_default();
     let accepted =
-        json!({"id": format!("start-{id}"), "resourceId": id, "createdAt": cloud.vendor.now()});
-    match api.start(id).await {
+        json!({"id": format!("{verb}-{id}"), "resourceId": id, "createdAt": cloud.vendor.now()});
+    let outcome = match verb {
+        "start" => api.start(id).await,
+        "stop" => api.stop(id).await,
+        _ => return missing(&action),
+    };
+    match outcome {
         Err(Rejection::Refused(ErrorKind::NoCapacity, words)) => {
             let mut failed = accepted.clone();
             failed["status"] = exhausted("NotEnoughResources", &words);

@@ -242,12 +242,10 @@ async fn set_state(
     let api = market.keys.api_to_end(&id, &headers);
     let done = || Json(json!({"success": true})).into_response();
     match body["state"].as_str() {
-        Some("stopped") => answer(api.get(&id).await, |found| {
-            found.map_or_else(no_instance, |_| {
-                market.vendor.halt(&id);
-                done()
-            })
-        }),
+        Some("stopped") => match api.stop(&id).await {
+            Err(Rejection::Refused(ErrorKind::NotFound, _)) => no_instance(),
+            stopped => answer(stopped, |_| done()),
+        },
         Some("running") => match api.start(&id).await {
             Err(Rejection::Refused(ErrorKind::NoCapacity, _)) => {
                 lock(&market.queued).insert(id);

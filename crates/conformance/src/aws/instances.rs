@@ -1,4 +1,4 @@
-//! Reading, starting and terminating instances.
+//! Reading, starting, stopping and terminating instances.
 
 use serde_json::{Value, json};
 use stado_sim::{Instance, Status};
@@ -22,21 +22,25 @@ pub(super) async fn describe(call: &Call<'_>, form: &Form) -> Answer<Value> {
 }
 
 pub(super) async fn start(call: &Call<'_>, form: &Form) -> Answer<Value> {
-    let [id] = form.list("InstanceId")[..] else {
-        return Err(Stop::bad("InvalidParameterCombination", "Name exactly one instance."));
-    };
+    let id = only_id(form)?;
     let before = call.state(&call.get(id).await?.ok_or_else(|| not_found(id))?);
-    let after = call.state(&call.api.start(id).await?);
-    Ok(
-        json!({"instancesSet": [{"instanceId": id, "currentState": after, "previousState": before}]}),
-    )
+    Ok(state_change(id, &before, &call.state(&call.api.start(id).await?)))
+}
+
+pub(super) async fn stop(call: &Call<'_>, form: &Form) -> Answer<Value> {
+    let id = only_id(form)?;
+    let before = call.get(id).await?.ok_or_else(|| not_found(id))?;
+    if before.spot {
+        return Err(Stop::bad("UnsupportedOperation", "A one-time Spot instance cannot stop."));
+    }
+    if !matches!(before.status, Status::Running | Status::Stopped) {
+        return Err(Stop::bad("IncorrectInstanceState", "The instance cannot stop in its state."));
+    }
+    Ok(state_change(id, &call.state(&before), &call.state(&call.api.stop(id).await?)))
 }
 
 pub(super) async fn terminate(call: &Call<'_>, form: &Form) -> Answer<Value> {
-    // EC2 takes several, and fails them all for one that is unknown. No adapter should risk it.
-    let [id] = form.list("InstanceId")[..] else {
-        return Err(Stop::bad("InvalidParameterCombination", "Name exactly one instance."));
-    };
+    let id = only_id(form)?;
     let before = call.cloud.vendor.history().into_iter().find(|it| it.id == id);
     let before = before.filter(|_| call.region == REGION).ok_or_else(|| not_found(id))?;
     let after = match before.status {
@@ -45,9 +49,19 @@ pub(super) async fn terminate(call: &Call<'_>, form: &Form) -> Answer<Value> {
         _ => call.api.release(id).await?,
     };
     let (after, before) = (call.state(&after.ok_or_else(|| not_found(id))?), call.state(&before));
-    Ok(
-        json!({"instancesSet": [{"instanceId": id, "currentState": after, "previousState": before}]}),
-    )
+    Ok(state_change(id, &before, &after))
+}
+
+/// EC2 takes several, and fails them all for one that is unknown. No adapter should risk it.
+fn only_id(form: &Form) -> Answer<&str> {
+    match form.list("InstanceId")[..] {
+        [id] => Ok(id),
+        _ => Err(Stop::bad("InvalidParameterCombination", "Name exactly one instance.")),
+    }
+}
+
+fn state_change(id: &str, before: &Value, after: &Value) -> Value {
+    json!({"instancesSet": [{"instanceId": id, "currentState": after, "previousState": before}]})
 }
 
 pub(super) fn zone(machine: &Instance) -> &str {

@@ -114,6 +114,7 @@ async fn ec2(call: &Call<'_>, form: &Form) -> Answer {
         "RunInstances" => launch::run(call, form).await?,
         "DescribeInstances" => instances::describe(call, form).await?,
         "StartInstances" => instances::start(call, form).await?,
+        "StopInstances" => instances::stop(call, form).await?,
         "TerminateInstances" => instances::terminate(call, form).await?,
         "DescribeVolumes" => volumes::describe(call, form)?,
         "DeleteVolume" => volumes::delete(call, form).await?,

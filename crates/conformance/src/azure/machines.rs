@@ -104,6 +104,9 @@ impl Azure {
             ("GET", ["virtualMachines", name]) => self.read(call, caller, name, named(name)).await,
             ("DELETE", ["virtualMachines", name]) => self.delete(caller, named(name)).await,
             ("POST", ["virtualMachines", name, "start"]) => self.start(caller, named(name)).await,
+            ("POST", ["virtualMachines", name, "deallocate"]) => {
+                deallocate(caller, named(name)).await
+            }
             (
                 "PATCH",
                 ["virtualMachines", name, "providers", "Microsoft.Resources", "tags", "default"],
@@ -290,6 +293,13 @@ impl Azure {
         statuses.extend(power.map(|word| json!({"code": format!("PowerState/{word}")})));
         json!({"statuses": statuses})
     }
+}
+
+async fn deallocate(caller: &Caller, vm: Option<Vm>) -> Response {
+    let Some(id) = vm.and_then(|vm| vm.id) else {
+        return failure(404, "ResourceNotFound", "The resource was not found.");
+    };
+    answer(caller.api.stop(&id).await, |_| StatusCode::ACCEPTED.into_response())
 }
 
 /// An evicted machine stays, deallocated, unless its order said to delete it.

@@ -43,6 +43,10 @@ async fn accelerator_types(Query(listing): Query<Listing>) -> Response {
     aggregated("acceleratorType", entries.into(), &listing)
 }
 
+pub(super) fn has_local_ssd(kind: &str) -> bool {
+    kind.starts_with("a2-ultragpu") || kind.starts_with("a3-")
+}
+
 /// Its cores, MiB of memory, and local SSDs of 375 GiB.
 pub(super) fn size(offer: &Offer) -> (u32, u64, u32) {
     let ssds = match &*offer.instance_type {

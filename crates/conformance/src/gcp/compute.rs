@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use stado_core::ErrorKind;
 use stado_sim::{Instance, Rejection, Status, Vendor};
 
-use super::catalogue::{Listing, aggregated};
+use super::catalogue::{Listing, aggregated, has_local_ssd};
 use super::creation::{self, INTERNAL, KEPT_DISK, RUN_SECONDS, TERMINATION, ZONE};
 use super::{Caller, Cloud, GPU_QUOTA, PROJECT, ZONES, answer, failure, invalid, link, missing};
 use crate::lock;
@@ -47,6 +47,12 @@ struct Repeatable {
     request_id: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Stopping {
+    discard_local_ssd: Option<bool>,
+}
+
 pub(super) fn routes() -> Router<Cloud> {
     let zonal = |rest| format!("/compute/v1/projects/{{project}}/zones/{{zone}}/{rest}");
     Router::new()
@@ -54,6 +60,7 @@ pub(super) fn routes() -> Router<Cloud> {
         .route(&zonal("instances"), post(insert))
         .route(&zonal("instances/{name}"), get(read).delete(delete))
         .route(&zonal("instances/{name}/start"), post(start))
+        .route(&zonal("instances/{name}/stop"), post(stop))
         .route(&zonal("operations/{name}"), get(poll))
 }
 
@@ -260,6 +267,25 @@ async fn start(
         }
         started => answer(started, |it| cloud.begin(Operation { machine: it.id, ..operation })),
     }
+}
+
+async fn stop(
+    State(cloud): State<Cloud>,
+    api: Caller,
+    headers: HeaderMap,
+    Path((_, zone, name)): Path<(String, String, String)>,
+    Query(Stopping { discard_local_ssd }): Query<Stopping>,
+) -> Response {
+    if !headers.contains_key(header::CONTENT_LENGTH) {
+        return StatusCode::LENGTH_REQUIRED.into_response();
+    }
+    let id = cloud.id_of(&api, &zone, &name);
+    let must_discard = |it: &Instance| it.id == id && has_local_ssd(&it.offer.instance_type);
+    if discard_local_ssd != Some(true) && cloud.vendor.machines().iter().any(must_discard) {
+        return invalid("A machine with local SSDs stops only if they are discarded.");
+    }
+    let operation = Operation::new(&api, "stop", &zone, &name);
+    answer(api.stop(&id).await, |it| cloud.begin(Operation { machine: it.id, ..operation }))
 }
 
 async fn delete(

@@ -72,7 +72,7 @@ fn problem(body: &Value, zone: &str, offer: &Offer) -> Option<&'static str> {
     let run = scheduling.get("maxRunDuration").map(|run| text(&run["seconds"]).parse::<u64>());
     let has_action = scheduling.get("instanceTerminationAction").is_some();
     let items = list(&body["metadata"]["items"]);
-    let has_local_ssd = kind.starts_with("a2-ultragpu") || kind.starts_with("a3-");
+    let has_local_ssd = super::catalogue::has_local_ssd(kind);
     let stops_at_deadline = run.is_some() && scheduling["instanceTerminationAction"] == "STOP";
     let discards_local_ssd = scheduling["onInstanceStopAction"]["discardLocalSsd"] == true;
     let rules = [

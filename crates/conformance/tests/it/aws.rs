@@ -209,6 +209,14 @@ async fn a_power_off_keeps_an_on_demand_machine_and_ends_a_spot_one() {
     }
 }
 
+#[tokio::test]
+async fn a_spot_machine_cannot_be_stopped() {
+    let (rig, mut request) = (Rig::new(json!({})), request("worker"));
+    request.spot = true;
+    let machine = launch(rig.cloud(), &request).await.unwrap().reference;
+    assert_eq!(rig.cloud().stop(&machine).await.unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
 /// The script and the deadline that a machine is left with.
 async fn boot_scripts(
     script: &str,

@@ -125,8 +125,8 @@ async fn requests_agree_with_the_service_models_in_vendor_specs() {
             let mut take = |key| form.as_object_mut().unwrap().remove(key).unwrap();
             assert_eq!(take("Version"), metadata["apiVersion"]);
             let action = take("Action").as_str().unwrap().to_owned();
-            // The trimmed model lacks this one.
-            if action == "StartInstances" {
+            // The trimmed model lacks these.
+            if action == "StartInstances" || action == "StopInstances" {
                 continue;
             }
             model.check(&operations[&action]["input"], &form, form_key);
@@ -136,7 +136,7 @@ async fn requests_agree_with_the_service_models_in_vendor_specs() {
     assert_eq!(
         checked.len(),
         15,
-        "every call but DeleteVolume and StartInstances, which the model lacks: {checked:?}"
+        "every call but DeleteVolume, StartInstances and StopInstances: {checked:?}"
     );
 }
 

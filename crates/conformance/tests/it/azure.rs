@@ -196,3 +196,16 @@ async fn with_few_rights_machines_work_and_each_figure_names_its_permission() {
         assert_eq!(reason.contains("needs the permission"), figure.subject != Subject::Price);
     }
 }
+
+#[tokio::test]
+async fn a_machine_that_is_only_powered_off_is_deallocated_on_request() {
+    let vendor = DIALECT.vendor().0;
+    let server = serve(&vendor).unwrap();
+    let azure = cloud(&server);
+    azure.launch(&request(), None).await.unwrap();
+    vendor.stop(&vendor.machines()[0].id);
+    let machine = azure.list().await.unwrap().remove(0);
+    assert_eq!(machine.word, "stopped");
+    azure.stop(&machine.reference).await.unwrap();
+    assert!(vendor.machines()[0].is_halted);
+}

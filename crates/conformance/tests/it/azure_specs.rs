@@ -78,11 +78,13 @@ async fn requests_agree_with_the_models_in_vendor_specs() {
     let document = description();
     let (mut description, mut checked) = (OpenApi::new(&document.to_string()), BTreeSet::new());
     for exchange in servers.iter().flat_map(Server::exchanges).map(with_plain_scope) {
-        // Tokens, prices, operations, starts, tags, resource providers and the deletion of a role
-        // assignment have no model among these.
+        // Tokens, prices, operations, starts, deallocations, tags, resource providers and the
+        // deletion of a role assignment have no model among these.
         let path = &exchange.path;
         if exchange.headers["host"] != "management.azure.com"
-            || ["/operations/", "/start", "/tags/"].iter().any(|part| path.contains(part))
+            || ["/operations/", "/start", "/deallocate", "/tags/"]
+                .iter()
+                .any(|part| path.contains(part))
             || path.rsplit('/').nth(1) == Some("providers")
             || (exchange.method == "DELETE" && path.contains("/roleAssignments/"))
         {

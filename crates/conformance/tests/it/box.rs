@@ -53,5 +53,5 @@ async fn requests_and_answers_agree_with_the_description_in_vendor_specs() {
         }
     }
     let successes = description.checked().filter(|pointer| pointer.contains("/responses/20"));
-    assert_eq!(successes.count(), 6, "every route of the dialect is checked");
+    assert_eq!(successes.count(), 7, "every route of the dialect is checked");
 }

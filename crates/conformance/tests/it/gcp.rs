@@ -123,6 +123,18 @@ async fn a_machine_released_before_it_is_visible_is_deleted_once_it_is() {
 }
 
 #[tokio::test]
+async fn a_machine_of_any_type_can_be_stopped() {
+    for rung in 0..descriptor().offers.len() {
+        let (project, mut request) = (Project::new(), request("worker", rung));
+        request.spot = request.offer.spot_only;
+        let machine = project.begin(&request).await;
+        project.clock.advance(DELAY);
+        project.gcp().cloud.stop(&machine).await.unwrap();
+        assert!(project.vendor.machines()[0].is_halted, "{}", request.offer.instance_type);
+    }
+}
+
+#[tokio::test]
 async fn the_deadline_stops_a_machine_of_any_type_and_keeps_its_disk() {
     for rung in 0..descriptor().offers.len() {
         let (project, mut timed) = (Project::new(), request("timed", rung));
@@ -237,8 +249,9 @@ async fn requests_and_answers_agree_with_the_discovery_documents_in_vendor_specs
     servers.push(project.server);
 
     let mut services = BTreeMap::new();
-    // The trimmed description lacks the start of an instance.
-    let is_described = |it: &Exchange| it.path != "/token" && !it.path.ends_with("/start");
+    // The trimmed description lacks the start and the stop of an instance.
+    let is_described =
+        |it: &Exchange| !["/token", "/start", "/stop"].iter().any(|end| it.path.ends_with(end));
     for exchange in servers.iter().flat_map(Server::exchanges).filter(is_described) {
         let host = exchange.headers["host"].to_str().unwrap();
         let service = host.strip_suffix(".googleapis.com").unwrap();

@@ -85,6 +85,9 @@ async fn requests_and_answers_agree_with_the_definitions_in_vendor_specs() {
         let path = Vec::from_iter(exchange.path.split('/').skip(3));
         let (request, answer) = match (&*exchange.method, &path[..]) {
             (_, ["exchange"]) => continue,
+            ("POST", [_, action]) if action.ends_with(":stop") => {
+                (Some("compute.v1.StopInstanceRequest"), "common.v1.Operation")
+            }
             ("POST", [_, _]) => (Some("compute.v1.StartInstanceRequest"), "common.v1.Operation"),
             (_, [_, "operations"]) => (None, "common.v1.ListOperationsResponse"),
             ("POST", _) => (Some("compute.v1.CreateInstanceRequest"), "common.v1.Operation"),

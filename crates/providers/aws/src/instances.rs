@@ -1,4 +1,4 @@
-//! Reading, starting and terminating instances, and their state words.
+//! Reading, starting, stopping and terminating instances, and their state words.
 
 use serde::Deserialize;
 use stado_core::Result;
@@ -12,6 +12,7 @@ use crate::{Aws, descriptor};
 pub(crate) const READ: Action = Action::new("read instance", "ec2:DescribeInstances");
 pub(crate) const TERMINATE: Action = Action::new("terminate instance", "ec2:TerminateInstances");
 pub(crate) const START: Action = Action::new("start instance", "ec2:StartInstances");
+pub(crate) const STOP: Action = Action::new("stop instance", "ec2:StopInstances");
 const LIST: Action = Action::new("list instances", "ec2:DescribeInstances");
 
 const TERMINATED: &str = "terminated";
@@ -40,7 +41,7 @@ page!(Reservation, "instancesSet", Instance);
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Instance {
     pub(crate) instance_id: String,
-    /// The answer to a start or a termination has the second spelling.
+    /// The answer to a start, a stop or a termination has the second spelling.
     #[serde(default, alias = "currentState")]
     instance_state: State,
     #[serde(default)]
@@ -140,6 +141,10 @@ impl Aws {
 
     pub(crate) async fn start_instance(&self, machine: &MachineRef) -> Result<()> {
         self.about::<Reservation>(&START, machine).await.map(drop)
+    }
+
+    pub(crate) async fn stop_instance(&self, machine: &MachineRef) -> Result<()> {
+        self.about::<Reservation>(&STOP, machine).await.map(drop)
     }
 
     pub(crate) async fn release_instance(&self, machine: &MachineRef) -> Result<Release> {

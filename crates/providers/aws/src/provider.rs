@@ -9,7 +9,9 @@ use stado_core::account::{Asset, Assets};
 use stado_core::cache::Cached;
 use stado_core::client::Client;
 use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, start_by};
+use stado_core::gpu_cloud::{
+    Launch, LaunchRequest, Machine, MachineRef, Release, start_by, stop_by,
+};
 use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Stock};
 
 use crate::auth::AwsApi;
@@ -127,6 +129,10 @@ impl GpuCloud for Aws {
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
         start_by(self, machine, self.start_instance(machine)).await
+    }
+
+    async fn stop(&self, machine: &MachineRef) -> Result<()> {
+        stop_by(self, machine, self.stop_instance(machine)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -65,6 +65,8 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
 fn kind(code: &str, operation: &str, status: u16) -> Option<ErrorKind> {
     let is = |actions: [&crate::calls::Action; 2]| actions.iter().any(|it| it.title == operation);
     Some(match code {
+        // A one-time Spot instance can only be terminated.
+        "UnsupportedOperation" if operation == instances::STOP.title => ErrorKind::Unsupported,
         "InvalidInstanceID.NotFound"
             if status == 400 && is([&instances::READ, &instances::TERMINATE]) =>
         {

@@ -1,4 +1,4 @@
-//! Stopping a machine's bill from inside it, and starting it again.
+//! Stopping a machine's bill, from inside it or from outside, and starting it again.
 //!
 //! Only a deallocation ends the bill, and that is a call to Azure. So each machine gets an identity
 //! of its own, with a role whose scope is that one machine.
@@ -18,8 +18,8 @@ use crate::{Azure, descriptor};
 pub(crate) const DEALLOCATE_PATH: &str = "/root/stado-deallocate.sh";
 /// The tag of a machine whose identity was made for that.
 pub(crate) const SELF_STOP_TAG: &str = "stado-self-stop";
-/// The tag of a machine that has been told to start again.
-pub(crate) const RESTARTED_TAG: &str = "stado-restarted";
+/// The tag of a machine that has been told to stop or to start again.
+pub(crate) const KEEP_DISK_TAG: &str = "stado-keep-disk";
 const TAGS_VERSION: &str = "2021-04-01";
 
 impl Azure {
@@ -64,21 +64,32 @@ impl Azure {
         scope.provided(rbac::NAMESPACE, &["roleAssignments", &assignment])
     }
 
-    /// A start that finds no capacity leaves the machine looking like the wreck of a launch, which
-    /// would be deleted with its disk. So it is tagged first.
-    pub(crate) async fn restart(&self, name: &str) -> Result<()> {
-        let id = self.vm_id(name);
-        let tags = id.provided("Microsoft.Resources", &["tags", "default"]);
+    /// A start or a deallocation that fails leaves the machine looking like the wreck of a launch,
+    /// which would be deleted with its disk. So it is tagged first.
+    async fn keep_disk(&self, name: &str) -> Result<()> {
+        let tags = self.vm_id(name).provided("Microsoft.Resources", &["tags", "default"]);
         let tag = (self.arm.request("tag virtual machine", Method::PATCH, &tags, TAGS_VERSION))
-            .json(&json!({"operation": "Merge", "properties": {"tags": {RESTARTED_TAG: "true"}}}))
+            .json(&json!({"operation": "Merge", "properties": {"tags": {KEEP_DISK_TAG: "true"}}}))
             .needing("Microsoft.Resources/tags/write");
-        self.arm.client.send(&tag).await?;
-        let start =
-            self.arm.action("start virtual machine", &id.join(&["start"]), COMPUTE_VERSION)?;
-        self.arm
-            .client
-            .send(&start.needing("Microsoft.Compute/virtualMachines/start/action"))
-            .await?;
-        Ok(())
+        self.arm.client.send(&tag).await.map(drop)
+    }
+
+    pub(crate) async fn restart(&self, name: &str) -> Result<()> {
+        self.keep_disk(name).await?;
+        let id = self.vm_id(name).join(&["start"]);
+        let start = (self.arm.action("start virtual machine", &id, COMPUTE_VERSION)?)
+            .needing("Microsoft.Compute/virtualMachines/start/action");
+        self.arm.client.send(&start).await.map(drop)
+    }
+
+    pub(crate) async fn deallocate(&self, name: &str) -> Result<()> {
+        // A missing tag must not hold up the call that ends the bill.
+        if let Err(error) = self.keep_disk(name).await {
+            tracing::warn!("{name} is deallocated without the tag {KEEP_DISK_TAG}: {error}");
+        }
+        let id = self.vm_id(name).join(&["deallocate"]);
+        let deallocate = (self.arm.action("deallocate virtual machine", &id, COMPUTE_VERSION)?)
+            .needing("Microsoft.Compute/virtualMachines/deallocate/action");
+        self.arm.client.send(&deallocate).await.map(drop)
     }
 }

@@ -7,7 +7,7 @@ use http::Method;
 use stado_core::client::Request;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
 };
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
 
@@ -188,6 +188,17 @@ impl GpuCloud for Azure {
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
         start_by(self, machine, self.restart(&machine.id)).await
+    }
+
+    async fn stop(&self, machine: &MachineRef) -> Result<()> {
+        let deallocate = self.deallocate(&machine.id);
+        match self.get(machine).await? {
+            // One that is only powered off reads as stopped too, and is billed in full.
+            Some(found) if matches!(&*found.word.to_lowercase(), "stopping" | "stopped") => {
+                deallocate.await
+            }
+            _ => stop_by(self, machine, deallocate).await,
+        }
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -7,7 +7,7 @@ use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddre
 use stado_core::wire::lenient;
 
 use crate::arm::is_within;
-use crate::power::{RESTARTED_TAG, SELF_STOP_TAG};
+use crate::power::{KEEP_DISK_TAG, SELF_STOP_TAG};
 use crate::refusal::is_no_capacity;
 
 /// Stands between a machine's name and the rest of the name of each part that is made for it.
@@ -106,11 +106,11 @@ impl Vm {
             // A machine can show as stopped while it is being made.
             "creating" => (MachineState::Starting, provisioning),
             "deleting" => (MachineState::Ending, provisioning),
-            // A start has failed. Its disk may hold a result, and a later start may succeed.
-            "failed" if self.tags.contains_key(RESTARTED_TAG) && power.is_empty() => {
+            // A start or a stop has failed. Its disk may hold a result, and a later start may succeed.
+            "failed" if self.tags.contains_key(KEEP_DISK_TAG) && power.is_empty() => {
                 (MachineState::Stopped, provisioning)
             }
-            "failed" if self.tags.contains_key(RESTARTED_TAG) => (by_power, power),
+            "failed" if self.tags.contains_key(KEEP_DISK_TAG) => (by_power, power),
             "failed" if power.is_empty() || by_power == MachineState::Stopped => {
                 (MachineState::Failed(self.failure()), provisioning)
             }

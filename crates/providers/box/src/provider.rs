@@ -8,7 +8,7 @@ use serde_json::json;
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
-    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
 };
 use stado_core::settings::given;
 use stado_core::signing::derived_uuid;
@@ -133,6 +133,14 @@ impl GpuCloud for BoxCloud {
         let call = Request::new(wire::RESUME, Method::POST, &self.base, &path);
         let call = call.json(&json!({"failFast": true}));
         start_by(self, machine, self.client.send(&call)).await
+    }
+
+    async fn stop(&self, machine: &MachineRef) -> Result<()> {
+        let path = ["sandboxes", &machine.id, "stop"];
+        let call = Request::new(wire::STOP, Method::POST, &self.base, &path);
+        // A forced stop goes ahead even if the disk could not be saved.
+        let call = call.json(&json!({"force": false}));
+        stop_by(self, machine, self.client.send(&call)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -14,6 +14,7 @@ use crate::descriptor;
 pub(crate) const CREATE: &str = "create sandbox";
 pub(crate) const READ: &str = "read sandbox";
 pub(crate) const RESUME: &str = "resume sandbox";
+pub(crate) const STOP: &str = "stop sandbox";
 pub(crate) const DELETE: &str = "delete sandbox";
 
 #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use serde_json::json;
 use stado_core::client::{Client, Request};
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
 };
 use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
 use url::Url;
@@ -221,6 +221,12 @@ impl GpuCloud for Crusoe {
         let request = Request::new(wire::START, Method::PATCH, &self.instances, &[&machine.id]);
         let request = request.json(&json!({"action": "START"}));
         start_by(self, machine, self.client.json::<Started>(&request)).await
+    }
+
+    async fn stop(&self, machine: &MachineRef) -> Result<()> {
+        let request = Request::new(wire::STOP, Method::PATCH, &self.instances, &[&machine.id]);
+        let request = request.json(&json!({"action": "STOP"}));
+        stop_by(self, machine, self.client.json::<Started>(&request)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

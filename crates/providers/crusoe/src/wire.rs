@@ -13,6 +13,7 @@ use crate::{auth, descriptor};
 
 pub(crate) const LAUNCH: &str = "launch instance";
 pub(crate) const START: &str = "start instance";
+pub(crate) const STOP: &str = "stop instance";
 pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 

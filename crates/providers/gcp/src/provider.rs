@@ -4,9 +4,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http::Method;
 use stado_core::cache::Cached;
+use stado_core::client::Request;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
 };
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock, signing};
 
@@ -117,6 +118,19 @@ impl Gcp {
         self.api.client.json_if_found(&request.needing("compute.zoneOperations.get")).await
     }
 
+    fn action(&self, title: &'static str, machine: &MachineRef, verb: &str) -> Result<Request> {
+        let (zone, name) = zone_and_name(machine)?;
+        (self.api.compute(title, Method::POST, &["zones", zone, "instances", name, verb]))
+            // Google answers 411 to a POST that states no length.
+            .with_header(descriptor(), "content-length", "0")
+    }
+
+    /// Does not wait for the operation to end.
+    async fn begin(&self, request: Request) -> Result<()> {
+        let operation: Operation = self.api.client.json(&request).await?;
+        operation.failure(request.operation(), &self.api.client).map_or(Ok(()), Err)
+    }
+
     async fn delete(&self, machine: &MachineRef) -> Result<Option<Operation>> {
         let (zone, name) = zone_and_name(machine)?;
         let path = ["zones", zone, "instances", name];
@@ -199,17 +213,16 @@ impl GpuCloud for Gcp {
     }
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
-        let (zone, name) = zone_and_name(machine)?;
-        let path = ["zones", zone, "instances", name, "start"];
-        let request = (self.api.compute(wire::START, Method::POST, &path))
-            // Google answers 411 to a POST that states no length.
-            .with_header(descriptor(), "content-length", "0")?
-            .needing("compute.instances.start");
-        let start = async {
-            let operation: Operation = self.api.client.json(&request).await?;
-            operation.failure(wire::START, &self.api.client).map_or(Ok(()), Err)
-        };
-        start_by(self, machine, start).await
+        let request = self.action(wire::START, machine, "start")?;
+        start_by(self, machine, self.begin(request.needing("compute.instances.start"))).await
+    }
+
+    async fn stop(&self, machine: &MachineRef) -> Result<()> {
+        let request = (self.action(wire::STOP, machine, "stop")?)
+            // Google refuses to stop a machine with local SSDs unless told what becomes of them.
+            .query("discardLocalSsd", "true")
+            .needing("compute.instances.stop");
+        stop_by(self, machine, self.begin(request)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

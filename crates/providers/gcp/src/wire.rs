@@ -12,6 +12,7 @@ use crate::descriptor;
 pub(crate) const INSERT: &str = "create instance";
 pub(crate) const READ: &str = "read instance";
 pub(crate) const START: &str = "start instance";
+pub(crate) const STOP: &str = "stop instance";
 pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 

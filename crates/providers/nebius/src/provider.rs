@@ -10,7 +10,7 @@ use stado_core::client::{Client, Request};
 use stado_core::cloud_config::CloudConfig;
 use stado_core::credential::CredentialSource;
 use stado_core::gpu_cloud::{
-    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
 };
 use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, signing};
 use url::Url;
@@ -164,6 +164,14 @@ impl Nebius {
         })
     }
 
+    /// Does not wait for the operation to end.
+    async fn act(&self, title: &'static str, machine: &MachineRef, verb: &str) -> Result<()> {
+        let action = format!("{}:{verb}", machine.id);
+        let request = Request::new(title, Method::POST, &self.instances, &[&action]);
+        let operation: Operation = self.client.json(&request.json(&json!({}))).await?;
+        operation.failure(title, &self.client).map_or(Ok(()), Err)
+    }
+
     async fn delete(&self, machine: &MachineRef) -> Result<Option<Operation>> {
         let request = Request::new(wire::DELETE, Method::DELETE, &self.instances, &[&machine.id]);
         self.client.json_if_found(&request).await
@@ -228,14 +236,11 @@ impl GpuCloud for Nebius {
     }
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
-        let action = format!("{}:start", machine.id);
-        let request = Request::new(wire::START, Method::POST, &self.instances, &[&action]);
-        let request = request.json(&json!({}));
-        let start = async {
-            let operation: Operation = self.client.json(&request).await?;
-            operation.failure(wire::START, &self.client).map_or(Ok(()), Err)
-        };
-        start_by(self, machine, start).await
+        start_by(self, machine, self.act(wire::START, machine, "start")).await
+    }
+
+    async fn stop(&self, machine: &MachineRef) -> Result<()> {
+        stop_by(self, machine, self.act(wire::STOP, machine, "stop")).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -17,6 +17,7 @@ pub(crate) const CREATE: &str = "create instance";
 pub(crate) const READ: &str = "read instance";
 pub(crate) const LIST: &str = "list instances";
 pub(crate) const START: &str = "start instance";
+pub(crate) const STOP: &str = "stop instance";
 pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 

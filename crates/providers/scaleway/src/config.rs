@@ -4,6 +4,9 @@ use stado_core::{ErrorKind, Result};
 
 use crate::descriptor;
 
+/// The one GPU type that is billed by the hour. Costs are counted by the minute.
+const HOURLY_TYPE: &str = "RENDER-S";
+
 /// The settings of the Scaleway adapter.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[non_exhaustive]
@@ -40,9 +43,16 @@ impl Config {
         Self { zone, project_id, image, usd_per_eur: usual_rate(), common: Default::default() }
     }
 
-    /// The settings as Scaleway spells them, or an error if one is blank or absurd.
+    /// The settings as Scaleway spells them, or an error if one is blank, absurd or unsupported.
     pub(crate) fn checked(self) -> Result<Self> {
         let vendor = descriptor();
+        if self.common.offers.iter().any(|it| it.instance_type.eq_ignore_ascii_case(HOURLY_TYPE)) {
+            let problem = format!(
+                "{HOURLY_TYPE} is not supported: it is billed by the hour, and its cost would be \
+                 undercounted; remove it from scaleway.offers"
+            );
+            return Err(vendor.error(ErrorKind::InvalidConfig, problem));
+        }
         Ok(Self {
             zone: vendor.host_label("zone", &self.zone)?,
             project_id: vendor.required("project_id", &self.project_id)?,
@@ -58,5 +68,25 @@ impl Config {
         (0.1..=10.0).contains(&rate).then_some(rate).ok_or_else(|| {
             format!("scaleway.usd_per_eur is {rate}; write the dollars for one euro, such as 1.20")
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stado_core::Offer;
+
+    use super::*;
+
+    #[test]
+    fn only_a_type_that_is_billed_by_the_hour_is_refused() {
+        let adding = |name: &str| {
+            let mut config = Config::new("fr-par-2", "project", "image");
+            config.common.offers.push(Offer::cpu(name));
+            config.checked()
+        };
+        let error = adding("RENDER-S").unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidConfig);
+        assert!(error.to_string().contains("remove it from scaleway.offers"), "{error}");
+        adding("L4-2-24G").unwrap();
     }
 }

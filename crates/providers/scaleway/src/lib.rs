@@ -46,7 +46,7 @@ pub fn descriptor() -> &'static Descriptor {
             Ok(offers::declared(config.rate()?))
         };
         scaleway.ssh_remedy = Some("allow TCP port 22 in the project's default security group");
-        // Only RENDER-S, which is not offered, is billed by the hour.
+        // Only RENDER-S, which is refused, is billed by the hour.
         scaleway.metering = Metering::by(Duration::from_mins(1));
         scaleway.metering.disk_gib_month = Money::cents(14);
         scaleway.metering.address_hour = Money::micros(5000);

@@ -11,7 +11,7 @@ use stado_core::client::{Client, Request};
 use stado_core::container::{self, Entrance};
 use stado_core::credential::{Credential, CredentialSource};
 use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by,
+    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
 };
 use stado_core::{
     Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Size, Stock, ladder,
@@ -172,9 +172,17 @@ impl VastRental {
     async fn restart(&self, machine: &MachineRef) -> Result<()> {
         // Noted first, since a call whose answer is lost may take effect.
         self.restarts().insert(machine.id.clone(), Instant::now());
-        let request = self.request(wire::START, Method::PUT, &["v0", "instances", &machine.id]);
-        let outcome: Outcome =
-            self.client.json(&request.json(&json!({"state": "running"}))).await?;
+        self.set_state(wire::START, machine, "running").await
+    }
+
+    async fn set_state(
+        &self,
+        title: &'static str,
+        machine: &MachineRef,
+        state: &str,
+    ) -> Result<()> {
+        let request = self.request(title, Method::PUT, &["v0", "instances", &machine.id]);
+        let outcome: Outcome = self.client.json(&request.json(&json!({"state": state}))).await?;
         let (kind, problem) = match outcome.success {
             Some(true) => return Ok(()),
             _ if outcome.says(wire::GPUS_TAKEN) => {
@@ -182,7 +190,7 @@ impl VastRental {
             }
             _ => (ErrorKind::Unexpected, "the answer does not confirm it"),
         };
-        Err(descriptor().error(kind, format!("{}: {problem}", wire::START)))
+        Err(descriptor().error(kind, format!("{title}: {problem}")))
     }
 }
 
@@ -257,6 +265,10 @@ impl GpuCloud for VastRental {
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
         start_by(self, machine, self.restart(machine)).await
+    }
+
+    async fn stop(&self, machine: &MachineRef) -> Result<()> {
+        stop_by(self, machine, self.set_state(wire::STOP, machine, "stopped")).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

@@ -16,6 +16,7 @@ pub(crate) const SEARCH: &str = "search offers";
 pub(crate) const LAUNCH: &str = "accept offer";
 pub(crate) const READ: &str = "read instance";
 pub(crate) const START: &str = "start instance";
+pub(crate) const STOP: &str = "stop instance";
 pub(crate) const DESTROY: &str = "destroy instance";
 pub(crate) const REQUEST_LOG: &str = "request log";
 pub(crate) const FETCH_LOG: &str = "fetch log";
@@ -147,7 +148,9 @@ impl VendorApi for VastApi {
             }
             _ if outcome.says("insufficient_credit") => ErrorKind::NoCredit,
             _ if outcome.says("spend_rate_limit") => ErrorKind::QuotaExceeded,
-            (404, READ | START | DESTROY | REQUEST_LOG) if no_instance => ErrorKind::NotFound,
+            (404, READ | START | STOP | DESTROY | REQUEST_LOG) if no_instance => {
+                ErrorKind::NotFound
+            }
             (403, LAUNCH) => {
                 let advice = "use a key that may rent, of an account that hosts no machines";
                 return Refusal::new(ErrorKind::CredentialRefused, format!("{advice}: {words}"));
