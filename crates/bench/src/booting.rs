@@ -31,11 +31,13 @@ pub fn run(bench: &Bench) -> Result<()> {
     let (stado, peers) = (bench.stado.to_string_lossy(), bench.peers.to_string_lossy());
     let arguments = [&["--stado", &*stado, "--peers", &*peers], &INSIDE[..]].concat();
     let Some(network) = Network::enter_with(&arguments)? else { return Ok(()) };
-    median("SSH accepted to the job's start", 7, || ssh_to_job(bench, &network))?;
+    let mut agent_bytes = 0;
+    median("SSH accepted to the job's start", 7, || ssh_to_job(bench, &network, &mut agent_bytes))?;
+    show("The agent's download", format!("{:.2} MiB", agent_bytes as f64 / f64::from(1 << 20)));
     addresses_to_dials(bench)
 }
 
-fn ssh_to_job(bench: &Bench, network: &Network) -> Result<Duration> {
+fn ssh_to_job(bench: &Bench, network: &Network, agent_bytes: &mut u64) -> Result<Duration> {
     let lambda = Lambda::start()?;
     lambda.vendor.set_boot_delay(Duration::ZERO);
     let machines = Machines::start(network, &lambda.vendor);
@@ -52,7 +54,7 @@ fn ssh_to_job(bench: &Bench, network: &Network) -> Result<Duration> {
     wait_until("a dial is refused", || {
         let status = home.json("status")?;
         let record = &status["machines"][0];
-        ensure!(record["phase"] != "ready", "the machine was dialled before SSH was turned off");
+        ensure!(record["state"] != "ready", "the machine was dialled before SSH was turned off");
         Ok(record["trouble"].is_string())
     })?;
     // So that SSH comes up at any point between two dials, once their pauses have grown.
@@ -60,6 +62,7 @@ fn ssh_to_job(bench: &Bench, network: &Network) -> Result<Duration> {
     let accepted = nanoseconds(&machine.run("date +%s%N; /usr/sbin/sshd -E /var/log/sshd.log")?)?;
 
     home.run("wait b1")?;
+    *agent_bytes = machine.run("stat -c %s /var/lib/stado/stado")?.trim().parse()?;
     let started = nanoseconds(&home.run("logs b1")?)?;
     Ok(started.duration_since(accepted).try_into()?)
 }

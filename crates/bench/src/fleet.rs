@@ -139,6 +139,7 @@ fn capacity() -> Capacity {
         is_leaving: false,
         waiting_for: None,
         is_preempted: false,
+        has_login: false,
     }
 }
 

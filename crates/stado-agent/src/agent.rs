@@ -24,7 +24,7 @@ pub use self::ending::run;
 use self::line::{Line, Start};
 use self::spares::Spares;
 use crate::absence::Absence;
-use crate::boot::PythonInstall;
+use crate::boot::{Kind, PythonInstall};
 use crate::checkpoint::Checkpoint;
 use crate::delivery::Deliveries;
 use crate::download::{Download, Downloads};
@@ -38,9 +38,10 @@ use crate::process::Children;
 use crate::scratch::Scratch;
 use crate::temp_dirs::TempDirs;
 use crate::workdir::{Workdir, Workdirs};
-use crate::{AgentError, recovery};
+use crate::{AgentError, linux, recovery};
 
 const TICK: Duration = Duration::from_secs(1);
+const LOGIN_INTERVAL: Duration = Duration::from_secs(3);
 
 struct Agent<'a> {
     folder: &'a Folder,
@@ -50,6 +51,7 @@ struct Agent<'a> {
     python: PythonInstall,
     host: Host,
     measured_at: Instant,
+    logins_read_at: Instant,
     scratch: Scratch,
     temp_dirs: TempDirs,
     downloads: Downloads,
@@ -130,6 +132,7 @@ impl<'a> Agent<'a> {
             run: random_hex::<16>().map_err(AgentError::System)?,
             host: Host::new(folder.root().to_owned(), gpus).map_err(AgentError::System)?,
             measured_at: Instant::now(),
+            logins_read_at: Instant::now(),
             children,
             python,
             workdirs: Workdirs::new(folder, scratch.clone(), downloads.clone()),
@@ -194,10 +197,20 @@ impl<'a> Agent<'a> {
         }
         self.host.measure_cpus();
         self.host.measure_space();
+        self.look_for_logins();
         self.measured_at = Instant::now();
         self.release_kept(|_| false);
         self.keep_to_budget();
         self.mind_absence()
+    }
+
+    /// It matters only on a rented machine, and reading every process takes milliseconds.
+    fn look_for_logins(&mut self) {
+        let is_rented = matches!(Kind::current(), Some(Kind::Machine | Kind::Container));
+        if is_rented && self.logins_read_at.elapsed() >= LOGIN_INTERVAL {
+            self.host.capacity.has_login = linux::has_ssh_session();
+            self.logins_read_at = Instant::now();
+        }
     }
 
     fn handle(&mut self, event: Event) -> ControlFlow<()> {

@@ -130,6 +130,14 @@ pub fn all_processes() -> impl Iterator<Item = Process> {
     numbered_entries("/proc").filter_map(Process::read).chain(without_proc)
 }
 
+/// Whether an SSH server runs a shell or a command for someone. A tunnel starts neither, and what a
+/// session has left running no longer has the server as its parent.
+pub fn has_ssh_session() -> bool {
+    let (servers, others): (Vec<_>, Vec<_>) = (all_processes().filter(|it| !it.is_zombie))
+        .partition(|process| process.program().starts_with("sshd"));
+    others.iter().any(|process| servers.iter().any(|server| process.parent == Some(server.pid)))
+}
+
 pub fn children(pid: Pid) -> Vec<Pid> {
     // A kernel can be built without these lists.
     static LISTED: LazyLock<bool> =

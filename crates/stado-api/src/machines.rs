@@ -19,7 +19,7 @@ pub struct MachineStatus {
     pub accel: Option<String>,
     /// While it is stopped, for its disk alone.
     pub usd_per_hour: Option<f64>,
-    /// Whether it has stopped itself with results on its disk, and has yet to be started again.
+    /// Whether it has stopped with results on its disk, and has yet to be started again.
     #[serde(default)]
     pub stopped: bool,
     /// When its agent was last heard, while that agent is away.

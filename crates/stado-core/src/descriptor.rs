@@ -74,7 +74,8 @@ pub struct Descriptor {
     pub self_stop: Option<&'static str>,
     /// Whether [`self_stop`](Self::self_stop) deletes a Spot machine, which cannot be stopped.
     pub stopping_deletes_spot: bool,
-    /// Whether a stopped machine can be [started](crate::GpuCloud::start) again with its disk.
+    /// Whether a machine can be [stopped](crate::GpuCloud::stop), and
+    /// [started](crate::GpuCloud::start) again with its disk.
     pub restarts: bool,
     /// What one GiB of a stopped machine's disk costs for a month.
     pub stopped_disk_price: Money,

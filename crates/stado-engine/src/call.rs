@@ -22,6 +22,7 @@ pub enum Call {
     BootLog { machine: MachineId, reference: MachineRef },
     Release { machine: MachineId, reference: MachineRef },
     Start { machine: MachineId, reference: MachineRef },
+    Stop { machine: MachineId, reference: MachineRef },
     Standing,
     Sell(Terms),
     Unlist,
@@ -37,6 +38,7 @@ pub enum Answer {
     BootLog(MachineId, Result<String>),
     Released(MachineId, Result<Release>),
     Started(MachineId, Result<()>),
+    Stopped(MachineId, Result<()>),
     Stood(Result<Standing>),
     Traded(Result<()>),
 }
@@ -86,6 +88,7 @@ pub async fn perform(provider: &Provider, call: &Call) -> Answer {
         Call::Start { machine, reference } => {
             Answer::Started(*machine, cloud.start(reference).await)
         }
+        Call::Stop { machine, reference } => Answer::Stopped(*machine, cloud.stop(reference).await),
         Call::Standing => Answer::Stood(async { marketplace(provider)?.standing().await }.await),
         Call::Sell(terms) => {
             Answer::Traded(async { marketplace(provider)?.list(terms).await }.await)
@@ -104,6 +107,7 @@ impl Answer {
             | Self::Found(_, Err(error))
             | Self::Got(_, Err(error))
             | Self::Started(_, Err(error))
+            | Self::Stopped(_, Err(error))
             | Self::Released(_, Err(error)) => {
                 *error =
                     secrets::tokens_in(&error.to_string()).fold(error.clone(), Error::redacting);
@@ -133,6 +137,7 @@ impl Call {
             Self::BootLog { machine, .. } => Answer::BootLog(*machine, Err(error)),
             Self::Release { machine, .. } => Answer::Released(*machine, Err(error)),
             Self::Start { machine, .. } => Answer::Started(*machine, Err(error)),
+            Self::Stop { machine, .. } => Answer::Stopped(*machine, Err(error)),
             Self::Standing => Answer::Stood(Err(error)),
             Self::Sell(_) | Self::Unlist => Answer::Traded(Err(error)),
         }

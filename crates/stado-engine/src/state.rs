@@ -211,6 +211,7 @@ impl State {
             Answer::BootLog(id, result) => self.boot_log_read(id, result),
             Answer::Released(id, result) => self.released(id, account, result),
             Answer::Started(id, result) => self.started(id, result),
+            Answer::Stopped(id, result) => self.stop_answered(id, result),
             Answer::Stood(result) => self.stood(provider, account, result),
             Answer::Traded(result) => self.traded(provider, result),
         }

@@ -64,6 +64,9 @@ pub struct Capacity {
     /// Whether it leaves because the vendor is taking the machine back, so that it will not return.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_preempted: bool,
+    /// Whether someone is logged in to a rented machine by SSH.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_login: bool,
     /// What a rented machine still waits for before its GPUs can be used, such as its driver.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<String>,

@@ -45,6 +45,9 @@ pub struct MachineRecord {
     pub shutdown_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
+    /// When its vendor was first told to stop it, in place of a release that would lose a result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_ordered_at: Option<Timestamp>,
     pub intended_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     pub idle_since: Option<Timestamp>,
@@ -60,7 +63,7 @@ pub struct MachineRecord {
     pub watch_until: Option<Timestamp>,
 }
 
-/// A machine has stopped itself with results on its disk, and is started again to collect them.
+/// A machine has stopped with results on its disk, and is started again to collect them.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Recovery {
     pub stage: RecoveryStage,
@@ -170,6 +173,7 @@ impl MachineRecord {
             silent_since: None,
             shutdown_at: None,
             recovery: None,
+            stop_ordered_at: None,
             intended_at: now,
             ready_at: None,
             idle_since: None,
@@ -197,7 +201,7 @@ impl MachineRecord {
         self.phase <= Phase::Ready
     }
 
-    /// Whether it has stopped itself and is not running again yet.
+    /// Whether it has stopped with results, and is not running again yet.
     pub fn is_stopped(&self) -> bool {
         self.recovery.is_some_and(|recovery| recovery.stage < RecoveryStage::Starting)
     }

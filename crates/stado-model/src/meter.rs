@@ -133,7 +133,7 @@ impl MachineRecord {
     pub fn bill(&self) -> Option<Bill> {
         let Meter { metering, since, stopped_rate, .. } = *self.meter.as_ref()?;
         let (item, rate, metering) = match stopped_rate {
-            Some(rate) => (BillItem::Disk, rate, Metering::by(Duration::from_secs(1))),
+            Some(rate) => (BillItem::Disk, rate, Metering::by(Duration::from_mins(1))),
             None => (BillItem::Machine, self.running_rate()?, metering),
         };
         Some(Bill { item, rate, metering, since, until: self.released_at })

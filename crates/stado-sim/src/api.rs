@@ -100,6 +100,11 @@ impl Api {
         self.call(Operation::Start, id, |books, account, _| books.start(account, id)).await
     }
 
+    /// [Halts](Vendor::halt) a machine. One that is halted already is left as it is.
+    pub async fn stop(&self, id: &str) -> Result<Instance, Rejection> {
+        self.call(Operation::Stop, id, |books, account, _| books.stop(account, id)).await
+    }
+
     async fn call<T>(
         &self,
         operation: Operation,

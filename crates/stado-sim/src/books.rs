@@ -167,8 +167,24 @@ impl Books {
         Ok(self.records[index].instance.clone())
     }
 
+    pub(crate) fn stop(&mut self, account: &str, id: &str) -> Result<Instance, Rejection> {
+        let index = self.position_in(account, id)?;
+        self.halt(index);
+        Ok(self.records[index].instance.clone())
+    }
+
+    pub(crate) fn halt(&mut self, index: usize) {
+        if matches!(self.records[index].instance.status, Status::Booting | Status::Running) {
+            self.change(index, Status::Stopped, self.now);
+        }
+        if self.records[index].instance.status == Status::Stopped {
+            self.set_halted(index, true);
+            self.records[index].instance.address = None;
+        }
+    }
+
     /// Closes the time billed so far, since the rate may change.
-    pub(crate) fn set_halted(&mut self, index: usize, is_halted: bool) {
+    fn set_halted(&mut self, index: usize, is_halted: bool) {
         let billed = self.machine_bill(&self.records[index]);
         let record = &mut self.records[index];
         record.billed_earlier = billed;

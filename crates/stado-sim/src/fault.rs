@@ -21,6 +21,8 @@ pub enum Operation {
     Release,
     /// Starting a stopped machine.
     Start,
+    /// Stopping a machine.
+    Stop,
 }
 
 impl Operation {
@@ -33,6 +35,7 @@ impl Operation {
         Self::List,
         Self::Release,
         Self::Start,
+        Self::Stop,
     ];
 }
 

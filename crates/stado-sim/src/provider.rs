@@ -131,6 +131,11 @@ impl GpuCloud for SimProvider {
         Ok(())
     }
 
+    async fn stop(&self, reference: &MachineRef) -> Result<()> {
+        self.call(Operation::Stop, |api| async move { api.stop(&reference.id).await }).await?;
+        Ok(())
+    }
+
     async fn boot_log(&self, reference: &MachineRef) -> Result<String> {
         if self.descriptor.boots != Boots::Container {
             return Ok(String::new());

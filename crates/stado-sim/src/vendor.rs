@@ -182,13 +182,9 @@ impl Vendor {
     /// Powers a machine off and bills only its disk, as when it stops itself. It gives up its place
     /// in the stock and its address, and can be [started](Api::start) again.
     pub fn halt(&self, id: &str) {
-        self.stop(id);
         let mut books = self.books();
-        if let Some(index) = books.position(id)
-            && books.records[index].instance.status == Status::Stopped
-        {
-            books.set_halted(index, true);
-            books.records[index].instance.address = None;
+        if let Some(index) = books.position(id) {
+            books.halt(index);
         }
     }
 

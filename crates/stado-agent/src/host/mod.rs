@@ -31,6 +31,7 @@ impl Host {
             is_leaving: false,
             waiting_for: None,
             is_preempted: false,
+            has_login: false,
             cpus: 1,
             cpus_busy: 0,
             memory: Size::ZERO,
@@ -101,6 +102,7 @@ pub fn differs(told: &Capacity, now: &Capacity) -> bool {
         |(a, b): (&Device, &Device)| a.index != b.index || moved(a.memory_free, b.memory_free);
     (told.cpus, told.cpus_busy, told.gpus.len()) != (now.cpus, now.cpus_busy, now.gpus.len())
         || told.cuda != now.cuda
+        || told.has_login != now.has_login
         || told.waiting_for != now.waiting_for
         || moved(told.memory_available, now.memory_available)
         || moved(told.disk_free, now.disk_free)

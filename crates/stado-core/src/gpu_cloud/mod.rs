@@ -2,8 +2,8 @@
 
 mod deletion;
 mod machine;
+mod power;
 mod rent;
-mod starting;
 
 use std::fmt;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use async_trait::async_trait;
 
 pub use self::deletion::release_by;
 pub use self::machine::{Failure, Machine, MachineRef, MachineState, Reach, SshAddress};
+pub use self::power::{start_by, stop_by};
 pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
-pub use self::starting::start_by;
 use crate::credential::Credential;
 use crate::descriptor::Boots;
 use crate::{CudaVersion, Descriptor, Error, ErrorKind, Need, Offer, Result, Retry, Size};
@@ -56,6 +56,12 @@ pub trait GpuCloud: Send + Sync {
     /// vendor that [restarts](Descriptor::restarts) machines supports it.
     async fn start(&self, _machine: &MachineRef) -> Result<()> {
         Err(self.descriptor().error(ErrorKind::Unsupported, "a stopped machine cannot be started"))
+    }
+
+    /// Stops a machine so that only its disk is billed. Safe to repeat. Only a vendor that
+    /// [restarts](Descriptor::restarts) machines supports it.
+    async fn stop(&self, _machine: &MachineRef) -> Result<()> {
+        Err(self.descriptor().error(ErrorKind::Unsupported, "a machine cannot be stopped"))
     }
 
     /// The machines called `name`: several, where a vendor lets a launch be repeated.

@@ -47,7 +47,7 @@ impl State {
                     || (self.clock.reached(due) && !self.may_be_stopping_itself(record, due))
             }) {
                 let reason = record.release_reason.clone().unwrap_or_default();
-                self.order_release(id, &reason);
+                self.stop_or_release(id, &reason);
             } else {
                 let paid_until = ends_by
                     .or(self.recovery_deadline(record).map(|deadline| deadline + wind_down / 2))

@@ -22,6 +22,8 @@ impl State {
                 if self.policy.account(&record.provider).is_err() && self.clock.reached(until) {
                     self.machines.update(id, |record| record.watch_until = None);
                 }
+            } else if record.stop_ordered_at.is_some() && record.is_in_service() {
+                self.release_if_not_stopped(id);
             } else if record.recovery.is_some() && record.is_in_service() {
                 self.end_recovery(id);
             } else if record.phase < Phase::Ready && self.boot_is_overdue(record) {
@@ -97,9 +99,11 @@ impl State {
     }
 
     fn has_login(&self, id: MachineId) -> bool {
-        let used_at = self.workers.get(&WorkerId::Machine(id)).and_then(|worker| worker.used_at);
+        let Some(worker) = self.workers.get(&WorkerId::Machine(id)) else { return false };
+        let is_reported = worker.capacity.as_ref().is_some_and(|capacity| capacity.has_login);
         // A time in the future is from before the clock was set back.
-        used_at.is_some_and(|at| at <= self.clock.now && !self.clock.reached(at + USE_MEMORY))
+        let is_recent = |at| at <= self.clock.now && !self.clock.reached(at + USE_MEMORY);
+        (is_reported && worker.link.is_some()) || worker.used_at.is_some_and(is_recent)
     }
 
     /// A cancelled job holds its machine only while its agent can still deliver what it left.

@@ -38,7 +38,7 @@ impl State {
         let is_over =
             |end| self.has_passed(end, worker) && !self.may_be_stopping_itself(record, end);
         if hard_end.is_some_and(is_over) {
-            return self.order_release(id, REASON);
+            return self.stop_or_release(id, REASON);
         }
         if record.phase < Phase::Ready || !self.is_old(rental) {
             return;

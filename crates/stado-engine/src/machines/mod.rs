@@ -10,6 +10,7 @@ mod orders;
 mod reaper;
 mod recovery;
 mod release;
+mod stopping;
 mod strays;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -121,9 +122,12 @@ impl Machines {
                 }
                 record.ready_at = record.ready_at.map(|at| at.min(now));
                 record.reported.iter_mut().for_each(|reported| reported.at = reported.at.min(now));
-                for at in
-                    [&mut record.idle_since, &mut record.silent_since, &mut record.shutdown_at]
-                {
+                for at in [
+                    &mut record.idle_since,
+                    &mut record.silent_since,
+                    &mut record.shutdown_at,
+                    &mut record.stop_ordered_at,
+                ] {
                     *at = at.map(|at| at.min(now));
                 }
                 if let Some(recovery) = &mut record.recovery {
@@ -195,6 +199,9 @@ impl State {
             let call = match (record.launch, &record.reference, record.phase) {
                 (_, Some(reference), Phase::Releasing) => {
                     Ok(Call::Release { machine: id, reference: reference.clone() })
+                }
+                (_, Some(reference), _) if record.stop_ordered_at.is_some() => {
+                    Ok(Call::Stop { machine: id, reference: reference.clone() })
                 }
                 (_, Some(reference), _) if self.is_due_a_start(record) => {
                     Ok(Call::Start { machine: id, reference: reference.clone() })

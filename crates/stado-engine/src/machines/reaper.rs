@@ -158,17 +158,23 @@ impl State {
     fn add_silence(&mut self, id: MachineId, allowed: Duration) {
         let worker = WorkerId::Machine(id);
         // One that is being started again has a deadline of its own.
-        let is_ready = |it: &MachineRecord| it.phase == Phase::Ready && it.recovery.is_none();
+        let is_ready = |it: &MachineRecord| {
+            it.phase == Phase::Ready && it.recovery.is_none() && it.stop_ordered_at.is_none()
+        };
         let was_ready = self.machines.get(id).is_some_and(is_ready);
         let Some(since) = self.absent_since(worker).filter(|_| was_ready) else { return };
         let silence = &mut self.workers.entry(worker).or_default().silence;
         *silence = (*silence + self.policy.tick).min(self.clock.since(since));
         if *silence >= allowed {
-            let reason = match self.machines.get(id).and_then(|record| record.shutdown_at) {
-                Some(_) => "it shut down and did not come back",
-                None => "its agent went silent",
-            };
-            self.order_release(id, reason);
+            const SILENT: &str = "its agent went silent";
+            if self.machines.get(id).is_some_and(|record| record.shutdown_at.is_some()) {
+                self.order_release(id, "it shut down and did not come back");
+            } else if self.dial_failure(worker).is_some() {
+                // The fault may be our own network's.
+                self.stop_or_release(id, SILENT);
+            } else {
+                self.order_release(id, SILENT);
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! A machine that stopped itself may hold the only copy of a result or a checkpoint. It is started
+//! A machine that has stopped may hold the only copy of a result or a checkpoint. It is started
 //! again to deliver that, and only then released. Its jobs stay assigned to it meanwhile.
 //!
 //! A spent budget does not prevent the start, since the result has already been paid for. The cost
@@ -27,12 +27,20 @@ impl State {
             return false;
         }
         match (record.recovery, &machine.state) {
-            (None, MachineState::Stopped) if self.may_have_stopped_itself(record) => {
-                tracing::warn!(machine = record.name, "it stopped itself; starting it again");
+            (None, MachineState::Stopped)
+                if record.stop_ordered_at.is_some() || self.may_have_stopped_itself(record) =>
+            {
+                tracing::warn!(machine = record.name, "it has stopped; starting it again");
                 self.mark_stopped(record, 0);
-                self.explain_stop(record, "it is being started to collect them");
+                self.explain_start(record, 0);
             }
             (Some(recovery), MachineState::Stopped | MachineState::Failed(Failure::NoCapacity)) => {
+                self.still_stopped(record, recovery);
+            }
+            // A start that failed has left the disk, and a vendor's word can trail a start.
+            (Some(recovery), MachineState::Failed(_))
+                if recovery.stage < RecoveryStage::Running =>
+            {
                 self.still_stopped(record, recovery);
             }
             (Some(_), MachineState::Starting) => self.advance_recovery(id, RecoveryStage::Starting),
@@ -63,7 +71,10 @@ impl State {
     }
 
     /// Its vendor, if the machine may hold a result and could be started again to deliver it.
-    fn vendor_of_undelivered(&self, record: &MachineRecord) -> Option<&'static Descriptor> {
+    pub(super) fn vendor_of_undelivered(
+        &self,
+        record: &MachineRecord,
+    ) -> Option<&'static Descriptor> {
         let vendor = self.policy.vendor(&record.provider)?.descriptor;
         let attempts = &self.workers.get(&WorkerId::Machine(record.id))?.attempts;
         let is_wanted = |id| self.queue.attempt(id).is_some_and(|attempt| !attempt.stopping);
@@ -94,7 +105,7 @@ impl State {
             record.start_period(Some(rate), now);
             record.recovery =
                 Some(Recovery { stage: RecoveryStage::Stopped, since: now, failed_starts });
-            record.release_reason = None;
+            (record.release_reason, record.stop_ordered_at) = (None, None);
             if let Some(meter) = &mut record.meter {
                 meter.ends_by = None;
             }
@@ -128,7 +139,7 @@ impl State {
                 let were_waiting = recovery.since >= self.clock.awake_since;
                 let failed_starts = recovery.failed_starts + u32::from(were_waiting);
                 self.mark_stopped(record, failed_starts);
-                self.explain_stop(record, "it is being started to collect them");
+                self.explain_start(record, failed_starts);
             }
         }
     }
@@ -157,8 +168,14 @@ impl State {
         });
     }
 
+    /// After a restart or a sleep the coordinator may be on another network, so it tries once more.
     pub(super) fn is_due_a_start(&self, record: &MachineRecord) -> bool {
-        record.recovery.is_some_and(|recovery| recovery.stage == RecoveryStage::Stopped)
+        record.recovery.is_some_and(|Recovery { stage, since, failed_starts }| {
+            let delay = self.policy.limits.abandon_after * failed_starts;
+            stage == RecoveryStage::Stopped
+                && (since < self.clock.awake_since
+                    || (failed_starts < MAX_FAILED_STARTS && self.clock.reached(since + delay)))
+        })
     }
 
     pub fn started(&mut self, id: MachineId, result: Result<()>) {
@@ -179,17 +196,41 @@ impl State {
         }
     }
 
+    fn explain_start(&mut self, record: &MachineRecord, failed_starts: u32) {
+        let cause = self.dial_failure(WorkerId::Machine(record.id)).map(|it| format!(" ({it})"));
+        let failure = format!("a start delivered nothing{}", cause.unwrap_or_default());
+        match failed_starts {
+            0 => self.explain_stop(record, "it is being started to collect them"),
+            1..MAX_FAILED_STARTS => {
+                self.explain_wait(record, &format!("{failure}, and is tried again later"))
+            }
+            _ => self.explain_wait(
+                record,
+                &format!(
+                    "{failure}, and is tried again only when the coordinator next starts or wakes"
+                ),
+            ),
+        }
+    }
+
     fn explain_refusal(&mut self, record: &MachineRecord, cause: &str) {
+        self.explain_wait(
+            record,
+            &format!("it cannot be started yet ({cause}), and is tried again"),
+        );
+    }
+
+    fn explain_wait(&mut self, record: &MachineRecord, wait: &str) {
         let name = &record.name;
         let outlook = format!(
-            "it cannot be started yet ({cause}), and is tried again; `stado instances release \
-             {name} --requeue` gives them up and runs its jobs elsewhere"
+            "{wait}; `stado instances release {name} --requeue` gives them up and runs its jobs \
+             elsewhere"
         );
         self.explain_stop(record, &outlook);
     }
 
     fn explain_stop(&mut self, record: &MachineRecord, outlook: &str) {
-        let trouble = format!("it stopped itself, and its disk may hold results; {outlook}");
+        let trouble = format!("it has stopped, and its disk may hold results; {outlook}");
         self.set_trouble(record.id, Some(trouble));
     }
 
@@ -214,11 +255,14 @@ impl State {
                 RecoveryStage::Delivering => "its results were collected".to_owned(),
                 _ => "its jobs were cancelled".to_owned(),
             }
-        } else if recovery.failed_starts >= MAX_FAILED_STARTS {
-            format!("it was started {MAX_FAILED_STARTS} times, and stopped without delivering")
         } else if self.recovery_deadline(record).is_some_and(is_overdue) {
             let waited = format_duration(self.clock.since(recovery.since));
-            format!("it was started again, and did not deliver within {waited}")
+            let reason = format!("it was started again, and did not deliver within {waited}");
+            // Where a tunnel is open and no agent comes through it, another start would not help.
+            if !self.workers.get(&WorkerId::Machine(id)).is_some_and(|it| it.has_tunnel) {
+                return self.stop_or_release(id, &reason);
+            }
+            reason
         } else {
             return;
         };

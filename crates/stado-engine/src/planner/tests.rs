@@ -121,6 +121,7 @@ fn capacity(cards: &[u64]) -> Capacity {
         is_leaving: false,
         waiting_for: None,
         is_preempted: false,
+        has_login: false,
     }
 }
 

@@ -5,7 +5,7 @@ if [ -d /run/systemd/system ]; then
 [Unit]
 Description=Stado agent
 # At a shutdown these stay up until the agent has delivered its jobs' checkpoints.
-After=network-online.target network.target ssh.service sshd.service ssh.socket systemd-user-sessions.service
+After=network.target ssh.service sshd.service ssh.socket systemd-user-sessions.service
 [Service]
 # SELinux does not let systemd execute a file under /var/lib.
 ExecStart=/bin/sh $dir/boot

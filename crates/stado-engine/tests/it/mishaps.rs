@@ -77,6 +77,7 @@ pub const MISHAPS: &[Mishap] = &[
         sign: "]}`, and retains [\"acme\"]",
         cause: |w| overwrite_profile(w, r#"{"providers": ["local", "bolt"]}"#),
     },
+    Mishap { sign: "halts machine", cause: block_ssh_past_the_limit },
     Mishap { sign: "its agent was shut down", cause: reboot },
 ];
 
@@ -227,6 +228,16 @@ fn fail_dials(world: &mut World) {
     let time = a_while(world);
     world.set_dials_failing(true);
     world.after(time, |world| world.set_dials_failing(false));
+}
+
+/// By then a job should be running, whose result stays on a machine that cannot be reached.
+fn block_ssh_past_the_limit(world: &mut World) {
+    world.change_policy(|policy| policy.limits.abandon_after = mins(8));
+    let submission = world.submission(acme_job(mins(4)), 1);
+    world.send(submission);
+    world.after(mins(3), |world| world.set_dials_failing(true));
+    world.after(mins(14), |world| world.set_dials_failing(false));
+    world.wait(mins(12));
 }
 
 fn restart_agent(world: &mut World) {

@@ -15,7 +15,7 @@ use crate::world::{World, mins, secs};
 
 const SEEDS: u64 = 20;
 /// Those in which a mishap takes effect that does in none of the first.
-const RARE_SEEDS: [u64; 3] = [32, 34, 66];
+const RARE_SEEDS: [u64; 4] = [20, 25, 30, 46];
 const REPLAYED: u64 = 3;
 const MISHAPS_A_RUN: usize = 14;
 

@@ -94,6 +94,7 @@ pub async fn run(
                 a_halted_machine_is_started_again,
                 a_start_without_stock_leaves_the_machine_stopped,
                 a_halted_machine_can_be_released,
+                a_machine_is_halted_on_request,
             );
         }
         if descriptor.spot {

@@ -43,3 +43,16 @@ pub(super) async fn a_start_without_stock_leaves_the_machine_stopped(bench: &Ben
 pub(super) async fn a_halted_machine_can_be_released(bench: &Bench) -> Outcome {
     bench.release(&halted(bench).await?).await
 }
+
+pub(super) async fn a_machine_is_halted_on_request(bench: &Bench) -> Outcome {
+    let machine = bench.launch(&bench.request().await?).await?.reference;
+    for _ in 0..2 {
+        bench.clock.advance(DELAY);
+        bench.cloud.stop(&machine).await?;
+    }
+    let state = bench.read(&machine).await?.state;
+    ensure!(state == MachineState::Stopped, "a stopped machine reads as {state:?}");
+    let is_halted = bench.vendor.machines().iter().all(|machine| machine.is_halted);
+    ensure!(is_halted, "the vendor still bills it in full");
+    Ok(())
+}

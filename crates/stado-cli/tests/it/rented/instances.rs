@@ -153,7 +153,8 @@ fn a_release_that_the_vendor_refuses_is_not_reported_done_and_is_tried_until_it_
 fn where_no_agent_boots_machines_are_all_listed_and_released_only_by_name() {
     let rig = Rig::of(&conformance::arkane::DIALECT, None);
     rig.set("machines.launch_grace", "0");
-    let [named_like_ours, other] = ["wisent-agent-a10-1700000000-9", "notebook"].map(|name| rig.plant(name));
+    let [named_like_ours, other] =
+        ["wisent-agent-a10-1700000000-9", "notebook"].map(|name| rig.plant(name));
     rig.stado.run(&["coordinator", "--once"]).success();
     assert_eq!(rig.server.exchanges().len(), 0);
 

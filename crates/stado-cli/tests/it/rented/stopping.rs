@@ -77,6 +77,26 @@ fn a_session_keeps_an_idle_machine_and_is_told_why_it_was_released() {
 }
 
 #[test]
+#[ignore = "needs root, unshare, ip, curl, ssh and sshd"]
+fn a_login_with_the_user_s_own_key_keeps_an_idle_machine_and_what_it_leaves_running_does_not() {
+    let Some(rig) = Rig::booting().map(Rig::behind_nat) else { return };
+    let run = rig.start(HELD_JOB);
+    let machine = rig.machine(0);
+    let login = "cd /root; ssh-keygen -q -t ed25519 -N '' -f key; install -D key.pub .ssh/authorized_keys
+        setsid --fork ssh -i key -o StrictHostKeyChecking=no 127.0.0.1 \
+          'setsid --fork sleep 600 &>/dev/null; touch in; until [ -e out ]; do sleep 0.1; done' &>ssh.log
+        timeout 60 sh -c 'until [ -e in ]; do sleep 0.1; done'";
+    machine.run(login).unwrap();
+    rig.set("machines.idle_timeout", "8s");
+    let_go(&machine);
+    run.finish().success();
+    wait_for_lists(&rig, 50);
+    assert_eq!(first_machine(&rig)["state"], "ready");
+    machine.run("touch /root/out").unwrap();
+    rig.wait_until_nothing_is_billed();
+}
+
+#[test]
 #[ignore = "needs root, unshare, ip, curl and sshd"]
 fn a_reboot_rents_no_second_machine_and_a_power_off_is_released() {
     let Some(rig) = Rig::booting().map(Rig::behind_nat) else { return };
@@ -131,7 +151,7 @@ fn a_machine_that_stopped_itself_is_started_again_for_its_result() {
     assert_eq!(stopped["stopped"], true);
     assert!((0.001..0.1).contains(&stopped["usd_per_hour"].as_f64().unwrap()), "{stopped}");
     assert_contains(&rig.stado.run(&["status"]).stdout, " stopped ");
-    assert_contains(&rig.stado.run(&["status", "b1"]).stdout, "it stopped itself");
+    assert_contains(&rig.stado.run(&["status", "b1"]).stdout, "it has stopped");
 
     rig.vendor.set_stock(&instance.offer.instance_type, 1);
     wait_until("it runs again", || {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use stado_core::Money;
+use stado_core::gpu_cloud::{Failure, MachineState};
 use stado_engine::{Answer, Request};
 use stado_model::{BatchId, JobState, MachineId, Phase, ReleaseRequest, Target};
 use stado_sim::{Fault, Operation};
@@ -158,16 +159,55 @@ fn a_start_that_brings_no_agent_costs_one_boot() {
 }
 
 #[test]
-fn a_machine_that_keeps_stopping_is_started_three_times() {
-    let (mut world, _) = halted(World::crash, |_| {});
-    world.agents.halted_results.clear();
-    world.agents.boot = Boot::WithoutAgent;
-    while world.phase(1) == Some(Phase::Ready) {
-        world.wait(mins(3));
-        world.acme.vendor.halt(world.machine(1).vendor_id().unwrap());
-    }
-    assert_eq!(world.acme.rented()[0].restarts, 3);
+fn a_machine_that_cannot_be_reached_is_stopped_tried_three_times_and_collected_after_a_sleep() {
+    let (mut world, batch) = running_job(mins(10), |_| {});
+    world.wait(secs(5));
+    world.set_dials_failing(true);
+    world.wait(mins(24 * 60));
+    let machine = world.acme.rented().remove(0);
+    assert_eq!((machine.is_halted, machine.restarts), (true, 3));
+    assert_has(world.trouble(1), "only when the coordinator next starts or wakes");
+    // The vendor's periods of disk begin a few seconds before ours.
+    assert!(world.ledger(None).total() + 0.001 >= world.bill().as_dollars());
+    world.set_dials_failing(false);
+    world.sleep(mins(10));
+    assert_collected(&mut world, batch);
+}
+
+#[test]
+fn a_machine_that_fails_to_stop_itself_at_its_budget_is_stopped_for_it() {
+    let daily = |world: &mut World| world.policy.budgets.daily = Some(Money::cents(30));
+    let (mut world, batch) = running_job(mins(10), daily);
+    world.wait(secs(5));
+    world.set_dials_failing(true);
+    world.until(|world| world.acme.vendor.call_count(Operation::Stop) == 1);
+    assert_collected(&mut world, batch);
+}
+
+#[test]
+fn a_machine_that_the_vendor_will_not_stop_is_released() {
+    let (mut world, _) = running_job(mins(10), |_| {});
+    world.wait(secs(5));
+    world.set_dials_failing(true);
+    world.acme.vendor.inject_until_lifted(&[Operation::Stop], Fault::Unreachable);
+    assert!(world.time_until_machine(1, Phase::Releasing) < mins(75));
+    assert_eq!(world.release_reason(1), "its agent went silent");
     world.finish();
+}
+
+#[test]
+fn a_machine_that_reads_as_failed_just_after_its_start_keeps_its_disk() {
+    let (mut world, batch) = halted(World::crash, |_| {});
+    world.until(|world| world.acme.vendor.call_count(Operation::Start) == 1);
+    world.tamper = Some(Box::new(|_, mut answer| {
+        if let Answer::Listed(Ok(machines)) = &mut answer {
+            machines[0].state = MachineState::Failed(Failure::Other("exited".into()));
+        }
+        answer
+    }));
+    world.wait(mins(5));
+    world.tamper = None;
+    assert_collected(&mut world, batch);
 }
 
 #[test]

@@ -115,6 +115,7 @@ impl Agent {
                 cuda: "12.4".parse().ok().filter(|_| !gpus.is_empty()),
                 is_leaving: false,
                 is_preempted: false,
+                has_login: false,
                 waiting_for: None,
                 gpus,
             },

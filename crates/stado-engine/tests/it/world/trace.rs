@@ -123,6 +123,9 @@ fn said(answer: &Answer) -> String {
         Answer::Started(id, result) => {
             (format!("starts {}", id.0), result.as_ref().map(|()| "accepted".to_owned()))
         }
+        Answer::Stopped(id, result) => {
+            (format!("halts machine {}", id.0), result.as_ref().map(|()| "accepted".to_owned()))
+        }
         Answer::Stood(result) => ("stands".to_owned(), result.as_ref().map(|it| format!("{it:?}"))),
         Answer::Traded(result) => {
             ("trades".to_owned(), result.as_ref().map(|()| "done".to_owned()))

@@ -22,3 +22,23 @@ pub async fn start_by<T>(
         _ => Err(refusal(ErrorKind::Unexpected, &format!("its state is `{}`", found.word))),
     }
 }
+
+/// A [`GpuCloud::stop`] that is safe to repeat: `stop` is awaited only if a read shows the machine
+/// as running.
+pub async fn stop_by<T>(
+    cloud: &(impl GpuCloud + ?Sized),
+    machine: &MachineRef,
+    stop: impl Future<Output = Result<T>>,
+) -> Result<()> {
+    let refusal = |kind, reason: &str| {
+        cloud.descriptor().error(kind, format!("{} cannot be stopped: {reason}", machine.id))
+    };
+    let Some(found) = cloud.get(machine).await? else {
+        return Err(refusal(ErrorKind::NotFound, "it does not exist"));
+    };
+    match found.state {
+        MachineState::Stopped => Ok(()),
+        MachineState::Running => stop.await.map(drop),
+        _ => Err(refusal(ErrorKind::Unexpected, &format!("its state is `{}`", found.word))),
+    }
+}
