@@ -101,7 +101,7 @@ fn a_mistake_in_a_job_file_is_refused_with_its_line() {
         ("cpus = 1\nparallel = 0", "line 2: invalid value '0' for '--parallel <N>'"),
         ("cpus = 1\ngpu = a10", "job.toml, line 2: "),
         ("spot = 'yes'", "line 1: `spot` takes true or false"),
-        ("gpu = ['a10', 'l4']", "line 1: one value is expected"),
+        ("vram = [24, 48]", "line 1: one value is expected"),
         (
             "command = 'true'\nbatch = 'lines'",
             "line 2: the argument '--batch <FILE>' cannot be used",

@@ -93,6 +93,7 @@ fn a_profile_and_an_overlay_read_as_people_save_them_or_are_refused_with_the_pla
             assert_contains(&refused.stderr, &format!("{}: it is not valid JSON", file.display()));
             assert_contains(&refused.stderr, cause);
         }
-        assert_eq!(read("\u{feff}\r\n").success().stdout, read("{}").success().stdout);
+        assert_contains(&read("\u{feff}\r\n").stderr, "it is empty; restore it");
+        read("{}").success();
     }
 }

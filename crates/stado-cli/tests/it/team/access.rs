@@ -46,6 +46,7 @@ fn cases() -> Vec<Case> {
         case("GET /v1/status/{target}/notable", "/v1/status/b1/notable", None, "read"),
         case("GET /v1/status/{target}/result-notes", "/v1/status/b1/result-notes?limit=5", None, "read"),
         Case { status: 404, ..case("GET /v1/jobs/{job}/checkpoints/{sha256}", &format!("/v1/jobs/b1.0/checkpoints/{HASH}"), None, "read") },
+        case("POST /v1/machines/{machine}/use", "/v1/machines/1/use", None, "admin"),
         case("GET /v1/cost", "/v1/cost?by=user", None, "read"),
         case("GET /v1/spend", "/v1/spend", None, "read"),
         case("GET /v1/attempts/{attempt}/log", "/v1/attempts/b1.0.1/log", None, "read"),
