@@ -131,11 +131,12 @@ fn a_job_survives(dialect: &'static Dialect, release: &str) {
     assert_eq!(rented.run("systemctl is-active apt-daily-upgrade.timer || :"), "inactive\n");
 
     let agent = rented.run("cat /var/lib/stado/agent.lock");
+    // needrestart can die of a broken pipe to its notifiers, once it has done its work.
     let restarts = rented.run(
         "libc=$(realpath /lib/*/libc.so.6); cp $libc $libc.new; mv $libc.new $libc
-         needrestart -b -l -r l; needrestart -l -r a >&2",
+         needrestart -l -r a 2>&1 || :",
     );
-    assert_contains(&restarts, "NEEDRESTART-SVC: stado-agent.service");
+    assert_contains(restarts.split_once("deferred").unwrap().1, "stado-agent.service");
     assert_eq!(rented.run("cat /var/lib/stado/agent.lock"), agent);
     assert_eq!(rented.run.stdout(), "started 0\n");
 
