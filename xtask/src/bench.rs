@@ -19,7 +19,9 @@ pub fn measure(parts: &[String]) -> Result<()> {
         let mut pip = Command::new(peers.join(name).join("bin/pip"));
         run(pip.args(["install", "--quiet", "--disable-pip-version-check"]).args(packages))?;
     }
-    run(&mut cargo("build --release -p stado-cli -p bench"))?;
+    // Apart, so that what is measured has the features of an installed build.
+    run(&mut cargo("build --release -p stado-cli"))?;
+    run(&mut cargo("build --profile soak -p bench"))?;
     // A peer has outward defaults, so nothing but loopback is within reach.
     let mut isolated = Command::new("unshare");
     // The machines of `booting` need the real root, with all of its accounts.
@@ -28,6 +30,6 @@ pub fn measure(parts: &[String]) -> Result<()> {
     }
     isolated.args(["--net", "sh", "-c"]);
     isolated.args([r#"ip link set lo up && exec "$@""#, "sh"]);
-    isolated.arg(built.join("bench")).arg("--stado").arg(built.join("stado"));
+    isolated.arg(target().join("soak/bench")).arg("--stado").arg(built.join("stado"));
     run(isolated.arg("--peers").arg(peers).args(parts))
 }

@@ -65,10 +65,14 @@ impl Runtime {
     /// Calls that are under way at the end are dropped: the next coordinator treats them as it
     /// would after a crash.
     pub async fn run(&mut self, lifetime: Lifetime) -> Result<()> {
+        let mut published_at = None;
         while let Some(events) = self.gather().await {
             let effects = self.step(events).await?;
             self.hub.note_change();
-            self.publish_holdings();
+            // It reads every machine, and most steps are heartbeats that change none.
+            if published_at.replace(self.engine.commits()) != Some(self.engine.commits()) {
+                self.publish_holdings();
+            }
             effects.into_iter().for_each(|effect| self.route(effect));
             if self.is_done(lifetime) {
                 break;
