@@ -144,7 +144,13 @@ impl Term {
         drop((helpers, awake));
         if result.is_some() && home_watch.is_deleted() {
             let machines = runtime.held_machines();
-            let released = release_after_deletion(premises, &hub, &settings, &machines);
+            let released = release_after_deletion(
+                premises,
+                &hub,
+                &settings,
+                &machines,
+                office.holder.address.as_ref(),
+            );
             result = Some(Err(released.await));
         } else if let Ok(mut settings) = settings.try_lock() {
             // The backup must not go on naming a provider whose last machine has just gone.
@@ -178,6 +184,7 @@ async fn release_after_deletion(
     hub: &Hub,
     settings: &Mutex<Settings>,
     machines: &[MachineRecord],
+    first_address: Option<&String>,
 ) -> ApiError {
     // A new coordinator may already be starting in a new home at the same path.
     premises.doors.stop_serving_socket();
@@ -187,8 +194,9 @@ async fn release_after_deletion(
         Some(_) => premises.store.standbys(BETWEEN_SIGNS_OF_LIFE * 3).await.unwrap_or_default(),
         None => Vec::new(),
     };
-    let own_address = profile.coordinator.public_address.as_ref();
-    if standbys.iter().any(|standby| Some(&standby.address) != own_address) {
+    // The leader is listed too, under an address that the deleted profile may no longer give.
+    let own_addresses = [first_address, profile.coordinator.public_address.as_ref()];
+    if standbys.iter().any(|standby| !own_addresses.contains(&Some(&standby.address))) {
         let root = hub.home.root().display();
         return ApiError::broken(format!("{root} was deleted, so a standby takes over"));
     }
