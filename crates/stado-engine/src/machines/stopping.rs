@@ -41,6 +41,11 @@ impl State {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 self.order_release(id, &record.release_reason.unwrap_or_default());
             }
+            // The key may be another account's. If the machine is gone, the reaper will find that.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let now = self.clock.now;
+                self.machines.update(id, |record| record.stop_ordered_at = Some(now));
+            }
             Err(error) => self.set_trouble(id, Some(error.to_string())),
         }
     }
