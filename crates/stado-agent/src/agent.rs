@@ -12,8 +12,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use stado_api::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
 use stado_model::{Activity, AttemptId, Capacity, Greeting, Outcome, Report};
+use stado_protocol::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{self, JoinError, JoinSet};
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};

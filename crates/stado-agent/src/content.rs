@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use stado_api::archive::{ArchiveError, Digest, MODIFIED, Manifest, WholeFile};
+use stado_content::{ArchiveError, Digest, MODIFIED, Manifest, WholeFile};
 use stado_core::Size;
 use stado_model::Bundle;
 

@@ -9,9 +9,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use stado_api::archive::Discard;
-use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream, ToCoordinator};
+use stado_content::Discard;
 use stado_model::{AttemptId, Outcome, Report, ResultSummary, Transfer};
+use stado_protocol::link::{CHUNK_BYTES, Chunk, Received, Stream, ToCoordinator};
 
 use crate::checkpoint::Outbox;
 use crate::folder::{AttemptFiles, Note};

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use stado_api::archive::Digest;
-use stado_api::link::ToCoordinator;
+use stado_content::Digest;
 use stado_model::Bundle;
+use stado_protocol::link::ToCoordinator;
 use tokio::sync::{Notify, SetOnce};
 
 use crate::scratch::Scratch;

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use stado_api::archive::{WholeFile, check_input_name};
+use stado_content::{WholeFile, check_input_name};
 use stado_model::Bundle;
 use tokio::sync::Mutex;
 

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
-use stado_api::link::ENTRANCE;
 use stado_model::{AttemptId, Report};
+use stado_protocol::link::ENTRANCE;
 use tokio::time::{Instant, sleep};
 
 use crate::AgentError;

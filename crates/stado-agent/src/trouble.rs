@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use stado_api::archive::ArchiveError;
+use stado_content::ArchiveError;
 
 pub fn with_file(doing: &str, error: &io::Error) -> String {
     match error.kind() {

@@ -1,10 +1,10 @@
 use std::cell::OnceCell;
 
-use stado_api::ClientProfile;
 use stado_config::{ConfigError, Environment, Home, Profile};
 use stado_coordinator::Session;
 use stado_core::registry::Registry;
 use stado_ops::Operator;
+use stado_protocol::ClientProfile;
 
 use crate::output::Output;
 use crate::wiring;

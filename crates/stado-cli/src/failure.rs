@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use stado_api::{ApiError, ErrorCode};
 use stado_config::ConfigError;
 use stado_core::registry::Refusal;
+use stado_protocol::{ApiError, ErrorCode};
 use stado_vault::VaultError;
 
 use crate::output::{self, Output};

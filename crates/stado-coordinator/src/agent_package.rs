@@ -101,7 +101,7 @@ impl AgentPackage {
 fn small_agent() -> Option<AgentBuild> {
     let path = std::env::current_exe().ok()?.with_file_name(SMALL_AGENT);
     let version = output_of(Command::new(&path).arg("--version"))?;
-    let is_ours = version.trim() == stado_api::link::agent_version();
+    let is_ours = version.trim() == stado_protocol::link::agent_version();
     AgentBuild::inspect(Some(&path)).ok().filter(|_| is_ours)
 }
 

@@ -11,10 +11,10 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_api::CheckpointStatus;
-use stado_api::archive::Digest;
-use stado_api::table::{self, NUMBER_BYTES, PackedTable};
+use stado_content::Digest;
+use stado_content::table::{self, NUMBER_BYTES, PackedTable};
 use stado_model::{AttemptId, Batch, BatchId, Bundle, Job, JobId, JobSpec, Resume};
+use stado_protocol::CheckpointStatus;
 use stado_store::{Key, Shelf};
 use tokio::time::timeout;
 

@@ -1,9 +1,9 @@
 //! An agent may be hostile, and what it says of itself is kept in memory and in the database. This
 //! cuts each claim down to what an honest one could make.
 
-use stado_api::link::ToCoordinator;
 use stado_core::Size;
 use stado_model::{Capacity, Outcome, PathSize, ResultSummary};
+use stado_protocol::link::ToCoordinator;
 
 const LONGEST_NAME: usize = 128;
 const LONGEST_CAUSE: usize = 2000;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use stado_api::archive::Manifest;
+use stado_content::Manifest;
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec};
 use stado_store::{Key, Objects};

@@ -7,9 +7,9 @@ use std::os::unix::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_api::ApiError;
 use stado_config::{Environment, Home, Profile, ProfileSource};
 use stado_core::registry::Registry;
+use stado_protocol::ApiError;
 use stado_store::{Deployment, Store};
 use tokio::net::UnixStream;
 use tokio::sync::watch;

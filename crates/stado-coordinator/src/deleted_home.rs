@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stado_api::ApiError;
 use stado_config::{Home, Profile};
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{Patience, release_confirmed};
 use stado_model::MachineRecord;
+use stado_protocol::ApiError;
 use tokio::time::{Instant, sleep};
 
 use crate::arms::Adapters;

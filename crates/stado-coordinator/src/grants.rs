@@ -6,10 +6,10 @@ use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Bytes;
-use stado_api::archive::Digest;
-use stado_api::link::{CHUNK_BYTES, Chunk, Received, Stream};
+use stado_content::Digest;
 use stado_core::Size;
 use stado_model::{Activity, AttemptId, Bundle, JobSpec, JobState, Outcome, Report};
+use stado_protocol::link::{CHUNK_BYTES, Chunk, Received, Stream};
 use stado_store::Key;
 
 use crate::checkpoints::{Checkpoints, Save};

@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use stado_api::{ApiError, ErrorCode};
 use stado_config::agent_build::AgentBuild;
 use stado_config::{Home, Profile};
 use stado_engine::startup::Route;
 use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
 use stado_model::{Budgets, Greeting};
+use stado_protocol::{ApiError, ErrorCode};
 use stado_store::{Deployment, Holder, Objects, Standby, Store};
 use stado_tunnel::Pipe;
 use stado_vault::JobSecrets;

@@ -4,9 +4,9 @@ use aws_lc_rs::digest;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use rcgen::{KeyPair, PublicKeyData};
-use stado_api::{ApiError, Token};
 use stado_core::names::Mark;
 use stado_model::Enrolment;
+use stado_protocol::{ApiError, Token};
 use stado_store::Deployment;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 

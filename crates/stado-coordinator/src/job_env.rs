@@ -4,8 +4,8 @@ mod tokens;
 
 use std::sync::Arc;
 
-use stado_api::{ApiError, ErrorCode};
 use stado_model::{JobSpec, SecretValues};
+use stado_protocol::{ApiError, ErrorCode};
 use stado_vault::{JobSecrets, VaultError};
 
 const THREADS: &str = "OMP_NUM_THREADS";

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use stado_api::ApiError;
 use stado_model::{JobSpec, SecretValues};
+use stado_protocol::ApiError;
 use stado_vault::{JobSecrets, VaultError};
 use tokio::time::timeout;
 

@@ -42,4 +42,4 @@ pub use http::openapi;
 pub use session::{Changes, Dashboard, Session, Watcher};
 pub use this_host::agent_command;
 
-type Result<T, E = stado_api::ApiError> = std::result::Result<T, E>;
+type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

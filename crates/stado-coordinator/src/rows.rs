@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use stado_api::table::{self, LONGEST_COMMAND, NUMBER_BYTES};
+use stado_content::table::{self, LONGEST_COMMAND, NUMBER_BYTES};
 use stado_model::{Command, JobId, JobSpec, Row, Sweep, Table};
 use stado_store::{Key, Objects};
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
-use stado_api::ApiError;
 use stado_engine::{Effect, Engine, Event, LinkId, Order, Rejection, Reply, RequestId};
 use stado_model::MachineRecord;
+use stado_protocol::ApiError;
 use stado_store::StoreError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};

@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_api::Token;
-use stado_api::link::own_login;
 use stado_config::agent_build::{self, AgentBuild};
 use stado_config::{CredentialStore, Environment, Profile, ProfileSource};
 use stado_core::descriptor::Boots;
@@ -16,6 +14,8 @@ use stado_core::{Descriptor, marketplace};
 use stado_engine::startup::Route;
 use stado_engine::{Limits, Notifying, Policy, VendorPolicy};
 use stado_model::JobSpec;
+use stado_protocol::Token;
+use stado_protocol::link::own_login;
 use stado_vault::{JobSecrets, SealingKey, Store};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;

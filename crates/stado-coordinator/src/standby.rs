@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use stado_api::{ApiError, ErrorCode};
 use stado_config::{Home, Profile};
 use stado_core::credential::CredentialSource;
 use stado_core::registry::Registry;
+use stado_protocol::{ApiError, ErrorCode};
 use stado_store::{Deployment, Holder, Key, Lease, Standby, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -223,7 +223,7 @@ impl Candidate {
 /// its account.
 pub(crate) async fn register(store: &Store, address: Option<&str>) -> Result<(), StoreError> {
     let Some(address) = address.map(str::to_owned) else { return Ok(()) };
-    store.stand_by(&Standby { address, login: stado_api::link::own_login() }).await
+    store.stand_by(&Standby { address, login: stado_protocol::link::own_login() }).await
 }
 
 enum Look {

@@ -1,8 +1,8 @@
 //! The database and the object store that a profile names.
 
 use aws_lc_rs::hmac;
-use stado_api::ApiError;
 use stado_config::{Home, Profile};
+use stado_protocol::ApiError;
 use stado_store::{Key, Objects, Store, StoreError};
 use stado_vault::SealingKey;
 

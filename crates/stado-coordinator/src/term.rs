@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stado_api::ApiError;
 use stado_config::Profile;
 use stado_engine::{Engine, Event};
 use stado_model::MachineRecord;
+use stado_protocol::ApiError;
 use stado_vault::{JobSecrets, SealingKey};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::timeout;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::serve::Listener;
-use stado_api::ApiError;
+use stado_protocol::ApiError;
 use stado_store::Deployment;
 use tokio::task::JoinSet;
 use tokio::time::timeout;

@@ -12,12 +12,13 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use serde::Serialize;
-use stado_api::{ApiError, Client, ClientError, CostQuery, ErrorCode, Page, Status, SubmitRequest};
+use stado_client::{Client, ClientError};
 use stado_config::{Environment, Home, Profile};
 use stado_coordinator::{Coordinator, Lifetime};
 use stado_core::{Money, Need};
 use stado_model::{Command, JobSpec, JobState, Placement, Steering, Target};
 use stado_ops::Operator;
+use stado_protocol::{ApiError, CostQuery, ErrorCode, Page, Status, SubmitRequest};
 use tokio::sync::oneshot;
 
 use crate::hosts::Hosts;

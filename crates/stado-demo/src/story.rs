@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use stado_api::{CostReport, Status, Submitted};
 use stado_core::{Money, Need};
 use stado_model::{Preview, Prospect};
+use stado_protocol::{CostReport, Status, Submitted};
 use stado_sim::Operation;
 
 use crate::scene::{BUDGET, Scene, Stall};
@@ -114,13 +114,14 @@ impl<'a, F: Fn(&str)> Story<'a, F> {
     }
 
     pub fn conclude(&self, status: &Status, ledger: &CostReport) {
-        let line = |name: &str, [rented, left]: [usize; 2], bill: Money, cost: stado_api::Cost| {
-            let usd = cost.usd;
-            let figures =
-                [bill.as_dollars(), cost.cost_usd, usd.work, usd.boot, usd.idle, usd.failed];
-            let figures = figures.map(|usd| format!("  ${usd:.4}")).concat();
-            (self.tell)(&format!("  {name:9}  {rented:6}  {left:4}{figures}"));
-        };
+        let line =
+            |name: &str, [rented, left]: [usize; 2], bill: Money, cost: stado_protocol::Cost| {
+                let usd = cost.usd;
+                let figures =
+                    [bill.as_dollars(), cost.cost_usd, usd.work, usd.boot, usd.idle, usd.failed];
+                let figures = figures.map(|usd| format!("  ${usd:.4}")).concat();
+                (self.tell)(&format!("  {name:9}  {rented:6}  {left:4}{figures}"));
+            };
         (self.tell)(&format!("\nJobs: {}.\n", status.counts));
         (self.tell)("             The vendors' own books  Stado's ledger");
         (self.tell)(

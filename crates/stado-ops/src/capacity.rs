@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stado_api::ApiError;
 use stado_model::{CapacityRecord, MachineRecord};
+use stado_protocol::ApiError;
 use stado_store::Key;
 
 use crate::{Operator, Result};

@@ -3,8 +3,8 @@
 use std::process::Stdio;
 
 use serde::Serialize;
-use stado_api::{ApiError, ErrorCode};
 use stado_core::Descriptor;
+use stado_protocol::{ApiError, ErrorCode};
 use stado_tunnel::Connection;
 use stado_vault::{Item, Printed, Role, Store, Summary, VaultError};
 use tokio::io::AsyncWriteExt;

@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
-use stado_api::{ApiError, ErrorCode, MachineStatus, ProviderStatus, StrayMachine};
 use stado_core::Money;
 use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{Machine, MachineState, SshAddress};
 use stado_core::names::{self, Mark, Owner};
 use stado_model::{Attempt, JobId, MachineRecord, WorkerId};
+use stado_protocol::{ApiError, ErrorCode, MachineStatus, ProviderStatus, StrayMachine};
 use stado_store::Store;
 
 use crate::{ExpiredCapacity, Operator, Result, refused, release};

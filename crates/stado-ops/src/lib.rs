@@ -39,7 +39,6 @@ pub use release::Owners;
 pub use resources::{AssetRow, Census, ComputeRow, Enumeration};
 pub use setup::{Allowance, Enabled, KeySource, Question, Setup};
 pub use ssh::{SshLogin, Visit};
-use stado_api::{ApiError, ClientProfile, ErrorCode, Override};
 use stado_config::{Home, Profile};
 use stado_core::Offer;
 use stado_core::credential::CredentialSource;
@@ -48,6 +47,7 @@ use stado_core::gpu_cloud::LaunchRequest;
 use stado_core::names::Mark;
 use stado_core::registry::{LOCAL, Provider, Registry};
 use stado_core::settings::ProviderSettings;
+use stado_protocol::{ApiError, ClientProfile, ErrorCode, Override};
 use stado_store::{Objects, Store, StoreError};
 
 type Result<T, E = ApiError> = std::result::Result<T, E>;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stado_api::ApiError;
 use stado_core::marketplace::{Earnings, Marketplace, Standing};
 use stado_model::AutoList;
+use stado_protocol::ApiError;
 
 use crate::{Operator, Result, refused};
 

@@ -3,8 +3,8 @@
 use futures_util::future::join;
 use jiff::Timestamp;
 use serde::Serialize;
-use stado_api::{ApiError, Spend, SpendReport};
 use stado_model::{BatchId, Counts, QueueState};
+use stado_protocol::{ApiError, Spend, SpendReport};
 
 use crate::{ComputeRow, Host, Operator, QuotaRow, Result};
 

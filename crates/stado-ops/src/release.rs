@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use stado_api::{ApiError, ReleaseRequest};
 use stado_core::Offer;
 use stado_core::names::{Mark, Naming, Prefix, launched_at};
 use stado_model::{MachineRecord, Target, WorkerId};
+use stado_protocol::{ApiError, ReleaseRequest};
 
 use crate::{Instance, Inventory, Operator, Result, refused};
 

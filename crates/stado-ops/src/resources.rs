@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use futures_util::future::{join, join_all};
 use serde::Serialize;
-use stado_api::ApiError;
 use stado_core::account::Asset;
 use stado_core::registry::LOCAL;
+use stado_protocol::ApiError;
 use stado_store::Store;
 
 use crate::{Instance, Inventory, Operator, Result};

@@ -1,10 +1,10 @@
 //! Logging in to the machine of a job. It works on either route, and needs no coordinator.
 
-use stado_api::link::ENTRANCE;
-use stado_api::{ApiError, ErrorCode};
 use stado_core::gpu_cloud::Reach;
 use stado_engine::{secrets, startup};
 use stado_model::{Attempt, MachineId, MachineRecord, Target, WorkerId};
+use stado_protocol::link::ENTRANCE;
+use stado_protocol::{ApiError, ErrorCode};
 use stado_store::Store;
 use stado_tunnel::{Connection, Key, Login, SshError, Trust};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use stado_api::link::ToCoordinator;
 use stado_model::{Activity, Device, GpuUse, Stage, Transfer};
+use stado_protocol::link::ToCoordinator;
 use tokio::time::Instant;
 
 use super::{Agent, Connection, Running};

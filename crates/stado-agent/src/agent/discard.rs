@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use stado_api::archive::{Destination, Discard, Repacked, repack_outputs};
+use stado_content::{Destination, Discard, Repacked, repack_outputs};
 use stado_model::{AttemptId, BatchId};
 
 use super::Agent;

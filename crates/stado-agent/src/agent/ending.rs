@@ -4,8 +4,8 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use stado_api::link::HEARTBEAT;
 use stado_model::AttemptId;
+use stado_protocol::link::HEARTBEAT;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 

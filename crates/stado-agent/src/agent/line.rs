@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_api::link::ToCoordinator;
 use stado_model::{AttemptId, Bundle, JobSpec, SecretValues};
+use stado_protocol::link::ToCoordinator;
 use tokio::time::Instant;
 
 use super::Agent;

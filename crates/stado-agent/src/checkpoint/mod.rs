@@ -8,7 +8,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
-use stado_api::archive::unpack_checkpoint;
+use stado_content::unpack_checkpoint;
 use stado_core::Size;
 use stado_model::Bundle;
 use tokio::sync::Notify;

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use stado_api::link::{CHUNK_BYTES, Chunk, Stream};
 use stado_model::{AttemptId, Bundle, Transfer};
+use stado_protocol::link::{CHUNK_BYTES, Chunk, Stream};
 
 #[derive(Default, Clone)]
 pub struct Outbox(Arc<Mutex<Option<Parcel>>>);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_api::archive::{ArchiveError, Destination, Unreadable, pack_checkpoint};
+use stado_content::{ArchiveError, Destination, Unreadable, pack_checkpoint};
 use stado_core::Size;
 use stado_model::{Bundle, LeftBehind};
 use tokio::net::unix::pipe::Receiver;

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use stado_api::archive::{Digest, Output, Source, is_inner_link};
+use stado_content::{Digest, Output, Source, is_inner_link};
 use stado_model::{Bundle, LeftBehind};
 
 use crate::linux;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stado_api::archive::{Destination, Discard};
+use stado_content::{Destination, Discard};
 
 use super::{Job, Log, Order};
 use crate::content::blocking;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use stado_api::link::ENTRANCE;
+use stado_protocol::link::ENTRANCE;
 
 use super::Job;
 use super::command::Launch;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stado_api::link::AGENT_VARIABLES;
+use stado_protocol::link::AGENT_VARIABLES;
 
 use super::{Job, OUTPUT_VARIABLE};
 use crate::workdir::{JobFolder, Relocation, is_environment};

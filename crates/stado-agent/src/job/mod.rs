@@ -16,10 +16,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use stado_api::archive::Discard;
-use stado_api::link::ENTRANCE;
+use stado_content::Discard;
 use stado_core::Size;
 use stado_model::{AttemptId, JobSpec, Outcome, Report, ResultSummary, SecretValues, Stage};
+use stado_protocol::link::ENTRANCE;
 use tokio::sync::watch;
 
 use self::command::Launch;

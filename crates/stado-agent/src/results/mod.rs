@@ -8,7 +8,7 @@ pub mod summary;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use stado_api::archive::{ArchiveError, Destination, Discard, Output, Source, pack_outputs};
+use stado_content::{ArchiveError, Destination, Discard, Output, Source, pack_outputs};
 use stado_core::Size;
 use stado_model::{LeftBehind, ResultSummary};
 

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use stado_api::archive::{Discard, Output, Source};
+use stado_content::{Discard, Output, Source};
 use stado_model::LeftBehind;
 
 use super::origin::{Origin, WAS_THERE};

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use stado_api::archive::Discard;
+use stado_content::Discard;
 use stado_model::{LeftBehind, PathSize, ResultSummary};
 
 pub const DISCARDED: &str = "matches --discard";

@@ -1,9 +1,9 @@
 use std::fs;
 use std::sync::Arc;
 
-use stado_api::link::ToAgent;
 use stado_core::Size;
 use stado_model::Outcome;
+use stado_protocol::link::ToAgent;
 
 use crate::rig::{Agent, Rig, id, shell, until, write_program};
 

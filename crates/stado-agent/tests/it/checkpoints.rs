@@ -1,8 +1,8 @@
 use std::fs;
 use std::time::Duration;
 
-use stado_api::link::{CHUNK_BYTES, ToAgent};
 use stado_model::{Bundle, JobSpec, Outcome};
+use stado_protocol::link::{CHUNK_BYTES, ToAgent};
 
 use crate::coordinator::Link;
 use crate::rig::{Rig, id, noise, shell, until};

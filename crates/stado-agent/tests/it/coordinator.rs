@@ -6,9 +6,9 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
-use stado_api::archive::unpack_checkpoint;
-use stado_api::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToCoordinator};
+use stado_content::unpack_checkpoint;
 use stado_model::{AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome};
+use stado_protocol::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToCoordinator};
 use tempfile::TempDir;
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
@@ -209,6 +209,6 @@ impl Link {
 
 fn file_in(packed: &[u8], name: &str) -> Vec<u8> {
     let dir = TempDir::new().unwrap();
-    unpack_checkpoint(packed, dir.path(), "".as_ref(), stado_api::archive::USUAL_OUTPUTS).unwrap();
+    unpack_checkpoint(packed, dir.path(), "".as_ref(), stado_content::USUAL_OUTPUTS).unwrap();
     fs::read(dir.path().join(name)).unwrap()
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertifiedKey, KeyPair};
 use rustix::process::Signal;
-use stado_api::link::ToAgent;
 use stado_model::{Enrolment, Funding, Outcome};
+use stado_protocol::link::ToAgent;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
 

@@ -1,8 +1,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 
-use stado_api::link::ToAgent;
 use stado_model::{Command, JobSpec, Outcome};
+use stado_protocol::link::ToAgent;
 
 use crate::rig::{Agent, Rig, id, shell, until, wait_until, write_program};
 

@@ -1,8 +1,8 @@
 use std::fs;
 
 use rustix::process::Signal;
-use stado_api::link::ToAgent;
 use stado_model::Outcome;
+use stado_protocol::link::ToAgent;
 
 use crate::checkpoints::SAVES_WHEN_STOPPED;
 use crate::rig::{ALREADY_RUNNING, Rig, id, is_alive, shell};

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use stado_api::link::ToAgent;
 use stado_model::Outcome;
+use stado_protocol::link::ToAgent;
 
 use crate::rig::{Rig, id, shell, until};
 

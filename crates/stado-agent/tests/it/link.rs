@@ -1,8 +1,8 @@
 use std::fs;
 
-use stado_api::archive::{Body, Part, list_input};
-use stado_api::link::ToAgent;
+use stado_content::{Body, Part, list_input};
 use stado_model::{Bundle, JobSpec, Outcome};
+use stado_protocol::link::ToAgent;
 use tempfile::TempDir;
 
 use crate::rig::{Rig, id, noise, shell, until, wait_until};

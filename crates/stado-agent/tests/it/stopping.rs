@@ -1,8 +1,8 @@
 use std::fs;
 use std::time::Duration;
 
-use stado_api::link::ToAgent;
 use stado_model::{JobSpec, Outcome};
+use stado_protocol::link::ToAgent;
 
 use crate::rig::{Agent, Rig, id, is_alive, shell, until, wait_until};
 

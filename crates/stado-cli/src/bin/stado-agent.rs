@@ -25,7 +25,7 @@ fn main() -> ExitCode {
 fn run(arguments: &[OsString]) -> Result<()> {
     match arguments {
         [flag] if flag == "--version" => {
-            println!("{}", stado_api::link::agent_version());
+            println!("{}", stado_protocol::link::agent_version());
             Ok(())
         }
         [command, flag, folder] if command == "agent" && flag == "--enrolled" => {

@@ -1,8 +1,8 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_api::MachineStatus;
 use stado_config::{Catalog, ConfigError, Editor, Entry, Profile, Settings, Source};
+use stado_protocol::MachineStatus;
 
 use crate::context::Context;
 use crate::jobs::read;

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
-use stado_api::{Cost, CostQuery, CostReport, Grouping, Spend, Tally};
 use stado_core::{format_duration, parse_duration};
 use stado_model::Target;
+use stado_protocol::{Cost, CostQuery, CostReport, Grouping, Spend, Tally};
 
 use crate::context::Context;
 use crate::jobs::unattended;

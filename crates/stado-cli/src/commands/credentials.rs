@@ -1,8 +1,8 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_api::MachineStatus;
 use stado_ops::Host;
+use stado_protocol::MachineStatus;
 use stado_vault::{Role, host_role};
 
 use crate::context::Context;

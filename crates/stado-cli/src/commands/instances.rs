@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_api::{ApiError, ErrorCode, MachineStatus, ReleaseRequest, Releasing};
 use stado_coordinator::{Changes, Session};
 use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
 use stado_model::BatchId;
 use stado_ops::{ExpiredCapacity, Instance, Owners};
+use stado_protocol::{ApiError, ErrorCode, MachineStatus, ReleaseRequest, Releasing};
 
 use crate::context::Context;
 use crate::jobs::{read, unattended};

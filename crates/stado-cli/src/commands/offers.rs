@@ -1,10 +1,10 @@
 use anyhow::Result;
 use clap::{Args, value_parser};
 use serde_json::json;
-use stado_api::SubmitRequest;
 use stado_coordinator::Session;
 use stado_core::{GpuNeed, Need, Size, Stock};
 use stado_model::{IndexRange, Placement, Preview, Prospect};
+use stado_protocol::SubmitRequest;
 
 use crate::context::Context;
 use crate::output;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use stado_api::archive::{LARGEST_WORKDIR, USUAL_WORKDIR};
-use stado_api::{BatchStatus, NewWorkdir, Overrides, Page, RerunRequest, Status};
+use stado_content::{LARGEST_WORKDIR, USUAL_WORKDIR};
 use stado_coordinator::Session;
 use stado_core::{Money, Size, parse_duration};
 use stado_model::{Change, JobSpec, JobState, Target, WorkdirSource};
+use stado_protocol::{BatchStatus, NewWorkdir, Overrides, Page, RerunRequest, Status};
 
 use super::{submit, update};
 use crate::context::Context;

@@ -3,9 +3,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use stado_api::Status;
 use stado_core::Size;
 use stado_model::Target;
+use stado_protocol::Status;
 
 use crate::context::Context;
 use crate::failure::refused;

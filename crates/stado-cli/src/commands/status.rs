@@ -4,9 +4,9 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_api::{JobStatus, MachineStatus, Page, Status};
 use stado_coordinator::Session;
 use stado_model::{GpuUse, JobState, Stage, Target, Transfer};
+use stado_protocol::{JobStatus, MachineStatus, Page, Status};
 
 use crate::context::Context;
 use crate::jobs::describe::{self, limits, particulars, running_time, short, transfer_of};

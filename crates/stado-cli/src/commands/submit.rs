@@ -2,11 +2,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use stado_api::archive::{Discard, LARGEST_WORKDIR, USUAL_WORKDIR};
-use stado_api::{SubmitRequest, Submitted};
+use stado_content::{Discard, LARGEST_WORKDIR, USUAL_WORKDIR};
 use stado_coordinator::Session;
 use stado_core::Size;
 use stado_model::JobSpec;
+use stado_protocol::{SubmitRequest, Submitted};
 
 use crate::context::Context;
 use crate::failure::refused;

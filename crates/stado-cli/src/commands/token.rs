@@ -1,10 +1,10 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_api::{Token, TokenRequest, user_name};
 use stado_coordinator::Session;
 use stado_core::Money;
 use stado_model::{Change, Role};
+use stado_protocol::{Token, TokenRequest, user_name};
 
 use super::update;
 use crate::context::Context;

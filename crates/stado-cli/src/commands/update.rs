@@ -1,6 +1,6 @@
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use stado_api::archive::Discard;
+use stado_content::Discard;
 use stado_core::Money;
 use stado_model::{Change, Target, Update};
 

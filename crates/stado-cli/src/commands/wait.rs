@@ -3,9 +3,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
-use stado_api::{ApiError, ErrorCode, Status};
 use stado_coordinator::Session;
 use stado_model::{Counts, Target};
+use stado_protocol::{ApiError, ErrorCode, Status};
 
 use crate::context::Context;
 use crate::jobs::monitor::{Monitor, Notice};

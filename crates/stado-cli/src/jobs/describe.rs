@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_api::{BatchStatus, JobStatus, MachineStatus};
 use stado_model::{Stage, Transfer};
+use stado_protocol::{BatchStatus, JobStatus, MachineStatus};
 
 use crate::output::{self, dollars, time_between};
 

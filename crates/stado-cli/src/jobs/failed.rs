@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use stado_api::{JobStatus, Page, Status};
 use stado_coordinator::Session;
 use stado_model::{JobState, Phase, Target};
+use stado_protocol::{JobStatus, Page, Status};
 
 use super::{describe, hint, steps};
 use crate::output::time_between;

@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context as _, Result};
-use stado_api::{AttemptStatus, JobStatus, Page, Status};
 use stado_coordinator::Session;
 use stado_model::{Activity, AttemptId, Stage, Target};
+use stado_protocol::{AttemptStatus, JobStatus, Page, Status};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::describe;

@@ -3,8 +3,8 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use stado_api::{BatchStatus, JobStatus, archive};
 use stado_model::WorkdirSource;
+use stado_protocol::{BatchStatus, JobStatus};
 
 const NOT_FOUND: i32 = 127;
 const NOT_EXECUTABLE: i32 = 126;
@@ -206,7 +206,8 @@ impl Folder<'_> {
 
     fn is_sent(&self, name: &Path) -> Option<bool> {
         let WorkdirSource { path, excluded, .. } = self.source;
-        let listing = archive::list_workdir(path, excluded, archive::LARGEST_WORKDIR).ok()?;
+        let listing =
+            stado_content::list_workdir(path, excluded, stado_content::LARGEST_WORKDIR).ok()?;
         Some(listing.contains(name))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stado_api::Status;
+use stado_protocol::Status;
 
 use super::describe;
 

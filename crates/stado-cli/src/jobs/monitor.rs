@@ -5,9 +5,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
-use stado_api::Status;
 use stado_coordinator::{Changes, Session};
 use stado_model::{AttemptId, JobId, Target};
+use stado_protocol::Status;
 use tokio::time::{Instant, sleep_until};
 
 use super::describe;

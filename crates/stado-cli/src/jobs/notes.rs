@@ -2,9 +2,9 @@
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use stado_api::{JobGroup, ResultNotes};
 use stado_coordinator::Session;
 use stado_model::Target;
+use stado_protocol::{JobGroup, ResultNotes};
 
 use super::transfer;
 use crate::output;

@@ -1,9 +1,9 @@
 //! A status, with as many of its jobs as the caller needs.
 
 use anyhow::Result;
-use stado_api::{Page, Status};
 use stado_coordinator::Session;
 use stado_model::Target;
+use stado_protocol::{Page, Status};
 
 /// The counts of `target`, and the machines, without a list of jobs.
 pub async fn brief(session: &Session, target: Option<Target>) -> Result<Status> {

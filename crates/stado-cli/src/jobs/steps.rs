@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use stado_api::{CostQuery, MachineStatus, Status};
 use stado_coordinator::Session;
 use stado_model::{MachineId, Phase, Target};
+use stado_protocol::{CostQuery, MachineStatus, Status};
 
 use crate::output::{dollars, time_between};
 

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
-use stado_api::{JobStatus, Status, is_returning_large_results};
 use stado_model::{AttemptId, PathSize, Transfer};
+use stado_protocol::{JobStatus, Status, is_returning_large_results};
 
 use crate::output::{self, dollars};
 

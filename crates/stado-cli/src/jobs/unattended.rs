@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use stado_api::{MachineStatus, Status};
 use stado_coordinator::Session;
 use stado_core::{Descriptor, format_duration};
 use stado_model::{BatchId, Target};
+use stado_protocol::{MachineStatus, Status};
 
 use super::{describe, read};
 use crate::context::Context;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use indicatif::{HumanBytes, ProgressBar};
-use stado_api::archive::{self, ArchiveError, Listing};
+use stado_content::{ArchiveError, Listing};
 use stado_coordinator::{Session, Watcher};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec, WorkdirSource};
@@ -30,7 +30,7 @@ impl Input {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (name, path) = (text.split_once('=').filter(|(_, path)| !path.is_empty()))
             .ok_or("write NAME=PATH, as in --input data=./images")?;
-        archive::check_input_name(name)?;
+        stado_content::check_input_name(name)?;
         Ok(Self { name: name.to_owned(), path: from_home(path) })
     }
 }
@@ -72,12 +72,12 @@ impl Data {
         blocking(move || {
             let mut input_bytes = 0;
             for path in &inputs {
-                input_bytes += archive::list_input(path, &ours)?.bytes();
+                input_bytes += stado_content::list_input(path, &ours)?.bytes();
             }
             ours.extend(inputs);
             // The submit itself says what is wrong with a folder that cannot be sent.
-            let listing =
-                workdir.and_then(|(path, limit)| archive::list_workdir(&path, &ours, limit).ok());
+            let listing = workdir
+                .and_then(|(path, limit)| stado_content::list_workdir(&path, &ours, limit).ok());
             Ok(JobSpec::disk_for_data(listing.map_or(0, |it| it.bytes()), input_bytes))
         })
         .await
@@ -108,7 +108,7 @@ impl Data {
         }
         for Input { name, path } in self.inputs {
             let (root, ours) = (path.clone(), ours.clone());
-            let listing = blocking(move || archive::list_input(&root, &ours)).await?;
+            let listing = blocking(move || stado_content::list_input(&root, &ours)).await?;
             let bundle = upload(session, listing, &format!("input {name}"), &path).await?;
             spec.inputs.insert(name, bundle);
         }
@@ -143,10 +143,12 @@ pub async fn send_workdir(
 /// Whether a submit would now send other files. It is false if the folder is not on this computer.
 pub async fn has_changed(source: &WorkdirSource) -> bool {
     let WorkdirSource { path, digest, excluded } = source.clone();
-    let compare = move || match archive::list_workdir(&path, &excluded, archive::LARGEST_WORKDIR) {
-        Ok(listing) => listing.fingerprint(Path::new(RESULTS_FOLDER)) != digest,
-        Err(_) => path.read_dir().is_ok(),
-    };
+    let compare =
+        move || match stado_content::list_workdir(&path, &excluded, stado_content::LARGEST_WORKDIR)
+        {
+            Ok(listing) => listing.fingerprint(Path::new(RESULTS_FOLDER)) != digest,
+            Err(_) => path.read_dir().is_ok(),
+        };
     tokio::task::spawn_blocking(compare).await.unwrap_or(false)
 }
 
@@ -164,7 +166,7 @@ async fn upload_workdir(
     excluded: Vec<PathBuf>,
 ) -> Result<(Bundle, Option<WorkdirSource>)> {
     let (listing, ignored, source) = blocking(move || {
-        let listing = archive::list_workdir(&folder, &excluded, limit)?;
+        let listing = stado_content::list_workdir(&folder, &excluded, limit)?;
         let ignored = listing.large_and_ignored(&excluded);
         let source = source_of(&listing, &folder, &excluded);
         Ok((listing, ignored, source))

@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
-use stado_api::SubmitRequest;
 use stado_coordinator::Session;
 use stado_core::Money;
 use stado_model::{Placement, PlannedRental, Preview, Prospect};
+use stado_protocol::SubmitRequest;
 
 use super::prospect::{self, OfferRow};
 use crate::context::Context;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use stado_api::TextFile;
-use stado_api::link::AGENT_VARIABLES;
 use stado_config::{CredentialStore, is_credential_variable};
+use stado_content::TextFile;
+use stado_protocol::link::AGENT_VARIABLES;
 
 use super::{env_file, secret};
 use crate::context::Context;

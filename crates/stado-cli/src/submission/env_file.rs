@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use stado_api::TextFile;
+use stado_content::TextFile;
 
 type Variables = BTreeMap<String, String>;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, Parser, ValueHint};
-use stado_api::TextFile;
+use stado_content::TextFile;
 use stado_core::text;
 use stado_model::Axis;
 use toml::Spanned;

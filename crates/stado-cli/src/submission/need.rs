@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use stado_api::Overrides;
 use stado_core::{CudaVersion, GpuName, Money, Size, parse_duration};
 use stado_model::{JobSpec, Placement};
+use stado_protocol::Overrides;
 
 use crate::context::Context;
 

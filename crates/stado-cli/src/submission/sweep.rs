@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, value_parser};
-use stado_api::TextFile;
-use stado_api::table::{self, PackedTable};
+use stado_content::TextFile;
+use stado_content::table::{self, PackedTable};
 use stado_core::Money;
 use stado_model::{Axis, IndexRange, JobSpec, Steering, Sweep};
 

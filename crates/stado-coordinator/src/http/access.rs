@@ -7,8 +7,8 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::Response;
-use stado_api::{ApiError, ErrorCode, Token};
 use stado_model::{Batch, Role, User};
+use stado_protocol::{ApiError, ErrorCode, Token};
 
 use super::Failure;
 use crate::hub::Hub;

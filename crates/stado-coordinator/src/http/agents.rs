@@ -5,9 +5,9 @@ use axum::body::Bytes;
 use axum::extract::{State, WebSocketUpgrade};
 use axum::http::HeaderMap;
 use axum::response::Response;
-use stado_api::link::{LARGEST_FROM_AGENT, LARGEST_MESSAGE};
-use stado_api::{ApiError, ErrorCode};
 use stado_engine::{Event, secrets};
+use stado_protocol::link::{LARGEST_FROM_AGENT, LARGEST_MESSAGE};
+use stado_protocol::{ApiError, ErrorCode};
 
 use super::{Answer, Failure, access};
 use crate::doors::Door;

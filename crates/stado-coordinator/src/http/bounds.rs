@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use stado_api::SubmitRequest;
-use stado_api::archive::{Discard, check_input_name};
-use stado_api::link::AGENT_VARIABLES;
-use stado_api::table::LONGEST_COMMAND;
+use stado_content::table::LONGEST_COMMAND;
+use stado_content::{Discard, check_input_name};
 use stado_core::Money;
 use stado_model::{
     AutoList, Axis, Command, Course, IndexRange, JobSpec, MarketOrder, Steering, Update,
 };
+use stado_protocol::SubmitRequest;
+use stado_protocol::link::AGENT_VARIABLES;
 
 /// It is indexed, and PostgreSQL refuses to index long text.
 const LONGEST_REQUEST_KEY: usize = 128;

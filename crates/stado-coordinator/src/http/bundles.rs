@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stado_api::archive::Digest;
+use stado_content::Digest;
 use stado_model::Bundle;
 
 use super::upload_body::UploadBody;

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::Json;
 use axum::extract::{Query, State};
 use jiff::Timestamp;
-use stado_api::{Cost, CostQuery, CostReport, CostRow, Grouping, SpendReport};
 use stado_core::Money;
 use stado_model::ledger::{self, Charge, Split, Usage};
 use stado_model::{JobId, MachineId, MachineRecord, Target, User};
+use stado_protocol::{Cost, CostQuery, CostReport, CostRow, Grouping, SpendReport};
 use stado_store::Store;
 
 use super::reads::batch_of;

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
-use stado_api::{ApiError, ErrorCode};
+use stado_protocol::{ApiError, ErrorCode};
 use stado_store::Objects;
 
 pub(crate) struct Failure(StatusCode, ApiError);

@@ -10,8 +10,8 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use stado_api::{ApiError, Spend};
 use stado_model::{JobState, QueueState};
+use stado_protocol::{ApiError, Spend};
 
 use super::{Acting, Failure, cost};
 

@@ -3,7 +3,7 @@
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use stado_api::ApiError;
+use stado_protocol::ApiError;
 
 use super::operations::{self, About, Content};
 

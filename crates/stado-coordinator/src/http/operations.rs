@@ -4,13 +4,13 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodFilter, MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use stado_api::{
+use stado_model::Role::{self, Admin, Read, Submit};
+use stado_model::{Bundle, MarketOrder, Preview, Update};
+use stado_protocol::{
     CostQuery, CostReport, FleetRequest, Page, QueueRequest, ReleaseRequest, Releasing,
     RerunRequest, ResultNotes, SpendReport, Status, SubmitRequest, Submitted, TokenBudget,
     TokenList, TokenMade, TokenRequest,
 };
-use stado_model::Role::{self, Admin, Read, Submit};
-use stado_model::{Bundle, MarketOrder, Preview, Update};
 
 use super::{Acting, bundles, cost, metrics, reads, rerun, submit, tokens, writes};
 use crate::hub::Records;

@@ -6,12 +6,12 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stado_api::{
+use stado_core::Money;
+use stado_model::{Activity, Attempt, AttemptId, Batch, Counts, Job, JobId, JobState, Target};
+use stado_protocol::{
     ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus, Page, ProviderStatus, ResultNotes,
     Status,
 };
-use stado_core::Money;
-use stado_model::{Activity, Attempt, AttemptId, Batch, Counts, Job, JobId, JobState, Target};
 use stado_store::{Key, Store};
 
 use super::{Answer, Failure, cost};
@@ -94,7 +94,8 @@ pub(super) async fn notable(
 ) -> Answer<Status> {
     let batch = batch_of(&records.store, target).await?;
     let is_notable = |activity: Activity| {
-        activity.checkpoint_warning.is_some() || stado_api::is_returning_large_results(&activity)
+        activity.checkpoint_warning.is_some()
+            || stado_protocol::is_returning_large_results(&activity)
     };
     let is_asked = |job: JobId| target == Target::Job(job) || target == Target::Batch(job.batch);
     let open = records.store.live().await?.attempts.into_iter().map(|attempt| attempt.id);

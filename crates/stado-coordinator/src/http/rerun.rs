@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use stado_api::table::PackedTable;
-use stado_api::{ApiError, NewWorkdir, RerunRequest, SubmitRequest, Submitted};
+use stado_content::table::PackedTable;
 use stado_model::{Batch, IndexRange, JobId, JobState, Rerun, Target};
+use stado_protocol::{ApiError, NewWorkdir, RerunRequest, SubmitRequest, Submitted};
 use stado_store::Key;
 
 use super::access::Caller;

@@ -7,8 +7,8 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::Uri;
 use axum::response::{IntoResponse, Redirect};
-use stado_api::{ApiError, ErrorCode, OWNER_TOKEN_HEADER, Token};
 use stado_config::Profile;
+use stado_protocol::{ApiError, ErrorCode, OWNER_TOKEN_HEADER, Token};
 use stado_store::{Key, Objects};
 use tokio::sync::{OnceCell, watch};
 

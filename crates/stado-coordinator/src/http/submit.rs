@@ -4,11 +4,11 @@ use std::sync::Arc;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use stado_api::archive::Digest;
-use stado_api::{ApiError, ClientProfile, SubmitRequest, Submitted};
 use stado_config::Profile;
+use stado_content::Digest;
 use stado_engine::{Reply, Request, Submission};
 use stado_model::{JobId, JobSpec, Preview, Secret};
+use stado_protocol::{ApiError, ClientProfile, SubmitRequest, Submitted};
 use stado_store::Key;
 use tokio::io::AsyncWriteExt;
 

@@ -1,7 +1,9 @@
 use axum::Json;
 use axum::extract::{Path, State};
-use stado_api::{ApiError, ErrorCode, TokenBudget, TokenList, TokenMade, TokenRequest, user_name};
 use stado_engine::{Request, TokenOrder};
+use stado_protocol::{
+    ApiError, ErrorCode, TokenBudget, TokenList, TokenMade, TokenRequest, user_name,
+};
 
 use super::{Acting, Answer};
 use crate::hub::Records;

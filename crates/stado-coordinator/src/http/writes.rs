@@ -4,12 +4,13 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use stado_api::archive::Discard;
-use stado_api::{
-    ApiError, Client, FleetRequest, QueueRequest, ReleaseRequest, Releasing, check_host_name,
-};
+use stado_client::Client;
+use stado_content::Discard;
 use stado_engine::{Reply, Request};
 use stado_model::{BatchId, MachineId, MarketOrder, Role, Target, Update};
+use stado_protocol::{
+    ApiError, FleetRequest, QueueRequest, ReleaseRequest, Releasing, check_host_name,
+};
 use tokio::sync::Mutex;
 
 use super::access::Caller;

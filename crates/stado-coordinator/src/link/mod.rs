@@ -14,10 +14,10 @@ use std::sync::atomic::AtomicBool;
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
-use stado_api::link::{Chunk, Identity, Opening, SILENCE, ToAgent, ToCoordinator, VERSION};
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, secrets};
 use stado_model::{Activity, Bundle, Stage, WorkerId};
+use stado_protocol::link::{Chunk, Identity, Opening, SILENCE, ToAgent, ToCoordinator, VERSION};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use stado_api::link::ToAgent;
 use stado_model::{AttemptId, BatchId, Bundle, JobSpec, SecretValues};
+use stado_protocol::link::ToAgent;
 use stado_vault::{JobSecrets, VaultError};
 use tokio::time::timeout;
 

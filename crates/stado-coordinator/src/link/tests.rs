@@ -17,7 +17,7 @@ async fn a_later_agent_is_told_to_upgrade_the_coordinator_whatever_else_it_says(
     let mut heard = Vec::<Value>::new();
     let greet = async {
         let pipe = UnixStream::connect(home.socket()).await.unwrap();
-        let url = format!("ws://stado{}", stado_api::link::PATH);
+        let url = format!("ws://stado{}", stado_protocol::link::PATH);
         let (mut socket, _) = tokio_tungstenite::client_async(url, pipe).await.unwrap();
         let hello = json!({"type": "hello", "version": VERSION + 1, "greeting": "of a new shape"});
         socket.send(tungstenite::Message::text(hello.to_string())).await.unwrap();

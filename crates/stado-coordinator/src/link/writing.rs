@@ -6,11 +6,11 @@ use std::io;
 use axum::body::Bytes;
 use axum::extract::ws::Message;
 use futures_util::SinkExt;
-use stado_api::link::{
-    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, LARGEST_MESSAGE, Stream, ToAgent,
-};
 use stado_engine::{Dependency, Event, Order, secrets};
 use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
+use stado_protocol::link::{
+    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, LARGEST_MESSAGE, Stream, ToAgent,
+};
 use stado_vault::VaultError;
 use tokio::sync::mpsc;
 use tokio::time::interval;

@@ -12,7 +12,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use futures_util::StreamExt;
 use serde_json::json;
-use stado_api::{ApiError, ErrorCode, Token};
+use stado_protocol::{ApiError, ErrorCode, Token};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 

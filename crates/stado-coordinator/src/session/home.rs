@@ -7,8 +7,9 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_api::{ApiError, Client, ClientError, ErrorCode};
+use stado_client::{Client, ClientError};
 use stado_config::{Home, Profile};
+use stado_protocol::{ApiError, ErrorCode};
 use stado_store::Store;
 use tempfile::TempDir;
 use tokio::net::{UnixListener, UnixStream};

@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use stado_api::{ApiError, Client, ClientError, Page};
+use stado_client::{Client, ClientError};
 use stado_config::{Environment, Home, Profile};
 use stado_model::QueueState;
+use stado_protocol::{ApiError, Page};
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub use self::dashboard::Dashboard;

@@ -1,7 +1,8 @@
 //! The coordinators that `STADO_SERVER` names.
 
-use stado_api::{ApiError, Client, ErrorCode, Token};
+use stado_client::Client;
 use stado_config::{Environment, public_address};
+use stado_protocol::{ApiError, ErrorCode, Token};
 
 use crate::Result;
 

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use stado_api::archive::{ArchiveError, Body, Listing, Part};
-use stado_api::{ApiError, Client, ClientError, ErrorCode};
+use stado_client::{Client, ClientError};
+use stado_content::{ArchiveError, Body, Listing, Part};
 use stado_model::Bundle;
+use stado_protocol::{ApiError, ErrorCode};
 use tokio::sync::mpsc;
 
 use crate::{Result, Session};

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use serde_json::Value;
-use stado_api::{ApiError, ErrorCode};
 use stado_config::CredentialStore;
 use stado_core::account::Limit;
 use stado_core::descriptor::Ceiling;
@@ -12,6 +11,7 @@ use stado_core::gpu_cloud::{Machine, MachineState};
 use stado_core::guide::Choices;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, format_duration, text};
+use stado_protocol::{ApiError, ErrorCode};
 
 use super::Check;
 use crate::{Operator, Result};

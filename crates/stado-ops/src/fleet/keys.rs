@@ -1,9 +1,9 @@
 //! Our key for each host: making it, installing it, replacing it and forgetting it.
 
 use serde::Serialize;
-use stado_api::{ApiError, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
 use stado_model::SecretField;
+use stado_protocol::{ApiError, check_host_name};
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError};
 use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role};
 

@@ -2,8 +2,8 @@
 
 use std::net::Ipv6Addr;
 
-use stado_api::{ApiError, ErrorCode, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
+use stado_protocol::{ApiError, ErrorCode, check_host_name};
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError, Trust, host_key_of};
 use stado_vault::{HOST_FIELDS, host_role};
 

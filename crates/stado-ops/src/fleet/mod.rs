@@ -4,10 +4,10 @@ pub(crate) mod keys;
 pub(crate) mod login;
 
 use serde::Serialize;
-use stado_api::{ApiError, ErrorCode, check_host_name};
 use stado_core::gpu_cloud::SshAddress;
 use stado_engine::{secrets, startup};
 use stado_model::{Capacity, HostRecord, WorkerId};
+use stado_protocol::{ApiError, ErrorCode, check_host_name};
 
 use crate::ssh::failure;
 use crate::{Operator, Result, refused, show_address};

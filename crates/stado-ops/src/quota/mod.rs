@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use stado_api::ApiError;
 use stado_core::account::Limit;
 use stado_core::descriptor::{Boots, Ceiling};
 use stado_core::quota::{Overlay, Reservation};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Accelerator, GpuName, Offer, text};
+use stado_protocol::ApiError;
 use stado_store::Key;
 
 use crate::{Operator, Result, refused};

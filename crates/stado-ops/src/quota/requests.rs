@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde::Serialize;
-use stado_api::{ApiError, ProviderStatus};
 use stado_core::account::{QuotaAsk, QuotaRequest, QuotaRequests};
+use stado_protocol::{ApiError, ProviderStatus};
 
 use crate::quota::quota_key;
 use crate::{Operator, Result, refused};

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use stado_api::ApiError;
 use stado_core::descriptor::Ceiling;
 use stado_core::quota::Reservation;
 use stado_core::{Money, Need, Offer, Size, Stock, ladder};
+use stado_protocol::ApiError;
 
 use super::Setup;
 use crate::quota::quota_key;

@@ -8,12 +8,12 @@ mod ssh_key;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use stado_api::ApiError;
 use stado_config::{Editor, Entry, Environment, Profile, Settings, Source};
 use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Boots;
 use stado_core::registry::{LOCAL, Provider, Refusal};
 use stado_core::{Descriptor, Offer};
+use stado_protocol::ApiError;
 use stado_vault::{Item, Role};
 
 pub use self::limits::Allowance;

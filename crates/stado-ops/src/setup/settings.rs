@@ -1,11 +1,11 @@
 //! Which of a vendor's settings are asked for, what is proposed, and what an answer may be.
 
 use serde_json::Value;
-use stado_api::ApiError;
 use stado_config::Source;
 use stado_core::descriptor::Setting;
 use stado_core::guide::{Choice, Choices, Guide};
 use stado_core::{ErrorKind, text};
+use stado_protocol::ApiError;
 
 use super::Setup;
 use crate::{Result, refused};

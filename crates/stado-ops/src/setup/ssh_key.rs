@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use stado_api::ApiError;
 use stado_config::durable::{self, Lock};
 use stado_core::guide::SshKey;
 use stado_core::text;
+use stado_protocol::ApiError;
 use stado_tunnel::{HostKey, Key};
 
 use super::{Question, Setup};

@@ -2,13 +2,13 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
-use stado_api::ApiError;
 use stado_azure::login::{ITEM, ITEM_FIELDS, Login, Operator, PUBLIC_CLIENT_ID};
 use stado_azure::rbac::{AssignmentState, Plan, Repair};
 use stado_azure::registration::RegistrationState;
 use stado_azure::{Azure, Config, descriptor};
 use stado_config::CredentialStore;
 use stado_core::credential::CredentialSource;
+use stado_protocol::ApiError;
 use stado_vault::{Item, Role, Vault};
 
 use crate::context::Context;

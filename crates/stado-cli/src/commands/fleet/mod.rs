@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_api::{ApiError, ErrorCode, FleetRequest};
 use stado_coordinator::Changes;
 use stado_core::registry::LOCAL;
 use stado_core::{format_duration, parse_duration};
 use stado_ops::Host;
+use stado_protocol::{ApiError, ErrorCode, FleetRequest};
 
 use self::key::Destination;
 use crate::context::Context;

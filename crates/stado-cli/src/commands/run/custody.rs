@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use stado_api::ReleaseRequest;
 use stado_coordinator::Session;
 use stado_model::{BatchId, MachineId, Target};
+use stado_protocol::ReleaseRequest;
 use tokio::time::sleep;
 
 use crate::commands::instances;

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use serde_json::json;
-use stado_api::{JobStatus, Status};
 use stado_coordinator::Session;
 use stado_model::{BatchId, JobState, Target};
+use stado_protocol::{JobStatus, Status};
 use tokio::io::AsyncWrite;
 
 use self::custody::Custody;

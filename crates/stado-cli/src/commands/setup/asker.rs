@@ -1,7 +1,7 @@
 //! Getting one answer: from its flag, from the person at the terminal, or by `--yes`.
 
 use anyhow::Result;
-use stado_api::ApiError;
+use stado_protocol::ApiError;
 
 use crate::failure::refused;
 use crate::{input, output};

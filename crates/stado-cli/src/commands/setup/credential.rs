@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::{Map, Value};
-use stado_api::ApiError;
 use stado_ops::Setup;
+use stado_protocol::ApiError;
 
 use super::Answers;
 use super::asker::{Asker, Prompt};
@@ -86,6 +86,6 @@ async fn ask_secret(name: &str) -> Result<String> {
 fn read_file(what: &str, file: &Path) -> Result<Vec<u8>, ApiError> {
     std::fs::read(file).map_err(|error| {
         let problem = format!("cannot read {what}: {error}; give the path of a file, not the key");
-        ApiError::new(stado_api::ErrorCode::Refused, problem)
+        ApiError::new(stado_protocol::ErrorCode::Refused, problem)
     })
 }

@@ -1,9 +1,9 @@
 //! The questions for a vendor's own settings.
 
 use anyhow::Result;
-use stado_api::ApiError;
 use stado_core::guide::SshKey;
 use stado_ops::{KeySource, Question, Setup};
+use stado_protocol::ApiError;
 
 use super::Answers;
 use super::asker::{Asker, Prompt};

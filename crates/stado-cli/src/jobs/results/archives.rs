@@ -6,10 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::ProgressBar;
-use stado_api::archive::Digest;
-use stado_api::{ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus};
+use stado_content::Digest;
 use stado_coordinator::Session;
 use stado_model::{AttemptId, Bundle, JobId, Target};
+use stado_protocol::{ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus};
 
 use crate::jobs::read;
 

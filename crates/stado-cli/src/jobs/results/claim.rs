@@ -6,9 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use stado_api::{ApiError, ErrorCode, Status};
 use stado_coordinator::Session;
 use stado_model::{IndexRange, Lineage, Target};
+use stado_protocol::{ApiError, ErrorCode, Status};
 
 use super::folder::{self, ResultsFolder};
 use super::index;

@@ -7,9 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use stado_api::{BatchStatus, JobStatus};
 use stado_core::text::sha256_hex;
 use stado_model::{JobId, JobState};
+use stado_protocol::{BatchStatus, JobStatus};
 
 use super::index;
 use super::record::{self, Entry, Files, Line, Record};

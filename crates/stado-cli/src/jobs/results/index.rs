@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use stado_api::{BatchStatus, JobStatus};
 use stado_model::JobId;
+use stado_protocol::{BatchStatus, JobStatus};
 
 pub const FILE: &str = "index.csv";
 const BEFORE: [&str; 2] = ["id", "index"];

@@ -6,7 +6,6 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use stado_api::archive;
 use stado_core::Size;
 use stado_model::AttemptId;
 
@@ -64,9 +63,9 @@ fn unpack_one(Download { mut file, archive }: Download, dir: &Path, limit: Size)
     file.rewind()?;
     Ok(match archive {
         Archive::Checkpoint { inside, .. } => {
-            archive::unpack_checkpoint(file, dir, &inside, limit)?
+            stado_content::unpack_checkpoint(file, dir, &inside, limit)?
         }
-        Archive::Outputs { .. } => archive::unpack_outputs(file, dir, limit)?,
+        Archive::Outputs { .. } => stado_content::unpack_outputs(file, dir, limit)?,
     })
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use stado_api::BatchStatus;
+use stado_protocol::BatchStatus;
 
 use crate::failure::refused;
 

@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use indicatif::ProgressBar;
-use stado_api::{ApiError, BatchStatus, JobStatus, Status, archive};
 use stado_coordinator::Session;
 use stado_core::Size;
 use stado_model::{AttemptId, JobId, Target};
+use stado_protocol::{ApiError, BatchStatus, JobStatus, Status};
 
 use self::archives::{Archive, Downloader};
 pub use self::archives::{Content, checkpoint_path};
@@ -146,7 +146,7 @@ impl Fetch<'_> {
                 }
             }
             let slot = folder.begin(batch, job)?;
-            let limit = self.limit.unwrap_or(archive::USUAL_OUTPUTS);
+            let limit = self.limit.unwrap_or(stado_content::USUAL_OUTPUTS);
             let last = AttemptId { job: job.id, number: job.attempts };
             let (root, dir) = (folder.dir.clone(), slot.path.clone());
             // On another thread, so that a signal is answered meanwhile.

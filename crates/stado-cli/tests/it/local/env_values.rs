@@ -114,7 +114,9 @@ fn the_api_takes_plain_values_and_refuses_sealed_ones() {
         let request = json!({"request_key": key, "spec": spec, "indexes": "0-0"});
         let request = serde_json::from_value(request).unwrap();
         let socket = stado.home().join("stado.sock");
-        block_on(async { stado_api::Client::over_socket(&socket).unwrap().submit(&request).await })
+        block_on(async {
+            stado_client::Client::over_socket(&socket).unwrap().submit(&request).await
+        })
     };
     let mut spec = JobSpec::new(Command::Shell("echo $A".into()));
     spec.env.insert("A".into(), "plain".into());

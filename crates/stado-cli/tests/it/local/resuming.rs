@@ -4,8 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::json;
-use stado_api::{Client, ClientError, ErrorCode};
+use stado_client::{Client, ClientError};
 use stado_model::{Bundle, Command, JobSpec};
+use stado_protocol::ErrorCode;
 
 use super::sweeps::columns;
 use super::{gate, job, local, logs, open_gate, read, shared, wait_for_log, write};

@@ -87,7 +87,7 @@ fn a_limit_that_makes_no_sense_is_wrong_usage() {
 fn the_coordinator_refuses_such_a_limit_from_any_client() {
     let stado = local();
     stado.run(&["submit", "--", &gate(&stado)]).success();
-    let client = stado_api::Client::over_socket(&stado.home().join("stado.sock")).unwrap();
+    let client = stado_client::Client::over_socket(&stado.home().join("stado.sock")).unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let update = serde_json::from_value(json!({"parallel": {"set": 0}})).unwrap();
     let refusal = runtime.block_on(client.update("b1".parse().unwrap(), update));

@@ -29,10 +29,10 @@ pub fn saved_count(rig: &Rig) -> Option<String> {
     let number = whole["attempt"].as_str()?.rsplit('.').next()?;
     let archive = folder.join(format!("{number}-{}.tar.zst", whole["archive"]["sha256"].as_str()?));
     let unpacked = tempfile::tempdir().unwrap();
-    stado_api::archive::unpack_outputs(
+    stado_content::unpack_outputs(
         fs::File::open(&archive).ok()?,
         unpacked.path(),
-        stado_api::archive::USUAL_OUTPUTS,
+        stado_content::USUAL_OUTPUTS,
     )
     .ok()?;
     fs::read_to_string(unpacked.path().join("count")).ok()

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use serde_json::{Value, json};
-use stado_api::link::{self, CHUNK_BYTES, Chunk, Stream};
 use stado_model::Bundle;
+use stado_protocol::link::{self, CHUNK_BYTES, Chunk, Stream};
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use stado_api::Token;
 use stado_model::{Command, JobSpec};
+use stado_protocol::Token;
 
 use super::{call, coordinate, get, member, token};
 use crate::rented::rig::{Rig, enrolment};

@@ -7,11 +7,11 @@ mod watch;
 
 use std::time::Duration;
 
-use stado_api::{Page, SubmitRequest};
 use stado_coordinator::Session;
 use stado_core::registry::LOCAL;
 use stado_core::{Descriptor, Money, Need, Size};
 use stado_model::{Command, JobSpec, Phase, Placement, Prospect};
+use stado_protocol::{Page, SubmitRequest};
 
 pub use self::report::LaunchReport;
 use crate::{Operator, Result, refused};

@@ -4,9 +4,9 @@ use std::env::consts::{ARCH, OS};
 
 use jiff::Timestamp;
 use serde::Serialize;
-use stado_api::JobStatus;
 use stado_core::{Descriptor, Money, Offer};
 use stado_model::{BatchId, JobState, LaunchProgress, MachineRecord};
+use stado_protocol::JobStatus;
 
 use super::LaunchCheck;
 use crate::Operator;

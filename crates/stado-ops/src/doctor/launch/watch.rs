@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stado_api::{ApiError, CostQuery, ErrorCode, JobStatus, Page, ReleaseRequest};
 use stado_core::{Money, format_duration};
 use stado_model::{BatchId, Change, JobState, MachineId, MachineRecord, Target, Update};
+use stado_protocol::{ApiError, CostQuery, ErrorCode, JobStatus, Page, ReleaseRequest};
 use stado_store::Store;
 use tokio::time::{sleep, timeout};
 

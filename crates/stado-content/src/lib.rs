@@ -2,6 +2,11 @@
 //! their way back, and checkpoints both ways.
 //!
 //! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
+//!
+//! This crate is internal to Stado, and has no stable API.
+#![doc(hidden)]
+
+pub mod table;
 
 mod discard;
 mod git;
@@ -12,9 +17,12 @@ mod manifest;
 mod notice;
 mod outputs;
 mod parts;
+#[cfg(test)]
+mod properties;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod unpack;
 mod workdir;
 mod writer;
@@ -34,6 +42,7 @@ pub use outputs::{
     repack_outputs,
 };
 pub use parts::{Body, Listing, Part};
+pub use text_file::TextFile;
 pub use unpack::{USUAL_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
 pub use workdir::{LARGEST_WORKDIR, USUAL_WORKDIR, list_workdir};
 pub use writer::MODIFIED;

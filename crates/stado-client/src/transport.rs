@@ -16,10 +16,9 @@ use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, SignatureScheme};
 
-use crate::{ApiError, ClientError, ErrorCode, Token};
+use stado_protocol::{ApiError, ErrorCode, OWNER_TOKEN_HEADER, Token};
 
-/// With which a standby's socket gives its owner the token for the acting coordinator.
-pub const OWNER_TOKEN_HEADER: &str = "stado-token";
+use crate::ClientError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const WRONG_PIN: &str = "its certificate is not the one that the token names";

@@ -1,13 +1,10 @@
-//! Wire types of Stado's job API and agent link, and the client.
+//! The messages of Stado's HTTP API and agent link.
 //!
 //! This crate is internal to Stado, and has no stable API.
 #![doc(hidden)]
 
-pub mod archive;
 pub mod link;
-pub mod table;
 
-mod client;
 mod cost;
 mod error;
 mod jobs;
@@ -17,11 +14,8 @@ mod properties;
 mod rerun;
 mod result_notes;
 mod spend;
-mod text_file;
-mod transport;
 mod users;
 
-pub use client::{Client, ClientError};
 pub use cost::{Cost, CostQuery, CostReport, CostRow, Grouping};
 pub use error::{ApiError, ErrorCode};
 pub use jobs::{
@@ -33,6 +27,7 @@ pub use rerun::{NewWorkdir, Overrides, RerunRequest};
 pub use result_notes::{JobGroup, LargeResults, LeftBehindNote, ResultNotes, WarningNote};
 pub use spend::{Spend, SpendPoint, SpendReport, Tally};
 pub use stado_model::{FleetRequest, ReleaseRequest, StrayMachine};
-pub use text_file::TextFile;
-pub use transport::OWNER_TOKEN_HEADER;
 pub use users::{Token, TokenBudget, TokenList, TokenMade, TokenRequest, TokenStatus, user_name};
+
+/// The header in which a standby gives its owner a token for the leader.
+pub const OWNER_TOKEN_HEADER: &str = "stado-token";

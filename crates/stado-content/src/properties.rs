@@ -1,45 +1,16 @@
-//! What holds of ids, frames, batch files and archives for any input, over fixed seeds.
+//! Properties of batch files and archives that hold for any input, over fixed seeds.
 
 use std::fs;
 
 use fastrand::Rng;
 use stado_core::Size;
-use stado_model::{AttemptId, IndexRange, SecretField, Target};
 
-use crate::archive::{
-    Destination, Output, Source, pack_outputs, unpack_checkpoint, unpack_outputs,
+use crate::{
+    Destination, Output, Source, TextFile, pack_outputs, table, unpack_checkpoint, unpack_outputs,
 };
-use crate::link::{Chunk, Stream};
-use crate::{TextFile, Token, table, user_name};
 
 fn words(random: &mut Rng, pieces: &[&str], most: usize) -> String {
     (0..random.usize(0..=most)).filter_map(|_| random.choice(pieces).copied()).collect()
-}
-
-#[test]
-fn whatever_parses_as_an_id_a_range_or_a_frame_reads_back_the_same() {
-    let pieces = ["b", "B", "0", "7", "4294967295", ".", "-", "+", " ", "é", "#", "stado_", "_"];
-    let mut parsed = 0;
-    for seed in 0..20_000 {
-        let mut random = Rng::with_seed(seed);
-        let start = random.choice(["", "b7", "b7.0."]).unwrap();
-        let typed = format!("{start}{}", words(&mut random, &pieces, 6));
-        let _ = (typed.parse::<Token>(), typed.parse::<SecretField>(), user_name(&typed));
-        if let Ok(target) = typed.parse::<Target>() {
-            assert_eq!(target.to_string().parse(), Ok(target), "{typed}");
-        }
-        if let Ok(range) = typed.parse::<IndexRange>() {
-            assert!((1..=IndexRange::MOST_JOBS).contains(&range.count()), "{typed}");
-            assert_eq!(String::from(range).parse(), Ok(range), "{typed}");
-        }
-        if let Ok(attempt) = typed.parse::<AttemptId>() {
-            let bytes = Vec::from_iter((0..9).map(|_| random.u8(8..12))).into();
-            let chunk = Chunk { stream: Stream::Log(attempt), offset: random.u64(..), bytes };
-            assert_eq!(Chunk::decode(&chunk.encode()), Some(chunk));
-            parsed += 1;
-        }
-    }
-    assert!(parsed > 0);
 }
 
 #[test]

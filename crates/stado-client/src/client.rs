@@ -13,10 +13,10 @@ use stado_model::{
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio_util::io::ReaderStream;
 
-use crate::archive::{Body, Part};
-use crate::table::PackedTable;
 use crate::transport::Transport;
-use crate::{
+use stado_content::table::PackedTable;
+use stado_content::{Body, Part};
+use stado_protocol::{
     ApiError, CostQuery, CostReport, ErrorCode, FleetRequest, Page, QueueRequest, ReleaseRequest,
     Releasing, RerunRequest, ResultNotes, SpendReport, Status, SubmitRequest, Submitted, Token,
     TokenBudget, TokenList, TokenMade, TokenRequest, TokenStatus,
@@ -175,7 +175,7 @@ impl Client {
         self.json(self.request(Method::POST, &format!("machines/{}/use", machine.0))).await
     }
 
-    /// `host` must have passed [`check_host_name`](crate::check_host_name).
+    /// `host` must have passed [`check_host_name`](stado_protocol::check_host_name).
     pub async fn change_fleet(&self, host: &str, request: &FleetRequest) -> Result<()> {
         self.done(self.request(Method::POST, &format!("hosts/{host}")).json(request)).await
     }
@@ -189,7 +189,7 @@ impl Client {
         self.done(self.request(Method::POST, &format!("markets/{provider}")).json(&order)).await
     }
 
-    /// `name` must have passed [`user_name`](crate::user_name), here and below.
+    /// `name` must have passed [`user_name`](stado_protocol::user_name), here and below.
     pub async fn create_token(&self, name: &str, request: &TokenRequest) -> Result<TokenMade> {
         self.json(self.request(Method::PUT, &format!("tokens/{name}")).json(request)).await
     }
