@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use stado_model::{Activity, AttemptId, Capacity, Greeting, Outcome, Report};
+use stado_model::{Activity, AgentInfo, AttemptId, Capacity, Outcome, Report};
 use stado_protocol::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{self, JoinError, JoinSet};
@@ -233,7 +233,7 @@ impl<'a> Agent<'a> {
 
     fn greet(&mut self, outlet: Outlet) {
         let told = self.host.capacity.clone();
-        let greeting = Greeting {
+        let greeting = AgentInfo {
             name: host::name(),
             run: self.run.clone(),
             capacity: told.clone(),
@@ -292,21 +292,21 @@ impl<'a> Agent<'a> {
                     order.send_modify(|order| *order = Order::Stop.max(*order));
                 }
             }
-            ToAgent::Forget { attempt } => self.forget(attempt),
+            ToAgent::AckResult { attempt } => self.forget(attempt),
             ToAgent::Discard { batch } => self.workdirs.discard(batch),
             ToAgent::NoBundle { bundle, reason } => self.downloads.refused(&bundle, &reason),
-            ToAgent::Dismiss { reason } => {
+            ToAgent::Shutdown { reason } => {
                 tracing::info!("dismissed: {reason}");
                 self.workdirs.discard_prepared();
                 return Break(());
             }
-            ToAgent::Adjourn => {
+            ToAgent::ShutdownWhenIdle => {
                 tracing::info!("dismissed: the coordinator stops with nothing to do");
                 self.workdirs.discard_prepared();
                 self.is_adjourned = true;
             }
             ToAgent::Coordinators { coordinators } => self.endpoint.learn(coordinators),
-            ToAgent::Funded { funding } => self.funds.set(funding),
+            ToAgent::BudgetDeadline { funding } => self.funds.set(funding),
             ToAgent::DiscardFiles { batch, patterns } => self.discard_files(batch, &patterns),
             ToAgent::Heartbeat | ToAgent::Refuse { .. } | ToAgent::Unknown => {}
         }
@@ -379,7 +379,7 @@ impl<'a> Agent<'a> {
 
     fn ended(&mut self, ended: Result<(task::Id, Ended), JoinError>) {
         let (task, Ended { mut report, remains, patterns }) = ended.unwrap_or_else(|error| {
-            let outcome = Outcome::Broke(format!("the agent failed: {error}"));
+            let outcome = Outcome::InfrastructureError(format!("the agent failed: {error}"));
             (
                 error.id(),
                 Ended {

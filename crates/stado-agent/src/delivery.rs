@@ -211,7 +211,7 @@ impl Delivery {
             return None;
         }
         let report = if let Some(fault) = &self.fault {
-            let outcome = Outcome::Broke(fault.clone());
+            let outcome = Outcome::InfrastructureError(fault.clone());
             Report { log_bytes: sent.log_bytes, ..Report::new(outcome) }
         } else if sent.log_bytes >= report.log_bytes && sent.output_bytes >= report.output_bytes {
             report.clone()

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use stado_model::Funding;
+use stado_model::BudgetDeadline;
 use tokio::time::Instant;
 
 /// The budget may have been raised while the agent was not running, so it first tries to connect.
@@ -16,7 +16,7 @@ const TIME_TO_DELIVER: Duration = Duration::from_mins(5);
 
 pub struct Funds {
     path: PathBuf,
-    last: Option<(Instant, Funding)>,
+    last: Option<(Instant, BudgetDeadline)>,
 }
 
 /// What the budget still allows.
@@ -30,7 +30,7 @@ pub enum Cover {
 #[derive(Serialize, Deserialize)]
 struct Record {
     told_at: SystemTime,
-    funding: Funding,
+    funding: BudgetDeadline,
     #[serde(default)]
     has_ended_machine: bool,
 }
@@ -43,12 +43,12 @@ impl Funds {
             let least = if has_ended_machine { TIME_TO_DELIVER } else { TIME_TO_CONNECT };
             let stop_in = funding.stop_in.saturating_sub(passed).max(TIME_TO_CONNECT);
             let end_in = funding.end_in.saturating_sub(passed).max(least);
-            (Instant::now(), Funding { stop_in, end_in })
+            (Instant::now(), BudgetDeadline { stop_in, end_in })
         });
         Self { path, last }
     }
 
-    pub fn set(&mut self, funding: Option<Funding>) {
+    pub fn set(&mut self, funding: Option<BudgetDeadline>) {
         self.last = funding.map(|funding| (Instant::now(), funding));
         let kept = match funding {
             Some(funding) => self.write(&Record {

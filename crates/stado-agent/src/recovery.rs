@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use stado_model::{AttemptId, Report};
-use stado_protocol::link::ENTRANCE;
+use stado_protocol::link::EXEC_SCRIPT;
 use tokio::time::{Instant, sleep};
 
 use crate::AgentError;
@@ -31,7 +31,7 @@ pub async fn recover(
         let files = folder.attempt(id);
         match files.notes().pop() {
             Some(Note::Ended(report)) if is_whole(&files, &report) => {
-                let _ = fs::remove_file(files.root().join(ENTRANCE));
+                let _ = fs::remove_file(files.root().join(EXEC_SCRIPT));
                 results.push((id, report));
                 continue;
             }

@@ -69,7 +69,7 @@ impl Progress {
 
 /// For a transfer that this process makes. Dropping it clears it.
 pub fn of_bytes(what: String, total: u64) -> ProgressBar {
-    if total < Transfer::WORTH_SHOWING {
+    if total < Transfer::MIN_PROGRESS_BYTES {
         return ProgressBar::hidden();
     }
     new_bar(BYTES, total).with_prefix(what)

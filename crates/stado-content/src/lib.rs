@@ -43,8 +43,8 @@ pub use outputs::{
 };
 pub use parts::{Body, Listing, Part};
 pub use text_file::TextFile;
-pub use unpack::{USUAL_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
-pub use workdir::{LARGEST_WORKDIR, USUAL_WORKDIR, list_workdir};
+pub use unpack::{DEFAULT_MAX_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
+pub use workdir::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR, list_workdir};
 pub use writer::MODIFIED;
 
 #[derive(Debug, thiserror::Error)]

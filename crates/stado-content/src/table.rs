@@ -10,7 +10,7 @@ use crate::TextFile;
 
 pub const NUMBER_BYTES: usize = 4;
 /// What Linux allows one argument, less its final NUL.
-pub const LONGEST_COMMAND: usize = (128 << 10) - 1;
+pub const MAX_COMMAND_BYTES: usize = (128 << 10) - 1;
 
 pub struct PackedTable {
     pub table: Table,
@@ -52,11 +52,11 @@ pub fn commands_in(file: &TextFile) -> Result<Vec<&str>, String> {
         if command.is_empty() || command.starts_with('#') {
             continue;
         }
-        let problem = if commands.len() >= IndexRange::MOST_JOBS as usize {
+        let problem = if commands.len() >= IndexRange::MAX_JOBS as usize {
             "this is more than 1,000,000 jobs; split the file"
         } else if command.contains('\0') {
             "the command holds a NUL character; save the file as UTF-8 text"
-        } else if command.len() > LONGEST_COMMAND {
+        } else if command.len() > MAX_COMMAND_BYTES {
             "the command is longer than 128 KB; put it in a script"
         } else if (command.len() - command.trim_end_matches('\\').len()) % 2 == 1 {
             "the line ends with a backslash, but each line is a job of its own; join the lines"

@@ -58,7 +58,7 @@ fn copy(listing: Listing) -> Result<(Packed, TempDir), ArchiveError> {
 }
 
 fn copy_workdir(dir: &Path, exclude: &[PathBuf]) -> Result<(Packed, TempDir), ArchiveError> {
-    copy(list_workdir(dir, exclude, USUAL_WORKDIR)?)
+    copy(list_workdir(dir, exclude, DEFAULT_MAX_WORKDIR)?)
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn files_that_change_after_they_are_listed_are_sent_as_they_are_found() {
     let large_files = ["large-deleted", "large-shrunk"].map(|name| (name, large.as_str()));
     let dir = folder(&[&small_files[..], &large_files].concat());
     let path = |name: &str| dir.path().join(name);
-    let listing = list_workdir(dir.path(), &[], USUAL_WORKDIR).unwrap();
+    let listing = list_workdir(dir.path(), &[], DEFAULT_MAX_WORKDIR).unwrap();
     for name in ["deleted", "large-deleted", "replaced"] {
         fs::remove_file(path(name)).unwrap();
     }
@@ -181,8 +181,11 @@ fn files_that_change_after_they_are_listed_are_sent_as_they_are_found() {
 #[test]
 fn the_fingerprint_follows_the_files_that_are_sent() {
     let dir = folder(&[(".gitignore", "*.log"), ("src/a.py", "1")]);
-    let fingerprint =
-        || list_workdir(dir.path(), &[], USUAL_WORKDIR).unwrap().fingerprint(Path::new("results"));
+    let fingerprint = || {
+        list_workdir(dir.path(), &[], DEFAULT_MAX_WORKDIR)
+            .unwrap()
+            .fingerprint(Path::new("results"))
+    };
     let before = fingerprint();
     fs::create_dir(dir.path().join("results")).unwrap();
     for name in ["results/model", "src/run.log"] {

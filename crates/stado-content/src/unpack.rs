@@ -12,7 +12,7 @@ use tar::EntryType;
 use super::writer::Attributes;
 use super::{ArchiveError, unpacking, writing};
 
-pub const USUAL_OUTPUTS: Size = Size::gib(200);
+pub const DEFAULT_MAX_OUTPUTS: Size = Size::gib(200);
 /// The tar reader holds a long name in memory, whatever length it claims.
 const LONGEST_HEADER: u64 = 1 << 20;
 /// What a file or folder counts for at least, so that their number is bounded too.

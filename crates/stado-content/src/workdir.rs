@@ -17,8 +17,8 @@ use super::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
 use super::{ArchiveError, reading};
 
 /// How much a working folder may hold unless its submitter says more.
-pub const USUAL_WORKDIR: Size = Size::gib(1);
-pub const LARGEST_WORKDIR: Size = Size::gib(100);
+pub const DEFAULT_MAX_WORKDIR: Size = Size::gib(1);
+pub const MAX_WORKDIR: Size = Size::gib(100);
 /// The listing of a folder that is already too large stops here, so that the refusal is quick.
 const ENOUGH_TO_REFUSE: usize = 50_000;
 /// The walk is recursive.

@@ -61,13 +61,18 @@ fn bound_capacity(capacity: &mut Capacity) {
 
 fn bound_outcome(outcome: &mut Outcome, depth: u8) {
     match outcome {
-        Outcome::Broke(cause) | Outcome::Rejected(cause) | Outcome::Interrupted(cause) => {
+        Outcome::InfrastructureError(cause)
+        | Outcome::Rejected(cause)
+        | Outcome::Interrupted(cause) => {
             cut(cause, LONGEST_CAUSE);
         }
         Outcome::OutOfMemory(how) | Outcome::OutOfGpuMemory(how) | Outcome::SetupFailed(how) => {
             match depth.checked_sub(1) {
                 Some(depth) => bound_outcome(how, depth),
-                None => *outcome = Outcome::Broke("its agent's report makes no sense".to_owned()),
+                None => {
+                    *outcome =
+                        Outcome::InfrastructureError("its agent's report makes no sense".to_owned())
+                }
             }
         }
         _ => {}

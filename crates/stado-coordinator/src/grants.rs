@@ -226,7 +226,7 @@ impl Grants {
         if self.if_open(attempt, |_| ()).is_none() {
             return Ok(None);
         }
-        if let Outcome::Broke(cause) = &report.outcome
+        if let Outcome::InfrastructureError(cause) = &report.outcome
             && self.has_damaged_files(attempt).await?
         {
             report.outcome = Outcome::Rejected(cause.clone());

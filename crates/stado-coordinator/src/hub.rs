@@ -7,7 +7,7 @@ use stado_config::agent_build::AgentBuild;
 use stado_config::{Home, Profile};
 use stado_engine::startup::Route;
 use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
-use stado_model::{Budgets, Greeting};
+use stado_model::{AgentInfo, Budgets};
 use stado_protocol::{ApiError, ErrorCode};
 use stado_store::{Deployment, Holder, Objects, Standby, Store};
 use stado_tunnel::Pipe;
@@ -114,7 +114,7 @@ pub(crate) enum Input {
     Hello {
         link: LinkId,
         caller: Caller,
-        greeting: Greeting,
+        greeting: AgentInfo,
         is_outdated: bool,
         orders: mpsc::UnboundedSender<Order>,
     },

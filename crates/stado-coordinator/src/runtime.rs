@@ -80,7 +80,7 @@ impl Runtime {
         }
         if self.engine.is_idle() {
             for link in self.links.values() {
-                let _ = link.send(Order::Adjourn);
+                let _ = link.send(Order::ShutdownWhenIdle);
             }
         }
         Ok(())

@@ -16,7 +16,7 @@ use stado_client::{Client, ClientError};
 use stado_config::{Environment, Home, Profile};
 use stado_coordinator::{Coordinator, Lifetime};
 use stado_core::{Money, Need};
-use stado_model::{Command, JobSpec, JobState, Placement, Steering, Target};
+use stado_model::{BatchLimits, Command, JobSpec, JobState, Placement, Target};
 use stado_ops::Operator;
 use stado_protocol::{ApiError, CostQuery, ErrorCode, Page, Status, SubmitRequest};
 use tokio::sync::oneshot;
@@ -105,7 +105,7 @@ async fn play(
             ..JobSpec::new(Command::Shell(JOB.to_owned()))
         },
         range: JOBS.parse().map_err(ApiError::broken)?,
-        steering: Steering { budget: Some(scene::BUDGET), ..Steering::default() },
+        steering: BatchLimits { budget: Some(scene::BUDGET), ..BatchLimits::default() },
         secrets: Default::default(),
         profile: None,
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use stado_core::{Money, Need};
-use stado_model::{Preview, Prospect};
+use stado_model::{Preview, RankedOffer};
 use stado_protocol::{CostReport, Status, Submitted};
 use stado_sim::Operation;
 
@@ -13,14 +13,14 @@ use crate::scene::{BUDGET, Scene, Stall};
 pub(crate) struct Story<'a, F> {
     tell: F,
     /// Each with its offer, in the order in which the coordinator would try them.
-    stalls: Vec<(&'a Stall, &'a Prospect)>,
+    stalls: Vec<(&'a Stall, &'a RankedOffer)>,
     started: Instant,
     told: BTreeSet<String>,
 }
 
 impl<'a, F: Fn(&str)> Story<'a, F> {
     pub fn new(tell: F, scene: &'a Scene, preview: &'a Preview) -> Self {
-        let stall = |offer: &'a Prospect| {
+        let stall = |offer: &'a RankedOffer| {
             Some((scene.stalls.iter().find(|stall| stall.descriptor.id == offer.provider)?, offer))
         };
         let stalls = preview.offers.iter().filter_map(stall).collect();
@@ -34,7 +34,7 @@ impl<'a, F: Fn(&str)> Story<'a, F> {
             sweep.jobs,
             BUDGET.as_dollars()
         ));
-        for (stall, Prospect { provider, offer, cost_per_job, .. }) in &self.stalls {
+        for (stall, RankedOffer { provider, offer, cost_per_job, .. }) in &self.stalls {
             (self.tell)(&format!(
                 "  {provider:9}  {:12}  {} an hour by the {:6}  quota {}  ${:.4} a job",
                 offer.quota_key(),

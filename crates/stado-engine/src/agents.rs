@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_model::{
-    AttemptId, BatchId, Capacity, CapacityRecord, Greeting, JobSpec, JobState, Login, MachineId,
+    AgentInfo, AttemptId, BatchId, Capacity, CapacityRecord, JobSpec, JobState, Login, MachineId,
     Phase, RecoveryStage, Report, Target, Update, WorkdirSource, WorkerId,
 };
 
@@ -78,19 +78,19 @@ impl Worker {
 }
 
 impl State {
-    pub fn greet(&mut self, link: LinkId, caller: &Caller, greeting: Greeting, is_outdated: bool) {
+    pub fn greet(&mut self, link: LinkId, caller: &Caller, greeting: AgentInfo, is_outdated: bool) {
         let accepted = match caller {
             Caller::ThisHost => Ok(WorkerId::ThisHost),
             Caller::Host(id) if self.hosts.get(*id).is_some() => {
                 self.hosts.update(*id, |host| host.capacity = Some(greeting.capacity.clone()));
                 Ok(WorkerId::Host(*id))
             }
-            Caller::Host(_) => Err(Order::Dismiss("this host is not registered".to_owned())),
+            Caller::Host(_) => Err(Order::Shutdown("this host is not registered".to_owned())),
             // Its replacements would download the same agent, so their renting must pause.
             Caller::Machine { id, .. } if is_outdated && self.is_booting(*id) => {
                 let cause = format!("{OUTDATED}; set agent.binary to a build of this release");
                 self.fail_boot(*id, &cause);
-                Err(Order::Dismiss(cause))
+                Err(Order::Shutdown(cause))
             }
             Caller::Machine { id, key_digest } => self.enrol(*id, key_digest, &greeting),
         };
@@ -131,7 +131,7 @@ impl State {
             held.intersection(&assigned).filter_map(|a| Some((*a, self.spec_for(id, *a)?)));
         self.tell(id, Order::Welcome(wanted.collect()));
         for attempt in held.difference(&assigned) {
-            self.tell(id, Order::Forget(*attempt));
+            self.tell(id, Order::AckResult(*attempt));
         }
         for batch in BTreeSet::from_iter(held.intersection(&assigned).map(|it| it.job.batch)) {
             self.send_discard_patterns(id, batch);
@@ -157,8 +157,8 @@ impl State {
     }
 
     /// Binds a machine's token to its agent's key on first use, and checks it from then on.
-    fn enrol(&mut self, id: MachineId, key: &str, greeting: &Greeting) -> Result<WorkerId, Order> {
-        let released = || Order::Dismiss("this machine has been released".to_owned());
+    fn enrol(&mut self, id: MachineId, key: &str, greeting: &AgentInfo) -> Result<WorkerId, Order> {
+        let released = || Order::Shutdown("this machine has been released".to_owned());
         let record = self.machines.get(id).filter(|m| m.is_in_service()).ok_or_else(released)?;
         let rental = record.rental.as_ref().ok_or_else(released)?;
         let worker = WorkerId::Machine(id);
@@ -223,7 +223,7 @@ impl State {
                 self.keep_for_debugging(id, batch);
             }
         }
-        self.tell(id, Order::Forget(attempt));
+        self.tell(id, Order::AckResult(attempt));
     }
 
     /// `--keep-on-failure`.
@@ -321,7 +321,7 @@ impl State {
 
     /// Sends the agent away and puts its jobs back.
     pub fn dismiss(&mut self, id: WorkerId, cause: &str) {
-        self.unlink(id, Order::Dismiss(cause.to_owned()));
+        self.unlink(id, Order::Shutdown(cause.to_owned()));
         self.put_back_jobs(id, cause);
         self.workers.remove(&id);
     }

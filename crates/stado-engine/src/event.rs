@@ -3,9 +3,9 @@ use std::sync::Arc;
 use stado_core::gpu_cloud::{Machine, SshAddress};
 use stado_core::{Descriptor, Money};
 use stado_model::{
-    AttemptId, BatchId, Capacity, FleetRequest, Funding, Greeting, HostId, IndexRange, JobSpec,
-    MachineId, MarketOrder, Preview, QueueState, ReleaseRequest, Report, Role, Steering, Target,
-    Update, WorkerId,
+    AgentInfo, AttemptId, BatchId, BatchLimits, BudgetDeadline, Capacity, FleetRequest, HostId,
+    IndexRange, JobSpec, MachineId, MarketOrder, Preview, QueueState, ReleaseRequest, Report, Role,
+    Target, Update, WorkerId,
 };
 
 use crate::{Answer, Call, Policy};
@@ -27,7 +27,7 @@ pub enum Event {
     Hello {
         link: LinkId,
         caller: Caller,
-        greeting: Greeting,
+        greeting: AgentInfo,
         /// Whether the agent speaks an earlier version of the link.
         is_outdated: bool,
     },
@@ -158,7 +158,7 @@ pub struct Submission {
     pub request_key: String,
     pub spec: Arc<JobSpec>,
     pub range: IndexRange,
-    pub steering: Steering,
+    pub steering: BatchLimits,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -210,15 +210,15 @@ pub enum Order {
         among: Option<u32>,
     },
     Stop(AttemptId),
-    Forget(AttemptId),
+    AckResult(AttemptId),
     Discard(BatchId),
     /// All the `--discard` patterns of a batch.
     DiscardFiles(BatchId, Vec<String>),
-    Funded(Option<Funding>),
+    BudgetDeadline(Option<BudgetDeadline>),
     /// Its machine is released or unknown: it is to stop everything and exit.
-    Dismiss(String),
+    Shutdown(String),
     /// The coordinator stops with nothing to do.
-    Adjourn,
+    ShutdownWhenIdle,
     /// The connection is closed without a word, and the agent may try again.
     HangUp,
 }

@@ -38,7 +38,7 @@ impl Failure {
             | Outcome::OutOfGpuMemory(_) => Some(Self::Job { is_retryable: true }),
             Outcome::Rejected(_) => Some(Self::Job { is_retryable: false }),
             Outcome::Interrupted(_) => Some(Self::Infrastructure(Fault::Loss)),
-            Outcome::Broke(_) => Some(Self::Infrastructure(Fault::Machine)),
+            Outcome::InfrastructureError(_) => Some(Self::Infrastructure(Fault::Machine)),
             Outcome::SetupFailed(_) => Some(Self::Infrastructure(Fault::Setup)),
         }
     }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stado_model::{AttemptId, Batch, BatchId, Course, JobId, MachineId, Outcome, WorkerId};
+use stado_model::{AttemptId, Batch, BatchId, BatchState, JobId, MachineId, Outcome, WorkerId};
 
 use crate::LinkId;
 use crate::failure::{Failure, Fault};
@@ -137,7 +137,7 @@ impl State {
         }
         worker.failures += 1;
         worker.bystanders = self.workers.get(&id).map(|it| it.attempts.clone()).unwrap_or_default();
-        if matches!(outcome, Outcome::Broke(_)) {
+        if matches!(outcome, Outcome::InfrastructureError(_)) {
             worker.broken_job = Some(attempt.job);
             health.has_machine_faults = true;
         }
@@ -241,7 +241,7 @@ impl State {
     /// A few jobs fail with the cause. A sweep pauses, so that it can go on after a fix.
     fn give_up(&mut self, id: BatchId, Exclusion { worker, attempt, outcome }: &Exclusion) {
         let Some(batch) = self.queue.batch(id) else { return };
-        let few = Course::FIRST_FAILURES;
+        let few = BatchState::FIRST_FAILURES;
         let is_near_max_failures = (batch.course.steering.max_failures)
             .is_some_and(|most| u64::from(most) <= batch.counts.failed + few);
         let is_sweep = batch.counts.unfinished() > few && !is_near_max_failures;

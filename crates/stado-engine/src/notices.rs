@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::format_duration;
-use stado_model::{News, Notice, Phase};
+use stado_model::{Notice, Phase, WebhookEvent};
 use stado_store::Changes;
 
 use crate::state::State;
@@ -34,7 +34,7 @@ impl State {
         for id in self.queue.just_ended() {
             let Some(batch) = self.queue.batch(id) else { continue };
             let (counts, user) = (batch.counts, batch.spec.user.clone());
-            let news = News::BatchEnded { batch: id, user, counts };
+            let news = WebhookEvent::BatchEnded { batch: id, user, counts };
             self.notify(format!("batch_ended:{id}"), format!("{id} has ended: {counts}"), news);
         }
     }
@@ -42,7 +42,7 @@ impl State {
     /// Once a day for each limit, whose name holds its amount.
     pub fn notify_of_budget(&mut self, limit: &str) {
         let id = format!("budget_reached:{}:{limit}", self.clock.now.strftime("%F"));
-        let news = News::BudgetReached { budget: limit.to_owned() };
+        let news = WebhookEvent::BudgetReached { budget: limit.to_owned() };
         self.notify(id, format!("{limit} has been reached"), news);
     }
 
@@ -62,12 +62,12 @@ impl State {
                 format_duration(patience)
             );
             let (machine, trouble) = (record.name, record.trouble);
-            let news = News::ReleaseStuck { machine, provider, since, trouble };
+            let news = WebhookEvent::ReleaseStuck { machine, provider, since, trouble };
             self.notify(format!("release_stuck:{id}"), text, news);
         }
     }
 
-    fn notify(&mut self, id: String, text: String, news: News) {
+    fn notify(&mut self, id: String, text: String, news: WebhookEvent) {
         let at = self.clock.now;
         if self.policy.notifies.is_some() && !self.notices.made.contains_key(&id) {
             self.notices.made.insert(id.clone(), at);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stado_model::{Batch, JobSpec, Placement, PlannedRental, Preview, Prospect};
+use stado_model::{Batch, JobSpec, Placement, PlannedRental, Preview, RankedOffer};
 
 use crate::Submission;
 use crate::admission::beyond_vendor;
@@ -27,7 +27,7 @@ impl State {
         let plan = plan(snapshot);
         let mut rentals: Vec<PlannedRental> = Vec::new();
         for (_, provider, offer) in plan.launches.iter().filter(|(batch, ..)| *batch == draft.id) {
-            let is_it = |it: &Prospect| it.provider == *provider && it.offer == *offer;
+            let is_it = |it: &RankedOffer| it.provider == *provider && it.offer == *offer;
             match rentals.iter_mut().find(|rental| is_it(&rental.prospect)) {
                 Some(rental) => rental.machines += 1,
                 None => {
@@ -61,7 +61,7 @@ impl State {
         })
     }
 
-    fn prospects(&self, draft: &Batch, placement: Placement) -> Vec<Prospect> {
+    fn prospects(&self, draft: &Batch, placement: Placement) -> Vec<RankedOffer> {
         let (mut demand, policy) = (self.demand(draft), &self.policy);
         demand.placement = placement;
         let vendors = policy.dispatchers().filter(|it| draft.spec.allows(it.descriptor.id));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use stado_core::Money;
 use stado_model::{
-    Attempt, AttemptId, Batch, BatchId, Counts, Course, Job, JobId, JobSpec, JobState, Report,
+    Attempt, AttemptId, Batch, BatchId, BatchState, Counts, Job, JobId, JobSpec, JobState, Report,
     Target, Update, WorkerId,
 };
 use stado_store::Changes;
@@ -169,7 +169,7 @@ impl Queue {
             counts: Counts { queued: range.count().into(), ..Counts::default() },
             cancelled: false,
             waiting: None,
-            course: Course { steering, ..Course::default() },
+            course: BatchState { steering, ..BatchState::default() },
         }
     }
 
@@ -415,7 +415,8 @@ impl Queue {
         let Counts { failed, succeeded, queued, .. } = batch.counts;
         if batch.has_failed_too_often() {
             self.cancel_queued(Target::Batch(id));
-        } else if has_failed && (failed, succeeded) == (Course::FIRST_FAILURES, 0) && queued > 0 {
+        } else if has_failed && (failed, succeeded) == (BatchState::FIRST_FAILURES, 0) && queued > 0
+        {
             batch.course.is_paused = true;
         }
     }

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stado_core::Need;
 use stado_core::registry::LOCAL;
-use stado_model::{Attempt, AttemptId, Batch, BatchId, Course, MachineId, MachineRecord, WorkerId};
+use stado_model::{
+    Attempt, AttemptId, Batch, BatchId, BatchState, MachineId, MachineRecord, WorkerId,
+};
 
 use crate::planner::{Purse, Room, Wait, plan};
 use crate::snapshot::QUOTE_PATIENCE;
@@ -79,7 +81,7 @@ impl State {
         if batch.course.is_paused {
             let id = batch.id;
             let reason = batch.course.pause_reason.clone().unwrap_or_else(|| {
-                let count = Course::FIRST_FAILURES;
+                let count = BatchState::FIRST_FAILURES;
                 format!("its first {count} jobs all failed; see `stado logs {id}`")
             });
             return Some(format!(

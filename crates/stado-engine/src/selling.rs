@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_core::marketplace::{Standing, Terms};
 use stado_core::registry::LOCAL;
-use stado_model::{Ask, JobSpec, MarketOrder, Selling, WorkerId};
+use stado_model::{Ask, JobSpec, MarketOrder, MarketplaceState, WorkerId};
 
 use crate::planner::Room;
 use crate::state::State;
@@ -266,7 +266,7 @@ impl State {
         &mut self.vendors.of(provider).stall
     }
 
-    fn selling(&mut self, provider: &str) -> &mut Selling {
+    fn selling(&mut self, provider: &str) -> &mut MarketplaceState {
         &mut self.vendors.of(provider).record.selling
     }
 }

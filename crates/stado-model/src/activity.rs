@@ -30,7 +30,7 @@ pub struct Transfer {
 
 impl Transfer {
     /// Less is over before its progress could be read.
-    pub const WORTH_SHOWING: u64 = 4 << 20;
+    pub const MIN_PROGRESS_BYTES: u64 = 4 << 20;
 }
 
 #[derive(

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::format_duration;
 
-use crate::{AttemptId, JobState, ResultSummary, Setbacks, WorkerId, signal};
+use crate::{AttemptId, FailureCounts, JobState, ResultSummary, WorkerId, signal};
 
 /// One try at a job on one worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Attempt {
     /// The part of a rented machine that it takes up, from 0 to 1.
     pub share: f64,
     /// Of its job, before this attempt.
-    pub setbacks: Setbacks,
+    pub setbacks: FailureCounts,
     pub started_at: Timestamp,
     /// Whether its agent keeps it until another job of its batch has ended. It takes up no room.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -54,7 +54,7 @@ impl Attempt {
             agent_run: String::new(),
             gpus: Vec::new(),
             share: 0.0,
-            setbacks: Setbacks::default(),
+            setbacks: FailureCounts::default(),
             started_at: now,
             is_in_line: false,
             stopping: false,
@@ -116,7 +116,8 @@ pub enum Outcome {
     OutOfGpuMemory(Box<Outcome>),
     Cancelled,
     /// The agent could not start it, or could not keep what it wrote.
-    Broke(String),
+    #[serde(rename = "broke")]
+    InfrastructureError(String),
     /// The job failed for a reason of its own that another try would meet again, such as results
     /// over the size limit.
     Rejected(String),
@@ -150,7 +151,10 @@ impl Outcome {
             Self::SetupFailed(how) | Self::OutOfMemory(how) | Self::OutOfGpuMemory(how) => {
                 how.exit_code()
             }
-            Self::Cancelled | Self::Broke(_) | Self::Rejected(_) | Self::Interrupted(_) => None,
+            Self::Cancelled
+            | Self::InfrastructureError(_)
+            | Self::Rejected(_)
+            | Self::Interrupted(_) => None,
         }
     }
 
@@ -173,7 +177,7 @@ impl Outcome {
             Self::TimedOut => Some("timeout".to_owned()),
             Self::SetupFailed(how) => Some(format!("setup failed: {}", how.reason()?)),
             Self::Cancelled => Some("cancelled".to_owned()),
-            Self::Broke(cause) | Self::Rejected(cause) | Self::Interrupted(cause) => {
+            Self::InfrastructureError(cause) | Self::Rejected(cause) | Self::Interrupted(cause) => {
                 Some(cause.clone())
             }
         }

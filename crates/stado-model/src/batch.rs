@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, Counts, Course, Job, JobId, JobSpec, JobState, Setbacks};
+use crate::{BatchId, BatchState, Counts, FailureCounts, Job, JobId, JobSpec, JobState};
 
 /// The indexes of a batch, both ends included.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -16,11 +16,11 @@ pub struct IndexRange {
 }
 
 impl IndexRange {
-    pub const MOST_JOBS: u32 = 1_000_000;
+    pub const MAX_JOBS: u32 = 1_000_000;
 
     /// None if it would be empty, or too long.
     pub fn new(first: u32, last: u32) -> Option<Self> {
-        (last.checked_sub(first)? < Self::MOST_JOBS && last < u32::MAX)
+        (last.checked_sub(first)? < Self::MAX_JOBS && last < u32::MAX)
             .then_some(Self { first, last })
     }
 
@@ -50,7 +50,7 @@ impl FromStr for IndexRange {
         let (first, last) = ends.filter(|(first, last)| first <= last).ok_or_else(|| {
             format!("`{text}` is not a range; write the first index and the last, as in 1-500")
         })?;
-        if last - first >= Self::MOST_JOBS {
+        if last - first >= Self::MAX_JOBS {
             return Err(format!("`{text}` is more than 1,000,000 jobs; split the submission"));
         }
         Ok(Self { first, last })
@@ -87,7 +87,7 @@ pub struct Batch {
     pub cancelled: bool,
     /// Why its queued jobs, or the results of its running jobs, wait.
     pub waiting: Option<String>,
-    pub course: Course,
+    pub course: BatchState,
 }
 
 impl Batch {
@@ -101,7 +101,7 @@ impl Batch {
                 .then(|| "its batch reached --max-failures".to_owned())
         };
         let id = JobId { batch: self.id, index };
-        Job { id, state, attempts: 0, setbacks: Setbacks::default(), exit_code: None, reason }
+        Job { id, state, attempts: 0, setbacks: FailureCounts::default(), exit_code: None, reason }
     }
 
     /// The `--discard` patterns of its spec, then those that updates have added.

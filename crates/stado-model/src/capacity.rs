@@ -6,7 +6,7 @@ use crate::{AttemptId, BatchId};
 
 /// What an agent says of itself each time it connects.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Greeting {
+pub struct AgentInfo {
     /// `STADO_WORKER_NAME`, or else the host's name.
     pub name: String,
     /// Random, and new each time the agent starts. An attempt that the same run does not hold

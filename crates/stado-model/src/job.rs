@@ -80,7 +80,7 @@ pub struct Job {
     pub state: JobState,
     /// The number of its latest attempt.
     pub attempts: u32,
-    pub setbacks: Setbacks,
+    pub setbacks: FailureCounts,
     pub exit_code: Option<i32>,
     /// Why its latest attempt ended, unless by success.
     pub reason: Option<String>,
@@ -88,7 +88,7 @@ pub struct Job {
 
 /// The attempts at a job that count toward giving it up. One that a limit stopped is neither.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setbacks {
+pub struct FailureCounts {
     /// By the job's own fault.
     pub failures: u32,
     /// With their machine or agent, since the job last saved a newer checkpoint.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
 use stado_core::{Money, Need, Offer};
 
-use crate::{BatchId, CapacityRecord, MachineId, Meter, Selling};
+use crate::{BatchId, CapacityRecord, MachineId, MarketplaceState, Meter};
 
 /// Our record of a machine, from the intent to rent it until its release is confirmed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -236,7 +236,7 @@ pub struct ProviderRecord {
     pub boot_settings: String,
     /// Empty unless it is a marketplace for a host of ours.
     #[serde(default)]
-    pub selling: Selling,
+    pub selling: MarketplaceState,
 }
 
 /// The boots that have failed since the last one that did not.

@@ -13,12 +13,12 @@ pub struct Notice {
     /// One line for a person. It holds nothing that a job or a vendor wrote.
     pub text: String,
     #[serde(flatten)]
-    pub news: News,
+    pub news: WebhookEvent,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum News {
+pub enum WebhookEvent {
     BatchEnded { batch: BatchId, user: Option<String>, counts: Counts },
     BudgetReached { budget: String },
     ReleaseStuck { machine: String, provider: String, since: Timestamp, trouble: Option<String> },

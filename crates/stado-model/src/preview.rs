@@ -10,7 +10,7 @@ use crate::Placement;
 pub struct Preview {
     pub placement: Placement,
     /// Every offer that covers the job, in the order in which they would be tried.
-    pub offers: Vec<Prospect>,
+    pub offers: Vec<RankedOffer>,
     /// The jobs that would start at once on the hosts and machines that we have.
     pub jobs_starting_now: u64,
     /// Each offer that would be rented now.
@@ -20,18 +20,18 @@ pub struct Preview {
     /// Why they would, provider by provider.
     pub waiting: Vec<String>,
     /// Under `ladder`, what `cheapest` would rent in place of the first rental, if that costs less.
-    pub cheaper: Option<Prospect>,
+    pub cheaper: Option<RankedOffer>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedRental {
     #[serde(flatten)]
-    pub prospect: Prospect,
+    pub prospect: RankedOffer,
     pub machines: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Prospect {
+pub struct RankedOffer {
     pub provider: String,
     pub offer: Offer,
     /// For its disk and address for an hour, where its price leaves them out.

@@ -8,7 +8,7 @@ use stado_core::marketplace::Standing;
 
 /// What is known of the host that we offer at a marketplace.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Selling {
+pub struct MarketplaceState {
     /// The registered host, if it is not the coordinator's own.
     pub host: Option<String>,
     /// The end of a listing that we may have made and have not withdrawn. It is recorded before
@@ -19,7 +19,7 @@ pub struct Selling {
     pub auto_list: Option<AutoList>,
 }
 
-impl Selling {
+impl MarketplaceState {
     pub fn may_be_listed(&self) -> bool {
         self.offered_until.is_some() || self.standing.as_ref().is_some_and(|it| it.listed)
     }

@@ -103,8 +103,8 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
-    pub const MOST_RETRIES: u32 = 100;
-    pub const LONGEST_KEEP: Duration = Duration::from_hours(24);
+    pub const MAX_RETRIES: u32 = 100;
+    pub const MAX_KEEP_ON_FAILURE: Duration = Duration::from_hours(24);
 
     /// A job that needs one CPU and has no working folder.
     pub fn new(command: Command) -> Self {

@@ -19,7 +19,7 @@ pub struct Budgets {
 
 /// How long a machine's budget lasts. An agent acts on this only while it is cut off.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Funding {
+pub struct BudgetDeadline {
     /// Until its jobs must be stopped.
     #[serde(rename = "stop_in_seconds", with = "crate::seconds")]
     pub stop_in: Duration,

@@ -43,7 +43,7 @@ fn a_batch_and_its_attempts_are_read() {
         "placement": "cheapest", "release_when_idle": true, "user": "ana"}"#,
     );
     assert_eq!(spec.timeout, Some(Duration::from_millis(100)));
-    read::<Course>(
+    read::<BatchState>(
         r#"{"steering": {"budget": 5000000, "priority": -1, "parallel": 2, "max_failures": 3},
         "is_paused": true, "resumes": 1, "has_given_up": true, "spent": 7,
         "ended_at": "2027-01-01T00:00:00Z"}"#,

@@ -61,7 +61,7 @@ impl Sweep {
         let product = factors.iter().try_fold(1_usize, |product, n| product.checked_mul(*n));
         match product.and_then(|jobs| u32::try_from(jobs).ok()) {
             Some(0) => Err("the sweep has no jobs".to_owned()),
-            Some(jobs @ ..=IndexRange::MOST_JOBS) => Ok(IndexRange::new(1, jobs)),
+            Some(jobs @ ..=IndexRange::MAX_JOBS) => Ok(IndexRange::new(1, jobs)),
             _ => {
                 let factors: Vec<_> = factors.iter().map(usize::to_string).collect();
                 let factors = factors.join(" × ");

@@ -3,7 +3,7 @@
 use stado_core::gpu_cloud::Reach;
 use stado_engine::{secrets, startup};
 use stado_model::{Attempt, MachineId, MachineRecord, Target, WorkerId};
-use stado_protocol::link::ENTRANCE;
+use stado_protocol::link::EXEC_SCRIPT;
 use stado_protocol::{ApiError, ErrorCode};
 use stado_store::Store;
 use stado_tunnel::{Connection, Key, Login, SshError, Trust};
@@ -125,7 +125,7 @@ fn way_in(attempt: &Attempt, agent_folder: &str, line: Option<&str>) -> String {
         _ => (":", "exit 1".to_owned()),
     };
     let script = format!(
-        r#"script={agent_folder}/attempts/{id}/{ENTRANCE} as= problem="{problem}" tries={tries}
+        r#"script={agent_folder}/attempts/{id}/{EXEC_SCRIPT} as= problem="{problem}" tries={tries}
            {as_root}
            while $as true </dev/null 2>/dev/null && [ $((tries -= 1)) -ge 0 ]; do
              $as test -e "$script" </dev/null && exec $as /bin/sh "$script" {}

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_model::{
-    Activity, AttemptId, BatchId, Bundle, Counts, GpuUse, IndexRange, JobId, JobSpec, JobState,
-    Lineage, QueueState, ResultSummary, SecretValues, Stage, Steering, WorkdirSource,
+    Activity, AttemptId, BatchId, BatchLimits, Bundle, Counts, GpuUse, IndexRange, JobId, JobSpec,
+    JobState, Lineage, QueueState, ResultSummary, SecretValues, Stage, WorkdirSource,
 };
 
 use crate::MachineStatus;
@@ -23,7 +23,7 @@ pub struct SubmitRequest {
     #[serde(rename = "indexes")]
     pub range: IndexRange,
     #[serde(default)]
-    pub steering: Steering,
+    pub steering: BatchLimits,
     /// Where the client shares the coordinator's host.
     pub profile: Option<ClientProfile>,
 }
@@ -68,12 +68,12 @@ pub struct Submitted {
 pub struct Page {
     /// The lowest index.
     pub from: u32,
-    /// At most [`Page::MOST_JOBS`] are returned, whatever is asked.
+    /// At most [`Page::MAX_JOBS`] are returned, whatever is asked.
     pub limit: u32,
 }
 
 impl Page {
-    pub const MOST_JOBS: u32 = 1000;
+    pub const MAX_JOBS: u32 = 1000;
 }
 
 /// A job, a batch, or everything with its most recent jobs.

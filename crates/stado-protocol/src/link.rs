@@ -2,7 +2,7 @@
 //!
 //! Nothing depends on a message arriving. Bytes are numbered by their offset and attempts by
 //! their id, and on each connection the greeting and the welcome say what each side already has.
-//! A result is kept by the agent, and sent again, until it is told to [forget](ToAgent::Forget).
+//! A result is kept by the agent, and sent again, until it is [acknowledged](ToAgent::AckResult).
 //!
 //! Either side ignores a field, or a message of a type, that it does not know. [`VERSION`] rises
 //! only for a change that this does not cover, such as a new outcome or stream. A coordinator goes
@@ -14,8 +14,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stado_model::{
-    Activity, AttemptId, BatchId, Bundle, Capacity, Funding, Greeting, JobSpec, Login, Report,
-    SecretValues, Transfer,
+    Activity, AgentInfo, AttemptId, BatchId, BudgetDeadline, Bundle, Capacity, JobSpec, Login,
+    Report, SecretValues, Transfer,
 };
 
 pub const VERSION: u32 = 2;
@@ -28,16 +28,16 @@ pub const PATH: &str = "/v1/agent/link";
 /// The most payload in one chunk.
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// The largest message that an agent accepts.
-pub const LARGEST_MESSAGE: usize = 4 << 20;
+pub const MAX_TO_AGENT_BYTES: usize = 4 << 20;
 /// The largest that a coordinator accepts, from each of many that it does not trust.
-pub const LARGEST_FROM_AGENT: usize = 512 << 10;
+pub const MAX_FROM_AGENT_BYTES: usize = 512 << 10;
 /// The longest that either side stays silent.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// After so long without a frame, either side drops the connection.
 pub const SILENCE: Duration = Duration::from_secs(35);
 /// A script in `attempts/<attempt>` of an agent's folder, while the attempt runs or is kept. It
 /// runs its arguments, or a shell, in the job's working folder and with its variables.
-pub const ENTRANCE: &str = "enter";
+pub const EXEC_SCRIPT: &str = "enter";
 /// The variables that an agent sets for each job, whatever the job asks for.
 pub const AGENT_VARIABLES: [&str; 11] = [
     "CUDA_DEVICE_ORDER",
@@ -63,7 +63,7 @@ pub fn own_login() -> Option<Login> {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToCoordinator {
     /// The first message. The agent sends nothing more until it is welcomed.
-    Hello { version: u32, identity: Option<Identity>, greeting: Greeting },
+    Hello { version: u32, identity: Option<Identity>, greeting: AgentInfo },
     /// The heartbeat, also sent when the figures change enough to matter.
     Capacity { capacity: Capacity },
     /// Asks for a bundle's chunks from `offset` to its end.
@@ -84,7 +84,7 @@ pub enum ToCoordinator {
 
 /// The part of a `Hello` that no version may change.
 #[derive(Deserialize)]
-pub struct Opening {
+pub struct HelloHeader {
     pub version: u32,
     pub identity: Option<Identity>,
 }
@@ -102,7 +102,7 @@ pub struct Identity {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ToAgent {
     /// The first message to an agent that is accepted. It has an entry for each attempt of the
-    /// greeting that is still wanted; a `Forget` follows for each of the others.
+    /// greeting that is still wanted; an `AckResult` follows for each of the others.
     Welcome {
         version: u32,
         received: Vec<Received>,
@@ -134,7 +134,8 @@ pub enum ToAgent {
         attempt: AttemptId,
     },
     /// Its result is stored or is not wanted: stop it if it runs, and delete all it left.
-    Forget {
+    #[serde(rename = "forget")]
+    AckResult {
         attempt: AttemptId,
     },
     /// The batch has ended: delete its working folder.
@@ -148,8 +149,9 @@ pub enum ToAgent {
         patterns: Vec<String>,
     },
     /// How long from now the machine's budget lasts, if it has one. A welcome voids the last word.
-    Funded {
-        funding: Option<Funding>,
+    #[serde(rename = "funded")]
+    BudgetDeadline {
+        funding: Option<BudgetDeadline>,
     },
     /// The answer to a `Fetch` that cannot be served. The attempts that wait for it fail.
     NoBundle {
@@ -157,7 +159,8 @@ pub enum ToAgent {
         reason: String,
     },
     /// There will be no more work: stop every job and exit. It can stand in place of a welcome.
-    Dismiss {
+    #[serde(rename = "dismiss")]
+    Shutdown {
         reason: String,
     },
     /// Where else to try if this link fails. It follows each welcome, and each change.
@@ -165,7 +168,8 @@ pub enum ToAgent {
         coordinators: Coordinators,
     },
     /// The coordinator stops with nothing to do: exit once no failed job's folders are kept.
-    Adjourn,
+    #[serde(rename = "adjourn")]
+    ShutdownWhenIdle,
     Heartbeat,
     #[serde(other)]
     Unknown,

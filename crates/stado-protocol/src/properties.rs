@@ -20,7 +20,7 @@ fn whatever_parses_as_an_id_a_range_or_a_frame_reads_back_the_same() {
             assert_eq!(target.to_string().parse(), Ok(target), "{typed}");
         }
         if let Ok(range) = typed.parse::<IndexRange>() {
-            assert!((1..=IndexRange::MOST_JOBS).contains(&range.count()), "{typed}");
+            assert!((1..=IndexRange::MAX_JOBS).contains(&range.count()), "{typed}");
             assert_eq!(String::from(range).parse(), Ok(range), "{typed}");
         }
         if let Ok(attempt) = typed.parse::<AttemptId>() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{CudaVersion, GpuName, GpuNeed, Money, Size};
-use stado_model::{Bundle, Change, JobSpec, Placement, Steering, Target, WorkdirSource};
+use stado_model::{BatchLimits, Bundle, Change, JobSpec, Placement, Target, WorkdirSource};
 
 use crate::ClientProfile;
 
@@ -110,8 +110,8 @@ impl Overrides {
 
 impl RerunRequest {
     /// The limits of the new batch, where the old one has `old`.
-    pub fn steering(&self, old: Steering) -> Steering {
-        Steering {
+    pub fn steering(&self, old: BatchLimits) -> BatchLimits {
+        BatchLimits {
             budget: changed(old.budget, self.budget),
             priority: self.overrides.priority.unwrap_or(old.priority),
             parallel: changed(old.parallel, self.overrides.parallel),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use sqlx::Row;
 use sqlx::any::AnyRow;
-use stado_model::{Attempt, Batch, BatchId, Counts, Job, JobId, JobState, Setbacks};
+use stado_model::{Attempt, Batch, BatchId, Counts, FailureCounts, Job, JobId, JobState};
 
 use crate::{Result, StoreError};
 
@@ -48,7 +48,10 @@ pub(crate) fn job(row: &AnyRow) -> Result<Job> {
         id: JobId { batch: BatchId(number(row, "batch")?), index: number(row, "job_index")? },
         state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {word}")))?,
         attempts: number(row, "attempts")?,
-        setbacks: Setbacks { failures: number(row, "failures")?, losses: number(row, "losses")? },
+        setbacks: FailureCounts {
+            failures: number(row, "failures")?,
+            losses: number(row, "losses")?,
+        },
         exit_code: row.try_get::<Option<i64>, _>("exit_code")?.and_then(|c| c.try_into().ok()),
         reason: row.try_get("reason")?,
     })

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{SinkExt, StreamExt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stado_core::Size;
-use stado_model::{Capacity, Device, Enrolment, Greeting};
+use stado_model::{AgentInfo, Capacity, Device, Enrolment};
 use stado_protocol::link::{self, Identity, ToCoordinator};
 use stado_sim::Instance;
 use tokio::sync::Semaphore;
@@ -87,7 +87,7 @@ async fn play(client: reqwest::Client, machine: Instance, dialling: Arc<Semaphor
     let pipe = request.send().await?.upgrade().await?;
     let config = WebSocketConfig::default().read_buffer_size(4 << 10);
     let mut socket = WebSocketStream::from_raw_socket(pipe, Role::Client, Some(config)).await;
-    let greeting = Greeting {
+    let greeting = AgentInfo {
         name: machine.name,
         run: machine.id.clone(),
         capacity: capacity(),

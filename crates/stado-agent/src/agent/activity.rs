@@ -40,7 +40,7 @@ impl Agent<'_> {
         let waiting = self.running.iter().filter(|(_, job)| job.awaits_download());
         let transfers = waiting.map(|(id, _)| (*id, progress)).chain(self.deliveries.transfers());
         for (attempt, transfer) in transfers {
-            if transfer.total_bytes >= Transfer::WORTH_SHOWING
+            if transfer.total_bytes >= Transfer::MIN_PROGRESS_BYTES
                 && connection.outlet.has_room_for_message()
             {
                 connection.outlet.send(&ToCoordinator::Transfer { attempt, transfer });

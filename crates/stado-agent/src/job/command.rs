@@ -28,7 +28,9 @@ impl Job {
         launch: &Launch,
         log: &mut Log,
     ) -> Result<(Tree, Receiver), Outcome> {
-        let broke = |error: io::Error| Outcome::Broke(format!("cannot start the job: {error}"));
+        let broke = |error: io::Error| {
+            Outcome::InfrastructureError(format!("cannot start the job: {error}"))
+        };
         let (reader, writer) = io::pipe().map_err(broke)?;
         let pipe = Receiver::from_owned_fd(reader.into()).map_err(broke)?;
         let mut command = self.command(launch).map_err(broke)?;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use stado_protocol::link::ENTRANCE;
+use stado_protocol::link::EXEC_SCRIPT;
 
 use super::Job;
 use super::command::Launch;
@@ -27,7 +27,7 @@ impl Job {
 
     /// The job goes on without it.
     pub(super) fn write_entrance(&self, launch: &Launch) {
-        let path = self.files.root().join(ENTRANCE);
+        let path = self.files.root().join(EXEC_SCRIPT);
         let write = || -> io::Result<File> {
             let draft = path.with_extension("new");
             let mut file = create(&draft)?;
@@ -71,7 +71,7 @@ impl Job {
 fn create(path: &Path) -> io::Result<File> {
     use std::os::fd::AsRawFd;
 
-    let file = rustix::fs::memfd_create(ENTRANCE, rustix::fs::MemfdFlags::CLOEXEC)?;
+    let file = rustix::fs::memfd_create(EXEC_SCRIPT, rustix::fs::MemfdFlags::CLOEXEC)?;
     let handle = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
     std::os::unix::fs::symlink(handle, path).map(|()| file.into())
 }

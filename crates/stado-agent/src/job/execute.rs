@@ -48,7 +48,7 @@ impl Job {
             status = tree.exit() => outcome_of(status),
             () = self.told_to_end() => Outcome::Cancelled,
             () = tokio::time::sleep(self.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
-            reason = following => Outcome::Broke(reason),
+            reason = following => Outcome::InfrastructureError(reason),
             limit = silence => Outcome::Stalled(limit),
             never = self.offer_entrance(launch) => match never {},
         };

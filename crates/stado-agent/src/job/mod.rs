@@ -19,7 +19,7 @@ use std::time::SystemTime;
 use stado_content::Discard;
 use stado_core::Size;
 use stado_model::{AttemptId, JobSpec, Outcome, Report, ResultSummary, SecretValues, Stage};
-use stado_protocol::link::ENTRANCE;
+use stado_protocol::link::EXEC_SCRIPT;
 use tokio::sync::watch;
 
 use self::command::Launch;
@@ -126,13 +126,13 @@ impl Job {
         }
         log.finish();
         if let Some(failure) = log.failure() {
-            report.outcome = Outcome::Broke(failure);
+            report.outcome = Outcome::InfrastructureError(failure);
         }
         report.log_bytes = log.bytes();
         // The link must not outlast its descriptor, whose number will be used again.
         let entrance = self.entrance.get_mut().ok().and_then(Option::take);
         if entrance.is_some() && !self.is_kept(&report.outcome) {
-            let _ = fs::remove_file(self.files.root().join(ENTRANCE));
+            let _ = fs::remove_file(self.files.root().join(EXEC_SCRIPT));
         }
         Ended { report, remains: Remains { _dirs: kept, _entrance: entrance }, patterns }
     }
@@ -169,7 +169,7 @@ impl Job {
         tokio::select! {
             biased;
             () = self.told_to_end() => Err(Outcome::Cancelled),
-            ready = ready => ready.map_err(Outcome::Broke),
+            ready = ready => ready.map_err(Outcome::InfrastructureError),
         }
     }
 
@@ -200,7 +200,7 @@ impl Job {
         let last_save = saver.finish(exit, is_wanted, log).await;
         let (folder, shared_write) = match folder.compare().await {
             Ok(compared) => compared,
-            Err(reason) => return (Report::new(Outcome::Broke(reason)), None),
+            Err(reason) => return (Report::new(Outcome::InfrastructureError(reason)), None),
         };
         if let Some(name) = shared_write {
             workdir.retire();
@@ -258,7 +258,8 @@ impl Job {
         // A job that fills the disk dies of its own error, which there may be no room to log.
         if matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_)) && self.disk_is_full() {
             let reason = outcome.reason().unwrap_or_default();
-            outcome = Outcome::Broke(format!("disk full, and the job ended with {reason}"));
+            outcome =
+                Outcome::InfrastructureError(format!("disk full, and the job ended with {reason}"));
         }
         let mut own = vec![self.files.outputs(), self.files.checkpoint()];
         own.retain(|dir| !is_empty(dir));
@@ -276,7 +277,7 @@ impl Job {
                 (packed.bytes, packed.summary)
             }
             Err(reason) => {
-                outcome = Outcome::Broke(reason);
+                outcome = Outcome::InfrastructureError(reason);
                 (0, ResultSummary::default())
             }
         };
@@ -308,7 +309,9 @@ impl Job {
         let files = &self.files;
         let folders = [files.root().to_owned(), files.outputs(), files.checkpoint(), files.cache()];
         let made = folders.iter().try_for_each(fs::create_dir_all);
-        made.map_err(|error| Outcome::Broke(trouble::with_file("make the job's folders", &error)))
+        made.map_err(|error| {
+            Outcome::InfrastructureError(trouble::with_file("make the job's folders", &error))
+        })
     }
 
     fn discards_checkpoint(&self) -> bool {

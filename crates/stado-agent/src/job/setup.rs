@@ -37,7 +37,7 @@ impl Job {
             () = self.told_to_end() => return Err(Outcome::Cancelled),
             both = join(made, turn) => both,
         };
-        let folder = made.map_err(Outcome::Broke)?;
+        let folder = made.map_err(Outcome::InfrastructureError)?;
         self.make_folders()?;
         let Some((setup, mut progress)) = setup.as_deref().zip(progress) else {
             return Ok(Arc::default());
@@ -73,8 +73,9 @@ impl Job {
         log: &mut Log,
     ) -> Result<(SetupVariables, Place), Outcome> {
         let tmp = self.temp_dirs.take();
-        let tmp =
-            tmp.map_err(|error| Outcome::Broke(trouble::with_file("make $TMPDIR", &error)))?;
+        let tmp = tmp.map_err(|error| {
+            Outcome::InfrastructureError(trouble::with_file("make $TMPDIR", &error))
+        })?;
         let checkpoint = self.files.checkpoint();
         let environment =
             self.setup_environment(&Paths { workdir, tmp: &tmp.path, checkpoint: &checkpoint });
@@ -96,7 +97,9 @@ impl Job {
                 }
                 Ok((variables, tmp))
             }
-            Outcome::Cancelled | Outcome::Interrupted(_) | Outcome::Broke(_) => Err(outcome),
+            Outcome::Cancelled | Outcome::Interrupted(_) | Outcome::InfrastructureError(_) => {
+                Err(outcome)
+            }
             _ => {
                 if self.spec.keep_on_failure.is_some() {
                     self.write_entrance(&launch);

@@ -175,8 +175,8 @@ async fn find_successor(
 async fn connect(endpoint: &Endpoint, place: &Place) -> tungstenite::Result<Socket> {
     let config = WebSocketConfig::default()
         .read_buffer_size(32 << 10)
-        .max_message_size(Some(link::LARGEST_MESSAGE))
-        .max_frame_size(Some(link::LARGEST_MESSAGE));
+        .max_message_size(Some(link::MAX_TO_AGENT_BYTES))
+        .max_frame_size(Some(link::MAX_TO_AGENT_BYTES));
     let url = format!("ws://{}{}", Enrolment::SERVER_NAME, link::PATH);
     let pipe = endpoint.dial(place).await?;
     Ok(tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?.0)
@@ -239,8 +239,8 @@ async fn read(
         };
         // The hang-up that follows either is no trouble to an agent that has left by then.
         let quiet_for = match event {
-            Event::Message(ToAgent::Dismiss { .. }) => Some(Duration::MAX),
-            Event::Message(ToAgent::Adjourn) => Some(Duration::from_secs(1)),
+            Event::Message(ToAgent::Shutdown { .. }) => Some(Duration::MAX),
+            Event::Message(ToAgent::ShutdownWhenIdle) => Some(Duration::from_secs(1)),
             _ => None,
         };
         let _ = events.send(event).await;

@@ -168,7 +168,10 @@ fn a_job_does_not_start_without_a_checkpoint_that_is_damaged_or_missing() {
     let causes = ["the checkpoint does not match its hash", "cannot fetch the checkpoint"];
     for (attempt, cause) in ["b1.0.2", "b1.0.3"].into_iter().zip(causes) {
         let (outcome, log) = link.finish(attempt);
-        assert!(matches!(&outcome, Outcome::Broke(why) if why.starts_with(cause)), "{outcome:?}");
+        assert!(
+            matches!(&outcome, Outcome::InfrastructureError(why) if why.starts_with(cause)),
+            "{outcome:?}"
+        );
         assert_eq!(log, "");
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use stado_content::unpack_checkpoint;
-use stado_model::{AttemptId, Bundle, Capacity, Greeting, JobSpec, Outcome};
+use stado_model::{AgentInfo, AttemptId, Bundle, Capacity, JobSpec, Outcome};
 use stado_protocol::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToCoordinator};
 use tempfile::TempDir;
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
@@ -19,7 +19,7 @@ impl<T: Read + Write> Pipe for T {}
 
 pub struct Link {
     socket: WebSocket<Box<dyn Pipe>>,
-    pub greeting: Greeting,
+    pub greeting: AgentInfo,
     pub identity: Option<Identity>,
     pub capacity: Capacity,
     pub fetches: Vec<(Bundle, u64)>,
@@ -209,6 +209,6 @@ impl Link {
 
 fn file_in(packed: &[u8], name: &str) -> Vec<u8> {
     let dir = TempDir::new().unwrap();
-    unpack_checkpoint(packed, dir.path(), "".as_ref(), stado_content::USUAL_OUTPUTS).unwrap();
+    unpack_checkpoint(packed, dir.path(), "".as_ref(), stado_content::DEFAULT_MAX_OUTPUTS).unwrap();
     fs::read(dir.path().join(name)).unwrap()
 }

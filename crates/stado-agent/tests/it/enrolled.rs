@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertifiedKey, KeyPair};
 use rustix::process::Signal;
-use stado_model::{Enrolment, Funding, Outcome};
+use stado_model::{BudgetDeadline, Enrolment, Outcome};
 use stado_protocol::link::ToAgent;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned, crypto};
@@ -68,13 +68,13 @@ fn only_the_pinned_certificate_is_greeted_and_always_with_the_same_key() {
     let mode = fs::metadata(rig.path("agent/agent.key")).unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
     assert_eq!(link.run("b1.0.1", shell("echo hi")), (Outcome::Exited(0), "hi\n".to_owned()));
-    link.send(&ToAgent::Dismiss { reason: "idle".to_owned() });
+    link.send(&ToAgent::Shutdown { reason: "idle".to_owned() });
     assert_eq!(agent.exit_code(), Some(0));
 
     let mut agent = rig.enrolled_agent();
     let mut link = accept(&listener, &pinned).unwrap();
     assert_eq!(link.identity.clone().unwrap().key, identity.key);
-    link.send(&ToAgent::Dismiss { reason: "released".to_owned() });
+    link.send(&ToAgent::Shutdown { reason: "released".to_owned() });
     assert_eq!(agent.exit_code(), Some(0));
 }
 
@@ -97,7 +97,7 @@ fn a_machine_that_is_cut_off_ends_itself_only_after_its_result_is_delivered() {
     let mut link = accept(&listener, &pinned).unwrap().welcome();
     assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
     assert!(!rig.path("released").exists());
-    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
     wait_until("no attempts", || rig.is_empty("agent/attempts"));
     link.cut();
     wait_until("the release", || rig.path("released").exists());
@@ -112,13 +112,13 @@ fn a_machine_that_is_still_there_long_after_its_dismissal_ends_itself() {
     let mut link = accept(&listener, &pinned).unwrap().welcome();
     link.run("b1.0.1", shell("true"));
     let _ = fs::remove_file(rig.path("released"));
-    link.send(&ToAgent::Dismiss { reason: "idle".to_owned() });
+    link.send(&ToAgent::Shutdown { reason: "idle".to_owned() });
     wait_until("the release", || rig.path("released").exists());
 }
 
 fn funded(stop_in: u64, end_in: u64) -> ToAgent {
     let [stop_in, end_in] = [stop_in, end_in].map(Duration::from_secs);
-    ToAgent::Funded { funding: Some(Funding { stop_in, end_in }) }
+    ToAgent::BudgetDeadline { funding: Some(BudgetDeadline { stop_in, end_in }) }
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn a_notice_of_preemption_stops_the_jobs_and_delivers_their_checkpoints() {
     let reason = "the vendor gave notice of preemption".to_owned();
     assert_eq!(link.finish("b1.0.1").0, Outcome::Interrupted(reason));
     assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
-    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
     assert_eq!(agent.exit_code(), Some(0));
 }
 
@@ -209,7 +209,7 @@ fn a_machine_that_can_keep_its_disk_stops_while_it_holds_a_result_and_is_deleted
     let mut link = wait_for("a greeting", || accept(&listener, &pinned).ok()).welcome();
     assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
     link.send(&funded(0, 0));
-    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
     wait_until("no attempts", || rig.is_empty("agent/attempts"));
     link.cut();
     wait_until("the release", || rig.path("released").exists());

@@ -36,7 +36,7 @@ fn a_failed_job_delivers_its_outputs_and_leaves_nothing_once_forgotten() {
     assert_eq!(link.of("b1.0.1").summary.left_behind[0].path, "pipe");
     assert_eq!(link.output("b1.0.1", "model"), b"weights");
 
-    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
     link.send(&ToAgent::Discard { batch: id("b1.0.1").job.batch });
     wait_until("an empty folder", || rig.is_empty("agent/attempts") && rig.is_empty("agent/work"));
 }
@@ -93,7 +93,10 @@ fn a_program_is_looked_up_in_the_jobs_path_and_fails_as_in_a_shell() {
         assert!(log.starts_with(start), "{log}");
     }
     for (attempt, words) in [("b2.0.1", &[][..]), ("b2.1.1", &["echo", "\0"])] {
-        assert!(matches!(link.run(attempt, argv(words)).0, Outcome::Broke(_)), "{words:?}");
+        assert!(
+            matches!(link.run(attempt, argv(words)).0, Outcome::InfrastructureError(_)),
+            "{words:?}"
+        );
     }
 }
 
@@ -114,7 +117,8 @@ fn a_job_whose_log_does_not_fit_is_ended_as_disk_full() {
     let rig = Rig::new();
     let (_agent, mut link) = rig.welcomed();
     let fill = |file| format!(r#"ln -s /dev/full "$STADO_OUTPUT_DIR/../{file}""#);
-    let full = |what| Outcome::Broke(format!("disk full: cannot keep the job's {what}"));
+    let full =
+        |what| Outcome::InfrastructureError(format!("disk full: cannot keep the job's {what}"));
     assert_eq!(link.run("b1.0.1", shell(&format!("{}; yes", fill("log")))).0, full("log"));
     assert_eq!(link.run("b1.2.1", shell("true")).0, Outcome::Exited(0));
 }
@@ -150,7 +154,7 @@ fn a_thousand_small_jobs_each_give_one_result() {
             link.start(&attempt(index + 1), argv(&["true"]));
         }
         assert_eq!(link.finish(&attempt(index)), (Outcome::Exited(0), String::new()));
-        link.send(&ToAgent::Forget { attempt: id(&attempt(index)) });
+        link.send(&ToAgent::AckResult { attempt: id(&attempt(index)) });
     }
     wait_until("no attempts", || rig.is_empty("agent/attempts"));
 }

@@ -25,7 +25,7 @@ fn sigint_or_a_dismissal_ends_the_jobs_without_a_result() {
         let escapee = rig.pid("escapee");
         match signal {
             Some(signal) => agent.signal(signal),
-            None => link.send(&ToAgent::Dismiss { reason: "idle".to_owned() }),
+            None => link.send(&ToAgent::Shutdown { reason: "idle".to_owned() }),
         }
         link.read_to_end();
         assert_eq!(agent.exit_code(), Some(0));
@@ -49,7 +49,7 @@ fn sigterm_stops_the_jobs_and_delivers_their_checkpoints_before_the_agent_exits(
 
     assert_eq!(link.run("b1.1.1", shell("echo ran")), (interrupted, String::new()));
     for attempt in ["b1.0.1", "b1.1.1"] {
-        link.send(&ToAgent::Forget { attempt: id(attempt) });
+        link.send(&ToAgent::AckResult { attempt: id(attempt) });
     }
     assert_eq!(agent.exit_code(), Some(0));
 }

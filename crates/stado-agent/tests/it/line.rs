@@ -80,7 +80,7 @@ fn a_job_in_line_finds_nothing_of_the_one_before() {
         link.run(&untidy, shell(habit));
         link.start(&blocking, shell("sleep 600"));
         link.line_up(&next, shell(look), 1);
-        link.send(&ToAgent::Forget { attempt: id(&untidy) });
+        link.send(&ToAgent::AckResult { attempt: id(&untidy) });
         link.send(&ToAgent::Stop { attempt: id(&blocking) });
         link.read_until(|link| link.of(&next).outcome.is_some() || link.of(&next).is_handed_back);
         if link.of(&next).is_handed_back {

@@ -60,7 +60,7 @@ fn a_result_is_sent_on_each_connection_until_it_is_forgotten() {
     assert_eq!(link.greeting.run, run);
     assert_eq!(link.greeting.batches, [id("b1.0.1").job.batch]);
     assert_eq!(link.finish("b1.0.1"), result);
-    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
     wait_until("no attempts", || rig.is_empty("agent/attempts"));
     link.cut();
     assert_eq!(rig.accept().greeting.attempts, []);
@@ -153,7 +153,7 @@ fn an_attempt_ends_if_its_bundle_is_wrong_or_missing_or_it_is_stopped_waiting() 
     let (_agent, mut link) = rig.welcomed();
     let (bundle, bytes) = bundle_of(b"data");
     let wrong = Bundle { sha256: "../../escaped".to_owned(), ..bundle.clone() };
-    let broke = |reason: &str| Outcome::Broke(reason.to_owned());
+    let broke = |reason: &str| Outcome::InfrastructureError(reason.to_owned());
 
     link.start("b1.0.1", in_bundle(&wrong, "true"));
     link.read_until(|link| link.fetches.len() == 1);

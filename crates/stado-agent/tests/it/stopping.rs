@@ -64,7 +64,7 @@ fn a_forgotten_job_is_ended_and_leaves_no_result() {
     let (_agent, mut link) = rig.welcomed();
     link.start("b1.0.1", shell(r#"echo $$ >"$RIG/job"; sleep 120"#));
     let job = rig.pid("job");
-    link.send(&ToAgent::Forget { attempt: id("b1.0.1") });
+    link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
     wait_until("its folder to go", || rig.is_empty("agent/attempts"));
     assert!(!is_alive(job));
     link.run("b1.1.1", shell("true"));

@@ -3,7 +3,7 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use stado_coordinator::Session;
 use stado_core::{GpuNeed, Need, Size, Stock};
-use stado_model::{IndexRange, Placement, Preview, Prospect};
+use stado_model::{IndexRange, Placement, Preview, RankedOffer};
 use stado_protocol::SubmitRequest;
 
 use crate::context::Context;
@@ -20,7 +20,7 @@ pub struct Command {
     need: NeedFlags,
     /// How many such jobs wait, by which `cheapest` weighs a machine that holds several
     #[arg(long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(IndexRange::MOST_JOBS)))]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(IndexRange::MAX_JOBS)))]
     jobs: u32,
 }
 
@@ -69,7 +69,7 @@ fn text(Preview { offers, placement, .. }: &Preview, need: &Need) -> String {
     parts.join("\n\n").trim_end().to_owned()
 }
 
-fn row(offer: &Prospect, notes: &mut Vec<String>) -> [String; 8] {
+fn row(offer: &RankedOffer, notes: &mut Vec<String>) -> [String; 8] {
     let cause = prospect::cause(offer).map(|cause| {
         if cause.len() <= LONGEST_CAUSE {
             return cause;

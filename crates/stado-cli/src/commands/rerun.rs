@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use stado_content::{LARGEST_WORKDIR, USUAL_WORKDIR};
+use stado_content::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR};
 use stado_coordinator::Session;
 use stado_core::{Money, Size, parse_duration};
 use stado_model::{Change, JobSpec, JobState, Target, WorkdirSource};
@@ -65,7 +65,7 @@ pub struct Command {
     max_failures: Option<Change<u32>>,
     /// Run a job that fails up to this many more times
     #[arg(long, value_name = "N")]
-    #[arg(value_parser = value_parser!(u32).range(0..=i64::from(JobSpec::MOST_RETRIES)))]
+    #[arg(value_parser = value_parser!(u32).range(0..=i64::from(JobSpec::MAX_RETRIES)))]
     retries: Option<u32>,
 }
 
@@ -98,7 +98,7 @@ impl Command {
         };
         let mut changed = None;
         if let Some(folder) = &self.workdir {
-            let limit = self.max_workdir.unwrap_or(USUAL_WORKDIR).min(LARGEST_WORKDIR);
+            let limit = self.max_workdir.unwrap_or(DEFAULT_MAX_WORKDIR).min(MAX_WORKDIR);
             let (bundle, source) =
                 data::send_workdir(context, &session, folder, limit, source.as_ref()).await?;
             request.workdir = Some(NewWorkdir { bundle, source });

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use stado_content::{Discard, LARGEST_WORKDIR, USUAL_WORKDIR};
+use stado_content::{DEFAULT_MAX_WORKDIR, Discard, MAX_WORKDIR};
 use stado_coordinator::Session;
 use stado_core::Size;
 use stado_model::JobSpec;
@@ -106,7 +106,7 @@ impl Command {
         outputs: Option<&Path>,
     ) -> Result<SubmitRequest> {
         let profile = context.client_profile()?;
-        let limit = self.max_workdir.unwrap_or(USUAL_WORKDIR);
+        let limit = self.max_workdir.unwrap_or(DEFAULT_MAX_WORKDIR);
         let workdir = (!self.no_workdir).then(|| (self.workdir.clone(), limit));
         let data = Data { workdir, inputs: self.input.clone(), env_files: self.env_file.clone() };
         data.check()?;
@@ -199,6 +199,6 @@ pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitte
 
 fn workdir_limit(text: &str) -> Result<Size, String> {
     let size = text.parse::<Size>().map_err(|error| error.to_string())?;
-    let is_allowed = size > Size::ZERO && size <= LARGEST_WORKDIR;
-    is_allowed.then_some(size).ok_or_else(|| format!("it must be from 1 MB to {LARGEST_WORKDIR}"))
+    let is_allowed = size > Size::ZERO && size <= MAX_WORKDIR;
+    is_allowed.then_some(size).ok_or_else(|| format!("it must be from 1 MB to {MAX_WORKDIR}"))
 }

@@ -9,7 +9,7 @@ use stado_protocol::{JobStatus, Page, Status};
 use super::{describe, hint, steps};
 use crate::output::time_between;
 
-const MOST_JOBS: usize = 3;
+const MAX_JOBS: usize = 3;
 const MOST_LINES: usize = 10;
 const LONGEST_LINE: usize = 300;
 const END_OF_LOG: u64 = 16 << 10;
@@ -26,7 +26,7 @@ pub struct Report {
 }
 
 pub async fn report(session: &Session, target: Target, status: &Status) -> Result<Report> {
-    let wanted = MOST_JOBS.min(usize::try_from(status.counts.failed).unwrap_or(usize::MAX));
+    let wanted = MAX_JOBS.min(usize::try_from(status.counts.failed).unwrap_or(usize::MAX));
     let has_failed = |job: &&JobStatus| job.state == JobState::Failed;
     let mut jobs: Vec<_> = status.jobs.iter().filter(has_failed).take(wanted).cloned().collect();
     let mut from = status.jobs.last().map_or(0, |job| job.id.index + 1);
@@ -34,7 +34,7 @@ pub async fn report(session: &Session, target: Target, status: &Status) -> Resul
         if jobs.len() >= wanted {
             break;
         }
-        let page = Page { from, limit: Page::MOST_JOBS };
+        let page = Page { from, limit: Page::MAX_JOBS };
         let more = session.read(async |api| api.progress(Some(target), page).await).await?.jobs;
         let Some(last) = more.last() else { break };
         from = last.id.index + 1;

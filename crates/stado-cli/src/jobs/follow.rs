@@ -143,7 +143,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
             if status.jobs.len() < limit as usize || is_past_the_logs {
                 return Ok(true);
             }
-            limit = (limit * 4).min(Page::MOST_JOBS);
+            limit = (limit * 4).min(Page::MAX_JOBS);
         }
     }
 

@@ -207,7 +207,7 @@ impl Folder<'_> {
     fn is_sent(&self, name: &Path) -> Option<bool> {
         let WorkdirSource { path, excluded, .. } = self.source;
         let listing =
-            stado_content::list_workdir(path, excluded, stado_content::LARGEST_WORKDIR).ok()?;
+            stado_content::list_workdir(path, excluded, stado_content::MAX_WORKDIR).ok()?;
         Some(listing.contains(name))
     }
 

@@ -12,7 +12,7 @@ pub async fn brief(session: &Session, target: Option<Target>) -> Result<Status> 
 
 /// The status of `target` with its first jobs, and without their costs.
 pub async fn first_page(session: &Session, target: Target) -> Result<Status> {
-    let page = Page { from: 0, limit: Page::MOST_JOBS };
+    let page = Page { from: 0, limit: Page::MAX_JOBS };
     Ok(session.read(async |api| api.progress(Some(target), page).await).await?)
 }
 
@@ -34,7 +34,7 @@ pub fn first_unstarted(status: &Status) -> u32 {
 
 async fn pages(session: &Session, target: Target, end: fn(&Status) -> u32) -> Result<Status> {
     let page = async |from| {
-        let page = Page { from, limit: Page::MOST_JOBS };
+        let page = Page { from, limit: Page::MAX_JOBS };
         session.read(async |api| api.status(Some(target), page).await).await
     };
     let mut status = page(0).await?;

@@ -144,8 +144,7 @@ pub async fn send_workdir(
 pub async fn has_changed(source: &WorkdirSource) -> bool {
     let WorkdirSource { path, digest, excluded } = source.clone();
     let compare =
-        move || match stado_content::list_workdir(&path, &excluded, stado_content::LARGEST_WORKDIR)
-        {
+        move || match stado_content::list_workdir(&path, &excluded, stado_content::MAX_WORKDIR) {
             Ok(listing) => listing.fingerprint(Path::new(RESULTS_FOLDER)) != digest,
             Err(_) => path.read_dir().is_ok(),
         };

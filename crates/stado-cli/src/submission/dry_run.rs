@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 use stado_coordinator::Session;
 use stado_core::Money;
-use stado_model::{Placement, PlannedRental, Preview, Prospect};
+use stado_model::{Placement, PlannedRental, Preview, RankedOffer};
 use stado_protocol::SubmitRequest;
 
 use super::prospect::{self, OfferRow};
@@ -125,7 +125,8 @@ fn reason(preview: &Preview, index: usize) -> String {
         (Placement::Cheapest, 0) => "cheapest for each job",
         (Placement::Cheapest, _) => "next cheapest",
     };
-    let is_other = |it: &&Prospect| (&it.provider, &it.offer) != (&chosen.provider, &chosen.offer);
+    let is_other =
+        |it: &&RankedOffer| (&it.provider, &it.offer) != (&chosen.provider, &chosen.offer);
     let mut causes = Vec::new();
     // Offers without quota are most of a catalogue, and nobody expects them.
     for offer in preview.offers.iter().take_while(is_other).filter(|it| it.quota_left.is_some()) {
@@ -139,7 +140,7 @@ fn reason(preview: &Preview, index: usize) -> String {
     }
 }
 
-fn cheaper(offer: &Prospect) -> String {
+fn cheaper(offer: &RankedOffer) -> String {
     format!(
         "Cheaper for each job: {} {} ({}) at {} an hour. Add `--placement cheapest` to take it.",
         offer.provider,

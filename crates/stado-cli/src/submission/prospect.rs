@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use stado_core::{Money, Size, Stock};
-use stado_model::Prospect;
+use stado_model::RankedOffer;
 
 use crate::output;
 
@@ -30,8 +30,8 @@ pub struct OfferRow<'a> {
     passed_over: Option<&'a str>,
 }
 
-impl<'a> From<&'a Prospect> for OfferRow<'a> {
-    fn from(prospect: &'a Prospect) -> Self {
+impl<'a> From<&'a RankedOffer> for OfferRow<'a> {
+    fn from(prospect: &'a RankedOffer) -> Self {
         let (offer, gb) = (&prospect.offer, |size: Size| size.as_mib() as f64 / 1024.0);
         Self {
             provider: &prospect.provider,
@@ -54,25 +54,26 @@ impl<'a> From<&'a Prospect> for OfferRow<'a> {
     }
 }
 
-pub fn kind(Prospect { offer, .. }: &Prospect) -> String {
+pub fn kind(RankedOffer { offer, .. }: &RankedOffer) -> String {
     let location = offer.location.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
     format!("{}{location}", offer.instance_type)
 }
 
-pub fn gpus(Prospect { offer, .. }: &Prospect) -> String {
+pub fn gpus(RankedOffer { offer, .. }: &RankedOffer) -> String {
     output::or_dash(offer.accelerator.as_ref().map(|it| format!("{} × {}", offer.gpus, it.id)))
 }
 
 /// The price of the machine, and what is billed beside it.
-pub fn hourly(Prospect { offer, beside, .. }: &Prospect) -> String {
+pub fn hourly(RankedOffer { offer, beside, .. }: &RankedOffer) -> String {
     let mark = if offer.price_date.is_some() { "~" } else { "" };
     let beside = if *beside > Money::ZERO { format!(" + {beside}") } else { String::new() };
     format!("{mark}{}{beside}", output::or_unknown(offer.price))
 }
 
 /// What the marks in the [`hourly`] prices of these offers mean.
-pub fn legend<'a>(prospects: impl Iterator<Item = &'a Prospect> + Clone) -> Vec<String> {
-    let date = |it: &Prospect| Some(format!("{} {}", it.provider, it.offer.price_date.as_ref()?));
+pub fn legend<'a>(prospects: impl Iterator<Item = &'a RankedOffer> + Clone) -> Vec<String> {
+    let date =
+        |it: &RankedOffer| Some(format!("{} {}", it.provider, it.offer.price_date.as_ref()?));
     let dates = Vec::from_iter(BTreeSet::from_iter(prospects.clone().filter_map(date)));
     let estimates = (!dates.is_empty())
         .then(|| format!("~ an estimate, not a quote. Its date: {}", dates.join("; ")));
@@ -82,7 +83,7 @@ pub fn legend<'a>(prospects: impl Iterator<Item = &'a Prospect> + Clone) -> Vec<
 }
 
 /// Why it is passed over, less what its own row says, so that one cause reads the same on all rows.
-pub fn cause(Prospect { provider, offer, passed_over, .. }: &Prospect) -> Option<String> {
+pub fn cause(RankedOffer { provider, offer, passed_over, .. }: &RankedOffer) -> Option<String> {
     let (name, price) = (&offer.instance_type, offer.price.unwrap_or_default());
     let subjects =
         [format!("{provider}: "), format!("{name} at {price} an hour is "), format!("{name} is ")];

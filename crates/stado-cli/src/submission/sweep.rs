@@ -8,7 +8,7 @@ use clap::{Args, value_parser};
 use stado_content::TextFile;
 use stado_content::table::{self, PackedTable};
 use stado_core::Money;
-use stado_model::{Axis, IndexRange, JobSpec, Steering, Sweep};
+use stado_model::{Axis, BatchLimits, IndexRange, JobSpec, Sweep};
 
 use crate::failure::refused;
 
@@ -39,7 +39,7 @@ pub struct SweepFlags {
     max_failures: Option<u32>,
     /// Run a job that fails up to this many more times
     #[arg(long, value_name = "N", default_value_t = 0)]
-    #[arg(value_parser = value_parser!(u32).range(0..=i64::from(JobSpec::MOST_RETRIES)))]
+    #[arg(value_parser = value_parser!(u32).range(0..=i64::from(JobSpec::MAX_RETRIES)))]
     pub retries: u32,
 }
 
@@ -51,9 +51,9 @@ pub struct Jobs {
 }
 
 impl SweepFlags {
-    pub fn steering(&self) -> Steering {
+    pub fn steering(&self) -> BatchLimits {
         let Self { budget, priority, parallel, max_failures, .. } = *self;
-        Steering { budget, priority, parallel, max_failures }
+        BatchLimits { budget, priority, parallel, max_failures }
     }
 
     pub fn jobs(&self) -> Result<Jobs> {
@@ -84,11 +84,11 @@ pub fn budget(text: &str) -> Result<Money, String> {
 }
 
 pub fn priority() -> RangedI64ValueParser<i32> {
-    let highest = i64::from(Steering::HIGHEST_PRIORITY);
+    let highest = i64::from(BatchLimits::MAX_PRIORITY);
     value_parser!(i32).range(-highest..=highest)
 }
 
 pub fn job_count(text: &str) -> Result<u32, String> {
-    let count = text.trim().parse().ok().filter(|n| (1..=IndexRange::MOST_JOBS).contains(n));
+    let count = text.trim().parse().ok().filter(|n| (1..=IndexRange::MAX_JOBS).contains(n));
     count.ok_or_else(|| "write a whole number from 1 to 1000000".to_owned())
 }

@@ -34,7 +34,7 @@ fn a_checkpoint_keeps_its_modes_times_and_inner_links() {
     pack(&outputs, &archive, u64::MAX).unwrap();
 
     assert_eq!(
-        unpack_checkpoint(File::open(&archive).unwrap(), &back, "in".as_ref(), USUAL_OUTPUTS)
+        unpack_checkpoint(File::open(&archive).unwrap(), &back, "in".as_ref(), DEFAULT_MAX_OUTPUTS)
             .unwrap(),
         1
     );
@@ -45,7 +45,7 @@ fn a_checkpoint_keeps_its_modes_times_and_inner_links() {
         (0o600, time)
     );
     assert!(matches!(
-        unpack_outputs(File::open(&archive).unwrap(), &back, USUAL_OUTPUTS),
+        unpack_outputs(File::open(&archive).unwrap(), &back, DEFAULT_MAX_OUTPUTS),
         Err(ArchiveError::UnsafeEntry(_))
     ));
 }
@@ -62,8 +62,12 @@ fn a_checkpoint_cannot_lead_outside_its_folder() {
         ("../in", "a", "b"),
     ] {
         pack(&[link(name, target)], &archive, u64::MAX).unwrap();
-        let unpacked =
-            unpack_checkpoint(File::open(&archive).unwrap(), &back, inside.as_ref(), USUAL_OUTPUTS);
+        let unpacked = unpack_checkpoint(
+            File::open(&archive).unwrap(),
+            &back,
+            inside.as_ref(),
+            DEFAULT_MAX_OUTPUTS,
+        );
         assert!(matches!(unpacked, Err(ArchiveError::UnsafeEntry(_))), "{name} -> {target}");
     }
 }
@@ -89,7 +93,7 @@ fn repacking_drops_only_what_a_pattern_matches() {
     let to = Destination { path: &smaller, max_bytes: u64::MAX, is_wanted: &|| true };
     let repacked = repack_outputs(&archive, &discard, &to).unwrap();
     assert_eq!(repacked.discarded, [("data/a".into(), 2), ("keep/b.tmp".into(), 3)]);
-    unpack_outputs(File::open(&smaller).unwrap(), &back, USUAL_OUTPUTS).unwrap();
+    unpack_outputs(File::open(&smaller).unwrap(), &back, DEFAULT_MAX_OUTPUTS).unwrap();
     assert_eq!(names(&back), ["keep", "keep/data.txt"]);
 }
 
@@ -104,7 +108,7 @@ fn unpack_entry(dir: &Path, name: &str, kind: EntryType, mode: u32) -> Result<u6
     header.set_cksum();
     let archive = dir.join("archive");
     fs::write(&archive, zstd::encode_all(&header.as_bytes()[..], 1).unwrap()).unwrap();
-    unpack_outputs(File::open(&archive).unwrap(), &dir.join("back"), USUAL_OUTPUTS)
+    unpack_outputs(File::open(&archive).unwrap(), &dir.join("back"), DEFAULT_MAX_OUTPUTS)
 }
 
 #[test]
@@ -148,8 +152,12 @@ fn a_damaged_archive_is_an_error() {
     for length in [bytes - 1, bytes / 2] {
         File::options().write(true).open(&archive).unwrap().set_len(length).unwrap();
         assert!(
-            unpack_outputs(File::open(&archive).unwrap(), &dir.path().join("back"), USUAL_OUTPUTS)
-                .is_err(),
+            unpack_outputs(
+                File::open(&archive).unwrap(),
+                &dir.path().join("back"),
+                DEFAULT_MAX_OUTPUTS
+            )
+            .is_err(),
             "{length}"
         );
     }

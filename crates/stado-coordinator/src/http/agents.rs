@@ -6,7 +6,7 @@ use axum::extract::{State, WebSocketUpgrade};
 use axum::http::HeaderMap;
 use axum::response::Response;
 use stado_engine::{Event, secrets};
-use stado_protocol::link::{LARGEST_FROM_AGENT, LARGEST_MESSAGE};
+use stado_protocol::link::{MAX_FROM_AGENT_BYTES, MAX_TO_AGENT_BYTES};
 use stado_protocol::{ApiError, ErrorCode};
 
 use super::{Answer, Failure, access};
@@ -20,9 +20,10 @@ pub(super) async fn link(
 ) -> Response {
     // Small buffers, since each of many thousand idle agents has them.
     let upgrade = upgrade.read_buffer_size(16 << 10).write_buffer_size(16 << 10);
-    let upgrade = upgrade.max_message_size(LARGEST_FROM_AGENT).max_frame_size(LARGEST_FROM_AGENT);
+    let upgrade =
+        upgrade.max_message_size(MAX_FROM_AGENT_BYTES).max_frame_size(MAX_FROM_AGENT_BYTES);
     // An agent that pings and never reads would otherwise fill the memory with pongs.
-    let upgrade = upgrade.max_write_buffer_size(LARGEST_MESSAGE * 2);
+    let upgrade = upgrade.max_write_buffer_size(MAX_TO_AGENT_BYTES * 2);
     upgrade.on_upgrade(move |socket| link::serve(socket, hub, door))
 }
 

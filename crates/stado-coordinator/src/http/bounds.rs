@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use stado_content::table::LONGEST_COMMAND;
+use stado_content::table::MAX_COMMAND_BYTES;
 use stado_content::{Discard, check_input_name};
 use stado_core::Money;
 use stado_model::{
-    AutoList, Axis, Command, Course, IndexRange, JobSpec, MarketOrder, Steering, Update,
+    AutoList, Axis, BatchLimits, BatchState, Command, IndexRange, JobSpec, MarketOrder, Update,
 };
 use stado_protocol::SubmitRequest;
 use stado_protocol::link::AGENT_VARIABLES;
@@ -36,10 +36,13 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
         Err("--queue-timeout must be more than zero and at most 365d".to_owned())
     } else if spec.stall_timeout.is_some_and(|it| it.as_secs() == 0) {
         Err("--stall-timeout must be at least 1s".to_owned())
-    } else if spec.keep_on_failure.is_some_and(|it| it.is_zero() || it > JobSpec::LONGEST_KEEP) {
+    } else if spec
+        .keep_on_failure
+        .is_some_and(|it| it.is_zero() || it > JobSpec::MAX_KEEP_ON_FAILURE)
+    {
         Err("--keep-on-failure must be more than zero and at most 24h".to_owned())
-    } else if spec.retries > JobSpec::MOST_RETRIES {
-        Err(format!("--retries may be {} at most", JobSpec::MOST_RETRIES))
+    } else if spec.retries > JobSpec::MAX_RETRIES {
+        Err(format!("--retries may be {} at most", JobSpec::MAX_RETRIES))
     } else if spec.setup.as_ref().is_some_and(|line| line.trim().is_empty() || line.contains('\0'))
     {
         Err("--setup is empty or holds a NUL character; give it a command".to_owned())
@@ -49,7 +52,7 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
 }
 
 pub(super) fn update(update: Update) -> Result<(), String> {
-    let mut course = Course::default();
+    let mut course = BatchState::default();
     course.apply(update);
     steering(course.steering)
 }
@@ -63,9 +66,11 @@ pub(super) fn market_order(order: MarketOrder) -> Result<(), &'static str> {
     (longest <= LONGEST_TIME).then_some(()).ok_or("a listing's times may be ten years at most")
 }
 
-fn steering(Steering { budget, priority, parallel, max_failures }: Steering) -> Result<(), String> {
-    let is_count = |n: Option<u32>| n.is_none_or(|n| (1..=IndexRange::MOST_JOBS).contains(&n));
-    let most = Steering::HIGHEST_PRIORITY;
+fn steering(
+    BatchLimits { budget, priority, parallel, max_failures }: BatchLimits,
+) -> Result<(), String> {
+    let is_count = |n: Option<u32>| n.is_none_or(|n| (1..=IndexRange::MAX_JOBS).contains(&n));
+    let most = BatchLimits::MAX_PRIORITY;
     if budget == Some(Money::ZERO) {
         Err("--budget must be more than $0; `stado cancel` stops a batch for good".to_owned())
     } else if !(-most..=most).contains(&priority) {
@@ -115,7 +120,8 @@ fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), Strin
             "is also given with --env; keep one"
         } else if spec.secrets.contains_key(name) || secrets.0.contains_key(name) {
             "is also given with --secret; keep one"
-        } else if widest_row >= LONGEST_COMMAND || values.iter().any(|value| value.contains('\0')) {
+        } else if widest_row >= MAX_COMMAND_BYTES || values.iter().any(|value| value.contains('\0'))
+        {
             "has a value that holds a NUL character, or makes one job's longer than 128 KB in all"
         } else {
             continue;

@@ -53,7 +53,7 @@ pub(super) async fn summary(
     let batches = store.recent_batches(RECENT_BATCHES).await?;
     let mut jobs = Vec::new();
     for batch in &batches {
-        let limit = page.limit.min(Page::MOST_JOBS).saturating_sub(jobs.len() as u32);
+        let limit = page.limit.min(Page::MAX_JOBS).saturating_sub(jobs.len() as u32);
         // Around the job that is next, where things are happening.
         let last = batch.next_index.saturating_add(limit / 2).min(batch.range.last());
         let from = (last + 1).saturating_sub(limit);
@@ -234,7 +234,7 @@ pub(super) async fn batch_of(store: &Store, target: Target) -> Result<Batch, Fai
 
 fn indexes(batch: &Batch, page: Page) -> RangeInclusive<u32> {
     let first = page.from.max(batch.range.first());
-    match page.limit.min(Page::MOST_JOBS).checked_sub(1) {
+    match page.limit.min(Page::MAX_JOBS).checked_sub(1) {
         Some(more) => first..=first.saturating_add(more).min(batch.range.last()),
         None => RangeInclusive::new(1, 0),
     }

@@ -17,7 +17,9 @@ use futures_util::{SinkExt, StreamExt};
 use stado_core::text;
 use stado_engine::{Caller, Event, LinkId, secrets};
 use stado_model::{Activity, Bundle, Stage, WorkerId};
-use stado_protocol::link::{Chunk, Identity, Opening, SILENCE, ToAgent, ToCoordinator, VERSION};
+use stado_protocol::link::{
+    Chunk, HelloHeader, Identity, SILENCE, ToAgent, ToCoordinator, VERSION,
+};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
@@ -49,7 +51,7 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
     let _open = hub.links.token();
     let (mut sink, mut source) = socket.split();
     let Ok(Message::Text(first)) = next(&mut source).await else { return };
-    let Ok(Opening { version, identity }) = serde_json::from_str(&first) else { return };
+    let Ok(HelloHeader { version, identity }) = serde_json::from_str(&first) else { return };
     let caller = match door {
         Door::OwnerSocket => Some(Caller::ThisHost),
         _ => identity.and_then(|identity| caller_of(&hub.deployment.secret, &identity)),
@@ -62,7 +64,7 @@ pub(crate) async fn serve(socket: WebSocket, hub: Arc<Hub>, door: Door) {
     let is_late = is_visitor && hub.this_host_links.borrow().own > 0;
     let Some(caller) = caller.filter(|_| !is_late) else {
         let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
-        return drop(send(&mut sink, &ToAgent::Dismiss { reason: reason.to_owned() }).await);
+        return drop(send(&mut sink, &ToAgent::Shutdown { reason: reason.to_owned() }).await);
     };
     let is_outdated = version < VERSION;
     greeting.capacity.is_leaving |= is_visitor || is_outdated;

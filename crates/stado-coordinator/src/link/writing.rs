@@ -9,7 +9,7 @@ use futures_util::SinkExt;
 use stado_engine::{Dependency, Event, Order, secrets};
 use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
 use stado_protocol::link::{
-    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, LARGEST_MESSAGE, Stream, ToAgent,
+    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, Stream, ToAgent,
 };
 use stado_vault::VaultError;
 use tokio::sync::mpsc;
@@ -50,7 +50,7 @@ impl Link {
             let is_done =
                 is_welcomed && orders.is_empty() && starts.is_empty() && self.grants.is_empty();
             if self.is_visitor && is_done {
-                return send(sink, &ToAgent::Dismiss { reason: NO_LONGER_ACTS.to_owned() }).await;
+                return send(sink, &ToAgent::Shutdown { reason: NO_LONGER_ACTS.to_owned() }).await;
             }
             tokio::select! {
                 biased;
@@ -67,7 +67,7 @@ impl Link {
                     if orders.is_empty() {
                         sink.flush().await.map_err(io::Error::other)?;
                     }
-                    if let ToAgent::Dismiss { .. } | ToAgent::Adjourn = message {
+                    if let ToAgent::Shutdown { .. } | ToAgent::ShutdownWhenIdle = message {
                         return sink.flush().await.map_err(io::Error::other);
                     }
                 }
@@ -131,7 +131,7 @@ impl Link {
                 self.end(attempt, Outcome::Cancelled).await;
                 true
             }
-            Some(&Order::Forget(attempt)) => starts.withdraw(attempt),
+            Some(&Order::AckResult(attempt)) => starts.withdraw(attempt),
             Some(Order::DiscardFiles(batch, patterns)) => {
                 starts.set_discard(*batch, patterns);
                 false
@@ -154,7 +154,7 @@ impl Link {
                 let attempt = start.attempt;
                 let message = start.with(secrets, checkpoint, max_result_bytes);
                 // The agent would drop the link, and be sent the same on the next.
-                if serde_json::to_vec(&message)?.len() <= LARGEST_MESSAGE {
+                if serde_json::to_vec(&message)?.len() <= MAX_TO_AGENT_BYTES {
                     return Ok(message);
                 }
                 let problem = "its command, variables and secrets come to more than 4 MiB";
@@ -209,16 +209,16 @@ impl Link {
             Some(Order::Start { attempt, spec, gpus, among }) => {
                 self.start(Start { attempt, spec, gpus, among }, SecretValues::default()).await?
             }
-            Some(Order::Forget(attempt)) => {
+            Some(Order::AckResult(attempt)) => {
                 self.grants.revoke(attempt);
-                ToAgent::Forget { attempt }
+                ToAgent::AckResult { attempt }
             }
             Some(Order::Stop(attempt)) => ToAgent::Stop { attempt },
             Some(Order::Discard(batch)) => ToAgent::Discard { batch },
             Some(Order::DiscardFiles(batch, patterns)) => ToAgent::DiscardFiles { batch, patterns },
-            Some(Order::Funded(funding)) => ToAgent::Funded { funding },
-            Some(Order::Adjourn) => ToAgent::Adjourn,
-            Some(Order::Dismiss(reason)) => ToAgent::Dismiss { reason },
+            Some(Order::BudgetDeadline(funding)) => ToAgent::BudgetDeadline { funding },
+            Some(Order::ShutdownWhenIdle) => ToAgent::ShutdownWhenIdle,
+            Some(Order::Shutdown(reason)) => ToAgent::Shutdown { reason },
             Some(Order::HangUp) | None => return Ok(None),
         }))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::Money;
-use stado_model::{Funding, MachineId, MachineRecord, User, WorkerId};
+use stado_model::{BudgetDeadline, MachineId, MachineRecord, User, WorkerId};
 
 use super::setting;
 use crate::Order;
@@ -168,11 +168,11 @@ impl State {
         };
         if !still_holds {
             worker.paid_until = paid_until.map(|until| until - slack(until));
-            let funding = worker.paid_until.map(|until| Funding {
+            let funding = worker.paid_until.map(|until| BudgetDeadline {
                 stop_in: left(until - wind_down),
                 end_in: left(until - wind_down / 2),
             });
-            self.tell(id, Order::Funded(funding));
+            self.tell(id, Order::BudgetDeadline(funding));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stado_core::{Money, Offer};
-use stado_model::{Placement, Prospect};
+use stado_model::{Placement, RankedOffer};
 
 use super::{Demand, Market, Outlay, Plan, Presence, Purse, Quoted, Room, Runway, Supply, fill};
 
@@ -114,7 +114,7 @@ pub(crate) fn survey(
     markets: &[Market],
     purses: &[Purse],
     runway: Runway,
-) -> Vec<Prospect> {
+) -> Vec<RankedOffer> {
     let need = &demand.spec.need;
     let (mut prospects, rounds) = (Vec::new(), rounds(demand, markets));
     for market in markets {
@@ -127,7 +127,7 @@ pub(crate) fn survey(
         };
         let objection = |offer: &Offer| objection(demand, market, offer, purses, runway);
         for (offer, passed_over) in market.verdicts(offers, demand, &objection) {
-            prospects.push(Prospect {
+            prospects.push(RankedOffer {
                 provider: market.provider.to_owned(),
                 offer: offer.clone(),
                 beside: market.metering.beside(need.disk_gib()),

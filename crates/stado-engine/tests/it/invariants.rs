@@ -158,7 +158,7 @@ fn nothing_is_said_before_it_is_committed(world: &World, effects: &[Effect]) -> 
                 let (_, attempts) = records.jobs.get(&attempt.job).context("an unknown job")?;
                 ensure!(attempts.iter().any(|a| a.id == *attempt), "{attempt} is not stored");
             }
-            Effect::Tell(link, Order::Forget(attempt))
+            Effect::Tell(link, Order::AckResult(attempt))
                 if holds(link, attempt) && attempt.job.index < JOBS_READ =>
             {
                 let (_, attempts) = records.jobs.get(&attempt.job).context("an unknown job")?;
@@ -259,7 +259,9 @@ fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> 
         let is_verdict = |attempt: &&Attempt| match attempt.report.as_ref().map(|it| &it.outcome) {
             Some(Outcome::Cancelled) => attempt.stopping || attempt.suspended.is_none(),
             Some(Outcome::Exited(1..)) => attempt.stopping || attempt.setbacks.failures == retries,
-            Some(Outcome::Broke(_) | Outcome::SetupFailed(_) | Outcome::Interrupted(_)) => false,
+            Some(
+                Outcome::InfrastructureError(_) | Outcome::SetupFailed(_) | Outcome::Interrupted(_),
+            ) => false,
             _ => true,
         };
         let results =

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stado_core::{GpuNeed, Metering, Money, Size};
 use stado_engine::Request;
-use stado_model::{JobSpec, Placement, Steering, Target};
+use stado_model::{BatchLimits, JobSpec, Placement, Target};
 use stado_sim::Fault;
 
 use crate::seeds;
@@ -51,7 +51,7 @@ fn run(seed: u64) -> Run {
         draw_vendor(&mut world, provider);
     }
     let budget = Money::cents(world.rng.u64(100..=1200));
-    let mut steering = Steering::default();
+    let mut steering = BatchLimits::default();
     let budgets = &mut world.policy.budgets;
     *[&mut steering.budget, &mut budgets.daily, &mut budgets.monthly][seed as usize % 3] =
         Some(budget);

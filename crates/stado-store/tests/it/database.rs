@@ -74,12 +74,12 @@ fn batch(id: u32, next_index: u32, counts: Counts) -> Batch {
         counts,
         cancelled: false,
         waiting: None,
-        course: Course { is_paused: true, ..Course::default() },
+        course: BatchState { is_paused: true, ..BatchState::default() },
     }
 }
 
 fn job(id: &str, state: JobState) -> Job {
-    let setbacks = Setbacks { failures: 1, losses: 2 };
+    let setbacks = FailureCounts { failures: 1, losses: 2 };
     Job { id: id.parse().unwrap(), state, attempts: 1, setbacks, exit_code: None, reason: None }
 }
 
@@ -156,7 +156,11 @@ async fn finished_work_is_not_loaded_but_can_be_read(url: &str) {
     let expected = [
         (Job { reason: Some("ab".into()), ..failed }, changes.attempts),
         (
-            Job { attempts: 0, setbacks: Setbacks::default(), ..job("b1.2", JobState::Cancelled) },
+            Job {
+                attempts: 0,
+                setbacks: FailureCounts::default(),
+                ..job("b1.2", JobState::Cancelled)
+            },
             Vec::new(),
         ),
     ];

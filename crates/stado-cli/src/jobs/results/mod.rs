@@ -146,7 +146,7 @@ impl Fetch<'_> {
                 }
             }
             let slot = folder.begin(batch, job)?;
-            let limit = self.limit.unwrap_or(stado_content::USUAL_OUTPUTS);
+            let limit = self.limit.unwrap_or(stado_content::DEFAULT_MAX_OUTPUTS);
             let last = AttemptId { job: job.id, number: job.attempts };
             let (root, dir) = (folder.dir.clone(), slot.path.clone());
             // On another thread, so that a signal is answered meanwhile.

@@ -32,7 +32,7 @@ pub fn saved_count(rig: &Rig) -> Option<String> {
     stado_content::unpack_outputs(
         fs::File::open(&archive).ok()?,
         unpacked.path(),
-        stado_content::USUAL_OUTPUTS,
+        stado_content::DEFAULT_MAX_OUTPUTS,
     )
     .ok()?;
     fs::read_to_string(unpacked.path().join("count")).ok()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stado_core::{GpuNeed, Metering, Money, Size};
 use stado_engine::Request;
-use stado_model::{BatchId, Change, JobSpec, JobState, Phase, Steering, Target, Update};
+use stado_model::{BatchId, BatchLimits, Change, JobSpec, JobState, Phase, Target, Update};
 
 use super::{FIRST_AGENT, assert_has};
 use crate::world::setup::acme_job;
@@ -19,8 +19,8 @@ fn with_a10s(total: u32) -> World {
     world
 }
 
-fn budget(cents: u64) -> Steering {
-    Steering { budget: Some(Money::cents(cents)), ..Steering::default() }
+fn budget(cents: u64) -> BatchLimits {
+    BatchLimits { budget: Some(Money::cents(cents)), ..BatchLimits::default() }
 }
 
 impl World {
@@ -103,7 +103,8 @@ fn a_batch_with_a_budget_takes_a_warm_machine_and_pays_from_then_on() {
 
 #[test]
 fn a_batch_with_a_budget_shares_no_machine() {
-    for steerings in [[budget(90_000), Steering::default()], [Steering::default(), budget(90_000)]]
+    for steerings in
+        [[budget(90_000), BatchLimits::default()], [BatchLimits::default(), budget(90_000)]]
     {
         let mut world = World::new();
         let mut spec = acme_job(mins(10));

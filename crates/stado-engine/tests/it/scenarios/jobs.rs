@@ -93,7 +93,7 @@ fn an_acknowledged_submit_cancel_and_result_outlast_a_crash() {
         world.request(Request::Cancel(Target::Job(JobId { batch, index }))).unwrap();
         world.crash(secs(5));
     }
-    world.crash_before = Some(|effect| matches!(effect, Effect::Tell(_, Order::Forget(_))));
+    world.crash_before = Some(|effect| matches!(effect, Effect::Tell(_, Order::AckResult(_))));
     world.until(|world| world.crash_before.is_none());
     world.finish();
     let jobs = world.records.jobs.values().map(|(job, _)| (job.state.word(), job.attempts));

@@ -1,7 +1,7 @@
 //! Small jobs that are handed to a host before it has room for them.
 
 use stado_engine::{Event, Request};
-use stado_model::{BatchId, Steering, Target};
+use stado_model::{BatchId, BatchLimits, Target};
 
 use super::{FIRST_AGENT, mid_job};
 use crate::world::agents::THIS_HOST;
@@ -68,9 +68,9 @@ fn a_line_outlasts_a_crash_and_a_cancel_starts_none_of_it() {
 fn no_line_forms_for_long_jobs_or_under_a_limit_that_needs_each_result() {
     let [parallel, max_failures] = [Some(50); 2];
     let cases = [
-        (secs(1), Steering::default()),
-        (secs(0), Steering { parallel, ..Steering::default() }),
-        (secs(0), Steering { max_failures, ..Steering::default() }),
+        (secs(1), BatchLimits::default()),
+        (secs(0), BatchLimits { parallel, ..BatchLimits::default() }),
+        (secs(0), BatchLimits { max_failures, ..BatchLimits::default() }),
     ];
     for (lasts, steering) in cases {
         let mut world = near_host();

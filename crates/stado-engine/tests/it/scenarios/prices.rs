@@ -2,7 +2,7 @@
 
 use stado_core::{Accelerator, Metering, Money, Offer, Size};
 use stado_engine::{Answer, Reply, Request};
-use stado_model::{JobSpec, Phase, Placement, Preview, Steering};
+use stado_model::{BatchLimits, JobSpec, Phase, Placement, Preview};
 
 use super::assert_has;
 use crate::world::setup::{acme_job, gpu_job};
@@ -14,7 +14,7 @@ fn cheapest(spec: JobSpec) -> JobSpec {
 
 impl World {
     fn preview(&mut self, spec: JobSpec, jobs: u32) -> Preview {
-        let draft = self.draft(spec, jobs, Steering::default());
+        let draft = self.draft(spec, jobs, BatchLimits::default());
         match self.request(Request::Preview(draft)) {
             Ok(Reply::Previewed(preview)) => *preview,
             other => panic!("the preview was answered with {other:?}"),
@@ -94,7 +94,7 @@ fn a_dear_or_unpriced_offer_is_not_rented_under_a_limit() {
     world.revise("acme", |acme| acme.offers[0].price = None);
     let capped =
         world.submit(JobSpec { max_price: Some(Money::cents(100)), ..acme_job(mins(5)) }, 1);
-    let steering = Steering { budget: Some(Money::cents(5)), ..Steering::default() };
+    let steering = BatchLimits { budget: Some(Money::cents(5)), ..BatchLimits::default() };
     let budgeted = world.submit_steered(acme_job(mins(5)), 1, steering);
     world.wait(mins(10));
     assert_has(world.waiting(capped), "acme: a100 at $2.40 an hour is over --max-price $1.00");

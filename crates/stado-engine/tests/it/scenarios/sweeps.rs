@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use stado_core::{GpuNeed, Money, Size};
 use stado_engine::Request;
-use stado_model::{Change, JobId, JobSpec, JobState, Phase, Steering, Update};
+use stado_model::{BatchLimits, Change, JobId, JobSpec, JobState, Phase, Update};
 
 use super::assert_has;
 use crate::world::setup::{acme_job, cpu_job, failing_job, gpu_job};
@@ -45,7 +45,7 @@ fn five_hundred_jobs_on_twenty_machines_idle_for_under_a_fiftieth_of_the_bill() 
 #[test]
 fn parallel_limits_the_jobs_and_the_machines_until_it_is_changed() {
     let mut world = World::new();
-    let steering = Steering { parallel: Some(1), ..Steering::default() };
+    let steering = BatchLimits { parallel: Some(1), ..BatchLimits::default() };
     let batch = world.submit_steered(gpu_job(mins(10)), 6, steering);
     world.wait(mins(15));
     assert_eq!((world.counts(batch).running, world.records.machines.len()), (1, 1));
@@ -69,7 +69,7 @@ fn a_higher_priority_takes_the_next_free_place_on_another_batchs_machine() {
     let third = world.submit_steered(
         acme_job(mins(10)),
         1,
-        Steering { priority: 1, ..Steering::default() },
+        BatchLimits { priority: 1, ..BatchLimits::default() },
     );
     world
         .request(Request::Update(second, Update { priority: Some(2), ..Update::default() }))
@@ -98,7 +98,8 @@ fn retries_are_for_a_jobs_own_failures_and_a_loss_uses_none() {
 #[test]
 fn max_failures_cancels_what_is_queued() {
     let mut world = World::new();
-    let steering = Steering { max_failures: Some(3), parallel: Some(1), ..Steering::default() };
+    let steering =
+        BatchLimits { max_failures: Some(3), parallel: Some(1), ..BatchLimits::default() };
     let batch = world.submit_steered(failing_job(1), 10, steering);
     world.finish();
     assert_eq!((world.counts(batch).failed, world.counts(batch).cancelled), (3, 7));
@@ -159,7 +160,7 @@ fn a_failed_jobs_machine_is_kept_for_as_long_as_asked_but_not_past_its_budget() 
             release_when_idle: true,
             ..failing_job(failures)
         };
-        let batch = world.submit_steered(spec, 1, Steering { budget, ..Steering::default() });
+        let batch = world.submit_steered(spec, 1, BatchLimits { budget, ..BatchLimits::default() });
         world.until(|world| world.job(batch).state.is_final());
         world.crash(secs(5));
         let kept = world.time_until_machine(1, Phase::Releasing).as_secs() / 60;

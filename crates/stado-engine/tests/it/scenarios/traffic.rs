@@ -2,7 +2,7 @@
 
 use stado_core::Money;
 use stado_engine::Request;
-use stado_model::{Phase, Steering, Target};
+use stado_model::{BatchLimits, Phase, Target};
 
 use super::assert_has;
 use crate::world::setup::acme_job;
@@ -11,7 +11,7 @@ use crate::world::{World, mins};
 #[test]
 fn traffic_is_charged_once_and_ends_a_budget_sooner() {
     for is_daily in [false, true] {
-        let (mut world, mut steering) = (World::new(), Steering::default());
+        let (mut world, mut steering) = (World::new(), BatchLimits::default());
         let budget = Money::cents(300);
         *(if is_daily { &mut world.policy.budgets.daily } else { &mut steering.budget }) =
             Some(budget);

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use stado_core::Size;
 use stado_engine::{Caller, Event, LinkId, Order, secrets, startup};
 use stado_model::{
-    AttemptId, BatchId, Capacity, Device, Funding, Greeting, HostId, JobSpec, MachineId, Outcome,
-    Report, WorkerId,
+    AgentInfo, AttemptId, BatchId, BudgetDeadline, Capacity, Device, HostId, JobSpec, MachineId,
+    Outcome, Report, WorkerId,
 };
 use stado_sim::{Instance, Status};
 
@@ -71,7 +71,7 @@ pub struct Agent {
     pub link: Option<LinkId>,
     pub key: String,
     /// What it was last told of its budget, and when.
-    pub funding: Option<(Timestamp, Funding)>,
+    pub funding: Option<(Timestamp, BudgetDeadline)>,
     pub capacity: Capacity,
     pub ignores_stops: bool,
     pub is_outdated: bool,
@@ -354,7 +354,7 @@ impl World {
             (None, Some(WorkerId::Host(id))) => Caller::Host(id),
             (None, _) => Caller::ThisHost,
         };
-        let greeting = Greeting {
+        let greeting = AgentInfo {
             login: Some(stado_model::Login { boot_id: "elsewhere".into(), uid: 0 }),
             host_keys: Vec::new(),
             name: format!("agent {index}"),
@@ -393,7 +393,8 @@ impl World {
     fn obey(&mut self, index: usize, link: LinkId, order: Order) {
         let now = self.now();
         let agent = &mut self.agents.all[index];
-        let may_come_first = matches!(order, Order::Welcome(_) | Order::Dismiss(_) | Order::HangUp);
+        let may_come_first =
+            matches!(order, Order::Welcome(_) | Order::Shutdown(_) | Order::HangUp);
         assert!(agent.welcomed || may_come_first, "{order:?} came before the welcome");
         match order {
             Order::Welcome(wanted) => {
@@ -415,14 +416,14 @@ impl World {
                     world.end(index, attempt, Outcome::Cancelled)
                 });
             }
-            Order::Forget(attempt) => {
+            Order::AckResult(attempt) => {
                 agent.line.retain(|(waiting, ..)| *waiting != attempt);
                 agent.held.remove(&attempt);
             }
             Order::Discard(batch) => drop(agent.batches.remove(&batch)),
             Order::DiscardFiles(..) => {}
-            Order::Funded(funding) => agent.funding = funding.map(|funding| (now, funding)),
-            Order::Dismiss(_) | Order::Adjourn => self.kill_agent(index),
+            Order::BudgetDeadline(funding) => agent.funding = funding.map(|funding| (now, funding)),
+            Order::Shutdown(_) | Order::ShutdownWhenIdle => self.kill_agent(index),
             Order::HangUp => {
                 self.hang_up(index);
                 self.deliver(Event::Disconnected { link });
@@ -454,7 +455,7 @@ impl World {
         let lasts = secs(spec.command.to_string().parse().unwrap());
         let lasts = if attempt.job.index < quick_below { Duration::ZERO } else { lasts };
         let outcome = if spec.env.get(FILLS_DISK) == Some(&attempt.job.index.to_string()) {
-            Outcome::Broke(DISK_FULL.to_owned())
+            Outcome::InfrastructureError(DISK_FULL.to_owned())
         } else {
             Outcome::Exited((attempt.number <= fails_until).into())
         };

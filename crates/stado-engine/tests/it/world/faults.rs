@@ -100,7 +100,7 @@ impl World {
         let batch = attempt.job.batch;
         if agent.condition == Condition::BreaksEveryJob {
             *agent.faults.entry(batch).or_default() += 1;
-            let outcome = Outcome::Broke(DISK_FULL.to_owned());
+            let outcome = Outcome::InfrastructureError(DISK_FULL.to_owned());
             return self.after(secs(1), move |world| world.end(index, attempt, outcome));
         }
         match agent.setups.get_mut(&batch) {

@@ -18,7 +18,7 @@ use jiff::{SignedDuration, Timestamp};
 use stado_engine::{
     Effect, Engine, Event, Policy, Rejection, Reply, Request, RequestId, Submission,
 };
-use stado_model::{BatchId, JobSpec, Steering};
+use stado_model::{BatchId, BatchLimits, JobSpec};
 use stado_sim::{Clock, VirtualClock};
 use stado_store::Store;
 use tokio::runtime::{Builder, Runtime};
@@ -386,10 +386,10 @@ impl World {
     }
 
     pub fn submission(&mut self, spec: JobSpec, jobs: u32) -> Request {
-        Request::Submit(self.draft(spec, jobs, Steering::default()))
+        Request::Submit(self.draft(spec, jobs, BatchLimits::default()))
     }
 
-    pub fn draft(&mut self, spec: JobSpec, jobs: u32, steering: Steering) -> Submission {
+    pub fn draft(&mut self, spec: JobSpec, jobs: u32, steering: BatchLimits) -> Submission {
         Submission {
             request_key: self.serial().to_string(),
             spec: Arc::new(spec),
@@ -400,11 +400,11 @@ impl World {
 
     #[track_caller]
     pub fn submit(&mut self, spec: JobSpec, jobs: u32) -> BatchId {
-        self.submit_steered(spec, jobs, Steering::default())
+        self.submit_steered(spec, jobs, BatchLimits::default())
     }
 
     #[track_caller]
-    pub fn submit_steered(&mut self, spec: JobSpec, jobs: u32, steering: Steering) -> BatchId {
+    pub fn submit_steered(&mut self, spec: JobSpec, jobs: u32, steering: BatchLimits) -> BatchId {
         let submission = self.draft(spec, jobs, steering);
         match self.request(Request::Submit(submission)) {
             Ok(Reply::Submitted(batch)) => batch,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use stado_coordinator::Session;
 use stado_core::registry::LOCAL;
 use stado_core::{Descriptor, Money, Need, Size};
-use stado_model::{Command, JobSpec, Phase, Placement, Prospect};
+use stado_model::{Command, JobSpec, Phase, Placement, RankedOffer};
 use stado_protocol::{Page, SubmitRequest};
 
 pub use self::report::LaunchReport;
@@ -38,7 +38,7 @@ pub struct LaunchCheck<'a> {
     operator: &'a Operator<'a>,
     session: &'a Session,
     vendor: &'static Descriptor,
-    pub prospect: Prospect,
+    pub prospect: RankedOffer,
     request: SubmitRequest,
 }
 
@@ -79,7 +79,7 @@ impl<'a> Operator<'a> {
         }
         let open = candidates.iter().filter(|(prospect, _)| prospect.passed_over.is_none());
         match open.min_by_key(|(it, _)| (it.cost_per_job.is_none(), it.cost_per_job)) {
-            Some((Prospect { offer, cost_per_job: None, .. }, _)) => Err(refused(format!(
+            Some((RankedOffer { offer, cost_per_job: None, .. }, _)) => Err(refused(format!(
                 "{} has no known price, so no budget could bound the check; give it one in \
                  {}.offers",
                 offer.instance_type, vendor.id

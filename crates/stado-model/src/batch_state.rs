@@ -7,7 +7,7 @@ use stado_core::Money;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Steering {
+pub struct BatchLimits {
     /// For all of its machines together.
     pub budget: Option<Money>,
     /// A batch with a higher one is served first.
@@ -18,14 +18,14 @@ pub struct Steering {
     pub max_failures: Option<u32>,
 }
 
-impl Steering {
+impl BatchLimits {
     /// The lowest is its negative.
-    pub const HIGHEST_PRIORITY: i32 = 1000;
+    pub const MAX_PRIORITY: i32 = 1000;
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Course {
-    pub steering: Steering,
+pub struct BatchState {
+    pub steering: BatchLimits,
     /// Whether it starts no job, because its first ones all failed or for `pause_reason`.
     pub is_paused: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,12 +80,12 @@ impl<T> Change<T> {
     }
 }
 
-impl Course {
+impl BatchState {
     /// A sweep pauses if this many jobs fail before any has succeeded.
     pub const FIRST_FAILURES: u64 = 5;
 
     pub fn apply(&mut self, update: Update) {
-        let Steering { budget, priority, parallel, .. } = &mut self.steering;
+        let BatchLimits { budget, priority, parallel, .. } = &mut self.steering;
         update.budget.apply_to(budget);
         update.parallel.apply_to(parallel);
         *priority = update.priority.unwrap_or(*priority);
