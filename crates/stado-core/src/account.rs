@@ -4,7 +4,7 @@
 //! that cannot be read is unknown, with the reason: never zero and never unlimited.
 
 use async_trait::async_trait;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Money, Offer, Result};
 
@@ -89,7 +89,8 @@ impl QuotaAsk {
 }
 
 /// A request for a higher limit, as the vendor reports it.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct QuotaRequest {
     /// The vendor's id for the request.
@@ -115,7 +116,8 @@ impl QuotaRequest {
 }
 
 /// How a [`QuotaRequest`] stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RequestState {
@@ -137,7 +139,8 @@ pub trait Billing: Send + Sync {
 }
 
 /// One line of a vendor's billing.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Figure {
     /// What kind of figure it is.
@@ -150,7 +153,8 @@ pub struct Figure {
 }
 
 /// What a [`Figure`] is about.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Subject {
@@ -169,7 +173,8 @@ pub enum Subject {
 }
 
 /// The value of a [`Figure`].
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(tag = "reading", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reading {
@@ -225,7 +230,8 @@ pub trait Assets: Send + Sync {
 }
 
 /// A machine, disk or address.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Asset {
     /// What it is, in a word such as `disk`.

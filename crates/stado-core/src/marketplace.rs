@@ -40,6 +40,7 @@ pub struct Terms {
 
 /// How a machine stands at a marketplace. It can be rented without being listed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Standing {
     /// The marketplace's description of it, such as its host name and GPUs.
@@ -55,11 +56,13 @@ pub struct Standing {
     /// For one GPU for an hour, while it is listed.
     pub price: Option<Money>,
     /// When its offer lapses, while it is listed.
+    #[cfg_attr(feature = "schemars", schemars(with = "Option<String>"))]
     pub until: Option<Timestamp>,
 }
 
 /// In dollars. The account holder's personal data is never among it.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Earnings {
     /// For its GPUs.
