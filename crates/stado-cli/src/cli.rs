@@ -106,7 +106,7 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        if context.is_remote() && self.needs_own_profile() {
+        if context.is_remote() && self.is_host_only() {
             return Err(refused(
                 "this command works from the profile and the vault of the host that it runs on, and \
                  STADO_SERVER names another; run it on the coordinator's host, or unset STADO_SERVER",
@@ -150,29 +150,17 @@ impl Command {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Such a command would seem to act on the server, and act on this host.
-    fn needs_own_profile(&self) -> bool {
+    /// Whether the command works on this host's own files or processes. With `STADO_SERVER` it
+    /// would seem to act on the server.
+    fn is_host_only(&self) -> bool {
         match self {
-            Self::Coordinator(command) => command.needs_own_profile(),
-            Self::Run(_)
-            | Self::Submit(_)
-            | Self::Status(_)
-            | Self::Logs(_)
-            | Self::Results(_)
-            | Self::Wait(_)
-            | Self::Cancel(_)
-            | Self::Update(_)
-            | Self::Rerun(_)
-            | Self::Offers(_)
-            | Self::Cost(_)
-            | Self::Queue(_)
-            | Self::Token(_)
-            | Self::Dashboard(_)
-            | Self::Agent(_)
-            | Self::Demo
-            | Self::Completions(_)
-            | Self::Reference(_) => false,
-            _ => true,
+            Self::Coordinator(command) => command.is_host_only(),
+            Self::Setup(_)
+            | Self::Capabilities(_)
+            | Self::Config(_)
+            | Self::Credentials(_)
+            | Self::Azure(_) => true,
+            _ => false,
         }
     }
 }

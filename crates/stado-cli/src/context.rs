@@ -1,59 +1,73 @@
-use std::cell::OnceCell;
+//! What every command is given: the environment, the providers, and the way to the deployment.
 
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use stado_client::Session;
 use stado_config::{ConfigError, Environment, Home, Profile};
-use stado_coordinator::Session;
 use stado_core::registry::Registry;
 use stado_ops::Operator;
-use stado_protocol::ClientProfile;
+use stado_protocol::{ApiError, ClientProfile};
 
 use crate::output::Output;
 use crate::wiring;
 
-/// What every command is given.
 pub struct Context {
     pub environment: Environment,
-    pub registry: Registry,
+    pub registry: Arc<Registry>,
     pub output: Output,
     home: Result<Home, ConfigError>,
-    profile: OnceCell<Result<Profile, ConfigError>>,
+    operator: OnceCell<Result<Operator, ConfigError>>,
 }
 
 impl Context {
     pub fn new(output: Output) -> Self {
         let environment = Environment::of_process();
         let home = Home::locate(&environment);
-        Self { environment, registry: wiring::registry(), output, home, profile: OnceCell::new() }
+        let registry = Arc::new(wiring::registry());
+        Self { environment, registry, output, home, operator: OnceCell::new() }
     }
 
-    /// An error only for the commands that ask: a startup script runs without `HOME`.
+    /// Fails only for the commands that ask, since a startup script runs without `HOME`.
     pub fn home(&self) -> Result<&Home, ConfigError> {
         self.home.as_ref().map_err(Clone::clone)
     }
 
-    /// Loaded on first use, so that a broken profile stops only the commands that need it.
     pub fn profile(&self) -> Result<&Profile, ConfigError> {
-        let load = || Profile::load(self.home()?, &self.environment, &self.registry);
-        self.profile.get_or_init(load).as_ref().map_err(Clone::clone)
+        Ok(&self.operator()?.profile)
     }
 
-    /// Whether job commands go to another host's coordinator, so that no profile here applies.
+    /// For this host's own profile and vault. Whatever concerns the deployment uses a
+    /// [`session`](Self::session). A broken profile stops only the commands that need it.
+    pub fn operator(&self) -> Result<&Operator, ConfigError> {
+        let load = || {
+            let home = self.home()?;
+            let profile = Profile::load(home, &self.environment, &self.registry)?;
+            Ok(Operator::new(home.clone(), profile, self.registry.clone()))
+        };
+        self.operator.get_or_init(load).as_ref().map_err(Clone::clone)
+    }
+
+    /// Whether commands go to another host's coordinator, so that this host's profile does not apply.
     pub fn is_remote(&self) -> bool {
         self.environment.is_set("STADO_SERVER")
     }
 
     pub fn session(&self) -> anyhow::Result<Session> {
-        match Session::remote(&self.environment)? {
-            Some(session) => Ok(session),
-            None => Ok(Session::new(self.home()?, self.profile())?),
+        if let Some(session) = Session::remote(&self.environment)? {
+            return Ok(session);
         }
+        let home = self.home()?;
+        let api = stado_coordinator::in_process_api(
+            home.clone(),
+            self.environment.clone(),
+            self.registry.clone(),
+        );
+        Ok(Session::local(home, self.profile().err().map(ApiError::misconfigured), api)?)
     }
 
     /// None for another host's coordinator.
     pub fn client_profile(&self) -> Result<Option<ClientProfile>, ConfigError> {
         (!self.is_remote()).then(|| Ok(self.operator()?.client_profile())).transpose()
-    }
-
-    pub fn operator(&self) -> Result<Operator<'_>, ConfigError> {
-        Ok(Operator { home: self.home()?, profile: self.profile()?, registry: &self.registry })
     }
 }

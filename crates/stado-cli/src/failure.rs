@@ -83,7 +83,7 @@ fn envelope_of(error: &(dyn Error + 'static)) -> Option<ApiError> {
         .or_else(|| {
             error.downcast_ref::<ConfigError>().map(|e| ApiError::new(ErrorCode::Config, e))
         })
-        .or_else(|| error.downcast_ref::<VaultError>().cloned().map(stado_ops::store_failure))
+        .or_else(|| error.downcast_ref::<VaultError>().cloned().map(stado_ops::vault_error))
 }
 
 #[cfg(test)]

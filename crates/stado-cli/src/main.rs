@@ -12,6 +12,7 @@ mod output;
 mod progress;
 mod signals;
 mod submission;
+mod terminal;
 mod wiring;
 
 use std::process::ExitCode;

@@ -1,9 +1,25 @@
-//! The client of Stado's HTTP API.
+//! The client of Stado's HTTP API. A command reaches the deployment only through a [`Session`].
 //!
 //! This crate is internal to Stado, and has no stable API.
 #![doc(hidden)]
 
-mod client;
+mod dashboard;
+mod exec;
+mod launch_check;
+mod local;
+mod operator_requests;
+mod remote;
+mod requests;
+mod session;
 mod transport;
+mod upload;
 
-pub use client::{Client, ClientError};
+pub use dashboard::DashboardProxy;
+pub use exec::{RemotePort, RemoteShell, ShellInput};
+pub use launch_check::{LaunchCheck, LaunchPlan};
+pub use local::{open_log, prepare_home, socket_error};
+pub use session::{ChangeWatcher, Session};
+pub use transport::{Client, ClientError};
+pub use upload::UploadProgress;
+
+type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

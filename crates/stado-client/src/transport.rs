@@ -1,124 +1,232 @@
-//! How a request reaches a coordinator, and how its answer is read.
+//! Sends a request over the owner's socket, over pinned TLS or to a router in this process.
 
 use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use bytes::Bytes;
 use reqwest::header::LOCATION;
 use reqwest::redirect::Policy;
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use stado_protocol::{ApiError, ErrorCode, OWNER_TOKEN_HEADER, Token};
 use tokio_rustls::rustls::client::danger::{
     HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
 };
 use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, SignatureScheme};
-
-use stado_protocol::{ApiError, ErrorCode, OWNER_TOKEN_HEADER, Token};
-
-use crate::ClientError;
+use tokio_rustls::rustls::{
+    self, CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme,
+};
+use tower::ServiceExt;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const WRONG_PIN: &str = "its certificate is not the one that the token names";
+const WRONG_CERTIFICATE: rustls::Error =
+    rustls::Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
 
+/// A connection to one coordinator. Every call is safe to repeat, unless it says otherwise.
 #[derive(Clone)]
-pub(crate) struct Transport {
+pub struct Client {
     http: reqwest::Client,
     origin: String,
-    /// None on the socket.
-    token: Option<Token>,
+    transport: Transport,
 }
 
-impl Transport {
+#[derive(Clone)]
+enum Transport {
+    Socket,
+    Tls(Token),
+    InProcess(Router),
+}
+
+#[derive(Debug)]
+pub enum ClientError {
+    /// No coordinator listens, or it went away before it had answered.
+    Unreachable,
+    /// The coordinator is stopping, is waiting for its database, or knows no leader.
+    Unavailable(ApiError),
+    /// The coordinator is a standby, and the leader is at this host and port.
+    Moved {
+        address: String,
+        token: Token,
+    },
+    Api(ApiError),
+}
+
+pub(crate) type CallResult<T> = Result<T, ClientError>;
+
+impl Client {
     pub fn over_socket(path: &Path) -> Result<Self, ApiError> {
-        // Without roots, which take longer to load than a command takes to run.
-        let http = reqwest::Client::builder().unix_socket(path).tls_certs_only([]).no_proxy();
-        let http = http.redirect(Policy::none()).build().map_err(ApiError::broken)?;
-        Ok(Self { http, origin: "http://stado".to_owned(), token: None })
+        Self::local(reqwest::Client::builder().unix_socket(path), Transport::Socket)
     }
 
-    pub fn over_tls(address: &str, token: Token) -> Result<Self, ApiError> {
+    pub(crate) fn in_process(router: Router) -> Result<Self, ApiError> {
+        Self::local(reqwest::Client::builder(), Transport::InProcess(router))
+    }
+
+    fn local(builder: reqwest::ClientBuilder, transport: Transport) -> Result<Self, ApiError> {
+        // Root certificates take longer to load than a command takes to run.
+        let builder = builder.tls_certs_only([]).no_proxy().redirect(Policy::none());
+        let http = builder.build().map_err(ApiError::broken)?;
+        Ok(Self { http, origin: "http://stado".to_owned(), transport })
+    }
+
+    /// `address` is a host and port.
+    pub(crate) fn over_tls(address: &str, token: Token) -> Result<Self, ApiError> {
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let algorithms = provider.signature_verification_algorithms;
+        let verifier = PinnedCertificate { pin: token.pin.clone(), algorithms };
         let tls = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(ApiError::broken)?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Pinned {
-                pin: token.pin.clone(),
-                algorithms,
-            }))
+            .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
-        let http = reqwest::Client::builder()
+        let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls)
             .redirect(Policy::none())
             .connect_timeout(CONNECT_TIMEOUT);
-        let is_loopback = ["127.", "localhost:", "[::1]"].iter().any(|it| address.starts_with(it));
-        let http = if is_loopback { http.no_proxy() } else { http };
-        let http = http.build().map_err(ApiError::broken)?;
-        Ok(Self { http, origin: format!("https://{address}"), token: Some(token) })
+        if ["127.", "localhost:", "[::1]"].iter().any(|it| address.starts_with(it)) {
+            builder = builder.no_proxy();
+        }
+        let http = builder.build().map_err(ApiError::broken)?;
+        Ok(Self { http, origin: format!("https://{address}"), transport: Transport::Tls(token) })
     }
 
-    /// `patience` applies on the network, where another coordinator may be taking over from one
-    /// that hangs.
-    pub fn request(&self, method: Method, path: &str, patience: Duration) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}/v1/{path}", self.origin));
-        match &self.token {
-            Some(token) => request.bearer_auth(token).timeout(patience),
-            None => request,
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.transport, Transport::Tls(_))
+    }
+
+    /// `timeout` applies only over the network, where a standby may replace a leader that hangs.
+    pub(crate) fn request(
+        &self,
+        method: Method,
+        path: &str,
+        timeout: Option<Duration>,
+    ) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}{path}", self.origin));
+        match (&self.transport, timeout) {
+            (Transport::Tls(token), Some(timeout)) => request.bearer_auth(token).timeout(timeout),
+            (Transport::Tls(token), None) => request.bearer_auth(token),
+            _ => request,
         }
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Result<Bytes, ClientError> {
-        let response = request.send().await.map_err(|error| self.unanswered(&error))?;
+    /// Returns a successful response, whose body has not been read yet.
+    pub(crate) async fn send(&self, request: RequestBuilder) -> CallResult<Response> {
+        let response = self.execute(request).await.map_err(|error| self.connect_error(&error))?;
+        self.check_status(response).await
+    }
+
+    /// Sends a request that is not safe to repeat. A lost answer is an error that is not retried.
+    pub(crate) async fn send_once<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> CallResult<T> {
+        let lost = || {
+            let problem = "the coordinator's answer was lost, so it may have done what was asked; \
+                           check before you try again";
+            ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
+        };
+        let response = self.execute(request).await.map_err(|error| {
+            if error.is_connect() { self.connect_error(&error) } else { lost() }
+        })?;
+        parse_json(&self.check_status(response).await?.bytes().await.map_err(|_| lost())?)
+    }
+
+    pub(crate) async fn bytes(&self, request: RequestBuilder) -> CallResult<Bytes> {
+        self.send(request).await?.bytes().await.map_err(|_| ClientError::Unreachable)
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> CallResult<T> {
+        parse_json(&self.bytes(request).await?)
+    }
+
+    /// Ignores the response's body, so that a later release can put something in it.
+    pub(crate) async fn call(&self, request: RequestBuilder) -> CallResult<()> {
+        self.bytes(request).await.map(|_| ())
+    }
+
+    async fn execute(&self, request: RequestBuilder) -> reqwest::Result<Response> {
+        let Transport::InProcess(router) = &self.transport else { return request.send().await };
+        let request = http::Request::try_from(request.build()?)?;
+        let Ok(response) = router.clone().oneshot(request).await;
+        Ok(response.map(|body| reqwest::Body::wrap_stream(body.into_data_stream())).into())
+    }
+
+    async fn check_status(&self, response: Response) -> CallResult<Response> {
         let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
         if status.is_redirection() {
-            return Err(self.moved(&response).unwrap_or(ClientError::Unreachable));
+            return Err(self.redirect(&response).unwrap_or(ClientError::Unreachable));
         }
         let body = response.bytes().await.map_err(|_| ClientError::Unreachable)?;
-        if status.is_success() {
-            return Ok(body);
-        }
         let error = serde_json::from_slice(&body).unwrap_or_else(|_| {
-            let words = String::from_utf8_lossy(&body);
-            ApiError::refused(format!("the coordinator answered {status}: {words}"))
+            let text = String::from_utf8_lossy(&body);
+            ApiError::refused(format!("the coordinator answered {status}: {text}"))
         });
-        Err(if status == 503 { ClientError::Unavailable(error) } else { ClientError::Api(error) })
-    }
-
-    fn moved(&self, response: &Response) -> Option<ClientError> {
-        let header = |name| response.headers().get(name)?.to_str().ok();
-        let url = Url::parse(header(LOCATION.as_str())?).ok()?;
-        Some(ClientError::Moved {
-            address: format!("{}:{}", url.host_str()?, url.port_or_known_default()?),
-            token: self.token.clone().or_else(|| header(OWNER_TOKEN_HEADER)?.parse().ok())?,
+        Err(match status {
+            StatusCode::SERVICE_UNAVAILABLE => ClientError::Unavailable(error),
+            _ => ClientError::Api(error),
         })
     }
 
-    fn unanswered(&self, error: &reqwest::Error) -> ClientError {
-        let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-        if !causes.any(|cause| cause.to_string().contains(WRONG_PIN)) {
+    fn redirect(&self, response: &Response) -> Option<ClientError> {
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        let url = Url::parse(header(LOCATION.as_str())?).ok()?;
+        let address = format!("{}:{}", url.host_str()?, url.port_or_known_default()?);
+        let token = match &self.transport {
+            Transport::Tls(token) => token.clone(),
+            _ => header(OWNER_TOKEN_HEADER)?.parse().ok()?,
+        };
+        Some(ClientError::Moved { address, token })
+    }
+
+    fn connect_error(&self, error: &reqwest::Error) -> ClientError {
+        if !is_wrong_certificate(error) {
             return ClientError::Unreachable;
         }
         let problem = format!(
-            "{}: {WRONG_PIN}, so the token was not sent; check that STADO_SERVER and STADO_TOKEN \
-             are of one deployment, and that no proxy ends TLS on the way",
+            "{}: its certificate is not the one that the token names, so the token was not sent; \
+             check that STADO_SERVER and STADO_TOKEN are of one deployment, and that no proxy ends \
+             TLS on the way",
             self.origin
         );
         ClientError::Api(ApiError::new(ErrorCode::Auth, problem))
     }
 }
 
+fn is_wrong_certificate(error: &(dyn Error + 'static)) -> bool {
+    // `io::Error::source` skips the error that it wraps.
+    let inner = match error.downcast_ref::<std::io::Error>() {
+        Some(io_error) => io_error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    };
+    error.downcast_ref() == Some(&WRONG_CERTIFICATE) || inner.is_some_and(is_wrong_certificate)
+}
+
+fn parse_json<T: DeserializeOwned>(body: &[u8]) -> CallResult<T> {
+    serde_json::from_slice(body).map_err(|error| {
+        let problem = format!(
+            "the coordinator's answer cannot be read ({error}); if it is another version of \
+                 Stado, run `stado coordinator stop`"
+        );
+        ClientError::Api(ApiError::new(ErrorCode::Unknown, problem))
+    })
+}
+
 /// Accepts one certificate, under any name.
 #[derive(Debug)]
-struct Pinned {
+struct PinnedCertificate {
     pin: String,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedCertificate {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
@@ -128,7 +236,7 @@ impl ServerCertVerifier for Pinned {
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let is_ours = Token::pin_of(certificate) == self.pin;
-        is_ours.then(ServerCertVerified::assertion).ok_or(rustls::Error::General(WRONG_PIN.into()))
+        is_ours.then(ServerCertVerified::assertion).ok_or(WRONG_CERTIFICATE)
     }
 
     fn verify_tls12_signature(

@@ -1,149 +1,172 @@
-//! A coordinator's life: it takes its home, acts or stands by in turns, and stops.
+//! Starts a coordinator, switches it between leader and standby, and stops it.
 
-use std::fmt::Display;
 use std::fs::{File, TryLockError};
 use std::io::Write;
-use std::os::unix::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stado_client::{prepare_home, socket_error};
 use stado_config::{Environment, Home, Profile, ProfileSource};
 use stado_core::registry::Registry;
 use stado_protocol::ApiError;
-use stado_store::{Deployment, Store};
+use stado_store::Store;
 use tokio::net::UnixStream;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::doors::Doors;
-use crate::standby::{Candidate, Office};
-use crate::tenure::Tenure;
-use crate::term::{Ending, Term};
-use crate::{Result, http, identity, stores};
+use crate::driver::Lifetime;
+use crate::leader::{Candidate, LeaderSession, SessionEnd};
+use crate::lease::HeldLease;
+use crate::listeners::{Listeners, Routes};
+use crate::shared::SharedResources;
+use crate::storage::{self, store_error};
+use crate::{Result, api, identity};
 
-const CONNECTIONS: u32 = 8;
-/// One is used. Those that fall silent hold their place until TCP gives up.
-const LEASE_CONNECTIONS: u32 = 4;
-/// How long a background coordinator stands by. A command that still needs one starts another.
-const BACKGROUND_STANDBY: Duration = Duration::from_mins(1);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lifetime {
-    UntilStopped,
-    /// Until it holds no job, no machine and no name in its grace period.
-    UntilIdle,
-    OneTick,
-}
+const READ_CONNECTIONS: u32 = 8;
+/// The engine and the lease each use one connection. A dead one keeps its slot until TCP times out.
+const RESERVED_CONNECTIONS: u32 = 4;
+const MAX_WORKER_THREADS: usize = 8;
+/// How long a background coordinator stays a standby. A command that needs one starts another.
+const BACKGROUND_STANDBY_TIME: Duration = Duration::from_mins(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Coordinator {
-    premises: Premises,
+    shared: SharedResources,
     profile: Profile,
-    lock: File,
-    /// None on SQLite.
+    home_lock: File,
+    /// None on SQLite, where there is no election.
     candidate: Option<Candidate>,
-    /// None while it stands by.
-    term: Option<Term>,
-}
-
-/// What lasts from one term to the next.
-pub(crate) struct Premises {
-    pub home: Home,
-    pub environment: Environment,
-    pub registry: Registry,
-    pub store: Store,
-    pub deployment: Deployment,
-    pub doors: Arc<Doors>,
-    pub exit: CancellationToken,
+    /// None while the coordinator is a standby.
+    session: Option<LeaderSession>,
+    _workers: WorkerRuntime,
 }
 
 impl Coordinator {
-    /// Takes over the home, and its database unless another coordinator acts on that. Clients can
-    /// connect once this returns, and are answered once it [runs](Self::run). With `force` it takes
-    /// over work that it lacks the object store or a credential for.
+    /// Locks the home, and becomes the leader unless the database already has one. Clients can
+    /// connect once this returns. With `force` it takes over even if it lacks the object store or
+    /// a credential that unfinished work needs.
     pub async fn start(
         home: Home,
         environment: Environment,
-        registry: Registry,
+        registry: Arc<Registry>,
         force: bool,
     ) -> Result<Self> {
         let source = ProfileSource { home: &home, environment: &environment, registry: &registry };
         let profile = source.load_or_restore().map_err(ApiError::misconfigured)?;
         prepare_home(&home)?;
-        let lock = lock(&home).await?;
-        let (store, candidate, office) =
-            stand_for_office(&home, &profile, &registry, force).await?;
-        let deployment = store.deployment().await.map_err(stores::failure)?;
+        let home_lock = lock_home(&home).await?;
+        if profile.database.is_some() {
+            storage::refuse_to_leave_machines_behind(&home).await?;
+        }
+        let open = async |connections| {
+            let opened = match &profile.database {
+                Some(url) => Store::open_server(url.expose(), url, connections).await,
+                None => Store::open(&home.database()).await,
+            };
+            opened.map_err(store_error)
+        };
+        let engine_store = open(RESERVED_CONNECTIONS).await?;
+        let store = open(READ_CONNECTIONS).await?;
+        let (candidate, lease) = if profile.database.is_some() {
+            let mut candidate = Candidate::new(open(RESERVED_CONNECTIONS).await?, &home, &profile)?;
+            let lease = candidate.try_to_lead(&profile, &registry, force).await?;
+            (Some(candidate), lease)
+        } else {
+            let deployment = identity::new_deployment(profile.deployment_id.as_ref())?;
+            let lease = engine_store.take_lease(&deployment).await.map_err(store_error)?;
+            (None, Some(HeldLease::permanent(lease)))
+        };
+        let deployment = store.deployment().await.map_err(store_error)?;
         let deployment = deployment.ok_or_else(|| ApiError::broken("the database was emptied"))?;
-        let doors = Arc::new(Doors::new(&deployment, home.socket())?);
-        let exit = CancellationToken::new();
-        let premises = Premises { home, environment, registry, store, deployment, doors, exit };
-        let term = match office {
-            Some(office) => Some(Term::begin(&premises, profile.clone(), office).await?),
+
+        let runtime = worker_runtime()?;
+        let workers = runtime.handle().clone();
+        let _workers = WorkerRuntime(Some(runtime));
+        let shared = SharedResources {
+            listeners: Arc::new(Listeners::new(&deployment, home.socket(), workers.clone())?),
+            home,
+            environment,
+            registry,
+            store,
+            engine_store,
+            deployment,
+            workers,
+            exit: CancellationToken::new(),
+        };
+        let session = match lease {
+            Some(lease) => Some(LeaderSession::start(&shared, profile.clone(), lease).await?),
             None => {
-                let listening = premises.doors.listen(profile.coordinator.listen).await;
-                listening.map(|()| None).map_err(ApiError::misconfigured)?
+                let listening = shared.listeners.listen(profile.coordinator.listen).await;
+                listening.map_err(ApiError::misconfigured)?;
+                None
             }
         };
-        premises.doors.open_socket().map_err(|error| no_socket(&premises.home, error))?;
-        Ok(Self { premises, profile, lock, candidate, term })
+        shared.listeners.open_socket().map_err(|error| socket_error(&shared.home, error))?;
+        Ok(Self { shared, profile, home_lock, candidate, session, _workers })
     }
 
-    /// Running jobs and machines outlast it, and the next coordinator picks them up.
+    /// Runs until `stop` completes or `lifetime` is over. Running jobs and machines are left for
+    /// the next coordinator.
     pub async fn run(mut self, lifetime: Lifetime, stop: impl Future<Output = ()>) -> Result<()> {
-        let exit = self.premises.exit.clone();
+        let exit = self.shared.exit.clone();
         let stop = async {
             stop.await;
             exit.cancel();
             std::future::pending().await
         };
         let result = tokio::select! {
-            result = self.take_turns(lifetime) => result,
+            result = self.lead_or_stand_by(lifetime) => result,
             never = stop => never,
         };
-        self.premises.doors.close().await;
-        let _ = timeout(Duration::from_secs(2), self.premises.store.close()).await;
+        self.shared.listeners.close().await;
+        for store in [&self.shared.store, &self.shared.engine_store] {
+            let _ = timeout(CLOSE_TIMEOUT, store.close()).await;
+        }
         tracing::info!("stopped");
-        drop(self.lock);
+        drop(self.home_lock);
         result
     }
 
-    async fn take_turns(&mut self, lifetime: Lifetime) -> Result<()> {
-        let (premises, mut has_acted) = (&self.premises, false);
+    async fn lead_or_stand_by(&mut self, lifetime: Lifetime) -> Result<()> {
+        let shared = &self.shared;
+        let mut has_led = false;
         loop {
-            if let Some(term) = self.term.take() {
-                match term.run(premises, lifetime).await {
-                    Ending::Stopped(result) => return result,
-                    Ending::Deposed(profile) => (self.profile, has_acted) = (*profile, true),
+            if let Some(session) = self.session.take() {
+                match session.run(shared, lifetime).await {
+                    SessionEnd::Stopped(result) => return result,
+                    SessionEnd::LeaseLost(profile) => self.profile = *profile,
                 }
+                has_led = true;
             }
-            let (Some(candidate), false) = (&mut self.candidate, lifetime == Lifetime::OneTick)
-            else {
-                let problem = "another coordinator acts on this database";
-                return Err(ApiError::refused(problem));
+            let candidate = self.candidate.as_mut().filter(|_| lifetime != Lifetime::OneTick);
+            let Some(candidate) = candidate else {
+                return Err(ApiError::refused(
+                    "another coordinator is the leader of this database",
+                ));
             };
-            let acting = watch::Sender::new(None);
-            premises.doors.lead_to(http::standing_by(premises, &self.profile, acting.subscribe())?);
-            // One that has lost its database may be all that its machines have.
-            let is_needless = async {
-                if lifetime != Lifetime::UntilIdle {
-                    std::future::pending::<()>().await;
-                }
+            let leader_address = watch::Sender::new(None);
+            let routes = api::standby_routes(shared, &self.profile, leader_address.subscribe())?;
+            shared.listeners.set_routes(routes);
+            // A former leader stays until there is a new one, since its machines may have no other.
+            let not_needed = async {
                 loop {
-                    sleep(BACKGROUND_STANDBY).await;
-                    if !has_acted || acting.borrow().is_some() {
+                    sleep(BACKGROUND_STANDBY_TIME).await;
+                    if !has_led || leader_address.borrow().is_some() {
                         break;
                     }
                 }
             };
-            let office = tokio::select! {
-                office = candidate.wait(premises, &acting) => office,
-                () = is_needless => return Ok(()),
-                () = premises.exit.cancelled() => return Ok(()),
+            let lease = tokio::select! {
+                lease = candidate.wait_for_lease(shared, &leader_address) => lease,
+                () = not_needed, if lifetime == Lifetime::UntilIdle => return Ok(()),
+                () = shared.exit.cancelled() => return Ok(()),
             };
-            premises.doors.lead_to(http::nowhere());
-            match Term::begin(premises, self.profile.clone(), office).await {
-                Ok(term) => self.term = Some(term),
+            shared.listeners.set_routes(Routes::unavailable());
+            match LeaderSession::start(shared, self.profile.clone(), lease).await {
+                Ok(session) => self.session = Some(session),
                 Err(error) if error.retryable => tracing::warn!("cannot take over: {error}"),
                 Err(error) => return Err(error),
             }
@@ -151,65 +174,47 @@ impl Coordinator {
     }
 }
 
-async fn stand_for_office(
-    home: &Home,
-    profile: &Profile,
-    registry: &Registry,
-    force: bool,
-) -> Result<(Store, Option<Candidate>, Option<Office>)> {
-    let Some(url) = &profile.database else {
-        let store = Store::open(&home.database()).await.map_err(stores::failure)?;
-        let fresh = identity::fresh(profile.deployment_id.as_ref())?;
-        let lease = store.take_lease(&fresh).await.map_err(stores::failure)?;
-        let (tenure, holder) = (Tenure::default(), Default::default());
-        return Ok((store, None, Some(Office { lease, tenure, holder, renewer: None })));
-    };
-    stores::refuse_to_leave_machines_behind(home).await?;
-    let open = async |connections| {
-        Store::open_server(url.expose(), url, connections).await.map_err(stores::failure)
-    };
-    let (store, mut candidate) =
-        (open(CONNECTIONS).await?, Candidate::new(open(LEASE_CONNECTIONS).await?, home, profile)?);
-    let office = candidate.begin(profile, registry, force).await?;
-    Ok((store, Some(candidate), office))
+/// A runtime that can be dropped inside an async function.
+struct WorkerRuntime(Option<Runtime>);
+
+impl Drop for WorkerRuntime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
 }
 
-/// Makes the home, unless no coordinator could listen in it.
-pub fn prepare_home(home: &Home) -> Result<()> {
-    SocketAddr::from_pathname(home.socket())
-        .map_err(|_| no_socket(home, "the path is too long for a socket"))?;
-    home.create().map_err(ApiError::misconfigured)
-}
-
-fn no_socket(home: &Home, cause: impl Display) -> ApiError {
-    ApiError::misconfigured(format!(
-        "cannot listen on {}: {cause}; set STADO_HOME to a short path on a local disk",
-        home.socket().display()
-    ))
+fn worker_runtime() -> Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Builder::new_multi_thread()
+        .worker_threads(cores.min(MAX_WORKER_THREADS))
+        .enable_all()
+        .build()
+        .map_err(|error| ApiError::broken(format!("cannot start the worker threads: {error}")))
 }
 
 /// Waits for a coordinator that is starting or stopping, and refuses if one is running.
-async fn lock(home: &Home) -> Result<File> {
+async fn lock_home(home: &Home) -> Result<File> {
     let path = home.coordinator_lock();
-    let cannot = |error| ApiError::broken(format!("cannot lock {}: {error}", path.display()));
-    let mut file = File::options().create(true).append(true).open(&path).map_err(cannot)?;
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let failed = |error| ApiError::broken(format!("cannot lock {}: {error}", path.display()));
+    let mut file = File::options().create(true).append(true).open(&path).map_err(failed)?;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         match file.try_lock() {
             Ok(()) => break,
-            Err(TryLockError::Error(error)) => return Err(cannot(error)),
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
             Err(TryLockError::WouldBlock) => {}
         }
         if UnixStream::connect(home.socket()).await.is_ok() || Instant::now() > deadline {
-            let problem = format!(
+            return Err(ApiError::refused(format!(
                 "a coordinator is already running for {}; stop it with `stado coordinator stop`",
                 home.root().display()
-            );
-            return Err(ApiError::refused(problem));
+            )));
         }
         sleep(Duration::from_millis(10)).await;
     }
-    // For whoever must end one that hangs. A full disk is no reason not to start.
+    // The process id helps to kill a coordinator that hangs. A full disk must not prevent a start.
     let _ = file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()));
     Ok(file)
 }

@@ -6,39 +6,27 @@ use base64::prelude::BASE64_STANDARD as BASE64;
 use rcgen::{KeyPair, PublicKeyData};
 use stado_core::names::Mark;
 use stado_model::Enrolment;
-use stado_protocol::{ApiError, Token};
+use stado_protocol::{ApiError, Token, random_bytes, random_key};
 use stado_store::Deployment;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 
 use crate::Result;
 
 /// The identity that a new database would get.
-pub(crate) fn fresh(mark: Option<&Mark>) -> Result<Deployment> {
+pub(crate) fn new_deployment(mark: Option<&Mark>) -> Result<Deployment> {
     let mark = match mark {
         Some(mark) => mark.clone(),
-        None => Mark::from_random(u32::from_le_bytes(random()?)),
+        None => Mark::from_random(u32::from_le_bytes(random_bytes()?)),
     };
     let made = rcgen::generate_simple_self_signed([Enrolment::SERVER_NAME.to_owned()]);
     let made = made.map_err(ApiError::broken)?;
     Ok(Deployment {
         mark: mark.to_string(),
-        namespace: hex::encode(random::<4>()?),
-        secret: random_hex()?,
+        namespace: hex::encode(random_bytes::<4>()?),
+        secret: random_key()?,
         certificate: BASE64.encode(made.cert.der()),
         certificate_key: BASE64.encode(made.signing_key.serialize_der()),
     })
-}
-
-pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|_| ApiError::broken("the system has no source of random numbers"))?;
-    Ok(bytes)
-}
-
-/// 64 digits.
-pub(crate) fn random_hex() -> Result<String> {
-    random::<32>().map(hex::encode)
 }
 
 pub(crate) fn certificate(deployment: &Deployment) -> Result<CertificateDer<'static>> {

@@ -1,45 +1,31 @@
-//! Runs Stado's engine: provider arms, the HTTP API and the agent link.
+//! The coordinator: it runs the engine, calls the vendors, and serves the HTTP API and the agents.
 //!
 //! This crate is internal to Stado, and has no stable API.
+//!
+//! The engine, the lease and the vendor calls run on the thread that calls [`Coordinator::run`].
+//! Everything that moves data or builds a report runs on separate worker threads.
 #![doc(hidden)]
 
-mod accounts;
-mod activities;
-mod agent_package;
-mod arms;
-mod awake;
-mod checkpoints;
-mod claims;
-mod content;
+mod agents;
+mod api;
 mod coordinator;
-mod credentials;
-mod deleted_home;
-mod doors;
-mod grants;
-mod http;
-mod hub;
+mod driver;
+mod http_error;
 mod identity;
-mod job_env;
-mod job_secrets;
-mod link;
-mod retention;
-mod rows;
-mod runtime;
-mod session;
+mod leader;
+mod lease;
+mod listeners;
+mod providers;
+mod secrets;
 mod settings;
-mod standby;
-mod stores;
-mod tenure;
-mod term;
-mod this_host;
-mod tls;
-mod tunnels;
+mod shared;
+mod state;
+mod storage;
 mod webhook;
 
-pub use agent_package::AgentPackage;
-pub use coordinator::{Coordinator, Lifetime, prepare_home};
-pub use http::openapi;
-pub use session::{Changes, Dashboard, Session, Watcher};
-pub use this_host::agent_command;
+pub use agents::local::agent_command;
+pub use api::{dashboard_page, in_process_api, openapi};
+pub use coordinator::Coordinator;
+pub use driver::Lifetime;
 
 type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

@@ -20,20 +20,22 @@ use stado_vault::{JobSecrets, SealingKey, Store};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
-use crate::accounts::{account, digest};
-use crate::arms::{Adapter, Adapters};
-use crate::coordinator::Premises;
-use crate::credentials::Credentials;
-use crate::doors::Doors;
-use crate::hub::{BootSettings, Hub, Input, Records};
-use crate::{Result, identity, stores};
+use crate::listeners::Listeners;
+use crate::providers::accounts::{account_digest, digest};
+use crate::providers::credentials::Credentials;
+use crate::providers::{Adapter, Adapters};
+use crate::secrets::shared_key;
+use crate::shared::SharedResources;
+use crate::state::{AgentSettings, AppState, Input};
+use crate::storage::Records;
+use crate::{Result, identity};
 
 const KEY_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Settings {
     environment: Environment,
-    registry: Registry,
-    hub: Arc<Hub>,
+    registry: Arc<Registry>,
+    state: Arc<AppState>,
     /// The last one that loaded.
     pub profile: Profile,
     /// Why the profile no longer loads.
@@ -48,7 +50,7 @@ pub(crate) struct Settings {
     pin: String,
     /// None until the one that coordinators share has been read.
     sealing_key: Option<SealingKey>,
-    doors: Arc<Doors>,
+    listeners: Arc<Listeners>,
     wants_agent: watch::Sender<bool>,
     pub may_keep_awake: watch::Sender<bool>,
 }
@@ -60,24 +62,24 @@ struct Built {
 
 impl Settings {
     pub fn new(
-        premises: &Premises,
+        shared: &SharedResources,
         profile: Profile,
-        hub: Arc<Hub>,
+        state: Arc<AppState>,
         held: watch::Receiver<BTreeSet<String>>,
     ) -> Result<Self> {
         Ok(Self {
-            credentials: Credentials::new(Store::selected(&profile, &hub.home)),
-            environment: premises.environment.clone(),
-            registry: premises.registry.clone(),
-            sealing_key: profile.database.is_none().then(|| SealingKey::InHome(hub.home.clone())),
-            hub,
+            credentials: Credentials::new(Store::selected(&profile, &state.home)),
+            environment: shared.environment.clone(),
+            registry: shared.registry.clone(),
+            sealing_key: profile.database.is_none().then(|| SealingKey::InHome(state.home.clone())),
+            state,
             profile,
             profile_error: None,
             built: BTreeMap::new(),
             last_adapters: Adapters::new(),
             held,
-            pin: identity::pin(&premises.deployment)?,
-            doors: premises.doors.clone(),
+            pin: identity::pin(&shared.deployment)?,
+            listeners: shared.listeners.clone(),
             wants_agent: watch::Sender::new(false),
             may_keep_awake: watch::Sender::new(false),
         })
@@ -116,18 +118,18 @@ impl Settings {
     pub async fn reload(&mut self) {
         self.read_profile();
         let (policy, adapters) = self.policy().await;
-        self.hub.send(Input::Policy(Box::new(policy), adapters)).await;
+        self.state.send(Input::Policy(Box::new(policy), adapters)).await;
     }
 
     pub fn read_profile(&mut self) {
         let needs_restart = |setting| {
             Some(format!("{setting} has changed; run `stado coordinator stop` to apply that"))
         };
-        let Self { hub, environment, registry, .. } = &*self;
-        let source = ProfileSource { home: &hub.home, environment, registry };
+        let Self { state, environment, registry, .. } = &*self;
+        let source = ProfileSource { home: &state.home, environment, registry };
         let (loaded, backed_up) = source.load_and_back_up(&self.held.borrow().clone());
         if let Err(error) = backed_up {
-            tracing::warn!("cannot write {}: {error}", hub.home.settings_backup().display());
+            tracing::warn!("cannot write {}: {error}", state.home.settings_backup().display());
         }
         self.profile_error = match loaded {
             Ok(profile) if profile.storage != self.profile.storage => needs_restart("storage.url"),
@@ -135,8 +137,8 @@ impl Settings {
                 needs_restart("database.url")
             }
             Ok(profile) => {
-                self.hub.records.budgets.send_replace(profile.budgets);
-                self.hub.profile.send_replace(Arc::new(profile.clone()));
+                self.state.records.budgets.send_replace(profile.budgets);
+                self.state.profile.send_replace(Arc::new(profile.clone()));
                 self.profile = profile;
                 None
             }
@@ -156,12 +158,12 @@ impl Settings {
         let profile = self.profile.clone();
         let admit = |id| self.registry.admit(id, &profile.selection).ok();
         let admitted = profile.selection.active().filter_map(admit).map(|it| it.descriptor());
-        self.credentials.select(Store::selected(&profile, &self.hub.home));
+        self.credentials.select(Store::selected(&profile, &self.state.home));
         self.credentials.refresh(&Vec::from_iter(admitted)).await;
         let route = self.route().await;
         let overlay = match &self.profile_error {
             Some(error) => Err(error.clone()),
-            None => self.hub.records.objects.overlay(&self.registry).await,
+            None => self.state.records.objects.overlay(&self.registry).await,
         };
         let (mut vendors, mut unusable) = (Vec::new(), Vec::new());
         for id in profile.selection.active().filter(|id| profile.vendors.contains_key(id)) {
@@ -187,11 +189,12 @@ impl Settings {
         let accounts = vendors.iter().filter_map(|vendor| {
             Some((vendor.descriptor.id.to_owned(), vendor.account.clone().ok()?))
         });
-        self.hub.holder.send_modify(|holder| {
+        self.state.holder.send_modify(|holder| {
             holder.address.clone_from(&profile.coordinator.public_address);
             holder.accounts = Some(accounts.collect());
         });
-        let standbys = Vec::from_iter(self.hub.standbys.borrow().iter().map(|it| it.login.clone()));
+        let standbys =
+            Vec::from_iter(self.state.standbys.borrow().iter().map(|it| it.login.clone()));
         let machines = profile.machines;
         let policy = Policy {
             selection: profile.selection,
@@ -273,7 +276,7 @@ impl Settings {
             }
         };
         let credential = self.credentials.current(descriptor).credential;
-        let account = account(descriptor, settings, &credential);
+        let account = account_digest(descriptor, settings, &credential);
         let account = account.map_err(|problem| format!("{problem}{advice}"))?;
         let unchanged =
             earlier.filter(|built| built.settings == *settings).and_then(|built| built.adapter);
@@ -299,11 +302,14 @@ impl Settings {
         if let Some(key) = &self.sealing_key {
             return key.clone();
         }
-        let Records { objects, namespace, .. } = &self.hub.records;
-        let text = timeout(KEY_PATIENCE, stores::shared_sealing_key(objects, namespace)).await;
+        let Records { objects, namespace, .. } = &self.state.records;
+        let text = timeout(KEY_PATIENCE, shared_key::read_or_create(objects, namespace)).await;
+        let text = text.map(|read| read.map_err(|error| error.to_string()));
         let text = text.unwrap_or_else(|_| Err("the object store does not answer".to_owned()));
         if let Ok(text) = &text {
-            self.hub.owners_digest.get_or_init(|| Token::digest_of(&stores::owners_secret(text)));
+            self.state
+                .owner_token_digest
+                .get_or_init(|| Token::digest_of(&shared_key::owner_token_secret(text)));
         }
         let (is_read, key) = (text.is_ok(), SealingKey::shared(text));
         self.sealing_key = is_read.then(|| key.clone());
@@ -314,26 +320,26 @@ impl Settings {
         let key = self.sealing_key().await;
         let Profile { coordinator, agent_binary, .. } = &self.profile;
         let address = coordinator.public_address.clone();
-        let listening = match self.doors.listen(coordinator.listen).await {
+        let listening = match self.listeners.listen(coordinator.listen).await {
             // Tunnels need no port.
             Err(problem) if address.is_none() => {
                 tracing::warn!("{problem}");
                 Ok(())
             }
-            listening => listening,
+            listening => listening.map_err(|error| error.to_string()),
         };
         let agent = AgentBuild::inspect(agent_binary.as_deref());
         let route = agent.as_ref().map_err(Clone::clone).map(|agent| Route {
             address,
-            standbys: self.hub.other_addresses(),
-            certificate: self.hub.deployment.certificate.clone(),
+            standbys: self.state.other_addresses(),
+            certificate: self.state.deployment.certificate.clone(),
             pin: self.pin.clone(),
             agent_arch: agent.arch,
             agent_build: digest(&(agent_binary, agent_build::stamp(agent_binary.as_deref()))),
         });
         let store = self.credentials.store();
         let secrets = JobSecrets::new(store.clone(), &self.profile, key, &self.registry);
-        self.hub.boot.send_replace(BootSettings {
+        self.state.agent_settings.send_replace(AgentSettings {
             route: route.clone(),
             agent: agent.ok(),
             credential_store: store.clone(),

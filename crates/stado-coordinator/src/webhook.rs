@@ -11,7 +11,7 @@ use stado_config::SecretUrl;
 use stado_model::Notice;
 use tokio::time::sleep;
 
-use crate::hub::Hub;
+use crate::state::AppState;
 
 const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
@@ -50,12 +50,12 @@ fn within_discords_limit(text: &str) -> String {
     text.chars().take_while(fits).chain(['…']).collect()
 }
 
-pub(crate) async fn keep_sending(hub: Arc<Hub>) {
+pub(crate) async fn send_notices(state: Arc<AppState>) {
     let mut pause = BETWEEN_LOOKS;
     loop {
-        let url = hub.profile.borrow().webhook.clone();
+        let url = state.profile.borrow().webhook.clone();
         pause = match url {
-            Some(url) if let Err(error) = send_due(&hub, &url).await => {
+            Some(url) if let Err(error) = send_due(&state, &url).await => {
                 tracing::warn!("cannot call webhook.url; trying again: {error}");
                 LONGEST_PAUSE.min(pause * 2)
             }
@@ -66,10 +66,10 @@ pub(crate) async fn keep_sending(hub: Arc<Hub>) {
 }
 
 async fn send_due(
-    hub: &Hub,
+    state: &AppState,
     url: &SecretUrl,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let store = &hub.records.store;
+    let store = &state.records.store;
     if store.due_notices().await?.is_empty() {
         return Ok(());
     }
@@ -83,7 +83,7 @@ async fn send_due(
     let client = client.build()?;
     while let due @ [_, ..] = &store.due_notices().await?[..] {
         for notice in due {
-            let payload = Payload::new(&hub.deployment.mark, notice);
+            let payload = Payload::new(&state.deployment.mark, notice);
             let sent = client.post(url.expose()).json(&payload).send().await;
             let status = sent.map_err(reqwest::Error::without_url)?.status();
             let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];

@@ -18,7 +18,7 @@ use stado_coordinator::{Coordinator, Lifetime};
 use stado_core::{Money, Need};
 use stado_model::{BatchLimits, Command, JobSpec, JobState, Placement, Target};
 use stado_ops::Operator;
-use stado_protocol::{ApiError, CostQuery, ErrorCode, Page, Status, SubmitRequest};
+use stado_protocol::{ApiError, CostQuery, ErrorCode, Page, QuotaChange, Status, SubmitRequest};
 use tokio::sync::oneshot;
 
 use crate::hosts::Hosts;
@@ -77,12 +77,18 @@ async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
         ("STADO_COORDINATOR_TICK", "500ms".into()),
         ("STADO_MACHINES_IDLE_TIMEOUT", "500ms".into()),
     ]);
-    let registry = scene.registry();
+    let registry = std::sync::Arc::new(scene.registry());
     let profile = Profile::load(home, &environment, &registry).map_err(ApiError::misconfigured)?;
-    let operator = Operator { home, profile: &profile, registry: &registry };
+    let operator = Operator::new(home.clone(), profile, registry.clone());
     for Stall { descriptor, quota, .. } in &scene.stalls {
         for offer in &descriptor.offers {
-            operator.set_quota(descriptor.id, offer.quota_key(), Some(*quota), None).await?;
+            let change = QuotaChange {
+                provider: descriptor.id.to_owned(),
+                accel: offer.quota_key().to_owned(),
+                total: Some(*quota),
+                reserved: None,
+            };
+            operator.set_quota(&change).await?;
         }
     }
     Coordinator::start(home.clone(), environment, registry, false).await

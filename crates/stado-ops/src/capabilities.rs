@@ -8,9 +8,10 @@ use stado_core::{Descriptor, text};
 
 use self::Support::{External, Implemented, Partial, Unsupported};
 use stado_model::Service;
+use stado_protocol::ApiError;
 use stado_store::Objects;
 
-use crate::{Operator, Result, refused};
+use crate::{Operator, Result};
 
 #[derive(Debug, Serialize)]
 pub struct Capabilities {
@@ -113,7 +114,7 @@ const FAMILIES: [Family; 9] = [
     },
 ];
 
-impl Operator<'_> {
+impl Operator {
     /// One family, or all. This reads no store and calls no vendor.
     pub fn capabilities(&self, only: Option<&str>) -> Result<Capabilities> {
         let only = only.map(family_called).transpose()?;
@@ -153,7 +154,7 @@ impl Operator<'_> {
     }
 
     fn choice_support(&self, path: &str) -> Vec<ProviderSupport> {
-        let choices = Catalog::new(self.registry).find(path).map(|setting| setting.choices());
+        let choices = Catalog::new(&self.registry).find(path).map(|setting| setting.choices());
         let row = |&provider| {
             let service =
                 Service::ALL.into_iter().find(|it| path == STORAGE && it.word() == provider);
@@ -177,7 +178,7 @@ fn family_called(typed: &str) -> Result<&'static str> {
     let ids = || FAMILIES.iter().map(|family| family.id);
     let is_meant = |id: &&str| words.clone().all(|word| id.split('-').any(|part| part == word));
     ids().find(is_meant).filter(|_| words.clone().next().is_some()).ok_or_else(|| {
-        refused(format!(
+        ApiError::refused(format!(
             "`{typed}` is not a family of capabilities{}; the families are {}",
             text::suggestion(typed, ids()),
             Vec::from_iter(ids()).join(", ")
@@ -270,7 +271,7 @@ mod tests {
         registry.add_left_out("acme", &[]);
         let environment = Environment::from_iter([("WC_PROVIDERS", "acme")]);
         let profile = Profile::load(&home, &environment, &registry).unwrap();
-        let operator = Operator { home: &home, profile: &profile, registry: &registry };
+        let operator = Operator::new(home, profile, registry.into());
         let catalog = operator.capabilities(Some("compute")).unwrap();
         let row = catalog.capabilities[0].providers.last().unwrap();
         assert_eq!((row.provider, row.support), ("acme", Unsupported));

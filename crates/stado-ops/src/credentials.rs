@@ -10,7 +10,7 @@ use stado_vault::{Item, Printed, Role, Store, Summary, VaultError};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::{Operator, Result, refused};
+use crate::{Operator, Result};
 
 /// The names that `--host` takes for this host, unless a registered host has one of them.
 const THIS_HOST: [&str; 2] = ["localhost", "local"];
@@ -27,12 +27,7 @@ pub struct StoredCredential {
     pub notes: Vec<String>,
 }
 
-impl Operator<'_> {
-    /// The selected store. Nothing is read until it is asked for.
-    pub fn credential_store(&self) -> Store {
-        Store::selected(self.profile, self.home)
-    }
-
+impl Operator {
     /// Stores the fields of the JSON object under `role`, in place of any that it had. `host` is
     /// the vault host, which Skarbiec needs and the other stores refuse.
     pub async fn store_credential(
@@ -43,14 +38,14 @@ impl Operator<'_> {
         host: Option<&str>,
     ) -> Result<StoredCredential> {
         self.can_store_credential(role, host)?;
-        let role = Role::parse(role, self.registry).map_err(store_failure)?;
-        let item = Item::parse(&role, kind, json).map_err(store_failure)?;
+        let role = Role::parse(role, &self.registry).map_err(vault_error)?;
+        let item = Item::parse(&role, kind, json).map_err(vault_error)?;
         let asked = item.summary();
         let (server, host) = match (self.credential_store(), host) {
             (Store::Skarbiec(server), Some(host)) => (server, host.trim().to_lowercase()),
             _ => {
-                let replaced = stado_vault::Vault::new(self.home).put(item);
-                let replaced = replaced.map_err(store_failure)?;
+                let replaced = stado_vault::Vault::new(&self.home).put(item);
+                let replaced = replaced.map_err(vault_error)?;
                 return Ok(StoredCredential { item: asked, replaced, id: None, notes: Vec::new() });
             }
         };
@@ -59,7 +54,7 @@ impl Operator<'_> {
             Some(connection) => run_there(connection, line, input).await,
             None => run_here(line, input).await.map_err(|error| format!("cannot run sh: {error}")),
         };
-        let written = server.put(&role, &item, run).await.map_err(store_failure)?;
+        let written = server.put(&role, &item, run).await.map_err(vault_error)?;
         let (item, mut notes) = (written.summary, Vec::new());
         if item.kind != asked.kind {
             let (stored, asked) = (&item.kind, &asked.kind);
@@ -80,18 +75,18 @@ impl Operator<'_> {
     /// The refusals of [`store_credential`](Self::store_credential) that can come before a person
     /// is asked for the credential.
     pub fn can_store_credential(&self, role: &str, host: Option<&str>) -> Result<()> {
-        let role = Role::parse(role, self.registry).map_err(store_failure)?;
+        let role = Role::parse(role, &self.registry).map_err(vault_error)?;
         match (self.credential_store(), host) {
             (Store::Skarbiec(_), Some(_)) => Ok(()),
             // A vault that cannot be read, such as one of a later format, is never written.
-            (Store::Builtin(vault), None) => vault.list().map(drop).map_err(store_failure),
-            (Store::Skarbiec(_), None) => Err(refused(format!(
+            (Store::Builtin(vault), None) => vault.list().map(drop).map_err(vault_error),
+            (Store::Skarbiec(_), None) => Err(ApiError::refused(format!(
                 "Skarbiec takes an item only on its own host; run `stado credentials item put \
                  --host <vault host> --role {} --type api-key`, naming a host of `stado fleet ls` \
                  or localhost",
                 role.name()
             ))),
-            (_, Some(_)) => Err(refused(
+            (_, Some(_)) => Err(ApiError::refused(
                 "--host does not apply to this credential store, which is on this host; leave it \
                  out",
             )),
@@ -101,12 +96,12 @@ impl Operator<'_> {
 
     /// Returns the role as the store spells it.
     pub async fn remove_credential(&self, role: &str) -> Result<Role> {
-        let role = Role::stored(role, self.registry);
+        let role = Role::stored(role, &self.registry);
         match self.credential_store() {
-            Store::Builtin(vault) => vault.remove(&role).map_err(store_failure)?,
+            Store::Builtin(vault) => vault.remove(&role).map_err(vault_error)?,
             Store::Env => return Err(only_read(&role, "unset")),
             Store::Skarbiec(_) => {
-                return Err(refused(format!(
+                return Err(ApiError::refused(format!(
                     "Stado removes nothing from Skarbiec, which other programs share; on the vault \
                      host, move the item tagged stado:role:{} to the trash",
                     role.name()
@@ -127,8 +122,8 @@ impl Operator<'_> {
             })
         };
         match self.credential_store() {
-            Store::Builtin(vault) => vault.list().map_err(store_failure),
-            Store::Skarbiec(server) => server.list().await.map_err(store_failure),
+            Store::Builtin(vault) => vault.list().map_err(vault_error),
+            Store::Skarbiec(server) => server.list().await.map_err(vault_error),
             Store::Env => Ok(self.registry.descriptors().filter_map(in_environment).collect()),
         }
     }
@@ -151,11 +146,11 @@ impl Operator<'_> {
 
     /// None for this host.
     async fn vault_host(&self, name: &str) -> Result<Option<Connection>> {
-        match self.record_of(name).await {
+        match self.registered_host(name).await {
             Ok(Some(host)) => Ok(Some(self.log_in(name, &host.address).await?)),
             _ if THIS_HOST.contains(&name) => Ok(None),
             Err(error) if error.error_code != ErrorCode::Refused => Err(error),
-            _ => Err(refused(format!(
+            _ => Err(ApiError::refused(format!(
                 "no host is registered as `{name}`; give --host a name from `stado fleet ls`, or \
                  localhost if the vault is on this host"
             ))),
@@ -164,7 +159,7 @@ impl Operator<'_> {
 }
 
 /// A store's error as scripts see it.
-pub fn store_failure(error: VaultError) -> ApiError {
+pub fn vault_error(error: VaultError) -> ApiError {
     let code = match error {
         VaultError::Refused(_) => ErrorCode::Refused,
         VaultError::NotFound { .. } => ErrorCode::NotFound,
@@ -180,7 +175,7 @@ fn only_read(role: &Role, verb: &str) -> ApiError {
         let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
         format!("{verb} {variables} in the environment that Stado starts in, or ")
     });
-    refused(format!(
+    ApiError::refused(format!(
         "credentials.store is env, which Stado only reads; {}set credentials.store to builtin",
         by_hand.unwrap_or_default()
     ))

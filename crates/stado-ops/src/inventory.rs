@@ -1,240 +1,236 @@
-//! The agent machines that vendors list, beside our records of them.
+//! Lists the machines at the vendors, and matches them with our records.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use serde::Serialize;
 use stado_core::Money;
 use stado_core::descriptor::Boots;
-use stado_core::gpu_cloud::{Machine, MachineState, SshAddress};
+use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
 use stado_core::names::{self, Mark, Owner};
-use stado_model::{Attempt, JobId, MachineRecord, WorkerId};
-use stado_protocol::{ApiError, ErrorCode, MachineStatus, ProviderStatus, StrayMachine};
-use stado_store::Store;
+use stado_model::{Attempt, CapacityRecord, MachineRecord, WorkerId};
+use stado_protocol::{
+    ApiError, ErrorCode, ExpiredCapacity, Instance, Inventory, Partial, ProviderStatus,
+};
+use stado_store::{Key, Store};
 
-use crate::{ExpiredCapacity, Operator, Result, refused, release};
+use crate::{Operator, Result};
 
-#[derive(Debug, Default, Serialize)]
-pub struct Inventory {
-    pub instances: Vec<Instance>,
-    /// The providers that could not be read. Their machines may be missing above.
-    pub errors: Vec<ProviderStatus>,
+/// An [`Inventory`] with what a release needs besides.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub machines: Vec<ListedMachine>,
+    /// The providers that could not be read.
+    pub errors: Vec<(String, ApiError)>,
     pub expired_capacity: Vec<ExpiredCapacity>,
-    #[serde(skip)]
-    pub first_error: Option<ApiError>,
-    /// This deployment's.
-    #[serde(skip)]
-    pub(crate) mark: Option<Mark>,
+    /// This deployment's mark.
+    pub mark: Option<Mark>,
 }
 
-#[derive(Debug, Clone, Serialize)]
-pub struct Instance {
-    pub provider: String,
-    /// The vendor's; none while the answer to its launch is unknown.
-    pub id: Option<String>,
-    pub name: String,
-    /// The vendor's word. For a machine that only we have a record of it is `unlisted`, `released`,
-    /// or `unknown` while its vendor cannot be read.
-    pub state: String,
-    pub accel: Option<String>,
-    pub usd_per_hour: Option<f64>,
-    /// Why that price is only an estimate: its date, or the currency that it was converted from.
-    pub price_note: Option<String>,
-    pub age_seconds: Option<i64>,
-    /// An agent of this deployment that we have no record of.
-    pub orphan: bool,
-    /// The mark of the other deployment that it belongs to.
-    pub foreign: Option<String>,
-    /// Whether that deployment's prefix may be a longer one that starts with ours.
-    #[serde(skip)]
-    pub may_have_longer_prefix: bool,
-    /// A person's machine, at a vendor where no agent boots. It is released only by name.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub unmanaged: bool,
-    /// The jobs that run on it.
-    pub held_by: Vec<JobId>,
-    pub ssh: Option<SshAddress>,
-    pub record: Option<MachineStatus>,
-    #[serde(skip)]
-    pub(crate) stray: Option<StrayMachine>,
+pub(crate) struct ListedMachine {
+    pub instance: Instance,
+    /// The vendor's reference to a machine that we have no record of.
+    pub unrecorded: Option<MachineRef>,
 }
 
-impl Operator<'_> {
-    /// Lists one provider, or all that are enabled, at the same time. The fence comes before any
-    /// store or credential is read.
-    pub async fn inventory(&self, only: Option<&str>) -> Result<Inventory> {
-        self.inventory_from(only, async || self.store().await).await
-    }
+/// How the database is opened for a listing.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Normal,
+    /// Leaves every file as it is.
+    ReadOnly,
+}
 
-    /// `open` is called for each read, as a store that is opened only to read sees no later change.
-    pub(crate) async fn inventory_from(
-        &self,
-        only: Option<&str>,
-        open: impl AsyncFn() -> Result<Store>,
-    ) -> Result<Inventory> {
-        let vendors = self.vendors(only)?;
-        let only = only.and(vendors.first().copied());
-        let store = open().await?;
-        let mark = self.mark(&store).await.map_err(ApiError::broken)?;
-
-        // A fenced provider that holds machines is named too, and gets the fence's refusal.
-        let held = store.open_machines().await.map_err(ApiError::broken)?;
-        let held = held.iter().filter(|record| record.is_held()).map(|record| &*record.provider);
-        let providers = vendors.iter().copied().chain(held);
-        let lists: BTreeMap<_, _> = (providers.filter(|id| only.is_none_or(|only| only == *id)))
-            .map(|id| (id, async move { (id, self.list(id).await) }))
-            .collect();
-        let lists = join_all(lists.into_values()).await;
-        // Read after the lists, so that a machine launched meanwhile is not taken for an orphan.
-        let live = open().await?.live().await.map_err(ApiError::broken)?;
-
-        let mut inventory = Inventory { mark: mark.clone(), ..Inventory::default() };
-        for (provider, listed) in lists {
-            let mut records: Vec<_> =
-                live.machines.iter().filter(|m| m.is_held() && m.provider == provider).collect();
-            let expired = records.iter().filter_map(|it| ExpiredCapacity::of(it, Timestamp::now()));
-            inventory.expired_capacity.extend(expired);
-            let absent = if listed.is_ok() { "unlisted" } else { "unknown" };
-            let listed = listed.unwrap_or_else(|error| {
-                let (provider, message) = (provider.to_owned(), error.message.clone());
-                inventory.errors.push(ProviderStatus { provider, error: message });
-                inventory.first_error.get_or_insert(error);
-                Vec::new()
-            });
-            let vendor = self.registry.descriptor(provider);
-            let has_no_agents = vendor.is_ok_and(|vendor| vendor.boots == Boots::Never);
-            for machine in listed {
-                let is_it = |record: &&MachineRecord| match record.vendor_id() {
-                    Some(id) => id == machine.reference.id,
-                    None => record.name == machine.name,
-                };
-                let record = records.iter().position(is_it).map(|at| records.remove(at));
-                let mut instance = match (
-                    record,
-                    self.profile.instance_prefix.owner(&machine.name, mark.as_ref()),
-                ) {
-                    (Some(record), _) => Instance::recorded(record, &machine.word, &live.attempts),
-                    (None, _) if machine.state == MachineState::Ended => continue,
-                    (None, _) if has_no_agents => Instance {
-                        unmanaged: true,
-                        ..self.stray(provider, &machine, &Owner::Unrelated)
-                    },
-                    (None, Owner::Unrelated) => continue,
-                    (None, owner) => self.stray(provider, &machine, &owner),
-                };
-                instance.id = Some(machine.reference.id);
-                let price =
-                    machine.price.filter(|_| !record.is_some_and(MachineRecord::is_stopped));
-                instance.usd_per_hour = price.map(Money::as_dollars).or(instance.usd_per_hour);
-                instance.ssh = machine.ssh;
-                inventory.instances.push(instance);
-            }
-            inventory
-                .instances
-                .extend(records.iter().map(|m| Instance::recorded(m, absent, &live.attempts)));
-        }
-        Ok(inventory)
+impl Operator {
+    /// Lists one provider, or all enabled ones, and publishes the expired capacity records.
+    pub async fn list_instances(&self, only: Option<&str>) -> Result<Partial<Inventory>> {
+        let listing = self.listing(only, Access::Normal).await?;
+        let error = listing.first_error();
+        let published = self.publish_expired_capacity(&listing.expired_capacity).await;
+        let warning = published
+            .err()
+            .map(|error| format!("the expired capacity records could not be published: {error}"));
+        let errors = listing.errors.into_iter();
+        let report = Inventory {
+            instances: listing.machines.into_iter().map(|machine| machine.instance).collect(),
+            errors: Vec::from_iter(
+                errors.map(|(provider, error)| ProviderStatus { provider, error: error.message }),
+            ),
+            expired_capacity: listing.expired_capacity,
+        };
+        Ok(Partial { report, error, warnings: Vec::from_iter(warning) })
     }
 
     /// The machine with this id or name: a live one, or else the record of a released one.
     pub async fn instance(&self, name_or_id: &str) -> Result<Instance> {
-        let inventory = self.inventory(None).await?;
-        let found = inventory.find(name_or_id).cloned();
+        let listing = self.listing(None, Access::Normal).await?;
+        let found = listing.find(name_or_id).map(|machine| machine.instance.clone());
         if found.as_ref().is_err_and(|error| error.error_code != ErrorCode::Refused) {
             let records = self.store().await?.machines_called(name_or_id).await;
             if let Some(record) = records.map_err(ApiError::broken)?.last() {
-                return Ok(Instance::recorded(record, record.phase.word(), &[]));
+                return Ok(from_record(record, record.phase.word(), &[]));
             }
         }
         found
+    }
+
+    pub(crate) async fn listing(&self, only: Option<&str>, access: Access) -> Result<Listing> {
+        let vendors = self.vendors(only)?;
+        let only = only.and(vendors.first().copied());
+        let store = self.store_for(access).await?;
+        let mark = self.mark(&store).await.map_err(ApiError::broken)?;
+
+        // A fenced provider that holds machines is included, and gets the fence's refusal.
+        let records = store.open_machines().await.map_err(ApiError::broken)?;
+        let in_use = records.iter().filter(|record| record.is_held()).map(|it| &*it.provider);
+        let mut providers = BTreeSet::from_iter(vendors.into_iter().chain(in_use));
+        providers.retain(|id| only.is_none_or(|only| only == *id));
+        let lists = join_all(Vec::from_iter(providers.iter().map(|id| self.list(id)))).await;
+        // The records are read after the lists, so that a new machine is not taken for an orphan.
+        let live = self.store_for(access).await?.live().await.map_err(ApiError::broken)?;
+
+        let mut listing = Listing { mark, ..Listing::default() };
+        for (provider, listed) in providers.into_iter().zip(lists) {
+            let mut records: Vec<_> =
+                live.machines.iter().filter(|m| m.is_held() && m.provider == provider).collect();
+            listing.expired_capacity.extend(records.iter().copied().filter_map(expired_capacity));
+            let state_if_absent = if listed.is_ok() { "unlisted" } else { "unknown" };
+            let listed = listed.unwrap_or_else(|error| {
+                listing.errors.push((provider.to_owned(), error));
+                Vec::new()
+            });
+            for machine in listed {
+                let matches = |record: &&MachineRecord| match record.vendor_id() {
+                    Some(id) => id == machine.reference.id,
+                    None => record.name == machine.name,
+                };
+                let record = records.iter().position(matches).map(|index| records.remove(index));
+                let instance = match record {
+                    Some(record) => Some(from_record(record, &machine.word, &live.attempts)),
+                    None => self.without_record(provider, &machine, listing.mark.as_ref()),
+                };
+                let Some(mut instance) = instance else { continue };
+                let price =
+                    machine.price.filter(|_| !record.is_some_and(MachineRecord::is_stopped));
+                instance.id = Some(machine.reference.id.clone());
+                instance.usd_per_hour = price.map(Money::as_dollars).or(instance.usd_per_hour);
+                instance.ssh = machine.ssh;
+                let unrecorded = record.is_none().then_some(machine.reference);
+                listing.machines.push(ListedMachine { instance, unrecorded });
+            }
+            listing.machines.extend(records.iter().map(|record| ListedMachine {
+                instance: from_record(record, state_if_absent, &live.attempts),
+                unrecorded: None,
+            }));
+        }
+        Ok(listing)
+    }
+
+    /// A read-only store sees no later change, so it is opened again for each read.
+    async fn store_for(&self, access: Access) -> Result<Store> {
+        if access == Access::ReadOnly && self.profile.database.is_none() {
+            return Store::open_to_read(&self.home.database()).await.map_err(ApiError::broken);
+        }
+        self.store().await
     }
 
     async fn list(&self, provider: &str) -> Result<Vec<Machine>> {
         Ok(self.adapter(provider)?.cloud.list().await?)
     }
 
-    fn stray(&self, provider: &str, machine: &Machine, owner: &Owner) -> Instance {
+    /// None for a machine that has ended or has nothing to do with Stado.
+    fn without_record(
+        &self,
+        provider: &str,
+        machine: &Machine,
+        mark: Option<&Mark>,
+    ) -> Option<Instance> {
+        let unmanaged = self.registry.descriptor(provider).is_ok_and(|it| it.boots == Boots::Never);
+        let owner = match self.profile.instance_prefix.owner(&machine.name, mark) {
+            _ if machine.state == MachineState::Ended => return None,
+            _ if unmanaged => Owner::Unrelated,
+            Owner::Unrelated => return None,
+            owner => owner,
+        };
         let offers = self.offers(provider).unwrap_or_default();
         let offer =
-            offers.iter().find(|o| Some(&o.instance_type) == machine.instance_type.as_ref());
-        let (name, reference) = (machine.name.clone(), machine.reference.clone());
-        Instance {
-            accel: offer.map(|offer| offer.quota_key().to_owned()),
-            age_seconds: machine.created_at.or(names::launched_at(&name)).map(age),
-            orphan: *owner == Owner::Ours,
-            may_have_longer_prefix: matches!(owner, Owner::Foreign(_))
-                && release::may_have_longer_prefix(&name, &self.profile.instance_prefix, &offers),
-            foreign: if let Owner::Foreign(mark) = owner { Some(mark.to_string()) } else { None },
-            stray: Some(StrayMachine { provider: provider.to_owned(), name, reference }),
-            ..Instance::named(provider, &machine.name, &machine.word)
-        }
-    }
-}
-
-fn age(since: Timestamp) -> i64 {
-    Timestamp::now().duration_since(since).as_secs().max(0)
-}
-
-impl Instance {
-    fn named(provider: &str, name: &str, state: &str) -> Self {
-        Self {
+            offers.iter().find(|it| Some(&it.instance_type) == machine.instance_type.as_ref());
+        Some(Instance {
             provider: provider.to_owned(),
-            id: None,
-            name: name.to_owned(),
-            state: state.to_owned(),
-            accel: None,
-            usd_per_hour: None,
-            price_note: None,
-            age_seconds: None,
-            orphan: false,
-            foreign: None,
-            may_have_longer_prefix: false,
-            unmanaged: false,
-            held_by: Vec::new(),
-            ssh: None,
-            record: None,
-            stray: None,
-        }
+            name: machine.name.clone(),
+            state: machine.word.clone(),
+            accel: offer.map(|offer| offer.quota_key().to_owned()),
+            age_seconds: machine.created_at.or(names::launched_at(&machine.name)).map(age_seconds),
+            orphan: owner == Owner::Ours,
+            foreign: if let Owner::Foreign(mark) = owner { Some(mark.to_string()) } else { None },
+            unmanaged,
+            ..Instance::default()
+        })
     }
 
-    fn recorded(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Self {
-        let offer = record.rental.as_ref().map(|rental| &rental.offer);
-        let on_it =
-            attempts.iter().filter(|attempt| attempt.worker == WorkerId::Machine(record.id));
-        Self {
-            id: record.vendor_id().map(str::to_owned),
-            accel: record.quota_key.clone(),
-            usd_per_hour: record.hourly_price().map(Money::as_dollars),
-            price_note: offer
-                .filter(|it| it.price == record.price)
-                .and_then(|it| it.price_date.clone()),
-            age_seconds: record.is_held().then(|| age(record.intended_at)),
-            held_by: on_it.map(|attempt| attempt.id.job).collect(),
-            record: Some(record.clone().into()),
-            ..Self::named(&record.provider, &record.name, state)
+    /// Writes each record to the object store, replacing any earlier one of the same machine.
+    async fn publish_expired_capacity(&self, expired: &[ExpiredCapacity]) -> std::io::Result<()> {
+        for record in expired {
+            let json = serde_json::to_string_pretty(record)?;
+            let key = Key::expired_capacity(&record.name);
+            self.objects().put(&key, move |to| writeln!(to, "{json}")).await?;
         }
-    }
-
-    pub fn age(&self) -> Option<Duration> {
-        Some(Duration::from_secs(self.age_seconds?.try_into().ok()?))
+        Ok(())
     }
 }
 
-impl Inventory {
-    /// A machine that is not found while a provider is unreadable gets that provider's error.
-    pub(crate) fn find(&self, name_or_id: &str) -> Result<&Instance> {
-        let called = |i: &&Instance| i.name == name_or_id || i.id.as_deref() == Some(name_or_id);
-        match self.instances.iter().filter(called).collect::<Vec<_>>().as_slice() {
-            [instance] => Ok(instance),
-            [] => Err(self.first_error.clone().unwrap_or_else(|| {
+impl Listing {
+    pub fn first_error(&self) -> Option<ApiError> {
+        self.errors.first().map(|(_, error)| error.clone())
+    }
+
+    /// If the machine is not found while a provider is unreadable, this returns that provider's error.
+    pub fn find(&self, name_or_id: &str) -> Result<&ListedMachine> {
+        let mut matching = self.machines.iter().filter(|ListedMachine { instance, .. }| {
+            instance.name == name_or_id || instance.id.as_deref() == Some(name_or_id)
+        });
+        match (matching.next(), matching.next()) {
+            (Some(machine), None) => Ok(machine),
+            (None, _) => Err(self.first_error().unwrap_or_else(|| {
                 let problem = format!(
                     "no agent machine is called `{name_or_id}`; see `stado instances list`"
                 );
                 ApiError::new(ErrorCode::NotFound, problem)
             })),
-            _ => Err(refused(format!("several machines are called `{name_or_id}`; give an id"))),
+            _ => Err(ApiError::refused(format!(
+                "several machines are called `{name_or_id}`; give an id"
+            ))),
         }
+    }
+}
+
+fn age_seconds(since: Timestamp) -> u64 {
+    Timestamp::now().duration_since(since).as_secs().try_into().unwrap_or(0)
+}
+
+fn expired_capacity(machine: &MachineRecord) -> Option<ExpiredCapacity> {
+    let CapacityRecord { capacity, at, expires_at } =
+        machine.reported.clone().filter(|record| record.expires_at <= Timestamp::now())?;
+    let (provider, name) = (machine.provider.clone(), machine.name.clone());
+    Some(ExpiredCapacity { provider, name, capacity, at, expires_at })
+}
+
+fn from_record(record: &MachineRecord, state: &str, attempts: &[Attempt]) -> Instance {
+    let offer = record.rental.as_ref().map(|rental| &rental.offer);
+    let running = attempts.iter().filter(|attempt| attempt.worker == WorkerId::Machine(record.id));
+    Instance {
+        provider: record.provider.clone(),
+        id: record.vendor_id().map(str::to_owned),
+        name: record.name.clone(),
+        state: state.to_owned(),
+        accel: record.quota_key.clone(),
+        usd_per_hour: record.hourly_price().map(Money::as_dollars),
+        price_note: offer
+            .filter(|it| it.price == record.price)
+            .and_then(|it| it.price_date.clone()),
+        age_seconds: record.is_held().then(|| age_seconds(record.intended_at)),
+        held_by: running.map(|attempt| attempt.id.job).collect(),
+        record: Some(record.clone().into()),
+        ..Instance::default()
     }
 }

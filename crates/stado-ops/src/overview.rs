@@ -1,53 +1,22 @@
-//! Jobs, fleet, quota and spend at a glance, from the configured stores and the enabled adapters alone.
+//! A summary of jobs, fleet, quota and spend, from the stores and the enabled vendors.
 
 use futures_util::future::join;
 use jiff::Timestamp;
-use serde::Serialize;
-use stado_model::{BatchId, Counts, QueueState};
-use stado_protocol::{ApiError, Spend, SpendReport};
+use stado_protocol::{
+    ApiError, FleetOverview, JobsOverview, Overview, Partial, Spend, SpendReport, WaitingBatch,
+};
+use stado_store::{Store, StoreError};
 
-use crate::{ComputeRow, Host, Operator, QuotaRow, Result};
+use crate::inventory::Access;
+use crate::{Operator, Result};
 
-#[derive(Debug, Serialize)]
-pub struct Overview {
-    pub coordinator_running: bool,
-    pub jobs: JobsOverview,
-    pub fleet: FleetOverview,
-    /// Of the active vendors; unknown while the overlay cannot be read.
-    pub quota: Option<Vec<QuotaRow>>,
-    pub spend: Spend,
-    pub warnings: Vec<String>,
-    /// Why a part is unknown.
-    #[serde(skip)]
-    pub first_error: Option<ApiError>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct JobsOverview {
-    pub counts: Counts,
-    pub queue: QueueState,
-    pub waiting: Vec<WaitingBatch>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct WaitingBatch {
-    pub batch: BatchId,
-    pub reason: String,
-}
-
-#[derive(Debug, Serialize)]
-pub struct FleetOverview {
-    pub providers: Vec<ComputeRow>,
-    pub hosts: Vec<Host>,
-}
-
-impl Operator<'_> {
-    pub async fn overview(&self, coordinator_running: bool) -> Result<Overview> {
-        let (inventory, quota) = join(self.inventory(None), self.quota(None)).await;
-        let inventory = inventory?;
+impl Operator {
+    pub async fn overview(&self, coordinator_running: bool) -> Result<Partial<Overview>> {
+        let (listing, quota) = join(self.listing(None, Access::Normal), self.quota(None)).await;
+        let listing = listing?;
         let fleet = FleetOverview {
-            providers: self.compute_rows(&inventory, None),
-            hosts: self.hosts(coordinator_running).await?,
+            providers: self.compute_rows(&listing, None),
+            hosts: self.hosts(coordinator_running).await?.hosts,
         };
         let (quota, warnings, quota_error) = match quota {
             Ok(mut report) => {
@@ -56,26 +25,24 @@ impl Operator<'_> {
             }
             Err(error) => (None, vec![error.message.clone()], Some(error)),
         };
-        let (jobs, first_error) =
-            (self.jobs_overview().await?, inventory.first_error.or(quota_error));
-        let spend = self.spend().await?;
-        Ok(Overview { coordinator_running, jobs, fleet, quota, spend, warnings, first_error })
-    }
-
-    /// What counts against each of the budgets that all jobs share.
-    async fn spend(&self) -> Result<Spend> {
-        let now = Timestamp::now();
-        let machines = self.store().await?.machines_billed_after(SpendReport::horizon(now)).await;
-        Ok(SpendReport::of(&machines.map_err(ApiError::broken)?, self.profile.budgets, now).now)
-    }
-
-    async fn jobs_overview(&self) -> Result<JobsOverview> {
         let store = self.store().await?;
-        let live = store.live().await.map_err(ApiError::broken)?;
-        let batches = live.batches.into_iter();
-        let waiting =
-            batches.filter_map(|it| Some(WaitingBatch { batch: it.id, reason: it.waiting? }));
-        let counts = store.counts().await.map_err(ApiError::broken)?;
-        Ok(JobsOverview { counts, queue: live.controls.queue, waiting: waiting.collect() })
+        let jobs = jobs_overview(&store).await.map_err(ApiError::broken)?;
+        let spend = self.spend(&store).await.map_err(ApiError::broken)?;
+        let overview = Overview { coordinator_running, jobs, fleet, quota, spend, warnings };
+        Ok(Partial::new(overview, listing.first_error().or(quota_error)))
     }
+
+    async fn spend(&self, store: &Store) -> Result<Spend, StoreError> {
+        let now = Timestamp::now();
+        let machines = store.machines_billed_after(SpendReport::horizon(now)).await?;
+        Ok(SpendReport::of(&machines, self.profile.budgets, now).now)
+    }
+}
+
+async fn jobs_overview(store: &Store) -> Result<JobsOverview, StoreError> {
+    let live = store.live().await?;
+    let counts = store.counts().await?;
+    let batches = live.batches.into_iter();
+    let waiting = batches.filter_map(|it| Some(WaitingBatch { batch: it.id, reason: it.waiting? }));
+    Ok(JobsOverview { counts, queue: live.controls.queue, waiting: waiting.collect() })
 }

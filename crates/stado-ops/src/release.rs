@@ -1,60 +1,97 @@
-//! Which machines an operator's order is for, and which the fence keeps from being released.
-
-use std::time::Duration;
+//! Selects the machines that `instances release` is for, and finds those that the fence holds back.
 
 use stado_core::Offer;
 use stado_core::names::{Mark, Naming, Prefix, launched_at};
 use stado_model::{MachineRecord, Target, WorkerId};
-use stado_protocol::{ApiError, ReleaseRequest};
+use stado_protocol::{
+    ApiError, Instance, InstanceFilter, InstanceScope, InstanceSelection, Partial, ReleaseRequest,
+    StrayMachine,
+};
 
-use crate::{Instance, Inventory, Operator, Result, refused};
+use crate::inventory::{Access, ListedMachine, Listing};
+use crate::{Operator, Result};
 
-/// Whose machines a release of all is for.
-#[derive(Debug, Clone)]
-pub enum Owners {
-    ThisDeployment,
-    /// The deployment with this mark, which may be this one.
-    Marked(Mark),
-    /// Every agent machine of our prefix that we have no record of, whatever its mark.
-    AnyMark,
-}
-
-impl Operator<'_> {
-    /// The machines with these names or ids, each once.
-    pub fn named<'a>(&self, inventory: &'a Inventory, ids: &[String]) -> Result<Vec<&'a Instance>> {
-        let mut chosen: Vec<&Instance> = Vec::new();
-        for id in ids {
-            let instance = inventory.find(id)?;
-            // A running coordinator may not share a fence that is set in this environment.
-            self.profile.selection.check(&instance.provider)?;
-            if !chosen.iter().any(|earlier| std::ptr::eq(*earlier, instance)) {
-                chosen.push(instance);
-            }
+impl Operator {
+    /// Unless the machines are named, an unreadable provider does not keep the others' from being
+    /// selected.
+    pub async fn select_instances(
+        &self,
+        filter: &InstanceFilter,
+    ) -> Result<Partial<InstanceSelection>> {
+        let listing = self.listing(filter.provider.as_deref(), Access::Normal).await?;
+        let (mut selected, error) = match &filter.scope {
+            InstanceScope::Named(names) => (self.select_by_name(&listing, names)?, None),
+            scope => (self.select_by_owner(&listing, scope)?, listing.first_error()),
+        };
+        if let Some(min_age) = filter.older_than {
+            selected.retain(|machine| machine.instance.age().is_some_and(|age| age >= min_age));
         }
-        Ok(chosen)
+        let is_doubtful = |machine: &mut &ListedMachine| {
+            let Instance { name, provider, foreign, .. } = &machine.instance;
+            let offers = || self.offers(provider).unwrap_or_default();
+            matches!(filter.scope, InstanceScope::AnyMark)
+                && foreign.is_some()
+                && may_have_longer_prefix(name, &self.profile.instance_prefix, &offers())
+        };
+        let warnings = Vec::from_iter(selected.extract_if(.., is_doubtful).map(|machine| {
+            format!(
+                "{0} is left alone, as its prefix seems to be longer than fleet.instance_prefix; \
+                 if it is yours, run `stado instances release {0}`",
+                machine.instance.name
+            )
+        }));
+        let mut request = ReleaseRequest::default();
+        for ListedMachine { instance, unrecorded } in &selected {
+            request.recorded.extend(instance.record.as_ref().map(|record| record.number));
+            request.strays.extend(unrecorded.clone().map(|reference| StrayMachine {
+                provider: instance.provider.clone(),
+                name: instance.name.clone(),
+                reference,
+            }));
+        }
+        let instances = selected.into_iter().map(|machine| machine.instance.clone()).collect();
+        Ok(Partial { report: InstanceSelection { instances, request }, error, warnings })
     }
 
-    /// Those that the fence admits. A machine of unknown age is never older than anything.
-    pub fn owned_by<'a>(
+    /// Each machine once, even if it is named twice.
+    fn select_by_name<'a>(
         &self,
-        inventory: &'a Inventory,
-        owners: &Owners,
-        older_than: Option<Duration>,
-    ) -> Vec<&'a Instance> {
-        let is_theirs = |instance: &Instance| match owners {
-            Owners::Marked(mark) if inventory.mark.as_ref() != Some(mark) => {
-                instance.foreign == Some(mark.to_string())
+        listing: &'a Listing,
+        names: &[String],
+    ) -> Result<Vec<&'a ListedMachine>> {
+        let mut selected: Vec<&ListedMachine> = Vec::new();
+        for name in names {
+            let machine = listing.find(name)?;
+            // A running coordinator may not share a fence that is set in this environment.
+            self.profile.selection.check(&machine.instance.provider)?;
+            if !selected.iter().any(|earlier| std::ptr::eq(*earlier, machine)) {
+                selected.push(machine);
             }
-            Owners::ThisDeployment | Owners::Marked(_) => instance.foreign.is_none(),
-            Owners::AnyMark => instance.record.is_none(),
+        }
+        Ok(selected)
+    }
+
+    /// Leaves out the machines of fenced providers.
+    fn select_by_owner<'a>(
+        &self,
+        listing: &'a Listing,
+        scope: &InstanceScope,
+    ) -> Result<Vec<&'a ListedMachine>> {
+        let mut foreign_mark = None;
+        if let InstanceScope::Mark(mark) = scope {
+            let mark: Mark = mark.parse().map_err(ApiError::refused)?;
+            foreign_mark = (listing.mark.as_ref() != Some(&mark)).then(|| mark.to_string());
+        }
+        let is_selected = |ListedMachine { instance, .. }: &&ListedMachine| {
+            let is_in_scope = match scope {
+                InstanceScope::AnyMark => instance.record.is_none(),
+                _ => instance.foreign == foreign_mark,
+            };
+            is_in_scope
+                && !instance.unmanaged
+                && self.profile.selection.check(&instance.provider).is_ok()
         };
-        let is_old = |instance: &Instance| {
-            older_than.is_none_or(|least| instance.age().is_some_and(|age| age >= least))
-        };
-        let is_admitted = |it: &Instance| self.profile.selection.check(&it.provider).is_ok();
-        let is_chosen =
-            |it: &&Instance| !it.unmanaged && is_admitted(it) && is_theirs(it) && is_old(it);
-        inventory.instances.iter().filter(is_chosen).collect()
+        Ok(listing.machines.iter().filter(is_selected).collect())
     }
 
     /// The fence's refusal to release a machine that runs `target` or was rented for it, if any.
@@ -81,7 +118,7 @@ impl Operator<'_> {
         });
         let names = Vec::from_iter(machines.iter().map(|record| &*record.name)).join(", ");
         Ok(machines.first().and_then(refusal).map(|refusal| {
-            refused(format!(
+            ApiError::refused(format!(
                 "{refusal}; the cancel of {target} is recorded, but this is not released and goes \
                  on billing: {names}"
             ))
@@ -91,7 +128,7 @@ impl Operator<'_> {
 
 /// Whether `name` could as well start with a longer prefix, as `ci-nightly-a10-…` does beside `ci`.
 /// It could not where the part after `prefix` is one word, or the accelerator of one of `offers`.
-pub(crate) fn may_have_longer_prefix(name: &str, prefix: &Prefix, offers: &[Offer]) -> bool {
+fn may_have_longer_prefix(name: &str, prefix: &Prefix, offers: &[Offer]) -> bool {
     let [mark, serial, _time, head] = name.rsplitn(4, '-').collect::<Vec<_>>()[..] else {
         return false;
     };
@@ -102,18 +139,6 @@ pub(crate) fn may_have_longer_prefix(name: &str, prefix: &Prefix, offers: &[Offe
     let naming = Naming { prefix: prefix.clone(), mark };
     head.strip_prefix(&format!("{prefix}-")).is_some_and(|rest| rest.contains('-'))
         && !offers.iter().any(|offer| naming.name(offer, time, serial) == name)
-}
-
-impl Instance {
-    /// The order that releases `instances`.
-    pub fn release_request(instances: &[&Self], same_account: bool) -> ReleaseRequest {
-        ReleaseRequest {
-            recorded: instances.iter().filter_map(|i| Some(i.record.as_ref()?.number)).collect(),
-            strays: instances.iter().filter_map(|instance| instance.stray.clone()).collect(),
-            same_account,
-            ..ReleaseRequest::default()
-        }
-    }
 }
 
 #[cfg(test)]

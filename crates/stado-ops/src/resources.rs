@@ -1,107 +1,63 @@
-//! A census of what the accounts hold. A provider that was not read is never shown as empty.
+//! Counts what the vendors' accounts hold. A provider that was not read is never shown as empty.
 
 use std::collections::BTreeSet;
 
 use futures_util::future::{join, join_all};
-use serde::Serialize;
-use stado_core::account::Asset;
 use stado_core::registry::LOCAL;
-use stado_protocol::ApiError;
-use stado_store::Store;
+use stado_protocol::{ApiError, AssetRow, ComputeRow, ListingState, Partial, Resources};
 
-use crate::{Instance, Inventory, Operator, Result};
+use crate::inventory::{Access, Listing};
+use crate::{Operator, Result};
 
-#[derive(Debug)]
-pub struct Census {
-    pub compute: Vec<ComputeRow>,
-    /// For the providers that list more than machines.
-    pub assets: Vec<AssetRow>,
-    /// The fence's refusal of the one provider that was asked for.
-    pub refusal: Option<ApiError>,
-    pub first_error: Option<ApiError>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Enumeration {
-    Ok,
-    Error,
-    Blocked,
-}
-
-#[derive(Debug, Serialize)]
-pub struct ComputeRow {
-    pub provider: String,
-    pub state: Enumeration,
-    pub instance_count: Option<usize>,
-    pub orphan_count: Option<usize>,
-    /// Where the provider was not read, those that we have a record of.
-    pub instances: Vec<Instance>,
-    pub error: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct AssetRow {
-    pub provider: &'static str,
-    pub state: Enumeration,
-    pub assets: Option<Vec<Asset>>,
-    pub error: Option<String>,
-}
-
-impl Operator<'_> {
+impl Operator {
     /// Writes nothing. The fence comes before any store or credential is read.
-    pub async fn census(&self, only: Option<&str>) -> Result<Census> {
+    pub async fn resources(&self, only: Option<&str>) -> Result<Partial<Resources>> {
         let selection = &self.profile.selection;
         let only = only.map(|name| self.registry.canonical(name)).transpose()?;
         if let Some(provider) = only
             && let Err(refusal) = self.registry.admit(provider, selection)
         {
-            let compute = vec![unread(provider, Enumeration::Blocked, refusal.to_string())];
+            let compute =
+                vec![row_without_counts(provider, ListingState::Blocked, refusal.to_string())];
             let refusal = Some(ApiError::from(refusal));
-            return Ok(Census {
-                compute,
-                assets: Vec::new(),
-                first_error: refusal.clone(),
-                refusal,
-            });
+            let resources = Resources { compute, assets: Vec::new(), refusal: refusal.clone() };
+            return Ok(Partial::new(resources, refusal));
         }
-        let assets = join_all(self.vendors(only)?.into_iter().map(|id| self.assets(id)));
-        let database = self.home.database();
-        let open = async || match self.profile.database {
-            Some(_) => self.store().await,
-            None => Store::open_to_read(&database).await.map_err(ApiError::broken),
-        };
-        let (inventory, assets) = join(self.inventory_from(only, open), assets).await;
-        let inventory = inventory?;
-        let compute = self.compute_rows(&inventory, only);
+        let assets =
+            join_all(Vec::from_iter(self.vendors(only)?.into_iter().map(|id| self.assets(id))));
+        let (listing, assets) = join(self.listing(only, Access::ReadOnly), assets).await;
+        let listing = listing?;
+        let compute = self.compute_rows(&listing, only);
         let (assets, errors): (_, Vec<_>) = assets.into_iter().flatten().unzip();
-        let first_error = inventory.first_error.or(errors.into_iter().flatten().next());
-        Ok(Census { compute, assets, refusal: None, first_error })
+        let error = listing.first_error().or(errors.into_iter().flatten().next());
+        Ok(Partial::new(Resources { compute, assets, refusal: None }, error))
     }
 
     /// A row for each provider that is enabled or fenced, or that holds a machine.
-    pub(crate) fn compute_rows(
-        &self,
-        inventory: &Inventory,
-        only: Option<&str>,
-    ) -> Vec<ComputeRow> {
+    pub(crate) fn compute_rows(&self, listing: &Listing, only: Option<&str>) -> Vec<ComputeRow> {
         let selection = &self.profile.selection;
         let configured = selection.enabled.iter().chain(&selection.disabled).copied();
-        let holding = inventory.instances.iter().map(|instance| &*instance.provider);
-        let providers = configured.chain(holding).filter(|id| *id != LOCAL && !self.sells(id));
+        let instances = || listing.machines.iter().map(|machine| &machine.instance);
+        let in_use = instances().map(|instance| &*instance.provider);
+        let providers =
+            configured.chain(in_use).filter(|id| *id != LOCAL && !self.is_marketplace(id));
         let providers = BTreeSet::from_iter(providers.filter(|id| only.is_none_or(|it| it == *id)));
         let row = |provider: &str| {
-            let its = inventory.instances.iter().filter(|instance| instance.provider == provider);
-            let instances: Vec<_> = its.cloned().collect();
-            let error = inventory.errors.iter().find(|status| status.provider == provider);
+            let instances: Vec<_> =
+                instances().filter(|it| it.provider == provider).cloned().collect();
+            let error = listing.errors.iter().find(|(id, _)| id == provider);
             let row = match (self.registry.admit(provider, selection), error) {
-                (Err(refusal), _) => unread(provider, Enumeration::Blocked, refusal.to_string()),
-                (_, Some(status)) => unread(provider, Enumeration::Error, status.error.clone()),
+                (Err(refusal), _) => {
+                    row_without_counts(provider, ListingState::Blocked, refusal.to_string())
+                }
+                (_, Some((_, error))) => {
+                    row_without_counts(provider, ListingState::Error, error.to_string())
+                }
                 _ => ComputeRow {
                     instance_count: Some(instances.len()),
                     orphan_count: Some(instances.iter().filter(|it| it.orphan).count()),
                     error: None,
-                    ..unread(provider, Enumeration::Ok, String::new())
+                    ..row_without_counts(provider, ListingState::Ok, String::new())
                 },
             };
             ComputeRow { instances, ..row }
@@ -112,14 +68,14 @@ impl Operator<'_> {
     /// An adapter that cannot be built is reported in its compute row.
     async fn assets(&self, provider: &'static str) -> Option<(AssetRow, Option<ApiError>)> {
         let read = self.adapter(provider).ok()?.assets?.assets().await;
-        let state = if read.is_ok() { Enumeration::Ok } else { Enumeration::Error };
+        let state = if read.is_ok() { ListingState::Ok } else { ListingState::Error };
         let failure = read.as_ref().err().cloned().map(ApiError::from);
         let error = failure.as_ref().map(ToString::to_string);
-        Some((AssetRow { provider, state, assets: read.ok(), error }, failure))
+        Some((AssetRow { provider: provider.to_owned(), state, assets: read.ok(), error }, failure))
     }
 }
 
-fn unread(provider: &str, state: Enumeration, error: String) -> ComputeRow {
+fn row_without_counts(provider: &str, state: ListingState, error: String) -> ComputeRow {
     ComputeRow {
         provider: provider.to_owned(),
         state,

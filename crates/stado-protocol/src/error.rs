@@ -1,3 +1,4 @@
+use http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{ErrorKind, Retry, registry};
@@ -44,6 +45,16 @@ impl ApiError {
 
     pub fn misconfigured(error: impl ToString) -> Self {
         Self::new(ErrorCode::Config, error)
+    }
+
+    pub fn http_status(&self) -> StatusCode {
+        match self.error_code {
+            ErrorCode::Refused | ErrorCode::Config => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorCode::Auth => StatusCode::UNAUTHORIZED,
+            ErrorCode::NotFound => StatusCode::NOT_FOUND,
+            ErrorCode::InfraDown if self.retryable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use stado_model::{
     JobState, Lineage, QueueState, ResultSummary, SecretValues, Stage, WorkdirSource,
 };
 
-use crate::MachineStatus;
+use crate::common::ProviderStatus;
+use crate::machines::MachineStatus;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SubmitRequest {
@@ -30,7 +31,7 @@ pub struct SubmitRequest {
 
 impl SubmitRequest {
     /// In bytes of JSON. A job's command and environment must also fit in one message to its agent.
-    pub const LARGEST: usize = 1 << 20;
+    pub const MAX_BYTES: usize = 1 << 20;
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -214,10 +215,4 @@ pub struct BatchStatus {
     pub checkpoint_dir: Option<String>,
     /// Its `--discard` patterns, with those that updates have added.
     pub discard: Vec<String>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct ProviderStatus {
-    pub provider: String,
-    pub error: String,
 }

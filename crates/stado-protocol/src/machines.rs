@@ -4,8 +4,6 @@ use serde::{Deserialize, Serialize};
 use stado_core::Money;
 use stado_model::{BatchId, MachineId, MachineRecord, Phase};
 
-use crate::ApiError;
-
 /// Our record of a machine.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MachineStatus {
@@ -75,16 +73,4 @@ pub struct Releasing {
     /// The batches that are paused, so that nothing is rented in place of those machines.
     #[serde(default)]
     pub paused: Vec<BatchId>,
-}
-
-/// Refuses a name that could not stand as it is in a role, a path or a script.
-pub fn check_host_name(name: &str) -> Result<(), ApiError> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if (1..=40).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with('-') {
-        return Ok(());
-    }
-    let problem = format!(
-        "`{name}` cannot name a host; write up to 40 lower-case letters, digits and hyphens"
-    );
-    Err(ApiError::refused(problem))
 }

@@ -7,10 +7,11 @@
 
 mod connection;
 mod key;
-mod terminal;
+mod shell;
 
 pub use connection::{Connection, Finished, Login, Pipe, Trust, host_key_of};
 pub use key::{HostKey, Key};
+pub use shell::{Shell, ShellInput, ShellOutput, Terminal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SshError {

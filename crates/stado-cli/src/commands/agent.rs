@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use stado_agent::{AgentError, Route};
-use stado_coordinator::{agent_command, prepare_home};
+use stado_client::prepare_home;
+use stado_coordinator::agent_command;
 
 use crate::context::Context;
 use crate::daemon;

@@ -1,8 +1,7 @@
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
 use stado_core::account::Reading;
-use stado_ops::Statement;
+use stado_protocol::Statement;
 
 use crate::context::Context;
 use crate::output;
@@ -16,9 +15,10 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let statements = context.operator()?.billing(self.provider.as_deref()).await?;
-        context.output.report(&json!({"providers": statements}), || {
-            let sections: Vec<_> = statements.iter().map(section).collect();
+        let provider = self.provider.as_deref();
+        let billing = context.session()?.operate(async |api| api.billing(provider).await).await?;
+        context.output.report(&billing, || {
+            let sections: Vec<_> = billing.providers.iter().map(section).collect();
             if sections.is_empty() { "No vendor is enabled.".into() } else { sections.join("\n\n") }
         })
     }

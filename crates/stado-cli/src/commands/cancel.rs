@@ -23,9 +23,9 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let (session, id) = (context.session()?, self.id);
         // Read first: the cancel ends the attempts that tie the jobs to their machines.
-        let fenced = match context.operator() {
-            Ok(operator) if !context.is_remote() => operator.fenced_machines_of(id).await,
-            _ => Ok(None),
+        let fenced = match context.is_remote() || context.profile().is_ok() {
+            true => session.operate(async |api| api.fenced(id).await).await,
+            false => Ok(None),
         };
         if read::brief(&session, Some(id)).await?.counts.unfinished() > 0 {
             session.write(async |api| api.cancel(id).await).await?;

@@ -33,7 +33,7 @@ enum Action {
 }
 
 impl Command {
-    pub fn needs_own_profile(&self) -> bool {
+    pub fn is_host_only(&self) -> bool {
         !matches!(self.action, Some(Action::Certificate))
     }
 

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_ops::Host;
+use stado_protocol::Host;
 use stado_protocol::MachineStatus;
 use stado_vault::{Role, host_role};
 
@@ -94,7 +94,7 @@ async fn remove(context: &Context, role: &str) -> Result<()> {
 
 /// The removal stands even if the records cannot be read.
 async fn warn_of_what_needs(context: &Context, role: &Role) {
-    let (Ok(session), Ok(operator)) = (context.session(), context.operator()) else { return };
+    let Ok(session) = context.session() else { return };
     let machines = read::brief(&session, None).await.map(|status| status.machines);
     for MachineStatus { name, provider, .. } in machines.unwrap_or_default() {
         if role.vendor().is_some_and(|vendor| vendor.id == provider) {
@@ -104,7 +104,8 @@ async fn warn_of_what_needs(context: &Context, role: &Role) {
             ));
         }
     }
-    for Host { name, address, .. } in operator.hosts(false).await.unwrap_or_default() {
+    let hosts = session.operate(async |api| api.hosts().await).await.map(|list| list.hosts);
+    for Host { name, address, .. } in hosts.unwrap_or_default() {
         if host_role(&name) == role.name() {
             output::warn(format!(
                 "{name} is registered, and cannot be reached without its keys; run `stado fleet \

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use stado_coordinator::Dashboard;
+use stado_client::DashboardProxy;
 
 use crate::context::Context;
 use crate::jobs::read;
@@ -20,12 +20,12 @@ impl Command {
         let session = context.session()?;
         // A wrong address or token is told here, and not in the browser.
         read::brief(&session, None).await?;
-        let dashboard = Dashboard::bind(self.port.unwrap_or(0)).await?;
+        let dashboard = DashboardProxy::bind(self.port.unwrap_or(0)).await?;
         let (url, mut signals) = (dashboard.url(), Signals::catch()?);
         output::note("Open this address, which works until you press Ctrl-C:");
         context.output.report(&json!({"url": url}), || url.clone())?;
         tokio::select! {
-            () = dashboard.serve(&session) => {}
+            () = dashboard.serve(&session, stado_coordinator::dashboard_page()) => {}
             _ = signals.next() => {}
         }
         Ok(())

@@ -3,7 +3,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use stado_ops::{Check, Diagnosis, LaunchCheck, LaunchPlan, LaunchReport, Verdict};
+use stado_client::{LaunchCheck, LaunchPlan};
+use stado_protocol::{Check, Diagnosis, LaunchReport, Verdict};
 
 use crate::context::Context;
 use crate::input;
@@ -30,11 +31,9 @@ impl Command {
         if let Some(provider) = provider.filter(|_| self.launch) {
             return launch(context, provider, self.yes).await;
         }
-        let diagnosis = match context.operator() {
-            Ok(operator) => {
-                operator.diagnose(provider, context.session()?.is_attended().await).await?
-            }
-            Err(error) => Diagnosis::without_profile(&error),
+        let diagnosis = match context.home() {
+            Err(error) if !context.is_remote() => stado_ops::diagnose_profile_error(&error),
+            _ => context.session()?.operate(async |api| api.doctor(provider).await).await?,
         };
         context.output.report(&diagnosis, || text(&diagnosis))?;
         Ok(exit_code(&diagnosis).into())
@@ -42,9 +41,11 @@ impl Command {
 }
 
 async fn launch(context: &Context, provider: &str, yes: bool) -> Result<ExitCode> {
-    let (operator, session) = (context.operator()?, context.session()?);
+    let session = context.session()?;
+    let profile = context.client_profile()?;
+    let provider = context.registry.canonical(provider)?;
     let mut stopped_by = None;
-    let report = match operator.plan_launch_check(&session, provider).await? {
+    let report = match LaunchCheck::plan(&session, provider, profile).await? {
         LaunchPlan::Unavailable(report) => *report,
         LaunchPlan::Ready(check) => {
             let rental = rental(&check);
@@ -62,14 +63,14 @@ async fn launch(context: &Context, provider: &str, yes: bool) -> Result<ExitCode
 }
 
 fn rental(check: &LaunchCheck) -> String {
-    let offer = &check.prospect;
+    let offer = &check.offer;
     let gpus = if offer.offer.gpus > 0 { prospect::gpus(offer) } else { "no GPU".to_owned() };
     format!(
         "one {} ({gpus}) from {} at {} an hour, with a budget of at most {}",
         prospect::kind(offer),
         offer.provider,
         prospect::hourly(offer),
-        check.most_cost()
+        check.max_cost()
     )
 }
 
@@ -89,7 +90,7 @@ fn facts(report: &LaunchReport) -> String {
         ("hourly", dollars(report.usd_per_hour)),
         ("cost", or_unknown(report.cost_usd.map(|usd| dollars(Some(usd))))),
     ];
-    output::table(["stado", report.version], rows.map(|(label, value)| [label.to_owned(), value]))
+    output::table(["stado", &report.version], rows.map(|(label, value)| [label.to_owned(), value]))
 }
 
 /// A remedy has a line to itself, so that it can be copied whole.

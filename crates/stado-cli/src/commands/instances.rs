@@ -5,12 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_coordinator::{Changes, Session};
+use stado_client::{ChangeWatcher, Session};
 use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
 use stado_model::BatchId;
-use stado_ops::{ExpiredCapacity, Instance, Owners};
 use stado_protocol::{ApiError, ErrorCode, MachineStatus, ReleaseRequest, Releasing};
+use stado_protocol::{
+    ExpiredCapacity, Instance, InstanceFilter, InstanceScope, InstanceSelection, Partial,
+};
 
 use crate::context::Context;
 use crate::jobs::{read, unattended};
@@ -75,7 +77,8 @@ impl Command {
         match self {
             Self::List { provider } => return list(context, provider.as_deref()).await,
             Self::Show { id } => {
-                let instance = context.operator()?.instance(&id).await?;
+                let instance =
+                    context.session()?.operate(async |api| api.instance(&id).await).await?;
                 context.output.report(&instance, || details(&instance))?;
             }
             Self::Release(release) => release.run(context).await?,
@@ -85,8 +88,9 @@ impl Command {
 }
 
 async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
-    let operator = context.operator()?;
-    let inventory = operator.inventory(provider).await?;
+    let session = context.session()?;
+    let Partial { report: inventory, error, warnings } =
+        session.operate(async |api| api.instances(provider).await).await?;
     context.output.report(&inventory, || match (&*inventory.instances, &*inventory.errors) {
         ([], []) => "No agent machines.".to_owned(),
         ([], _) => String::new(),
@@ -95,51 +99,41 @@ async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
     for unreadable in inventory.errors.iter().filter(|_| !context.output.json) {
         output::note(format!("error: {}", unreadable.error));
     }
-    for ExpiredCapacity { name, record, .. } in &inventory.expired_capacity {
-        let since = record.expires_at;
+    for ExpiredCapacity { name, expires_at, .. } in &inventory.expired_capacity {
         output::warn(format!(
-            "{name}'s capacity record expired at {since:.0}; its agent is not heard"
+            "{name}'s capacity record expired at {expires_at:.0}; its agent is not heard"
         ));
     }
-    if let Err(error) = operator.publish_expired_capacity(&inventory.expired_capacity).await {
-        output::warn(format!("the expired capacity records could not be published: {error}"));
-    }
-    unattended::warn(&context.session()?).await?;
-    Ok(failure::exit_after(inventory.first_error.as_ref()))
+    warnings.iter().for_each(output::warn);
+    unattended::warn(&session).await?;
+    Ok(failure::exit_after(error.as_ref()))
 }
 
 impl Release {
     async fn run(self, context: &Context) -> Result<()> {
-        let operator = context.operator()?;
-        let inventory = operator.inventory(self.provider.as_deref()).await?;
-        let owners = match &self.mark {
-            Some(mark) => Owners::Marked(mark.clone()),
-            None if self.any_mark => Owners::AnyMark,
-            None => Owners::ThisDeployment,
+        let session = context.session()?;
+        let scope = match &self.mark {
+            _ if !self.all => InstanceScope::Named(self.id.clone()),
+            Some(mark) => InstanceScope::Mark(mark.to_string()),
+            None if self.any_mark => InstanceScope::AnyMark,
+            None => InstanceScope::ThisDeployment,
         };
-        // With --all, what can be released is, and then the rest is reported.
-        let (mut chosen, missed) = if self.all {
-            (operator.owned_by(&inventory, &owners, self.older_than), inventory.first_error.clone())
-        } else {
-            (operator.named(&inventory, &self.id)?, None)
-        };
-        for other in chosen.extract_if(.., |it| self.any_mark && it.may_have_longer_prefix) {
-            output::warn(format!(
-                "{0} is left alone, as its prefix seems to be longer than fleet.instance_prefix; \
-                 if it is yours, run `stado instances release {0}`",
-                other.name
-            ));
-        }
+        let filter =
+            InstanceFilter { provider: self.provider.clone(), scope, older_than: self.older_than };
+        // With --all, everything possible is released before an unreadable provider is reported.
+        let Partial { report: InstanceSelection { instances: chosen, request }, error, warnings } =
+            session.operate(async |api| api.select_instances(&filter).await).await?;
+        warnings.iter().for_each(output::warn);
         let mut paused = Vec::new();
         if !chosen.is_empty() {
             self.confirm(&chosen).await?;
-            paused = self.release(&context.session()?, &chosen).await?;
-        } else if self.is_for_everything() && context.session()?.is_attended().await {
-            // A batch that waits for stock would be rented a machine a moment later.
-            paused = self.release(&context.session()?, &[]).await?;
+            paused = self.release(&session, request).await?;
+        } else if self.is_for_everything() && session.has_leader().await {
+            // A batch that waits for stock would otherwise rent a machine a moment later.
+            paused = self.release(&session, request).await?;
         }
         let done = format!("Released {}.{}", counted(chosen.len(), "machine"), pauses(&paused));
-        if let Some(error) = missed {
+        if let Some(error) = error {
             output::note(done);
             return Err(error.into());
         }
@@ -154,18 +148,19 @@ impl Release {
         self.all && self.mark.is_none() && self.older_than.is_none() && self.provider.is_none()
     }
 
-    async fn confirm(&self, chosen: &[&Instance]) -> Result<()> {
+    async fn confirm(&self, chosen: &[Instance]) -> Result<()> {
         let machines = counted(chosen.len(), "machine");
-        let question = format!("{}\nRelease {machines}?", table(chosen.iter().copied()));
+        let question = format!("{}\nRelease {machines}?", table(chosen));
         input::confirm(self.yes, &question, &format!("release {machines}")).await
     }
 
     /// Returns the batches that are paused.
-    async fn release(&self, session: &Session, chosen: &[&Instance]) -> Result<Vec<BatchId>> {
+    async fn release(&self, session: &Session, request: ReleaseRequest) -> Result<Vec<BatchId>> {
         let request = ReleaseRequest {
             all: self.is_for_everything(),
             requeue: self.requeue,
-            ..Instance::release_request(chosen, self.same_account)
+            same_account: self.same_account,
+            ..request
         };
         let Releasing { machines, paused } =
             session.write(async |api| api.release(&request).await).await?;
@@ -194,7 +189,7 @@ pub async fn await_release(
     session: &Session,
     is_watched: impl Fn(&MachineStatus) -> bool,
 ) -> Result<()> {
-    let (mut changes, mut told) = (Changes::default(), BTreeSet::new());
+    let (mut changes, mut told) = (ChangeWatcher::default(), BTreeSet::new());
     loop {
         let mut machines = read::brief(session, None).await?.machines;
         machines.retain(&is_watched);

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::Target;
 use tokio::io::AsyncWrite;
 

@@ -3,10 +3,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use stado_core::marketplace::Standing;
 use stado_core::{Money, format_duration, parse_duration};
 use stado_model::{Ask, AutoList, MarketOrder};
-use stado_ops::{EarningsReport, MarketReport};
+use stado_protocol::{EarningsReport, MarketQuery, MarketReport};
 
 use crate::context::Context;
 use crate::input;
@@ -67,16 +66,23 @@ struct Term {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let operator = context.operator()?;
-        let provider = operator.marketplace_id(&self.provider)?;
+        let session = context.session()?;
+        let provider = context.registry.canonical(&self.provider)?;
+        let read = async |standing, earnings_seconds| {
+            let query = MarketQuery { standing, earnings_seconds };
+            session.operate(async |api| api.market(provider, query).await).await
+        };
         let (order, outcome) = match self.action {
             Action::Status { since } => {
-                return show(context, provider, &operator.market_report(provider, since).await?);
+                return show(
+                    context,
+                    provider,
+                    read(true, Some(since.as_secs().try_into()?)).await?,
+                );
             }
             Action::List { price, term: Term { lasts }, yes } => {
-                let Standing { rentals, stopped_rentals, .. } =
-                    operator.market_standing(provider).await?;
-                if let held @ 1.. = rentals.saturating_add(stopped_rentals) {
+                let standing = read(true, None).await?.standing.unwrap_or_default();
+                if let held @ 1.. = standing.rentals.saturating_add(standing.stopped_rentals) {
                     let deed = format!("let {} go on for longer", counted(held as usize, "rental"));
                     input::confirm(yes, &format!("This can {deed}. List it?"), &deed).await?;
                 }
@@ -84,18 +90,17 @@ impl Command {
                 (MarketOrder::List(ask), format!("The host is listed {}.", describe(ask)))
             }
             Action::Unlist => {
+                read(false, None).await?;
                 (MarketOrder::Unlist, "The host is unlisted. Rentals under way go on.".to_owned())
             }
             Action::AutoList { price, term: Term { lasts }, idle, .. } => {
                 // A wrong key or machine id is found now, and not after the idle window.
-                if price.is_some() {
-                    operator.market_standing(provider).await?;
-                }
+                read(price.is_some(), None).await?;
                 let auto = price.map(|price| AutoList { ask: Ask { price, lasts }, after: idle });
                 (MarketOrder::AutoList(auto), auto_listing(auto))
             }
         };
-        context.session()?.write(async |api| api.order_market(provider, order).await).await?;
+        session.write(async |api| api.order_market(provider, order).await).await?;
         let document = match order {
             MarketOrder::List(ask) => {
                 json!({"provider": provider, "listed": true, "terms": ask_json(ask)})
@@ -109,8 +114,11 @@ impl Command {
     }
 }
 
-fn show(context: &Context, provider: &str, report: &MarketReport) -> Result<()> {
-    let MarketReport { standing, auto_list, earnings } = report;
+fn show(context: &Context, provider: &str, report: MarketReport) -> Result<()> {
+    let MarketReport { standing: Some(standing), auto_list, earnings: Some(earnings) } = report
+    else {
+        anyhow::bail!("the coordinator's report is incomplete");
+    };
     let document = json!({
         "provider": provider,
         "machine": standing.machine,
@@ -131,8 +139,8 @@ fn show(context: &Context, provider: &str, report: &MarketReport) -> Result<()> 
         [
             format!("{}: {listing}.", standing.machine),
             format!("Rentals: {} running, {} stopped.", standing.rentals, standing.stopped_rentals),
-            auto_listing(*auto_list),
-            earned(earnings),
+            auto_listing(auto_list),
+            earned(&earnings),
         ]
         .join("\n")
     })

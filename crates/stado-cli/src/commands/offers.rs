@@ -1,7 +1,6 @@
 use anyhow::Result;
 use clap::{Args, value_parser};
 use serde_json::json;
-use stado_coordinator::Session;
 use stado_core::{GpuNeed, Need, Size, Stock};
 use stado_model::{IndexRange, Placement, Preview, RankedOffer};
 use stado_protocol::SubmitRequest;
@@ -33,7 +32,7 @@ impl Command {
             spec.need.gpu = Some(GpuNeed::new(None, Size::ZERO, 1));
         }
         let request = SubmitRequest {
-            request_key: Session::random_key()?,
+            request_key: stado_protocol::random_key()?,
             spec,
             secrets: Default::default(),
             range: format!("1-{}", self.jobs).parse().map_err(anyhow::Error::msg)?,
@@ -41,10 +40,10 @@ impl Command {
             profile: context.client_profile()?,
         };
         let session = context.session()?;
-        let preview = session.consult(async |api| api.preview(&request).await).await?;
+        let preview = session.query(async |api| api.preview(&request).await).await?;
         if preview.offers.is_empty() && !names_no_need {
             // Its refusal says what each vendor has, and suggests a name for a misspelt one.
-            session.consult(async |api| api.check(&request).await).await?;
+            session.query(async |api| api.check(&request).await).await?;
         }
         let offers = Vec::from_iter(preview.offers.iter().map(OfferRow::from));
         let document = json!({"placement": preview.placement, "offers": offers});

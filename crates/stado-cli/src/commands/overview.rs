@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use stado_ops::{ComputeRow, Host, Overview};
+use stado_protocol::{ComputeRow, Host, Overview, Partial};
 
 use super::{cost, quota};
 use crate::context::Context;
@@ -10,15 +10,16 @@ use crate::jobs::unattended;
 use crate::output::{self, dollars, or_unknown};
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
-    let (operator, session) = (context.operator()?, context.session()?);
-    let overview = operator.overview(session.is_attended().await).await?;
+    let session = context.session()?;
+    let Partial { report: overview, error, .. } =
+        session.operate(async |api| api.overview().await).await?;
     context.output.report(&overview, || {
         let sections = [jobs, machines, hosts, quotas, spend].map(|section| section(&overview));
         Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
     })?;
     overview.warnings.iter().for_each(output::warn);
     unattended::warn(&session).await?;
-    Ok(failure::exit_after(overview.first_error.as_ref()))
+    Ok(failure::exit_after(error.as_ref()))
 }
 
 fn jobs(Overview { jobs, coordinator_running, .. }: &Overview) -> Option<String> {

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_coordinator::{Changes, Session};
+use stado_client::{ChangeWatcher, Session};
 use stado_model::QueueState;
 
 use crate::context::Context;
@@ -50,7 +50,7 @@ impl Command {
 }
 
 async fn until_drained(session: &Session) -> Result<()> {
-    let (mut changes, mut told) = (Changes::default(), String::new());
+    let (mut changes, mut told) = (ChangeWatcher::default(), String::new());
     loop {
         let status = read::brief(session, None).await?;
         if status.counts.running == 0 && status.machines.is_empty() {

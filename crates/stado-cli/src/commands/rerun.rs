@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, value_parser};
 use stado_content::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR};
-use stado_coordinator::Session;
 use stado_core::{Money, Size, parse_duration};
 use stado_model::{Change, JobSpec, JobState, Target, WorkdirSource};
 use stado_protocol::{BatchStatus, NewWorkdir, Overrides, Page, RerunRequest, Status};
@@ -77,7 +76,7 @@ impl Command {
         let status = session.read(async |api| api.status(Some(id), page).await).await?;
         let source = source_without_results(results::batch_of(&status)?);
         let mut request = RerunRequest {
-            request_key: Session::random_key()?,
+            request_key: stado_protocol::random_key()?,
             target: id,
             failed: self.failed,
             resume: self.resume,

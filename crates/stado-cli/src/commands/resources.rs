@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_ops::{AssetRow, Census};
+use stado_protocol::{AssetRow, Partial, Resources};
 
 use crate::context::Context;
 use crate::failure;
@@ -22,21 +22,25 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let Self::Show { provider } = self;
-        let census = context.operator()?.census(provider.as_deref()).await?;
+        let Partial { report: resources, error, .. } = context
+            .session()?
+            .operate(async |api| api.resources(provider.as_deref()).await)
+            .await?;
         // A refusal is the usual error document, with the blocked row beside it.
-        let mut document = census.refusal.as_ref().map_or(Ok(json!({})), serde_json::to_value)?;
-        document["compute"] = json!({"providers": census.compute});
-        document["assets"] = json!({"providers": census.assets});
-        context.output.report(&document, || text(&census))?;
-        Ok(failure::exit_after(census.first_error.as_ref()))
+        let mut document =
+            resources.refusal.as_ref().map_or(Ok(json!({})), serde_json::to_value)?;
+        document["compute"] = json!({"providers": resources.compute});
+        document["assets"] = json!({"providers": resources.assets});
+        context.output.report(&document, || text(&resources))?;
+        Ok(failure::exit_after(error.as_ref()))
     }
 }
 
-fn text(census: &Census) -> String {
-    if census.compute.is_empty() && census.assets.is_empty() {
+fn text(resources: &Resources) -> String {
+    if resources.compute.is_empty() && resources.assets.is_empty() {
         return "No vendors.".to_owned();
     }
-    let rows = census.compute.iter().map(|row| {
+    let rows = resources.compute.iter().map(|row| {
         [
             row.provider.clone(),
             output::word(&row.state),
@@ -46,7 +50,7 @@ fn text(census: &Census) -> String {
         ]
     });
     let compute = output::table(["PROVIDER", "STATE", "MACHINES", "ORPHANS", ""], rows);
-    census.assets.iter().map(assets).fold(compute, |text, section| text + "\n\n" + &section)
+    resources.assets.iter().map(assets).fold(compute, |text, section| text + "\n\n" + &section)
 }
 
 fn assets(AssetRow { provider, assets, error, .. }: &AssetRow) -> String {

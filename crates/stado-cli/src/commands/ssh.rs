@@ -1,20 +1,22 @@
+//! `stado ssh`: a shell on the machine of a job, and forwarded ports.
+
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use clap::Args;
 use futures_util::future::try_join_all;
+use stado_client::Session;
 use stado_model::MachineId;
-use stado_ops::{SshLogin, Visit};
-use stado_tunnel::Connection;
+use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
 use tokio::net::TcpListener;
 
 use crate::context::Context;
 use crate::failure::refused;
-use crate::output;
+use crate::{output, terminal};
 
 const USE_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -43,65 +45,62 @@ struct Forward {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let line =
+        let session = context.session()?;
+        let command =
             (!self.command.is_empty()).then(|| stado_model::Command::of(self.command).to_string());
-        let Visit { name, machine, line, secrets, login } =
-            context.operator()?.visit(&self.id, line).await?;
+        let request = ExecRequest { id: self.id, command };
+        let ExecInfo { name, machine, secrets, local_line } =
+            session.operate(async |api| api.exec_info(&request).await).await?;
+        let ExecRequest { id, command } = request;
         if !secrets.is_empty() && !self.no_shell {
             let secrets = secrets.join(", ");
             output::note(format!("Not set here, since no secret is written to disk: {secrets}."));
         }
-        let Some(SshLogin { connection, .. }) = &login else {
+        if let Some(line) = local_line {
             if !self.forward.is_empty() {
-                let problem = format!("{} is on this host, so its ports need no -L", self.id);
-                return Err(refused(problem));
+                return Err(refused(format!("{id} is on this host, so its ports need no -L")));
             }
             let mut shell = std::process::Command::new("/bin/sh");
-            return Err(shell.arg("-c").args(line).exec()).context("cannot start a shell");
-        };
+            return Err(shell.arg("-c").arg(line).exec()).context("cannot start a shell");
+        }
+        let mut shell = session.operate(async |api| api.open_shell(&id).await).await?;
         let mut forwards = Vec::new();
-        for forward in &self.forward {
-            let Forward { local_port, host, port } = forward;
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *local_port)).await;
+        for Forward { local_port, host, port } in self.forward {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local_port)).await;
             let listener = listener.with_context(|| {
                 format!("cannot listen on port {local_port}; pick another with -L LOCAL:{port}")
             })?;
-            output::note(format!(
-                "Forwarding {} to {host}:{port} on {name}.",
-                listener.local_addr()?
+            let address = listener.local_addr()?;
+            output::note(format!("Forwarding {address} to {host}:{port} on {name}."));
+            forwards.push(forward_port(
+                &session,
+                listener,
+                PortQuery { id: id.clone(), host, port },
             ));
-            forwards.push(serve(connection, listener, forward));
         }
-        let session = async {
-            if self.no_shell {
-                connection.closed().await;
-                bail!("the connection to {name} was cut");
+        let run = async {
+            if !self.no_shell {
+                return terminal::run(shell, command).await;
             }
-            Ok(connection.shell(line.as_deref()).await?)
+            // The only frame that can come is the error that ends the login.
+            loop {
+                shell.output.next().await?;
+            }
         };
-        let ending = tokio::select! {
-            code = session => code,
-            Err(error) = try_join_all(forwards) => return Err(error),
-            never = report_use(context, machine) => match never {},
-        };
-        // A machine that shuts down may end the shell with a signal before it drops the connection.
-        if let Some(machine) = machine.filter(|_| !matches!(ending, Ok(0)))
-            && let Some(reason) = context.operator()?.release_reason(machine).await
-        {
-            return Err(refused(format!("{name} was released: {reason}")));
+        tokio::select! {
+            code = run => Ok(code?.into()),
+            Err(error) = try_join_all(forwards) => Err(error),
+            never = report_use(&session, machine) => match never {},
         }
-        Ok(ending?.into())
     }
 }
 
 /// Keeps a rented machine from being released as idle. Without a coordinator nothing would release
 /// it, so none is started.
-async fn report_use(context: &Context, machine: Option<MachineId>) -> Infallible {
-    let (Some(machine), Ok(session)) = (machine, context.session()) else {
-        return std::future::pending().await;
-    };
+async fn report_use(session: &Session, machine: Option<MachineId>) -> Infallible {
+    let Some(machine) = machine else { return std::future::pending().await };
     loop {
-        if session.is_attended().await {
+        if session.has_leader().await {
             // The next report makes up for one that fails.
             let _ = session.read(async |api| api.note_use(machine).await).await;
         }
@@ -109,19 +108,17 @@ async fn report_use(context: &Context, machine: Option<MachineId>) -> Infallible
     }
 }
 
-async fn serve(connection: &Connection, listener: TcpListener, to: &Forward) -> Result<()> {
+async fn forward_port(session: &Session, listener: TcpListener, to: PortQuery) -> Result<()> {
     loop {
-        let (mut near, _) = listener.accept().await.context("cannot accept a connection")?;
-        let _ = near.set_nodelay(true);
-        match connection.dial(&to.host, to.port).await {
-            Ok(mut far) => {
-                tokio::spawn(
-                    async move { tokio::io::copy_bidirectional(&mut near, &mut far).await },
-                );
+        let (mut local, _) = listener.accept().await.context("cannot accept a connection")?;
+        let _ = local.set_nodelay(true);
+        match session.operate(async |api| api.open_port(&to).await).await {
+            Ok(mut remote) => {
+                tokio::spawn(async move {
+                    tokio::io::copy_bidirectional(&mut local, &mut remote).await
+                });
             }
-            Err(_) => {
-                output::warn(format!("nothing answers at {}:{} on the machine", to.host, to.port))
-            }
+            Err(error) => output::warn(error),
         }
     }
 }

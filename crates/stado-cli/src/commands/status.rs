@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
 use jiff::Timestamp;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{GpuUse, JobState, Stage, Target, Transfer};
 use stado_protocol::{JobStatus, MachineStatus, Page, Status};
 

@@ -2,8 +2,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use stado_client::Session;
 use stado_content::{DEFAULT_MAX_WORKDIR, Discard, MAX_WORKDIR};
-use stado_coordinator::Session;
 use stado_core::Size;
 use stado_model::JobSpec;
 use stado_protocol::{SubmitRequest, Submitted};
@@ -127,7 +127,7 @@ impl Command {
         })?;
         let dry_run = self.dry_run;
         let mut request = SubmitRequest {
-            request_key: Session::random_key()?,
+            request_key: stado_protocol::random_key()?,
             range,
             steering: self.sweep.steering(),
             spec: JobSpec {
@@ -140,7 +140,7 @@ impl Command {
             secrets: own,
             profile,
         };
-        if serde_json::to_vec(&request)?.len() + room > SubmitRequest::LARGEST {
+        if serde_json::to_vec(&request)?.len() + room > SubmitRequest::MAX_BYTES {
             return Err(refused(
                 "the command, variables and grid come to more than 1 MB; put long values in files \
                  of the working folder, or long lists in a --batch file",

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_core::Money;
 use stado_model::{Change, Role};
 use stado_protocol::{Token, TokenRequest, user_name};
@@ -45,7 +45,7 @@ impl Command {
         let (session, output) = (context.session()?, context.output);
         match self {
             Self::Create { name, role, daily_budget } => {
-                let (name, secret) = (user_name(&name)?, Session::random_key()?);
+                let (name, secret) = (user_name(&name)?, stado_protocol::random_key()?);
                 let request =
                     TokenRequest { role, daily_budget, digest: Token::digest_of(&secret) };
                 let made =

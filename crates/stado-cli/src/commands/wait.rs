@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{Counts, Target};
 use stado_protocol::{ApiError, ErrorCode, Status};
 

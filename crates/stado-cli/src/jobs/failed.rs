@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{JobState, Phase, Target};
 use stado_protocol::{JobStatus, Page, Status};
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context as _, Result};
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{Activity, AttemptId, Stage, Target};
 use stado_protocol::{AttemptStatus, JobStatus, Page, Status};
 use tokio::io::{AsyncWrite, AsyncWriteExt};

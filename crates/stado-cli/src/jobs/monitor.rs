@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
-use stado_coordinator::{Changes, Session};
+use stado_client::{ChangeWatcher, Session};
 use stado_model::{AttemptId, JobId, Target};
 use stado_protocol::Status;
 use tokio::time::{Instant, sleep_until};
@@ -33,7 +33,7 @@ pub enum Notice {
 pub struct Monitor<'a> {
     session: &'a Session,
     target: Target,
-    changes: Changes,
+    changes: ChangeWatcher,
     next_poll: Instant,
     seen: Seen,
 }
@@ -69,7 +69,13 @@ impl Notice {
 impl<'a> Monitor<'a> {
     pub fn new(session: &'a Session, target: Target) -> Self {
         let next_poll = Instant::now() + POLL_INTERVAL;
-        Self { session, target, changes: Changes::default(), next_poll, seen: Seen::default() }
+        Self {
+            session,
+            target,
+            changes: ChangeWatcher::default(),
+            next_poll,
+            seen: Seen::default(),
+        }
     }
 
     /// Returns once something may have changed, or there is something to say.

@@ -2,7 +2,7 @@
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::Target;
 use stado_protocol::{JobGroup, ResultNotes};
 

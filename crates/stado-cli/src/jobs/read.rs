@@ -1,7 +1,7 @@
 //! A status, with as many of its jobs as the caller needs.
 
 use anyhow::Result;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::Target;
 use stado_protocol::{Page, Status};
 

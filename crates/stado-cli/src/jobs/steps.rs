@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{MachineId, Phase, Target};
 use stado_protocol::{CostQuery, MachineStatus, Status};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_core::{Descriptor, format_duration};
 use stado_model::{BatchId, Target};
 use stado_protocol::{MachineStatus, Status};
@@ -24,8 +24,7 @@ pub async fn warn_of(session: &Session, status: &Status) {
     if let Some(cause) = &status.stalled {
         output::warn(describe::stalled(cause));
     }
-    if (status.machines.is_empty() && status.counts.unfinished() == 0)
-        || session.is_attended().await
+    if (status.machines.is_empty() && status.counts.unfinished() == 0) || session.has_leader().await
     {
         return;
     }

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use indicatif::{HumanBytes, ProgressBar};
+use stado_client::{Session, UploadProgress};
 use stado_content::{ArchiveError, Listing};
-use stado_coordinator::{Session, Watcher};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec, WorkdirSource};
 
@@ -236,7 +236,7 @@ struct Bar {
     read: AtomicU64,
 }
 
-impl Watcher for Bar {
+impl UploadProgress for Bar {
     fn read(&self, bytes: u64) {
         let read = self.read.fetch_add(bytes, Ordering::Relaxed) + bytes;
         self.bar.set_message(format!("({} read)", HumanBytes(read)));

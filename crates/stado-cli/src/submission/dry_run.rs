@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_core::Money;
 use stado_model::{Placement, PlannedRental, Preview, RankedOffer};
 use stado_protocol::SubmitRequest;
@@ -25,8 +25,8 @@ struct Rental<'a> {
 
 /// Refuses what a submit would refuse. The request needs no working folder.
 pub async fn report(context: &Context, session: &Session, request: &SubmitRequest) -> Result<()> {
-    session.consult(async |api| api.check(request).await).await?;
-    let preview = session.consult(async |api| api.preview(request).await).await?;
+    session.query(async |api| api.check(request).await).await?;
+    let preview = session.query(async |api| api.preview(request).await).await?;
     let jobs = u64::from(request.range.count());
     let rental =
         |(index, PlannedRental { prospect: offer, machines }): (usize, &'_ PlannedRental)| {

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use stado_core::descriptor::Boots;
 use stado_core::names::Owner;
+use stado_protocol::Check;
 
 use super::providers::Examination;
+use super::quoted;
 use super::stores::Records;
-use super::{Check, quoted};
 use crate::Operator;
 
-impl Operator<'_> {
+impl Operator {
     pub(super) fn machine_checks(
         &self,
         records: &Records,
@@ -41,8 +42,9 @@ impl Operator<'_> {
             }
             checks.extend(foreign.iter().map(|(mark, names)| foreign_check(provider, mark, names)));
         }
-        let unread =
-            examinations.iter().filter(|it| it.machines.is_none() && !self.sells(it.provider));
+        let unread = examinations
+            .iter()
+            .filter(|it| it.machines.is_none() && !self.is_marketplace(it.provider));
         let unread = Vec::from_iter(unread.map(|examination| examination.provider)).join(", ");
         let detail = format!("machines of this deployment: {ours}");
         checks.push(if ours > 0 && !coordinator_running {

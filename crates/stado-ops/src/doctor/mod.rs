@@ -1,91 +1,37 @@
 //! Checks of all that stands between a submitted job and its result. They change nothing, but
 //! for the [`launch`] check.
 
-pub(crate) mod launch;
+mod launch;
 mod machines;
 mod providers;
+mod redaction;
 mod renting;
 mod stores;
 
 use std::path::Path;
 
 use futures_util::future::{join, join_all};
-use jiff::Timestamp;
-use serde::Serialize;
 use stado_config::ConfigError;
 use stado_core::descriptor::Boots;
+use stado_protocol::{Check, Diagnosis};
 
 use crate::{Operator, Result};
 
-#[derive(Debug, Serialize)]
-pub struct Diagnosis {
-    /// That of the worst check.
-    pub status: Verdict,
-    pub checks: Vec<Check>,
+/// The diagnosis of a profile that does not load. Every other check needs the profile.
+pub fn diagnose_profile_error(error: &ConfigError) -> Diagnosis {
+    let remedy = match error {
+        ConfigError::File { path, .. } if path.exists() => edit(path),
+        ConfigError::File { .. } => "stado config init".to_owned(),
+        ConfigError::Variable { name, .. } if name == "STADO_HOME" => {
+            "export STADO_HOME=~/.stado".to_owned()
+        }
+        ConfigError::Variable { name, .. } => format!("unset {name}"),
+        ConfigError::Setting(_) => "stado config show".to_owned(),
+    };
+    Diagnosis::of(vec![Check::fail("profile", error, remedy)])
 }
 
-#[derive(Debug, Serialize)]
-pub struct Check {
-    pub id: String,
-    pub status: Verdict,
-    pub detail: String,
-    /// A line for a shell. Only a check that passes has none.
-    pub remedy: Option<String>,
-    /// How long a stage of the launch check took.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub seconds: Option<f64>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Pass,
-    Warn,
-    Fail,
-}
-
-impl Diagnosis {
-    /// Every other check depends on the profile.
-    pub fn without_profile(error: &ConfigError) -> Self {
-        let remedy = match error {
-            ConfigError::File { path, .. } if path.exists() => edit(path),
-            ConfigError::File { .. } => "stado config init".to_owned(),
-            ConfigError::Variable { name, .. } if name == "STADO_HOME" => {
-                "export STADO_HOME=~/.stado".to_owned()
-            }
-            ConfigError::Variable { name, .. } => format!("unset {name}"),
-            ConfigError::Setting(_) => "stado config show".to_owned(),
-        };
-        Self::of(vec![Check::fail("profile", error, remedy)])
-    }
-
-    fn of(checks: Vec<Check>) -> Self {
-        let status = checks.iter().map(|check| check.status).max().unwrap_or(Verdict::Pass);
-        Self { status, checks }
-    }
-}
-
-impl Check {
-    fn pass(id: &str, detail: impl ToString) -> Self {
-        let (id, detail) = (id.to_owned(), detail.to_string());
-        Self { id, status: Verdict::Pass, detail, remedy: None, seconds: None }
-    }
-
-    fn warn(id: &str, detail: impl ToString, remedy: impl ToString) -> Self {
-        Self { status: Verdict::Warn, remedy: Some(remedy.to_string()), ..Self::pass(id, detail) }
-    }
-
-    fn fail(id: &str, detail: impl ToString, remedy: impl ToString) -> Self {
-        Self { status: Verdict::Fail, ..Self::warn(id, detail, remedy) }
-    }
-
-    fn timed(self, start: Timestamp, end: Timestamp) -> Self {
-        let millis = end.duration_since(start).as_millis().max(0);
-        Self { seconds: Some(millis as f64 / 1000.0), ..self }
-    }
-}
-
-impl Operator<'_> {
+impl Operator {
     /// Asks one provider, or all that are active at the same time, and no other.
     pub async fn diagnose(
         &self,
@@ -101,7 +47,7 @@ impl Operator<'_> {
         let descriptors = vendors.iter().filter_map(|id| self.registry.descriptor(id).ok());
         let dispatchers = Vec::from_iter(descriptors.filter(|it| it.boots != Boots::Never));
 
-        let examinations = join_all(vendors.iter().map(|id| self.examine(id)));
+        let examinations = join_all(Vec::from_iter(vendors.iter().map(|id| self.examine(id))));
         let (mut examinations, credential_store) =
             join(examinations, self.credential_store_check()).await;
         let (database, records) = self.database_check().await;

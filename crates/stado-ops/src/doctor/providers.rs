@@ -11,9 +11,9 @@ use stado_core::gpu_cloud::{Machine, MachineState};
 use stado_core::guide::Choices;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, format_duration, text};
+use stado_protocol::Check;
 use stado_protocol::{ApiError, ErrorCode};
 
-use super::Check;
 use crate::{Operator, Result};
 
 /// Room for one call that times out, or for a few slow ones.
@@ -30,7 +30,7 @@ pub(super) struct Examination {
     pub limits: Vec<Limit>,
 }
 
-impl Operator<'_> {
+impl Operator {
     pub(super) async fn examine(&self, provider: &'static str) -> Examination {
         let id = format!("provider:{provider}");
         let unread = |check| Examination {

@@ -2,22 +2,23 @@
 
 use std::net::{IpAddr, TcpListener};
 
+use stado_agent_package::AgentPackage;
 use stado_config::agent_build::AgentBuild;
-use stado_coordinator::AgentPackage;
 use stado_core::account::Limit;
 use stado_core::descriptor::Ceiling;
 use stado_core::quota::Overlay;
 use stado_core::{Descriptor, Offer};
+use stado_protocol::Check;
 use stado_store::Key;
 
 use super::providers::Examination;
-use super::{Check, edit, quoted};
+use super::{edit, quoted};
 use crate::Operator;
 
 /// From a checkout of Stado's source.
 const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)-agent""#;
 
-impl Operator<'_> {
+impl Operator {
     pub(super) async fn quota_checks(
         &self,
         dispatchers: &[&Descriptor],

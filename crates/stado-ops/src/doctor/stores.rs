@@ -8,9 +8,10 @@ use rustix::fs::{Access, access};
 use stado_config::CredentialStore;
 use stado_core::names::Mark;
 use stado_model::Storage;
+use stado_protocol::Check;
 use stado_store::{Live, StoreError};
 
-use super::{Check, quoted_path};
+use super::quoted_path;
 use crate::Operator;
 
 /// What the database holds.
@@ -19,11 +20,11 @@ pub(super) struct Records {
     pub mark: Option<Mark>,
 }
 
-impl Operator<'_> {
+impl Operator {
     pub(super) async fn database_check(&self) -> (Check, Option<Records>) {
         const ID: &str = "database";
         let read = async {
-            let store = self.open_store().await?;
+            let store = self.try_store().await?;
             let mark = self.mark(&store).await?;
             Ok(Records { live: store.live().await?, mark })
         };

@@ -1,31 +1,54 @@
 //! Our key for each host: making it, installing it, replacing it and forgetting it.
 
-use serde::Serialize;
 use stado_core::gpu_cloud::SshAddress;
 use stado_model::SecretField;
-use stado_protocol::{ApiError, check_host_name};
+use stado_protocol::{
+    ApiError, InitialLogin, KeyAction, KeyReport, KeySummary, check_host_name, random_bytes,
+};
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError};
 use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role};
 
-use crate::fleet::login::{Contact, HostKeys};
-use crate::ssh::failure;
-use crate::{Operator, Result, refused, store_failure};
+use crate::fleet::login::{Contact, HostKeys, ssh_error};
+use crate::{Operator, Result, vault_error};
 
 const PRIVATE_KEY: &str = HOST_FIELDS[0];
 const HOST_KEY: &str = HOST_FIELDS[1];
 
-/// What may be shown of a host's keys.
-#[derive(Debug, Serialize)]
-pub struct KeySummary {
-    pub name: String,
-    /// Ours, as a line of `authorized_keys`.
-    pub public_key: Option<String>,
-    pub fingerprint: Option<String>,
-    pub host_fingerprint: Option<String>,
-}
+impl Operator {
+    pub async fn run_key_action(&self, name: &str, action: KeyAction) -> Result<KeyReport> {
+        let mut created = false;
+        let mut checked_address = None;
+        match action {
+            KeyAction::Generate => created = self.ensure_key(name).await?,
+            KeyAction::GenerateAndPin { host } => {
+                created = self.ensure_key(name).await?;
+                self.pin(&Contact::new(name, host)?).await?;
+            }
+            KeyAction::Install { host, login } => {
+                let login = match login {
+                    InitialLogin::Password(password) => Login::Password(password),
+                    InitialLogin::PrivateKey(key) => {
+                        Login::Key(key.parse().map_err(ApiError::refused)?)
+                    }
+                };
+                self.install_key(&Contact::new(name, host)?, &login).await?;
+            }
+            KeyAction::CheckAndPin { host } => {
+                let contact = Contact::new(name, host)?;
+                contact.open(self.key_for(name, &contact.address).await?).await?;
+                self.pin(&contact).await?;
+            }
+            KeyAction::Check { address } => {
+                let address = self.address_of(name, address).await?;
+                self.log_in(name, &address).await?;
+                checked_address = Some(address);
+            }
+            KeyAction::Rotate { address } => self.rotate_key(name, address).await?,
+        }
+        Ok(KeyReport { key: self.key_summary(name).await?, created, address: checked_address })
+    }
 
-impl Operator<'_> {
-    pub async fn key_summary(&self, name: &str) -> Result<KeySummary> {
+    async fn key_summary(&self, name: &str) -> Result<KeySummary> {
         let HostKeys { ours, pinned } = self.host_keys(name).await?;
         Ok(KeySummary {
             name: name.to_owned(),
@@ -36,7 +59,7 @@ impl Operator<'_> {
     }
 
     pub async fn key_summaries(&self) -> Result<Vec<KeySummary>> {
-        let names = self.credential_store().hosts_with_keys().await.map_err(store_failure)?;
+        let names = self.credential_store().hosts_with_keys().await.map_err(vault_error)?;
         let mut summaries = Vec::new();
         for name in names.iter().filter(|name| check_host_name(name).is_ok()) {
             summaries.push(self.key_summary(name).await?);
@@ -45,7 +68,7 @@ impl Operator<'_> {
     }
 
     /// Makes a key unless there is one, and says whether it did.
-    pub async fn ensure_key(&self, name: &str) -> Result<bool> {
+    async fn ensure_key(&self, name: &str) -> Result<bool> {
         if self.host_keys(name).await?.ours.is_some() {
             return Ok(false);
         }
@@ -53,11 +76,11 @@ impl Operator<'_> {
     }
 
     /// Lets our key in, by a `login` that the account already accepts. Safe to repeat.
-    pub async fn install_key(&self, contact: &Contact, login: &Login) -> Result<()> {
+    async fn install_key(&self, contact: &Contact, login: &Login) -> Result<()> {
         let Contact { name, address, .. } = contact;
         let key = self.key_for(name, address).await?;
         let connection = contact.try_login(login).await.map_err(|error| {
-            let mut failure = failure(name, &error);
+            let mut failure = ssh_error(name, &error);
             failure.message += match (error, login) {
                 (SshError::LoginRefused(_), Login::Password(_)) => {
                     "; check the user and the password, or use --identity-stdin if it takes no \
@@ -75,15 +98,8 @@ impl Operator<'_> {
         prove(contact, &key).await.map(drop)
     }
 
-    /// Logs in to the host, at its registered address unless another is given.
-    pub async fn check_key(&self, name: &str, address: Option<SshAddress>) -> Result<SshAddress> {
-        let address = self.address_of(name, address).await?;
-        self.log_in(name, &address).await?;
-        Ok(address)
-    }
-
     /// Whichever step fails, the key in the store is one that the host accepts.
-    pub async fn rotate_key(&self, name: &str, address: Option<SshAddress>) -> Result<()> {
+    async fn rotate_key(&self, name: &str, address: Option<SshAddress>) -> Result<()> {
         self.key_must_be_writable(name)?;
         let address = self.address_of(name, address).await?;
         let (old_key, new_key) = (self.key_for(name, &address).await?, new_key()?);
@@ -110,17 +126,17 @@ impl Operator<'_> {
         let by_hand = format!("the new key is in use; remove the line with `{old}` by hand");
         removed.map_err(|error| noted(error, &by_hand))?;
         match contact.try_login(&Login::Key(old_key)).await {
-            Ok(_) => {
-                Err(refused(format!("{name} lists the old key in another file too; {by_hand}")))
-            }
+            Ok(_) => Err(ApiError::refused(format!(
+                "{name} lists the old key in another file too; {by_hand}"
+            ))),
             Err(_) => Ok(()),
         }
     }
 
     /// Forgets both our key and the pinned one.
     pub async fn remove_keys(&self, name: &str) -> Result<()> {
-        if self.record_of(name).await?.is_some() {
-            return Err(refused(format!(
+        if self.registered_host(name).await?.is_some() {
+            return Err(ApiError::refused(format!(
                 "{name} is registered; run `stado fleet rm {name}` first"
             )));
         }
@@ -130,7 +146,7 @@ impl Operator<'_> {
         }
         let variables = HOST_FIELDS.map(|field| SecretField::variable(&role, field)).join(" and ");
         let vault = self.vault(name, &format!("unset {variables}"), "")?;
-        vault.remove(&Role::stored(&role, self.registry)).map_err(store_failure)
+        vault.remove(&Role::stored(&role, &self.registry)).map_err(vault_error)
     }
 
     pub(crate) fn key_must_be_writable(&self, name: &str) -> Result<Vault> {
@@ -146,7 +162,7 @@ impl Operator<'_> {
         vault
             .put_field((&role, "ssh-key"), HOST_KEY, &key.to_string(), true)
             .map(drop)
-            .map_err(store_failure)
+            .map_err(vault_error)
     }
 
     fn store_key(&self, name: &str, key: &Key, replace: bool) -> Result<bool> {
@@ -154,7 +170,7 @@ impl Operator<'_> {
             (self.key_must_be_writable(name)?, key.expose().map_err(ApiError::broken)?);
         vault
             .put_field((&host_role(name), "ssh-key"), PRIVATE_KEY, &secret, replace)
-            .map_err(store_failure)
+            .map_err(vault_error)
     }
 
     /// The vault, or what to do `by_hand` when the selected store is the environment. Skarbiec
@@ -163,13 +179,13 @@ impl Operator<'_> {
         let role = host_role(name);
         match self.credential_store() {
             Store::Builtin(vault) => Ok(vault),
-            Store::Skarbiec(server) => Err(refused(format!(
+            Store::Skarbiec(server) => Err(ApiError::refused(format!(
                 "Stado makes and changes no host's keys in Skarbiec; store an Ed25519 private key \
                  that {name} accepts as {PRIVATE_KEY}, and {host_key} as {HOST_KEY}, with `stado \
                  credentials item put --host <vault host> --role {role} --type bundle`, and {}",
                 server.grant_needed(&role, &HOST_FIELDS)
             ))),
-            Store::Env => Err(refused(format!(
+            Store::Env => Err(ApiError::refused(format!(
                 "credentials.store is env, which Stado only reads; {by_hand} in the environment \
                  that Stado starts in and run `stado coordinator stop`, or set credentials.store \
                  to builtin"
@@ -179,9 +195,7 @@ impl Operator<'_> {
 }
 
 pub(crate) fn new_key() -> Result<Key> {
-    let mut seed = [0; 32];
-    getrandom::fill(&mut seed).map_err(|_| ApiError::broken("no random numbers"))?;
-    Ok(Key::from_seed(&seed))
+    Ok(Key::from_seed(&random_bytes()?))
 }
 
 fn line(name: &str, key: &Key) -> String {
@@ -192,12 +206,12 @@ fn line(name: &str, key: &Key) -> String {
 async fn prove(contact: &Contact, key: &Key) -> Result<Connection> {
     contact.try_login(&Login::Key(key.clone())).await.map_err(|error| match error {
         SshError::LoginRefused(_) => noted(
-            failure(&contact.name, &error),
+            ssh_error(&contact.name, &error),
             "its SSH server does not take the key from ~/.ssh/authorized_keys: check \
              AuthorizedKeysFile and PubkeyAuthentication, and that only the account can write to \
              its home and ~/.ssh",
         ),
-        _ => failure(&contact.name, &error),
+        _ => ssh_error(&contact.name, &error),
     })
 }
 
@@ -217,11 +231,14 @@ async fn edit_authorized_keys(name: &str, connection: &Connection, script: &str)
         [ -e "$keys" ] || : >"$keys"
         append() { [ -z "$(tail -c 1 "$keys")" ] || echo >>"$keys"; printf '%s\n' "$1" >>"$keys"; }"#;
     let finished = connection.run_script(&format!("{PRELUDE}\n{script}\n")).await;
-    let finished = finished.map_err(|error| failure(name, &error))?;
+    let finished = finished.map_err(|error| ssh_error(name, &error))?;
     if finished.succeeded {
         return Ok(());
     }
-    Err(refused(format!("{name}: cannot change ~/.ssh/authorized_keys: {}", finished.output)))
+    Err(ApiError::refused(format!(
+        "{name}: cannot change ~/.ssh/authorized_keys: {}",
+        finished.output
+    )))
 }
 
 fn noted(mut error: ApiError, note: &str) -> ApiError {

@@ -1,24 +1,20 @@
-//! Logging in to a host of ours: its address, its stored keys, and whether to trust it.
-
-use std::net::Ipv6Addr;
+//! Logs in to a registered host with its stored keys, and decides whether to trust its host key.
 
 use stado_core::gpu_cloud::SshAddress;
-use stado_protocol::{ApiError, ErrorCode, check_host_name};
+use stado_protocol::{
+    ApiError, ErrorCode, HostKeyScan, HostKeyScanRequest, ScannedHost, check_host_name,
+    format_address,
+};
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError, Trust, host_key_of};
 use stado_vault::{HOST_FIELDS, host_role};
 
-use crate::ssh::failure;
-use crate::{Operator, Result, refused, store_failure};
-
-const SSH_PORT: u16 = 22;
+use crate::{Operator, Result, vault_error};
 
 /// A host, and the one host key that is accepted from it.
-pub struct Contact {
-    pub(crate) name: String,
+pub(super) struct Contact {
+    pub name: String,
     pub address: SshAddress,
-    pub host_key: HostKey,
-    /// False at a first contact with no fingerprint given: a person has yet to vouch for it.
-    pub is_trusted: bool,
+    host_key: HostKey,
 }
 
 /// What the credential store has for a host.
@@ -27,20 +23,23 @@ pub(crate) struct HostKeys {
     pub pinned: Option<HostKey>,
 }
 
-impl Operator<'_> {
-    /// Learns the host's key, and sends it nothing. One that differs from the pinned key is
-    /// accepted only if it has the `expected` fingerprint.
-    pub async fn contact(
+impl Operator {
+    /// Reads the host's key, and sends it nothing. A key that differs from the pinned one is
+    /// accepted only if it has the requested fingerprint.
+    pub async fn scan_host_key(
         &self,
         name: &str,
-        address: &SshAddress,
-        expected: Option<&str>,
-    ) -> Result<Contact> {
+        request: &HostKeyScanRequest,
+    ) -> Result<HostKeyScan> {
+        let HostKeyScanRequest { address, fingerprint, require_our_key } = request;
+        if *require_our_key {
+            self.key_for(name, address).await?;
+        }
         let pinned = self.host_keys(name).await?.pinned;
         let shown = host_key_of(address).await.map_err(|error| explain(name, address, &error))?;
-        let is_trusted = match (expected.map(str::trim), pinned) {
+        let is_trusted = match (fingerprint.as_deref().map(str::trim), pinned) {
             (Some(expected), _) if expected != shown.fingerprint() => {
-                return Err(refused(format!(
+                return Err(ApiError::refused(format!(
                     "{} shows the host key {}, not {expected}; nothing was sent to it",
                     address.host,
                     shown.fingerprint()
@@ -51,11 +50,12 @@ impl Operator<'_> {
             }
             (expected, pinned) => expected.is_some() || pinned.is_some(),
         };
-        Ok(Contact { name: name.to_owned(), address: address.clone(), host_key: shown, is_trusted })
+        let host = ScannedHost { address: address.clone(), host_key: shown.to_string() };
+        Ok(HostKeyScan { host, fingerprint: shown.fingerprint(), is_trusted })
     }
 
     /// From now on no other host key is accepted under this name.
-    pub async fn pin(&self, contact: &Contact) -> Result<()> {
+    pub(super) async fn pin(&self, contact: &Contact) -> Result<()> {
         let Contact { name, host_key, .. } = contact;
         if self.host_keys(name).await?.pinned.as_ref() == Some(host_key) {
             return Ok(());
@@ -63,17 +63,11 @@ impl Operator<'_> {
         self.store_host_key(name, host_key)
     }
 
-    /// Pins a host only once our key has opened it, so a mistyped address changes nothing.
-    pub async fn admit(&self, contact: &Contact) -> Result<()> {
-        contact.open(self.key_for(&contact.name, &contact.address).await?).await?;
-        self.pin(contact).await
-    }
-
-    /// Our key for the host, or what to run to get one.
-    pub async fn key_for(&self, name: &str, address: &SshAddress) -> Result<Key> {
+    /// Our key for the host. The error says what to run to get one.
+    pub(super) async fn key_for(&self, name: &str, address: &SshAddress) -> Result<Key> {
         self.host_keys(name).await?.ours.ok_or_else(|| {
             self.key_must_be_writable(name).err().unwrap_or_else(|| {
-                let address = show_address(address);
+                let address = format_address(address);
                 let problem = format!(
                     "there is no key for {name} yet; run `stado fleet key install {name} \
                      {address}`, or `stado fleet key generate {name}` and add the line that it \
@@ -89,20 +83,20 @@ impl Operator<'_> {
         self.pinned(name, address).await?.open(key).await
     }
 
-    pub(crate) async fn pinned(&self, name: &str, address: &SshAddress) -> Result<Contact> {
+    pub(super) async fn pinned(&self, name: &str, address: &SshAddress) -> Result<Contact> {
         let host_key = self.host_keys(name).await?.pinned.ok_or_else(|| {
-            let address = show_address(address);
-            refused(format!(
+            let address = format_address(address);
+            ApiError::refused(format!(
                 "no host key is pinned for {name}; run `stado fleet add {name} {address}`"
             ))
         })?;
-        Ok(Contact { name: name.to_owned(), address: address.clone(), host_key, is_trusted: true })
+        Ok(Contact { name: name.to_owned(), address: address.clone(), host_key })
     }
 
     pub(crate) async fn host_keys(&self, name: &str) -> Result<HostKeys> {
         check_host_name(name)?;
         let item = self.credential_store().read_item(&host_role(name), &HOST_FIELDS).await;
-        let item = item.map_err(store_failure)?;
+        let item = item.map_err(vault_error)?;
         let [ours, pinned] =
             HOST_FIELDS.map(|f| Some(item.expose(f)).filter(|text| !text.is_empty()));
         let damaged =
@@ -115,6 +109,11 @@ impl Operator<'_> {
 }
 
 impl Contact {
+    pub fn new(name: &str, ScannedHost { address, host_key }: ScannedHost) -> Result<Self> {
+        let host_key = host_key.parse().map_err(ApiError::refused)?;
+        Ok(Self { name: name.to_owned(), address, host_key })
+    }
+
     /// Logs in with a key of ours.
     pub(crate) async fn open(&self, key: Key) -> Result<Connection> {
         let opened = self.try_login(&Login::Key(key)).await;
@@ -127,7 +126,7 @@ impl Contact {
 }
 
 fn explain(name: &str, address: &SshAddress, error: &SshError) -> ApiError {
-    let address = show_address(address);
+    let address = format_address(address);
     let advice = match error {
         SshError::UnknownHostKey(_) => format!(
             "if the host was reinstalled, check that fingerprint on it and run `stado fleet add \
@@ -138,58 +137,16 @@ fn explain(name: &str, address: &SshAddress, error: &SshError) -> ApiError {
         }
         _ => format!("check that the host is up and serves SSH at {address}"),
     };
-    let mut failure = failure(name, error);
+    let mut failure = ssh_error(name, error);
     failure.message += &format!("; {advice}");
     failure
 }
 
-/// Reads `USER@HOST[:PORT]`.
-pub fn parse_address(text: &str) -> Result<SshAddress, &'static str> {
-    const SHAPE: &str = "write USER@HOST or USER@HOST:PORT, with an IPv6 address in brackets";
-    let (user, place) = text.trim().rsplit_once('@').ok_or(SHAPE)?;
-    let (host, port) = match place.rsplit_once(':').filter(|_| !place.ends_with(']')) {
-        Some((host, port)) => (host, port.parse().map_err(|_| SHAPE)?),
-        None => (place, SSH_PORT),
+pub(crate) fn ssh_error(name: &str, error: &SshError) -> ApiError {
+    let code = match error {
+        SshError::Connection(_) => ErrorCode::InfraDown,
+        SshError::LoginRefused(_) | SshError::NotAKey(_) => ErrorCode::Auth,
+        SshError::UnknownHostKey(_) | SshError::ForwardRefused => ErrorCode::Refused,
     };
-    let is_word = |word: &str, marks: &str| {
-        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || marks.contains(c))
-    };
-    let in_brackets = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-    let is_host = in_brackets.map_or(is_word(host, "-._"), |ip| ip.parse::<Ipv6Addr>().is_ok());
-    if !(is_host && is_word(user, "-._@\\$") && port != 0) {
-        return Err(SHAPE);
-    }
-    Ok(SshAddress::new(in_brackets.unwrap_or(host), port, user))
-}
-
-/// As [`parse_address`] reads it.
-pub fn show_address(SshAddress { host, port, user, .. }: &SshAddress) -> String {
-    let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
-    if *port == SSH_PORT { format!("{user}@{host}") } else { format!("{user}@{host}:{port}") }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_reads_back_as_it_was_written_and_an_ambiguous_one_is_refused() {
-        for text in ["me@box", "me@10.0.0.2:2222", "me@[::1]", "me@[fd00::2]:23", "me@corp@box"] {
-            assert_eq!(show_address(&parse_address(text).unwrap()), text);
-        }
-        let expected = SshAddress::new("fd00::2", 22, "me");
-        assert_eq!(parse_address("me@[fd00::2]"), Ok(expected));
-        for text in [
-            "box",
-            "@box",
-            "me@",
-            "me@fd00::2",
-            "me@box:0",
-            "me@box:ssh",
-            "me@[box]",
-            "ssh://me@box",
-        ] {
-            assert!(parse_address(text).is_err(), "{text}");
-        }
-    }
+    ApiError::new(code, format!("{name}: {error}"))
 }

@@ -1,69 +1,37 @@
 //! How many machines may run at once: what is declared, beside what the vendors allow.
 
-pub(crate) mod requests;
+mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
-use serde::Serialize;
 use stado_core::account::Limit;
 use stado_core::descriptor::{Boots, Ceiling};
 use stado_core::quota::{Overlay, Reservation};
-use stado_core::settings::ProviderSettings;
 use stado_core::{Accelerator, GpuName, Offer, text};
-use stado_protocol::ApiError;
+use stado_protocol::{ApiError, QuotaChange, QuotaReport, QuotaRow, VendorLimit};
 use stado_store::Key;
 
-use crate::{Operator, Result, refused};
+use crate::{Operator, Result};
 
-#[derive(Debug, Serialize)]
-pub struct QuotaReport {
-    pub quotas: Vec<QuotaRow>,
-    pub warnings: Vec<String>,
+fn vendor_limit(limit: Limit) -> VendorLimit {
+    let machines = limit.machines.as_ref().ok().copied();
+    VendorLimit { spot: limit.spot, machines, detail: limit.machines.err().unwrap_or(limit.detail) }
 }
 
-/// In machines.
-#[derive(Debug, Serialize)]
-pub struct QuotaRow {
-    pub provider: String,
-    pub accel: String,
-    /// Unknown where the vendor's own limit is the total and cannot be read.
-    pub total: Option<u32>,
-    pub reserved: u32,
-    pub used: u32,
-    pub available: Option<u32>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub vendor_limits: Vec<VendorLimit>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct VendorLimit {
-    pub spot: bool,
-    pub machines: Option<u32>,
-    /// The limit in the vendor's terms, or why it is unknown.
-    pub detail: String,
-}
-
-impl From<Limit> for VendorLimit {
-    fn from(limit: Limit) -> Self {
-        let machines = limit.machines.as_ref().ok().copied();
-        Self { spot: limit.spot, machines, detail: limit.machines.err().unwrap_or(limit.detail) }
-    }
-}
-
-impl Operator<'_> {
+impl Operator {
     /// Every declared limit, every kind of machine held without one, and the vendors' own limits.
     pub async fn quota(&self, only: Option<&str>) -> Result<QuotaReport> {
         let vendors = self.vendors(only)?;
-        let limits = vendors.iter().map(|id| async move { (*id, self.limits(id).await) });
-        let mut report = self.quota_beside(join_all(limits).await).await?;
+        let limits = join_all(Vec::from_iter(vendors.iter().map(|id| self.limits(id)))).await;
+        let mut report = self.quota_report(vendors.iter().copied().zip(limits).collect()).await?;
         report.quotas.retain(|row| only.is_none() || vendors.contains(&&*row.provider));
         Ok(report)
     }
 
     /// As [`quota`](Self::quota), without a call to any vendor.
     pub async fn declared_quota(&self) -> Result<QuotaReport> {
-        self.quota_beside(Vec::new()).await
+        self.quota_report(Vec::new()).await
     }
 
     pub(crate) async fn limits(&self, provider: &str) -> Vec<Limit> {
@@ -85,7 +53,7 @@ impl Operator<'_> {
         self.registry.descriptor(provider).map_or(Ceiling::Overlay, |vendor| vendor.ceiling)
     }
 
-    async fn quota_beside(&self, limits: Vec<(&str, Vec<Limit>)>) -> Result<QuotaReport> {
+    async fn quota_report(&self, limits: Vec<(&str, Vec<Limit>)>) -> Result<QuotaReport> {
         let overlay = self.overlay().await?;
         let machines = self.store().await?.open_machines().await.map_err(ApiError::broken)?;
         let mut rows = BTreeMap::<(&str, String), (u32, Vec<VendorLimit>)>::new();
@@ -99,7 +67,10 @@ impl Operator<'_> {
         }
         for (provider, limits) in limits {
             for limit in limits {
-                rows.entry((provider, limit.accelerator.clone())).or_default().1.push(limit.into());
+                rows.entry((provider, limit.accelerator.clone()))
+                    .or_default()
+                    .1
+                    .push(vendor_limit(limit));
             }
         }
         let quotas = rows.into_iter().map(|((provider, accel), (used, vendor_limits))| {
@@ -132,17 +103,22 @@ impl Operator<'_> {
         undeclared.chain(misspelt).collect()
     }
 
-    /// Declares a limit, and keeps a figure that is not given as it was. Returns the provider and
-    /// accelerator as they were saved.
-    pub async fn set_quota(
+    /// Declares a limit, and returns its row.
+    pub async fn set_quota(&self, change: &QuotaChange) -> Result<QuotaReport> {
+        let (provider, accel) = self.declare_quota(change).await?;
+        let mut report = self.declared_quota().await?;
+        report.quotas.retain(|row| row.provider == provider && row.accel == accel);
+        Ok(report)
+    }
+
+    /// Returns the provider's id and the quota key, as they were saved.
+    pub(crate) async fn declare_quota(
         &self,
-        provider: &str,
-        accelerator: &str,
-        total: Option<u32>,
-        reserved: Option<u32>,
+        change: &QuotaChange,
     ) -> Result<(&'static str, String)> {
+        let &QuotaChange { ref provider, accel: ref accelerator, total, reserved } = change;
         let vendor = self.registry.descriptor(provider)?;
-        let provider = self.renter(vendor.id)?;
+        let provider = self.refuse_marketplace(vendor.id)?;
         let undeclared = Accelerator::from_id(&accelerator.trim().to_lowercase())
             .filter(|_| vendor.open_catalogue);
         let key = quota_key(provider, &self.offers(provider)?, accelerator)
@@ -150,10 +126,10 @@ impl Operator<'_> {
         let reservation = |overlay: &Overlay| {
             let old = overlay.get(provider, &key).unwrap_or_default();
             match (total.or(old.total), reserved.unwrap_or(old.reserved)) {
-                (None, _) if vendor.ceiling != Ceiling::Limits => {
-                    Err(refused(format!("{provider} has no total for {key} yet; add --total")))
-                }
-                (Some(total), reserved) if reserved > total => Err(refused(format!(
+                (None, _) if vendor.ceiling != Ceiling::Limits => Err(ApiError::refused(format!(
+                    "{provider} has no total for {key} yet; add --total"
+                ))),
+                (Some(total), reserved) if reserved > total => Err(ApiError::refused(format!(
                     "{reserved} reserved is more than a total of {total}; lower --reserved"
                 ))),
                 (total, reserved) => Ok(Reservation::new(total, reserved)),
@@ -164,7 +140,7 @@ impl Operator<'_> {
         self.home.create().map_err(ApiError::misconfigured)?;
         let objects = self.objects();
         let changed = |stored: &[u8]| -> Result<Vec<u8>> {
-            let overlay = objects.overlay_in(stored, self.registry);
+            let overlay = objects.overlay_in(stored, &self.registry);
             let mut overlay = overlay.map_err(ApiError::misconfigured)?;
             overlay.set(provider, &key, reservation(&overlay)?);
             Ok((serde_json::to_string_pretty(&overlay).map_err(ApiError::broken)? + "\n").into())
@@ -178,17 +154,7 @@ impl Operator<'_> {
     }
 
     pub(crate) async fn overlay(&self) -> Result<Overlay> {
-        self.objects().overlay(self.registry).await.map_err(ApiError::misconfigured)
-    }
-
-    pub(crate) fn offers(&self, provider: &str) -> Result<Vec<Offer>> {
-        let descriptor = self.registry.descriptor(provider)?;
-        Ok(match self.profile.vendors.get(descriptor.id) {
-            Some(Ok(settings)) => settings.offers(descriptor).map_err(ApiError::misconfigured)?,
-            _ => ProviderSettings::default()
-                .offers(descriptor)
-                .unwrap_or_else(|_| descriptor.offers.clone()),
-        })
+        self.objects().overlay(&self.registry).await.map_err(ApiError::misconfigured)
     }
 }
 
@@ -207,11 +173,13 @@ pub(crate) fn quota_key(provider: &str, offers: &[Offer], typed: &str) -> Result
         .collect();
     match Vec::from_iter(meant).as_slice() {
         [key] => Ok((*key).to_owned()),
-        [] => Err(refused(format!(
+        [] => Err(ApiError::refused(format!(
             "{provider} offers no `{typed}`{}; it has {}, and {provider}.offers adds more",
             text::suggestion(typed, keys.iter().copied()),
             Vec::from_iter(keys.iter().copied()).join(", ")
         ))),
-        several => Err(refused(format!("`{typed}` could be {}; name one", several.join(" or ")))),
+        several => {
+            Err(ApiError::refused(format!("`{typed}` could be {}; name one", several.join(" or "))))
+        }
     }
 }

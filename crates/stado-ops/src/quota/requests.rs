@@ -1,95 +1,85 @@
-//! Asking a vendor for a higher limit.
+//! Files and lists requests to vendors for a higher limit.
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use serde::Serialize;
 use stado_core::account::{QuotaAsk, QuotaRequest, QuotaRequests};
-use stado_protocol::{ApiError, ProviderStatus};
+use stado_protocol::{
+    ApiError, FiledRequest, FiledRequests, Partial, ProviderStatus, QuotaIncrease,
+};
 
-use crate::quota::quota_key;
-use crate::{Operator, Result, refused};
+use super::quota_key;
+use crate::{Operator, Result};
 
-/// A request that is not filed yet.
-pub struct DraftRequest {
+struct Draft {
     provider: &'static str,
-    desk: Arc<dyn QuotaRequests>,
-    pub ask: QuotaAsk,
+    vendor: Arc<dyn QuotaRequests>,
+    ask: QuotaAsk,
 }
 
-#[derive(Debug, Serialize)]
-pub struct FiledRequest {
-    pub provider: &'static str,
-    #[serde(flatten)]
-    pub request: QuotaRequest,
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct FiledRequests {
-    pub requests: Vec<FiledRequest>,
-    /// The providers that could not be read.
-    pub errors: Vec<ProviderStatus>,
-    #[serde(skip)]
-    pub first_error: Option<ApiError>,
-}
-
-impl Operator<'_> {
-    /// For `machines` of the smallest type that carries `accelerator`.
-    pub fn draft_quota_request(
-        &self,
-        provider: &str,
-        accelerator: &str,
-        machines: u32,
-    ) -> Result<DraftRequest> {
-        let provider = self.registry.admit(provider, &self.profile.selection)?.descriptor().id;
-        self.renter(provider)?;
-        let desk = self.adapter(provider)?.quota_requests.ok_or_else(|| no_desk(provider))?;
-        let offers = self.offers(provider)?;
-        let key = quota_key(provider, &offers, accelerator)?;
-        let carrying = offers.into_iter().filter(|offer| offer.quota_key() == key);
-        let offer = carrying.min_by_key(|offer| offer.gpus).ok_or_else(|| no_desk(provider))?;
-        Ok(DraftRequest { provider, desk, ask: QuotaAsk::new(offer, machines) })
+impl Operator {
+    /// What would be requested, in the vendor's terms.
+    pub async fn describe_quota_request(&self, increase: QuotaIncrease) -> Result<String> {
+        let Draft { vendor, ask, .. } = self.draft(increase)?;
+        Ok(vendor.describe(&ask).await?)
     }
 
-    pub async fn quota_requests(&self, only: Option<&str>) -> Result<FiledRequests> {
-        let read = async |provider| match self.adapter(provider)?.quota_requests {
-            Some(desk) => Ok(desk.requests().await?),
-            None if only.is_some() => Err(no_desk(provider)),
-            None => Ok(Vec::new()),
-        };
+    pub async fn file_quota_request(&self, increase: QuotaIncrease) -> Result<FiledRequest> {
+        let Draft { provider, vendor, ask } = self.draft(increase)?;
+        Ok(FiledRequest { provider: provider.to_owned(), request: vendor.request(&ask).await? })
+    }
+
+    pub async fn quota_requests(&self, only: Option<&str>) -> Result<Partial<FiledRequests>> {
         let vendors = self.vendors(only)?;
-        let answers = join_all(vendors.iter().map(|provider| read(provider))).await;
-        let mut filed = FiledRequests::default();
-        for (provider, answer) in vendors.into_iter().zip(answers) {
-            match answer {
-                Ok(requests) => filed
-                    .requests
-                    .extend(requests.into_iter().map(|request| FiledRequest { provider, request })),
+        let reads = vendors.iter().map(|provider| self.requests_at(provider, only.is_some()));
+        let results = join_all(Vec::from_iter(reads)).await;
+        let mut filed = Partial::new(FiledRequests::default(), None);
+        for (provider, result) in vendors.into_iter().map(str::to_owned).zip(results) {
+            match result {
+                Ok(requests) => filed.report.requests.extend(
+                    requests
+                        .into_iter()
+                        .map(|request| FiledRequest { provider: provider.clone(), request }),
+                ),
                 Err(error) => {
-                    let status =
-                        ProviderStatus { provider: provider.into(), error: error.to_string() };
-                    filed.errors.push(status);
-                    filed.first_error.get_or_insert(error);
+                    filed.report.errors.push(ProviderStatus { provider, error: error.to_string() });
+                    filed.error.get_or_insert(error);
                 }
             }
         }
         Ok(filed)
     }
-}
 
-impl DraftRequest {
-    /// What would be asked for, in the vendor's terms.
-    pub async fn describe(&self) -> Result<String> {
-        Ok(self.desk.describe(&self.ask).await?)
+    async fn requests_at(&self, provider: &str, was_named: bool) -> Result<Vec<QuotaRequest>> {
+        match self.adapter(provider)?.quota_requests {
+            Some(vendor) => Ok(vendor.requests().await?),
+            None if was_named => Err(unsupported(provider)),
+            None => Ok(Vec::new()),
+        }
     }
 
-    pub async fn file(self) -> Result<FiledRequest> {
-        Ok(FiledRequest { provider: self.provider, request: self.desk.request(&self.ask).await? })
+    fn draft(&self, increase: QuotaIncrease) -> Result<Draft> {
+        let admitted = self.registry.admit(&increase.provider, &self.profile.selection)?;
+        let provider = self.refuse_marketplace(admitted.descriptor().id)?;
+        if !(1..=QuotaIncrease::MAX_MACHINES).contains(&increase.machines) {
+            return Err(ApiError::refused("a request must be for 1 to 100,000 machines"));
+        }
+        let vendor = self.adapter(provider)?.quota_requests.ok_or_else(|| unsupported(provider))?;
+        let offers = self.offers(provider)?;
+        let key = quota_key(provider, &offers, &increase.accel)?;
+        let matching = offers.into_iter().filter(|offer| offer.quota_key() == key);
+        let offer = matching.min_by_key(|offer| offer.gpus).ok_or_else(|| unsupported(provider))?;
+        let mut ask = QuotaAsk::new(offer, increase.machines);
+        ask.spot = increase.spot || ask.offer.spot_only;
+        ask.location = increase.location;
+        ask.justification = increase.justification;
+        ask.contact_email = increase.contact_email;
+        Ok(Draft { provider, vendor, ask })
     }
 }
 
-fn no_desk(provider: &str) -> ApiError {
-    refused(format!(
+fn unsupported(provider: &str) -> ApiError {
+    ApiError::refused(format!(
         "{provider} takes no quota request through its API; ask the vendor, then declare what it \
          allows with `stado quota set {provider} ACCEL --total N`"
     ))

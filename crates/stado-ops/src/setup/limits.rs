@@ -9,8 +9,8 @@ use stado_core::{Money, Need, Offer, Size, Stock, ladder};
 use stado_protocol::ApiError;
 
 use super::Setup;
+use crate::Result;
 use crate::quota::quota_key;
-use crate::{Result, refused};
 
 const BUDGET: &str = "budget.daily";
 /// The budget that is proposed keeps the whole quota busy for this long.
@@ -62,7 +62,7 @@ impl Setup<'_> {
 
     /// What is declared for `accel` already.
     pub async fn declared(&self, accel: &str) -> Result<Reservation> {
-        let overlay = self.operator.objects().overlay(self.operator.registry).await;
+        let overlay = self.operator.objects().overlay(&self.operator.registry).await;
         Ok(overlay.map_err(ApiError::misconfigured)?.get(self.vendor.id, accel).unwrap_or_default())
     }
 
@@ -70,7 +70,9 @@ impl Setup<'_> {
     pub fn allow(&mut self, accel: &str, declared: Reservation, typed: &str) -> Result<()> {
         let least = declared.reserved.saturating_add(1);
         let total = typed.trim().parse().ok().filter(|total| *total >= least).ok_or_else(|| {
-            refused(format!("`{typed}` would allow no machine; write a whole number from {least}"))
+            ApiError::refused(format!(
+                "`{typed}` would allow no machine; write a whole number from {least}"
+            ))
         })?;
         self.quota = Some(Allowance { accel: accel.to_owned(), total });
         Ok(())
@@ -95,7 +97,7 @@ impl Setup<'_> {
             return self.put(BUDGET, &Value::Null);
         }
         if typed.parse() == Ok(Money::ZERO) {
-            return Err(refused("a budget of $0 rents nothing; write more, or none"));
+            return Err(ApiError::refused("a budget of $0 rents nothing; write more, or none"));
         }
         self.put(BUDGET, &typed.into())
     }

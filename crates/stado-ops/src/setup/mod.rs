@@ -13,20 +13,20 @@ use stado_core::credential::CredentialSource;
 use stado_core::descriptor::Boots;
 use stado_core::registry::{LOCAL, Provider, Refusal};
 use stado_core::{Descriptor, Offer};
-use stado_protocol::ApiError;
+use stado_protocol::{ApiError, QuotaChange};
 use stado_vault::{Item, Role};
 
 pub use self::limits::Allowance;
 pub use self::settings::Question;
 pub use self::ssh_key::KeySource;
 use self::ssh_key::PendingKey;
-use crate::{Operator, Result, refused};
+use crate::{Operator, Result};
 
 const CREDENTIAL_TYPE: &str = "api-key";
 const PROVIDERS: &str = "providers";
 
 pub struct Setup<'a> {
-    operator: &'a Operator<'a>,
+    operator: &'a Operator,
     environment: &'a Environment,
     editor: Editor<'a>,
     vendor: &'static Descriptor,
@@ -58,14 +58,14 @@ pub struct Enabled {
     pub next: String,
 }
 
-impl<'a> Operator<'a> {
+impl Operator {
     /// The id of the provider called `name`, unless setting it up could not enable it. This reads
     /// no credential.
     pub fn may_enable(&self, name: &str) -> Result<&'static str> {
-        let (id, profile) = (self.registry.canonical(name)?, self.profile);
+        let (id, profile) = (self.registry.canonical(name)?, &self.profile);
         match (profile.selection.check(id), profile.overrides.get(PROVIDERS)) {
             (Err(fenced @ Refusal::Disabled(_)), _) => Err(fenced.into()),
-            (Err(_), Some(variable)) => Err(refused(format!(
+            (Err(_), Some(variable)) => Err(ApiError::refused(format!(
                 "{variable} overrides providers and leaves {id} out; unset it, or add {id} to it"
             ))),
             _ => Ok(id),
@@ -79,9 +79,9 @@ impl<'a> Operator<'a> {
         Ok(Enabled { provider: LOCAL, settings: Vec::new(), quota: None, notes: Vec::new(), next })
     }
 
-    pub fn setup(&'a self, name: &str, environment: &'a Environment) -> Result<Setup<'a>> {
+    pub fn setup<'a>(&'a self, name: &str, environment: &'a Environment) -> Result<Setup<'a>> {
         let vendor = self.registry.descriptor(self.may_enable(name)?)?;
-        let draft = Settings::load(self.home, environment, self.registry);
+        let draft = Settings::load(&self.home, environment, &self.registry);
         Ok(Setup {
             operator: self,
             environment,
@@ -97,21 +97,21 @@ impl<'a> Operator<'a> {
         })
     }
 
-    fn editor(&self, environment: &'a Environment) -> Result<Editor<'a>> {
-        Editor::new(self.home, environment, self.registry).map_err(ApiError::misconfigured)
+    fn editor<'a>(&'a self, environment: &'a Environment) -> Result<Editor<'a>> {
+        Editor::new(&self.home, environment, &self.registry).map_err(ApiError::misconfigured)
     }
 
     /// The list is read again, since the questions may have stood open for a long time.
     fn enable(&self, id: &'static str, environment: &Environment) -> Result<()> {
         let save = || {
-            let profile = Profile::load(self.home, environment, self.registry)?;
+            let profile = Profile::load(&self.home, environment, &self.registry)?;
             let mut enabled = profile.selection.enabled;
             enabled.retain(|id| !profile.retained.contains(id));
             if enabled.contains(&id) {
                 return Ok(());
             }
             enabled.push(id);
-            let editor = Editor::new(self.home, environment, self.registry)?;
+            let editor = Editor::new(&self.home, environment, &self.registry)?;
             editor.save(&[editor.read(PROVIDERS, &json!(enabled))?])
         };
         save().map_err(ApiError::misconfigured)
@@ -149,9 +149,9 @@ impl Setup<'_> {
             }
             _ => input.to_vec(),
         };
-        let role = Role::parse(&self.vendor.credential_role(), self.operator.registry);
+        let role = Role::parse(&self.vendor.credential_role(), &self.operator.registry);
         let item = role.and_then(|role| Item::parse(&role, CREDENTIAL_TYPE, &json));
-        let item = item.map_err(refused)?;
+        let item = item.map_err(ApiError::refused)?;
         self.credentials = Arc::new(item.credential("this setup's answers"));
         self.new_credential = Some(NewCredential { json, vault_host: vault_host.map(Into::into) });
         Ok(())
@@ -184,8 +184,16 @@ impl Setup<'_> {
         }
         self.editor.save(&self.answers).map_err(ApiError::misconfigured)?;
         if let Some(Allowance { accel, total }) = &self.quota {
-            let operator = Operator { profile: &self.profile(), ..*self.operator };
-            operator.set_quota(id, accel, Some(*total), None).await?;
+            let Operator { home, registry, .. } = self.operator;
+            let change = QuotaChange {
+                provider: id.to_owned(),
+                accel: accel.clone(),
+                total: Some(*total),
+                reserved: None,
+            };
+            Operator::new(home.clone(), self.profile(), registry.clone())
+                .declare_quota(&change)
+                .await?;
         }
         self.operator.enable(id, self.environment)?;
         let next = self.first_command();
@@ -213,7 +221,7 @@ impl Setup<'_> {
 
     fn adapter(&self) -> Result<Provider> {
         let admitted = self.operator.registry.admit(self.vendor.id, &self.profile().selection)?;
-        let settings = self.draft.of_vendor(self.vendor).map_err(refused)?;
+        let settings = self.draft.of_vendor(self.vendor).map_err(ApiError::refused)?;
         Ok(admitted.build(&settings, self.credentials.clone())?)
     }
 
@@ -221,13 +229,13 @@ impl Setup<'_> {
     fn put(&mut self, path: &str, value: &Value) -> Result<()> {
         let entry = match value {
             Value::Null => Entry { path: path.into(), value: Value::Null, source: Source::Default },
-            _ => self.editor.read(path, value).map_err(refused)?,
+            _ => self.editor.read(path, value).map_err(ApiError::refused)?,
         };
         if let Some(Entry { value, source: Source::Environment { variable }, path }) =
             self.draft.get(&entry.path)
             && *value != entry.value
         {
-            return Err(refused(format!(
+            return Err(ApiError::refused(format!(
                 "{variable} overrides {path}; unset it to choose another"
             )));
         }
@@ -236,7 +244,7 @@ impl Setup<'_> {
         // What was wrong or missing before is no fault of this answer.
         let problem = |it: &Settings| it.so_far(self.vendor).ok()?.offers(self.vendor).err();
         if let (None, Some(problem)) = (problem(&self.draft), problem(&draft)) {
-            return Err(refused(problem));
+            return Err(ApiError::refused(problem));
         }
         self.draft = draft;
         self.answers.retain(|answer| answer.path != entry.path);

@@ -8,7 +8,7 @@ use stado_core::{ErrorKind, text};
 use stado_protocol::ApiError;
 
 use super::Setup;
-use crate::{Result, refused};
+use crate::Result;
 
 /// The answer that leaves an optional setting unset.
 const NONE: &str = "none";
@@ -61,7 +61,7 @@ impl Question {
             [] => "it lists none for this account".to_owned(),
             _ => format!("it has {}", values.join(", ")),
         };
-        Err(refused(format!("{path}: the vendor does not list `{typed}`{hint}; {fix}")))
+        Err(ApiError::refused(format!("{path}: the vendor does not list `{typed}`{hint}; {fix}")))
     }
 }
 
@@ -73,7 +73,7 @@ impl Setup<'_> {
             Some((section, key)) if self.operator.registry.canonical(section) == Ok(id) => key,
             Some(_) => {
                 let fix = "change others with `stado config set`";
-                return Err(refused(format!("`{key}` is not a setting of {id}; {fix}")));
+                return Err(ApiError::refused(format!("`{key}` is not a setting of {id}; {fix}")));
             }
             None => key.trim(),
         };

@@ -9,8 +9,8 @@ use stado_protocol::ApiError;
 use stado_tunnel::{HostKey, Key};
 
 use super::{Question, Setup};
+use crate::Result;
 use crate::fleet::keys::new_key;
-use crate::{Result, refused};
 
 /// Under `HOME`, in the order that they are proposed.
 const USUAL_FILES: [&str; 3] = [".ssh/id_ed25519.pub", ".ssh/id_ecdsa.pub", ".ssh/id_rsa.pub"];
@@ -89,7 +89,8 @@ impl Setup<'_> {
 
     fn own_key(&self) -> Result<(String, Option<Key>)> {
         let file = self.own_file();
-        let unusable = |problem: String| refused(format!("{}: {problem}", file.display()));
+        let unusable =
+            |problem: String| ApiError::refused(format!("{}: {problem}", file.display()));
         let Some(bytes) = durable::read(&file).map_err(|error| unusable(error.to_string()))? else {
             return new_key().map(|key| (key.public(), Some(key)));
         };
@@ -101,7 +102,7 @@ impl Setup<'_> {
 /// As a line of `authorized_keys` without its comment. The error quotes nothing of the file, which
 /// may be the private key.
 fn read_public(file: &Path) -> Result<String> {
-    let unusable = |problem: String| refused(format!("{}: {problem}", file.display()));
+    let unusable = |problem: String| ApiError::refused(format!("{}: {problem}", file.display()));
     let bytes =
         std::fs::read(file).map_err(|error| unusable(format!("cannot read it: {error}")))?;
     let text = String::from_utf8_lossy(&bytes);

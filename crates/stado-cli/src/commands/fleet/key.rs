@@ -3,9 +3,12 @@ use std::io::{self, IsTerminal};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
+use stado_client::Session;
 use stado_core::gpu_cloud::SshAddress;
-use stado_ops::{Contact, Operator, parse_address, show_address};
-use stado_tunnel::Login;
+use stado_protocol::{
+    HostKeyScanRequest, InitialLogin, KeyAction, KeyReport, KeySummary, ScannedHost,
+    format_address, parse_address,
+};
 
 use crate::context::Context;
 use crate::failure::refused;
@@ -71,74 +74,83 @@ pub struct Known {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let (operator, output) = (context.operator()?, context.output);
-        match self {
+    pub async fn run(self, context: &Context, session: &Session) -> Result<()> {
+        let output = context.output;
+        let (key, text) = match self {
             Self::Generate { name } => {
-                let created = operator.ensure_key(&name).await?;
+                let KeyReport { key, created, .. } =
+                    run_action(session, &name, KeyAction::Generate).await?;
                 if !created {
                     output::note(format!(
                         "{name} has this key already; `stado fleet key rotate {name}` replaces it."
                     ));
                 }
-                let key = operator.key_summary(&name).await?;
-                output.report(&json!({"key": key, "created": created}), || {
+                return output.report(&json!({"key": key, "created": created}), || {
                     or_dash(key.public_key.as_ref())
-                })
+                });
             }
-            Self::Install(install) => install.run(context).await,
+            Self::Install(install) => install.run(session).await?,
             Self::Check(Known { name, address }) => {
-                let address = show_address(&operator.check_key(&name, address).await?);
-                report(context, &name, format!("The key of {name} logs in to {address}.")).await
+                let report = run_action(session, &name, KeyAction::Check { address }).await?;
+                let address = or_dash(report.address.as_ref().map(format_address));
+                (report.key, format!("The key of {name} logs in to {address}."))
             }
             Self::Rotate(Known { name, address }) => {
-                operator.rotate_key(&name, address).await?;
-                report(context, &name, format!("Replaced the key of {name}.")).await
+                let report = run_action(session, &name, KeyAction::Rotate { address }).await?;
+                (report.key, format!("Replaced the key of {name}."))
             }
             Self::Ls => {
-                let keys = operator.key_summaries().await?;
-                let rows = keys.iter().map(|key| {
+                let list = session.operate(async |api| api.host_keys().await).await?;
+                let rows = list.keys.iter().map(|key| {
                     [
                         key.name.clone(),
                         or_dash(key.fingerprint.as_ref()),
                         or_dash(key.host_fingerprint.as_ref()),
                     ]
                 });
-                output.report(&json!({"keys": keys}), || {
-                    output::table(["HOST", "OUR KEY", "HOST KEY"], rows)
-                })
+                return output
+                    .report(&list, || output::table(["HOST", "OUR KEY", "HOST KEY"], rows));
             }
             Self::Rm { name } => {
-                operator.remove_keys(&name).await?;
-                output.report(&json!({"name": name, "removed": true}), || {
+                session.operate(async |api| api.remove_host_keys(&name).await).await?;
+                return output.report(&json!({"name": name, "removed": true}), || {
                     format!("Removed the keys of {name}.")
-                })
+                });
             }
-        }
+        };
+        output.report(&json!({"key": key}), || text)
     }
 }
 
-async fn report(context: &Context, name: &str, text: String) -> Result<()> {
-    let key = context.operator()?.key_summary(name).await?;
-    context.output.report(&json!({"key": key}), || text)
+pub async fn run_action(session: &Session, name: &str, action: KeyAction) -> Result<KeyReport> {
+    Ok(session.operate(async |api| api.use_host_key(name, &action).await).await?)
 }
 
 impl Destination {
-    /// The host, once its key is one that the user trusts.
-    pub async fn contact(&self, operator: &Operator<'_>) -> Result<Contact> {
-        let contact = operator.contact(&self.name, &self.address, self.host_key.as_deref()).await?;
-        if contact.is_trusted {
-            return Ok(contact);
+    /// Reads the host key, and asks the user about one that is not trusted yet.
+    pub async fn trusted_host(
+        &self,
+        session: &Session,
+        require_our_key: bool,
+    ) -> Result<ScannedHost> {
+        let request = HostKeyScanRequest {
+            address: self.address.clone(),
+            fingerprint: self.host_key.clone(),
+            require_our_key,
+        };
+        let scan =
+            session.operate(async |api| api.scan_host_key(&self.name, &request).await).await?;
+        if scan.is_trusted {
+            return Ok(scan.host);
         }
-        let shown =
-            format!("{} shows the host key {}", self.address.host, contact.host_key.fingerprint());
+        let shown = format!("{} shows the host key {}", self.address.host, scan.fingerprint);
         if self.yes {
             output::note(format!("{shown}."));
-            return Ok(contact);
+            return Ok(scan.host);
         }
         let compare = "`cat /etc/ssh/ssh_host_*.pub | ssh-keygen -lf -` on the host";
         match input::ask(&format!("{shown}. Is it among those of {compare}? [y/N]")).await {
-            Some(answer) if answer.starts_with('y') => Ok(contact),
+            Some(answer) if answer.starts_with('y') => Ok(scan.host),
             Some(_) => Err(refused("the host key was not accepted, and nothing was sent")),
             None => Err(refused(format!(
                 "{shown}; compare it with {compare} and give it to --host-key, or add --yes"
@@ -148,24 +160,23 @@ impl Destination {
 }
 
 impl Install {
-    async fn run(self, context: &Context) -> Result<()> {
-        let (operator, Destination { name, address, .. }) =
-            (context.operator()?, &self.destination);
-        let (given, address) = (self.given_login()?, show_address(address));
-        let contact = self.destination.contact(&operator).await?;
-        operator.ensure_key(name).await?;
-        operator.pin(&contact).await?;
+    async fn run(self, session: &Session) -> Result<(KeySummary, String)> {
+        let name = &self.destination.name;
+        let address = format_address(&self.destination.address);
+        let given = self.given_login()?;
+        let host = self.destination.trusted_host(session, false).await?;
+        run_action(session, name, KeyAction::GenerateAndPin { host: host.clone() }).await?;
         let login = match given {
             Some(login) => login,
-            None => Login::Password(ask_password(&address).await?),
+            None => InitialLogin::Password(ask_password(&address).await?),
         };
-        operator.install_key(&contact, &login).await?;
+        let report = run_action(session, name, KeyAction::Install { host, login }).await?;
         let next = format!("`stado fleet add {name} {address}` registers the host");
-        report(context, name, format!("The key of {name} is installed; {next}.")).await
+        Ok((report.key, format!("The key of {name} is installed; {next}.")))
     }
 
     /// None if the password is to be asked for.
-    fn given_login(&self) -> Result<Option<Login>> {
+    fn given_login(&self) -> Result<Option<InitialLogin>> {
         if !self.identity_stdin && io::stdin().is_terminal() {
             return Ok(None);
         }
@@ -180,13 +191,14 @@ impl Install {
             input.map_err(|_| refused("standard input is not UTF-8 text; save it as that"))?;
         let input = input.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if self.identity_stdin {
-            let key = input.parse().map_err(|error| refused(format!("standard input: {error}")))?;
-            return Ok(Some(Login::Key(key)));
+            let parsed = input.parse::<stado_tunnel::Key>();
+            parsed.map_err(|error| refused(format!("standard input: {error}")))?;
+            return Ok(Some(InitialLogin::PrivateKey(input.to_owned())));
         }
         if input.is_empty() || input.contains('\n') {
             return Err(refused("give the password alone, as one line on standard input"));
         }
-        Ok(Some(Login::Password(input.to_owned())))
+        Ok(Some(InitialLogin::Password(input.to_owned())))
     }
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_coordinator::Changes;
-use stado_core::registry::LOCAL;
+use stado_client::{ChangeWatcher, Session};
 use stado_core::{format_duration, parse_duration};
-use stado_ops::Host;
-use stado_protocol::{ApiError, ErrorCode, FleetRequest};
+use stado_protocol::{
+    ApiError, ErrorCode, FleetRequest, Host, HostList, KeyAction, check_host_name,
+};
 
 use self::key::Destination;
 use crate::context::Context;
@@ -56,31 +56,36 @@ pub struct Add {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
+        let session = &context.session()?;
         match self {
-            Self::Add(add) => add.run(context).await,
-            Self::Ls => list(context).await,
-            Self::Drain { name, undo } => drain(context, &name, !undo).await,
-            Self::Rm { name, force } => remove(context, &name, force).await,
-            Self::Key(command) => command.run(context).await,
+            Self::Add(add) => add.run(context, session).await,
+            Self::Ls => {
+                let hosts = list(session).await?.hosts;
+                context.output.report(&json!({"hosts": hosts}), || {
+                    if hosts.is_empty() { "No registered hosts.".to_owned() } else { table(&hosts) }
+                })
+            }
+            Self::Drain { name, undo } => drain(context, session, &name, !undo).await,
+            Self::Rm { name, force } => remove(context, session, &name, force).await,
+            Self::Key(command) => command.run(context, session).await,
         }
     }
 }
 
 impl Add {
-    async fn run(self, context: &Context) -> Result<()> {
-        let (operator, Destination { name, address, .. }) =
-            (context.operator()?, &self.destination);
-        operator.key_for(name, address).await?;
-        operator.admit(&self.destination.contact(&operator).await?).await?;
-        let (address, owner_only) = (address.clone(), self.owner_only);
-        change(context, name, FleetRequest::Add { address, owner_only }).await?;
-        if let Err(refusal) = operator.profile.selection.check(LOCAL) {
+    async fn run(self, context: &Context, session: &Session) -> Result<()> {
+        let name = &self.destination.name;
+        let host = self.destination.trusted_host(session, true).await?;
+        let address = host.address.clone();
+        key::run_action(session, name, KeyAction::CheckAndPin { host }).await?;
+        change(session, name, FleetRequest::Add { address, owner_only: self.owner_only }).await?;
+        if let Some(refusal) = list(session).await?.refusal {
             output::warn(format!(
                 "{name} gets no agent and no job until local is enabled: {refusal}"
             ));
         } else {
             output::note(format!("Registered {name}; waiting for its agent."));
-            tokio::time::timeout(self.timeout, await_agent(context, name)).await.map_err(|_| {
+            tokio::time::timeout(self.timeout, wait_for_agent(session, name)).await.map_err(|_| {
                 let problem = format!(
                     "{name} is registered, but its agent has not called within {}; see boot.log \
                      under ~/.stado-agent on the host",
@@ -89,51 +94,41 @@ impl Add {
                 ApiError::new(ErrorCode::Timeout, problem)
             })??;
         }
-        let mut hosts = hosts(context).await?;
-        hosts.retain(|host| host.name == *name);
-        context.output.report(&json!({"host": hosts.first()}), || table(&hosts))
+        let host = find(session, name).await?;
+        context.output.report(&json!({"host": host}), || table(std::slice::from_ref(&host)))
     }
 }
 
-async fn await_agent(context: &Context, name: &str) -> Result<()> {
-    let (session, mut changes) = (context.session()?, Changes::default());
+async fn wait_for_agent(session: &Session, name: &str) -> Result<()> {
+    let mut changes = ChangeWatcher::default();
     loop {
         session.next_change(&mut changes).await?;
-        let host = context.operator()?.host(name).await?;
+        let host = find(session, name).await?;
         if host.connected {
             return Ok(());
         }
-        if let Some(trouble) = host.trouble {
-            let problem = format!("{name} is registered, but did not come up: {trouble}");
+        if let Some(error) = host.error {
+            let problem = format!("{name} is registered, but did not come up: {error}");
             return Err(ApiError::new(ErrorCode::InfraDown, problem).into());
         }
     }
 }
 
-async fn list(context: &Context) -> Result<()> {
-    let hosts = hosts(context).await?;
-    context.output.report(&json!({"hosts": hosts}), || match hosts.is_empty() {
-        true => "No registered hosts.".to_owned(),
-        false => table(&hosts),
-    })
-}
-
-async fn drain(context: &Context, name: &str, draining: bool) -> Result<()> {
-    context.operator()?.host(name).await?;
-    change(context, name, FleetRequest::Drain { draining }).await?;
+async fn drain(context: &Context, session: &Session, name: &str, draining: bool) -> Result<()> {
+    find(session, name).await?;
+    change(session, name, FleetRequest::Drain { draining }).await?;
     context.output.report(&json!({"name": name, "draining": draining}), || match draining {
         true => format!("{name} gets no new jobs; those that it runs go on."),
         false => format!("{name} takes jobs again."),
     })
 }
 
-async fn remove(context: &Context, name: &str, force: bool) -> Result<()> {
-    let operator = context.operator()?;
-    let host = operator.host(name).await?;
-    change(context, name, FleetRequest::Remove { force }).await?;
-    let left = operator.clear_out(&host).await?;
-    if let Some(trouble) = &left.agent_trouble {
-        output::warn(format!("the agent on {name} may run until the host reboots: {trouble}"));
+async fn remove(context: &Context, session: &Session, name: &str, force: bool) -> Result<()> {
+    find(session, name).await?;
+    change(session, name, FleetRequest::Remove { force }).await?;
+    let left = session.operate(async |api| api.clean_up_host(name).await).await?;
+    if let Some(error) = &left.agent_error {
+        output::warn(format!("the agent on {name} may run until the host reboots: {error}"));
     }
     context.output.report(&json!({"name": name, "removed": true, "left": left}), || {
         format!(
@@ -144,12 +139,20 @@ async fn remove(context: &Context, name: &str, force: bool) -> Result<()> {
     })
 }
 
-async fn change(context: &Context, name: &str, request: FleetRequest) -> Result<()> {
-    Ok(context.session()?.write(async |api| api.change_fleet(name, &request).await).await?)
+async fn change(session: &Session, name: &str, request: FleetRequest) -> Result<()> {
+    Ok(session.write(async |api| api.change_fleet(name, &request).await).await?)
 }
 
-async fn hosts(context: &Context) -> Result<Vec<Host>> {
-    Ok(context.operator()?.hosts(context.session()?.is_attended().await).await?)
+async fn list(session: &Session) -> Result<HostList> {
+    Ok(session.operate(async |api| api.hosts().await).await?)
+}
+
+async fn find(session: &Session, name: &str) -> Result<Host> {
+    check_host_name(name)?;
+    list(session).await?.hosts.into_iter().find(|host| host.name == name).ok_or_else(|| {
+        let problem = format!("no host is registered as `{name}`; see `stado fleet ls`");
+        ApiError::new(ErrorCode::NotFound, problem).into()
+    })
 }
 
 fn table(hosts: &[Host]) -> String {
@@ -169,7 +172,7 @@ fn table(hosts: &[Host]) -> String {
             or_dash(capacity.map(|capacity| capacity.cpus)),
             or_dash(capacity.map(|capacity| capacity.memory)),
             or_dash(kinds.map(|kinds| kinds.join(", "))),
-            host.trouble.clone().unwrap_or_default(),
+            host.error.clone().unwrap_or_default(),
         ]
     });
     output::table(["HOST", "ADDRESS", "STATE", "CPUS", "MEMORY", "GPUS", "NOTE"], rows)

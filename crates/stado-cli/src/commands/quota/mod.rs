@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use stado_ops::{QuotaReport, QuotaRow, VendorLimit};
+use stado_protocol::{QuotaChange, QuotaReport, QuotaRow, VendorLimit};
 
 use self::request::Request;
 use crate::context::Context;
@@ -50,17 +50,20 @@ enum Action {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        let operator = context.operator()?;
+        let session = context.session()?;
         match self.action.unwrap_or(Action::Show { provider: None }) {
             Action::Show { provider } => {
-                show(context, &operator.quota(provider.as_deref()).await?, provider.is_some())?
+                let report =
+                    session.operate(async |api| api.quota(provider.as_deref()).await).await?;
+                show(context, &report, provider.is_some())?;
             }
             Action::Set { provider, accel, total, reserved } => {
-                let (provider, accel) =
-                    operator.set_quota(&provider, &accel, total, reserved).await?;
-                let mut report = operator.declared_quota().await?;
-                report.quotas.retain(|row| row.provider == provider && row.accel == accel);
-                show(context, &report, false)?;
+                let change = QuotaChange { provider, accel, total, reserved };
+                show(
+                    context,
+                    &session.operate(async |api| api.set_quota(&change).await).await?,
+                    false,
+                )?;
             }
             Action::Request(request) => request.run(context).await?,
             Action::Requests { provider } => {

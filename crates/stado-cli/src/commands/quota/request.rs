@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, value_parser};
 use stado_core::account::RequestState;
-use stado_ops::FiledRequest;
+use stado_protocol::{FiledRequest, Partial, QuotaIncrease};
 
 use crate::context::Context;
 use crate::failure::{self, refused};
@@ -17,7 +17,7 @@ pub struct Request {
     /// Such as nvidia-l4, or l4 where that can mean only one
     accel: String,
     /// How many such machines are to run at once, in all
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(QuotaIncrease::MAX_MACHINES)))]
     to: u32,
     /// Raise the limit on preemptible machines
     #[arg(long)]
@@ -38,15 +38,22 @@ pub struct Request {
 
 impl Request {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let mut draft =
-            context.operator()?.draft_quota_request(&self.provider, &self.accel, self.to)?;
-        let ask = &mut draft.ask;
-        (ask.spot, ask.location) = (self.spot || ask.offer.spot_only, self.location);
-        (ask.justification, ask.contact_email) = (self.justification, self.email);
-        output::note(format!("The request is to {}.", draft.describe().await?));
+        let session = context.session()?;
+        let increase = QuotaIncrease {
+            provider: self.provider,
+            accel: self.accel,
+            machines: self.to,
+            spot: self.spot,
+            location: self.location,
+            justification: self.justification,
+            contact_email: self.email,
+        };
+        let description =
+            session.operate(async |api| api.describe_quota_request(&increase).await).await?;
+        output::note(format!("The request is to {description}."));
         input::confirm(self.yes, "File it?", "file that request").await?;
 
-        let filed = draft.file().await?;
+        let filed = session.operate(async |api| api.file_quota_request(&increase).await).await?;
         if filed.request.state == RequestState::Refused {
             let FiledRequest { provider, request } = filed;
             let problem =
@@ -58,7 +65,8 @@ impl Request {
 }
 
 pub async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
-    let filed = context.operator()?.quota_requests(provider).await?;
+    let Partial { report: filed, error, .. } =
+        context.session()?.operate(async |api| api.quota_requests(provider).await).await?;
     context.output.report(&filed, || match (&*filed.requests, &*filed.errors) {
         ([], []) => "No quota requests.".to_owned(),
         ([], _) => String::new(),
@@ -67,13 +75,13 @@ pub async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode>
     for unreadable in filed.errors.iter().filter(|_| !context.output.json) {
         output::note(format!("error: {}", unreadable.error));
     }
-    Ok(failure::exit_after(filed.first_error.as_ref()))
+    Ok(failure::exit_after(error.as_ref()))
 }
 
 fn table(filed: &[FiledRequest]) -> String {
     let rows = filed.iter().map(|FiledRequest { provider, request }| {
         [
-            (*provider).to_owned(),
+            provider.clone(),
             request.id.clone(),
             request.quota.clone(),
             request.location.clone(),

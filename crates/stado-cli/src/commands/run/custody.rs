@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{BatchId, MachineId, Target};
 use stado_protocol::ReleaseRequest;
 use tokio::time::sleep;

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use serde_json::json;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{BatchId, JobState, Target};
 use stado_protocol::{JobStatus, Status};
 use tokio::io::AsyncWrite;

@@ -107,11 +107,7 @@ impl Command {
         Ok(setup.finish().await?)
     }
 
-    async fn choose_provider(
-        &self,
-        operator: &Operator<'_>,
-        asker: &Asker,
-    ) -> Result<&'static str> {
+    async fn choose_provider(&self, operator: &Operator, asker: &Asker) -> Result<&'static str> {
         let vendors = operator.registry.descriptors().filter(|it| it.boots != Boots::Never);
         let rows = vendors.map(|vendor| (vendor.id.to_owned(), vendor.title.to_owned()));
         let prompt = Prompt::new("Provider", "name it, as in `stado setup lambda`")

@@ -6,8 +6,8 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::ProgressBar;
+use stado_client::Session;
 use stado_content::Digest;
-use stado_coordinator::Session;
 use stado_model::{AttemptId, Bundle, JobId, Target};
 use stado_protocol::{ApiError, AttemptStatus, BatchStatus, ErrorCode, JobStatus};
 

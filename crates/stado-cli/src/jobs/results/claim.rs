@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_model::{IndexRange, Lineage, Target};
 use stado_protocol::{ApiError, ErrorCode, Status};
 

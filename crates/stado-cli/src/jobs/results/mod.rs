@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use indicatif::ProgressBar;
-use stado_coordinator::Session;
+use stado_client::Session;
 use stado_core::Size;
 use stado_model::{AttemptId, JobId, Target};
 use stado_protocol::{ApiError, BatchStatus, JobStatus, Status};

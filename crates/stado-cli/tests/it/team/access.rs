@@ -40,13 +40,42 @@ fn cases() -> Vec<Case> {
     let release = |left_by: Value, recorded: &[u32]| {
         Some(json!({"recorded": recorded, "strays": [], "left_by": left_by, "same_account": false}))
     };
+    let admin = |route: &'static str, path: &str, body, status| Case { status, ..case(route, path, body, "admin") };
+    let increase = || Some(json!({"provider": "lambda", "accel": "a10", "machines": 2}));
+    let address = json!({"host": "127.0.0.1", "port": 1, "user": "me"});
     vec![
+        Case { status: 404, ..case("POST /v1/exec", "/v1/exec", Some(json!({"id": "b9"})), "submit") },
+        Case { status: 404, ..case("POST /v1/exec/shell", "/v1/exec/shell?id=b9", None, "submit") },
+        Case { status: 404, ..case("POST /v1/exec/port", "/v1/exec/port?id=b9&host=localhost&port=1", None, "submit") },
+        case("GET /v1/status/{target}/fenced", "/v1/status/b1/fenced", None, "read"),
+        admin("GET /v1/instances", "/v1/instances", None, 200),
+        admin("GET /v1/instances/find", "/v1/instances/find?id=none", None, 404),
+        admin("POST /v1/instances/select", "/v1/instances/select", Some(json!({"scope": "this_deployment"})), 200),
+        admin("GET /v1/quota", "/v1/quota", None, 200),
+        admin("PUT /v1/quota", "/v1/quota", Some(json!({"provider": "lambda", "accel": "a10", "reserved": 0})), 200),
+        admin("GET /v1/quota/requests", "/v1/quota/requests", None, 200),
+        admin("POST /v1/quota/requests/describe", "/v1/quota/requests/describe", increase(), 422),
+        admin("POST /v1/quota/requests", "/v1/quota/requests", increase(), 422),
+        admin("GET /v1/hosts", "/v1/hosts", None, 200),
+        admin("POST /v1/hosts/{host}/clean-up", "/v1/hosts/none/clean-up", None, 404),
+        admin("POST /v1/hosts/{host}/scan", "/v1/hosts/none/scan", Some(json!({"address": address})), 502),
+        admin("POST /v1/host-keys/{host}", "/v1/host-keys/box", Some(json!({"action": "generate"})), 200),
+        admin("GET /v1/host-keys", "/v1/host-keys", None, 200),
+        admin("DELETE /v1/host-keys/{host}", "/v1/host-keys/box", None, 200),
+        admin("GET /v1/markets/{provider}", "/v1/markets/vast", None, 422),
+        admin("GET /v1/overview", "/v1/overview", None, 200),
+        admin("GET /v1/billing", "/v1/billing", None, 200),
+        admin("GET /v1/resources", "/v1/resources", None, 200),
+        admin("GET /v1/doctor", "/v1/doctor", None, 200),
+        admin("GET /v1/launch-check/{provider}", "/v1/launch-check/lambda", None, 200),
+        admin("POST /v1/launch-check", "/v1/launch-check", Some(json!({"batch": "b1", "known": []})), 200),
+        admin("POST /v1/launch-check/{provider}", "/v1/launch-check/lambda", Some(json!({"no_offer": "none"})), 200),
         case("GET /v1/status", "/v1/status?limit=5", None, "read"),
         case("GET /v1/status/{target}", "/v1/status/b1.0", None, "read"),
         case("GET /v1/status/{target}/notable", "/v1/status/b1/notable", None, "read"),
         case("GET /v1/status/{target}/result-notes", "/v1/status/b1/result-notes?limit=5", None, "read"),
         Case { status: 404, ..case("GET /v1/jobs/{job}/checkpoints/{sha256}", &format!("/v1/jobs/b1.0/checkpoints/{HASH}"), None, "read") },
-        case("POST /v1/machines/{machine}/use", "/v1/machines/1/use", None, "admin"),
+        anas("POST /v1/machines/{machine}/use", "/v1/machines/1/use", None),
         case("GET /v1/cost", "/v1/cost?by=user", None, "read"),
         case("GET /v1/spend", "/v1/spend", None, "read"),
         case("GET /v1/attempts/{attempt}/log", "/v1/attempts/b1.0.1/log", None, "read"),

@@ -6,6 +6,7 @@ mod bucket;
 mod dashboard;
 mod failover;
 mod observing;
+mod operating;
 pub mod postgres;
 mod remote;
 mod settings;

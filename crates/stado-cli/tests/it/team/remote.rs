@@ -88,7 +88,7 @@ fn a_client_says_what_is_wrong_and_sends_its_token_to_no_other_deployment() {
     let (nobody, plain) = (free_address().to_string(), format!("http://{here}"));
     for (server, token, code, words) in [
         (&there.to_string(), &*ana, 1, "its certificate is not the one that the token names"),
-        (&nobody, &ana, 69, "no acting coordinator answers"),
+        (&nobody, &ana, 69, "no leader answers"),
         (&plain, &ana, 1, "STADO_SERVER: write https"),
         (&here.to_string(), "", 1, "STADO_TOKEN: STADO_SERVER needs it"),
         (&here.to_string(), &ana[..60], 1, "STADO_TOKEN: it is not a whole token"),
@@ -103,9 +103,11 @@ fn a_client_says_what_is_wrong_and_sends_its_token_to_no_other_deployment() {
         assert!(!finished.stderr.contains(&ana[40..60]));
     }
     let admin = member(&[here], &ana);
-    for command in
-        [&["config", "set", "budget.daily", "5"][..], &["instances", "list"], &["coordinator"]]
-    {
+    for command in [
+        &["config", "set", "budget.daily", "5"][..],
+        &["credentials", "item", "ls"],
+        &["coordinator"],
+    ] {
         assert_contains(&admin.refusal(command, ""), "run it on the coordinator's host");
     }
     assert_eq!(admin.json(&["queue", "pause"])["queue"], json!("paused"));

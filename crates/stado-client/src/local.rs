@@ -1,0 +1,120 @@
+//! Starts and stops the coordinator of this host's home.
+
+use std::fmt::Display;
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::net::SocketAddr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use axum::Router;
+use stado_config::Home;
+use stado_protocol::{ApiError, ErrorCode};
+use tokio::net::UnixStream;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep};
+
+use crate::Result;
+use crate::transport::{Client, ClientError};
+
+const START_TIMEOUT: Duration = Duration::from_secs(45);
+const MAX_LOG_BYTES: u64 = 10 << 20;
+
+pub(crate) struct LocalDeployment {
+    home: Home,
+    /// Why no coordinator can be started. One that is running can still be reached.
+    profile_error: Option<ApiError>,
+    pub socket: Client,
+    pub in_process: Client,
+}
+
+impl LocalDeployment {
+    pub fn new(home: &Home, profile_error: Option<ApiError>, api: Router) -> Result<Self> {
+        Ok(Self {
+            home: home.clone(),
+            profile_error,
+            socket: Client::over_socket(&home.socket())?,
+            in_process: Client::in_process(api)?,
+        })
+    }
+
+    pub async fn has_coordinator(&self) -> bool {
+        UnixStream::connect(self.home.socket()).await.is_ok()
+    }
+
+    /// Waits until the coordinator has stopped, and returns whether one was running.
+    pub async fn stop_coordinator(&self) -> Result<bool> {
+        if !self.has_coordinator().await {
+            return Ok(false);
+        }
+        // The coordinator may exit before it has answered.
+        if let Err(ClientError::Api(error)) = self.socket.stop().await {
+            return Err(error);
+        }
+        let lock = File::open(self.home.coordinator_lock()).map_err(ApiError::broken)?;
+        let deadline = Instant::now() + START_TIMEOUT;
+        // A command that waits for jobs may already have started the next one.
+        while lock.try_lock().is_err() && !self.has_coordinator().await {
+            if Instant::now() > deadline {
+                return Err(ApiError::new(ErrorCode::Timeout, "the coordinator has not stopped"));
+            }
+            sleep(Duration::from_millis(5)).await;
+        }
+        Ok(true)
+    }
+
+    pub async fn start_coordinator(&self) -> Result<()> {
+        if let Some(error) = &self.profile_error {
+            return Err(error.clone());
+        }
+        prepare_home(&self.home)?;
+        let failed = |error| ApiError::broken(format!("cannot start a coordinator: {error}"));
+        let mut child = Command::new(std::env::current_exe().map_err(failed)?)
+            .args(["coordinator", "--background", "--json"])
+            .env("STADO_HOME", self.home.root())
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(open_log(&self.home).map_err(failed)?)
+            .spawn()
+            .map_err(failed)?;
+        let deadline = Instant::now() + START_TIMEOUT;
+        while !self.has_coordinator().await && Instant::now() < deadline {
+            // If another command started a coordinator first, ours exits and that one listens.
+            if child.try_wait().map_err(failed)?.is_some() && !self.has_coordinator().await {
+                let output = child.wait_with_output().await.map_err(failed)?;
+                return serde_json::from_slice::<ApiError>(&output.stdout).map_or(Ok(()), Err);
+            }
+            sleep(Duration::from_millis(2)).await;
+        }
+        Ok(())
+    }
+
+    pub fn unreachable_error(&self) -> ApiError {
+        let log = self.home.coordinator_log();
+        let problem = format!("the coordinator does not answer; its log is {}", log.display());
+        ApiError::new(ErrorCode::InfraDown, problem)
+    }
+}
+
+/// Creates the home, unless no coordinator could listen in it.
+pub fn prepare_home(home: &Home) -> Result<()> {
+    SocketAddr::from_pathname(home.socket())
+        .map_err(|_| socket_error(home, "the path is too long for a socket"))?;
+    home.create().map_err(ApiError::misconfigured)
+}
+
+pub fn socket_error(home: &Home, cause: impl Display) -> ApiError {
+    ApiError::misconfigured(format!(
+        "cannot listen on {}: {cause}; set STADO_HOME to a short path on a local disk",
+        home.socket().display()
+    ))
+}
+
+/// Opens the log of the background processes, and rotates it first if it is large.
+pub fn open_log(home: &Home) -> io::Result<File> {
+    let path = home.coordinator_log();
+    if fs::metadata(&path).is_ok_and(|metadata| metadata.len() > MAX_LOG_BYTES) {
+        fs::rename(&path, path.with_extension("log.old"))?;
+    }
+    OpenOptions::new().create(true).append(true).open(path)
+}

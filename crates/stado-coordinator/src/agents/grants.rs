@@ -1,0 +1,310 @@
+//! What one agent may read and write in the object store: the objects of the attempts that it holds.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::body::Bytes;
+use stado_content::Digest;
+use stado_core::Size;
+use stado_model::{Activity, AttemptId, Bundle, JobSpec, JobState, Outcome, Report};
+use stado_protocol::link::{CHUNK_BYTES, Chunk, Received, Stream};
+use stado_store::Key;
+
+use crate::state::AppState;
+use crate::storage::Records;
+use crate::storage::checkpoints::{Checkpoints, Save};
+use crate::storage::content;
+
+const READ_BYTES: usize = 4 << 20;
+const CUT: &[u8] = b"\nstado: the log is cut off here, at storage.max_log\n";
+
+pub(crate) struct Grants {
+    state: Arc<AppState>,
+    checkpoints: Checkpoints,
+    held: Mutex<BTreeMap<AttemptId, Grant>>,
+    /// The parts of the working folders and inputs that were last asked about.
+    parts: tokio::sync::Mutex<HashMap<Bundle, HashSet<Bundle>>>,
+}
+
+#[derive(Default)]
+struct Grant {
+    /// Its working folder and inputs, whose parts may be read too.
+    content: Vec<Bundle>,
+    checkpoint: Option<(Bundle, Key)>,
+    /// The checkpoint that is arriving, and whether it is wanted.
+    upload: Option<(Bundle, bool)>,
+    /// Whether the store lacks a part of its working folder or inputs.
+    lacks_content: bool,
+    is_running: bool,
+    is_sealed: bool,
+}
+
+impl Grants {
+    pub fn new(state: Arc<AppState>) -> Self {
+        let checkpoints = Checkpoints(state.records.clone());
+        Self { checkpoints, state, held: Mutex::default(), parts: tokio::sync::Mutex::default() }
+    }
+
+    /// For an attempt that is about to be sent. Returns the checkpoint that it starts from.
+    pub async fn start(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Bundle>> {
+        let restored = self.checkpoints.hand_over(attempt, spec).await?;
+        self.grant(attempt, spec, restored.as_ref());
+        Ok(restored.map(|save| save.archive))
+    }
+
+    /// For an attempt that the agent held when it connected.
+    pub async fn resume(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Received> {
+        let (whole, checkpoint) = self.checkpoints.progress(attempt).await;
+        self.grant(attempt, spec, whole.as_ref());
+        let records = &self.state.records;
+        let size = async |key| records.objects.size(&key).await;
+        Ok(Received {
+            attempt,
+            log_bytes: size(Key::log(&records.namespace, attempt)).await?,
+            output_bytes: size(Key::outputs(&records.namespace, attempt)).await?,
+            checkpoint,
+        })
+    }
+
+    fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&Save>) {
+        let content = spec.content().cloned().collect();
+        let checkpoint = save.map(|save| (save.archive.clone(), self.checkpoints.key(save)));
+        let grant = Grant { content, checkpoint, ..Grant::default() };
+        self.held().insert(attempt, grant);
+    }
+
+    pub fn revoke(&self, attempt: AttemptId) {
+        self.state.records.activities.retire(attempt);
+        self.held().remove(&attempt);
+    }
+
+    pub async fn restart_outputs(&self, attempt: AttemptId) -> io::Result<()> {
+        let Records { objects, namespace, .. } = &self.state.records;
+        if self.if_open(attempt, |_| ()).is_some() {
+            objects.delete(&Key::outputs(namespace, attempt)).await?;
+        }
+        Ok(())
+    }
+
+    /// The next chunks of an archive. There are none if the archive is missing or not this agent's.
+    pub async fn read(&self, bundle: &Bundle, offset: u64) -> io::Result<Vec<u8>> {
+        // Two jobs can have the same checkpoint, and one of them may since have replaced its copy.
+        let copies: Vec<_> = (self.held().values().flat_map(|grant| &grant.checkpoint))
+            .filter(|(granted, _)| granted == bundle)
+            .map(|(_, key)| key.clone())
+            .collect();
+        let part = self.names(bundle).await?.then(|| Key::bundle(bundle));
+        for key in copies.into_iter().chain(part) {
+            let objects = &self.state.records.objects;
+            let bytes = objects.read(&key, offset, objects.read_ahead(CHUNK_BYTES)).await?;
+            if !bytes.is_empty() {
+                return Ok(bytes);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Marks the attempts that need `bundle`, which no other machine could be sent either.
+    pub async fn note_missing(&self, bundle: &Bundle) {
+        let parts = self.parts.lock().await;
+        let needs_it =
+            |root: &Bundle| root == bundle || parts.get(root).is_some_and(|it| it.contains(bundle));
+        for grant in self.held().values_mut() {
+            grant.lacks_content |= grant.content.iter().any(needs_it);
+        }
+    }
+
+    /// Returns whether this is news.
+    pub fn mark_running(&self, attempt: AttemptId) -> bool {
+        self.if_open(attempt, |grant| !std::mem::replace(&mut grant.is_running, true)) == Some(true)
+    }
+
+    /// Whether it is, or is a part of, the working folder or an input of an attempt that is held.
+    async fn names(&self, bundle: &Bundle) -> io::Result<bool> {
+        let roots: HashSet<_> = self.held().values().flat_map(|it| it.content.clone()).collect();
+        if roots.contains(bundle) {
+            return Ok(true);
+        }
+        let mut parts = self.parts.lock().await;
+        parts.retain(|root, _| roots.contains(root));
+        for root in roots {
+            if let Entry::Vacant(unread) = parts.entry(root) {
+                match content::parts_of(&self.state.records.objects, unread.key()).await {
+                    Ok(named) => _ = unread.insert(named.into_iter().collect()),
+                    Err(error) if is_store_failure(&error) => return Err(error),
+                    Err(error) => tracing::warn!("cannot read a manifest: {error}"),
+                }
+            }
+        }
+        Ok(parts.values().any(|named| named.contains(bundle)))
+    }
+
+    /// A chunk of an attempt that is no longer this agent's is dropped, as is what passes a limit.
+    /// Returns the attempt if the chunk completes a newer checkpoint.
+    pub async fn write(&self, chunk: Chunk) -> io::Result<Option<AttemptId>> {
+        let Chunk { stream, offset, mut bytes } = chunk;
+        let (records, [max_log, max_outputs]) = (&self.state.records, self.limits());
+        let end = offset.saturating_add(bytes.len() as u64);
+        let (attempt, key) = match stream {
+            Stream::Log(_) if offset > max_log => return Ok(None),
+            Stream::Log(attempt) => {
+                if end > max_log {
+                    bytes = [&bytes[..(max_log - offset) as usize], CUT].concat().into();
+                }
+                (attempt, Key::log(&records.namespace, attempt))
+            }
+            Stream::Outputs(_) if end > max_outputs => return Ok(None),
+            Stream::Outputs(attempt) => (attempt, Key::outputs(&records.namespace, attempt)),
+            Stream::Checkpoint(attempt, archive) if archive.bytes > max_outputs => {
+                if offset == 0 && self.if_open(attempt, |_| ()).is_some() {
+                    tracing::warn!(
+                        "a checkpoint of {attempt} is over storage.max_outputs; dropped"
+                    );
+                }
+                return Ok(None);
+            }
+            Stream::Checkpoint(_, archive) if archive.sha256.len() != 64 => {
+                return Err(invalid("a checkpoint without a hash"));
+            }
+            Stream::Checkpoint(attempt, archive) => {
+                let is_newer =
+                    self.write_checkpoint(Save { attempt, archive }, offset, bytes).await?;
+                return Ok(is_newer.then_some(attempt));
+            }
+            Stream::Bundle(_) => return Err(invalid("a chunk of a bundle")),
+        };
+        if self.if_open(attempt, |_| ()).is_some() {
+            records.objects.write_at(&key, offset, bytes).await?;
+            self.state.bump_revision();
+        }
+        Ok(None)
+    }
+
+    /// Of a log, and of outputs or a checkpoint, in bytes.
+    pub fn limits(&self) -> [u64; 2] {
+        let profile = self.state.profile.borrow();
+        [profile.max_log, profile.max_outputs].map(|size| size.as_mib().saturating_mul(1 << 20))
+    }
+
+    pub fn note(&self, attempt: AttemptId, change: impl FnOnce(&mut Activity)) {
+        if self.if_open(attempt, |_| self.state.records.activities.note(attempt, change)).is_some()
+        {
+            self.state.bump_revision();
+        }
+    }
+
+    async fn write_checkpoint(&self, save: Save, offset: u64, bytes: Bytes) -> io::Result<bool> {
+        let end = offset.saturating_add(bytes.len() as u64);
+        if end > save.archive.bytes {
+            return Err(invalid("more of a checkpoint than there is"));
+        }
+        let upload = self.if_open(save.attempt, |grant| {
+            grant.upload.take().filter(|(archive, _)| *archive == save.archive)
+        });
+        let is_wanted = match upload {
+            None => return Ok(false),
+            Some(Some((_, is_wanted))) => is_wanted,
+            Some(None) => self.checkpoints.expect(&save).await?,
+        };
+        if is_wanted {
+            self.state
+                .records
+                .objects
+                .write_at(&self.checkpoints.key(&save), offset, bytes)
+                .await?;
+        }
+        if end < save.archive.bytes {
+            self.if_open(save.attempt, |grant| grant.upload = Some((save.archive, is_wanted)));
+        } else if is_wanted {
+            let is_newer = self.checkpoints.complete(&save).await?;
+            // The one that it started from may have been deleted, and is no longer needed.
+            self.if_open(save.attempt, |grant| grant.checkpoint = None);
+            return Ok(is_newer);
+        }
+        Ok(false)
+    }
+
+    /// Makes what the attempt left durable, closes it to further writes, and returns the report as
+    /// it stands under the limits. None if the attempt is not this agent's to end.
+    pub async fn seal(&self, attempt: AttemptId, mut report: Report) -> io::Result<Option<Report>> {
+        if self.if_open(attempt, |_| ()).is_none() {
+            return Ok(None);
+        }
+        if let Outcome::InfrastructureError(cause) = &report.outcome
+            && self.has_damaged_files(attempt).await?
+        {
+            report.outcome = Outcome::Rejected(cause.clone());
+        }
+        let (Records { objects, namespace, .. }, [max_log, max_outputs]) =
+            (&self.state.records, self.limits());
+        let (log, outputs) = (Key::log(namespace, attempt), Key::outputs(namespace, attempt));
+        if report.log_bytes > max_log {
+            report.log_bytes = objects.size(&log).await?.max(max_log);
+        }
+        if report.output_bytes > max_outputs {
+            objects.delete(&outputs).await?;
+            let size = Size::bytes(std::mem::take(&mut report.output_bytes));
+            if report.outcome.state() == JobState::Succeeded {
+                let problem =
+                    format!("its outputs come to {size}, which is over storage.max_outputs");
+                report.outcome = Outcome::Rejected(problem);
+            }
+        }
+        for (key, bytes) in [(log, report.log_bytes), (outputs, report.output_bytes)] {
+            if bytes > 0 && objects.sync(&key).await? < bytes {
+                return Err(invalid("a result before all of its bytes"));
+            }
+        }
+        Ok(self.if_open(attempt, |grant| grant.is_sealed = true).map(|()| report))
+    }
+
+    /// Whether what the attempt was to start from is missing or damaged in the store. It would then
+    /// fail on every machine.
+    async fn has_damaged_files(&self, attempt: AttemptId) -> io::Result<bool> {
+        let unstarted = self.if_open(attempt, |grant| {
+            (!grant.is_running).then(|| (grant.lacks_content, grant.checkpoint.clone()))
+        });
+        let (archive, key) = match unstarted.flatten() {
+            Some((true, _)) => return Ok(true),
+            Some((false, Some(checkpoint))) => checkpoint,
+            Some((false, None)) | None => return Ok(false),
+        };
+        let objects = &self.state.records.objects;
+        let mut digest = Digest::default();
+        while let part @ [_, ..] = &objects.read(&key, digest.bytes, READ_BYTES).await?[..] {
+            digest.update(part);
+        }
+        Ok(digest.finish().sha256 != archive.sha256)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held().is_empty()
+    }
+
+    fn if_open<T>(&self, attempt: AttemptId, then: impl FnOnce(&mut Grant) -> T) -> Option<T> {
+        self.held().get_mut(&attempt).filter(|grant| !grant.is_sealed).map(then)
+    }
+
+    fn held(&self) -> MutexGuard<'_, BTreeMap<AttemptId, Grant>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Grants {
+    fn drop(&mut self) {
+        self.held().keys().for_each(|attempt| self.state.records.activities.retire(*attempt));
+    }
+}
+
+pub(crate) fn invalid(what: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, format!("the agent sent {what}"))
+}
+
+/// Whether an error from the object store is the store's own, and not that of a damaged object or
+/// of what an agent sent.
+pub(crate) fn is_store_failure(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidData, InvalidInput, NotFound, Other, UnexpectedEof};
+    !matches!(error.kind(), InvalidData | InvalidInput | NotFound | Other | UnexpectedEof)
+}

@@ -1,0 +1,228 @@
+//! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
+//! object store; the engine hears of a result only once they are durable.
+
+mod outages;
+mod starts;
+#[cfg(test)]
+mod tests;
+mod writing;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use axum::extract::ws::{Message, WebSocket};
+use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::{SinkExt, StreamExt};
+use stado_core::text;
+use stado_engine::{Caller, Event, LinkId, secrets};
+use stado_model::{Activity, Bundle, Stage, WorkerId};
+use stado_protocol::link::{
+    Chunk, HelloHeader, Identity, SILENCE, ToAgent, ToCoordinator, VERSION,
+};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+pub(crate) use self::outages::probe;
+use crate::agents::grants::{Grants, invalid};
+use crate::listeners::ListenerKind;
+use crate::state::{AppState, Input};
+
+const NO_LONGER_ACTS: &str = "its host's coordinator no longer acts";
+
+type Sink = SplitSink<WebSocket, Message>;
+
+struct Link {
+    state: Arc<AppState>,
+    id: LinkId,
+    grants: Grants,
+    listener: ListenerKind,
+    /// Whether it is the agent of an earlier coordinator's host. It finishes the jobs that it has,
+    /// and is given no more.
+    is_visitor: bool,
+    /// Whether the agent speaks an earlier version, under which a job would give other results. It
+    /// too is given no more jobs.
+    is_outdated: bool,
+    /// Whether the engine may think that the object store fails this agent.
+    store_is_in_doubt: AtomicBool,
+}
+
+pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: ListenerKind) {
+    let _open = state.links.token();
+    let (mut sink, mut source) = socket.split();
+    let Ok(Message::Text(first)) = next(&mut source).await else { return };
+    let Ok(HelloHeader { version, identity }) = serde_json::from_str(&first) else { return };
+    let caller = match listener {
+        ListenerKind::OwnerSocket => Some(Caller::ThisHost),
+        _ => identity.and_then(|identity| caller_of(&state.deployment.secret, &identity)),
+    };
+    if version > VERSION {
+        return refuse_later_version(&mut sink, &state, caller, version).await;
+    }
+    let Ok(ToCoordinator::Hello { mut greeting, .. }) = read_message(&first) else { return };
+    let is_visitor = listener != ListenerKind::OwnerSocket && caller == Some(Caller::ThisHost);
+    let is_late = is_visitor && state.local_links.borrow().own > 0;
+    let Some(caller) = caller.filter(|_| !is_late) else {
+        let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
+        return drop(send(&mut sink, &ToAgent::Shutdown { reason: reason.to_owned() }).await);
+    };
+    let is_outdated = version < VERSION;
+    greeting.capacity.is_leaving |= is_visitor || is_outdated;
+
+    let link = Link {
+        id: state.new_link_id(),
+        grants: Grants::new(state.clone()),
+        state,
+        listener,
+        is_visitor,
+        is_outdated,
+        store_is_in_doubt: AtomicBool::new(!greeting.attempts.is_empty()),
+    };
+    let (orders, ordered) = mpsc::unbounded_channel();
+    let (fetches, fetched) = mpsc::channel(64);
+    let (name, is_host) = (greeting.name.clone(), caller == Caller::ThisHost);
+    let (own, visitors) = (u32::from(listener == ListenerKind::OwnerSocket), u32::from(is_visitor));
+    link.state.send(Input::Hello { link: link.id, caller, greeting, is_outdated, orders }).await;
+    link.state.local_links.send_if_modified(|links| {
+        (links.own, links.former) = (links.own + own, links.former + visitors);
+        is_host
+    });
+    let ended = tokio::select! {
+        ended = link.read(&mut source, fetches) => ended,
+        ended = link.write(&mut sink, version, ordered, fetched) => ended,
+    };
+    if let Err(error) = ended {
+        tracing::info!(agent = name, "the link ended: {error}");
+    }
+    link.state.local_links.send_if_modified(|links| {
+        (links.own, links.former) = (links.own - own, links.former - visitors);
+        if is_host {
+            links.awaits_former = is_visitor && !link.grants.is_empty();
+        }
+        is_host
+    });
+    link.state.send(Input::Event(Event::Disconnected { link: link.id })).await;
+}
+
+/// A dismissal would make the agent end its jobs. A machine that is still booting could never take
+/// one, so it is not paid for until its boot deadline.
+async fn refuse_later_version(
+    sink: &mut Sink,
+    state: &AppState,
+    caller: Option<Caller>,
+    version: u32,
+) {
+    let reason = format!(
+        "the agent speaks version {version} of the link, and the coordinator only {VERSION}; \
+         upgrade the coordinator, or set agent.binary to a build of its release"
+    );
+    let _ = send(sink, &ToAgent::Refuse { reason: reason.clone() }).await;
+    let worker = match caller {
+        Some(Caller::Machine { id, .. }) => WorkerId::Machine(id),
+        Some(Caller::Host(id)) => WorkerId::Host(id),
+        Some(Caller::ThisHost) => WorkerId::ThisHost,
+        None => return,
+    };
+    tracing::warn!(?worker, "{reason}");
+    state.send(Input::Event(Event::BootFailed { worker, log: reason })).await;
+}
+
+fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
+    match secrets::worker_of(secret, &identity.token)? {
+        WorkerId::Machine(id) => {
+            Some(Caller::Machine { id, key_digest: text::sha256_hex(identity.key.as_bytes()) })
+        }
+        WorkerId::Host(id) => Some(Caller::Host(id)),
+        WorkerId::ThisHost => Some(Caller::ThisHost),
+    }
+}
+
+impl Link {
+    async fn read(
+        &self,
+        source: &mut SplitStream<WebSocket>,
+        fetches: mpsc::Sender<(Bundle, u64)>,
+    ) -> io::Result<()> {
+        let link = self.id;
+        loop {
+            let event = match next(source).await? {
+                Message::Binary(frame) => {
+                    let chunk =
+                        Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
+                    match self.store(|| self.grants.write(chunk.clone())).await? {
+                        Some(attempt) => Event::Checkpointed { link, attempt },
+                        None => continue,
+                    }
+                }
+                Message::Text(text) => match read_message(&text)? {
+                    ToCoordinator::Capacity { mut capacity } => {
+                        capacity.is_leaving |= self.is_visitor || self.is_outdated;
+                        Event::Capacity { link, capacity }
+                    }
+                    ToCoordinator::Finished { attempt, report } => {
+                        let seal = || self.grants.seal(attempt, report.clone());
+                        let Some(report) = self.store(seal).await? else {
+                            continue;
+                        };
+                        Event::Finished { link, attempt, report }
+                    }
+                    ToCoordinator::HandBack { attempt } => {
+                        self.grants.revoke(attempt);
+                        Event::HandedBack { link, attempt }
+                    }
+                    ToCoordinator::Fetch { bundle, offset } => {
+                        fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
+                        continue;
+                    }
+                    ToCoordinator::Activity { attempt, activity } => {
+                        let stage = activity.stage;
+                        self.grants.note(attempt, |told| {
+                            // A download ends with its stage, and must not pass for an upload.
+                            let known = told.transfer.filter(|_| told.stage == activity.stage);
+                            *told = Activity { transfer: activity.transfer.or(known), ..activity };
+                        });
+                        if stage != Stage::Running || !self.grants.mark_running(attempt) {
+                            continue;
+                        }
+                        Event::Running { link, attempt }
+                    }
+                    ToCoordinator::Transfer { attempt, transfer } => {
+                        self.grants.note(attempt, |told| told.transfer = Some(transfer));
+                        continue;
+                    }
+                    ToCoordinator::RestartOutputs { attempt } => {
+                        self.store(|| self.grants.restart_outputs(attempt)).await?;
+                        continue;
+                    }
+                    ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
+                },
+                Message::Close(_) => return Ok(()),
+                Message::Ping(_) | Message::Pong(_) => continue,
+            };
+            self.send_event(event).await;
+        }
+    }
+
+    async fn send_event(&self, event: Event) {
+        self.state.send(Input::Event(event)).await;
+    }
+}
+
+fn read_message(text: &str) -> serde_json::Result<ToCoordinator> {
+    let mut message = serde_json::from_str(text)?;
+    crate::agents::limits::bound(&mut message);
+    Ok(message)
+}
+
+async fn next(source: &mut SplitStream<WebSocket>) -> io::Result<Message> {
+    let frame = timeout(SILENCE, source.next()).await?;
+    frame.unwrap_or(Ok(Message::Close(None))).map_err(io::Error::other)
+}
+
+async fn send(sink: &mut Sink, message: &ToAgent) -> io::Result<()> {
+    sink.send(text_of(message)?).await.map_err(io::Error::other)
+}
+
+fn text_of(message: &ToAgent) -> io::Result<Message> {
+    Ok(Message::text(serde_json::to_string(message)?))
+}

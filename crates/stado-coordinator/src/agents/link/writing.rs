@@ -1,0 +1,249 @@
+//! The sending half of a link: the engine's orders, and the bundles that the agent asks for.
+
+use std::collections::VecDeque;
+use std::io;
+
+use axum::body::Bytes;
+use axum::extract::ws::Message;
+use futures_util::SinkExt;
+use stado_engine::{Dependency, Event, Order, secrets};
+use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
+use stado_protocol::link::{
+    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, Stream, ToAgent,
+};
+use stado_vault::VaultError;
+use tokio::sync::mpsc;
+use tokio::time::interval;
+
+use super::starts::{Start, Starts};
+use super::{Link, NO_LONGER_ACTS, Sink, send, text_of};
+use crate::agents::grants::is_store_failure;
+use crate::listeners::ListenerKind;
+
+const MOST_SENT_AT_ONCE: usize = 256;
+
+/// A bundle that is being sent, with what has been read of it from `offset` on.
+struct Sending {
+    bundle: Bundle,
+    offset: u64,
+    read: Bytes,
+}
+
+impl Link {
+    /// Orders go ahead of bundles, which are sent a chunk at a time in between.
+    pub(super) async fn write(
+        &self,
+        sink: &mut Sink,
+        version: u32,
+        mut orders: mpsc::UnboundedReceiver<Order>,
+        mut fetches: mpsc::Receiver<(Bundle, u64)>,
+    ) -> io::Result<()> {
+        let (mut sending, mut starts) = (VecDeque::new(), Starts::default());
+        let mut heartbeat = interval(HEARTBEAT);
+        heartbeat.reset();
+        let (mut standbys, mut is_welcomed) = (self.state.standbys.subscribe(), false);
+        // Over a tunnel it is the next coordinator that comes to the agent.
+        let has_successors =
+            self.listener != ListenerKind::Tunnel && self.state.profile.borrow().database.is_some();
+        standbys.mark_changed();
+        loop {
+            let is_done =
+                is_welcomed && orders.is_empty() && starts.is_empty() && self.grants.is_empty();
+            if self.is_visitor && is_done {
+                return send(sink, &ToAgent::Shutdown { reason: NO_LONGER_ACTS.to_owned() }).await;
+            }
+            tokio::select! {
+                biased;
+                mut order = orders.recv() => {
+                    if self.ends_without_row(order.as_mut()).await
+                        || self.holds_back(order.as_ref(), &mut starts).await
+                    {
+                        sink.flush().await.map_err(io::Error::other)?;
+                        continue;
+                    }
+                    let Some(message) = self.message_for(order, version).await? else { return Ok(()) };
+                    is_welcomed |= matches!(message, ToAgent::Welcome { .. });
+                    sink.feed(text_of(&message)?).await.map_err(io::Error::other)?;
+                    if orders.is_empty() {
+                        sink.flush().await.map_err(io::Error::other)?;
+                    }
+                    if let ToAgent::Shutdown { .. } | ToAgent::ShutdownWhenIdle = message {
+                        return sink.flush().await.map_err(io::Error::other);
+                    }
+                }
+                Some((ready, secrets)) = starts.next() => for start in ready {
+                    match &secrets {
+                        Ok(secrets) => send(sink, &self.start(start, secrets.clone()).await?).await?,
+                        Err(error) => self.fail_for_secret(start.attempt, error).await,
+                    }
+                },
+                _ = heartbeat.tick() => send(sink, &ToAgent::Heartbeat).await?,
+                Ok(()) = standbys.changed(), if is_welcomed && has_successors => {
+                    send(sink, &ToAgent::Coordinators { coordinators: self.coordinators() }).await?;
+                }
+                Some((bundle, offset)) = fetches.recv(), if sending.len() < MOST_SENT_AT_ONCE => {
+                    sending.retain(|other: &Sending| other.bundle != bundle);
+                    sending.push_back(Sending { bundle, offset, read: Bytes::new() });
+                }
+                () = std::future::ready(()), if !sending.is_empty() => {
+                    let Some(first) = sending.pop_front() else { continue };
+                    match self.send_chunk(sink, first).await? {
+                        // Only one at a time holds what was read ahead.
+                        Some(rest) if !rest.read.is_empty() => sending.push_front(rest),
+                        rest => sending.extend(rest),
+                    }
+                }
+            }
+        }
+    }
+
+    fn coordinators(&self) -> Coordinators {
+        let (deployment, mut addresses) = (&self.state.deployment, self.state.other_addresses());
+        if self.listener == ListenerKind::OwnerSocket {
+            let token = secrets::token(&deployment.secret, WorkerId::ThisHost);
+            return Coordinators { addresses, pass: Some((deployment.certificate.clone(), token)) };
+        }
+        addresses.extend(self.state.profile.borrow().coordinator.public_address.clone());
+        Coordinators { addresses, pass: None }
+    }
+
+    /// Narrows a start to its job's own part of the sweep, or ends it if that cannot be read.
+    async fn ends_without_row(&self, order: Option<&mut Order>) -> bool {
+        let Some(Order::Start { attempt, spec, .. }) = order else { return false };
+        let narrowed =
+            crate::storage::sweep_rows::narrow(&self.state.records.objects, attempt.job, spec)
+                .await;
+        let Err(error) = narrowed else { return false };
+        self.fail(*attempt, "cannot read its part of the sweep", &error).await;
+        true
+    }
+
+    /// A start waits here while its secrets are read, and other orders pass it. The agent has not
+    /// heard of such an attempt, so a stop is answered for it.
+    async fn holds_back(&self, order: Option<&Order>, starts: &mut Starts) -> bool {
+        match order {
+            Some(&Order::Start { attempt, ref spec, ref gpus, among })
+                if !spec.secrets.is_empty() =>
+            {
+                let start = Start { attempt, spec: spec.clone(), gpus: gpus.clone(), among };
+                starts.add(start, self.state.job_secrets());
+                true
+            }
+            Some(&Order::Stop(attempt)) if starts.withdraw(attempt) => {
+                self.end(attempt, Outcome::Cancelled).await;
+                true
+            }
+            Some(&Order::AckResult(attempt)) => starts.withdraw(attempt),
+            Some(Order::DiscardFiles(batch, patterns)) => {
+                starts.set_discard(*batch, patterns);
+                false
+            }
+            _ => false,
+        }
+    }
+
+    /// A job whose checkpoint cannot be read must not start from nothing, so its attempt is ended
+    /// here and the agent gets only a heartbeat.
+    async fn start(&self, mut start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
+        let job_secrets = self.state.job_secrets();
+        if let Err(error) = crate::secrets::env::unseal(&job_secrets, &mut start.spec, &mut secrets)
+        {
+            self.fail_for_secret(start.attempt, &error).await;
+            return Ok(ToAgent::Heartbeat);
+        }
+        match self.grants.start(start.attempt, &start.spec).await {
+            Ok(checkpoint) => {
+                let [_, max_result_bytes] = self.grants.limits();
+                let attempt = start.attempt;
+                let message = start.with(secrets, checkpoint, max_result_bytes);
+                // The agent would drop the link, and be sent the same on the next.
+                if serde_json::to_vec(&message)?.len() <= MAX_TO_AGENT_BYTES {
+                    return Ok(message);
+                }
+                let problem = "its command, variables and secrets come to more than 4 MiB";
+                self.end(attempt, Outcome::Rejected(problem.to_owned())).await;
+                Ok(ToAgent::Heartbeat)
+            }
+            Err(error) => {
+                self.fail(start.attempt, "cannot restore the checkpoint", &error).await;
+                Ok(ToAgent::Heartbeat)
+            }
+        }
+    }
+
+    /// An object that is damaged stays so, but an outage is not held against the job.
+    async fn fail(&self, attempt: AttemptId, what: &str, error: &io::Error) {
+        if is_store_failure(error) {
+            self.postpone(attempt, Dependency::ObjectStore, error.to_string()).await;
+        } else {
+            self.end(attempt, Outcome::Rejected(format!("{what}: {error}"))).await;
+        }
+    }
+
+    async fn fail_for_secret(&self, attempt: AttemptId, error: &VaultError) {
+        if matches!(error, VaultError::Unavailable(_)) {
+            self.postpone(attempt, Dependency::SecretStore, error.to_string()).await;
+        } else {
+            self.end(attempt, Outcome::Rejected(error.to_string())).await;
+        }
+    }
+
+    async fn postpone(&self, attempt: AttemptId, dependency: Dependency, cause: String) {
+        tracing::warn!("{} must wait: {cause}", attempt.job);
+        self.send_event(Event::NotSent { link: self.id, attempt, dependency, cause }).await;
+    }
+
+    /// Ends an attempt that was never sent.
+    async fn end(&self, attempt: AttemptId, outcome: Outcome) {
+        let report = Report::new(outcome);
+        self.send_event(Event::Finished { link: self.id, attempt, report }).await;
+    }
+
+    /// None when the connection is to be closed.
+    async fn message_for(&self, order: Option<Order>, version: u32) -> io::Result<Option<ToAgent>> {
+        Ok(Some(match order {
+            Some(Order::Welcome(attempts)) => {
+                let mut received = Vec::new();
+                for (attempt, spec) in attempts {
+                    received.push(self.check_read(self.grants.resume(attempt, &spec).await).await?);
+                }
+                ToAgent::Welcome { version, received }
+            }
+            Some(Order::Start { attempt, spec, gpus, among }) => {
+                self.start(Start { attempt, spec, gpus, among }, SecretValues::default()).await?
+            }
+            Some(Order::AckResult(attempt)) => {
+                self.grants.revoke(attempt);
+                ToAgent::AckResult { attempt }
+            }
+            Some(Order::Stop(attempt)) => ToAgent::Stop { attempt },
+            Some(Order::Discard(batch)) => ToAgent::Discard { batch },
+            Some(Order::DiscardFiles(batch, patterns)) => ToAgent::DiscardFiles { batch, patterns },
+            Some(Order::BudgetDeadline(funding)) => ToAgent::BudgetDeadline { funding },
+            Some(Order::ShutdownWhenIdle) => ToAgent::ShutdownWhenIdle,
+            Some(Order::Shutdown(reason)) => ToAgent::Shutdown { reason },
+            Some(Order::HangUp) | None => return Ok(None),
+        }))
+    }
+
+    /// Returns what is left, unless the bundle has been sent or cannot be.
+    async fn send_chunk(&self, sink: &mut Sink, sending: Sending) -> io::Result<Option<Sending>> {
+        let Sending { bundle, offset, mut read } = sending;
+        if read.is_empty() {
+            read = self.check_read(self.grants.read(&bundle, offset).await).await?.into();
+        }
+        let bytes = read.split_to(read.len().min(CHUNK_BYTES));
+        let end = offset.saturating_add(bytes.len() as u64);
+        if !bytes.is_empty() {
+            let chunk = Chunk { stream: Stream::Bundle(bundle.clone()), offset, bytes };
+            sink.send(Message::Binary(chunk.encode())).await.map_err(io::Error::other)?;
+            return Ok((end < bundle.bytes).then_some(Sending { bundle, offset: end, read }));
+        }
+        if end < bundle.bytes {
+            self.grants.note_missing(&bundle).await;
+            let reason = "it is not in the coordinator's store".to_owned();
+            send(sink, &ToAgent::NoBundle { bundle, reason }).await?;
+        }
+        Ok(None)
+    }
+}

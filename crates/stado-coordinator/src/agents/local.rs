@@ -1,0 +1,80 @@
+//! This host's agent: a process of its own, so that its jobs outlive a coordinator.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use stado_config::Home;
+use stado_model::Device;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::state::AppState;
+
+/// What its jobs inherit, besides the allotment of GPUs. All else can hold credentials.
+const INHERITED: [&str; 12] = [
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "LOGNAME",
+    "NO_COLOR",
+    "PATH",
+    "SHELL",
+    "STADO_LOG",
+    "STADO_WORKER_NAME",
+    "TZ",
+    "USER",
+];
+
+/// How long the place is kept for the agent of an earlier coordinator's host, whose jobs would
+/// otherwise be run again.
+const WAIT_FOR_VISITOR: Duration = Duration::from_secs(6);
+
+/// Starts an agent whenever one is wanted and none is connected. If an earlier one still runs,
+/// the new one finds the folder locked and leaves.
+pub(crate) async fn supervise(state: Arc<AppState>, mut wanted: watch::Receiver<bool>) {
+    let mut links = state.local_links.subscribe();
+    let mut failures = 0;
+    while links.wait_for(|links| !links.any()).await.is_ok()
+        && wanted.wait_for(|wanted| *wanted).await.is_ok()
+    {
+        if links.borrow_and_update().awaits_former {
+            if timeout(WAIT_FOR_VISITOR, links.changed()).await.is_err() {
+                state.local_links.send_modify(|links| links.awaits_former = false);
+            }
+            continue;
+        }
+        failures = match run_agent(&state.home).await {
+            Ok(()) => 0,
+            Err(error) => {
+                tracing::error!("this host's agent failed: {error}");
+                (failures + 1).min(7)
+            }
+        };
+        sleep(Duration::from_millis(100 << failures)).await;
+    }
+}
+
+/// Starts this host's agent with only the variables that a job may see.
+pub fn agent_command(home: &Home) -> Command {
+    let names = INHERITED.iter().chain(&Device::ALLOTMENT_VARIABLES);
+    let inherited = names.filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = Command::new(stado_config::agent_build::this_program());
+    command.arg0("stado").args(["agent", "--keep-environment"]).current_dir(home.root());
+    command.env_clear().envs(inherited).env("STADO_HOME", home.root());
+    command
+}
+
+async fn run_agent(home: &Home) -> io::Result<()> {
+    let status = tokio::process::Command::from(agent_command(home))
+        .arg("--background")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(stado_client::open_log(home)?)
+        .status()
+        .await?;
+    if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
+}

@@ -1,0 +1,7 @@
+//! The coordinator's side of its agents: their links, their tunnels and this host's own agent.
+
+mod grants;
+mod limits;
+pub(crate) mod link;
+pub(crate) mod local;
+pub(crate) mod tunnels;

@@ -1,0 +1,125 @@
+//! What handlers are given. The same handlers run in a coordinator and inside a command.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use stado_config::{ConfigError, Environment, Home, Profile};
+use stado_core::registry::Registry;
+use stado_ops::{Logins, Operator, open_store};
+use stado_protocol::ApiError;
+use tokio::net::UnixStream;
+use tokio::sync::Mutex;
+
+use crate::Result;
+use crate::http_error::HttpError;
+use crate::settings::Settings;
+use crate::shared::SharedResources;
+use crate::state::AppState;
+use crate::storage::{self, Records, store_error};
+
+/// The state of the routes that need the engine.
+#[derive(Clone)]
+pub(super) struct Leader {
+    pub state: Arc<AppState>,
+    pub settings: Arc<Mutex<Settings>>,
+}
+
+/// The state of the routes that need no engine. A handler extracts [`Records`] to read the stores,
+/// or an [`Operator`] to work with the profile, the credentials and the vendors.
+#[derive(Clone)]
+pub(super) struct Backend {
+    home: Home,
+    environment: Arc<Environment>,
+    registry: Arc<Registry>,
+    source: RecordsSource,
+    pub logins: Logins,
+}
+
+#[derive(Clone)]
+enum RecordsSource {
+    Leader(Records),
+    /// A command opens the stores when it first needs them.
+    Lazy(Arc<Mutex<Option<Records>>>),
+}
+
+impl Backend {
+    pub fn standalone(home: Home, environment: Environment, registry: Arc<Registry>) -> Self {
+        Self {
+            home,
+            environment: Arc::new(environment),
+            registry,
+            source: RecordsSource::Lazy(Arc::default()),
+            logins: Logins::default(),
+        }
+    }
+
+    pub fn of_leader(shared: &SharedResources, records: Records) -> Self {
+        let SharedResources { home, environment, registry, .. } = shared;
+        let backend = Self::standalone(home.clone(), environment.clone(), registry.clone());
+        Self { source: RecordsSource::Leader(records), ..backend }
+    }
+
+    /// Loads the profile again, so that a fence applies from the moment it is saved.
+    pub fn operator(&self) -> Result<Operator, ConfigError> {
+        let profile = Profile::load(&self.home, &self.environment, &self.registry)?;
+        let operator = Operator::new(self.home.clone(), profile, self.registry.clone());
+        Ok(match &self.source {
+            RecordsSource::Leader(records) => operator.with_store(records.store.clone()),
+            RecordsSource::Lazy(_) => operator,
+        })
+    }
+
+    /// Whether a coordinator runs for this home, or leads its database from another host.
+    pub async fn has_leader(&self) -> bool {
+        if matches!(self.source, RecordsSource::Leader(_))
+            || UnixStream::connect(self.home.socket()).await.is_ok()
+        {
+            return true;
+        }
+        if !self.operator().is_ok_and(|operator| operator.profile.database.is_some()) {
+            return false;
+        }
+        let Ok(records) = self.records().await else { return false };
+        // The lease of this home's last coordinator outlasts that coordinator by some seconds.
+        let ended_term = std::fs::read_to_string(self.home.last_term()).unwrap_or_default();
+        records.store.acting().await.ok().flatten().is_some_and(|it| it.term != ended_term)
+    }
+
+    async fn records(&self) -> Result<Records> {
+        let mut cached = match &self.source {
+            RecordsSource::Leader(records) => return Ok(records.clone()),
+            RecordsSource::Lazy(cached) => cached.lock().await,
+        };
+        // Records without a deployment are opened again, since the database may exist by now.
+        if let Some(records) = cached.as_ref().filter(|records| !records.namespace.is_empty()) {
+            return Ok(records.clone());
+        }
+        let profile = self.operator().map_err(ApiError::misconfigured)?.profile;
+        let store = open_store(&self.home, &profile).await.map_err(store_error)?;
+        let deployment = store.deployment().await.map_err(store_error)?;
+        let objects = storage::objects(&self.home, &profile);
+        Ok(cached.insert(Records::new(store, objects, deployment.as_ref(), &profile)).clone())
+    }
+}
+
+impl FromRequestParts<Backend> for Records {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(_: &mut Parts, backend: &Backend) -> Result<Self, HttpError> {
+        Ok(backend.records().await?)
+    }
+}
+
+impl FromRequestParts<Backend> for Operator {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(_: &mut Parts, backend: &Backend) -> Result<Self, HttpError> {
+        Ok(backend.operator().map_err(ApiError::misconfigured)?)
+    }
+}
+
+/// The response of a handler that calls a vendor or a host.
+pub(super) fn respond<T>(result: Result<T>) -> super::JsonResult<T> {
+    result.map(axum::Json).map_err(HttpError::upstream)
+}

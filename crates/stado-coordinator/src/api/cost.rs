@@ -1,0 +1,142 @@
+//! Reads of the ledger.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::Json;
+use axum::extract::Query;
+use jiff::Timestamp;
+use stado_core::Money;
+use stado_model::ledger::{self, Charge, Split, Usage};
+use stado_model::{JobId, MachineId, MachineRecord, Target, User};
+use stado_protocol::{Cost, CostQuery, CostReport, CostRow, Grouping, SpendReport};
+use stado_store::Store;
+
+use super::JsonResult;
+use super::jobs::lookup::find_batch;
+use crate::http_error::HttpError;
+use crate::storage::Records;
+
+/// What rows are grouped and ordered by.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Provider(String),
+    Work(Target),
+    Day(i64),
+    Machine(MachineId, String),
+    User(String),
+    Nobody,
+}
+
+pub(super) async fn report(
+    Records { store, .. }: Records,
+    Query(CostQuery { id, since, by }): Query<CostQuery>,
+) -> JsonResult<CostReport> {
+    let machines = match id {
+        Some(target) => store.machines_of(find_batch(&store, target).await?.id).await?,
+        None => store.machines_billed_after(since.unwrap_or(Timestamp::MIN)).await?,
+    };
+    let is_asked_for = |charge: &Charge| match id {
+        Some(Target::Batch(batch)) => charge.batch == Some(batch),
+        Some(Target::Job(job)) => charge.job == Some(job),
+        None => true,
+    };
+    let (mut total, mut rows) = (Cost::default(), BTreeMap::<Key, Cost>::new());
+    for machine in &machines {
+        let charges = charges_of(&store, machine, since).await?;
+        for (charge, usage) in charges.into_iter().filter(|(charge, _)| is_asked_for(charge)) {
+            let key = match by {
+                Grouping::Provider => Some(Key::Provider(machine.provider.clone())),
+                Grouping::Batch => charge.batch.map(|batch| Key::Work(Target::Batch(batch))),
+                Grouping::Job => charge.job.map(|job| Key::Work(Target::Job(job))),
+                Grouping::Day => Some(Key::Day(charge.day)),
+                Grouping::Machine => Some(Key::Machine(machine.id, machine.name.clone())),
+                Grouping::User => {
+                    machine.payer().map(|_| Key::User(machine.user().unwrap_or(User::OWNER).into()))
+                }
+            };
+            add(rows.entry(key.unwrap_or(Key::Nobody)).or_default(), machine, usage);
+            add(&mut total, machine, usage);
+        }
+    }
+    // A part of a batch's cost says nothing of how much of its budget is left.
+    if since.is_none() && !matches!(id, Some(Target::Job(_))) {
+        total.budget_usd = budget_of(&store, id).await?;
+        for (key, cost) in &mut rows {
+            if let Key::Work(target) = key {
+                cost.budget_usd = budget_of(&store, Some(*target)).await?;
+            }
+        }
+    }
+    let row = |(key, cost)| CostRow { key: name_of(key), cost: rounded(cost) };
+    Ok(Json(CostReport { total: rounded(total), by, rows: rows.into_iter().map(row).collect() }))
+}
+
+pub(super) async fn spend(records: Records) -> JsonResult<SpendReport> {
+    let (now, budgets) = (Timestamp::now(), *records.budgets.borrow());
+    let machines = records.store.machines_billed_after(SpendReport::horizon(now)).await?;
+    Ok(Json(SpendReport::of(&machines, budgets, now)))
+}
+
+/// What each job that ran on these machines is charged for them.
+pub(super) async fn of_jobs(
+    store: &Store,
+    machines: BTreeSet<MachineId>,
+) -> Result<BTreeMap<JobId, Cost>, HttpError> {
+    let mut costs = BTreeMap::<JobId, Cost>::new();
+    for id in machines {
+        let Some(machine) = store.machine(id).await? else { continue };
+        for (charge, usage) in charges_of(store, &machine, None).await? {
+            if let Some(job) = charge.job {
+                add(costs.entry(job).or_default(), &machine, usage);
+            }
+        }
+    }
+    Ok(costs.into_iter().map(|(job, cost)| (job, rounded(cost))).collect())
+}
+
+async fn budget_of(store: &Store, target: Option<Target>) -> Result<Option<f64>, HttpError> {
+    let Some(Target::Batch(id)) = target else { return Ok(None) };
+    let budget = store.batch(id).await?.and_then(|batch| batch.course.steering.budget);
+    Ok(budget.map(Money::as_dollars))
+}
+
+async fn charges_of(
+    store: &Store,
+    machine: &MachineRecord,
+    since: Option<Timestamp>,
+) -> Result<BTreeMap<Charge, Usage>, HttpError> {
+    let attempts = store.attempts_on(machine.id).await?;
+    let machine = machine.clone();
+    // A machine that ran many jobs takes long enough to delay the links on this thread.
+    let compute = move || ledger::charges(&machine, &attempts, since, Timestamp::now());
+    Ok(tokio::task::spawn_blocking(compute).await.map_err(std::io::Error::from)?)
+}
+
+fn add(cost: &mut Cost, machine: &MachineRecord, usage: Usage) {
+    cost.usd.add(usage.usd, 1.0);
+    cost.seconds.add(usage.seconds, 1.0);
+    cost.incomplete |= machine.is_unpriced();
+}
+
+/// To the millionth, as all money is kept.
+fn rounded(cost: Cost) -> Cost {
+    let round = |figure: f64| (figure * 1e6).round() / 1e6;
+    let [usd, seconds] = [cost.usd, cost.seconds].map(|split| Split {
+        work: round(split.work),
+        boot: round(split.boot),
+        idle: round(split.idle),
+        failed: round(split.failed),
+    });
+    Cost { cost_usd: round(cost.usd.total()), usd, seconds, ..cost }
+}
+
+fn name_of(key: Key) -> Option<String> {
+    match key {
+        Key::Provider(name) | Key::Machine(_, name) | Key::User(name) => Some(name),
+        Key::Work(target) => Some(target.to_string()),
+        Key::Day(day) => {
+            Some(Timestamp::from_second(day * 24 * 3600).ok()?.strftime("%F").to_string())
+        }
+        Key::Nobody => None,
+    }
+}

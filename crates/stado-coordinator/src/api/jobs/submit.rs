@@ -1,0 +1,213 @@
+use std::io::{self, Seek};
+use std::sync::Arc;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{Path, State};
+use axum::{Extension, Json};
+use stado_config::Profile;
+use stado_content::Digest;
+use stado_engine::{Reply, Request, Submission};
+use stado_model::{JobId, JobSpec, Preview, Secret};
+use stado_protocol::{ApiError, ClientProfile, SubmitRequest, Submitted};
+use stado_store::Key;
+use tokio::io::AsyncWriteExt;
+
+use super::upload_body::UploadBody;
+use super::validate;
+use crate::api::JsonResult;
+use crate::api::auth::Caller;
+use crate::api::context::Leader;
+use crate::http_error::HttpError;
+use crate::storage::content;
+use crate::{Result, secrets};
+
+/// A table's offsets have 32 bits.
+const LARGEST_TABLE: u64 = 4 << 30;
+
+pub(in crate::api) async fn check(
+    State(leader): State<Leader>,
+    Extension(caller): Extension<Caller>,
+    Json(mut request): Json<SubmitRequest>,
+) -> JsonResult<()> {
+    take_from(&caller, &mut request)?;
+    prepare(&leader, &caller, &mut request).await?;
+    leader.state.request(Request::Check(Arc::new(request.spec))).await?;
+    Ok(Json(()))
+}
+
+pub(in crate::api) async fn preview(
+    State(leader): State<Leader>,
+    Extension(caller): Extension<Caller>,
+    Json(mut request): Json<SubmitRequest>,
+) -> JsonResult<Preview> {
+    take_from(&caller, &mut request)?;
+    prepare(&leader, &caller, &mut request).await?;
+    let SubmitRequest { request_key, spec, range, steering, .. } = request;
+    let submission = Submission { request_key, spec: Arc::new(spec), range, steering };
+    match leader.state.request(Request::Preview(submission)).await? {
+        Reply::Previewed(preview) => Ok(Json(*preview)),
+        other => Err(ApiError::broken(format!("a preview was answered with {other:?}")).into()),
+    }
+}
+
+pub(in crate::api) async fn submit(
+    State(leader): State<Leader>,
+    Extension(caller): Extension<Caller>,
+    Json(mut request): Json<SubmitRequest>,
+) -> JsonResult<Submitted> {
+    take_from(&caller, &mut request)?;
+    queue(&leader, &caller, request).await
+}
+
+pub(in crate::api) async fn queue(
+    leader: &Leader,
+    caller: &Caller,
+    mut request: SubmitRequest,
+) -> JsonResult<Submitted> {
+    validate::submission(&request).map_err(ApiError::refused)?;
+    // No user can answer for another's submit by taking its key.
+    let request_key = format!("{} {}", caller.name(), request.request_key);
+    let records = &leader.state.records;
+    let range = request.range;
+    let submitted = |batch, warnings| {
+        let job = JobId { batch, index: range.first() };
+        Json(Submitted { batch, jobs: range.count(), job, warnings })
+    };
+    if let Some(batch) = records.store.batch_of_request(&request_key).await? {
+        return Ok(submitted(batch.id, Vec::new()));
+    }
+    let JobSpec { bundle, inputs, sweep, .. } = &request.spec;
+    let lacks = |what: &str| {
+        let problem = format!("the {what} is not in the store; submit the jobs anew");
+        Err(ApiError::refused(problem).into())
+    };
+    let folder = bundle.iter().map(|root| ("working folder".to_owned(), root));
+    let inputs = inputs.iter().map(|(name, root)| (format!("input {name}"), root));
+    for (what, root) in folder.chain(inputs).collect::<Vec<_>>() {
+        if !content::is_whole(&records.objects, root).await? {
+            return lacks(&what);
+        }
+    }
+    for table in sweep.commands.iter().chain(&sweep.picks) {
+        if records.objects.size(&Key::table(&table.object)).await? != table.object.bytes {
+            return lacks("list of jobs");
+        }
+    }
+    request.spec.need.data = content::disk_for(&records.objects, &request.spec).await?;
+    let warnings = prepare(leader, caller, &mut request).await?;
+    let secrets = leader.state.job_secrets();
+    secrets::env::seal(&secrets, &mut request.spec)?;
+    let spec = Arc::new(request.spec);
+    let submission =
+        Submission { request_key, spec, range: request.range, steering: request.steering };
+    match leader.state.request(Request::Submit(submission)).await? {
+        Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
+        other => Err(ApiError::broken(format!("a submit was answered with {other:?}")).into()),
+    }
+}
+
+pub(in crate::api) async fn put_table(
+    State(leader): State<Leader>,
+    Path(sha256): Path<String>,
+    body: Body,
+) -> JsonResult<()> {
+    let too_large = || HttpError::too_large("a list of jobs may have 4 GiB at most");
+    if body.size_hint().lower() > LARGEST_TABLE {
+        return Err(too_large());
+    }
+    let mut body = UploadBody::new(body, &leader.state.uploads);
+    // It gathers in an unnamed file, so that a sender that stalls holds no thread and no draft.
+    let mut spool = tokio::fs::File::from_std(tempfile::tempfile_in(leader.state.home.root())?);
+    let mut digest = Digest::default();
+    while let Some(chunk) = body.next().await {
+        let chunk = chunk.map_err(|error| body.failure(error))?;
+        digest.update(&chunk);
+        if digest.bytes > LARGEST_TABLE {
+            return Err(too_large());
+        }
+        spool.write_all(&chunk).await?;
+    }
+    let table = digest.finish();
+    if table.sha256 != sha256 {
+        return Err(io::Error::other("what arrived has another hash").into());
+    }
+    spool.flush().await?;
+    let mut spool = spool.into_std().await;
+    let copy = move |to: &mut dyn io::Write| {
+        spool.rewind()?;
+        io::copy(&mut spool, to).map(|_| ())
+    };
+    Ok(Json(leader.state.records.objects.put(&Key::table(&table), copy).await?))
+}
+
+/// A sealed value from a client could be another's, out of a backup. Only a rerun carries one on.
+fn take_from(caller: &Caller, request: &mut SubmitRequest) -> Result<()> {
+    validate::variable_names(request).map_err(ApiError::refused)?;
+    let spec = &mut request.spec;
+    spec.shares_cores = request.range.count() > 1;
+    if let Some(folder) = &mut spec.checkpoint {
+        *folder = JobSpec::checkpoint_folder(folder).map_err(ApiError::refused)?;
+    }
+    if spec.sealed_env.is_some() {
+        return Err(ApiError::refused(
+            "only the coordinator seals variables; give them under `env`",
+        ));
+    }
+    spec.user.clone_from(&caller.user);
+    spec.rerun = None;
+    if spec.secrets.values().any(|secret| matches!(secret, Secret::Sealed(_))) {
+        let problem = "only the coordinator seals a secret; give its value under `secrets`";
+        return Err(ApiError::refused(problem));
+    }
+    Ok(())
+}
+
+/// Brings the engine's policy up to date, refuses what it should not see, seals the submitter's
+/// secrets into the spec, and returns warnings.
+async fn prepare(
+    leader: &Leader,
+    caller: &Caller,
+    request: &mut SubmitRequest,
+) -> Result<Vec<String>> {
+    if !caller.is_on_this_host {
+        request.profile = None;
+    }
+    if request.spec.user.is_some() {
+        request.spec.host_env.clear();
+    }
+    let checked = validate::spec(&request.spec).and_then(|()| validate::submission(request));
+    checked.map_err(ApiError::refused)?;
+    request.spec.is_single_job = request.range.count() == 1;
+    let mut settings = leader.settings.lock().await;
+    settings.reload().await;
+    if let Some(problem) = &settings.profile_error {
+        return Err(ApiError::misconfigured(problem));
+    }
+    if let Some(difference) =
+        request.profile.as_ref().and_then(|p| difference(p, &settings.profile))
+    {
+        return Err(ApiError::misconfigured(format!(
+            "{difference}; run `stado coordinator stop` and then this command again, which starts \
+             a coordinator with your environment (running jobs go on)"
+        )));
+    }
+    let mut warnings = settings.warnings_for(&request.spec);
+    drop(settings);
+    let secrets = leader.state.job_secrets();
+    warnings.extend(secrets::accept(&secrets, &mut request.spec, &request.secrets).await?);
+    Ok(warnings)
+}
+
+fn difference(expected: &ClientProfile, actual: &Profile) -> Option<String> {
+    if expected.path != actual.path {
+        let (actual, expected) = (actual.path.display(), expected.path.display());
+        return Some(format!("the running coordinator uses the profile {actual}, not {expected}"));
+    }
+    let mut overrides = expected.overrides.iter();
+    let (path, ours) =
+        overrides.find(|(path, ours)| actual.values.get(*path) != ours.value.as_ref())?;
+    Some(format!(
+        "{} overrides {path}, and the running coordinator does not share that",
+        ours.variable
+    ))
+}

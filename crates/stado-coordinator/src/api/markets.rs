@@ -1,0 +1,60 @@
+//! The routes that offer one of our hosts for rent at a marketplace.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use stado_engine::Request;
+use stado_model::{AutoList, MarketOrder};
+use stado_ops::Operator;
+use stado_protocol::{ApiError, MAX_DURATION, MarketQuery, MarketReport};
+
+use super::JsonResult;
+use super::context::{Leader, respond};
+
+pub(super) async fn report(
+    operator: Operator,
+    Path(provider): Path<String>,
+    Query(query): Query<MarketQuery>,
+) -> JsonResult<MarketReport> {
+    respond(operator.market_report(&provider, query).await)
+}
+
+pub(super) async fn order(
+    State(leader): State<Leader>,
+    Path(provider): Path<String>,
+    Json(order): Json<MarketOrder>,
+) -> JsonResult<()> {
+    if longest_duration(order) > MAX_DURATION {
+        return Err(ApiError::refused("a listing's times may be ten years at most").into());
+    }
+    leader.settings.lock().await.reload().await;
+    leader.state.request(Request::Market { provider, order }).await?;
+    Ok(Json(()))
+}
+
+fn longest_duration(order: MarketOrder) -> Duration {
+    match order {
+        MarketOrder::List(ask) => ask.lasts,
+        MarketOrder::AutoList(Some(AutoList { ask, after })) => ask.lasts.max(after),
+        MarketOrder::AutoList(None) | MarketOrder::Unlist => Duration::ZERO,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stado_core::Money;
+    use stado_model::Ask;
+
+    use super::*;
+
+    #[test]
+    fn every_duration_of_an_order_counts_against_the_limit() {
+        let ask = |lasts| Ask { price: Money::cents(50), lasts };
+        let auto = |lasts, after| MarketOrder::AutoList(Some(AutoList { ask: ask(lasts), after }));
+        let (max, over) = (MAX_DURATION, Duration::from_secs(1 << 40));
+        let orders =
+            [auto(max, max), auto(max, over), auto(over, max), MarketOrder::List(ask(over))];
+        assert_eq!(orders.map(longest_duration), [max, over, over, over]);
+    }
+}

@@ -1,0 +1,115 @@
+//! The HTTP API. The owner's socket serves all of it, the public port serves it to token holders,
+//! and a tunnel serves only the routes that a rented machine needs.
+
+mod agents;
+mod auth;
+mod context;
+mod cost;
+mod dashboard;
+mod exec;
+mod hosts;
+mod jobs;
+mod machines;
+mod markets;
+mod metrics;
+mod openapi;
+mod quota;
+mod reports;
+mod routes;
+mod standby;
+mod tokens;
+
+use std::sync::{Arc, LazyLock};
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Router};
+use stado_config::{Environment, Home};
+use stado_core::registry::Registry;
+use stado_model::Role;
+use stado_protocol::{CoordinatorRole, SubmitRequest, link};
+use tokio::sync::Mutex;
+use tower::ServiceExt;
+
+use self::auth::Caller;
+use self::context::{Backend, Leader};
+pub use self::dashboard::dashboard_page;
+pub use self::openapi::openapi;
+use self::routes::Route;
+pub(crate) use self::standby::standby_routes;
+use self::standby::{health, stop_route};
+use crate::http_error::{HttpError, rejection_to_json};
+use crate::listeners::{ListenerKind, Routes};
+use crate::settings::Settings;
+use crate::shared::SharedResources;
+use crate::state::AppState;
+
+type JsonResult<T> = Result<axum::Json<T>, HttpError>;
+
+const MAX_AGENT_REQUEST_BYTES: usize = 16 << 10;
+
+/// The routes that need no engine, for a command to call as the owner inside its own process.
+/// Nothing is built or opened until the first request.
+pub fn in_process_api(home: Home, environment: Environment, registry: Arc<Registry>) -> Router {
+    let api = Arc::new(LazyLock::new(move || {
+        let backend = Backend::standalone(home, environment, registry);
+        let report_leader = async |State(backend): State<Backend>| {
+            let has_leader = backend.has_leader().await;
+            health(if has_leader { CoordinatorRole::Leader } else { CoordinatorRole::None })
+        };
+        router(routes::without_engine(), &backend, |route, _| route)
+            .route("/healthz", get(report_leader).with_state(backend))
+            .layer(Extension(Caller::owner(true)))
+            .layer(map_response(rejection_to_json))
+    }));
+    Router::new().fallback(move |request: Request| Router::clone(&api).oneshot(request))
+}
+
+pub(crate) fn leader_routes(
+    shared: &SharedResources,
+    state: &Arc<AppState>,
+    settings: &Arc<Mutex<Settings>>,
+) -> Routes {
+    let backend = Backend::of_leader(shared, state.records.clone());
+    let leader = Leader { state: state.clone(), settings: settings.clone() };
+    let api = |guard: &dyn Fn(MethodRouter, Role) -> MethodRouter| {
+        router(routes::without_engine(), &backend, guard)
+            .merge(router(routes::with_engine(), &leader, guard))
+            .route("/healthz", get(async || health(CoordinatorRole::Leader)))
+            .layer(DefaultBodyLimit::max(SubmitRequest::MAX_BYTES))
+    };
+    let require_token = |route: MethodRouter, role| {
+        route.route_layer(from_fn_with_state((state.clone(), role), auth::require_token))
+    };
+    let agent_link = |listener| get(agents::link).with_state((state.clone(), listener));
+    let agent_routes = |listener| {
+        Router::new()
+            .route(link::PATH, agent_link(listener))
+            .route("/v1/agent/binary", get(agents::binary).with_state(state.clone()))
+            .route("/v1/agent/boot-failure", post(agents::boot_failure).with_state(state.clone()))
+            .layer(DefaultBodyLimit::max(MAX_AGENT_REQUEST_BYTES))
+    };
+    let owner = api(&|route, _| route)
+        .route(link::PATH, agent_link(ListenerKind::OwnerSocket))
+        .merge(stop_route(shared))
+        .layer(Extension(Caller::owner(true)));
+    let public =
+        api(&require_token).merge(dashboard_page()).merge(agent_routes(ListenerKind::Public));
+    Routes {
+        owner: owner.layer(map_response(rejection_to_json)),
+        public: public.layer(map_response(rejection_to_json)),
+        tunnel: agent_routes(ListenerKind::Tunnel),
+    }
+}
+
+/// `guard` wraps each handler, and is given the role that its route needs.
+fn router<S: Clone + Send + Sync + 'static>(
+    routes: Vec<Route<S>>,
+    state: &S,
+    guard: impl Fn(MethodRouter, Role) -> MethodRouter,
+) -> Router {
+    routes.into_iter().fold(Router::new(), |router, Route { info, handler }| {
+        router.route(info.path, guard(handler.with_state(state.clone()), info.role))
+    })
+}

@@ -1,0 +1,104 @@
+//! A coordinator whose home is deleted is the last that knows of its machines. It releases them
+//! from memory, since neither its records nor their results have anywhere to go.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use stado_config::{Home, Profile};
+use stado_core::GpuCloud;
+use stado_core::gpu_cloud::{Patience, release_confirmed};
+use stado_model::MachineRecord;
+use stado_protocol::ApiError;
+use tokio::time::{Instant, sleep};
+
+use crate::providers::Adapters;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The files whose loss means that the home was deleted, each with its inode. The coordinator holds
+/// them open, so no new file can have that inode.
+pub(crate) struct HomeWatch(Vec<(PathBuf, u64)>);
+
+impl HomeWatch {
+    pub fn new(home: &Home, profile: &Profile) -> Self {
+        let paths = match profile.database {
+            None => vec![home.database()],
+            Some(_) => vec![home.coordinator_lock(), home.socket()],
+        };
+        let with_inode = |path: PathBuf| path.metadata().ok().map(|it| (path, it.ino()));
+        Self(paths.into_iter().map(with_inode).collect::<Option<_>>().unwrap_or_default())
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        let is_gone = |(path, inode): &(PathBuf, u64)| match path.metadata() {
+            Ok(metadata) => metadata.ino() != *inode,
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+        !self.0.is_empty() && self.0.iter().all(is_gone)
+    }
+
+    pub async fn deleted(&self) {
+        while !self.is_deleted() {
+            sleep(CHECK_INTERVAL).await;
+        }
+    }
+}
+
+/// Returns the error that the coordinator exits with, which names whatever may still bill.
+pub(crate) async fn release_all(
+    home: &Home,
+    machines: &[MachineRecord],
+    adapters: &Adapters,
+    profile: &Profile,
+) -> ApiError {
+    let root = home.root().display();
+    tracing::error!("{root} was deleted; releasing every machine");
+    let mut patience = Patience::default();
+    patience.poll = patience.poll.min(profile.coordinator.tick);
+    patience.grace = profile.machines.launch_grace;
+    patience.deadline = patience.grace + profile.machines.abandon_after.max(patience.deadline);
+    let failure_of = async |record: &MachineRecord| {
+        let cause = match adapters.get(&*record.provider) {
+            Some(adapter) => {
+                release(&*adapter.provider.cloud, record, patience).await.err()?.to_string()
+            }
+            None => format!("{} cannot be called", record.provider),
+        };
+        Some(format!("; {} may still bill, so delete it at its vendor: {cause}", record.name))
+    };
+    let failures =
+        Vec::from_iter(join_all(machines.iter().map(failure_of)).await.into_iter().flatten());
+    ApiError::broken(format!(
+        "{root} was deleted, so the coordinator has stopped, and has released {} of its {} machines{}",
+        machines.len() - failures.len(),
+        machines.len(),
+        failures.concat()
+    ))
+}
+
+async fn release(
+    cloud: &dyn GpuCloud,
+    record: &MachineRecord,
+    patience: Patience,
+) -> stado_core::Result<()> {
+    if let Some(reference) = &record.reference {
+        return release_confirmed(cloud, reference, patience).await;
+    }
+    // Its launch was not answered, so it can turn up until the grace is over.
+    let start = Instant::now();
+    loop {
+        match cloud.find(&record.name).await {
+            Ok(found) if !found.is_empty() || start.elapsed() >= patience.grace => {
+                for machine in found {
+                    release_confirmed(cloud, &machine.reference, patience).await?;
+                }
+                return Ok(());
+            }
+            Err(error) if start.elapsed() >= patience.deadline => return Err(error),
+            Ok(_) | Err(_) => sleep(patience.poll).await,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A job's `--env` values, which are stored sealed.
+
+use std::sync::Arc;
+
+use stado_model::{JobSpec, SecretValues};
+use stado_protocol::{ApiError, ErrorCode};
+use stado_vault::{JobSecrets, VaultError};
+
+use super::tokens;
+
+const THREADS: &str = "OMP_NUM_THREADS";
+
+/// Prepares `spec` for the database: its `env` goes into `sealed_env`.
+pub(crate) fn seal(secrets: &JobSecrets, spec: &mut JobSpec) -> Result<(), ApiError> {
+    let env = std::mem::take(&mut spec.env);
+    if env.is_empty() {
+        return Ok(());
+    }
+    // `--env PYTHONPATH` would otherwise leave its value there.
+    spec.host_env.retain(|name, value| env.get(name) != Some(value));
+    spec.sealed_env = Some(secrets.seal_env(&env).map_err(|error| match error {
+        VaultError::Unavailable(_) => ApiError::new(ErrorCode::InfraDown, error),
+        _ => ApiError::refused(error),
+    })?);
+    Ok(())
+}
+
+/// Prepares `spec` for an agent: its sealed values go into `env`, or into `masked` where the log
+/// must hide them.
+pub(crate) fn unseal(
+    secrets: &JobSecrets,
+    spec: &mut Arc<JobSpec>,
+    masked: &mut SecretValues,
+) -> Result<(), VaultError> {
+    let spec = Arc::make_mut(spec);
+    if let Some(sealed) = &spec.sealed_env {
+        spec.env = secrets.unseal_env(sealed)?;
+        spec.sealed_env = None;
+    }
+    masked.0.extend(spec.env.extract_if(.., |name, value| tokens::is_token(name, value)));
+    // Jobs that are packed onto cores must not each start a thread for every core, as OpenMP would.
+    if spec.shares_cores && spec.need.gpu.is_none() && !masked.0.contains_key(THREADS) {
+        spec.env.entry(THREADS.to_owned()).or_insert_with(|| spec.need.cpus.to_string());
+    }
+    Ok(())
+}

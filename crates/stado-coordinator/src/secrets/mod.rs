@@ -1,0 +1,36 @@
+//! A job's secrets at submit. The engine and the database hold only what is sealed or named.
+
+pub(crate) mod env;
+pub(crate) mod shared_key;
+mod tokens;
+
+use std::time::Duration;
+
+use stado_model::{JobSpec, SecretValues};
+use stado_protocol::ApiError;
+use stado_vault::{JobSecrets, VaultError};
+use tokio::time::timeout;
+
+use crate::Result;
+
+/// How long a submit waits to hear that a stored secret exists.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Adds the submitter's `values` to `spec`, sealed, and refuses a secret that no attempt could be
+/// given. Returns a warning if the store does not say.
+pub(crate) async fn accept(
+    secrets: &JobSecrets,
+    spec: &mut JobSpec,
+    values: &SecretValues,
+) -> Result<Option<String>> {
+    secrets.admit(&spec.secrets).map_err(ApiError::refused)?;
+    spec.secrets.extend(secrets.seal(values).map_err(ApiError::refused)?);
+    spec.host_env.retain(|name, _| !spec.secrets.contains_key(name));
+    let doubt = match timeout(PATIENCE, secrets.resolve(&spec.secrets)).await {
+        Ok(Ok(_)) => return Ok(None),
+        Ok(Err(VaultError::Unavailable(problem))) => problem,
+        Ok(Err(error)) => return Err(ApiError::refused(error)),
+        Err(_) => "the credential store is slow to give the job's secrets".to_owned(),
+    };
+    Ok(Some(format!("{doubt}; the jobs wait until they can be read")))
+}

@@ -1,0 +1,135 @@
+//! The state that the leader's request handlers, agent links and engine driver share.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use stado_agent_package::PackageCache;
+use stado_config::agent_build::AgentBuild;
+use stado_config::{Home, Profile};
+use stado_engine::startup::Route;
+use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
+use stado_model::AgentInfo;
+use stado_protocol::{ApiError, ErrorCode};
+use stado_store::{Deployment, Holder, Standby};
+use stado_tunnel::Pipe;
+use stado_vault::JobSecrets;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Result;
+use crate::providers::Adapters;
+use crate::storage::Records;
+
+pub(crate) struct AppState {
+    pub records: Records,
+    pub deployment: Deployment,
+    pub home: Home,
+    /// The threads that run requests, transfers and tunnels.
+    pub workers: Handle,
+    pub agent_settings: watch::Sender<AgentSettings>,
+    pub agent_package: Arc<PackageCache>,
+    /// The last profile that loaded.
+    pub profile: watch::Sender<Arc<Profile>>,
+    /// What this coordinator publishes about itself in the lease.
+    pub holder: watch::Sender<Holder>,
+    /// The digest of the token that a standby gives its owner. It is never set on SQLite.
+    pub owner_token_digest: OnceLock<String>,
+    pub standbys: watch::Sender<Vec<Standby>>,
+    /// Tunnels send here the connections that they carry.
+    pub tunnel_connections: mpsc::Sender<Box<dyn Pipe>>,
+    /// The queue of the engine driver.
+    pub inputs: mpsc::Sender<Input>,
+    /// A counter that rises with each engine step and each piece of a log.
+    pub revision: watch::Sender<u64>,
+    pub local_links: watch::Sender<LocalLinks>,
+    /// The open agent links.
+    pub links: TaskTracker,
+    /// The uploads in progress. A submit will follow each, so the coordinator is not idle.
+    pub uploads: TaskTracker,
+    /// Cancelled when this leader session ends.
+    pub stop: CancellationToken,
+    /// Cancelled when the coordinator must exit.
+    pub exit: CancellationToken,
+    pub next_link_id: AtomicU64,
+}
+
+/// Counts the links of agents that run on a coordinator's own host.
+#[derive(Default)]
+pub(crate) struct LocalLinks {
+    /// Links from this host.
+    pub own: u32,
+    /// Links from the host of a former leader.
+    pub former: u32,
+    /// Whether a former leader's agent may still connect, with running jobs.
+    pub awaits_former: bool,
+}
+
+impl LocalLinks {
+    pub fn any(&self) -> bool {
+        self.own + self.former > 0
+    }
+}
+
+/// The parts of the latest profile that are needed to start an agent or a job.
+pub(crate) struct AgentSettings {
+    pub route: Result<Route, String>,
+    pub agent: Option<AgentBuild>,
+    pub credential_store: stado_vault::Store,
+    pub job_secrets: Arc<JobSecrets>,
+}
+
+/// A message to the engine driver.
+pub(crate) enum Input {
+    Event(Event),
+    Policy(Box<Policy>, Adapters),
+    Request(Request, oneshot::Sender<Result<Reply, Rejection>>),
+    Hello {
+        link: LinkId,
+        caller: Caller,
+        greeting: AgentInfo,
+        is_outdated: bool,
+        orders: mpsc::UnboundedSender<Order>,
+    },
+}
+
+impl AppState {
+    /// An input that is sent while the coordinator stops is dropped, as it would be in a crash.
+    pub async fn send(&self, input: Input) {
+        let _ = self.inputs.send(input).await;
+    }
+
+    /// Sends a request to the engine, and returns once its changes are committed.
+    pub async fn request(&self, request: Request) -> Result<Reply> {
+        let (sender, reply) = oneshot::channel();
+        self.send(Input::Request(request, sender)).await;
+        match reply.await {
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(Rejection::Refused(reason))) => Err(ApiError::refused(reason)),
+            Ok(Err(Rejection::Misconfigured(reason))) => Err(ApiError::misconfigured(reason)),
+            Err(_) => Err(ApiError::new(ErrorCode::InfraDown, "the coordinator is stopping")),
+        }
+    }
+
+    pub fn job_secrets(&self) -> Arc<JobSecrets> {
+        self.agent_settings.borrow().job_secrets.clone()
+    }
+
+    /// The public addresses of the other coordinators.
+    pub fn other_addresses(&self) -> Vec<String> {
+        let own = self.profile.borrow().coordinator.public_address.clone();
+        let standbys = self.standbys.borrow();
+        let addresses = standbys.iter().map(|standby| standby.address.clone());
+        addresses.filter(|address| Some(address) != own.as_ref()).collect()
+    }
+
+    pub fn new_link_id(&self) -> LinkId {
+        LinkId(self.next_link_id.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Wakes the clients that wait for a change.
+    pub fn bump_revision(&self) {
+        self.revision.send_modify(|revision| *revision = revision.wrapping_add(1));
+    }
+}

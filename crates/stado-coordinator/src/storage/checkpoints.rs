@@ -1,0 +1,275 @@
+//! Jobs' checkpoints in the object store. Each job that has saved one has an index, which names
+//! an archive as the one to restore only once that is durable and matches its hash.
+//!
+//! A job of a resumed rerun starts with an index that names an earlier job's archive. That archive
+//! is never changed or deleted through the later job.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stado_content::Digest;
+use stado_content::table::{self, NUMBER_BYTES, PackedTable};
+use stado_model::{AttemptId, Batch, BatchId, Bundle, Job, JobId, JobSpec, Resume};
+use stado_protocol::CheckpointStatus;
+use stado_store::{Key, Shelf};
+use tokio::time::timeout;
+
+use crate::storage::Records;
+
+const READ_BYTES: usize = 4 << 20;
+const MAX_CONCURRENT_READS: usize = 16;
+/// `status` must answer while the store does not.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Checkpoints(pub Records);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Save {
+    pub attempt: AttemptId,
+    pub archive: Bundle,
+}
+
+#[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
+struct Index {
+    /// The number of the latest attempt to use it. An earlier one can change nothing.
+    holder: u32,
+    whole: Option<Save>,
+    arriving: Option<Save>,
+    #[serde(default)]
+    saved_at: Option<Timestamp>,
+    /// The number of the first attempt that saved; 0 if the job started with a checkpoint.
+    #[serde(default)]
+    first_saver: u32,
+}
+
+impl Index {
+    fn into_status(self) -> Option<CheckpointStatus> {
+        let Save { attempt, archive } = self.whole?;
+        let age = |saved_at| Timestamp::now().duration_since(saved_at).as_secs().max(0) as u64;
+        Some(CheckpointStatus {
+            attempt,
+            archive,
+            saved_at: self.saved_at,
+            age_seconds: self.saved_at.map(age),
+            resumed_after: self.first_saver,
+            resumed_from: None,
+        })
+    }
+
+    fn saves(&self) -> impl Iterator<Item = &Save> {
+        self.whole.iter().chain(&self.arriving)
+    }
+}
+
+impl Checkpoints {
+    pub fn key(&self, save: &Save) -> Key {
+        Key::checkpoint(&self.0.namespace, save.attempt, &save.archive)
+    }
+
+    /// The checkpoint that `attempt` starts from, which no earlier attempt can replace from now on.
+    pub async fn hand_over(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Save>> {
+        let own = if attempt.number == 1 { None } else { self.index(attempt.job).await? };
+        let inherited = match &own {
+            Some(Index { whole: Some(_), .. }) => None,
+            _ => self.inherited(attempt.job, spec).await?,
+        };
+        if own.is_none() && inherited.is_none() {
+            return Ok(None);
+        }
+        let take_over = move |index: &mut Index| {
+            index.arriving = None;
+            if let (None, Some(inherited)) = (&index.whole, &inherited) {
+                index.whole.clone_from(&inherited.whole);
+                index.saved_at = inherited.saved_at;
+            }
+        };
+        let index = self.change(attempt, take_over).await?;
+        Ok(index.ok_or_else(|| io::Error::other("a later attempt holds it"))?.whole)
+    }
+
+    /// The index of the job that `job` resumes. A job must not start from nothing if that is gone.
+    async fn inherited(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<Index>> {
+        let Some(source) = self.source_of(job, spec).await? else { return Ok(None) };
+        match self.index(source).await? {
+            Some(index) if index.whole.is_some() => Ok(Some(index)),
+            _ => {
+                let problem = format!(
+                    "the checkpoint of {source} is no longer in the store; rerun without --resume"
+                );
+                Err(io::Error::new(ErrorKind::InvalidData, problem))
+            }
+        }
+    }
+
+    /// The job's last whole checkpoint, and how many bytes are here of the last that `attempt` sent.
+    pub async fn progress(&self, attempt: AttemptId) -> (Option<Save>, Option<(Bundle, u64)>) {
+        let Ok(Some(Index { whole, arriving, .. })) = self.index(attempt.job).await else {
+            return (None, None);
+        };
+        let is_own = |save: &Save| save.attempt == attempt;
+        let received = if let Some(save) = arriving.filter(is_own) {
+            let size = self.0.objects.size(&self.key(&save)).await.unwrap_or_default();
+            // It is the last byte's arrival that makes it count.
+            let size = size.min(save.archive.bytes.saturating_sub(1));
+            Some((save.archive, size))
+        } else {
+            whole.clone().filter(is_own).map(|save| (save.archive.clone(), save.archive.bytes))
+        };
+        (whole, received)
+    }
+
+    /// Makes way for an archive, and says whether its bytes are wanted.
+    pub async fn expect(&self, save: &Save) -> io::Result<bool> {
+        let new = Some(save.clone());
+        let index = self.change(save.attempt, move |index| {
+            index.arriving = new.clone().filter(|new| index.whole.as_ref() != Some(new));
+        });
+        Ok(index.await?.is_some_and(|index| index.arriving.is_some()))
+    }
+
+    /// Puts an archive that has arrived in the place of the last, unless it is damaged. Returns
+    /// whether the job's checkpoint now has other content than before.
+    pub async fn complete(&self, save: &Save) -> io::Result<bool> {
+        let (objects, key) = (&self.0.objects, self.key(save));
+        objects.sync(&key).await?;
+        let mut digest = Digest::default();
+        while let part @ [_, ..] = &objects.read(&key, digest.bytes, READ_BYTES).await?[..] {
+            digest.update(part);
+        }
+        let is_sound = digest.finish().sha256 == save.archive.sha256;
+        if !is_sound {
+            tracing::warn!("a checkpoint of {} does not match its hash; dropped", save.attempt);
+        }
+        let before = self.index(save.attempt.job).await.ok().flatten().and_then(|it| it.whole);
+        let new = save.clone();
+        let replace = move |index: &mut Index| {
+            if index.arriving.take_if(|arriving| *arriving == new).is_some() && is_sound {
+                if index.whole.is_none() {
+                    index.first_saver = new.attempt.number;
+                }
+                index.saved_at = Some(Timestamp::now());
+                index.whole = Some(new.clone());
+            }
+        };
+        let after = self.change(save.attempt, replace).await?.and_then(|index| index.whole);
+        Ok(after.as_ref() == Some(save) && before.is_none_or(|it| it.archive != save.archive))
+    }
+
+    /// The checkpoint that the job's next attempt would start from.
+    pub async fn last(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<CheckpointStatus>> {
+        let resumed_from = self.source_of(job, spec).await?;
+        if let Some(own) = self.index(job).await?.and_then(Index::into_status) {
+            return Ok(Some(CheckpointStatus { resumed_from, ..own }));
+        }
+        let Some(source) = resumed_from else { return Ok(None) };
+        let inherited = self.index(source).await?.and_then(Index::into_status);
+        Ok(inherited.map(|status| CheckpointStatus { resumed_after: 0, resumed_from, ..status }))
+    }
+
+    /// The [last](Self::last) checkpoint of each job. A batch that has none costs one listing.
+    pub async fn last_of_each(
+        &self,
+        batch: &Batch,
+        jobs: Vec<Job>,
+    ) -> io::Result<Vec<io::Result<Option<CheckpointStatus>>>> {
+        let is_resumed = resume_of(&batch.spec).is_some();
+        let has_started = jobs.iter().any(|job| job.attempts > 0);
+        let Records { objects, namespace, .. } = &self.0;
+        let has_saved = (is_resumed || has_started) && {
+            let listing = objects.batches_on(Shelf::Checkpoints, namespace);
+            let timed_out = |_| io::Error::new(ErrorKind::TimedOut, "the store does not answer");
+            timeout(LISTING_TIMEOUT, listing).await.map_err(timed_out)??.contains(&batch.id)
+        };
+        let read = |job: Job| async move {
+            if is_resumed || (has_saved && job.attempts > 0) {
+                self.last(job.id, &batch.spec).await
+            } else {
+                Ok(None)
+            }
+        };
+        Ok(stream::iter(jobs).map(read).buffered(MAX_CONCURRENT_READS).collect().await)
+    }
+
+    /// Stores which job's checkpoint each job of a rerun starts from, in the order of its jobs.
+    pub async fn store_sources(
+        &self,
+        first_index: u32,
+        sources: &[Option<JobId>],
+    ) -> io::Result<Resume> {
+        let row = |source: &Option<JobId>| source.map_or([0, 0], |job| [job.batch.0, job.index]);
+        let numbers: Vec<_> = sources.iter().flat_map(row).collect();
+        let PackedTable { table, bytes } = PackedTable::of_picks(&numbers);
+        self.0.objects.put(&Key::table(&table.object), move |to| to.write_all(&bytes)).await?;
+        let batches: BTreeSet<_> = sources.iter().flatten().map(|job| job.batch).collect();
+        Ok(Resume { sources: table, first_index, batches: batches.into_iter().collect() })
+    }
+
+    async fn source_of(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<JobId>> {
+        const ROW_BYTES: usize = 2 * NUMBER_BYTES;
+        let Some(resume) = resume_of(spec) else { return Ok(None) };
+        let key = Key::table(&resume.sources.object);
+        let offset = u64::from(job.index.saturating_sub(resume.first_index)) * ROW_BYTES as u64;
+        match table::numbers(&self.0.objects.read(&key, offset, ROW_BYTES).await?)[..] {
+            [0, _] => Ok(None),
+            [batch, index] => Ok(Some(JobId { batch: BatchId(batch), index })),
+            _ => {
+                let problem = format!("{} is missing or damaged", self.0.objects.place(&key));
+                Err(io::Error::new(ErrorKind::InvalidData, problem))
+            }
+        }
+    }
+
+    async fn index(&self, job: JobId) -> io::Result<Option<Index>> {
+        let (objects, key) = (&self.0.objects, Key::checkpoint_index(&self.0.namespace, job));
+        let bytes = objects.read(&key, 0, READ_BYTES).await?;
+        let damaged = |error| {
+            let problem = format!("{} is damaged: {error}", objects.place(&key));
+            io::Error::new(ErrorKind::InvalidData, problem)
+        };
+        (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes).map_err(damaged)).transpose()
+    }
+
+    /// Edits the index and deletes the archives that it no longer names. None if a later attempt
+    /// holds it.
+    async fn change<F>(&self, attempt: AttemptId, edit: F) -> io::Result<Option<Index>>
+    where
+        F: Fn(&mut Index) + Send + Sync + 'static,
+    {
+        let this = self.clone();
+        // In a task of its own, or a link that ended would let go of the lock in mid-write.
+        let changed = tokio::spawn(async move {
+            let (objects, job) = (&this.0.objects, attempt.job);
+            let key = Key::checkpoint_index(&this.0.namespace, job);
+            let change = |stored: &[u8]| {
+                // A new save mends one that is damaged.
+                let before: Index = serde_json::from_slice(stored).unwrap_or_default();
+                if before.holder > attempt.number {
+                    return (None, None);
+                }
+                let mut after = Index { holder: attempt.number, ..before.clone() };
+                edit(&mut after);
+                (serde_json::to_vec(&after).ok().filter(|_| after != before), Some((before, after)))
+            };
+            let Some((before, after)) = objects.edit(&key, change).await? else { return Ok(None) };
+            for old in Vec::from_iter(before.saves()) {
+                if old.attempt.job == job && !after.saves().any(|kept| kept == old) {
+                    objects.delete(&this.key(old)).await?;
+                }
+            }
+            Ok(Some(after))
+        });
+        changed.await?
+    }
+}
+
+pub(crate) fn resume_of(spec: &JobSpec) -> Option<&Resume> {
+    spec.rerun.as_ref()?.resume.as_ref()
+}
+
+#[cfg(test)]
+mod tests;

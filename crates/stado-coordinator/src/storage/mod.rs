@@ -1,0 +1,74 @@
+//! What the coordinator keeps in the database and the object store, and how it opens them.
+
+pub(crate) mod activities;
+pub(crate) mod checkpoints;
+pub(crate) mod content;
+pub(crate) mod retention;
+pub(crate) mod sweep_rows;
+
+use std::sync::Arc;
+
+use stado_config::{Home, Profile};
+use stado_model::Budgets;
+use stado_protocol::ApiError;
+use stado_store::{Deployment, Objects, Store, StoreError};
+use tokio::sync::watch;
+
+use self::activities::Activities;
+use crate::Result;
+
+/// Everything that a read needs, with or without a running coordinator.
+#[derive(Clone)]
+pub(crate) struct Records {
+    pub store: Store,
+    pub objects: Objects,
+    /// The prefix of this deployment's keys in the object store.
+    pub namespace: Arc<str>,
+    /// Empty when no coordinator runs.
+    pub activities: Activities,
+    pub budgets: watch::Sender<Budgets>,
+    /// Why the last commit failed, until one succeeds.
+    pub commit_error: watch::Sender<Option<String>>,
+}
+
+impl Records {
+    /// `deployment` is None until a coordinator has run.
+    pub fn new(
+        store: Store,
+        objects: Objects,
+        deployment: Option<&Deployment>,
+        profile: &Profile,
+    ) -> Self {
+        Self {
+            store,
+            objects,
+            namespace: deployment.map_or("", |deployment| &deployment.namespace).into(),
+            activities: Activities::default(),
+            budgets: watch::Sender::new(profile.budgets),
+            commit_error: Default::default(),
+        }
+    }
+}
+
+pub(crate) use stado_ops::open_objects as objects;
+
+/// Marks an outage as retryable, since clients wait for it to pass.
+pub(crate) fn store_error(error: StoreError) -> ApiError {
+    match error {
+        StoreError::LeftOut => ApiError::misconfigured(error),
+        _ => ApiError { retryable: error.is_outage(), ..ApiError::broken(error) },
+    }
+}
+
+/// Refuses a switch to PostgreSQL while the home's SQLite database still holds a machine.
+pub(crate) async fn refuse_to_leave_machines_behind(home: &Home) -> Result<()> {
+    let Ok(sqlite) = Store::open_to_read(&home.database()).await else { return Ok(()) };
+    let machines = sqlite.open_machines().await.unwrap_or_default();
+    let Some(held) = machines.iter().find(|record| record.is_held()) else { return Ok(()) };
+    Err(ApiError::misconfigured(format!(
+        "{} still holds {}, which the database at database.url knows nothing of; unset \
+         database.url, run `stado queue drain`, and set it again",
+        home.database().display(),
+        held.name
+    )))
+}

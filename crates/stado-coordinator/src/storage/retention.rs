@@ -1,0 +1,97 @@
+//! What the object store needs done as time passes.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use stado_config::{Profile, Retention};
+use stado_model::{Batch, BatchId};
+use stado_store::{Key, Objects, Shelf};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::storage::Records;
+use crate::storage::checkpoints::resume_of;
+use crate::storage::content::parts_of;
+
+/// How much of a log is lost if its machine and the coordinator die together. A bucket bills each
+/// write, so it is not less.
+const LONGEST_UNSTORED: Duration = Duration::from_secs(20);
+
+pub(crate) async fn flush_periodically(objects: Objects) {
+    loop {
+        sleep(LONGEST_UNSTORED / 4).await;
+        if let Err(error) = objects.flush(LONGEST_UNSTORED * 3 / 4).await {
+            tracing::warn!("cannot store the latest of a log or an output: {error}");
+        }
+    }
+}
+
+pub(crate) async fn expire_periodically(
+    records: Records,
+    mut profiles: watch::Receiver<Arc<Profile>>,
+) {
+    loop {
+        let retention = profiles.borrow().retention;
+        if let Err(error) = expire(&records, retention).await {
+            tracing::warn!("cannot delete what is past its retention: {error}");
+        }
+        let Retention { logs, outputs, inputs } = retention;
+        let shortest = logs.into_iter().chain(outputs).fold(inputs, Duration::min);
+        let pause = (shortest / 10).clamp(Duration::from_secs(1), Duration::from_hours(24));
+        let has_changed = |profile: &Arc<Profile>| profile.retention != retention;
+        let _ = timeout(pause, async { profiles.wait_for(has_changed).await.map(drop) }).await;
+    }
+}
+
+async fn expire(
+    records: &Records,
+    Retention { logs, outputs, inputs }: Retention,
+) -> io::Result<()> {
+    for (shelf, kept) in
+        [(Shelf::Logs, logs), (Shelf::Outputs, outputs), (Shelf::Checkpoints, outputs)]
+    {
+        if let Some(kept) = kept {
+            clear_shelf(records, shelf, Timestamp::now() - kept).await?;
+        }
+    }
+    let Records { store, objects, .. } = records;
+    let mut needed = Vec::new();
+    for batch in store.live().await.map_err(io::Error::other)?.batches {
+        for root in batch.spec.content() {
+            needed.extend(parts_of(objects, root).await?);
+            needed.push(root.clone());
+        }
+    }
+    objects.expire(SystemTime::now() - inputs, &needed).await
+}
+
+async fn clear_shelf(records: &Records, shelf: Shelf, ended_before: Timestamp) -> io::Result<()> {
+    let Records { store, objects, namespace, .. } = records;
+    let mut expired = Vec::new();
+    let mut resumed = BTreeSet::new();
+    for id in objects.batches_on(shelf, namespace).await? {
+        let Some(batch) = store.batch(id).await.map_err(io::Error::other)? else { continue };
+        if batch.course.ended_at.is_some_and(|end| end < ended_before) {
+            expired.push(id);
+        } else {
+            resumed.extend(resumed_by(&batch));
+        }
+    }
+    // A checkpoint lasts as long as the reruns that start from it, queued ones included.
+    if shelf == Shelf::Checkpoints && !expired.is_empty() {
+        let live = store.live().await.map_err(io::Error::other)?.batches;
+        resumed.extend(live.iter().flat_map(resumed_by));
+        expired.retain(|id| !resumed.contains(id));
+    }
+    for id in expired {
+        objects.delete_all(&Key::of_batch(shelf, namespace, id)).await?;
+    }
+    Ok(())
+}
+
+fn resumed_by(batch: &Batch) -> Vec<BatchId> {
+    resume_of(&batch.spec).map(|resume| resume.batches.clone()).unwrap_or_default()
+}

@@ -1,0 +1,237 @@
+//! The coordinator's part of `doctor --launch`: the check's limits, its machines and its report.
+//! The client submits and follows the job.
+
+use std::env::consts::{ARCH, OS};
+
+use jiff::Timestamp;
+use stado_core::registry::LOCAL;
+use stado_core::{Descriptor, Money};
+use stado_model::{JobState, LaunchProgress, MachineId, MachineRecord};
+use stado_protocol::{
+    ApiError, Check, Diagnosis, LaunchHistory, LaunchMachine, LaunchMachinesRequest, LaunchReport,
+    LaunchRun, LaunchTerms,
+};
+
+use super::quoted;
+use crate::{Operator, Result};
+
+const MAX_DETAIL_CHARS: usize = 2000;
+
+/// A check that was submitted, with the records of its machines, oldest first.
+struct History {
+    run: LaunchRun,
+    machines: Vec<MachineRecord>,
+}
+
+impl Operator {
+    pub fn launch_terms(&self, provider: &str) -> Result<LaunchTerms> {
+        if self.registry.canonical(provider)? == LOCAL {
+            return Err(ApiError::refused(
+                "local rents no machine; try it with `stado run --provider local --no-workdir -- \
+                 uname -a`",
+            ));
+        }
+        let vendor = self.registry.descriptor(self.job_provider(provider)?)?;
+        // A budget rents a machine only if it can pay for this long.
+        let min_rental = self.profile.machines.launch_grace + self.profile.budgets.wind_down;
+        let boot = self.profile.machines.boot_timeout.unwrap_or(vendor.boot_timeout);
+        let timeout = boot + LaunchTerms::JOB_TIMEOUT + min_rental;
+        Ok(LaunchTerms {
+            timeout,
+            min_billed: vendor.metering.billed(min_rental),
+            max_billed: vendor.metering.billed(timeout),
+        })
+    }
+
+    pub async fn launch_machines(
+        &self,
+        request: &LaunchMachinesRequest,
+    ) -> Result<Vec<LaunchMachine>> {
+        let store = self.store().await?;
+        let mut records = store.machines_of(request.batch).await.map_err(ApiError::broken)?;
+        let mut others = request.known.clone();
+        others.retain(|id| records.iter().all(|record| record.id != *id));
+        records.extend(self.machine_records(&others).await?);
+        let margin = self.profile.budgets.wind_down + self.profile.machines.launch_grace / 2;
+        let until = Timestamp::now() + margin;
+        let describe = |record: MachineRecord| LaunchMachine {
+            is_paid_by_batch: record.payer() == Some(request.batch),
+            budget_needed: record.bill().map_or(Money::ZERO, |bill| bill.through(until)),
+            status: record.into(),
+        };
+        Ok(records.into_iter().map(describe).collect())
+    }
+
+    /// The report holds no private value, so that it can be pasted into a bug report.
+    pub async fn launch_report(
+        &self,
+        provider: &str,
+        history: LaunchHistory,
+    ) -> Result<LaunchReport> {
+        // The fence is not checked: a check that has rented a machine must still be reported.
+        let vendor = self.registry.descriptor(provider)?;
+        let run = match history {
+            LaunchHistory::Submitted(run) => *run,
+            LaunchHistory::NoOffer(reasons) => {
+                let remedy = format!("stado offers --provider {}", vendor.id);
+                let checks = vec![Check::fail("offer", reasons, remedy), nothing_rented()];
+                return Ok(self.report_of(vendor, checks, &[]).await);
+            }
+        };
+        let history = History { machines: self.machine_records(&run.machines).await?, run };
+        let machine = history.machine().filter(|machine| !history.is_borrowed(machine));
+        let rental = machine.and_then(|machine| machine.rental.as_ref());
+        let offer = rental.map_or(&history.run.offer, |rental| &rental.offer);
+        let chosen = format!("{} is the cheapest with quota and stock", offer.instance_type);
+        let mut checks = vec![Check::pass("offer", chosen)];
+        checks.extend(history.stage_checks(vendor.id));
+        checks.push(history.release_check());
+
+        let report = self.report_of(vendor, checks, &history.machines).await;
+        let price = machine.and_then(|machine| machine.price).or(offer.price);
+        Ok(LaunchReport {
+            instance_type: Some(offer.instance_type.clone()),
+            location: offer.location.clone().or(report.location),
+            accel: Some(offer.quota_key().to_owned()),
+            gpus: Some(offer.gpus),
+            usd_per_hour: price.map(Money::as_dollars),
+            batch: Some(history.run.batch),
+            cost_usd: history.run.cost_usd,
+            ..report
+        })
+    }
+
+    async fn machine_records(&self, ids: &[MachineId]) -> Result<Vec<MachineRecord>> {
+        let store = self.store().await?;
+        let mut records = Vec::new();
+        for id in ids {
+            records.extend(store.machine(*id).await.map_err(ApiError::broken)?);
+        }
+        Ok(records)
+    }
+
+    async fn report_of(
+        &self,
+        vendor: &'static Descriptor,
+        mut checks: Vec<Check>,
+        machines: &[MachineRecord],
+    ) -> LaunchReport {
+        let redactor = self.redactor(vendor, machines).await;
+        for check in &mut checks {
+            // Truncation comes second, since half of a secret would not be recognised.
+            check.detail = redactor.redact(&check.detail).chars().take(MAX_DETAIL_CHARS).collect();
+        }
+        let has_address = self.profile.coordinator.public_address.is_some();
+        LaunchReport {
+            diagnosis: Diagnosis::of(checks),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            system: format!("{OS} {ARCH}"),
+            route: if has_address { "public_url" } else { "tunnel" }.to_owned(),
+            provider: vendor.id.to_owned(),
+            instance_type: None,
+            location: self.configured_location(vendor),
+            accel: None,
+            gpus: None,
+            usd_per_hour: None,
+            batch: None,
+            cost_usd: Some(0.0),
+            machines_left: machines.iter().filter(|machine| machine.is_held()).count(),
+        }
+    }
+}
+
+impl History {
+    /// The machine that was given the job, or else the first one.
+    fn machine(&self) -> Option<&MachineRecord> {
+        let name = self.run.job.as_ref().and_then(|job| job.machine.as_ref());
+        self.machines.iter().find(|it| Some(&it.name) == name).or(self.machines.first())
+    }
+
+    /// Whether the machine was rented for another batch.
+    fn is_borrowed(&self, machine: &MachineRecord) -> bool {
+        machine.meter.as_ref().is_some_and(|meter| meter.rented_for != Some(self.run.batch))
+    }
+
+    /// The checks of the launch, the boot and the job, up to the first that failed.
+    fn stage_checks(&self, provider: &str) -> Vec<Check> {
+        let cause = self.run.failure.as_deref().unwrap_or("its end was not seen");
+        let failed = |id| Check::fail(id, cause, format!("stado doctor --provider {provider}"));
+        let Some(machine) = self.machine() else { return vec![failed("launch")] };
+        let name = &machine.name;
+        if self.is_borrowed(machine) {
+            let detail = format!("the job went to {name}, which was rented for another batch");
+            let remedy = format!("stado doctor --launch --provider {provider}");
+            return vec![Check::fail("launch", detail, remedy)];
+        }
+        let stopped_at =
+            machine.releasing_since.unwrap_or(self.run.stopped_at).min(self.run.stopped_at);
+
+        let Some(launched_at) = launched_at(machine) else {
+            return vec![failed("launch").timed(machine.intended_at, stopped_at)];
+        };
+        let launch = Check::pass("launch", format!("the vendor accepted {name}"))
+            .timed(machine.intended_at, launched_at);
+        let attempt = self.run.job.as_ref().and_then(|job| job.history.last());
+        // An agent that calls in from a machine without its GPUs is a failed boot too.
+        let (Some(ready_at), Some(attempt)) = (machine.ready_at, attempt) else {
+            return vec![launch, failed("boot").timed(launched_at, stopped_at)];
+        };
+        let boot = Check::pass("boot", "its agent called in").timed(launched_at, ready_at);
+
+        let printed = Vec::from_iter(self.run.log.lines().filter(|it| !it.is_empty())).join("; ");
+        let job = match &self.run.job {
+            Some(job) if job.state == JobState::Succeeded => Check::pass("job", printed),
+            _ => {
+                let printed = if printed.is_empty() { "nothing" } else { &printed };
+                let remedy = format!("stado logs {}", self.run.batch);
+                Check::fail("job", format!("{cause}; it printed {printed}"), remedy)
+            }
+        };
+        vec![launch, boot, job.timed(attempt.started_at, attempt.ended_at.unwrap_or(stopped_at))]
+    }
+
+    fn release_check(&self) -> Check {
+        const ID: &str = "release";
+        let held = self.machines.iter().filter(|machine| machine.is_held());
+        if let Some(problem) = &self.run.release_error {
+            let names = Vec::from_iter(held.clone().map(|machine| quoted(&machine.name))).join(" ");
+            let errors =
+                held.filter_map(|machine| Some(format!("; {}", machine.trouble.as_ref()?)));
+            let detail = format!(
+                "not confirmed, so a machine may still be billing: {problem}{}",
+                String::from_iter(errors)
+            );
+            let remedy = match names.is_empty() {
+                true => format!("stado cancel {}", self.run.batch),
+                false => format!("stado instances release {names}"),
+            };
+            return Check::fail(ID, detail, remedy);
+        }
+        if let Some(MachineRecord { name, .. }) = held.clone().next() {
+            let detail = format!("{name} goes on billing, for another batch's jobs");
+            return Check::warn(ID, detail, format!("stado instances show {}", quoted(name)));
+        }
+        let rented = self.machines.iter().filter(|machine| machine.reference.is_some());
+        let times = rented.filter_map(|machine| machine.releasing_since.zip(machine.released_at));
+        times.max().map_or_else(nothing_rented, |(ordered_at, confirmed_at)| {
+            Check::pass(ID, "the vendor confirmed it, and nothing is left rented")
+                .timed(ordered_at, confirmed_at)
+        })
+    }
+}
+
+fn nothing_rented() -> Check {
+    Check::pass("release", "nothing was rented")
+}
+
+/// None unless the vendor made a machine.
+fn launched_at(machine: &MachineRecord) -> Option<Timestamp> {
+    let is_made =
+        machine.reference.is_some() && machine.meter.as_ref().is_some_and(|it| !it.never_ran);
+    let answered_at = match machine.launch {
+        LaunchProgress::Ended(at) if is_made => Some(at),
+        _ => None,
+    };
+    // An agent can call in before the vendor has answered.
+    answered_at.into_iter().chain(machine.ready_at).min()
+}
