@@ -4,6 +4,18 @@ use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+#[derive(Debug, thiserror::Error)]
+pub enum DiscardError {
+    #[error("--discard takes {} patterns at most", Discard::MAX_PATTERNS)]
+    TooMany,
+    #[error("--discard needs a pattern of up to 1 KB, such as '*.tmp'")]
+    BadLength,
+    #[error("--discard: {0}; write it as in a .gitignore file")]
+    BadPattern(ignore::Error),
+    #[error("--discard: {0}")]
+    Build(ignore::Error),
+}
+
 #[derive(Clone)]
 pub struct Discard(Gitignore);
 
@@ -11,22 +23,20 @@ impl Discard {
     pub const MAX_PATTERNS: usize = 100;
     const MAX_PATTERN_BYTES: usize = 1024;
 
-    pub fn new(patterns: &[String]) -> Result<Self, String> {
+    pub fn new(patterns: &[String]) -> Result<Self, DiscardError> {
         if patterns.len() > Self::MAX_PATTERNS {
-            return Err(format!("--discard takes {} patterns at most", Self::MAX_PATTERNS));
+            return Err(DiscardError::TooMany);
         }
         let mut builder = GitignoreBuilder::new(".");
         for pattern in patterns {
             if pattern.trim().is_empty() || pattern.len() > Self::MAX_PATTERN_BYTES {
-                return Err("--discard needs a pattern of up to 1 KB, such as '*.tmp'".to_owned());
+                return Err(DiscardError::BadLength);
             }
             // People write `./data`, which matches nothing in a `.gitignore` file.
             let line = pattern.strip_prefix('.').filter(|rest| rest.starts_with('/'));
-            builder
-                .add_line(None, line.unwrap_or(pattern))
-                .map_err(|error| format!("--discard: {error}; write it as in a .gitignore file"))?;
+            builder.add_line(None, line.unwrap_or(pattern)).map_err(DiscardError::BadPattern)?;
         }
-        builder.build().map(Self).map_err(|error| format!("--discard: {error}"))
+        builder.build().map(Self).map_err(DiscardError::Build)
     }
 
     /// `path` is relative to the results.

@@ -1,4 +1,4 @@
-//! What a git repository says about its files.
+//! Asks git which files a repository tracks.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -9,12 +9,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum GitError {
+    #[error("cannot run git: {0}")]
+    Spawn(std::io::Error),
+    /// The first line of git's own message.
+    #[error("{0}")]
+    Failed(String),
+}
+
 pub(super) struct Repository {
     pub root: PathBuf,
     git_dir: PathBuf,
     /// Git is asked only about this folder, and only once a rule ignores something.
     scope: PathBuf,
-    tracked: OnceCell<Result<BTreeSet<PathBuf>, String>>,
+    tracked: OnceCell<Result<BTreeSet<PathBuf>, GitError>>,
 }
 
 impl Repository {
@@ -26,25 +35,25 @@ impl Repository {
             found if found.is_file() => root.join(read_path(&marker, "gitdir:")?),
             _ => marker,
         };
-        let (root, scope) = (root.to_owned(), scope.to_owned());
+        let root = root.to_owned();
+        let scope = scope.to_owned();
         Some(Self { root, git_dir, scope, tracked: OnceCell::new() })
     }
 
-    /// Worktrees share the main repository's.
+    /// The path of `info/exclude`, which worktrees share with the main repository.
     pub fn exclude_file(&self) -> PathBuf {
         let common = read_path(&self.git_dir.join("commondir"), "").unwrap_or_default();
         self.git_dir.join(common).join("info/exclude")
     }
 
-    /// Whether git tracks `path` or anything below it. The error says why git gave no answer.
-    pub fn tracks(&self, path: &Path) -> Result<bool, &str> {
-        let tracked = self.tracked.get_or_init(|| self.list_tracked());
-        let tracked = tracked.as_ref().map_err(String::as_str)?;
+    /// Whether git tracks `path` or anything below it.
+    pub fn tracks(&self, path: &Path) -> Result<bool, &GitError> {
+        let tracked = self.tracked.get_or_init(|| self.list_tracked()).as_ref()?;
         let mut from_path = tracked.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
         Ok(from_path.next().is_some_and(|next| next.starts_with(path)))
     }
 
-    fn list_tracked(&self) -> Result<BTreeSet<PathBuf>, String> {
+    fn list_tracked(&self) -> Result<BTreeSet<PathBuf>, GitError> {
         if !self.git_dir.join("index").exists() {
             return Ok(BTreeSet::new());
         }
@@ -62,10 +71,12 @@ impl Repository {
             .arg(&self.scope)
             .args(["-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null", "ls-files", "-z"])
             .output()
-            .map_err(|error| format!("cannot run git: {error}"))?;
+            .map_err(GitError::Spawn)?;
         if !output.status.success() {
             let message = String::from_utf8_lossy(&output.stderr);
-            return Err(message.lines().next().unwrap_or("git failed").to_owned());
+            return Err(GitError::Failed(
+                message.lines().next().unwrap_or("git failed").to_owned(),
+            ));
         }
         let names = output.stdout.split(|byte| *byte == 0).filter(|name| !name.is_empty());
         Ok(names.map(|name| self.scope.join(OsStr::from_bytes(name))).collect())

@@ -1,16 +1,17 @@
-//! The large things that the ignore rules kept out of a working folder, which a job may miss.
+//! Finds large files and folders that ignore rules left out of a working folder, since a job may
+//! need them.
 
 use std::collections::HashSet;
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 
+use super::files::below;
 use super::parts::Listing;
-use super::workdir::below;
 
 const LARGE_BYTES: u64 = 50 << 20;
 /// Counting stops here, so that a folder of a million files costs no more than this.
-const MANY_ENTRIES: usize = 2_000;
-const MOST_NAMED: usize = 8;
+const LARGE_ENTRY_COUNT: usize = 2_000;
+const MAX_LISTED: usize = 8;
 
 impl Listing {
     /// Paths relative to the folder. `data/*` stands for many things in `data` that are large only
@@ -23,16 +24,17 @@ impl Listing {
         for folder in [Path::new("")].into_iter().chain(folders.map(|entry| entry.name.as_path())) {
             let ignored = children(&self.root.join(folder))
                 .filter(|child| child.file_name() != ".git" && !known.contains(&child.path()));
-            let mut rest = Tally::default();
+            let mut rest = TreeSize::default();
             for child in ignored {
-                let tally = Tally::of(&child);
-                if tally.is_large() {
+                let size = TreeSize::of(&child);
+                if size.is_large() {
                     large.push(folder.join(child.file_name()));
                 } else {
-                    rest = Tally(rest.0 + tally.0, rest.1 + tally.1);
+                    rest.entries += size.entries;
+                    rest.bytes += size.bytes;
                     large.extend(rest.is_large().then(|| folder.join("*")));
                 }
-                if large.len() >= MOST_NAMED {
+                if large.len() >= MAX_LISTED {
                     return large;
                 } else if rest.is_large() {
                     break;
@@ -44,20 +46,23 @@ impl Listing {
     }
 }
 
-/// Entries, and their bytes.
 #[derive(Default)]
-struct Tally(usize, u64);
+struct TreeSize {
+    entries: usize,
+    bytes: u64,
+}
 
-impl Tally {
+impl TreeSize {
     fn of(entry: &DirEntry) -> Self {
-        let mut tally = Self::default();
-        tally.add(entry);
-        tally
+        let mut size = Self::default();
+        size.add(entry);
+        size
     }
 
     fn add(&mut self, entry: &DirEntry) {
         let Ok(metadata) = entry.metadata() else { return };
-        *self = Self(self.0 + 1, self.1.saturating_add(metadata.len()));
+        self.entries += 1;
+        self.bytes = self.bytes.saturating_add(metadata.len());
         if metadata.is_dir() {
             for child in children(&entry.path()) {
                 if self.is_large() {
@@ -69,7 +74,7 @@ impl Tally {
     }
 
     fn is_large(&self) -> bool {
-        self.0 >= MANY_ENTRIES || self.1 >= LARGE_BYTES
+        self.entries >= LARGE_ENTRY_COUNT || self.bytes >= LARGE_BYTES
     }
 }
 

@@ -1,15 +1,23 @@
-//! What is sent of an `--input`.
+//! Lists the files of an `--input`.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::parts::{Entry, Listing, Origin};
-use super::workdir::{below, is_env_file};
-use super::{ArchiveError, reading};
+use super::error::{ArchiveError, reading};
+use super::files::{below, is_env_file};
+use super::parts::{Entry, Listing, ListingKind};
 
-/// A name becomes a file's name on the machine, and is written in shell lines.
-pub fn check_input_name(name: &str) -> Result<(), String> {
+#[derive(Debug, Clone, thiserror::Error)]
+#[error(
+    "{name:?} cannot name an input; use up to 100 letters, digits, _, - and ., with no . or - first"
+)]
+pub struct InvalidInputName {
+    name: String,
+}
+
+/// An input's name becomes a file name on the machine, and is written in shell scripts.
+pub fn check_input_name(name: &str) -> Result<(), InvalidInputName> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     if (1..=100).contains(&name.len())
         && name.chars().all(is_plain)
@@ -17,18 +25,16 @@ pub fn check_input_name(name: &str) -> Result<(), String> {
     {
         return Ok(());
     }
-    Err(format!(
-        "{name:?} cannot name an input; use up to 100 letters, digits, _, - and ., with no . or - \
-         first"
-    ))
+    Err(InvalidInputName { name: name.to_owned() })
 }
 
-/// Lists the file or folder `path`, less `.git`, `.env` files and the paths in `exclude` that lie
-/// below it. No ignore rule counts, and a link stands for what it leads to.
+/// Lists the file or folder `path`, without `.git`, `.env` files and the paths in `exclude` that
+/// lie below it. Ignore rules do not apply, and links are followed.
 pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveError> {
     let root = path.canonicalize().map_err(reading(path))?;
     let metadata = fs::metadata(&root).map_err(reading(path))?;
-    let (mut entries, mut left_out) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut left_out = Vec::new();
     if metadata.is_file() {
         entries.push(Entry { name: PathBuf::new(), path: root.clone(), metadata, link: None });
     } else if metadata.is_dir() {
@@ -55,5 +61,5 @@ pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveEr
     } else {
         return Err(reading(path)(io::Error::other("it is not a file or a folder")));
     }
-    Ok(Listing { root, entries, origin: Origin::Input, left_out, notices: Vec::new() })
+    Ok(Listing { root, entries, listing_kind: ListingKind::Input, left_out, notices: Vec::new() })
 }

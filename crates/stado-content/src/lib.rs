@@ -1,5 +1,4 @@
-//! Folders as compressed archives: the working folder and inputs on their way in, outputs on
-//! their way back, and checkpoints both ways.
+//! Packs and unpacks working folders, inputs, outputs and checkpoints.
 //!
 //! An archive is a tar file under zstd. Every function here blocks, and streams what it handles.
 //!
@@ -8,7 +7,11 @@
 
 pub mod table;
 
+mod archive;
+mod digest;
 mod discard;
+mod error;
+mod files;
 mod git;
 mod ignored;
 mod input;
@@ -25,17 +28,13 @@ mod tests;
 mod text_file;
 mod unpack;
 mod workdir;
-mod writer;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-
-use stado_core::Size;
-
-pub use discard::Discard;
-pub use input::{check_input_name, list_input};
-pub use manifest::{Digest, Manifest, WholeFile};
+pub use archive::FIXED_MTIME;
+pub use digest::Digest;
+pub use discard::{Discard, DiscardError};
+pub use error::ArchiveError;
+pub use input::{InvalidInputName, check_input_name, list_input};
+pub use manifest::{Manifest, WholeFile};
 pub use notice::Notice;
 pub use outputs::{
     Destination, Output, Repacked, Source, Unreadable, pack_checkpoint, pack_outputs,
@@ -45,82 +44,3 @@ pub use parts::{Body, Listing, Part};
 pub use text_file::TextFile;
 pub use unpack::{DEFAULT_MAX_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
 pub use workdir::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR, list_workdir};
-pub use writer::MODIFIED;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ArchiveError {
-    #[error("cannot read {}: {cause}", path.display())]
-    Read { path: PathBuf, cause: io::Error },
-    #[error("cannot write {}: {cause}", path.display())]
-    Write { path: PathBuf, cause: io::Error },
-    #[error("cannot unpack into {}: {cause}", dir.display())]
-    Unpack { dir: PathBuf, cause: io::Error },
-    #[error("{0}; name what the job does not need in .stadoignore")]
-    List(Box<Self>),
-    #[error(
-        "the link {link:?} leads to {target:?}, and hidden files of your home are never sent \
-         through a link, since they may hold keys; name the link in .stadoignore, or send what the \
-         job needs with --input NAME=PATH"
-    )]
-    LinkToHidden { link: PathBuf, target: PathBuf },
-    #[error("{error}. The link {link:?} counts for all that it leads to, in {target:?}")]
-    LinkTooLarge { error: Box<Self>, link: PathBuf, target: PathBuf },
-    #[error("cannot list the input: {0}; its links must lead somewhere, and not in a circle")]
-    ListInput(ignore::Error),
-    #[error("{} changed while it was being read; submit again once nothing writes to it", .0.display())]
-    Changed(PathBuf),
-    #[error("{} is not UTF-8 text, so its rules cannot be read; save it as UTF-8", .0.display())]
-    RulesNotText(PathBuf),
-    #[error(
-        "the working folder {} holds more than {limit}. Its largest files are {}. Name what the \
-         job does not need in .stadoignore, send data with --input, choose another folder with \
-         --workdir, send none with --no-workdir, or allow more with --max-workdir",
-        dir.display(),
-        with_sizes(largest)
-    )]
-    TooLarge { dir: PathBuf, limit: Size, largest: Vec<(PathBuf, Size)> },
-    #[error("the outputs hold {0:?}, which is not a plain file or folder inside their own folder")]
-    UnsafeEntry(PathBuf),
-    #[error(
-        "the outputs unpack to more than {0}, with each file counted as at least 64 KB; if that is \
-         expected, fetch them with `stado results --max-size`"
-    )]
-    UnpacksTooLarge(Size),
-    #[error(
-        "{} is a link or a file where the outputs have a folder; move it, or choose another folder",
-        .0.display()
-    )]
-    InTheWay(PathBuf),
-}
-
-impl ArchiveError {
-    /// The kind of the failure to write, if that is what this is.
-    pub fn write_failure(&self) -> Option<io::ErrorKind> {
-        match self {
-            Self::Write { cause, .. } | Self::Unpack { cause, .. } => Some(cause.kind()),
-            _ => None,
-        }
-    }
-}
-
-fn with_sizes(files: &[(PathBuf, Size)]) -> String {
-    let files = files.iter().map(|(path, size)| format!("{} ({size})", path.display()));
-    files.collect::<Vec<_>>().join(", ")
-}
-
-fn reading(path: &Path) -> impl Fn(io::Error) -> ArchiveError {
-    move |cause| ArchiveError::Read { path: path.to_owned(), cause }
-}
-
-fn writing(path: &Path) -> impl Fn(io::Error) -> ArchiveError {
-    move |cause| ArchiveError::Write { path: path.to_owned(), cause }
-}
-
-fn unpacking(dir: &Path) -> impl Fn(io::Error) -> ArchiveError {
-    move |cause| ArchiveError::Unpack { dir: dir.to_owned(), cause }
-}
-
-fn open(archive: &Path) -> Result<tar::Archive<impl Read + use<>>, ArchiveError> {
-    let decoder = File::open(archive).and_then(zstd::Decoder::new).map_err(reading(archive))?;
-    Ok(tar::Archive::new(decoder))
-}

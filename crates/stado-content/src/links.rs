@@ -4,20 +4,20 @@ use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
 use super::ArchiveError;
+use super::files::is_env_file;
 use super::notice::Notice;
-use super::workdir::is_env_file;
 
 /// A folder that is being sent: the working folder, or one that a link leads to.
 #[derive(Clone)]
 pub(super) struct Tree {
     pub path: PathBuf,
-    /// Its place in the copy.
+    /// The tree's path in the copy.
     pub name: PathBuf,
 }
 
 pub(super) struct Link<'a> {
     pub path: &'a Path,
-    /// Its place in the copy.
+    /// The link's path in the copy.
     pub name: &'a Path,
     pub text: &'a Path,
     /// The tree that it was found in.
@@ -25,7 +25,7 @@ pub(super) struct Link<'a> {
 }
 
 pub(super) enum Action {
-    /// Send a link with `text`, which leads to the place `target` in the copy.
+    /// Send a link with `text`, which leads to the path `target` in the copy.
     LinkInside {
         text: PathBuf,
         target: PathBuf,
@@ -83,7 +83,7 @@ impl Link<'_> {
         Ok(Action::Follow(target, Box::new(metadata)))
     }
 
-    /// Where it leads in the copy, if its text means the same there as here.
+    /// The target's path in the copy, if the link's text means the same there as here.
     fn target_in_own_tree(&self) -> Option<PathBuf> {
         let mut target = self.name.parent()?.strip_prefix(&self.tree.name).ok()?.to_owned();
         let mut has_descended = false;
@@ -111,7 +111,7 @@ impl Link<'_> {
     }
 }
 
-/// The place of the real path `path` in the copy.
+/// The path in the copy of the real path `path`.
 fn name_in(trees: &[Tree], path: &Path) -> Option<PathBuf> {
     trees.iter().find_map(|tree| {
         let rest = path.strip_prefix(&tree.path).ok()?;
@@ -120,7 +120,7 @@ fn name_in(trees: &[Tree], path: &Path) -> Option<PathBuf> {
     })
 }
 
-/// The text of a link at `link` that leads to `target`. Both are places in the copy.
+/// The text of a link at `link` that leads to `target`. Both are paths in the copy.
 pub(super) fn relative(link: &Path, target: &Path) -> PathBuf {
     let folder = link.parent().unwrap_or(link);
     let shared = folder.iter().zip(target).take_while(|(a, b)| a == b).count();
@@ -158,7 +158,7 @@ fn is_hidden_in(home: &Path, path: &Path) -> bool {
     first.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
-/// Each machine has its own.
+/// Whether `path` is a device or kernel file, of which each machine has its own.
 fn is_system(path: &Path) -> bool {
     let is_in_shared_memory = path.parent().is_some_and(|folder| folder.starts_with("/dev/shm"));
     !is_in_shared_memory && ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder))

@@ -1,30 +1,29 @@
-//! What a working folder or an input is made of, and putting it together again.
+//! The manifest, which lists the parts of a working folder or an input, and rebuilds it from them.
 //!
 //! A spec names one object: a manifest, or for a small folder its only pack.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use aws_lc_rs::digest;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use serde::{Deserialize, Serialize};
 use stado_model::Bundle;
 
-use super::unpack::make_folders;
-use super::writer::Attributes;
-use super::{ArchiveError, open, reading, unpacking, writing};
+use crate::archive::{Attributes, open};
+use crate::error::{ArchiveError, reading, unpacking, writing};
+use crate::unpack::make_folders;
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// Archives of the folders, links and small files.
     pub packs: Vec<Bundle>,
-    /// How much the files in the packs hold.
+    /// The total size of the files in the packs.
     pub packed_bytes: u64,
     /// The files that are stored as they are. One with an empty path is the whole input.
     pub files: Vec<WholeFile>,
@@ -32,7 +31,7 @@ pub struct Manifest {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct WholeFile {
-    path: Name,
+    path: StoredPath,
     pub content: Bundle,
     pub is_executable: bool,
     /// The permission bits and the time of a working folder's file. They are kept apart from the
@@ -45,7 +44,7 @@ pub struct WholeFile {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Name {
+enum StoredPath {
     Text(String),
     Bytes(Vec<u8>),
 }
@@ -53,19 +52,19 @@ enum Name {
 impl WholeFile {
     pub(super) fn new(path: PathBuf, content: Bundle, is_executable: bool) -> Self {
         let path = path.into_os_string().into_string();
-        let path = path.map_or_else(|path| Name::Bytes(path.into_vec()), Name::Text);
+        let path = path.map_or_else(|path| StoredPath::Bytes(path.into_vec()), StoredPath::Text);
         Self { path, content, is_executable, mode: None, modified: None }
     }
 
-    pub(super) fn keep(&mut self, Attributes { mode, modified }: Attributes) {
+    pub(super) fn set_attributes(&mut self, Attributes { mode, modified }: Attributes) {
         self.mode = Some(mode);
         self.modified = Some(modified);
     }
 
     fn path(&self) -> PathBuf {
         match &self.path {
-            Name::Text(text) => text.into(),
-            Name::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
+            StoredPath::Text(text) => text.into(),
+            StoredPath::Bytes(bytes) => OsString::from_vec(bytes.clone()).into(),
         }
     }
 }
@@ -88,8 +87,8 @@ impl Manifest {
         start.starts_with(b"{")
     }
 
-    /// The [parts](Self::parts) of one in `json`, and how much the files in its packs hold, without
-    /// the memory that its paths would take.
+    /// Reads only the [parts](Self::parts) and `packed_bytes` of the manifest in `json`, which
+    /// avoids the memory that its paths would take.
     pub fn outline(json: &[u8]) -> serde_json::Result<(Vec<Bundle>, u64)> {
         #[derive(Deserialize)]
         struct Outline {
@@ -111,8 +110,8 @@ impl Manifest {
         self.packs.iter().chain(self.files.iter().map(|file| &file.content))
     }
 
-    /// Makes `to` from the parts, which `stored` finds. `place` makes each whole file, at a path
-    /// that is free and that no link leads to.
+    /// Builds `to` from the parts, whose paths `stored` returns. `place` creates each whole file,
+    /// at a path that does not exist and passes through no link.
     pub fn unpack(
         &self,
         to: &Path,
@@ -139,11 +138,12 @@ impl Manifest {
             make_folders(to, parent)?;
             place(file, &path).map_err(writing(&path))?;
             if let (Some(mode), Some(modified)) = (file.mode, file.modified) {
-                restore(&path, Attributes { mode, modified })?;
+                apply_attributes(&path, Attributes { mode, modified })?;
             }
         }
-        // Last, and children first: filling a folder changes its time, and its mode may forbid it.
-        folders.iter().rev().try_for_each(|(path, attributes)| restore(path, *attributes))
+        // Folders get their attributes last, children first: filling a folder changes its time, and
+        // its mode may forbid writing.
+        folders.iter().rev().try_for_each(|(path, attributes)| apply_attributes(path, *attributes))
     }
 }
 
@@ -173,57 +173,19 @@ fn unpack_pack(
     Ok(())
 }
 
-fn restore(path: &Path, Attributes { mode, modified }: Attributes) -> Result<(), ArchiveError> {
+fn apply_attributes(
+    path: &Path,
+    Attributes { mode, modified }: Attributes,
+) -> Result<(), ArchiveError> {
     set_time(path, modified)?;
     fs::set_permissions(path, Permissions::from_mode(mode & 0o777)).map_err(writing(path))
 }
 
-/// By path, since a file's mode may not let its owner open it.
+/// Uses the path, since a file's mode may not let its owner open it.
 fn set_time(path: &Path, modified: SystemTime) -> Result<(), ArchiveError> {
     let since_epoch = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
     let time = Timespec::try_from(since_epoch).unwrap_or_default();
     let times = Timestamps { last_access: time, last_modification: time };
     rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)
         .map_err(|error| writing(path)(error.into()))
-}
-
-/// The hash of what has been read so far.
-#[derive(Clone)]
-pub struct Digest {
-    hash: digest::Context,
-    pub bytes: u64,
-}
-
-impl Default for Digest {
-    fn default() -> Self {
-        Self { hash: digest::Context::new(&digest::SHA256), bytes: 0 }
-    }
-}
-
-impl Digest {
-    pub fn of_file(path: &Path) -> io::Result<Self> {
-        Self::of(File::open(path)?, |_| Ok(()))
-    }
-
-    /// `on_read` is told the length of each read, and can end it.
-    pub(super) fn of(
-        mut source: impl Read,
-        on_read: impl Fn(u64) -> io::Result<()>,
-    ) -> io::Result<Self> {
-        let (mut digest, mut buffer) = (Self::default(), vec![0; 256 << 10]);
-        while let length @ 1.. = source.read(&mut buffer)? {
-            digest.update(&buffer[..length]);
-            on_read(length as u64)?;
-        }
-        Ok(digest)
-    }
-
-    pub fn update(&mut self, bytes: &[u8]) {
-        self.hash.update(bytes);
-        self.bytes += bytes.len() as u64;
-    }
-
-    pub fn finish(self) -> Bundle {
-        Bundle { sha256: hex::encode(self.hash.finish()), bytes: self.bytes }
-    }
 }

@@ -1,67 +1,43 @@
-//! What a submitter is told about how the copy differs from the working folder.
+//! Warnings to the submitter about how the copy differs from the working folder.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Notice {
+    #[error("Following the link {} to {}.", escaped(link), escaped(target))]
     Followed { link: PathBuf, target: PathBuf },
+    #[error(
+        "The link {} leads to {}, which cannot be found here; it is sent as a link.",
+        escaped(link),
+        escaped(target)
+    )]
     DeadLink { link: PathBuf, target: PathBuf },
+    #[error("The link {} leads to {}, which is not sent.", escaped(link), escaped(target))]
     LinkToUnsent { link: PathBuf, target: PathBuf },
+    #[error(
+        "Left out the link {}, since {} is an input, an --env-file or a folder of Stado's. The job \
+         finds an input as $STADO_INPUT_DIR/NAME.",
+        escaped(link),
+        escaped(target)
+    )]
     LinkToExcluded { link: PathBuf, target: PathBuf },
+    #[error("Left out the link {}, since {} may hold secrets.", escaped(link), escaped(target))]
     LinkToPrivate { link: PathBuf, target: PathBuf },
+    #[error(
+        "Sending {} although {rule} ignores all of it; name what to leave out in .stadoignore.",
+        escaped(folder)
+    )]
     SentDespiteRule { folder: PathBuf, rule: String },
+    #[error("Every file of the working folder is ignored, starting with {rule}.")]
     AllIgnored { rule: String },
+    #[error(
+        "Cannot tell which files git tracks in {} ({cause}), so all that .gitignore names is left \
+         out; a line `!NAME` in .stadoignore sends a file.",
+        escaped(repository)
+    )]
     TrackedFilesUnknown { repository: PathBuf, cause: String },
 }
 
-impl fmt::Display for Notice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Followed { link, target } => {
-                write!(f, "Following the link {} to {}.", shown(link), shown(target))
-            }
-            Self::DeadLink { link, target } => write!(
-                f,
-                "The link {} leads to {}, which cannot be found here; it is sent as a link.",
-                shown(link),
-                shown(target)
-            ),
-            Self::LinkToUnsent { link, target } => {
-                write!(f, "The link {} leads to {}, which is not sent.", shown(link), shown(target))
-            }
-            Self::LinkToExcluded { link, target } => write!(
-                f,
-                "Left out the link {}, since {} is an input, an --env-file or a folder of Stado's. \
-                 The job finds an input as $STADO_INPUT_DIR/NAME.",
-                shown(link),
-                shown(target)
-            ),
-            Self::LinkToPrivate { link, target } => write!(
-                f,
-                "Left out the link {}, since {} may hold secrets.",
-                shown(link),
-                shown(target)
-            ),
-            Self::SentDespiteRule { folder, rule } => write!(
-                f,
-                "Sending {} although {rule} ignores all of it; name what to leave out in \
-                 .stadoignore.",
-                shown(folder)
-            ),
-            Self::AllIgnored { rule } => {
-                write!(f, "Every file of the working folder is ignored, starting with {rule}.")
-            }
-            Self::TrackedFilesUnknown { repository, cause } => write!(
-                f,
-                "Cannot tell which files git tracks in {} ({cause}), so all that .gitignore names \
-                 is left out; a line `!NAME` in .stadoignore sends a file.",
-                shown(repository)
-            ),
-        }
-    }
-}
-
-fn shown(path: &Path) -> String {
+fn escaped(path: &Path) -> String {
     path.to_string_lossy().escape_debug().to_string()
 }

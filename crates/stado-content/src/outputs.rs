@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use stado_model::Bundle;
 
-use super::writer::{Attributes, Writer};
-use super::{ArchiveError, Digest, Discard, open, reading, writing};
+use super::archive::{Attributes, Writer, open};
+use super::error::{ArchiveError, reading, writing};
+use super::{Digest, Discard};
 
-/// One thing to pack.
+/// A file, folder or link to pack.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
     /// Its path in the archive.
@@ -33,19 +34,19 @@ impl Output {
         if let Source::File { bytes, .. } = self.source { bytes } else { 0 }
     }
 
-    /// The most that it can add to an archive.
+    /// The most that this entry can add to an archive.
     pub fn max_packed_bytes(&self) -> u64 {
         const HEADERS: u64 = 3 << 10;
         self.bytes() + self.bytes() / 128 + HEADERS + self.name.as_os_str().len() as u64
     }
 }
 
-/// Where an archive is written, and what ends the work early.
+/// Where an archive is written, and when the writing is aborted.
 pub struct Destination<'a> {
     pub path: &'a Path,
     /// A larger archive fails with [`ErrorKind::FileTooLarge`].
     pub max_bytes: u64,
-    /// Once this is false, the work fails.
+    /// The writing fails once this returns false.
     pub is_wanted: &'a dyn Fn() -> bool,
 }
 
@@ -108,7 +109,8 @@ pub fn repack_outputs(
     to: &Destination,
 ) -> Result<Repacked, ArchiveError> {
     let mut writer = Writer::new(Sink::new(to, None)?, to.path)?;
-    let (mut kept, mut discarded) = (Vec::new(), Vec::new());
+    let mut kept = Vec::new();
+    let mut discarded = Vec::new();
     for entry in open(archive)?.entries().map_err(reading(archive))? {
         let mut entry = entry.map_err(reading(archive))?;
         let name = entry.path().map_err(reading(archive))?.into_owned();

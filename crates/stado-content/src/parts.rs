@@ -1,7 +1,8 @@
-//! Cuts a working folder or an input into parts, so that an edit changes few of them.
+//! Splits a working folder or an input into parts, so that an edit changes few of them.
 //!
-//! A large file is a part. The rest goes into packs, and whether a pack ends after a file depends
-//! on that file's path and rough size, so one file more or less moves no boundary far from it.
+//! A large file is a part of its own. The rest goes into archives called packs. Whether a pack ends
+//! after a file depends only on that file's path and rough size, so adding or removing a file moves
+//! no distant boundary.
 
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
@@ -16,23 +17,24 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use stado_model::Bundle;
 
-use super::manifest::{Digest, Manifest, WholeFile};
-use super::notice::Notice;
-use super::workdir::unless_gone;
-use super::writer::{Attributes, Writer};
-use super::{ArchiveError, reading, writing};
+use crate::archive::{Attributes, Writer};
+use crate::digest::Digest;
+use crate::error::{ArchiveError, reading, writing};
+use crate::files::unless_gone;
+use crate::manifest::{Manifest, WholeFile};
+use crate::notice::Notice;
 
-/// The least that a large file holds, and about what a pack does.
+/// The smallest size of a large file, and the average size of a pack.
 const PART_BYTES: u64 = 512 << 10;
-const FULL_PACK: u64 = 4 * PART_BYTES;
-/// What an entry counts for, however small it is.
-const LEAST_WEIGHT: u64 = 2 << 10;
+const MAX_PACK_WEIGHT: u64 = 4 * PART_BYTES;
+/// The least that an entry counts towards the size of a pack.
+const MIN_WEIGHT: u64 = 2 << 10;
 
-/// What is to be sent of a file or folder.
+/// The entries to send of a working folder or an input.
 pub struct Listing {
     pub(super) root: PathBuf,
     pub(super) entries: Vec<Entry>,
-    pub(super) origin: Origin,
+    pub(super) listing_kind: ListingKind,
     /// The `.env` files that no rule named and that were left out all the same, relative to the
     /// folder.
     pub left_out: Vec<PathBuf>,
@@ -40,31 +42,31 @@ pub struct Listing {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Origin {
-    /// It keeps its modes and times. It is sent as it is found, since it often holds a log that
-    /// grows or an editor's temporary files.
+pub(super) enum ListingKind {
+    /// Modes and times are kept. Files are sent as they are found, since a working folder often
+    /// holds a growing log or an editor's temporary files.
     Workdir,
-    /// Its parts depend on content alone, and it is refused if it changes while it is read.
+    /// The parts depend on content alone, and an input that changes while it is read is refused.
     Input,
 }
 
 pub(super) struct Entry {
-    /// Its place in the copy. It is empty for an input that is one file.
+    /// The entry's path in the copy. It is empty for an input that is one file.
     pub name: PathBuf,
-    /// Where it is read from.
+    /// The path that the entry is read from.
     pub path: PathBuf,
     pub metadata: Metadata,
-    /// The text of the link that it is sent as.
+    /// The link's text, if the entry is sent as a link.
     pub link: Option<PathBuf>,
 }
 
 pub struct Part {
     pub bundle: Bundle,
     pub body: Body,
-    /// How many of the listing's [bytes](Listing::bytes) it stands for.
+    /// How many of the listing's [bytes](Listing::bytes) this part contains.
     pub covers: u64,
-    /// The body is a file that another program may change before it is sent. If that happens, it
-    /// is for [`Listing::split_copying`].
+    /// Whether the body is a file that another program may change before it is sent. If that
+    /// happens, pass its path to [`Listing::split_copying`].
     pub may_change: bool,
     /// The unnamed file that the body is read from.
     _copy: Option<File>,
@@ -72,7 +74,7 @@ pub struct Part {
 
 pub enum Body {
     Bytes(Bytes),
-    /// The start of this file.
+    /// The first `bundle.bytes` bytes of this file.
     File(PathBuf),
 }
 
@@ -94,13 +96,14 @@ impl Entry {
     }
 
     fn weight(&self) -> u64 {
-        self.bytes().next_power_of_two().max(LEAST_WEIGHT)
+        self.bytes().next_power_of_two().max(MIN_WEIGHT)
     }
 
     fn ends_pack(&self) -> bool {
         let hash = digest::digest(&digest::SHA256, self.name.as_os_str().as_encoded_bytes());
-        let draw = hash.as_ref().iter().take(4).fold(0, |draw, byte| draw << 8 | u64::from(*byte));
-        draw % PART_BYTES < self.weight()
+        let number =
+            hash.as_ref().iter().take(4).fold(0, |number, byte| number << 8 | u64::from(*byte));
+        number % PART_BYTES < self.weight()
     }
 }
 
@@ -119,8 +122,10 @@ impl Listing {
         let mut digest = Digest::default();
         for Entry { name, metadata, .. } in &self.entries {
             if !metadata.is_dir() && !name.starts_with(except) {
-                let (mode, bytes) = (metadata.mode(), metadata.len());
-                let (seconds, nanos) = (metadata.mtime(), metadata.mtime_nsec());
+                let mode = metadata.mode();
+                let bytes = metadata.len();
+                let seconds = metadata.mtime();
+                let nanos = metadata.mtime_nsec();
                 digest.update(name.as_os_str().as_encoded_bytes());
                 digest.update(format!("\0{mode} {bytes} {seconds} {nanos}\0").as_bytes());
             }
@@ -128,8 +133,9 @@ impl Listing {
         digest.finish().sha256
     }
 
-    /// Hands each part to `emit`, and returns the one that names the rest. The same content gives
-    /// the same parts. `on_read` is told of bytes as they are read. Either can end the work.
+    /// Passes each part to `emit`, and returns the root part, which lists the others. The same
+    /// content gives the same parts. `on_read` gets the length of each read. Either callback can
+    /// abort by returning an error.
     pub fn split(
         &self,
         on_read: impl Fn(u64) -> io::Result<()>,
@@ -155,14 +161,14 @@ impl Listing {
         let mut weight = 0;
         let packs = small.split_inclusive(|entry| {
             weight += entry.weight();
-            let ends = weight >= FULL_PACK || entry.ends_pack();
+            let ends = weight >= MAX_PACK_WEIGHT || entry.ends_pack();
             weight = if ends { 0 } else { weight };
             ends
         });
         for entries in packs {
             let (pack, grown) = match self.pack(entries, false) {
                 // A file shrank after its size had gone into the archive.
-                Err(ArchiveError::Read { .. }) if self.origin == Origin::Workdir => {
+                Err(ArchiveError::Read { .. }) if self.listing_kind == ListingKind::Workdir => {
                     self.pack(entries, true)?
                 }
                 packed => packed?,
@@ -179,8 +185,8 @@ impl Listing {
             let content = emit(part)?;
             let mut file =
                 WholeFile::new(entry.name.clone(), content, metadata.mode() & 0o100 != 0);
-            if self.origin == Origin::Workdir {
-                file.keep(Attributes::of(&metadata));
+            if self.listing_kind == ListingKind::Workdir {
+                file.set_attributes(Attributes::of(&metadata));
             }
             manifest.files.push(file);
         }
@@ -197,9 +203,9 @@ impl Listing {
         entries: &[&'a Entry],
         from_copies: bool,
     ) -> Result<(Part, Vec<&'a Entry>), ArchiveError> {
-        let attributes = match self.origin {
-            Origin::Workdir => Attributes::of,
-            Origin::Input => Attributes::normalized,
+        let attributes = match self.listing_kind {
+            ListingKind::Workdir => Attributes::of,
+            ListingKind::Input => Attributes::normalised,
         };
         let mut writer = Writer::new(Vec::new(), &self.root)?;
         let mut grown = Vec::new();
@@ -216,7 +222,7 @@ impl Listing {
                     grown.push(entry);
                     continue;
                 }
-                let file = if from_copies { copy_of(file, &entry.path)? } else { file };
+                let file = if from_copies { temporary_copy(file, &entry.path)? } else { file };
                 writer.file(&entry.name, file, |_| attributes(&metadata))?;
                 self.check_unchanged(entry)?;
                 covers += entry.bytes();
@@ -233,9 +239,9 @@ impl Listing {
         on_read: impl Fn(u64) -> io::Result<()>,
     ) -> Result<Part, ArchiveError> {
         let covers = entry.bytes();
-        let is_workdir = self.origin == Origin::Workdir;
+        let is_workdir = self.listing_kind == ListingKind::Workdir;
         if is_workdir && is_changing {
-            let copy = copy_of(file, &entry.path)?;
+            let copy = temporary_copy(file, &entry.path)?;
             let bundle = Digest::of(&copy, on_read).map_err(reading(&entry.path))?.finish();
             let body = Body::File(format!("/dev/fd/{}", copy.as_raw_fd()).into());
             return Ok(Part { bundle, body, covers, may_change: false, _copy: Some(copy) });
@@ -246,11 +252,11 @@ impl Listing {
         Ok(Part { bundle, body, covers, may_change: is_workdir, _copy: None })
     }
 
-    /// None if a file of the working folder is no longer there.
+    /// Returns `None` if a file of the working folder no longer exists.
     fn open(&self, Entry { path, .. }: &Entry) -> Result<Option<(File, Metadata)>, ArchiveError> {
-        let file = match self.origin {
-            Origin::Input => File::open(path).map_err(reading(path))?,
-            Origin::Workdir => {
+        let file = match self.listing_kind {
+            ListingKind::Input => File::open(path).map_err(reading(path))?,
+            ListingKind::Workdir => {
                 // A link or a pipe may have taken its place.
                 let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
                 let file = match rustix::fs::open(path, flags, Mode::empty()) {
@@ -267,7 +273,7 @@ impl Listing {
     }
 
     fn check_unchanged(&self, entry: &Entry) -> Result<(), ArchiveError> {
-        if self.origin == Origin::Input
+        if self.listing_kind == ListingKind::Input
             && entry.differs_from(&fs::metadata(&entry.path).map_err(reading(&entry.path))?)
         {
             return Err(ArchiveError::Changed(entry.path.clone()));
@@ -277,7 +283,7 @@ impl Listing {
 }
 
 /// The copy has no name, so an interrupted command leaves nothing behind.
-fn copy_of(file: File, path: &Path) -> Result<File, ArchiveError> {
+fn temporary_copy(file: File, path: &Path) -> Result<File, ArchiveError> {
     let bytes = file.metadata().map_err(reading(path))?.len();
     let make = || {
         let mut copy = tempfile::tempfile()?;

@@ -9,8 +9,8 @@ use crate::{
     Destination, Output, Source, TextFile, pack_outputs, table, unpack_checkpoint, unpack_outputs,
 };
 
-fn words(random: &mut Rng, pieces: &[&str], most: usize) -> String {
-    (0..random.usize(0..=most)).filter_map(|_| random.choice(pieces).copied()).collect()
+fn words(random: &mut Rng, pieces: &[&str], max: usize) -> String {
+    (0..random.usize(0..=max)).filter_map(|_| random.choice(pieces).copied()).collect()
 }
 
 #[test]
@@ -38,9 +38,10 @@ fn a_batch_file_gives_its_commands_whatever_its_line_ends_and_blank_lines() {
 }
 
 #[test]
-fn an_archive_whose_headers_are_spoilt_writes_nothing_outside_its_folder() {
+fn an_archive_with_corrupt_headers_writes_nothing_outside_its_folder() {
     let root = tempfile::tempdir().unwrap();
-    let [outputs, archive, back] = ["outputs", "archive", "in/back"].map(|it| root.path().join(it));
+    let [outputs, archive, unpacked] =
+        ["outputs", "archive", "in/back"].map(|it| root.path().join(it));
     fs::create_dir_all(outputs.join("folder")).unwrap();
     fs::write(outputs.join("folder/file"), "text").unwrap();
     let file = outputs.join("folder/file");
@@ -57,11 +58,12 @@ fn an_archive_whose_headers_are_spoilt_writes_nothing_outside_its_folder() {
         &Destination { path: &archive, max_bytes: u64::MAX, is_wanted: &|| true },
     )
     .unwrap();
-    let sound = zstd::decode_all(fs::File::open(&archive).unwrap()).unwrap();
+    let intact = zstd::decode_all(fs::File::open(&archive).unwrap()).unwrap();
     let mut refused = 0;
     for seed in 0..300 {
-        let (mut random, mut spoilt) = (Rng::with_seed(seed), sound.clone());
-        for block in spoilt.as_chunks_mut::<512>().0.iter_mut().take(2) {
+        let mut random = Rng::with_seed(seed);
+        let mut corrupted = intact.clone();
+        for block in corrupted.as_chunks_mut::<512>().0.iter_mut().take(2) {
             let mut header = tar::Header::from_byte_slice(block).clone();
             let name = words(&mut random, &["..", ".", "/", "folder", "x"], 4);
             // An absolute name stays in the test's own folder, should it be obeyed.
@@ -77,12 +79,16 @@ fn an_archive_whose_headers_are_spoilt_writes_nothing_outside_its_folder() {
             header.set_cksum();
             block.copy_from_slice(header.as_bytes());
         }
-        fs::write(&archive, zstd::encode_all(&spoilt[..], 1).unwrap()).unwrap();
+        fs::write(&archive, zstd::encode_all(&corrupted[..], 1).unwrap()).unwrap();
         refused += usize::from(
-            unpack_outputs(fs::File::open(&archive).unwrap(), &back, Size::mib(9)).is_err(),
+            unpack_outputs(fs::File::open(&archive).unwrap(), &unpacked, Size::mib(9)).is_err(),
         );
-        let _ =
-            unpack_checkpoint(fs::File::open(&archive).unwrap(), &back, "".as_ref(), Size::mib(9));
+        let _ = unpack_checkpoint(
+            fs::File::open(&archive).unwrap(),
+            &unpacked,
+            "".as_ref(),
+            Size::mib(9),
+        );
         let count = |folder: &str| fs::read_dir(root.path().join(folder)).unwrap().count();
         assert_eq!([count(""), count("in")], [3, 1], "seed {seed}");
     }

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 
+use super::error::{ArchiveError, reading};
 use super::git::Repository;
-use super::{ArchiveError, reading};
 
 pub(super) const GITIGNORE: &str = ".gitignore";
 pub(super) const STADOIGNORE: &str = ".stadoignore";
@@ -47,7 +47,7 @@ impl RuleFile {
 }
 
 impl Rules {
-    /// Adds the rules in `file`, if it exists. They count from the folder `base`.
+    /// Adds the rules in `file`, if it exists. They are relative to the folder `base`.
     pub fn add(&mut self, file: PathBuf, base: &Path) {
         if file.is_file()
             && let Ok(bytes) = fs::read(&file)
@@ -124,7 +124,8 @@ pub(super) fn describe(rule: &Glob) -> String {
     format!("`{}` in {}", rule.original(), rule.from().unwrap_or(Path::new("")).display())
 }
 
-/// Rules that cannot be read match nothing, and what they name would be sent to a rented machine.
+/// Refuses unreadable rule files, since the files that they name would otherwise be sent to a
+/// rented machine.
 pub(super) fn check_rules_are_text(folder: &Path) -> Result<(), ArchiveError> {
     for rules in [GITIGNORE, STADOIGNORE].map(|name| folder.join(name)) {
         if !rules.is_file() {

@@ -1,9 +1,14 @@
+//! Tests of listing, splitting and rebuilding working folders and inputs.
+
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use stado_core::Size;
 use stado_model::Bundle;
 use tempfile::TempDir;
 
@@ -40,12 +45,16 @@ struct Packed {
 }
 
 fn copy(listing: Listing) -> Result<(Packed, TempDir), ArchiveError> {
-    let (store, copy, mut parts) = (folder(&[]), folder(&[]), BTreeSet::new());
+    let store = folder(&[]);
+    let copy = folder(&[]);
+    let mut parts = BTreeSet::new();
     let stored = |part: &Bundle| store.path().join(&part.sha256);
     let keep = |Part { bundle, body, .. }| {
         match body {
             Body::Bytes(bytes) => fs::write(stored(&bundle), bytes)?,
-            Body::File(path) => drop(fs::copy(path, stored(&bundle))?),
+            Body::File(path) => {
+                fs::copy(path, stored(&bundle))?;
+            }
         }
         assert_eq!(stado_core::text::sha256_hex(&fs::read(stored(&bundle))?), bundle.sha256);
         parts.insert(bundle);
@@ -126,7 +135,8 @@ fn a_working_folder_keeps_modes_links_empty_folders_and_long_names() {
 #[test]
 fn the_hash_of_an_input_follows_content_alone() {
     let bundle = |dir: &TempDir| copy(list_input(dir.path(), &[]).unwrap()).unwrap().0.bundle;
-    let (first, second) = (folder(&[("a", "1"), ("b", "2")]), folder(&[("b", "2"), ("a", "1")]));
+    let first = folder(&[("a", "1"), ("b", "2")]);
+    let second = folder(&[("b", "2"), ("a", "1")]);
     File::open(second.path().join("a")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
     assert_eq!(bundle(&first), bundle(&second));
     assert_ne!(bundle(&first), bundle(&folder(&[("a", "1"), ("b", "3")])));
@@ -237,7 +247,8 @@ fn an_input_follows_links_and_is_refused_if_it_changes_while_it_is_read() {
 
 #[test]
 fn a_whole_file_is_not_placed_outside_its_folder() {
-    let (dir, outside) = (folder(&[]), folder(&[]));
+    let dir = folder(&[]);
+    let outside = folder(&[]);
     symlink(outside.path(), dir.path().join("link")).unwrap();
     for name in ["../file", "/file", "link/file", "link"] {
         let content = Bundle { sha256: String::new(), bytes: 0 };

@@ -1,4 +1,4 @@
-//! Unpacking an archive that was made on a rented host, and so may be hostile.
+//! Unpacks an archive that was made on a rented machine, and so may be hostile.
 
 use std::cell::Cell;
 use std::fs::{self, File, Permissions};
@@ -9,19 +9,19 @@ use std::path::{Component, Path, PathBuf};
 use stado_core::Size;
 use tar::EntryType;
 
-use super::writer::Attributes;
-use super::{ArchiveError, unpacking, writing};
+use super::archive::Attributes;
+use super::error::{ArchiveError, unpacking, writing};
 
 pub const DEFAULT_MAX_OUTPUTS: Size = Size::gib(200);
 /// The tar reader holds a long name in memory, whatever length it claims.
-const LONGEST_HEADER: u64 = 1 << 20;
-/// What a file or folder counts for at least, so that their number is bounded too.
-const LEAST_ENTRY: u64 = 64 << 10;
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// The least that an entry counts towards the size limit, so that their number is bounded too.
+const MIN_ENTRY_BYTES: u64 = 64 << 10;
 
-/// Ends after as many bytes as its owner allows at the time.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+/// A reader that fails once the shared count of remaining bytes is used up.
+struct LimitedReader<'a, R>(R, &'a Cell<u64>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Self(source, left) = self;
         if left.get() == 0 {
@@ -48,17 +48,20 @@ fn unpack(
     allows_links: bool,
 ) -> Result<u64, ArchiveError> {
     let mut folder_times = Vec::new();
-    let ration = Cell::new(LONGEST_HEADER);
+    let read_limit = Cell::new(MAX_HEADER_BYTES);
     let decoder = zstd::Decoder::new(archive).map_err(unpacking(dir))?;
-    let mut tar = tar::Archive::new(Rationed(decoder, &ration));
+    let mut tar = tar::Archive::new(LimitedReader(decoder, &read_limit));
     fs::create_dir_all(dir).map_err(writing(dir))?;
-    let (mut files, mut left) = (0, limit.as_mib().saturating_mul(1 << 20));
+    let mut files = 0;
+    let mut left = limit.as_mib().saturating_mul(1 << 20);
     for entry in tar.entries().map_err(unpacking(dir))? {
         let mut entry = entry.map_err(unpacking(dir))?;
         let name = entry.path().map_err(unpacking(dir))?.into_owned();
         // Each part of a name can be a new folder.
-        let cost =
-            entry.size().max(LEAST_ENTRY).saturating_add(new_folders(dir, &name) * LEAST_ENTRY);
+        let cost = entry
+            .size()
+            .max(MIN_ENTRY_BYTES)
+            .saturating_add(new_folders(dir, &name) * MIN_ENTRY_BYTES);
         left = left.checked_sub(cost).ok_or(ArchiveError::UnpacksTooLarge(limit))?;
         let inside = name.components().all(|part| matches!(part, Component::Normal(_)));
         let attributes = Attributes::read(&mut entry).map_err(unpacking(dir))?;
@@ -70,7 +73,7 @@ fn unpack(
             }
             (EntryType::Regular, Some(parent), _) if inside => {
                 let folder = make_folders(dir, parent)?;
-                ration.set(entry.size().saturating_add(1));
+                read_limit.set(entry.size().saturating_add(1));
                 write_file(&mut entry, attributes, &folder, &path).map_err(unpacking(&path))?;
                 files += 1;
             }
@@ -83,7 +86,7 @@ fn unpack(
             }
             _ => return Err(ArchiveError::UnsafeEntry(name)),
         }
-        ration.set(LONGEST_HEADER);
+        read_limit.set(MAX_HEADER_BYTES);
     }
     // The checksum comes after the last entry.
     io::copy(&mut tar.into_inner().0.take(1 << 20), &mut io::sink()).map_err(unpacking(dir))?;
@@ -180,7 +183,7 @@ fn unnamed_file(folder: &Path, mode: u32) -> Option<(File, PathBuf)> {
     handle.exists().then(|| (file.into(), handle))
 }
 
-/// The fixed time stands for one that was not recorded.
+/// An entry with the fixed time had none recorded, and keeps the current time.
 fn set_time(file: &File, attributes: Attributes) -> io::Result<()> {
     if attributes == Attributes::fixed(attributes.mode) {
         return Ok(());

@@ -1,29 +1,30 @@
-//! Lists what is sent of a working folder.
+//! Lists the files of a working folder that are sent to the machine.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind};
+
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use ignore::Match;
 use stado_core::Size;
 
+use super::error::{ArchiveError, reading};
+use super::files::{is_env_file, unless_gone};
 use super::links::{self, Action, Link, Tree};
 use super::notice::Notice;
-use super::parts::{Entry, Listing, Origin};
+use super::parts::{Entry, Listing, ListingKind};
 use super::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
-use super::{ArchiveError, reading};
 
 /// How much a working folder may hold unless its submitter says more.
 pub const DEFAULT_MAX_WORKDIR: Size = Size::gib(1);
 pub const MAX_WORKDIR: Size = Size::gib(100);
-/// The listing of a folder that is already too large stops here, so that the refusal is quick.
-const ENOUGH_TO_REFUSE: usize = 50_000;
-/// The walk is recursive.
+/// A folder that is already too large is listed only up to this many entries, so that the refusal
+/// is quick.
+const MAX_ENTRIES_WHEN_TOO_LARGE: usize = 50_000;
+/// Bounds the recursion of the walk.
 const MAX_DEPTH: usize = 200;
-/// A folder that holds only these is as good as empty.
+/// A folder that holds only these counts as empty.
 const PLACEHOLDERS: [&str; 3] = [GITIGNORE, STADOIGNORE, ".gitkeep"];
 
 /// Lists `dir`, less `.git`, `.env` files, the paths in `exclude`, what `.stadoignore` names, and
@@ -38,39 +39,19 @@ pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<List
         max_bytes: limit.as_mib().saturating_mul(1 << 20),
         ..Walk::default()
     };
-    let mut own_rules = Rules::default();
+    let mut stado_rules = Rules::default();
     if root.ancestors().any(|folder| folder.join(".git").exists()) {
         for folder in Vec::from_iter(root.ancestors().skip(1)).into_iter().rev() {
-            own_rules.add(folder.join(STADOIGNORE), folder);
+            stado_rules.add(folder.join(STADOIGNORE), folder);
         }
     }
-    walk.add_tree(&Tree { path: root.clone(), name: PathBuf::new() }, &own_rules)?;
+    walk.add_tree(&Tree { path: root.clone(), name: PathBuf::new() }, &stado_rules)?;
     if walk.bytes > walk.max_bytes {
         return Err(walk.too_large(limit));
     }
-    walk.note_what_is_missing();
+    walk.add_final_notices();
     let Walk { entries, left_out, notices, .. } = walk;
-    Ok(Listing { root, entries, origin: Origin::Workdir, left_out, notices })
-}
-
-/// The real paths of those of `paths` that lie below `dir`.
-pub(super) fn below(dir: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
-    let real = paths.iter().filter_map(|path| path.canonicalize().ok());
-    real.filter(|path| path.starts_with(dir) && path != dir).collect()
-}
-
-pub(super) fn is_env_file(name: &OsStr, metadata: &Metadata) -> bool {
-    !metadata.is_dir() && (name == ".env" || name.as_encoded_bytes().starts_with(b".env."))
-}
-
-/// None if another program has deleted `path`, or put something of another type in its place.
-pub(super) fn unless_gone<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>, ArchiveError> {
-    use ErrorKind::{InvalidInput, NotADirectory, NotFound, StaleNetworkFileHandle};
-    match read.map_err(|error| (error.kind(), error)) {
-        Ok(value) => Ok(Some(value)),
-        Err((NotFound | NotADirectory | InvalidInput | StaleNetworkFileHandle, _)) => Ok(None),
-        Err((_, error)) => Err(reading(path)(error)),
-    }
+    Ok(Listing { root, entries, listing_kind: ListingKind::Workdir, left_out, notices })
 }
 
 #[derive(Default)]
@@ -84,7 +65,7 @@ struct Walk {
     bytes: u64,
     left_out: Vec<PathBuf>,
     notices: Vec<Notice>,
-    /// Links that work here, each with the place in the copy that it leads to.
+    /// Links that resolve on this machine, each with its target's path in the copy.
     inside_links: Vec<(PathBuf, PathBuf)>,
     /// The first rule that ignored something at the top of the working folder.
     first_rule: Option<String>,
@@ -94,8 +75,9 @@ struct Walk {
 struct Scope<'a> {
     tree: &'a Tree,
     git: GitRules,
-    /// These match places in the copy, so they reach into a folder that a link leads to.
-    own_rules: Rules,
+    /// The `.stadoignore` rules. They match paths in the copy, so they also apply inside a linked
+    /// folder.
+    stado_rules: Rules,
 }
 
 enum Selection {
@@ -105,31 +87,35 @@ enum Selection {
 }
 
 impl Walk {
-    /// A rule that ignores a whole tree keeps it out of git, and says nothing of what a job needs.
-    fn add_tree(&mut self, tree: &Tree, own_rules: &Rules) -> Result<(), ArchiveError> {
+    /// A rule that ignores a whole tree only keeps it out of git, so if no file is left, the tree
+    /// is listed again without that rule.
+    fn add_tree(&mut self, tree: &Tree, stado_rules: &Rules) -> Result<(), ArchiveError> {
         self.trees.push(tree.clone());
         let (git, is_ignored) = GitRules::starting_at(&tree.path);
         let mut relaxed = git.clone();
         let Some(rule) = relaxed.rules.remove_catch_all(&tree.path) else {
-            return self.add_children(tree, &tree.path, &tree.name, git, own_rules);
+            return self.add_children(tree, &tree.path, &tree.name, git, stado_rules);
         };
         let start = self.entries.len();
         if !is_ignored || self.is_tracked(&git, &tree.path) {
-            let lengths = [self.left_out.len(), self.notices.len(), self.inside_links.len()];
-            let (trees, bytes) = (self.trees.len(), self.bytes);
-            self.add_children(tree, &tree.path, &tree.name, git, own_rules)?;
+            let left_out = self.left_out.len();
+            let notices = self.notices.len();
+            let inside_links = self.inside_links.len();
+            let trees = self.trees.len();
+            let bytes = self.bytes;
+            self.add_children(tree, &tree.path, &tree.name, git, stado_rules)?;
             if self.has_files_from(start) {
                 return Ok(());
             }
             self.entries.truncate(start);
-            self.left_out.truncate(lengths[0]);
-            self.notices.truncate(lengths[1]);
-            self.inside_links.truncate(lengths[2]);
+            self.left_out.truncate(left_out);
+            self.notices.truncate(notices);
+            self.inside_links.truncate(inside_links);
             self.trees.truncate(trees);
             self.bytes = bytes;
             self.first_rule.take_if(|_| tree.path == self.root);
         }
-        self.add_children(tree, &tree.path, &tree.name, relaxed, own_rules)?;
+        self.add_children(tree, &tree.path, &tree.name, relaxed, stado_rules)?;
         if self.has_files_from(start) {
             self.notices.push(Notice::SentDespiteRule { folder: tree.path.clone(), rule });
         }
@@ -142,7 +128,7 @@ impl Walk {
         folder: &Path,
         name: &Path,
         git: GitRules,
-        own_rules: &Rules,
+        stado_rules: &Rules,
     ) -> Result<(), ArchiveError> {
         if name.iter().count() > MAX_DEPTH {
             let problem = format!("it is over {MAX_DEPTH} folders deep");
@@ -154,12 +140,12 @@ impl Walk {
         let mut children = children.unwrap_or_default();
         children.sort();
         rules::check_rules_are_text(folder)?;
-        let mut scope = Scope { tree, git, own_rules: own_rules.clone() };
+        let mut scope = Scope { tree, git, stado_rules: stado_rules.clone() };
         scope
-            .own_rules
+            .stado_rules
             .add(folder.join(STADOIGNORE), &self.root.iter().chain(name).collect::<PathBuf>());
         for child in children.iter().filter(|child| *child != ".git") {
-            if self.bytes > self.max_bytes && self.entries.len() >= ENOUGH_TO_REFUSE {
+            if self.bytes > self.max_bytes && self.entries.len() >= MAX_ENTRIES_WHEN_TOO_LARGE {
                 break;
             }
             self.add(&scope, folder.join(child), name.join(child))?;
@@ -193,10 +179,11 @@ impl Walk {
             entry.link = Some(links::relative(&entry.name, &tree.name));
             self.push(entry);
         } else if entry.metadata.is_dir() {
-            let (path, name) = (entry.path.clone(), entry.name.clone());
+            let path = entry.path.clone();
+            let name = entry.name.clone();
             self.push(entry);
             let git = scope.git.enter(&path, tracked_only);
-            self.add_children(scope.tree, &path, &name, git, &scope.own_rules)?;
+            self.add_children(scope.tree, &path, &name, git, &scope.stado_rules)?;
         } else if entry.metadata.is_file() {
             self.push(entry);
         }
@@ -227,7 +214,7 @@ impl Walk {
                 self.notices.push(notice);
                 self.push(Entry { path, metadata: *metadata, ..entry });
                 if is_folder {
-                    self.add_tree(&tree, &scope.own_rules)?;
+                    self.add_tree(&tree, &scope.stado_rules)?;
                 }
             }
         }
@@ -235,7 +222,7 @@ impl Walk {
     }
 
     fn select(&mut self, scope: &Scope, path: &Path, name: &Path, is_folder: bool) -> Selection {
-        let rule = match scope.own_rules.matched(&self.root.join(name), is_folder) {
+        let rule = match scope.stado_rules.matched(&self.root.join(name), is_folder) {
             Match::Whitelist(_) => return Selection::All,
             Match::Ignore(rule) => Some(rule),
             Match::None => {
@@ -259,7 +246,7 @@ impl Walk {
         let Some(repository) = &git.repository else { return false };
         repository.tracks(path).unwrap_or_else(|cause| {
             let repository = repository.root.clone();
-            let notice = Notice::TrackedFilesUnknown { repository, cause: cause.to_owned() };
+            let notice = Notice::TrackedFilesUnknown { repository, cause: cause.to_string() };
             if !self.notices.contains(&notice) {
                 self.notices.push(notice);
             }
@@ -277,7 +264,7 @@ impl Walk {
         self.entries.iter().skip(start).any(|entry| !entry.is_folder() && !is_placeholder(entry))
     }
 
-    fn note_what_is_missing(&mut self) {
+    fn add_final_notices(&mut self) {
         if !self.has_files_from(0) {
             self.notices.extend(self.first_rule.take().map(|rule| Notice::AllIgnored { rule }));
         }

@@ -1,4 +1,4 @@
-//! `update --discard`, for attempts that are running and for outputs that are on their way.
+//! Applies `update --discard` to running attempts, and to outputs that are being sent.
 
 use std::path::{Path, PathBuf};
 
@@ -6,8 +6,8 @@ use stado_content::{Destination, Discard, Repacked, repack_outputs};
 use stado_model::{AttemptId, BatchId};
 
 use super::Agent;
-use crate::results::summary;
-use crate::scratch::Place;
+use crate::data::TempPath;
+use crate::data::results::summary;
 
 /// A smaller archive of an attempt's outputs.
 pub(super) struct Repack {
@@ -15,7 +15,7 @@ pub(super) struct Repack {
     patterns: Vec<String>,
     /// The size of the archive that it was made from.
     from_bytes: u64,
-    draft: Place,
+    draft: TempPath,
     repacked: Repacked,
 }
 
@@ -31,12 +31,14 @@ impl Agent<'_> {
         }
     }
 
-    /// The transfer goes on meanwhile, in case nothing matches.
+    /// Packs the outputs again in the background. The transfer continues meanwhile, in case nothing
+    /// matches.
     pub(super) fn repack(&mut self, id: AttemptId, patterns: Vec<String>) {
         let Ok(discard) = Discard::new(&patterns) else { return };
         self.deliveries.discard_checkpoint(id, &discard);
         let Some(from_bytes @ 1..) = self.deliveries.output_bytes(id) else { return };
-        let (archive, draft) = (self.folder.attempt(id).archive(), self.scratch.place("outputs"));
+        let archive = self.dir.attempt(id).archive();
+        let draft = self.scratch.temp_path("outputs");
         self.repacks.spawn_blocking(move || {
             let is_wanted = || archive.exists();
             let to = Destination { path: &draft.path, max_bytes: u64::MAX, is_wanted: &is_wanted };

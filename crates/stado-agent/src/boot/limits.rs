@@ -1,16 +1,19 @@
-//! The limits and ignored signals that jobs would inherit from whatever started the agent.
+//! Resets the limits and ignored signals that jobs would inherit from whatever started the agent.
 
+use crate::os::process;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Some programs close every descriptor up to the limit, so it is not raised further.
-const OPEN_FILES: u64 = 1 << 20;
+const MAX_OPEN_FILES: u64 = 1 << 20;
 
-/// Data loaders open many files, and RDMA locks much memory.
+/// Raises the resource limits, since data loaders open many files and RDMA locks much memory.
 pub fn raise() {
-    for (resource, wanted) in
-        [(Resource::Nofile, Some(OPEN_FILES)), (Resource::Memlock, None), (Resource::Nproc, None)]
-    {
+    for (resource, wanted) in [
+        (Resource::Nofile, Some(MAX_OPEN_FILES)),
+        (Resource::Memlock, None),
+        (Resource::Nproc, None),
+    ] {
         // None stands for no limit.
         let size = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
         let Rlimit { current, maximum } = getrlimit(resource);
@@ -25,11 +28,11 @@ pub fn raise() {
     }
 }
 
-/// A shell ignores these for what it starts in the background, and `nohup` does too. A program
-/// inherits that, while a handler is reset to the default.
+/// A shell ignores SIGHUP and SIGQUIT in background commands, and so does `nohup`. Children inherit
+/// an ignored signal but not a handler, so this installs handlers.
 pub fn stop_ignoring_signals() {
     for number in [Signal::HUP, Signal::QUIT] {
-        if crate::linux::is_ignored(number) {
+        if process::is_ignored(number) {
             let _ = signal(SignalKind::from_raw(number.as_raw()));
         }
     }

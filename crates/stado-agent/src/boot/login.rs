@@ -1,5 +1,5 @@
-//! The environment that a login has, which a service does not. Images put CUDA and conda on `PATH`
-//! from `/etc/environment`, `/etc/profile.d` and the account's own files.
+//! Gives the agent a login's environment, which a service lacks. Images put CUDA and conda on
+//! `PATH` from `/etc/environment`, `/etc/profile.d` and the account's own files.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -10,15 +10,16 @@ use std::process::{Command, Stdio};
 
 use stado_model::Enrolment;
 
-use super::Kind;
-use crate::job::environment::{Environment, parse_listing};
+use super::HostKind;
+use crate::environment::{Environment, parse_listing};
 
 /// A profile can wait for an answer, or start `tmux`.
 const SHELL_TIMEOUT_SECONDS: &str = "8";
-/// Follows whatever a profile prints.
-const MARK: &str = "STADO_LOGIN_ENVIRONMENT";
-const IDENTITY: [&str; 5] = ["HOME", "LOGNAME", "MAIL", "SHELL", "USER"];
-/// What describes the service, session or shell that started the agent. A final `_` makes a prefix.
+/// Separates what a profile prints from the list of variables.
+const MARKER: &str = "STADO_LOGIN_ENVIRONMENT";
+const IDENTITY_VARIABLES: [&str; 5] = ["HOME", "LOGNAME", "MAIL", "SHELL", "USER"];
+/// Variables that describe the service, session or shell that started the agent. A name that ends
+/// in `_` is a prefix.
 const NOT_FOR_JOBS: [&str; 20] = [
     "DBUS_SESSION_BUS_ADDRESS",
     "INVOCATION_ID",
@@ -52,10 +53,10 @@ struct Account {
     shell: String,
 }
 
-/// Makes it the agent's own, so that the GPU probe sees it as jobs do.
-pub fn adopt(kind: Option<Kind>, folder: &Path) {
+/// Sets the agent's own variables, so that the GPU probe sees the same ones as jobs.
+pub fn apply_environment(kind: Option<HostKind>, agent_dir: &Path) {
     let before: Environment = std::env::vars_os().collect();
-    let after = environment(before.clone(), kind, folder);
+    let after = environment(before.clone(), kind, agent_dir);
     // SAFETY: the agent is the whole of its process, and has started no other thread yet.
     #[allow(unsafe_code)]
     unsafe {
@@ -68,28 +69,34 @@ pub fn adopt(kind: Option<Kind>, folder: &Path) {
     }
 }
 
-fn environment(mut variables: Environment, kind: Option<Kind>, folder: &Path) -> Environment {
+fn environment(
+    mut variables: Environment,
+    kind: Option<HostKind>,
+    agent_dir: &Path,
+) -> Environment {
     let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
     let accounts: Vec<_> = passwd.lines().filter_map(Account::parse).collect();
     let uid = rustix::process::geteuid().as_raw();
-    for (name, value) in accounts.iter().filter(|it| it.uid == uid).flat_map(Account::identity) {
+    for (name, value) in
+        accounts.iter().filter(|it| it.uid == uid).flat_map(Account::identity_variables)
+    {
         variables.entry(name.into()).or_insert_with(|| value.into());
     }
     let Some(kind) = kind else { return variables };
     for file in ["/etc/environment", "/etc/default/locale"] {
         let text = fs::read_to_string(file).unwrap_or_default();
-        let mut assigned: Environment = text.lines().filter_map(assignment).collect();
+        let mut assigned: Environment = text.lines().filter_map(parse_assignment).collect();
         // A container's image and an SSH session have set theirs already.
         assigned.retain(|name, _| {
-            kind == Kind::Machine || name == "PATH" || !variables.contains_key(name)
+            kind == HostKind::Machine || name == "PATH" || !variables.contains_key(name)
         });
         merge(&mut variables, assigned, kind);
     }
-    let own = login(None, &variables, kind, folder);
+    let own = login_environment(None, &variables, kind, agent_dir);
     merge(&mut variables, own, kind);
     let name = std::env::var(Enrolment::ACCOUNT_VARIABLE).unwrap_or_default();
     if let Some(account) = accounts.iter().find(|it| it.name == name && it.uid != uid) {
-        let theirs = login(Some(account), &variables, kind, folder);
+        let theirs = login_environment(Some(account), &variables, kind, agent_dir);
         merge(&mut variables, theirs, kind);
     }
     variables.retain(|name, _| {
@@ -99,25 +106,30 @@ fn environment(mut variables: Environment, kind: Option<Kind>, folder: &Path) ->
     variables
 }
 
-/// Empty if no shell gets as far as listing its variables.
-fn login(account: Option<&Account>, base: &Environment, kind: Kind, folder: &Path) -> Environment {
+/// The variables of a login shell. The result is empty if no shell manages to list them.
+fn login_environment(
+    account: Option<&Account>,
+    base: &Environment,
+    kind: HostKind,
+    agent_dir: &Path,
+) -> Environment {
     let mut base = base.clone();
-    let identity = account.into_iter().flat_map(Account::identity);
-    base.extend(identity.map(|(name, value)| (name.into(), value.into())));
+    let identity_variables = account.into_iter().flat_map(Account::identity_variables);
+    base.extend(identity_variables.map(|(name, value)| (name.into(), value.into())));
     // `conda init` writes to the part of `.bashrc` that only an interactive shell reads.
-    let interactive = base.get(OsStr::new("SHELL")).filter(|_| kind != Kind::Container);
+    let interactive = base.get(OsStr::new("SHELL")).filter(|_| kind != HostKind::Container);
     let shells = interactive.map(|shell| (shell.as_os_str(), "-lic")).into_iter();
     for (shell, flags) in shells.chain(["bash", "sh"].map(|shell| (OsStr::new(shell), "-lc"))) {
         let mut command = Command::new("timeout");
         command.args(["-s", "KILL", SHELL_TIMEOUT_SECONDS]).arg(shell);
-        command.args([flags, &format!("printf '\\0{MARK}=\\0'; /usr/bin/env -0")]);
+        command.args([flags, &format!("printf '\\0{MARKER}=\\0'; /usr/bin/env -0")]);
         command.env_clear().envs(&base).current_dir("/");
         if let Some(account) = account {
             command.uid(account.uid).gid(account.gid);
         }
-        let printed = output_of(command, folder).unwrap_or_default();
-        let mark = format!("\0{MARK}=\0");
-        if let Some(at) = printed.windows(mark.len()).position(|part| part == mark.as_bytes()) {
+        let printed = output_of(command, agent_dir).unwrap_or_default();
+        let marker = format!("\0{MARKER}=\0");
+        if let Some(at) = printed.windows(marker.len()).position(|part| part == marker.as_bytes()) {
             return parse_listing(&printed[at..]);
         }
         tracing::warn!("`{} {flags}` did not list a login's environment", shell.display());
@@ -125,9 +137,10 @@ fn login(account: Option<&Account>, base: &Environment, kind: Kind, folder: &Pat
     Environment::new()
 }
 
-/// Through a file, since what a profile leaves running would keep a pipe open.
-fn output_of(mut command: Command, folder: &Path) -> io::Result<Vec<u8>> {
-    let path = folder.join("login.out");
+/// Captures the output in a file, since a process that a profile leaves running would keep a pipe
+/// open.
+fn output_of(mut command: Command, agent_dir: &Path) -> io::Result<Vec<u8>> {
+    let path = agent_dir.join("login.out");
     let mut file =
         File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
     fs::remove_file(path)?;
@@ -138,10 +151,10 @@ fn output_of(mut command: Command, folder: &Path) -> io::Result<Vec<u8>> {
     Ok(printed)
 }
 
-fn merge(variables: &mut Environment, more: Environment, kind: Kind) {
+fn merge(variables: &mut Environment, more: Environment, kind: HostKind) {
     for (name, value) in more {
         let is_ours = name.as_encoded_bytes().starts_with(b"STADO_");
-        if is_ours || name.is_empty() || IDENTITY.iter().any(|it| name == *it) {
+        if is_ours || name.is_empty() || IDENTITY_VARIABLES.iter().any(|it| name == *it) {
             continue;
         }
         let value = match variables.get(&name) {
@@ -152,17 +165,17 @@ fn merge(variables: &mut Environment, more: Environment, kind: Kind) {
     }
 }
 
-/// Debian's `/etc/profile` starts `PATH` afresh. In a container, what that drops is the image's
-/// own choice, and stays in front.
-fn merge_paths(earlier: &OsStr, later: &OsStr, kind: Kind) -> OsString {
+/// Debian's `/etc/profile` resets `PATH`. In a container, the entries that it drops are the image's
+/// own choice, and stay in front.
+fn merge_paths(earlier: &OsStr, later: &OsStr, kind: HostKind) -> OsString {
     let kept: Vec<PathBuf> = std::env::split_paths(later).collect();
     let dropped = std::env::split_paths(earlier).filter(|entry| !kept.contains(entry)).collect();
-    let entries = if kind == Kind::Container { [dropped, kept] } else { [kept, dropped] };
+    let entries = if kind == HostKind::Container { [dropped, kept] } else { [kept, dropped] };
     std::env::join_paths(entries.concat()).unwrap_or_else(|_| later.to_owned())
 }
 
-/// A line as `pam_env` reads it, with no expansion.
-fn assignment(line: &str) -> Option<(OsString, OsString)> {
+/// Parses a line as `pam_env` does, with no expansion.
+fn parse_assignment(line: &str) -> Option<(OsString, OsString)> {
     let line = line.trim();
     let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
     let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -184,7 +197,7 @@ impl Account {
         })
     }
 
-    fn identity(&self) -> [(&str, &str); 4] {
+    fn identity_variables(&self) -> [(&str, &str); 4] {
         [
             ("HOME", &self.home),
             ("LOGNAME", &self.name),
@@ -199,16 +212,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_profile_that_starts_the_path_afresh_loses_no_entry() {
+    fn a_profile_that_resets_the_path_loses_no_entry() {
         let merged = |kind| merge_paths("/conda:/bin".as_ref(), "/cuda:/bin".as_ref(), kind);
-        assert_eq!(merged(Kind::Container), "/conda:/cuda:/bin");
-        assert_eq!(merged(Kind::Machine), "/cuda:/bin:/conda");
+        assert_eq!(merged(HostKind::Container), "/conda:/cuda:/bin");
+        assert_eq!(merged(HostKind::Machine), "/cuda:/bin:/conda");
     }
 
     #[test]
     fn the_environment_file_is_read_as_a_login_reads_it() {
         let text = "# A=comment\nPATH=\"/a:/b\"\r\n export B='x y'\nC=$HOME=1\nnot a line\n";
-        let read: Vec<_> = text.lines().filter_map(assignment).collect();
+        let read: Vec<_> = text.lines().filter_map(parse_assignment).collect();
         let expected = [("PATH", "/a:/b"), ("B", "x y"), ("C", "$HOME=1")];
         assert_eq!(read, expected.map(|(name, value)| (name.into(), value.into())));
     }

@@ -5,34 +5,34 @@ use std::process::{Command, Stdio};
 use stado_model::JobSpec;
 use tokio::sync::watch;
 
-use super::Kind;
-use crate::process::Children;
+use super::HostKind;
+use crate::runtime::Children;
 
 const SCRIPT_TIMEOUT_SECONDS: &str = "180";
 
-/// The installing of Python's `venv` module, which Debian and Ubuntu ship apart from Python.
+/// The background installation of Python's `venv` module, which Debian and Ubuntu ship separately.
 #[derive(Clone)]
 pub struct PythonInstall(watch::Receiver<()>);
 
-/// A step that fails says so in the agent's log, and the machine is used as it is.
+/// A step that fails is logged, and the machine is used as it is.
 pub fn prepare() {
     if let Err(error) = script(include_str!("machine.sh")).status() {
         tracing::warn!("cannot prepare this machine: {error}");
     }
 }
 
-/// A shutdown bars every account but root, and the tunnel has to log in once more.
+/// A shutdown blocks logins to every account but root, and the tunnel may have to log in again.
 pub fn allow_logins() {
-    if Kind::current() == Some(Kind::Machine) {
+    if HostKind::current() == Some(HostKind::Machine) {
         let _ = std::fs::remove_file("/run/nologin");
     }
 }
 
 impl PythonInstall {
-    /// It goes on beside the jobs that do not need it.
+    /// Jobs that do not need the module run meanwhile.
     pub fn start(children: &Children) -> Self {
         let (running, ended) = watch::channel(());
-        if Kind::current() == Some(Kind::Machine)
+        if HostKind::current() == Some(HostKind::Machine)
             && let Ok(mut install) = children.spawn(script(include_str!("python.sh")))
         {
             tokio::spawn(async move {
@@ -43,7 +43,7 @@ impl PythonInstall {
         Self(ended)
     }
 
-    /// Waits for its end, if the job may make a virtual environment.
+    /// Waits for the installation if the job may create a virtual environment.
     pub async fn wait_if_needed_by(&self, spec: &JobSpec) {
         let is_running = self.0.has_changed().is_ok();
         if is_running && (spec.setup.is_some() || spec.command.to_string().contains("venv")) {

@@ -1,5 +1,5 @@
-//! What the agent does at its start, so that jobs find the same however it was started: by
-//! systemd, cloud-init, a container's runtime or an SSH session.
+//! Gives jobs the same conditions whether systemd, cloud-init, a container runtime or an SSH
+//! session started the agent.
 
 mod limits;
 mod login;
@@ -11,9 +11,9 @@ use stado_model::Enrolment;
 
 pub use self::machine::{PythonInstall, allow_logins};
 
-/// What the startup script says that the agent runs on.
+/// The kind of host that the agent runs on, according to its startup script.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum HostKind {
     /// A rented machine, which the agent may change.
     Machine,
     /// A rented container, whose image is the user's choice.
@@ -22,8 +22,8 @@ pub enum Kind {
     Host,
 }
 
-impl Kind {
-    /// None for an agent that no startup script started.
+impl HostKind {
+    /// Returns `None` if no startup script started the agent.
     pub fn current() -> Option<Self> {
         match std::env::var(Enrolment::KIND_VARIABLE).ok()?.as_str() {
             "machine" => Some(Self::Machine),
@@ -34,13 +34,13 @@ impl Kind {
     }
 }
 
-/// It changes the process's environment, so it must run before any other thread does.
-pub fn prepare(folder: &Path) {
+/// Changes the process's environment, so it must run before any other thread starts.
+pub fn prepare(agent_dir: &Path) {
     limits::raise();
     limits::stop_ignoring_signals();
-    let kind = Kind::current();
-    if kind == Some(Kind::Machine) {
+    let kind = HostKind::current();
+    if kind == Some(HostKind::Machine) {
         machine::prepare();
     }
-    login::adopt(kind, folder);
+    login::apply_environment(kind, agent_dir);
 }

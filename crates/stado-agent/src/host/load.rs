@@ -1,6 +1,9 @@
-use crate::linux::{self, CoreTimes};
+//! Measures the CPU load of programs other than the agent and its jobs.
 
-/// The CPU load that is not the agent's or its jobs'.
+use std::fs;
+
+use crate::os::process;
+
 #[derive(Default)]
 pub struct Load {
     last: Option<Sample>,
@@ -10,15 +13,17 @@ pub struct Load {
 #[derive(Clone, Copy)]
 struct Sample {
     cores: CoreTimes,
-    /// A process that has ended lives on in the count of the parent that reaped it.
+    /// The CPU time of the agent and its descendants. An exited process counts towards the parent
+    /// that reaped it.
     own_ticks: u64,
 }
 
 impl Load {
-    /// How many of our `cpus` others have kept busy. It is zero at first.
+    /// How many of our `cpus` other programs have kept busy since the last call. The first call
+    /// returns zero.
     pub fn busy_of(&mut self, cpus: u32) -> u32 {
         let Some(cores) = CoreTimes::read() else { return 0 };
-        let own = linux::with_descendants([rustix::process::getpid()]);
+        let own = process::with_descendants([rustix::process::getpid()]);
         self.record(Sample { cores, own_ticks: own.iter().map(|own| own.cpu_ticks).sum() }, cpus)
     }
 
@@ -26,7 +31,8 @@ impl Load {
         let busy = self.last.replace(now).and_then(|last| now.busy_since(last)).unwrap_or(0);
         // Under a quota we see more cores than we may use, and others' load fills those first.
         let busy = busy.saturating_sub(now.cores.cores.saturating_sub(cpus));
-        // A process that ends while ours are being counted is missed once, so load must last.
+        // A process that exits while ours are being counted is missed once, so only load in two
+        // samples in a row counts.
         busy.min(std::mem::replace(&mut self.last_busy, busy))
     }
 }
@@ -36,9 +42,46 @@ impl Sample {
         let busy = self.cores.busy.checked_sub(last.cores.busy)?;
         let foreign = busy.saturating_sub(self.own_ticks.checked_sub(last.own_ticks)?);
         let total = self.cores.total.checked_sub(last.cores.total)?;
-        // Counted in ticks, a core that never rests can read a little under one.
+        // Counted in ticks, a fully busy core can read a little under one.
         let hundredths = (100 * foreign * u64::from(self.cores.cores)).checked_div(total)? + 5;
         u32::try_from(hundredths / 100).ok()
+    }
+}
+
+/// Ticks since boot, summed over the cores that this process may run on.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+struct CoreTimes {
+    cores: u32,
+    busy: u64,
+    total: u64,
+}
+
+impl CoreTimes {
+    fn read() -> Option<Self> {
+        let status = fs::read_to_string("/proc/self/status").ok()?;
+        let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"))?;
+        Some(Self::parse(&fs::read_to_string("/proc/stat").ok()?, allowed.trim()))
+    }
+
+    fn parse(stat: &str, allowed: &str) -> Self {
+        let is_allowed = |core: u32| {
+            allowed.split(',').any(|range| {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                matches!((first.parse(), last.parse()), (Ok(a), Ok(b)) if (a..=b).contains(&core))
+            })
+        };
+        let mut times = Self::default();
+        for (core, ticks) in stat.lines().filter_map(|l| l.strip_prefix("cpu")?.split_once(' ')) {
+            let ticks: Vec<u64> = ticks.split(' ').filter_map(|tick| tick.parse().ok()).collect();
+            if let [user, nice, system, idle, iowait, irq, softirq, steal, ..] = ticks[..]
+                && core.parse().is_ok_and(is_allowed)
+            {
+                times.cores += 1;
+                times.busy += user + nice + system;
+                times.total += user + nice + system + idle + iowait + irq + softirq + steal;
+            }
+        }
+        times
     }
 }
 
@@ -69,5 +112,12 @@ mod tests {
     #[test]
     fn under_a_quota_load_counts_once_the_spare_cores_are_full() {
         assert_eq!(figures(2, &[(600, 0), (600, 0), (700, 0), (700, 0)]), [0, 0, 0, 1]);
+    }
+
+    #[test]
+    fn only_the_allowed_cores_are_counted() {
+        let cores = (0..5).map(|core| format!("cpu{core} {core} 0 1 10 0 0 0 0 0 0\n"));
+        let stat = format!("cpu  10 0 5 50 0 0 0 0 0 0\n{}", cores.collect::<String>());
+        assert_eq!(CoreTimes::parse(&stat, "0,3-4"), CoreTimes { cores: 3, busy: 10, total: 40 });
     }
 }

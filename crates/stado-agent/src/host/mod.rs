@@ -1,6 +1,5 @@
 //! What this host has, and how much of it is free.
 
-mod gpus;
 mod load;
 
 use std::io;
@@ -10,8 +9,10 @@ use stado_core::Size;
 use stado_model::{Capacity, Device};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-pub use self::gpus::Gpus;
 use self::load::Load;
+use crate::gpu::Gpus;
+use crate::os;
+use crate::util::dir_entries;
 
 pub struct Host {
     dir: PathBuf,
@@ -42,7 +43,7 @@ impl Host {
         };
         let mut host = Self { dir, system, load: Load::default(), gpus, capacity };
         host.measure_cpus();
-        host.measure_space();
+        host.measure_memory_and_disk();
         Ok(host)
     }
 
@@ -54,10 +55,10 @@ impl Host {
     }
 
     /// Measures memory and disk, and takes the latest figures for the GPUs.
-    pub fn measure_space(&mut self) {
+    pub fn measure_memory_and_disk(&mut self) {
         self.system.refresh_memory();
-        let (mut total, mut available) =
-            (self.system.total_memory(), self.system.available_memory());
+        let mut total = self.system.total_memory();
+        let mut available = self.system.available_memory();
         let own_limits = self.system.process(own_pid()).and_then(|own| own.cgroup_limits());
         if let Some(limits) = own_limits.or_else(|| self.system.cgroup_limits()) {
             total = total.min(limits.total_memory);
@@ -65,9 +66,12 @@ impl Host {
             available = available.min(total.saturating_sub(limits.rss));
         }
         let capacity = &mut self.capacity;
-        (capacity.memory, capacity.memory_available) = (Size::bytes(total), Size::bytes(available));
-        (capacity.disk, capacity.disk_free) = disk(&self.dir).unwrap_or_default();
-        self.gpus.describe(capacity);
+        capacity.memory = Size::bytes(total);
+        capacity.memory_available = Size::bytes(available);
+        let disk = os::disk_space(&self.dir).unwrap_or_default();
+        capacity.disk = disk.total;
+        capacity.disk_free = disk.free;
+        self.gpus.fill_capacity(capacity);
     }
 }
 
@@ -78,8 +82,7 @@ pub fn name() -> String {
 
 /// The public keys of the system's SSH server, and of one that was started in `folder`.
 pub fn ssh_keys(folder: &Path) -> Vec<String> {
-    let files =
-        [folder, Path::new("/etc/ssh")].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let files = [folder, Path::new("/etc/ssh")].into_iter().flat_map(dir_entries);
     let is_key = |name: &str| name.starts_with("ssh_host_") && name.ends_with("key.pub");
     let keys = files.filter(|file| file.file_name().to_str().is_some_and(is_key));
     keys.flat_map(|file| std::fs::read_to_string(file.path()))
@@ -87,26 +90,21 @@ pub fn ssh_keys(folder: &Path) -> Vec<String> {
         .collect()
 }
 
-/// The size and free space of the file system that holds `path`.
-pub fn disk(path: &Path) -> Option<(Size, Size)> {
-    let stats = rustix::fs::statvfs(path).ok()?;
-    let size = |blocks: u64| Size::bytes(blocks.saturating_mul(stats.f_frsize));
-    Some((size(stats.f_blocks), size(stats.f_bavail)))
-}
-
-/// Whether the coordinator should hear of the change before the next heartbeat.
-pub fn differs(told: &Capacity, now: &Capacity) -> bool {
-    let moved =
+/// Whether the change is large enough to report before the next heartbeat.
+pub fn has_changed(reported: &Capacity, now: &Capacity) -> bool {
+    let size_changed =
         |a: Size, b: Size| a.as_mib().abs_diff(b.as_mib()) > (a.min(b).as_mib() / 50).max(32);
-    let gpu_moved =
-        |(a, b): (&Device, &Device)| a.index != b.index || moved(a.memory_free, b.memory_free);
-    (told.cpus, told.cpus_busy, told.gpus.len()) != (now.cpus, now.cpus_busy, now.gpus.len())
-        || told.cuda != now.cuda
-        || told.has_login != now.has_login
-        || told.waiting_for != now.waiting_for
-        || moved(told.memory_available, now.memory_available)
-        || moved(told.disk_free, now.disk_free)
-        || told.gpus.iter().zip(&now.gpus).any(gpu_moved)
+    let gpu_changed = |(a, b): (&Device, &Device)| {
+        a.index != b.index || size_changed(a.memory_free, b.memory_free)
+    };
+    (reported.cpus, reported.cpus_busy, reported.gpus.len())
+        != (now.cpus, now.cpus_busy, now.gpus.len())
+        || reported.cuda != now.cuda
+        || reported.has_login != now.has_login
+        || reported.waiting_for != now.waiting_for
+        || size_changed(reported.memory_available, now.memory_available)
+        || size_changed(reported.disk_free, now.disk_free)
+        || reported.gpus.iter().zip(&now.gpus).any(gpu_changed)
 }
 
 fn own_pid() -> sysinfo::Pid {

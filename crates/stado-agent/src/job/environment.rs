@@ -1,79 +1,38 @@
 //! The variables of a job, and of its batch's setup.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use stado_protocol::link::AGENT_VARIABLES;
 
-use super::{Job, OUTPUT_VARIABLE};
-use crate::workdir::{JobFolder, Relocation, is_environment};
+use super::Job;
+use crate::data::workdir::{JobFolder, Relocation, SetupVariables, is_environment};
+use crate::environment::{CHECKPOINT_VARIABLE, Environment, OUTPUT_VARIABLE};
 
-/// What is kept in the machine's cache unless the job says otherwise.
+/// Download caches that point into the machine's cache unless the job sets them.
 const CACHES: [(&str, &str); 3] =
     [("HF_HOME", "huggingface"), ("PIP_CACHE_DIR", "pip"), ("UV_CACHE_DIR", "uv")];
 /// Variables that name a folder of downloads, besides those above.
 const OTHER_CACHES: [&str; 5] =
     ["HF_HUB_CACHE", "HF_DATASETS_CACHE", "TRANSFORMERS_CACHE", "TORCH_HOME", "XDG_CACHE_HOME"];
 /// These tools name an environment after the project's path, which differs between a sweep's jobs.
-const IN_PROJECT: [(&str, &str); 2] =
+const VENV_IN_PROJECT: [(&str, &str); 2] =
     [("POETRY_VIRTUALENVS_IN_PROJECT", "true"), ("PIPENV_VENV_IN_PROJECT", "1")];
-const SHELL_VARIABLES: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
 
-pub type Environment = BTreeMap<OsString, OsString>;
-
-/// The folders that one process is given.
+/// The folders that a job or a setup is given.
 pub struct Paths<'a> {
     pub workdir: &'a Path,
     pub tmp: &'a Path,
     pub checkpoint: &'a Path,
 }
 
-/// What a setup changed of its variables.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct SetupVariables {
-    /// `None` for one that it unset.
-    changes: Vec<(OsString, Option<OsString>)>,
-    /// The folders of the attempt that ran it, which its values may name.
-    outputs: PathBuf,
-    checkpoint: PathBuf,
-}
-
-impl SetupVariables {
-    /// `after` is the output of `env -0`. It is empty if the setup left no such list.
-    pub fn between(before: &Environment, after: &[u8]) -> Self {
-        let after = parse_listing(after);
-        // Some shells drop a variable whose name they cannot spell.
-        let is_plain =
-            |name: &OsStr| name.as_bytes().iter().all(|c| c.is_ascii_alphanumeric() || *c == b'_');
-        let unset = before.keys().filter(|name| !after.is_empty() && !after.contains_key(*name));
-        let unset = unset.filter(|name| is_plain(name)).map(|name| (name.clone(), None));
-        let set = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
-        let set = set.map(|(name, value)| (name.clone(), Some(value.clone())));
-        let changes =
-            unset.chain(set).filter(|(name, _)| !SHELL_VARIABLES.iter().any(|it| name == it));
-        let folder =
-            |name: &str| before.get(OsStr::new(name)).map(PathBuf::from).unwrap_or_default();
-        Self {
-            changes: changes.collect(),
-            outputs: folder(OUTPUT_VARIABLE),
-            checkpoint: folder("STADO_CHECKPOINT_DIR"),
-        }
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = &OsStr> {
-        self.changes.iter().filter_map(|(_, value)| value.as_deref())
-    }
-}
-
 impl Job {
-    /// A setup serves every job, so it has no grid values.
+    /// A setup is shared by all jobs, so it gets no grid values.
     pub(super) fn setup_environment(&self, paths: &Paths) -> Environment {
         let mut environment = self.requested_environment(paths);
-        environment.extend(self.own_variables(paths));
+        environment.extend(self.agent_variables(paths));
         environment
     }
 
@@ -92,16 +51,18 @@ impl Job {
             ])?;
             for (name, value) in &setup.changes {
                 match value {
-                    Some(value) => environment.insert(name.clone(), relocation.of_text(value)),
+                    Some(value) => {
+                        environment.insert(name.clone(), relocation.apply_to_text(value))
+                    }
                     None => environment.remove(name),
                 };
             }
         }
-        let parameters = self.spec.row.iter().flat_map(|row| &row.parameters);
+        let parameters = self.order.spec.row.iter().flat_map(|row| &row.parameters);
         environment.extend(parameters.map(|(name, value)| (name.into(), value.into())));
         let source = self.local_source();
         if let Some(hook) =
-            folder.python_hook().filter(|_| self.spec.setup.is_some() || source.is_some())
+            folder.python_hook().filter(|_| self.order.spec.setup.is_some() || source.is_some())
         {
             let mut path = hook.as_os_str().to_owned();
             if let Some(rest) =
@@ -111,14 +72,14 @@ impl Job {
             }
             environment.insert("PYTHONPATH".into(), path);
             environment.insert("STADO_JOB_FOLDER".into(), paths.workdir.into());
-            if self.spec.setup.is_some() {
+            if self.order.spec.setup.is_some() {
                 environment.insert("STADO_SETUP_FOLDERS".into(), folder.all_templates().into());
             }
             if let Some(source) = source {
                 environment.insert("STADO_SOURCE_FOLDER".into(), source.into());
             }
         }
-        environment.extend(self.own_variables(paths));
+        environment.extend(self.agent_variables(paths));
         Ok(environment)
     }
 
@@ -131,7 +92,7 @@ impl Job {
 
     /// The submitter's own folder, if it is on this host.
     fn local_source(&self) -> Option<&Path> {
-        Some(&*self.spec.source.as_ref()?.path).filter(|path| path.is_absolute())
+        Some(&*self.order.spec.source.as_ref()?.path).filter(|path| path.is_absolute())
     }
 
     /// Points a search path's entries in the submitter's folder at the job's copy, where it has them.
@@ -146,7 +107,7 @@ impl Job {
 
     fn requested_environment(&self, paths: &Paths) -> Environment {
         let is_private = |name: &OsStr| {
-            [&b"STADO_"[..], b"WC_"].iter().any(|start| name.as_bytes().starts_with(start))
+            [&b"STADO_"[..], b"WC_"].iter().any(|prefix| name.as_bytes().starts_with(prefix))
                 || self.hidden_variables.iter().any(|hidden| name == hidden.as_str())
         };
         let mut base: Environment =
@@ -155,66 +116,55 @@ impl Job {
         base.extend(
             CACHES.map(|(name, folder)| (name.into(), self.files.cache().join(folder).into())),
         );
-        if self.spec.setup.is_some() && !self.runs_in_template() {
-            base.extend(IN_PROJECT.map(|(name, value)| (name.into(), value.into())));
+        if self.order.spec.setup.is_some() && !self.runs_in_template() {
+            base.extend(VENV_IN_PROJECT.map(|(name, value)| (name.into(), value.into())));
         }
-        for (name, value) in &self.spec.host_env {
+        for (name, value) in &self.order.spec.host_env {
             let value = match name.ends_with("PATH") {
                 true => self.relocate_search_path(value, paths.workdir),
                 false => value.into(),
             };
             base.insert(name.into(), value);
         }
-        if !self.spec.env.is_empty() {
-            base.extend(self.own_variables(paths));
+        if !self.order.spec.env.is_empty() {
+            base.extend(self.agent_variables(paths));
         }
-        let asked =
-            self.spec.env.iter().map(|(name, value)| (name.into(), expand(name, value, &base)));
-        let asked: Vec<_> = asked.collect();
-        base.extend(asked);
-        base.extend(self.secrets.0.iter().map(|(name, value)| (name.into(), value.into())));
+        let requested = self
+            .order
+            .spec
+            .env
+            .iter()
+            .map(|(name, value)| (name.into(), expand(name, value, &base)));
+        let requested: Vec<_> = requested.collect();
+        base.extend(requested);
+        base.extend(self.order.secrets.0.iter().map(|(name, value)| (name.into(), value.into())));
         base
     }
 
-    fn own_variables(&self, paths: &Paths) -> [(OsString, OsString); AGENT_VARIABLES.len()] {
-        let index = self.spec.row.as_ref().map_or(self.id.job.index, |row| row.index);
+    fn agent_variables(&self, paths: &Paths) -> Environment {
+        let index =
+            self.order.spec.row.as_ref().map_or(self.order.attempt.job.index, |row| row.index);
         let own: [(&str, OsString); _] = [
             (OUTPUT_VARIABLE, self.files.outputs().into()),
-            ("STADO_CHECKPOINT_DIR", paths.checkpoint.into()),
+            (CHECKPOINT_VARIABLE, paths.checkpoint.into()),
             ("STADO_CACHE_DIR", self.files.cache().into()),
-            ("STADO_INPUT_DIR", self.files.inputs(&self.spec).into()),
+            ("STADO_INPUT_DIR", self.files.inputs(&self.order.spec).into()),
             ("TMPDIR", paths.tmp.into()),
             ("PWD", paths.workdir.into()),
             ("STADO_INDEX", index.to_string().into()),
-            ("STADO_JOB_ID", self.id.job.to_string().into()),
-            ("STADO_ATTEMPT", self.id.number.to_string().into()),
-            ("CUDA_VISIBLE_DEVICES", self.visible_devices.clone().into()),
-            ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
+            ("STADO_JOB_ID", self.order.attempt.job.to_string().into()),
+            ("STADO_ATTEMPT", self.order.attempt.number.to_string().into()),
         ];
-        own.map(|(name, value)| (name.into(), value))
+        let gpus = self.gpu_variables.iter().map(|(name, value)| (*name, value.into()));
+        let all: Environment =
+            own.into_iter().chain(gpus).map(|(name, value)| (name.into(), value)).collect();
+        debug_assert!(all.keys().eq(&AGENT_VARIABLES));
+        all
     }
 }
 
-/// Reads the output of `env -0`.
-pub fn parse_listing(listing: &[u8]) -> Environment {
-    let variable = |entry: &[u8]| {
-        let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
-        Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
-    };
-    listing.split(|byte| *byte == 0).filter_map(variable).collect()
-}
-
-/// Whether `text` holds one of `values`, other than those so short that it may by chance.
-pub fn holds_any<'a>(text: &OsStr, values: impl IntoIterator<Item = &'a String>) -> bool {
-    let text = text.to_string_lossy();
-    values
-        .into_iter()
-        .map(|value| value.trim())
-        .any(|value| value.len() >= 8 && text.contains(value))
-}
-
-/// Fills in what the submitter's shell could not know: the variable's own value on this machine,
-/// Stado's folders and, in a path, `$HOME` and `$PWD`. Any other `$` is text.
+/// Expands what the submitter's shell could not know: the variable's own value on this machine,
+/// Stado's folders and, in a path, `$HOME` and `$PWD`. Any other `$` is left as text.
 fn expand(name: &str, value: &str, base: &Environment) -> OsString {
     let is_path = ["PATH", "_DIR", "_HOME", "_CACHE"].iter().any(|end| name.ends_with(end));
     let is_expanded = |other: &str| {

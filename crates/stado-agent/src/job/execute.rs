@@ -1,98 +1,118 @@
-//! Runs one process of an attempt, with all that it starts, to its end.
+//! Runs a job's or a setup's command to its end, in the job's runtime.
 
 use std::time::Duration;
 
-use rustix::process::WaitStatus;
 use stado_model::Outcome;
+use tokio::time::sleep;
 
-use super::command::Launch;
-use super::diagnosis::Baseline;
-use super::{Job, Log, Order};
-use crate::checkpoint::{Exit, Saver};
-use crate::folder::Note;
-use crate::linux;
+use super::exec_script::EXEC_SCRIPT_DELAY;
+use super::{Control, Job};
+use crate::data::checkpoint::{Exit, Saver};
+use crate::data::{Log, RecordEntry};
+use crate::runtime::{Launch, StartError};
 
-pub(super) struct Execution {
+/// How much of the log's end is searched for a GPU out-of-memory error. This leaves room for a
+/// launcher's summary after the traceback. An error further back may have been handled.
+const LOG_TAIL_BYTES: u64 = 4 << 10;
+
+pub(super) struct Executed {
     pub outcome: Outcome,
     pub exit: Exit,
-    /// The programs that were still running after it had ended by itself.
+    /// The programs that were still running after the command had exited by itself.
     pub left_running: Vec<String>,
 }
 
 impl Job {
-    /// A setup has no `saver`: what it wrote there would replace the job's checkpoint.
+    /// A setup has no `saver`, since what it wrote would replace the job's checkpoint.
     pub(super) async fn execute(
         &self,
         launch: &Launch<'_>,
         mut saver: Option<&mut Saver>,
         log: &mut Log,
-    ) -> Execution {
-        let (baseline, silence) = (Baseline::take(log), log.silence(self.spec.stall_timeout));
-        let (mut tree, mut pipe) = match self.start(launch, log) {
+    ) -> Executed {
+        let log_start = log.bytes();
+        let stall = log.stall(self.order.spec.stall_timeout);
+        let (mut execution, mut pipe) = match self.runtime.start(launch) {
             Ok(started) => started,
-            Err(outcome) => {
-                return Execution { outcome, exit: Exit::Failure, left_running: Vec::new() };
+            Err(error) => {
+                let outcome = start_failure(&error, log);
+                return Executed { outcome, exit: Exit::Failure, left_running: Vec::new() };
             }
         };
-        let (pid, started) = (tree.leader.as_raw_pid(), tree.started);
-        self.files.note(&Note::Started { pid, started, boot: linux::boot_id().to_owned() });
+        self.files.append_record(&RecordEntry::Started(execution.handle()));
 
-        let following = async {
+        let offer_ssh = async {
+            sleep(EXEC_SCRIPT_DELAY).await;
+            self.write_exec_script(launch);
+            std::future::pending().await
+        };
+        let copy_output = async {
             match &mut saver {
-                Some(saver) => saver.follow(log, &mut pipe).await,
-                None => log.follow(&mut pipe).await,
+                Some(saver) => saver.run(log, &mut pipe).await,
+                None => log.copy_from(&mut pipe).await,
             }
         };
         let outcome = tokio::select! {
             biased;
-            status = tree.exit() => outcome_of(status),
-            () = self.told_to_end() => Outcome::Cancelled,
-            () = tokio::time::sleep(self.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
-            reason = following => Outcome::InfrastructureError(reason),
-            limit = silence => Outcome::Stalled(limit),
-            never = self.offer_entrance(launch) => match never {},
+            outcome = execution.wait() => outcome,
+            () = self.stop_requested() => Outcome::Cancelled,
+            () = sleep(self.order.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
+            error = copy_output => error.into(),
+            limit = stall => Outcome::Stalled(limit),
+            never = offer_ssh => never,
         };
-        let by_itself = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
+        let exited_by_itself = matches!(outcome, Outcome::Exited(_) | Outcome::Signalled(_));
         let mut left_running = Vec::new();
         let end = async {
-            if by_itself {
-                left_running = tree.let_finish().await;
-                if tree.is_gone() {
-                    return false;
-                }
+            if exited_by_itself {
+                let Some(programs) = execution.drain().await else { return false };
+                left_running = programs;
             }
             if let Some(saver) = &mut saver {
-                saver.before_stop(&tree).await;
+                saver.before_stop(&*execution).await;
             }
-            tree.stop().await
+            execution.stop().await
         };
         // A shutdown can signal every process at once.
-        let shared_the_signal = by_itself && *self.order.borrow() == Order::Interrupt;
+        let hit_by_shutdown = exited_by_itself && *self.control.borrow() == Control::Interrupt;
         let took_sigkill = tokio::select! {
             biased;
             took_sigkill = end => took_sigkill,
-            never = async { loop { log.follow(&mut pipe).await; } } => never,
+            never = async { loop { log.copy_from(&mut pipe).await; } } => never,
         };
         log.drain(&pipe);
 
-        // A shell reports a child that a signal ended by a code above 128.
+        // A shell reports a child that died of a signal with a code above 128.
         let died = matches!(outcome, Outcome::Signalled(_) | Outcome::Exited(129..));
         let exit = if died || took_sigkill || (outcome != Outcome::Exited(0) && self.disk_is_full())
         {
             Exit::Abrupt
-        } else if tree.has_exited_cleanly() {
+        } else if execution.has_exited_cleanly() {
             Exit::Success
         } else {
             Exit::Failure
         };
-        let outcome = if shared_the_signal { Outcome::Cancelled } else { outcome };
-        Execution { outcome: baseline.explain(outcome, log), exit, left_running }
+        let outcome = if hit_by_shutdown { Outcome::Cancelled } else { outcome };
+        let was_killed = matches!(outcome, Outcome::Signalled(9) | Outcome::Exited(137));
+        let has_failed = matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_));
+        let tail_start = log.bytes().saturating_sub(LOG_TAIL_BYTES).max(log_start);
+        let outcome = if was_killed && execution.had_oom_kill() {
+            Outcome::OutOfMemory(Box::new(outcome))
+        } else if has_failed && self.gpus.shows_out_of_memory(&log.read_from(tail_start)) {
+            Outcome::OutOfGpuMemory(Box::new(outcome))
+        } else {
+            outcome
+        };
+        Executed { outcome, exit, left_running }
     }
 }
 
-fn outcome_of(status: WaitStatus) -> Outcome {
-    match status.terminating_signal() {
-        Some(signal) => Outcome::Signalled(signal),
-        None => Outcome::Exited(status.exit_status().unwrap_or(1)),
+fn start_failure(error: &StartError, log: &mut Log) -> Outcome {
+    match error {
+        StartError::Program { code, .. } => {
+            log.write_notice(&error.to_string());
+            Outcome::Exited(*code)
+        }
+        StartError::System(_) => Outcome::InfrastructureError(error.to_string()),
     }
 }

@@ -1,97 +1,97 @@
 //! One attempt, from waiting for its working folder to its report.
 
-mod collect;
-mod command;
-mod diagnosis;
-mod entrance;
-pub mod environment;
+mod environment;
+mod exec_script;
 mod execute;
-mod log;
-mod mask;
+mod report;
 mod setup;
-pub mod shell;
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use stado_content::Discard;
 use stado_core::Size;
-use stado_model::{AttemptId, JobSpec, Outcome, Report, ResultSummary, SecretValues, Stage};
+use stado_model::{AttemptId, Bundle, Command, JobSpec, Outcome, Report, SecretValues, Stage};
 use stado_protocol::link::EXEC_SCRIPT;
 use tokio::sync::watch;
 
-use self::command::Launch;
-pub use self::environment::SetupVariables;
-use self::environment::{Environment, Paths};
-use self::execute::Execution;
-pub use self::log::{Log, Progress};
+use self::environment::Paths;
+use self::exec_script::ExecScript;
+use self::execute::Executed;
 use crate::boot::PythonInstall;
-use crate::checkpoint::{Checkpoint, LastSave, Saver};
-use crate::folder::AttemptFiles;
-use crate::host::{self, Gpus};
-use crate::process::Children;
-use crate::results::{CHECKPOINT_FOLDER, CheckpointFiles, Origin, Sources, summary};
-use crate::scratch::{Place, Scratch};
-use crate::temp_dirs::TempDirs;
-use crate::trouble;
-use crate::workdir::{CLOCK_TICK, JobFolder, Workdir};
+use crate::data::checkpoint::{Checkpoint, LastSave, Saver};
+use crate::data::results::{CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, summary};
+use crate::data::workdir::{CLOCK_TICK, JobFolder, Workdir};
+use crate::data::{AttemptDir, DataError, Log, Scratch, TempDirs, TempPath};
+use crate::environment::Environment;
+use crate::gpu::Gpus;
+use crate::os;
+use crate::runtime::{Launch, Runtime, shell};
+use crate::util::lock;
 
-pub const OUTPUT_VARIABLE: &str = "STADO_OUTPUT_DIR";
+/// The coordinator's order to run an attempt.
+pub struct StartOrder {
+    pub attempt: AttemptId,
+    pub spec: Arc<JobSpec>,
+    /// The indexes of the attempt's GPUs.
+    pub gpus: Vec<u32>,
+    pub secrets: SecretValues,
+    /// The checkpoint to start from.
+    pub checkpoint: Option<Bundle>,
+    pub max_result_bytes: u64,
+}
 
-/// What the agent wants of an attempt. It only ever moves down this list.
+/// What the main loop asks of an attempt. It only ever moves down this list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Order {
+pub enum Control {
     Run,
-    /// End it, and keep what it left.
+    /// Stop the job, and deliver its results.
     Stop,
-    /// The same, and whatever ended it meanwhile was no fault of its own.
+    /// As `Stop`, but a failure meanwhile is not the job's fault.
     Interrupt,
-    /// End it: nobody wants what it left.
+    /// Stop the job, and discard its results.
     Abandon,
 }
 
 pub struct Job {
-    pub id: AttemptId,
-    pub spec: Arc<JobSpec>,
-    pub gpus: Vec<u32>,
-    /// What CUDA calls those.
-    pub visible_devices: String,
-    pub secrets: SecretValues,
-    /// Those of the agent's variables that hold the machine's own key.
+    pub order: StartOrder,
+    /// The variables that limit the job to its GPUs.
+    pub gpu_variables: Vec<(&'static str, String)>,
+    /// The agent's variables that hold the machine's own key, which jobs must not see.
     pub hidden_variables: Vec<String>,
-    pub max_result_bytes: u64,
-    pub files: AttemptFiles,
-    pub order: watch::Receiver<Order>,
+    pub files: AttemptDir,
+    pub control: watch::Receiver<Control>,
     /// The batch's `--discard` patterns.
     pub discard: watch::Receiver<Vec<String>>,
-    pub children: Children,
+    pub runtime: Arc<dyn Runtime>,
+    pub gpus: Gpus,
     pub python: PythonInstall,
     pub scratch: Scratch,
     pub temp_dirs: TempDirs,
-    /// The script for `stado ssh`, which lasts while this is open.
-    pub entrance: Mutex<Option<File>>,
+    /// The script for `stado ssh`, once it has been written.
+    pub exec_script: Mutex<Option<ExecScript>>,
 }
 
 pub struct Ended {
     pub report: Report,
-    pub remains: Remains,
+    pub retained_files: RetainedFiles,
     /// The `--discard` patterns that the outputs were packed under.
-    pub patterns: Vec<String>,
+    pub discard_patterns: Vec<String>,
 }
 
 /// What `--keep-on-failure` keeps besides the attempt's own folder, until this is dropped.
 #[derive(Default)]
-pub struct Remains {
+pub struct RetainedFiles {
     _dirs: Option<JobDirs>,
-    _entrance: Option<File>,
+    _exec_script: Option<ExecScript>,
 }
 
-/// Dropping it deletes them.
+/// A job's working and temporary folders, which are deleted on drop.
 struct JobDirs {
     folder: JobFolder,
-    tmp: Place,
+    tmp: TempPath,
 }
 
 /// A job that is ready to start.
@@ -107,42 +107,46 @@ impl Job {
         mut workdir: Workdir,
         mut checkpoint: Checkpoint,
         mut log: Log,
-        gpus: Gpus,
     ) -> Ended {
-        log.hide(&self.secrets);
-        let (mut report, kept) = match self.get_ready(&mut workdir, &mut checkpoint, &mut log).await
-        {
-            Ok(ready) => self.run_command(ready, checkpoint, &workdir, &mut log).await,
-            Err(outcome) => {
-                // A setup can write to `$STADO_OUTPUT_DIR` too.
-                let sources =
-                    self.sources(self.origin(Vec::new(), Vec::new()), &self.files.outputs());
-                (self.report(outcome, sources, &log).await, None)
-            }
-        };
-        let patterns = self.discard.borrow().clone();
-        if !self.gpus.is_empty() && *self.order.borrow() != Order::Abandon {
-            gpus.refresh().await;
+        log.redact_secrets(&self.order.secrets);
+        let (mut report, retained) =
+            match self.prepare_files(&mut workdir, &mut checkpoint, &mut log).await {
+                Ok(ready) => self.run_command(ready, checkpoint, &workdir, &mut log).await,
+                Err(outcome) => {
+                    // A setup can write to `$STADO_OUTPUT_DIR` too.
+                    let provenance = self.provenance(Vec::new(), Vec::new());
+                    let sources = Sources::outputs_only(provenance, self.files.outputs());
+                    (self.report(outcome, sources, &log).await, None)
+                }
+            };
+        let discard_patterns = self.discard.borrow().clone();
+        if !self.order.gpus.is_empty() && *self.control.borrow() != Control::Abandon {
+            self.gpus.refresh().await;
         }
         log.finish();
         if let Some(failure) = log.failure() {
-            report.outcome = Outcome::InfrastructureError(failure);
+            report.outcome = failure.into();
         }
         report.log_bytes = log.bytes();
-        // The link must not outlast its descriptor, whose number will be used again.
-        let entrance = self.entrance.get_mut().ok().and_then(Option::take);
-        if entrance.is_some() && !self.is_kept(&report.outcome) {
+        // The script's link must not outlive its descriptor, whose number will be reused.
+        let exec_script = lock(&self.exec_script).take();
+        if exec_script.is_some() && !self.is_retained(&report.outcome) {
             let _ = fs::remove_file(self.files.root().join(EXEC_SCRIPT));
         }
-        Ended { report, remains: Remains { _dirs: kept, _entrance: entrance }, patterns }
+        Ended {
+            report,
+            retained_files: RetainedFiles { _dirs: retained, _exec_script: exec_script },
+            discard_patterns,
+        }
     }
 
     /// A batch's only job needs no copy, unless a retry would then have to repeat the setup.
     fn runs_in_template(&self) -> bool {
-        self.spec.is_single_job && (self.spec.retries == 0 || self.spec.setup.is_none())
+        self.order.spec.is_single_job
+            && (self.order.spec.retries == 0 || self.order.spec.setup.is_none())
     }
 
-    async fn get_ready(
+    async fn prepare_files(
         &self,
         workdir: &mut Workdir,
         checkpoint: &mut Checkpoint,
@@ -155,21 +159,21 @@ impl Job {
                 false => workdir.take_copy().await?,
             };
             let path = folder.workdir();
-            let checkpoint_dir = match &self.spec.checkpoint {
+            let checkpoint_dir = match &self.order.spec.checkpoint {
                 Some(name) => path.join(name),
                 None => self.files.checkpoint(),
             };
             checkpoint.restore(&checkpoint_dir).await?;
-            let broke = |error| trouble::with_file("make the job's folders", &error);
-            let tmp = self.temp_dirs.take().map_err(broke)?;
+            let failed = DataError::io("make the job's folders");
+            let tmp = self.temp_dirs.take().map_err(failed)?;
             let paths = Paths { workdir: &path, tmp: &tmp.path, checkpoint: &checkpoint_dir };
-            let environment = self.environment(&paths, &folder, &variables).map_err(broke)?;
+            let environment = self.environment(&paths, &folder, &variables).map_err(failed)?;
             Ok(Ready { dirs: JobDirs { folder, tmp }, checkpoint_dir, environment })
         };
         tokio::select! {
             biased;
-            () = self.told_to_end() => Err(Outcome::Cancelled),
-            ready = ready => ready.map_err(Outcome::InfrastructureError),
+            () = self.stop_requested() => Err(Outcome::Cancelled),
+            ready = ready => ready.map_err(DataError::into),
         }
     }
 
@@ -180,29 +184,31 @@ impl Job {
         workdir: &Workdir,
         log: &mut Log,
     ) -> (Report, Option<JobDirs>) {
-        let (spec, path) = (self.spec.clone(), folder.workdir());
-        let origin = self.origin(self.caches(&environment, &path), vec![tmp.path.clone()]);
-        let mut saver = Saver::new(checkpoint, checkpoint_dir.clone(), origin.clone()).await;
-        log.begin(Stage::Running);
-        let launch = Launch {
-            line: &spec.command,
-            workdir: &path,
-            environment: &environment,
-            variables: None,
-        };
-        let Execution { mut outcome, exit, left_running } =
+        let spec = self.order.spec.clone();
+        let path = folder.workdir();
+        let provenance = self.provenance(self.caches(&environment, &path), vec![tmp.path.clone()]);
+        let mut saver = Saver::new(
+            checkpoint,
+            checkpoint_dir.clone(),
+            provenance.clone(),
+            self.runtime.clone(),
+        )
+        .await;
+        log.set_stage(Stage::Running);
+        let launch = self.launch(&spec, &spec.command, &path, &environment);
+        let Executed { mut outcome, exit, left_running } =
             self.execute(&launch, Some(&mut saver), log).await;
-        if *self.order.borrow() == Order::Abandon {
+        if *self.control.borrow() == Control::Abandon {
             saver.discard();
             return (Report::new(outcome), None);
         }
         let is_wanted = outcome != Outcome::Exited(0) || !self.discards_checkpoint();
         let last_save = saver.finish(exit, is_wanted, log).await;
-        let (folder, shared_write) = match folder.compare().await {
+        let (folder, changed_in_template) = match folder.find_changes().await {
             Ok(compared) => compared,
-            Err(reason) => return (Report::new(Outcome::InfrastructureError(reason)), None),
+            Err(error) => return (Report::new(error.into()), None),
         };
-        if let Some(name) = shared_write {
+        if let Some(name) = changed_in_template {
             workdir.retire();
             if outcome == Outcome::Exited(0) {
                 outcome = Outcome::Rejected(format!(
@@ -213,23 +219,23 @@ impl Job {
             }
         }
 
-        let LastSave { stored, has_unsaved_changes, left_out, problem } = last_save;
-        // An interrupted job goes on from its checkpoint, and has little time to send more.
-        let stands_for_folder = !has_unsaved_changes || *self.order.borrow() == Order::Interrupt;
-        let stored = stored.filter(|_| stands_for_folder);
+        let LastSave { stored, has_unsaved_changes, mut left_out, problem } = last_save;
+        // An interrupted job continues from its checkpoint, and has little time to send more.
+        let replaces_folder = !has_unsaved_changes || *self.control.borrow() == Control::Interrupt;
+        let stored = stored.filter(|_| replaces_folder);
         let sources = Sources {
-            inside: folder.inside().to_owned(),
+            relative_workdir: folder.relative_workdir().to_owned(),
             written: folder.written().to_vec(),
             checkpoint: Some(CheckpointFiles {
                 dir: checkpoint_dir,
                 name: spec.checkpoint.clone(),
                 stored,
             }),
-            ..self.sources(origin, folder.path())
+            root: folder.path().to_owned(),
+            ..Sources::outputs_only(provenance, self.files.outputs())
         };
         let mut report = self.report(outcome, sources, log).await;
         if let Some(folder) = report.summary.checkpoint_path.clone() {
-            let mut left_out = left_out;
             for entry in &mut left_out {
                 entry.path = format!("{folder}/{}", entry.path);
             }
@@ -244,96 +250,62 @@ impl Job {
             ));
         }
 
-        if self.is_kept(&report.outcome) {
-            self.write_entrance(&launch);
+        if self.is_retained(&report.outcome) {
+            self.write_exec_script(&launch);
             return (report, Some(JobDirs { folder, tmp }));
         }
-        folder.give_back();
-        self.temp_dirs.give_back(tmp);
+        folder.release();
+        self.temp_dirs.release(tmp);
         (report, None)
     }
 
-    /// Packs the results, and deletes the attempt's copies of them unless those are kept.
-    async fn report(&mut self, mut outcome: Outcome, sources: Sources, log: &Log) -> Report {
-        // A job that fills the disk dies of its own error, which there may be no room to log.
-        if matches!(outcome, Outcome::Exited(1..) | Outcome::Signalled(_)) && self.disk_is_full() {
-            let reason = outcome.reason().unwrap_or_default();
-            outcome =
-                Outcome::InfrastructureError(format!("disk full, and the job ended with {reason}"));
-        }
-        let mut own = vec![self.files.outputs(), self.files.checkpoint()];
-        own.retain(|dir| !is_empty(dir));
-        let has_checkpoint = sources.checkpoint.as_ref().is_some_and(|it| it.stored.is_some());
-        // A job that left nothing needs no other thread.
-        if own.is_empty() && sources.written.is_empty() && !has_checkpoint {
-            return Report::new(outcome);
-        }
-        let (output_bytes, summary) = match self.collect(sources, log).await {
-            Ok(packed) => {
-                if let Some(shortfall) = packed.shortfall.filter(|_| outcome == Outcome::Exited(0))
-                {
-                    outcome = Outcome::Rejected(shortfall);
-                }
-                (packed.bytes, packed.summary)
-            }
-            Err(reason) => {
-                outcome = Outcome::InfrastructureError(reason);
-                (0, ResultSummary::default())
-            }
-        };
-        if !self.is_kept(&outcome) {
-            own.iter().for_each(|dir| self.scratch.throw_away(dir));
-        }
-        Report { output_bytes, summary, ..Report::new(outcome) }
-    }
-
-    fn origin(&self, caches: Vec<PathBuf>, mut own: Vec<PathBuf>) -> Origin {
+    fn provenance(&self, caches: Vec<PathBuf>, mut own: Vec<PathBuf>) -> Provenance {
         own.extend([self.files.outputs(), self.files.checkpoint()]);
         let started = SystemTime::now() - CLOCK_TICK;
-        Origin { started, inputs: self.files.all_inputs(), caches, own }
+        Provenance { started, inputs: self.files.all_inputs(), caches, own }
     }
 
-    fn sources(&self, origin: Origin, root: &Path) -> Sources {
-        let (outputs, root) = (self.files.outputs(), root.to_owned());
-        Sources {
-            origin,
-            outputs,
-            root,
-            inside: PathBuf::new(),
-            written: Vec::new(),
-            checkpoint: None,
-        }
+    fn launch<'a>(
+        &self,
+        spec: &'a JobSpec,
+        command: &'a Command,
+        workdir: &'a Path,
+        environment: &'a Environment,
+    ) -> Launch<'a> {
+        let shell = shell::Options {
+            program: spec.shell.as_deref(),
+            log: self.files.log(),
+            script_file: self.files.script(),
+            variables_file: None,
+        };
+        Launch { command, workdir, environment, shell }
     }
 
-    fn make_folders(&self) -> Result<(), Outcome> {
+    fn make_folders(&self) -> Result<(), DataError> {
         let files = &self.files;
         let folders = [files.root().to_owned(), files.outputs(), files.checkpoint(), files.cache()];
-        let made = folders.iter().try_for_each(fs::create_dir_all);
-        made.map_err(|error| {
-            Outcome::InfrastructureError(trouble::with_file("make the job's folders", &error))
-        })
+        folders
+            .iter()
+            .try_for_each(fs::create_dir_all)
+            .map_err(DataError::io("make the job's folders"))
     }
 
     fn discards_checkpoint(&self) -> bool {
-        let name = Path::new(self.spec.checkpoint.as_deref().unwrap_or(CHECKPOINT_FOLDER));
-        let patterns = self.discard.borrow();
-        !patterns.is_empty() && Discard::new(&patterns).is_ok_and(|it| it.matches(name, true))
+        let name = Path::new(self.order.spec.checkpoint.as_deref().unwrap_or(CHECKPOINT_FOLDER));
+        let discard_patterns = self.discard.borrow();
+        !discard_patterns.is_empty()
+            && Discard::new(&discard_patterns).is_ok_and(|it| it.matches(name, true))
     }
 
-    fn is_kept(&self, outcome: &Outcome) -> bool {
-        self.spec.keep_on_failure.is_some() && outcome.is_failure()
+    fn is_retained(&self, outcome: &Outcome) -> bool {
+        self.order.spec.keep_on_failure.is_some() && outcome.is_failure()
     }
 
     fn disk_is_full(&self) -> bool {
-        host::disk(self.files.root()).is_some_and(|(_, free)| free == Size::ZERO)
+        os::disk_space(self.files.root()).is_some_and(|disk| disk.free == Size::ZERO)
     }
 
-    async fn told_to_end(&self) {
-        let _ = self.order.clone().wait_for(|order| *order != Order::Run).await;
+    async fn stop_requested(&self) {
+        let _ = self.control.clone().wait_for(|control| *control != Control::Run).await;
     }
-}
-
-/// Also true of what does not exist.
-fn is_empty(dir: &Path) -> bool {
-    fs::read_dir(dir).map_or_else(|_| !dir.exists(), |mut entries| entries.next().is_none())
 }

@@ -7,12 +7,11 @@ use std::sync::Arc;
 use futures_util::future::{OptionFuture, join};
 use stado_model::{Command, Outcome, Stage};
 
-use super::command::Launch;
-use super::environment::{Paths, SetupVariables, holds_any};
-use super::{Job, Log};
-use crate::scratch::Place;
-use crate::trouble;
-use crate::workdir::{Progress, Setup, Workdir};
+use super::Job;
+use super::environment::Paths;
+use crate::data::workdir::{Setup, SetupState, SetupVariables, Workdir};
+use crate::data::{DataError, Log, TempPath};
+use crate::environment::contains_any;
 
 impl Job {
     /// Waits for the batch's folder, and for its setup to have succeeded.
@@ -22,77 +21,81 @@ impl Job {
         log: &mut Log,
     ) -> Result<Arc<SetupVariables>, Outcome> {
         let setup = workdir.setup.clone();
-        // Jobs line up as they start, so the setup prints in the log that is being watched.
-        let turn = OptionFuture::from(setup.as_ref().map(|setup| setup.turn.lock()));
-        let made = async {
-            let made = workdir.ready().await.map(Path::to_owned);
-            if made.is_ok() && setup.is_some() {
-                log.begin(Stage::Setup);
+        // Jobs queue for the lock as they start, so the setup prints in the first job's log, which
+        // is the one being watched.
+        let state_lock = OptionFuture::from(setup.as_ref().map(|setup| setup.state.lock()));
+        let ready = async {
+            let ready = workdir.ready().await.map(Path::to_owned);
+            if ready.is_ok() && setup.is_some() {
+                log.set_stage(Stage::Setup);
             }
-            self.python.wait_if_needed_by(&self.spec).await;
-            made
+            self.python.wait_if_needed_by(&self.order.spec).await;
+            ready
         };
-        let (made, progress) = tokio::select! {
+        let (ready, state) = tokio::select! {
             biased;
-            () = self.told_to_end() => return Err(Outcome::Cancelled),
-            both = join(made, turn) => both,
+            () = self.stop_requested() => return Err(Outcome::Cancelled),
+            both = join(ready, state_lock) => both,
         };
-        let folder = made.map_err(Outcome::InfrastructureError)?;
+        let folder = ready?;
         self.make_folders()?;
-        let Some((setup, mut progress)) = setup.as_deref().zip(progress) else {
+        let Some((setup, mut state)) = setup.as_deref().zip(state) else {
             return Ok(Arc::default());
         };
-        match &*progress {
-            Progress::Done { variables, .. } => Ok(variables.clone()),
-            Progress::Failed { outcome, run_by } => {
-                log.say(&format!("setup failed; its output is in the log of {}", run_by.job));
+        match &*state {
+            SetupState::Done { variables, .. } => Ok(variables.clone()),
+            SetupState::Failed { outcome, run_by } => {
+                log.write_notice(&format!(
+                    "setup failed; its output is in the log of {}",
+                    run_by.job
+                ));
                 Err(outcome.clone())
             }
-            Progress::ToDo => match self.run_setup(setup, &folder, log).await {
+            SetupState::Pending => match self.run_setup(setup, &folder, log).await {
                 Ok((variables, tmp)) => {
                     let variables = Arc::new(variables);
-                    *progress = Progress::Done { variables: variables.clone(), _tmp: Some(tmp) };
+                    *state = SetupState::Done { variables: variables.clone(), _tmp: Some(tmp) };
                     Ok(variables)
                 }
                 Err(outcome @ Outcome::SetupFailed(_)) => {
-                    *progress = Progress::Failed { outcome: outcome.clone(), run_by: self.id };
+                    *state =
+                        SetupState::Failed { outcome: outcome.clone(), run_by: self.order.attempt };
                     workdir.retire();
                     Err(outcome)
                 }
-                // It was stopped, and falls to the next job.
+                // The setup was stopped, so the next job runs it.
                 Err(outcome) => Err(outcome),
             },
         }
     }
 
-    /// Also returns its temporary folder, which its variables may name.
+    /// Also returns the setup's temporary folder, since its variables may contain that path.
     async fn run_setup(
         &self,
         setup: &Setup,
         workdir: &Path,
         log: &mut Log,
-    ) -> Result<(SetupVariables, Place), Outcome> {
-        let tmp = self.temp_dirs.take();
-        let tmp = tmp.map_err(|error| {
-            Outcome::InfrastructureError(trouble::with_file("make $TMPDIR", &error))
-        })?;
+    ) -> Result<(SetupVariables, TempPath), Outcome> {
+        let tmp = self.temp_dirs.take().map_err(DataError::io("make $TMPDIR"))?;
         let checkpoint = self.files.checkpoint();
         let environment =
             self.setup_environment(&Paths { workdir, tmp: &tmp.path, checkpoint: &checkpoint });
-        let line = Command::Shell(self.spec.setup.clone().unwrap_or_default());
+        let command = Command::Shell(self.order.spec.setup.clone().unwrap_or_default());
         let saved = self.files.setup_variables();
-        let launch =
-            Launch { line: &line, workdir, environment: &environment, variables: Some(&saved) };
+        let mut launch = self.launch(&self.order.spec, &command, workdir, &environment);
+        launch.shell.variables_file = Some(saved.clone());
         let outcome = self.execute(&launch, None, log).await.outcome;
         let after = fs::read(&saved).unwrap_or_default();
-        // It holds the secrets too.
+        // The file contains the secrets too.
         let _ = fs::remove_file(&saved);
         match outcome {
             Outcome::Exited(0) => {
                 let variables = SetupVariables::between(&environment, &after);
-                // These are never written to disk, so a restarted agent then repeats the setup.
-                let sealed = || self.secrets.0.values().chain(self.spec.env.values());
-                if !variables.values().any(|value| holds_any(value, sealed())) {
+                // These values are never written to disk, so if a variable contains one, a
+                // restarted agent repeats the setup.
+                let confidential =
+                    || self.order.secrets.0.values().chain(self.order.spec.env.values());
+                if !variables.values().any(|value| contains_any(value, confidential())) {
                     setup.mark_done(&variables);
                 }
                 Ok((variables, tmp))
@@ -101,8 +104,8 @@ impl Job {
                 Err(outcome)
             }
             _ => {
-                if self.spec.keep_on_failure.is_some() {
-                    self.write_entrance(&launch);
+                if self.order.spec.keep_on_failure.is_some() {
+                    self.write_exec_script(&launch);
                 }
                 Err(Outcome::SetupFailed(Box::new(outcome)))
             }

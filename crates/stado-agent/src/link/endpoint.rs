@@ -1,8 +1,10 @@
+//! The addresses and credentials for reaching a coordinator.
+
 use std::fs;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base64::Engine;
@@ -15,18 +17,27 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-use crate::folder::Folder;
-use crate::{AgentError, Route};
+use crate::data::AgentDir;
+use crate::error::{AgentError, BoxError, EnrolmentError};
+use crate::util::{lock, warn_if_unwritten};
 
-/// Where the coordinator may be, and all that is needed to reach it.
+/// How the agent reaches its coordinator.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Route {
+    /// The coordinator's Unix socket on this host.
+    Socket(PathBuf),
+    /// Pinned TLS, as the enrolment in the agent's folder says.
+    Enrolled,
+}
+
 #[derive(Clone)]
 pub struct Endpoint {
     socket: Option<PathBuf>,
     enrolment: Option<Enrolment>,
-    /// Shared with the task that dials, since the coordinator adds to it.
+    /// Shared with the connecting task, since the coordinator can send more addresses.
     network: Arc<Mutex<Option<Network>>>,
-    /// Where what it has added is kept for the agent's next run.
-    told: PathBuf,
+    /// Where those addresses are saved for the agent's next run.
+    addresses_file: PathBuf,
 }
 
 #[derive(Clone)]
@@ -36,37 +47,43 @@ struct Network {
     tls: TlsConnector,
 }
 
-/// One way to a coordinator.
+/// One address of a coordinator.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Place {
+pub(super) enum Address {
     Socket(PathBuf),
-    Address(String),
+    Tcp(String),
 }
 
-pub trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Pipe for T {}
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 impl Endpoint {
-    pub fn new(route: Route, folder: &Folder) -> Result<Self, AgentError> {
-        let told = folder.root().join("coordinators.json");
+    pub fn new(route: Route, folder: &AgentDir) -> Result<Self, AgentError> {
+        let addresses_file = folder.root().join("coordinators.json");
         if let Route::Socket(path) = route {
-            return Ok(Self { socket: Some(path), enrolment: None, network: Arc::default(), told });
+            return Ok(Self {
+                socket: Some(path),
+                enrolment: None,
+                network: Arc::default(),
+                addresses_file,
+            });
         }
         let path = folder.root().join(Enrolment::FILE);
         let text = fs::read(&path).map_err(AgentError::file(&path))?;
-        let invalid = |reason| AgentError::Enrolment { path: path.clone(), reason };
+        let invalid = |cause| AgentError::Enrolment { path: path.clone(), cause };
         let enrolment: Enrolment =
-            serde_json::from_slice(&text).map_err(|error| invalid(error.to_string()))?;
+            serde_json::from_slice(&text).map_err(|error| invalid(EnrolmentError::Json(error)))?;
         let tls = pinned_to(&enrolment.certificate)
-            .map_err(|error| invalid(format!("its certificate cannot be read ({error})")))?;
-        let earlier = fs::read(&told).ok().and_then(|json| serde_json::from_slice(&json).ok());
+            .map_err(|error| invalid(EnrolmentError::Certificate(error)))?;
+        let earlier =
+            fs::read(&addresses_file).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let network = Network {
-            addresses: with_own(&enrolment, earlier.unwrap_or_default()),
+            addresses: merge_addresses(&enrolment, earlier.unwrap_or_default()),
             identity: Identity { token: enrolment.token.clone(), key: folder.key()? },
             tls,
         };
         let network = Arc::new(Some(network).into());
-        Ok(Self { socket: None, enrolment: Some(enrolment), network, told })
+        Ok(Self { socket: None, enrolment: Some(enrolment), network, addresses_file })
     }
 
     pub fn enrolment(&self) -> Option<&Enrolment> {
@@ -74,75 +91,71 @@ impl Endpoint {
     }
 
     pub fn identity(&self) -> Option<Identity> {
-        self.network().as_ref().map(|network| network.identity.clone())
+        lock(&self.network).as_ref().map(|network| network.identity.clone())
     }
 
     /// Whether another coordinator may take over from the one on this host.
     pub fn has_standby(&self) -> bool {
-        self.socket.is_some() && self.places().len() > 1
+        self.socket.is_some() && self.addresses().len() > 1
     }
 
-    pub fn learn(&self, Coordinators { addresses, pass }: Coordinators) {
-        let mut network = self.network();
+    pub fn update_addresses(&self, Coordinators { addresses, pass }: Coordinators) {
+        let mut network = lock(&self.network);
         if let Some((enrolment, network)) = self.enrolment.as_ref().zip(network.as_mut()) {
-            if let Err(error) = fs::write(&self.told, serde_json::json!(addresses).to_string()) {
-                tracing::warn!("cannot write {}: {error}", self.told.display());
-            }
-            network.addresses = with_own(enrolment, addresses);
+            let json = serde_json::json!(addresses).to_string();
+            warn_if_unwritten(&self.addresses_file, fs::write(&self.addresses_file, json));
+            network.addresses = merge_addresses(enrolment, addresses);
         } else if let Some((certificate, token)) = pass {
             let identity = Identity { token, key: String::new() };
             *network = pinned_to(&certificate).ok().map(|tls| Network { addresses, identity, tls });
         }
     }
 
-    pub(super) fn places(&self) -> Vec<Place> {
-        let addresses = self.network().as_ref().map(|it| it.addresses.clone()).unwrap_or_default();
-        let socket = self.socket.clone().map(Place::Socket);
-        socket.into_iter().chain(addresses.into_iter().map(Place::Address)).collect()
+    pub(super) fn addresses(&self) -> Vec<Address> {
+        let addresses =
+            lock(&self.network).as_ref().map(|it| it.addresses.clone()).unwrap_or_default();
+        let socket = self.socket.clone().map(Address::Socket);
+        socket.into_iter().chain(addresses.into_iter().map(Address::Tcp)).collect()
     }
 
-    pub(super) fn longest_pause(&self) -> Duration {
-        let is_far = |place: &Place| matches!(place, Place::Address(it) if !is_loopback(it));
-        Duration::from_millis(match (&self.socket, self.places().iter().any(is_far)) {
+    pub(super) fn max_retry_delay(&self) -> Duration {
+        let is_remote = |address: &Address| matches!(address, Address::Tcp(it) if !is_loopback(it));
+        Duration::from_millis(match (&self.socket, self.addresses().iter().any(is_remote)) {
             (Some(_), false) => 100,
             (Some(_), true) => 1000,
-            // Trying the near end of a tunnel costs nobody anything.
+            // A loopback address is the near end of a tunnel, which is cheap to try.
             (None, false) => 250,
             (None, true) => 3000,
         })
     }
 
-    pub(super) async fn dial(&self, place: &Place) -> io::Result<Box<dyn Pipe>> {
-        let tls = self.network().as_ref().map(|network| network.tls.clone());
-        match (place, tls) {
-            (Place::Socket(path), _) => Ok(Box::new(UnixStream::connect(path).await?)),
-            (Place::Address(address), Some(tls)) => dial_pinned(address, &tls).await,
-            (Place::Address(_), None) => Err(io::Error::other("no certificate is known")),
+    pub(super) async fn dial(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
+        let tls = lock(&self.network).as_ref().map(|network| network.tls.clone());
+        match (address, tls) {
+            (Address::Socket(path), _) => Ok(Box::new(UnixStream::connect(path).await?)),
+            (Address::Tcp(address), Some(tls)) => dial_pinned(address, &tls).await,
+            (Address::Tcp(_), None) => Err(io::Error::other("no certificate is known")),
         }
-    }
-
-    fn network(&self) -> MutexGuard<'_, Option<Network>> {
-        self.network.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn with_own(enrolment: &Enrolment, mut told: Vec<String>) -> Vec<String> {
-    told.retain(|address| !enrolment.addresses.contains(address));
-    [enrolment.addresses.clone(), told].concat()
+fn merge_addresses(enrolment: &Enrolment, mut learned: Vec<String>) -> Vec<String> {
+    learned.retain(|address| !enrolment.addresses.contains(address));
+    [enrolment.addresses.clone(), learned].concat()
 }
 
 fn is_loopback(address: &str) -> bool {
     address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
 }
 
-async fn dial_pinned(address: &str, tls: &TlsConnector) -> io::Result<Box<dyn Pipe>> {
+async fn dial_pinned(address: &str, tls: &TlsConnector) -> io::Result<Box<dyn Transport>> {
     let tcp = TcpStream::connect(address).await?;
     tcp.set_nodelay(true)?;
     let name = ServerName::try_from(Enrolment::SERVER_NAME).map_err(io::Error::other)?;
     Ok(Box::new(tls.connect(name, tcp).await?))
 }
 
-fn pinned_to(certificate: &str) -> Result<TlsConnector, Box<dyn std::error::Error>> {
+fn pinned_to(certificate: &str) -> Result<TlsConnector, BoxError> {
     let mut roots = RootCertStore::empty();
     roots.add(BASE64_STANDARD.decode(certificate)?.into())?;
     let config =

@@ -1,9 +1,11 @@
-//! The connection to the coordinator, as a pipe for frames that is opened again whenever it breaks.
+//! The WebSocket connection to the coordinator, which is reopened whenever it breaks.
 
+mod delivery;
 mod endpoint;
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use futures_util::future::{OptionFuture, select_ok};
 use futures_util::stream::{SplitSink, SplitStream};
 use futures_util::{SinkExt, StreamExt};
@@ -15,60 +17,85 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 
-pub use self::endpoint::Endpoint;
-use self::endpoint::{Pipe, Place};
+pub use self::delivery::Deliveries;
+use self::endpoint::{Address, Transport};
+pub use self::endpoint::{Endpoint, Route};
 
-const DIAL_LIMIT: Duration = Duration::from_secs(8);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-/// After so long without a frame, it is asked whether another coordinator has taken over.
-const SUSPICIOUS_SILENCE: Duration = link::HEARTBEAT.saturating_add(Duration::from_secs(2));
-/// A refusal lasts until someone acts on it, and the coordinator logs each.
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
-/// A link that ends sooner than this has probably met the same trouble as the last.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(20);
+/// After this long without a frame, the agent checks whether another coordinator has taken over.
+const FAILOVER_CHECK_AFTER: Duration = link::HEARTBEAT.saturating_add(Duration::from_secs(2));
+/// A refusal lasts until someone acts on it, and the coordinator logs each one.
+const DELAY_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+/// A connection that ends sooner than this has probably hit the same problem as the last one.
 const SHORT_LINK: Duration = Duration::from_secs(5);
-const MAX_PAUSE_AFTER_SHORT_LINK: Duration = Duration::from_secs(5);
-const REFUSAL: &str = "it refuses this agent";
-const QUEUED_FRAMES: usize = 16;
-/// A chunk is queued only while so many places are free, so no message waits behind more than two.
-const FREE_FOR_CHUNK: usize = QUEUED_FRAMES - 1;
+const MAX_DELAY_AFTER_SHORT_LINK: Duration = Duration::from_secs(5);
 
-type Socket = WebSocketStream<Box<dyn Pipe>>;
+const MAX_QUEUED_FRAMES: usize = 16;
+/// A chunk is queued only while this many slots are free, so no message waits behind more than two
+/// chunks.
+const FREE_SLOTS_FOR_CHUNK: usize = MAX_QUEUED_FRAMES - 1;
+
+type Socket = WebSocketStream<Box<dyn Transport>>;
 
 pub enum Event {
-    Opened(Outlet),
+    Opened(Sender),
     Message(ToAgent),
     Chunk(Chunk),
     Closed,
 }
 
-/// The sending end of one connection. Dropping it hangs up.
-pub struct Outlet {
+/// Why there is no connection. In the messages, "it" is the coordinator.
+#[derive(Debug, thiserror::Error)]
+enum LinkError {
+    #[error("the enrolment names no address")]
+    NoAddress,
+    #[error("it does not answer")]
+    NoAnswer,
+    #[error("it refuses this agent: {0}")]
+    Refused(String),
+    #[error("it sent a message that cannot be read: {0}")]
+    BadMessage(serde_json::Error),
+    #[error("it hung up")]
+    Closed,
+    #[error("the agent hung up")]
+    ClosedByAgent,
+    #[error("it has gone silent")]
+    Silent,
+    #[error("it is silent, and another has taken over")]
+    Replaced,
+    #[error(transparent)]
+    Socket(#[from] tungstenite::Error),
+}
+
+/// The sending end of one connection. Dropping it closes the connection.
+pub struct Sender {
     frames: mpsc::Sender<Message>,
     _open: oneshot::Sender<()>,
 }
 
-impl Outlet {
+impl Sender {
     pub fn has_room_for_message(&self) -> bool {
         self.frames.capacity() > 0
     }
 
     pub fn has_room_for_chunk(&self) -> bool {
-        self.frames.capacity() >= FREE_FOR_CHUNK
+        self.frames.capacity() >= FREE_SLOTS_FOR_CHUNK
     }
 
-    /// Waits until there is room for anything.
+    /// Waits until there is room for a chunk.
     pub async fn room(&self) {
-        if self.frames.reserve_many(FREE_FOR_CHUNK).await.is_err() {
+        if self.frames.reserve_many(FREE_SLOTS_FOR_CHUNK).await.is_err() {
             std::future::pending().await
         }
     }
 
-    /// There must be room for it.
+    /// The message is dropped unless the caller has checked for room.
     pub fn send(&self, message: &ToCoordinator) {
         let _ = self.frames.try_send(Message::text(serde_json::json!(message).to_string()));
     }
 
-    /// There must be room for it.
+    /// The chunk is dropped unless the caller has checked for room.
     pub fn send_chunk(&self, chunk: &Chunk) {
         let _ = self.frames.try_send(Message::Binary(chunk.encode()));
     }
@@ -79,124 +106,145 @@ pub fn open(endpoint: Endpoint) -> mpsc::Receiver<Event> {
     let (events, receiver) = mpsc::channel(8);
     tokio::spawn(async move {
         tokio::select! {
-            // An agent that is leaving hangs up too, which is not worth a warning.
+            // An agent that is shutting down closes the connection too, which needs no warning.
             biased;
             () = events.closed() => {}
-            () = keep_connecting(&endpoint, &events) => {}
+            () = connect_loop(&endpoint, &events) => {}
         }
     });
     receiver
 }
 
-async fn keep_connecting(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
-    let (mut pause, mut last_trouble) = (FIRST_PAUSE, String::new());
+async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
+    let short_link_backoff = backoff(MIN_RETRY_DELAY, MAX_DELAY_AFTER_SHORT_LINK);
+    let mut short_link_delays = short_link_backoff.build();
+    let mut delay = MIN_RETRY_DELAY;
+    let mut last_warning = String::new();
     let mut successor = None;
-    let mut pause_after_short_link = FIRST_PAUSE;
     loop {
         let connected = match successor.take() {
             Some(connected) => Ok(connected),
-            None => connect_any(endpoint, endpoint.places()).await,
-        };
-        let trouble = match connected {
-            Ok((place, socket)) => {
-                let (opened, heard) = (Instant::now(), watch::Sender::new(()));
-                let trouble = tokio::select! {
-                    trouble = carry(socket, events, &heard) => trouble,
-                    found = find_successor(endpoint, &place, heard.subscribe()) => {
-                        successor = Some(found);
-                        "it is silent, and another has taken over".to_owned()
-                    }
-                };
-                let _ = events.send(Event::Closed).await;
-                // A coordinator that accepts and hangs up at once is not dialled any faster.
-                if opened.elapsed() > endpoint.longest_pause() {
-                    pause = FIRST_PAUSE;
-                    last_trouble.clear();
-                }
-                if opened.elapsed() < SHORT_LINK {
-                    pause = pause.max(pause_after_short_link);
-                    pause_after_short_link =
-                        MAX_PAUSE_AFTER_SHORT_LINK.min(pause_after_short_link * 2);
-                } else {
-                    pause_after_short_link = FIRST_PAUSE;
-                }
-                trouble
+            None => {
+                (|| connect_any(endpoint, endpoint.addresses()))
+                    .retry(backoff(delay, endpoint.max_retry_delay()))
+                    .notify(|error, _| warn_once(error, &mut last_warning))
+                    .await
             }
-            Err(trouble) => trouble,
         };
-        if trouble.starts_with(REFUSAL) {
-            pause = PAUSE_AFTER_REFUSAL;
+        let Ok((address, socket)) = connected else { continue };
+        let opened = Instant::now();
+        let frame_received = watch::Sender::new(());
+        let error = tokio::select! {
+            error = forward(socket, events, &frame_received) => error,
+            found = find_successor(endpoint, &address, frame_received.subscribe()) => {
+                successor = Some(found);
+                LinkError::Replaced
+            }
+        };
+        let _ = events.send(Event::Closed).await;
+        if opened.elapsed() > endpoint.max_retry_delay() {
+            last_warning.clear();
         }
-        if trouble != last_trouble {
-            tracing::warn!("no link to the coordinator: {trouble}");
-            last_trouble = trouble;
+        warn_once(&error, &mut last_warning);
+        if opened.elapsed() >= SHORT_LINK {
+            short_link_delays = short_link_backoff.build();
         }
-        // A fleet that was cut off together should not come back together.
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = endpoint.longest_pause().min(pause * 2);
+        delay = match error {
+            LinkError::Refused(_) => {
+                backoff(DELAY_AFTER_REFUSAL, DELAY_AFTER_REFUSAL).build().next()
+            }
+            _ => short_link_delays.next(),
+        }
+        .unwrap_or(MIN_RETRY_DELAY);
+        sleep(delay).await;
     }
 }
 
-/// All at once, since a tunnel or a coordinator that hung accepts and never answers. One that
-/// stands by refuses the link.
-async fn connect_any(endpoint: &Endpoint, places: Vec<Place>) -> Result<(Place, Socket), String> {
-    if places.is_empty() {
-        return Err("the enrolment names no address".to_owned());
+/// Delays that double from `min` to `max`, without end. The jitter keeps a fleet that was cut off
+/// together from reconnecting together. It can double a delay, so both bounds are halved.
+fn backoff(min: Duration, max: Duration) -> ExponentialBuilder {
+    let builder = ExponentialBuilder::new().with_jitter().without_max_times();
+    builder.with_min_delay(min / 2).with_max_delay(max / 2)
+}
+
+fn warn_once(error: &LinkError, last_warning: &mut String) {
+    let warning = format!("no link to the coordinator: {error}");
+    if warning != *last_warning {
+        tracing::warn!("{warning}");
+        *last_warning = warning;
     }
-    let dial = async |place: Place| connect(endpoint, &place).await.map(|socket| (place, socket));
+}
+
+/// Tries all addresses at once, since a hung tunnel or coordinator accepts and never answers. A
+/// standby refuses the connection.
+async fn connect_any(
+    endpoint: &Endpoint,
+    addresses: Vec<Address>,
+) -> Result<(Address, Socket), LinkError> {
+    if addresses.is_empty() {
+        return Err(LinkError::NoAddress);
+    }
+    let dial =
+        async |address: Address| connect(endpoint, &address).await.map(|socket| (address, socket));
     let first =
-        timeout(DIAL_LIMIT, select_ok(places.into_iter().map(|it| Box::pin(dial(it))))).await;
-    Ok(first.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?.0)
+        timeout(CONNECT_TIMEOUT, select_ok(addresses.into_iter().map(|it| Box::pin(dial(it)))))
+            .await;
+    Ok(first.map_err(|_| LinkError::NoAnswer)??.0)
 }
 
-/// A coordinator that has frozen does not hang up.
+/// Looks for a new leader whenever the current one is silent, since a frozen coordinator does not
+/// close its connections.
 async fn find_successor(
     endpoint: &Endpoint,
-    present: &Place,
-    mut heard: watch::Receiver<()>,
-) -> (Place, Socket) {
-    let mut patience = SUSPICIOUS_SILENCE;
+    current: &Address,
+    mut frame_received: watch::Receiver<()>,
+) -> (Address, Socket) {
+    let mut wait = FAILOVER_CHECK_AFTER;
     loop {
-        if timeout(patience, heard.changed()).await.is_ok() {
-            patience = SUSPICIOUS_SILENCE;
+        if timeout(wait, frame_received.changed()).await.is_ok() {
+            wait = FAILOVER_CHECK_AFTER;
             continue;
         }
-        let others = endpoint.places().into_iter().filter(|place| place != present);
-        // The frozen one may be among them, under another address.
+        let others = endpoint.addresses().into_iter().filter(|address| address != current);
+        // The frozen coordinator may be among them, under another address.
         if let Ok(Ok(found)) =
-            timeout(DIAL_LIMIT / 4, connect_any(endpoint, others.collect())).await
+            timeout(CONNECT_TIMEOUT / 4, connect_any(endpoint, others.collect())).await
         {
             return found;
         }
-        patience = Duration::from_millis(500);
+        wait = Duration::from_millis(500);
     }
 }
 
-async fn connect(endpoint: &Endpoint, place: &Place) -> tungstenite::Result<Socket> {
+async fn connect(endpoint: &Endpoint, address: &Address) -> tungstenite::Result<Socket> {
     let config = WebSocketConfig::default()
         .read_buffer_size(32 << 10)
         .max_message_size(Some(link::MAX_TO_AGENT_BYTES))
         .max_frame_size(Some(link::MAX_TO_AGENT_BYTES));
     let url = format!("ws://{}{}", Enrolment::SERVER_NAME, link::PATH);
-    let pipe = endpoint.dial(place).await?;
+    let pipe = endpoint.dial(address).await?;
     Ok(tokio_tungstenite::client_async_with_config(url, pipe, Some(config)).await?.0)
 }
 
-/// Carries frames both ways, and returns why the connection ended.
-async fn carry(socket: Socket, events: &mpsc::Sender<Event>, heard: &watch::Sender<()>) -> String {
+/// Forwards frames both ways, and returns why the connection ended.
+async fn forward(
+    socket: Socket,
+    events: &mpsc::Sender<Event>,
+    frame_received: &watch::Sender<()>,
+) -> LinkError {
     let (sink, stream) = socket.split();
-    let (frames, mut queued) = mpsc::channel(QUEUED_FRAMES);
-    let (open, hung_up) = oneshot::channel();
-    let _ = events.send(Event::Opened(Outlet { frames, _open: open })).await;
+    let (frames, mut queued) = mpsc::channel(MAX_QUEUED_FRAMES);
+    let (open, closed) = oneshot::channel();
+    let _ = events.send(Event::Opened(Sender { frames, _open: open })).await;
     let writing = async {
-        // A failed write leaves the end to the reader, which may yet find a dismissal.
+        // After a failed write the reader continues, since a shutdown message may still be unread.
         let _ = write(sink, &mut queued).await;
         std::future::pending().await
     };
     tokio::select! {
-        trouble = read(stream, events, heard) => trouble,
-        trouble = writing => trouble,
-        _ = hung_up => "the agent hung up".to_owned(),
+        error = read(stream, events, frame_received) => error,
+        error = writing => error,
+        _ = closed => LinkError::ClosedByAgent,
     }
 }
 
@@ -216,28 +264,29 @@ async fn write(
 async fn read(
     mut stream: SplitStream<Socket>,
     events: &mpsc::Sender<Event>,
-    heard: &watch::Sender<()>,
-) -> String {
+    frame_received: &watch::Sender<()>,
+) -> LinkError {
     loop {
         let frame = timeout(link::SILENCE, stream.next()).await;
-        heard.send_replace(());
+        frame_received.send_replace(());
         let event = match frame {
             Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {
-                Ok(ToAgent::Refuse { reason }) => return format!("{REFUSAL}: {reason}"),
+                Ok(ToAgent::Refuse { reason }) => return LinkError::Refused(reason),
                 Ok(message) => Event::Message(message),
-                Err(error) => return format!("it sent a message that cannot be read: {error}"),
+                Err(error) => return LinkError::BadMessage(error),
             },
             Ok(Some(Ok(Message::Binary(frame)))) => match Chunk::decode(&frame) {
                 Some(chunk) => Event::Chunk(chunk),
                 // A stream of a later version.
                 None => continue,
             },
-            Ok(None | Some(Ok(Message::Close(_)))) => return "it hung up".to_owned(),
+            Ok(None | Some(Ok(Message::Close(_)))) => return LinkError::Closed,
             Ok(Some(Ok(_))) => continue,
-            Ok(Some(Err(error))) => return error.to_string(),
-            Err(_) => return "it has gone silent".to_owned(),
+            Ok(Some(Err(error))) => return error.into(),
+            Err(_) => return LinkError::Silent,
         };
-        // The hang-up that follows either is no trouble to an agent that has left by then.
+        // The coordinator closes the connection after either message. Waiting lets the agent exit
+        // without a warning about that.
         let quiet_for = match event {
             Event::Message(ToAgent::Shutdown { .. }) => Some(Duration::MAX),
             Event::Message(ToAgent::ShutdownWhenIdle) => Some(Duration::from_secs(1)),

@@ -1,3 +1,5 @@
+//! Saving, sending and restoring checkpoints.
+
 use std::fs;
 use std::time::Duration;
 
@@ -5,14 +7,14 @@ use stado_model::{Bundle, JobSpec, Outcome};
 use stado_protocol::link::{CHUNK_BYTES, ToAgent};
 
 use crate::coordinator::Link;
-use crate::rig::{Rig, id, noise, shell, until};
+use crate::harness::{Harness, id, random_bytes, shell, until};
 
-/// Prints `ready`, and on SIGTERM writes `last` to the file `state` and makes `$RIG/stopped`.
+/// Prints `ready`, and on SIGTERM writes `last` to the file `state` and makes `$TEST_DIR/stopped`.
 pub const SAVES_WHEN_STOPPED: &str = r#"cd "$STADO_CHECKPOINT_DIR"
-    trap 'echo last >state; touch "$RIG/stopped"; exit' TERM
+    trap 'echo last >state; touch "$TEST_DIR/stopped"; exit' TERM
     echo ready; while :; do sleep 0.01; done 2>/dev/null"#;
 /// Longer than the agent takes to save a small folder that is left alone.
-const A_WHILE: &str = "sleep 4";
+const WAIT_FOR_SAVE: &str = "sleep 4";
 
 fn in_folder(line: &str) -> JobSpec {
     JobSpec { retries: 1, ..shell(&format!(r#"cd "$STADO_CHECKPOINT_DIR"; {line}"#)) }
@@ -26,22 +28,24 @@ fn stop(link: &mut Link, attempt: &str) -> String {
 }
 
 /// Runs a job that fails with this checkpoint.
-fn left_by(link: &mut Link, line: &str) -> (Bundle, Vec<u8>) {
+fn checkpoint_of(link: &mut Link, line: &str) -> (Bundle, Vec<u8>) {
     assert_eq!(link.run("b1.0.1", in_folder(&format!("{line}; exit 3"))).0, Outcome::Exited(3));
     link.of("b1.0.1").checkpoints.pop().unwrap()
 }
 
 #[test]
 fn each_change_is_saved_once_while_the_job_runs() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    let (first, second) = (until("first"), until("second"));
-    let line =
-        format!("echo 1 >state; {first}; echo 2 >state; {second}; {A_WHILE}; echo up; sleep 120");
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    let first = until("first");
+    let second = until("second");
+    let line = format!(
+        "echo 1 >state; {first}; echo 2 >state; {second}; {WAIT_FOR_SAVE}; echo up; sleep 120"
+    );
     link.start("b1.0.1", in_folder(&line));
     for (saves, gate) in [(1, "first"), (2, "second")] {
         link.read_until(|link| link.saves("b1.0.1", "state").len() == saves);
-        fs::write(rig.path(gate), "").unwrap();
+        fs::write(harness.path(gate), "").unwrap();
     }
     link.read_until(|link| link.of("b1.0.1").log == b"up\n");
     stop(&mut link, "b1.0.1");
@@ -49,9 +53,9 @@ fn each_change_is_saved_once_while_the_job_runs() {
 }
 
 #[test]
-fn a_small_folder_that_is_never_left_alone_for_long_is_saved_too() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+fn a_small_folder_that_keeps_changing_is_saved_too() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     link.start("b1.0.1", in_folder("while :; do echo $((n += 1)) >state; sleep 0.2; done"));
     link.read_until(|link| !link.saves("b1.0.1", "state").is_empty());
     assert!(link.saves("b1.0.1", "state")[0].trim().parse::<u32>().is_ok());
@@ -59,26 +63,26 @@ fn a_small_folder_that_is_never_left_alone_for_long_is_saved_too() {
 
 #[test]
 fn the_last_checkpoint_is_sent_however_the_job_ends_unless_it_is_empty() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     link.run("b1.0.1", in_folder("mkdir empty; exit 1"));
     assert_eq!(link.of("b1.0.1").checkpoints, []);
     link.run("b1.1.1", in_folder("echo 1 >state"));
     link.run("b1.2.1", JobSpec { retries: 0, ..in_folder("echo 1 >state; exit 1") });
     for attempt in ["b1.1.1", "b1.2.1"] {
         assert_eq!(link.saves(attempt, "state"), ["1\n"]);
-        let kept = link.of(attempt);
+        let arrived = link.of(attempt);
         assert_eq!(
-            (kept.summary.checkpoint_path.as_deref(), kept.outputs.len()),
+            (arrived.summary.checkpoint_path.as_deref(), arrived.outputs.len()),
             (Some("checkpoint"), 0)
         );
     }
 }
 
 #[test]
-fn a_file_that_stays_open_holds_up_the_finished_ones_only_for_a_while() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+fn a_file_that_stays_open_delays_a_save_only_briefly() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let line =
         "exec 3>metrics.csv 4>events.db; echo row >&3; echo half >&4; echo 1 >state; sleep 120";
     link.start("b1.0.1", in_folder(line));
@@ -89,10 +93,10 @@ fn a_file_that_stays_open_holds_up_the_finished_ones_only_for_a_while() {
 }
 
 #[test]
-fn a_resumed_job_that_opens_its_saved_log_again_goes_on_saving() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    let (archive, bytes) = left_by(&mut link, "echo 1 >state; echo first >log.json");
+fn a_resumed_job_that_reopens_its_saved_log_keeps_saving() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    let (archive, bytes) = checkpoint_of(&mut link, "echo 1 >state; echo first >log.json");
     let line = "exec 3>>log.json; echo second >&3; sleep 5; echo 2 >state; sleep 120";
     link.start_from("b1.0.2", in_folder(line), Some(archive.clone()));
     link.read_until(|link| !link.fetches.is_empty());
@@ -103,9 +107,9 @@ fn a_resumed_job_that_opens_its_saved_log_again_goes_on_saving() {
 }
 
 #[test]
-fn what_a_job_writes_when_its_time_is_up_is_saved() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+fn what_a_job_writes_at_its_timeout_is_saved() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let spec = JobSpec { timeout: Some(Duration::from_secs(2)), ..shell(SAVES_WHEN_STOPPED) };
     assert_eq!(link.run("b1.0.1", spec).0, Outcome::TimedOut);
     assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
@@ -113,15 +117,15 @@ fn what_a_job_writes_when_its_time_is_up_is_saved() {
 
 #[test]
 fn a_file_that_is_half_written_never_replaces_the_last_good_checkpoint() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let half =
-        format!("echo whole >state; {}; exec 3>state; printf ha >&3; {A_WHILE}", until("go"));
+        format!("echo whole >state; {}; exec 3>state; printf ha >&3; {WAIT_FOR_SAVE}", until("go"));
     link.start("b1.0.1", in_folder(&format!("{half}; echo up; sleep 120")));
     link.start("b1.1.1", in_folder(&format!("{half}; kill -KILL $$")));
     let attempts = ["b1.0.1", "b1.1.1"];
     link.read_until(|link| attempts.iter().all(|it| !link.saves(it, "state").is_empty()));
-    fs::write(rig.path("go"), "").unwrap();
+    fs::write(harness.path("go"), "").unwrap();
 
     link.read_until(|link| link.of("b1.0.1").log == b"up\n");
     let log = stop(&mut link, "b1.0.1");
@@ -135,10 +139,10 @@ fn a_file_that_is_half_written_never_replaces_the_last_good_checkpoint() {
 }
 
 #[test]
-fn the_next_attempt_starts_from_it_and_does_not_send_it_back() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    let (archive, bytes) = left_by(&mut link, "mkdir a; echo 7 >a/state; ln -s a latest");
+fn the_next_attempt_restores_the_checkpoint_and_does_not_resend_it() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    let (archive, bytes) = checkpoint_of(&mut link, "mkdir a; echo 7 >a/state; ln -s a latest");
 
     let spec = JobSpec {
         setup: Some(r#"touch "$STADO_CHECKPOINT_DIR/x""#.into()),
@@ -153,9 +157,9 @@ fn the_next_attempt_starts_from_it_and_does_not_send_it_back() {
 
 #[test]
 fn a_job_does_not_start_without_a_checkpoint_that_is_damaged_or_missing() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    let (archive, mut bytes) = left_by(&mut link, "echo 7 >state");
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    let (archive, mut bytes) = checkpoint_of(&mut link, "echo 7 >state");
     bytes[20] ^= 1;
     link.start_from("b1.0.2", shell("echo ran"), Some(archive.clone()));
     link.read_until(|link| link.fetches.len() == 1);
@@ -177,16 +181,16 @@ fn a_job_does_not_start_without_a_checkpoint_that_is_damaged_or_missing() {
 }
 
 #[test]
-fn an_upload_that_is_cut_goes_on_where_it_stopped_and_ahead_of_the_outputs() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    fs::write(rig.path("weights"), noise(CHUNK_BYTES * 4)).unwrap();
-    let line = r#"cp "$RIG/weights" .; echo 1 >state; cp state "$STADO_OUTPUT_DIR"; exit 3"#;
+fn an_interrupted_checkpoint_upload_resumes_ahead_of_the_outputs() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    fs::write(harness.path("weights"), random_bytes(CHUNK_BYTES * 4)).unwrap();
+    let line = r#"cp "$TEST_DIR/weights" .; echo 1 >state; cp state "$STADO_OUTPUT_DIR"; exit 3"#;
     link.start("b1.0.1", in_folder(line));
     link.read_until(|link| !link.of("b1.0.1").checkpoints.is_empty());
-    let kept = link.cut();
+    let arrived = link.disconnect();
 
-    let mut link = rig.accept().resume(kept);
+    let mut link = harness.accept().resume(arrived);
     link.read_until(|link| !link.of("b1.0.1").outputs.is_empty());
     assert_eq!(link.saves("b1.0.1", "state"), ["1\n"]);
     assert_eq!(link.of("b1.0.1").checkpoints.len(), 1);

@@ -12,7 +12,7 @@ use stado_protocol::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToC
 use tempfile::TempDir;
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
 
-use crate::rig::{DEADLINE, id};
+use crate::harness::{DEADLINE, id};
 
 pub trait Pipe: Read + Write {}
 impl<T: Read + Write> Pipe for T {}
@@ -23,15 +23,15 @@ pub struct Link {
     pub identity: Option<Identity>,
     pub capacity: Capacity,
     pub fetches: Vec<(Bundle, u64)>,
-    pub kept: HashMap<AttemptId, Kept>,
+    pub arrived: HashMap<AttemptId, Arrived>,
 }
 
 /// What has arrived of an attempt.
 #[derive(Default)]
-pub struct Kept {
+pub struct Arrived {
     pub log: Vec<u8>,
     pub outputs: Vec<u8>,
-    /// Each that it began to send, with as much of it as came.
+    /// Each checkpoint that the agent began to send, with the bytes that arrived.
     pub checkpoints: Vec<(Bundle, Vec<u8>)>,
     pub outcome: Option<Outcome>,
     pub summary: stado_model::ResultSummary,
@@ -39,27 +39,35 @@ pub struct Kept {
 }
 
 impl Link {
-    pub fn accept(pipe: Box<dyn Pipe>) -> Result<Self, String> {
+    pub fn accept(pipe: Box<dyn Pipe>) -> Result<Self, Box<dyn std::error::Error>> {
         let mut socket = tungstenite::accept(pipe).map_err(|error| error.to_string())?;
         let hello = serde_json::from_slice(&socket.read().unwrap().into_data()).unwrap();
         let ToCoordinator::Hello { version: link::VERSION, identity, greeting } = hello else {
             panic!("the first message is not a greeting");
         };
         let capacity = greeting.capacity.clone();
-        Ok(Self { socket, greeting, identity, capacity, fetches: Vec::new(), kept: HashMap::new() })
+        Ok(Self {
+            socket,
+            greeting,
+            identity,
+            capacity,
+            fetches: Vec::new(),
+            arrived: HashMap::new(),
+        })
     }
 
     pub fn welcome(self) -> Self {
         self.resume(HashMap::new())
     }
 
-    pub fn resume(mut self, kept: HashMap<AttemptId, Kept>) -> Self {
-        self.kept = kept;
+    pub fn resume(mut self, arrived: HashMap<AttemptId, Arrived>) -> Self {
+        self.arrived = arrived;
         let received = self.greeting.attempts.iter().map(|&attempt| {
-            let kept = self.kept.entry(attempt).or_default();
-            kept.outcome = None;
-            let (log_bytes, output_bytes) = (kept.log.len() as u64, kept.outputs.len() as u64);
-            let last = kept.checkpoints.last();
+            let arrived = self.arrived.entry(attempt).or_default();
+            arrived.outcome = None;
+            let log_bytes = arrived.log.len() as u64;
+            let output_bytes = arrived.outputs.len() as u64;
+            let last = arrived.checkpoints.last();
             let checkpoint = last.map(|(archive, bytes)| (archive.clone(), bytes.len() as u64));
             Received { attempt, log_bytes, output_bytes, checkpoint }
         });
@@ -68,9 +76,9 @@ impl Link {
         self
     }
 
-    /// Hangs up, losing whatever is on its way.
-    pub fn cut(self) -> HashMap<AttemptId, Kept> {
-        self.kept
+    /// Closes the connection, losing whatever is in flight.
+    pub fn disconnect(self) -> HashMap<AttemptId, Arrived> {
+        self.arrived
     }
 
     pub fn send(&mut self, message: &ToAgent) {
@@ -82,7 +90,9 @@ impl Link {
     }
 
     pub fn start_from(&mut self, attempt: &str, spec: JobSpec, checkpoint: Option<Bundle>) {
-        let (spec, gpus, secrets) = (Arc::new(spec), Vec::new(), Default::default());
+        let spec = Arc::new(spec);
+        let gpus = Vec::new();
+        let secrets = Default::default();
         self.send(&ToAgent::Start {
             max_result_bytes: u64::MAX,
             attempt: id(attempt),
@@ -94,8 +104,10 @@ impl Link {
         });
     }
 
-    pub fn line_up(&mut self, attempt: &str, spec: JobSpec, among: u32) {
-        let (attempt, spec, among) = (id(attempt), Arc::new(spec), Some(among));
+    pub fn prefetch(&mut self, attempt: &str, spec: JobSpec, among: u32) {
+        let attempt = id(attempt);
+        let spec = Arc::new(spec);
+        let among = Some(among);
         let (gpus, secrets, checkpoint) = Default::default();
         self.send(&ToAgent::Start {
             attempt,
@@ -129,14 +141,14 @@ impl Link {
         while self.read() {}
     }
 
-    pub fn of(&mut self, attempt: &str) -> &mut Kept {
-        self.kept.entry(id(attempt)).or_default()
+    pub fn of(&mut self, attempt: &str) -> &mut Arrived {
+        self.arrived.entry(id(attempt)).or_default()
     }
 
     pub fn finish(&mut self, attempt: &str) -> (Outcome, String) {
         self.read_until(|link| link.of(attempt).outcome.is_some());
-        let kept = self.of(attempt);
-        (kept.outcome.clone().unwrap(), String::from_utf8_lossy(&kept.log).into_owned())
+        let arrived = self.of(attempt);
+        (arrived.outcome.clone().unwrap(), String::from_utf8_lossy(&arrived.log).into_owned())
     }
 
     pub fn run(&mut self, attempt: &str, spec: JobSpec) -> (Outcome, String) {
@@ -157,24 +169,24 @@ impl Link {
 
     fn read(&mut self) -> bool {
         match self.socket.read() {
-            Ok(Message::Binary(frame)) => self.keep(Chunk::decode(&frame).unwrap()),
-            Ok(Message::Text(text)) => self.note(serde_json::from_str(&text).unwrap()),
+            Ok(Message::Binary(frame)) => self.receive_chunk(Chunk::decode(&frame).unwrap()),
+            Ok(Message::Text(text)) => self.receive_message(serde_json::from_str(&text).unwrap()),
             _ => return false,
         }
         true
     }
 
-    fn keep(&mut self, chunk: Chunk) {
+    fn receive_chunk(&mut self, chunk: Chunk) {
         let stream = match chunk.stream {
-            Stream::Log(attempt) => &mut self.kept.entry(attempt).or_default().log,
-            Stream::Outputs(attempt) => &mut self.kept.entry(attempt).or_default().outputs,
+            Stream::Log(attempt) => &mut self.arrived.entry(attempt).or_default().log,
+            Stream::Outputs(attempt) => &mut self.arrived.entry(attempt).or_default().outputs,
             Stream::Checkpoint(attempt, archive) => {
-                let kept = self.kept.entry(attempt).or_default();
+                let arrived = self.arrived.entry(attempt).or_default();
                 if chunk.offset == 0 {
-                    kept.checkpoints.push((archive.clone(), Vec::new()));
+                    arrived.checkpoints.push((archive.clone(), Vec::new()));
                 }
-                let (last, bytes) = kept.checkpoints.last_mut().unwrap();
-                assert_eq!((&*last, &kept.outcome), (&archive, &None));
+                let (last, bytes) = arrived.checkpoints.last_mut().unwrap();
+                assert_eq!((&*last, &arrived.outcome), (&archive, &None));
                 bytes
             }
             Stream::Bundle(_) => panic!("the agent sent a bundle"),
@@ -184,22 +196,22 @@ impl Link {
         stream.extend_from_slice(&chunk.bytes);
     }
 
-    fn note(&mut self, message: ToCoordinator) {
+    fn receive_message(&mut self, message: ToCoordinator) {
         match message {
             ToCoordinator::Capacity { capacity } => self.capacity = capacity,
             ToCoordinator::Fetch { bundle, offset } => self.fetches.push((bundle, offset)),
             ToCoordinator::Finished { attempt, report } => {
-                let kept = self.kept.entry(attempt).or_default();
-                assert_eq!(report.log_bytes, kept.log.len() as u64);
-                assert_eq!(report.output_bytes, kept.outputs.len() as u64);
-                assert_eq!(kept.outcome.replace(report.outcome), None, "a result came twice");
-                kept.summary = report.summary;
+                let arrived = self.arrived.entry(attempt).or_default();
+                assert_eq!(report.log_bytes, arrived.log.len() as u64);
+                assert_eq!(report.output_bytes, arrived.outputs.len() as u64);
+                assert_eq!(arrived.outcome.replace(report.outcome), None, "a result came twice");
+                arrived.summary = report.summary;
             }
             ToCoordinator::HandBack { attempt } => {
-                self.kept.entry(attempt).or_default().is_handed_back = true;
+                self.arrived.entry(attempt).or_default().is_handed_back = true;
             }
             ToCoordinator::RestartOutputs { attempt } => {
-                self.kept.entry(attempt).or_default().outputs.clear();
+                self.arrived.entry(attempt).or_default().outputs.clear();
             }
             ToCoordinator::Activity { .. } | ToCoordinator::Transfer { .. } => {}
             ToCoordinator::Hello { .. } | ToCoordinator::Unknown => panic!("an unexpected message"),

@@ -1,10 +1,12 @@
+//! A job's command, variables, log and outputs.
+
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 
 use stado_model::{Command, JobSpec, Outcome};
 use stado_protocol::link::ToAgent;
 
-use crate::rig::{Agent, Rig, id, shell, until, wait_until, write_program};
+use crate::harness::{Agent, Harness, id, shell, until, wait_until, write_program};
 
 fn argv(words: &[&str]) -> JobSpec {
     JobSpec::new(Command::Argv(words.iter().map(|word| (*word).to_owned()).collect()))
@@ -16,18 +18,18 @@ fn variables(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
 
 #[test]
 fn a_log_arrives_while_its_job_still_runs() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     link.start("b1.0.1", shell(&format!("cat; printf one; {}; echo two >&2", until("go"))));
     link.read_until(|link| link.of("b1.0.1").log == b"one");
-    fs::write(rig.path("go"), "").unwrap();
+    fs::write(harness.path("go"), "").unwrap();
     assert_eq!(link.finish("b1.0.1"), (Outcome::Exited(0), "onetwo\n".to_owned()));
 }
 
 #[test]
-fn a_failed_job_delivers_its_outputs_and_leaves_nothing_once_forgotten() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+fn a_failed_job_delivers_its_outputs_and_leaves_nothing_once_acknowledged() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let line = r#"mkdir "$TMPDIR/locked"; touch "$TMPDIR/locked/file"; chmod 500 "$TMPDIR/locked"
         cd "$STADO_OUTPUT_DIR"; printf weights >model; mkfifo pipe; exit 3"#;
     let (outcome, log) = link.run("b1.0.1", shell(line));
@@ -38,22 +40,24 @@ fn a_failed_job_delivers_its_outputs_and_leaves_nothing_once_forgotten() {
 
     link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
     link.send(&ToAgent::Discard { batch: id("b1.0.1").job.batch });
-    wait_until("an empty folder", || rig.is_empty("agent/attempts") && rig.is_empty("agent/work"));
+    wait_until("an empty folder", || {
+        harness.is_empty("agent/attempts") && harness.is_empty("agent/work")
+    });
 }
 
 #[test]
 fn a_signal_from_elsewhere_is_reported_as_such() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     assert_eq!(link.run("b1.0.1", shell("kill -9 $$")).0, Outcome::Signalled(9));
 }
 
 #[test]
 fn a_job_gets_its_own_variables_and_none_of_the_agents_settings() {
-    let rig = Rig::new();
+    let harness = Harness::new();
     let own = [("STADO_TOKEN", "x"), ("WC_KEY", "x"), ("A", "agent"), ("B", "agent")];
-    let _agent = Agent::start(rig.command().envs(own).env("STADO_WORKER_NAME", "gpu-7"));
-    let mut link = rig.accept().welcome();
+    let _agent = Agent::start(harness.command().envs(own).env("STADO_WORKER_NAME", "gpu-7"));
+    let mut link = harness.accept().welcome();
     assert_eq!(link.greeting.name, "gpu-7");
 
     let line = r#"echo "$A $B $C ${STADO_TOKEN-none} ${WC_KEY-none} $PYTHONUNBUFFERED"
@@ -74,11 +78,11 @@ fn a_job_gets_its_own_variables_and_none_of_the_agents_settings() {
 
 #[test]
 fn a_program_is_looked_up_in_the_jobs_path_and_fails_as_in_a_shell() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    write_program(&rig.path("bin/greet"), "#!/bin/sh\necho \"$1\"");
-    write_program(&rig.path("bin/windows"), "#!/bin/sh\r\n");
-    fs::write(rig.path("bin/text"), "").unwrap();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    write_program(&harness.path("bin/greet"), "#!/bin/sh\necho \"$1\"");
+    write_program(&harness.path("bin/windows"), "#!/bin/sh\r\n");
+    fs::write(harness.path("bin/text"), "").unwrap();
     let cases = [
         ("greet", 0, "$HOME; *\n"),
         ("ls", 127, "stado: ls: command not found\n"),
@@ -87,7 +91,7 @@ fn a_program_is_looked_up_in_the_jobs_path_and_fails_as_in_a_shell() {
     ];
     for (index, (program, code, start)) in cases.into_iter().enumerate() {
         let mut spec = argv(&[program, "$HOME; *"]);
-        spec.env = variables(&[("PATH", rig.path("bin").to_str().unwrap())]);
+        spec.env = variables(&[("PATH", harness.path("bin").to_str().unwrap())]);
         let (outcome, log) = link.run(&format!("b1.{index}.1"), spec);
         assert_eq!(outcome, Outcome::Exited(code), "{program}");
         assert!(log.starts_with(start), "{log}");
@@ -102,8 +106,8 @@ fn a_program_is_looked_up_in_the_jobs_path_and_fails_as_in_a_shell() {
 
 #[test]
 fn a_repeated_start_runs_nothing_and_no_job_sees_anothers_file() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let count = || shell("echo x >>runs; cat runs");
     link.start("b1.0.1", count());
     assert_eq!(link.run("b1.0.1", count()).1, "x\n");
@@ -114,8 +118,8 @@ fn a_repeated_start_runs_nothing_and_no_job_sees_anothers_file() {
 
 #[test]
 fn a_job_whose_log_does_not_fit_is_ended_as_disk_full() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let fill = |file| format!(r#"ln -s /dev/full "$STADO_OUTPUT_DIR/../{file}""#);
     let full =
         |what| Outcome::InfrastructureError(format!("disk full: cannot keep the job's {what}"));
@@ -124,19 +128,19 @@ fn a_job_whose_log_does_not_fit_is_ended_as_disk_full() {
 }
 
 #[test]
-fn a_discard_cuts_short_outputs_that_are_on_their_way_even_across_a_reconnection() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    fs::write(rig.path("noise"), crate::rig::noise(32 << 20)).unwrap();
-    link.start("b1.0.1", shell(r#"mkdir data; cp "$RIG/noise" data; printf weights >model"#));
+fn a_discard_shrinks_outputs_that_are_being_sent_even_across_a_reconnection() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    fs::write(harness.path("noise"), crate::harness::random_bytes(32 << 20)).unwrap();
+    link.start("b1.0.1", shell(r#"mkdir data; cp "$TEST_DIR/noise" data; printf weights >model"#));
     link.read_until(|link| !link.of("b1.0.1").outputs.is_empty());
     let batch = id("b1.0.1").job.batch;
     link.send(&ToAgent::DiscardFiles { batch, patterns: vec!["data".to_owned()] });
-    let archive = rig.path("agent/attempts/b1.0.1/outputs.tar.zst");
+    let archive = harness.path("agent/attempts/b1.0.1/outputs.tar.zst");
     wait_until("a smaller archive", || archive.metadata().unwrap().len() < 1000);
 
-    let kept = link.cut();
-    let mut link = rig.accept().resume(kept);
+    let arrived = link.disconnect();
+    let mut link = harness.accept().resume(arrived);
     assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
     assert_eq!(link.output("b1.0.1", "model"), b"weights");
     let left = &link.of("b1.0.1").summary.left_behind;
@@ -145,8 +149,8 @@ fn a_discard_cuts_short_outputs_that_are_on_their_way_even_across_a_reconnection
 
 #[test]
 fn a_thousand_small_jobs_each_give_one_result() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let attempt = |index| format!("b1.{index}.1");
     link.start(&attempt(0), argv(&["true"]));
     for index in 0..1000 {
@@ -156,5 +160,5 @@ fn a_thousand_small_jobs_each_give_one_result() {
         assert_eq!(link.finish(&attempt(index)), (Outcome::Exited(0), String::new()));
         link.send(&ToAgent::AckResult { attempt: id(&attempt(index)) });
     }
-    wait_until("no attempts", || rig.is_empty("agent/attempts"));
+    wait_until("no attempts", || harness.is_empty("agent/attempts"));
 }

@@ -1,3 +1,5 @@
+//! Starting, stopping and restarting the agent.
+
 use std::fs;
 
 use rustix::process::Signal;
@@ -5,24 +7,24 @@ use stado_model::Outcome;
 use stado_protocol::link::ToAgent;
 
 use crate::checkpoints::SAVES_WHEN_STOPPED;
-use crate::rig::{ALREADY_RUNNING, Rig, id, is_alive, shell};
+use crate::harness::{ALREADY_RUNNING, Harness, id, is_alive, shell};
 
 #[test]
 fn a_folder_has_one_agent() {
-    let rig = Rig::new();
-    let (agent, _link) = rig.welcomed();
-    assert_eq!(rig.agent().exit_code(), Some(ALREADY_RUNNING));
-    assert_eq!(rig.pid("agent/agent.lock"), agent.pid());
+    let harness = Harness::new();
+    let (agent, _link) = harness.connected_agent();
+    assert_eq!(harness.agent().exit_code(), Some(ALREADY_RUNNING));
+    assert_eq!(harness.pid("agent/agent.lock"), agent.pid());
 }
 
 #[test]
-fn sigint_or_a_dismissal_ends_the_jobs_without_a_result() {
-    let rig = Rig::new();
+fn sigint_or_a_shutdown_message_ends_the_jobs_without_a_result() {
+    let harness = Harness::new();
     for signal in [Some(Signal::INT), None] {
-        let (mut agent, mut link) = rig.welcomed();
+        let (mut agent, mut link) = harness.connected_agent();
         assert_eq!(link.greeting.attempts, []);
-        link.start("b1.0.1", shell(&format!("{}; sleep 120", rig.escapee("escapee"))));
-        let escapee = rig.pid("escapee");
+        link.start("b1.0.1", shell(&format!("{}; sleep 120", harness.detached_process("escapee"))));
+        let detached_process = harness.pid("escapee");
         match signal {
             Some(signal) => agent.signal(signal),
             None => link.send(&ToAgent::Shutdown { reason: "idle".to_owned() }),
@@ -30,15 +32,15 @@ fn sigint_or_a_dismissal_ends_the_jobs_without_a_result() {
         link.read_to_end();
         assert_eq!(agent.exit_code(), Some(0));
         assert_eq!(link.of("b1.0.1").outcome, None);
-        assert!(!is_alive(escapee));
-        fs::remove_file(rig.path("escapee")).unwrap();
+        assert!(!is_alive(detached_process));
+        fs::remove_file(harness.path("escapee")).unwrap();
     }
 }
 
 #[test]
 fn sigterm_stops_the_jobs_and_delivers_their_checkpoints_before_the_agent_exits() {
-    let rig = Rig::new();
-    let (mut agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (mut agent, mut link) = harness.connected_agent();
     link.start("b1.0.1", shell(SAVES_WHEN_STOPPED));
     link.read_until(|link| link.of("b1.0.1").log == b"ready\n");
     agent.signal(Signal::TERM);
@@ -56,17 +58,17 @@ fn sigterm_stops_the_jobs_and_delivers_their_checkpoints_before_the_agent_exits(
 
 #[test]
 fn a_checkpoint_that_could_not_be_delivered_at_a_shutdown_comes_with_the_next_run() {
-    let rig = Rig::new();
-    let (mut agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (mut agent, mut link) = harness.connected_agent();
     link.start("b1.0.1", shell(SAVES_WHEN_STOPPED));
     link.read_until(|link| link.of("b1.0.1").log == b"ready\n");
-    fs::rename(rig.path("socket"), rig.path("away")).unwrap();
-    link.cut();
+    fs::rename(harness.path("socket"), harness.path("away")).unwrap();
+    link.disconnect();
     agent.signal(Signal::TERM);
     assert_eq!(agent.exit_code(), Some(0));
 
-    fs::rename(rig.path("away"), rig.path("socket")).unwrap();
-    let (_agent, mut link) = rig.welcomed();
+    fs::rename(harness.path("away"), harness.path("socket")).unwrap();
+    let (_agent, mut link) = harness.connected_agent();
     assert!(matches!(link.finish("b1.0.1").0, Outcome::Interrupted(_)));
     assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
     assert!(!link.capacity.is_leaving);
@@ -74,29 +76,31 @@ fn a_checkpoint_that_could_not_be_delivered_at_a_shutdown_comes_with_the_next_ru
 
 #[test]
 fn after_a_kill_the_next_run_ends_what_was_left_and_delivers_what_was_complete() {
-    let rig = Rig::new();
-    let (mut agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (mut agent, mut link) = harness.connected_agent();
     let first_run = link.greeting.run.clone();
     link.run("b1.0.1", shell(r#"echo done; printf weights >"$STADO_OUTPUT_DIR/model""#));
     link.run("b1.1.1", shell("echo a log that a power cut empties"));
-    let line =
-        format!(r#"{}; echo $$ >"$RIG/leader"; exec env -i sleep 120"#, rig.escapee("escapee"));
+    let line = format!(
+        r#"{}; echo $$ >"$TEST_DIR/leader"; exec env -i sleep 120"#,
+        harness.detached_process("escapee")
+    );
     link.start("b1.2.1", shell(&line));
     link.start(
         "b1.3.1",
-        shell(r#"sleep 120 & echo $! >"$RIG/orphan"; echo $$ >"$RIG/dies"; wait"#),
+        shell(r#"sleep 120 & echo $! >"$TEST_DIR/orphan"; echo $$ >"$TEST_DIR/dies"; wait"#),
     );
-    let left = ["leader", "escapee", "orphan"].map(|name| rig.pid(name));
-    let dies = rig.pid("dies");
+    let left = ["leader", "escapee", "orphan"].map(|name| harness.pid(name));
+    let dies = harness.pid("dies");
     link.run("b1.4.1", shell("true"));
 
     agent.signal(Signal::KILL);
     assert_eq!(agent.exit_code(), None);
     rustix::process::kill_process(dies, Signal::KILL).unwrap();
-    fs::write(rig.path("agent/attempts/b1.1.1/log"), "").unwrap();
+    fs::write(harness.path("agent/attempts/b1.1.1/log"), "").unwrap();
     assert_eq!(left.map(is_alive), [true; 3]);
 
-    let (_agent, mut link) = rig.welcomed();
+    let (_agent, mut link) = harness.connected_agent();
     assert_eq!(left.map(is_alive), [false; 3]);
     assert_ne!(link.greeting.run, first_run);
     assert_eq!(link.greeting.attempts, [id("b1.0.1"), id("b1.4.1")]);
@@ -106,14 +110,14 @@ fn after_a_kill_the_next_run_ends_what_was_left_and_delivers_what_was_complete()
 
 #[test]
 fn without_a_coordinator_it_exits_and_keeps_its_results_for_the_next_run() {
-    let rig = Rig::new();
-    let (mut agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (mut agent, mut link) = harness.connected_agent();
     let result = link.run("b1.0.1", shell("echo kept"));
-    fs::rename(rig.path("socket"), rig.path("away")).unwrap();
-    link.cut();
+    fs::rename(harness.path("socket"), harness.path("away")).unwrap();
+    link.disconnect();
     assert_eq!(agent.exit_code(), Some(0));
 
-    fs::rename(rig.path("away"), rig.path("socket")).unwrap();
-    let (_agent, mut link) = rig.welcomed();
+    fs::rename(harness.path("away"), harness.path("socket")).unwrap();
+    let (_agent, mut link) = harness.connected_agent();
     assert_eq!(link.finish("b1.0.1"), result);
 }

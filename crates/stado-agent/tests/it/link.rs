@@ -1,3 +1,5 @@
+//! Transfers across broken connections.
+
 use std::fs;
 
 use stado_content::{Body, Part, list_input};
@@ -5,11 +7,12 @@ use stado_model::{Bundle, JobSpec, Outcome};
 use stado_protocol::link::ToAgent;
 use tempfile::TempDir;
 
-use crate::rig::{Rig, id, noise, shell, until, wait_until};
+use crate::harness::{Harness, id, random_bytes, shell, until, wait_until};
 
 /// A folder of small files that is one pack.
 fn bundle_of(data: &[u8]) -> (Bundle, Vec<u8>) {
-    let (dir, mut pack) = (TempDir::new().unwrap(), Vec::new());
+    let dir = TempDir::new().unwrap();
+    let mut pack = Vec::new();
     fs::write(dir.path().join("data"), data).unwrap();
     let keep = |part: Part| {
         let Body::Bytes(bytes) = part.body else { panic!("it is too large for a pack") };
@@ -24,24 +27,24 @@ fn in_bundle(bundle: &Bundle, line: &str) -> JobSpec {
 }
 
 #[test]
-fn cuts_in_the_log_and_outputs_lose_and_repeat_nothing() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    let data = noise(3 << 20);
-    fs::write(rig.path("data"), &data).unwrap();
-    link.start("b1.0.1", shell(r#"cat "$RIG/data"; cp "$RIG/data" "$STADO_OUTPUT_DIR""#));
+fn disconnections_lose_and_repeat_nothing_of_the_log_and_outputs() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    let data = random_bytes(3 << 20);
+    fs::write(harness.path("data"), &data).unwrap();
+    link.start("b1.0.1", shell(r#"cat "$TEST_DIR/data"; cp "$TEST_DIR/data" "$STADO_OUTPUT_DIR""#));
 
     for megabytes in 1..6 {
         link.read_until(|link| {
-            let kept = link.of("b1.0.1");
-            kept.log.len() + kept.outputs.len() > megabytes << 20
+            let arrived = link.of("b1.0.1");
+            arrived.log.len() + arrived.outputs.len() > megabytes << 20
         });
         // The coordinator may have stored less than it read.
-        let mut kept = link.cut();
-        let partial = kept.get_mut(&id("b1.0.1")).unwrap();
+        let mut arrived = link.disconnect();
+        let partial = arrived.get_mut(&id("b1.0.1")).unwrap();
         partial.outputs.truncate(partial.outputs.len().saturating_sub(1001));
         partial.log.truncate(partial.log.len() - 7);
-        link = rig.accept().resume(kept);
+        link = harness.accept().resume(arrived);
     }
     assert_eq!(link.finish("b1.0.1").0, Outcome::Exited(0));
     assert!(link.of("b1.0.1").log == data);
@@ -49,66 +52,67 @@ fn cuts_in_the_log_and_outputs_lose_and_repeat_nothing() {
 }
 
 #[test]
-fn a_result_is_sent_on_each_connection_until_it_is_forgotten() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+fn a_result_is_sent_on_each_connection_until_it_is_acknowledged() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let run = link.greeting.run.clone();
     let result = link.run("b1.0.1", shell("echo once"));
-    let kept = link.cut();
+    let arrived = link.disconnect();
 
-    let mut link = rig.accept().resume(kept);
+    let mut link = harness.accept().resume(arrived);
     assert_eq!(link.greeting.run, run);
     assert_eq!(link.greeting.batches, [id("b1.0.1").job.batch]);
     assert_eq!(link.finish("b1.0.1"), result);
     link.send(&ToAgent::AckResult { attempt: id("b1.0.1") });
-    wait_until("no attempts", || rig.is_empty("agent/attempts"));
-    link.cut();
-    assert_eq!(rig.accept().greeting.attempts, []);
+    wait_until("no attempts", || harness.is_empty("agent/attempts"));
+    link.disconnect();
+    assert_eq!(harness.accept().greeting.attempts, []);
 }
 
 #[test]
 fn an_agent_that_is_refused_keeps_its_jobs_and_results() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     link.start("b1.1.1", shell(&until("go")));
     let result = link.run("b1.0.1", shell(r#"echo once | tee "$STADO_OUTPUT_DIR/data""#));
-    link.cut();
+    link.disconnect();
     let files = ["b1.0.1.record", "log", "outputs.tar.zst"];
-    let kept = || files.map(|it| fs::read(rig.path("agent/attempts/b1.0.1").join(it)).unwrap());
-    let before = kept();
+    let read_files =
+        || files.map(|it| fs::read(harness.path("agent/attempts/b1.0.1").join(it)).unwrap());
+    let before = read_files();
 
-    let mut older = rig.accept();
+    let mut older = harness.accept();
     older.send(&ToAgent::Refuse { reason: "upgrade the coordinator".to_owned() });
     older.read_to_end();
-    let upgraded = rig.accept();
-    assert_eq!(kept(), before);
+    let upgraded = harness.accept();
+    assert_eq!(read_files(), before);
     let mut link = upgraded.welcome();
     assert_eq!(link.finish("b1.0.1"), result);
     assert_eq!(link.output("b1.0.1", "data"), b"once\n");
-    fs::write(rig.path("go"), "").unwrap();
+    fs::write(harness.path("go"), "").unwrap();
     assert_eq!(link.finish("b1.1.1").0, Outcome::Exited(0));
 }
 
 #[test]
-fn a_large_log_holds_up_neither_orders_nor_other_jobs() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    link.start("b1.0.1", shell(r#"head -c 50000000 /dev/zero; echo $$ >"$RIG/printed""#));
-    rig.pid("printed");
-    link.start("b1.1.1", shell(r#"echo small; echo $$ >"$RIG/started""#));
-    rig.pid("started");
+fn a_large_log_blocks_neither_orders_nor_other_jobs() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    link.start("b1.0.1", shell(r#"head -c 50000000 /dev/zero; echo $$ >"$TEST_DIR/printed""#));
+    harness.pid("printed");
+    link.start("b1.1.1", shell(r#"echo small; echo $$ >"$TEST_DIR/started""#));
+    harness.pid("started");
     link.read_until(|link| link.of("b1.1.1").log == b"small\n");
     assert!(link.of("b1.0.1").log.len() < 50_000_000);
 }
 
 #[test]
-fn a_bundle_is_fetched_once_and_resumes_after_a_cut() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
-    let data = noise(500_000);
-    fs::write(rig.path("data"), &data).unwrap();
+fn a_bundle_is_fetched_once_and_resumes_after_a_disconnection() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
+    let data = random_bytes(500_000);
+    fs::write(harness.path("data"), &data).unwrap();
     let (bundle, bytes) = bundle_of(&data);
-    let check = || in_bundle(&bundle, r#"[ "$(cksum <data)" = "$(cksum <"$RIG/data")" ]"#);
+    let check = || in_bundle(&bundle, r#"[ "$(cksum <data)" = "$(cksum <"$TEST_DIR/data")" ]"#);
     for attempt in ["b1.0.1", "b1.1.1", "b2.0.1"] {
         link.start(attempt, check());
     }
@@ -116,9 +120,9 @@ fn a_bundle_is_fetched_once_and_resumes_after_a_cut() {
     link.serve(&bundle, 0, &bytes[..300_000]);
     link.run("b9.0.1", shell("true"));
     assert_eq!(link.fetches, [(bundle.clone(), 0)]);
-    link.cut();
+    link.disconnect();
 
-    let mut link = rig.accept().welcome();
+    let mut link = harness.accept().welcome();
     link.read_until(|link| !link.fetches.is_empty());
     link.serve(&bundle, 300_000, &bytes[300_000..]);
     for attempt in ["b1.0.1", "b1.1.1", "b2.0.1"] {
@@ -130,13 +134,13 @@ fn a_bundle_is_fetched_once_and_resumes_after_a_cut() {
     for attempt in ["b1.0.1", "b2.0.1", "b3.0.1", "b9.0.1"] {
         link.send(&ToAgent::Discard { batch: id(attempt).job.batch });
     }
-    wait_until("no working folders", || rig.is_empty("agent/work"));
+    wait_until("no working folders", || harness.is_empty("agent/work"));
 }
 
 #[test]
 fn a_copy_serves_only_the_bundle_that_it_came_from() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     for (index, text) in ["old", "new"].into_iter().enumerate() {
         let (bundle, bytes) = bundle_of(text.as_bytes());
         let attempt = format!("b1.{index}.1");
@@ -149,17 +153,17 @@ fn a_copy_serves_only_the_bundle_that_it_came_from() {
 
 #[test]
 fn an_attempt_ends_if_its_bundle_is_wrong_or_missing_or_it_is_stopped_waiting() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     let (bundle, bytes) = bundle_of(b"data");
     let wrong = Bundle { sha256: "../../escaped".to_owned(), ..bundle.clone() };
-    let broke = |reason: &str| Outcome::InfrastructureError(reason.to_owned());
+    let infrastructure_error = |reason: &str| Outcome::InfrastructureError(reason.to_owned());
 
     link.start("b1.0.1", in_bundle(&wrong, "true"));
     link.read_until(|link| link.fetches.len() == 1);
     link.serve(&wrong, 0, &bytes);
     let mismatch = "the working folder does not match its hash; submit the job again";
-    assert_eq!(link.finish("b1.0.1").0, broke(mismatch));
+    assert_eq!(link.finish("b1.0.1").0, infrastructure_error(mismatch));
 
     link.start("b2.0.1", in_bundle(&bundle, "true"));
     link.start("b2.1.1", in_bundle(&bundle, "true"));
@@ -167,7 +171,10 @@ fn an_attempt_ends_if_its_bundle_is_wrong_or_missing_or_it_is_stopped_waiting() 
     assert_eq!(link.finish("b2.1.1").0, Outcome::Cancelled);
     link.read_until(|link| link.fetches.len() == 2);
     link.send(&ToAgent::NoBundle { bundle: bundle.clone(), reason: "it is gone".to_owned() });
-    assert_eq!(link.finish("b2.0.1").0, broke("cannot fetch the working folder: it is gone"));
+    assert_eq!(
+        link.finish("b2.0.1").0,
+        infrastructure_error("cannot fetch the working folder: it is gone")
+    );
 
     link.start("b2.0.2", in_bundle(&bundle, "cat data"));
     link.read_until(|link| link.fetches.len() == 3);
@@ -176,17 +183,17 @@ fn an_attempt_ends_if_its_bundle_is_wrong_or_missing_or_it_is_stopped_waiting() 
 }
 
 #[test]
-fn a_job_goes_on_while_the_link_is_down() {
-    let rig = Rig::new();
-    let (_agent, mut link) = rig.welcomed();
+fn a_job_continues_while_the_link_is_down() {
+    let harness = Harness::new();
+    let (_agent, mut link) = harness.connected_agent();
     link.start(
         "b1.0.1",
-        shell(&format!(r#"echo a; {}; echo b; echo $$ >"$RIG/done""#, until("go"))),
+        shell(&format!(r#"echo a; {}; echo b; echo $$ >"$TEST_DIR/done""#, until("go"))),
     );
     link.read_until(|link| link.of("b1.0.1").log == b"a\n");
-    let kept = link.cut();
-    fs::write(rig.path("go"), "").unwrap();
-    rig.pid("done");
-    let result = rig.accept().resume(kept).finish("b1.0.1");
+    let arrived = link.disconnect();
+    fs::write(harness.path("go"), "").unwrap();
+    harness.pid("done");
+    let result = harness.accept().resume(arrived).finish("b1.0.1");
     assert_eq!(result, (Outcome::Exited(0), "a\nb\n".to_owned()));
 }

@@ -1,3 +1,5 @@
+//! Tests of packing and unpacking outputs and checkpoints.
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use tar::{EntryType, Header};
@@ -75,7 +77,8 @@ fn a_checkpoint_cannot_lead_outside_its_folder() {
 #[test]
 fn packing_stops_at_its_limit() {
     let dir = folder(&[("model", "weights")]);
-    let (outputs, archive) = ([file(dir.path(), "model")], dir.path().join("archive"));
+    let outputs = [file(dir.path(), "model")];
+    let archive = dir.path().join("archive");
     let bytes = pack(&outputs, &archive, u64::MAX).unwrap();
     assert!(bytes <= outputs[0].max_packed_bytes());
     assert_eq!(pack(&outputs, &archive, bytes).unwrap(), bytes);
@@ -164,7 +167,7 @@ fn a_damaged_archive_is_an_error() {
 }
 
 #[test]
-fn a_small_archive_unpacks_to_no_more_than_its_limit_and_holds_no_vast_name() {
+fn a_small_archive_cannot_unpack_past_its_limit_or_hold_a_huge_name() {
     let bomb = |entries: &[(&str, EntryType, u64)], mib| {
         let dir = folder(&[]);
         let mut tar = tar::Builder::new(zstd::Encoder::new(Vec::new(), 1).unwrap());
@@ -175,7 +178,8 @@ fn a_small_archive_unpacks_to_no_more_than_its_limit_and_holds_no_vast_name() {
             header.set_size(bytes);
             tar.append_data(&mut header, name, io::repeat(b'a').take(bytes)).unwrap();
         }
-        let (archive, back) = (dir.path().join("archive"), dir.path().join("back"));
+        let archive = dir.path().join("archive");
+        let back = dir.path().join("back");
         fs::write(&archive, tar.into_inner().unwrap().finish().unwrap()).unwrap();
         let unpacked = unpack_outputs(File::open(&archive).unwrap(), &back, Size::mib(mib));
         (unpacked.map_err(|error| error.to_string()), names(&back).len())

@@ -1,0 +1,162 @@
+//! Handles the link's events and the coordinator's messages, and sends what is pending.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use stado_model::AgentInfo;
+use stado_protocol::link::{self as wire, Chunk, Stream, ToAgent, ToCoordinator};
+use tokio::time::Instant;
+
+use super::{Agent, Connection};
+use crate::host;
+use crate::job::{Control, StartOrder};
+use crate::link::{Event, Sender};
+
+impl Agent<'_> {
+    pub(super) fn handle_event(&mut self, event: Event) -> ControlFlow<()> {
+        self.last_event_at = Instant::now();
+        match event {
+            Event::Opened(sender) => self.send_greeting(sender),
+            Event::Closed => self.disconnect(),
+            // What was in flight when the agent disconnected is sent again after the next greeting.
+            _ if self.connection.is_none() => {}
+            Event::Message(message) => return self.handle_message(message),
+            Event::Chunk(Chunk { stream: Stream::Bundle(bundle), offset, bytes }) => {
+                if self.downloads.receive(&bundle, offset, &bytes).is_err() {
+                    self.disconnect();
+                }
+            }
+            Event::Chunk(_) => {}
+        }
+        Continue(())
+    }
+
+    fn send_greeting(&mut self, sender: Sender) {
+        let reported = self.host.capacity.clone();
+        let greeting = AgentInfo {
+            name: host::name(),
+            run: self.run_id.clone(),
+            capacity: reported.clone(),
+            attempts: self.deliveries.ids(),
+            batches: self.workdirs.batches(),
+            host_keys: host::ssh_keys(self.dir.root()),
+            login: wire::own_login(),
+        };
+        let identity = self.endpoint.identity();
+        sender.send(&ToCoordinator::Hello { version: wire::VERSION, identity, greeting });
+
+        self.connection = Some(Connection {
+            sender,
+            is_welcomed: false,
+            reported,
+            reported_at: Some(Instant::now()),
+            transfers_reported_at: Instant::now(),
+        });
+    }
+
+    pub(super) fn disconnect(&mut self) {
+        self.connection = None;
+        self.prefetched = Default::default();
+        for running in self.running.values_mut() {
+            running.reported = None;
+        }
+        self.downloads.disconnected();
+    }
+
+    fn handle_message(&mut self, message: ToAgent) -> ControlFlow<()> {
+        match message {
+            ToAgent::Welcome { received, .. } => {
+                if let Some(connection) = &mut self.connection {
+                    connection.is_welcomed = true;
+                }
+                self.offline = None;
+                self.ended_machine_at = None;
+                self.exits_when_idle = false;
+                self.budget.set(None);
+                self.deliveries.resume(&received);
+            }
+            ToAgent::Start {
+                attempt,
+                spec,
+                gpus,
+                secrets,
+                checkpoint,
+                among,
+                max_result_bytes,
+            } => {
+                let order =
+                    StartOrder { attempt, spec, gpus, secrets, checkpoint, max_result_bytes };
+                match among.filter(|_| !self.deliveries.contains(attempt)) {
+                    Some(max_running) => self.prefetched.push(order, max_running),
+                    None => self.start_attempt(order),
+                }
+            }
+            ToAgent::Stop { attempt } => {
+                self.prefetched.hand_back(attempt);
+                if let Some(running) = self.running.get(&attempt) {
+                    running.control.send_modify(|control| *control = Control::Stop.max(*control));
+                }
+            }
+            ToAgent::AckResult { attempt } => self.acknowledge(attempt),
+            ToAgent::Discard { batch } => self.workdirs.discard(batch),
+            ToAgent::NoBundle { bundle, reason } => self.downloads.refused(&bundle, &reason),
+            ToAgent::Shutdown { reason } => {
+                tracing::info!("dismissed: {reason}");
+                self.workdirs.discard_prepared();
+                return Break(());
+            }
+            ToAgent::ShutdownWhenIdle => {
+                tracing::info!("dismissed: the coordinator stops with nothing to do");
+                self.workdirs.discard_prepared();
+                self.exits_when_idle = true;
+            }
+            ToAgent::Coordinators { coordinators } => self.endpoint.update_addresses(coordinators),
+            ToAgent::BudgetDeadline { funding } => self.budget.set(funding),
+            ToAgent::DiscardFiles { batch, patterns } => self.discard_files(batch, &patterns),
+            ToAgent::Heartbeat | ToAgent::Refuse { .. } | ToAgent::Unknown => {}
+        }
+        Continue(())
+    }
+
+    pub(super) fn force_capacity_report(&mut self) {
+        if let Some(connection) = &mut self.connection {
+            connection.reported_at = None;
+        }
+    }
+
+    pub(super) fn send_pending(&mut self, with_results: bool) {
+        let Some(connection) = self.connection.as_mut().filter(|link| link.is_welcomed) else {
+            return;
+        };
+        let Connection { sender, reported, reported_at, .. } = connection;
+        let capacity = &self.host.capacity;
+        let is_due = reported_at.is_none_or(|at| at.elapsed() >= wire::HEARTBEAT / 2);
+        if sender.has_room_for_message() && (is_due || host::has_changed(reported, capacity)) {
+            *reported = capacity.clone();
+            *reported_at = Some(Instant::now());
+            sender.send(&ToCoordinator::Capacity { capacity: capacity.clone() });
+        }
+        let mut has_sent_result = false;
+        while sender.has_room_for_message() {
+            if let Some(message) = self
+                .downloads
+                .next_fetch()
+                .or_else(|| self.prefetched.next_hand_back())
+                .or_else(|| self.deliveries.next_restart())
+            {
+                sender.send(&message);
+            } else if with_results && let Some(result) = self.deliveries.next_finished() {
+                sender.send(&result);
+                has_sent_result = true;
+            } else if sender.has_room_for_chunk()
+                && let Some(chunk) = self.deliveries.next_chunk()
+            {
+                sender.send_chunk(&chunk);
+            } else {
+                if has_sent_result {
+                    self.prefetched.record_results_sent();
+                }
+                break;
+            }
+        }
+    }
+}

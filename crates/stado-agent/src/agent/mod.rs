@@ -1,0 +1,201 @@
+//! The agent's main loop, which takes the coordinator's orders and sends capacity, logs and
+//! results.
+
+mod attempts;
+mod budget;
+mod connection;
+mod discard;
+mod offline;
+mod prefetch;
+mod progress;
+mod recovery;
+mod retained;
+mod shutdown;
+mod vendor;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow::{self, Break};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use stado_model::{AttemptId, Capacity};
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, sleep_until};
+
+use self::attempts::RunningAttempt;
+use self::budget::BudgetTimer;
+use self::discard::Repack;
+use self::offline::OfflineTimer;
+use self::prefetch::PrefetchQueue;
+use self::retained::RetainedJobs;
+pub use self::shutdown::run;
+use crate::boot::{HostKind, PythonInstall};
+use crate::data::workdir::Workdirs;
+use crate::data::{AgentDir, DirPool, Downloads, Scratch, TempDirs};
+use crate::error::AgentError;
+use crate::gpu::Gpus;
+use crate::host::Host;
+use crate::job::Ended;
+use crate::link::{self, Deliveries, Endpoint, Event, Sender};
+use crate::os::process;
+use crate::runtime::{Children, Runtimes};
+use crate::util::random_hex;
+
+const TICK_INTERVAL: Duration = Duration::from_secs(1);
+const LOGIN_CHECK_INTERVAL: Duration = Duration::from_secs(3);
+
+struct Agent<'a> {
+    dir: &'a AgentDir,
+    endpoint: Endpoint,
+    /// A random id, by which the coordinator tells a restart of the agent from a reconnection.
+    run_id: String,
+    children: Children,
+    runtimes: Runtimes,
+    python: PythonInstall,
+    host: Host,
+    measured_at: Instant,
+    logins_read_at: Instant,
+    scratch: Scratch,
+    temp_dirs: TempDirs,
+    downloads: Downloads,
+    workdirs: Workdirs,
+    deliveries: Deliveries,
+    running: HashMap<AttemptId, RunningAttempt>,
+    prefetched: PrefetchQueue,
+    dir_pool: DirPool,
+    retained: RetainedJobs,
+    /// Whether the agent was told to exit once it retains no failed job.
+    exits_when_idle: bool,
+    tasks: JoinSet<Ended>,
+    repacks: JoinSet<Option<Repack>>,
+    /// Notified when there is more of a log or a checkpoint to send, or something to fetch.
+    wake: Arc<Notify>,
+    events: mpsc::Receiver<Event>,
+    connection: Option<Connection>,
+    /// When the link last had an event.
+    last_event_at: Instant,
+    offline: Option<OfflineTimer>,
+    budget: BudgetTimer,
+    /// When the agent last tried to stop or delete its machine.
+    ended_machine_at: Option<Instant>,
+    /// Why the agent is shutting down, once it is.
+    shutdown_reason: Option<&'static str>,
+}
+
+struct Connection {
+    transfers_reported_at: Instant,
+    sender: Sender,
+    /// Whether the coordinator has answered the greeting.
+    is_welcomed: bool,
+    /// The capacity that was last reported.
+    reported: Capacity,
+    /// When the capacity was last reported, or `None` if a report is due even without a change.
+    reported_at: Option<Instant>,
+}
+
+impl<'a> Agent<'a> {
+    async fn new(dir: &'a AgentDir, endpoint: Endpoint) -> Result<Self, AgentError> {
+        let children = Children::watch()?;
+        let python = PythonInstall::start(&children);
+        let scratch = Scratch::new(dir.work())?;
+        let runtimes = Runtimes::new(children.clone());
+        let mut deliveries = Deliveries::default();
+        for (id, report) in recovery::recover(dir, &scratch, &runtimes).await? {
+            deliveries.restore(id, dir.attempt(id), report);
+        }
+        let has_run_jobs = !deliveries.ids().is_empty();
+        let gpus = Gpus::watch(children.clone(), endpoint.enrolment(), has_run_jobs).await;
+        let wake = Arc::<Notify>::default();
+        let downloads = Downloads::new(scratch.clone(), wake.clone());
+        Ok(Self {
+            dir,
+            events: link::open(endpoint.clone()),
+            endpoint,
+            run_id: random_hex::<16>()?,
+            host: Host::new(dir.root().to_owned(), gpus)?,
+            measured_at: Instant::now(),
+            logins_read_at: Instant::now(),
+            children,
+            runtimes,
+            python,
+            workdirs: Workdirs::new(dir, scratch.clone(), downloads.clone()),
+            temp_dirs: TempDirs::new(dir.tmp(), scratch.clone()),
+            downloads,
+            scratch,
+            deliveries,
+            running: HashMap::new(),
+            prefetched: PrefetchQueue::default(),
+            dir_pool: DirPool::default(),
+            retained: RetainedJobs::default(),
+            exits_when_idle: false,
+            tasks: JoinSet::new(),
+            repacks: JoinSet::new(),
+            wake,
+            connection: None,
+            last_event_at: Instant::now(),
+            offline: Some(OfflineTimer::new()),
+            budget: BudgetTimer::load(dir.budget_file()),
+            ended_machine_at: None,
+            shutdown_reason: None,
+        })
+    }
+
+    async fn serve(&mut self) -> ControlFlow<()> {
+        let mut ticks = tokio::time::interval_at(Instant::now() + TICK_INTERVAL, TICK_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            self.start_prefetched();
+            self.report_activities();
+            self.report_transfers();
+            let results_due_at = self.prefetched.delay_results_until();
+            self.send_pending(results_due_at.is_none());
+            if self.is_done() {
+                return Break(());
+            }
+            let sender = self.connection.as_ref().map(|connection| &connection.sender);
+            let full = sender.filter(|sender| !sender.has_room_for_chunk());
+            let room = OptionFuture::from(full.map(Sender::room));
+            tokio::select! {
+                _ = ticks.tick() => self.tick()?,
+                Some(event) = self.events.recv() => self.handle_event(event)?,
+                Some(ended) = self.tasks.join_next_with_id() => self.attempt_ended(ended),
+                Some(repack) = self.repacks.join_next() => {
+                    if let Ok(Some(repack)) = repack {
+                        self.finish_repack(repack);
+                    }
+                }
+                () = self.scratch.freed() => self.host.measure_memory_and_disk(),
+                () = self.wake.notified() => {}
+                Some(()) = room => {}
+                Some(()) = OptionFuture::from(results_due_at.map(sleep_until)) => {}
+            }
+        }
+    }
+
+    fn tick(&mut self) -> ControlFlow<()> {
+        self.children.reap_and_adopt();
+        self.workdirs.evict_if_needed();
+        if self.prefetched.is_empty() {
+            self.dir_pool = DirPool::default();
+        }
+        self.host.measure_cpus();
+        self.host.measure_memory_and_disk();
+        self.check_logins();
+        self.measured_at = Instant::now();
+        self.release_retained(|_| false);
+        self.enforce_budget();
+        self.check_offline()
+    }
+
+    /// Logins matter only on a rented machine, and reading every process takes milliseconds.
+    fn check_logins(&mut self) {
+        let is_rented =
+            matches!(HostKind::current(), Some(HostKind::Machine | HostKind::Container));
+        if is_rented && self.logins_read_at.elapsed() >= LOGIN_CHECK_INTERVAL {
+            self.host.capacity.has_login = process::has_ssh_session();
+            self.logins_read_at = Instant::now();
+        }
+    }
+}

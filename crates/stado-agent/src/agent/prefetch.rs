@@ -1,0 +1,89 @@
+//! Short jobs that the coordinator sent before there was room for them. The agent does not own them
+//! until they start: its greeting leaves them out, and the coordinator sends them again.
+
+use std::collections::VecDeque;
+
+use std::time::Duration;
+
+use stado_model::AttemptId;
+use stado_protocol::link::ToCoordinator;
+use tokio::time::Instant;
+
+use super::Agent;
+use crate::job::StartOrder;
+
+/// A job that waits this long is behind one that was not short, and may fit elsewhere.
+const MAX_WAIT: Duration = Duration::from_millis(500);
+/// While jobs are queued, no result is needed to get the next one, so results are sent in groups
+/// that share a commit.
+const RESULT_GROUPING_INTERVAL: Duration = Duration::from_millis(50);
+
+struct Queued {
+    order: StartOrder,
+    /// The attempt starts once fewer than this many of its batch are running.
+    max_running: u32,
+    since: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct PrefetchQueue {
+    queued: VecDeque<Queued>,
+    to_hand_back: VecDeque<AttemptId>,
+    results_sent_at: Option<Instant>,
+}
+
+impl PrefetchQueue {
+    pub fn push(&mut self, order: StartOrder, max_running: u32) {
+        if self.queued.iter().all(|other| other.order.attempt != order.attempt) {
+            self.queued.push_back(Queued { order, max_running, since: Instant::now() });
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queued.is_empty() && self.to_hand_back.is_empty()
+    }
+
+    /// Returns whether the attempt was queued.
+    pub fn remove(&mut self, id: AttemptId) -> bool {
+        let index = self.queued.iter().position(|it| it.order.attempt == id);
+        index.and_then(|index| self.queued.remove(index)).is_some()
+    }
+
+    pub fn hand_back(&mut self, id: AttemptId) {
+        if self.remove(id) {
+            self.to_hand_back.push_back(id);
+        }
+    }
+
+    pub fn next_hand_back(&mut self) -> Option<ToCoordinator> {
+        Some(ToCoordinator::HandBack { attempt: self.to_hand_back.pop_front()? })
+    }
+
+    pub fn delay_results_until(&self) -> Option<Instant> {
+        let until = self.results_sent_at? + RESULT_GROUPING_INTERVAL;
+        (!self.queued.is_empty() && Instant::now() < until).then_some(until)
+    }
+
+    pub fn record_results_sent(&mut self) {
+        self.results_sent_at = Some(Instant::now());
+    }
+}
+
+impl Agent<'_> {
+    pub(super) fn start_prefetched(&mut self) {
+        let PrefetchQueue { queued, to_hand_back, .. } = &mut self.prefetched;
+        if self.shutdown_reason.is_some()
+            || queued.front().is_some_and(|it| it.since.elapsed() > MAX_WAIT)
+        {
+            to_hand_back.extend(queued.drain(..).map(|it| it.order.attempt));
+        }
+        while let Some(Queued { order, .. }) = self.prefetched.queued.pop_front_if(|next| {
+            let running =
+                self.running.keys().filter(|id| id.job.batch == next.order.attempt.job.batch);
+            running.count() < next.max_running as usize
+        }) {
+            self.dir_pool.reuse(order.attempt.job.batch, &self.dir.attempt(order.attempt));
+            self.start_attempt(order);
+        }
+    }
+}

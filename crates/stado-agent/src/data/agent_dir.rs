@@ -1,0 +1,223 @@
+//! The layout of the agent's folder. The names must not change, since an upgraded agent delivers
+//! the results that an older one left.
+//!
+//! ```text
+//! agent.lock, agent.key, enrolment.json, funding.json
+//! attempts/b7.3.1/   until its result is stored: record, log, two archives, the job's folders
+//! cache/             the jobs' own, for as long as the machine lasts
+//! content/           until the disk runs short: the parts of working folders and inputs, by hash
+//! inputs/            until their batches end: inputs as jobs see them
+//! prepared/          until their batch ends: working folders that have a setup
+//! tmp                a link to the folder that holds the jobs' temporary folders
+//! work/              for one run of the agent: working folders, checkpoints, what is being deleted
+//! ```
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use stado_core::text;
+use stado_model::{AttemptId, Bundle, JobSpec, Report};
+
+use crate::error::AgentError;
+use crate::runtime::Handle;
+use crate::util::{random_hex, warn_if_unwritten};
+
+const ATTEMPTS: &str = "attempts";
+const CACHE: &str = "cache";
+const CONTENT: &str = "content";
+const INPUTS: &str = "inputs";
+const PREPARED: &str = "prepared";
+const WORK: &str = "work";
+
+pub struct AgentDir {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl AgentDir {
+    pub fn lock(dir: &Path) -> Result<Self, AgentError> {
+        let create_dir = |path: &Path| {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+            made.and_then(|()| path.canonicalize()).map_err(AgentError::file(path))
+        };
+        let root = create_dir(dir)?;
+        let path = root.join("agent.lock");
+        let lock = File::options().create(true).append(true).open(&path);
+        let mut lock = lock.map_err(AgentError::file(&path))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => AgentError::AlreadyRunning,
+            TryLockError::Error(cause) => AgentError::file(&path)(cause),
+        })?;
+        // On a full disk the agent must still start: delivering its results is what frees space.
+        let pid = format!("{}\n", std::process::id());
+        warn_if_unwritten(&path, lock.set_len(0).and_then(|()| lock.write_all(pid.as_bytes())));
+        let folder = Self { root, _lock: lock };
+        for name in [ATTEMPTS, CACHE, CONTENT, INPUTS, PREPARED, WORK] {
+            create_dir(&folder.root.join(name))?;
+        }
+        Ok(folder)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn attempts(&self) -> PathBuf {
+        self.root.join(ATTEMPTS)
+    }
+
+    pub fn attempt(&self, id: AttemptId) -> AttemptDir {
+        AttemptDir(self.attempts().join(id.to_string()))
+    }
+
+    pub fn content(&self) -> PathBuf {
+        self.root.join(CONTENT)
+    }
+
+    pub fn inputs(&self) -> PathBuf {
+        self.root.join(INPUTS)
+    }
+
+    pub fn prepared(&self) -> PathBuf {
+        self.root.join(PREPARED)
+    }
+
+    pub fn work(&self) -> PathBuf {
+        self.root.join(WORK)
+    }
+
+    pub fn tmp(&self) -> PathBuf {
+        self.root.join("tmp")
+    }
+
+    pub fn budget_file(&self) -> PathBuf {
+        self.root.join("funding.json")
+    }
+
+    /// The secret that a machine's token is bound to. It is on disk before it is returned, since a
+    /// machine that comes back without it is released.
+    pub fn key(&self) -> Result<String, AgentError> {
+        let path = self.root.join("agent.key");
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.create_key(&path),
+            read => read,
+        }
+        .map_err(AgentError::file(&path))
+    }
+
+    fn create_key(&self, path: &Path) -> io::Result<String> {
+        let key = random_hex::<32>()?;
+        let draft = path.with_extension("new");
+        let mut file =
+            File::options().create(true).write(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(key.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(&self.root)?.sync_all()?;
+        Ok(key)
+    }
+}
+
+/// The folder below `root` for a job's inputs. The path depends only on the inputs, since files
+/// that a setup creates may contain it.
+pub fn inputs_in(root: &Path, spec: &JobSpec) -> PathBuf {
+    let mut name = text::sha256_hex(serde_json::json!(spec.inputs).to_string().as_bytes());
+    name.truncate(32);
+    root.join(name).join("in")
+}
+
+/// The folder of one attempt.
+#[derive(Clone)]
+pub struct AttemptDir(PathBuf);
+
+/// A line of an attempt's record, which a later run of the agent reads to recover the attempt.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RecordEntry {
+    Started(Handle),
+    /// The hash and size of the attempt's packed checkpoint.
+    Checkpointed(Bundle),
+    /// The outputs were packed a second time.
+    Repacked,
+    Ended(Report),
+}
+
+impl AttemptDir {
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.0.join("log")
+    }
+
+    pub fn archive(&self) -> PathBuf {
+        self.0.join("outputs.tar.zst")
+    }
+
+    pub fn outputs(&self) -> PathBuf {
+        self.0.join("outputs")
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint")
+    }
+
+    pub fn packed_checkpoint(&self) -> PathBuf {
+        self.0.join("checkpoint.tar.zst")
+    }
+
+    pub fn cache(&self) -> PathBuf {
+        self.beside_attempts(CACHE)
+    }
+
+    pub fn inputs(&self, spec: &JobSpec) -> PathBuf {
+        inputs_in(&self.all_inputs(), spec)
+    }
+
+    /// The folder that holds the inputs of every batch.
+    pub fn all_inputs(&self) -> PathBuf {
+        self.beside_attempts(INPUTS)
+    }
+
+    fn beside_attempts(&self, name: &str) -> PathBuf {
+        self.0.ancestors().nth(2).unwrap_or(&self.0).join(name)
+    }
+
+    /// The file for a shell script that is too long to be an argument.
+    pub fn script(&self) -> PathBuf {
+        self.0.join("script")
+    }
+
+    pub fn setup_variables(&self) -> PathBuf {
+        self.0.join("setup-variables")
+    }
+
+    /// The record is not synced, and a failed write is only logged: at worst, the job runs again
+    /// after a crash.
+    pub fn append_record(&self, entry: &RecordEntry) {
+        let append = || {
+            let line = serde_json::to_string(entry)? + "\n";
+            File::options()
+                .create(true)
+                .append(true)
+                .open(self.record())?
+                .write_all(line.as_bytes())
+        };
+        warn_if_unwritten(&self.record(), append());
+    }
+
+    pub fn read_record(&self) -> Vec<RecordEntry> {
+        let record = fs::read_to_string(self.record()).unwrap_or_default();
+        record.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// The record's name contains the attempt's id, since the folder can be reused for another
+    /// attempt.
+    pub fn record(&self) -> PathBuf {
+        self.0.join(self.0.file_name().unwrap_or_default()).with_added_extension("record")
+    }
+}

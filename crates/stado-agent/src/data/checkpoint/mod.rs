@@ -1,0 +1,73 @@
+//! An attempt's checkpoint: restored before the job starts, and saved as it runs.
+
+mod outbox;
+mod saver;
+mod scan;
+
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use stado_content::unpack_checkpoint;
+use stado_core::Size;
+use stado_model::Bundle;
+use tokio::sync::Notify;
+
+pub use self::outbox::Outbox;
+pub use self::saver::{Exit, LastSave, Saver};
+use crate::data::agent_dir::AttemptDir;
+use crate::data::download::{Download, Downloads};
+use crate::data::error::{DataError, blocking};
+use crate::data::scratch::Scratch;
+
+pub struct Checkpoint {
+    files: AttemptDir,
+    scratch: Scratch,
+    outbox: Outbox,
+    /// Notified when the outbox has a new archive.
+    wake: Arc<Notify>,
+    max_bytes: u64,
+    to_restore: Option<Arc<Download>>,
+    /// The last archive that was restored or put in the outbox.
+    archive: Option<Bundle>,
+}
+
+impl Checkpoint {
+    pub fn new(
+        files: AttemptDir,
+        scratch: Scratch,
+        outbox: Outbox,
+        wake: Arc<Notify>,
+        max_bytes: u64,
+    ) -> Self {
+        Self { files, scratch, outbox, wake, max_bytes, to_restore: None, archive: None }
+    }
+
+    pub fn start_from(&mut self, archive: Bundle, downloads: &Downloads) -> Weak<Download> {
+        let download = self.to_restore.insert(downloads.get_checkpoint(&archive));
+        self.archive = Some(archive);
+        Arc::downgrade(download)
+    }
+
+    /// Atomically replaces `dir` with the checkpoint to start from, if there is one.
+    pub async fn restore(&mut self, dir: &Path) -> Result<(), DataError> {
+        const ACTION: &str = "restore the checkpoint";
+        let Some(download) = self.to_restore.take() else { return Ok(()) };
+        let packed = download.wait().await?.to_owned();
+        let draft = self.scratch.temp_path("checkpoint");
+        let draft = blocking(move || {
+            let packed = fs::File::open(packed).map_err(DataError::io(ACTION))?;
+            // No size limit is needed: the checkpoint is the job's own, and the disk bounds it.
+            unpack_checkpoint(packed, &draft.path, Path::new(""), Size::mib(u64::MAX))
+                .map_err(DataError::archive(ACTION))?;
+            Ok(draft)
+        })
+        .await?;
+        if dir.symlink_metadata().is_ok() {
+            self.scratch.delete_in_background(dir);
+        }
+        fs::create_dir_all(dir.parent().unwrap_or(dir))
+            .and_then(|()| fs::rename(&draft.path, dir))
+            .map_err(DataError::io(ACTION))
+    }
+}

@@ -1,0 +1,67 @@
+//! An attempt's latest packed checkpoint, between the job that makes it and the link that sends it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex};
+
+use crate::util::lock;
+use stado_model::{AttemptId, Bundle, Transfer};
+use stado_protocol::link::{CHUNK_BYTES, Chunk, Stream};
+
+#[derive(Default, Clone)]
+pub struct Outbox(Arc<Mutex<Option<Upload>>>);
+
+struct Upload {
+    archive: Bundle,
+    file: File,
+    sent: u64,
+}
+
+impl Outbox {
+    /// Replaces any earlier archive, however much of that has been sent.
+    pub fn put(&self, archive: Bundle, file: File) {
+        *lock(&self.0) = Some(Upload { archive, file, sent: 0 });
+    }
+
+    pub fn clear(&self) {
+        *lock(&self.0) = None;
+    }
+
+    pub fn archive(&self) -> Option<Bundle> {
+        lock(&self.0).as_ref().map(|upload| upload.archive.clone())
+    }
+
+    pub fn transfer(&self) -> Transfer {
+        lock(&self.0).as_ref().map_or_else(Transfer::default, |upload| Transfer {
+            done_bytes: upload.sent,
+            total_bytes: upload.archive.bytes,
+        })
+    }
+
+    pub fn is_sent(&self) -> bool {
+        lock(&self.0).as_ref().is_none_or(|upload| upload.sent >= upload.archive.bytes)
+    }
+
+    /// Continues from what the coordinator says that it has received.
+    pub fn resume(&self, received: Option<&(Bundle, u64)>) {
+        if let Some(upload) = &mut *lock(&self.0) {
+            let same = received.filter(|(archive, _)| *archive == upload.archive);
+            upload.sent = same.map_or(0, |(_, bytes)| *bytes);
+        }
+    }
+
+    pub fn next_chunk(&self, attempt: AttemptId) -> Option<Chunk> {
+        let mut slot = lock(&self.0);
+        let upload = slot.as_mut().filter(|upload| upload.sent < upload.archive.bytes)?;
+        let offset = upload.sent;
+        let mut bytes = vec![0; (upload.archive.bytes - offset).min(CHUNK_BYTES as u64) as usize];
+        if let Err(error) = upload.file.read_exact_at(&mut bytes, offset) {
+            tracing::warn!("cannot read the checkpoint of {attempt}: {error}");
+            *slot = None;
+            return None;
+        }
+        upload.sent += bytes.len() as u64;
+        let stream = Stream::Checkpoint(attempt, upload.archive.clone());
+        Some(Chunk { stream, offset, bytes: bytes.into() })
+    }
+}

@@ -1,0 +1,256 @@
+//! Inspects a checkpoint folder from outside the job that writes it. Everything here blocks.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use stado_content::{Digest, Output, Source, is_inner_link};
+use stado_model::{Bundle, LeftBehind};
+
+use crate::data::results::{Provenance, SkipReason, summary};
+use crate::runtime::Runtime;
+use crate::util::dir_entries;
+
+/// A file that stays open for so long, and grows by less than this, is not a save in progress.
+const IDLE_TIME: Duration = Duration::from_secs(8);
+const IDLE_GROWTH_BYTES: u64 = 1 << 20;
+const LOG_EXTENSIONS: [&str; 5] = ["log", "out", "err", "wandb", "lock"];
+const TEXT_EXTENSIONS: [&str; 4] = ["csv", "tsv", "jsonl", "txt"];
+
+/// A folder's content. Any write, rename or deletion in it changes one of the two digests.
+#[derive(Debug, Default)]
+pub struct Scan {
+    /// A digest of the files that are useful only when complete, or `None` if there are none.
+    pub state: Option<u64>,
+    /// A digest of the logs, any prefix of which is useful.
+    pub logs: Option<u64>,
+    pub bytes: u64,
+    /// Oldest first, since a script may look for the file that was made last.
+    pub outputs: Vec<Output>,
+    pub left_out: Vec<LeftBehind>,
+}
+
+/// The files that a job keeps open for writing, and for how long they have been.
+#[derive(Clone, Default)]
+pub struct OpenFiles {
+    since: HashMap<PathBuf, (SystemTime, u64)>,
+    /// The open files that no longer delay a save.
+    idle: HashMap<PathBuf, Idle>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Idle {
+    /// The file is saved as far as it has been written, as a log is.
+    Saved,
+    LeftOut,
+}
+
+impl OpenFiles {
+    /// Checks the open files again, and returns one that is being written. `saved` is the last
+    /// checkpoint.
+    pub fn being_written(
+        &mut self,
+        runtime: &dyn Runtime,
+        dir: &Path,
+        saved: Option<&Scan>,
+    ) -> Option<PathBuf> {
+        let open = open_for_writing(runtime, dir);
+        self.since.retain(|name, _| open.contains(name));
+        self.idle.retain(|name, _| open.contains(name));
+        for name in &open {
+            let bytes = dir.join(name).metadata().map_or(0, |file| file.len());
+            let now = SystemTime::now();
+            let (since, earlier) = self.since.entry(name.clone()).or_insert((now, bytes));
+            if self.idle.contains_key(name) || since.elapsed().is_ok_and(|it| it < IDLE_TIME) {
+                continue;
+            } else if bytes.abs_diff(*earlier) >= IDLE_GROWTH_BYTES {
+                *since = now;
+                *earlier = bytes;
+                continue;
+            }
+            // A stalled rewrite of a saved file must not replace the checkpoint that has it
+            // complete. A job that has since finished other files is not stalled.
+            let was_saved =
+                saved.is_some_and(|it| it.outputs.iter().any(|file| file.name == *name));
+            if is_text(name)
+                || (was_saved && has_finished_a_file(dir, &open, *since + IDLE_TIME / 4))
+            {
+                self.idle.insert(name.clone(), Idle::Saved);
+            } else if !was_saved {
+                self.idle.insert(name.clone(), Idle::LeftOut);
+            }
+        }
+        open.into_iter().find(|name| !self.idle.contains_key(name))
+    }
+
+    fn is_log(&self, name: &Path) -> bool {
+        self.idle.get(name) == Some(&Idle::Saved)
+    }
+
+    fn is_left_out(&self, name: &Path) -> bool {
+        self.idle.get(name) == Some(&Idle::LeftOut)
+    }
+
+    pub fn leaves_any_out(&self) -> bool {
+        self.idle.values().any(|idle| *idle == Idle::LeftOut)
+    }
+}
+
+fn has_finished_a_file(dir: &Path, open: &BTreeSet<PathBuf>, after: SystemTime) -> bool {
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        for child in dir_entries(dir.join(&folder)) {
+            let (name, Ok(metadata)) = (folder.join(child.file_name()), child.metadata()) else {
+                continue;
+            };
+            if metadata.is_dir() {
+                folders.push(name);
+            } else if !open.contains(&name)
+                && !is_log(&name)
+                && metadata.modified().is_ok_and(|it| it > after)
+            {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+impl Scan {
+    /// Returns `None` if the folder holds no file.
+    pub fn of(dir: &Path, open: &OpenFiles, provenance: &Provenance) -> Option<Self> {
+        let dir = dir.canonicalize().ok()?;
+        let mut scan = Self::default();
+        let mut found = Vec::new();
+        let mut folders = vec![PathBuf::new()];
+        while let Some(folder) = folders.pop() {
+            let children = fs::read_dir(dir.join(&folder));
+            if children.is_err() {
+                scan.left_out.push(summary::left_behind(&folder, true, 0, SkipReason::Unreadable));
+            }
+            for child in children.into_iter().flatten().flatten() {
+                let name = folder.join(child.file_name());
+                let examined = match open.is_left_out(&name) {
+                    true => Err(SkipReason::StillOpen),
+                    false => inspect(&dir, &name, provenance),
+                };
+                match examined {
+                    Ok((source, metadata)) => {
+                        if metadata.is_dir() {
+                            folders.push(name.clone());
+                        } else {
+                            let is_log = is_log(&name) || open.is_log(&name);
+                            scan.count(&name, &metadata, is_log);
+                        }
+                        found.push((metadata.modified().ok(), Output { name, source }));
+                    }
+                    Err(reason) => {
+                        scan.left_out.push(summary::left_behind(&name, false, 0, reason))
+                    }
+                }
+            }
+        }
+        found.sort_by(|(a, first), (b, second)| (a, &first.name).cmp(&(b, &second.name)));
+        scan.outputs = found.into_iter().map(|(_, output)| output).collect();
+        scan.bytes = scan.outputs.iter().map(Output::bytes).sum();
+        scan.state.or(scan.logs).map(|_| scan)
+    }
+
+    /// A hash of the names and bytes, without the times. It reads every file.
+    pub fn content_hash(&self) -> io::Result<Bundle> {
+        let mut outputs: Vec<_> = self.outputs.iter().collect();
+        outputs.sort_by_key(|output| &output.name);
+        let mut digest = Digest::default();
+        for Output { name, source } in outputs {
+            let hash = match source {
+                Source::File { path, .. } => Digest::of_file(path)?.finish().sha256,
+                Source::Link(target) => format!("{target:?}"),
+                Source::Folder(_) => String::new(),
+            };
+            digest.update(format!("{name:?} {hash}\n").as_bytes());
+        }
+        Ok(digest.finish())
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.state, self.logs) == (other.state, other.logs)
+    }
+
+    fn count(&mut self, name: &Path, file: &Metadata, is_log: bool) {
+        let mut hasher = DefaultHasher::new();
+        // A program can set the mtime, but not the ctime.
+        (name, file.ino(), file.len(), file.ctime(), file.ctime_nsec()).hash(&mut hasher);
+        let digest = if is_log { &mut self.logs } else { &mut self.state };
+        // A sum, since entries come in no set order.
+        *digest = Some(digest.unwrap_or(0).wrapping_add(hasher.finish()));
+    }
+}
+
+/// A link inside the folder stays a link, as scripts keep one to their latest step.
+fn inspect(
+    dir: &Path,
+    name: &Path,
+    provenance: &Provenance,
+) -> Result<(Source, Metadata), SkipReason> {
+    let mut path = dir.join(name);
+    let mut metadata = path.symlink_metadata().map_err(|_| SkipReason::Unreadable)?;
+    if metadata.is_symlink() {
+        let real = path.canonicalize().map_err(|_| SkipReason::DeadLink)?;
+        if let Ok(inside) = real.strip_prefix(dir) {
+            let up = name.iter().skip(1).map(|_| "..".as_ref());
+            let computed = Path::new(".").iter().chain(up).chain(inside).collect();
+            let own = path.read_link().ok().filter(|target| is_inner_link(name, target));
+            return Ok((Source::Link(own.unwrap_or(computed)), metadata));
+        }
+        metadata = real.metadata().map_err(|_| SkipReason::Unreadable)?;
+        provenance.check_target(&real, &metadata)?;
+        if metadata.is_dir() {
+            return Err(SkipReason::LinkOutsideCheckpoint);
+        }
+        path = real;
+    }
+    if metadata.is_dir() {
+        Ok((Source::Folder(path), metadata))
+    } else if metadata.is_file() {
+        Ok((Source::File { path, bytes: metadata.len() }, metadata))
+    } else {
+        Err(SkipReason::SpecialFile)
+    }
+}
+
+fn is_log(name: &Path) -> bool {
+    let file_name = name.file_name().unwrap_or_default().to_string_lossy();
+    has_extension(name, &LOG_EXTENSIONS)
+        || matches!(&*file_name, "log" | "log.txt" | "stdout" | "stderr")
+        || file_name.contains(".tfevents.")
+        || (is_text(name) && name.iter().any(|part| part == "logs"))
+}
+
+pub fn is_text(name: &Path) -> bool {
+    has_extension(name, &TEXT_EXTENSIONS)
+}
+
+fn has_extension(name: &Path, extensions: &[&str]) -> bool {
+    name.extension().is_some_and(|own| extensions.iter().any(|extension| own == *extension))
+}
+
+/// The files in `dir`, other than logs, that a job has open for writing, by their names there.
+fn open_for_writing(runtime: &dyn Runtime, dir: &Path) -> BTreeSet<PathBuf> {
+    let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    let files = runtime.files_open_for_writing().into_iter();
+    // A deleted file is still listed, and is no part of the folder.
+    let name =
+        |file: PathBuf| Some(file.strip_prefix(&dir).ok().filter(|_| file.is_file())?.to_owned());
+    files.filter_map(name).filter(|name| !is_log(name)).collect()
+}
+
+/// Fast enough to call outside a blocking thread.
+pub fn is_empty(dir: &Path) -> bool {
+    let is_missing =
+        |error: io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    fs::read_dir(dir).map_or_else(is_missing, |mut entries| entries.next().is_none())
+}

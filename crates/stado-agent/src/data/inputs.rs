@@ -1,0 +1,168 @@
+//! `$STADO_INPUT_DIR`: one read-only folder for all the jobs that have the same inputs.
+//!
+//! Large files are hard links into the content cache, so they take no more disk. File modes do not
+//! stop root, so the folder is checked before each job, and rebuilt if it has changed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File, Metadata, Permissions};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use stado_content::{WholeFile, check_input_name};
+use stado_model::Bundle;
+use tokio::sync::Mutex;
+
+use crate::data::cache::{self, ContentCache, Fetched};
+use crate::data::error::{DataError, blocking};
+use crate::data::scratch::Scratch;
+
+const ACTION: &str = "make the inputs";
+
+/// The folder is deleted when this is dropped.
+pub struct Inputs {
+    /// This folder is read-only, so its parent is what gets moved and deleted.
+    dir: PathBuf,
+    bundles: BTreeMap<String, Bundle>,
+    cache: ContentCache,
+    scratch: Scratch,
+    built: Arc<Mutex<Option<Built>>>,
+}
+
+struct Built {
+    fingerprint: u64,
+    linked: HashMap<PathBuf, Linked>,
+    _parts: Vec<(String, Fetched)>,
+}
+
+/// A file that is a hard link into the cache. Another link to the part also changes its ctime, so a
+/// new ctime is followed by a check of its hash.
+struct Linked {
+    content: Bundle,
+    verified_ctime: Option<(i64, i64)>,
+}
+
+impl Inputs {
+    pub fn new(
+        dir: PathBuf,
+        bundles: BTreeMap<String, Bundle>,
+        cache: ContentCache,
+        scratch: Scratch,
+    ) -> Self {
+        Self { dir, bundles, cache, scratch, built: Arc::default() }
+    }
+
+    /// Returns once the folder holds what was submitted, and nothing else.
+    pub async fn ready(self: &Arc<Self>) -> Result<(), DataError> {
+        let mut built = self.built.clone().lock_owned().await;
+        let inputs = self.clone();
+        let (is_intact, mut built) = blocking(move || {
+            Ok((built.as_mut().is_some_and(|built| built.is_intact(&inputs.dir)), built))
+        })
+        .await?;
+        if is_intact {
+            return Ok(());
+        }
+        if built.is_some() {
+            tracing::warn!("a job changed {}, which is being rebuilt", self.dir.display());
+        }
+        let mut parts = Vec::new();
+        for (name, root) in &self.bundles {
+            check_input_name(name)?;
+            parts.push((name.clone(), self.cache.fetch(root, "input").await?));
+        }
+        let inputs = self.clone();
+        blocking(move || inputs.build(parts).map(|rebuilt| *built = Some(rebuilt))).await
+    }
+
+    fn build(&self, parts: Vec<(String, Fetched)>) -> Result<Built, DataError> {
+        let failed = DataError::io(ACTION);
+        let draft = self.scratch.temp_path("inputs");
+        let dir = draft.path.join(self.dir.file_name().unwrap_or_default());
+        fs::create_dir_all(&dir).map_err(failed)?;
+        let mut linked = HashMap::new();
+        for (name, Fetched { manifest, .. }) in &parts {
+            let place = |file: &WholeFile, to: &Path| {
+                let part = self.cache.path(&file.content);
+                // Hard links share one mode.
+                if file.is_executable || fs::hard_link(&part, to).is_err() {
+                    return cache::copy(&part, to, file.is_executable);
+                }
+                let path = self.dir.join(to.strip_prefix(&dir).unwrap_or(to));
+                linked.insert(path, Linked { content: file.content.clone(), verified_ctime: None });
+                fs::set_permissions(to, Permissions::from_mode(0o444))?;
+                cache::set_fixed_mtime(&File::open(to)?)
+            };
+            let unpacked = manifest.unpack(&dir.join(name), |part| self.cache.path(part), place);
+            unpacked.map_err(DataError::archive(ACTION))?;
+        }
+        visit(&dir, &mut |path, metadata| match metadata.mode() {
+            mode if metadata.is_symlink() || mode & 0o222 == 0 => Ok(()),
+            mode => fs::set_permissions(path, Permissions::from_mode(mode & 0o555)),
+        })
+        .map_err(failed)?;
+
+        // The swap is atomic, so running jobs never find the folder missing.
+        if renameat_with(CWD, &draft.path, CWD, self.parent(), RenameFlags::EXCHANGE).is_err() {
+            self.scratch.delete_in_background(self.parent());
+            fs::rename(&draft.path, self.parent()).map_err(failed)?;
+        }
+        let fingerprint = fingerprint(&self.dir, &mut linked).map_err(failed)?;
+        Ok(Built { fingerprint, linked, _parts: parts })
+    }
+
+    fn parent(&self) -> &Path {
+        self.dir.parent().unwrap_or(&self.dir)
+    }
+}
+
+impl Drop for Inputs {
+    fn drop(&mut self) {
+        self.scratch.delete_in_background(self.parent());
+    }
+}
+
+impl Built {
+    fn is_intact(&mut self, dir: &Path) -> bool {
+        fingerprint(dir, &mut self.linked).is_ok_and(|now| now == self.fingerprint)
+    }
+}
+
+/// A number that changes with any write below `dir`, even one whose mtime was reset.
+fn fingerprint(dir: &Path, linked: &mut HashMap<PathBuf, Linked>) -> io::Result<u64> {
+    let mut sum = 0_u64;
+    visit(dir, &mut |path, metadata| {
+        let mut hasher = DefaultHasher::new();
+        (path, metadata.mode()).hash(&mut hasher);
+        if !metadata.is_dir() {
+            (metadata.len(), metadata.mtime(), metadata.mtime_nsec()).hash(&mut hasher);
+            let ctime = (metadata.ctime(), metadata.ctime_nsec());
+            match linked.get_mut(path) {
+                None => ctime.hash(&mut hasher),
+                Some(file) => {
+                    if file.verified_ctime.is_some_and(|at| at != ctime)
+                        && !cache::is_intact(path, &file.content)
+                    {
+                        return Err(io::Error::other("it has changed"));
+                    }
+                    file.verified_ctime = Some(ctime);
+                }
+            }
+        }
+        sum = sum.wrapping_add(hasher.finish());
+        Ok(())
+    })?;
+    Ok(sum)
+}
+
+/// Calls `each` on everything below `path`, children first, without following links.
+fn visit(path: &Path, each: &mut impl FnMut(&Path, &Metadata) -> io::Result<()>) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(path)?;
+    if metadata.is_dir() {
+        fs::read_dir(path)?.try_for_each(|child| visit(&child?.path(), each))?;
+    }
+    each(path, &metadata)
+}

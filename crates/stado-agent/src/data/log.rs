@@ -1,0 +1,214 @@
+//! An attempt's log file, and the progress that is reported with it.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use stado_model::{PathSize, SecretValues, Stage};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use crate::data::error::DataError;
+use crate::data::redactor::Redactor;
+
+const READ_BYTES: usize = 64 << 10;
+/// The most that a pipe can hold.
+const PIPE_BYTES: usize = 1 << 20;
+
+/// The file is created when the first byte is written.
+pub struct Log {
+    path: PathBuf,
+    file: Option<File>,
+    bytes: Arc<AtomicU64>,
+    wake: Arc<Notify>,
+    failure: Option<DataError>,
+    redactor: Option<Redactor>,
+    progress: watch::Sender<Progress>,
+}
+
+/// What the coordinator is told about a running attempt, besides its log.
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub stage: Stage,
+    /// The size of the log as the stage began.
+    pub log_offset: u64,
+    pub checkpoint_warning: Option<String>,
+    pub largest: Vec<PathSize>,
+}
+
+impl Log {
+    pub fn new(path: PathBuf, bytes: Arc<AtomicU64>, wake: Arc<Notify>) -> Self {
+        Self {
+            path,
+            file: None,
+            bytes,
+            wake,
+            failure: None,
+            redactor: None,
+            progress: Default::default(),
+        }
+    }
+
+    /// Redacts these values from now on. If that is not possible, nothing more is written.
+    pub fn redact_secrets(&mut self, secrets: &SecretValues) {
+        match Redactor::new(secrets) {
+            Ok(redactor) => self.redactor = redactor,
+            Err(error) => {
+                self.failure =
+                    Some(DataError::io("mask the job's secrets")(io::Error::other(error)))
+            }
+        }
+    }
+
+    /// Adds what was held back because a secret could have begun with it.
+    pub fn finish(&mut self) {
+        if let Some(rest) = self.redactor.as_mut().map(Redactor::finish) {
+            self.write_or_fail(&rest);
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
+    pub fn set_stage(&self, stage: Stage) {
+        self.update(|progress| {
+            progress.stage = stage;
+            progress.log_offset = self.bytes();
+        });
+    }
+
+    pub fn set_largest(&self, largest: Vec<PathSize>) {
+        self.update(|progress| progress.largest = largest);
+    }
+
+    /// A new warning also goes into the log.
+    pub fn set_checkpoint_warning(&mut self, warning: Option<String>) {
+        if self.progress.borrow().checkpoint_warning == warning {
+            return;
+        }
+        if let Some(warning) = &warning {
+            self.write_notice(warning);
+        }
+        self.update(|progress| progress.checkpoint_warning = warning);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Progress)) {
+        self.progress.send_modify(change);
+        self.wake.notify_one();
+    }
+
+    /// The log from `offset` on, or an empty string if it cannot be read.
+    pub fn read_from(&self, offset: u64) -> String {
+        let mut end = Vec::new();
+        let _ = File::open(&self.path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(offset))?;
+            file.read_to_end(&mut end)
+        });
+        String::from_utf8_lossy(&end).into_owned()
+    }
+
+    /// Returns `limit` once the log has not grown for that long. Without a limit it never returns.
+    pub fn stall(&self, limit: Option<Duration>) -> impl Future<Output = Duration> + use<> {
+        let bytes = self.bytes.clone();
+        async move {
+            let Some(limit) = limit else { return std::future::pending().await };
+            let mut seen = bytes.load(Ordering::Relaxed);
+            let mut since = Instant::now();
+            while since.elapsed() < limit {
+                sleep((limit / 10).min(Duration::from_secs(1))).await;
+                let now = bytes.load(Ordering::Relaxed);
+                if now != seen {
+                    seen = now;
+                    since = Instant::now();
+                }
+            }
+            limit
+        }
+    }
+
+    /// The error that stopped the log from being written.
+    pub fn failure(&self) -> Option<DataError> {
+        self.failure.clone()
+    }
+
+    /// Adds a line of the agent's own.
+    pub fn write_notice(&mut self, line: &str) {
+        self.append(format!("stado: {line}\n").as_bytes());
+    }
+
+    /// Copies from the pipe as the job prints, and returns only when writing the log first fails.
+    /// If it is called again, it keeps emptying the pipe so that the job can exit.
+    pub async fn copy_from(&mut self, pipe: &mut Receiver) -> DataError {
+        let was_ok = self.failure.is_none();
+        let mut buffer = Vec::with_capacity(READ_BYTES);
+        while let Ok(1..) = pipe.read_buf(&mut buffer).await {
+            self.append(&buffer);
+            buffer.clear();
+            if let Some(failure) = self.failure().filter(|_| was_ok) {
+                return failure;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Copies what is in the pipe now, without waiting for writers that still hold it open.
+    pub fn drain(&mut self, pipe: &Receiver) {
+        let mut buffer = Vec::with_capacity(READ_BYTES);
+        for _ in 0..PIPE_BYTES / READ_BYTES {
+            let Ok(1..) = rustix::io::read(pipe, rustix::buffer::spare_capacity(&mut buffer))
+            else {
+                return;
+            };
+            self.append(&buffer);
+            buffer.clear();
+        }
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        let masked = self.redactor.as_mut().map(|redactor| redactor.redact(bytes));
+        self.write_or_fail(masked.as_deref().unwrap_or(bytes));
+    }
+
+    fn write_or_fail(&mut self, bytes: &[u8]) {
+        if self.failure.is_none()
+            && !bytes.is_empty()
+            && let Err(error) = self.write(bytes)
+        {
+            self.failure = Some(DataError::io("keep the job's log")(error));
+        }
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(File::create(&self.path)?),
+        };
+        file.write_all(bytes)?;
+        self.bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.wake.notify_one();
+        Ok(())
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_that_does_not_fit_names_the_full_disk_and_counts_nothing() {
+        let mut log = Log::new("/dev/full".into(), Arc::default(), Arc::default());
+        log.write_notice("anything");
+        assert_eq!(log.failure().unwrap().to_string(), "disk full: cannot keep the job's log");
+        assert_eq!(log.bytes(), 0);
+    }
+}

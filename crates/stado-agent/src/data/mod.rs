@@ -1,0 +1,23 @@
+//! The files of jobs: what they are given, and what they produce.
+
+mod agent_dir;
+mod cache;
+pub mod checkpoint;
+mod dir_pool;
+mod download;
+mod error;
+mod inputs;
+mod log;
+mod redactor;
+pub mod results;
+mod scratch;
+mod temp_dirs;
+pub mod workdir;
+
+pub use self::agent_dir::{AgentDir, AttemptDir, RecordEntry};
+pub use self::dir_pool::DirPool;
+pub use self::download::{Download, Downloads};
+pub use self::error::{DataError, blocking};
+pub use self::log::{Log, Progress};
+pub use self::scratch::{Scratch, TempPath};
+pub use self::temp_dirs::TempDirs;

@@ -1,0 +1,176 @@
+//! What a job returns: the files of `$STADO_OUTPUT_DIR`, and those that it wrote in its working
+//! folder. Everything here blocks.
+
+mod provenance;
+mod selection;
+mod skip_reason;
+pub mod summary;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use stado_content::{ArchiveError, Destination, Discard, Output, Source, pack_outputs};
+use stado_core::Size;
+use stado_model::{LeftBehind, ResultSummary};
+
+pub use self::provenance::Provenance;
+use self::selection::Selection;
+pub use self::skip_reason::SkipReason;
+use crate::data::scratch;
+use crate::os;
+
+/// Where the files of `$STADO_CHECKPOINT_DIR` go in the results.
+pub const CHECKPOINT_FOLDER: &str = "checkpoint";
+
+/// Where a job that has ended left its files.
+pub struct Sources {
+    pub provenance: Provenance,
+    pub outputs: PathBuf,
+    /// The folder around the working folder, which `written` is relative to.
+    pub root: PathBuf,
+    /// The working folder, relative to `root`.
+    pub relative_workdir: PathBuf,
+    pub written: Vec<PathBuf>,
+    pub checkpoint: Option<CheckpointFiles>,
+}
+
+pub struct CheckpointFiles {
+    pub dir: PathBuf,
+    /// The folder that `--checkpoint` names.
+    pub name: Option<String>,
+    /// The files of the stored checkpoint, if it is returned in place of the folder.
+    pub stored: Option<Vec<(PathBuf, u64)>>,
+}
+
+pub struct Plan {
+    outputs: Vec<Output>,
+    pub summary: ResultSummary,
+}
+
+pub struct Packed {
+    /// The size of the archive, which does not exist if this is zero.
+    pub bytes: u64,
+    pub summary: ResultSummary,
+    /// Why some files did not fit.
+    pub overflow: Option<String>,
+}
+
+impl Sources {
+    /// Only `$STADO_OUTPUT_DIR`, with no working folder or checkpoint.
+    pub fn outputs_only(provenance: Provenance, outputs: PathBuf) -> Self {
+        let root = outputs.clone();
+        Self {
+            provenance,
+            outputs,
+            root,
+            relative_workdir: PathBuf::new(),
+            written: Vec::new(),
+            checkpoint: None,
+        }
+    }
+
+    pub fn plan(&self, discard: &Discard) -> Plan {
+        let mut selection = Selection::new(&self.provenance, discard, &self.root, &self.written);
+        let checkpoint = self.checkpoint.as_ref();
+        let wanted_name = checkpoint.and_then(|it| it.name.as_deref()).unwrap_or(CHECKPOINT_FOLDER);
+        // A checkpoint is fetched whole, so if a pattern matches part of it, the rest is sent as
+        // outputs.
+        let stored = checkpoint.and_then(|it| it.stored.as_ref()).filter(|files| {
+            files
+                .iter()
+                .all(|(name, _)| !discard.matches(&Path::new(wanted_name).join(name), false))
+        });
+        selection.stored_checkpoint = stored.and(checkpoint).map(|it| it.dir.as_path());
+        selection.add_folder(Path::new(""), &self.outputs);
+        selection.add_working_folder(&self.relative_workdir);
+        let name = selection.free_name(wanted_name);
+        if let Some(CheckpointFiles { dir, name: None, .. }) =
+            checkpoint.filter(|_| stored.is_none())
+        {
+            selection.add_folder(&name, dir);
+        }
+
+        let warnings = std::mem::take(&mut selection.warnings);
+        let (mut outputs, left) = selection.finish();
+        if outputs.iter().all(|output| matches!(output.source, Source::Folder(_))) {
+            outputs.clear();
+        }
+        let files = outputs.iter().map(|output| (output.name.as_path(), output.bytes()));
+        let in_checkpoint = name.join("*");
+        let stored_files = stored.into_iter().flatten().map(|(_, bytes)| (&*in_checkpoint, *bytes));
+        let mut summary = ResultSummary {
+            largest: summary::largest(files.chain(stored_files)),
+            checkpoint_path: stored.map(|_| name.to_string_lossy().into_owned()),
+            warnings,
+            ..ResultSummary::default()
+        };
+        summary::add_left_behind(&mut summary, left);
+        Plan { outputs, summary }
+    }
+}
+
+impl Plan {
+    /// If not everything fits the limit or the disk, the smallest files are packed.
+    pub fn pack(self, to: &Destination) -> Result<Packed, ArchiveError> {
+        let Self { mut outputs, mut summary } = self;
+        let mut packed = pack(&outputs, to);
+        let mut overflow = None;
+        if let Some((room, reason)) = packed.as_ref().err().and_then(|error| size_limit(error, to))
+        {
+            let total = Size::bytes(outputs.iter().map(Output::bytes).sum());
+            overflow = Some(format!("its results come to {total}, which is {reason}"));
+            let left = keep_smallest(&mut outputs, room, &reason);
+            summary::add_left_behind(&mut summary, left);
+            summary.largest = summary::largest(outputs.iter().map(|it| (&*it.name, it.bytes())));
+            packed = pack(&outputs, to);
+        }
+        let (bytes, unreadable) = packed?;
+        summary::add_left_behind(&mut summary, unreadable);
+        Ok(Packed { bytes, summary, overflow })
+    }
+}
+
+fn pack(outputs: &[Output], to: &Destination) -> Result<(u64, Vec<LeftBehind>), ArchiveError> {
+    if outputs.is_empty() {
+        return Ok((0, Vec::new()));
+    }
+    let (bytes, unreadable) =
+        pack_outputs(outputs, to).inspect_err(|_| scratch::delete(to.path))?;
+    let unreadable = unreadable.into_iter().map(|(output, error)| {
+        let reason = SkipReason::ReadFailed(error.to_string());
+        summary::left_behind(&output.name, false, output.bytes(), reason)
+    });
+    Ok((bytes, unreadable.collect()))
+}
+
+/// How large an archive can be, and why, if `error` says that one was too large.
+fn size_limit(error: &ArchiveError, to: &Destination) -> Option<(u64, SkipReason)> {
+    let free = os::disk_space(to.path.parent()?).map_or(0, |disk| disk.free.as_mib() << 20);
+    match error.write_failure()? {
+        ErrorKind::FileTooLarge => {
+            Some((to.max_bytes, SkipReason::OverLimit(Size::bytes(to.max_bytes))))
+        }
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            Some((free.min(to.max_bytes) / 10 * 9, SkipReason::DiskFull))
+        }
+        _ => None,
+    }
+}
+
+/// Keeps the smallest files that fit in `room`, and returns those that were removed.
+fn keep_smallest(outputs: &mut Vec<Output>, mut room: u64, reason: &SkipReason) -> Vec<LeftBehind> {
+    let mut left = Vec::new();
+    outputs.retain(|output| !matches!(output.source, Source::Folder(_)));
+    outputs.sort_by_key(Output::bytes);
+    outputs.retain(|output| match room.checked_sub(output.max_packed_bytes()) {
+        Some(rest) => {
+            room = rest;
+            true
+        }
+        None => {
+            left.push(summary::left_behind(&output.name, false, output.bytes(), reason.clone()));
+            false
+        }
+    });
+    left
+}

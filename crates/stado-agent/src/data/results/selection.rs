@@ -1,0 +1,308 @@
+//! Chooses the files that a job returns, and their names in the results. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead, BufReader};
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use stado_content::{Discard, Output, Source};
+use stado_model::LeftBehind;
+
+use super::{Provenance, SkipReason, summary};
+
+use crate::data::workdir::PYCACHE;
+use crate::util::dir_entries;
+
+/// Where a file of the working folder goes if `$STADO_OUTPUT_DIR` has another of its name.
+const CLASH_FOLDER: &str = "working-folder";
+/// Where the files go that a job wrote to `..`.
+const PARENT_FOLDER: &str = "parent-folder";
+const MAX_DEPTH: usize = 200;
+/// Links to folders that hold links can multiply a few files without bound.
+const MAX_FOLDER_LINKS: usize = 1000;
+
+pub struct Selection<'a> {
+    provenance: &'a Provenance,
+    discard: &'a Discard,
+    root: &'a Path,
+    /// What the job wrote, sorted and relative to `root`, the folder around the working folder.
+    written: &'a [PathBuf],
+    /// A folder that is returned as the checkpoint, and so is skipped.
+    pub stored_checkpoint: Option<&'a Path>,
+    outputs: BTreeMap<PathBuf, Source>,
+    /// The size of what was skipped, by its name, whether it is a folder, and the reason.
+    skipped: BTreeMap<(PathBuf, bool, SkipReason), u64>,
+    pub warnings: Vec<String>,
+    /// The real paths of the folders whose links are being followed.
+    following: Vec<PathBuf>,
+    folder_links: usize,
+}
+
+/// How the walk came to a path.
+#[derive(Clone, Copy, PartialEq)]
+enum Via {
+    /// A folder whose whole content is wanted.
+    OwnFolder,
+    Workdir,
+    Link,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(
+        provenance: &'a Provenance,
+        discard: &'a Discard,
+        root: &'a Path,
+        written: &'a [PathBuf],
+    ) -> Self {
+        Self {
+            provenance,
+            discard,
+            root,
+            written,
+            stored_checkpoint: None,
+            outputs: BTreeMap::new(),
+            skipped: BTreeMap::new(),
+            warnings: Vec::new(),
+            following: Vec::new(),
+            folder_links: 0,
+        }
+    }
+
+    /// Adds all that `dir` holds, under `name`.
+    pub fn add_folder(&mut self, name: &Path, dir: &Path) {
+        if dir.is_symlink() {
+            self.follow(name, dir);
+        } else if dir.exists() {
+            self.add_children(name, dir, Via::OwnFolder);
+        }
+    }
+
+    /// `inside` is the working folder's path relative to the root.
+    pub fn add_working_folder(&mut self, relative_workdir: &Path) {
+        let mut own = std::mem::take(&mut self.outputs);
+        for written in self.written {
+            let path = self.root.join(written);
+            let folders =
+                written.ancestors().skip(1).filter(|folder| !relative_workdir.starts_with(folder));
+            let excluded = folders
+                .filter_map(|folder| {
+                    Some((folder, self.provenance.exclusion(&self.root.join(folder))?))
+                })
+                .last();
+            match excluded {
+                _ if written.iter().any(|part| part == PYCACHE) => {}
+                Some((folder, reason)) => {
+                    self.skip(&result_name(folder, relative_workdir), true, size_of(&path), reason)
+                }
+                None => self.add(&result_name(written, relative_workdir), &path, Via::Workdir),
+            }
+        }
+        let clash_folder =
+            free_name(CLASH_FOLDER, |name| contains(&own, name) || contains(&self.outputs, name));
+        let mut moved = Vec::new();
+        for (name, source) in std::mem::take(&mut self.outputs) {
+            let is_file = |name: &Path| matches!(own.get(name), Some(Source::File { .. }));
+            let clashes = name.ancestors().any(is_file)
+                || (matches!(source, Source::File { .. }) && contains(&own, &name));
+            if !clashes {
+                own.entry(name).or_insert(source);
+            } else if !own.get(&name).is_some_and(|other| is_same(other, &source)) {
+                own.insert(clash_folder.join(&name), source);
+                moved.push(name);
+            }
+        }
+        if let Some(first) = moved.first() {
+            self.warnings.push(format!(
+                "{} is in both $STADO_OUTPUT_DIR and the working folder; the working folder's is \
+                 under {}/",
+                first.display(),
+                clash_folder.display()
+            ));
+        }
+        self.outputs = own;
+    }
+
+    /// `name`, or a variant of it under which nothing has been selected.
+    pub fn free_name(&self, name: &str) -> PathBuf {
+        free_name(name, |name| contains(&self.outputs, name))
+    }
+
+    /// Returns the outputs, each folder before its contents, and what was skipped.
+    pub fn finish(self) -> (Vec<Output>, Vec<LeftBehind>) {
+        let outputs = self.outputs.into_iter().map(|(name, source)| Output { name, source });
+        let left = self.skipped.into_iter().map(|((name, is_folder, reason), bytes)| {
+            summary::left_behind(&name, is_folder, bytes, reason)
+        });
+        (outputs.collect(), left.collect())
+    }
+
+    fn add(&mut self, name: &Path, path: &Path, via: Via) {
+        if via != Via::Link && self.stored_checkpoint.is_some_and(|dir| path.starts_with(dir)) {
+            return;
+        }
+        let metadata = match path.symlink_metadata() {
+            Ok(metadata) => metadata,
+            Err(error) => {
+                return self.skip(name, false, 0, SkipReason::ReadFailed(error.to_string()));
+            }
+        };
+        let is_folder = metadata.is_dir();
+        let exclusion = || self.provenance.exclusion(path).filter(|_| via != Via::OwnFolder);
+        if via != Via::OwnFolder && name.ends_with(PYCACHE) {
+            return;
+        }
+        if self.discard.matches(name, is_folder) {
+            self.skip(name, is_folder, size_of(path), SkipReason::Discarded);
+        } else if metadata.is_symlink() {
+            self.follow(name, path);
+        } else if let Some(reason) = is_folder.then(exclusion).flatten() {
+            self.skip(name, true, size_of(path), reason);
+        } else if is_folder && name.iter().count() > MAX_DEPTH {
+            self.skip(name, true, size_of(path), SkipReason::TooDeep);
+        } else if is_folder {
+            self.outputs.insert(name.to_owned(), Source::Folder(path.to_owned()));
+            self.add_children(name, path, via);
+        } else if metadata.is_file() {
+            let source = Source::File { path: path.to_owned(), bytes: metadata.len() };
+            self.outputs.insert(name.to_owned(), source);
+        } else {
+            self.skip(name, false, 0, SkipReason::SpecialFile);
+        }
+    }
+
+    fn add_children(&mut self, name: &Path, dir: &Path, via: Via) {
+        let children = match fs::read_dir(dir) {
+            Ok(children) => children,
+            Err(error) => {
+                return self.skip(name, true, 0, SkipReason::ReadFailed(error.to_string()));
+            }
+        };
+        for child in children.flatten() {
+            let name = name.join(child.file_name());
+            let path = child.path();
+            let is_created =
+                || child.metadata().is_ok_and(|it| self.check_created(&path, &it).is_ok());
+            if via != Via::Link || is_created() {
+                self.add(&name, &path, via);
+            }
+        }
+    }
+
+    fn follow(&mut self, name: &Path, link: &Path) {
+        let Ok((target, metadata)) =
+            link.canonicalize().and_then(|it| Ok((it.clone(), it.metadata()?)))
+        else {
+            return self.skip(name, false, 0, SkipReason::DeadLink);
+        };
+        let is_loop = link.starts_with(&target) || self.following.contains(&target);
+        match self.check_created(&target, &metadata) {
+            _ if is_loop => self.skip(name, false, 0, SkipReason::LinkLoop),
+            Err(reason) => self.skip(name, false, 0, reason),
+            Ok(()) if metadata.is_dir() && self.folder_links >= MAX_FOLDER_LINKS => {
+                self.skip(name, false, 0, SkipReason::TooManyLinks);
+            }
+            Ok(()) => {
+                self.folder_links += usize::from(metadata.is_dir());
+                self.following.push(target.clone());
+                if name == Path::new("") {
+                    self.add_children(name, &target, Via::Link);
+                } else {
+                    self.add(name, &target, Via::Link);
+                }
+                self.following.pop();
+            }
+        }
+    }
+
+    fn check_created(&self, path: &Path, metadata: &Metadata) -> Result<(), SkipReason> {
+        let verdict = self.provenance.check_target(path, metadata);
+        match path.strip_prefix(self.root) {
+            // Here the snapshot says exactly what is new, which times cannot.
+            Ok(name) if matches!(verdict, Ok(()) | Err(SkipReason::LinkToExisting)) => {
+                let next = self.written.partition_point(|written| written.as_path() < name);
+                let contains_written =
+                    self.written.get(next).is_some_and(|it| it.starts_with(name));
+                let is_in_written = next > 0 && name.starts_with(&self.written[next - 1]);
+                if contains_written || is_in_written {
+                    Ok(())
+                } else {
+                    Err(SkipReason::LinkToExisting)
+                }
+            }
+            _ => verdict,
+        }
+    }
+
+    fn skip(&mut self, name: &Path, is_folder: bool, bytes: u64, reason: SkipReason) {
+        *self.skipped.entry((name.to_owned(), is_folder, reason)).or_default() += bytes;
+    }
+}
+
+fn result_name(written: &Path, relative_workdir: &Path) -> PathBuf {
+    let mut name = PathBuf::new();
+    for folder in relative_workdir.ancestors() {
+        match written.strip_prefix(folder) {
+            Ok(rest) if rest != Path::new("") => return name.join(rest),
+            _ => name.push(PARENT_FOLDER),
+        }
+    }
+    name
+}
+
+/// Whether `name`, or anything below it, is among the outputs.
+fn contains(outputs: &BTreeMap<PathBuf, Source>, name: &Path) -> bool {
+    let mut from_name = outputs.range::<Path, _>((Bound::Included(name), Bound::Unbounded));
+    from_name.next().is_some_and(|(next, _)| next.starts_with(name))
+}
+
+fn free_name(name: &str, is_taken: impl Fn(&Path) -> bool) -> PathBuf {
+    let mut free = PathBuf::from(name);
+    let mut number = 1;
+    while is_taken(&free) {
+        number += 1;
+        free = format!("{name}-{number}").into();
+    }
+    free
+}
+
+fn is_same(a: &Source, b: &Source) -> bool {
+    match (a, b) {
+        (Source::File { path: a, bytes }, Source::File { path: b, bytes: other }) => {
+            a == b || (bytes == other && has_same_content(a, b).unwrap_or(false))
+        }
+        _ => false,
+    }
+}
+
+fn has_same_content(a: &Path, b: &Path) -> io::Result<bool> {
+    let open = |path| File::open(path).map(|file| BufReader::with_capacity(1 << 20, file));
+    let mut a = open(a)?;
+    let mut b = open(b)?;
+    loop {
+        let left = a.fill_buf()?;
+        let right = b.fill_buf()?;
+        let length = left.len().min(right.len());
+        if length == 0 || left[..length] != right[..length] {
+            return Ok(left == right);
+        }
+        a.consume(length);
+        b.consume(length);
+    }
+}
+
+/// The total size of the files at or below `path`, without following links.
+fn size_of(path: &Path) -> u64 {
+    let mut bytes = 0;
+    let mut pending = vec![path.to_owned()];
+    while let Some(path) = pending.pop() {
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => {
+                pending.extend(dir_entries(path).map(|it| it.path()));
+            }
+            Ok(found) if found.is_file() => bytes += found.len(),
+            _ => {}
+        }
+    }
+    bytes
+}

@@ -1,0 +1,271 @@
+//! Working folders: one template for all the jobs of a batch, with the inputs that go with it.
+
+mod pool;
+mod relocate;
+mod setup;
+mod setup_variables;
+mod snapshot;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use stado_model::{BatchId, Bundle, JobSpec};
+use tokio::sync::watch;
+
+use self::pool::CopyPool;
+pub use self::pool::JobFolder;
+pub use self::relocate::Relocation;
+pub use self::setup::{Setup, SetupState};
+use self::setup::{TEMPLATE_FOLDER, TemplateId};
+pub use self::setup_variables::SetupVariables;
+pub use self::snapshot::{CLOCK_TICK, PYCACHE, is_environment};
+use crate::data::agent_dir::{self, AgentDir};
+use crate::data::cache::{self, ContentCache};
+use crate::data::download::Downloads;
+use crate::data::error::{DataError, blocking};
+use crate::data::inputs::Inputs;
+use crate::data::scratch::{Scratch, TempPath};
+use crate::util::dir_entries;
+
+const EVICTION_INTERVAL: Duration = Duration::from_hours(1);
+const LOW_DISK_EVICTION_INTERVAL: Duration = Duration::from_secs(3);
+
+pub struct Workdirs {
+    scratch: Scratch,
+    cache: ContentCache,
+    /// The folder for templates that have a setup.
+    prepared: PathBuf,
+    templates: BTreeMap<TemplateId, Workdir>,
+    inputs_root: PathBuf,
+    inputs: HashMap<PathBuf, Weak<Inputs>>,
+    evicted_at: Option<Instant>,
+}
+
+/// A reference to a template, which is deleted when the last one is dropped.
+#[derive(Clone)]
+pub struct Workdir {
+    root: Arc<TempPath>,
+    path: PathBuf,
+    pub setup: Option<Arc<Setup>>,
+    pool: Arc<CopyPool>,
+    is_retired: Arc<AtomicBool>,
+    inputs: Option<Arc<Inputs>>,
+    filled: watch::Receiver<Option<Result<(), DataError>>>,
+    /// Whether the attempt that got this reference still waits for its files.
+    is_awaited: Arc<AtomicBool>,
+}
+
+impl Workdirs {
+    pub fn new(folder: &AgentDir, scratch: Scratch, downloads: Downloads) -> Self {
+        let prepared = folder.prepared();
+        let inputs_root = folder.inputs();
+        for inputs in dir_entries(&inputs_root) {
+            scratch.delete_in_background(&inputs.path());
+        }
+        let restored = setup::restore(&prepared, &scratch).into_iter();
+        let templates = restored.map(|(id, root, state)| {
+            let filled = watch::channel(Some(Ok(()))).1;
+            (id.clone(), Workdir::new(id, root, state, filled, &scratch))
+        });
+        Self {
+            templates: templates.collect(),
+            cache: ContentCache::new(folder.content(), downloads),
+            scratch,
+            prepared,
+            inputs_root,
+            inputs: HashMap::new(),
+            evicted_at: None,
+        }
+    }
+
+    pub fn get(&mut self, batch: BatchId, spec: &JobSpec) -> Workdir {
+        let id = TemplateId::of(batch, spec);
+        let template = self.templates.get(&id).filter(|template| template.is_usable()).cloned();
+        let mut template = template.unwrap_or_else(|| {
+            let root = match id.setup {
+                Some(_) => self.scratch.temp_path_in(&self.prepared, &batch.to_string()),
+                None => self.scratch.temp_path(&batch.to_string()),
+            };
+            Workdir::create(id.clone(), root, self.cache.clone(), &self.scratch)
+        });
+        template.inputs = (!spec.inputs.is_empty()).then(|| self.inputs_of(spec));
+        self.templates.insert(id, template.clone());
+        Workdir { is_awaited: Arc::new(AtomicBool::new(true)), ..template }
+    }
+
+    fn inputs_of(&mut self, spec: &JobSpec) -> Arc<Inputs> {
+        self.inputs.retain(|_, inputs| inputs.strong_count() > 0);
+        let dir = agent_dir::inputs_in(&self.inputs_root, spec);
+        let known = self.inputs.entry(dir.clone()).or_default();
+        let inputs = known.upgrade().unwrap_or_else(|| {
+            let cache = self.cache.clone();
+            let scratch = self.scratch.clone();
+            Arc::new(Inputs::new(dir, spec.inputs.clone(), cache, scratch))
+        });
+        *known = Arc::downgrade(&inputs);
+        inputs
+    }
+
+    /// Evicts from the content cache periodically, and soon after the disk runs low.
+    pub fn evict_if_needed(&mut self) {
+        let is_due = |wait| self.evicted_at.is_none_or(|at| at.elapsed() >= wait);
+        if is_due(EVICTION_INTERVAL)
+            || (is_due(LOW_DISK_EVICTION_INTERVAL) && self.cache.shortfall(0) > 0)
+        {
+            self.evicted_at = Some(Instant::now());
+            let cache = self.cache.clone();
+            tokio::task::spawn_blocking(move || cache.evict_if_needed());
+        }
+    }
+
+    pub fn discard(&mut self, batch: BatchId) {
+        for (_, template) in self.templates.extract_if(.., |id, _| id.batch == batch) {
+            template.forget_setup();
+        }
+    }
+
+    /// Deletes the templates that have a setup, for an agent that will not be restarted. The others go
+    /// with the scratch folder.
+    pub fn discard_prepared(&mut self) {
+        for template in self.templates.values().filter(|template| template.setup.is_some()) {
+            self.scratch.delete_in_background(&template.root.path);
+        }
+    }
+
+    pub fn batches(&self) -> Vec<BatchId> {
+        self.templates.keys().map(|id| id.batch).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+/// The next run of the agent takes over the templates that are set up.
+impl Drop for Workdirs {
+    fn drop(&mut self) {
+        for template in self.templates.values() {
+            if template.setup.as_ref().is_some_and(|setup| setup.is_marked()) {
+                template.root.keep();
+            }
+        }
+    }
+}
+
+impl Workdir {
+    fn new(
+        id: TemplateId,
+        root: TempPath,
+        state: SetupState,
+        filled: watch::Receiver<Option<Result<(), DataError>>>,
+        scratch: &Scratch,
+    ) -> Self {
+        let relative_workdir = id.workdir.clone();
+        let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &root, state)));
+        let template = root.path.join(TEMPLATE_FOLDER);
+        let path = template.join(&relative_workdir);
+        let root = Arc::new(root);
+        let pool = CopyPool::new(
+            root.clone(),
+            template,
+            relative_workdir,
+            setup.is_some(),
+            scratch.clone(),
+        );
+        let pool = Arc::new(pool);
+        let is_retired = Arc::default();
+        Self {
+            root,
+            path,
+            setup,
+            pool,
+            is_retired,
+            inputs: None,
+            filled,
+            is_awaited: Arc::default(),
+        }
+    }
+
+    fn create(id: TemplateId, root: TempPath, cache: ContentCache, scratch: &Scratch) -> Self {
+        let (sender, filled) = watch::channel(None);
+        let bundle = id.bundle.clone();
+        let workdir = Self::new(id, root, SetupState::Pending, filled, scratch);
+        let Self { root, path, .. } = workdir.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                outcome = fill(root, path, bundle, cache) => { sender.send_replace(Some(outcome)); }
+                () = sender.closed() => {}
+            }
+        });
+        workdir
+    }
+
+    pub async fn ready(&mut self) -> Result<&Path, DataError> {
+        let filled =
+            self.filled.wait_for(Option::is_some).await.ok().and_then(|filled| filled.clone());
+        filled.unwrap_or(Err(DataError::WorkdirNotMade))?;
+        if let Some(inputs) = &self.inputs {
+            inputs.ready().await?;
+        }
+        self.is_awaited.store(false, Ordering::Relaxed);
+        Ok(&self.path)
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.is_awaited.load(Ordering::Relaxed)
+    }
+
+    /// Lends the template itself to a batch's only job. After a restart of the agent, the job continues
+    /// there with what it has written.
+    /// goes on there, with what it has written.
+    pub async fn take_template(&self) -> Result<JobFolder, DataError> {
+        self.is_retired.store(true, Ordering::Relaxed);
+        self.pool.take_template(self.setup.as_ref().and_then(|setup| setup.finished_at())).await
+    }
+
+    pub async fn take_copy(&self) -> Result<JobFolder, DataError> {
+        self.pool.take_copy().await
+    }
+
+    /// Makes the batch's later jobs start from a new template, and a new run of the setup.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+        self.forget_setup();
+    }
+
+    fn forget_setup(&self) {
+        if let Some(setup) = &self.setup {
+            setup.unmark();
+        }
+    }
+
+    fn is_usable(&self) -> bool {
+        !self.is_retired.load(Ordering::Relaxed)
+            && self
+                .filled
+                .borrow()
+                .as_ref()
+                .is_none_or(|filled| filled.is_ok() && self.path.is_dir())
+    }
+}
+
+async fn fill(
+    root: Arc<TempPath>,
+    path: PathBuf,
+    bundle: Option<Bundle>,
+    cache: ContentCache,
+) -> Result<(), DataError> {
+    const ACTION: &str = "make the working folder";
+    let Some(bundle) = bundle else {
+        return fs::create_dir_all(path).map_err(DataError::io(ACTION));
+    };
+    let fetched = cache.fetch(&bundle, "working folder").await?;
+    blocking(move || {
+        // Neither may be deleted while the folder is being filled.
+        let _root = root;
+        let fetched = fetched;
+        let unpacked = cache::unpack_workdir(&cache, &fetched.manifest, &path);
+        unpacked.map_err(DataError::archive(ACTION))
+    })
+    .await
+}

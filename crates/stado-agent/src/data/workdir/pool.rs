@@ -1,0 +1,346 @@
+//! Gives each job a working folder of its own, as the setup left it.
+//!
+//! No job of a sweep runs in the folder that the setup ran in, the template. There is one copy for
+//! each job that runs at the same time, and what a job changed is undone for the next. This needs
+//! no privileges and no support from the file system.
+//!
+//! The working folder is two levels down in a template or a copy, so that `..` and `../..` are the
+//! job's own too.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::OnceCell;
+
+use super::relocate::Relocation;
+use super::snapshot::{Changes, Entry, PYCACHE, Snapshot, Stamps};
+use crate::data::error::{DataError, blocking};
+use crate::data::scratch::{Scratch, TempPath};
+use crate::os::{self, DiskSpace};
+use crate::util::lock;
+
+const ACTION: &str = "copy the working folder";
+/// A larger file is copied without being searched for the template's path.
+const MAX_RELOCATED_BYTES: u64 = 16 << 20;
+/// A folder with so few entries is compared faster than another thread could be woken.
+const FEW_ENTRIES: usize = 32;
+/// What must stay free, as a share of the disk, for one more copy to be made.
+const DISK_RESERVE_DIVISOR: u64 = 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const PYTHON_PROJECT_FILES: [&str; 2] = ["pyproject.toml", "setup.py"];
+
+pub struct CopyPool {
+    /// The folder that holds the template and its copies.
+    root: Arc<TempPath>,
+    template_path: PathBuf,
+    /// The working folder's path within the template or a copy.
+    relative_workdir: PathBuf,
+    has_setup: bool,
+    scratch: Scratch,
+    template: OnceCell<Arc<Template>>,
+    idle: Mutex<Vec<Instance>>,
+    /// Held while a copy is made, so that the free disk is not counted twice.
+    copying: tokio::sync::Mutex<()>,
+    last_number: AtomicU32,
+    in_use: Arc<()>,
+}
+
+struct Template {
+    snapshot: Snapshot,
+    stamps: Stamps,
+    /// A folder for `PYTHONPATH`, if this is a Python project, which may be installed as editable.
+    python_hook: Option<PathBuf>,
+}
+
+struct Instance {
+    path: PathBuf,
+    stamps: Stamps,
+    /// What the last job changed, which is undone when the next one needs the folder.
+    changes: Changes,
+    /// Deletes a copy on drop. The template has none.
+    delete_guard: Option<TempPath>,
+}
+
+/// One job's working folder. Dropping it deletes it.
+pub struct JobFolder {
+    pool: Arc<CopyPool>,
+    template: Arc<Template>,
+    folder: Instance,
+    _in_use: Arc<()>,
+}
+
+impl CopyPool {
+    pub fn new(
+        root: Arc<TempPath>,
+        template_path: PathBuf,
+        relative_workdir: PathBuf,
+        has_setup: bool,
+        scratch: Scratch,
+    ) -> Self {
+        Self {
+            root,
+            template_path,
+            relative_workdir,
+            has_setup,
+            scratch,
+            template: OnceCell::new(),
+            idle: Mutex::default(),
+            copying: tokio::sync::Mutex::default(),
+            last_number: AtomicU32::new(0),
+            in_use: Arc::default(),
+        }
+    }
+
+    /// Lends the template itself, to a job that no other will follow. Files that changed after
+    /// `set_up_at` count as written by the job.
+    pub async fn take_template(
+        self: &Arc<Self>,
+        set_up_at: Option<SystemTime>,
+    ) -> Result<JobFolder, DataError> {
+        let template = self.template(set_up_at).await?;
+        let folder = Instance {
+            path: self.template_path.clone(),
+            stamps: template.stamps.clone(),
+            changes: Changes::default(),
+            delete_guard: None,
+        };
+        Ok(self.lend(template, folder))
+    }
+
+    /// Lends a copy. If the disk has no room for another, this waits for one that is in use.
+    pub async fn take_copy(self: &Arc<Self>) -> Result<JobFolder, DataError> {
+        let template = self.template(None).await?;
+        loop {
+            let idle = lock(&self.idle).pop();
+            if let Some(folder) = idle {
+                // A copy that cannot be restored is replaced.
+                match self.lend(template.clone(), folder).restored().await {
+                    Ok(folder) => return Ok(folder),
+                    Err(_) => continue,
+                }
+            }
+            let copying = self.copying.lock().await;
+            if !lock(&self.idle).is_empty() {
+                continue;
+            }
+            if Arc::strong_count(&self.in_use) == 1 || self.has_room_for(&template) {
+                return self.lend(template.clone(), self.empty_copy(&template)).restored().await;
+            }
+            drop(copying);
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn template(
+        self: &Arc<Self>,
+        until: Option<SystemTime>,
+    ) -> Result<Arc<Template>, DataError> {
+        let pool = self.clone();
+        let read = move || pool.read_template(until).map_err(DataError::io(ACTION));
+        self.template.get_or_try_init(|| blocking(read)).await.cloned()
+    }
+
+    fn read_template(&self, until: Option<SystemTime>) -> io::Result<Arc<Template>> {
+        let snapshot = Snapshot::of(&self.template_path, until)?;
+        let is_project_file = |entry: &Entry| {
+            !entry.is_in_environment
+                && PYTHON_PROJECT_FILES.iter().any(|it| entry.name.ends_with(it))
+        };
+        let mut python_hook = None;
+        if snapshot.entries.iter().any(is_project_file) {
+            let folder = python_hook.insert(self.root.path.join("python"));
+            fs::create_dir_all(&folder)?;
+            fs::write(folder.join("sitecustomize.py"), include_str!("sitecustomize.py"))?;
+        }
+        Ok(Arc::new(Template { stamps: snapshot.stamps(), snapshot, python_hook }))
+    }
+
+    fn has_room_for(&self, template: &Template) -> bool {
+        let copied = template.snapshot.entries.iter().filter(|entry| !entry.is_shared);
+        let bytes: u64 = copied.map(|entry| entry.metadata.len()).sum();
+        os::disk_space(&self.root.path).is_none_or(|DiskSpace { total, free }| {
+            let reserve = (total.as_mib() / DISK_RESERVE_DIVISOR).min(bytes >> 20);
+            free.as_mib() >= (bytes >> 20) + reserve
+        })
+    }
+
+    fn empty_copy(&self, template: &Template) -> Instance {
+        // The name is as long as the template's, so that one can replace the other inside binaries.
+        let number = self.last_number.fetch_add(1, Ordering::Relaxed) + 1;
+        let path = self.root.path.join(format!("{:06x}", number & 0xff_ffff));
+        let count = template.snapshot.entries.len();
+        Instance {
+            delete_guard: Some(self.scratch.delete_on_drop(path.clone())),
+            path,
+            stamps: vec![0; count],
+            changes: Changes { written: Vec::new(), stale: (0..count).collect() },
+        }
+    }
+
+    fn lend(self: &Arc<Self>, template: Arc<Template>, folder: Instance) -> JobFolder {
+        JobFolder { pool: self.clone(), template, folder, _in_use: self.in_use.clone() }
+    }
+}
+
+impl JobFolder {
+    /// The folder around the working folder.
+    pub fn path(&self) -> &Path {
+        &self.folder.path
+    }
+
+    pub fn workdir(&self) -> PathBuf {
+        self.folder.path.join(self.relative_workdir())
+    }
+
+    /// The working folder, relative to [`path`](Self::path).
+    pub fn relative_workdir(&self) -> &Path {
+        &self.pool.relative_workdir
+    }
+
+    pub fn template_path(&self) -> &Path {
+        &self.pool.template_path
+    }
+
+    /// The folder that holds the templates of all batches.
+    pub fn all_templates(&self) -> &Path {
+        self.pool.root.path.parent().unwrap_or(&self.pool.root.path)
+    }
+
+    pub fn python_hook(&self) -> Option<&Path> {
+        self.template.python_hook.as_deref()
+    }
+
+    /// What the job has created or changed below [`path`](Self::path), as [`find_changes`](Self::find_changes)
+    /// found it.
+    pub fn written(&self) -> &[PathBuf] {
+        &self.folder.changes.written
+    }
+
+    /// Finds what the job wrote. Also returns a file of the template that has changed, which a job
+    /// can reach only by an absolute path that the setup left elsewhere, or by a shared file.
+    pub async fn find_changes(mut self) -> Result<(Self, Option<PathBuf>), DataError> {
+        let snapshot = &self.template.snapshot;
+        if snapshot.entries.len() <= FEW_ENTRIES && !self.pool.has_setup {
+            let changes = snapshot.changes(&self.folder.path, &self.folder.stamps, FEW_ENTRIES);
+            if changes.written.len() <= FEW_ENTRIES {
+                self.folder.changes = changes;
+                return Ok((self, None));
+            }
+        }
+        blocking(move || {
+            let snapshot = &self.template.snapshot;
+            self.folder.changes =
+                snapshot.changes(&self.folder.path, &self.folder.stamps, usize::MAX);
+            let changed_in_template =
+                self.is_copy().then(|| self.changed_template_file()).flatten();
+            Ok((self, changed_in_template))
+        })
+        .await
+    }
+
+    /// Frees the space of what the job wrote, and offers the folder to the next job.
+    pub fn release(self) {
+        let Self { pool, mut folder, .. } = self;
+        if folder.delete_guard.is_none() {
+            return;
+        }
+        for name in std::mem::take(&mut folder.changes.written) {
+            let path = folder.path.join(name);
+            pool.scratch.delete_in_background(&path);
+            if path.symlink_metadata().is_ok() {
+                return;
+            }
+        }
+        lock(&pool.idle).push(folder);
+    }
+
+    fn is_copy(&self) -> bool {
+        self.folder.delete_guard.is_some()
+    }
+
+    fn changed_template_file(&self) -> Option<PathBuf> {
+        let Template { snapshot, stamps, .. } = &*self.template;
+        let Changes { written, stale } = snapshot.changes(self.template_path(), stamps, usize::MAX);
+        let is_package_cache = |name: &PathBuf| {
+            let folder = name.parent().and_then(|folder| snapshot.entry(folder));
+            folder.is_some_and(|folder| folder.is_in_environment)
+        };
+        let mut stale = stale.into_iter().map(|index| snapshot.entries[index].name.clone());
+        let mut added = written.into_iter().filter(|name| !is_package_cache(name));
+        let matters = |name: &PathBuf| name.iter().all(|part| part != PYCACHE);
+        let name = stale.find(matters).or_else(|| added.find(matters))?;
+        Some(name.strip_prefix(self.relative_workdir()).unwrap_or(&name).to_owned())
+    }
+
+    async fn restored(mut self) -> Result<Self, DataError> {
+        let is_usable = |folder: Metadata| folder.is_dir() && folder.mode() & 0o700 == 0o700;
+        if self.folder.changes.stale.is_empty()
+            && self.path().symlink_metadata().is_ok_and(is_usable)
+        {
+            return Ok(self);
+        }
+        blocking(move || self.restore().map(|()| self).map_err(DataError::io(ACTION))).await
+    }
+
+    fn restore(&mut self) -> io::Result<()> {
+        let Instance { path: root, stamps, changes, .. } = &mut self.folder;
+        let template = &self.pool.template_path;
+        let entries = &self.template.snapshot.entries;
+        let relocation = Relocation::new(&[(template, root)])?;
+        let relocation = self.pool.has_setup.then_some(&relocation);
+        let stale = std::mem::take(&mut changes.stale);
+        if root.is_symlink() {
+            fs::remove_file(&root)?;
+        }
+        fs::create_dir_all(&root)?;
+        fs::set_permissions(&root, fs::metadata(template)?.permissions())?;
+        for entry in stale.iter().map(|index| &entries[*index]) {
+            copy(entry, &template.join(&entry.name), &root.join(&entry.name), relocation)?;
+        }
+        // A folder gets its mode and time last, since it may be read-only.
+        for index in stale.into_iter().rev() {
+            let entry = &entries[index];
+            let path = root.join(&entries[index].name);
+            if entry.metadata.is_dir() {
+                copy_attributes(entry, &File::open(&path)?)?;
+            }
+            stamps[index] = path.symlink_metadata().map_or(0, |now| entry.stamp(&now));
+        }
+        Ok(())
+    }
+}
+
+fn copy(entry: &Entry, from: &Path, to: &Path, relocation: Option<&Relocation>) -> io::Result<()> {
+    let Entry { name, metadata, .. } = entry;
+    if metadata.is_dir() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(to)?;
+        return fs::set_permissions(to, Permissions::from_mode(0o700));
+    } else if metadata.is_symlink() {
+        let target = from.read_link()?.into_os_string();
+        return symlink(relocation.map_or(target.clone(), |it| it.apply_to_text(&target)), to);
+    } else if !metadata.is_file() {
+        // A pipe or socket belonged to a process of the setup, which has ended.
+        return Ok(());
+    } else if entry.is_shared && fs::hard_link(from, to).is_ok() {
+        return fs::set_permissions(to, Permissions::from_mode(metadata.mode() & !0o222));
+    }
+    let mut file = File::create_new(to)?;
+    match relocation.filter(|_| metadata.len() <= MAX_RELOCATED_BYTES) {
+        Some(relocation) => file.write_all(&relocation.apply_to_file(name, fs::read(from)?))?,
+        // Where the file system supports it, this shares the blocks.
+        None => {
+            io::copy(&mut File::open(from)?, &mut file)?;
+        }
+    }
+    copy_attributes(entry, &file)
+}
+
+fn copy_attributes(entry: &Entry, file: &File) -> io::Result<()> {
+    file.set_modified(entry.metadata.modified()?)?;
+    file.set_permissions(entry.metadata.permissions())
+}

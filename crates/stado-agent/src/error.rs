@@ -1,0 +1,32 @@
+//! The errors that keep the agent from starting.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error("another agent is already running in this folder; its process id is in agent.lock")]
+    AlreadyRunning,
+    #[error("cannot use {}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("{} is not an enrolment: {cause}; run the startup script again", path.display())]
+    Enrolment { path: PathBuf, cause: EnrolmentError },
+    #[error("cannot start the agent: {0}")]
+    System(#[from] io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum EnrolmentError {
+    #[error(transparent)]
+    Json(serde_json::Error),
+    #[error("its certificate cannot be read ({0})")]
+    Certificate(BoxError),
+}
+
+impl AgentError {
+    pub(crate) fn file(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::File { path: path.to_owned(), cause }
+    }
+}

@@ -1,0 +1,260 @@
+//! Sends each attempt's log, checkpoint, outputs and report, and tracks how much the coordinator
+//! has.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::ops::Bound;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use stado_content::Discard;
+use stado_model::{AttemptId, Outcome, Report, ResultSummary, Transfer};
+use stado_protocol::link::{CHUNK_BYTES, Chunk, Received, Stream, ToCoordinator};
+
+use crate::data::checkpoint::Outbox;
+use crate::data::results::{SkipReason, summary};
+use crate::data::{AttemptDir, DataError, RecordEntry};
+
+#[derive(Default)]
+pub struct Deliveries {
+    attempts: BTreeMap<AttemptId, Delivery>,
+    /// Attempts take turns, so that one large output does not hold up the others' logs.
+    last_served: Option<AttemptId>,
+}
+
+struct Delivery {
+    files: AttemptDir,
+    log_bytes: Arc<AtomicU64>,
+    checkpoint: Outbox,
+    report: Option<Report>,
+    /// Why the attempt's files could not be read.
+    read_error: Option<DataError>,
+    /// Whether the coordinator may hold a part of an earlier archive of its outputs.
+    is_repacked: bool,
+    /// This is `None` while nothing is to be sent on this connection.
+    sent: Option<Sent>,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Sent {
+    log_bytes: u64,
+    output_bytes: u64,
+    /// Whether the coordinator has yet to be told that the outputs start over.
+    must_restart: bool,
+}
+
+impl Deliveries {
+    /// Adds an attempt that was started on this connection. Returns the length of its log, which
+    /// the writer increases, and the outbox for its checkpoints.
+    pub fn add(&mut self, id: AttemptId, files: AttemptDir) -> (Arc<AtomicU64>, Outbox) {
+        let delivery = Delivery { sent: Some(Sent::default()), ..Delivery::new(files) };
+        let shared = (delivery.log_bytes.clone(), delivery.checkpoint.clone());
+        self.attempts.insert(id, delivery);
+        shared
+    }
+
+    /// Adds a result that an earlier run of the agent left.
+    pub fn restore(&mut self, id: AttemptId, files: AttemptDir, report: Report) {
+        let mut delivery = Delivery::new(files);
+        for entry in delivery.files.read_record() {
+            delivery.is_repacked |= matches!(entry, RecordEntry::Repacked);
+            if let RecordEntry::Checkpointed(archive) = entry
+                && let Ok(file) = File::open(delivery.files.packed_checkpoint())
+            {
+                delivery.checkpoint.put(archive, file);
+            }
+        }
+        delivery.log_bytes.store(report.log_bytes, Ordering::Relaxed);
+        delivery.report = Some(report);
+        self.attempts.insert(id, delivery);
+    }
+
+    pub fn set_report(&mut self, id: AttemptId, report: Report) {
+        if let Some(delivery) = self.attempts.get_mut(&id) {
+            delivery.report = Some(report);
+        }
+    }
+
+    /// Returns whether the attempt was present.
+    pub fn remove(&mut self, id: AttemptId) -> bool {
+        self.attempts.remove(&id).is_some()
+    }
+
+    pub fn contains(&self, id: AttemptId) -> bool {
+        self.attempts.contains_key(&id)
+    }
+
+    pub fn ids(&self) -> Vec<AttemptId> {
+        self.attempts.keys().copied().collect()
+    }
+
+    pub fn has_results(&self) -> bool {
+        self.attempts.values().any(|delivery| delivery.report.is_some())
+    }
+
+    /// The progress of the outputs and last checkpoints that are being sent.
+    pub fn transfers(&self) -> impl Iterator<Item = (AttemptId, Transfer)> {
+        self.attempts.iter().filter_map(|(id, Delivery { report, sent, checkpoint, .. })| {
+            let mut transfer = checkpoint.transfer();
+            transfer.done_bytes += (*sent)?.output_bytes;
+            transfer.total_bytes += report.as_ref()?.output_bytes;
+            Some((*id, transfer))
+        })
+    }
+
+    /// The size of the archive of an attempt whose result has yet to be sent.
+    pub fn output_bytes(&self, id: AttemptId) -> Option<u64> {
+        let delivery = self.attempts.get(&id).filter(|delivery| delivery.sent.is_some())?;
+        Some(delivery.report.as_ref()?.output_bytes)
+    }
+
+    /// Leaves the checkpoint out of the results if `discard` matches its whole folder. Its upload
+    /// is cancelled only if the job succeeded, since a retry would need it.
+    pub fn discard_checkpoint(&mut self, id: AttemptId, discard: &Discard) {
+        let Some(delivery) = self.attempts.get_mut(&id) else { return };
+        let Some(Report { outcome, summary, .. }) = &mut delivery.report else { return };
+        let is_discarded = |path: &mut String| discard.matches(Path::new(path), true);
+        if let Some(path) = summary.checkpoint_path.take_if(is_discarded) {
+            let bytes = delivery.checkpoint.transfer().total_bytes;
+            let left = summary::left_behind(Path::new(&path), true, bytes, SkipReason::Discarded);
+            summary::add_left_behind(summary, vec![left]);
+            if *outcome == Outcome::Exited(0) {
+                delivery.checkpoint.clear();
+            }
+        }
+    }
+
+    /// Sends the archive at `draft` in place of the attempt's, unless that would take longer.
+    pub fn replace_outputs(
+        &mut self,
+        id: AttemptId,
+        draft: &Path,
+        bytes: u64,
+        update: impl FnOnce(&mut ResultSummary),
+    ) {
+        let Some(Delivery { files, report: Some(report), sent: Some(sent), is_repacked, .. }) =
+            self.attempts.get_mut(&id)
+        else {
+            return;
+        };
+        if bytes >= report.output_bytes.saturating_sub(sent.output_bytes) {
+            return;
+        }
+        files.append_record(&RecordEntry::Repacked);
+        if fs::rename(draft, files.archive()).is_ok() {
+            *is_repacked = true;
+            *sent = Sent { output_bytes: 0, must_restart: true, ..*sent };
+            report.output_bytes = bytes;
+            update(&mut report.summary);
+        }
+        files.append_record(&RecordEntry::Ended(report.clone()));
+    }
+
+    /// The message that an attempt's outputs start over. It must be sent before the next chunk.
+    pub fn next_restart(&mut self) -> Option<ToCoordinator> {
+        self.attempts.iter_mut().find_map(|(id, delivery)| {
+            let must_restart = std::mem::take(&mut delivery.sent.as_mut()?.must_restart);
+            must_restart.then_some(ToCoordinator::RestartOutputs { attempt: *id })
+        })
+    }
+
+    /// Continues from what the coordinator has received. An attempt that it leaves out is not
+    /// wanted.
+    pub fn resume(&mut self, received: &[Received]) {
+        self.attempts.values_mut().for_each(|delivery| delivery.sent = None);
+        for &Received { attempt, log_bytes, output_bytes, ref checkpoint } in received {
+            if let Some(delivery) = self.attempts.get_mut(&attempt) {
+                let must_restart = delivery.is_repacked;
+                let output_bytes = if must_restart { 0 } else { output_bytes };
+                delivery.sent = Some(Sent { log_bytes, output_bytes, must_restart });
+                delivery.checkpoint.resume(checkpoint.as_ref());
+            }
+        }
+    }
+
+    /// The report of an attempt whose chunks have all been sent.
+    pub fn next_finished(&mut self) -> Option<ToCoordinator> {
+        self.attempts.iter_mut().find_map(|(id, delivery)| {
+            Some(ToCoordinator::Finished { attempt: *id, report: delivery.take_report()? })
+        })
+    }
+
+    pub fn next_chunk(&mut self) -> Option<Chunk> {
+        let after = self.last_served.map_or(Bound::Unbounded, Bound::Excluded);
+        let next = |(id, delivery): (&AttemptId, &mut Delivery)| Some((*id, delivery.chunk(*id)?));
+        let in_turn = self.attempts.range_mut((after, Bound::Unbounded)).find_map(next);
+        let (id, chunk) = in_turn.or_else(|| self.attempts.iter_mut().find_map(next))?;
+        self.last_served = Some(id);
+        Some(chunk)
+    }
+}
+
+impl Delivery {
+    fn new(files: AttemptDir) -> Self {
+        Self {
+            files,
+            log_bytes: Arc::default(),
+            checkpoint: Outbox::default(),
+            report: None,
+            read_error: None,
+            is_repacked: false,
+            sent: None,
+        }
+    }
+
+    fn output_bytes(&self) -> u64 {
+        self.report.as_ref().map_or(0, |report| report.output_bytes)
+    }
+
+    fn take_report(&mut self) -> Option<Report> {
+        let report = self.report.as_ref()?;
+        let sent = self.sent?;
+        if self.read_error.is_none() && !self.checkpoint.is_sent() {
+            return None;
+        }
+        let report = if let Some(read_error) = &self.read_error {
+            Report { log_bytes: sent.log_bytes, ..Report::new(read_error.clone().into()) }
+        } else if sent.log_bytes >= report.log_bytes && sent.output_bytes >= report.output_bytes {
+            report.clone()
+        } else {
+            return None;
+        };
+        self.sent = None;
+        Some(report)
+    }
+
+    fn chunk(&mut self, id: AttemptId) -> Option<Chunk> {
+        let log_bytes = self.log_bytes.load(Ordering::Relaxed);
+        let output_bytes = self.output_bytes();
+        let sent = self.sent.as_mut().filter(|_| self.read_error.is_none())?;
+        let (stream, path, sent, end) = if sent.log_bytes < log_bytes {
+            (Stream::Log(id), self.files.log(), &mut sent.log_bytes, log_bytes)
+        } else if let Some(chunk) = self.checkpoint.next_chunk(id) {
+            return Some(chunk);
+        } else if sent.output_bytes < output_bytes {
+            (Stream::Outputs(id), self.files.archive(), &mut sent.output_bytes, output_bytes)
+        } else {
+            return None;
+        };
+        let offset = *sent;
+        match read(&path, offset, end) {
+            Ok(bytes) => {
+                *sent += bytes.len() as u64;
+                Some(Chunk { stream, offset, bytes: bytes.into() })
+            }
+            Err(error) => {
+                self.read_error = Some(DataError::io(&format!("read {}", path.display()))(error));
+                None
+            }
+        }
+    }
+}
+
+fn read(path: &Path, offset: u64, end: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (end - offset).min(CHUNK_BYTES as u64) as usize];
+    File::open(path)?.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}
