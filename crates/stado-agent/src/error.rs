@@ -12,17 +12,15 @@ pub enum AgentError {
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
     #[error("{} is not an enrolment: {cause}; run the startup script again", path.display())]
-    Enrolment { path: PathBuf, cause: EnrolmentError },
+    Enrolment { path: PathBuf, cause: serde_json::Error },
+    #[error(
+        "{} is not an enrolment: its certificate cannot be read ({cause}); run the startup script \
+         again",
+        path.display()
+    )]
+    Certificate { path: PathBuf, cause: BoxError },
     #[error("cannot start the agent: {0}")]
     System(#[from] io::Error),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum EnrolmentError {
-    #[error(transparent)]
-    Json(serde_json::Error),
-    #[error("its certificate cannot be read ({0})")]
-    Certificate(BoxError),
 }
 
 impl AgentError {

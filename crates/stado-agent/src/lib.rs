@@ -48,6 +48,6 @@ pub async fn run(dir: PathBuf, route: Route) -> Result<(), AgentError> {
         use_builtin_resolver();
     }
     let endpoint = link::Endpoint::new(route, &dir)?;
-    boot::prepare(dir.root());
+    boot::prepare(&dir.root);
     agent::run(&dir, endpoint).await
 }

@@ -1,8 +1,8 @@
 //! Small helpers for locks, files and random names.
 
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirEntry, Metadata};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks `mutex` even if it is poisoned: a panic in one attempt must not stop the others.
@@ -13,6 +13,22 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// The readable entries of `dir`. There are none if it cannot be listed.
 pub fn dir_entries<P: AsRef<Path>>(dir: P) -> impl Iterator<Item = DirEntry> + use<P> {
     fs::read_dir(dir).into_iter().flatten().flatten()
+}
+
+/// `path` and everything readable below it, without following links.
+pub fn walk(path: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> {
+    let mut pending = vec![path.to_owned()];
+    std::iter::from_fn(move || {
+        loop {
+            let path = pending.pop()?;
+            if let Ok(metadata) = path.symlink_metadata() {
+                if metadata.is_dir() {
+                    pending.extend(dir_entries(&path).map(|entry| entry.path()));
+                }
+                return Some((path, metadata));
+            }
+        }
+    })
 }
 
 /// Logs the failure of a write that the agent can continue without.

@@ -1,5 +1,4 @@
-//! Finds large files and folders that ignore rules left out of a working folder, since a job may
-//! need them.
+//! Finds large things that ignore rules left out of a working folder, since a job may need them.
 
 use std::collections::HashSet;
 use std::fs::{self, DirEntry};
@@ -26,7 +25,8 @@ impl Listing {
                 .filter(|child| child.file_name() != ".git" && !known.contains(&child.path()));
             let mut rest = TreeSize::default();
             for child in ignored {
-                let size = TreeSize::of(&child);
+                let mut size = TreeSize::default();
+                size.add(&child);
                 if size.is_large() {
                     large.push(folder.join(child.file_name()));
                 } else {
@@ -53,12 +53,6 @@ struct TreeSize {
 }
 
 impl TreeSize {
-    fn of(entry: &DirEntry) -> Self {
-        let mut size = Self::default();
-        size.add(entry);
-        size
-    }
-
     fn add(&mut self, entry: &DirEntry) {
         let Ok(metadata) = entry.metadata() else { return };
         self.entries += 1;

@@ -61,5 +61,5 @@ pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveEr
     } else {
         return Err(reading(path)(io::Error::other("it is not a file or a folder")));
     }
-    Ok(Listing { root, entries, listing_kind: ListingKind::Input, left_out, notices: Vec::new() })
+    Ok(Listing { root, entries, kind: ListingKind::Input, left_out, notices: Vec::new() })
 }

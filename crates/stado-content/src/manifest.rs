@@ -50,15 +50,16 @@ enum StoredPath {
 }
 
 impl WholeFile {
-    pub(super) fn new(path: PathBuf, content: Bundle, is_executable: bool) -> Self {
+    pub(super) fn new(
+        path: PathBuf,
+        content: Bundle,
+        is_executable: bool,
+        attributes: Option<Attributes>,
+    ) -> Self {
         let path = path.into_os_string().into_string();
         let path = path.map_or_else(|path| StoredPath::Bytes(path.into_vec()), StoredPath::Text);
-        Self { path, content, is_executable, mode: None, modified: None }
-    }
-
-    pub(super) fn set_attributes(&mut self, Attributes { mode, modified }: Attributes) {
-        self.mode = Some(mode);
-        self.modified = Some(modified);
+        let mode = attributes.map(|it| it.mode);
+        Self { path, content, is_executable, mode, modified: attributes.map(|it| it.modified) }
     }
 
     fn path(&self) -> PathBuf {

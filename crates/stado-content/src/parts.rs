@@ -34,7 +34,7 @@ const MIN_WEIGHT: u64 = 2 << 10;
 pub struct Listing {
     pub(super) root: PathBuf,
     pub(super) entries: Vec<Entry>,
-    pub(super) listing_kind: ListingKind,
+    pub(super) kind: ListingKind,
     /// The `.env` files that no rule named and that were left out all the same, relative to the
     /// folder.
     pub left_out: Vec<PathBuf>,
@@ -136,15 +136,8 @@ impl Listing {
     /// Passes each part to `emit`, and returns the root part, which lists the others. The same
     /// content gives the same parts. `on_read` gets the length of each read. Either callback can
     /// abort by returning an error.
-    pub fn split(
-        &self,
-        on_read: impl Fn(u64) -> io::Result<()>,
-        emit: impl FnMut(Part) -> io::Result<()>,
-    ) -> Result<Bundle, ArchiveError> {
-        self.split_copying(&HashSet::new(), on_read, emit)
-    }
-
-    /// As [`split`](Self::split), but each file in `changing` is hashed and sent from a copy.
+    ///
+    /// Each file in `changing` is hashed and sent from a copy.
     pub fn split_copying(
         &self,
         changing: &HashSet<PathBuf>,
@@ -168,7 +161,7 @@ impl Listing {
         for entries in packs {
             let (pack, grown) = match self.pack(entries, false) {
                 // A file shrank after its size had gone into the archive.
-                Err(ArchiveError::Read { .. }) if self.listing_kind == ListingKind::Workdir => {
+                Err(ArchiveError::Read { .. }) if self.kind == ListingKind::Workdir => {
                     self.pack(entries, true)?
                 }
                 packed => packed?,
@@ -183,12 +176,14 @@ impl Listing {
             let is_changing = changing.contains(&entry.path) || entry.differs_from(&metadata);
             let part = self.whole_part(entry, file, is_changing, &on_read)?;
             let content = emit(part)?;
-            let mut file =
-                WholeFile::new(entry.name.clone(), content, metadata.mode() & 0o100 != 0);
-            if self.listing_kind == ListingKind::Workdir {
-                file.set_attributes(Attributes::of(&metadata));
-            }
-            manifest.files.push(file);
+            let is_executable = metadata.mode() & 0o100 != 0;
+            let attributes = (self.kind == ListingKind::Workdir).then(|| Attributes::of(&metadata));
+            manifest.files.push(WholeFile::new(
+                entry.name.clone(),
+                content,
+                is_executable,
+                attributes,
+            ));
         }
         if let ([only], []) = (&manifest.packs[..], &manifest.files[..]) {
             return Ok(only.clone());
@@ -203,7 +198,7 @@ impl Listing {
         entries: &[&'a Entry],
         from_copies: bool,
     ) -> Result<(Part, Vec<&'a Entry>), ArchiveError> {
-        let attributes = match self.listing_kind {
+        let attributes = match self.kind {
             ListingKind::Workdir => Attributes::of,
             ListingKind::Input => Attributes::normalised,
         };
@@ -239,7 +234,7 @@ impl Listing {
         on_read: impl Fn(u64) -> io::Result<()>,
     ) -> Result<Part, ArchiveError> {
         let covers = entry.bytes();
-        let is_workdir = self.listing_kind == ListingKind::Workdir;
+        let is_workdir = self.kind == ListingKind::Workdir;
         if is_workdir && is_changing {
             let copy = temporary_copy(file, &entry.path)?;
             let bundle = Digest::of(&copy, on_read).map_err(reading(&entry.path))?.finish();
@@ -254,7 +249,7 @@ impl Listing {
 
     /// Returns `None` if a file of the working folder no longer exists.
     fn open(&self, Entry { path, .. }: &Entry) -> Result<Option<(File, Metadata)>, ArchiveError> {
-        let file = match self.listing_kind {
+        let file = match self.kind {
             ListingKind::Input => File::open(path).map_err(reading(path))?,
             ListingKind::Workdir => {
                 // A link or a pipe may have taken its place.
@@ -273,7 +268,7 @@ impl Listing {
     }
 
     fn check_unchanged(&self, entry: &Entry) -> Result<(), ArchiveError> {
-        if self.listing_kind == ListingKind::Input
+        if self.kind == ListingKind::Input
             && entry.differs_from(&fs::metadata(&entry.path).map_err(reading(&entry.path))?)
         {
             return Err(ArchiveError::Changed(entry.path.clone()));

@@ -60,7 +60,7 @@ fn copy(listing: Listing) -> Result<(Packed, TempDir), ArchiveError> {
         parts.insert(bundle);
         Ok(())
     };
-    let bundle = listing.split(|_| Ok(()), keep)?;
+    let bundle = listing.split_copying(&Default::default(), |_| Ok(()), keep)?;
     let place = |file: &WholeFile, to: &Path| fs::copy(stored(&file.content), to).map(drop);
     Manifest::read(&bundle, &stored(&bundle))?.unpack(copy.path(), stored, place)?;
     Ok((Packed { bundle, left_out: listing.left_out, parts }, copy))
@@ -252,7 +252,7 @@ fn a_whole_file_is_not_placed_outside_its_folder() {
     symlink(outside.path(), dir.path().join("link")).unwrap();
     for name in ["../file", "/file", "link/file", "link"] {
         let content = Bundle { sha256: String::new(), bytes: 0 };
-        let files = vec![WholeFile::new(name.into(), content, false)];
+        let files = vec![WholeFile::new(name.into(), content, false, None)];
         let manifest = Manifest { files, ..Manifest::default() };
         assert!(manifest.unpack(dir.path(), |_| PathBuf::new(), |_, _| Ok(())).is_err(), "{name}");
     }

@@ -36,7 +36,7 @@ impl<R: Read> Read for LimitedReader<'_, R> {
 /// Unpacks a job's outputs into `dir`, replacing files of the same name, and counts the files.
 ///
 /// Anything but a file or folder inside `dir` is refused, no link in `dir` is followed, and no
-/// special mode is kept. No file is begun that would pass `limit`, or that the disk has no room for.
+/// special mode is kept. No file is started that would exceed `limit` or the free disk.
 pub fn unpack_outputs(archive: impl Read, dir: &Path, limit: Size) -> Result<u64, ArchiveError> {
     unpack(archive, dir, limit, false)
 }

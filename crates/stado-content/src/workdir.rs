@@ -51,7 +51,7 @@ pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<List
     }
     walk.add_final_notices();
     let Walk { entries, left_out, notices, .. } = walk;
-    Ok(Listing { root, entries, listing_kind: ListingKind::Workdir, left_out, notices })
+    Ok(Listing { root, entries, kind: ListingKind::Workdir, left_out, notices })
 }
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use stado_model::{Activity, AttemptId, Outcome, Report};
+use stado_model::{Activity, AttemptId, Outcome};
 use tokio::sync::watch;
 use tokio::task::{self, JoinError};
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use super::Agent;
 use crate::data::checkpoint::Checkpoint;
 use crate::data::workdir::Workdir;
 use crate::data::{Download, Downloads, Log, Progress, RecordEntry};
-use crate::job::{Control, Ended, Job, RetainedFiles, StartOrder};
+use crate::job::{Control, Ended, Job, StartOrder};
 
 /// An attempt whose task is still running.
 pub struct RunningAttempt {
@@ -104,18 +104,8 @@ impl Agent<'_> {
     }
 
     pub(super) fn attempt_ended(&mut self, ended: Result<(task::Id, Ended), JoinError>) {
-        let (task, Ended { mut report, retained_files, discard_patterns }) =
-            ended.unwrap_or_else(|error| {
-                let outcome = Outcome::InfrastructureError(format!("the agent failed: {error}"));
-                (
-                    error.id(),
-                    Ended {
-                        report: Report::new(outcome),
-                        retained_files: RetainedFiles::default(),
-                        discard_patterns: Vec::new(),
-                    },
-                )
-            });
+        let (task, ended) = ended.unwrap_or_else(|error| (error.id(), Ended::panicked(&error)));
+        let Ended { mut report, retained_files, discard_patterns } = ended;
         let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
             return;
         };
@@ -165,8 +155,7 @@ impl Agent<'_> {
         }
     }
 
-    /// Releases retained jobs. One whose result is undelivered keeps its folder until that is
-    /// acknowledged.
+    /// Releases retained jobs. A folder stays until its result is acknowledged.
     pub(super) fn release_retained(&mut self, is_unwanted: impl Fn(AttemptId) -> bool) {
         for id in self.retained.release(is_unwanted) {
             if !self.deliveries.contains(id) {

@@ -1,7 +1,7 @@
 //! When the machine's budget ends, as the coordinator last said. It is saved across restarts.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -76,20 +76,32 @@ impl BudgetTimer {
     }
 
     pub fn state(&self) -> BudgetState {
-        match self.last {
-            Some((received_at, deadline)) if received_at.elapsed() >= deadline.end_in => {
-                BudgetState::EndMachine
-            }
-            Some((received_at, deadline)) if received_at.elapsed() >= deadline.stop_in => {
-                BudgetState::StopJobs
-            }
+        let Some((received_at, deadline)) = self.last else { return BudgetState::Available };
+        match received_at.elapsed() {
+            elapsed if elapsed >= deadline.end_in => BudgetState::EndMachine,
+            elapsed if elapsed >= deadline.stop_in => BudgetState::StopJobs,
             _ => BudgetState::Available,
         }
     }
 
     fn write(&self, saved: &SavedDeadline) -> io::Result<()> {
         let draft = self.path.with_extension("new");
-        File::create(&draft)?.write_all(&serde_json::to_vec(saved)?)?;
+        fs::write(&draft, serde_json::to_vec(saved)?)?;
         fs::rename(draft, &self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_saved_deadline_keeps_its_stored_format() {
+        let stored = serde_json::json!({
+            "told_at": { "secs_since_epoch": 5, "nanos_since_epoch": 0 },
+            "funding": { "stop_in_seconds": 60, "end_in_seconds": 90 },
+        });
+        let saved: SavedDeadline = serde_json::from_value(stored).unwrap();
+        assert_eq!(saved.deadline.end_in, Duration::from_secs(90));
     }
 }

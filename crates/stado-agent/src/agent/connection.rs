@@ -38,12 +38,11 @@ impl Agent<'_> {
             capacity: reported.clone(),
             attempts: self.deliveries.ids(),
             batches: self.workdirs.batches(),
-            host_keys: host::ssh_keys(self.dir.root()),
+            host_keys: host::ssh_keys(&self.dir.root),
             login: wire::own_login(),
         };
         let identity = self.endpoint.identity();
         sender.send(&ToCoordinator::Hello { version: wire::VERSION, identity, greeting });
-
         self.connection = Some(Connection {
             sender,
             is_welcomed: false,

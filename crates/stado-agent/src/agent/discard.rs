@@ -31,8 +31,7 @@ impl Agent<'_> {
         }
     }
 
-    /// Packs the outputs again in the background. The transfer continues meanwhile, in case nothing
-    /// matches.
+    /// Repacks in the background. The transfer continues meanwhile, in case nothing matches.
     pub(super) fn repack(&mut self, id: AttemptId, patterns: Vec<String>) {
         let Ok(discard) = Discard::new(&patterns) else { return };
         self.deliveries.discard_checkpoint(id, &discard);
@@ -49,10 +48,8 @@ impl Agent<'_> {
         });
     }
 
-    pub(super) fn finish_repack(
-        &mut self,
-        Repack { id, patterns, from_bytes, draft, repacked }: Repack,
-    ) {
+    pub(super) fn finish_repack(&mut self, repack: Repack) {
+        let Repack { id, patterns, from_bytes, draft, repacked } = repack;
         let Ok(discard) = Discard::new(&patterns) else { return };
         if repacked.discarded.is_empty() {
             return;

@@ -1,5 +1,4 @@
-//! The agent's main loop, which takes the coordinator's orders and sends capacity, logs and
-//! results.
+//! The agent's main loop: it takes the coordinator's orders, and sends capacity, logs and results.
 
 mod attempts;
 mod budget;
@@ -99,7 +98,7 @@ impl<'a> Agent<'a> {
     async fn new(dir: &'a AgentDir, endpoint: Endpoint) -> Result<Self, AgentError> {
         let children = Children::watch()?;
         let python = PythonInstall::start(&children);
-        let scratch = Scratch::new(dir.work())?;
+        let scratch = Scratch::new(dir.work.clone())?;
         let runtimes = Runtimes::new(children.clone());
         let mut deliveries = Deliveries::default();
         for (id, report) in recovery::recover(dir, &scratch, &runtimes).await? {
@@ -114,7 +113,7 @@ impl<'a> Agent<'a> {
             events: link::open(endpoint.clone()),
             endpoint,
             run_id: random_hex::<16>()?,
-            host: Host::new(dir.root().to_owned(), gpus)?,
+            host: Host::new(dir.root.clone(), gpus)?,
             measured_at: Instant::now(),
             logins_read_at: Instant::now(),
             children,

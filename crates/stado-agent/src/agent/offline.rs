@@ -41,11 +41,8 @@ impl OfflineTimer {
     ) -> OfflineAction {
         let offline = now.duration_since(self.since);
         let Some(enrolment) = enrolment else {
-            return if offline >= SOCKET_TIMEOUT {
-                OfflineAction::Exit
-            } else {
-                OfflineAction::Wait
-            };
+            let is_due = offline >= SOCKET_TIMEOUT;
+            return if is_due { OfflineAction::Exit } else { OfflineAction::Wait };
         };
         let would_lose_results = has_results && enrolment.self_stop.is_none();
         let is_due = offline.as_secs() >= enrolment.abandon_after_seconds

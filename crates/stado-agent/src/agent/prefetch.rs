@@ -2,7 +2,6 @@
 //! until they start: its greeting leaves them out, and the coordinator sends them again.
 
 use std::collections::VecDeque;
-
 use std::time::Duration;
 
 use stado_model::AttemptId;

@@ -16,8 +16,8 @@ pub async fn recover(
     scratch: &Scratch,
     runtimes: &Runtimes,
 ) -> Result<Vec<(AttemptId, Report)>, AgentError> {
-    let root = dir.attempts();
-    let entries = fs::read_dir(&root).map_err(AgentError::file(&root))?.flatten();
+    let root = &dir.attempts;
+    let entries = fs::read_dir(root).map_err(AgentError::file(root))?.flatten();
     let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let mut results = Vec::new();
     let mut unfinished = Vec::new();
@@ -36,7 +36,7 @@ pub async fn recover(
         unfinished.push(files);
     }
     if !unfinished.is_empty() {
-        runtimes.stop_leftovers(&handles, &root).await;
+        runtimes.stop_leftovers(&handles, root).await;
         for files in unfinished {
             scratch.delete_in_background(files.root());
         }

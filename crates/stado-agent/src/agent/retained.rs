@@ -38,8 +38,7 @@ impl RetainedJobs {
         self.0.is_empty()
     }
 
-    /// Removes and returns the jobs that `is_unwanted` picks, that have expired, or that exceed the
-    /// limit.
+    /// Removes and returns the jobs that are unwanted, expired or over the limit.
     pub fn release(&mut self, is_unwanted: impl Fn(AttemptId) -> bool) -> Vec<AttemptId> {
         let mut released = Vec::new();
         let excess = self.0.len().saturating_sub(MAX_RETAINED);

@@ -123,8 +123,7 @@ impl Agent<'_> {
         self.scratch.clone().clear().await;
     }
 
-    /// Enforces the budget when the coordinator cannot. While it is connected, the decision is its
-    /// own.
+    /// Enforces the budget, but only while the coordinator is not connected to do so.
     pub(super) fn enforce_budget(&mut self) {
         // A silent connection takes too long to time out, so the last message's age is checked too.
         let is_connected = self.is_welcomed() && self.last_event_at.elapsed() < HEARTBEAT * 3 / 2;
@@ -137,8 +136,7 @@ impl Agent<'_> {
         }
     }
 
-    /// If the agent is still alive, the vendor's script has not worked, so it is run again
-    /// periodically.
+    /// Runs the vendor's script. If the agent is still alive later, that failed and is repeated.
     fn end_machine(&mut self, reason: &str) {
         let has_results = self.deliveries.has_results() || !self.running.is_empty();
         if self.ended_machine_at.is_none_or(|at| at.elapsed() >= vendor::END_MACHINE_INTERVAL)
@@ -153,8 +151,7 @@ impl Agent<'_> {
     }
 
     pub(super) fn check_offline(&mut self) -> ControlFlow<()> {
-        // An attempt that waits for a download does not count as running, since it would wait for
-        // ever.
+        // An attempt that waits for a download does not count, since it would wait for ever.
         if self.is_welcomed()
             || self.running.values().any(|job| !job.awaits_download(&self.downloads))
         {
@@ -165,7 +162,7 @@ impl Agent<'_> {
         let offline = self.offline.get_or_insert_with(OfflineTimer::new);
         match offline.action(self.endpoint.enrolment(), has_results, Instant::now()) {
             OfflineAction::Wait => {}
-            OfflineAction::Exit if !self.retained.is_empty() && self.dir.root().exists() => {}
+            OfflineAction::Exit if !self.retained.is_empty() && self.dir.root.exists() => {}
             OfflineAction::Exit
                 if has_results && self.endpoint.has_standby() && offline.may_fail_over() => {}
             OfflineAction::Exit => {

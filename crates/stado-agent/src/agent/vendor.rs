@@ -6,8 +6,8 @@ use std::time::Duration;
 use stado_model::{Enrolment, Outcome};
 use tokio::time::sleep;
 
-use crate::runtime::Children;
 use crate::runtime::shell::sh;
+use crate::runtime::{Children, Execution};
 
 /// The shortest notice of preemption is 30 seconds.
 const PREEMPTION_POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ pub async fn wait_for_preemption(enrolment: Option<&Enrolment>, children: &Child
         let mut command = sh(script);
         command.stdout(Stdio::null()).stderr(Stdio::null());
         if let Ok(mut check) = children.spawn(command)
-            && check.exit().await == Outcome::Exited(0)
+            && check.wait().await == Outcome::Exited(0)
         {
             return;
         }
@@ -44,7 +44,6 @@ pub async fn end_machine_if_abandoned(enrolment: &Enrolment, children: &Children
 
 pub fn end_machine(reason: &str, script: &str, children: &Children) {
     tracing::warn!("ending this machine: {reason}");
-
     if let Err(error) = children.spawn(sh(script)) {
         tracing::error!("cannot end this machine: {error}");
     }

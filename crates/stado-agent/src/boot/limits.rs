@@ -1,19 +1,18 @@
 //! Resets the limits and ignored signals that jobs would inherit from whatever started the agent.
 
-use crate::os::process;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::os::process;
+
 /// Some programs close every descriptor up to the limit, so it is not raised further.
-const MAX_OPEN_FILES: u64 = 1 << 20;
+const MAX_FILES: u64 = 1 << 20;
 
 /// Raises the resource limits, since data loaders open many files and RDMA locks much memory.
 pub fn raise() {
-    for (resource, wanted) in [
-        (Resource::Nofile, Some(MAX_OPEN_FILES)),
-        (Resource::Memlock, None),
-        (Resource::Nproc, None),
-    ] {
+    for (resource, wanted) in
+        [(Resource::Nofile, Some(MAX_FILES)), (Resource::Memlock, None), (Resource::Nproc, None)]
+    {
         // None stands for no limit.
         let size = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
         let Rlimit { current, maximum } = getrlimit(resource);

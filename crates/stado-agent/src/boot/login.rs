@@ -77,9 +77,7 @@ fn environment(
     let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
     let accounts: Vec<_> = passwd.lines().filter_map(Account::parse).collect();
     let uid = rustix::process::geteuid().as_raw();
-    for (name, value) in
-        accounts.iter().filter(|it| it.uid == uid).flat_map(Account::identity_variables)
-    {
+    for (name, value) in accounts.iter().filter(|it| it.uid == uid).flat_map(Account::identity) {
         variables.entry(name.into()).or_insert_with(|| value.into());
     }
     let Some(kind) = kind else { return variables };
@@ -114,8 +112,8 @@ fn login_environment(
     agent_dir: &Path,
 ) -> Environment {
     let mut base = base.clone();
-    let identity_variables = account.into_iter().flat_map(Account::identity_variables);
-    base.extend(identity_variables.map(|(name, value)| (name.into(), value.into())));
+    let identity = account.into_iter().flat_map(Account::identity);
+    base.extend(identity.map(|(name, value)| (name.into(), value.into())));
     // `conda init` writes to the part of `.bashrc` that only an interactive shell reads.
     let interactive = base.get(OsStr::new("SHELL")).filter(|_| kind != HostKind::Container);
     let shells = interactive.map(|shell| (shell.as_os_str(), "-lic")).into_iter();
@@ -137,8 +135,7 @@ fn login_environment(
     Environment::new()
 }
 
-/// Captures the output in a file, since a process that a profile leaves running would keep a pipe
-/// open.
+/// Uses a file, since a process that a profile leaves running would keep a pipe open.
 fn output_of(mut command: Command, agent_dir: &Path) -> io::Result<Vec<u8>> {
     let path = agent_dir.join("login.out");
     let mut file =
@@ -197,7 +194,7 @@ impl Account {
         })
     }
 
-    fn identity_variables(&self) -> [(&str, &str); 4] {
+    fn identity(&self) -> [(&str, &str); 4] {
         [
             ("HOME", &self.home),
             ("LOGNAME", &self.name),

@@ -6,7 +6,7 @@ use stado_model::JobSpec;
 use tokio::sync::watch;
 
 use super::HostKind;
-use crate::runtime::Children;
+use crate::runtime::{Children, Execution};
 
 const SCRIPT_TIMEOUT_SECONDS: &str = "180";
 
@@ -37,7 +37,7 @@ impl PythonInstall {
         {
             tokio::spawn(async move {
                 let _running = running;
-                install.exit().await;
+                install.wait().await;
             });
         }
         Self(ended)

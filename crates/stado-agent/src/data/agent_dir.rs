@@ -25,15 +25,16 @@ use crate::error::AgentError;
 use crate::runtime::Handle;
 use crate::util::{random_hex, warn_if_unwritten};
 
-const ATTEMPTS: &str = "attempts";
 const CACHE: &str = "cache";
-const CONTENT: &str = "content";
 const INPUTS: &str = "inputs";
-const PREPARED: &str = "prepared";
-const WORK: &str = "work";
 
 pub struct AgentDir {
-    root: PathBuf,
+    pub root: PathBuf,
+    pub attempts: PathBuf,
+    pub content: PathBuf,
+    pub inputs: PathBuf,
+    pub prepared: PathBuf,
+    pub work: PathBuf,
     _lock: File,
 }
 
@@ -54,39 +55,21 @@ impl AgentDir {
         // On a full disk the agent must still start: delivering its results is what frees space.
         let pid = format!("{}\n", std::process::id());
         warn_if_unwritten(&path, lock.set_len(0).and_then(|()| lock.write_all(pid.as_bytes())));
-        let folder = Self { root, _lock: lock };
-        for name in [ATTEMPTS, CACHE, CONTENT, INPUTS, PREPARED, WORK] {
-            create_dir(&folder.root.join(name))?;
-        }
-        Ok(folder)
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
-    }
-
-    pub fn attempts(&self) -> PathBuf {
-        self.root.join(ATTEMPTS)
+        let subfolder = |name| create_dir(&root.join(name)).map(|_| root.join(name));
+        subfolder(CACHE)?;
+        Ok(Self {
+            attempts: subfolder("attempts")?,
+            content: subfolder("content")?,
+            inputs: subfolder(INPUTS)?,
+            prepared: subfolder("prepared")?,
+            work: subfolder("work")?,
+            root,
+            _lock: lock,
+        })
     }
 
     pub fn attempt(&self, id: AttemptId) -> AttemptDir {
-        AttemptDir(self.attempts().join(id.to_string()))
-    }
-
-    pub fn content(&self) -> PathBuf {
-        self.root.join(CONTENT)
-    }
-
-    pub fn inputs(&self) -> PathBuf {
-        self.root.join(INPUTS)
-    }
-
-    pub fn prepared(&self) -> PathBuf {
-        self.root.join(PREPARED)
-    }
-
-    pub fn work(&self) -> PathBuf {
-        self.root.join(WORK)
+        AttemptDir(self.attempts.join(id.to_string()))
     }
 
     pub fn tmp(&self) -> PathBuf {
@@ -130,7 +113,7 @@ pub fn inputs_in(root: &Path, spec: &JobSpec) -> PathBuf {
 }
 
 /// The folder of one attempt.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct AttemptDir(PathBuf);
 
 /// A line of an attempt's record, which a later run of the agent reads to recover the attempt.
@@ -196,16 +179,12 @@ impl AttemptDir {
         self.0.join("setup-variables")
     }
 
-    /// The record is not synced, and a failed write is only logged: at worst, the job runs again
-    /// after a crash.
+    /// The record is not synced, and a write may fail: at worst, the job runs again after a crash.
     pub fn append_record(&self, entry: &RecordEntry) {
         let append = || {
             let line = serde_json::to_string(entry)? + "\n";
-            File::options()
-                .create(true)
-                .append(true)
-                .open(self.record())?
-                .write_all(line.as_bytes())
+            let mut file = File::options().create(true).append(true).open(self.record())?;
+            file.write_all(line.as_bytes())
         };
         warn_if_unwritten(&self.record(), append());
     }
@@ -215,9 +194,20 @@ impl AttemptDir {
         record.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
-    /// The record's name contains the attempt's id, since the folder can be reused for another
-    /// attempt.
+    /// The name contains the attempt's id, since another attempt can reuse the folder.
     pub fn record(&self) -> PathBuf {
         self.0.join(self.0.file_name().unwrap_or_default()).with_added_extension("record")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_started_entry_keeps_its_stored_format() {
+        let stored = r#"{"started":{"pid":7,"started":555,"boot":"id"}}"#;
+        let entry: RecordEntry = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&entry).unwrap(), stored);
     }
 }

@@ -29,15 +29,14 @@ const DRAFT_EXTENSION: &str = "part";
 #[derive(Clone)]
 pub struct ContentCache {
     root: Arc<Path>,
-    pub downloads: Downloads,
+    downloads: Downloads,
     in_use: Arc<Mutex<HashMap<PathBuf, Weak<PartLock>>>>,
 }
 
 /// Held while a part is fetched or verified. The part is not evicted while this exists.
 type PartLock = tokio::sync::Mutex<()>;
 
-/// A working folder or an input whose parts are all cached. They are not evicted until this is
-/// dropped.
+/// A working folder or an input whose parts are all cached, and stay so until this is dropped.
 pub struct Fetched {
     pub manifest: Manifest,
     _pins: Vec<Arc<PartLock>>,
@@ -109,6 +108,14 @@ impl ContentCache {
         }
     }
 
+    /// Builds the working folder at `to`. It blocks.
+    pub fn unpack_workdir(&self, fetched: &Fetched, to: &Path) -> Result<(), ArchiveError> {
+        self.make_room(fetched.manifest.files.iter().map(|file| file.content.bytes).sum());
+        let place =
+            |file: &WholeFile, to: &Path| copy(&self.path(&file.content), to, file.is_executable);
+        fetched.manifest.unpack(to, |part| self.path(part), place)
+    }
+
     fn pin(&self, bundle: &Bundle) -> Arc<PartLock> {
         let mut in_use = lock(&self.in_use);
         let known = in_use.entry(self.path(bundle)).or_default();
@@ -118,7 +125,7 @@ impl ContentCache {
     }
 
     /// Evicts unused parts until `bytes` more would not leave the disk low. It blocks.
-    pub fn make_room(&self, bytes: u64) {
+    fn make_room(&self, bytes: u64) {
         if let shortfall @ 1.. = self.shortfall(bytes) {
             self.evict(shortfall, UNIX_EPOCH);
         }
@@ -147,8 +154,7 @@ impl ContentCache {
             if bytes == 0 && UNIX_EPOCH + Duration::from_secs(used.unsigned_abs()) >= before {
                 break;
             }
-            // The space is freed when the file is closed, which is slow, so that happens after the
-            // lock is released.
+            // Closing the file frees its space, which is slow, so that happens outside the lock.
             let _open = File::open(&path);
             let in_use = lock(&self.in_use);
             let is_in_use =
@@ -180,18 +186,6 @@ pub fn is_intact(path: &Path, bundle: &Bundle) -> bool {
 /// Gives a file the modification time that the files of a pack have.
 pub fn set_fixed_mtime(file: &File) -> io::Result<()> {
     file.set_modified(UNIX_EPOCH + Duration::from_secs(FIXED_MTIME))
-}
-
-/// Makes the working folder at `to` from parts that have been fetched. It blocks.
-pub fn unpack_workdir(
-    cache: &ContentCache,
-    manifest: &Manifest,
-    to: &Path,
-) -> Result<(), ArchiveError> {
-    cache.make_room(manifest.files.iter().map(|file| file.content.bytes).sum());
-    let place =
-        |file: &WholeFile, to: &Path| copy(&cache.path(&file.content), to, file.is_executable);
-    manifest.unpack(to, |part| cache.path(part), place)
 }
 
 /// Copies a part to a file that does not exist yet.

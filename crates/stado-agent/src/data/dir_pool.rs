@@ -29,7 +29,7 @@ impl DirPool {
                 return Err(io::ErrorKind::DirectoryNotEmpty.into());
             }
         }
-        let pooled = scratch.temp_path("spare");
+        let pooled = scratch.temp_path("pooled");
         fs::rename(files.root(), &pooled.path)?;
         self.0.push((batch, pooled));
         Ok(())

@@ -46,10 +46,8 @@ impl DataError {
     /// As [`io`](Self::io), for packing and unpacking.
     pub fn archive(action: &str) -> impl Fn(ArchiveError) -> Self {
         move |error| {
-            Self::io(action)(io::Error::new(
-                error.write_failure().unwrap_or(ErrorKind::Other),
-                error,
-            ))
+            let kind = error.write_failure().unwrap_or(ErrorKind::Other);
+            Self::io(action)(io::Error::new(kind, error))
         }
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use stado_content::{WholeFile, check_input_name};
-use stado_model::Bundle;
+use stado_model::{Bundle, JobSpec};
 use tokio::sync::Mutex;
 
 use crate::data::cache::{self, ContentCache, Fetched};
@@ -46,13 +46,8 @@ struct Linked {
 }
 
 impl Inputs {
-    pub fn new(
-        dir: PathBuf,
-        bundles: BTreeMap<String, Bundle>,
-        cache: ContentCache,
-        scratch: Scratch,
-    ) -> Self {
-        Self { dir, bundles, cache, scratch, built: Arc::default() }
+    pub fn new(dir: PathBuf, spec: &JobSpec, cache: ContentCache, scratch: Scratch) -> Self {
+        Self { dir, bundles: spec.inputs.clone(), cache, scratch, built: Arc::default() }
     }
 
     /// Returns once the folder holds what was submitted, and nothing else.

@@ -20,7 +20,8 @@ const READ_BYTES: usize = 64 << 10;
 /// The most that a pipe can hold.
 const PIPE_BYTES: usize = 1 << 20;
 
-/// The file is created when the first byte is written.
+/// A log that is being written. Its file is created when the first byte is written.
+#[derive(Default)]
 pub struct Log {
     path: PathBuf,
     file: Option<File>,
@@ -43,25 +44,14 @@ pub struct Progress {
 
 impl Log {
     pub fn new(path: PathBuf, bytes: Arc<AtomicU64>, wake: Arc<Notify>) -> Self {
-        Self {
-            path,
-            file: None,
-            bytes,
-            wake,
-            failure: None,
-            redactor: None,
-            progress: Default::default(),
-        }
+        Self { path, bytes, wake, ..Self::default() }
     }
 
     /// Redacts these values from now on. If that is not possible, nothing more is written.
     pub fn redact_secrets(&mut self, secrets: &SecretValues) {
-        match Redactor::new(secrets) {
+        match Redactor::new(secrets).map_err(io::Error::other) {
             Ok(redactor) => self.redactor = redactor,
-            Err(error) => {
-                self.failure =
-                    Some(DataError::io("mask the job's secrets")(io::Error::other(error)))
-            }
+            Err(error) => self.failure = Some(DataError::io("mask the job's secrets")(error)),
         }
     }
 

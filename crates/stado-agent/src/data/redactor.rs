@@ -51,8 +51,7 @@ impl Redactor {
         self.release(self.held.len())
     }
 
-    /// Redacts and returns the first `length` held bytes. Overlapping secrets share one
-    /// placeholder.
+    /// Redacts and returns the first `length` held bytes. Overlapping secrets share a placeholder.
     fn release(&mut self, length: usize) -> Vec<u8> {
         let found = self.searcher.find_overlapping_iter(&self.held).map(|it| it.range());
         let mut found: Vec<_> = found.filter(|secret| secret.start < length).collect();

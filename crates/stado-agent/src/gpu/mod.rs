@@ -17,9 +17,9 @@ use tokio::time::timeout;
 
 use crate::runtime::Children;
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(5);
-const PROBE_INTERVAL_WHILE_WAITING: Duration = Duration::from_secs(1);
-/// How long a result is held back for fresh figures.
+const INTERVAL: Duration = Duration::from_secs(5);
+const INTERVAL_WHILE_WAITING: Duration = Duration::from_secs(1);
+/// How long a result is held back for a fresh reading.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a machine that has been rebooted may take to load its GPU driver.
 const DRIVER_LOAD_TIMEOUT: Duration = Duration::from_mins(2);
@@ -135,11 +135,8 @@ async fn probe_loop(
     let mut requests = Vec::new();
     while !readings.is_closed() {
         let reading = probe.read().await;
-        let interval = if reading.waiting_for.is_some() {
-            PROBE_INTERVAL_WHILE_WAITING
-        } else {
-            PROBE_INTERVAL
-        };
+        let interval =
+            if reading.waiting_for.is_some() { INTERVAL_WHILE_WAITING } else { INTERVAL };
         readings.send_replace(reading);
         requests.clear();
         let _ = timeout(interval, request_receiver.recv_many(&mut requests, usize::MAX)).await;

@@ -89,8 +89,8 @@ impl CoreTimes {
 mod tests {
     use super::*;
 
-    /// The figures for `cpus` of eight cores, given each second's busy ticks and our own.
-    fn figures(cpus: u32, seconds: &[(u64, u64)]) -> Vec<u32> {
+    /// The busy counts for `cpus` of eight cores, given each second's busy ticks and our own.
+    fn busy_counts(cpus: u32, seconds: &[(u64, u64)]) -> Vec<u32> {
         let mut load = Load::default();
         let mut now = Sample { cores: CoreTimes { cores: 8, busy: 0, total: 0 }, own_ticks: 0 };
         assert_eq!(load.record(now, cpus), 0);
@@ -105,13 +105,13 @@ mod tests {
 
     #[test]
     fn only_lasting_load_from_others_counts() {
-        assert_eq!(figures(8, &[(800, 800), (790, 720)]), [0, 0]);
-        assert_eq!(figures(8, &[(498, 200), (498, 200), (180, 0), (0, 0)]), [0, 3, 1, 0]);
+        assert_eq!(busy_counts(8, &[(800, 800), (790, 720)]), [0, 0]);
+        assert_eq!(busy_counts(8, &[(498, 200), (498, 200), (180, 0), (0, 0)]), [0, 3, 1, 0]);
     }
 
     #[test]
     fn under_a_quota_load_counts_once_the_spare_cores_are_full() {
-        assert_eq!(figures(2, &[(600, 0), (600, 0), (700, 0), (700, 0)]), [0, 0, 0, 1]);
+        assert_eq!(busy_counts(2, &[(600, 0), (600, 0), (700, 0), (700, 0)]), [0, 0, 0, 1]);
     }
 
     #[test]

@@ -54,7 +54,7 @@ impl Host {
         self.capacity.cpus_busy = self.load.busy_of(self.capacity.cpus);
     }
 
-    /// Measures memory and disk, and takes the latest figures for the GPUs.
+    /// Measures memory and disk, and takes the latest reading of the GPUs.
     pub fn measure_memory_and_disk(&mut self) {
         self.system.refresh_memory();
         let mut total = self.system.total_memory();

@@ -95,7 +95,7 @@ impl Job {
         Some(&*self.order.spec.source.as_ref()?.path).filter(|path| path.is_absolute())
     }
 
-    /// Points a search path's entries in the submitter's folder at the job's copy, where it has them.
+    /// Redirects search path entries in the submitter's folder to the job's copy, if it has them.
     fn relocate_search_path(&self, value: &str, workdir: &Path) -> OsString {
         let relocated = |entry: &Path| {
             let copy = workdir.join(entry.strip_prefix(self.local_source()?).ok()?);
@@ -126,17 +126,13 @@ impl Job {
             };
             base.insert(name.into(), value);
         }
-        if !self.order.spec.env.is_empty() {
+        let requested = &self.order.spec.env;
+        if !requested.is_empty() {
             base.extend(self.agent_variables(paths));
         }
-        let requested = self
-            .order
-            .spec
-            .env
-            .iter()
-            .map(|(name, value)| (name.into(), expand(name, value, &base)));
-        let requested: Vec<_> = requested.collect();
-        base.extend(requested);
+        let expanded =
+            requested.iter().map(|(name, value)| (name.into(), expand(name, value, &base)));
+        base.extend(expanded.collect::<Environment>());
         base.extend(self.order.secrets.0.iter().map(|(name, value)| (name.into(), value.into())));
         base
     }

@@ -16,13 +16,16 @@ use stado_core::Size;
 use stado_model::{AttemptId, Bundle, Command, JobSpec, Outcome, Report, SecretValues, Stage};
 use stado_protocol::link::EXEC_SCRIPT;
 use tokio::sync::watch;
+use tokio::task::JoinError;
 
 use self::environment::Paths;
 use self::exec_script::ExecScript;
 use self::execute::Executed;
 use crate::boot::PythonInstall;
 use crate::data::checkpoint::{Checkpoint, LastSave, Saver};
-use crate::data::results::{CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, summary};
+use crate::data::results::{
+    CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
+};
 use crate::data::workdir::{CLOCK_TICK, JobFolder, Workdir};
 use crate::data::{AttemptDir, DataError, Log, Scratch, TempDirs, TempPath};
 use crate::environment::Environment;
@@ -81,6 +84,14 @@ pub struct Ended {
     pub discard_patterns: Vec<String>,
 }
 
+impl Ended {
+    pub fn panicked(error: &JoinError) -> Self {
+        let report =
+            Report::new(Outcome::InfrastructureError(format!("the agent failed: {error}")));
+        Self { report, retained_files: RetainedFiles::default(), discard_patterns: Vec::new() }
+    }
+}
+
 /// What `--keep-on-failure` keeps besides the attempt's own folder, until this is dropped.
 #[derive(Default)]
 pub struct RetainedFiles {
@@ -115,7 +126,13 @@ impl Job {
                 Err(outcome) => {
                     // A setup can write to `$STADO_OUTPUT_DIR` too.
                     let provenance = self.provenance(Vec::new(), Vec::new());
-                    let sources = Sources::outputs_only(provenance, self.files.outputs());
+                    let outputs = self.files.outputs();
+                    let written = WrittenFiles {
+                        root: outputs.clone(),
+                        workdir: PathBuf::new(),
+                        paths: Vec::new(),
+                    };
+                    let sources = Sources { provenance, outputs, written, checkpoint: None };
                     (self.report(outcome, sources, &log).await, None)
                 }
             };
@@ -133,17 +150,14 @@ impl Job {
         if exec_script.is_some() && !self.is_retained(&report.outcome) {
             let _ = fs::remove_file(self.files.root().join(EXEC_SCRIPT));
         }
-        Ended {
-            report,
-            retained_files: RetainedFiles { _dirs: retained, _exec_script: exec_script },
-            discard_patterns,
-        }
+        let retained_files = RetainedFiles { _dirs: retained, _exec_script: exec_script };
+        Ended { report, retained_files, discard_patterns }
     }
 
     /// A batch's only job needs no copy, unless a retry would then have to repeat the setup.
     fn runs_in_template(&self) -> bool {
-        self.order.spec.is_single_job
-            && (self.order.spec.retries == 0 || self.order.spec.setup.is_none())
+        let spec = &self.order.spec;
+        spec.is_single_job && (spec.retries == 0 || spec.setup.is_none())
     }
 
     async fn prepare_files(
@@ -187,15 +201,11 @@ impl Job {
         let spec = self.order.spec.clone();
         let path = folder.workdir();
         let provenance = self.provenance(self.caches(&environment, &path), vec![tmp.path.clone()]);
-        let mut saver = Saver::new(
-            checkpoint,
-            checkpoint_dir.clone(),
-            provenance.clone(),
-            self.runtime.clone(),
-        )
-        .await;
+        let runtime = self.runtime.clone();
+        let mut saver =
+            Saver::new(checkpoint, checkpoint_dir.clone(), provenance.clone(), runtime).await;
         log.set_stage(Stage::Running);
-        let launch = self.launch(&spec, &spec.command, &path, &environment);
+        let launch = self.launch(&spec.command, &path, &environment);
         let Executed { mut outcome, exit, left_running } =
             self.execute(&launch, Some(&mut saver), log).await;
         if *self.control.borrow() == Control::Abandon {
@@ -205,7 +215,7 @@ impl Job {
         let is_wanted = outcome != Outcome::Exited(0) || !self.discards_checkpoint();
         let last_save = saver.finish(exit, is_wanted, log).await;
         let (folder, changed_in_template) = match folder.find_changes().await {
-            Ok(compared) => compared,
+            Ok(changes) => changes,
             Err(error) => return (Report::new(error.into()), None),
         };
         if let Some(name) = changed_in_template {
@@ -223,17 +233,14 @@ impl Job {
         // An interrupted job continues from its checkpoint, and has little time to send more.
         let replaces_folder = !has_unsaved_changes || *self.control.borrow() == Control::Interrupt;
         let stored = stored.filter(|_| replaces_folder);
-        let sources = Sources {
-            relative_workdir: folder.relative_workdir().to_owned(),
-            written: folder.written().to_vec(),
-            checkpoint: Some(CheckpointFiles {
-                dir: checkpoint_dir,
-                name: spec.checkpoint.clone(),
-                stored,
-            }),
+        let written = WrittenFiles {
             root: folder.path().to_owned(),
-            ..Sources::outputs_only(provenance, self.files.outputs())
+            workdir: folder.relative_workdir().to_owned(),
+            paths: folder.written().to_vec(),
         };
+        let name = self.order.spec.checkpoint.clone();
+        let checkpoint = Some(CheckpointFiles { dir: checkpoint_dir, name, stored });
+        let sources = Sources { provenance, outputs: self.files.outputs(), written, checkpoint };
         let mut report = self.report(outcome, sources, log).await;
         if let Some(folder) = report.summary.checkpoint_path.clone() {
             for entry in &mut left_out {
@@ -267,13 +274,12 @@ impl Job {
 
     fn launch<'a>(
         &self,
-        spec: &'a JobSpec,
         command: &'a Command,
         workdir: &'a Path,
         environment: &'a Environment,
     ) -> Launch<'a> {
         let shell = shell::Options {
-            program: spec.shell.as_deref(),
+            program: self.order.spec.shell.clone(),
             log: self.files.log(),
             script_file: self.files.script(),
             variables_file: None,
@@ -284,17 +290,14 @@ impl Job {
     fn make_folders(&self) -> Result<(), DataError> {
         let files = &self.files;
         let folders = [files.root().to_owned(), files.outputs(), files.checkpoint(), files.cache()];
-        folders
-            .iter()
-            .try_for_each(fs::create_dir_all)
-            .map_err(DataError::io("make the job's folders"))
+        let created = folders.iter().try_for_each(fs::create_dir_all);
+        created.map_err(DataError::io("make the job's folders"))
     }
 
     fn discards_checkpoint(&self) -> bool {
         let name = Path::new(self.order.spec.checkpoint.as_deref().unwrap_or(CHECKPOINT_FOLDER));
-        let discard_patterns = self.discard.borrow();
-        !discard_patterns.is_empty()
-            && Discard::new(&discard_patterns).is_ok_and(|it| it.matches(name, true))
+        let patterns = self.discard.borrow();
+        !patterns.is_empty() && Discard::new(&patterns).is_ok_and(|it| it.matches(name, true))
     }
 
     fn is_retained(&self, outcome: &Outcome) -> bool {

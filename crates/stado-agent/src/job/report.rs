@@ -29,7 +29,7 @@ impl Job {
         own.retain(|dir| !is_empty(dir));
         let has_checkpoint = sources.checkpoint.as_ref().is_some_and(|it| it.stored.is_some());
         // A job that produced nothing needs no blocking thread.
-        if own.is_empty() && sources.written.is_empty() && !has_checkpoint {
+        if own.is_empty() && sources.written.paths.is_empty() && !has_checkpoint {
             return Report::new(outcome);
         }
         let (output_bytes, summary) = match self.pack_results(sources, log).await {

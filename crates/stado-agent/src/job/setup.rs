@@ -25,7 +25,7 @@ impl Job {
         // is the one being watched.
         let state_lock = OptionFuture::from(setup.as_ref().map(|setup| setup.state.lock()));
         let ready = async {
-            let ready = workdir.ready().await.map(Path::to_owned);
+            let ready = workdir.ready().await;
             if ready.is_ok() && setup.is_some() {
                 log.set_stage(Stage::Setup);
             }
@@ -45,10 +45,8 @@ impl Job {
         match &*state {
             SetupState::Done { variables, .. } => Ok(variables.clone()),
             SetupState::Failed { outcome, run_by } => {
-                log.write_notice(&format!(
-                    "setup failed; its output is in the log of {}",
-                    run_by.job
-                ));
+                let job = run_by.job;
+                log.write_notice(&format!("setup failed; its output is in the log of {job}"));
                 Err(outcome.clone())
             }
             SetupState::Pending => match self.run_setup(setup, &folder, log).await {
@@ -82,7 +80,7 @@ impl Job {
             self.setup_environment(&Paths { workdir, tmp: &tmp.path, checkpoint: &checkpoint });
         let command = Command::Shell(self.order.spec.setup.clone().unwrap_or_default());
         let saved = self.files.setup_variables();
-        let mut launch = self.launch(&self.order.spec, &command, workdir, &environment);
+        let mut launch = self.launch(&command, workdir, &environment);
         launch.shell.variables_file = Some(saved.clone());
         let outcome = self.execute(&launch, None, log).await.outcome;
         let after = fs::read(&saved).unwrap_or_default();

@@ -1,5 +1,4 @@
-//! Sends each attempt's log, checkpoint, outputs and report, and tracks how much the coordinator
-//! has.
+//! Sends each attempt's log, checkpoint, outputs and report, resuming after a disconnection.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -25,6 +24,7 @@ pub struct Deliveries {
     last_served: Option<AttemptId>,
 }
 
+#[derive(Default)]
 struct Delivery {
     files: AttemptDir,
     log_bytes: Arc<AtomicU64>,
@@ -50,7 +50,7 @@ impl Deliveries {
     /// Adds an attempt that was started on this connection. Returns the length of its log, which
     /// the writer increases, and the outbox for its checkpoints.
     pub fn add(&mut self, id: AttemptId, files: AttemptDir) -> (Arc<AtomicU64>, Outbox) {
-        let delivery = Delivery { sent: Some(Sent::default()), ..Delivery::new(files) };
+        let delivery = Delivery { files, sent: Some(Sent::default()), ..Delivery::default() };
         let shared = (delivery.log_bytes.clone(), delivery.checkpoint.clone());
         self.attempts.insert(id, delivery);
         shared
@@ -58,7 +58,7 @@ impl Deliveries {
 
     /// Adds a result that an earlier run of the agent left.
     pub fn restore(&mut self, id: AttemptId, files: AttemptDir, report: Report) {
-        let mut delivery = Delivery::new(files);
+        let mut delivery = Delivery { files, ..Delivery::default() };
         for entry in delivery.files.read_record() {
             delivery.is_repacked |= matches!(entry, RecordEntry::Repacked);
             if let RecordEntry::Checkpointed(archive) = entry
@@ -161,8 +161,7 @@ impl Deliveries {
         })
     }
 
-    /// Continues from what the coordinator has received. An attempt that it leaves out is not
-    /// wanted.
+    /// Continues from what the coordinator has received. An unlisted attempt is not wanted.
     pub fn resume(&mut self, received: &[Received]) {
         self.attempts.values_mut().for_each(|delivery| delivery.sent = None);
         for &Received { attempt, log_bytes, output_bytes, ref checkpoint } in received {
@@ -193,18 +192,6 @@ impl Deliveries {
 }
 
 impl Delivery {
-    fn new(files: AttemptDir) -> Self {
-        Self {
-            files,
-            log_bytes: Arc::default(),
-            checkpoint: Outbox::default(),
-            report: None,
-            read_error: None,
-            is_repacked: false,
-            sent: None,
-        }
-    }
-
     fn output_bytes(&self) -> u64 {
         self.report.as_ref().map_or(0, |report| report.output_bytes)
     }

@@ -18,7 +18,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use crate::data::AgentDir;
-use crate::error::{AgentError, BoxError, EnrolmentError};
+use crate::error::{AgentError, BoxError};
 use crate::util::{lock, warn_if_unwritten};
 
 /// How the agent reaches its coordinator.
@@ -59,7 +59,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 impl Endpoint {
     pub fn new(route: Route, folder: &AgentDir) -> Result<Self, AgentError> {
-        let addresses_file = folder.root().join("coordinators.json");
+        let addresses_file = folder.root.join("coordinators.json");
         if let Route::Socket(path) = route {
             return Ok(Self {
                 socket: Some(path),
@@ -68,13 +68,12 @@ impl Endpoint {
                 addresses_file,
             });
         }
-        let path = folder.root().join(Enrolment::FILE);
+        let path = folder.root.join(Enrolment::FILE);
         let text = fs::read(&path).map_err(AgentError::file(&path))?;
-        let invalid = |cause| AgentError::Enrolment { path: path.clone(), cause };
-        let enrolment: Enrolment =
-            serde_json::from_slice(&text).map_err(|error| invalid(EnrolmentError::Json(error)))?;
+        let enrolment: Enrolment = serde_json::from_slice(&text)
+            .map_err(|cause| AgentError::Enrolment { path: path.clone(), cause })?;
         let tls = pinned_to(&enrolment.certificate)
-            .map_err(|error| invalid(EnrolmentError::Certificate(error)))?;
+            .map_err(|cause| AgentError::Certificate { path, cause })?;
         let earlier =
             fs::read(&addresses_file).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let network = Network {

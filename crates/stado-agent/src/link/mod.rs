@@ -118,6 +118,7 @@ pub fn open(endpoint: Endpoint) -> mpsc::Receiver<Event> {
 async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
     let short_link_backoff = backoff(MIN_RETRY_DELAY, MAX_DELAY_AFTER_SHORT_LINK);
     let mut short_link_delays = short_link_backoff.build();
+    let mut refusal_delays = backoff(DELAY_AFTER_REFUSAL, DELAY_AFTER_REFUSAL).build();
     let mut delay = MIN_RETRY_DELAY;
     let mut last_warning = String::new();
     let mut successor = None;
@@ -149,13 +150,11 @@ async fn connect_loop(endpoint: &Endpoint, events: &mpsc::Sender<Event>) {
         if opened.elapsed() >= SHORT_LINK {
             short_link_delays = short_link_backoff.build();
         }
-        delay = match error {
-            LinkError::Refused(_) => {
-                backoff(DELAY_AFTER_REFUSAL, DELAY_AFTER_REFUSAL).build().next()
-            }
-            _ => short_link_delays.next(),
-        }
-        .unwrap_or(MIN_RETRY_DELAY);
+        let delays = match error {
+            LinkError::Refused(_) => &mut refusal_delays,
+            _ => &mut short_link_delays,
+        };
+        delay = delays.next().unwrap_or(MIN_RETRY_DELAY);
         sleep(delay).await;
     }
 }

@@ -4,11 +4,8 @@
 mod without_proc;
 
 use std::fs;
-
 use std::os::unix::fs::PermissionsExt;
-
 use std::path::{Path, PathBuf};
-
 use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal};

@@ -84,7 +84,7 @@ pub struct Launch<'a> {
     pub workdir: &'a Path,
     pub environment: &'a Environment,
     /// How to run `command` if it is a shell script.
-    pub shell: shell::Options<'a>,
+    pub shell: shell::Options,
 }
 
 /// What is recorded of an execution, so that a later run of the agent can stop it.

@@ -17,7 +17,7 @@ use crate::coordinator::Link;
 pub const DEADLINE: Duration = Duration::from_mins(1);
 pub const ALREADY_RUNNING: i32 = 3;
 const ROLE: &str = "TEST_ROLE";
-/// Any test will do, since each begins with [`Rig::new`].
+/// Any test will do, since each begins with [`Harness::new`].
 const ENTRY_TEST: &str = "jobs::a_log_arrives_while_its_job_still_runs";
 
 pub struct Harness {

@@ -19,7 +19,8 @@ fn bundle_of(data: &[u8]) -> (Bundle, Vec<u8>) {
         pack = bytes.to_vec();
         Ok(())
     };
-    (list_input(dir.path(), &[]).unwrap().split(|_| Ok(()), keep).unwrap(), pack)
+    let listing = list_input(dir.path(), &[]).unwrap();
+    (listing.split_copying(&Default::default(), |_| Ok(()), keep).unwrap(), pack)
 }
 
 fn in_bundle(bundle: &Bundle, line: &str) -> JobSpec {

@@ -13,7 +13,9 @@ fn prefetched_jobs_run_in_order_within_their_concurrency_limit() {
     let (_agent, mut link) = harness.connected_agent();
     let job = r#"mkdir "$TEST_DIR/alone" && echo $STADO_INDEX >>"$TEST_DIR/order" && rmdir "$TEST_DIR/alone""#;
     let attempts = Vec::from_iter((0..20).map(|index| format!("b1.{index}.1")));
-    attempts.iter().for_each(|attempt| link.prefetch(attempt, shell(job), 1));
+    for attempt in &attempts {
+        link.prefetch(attempt, shell(job), 1);
+    }
     // On a busy machine, the end of the queue is handed back.
     let mut ran = String::new();
     for (index, attempt) in attempts.iter().enumerate() {

@@ -4,9 +4,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
-use crate::util::lock;
 use stado_model::{AttemptId, Bundle, Transfer};
 use stado_protocol::link::{CHUNK_BYTES, Chunk, Stream};
+
+use crate::util::lock;
 
 #[derive(Default, Clone)]
 pub struct Outbox(Arc<Mutex<Option<Upload>>>);

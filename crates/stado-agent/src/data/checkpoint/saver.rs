@@ -25,8 +25,7 @@ use crate::runtime::{Execution, Runtime};
 
 /// The time between polls of the folder, and so the least time that it must stay unchanged.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// A small folder that has changed in this many polls in a row need only stay unchanged for a
-/// moment.
+/// A small folder that changed in this many polls in a row need only stay unchanged briefly.
 const MAX_BUSY_POLLS: u32 = 2;
 const SMALL_BYTES: u64 = 16 << 20;
 /// The pause after a save keeps uploads to about this rate, within `MIN_PAUSE` and `MAX_PAUSE`.
@@ -43,7 +42,6 @@ pub struct Saver {
     checkpoint: Checkpoint,
     pub dir: PathBuf,
     provenance: Provenance,
-    runtime: Arc<dyn Runtime>,
     open: OpenFiles,
     /// What the checkpoint's archive holds, if there is one.
     stored: Option<Arc<Scan>>,
@@ -104,8 +102,7 @@ impl Saver {
             checkpoint,
             dir,
             provenance,
-            runtime,
-            open: OpenFiles::default(),
+            open: OpenFiles::new(runtime),
             stored: None,
             last_handled: None,
             restored: None,
@@ -185,8 +182,7 @@ impl Saver {
         }
     }
 
-    /// Freezes the job, and records whether it is in the middle of a write. The caller must stop it
-    /// next.
+    /// Freezes the job, and records whether it is mid-write. The caller must stop it next.
     pub async fn before_stop(&mut self, execution: &dyn Execution) {
         if !scan::is_empty(&self.dir) {
             execution.freeze();
@@ -202,11 +198,11 @@ impl Saver {
     pub async fn finish(mut self, exit: Exit, save: bool, log: &mut Log) -> LastSave {
         // After a successful exit, every file is complete.
         if exit == Exit::Success {
-            self.open = OpenFiles::default();
+            self.open = OpenFiles::new(self.open.runtime.clone());
         }
         let open = self.open.clone();
         let now =
-            self.on_blocking_thread(move |dir, provenance| Scan::of(dir, &open, provenance)).await;
+            self.inspect_folder(move |dir, provenance| Scan::of(dir, &open, provenance)).await;
         let now = now.map(Arc::new);
         if let Some(scan) = now.clone().filter(|scan| save && self.is_new(scan)) {
             match self.why_incomplete(&scan, exit) {
@@ -258,26 +254,24 @@ impl Saver {
     }
 
     fn has_new_state(&self, scan: &Scan) -> bool {
-        self.last_handled.as_ref().is_none_or(|last_handled| last_handled.state != scan.state)
+        self.last_handled.as_ref().is_none_or(|last| last.state != scan.state)
     }
 
     fn is_new(&self, scan: &Scan) -> bool {
         // Logs alone must not replace a checkpoint whose files the job has deleted.
         let loses_state =
             scan.state.is_none() && self.stored.as_ref().is_some_and(|it| it.state.is_some());
-        !loses_state
-            && self.last_handled.as_ref().is_none_or(|last_handled| !last_handled.is_same(scan))
+        !loses_state && self.last_handled.as_ref().is_none_or(|last| !last.is_same(scan))
     }
 
     async fn poll(&mut self) -> Poll {
         let mut open = self.open.clone();
         let stored = self.stored.clone();
-        let runtime = self.runtime.clone();
         let poll = move |dir: &Path, provenance: &Provenance| {
-            let written = open.being_written(&*runtime, dir, stored.as_deref());
+            let written = open.being_written(dir, stored.as_deref());
             Some((written, Scan::of(dir, &open, provenance), open))
         };
-        let Some((written, scan, open)) = self.on_blocking_thread(poll).await else {
+        let Some((written, scan, open)) = self.inspect_folder(poll).await else {
             return Poll::NothingNew;
         };
         self.open = open;
@@ -302,12 +296,11 @@ impl Saver {
         let max_bytes = self.checkpoint.max_bytes;
         let open = self.open.clone();
         let before = scan.clone();
-        let runtime = self.runtime.clone();
-        let packed = self.on_blocking_thread(move |dir, provenance| {
+        let packed = self.inspect_folder(move |dir, provenance| {
             let is_wanted = || waiter.strong_count() > 0;
             let to = Destination { path: &draft.path, max_bytes, is_wanted: &is_wanted };
             let packed = pack_checkpoint(&before.outputs, &to);
-            let is_untouched = open.clone().being_written(&*runtime, dir, Some(&before)).is_none()
+            let is_untouched = open.clone().being_written(dir, Some(&before)).is_none()
                 && Scan::of(dir, &open, provenance).is_some_and(|now| now.state == before.state);
             is_untouched.then_some((packed, draft))
         });
@@ -355,11 +348,11 @@ impl Saver {
 
     async fn content_hash(&self, scan: &Arc<Scan>) -> Option<Bundle> {
         let scan = scan.clone();
-        self.on_blocking_thread(move |_, _| scan.content_hash().ok()).await
+        self.inspect_folder(move |_, _| scan.content_hash().ok()).await
     }
 
     /// Runs `work` on a blocking thread, unless the folder is empty.
-    async fn on_blocking_thread<T, F>(&self, work: F) -> Option<T>
+    async fn inspect_folder<T, F>(&self, work: F) -> Option<T>
     where
         T: Send + 'static,
         F: FnOnce(&Path, &Provenance) -> Option<T> + Send + 'static,

@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use stado_content::{Digest, Output, Source, is_inner_link};
@@ -13,7 +14,7 @@ use stado_model::{Bundle, LeftBehind};
 
 use crate::data::results::{Provenance, SkipReason, summary};
 use crate::runtime::Runtime;
-use crate::util::dir_entries;
+use crate::util::walk;
 
 /// A file that stays open for so long, and grows by less than this, is not a save in progress.
 const IDLE_TIME: Duration = Duration::from_secs(8);
@@ -35,8 +36,10 @@ pub struct Scan {
 }
 
 /// The files that a job keeps open for writing, and for how long they have been.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct OpenFiles {
+    pub runtime: Arc<dyn Runtime>,
+    /// Since when each file has not grown much, and its size then.
     since: HashMap<PathBuf, (SystemTime, u64)>,
     /// The open files that no longer delay a save.
     idle: HashMap<PathBuf, Idle>,
@@ -50,15 +53,13 @@ enum Idle {
 }
 
 impl OpenFiles {
-    /// Checks the open files again, and returns one that is being written. `saved` is the last
-    /// checkpoint.
-    pub fn being_written(
-        &mut self,
-        runtime: &dyn Runtime,
-        dir: &Path,
-        saved: Option<&Scan>,
-    ) -> Option<PathBuf> {
-        let open = open_for_writing(runtime, dir);
+    pub fn new(runtime: Arc<dyn Runtime>) -> Self {
+        Self { runtime, since: HashMap::new(), idle: HashMap::new() }
+    }
+
+    /// Returns a file that is being written now. `saved` is the last checkpoint.
+    pub fn being_written(&mut self, dir: &Path, saved: Option<&Scan>) -> Option<PathBuf> {
+        let open = open_for_writing(&*self.runtime, dir);
         self.since.retain(|name, _| open.contains(name));
         self.idle.retain(|name, _| open.contains(name));
         for name in &open {
@@ -101,23 +102,12 @@ impl OpenFiles {
 }
 
 fn has_finished_a_file(dir: &Path, open: &BTreeSet<PathBuf>, after: SystemTime) -> bool {
-    let mut folders = vec![PathBuf::new()];
-    while let Some(folder) = folders.pop() {
-        for child in dir_entries(dir.join(&folder)) {
-            let (name, Ok(metadata)) = (folder.join(child.file_name()), child.metadata()) else {
-                continue;
-            };
-            if metadata.is_dir() {
-                folders.push(name);
-            } else if !open.contains(&name)
-                && !is_log(&name)
-                && metadata.modified().is_ok_and(|it| it > after)
-            {
-                return true;
-            }
-        }
-    }
-    false
+    // `dir` itself may be a link.
+    walk(&dir.join("")).any(|(path, metadata)| {
+        let name = path.strip_prefix(dir).unwrap_or(&path);
+        let is_finished = !metadata.is_dir() && !open.contains(name) && !is_log(name);
+        is_finished && metadata.modified().is_ok_and(|time| time > after)
+    })
 }
 
 impl Scan {

@@ -26,12 +26,17 @@ pub const CHECKPOINT_FOLDER: &str = "checkpoint";
 pub struct Sources {
     pub provenance: Provenance,
     pub outputs: PathBuf,
-    /// The folder around the working folder, which `written` is relative to.
-    pub root: PathBuf,
-    /// The working folder, relative to `root`.
-    pub relative_workdir: PathBuf,
-    pub written: Vec<PathBuf>,
+    pub written: WrittenFiles,
     pub checkpoint: Option<CheckpointFiles>,
+}
+
+/// What a job wrote in and around its working folder.
+pub struct WrittenFiles {
+    /// The folder around the working folder. The other paths are relative to it.
+    pub root: PathBuf,
+    pub workdir: PathBuf,
+    /// The new and changed files and folders, sorted.
+    pub paths: Vec<PathBuf>,
 }
 
 pub struct CheckpointFiles {
@@ -56,25 +61,11 @@ pub struct Packed {
 }
 
 impl Sources {
-    /// Only `$STADO_OUTPUT_DIR`, with no working folder or checkpoint.
-    pub fn outputs_only(provenance: Provenance, outputs: PathBuf) -> Self {
-        let root = outputs.clone();
-        Self {
-            provenance,
-            outputs,
-            root,
-            relative_workdir: PathBuf::new(),
-            written: Vec::new(),
-            checkpoint: None,
-        }
-    }
-
     pub fn plan(&self, discard: &Discard) -> Plan {
-        let mut selection = Selection::new(&self.provenance, discard, &self.root, &self.written);
+        let mut selection = Selection::new(self, discard);
         let checkpoint = self.checkpoint.as_ref();
         let wanted_name = checkpoint.and_then(|it| it.name.as_deref()).unwrap_or(CHECKPOINT_FOLDER);
-        // A checkpoint is fetched whole, so if a pattern matches part of it, the rest is sent as
-        // outputs.
+        // A checkpoint is fetched whole, so if part of it is discarded, the rest goes as outputs.
         let stored = checkpoint.and_then(|it| it.stored.as_ref()).filter(|files| {
             files
                 .iter()
@@ -82,7 +73,7 @@ impl Sources {
         });
         selection.stored_checkpoint = stored.and(checkpoint).map(|it| it.dir.as_path());
         selection.add_folder(Path::new(""), &self.outputs);
-        selection.add_working_folder(&self.relative_workdir);
+        selection.add_working_folder();
         let name = selection.free_name(wanted_name);
         if let Some(CheckpointFiles { dir, name: None, .. }) =
             checkpoint.filter(|_| stored.is_none())

@@ -50,10 +50,7 @@ impl Provenance {
             return Err(SkipReason::LinkToCache);
         }
         let made = metadata.created().or_else(|_| metadata.modified());
-        if made.is_ok_and(|made| made >= self.started) {
-            Ok(())
-        } else {
-            Err(SkipReason::LinkToExisting)
-        }
+        let is_new = made.is_ok_and(|made| made >= self.started);
+        if is_new { Ok(()) } else { Err(SkipReason::LinkToExisting) }
     }
 }

@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 use stado_content::{Discard, Output, Source};
 use stado_model::LeftBehind;
 
-use super::{Provenance, SkipReason, summary};
-
+use super::{SkipReason, Sources, WrittenFiles, summary};
 use crate::data::workdir::PYCACHE;
-use crate::util::dir_entries;
+use crate::util::walk;
 
 /// Where a file of the working folder goes if `$STADO_OUTPUT_DIR` has another of its name.
 const CLASH_FOLDER: &str = "working-folder";
@@ -23,11 +22,8 @@ const MAX_DEPTH: usize = 200;
 const MAX_FOLDER_LINKS: usize = 1000;
 
 pub struct Selection<'a> {
-    provenance: &'a Provenance,
+    sources: &'a Sources,
     discard: &'a Discard,
-    root: &'a Path,
-    /// What the job wrote, sorted and relative to `root`, the folder around the working folder.
-    written: &'a [PathBuf],
     /// A folder that is returned as the checkpoint, and so is skipped.
     pub stored_checkpoint: Option<&'a Path>,
     outputs: BTreeMap<PathBuf, Source>,
@@ -49,17 +45,10 @@ enum Via {
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(
-        provenance: &'a Provenance,
-        discard: &'a Discard,
-        root: &'a Path,
-        written: &'a [PathBuf],
-    ) -> Self {
+    pub fn new(sources: &'a Sources, discard: &'a Discard) -> Self {
         Self {
-            provenance,
+            sources,
             discard,
-            root,
-            written,
             stored_checkpoint: None,
             outputs: BTreeMap::new(),
             skipped: BTreeMap::new(),
@@ -78,24 +67,21 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// `inside` is the working folder's path relative to the root.
-    pub fn add_working_folder(&mut self, relative_workdir: &Path) {
+    /// Adds what the job wrote in and around its working folder.
+    pub fn add_working_folder(&mut self) {
+        let WrittenFiles { root, workdir, paths } = &self.sources.written;
         let mut own = std::mem::take(&mut self.outputs);
-        for written in self.written {
-            let path = self.root.join(written);
-            let folders =
-                written.ancestors().skip(1).filter(|folder| !relative_workdir.starts_with(folder));
-            let excluded = folders
-                .filter_map(|folder| {
-                    Some((folder, self.provenance.exclusion(&self.root.join(folder))?))
-                })
-                .last();
-            match excluded {
+        let provenance = &self.sources.provenance;
+        for written in paths {
+            let path = root.join(written);
+            let folders = written.ancestors().skip(1).filter(|folder| !workdir.starts_with(folder));
+            let exclusion = |folder| Some((folder, provenance.exclusion(&root.join(folder))?));
+            match folders.filter_map(exclusion).last() {
                 _ if written.iter().any(|part| part == PYCACHE) => {}
                 Some((folder, reason)) => {
-                    self.skip(&result_name(folder, relative_workdir), true, size_of(&path), reason)
+                    self.skip(&result_name(folder, workdir), true, size_of(&path), reason)
                 }
-                None => self.add(&result_name(written, relative_workdir), &path, Via::Workdir),
+                None => self.add(&result_name(written, workdir), &path, Via::Workdir),
             }
         }
         let clash_folder =
@@ -148,7 +134,8 @@ impl<'a> Selection<'a> {
             }
         };
         let is_folder = metadata.is_dir();
-        let exclusion = || self.provenance.exclusion(path).filter(|_| via != Via::OwnFolder);
+        let exclusion =
+            || self.sources.provenance.exclusion(path).filter(|_| via != Via::OwnFolder);
         if via != Via::OwnFolder && name.ends_with(PYCACHE) {
             return;
         }
@@ -216,21 +203,17 @@ impl<'a> Selection<'a> {
     }
 
     fn check_created(&self, path: &Path, metadata: &Metadata) -> Result<(), SkipReason> {
-        let verdict = self.provenance.check_target(path, metadata);
-        match path.strip_prefix(self.root) {
+        let checked = self.sources.provenance.check_target(path, metadata);
+        let WrittenFiles { root, paths, .. } = &self.sources.written;
+        match path.strip_prefix(root) {
             // Here the snapshot says exactly what is new, which times cannot.
-            Ok(name) if matches!(verdict, Ok(()) | Err(SkipReason::LinkToExisting)) => {
-                let next = self.written.partition_point(|written| written.as_path() < name);
-                let contains_written =
-                    self.written.get(next).is_some_and(|it| it.starts_with(name));
-                let is_in_written = next > 0 && name.starts_with(&self.written[next - 1]);
-                if contains_written || is_in_written {
-                    Ok(())
-                } else {
-                    Err(SkipReason::LinkToExisting)
-                }
+            Ok(name) if matches!(checked, Ok(()) | Err(SkipReason::LinkToExisting)) => {
+                let next = paths.partition_point(|written| written.as_path() < name);
+                let contains_written = paths.get(next).is_some_and(|it| it.starts_with(name));
+                let is_in_written = next > 0 && name.starts_with(&paths[next - 1]);
+                (contains_written || is_in_written).then_some(()).ok_or(SkipReason::LinkToExisting)
             }
-            _ => verdict,
+            _ => checked,
         }
     }
 
@@ -239,9 +222,9 @@ impl<'a> Selection<'a> {
     }
 }
 
-fn result_name(written: &Path, relative_workdir: &Path) -> PathBuf {
+fn result_name(written: &Path, workdir: &Path) -> PathBuf {
     let mut name = PathBuf::new();
-    for folder in relative_workdir.ancestors() {
+    for folder in workdir.ancestors() {
         match written.strip_prefix(folder) {
             Ok(rest) if rest != Path::new("") => return name.join(rest),
             _ => name.push(PARENT_FOLDER),
@@ -293,16 +276,5 @@ fn has_same_content(a: &Path, b: &Path) -> io::Result<bool> {
 
 /// The total size of the files at or below `path`, without following links.
 fn size_of(path: &Path) -> u64 {
-    let mut bytes = 0;
-    let mut pending = vec![path.to_owned()];
-    while let Some(path) = pending.pop() {
-        match path.symlink_metadata() {
-            Ok(found) if found.is_dir() => {
-                pending.extend(dir_entries(path).map(|it| it.path()));
-            }
-            Ok(found) if found.is_file() => bytes += found.len(),
-            _ => {}
-        }
-    }
-    bytes
+    walk(path).filter(|(_, metadata)| metadata.is_file()).map(|(_, file)| file.len()).sum()
 }

@@ -8,7 +8,7 @@ mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -19,12 +19,12 @@ use tokio::sync::watch;
 use self::pool::CopyPool;
 pub use self::pool::JobFolder;
 pub use self::relocate::Relocation;
+use self::setup::TemplateId;
 pub use self::setup::{Setup, SetupState};
-use self::setup::{TEMPLATE_FOLDER, TemplateId};
 pub use self::setup_variables::SetupVariables;
 pub use self::snapshot::{CLOCK_TICK, PYCACHE, is_environment};
 use crate::data::agent_dir::{self, AgentDir};
-use crate::data::cache::{self, ContentCache};
+use crate::data::cache::ContentCache;
 use crate::data::download::Downloads;
 use crate::data::error::{DataError, blocking};
 use crate::data::inputs::Inputs;
@@ -48,8 +48,6 @@ pub struct Workdirs {
 /// A reference to a template, which is deleted when the last one is dropped.
 #[derive(Clone)]
 pub struct Workdir {
-    root: Arc<TempPath>,
-    path: PathBuf,
     pub setup: Option<Arc<Setup>>,
     pool: Arc<CopyPool>,
     is_retired: Arc<AtomicBool>,
@@ -61,8 +59,8 @@ pub struct Workdir {
 
 impl Workdirs {
     pub fn new(folder: &AgentDir, scratch: Scratch, downloads: Downloads) -> Self {
-        let prepared = folder.prepared();
-        let inputs_root = folder.inputs();
+        let prepared = folder.prepared.clone();
+        let inputs_root = folder.inputs.clone();
         for inputs in dir_entries(&inputs_root) {
             scratch.delete_in_background(&inputs.path());
         }
@@ -73,7 +71,7 @@ impl Workdirs {
         });
         Self {
             templates: templates.collect(),
-            cache: ContentCache::new(folder.content(), downloads),
+            cache: ContentCache::new(folder.content.clone(), downloads),
             scratch,
             prepared,
             inputs_root,
@@ -102,9 +100,7 @@ impl Workdirs {
         let dir = agent_dir::inputs_in(&self.inputs_root, spec);
         let known = self.inputs.entry(dir.clone()).or_default();
         let inputs = known.upgrade().unwrap_or_else(|| {
-            let cache = self.cache.clone();
-            let scratch = self.scratch.clone();
-            Arc::new(Inputs::new(dir, spec.inputs.clone(), cache, scratch))
+            Arc::new(Inputs::new(dir, spec, self.cache.clone(), self.scratch.clone()))
         });
         *known = Arc::downgrade(&inputs);
         inputs
@@ -128,11 +124,10 @@ impl Workdirs {
         }
     }
 
-    /// Deletes the templates that have a setup, for an agent that will not be restarted. The others go
-    /// with the scratch folder.
+    /// Deletes the templates that have a setup, for an agent that will not be restarted.
     pub fn discard_prepared(&mut self) {
         for template in self.templates.values().filter(|template| template.setup.is_some()) {
-            self.scratch.delete_in_background(&template.root.path);
+            self.scratch.delete_in_background(&template.pool.root.path);
         }
     }
 
@@ -146,7 +141,7 @@ impl Drop for Workdirs {
     fn drop(&mut self) {
         for template in self.templates.values() {
             if template.setup.as_ref().is_some_and(|setup| setup.is_marked()) {
-                template.root.keep();
+                template.pool.root.keep();
             }
         }
     }
@@ -160,26 +155,12 @@ impl Workdir {
         filled: watch::Receiver<Option<Result<(), DataError>>>,
         scratch: &Scratch,
     ) -> Self {
-        let relative_workdir = id.workdir.clone();
-        let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &root, state)));
-        let template = root.path.join(TEMPLATE_FOLDER);
-        let path = template.join(&relative_workdir);
-        let root = Arc::new(root);
-        let pool = CopyPool::new(
-            root.clone(),
-            template,
-            relative_workdir,
-            setup.is_some(),
-            scratch.clone(),
-        );
-        let pool = Arc::new(pool);
-        let is_retired = Arc::default();
+        let pool = Arc::new(CopyPool::new(root, &id, scratch.clone()));
+        let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &pool.root, state)));
         Self {
-            root,
-            path,
             setup,
             pool,
-            is_retired,
+            is_retired: Arc::default(),
             inputs: None,
             filled,
             is_awaited: Arc::default(),
@@ -190,17 +171,17 @@ impl Workdir {
         let (sender, filled) = watch::channel(None);
         let bundle = id.bundle.clone();
         let workdir = Self::new(id, root, SetupState::Pending, filled, scratch);
-        let Self { root, path, .. } = workdir.clone();
+        let pool = workdir.pool.clone();
         tokio::spawn(async move {
             tokio::select! {
-                outcome = fill(root, path, bundle, cache) => { sender.send_replace(Some(outcome)); }
+                outcome = fill(pool, bundle, cache) => { sender.send_replace(Some(outcome)); }
                 () = sender.closed() => {}
             }
         });
         workdir
     }
 
-    pub async fn ready(&mut self) -> Result<&Path, DataError> {
+    pub async fn ready(&mut self) -> Result<PathBuf, DataError> {
         let filled =
             self.filled.wait_for(Option::is_some).await.ok().and_then(|filled| filled.clone());
         filled.unwrap_or(Err(DataError::WorkdirNotMade))?;
@@ -208,16 +189,15 @@ impl Workdir {
             inputs.ready().await?;
         }
         self.is_awaited.store(false, Ordering::Relaxed);
-        Ok(&self.path)
+        Ok(self.pool.template_workdir())
     }
 
     pub fn is_awaited(&self) -> bool {
         self.is_awaited.load(Ordering::Relaxed)
     }
 
-    /// Lends the template itself to a batch's only job. After a restart of the agent, the job continues
-    /// there with what it has written.
-    /// goes on there, with what it has written.
+    /// Lends the template itself to a batch's only job. After a restart of the agent, the job
+    /// continues there with what it has written.
     pub async fn take_template(&self) -> Result<JobFolder, DataError> {
         self.is_retired.store(true, Ordering::Relaxed);
         self.pool.take_template(self.setup.as_ref().and_then(|setup| setup.finished_at())).await
@@ -240,32 +220,25 @@ impl Workdir {
     }
 
     fn is_usable(&self) -> bool {
+        let is_there =
+            |filled: &Result<_, _>| filled.is_ok() && self.pool.template_workdir().is_dir();
         !self.is_retired.load(Ordering::Relaxed)
-            && self
-                .filled
-                .borrow()
-                .as_ref()
-                .is_none_or(|filled| filled.is_ok() && self.path.is_dir())
+            && self.filled.borrow().as_ref().is_none_or(is_there)
     }
 }
 
+/// Fills the template with the submitted working folder.
 async fn fill(
-    root: Arc<TempPath>,
-    path: PathBuf,
+    pool: Arc<CopyPool>,
     bundle: Option<Bundle>,
     cache: ContentCache,
 ) -> Result<(), DataError> {
     const ACTION: &str = "make the working folder";
     let Some(bundle) = bundle else {
-        return fs::create_dir_all(path).map_err(DataError::io(ACTION));
+        return fs::create_dir_all(pool.template_workdir()).map_err(DataError::io(ACTION));
     };
     let fetched = cache.fetch(&bundle, "working folder").await?;
-    blocking(move || {
-        // Neither may be deleted while the folder is being filled.
-        let _root = root;
-        let fetched = fetched;
-        let unpacked = cache::unpack_workdir(&cache, &fetched.manifest, &path);
-        unpacked.map_err(DataError::archive(ACTION))
-    })
-    .await
+    // The closure owns the pool and the parts, so neither is deleted while it runs.
+    let unpack = move || cache.unpack_workdir(&fetched, &pool.template_workdir());
+    blocking(move || unpack().map_err(DataError::archive(ACTION))).await
 }

@@ -18,6 +18,7 @@ use std::time::{Duration, SystemTime};
 use tokio::sync::OnceCell;
 
 use super::relocate::Relocation;
+use super::setup::{TEMPLATE_FOLDER, TemplateId};
 use super::snapshot::{Changes, Entry, PYCACHE, Snapshot, Stamps};
 use crate::data::error::{DataError, blocking};
 use crate::data::scratch::{Scratch, TempPath};
@@ -36,7 +37,7 @@ const PYTHON_PROJECT_FILES: [&str; 2] = ["pyproject.toml", "setup.py"];
 
 pub struct CopyPool {
     /// The folder that holds the template and its copies.
-    root: Arc<TempPath>,
+    pub root: TempPath,
     template_path: PathBuf,
     /// The working folder's path within the template or a copy.
     relative_workdir: PathBuf,
@@ -47,6 +48,7 @@ pub struct CopyPool {
     /// Held while a copy is made, so that the free disk is not counted twice.
     copying: tokio::sync::Mutex<()>,
     last_number: AtomicU32,
+    /// Its reference count is the number of folders that are lent, plus one.
     in_use: Arc<()>,
 }
 
@@ -57,6 +59,7 @@ struct Template {
     python_hook: Option<PathBuf>,
 }
 
+/// The template or one copy of it.
 struct Instance {
     path: PathBuf,
     stamps: Stamps,
@@ -75,18 +78,12 @@ pub struct JobFolder {
 }
 
 impl CopyPool {
-    pub fn new(
-        root: Arc<TempPath>,
-        template_path: PathBuf,
-        relative_workdir: PathBuf,
-        has_setup: bool,
-        scratch: Scratch,
-    ) -> Self {
+    pub fn new(root: TempPath, id: &TemplateId, scratch: Scratch) -> Self {
         Self {
+            template_path: root.path.join(TEMPLATE_FOLDER),
             root,
-            template_path,
-            relative_workdir,
-            has_setup,
+            relative_workdir: id.workdir.clone(),
+            has_setup: id.setup.is_some(),
             scratch,
             template: OnceCell::new(),
             idle: Mutex::default(),
@@ -94,6 +91,11 @@ impl CopyPool {
             last_number: AtomicU32::new(0),
             in_use: Arc::default(),
         }
+    }
+
+    /// The working folder in the template.
+    pub fn template_workdir(&self) -> PathBuf {
+        self.template_path.join(&self.relative_workdir)
     }
 
     /// Lends the template itself, to a job that no other will follow. Files that changed after
@@ -215,8 +217,7 @@ impl JobFolder {
         self.template.python_hook.as_deref()
     }
 
-    /// What the job has created or changed below [`path`](Self::path), as [`find_changes`](Self::find_changes)
-    /// found it.
+    /// The paths that [`find_changes`](Self::find_changes) found to be new or changed.
     pub fn written(&self) -> &[PathBuf] {
         &self.folder.changes.written
     }
@@ -305,7 +306,7 @@ impl JobFolder {
         // A folder gets its mode and time last, since it may be read-only.
         for index in stale.into_iter().rev() {
             let entry = &entries[index];
-            let path = root.join(&entries[index].name);
+            let path = root.join(&entry.name);
             if entry.metadata.is_dir() {
                 copy_attributes(entry, &File::open(&path)?)?;
             }

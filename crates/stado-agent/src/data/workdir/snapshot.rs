@@ -1,5 +1,4 @@
-//! The state of a folder before a job runs in it, and what has changed since. Everything here
-//! blocks.
+//! The state of a folder before a job runs in it, and what has changed since. All of it blocks.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;

@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::time::timeout;
 
-use crate::runtime::{Children, ProcessTree};
+use crate::runtime::{Children, Execution, ProcessTree};
 
 /// Without persistence mode, the driver takes a second or more to wake each GPU.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -50,7 +50,7 @@ impl Smi {
         let tree = self.running.insert(tree);
         let mut output = Receiver::from_owned_fd(reader.into())?.take(1 << 20);
         let mut text = Vec::new();
-        let finished = async { (output.read_to_end(&mut text).await, tree.exit().await) };
+        let finished = async { (output.read_to_end(&mut text).await, tree.wait().await) };
         let Ok((read, status)) = timeout(TIMEOUT, finished).await else {
             tree.kill().await;
             return Err(io::Error::other("it hangs"));

@@ -86,7 +86,11 @@ impl Children {
 
     /// Starts `command` in a process group of its own.
     pub fn spawn(&self, mut command: Command) -> io::Result<ProcessTree> {
-        let_adopt_orphans(command.process_group(0));
+        // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.process_group(0).pre_exec(adopt_orphans);
+        }
         let oom_kills_before = oom_kills();
         let mut registry = lock(&self.0);
         let leader = Pid::from_child(&command.spawn()?);
@@ -235,20 +239,6 @@ pub struct ProcessTree {
 }
 
 impl ProcessTree {
-    /// Waits for the program itself to exit.
-    pub async fn exit(&mut self) -> Outcome {
-        loop {
-            if let Some(status) = self.updates.borrow_and_update().exit {
-                return match status.terminating_signal() {
-                    Some(signal) => Outcome::Signalled(signal),
-                    None => Outcome::Exited(status.exit_status().unwrap_or(1)),
-                };
-            }
-            // The sender lasts as long as this tree.
-            let _ = self.updates.changed().await;
-        }
-    }
-
     pub async fn is_gone_within(&mut self, limit: Duration) -> bool {
         let gone = self.updates.borrow().gone;
         gone || timeout(limit, self.updates.wait_for(|now| now.gone)).await.is_ok()
@@ -282,7 +272,16 @@ impl Execution for ProcessTree {
     }
 
     async fn wait(&mut self) -> Outcome {
-        self.exit().await
+        loop {
+            if let Some(status) = self.updates.borrow_and_update().exit {
+                return match status.terminating_signal() {
+                    Some(signal) => Outcome::Signalled(signal),
+                    None => Outcome::Exited(status.exit_status().unwrap_or(1)),
+                };
+            }
+            // The sender lasts as long as this tree.
+            let _ = self.updates.changed().await;
+        }
     }
 
     fn had_oom_kill(&self) -> bool {
@@ -370,13 +369,4 @@ fn adopt_orphans() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(Pid::INIT))?;
     Ok(())
-}
-
-/// Does [`adopt_orphans`] for the program that `command` starts.
-fn let_adopt_orphans(command: &mut Command) {
-    // SAFETY: between fork and exec this makes one system call, and neither allocates nor locks.
-    #[allow(unsafe_code)]
-    unsafe {
-        command.pre_exec(adopt_orphans);
-    }
 }

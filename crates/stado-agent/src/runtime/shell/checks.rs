@@ -1,8 +1,9 @@
 //! The checks that are inserted into a script to stop it at a failing line, and to keep a pipeline
 //! from hiding a failure.
 //!
-//! `set -e -o pipefail` cannot do this. It would stop `a; b` after `a`, miss a failing `a && b`, fail
-//! `yes | head`, and apply to sourced files. No line break is added, so line numbers stay right.
+//! `set -e -o pipefail` cannot do this. It would stop `a; b` after `a`, miss a failing `a && b`,
+//! fail `yes | head`, and apply to sourced files. No line break is added, so line numbers stay
+//! right.
 
 use super::command::{Command, Status};
 use super::lexer::Lexer;
@@ -207,17 +208,18 @@ impl<'a> Checks<'a> {
         let is_jump = matches!(last.name(), "break" | "continue" | "exit" | "return");
         let first_non_test =
             pipelines.iter().position(|it| !it.is_test()).filter(|_| !has_or).unwrap_or(0);
-        let is_single_command = first_non_test + 1 == pipelines.len();
+        // Whether only one pipeline is left after any leading tests.
+        let has_one_action = first_non_test + 1 == pipelines.len();
         if is_jump
             || self.reads_pipestatus(last.end)
-            || (last.status == Status::Unchecked && (is_single_command || has_or))
+            || (last.status == Status::Unchecked && (has_one_action || has_or))
         {
             return;
         }
         let has_message =
-            self.scope == Scope::Script && !(is_single_command && last.status != Status::Checked);
+            self.scope == Scope::Script && !(has_one_action && last.status != Status::Checked);
         let description = if has_message { self.describe(first.start) } else { String::new() };
-        // `"$_"` is passed on so that the next line still finds it, and `set -x` prints none of this.
+        // `"$_"` is passed on so that the next line still finds it. `set -x` prints none of this.
         let last_argument = if self.dialect == Dialect::Bash { r#" "$_""# } else { "" };
         let check = if self.scope == Scope::Function {
             format!(
@@ -311,8 +313,7 @@ impl<'a> Checks<'a> {
         next.rest().lines().next().is_some_and(|line| line.contains("PIPESTATUS"))
     }
 
-    /// Wraps the text from `start` to `end` in a group, with a call after it that `set -x` does not
-    /// print.
+    /// Wraps `start..end` in a group, followed by a call that `set -x` does not print.
     fn append_call(&mut self, start: usize, end: usize, call: &str) {
         self.insert(start, "{ ", Kind::Other);
         self.insert(end, format!("; {{ {call}; }} 2>/dev/null; }}"), Kind::Other);

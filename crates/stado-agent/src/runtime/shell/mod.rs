@@ -27,9 +27,9 @@ const POSIX_SHELLS: [&str; 5] = ["sh", "dash", "ash", "ksh", "zsh"];
 /// Linux allows one argument 128 KiB.
 const MAX_ARGUMENT_BYTES: usize = 120 << 10;
 
-pub struct Options<'a> {
+pub struct Options {
     /// The shell that `--shell` names.
-    pub program: Option<&'a str>,
+    pub program: Option<String>,
     /// The attempt's log, in which the checks look for a broken pipe.
     pub log: PathBuf,
     /// Where a script is written if it is too long for an argument.
@@ -41,7 +41,7 @@ pub struct Options<'a> {
 /// The command that runs `script`, with `environment` and what the checks need.
 pub fn command(script: &str, options: &Options, environment: &Environment) -> io::Result<Command> {
     let default = || BASH_PATHS.into_iter().find(|path| Path::new(path).exists());
-    let program = options.program.or_else(default).unwrap_or("/bin/sh");
+    let program = options.program.as_deref().or_else(default).unwrap_or("/bin/sh");
     let name = program.rsplit('/').next().unwrap_or(program);
     let mut command = Command::new(program);
     command.env_clear().envs(environment);
@@ -75,11 +75,10 @@ pub fn command(script: &str, options: &Options, environment: &Environment) -> io
 fn checked(script: &str, dialect: Dialect, saves_variables: bool) -> String {
     // What cannot be parsed is most likely a syntax error, which the shell will explain.
     let mut text = add_checks(script, dialect, saves_variables).unwrap_or_else(|| {
-        format!("set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; {}", script)
+        format!("set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; {script}")
     });
     if saves_variables {
-        // The variables are saved twice, since the script may exit early or set a trap of its
-        // own.
+        // Save twice, since the script may exit early or set a trap of its own.
         const SAVE: &str = "{ __stado_save_variables; } 2>/dev/null";
         text = format!("trap '{SAVE}' EXIT; {text}\n\n{SAVE}");
     }

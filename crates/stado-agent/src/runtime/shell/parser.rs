@@ -4,7 +4,7 @@
 
 use super::checks::Checks;
 use super::command::{Command, Status};
-use super::lexer::{Lexer, Words};
+use super::lexer::{Lexer, METACHARACTERS};
 
 const MAX_NESTING: u32 = 64;
 const LIST_ENDS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
@@ -21,11 +21,8 @@ struct Parser<'a> {
     nesting: u32,
 }
 
-impl<'a> Words<'a> for Parser<'a> {
-    fn lexer(&mut self) -> &mut Lexer<'a> {
-        &mut self.lexer
-    }
-
+impl<'a> Parser<'a> {
+    /// Reads the commands after `$(`, `<(` or `>(`, and the closing parenthesis.
     fn substitution(&mut self) -> Option<()> {
         let mark = self.checks.enter_subshell(self.lexer.offset);
         self.list()?;
@@ -33,15 +30,14 @@ impl<'a> Words<'a> for Parser<'a> {
         self.lexer.take(")").then_some(())
     }
 
+    /// Counts a level of nesting around `read`.
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.nesting += 1;
         let result = if self.nesting <= MAX_NESTING { read(self) } else { None };
         self.nesting -= 1;
         result
     }
-}
 
-impl<'a> Parser<'a> {
     fn list(&mut self) -> Option<()> {
         self.lexer.skip_lines()?;
         while !self.is_at_list_end() {
@@ -293,5 +289,94 @@ impl<'a> Parser<'a> {
             }
         }
         Some(())
+    }
+
+    fn word(&mut self) -> Option<&'a str> {
+        let start = self.lexer.offset;
+        while let Some(byte) = self.lexer.peek() {
+            let opens_list =
+                self.lexer.text[start..self.lexer.offset].ends_with(['=', '?', '*', '+', '@', '!']);
+            if self.lexer.take("<(") || self.lexer.take(">(") {
+                self.nested(Self::substitution)?;
+            } else if byte == b'(' && opens_list {
+                // An array, or an extended glob.
+                self.parentheses()?;
+            } else if METACHARACTERS.contains(&byte) {
+                break;
+            } else {
+                self.word_part(false)?;
+            }
+        }
+        Some(&self.lexer.text[start..self.lexer.offset]).filter(|word| !word.is_empty())
+    }
+
+    /// Reads one character, quoted string or expansion.
+    fn word_part(&mut self, is_quoted: bool) -> Option<()> {
+        if self.lexer.take("\\") {
+            self.lexer.next_char()
+        } else if self.lexer.take("`") {
+            self.lexer.escaped_until("`")
+        } else if self.lexer.take("$$") {
+            Some(())
+        } else if self.lexer.rest().starts_with("$((") {
+            self.lexer.offset += 1;
+            self.arithmetic()
+        } else if self.lexer.take("$(") {
+            self.nested(Self::substitution)
+        } else if self.lexer.take("${") {
+            self.nested(|parser| parser.parts_until("}", false))
+        } else if self.lexer.take("\"") {
+            self.nested(|parser| parser.parts_until("\"", true))
+        } else if !is_quoted && self.lexer.take("$'") {
+            self.lexer.escaped_until("'")
+        } else if !is_quoted && self.lexer.take("'") {
+            self.lexer.offset += self.lexer.rest().find('\'')? + 1;
+            Some(())
+        } else {
+            self.lexer.next_char()
+        }
+    }
+
+    fn parts_until(&mut self, end: &str, is_quoted: bool) -> Option<()> {
+        while !self.lexer.take(end) {
+            self.word_part(is_quoted)?;
+        }
+        Some(())
+    }
+
+    /// Reads from `(` to the parenthesis that closes it.
+    fn parentheses(&mut self) -> Option<()> {
+        let mut depth = 0_u32;
+        loop {
+            if self.lexer.take("(") {
+                depth += 1;
+            } else if self.lexer.take(")") {
+                depth -= 1;
+                if depth == 0 {
+                    return Some(());
+                }
+            } else if self.lexer.rest().starts_with([' ', '\t', '\n']) {
+                self.lexer.offset += 1;
+                self.lexer.skip_blanks();
+            } else {
+                self.word_part(false)?;
+            }
+        }
+    }
+
+    fn arithmetic(&mut self) -> Option<()> {
+        self.nested(Self::parentheses)?;
+        self.lexer.text[..self.lexer.offset].ends_with("))").then_some(())
+    }
+
+    /// Reads a redirection and its target, and returns whether there was one.
+    fn redirection(&mut self) -> Option<bool> {
+        let Some(operator) = self.lexer.take_redirection() else { return Some(false) };
+        self.lexer.skip_blanks();
+        let target = self.word()?;
+        if matches!(operator, "<<" | "<<-") {
+            self.lexer.expect_here_document(target, operator == "<<-");
+        }
+        Some(true)
     }
 }

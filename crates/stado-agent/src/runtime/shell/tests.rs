@@ -12,7 +12,8 @@ fn run(shell: Option<&str>, text: &str) -> (i32, String) {
         .unwrap();
     let environment = BTreeMap::from([("PATH".into(), std::env::var_os("PATH").unwrap())]);
     let script_file = folder.path().join("script");
-    let options = Options { program: shell, log: log.clone(), script_file, variables_file: None };
+    let program = shell.map(str::to_owned);
+    let options = Options { program, log: log.clone(), script_file, variables_file: None };
     let file = fs::File::create(&log).unwrap();
     let mut command = command(text, &options, &environment).unwrap();
     command.current_dir(&folder).stdout(file.try_clone().unwrap()).stderr(file);
