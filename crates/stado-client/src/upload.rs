@@ -65,7 +65,7 @@ impl Session {
                 if parts.is_closed() { Err(cancelled()) } else { Ok(()) }
             };
             let emit = |part| parts.blocking_send(part).map_err(|_| cancelled());
-            listing.split_copying(&changing, on_read, emit)
+            listing.split(&changing, on_read, emit)
         });
         let mut changed = Vec::new();
         let (mut window, mut seen, mut stored) = (Vec::<Part>::new(), HashSet::new(), 0);

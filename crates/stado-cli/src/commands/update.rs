@@ -69,7 +69,7 @@ pub fn job_count(text: &str) -> Result<Change<u32>, String> {
 
 pub fn pattern(text: &str) -> Result<String, String> {
     let pattern = text.to_owned();
-    Discard::new(std::slice::from_ref(&pattern))?;
+    Discard::new(std::slice::from_ref(&pattern)).map_err(|error| error.to_string())?;
     Ok(pattern)
 }
 

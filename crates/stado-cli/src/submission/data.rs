@@ -30,7 +30,7 @@ impl Input {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (name, path) = (text.split_once('=').filter(|(_, path)| !path.is_empty()))
             .ok_or("write NAME=PATH, as in --input data=./images")?;
-        stado_content::check_input_name(name)?;
+        stado_content::check_input_name(name).map_err(|error| error.to_string())?;
         Ok(Self { name: name.to_owned(), path: from_home(path) })
     }
 }

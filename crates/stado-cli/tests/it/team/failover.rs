@@ -131,7 +131,7 @@ fn a_coordinator_that_wakes_past_its_lease_stands_by_and_calls_no_vendor() {
     rig.machine(2);
     drop(frozen);
     wait_until("it stands by", || role_at(rig.address).as_deref() == Some("standby"));
-    assert_contains(&scene.first.stderr(), "no longer acting");
+    assert_contains(&scene.first.stderr(), "no longer the leader");
     scene.finish(3);
 }
 
@@ -149,7 +149,7 @@ fn a_database_that_crashes_mid_sweep_briefly_and_then_for_longer_than_the_lease_
     let_go(&scene.rig.machine(0));
     wait_until("a job ends", || scene.run.stdout().contains("ended"));
     server.crash();
-    wait_until("it steps down", || scene.first.stderr().contains("no longer acting"));
+    wait_until("it steps down", || scene.first.stderr().contains("no longer the leader"));
     server.start();
     assert!(!format!("{}{}", scene.first.stderr(), scene.second.stderr()).contains("pa55"));
     scene.finish(2);
@@ -217,7 +217,7 @@ fn a_coordinator_that_could_not_carry_on_is_refused_as_a_standby() {
     };
     for (coordinator, _home, words) in [
         unfit(&no_address, "needs coordinator.public_url to stand by"),
-        unfit(&|stado| stado.env("STADO_STORAGE_URL", ""), "its object store is another"),
+        unfit(&|stado| stado.env("STADO_STORAGE_URL", ""), "it uses another object store"),
         unfit(&other_key, "could not release its lambda machines"),
     ] {
         assert_contains(&coordinator.finish().stderr, words);

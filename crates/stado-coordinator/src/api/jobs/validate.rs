@@ -123,8 +123,8 @@ pub(super) fn spec(spec: &JobSpec) -> Result<(), String> {
         Command::Shell(line) => std::slice::from_ref(line),
         Command::Argv(words) => words,
     };
-    Discard::new(&spec.discard)?;
-    spec.inputs.keys().try_for_each(|name| check_input_name(name))?;
+    Discard::new(&spec.discard).map_err(|error| error.to_string())?;
+    spec.inputs.keys().try_for_each(|name| check_input_name(name)).map_err(|it| it.to_string())?;
     let variables = || spec.env.iter().chain(&spec.host_env);
     let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
         "the command is empty; give one after --"
