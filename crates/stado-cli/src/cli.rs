@@ -32,7 +32,7 @@ pub enum Command {
     /// Run a job: submit it, follow its log and fetch its outputs
     Run(run::Command),
     /// Queue a job or a sweep, and return
-    Submit(submit::Command),
+    Submit(stado_options::JobOptions),
     /// Show a job, a batch, or a summary of recent work
     Status(status::Command),
     /// Print what a job or batch has printed
@@ -123,7 +123,7 @@ impl Command {
             Self::Setup(command) => return command.run(context).await,
             Self::Doctor(command) => return command.run(context).await,
             Self::Capabilities(command) => command.run(context)?,
-            Self::Submit(command) => command.run(context).await?,
+            Self::Submit(options) => submit::run(options, context).await?,
             Self::Status(command) => command.run(context).await?,
             Self::Offers(command) => command.run(context).await?,
             Self::Cost(command) => command.run(context).await?,

@@ -81,13 +81,7 @@ pub fn read_credential(what: &str) -> Result<Vec<u8>> {
     Ok(input)
 }
 
-/// Not every shell expands a `~` after `=`, and none does in a job file.
-pub fn from_home(path: &str) -> PathBuf {
-    let expanded = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    expanded.unwrap_or_else(|| path.into())
-}
-
 /// No shell has seen it, and a file that was dragged to the terminal comes in quotes.
 pub fn typed_path(typed: &str) -> PathBuf {
-    from_home(typed.trim().trim_matches(['"', '\'']))
+    stado_options::values::expand_home(typed.trim().trim_matches(['"', '\'']))
 }

@@ -23,7 +23,6 @@ use clap::Parser;
 use crate::cli::Cli;
 use crate::context::Context;
 use crate::output::Output;
-use crate::submission::job_file;
 
 fn main() -> ExitCode {
     if cfg!(target_feature = "crt-static") {
@@ -38,7 +37,6 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli, output: Output) -> Result<ExitCode> {
-    let cli = job_file::apply(cli)?;
     // One thread: most commands are over in less time than a pool of workers takes to start.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;

@@ -26,10 +26,12 @@ impl RemoteDeployment {
             .filter(|url| !url.is_empty())
             .map(address)
             .collect::<Result<_>>()?;
-        let token = variable("STADO_TOKEN")?
-            .ok_or("STADO_SERVER needs it; an admin makes one with `stado token create`")
-            .and_then(str::parse::<Token>)
-            .map_err(|problem| ApiError::new(ErrorCode::Auth, format!("STADO_TOKEN: {problem}")))?;
+        let token_error =
+            |problem: &str| ApiError::new(ErrorCode::Auth, format!("STADO_TOKEN: {problem}"));
+        let token = variable("STADO_TOKEN")?.ok_or_else(|| {
+            token_error("STADO_SERVER needs it; an admin makes one with `stado token create`")
+        })?;
+        let token = token.parse::<Token>().map_err(|error| token_error(&error.to_string()))?;
         let clients = addresses.iter().map(|address| Client::over_tls(address, token.clone()));
         Ok(Some(Self { clients: clients.collect::<Result<_>>()?, addresses }))
     }

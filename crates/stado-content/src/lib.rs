@@ -25,7 +25,6 @@ mod properties;
 mod rules;
 #[cfg(test)]
 mod tests;
-mod text_file;
 mod unpack;
 mod workdir;
 
@@ -41,6 +40,5 @@ pub use outputs::{
     repack_outputs,
 };
 pub use parts::{Body, Listing, Part};
-pub use text_file::TextFile;
 pub use unpack::{DEFAULT_MAX_OUTPUTS, is_inner_link, unpack_checkpoint, unpack_outputs};
 pub use workdir::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR, list_workdir};

@@ -1,40 +1,14 @@
-//! Properties of batch files and archives that hold for any input, over fixed seeds.
+//! Properties of archives that hold for any input, over fixed seeds.
 
 use std::fs;
 
 use fastrand::Rng;
 use stado_core::Size;
 
-use crate::{
-    Destination, Output, Source, TextFile, pack_outputs, table, unpack_checkpoint, unpack_outputs,
-};
+use crate::{Destination, Output, Source, pack_outputs, unpack_checkpoint, unpack_outputs};
 
 fn words(random: &mut Rng, pieces: &[&str], max: usize) -> String {
     (0..random.usize(0..=max)).filter_map(|_| random.choice(pieces).copied()).collect()
-}
-
-#[test]
-fn a_batch_file_gives_its_commands_whatever_its_line_ends_and_blank_lines() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    for seed in 0..300 {
-        let mut random = Rng::with_seed(seed);
-        let command =
-            |_| format!("echo{}.", words(&mut random, &[" ", "é", "'", "#", "$x", "\t"], 6));
-        let commands = Vec::from_iter((0..1 + seed % 5).map(command));
-        let end = random.choice(["\n", "\r\n"]).unwrap();
-        let start = random.choice(["", "\u{feff}", end]).unwrap();
-        fs::write(
-            &file,
-            format!(
-                "{start}{}{}",
-                commands.join(&end.repeat(random.usize(1..3))),
-                words(&mut random, &[end], 2)
-            ),
-        )
-        .unwrap();
-        let read = TextFile::read(file.path()).unwrap();
-        assert_eq!(table::commands_in(&read).unwrap(), commands, "seed {seed}");
-    }
 }
 
 #[test]

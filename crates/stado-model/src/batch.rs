@@ -1,75 +1,10 @@
-use std::str::FromStr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::{BatchId, BatchState, Counts, FailureCounts, Job, JobId, JobSpec, JobState};
-
-/// The indexes of a batch, both ends included.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
-pub struct IndexRange {
-    first: u32,
-    last: u32,
-}
-
-impl IndexRange {
-    pub const MAX_JOBS: u32 = 1_000_000;
-
-    /// None if it would be empty, or too long.
-    pub fn new(first: u32, last: u32) -> Option<Self> {
-        (last.checked_sub(first)? < Self::MAX_JOBS && last < u32::MAX)
-            .then_some(Self { first, last })
-    }
-
-    pub fn first(self) -> u32 {
-        self.first
-    }
-
-    pub fn last(self) -> u32 {
-        self.last
-    }
-
-    pub fn count(self) -> u32 {
-        self.last - self.first + 1
-    }
-
-    pub fn indexes(self) -> std::ops::RangeInclusive<u32> {
-        self.first..=self.last
-    }
-}
-
-impl FromStr for IndexRange {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let index = |part: &str| part.trim().parse::<u32>().ok().filter(|index| *index < u32::MAX);
-        let ends = text.split_once('-').and_then(|(a, b)| Some((index(a)?, index(b)?)));
-        let (first, last) = ends.filter(|(first, last)| first <= last).ok_or_else(|| {
-            format!("`{text}` is not a range; write the first index and the last, as in 1-500")
-        })?;
-        if last - first >= Self::MAX_JOBS {
-            return Err(format!("`{text}` is more than 1,000,000 jobs; split the submission"));
-        }
-        Ok(Self { first, last })
-    }
-}
-
-impl TryFrom<String> for IndexRange {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<IndexRange> for String {
-    fn from(range: IndexRange) -> Self {
-        format!("{}-{}", range.first, range.last)
-    }
-}
+use crate::{
+    BatchId, BatchState, Counts, FailureCounts, IndexRange, Job, JobId, JobSpec, JobState, Lineage,
+};
 
 /// One submission. A job has no record of its own until it is claimed or cancelled alone.
 #[derive(Debug, Clone, PartialEq)]
@@ -114,18 +49,15 @@ impl Batch {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_range_includes_both_ends_and_has_a_limit() {
-        let count = |text: &str| text.parse::<IndexRange>().map(IndexRange::count);
-        assert_eq!(count("1-500"), Ok(500));
-        assert_eq!(count("1 - 1000000"), Ok(1_000_000));
-        assert!(count("0-1000000").unwrap_err().contains("more than 1,000,000 jobs"));
-        for text in ["5", "5-1", "-1-5", "a-b", "4294967295-4294967295"] {
-            assert!(count(text).unwrap_err().contains("is not a range"), "{text}");
+impl Batch {
+    pub fn lineage(&self) -> Lineage {
+        match &self.spec.rerun {
+            Some(rerun) => rerun.lineage,
+            None => Lineage {
+                batch: self.id,
+                submitted_at: self.submitted_at,
+                is_sweep: self.range != IndexRange::default(),
+            },
         }
     }
 }

@@ -4,24 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct BatchLimits {
-    /// For all of its machines together.
-    pub budget: Option<Money>,
-    /// A batch with a higher one is served first.
-    pub priority: i32,
-    /// The most jobs that run at once.
-    pub parallel: Option<u32>,
-    /// Once so many jobs have failed, those still queued are cancelled.
-    pub max_failures: Option<u32>,
-}
-
-impl BatchLimits {
-    /// The lowest is its negative.
-    pub const MAX_PRIORITY: i32 = 1000;
-}
+use stado_spec::BatchLimits;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchState {

@@ -7,7 +7,6 @@
 #![doc(hidden)]
 
 pub mod ledger;
-pub mod seconds;
 
 mod activity;
 mod attempt;
@@ -17,35 +16,29 @@ mod capacity;
 mod controls;
 mod enrolment;
 mod host;
-mod id;
 mod job;
 mod machine;
 mod meter;
 mod notice;
 mod operator;
 mod preview;
-mod rerun;
 mod results;
-mod secret;
 mod selling;
 mod signal;
-mod spec;
 mod spending;
 mod storage;
 #[cfg(test)]
 mod stored;
-mod sweep;
 mod user;
 
 pub use activity::{Activity, GpuUse, Stage, Transfer};
 pub use attempt::{Attempt, Outcome, Report};
-pub use batch::{Batch, IndexRange};
-pub use batch_state::{BatchLimits, BatchState, Change, Update};
+pub use batch::Batch;
+pub use batch_state::{BatchState, Change, Update};
 pub use capacity::{AgentInfo, Capacity, CapacityRecord, Device, Login};
 pub use controls::{Controls, QueueState};
 pub use enrolment::Enrolment;
 pub use host::HostRecord;
-pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Counts, FailureCounts, Job, JobState};
 pub use machine::{
     FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Recovery, RecoveryStage,
@@ -55,12 +48,9 @@ pub use meter::{Bill, BillItem, Meter};
 pub use notice::{Notice, WebhookEvent};
 pub use operator::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use preview::{PlannedRental, Preview, RankedOffer};
-pub use rerun::{Lineage, Rerun, Resume};
 pub use results::{LeftBehind, PathSize, ResultSummary};
-pub use secret::{Secret, SecretField, SecretValues};
 pub use selling::{Ask, AutoList, MarketOrder, MarketplaceState};
-pub use spec::{Bundle, Command, JobSpec, WorkdirSource};
-pub use spending::{BudgetDeadline, Budgets, Placement};
+pub use spending::{BudgetDeadline, Budgets};
+pub use stado_spec::*;
 pub use storage::{Bucket, Service, Storage};
-pub use sweep::{Axis, Row, Sweep, Table};
 pub use user::{Role, User};

@@ -1,7 +1,7 @@
-use std::str::FromStr;
+//! The deployment's budgets, and the deadline that they give a machine.
+
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
 
@@ -26,27 +26,4 @@ pub struct BudgetDeadline {
     /// Until it must end its machine, where it can.
     #[serde(rename = "end_in_seconds", with = "crate::seconds")]
     pub end_in: Duration,
-}
-
-/// How the offer to rent is chosen.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Placement {
-    /// Providers in listed order, and within one the smallest GPU that covers the job.
-    #[default]
-    Ladder,
-    /// The lowest price for each waiting job, across all providers.
-    Cheapest,
-}
-
-impl FromStr for Placement {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        match name.trim().to_lowercase().as_str() {
-            "ladder" => Ok(Self::Ladder),
-            "cheapest" => Ok(Self::Cheapest),
-            _ => Err(format!("`{name}` is not a placement; write ladder or cheapest")),
-        }
-    }
 }

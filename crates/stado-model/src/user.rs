@@ -21,11 +21,11 @@ pub struct User {
 }
 
 impl User {
-    /// What reports call whoever comes by the coordinator's own socket.
+    /// The name that reports give to whoever uses the coordinator's own socket.
     pub const OWNER: &str = "owner";
 }
 
-/// Each may do all that the one before may.
+/// Each role may do everything that the one before it may.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -46,12 +46,16 @@ impl Role {
     }
 }
 
-impl FromStr for Role {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a role; write read, submit or admin")]
+pub struct UnknownRole(String);
 
-    fn from_str(typed: &str) -> Result<Self, String> {
+impl FromStr for Role {
+    type Err = UnknownRole;
+
+    fn from_str(typed: &str) -> Result<Self, UnknownRole> {
         let mut roles = [Self::Read, Self::Submit, Self::Admin].into_iter();
         let role = roles.find(|role| role.word().eq_ignore_ascii_case(typed.trim()));
-        role.ok_or_else(|| format!("`{typed}` is not a role; write read, submit or admin"))
+        role.ok_or_else(|| UnknownRole(typed.to_owned()))
     }
 }

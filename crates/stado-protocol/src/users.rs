@@ -32,9 +32,13 @@ impl Token {
     }
 }
 
-/// The error does not quote the text, which may be another secret.
+/// The text is not quoted, since it may be another secret.
+#[derive(Debug, thiserror::Error)]
+#[error("it is not a whole token; `stado token create` prints one, from stado_ on")]
+pub struct InvalidToken;
+
 impl FromStr for Token {
-    type Err = &'static str;
+    type Err = InvalidToken;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_hex = |text: &str, length| text.len() == length && hex::decode(text).is_ok();
@@ -42,7 +46,7 @@ impl FromStr for Token {
             Some((pin, secret)) if is_hex(pin, 32) && is_hex(secret, 64) => {
                 Ok(Self { pin: pin.to_owned(), secret: secret.to_owned() })
             }
-            _ => Err("it is not a whole token; `stado token create` prints one, from stado_ on"),
+            _ => Err(InvalidToken),
         }
     }
 }

@@ -7,8 +7,9 @@ use stado_protocol::SubmitRequest;
 
 use crate::context::Context;
 use crate::output;
-use crate::submission::need::NeedFlags;
 use crate::submission::prospect::{self, OfferRow};
+use crate::submission::resources;
+use stado_options::ResourceOptions;
 
 /// A longer cause is told once, under the table.
 const LONGEST_CAUSE: usize = 40;
@@ -16,7 +17,7 @@ const LONGEST_CAUSE: usize = 40;
 #[derive(Args)]
 pub struct Command {
     #[command(flatten)]
-    need: NeedFlags,
+    need: ResourceOptions,
     /// How many such jobs wait, by which `cheapest` weighs a machine that holds several
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(IndexRange::MAX_JOBS)))]
@@ -25,8 +26,9 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let NeedFlags { cpus, memory, disk, .. } = self.need;
-        let mut spec = self.need.into_spec(context, stado_model::Command::Shell("true".into()))?;
+        let ResourceOptions { cpus, memory, disk, .. } = self.need;
+        let mut spec =
+            resources::to_spec(self.need, context, stado_model::Command::Shell("true".into()))?;
         let names_no_need = spec.need.gpu.is_none() && (cpus, memory, disk) == (None, None, None);
         if names_no_need {
             spec.need.gpu = Some(GpuNeed::new(None, Size::ZERO, 1));

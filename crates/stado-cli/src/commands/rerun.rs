@@ -13,8 +13,9 @@ use super::{submit, update};
 use crate::context::Context;
 use crate::jobs::{results, unattended};
 use crate::output;
-use crate::submission::need::NeedFlags;
+use crate::submission::resources;
 use crate::submission::{data, sweep};
+use stado_options::ResourceOptions;
 
 /// How many jobs are looked at for a checkpoint that is about to go unused.
 const JOBS_TO_CHECK: u32 = 100;
@@ -37,7 +38,7 @@ pub struct Command {
     #[arg(long, value_name = "SIZE", requires = "workdir")]
     max_workdir: Option<Size>,
     #[command(flatten)]
-    need: NeedFlags,
+    need: ResourceOptions,
     /// Also leave behind the files that match this .gitignore pattern; repeat for more
     #[arg(long, value_name = "PATTERN", value_parser = update::pattern)]
     discard: Vec<String>,
@@ -54,7 +55,7 @@ pub struct Command {
     #[arg(long, value_name = "DOLLARS|none", value_parser = update::budget)]
     budget: Option<Change<Money>>,
     /// A batch with a higher one is served first
-    #[arg(long, value_name = "N", value_parser = sweep::priority(), allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", value_parser = stado_options::values::priority, allow_negative_numbers = true)]
     priority: Option<i32>,
     /// Run at most this many jobs at once
     #[arg(long, value_name = "N|none", value_parser = update::job_count)]
@@ -91,7 +92,7 @@ impl Command {
                 parallel: self.parallel.unwrap_or_default(),
                 max_failures: self.max_failures.unwrap_or_default(),
                 retries: self.retries,
-                ..self.need.into_overrides(context)?
+                ..resources::to_overrides(self.need, context)?
             },
             profile: context.client_profile()?,
         };

@@ -3,11 +3,11 @@ use clap::{ArgGroup, Args};
 use stado_content::Discard;
 use stado_core::Money;
 use stado_model::{Change, Target, Update};
+use stado_options::values::{self, ValueError};
 
 use crate::context::Context;
 use crate::failure::refused;
 use crate::jobs::{describe, read};
-use crate::submission::sweep;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -18,7 +18,7 @@ pub struct Command {
     #[arg(long, group = "change", value_name = "DOLLARS|none", value_parser = budget)]
     budget: Option<Change<Money>>,
     /// A batch with a higher one is served first
-    #[arg(long, group = "change", value_name = "N", value_parser = sweep::priority())]
+    #[arg(long, group = "change", value_name = "N", value_parser = values::priority)]
     #[arg(allow_negative_numbers = true)]
     priority: Option<i32>,
     /// Run at most this many jobs at once; those that run are not stopped
@@ -60,11 +60,11 @@ impl Command {
 }
 
 pub fn budget(text: &str) -> Result<Change<Money>, String> {
-    or_none(text, sweep::budget)
+    or_none(text, values::budget)
 }
 
 pub fn job_count(text: &str) -> Result<Change<u32>, String> {
-    or_none(text, sweep::job_count)
+    or_none(text, values::job_count)
 }
 
 pub fn pattern(text: &str) -> Result<String, String> {
@@ -73,7 +73,7 @@ pub fn pattern(text: &str) -> Result<String, String> {
     Ok(pattern)
 }
 
-fn or_none<T>(text: &str, parse: fn(&str) -> Result<T, String>) -> Result<Change<T>, String> {
+fn or_none<T>(text: &str, parse: fn(&str) -> Result<T, ValueError>) -> Result<Change<T>, String> {
     if text.trim().eq_ignore_ascii_case("none") {
         return Ok(Change::Lift);
     }

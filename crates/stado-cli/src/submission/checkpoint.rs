@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use stado_model::JobSpec;
+use stado_options::values::expand_home;
 
 use crate::failure::refused;
-use crate::input::from_home;
 
 /// The folder that `typed` names, relative to the working folder.
 pub fn folder(typed: &str, workdir: Option<&Path>) -> Result<String> {
     let Some(root) = workdir.and_then(|folder| folder.canonicalize().ok()) else {
         return JobSpec::checkpoint_folder(typed).map_err(refused);
     };
-    let path = from_home(typed);
+    let path = expand_home(typed);
     let inside = if path.is_absolute() { relative_to(&root, &path) } else { None };
     let inside = inside.as_deref().and_then(Path::to_str).unwrap_or(typed);
     let folder = JobSpec::checkpoint_folder(inside).map_err(refused)?;

@@ -11,29 +11,14 @@ use stado_client::{Session, UploadProgress};
 use stado_content::{ArchiveError, Listing};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec, WorkdirSource};
+use stado_options::values::Input;
 
 use crate::context::Context;
 use crate::failure::refused;
-use crate::input::from_home;
 use crate::{output, progress};
 
 /// Results that arrive in the working folder are no change to it.
 const RESULTS_FOLDER: &str = "stado-results";
-
-#[derive(Clone)]
-pub struct Input {
-    name: String,
-    path: PathBuf,
-}
-
-impl Input {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let (name, path) = (text.split_once('=').filter(|(_, path)| !path.is_empty()))
-            .ok_or("write NAME=PATH, as in --input data=./images")?;
-        stado_content::check_input_name(name).map_err(|error| error.to_string())?;
-        Ok(Self { name: name.to_owned(), path: from_home(path) })
-    }
-}
 
 pub struct Data {
     /// With the most that it may hold.

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use stado_config::{CredentialStore, is_credential_variable};
-use stado_content::TextFile;
+use stado_options::{TextFile, env_file};
 use stado_protocol::link::AGENT_VARIABLES;
 
-use super::{env_file, secret};
+use super::secret;
 use crate::context::Context;
 use crate::failure::refused;
 use crate::output;

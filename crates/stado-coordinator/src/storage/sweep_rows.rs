@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use stado_content::table::{self, MAX_COMMAND_BYTES, NUMBER_BYTES};
+use stado_content::table::{self, NUMBER_BYTES};
 use stado_model::{Command, JobId, JobSpec, Row, Sweep, Table};
 use stado_store::{Key, Objects};
 
@@ -68,7 +68,7 @@ pub(crate) async fn combinations(
 
 async fn command(objects: &Objects, commands: &Table, place: u32) -> io::Result<String> {
     let line = match *numbers(objects, commands, place, 2).await? {
-        [start, end] if start < end && (end - start) as usize <= MAX_COMMAND_BYTES => {
+        [start, end] if start < end && (end - start) as usize <= Command::MAX_BYTES => {
             String::from_utf8(read(objects, commands, start.into(), (end - start) as usize).await?)
                 .ok()
         }

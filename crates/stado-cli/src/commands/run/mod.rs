@@ -9,44 +9,49 @@ use clap::Args;
 use serde_json::json;
 use stado_client::Session;
 use stado_model::{BatchId, JobState, Target};
+use stado_options::{JobOptions, RunOptions, job_file};
 use stado_protocol::{JobStatus, Status};
 use tokio::io::AsyncWrite;
 
 use self::custody::Custody;
 use super::{submit, wait};
 use crate::context::Context;
+use crate::failure::refused;
 use crate::jobs::follow::Follower;
 use crate::jobs::results::{self, Content, Fetch, NewFolders};
 use crate::jobs::steps::{self, Steps};
 use crate::jobs::{describe, failed, notes, read};
+use crate::output;
 use crate::signals::{Signals, Stop};
-use crate::submission::dry_run;
+use crate::submission::{dry_run, request};
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Command {
-    /// Where the results go, in place of stado-results/<batch>; not sent with the working folder
-    #[arg(long, short, value_name = "DIR")]
-    output: Option<PathBuf>,
-    /// Release the machines at once, and return when that is confirmed
-    #[arg(long)]
-    rm: bool,
     #[command(flatten)]
-    job: submit::Command,
+    options: RunOptions,
+    #[command(flatten)]
+    job: JobOptions,
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
+        let Self { mut options, mut job } = self;
+        job_file::apply(&mut job, Some(&mut options))
+            .map_err(refused)?
+            .iter()
+            .for_each(output::warn);
         let session = context.session()?;
-        let dry_run = self.job.dry_run;
-        let mut request = self.job.prepare(context, &session, self.output.as_deref()).await?;
+        let dry_run = job.dry_run;
+        let mut request =
+            request::prepare(job, context, &session, options.output.as_deref()).await?;
         if dry_run {
             return dry_run::report(context, &session, &request).await.map(|()| ExitCode::SUCCESS);
         }
-        request.spec.release_when_idle = self.rm;
+        request.spec.release_when_idle = options.rm;
         // Now, and not once the job has been paid for.
         let mut new_folders = None;
-        if let Some(dir) = &self.output {
+        if let Some(dir) = &options.output {
             results::check_free(dir, request.range)?;
             new_folders = Some(NewFolders::make(dir)?);
         }
@@ -66,7 +71,7 @@ impl Command {
         let mut follower = Follower::for_run(&session, target, sink);
         follower.is_log_elsewhere =
             !context.output.json && !io::stdout().is_terminal() && io::stderr().is_terminal();
-        let mut custody = Custody::new(context, &session, batch, self.rm);
+        let mut custody = Custody::new(context, &session, batch, options.rm);
         let goes_on =
             || format!("cannot follow {batch}, which goes on until `stado cancel {batch}`");
         loop {
@@ -80,7 +85,7 @@ impl Command {
                 return Ok(code);
             }
         }
-        let collect = collect(&session, batch, self.output.as_deref());
+        let collect = collect(&session, batch, options.output.as_deref());
         let (status, outputs) = match custody.release_during(collect, &mut signals).await? {
             Ok(collected) => collected,
             Err(stop) => {

@@ -28,8 +28,10 @@ fn a_job_file_gives_the_same_jobs_when_saved_on_windows() {
     let stado = local();
     let folder = stado.working_folder().join("project");
     write(&folder.join("data"), "here");
-    for contents in [JOB.to_owned(), format!("\u{feff}{}", JOB.replace('\n', "\r\n"))] {
-        write(&folder.join("job.toml"), &contents);
+    let windows = format!("\u{feff}{}", JOB.replace('\n', "\r\n"));
+    let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+    for contents in [JOB.as_bytes(), windows.as_bytes(), &utf16] {
+        std::fs::write(folder.join("job.toml"), contents).unwrap();
         let run = stado.run(&["run", "-f", "project/job.toml"]).success();
         assert_eq!(run.stdout, "here 1e-3 64,64 file 10\nhere 0.10 64,64 file 10\n");
     }
@@ -98,17 +100,14 @@ fn a_mistake_in_a_job_file_is_refused_with_its_line() {
     let stado = local();
     let cases = [
         ("\n\nparalel = 2", "line 3: `paralel` is not an option (did you mean `parallel`?)"),
-        ("cpus = 1\nparallel = 0", "line 2: invalid value '0' for '--parallel <N>'"),
+        ("cpus = 1\nparallel = 0", "line 2: invalid value '0' for `parallel`"),
         ("cpus = 1\ngpu = a10", "job.toml, line 2: "),
         ("spot = 'yes'", "line 1: `spot` takes true or false"),
         ("vram = [24, 48]", "line 1: one value is expected"),
-        (
-            "command = 'true'\nbatch = 'lines'",
-            "line 2: the argument '--batch <FILE>' cannot be used",
-        ),
+        ("command = 'true'\nbatch = 'lines'", "line 2: `batch` cannot be used with `command`"),
         ("file = 'job.toml'", "`file` is not an option"),
         ("cpus = 1", "job.toml has no command"),
-        ("c\0p\0u\0s\0", "job.toml is saved as UTF-16"),
+        ("c\0p\0u\0s\0", "job.toml, line 1: this holds a NUL character"),
     ];
     for (contents, cause) in cases {
         write(&stado.working_folder().join("job.toml"), contents);

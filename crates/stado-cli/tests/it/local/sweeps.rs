@@ -104,10 +104,9 @@ fn what_is_too_large_or_unreadable_is_refused_before_anything_is_made() {
     assert_contains(&stado.refusal(&product, ""), "1000 × 1000 × 2 is more than 1,000,000 jobs");
 
     let utf16: Vec<u8> = "\u{feff}true\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let files: [(&[u8], _); 6] = [
+    let files: [(&[u8], _); 5] = [
         (&b":\n".repeat(1_000_001), "jobs, line 1000001: this is more than 1,000,000 jobs"),
-        (&utf16, "jobs is saved as UTF-16; save it as UTF-8"),
-        (&utf16[2..], "jobs is saved as UTF-16"),
+        (&utf16[2..], "jobs, line 1: this holds a NUL character"),
         (b"true\necho caf\xe9\n", "jobs, line 2: this is not UTF-8"),
         (b"# nothing\n\n", "jobs holds no command"),
         (b"\ntrain \\\n  --fast\n", "jobs, line 2: the line ends with a backslash"),

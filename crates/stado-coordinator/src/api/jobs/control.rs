@@ -41,7 +41,7 @@ pub(in crate::api) async fn update(
     static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
     let _guard = ONE_AT_A_TIME.lock().await;
     Discard::new(&update.discard).map_err(ApiError::refused)?;
-    validate::update(update.clone()).map_err(ApiError::refused)?;
+    validate::update(update.clone())?;
     let mut updated = find_batch(&leader.state.records.store, Target::Batch(batch)).await?;
     caller.check_may_change(&updated)?;
     updated.course.apply(update.clone());

@@ -64,7 +64,7 @@ pub(in crate::api) async fn queue(
     caller: &Caller,
     mut request: SubmitRequest,
 ) -> JsonResult<Submitted> {
-    validate::submission(&request).map_err(ApiError::refused)?;
+    validate::submission(&request)?;
     // No user can answer for another's submit by taking its key.
     let request_key = format!("{} {}", caller.name(), request.request_key);
     let records = &leader.state.records;
@@ -142,7 +142,7 @@ pub(in crate::api) async fn put_table(
 
 /// A sealed value from a client could be another's, out of a backup. Only a rerun carries one on.
 fn take_from(caller: &Caller, request: &mut SubmitRequest) -> Result<()> {
-    validate::variable_names(request).map_err(ApiError::refused)?;
+    validate::variable_names(request)?;
     let spec = &mut request.spec;
     spec.shares_cores = request.range.count() > 1;
     if let Some(folder) = &mut spec.checkpoint {
@@ -175,8 +175,8 @@ async fn prepare(
     if request.spec.user.is_some() {
         request.spec.host_env.clear();
     }
-    let checked = validate::spec(&request.spec).and_then(|()| validate::submission(request));
-    checked.map_err(ApiError::refused)?;
+    validate::spec(&request.spec)?;
+    validate::submission(request)?;
     request.spec.is_single_job = request.range.count() == 1;
     let mut settings = leader.settings.lock().await;
     settings.reload().await;

@@ -1,102 +1,135 @@
-//! What is refused in a spec, a sweep, a limit or a listing, whichever client sent them.
+//! Validates a job's spec, sweep and limits, whichever client sent them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use stado_content::table::MAX_COMMAND_BYTES;
 use stado_content::{Discard, check_input_name};
 use stado_core::Money;
 use stado_model::{Axis, BatchLimits, BatchState, Command, IndexRange, JobSpec, Update};
 use stado_protocol::link::AGENT_VARIABLES;
-use stado_protocol::{MAX_DURATION, SubmitRequest};
+use stado_protocol::{ApiError, MAX_DURATION, SubmitRequest};
 
-/// It is indexed, and PostgreSQL refuses to index long text.
-const LONGEST_REQUEST_KEY: usize = 128;
-const MOST_SECRETS: usize = 256;
-const LONGEST_QUEUE_TIMEOUT: Duration = Duration::from_hours(24 * 365);
+use crate::Result;
 
-pub(super) fn submission(request: &SubmitRequest) -> Result<(), String> {
-    let SubmitRequest { spec, range, .. } = request;
-    steering(request.steering)?;
+/// The key is indexed, and PostgreSQL refuses to index long text.
+const MAX_REQUEST_KEY_BYTES: usize = 128;
+const MAX_SECRETS: usize = 256;
+const MAX_QUEUE_TIMEOUT: Duration = Duration::from_hours(24 * 365);
+
+fn ensure(condition: bool, problem: impl ToString) -> Result<()> {
+    if condition { Ok(()) } else { Err(ApiError::refused(problem)) }
+}
+
+fn is_within(duration: Option<Duration>, max: Duration) -> bool {
+    duration.is_none_or(|duration| !duration.is_zero() && duration <= max)
+}
+
+fn is_text(text: &str) -> bool {
+    !text.trim().is_empty() && !text.contains('\0')
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0'])
+}
+
+pub(super) fn submission(request: &SubmitRequest) -> Result<()> {
+    let SubmitRequest { spec, range, request_key: key, .. } = request;
+    limits(request.steering)?;
+    ensure(
+        (1..=MAX_REQUEST_KEY_BYTES).contains(&key.len())
+            && key.bytes().all(|b| b.is_ascii_graphic()),
+        format_args!("request_key must be 1 to {MAX_REQUEST_KEY_BYTES} visible ASCII characters"),
+    )?;
+    ensure(
+        spec.secrets.len() + request.secrets.0.len() <= MAX_SECRETS,
+        format_args!("a job may have {MAX_SECRETS} secrets at most"),
+    )?;
     let picked = spec.sweep.picks.as_ref().and_then(|picks| IndexRange::new(1, picks.rows));
-    let holds = |all: IndexRange| all.first() <= range.first() && range.last() <= all.last();
-    let key = &request.request_key;
-    if !(1..=LONGEST_REQUEST_KEY).contains(&key.len()) || !key.bytes().all(|b| b.is_ascii_graphic())
-    {
-        Err(format!("request_key must be 1 to {LONGEST_REQUEST_KEY} visible ASCII characters"))
-    } else if spec.secrets.len() + request.secrets.0.len() > MOST_SECRETS {
-        Err(format!("a job may have {MOST_SECRETS} secrets at most"))
-    } else if spec.row.is_some() || !picked.or(spec.sweep.combinations()?).is_none_or(holds) {
-        Err("the jobs asked for are not those of the sweep".to_owned())
-    } else if spec.queue_timeout.is_some_and(|it| it.is_zero() || it > LONGEST_QUEUE_TIMEOUT) {
-        Err("--queue-timeout must be more than zero and at most 365d".to_owned())
-    } else if spec.stall_timeout.is_some_and(|it| it.as_secs() == 0) {
-        Err("--stall-timeout must be at least 1s".to_owned())
-    } else if spec
-        .keep_on_failure
-        .is_some_and(|it| it.is_zero() || it > JobSpec::MAX_KEEP_ON_FAILURE)
-    {
-        Err("--keep-on-failure must be more than zero and at most 24h".to_owned())
-    } else if spec.retries > JobSpec::MAX_RETRIES {
-        Err(format!("--retries may be {} at most", JobSpec::MAX_RETRIES))
-    } else if spec.setup.as_ref().is_some_and(|line| line.trim().is_empty() || line.contains('\0'))
-    {
-        Err("--setup is empty or holds a NUL character; give it a command".to_owned())
-    } else {
-        Ok(())
-    }
+    let all = picked.or(spec.sweep.combinations().map_err(ApiError::refused)?);
+    ensure(
+        spec.row.is_none()
+            && all.is_none_or(|all| all.first() <= range.first() && range.last() <= all.last()),
+        "the jobs asked for are not those of the sweep",
+    )?;
+    ensure(
+        is_within(spec.queue_timeout, MAX_QUEUE_TIMEOUT),
+        "--queue-timeout must be more than zero and at most 365d",
+    )?;
+    ensure(
+        spec.stall_timeout.is_none_or(|it| it.as_secs() > 0),
+        "--stall-timeout must be at least 1s",
+    )?;
+    ensure(
+        is_within(spec.keep_on_failure, JobSpec::MAX_KEEP_ON_FAILURE),
+        "--keep-on-failure must be more than zero and at most 24h",
+    )?;
+    ensure(
+        spec.retries <= JobSpec::MAX_RETRIES,
+        format_args!("--retries may be {} at most", JobSpec::MAX_RETRIES),
+    )?;
+    ensure(
+        spec.setup.as_deref().is_none_or(is_text),
+        "--setup is empty or holds a NUL character; give it a command",
+    )
 }
 
-pub(super) fn update(update: Update) -> Result<(), String> {
-    let mut course = BatchState::default();
-    course.apply(update);
-    steering(course.steering)
+pub(super) fn update(update: Update) -> Result<()> {
+    let mut state = BatchState::default();
+    state.apply(update);
+    limits(state.steering)
 }
 
-fn steering(
-    BatchLimits { budget, priority, parallel, max_failures }: BatchLimits,
-) -> Result<(), String> {
+fn limits(BatchLimits { budget, priority, parallel, max_failures }: BatchLimits) -> Result<()> {
     let is_count = |n: Option<u32>| n.is_none_or(|n| (1..=IndexRange::MAX_JOBS).contains(&n));
-    let most = BatchLimits::MAX_PRIORITY;
-    if budget == Some(Money::ZERO) {
-        Err("--budget must be more than $0; `stado cancel` stops a batch for good".to_owned())
-    } else if !(-most..=most).contains(&priority) {
-        Err(format!("--priority must be from -{most} to {most}"))
-    } else if !is_count(parallel) || !is_count(max_failures) {
-        Err("--parallel and --max-failures must be from 1 to 1,000,000".to_owned())
-    } else {
-        Ok(())
-    }
+    let max = BatchLimits::MAX_PRIORITY;
+    ensure(
+        budget != Some(Money::ZERO),
+        "--budget must be more than $0; `stado cancel` stops a batch for good",
+    )?;
+    ensure(
+        (-max..=max).contains(&priority),
+        format_args!("--priority must be from -{max} to {max}"),
+    )?;
+    ensure(
+        is_count(parallel) && is_count(max_failures),
+        "--parallel and --max-failures must be from 1 to 1,000,000",
+    )
 }
 
-/// Refuses variables that clash. A rerun is not checked, since its names were accepted once.
-pub(super) fn variable_names(request: &SubmitRequest) -> Result<(), String> {
+/// Refuses variables whose names clash. A rerun is not checked, since its names were accepted once.
+pub(super) fn variable_names(request: &SubmitRequest) -> Result<()> {
     let SubmitRequest { spec, secrets, .. } = request;
-    if let Some(name) = AGENT_VARIABLES.iter().find(|name| spec.env.contains_key(**name)) {
-        return Err(format!(
-            "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
-             command itself"
-        ));
+    for name in AGENT_VARIABLES {
+        ensure(
+            !spec.env.contains_key(name),
+            format_args!(
+                "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
+                 command itself"
+            ),
+        )?;
     }
     for name in spec.secrets.keys().chain(secrets.0.keys()) {
-        if name.is_empty() || name.contains(['=', '\0']) {
-            return Err("a secret's name is empty or holds `=`".to_owned());
-        } else if AGENT_VARIABLES.contains(&name.as_str()) {
-            return Err(format!("Stado sets {name} for each job, so --secret cannot"));
-        } else if spec.env.contains_key(name) {
-            return Err(format!("{name} is given with --env and --secret; keep one"));
-        }
+        ensure(is_variable_name(name), "a secret's name is empty or holds `=`")?;
+        ensure(
+            !AGENT_VARIABLES.contains(&name.as_str()),
+            format_args!("Stado sets {name} for each job, so --secret cannot"),
+        )?;
+        ensure(
+            !spec.env.contains_key(name),
+            format_args!("{name} is given with --env and --secret; keep one"),
+        )?;
     }
     grid(request)
 }
 
-fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), String> {
-    let (mut seen, mut widest_row) = (BTreeSet::new(), 0);
+fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    let mut longest_row = 0;
     for Axis { name, values } in &spec.sweep.grid {
         let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        // Each job's status repeats its values.
-        widest_row += name.len() + values.iter().map(String::len).max().unwrap_or(0);
+        // Each job's status repeats its values, so their total size is limited.
+        longest_row += name.len() + values.iter().map(String::len).max().unwrap_or(0);
         let problem = if !is_name {
             "cannot name a variable; use letters, digits and _, as in batch_size"
         } else if name.starts_with("STADO_") || AGENT_VARIABLES.contains(&name.as_str()) {
@@ -107,49 +140,52 @@ fn grid(SubmitRequest { spec, secrets, .. }: &SubmitRequest) -> Result<(), Strin
             "is also given with --env; keep one"
         } else if spec.secrets.contains_key(name) || secrets.0.contains_key(name) {
             "is also given with --secret; keep one"
-        } else if widest_row >= MAX_COMMAND_BYTES || values.iter().any(|value| value.contains('\0'))
-        {
+        } else if longest_row >= Command::MAX_BYTES || values.iter().any(|it| it.contains('\0')) {
             "has a value that holds a NUL character, or makes one job's longer than 128 KB in all"
         } else {
             continue;
         };
-        return Err(format!("--grid: `{name}` {problem}"));
+        return Err(ApiError::refused(format!("--grid: `{name}` {problem}")));
     }
     Ok(())
 }
 
-pub(super) fn spec(spec: &JobSpec) -> Result<(), String> {
+pub(super) fn spec(spec: &JobSpec) -> Result<()> {
     let words = match &spec.command {
         Command::Shell(line) => std::slice::from_ref(line),
         Command::Argv(words) => words,
     };
-    Discard::new(&spec.discard).map_err(|error| error.to_string())?;
-    spec.inputs.keys().try_for_each(|name| check_input_name(name)).map_err(|it| it.to_string())?;
+    Discard::new(&spec.discard).map_err(ApiError::refused)?;
+    spec.inputs.keys().try_for_each(|name| check_input_name(name)).map_err(ApiError::refused)?;
     let variables = || spec.env.iter().chain(&spec.host_env);
-    let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
-        "the command is empty; give one after --"
-    } else if words
-        .iter()
-        .chain(variables().map(|(_, value)| value))
-        .any(|text| text.contains('\0'))
-    {
-        "the command or a variable holds a NUL character"
-    } else if variables().any(|(name, _)| name.is_empty() || name.contains(['=', '\0'])) {
-        "a variable's name is empty or holds `=`"
-    } else if spec
-        .image
-        .as_ref()
-        .is_some_and(|i| i.is_empty() || !i.chars().all(|c| c.is_ascii_graphic()))
-    {
-        "--image must name a container image, such as pytorch/pytorch:latest"
-    } else if spec.shell.as_ref().is_some_and(|it| it.trim().is_empty() || it.contains('\0')) {
-        "--shell is empty or holds a NUL character; name a program, as in --shell zsh"
-    } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
-        "a job needs at least one CPU, and one GPU if it names any"
-    } else if spec.timeout.is_some_and(|t| t.is_zero() || t > MAX_DURATION) {
-        "the timeout must be more than zero and at most ten years"
-    } else {
-        return Ok(());
-    };
-    Err(problem.to_owned())
+    ensure(
+        words.first().is_some_and(|first| !first.trim().is_empty()),
+        "the command is empty; give one after --",
+    )?;
+    ensure(
+        words.iter().chain(variables().map(|(_, value)| value)).all(|text| !text.contains('\0')),
+        "the command or a variable holds a NUL character",
+    )?;
+    ensure(
+        variables().all(|(name, _)| is_variable_name(name)),
+        "a variable's name is empty or holds `=`",
+    )?;
+    ensure(
+        spec.image
+            .as_ref()
+            .is_none_or(|it| !it.is_empty() && it.chars().all(|c| c.is_ascii_graphic())),
+        "--image must name a container image, such as pytorch/pytorch:latest",
+    )?;
+    ensure(
+        spec.shell.as_deref().is_none_or(is_text),
+        "--shell is empty or holds a NUL character; name a program, as in --shell zsh",
+    )?;
+    ensure(
+        spec.need.cpus > 0 && spec.need.gpu.as_ref().is_none_or(|gpu| gpu.count > 0),
+        "a job needs at least one CPU, and one GPU if it names any",
+    )?;
+    ensure(
+        is_within(spec.timeout, MAX_DURATION),
+        "the timeout must be more than zero and at most ten years",
+    )
 }

@@ -1,8 +1,12 @@
+//! The ids of batches, jobs, attempts, machines and hosts.
+
 use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::error::SpecError;
 
 /// One submission, written `b7`.
 #[derive(
@@ -74,43 +78,43 @@ impl Target {
     }
 }
 
-fn numbers<const N: usize>(text: &str) -> Result<[u32; N], String> {
+fn numbers<const N: usize>(text: &str) -> Result<[u32; N], SpecError> {
     let parts = text.trim().trim_start_matches(['b', 'B']).split('.');
     let numbers: Option<Vec<u32>> = parts.map(|part| part.parse().ok()).collect();
-    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or_else(|| {
-        format!("`{text}` is not an id; write a batch as b7 and a job as b7.0 (see `stado status`)")
-    })
+    numbers
+        .and_then(|numbers| numbers.try_into().ok())
+        .ok_or_else(|| SpecError::InvalidId(text.to_owned()))
 }
 
 impl FromStr for BatchId {
-    type Err = String;
+    type Err = SpecError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SpecError> {
         numbers(text).map(|[batch]| Self(batch))
     }
 }
 
 impl FromStr for JobId {
-    type Err = String;
+    type Err = SpecError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SpecError> {
         numbers(text).map(|[batch, index]| Self { batch: BatchId(batch), index })
     }
 }
 
 impl FromStr for AttemptId {
-    type Err = String;
+    type Err = SpecError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SpecError> {
         let [batch, index, number] = numbers(text)?;
         Ok(Self { job: JobId { batch: BatchId(batch), index }, number })
     }
 }
 
 impl FromStr for Target {
-    type Err = String;
+    type Err = SpecError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, SpecError> {
         text.parse().map(Self::Batch).or_else(|_| text.parse().map(Self::Job))
     }
 }
@@ -145,9 +149,9 @@ impl fmt::Display for Target {
 macro_rules! serialized_as_text {
     ($($id:ty),*) => {$(
         impl TryFrom<String> for $id {
-            type Error = String;
+            type Error = SpecError;
 
-            fn try_from(text: String) -> Result<Self, String> {
+            fn try_from(text: String) -> Result<Self, SpecError> {
                 text.parse()
             }
         }

@@ -1,3 +1,5 @@
+//! What every job of a batch runs, and on what.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
@@ -7,7 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{Money, Need, Size};
 
-use crate::{Placement, Rerun, Row, Secret, Sweep};
+use crate::bundle::Bundle;
+use crate::error::{CheckpointProblem, SpecError};
+use crate::limits::Placement;
+use crate::rerun::Rerun;
+use crate::secret::Secret;
+use crate::sweep::{Row, Sweep};
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,24 +149,20 @@ impl JobSpec {
     }
 
     /// The folder that `--checkpoint` names, as `checkpoint` holds it.
-    pub fn checkpoint_folder(text: &str) -> Result<String, String> {
+    pub fn checkpoint_folder(text: &str) -> Result<String, SpecError> {
         let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         let problem = if text.contains('$') {
-            "holds a variable, which is not expanded here. $STADO_CHECKPOINT_DIR is saved without \
-             this flag, and each job has its own working folder, so no name needs to differ"
+            CheckpointProblem::Variable
         } else if text.starts_with(['/', '~']) || parts.contains(&"..") {
-            "is not a path inside the working folder"
+            CheckpointProblem::Outside
         } else if parts.is_empty() || text.trim().is_empty() {
-            "is the whole working folder"
+            CheckpointProblem::WholeFolder
         } else if text.len() > 1024 || parts.iter().any(|it| it.len() > 255 || it.contains('\0')) {
-            "cannot name a folder"
+            CheckpointProblem::InvalidName
         } else {
             return Ok(parts.join("/"));
         };
-        Err(format!(
-            "--checkpoint: {text:?} {problem}; name the folder that the script saves to, as in \
-             --checkpoint checkpoints"
-        ))
+        Err(SpecError::InvalidCheckpoint { text: text.to_owned(), problem })
     }
 
     /// The working folder and the inputs.
@@ -210,6 +213,9 @@ pub enum Command {
 }
 
 impl Command {
+    /// The longest argument that Linux allows, without its final NUL.
+    pub const MAX_BYTES: usize = (128 << 10) - 1;
+
     /// One argument is a shell line; several are a program and its arguments.
     pub fn of(arguments: Vec<String>) -> Self {
         <[String; 1]>::try_from(arguments).map_or_else(Self::Argv, |[line]| Self::Shell(line))
@@ -226,14 +232,4 @@ impl fmt::Display for Command {
             }
         }
     }
-}
-
-/// An object that is named by its content.
-#[derive(
-    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
-)]
-pub struct Bundle {
-    /// In lower-case hexadecimal.
-    pub sha256: String,
-    pub bytes: u64,
 }

@@ -5,24 +5,48 @@
 
 use std::collections::BTreeMap;
 
-use stado_content::TextFile;
+use crate::text_file::{LineError, TextFile};
 
 type Variables = BTreeMap<String, String>;
 
-const NOT_AN_ASSIGNMENT: &str = "write NAME=VALUE, with letters, digits and _ in the name, and \
-                                 put a value of several lines in quotes";
+#[derive(Debug, thiserror::Error)]
+enum SyntaxError {
+    #[error(
+        "write NAME=VALUE, with letters, digits and _ in the name, and put a value of several \
+         lines in quotes"
+    )]
+    NotAnAssignment,
+    #[error("this is not NAME=VALUE, nor a variable that is set in this shell")]
+    Unset,
+    #[error("the quote is not closed; add the closing quote")]
+    UnclosedQuote,
+    #[error("the value starts with a curly quote or a backtick; use \" or '")]
+    WrongQuote,
+    #[error(
+        "text follows the closing quote; check that each quote is closed, and put a value that \
+         holds one kind of quote in the other kind"
+    )]
+    TextAfterQuote,
+    #[error("the value ends with a backslash; put it in single quotes, also if it continues")]
+    TrailingBackslash,
+    #[error(
+        "$(...) and ${{NAME:-...}} need a shell; write the value out, or put it in single quotes \
+         if it is meant literally"
+    )]
+    NeedsShell,
+}
 
 /// A name that stands alone gets its value from `this_shell`.
 pub fn parse(
     file: &TextFile,
     this_shell: impl Fn(&str) -> Option<String>,
-) -> Result<Variables, String> {
+) -> Result<Variables, LineError> {
     let mut variables = Variables::new();
     let mut rest = file.text.trim_start();
     while !rest.is_empty() {
         let offset = file.text.len() - rest.len();
         rest = statement(rest, &mut variables, &this_shell)
-            .map_err(|problem| format!("{}: {problem}", file.place(offset)))?
+            .map_err(|error| file.error_at(offset, error))?
             .trim_start();
     }
     Ok(variables)
@@ -33,7 +57,7 @@ fn statement<'a>(
     text: &'a str,
     variables: &mut Variables,
     this_shell: impl Fn(&str) -> Option<String>,
-) -> Result<&'a str, &'static str> {
+) -> Result<&'a str, SyntaxError> {
     if text.starts_with('#') {
         return Ok(split_line(text).1);
     }
@@ -43,52 +67,46 @@ fn statement<'a>(
     };
     let (name, rest) = split_name(text);
     if name.is_empty() || name.starts_with(|c: char| c.is_ascii_digit()) {
-        return Err(NOT_AN_ASSIGNMENT);
+        return Err(SyntaxError::NotAnAssignment);
     }
     let Some(rest) = rest.trim_start_matches(is_blank).strip_prefix('=') else {
-        let rest = end_of_line(rest).ok_or(NOT_AN_ASSIGNMENT)?;
+        let rest = end_of_line(rest).ok_or(SyntaxError::NotAnAssignment)?;
         if !variables.contains_key(name) {
-            let unset = "this is not NAME=VALUE, nor a variable that is set in this shell";
-            variables.insert(name.to_owned(), this_shell(name).ok_or(unset)?);
+            variables.insert(name.to_owned(), this_shell(name).ok_or(SyntaxError::Unset)?);
         }
         return Ok(rest);
     };
     let (value, rest) = value(rest, variables)?;
-    if value.contains('\0') {
-        return Err("the value holds a NUL character, which no variable can");
-    }
     variables.insert(name.to_owned(), value);
     Ok(rest)
 }
 
-fn value<'a>(text: &'a str, known: &Variables) -> Result<(String, &'a str), &'static str> {
-    const UNCLOSED: &str = "the quote is not closed; add the closing quote";
+fn value<'a>(text: &'a str, known: &Variables) -> Result<(String, &'a str), SyntaxError> {
     let mut start = text.trim_start_matches(is_blank).chars();
     let (value, rest) = match start.next() {
         Some('\'') => {
-            let (value, rest) = start.as_str().split_once('\'').ok_or(UNCLOSED)?;
+            let (value, rest) =
+                start.as_str().split_once('\'').ok_or(SyntaxError::UnclosedQuote)?;
             (value.to_owned(), rest)
         }
         Some('"') => {
             let (value, rest) = expand(start.as_str(), true, known)?;
-            (value, rest.strip_prefix('"').ok_or(UNCLOSED)?)
+            (value, rest.strip_prefix('"').ok_or(SyntaxError::UnclosedQuote)?)
         }
         Some('“' | '”' | '‘' | '’' | '„' | '`') => {
-            return Err("the value starts with a curly quote or a backtick; use \" or '");
+            return Err(SyntaxError::WrongQuote);
         }
         _ => return unquoted(text, known),
     };
-    let after_quote = "text follows the closing quote; check that each quote is closed, and put a \
-                       value that holds one kind of quote in the other kind";
-    Ok((value, end_of_line(rest).ok_or(after_quote)?))
+    Ok((value, end_of_line(rest).ok_or(SyntaxError::TextAfterQuote)?))
 }
 
-fn unquoted<'a>(text: &'a str, known: &Variables) -> Result<(String, &'a str), &'static str> {
+fn unquoted<'a>(text: &'a str, known: &Variables) -> Result<(String, &'a str), SyntaxError> {
     let (line, rest) = split_line(text);
     let mut before_hashes = line.match_indices('#').map(|(at, _)| &line[..at]);
     let value = before_hashes.find(|it| it.ends_with(is_blank)).unwrap_or(line).trim();
     if value.ends_with('\\') {
-        return Err("the value ends with a backslash; put it in single quotes, also if it goes on");
+        return Err(SyntaxError::TrailingBackslash);
     }
     Ok((expand(value, false, known)?.0, rest))
 }
@@ -98,7 +116,7 @@ fn expand<'a>(
     mut text: &'a str,
     is_quoted: bool,
     known: &Variables,
-) -> Result<(String, &'a str), &'static str> {
+) -> Result<(String, &'a str), SyntaxError> {
     let mut value = String::new();
     loop {
         let mut chars = text.chars();
@@ -130,12 +148,10 @@ fn expand<'a>(
 fn reference<'a, 'k>(
     text: &'a str,
     known: &'k Variables,
-) -> Result<Option<(&'k str, &'a str)>, &'static str> {
-    const NEEDS_A_SHELL: &str = "$(...) and ${NAME:-...} need a shell; write the value out, or \
-                                 put it in single quotes if it is meant as it is";
+) -> Result<Option<(&'k str, &'a str)>, SyntaxError> {
     let (name, rest) = match text.strip_prefix('{').map(split_name) {
-        Some((name, rest)) => (name, rest.strip_prefix('}').ok_or(NEEDS_A_SHELL)?),
-        None if text.starts_with('(') => return Err(NEEDS_A_SHELL),
+        Some((name, rest)) => (name, rest.strip_prefix('}').ok_or(SyntaxError::NeedsShell)?),
+        None if text.starts_with('(') => return Err(SyntaxError::NeedsShell),
         None => split_name(text),
     };
     Ok(known.get(name).map(|value| (value.as_str(), rest)))

@@ -1,9 +1,13 @@
+//! The secret variables of a job.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::error::SpecError;
 
 /// Where the value of one of a job's secret variables comes from. It is safe to store and show.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,9 +46,8 @@ impl SecretField {
     }
 }
 
-/// The error does not quote the text, which may be a value given in the wrong place.
 impl FromStr for SecretField {
-    type Err = &'static str;
+    type Err = SpecError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let halves = text.split_once('#').map(|(role, field)| (Self::role_of(role), field.trim()));
@@ -52,7 +55,7 @@ impl FromStr for SecretField {
             Some((role, field)) if Self::is_name(&role) && Self::is_name(field) => {
                 Ok(Self { role, field: field.to_owned() })
             }
-            _ => Err("write a role and a field with one # between them, as in huggingface#token"),
+            _ => Err(SpecError::InvalidSecretField),
         }
     }
 }

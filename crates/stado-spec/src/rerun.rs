@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, BatchId, IndexRange, Table};
+use crate::id::BatchId;
+use crate::sweep::Table;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rerun {
@@ -34,17 +35,4 @@ pub struct Resume {
     pub first_index: u32,
     /// The batches that the table names.
     pub batches: Vec<BatchId>,
-}
-
-impl Batch {
-    pub fn lineage(&self) -> Lineage {
-        match &self.spec.rerun {
-            Some(rerun) => rerun.lineage,
-            None => Lineage {
-                batch: self.id,
-                submitted_at: self.submitted_at,
-                is_sweep: self.range != IndexRange::default(),
-            },
-        }
-    }
 }

@@ -5,7 +5,9 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bundle, IndexRange};
+use crate::bundle::Bundle;
+use crate::error::SpecError;
+use crate::range::IndexRange;
 
 /// Every command, with every combination of the grid's values, at every index of the array. The
 /// combinations are numbered from 1 in that order, the last part varying fastest. With neither
@@ -50,7 +52,7 @@ impl Sweep {
     }
 
     /// The numbers of its combinations; none where it has neither commands nor a grid.
-    pub fn combinations(&self) -> Result<Option<IndexRange>, String> {
+    pub fn combinations(&self) -> Result<Option<IndexRange>, SpecError> {
         if self.commands.is_none() && self.grid.is_empty() {
             return Ok(None);
         }
@@ -60,12 +62,11 @@ impl Sweep {
         let factors: Vec<_> = commands.chain(values).chain(indexes).collect();
         let product = factors.iter().try_fold(1_usize, |product, n| product.checked_mul(*n));
         match product.and_then(|jobs| u32::try_from(jobs).ok()) {
-            Some(0) => Err("the sweep has no jobs".to_owned()),
+            Some(0) => Err(SpecError::EmptySweep),
             Some(jobs @ ..=IndexRange::MAX_JOBS) => Ok(IndexRange::new(1, jobs)),
             _ => {
                 let factors: Vec<_> = factors.iter().map(usize::to_string).collect();
-                let factors = factors.join(" × ");
-                Err(format!("{factors} is more than 1,000,000 jobs; split the submission"))
+                Err(SpecError::TooManyJobs(factors.join(" × ")))
             }
         }
     }
@@ -96,11 +97,11 @@ impl Axis {
 }
 
 impl FromStr for Axis {
-    type Err = &'static str;
+    type Err = SpecError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, list) = (text.split_once('=').filter(|(_, list)| !list.is_empty()))
-            .ok_or("write a name and its values, as in lr=1e-3,1e-4")?;
+            .ok_or(SpecError::InvalidAxis)?;
         let (mut values, mut value) = (Vec::new(), String::new());
         let mut characters = list.chars().peekable();
         while let Some(character) = characters.next() {
@@ -112,7 +113,7 @@ impl FromStr for Axis {
         }
         // A stray comma would be paid for as a whole further set of jobs.
         if value.is_empty() {
-            return Err("its last value is empty; drop the comma, or put an empty value first");
+            return Err(SpecError::TrailingComma);
         }
         values.push(value);
         Ok(Self { name: name.trim().to_owned(), values })
@@ -144,7 +145,7 @@ mod tests {
     #[test]
     fn a_product_that_overflows_is_still_too_many() {
         assert!(grid(&["a=0,1,2,3,4,5,6,7,8,9"; 6]).combinations().is_ok());
-        let refusal = grid(&["a=0,1"; 70]).combinations().unwrap_err();
+        let refusal = grid(&["a=0,1"; 70]).combinations().unwrap_err().to_string();
         assert!(refusal.contains("more than 1,000,000 jobs"), "{refusal}");
     }
 

@@ -1,0 +1,19 @@
+//! The options of a job as a person gives them: flags, a job file, `.env` files and batch files.
+//!
+//! This crate is internal to Stado, and has no stable API.
+#![doc(hidden)]
+
+pub mod batch_file;
+pub mod env_file;
+pub mod job_file;
+pub mod values;
+
+mod job;
+mod resources;
+mod sweep;
+mod text_file;
+
+pub use job::{JobOptions, RunOptions};
+pub use resources::ResourceOptions;
+pub use sweep::SweepOptions;
+pub use text_file::{FileError, LineError, TextFile};

@@ -1,0 +1,28 @@
+//! What a user asks Stado to run, as plain data.
+//!
+//! This crate is internal to Stado, and has no stable API.
+//!
+//! These types are stored and sent as JSON, so a new field needs a default and none is renamed.
+#![doc(hidden)]
+
+pub mod seconds;
+
+mod bundle;
+mod error;
+mod id;
+mod job;
+mod limits;
+mod range;
+mod rerun;
+mod secret;
+mod sweep;
+
+pub use bundle::Bundle;
+pub use error::{CheckpointProblem, SpecError};
+pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
+pub use job::{Command, JobSpec, WorkdirSource};
+pub use limits::{BatchLimits, Placement};
+pub use range::IndexRange;
+pub use rerun::{Lineage, Rerun, Resume};
+pub use secret::{Secret, SecretField, SecretValues};
+pub use sweep::{Axis, Row, Sweep, Table};
