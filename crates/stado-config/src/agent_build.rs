@@ -18,23 +18,25 @@ pub struct AgentBuild {
     pub loaded_bytes: u64,
 }
 
+#[derive(Debug, Clone, thiserror::Error)]
+#[error(
+    "{} cannot be the agent of a rented machine: {}; set agent.binary to a Linux build of stado",
+    path.display(),
+    read_error.as_deref().unwrap_or("it is not built for 64-bit Linux on x86 or Arm")
+)]
+pub struct UnusableBuild {
+    path: PathBuf,
+    read_error: Option<String>,
+}
+
 impl AgentBuild {
     /// Refuses a build that no rented machine could run, before one is rented for it.
-    pub fn inspect(chosen: Option<&Path>) -> Result<Self, String> {
+    pub fn inspect(chosen: Option<&Path>) -> Result<Self, UnusableBuild> {
         let path = chosen.map_or_else(default_path, Path::to_owned);
         let mut head = Vec::new();
-        let read = File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut head));
-        let found = read.map_err(|error| error.to_string()).and_then(|_| {
-            Self::from_elf(&path, &head)
-                .ok_or_else(|| "it is not built for 64-bit Linux on x86 or Arm".into())
-        });
-        match found {
-            Ok(build) => Ok(build),
-            Err(cause) => Err(format!(
-                "{} cannot be the agent of a rented machine: {cause}; set agent.binary to a Linux \
-                 build of stado",
-                path.display()
-            )),
+        match File::open(&path).and_then(|file| file.take(4096).read_to_end(&mut head)) {
+            Ok(_) => Self::from_elf(&path, &head).ok_or(UnusableBuild { path, read_error: None }),
+            Err(error) => Err(UnusableBuild { path, read_error: Some(error.to_string()) }),
         }
     }
 
@@ -50,10 +52,13 @@ impl AgentBuild {
             183 => Arch::Aarch64,
             _ => return None,
         };
-        let (table, entry_size, entries) = (number(0x20, 4)?, number(0x36, 2)?, number(0x38, 2)?);
+        let table = number(0x20, 4)?;
+        let entry_size = number(0x36, 2)?;
+        let entries = number(0x38, 2)?;
         let mut build = Self { path: path.to_owned(), arch, loader: None, loaded_bytes: 0 };
         for entry in (0..entries).map(|entry| table + entry * entry_size) {
-            let (offset, length) = (number(entry + 0x08, 4)?, number(entry + 0x20, 4)?);
+            let offset = number(entry + 0x08, 4)?;
+            let length = number(entry + 0x20, 4)?;
             build.loaded_bytes = build.loaded_bytes.max((offset + length) as u64);
             if number(entry, 4)? == LOADER_SEGMENT {
                 // A tool that rewrites the loader's name may move it past `head`.
@@ -65,7 +70,7 @@ impl AgentBuild {
     }
 }
 
-/// Changes when the build is replaced, also under the same path.
+/// The build's size and modification time, which change when the file is replaced.
 pub fn stamp(chosen: Option<&Path>) -> Option<(u64, SystemTime)> {
     let metadata = chosen.map_or_else(default_path, Path::to_owned).metadata().ok()?;
     Some((metadata.len(), metadata.modified().ok()?))
@@ -75,7 +80,7 @@ fn default_path() -> PathBuf {
     if cfg!(target_os = "linux") { this_program() } else { linux_build_beside(&this_program()) }
 }
 
-/// Where an archive for another system keeps it. The program may be on the path as a link.
+/// Releases for other systems ship the Linux build next to the program, which may be a link.
 fn linux_build_beside(program: &Path) -> PathBuf {
     program.canonicalize().unwrap_or_else(|_| program.to_owned()).with_file_name("stado-linux")
 }
@@ -116,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn a_build_is_told_by_its_header() {
+    fn a_build_is_identified_by_its_header() {
         let elf_facts = |head: &[u8]| {
             let build = AgentBuild::from_elf(Path::new("stado"), head)?;
             Some((build.arch, build.loader, build.loaded_bytes))

@@ -1,4 +1,4 @@
-//! Changing a small file so that neither a crash nor another writer loses anything.
+//! Atomic, durable replacement of a small file, safe against crashes and concurrent writers.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// The sole right to replace a file, held until dropped. Readers need no lock.
+/// An exclusive lock for replacing a file, held until dropped. Readers need no lock.
 pub struct Lock {
     /// The lock is on the folder: one on the file would stay with the copy that gets replaced.
     folder: File,
@@ -25,13 +25,13 @@ impl Lock {
 
     /// Replaces the file atomically and durably. It keeps its permissions, or starts owner-only.
     pub fn replace(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut draft = NamedTempFile::new_in(folder_of(&self.path))?;
+        let mut temporary = NamedTempFile::new_in(folder_of(&self.path))?;
         if let Ok(existing) = fs::metadata(&self.path) {
-            draft.as_file().set_permissions(existing.permissions())?;
+            temporary.as_file().set_permissions(existing.permissions())?;
         }
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        draft.persist(&self.path)?;
+        temporary.write_all(bytes)?;
+        temporary.as_file().sync_all()?;
+        temporary.persist(&self.path)?;
         self.folder.sync_all()
     }
 }

@@ -1,9 +1,11 @@
+//! A snapshot of the environment variables.
+
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::ConfigError;
+use crate::error::{ConfigError, Problem};
 
 /// Environment variables. A blank one counts as unset, since that is what a template or a CI
 /// system leaves in place of a value that it lacks.
@@ -22,30 +24,31 @@ impl Environment {
     /// The variable's value, trimmed.
     pub fn get(&self, name: &str) -> Result<Option<&str>, ConfigError> {
         let Some(value) = self.0.get(OsStr::new(name)) else { return Ok(None) };
-        let text = value.to_str().ok_or_else(|| {
-            ConfigError::variable(name, "it is not UTF-8 text; set it again or unset it")
-        })?;
+        let text = value.to_str().ok_or_else(|| Problem::VariableEncoding.in_variable(name))?;
         Ok(Some(text.trim()).filter(|text| !text.is_empty()))
     }
 
     /// The absolute path that a variable names.
     pub(crate) fn path(&self, name: &str) -> Result<Option<PathBuf>, ConfigError> {
         let path = self.get(name)?.map(|text| self.absolute(text, Path::new("")));
-        path.transpose().map_err(|problem| ConfigError::variable(name, problem))
+        path.transpose().map_err(|problem| problem.in_variable(name))
     }
 
-    /// `text` as a path from `base`, which may itself be relative to the working folder. No shell
+    /// Resolves `text` against `base`, which may itself be relative to the working folder. No shell
     /// expands a `~` in a file, so that is done here.
-    pub(crate) fn absolute(&self, text: &str, base: &Path) -> Result<PathBuf, String> {
+    pub(crate) fn absolute(&self, text: &str, base: &Path) -> Result<PathBuf, Problem> {
         let path = match Path::new(text).strip_prefix("~") {
             Ok(rest) => {
-                let home = self.get("HOME").map_err(|error| error.to_string())?;
-                Path::new(home.ok_or("`~` needs HOME to be set; write the whole path")?).join(rest)
+                let home =
+                    self.get("HOME").map_err(|_| Problem::VariableEncoding.within("HOME"))?;
+                Path::new(home.ok_or(Problem::TildeWithoutHome)?).join(rest)
             }
             Err(_) => base.join(text),
         };
-        let path = std::path::absolute(path)
-            .map_err(|error| format!("cannot locate `{text}`: {error}; write the whole path"))?;
+        let path = std::path::absolute(path).map_err(|error| Problem::RelativePath {
+            path: text.into(),
+            cause: error.to_string(),
+        })?;
         Ok(path.components().collect())
     }
 }
@@ -56,7 +59,7 @@ impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for Environment 
     }
 }
 
-/// Names alone, since a value can be a credential.
+/// Shows only the names, since a value can be a credential.
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()

@@ -1,9 +1,12 @@
+//! `STADO_HOME` and the files in it.
+
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::{ConfigError, Environment};
+use crate::environment::Environment;
+use crate::error::{ConfigError, Problem};
 
 const VARIABLE: &str = "STADO_HOME";
 
@@ -22,33 +25,25 @@ impl Home {
         if let Some(root) = environment.path(VARIABLE)? {
             return Ok(Self(root));
         }
-        let user_home = environment.path("HOME")?.ok_or_else(|| {
-            ConfigError::variable(VARIABLE, "neither it nor HOME is set; set it to a folder")
-        })?;
+        let user_home =
+            environment.path("HOME")?.ok_or_else(|| Problem::NoHome.in_variable(VARIABLE))?;
         Ok(Self(user_home.join(".stado")))
     }
 
-    /// Makes the folder if need be, and closes it to other users. Commands that only read do not
-    /// call this.
+    /// Creates the folder if necessary, and makes it owner-only. Read-only commands skip this.
     pub fn create(&self) -> Result<(), ConfigError> {
         const OWNER_ONLY: u32 = 0o700;
         const STICKY: u32 = 0o1000;
         let create = || {
             DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(&self.0)?;
             match fs::metadata(&self.0)?.permissions().mode() {
-                // Closing a folder such as /tmp would lock everyone else out of it.
+                // Restricting a folder such as /tmp would lock everyone else out of it.
                 mode if mode & STICKY != 0 => Err(io::Error::other("all users share it")),
                 mode if mode & 0o077 == 0 => Ok(()),
                 _ => fs::set_permissions(&self.0, Permissions::from_mode(OWNER_ONLY)),
             }
         };
-        create().map_err(|error| {
-            let problem = format!(
-                "cannot make it an owner-only folder: {error}; set {VARIABLE} to a folder of your \
-                 own"
-            );
-            ConfigError::file(&self.0, problem)
-        })
+        create().map_err(|error| Problem::HomeNotPrivate(error.to_string()).in_file(&self.0))
     }
 
     pub fn root(&self) -> &Path {
@@ -63,22 +58,22 @@ impl Home {
         self.0.join("stado.sock")
     }
 
-    /// Locked by the coordinator for as long as it runs.
+    /// The file that the coordinator locks while it runs.
     pub fn coordinator_lock(&self) -> PathBuf {
         self.0.join("coordinator.lock")
     }
 
-    /// Names the lease that this home's coordinator last took.
+    /// The file that names the lease that this home's coordinator last took.
     pub fn last_term(&self) -> PathBuf {
         self.0.join("coordinator.term")
     }
 
-    /// The settings that the coordinator last ran under.
+    /// The settings that the coordinator last ran with.
     pub fn settings_backup(&self) -> PathBuf {
         self.0.join("last-settings.json")
     }
 
-    /// Where uploads gather on their way to a bucket.
+    /// The folder that buffers uploads to a bucket.
     pub fn spool(&self) -> PathBuf {
         self.0.join("spool")
     }
@@ -97,7 +92,7 @@ impl Home {
         self.0.join("vault.key")
     }
 
-    /// The key that seals the secrets submitted with jobs.
+    /// The key that encrypts the secrets submitted with jobs.
     pub fn secrets_key(&self) -> PathBuf {
         self.0.join("secrets.key")
     }

@@ -1,44 +1,45 @@
 //! Stado's profile: settings, overrides and validation. Not public API.
 //!
-//! The [`Catalog`] lists the settings. [`Settings`] holds the value of each and where it came from,
-//! [`Profile`] is the typed form that programs use, and [`Editor`] changes the file.
+//! Each setting is declared once, as a field of a struct in `sections.rs` or in a vendor's
+//! descriptor. The [`Catalog`] lists them all. [`Settings`] layers the defaults, the file and the
+//! environment, [`Profile`] is the typed result that programs use, and [`Editor`] changes the file.
 #![doc(hidden)]
 
 pub mod agent_build;
 pub mod durable;
-pub mod version;
+pub mod text;
 
 mod backup;
 mod catalog;
-mod credential_store;
+mod declare;
 mod edit;
 mod environment;
 mod error;
 mod file;
 mod home;
 mod job_secrets;
-mod kind;
+mod load;
 mod offers;
-mod own;
 mod profile;
 mod provider_reference;
 mod reference;
-mod secret_url;
+mod sections;
 mod settings;
 mod storage;
-mod vendor;
+mod urls;
+mod value_type;
 
-pub use backup::ProfileSource;
-pub use catalog::{Catalog, Setting, fold};
-pub use credential_store::{CredentialStore, SkarbiecSettings};
+pub use catalog::{Catalog, Setting};
 pub use edit::Editor;
 pub use environment::Environment;
-pub use error::ConfigError;
+pub use error::{ConfigError, Problem};
+pub use file::check_version;
 pub use home::Home;
 pub use job_secrets::{is_credential_variable, is_reserved_role};
-pub use kind::public_address;
-pub use profile::{CoordinatorSettings, MachineSettings, Profile, Retention};
+pub use load::ProfileSource;
+pub use profile::{CoordinatorSettings, Profile};
 pub use provider_reference::provider_reference;
 pub use reference::reference;
-pub use secret_url::SecretUrl;
+pub use sections::{CredentialStore, MachineSettings, Retention, SkarbiecSettings};
 pub use settings::{Entry, Settings, Source};
+pub use urls::{SecretUrl, public_address};

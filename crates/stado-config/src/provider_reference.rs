@@ -11,12 +11,12 @@ const INTRODUCTION: &str = "\
 
 <!-- The output of `stado reference providers`. Change the adapters' descriptors, not this page. -->
 
-**No adapter has met a live account.** Each was run against a simulator that we wrote from the
+**No adapter has been tested against a live account.** Each was run against a simulator that we wrote from the
 sources named below, which shows agreement with those sources and not with the vendor. A provider's
 link leads to its quirks, and its settings are in the [settings reference](settings.md).
 
-Offers are in the order in which equals are tried. A price here is a dated estimate for the whole
-machine, and gives way to the vendor's own where that can be read. `local` rents nothing: see
+Equally good offers are tried in the order listed. A price here is a dated estimate for the whole
+machine, and the vendor's own replaces it where Stado can read that. `local` rents nothing: see
 [Fleet](fleet.md). Where a vendor's way of billing is not known, Stado counts whole hours. It counts
 no traffic.
 
@@ -25,10 +25,10 @@ no traffic.
 ";
 
 pub fn provider_reference(registry: &Registry) -> String {
-    let summary = registry.descriptors().map(summary);
-    summary
-        .chain(registry.descriptors().map(section))
-        .fold(INTRODUCTION.to_owned(), |page, part| page + &part)
+    let mut page = INTRODUCTION.to_owned();
+    page.extend(registry.descriptors().map(summary));
+    page.extend(registry.descriptors().map(section));
+    page
 }
 
 fn summary(vendor: &Descriptor) -> String {
@@ -43,12 +43,12 @@ fn summary(vendor: &Descriptor) -> String {
         Ceiling::Limits => "the vendor's",
         _ => "declared",
     };
-    let (id, checked) = (vendor.id, vendor.checked_against);
-    let (spot, ends) =
-        (yes_or_no(vendor.spot), yes_or_no(vendor.self_release.or(vendor.self_stop).is_some()));
+    let Descriptor { id, checked_against, .. } = vendor;
+    let spot = yes_or_no(vendor.spot);
+    let ends = yes_or_no(vendor.self_release.or(vendor.self_stop).is_some());
     let increment = format_duration(vendor.metering.increment);
     format!(
-        "| [`{id}`](../crates/providers/{id}/README.md) | {runs} | {spot} | {quota} | {increment} | {ends} | {checked} |\n"
+        "| [`{id}`](../crates/providers/{id}/README.md) | {runs} | {spot} | {quota} | {increment} | {ends} | {checked_against} |\n"
     )
 }
 
@@ -57,7 +57,8 @@ fn section(vendor: &Descriptor) -> String {
     if !vendor.aliases.is_empty() {
         text += &format!(", also written {}", quoted(vendor.aliases, " or "));
     }
-    let (role, fields) = (vendor.credential_role(), quoted(vendor.credential_fields, ", "));
+    let role = vendor.credential_role();
+    let fields = quoted(vendor.credential_fields, ", ");
     text += &format!(". The role `{role}` holds {fields}");
     if !vendor.optional_credential_fields.is_empty() {
         text += &format!(", and may hold {}", quoted(vendor.optional_credential_fields, ", "));
@@ -70,7 +71,7 @@ fn section(vendor: &Descriptor) -> String {
     if let Some(remedy) = vendor.ssh_remedy {
         text += &format!(" For the tunnel, {remedy}.");
     }
-    text += &beside_the_price(&vendor.metering);
+    text += &extra_charges(&vendor.metering);
     text += "\n";
     if !vendor.offers.is_empty() {
         text += "\n| Type | Quota key | GPUs | Each | An hour |\n|---|---|---|---|---|\n";
@@ -79,7 +80,7 @@ fn section(vendor: &Descriptor) -> String {
     text
 }
 
-fn beside_the_price(metering: &Metering) -> String {
+fn extra_charges(metering: &Metering) -> String {
     let parts = [
         (metering.disk_gib_month, "a month for each GiB of disk"),
         (metering.address_hour, "an hour for the address"),
@@ -89,14 +90,15 @@ fn beside_the_price(metering: &Metering) -> String {
     if charged.is_empty() {
         return String::new();
     }
-    format!(" Beside a machine's price, Stado counts {}.", charged.join(" and "))
+    format!(" In addition to a machine's price, Stado counts {}.", charged.join(" and "))
 }
 
 fn row(offer: &Offer) -> String {
     let memory = offer.accelerator.as_ref().map(|gpu| gpu.memory.to_string()).unwrap_or_default();
     let price =
         offer.price.zip(offer.price_date.as_ref()).map(|(price, date)| format!("{price} ({date})"));
-    let (name, only) = (&offer.instance_type, if offer.spot_only { ", `--spot` only" } else { "" });
-    let (key, gpus) = (offer.quota_key(), offer.gpus);
+    let Offer { instance_type: name, gpus, .. } = offer;
+    let only = if offer.spot_only { ", `--spot` only" } else { "" };
+    let key = offer.quota_key();
     format!("| `{name}`{only} | `{key}` | {gpus} | {memory} | {} |\n", price.unwrap_or_default())
 }

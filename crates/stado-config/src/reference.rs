@@ -3,8 +3,8 @@
 use stado_core::format_duration;
 use stado_core::registry::Registry;
 
-use crate::kind::Kind;
-use crate::{Catalog, Setting};
+use crate::catalog::{Catalog, Setting};
+use crate::value_type::ValueType;
 
 pub fn reference(registry: &Registry) -> String {
     let catalog = Catalog::new(registry);
@@ -30,40 +30,42 @@ pub fn reference(registry: &Registry) -> String {
 }
 
 fn row(setting: &Setting) -> String {
-    let default = match setting.default {
+    let default = match setting.declared.default {
         _ if setting.required => "required".to_owned(),
         None => "none".to_owned(),
         Some("") => "empty".to_owned(),
         Some(default) => format!("`{default}`"),
     };
-    let (value, variables) = (describe(setting.kind), quoted(&setting.variables, ", "));
-    format!("| `{}` | {value} | {default} | {variables} | {} |\n", setting.path, setting.meaning)
+    let Setting { path, declared, .. } = setting;
+    let value = describe(declared.value_type);
+    let variables = quoted(&setting.variables, ", ");
+    format!("| `{path}` | {value} | {default} | {variables} | {} |\n", declared.description)
 }
 
-fn describe(kind: Kind) -> String {
-    let words = match kind {
-        Kind::Choice(choices) => return quoted(choices, " or "),
-        Kind::Providers => "providers",
-        Kind::Offers => "offers",
-        Kind::Switch => "switch",
-        Kind::Duration => "duration",
-        Kind::PositiveDuration => "duration above zero",
-        Kind::Path => "path",
-        Kind::StorageUrl => "path or URL",
-        Kind::DatabaseUrl => "`postgres` URL",
-        Kind::WebhookUrl => "URL",
-        Kind::Address => "IP address and port",
-        Kind::PublicUrl => "`https` URL; port 443 unless given",
-        Kind::Endpoint => "URL",
-        Kind::IdentityEndpoint => "URL, or `off`",
-        Kind::Prefix => "lower-case letters, digits and hyphens",
-        Kind::Mark => "a letter and three letters or digits",
-        Kind::Text => "text",
-        Kind::Count => "whole number from 1",
-        Kind::Size => "size",
-        Kind::Dollars => "dollars",
-        Kind::List => "list",
-        Kind::Additions => "list, which the environment adds to",
+fn describe(value_type: ValueType) -> String {
+    use ValueType::*;
+    let words = match value_type {
+        Choice(choices) => return quoted(choices, " or "),
+        Providers => "providers",
+        Offers => "offers",
+        Switch => "switch",
+        Time => "duration",
+        PositiveTime => "duration above zero",
+        FilePath => "path",
+        StorageUrl => "path or URL",
+        DatabaseUrl => "`postgres` URL",
+        Address => "IP address and port",
+        PublicUrl => "`https` URL; port 443 unless given",
+        WebhookUrl | Origin => "URL",
+        OriginOrOff => "URL, or `off`",
+        NamePrefix => "lower-case letters, digits and hyphens",
+        NameSuffix => "a letter and three letters or digits",
+        Text => "text",
+        Count => "whole number from 1",
+        PositiveSize => "size",
+        Dollars => "dollars",
+        List => "list",
+        AdditiveList => "list, which the environment adds to",
     };
     words.to_owned()
 }

@@ -1,30 +1,39 @@
-//! The value of each setting: the environment over the file over the defaults.
+//! Layers the defaults, the file and the environment into one value for each setting.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use figment::Figment;
+use figment::providers::Serialized;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::de::value::MapDeserializer;
 use serde_json::Value;
 use stado_core::Descriptor;
 use stado_core::registry::Registry;
+use stado_core::settings::ProviderSettings;
 
-use crate::file::ProfileFile;
-use crate::kind::{Kind, Reader};
-use crate::{Catalog, ConfigError, Environment, Home, ProfileSource, SecretUrl, Setting};
+use crate::catalog::{Catalog, Setting};
+use crate::environment::Environment;
+use crate::error::{ConfigError, Problem};
+use crate::file::{Layer, ProfileFile};
+use crate::home::Home;
+use crate::sections::{VendorCommon, VendorIdentity};
+use crate::urls::SecretUrl;
+use crate::value_type::ValueParser;
 
-/// Every setting's value, each valid alone. [`Profile`](crate::Profile) checks them together.
+/// Every setting's value, each valid by itself. `Profile` checks them against each other.
 #[derive(Debug, Clone)]
 pub struct Settings {
     path: PathBuf,
     entries: Vec<Entry>,
 }
 
+/// One setting's canonical value, and where it came from.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Entry {
     #[serde(rename = "setting")]
     pub path: String,
-    /// Null when it is not set and has no default.
+    /// Null if the setting is unset and has no default.
     pub value: Value,
     #[serde(flatten)]
     pub source: Source,
@@ -39,27 +48,27 @@ pub enum Source {
 }
 
 impl Entry {
-    /// As it may be printed: without the secret that a URL holds.
-    pub fn shown(&self) -> Self {
-        let url = self.value.as_str().and_then(|text| match self.path.as_str() {
-            "database.url" => SecretUrl::of_database(text).ok(),
-            "webhook.url" => SecretUrl::of_webhook(text).ok(),
-            _ => None,
-        });
+    /// A copy that is safe to print, without the secret that a URL holds.
+    pub fn redacted(&self) -> Self {
+        let text = self.value.as_str().filter(|_| self.is_secret());
+        let url = text.and_then(|text| text.parse::<SecretUrl>().ok());
         Self { value: url.map_or(self.value.clone(), |url| url.to_string().into()), ..self.clone() }
     }
 
     /// The value as an environment variable would give it.
     pub fn text(&self) -> Option<String> {
-        let names = |items: &[Value]| -> Option<String> {
-            Some(items.iter().map(Value::as_str).collect::<Option<Vec<_>>>()?.join(","))
-        };
         match &self.value {
             Value::Null => None,
             Value::String(text) => Some(text.clone()),
-            Value::Array(items) => names(items).or_else(|| Some(self.value.to_string())),
+            Value::Array(items) if items.iter().all(Value::is_string) => {
+                Some(items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(","))
+            }
             other => Some(other.to_string()),
         }
+    }
+
+    pub(crate) fn is_secret(&self) -> bool {
+        matches!(self.path.as_str(), "database.url" | "webhook.url")
     }
 }
 
@@ -69,65 +78,64 @@ impl Settings {
         environment: &Environment,
         registry: &Registry,
     ) -> Result<Self, ConfigError> {
-        Self::load_over(ProfileSource { home, environment, registry }, BTreeMap::new())
-    }
-
-    /// With `base` for what the file does not set.
-    pub(crate) fn load_over(
-        source: ProfileSource,
-        mut base: BTreeMap<String, Value>,
-    ) -> Result<Self, ConfigError> {
-        let file = ProfileFile::locate(source.home, source.environment)?;
-        base.extend(file.values(&Catalog::new(source.registry), source.environment)?);
-        Self::of_values(source, base)
-    }
-
-    /// With `saved` in place of the file's values.
-    pub(crate) fn of_values(
-        ProfileSource { home, environment, registry }: ProfileSource,
-        mut saved: BTreeMap<String, Value>,
-    ) -> Result<Self, ConfigError> {
         let catalog = Catalog::new(registry);
-        let file = ProfileFile::locate(home, environment)?;
-        let in_home = Reader { registry, environment, base: home.root() };
-        let in_working_folder = Reader { base: Path::new(""), ..in_home };
+        let saved = ProfileFile::locate(home, environment)?.values(&catalog, environment)?;
+        Self::layer(home, environment, &catalog, &saved)
+    }
 
+    /// Puts `saved` over the defaults, and the environment over both.
+    ///
+    /// Each layer is validated before figment sees it. Its own providers would not do: they know
+    /// one spelling of a key, guess a variable's type, and ignore a bad value that is overridden.
+    pub(crate) fn layer(
+        home: &Home,
+        environment: &Environment,
+        catalog: &Catalog,
+        saved: &Layer,
+    ) -> Result<Self, ConfigError> {
+        let path = ProfileFile::locate(home, environment)?.path;
+        let parser = |base| ValueParser { registry: catalog.registry, environment, base };
+        let mut defaults = Layer::new();
+        let mut overrides = Layer::new();
+        let mut additions = Layer::new();
         let mut entries = Vec::new();
         for setting in &catalog.settings {
-            let path = setting.path.clone();
-            let in_file = saved.remove(&path);
-            let (value, source) = match (override_of(setting, &in_working_folder)?, in_file) {
-                (Some((variable, mut value)), in_file) => {
-                    if let (Kind::Additions, Some(Value::Array(first)), Value::Array(more)) =
-                        (setting.kind, in_file, &mut value)
-                    {
-                        more.retain(|word| !first.contains(word));
-                        more.splice(..0, first);
-                    }
-                    (value, Source::Environment { variable: variable.to_owned() })
-                }
-                (None, Some(value)) => (value, Source::File),
-                (None, None) => {
-                    let default = setting.default.map(|it| in_home.read(setting.kind, &it.into()));
-                    let blame = |e| ConfigError::file(home.root(), format!("{path}: {e}"));
-                    (default.transpose().map_err(blame)?.unwrap_or_default(), Source::Default)
-                }
-            };
-            entries.push(Entry { path, value, source });
-        }
-
-        let mut settings = Self { entries, path: file.path };
-        for setting in &catalog.settings {
-            if let Some(other) = &setting.stands_for
-                && settings.is_set(&setting.path)
+            let key = &setting.path;
+            let mut source = if saved.contains_key(key) { Source::File } else { Source::Default };
+            if let Some((variable, mut value)) = from_environment(setting, &parser(Path::new("")))?
             {
-                settings.drop_default(other);
+                source = Source::Environment { variable: variable.to_owned() };
+                if setting.is_replaced_by_variable() {
+                    overrides.insert(key.clone(), value);
+                } else if let Value::Array(words) = &mut value {
+                    let in_file = saved.get(key).and_then(Value::as_array);
+                    words.retain(|word| !in_file.is_some_and(|list| list.contains(word)));
+                    additions.insert(key.clone(), value);
+                }
+            } else if let (Source::Default, Some(default)) = (&source, setting.declared.default) {
+                let value = parser(home.root()).parse(setting.declared.value_type, &default.into());
+                defaults
+                    .insert(key.clone(), value.map_err(|e| e.within(key).in_file(home.root()))?);
             }
+            entries.push(Entry { path: key.clone(), value: Value::Null, source });
+        }
+        let mut values: Layer = Figment::from(Serialized::defaults(defaults))
+            .merge(Serialized::defaults(saved))
+            .merge(Serialized::defaults(overrides))
+            .admerge(Serialized::defaults(additions))
+            .extract()
+            .map_err(|error| Problem::Deserialize(error.to_string()).in_file(&path))?;
+        for entry in &mut entries {
+            entry.value = values.remove(&entry.path).unwrap_or_default();
+        }
+        let mut settings = Self { path, entries };
+        for vendor in catalog.registry.descriptors() {
+            settings.clear_replaced_defaults(vendor);
         }
         Ok(settings)
     }
 
-    /// The file, which need not exist.
+    /// The profile's file, which need not exist.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -142,76 +150,103 @@ impl Settings {
         self.entries().find(|entry| entry.path == path)
     }
 
-    /// Goes on as if `entry` had been saved. `vendor` is the one whose setting it may be.
+    /// Applies `entry` as if it had been saved. It may be one of `vendor`'s settings.
     pub fn assume(&mut self, entry: &Entry, vendor: &Descriptor) {
-        let path = |key| format!("{}.{key}", vendor.id);
-        let setting = vendor.settings.iter().find(|setting| path(setting.key) == entry.path);
-        if let Some(other) = setting.and_then(|setting| setting.stands_for) {
-            self.drop_default(&path(other));
-        }
         if let Some(old) = self.entries.iter_mut().find(|old| old.path == entry.path) {
             *old = entry.clone();
         }
+        self.clear_replaced_defaults(vendor);
     }
 
-    /// For a setting that has been given under its other name.
-    fn drop_default(&mut self, path: &str) {
-        let is_it = |entry: &&mut Entry| entry.path == path && entry.source == Source::Default;
-        if let Some(entry) = self.entries.iter_mut().find(is_it) {
-            entry.value = Value::Null;
+    /// The vendor's section, enabled or not, if it is complete and consistent.
+    pub fn of_vendor(&self, vendor: &Descriptor) -> Result<ProviderSettings, ConfigError> {
+        let section = self.so_far(vendor)?;
+        let mut required = vendor.settings.iter().filter(|setting| setting.required);
+        if let Some(missing) = required.find(|setting| !section.values.contains_key(setting.key)) {
+            return Err(Problem::Vendor(vendor.missing_setting(missing.key)).into());
         }
+        section.offers(vendor).map_err(Problem::Vendor)?;
+        Ok(section)
     }
 
-    /// Whether the file or the environment sets it.
+    /// The vendor's section, even if a required setting is missing.
+    pub fn so_far(&self, vendor: &Descriptor) -> Result<ProviderSettings, ConfigError> {
+        let prefix = format!("{}.", vendor.id);
+        let common: VendorCommon = self.extract_under(&prefix)?;
+        let mut section = ProviderSettings::default();
+        section.common.endpoint = common.endpoint;
+        section.common.launch_interval = common.launch_interval;
+        section.common.request_interval = common.request_interval;
+        section.common.request_timeout = common.request_timeout;
+        section.common.offers = common.offers.unwrap_or_default();
+        if vendor.platform_identity.is_some() {
+            let identity: VendorIdentity = self.extract_under(&prefix)?;
+            section.common.identity_endpoint = identity.endpoint.unwrap_or_default();
+        }
+        for key in vendor.settings.iter().map(|setting| setting.key) {
+            if let Some(entry) = self.get(&format!("{prefix}{key}")).filter(|e| !e.value.is_null())
+            {
+                section.values.insert(key.to_owned(), entry.value.clone());
+            }
+        }
+        Ok(section)
+    }
+
+    /// Deserialises one of the structs in `sections.rs`.
+    pub(crate) fn extract<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        self.extract_under("")
+    }
+
+    /// Whether the file or the environment sets the setting.
     pub(crate) fn is_set(&self, path: &str) -> bool {
         self.get(path).is_some_and(|entry| entry.source != Source::Default)
     }
 
-    pub(crate) fn text(&self, path: &str) -> Option<String> {
-        self.get(path)?.text()
-    }
-
-    pub(crate) fn optional<T, E: Display>(
-        &self,
-        path: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<Option<T>, ConfigError> {
-        self.text(path).as_deref().map(parse).transpose().map_err(|error| self.blame(path, error))
-    }
-
-    pub(crate) fn required<T, E: Display>(
-        &self,
-        path: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<T, ConfigError> {
-        self.optional(path, parse)?.ok_or_else(|| self.blame(path, "it must be set"))
-    }
-
-    /// An error that names the place where the setting was set.
-    pub(crate) fn blame(&self, path: &str, problem: impl Display) -> ConfigError {
-        let problem = format!("{path}: {problem}");
+    /// An error that names the setting, and the file or variable that set it.
+    pub(crate) fn error(&self, path: &str, problem: Problem) -> ConfigError {
         match self.get(path).map(|entry| &entry.source) {
-            Some(Source::Environment { variable }) => ConfigError::variable(variable, problem),
-            _ => ConfigError::file(&self.path, problem),
+            Some(Source::Environment { variable }) => problem.within(path).in_variable(variable),
+            _ => problem.within(path).in_file(&self.path),
+        }
+    }
+
+    fn extract_under<T: DeserializeOwned>(&self, prefix: &str) -> Result<T, ConfigError> {
+        let values = self.entries().filter_map(|e| Some((e.path.strip_prefix(prefix)?, &e.value)));
+        serde_path_to_error::deserialize(MapDeserializer::new(values)).map_err(|error| {
+            let problem = Problem::Deserialize(error.inner().to_string());
+            self.error(&format!("{prefix}{}", error.path()), problem)
+        })
+    }
+
+    /// A setting has no default while another that `stands_for` it is set.
+    fn clear_replaced_defaults(&mut self, vendor: &Descriptor) {
+        let path = |key| format!("{}.{key}", vendor.id);
+        for setting in &vendor.settings {
+            if let Some(replaced) = setting.stands_for.map(path)
+                && self.is_set(&path(setting.key))
+                && !self.is_set(&replaced)
+                && let Some(entry) = self.entries.iter_mut().find(|entry| entry.path == replaced)
+            {
+                entry.value = Value::Null;
+            }
         }
     }
 }
 
-/// The variable that overrides `setting`, with its value.
-fn override_of<'a>(
+/// The variable that overrides `setting`, and its value. If two are set, they must agree.
+fn from_environment<'a>(
     setting: &'a Setting,
-    reader: &Reader,
+    parser: &ValueParser,
 ) -> Result<Option<(&'a str, Value)>, ConfigError> {
-    let mut found = None;
+    let mut found: Option<(&str, Value)> = None;
     for variable in &setting.variables {
-        let Some(text) = reader.environment.get(variable)? else { continue };
-        let blame =
-            |problem| ConfigError::variable(variable, format!("{}: {problem}", setting.path));
-        let value = reader.read(setting.kind, &text.into()).map_err(blame)?;
+        let Some(text) = parser.environment.get(variable)? else { continue };
+        let error = |problem: Problem| problem.within(&setting.path).in_variable(variable);
+        let value = parser.parse(setting.declared.value_type, &text.into()).map_err(error)?;
         match &found {
-            None => found = Some((variable.as_str(), value)),
+            None => found = Some((variable, value)),
             Some((_, first)) if *first == value => {}
-            Some((other, _)) => return Err(blame(format!("{other} disagrees; unset one"))),
+            Some((other, _)) => return Err(error(Problem::VariableConflict(other.to_string()))),
         }
     }
     Ok(found)

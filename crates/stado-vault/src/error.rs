@@ -1,3 +1,5 @@
+//! The errors of the credential stores, by what the caller should do about them.
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,10 +17,10 @@ pub enum VaultError {
     /// The vault, a key or a token cannot be read or written.
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
-    /// An item, a grant or a setting that somebody has to mend.
+    /// An item, a grant or a setting that somebody has to fix.
     #[error("{0}")]
     Unusable(String),
-    /// The store gave no answer, and may give one later. This says nothing of what it holds.
+    /// The store did not respond. A retry may succeed.
     #[error("{0}")]
     Unavailable(String),
     #[error(transparent)]
@@ -26,7 +28,7 @@ pub enum VaultError {
 }
 
 impl VaultError {
-    /// As the failure of a call to `vendor`, which was never made.
+    /// Converts this to the error of a call to `vendor` that could not be made.
     pub fn for_vendor(&self, vendor: &Descriptor) -> Error {
         match self {
             Self::Unavailable(_) => Error::new(vendor, ErrorKind::Unexpected, self)
@@ -39,15 +41,15 @@ impl VaultError {
         Self::File { path: path.to_owned(), problem: problem.to_string() }
     }
 
-    pub(crate) fn adding(self, more: &str) -> Self {
-        self.reworded(|problem| format!("{problem}; {more}"))
+    pub(crate) fn with_advice(self, advice: &str) -> Self {
+        self.map_message(|problem| format!("{problem}; {advice}"))
     }
 
-    pub(crate) fn reworded(self, reword: impl FnOnce(String) -> String) -> Self {
+    pub(crate) fn map_message(self, map: impl FnOnce(String) -> String) -> Self {
         match self {
-            Self::Refused(problem) => Self::Refused(reword(problem)),
-            Self::Unavailable(problem) => Self::Unavailable(reword(problem)),
-            other => Self::Unusable(reword(other.to_string())),
+            Self::Refused(problem) => Self::Refused(map(problem)),
+            Self::Unavailable(problem) => Self::Unavailable(map(problem)),
+            other => Self::Unusable(map(other.to_string())),
         }
     }
 

@@ -1,17 +1,24 @@
-//! The vault and the keys as files, with errors that name them.
+//! Reads and locks the vault and key files, with errors that name the file.
 
 use std::fmt::Display;
 use std::path::Path;
 
 use secrecy::zeroize::Zeroizing;
+use stado_config::Problem;
 use stado_config::durable::{self, Lock};
 
 use crate::VaultError;
 
-/// None if there is no such file.
+/// Returns none if the file does not exist.
 pub(crate) fn read(path: &Path) -> Result<Option<Zeroizing<Vec<u8>>>, VaultError> {
-    let unreadable = |cause| VaultError::file(path, format!("cannot read it: {cause}"));
+    let unreadable =
+        |cause: std::io::Error| VaultError::file(path, Problem::Unreadable(cause.to_string()));
     Ok(durable::read(path).map_err(unreadable)?.map(Zeroizing::new))
+}
+
+/// Decodes a file's text into memory that is zeroed when it is dropped.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, Problem> {
+    Ok(stado_config::text::decode(bytes)?.into_owned().into())
 }
 
 pub(crate) fn lock(path: &Path) -> Result<Lock, VaultError> {
@@ -19,5 +26,5 @@ pub(crate) fn lock(path: &Path) -> Result<Lock, VaultError> {
 }
 
 pub(crate) fn unwritable(path: &Path, cause: impl Display) -> VaultError {
-    VaultError::file(path, format!("cannot write it: {cause}"))
+    VaultError::file(path, Problem::Unwritable(cause.to_string()))
 }

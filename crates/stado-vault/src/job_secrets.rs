@@ -10,8 +10,8 @@ use stado_model::{Secret, SecretField, SecretValues};
 use crate::{SealingKey, Store, VaultError};
 
 /// Half of what Linux allows one variable.
-const LARGEST_VALUE: usize = 64 << 10;
-/// No variable can have this name, so a sealed secret cannot stand for the `--env` values.
+const MAX_VALUE_BYTES: usize = 64 << 10;
+/// No variable can have this name, so an encrypted secret cannot be mistaken for the `--env` values.
 const ENV_LABEL: &str = "=env";
 
 pub struct JobSecrets {
@@ -27,7 +27,7 @@ impl JobSecrets {
         Self { store, allowed, key, registry: registry.clone() }
     }
 
-    /// Turns the submitter's own values into what may be stored.
+    /// Encrypts the submitter's own values for storage.
     pub fn seal(&self, values: &SecretValues) -> Result<Vec<(String, Secret)>, VaultError> {
         let seal = |name: &str, value: &str| {
             if self.store == Store::Env && is_credential_variable(name, &self.registry) {
@@ -37,35 +37,37 @@ impl JobSecrets {
                         .to_owned(),
                 ));
             }
-            self.key.seal(name, fit_for_a_variable(value)?)
+            self.key.encrypt(name, check_variable_value(value)?)
         };
         let sealed = values.0.iter().map(|(name, value)| {
-            Ok((name.clone(), Secret::Sealed(seal(name, value).map_err(about(name))?)))
+            Ok((name.clone(), Secret::Sealed(seal(name, value).map_err(in_secret(name))?)))
         });
         sealed.collect()
     }
 
-    /// Turns a job's `--env` values into what may be stored.
+    /// Encrypts a job's `--env` values for storage.
     pub fn seal_env(&self, env: &BTreeMap<String, String>) -> Result<String, VaultError> {
-        self.key.seal(ENV_LABEL, &serde_json::json!(env).to_string()).map_err(about_env)
+        self.key.encrypt(ENV_LABEL, &serde_json::json!(env).to_string()).map_err(in_env_values)
     }
 
     pub fn unseal_env(&self, sealed: &str) -> Result<BTreeMap<String, String>, VaultError> {
-        let json = self.key.unseal(ENV_LABEL, sealed).map_err(about_env)?;
+        let json = self.key.decrypt(ENV_LABEL, sealed).map_err(in_env_values)?;
         serde_json::from_str(&json).map_err(|_| {
-            about_env(VaultError::Unusable("they are damaged; submit the job again".to_owned()))
+            in_env_values(VaultError::Unusable("they are damaged; submit the job again".to_owned()))
         })
     }
 
     /// Refuses a field that the profile does not allow. Nothing is read.
     pub fn admit(&self, secrets: &BTreeMap<String, Secret>) -> Result<(), VaultError> {
-        secrets.iter().try_for_each(|(name, secret)| match secret {
-            Secret::Stored(field) => self.allowed(field).map(drop).map_err(about(name)),
-            Secret::Sealed(_) => Ok(()),
-        })
+        for (name, secret) in secrets {
+            if let Secret::Stored(field) = secret {
+                self.allowed(field).map_err(in_secret(name))?;
+            }
+        }
+        Ok(())
     }
 
-    /// The values as they are now.
+    /// Reads or decrypts each secret's current value.
     pub async fn resolve(
         &self,
         secrets: &BTreeMap<String, Secret>,
@@ -73,19 +75,19 @@ impl JobSecrets {
         let mut values = SecretValues::default();
         for (name, secret) in secrets {
             let value = match secret {
-                Secret::Sealed(sealed) => self.key.unseal(name, sealed),
+                Secret::Sealed(sealed) => self.key.decrypt(name, sealed),
                 Secret::Stored(field) => self.read(field).await,
             };
-            values.0.insert(name.clone(), value.map_err(about(name))?);
+            values.0.insert(name.clone(), value.map_err(in_secret(name))?);
         }
         Ok(values)
     }
 
-    /// The profile's own spelling of it, since Skarbiec minds the letter case.
+    /// Returns the field as the profile spells it, since Skarbiec is case-sensitive.
     fn allowed(&self, wanted: &SecretField) -> Result<&SecretField, VaultError> {
         let SecretField { role, field } = wanted;
-        let is_it = |it: &&SecretField| it.role == *role && it.field.eq_ignore_ascii_case(field);
-        match self.allowed.iter().find(is_it) {
+        let matches = |f: &&SecretField| f.role == *role && f.field.eq_ignore_ascii_case(field);
+        match self.allowed.iter().find(matches) {
             Some(allowed) => Ok(allowed),
             None if is_reserved_role(role, &self.registry) => Err(reserved(role)),
             None => Err(VaultError::Refused(format!(
@@ -112,7 +114,7 @@ impl JobSecrets {
             local => local.fields(role, &[field]).await?,
         };
         match fields.get(field).map(ExposeSecret::expose_secret) {
-            Some(value) if !value.trim().is_empty() => Ok(fit_for_a_variable(value)?.to_owned()),
+            Some(value) if !value.trim().is_empty() => Ok(check_variable_value(value)?.to_owned()),
             _ => Err(VaultError::Refused(self.explain_missing(role, field))),
         }
     }
@@ -123,13 +125,13 @@ impl JobSecrets {
                 "{} is not set for the coordinator; set it and run `stado coordinator stop`",
                 SecretField::variable(role, field)
             ),
-            store => store.no_item((role, "bundle"), field, "it", &[field]),
+            store => store.missing_item_message(role, "bundle", field, "it", &[field]),
         }
     }
 }
 
-fn fit_for_a_variable(value: &str) -> Result<&str, VaultError> {
-    if value.contains('\0') || value.len() > LARGEST_VALUE {
+fn check_variable_value(value: &str) -> Result<&str, VaultError> {
+    if value.contains('\0') || value.len() > MAX_VALUE_BYTES {
         let problem =
             "its value is over 64 KiB or holds a NUL character, so no variable can hold it";
         return Err(VaultError::Refused(problem.to_owned()));
@@ -143,10 +145,10 @@ fn reserved(what: &str) -> VaultError {
     ))
 }
 
-fn about_env(error: VaultError) -> VaultError {
-    error.reworded(|problem| format!("the --env values: {problem}"))
+fn in_env_values(error: VaultError) -> VaultError {
+    error.map_message(|problem| format!("the --env values: {problem}"))
 }
 
-fn about(name: &str) -> impl Fn(VaultError) -> VaultError {
-    move |error| error.reworded(|problem| format!("the secret {name}: {problem}"))
+fn in_secret(name: &str) -> impl Fn(VaultError) -> VaultError {
+    move |error| error.map_message(|problem| format!("the secret {name}: {problem}"))
 }

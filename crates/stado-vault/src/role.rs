@@ -1,3 +1,5 @@
+//! Roles: the names that items are stored under.
+
 use stado_core::registry::Registry;
 use stado_core::{Descriptor, text};
 use stado_model::SecretField;
@@ -12,10 +14,10 @@ pub struct Role {
 }
 
 impl Role {
-    /// A role to store under, which a vendor's item name stands for too. One that looks meant for a
-    /// vendor but would never be read as that vendor's is refused.
-    pub fn parse(typed: &str, registry: &Registry) -> Result<Self, VaultError> {
-        let name = label("role", &SecretField::role_of(typed), "cloud-<provider>")?;
+    /// Parses a role to store under. A vendor's item name is accepted for its role. A role that
+    /// resembles a vendor's, but that the vendor would never read, is refused.
+    pub fn parse(input: &str, registry: &Registry) -> Result<Self, VaultError> {
+        let name = label("role", &SecretField::role_of(input), "cloud-<provider>")?;
         if let Some(vendor) = registry.descriptors().find(|it| it.credential_item == Some(&name)) {
             return Ok(Self { name: vendor.credential_role(), vendor: Some(vendor) });
         }
@@ -37,10 +39,10 @@ impl Role {
         }
     }
 
-    /// A role to look for. It is never refused, since another build may have stored it.
-    pub fn stored(typed: &str, registry: &Registry) -> Self {
-        Self::parse(typed, registry)
-            .unwrap_or(Self { name: SecretField::role_of(typed), vendor: None })
+    /// Parses a role to look up. It is never refused, since another build may have stored it.
+    pub fn stored(input: &str, registry: &Registry) -> Self {
+        Self::parse(input, registry)
+            .unwrap_or(Self { name: SecretField::role_of(input), vendor: None })
     }
 
     pub fn name(&self) -> &str {
@@ -53,9 +55,9 @@ impl Role {
     }
 }
 
-/// The text is not quoted on error: it may be a credential given in the wrong place.
-pub(crate) fn label(what: &str, typed: &str, example: &str) -> Result<String, VaultError> {
-    let label = typed.trim().to_lowercase();
+/// Validates a role or type. The text is not quoted on error: it may be a credential given in the wrong place.
+pub(crate) fn label(what: &str, input: &str, example: &str) -> Result<String, VaultError> {
+    let label = input.trim().to_lowercase();
     if !SecretField::is_name(&label) {
         let fix = format!("write the {what} in letters, digits and hyphens, as in {example}");
         return Err(VaultError::Refused(fix));

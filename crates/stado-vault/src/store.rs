@@ -1,5 +1,4 @@
-//! The selected store. There is no fallback from one to another, nothing is read until it is asked
-//! for, and then it is read afresh.
+//! The selected credential store. Stores never fall back to each other, and nothing is cached.
 
 use async_trait::async_trait;
 use secrecy::ExposeSecret;
@@ -28,18 +27,19 @@ impl Store {
         }
     }
 
-    /// These fields of the item of `role`. One that it lacks is empty, as all are without an item.
+    /// Reads these fields of the item of `role`. A missing field or item reads as empty.
     pub async fn read_item(&self, role: &str, names: &[&str]) -> Result<Credential, VaultError> {
-        Ok(self.credential_of(role, &self.fields(role, names).await?))
+        Ok(self.to_credential(role, &self.fields(role, names).await?))
     }
 
-    /// The values as they were stored, each under the name that it was asked for by.
+    /// The values as they were stored, each under its spelling in `names`.
     pub(crate) async fn fields(&self, role: &str, names: &[&str]) -> Result<Fields, VaultError> {
         let mut fields: Fields = match self {
             Self::Builtin(vault) => {
                 let vault = vault.clone();
                 let items = tokio::task::spawn_blocking(move || vault.items()).await;
-                let interrupted = |_| VaultError::Unavailable("reading the vault was cut".into());
+                let interrupted =
+                    |_| VaultError::Unavailable("reading the vault was interrupted".into());
                 let items = items.map_err(interrupted)??.into_iter();
                 let stored = items.filter(|item| item.role == role).flat_map(|item| item.fields);
                 let asked = |name: &str| names.iter().find(|it| it.eq_ignore_ascii_case(name));
@@ -62,7 +62,7 @@ impl Store {
         Ok(fields)
     }
 
-    fn credential_of(&self, role: &str, fields: &Fields) -> Credential {
+    fn to_credential(&self, role: &str, fields: &Fields) -> Credential {
         let origin = match self {
             Self::Builtin(_) => format!("vault role {role}"),
             Self::Env => SecretField::variable(role, "*"),
@@ -71,9 +71,10 @@ impl Store {
         item::credential(&origin, fields)
     }
 
-    /// Empty if there is no item.
+    /// The fields of a vendor's account, or none if there is no item.
     async fn account(&self, vendor: &Descriptor) -> Result<Fields, VaultError> {
-        let (required, optional) = (vendor.credential_fields, vendor.optional_credential_fields);
+        let required = vendor.credential_fields;
+        let optional = vendor.optional_credential_fields;
         let role = vendor.credential_role();
         let Self::Skarbiec(server) = self else {
             return self.fields(&role, &[required, optional].concat()).await;
@@ -84,37 +85,45 @@ impl Store {
         }
     }
 
-    /// Says that `field` is not stored, and how to store `what` as a `kind` of item that has the
+    /// Explains that `field` is not stored, and how to store `what` as a `kind` of item that has the
     /// `needed` fields. Not for the env store, which has no items.
-    pub(crate) fn no_item(
+    pub(crate) fn missing_item_message(
         &self,
-        (role, kind): (&str, &str),
+        role: &str,
+        kind: &str,
         field: &str,
         what: &str,
         needed: &[&str],
     ) -> String {
-        let sentence = |store, host, kind| {
+        let message = |store, host, kind| {
             format!(
                 "no live {store} item tagged {ROLE_TAG}{role} carries a non-empty field {field}; \
                  store {what} with stado credentials item put{host} --role {role} --type {kind} \
                  and the JSON object on standard input"
             )
         };
-        let Self::Skarbiec(server) = self else { return sentence("vault", "", kind) };
-        let kind = skarbiec::kind_for(kind, needed.iter().copied());
+        let Self::Skarbiec(server) = self else { return message("vault", "", kind) };
+        let kind = skarbiec::item_kind(kind, needed.iter().copied());
         // Skarbiec hides what a grant does not cover, so the two cases look alike.
         format!(
             "{}; if it is stored already, {}",
-            sentence("Skarbiec", " --host <vault host>", kind),
+            message("Skarbiec", " --host <vault host>", kind),
             server.grant_needed(role, needed)
         )
     }
 
-    fn explain_missing(&self, vendor: &Descriptor, field: &str, set: &Environment) -> String {
-        let (role, what) = (vendor.credential_role(), format!("the {} credential", vendor.title));
-        let mut problem = self.no_item((&role, "api-key"), field, &what, vendor.credential_fields);
+    fn explain_missing(
+        &self,
+        vendor: &Descriptor,
+        field: &str,
+        environment: &Environment,
+    ) -> String {
+        let role = vendor.credential_role();
+        let what = format!("the {} credential", vendor.title);
+        let mut problem =
+            self.missing_item_message(&role, "api-key", field, &what, vendor.credential_fields);
         let mut variables = vendor.credential_fields.iter().map(|field| vendor.env_var(field));
-        if let Some(variable) = variables.find(|variable| set.is_set(variable)) {
+        if let Some(variable) = variables.find(|variable| environment.is_set(variable)) {
             let unless = match vendor.platform_identity {
                 Some(_) => "never read",
                 None => "ignored unless credentials.store is env",
@@ -132,15 +141,15 @@ impl CredentialSource for Store {
             return EnvCredentials.credential(vendor).await;
         }
         let fields = self.account(vendor).await.map_err(|error| match self {
-            // A cloud's own host needs no grant, and only a missing credential lets its identity in.
+            // A cloud's own host needs no grant. Its identity is tried only if the credential is missing.
             Self::Skarbiec(server)
-                if vendor.platform_identity.is_some() && server.never_had_a_grant() =>
+                if vendor.platform_identity.is_some() && server.never_had_grant() =>
             {
                 Error::missing_credential(vendor, error)
             }
             _ => error.for_vendor(vendor),
         })?;
-        let credential = self.credential_of(&vendor.credential_role(), &fields);
+        let credential = self.to_credential(&vendor.credential_role(), &fields);
         let Some(field) = credential.missing_field(vendor) else { return Ok(credential) };
         let problem = self.explain_missing(vendor, field, &Environment::of_process());
         Err(match fields.is_empty() {

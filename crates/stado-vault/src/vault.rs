@@ -8,8 +8,7 @@ use secrecy::zeroize::Zeroizing;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stado_config::Home;
-use stado_config::version::{self, Problem};
+use stado_config::{Home, Problem, check_version};
 use stado_core::text;
 
 use crate::file::{self, unwritable};
@@ -44,18 +43,18 @@ impl Vault {
         Ok(self.items()?.iter().map(Item::summary).collect())
     }
 
-    /// Stores `item` durably. Says whether it replaced one of the same role.
+    /// Stores `item` durably. Returns whether it replaced one of the same role.
     pub fn put(&self, item: Item) -> Result<bool, VaultError> {
-        self.prepare()?;
+        self.ensure_key()?;
         self.edit(|items| {
-            let replaced = take(items, &item.role).is_some();
+            let replaced = remove_item(items, &item.role).is_some();
             items.push(item);
             Ok(replaced)
         })
     }
 
-    /// Stores one field of the item of `role`, which is made if there is none. A value that is
-    /// there already gives way only with `replace`. Says whether this one was stored.
+    /// Stores one field of the item of `role`, creating the item if necessary. An existing
+    /// value is overwritten only with `replace`. Returns whether the value was stored.
     pub fn put_field(
         &self,
         (role, kind): (&str, &str),
@@ -63,9 +62,9 @@ impl Vault {
         value: &str,
         replace: bool,
     ) -> Result<bool, VaultError> {
-        self.prepare()?;
+        self.ensure_key()?;
         self.edit(|items| {
-            let mut fields = take(items, role).map(|item| item.fields).unwrap_or_default();
+            let mut fields = remove_item(items, role).map(|item| item.fields).unwrap_or_default();
             let is_stored = replace || !fields.contains_key(field);
             if is_stored {
                 fields.insert(field.to_owned(), value.into());
@@ -77,36 +76,36 @@ impl Vault {
 
     pub fn remove(&self, role: &Role) -> Result<(), VaultError> {
         let remove = |items: &mut Vec<Item>| {
-            if take(items, role.name()).is_some() {
+            if remove_item(items, role.name()).is_some() {
                 return Ok(());
             }
             let hint = text::suggestion(role.name(), items.iter().map(|item| item.role.as_str()));
             Err(VaultError::NotFound { role: role.name().to_owned(), hint })
         };
-        // A first try without the lock, which needs a home that may not exist.
+        // Try first without the lock, which needs a home that may not exist.
         remove(&mut self.items()?)?;
         self.edit(remove)
     }
 
-    /// Every item; none before the first is stored.
+    /// Every item. A vault that does not exist is empty.
     pub(crate) fn items(&self) -> Result<Vec<Item>, VaultError> {
         let path = self.home.vault();
-        let Some(sealed) = file::read(&path)? else { return Ok(Vec::new()) };
-        let plain = age::decrypt(&self.key()?, &sealed).map(Zeroizing::new).map_err(|_| {
+        let Some(encrypted) = file::read(&path)? else { return Ok(Vec::new()) };
+        let plain = age::decrypt(&self.key()?, &encrypted).map(Zeroizing::new).map_err(|_| {
             let key = self.home.vault_key();
-            self.lost(&path, &format!("it is damaged, or {} is not its key", key.display()))
+            self.damaged(&path, &format!("it is damaged, or {} is not its key", key.display()))
         })?;
-        match version::check(&self.decode::<Header>(&plain)?.version, FORMAT_VERSION) {
-            Ok(()) => Ok(self.decode::<Contents>(&plain)?.items),
-            Err(later @ Problem::Later { .. }) => Err(VaultError::file(&path, later)),
-            Err(nonsense @ Problem::Nonsense) => Err(self.lost(&path, &nonsense.to_string())),
+        match check_version(&self.parse::<Header>(&plain)?.version, FORMAT_VERSION) {
+            Ok(()) => Ok(self.parse::<Contents>(&plain)?.items),
+            Err(later @ Problem::LaterVersion { .. }) => Err(VaultError::file(&path, later)),
+            Err(_) => Err(self.damaged(&path, "its format version is not a whole number from 1")),
         }
     }
 
     /// The parser's own message is dropped, since it can quote a value.
-    fn decode<T: DeserializeOwned>(&self, plain: &[u8]) -> Result<T, VaultError> {
+    fn parse<T: DeserializeOwned>(&self, plain: &[u8]) -> Result<T, VaultError> {
         serde_json::from_slice(plain)
-            .map_err(|_| self.lost(&self.home.vault(), "it does not hold a Stado vault"))
+            .map_err(|_| self.damaged(&self.home.vault(), "it does not hold a Stado vault"))
     }
 
     fn edit<T>(
@@ -120,14 +119,14 @@ impl Vault {
         items.sort_by(|a, b| a.role.cmp(&b.role));
         let plain = serde_json::to_vec(&Contents { version: FORMAT_VERSION, items });
         let plain = plain.map(Zeroizing::new).map_err(|error| unwritable(&path, error))?;
-        let sealed = age::encrypt(&self.key()?.to_public(), &plain)
+        let encrypted = age::encrypt(&self.key()?.to_public(), &plain)
             .map_err(|error| unwritable(&path, error))?;
-        lock.replace(&sealed).map_err(|error| unwritable(&path, error))?;
+        lock.replace(&encrypted).map_err(|error| unwritable(&path, error))?;
         Ok(outcome)
     }
 
-    /// Makes the home, and a key while there is no vault: a new key could not open an old one.
-    fn prepare(&self) -> Result<(), VaultError> {
+    /// Creates the home, and a key if there is no vault yet: a new key could not open an old one.
+    fn ensure_key(&self) -> Result<(), VaultError> {
         self.home.create()?;
         let path = self.home.vault_key();
         let lock = file::lock(&path)?;
@@ -142,12 +141,12 @@ impl Vault {
     fn key(&self) -> Result<Identity, VaultError> {
         let path = self.home.vault_key();
         let bytes =
-            file::read(&path)?.ok_or_else(|| self.lost(&path, "the vault's key is missing"))?;
-        let key = str::from_utf8(&bytes).ok().and_then(|text| text.trim().parse().ok());
-        key.ok_or_else(|| self.lost(&path, "the vault's key is damaged"))
+            file::read(&path)?.ok_or_else(|| self.damaged(&path, "the vault's key is missing"))?;
+        let key = file::decode(&bytes).ok().and_then(|text| text.trim().parse().ok());
+        key.ok_or_else(|| self.damaged(&path, "the vault's key is damaged"))
     }
 
-    fn lost(&self, path: &Path, cause: &str) -> VaultError {
+    fn damaged(&self, path: &Path, cause: &str) -> VaultError {
         let problem = format!(
             "{cause}; restore it from a backup, or move {} and its key away and store the \
              credentials again",
@@ -157,6 +156,6 @@ impl Vault {
     }
 }
 
-fn take(items: &mut Vec<Item>, role: &str) -> Option<Item> {
+fn remove_item(items: &mut Vec<Item>, role: &str) -> Option<Item> {
     items.extract_if(.., |item| item.role == role).next()
 }

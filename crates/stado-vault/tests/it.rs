@@ -1,3 +1,5 @@
+//! Tests of the credential stores, through the crate's interface.
+
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
@@ -73,7 +75,7 @@ async fn the_env_store_does_not_fall_back_to_the_vault() {
 }
 
 #[tokio::test]
-async fn only_a_host_that_never_had_a_grant_is_left_to_its_platform_identity() {
+async fn only_a_host_that_never_had_a_grant_falls_back_to_its_platform_identity() {
     let (_folder, home, _) = vault();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", server.local_addr().unwrap());
@@ -81,7 +83,8 @@ async fn only_a_host_that_never_had_a_grant_is_left_to_its_platform_identity() {
     let variables = [("STADO_CREDENTIALS_STORE", "skarbiec"), ("WC_SKARBIEC_URL", &url)];
     let environment = Environment::from_iter(variables);
     let profile = Profile::load(&home, &environment, &Registry::default()).unwrap();
-    let (store, token) = (Store::selected(&profile, &home), &profile.skarbiec.token_file);
+    let store = Store::selected(&profile, &home);
+    let token = &profile.skarbiec.token_file;
     let mut cloud = Descriptor::new("cloud", "A Cloud");
     cloud.platform_identity = Some(PlatformIdentity::fallback("unused"));
     let is_missing =
@@ -196,4 +199,22 @@ fn a_vendors_item_keeps_its_fields_under_their_proper_names_and_no_other() {
     let json = "\u{feff}{\r\n\"ApiKey\": \"k\", \"note\": 1}\r\n";
     let item = Item::parse(&role("cloud-acme").unwrap(), "api-key", json.as_bytes()).unwrap();
     assert_eq!(item.summary().fields, ["api_key"]);
+}
+
+fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn a_credential_and_a_key_saved_as_utf16_are_read_and_malformed_text_is_refused() {
+    let parse = |json: &[u8]| Item::parse(&role("cloud-acme").unwrap(), "api-key", json);
+    let item = parse(&utf16("{\"api_key\": \"clé\"}\r\n")).unwrap();
+    assert_eq!(item.credential("a test").expose("api_key"), "clé");
+    let error = parse(b"{\"api_key\": \"cl\xe9\"}").unwrap_err().to_string();
+    assert!(error.contains("it is not UTF-8 text"), "{error}");
+
+    let (_folder, home, vault) = vault();
+    vault.put(item).unwrap();
+    fs::write(home.vault_key(), utf16(&fs::read_to_string(home.vault_key()).unwrap())).unwrap();
+    assert_eq!(vault.list().unwrap()[0].role, "cloud-acme");
 }

@@ -1,3 +1,5 @@
+//! `stado config`: shows, validates and edits the profile.
+
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
@@ -14,7 +16,7 @@ pub enum Command {
     Show,
     /// Create a profile that enables nothing, unless there is one
     Init,
-    /// Print the value in force of one setting
+    /// Print the effective value of one setting
     Get {
         /// Its path, such as machines.idle_timeout
         setting: String,
@@ -51,7 +53,7 @@ impl Command {
 
 fn show(context: &Context) -> Result<()> {
     let settings = settings(context)?;
-    let entries: Vec<_> = settings.entries().map(Entry::shown).collect();
+    let entries: Vec<_> = settings.entries().map(Entry::redacted).collect();
     let file = settings.path();
     context.output.report(&json!({"file": file, "settings": entries}), || {
         let rows = entries.iter().map(|entry| {
@@ -70,7 +72,8 @@ fn show(context: &Context) -> Result<()> {
 
 fn init(context: &Context) -> Result<()> {
     let editor = editor(context)?;
-    let (created, file) = (editor.init()?, editor.path());
+    let created = editor.init()?;
+    let file = editor.path();
     context.output.report(&json!({"file": file, "created": created}), || match created {
         true => format!(
             "Created {}. To run jobs on this host: stado config set providers local",
@@ -80,26 +83,27 @@ fn init(context: &Context) -> Result<()> {
     })
 }
 
-fn get(context: &Context, typed: &str) -> Result<()> {
-    let (settings, catalog) = (settings(context)?, Catalog::new(&context.registry));
-    let setting = catalog.find(typed).map_err(ConfigError::Setting)?;
-    let entry = settings.get(&setting.path).map(Entry::shown);
+fn get(context: &Context, path: &str) -> Result<()> {
+    let settings = settings(context)?;
+    let catalog = Catalog::new(&context.registry);
+    let setting = catalog.find(path).map_err(ConfigError::Setting)?;
+    let entry = settings.get(&setting.path).map(Entry::redacted);
     context.output.report(&entry, || entry.as_ref().and_then(Entry::text).unwrap_or_default())
 }
 
-async fn set(context: &Context, typed: &str, value: &str) -> Result<()> {
-    let saved = editor(context)?.set(typed, value)?.shown();
-    warn_after_edit(context, typed).await;
+async fn set(context: &Context, path: &str, value: &str) -> Result<()> {
+    let saved = editor(context)?.set(path, value)?.redacted();
+    warn_after_edit(context, path).await;
     let text = || format!("{} = {}", saved.path, saved.text().unwrap_or_default());
     context.output.report(&saved, text)
 }
 
-async fn unset(context: &Context, typed: &str) -> Result<()> {
-    let removed = editor(context)?.unset(typed)?;
-    warn_after_edit(context, typed).await;
-    context.output.report(&json!({"setting": typed, "removed": removed}), || match removed {
-        true => format!("Removed {typed}."),
-        false => format!("{typed} was not in the profile."),
+async fn unset(context: &Context, path: &str) -> Result<()> {
+    let removed = editor(context)?.unset(path)?;
+    warn_after_edit(context, path).await;
+    context.output.report(&json!({"setting": path, "removed": removed}), || match removed {
+        true => format!("Removed {path}."),
+        false => format!("{path} was not in the profile."),
     })
 }
 
@@ -107,7 +111,7 @@ async fn validate(context: &Context) -> Result<()> {
     let profile = context.profile()?;
     profile.validate()?;
     if !profile.vendors.is_empty() {
-        warn_of_obstacles_to_renting(context).await?;
+        warn_about_quota(context).await?;
     }
     let active: Vec<_> = profile.selection.active().collect();
     let document = json!({"status": "ok", "file": profile.path, "providers": active});
@@ -117,8 +121,8 @@ async fn validate(context: &Context) -> Result<()> {
     })
 }
 
-/// Says what keeps a valid profile from renting a machine.
-async fn warn_of_obstacles_to_renting(context: &Context) -> Result<()> {
+/// Warns about quota that would stop a valid profile from renting a machine.
+async fn warn_about_quota(context: &Context) -> Result<()> {
     match context.operator()?.declared_quota().await {
         Ok(report) => report.warnings.iter().for_each(output::warn),
         Err(problem) => output::warn(problem),
@@ -126,9 +130,9 @@ async fn warn_of_obstacles_to_renting(context: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Says why an edit that was saved may not have its effect yet.
-async fn warn_after_edit(context: &Context, typed: &str) {
-    if let Ok(setting) = Catalog::new(&context.registry).find(typed)
+/// Warns if a saved edit may not take effect yet, or leaves a machine unreleasable.
+async fn warn_after_edit(context: &Context, path: &str) {
+    if let Ok(setting) = Catalog::new(&context.registry).find(path)
         && setting.is_replaced_by_variable()
         && let Some(variable) = setting.variables.iter().find(|v| context.environment.is_set(v))
     {

@@ -1,3 +1,5 @@
+//! `stado config`, run as a user runs it.
+
 use std::fs;
 
 use serde_json::json;

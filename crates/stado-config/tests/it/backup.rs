@@ -11,7 +11,7 @@ use crate::support::{Fixture, assert_refused};
 const PROFILE: &str =
     r#"{"providers": ["local", "acme"], "acme": {"region": "north"}, "budget": {"daily": 5}}"#;
 
-/// As a coordinator does at each tick.
+/// Loads the profile as a coordinator does at each tick.
 fn tick(fixture: &Fixture, held: &[&str]) -> Profile {
     let held = BTreeSet::from_iter(held.iter().map(|id| id.to_string()));
     let (profile, backed_up) = fixture.source().load_and_back_up(&held);
@@ -26,7 +26,7 @@ fn holding_a_machine() -> Fixture {
 }
 
 #[test]
-fn it_keeps_its_settings_and_the_budgets_until_its_last_machine_is_gone() {
+fn a_dropped_provider_keeps_its_settings_and_the_budgets_until_its_last_machine_is_gone() {
     for accident in [Some("{}"), Some(r#"{"providers": ["sized"]}"#), None] {
         let fixture = holding_a_machine();
         match accident {
@@ -59,7 +59,7 @@ fn a_broken_file_stops_a_coordinator_from_starting_only_if_no_machine_is_held() 
 }
 
 #[test]
-fn a_deliberate_change_fences_it() {
+fn a_deliberate_change_fences_the_provider() {
     let changes: [fn(&Fixture); 4] = [
         |it| fs::write(it.file(), r#"{"providers_disabled": ["acme"]}"#).unwrap(),
         |it| _ = it.editor().set("providers", "local").unwrap(),

@@ -1,3 +1,5 @@
+//! Changing the file with `Editor`.
+
 use std::fs;
 use std::sync::Barrier;
 
@@ -22,7 +24,7 @@ fn set_replaces_every_spelling_and_keeps_the_rest() {
 }
 
 #[test]
-fn a_broken_profile_is_mended_one_setting_at_a_time() {
+fn a_broken_profile_is_fixed_one_setting_at_a_time() {
     let fixture =
         Fixture::with_file(r#"{"coordinator": {"tick": "soon"}, "acne": {"a": 1}, "fleet": 3}"#);
     let editor = fixture.editor();
@@ -34,7 +36,7 @@ fn a_broken_profile_is_mended_one_setting_at_a_time() {
 }
 
 #[test]
-fn a_refused_or_needless_edit_does_not_even_make_the_home() {
+fn a_refused_or_unnecessary_edit_does_not_create_the_home() {
     let fixture = Fixture::new();
     let editor = fixture.editor();
     assert_refused(editor.set("coordinator.tick", "0s"), &["coordinator.tick", "zero"]);
@@ -84,7 +86,7 @@ fn concurrent_edits_are_all_kept() {
 }
 
 #[test]
-fn a_setting_of_three_names_is_saved_in_sections() {
+fn a_path_of_three_parts_is_saved_as_nested_sections() {
     let fixture = Fixture::with_file(r#"{"agent": {"skarbiec.roles": ["old"]}}"#);
     fixture.editor().set("agent.skarbiec.roles", "hub").unwrap();
     let expected = json!({"agent": {"skarbiec": {"roles": ["hub"]}}, "version": 1});

@@ -1,3 +1,5 @@
+//! Locating and creating the home.
+
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
@@ -25,7 +27,7 @@ fn the_home_is_the_variable_made_absolute_or_else_under_the_users_own() {
 }
 
 #[test]
-fn the_home_is_closed_to_others_unless_all_users_share_it() {
+fn the_home_is_owner_only_unless_all_users_share_it() {
     let fixture = Fixture::new();
     let (home, root) = (&fixture.home, fixture.home.root());
     home.create().unwrap();

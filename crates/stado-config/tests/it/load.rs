@@ -1,3 +1,5 @@
+//! Loading the profile from the file and the environment.
+
 use std::time::Duration;
 
 use stado_config::CredentialStore;
@@ -28,7 +30,7 @@ fn a_missing_named_file_is_an_error() {
 }
 
 #[test]
-fn the_environment_beats_the_file_which_beats_the_default() {
+fn the_environment_overrides_the_file_which_overrides_the_default() {
     let file = r#"{"providers": ["local"], "providers_disabled": ["absent"],
         "coordinator": {"tick": "1m"}, "machines": {"idle_timeout": 0}, "acme": {"region": "eu"}}"#;
     let fixture = Fixture::with_file(file).env(&[
@@ -71,6 +73,29 @@ fn files_as_people_save_them_read_like_the_clean_one() {
         assert_eq!(values(file), clean, "{file}");
     }
     assert_eq!(values("\u{feff}{}\r\n"), values("{}"));
+}
+
+#[test]
+fn a_file_with_a_byte_order_mark_is_decoded_and_malformed_text_is_refused() {
+    let text = "\u{feff}{\"acme\": {\"region\": \"zürich\"}}\r\n";
+    let utf16 = |order: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(order));
+    for bytes in [text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        let fixture = Fixture::with_file(bytes);
+        assert_eq!(fixture.load().unwrap().values["acme.region"], "zürich");
+        fixture.editor().set("acme.image", "x").unwrap();
+        assert_eq!(fixture.saved()["acme"]["region"], "zürich");
+    }
+    let latin1 = b"{\"acme.region\": \"z\xfcrich\"}";
+    assert_refused(Fixture::with_file(latin1).load(), &["config.json: it is not UTF-8 text"]);
+    let truncated = &utf16(u16::to_le_bytes)[..9];
+    assert_refused(Fixture::with_file(truncated).load(), &["it is not UTF-16LE text"]);
+}
+
+#[test]
+fn the_environment_adds_to_the_roles_that_the_file_allows() {
+    let fixture = Fixture::with_file(r#"{"agent.skarbiec.roles": ["hub", "wandb"]}"#);
+    let profile = fixture.env(&[("WC_AGENT_SKARBIEC_ROLES", "pypi,hub")]).load().unwrap();
+    assert_eq!(profile.values["agent.skarbiec.roles"], "hub,wandb,pypi");
 }
 
 #[test]

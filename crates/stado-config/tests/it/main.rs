@@ -1,3 +1,5 @@
+//! Tests of the profile, through the crate's interface.
+
 #![allow(clippy::unwrap_used)]
 
 mod backup;
@@ -5,5 +7,5 @@ mod edit;
 mod home;
 mod load;
 mod support;
-mod vendor_kinds;
+mod vendor_types;
 mod version;

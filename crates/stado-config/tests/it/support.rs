@@ -1,3 +1,5 @@
+//! A temporary home and two imaginary vendors.
+
 use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;

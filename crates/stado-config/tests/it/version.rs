@@ -1,3 +1,5 @@
+//! The file's format version.
+
 use std::fs;
 
 use crate::support::{Fixture, assert_refused};
@@ -30,7 +32,7 @@ fn the_first_version_reads_however_it_is_written_and_only_a_change_rewrites_it()
 }
 
 #[test]
-fn the_version_is_no_setting_and_has_no_variable() {
+fn the_version_is_not_a_setting_and_has_no_variable() {
     let written = r#"{"version": 1}"#;
     let fixture = Fixture::with_file(written).env(&[("STADO_VERSION", "2")]);
     assert!(!fixture.load().unwrap().values.contains_key("version"));
@@ -49,7 +51,7 @@ fn a_later_version_that_is_saved_during_an_edit_is_not_overwritten() {
 }
 
 #[test]
-fn a_version_that_is_no_whole_number_is_refused_with_the_fix() {
+fn a_version_that_is_not_a_whole_number_is_refused_with_the_fix() {
     for version in ["0", "-1", "1.5", "true", "[1]", r#""two""#, r#"{"major": 1}"#] {
         let fixture = Fixture::with_file(format!(r#"{{"new": 1, "version": {version}}}"#));
         let parts = ["config.json: its format version is not a whole number", r#""version": 1"#];

@@ -1,4 +1,4 @@
-//! One exchange with the server.
+//! HTTP requests to the Skarbiec server, and their errors.
 
 use std::error::Error;
 use std::fs;
@@ -11,15 +11,15 @@ use serde_json::Value;
 use stado_core::text;
 
 use super::Skarbiec;
-use crate::VaultError;
+use crate::{VaultError, file};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const LARGEST_ANSWER: usize = 16 << 20;
-const LONGEST_QUOTE: usize = 300;
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
+const MAX_QUOTE_CHARS: usize = 300;
 
-pub(super) struct Answer {
+pub(super) struct Response {
     pub status: u16,
-    /// Null unless it is JSON.
+    /// The body, or null if it is not JSON.
     pub body: Value,
     token: Zeroizing<String>,
 }
@@ -27,10 +27,10 @@ pub(super) struct Answer {
 impl Skarbiec {
     pub(super) async fn post(
         &self,
-        doing: &str,
+        action: &str,
         operation: &str,
         body: &Value,
-    ) -> Result<Answer, VaultError> {
+    ) -> Result<Response, VaultError> {
         let url = format!("{}/v1/items/{operation}", self.origin()?);
         let token = self.token()?;
         let mut bearer = HeaderValue::from_str(&format!("Bearer {}", *token))
@@ -38,57 +38,59 @@ impl Skarbiec {
         bearer.set_sensitive(true);
         let client = self.client.get_or_init(|| self.new_client()).clone()?;
         let request = client.post(url).header("X-Consumer", &self.settings.consumer);
-        let unanswered = |error: reqwest::Error| {
+        let no_response = |error: reqwest::Error| {
             let advice = match operation {
                 "read" if !error.is_connect() && !error.is_timeout() => {
                     "it also hangs up when asked for a granted field that the item lacks"
                 }
                 _ => "check that it runs, and secrets.skarbiec.url",
             };
-            let problem = format!("it does not answer ({}); {advice}", last_cause(&error));
-            VaultError::Unavailable(self.during(doing, &problem))
+            let problem = format!("it does not answer ({}); {advice}", root_cause(&error));
+            VaultError::Unavailable(self.describe(action, &problem))
         };
         let sent = request.header(AUTHORIZATION, bearer).json(body).send();
-        let mut response = sent.await.map_err(unanswered)?;
+        let mut response = sent.await.map_err(no_response)?;
         let mut bytes = Zeroizing::new(Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(unanswered)? {
+        while let Some(chunk) = response.chunk().await.map_err(no_response)? {
             bytes.extend_from_slice(&chunk);
-            if bytes.len() > LARGEST_ANSWER {
-                return Err(self.unreadable(doing));
+            if bytes.len() > MAX_RESPONSE_BYTES {
+                return Err(self.unexpected_response(action));
             }
         }
         let body = serde_json::from_slice(&bytes).unwrap_or_default();
-        Ok(Answer { status: response.status().as_u16(), body, token })
+        Ok(Response { status: response.status().as_u16(), body, token })
     }
 
-    /// Only the server's own sentences are quoted: any other body could hold a value.
-    pub(super) fn failure(&self, doing: &str, answer: &Answer) -> VaultError {
+    /// Only the server's error messages are quoted: any other body could hold a value.
+    pub(super) fn failure(&self, action: &str, answer: &Response) -> VaultError {
         let mut problem = format!("HTTP {}", answer.status);
-        for words in ["error", "detail"].iter().filter_map(|key| answer.body[key].as_str()) {
-            problem += &format!(": {}", quote(&text::redact(words, &answer.token)));
+        for message in ["error", "detail"].iter().filter_map(|key| answer.body[key].as_str()) {
+            problem += &format!(": {}", quote(&text::redact(message, &answer.token)));
         }
-        let problem = self.during(doing, &problem);
+        let problem = self.describe(action, &problem);
         match answer.status {
             408 | 429 | 500.. => VaultError::Unavailable(problem),
-            300..400 => VaultError::Unusable(problem).adding(
+            300..400 => VaultError::Unusable(problem).with_advice(
                 "a redirect is not followed, so set secrets.skarbiec.url to where it leads",
             ),
             _ => VaultError::Unusable(problem),
         }
     }
 
-    pub(super) fn unreadable(&self, doing: &str) -> VaultError {
+    pub(super) fn unexpected_response(&self, action: &str) -> VaultError {
         let problem = "its answer is not Skarbiec's; check secrets.skarbiec.url";
-        VaultError::Unavailable(self.during(doing, problem))
+        VaultError::Unavailable(self.describe(action, problem))
     }
 
-    fn during(&self, doing: &str, problem: &str) -> String {
-        format!("Skarbiec at {}: {doing}: {problem}", self.origin().unwrap_or_default())
+    fn describe(&self, action: &str, problem: &str) -> String {
+        format!("Skarbiec at {}: {action}: {problem}", self.origin().unwrap_or_default())
     }
 
     fn origin(&self) -> Result<String, VaultError> {
         let endpoint = self.settings.endpoint();
-        endpoint.map(ToString::to_string).map_err(|problem| VaultError::Unusable(problem.into()))
+        endpoint
+            .map(ToString::to_string)
+            .map_err(|problem| VaultError::Unusable(problem.to_string()))
     }
 
     fn new_client(&self) -> Result<reqwest::Client, VaultError> {
@@ -96,18 +98,18 @@ impl Skarbiec {
             .timeout(TIMEOUT)
             // A redirect would carry the token to another host.
             .redirect(reqwest::redirect::Policy::none())
-            // The server closes after each answer.
+            // The server closes the connection after each response.
             .pool_max_idle_per_host(0);
         // The setting allows plain HTTP on loopback alone, and a proxy would take it elsewhere.
         if self.origin()?.starts_with("http:") {
             builder = builder.no_proxy().tls_certs_only([]);
         }
         builder.build().map_err(|error| {
-            VaultError::Unusable(format!("no HTTPS client could be built: {}", last_cause(&error)))
+            VaultError::Unusable(format!("no HTTPS client could be built: {}", root_cause(&error)))
         })
     }
 
-    /// Read for each call, so that a renewed grant needs no restart.
+    /// The token is read for each call, so that a renewed grant needs no restart.
     fn token(&self) -> Result<Zeroizing<String>, VaultError> {
         let path = &self.settings.token_file;
         let unreadable = |error| self.token_error(&format!("cannot read it: {error}"));
@@ -119,13 +121,12 @@ impl Skarbiec {
             );
             return Err(VaultError::file(path, problem));
         }
-        let token = str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}').trim());
-        match token {
-            Ok(token) if !token.is_empty() && token.chars().all(|c| c.is_ascii_graphic()) => {
-                Ok(token.to_owned().into())
-            }
-            _ => Err(self.token_error("it does not hold one token in UTF-8")),
+        let text = file::decode(&bytes).map_err(|cause| self.token_error(&cause.to_string()))?;
+        let token = text.trim();
+        if token.is_empty() || !token.chars().all(|c| c.is_ascii_graphic()) {
+            return Err(self.token_error("it does not hold one token"));
         }
+        Ok(token.to_owned().into())
     }
 
     fn token_error(&self, cause: &str) -> VaultError {
@@ -138,12 +139,12 @@ impl Skarbiec {
     }
 }
 
-/// Another program's words, as one short line.
-pub(super) fn quote(words: &str) -> String {
-    let plain = words.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-    plain.take(LONGEST_QUOTE).collect()
+/// Shortens another program's message to one line.
+pub(super) fn quote(message: &str) -> String {
+    let plain = message.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    plain.take(MAX_QUOTE_CHARS).collect()
 }
 
-fn last_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), last_cause)
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -30,7 +30,7 @@ impl PartialEq for Skarbiec {
 
 /// What a list shows of an item.
 #[derive(Deserialize)]
-pub(crate) struct Listed {
+pub(crate) struct ListedItem {
     pub id: String,
     #[serde(default)]
     kind: Option<String>,
@@ -44,7 +44,7 @@ pub(crate) struct Listed {
     deleted: Option<bool>,
 }
 
-impl Listed {
+impl ListedItem {
     pub fn roles(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().flatten().filter_map(|tag| tag.strip_prefix(ROLE_TAG))
     }
@@ -83,42 +83,45 @@ impl Skarbiec {
 
     /// Whether this host was given no grant at all, as opposed to one that cannot be used or has
     /// been lost. The client is built only once a token has been read.
-    pub(crate) fn never_had_a_grant(&self) -> bool {
+    pub(crate) fn never_had_grant(&self) -> bool {
         self.client.get().is_none() && matches!(self.settings.token_file.try_exists(), Ok(false))
     }
 
-    /// An item that the grant does not cover is not found either.
+    /// Finds the item of `role`. One that the grant does not cover is not found.
     pub(crate) async fn find(
         &self,
         role: &str,
         or_id: Option<&str>,
-    ) -> Result<Option<Listed>, VaultError> {
-        holder(self.items().await?, role, or_id)
+    ) -> Result<Option<ListedItem>, VaultError> {
+        find_by_role(self.items().await?, role, or_id)
     }
 
-    /// Nothing, if the item has gone since it was listed. An `optional` field that the grant does
-    /// not cover is left out, unless that leaves none.
+    /// Reads fields, or none if the item was deleted since it was listed. An `optional` field that
+    /// the grant does not cover is omitted, unless that leaves none.
     pub(crate) async fn read(
         &self,
-        item: &Listed,
+        item: &ListedItem,
         role: &str,
         required: &[&str],
         optional: &[&str],
     ) -> Result<Fields, VaultError> {
-        // Only the coordinate that was granted is answered, and the list does not say which it is.
-        let mut coordinates = vec![item.id.clone()];
-        coordinates.extend(item.roles().find(|it| *it == role).map(|_| format!("role:{role}")));
-        let (mut fields, mut ungranted) = (Fields::new(), Vec::new());
+        // A grant names the item by id or by role, and the list does not say which, so try both.
+        let mut item_names = vec![item.id.clone()];
+        item_names.extend(item.roles().find(|it| *it == role).map(|_| format!("role:{role}")));
+        let mut fields = Fields::new();
+        let mut ungranted = Vec::new();
         for &field in required.iter().chain(optional) {
-            let mut answer = self.read_field(&coordinates[0], role, field).await?;
-            if matches!(answer, Reading::NotGranted) && coordinates.len() > 1 {
-                coordinates.swap(0, 1);
-                answer = self.read_field(&coordinates[0], role, field).await?;
+            let mut answer = self.read_field(&item_names[0], role, field).await?;
+            if matches!(answer, FieldResult::NotGranted) && item_names.len() > 1 {
+                item_names.swap(0, 1);
+                answer = self.read_field(&item_names[0], role, field).await?;
             }
             match answer {
-                Reading::Value(value) => drop(fields.insert(field.to_owned(), value.into())),
-                Reading::Gone => return Ok(Fields::new()),
-                Reading::NotGranted => ungranted.push(field),
+                FieldResult::Value(value) => {
+                    fields.insert(field.to_owned(), value.into());
+                }
+                FieldResult::Gone => return Ok(Fields::new()),
+                FieldResult::NotGranted => ungranted.push(field),
             }
         }
         ungranted.retain(|field| required.contains(field) || required.len() + fields.len() == 0);
@@ -135,64 +138,71 @@ impl Skarbiec {
         )))
     }
 
-    async fn items(&self) -> Result<Vec<Listed>, VaultError> {
-        const DOING: &str = "list items";
-        let answer = self.post(DOING, "list", &json!({})).await?;
+    async fn items(&self) -> Result<Vec<ListedItem>, VaultError> {
+        const ACTION: &str = "list items";
+        let answer = self.post(ACTION, "list", &json!({})).await?;
         match answer.status {
-            200 => serde_json::from_value(answer.body).map_err(|_| self.unreadable(DOING)),
-            403 => Err(self.failure(DOING, &answer).adding(&format!(
+            200 => {
+                serde_json::from_value(answer.body).map_err(|_| self.unexpected_response(ACTION))
+            }
+            403 => Err(self.failure(ACTION, &answer).with_advice(&format!(
                 "the grant of the consumer {} is unknown or has expired; have the vault's owner \
                  issue one, and save its token in {}",
                 self.settings.consumer,
                 self.settings.token_file.display()
             ))),
-            _ => Err(self.failure(DOING, &answer)),
+            _ => Err(self.failure(ACTION, &answer)),
         }
     }
 
-    async fn read_field(&self, id: &str, role: &str, field: &str) -> Result<Reading, VaultError> {
-        let doing = format!("read {role}#{field}");
-        let answer = self.post(&doing, "read", &json!({"id": id, "field": field})).await?;
+    async fn read_field(
+        &self,
+        id: &str,
+        role: &str,
+        field: &str,
+    ) -> Result<FieldResult, VaultError> {
+        let action = format!("read {role}#{field}");
+        let answer = self.post(&action, "read", &json!({"id": id, "field": field})).await?;
         match (answer.status, answer.body.get("value")) {
-            (200, Some(Value::String(text))) => Ok(Reading::Value(text.clone())),
-            (200, Some(Value::Null)) => Ok(Reading::Value(String::new())),
-            (200, Some(other)) => Ok(Reading::Value(other.to_string())),
-            (200, None) => Err(self.unreadable(&doing)),
-            (403, _) => Ok(Reading::NotGranted),
-            (410, _) => Ok(Reading::Gone),
-            (404, _) if answer.body["error"] == "item not found" => Ok(Reading::Gone),
-            _ => Err(self.failure(&doing, &answer)),
+            (200, Some(Value::String(text))) => Ok(FieldResult::Value(text.clone())),
+            (200, Some(Value::Null)) => Ok(FieldResult::Value(String::new())),
+            (200, Some(other)) => Ok(FieldResult::Value(other.to_string())),
+            (200, None) => Err(self.unexpected_response(&action)),
+            (403, _) => Ok(FieldResult::NotGranted),
+            (410, _) => Ok(FieldResult::Gone),
+            (404, _) if answer.body["error"] == "item not found" => Ok(FieldResult::Gone),
+            _ => Err(self.failure(&action, &answer)),
         }
     }
 }
 
-enum Reading {
+enum FieldResult {
     Value(String),
     NotGranted,
     Gone,
 }
 
 /// The one live item with the role or, failing that, the one with the id.
-fn holder(
-    mut items: Vec<Listed>,
+fn find_by_role(
+    mut items: Vec<ListedItem>,
     role: &str,
     or_id: Option<&str>,
-) -> Result<Option<Listed>, VaultError> {
-    items.retain(Listed::is_live);
-    let mut holders: Vec<_> = items.extract_if(.., |it| it.roles().any(|it| it == role)).collect();
-    if holders.len() > 1 {
-        let ids: Vec<_> = holders.iter().map(|item| item.id.escape_debug().to_string()).collect();
+) -> Result<Option<ListedItem>, VaultError> {
+    items.retain(ListedItem::is_live);
+    let mut tagged: Vec<_> = items.extract_if(.., |it| it.roles().any(|it| it == role)).collect();
+    if tagged.len() > 1 {
+        let ids: Vec<_> = tagged.iter().map(|item| item.id.escape_debug().to_string()).collect();
         return Err(VaultError::Unusable(format!(
             "{} live Skarbiec items are tagged {ROLE_TAG}{role} ({}); leave the tag on one",
             ids.len(),
             ids.join(", ")
         )));
     }
-    Ok(holders.pop().or_else(|| items.into_iter().find(|item| Some(&*item.id) == or_id)))
+    Ok(tagged.pop().or_else(|| items.into_iter().find(|item| Some(&*item.id) == or_id)))
 }
 
-/// A kind fixes its items' field names, so what does not fit the `wanted` one is a bundle.
-pub(crate) fn kind_for<'a, 'b>(
+/// A kind fixes its items' field names, so an item that does not fit `wanted` is a bundle.
+pub(crate) fn item_kind<'a, 'b>(
     wanted: &'a str,
     fields: impl Iterator<Item = &'b str> + Clone,
 ) -> &'a str {

@@ -1,4 +1,6 @@
-//! Storing an item, which no HTTP call does: Skarbiec's own program is run on the vault host.
+//! Stores an item by running Skarbiec's program on the vault host, since its API is read-only.
+
+use std::fmt::Display;
 
 use secrecy::ExposeSecret;
 use secrecy::zeroize::Zeroizing;
@@ -7,10 +9,10 @@ use stado_core::text;
 use stado_model::SecretField;
 
 use super::http::quote;
-use super::{Listed, ROLE_TAG, Skarbiec, holder, kind_for};
+use super::{ListedItem, ROLE_TAG, Skarbiec, find_by_role, item_kind};
 use crate::{Item, Role, Summary, VaultError};
 
-/// How a shell line on the vault host ended.
+/// The result of a shell command on the vault host.
 pub struct Printed {
     pub succeeded: bool,
     pub stdout: Vec<u8>,
@@ -18,44 +20,52 @@ pub struct Printed {
 }
 
 pub struct Written {
-    /// With the kind that it was stored as.
+    /// The item, with the kind that it was stored as.
     pub summary: Summary,
     pub id: String,
     pub replaced: bool,
 }
 
 impl Skarbiec {
-    /// `run` runs a shell line on the vault host with that standard input, which is the only place
-    /// where a value goes. An item that holds the role keeps its id, and so its grants.
-    pub async fn put(
+    /// `run` runs a shell command on the vault host. Secret values go only to its standard input.
+    /// An item that holds the role keeps its id, and so its grants.
+    pub async fn put<E: Display>(
         &self,
         role: &Role,
         item: &Item,
-        run: impl AsyncFn(&str, &[u8]) -> Result<Printed, String>,
+        run: impl AsyncFn(&str, &[u8]) -> Result<Printed, E>,
     ) -> Result<Written, VaultError> {
         let program = async |arguments: &str, input: &[u8]| {
             let line = format!("{} {arguments}", self.settings.command);
-            let printed = run(&line, input).await.map_err(VaultError::Unavailable)?;
+            let output = run(&line, input)
+                .await
+                .map_err(|cause| VaultError::Unavailable(cause.to_string()))?;
             let given = (!input.is_empty()).then_some(item);
-            if printed.succeeded { Ok(printed.stdout) } else { Err(failed(&line, &printed, given)) }
+            if output.succeeded { Ok(output.stdout) } else { Err(failed(&line, &output, given)) }
         };
         let find = async || {
             let items = serde_json::from_slice(&program("list", b"").await?).map_err(|_| {
                 let problem = format!("`{} list` printed no list of items", self.settings.command);
-                VaultError::Unusable(problem).adding("check secrets.skarbiec.command")
+                VaultError::Unusable(problem).with_advice("check secrets.skarbiec.command")
             })?;
-            holder(items, role.name(), role.vendor().and_then(|vendor| vendor.credential_item))
+            find_by_role(
+                items,
+                role.name(),
+                role.vendor().and_then(|vendor| vendor.credential_item),
+            )
         };
 
-        let kind = kind_for(&item.kind, item.fields.keys().map(String::as_str));
+        let kind = item_kind(&item.kind, item.fields.keys().map(String::as_str));
         let before = find().await?;
         let (id, tags) = match &before {
-            Some(Listed { id, .. }) if SecretField::is_name(id) && !id.starts_with('-') => {
+            Some(ListedItem { id, .. }) if SecretField::is_name(id) && !id.starts_with('-') => {
                 (id.clone(), String::new())
             }
-            Some(Listed { id, .. }) => {
+            Some(ListedItem { id, .. }) => {
                 let problem = format!("the item {id:?} has an id that is not safe to pass on");
-                return Err(VaultError::Refused(problem).adding("change it with Skarbiec itself"));
+                return Err(
+                    VaultError::Refused(problem).with_advice("change it with Skarbiec itself")
+                );
             }
             None => (new_id()?, format!(" --tags {ROLE_TAG}{}", role.name())),
         };
@@ -67,7 +77,7 @@ impl Skarbiec {
         program(&format!("set-json {id} --type {kind}{tags}"), payload.as_bytes()).await?;
 
         let is_new =
-            |after: &Listed| before.as_ref().is_none_or(|it| it.revision != after.revision);
+            |after: &ListedItem| before.as_ref().is_none_or(|it| it.revision != after.revision);
         match find().await? {
             Some(after)
                 if after.id == id && after.state.as_deref() == Some("active") && is_new(&after) =>
@@ -83,16 +93,16 @@ impl Skarbiec {
     }
 }
 
-/// The program may repeat its input, where a value is written as JSON.
-fn failed(line: &str, printed: &Printed, given: Option<&Item>) -> VaultError {
-    let words = if printed.stderr.is_empty() { &printed.stdout } else { &printed.stderr };
-    let mut words = String::from_utf8_lossy(words).into_owned();
+/// The program may echo its input, so each value is redacted, in its JSON form too.
+fn failed(line: &str, output: &Printed, given: Option<&Item>) -> VaultError {
+    let message = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+    let mut message = String::from_utf8_lossy(message).into_owned();
     for value in given.iter().flat_map(|item| item.fields.values()).map(|it| it.expose_secret()) {
-        words = text::redact(&words, Value::from(value).to_string().trim_matches('"'));
-        words = value.lines().fold(words, |words, line| text::redact(&words, line.trim()));
+        message = text::redact(&message, Value::from(value).to_string().trim_matches('"'));
+        message = value.lines().fold(message, |message, line| text::redact(&message, line.trim()));
     }
-    VaultError::Unusable(format!("`{line}` failed on the vault host: {}", quote(&words)))
-        .adding("secrets.skarbiec.command says how it is run")
+    VaultError::Unusable(format!("`{line}` failed on the vault host: {}", quote(&message)))
+        .with_advice("secrets.skarbiec.command says how it is run")
 }
 
 fn new_id() -> Result<String, VaultError> {

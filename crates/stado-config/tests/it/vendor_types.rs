@@ -22,7 +22,7 @@ fn an_adapter_gets_typed_values_and_its_defaults() {
 }
 
 #[test]
-fn a_value_of_the_wrong_kind_is_not_saved() {
+fn a_value_of_the_wrong_type_is_not_saved() {
     let fixture = Fixture::new();
     for (path, value, fix) in [
         ("sized.cores", "0", "whole number"),

@@ -1,6 +1,7 @@
 //! Encrypts the secrets that are submitted with a job. The database keeps the result, and the key
-//! is elsewhere, so that a copy of the database gives nothing away.
+//! is elsewhere, so that a copy of the database reveals no secret.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
@@ -11,10 +12,10 @@ use crate::{VaultError, file};
 
 #[derive(Clone)]
 pub enum SealingKey {
-    /// A file, which the first secret makes.
+    /// A file in the home, created when the first secret is encrypted.
     InHome(Home),
-    /// The text of such a file, where coordinators share one, or why it cannot be had.
-    Shared(Result<Arc<Zeroizing<Vec<u8>>>, String>),
+    /// The key file that coordinators share, or the error from reading it.
+    Shared(Result<Arc<Zeroizing<Vec<u8>>>, VaultError>),
 }
 
 impl SealingKey {
@@ -25,30 +26,31 @@ impl SealingKey {
         Ok((hex::encode(*bytes) + "\n").into_bytes())
     }
 
-    pub fn shared(text: Result<Vec<u8>, String>) -> Self {
+    pub fn shared(text: Result<Vec<u8>, impl Display>) -> Self {
+        let text = text.map_err(|cause| VaultError::Unavailable(cause.to_string()));
         Self::Shared(text.map(|text| Arc::new(text.into())))
     }
 
-    /// `variable` is bound in, so that one sealed value cannot stand for another.
-    pub(crate) fn seal(&self, variable: &str, value: &str) -> Result<String, VaultError> {
+    /// `variable` is authenticated too, so that one variable's value cannot be used for another.
+    pub(crate) fn encrypt(&self, variable: &str, value: &str) -> Result<String, VaultError> {
         let key = match (self.read()?, self) {
             (Some(key), _) => key,
-            (None, Self::InHome(home)) => make_key(home)?,
+            (None, Self::InHome(home)) => create_key(home)?,
             (None, Self::Shared(_)) => return Err(self.error(DAMAGED)),
         };
-        let mut sealed = value.as_bytes().to_vec();
+        let mut encrypted = value.as_bytes().to_vec();
         // The generator of aws-lc takes longer to seed than a small job takes to run.
         let mut nonce = [0; NONCE_LEN];
         getrandom::fill(&mut nonce).map_err(|_| VaultError::no_randomness())?;
         let unique = Nonce::assume_unique_for_key(nonce);
-        key.seal_in_place_append_tag(unique, Aad::from(variable), &mut sealed)
+        key.seal_in_place_append_tag(unique, Aad::from(variable), &mut encrypted)
             .map_err(|_| self.error(DAMAGED))?;
-        Ok(hex::encode(nonce) + &hex::encode(sealed))
+        Ok(hex::encode(nonce) + &hex::encode(encrypted))
     }
 
-    pub(crate) fn unseal(&self, variable: &str, sealed: &str) -> Result<String, VaultError> {
+    pub(crate) fn decrypt(&self, variable: &str, encrypted: &str) -> Result<String, VaultError> {
         let open = |key: LessSafeKey| {
-            let mut bytes = Zeroizing::new(hex::decode(sealed).ok()?);
+            let mut bytes = Zeroizing::new(hex::decode(encrypted).ok()?);
             let (nonce, rest) = bytes.split_at_mut_checked(NONCE_LEN)?;
             let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
             let value = key.open_in_place(nonce, Aad::from(variable), rest).ok()?;
@@ -63,7 +65,7 @@ impl SealingKey {
         match self {
             Self::InHome(home) => read_key(home),
             Self::Shared(Ok(text)) => Ok(parse(text)),
-            Self::Shared(Err(cause)) => Err(VaultError::Unavailable(cause.clone())),
+            Self::Shared(Err(cause)) => Err(cause.clone()),
         }
     }
 
@@ -80,25 +82,25 @@ impl SealingKey {
 const DAMAGED: &str = "the key is damaged; restore it, or delete it and submit the job again";
 
 fn read_key(home: &Home) -> Result<Option<LessSafeKey>, VaultError> {
-    file::read(&home.secrets_key())?.map(|text| key_of(home, &text)).transpose()
+    file::read(&home.secrets_key())?.map(|text| parse_key_file(home, &text)).transpose()
 }
 
-fn make_key(home: &Home) -> Result<LessSafeKey, VaultError> {
+fn create_key(home: &Home) -> Result<LessSafeKey, VaultError> {
     let path = home.secrets_key();
     let lock = file::lock(&path)?;
-    if let Some(made_meanwhile) = read_key(home)? {
-        return Ok(made_meanwhile);
+    if let Some(existing) = read_key(home)? {
+        return Ok(existing);
     }
     let text = Zeroizing::new(SealingKey::fresh()?);
     lock.replace(&text).map_err(|cause| file::unwritable(&path, cause))?;
-    key_of(home, &text)
+    parse_key_file(home, &text)
 }
 
-fn key_of(home: &Home, text: &[u8]) -> Result<LessSafeKey, VaultError> {
+fn parse_key_file(home: &Home, text: &[u8]) -> Result<LessSafeKey, VaultError> {
     parse(text).ok_or_else(|| VaultError::file(&home.secrets_key(), DAMAGED))
 }
 
 fn parse(text: &[u8]) -> Option<LessSafeKey> {
-    let bytes = Zeroizing::new(hex::decode(text.trim_ascii()).ok()?);
+    let bytes = Zeroizing::new(hex::decode(file::decode(text).ok()?.trim_ascii()).ok()?);
     UnboundKey::new(&AES_256_GCM, &bytes).ok().map(LessSafeKey::new)
 }

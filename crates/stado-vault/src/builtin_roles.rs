@@ -1,5 +1,4 @@
-//! Items that are no vendor's account: registry logins, and the keys of registered hosts and of
-//! buckets.
+//! The roles that Stado reads besides vendors' accounts: registry logins, host keys and bucket keys.
 
 use stado_core::container::registry_of;
 use stado_core::credential::Credential;
@@ -15,8 +14,8 @@ pub fn host_role(name: &str) -> String {
     format!("host-{name}")
 }
 
-/// The fields that Stado itself reads under `role`, if it is no vendor's.
-pub(crate) fn own_fields(role: &str) -> &'static [&'static str] {
+/// The fields that Stado itself reads under `role`, unless it is a vendor's.
+pub(crate) fn builtin_fields(role: &str) -> &'static [&'static str] {
     match role.split_once('-') {
         Some(("host", _)) => &HOST_FIELDS,
         Some(("registry", _)) => &LOGIN_FIELDS,
@@ -32,9 +31,9 @@ impl Store {
             Self::Skarbiec(server) => server.list().await?.into_iter().map(|it| it.role).collect(),
             Self::Env => {
                 let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-                let ending = SecretField::variable("", HOST_FIELDS[0]);
+                let suffix = SecretField::variable("", HOST_FIELDS[0]);
                 names
-                    .filter_map(|n| Some(n.strip_suffix(&ending)?.to_lowercase().replace('_', "-")))
+                    .filter_map(|n| Some(n.strip_suffix(&suffix)?.to_lowercase().replace('_', "-")))
                     .collect()
             }
         };
@@ -43,21 +42,22 @@ impl Store {
         Ok(names.map(From::from).collect())
     }
 
-    /// The key of a bucket at `service`. No vendor's account stands in for it.
-    pub async fn bucket_key(self, service: Service) -> Result<Credential, String> {
-        let (role, fields) = (service.role(), service.required_fields());
-        let key = self.read_item(&role, service.fields()).await.map_err(|it| it.to_string())?;
-        match fields.iter().find(|field| key.expose(field).is_empty()) {
-            None => Ok(key),
-            Some(field) if self == Self::Env => {
-                Err(format!("set {}", SecretField::variable(&role, field)))
-            }
-            Some(field) => Err(format!(
+    /// The key of a bucket at `service`. A vendor's account is never used instead.
+    pub async fn bucket_key(self, service: Service) -> Result<Credential, VaultError> {
+        let role = service.role();
+        let fields = service.required_fields();
+        let key = self.read_item(&role, service.fields()).await?;
+        let Some(field) = fields.iter().find(|field| key.expose(field).is_empty()) else {
+            return Ok(key);
+        };
+        Err(VaultError::Unusable(match self {
+            Self::Env => format!("set {}", SecretField::variable(&role, field)),
+            _ => format!(
                 "the credential store has no {field} for it; run `stado credentials item put \
                  --role {role} --type bundle` with a JSON object of {} on standard input",
                 fields.join(", ")
-            )),
-        }
+            ),
+        }))
     }
 
     /// The login for the registry that `image` is pulled from, if one is stored.
