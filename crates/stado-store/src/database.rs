@@ -18,12 +18,12 @@ const SQLITE_SETUP: &str =
     "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;";
 
 /// A coordinator that froze in a transaction must have lost its lock before it loses its lease.
-/// Acknowledged means durable, whatever the server's default.
+/// A commit must be durable, whatever the server's default.
 const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '6s'; \
     SELECT set_config('synchronous_commit', 'on', false) \
     WHERE current_setting('synchronous_commit') = 'off'";
 
-const POSTGRES_PATIENCE: Duration = Duration::from_secs(5);
+const POSTGRES_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Store {
@@ -32,19 +32,19 @@ pub struct Store {
 }
 
 impl Store {
-    /// Connects to PostgreSQL. `place` is its URL without the password, for messages.
-    pub async fn open_server(url: &str, place: impl Display, connections: u32) -> Result<Self> {
+    /// Connects to PostgreSQL. `location` is its URL without the password, for messages.
+    pub async fn open_server(url: &str, location: impl Display, connections: u32) -> Result<Self> {
         if !cfg!(feature = "postgres") {
             return Err(StoreError::LeftOut);
         }
         check_tls_files(url)?;
-        Self::connect(url, connections).await.map_err(|error| naming(place, error))
+        Self::connect(url, connections).await.map_err(|error| open_error(location, error))
     }
 
-    /// Opens the SQLite file at the absolute `path`, and creates it if need be.
+    /// Opens the SQLite file at the absolute `path`, and creates it if necessary.
     pub async fn open(path: &Path) -> Result<Self> {
-        // A connection that may write changes the file by merely opening and closing. Any other
-        // failure of this look is met again by that connection.
+        // A connection that may write changes the file by merely opening and closing. So check
+        // the format read-only first. Any other error recurs when connecting.
         if path.exists()
             && let Err(error @ StoreError::TooNew(_)) = format_at(&read_only_url(path)).await
         {
@@ -52,7 +52,7 @@ impl Store {
         }
         Self::connect(&sqlite_url(path, "mode=rwc"), 4)
             .await
-            .map_err(|error| naming(path.display(), error))
+            .map_err(|error| open_error(path.display(), error))
     }
 
     /// As [`open_existing`](Self::open_existing), but nothing is created, migrated or
@@ -69,7 +69,7 @@ impl Store {
             let pool = AnyPoolOptions::new().max_connections(1).connect(&url).await?;
             Ok(Self { pool, is_sqlite: true })
         };
-        open.await.map_err(|error| naming(path.display(), error))
+        open.await.map_err(|error| open_error(path.display(), error))
     }
 
     /// Opens `path` without creating it: a database that does not exist reads as an empty one.
@@ -85,14 +85,14 @@ impl Store {
         install_default_drivers();
         let is_sqlite = url.starts_with("sqlite:");
         // The pool would try a file that is no database for half a minute, and then not say why.
-        let first = tokio::time::timeout(POSTGRES_PATIENCE * 2, AnyConnection::connect(url)).await;
-        let mut first = first.map_err(silent)??;
+        let first = tokio::time::timeout(POSTGRES_TIMEOUT * 2, AnyConnection::connect(url)).await;
+        let mut first = first.map_err(timed_out)??;
         let setup = if is_sqlite { SQLITE_SETUP } else { POSTGRES_SETUP };
         sqlx::raw_sql(setup).execute(&mut first).await?;
         let pool = AnyPoolOptions::new()
             .max_connections(connections)
             .test_before_acquire(!is_sqlite)
-            .acquire_timeout(if is_sqlite { Duration::from_secs(30) } else { POSTGRES_PATIENCE })
+            .acquire_timeout(if is_sqlite { Duration::from_secs(30) } else { POSTGRES_TIMEOUT })
             // Closing the connection to a database in memory would empty it.
             .idle_timeout(None)
             .max_lifetime(None)
@@ -107,7 +107,7 @@ impl Store {
         Ok(store)
     }
 
-    /// Leaves SQLite's file whole, with nothing in its write-ahead log.
+    /// Closes the connections, which empties SQLite's write-ahead log into its file.
     pub async fn close(&self) {
         self.pool.close().await;
     }
@@ -122,7 +122,7 @@ impl Store {
         Ok(self.pool.begin_with(begin).await?)
     }
 
-    /// SQL for the time in Unix milliseconds. Leases go by this one clock, and not by each host's.
+    /// SQL for the time in Unix milliseconds. Leases use this clock, not each host's.
     pub(crate) fn now(&self) -> &'static str {
         match self.is_sqlite {
             true => "CAST(unixepoch('subsec') * 1000 AS BIGINT)",
@@ -130,6 +130,8 @@ impl Store {
         }
     }
 
+    /// sqlx's migrator is not used: it takes no lock on SQLite, and it keeps its own table, which
+    /// earlier releases would not check before they write.
     async fn migrate(&self) -> Result<()> {
         // The usual case takes no lock, so a reader never waits for the coordinator.
         match format_version(&mut *self.pool.acquire().await?).await {
@@ -151,7 +153,7 @@ impl Store {
     }
 }
 
-/// The driver would not name a file that is missing, and its error would pass for an outage.
+/// The driver would not name a file that is missing, and its error would look like an outage.
 fn check_tls_files(url: &str) -> Result<()> {
     let Ok(url) = reqwest::Url::parse(url) else { return Ok(()) };
     for (option, path) in url.query_pairs() {
@@ -165,8 +167,8 @@ fn check_tls_files(url: &str) -> Result<()> {
 }
 
 fn sqlite_url(path: &Path, options: &str) -> String {
-    let place = path.display().to_string();
-    let escaped = place.replace('%', "%25").replace('?', "%3F").replace('#', "%23");
+    let escaped =
+        path.display().to_string().replace('%', "%25").replace('?', "%3F").replace('#', "%23");
     format!("sqlite://{escaped}?{options}")
 }
 
@@ -176,13 +178,13 @@ fn read_only_url(path: &Path) -> String {
     sqlite_url(path, if has_log { "mode=ro" } else { "mode=ro&immutable=1" })
 }
 
-pub(crate) fn silent(_: Elapsed) -> sqlx::Error {
+pub(crate) fn timed_out(_: Elapsed) -> sqlx::Error {
     sqlx::Error::Io(io::Error::new(ErrorKind::TimedOut, "it does not answer"))
 }
 
-fn naming(place: impl Display, error: StoreError) -> StoreError {
+fn open_error(location: impl Display, error: StoreError) -> StoreError {
     match error {
-        StoreError::Database(source) => StoreError::Open { place: place.to_string(), source },
+        StoreError::Database(source) => StoreError::Open { place: location.to_string(), source },
         other => other,
     }
 }
@@ -197,10 +199,10 @@ async fn format_at(url: &str) -> Result<usize> {
 
 pub(crate) async fn format_version(connection: &mut AnyConnection) -> Result<usize> {
     let query = sqlx::query_scalar("SELECT COALESCE(MAX(version), 0) FROM migrations");
-    known_format(query.fetch_one(connection).await?)
+    check_format(query.fetch_one(connection).await?)
 }
 
-pub(crate) fn known_format(version: i64) -> Result<usize> {
+pub(crate) fn check_format(version: i64) -> Result<usize> {
     let known = usize::try_from(version).ok().filter(|version| *version <= MIGRATIONS.len());
     known.ok_or(StoreError::TooNew(version))
 }
@@ -219,7 +221,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_database_of_an_earlier_format_is_not_migrated_by_one_who_only_reads() {
+    async fn a_database_of_an_earlier_format_is_not_migrated_by_a_reader() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("odd name?#%41.db");
         let store = Store::open(&path).await.unwrap();
@@ -234,7 +236,8 @@ mod tests {
         for (journal, has_crashed) in [("WAL", false), ("WAL", true), ("DELETE", false)] {
             let folder = tempfile::tempdir().unwrap();
             let files = |name| ["", "-wal"].map(|end| folder.path().join(format!("{name}{end}")));
-            let (theirs, ours) = (files("later.db"), files("odd name?#%41.db"));
+            let theirs = files("later.db");
+            let ours = files("odd name?#%41.db");
             let copy = || {
                 for (from, to) in theirs.iter().zip(&ours).filter(|(from, _)| from.exists()) {
                     std::fs::copy(from, to).unwrap();
@@ -248,12 +251,17 @@ mod tests {
                  INSERT INTO migrations VALUES (99)"
             );
             sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut later).await.unwrap();
-            has_crashed.then(copy);
+            if has_crashed {
+                copy();
+            }
             later.close().await.unwrap();
-            (!has_crashed).then(copy);
+            if !has_crashed {
+                copy();
+            }
 
             let bytes = || ours.each_ref().map(|file| std::fs::read(file).ok());
-            let (before, [path, log]) = (bytes(), &ours);
+            let before = bytes();
+            let [path, log] = &ours;
             assert_eq!(log.exists(), has_crashed);
             for opened in [
                 Store::open(path).await,

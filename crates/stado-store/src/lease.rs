@@ -11,14 +11,14 @@ use stado_model::Login;
 use crate::database::format_version;
 use crate::{Result, Store, StoreError, rows};
 
-/// Made once, with the database.
+/// The deployment's identity and secrets, created with the database.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
     pub mark: String,
-    /// Random. Batch numbers start again in a new database, so this keeps its logs and outputs
-    /// apart from an earlier one's.
+    /// A random prefix for object keys. Batch numbers restart in a new database, so this keeps its
+    /// logs and outputs apart from an earlier one's.
     pub namespace: String,
-    /// Machines' tokens are derived from it.
+    /// The secret that machines' tokens are derived from.
     pub secret: String,
     /// The coordinator's certificate and its private key, as base64 of their DER forms.
     pub certificate: String,
@@ -31,7 +31,7 @@ impl Deployment {
     }
 }
 
-/// The right to commit. It ends when another is taken.
+/// The right to commit. It ends when another coordinator takes the lease.
 #[derive(Clone)]
 pub struct Lease {
     pub deployment: Deployment,
@@ -46,7 +46,7 @@ impl Lease {
 /// The coordinator that took a lease.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Holder {
-    /// Random, and new with each lease.
+    /// A random id, new for each lease.
     pub term: String,
     /// Its public host and port.
     pub address: Option<String>,
@@ -55,7 +55,7 @@ pub struct Holder {
     pub accounts: Option<BTreeMap<String, String>>,
 }
 
-/// A coordinator that would take over. The one that acts is listed too, for those after it.
+/// A coordinator that would take over. The leader is listed too, for its successors.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Standby {
     /// Its public host and port.
@@ -70,7 +70,7 @@ impl Store {
         lease.ok_or(StoreError::Deposed)
     }
 
-    /// Takes the lease if it has lapsed, or if it is of `ended_term`, whose process is known to
+    /// Takes the lease if it has expired, or if it belongs to `ended_term`, whose process is known to
     /// be gone.
     pub async fn claim_lease(
         &self,
@@ -78,7 +78,7 @@ impl Store {
         holder: &Holder,
         ended_term: &str,
     ) -> Result<Option<Lease>> {
-        self.take(fresh, holder, |present| [ended_term, &holder.term].contains(&&*present.term))
+        self.take(fresh, holder, |current| [ended_term, &holder.term].contains(&&*current.term))
             .await
     }
 
@@ -86,18 +86,18 @@ impl Store {
         &self,
         fresh: &Deployment,
         holder: &Holder,
-        may_depose: impl Fn(&Holder) -> bool,
+        may_replace: impl Fn(&Holder) -> bool,
     ) -> Result<Option<Lease>> {
         let mut transaction = self.begin_write().await?;
-        // A later release may have migrated the database while this one stood by.
+        // A later release may have migrated the database while this was a standby.
         format_version(&mut transaction).await?;
-        // The row is locked, or a renewal could come between this look and the update.
-        let look = format!(
+        // The row is locked, or a renewal could come between this check and the update.
+        let check = format!(
             "UPDATE deployment SET epoch = epoch WHERE expires_at > {} RETURNING holder AS record",
             self.now()
         );
-        let present = query(AssertSqlSafe(look)).fetch_optional(&mut *transaction).await?;
-        if present.as_ref().map(rows::record).transpose()?.is_some_and(|it| !may_depose(&it)) {
+        let current = query(AssertSqlSafe(check)).fetch_optional(&mut *transaction).await?;
+        if current.as_ref().map(rows::record).transpose()?.is_some_and(|it| !may_replace(&it)) {
             return Ok(None);
         }
         let take = format!(
@@ -115,7 +115,7 @@ impl Store {
         Ok(Some(Lease { epoch: row.try_get("epoch")?, deployment: rows::record(&row)? }))
     }
 
-    /// Makes the lease last for `time` from now. With none, another may take over at once.
+    /// Makes the lease last for `time` from now. With zero, another may take over at once.
     pub async fn renew_lease(&self, lease: &Lease, holder: &Holder, time: Duration) -> Result<()> {
         let renew = format!(
             "UPDATE deployment SET holder = $1, expires_at = {now} + $2 \
@@ -132,7 +132,7 @@ impl Store {
         }
     }
 
-    /// The coordinator whose lease has not lapsed.
+    /// The leader: the coordinator whose lease has not expired.
     pub async fn acting(&self) -> Result<Option<Holder>> {
         let sql =
             format!("SELECT holder AS record FROM deployment WHERE expires_at > {}", self.now());
@@ -140,6 +140,7 @@ impl Store {
         row.as_ref().map(rows::record).transpose()
     }
 
+    /// Records that a standby is alive.
     pub async fn stand_by(&self, standby: &Standby) -> Result<()> {
         let sql = format!(
             "INSERT INTO standbys VALUES ($1, {now}, $2) \
@@ -151,7 +152,7 @@ impl Store {
         Ok(())
     }
 
-    /// Those that have stood by `within` this time, by address.
+    /// The standbys that were seen `within` this time, ordered by address.
     pub async fn standbys(&self, within: Duration) -> Result<Vec<Standby>> {
         let sql = format!(
             "SELECT record FROM standbys WHERE seen_at > {} - $1 ORDER BY address",
@@ -160,7 +161,7 @@ impl Store {
         self.all(query(AssertSqlSafe(sql)).bind(within.as_millis() as i64), rows::record).await
     }
 
-    /// None until a coordinator has run.
+    /// The deployment, or none if no coordinator has run yet.
     pub async fn deployment(&self) -> Result<Option<Deployment>> {
         let row = query("SELECT record FROM deployment").fetch_optional(&self.pool).await?;
         row.as_ref().map(rows::record).transpose()

@@ -1,4 +1,4 @@
-//! The webhook's outbox. A notice stays for a while once it is sent, so that it is not made twice.
+//! The webhook's outbox. A sent notice is kept for a while, so that it is not created twice.
 
 use jiff::Timestamp;
 use sqlx::query;
@@ -7,7 +7,7 @@ use stado_model::Notice;
 use crate::{Result, Store, rows};
 
 impl Store {
-    /// The oldest of those that have not been sent.
+    /// The oldest unsent notices.
     pub async fn due_notices(&self) -> Result<Vec<Notice>> {
         let due = query("SELECT record FROM notices WHERE is_due = 1 ORDER BY made_at LIMIT 100");
         self.all(due, rows::record).await

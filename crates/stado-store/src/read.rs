@@ -1,3 +1,5 @@
+//! Queries that read the database.
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
@@ -58,7 +60,7 @@ impl Store {
         })
     }
 
-    /// Of all jobs ever submitted.
+    /// The number of jobs in each state, over all jobs ever submitted.
     pub async fn counts(&self) -> Result<Counts> {
         let sums = query(
             "SELECT CAST(COALESCE(SUM(queued), 0) AS BIGINT) AS queued, \
@@ -99,7 +101,7 @@ impl Store {
         batch: &Batch,
         indexes: RangeInclusive<u32>,
     ) -> Result<Vec<(Job, Vec<Attempt>)>> {
-        // One statement, so that a job and its attempts are of the same moment.
+        // One statement, so that a job and its attempts are consistent.
         let recorded = query(
             "SELECT jobs.*, attempts.record FROM jobs LEFT JOIN attempts USING (batch, job_index) \
              WHERE jobs.batch = $1 AND jobs.job_index BETWEEN $2 AND $3 \
@@ -124,7 +126,7 @@ impl Store {
         self.all(open, rows::record).await
     }
 
-    /// The records, released ones too, of the machines with this name or vendor's id.
+    /// The machines, including released ones, with this name or vendor's id.
     pub async fn machines_called(&self, name_or_id: &str) -> Result<Vec<MachineRecord>> {
         let named =
             query("SELECT record FROM machines WHERE name = $1 OR vendor_id = $1 ORDER BY id");
@@ -167,7 +169,7 @@ impl Store {
         self.all(query("SELECT record FROM providers ORDER BY id"), rows::record).await
     }
 
-    /// The removed ones too.
+    /// All hosts, including removed ones.
     pub async fn hosts(&self) -> Result<Vec<HostRecord>> {
         self.all(query("SELECT record FROM hosts ORDER BY id"), rows::record).await
     }
@@ -177,7 +179,7 @@ impl Store {
         Ok(stored.unwrap_or_default())
     }
 
-    /// Those whose token is revoked too.
+    /// All users, including those whose token is revoked.
     pub async fn users(&self) -> Result<Vec<User>> {
         self.all(query("SELECT record FROM users ORDER BY name"), rows::record).await
     }

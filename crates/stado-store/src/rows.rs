@@ -1,4 +1,4 @@
-//! Rows into records.
+//! Converts database rows into records.
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -42,11 +42,11 @@ pub(crate) fn batch(row: &AnyRow) -> Result<Batch> {
 }
 
 pub(crate) fn job(row: &AnyRow) -> Result<Job> {
-    let word: &str = row.try_get("state")?;
-    let state = JobState::ALL.into_iter().find(|state| state.word() == word);
+    let name: &str = row.try_get("state")?;
+    let state = JobState::ALL.into_iter().find(|state| state.word() == name);
     Ok(Job {
         id: JobId { batch: BatchId(number(row, "batch")?), index: number(row, "job_index")? },
-        state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {word}")))?,
+        state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {name}")))?,
         attempts: number(row, "attempts")?,
         setbacks: FailureCounts {
             failures: number(row, "failures")?,

@@ -1,3 +1,5 @@
+//! Commits the changes of the engine to the database.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -9,15 +11,15 @@ use stado_model::{
     ProviderRecord, User,
 };
 
-use crate::database::{known_format, silent};
+use crate::database::{check_format, timed_out};
 use crate::{Lease, Result, Store, StoreError};
 
-/// One connection can fall silent while the lease is renewed on another.
-const LONGEST_COMMIT: Duration = Duration::from_mins(1);
+/// One connection can hang while the lease is renewed on another.
+const COMMIT_TIMEOUT: Duration = Duration::from_mins(1);
 
 type Statement = Query<'static, Any, AnyArguments>;
 
-/// Records to write together. Each replaces the one with its id, so writing them twice is safe.
+/// Records to write together. Each replaceholders the one with its id, so writing them twice is safe.
 #[derive(Debug, Default, PartialEq)]
 pub struct Changes {
     pub new_batches: Vec<Batch>,
@@ -43,7 +45,7 @@ impl Store {
         if self.is_sqlite {
             return self.write(lease, changes).await;
         }
-        tokio::time::timeout(LONGEST_COMMIT, self.write(lease, changes)).await.map_err(silent)?
+        tokio::time::timeout(COMMIT_TIMEOUT, self.write(lease, changes)).await.map_err(timed_out)?
     }
 
     async fn write(&self, lease: &Lease, changes: &Changes) -> Result<()> {
@@ -65,10 +67,10 @@ impl Store {
             .chain(changes.notices.iter().map(notice))
             .collect::<Result<Vec<_>>>()?;
         let mut transaction = self.begin_write().await?;
-        let standing =
+        let current =
             query_as("SELECT epoch, (SELECT MAX(version) FROM migrations) FROM deployment");
-        let (epoch, format): (i64, i64) = standing.fetch_one(&mut *transaction).await?;
-        known_format(format)?;
+        let (epoch, format): (i64, i64) = current.fetch_one(&mut *transaction).await?;
+        check_format(format)?;
         if epoch != lease.epoch {
             return Err(StoreError::Deposed);
         }
@@ -80,8 +82,8 @@ impl Store {
 }
 
 /// PostgreSQL refuses a NUL in text, and agents and vendors can send one.
-fn text(words: &str) -> String {
-    words.replace('\0', "")
+fn without_nul(text: &str) -> String {
+    text.replace('\0', "")
 }
 
 fn with_progress(sql: &'static str, batch: &Batch) -> Result<Statement> {
@@ -92,7 +94,7 @@ fn with_progress(sql: &'static str, batch: &Batch) -> Result<Statement> {
     }
     Ok(statement
         .bind(i64::from(batch.cancelled))
-        .bind(batch.waiting.as_deref().map(text))
+        .bind(batch.waiting.as_deref().map(without_nul))
         .bind(serde_json::to_string(&batch.course)?))
 }
 
@@ -102,7 +104,7 @@ fn new_batch(batch: &Batch) -> Result<Statement> {
                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) \
                ON CONFLICT (id) DO NOTHING";
     Ok(with_progress(sql, batch)?
-        .bind(text(&batch.request_key))
+        .bind(without_nul(&batch.request_key))
         .bind(String::from(batch.range))
         .bind(batch.submitted_at.as_millisecond())
         .bind(serde_json::to_string(&batch.spec)?))
@@ -125,7 +127,7 @@ fn totals(batch: &Batch) -> Option<Result<Statement>> {
     (batch.counts.unfinished() == 0).then(|| Ok(values.into_iter().fold(query(sql), Query::bind)))
 }
 
-/// A table that a sweep writes many rows to. A statement costs more than a row does.
+/// A table that large batches write many rows to, so its rows are inserted several at a time.
 struct Table<T> {
     name: &'static str,
     columns: usize,
@@ -134,14 +136,15 @@ struct Table<T> {
 }
 
 impl<T> Table<T> {
-    /// In statements of few sizes, so that each stays prepared.
+    /// Uses only three statement sizes, so that each stays prepared.
     fn upsert<'a, K: Ord>(&self, rows: impl Iterator<Item = (K, &'a T)>) -> Vec<Result<Statement>>
     where
         T: 'a,
     {
         // PostgreSQL refuses a statement that has a row twice.
         let rows = Vec::from_iter(BTreeMap::from_iter(rows).into_values());
-        let (mut rest, mut statements) = (&rows[..], Vec::new());
+        let mut rest = &rows[..];
+        let mut statements = Vec::new();
         for size in [16, 4, 1] {
             let chunks = rest.chunks_exact(size);
             rest = chunks.remainder();
@@ -154,8 +157,9 @@ impl<T> Table<T> {
     }
 
     fn sql(&self, rows: usize) -> String {
-        let places = Vec::from_iter((1..=rows * self.columns).map(|number| format!("${number}")));
-        let rows = Vec::from_iter(places.chunks(self.columns).map(|row| row.join(", ")));
+        let placeholders =
+            Vec::from_iter((1..=rows * self.columns).map(|number| format!("${number}")));
+        let rows = Vec::from_iter(placeholders.chunks(self.columns).map(|row| row.join(", ")));
         format!("INSERT INTO {} VALUES ({}) {}", self.name, rows.join("), ("), self.on_conflict)
     }
 }
@@ -173,7 +177,7 @@ const JOBS: Table<Job> = Table {
             .bind(job.state.word())
             .bind(i64::from(job.attempts))
             .bind(job.exit_code.map(i64::from))
-            .bind(job.reason.as_deref().map(text))
+            .bind(job.reason.as_deref().map(without_nul))
             .bind(i64::from(job.setbacks.failures))
             .bind(i64::from(job.setbacks.losses)))
     },
@@ -210,8 +214,8 @@ fn machine(machine: &MachineRecord) -> Result<Statement> {
          billed_until = $7",
     )
     .bind(i64::from(machine.id.0))
-    .bind(text(&machine.name))
-    .bind(machine.vendor_id().map(text))
+    .bind(without_nul(&machine.name))
+    .bind(machine.vendor_id().map(without_nul))
     .bind(i64::from(machine.is_open()))
     .bind(serde_json::to_string(machine)?)
     .bind(rented_for.map(|batch| i64::from(batch.0)))
@@ -249,7 +253,7 @@ fn user(user: &User) -> Result<Statement> {
 
 fn notice(notice: &Notice) -> Result<Statement> {
     Ok(query("INSERT INTO notices VALUES ($1, $2, 1, $3) ON CONFLICT (id) DO NOTHING")
-        .bind(text(&notice.id))
+        .bind(without_nul(&notice.id))
         .bind(notice.at.as_millisecond())
         .bind(serde_json::to_string(notice)?))
 }

@@ -1,13 +1,15 @@
+//! The names of objects.
+
 use stado_core::quota::Overlay;
 use stado_model::{AttemptId, BatchId, Bundle, JobId};
 
 pub(super) const BUNDLES: &str = "bundles";
 
-/// An object's name. No part of one holds a slash or a dot from outside, so none can leave the store.
+/// An object's name. Input never adds a slash or a dot, so a key cannot escape the store.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Key(pub(super) String);
 
-/// What a batch leaves. Each of these objects grows as its parts arrive.
+/// A kind of object that a batch produces. These objects are appended to as their parts arrive.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Shelf {
     Logs,
@@ -37,7 +39,7 @@ impl Key {
         Self(format!("capacity/expired/{name}.json"))
     }
 
-    /// The key that seals jobs' secrets, where coordinators share one.
+    /// The key that encrypts jobs' secrets, where coordinators share one.
     pub fn sealing_key(namespace: &str) -> Self {
         Self(format!("keys/{namespace}/secrets.key"))
     }
@@ -51,7 +53,7 @@ impl Key {
         Self(format!("{name}/{namespace}"))
     }
 
-    /// What the keys of all that a batch has on `shelf` start with.
+    /// The key prefix of a batch's objects of one kind.
     pub fn of_batch(shelf: Shelf, namespace: &str, batch: BatchId) -> Self {
         Self(format!("{}/{batch}", Self::shelf(shelf, namespace).0))
     }
@@ -66,13 +68,13 @@ impl Key {
         Self(format!("{folder}/{attempt}.tar.zst"))
     }
 
-    /// What the keys of a job's checkpoints start with.
+    /// The key prefix of a job's checkpoints.
     pub fn checkpoints(namespace: &str, job: JobId) -> Self {
         Self(format!("{}/{job}", Self::of_batch(Shelf::Checkpoints, namespace, job.batch).0))
     }
 
     /// Whether it is written a part at a time.
-    pub(super) fn grows(&self) -> bool {
+    pub(super) fn is_appendable(&self) -> bool {
         self.0.ends_with(".log") || self.0.ends_with(".tar.zst")
     }
 

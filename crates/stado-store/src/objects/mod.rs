@@ -19,11 +19,30 @@ pub use self::bucket::KeySource;
 use self::folder::Folder;
 pub use self::key::{Key, Shelf};
 
-const LARGEST_EDITED: usize = 1 << 20;
-/// Each tick reads the overlay, and a bucket that hangs must not hold up the reaper.
-const OVERLAY_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_EDIT_BYTES: usize = 1 << 20;
+/// Each tick reads the overlay, and a bucket that hangs must not block the reaper.
+const OVERLAY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Errors name the object. One that does not exist reads as an empty one.
+/// Why the quota overlay cannot be used. Each string is its location.
+#[derive(Debug, thiserror::Error)]
+pub enum OverlayError {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error("{0} does not answer")]
+    Timeout(String),
+    #[error("fix the quota overlay {0}: it is larger than 1 MiB")]
+    TooLarge(String),
+    #[error("fix the quota overlay {0}: it is not {1} text; save it as UTF-8")]
+    Encoding(String, &'static str),
+    #[error(
+        "fix the quota overlay {0}: it is empty; restore it, or delete it to start with no quota"
+    )]
+    Empty(String),
+    #[error("fix the quota overlay {0}: {1}")]
+    Invalid(String, stado_core::Invalid),
+}
+
+/// An object store. Errors name the object, and a missing object reads as an empty one.
 #[derive(Clone)]
 pub struct Objects(Backend);
 
@@ -33,7 +52,7 @@ enum Backend {
     Bucket(Arc<Bucket>),
 }
 
-macro_rules! either {
+macro_rules! dispatch {
     ($objects:expr, $backend:ident => $call:expr) => {
         match &$objects.0 {
             Backend::Folder($backend) => $call,
@@ -43,17 +62,17 @@ macro_rules! either {
 }
 
 impl Objects {
-    /// Nothing is read or made yet. Uploads to a bucket gather in the folder `spool`.
+    /// Nothing is read or created yet. Uploads to a bucket are buffered in the folder `spool`.
     pub fn new(storage: &Storage, spool: PathBuf, keys: impl KeySource) -> Self {
         match storage {
             Storage::Folder(root) => Self::in_folder(root.clone()),
-            Storage::Bucket(place) => {
-                Self(Backend::Bucket(Arc::new(Bucket::new(place.clone(), spool, keys))))
+            Storage::Bucket(location) => {
+                Self(Backend::Bucket(Arc::new(Bucket::new(location.clone(), spool, keys))))
             }
         }
     }
 
-    /// The folder is made by the first write.
+    /// The folder is created by the first write.
     pub fn in_folder(root: PathBuf) -> Self {
         Self(Backend::Folder(Folder::new(root)))
     }
@@ -63,7 +82,7 @@ impl Objects {
         bucket::feature_missing_for(service)
     }
 
-    /// Whether a bucket did not answer, or failed, which passes by itself.
+    /// Whether a bucket did not answer, or failed, so that a retry may succeed.
     pub fn is_outage(error: &io::Error) -> bool {
         error.kind() == bucket::UNREACHABLE
     }
@@ -76,49 +95,51 @@ impl Objects {
         }
     }
 
-    /// How much is worth reading at once, where `chunk` is what is wanted.
+    /// How many bytes to read at once when `chunk` are needed. Requests to a bucket are slow.
     pub fn read_ahead(&self, chunk: usize) -> usize {
         if matches!(self.0, Backend::Folder(_)) { chunk } else { chunk.max(4 << 20) }
     }
 
     pub async fn size(&self, key: &Key) -> io::Result<u64> {
-        either!(self, it => it.size(key).await)
+        dispatch!(self, it => it.size(key).await)
     }
 
-    /// Up to `limit` bytes from `offset`. Only at the object's end are there none.
+    /// Reads up to `limit` bytes from `offset`. The result is empty only at the end of the object.
     pub async fn read(&self, key: &Key, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
-        either!(self, it => it.read(key, offset, limit).await)
+        dispatch!(self, it => it.read(key, offset, limit).await)
     }
 
-    /// The quota overlay, which is empty until it is written.
-    pub async fn overlay(&self, registry: &Registry) -> Result<Overlay, String> {
+    /// Reads the quota overlay. A missing one declares nothing.
+    pub async fn overlay(&self, registry: &Registry) -> Result<Overlay, OverlayError> {
         let key = Key::overlay();
-        let read = async { either!(self, it => it.read_existing(&key, LARGEST_EDITED + 1).await) };
-        let bytes = tokio::time::timeout(OVERLAY_PATIENCE, read).await;
-        let bytes = bytes.map_err(|_| format!("{} does not answer", self.place(&key)))?;
-        match bytes.map_err(|error| error.to_string())? {
+        let read =
+            async { dispatch!(self, it => it.read_existing(&key, MAX_EDIT_BYTES + 1).await) };
+        let bytes = tokio::time::timeout(OVERLAY_TIMEOUT, read).await;
+        match bytes.map_err(|_| OverlayError::Timeout(self.place(&key)))?? {
             Some(bytes) => self.parse_overlay(&bytes, registry),
             None => Ok(Overlay::default()),
         }
     }
 
-    /// The overlay in what an [edit](Self::edit) is given, which is nothing until it is written.
-    pub fn overlay_in(&self, bytes: &[u8], registry: &Registry) -> Result<Overlay, String> {
+    /// Parses the bytes that [`edit`](Self::edit) passes, which are empty for a missing overlay.
+    pub fn overlay_in(&self, bytes: &[u8], registry: &Registry) -> Result<Overlay, OverlayError> {
         if bytes.is_empty() { Ok(Overlay::default()) } else { self.parse_overlay(bytes, registry) }
     }
 
-    fn parse_overlay(&self, bytes: &[u8], registry: &Registry) -> Result<Overlay, String> {
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let overlay = if bytes.len() > LARGEST_EDITED {
-            Err("it is larger than 1 MiB".to_owned())
+    fn parse_overlay(&self, bytes: &[u8], registry: &Registry) -> Result<Overlay, OverlayError> {
+        let location = self.place(&Key::overlay());
+        let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if bytes.len() > MAX_EDIT_BYTES {
+            Err(OverlayError::TooLarge(location))
+        } else if is_malformed {
+            Err(OverlayError::Encoding(location, encoding.name()))
         } else if text.trim_ascii().is_empty() {
-            // As no limits, it would lift those that lower a vendor's own.
-            Err("it is empty; restore it, or delete it to start with no quota".to_owned())
+            // Read as "no limits", it would remove the limits that lower a vendor's own.
+            Err(OverlayError::Empty(location))
         } else {
-            Overlay::parse(bytes, registry).map_err(|error| error.to_string())
-        };
-        let place = self.place(&Key::overlay());
-        overlay.map_err(|cause| format!("mend the quota overlay {place}: {cause}"))
+            Overlay::parse(text.as_bytes(), registry)
+                .map_err(|e| OverlayError::Invalid(location, e))
+        }
     }
 
     /// Writes a part of a log, outputs or a checkpoint. A part may be written twice, but never past
@@ -127,12 +148,12 @@ impl Objects {
     where
         B: AsRef<[u8]> + Send + 'static,
     {
-        either!(self, it => it.write_at(key, offset, bytes).await)
+        dispatch!(self, it => it.write_at(key, offset, bytes).await)
     }
 
     /// Makes an object durable, and returns its size.
     pub async fn sync(&self, key: &Key) -> io::Result<u64> {
-        either!(self, it => it.sync(key).await)
+        dispatch!(self, it => it.sync(key).await)
     }
 
     /// Stores the parts that have been held in memory for `age` or longer.
@@ -140,17 +161,17 @@ impl Objects {
         if let Backend::Bucket(bucket) = &self.0 { bucket.flush(age).await } else { Ok(()) }
     }
 
-    /// Replaces an object, durably and whole, with what `fill` writes. If `fill` fails, nothing
+    /// Replaces an object, durably and atomically, with what `fill` writes. If `fill` fails, nothing
     /// changes. It runs on a thread that may block.
     pub async fn put<F>(&self, key: &Key, fill: F) -> io::Result<()>
     where
         F: FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
     {
-        either!(self, it => it.put(key, fill).await)
+        dispatch!(self, it => it.put(key, fill).await)
     }
 
-    /// Replaces a small object with what `change` makes of it, if anything, and loses no edit that
-    /// another makes meanwhile. `change` may be asked more than once.
+    /// Replaces a small object with the bytes that `change` returns, if any, without losing a
+    /// concurrent edit. `change` may be called more than once.
     pub async fn edit<T>(
         &self,
         key: &Key,
@@ -161,7 +182,7 @@ impl Objects {
             Backend::Folder(folder) => folder,
         };
         let _editing = folder.lock(key).await?;
-        let (new, answer) = change(&folder.read(key, 0, LARGEST_EDITED + 1).await?);
+        let (new, answer) = change(&folder.read(key, 0, MAX_EDIT_BYTES + 1).await?);
         if let Some(new) = new {
             folder.put(key, move |to| to.write_all(&new)).await?;
         }
@@ -169,50 +190,50 @@ impl Objects {
     }
 
     pub async fn delete(&self, key: &Key) -> io::Result<()> {
-        either!(self, it => it.delete(key).await)
+        dispatch!(self, it => it.delete(key).await)
     }
 
     /// Deletes every object below `prefix`.
     pub async fn delete_all(&self, prefix: &Key) -> io::Result<()> {
-        either!(self, it => it.delete_all(prefix).await)
+        dispatch!(self, it => it.delete_all(prefix).await)
     }
 
     /// The batches that have something on `shelf`.
     pub async fn batches_on(&self, shelf: Shelf, namespace: &str) -> io::Result<Vec<BatchId>> {
-        let names = either!(self, it => it.names_below(&Key::shelf(shelf, namespace)).await)?;
+        let names = dispatch!(self, it => it.list_below(&Key::shelf(shelf, namespace)).await)?;
         Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
-    /// Whether an object could be written now. This leaves nothing, not even the store's folder.
+    /// Whether an object could be written now. This leaves nothing behind, not even the store's folder.
     pub async fn check(&self) -> io::Result<()> {
-        either!(self, it => it.check().await)
+        dispatch!(self, it => it.check().await)
     }
 
-    /// Whether a bucket also lists, reads and writes on a condition. A folder always does.
+    /// Checks that a bucket also supports listing, reading and conditional writes.
     pub async fn check_operations(&self) -> io::Result<()> {
         if let Backend::Bucket(bucket) = &self.0 { bucket.check_operations().await } else { Ok(()) }
     }
 
-    /// For each, nothing if it is whole, which counts as a use; or else how much of it has come.
+    /// The bytes received of each bundle, or none if it is complete. That also marks it as used.
     pub async fn progress_of(&self, bundles: Vec<Bundle>) -> io::Result<Vec<Option<u64>>> {
-        either!(self, it => it.progress_of(bundles).await)
+        dispatch!(self, it => it.progress_of(bundles).await)
     }
 
-    /// Takes the `rest` of a bundle from `offset`. What came before a cut is kept for the next
-    /// try. Once all has come it is stored durably if `is_right`, and the answer says whether.
-    /// A sender that stalls holds no thread, and holds up no other sender.
+    /// Receives the `rest` of a bundle from `offset`. An interrupted upload is kept, so that it can
+    /// resume. A complete one is stored durably if `verify` accepts it, and the result says whether
+    /// it was. A stalled sender blocks no thread and no other sender.
     pub async fn receive(
         &self,
         bundle: &Bundle,
         offset: u64,
         rest: impl AsyncRead + Unpin,
-        is_right: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
+        verify: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
     ) -> io::Result<bool> {
-        either!(self, it => it.receive(bundle, offset, rest, is_right).await)
+        dispatch!(self, it => it.receive(bundle, offset, rest, verify).await)
     }
 
-    /// Deletes the bundles, whole or not, that were last used before `since` and are not `needed`.
+    /// Deletes the bundles, complete or not, that were last used before `since` and are not `needed`.
     pub async fn expire(&self, since: SystemTime, needed: &[Bundle]) -> io::Result<()> {
-        either!(self, it => it.expire(since, needed).await)
+        dispatch!(self, it => it.expire(since, needed).await)
     }
 }

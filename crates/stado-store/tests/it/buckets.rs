@@ -16,7 +16,7 @@ fn objects(server: &MockServer, spool: &tempfile::TempDir) -> Objects {
     };
     let key = |_| async {
         let key = Credential::new("a test").with_field("access_key_id", "id");
-        Ok(key.with_field("secret_access_key", "secret"))
+        std::io::Result::Ok(key.with_field("secret_access_key", "secret"))
     };
     Objects::new(&Storage::Bucket(bucket), spool.path().into(), key)
 }
@@ -26,7 +26,7 @@ fn ok(body: &str) -> ResponseTemplate {
 }
 
 #[tokio::test]
-async fn a_part_is_sent_again_after_the_clients_own_retries_are_spent() {
+async fn a_part_is_sent_again_after_the_clients_own_retries_are_exhausted() {
     let (server, spool) = (MockServer::start().await, tempfile::tempdir().unwrap());
     let second_part = Mock::given(query_param("partNumber", "2"));
     second_part.respond_with(ResponseTemplate::new(503)).up_to_n_times(5).mount(&server).await;

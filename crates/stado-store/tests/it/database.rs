@@ -32,10 +32,10 @@ on_both_databases!(
     what_is_committed_is_there_after_reopening,
     finished_work_is_not_loaded_but_can_be_read,
     any_number_of_rows_is_written_and_an_unstarted_attempt_is_deleted,
-    a_deposed_coordinator_writes_nothing,
+    a_former_leader_writes_nothing,
     nothing_is_written_once_a_later_release_has_migrated,
-    a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended,
-    old_unfinished_batches_stay_in_view,
+    a_lease_passes_only_once_it_has_expired_or_its_process_has_ended,
+    old_unfinished_batches_stay_in_the_recent_list,
     machines_are_found_by_their_batch_and_by_the_end_of_their_bill,
 );
 
@@ -195,7 +195,7 @@ async fn any_number_of_rows_is_written_and_an_unstarted_attempt_is_deleted(url: 
     assert_eq!(left, attempts[2..]);
 }
 
-async fn a_deposed_coordinator_writes_nothing(url: &str) {
+async fn a_former_leader_writes_nothing(url: &str) {
     let store = Store::connect(url, 2).await.unwrap();
     assert!(store.deployment().await.unwrap().is_none());
     let first = store.take_lease(&deployment("k7x2")).await.unwrap();
@@ -229,7 +229,7 @@ async fn nothing_is_written_once_a_later_release_has_migrated(url: &str) {
     assert_eq!(store.open_machines().await.unwrap(), []);
 }
 
-async fn a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended(url: &str) {
+async fn a_lease_passes_only_once_it_has_expired_or_its_process_has_ended(url: &str) {
     let store = Store::connect(url, 4).await.unwrap();
     let holder = |term: &str| Holder { term: term.into(), ..Holder::default() };
     let claim = async |term, ended| {
@@ -237,7 +237,7 @@ async fn a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended(url: &s
     };
     let race = futures_util::future::join_all(["a", "b", "c", "d"].map(|term| claim(term, "")));
     let [first] = &Vec::from_iter(race.await.into_iter().flatten())[..] else {
-        panic!("not one won")
+        panic!("exactly one claim must win")
     };
     store.renew_lease(first, &holder("a"), Lease::LENGTH).await.unwrap();
     assert!(claim("e", "another").await.is_none());
@@ -251,7 +251,7 @@ async fn a_lease_passes_only_once_it_has_lapsed_or_its_process_has_ended(url: &s
     assert!(store.acting().await.unwrap().is_none() && claim("g", "").await.is_some());
 }
 
-async fn old_unfinished_batches_stay_in_view(url: &str) {
+async fn old_unfinished_batches_stay_in_the_recent_list(url: &str) {
     let store = Store::connect(url, 2).await.unwrap();
     let lease = store.take_lease(&deployment("k7x2")).await.unwrap();
     let counts = |id| Counts { queued: u64::from(id == 1 || id == 5), ..Counts::default() };

@@ -1,3 +1,5 @@
+//! Tests of the database and the object store, through the crate's interface.
+
 #![cfg(test)]
 
 #[cfg(feature = "s3")]

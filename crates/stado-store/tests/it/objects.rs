@@ -19,8 +19,8 @@ macro_rules! on_both_backends {
             #[tokio::test]
             #[ignore = "needs a bucket, named by STADO_TEST_BUCKET"]
             async fn $case() {
-                let (place, spool) = (super::fresh_place(), tempfile::tempdir().unwrap());
-                super::$case(|| super::open(&place, spool.path(), super::key())).await;
+                let (bucket, spool) = (super::new_bucket_prefix(), tempfile::tempdir().unwrap());
+                super::$case(|| super::open(&bucket, spool.path(), super::key())).await;
             }
         )*}
     };
@@ -30,6 +30,7 @@ on_both_backends!(
     a_log_that_two_coordinators_wrote_reads_the_same_from_any_offset,
     edits_at_the_same_time_are_all_kept,
     an_overlay_that_was_emptied_is_broken_and_a_missing_one_is_not,
+    an_overlay_saved_as_utf16_is_read,
     a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed,
     a_batch_is_deleted_without_its_neighbours,
 );
@@ -38,7 +39,7 @@ fn variable(name: &str) -> String {
     std::env::var(name).expect(name)
 }
 
-fn fresh_place() -> Bucket {
+fn new_bucket_prefix() -> Bucket {
     let (url, backend) = (variable("STADO_TEST_BUCKET"), variable("STADO_TEST_BUCKET_BACKEND"));
     let (endpoint, name) = url.rsplit_once('/').unwrap();
     assert!(endpoint.starts_with("http://127.0.0.1:"), "the bucket must be on loopback");
@@ -60,9 +61,9 @@ fn key() -> Credential {
     fields.iter().fold(Credential::new("the test"), with)
 }
 
-fn open(place: &Bucket, spool: &std::path::Path, key: Credential) -> Objects {
-    let keys = move |_| std::future::ready(Ok(key.clone()));
-    Objects::new(&Storage::Bucket(place.clone()), spool.into(), keys)
+fn open(bucket: &Bucket, spool: &std::path::Path, key: Credential) -> Objects {
+    let keys = move |_| std::future::ready(std::io::Result::Ok(key.clone()));
+    Objects::new(&Storage::Bucket(bucket.clone()), spool.into(), keys)
 }
 
 fn log(attempt: &str) -> Key {
@@ -78,7 +79,7 @@ async fn a_log_that_two_coordinators_wrote_reads_the_same_from_any_offset(
     while writers.iter().any(|(_, at)| *at < whole.len()) {
         let (objects, at) = &mut writers[random.usize(0..2)];
         if random.u8(0..8) == 0 {
-            // A restart forgets what was not stored, and the agent is told where to go on from.
+            // A restart forgets what was not stored, and the agent is told where to resume.
             *objects = open();
             *at = objects.size(&key).await.unwrap() as usize;
         }
@@ -116,9 +117,15 @@ async fn an_overlay_that_was_emptied_is_broken_and_a_missing_one_is_not(
     objects.overlay(&registry).await.unwrap();
     for text in ["", " \r\n", "\u{feff}"] {
         objects.put(&Key::overlay(), |to| to.write_all(text.as_bytes())).await.unwrap();
-        let error = objects.overlay(&registry).await.unwrap_err();
+        let error = objects.overlay(&registry).await.unwrap_err().to_string();
         assert!(error.contains("it is empty"), "{error}");
     }
+}
+
+async fn an_overlay_saved_as_utf16_is_read(open: impl Fn() -> Objects) {
+    let objects = open();
+    objects.put(&Key::overlay(), |to| to.write_all(b"\xff\xfe{\0}\0")).await.unwrap();
+    assert_eq!(objects.overlay(&Default::default()).await.unwrap(), Default::default());
 }
 
 async fn a_large_bundle_is_checked_read_in_ranges_and_kept_while_needed(
@@ -152,7 +159,7 @@ async fn a_batch_is_deleted_without_its_neighbours(open: impl Fn() -> Objects) {
         objects.sync(&key).await.unwrap();
     }
     objects.delete_all(&Key::of_batch(Shelf::Logs, "n", BatchId(1))).await.unwrap();
-    // SeaweedFS goes on listing a folder for a while once it is empty.
+    // SeaweedFS keeps listing a folder for a while once it is empty.
     assert!(objects.batches_on(Shelf::Logs, "n").await.unwrap().contains(&BatchId(10)));
     assert_eq!(objects.batches_on(Shelf::Outputs, "n").await.unwrap(), []);
     assert_eq!(objects.size(&log("b1.0.1")).await.unwrap(), 0);
@@ -162,11 +169,15 @@ async fn a_batch_is_deleted_without_its_neighbours(open: impl Fn() -> Objects) {
 #[tokio::test]
 #[ignore = "needs a bucket, named by STADO_TEST_BUCKET"]
 async fn a_wrong_key_or_bucket_is_an_error_and_never_an_empty_overlay() {
-    let (place, spool) = (fresh_place(), tempfile::tempdir().unwrap());
-    let wrong_key = key().with_field(place.service.fields()[1], "d3Jvbmc=");
-    let no_bucket = Bucket { name: "missing".into(), ..place.clone() };
-    for (place, key) in [(&place, wrong_key), (&no_bucket, key())] {
-        let error = open(place, spool.path(), key).overlay(&Default::default()).await.unwrap_err();
-        assert!(error.starts_with(&place.to_string()) && !error.contains("d3Jvbmc"), "{error}");
+    let (bucket, spool) = (new_bucket_prefix(), tempfile::tempdir().unwrap());
+    let wrong_key = key().with_field(bucket.service.fields()[1], "d3Jvbmc=");
+    let no_bucket = Bucket { name: "missing".into(), ..bucket.clone() };
+    for (bucket, key) in [(&bucket, wrong_key), (&no_bucket, key())] {
+        let error = open(bucket, spool.path(), key)
+            .overlay(&Default::default())
+            .await
+            .unwrap_err()
+            .to_string();
+        assert!(error.starts_with(&bucket.to_string()) && !error.contains("d3Jvbmc"), "{error}");
     }
 }

@@ -108,23 +108,23 @@ async fn use_store(host: &str, server: &Server, options: &str) -> Result<(), Sto
 }
 
 #[track_caller]
-fn assert_remedy(result: Result<(), StoreError>, remedy: &str) {
+fn assert_advice(result: Result<(), StoreError>, advice: &str) {
     let error = result.unwrap_err();
-    assert!(error.to_string().contains(remedy) && !error.is_outage(), "{error}");
+    assert!(error.to_string().contains(advice) && !error.is_outage(), "{error}");
 }
 
 #[tokio::test]
 #[ignore = "needs root and postgresql"]
-async fn tls_works_and_each_failed_check_names_its_remedy() {
+async fn tls_works_and_each_failed_check_names_its_fix() {
     let (server, folder) = postgres();
     let root = format!("sslrootcert={}/root.pem", folder.path().display());
     let (full, ca) = (format!("sslmode=verify-full&{root}"), format!("sslmode=verify-ca&{root}"));
     use_store("127.0.0.1", &server, "sslmode=require").await.unwrap();
     use_store("localhost", &server, &full).await.unwrap();
     use_store("127.0.0.1", &server, &ca).await.unwrap();
-    assert_remedy(use_store("localhost", &server, "sslmode=verify-full").await, "sslrootcert=FILE");
-    assert_remedy(use_store("127.0.0.1", &server, &full).await, "sslmode=verify-ca");
-    assert_remedy(use_store("localhost", &server, &format!("{full}.gone")).await, "root.pem.gone");
+    assert_advice(use_store("localhost", &server, "sslmode=verify-full").await, "sslrootcert=FILE");
+    assert_advice(use_store("127.0.0.1", &server, &full).await, "sslmode=verify-ca");
+    assert_advice(use_store("localhost", &server, &format!("{full}.gone")).await, "root.pem.gone");
 }
 
 #[tokio::test]
@@ -133,16 +133,16 @@ async fn pgbouncer_works_once_it_has_the_settings_that_the_errors_name() {
     const IGNORE: &str = "ignore_startup_parameters = extra_float_digits";
     let (database, folder) = postgres();
     let stock = pgbouncer(&database, folder.path(), "");
-    assert_remedy(use_store("127.0.0.1", &stock, "").await, IGNORE);
+    assert_advice(use_store("127.0.0.1", &stock, "").await, IGNORE);
 
     let by_session = pgbouncer(&database, folder.path(), IGNORE);
     // The second time, it is given server connections that were used before.
     for _ in 0..2 {
         use_store("127.0.0.1", &by_session, "").await.unwrap();
     }
-    assert_remedy(use_store("127.0.0.1", &by_session, "sslmode=require").await, "turn on TLS");
+    assert_advice(use_store("127.0.0.1", &by_session, "sslmode=require").await, "turn on TLS");
 
     let settings = format!("{IGNORE}\npool_mode = transaction");
     let by_transaction = pgbouncer(&database, folder.path(), &settings);
-    assert_remedy(use_store("127.0.0.1", &by_transaction, "").await, "pool_mode = session");
+    assert_advice(use_store("127.0.0.1", &by_transaction, "").await, "pool_mode = session");
 }

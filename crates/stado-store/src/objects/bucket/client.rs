@@ -13,22 +13,39 @@ use stado_model::{Bucket, Service};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-/// How soon a key that was replaced in the credential store is taken up.
-const KEY_MEMORY: Duration = Duration::from_secs(10);
+/// How soon a key that was replaced in the credential store takes effect.
+const KEY_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Reads a bucket's key from the credential store, or says why it cannot.
+type KeyError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Reads a bucket's key from the credential store.
 pub trait KeySource: Send + Sync + 'static {
-    fn key(&self, service: Service) -> BoxFuture<'static, Result<Credential, String>>;
+    fn key(&self, service: Service) -> BoxFuture<'static, Result<Credential, KeyError>>;
 }
 
-impl<F, R> KeySource for F
+impl<F, R, E> KeySource for F
 where
     F: Fn(Service) -> R + Send + Sync + 'static,
-    R: Future<Output = Result<Credential, String>> + Send + 'static,
+    R: Future<Output = Result<Credential, E>> + Send + 'static,
+    E: Into<KeyError>,
 {
-    fn key(&self, service: Service) -> BoxFuture<'static, Result<Credential, String>> {
-        self(service).boxed()
+    fn key(&self, service: Service) -> BoxFuture<'static, Result<Credential, KeyError>> {
+        self(service).map(|key| key.map_err(E::into)).boxed()
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[allow(dead_code, reason = "a build without cloud storage never builds a client")]
+pub(super) enum ClientError {
+    #[error("this build cannot use it; build with the feature `{0}`")]
+    MissingFeature(&'static str),
+    #[error(transparent)]
+    Key(KeyError),
+    /// The cause is dropped, since it may quote the key.
+    #[error("its key is malformed; store it again")]
+    MalformedKey,
+    #[error(transparent)]
+    Http(#[from] reqwest::Error),
 }
 
 pub(super) trait Client: ObjectStore + MultipartStore {}
@@ -37,10 +54,10 @@ impl<T: ObjectStore + MultipartStore> Client for T {}
 
 pub(super) struct Clients {
     keys: Box<dyn KeySource>,
-    latest: Mutex<Option<Built>>,
+    latest: Mutex<Option<CachedClient>>,
 }
 
-struct Built {
+struct CachedClient {
     client: Arc<dyn Client>,
     fingerprint: String,
     checked_at: Instant,
@@ -51,30 +68,34 @@ impl Clients {
         Self { keys: Box::new(keys), latest: Mutex::default() }
     }
 
-    /// Results must be stored also while the credential store is down, so its last key stays in use.
-    pub async fn get(&self, bucket: &Bucket) -> Result<Arc<dyn Client>, String> {
+    /// Results must be stored even while the credential store is down, so the last key stays in use.
+    pub async fn get(&self, bucket: &Bucket) -> Result<Arc<dyn Client>, ClientError> {
         if let Some(feature) = feature_missing_for(bucket.service) {
-            return Err(format!("this build cannot use it; build with the feature `{feature}`"));
+            return Err(ClientError::MissingFeature(feature));
         }
-        if let Some(built) = &mut *self.latest.lock().await {
-            if built.checked_at.elapsed() < KEY_MEMORY {
-                return Ok(built.client.clone());
+        if let Some(cached) = &mut *self.latest.lock().await {
+            if cached.checked_at.elapsed() < KEY_REFRESH_INTERVAL {
+                return Ok(cached.client.clone());
             }
-            // Others go on with this client while one caller asks.
-            built.checked_at = Instant::now();
+            // Other callers keep using this client while this one refreshes the key.
+            cached.checked_at = Instant::now();
         }
         let key = self.keys.key(bucket.service).await;
         let mut latest = self.latest.lock().await;
         match (key, &*latest) {
-            (Err(problem), None) => Err(problem),
-            (Err(_), Some(built)) => Ok(built.client.clone()),
-            (Ok(key), Some(built)) if key.fingerprint() == built.fingerprint => {
-                Ok(built.client.clone())
+            (Err(error), None) => Err(ClientError::Key(error)),
+            (Err(_), Some(cached)) => Ok(cached.client.clone()),
+            (Ok(key), Some(cached)) if key.fingerprint() == cached.fingerprint => {
+                Ok(cached.client.clone())
             }
             (Ok(key), _) => {
-                let (client, fingerprint) = (build(bucket, &key)?, key.fingerprint());
-                *latest =
-                    Some(Built { client: client.clone(), fingerprint, checked_at: Instant::now() });
+                let client = build(bucket, &key)?;
+                let fingerprint = key.fingerprint();
+                *latest = Some(CachedClient {
+                    client: client.clone(),
+                    fingerprint,
+                    checked_at: Instant::now(),
+                });
                 Ok(client)
             }
         }
@@ -82,34 +103,38 @@ impl Clients {
 }
 
 pub(in crate::objects) fn feature_missing_for(service: Service) -> Option<&'static str> {
-    let (feature, is_built) = match service {
+    let (feature, is_enabled) = feature_of(service);
+    (!is_enabled).then_some(feature)
+}
+
+/// The cargo feature for a service, and whether this build has it.
+fn feature_of(service: Service) -> (&'static str, bool) {
+    match service {
         Service::S3 => ("s3", cfg!(feature = "s3")),
         Service::Gcs => ("gcs", cfg!(feature = "gcs")),
         Service::Azure => ("azure-blob", cfg!(feature = "azure-blob")),
-    };
-    (!is_built).then_some(feature)
+    }
 }
 
 #[cfg(not(any(feature = "s3", feature = "gcs", feature = "azure-blob")))]
-fn build(_: &Bucket, _: &Credential) -> Result<Arc<dyn Client>, String> {
-    Err("this build has no cloud object store".to_owned())
+fn build(bucket: &Bucket, _: &Credential) -> Result<Arc<dyn Client>, ClientError> {
+    Err(ClientError::MissingFeature(feature_of(bucket.service).0))
 }
 
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure-blob"))]
-fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn Client>, String> {
+fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn Client>, ClientError> {
     use object_store::RetryConfig;
 
     use super::transport::Transport;
 
-    fn shared(built: object_store::Result<impl Client>) -> Result<Arc<dyn Client>, String> {
-        // The cause may quote the key.
-        let unusable = |_| "its key is malformed; store it again".to_owned();
-        Ok(Arc::new(built.map_err(unusable)?))
+    fn shared(client: object_store::Result<impl Client>) -> Result<Arc<dyn Client>, ClientError> {
+        Ok(Arc::new(client.map_err(|_| ClientError::MalformedKey)?))
     }
 
-    let is_plain = bucket.endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
-    let http = Transport::new(is_plain).map_err(|error| error.to_string())?;
-    // Whoever asks tries again later, and is better told soon.
+    let is_plain_http =
+        bucket.endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
+    let http = Transport::new(is_plain_http)?;
+    // Callers retry later themselves, so fail quickly.
     let retry = RetryConfig {
         max_retries: 3,
         retry_timeout: Duration::from_secs(10),
@@ -136,7 +161,7 @@ fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn Client>, String> {
             let fields = Service::Gcs.fields().iter().map(|field| (*field, key.expose(field)));
             let mut gcs = object_store::gcp::GoogleCloudStorageBuilder::new()
                 .with_bucket_name(&bucket.name)
-                // So that only the XML API is used.
+                // This keeps the client to the XML API.
                 .with_disable_bulk_delete(true)
                 .with_service_account_key(serde_json::Value::from_iter(fields).to_string());
             if let Some(endpoint) = &bucket.endpoint {
@@ -156,6 +181,6 @@ fn build(bucket: &Bucket, key: &Credential) -> Result<Arc<dyn Client>, String> {
             shared(azure.with_retry(retry).with_http_connector(http).build())
         }
         #[allow(unreachable_patterns, reason = "it depends on the features")]
-        _ => Err("this build cannot use it".to_owned()),
+        other => Err(ClientError::MissingFeature(feature_of(other).0)),
     }
 }

@@ -25,13 +25,13 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub fn new(is_plain: bool) -> reqwest::Result<Self> {
+    pub fn new(is_plain_http: bool) -> reqwest::Result<Self> {
         let builder = || {
             let builder = reqwest::Client::builder()
                 .http1_only()
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(Duration::from_secs(5));
-            if is_plain { builder.no_proxy().tls_certs_only([]) } else { builder }
+            if is_plain_http { builder.no_proxy().tls_certs_only([]) } else { builder }
         };
         let with_deadline = builder().timeout(TIMEOUT).build()?;
         Ok(Self { with_deadline, without_deadline: builder().build()? })
@@ -41,8 +41,8 @@ impl Transport {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         let length = body.len();
-        let moved = Arc::new(Notify::new());
-        let sender = moved.clone();
+        let progress = Arc::new(Notify::new());
+        let sender = progress.clone();
         let chunks = stream::iter((0..length).step_by(SMALL_BODY)).map(move |start| {
             sender.notify_one();
             io::Result::Ok(body.slice(start..length.min(start + SMALL_BODY)))
@@ -53,13 +53,14 @@ impl Transport {
         let exchange = async {
             let answer =
                 request.headers(headers).body(reqwest::Body::wrap_stream(chunks)).send().await?;
-            let (status, headers) = (answer.status(), answer.headers().clone());
+            let status = answer.status();
+            let headers = answer.headers().clone();
             let mut response = HttpResponse::new(answer.bytes().await?.into());
             *response.status_mut() = status;
             *response.headers_mut() = headers;
             reqwest::Result::Ok(response)
         };
-        let stall = async { while timeout(TIMEOUT, moved.notified()).await.is_ok() {} };
+        let stall = async { while timeout(TIMEOUT, progress.notified()).await.is_ok() {} };
         tokio::select! {
             answer = exchange => {
                 answer.map_err(|error| HttpError::new(HttpErrorKind::Interrupted, error.without_url()))

@@ -1,7 +1,7 @@
 //! Objects as files in a folder.
 
-mod content;
-mod draft;
+mod bundles;
+mod partial;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -28,17 +28,18 @@ impl Folder {
     }
 
     pub async fn size(&self, key: &Key) -> io::Result<u64> {
-        self.with(key, |path| or_empty(fs::metadata(path).map(|metadata| metadata.len()))).await
+        self.blocking(key, |path| or_empty(fs::metadata(path).map(|metadata| metadata.len()))).await
     }
 
     pub async fn read(&self, key: &Key, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
         let read = move |path: &Path| {
-            let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+            let mut file = File::open(path)?;
+            let mut bytes = Vec::new();
             file.seek(SeekFrom::Start(offset))?;
             file.take(limit as u64).read_to_end(&mut bytes)?;
             Ok(bytes)
         };
-        self.with(key, move |path| or_empty(read(path))).await
+        self.blocking(key, move |path| or_empty(read(path))).await
     }
 
     /// The start of an object, or none if it does not exist.
@@ -48,14 +49,14 @@ impl Folder {
             File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
             Ok(Some(bytes))
         };
-        self.with(key, move |path| or_empty(read(path))).await
+        self.blocking(key, move |path| or_empty(read(path))).await
     }
 
     pub async fn write_at<B>(&self, key: &Key, offset: u64, bytes: B) -> io::Result<()>
     where
         B: AsRef<[u8]> + Send + 'static,
     {
-        self.with(key, move |path| {
+        self.blocking(key, move |path| {
             if offset == 0 {
                 fs::create_dir_all(folder_of(path))?;
             }
@@ -63,7 +64,7 @@ impl Folder {
             if offset > file.metadata()?.len() {
                 return Err(io::Error::new(ErrorKind::InvalidInput, "a part is missing"));
             }
-            check_room(&file)?;
+            check_free_space(&file)?;
             file.write_all_at(bytes.as_ref(), offset)
         })
         .await
@@ -77,7 +78,7 @@ impl Folder {
             sync_folders(path, &root)?;
             Ok(file.metadata()?.len())
         };
-        self.with(key, move |path| or_empty(sync(path))).await
+        self.blocking(key, move |path| or_empty(sync(path))).await
     }
 
     pub async fn put<F>(&self, key: &Key, fill: F) -> io::Result<()>
@@ -85,44 +86,44 @@ impl Folder {
         F: FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
     {
         let root = self.root.clone();
-        self.with(key, move |path| {
+        self.blocking(key, move |path| {
             fs::create_dir_all(folder_of(path))?;
-            let mut draft = NamedTempFile::new_in(folder_of(path))?;
-            fill(&mut draft)?;
-            draft.as_file().sync_all()?;
-            draft.persist(path)?;
+            let mut temporary = NamedTempFile::new_in(folder_of(path))?;
+            fill(&mut temporary)?;
+            temporary.as_file().sync_all()?;
+            temporary.persist(path)?;
             sync_folders(path, &root)
         })
         .await
     }
 
     pub async fn delete(&self, key: &Key) -> io::Result<()> {
-        self.with(key, |path| or_empty(fs::remove_file(path))).await
+        self.blocking(key, |path| or_empty(fs::remove_file(path))).await
     }
 
     pub async fn delete_all(&self, prefix: &Key) -> io::Result<()> {
-        self.with(prefix, |path| or_empty(fs::remove_dir_all(path))).await
+        self.blocking(prefix, |path| or_empty(fs::remove_dir_all(path))).await
     }
 
-    pub async fn names_below(&self, prefix: &Key) -> io::Result<Vec<String>> {
+    pub async fn list_below(&self, prefix: &Key) -> io::Result<Vec<String>> {
         let names = |path: &Path| {
             let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
             fs::read_dir(path)?.map(|entry| entry.map(name)).collect()
         };
-        self.with(prefix, move |path| or_empty(names(path))).await
+        self.blocking(prefix, move |path| or_empty(names(path))).await
     }
 
     pub async fn check(&self) -> io::Result<()> {
-        self.with(&Key(String::new()), |root| {
+        self.blocking(&Key(String::new()), |root| {
             let nearest = root.components().as_path().ancestors().find(|folder| folder.exists());
-            check_room(&tempfile::tempfile_in(nearest.unwrap_or(root))?)
+            check_free_space(&tempfile::tempfile_in(nearest.unwrap_or(root))?)
         })
         .await
     }
 
     /// Keeps other editors of the object waiting until the returned value is dropped.
     pub async fn lock(&self, key: &Key) -> io::Result<impl Sized + use<>> {
-        self.with(key, |path| {
+        self.blocking(key, |path| {
             fs::create_dir_all(folder_of(path))?;
             let folder = File::open(folder_of(path))?;
             folder.lock()?;
@@ -131,7 +132,8 @@ impl Folder {
         .await
     }
 
-    async fn with<T, F>(&self, key: &Key, work: F) -> io::Result<T>
+    /// Runs `work` on a blocking thread, and adds the path to its error.
+    async fn blocking<T, F>(&self, key: &Key, work: F) -> io::Result<T>
     where
         T: Send + 'static,
         F: FnOnce(&Path) -> io::Result<T> + Send + 'static,
@@ -144,7 +146,7 @@ impl Folder {
     }
 }
 
-fn check_room(file: &File) -> io::Result<()> {
+fn check_free_space(file: &File) -> io::Result<()> {
     if is_nearly_full(&rustix::fs::fstatvfs(file)?) {
         return Err(io::Error::new(ErrorKind::StorageFull, "its disk is nearly full"));
     }
@@ -158,6 +160,7 @@ fn is_nearly_full(disk: &StatVfs) -> bool {
     bytes(disk.f_bavail) < RESERVE.min(bytes(disk.f_blocks) / 20)
 }
 
+/// Treats a missing file as the default value.
 fn or_empty<T: Default>(result: io::Result<T>) -> io::Result<T> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
@@ -180,7 +183,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_growing_object_takes_a_repeated_part_and_refuses_a_gap() {
+    async fn an_appended_object_accepts_a_repeated_part_and_refuses_a_gap() {
         let folder = tempfile::tempdir().unwrap();
         let objects = Folder::new(folder.path().join("store"));
         let key = Key::log("n", "b1.0.1".parse().unwrap());
@@ -194,9 +197,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_put_that_fails_leaves_the_old_object_and_no_draft() {
+    async fn a_put_that_fails_leaves_the_old_object_and_no_temporary_file() {
         let folder = tempfile::tempdir().unwrap();
-        let (objects, key) = (Folder::new(folder.path().into()), Key::overlay());
+        let objects = Folder::new(folder.path().into());
+        let key = Key::overlay();
         objects.put(&key, |to| to.write_all(b"old")).await.unwrap();
         let cut = |to: &mut dyn Write| to.write_all(b"ne").and(Err(io::Error::other("cut")));
         assert!(objects.put(&key, cut).await.unwrap_err().to_string().contains("quotas.json: cut"));
@@ -205,7 +209,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_of_a_disk_is_kept_for_the_database() {
+    fn some_disk_space_is_reserved_for_the_database() {
         let is_full = |size_mib, free_mib| {
             let disk = rustix::fs::statvfs("/").unwrap();
             is_nearly_full(&StatVfs {

@@ -1,7 +1,8 @@
-//! A bucket cannot append, so a growing object is a folder of segments, and its last bytes wait in
-//! memory to be the next. A segment is named by the offset of its end.
+//! Appending to objects in a bucket. A bucket cannot append, so such an object is a folder of
+//! segments, and its *tail* is buffered in memory until it becomes the next segment.
+//! A segment is named by the offset of its end.
 //!
-//! Segments overlap where a deposed coordinator wrote too. They then hold the same bytes, and each
+//! Segments overlap where a former leader wrote too. They then hold the same bytes, and each
 //! starts where another ends, so the first that ends after an offset always holds it.
 
 use std::collections::HashMap;
@@ -14,34 +15,34 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use tokio::time::Instant;
 
-use super::{AT_ONCE, Bucket, Key, PART_BYTES};
+use super::{Bucket, Key, MAX_CONCURRENT_REQUESTS, PART_BYTES};
 
-/// Beyond this much in all, each part is stored as it comes.
-const MOST_HELD: usize = 64 << 20;
-const MOST_SEGMENTS_A_READ: usize = 256;
+/// Above this total, each part is stored as it arrives.
+const MAX_BUFFERED_BYTES: usize = 64 << 20;
+const MAX_SEGMENTS_PER_READ: usize = 256;
 /// How long the size of an object that has stopped growing is remembered.
-const MEMORY: Duration = Duration::from_mins(10);
+const IDLE_TAIL_TTL: Duration = Duration::from_mins(10);
 
 type SharedTail = Arc<tokio::sync::Mutex<Tail>>;
 
 #[derive(Default)]
 pub(super) struct Tails {
     open: Mutex<HashMap<Key, SharedTail>>,
-    held: Arc<AtomicUsize>,
+    buffered_bytes: Arc<AtomicUsize>,
 }
 
 struct Tail {
-    /// How much is in segments. None until that has been looked up.
+    /// The number of bytes in segments, or none until it has been looked up.
     stored: Option<u64>,
     pending: Vec<u8>,
-    /// When `pending` began.
+    /// When the first byte of `pending` arrived.
     since: Instant,
-    held: Arc<AtomicUsize>,
+    buffered_bytes: Arc<AtomicUsize>,
 }
 
 impl Tail {
     fn clear(&mut self) {
-        self.held.fetch_sub(std::mem::take(&mut self.pending).len(), Ordering::Relaxed);
+        self.buffered_bytes.fetch_sub(std::mem::take(&mut self.pending).len(), Ordering::Relaxed);
     }
 }
 
@@ -52,7 +53,7 @@ impl Drop for Tail {
 }
 
 impl Tails {
-    pub fn forget_below(&self, prefix: &Key) {
+    pub fn remove_below(&self, prefix: &Key) {
         let is_below = |rest: &str| rest.is_empty() || rest.starts_with('/');
         self.open().retain(|key, _| !key.0.strip_prefix(&prefix.0).is_some_and(is_below));
     }
@@ -61,10 +62,12 @@ impl Tails {
         self.open().get(key).cloned()
     }
 
-    fn get_or_begin(&self, key: &Key) -> SharedTail {
-        let (since, held) = (Instant::now(), self.held.clone());
-        let begin = || Arc::new(Tail { stored: None, pending: Vec::new(), since, held }.into());
-        self.open().entry(key.clone()).or_insert_with(begin).clone()
+    fn get_or_create(&self, key: &Key) -> SharedTail {
+        let since = Instant::now();
+        let buffered_bytes = self.buffered_bytes.clone();
+        let create =
+            || Arc::new(Tail { stored: None, pending: Vec::new(), since, buffered_bytes }.into());
+        self.open().entry(key.clone()).or_insert_with(create).clone()
     }
 
     fn open(&self) -> MutexGuard<'_, HashMap<Key, SharedTail>> {
@@ -79,7 +82,7 @@ impl Bucket {
         offset: u64,
         bytes: impl AsRef<[u8]>,
     ) -> io::Result<()> {
-        let tail = self.tails.get_or_begin(key);
+        let tail = self.tails.get_or_create(key);
         let mut tail = tail.lock().await;
         let stored = match tail.stored {
             Some(stored) => stored,
@@ -94,8 +97,9 @@ impl Bucket {
                     format!("{}: a part is missing", self.place(key)),
                 )
             })?;
-        // Before the new part is taken, so that a bucket that is down does not fill the memory.
-        if tail.pending.len() as u64 >= PART_BYTES || tail.held.load(Ordering::Relaxed) >= MOST_HELD
+        // Flush before accepting the new part, so that a bucket that is down does not fill the memory.
+        if tail.pending.len() as u64 >= PART_BYTES
+            || tail.buffered_bytes.load(Ordering::Relaxed) >= MAX_BUFFERED_BYTES
         {
             self.store_pending(key, &mut tail).await?;
         }
@@ -104,7 +108,7 @@ impl Bucket {
         }
         let new = bytes.as_ref().get(repeated as usize..).unwrap_or_default();
         tail.pending.extend_from_slice(new);
-        tail.held.fetch_add(new.len(), Ordering::Relaxed);
+        tail.buffered_bytes.fetch_add(new.len(), Ordering::Relaxed);
         Ok(())
     }
 
@@ -121,7 +125,8 @@ impl Bucket {
 
     pub async fn flush(&self, age: Duration) -> io::Result<()> {
         self.tails.open().retain(|_, tail| {
-            let is_done = |tail: &Tail| tail.pending.is_empty() && tail.since.elapsed() > MEMORY;
+            let is_done =
+                |tail: &Tail| tail.pending.is_empty() && tail.since.elapsed() > IDLE_TAIL_TTL;
             !Arc::get_mut(tail).is_some_and(|unused| is_done(unused.get_mut()))
         });
         let open = self.tails.open().clone();
@@ -134,11 +139,11 @@ impl Bucket {
             }
         };
         let results: Vec<_> =
-            stream::iter(open).map(flush).buffer_unordered(AT_ONCE).collect().await;
+            stream::iter(open).map(flush).buffer_unordered(MAX_CONCURRENT_REQUESTS).collect().await;
         results.into_iter().collect()
     }
 
-    pub(super) async fn size_of_growing(&self, key: &Key) -> io::Result<u64> {
+    pub(super) async fn appended_size(&self, key: &Key) -> io::Result<u64> {
         if let Some(tail) = self.tails.get(key)
             && let Tail { stored: Some(stored), pending, .. } = &*tail.lock().await
         {
@@ -147,7 +152,7 @@ impl Bucket {
         self.stored_size(key).await
     }
 
-    pub(super) async fn read_growing(
+    pub(super) async fn read_appended(
         &self,
         key: &Key,
         offset: u64,
@@ -160,17 +165,19 @@ impl Bucket {
             let rest = pending.get(into_pending as usize..).unwrap_or_default();
             return Ok(rest[..rest.len().min(limit)].to_vec());
         }
-        let (client, end) = (self.client(key).await?, offset.saturating_add(limit as u64));
+        let client = self.client(key).await?;
+        let end = offset.saturating_add(limit as u64);
         let after = self.path(&segment(key, offset));
         let mut segments = client.list_with_offset(Some(&self.path(key)), &after);
-        let (mut at, mut ranges) = (offset, Vec::new());
+        let mut at = offset;
+        let mut ranges = Vec::new();
         while at < end
-            && ranges.len() < MOST_SEGMENTS_A_READ
-            && let Some(object) = segments.try_next().await.map_err(self.naming(key))?
+            && ranges.len() < MAX_SEGMENTS_PER_READ
+            && let Some(object) = segments.try_next().await.map_err(self.map_error(key))?
         {
             let Some(until) = end_of(&object).filter(|until| *until > at) else { continue };
             let start = until.checked_sub(object.size).filter(|start| *start <= at);
-            let start = start.ok_or_else(|| self.blame(key, "a part of it has been deleted"))?;
+            let start = start.ok_or_else(|| self.error(key, "a part of it has been deleted"))?;
             ranges.push((object.location, at - start..until.min(end) - start));
             at = until;
         }
@@ -179,22 +186,23 @@ impl Bucket {
             async move { client.get_range(&path, range).await }
         };
         let parts: Result<Vec<_>, _> =
-            stream::iter(ranges).map(read).buffered(AT_ONCE).try_collect().await;
-        Ok(parts.map_err(self.naming(key))?.concat())
+            stream::iter(ranges).map(read).buffered(MAX_CONCURRENT_REQUESTS).try_collect().await;
+        Ok(parts.map_err(self.map_error(key))?.concat())
     }
 
     async fn stored_size(&self, key: &Key) -> io::Result<u64> {
         let segments = self.client(key).await?.list(Some(&self.path(key)));
         let last =
             segments.try_fold(None, |last, object| async move { Ok(last.max(end_of(&object))) });
-        Ok(last.await.map_err(self.naming(key))?.unwrap_or_default())
+        Ok(last.await.map_err(self.map_error(key))?.unwrap_or_default())
     }
 
     async fn store_pending(&self, key: &Key, tail: &mut Tail) -> io::Result<()> {
         let Some(stored) = tail.stored.filter(|_| !tail.pending.is_empty()) else { return Ok(()) };
         let end = stored + tail.pending.len() as u64;
-        let (client, path) = (self.client(key).await?, self.path(&segment(key, end)));
-        client.put(&path, tail.pending.clone().into()).await.map_err(self.naming(key))?;
+        let client = self.client(key).await?;
+        let path = self.path(&segment(key, end));
+        client.put(&path, tail.pending.clone().into()).await.map_err(self.map_error(key))?;
         tail.stored = Some(end);
         tail.clear();
         Ok(())

@@ -1,4 +1,4 @@
-//! Objects that are named by their content: they arrive over several tries, and go when unused.
+//! Bundles in a folder: content-addressed objects with resumable uploads, deleted when unused.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -9,21 +9,21 @@ use std::time::{Duration, SystemTime};
 use stado_model::Bundle;
 use tokio::io::{AsyncRead, AsyncReadExt, sink};
 
-use super::draft::{self, Draft};
+use super::partial::{self, PartialFile};
 use super::{Folder, or_empty};
 use crate::objects::key::{BUNDLES, Key};
 
 const CHUNK_BYTES: u64 = 256 << 10;
-/// How long an upload that was cut can be resumed.
-const DRAFT_RETENTION: Duration = Duration::from_hours(24);
+/// How long an interrupted upload can be resumed.
+const PARTIAL_RETENTION: Duration = Duration::from_hours(24);
 
 impl Folder {
     pub async fn progress_of(&self, bundles: Vec<Bundle>) -> io::Result<Vec<Option<u64>>> {
         let objects = self.clone();
-        self.with(&Key(BUNDLES.to_owned()), move |folder| {
+        self.blocking(&Key(BUNDLES.to_owned()), move |folder| {
             fs::create_dir_all(folder)?;
-            let no_expiry = File::open(folder)?;
-            no_expiry.lock_shared()?;
+            let shared_lock = File::open(folder)?;
+            shared_lock.lock_shared()?;
             let progress = |bundle: &Bundle| {
                 let path = objects.place(&Key::bundle(bundle));
                 match or_empty(File::open(&path).map(Some))? {
@@ -31,8 +31,8 @@ impl Folder {
                         file.set_modified(SystemTime::now()).map(|()| None)
                     }
                     _ => {
-                        let draft = fs::metadata(path.with_extension(draft::EXTENSION));
-                        Ok(Some(draft.map_or(0, |draft| draft.len().min(bundle.bytes))))
+                        let partial = fs::metadata(path.with_extension(partial::EXTENSION));
+                        Ok(Some(partial.map_or(0, |partial| partial.len().min(bundle.bytes))))
                     }
                 }
             };
@@ -46,72 +46,74 @@ impl Folder {
         bundle: &Bundle,
         offset: u64,
         mut rest: impl AsyncRead + Unpin,
-        is_right: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
+        verify: impl FnOnce(&Path) -> io::Result<bool> + Send + 'static,
     ) -> io::Result<bool> {
-        let (key, bytes) = (Key::bundle(bundle), bundle.bytes);
-        let mut draft = self.with(&key, move |path| Draft::open(path, offset)).await?;
-        if let Some(repeated) = draft.bytes().checked_sub(offset) {
+        let key = Key::bundle(bundle);
+        let bytes = bundle.bytes;
+        let mut partial = self.blocking(&key, move |path| PartialFile::open(path, offset)).await?;
+        if let Some(repeated) = partial.bytes().checked_sub(offset) {
             tokio::io::copy(&mut (&mut rest).take(repeated), &mut sink()).await?;
-            draft = self.fill(&key, draft, bytes, &mut rest).await?;
+            partial = self.fill(&key, partial, bytes, &mut rest).await?;
         }
-        // A sender that is cut off would not hear the answer.
+        // Read the whole request, or the sender would not get the response.
         tokio::io::copy(&mut (&mut rest).take(bytes), &mut sink()).await?;
         let root = self.root.clone();
-        self.with(&key, move |path| {
+        self.blocking(&key, move |path| {
             // Another client may be sending the same, and may finish it at any time.
-            let is_whole = || fs::metadata(path).is_ok_and(|whole| whole.len() == bytes);
-            if is_whole() {
-                return draft.delete().map(|()| true);
+            let is_complete = || fs::metadata(path).is_ok_and(|whole| whole.len() == bytes);
+            if is_complete() {
+                return partial.delete().map(|()| true);
             }
-            Ok(draft.finish(path, &root, is_right)? || is_whole())
+            Ok(partial.finish(path, &root, verify)? || is_complete())
         })
         .await
     }
 
-    /// No thread is held while the sender is waited for.
+    /// Appends the upload to `partial`, without blocking a thread while waiting for the sender.
     async fn fill(
         &self,
         key: &Key,
-        mut draft: Draft,
+        mut partial: PartialFile,
         bytes: u64,
         rest: &mut (impl AsyncRead + Unpin),
-    ) -> io::Result<Draft> {
+    ) -> io::Result<PartialFile> {
         loop {
-            let wanted = bytes.saturating_sub(draft.bytes()).min(CHUNK_BYTES);
+            let wanted = bytes.saturating_sub(partial.bytes()).min(CHUNK_BYTES);
             let mut chunk = Vec::with_capacity(wanted as usize);
             let read = (&mut *rest).take(wanted).read_to_end(&mut chunk).await;
             if chunk.is_empty() {
-                return read.map(|_| draft);
+                return read.map(|_| partial);
             }
-            draft = match self.with(key, move |_| draft.append(&chunk).map(|()| draft)).await {
-                Ok(draft) => draft,
-                Err(error) => {
-                    tokio::io::copy(&mut rest.take(bytes), &mut sink()).await?;
-                    return Err(error);
-                }
-            };
+            partial =
+                match self.blocking(key, move |_| partial.append(&chunk).map(|()| partial)).await {
+                    Ok(partial) => partial,
+                    Err(error) => {
+                        tokio::io::copy(&mut rest.take(bytes), &mut sink()).await?;
+                        return Err(error);
+                    }
+                };
             read?;
         }
     }
 
     pub async fn expire(&self, since: SystemTime, needed: &[Bundle]) -> io::Result<()> {
         let needed: HashSet<_> = needed.iter().map(|it| self.place(&Key::bundle(it))).collect();
-        let drafts_since = since.max(SystemTime::now() - DRAFT_RETENTION);
+        let partials_since = since.max(SystemTime::now() - PARTIAL_RETENTION);
         let expire = move |folder: &Path| {
-            let no_use = File::open(folder)?;
-            no_use.lock()?;
+            let exclusive_lock = File::open(folder)?;
+            exclusive_lock.lock()?;
             for entry in fs::read_dir(folder)? {
                 let path = entry?.path();
                 let used = fs::metadata(&path).and_then(|found| found.modified());
-                let is_draft = path.extension().is_some_and(|it| it == draft::EXTENSION);
-                let since = if is_draft { drafts_since } else { since };
+                let is_partial = path.extension().is_some_and(|it| it == partial::EXTENSION);
+                let since = if is_partial { partials_since } else { since };
                 if used.is_ok_and(|used| used < since) && !needed.contains(&path) {
                     or_empty(fs::remove_file(path))?;
                 }
             }
             Ok(())
         };
-        self.with(&Key(BUNDLES.to_owned()), move |folder| or_empty(expire(folder))).await
+        self.blocking(&Key(BUNDLES.to_owned()), move |folder| or_empty(expire(folder))).await
     }
 }
 
@@ -124,9 +126,9 @@ mod tests {
 
     use super::*;
 
-    struct Cut;
+    struct ConnectionReset;
 
-    impl AsyncRead for Cut {
+    impl AsyncRead for ConnectionReset {
         fn poll_read(
             self: Pin<&mut Self>,
             _: &mut Context,
@@ -136,22 +138,22 @@ mod tests {
         }
     }
 
-    fn is_right(path: &Path) -> io::Result<bool> {
+    fn verify(path: &Path) -> io::Result<bool> {
         Ok(fs::read(path)? == b"abcdef")
     }
 
     #[tokio::test]
-    async fn a_bundle_resumes_after_a_cut_is_checked_and_expires_unless_needed() {
+    async fn a_bundle_resumes_after_an_interruption_is_checked_and_expires_unless_needed() {
         let folder = tempfile::tempdir().unwrap();
         let objects = Folder::new(folder.path().into());
         let bundle = Bundle { sha256: "12".into(), bytes: 6 };
         let progress = async || objects.progress_of(vec![bundle.clone()]).await.unwrap()[0];
 
-        assert!(!objects.receive(&bundle, 0, &b"abcxyz"[..], is_right).await.unwrap());
+        assert!(!objects.receive(&bundle, 0, &b"abcxyz"[..], verify).await.unwrap());
         assert_eq!(progress().await, Some(0));
-        assert!(objects.receive(&bundle, 0, b"abcd".chain(Cut), is_right).await.is_err());
+        assert!(objects.receive(&bundle, 0, b"abcd".chain(ConnectionReset), verify).await.is_err());
         assert_eq!(progress().await, Some(4));
-        assert!(objects.receive(&bundle, 3, &b"def"[..], is_right).await.unwrap());
+        assert!(objects.receive(&bundle, 3, &b"def"[..], verify).await.unwrap());
         assert_eq!(progress().await, None);
 
         let (now, hour) = (SystemTime::now(), Duration::from_hours(1));
@@ -163,29 +165,29 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_stalled_sender_holds_up_no_other_and_both_leave_one_file() {
+    async fn a_stalled_sender_blocks_no_other_and_both_leave_one_file() {
         let folder = tempfile::tempdir().unwrap();
         let objects = Folder::new(folder.path().into());
         let bundle = Bundle { sha256: "12".into(), bytes: 6 };
-        assert!(objects.receive(&bundle, 0, b"ab".chain(Cut), is_right).await.is_err());
+        assert!(objects.receive(&bundle, 0, b"ab".chain(ConnectionReset), verify).await.is_err());
 
         let (mut stalled, rest) = tokio::io::duplex(1);
         let others = async {
-            // The second byte fits only once the first has been read, with the draft locked.
+            // The second byte fits only once the first has been read, with the file locked.
             stalled.write_all(b"cd").await.unwrap();
-            assert!(!objects.receive(&bundle, 2, &b"wxyz"[..], is_right).await.unwrap());
-            assert!(objects.receive(&bundle, 2, &b"cdef"[..], is_right).await.unwrap());
+            assert!(!objects.receive(&bundle, 2, &b"wxyz"[..], verify).await.unwrap());
+            assert!(objects.receive(&bundle, 2, &b"cdef"[..], verify).await.unwrap());
             stalled.write_all(b"??").await.unwrap();
             stalled.shutdown().await.unwrap();
         };
-        let (first, ()) = tokio::join!(objects.receive(&bundle, 2, rest, is_right), others);
+        let (first, ()) = tokio::join!(objects.receive(&bundle, 2, rest, verify), others);
         assert!(first.unwrap());
         assert_eq!(fs::read(folder.path().join("bundles/12")).unwrap(), b"abcdef");
         assert_eq!(fs::read_dir(folder.path().join("bundles")).unwrap().count(), 1);
     }
 
     #[tokio::test]
-    async fn an_abandoned_draft_expires_after_a_day() {
+    async fn an_abandoned_upload_expires_after_a_day() {
         let folder = tempfile::tempdir().unwrap();
         let objects = Folder::new(folder.path().into());
         let bundles = folder.path().join(BUNDLES);
