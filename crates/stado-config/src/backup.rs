@@ -6,9 +6,8 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use crate::durable::{self, Lock};
-use crate::error::{ConfigError, Problem};
 use crate::file::Layer;
-use crate::home::Home;
+use crate::{ConfigError, Home, Problem};
 
 pub(crate) const PROVIDERS: &str = "providers";
 

@@ -4,8 +4,8 @@ use stado_core::Descriptor;
 use stado_core::registry::{Refusal, Registry};
 use stado_core::text::nearest;
 
+use crate::Problem;
 use crate::declare::Declaration;
-use crate::error::Problem;
 use crate::sections::{STADO_SETTINGS, VendorCommon, VendorIdentity};
 use crate::text::fold;
 use crate::value_type::ValueType;

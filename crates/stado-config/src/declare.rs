@@ -1,5 +1,6 @@
 //! The `settings!` macro, which declares a serde struct and the settings that its fields are.
 
+use std::error::Error;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,11 +13,11 @@ use stado_core::settings::{Endpoint, IdentityEndpoint};
 use stado_core::{Money, Offer, Size, parse_duration};
 use stado_model::Placement;
 
-use crate::urls::SecretUrl;
+use crate::text::scalar;
 use crate::value_type::ValueType;
-use crate::{offers, text};
+use crate::{CredentialStore, SecretUrl, offers};
 
-/// What a field's doc comment and `#[setting]` attribute say.
+/// What a field's doc comment and attributes say.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Declaration {
     pub key: &'static str,
@@ -29,16 +30,16 @@ pub(crate) struct Declaration {
 }
 
 /// Derives `Deserialize` for each struct, and lists its settings in `Struct::SETTINGS`. A field's
-/// doc comment is its description in the user's reference.
+/// doc comment is its description in the user's reference. `also_env` names a second variable
+/// that overrides it.
 macro_rules! settings {
     ($(
         $(#[$attribute:meta])*
         $visibility:vis struct $name:ident {
             $(
                 $(#[doc = $description:literal])+
-                #[setting(
-                    $key:literal, $type:expr $(, default = $default:literal)? $(, env = $env:literal)?
-                )]
+                #[setting($key:literal, $type:expr $(, default = $default:literal)?)]
+                $(#[also_env($env:literal)])?
                 pub $field:ident: $field_type:ty,
             )+
             $(#[serde(skip)] #[doc = $doc:literal] pub $derived:ident: $derived_type:ty,)*
@@ -72,7 +73,7 @@ pub(crate) use settings;
 
 /// A field's type, which is built from the canonical value that [`ValueType`] produces.
 pub(crate) trait FromCanonical: Sized {
-    fn from_canonical(value: Value) -> serde_json::Result<Self>;
+    fn from_canonical(value: Value) -> Result<Self, Box<dyn Error>>;
 }
 
 pub(crate) fn deserialize<'de, D: Deserializer<'de>, T: FromCanonical>(
@@ -81,44 +82,26 @@ pub(crate) fn deserialize<'de, D: Deserializer<'de>, T: FromCanonical>(
     T::from_canonical(Value::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
-/// Implements [`FromCanonical`] for types that `$parse` reads from text.
-macro_rules! from_text {
-    ($parse:path => $($type:ty),+) => {$(
+/// Implements [`FromCanonical`] for each type, with the expression that converts `$value`.
+macro_rules! from_canonical {
+    ($($type:ty),+ => |$value:ident| $convert:expr) => {$(
         impl FromCanonical for $type {
-            fn from_canonical(value: Value) -> serde_json::Result<Self> {
-                let text = text::scalar(&value).map_err(serde_json::Error::custom)?;
-                $parse(&text).map_err(serde_json::Error::custom)
+            fn from_canonical($value: Value) -> Result<Self, Box<dyn Error>> {
+                Ok($convert?)
             }
         }
     )+};
 }
 
-from_text!(parse_duration => Duration);
-from_text!(str::parse => bool, Size, Money, Placement, Prefix, Mark);
-from_text!(str::parse => SocketAddr, Endpoint, IdentityEndpoint, SecretUrl);
-
-/// Implements [`FromCanonical`] for types whose own `Deserialize` reads the canonical value.
-macro_rules! from_json {
-    ($($type:ty),+) => {$(
-        impl $crate::declare::FromCanonical for $type {
-            fn from_canonical(value: serde_json::Value) -> serde_json::Result<Self> {
-                serde_json::from_value(value)
-            }
-        }
-    )+};
-}
-pub(crate) use from_json;
-
-from_json!(String, PathBuf, Vec<String>);
-
-impl FromCanonical for Vec<Offer> {
-    fn from_canonical(value: Value) -> serde_json::Result<Self> {
-        offers::parse(&value).map_err(serde_json::Error::custom)
-    }
-}
+from_canonical!(bool, String, PathBuf, Vec<String> => |value| serde_json::from_value(value));
+from_canonical!(CredentialStore, Placement, SocketAddr => |value| serde_json::from_value(value));
+from_canonical!(Size, Money, Prefix, Mark => |value| scalar(&value)?.parse::<Self>());
+from_canonical!(Endpoint, IdentityEndpoint, SecretUrl => |value| scalar(&value)?.parse::<Self>());
+from_canonical!(Duration => |value| parse_duration(&scalar(&value)?));
+from_canonical!(Vec<Offer> => |value| offers::parse(&value));
 
 impl<T: FromCanonical> FromCanonical for Option<T> {
-    fn from_canonical(value: Value) -> serde_json::Result<Self> {
+    fn from_canonical(value: Value) -> Result<Self, Box<dyn Error>> {
         if value.is_null() { Ok(None) } else { T::from_canonical(value).map(Some) }
     }
 }

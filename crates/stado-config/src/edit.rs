@@ -8,15 +8,11 @@ use stado_core::registry::Registry;
 use stado_core::text;
 
 use crate::backup::Backup;
-use crate::catalog::Catalog;
 use crate::durable::{self, Lock};
-use crate::environment::Environment;
-use crate::error::{ConfigError, Problem};
 use crate::file::{Object, ProfileFile};
-use crate::home::Home;
-use crate::settings::{Entry, Source};
 use crate::text::is_blank;
 use crate::value_type::{ValueParser, ValueType};
+use crate::{Catalog, ConfigError, Entry, Environment, Home, Problem, Source};
 
 pub struct Editor<'a> {
     home: &'a Home,
@@ -42,8 +38,8 @@ impl<'a> Editor<'a> {
         &self.file.path
     }
 
-    /// Writes a profile that enables nothing, unless there is one that is not an empty file. Returns
-    /// whether it wrote.
+    /// Writes a profile that enables nothing, unless there is one that is not an empty file.
+    /// Returns whether it wrote.
     pub fn init(&self) -> Result<bool, ConfigError> {
         self.edit(ProfileFile::read_unless_empty, |root| {
             if root.is_empty() {

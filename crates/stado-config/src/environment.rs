@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{ConfigError, Problem};
+use crate::{ConfigError, Problem};
 
 /// Environment variables. A blank one counts as unset, since that is what a template or a CI
 /// system leaves in place of a value that it lacks.

@@ -6,13 +6,10 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 use stado_core::text::parse_json;
 
-use crate::catalog::{Catalog, VERSION_KEY};
-use crate::durable;
-use crate::environment::Environment;
-use crate::error::{ConfigError, Problem};
-use crate::home::Home;
+use crate::catalog::VERSION_KEY;
 use crate::text::{decode, fold, is_blank, parse_count, scalar};
 use crate::value_type::ValueParser;
+use crate::{Catalog, ConfigError, Environment, Home, Problem, durable};
 
 const FORMAT_VERSION: u32 = 1;
 

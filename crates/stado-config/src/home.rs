@@ -5,8 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::environment::Environment;
-use crate::error::{ConfigError, Problem};
+use crate::{ConfigError, Environment, Problem};
 
 const VARIABLE: &str = "STADO_HOME";
 

@@ -3,10 +3,8 @@
 use stado_core::registry::Registry;
 use stado_model::{SecretField, Service};
 
-use crate::environment::Environment;
-use crate::error::{ConfigError, Problem};
-use crate::sections::{CredentialStore, JobSecretLists};
-use crate::settings::{Settings, Source};
+use crate::sections::JobSecretLists;
+use crate::{ConfigError, CredentialStore, Environment, Problem, Settings, Source};
 
 const ROLES: &str = "agent.skarbiec.roles";
 const FIELDS: &str = "agent.skarbiec.secret_fields";

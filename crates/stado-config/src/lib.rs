@@ -40,6 +40,7 @@ pub use load::ProfileSource;
 pub use profile::{CoordinatorSettings, Profile};
 pub use provider_reference::provider_reference;
 pub use reference::reference;
-pub use sections::{CredentialStore, MachineSettings, Retention, SkarbiecSettings};
+pub use sections::{MachineSettings, Retention, SkarbiecSettings};
 pub use settings::{Entry, Settings, Source};
 pub use urls::{SecretUrl, public_address};
+pub use value_type::CredentialStore;

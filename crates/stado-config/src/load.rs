@@ -11,14 +11,9 @@ use std::io;
 use stado_core::registry::Registry;
 
 use crate::backup::{Backup, PROVIDERS};
-use crate::catalog::Catalog;
 use crate::durable::Lock;
-use crate::environment::Environment;
-use crate::error::ConfigError;
 use crate::file::{Layer, ProfileFile};
-use crate::home::Home;
-use crate::profile::Profile;
-use crate::settings::{Entry, Settings, Source};
+use crate::{Catalog, ConfigError, Entry, Environment, Home, Profile, Settings, Source};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -34,13 +29,8 @@ impl Profile {
     /// Loads the profile for a command. This reads two small files and writes nothing.
     pub fn load(home: &Home, environment: &Environment, registry: &Registry) -> Result<Self> {
         let source = ProfileSource { home, environment, registry };
-        let (profile, _) = source.read(Layer::new(), Vec::new())?;
-        // A command that names its providers in its environment calls no other.
-        if profile.overrides.contains_key(PROVIDERS) {
-            return Ok(profile);
-        }
-        let restored = source.with_retained(&profile, &Backup::read(home))?;
-        Ok(restored.map_or(profile, |(profile, _)| profile))
+        let (profile, _) = source.load(&Backup::read(home), true)?;
+        Ok(profile)
     }
 }
 
@@ -78,10 +68,7 @@ impl ProfileSource<'_> {
     fn load_for_coordinator(self, held: &BTreeSet<String>) -> (Result<Profile>, Option<Backup>) {
         let stored = Backup::read(self.home);
         let mut backup = Backup { held: held.clone(), ..stored.clone() };
-        let loaded = self
-            .read(Layer::new(), Vec::new())
-            .and_then(|current| Ok(self.with_retained(&current.0, &backup)?.unwrap_or(current)));
-        let profile = loaded.map(|(profile, settings)| {
+        let profile = self.load(&backup, false).map(|(profile, settings)| {
             backup.active.clear();
             backup.settings.clear();
             // Without a vendor there is nothing to protect, and no file is created.
@@ -95,30 +82,23 @@ impl ProfileSource<'_> {
         (profile, Some(backup).filter(|backup| *backup != stored))
     }
 
-    /// Reloads over the backup if a provider that has machines has dropped out of `current`.
-    fn with_retained(
-        self,
-        current: &Profile,
-        backup: &Backup,
-    ) -> Result<Option<(Profile, Settings)>> {
-        let selection = &current.selection;
+    /// Loads the file, over the backup if a provider has to be retained. A command that names its
+    /// providers in its environment retains none, since it must call no other.
+    fn load(self, backup: &Backup, is_command: bool) -> Result<(Profile, Settings)> {
+        let catalog = Catalog::new(self.registry);
+        let file = ProfileFile::locate(self.home, self.environment)?;
+        let saved = file.values(&catalog, self.environment)?;
+        let (profile, settings) = self.build(&catalog, &saved, Vec::new())?;
+        let selection = &profile.selection;
         let retained: Vec<_> = (backup.active.iter())
             .filter(|id| backup.held.contains(*id))
             .filter_map(|id| self.registry.canonical(id).ok())
             .filter(|id| !selection.enabled.contains(id) && !selection.disabled.contains(id))
             .collect();
-        if retained.is_empty() {
-            return Ok(None);
+        if retained.is_empty() || (is_command && profile.overrides.contains_key(PROVIDERS)) {
+            return Ok((profile, settings));
         }
-        self.read(backup.settings.clone(), retained).map(Some)
-    }
-
-    /// Reads the file, with `fallback` for the settings that it does not set.
-    fn read(self, mut fallback: Layer, retained: Vec<&'static str>) -> Result<(Profile, Settings)> {
-        let catalog = Catalog::new(self.registry);
-        let file = ProfileFile::locate(self.home, self.environment)?;
-        fallback.extend(file.values(&catalog, self.environment)?);
-        self.build(&catalog, &fallback, retained)
+        self.build(&catalog, &backup.settings.clone().into_iter().chain(saved).collect(), retained)
     }
 
     fn build(

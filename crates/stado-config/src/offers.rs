@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stado_core::text::{parse_json, suggestion};
 use stado_core::{Accelerator, Invalid, Money, Offer, Size};
 
-use crate::error::Problem;
+use crate::Problem;
 use crate::text::{exact_size, fold, is_blank, parse_count, scalar};
 
 const KEYS: [&str; 7] = ["instance_type", "accelerator", "vram", "gpus", "cpus", "memory", "price"];

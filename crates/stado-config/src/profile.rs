@@ -11,15 +11,11 @@ use stado_core::registry::{LOCAL, Registry, Selection};
 use stado_core::settings::ProviderSettings;
 use stado_model::{Budgets, Placement, SecretField, Storage};
 
-use crate::environment::Environment;
-use crate::error::{ConfigError, Problem};
-use crate::sections::{
-    BudgetSection, CoordinatorSection, CredentialStore, General, MachineSettings, Retention,
-    SkarbiecSettings, StorageSection,
+use crate::sections::{BudgetSection, CoordinatorSection, General, StorageSection};
+use crate::{
+    ConfigError, CredentialStore, Environment, MachineSettings, Problem, Retention, SecretUrl,
+    Settings, SkarbiecSettings, Source, job_secrets, public_address, storage,
 };
-use crate::settings::{Settings, Source};
-use crate::urls::{SecretUrl, public_address};
-use crate::{job_secrets, storage};
 
 /// The effective settings. `sections.rs` describes each one.
 #[derive(Debug, Clone, PartialEq)]

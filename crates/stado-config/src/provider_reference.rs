@@ -11,9 +11,10 @@ const INTRODUCTION: &str = "\
 
 <!-- The output of `stado reference providers`. Change the adapters' descriptors, not this page. -->
 
-**No adapter has been tested against a live account.** Each was run against a simulator that we wrote from the
-sources named below, which shows agreement with those sources and not with the vendor. A provider's
-link leads to its quirks, and its settings are in the [settings reference](settings.md).
+**No adapter has been tested against a live account.** Each was run against a simulator that we
+wrote from the sources named below, which shows agreement with those sources and not with the vendor.
+A provider's link leads to its quirks, and its settings are in the
+[settings reference](settings.md).
 
 Equally good offers are tried in the order listed. A price here is a dated estimate for the whole
 machine, and the vendor's own replaces it where Stado can read that. `local` rents nothing: see

@@ -3,8 +3,8 @@
 use stado_core::format_duration;
 use stado_core::registry::Registry;
 
-use crate::catalog::{Catalog, Setting};
 use crate::value_type::ValueType;
+use crate::{Catalog, Setting};
 
 pub fn reference(registry: &Registry) -> String {
     let catalog = Catalog::new(registry);

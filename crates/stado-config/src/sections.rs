@@ -4,16 +4,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
 use stado_core::names::{Mark, Prefix};
 use stado_core::settings::{Endpoint, IdentityEndpoint};
 use stado_core::{Money, Offer, Size};
 use stado_model::Placement;
 
-use crate::declare::{Declaration, from_json, settings};
-use crate::error::Problem;
-use crate::urls::SecretUrl;
+use crate::declare::{Declaration, settings};
 use crate::value_type::ValueType::*;
+use crate::{CredentialStore, Problem, SecretUrl};
 
 /// The settings outside vendors' sections, in the order of the reference.
 pub(crate) const STADO_SETTINGS: [&[Declaration]; 8] = [
@@ -30,10 +28,12 @@ pub(crate) const STADO_SETTINGS: [&[Declaration]; 8] = [
 settings! {
     pub(crate) struct General {
         /// The enabled providers, in order of preference.
-        #[setting("providers", Providers, default = "", env = "WC_PROVIDERS")]
+        #[setting("providers", Providers, default = "")]
+        #[also_env("WC_PROVIDERS")]
         pub providers: Vec<String>,
         /// Providers that are never called, even to release a machine. This overrides `providers`.
-        #[setting("providers_disabled", Providers, default = "", env = "WC_DISABLED_PROVIDERS")]
+        #[setting("providers_disabled", Providers, default = "")]
+        #[also_env("WC_DISABLED_PROVIDERS")]
         pub providers_disabled: Vec<String>,
         /// Whether the coordinator's own host runs jobs when `local` is enabled.
         #[setting("local.this_host", Switch, default = "true")]
@@ -70,12 +70,8 @@ settings! {
 
     pub(crate) struct StorageSection {
         /// The object store for working folders, logs, outputs and the quota overlay.
-        #[setting(
-            "storage.backend",
-            Choice(&["local", "s3", "gcs", "azure"]),
-            default = "local",
-            env = "WC_STORAGE_BACKEND"
-        )]
+        #[setting("storage.backend", Choice(&["local", "s3", "gcs", "azure"]), default = "local")]
+        #[also_env("WC_STORAGE_BACKEND")]
         pub backend: String,
         /// The object store's folder or bucket. The default is inside `STADO_HOME`.
         #[setting("storage.url", StorageUrl, default = "store")]
@@ -109,23 +105,16 @@ settings! {
     #[derive(Debug, Clone, PartialEq, Eq)]
     pub struct SkarbiecSettings {
         /// The Skarbiec server's scheme, host and port. Plain HTTP is accepted on loopback only.
-        #[setting("secrets.skarbiec.url", Origin, env = "WC_SKARBIEC_URL")]
+        #[setting("secrets.skarbiec.url", Origin)]
+        #[also_env("WC_SKARBIEC_URL")]
         pub url: Option<Endpoint>,
         /// The consumer that Stado's Skarbiec grant was issued to.
-        #[setting(
-            "secrets.skarbiec.consumer",
-            Text,
-            default = "stado-control-plane",
-            env = "WC_SKARBIEC_CONSUMER"
-        )]
+        #[setting("secrets.skarbiec.consumer", Text, default = "stado-control-plane")]
+        #[also_env("WC_SKARBIEC_CONSUMER")]
         pub consumer: String,
         /// The owner-only file that holds the grant's token. The default is inside `STADO_HOME`.
-        #[setting(
-            "secrets.skarbiec.token_file",
-            FilePath,
-            default = "control-plane-skarbiec-token",
-            env = "WC_SKARBIEC_TOKEN_FILE"
-        )]
+        #[setting("secrets.skarbiec.token_file", FilePath, default = "control-plane-skarbiec-token")]
+        #[also_env("WC_SKARBIEC_TOKEN_FILE")]
         pub token_file: PathBuf,
         /// The shell command that runs Skarbiec on the vault host, for `credentials item put`.
         #[setting("secrets.skarbiec.command", Text, default = "skarbiec")]
@@ -134,15 +123,12 @@ settings! {
 
     pub(crate) struct JobSecretLists {
         /// The roles that jobs may take secrets from, in any store. A provider's role is refused.
-        #[setting("agent.skarbiec.roles", AdditiveList, default = "", env = "WC_AGENT_SKARBIEC_ROLES")]
+        #[setting("agent.skarbiec.roles", AdditiveList, default = "")]
+        #[also_env("WC_AGENT_SKARBIEC_ROLES")]
         pub roles: Vec<String>,
         /// The `role#field` entries of those roles that `--secret` may name.
-        #[setting(
-            "agent.skarbiec.secret_fields",
-            AdditiveList,
-            default = "",
-            env = "WC_AGENT_SKARBIEC_SECRET_FIELDS"
-        )]
+        #[setting("agent.skarbiec.secret_fields", AdditiveList, default = "")]
+        #[also_env("WC_AGENT_SKARBIEC_SECRET_FIELDS")]
         pub fields: Vec<String>,
     }
 
@@ -238,16 +224,6 @@ settings! {
         pub offers: Option<Vec<Offer>>,
     }
 }
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CredentialStore {
-    Builtin,
-    Env,
-    Skarbiec,
-}
-
-from_json!(CredentialStore);
 
 impl SkarbiecSettings {
     pub fn endpoint(&self) -> Result<&Endpoint, Problem> {

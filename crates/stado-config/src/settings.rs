@@ -12,14 +12,10 @@ use stado_core::Descriptor;
 use stado_core::registry::Registry;
 use stado_core::settings::ProviderSettings;
 
-use crate::catalog::{Catalog, Setting};
-use crate::environment::Environment;
-use crate::error::{ConfigError, Problem};
 use crate::file::{Layer, ProfileFile};
-use crate::home::Home;
 use crate::sections::{VendorCommon, VendorIdentity};
-use crate::urls::SecretUrl;
 use crate::value_type::ValueParser;
+use crate::{Catalog, ConfigError, Environment, Home, Problem, SecretUrl, Setting};
 
 /// Every setting's value, each valid by itself. `Profile` checks them against each other.
 #[derive(Debug, Clone)]

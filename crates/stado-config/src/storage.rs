@@ -3,9 +3,8 @@
 use stado_model::{Bucket, Service, Storage};
 use url::{Host, Url};
 
-use crate::error::{ConfigError, Problem};
 use crate::sections::StorageSection;
-use crate::settings::Settings;
+use crate::{ConfigError, Problem, Settings};
 
 const URL: &str = "storage.url";
 

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use serde_json::Value;
 use stado_core::Size;
 
-use crate::error::Problem;
+use crate::Problem;
 
 /// Decodes UTF-8, or the encoding that a byte-order mark names.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Problem> {

@@ -7,7 +7,7 @@ use stado_core::settings::Endpoint;
 use stado_model::Service;
 use url::{Host, Url};
 
-use crate::error::Problem;
+use crate::Problem;
 
 /// A URL that holds a secret, and is displayed without it.
 #[derive(Clone, PartialEq, Eq)]

@@ -13,10 +13,8 @@ use stado_core::text::suggestion;
 use stado_core::{Money, Size, format_duration, parse_duration};
 use url::Url;
 
-use crate::environment::Environment;
-use crate::error::Problem;
 use crate::text::{exact_size, parse_count, scalar};
-use crate::{offers, urls};
+use crate::{Environment, Problem, offers, urls};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ValueType {
@@ -57,6 +55,14 @@ impl From<SettingKind> for ValueType {
             _ => Self::Text,
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CredentialStore {
+    Builtin,
+    Env,
+    Skarbiec,
 }
 
 pub(crate) struct ValueParser<'a> {

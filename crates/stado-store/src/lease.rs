@@ -70,8 +70,8 @@ impl Store {
         lease.ok_or(StoreError::Deposed)
     }
 
-    /// Takes the lease if it has expired, or if it belongs to `ended_term`, whose process is known to
-    /// be gone.
+    /// Takes the lease if it has expired, or if it belongs to `ended_term`, whose process is known
+    /// to be gone.
     pub async fn claim_lease(
         &self,
         fresh: &Deployment,

@@ -19,7 +19,7 @@ const COMMIT_TIMEOUT: Duration = Duration::from_mins(1);
 
 type Statement = Query<'static, Any, AnyArguments>;
 
-/// Records to write together. Each replaceholders the one with its id, so writing them twice is safe.
+/// Records to write together. Each replaces the one with its id, so writing them twice is safe.
 #[derive(Debug, Default, PartialEq)]
 pub struct Changes {
     pub new_batches: Vec<Batch>,

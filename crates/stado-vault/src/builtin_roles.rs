@@ -1,4 +1,4 @@
-//! The roles that Stado reads besides vendors' accounts: registry logins, host keys and bucket keys.
+//! Roles that Stado reads besides vendors' accounts: registry logins, host keys and bucket keys.
 
 use stado_core::container::registry_of;
 use stado_core::credential::Credential;

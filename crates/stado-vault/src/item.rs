@@ -76,7 +76,8 @@ impl Item {
         Ok(Self { role: role.name().to_owned(), kind, fields })
     }
 
-    /// The item as a credential, to test it before it is stored. `origin` completes "the credential in".
+    /// The item as a credential, to test it before it is stored. `origin` completes "the credential
+    /// in".
     pub fn credential(&self, origin: &str) -> Credential {
         credential(origin, &self.fields)
     }

@@ -11,7 +11,8 @@ use crate::{SealingKey, Store, VaultError};
 
 /// Half of what Linux allows one variable.
 const MAX_VALUE_BYTES: usize = 64 << 10;
-/// No variable can have this name, so an encrypted secret cannot be mistaken for the `--env` values.
+/// No variable can have this name, so an encrypted secret cannot be mistaken for the `--env`
+/// values.
 const ENV_LABEL: &str = "=env";
 
 pub struct JobSecrets {

@@ -55,7 +55,8 @@ impl Role {
     }
 }
 
-/// Validates a role or type. The text is not quoted on error: it may be a credential given in the wrong place.
+/// Validates a role or type. The text is not quoted on error: it may be a credential given in the
+/// wrong place.
 pub(crate) fn label(what: &str, input: &str, example: &str) -> Result<String, VaultError> {
     let label = input.trim().to_lowercase();
     if !SecretField::is_name(&label) {

@@ -85,8 +85,8 @@ impl Store {
         }
     }
 
-    /// Explains that `field` is not stored, and how to store `what` as a `kind` of item that has the
-    /// `needed` fields. Not for the env store, which has no items.
+    /// Explains that `field` is not stored, and how to store `what` as a `kind` of item that has
+    /// the `needed` fields. Not for the env store, which has no items.
     pub(crate) fn missing_item_message(
         &self,
         role: &str,
@@ -141,7 +141,8 @@ impl CredentialSource for Store {
             return EnvCredentials.credential(vendor).await;
         }
         let fields = self.account(vendor).await.map_err(|error| match self {
-            // A cloud's own host needs no grant. Its identity is tried only if the credential is missing.
+            // A cloud's own host needs no grant. Its identity is tried only if the credential is
+            // missing.
             Self::Skarbiec(server)
                 if vendor.platform_identity.is_some() && server.never_had_grant() =>
             {

@@ -161,8 +161,8 @@ impl Objects {
         if let Backend::Bucket(bucket) = &self.0 { bucket.flush(age).await } else { Ok(()) }
     }
 
-    /// Replaces an object, durably and atomically, with what `fill` writes. If `fill` fails, nothing
-    /// changes. It runs on a thread that may block.
+    /// Replaces an object, durably and atomically, with what `fill` writes. If `fill` fails,
+    /// nothing changes. It runs on a thread that may block.
     pub async fn put<F>(&self, key: &Key, fill: F) -> io::Result<()>
     where
         F: FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
@@ -204,7 +204,8 @@ impl Objects {
         Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
-    /// Whether an object could be written now. This leaves nothing behind, not even the store's folder.
+    /// Whether an object could be written now. This leaves nothing behind, not even the store's
+    /// folder.
     pub async fn check(&self) -> io::Result<()> {
         dispatch!(self, it => it.check().await)
     }
@@ -232,7 +233,8 @@ impl Objects {
         dispatch!(self, it => it.receive(bundle, offset, rest, verify).await)
     }
 
-    /// Deletes the bundles, complete or not, that were last used before `since` and are not `needed`.
+    /// Deletes the bundles, complete or not, that were last used before `since` and are not
+    /// `needed`.
     pub async fn expire(&self, since: SystemTime, needed: &[Bundle]) -> io::Result<()> {
         dispatch!(self, it => it.expire(since, needed).await)
     }

@@ -97,7 +97,8 @@ impl Bucket {
                     format!("{}: a part is missing", self.place(key)),
                 )
             })?;
-        // Flush before accepting the new part, so that a bucket that is down does not fill the memory.
+        // Flush before accepting the new part, so that a bucket that is down does not fill the
+        // memory.
         if tail.pending.len() as u64 >= PART_BYTES
             || tail.buffered_bytes.load(Ordering::Relaxed) >= MAX_BUFFERED_BYTES
         {

@@ -27,7 +27,8 @@ impl Bucket {
             if self.mark_used(&bundle).await? {
                 return Ok(None);
             }
-            // A bundle that is complete in the spool still needs uploading. An empty `receive` does that.
+            // A bundle that is complete in the spool still needs uploading. An empty `receive` does
+            // that.
             let received =
                 self.spool_folder()?.progress_of(vec![bundle.clone()]).await?.pop().flatten();
             Ok(Some(received.unwrap_or(bundle.bytes)))

@@ -68,7 +68,8 @@ impl Clients {
         Self { keys: Box::new(keys), latest: Mutex::default() }
     }
 
-    /// Results must be stored even while the credential store is down, so the last key stays in use.
+    /// Results must be stored even while the credential store is down, so the last key stays in
+    /// use.
     pub async fn get(&self, bucket: &Bucket) -> Result<Arc<dyn Client>, ClientError> {
         if let Some(feature) = feature_missing_for(bucket.service) {
             return Err(ClientError::MissingFeature(feature));

@@ -62,7 +62,8 @@ impl PartialFile {
         Ok(())
     }
 
-    /// Renames it to `target` in the store at `root` if `verify` accepts it. Returns whether it did.
+    /// Renames it to `target` in the store at `root` if `verify` accepts it. Returns whether it
+    /// did.
     pub fn finish(
         self,
         target: &Path,
