@@ -17,7 +17,6 @@ mod upload;
 pub use dashboard::DashboardProxy;
 pub use exec::{RemotePort, RemoteShell, ShellInput};
 pub use launch_check::{LaunchCheck, LaunchPlan};
-pub use local::{open_log, prepare_home, socket_error};
 pub use session::{ChangeWatcher, Session};
 pub use transport::{Client, ClientError};
 pub use upload::UploadProgress;

@@ -1,9 +1,6 @@
 //! Starts and stops the coordinator of this host's home.
 
-use std::fmt::Display;
-use std::fs::{self, File, OpenOptions};
-use std::io;
-use std::os::unix::net::SocketAddr;
+use std::fs::File;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -18,7 +15,6 @@ use crate::Result;
 use crate::transport::{Client, ClientError};
 
 const START_TIMEOUT: Duration = Duration::from_secs(45);
-const MAX_LOG_BYTES: u64 = 10 << 20;
 
 pub(crate) struct LocalDeployment {
     home: Home,
@@ -67,14 +63,14 @@ impl LocalDeployment {
         if let Some(error) = &self.profile_error {
             return Err(error.clone());
         }
-        prepare_home(&self.home)?;
+        self.home.create_for_coordinator().map_err(ApiError::misconfigured)?;
         let failed = |error| ApiError::broken(format!("cannot start a coordinator: {error}"));
         let mut child = Command::new(std::env::current_exe().map_err(failed)?)
             .args(["coordinator", "--background", "--json"])
             .env("STADO_HOME", self.home.root())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(open_log(&self.home).map_err(failed)?)
+            .stderr(self.home.open_coordinator_log().map_err(failed)?)
             .spawn()
             .map_err(failed)?;
         let deadline = Instant::now() + START_TIMEOUT;
@@ -94,27 +90,4 @@ impl LocalDeployment {
         let problem = format!("the coordinator does not answer; its log is {}", log.display());
         ApiError::new(ErrorCode::InfraDown, problem)
     }
-}
-
-/// Creates the home, unless no coordinator could listen in it.
-pub fn prepare_home(home: &Home) -> Result<()> {
-    SocketAddr::from_pathname(home.socket())
-        .map_err(|_| socket_error(home, "the path is too long for a socket"))?;
-    home.create().map_err(ApiError::misconfigured)
-}
-
-pub fn socket_error(home: &Home, cause: impl Display) -> ApiError {
-    ApiError::misconfigured(format!(
-        "cannot listen on {}: {cause}; set STADO_HOME to a short path on a local disk",
-        home.socket().display()
-    ))
-}
-
-/// Opens the log of the background processes, and rotates it first if it is large.
-pub fn open_log(home: &Home) -> io::Result<File> {
-    let path = home.coordinator_log();
-    if fs::metadata(&path).is_ok_and(|metadata| metadata.len() > MAX_LOG_BYTES) {
-        fs::rename(&path, path.with_extension("log.old"))?;
-    }
-    OpenOptions::new().create(true).append(true).open(path)
 }

@@ -5,7 +5,6 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stado_client::{prepare_home, socket_error};
 use stado_config::{Environment, Home, Profile, ProfileSource};
 use stado_core::registry::Registry;
 use stado_protocol::ApiError;
@@ -56,7 +55,7 @@ impl Coordinator {
     ) -> Result<Self> {
         let source = ProfileSource { home: &home, environment: &environment, registry: &registry };
         let profile = source.load_or_restore().map_err(ApiError::misconfigured)?;
-        prepare_home(&home)?;
+        home.create_for_coordinator().map_err(ApiError::misconfigured)?;
         let home_lock = lock_home(&home).await?;
         if profile.database.is_some() {
             storage::refuse_to_leave_machines_behind(&home).await?;
@@ -104,7 +103,10 @@ impl Coordinator {
                 None
             }
         };
-        shared.listeners.open_socket().map_err(|error| socket_error(&shared.home, error))?;
+        shared
+            .listeners
+            .open_socket()
+            .map_err(|error| ApiError::misconfigured(shared.home.socket_error(error)))?;
         Ok(Self { shared, profile, home_lock, candidate, session, _workers })
     }
 

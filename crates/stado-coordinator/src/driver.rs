@@ -170,7 +170,7 @@ impl EngineDriver {
                 .send_replace(result.as_ref().err().map(ToString::to_string));
             match result {
                 Ok(effects) => return Ok(effects),
-                Err(error @ (StoreError::Deposed | StoreError::TooNew(_))) => {
+                Err(error @ (StoreError::LeaseLost | StoreError::TooNew(_))) => {
                     return Err(ApiError::broken(error));
                 }
                 Err(error) if self.state.stop.is_cancelled() => {

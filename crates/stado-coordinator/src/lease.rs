@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
-use stado_store::{Holder, Lease, Standby, Store, StoreError};
+use stado_store::{Lease, LeaseHolder, Standby, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -24,7 +24,7 @@ pub(crate) const STANDBY_EXPIRY: Duration = Duration::from_hours(24);
 pub(crate) struct HeldLease {
     pub lease: Lease,
     pub guard: LeaseGuard,
-    pub holder: Holder,
+    pub holder: LeaseHolder,
     /// Connections that are used only for the lease, so that no read delays it. None on SQLite.
     pub store: Option<Store>,
 }
@@ -32,13 +32,13 @@ pub(crate) struct HeldLease {
 impl HeldLease {
     /// A lease on SQLite, where the home's lock keeps other coordinators out.
     pub fn permanent(lease: Lease) -> Self {
-        Self { lease, guard: LeaseGuard::default(), holder: Holder::default(), store: None }
+        Self { lease, guard: LeaseGuard::default(), holder: LeaseHolder::default(), store: None }
     }
 
     /// Renews the lease until the task is dropped, and keeps `standbys` up to date.
     pub fn start_renewing(
         &self,
-        holder: watch::Receiver<Holder>,
+        holder: watch::Receiver<LeaseHolder>,
         standbys: watch::Sender<Vec<Standby>>,
     ) -> Option<AbortOnDropHandle<()>> {
         let task =
@@ -108,7 +108,7 @@ async fn renew(
     guard: LeaseGuard,
     store: Store,
     lease: Lease,
-    holder: watch::Receiver<Holder>,
+    holder: watch::Receiver<LeaseHolder>,
     standbys: watch::Sender<Vec<Standby>>,
 ) {
     let mut registered_at = None::<Instant>;
@@ -131,7 +131,7 @@ async fn renew(
                     standbys.send_replace(seen);
                 }
             }
-            Ok(Ok(()) | Err(StoreError::Deposed)) => return guard.lost.cancel(),
+            Ok(Ok(()) | Err(StoreError::LeaseLost)) => return guard.lost.cancel(),
             Ok(Err(error)) => tracing::warn!("cannot renew the lease: {error}"),
             Err(_) => tracing::warn!("cannot renew the lease: the database does not answer"),
         }
@@ -143,7 +143,7 @@ async fn renew(
 /// users' jobs off the account.
 pub(crate) async fn register(store: &Store, address: Option<&str>) -> Result<(), StoreError> {
     let Some(address) = address.map(str::to_owned) else { return Ok(()) };
-    store.stand_by(&Standby { address, login: stado_protocol::link::own_login() }).await
+    store.register_standby(&Standby { address, login: stado_protocol::link::own_login() }).await
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use stado_engine::{Limits, Notifying, Policy, VendorPolicy};
 use stado_model::JobSpec;
 use stado_protocol::Token;
 use stado_protocol::link::own_login;
-use stado_vault::{JobSecrets, SealingKey, Store};
+use stado_vault::{EncryptionKey, JobSecrets, Store};
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
@@ -49,7 +49,7 @@ pub(crate) struct Settings {
     held: watch::Receiver<BTreeSet<String>>,
     pin: String,
     /// None until the one that coordinators share has been read.
-    sealing_key: Option<SealingKey>,
+    sealing_key: Option<EncryptionKey>,
     listeners: Arc<Listeners>,
     wants_agent: watch::Sender<bool>,
     pub may_keep_awake: watch::Sender<bool>,
@@ -71,7 +71,10 @@ impl Settings {
             credentials: Credentials::new(Store::selected(&profile, &state.home)),
             environment: shared.environment.clone(),
             registry: shared.registry.clone(),
-            sealing_key: profile.database.is_none().then(|| SealingKey::InHome(state.home.clone())),
+            sealing_key: profile
+                .database
+                .is_none()
+                .then(|| EncryptionKey::InHome(state.home.clone())),
             state,
             profile,
             profile_error: None,
@@ -163,7 +166,13 @@ impl Settings {
         let route = self.route().await;
         let overlay = match &self.profile_error {
             Some(error) => Err(error.clone()),
-            None => self.state.records.objects.overlay(&self.registry).await,
+            None => self
+                .state
+                .records
+                .objects
+                .overlay(&self.registry)
+                .await
+                .map_err(|it| it.to_string()),
         };
         let (mut vendors, mut unusable) = (Vec::new(), Vec::new());
         for id in profile.selection.active().filter(|id| profile.vendors.contains_key(id)) {
@@ -298,7 +307,7 @@ impl Settings {
     }
 
     /// A bucket that is down must not keep a coordinator from reaping, so only secrets wait for it.
-    async fn sealing_key(&mut self) -> SealingKey {
+    async fn sealing_key(&mut self) -> EncryptionKey {
         if let Some(key) = &self.sealing_key {
             return key.clone();
         }
@@ -311,7 +320,7 @@ impl Settings {
                 .owner_token_digest
                 .get_or_init(|| Token::digest_of(&shared_key::owner_token_secret(text)));
         }
-        let (is_read, key) = (text.is_ok(), SealingKey::shared(text));
+        let (is_read, key) = (text.is_ok(), EncryptionKey::shared(text));
         self.sealing_key = is_read.then(|| key.clone());
         key
     }
@@ -329,7 +338,7 @@ impl Settings {
             listening => listening.map_err(|error| error.to_string()),
         };
         let agent = AgentBuild::inspect(agent_binary.as_deref());
-        let route = agent.as_ref().map_err(Clone::clone).map(|agent| Route {
+        let route = agent.as_ref().map_err(ToString::to_string).map(|agent| Route {
             address,
             standbys: self.state.other_addresses(),
             certificate: self.state.deployment.certificate.clone(),

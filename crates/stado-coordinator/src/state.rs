@@ -10,7 +10,7 @@ use stado_engine::startup::Route;
 use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
 use stado_model::AgentInfo;
 use stado_protocol::{ApiError, ErrorCode};
-use stado_store::{Deployment, Holder, Standby};
+use stado_store::{Deployment, LeaseHolder, Standby};
 use stado_tunnel::Pipe;
 use stado_vault::JobSecrets;
 use tokio::runtime::Handle;
@@ -33,7 +33,7 @@ pub(crate) struct AppState {
     /// The last profile that loaded.
     pub profile: watch::Sender<Arc<Profile>>,
     /// What this coordinator publishes about itself in the lease.
-    pub holder: watch::Sender<Holder>,
+    pub holder: watch::Sender<LeaseHolder>,
     /// The digest of the token that a standby gives its owner. It is never set on SQLite.
     pub owner_token_digest: OnceLock<String>,
     pub standbys: watch::Sender<Vec<Standby>>,

@@ -73,7 +73,7 @@ async fn send_due(
     if store.due_notices().await?.is_empty() {
         return Ok(());
     }
-    store.forget_notices(Timestamp::now() - MEMORY).await?;
+    store.delete_notices(Timestamp::now() - MEMORY).await?;
     let mut client = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .timeout(Duration::from_secs(10));
@@ -93,7 +93,7 @@ async fn send_due(
                 // It would be refused again, and would hold up all that follow.
                 tracing::error!("webhook.url answered {status}, and is not told: {}", notice.text);
             }
-            store.settle_notice(&notice.id).await?;
+            store.mark_notice_sent(&notice.id).await?;
         }
     }
     Ok(())

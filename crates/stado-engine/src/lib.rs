@@ -139,7 +139,7 @@ impl Engine {
     /// of those an earlier coordinator released. If it cannot say, one is merely released again.
     async fn recall_releases(&mut self, events: &[Event]) {
         for (provider, id) in self.state.perhaps_lingering(events) {
-            let records = self.store.machines_called(id).await.unwrap_or_default();
+            let records = self.store.machines_named(id).await.unwrap_or_default();
             if records.iter().any(|m| m.provider == provider && m.seen && !m.is_held()) {
                 self.state.vendors.of(provider).lingering.insert(id.to_owned());
             }

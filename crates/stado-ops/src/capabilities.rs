@@ -121,7 +121,9 @@ impl Operator {
         let families = FAMILIES.iter().filter(|family| only.is_none_or(|id| id == family.id));
         let capabilities = families.map(|Family { id, summary, source }| {
             let providers = match *source {
-                Source::Providers(local, of_vendor) => self.provider_support(local, of_vendor),
+                Source::Providers(local, support_of) => {
+                    self.provider_support(local, vendor_settings)
+                }
                 Source::Setting(path) => self.choice_support(path),
             };
             Capability { id, summary, providers }
@@ -140,9 +142,9 @@ impl Operator {
     fn provider_support(
         &self,
         (support, note): (Support, &str),
-        of_vendor: fn(&Descriptor) -> (Support, String),
+        support_of: fn(&Descriptor) -> (Support, String),
     ) -> Vec<ProviderSupport> {
-        let vendors = self.registry.descriptors().map(|vendor| (vendor.id, of_vendor(vendor)));
+        let vendors = self.registry.descriptors().map(|vendor| (vendor.id, support_of(vendor)));
         let left_out = (self.registry.left_out())
             .map(|id| (id, (Unsupported, Refusal::LeftOut(id.to_owned()).to_string())));
         let all = [(LOCAL, (support, note.to_owned()))].into_iter().chain(vendors).chain(left_out);

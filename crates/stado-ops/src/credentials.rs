@@ -6,7 +6,7 @@ use serde::Serialize;
 use stado_core::Descriptor;
 use stado_protocol::{ApiError, ErrorCode};
 use stado_tunnel::Connection;
-use stado_vault::{Item, Printed, Role, Store, Summary, VaultError};
+use stado_vault::{CommandOutput, Item, Role, Store, Summary, VaultError};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -185,13 +185,17 @@ fn variables(vendor: &Descriptor) -> impl Iterator<Item = String> {
     vendor.credential_fields.iter().map(|field| vendor.env_var(field))
 }
 
-async fn run_there(connection: &Connection, line: &str, input: &[u8]) -> Result<Printed, String> {
+async fn run_there(
+    connection: &Connection,
+    line: &str,
+    input: &[u8],
+) -> Result<CommandOutput, String> {
     let ran = connection.run_line(line, input).await;
     let (succeeded, [stdout, stderr]) = ran.map_err(|error| format!("the vault host: {error}"))?;
-    Ok(Printed { succeeded, stdout, stderr })
+    Ok(CommandOutput { succeeded, stdout, stderr })
 }
 
-async fn run_here(line: &str, input: &[u8]) -> std::io::Result<Printed> {
+async fn run_here(line: &str, input: &[u8]) -> std::io::Result<CommandOutput> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", line]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = shell.kill_on_drop(true).spawn()?;
@@ -203,5 +207,9 @@ async fn run_here(line: &str, input: &[u8]) -> std::io::Result<Printed> {
         }
     };
     let output = tokio::join!(feed, child.wait_with_output()).1?;
-    Ok(Printed { succeeded: output.status.success(), stdout: output.stdout, stderr: output.stderr })
+    Ok(CommandOutput {
+        succeeded: output.status.success(),
+        stdout: output.stdout,
+        stderr: output.stderr,
+    })
 }

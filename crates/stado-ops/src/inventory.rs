@@ -66,7 +66,7 @@ impl Operator {
         let listing = self.listing(None, Access::Normal).await?;
         let found = listing.find(name_or_id).map(|machine| machine.instance.clone());
         if found.as_ref().is_err_and(|error| error.error_code != ErrorCode::Refused) {
-            let records = self.store().await?.machines_called(name_or_id).await;
+            let records = self.store().await?.machines_named(name_or_id).await;
             if let Some(record) = records.map_err(ApiError::broken)?.last() {
                 return Ok(from_record(record, record.phase.word(), &[]));
             }

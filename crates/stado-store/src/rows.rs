@@ -1,4 +1,4 @@
-//! Rows into records.
+//! Converts database rows into records.
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -30,7 +30,10 @@ pub(crate) fn batch(row: &AnyRow) -> Result<Batch> {
         id: BatchId(number(row, "id")?),
         request_key: row.try_get("request_key")?,
         spec: serde_json::from_str(row.try_get("spec")?)?,
-        range: row.try_get::<&str, _>("indexes")?.parse().map_err(StoreError::Damaged)?,
+        range: row
+            .try_get::<&str, _>("indexes")?
+            .parse()
+            .map_err(|error: stado_model::SpecError| StoreError::Damaged(error.to_string()))?,
         submitted_at: Timestamp::from_millisecond(row.try_get("submitted_at")?)
             .map_err(|error| StoreError::Damaged(error.to_string()))?,
         next_index: number(row, "next_index")?,
@@ -42,11 +45,11 @@ pub(crate) fn batch(row: &AnyRow) -> Result<Batch> {
 }
 
 pub(crate) fn job(row: &AnyRow) -> Result<Job> {
-    let word: &str = row.try_get("state")?;
-    let state = JobState::ALL.into_iter().find(|state| state.word() == word);
+    let name: &str = row.try_get("state")?;
+    let state = JobState::ALL.into_iter().find(|state| state.word() == name);
     Ok(Job {
         id: JobId { batch: BatchId(number(row, "batch")?), index: number(row, "job_index")? },
-        state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {word}")))?,
+        state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {name}")))?,
         attempts: number(row, "attempts")?,
         setbacks: FailureCounts {
             failures: number(row, "failures")?,

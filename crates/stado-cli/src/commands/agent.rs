@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use clap::Args;
 use stado_agent::{AgentError, Route};
-use stado_client::prepare_home;
 use stado_coordinator::agent_command;
 
 use crate::context::Context;
@@ -36,7 +35,7 @@ impl Command {
             Some(folder) => (std::path::absolute(folder)?, Route::Enrolled),
             None => {
                 let home = context.home()?;
-                prepare_home(home)?;
+                home.create_for_coordinator()?;
                 if !self.keep_environment {
                     return Err(agent_command(home).exec()).context("cannot start the agent");
                 }

@@ -13,8 +13,8 @@ use super::{submit, update};
 use crate::context::Context;
 use crate::jobs::{results, unattended};
 use crate::output;
+use crate::submission::data;
 use crate::submission::resources;
-use crate::submission::{data, sweep};
 use stado_options::ResourceOptions;
 
 /// How many jobs are looked at for a checkpoint that is about to go unused.

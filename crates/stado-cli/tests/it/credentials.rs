@@ -102,7 +102,7 @@ fn json_as_people_save_it_reads_like_clean_or_is_refused_with_the_place_and_the_
     let utf16 = "\u{feff}{\"token\": \"90417\"}".encode_utf16().flat_map(u16::to_le_bytes);
     let file = stado.working_folder().join("key.json");
     for (bytes, cause) in [
-        (utf16.collect(), "it is not UTF-8 text; save it as UTF-8"),
+        (utf16.take(9).collect(), "it is not UTF-16LE text; save it as UTF-8"),
         (b"{\"token\": \"90417\",\n}".to_vec(), "trailing comma at line 2 column 1"),
         (b"{\"token\": \"90417\",\n\"token\": \"2\"}".to_vec(), "`token` appears twice at line 2"),
         (br#"{"token": "90417", "Token": "2"}"#.to_vec(), "is given twice"),

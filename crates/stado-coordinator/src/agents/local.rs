@@ -73,7 +73,7 @@ async fn run_agent(home: &Home) -> io::Result<()> {
         .arg("--background")
         .stdin(Stdio::null())
         .stdout(Stdio::null())
-        .stderr(stado_client::open_log(home)?)
+        .stderr(home.open_coordinator_log()?)
         .status()
         .await?;
     if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }

@@ -83,7 +83,7 @@ impl Backend {
         let Ok(records) = self.records().await else { return false };
         // The lease of this home's last coordinator outlasts that coordinator by some seconds.
         let ended_term = std::fs::read_to_string(self.home.last_term()).unwrap_or_default();
-        records.store.acting().await.ok().flatten().is_some_and(|it| it.term != ended_term)
+        records.store.leader().await.ok().flatten().is_some_and(|it| it.term != ended_term)
     }
 
     async fn records(&self) -> Result<Records> {

@@ -8,7 +8,7 @@ use stado_config::{Home, Profile};
 use stado_core::credential::CredentialSource;
 use stado_core::registry::Registry;
 use stado_protocol::{ApiError, random_key};
-use stado_store::{Deployment, Holder, Key, Lease, Store, StoreError};
+use stado_store::{Deployment, Key, Lease, LeaseHolder, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -33,7 +33,7 @@ pub(crate) struct Candidate {
 
 enum Claim {
     Won(Box<HeldLease>),
-    HeldBy(Holder),
+    HeldBy(LeaseHolder),
 }
 
 impl Candidate {
@@ -58,7 +58,7 @@ impl Candidate {
         // A leader that has just died still holds the lease, and a new one has published nothing yet.
         let deadline = Instant::now() + Lease::LENGTH + POLL_INTERVAL * 2;
         loop {
-            if !force && self.store.acting().await.map_err(store_error)?.is_none() {
+            if !force && self.store.leader().await.map_err(store_error)?.is_none() {
                 self.check_can_resume_work(profile, registry).await?;
             }
             let leader = match self.claim().await.map_err(store_error)? {
@@ -116,16 +116,17 @@ impl Candidate {
     async fn claim(&mut self) -> Result<Claim, StoreError> {
         // We hold the home's lock, so the coordinator that last led from this home has stopped.
         let ended_term = fs::read_to_string(self.home.last_term()).unwrap_or_default();
-        let is_another = |holder: &Holder| holder.term != ended_term && holder.term != self.term;
-        if let Some(leader) = self.store.acting().await?.filter(is_another) {
+        let is_another =
+            |holder: &LeaseHolder| holder.term != ended_term && holder.term != self.term;
+        if let Some(leader) = self.store.leader().await?.filter(is_another) {
             return Ok(Claim::HeldBy(leader));
         }
         let holder =
-            Holder { term: self.term.clone(), address: self.address.clone(), accounts: None };
+            LeaseHolder { term: self.term.clone(), address: self.address.clone(), accounts: None };
         let requested_at = Moment::now();
         let claimed = self.store.claim_lease(&self.new_deployment, &holder, &ended_term).await?;
         let Some(lease) = claimed else {
-            return Ok(Claim::HeldBy(self.store.acting().await?.unwrap_or_default()));
+            return Ok(Claim::HeldBy(self.store.leader().await?.unwrap_or_default()));
         };
         // Without this file, a restart only has to wait for the lease to expire.
         let _ = fs::write(self.home.last_term(), &holder.term);
@@ -140,7 +141,7 @@ impl Candidate {
     }
 
     /// The leader may have been given another provider or key since this standby started.
-    async fn recheck(&self, leader: &Holder, shared: &SharedResources) {
+    async fn recheck(&self, leader: &LeaseHolder, shared: &SharedResources) {
         let checked = match Profile::load(&self.home, &shared.environment, &shared.registry) {
             Ok(profile) => self.check_can_replace(leader, &profile, &shared.registry).await,
             Err(error) => Err(ApiError::misconfigured(error)),
@@ -168,7 +169,7 @@ impl Candidate {
                 machine.provider, machine.name
             )
         } else if !live.batches.is_empty() && objects.size(&key).await.is_ok_and(|size| size == 0) {
-            format!("their object store, since {} is missing", objects.place(&key))
+            format!("their object store, since {} is missing", objects.location(&key))
         } else {
             return Ok(());
         };
@@ -181,7 +182,7 @@ impl Candidate {
     /// A standby that cannot continue the leader's work would still take over, and strand machines.
     async fn check_can_replace(
         &self,
-        leader: &Holder,
+        leader: &LeaseHolder,
         profile: &Profile,
         registry: &Registry,
     ) -> Result<()> {
@@ -210,7 +211,7 @@ impl Candidate {
             return refuse(&format!(
                 "it uses another object store, since {} is missing; give both the same \
                  storage.backend and storage.url",
-                objects.place(&key)
+                objects.location(&key)
             ));
         }
         let accounts = own_accounts(&self.home, profile, registry).await;

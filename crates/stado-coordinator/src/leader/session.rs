@@ -10,7 +10,7 @@ use stado_config::Profile;
 use stado_engine::{Engine, Event};
 use stado_model::MachineRecord;
 use stado_protocol::ApiError;
-use stado_vault::{JobSecrets, SealingKey};
+use stado_vault::{EncryptionKey, JobSecrets};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -152,7 +152,7 @@ async fn new_state(
     let SharedResources { home, registry, store, exit, .. } = shared;
     let deployment = &held.lease.deployment;
     let credential_store = stado_vault::Store::selected(profile, home);
-    let key = SealingKey::InHome(home.clone());
+    let key = EncryptionKey::InHome(home.clone());
     let job_secrets = JobSecrets::new(credential_store.clone(), profile, key, registry);
     let objects = storage::objects(home, profile);
     Ok(AppState {

@@ -18,7 +18,7 @@ pub(crate) fn seal(secrets: &JobSecrets, spec: &mut JobSpec) -> Result<(), ApiEr
     }
     // `--env PYTHONPATH` would otherwise leave its value there.
     spec.host_env.retain(|name, value| env.get(name) != Some(value));
-    spec.sealed_env = Some(secrets.seal_env(&env).map_err(|error| match error {
+    spec.sealed_env = Some(secrets.encrypt_env(&env).map_err(|error| match error {
         VaultError::Unavailable(_) => ApiError::new(ErrorCode::InfraDown, error),
         _ => ApiError::refused(error),
     })?);
@@ -34,7 +34,7 @@ pub(crate) fn unseal(
 ) -> Result<(), VaultError> {
     let spec = Arc::make_mut(spec);
     if let Some(sealed) = &spec.sealed_env {
-        spec.env = secrets.unseal_env(sealed)?;
+        spec.env = secrets.decrypt_env(sealed)?;
         spec.sealed_env = None;
     }
     masked.0.extend(spec.env.extract_if(.., |name, value| tokens::is_token(name, value)));

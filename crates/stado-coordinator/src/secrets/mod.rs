@@ -23,8 +23,8 @@ pub(crate) async fn accept(
     spec: &mut JobSpec,
     values: &SecretValues,
 ) -> Result<Option<String>> {
-    secrets.admit(&spec.secrets).map_err(ApiError::refused)?;
-    spec.secrets.extend(secrets.seal(values).map_err(ApiError::refused)?);
+    secrets.check_allowed(&spec.secrets).map_err(ApiError::refused)?;
+    spec.secrets.extend(secrets.encrypt(values).map_err(ApiError::refused)?);
     spec.host_env.retain(|name, _| !spec.secrets.contains_key(name));
     let doubt = match timeout(PATIENCE, secrets.resolve(&spec.secrets)).await {
         Ok(Ok(_)) => return Ok(None),

@@ -5,11 +5,11 @@ use std::io;
 
 use aws_lc_rs::hmac;
 use stado_store::{Key, Objects};
-use stado_vault::SealingKey;
+use stado_vault::EncryptionKey;
 
 /// Reads the key, and creates it if there is none.
 pub(crate) async fn read_or_create(objects: &Objects, namespace: &str) -> io::Result<Vec<u8>> {
-    let new_key = SealingKey::fresh().map_err(io::Error::other)?;
+    let new_key = EncryptionKey::fresh().map_err(io::Error::other)?;
     let keep_or_create = |stored: &[u8]| match stored {
         [] => (Some(new_key.clone()), new_key.clone()),
         _ => (None, stored.to_vec()),

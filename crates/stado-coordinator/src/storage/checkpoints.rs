@@ -15,7 +15,7 @@ use stado_content::Digest;
 use stado_content::table::{self, NUMBER_BYTES, PackedTable};
 use stado_model::{AttemptId, Batch, BatchId, Bundle, Job, JobId, JobSpec, Resume};
 use stado_protocol::CheckpointStatus;
-use stado_store::{Key, Shelf};
+use stado_store::{Key, ObjectKind};
 use tokio::time::timeout;
 
 use crate::storage::Records;
@@ -181,7 +181,7 @@ impl Checkpoints {
         let has_started = jobs.iter().any(|job| job.attempts > 0);
         let Records { objects, namespace, .. } = &self.0;
         let has_saved = (is_resumed || has_started) && {
-            let listing = objects.batches_on(Shelf::Checkpoints, namespace);
+            let listing = objects.batches_on(ObjectKind::Checkpoints, namespace);
             let timed_out = |_| io::Error::new(ErrorKind::TimedOut, "the store does not answer");
             timeout(LISTING_TIMEOUT, listing).await.map_err(timed_out)??.contains(&batch.id)
         };
@@ -218,7 +218,7 @@ impl Checkpoints {
             [0, _] => Ok(None),
             [batch, index] => Ok(Some(JobId { batch: BatchId(batch), index })),
             _ => {
-                let problem = format!("{} is missing or damaged", self.0.objects.place(&key));
+                let problem = format!("{} is missing or damaged", self.0.objects.location(&key));
                 Err(io::Error::new(ErrorKind::InvalidData, problem))
             }
         }
@@ -228,7 +228,7 @@ impl Checkpoints {
         let (objects, key) = (&self.0.objects, Key::checkpoint_index(&self.0.namespace, job));
         let bytes = objects.read(&key, 0, READ_BYTES).await?;
         let damaged = |error| {
-            let problem = format!("{} is damaged: {error}", objects.place(&key));
+            let problem = format!("{} is damaged: {error}", objects.location(&key));
             io::Error::new(ErrorKind::InvalidData, problem)
         };
         (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes).map_err(damaged)).transpose()

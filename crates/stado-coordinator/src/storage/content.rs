@@ -52,7 +52,7 @@ async fn outline(objects: &Objects, root: &Bundle) -> io::Result<(Vec<Bundle>, u
         }
         _ => (None, start),
     };
-    let place = objects.place(&key);
+    let place = objects.location(&key);
     let read = move || {
         let _turn = turn;
         let damaged =

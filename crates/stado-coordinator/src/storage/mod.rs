@@ -55,7 +55,7 @@ pub(crate) use stado_ops::open_objects as objects;
 /// Marks an outage as retryable, since clients wait for it to pass.
 pub(crate) fn store_error(error: StoreError) -> ApiError {
     match error {
-        StoreError::LeftOut => ApiError::misconfigured(error),
+        StoreError::PostgresNotBuilt => ApiError::misconfigured(error),
         _ => ApiError { retryable: error.is_outage(), ..ApiError::broken(error) },
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use stado_config::{Profile, Retention};
 use stado_model::{Batch, BatchId};
-use stado_store::{Key, Objects, Shelf};
+use stado_store::{Key, ObjectKind, Objects};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -50,9 +50,11 @@ async fn expire(
     records: &Records,
     Retention { logs, outputs, inputs }: Retention,
 ) -> io::Result<()> {
-    for (shelf, kept) in
-        [(Shelf::Logs, logs), (Shelf::Outputs, outputs), (Shelf::Checkpoints, outputs)]
-    {
+    for (shelf, kept) in [
+        (ObjectKind::Logs, logs),
+        (ObjectKind::Outputs, outputs),
+        (ObjectKind::Checkpoints, outputs),
+    ] {
         if let Some(kept) = kept {
             clear_shelf(records, shelf, Timestamp::now() - kept).await?;
         }
@@ -68,7 +70,11 @@ async fn expire(
     objects.expire(SystemTime::now() - inputs, &needed).await
 }
 
-async fn clear_shelf(records: &Records, shelf: Shelf, ended_before: Timestamp) -> io::Result<()> {
+async fn clear_shelf(
+    records: &Records,
+    shelf: ObjectKind,
+    ended_before: Timestamp,
+) -> io::Result<()> {
     let Records { store, objects, namespace, .. } = records;
     let mut expired = Vec::new();
     let mut resumed = BTreeSet::new();
@@ -81,7 +87,7 @@ async fn clear_shelf(records: &Records, shelf: Shelf, ended_before: Timestamp) -
         }
     }
     // A checkpoint lasts as long as the reruns that start from it, queued ones included.
-    if shelf == Shelf::Checkpoints && !expired.is_empty() {
+    if shelf == ObjectKind::Checkpoints && !expired.is_empty() {
         let live = store.live().await.map_err(io::Error::other)?.batches;
         resumed.extend(live.iter().flat_map(resumed_by));
         expired.retain(|id| !resumed.contains(id));

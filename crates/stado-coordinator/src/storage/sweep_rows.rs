@@ -88,6 +88,6 @@ async fn read(objects: &Objects, of: &Table, offset: u64, length: usize) -> io::
 }
 
 fn damaged(objects: &Objects, table: &Table) -> io::Error {
-    let place = objects.place(&Key::table(&table.object));
+    let place = objects.location(&Key::table(&table.object));
     io::Error::other(format!("{place} is missing or damaged; submit the jobs anew"))
 }

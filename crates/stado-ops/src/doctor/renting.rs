@@ -25,7 +25,7 @@ impl Operator {
         examinations: &[Examination],
     ) -> Vec<Check> {
         let mend = match self.profile.storage.folder() {
-            Some(_) => edit(self.objects().place(&Key::overlay()).as_ref()),
+            Some(_) => edit(self.objects().location(&Key::overlay()).as_ref()),
             None => "stado quota show".to_owned(),
         };
         let overlay = match self.overlay().await {

@@ -140,7 +140,7 @@ impl Operator {
         self.home.create().map_err(ApiError::misconfigured)?;
         let objects = self.objects();
         let changed = |stored: &[u8]| -> Result<Vec<u8>> {
-            let overlay = objects.overlay_in(stored, &self.registry);
+            let overlay = objects.parse_stored_overlay(stored, &self.registry);
             let mut overlay = overlay.map_err(ApiError::misconfigured)?;
             overlay.set(provider, &key, reservation(&overlay)?);
             Ok((serde_json::to_string_pretty(&overlay).map_err(ApiError::broken)? + "\n").into())

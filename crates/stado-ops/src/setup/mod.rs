@@ -215,13 +215,16 @@ impl Setup<'_> {
     fn profile(&self) -> Profile {
         let mut profile = self.operator.profile.clone();
         profile.selection.enabled.push(self.vendor.id);
-        profile.vendors.insert(self.vendor.id, self.draft.of_vendor(self.vendor));
+        profile.vendors.insert(
+            self.vendor.id,
+            self.draft.vendor_settings(self.vendor).map_err(|error| error.to_string()),
+        );
         profile
     }
 
     fn adapter(&self) -> Result<Provider> {
         let admitted = self.operator.registry.admit(self.vendor.id, &self.profile().selection)?;
-        let settings = self.draft.of_vendor(self.vendor).map_err(ApiError::refused)?;
+        let settings = self.draft.vendor_settings(self.vendor).map_err(ApiError::refused)?;
         Ok(admitted.build(&settings, self.credentials.clone())?)
     }
 
@@ -242,7 +245,8 @@ impl Setup<'_> {
         let mut draft = self.draft.clone();
         draft.assume(&entry, self.vendor);
         // What was wrong or missing before is no fault of this answer.
-        let problem = |it: &Settings| it.so_far(self.vendor).ok()?.offers(self.vendor).err();
+        let problem =
+            |it: &Settings| it.partial_vendor_settings(self.vendor).ok()?.offers(self.vendor).err();
         if let (None, Some(problem)) = (problem(&self.draft), problem(&draft)) {
             return Err(ApiError::refused(problem));
         }

@@ -112,7 +112,8 @@ impl Setup<'_> {
     }
 
     pub(super) fn guide(&self) -> Result<Option<Box<dyn Guide>>> {
-        let settings = self.draft.so_far(self.vendor).map_err(ApiError::misconfigured)?;
+        let settings =
+            self.draft.partial_vendor_settings(self.vendor).map_err(ApiError::misconfigured)?;
         let guide = self.vendor.guide.map(|build| build(&settings, self.credentials.clone()));
         Ok(guide.transpose()?)
     }

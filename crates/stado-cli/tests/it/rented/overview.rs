@@ -39,7 +39,7 @@ fn the_overview_has_jobs_fleet_and_quota_and_shows_what_it_cannot_read_as_unknow
     let overview = blind.json();
     assert_eq!((blind.code, &overview["quota"]), (Some(69), &Value::Null));
     assert_eq!(counts(&overview["fleet"]["providers"][1]), json!(["lambda", "error", null, null]));
-    assert_contains(&blind.stderr, "mend the quota overlay");
+    assert_contains(&blind.stderr, "fix the quota overlay");
 }
 
 /// The census of a provider, which must leave every file as it was. SQLite's index of its log is

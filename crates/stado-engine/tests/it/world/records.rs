@@ -116,7 +116,7 @@ impl World {
             let closed = records.machines.values().filter(|known| known.is_open());
             let closed: Vec<_> = closed.filter(|m| machines.iter().all(|o| o.id != m.id)).collect();
             for known in closed {
-                machines.extend(store.machines_called(&known.name).await.unwrap());
+                machines.extend(store.machines_named(&known.name).await.unwrap());
             }
             for machine in machines {
                 if records.machines.get(&machine.id).is_none_or(|old| old.phase != machine.phase) {
