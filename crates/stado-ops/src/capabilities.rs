@@ -121,9 +121,7 @@ impl Operator {
         let families = FAMILIES.iter().filter(|family| only.is_none_or(|id| id == family.id));
         let capabilities = families.map(|Family { id, summary, source }| {
             let providers = match *source {
-                Source::Providers(local, support_of) => {
-                    self.provider_support(local, vendor_settings)
-                }
+                Source::Providers(local, support_of) => self.provider_support(local, support_of),
                 Source::Setting(path) => self.choice_support(path),
             };
             Capability { id, summary, providers }
