@@ -1,4 +1,4 @@
-//! The deployment's mark, secret and certificate.
+//! Creates and reads the deployment's identity: its mark, secret and certificate.
 
 use aws_lc_rs::digest;
 use base64::Engine as _;
@@ -37,12 +37,12 @@ pub(crate) fn private_key(deployment: &Deployment) -> Result<PrivatePkcs8KeyDer<
     Ok(BASE64.decode(&deployment.certificate_key).map_err(ApiError::broken)?.into())
 }
 
-/// The certificate as tokens name it.
+/// The certificate's hash, as it appears in tokens.
 pub(crate) fn token_pin(deployment: &Deployment) -> Result<String> {
     Ok(Token::pin_of(&certificate(deployment)?))
 }
 
-/// The public key as curl pins it.
+/// The public key's hash, as curl's `--pinnedpubkey` takes it.
 pub(crate) fn pin(deployment: &Deployment) -> Result<String> {
     let key = KeyPair::try_from(&private_key(deployment)?).map_err(ApiError::broken)?;
     Ok(BASE64.encode(digest::digest(&digest::SHA256, &key.subject_public_key_info())))

@@ -13,10 +13,10 @@ use tokio::time::sleep;
 
 use crate::state::AppState;
 
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_mins(1);
-/// How long a notice is tried, and how long it keeps the same from being made again.
-const MEMORY: Duration = Duration::from_hours(3 * 24);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_mins(1);
+/// How long a notice is retried, and how long it suppresses a duplicate.
+const NOTICE_LIFETIME: Duration = Duration::from_hours(3 * 24);
 
 #[derive(Serialize)]
 struct Payload<'a> {
@@ -25,7 +25,7 @@ struct Payload<'a> {
     notice: &'a Notice,
     /// The text again, under the name that Discord reads.
     content: String,
-    /// Keeps Discord from calling anyone whom the text seems to mention.
+    /// Keeps Discord from notifying anyone whom the text seems to mention.
     allowed_mentions: Value,
 }
 
@@ -51,17 +51,17 @@ fn within_discords_limit(text: &str) -> String {
 }
 
 pub(crate) async fn send_notices(state: Arc<AppState>) {
-    let mut pause = BETWEEN_LOOKS;
+    let mut delay = POLL_INTERVAL;
     loop {
         let url = state.profile.borrow().webhook.clone();
-        pause = match url {
+        delay = match url {
             Some(url) if let Err(error) = send_due(&state, &url).await => {
                 tracing::warn!("cannot call webhook.url; trying again: {error}");
-                LONGEST_PAUSE.min(pause * 2)
+                MAX_RETRY_DELAY.min(delay * 2)
             }
-            _ => BETWEEN_LOOKS,
+            _ => POLL_INTERVAL,
         };
-        sleep(pause).await;
+        sleep(delay).await;
     }
 }
 
@@ -73,7 +73,7 @@ async fn send_due(
     if store.due_notices().await?.is_empty() {
         return Ok(());
     }
-    store.delete_notices(Timestamp::now() - MEMORY).await?;
+    store.delete_notices(Timestamp::now() - NOTICE_LIFETIME).await?;
     let mut client = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .timeout(Duration::from_secs(10));
@@ -86,12 +86,15 @@ async fn send_due(
             let payload = Payload::new(&state.deployment.mark, notice);
             let sent = client.post(url.expose()).json(&payload).send().await;
             let status = sent.map_err(reqwest::Error::without_url)?.status();
-            let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
-            if status.is_server_error() || may_pass.contains(&status) {
+            let temporary = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
+            if status.is_server_error() || temporary.contains(&status) {
                 return Err(format!("it answered {status}").into());
             } else if !status.is_success() {
-                // It would be refused again, and would hold up all that follow.
-                tracing::error!("webhook.url answered {status}, and is not told: {}", notice.text);
+                // The notice would be refused again, and would block all later ones.
+                tracing::error!(
+                    "webhook.url answered {status}, so this is dropped: {}",
+                    notice.text
+                );
             }
             store.mark_notice_sent(&notice.id).await?;
         }

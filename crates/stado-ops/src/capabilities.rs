@@ -1,4 +1,4 @@
-//! What this build can be asked for, and which provider gives it.
+//! `stado capabilities`: what this build can do with each provider.
 
 use serde::Serialize;
 use stado_config::Catalog;
@@ -40,7 +40,7 @@ pub struct ProviderSupport {
 pub enum Support {
     Implemented,
     Partial,
-    /// It exists, and is done outside Stado.
+    /// It is possible, but is done outside Stado.
     External,
     Unsupported,
 }
@@ -61,7 +61,7 @@ struct Family {
 }
 
 enum Source {
-    /// What `local` gives, and what a vendor does.
+    /// The support of `local`, and a function that gives a vendor's.
     Providers((Support, &'static str), fn(&Descriptor) -> (Support, String)),
     /// The choices of this setting.
     Setting(&'static str),
@@ -117,7 +117,7 @@ const FAMILIES: [Family; 9] = [
 impl Operator {
     /// One family, or all. This reads no store and calls no vendor.
     pub fn capabilities(&self, only: Option<&str>) -> Result<Capabilities> {
-        let only = only.map(family_called).transpose()?;
+        let only = only.map(find_family).transpose()?;
         let families = FAMILIES.iter().filter(|family| only.is_none_or(|id| id == family.id));
         let capabilities = families.map(|Family { id, summary, source }| {
             let providers = match *source {
@@ -171,8 +171,8 @@ impl Operator {
     }
 }
 
-/// A family goes by its id, or by the words of it: `storage`, or `quota and capacity`.
-fn family_called(typed: &str) -> Result<&'static str> {
+/// Finds a family by its id, or by words of its id, such as `storage` or `quota and capacity`.
+fn find_family(typed: &str) -> Result<&'static str> {
     let lower = typed.to_lowercase();
     let words = lower.split(['-', '_', ' ']).filter(|word| !["", "and"].contains(word));
     let ids = || FAMILIES.iter().map(|family| family.id);

@@ -1,4 +1,4 @@
-//! Storing a credential in the selected store, and checking that the store can be read.
+//! Stores, lists and removes credentials in the selected store.
 
 use std::process::Stdio;
 
@@ -22,7 +22,7 @@ pub struct StoredCredential {
     /// Skarbiec's id for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// What a person should be told.
+    /// Notes to show to the user.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -51,8 +51,10 @@ impl Operator {
         };
         let connection = self.vault_host(&host).await?;
         let run = async |line: &str, input: &[u8]| match &connection {
-            Some(connection) => run_there(connection, line, input).await,
-            None => run_here(line, input).await.map_err(|error| format!("cannot run sh: {error}")),
+            Some(connection) => run_over_ssh(connection, line, input).await,
+            None => run_locally(line, input)
+                .await
+                .map_err(|error| std::io::Error::other(format!("cannot run sh: {error}"))),
         };
         let written = server.put(&role, &item, run).await.map_err(vault_error)?;
         let (item, mut notes) = (written.summary, Vec::new());
@@ -72,14 +74,14 @@ impl Operator {
         Ok(StoredCredential { item, replaced: written.replaced, id: Some(written.id), notes })
     }
 
-    /// The refusals of [`store_credential`](Self::store_credential) that can come before a person
-    /// is asked for the credential.
+    /// Makes the checks of [`store_credential`](Self::store_credential) that need no credential, so
+    /// that they come before the user is asked for one.
     pub fn can_store_credential(&self, role: &str, host: Option<&str>) -> Result<()> {
         let role = Role::parse(role, &self.registry).map_err(vault_error)?;
         match (self.credential_store(), host) {
             (Store::Skarbiec(_), Some(_)) => Ok(()),
             // A vault that cannot be read, such as one of a later format, is never written.
-            (Store::Builtin(vault), None) => vault.list().map(drop).map_err(vault_error),
+            (Store::Builtin(vault), None) => vault.list().map(|_| ()).map_err(vault_error),
             (Store::Skarbiec(_), None) => Err(ApiError::refused(format!(
                 "Skarbiec takes an item only on its own host; run `stado credentials item put \
                  --host <vault host> --role {} --type api-key`, naming a host of `stado fleet ls` \
@@ -90,7 +92,7 @@ impl Operator {
                 "--host does not apply to this credential store, which is on this host; leave it \
                  out",
             )),
-            (Store::Env, None) => Err(only_read(&role, "set")),
+            (Store::Env, None) => Err(read_only_error(&role, "set")),
         }
     }
 
@@ -99,7 +101,7 @@ impl Operator {
         let role = Role::stored(role, &self.registry);
         match self.credential_store() {
             Store::Builtin(vault) => vault.remove(&role).map_err(vault_error)?,
-            Store::Env => return Err(only_read(&role, "unset")),
+            Store::Env => return Err(read_only_error(&role, "unset")),
             Store::Skarbiec(_) => {
                 return Err(ApiError::refused(format!(
                     "Stado removes nothing from Skarbiec, which other programs share; on the vault \
@@ -128,7 +130,7 @@ impl Operator {
         }
     }
 
-    /// A sentence on the store, if it can be read. An error ends with its remedy.
+    /// Describes the store, if it can be read. An error ends with its remedy.
     pub(crate) async fn check_credential_store(&self) -> Result<String> {
         let count = self.list_credentials().await?.len();
         let items = if count == 1 { "1 item".to_owned() } else { format!("{count} items") };
@@ -144,7 +146,7 @@ impl Operator {
         })
     }
 
-    /// None for this host.
+    /// Logs in to the vault host. None if that is this host.
     async fn vault_host(&self, name: &str) -> Result<Option<Connection>> {
         match self.registered_host(name).await {
             Ok(Some(host)) => Ok(Some(self.log_in(name, &host.address).await?)),
@@ -158,7 +160,7 @@ impl Operator {
     }
 }
 
-/// A store's error as scripts see it.
+/// Converts a credential store's error to the API's.
 pub fn vault_error(error: VaultError) -> ApiError {
     let code = match error {
         VaultError::Refused(_) => ErrorCode::Refused,
@@ -170,14 +172,15 @@ pub fn vault_error(error: VaultError) -> ApiError {
     ApiError::new(code, error)
 }
 
-fn only_read(role: &Role, verb: &str) -> ApiError {
-    let by_hand = role.vendor().filter(|vendor| vendor.platform_identity.is_none()).map(|vendor| {
-        let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
-        format!("{verb} {variables} in the environment that Stado starts in, or ")
-    });
+fn read_only_error(role: &Role, verb: &str) -> ApiError {
+    let manual_step =
+        role.vendor().filter(|vendor| vendor.platform_identity.is_none()).map(|vendor| {
+            let variables = variables(vendor).collect::<Vec<_>>().join(" and ");
+            format!("{verb} {variables} in the environment that Stado starts in, or ")
+        });
     ApiError::refused(format!(
         "credentials.store is env, which Stado only reads; {}set credentials.store to builtin",
-        by_hand.unwrap_or_default()
+        manual_step.unwrap_or_default()
     ))
 }
 
@@ -185,25 +188,26 @@ fn variables(vendor: &Descriptor) -> impl Iterator<Item = String> {
     vendor.credential_fields.iter().map(|field| vendor.env_var(field))
 }
 
-async fn run_there(
+async fn run_over_ssh(
     connection: &Connection,
     line: &str,
     input: &[u8],
-) -> Result<CommandOutput, String> {
+) -> std::io::Result<CommandOutput> {
     let ran = connection.run_line(line, input).await;
-    let (succeeded, [stdout, stderr]) = ran.map_err(|error| format!("the vault host: {error}"))?;
+    let (succeeded, [stdout, stderr]) =
+        ran.map_err(|error| std::io::Error::other(format!("the vault host: {error}")))?;
     Ok(CommandOutput { succeeded, stdout, stderr })
 }
 
-async fn run_here(line: &str, input: &[u8]) -> std::io::Result<CommandOutput> {
+async fn run_locally(line: &str, input: &[u8]) -> std::io::Result<CommandOutput> {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", line]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = shell.kill_on_drop(true).spawn()?;
     let stdin = child.stdin.take();
     let feed = async {
-        // A program that ends without reading says why by its own output.
+        // If the program exits without reading, its own output says why.
         if let Some(mut stdin) = stdin {
-            drop(stdin.write_all(input).await);
+            let _ = stdin.write_all(input).await;
         }
     };
     let output = tokio::join!(feed, child.wait_with_output()).1?;

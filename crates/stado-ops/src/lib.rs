@@ -24,6 +24,6 @@ pub use credentials::{StoredCredential, vault_error};
 pub use doctor::diagnose_profile_error;
 pub use exec::{ExecTarget, Logins, SshLogin};
 pub use operator::{Operator, open_objects, open_store};
-pub use setup::{Allowance, Enabled, KeySource, Question, Setup};
+pub use setup::{Enabled, KeySource, Question, QuotaAnswer, Setup};
 
 type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

@@ -1,3 +1,5 @@
+//! The cost report.
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,7 +8,7 @@ use stado_model::ledger::Split;
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CostQuery {
-    /// Everything, if none.
+    /// A batch or a job. Without one, everything is reported.
     pub id: Option<Target>,
     #[schemars(with = "Option<String>")]
     pub since: Option<Timestamp>,
@@ -20,7 +22,7 @@ pub enum Grouping {
     #[default]
     Provider,
     Batch,
-    /// In UTC.
+    /// By day, in UTC.
     Day,
     Job,
     Machine,
@@ -37,7 +39,7 @@ pub struct CostReport {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CostRow {
-    /// None for what no batch, or no job, is charged for.
+    /// Null for costs that belong to no batch or job.
     pub key: Option<String>,
     #[serde(flatten)]
     pub cost: Cost,
@@ -47,11 +49,11 @@ pub struct CostRow {
 pub struct Cost {
     pub cost_usd: f64,
     pub usd: Split,
-    /// Of whole machines, as billed.
+    /// Billed seconds of whole machines.
     pub seconds: Split,
     /// Whether it leaves out a machine whose price is not known.
     pub incomplete: bool,
-    /// Where this is all that a batch with a budget has cost.
+    /// The batch's budget, if this is the whole cost of a batch that has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget_usd: Option<f64>,
 }

@@ -1,9 +1,11 @@
+//! The error that every route and every `--json` command returns.
+
 use http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::{ErrorKind, Retry, registry};
 
-/// A failure as a script sees it, over HTTP and under `--json`.
+/// A failure, as JSON.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[serde(tag = "status", rename = "error")]
 #[error("{message}")]

@@ -1,3 +1,5 @@
+//! Requests to submit jobs, and the status of jobs and batches.
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,7 +17,7 @@ use crate::machines::MachineStatus;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SubmitRequest {
-    /// Random. Sending the same request again queues nothing more.
+    /// A random key. Sending the same request again queues nothing more.
     pub request_key: String,
     pub spec: JobSpec,
     /// The submitter's own secrets, which the coordinator seals into the spec.
@@ -25,12 +27,13 @@ pub struct SubmitRequest {
     pub range: IndexRange,
     #[serde(default)]
     pub steering: BatchLimits,
-    /// Where the client shares the coordinator's host.
+    /// Set if the client runs on the coordinator's host.
     pub profile: Option<ClientProfile>,
 }
 
 impl SubmitRequest {
-    /// In bytes of JSON. A job's command and environment must also fit in one message to its agent.
+    /// The largest request, in bytes of JSON. A job's command and environment must also fit in one
+    /// message to its agent.
     pub const MAX_BYTES: usize = 1 << 20;
 }
 
@@ -43,7 +46,7 @@ pub struct QueueRequest {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ClientProfile {
     pub path: PathBuf,
-    /// By the setting's path.
+    /// The variables that override a setting, by the setting's path.
     pub overrides: BTreeMap<String, Override>,
 }
 
@@ -57,7 +60,7 @@ pub struct Override {
 pub struct Submitted {
     pub batch: BatchId,
     pub jobs: u32,
-    /// The first.
+    /// The first job.
     pub job: JobId,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -80,7 +83,7 @@ impl Page {
 /// A job, a batch, or everything with its most recent jobs.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
-    /// Of all the jobs asked about, listed or not.
+    /// The counts of all the jobs that were asked about, listed or not.
     pub counts: Counts,
     pub queue: QueueState,
     pub jobs: Vec<JobStatus>,
@@ -91,9 +94,9 @@ pub struct Status {
     /// ready, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_machines: Vec<MachineStatus>,
-    /// The providers in trouble.
+    /// The providers that are failing.
     pub providers: Vec<ProviderStatus>,
-    /// Why the coordinator can commit nothing just now, and so starts and releases nothing.
+    /// Why the coordinator cannot commit, and so starts and releases nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
 }
@@ -113,20 +116,20 @@ pub struct JobStatus {
     pub state: JobState,
     pub exit_code: Option<i32>,
     pub attempts: u32,
-    /// Of its latest attempt.
+    /// The provider of its latest attempt.
     pub provider: Option<String>,
     pub machine: Option<String>,
-    /// Its part of its machines' bills; none if a price is unknown, or costs were not asked for.
+    /// Its share of its machines' bills. Null if a price is unknown, or costs were not asked for.
     pub cost_usd: Option<f64>,
     /// Why it waits, while it is queued.
     pub waiting: Option<String>,
     /// Why its last attempt ended.
     pub reason: Option<String>,
-    /// While it runs, once its agent has told of it.
+    /// Its stage while it runs, once its agent has reported one.
     pub stage: Option<Stage>,
     #[serde(default)]
     pub gpus: Vec<GpuUse>,
-    /// Its last checkpoint. It is absent also where costs were not asked for.
+    /// Its last checkpoint. Also null if costs were not asked for.
     pub checkpoint: Option<CheckpointStatus>,
     /// Why it is not known whether it has a checkpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -160,13 +163,13 @@ pub struct AttemptStatus {
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub reason: Option<String>,
-    /// None until it has delivered its result.
+    /// The size of its log. Null until it has delivered its result.
     pub log_bytes: Option<u64>,
     pub output_bytes: Option<u64>,
     /// What its agent reported about its results.
     #[serde(default, skip_serializing_if = "ResultSummary::is_empty")]
     pub summary: ResultSummary,
-    /// What its agent last told, for as long as the coordinator remembers.
+    /// Its agent's last report, which the coordinator keeps only in memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub activity: Option<Activity>,
 }
@@ -180,7 +183,7 @@ pub fn is_returning_large_results(activity: &Activity) -> bool {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct BatchStatus {
     pub id: BatchId,
-    /// Whose token submitted it; none for the owner.
+    /// The user who submitted it. Null for the owner.
     pub user: Option<String>,
     pub command: String,
     /// The names of its grid's variables, in the order given.

@@ -1,12 +1,12 @@
 //! The agent link: one WebSocket, with JSON messages in text frames and [`Chunk`]s in binary ones.
 //!
-//! Nothing depends on a message arriving. Bytes are numbered by their offset and attempts by
-//! their id, and on each connection the greeting and the welcome say what each side already has.
-//! A result is kept by the agent, and sent again, until it is [acknowledged](ToAgent::AckResult).
+//! Any message may be lost. Bytes are identified by their offset and attempts by their id, and on
+//! each connection `Hello` and `Welcome` say what each side already has. The agent keeps a result,
+//! and sends it again, until it is [acknowledged](ToAgent::AckResult).
 //!
-//! Either side ignores a field, or a message of a type, that it does not know. [`VERSION`] rises
-//! only for a change that this does not cover, such as a new outcome or stream. A coordinator goes
-//! on speaking every older version, and [refuses](ToAgent::Refuse) a later one.
+//! Both sides ignore unknown fields and message types. [`VERSION`] rises only for a change that
+//! this does not cover, such as a new outcome or stream. A coordinator accepts every older version,
+//! and [refuses](ToAgent::Refuse) a later one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,15 +25,16 @@ pub fn agent_version() -> String {
     format!("stado-agent {} (link {VERSION})", env!("CARGO_PKG_VERSION"))
 }
 pub const PATH: &str = "/v1/agent/link";
-/// The most payload in one chunk.
+/// The largest payload of one chunk.
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// The largest message that an agent accepts.
 pub const MAX_TO_AGENT_BYTES: usize = 4 << 20;
-/// The largest that a coordinator accepts, from each of many that it does not trust.
+/// The largest message that a coordinator accepts. It is smaller, since agents are many and
+/// untrusted.
 pub const MAX_FROM_AGENT_BYTES: usize = 512 << 10;
 /// The longest that either side stays silent.
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
-/// After so long without a frame, either side drops the connection.
+/// After this long without a frame, either side drops the connection.
 pub const SILENCE: Duration = Duration::from_secs(35);
 /// A script in `attempts/<attempt>` of an agent's folder, while the attempt runs or is kept. It
 /// runs its arguments, or a shell, in the job's working folder and with its variables.
@@ -68,15 +69,15 @@ pub enum ToCoordinator {
     Capacity { capacity: Capacity },
     /// Asks for a bundle's chunks from `offset` to its end.
     Fetch { bundle: Bundle, offset: u64 },
-    /// Sent when it changes, ahead of the log that follows it.
+    /// Sent when the activity changes, before the log that follows it.
     Activity { attempt: AttemptId, activity: Activity },
-    /// Sent twice a second at most, while a large one lasts.
+    /// The progress of a large transfer, at most twice a second.
     Transfer { attempt: AttemptId, transfer: Transfer },
     /// The outputs were packed again: delete what has arrived, since they start over at offset 0.
     RestartOutputs { attempt: AttemptId },
     /// Sent after the last chunk of the attempt's log, checkpoint and outputs.
     Finished { attempt: AttemptId, report: Report },
-    /// It waited in line, and will not be started.
+    /// The attempt was prefetched, and will not be started.
     HandBack { attempt: AttemptId },
     #[serde(other)]
     Unknown,
@@ -89,7 +90,7 @@ pub struct HelloHeader {
     pub identity: Option<Identity>,
 }
 
-/// How an agent proves itself. On the coordinator's own socket it need not.
+/// An agent's credentials. They are not needed on the coordinator's own socket.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Identity {
     pub token: String,
@@ -107,8 +108,8 @@ pub enum ToAgent {
         version: u32,
         received: Vec<Received>,
     },
-    /// In place of a welcome, when this coordinator cannot serve the agent and another could. The
-    /// agent goes on as if it were cut off: it keeps its jobs and results, and tries again.
+    /// Sent instead of `Welcome` when this coordinator cannot serve the agent and another could.
+    /// The agent keeps its jobs and results, and reconnects.
     Refuse {
         reason: String,
     },
@@ -133,7 +134,7 @@ pub enum ToAgent {
     Stop {
         attempt: AttemptId,
     },
-    /// Its result is stored or is not wanted: stop it if it runs, and delete all it left.
+    /// The attempt's result is stored or is not wanted: stop it if it runs, and delete its files.
     #[serde(rename = "forget")]
     AckResult {
         attempt: AttemptId,
@@ -148,7 +149,7 @@ pub enum ToAgent {
         batch: BatchId,
         patterns: Vec<String>,
     },
-    /// How long from now the machine's budget lasts, if it has one. A welcome voids the last word.
+    /// How long from now the machine's budget lasts, if it has one. `Welcome` clears it.
     #[serde(rename = "funded")]
     BudgetDeadline {
         funding: Option<BudgetDeadline>,
@@ -158,16 +159,17 @@ pub enum ToAgent {
         bundle: Bundle,
         reason: String,
     },
-    /// There will be no more work: stop every job and exit. It can stand in place of a welcome.
+    /// There will be no more work: stop every job and exit. It can be sent instead of `Welcome`.
     #[serde(rename = "dismiss")]
     Shutdown {
         reason: String,
     },
-    /// Where else to try if this link fails. It follows each welcome, and each change.
+    /// The addresses to try if this link fails. It is sent after each `Welcome`, and when they
+    /// change.
     Coordinators {
         coordinators: Coordinators,
     },
-    /// The coordinator stops with nothing to do: exit once no failed job's folders are kept.
+    /// The coordinator is idle and stops: exit once no failed job's folders are kept.
     #[serde(rename = "adjourn")]
     ShutdownWhenIdle,
     Heartbeat,
@@ -175,7 +177,7 @@ pub enum ToAgent {
     Unknown,
 }
 
-/// The coordinators that share a database, of which any may be the one that acts.
+/// The coordinators that share a database. Any of them may be the leader.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Coordinators {
     /// Each a host and port.
@@ -191,18 +193,18 @@ impl std::fmt::Debug for Coordinators {
     }
 }
 
-/// How much of an attempt's streams the coordinator has. The agent goes on from there.
+/// How much of an attempt's streams the coordinator has. The agent resumes from there.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Received {
     pub attempt: AttemptId,
     pub log_bytes: u64,
     pub output_bytes: u64,
-    /// The last checkpoint that it began to send, and how many bytes of that.
+    /// The last checkpoint that the agent began to send, and how many of its bytes have arrived.
     #[serde(default)]
     pub checkpoint: Option<(Bundle, u64)>,
 }
 
-/// A part of a stream. A chunk that does not follow on what the receiver has ends the connection.
+/// A part of a stream. A chunk that leaves a gap ends the connection.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Chunk {
     pub stream: Stream,
@@ -217,7 +219,8 @@ pub enum Stream {
     Log(AttemptId),
     /// The archive of what a job left in its output folder.
     Outputs(AttemptId),
-    /// An archive of its checkpoint folder. With its last byte it replaces the one before.
+    /// An archive of the checkpoint folder. It replaces the previous one once its last byte has
+    /// arrived.
     Checkpoint(AttemptId, Bundle),
     Bundle(Bundle),
 }

@@ -1,3 +1,5 @@
+//! The status of a rented machine.
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,13 +27,13 @@ pub struct MachineStatus {
     pub silent_since: Option<Timestamp>,
     /// The batch that it was rented for or last served.
     pub batch: Option<BatchId>,
-    /// The one user whose jobs it runs; none for the owner.
+    /// The one user whose jobs it runs. Null for the owner.
     pub user: Option<String>,
     #[schemars(with = "String")]
     pub intended_at: Timestamp,
     #[schemars(with = "Option<String>")]
     pub idle_since: Option<Timestamp>,
-    /// For `--keep-on-failure`.
+    /// Until when `--keep-on-failure` keeps it.
     #[schemars(with = "Option<String>")]
     pub kept_until: Option<Timestamp>,
     #[schemars(with = "Option<String>")]

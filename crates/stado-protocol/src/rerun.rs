@@ -9,10 +9,10 @@ use stado_model::{BatchLimits, Bundle, Change, JobSpec, Placement, Target, Workd
 
 use crate::ClientProfile;
 
-/// For a new batch of the same jobs.
+/// A request for a new batch of the same jobs.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RerunRequest {
-    /// As for a submit.
+    /// A random key, as for a submit.
     pub request_key: String,
     pub target: Target,
     /// Whether to leave out the jobs that succeeded.
@@ -21,7 +21,7 @@ pub struct RerunRequest {
     /// Whether each job starts from its last checkpoint.
     #[serde(default)]
     pub resume: bool,
-    /// In place of the working folder that was first sent.
+    /// Replaces the original working folder.
     pub workdir: Option<NewWorkdir>,
     #[serde(default)]
     pub budget: Change<Money>,

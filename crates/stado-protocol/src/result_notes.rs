@@ -23,7 +23,7 @@ pub struct ResultNotes {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LeftBehindNote {
     pub path: String,
-    /// Of all of these jobs together.
+    /// The total of all of these jobs.
     pub bytes: u64,
     pub reason: String,
     #[serde(flatten)]
@@ -39,7 +39,7 @@ pub struct WarningNote {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobGroup {
-    /// The first few.
+    /// The first few jobs.
     pub jobs: Vec<JobId>,
     pub job_count: u64,
     #[serde(skip)]
@@ -55,7 +55,7 @@ pub struct LargeResults {
 impl ResultNotes {
     const MAX_LISTED: usize = 100;
 
-    /// Adds the report of one attempt. Those of a job must follow each other.
+    /// Adds the report of one attempt. The attempts of a job must be added consecutively.
     pub fn add(&mut self, job: JobId, report: &Report) {
         let summary = &report.summary;
         self.more_left_behind = self.more_left_behind.saturating_add(summary.more_left_behind);

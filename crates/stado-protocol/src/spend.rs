@@ -1,4 +1,4 @@
-//! What counts against each of the budgets that all jobs share.
+//! The spend that counts against the hourly, daily and monthly budgets.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use stado_core::Money;
 use stado_model::{Bill, Budgets, MachineRecord};
 
-const STEPS: u32 = 96;
+const CURVE_POINTS: u32 = 96;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Spend {
@@ -33,13 +33,13 @@ pub struct Tally {
 pub struct SpendReport {
     #[serde(flatten)]
     pub now: Spend,
-    /// How `daily` came about.
+    /// The spend over the last 24 hours.
     pub day: Vec<SpendPoint>,
-    /// How `monthly` came about.
+    /// The spend over this month.
     pub month: Vec<SpendPoint>,
 }
 
-/// What had been spent by then, since the first point.
+/// The total spend from the first point until this time.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct SpendPoint {
     #[schemars(with = "String")]
@@ -48,7 +48,7 @@ pub struct SpendPoint {
 }
 
 impl SpendReport {
-    /// Machines that were not billed after this count for nothing.
+    /// The earliest time that a report covers.
     pub fn horizon(now: Timestamp) -> Timestamp {
         day_start(now).min(month_start(now))
     }
@@ -59,11 +59,11 @@ impl SpendReport {
             |machine: &MachineRecord| Some(machine.bill().filter(|_| machine.is_held())?.rate);
         let curve = |from: Timestamp| {
             let point = |step| {
-                let at = from + now.duration_since(from).unsigned_abs() * step / STEPS;
+                let at = from + now.duration_since(from).unsigned_abs() * step / CURVE_POINTS;
                 let usd = machines.iter().filter_map(|machine| spent(machine, from, at));
                 SpendPoint { at, usd: usd.sum::<Money>().as_dollars() }
             };
-            (0..=STEPS).map(point).collect()
+            (0..=CURVE_POINTS).map(point).collect()
         };
         Self {
             now: Spend {
@@ -78,7 +78,7 @@ impl SpendReport {
 }
 
 impl Tally {
-    /// `part` is none for a machine that does not count.
+    /// `part` returns None for a machine that does not count.
     fn of(
         machines: &[MachineRecord],
         budget: Option<Money>,
@@ -92,7 +92,8 @@ impl Tally {
     }
 }
 
-/// As a budget counts it: a billing increment belongs to every period that it touches.
+/// The cost in a period, as a budget counts it: a billing increment belongs to every period that it
+/// touches.
 fn spent(machine: &MachineRecord, from: Timestamp, until: Timestamp) -> Option<Money> {
     let part = |bill: Bill| {
         let bill = Bill { until: bill.until.map(|end| end.min(until)), ..bill };

@@ -11,17 +11,17 @@ use stado_model::{Role, User};
 
 use crate::ApiError;
 
-/// Written `stado_<pin>_<secret>`. With the pin in it, a client needs nothing else to know the
-/// coordinator from whoever else might answer at its address.
+/// Written `stado_<pin>_<secret>`. The pin lets a client verify the coordinator with no other
+/// setup.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Token {
-    /// As [`pin_of`](Self::pin_of) gives it.
+    /// The result of [`pin_of`](Self::pin_of).
     pub pin: String,
     pub secret: String,
 }
 
 impl Token {
-    /// Of a certificate in DER.
+    /// The pin of a certificate in DER.
     pub fn pin_of(certificate: &[u8]) -> String {
         text::sha256_hex(certificate).chars().take(32).collect()
     }
@@ -74,8 +74,8 @@ pub struct TokenRequest {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct TokenBudget {
-    /// Null lifts it.
-    // Or a misspelt name would lift it too.
+    /// Null removes the budget.
+    // The field is required, so that a misspelt name does not remove it.
     #[serde(deserialize_with = "Option::deserialize")]
     pub daily_budget: Option<Money>,
 }
@@ -109,7 +109,7 @@ impl From<User> for TokenStatus {
     }
 }
 
-/// The name in lower case, unless it could not stand as it is in a path, a table or a message.
+/// Returns the name in lower case, or refuses one that would need escaping in a path or a message.
 pub fn user_name(typed: &str) -> Result<String, ApiError> {
     let name = typed.trim().to_lowercase();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);

@@ -35,7 +35,7 @@ pub struct AttemptId {
     pub number: u32,
 }
 
-/// What a command is aimed at.
+/// The batch or job that a command applies to.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -45,7 +45,8 @@ pub enum Target {
     Job(JobId),
 }
 
-/// Our own number for a machine. Its name cannot serve, since a twin shares that.
+/// Our own number for a machine. Its name is not unique, since a repeated launch can create a
+/// duplicate.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
@@ -55,7 +56,7 @@ pub struct MachineId(pub u32);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct HostId(pub u32);
 
-/// Where an agent runs. Hosts we already have sort first.
+/// Where an agent runs. Our own hosts sort before rented machines.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum WorkerId {

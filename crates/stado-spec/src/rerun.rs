@@ -1,4 +1,4 @@
-//! What a batch made by `rerun` keeps of the batches before it.
+//! What a batch that `rerun` made keeps from the batches before it.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -18,7 +18,7 @@ pub struct Rerun {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lineage {
     pub batch: BatchId,
-    /// It tells the batch from one with the same number in another home.
+    /// This distinguishes the batch from one with the same number in another home.
     #[schemars(with = "String")]
     pub submitted_at: Timestamp,
     /// Whether each job's results have a folder of their own.

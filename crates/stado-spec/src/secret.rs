@@ -13,7 +13,7 @@ use crate::error::SpecError;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Secret {
-    /// The submitter's own, encrypted by the coordinator.
+    /// The submitter's own value, encrypted by the coordinator.
     Sealed(String),
     /// Read from the credential store at each attempt.
     Stored(SecretField),
@@ -22,7 +22,7 @@ pub enum Secret {
 /// A field of the item with a role, written `role#field`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretField {
-    /// In lower case.
+    /// The role, in lower case.
     pub role: String,
     pub field: String,
 }
@@ -34,12 +34,12 @@ impl SecretField {
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     }
 
-    /// A role as it is compared. Messages give one as its tag, so that is accepted too.
+    /// Normalises a role. Messages show a role as its tag, so that form is accepted too.
     pub fn role_of(typed: &str) -> String {
         typed.trim().to_lowercase().trim_start_matches("stado:role:").to_owned()
     }
 
-    /// Where the env store reads it from.
+    /// The variable that the env store reads the field from.
     pub fn variable(role: &str, field: &str) -> String {
         let name = format!("{role}_{field}").to_uppercase();
         name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '*', "_")

@@ -1,4 +1,4 @@
-//! What sets the jobs of a batch apart. Its size does not grow with their number.
+//! A sweep: what differs between the jobs of a batch. Its size does not grow with their number.
 
 use std::str::FromStr;
 
@@ -24,7 +24,7 @@ pub struct Sweep {
     pub picks: Option<Table>,
 }
 
-/// Rows in the object store, for reading a few at a time.
+/// A table in the object store, whose rows can be read a few at a time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Table {
     pub object: Bundle,
@@ -38,7 +38,7 @@ pub struct Axis {
     pub values: Vec<String>,
 }
 
-/// What one job has of a sweep, other than its command.
+/// One job's values in a sweep, without its command.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     /// Its `$STADO_INDEX`.
@@ -51,7 +51,7 @@ impl Sweep {
         *self == Self::default()
     }
 
-    /// The numbers of its combinations; none where it has neither commands nor a grid.
+    /// The range of the combinations' numbers. None if there are neither commands nor a grid.
     pub fn combinations(&self) -> Result<Option<IndexRange>, SpecError> {
         if self.commands.is_none() && self.grid.is_empty() {
             return Ok(None);
@@ -71,7 +71,7 @@ impl Sweep {
         }
     }
 
-    /// The row of a combination, and the place of its command among the commands, from 0.
+    /// The row of a combination, and the zero-based position of its command.
     pub fn row(&self, combination: u32) -> (Row, u32) {
         let mut rest = combination.saturating_sub(1);
         let mut digit = |base: u32| {
@@ -90,7 +90,7 @@ impl Sweep {
 }
 
 impl Axis {
-    /// `value` as it is written among others.
+    /// Escapes `value` for a comma-separated list.
     pub fn escape(value: &str) -> String {
         value.replace('\\', r"\\").replace(',', r"\,")
     }

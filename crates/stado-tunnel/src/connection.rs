@@ -1,3 +1,5 @@
+//! An SSH connection: logging in, forwarding ports and running short commands.
+
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +16,15 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{HostKey, Key, Result, SshError};
 
-/// For a login, and for each request after it.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The timeout of a login, and of each request after it.
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// Well under the time after which gateways and NAT drop a quiet connection.
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// One less than OpenSSH allows on a connection.
-const NEW_KEY_OFFERS: u32 = 5;
+const NEW_KEY_TRIES: u32 = 5;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_OUTPUT: usize = 16 << 10;
+const MAX_OUTPUT_BYTES: usize = 16 << 10;
 
 /// A forwarded connection.
 pub trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -30,8 +32,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Pipe for T {}
 
 pub enum Login {
     Key(Key),
-    /// A key that the machine may be about to install. It is offered several times on one
-    /// connection, since servers hold each connection that fails against its address.
+    /// A key that the machine may be about to install. It is tried several times on one connection,
+    /// since servers penalise an address for each connection that fails.
     NewKey(Key),
     Password(String),
 }
@@ -45,7 +47,7 @@ pub enum Trust {
 
 /// A logged-in SSH connection. Dropping it ends everything that it carries.
 pub struct Connection {
-    pub(crate) handle: Handle<Server>,
+    pub(crate) handle: Handle<ClientHandler>,
     incoming: mpsc::Receiver<Box<dyn Pipe>>,
     _socket: Socket,
 }
@@ -57,7 +59,7 @@ pub struct Finished {
     pub output: String,
 }
 
-/// The library's task lives as long as any of its channels, unless the socket is closed under it.
+/// Closes the socket when dropped. The library's task would otherwise live as long as any channel.
 struct Socket(std::net::TcpStream);
 
 impl Drop for Socket {
@@ -66,12 +68,12 @@ impl Drop for Socket {
     }
 }
 
-pub(crate) struct Server {
+pub(crate) struct ClientHandler {
     trust: Trust,
     incoming: mpsc::Sender<Box<dyn Pipe>>,
 }
 
-impl client::Handler for Server {
+impl client::Handler for ClientHandler {
     type Error = SshError;
 
     async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool> {
@@ -99,15 +101,15 @@ impl client::Handler for Server {
         reply: ChannelOpenHandle,
         _: &mut Session,
     ) -> Result<()> {
-        if let Ok(place) = self.incoming.try_reserve() {
+        if let Ok(permit) = self.incoming.try_reserve() {
             reply.accept().await;
-            place.send(Box::new(channel.into_stream()));
+            permit.send(Box::new(channel.into_stream()));
         }
         Ok(())
     }
 }
 
-/// The key that a server shows. Nothing is sent to it but the key exchange.
+/// Reads a server's host key. Nothing is sent but the key exchange.
 pub async fn host_key_of(address: &SshAddress) -> Result<HostKey> {
     let nobody = Login::Password(String::new());
     match Connection::open(address, &nobody, Trust::Only(Vec::new())).await {
@@ -119,34 +121,33 @@ pub async fn host_key_of(address: &SshAddress) -> Result<HostKey> {
 
 impl Connection {
     pub async fn open(address: &SshAddress, login: &Login, trust: Trust) -> Result<Self> {
-        patiently(async {
+        with_timeout(async {
             let tcp = connect(address).await?.into_std()?;
             tcp.set_nodelay(true)?;
             let socket = Socket(tcp.try_clone()?);
             let config =
                 client::Config { keepalive_interval: Some(KEEPALIVE), ..Default::default() };
             let (sender, incoming) = mpsc::channel(16);
-            let server = Server { trust, incoming: sender };
+            let server = ClientHandler { trust, incoming: sender };
             let mut handle =
                 client::connect_stream(Arc::new(config), TcpStream::from_std(tcp)?, server).await?;
-            let mut offers_left =
-                if matches!(login, Login::NewKey(_)) { NEW_KEY_OFFERS } else { 1 };
+            let mut tries_left = if matches!(login, Login::NewKey(_)) { NEW_KEY_TRIES } else { 1 };
             let answer = loop {
-                let next_offer = sleep(RETRY_INTERVAL);
+                let next_try = sleep(RETRY_INTERVAL);
                 let answer = match login {
                     Login::Key(key) | Login::NewKey(key) => {
                         let key = PrivateKeyWithHashAlg::new(key.0.clone(), None);
                         handle.authenticate_publickey(&address.user, key).await?
                     }
-                    Login::Password(word) => {
-                        handle.authenticate_password(&address.user, word).await?
+                    Login::Password(password) => {
+                        handle.authenticate_password(&address.user, password).await?
                     }
                 };
-                offers_left -= 1;
-                if answer.success() || offers_left == 0 || handle.is_closed() {
+                tries_left -= 1;
+                if answer.success() || tries_left == 0 || handle.is_closed() {
                     break answer;
                 }
-                next_offer.await;
+                next_try.await;
             };
             // A connection that drops during the login reads as a refusal too.
             match (answer.success(), handle.is_closed()) {
@@ -163,9 +164,9 @@ impl Connection {
     pub async fn listen(&self, ports: impl IntoIterator<Item = u16>) -> Result<()> {
         for port in ports {
             let asked = async { Ok(self.handle.tcpip_forward("127.0.0.1", port.into()).await) };
-            match patiently(asked).await? {
+            match with_timeout(asked).await? {
                 Err(russh::Error::RequestDenied) => {}
-                answer => return Ok(answer.map(drop)?),
+                answer => return Ok(answer.map(|_| ())?),
             }
         }
         Err(SshError::ForwardRefused)
@@ -176,7 +177,7 @@ impl Connection {
         self.incoming.recv().await
     }
 
-    /// Returns within a second of its end.
+    /// Completes within a second after the connection has ended.
     pub async fn closed(&self) {
         while !self.handle.is_closed() {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -186,14 +187,15 @@ impl Connection {
     /// Connects from the machine to `host`.
     pub async fn dial(&self, host: &str, port: u16) -> Result<Box<dyn Pipe>> {
         let open = self.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0);
-        Ok(Box::new(patiently(async { Ok(open.await?) }).await?.into_stream()))
+        Ok(Box::new(with_timeout(async { Ok(open.await?) }).await?.into_stream()))
     }
 
     /// Runs a short script with `sh`, whatever the user's shell. It is sent as standard input, so
     /// no process list shows it.
     pub async fn run_script(&self, script: &str) -> Result<Finished> {
         let mut output = Vec::<u8>::new();
-        let keep = |_, data: &[u8]| output.extend(data.iter().take(LONGEST_OUTPUT - output.len()));
+        let keep =
+            |_, data: &[u8]| output.extend(data.iter().take(MAX_OUTPUT_BYTES - output.len()));
         let succeeded = self.exec("sh -s", script.as_bytes(), keep).await?;
         Ok(Finished { succeeded, output: String::from_utf8_lossy(&output).trim().to_owned() })
     }
@@ -206,14 +208,14 @@ impl Connection {
         Ok((self.exec(line, input, keep).await?, printed))
     }
 
-    /// `keep` is given what it prints, and whether that is on standard error.
+    /// `keep` receives each piece of output, and whether it is from standard error.
     async fn exec(
         &self,
         line: &str,
         input: &[u8],
         mut keep: impl FnMut(bool, &[u8]),
     ) -> Result<bool> {
-        patiently(async {
+        with_timeout(async {
             let mut channel = self.handle.channel_open_session().await?;
             channel.exec(false, line).await?;
             channel.data(input).await?;
@@ -251,6 +253,6 @@ async fn connect(address: &SshAddress) -> Result<TcpStream> {
     }
 }
 
-async fn patiently<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(PATIENCE, work).await.map_err(|_| SshError::Connection("it does not answer".into()))?
+async fn with_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(TIMEOUT, work).await.map_err(|_| SshError::Connection("it does not answer".into()))?
 }

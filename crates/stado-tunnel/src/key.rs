@@ -1,3 +1,5 @@
+//! Private keys and host keys.
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -17,12 +19,12 @@ pub struct Key(pub(crate) Arc<PrivateKey>);
 pub struct HostKey(pub(crate) PublicKey);
 
 impl Key {
-    /// The Ed25519 key that 32 secret bytes stand for.
+    /// Derives an Ed25519 key from 32 secret bytes.
     pub fn from_seed(seed: &[u8; 32]) -> Self {
         Self(Arc::new(Ed25519Keypair::from_seed(seed).into()))
     }
 
-    /// As a line of `authorized_keys`.
+    /// The public key, as a line of `authorized_keys`.
     pub fn public(&self) -> String {
         HostKey(self.0.public_key().clone()).to_string()
     }
@@ -55,7 +57,7 @@ impl HostKey {
     }
 }
 
-/// A comment is no part of a key.
+/// Comments are ignored.
 impl PartialEq for HostKey {
     fn eq(&self, other: &Self) -> bool {
         self.0.key_data() == other.0.key_data()

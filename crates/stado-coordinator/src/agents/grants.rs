@@ -1,12 +1,13 @@
-//! What one agent may read and write in the object store: the objects of the attempts that it holds.
+//! Access control for one agent in the object store: it may read and write only the objects of
+//! the attempts that it holds.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, ErrorKind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use axum::body::Bytes;
-use stado_content::Digest;
+use parking_lot::Mutex;
 use stado_core::Size;
 use stado_model::{Activity, AttemptId, Bundle, JobSpec, JobState, Outcome, Report};
 use stado_protocol::link::{CHUNK_BYTES, Chunk, Received, Stream};
@@ -14,31 +15,36 @@ use stado_store::Key;
 
 use crate::state::AppState;
 use crate::storage::Records;
-use crate::storage::checkpoints::{Checkpoints, Save};
+use crate::storage::checkpoints::{Checkpoints, SavedCheckpoint};
 use crate::storage::content;
 
-const READ_BYTES: usize = 4 << 20;
-const CUT: &[u8] = b"\nstado: the log is cut off here, at storage.max_log\n";
+const TRUNCATION_NOTICE: &[u8] = b"\nstado: the log is cut off here, at storage.max_log\n";
 
 pub(crate) struct Grants {
     state: Arc<AppState>,
     checkpoints: Checkpoints,
     held: Mutex<BTreeMap<AttemptId, Grant>>,
-    /// The parts of the working folders and inputs that were last asked about.
+    /// A cache of the parts of each working folder and input.
     parts: tokio::sync::Mutex<HashMap<Bundle, HashSet<Bundle>>>,
 }
 
 #[derive(Default)]
 struct Grant {
-    /// Its working folder and inputs, whose parts may be read too.
+    /// The roots of the attempt's working folder and inputs. Their parts may be read too.
     content: Vec<Bundle>,
     checkpoint: Option<(Bundle, Key)>,
-    /// The checkpoint that is arriving, and whether it is wanted.
+    /// The checkpoint that is being uploaded, and whether its bytes are stored.
     upload: Option<(Bundle, bool)>,
-    /// Whether the store lacks a part of its working folder or inputs.
-    lacks_content: bool,
+    /// Whether a part of the working folder or inputs is missing from the store.
+    is_content_missing: bool,
     is_running: bool,
-    is_sealed: bool,
+    is_finished: bool,
+}
+
+/// In bytes. `max_outputs` also applies to a checkpoint.
+pub(crate) struct SizeLimits {
+    max_log: u64,
+    pub max_outputs: u64,
 }
 
 impl Grants {
@@ -47,17 +53,17 @@ impl Grants {
         Self { checkpoints, state, held: Mutex::default(), parts: tokio::sync::Mutex::default() }
     }
 
-    /// For an attempt that is about to be sent. Returns the checkpoint that it starts from.
+    /// Grants an attempt that is about to be sent. Returns the checkpoint that it starts from.
     pub async fn start(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Bundle>> {
-        let restored = self.checkpoints.hand_over(attempt, spec).await?;
+        let restored = self.checkpoints.claim(attempt, spec).await?;
         self.grant(attempt, spec, restored.as_ref());
         Ok(restored.map(|save| save.archive))
     }
 
-    /// For an attempt that the agent held when it connected.
+    /// Grants an attempt that the agent already held when it connected.
     pub async fn resume(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Received> {
-        let (whole, checkpoint) = self.checkpoints.progress(attempt).await;
-        self.grant(attempt, spec, whole.as_ref());
+        let (complete, checkpoint) = self.checkpoints.progress(attempt).await;
+        self.grant(attempt, spec, complete.as_ref());
         let records = &self.state.records;
         let size = async |key| records.objects.size(&key).await;
         Ok(Received {
@@ -68,34 +74,34 @@ impl Grants {
         })
     }
 
-    fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&Save>) {
+    fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&SavedCheckpoint>) {
         let content = spec.content().cloned().collect();
         let checkpoint = save.map(|save| (save.archive.clone(), self.checkpoints.key(save)));
         let grant = Grant { content, checkpoint, ..Grant::default() };
-        self.held().insert(attempt, grant);
+        self.held.lock().insert(attempt, grant);
     }
 
     pub fn revoke(&self, attempt: AttemptId) {
         self.state.records.activities.retire(attempt);
-        self.held().remove(&attempt);
+        self.held.lock().remove(&attempt);
     }
 
     pub async fn restart_outputs(&self, attempt: AttemptId) -> io::Result<()> {
         let Records { objects, namespace, .. } = &self.state.records;
-        if self.if_open(attempt, |_| ()).is_some() {
+        if self.with_open_grant(attempt, |_| ()).is_some() {
             objects.delete(&Key::outputs(namespace, attempt)).await?;
         }
         Ok(())
     }
 
-    /// The next chunks of an archive. There are none if the archive is missing or not this agent's.
+    /// Reads the next bytes of an object. The result is empty if it is missing or not granted.
     pub async fn read(&self, bundle: &Bundle, offset: u64) -> io::Result<Vec<u8>> {
         // Two jobs can have the same checkpoint, and one of them may since have replaced its copy.
-        let copies: Vec<_> = (self.held().values().flat_map(|grant| &grant.checkpoint))
+        let copies: Vec<_> = (self.held.lock().values().flat_map(|grant| &grant.checkpoint))
             .filter(|(granted, _)| granted == bundle)
             .map(|(_, key)| key.clone())
             .collect();
-        let part = self.names(bundle).await?.then(|| Key::bundle(bundle));
+        let part = self.is_granted_content(bundle).await?.then(|| Key::bundle(bundle));
         for key in copies.into_iter().chain(part) {
             let objects = &self.state.records.objects;
             let bytes = objects.read(&key, offset, objects.read_ahead(CHUNK_BYTES)).await?;
@@ -106,24 +112,26 @@ impl Grants {
         Ok(Vec::new())
     }
 
-    /// Marks the attempts that need `bundle`, which no other machine could be sent either.
+    /// Marks the attempts that need `bundle`, since they would fail on any other machine too.
     pub async fn note_missing(&self, bundle: &Bundle) {
         let parts = self.parts.lock().await;
         let needs_it =
             |root: &Bundle| root == bundle || parts.get(root).is_some_and(|it| it.contains(bundle));
-        for grant in self.held().values_mut() {
-            grant.lacks_content |= grant.content.iter().any(needs_it);
+        for grant in self.held.lock().values_mut() {
+            grant.is_content_missing |= grant.content.iter().any(needs_it);
         }
     }
 
-    /// Returns whether this is news.
+    /// Returns false if the attempt was already marked.
     pub fn mark_running(&self, attempt: AttemptId) -> bool {
-        self.if_open(attempt, |grant| !std::mem::replace(&mut grant.is_running, true)) == Some(true)
+        self.with_open_grant(attempt, |grant| !std::mem::replace(&mut grant.is_running, true))
+            == Some(true)
     }
 
-    /// Whether it is, or is a part of, the working folder or an input of an attempt that is held.
-    async fn names(&self, bundle: &Bundle) -> io::Result<bool> {
-        let roots: HashSet<_> = self.held().values().flat_map(|it| it.content.clone()).collect();
+    /// Whether `bundle` belongs to the working folder or an input of a granted attempt.
+    async fn is_granted_content(&self, bundle: &Bundle) -> io::Result<bool> {
+        let roots: HashSet<_> =
+            self.held.lock().values().flat_map(|it| it.content.clone()).collect();
         if roots.contains(bundle) {
             return Ok(true);
         }
@@ -141,24 +149,26 @@ impl Grants {
         Ok(parts.values().any(|named| named.contains(bundle)))
     }
 
-    /// A chunk of an attempt that is no longer this agent's is dropped, as is what passes a limit.
-    /// Returns the attempt if the chunk completes a newer checkpoint.
+    /// Stores a chunk, unless its attempt is no longer granted or it exceeds a limit. Returns the
+    /// attempt if the chunk completes a new checkpoint.
     pub async fn write(&self, chunk: Chunk) -> io::Result<Option<AttemptId>> {
         let Chunk { stream, offset, mut bytes } = chunk;
-        let (records, [max_log, max_outputs]) = (&self.state.records, self.limits());
+        let records = &self.state.records;
+        let SizeLimits { max_log, max_outputs } = self.limits();
         let end = offset.saturating_add(bytes.len() as u64);
         let (attempt, key) = match stream {
             Stream::Log(_) if offset > max_log => return Ok(None),
             Stream::Log(attempt) => {
                 if end > max_log {
-                    bytes = [&bytes[..(max_log - offset) as usize], CUT].concat().into();
+                    bytes =
+                        [&bytes[..(max_log - offset) as usize], TRUNCATION_NOTICE].concat().into();
                 }
                 (attempt, Key::log(&records.namespace, attempt))
             }
             Stream::Outputs(_) if end > max_outputs => return Ok(None),
             Stream::Outputs(attempt) => (attempt, Key::outputs(&records.namespace, attempt)),
             Stream::Checkpoint(attempt, archive) if archive.bytes > max_outputs => {
-                if offset == 0 && self.if_open(attempt, |_| ()).is_some() {
+                if offset == 0 && self.with_open_grant(attempt, |_| ()).is_some() {
                     tracing::warn!(
                         "a checkpoint of {attempt} is over storage.max_outputs; dropped"
                     );
@@ -169,44 +179,52 @@ impl Grants {
                 return Err(invalid("a checkpoint without a hash"));
             }
             Stream::Checkpoint(attempt, archive) => {
-                let is_newer =
-                    self.write_checkpoint(Save { attempt, archive }, offset, bytes).await?;
+                let is_newer = self
+                    .write_checkpoint(SavedCheckpoint { attempt, archive }, offset, bytes)
+                    .await?;
                 return Ok(is_newer.then_some(attempt));
             }
             Stream::Bundle(_) => return Err(invalid("a chunk of a bundle")),
         };
-        if self.if_open(attempt, |_| ()).is_some() {
+        if self.with_open_grant(attempt, |_| ()).is_some() {
             records.objects.write_at(&key, offset, bytes).await?;
             self.state.bump_revision();
         }
         Ok(None)
     }
 
-    /// Of a log, and of outputs or a checkpoint, in bytes.
-    pub fn limits(&self) -> [u64; 2] {
+    pub fn limits(&self) -> SizeLimits {
         let profile = self.state.profile.borrow();
-        [profile.max_log, profile.max_outputs].map(|size| size.as_mib().saturating_mul(1 << 20))
+        let bytes = |size: Size| size.as_mib().saturating_mul(1 << 20);
+        SizeLimits { max_log: bytes(profile.max_log), max_outputs: bytes(profile.max_outputs) }
     }
 
-    pub fn note(&self, attempt: AttemptId, change: impl FnOnce(&mut Activity)) {
-        if self.if_open(attempt, |_| self.state.records.activities.note(attempt, change)).is_some()
+    pub fn update_activity(&self, attempt: AttemptId, change: impl FnOnce(&mut Activity)) {
+        if self
+            .with_open_grant(attempt, |_| self.state.records.activities.update(attempt, change))
+            .is_some()
         {
             self.state.bump_revision();
         }
     }
 
-    async fn write_checkpoint(&self, save: Save, offset: u64, bytes: Bytes) -> io::Result<bool> {
+    async fn write_checkpoint(
+        &self,
+        save: SavedCheckpoint,
+        offset: u64,
+        bytes: Bytes,
+    ) -> io::Result<bool> {
         let end = offset.saturating_add(bytes.len() as u64);
         if end > save.archive.bytes {
             return Err(invalid("more of a checkpoint than there is"));
         }
-        let upload = self.if_open(save.attempt, |grant| {
+        let upload = self.with_open_grant(save.attempt, |grant| {
             grant.upload.take().filter(|(archive, _)| *archive == save.archive)
         });
         let is_wanted = match upload {
             None => return Ok(false),
             Some(Some((_, is_wanted))) => is_wanted,
-            Some(None) => self.checkpoints.expect(&save).await?,
+            Some(None) => self.checkpoints.begin_upload(&save).await?,
         };
         if is_wanted {
             self.state
@@ -216,20 +234,26 @@ impl Grants {
                 .await?;
         }
         if end < save.archive.bytes {
-            self.if_open(save.attempt, |grant| grant.upload = Some((save.archive, is_wanted)));
+            self.with_open_grant(save.attempt, |grant| {
+                grant.upload = Some((save.archive, is_wanted))
+            });
         } else if is_wanted {
-            let is_newer = self.checkpoints.complete(&save).await?;
-            // The one that it started from may have been deleted, and is no longer needed.
-            self.if_open(save.attempt, |grant| grant.checkpoint = None);
+            let is_newer = self.checkpoints.finish_upload(&save).await?;
+            // The checkpoint that it started from may have been deleted, and is no longer needed.
+            self.with_open_grant(save.attempt, |grant| grant.checkpoint = None);
             return Ok(is_newer);
         }
         Ok(false)
     }
 
-    /// Makes what the attempt left durable, closes it to further writes, and returns the report as
-    /// it stands under the limits. None if the attempt is not this agent's to end.
-    pub async fn seal(&self, attempt: AttemptId, mut report: Report) -> io::Result<Option<Report>> {
-        if self.if_open(attempt, |_| ()).is_none() {
+    /// Syncs the attempt's log and outputs, refuses further writes, and returns the report adjusted
+    /// for the size limits. None if the attempt is not granted.
+    pub async fn finish(
+        &self,
+        attempt: AttemptId,
+        mut report: Report,
+    ) -> io::Result<Option<Report>> {
+        if self.with_open_grant(attempt, |_| ()).is_none() {
             return Ok(None);
         }
         if let Outcome::InfrastructureError(cause) = &report.outcome
@@ -237,7 +261,7 @@ impl Grants {
         {
             report.outcome = Outcome::Rejected(cause.clone());
         }
-        let (Records { objects, namespace, .. }, [max_log, max_outputs]) =
+        let (Records { objects, namespace, .. }, SizeLimits { max_log, max_outputs }) =
             (&self.state.records, self.limits());
         let (log, outputs) = (Key::log(namespace, attempt), Key::outputs(namespace, attempt));
         if report.log_bytes > max_log {
@@ -257,44 +281,41 @@ impl Grants {
                 return Err(invalid("a result before all of its bytes"));
             }
         }
-        Ok(self.if_open(attempt, |grant| grant.is_sealed = true).map(|()| report))
+        Ok(self.with_open_grant(attempt, |grant| grant.is_finished = true).map(|()| report))
     }
 
-    /// Whether what the attempt was to start from is missing or damaged in the store. It would then
-    /// fail on every machine.
+    /// Whether the attempt's files are missing or damaged in the store, so that it would fail on
+    /// every machine.
     async fn has_damaged_files(&self, attempt: AttemptId) -> io::Result<bool> {
-        let unstarted = self.if_open(attempt, |grant| {
-            (!grant.is_running).then(|| (grant.lacks_content, grant.checkpoint.clone()))
+        let unstarted = self.with_open_grant(attempt, |grant| {
+            (!grant.is_running).then(|| (grant.is_content_missing, grant.checkpoint.clone()))
         });
         let (archive, key) = match unstarted.flatten() {
             Some((true, _)) => return Ok(true),
             Some((false, Some(checkpoint))) => checkpoint,
             Some((false, None)) | None => return Ok(false),
         };
-        let objects = &self.state.records.objects;
-        let mut digest = Digest::default();
-        while let part @ [_, ..] = &objects.read(&key, digest.bytes, READ_BYTES).await?[..] {
-            digest.update(part);
-        }
-        Ok(digest.finish().sha256 != archive.sha256)
+        Ok(content::sha256_of(&self.state.records.objects, &key).await? != archive.sha256)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held().is_empty()
+        self.held.lock().is_empty()
     }
 
-    fn if_open<T>(&self, attempt: AttemptId, then: impl FnOnce(&mut Grant) -> T) -> Option<T> {
-        self.held().get_mut(&attempt).filter(|grant| !grant.is_sealed).map(then)
-    }
-
-    fn held(&self) -> MutexGuard<'_, BTreeMap<AttemptId, Grant>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn with_open_grant<T>(
+        &self,
+        attempt: AttemptId,
+        then: impl FnOnce(&mut Grant) -> T,
+    ) -> Option<T> {
+        self.held.lock().get_mut(&attempt).filter(|grant| !grant.is_finished).map(then)
     }
 }
 
 impl Drop for Grants {
     fn drop(&mut self) {
-        self.held().keys().for_each(|attempt| self.state.records.activities.retire(*attempt));
+        for attempt in self.held.get_mut().keys() {
+            self.state.records.activities.retire(*attempt);
+        }
     }
 }
 
@@ -302,8 +323,8 @@ pub(crate) fn invalid(what: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, format!("the agent sent {what}"))
 }
 
-/// Whether an error from the object store is the store's own, and not that of a damaged object or
-/// of what an agent sent.
+/// Whether the object store itself failed, as opposed to a damaged object or bad data from an
+/// agent.
 pub(crate) fn is_store_failure(error: &io::Error) -> bool {
     use ErrorKind::{InvalidData, InvalidInput, NotFound, Other, UnexpectedEof};
     !matches!(error.kind(), InvalidData | InvalidInput | NotFound | Other | UnexpectedEof)

@@ -1,4 +1,4 @@
-//! This host's agent: a process of its own, so that its jobs outlive a coordinator.
+//! Starts this host's agent. It is a separate process, so that its jobs outlive the coordinator.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -13,8 +13,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::state::AppState;
 
-/// What its jobs inherit, besides the allotment of GPUs. All else can hold credentials.
-const INHERITED: [&str; 12] = [
+/// The variables that jobs inherit, besides those that allocate GPUs. Any other may hold a
+/// credential.
+const INHERITED_VARIABLES: [&str; 12] = [
     "HOME",
     "LANG",
     "LC_ALL",
@@ -29,12 +30,11 @@ const INHERITED: [&str; 12] = [
     "USER",
 ];
 
-/// How long the place is kept for the agent of an earlier coordinator's host, whose jobs would
-/// otherwise be run again.
-const WAIT_FOR_VISITOR: Duration = Duration::from_secs(6);
+/// How long to wait for a former leader's agent, whose jobs would otherwise be run again.
+const FORMER_AGENT_TIMEOUT: Duration = Duration::from_secs(6);
 
-/// Starts an agent whenever one is wanted and none is connected. If an earlier one still runs,
-/// the new one finds the folder locked and leaves.
+/// Starts an agent whenever one is wanted and none is connected. If an earlier one still runs, the
+/// new one finds the folder locked and exits.
 pub(crate) async fn supervise(state: Arc<AppState>, mut wanted: watch::Receiver<bool>) {
     let mut links = state.local_links.subscribe();
     let mut failures = 0;
@@ -42,7 +42,7 @@ pub(crate) async fn supervise(state: Arc<AppState>, mut wanted: watch::Receiver<
         && wanted.wait_for(|wanted| *wanted).await.is_ok()
     {
         if links.borrow_and_update().awaits_former {
-            if timeout(WAIT_FOR_VISITOR, links.changed()).await.is_err() {
+            if timeout(FORMER_AGENT_TIMEOUT, links.changed()).await.is_err() {
                 state.local_links.send_modify(|links| links.awaits_former = false);
             }
             continue;
@@ -58,9 +58,9 @@ pub(crate) async fn supervise(state: Arc<AppState>, mut wanted: watch::Receiver<
     }
 }
 
-/// Starts this host's agent with only the variables that a job may see.
+/// The command that runs this host's agent with only the variables that a job may see.
 pub fn agent_command(home: &Home) -> Command {
-    let names = INHERITED.iter().chain(&Device::ALLOTMENT_VARIABLES);
+    let names = INHERITED_VARIABLES.iter().chain(&Device::ALLOTMENT_VARIABLES);
     let inherited = names.filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new(stado_config::agent_build::this_program());
     command.arg0("stado").args(["agent", "--keep-environment"]).current_dir(home.root());

@@ -1,5 +1,5 @@
-//! Keeps open the tunnels that the engine asks for. A tunnel is only a pipe: what passes through
-//! it is the same pinned TLS as on the direct route, and a job never notices that it fell.
+//! Keeps open the SSH tunnels that the engine asks for. A tunnel carries the same pinned TLS as the
+//! direct route, and a job does not notice when it drops.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -18,18 +18,18 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::providers::{Adapter, Arms};
 use crate::state::{AppState, Input};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A machine that boots or reboots is billed while it waits for us, so it is dialled more often.
-const BOOT_PAUSE: Duration = Duration::from_millis(750);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(100);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// A machine is billed while it boots, so it is dialled more often.
+const MAX_BOOT_RETRY_DELAY: Duration = Duration::from_millis(750);
 const MAX_BOOT_TIME: Duration = Duration::from_mins(30);
 /// Servers ban an address that fails to log in too often.
-const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
-/// A tunnel that was up for so long is dialled again at once.
-const STEADY: Duration = Duration::from_secs(1);
-/// For a dismissal to get through before its tunnel closes.
-const LAST_WORDS: Duration = Duration::from_secs(2);
-const FIRST_CALL: Duration = Duration::from_secs(3);
+const MAX_DELAY_AFTER_REFUSAL: Duration = Duration::from_secs(30);
+/// A tunnel that was up for this long is dialled again at once.
+const MIN_STABLE_TIME: Duration = Duration::from_secs(1);
+/// The time for a shutdown message to get through before its tunnel closes.
+const CLOSE_DELAY: Duration = Duration::from_secs(2);
+const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Tunnels {
     state: Arc<AppState>,
@@ -41,102 +41,110 @@ impl Tunnels {
         Self { state, open: HashMap::new() }
     }
 
-    /// Closes them all, after a moment for what was last written.
+    /// Closes every tunnel, after a moment for the last writes to get through.
     pub async fn close(self) {
         if !self.open.is_empty() {
-            sleep(FIRST_PAUSE).await;
+            sleep(MIN_RETRY_DELAY).await;
         }
     }
 
     pub fn set(&mut self, worker: WorkerId, tunnel: Option<Tunnel>, arms: &Arms) {
         if let Some(earlier) = self.open.remove(&worker) {
-            tokio::spawn(timeout(LAST_WORDS, earlier));
+            tokio::spawn(timeout(CLOSE_DELAY, earlier));
         }
-        let far_end = match tunnel {
+        let peer = match tunnel {
             None => return,
-            Some(Tunnel::Host { name, address }) => FarEnd::Host { name, address },
+            Some(Tunnel::Host { name, address }) => Peer::Host { name, address },
             Some(Tunnel::Machine { provider, machine }) => {
-                FarEnd::Machine { adapter: arms.adapter(&provider), machine, reach: None }
+                Peer::Machine { adapter: arms.adapter(&provider), machine, reach: None }
             }
         };
-        let keeper =
-            Keeper { state: self.state.clone(), worker, far_end, told: None, up_since: None };
-        self.open.insert(worker, AbortOnDropHandle::new(self.state.workers.spawn(keeper.run())));
+        let task = TunnelTask {
+            state: self.state.clone(),
+            worker,
+            peer,
+            last_report: None,
+            up_since: None,
+        };
+        self.open.insert(worker, AbortOnDropHandle::new(self.state.workers.spawn(task.run())));
     }
 }
 
-enum FarEnd {
+enum Peer {
     Machine { adapter: Option<Arc<Adapter>>, machine: Box<Machine>, reach: Option<Reach> },
     Host { name: String, address: SshAddress },
 }
 
-struct Keeper {
+struct TunnelTask {
     state: Arc<AppState>,
     worker: WorkerId,
-    far_end: FarEnd,
-    /// What the engine last heard of it.
-    told: Option<Option<String>>,
+    peer: Peer,
+    /// The state that was last reported to the engine.
+    last_report: Option<Result<(), String>>,
     up_since: Option<Instant>,
 }
 
-struct Fall {
+struct TunnelFailure {
     reason: String,
-    longest_pause: Duration,
+    max_delay: Duration,
 }
 
-impl<T: ToString> From<T> for Fall {
+impl<T: ToString> From<T> for TunnelFailure {
     fn from(reason: T) -> Self {
-        Self { reason: reason.to_string(), longest_pause: LONGEST_PAUSE }
+        Self { reason: reason.to_string(), max_delay: MAX_RETRY_DELAY }
     }
 }
 
-impl Keeper {
+impl TunnelTask {
     async fn run(mut self) {
-        let mut pause = FIRST_PAUSE;
+        let mut delay = MIN_RETRY_DELAY;
         let mut down_since = Instant::now();
         loop {
-            let Err(fall) = self.carry().await;
-            if self.up_since.take().is_some_and(|since| since.elapsed() >= STEADY) {
-                pause = FIRST_PAUSE;
+            let Err(failure) = self.forward().await;
+            if self.up_since.take().is_some_and(|since| since.elapsed() >= MIN_STABLE_TIME) {
+                delay = MIN_RETRY_DELAY;
                 down_since = Instant::now();
-                // Not worth a word unless the next dial fails too.
+                // The drop is reported only if the next dial fails too.
                 continue;
             }
-            self.tell(Some(fall.reason)).await;
-            sleep(pause).await;
+            self.report(Err(failure.reason)).await;
+            sleep(delay).await;
             let is_booting =
                 self.worker.machine().is_some() && down_since.elapsed() < MAX_BOOT_TIME;
-            pause = (pause * 2).min(if is_booting { BOOT_PAUSE } else { fall.longest_pause });
+            delay =
+                (delay * 2).min(if is_booting { MAX_BOOT_RETRY_DELAY } else { failure.max_delay });
         }
     }
 
-    /// Opens the tunnel and hands on its connections until it falls.
-    async fn carry(&mut self) -> Result<Infallible, Fall> {
+    /// Opens the tunnel, and forwards its connections until it drops.
+    async fn forward(&mut self) -> Result<Infallible, TunnelFailure> {
         let mut connection = self.connect().await?;
         connection.listen(TUNNEL_PORTS).await?;
         self.start_agent(&connection).await?;
-        self.tell(None).await;
+        self.report(Ok(())).await;
         self.up_since = Some(Instant::now());
-        // A host's agent that was on its way out has made the script think that one runs.
-        let mut patience = Some(FIRST_CALL).filter(|_| matches!(self.far_end, FarEnd::Host { .. }));
+        // If the host's previous agent was still exiting, the script started none, so it is run
+        // again.
+        let mut wait =
+            Some(FIRST_CONNECTION_TIMEOUT).filter(|_| matches!(self.peer, Peer::Host { .. }));
         loop {
-            match timeout(patience.unwrap_or(Duration::MAX), connection.accept()).await {
+            match timeout(wait.unwrap_or(Duration::MAX), connection.accept()).await {
                 Ok(None) => return Err("its SSH connection was cut".into()),
                 Ok(Some(pipe)) => {
-                    patience = None;
+                    wait = None;
                     self.state.tunnel_connections.send(pipe).await?;
                 }
                 Err(_) => {
-                    patience = patience.map(|waited| waited * 2);
+                    wait = wait.map(|waited| waited * 2);
                     self.start_agent(&connection).await?;
                 }
             }
         }
     }
 
-    async fn connect(&mut self) -> Result<Connection, Fall> {
-        match &mut self.far_end {
-            FarEnd::Machine { adapter, machine, reach } => {
+    async fn connect(&mut self) -> Result<Connection, TunnelFailure> {
+        match &mut self.peer {
+            Peer::Machine { adapter, machine, reach } => {
                 let id = self.worker.machine().ok_or("it is no rented machine")?;
                 let adapter = adapter.as_ref().ok_or("its provider cannot be called")?;
                 let reach = match reach {
@@ -146,27 +154,28 @@ impl Keeper {
                 let key = Key::from_seed(&secrets::ssh_seed(&self.state.deployment.secret, id));
                 Ok(Connection::open(reach.address(), &Login::NewKey(key), Trust::Anyone).await?)
             }
-            FarEnd::Host { name, address } => {
+            Peer::Host { name, address } => {
                 let store = self.state.agent_settings.borrow().credential_store.clone();
                 let keys = store.read_item(&host_role(name), &HOST_FIELDS).await?;
                 let [key, host_key] = HOST_FIELDS.map(|field| keys.expose(field));
-                let lost = |_| {
+                let missing = |_| {
                     format!("{keys:?} lacks its keys; add the host again with `stado fleet add`")
                 };
-                let (key, host_key) = (key.parse().map_err(lost)?, host_key.parse().map_err(lost)?);
+                let (key, host_key) =
+                    (key.parse().map_err(missing)?, host_key.parse().map_err(missing)?);
                 let opened =
                     Connection::open(address, &Login::Key(key), Trust::Only(vec![host_key])).await;
                 opened.map_err(|error| match error {
-                    SshError::UnknownHostKey(_) => Fall {
+                    SshError::UnknownHostKey(_) => TunnelFailure {
                         reason: format!(
                             "{error}; if the host was reinstalled, check that fingerprint on it and \
                              give it to `stado fleet add {name} USER@HOST --host-key FINGERPRINT`"
                         ),
-                        longest_pause: PAUSE_AFTER_REFUSAL,
+                        max_delay: MAX_DELAY_AFTER_REFUSAL,
                     },
-                    SshError::LoginRefused(_) => Fall {
+                    SshError::LoginRefused(_) => TunnelFailure {
                         reason: format!("{error}; see `stado fleet key check {name}`"),
-                        longest_pause: PAUSE_AFTER_REFUSAL,
+                        max_delay: MAX_DELAY_AFTER_REFUSAL,
                     },
                     other => other.into(),
                 })
@@ -174,10 +183,10 @@ impl Keeper {
         }
     }
 
-    /// A rented machine starts its own. A host's is started on each connection, which also brings
-    /// it back after a reboot.
-    async fn start_agent(&self, connection: &Connection) -> Result<(), Fall> {
-        let FarEnd::Host { name, .. } = &self.far_end else { return Ok(()) };
+    /// Starts a registered host's agent. This is done on each connection, which also restarts the
+    /// agent after a reboot. A rented machine starts its own.
+    async fn start_agent(&self, connection: &Connection) -> Result<(), TunnelFailure> {
+        let Peer::Host { name, .. } = &self.peer else { return Ok(()) };
         let route = self.state.agent_settings.borrow().route.clone()?;
         let script = startup::host_script(
             name,
@@ -189,13 +198,13 @@ impl Keeper {
             return Ok(());
         }
         let reason = format!("its agent cannot be started: {}", finished.output);
-        Err(Fall { reason, longest_pause: PAUSE_AFTER_REFUSAL })
+        Err(TunnelFailure { reason, max_delay: MAX_DELAY_AFTER_REFUSAL })
     }
 
-    async fn tell(&mut self, failure: Option<String>) {
-        if self.told.as_ref() != Some(&failure) {
+    async fn report(&mut self, status: Result<(), String>) {
+        if self.last_report.replace(status.clone()).as_ref() != Some(&status) {
+            let failure = status.err();
             tracing::debug!(worker = ?self.worker, ?failure, "dialled");
-            self.told = Some(failure.clone());
             self.state.send(Input::Event(Event::Dialled { worker: self.worker, failure })).await;
         }
     }

@@ -1,3 +1,5 @@
+//! The routes that agents and startup scripts call.
+
 use std::sync::Arc;
 
 use axum::Json;
@@ -19,7 +21,7 @@ pub(super) async fn link(
     State((state, listener)): State<(Arc<AppState>, ListenerKind)>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
-    // Small buffers, since each of many thousand idle agents has them.
+    // The buffers are small, since there can be many thousands of idle agents.
     let upgrade = upgrade.read_buffer_size(16 << 10).write_buffer_size(16 << 10);
     let upgrade =
         upgrade.max_message_size(MAX_FROM_AGENT_BYTES).max_frame_size(MAX_FROM_AGENT_BYTES);
@@ -28,7 +30,7 @@ pub(super) async fn link(
     upgrade.on_upgrade(move |socket| link::serve(socket, state, listener))
 }
 
-/// The program is no secret, so this takes no token.
+/// The agent's program is not secret, so this needs no token.
 pub(super) async fn binary(State(state): State<Arc<AppState>>) -> Result<Bytes, HttpError> {
     let build = state.agent_settings.borrow().agent.clone();
     let build = build.ok_or_else(|| ApiError::misconfigured("no agent is on offer"))?;

@@ -1,4 +1,4 @@
-//! Reads of the ledger.
+//! The routes that report costs from the ledger.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,15 +16,15 @@ use super::jobs::lookup::find_batch;
 use crate::http_error::HttpError;
 use crate::storage::Records;
 
-/// What rows are grouped and ordered by.
+/// The key that rows are grouped and sorted by.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
+enum GroupKey {
     Provider(String),
     Work(Target),
     Day(i64),
     Machine(MachineId, String),
     User(String),
-    Nobody,
+    Unattributed,
 }
 
 pub(super) async fn report(
@@ -40,29 +40,29 @@ pub(super) async fn report(
         Some(Target::Job(job)) => charge.job == Some(job),
         None => true,
     };
-    let (mut total, mut rows) = (Cost::default(), BTreeMap::<Key, Cost>::new());
+    let (mut total, mut rows) = (Cost::default(), BTreeMap::<GroupKey, Cost>::new());
     for machine in &machines {
         let charges = charges_of(&store, machine, since).await?;
         for (charge, usage) in charges.into_iter().filter(|(charge, _)| is_asked_for(charge)) {
             let key = match by {
-                Grouping::Provider => Some(Key::Provider(machine.provider.clone())),
-                Grouping::Batch => charge.batch.map(|batch| Key::Work(Target::Batch(batch))),
-                Grouping::Job => charge.job.map(|job| Key::Work(Target::Job(job))),
-                Grouping::Day => Some(Key::Day(charge.day)),
-                Grouping::Machine => Some(Key::Machine(machine.id, machine.name.clone())),
-                Grouping::User => {
-                    machine.payer().map(|_| Key::User(machine.user().unwrap_or(User::OWNER).into()))
-                }
+                Grouping::Provider => Some(GroupKey::Provider(machine.provider.clone())),
+                Grouping::Batch => charge.batch.map(|batch| GroupKey::Work(Target::Batch(batch))),
+                Grouping::Job => charge.job.map(|job| GroupKey::Work(Target::Job(job))),
+                Grouping::Day => Some(GroupKey::Day(charge.day)),
+                Grouping::Machine => Some(GroupKey::Machine(machine.id, machine.name.clone())),
+                Grouping::User => machine
+                    .payer()
+                    .map(|_| GroupKey::User(machine.user().unwrap_or(User::OWNER).into())),
             };
-            add(rows.entry(key.unwrap_or(Key::Nobody)).or_default(), machine, usage);
+            add(rows.entry(key.unwrap_or(GroupKey::Unattributed)).or_default(), machine, usage);
             add(&mut total, machine, usage);
         }
     }
-    // A part of a batch's cost says nothing of how much of its budget is left.
+    // A partial cost says nothing about how much of the budget is left.
     if since.is_none() && !matches!(id, Some(Target::Job(_))) {
         total.budget_usd = budget_of(&store, id).await?;
         for (key, cost) in &mut rows {
-            if let Key::Work(target) = key {
+            if let GroupKey::Work(target) = key {
                 cost.budget_usd = budget_of(&store, Some(*target)).await?;
             }
         }
@@ -77,7 +77,7 @@ pub(super) async fn spend(records: Records) -> JsonResult<SpendReport> {
     Ok(Json(SpendReport::of(&machines, budgets, now)))
 }
 
-/// What each job that ran on these machines is charged for them.
+/// The cost of each job that ran on these machines.
 pub(super) async fn of_jobs(
     store: &Store,
     machines: BTreeSet<MachineId>,
@@ -118,7 +118,7 @@ fn add(cost: &mut Cost, machine: &MachineRecord, usage: Usage) {
     cost.incomplete |= machine.is_unpriced();
 }
 
-/// To the millionth, as all money is kept.
+/// Rounds to millionths of a dollar, the unit in which money is stored.
 fn rounded(cost: Cost) -> Cost {
     let round = |figure: f64| (figure * 1e6).round() / 1e6;
     let [usd, seconds] = [cost.usd, cost.seconds].map(|split| Split {
@@ -130,13 +130,13 @@ fn rounded(cost: Cost) -> Cost {
     Cost { cost_usd: round(cost.usd.total()), usd, seconds, ..cost }
 }
 
-fn name_of(key: Key) -> Option<String> {
+fn name_of(key: GroupKey) -> Option<String> {
     match key {
-        Key::Provider(name) | Key::Machine(_, name) | Key::User(name) => Some(name),
-        Key::Work(target) => Some(target.to_string()),
-        Key::Day(day) => {
+        GroupKey::Provider(name) | GroupKey::Machine(_, name) | GroupKey::User(name) => Some(name),
+        GroupKey::Work(target) => Some(target.to_string()),
+        GroupKey::Day(day) => {
             Some(Timestamp::from_second(day * 24 * 3600).ok()?.strftime("%F").to_string())
         }
-        Key::Nobody => None,
+        GroupKey::Unattributed => None,
     }
 }

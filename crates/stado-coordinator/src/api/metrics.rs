@@ -1,4 +1,4 @@
-//! Figures for Prometheus. They are read from the store at each scrape, so a failover resets none.
+//! Metrics for Prometheus. They are read from the store at each scrape, so a failover resets none.
 
 use std::sync::atomic::AtomicU64;
 
@@ -19,28 +19,28 @@ use crate::http_error::HttpError;
 
 pub(super) const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-type Figure = Gauge<f64, AtomicU64>;
+type FloatGauge = Gauge<f64, AtomicU64>;
 
 struct Gauges(Registry);
 
 impl Gauges {
-    fn one(&mut self, name: &str, help: &str, value: f64) {
-        let gauge = Figure::default();
+    fn single(&mut self, name: &str, help: &str, value: f64) {
+        let gauge = FloatGauge::default();
         gauge.set(value);
         self.0.register(name, help, gauge);
     }
 
     /// Values with the same labels are summed.
-    fn many<'a, const N: usize>(
+    fn labelled<'a, const N: usize>(
         &mut self,
         name: &str,
         help: &str,
         labels: [&'static str; N],
         values: impl IntoIterator<Item = ([&'a str; N], f64)>,
     ) {
-        let family = Family::<Vec<(&str, String)>, Figure>::default();
-        for (words, value) in values {
-            let labels = labels.into_iter().zip(words.map(str::to_owned)).collect();
+        let family = Family::<Vec<(&str, String)>, FloatGauge>::default();
+        for (label_values, value) in values {
+            let labels = labels.into_iter().zip(label_values.map(str::to_owned)).collect();
             family.get_or_create(&labels).inc_by(value);
         }
         self.0.register(name, help, family);
@@ -61,21 +61,21 @@ pub(super) async fn scrape(
 
     let mut gauges = Gauges(Registry::with_prefix("stado"));
     let jobs = JobState::ALL.map(|state| ([state.word()], *counts.of(state) as f64));
-    gauges.many("jobs", "Jobs ever submitted, by state", ["state"], jobs);
+    gauges.labelled("jobs", "Jobs ever submitted, by state", ["state"], jobs);
     let held = machines.iter().map(|it| ([it.provider.as_str(), it.phase.word()], 1.0));
-    gauges.many("machines", "Machines that may be billing", ["provider", "state"], held);
+    gauges.labelled("machines", "Machines that may be billing", ["provider", "state"], held);
     let spent = periods.iter().map(|(period, tally)| ([*period], tally.usd));
-    gauges.many("spend_usd", "What counts against each budget", ["period"], spent);
+    gauges.labelled("spend_usd", "What counts against each budget", ["period"], spent);
     let limits = periods.iter().filter_map(|(period, tally)| Some(([*period], tally.budget_usd?)));
-    gauges.many("budget_usd", "Each budget that is set", ["period"], limits);
+    gauges.labelled("budget_usd", "Each budget that is set", ["period"], limits);
     let failing = providers.iter().map(|it| ([it.id.as_str()], f64::from(it.error.is_some())));
-    gauges.many("provider_failing", "1 while a provider is in trouble", ["provider"], failing);
+    gauges.labelled("provider_failing", "1 while a provider is failing", ["provider"], failing);
     let wait = oldest.map_or(0.0, |since| Timestamp::now().duration_since(since).as_secs_f64());
-    gauges.one("release_wait_seconds", "The age of the oldest unconfirmed release", wait);
-    gauges.one("queue_paused", "1 while the queue is paused or draining", f64::from(is_paused));
+    gauges.single("release_wait_seconds", "The age of the oldest unconfirmed release", wait);
+    gauges.single("queue_paused", "1 while the queue is paused or draining", f64::from(is_paused));
     let is_stalled = state.records.commit_error.borrow().is_some();
-    gauges.one("commit_failing", "1 while the database takes no change", f64::from(is_stalled));
-    gauges.one("agent_links", "Open connections of agents", state.links.len() as f64);
+    gauges.single("commit_failing", "1 while the database refuses commits", f64::from(is_stalled));
+    gauges.single("agent_links", "Open connections of agents", state.links.len() as f64);
 
     let mut text = String::new();
     encode(&mut text, &gauges.0).map_err(ApiError::broken)?;

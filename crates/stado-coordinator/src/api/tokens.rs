@@ -1,3 +1,5 @@
+//! The routes that manage tokens and return the certificate.
+
 use axum::Json;
 use axum::extract::{Path, State};
 use stado_engine::{Request, TokenOrder};
@@ -25,7 +27,8 @@ pub(super) async fn create(
         let problem = "digest must be a SHA-256 in lower-case hexadecimal";
         return Err(ApiError::refused(problem).into());
     }
-    order(&leader, &name, TokenOrder::Create { role, daily_budget, token_digest: digest }).await?;
+    change_token(&leader, &name, TokenOrder::Create { role, daily_budget, token_digest: digest })
+        .await?;
     Ok(Json(TokenMade { pin: identity::token_pin(&leader.state.deployment)? }))
 }
 
@@ -34,17 +37,17 @@ pub(super) async fn set_budget(
     Path(name): Path<String>,
     Json(TokenBudget { daily_budget }): Json<TokenBudget>,
 ) -> JsonResult<()> {
-    Ok(Json(order(&leader, &name, TokenOrder::Budget(daily_budget)).await?))
+    Ok(Json(change_token(&leader, &name, TokenOrder::Budget(daily_budget)).await?))
 }
 
 pub(super) async fn revoke(
     State(leader): State<Leader>,
     Path(name): Path<String>,
 ) -> JsonResult<()> {
-    Ok(Json(order(&leader, &name, TokenOrder::Revoke).await?))
+    Ok(Json(change_token(&leader, &name, TokenOrder::Revoke).await?))
 }
 
-/// In PEM.
+/// Returns the certificate in PEM.
 pub(super) async fn certificate(records: Records) -> JsonResult<String> {
     let deployment = records.store.deployment().await?.ok_or_else(|| {
         let problem =
@@ -56,6 +59,6 @@ pub(super) async fn certificate(records: Records) -> JsonResult<String> {
     Ok(Json(format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----")))
 }
 
-async fn order(leader: &Leader, name: &str, order: TokenOrder) -> Result<()> {
-    leader.state.request(Request::Token { name: user_name(name)?, order }).await.map(drop)
+async fn change_token(leader: &Leader, name: &str, order: TokenOrder) -> Result<()> {
+    leader.state.request(Request::Token { name: user_name(name)?, order }).await.map(|_| ())
 }

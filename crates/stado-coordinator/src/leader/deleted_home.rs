@@ -1,5 +1,5 @@
-//! A coordinator whose home is deleted is the last that knows of its machines. It releases them
-//! from memory, since neither its records nor their results have anywhere to go.
+//! Releases the machines from memory when the home is deleted, since this coordinator is then the
+//! last to know of them.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -56,14 +56,14 @@ pub(crate) async fn release_all(
 ) -> ApiError {
     let root = home.root().display();
     tracing::error!("{root} was deleted; releasing every machine");
-    let mut patience = Patience::default();
-    patience.poll = patience.poll.min(profile.coordinator.tick);
-    patience.grace = profile.machines.launch_grace;
-    patience.deadline = patience.grace + profile.machines.abandon_after.max(patience.deadline);
+    let mut timing = Patience::default();
+    timing.poll = timing.poll.min(profile.coordinator.tick);
+    timing.grace = profile.machines.launch_grace;
+    timing.deadline = timing.grace + profile.machines.abandon_after.max(timing.deadline);
     let failure_of = async |record: &MachineRecord| {
         let cause = match adapters.get(&*record.provider) {
             Some(adapter) => {
-                release(&*adapter.provider.cloud, record, patience).await.err()?.to_string()
+                release(&*adapter.provider.cloud, record, timing).await.err()?.to_string()
             }
             None => format!("{} cannot be called", record.provider),
         };
@@ -82,23 +82,23 @@ pub(crate) async fn release_all(
 async fn release(
     cloud: &dyn GpuCloud,
     record: &MachineRecord,
-    patience: Patience,
+    timing: Patience,
 ) -> stado_core::Result<()> {
     if let Some(reference) = &record.reference {
-        return release_confirmed(cloud, reference, patience).await;
+        return release_confirmed(cloud, reference, timing).await;
     }
-    // Its launch was not answered, so it can turn up until the grace is over.
+    // The launch was not answered, so the machine can appear until the grace period is over.
     let start = Instant::now();
     loop {
         match cloud.find(&record.name).await {
-            Ok(found) if !found.is_empty() || start.elapsed() >= patience.grace => {
+            Ok(found) if !found.is_empty() || start.elapsed() >= timing.grace => {
                 for machine in found {
-                    release_confirmed(cloud, &machine.reference, patience).await?;
+                    release_confirmed(cloud, &machine.reference, timing).await?;
                 }
                 return Ok(());
             }
-            Err(error) if start.elapsed() >= patience.deadline => return Err(error),
-            Ok(_) | Err(_) => sleep(patience.poll).await,
+            Err(error) if start.elapsed() >= timing.deadline => return Err(error),
+            Ok(_) | Err(_) => sleep(timing.poll).await,
         }
     }
 }

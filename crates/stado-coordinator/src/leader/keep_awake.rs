@@ -1,16 +1,16 @@
-//! Keeps the computer from idle sleep while machines bill, since only we can release them.
+//! Prevents idle sleep while machines are billing, since only the coordinator can release them.
 
 use std::process::Stdio;
 
 use tokio::process::Command;
 use tokio::sync::watch;
 
-/// Holds the system's inhibitor while both conditions hold. Doing without it is no failure.
+/// Runs the system's sleep inhibitor while it is both allowed and needed. A failure is only logged.
 pub(crate) async fn keep_awake(
     mut allowed: watch::Receiver<bool>,
     mut needed: watch::Receiver<bool>,
 ) {
-    let mut has_complained = false;
+    let mut has_warned = false;
     while needed.wait_for(|is| *is).await.is_ok() && allowed.wait_for(|is| *is).await.is_ok() {
         if !*needed.borrow() {
             continue;
@@ -19,7 +19,7 @@ pub(crate) async fn keep_awake(
         let program = command.as_std().get_program().display().to_string();
         let hold = async {
             let cause = hold(&mut command).await;
-            if !std::mem::replace(&mut has_complained, true) {
+            if !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(
                     "cannot keep this computer from idle sleep: {program}: {cause}; where it never \
                      sleeps, set coordinator.keep_awake to false"
@@ -35,7 +35,7 @@ pub(crate) async fn keep_awake(
     }
 }
 
-/// Either ends by itself when we die: one watches our process, and `cat` reads a pipe from us.
+/// Both inhibitors exit when this process dies: one watches its id, and `cat` reads a pipe from it.
 fn inhibitor() -> Command {
     let is_mac = cfg!(target_os = "macos");
     let mut command = Command::new(if is_mac { "caffeinate" } else { "systemd-inhibit" });
@@ -50,12 +50,12 @@ fn inhibitor() -> Command {
     command
 }
 
-/// Lets go when dropped, and otherwise returns why it could not hold on.
+/// Runs the inhibitor until this is dropped. If it exits first, returns why.
 async fn hold(command: &mut Command) -> String {
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
     let ended = async {
         let mut child = command.spawn()?;
-        let _lifeline = child.stdin.take();
+        let _stdin = child.stdin.take();
         child.wait_with_output().await
     };
     match ended.await {

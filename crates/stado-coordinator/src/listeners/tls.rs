@@ -1,4 +1,4 @@
-//! TLS for agents, over whatever brings their connections.
+//! Server-side TLS over any listener.
 
 use std::io;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub(crate) fn acceptor(deployment: &Deployment) -> Result<TlsAcceptor> {
 pub(crate) struct TlsListener<L: Listener> {
     plain: L,
     acceptor: TlsAcceptor,
-    /// Side by side, so that a caller who stalls keeps no other waiting.
+    /// Handshakes run concurrently, so that a stalled caller delays no other.
     handshakes: JoinSet<Option<TlsStream<L::Io>>>,
 }
 

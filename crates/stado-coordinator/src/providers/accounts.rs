@@ -1,4 +1,4 @@
-//! Telling one account at a vendor from another.
+//! Identifies the account at a vendor that a credential and its settings belong to.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,8 @@ use stado_core::credential::Credential;
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, Error, text};
 
-/// A digest of all that decides which machines a call can see. It is stored with each machine.
+/// A digest of everything that decides which machines a call can see. It is stored with each
+/// machine.
 pub(crate) fn account_digest(
     vendor: &Descriptor,
     settings: &ProviderSettings,
@@ -21,7 +22,7 @@ pub(crate) fn account_digest(
         Err(error) => return Err(error.to_string()),
     };
     let scoping = vendor.settings.iter().filter(|setting| setting.scopes_list);
-    // Only those that are set, so that a release that adds one leaves the digest as it was.
+    // Only settings that are set count, so that a release that adds one does not change the digest.
     let scope =
         BTreeMap::from_iter(scoping.filter_map(|it| Some((it.key, settings.values.get(it.key)?))));
     Ok(digest(&(fingerprint, settings.common.endpoint.as_ref().map(ToString::to_string), scope)))

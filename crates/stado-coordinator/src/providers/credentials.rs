@@ -1,5 +1,5 @@
-//! Vendors' credentials as the store last gave them. Each is read on a task of its own, so that a
-//! Skarbiec that is slow or down holds up neither requests nor reaping.
+//! A cache of the vendors' credentials. Each is read in its own task, so that a slow or unreachable
+//! Skarbiec delays neither requests nor releases.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,30 +11,32 @@ use stado_vault::{Store, VaultError};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 
-/// How long a reload waits for a Skarbiec that was prompt the last time.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a reload waits for a Skarbiec that answered quickly the last time.
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+
+const LOCAL_READ_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub(crate) struct Credentials {
     store: Store,
-    vendors: BTreeMap<&'static str, watch::Sender<Known>>,
-    /// Told of a new answer that no reload waited for.
+    vendors: BTreeMap<&'static str, watch::Sender<CacheEntry>>,
+    /// Notified when a credential changes and no reload was waiting for it.
     pub changed: Arc<Notify>,
 }
 
 #[derive(Default)]
-struct Known {
+struct CacheEntry {
     latest: Option<Result<Credential, Error>>,
-    /// Until the store says that it has none.
+    /// The last credential that was read. It is kept until the store says that it has none.
     last_good: Option<Credential>,
     is_reading: bool,
     is_slow: bool,
     is_awaited: bool,
 }
 
-/// What to call a vendor with.
-pub(crate) struct Current {
+/// The credential to call a vendor with.
+pub(crate) struct CachedCredential {
     pub credential: Result<Credential, Error>,
-    /// Why that is an earlier credential and not the store's present one.
+    /// Why it is an earlier credential and not the store's current one.
     pub stale: Option<Error>,
 }
 
@@ -47,7 +49,7 @@ impl Credentials {
         &self.store
     }
 
-    /// Nothing that one store gave is used under another.
+    /// Switches to another store, and clears the cache.
     pub fn select(&mut self, store: Store) {
         if store != self.store {
             self.store = store;
@@ -59,54 +61,56 @@ impl Credentials {
     pub async fn refresh(&mut self, vendors: &[&'static Descriptor]) {
         self.vendors.retain(|id, _| vendors.iter().any(|vendor| vendor.id == *id));
         let is_remote = matches!(self.store, Store::Skarbiec(_));
-        let deadline = Instant::now() + if is_remote { PATIENCE } else { PATIENCE * 60 };
+        let deadline = Instant::now() + if is_remote { READ_TIMEOUT } else { LOCAL_READ_TIMEOUT };
         for vendor in vendors {
-            let known = self.vendors.entry(vendor.id).or_default();
-            if !known.borrow().is_reading {
-                known.send_modify(|it| {
-                    (it.is_reading, it.is_awaited) = (true, !(it.is_slow && is_remote));
+            let entry = self.vendors.entry(vendor.id).or_default();
+            if !entry.borrow().is_reading {
+                entry.send_modify(|it| {
+                    it.is_reading = true;
+                    it.is_awaited = !(it.is_slow && is_remote);
                 });
-                tokio::spawn(read(self.store.clone(), vendor, known.clone(), self.changed.clone()));
+                tokio::spawn(read(self.store.clone(), vendor, entry.clone(), self.changed.clone()));
             }
         }
-        for known in self.vendors.values() {
-            let mut progress = known.subscribe();
-            drop(timeout_at(deadline, progress.wait_for(|it| !it.is_awaited)).await);
-            known.send_modify(|it| it.is_awaited = false);
+        for entry in self.vendors.values() {
+            let mut progress = entry.subscribe();
+            let _ = timeout_at(deadline, progress.wait_for(|it| !it.is_awaited)).await;
+            entry.send_modify(|it| it.is_awaited = false);
         }
     }
 
-    /// Ends once the store has answered, or failed, for each vendor at least once.
+    /// Completes once each vendor's credential has been read, or has failed, at least once.
     pub fn first_answers(&self) -> impl Future<Output = ()> + use<> {
         let all: Vec<_> = self.vendors.values().map(watch::Sender::subscribe).collect();
         async {
-            for mut known in all {
-                drop(known.wait_for(|it| it.latest.is_some()).await);
+            for mut entry in all {
+                let _ = entry.wait_for(|it| it.latest.is_some()).await;
             }
         }
     }
 
-    /// Machines must be released also while Skarbiec is down or the grant has lapsed, so what it
-    /// last gave stays in use.
-    pub fn current(&self, vendor: &Descriptor) -> Current {
-        let known = self.vendors.get(vendor.id).map(|known| known.borrow());
+    /// Machines must be released even while Skarbiec is down or the grant has expired, so the last
+    /// good credential stays in use.
+    pub fn current(&self, vendor: &Descriptor) -> CachedCredential {
+        let entry = self.vendors.get(vendor.id).map(|entry| entry.borrow());
         let (latest, last_good) =
-            known.map_or((None, None), |it| (it.latest.clone(), it.last_good.clone()));
+            entry.map_or((None, None), |it| (it.latest.clone(), it.last_good.clone()));
         let latest = latest.unwrap_or_else(|| {
             let problem = "the credential store has not answered yet".to_owned();
             Err(VaultError::Unavailable(problem).for_vendor(vendor))
         });
         match (latest, last_good) {
             (Err(error), Some(earlier)) if matches!(self.store, Store::Skarbiec(_)) => {
-                Current { credential: Ok(earlier), stale: Some(error) }
+                CachedCredential { credential: Ok(earlier), stale: Some(error) }
             }
-            (credential, _) => Current { credential, stale: None },
+            (credential, _) => CachedCredential { credential, stale: None },
         }
     }
 }
 
-impl Current {
-    /// Why no more may be rented. An outage passes by itself, but a refusal is the owner's word.
+impl CachedCredential {
+    /// Why nothing more may be rented. An outage is temporary, but a refusal is the owner's
+    /// decision.
     pub fn refusal(&self) -> Option<String> {
         self.stale.as_ref().filter(|error| error.retry() == Retry::Never).map(ToString::to_string)
     }
@@ -119,28 +123,30 @@ impl Current {
 async fn read(
     store: Store,
     vendor: &'static Descriptor,
-    known: watch::Sender<Known>,
+    entry: watch::Sender<CacheEntry>,
     changed: Arc<Notify>,
 ) {
-    let began = Instant::now();
+    let started_at = Instant::now();
     let answer = store.credential(vendor).await;
-    let outline = |answer: &Result<Credential, Error>| {
+    let summary = |answer: &Result<Credential, Error>| {
         answer.as_ref().map(Credential::fingerprint).map_err(ToString::to_string)
     };
-    known.send_modify(|known| {
-        let is_news = known.latest.as_ref().map(outline) != Some(outline(&answer));
+    entry.send_modify(|entry| {
+        let has_changed = entry.latest.as_ref().map(summary) != Some(summary(&answer));
         match &answer {
-            Ok(credential) => known.last_good = Some(credential.clone()),
-            Err(error) if error.is_missing_credential() => known.last_good = None,
-            Err(error) if is_news && error.retry() != Retry::Never => {
+            Ok(credential) => entry.last_good = Some(credential.clone()),
+            Err(error) if error.is_missing_credential() => entry.last_good = None,
+            Err(error) if has_changed && error.retry() != Retry::Never => {
                 tracing::warn!(provider = vendor.id, "{error}");
             }
             Err(_) => {}
         }
-        if is_news && !known.is_awaited {
+        if has_changed && !entry.is_awaited {
             changed.notify_one();
         }
-        (known.latest, known.is_slow) = (Some(answer), began.elapsed() >= PATIENCE);
-        (known.is_reading, known.is_awaited) = (false, false);
+        entry.latest = Some(answer);
+        entry.is_slow = started_at.elapsed() >= READ_TIMEOUT;
+        entry.is_reading = false;
+        entry.is_awaited = false;
     });
 }

@@ -1,4 +1,4 @@
-//! A job's `--env` values, which are stored sealed.
+//! Encrypts a job's `--env` values for the database, and decrypts them for its agent.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use stado_vault::{JobSecrets, VaultError};
 
 use super::tokens;
 
-const THREADS: &str = "OMP_NUM_THREADS";
+const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
 
 /// Prepares `spec` for the database: its `env` goes into `sealed_env`.
-pub(crate) fn seal(secrets: &JobSecrets, spec: &mut JobSpec) -> Result<(), ApiError> {
+pub(crate) fn encrypt(secrets: &JobSecrets, spec: &mut JobSpec) -> Result<(), ApiError> {
     let env = std::mem::take(&mut spec.env);
     if env.is_empty() {
         return Ok(());
@@ -27,7 +27,7 @@ pub(crate) fn seal(secrets: &JobSecrets, spec: &mut JobSpec) -> Result<(), ApiEr
 
 /// Prepares `spec` for an agent: its sealed values go into `env`, or into `masked` where the log
 /// must hide them.
-pub(crate) fn unseal(
+pub(crate) fn decrypt(
     secrets: &JobSecrets,
     spec: &mut Arc<JobSpec>,
     masked: &mut SecretValues,
@@ -39,8 +39,8 @@ pub(crate) fn unseal(
     }
     masked.0.extend(spec.env.extract_if(.., |name, value| tokens::is_token(name, value)));
     // Jobs that are packed onto cores must not each start a thread for every core, as OpenMP would.
-    if spec.shares_cores && spec.need.gpu.is_none() && !masked.0.contains_key(THREADS) {
-        spec.env.entry(THREADS.to_owned()).or_insert_with(|| spec.need.cpus.to_string());
+    if spec.shares_cores && spec.need.gpu.is_none() && !masked.0.contains_key(THREADS_VARIABLE) {
+        spec.env.entry(THREADS_VARIABLE.to_owned()).or_insert_with(|| spec.need.cpus.to_string());
     }
     Ok(())
 }

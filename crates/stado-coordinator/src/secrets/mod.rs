@@ -1,4 +1,4 @@
-//! A job's secrets at submit. The engine and the database hold only what is sealed or named.
+//! A job's secrets. The engine and the database hold them only encrypted or by name.
 
 pub(crate) mod env;
 pub(crate) mod shared_key;
@@ -13,11 +13,11 @@ use tokio::time::timeout;
 
 use crate::Result;
 
-/// How long a submit waits to hear that a stored secret exists.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a submit waits to learn whether a stored secret exists.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Adds the submitter's `values` to `spec`, sealed, and refuses a secret that no attempt could be
-/// given. Returns a warning if the store does not say.
+/// Encrypts the submitter's `values` into `spec`, and refuses a secret that no attempt could be
+/// given. Returns a warning if the store does not answer.
 pub(crate) async fn accept(
     secrets: &JobSecrets,
     spec: &mut JobSpec,
@@ -26,11 +26,11 @@ pub(crate) async fn accept(
     secrets.check_allowed(&spec.secrets).map_err(ApiError::refused)?;
     spec.secrets.extend(secrets.encrypt(values).map_err(ApiError::refused)?);
     spec.host_env.retain(|name, _| !spec.secrets.contains_key(name));
-    let doubt = match timeout(PATIENCE, secrets.resolve(&spec.secrets)).await {
+    let problem = match timeout(CHECK_TIMEOUT, secrets.resolve(&spec.secrets)).await {
         Ok(Ok(_)) => return Ok(None),
         Ok(Err(VaultError::Unavailable(problem))) => problem,
         Ok(Err(error)) => return Err(ApiError::refused(error)),
         Err(_) => "the credential store is slow to give the job's secrets".to_owned(),
     };
-    Ok(Some(format!("{doubt}; the jobs wait until they can be read")))
+    Ok(Some(format!("{problem}; the jobs wait until they can be read")))
 }

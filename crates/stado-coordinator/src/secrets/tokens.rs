@@ -1,4 +1,4 @@
-//! Tells a token from an ordinary value. Masking an ordinary value would garble a job's log.
+//! Guesses whether an `--env` value is a credential. Masking an ordinary value would garble a log.
 
 const PREFIXES: [&str; 25] = [
     "hf_",
@@ -46,7 +46,7 @@ pub(super) fn is_token(name: &str, value: &str) -> bool {
 fn looks_like_token(value: &str) -> bool {
     let has_prefix = |word: &str| {
         let mut rests = PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix));
-        rests.any(|rest| runs(rest).any(is_random))
+        rests.any(|rest| alphanumeric_runs(rest).any(is_random))
     };
     let mut words = value.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c));
     words.any(has_prefix) || has_url_with_password(value) || value.contains("PRIVATE KEY-----")
@@ -62,7 +62,7 @@ fn has_url_with_password(value: &str) -> bool {
 
 fn is_named_as_token(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    let words: Vec<_> = runs(&name).collect();
+    let words: Vec<_> = alphanumeric_runs(&name).collect();
     let last = words.last().copied().unwrap_or_default();
     if DESCRIPTIONS.contains(&last) || is_switch(value) {
         return false;
@@ -78,8 +78,8 @@ fn is_named_as_token(name: &str, value: &str) -> bool {
         && match last {
             "TOKEN" | "APIKEY" | "PAT" | "AUTHORIZATION" => true,
             "KEY" if words.iter().any(|word| KEY_KINDS.contains(word)) => true,
-            "KEY" | "PASS" | "PWD" | "CREDENTIALS" => !runs(value).all(is_word),
-            _ => words.contains(&"SECRET") && !runs(value).all(is_word),
+            "KEY" | "PASS" | "PWD" | "CREDENTIALS" => !alphanumeric_runs(value).all(is_word),
+            _ => words.contains(&"SECRET") && !alphanumeric_runs(value).all(is_word),
         }
 }
 
@@ -96,7 +96,7 @@ fn is_path(value: &str) -> bool {
 }
 
 /// The stretches of letters and digits.
-fn runs(text: &str) -> impl Iterator<Item = &str> {
+fn alphanumeric_runs(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|run| !run.is_empty())
 }
 

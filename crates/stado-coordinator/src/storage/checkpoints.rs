@@ -1,8 +1,8 @@
-//! Jobs' checkpoints in the object store. Each job that has saved one has an index, which names
-//! an archive as the one to restore only once that is durable and matches its hash.
+//! Jobs' checkpoints in the object store. Each job that has saved one has an index, which points
+//! to an archive only once that archive is durable and matches its hash.
 //!
-//! A job of a resumed rerun starts with an index that names an earlier job's archive. That archive
-//! is never changed or deleted through the later job.
+//! A job of a resumed rerun starts with an index that points to an earlier job's archive. That
+//! archive is never changed or deleted through the later job.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -11,35 +11,38 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_content::Digest;
 use stado_content::table::{self, NUMBER_BYTES, PackedTable};
 use stado_model::{AttemptId, Batch, BatchId, Bundle, Job, JobId, JobSpec, Resume};
 use stado_protocol::CheckpointStatus;
 use stado_store::{Key, ObjectKind};
 use tokio::time::timeout;
 
-use crate::storage::Records;
+use crate::storage::{Records, content};
 
-const READ_BYTES: usize = 4 << 20;
+const MAX_INDEX_BYTES: usize = 4 << 20;
 const MAX_CONCURRENT_READS: usize = 16;
-/// `status` must answer while the store does not.
+/// `status` must answer even while the store does not.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct Checkpoints(pub Records);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Save {
+pub(crate) struct SavedCheckpoint {
     pub attempt: AttemptId,
     pub archive: Bundle,
 }
 
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 struct Index {
-    /// The number of the latest attempt to use it. An earlier one can change nothing.
+    /// The number of the latest attempt that has used the index. An earlier attempt cannot change
+    /// it.
     holder: u32,
-    whole: Option<Save>,
-    arriving: Option<Save>,
+    /// The checkpoint to restore.
+    #[serde(rename = "whole")]
+    complete: Option<SavedCheckpoint>,
+    #[serde(rename = "arriving")]
+    uploading: Option<SavedCheckpoint>,
     #[serde(default)]
     saved_at: Option<Timestamp>,
     /// The number of the first attempt that saved; 0 if the job started with a checkpoint.
@@ -49,7 +52,7 @@ struct Index {
 
 impl Index {
     fn into_status(self) -> Option<CheckpointStatus> {
-        let Save { attempt, archive } = self.whole?;
+        let SavedCheckpoint { attempt, archive } = self.complete?;
         let age = |saved_at| Timestamp::now().duration_since(saved_at).as_secs().max(0) as u64;
         Some(CheckpointStatus {
             attempt,
@@ -61,42 +64,47 @@ impl Index {
         })
     }
 
-    fn saves(&self) -> impl Iterator<Item = &Save> {
-        self.whole.iter().chain(&self.arriving)
+    fn saves(&self) -> impl Iterator<Item = &SavedCheckpoint> {
+        self.complete.iter().chain(&self.uploading)
     }
 }
 
 impl Checkpoints {
-    pub fn key(&self, save: &Save) -> Key {
+    pub fn key(&self, save: &SavedCheckpoint) -> Key {
         Key::checkpoint(&self.0.namespace, save.attempt, &save.archive)
     }
 
-    /// The checkpoint that `attempt` starts from, which no earlier attempt can replace from now on.
-    pub async fn hand_over(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Save>> {
+    /// Makes `attempt` the index's holder, and returns the checkpoint that it starts from.
+    pub async fn claim(
+        &self,
+        attempt: AttemptId,
+        spec: &JobSpec,
+    ) -> io::Result<Option<SavedCheckpoint>> {
         let own = if attempt.number == 1 { None } else { self.index(attempt.job).await? };
         let inherited = match &own {
-            Some(Index { whole: Some(_), .. }) => None,
+            Some(Index { complete: Some(_), .. }) => None,
             _ => self.inherited(attempt.job, spec).await?,
         };
         if own.is_none() && inherited.is_none() {
             return Ok(None);
         }
         let take_over = move |index: &mut Index| {
-            index.arriving = None;
-            if let (None, Some(inherited)) = (&index.whole, &inherited) {
-                index.whole.clone_from(&inherited.whole);
+            index.uploading = None;
+            if let (None, Some(inherited)) = (&index.complete, &inherited) {
+                index.complete.clone_from(&inherited.complete);
                 index.saved_at = inherited.saved_at;
             }
         };
         let index = self.change(attempt, take_over).await?;
-        Ok(index.ok_or_else(|| io::Error::other("a later attempt holds it"))?.whole)
+        Ok(index.ok_or_else(|| io::Error::other("a later attempt holds it"))?.complete)
     }
 
-    /// The index of the job that `job` resumes. A job must not start from nothing if that is gone.
+    /// The index of the job that `job` resumes. If that is gone, the job must not restart from
+    /// scratch.
     async fn inherited(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<Index>> {
         let Some(source) = self.source_of(job, spec).await? else { return Ok(None) };
         match self.index(source).await? {
-            Some(index) if index.whole.is_some() => Ok(Some(index)),
+            Some(index) if index.complete.is_some() => Ok(Some(index)),
             _ => {
                 let problem = format!(
                     "the checkpoint of {source} is no longer in the store; rerun without --resume"
@@ -106,57 +114,57 @@ impl Checkpoints {
         }
     }
 
-    /// The job's last whole checkpoint, and how many bytes are here of the last that `attempt` sent.
-    pub async fn progress(&self, attempt: AttemptId) -> (Option<Save>, Option<(Bundle, u64)>) {
-        let Ok(Some(Index { whole, arriving, .. })) = self.index(attempt.job).await else {
+    /// The job's last complete checkpoint, and how many bytes of `attempt`'s latest upload are
+    /// stored.
+    pub async fn progress(
+        &self,
+        attempt: AttemptId,
+    ) -> (Option<SavedCheckpoint>, Option<(Bundle, u64)>) {
+        let Ok(Some(Index { complete, uploading, .. })) = self.index(attempt.job).await else {
             return (None, None);
         };
-        let is_own = |save: &Save| save.attempt == attempt;
-        let received = if let Some(save) = arriving.filter(is_own) {
+        let is_own = |save: &SavedCheckpoint| save.attempt == attempt;
+        let received = if let Some(save) = uploading.filter(is_own) {
             let size = self.0.objects.size(&self.key(&save)).await.unwrap_or_default();
-            // It is the last byte's arrival that makes it count.
+            // The last byte is always sent again, since its arrival completes the upload.
             let size = size.min(save.archive.bytes.saturating_sub(1));
             Some((save.archive, size))
         } else {
-            whole.clone().filter(is_own).map(|save| (save.archive.clone(), save.archive.bytes))
+            complete.clone().filter(is_own).map(|save| (save.archive.clone(), save.archive.bytes))
         };
-        (whole, received)
+        (complete, received)
     }
 
-    /// Makes way for an archive, and says whether its bytes are wanted.
-    pub async fn expect(&self, save: &Save) -> io::Result<bool> {
+    /// Records that an archive is being uploaded, and returns whether its bytes must be stored.
+    pub async fn begin_upload(&self, save: &SavedCheckpoint) -> io::Result<bool> {
         let new = Some(save.clone());
         let index = self.change(save.attempt, move |index| {
-            index.arriving = new.clone().filter(|new| index.whole.as_ref() != Some(new));
+            index.uploading = new.clone().filter(|new| index.complete.as_ref() != Some(new));
         });
-        Ok(index.await?.is_some_and(|index| index.arriving.is_some()))
+        Ok(index.await?.is_some_and(|index| index.uploading.is_some()))
     }
 
-    /// Puts an archive that has arrived in the place of the last, unless it is damaged. Returns
-    /// whether the job's checkpoint now has other content than before.
-    pub async fn complete(&self, save: &Save) -> io::Result<bool> {
+    /// Makes an uploaded archive the job's checkpoint, unless it is damaged. Returns whether the
+    /// checkpoint's content has changed.
+    pub async fn finish_upload(&self, save: &SavedCheckpoint) -> io::Result<bool> {
         let (objects, key) = (&self.0.objects, self.key(save));
         objects.sync(&key).await?;
-        let mut digest = Digest::default();
-        while let part @ [_, ..] = &objects.read(&key, digest.bytes, READ_BYTES).await?[..] {
-            digest.update(part);
-        }
-        let is_sound = digest.finish().sha256 == save.archive.sha256;
-        if !is_sound {
+        let is_intact = content::sha256_of(objects, &key).await? == save.archive.sha256;
+        if !is_intact {
             tracing::warn!("a checkpoint of {} does not match its hash; dropped", save.attempt);
         }
-        let before = self.index(save.attempt.job).await.ok().flatten().and_then(|it| it.whole);
+        let before = self.index(save.attempt.job).await.ok().flatten().and_then(|it| it.complete);
         let new = save.clone();
         let replace = move |index: &mut Index| {
-            if index.arriving.take_if(|arriving| *arriving == new).is_some() && is_sound {
-                if index.whole.is_none() {
+            if index.uploading.take_if(|uploading| *uploading == new).is_some() && is_intact {
+                if index.complete.is_none() {
                     index.first_saver = new.attempt.number;
                 }
                 index.saved_at = Some(Timestamp::now());
-                index.whole = Some(new.clone());
+                index.complete = Some(new.clone());
             }
         };
-        let after = self.change(save.attempt, replace).await?.and_then(|index| index.whole);
+        let after = self.change(save.attempt, replace).await?.and_then(|index| index.complete);
         Ok(after.as_ref() == Some(save) && before.is_none_or(|it| it.archive != save.archive))
     }
 
@@ -226,7 +234,7 @@ impl Checkpoints {
 
     async fn index(&self, job: JobId) -> io::Result<Option<Index>> {
         let (objects, key) = (&self.0.objects, Key::checkpoint_index(&self.0.namespace, job));
-        let bytes = objects.read(&key, 0, READ_BYTES).await?;
+        let bytes = objects.read(&key, 0, MAX_INDEX_BYTES).await?;
         let damaged = |error| {
             let problem = format!("{} is damaged: {error}", objects.location(&key));
             io::Error::new(ErrorKind::InvalidData, problem)
@@ -241,12 +249,13 @@ impl Checkpoints {
         F: Fn(&mut Index) + Send + Sync + 'static,
     {
         let this = self.clone();
-        // In a task of its own, or a link that ended would let go of the lock in mid-write.
+        // This runs in its own task, so that a link that ends does not release the lock during a
+        // write.
         let changed = tokio::spawn(async move {
             let (objects, job) = (&this.0.objects, attempt.job);
             let key = Key::checkpoint_index(&this.0.namespace, job);
             let change = |stored: &[u8]| {
-                // A new save mends one that is damaged.
+                // A new save replaces an index that is damaged.
                 let before: Index = serde_json::from_slice(stored).unwrap_or_default();
                 if before.holder > attempt.number {
                     return (None, None);

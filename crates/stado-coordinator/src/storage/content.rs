@@ -1,22 +1,23 @@
-//! Working folders and inputs in the store, and the parts that they have.
+//! Reads the manifests of working folders and inputs in the object store.
 
 use std::io;
 
-use stado_content::Manifest;
+use stado_content::{Digest, Manifest};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec};
 use stado_store::{Key, Objects};
 use tokio::sync::Semaphore;
 
-/// It is read into memory. So much names a terabyte of small files, or a million large ones.
-const LARGEST_MANIFEST: usize = 256 << 20;
+/// A manifest is read into memory. This size lists a terabyte of small files, or a million large
+/// ones.
+const MAX_MANIFEST_BYTES: usize = 256 << 20;
 
-const SMALL_MANIFEST: usize = 64 << 10;
+const SMALL_MANIFEST_BYTES: usize = 64 << 10;
 
-/// Others are read one at a time.
-static LARGE: Semaphore = Semaphore::const_new(1);
+/// Larger manifests are read one at a time.
+static LARGE_MANIFEST_PERMIT: Semaphore = Semaphore::const_new(1);
 
-/// The parts that `root` names. A root that the store lacks has none.
+/// The parts that `root` lists. A root that is missing from the store has none.
 pub(crate) async fn parts_of(objects: &Objects, root: &Bundle) -> io::Result<Vec<Bundle>> {
     Ok(outline(objects, root).await?.0)
 }
@@ -42,31 +43,42 @@ async fn bytes_on_disk(objects: &Objects, root: &Bundle) -> io::Result<u64> {
 
 async fn outline(objects: &Objects, root: &Bundle) -> io::Result<(Vec<Bundle>, u64)> {
     let (key, root) = (Key::bundle(root), root.clone());
-    let start = objects.read(&key, 0, SMALL_MANIFEST).await?;
+    let start = objects.read(&key, 0, SMALL_MANIFEST_BYTES).await?;
     if !Manifest::is_start(&start) {
         return Ok((Vec::from_iter((!start.is_empty()).then_some(root)), 0));
     }
-    let (turn, bytes) = match start.len() {
-        SMALL_MANIFEST => {
-            (Some(LARGE.acquire().await), objects.read(&key, 0, LARGEST_MANIFEST).await?)
-        }
+    let (permit, bytes) = match start.len() {
+        SMALL_MANIFEST_BYTES => (
+            Some(LARGE_MANIFEST_PERMIT.acquire().await),
+            objects.read(&key, 0, MAX_MANIFEST_BYTES).await?,
+        ),
         _ => (None, start),
     };
-    let place = objects.location(&key);
+    let location = objects.location(&key);
     let read = move || {
-        let _turn = turn;
+        let _permit = permit;
         let damaged =
-            |error| io::Error::other(format!("{place} is damaged, or over 256 MiB: {error}"));
+            |error| io::Error::other(format!("{location} is damaged, or over 256 MiB: {error}"));
         Manifest::outline(&bytes).map_err(damaged)
     };
     tokio::task::spawn_blocking(read).await?
 }
 
-/// Whether all of it is stored. Asking keeps it from expiring.
-pub(crate) async fn is_whole(objects: &Objects, root: &Bundle) -> io::Result<bool> {
+/// Whether every part is stored. Checking also keeps them from expiring.
+pub(crate) async fn is_complete(objects: &Objects, root: &Bundle) -> io::Result<bool> {
     let mut parts = parts_of(objects, root).await?;
     parts.push(root.clone());
     Ok(objects.progress_of(parts).await?.iter().all(Option::is_none))
+}
+
+/// Reads an object, and returns its hash.
+pub(crate) async fn sha256_of(objects: &Objects, key: &Key) -> io::Result<String> {
+    const READ_BYTES: usize = 4 << 20;
+    let mut digest = Digest::default();
+    while let part @ [_, ..] = &objects.read(key, digest.bytes, READ_BYTES).await?[..] {
+        digest.update(part);
+    }
+    Ok(digest.finish().sha256)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What the object store needs done as time passes.
+//! Periodic work on the object store: flushing buffered writes and deleting expired objects.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -16,14 +16,14 @@ use crate::storage::Records;
 use crate::storage::checkpoints::resume_of;
 use crate::storage::content::parts_of;
 
-/// How much of a log is lost if its machine and the coordinator die together. A bucket bills each
-/// write, so it is not less.
-const LONGEST_UNSTORED: Duration = Duration::from_secs(20);
+/// How much of a log is lost if its machine and the coordinator die together. It is not shorter
+/// because a bucket bills each write.
+const MAX_BUFFER_TIME: Duration = Duration::from_secs(20);
 
 pub(crate) async fn flush_periodically(objects: Objects) {
     loop {
-        sleep(LONGEST_UNSTORED / 4).await;
-        if let Err(error) = objects.flush(LONGEST_UNSTORED * 3 / 4).await {
+        sleep(MAX_BUFFER_TIME / 4).await;
+        if let Err(error) = objects.flush(MAX_BUFFER_TIME * 3 / 4).await {
             tracing::warn!("cannot store the latest of a log or an output: {error}");
         }
     }
@@ -40,9 +40,9 @@ pub(crate) async fn expire_periodically(
         }
         let Retention { logs, outputs, inputs } = retention;
         let shortest = logs.into_iter().chain(outputs).fold(inputs, Duration::min);
-        let pause = (shortest / 10).clamp(Duration::from_secs(1), Duration::from_hours(24));
+        let interval = (shortest / 10).clamp(Duration::from_secs(1), Duration::from_hours(24));
         let has_changed = |profile: &Arc<Profile>| profile.retention != retention;
-        let _ = timeout(pause, async { profiles.wait_for(has_changed).await.map(drop) }).await;
+        let _ = timeout(interval, async { profiles.wait_for(has_changed).await.map(|_| ()) }).await;
     }
 }
 
@@ -50,13 +50,13 @@ async fn expire(
     records: &Records,
     Retention { logs, outputs, inputs }: Retention,
 ) -> io::Result<()> {
-    for (shelf, kept) in [
+    for (kind, retention) in [
         (ObjectKind::Logs, logs),
         (ObjectKind::Outputs, outputs),
         (ObjectKind::Checkpoints, outputs),
     ] {
-        if let Some(kept) = kept {
-            clear_shelf(records, shelf, Timestamp::now() - kept).await?;
+        if let Some(retention) = retention {
+            delete_expired(records, kind, Timestamp::now() - retention).await?;
         }
     }
     let Records { store, objects, .. } = records;
@@ -70,15 +70,15 @@ async fn expire(
     objects.expire(SystemTime::now() - inputs, &needed).await
 }
 
-async fn clear_shelf(
+async fn delete_expired(
     records: &Records,
-    shelf: ObjectKind,
+    kind: ObjectKind,
     ended_before: Timestamp,
 ) -> io::Result<()> {
     let Records { store, objects, namespace, .. } = records;
     let mut expired = Vec::new();
     let mut resumed = BTreeSet::new();
-    for id in objects.batches_on(shelf, namespace).await? {
+    for id in objects.batches_on(kind, namespace).await? {
         let Some(batch) = store.batch(id).await.map_err(io::Error::other)? else { continue };
         if batch.course.ended_at.is_some_and(|end| end < ended_before) {
             expired.push(id);
@@ -87,13 +87,13 @@ async fn clear_shelf(
         }
     }
     // A checkpoint lasts as long as the reruns that start from it, queued ones included.
-    if shelf == ObjectKind::Checkpoints && !expired.is_empty() {
+    if kind == ObjectKind::Checkpoints && !expired.is_empty() {
         let live = store.live().await.map_err(io::Error::other)?.batches;
         resumed.extend(live.iter().flat_map(resumed_by));
         expired.retain(|id| !resumed.contains(id));
     }
     for id in expired {
-        objects.delete_all(&Key::of_batch(shelf, namespace, id)).await?;
+        objects.delete_all(&Key::of_batch(kind, namespace, id)).await?;
     }
     Ok(())
 }

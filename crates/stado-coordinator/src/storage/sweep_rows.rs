@@ -1,4 +1,4 @@
-//! Each job's own part of a sweep, read when it is wanted.
+//! Reads one job's row of a sweep: its parameters and its command.
 
 use std::io;
 use std::ops::RangeInclusive;
@@ -8,14 +8,14 @@ use stado_content::table::{self, NUMBER_BYTES};
 use stado_model::{Command, JobId, JobSpec, Row, Sweep, Table};
 use stado_store::{Key, Objects};
 
-pub(crate) struct Part {
+pub(crate) struct JobRow {
     pub combination: u32,
     pub row: Row,
-    /// Its line of a batch file.
+    /// The job's line of a batch file.
     pub command: Option<String>,
 }
 
-/// Leaves in `spec` only what is `job`'s own, which is all that its machine is told.
+/// Replaces the sweep in `spec` with the job's own row, so that its machine sees no other job's.
 pub(crate) async fn narrow(
     objects: &Objects,
     job: JobId,
@@ -24,10 +24,10 @@ pub(crate) async fn narrow(
     if spec.sweep.is_empty() {
         return Ok(());
     }
-    let parts = parts(objects, &spec.sweep, job.index..=job.index).await?;
+    let rows = read_rows(objects, &spec.sweep, job.index..=job.index).await?;
     let spec = Arc::make_mut(spec);
     spec.sweep = Sweep::default();
-    for Part { row, command, .. } in parts {
+    for JobRow { row, command, .. } in rows {
         spec.row = Some(row);
         if let Some(line) = command {
             spec.command = Command::Shell(line);
@@ -36,22 +36,22 @@ pub(crate) async fn narrow(
     Ok(())
 }
 
-/// One for each of the `jobs`.
-pub(crate) async fn parts(
+/// Reads the row of each of `jobs`.
+pub(crate) async fn read_rows(
     objects: &Objects,
     sweep: &Sweep,
     jobs: RangeInclusive<u32>,
-) -> io::Result<Vec<Part>> {
-    let mut parts = Vec::new();
+) -> io::Result<Vec<JobRow>> {
+    let mut rows = Vec::new();
     for combination in combinations(objects, sweep, jobs).await? {
-        let (row, place) = sweep.row(combination);
+        let (row, position) = sweep.row(combination);
         let command = match &sweep.commands {
-            Some(commands) => Some(command(objects, commands, place).await?),
+            Some(commands) => Some(command(objects, commands, position).await?),
             None => None,
         };
-        parts.push(Part { combination, row, command });
+        rows.push(JobRow { combination, row, command });
     }
-    Ok(parts)
+    Ok(rows)
 }
 
 /// The combination that each of the `jobs` stands for.
@@ -66,8 +66,8 @@ pub(crate) async fn combinations(
     }
 }
 
-async fn command(objects: &Objects, commands: &Table, place: u32) -> io::Result<String> {
-    let line = match *numbers(objects, commands, place, 2).await? {
+async fn command(objects: &Objects, commands: &Table, position: u32) -> io::Result<String> {
+    let line = match *numbers(objects, commands, position, 2).await? {
         [start, end] if start < end && (end - start) as usize <= Command::MAX_BYTES => {
             String::from_utf8(read(objects, commands, start.into(), (end - start) as usize).await?)
                 .ok()
@@ -88,6 +88,6 @@ async fn read(objects: &Objects, of: &Table, offset: u64, length: usize) -> io::
 }
 
 fn damaged(objects: &Objects, table: &Table) -> io::Error {
-    let place = objects.location(&Key::table(&table.object));
-    io::Error::other(format!("{place} is missing or damaged; submit the jobs anew"))
+    let position = objects.location(&Key::table(&table.object));
+    io::Error::other(format!("{position} is missing or damaged; submit the jobs again"))
 }

@@ -1,4 +1,4 @@
-//! Machines that bill while nothing will release them.
+//! Finds machines that are billing while nothing will release them.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use stado_core::descriptor::Boots;
 use stado_core::names::Owner;
 use stado_protocol::Check;
 
-use super::providers::Examination;
+use super::providers::ProviderProbe;
 use super::quoted;
 use super::stores::Records;
 use crate::Operator;
@@ -15,7 +15,7 @@ impl Operator {
     pub(super) fn machine_checks(
         &self,
         records: &Records,
-        examinations: &[Examination],
+        probes: &[ProviderProbe],
         coordinator_running: bool,
     ) -> Vec<Check> {
         let mut held = BTreeMap::<&str, Vec<&str>>::new();
@@ -25,7 +25,7 @@ impl Operator {
         let fenced = held.iter().filter_map(|(provider, names)| self.fenced_check(provider, names));
         let mut checks = Vec::from_iter(fenced);
         let mut ours: usize = held.values().map(Vec::len).sum();
-        for Examination { provider, machines, .. } in examinations {
+        for ProviderProbe { provider, machines, .. } in probes {
             if self.registry.descriptor(provider).is_ok_and(|it| it.boots == Boots::Never) {
                 continue;
             }
@@ -42,16 +42,16 @@ impl Operator {
             }
             checks.extend(foreign.iter().map(|(mark, names)| foreign_check(provider, mark, names)));
         }
-        let unread = examinations
-            .iter()
-            .filter(|it| it.machines.is_none() && !self.is_marketplace(it.provider));
-        let unread = Vec::from_iter(unread.map(|examination| examination.provider)).join(", ");
+        let unreadable =
+            probes.iter().filter(|it| it.machines.is_none() && !self.is_marketplace(it.provider));
+        let unreadable = Vec::from_iter(unreadable.map(|probe| probe.provider)).join(", ");
         let detail = format!("machines of this deployment: {ours}");
         checks.push(if ours > 0 && !coordinator_running {
             let detail = format!("{detail}, and no coordinator is running to release them");
             Check::warn("machines", detail, "stado coordinator")
-        } else if !unread.is_empty() {
-            let detail = format!("{detail}, and perhaps more at {unread}, which could not be read");
+        } else if !unreadable.is_empty() {
+            let detail =
+                format!("{detail}, and perhaps more at {unreadable}, which could not be read");
             Check::warn("machines", detail, "stado instances list")
         } else {
             Check::pass("machines", detail)

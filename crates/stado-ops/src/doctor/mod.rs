@@ -1,5 +1,5 @@
-//! Checks of all that stands between a submitted job and its result. They change nothing, but
-//! for the [`launch`] check.
+//! `stado doctor`: checks everything that a job needs between its submit and its result. Only the
+//! [`launch`] check changes anything.
 
 mod launch;
 mod machines;
@@ -32,7 +32,7 @@ pub fn diagnose_profile_error(error: &ConfigError) -> Diagnosis {
 }
 
 impl Operator {
-    /// Asks one provider, or all that are active at the same time, and no other.
+    /// Checks one provider, or all active ones concurrently. No other provider is called.
     pub async fn diagnose(
         &self,
         only: Option<&str>,
@@ -45,24 +45,23 @@ impl Operator {
         let vendors = selection.active().filter(|id| self.profile.vendors.contains_key(id));
         let vendors = Vec::from_iter(vendors.filter(|id| is_asked(id)));
         let descriptors = vendors.iter().filter_map(|id| self.registry.descriptor(id).ok());
-        let dispatchers = Vec::from_iter(descriptors.filter(|it| it.boots != Boots::Never));
+        let renting_vendors = Vec::from_iter(descriptors.filter(|it| it.boots != Boots::Never));
 
-        let examinations = join_all(Vec::from_iter(vendors.iter().map(|id| self.examine(id))));
-        let (mut examinations, credential_store) =
-            join(examinations, self.credential_store_check()).await;
+        let probes = join_all(Vec::from_iter(vendors.iter().map(|id| self.probe(id))));
+        let (mut probes, credential_store) = join(probes, self.credential_store_check()).await;
         let (database, records) = self.database_check().await;
 
         let mut checks = vec![self.profile_check(), database];
         checks.extend([self.object_store_check().await, credential_store]);
-        checks.extend(examinations.iter_mut().flat_map(|it| std::mem::take(&mut it.checks)));
-        checks.extend(self.quota_checks(&dispatchers, &examinations).await);
-        if !dispatchers.is_empty() {
-            checks.push(self.route_check(&dispatchers, coordinator_running));
-            checks.push(self.agent_check(&dispatchers));
+        checks.extend(probes.iter_mut().flat_map(|it| std::mem::take(&mut it.checks)));
+        checks.extend(self.quota_checks(&renting_vendors, &probes).await);
+        if !renting_vendors.is_empty() {
+            checks.push(self.route_check(&renting_vendors, coordinator_running));
+            checks.push(self.agent_check(&renting_vendors));
         }
         if let Some(mut records) = records {
             records.live.machines.retain(|machine| is_asked(&machine.provider));
-            checks.extend(self.machine_checks(&records, &examinations, coordinator_running));
+            checks.extend(self.machine_checks(&records, &probes, coordinator_running));
         }
         Ok(Diagnosis::of(checks))
     }
@@ -78,8 +77,8 @@ impl Operator {
         }
     }
 
-    /// The line that gives a setting this value, wherever its present one comes from. An empty
-    /// value removes it.
+    /// The shell command that sets this value, whether the current one comes from the file or a
+    /// variable. An empty value removes the setting.
     fn setting_remedy(&self, path: &str, value: &str) -> String {
         let saved = match value {
             "" => format!("stado config unset {path}"),
@@ -93,7 +92,7 @@ impl Operator {
     }
 }
 
-/// One word for a shell, whatever a vendor or a user has put in it.
+/// Quotes text as one shell word, and replaces control characters.
 fn quoted(text: &str) -> String {
     shlex::try_quote(&text.replace(char::is_control, " ")).unwrap_or_default().into_owned()
 }

@@ -1,4 +1,4 @@
-//! One provider's credential and settings, against the vendor.
+//! Checks one provider's credential and settings against the vendor.
 
 use std::time::Duration;
 
@@ -16,24 +16,24 @@ use stado_protocol::{ApiError, ErrorCode};
 
 use crate::{Operator, Result};
 
-/// Room for one call that times out, or for a few slow ones.
-const CALLS_WAITED_FOR: u32 = 2;
-const USUAL_CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_CHOICES_SHOWN: usize = 12;
+/// The time limit allows one call that times out, or a few slow ones.
+const TIMEOUT_IN_CALLS: u32 = 2;
+const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_CHOICES_SHOWN: usize = 12;
 
-pub(super) struct Examination {
+pub(super) struct ProviderProbe {
     pub provider: &'static str,
     pub checks: Vec<Check>,
-    /// Those that the vendor listed and that have not ended, if it could be read.
+    /// The machines that the vendor lists and that have not ended. None if it could not be read.
     pub machines: Option<Vec<Machine>>,
-    /// The vendor's own, where they are the ceiling and it answers.
+    /// The vendor's own limits, if they are the ceiling and it answers.
     pub limits: Vec<Limit>,
 }
 
 impl Operator {
-    pub(super) async fn examine(&self, provider: &'static str) -> Examination {
+    pub(super) async fn probe(&self, provider: &'static str) -> ProviderProbe {
         let id = format!("provider:{provider}");
-        let unread = |check| Examination {
+        let failed = |check| ProviderProbe {
             provider,
             checks: vec![check],
             machines: None,
@@ -44,29 +44,28 @@ impl Operator {
             Err(refusal) => {
                 let remedy =
                     format!("cargo install --locked --path crates/stado-cli --features {provider}");
-                return unread(Check::fail(&id, refusal, remedy));
+                return failed(Check::fail(&id, refusal, remedy));
             }
         };
         let settings = match self.settings(provider) {
             Ok(settings) => settings,
             Err(error) => {
-                return unread(Check::fail(&id, error, format!("stado setup {provider}")));
+                return failed(Check::fail(&id, error, format!("stado setup {provider}")));
             }
         };
         let limit =
-            CALLS_WAITED_FOR * settings.common.request_timeout.unwrap_or(USUAL_CALL_TIMEOUT);
-        let mut examination = match within(limit, vendor, self.call_vendor(provider)).await {
+            TIMEOUT_IN_CALLS * settings.common.request_timeout.unwrap_or(DEFAULT_CALL_TIMEOUT);
+        let mut probe = match with_timeout(limit, vendor, self.call_vendor(provider)).await {
             Ok((detail, machines)) => {
-                Examination { machines: Some(machines), ..unread(Check::pass(&id, detail)) }
+                ProviderProbe { machines: Some(machines), ..failed(Check::pass(&id, detail)) }
             }
             Err(error) => {
-                let examination =
-                    unread(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
-                // The vendor's lists would only fail in the same way.
+                let probe = failed(Check::fail(&id, &error, self.vendor_remedy(vendor, &error)));
+                // Further calls would fail in the same way.
                 if error.retryable || error.error_code == ErrorCode::Auth {
-                    return examination;
+                    return probe;
                 }
-                examination
+                probe
             }
         };
         let limits = async {
@@ -76,14 +75,14 @@ impl Operator {
                 Vec::new()
             })
         };
-        let compared = within(limit, vendor, self.compare_settings(vendor, &settings));
-        let (compared, limits) = join(compared, within(limit, vendor, limits)).await;
-        examination.limits = limits.unwrap_or_default();
-        examination.checks.extend(compared.unwrap_or_else(|error| {
+        let compared = with_timeout(limit, vendor, self.compare_settings(vendor, &settings));
+        let (compared, limits) = join(compared, with_timeout(limit, vendor, limits)).await;
+        probe.limits = limits.unwrap_or_default();
+        probe.checks.extend(compared.unwrap_or_else(|error| {
             let detail = format!("the settings could not be compared with the vendor's: {error}");
             Some(Check::warn(&format!("settings:{provider}"), detail, "stado doctor"))
         }));
-        examination
+        probe
     }
 
     /// Makes the call that the coordinator would make each tick.
@@ -99,7 +98,8 @@ impl Operator {
         Ok((format!("{ACCEPTED}; machines in the account: {}", machines.len()), machines))
     }
 
-    /// None where the vendor has no complete list for any setting that is set.
+    /// Compares the settings with the vendor's lists of valid values. None if there is nothing to
+    /// compare.
     async fn compare_settings(
         &self,
         vendor: &Descriptor,
@@ -109,12 +109,12 @@ impl Operator {
         let (guide, id) = (build(settings, self.credentials())?, format!("settings:{}", vendor.id));
         let mut confirmed = Vec::new();
         for key in vendor.settings.iter().map(|setting| setting.key) {
-            let Some(values) = settings.values.get(key).map(words) else { continue };
+            let Some(values) = settings.values.get(key).map(value_texts) else { continue };
             let Some(choices) = guide.choices(key).await? else { continue };
             let path = format!("{}.{key}", vendor.id);
             match values.iter().find(|value| !choices.lists(value)) {
                 None => confirmed.push(path),
-                // What later settings may be depends on this one.
+                // Stop here, since the valid values of later settings depend on this one.
                 Some(wrong) if choices.is_complete => {
                     let corrected = corrected(&values, &choices);
                     let remedy = corrected.map(|value| self.setting_remedy(&path, &value));
@@ -122,7 +122,7 @@ impl Operator {
                     let detail = format!(
                         "{path} is `{wrong}`, which {} does not have; it has {}",
                         vendor.title,
-                        some_of(&choices)
+                        list_choices(&choices)
                     );
                     return Ok(Some(Check::fail(&id, detail, remedy)));
                 }
@@ -165,27 +165,28 @@ impl Operator {
     }
 }
 
-async fn within<T>(
+async fn with_timeout<T>(
     limit: Duration,
     vendor: &Descriptor,
     calls: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     tokio::time::timeout(limit, calls).await.map_err(|_| {
-        let problem = format!("{}: no answer within {}", vendor.title, format_duration(limit));
+        let problem =
+            format!("{}: no answer with_timeout {}", vendor.title, format_duration(limit));
         ApiError::new(ErrorCode::Timeout, problem)
     })?
 }
 
 /// A setting's value, or each of a list's.
-pub(super) fn words(value: &Value) -> Vec<String> {
+pub(super) fn value_texts(value: &Value) -> Vec<String> {
     match value {
-        Value::Array(items) => items.iter().flat_map(words).collect(),
+        Value::Array(items) => items.iter().flat_map(value_texts).collect(),
         Value::String(text) => vec![text.clone()],
         other => vec![other.to_string()],
     }
 }
 
-/// The setting with each wrong value replaced by the one that was plainly meant, if there is one.
+/// The setting with each wrong value replaced by the one that was clearly meant, if there is one.
 fn corrected(values: &[String], choices: &Choices) -> Option<String> {
     let listed = || choices.values.iter().map(|choice| choice.value.as_str());
     let only = listed().next().filter(|_| choices.values.len() == 1);
@@ -196,12 +197,12 @@ fn corrected(values: &[String], choices: &Choices) -> Option<String> {
     Some(meant.collect::<Option<Vec<_>>>()?.join(","))
 }
 
-fn some_of(choices: &Choices) -> String {
-    let shown = choices.values.iter().take(MOST_CHOICES_SHOWN).map(|choice| &*choice.value);
+fn list_choices(choices: &Choices) -> String {
+    let shown = choices.values.iter().take(MAX_CHOICES_SHOWN).map(|choice| &*choice.value);
     let shown = Vec::from_iter(shown).join(", ");
     match choices.values.len() {
         0 => "none".to_owned(),
-        1..=MOST_CHOICES_SHOWN => shown,
-        count => format!("{shown} and {} more", count - MOST_CHOICES_SHOWN),
+        1..=MAX_CHOICES_SHOWN => shown,
+        count => format!("{shown} and {} more", count - MAX_CHOICES_SHOWN),
     }
 }

@@ -9,7 +9,7 @@ use stado_core::Descriptor;
 use stado_model::MachineRecord;
 
 use crate::Operator;
-use crate::doctor::providers::words;
+use crate::doctor::providers::value_texts;
 
 /// A shorter value tells little, and would be found inside ordinary words.
 const MIN_LENGTH: usize = 6;
@@ -41,10 +41,10 @@ impl Operator {
         if let Ok(credential) = self.credentials().credential(vendor).await {
             vendor.credential_fields.iter().for_each(|it| add(credential.expose(it), "[redacted]"));
         }
-        // What has no default is the account's own: a project, a subscription, a key's name.
+        // A required setting is specific to the account: a project, a subscription or a key's name.
         for setting in vendor.settings.iter().filter(|it| it.required && !is_location(it.key)) {
             let mask = format!("[{}.{}]", vendor.id, setting.key);
-            self.setting_words(vendor, setting.key).iter().for_each(|value| add(value, &mask));
+            self.setting_texts(vendor, setting.key).iter().for_each(|value| add(value, &mask));
         }
         if let Some(address) = &self.profile.coordinator.public_address {
             add(address.rsplit_once(':').map_or(address, |(host, _)| host), "[coordinator]");
@@ -58,16 +58,16 @@ impl Operator {
         Redactor::new(private)
     }
 
-    /// For a vendor whose offers name no location, since a setting does.
+    /// The location from the settings, for a vendor whose offers name none.
     pub(super) fn configured_location(&self, vendor: &Descriptor) -> Option<String> {
         let keys = vendor.settings.iter().map(|setting| setting.key).filter(|key| is_location(key));
-        let places = Vec::from_iter(keys.flat_map(|key| self.setting_words(vendor, key)));
+        let places = Vec::from_iter(keys.flat_map(|key| self.setting_texts(vendor, key)));
         (!places.is_empty()).then(|| places.join(", "))
     }
 
-    fn setting_words(&self, vendor: &Descriptor, key: &str) -> Vec<String> {
+    fn setting_texts(&self, vendor: &Descriptor, key: &str) -> Vec<String> {
         let settings = self.settings(vendor.id).ok();
-        settings.and_then(|it| it.values.get(key).map(words)).unwrap_or_default()
+        settings.and_then(|it| it.values.get(key).map(value_texts)).unwrap_or_default()
     }
 }
 

@@ -1,4 +1,5 @@
-//! What a rented machine needs besides its vendor: quota, a way to the coordinator and an agent.
+//! Checks what a rented machine needs besides its vendor: quota, a route to the coordinator and an
+//! agent.
 
 use std::net::{IpAddr, TcpListener};
 
@@ -11,20 +12,20 @@ use stado_core::{Descriptor, Offer};
 use stado_protocol::Check;
 use stado_store::Key;
 
-use super::providers::Examination;
+use super::providers::ProviderProbe;
 use super::{edit, quoted};
 use crate::Operator;
 
-/// From a checkout of Stado's source.
+/// This remedy is run in a checkout of Stado's source.
 const STATIC_AGENT: &str = r#"stado config set agent.binary "$(cargo xtask static)-agent""#;
 
 impl Operator {
     pub(super) async fn quota_checks(
         &self,
-        dispatchers: &[&Descriptor],
-        examinations: &[Examination],
+        renting_vendors: &[&Descriptor],
+        probes: &[ProviderProbe],
     ) -> Vec<Check> {
-        let mend = match self.profile.storage.folder() {
+        let remedy = match self.profile.storage.folder() {
             Some(_) => edit(self.objects().location(&Key::overlay()).as_ref()),
             None => "stado quota show".to_owned(),
         };
@@ -32,17 +33,15 @@ impl Operator {
             Ok(overlay) => overlay,
             Err(error) => {
                 let detail = format!("{error}; until then nothing is launched");
-                return vec![Check::fail("quota", detail, mend)];
+                return vec![Check::fail("quota", detail, remedy)];
             }
         };
         let check = |vendor: &Descriptor| {
-            let examination =
-                examinations.iter().find(|examination| examination.provider == vendor.id);
-            let limits =
-                examination.map(|examination| examination.limits.as_slice()).unwrap_or_default();
-            self.quota_check(vendor, &overlay, limits, &mend)
+            let probe = probes.iter().find(|probe| probe.provider == vendor.id);
+            let limits = probe.map(|probe| probe.limits.as_slice()).unwrap_or_default();
+            self.quota_check(vendor, &overlay, limits, &remedy)
         };
-        dispatchers.iter().copied().map(check).collect()
+        renting_vendors.iter().copied().map(check).collect()
     }
 
     fn quota_check(
@@ -92,13 +91,13 @@ impl Operator {
 
     pub(super) fn route_check(
         &self,
-        dispatchers: &[&Descriptor],
+        renting_vendors: &[&Descriptor],
         coordinator_running: bool,
     ) -> Check {
         const ID: &str = "route";
         let coordinator = &self.profile.coordinator;
         let Some(address) = &coordinator.public_address else {
-            let firewalls = dispatchers
+            let firewalls = renting_vendors
                 .iter()
                 .filter_map(|vendor| Some(format!("; at {}, {}", vendor.id, vendor.ssh_remedy?)));
             let tunnel = "the coordinator dials each machine by SSH, and opens no port";
@@ -124,17 +123,17 @@ impl Operator {
         Check::pass(ID, detail)
     }
 
-    pub(super) fn agent_check(&self, dispatchers: &[&Descriptor]) -> Check {
+    pub(super) fn agent_check(&self, renting_vendors: &[&Descriptor]) -> Check {
         const ID: &str = "agent";
         let build = match AgentBuild::inspect(self.profile.agent_binary.as_deref()) {
             Ok(build) => build,
             Err(problem) => return Check::fail(ID, problem, STATIC_AGENT),
         };
         let arch = build.arch;
-        let is_beyond = |vendor: &&Descriptor| {
+        let has_no_matching_machine = |vendor: &&Descriptor| {
             self.offers(vendor.id).is_ok_and(|offers| offers.iter().all(|it| it.arch != arch))
         };
-        if let Some(vendor) = dispatchers.iter().copied().find(is_beyond) {
+        if let Some(vendor) = renting_vendors.iter().copied().find(has_no_matching_machine) {
             let detail = format!(
                 "the agent is built for {arch}, and {} has no such machine; agent.binary must \
                  name a build for its processors",

@@ -1,4 +1,4 @@
-//! The database, the object store and the credential store.
+//! Checks the database, the object store and the credential store.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -97,11 +97,11 @@ impl Operator {
         if self.profile.credential_store != CredentialStore::Builtin {
             return Check::fail(ID, error, "stado config show | grep skarbiec");
         }
-        let is_owners_alone = |file: &Path| {
+        let is_private = |file: &Path| {
             file.metadata().ok().is_none_or(|metadata| metadata.mode() & 0o777 == 0o600)
         };
         let files = [self.home.vault(), self.home.vault_key()];
-        if let Some(file) = files.iter().find(|file| !is_owners_alone(file)) {
+        if let Some(file) = files.iter().find(|file| !is_private(file)) {
             return Check::fail(ID, error, format!("chmod 600 {}", quoted_path(file)));
         }
         let present = files.iter().filter(|file| file.exists()).map(|file| quoted_path(file));
@@ -109,7 +109,7 @@ impl Operator {
         Check::fail(ID, detail, self.set_aside(&Vec::from_iter(present).join(" ")))
     }
 
-    /// `files` are words for a shell.
+    /// The command that moves `files`, which are already quoted, to a new folder.
     fn set_aside(&self, files: &str) -> String {
         format!(r#"mv {files} "$(mktemp -d {}/damaged.XXXX)""#, quoted_path(self.home.root()))
     }

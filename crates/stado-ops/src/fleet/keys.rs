@@ -1,4 +1,4 @@
-//! Our key for each host: making it, installing it, replacing it and forgetting it.
+//! Generates, installs, rotates and removes our SSH key for a registered host.
 
 use stado_core::gpu_cloud::SshAddress;
 use stado_model::SecretField;
@@ -8,7 +8,7 @@ use stado_protocol::{
 use stado_tunnel::{Connection, HostKey, Key, Login, SshError};
 use stado_vault::{HOST_FIELDS, Role, Store, Vault, host_role};
 
-use crate::fleet::login::{Contact, HostKeys, ssh_error};
+use crate::fleet::login::{HostKeys, TrustedHost, ssh_error};
 use crate::{Operator, Result, vault_error};
 
 const PRIVATE_KEY: &str = HOST_FIELDS[0];
@@ -22,7 +22,7 @@ impl Operator {
             KeyAction::Generate => created = self.ensure_key(name).await?,
             KeyAction::GenerateAndPin { host } => {
                 created = self.ensure_key(name).await?;
-                self.pin(&Contact::new(name, host)?).await?;
+                self.pin(&TrustedHost::new(name, host)?).await?;
             }
             KeyAction::Install { host, login } => {
                 let login = match login {
@@ -31,12 +31,12 @@ impl Operator {
                         Login::Key(key.parse().map_err(ApiError::refused)?)
                     }
                 };
-                self.install_key(&Contact::new(name, host)?, &login).await?;
+                self.install_key(&TrustedHost::new(name, host)?, &login).await?;
             }
             KeyAction::CheckAndPin { host } => {
-                let contact = Contact::new(name, host)?;
-                contact.open(self.key_for(name, &contact.address).await?).await?;
-                self.pin(&contact).await?;
+                let trusted = TrustedHost::new(name, host)?;
+                trusted.open(self.key_for(name, &trusted.address).await?).await?;
+                self.pin(&trusted).await?;
             }
             KeyAction::Check { address } => {
                 let address = self.address_of(name, address).await?;
@@ -52,7 +52,7 @@ impl Operator {
         let HostKeys { ours, pinned } = self.host_keys(name).await?;
         Ok(KeySummary {
             name: name.to_owned(),
-            public_key: ours.as_ref().map(|key| line(name, key)),
+            public_key: ours.as_ref().map(|key| authorized_keys_line(name, key)),
             fingerprint: ours.as_ref().map(Key::fingerprint),
             host_fingerprint: pinned.as_ref().map(HostKey::fingerprint),
         })
@@ -67,7 +67,7 @@ impl Operator {
         Ok(summaries)
     }
 
-    /// Makes a key unless there is one, and says whether it did.
+    /// Generates a key unless there is one, and returns whether it did.
     async fn ensure_key(&self, name: &str) -> Result<bool> {
         if self.host_keys(name).await?.ours.is_some() {
             return Ok(false);
@@ -75,11 +75,12 @@ impl Operator {
         self.store_key(name, &new_key()?, false)
     }
 
-    /// Lets our key in, by a `login` that the account already accepts. Safe to repeat.
-    async fn install_key(&self, contact: &Contact, login: &Login) -> Result<()> {
-        let Contact { name, address, .. } = contact;
+    /// Adds our key to `authorized_keys`, using a `login` that the account already accepts. Safe to
+    /// repeat.
+    async fn install_key(&self, trusted: &TrustedHost, login: &Login) -> Result<()> {
+        let TrustedHost { name, address, .. } = trusted;
         let key = self.key_for(name, address).await?;
-        let connection = contact.try_login(login).await.map_err(|error| {
+        let connection = trusted.try_login(login).await.map_err(|error| {
             let mut failure = ssh_error(name, &error);
             failure.message += match (error, login) {
                 (SshError::LoginRefused(_), Login::Password(_)) => {
@@ -91,11 +92,11 @@ impl Operator {
             };
             failure
         })?;
-        let (public, line) = (key.public(), line(name, &key));
+        let (public, line) = (key.public(), authorized_keys_line(name, &key));
         let script =
             format!(r#"grep -v '^[[:space:]]*#' "$keys" | grep -qF '{public}' || append '{line}'"#);
         edit_authorized_keys(name, &connection, &script).await?;
-        prove(contact, &key).await.map(drop)
+        verify_login(trusted, &key).await.map(|_| ())
     }
 
     /// Whichever step fails, the key in the store is one that the host accepts.
@@ -104,36 +105,37 @@ impl Operator {
         let address = self.address_of(name, address).await?;
         let (old_key, new_key) = (self.key_for(name, &address).await?, new_key()?);
         let (old, new) = (old_key.public(), new_key.public());
-        let contact = self.pinned(name, &address).await?;
-        let by_old_key = contact.open(old_key.clone()).await?;
+        let trusted = self.pinned(name, &address).await?;
+        let by_old_key = trusted.open(old_key.clone()).await?;
 
         let replace = async {
             // A copy of the old line keeps its options, such as `from=`.
             let script = format!(r#"append "$(sed -n 's|{old}|{new}|p' "$keys")""#);
             edit_authorized_keys(name, &by_old_key, &script).await?;
-            let proof = prove(&contact, &new_key).await;
-            if proof.is_err() {
-                // If this fails too, the line is of a key that nobody has.
-                let _ = edit_authorized_keys(name, &by_old_key, &removal(&new, &old)).await;
+            let verified = verify_login(&trusted, &new_key).await;
+            if verified.is_err() {
+                // If this fails too, the leftover line is for a key that nobody has.
+                let _ = edit_authorized_keys(name, &by_old_key, &removal_script(&new, &old)).await;
             }
-            let by_new_key = proof?;
+            let by_new_key = verified?;
             self.store_key(name, &new_key, true)?;
             Ok(by_new_key)
         };
-        let by_new_key = replace.await.map_err(|error| noted(error, "the old key stays valid"))?;
+        let by_new_key =
+            replace.await.map_err(|error| with_note(error, "the old key stays valid"))?;
 
-        let removed = edit_authorized_keys(name, &by_new_key, &removal(&old, &new)).await;
-        let by_hand = format!("the new key is in use; remove the line with `{old}` by hand");
-        removed.map_err(|error| noted(error, &by_hand))?;
-        match contact.try_login(&Login::Key(old_key)).await {
+        let removed = edit_authorized_keys(name, &by_new_key, &removal_script(&old, &new)).await;
+        let manual_step = format!("the new key is in use; remove the line with `{old}` by hand");
+        removed.map_err(|error| with_note(error, &manual_step))?;
+        match trusted.try_login(&Login::Key(old_key)).await {
             Ok(_) => Err(ApiError::refused(format!(
-                "{name} lists the old key in another file too; {by_hand}"
+                "{name} lists the old key in another file too; {manual_step}"
             ))),
             Err(_) => Ok(()),
         }
     }
 
-    /// Forgets both our key and the pinned one.
+    /// Deletes both our key and the pinned host key.
     pub async fn remove_keys(&self, name: &str) -> Result<()> {
         if self.registered_host(name).await?.is_some() {
             return Err(ApiError::refused(format!(
@@ -142,7 +144,7 @@ impl Operator {
         }
         let role = host_role(name);
         if let Store::Skarbiec(_) = self.credential_store() {
-            return self.remove_credential(&role).await.map(drop);
+            return self.remove_credential(&role).await.map(|_| ());
         }
         let variables = HOST_FIELDS.map(|field| SecretField::variable(&role, field)).join(" and ");
         let vault = self.vault(name, &format!("unset {variables}"), "")?;
@@ -151,17 +153,17 @@ impl Operator {
 
     pub(crate) fn key_must_be_writable(&self, name: &str) -> Result<Vault> {
         let variable = SecretField::variable(&host_role(name), PRIVATE_KEY);
-        let by_hand = format!("set {variable} to an Ed25519 private key that {name} accepts");
-        self.vault(name, &by_hand, "its public host key")
+        let manual_step = format!("set {variable} to an Ed25519 private key that {name} accepts");
+        self.vault(name, &manual_step, "its public host key")
     }
 
     pub(crate) fn store_host_key(&self, name: &str, key: &HostKey) -> Result<()> {
         let role = host_role(name);
-        let by_hand = format!("set {} to '{key}'", SecretField::variable(&role, HOST_KEY));
-        let vault = self.vault(name, &by_hand, &format!("'{key}'"))?;
+        let manual_step = format!("set {} to '{key}'", SecretField::variable(&role, HOST_KEY));
+        let vault = self.vault(name, &manual_step, &format!("'{key}'"))?;
         vault
             .put_field((&role, "ssh-key"), HOST_KEY, &key.to_string(), true)
-            .map(drop)
+            .map(|_| ())
             .map_err(vault_error)
     }
 
@@ -173,9 +175,10 @@ impl Operator {
             .map_err(vault_error)
     }
 
-    /// The vault, or what to do `by_hand` when the selected store is the environment. Skarbiec
-    /// needs its own host for a write and its owner for a grant, so that too is left to a person.
-    fn vault(&self, name: &str, by_hand: &str, host_key: &str) -> Result<Vault> {
+    /// The vault, if keys can be written to it. With the env store the error gives `manual_step`.
+    /// Skarbiec needs its own host for a write and its owner for a grant, so that is also left to a
+    /// person.
+    fn vault(&self, name: &str, manual_step: &str, host_key: &str) -> Result<Vault> {
         let role = host_role(name);
         match self.credential_store() {
             Store::Builtin(vault) => Ok(vault),
@@ -186,7 +189,7 @@ impl Operator {
                 server.grant_needed(&role, &HOST_FIELDS)
             ))),
             Store::Env => Err(ApiError::refused(format!(
-                "credentials.store is env, which Stado only reads; {by_hand} in the environment \
+                "credentials.store is env, which Stado only reads; {manual_step} in the environment \
                  that Stado starts in and run `stado coordinator stop`, or set credentials.store \
                  to builtin"
             ))),
@@ -198,33 +201,34 @@ pub(crate) fn new_key() -> Result<Key> {
     Ok(Key::from_seed(&random_bytes()?))
 }
 
-fn line(name: &str, key: &Key) -> String {
+fn authorized_keys_line(name: &str, key: &Key) -> String {
     format!("{} stado-{name}", key.public())
 }
 
 /// Logs in with a key whose line was just written.
-async fn prove(contact: &Contact, key: &Key) -> Result<Connection> {
-    contact.try_login(&Login::Key(key.clone())).await.map_err(|error| match error {
-        SshError::LoginRefused(_) => noted(
-            ssh_error(&contact.name, &error),
+async fn verify_login(trusted: &TrustedHost, key: &Key) -> Result<Connection> {
+    trusted.try_login(&Login::Key(key.clone())).await.map_err(|error| match error {
+        SshError::LoginRefused(_) => with_note(
+            ssh_error(&trusted.name, &error),
             "its SSH server does not take the key from ~/.ssh/authorized_keys: check \
              AuthorizedKeysFile and PubkeyAuthentication, and that only the account can write to \
              its home and ~/.ssh",
         ),
-        _ => ssh_error(&contact.name, &error),
+        _ => ssh_error(&trusted.name, &error),
     })
 }
 
-/// Takes out the lines of one key, and only if the `kept` one is in what remains.
-fn removal(gone: &str, kept: &str) -> String {
+/// A script that removes the lines of one key, but only if the other key remains.
+fn removal_script(removed_key: &str, kept_key: &str) -> String {
     format!(
         r#"draft=$keys.$$; trap 'rm -f "$draft"' EXIT
-           cp -p "$keys" "$draft"; sed '\|{gone}|d' "$keys" >"$draft"
-           grep -qF '{kept}' "$draft"; mv "$draft" "$keys""#
+           cp -p "$keys" "$draft"; sed '\|{removed_key}|d' "$keys" >"$draft"
+           grep -qF '{kept_key}' "$draft"; mv "$draft" "$keys""#
     )
 }
 
-/// `script` has the file in `$keys`, and `append` to add a line also where the last has no end.
+/// Runs `script` with the file's path in `$keys`, and an `append` function that also handles a last
+/// line without a newline.
 async fn edit_authorized_keys(name: &str, connection: &Connection, script: &str) -> Result<()> {
     const PRELUDE: &str = r#"set -eu; umask 077; export LC_ALL=C
         mkdir -p "$HOME/.ssh"; keys=$(readlink -f "$HOME/.ssh/authorized_keys")
@@ -241,7 +245,7 @@ async fn edit_authorized_keys(name: &str, connection: &Connection, script: &str)
     )))
 }
 
-fn noted(mut error: ApiError, note: &str) -> ApiError {
+fn with_note(mut error: ApiError, note: &str) -> ApiError {
     error.message += &format!("; {note}");
     error
 }

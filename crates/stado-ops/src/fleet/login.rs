@@ -11,7 +11,7 @@ use stado_vault::{HOST_FIELDS, host_role};
 use crate::{Operator, Result, vault_error};
 
 /// A host, and the one host key that is accepted from it.
-pub(super) struct Contact {
+pub(super) struct TrustedHost {
     pub name: String,
     pub address: SshAddress,
     host_key: HostKey,
@@ -36,7 +36,8 @@ impl Operator {
             self.key_for(name, address).await?;
         }
         let pinned = self.host_keys(name).await?.pinned;
-        let shown = host_key_of(address).await.map_err(|error| explain(name, address, &error))?;
+        let shown =
+            host_key_of(address).await.map_err(|error| error_with_advice(name, address, &error))?;
         let is_trusted = match (fingerprint.as_deref().map(str::trim), pinned) {
             (Some(expected), _) if expected != shown.fingerprint() => {
                 return Err(ApiError::refused(format!(
@@ -46,7 +47,11 @@ impl Operator {
                 )));
             }
             (None, Some(pinned)) if pinned != shown => {
-                return Err(explain(name, address, &SshError::UnknownHostKey(shown.into())));
+                return Err(error_with_advice(
+                    name,
+                    address,
+                    &SshError::UnknownHostKey(shown.into()),
+                ));
             }
             (expected, pinned) => expected.is_some() || pinned.is_some(),
         };
@@ -55,8 +60,8 @@ impl Operator {
     }
 
     /// From now on no other host key is accepted under this name.
-    pub(super) async fn pin(&self, contact: &Contact) -> Result<()> {
-        let Contact { name, host_key, .. } = contact;
+    pub(super) async fn pin(&self, trusted: &TrustedHost) -> Result<()> {
+        let TrustedHost { name, host_key, .. } = trusted;
         if self.host_keys(name).await?.pinned.as_ref() == Some(host_key) {
             return Ok(());
         }
@@ -83,14 +88,14 @@ impl Operator {
         self.pinned(name, address).await?.open(key).await
     }
 
-    pub(super) async fn pinned(&self, name: &str, address: &SshAddress) -> Result<Contact> {
+    pub(super) async fn pinned(&self, name: &str, address: &SshAddress) -> Result<TrustedHost> {
         let host_key = self.host_keys(name).await?.pinned.ok_or_else(|| {
             let address = format_address(address);
             ApiError::refused(format!(
                 "no host key is pinned for {name}; run `stado fleet add {name} {address}`"
             ))
         })?;
-        Ok(Contact { name: name.to_owned(), address: address.clone(), host_key })
+        Ok(TrustedHost { name: name.to_owned(), address: address.clone(), host_key })
     }
 
     pub(crate) async fn host_keys(&self, name: &str) -> Result<HostKeys> {
@@ -108,7 +113,7 @@ impl Operator {
     }
 }
 
-impl Contact {
+impl TrustedHost {
     pub fn new(name: &str, ScannedHost { address, host_key }: ScannedHost) -> Result<Self> {
         let host_key = host_key.parse().map_err(ApiError::refused)?;
         Ok(Self { name: name.to_owned(), address, host_key })
@@ -117,7 +122,7 @@ impl Contact {
     /// Logs in with a key of ours.
     pub(crate) async fn open(&self, key: Key) -> Result<Connection> {
         let opened = self.try_login(&Login::Key(key)).await;
-        opened.map_err(|error| explain(&self.name, &self.address, &error))
+        opened.map_err(|error| error_with_advice(&self.name, &self.address, &error))
     }
 
     pub(crate) async fn try_login(&self, login: &Login) -> Result<Connection, SshError> {
@@ -125,7 +130,7 @@ impl Contact {
     }
 }
 
-fn explain(name: &str, address: &SshAddress, error: &SshError) -> ApiError {
+fn error_with_advice(name: &str, address: &SshAddress, error: &SshError) -> ApiError {
     let address = format_address(address);
     let advice = match error {
         SshError::UnknownHostKey(_) => format!(

@@ -1,4 +1,4 @@
-//! How many machines may run at once: what is declared, beside what the vendors allow.
+//! Shows and declares quota: how many machines may run at once.
 
 mod requests;
 
@@ -29,7 +29,7 @@ impl Operator {
         Ok(report)
     }
 
-    /// As [`quota`](Self::quota), without a call to any vendor.
+    /// Like [`quota`](Self::quota), but calls no vendor.
     pub async fn declared_quota(&self) -> Result<QuotaReport> {
         self.quota_report(Vec::new()).await
     }
@@ -135,7 +135,7 @@ impl Operator {
                 (total, reserved) => Ok(Reservation::new(total, reserved)),
             }
         };
-        // Once before any folder is made, so that a refusal leaves nothing behind.
+        // Check once before any folder is created, so that a refusal leaves nothing behind.
         reservation(&self.overlay().await?)?;
         self.home.create().map_err(ApiError::misconfigured)?;
         let objects = self.objects();

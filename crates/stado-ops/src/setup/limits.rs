@@ -1,4 +1,4 @@
-//! How much may be rented: the quota and the daily budget.
+//! The setup's questions about the quota and the daily budget.
 
 use std::time::Duration;
 
@@ -19,13 +19,13 @@ const BUDGET_WITHOUT_A_PRICE: Money = Money::cents(2000);
 
 /// How many machines with one accelerator may run at once.
 #[derive(Debug, Clone)]
-pub struct Allowance {
+pub struct QuotaAnswer {
     pub accel: String,
     pub total: u32,
 }
 
-/// What any of the offers with a GPU covers, or where there are none, any at all.
-pub(super) fn least_need(offers: &[Offer]) -> Need {
+/// A need that any offer with a GPU covers, or any offer at all if none has a GPU.
+pub(super) fn smallest_need(offers: &[Offer]) -> Need {
     let has_gpus = offers.iter().any(|offer| offer.accelerator.is_some());
     if has_gpus { Need::vram(Size::ZERO) } else { Need::default() }
 }
@@ -38,11 +38,11 @@ impl Setup<'_> {
         offers.retain(stado_engine::agent_sees_gpus_of);
         offers.sort_by(|a, b| a.quota_key().cmp(b.quota_key()));
         let kinds = offers.chunk_by(|a, b| a.quota_key() == b.quota_key());
-        let mut firsts = Vec::from_iter(kinds.filter_map(|kind| {
-            let rungs = ladder::rungs(kind, &least_need(kind));
+        let mut candidates = Vec::from_iter(kinds.filter_map(|kind| {
+            let rungs = ladder::rungs(kind, &smallest_need(kind));
             rungs.into_iter().min_by_key(|offer| offer.stock == Stock::SoldOut).cloned()
         }));
-        firsts.sort_by_key(|it| {
+        candidates.sort_by_key(|it| {
             let needs_another_agent = it.arch.to_string() != std::env::consts::ARCH;
             (
                 it.stock == Stock::SoldOut,
@@ -52,7 +52,7 @@ impl Setup<'_> {
                 it.price,
             )
         });
-        firsts
+        candidates
     }
 
     /// The quota key that `typed` means, as `a10` does `nvidia-a10`.
@@ -66,15 +66,15 @@ impl Setup<'_> {
         Ok(overlay.map_err(ApiError::misconfigured)?.get(self.vendor.id, accel).unwrap_or_default())
     }
 
-    /// Allows `typed` machines with `accel`, for which so much is `declared`.
+    /// Records the answer `typed` as the total for `accel`. `declared` is its current quota.
     pub fn allow(&mut self, accel: &str, declared: Reservation, typed: &str) -> Result<()> {
-        let least = declared.reserved.saturating_add(1);
-        let total = typed.trim().parse().ok().filter(|total| *total >= least).ok_or_else(|| {
+        let min = declared.reserved.saturating_add(1);
+        let total = typed.trim().parse().ok().filter(|total| *total >= min).ok_or_else(|| {
             ApiError::refused(format!(
-                "`{typed}` would allow no machine; write a whole number from {least}"
+                "`{typed}` would allow no machine; write a whole number from {min}"
             ))
         })?;
-        self.quota = Some(Allowance { accel: accel.to_owned(), total });
+        self.quota = Some(QuotaAnswer { accel: accel.to_owned(), total });
         Ok(())
     }
 
@@ -83,7 +83,7 @@ impl Setup<'_> {
         self.draft.get(BUDGET)?.text()?.parse().ok()
     }
 
-    /// In whole dollars, unless there is a budget already.
+    /// The existing budget, or else a proposal in whole dollars.
     pub fn proposed_budget(&self) -> Money {
         let machines = self.quota.as_ref().map_or(1, |quota| quota.total);
         let day = self.price().map(|price| price.over(WORKING_DAY.saturating_mul(machines)));
@@ -102,28 +102,28 @@ impl Setup<'_> {
         self.put(BUDGET, &typed.into())
     }
 
-    /// Where the answers will not do what a person may expect.
-    pub(super) fn cautions(&self) -> Vec<String> {
-        let Some(Allowance { accel, .. }) = &self.quota else { return Vec::new() };
+    /// Warnings about answers that will not do what the user may expect.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let Some(QuotaAnswer { accel, .. }) = &self.quota else { return Vec::new() };
         let (id, metering) = (self.vendor.id, self.vendor.metering);
-        let mut cautions = Vec::new();
+        let mut warnings = Vec::new();
         if self.vendor.ceiling == Ceiling::Limits {
-            cautions.push(format!(
+            warnings.push(format!(
                 "Other machines of {id} are limited only by the account's own quota; `stado quota \
                  set` lowers that."
             ));
         }
-        let least = self.price().map(|price| price.over(metering.billed(Duration::ZERO)));
-        match (self.budget(), least) {
-            (Some(_), None) => cautions.push(format!(
+        let min = self.price().map(|price| price.over(metering.billed(Duration::ZERO)));
+        match (self.budget(), min) {
+            (Some(_), None) => warnings.push(format!(
                 "No price is known for {accel}, so it is not rented while there is a budget."
             )),
-            (Some(budget), Some(least)) if budget < least => cautions.push(format!(
-                "A machine with {accel} costs {least} at least, so this budget rents none."
+            (Some(budget), Some(min)) if budget < min => warnings.push(format!(
+                "A machine with {accel} costs {min} at min, so this budget rents none."
             )),
             _ => {}
         }
-        cautions
+        warnings
     }
 
     fn price(&self) -> Option<Money> {

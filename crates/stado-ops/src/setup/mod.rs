@@ -1,5 +1,5 @@
-//! Setting a vendor up. The answers are held here until all are in and the vendor has accepted
-//! them, so a setup that is refused or given up changes nothing.
+//! `stado setup`: collects the answers for one vendor. Nothing is saved until the vendor has
+//! accepted them, so a setup that is refused or abandoned changes nothing.
 
 mod limits;
 mod settings;
@@ -16,7 +16,7 @@ use stado_core::{Descriptor, Offer};
 use stado_protocol::{ApiError, QuotaChange};
 use stado_vault::{Item, Role};
 
-pub use self::limits::Allowance;
+pub use self::limits::QuotaAnswer;
 pub use self::settings::Question;
 pub use self::ssh_key::KeySource;
 use self::ssh_key::PendingKey;
@@ -30,7 +30,7 @@ pub struct Setup<'a> {
     environment: &'a Environment,
     editor: Editor<'a>,
     vendor: &'static Descriptor,
-    /// The profile's settings with the answers over them.
+    /// The profile's settings with the answers applied.
     draft: Settings,
     answers: Vec<Entry>,
     credentials: Arc<dyn CredentialSource>,
@@ -38,7 +38,7 @@ pub struct Setup<'a> {
     key: Option<PendingKey>,
     /// The vendor's offers, once it has been [checked](Self::check).
     offers: Vec<Offer>,
-    quota: Option<Allowance>,
+    quota: Option<QuotaAnswer>,
 }
 
 struct NewCredential {
@@ -51,16 +51,16 @@ struct NewCredential {
 pub struct Enabled {
     pub provider: &'static str,
     pub settings: Vec<Entry>,
-    pub quota: Option<Allowance>,
-    /// What a person should be told.
+    pub quota: Option<QuotaAnswer>,
+    /// Notes to show to the user.
     pub notes: Vec<String>,
     /// The first command to run.
     pub next: String,
 }
 
 impl Operator {
-    /// The id of the provider called `name`, unless setting it up could not enable it. This reads
-    /// no credential.
+    /// Returns the provider's id, or refuses if a setup could not enable it. This reads no
+    /// credential.
     pub fn may_enable(&self, name: &str) -> Result<&'static str> {
         let (id, profile) = (self.registry.canonical(name)?, &self.profile);
         match (profile.selection.check(id), profile.overrides.get(PROVIDERS)) {
@@ -101,7 +101,7 @@ impl Operator {
         Editor::new(&self.home, environment, &self.registry).map_err(ApiError::misconfigured)
     }
 
-    /// The list is read again, since the questions may have stood open for a long time.
+    /// The list is read again, since the user may have taken a long time to answer.
     fn enable(&self, id: &'static str, environment: &Environment) -> Result<()> {
         let save = || {
             let profile = Profile::load(&self.home, environment, &self.registry)?;
@@ -141,8 +141,11 @@ impl Setup<'_> {
     /// Takes a JSON object of the credential's fields, or the bare key where it is the only one.
     pub fn give_credential(&mut self, input: &[u8], vault_host: Option<&str>) -> Result<()> {
         self.can_store_credential(vault_host)?;
-        let text = str::from_utf8(input).unwrap_or_default().trim_start_matches('\u{feff}').trim();
-        let is_word = !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || c == '{');
+        let (text, _, is_invalid) = encoding_rs::UTF_8.decode(input);
+        let text = text.trim();
+        let is_word = !is_invalid
+            && !text.is_empty()
+            && !text.contains(|c: char| c.is_whitespace() || c == '{');
         let json = match self.vendor.credential_fields {
             [field] if is_word && !field.ends_with("_json") => {
                 json!({*field: text.trim_matches(['"', '\''])}).to_string().into_bytes()
@@ -157,8 +160,8 @@ impl Setup<'_> {
         Ok(())
     }
 
-    /// Has the vendor accept the credential and the settings, and learns what it offers. A list of
-    /// machines comes first, since some catalogues answer any key.
+    /// Verifies the credential and the settings at the vendor, and reads its offers. It lists
+    /// machines first, since some catalogues accept any key.
     pub async fn check(&mut self) -> Result<()> {
         let provider = self.adapter()?;
         if let Some(marketplace) = provider.marketplace {
@@ -167,7 +170,8 @@ impl Setup<'_> {
         }
         provider.cloud.list().await?;
         if self.rents() {
-            self.offers = provider.cloud.offers(&limits::least_need(&self.vendor.offers)).await?;
+            self.offers =
+                provider.cloud.offers(&limits::smallest_need(&self.vendor.offers)).await?;
         }
         Ok(())
     }
@@ -175,7 +179,7 @@ impl Setup<'_> {
     /// Saves the answers. The budget is in place before the quota, and the provider is enabled
     /// last, so that a running coordinator rents nothing on half of them.
     pub async fn finish(mut self) -> Result<Enabled> {
-        let (id, mut notes) = (self.vendor.id, self.cautions());
+        let (id, mut notes) = (self.vendor.id, self.warnings());
         notes.extend(self.install_key().await?);
         if let Some(NewCredential { json, vault_host }) = &self.new_credential {
             let (role, host) = (self.vendor.credential_role(), vault_host.as_deref());
@@ -183,7 +187,7 @@ impl Setup<'_> {
             notes.extend(stored.notes);
         }
         self.editor.save(&self.answers).map_err(ApiError::misconfigured)?;
-        if let Some(Allowance { accel, total }) = &self.quota {
+        if let Some(QuotaAnswer { accel, total }) = &self.quota {
             let Operator { home, registry, .. } = self.operator;
             let change = QuotaChange {
                 provider: id.to_owned(),
@@ -228,7 +232,7 @@ impl Setup<'_> {
         Ok(admitted.build(&settings, self.credentials.clone())?)
     }
 
-    /// Takes `value` for the setting at `path`; null takes it out of the profile.
+    /// Sets the setting at `path` in the draft. Null removes it.
     fn put(&mut self, path: &str, value: &Value) -> Result<()> {
         let entry = match value {
             Value::Null => Entry { path: path.into(), value: Value::Null, source: Source::Default },
@@ -244,7 +248,7 @@ impl Setup<'_> {
         }
         let mut draft = self.draft.clone();
         draft.assume(&entry, self.vendor);
-        // What was wrong or missing before is no fault of this answer.
+        // An answer is refused only for a problem that it introduces.
         let problem =
             |it: &Settings| it.partial_vendor_settings(self.vendor).ok()?.offers(self.vendor).err();
         if let (None, Some(problem)) = (problem(&self.draft), problem(&draft)) {

@@ -89,8 +89,8 @@ impl Setup<'_> {
         Question { setting, path, current, is_answered, choices: None }
     }
 
-    /// Fills in what the vendor lists. A list that cannot be read holds nobody up, and is returned
-    /// as a warning, unless it is the credential that was refused.
+    /// Fills in the vendor's list of values. A list that cannot be read gives a warning, unless the
+    /// credential was refused.
     pub async fn list_choices(&self, question: &mut Question) -> Result<Option<String>> {
         let Some(guide) = self.guide()? else { return Ok(None) };
         match guide.choices(question.setting.key).await {

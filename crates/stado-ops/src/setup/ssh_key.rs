@@ -12,9 +12,10 @@ use super::{Question, Setup};
 use crate::Result;
 use crate::fleet::keys::new_key;
 
-/// Under `HOME`, in the order that they are proposed.
-const USUAL_FILES: [&str; 3] = [".ssh/id_ed25519.pub", ".ssh/id_ecdsa.pub", ".ssh/id_rsa.pub"];
-/// Under `STADO_HOME`.
+/// Paths under `HOME`, in the order in which they are proposed.
+const DEFAULT_KEY_FILES: [&str; 3] =
+    [".ssh/id_ed25519.pub", ".ssh/id_ecdsa.pub", ".ssh/id_rsa.pub"];
+/// The file of a generated key, under `STADO_HOME`.
 const OWN_FILE: &str = "id_ed25519";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,7 +28,7 @@ pub enum KeySource {
 
 pub(super) struct PendingKey {
     public: String,
-    /// Its secret, if it was made just now.
+    /// The private key, if it was just generated.
     unsaved: Option<Key>,
     /// The path of the setting that is to name it, and the name to register it under.
     registration: Option<(String, String)>,
@@ -38,7 +39,7 @@ impl Setup<'_> {
     pub fn usual_key(&self) -> KeySource {
         let home = self.environment.get("HOME").ok().flatten();
         let files =
-            home.into_iter().flat_map(|home| USUAL_FILES.map(|it| Path::new(home).join(it)));
+            home.into_iter().flat_map(|home| DEFAULT_KEY_FILES.map(|it| Path::new(home).join(it)));
         files
             .filter(|file| read_public(file).is_ok())
             .map(KeySource::File)
@@ -52,7 +53,7 @@ impl Setup<'_> {
             KeySource::File(file) => (read_public(file)?, None),
             KeySource::Made => self.own_key()?,
         };
-        // Named after its content, so that the name is never another key's.
+        // The name is derived from the key, so it cannot collide with another key's.
         let name: String = text::sha256_hex(public.as_bytes()).chars().take(8).collect();
         let registration = (question.setting.ssh_key == Some(SshKey::Registered))
             .then(|| (question.path.clone(), format!("stado-{name}")));
@@ -62,7 +63,8 @@ impl Setup<'_> {
         Ok(())
     }
 
-    /// Saves the key that was made and registers the one that was chosen, and says so.
+    /// Saves a generated key, registers the chosen key at the vendor, and returns notes for the
+    /// user.
     pub(super) async fn install_key(&mut self) -> Result<Vec<String>> {
         let Some(PendingKey { public, unsaved, registration }) = self.key.take() else {
             return Ok(Vec::new());
@@ -99,14 +101,14 @@ impl Setup<'_> {
     }
 }
 
-/// As a line of `authorized_keys` without its comment. The error quotes nothing of the file, which
-/// may be the private key.
+/// Reads a public key, without its comment. The error quotes nothing from the file, which may be
+/// the private key.
 fn read_public(file: &Path) -> Result<String> {
     let unusable = |problem: String| ApiError::refused(format!("{}: {problem}", file.display()));
     let bytes =
         std::fs::read(file).map_err(|error| unusable(format!("cannot read it: {error}")))?;
-    let text = String::from_utf8_lossy(&bytes);
-    let first_line = text.trim_start_matches('\u{feff}').trim().lines().next().unwrap_or_default();
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let first_line = text.trim().lines().next().unwrap_or_default();
     let fix = "it is not an OpenSSH public key; name the file that ends in .pub";
     Ok(first_line.parse::<HostKey>().map_err(|_| unusable(fix.to_owned()))?.to_string())
 }

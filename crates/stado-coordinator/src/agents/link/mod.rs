@@ -2,10 +2,10 @@
 //! object store; the engine hears of a result only once they are durable.
 
 mod outages;
+mod sending;
 mod starts;
 #[cfg(test)]
 mod tests;
-mod writing;
 
 use std::io;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ use crate::agents::grants::{Grants, invalid};
 use crate::listeners::ListenerKind;
 use crate::state::{AppState, Input};
 
-const NO_LONGER_ACTS: &str = "its host's coordinator no longer acts";
+const FORMER_LEADER: &str = "its host's coordinator is no longer the leader";
 
 type Sink = SplitSink<WebSocket, Message>;
 
@@ -37,20 +37,19 @@ struct Link {
     id: LinkId,
     grants: Grants,
     listener: ListenerKind,
-    /// Whether it is the agent of an earlier coordinator's host. It finishes the jobs that it has,
-    /// and is given no more.
-    is_visitor: bool,
-    /// Whether the agent speaks an earlier version, under which a job would give other results. It
-    /// too is given no more jobs.
+    /// Whether the agent runs on a former leader's host. It finishes its jobs, and gets no more.
+    is_former_leaders: bool,
+    /// Whether the agent speaks an earlier version of the link, under which a job could give other
+    /// results. It also gets no more jobs.
     is_outdated: bool,
-    /// Whether the engine may think that the object store fails this agent.
-    store_is_in_doubt: AtomicBool,
+    /// Whether the engine may have a store error on record for this agent, which must be cleared.
+    store_error_reported: AtomicBool,
 }
 
 pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: ListenerKind) {
     let _open = state.links.token();
     let (mut sink, mut source) = socket.split();
-    let Ok(Message::Text(first)) = next(&mut source).await else { return };
+    let Ok(Message::Text(first)) = receive(&mut source).await else { return };
     let Ok(HelloHeader { version, identity }) = serde_json::from_str(&first) else { return };
     let caller = match listener {
         ListenerKind::OwnerSocket => Some(Caller::ThisHost),
@@ -60,52 +59,57 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
         return refuse_later_version(&mut sink, &state, caller, version).await;
     }
     let Ok(ToCoordinator::Hello { mut greeting, .. }) = read_message(&first) else { return };
-    let is_visitor = listener != ListenerKind::OwnerSocket && caller == Some(Caller::ThisHost);
-    let is_late = is_visitor && state.local_links.borrow().own > 0;
+    let is_former_leaders =
+        listener != ListenerKind::OwnerSocket && caller == Some(Caller::ThisHost);
+    let is_late = is_former_leaders && state.local_links.borrow().own > 0;
     let Some(caller) = caller.filter(|_| !is_late) else {
-        let reason = if is_late { NO_LONGER_ACTS } else { "its token is not of this deployment" };
-        return drop(send(&mut sink, &ToAgent::Shutdown { reason: reason.to_owned() }).await);
+        let reason = if is_late { FORMER_LEADER } else { "its token is not of this deployment" };
+        let _ = send(&mut sink, &ToAgent::Shutdown { reason: reason.to_owned() }).await;
+        return;
     };
     let is_outdated = version < VERSION;
-    greeting.capacity.is_leaving |= is_visitor || is_outdated;
+    greeting.capacity.is_leaving |= is_former_leaders || is_outdated;
 
     let link = Link {
         id: state.new_link_id(),
         grants: Grants::new(state.clone()),
         state,
         listener,
-        is_visitor,
+        is_former_leaders,
         is_outdated,
-        store_is_in_doubt: AtomicBool::new(!greeting.attempts.is_empty()),
+        store_error_reported: AtomicBool::new(!greeting.attempts.is_empty()),
     };
-    let (orders, ordered) = mpsc::unbounded_channel();
-    let (fetches, fetched) = mpsc::channel(64);
-    let (name, is_host) = (greeting.name.clone(), caller == Caller::ThisHost);
-    let (own, visitors) = (u32::from(listener == ListenerKind::OwnerSocket), u32::from(is_visitor));
+    let (orders, order_queue) = mpsc::unbounded_channel();
+    let (fetches, fetch_queue) = mpsc::channel(64);
+    let (name, is_local) = (greeting.name.clone(), caller == Caller::ThisHost);
+    let (own, former) =
+        (u32::from(listener == ListenerKind::OwnerSocket), u32::from(is_former_leaders));
     link.state.send(Input::Hello { link: link.id, caller, greeting, is_outdated, orders }).await;
     link.state.local_links.send_if_modified(|links| {
-        (links.own, links.former) = (links.own + own, links.former + visitors);
-        is_host
+        links.own += own;
+        links.former += former;
+        is_local
     });
     let ended = tokio::select! {
         ended = link.read(&mut source, fetches) => ended,
-        ended = link.write(&mut sink, version, ordered, fetched) => ended,
+        ended = link.write(&mut sink, version, order_queue, fetch_queue) => ended,
     };
     if let Err(error) = ended {
         tracing::info!(agent = name, "the link ended: {error}");
     }
     link.state.local_links.send_if_modified(|links| {
-        (links.own, links.former) = (links.own - own, links.former - visitors);
-        if is_host {
-            links.awaits_former = is_visitor && !link.grants.is_empty();
+        links.own -= own;
+        links.former -= former;
+        if is_local {
+            links.awaits_former = is_former_leaders && !link.grants.is_empty();
         }
-        is_host
+        is_local
     });
     link.state.send(Input::Event(Event::Disconnected { link: link.id })).await;
 }
 
-/// A dismissal would make the agent end its jobs. A machine that is still booting could never take
-/// one, so it is not paid for until its boot deadline.
+/// `Shutdown` would make the agent end its jobs, so it is only refused. A machine that is still
+/// booting could never take a job, so its boot fails at once.
 async fn refuse_later_version(
     sink: &mut Sink,
     state: &AppState,
@@ -145,23 +149,23 @@ impl Link {
     ) -> io::Result<()> {
         let link = self.id;
         loop {
-            let event = match next(source).await? {
+            let event = match receive(source).await? {
                 Message::Binary(frame) => {
                     let chunk =
                         Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
-                    match self.store(|| self.grants.write(chunk.clone())).await? {
+                    match self.retry_store(|| self.grants.write(chunk.clone())).await? {
                         Some(attempt) => Event::Checkpointed { link, attempt },
                         None => continue,
                     }
                 }
                 Message::Text(text) => match read_message(&text)? {
                     ToCoordinator::Capacity { mut capacity } => {
-                        capacity.is_leaving |= self.is_visitor || self.is_outdated;
+                        capacity.is_leaving |= self.is_former_leaders || self.is_outdated;
                         Event::Capacity { link, capacity }
                     }
                     ToCoordinator::Finished { attempt, report } => {
-                        let seal = || self.grants.seal(attempt, report.clone());
-                        let Some(report) = self.store(seal).await? else {
+                        let finish = || self.grants.finish(attempt, report.clone());
+                        let Some(report) = self.retry_store(finish).await? else {
                             continue;
                         };
                         Event::Finished { link, attempt, report }
@@ -176,10 +180,13 @@ impl Link {
                     }
                     ToCoordinator::Activity { attempt, activity } => {
                         let stage = activity.stage;
-                        self.grants.note(attempt, |told| {
-                            // A download ends with its stage, and must not pass for an upload.
-                            let known = told.transfer.filter(|_| told.stage == activity.stage);
-                            *told = Activity { transfer: activity.transfer.or(known), ..activity };
+                        self.grants.update_activity(attempt, |current| {
+                            // A download ends with its stage, and must not be mistaken for an
+                            // upload.
+                            let known =
+                                current.transfer.filter(|_| current.stage == activity.stage);
+                            *current =
+                                Activity { transfer: activity.transfer.or(known), ..activity };
                         });
                         if stage != Stage::Running || !self.grants.mark_running(attempt) {
                             continue;
@@ -187,11 +194,12 @@ impl Link {
                         Event::Running { link, attempt }
                     }
                     ToCoordinator::Transfer { attempt, transfer } => {
-                        self.grants.note(attempt, |told| told.transfer = Some(transfer));
+                        self.grants
+                            .update_activity(attempt, |current| current.transfer = Some(transfer));
                         continue;
                     }
                     ToCoordinator::RestartOutputs { attempt } => {
-                        self.store(|| self.grants.restart_outputs(attempt)).await?;
+                        self.retry_store(|| self.grants.restart_outputs(attempt)).await?;
                         continue;
                     }
                     ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
@@ -210,19 +218,19 @@ impl Link {
 
 fn read_message(text: &str) -> serde_json::Result<ToCoordinator> {
     let mut message = serde_json::from_str(text)?;
-    crate::agents::limits::bound(&mut message);
+    crate::agents::limits::limit_message(&mut message);
     Ok(message)
 }
 
-async fn next(source: &mut SplitStream<WebSocket>) -> io::Result<Message> {
+async fn receive(source: &mut SplitStream<WebSocket>) -> io::Result<Message> {
     let frame = timeout(SILENCE, source.next()).await?;
     frame.unwrap_or(Ok(Message::Close(None))).map_err(io::Error::other)
 }
 
 async fn send(sink: &mut Sink, message: &ToAgent) -> io::Result<()> {
-    sink.send(text_of(message)?).await.map_err(io::Error::other)
+    sink.send(to_text(message)?).await.map_err(io::Error::other)
 }
 
-fn text_of(message: &ToAgent) -> io::Result<Message> {
+fn to_text(message: &ToAgent) -> io::Result<Message> {
     Ok(Message::text(serde_json::to_string(message)?))
 }

@@ -1,11 +1,12 @@
-//! What a link does when the secret store or the object store fails. The engine is told the cause,
-//! and no attempt ends for it.
+//! Handles a failure of the secret store or the object store. The engine is told the cause, and no
+//! attempt fails because of it.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use stado_engine::{Dependency, Event};
 use stado_model::{BatchId, JobSpec};
 use stado_vault::VaultError;
@@ -18,42 +19,50 @@ use crate::state::{AppState, Input};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
-/// The link is closed after this long, since one that is not read cannot be seen to have died.
+/// The link is closed after this long, since a dead connection is noticed only by reading it.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Link {
-    /// Repeats a write while the store fails. Nothing more is read from the agent meanwhile, so it
-    /// keeps what it has yet to send.
-    pub(super) async fn store<T, F>(&self, write: impl Fn() -> F) -> io::Result<T>
+    /// Retries a write while the store fails. Nothing is read from the agent meanwhile, so it keeps
+    /// its unsent data.
+    pub(super) async fn retry_store<T, F>(&self, write: impl Fn() -> F) -> io::Result<T>
     where
         F: Future<Output = io::Result<T>>,
     {
         let deadline = Instant::now() + RETRY_TIMEOUT;
-        let mut delay = FIRST_RETRY_DELAY;
+        let mut delays = ExponentialBuilder::new()
+            .with_min_delay(FIRST_RETRY_DELAY)
+            .with_max_delay(MAX_RETRY_DELAY)
+            .with_jitter()
+            .without_max_times()
+            .build();
+        let mut is_first = true;
         loop {
             match write().await {
                 Ok(value) => {
-                    if self.store_is_in_doubt.swap(false, Ordering::Relaxed) {
+                    if self.store_error_reported.swap(false, Ordering::Relaxed) {
                         self.send_event(Event::ObjectStore { link: self.id, failure: None }).await;
                     }
                     return Ok(value);
                 }
                 Err(error) if !is_store_failure(&error) => return Err(error),
                 Err(error) => {
-                    self.report_store_failure(&error, delay == FIRST_RETRY_DELAY).await;
+                    self.report_store_failure(&error, std::mem::take(&mut is_first)).await;
                     if Instant::now() >= deadline || self.state.stop.is_cancelled() {
                         return Err(error);
                     }
                 }
             }
-            self.state.stop.run_until_cancelled(sleep(delay)).await;
-            delay = MAX_RETRY_DELAY.min(delay * 2);
+            self.state
+                .stop
+                .run_until_cancelled(sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)))
+                .await;
         }
     }
 
-    /// For a read, which cannot be repeated without holding up the heartbeats. The link ends after
-    /// a pause, and the agent asks again on the next.
+    /// Reports a failed read, which cannot be retried without delaying the heartbeats. The link
+    /// ends after a pause, and the agent asks again when it reconnects.
     pub(super) async fn check_read<T>(&self, result: io::Result<T>) -> io::Result<T> {
         if let Err(error) = &result
             && is_store_failure(error)
@@ -68,13 +77,14 @@ impl Link {
         if is_first {
             tracing::error!("an agent's work must wait for the object store: {error}");
         }
-        self.store_is_in_doubt.store(true, Ordering::Relaxed);
+        self.store_error_reported.store(true, Ordering::Relaxed);
         let failure = Some(error.to_string());
         self.send_event(Event::ObjectStore { link: self.id, failure }).await;
     }
 }
 
-/// A secret that is refused passes, so that the job is sent and fails with that cause.
+/// Checks whether an outage is over. A secret that is refused counts as success, so that the job is
+/// sent and fails with that cause.
 pub(crate) async fn probe(
     state: Arc<AppState>,
     batch: BatchId,
@@ -91,9 +101,9 @@ pub(crate) async fn probe(
                 }
             }
             Dependency::ObjectStore => {
-                let silent = |_| Err(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
+                let timed_out = |_| Err(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
                 let checked = timeout(PROBE_TIMEOUT, state.records.objects.check()).await;
-                checked.unwrap_or_else(silent).err().map(|error| error.to_string())
+                checked.unwrap_or_else(timed_out).err().map(|error| error.to_string())
             }
         }
     };

@@ -14,11 +14,11 @@ use tokio::time::timeout;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The attempts of one link whose secrets are being read. Those of a batch share one reading.
+/// The attempts of one link whose secrets are being read. The attempts of a batch share one read.
 #[derive(Default)]
-pub(crate) struct Starts {
+pub(crate) struct PendingStarts {
     waiting: BTreeMap<BatchId, Vec<Start>>,
-    readings: FuturesUnordered<BoxFuture<'static, (BatchId, Result<SecretValues, VaultError>)>>,
+    reads: FuturesUnordered<BoxFuture<'static, (BatchId, Result<SecretValues, VaultError>)>>,
 }
 
 pub(crate) struct Start {
@@ -40,12 +40,11 @@ impl Start {
     }
 }
 
-impl Starts {
+impl PendingStarts {
     pub fn add(&mut self, start: Start, secrets: Arc<JobSecrets>) {
         let (batch, spec) = (start.attempt.job.batch, start.spec.clone());
         if !self.waiting.contains_key(&batch) {
-            self.readings
-                .push(Box::pin(async move { (batch, read_secrets(&secrets, &spec).await) }));
+            self.reads.push(Box::pin(async move { (batch, read_secrets(&secrets, &spec).await) }));
         }
         self.waiting.entry(batch).or_default().push(start);
     }
@@ -60,15 +59,15 @@ impl Starts {
         }
     }
 
-    /// Says whether it was waiting.
+    /// Removes an attempt, and returns whether it was waiting.
     pub fn withdraw(&mut self, attempt: AttemptId) -> bool {
         let starts = self.waiting.get_mut(&attempt.job.batch);
         starts.is_some_and(|starts| starts.extract_if(.., |it| it.attempt == attempt).count() > 0)
     }
 
-    /// None at once if nothing is being read.
+    /// The attempts whose read finishes next. Returns None at once if nothing is being read.
     pub async fn next(&mut self) -> Option<(Vec<Start>, Result<SecretValues, VaultError>)> {
-        let (batch, values) = self.readings.next().await?;
+        let (batch, values) = self.reads.next().await?;
         Some((self.waiting.remove(&batch).unwrap_or_default(), values))
     }
 }
@@ -77,6 +76,6 @@ pub(super) async fn read_secrets(
     secrets: &JobSecrets,
     spec: &JobSpec,
 ) -> Result<SecretValues, VaultError> {
-    let silent = |_| Err(VaultError::Unavailable("the secret store does not answer".to_owned()));
-    timeout(READ_TIMEOUT, secrets.resolve(&spec.secrets)).await.unwrap_or_else(silent)
+    let timed_out = |_| Err(VaultError::Unavailable("the secret store does not answer".to_owned()));
+    timeout(READ_TIMEOUT, secrets.resolve(&spec.secrets)).await.unwrap_or_else(timed_out)
 }

@@ -1,3 +1,5 @@
+//! Tests of the link against a running coordinator.
+
 use serde_json::{Value, json};
 use stado_config::{Environment, Home};
 use stado_core::registry::Registry;
@@ -15,7 +17,7 @@ async fn a_later_agent_is_told_to_upgrade_the_coordinator_whatever_else_it_says(
     let coordinator =
         Coordinator::start(home.clone(), environment, Registry::default().into(), false);
     let coordinator = coordinator.await.unwrap();
-    let mut heard = Vec::<Value>::new();
+    let mut received = Vec::<Value>::new();
     let greet = async {
         let pipe = UnixStream::connect(home.socket()).await.unwrap();
         let url = format!("ws://stado{}", stado_protocol::link::PATH);
@@ -23,12 +25,12 @@ async fn a_later_agent_is_told_to_upgrade_the_coordinator_whatever_else_it_says(
         let hello = json!({"type": "hello", "version": VERSION + 1, "greeting": "of a new shape"});
         socket.send(tungstenite::Message::text(hello.to_string())).await.unwrap();
         while let Some(Ok(tungstenite::Message::Text(text))) = socket.next().await {
-            heard.push(serde_json::from_str(&text).unwrap());
+            received.push(serde_json::from_str(&text).unwrap());
         }
     };
     coordinator.run(Lifetime::UntilStopped, greet).await.unwrap();
 
-    let [refusal] = &heard[..] else { panic!("{heard:?}") };
+    let [refusal] = &received[..] else { panic!("{received:?}") };
     assert_eq!(refusal["type"], "refuse");
     assert!(refusal["reason"].as_str().unwrap().contains("upgrade the coordinator"), "{refusal}");
 }

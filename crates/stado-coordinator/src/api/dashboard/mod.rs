@@ -6,7 +6,8 @@ use axum::http::header::{
 };
 use axum::routing::get;
 
-/// No outside request, no inline script, and no way for a script to turn text into markup.
+/// The content security policy: no outside request, no inline script, and no way for a script to
+/// turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";

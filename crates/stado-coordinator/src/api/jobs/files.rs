@@ -12,7 +12,7 @@ use super::lookup::find_batch;
 use crate::api::JsonResult;
 use crate::http_error::HttpError;
 use crate::storage::Records;
-use crate::storage::checkpoints::{Checkpoints, Save};
+use crate::storage::checkpoints::{Checkpoints, SavedCheckpoint};
 
 const MAX_PART_BYTES: usize = 4 << 20;
 
@@ -71,7 +71,7 @@ pub(in crate::api) async fn checkpoint(
     let checkpoints = Checkpoints(records.clone());
     let last = checkpoints.last(job, &batch.spec).await?;
     if let Some(last) = last.filter(|last| last.archive.sha256 == sha256) {
-        let save = Save { attempt: last.attempt, archive: last.archive };
+        let save = SavedCheckpoint { attempt: last.attempt, archive: last.archive };
         let part = records.objects.read(&checkpoints.key(&save), offset, MAX_PART_BYTES).await?;
         if !part.is_empty() || offset >= save.archive.bytes {
             return Ok(part);

@@ -1,4 +1,4 @@
-//! A new batch from an old one's spec, whose sealed secrets never leave the coordinator.
+//! Queues a new batch from an old one's spec, whose encrypted secrets never leave the coordinator.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ const MAX_NAMED_JOBS: usize = 5;
 #[derive(Default)]
 struct Selection {
     indexes: Vec<u32>,
-    /// Under `--resume`, for each of them, the job that saved its last checkpoint.
+    /// With `--resume`, for each index, the job that saved its last checkpoint.
     sources: Vec<Option<JobId>>,
 }
 
@@ -57,7 +57,7 @@ pub(in crate::api) async fn rerun(
 
     let mut spec = Arc::unwrap_or_clone(batch.spec.clone());
     let mut range = span;
-    // A batch is a range, so jobs with gaps between them are numbered anew.
+    // A batch is a range, so jobs with gaps between them are renumbered.
     if span.count() as usize != jobs.len() {
         let all = sweep_rows::combinations(&records.objects, &spec.sweep, span.indexes()).await?;
         let picks = jobs.iter().filter_map(|job| all.get((job - span.first()) as usize).copied());

@@ -18,7 +18,7 @@ use crate::http_error::HttpError;
 use crate::storage::Records;
 use crate::storage::activities::Activities;
 use crate::storage::checkpoints::Checkpoints;
-use crate::storage::sweep_rows::{self, Part};
+use crate::storage::sweep_rows::{self, JobRow};
 
 const RECENT_BATCHES: u32 = 20;
 const MAX_FAILED_MACHINES: u32 = 10;
@@ -46,7 +46,7 @@ pub(in crate::api) async fn summary(
     let mut jobs = Vec::new();
     for batch in &batches {
         let limit = page.limit.min(Page::MAX_JOBS).saturating_sub(jobs.len() as u32);
-        // Around the job that is next, where things are happening.
+        // The page is centred on the next job to start, where most changes happen.
         let last = batch.next_index.saturating_add(limit / 2).min(batch.range.last());
         let from = (last + 1).saturating_sub(limit);
         let indexes = indexes(batch, Page { from, limit });
@@ -136,7 +136,7 @@ pub(in crate::api) async fn result_notes(
     }
     for indexes in chunks(started.start..=end - 1) {
         for (job, attempts) in records.store.jobs(&batch, indexes).await? {
-            // The last attempt comes first, since what it says of a path is what counts.
+            // The last attempt is added first, since its report about a path takes precedence.
             for report in attempts.iter().rev().filter_map(|attempt| attempt.report.as_ref()) {
                 notes.add(job.id, report);
             }
@@ -211,9 +211,9 @@ async fn job_statuses(
         return Ok(Vec::new());
     }
     let Records { store, objects, activities, .. } = records;
-    // How the jobs stand can be told even once the sweep's tables have been deleted.
-    let parts = sweep_rows::parts(objects, &batch.spec.sweep, indexes.clone()).await;
-    let mut parts = parts.unwrap_or_default().into_iter();
+    // The jobs' states can be reported even after the sweep's tables have been deleted.
+    let rows = sweep_rows::read_rows(objects, &batch.spec.sweep, indexes.clone()).await;
+    let mut rows = rows.unwrap_or_default().into_iter();
     let jobs = store.jobs(batch, indexes).await?;
     let attempts = jobs.iter().flat_map(|(_, attempts)| attempts);
     let machines = attempts.filter_map(|attempt| attempt.worker.machine()).collect();
@@ -238,7 +238,7 @@ async fn job_statuses(
             Err(error) => status.checkpoint_error = Some(error.to_string()),
             Ok(None) => {}
         }
-        let Some(Part { combination: origin, row, command }) = parts.next() else { return status };
+        let Some(JobRow { combination: origin, row, command }) = rows.next() else { return status };
         let parameters = row.parameters.into_iter().collect();
         JobStatus { index: row.index, origin, parameters, command, ..status }
     };

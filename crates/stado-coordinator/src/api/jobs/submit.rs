@@ -1,3 +1,5 @@
+//! The routes that check, preview and queue a batch.
+
 use std::io::{self, Seek};
 use std::sync::Arc;
 
@@ -22,14 +24,14 @@ use crate::storage::content;
 use crate::{Result, secrets};
 
 /// A table's offsets have 32 bits.
-const LARGEST_TABLE: u64 = 4 << 30;
+const MAX_TABLE_BYTES: u64 = 4 << 30;
 
 pub(in crate::api) async fn check(
     State(leader): State<Leader>,
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> JsonResult<()> {
-    take_from(&caller, &mut request)?;
+    sanitize(&caller, &mut request)?;
     prepare(&leader, &caller, &mut request).await?;
     leader.state.request(Request::Check(Arc::new(request.spec))).await?;
     Ok(Json(()))
@@ -40,7 +42,7 @@ pub(in crate::api) async fn preview(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> JsonResult<Preview> {
-    take_from(&caller, &mut request)?;
+    sanitize(&caller, &mut request)?;
     prepare(&leader, &caller, &mut request).await?;
     let SubmitRequest { request_key, spec, range, steering, .. } = request;
     let submission = Submission { request_key, spec: Arc::new(spec), range, steering };
@@ -55,7 +57,7 @@ pub(in crate::api) async fn submit(
     Extension(caller): Extension<Caller>,
     Json(mut request): Json<SubmitRequest>,
 ) -> JsonResult<Submitted> {
-    take_from(&caller, &mut request)?;
+    sanitize(&caller, &mut request)?;
     queue(&leader, &caller, request).await
 }
 
@@ -65,7 +67,7 @@ pub(in crate::api) async fn queue(
     mut request: SubmitRequest,
 ) -> JsonResult<Submitted> {
     validate::submission(&request)?;
-    // No user can answer for another's submit by taking its key.
+    // The key includes the caller's name, so that one user's key never matches another's submit.
     let request_key = format!("{} {}", caller.name(), request.request_key);
     let records = &leader.state.records;
     let range = request.range;
@@ -77,26 +79,26 @@ pub(in crate::api) async fn queue(
         return Ok(submitted(batch.id, Vec::new()));
     }
     let JobSpec { bundle, inputs, sweep, .. } = &request.spec;
-    let lacks = |what: &str| {
-        let problem = format!("the {what} is not in the store; submit the jobs anew");
+    let missing = |what: &str| {
+        let problem = format!("the {what} is not in the store; submit the jobs again");
         Err(ApiError::refused(problem).into())
     };
     let folder = bundle.iter().map(|root| ("working folder".to_owned(), root));
     let inputs = inputs.iter().map(|(name, root)| (format!("input {name}"), root));
     for (what, root) in folder.chain(inputs).collect::<Vec<_>>() {
-        if !content::is_whole(&records.objects, root).await? {
-            return lacks(&what);
+        if !content::is_complete(&records.objects, root).await? {
+            return missing(&what);
         }
     }
     for table in sweep.commands.iter().chain(&sweep.picks) {
         if records.objects.size(&Key::table(&table.object)).await? != table.object.bytes {
-            return lacks("list of jobs");
+            return missing("list of jobs");
         }
     }
     request.spec.need.data = content::disk_for(&records.objects, &request.spec).await?;
     let warnings = prepare(leader, caller, &mut request).await?;
     let secrets = leader.state.job_secrets();
-    secrets::env::seal(&secrets, &mut request.spec)?;
+    secrets::env::encrypt(&secrets, &mut request.spec)?;
     let spec = Arc::new(request.spec);
     let submission =
         Submission { request_key, spec, range: request.range, steering: request.steering };
@@ -112,17 +114,17 @@ pub(in crate::api) async fn put_table(
     body: Body,
 ) -> JsonResult<()> {
     let too_large = || HttpError::too_large("a list of jobs may have 4 GiB at most");
-    if body.size_hint().lower() > LARGEST_TABLE {
+    if body.size_hint().lower() > MAX_TABLE_BYTES {
         return Err(too_large());
     }
     let mut body = UploadBody::new(body, &leader.state.uploads);
-    // It gathers in an unnamed file, so that a sender that stalls holds no thread and no draft.
+    // The body is collected in a temporary file, so that a stalled sender holds no thread.
     let mut spool = tokio::fs::File::from_std(tempfile::tempfile_in(leader.state.home.root())?);
     let mut digest = Digest::default();
     while let Some(chunk) = body.next().await {
         let chunk = chunk.map_err(|error| body.failure(error))?;
         digest.update(&chunk);
-        if digest.bytes > LARGEST_TABLE {
+        if digest.bytes > MAX_TABLE_BYTES {
             return Err(too_large());
         }
         spool.write_all(&chunk).await?;
@@ -140,8 +142,9 @@ pub(in crate::api) async fn put_table(
     Ok(Json(leader.state.records.objects.put(&Key::table(&table), copy).await?))
 }
 
-/// A sealed value from a client could be another's, out of a backup. Only a rerun carries one on.
-fn take_from(caller: &Caller, request: &mut SubmitRequest) -> Result<()> {
+/// Refuses encrypted values, which a client could have taken from a backup of another user's job.
+/// Only a rerun reuses them.
+fn sanitize(caller: &Caller, request: &mut SubmitRequest) -> Result<()> {
     validate::variable_names(request)?;
     let spec = &mut request.spec;
     spec.shares_cores = request.range.count() > 1;
@@ -162,8 +165,8 @@ fn take_from(caller: &Caller, request: &mut SubmitRequest) -> Result<()> {
     Ok(())
 }
 
-/// Brings the engine's policy up to date, refuses what it should not see, seals the submitter's
-/// secrets into the spec, and returns warnings.
+/// Reloads the engine's policy, validates the request, encrypts the submitter's secrets into the
+/// spec, and returns warnings.
 async fn prepare(
     leader: &Leader,
     caller: &Caller,
@@ -183,12 +186,12 @@ async fn prepare(
     if let Some(problem) = &settings.profile_error {
         return Err(ApiError::misconfigured(problem));
     }
-    if let Some(difference) =
-        request.profile.as_ref().and_then(|p| difference(p, &settings.profile))
+    if let Some(mismatch) =
+        request.profile.as_ref().and_then(|p| profile_mismatch(p, &settings.profile))
     {
         return Err(ApiError::misconfigured(format!(
-            "{difference}; run `stado coordinator stop` and then this command again, which starts \
-             a coordinator with your environment (running jobs go on)"
+            "{mismatch}; run `stado coordinator stop` and then this command again, which starts \
+             a coordinator with your environment (running jobs continue)"
         )));
     }
     let mut warnings = settings.warnings_for(&request.spec);
@@ -198,7 +201,7 @@ async fn prepare(
     Ok(warnings)
 }
 
-fn difference(expected: &ClientProfile, actual: &Profile) -> Option<String> {
+fn profile_mismatch(expected: &ClientProfile, actual: &Profile) -> Option<String> {
     if expected.path != actual.path {
         let (actual, expected) = (actual.path.display(), expected.path.display());
         return Some(format!("the running coordinator uses the profile {actual}, not {expected}"));

@@ -14,9 +14,9 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::http_error::HttpError;
 
-/// After so long without data, an upload no longer keeps a background coordinator running.
+/// After this long without data, an upload no longer keeps a background coordinator running.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
-/// After so much longer, the request ends. A sender that continues sends the rest in a new one.
+/// After this much longer, the request ends. A sender that resumes sends the rest in a new one.
 const STALL_TIMEOUT: Duration = Duration::from_mins(5);
 
 pub(super) struct UploadBody {

@@ -15,22 +15,22 @@ use stado_vault::VaultError;
 use tokio::sync::mpsc;
 use tokio::time::interval;
 
-use super::starts::{Start, Starts};
-use super::{Link, NO_LONGER_ACTS, Sink, send, text_of};
+use super::starts::{PendingStarts, Start};
+use super::{FORMER_LEADER, Link, Sink, send, to_text};
 use crate::agents::grants::is_store_failure;
 use crate::listeners::ListenerKind;
 
-const MOST_SENT_AT_ONCE: usize = 256;
+const MAX_CONCURRENT_BUNDLES: usize = 256;
 
-/// A bundle that is being sent, with what has been read of it from `offset` on.
-struct Sending {
+/// A bundle that is being sent. `read` holds the bytes from `offset` that are read but not sent.
+struct BundleSend {
     bundle: Bundle,
     offset: u64,
     read: Bytes,
 }
 
 impl Link {
-    /// Orders go ahead of bundles, which are sent a chunk at a time in between.
+    /// Orders have priority. Bundles are sent between them, one chunk at a time.
     pub(super) async fn write(
         &self,
         sink: &mut Sink,
@@ -38,32 +38,32 @@ impl Link {
         mut orders: mpsc::UnboundedReceiver<Order>,
         mut fetches: mpsc::Receiver<(Bundle, u64)>,
     ) -> io::Result<()> {
-        let (mut sending, mut starts) = (VecDeque::new(), Starts::default());
+        let (mut sending, mut starts) = (VecDeque::new(), PendingStarts::default());
         let mut heartbeat = interval(HEARTBEAT);
         heartbeat.reset();
         let (mut standbys, mut is_welcomed) = (self.state.standbys.subscribe(), false);
-        // Over a tunnel it is the next coordinator that comes to the agent.
-        let has_successors =
+        // Over a tunnel, the next leader dials the agent, so the agent needs no addresses.
+        let sends_standbys =
             self.listener != ListenerKind::Tunnel && self.state.profile.borrow().database.is_some();
         standbys.mark_changed();
         loop {
             let is_done =
                 is_welcomed && orders.is_empty() && starts.is_empty() && self.grants.is_empty();
-            if self.is_visitor && is_done {
-                return send(sink, &ToAgent::Shutdown { reason: NO_LONGER_ACTS.to_owned() }).await;
+            if self.is_former_leaders && is_done {
+                return send(sink, &ToAgent::Shutdown { reason: FORMER_LEADER.to_owned() }).await;
             }
             tokio::select! {
                 biased;
                 mut order = orders.recv() => {
-                    if self.ends_without_row(order.as_mut()).await
-                        || self.holds_back(order.as_ref(), &mut starts).await
+                    if self.fails_to_read_row(order.as_mut()).await
+                        || self.defers(order.as_ref(), &mut starts).await
                     {
                         sink.flush().await.map_err(io::Error::other)?;
                         continue;
                     }
                     let Some(message) = self.message_for(order, version).await? else { return Ok(()) };
                     is_welcomed |= matches!(message, ToAgent::Welcome { .. });
-                    sink.feed(text_of(&message)?).await.map_err(io::Error::other)?;
+                    sink.feed(to_text(&message)?).await.map_err(io::Error::other)?;
                     if orders.is_empty() {
                         sink.flush().await.map_err(io::Error::other)?;
                     }
@@ -78,17 +78,17 @@ impl Link {
                     }
                 },
                 _ = heartbeat.tick() => send(sink, &ToAgent::Heartbeat).await?,
-                Ok(()) = standbys.changed(), if is_welcomed && has_successors => {
+                Ok(()) = standbys.changed(), if is_welcomed && sends_standbys => {
                     send(sink, &ToAgent::Coordinators { coordinators: self.coordinators() }).await?;
                 }
-                Some((bundle, offset)) = fetches.recv(), if sending.len() < MOST_SENT_AT_ONCE => {
-                    sending.retain(|other: &Sending| other.bundle != bundle);
-                    sending.push_back(Sending { bundle, offset, read: Bytes::new() });
+                Some((bundle, offset)) = fetches.recv(), if sending.len() < MAX_CONCURRENT_BUNDLES => {
+                    sending.retain(|other: &BundleSend| other.bundle != bundle);
+                    sending.push_back(BundleSend { bundle, offset, read: Bytes::new() });
                 }
                 () = std::future::ready(()), if !sending.is_empty() => {
                     let Some(first) = sending.pop_front() else { continue };
                     match self.send_chunk(sink, first).await? {
-                        // Only one at a time holds what was read ahead.
+                        // Only one bundle at a time keeps read-ahead data in memory.
                         Some(rest) if !rest.read.is_empty() => sending.push_front(rest),
                         rest => sending.extend(rest),
                     }
@@ -107,8 +107,9 @@ impl Link {
         Coordinators { addresses, pass: None }
     }
 
-    /// Narrows a start to its job's own part of the sweep, or ends it if that cannot be read.
-    async fn ends_without_row(&self, order: Option<&mut Order>) -> bool {
+    /// Replaces the sweep in a start order with the job's own row. If that cannot be read, it ends
+    /// the attempt and returns true.
+    async fn fails_to_read_row(&self, order: Option<&mut Order>) -> bool {
         let Some(Order::Start { attempt, spec, .. }) = order else { return false };
         let narrowed =
             crate::storage::sweep_rows::narrow(&self.state.records.objects, attempt.job, spec)
@@ -118,9 +119,9 @@ impl Link {
         true
     }
 
-    /// A start waits here while its secrets are read, and other orders pass it. The agent has not
-    /// heard of such an attempt, so a stop is answered for it.
-    async fn holds_back(&self, order: Option<&Order>, starts: &mut Starts) -> bool {
+    /// Returns true if the order is not to be sent now. A start waits while its secrets are read.
+    /// The agent does not know such an attempt, so a stop for it is answered here.
+    async fn defers(&self, order: Option<&Order>, starts: &mut PendingStarts) -> bool {
         match order {
             Some(&Order::Start { attempt, ref spec, ref gpus, among })
                 if !spec.secrets.is_empty() =>
@@ -142,21 +143,23 @@ impl Link {
         }
     }
 
-    /// A job whose checkpoint cannot be read must not start from nothing, so its attempt is ended
+    /// A job whose checkpoint cannot be read must not restart from scratch, so its attempt is ended
     /// here and the agent gets only a heartbeat.
     async fn start(&self, mut start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
         let job_secrets = self.state.job_secrets();
-        if let Err(error) = crate::secrets::env::unseal(&job_secrets, &mut start.spec, &mut secrets)
+        if let Err(error) =
+            crate::secrets::env::decrypt(&job_secrets, &mut start.spec, &mut secrets)
         {
             self.fail_for_secret(start.attempt, &error).await;
             return Ok(ToAgent::Heartbeat);
         }
         match self.grants.start(start.attempt, &start.spec).await {
             Ok(checkpoint) => {
-                let [_, max_result_bytes] = self.grants.limits();
+                let max_result_bytes = self.grants.limits().max_outputs;
                 let attempt = start.attempt;
                 let message = start.with(secrets, checkpoint, max_result_bytes);
-                // The agent would drop the link, and be sent the same on the next.
+                // The agent would drop the link for a larger message, and be sent it again on the
+                // next.
                 if serde_json::to_vec(&message)?.len() <= MAX_TO_AGENT_BYTES {
                     return Ok(message);
                 }
@@ -171,7 +174,7 @@ impl Link {
         }
     }
 
-    /// An object that is damaged stays so, but an outage is not held against the job.
+    /// A damaged object fails the job. An outage only postpones it.
     async fn fail(&self, attempt: AttemptId, what: &str, error: &io::Error) {
         if is_store_failure(error) {
             self.postpone(attempt, Dependency::ObjectStore, error.to_string()).await;
@@ -226,9 +229,13 @@ impl Link {
         }))
     }
 
-    /// Returns what is left, unless the bundle has been sent or cannot be.
-    async fn send_chunk(&self, sink: &mut Sink, sending: Sending) -> io::Result<Option<Sending>> {
-        let Sending { bundle, offset, mut read } = sending;
+    /// Sends one chunk, and returns the rest of the bundle if there is any.
+    async fn send_chunk(
+        &self,
+        sink: &mut Sink,
+        sending: BundleSend,
+    ) -> io::Result<Option<BundleSend>> {
+        let BundleSend { bundle, offset, mut read } = sending;
         if read.is_empty() {
             read = self.check_read(self.grants.read(&bundle, offset).await).await?.into();
         }
@@ -237,7 +244,7 @@ impl Link {
         if !bytes.is_empty() {
             let chunk = Chunk { stream: Stream::Bundle(bundle.clone()), offset, bytes };
             sink.send(Message::Binary(chunk.encode())).await.map_err(io::Error::other)?;
-            return Ok((end < bundle.bytes).then_some(Sending { bundle, offset: end, read }));
+            return Ok((end < bundle.bytes).then_some(BundleSend { bundle, offset: end, read }));
         }
         if end < bundle.bytes {
             self.grants.note_missing(&bundle).await;
