@@ -1,13 +1,11 @@
 //! Calls to vendors. The engine asks for them; whoever runs the engine makes them.
 
 use stado_core::account::Limit;
-use stado_core::descriptor::Ceiling;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
 };
-use stado_core::marketplace::{Marketplace, Standing, Terms};
-use stado_core::registry::Provider;
-use stado_core::{Error, ErrorKind, Need, Offer, Result};
+use stado_core::marketplace::{Standing, Terms};
+use stado_core::{Error, Need, Offer, Result};
 use stado_model::MachineId;
 
 use crate::secrets;
@@ -49,52 +47,6 @@ pub struct Quotation {
     pub offers: Vec<Offer>,
     /// Empty unless the vendor's own limits are the ceiling.
     pub limits: Vec<Limit>,
-}
-
-async fn quotation(provider: &Provider, need: &Need) -> Result<Quotation> {
-    let offers = provider.cloud.offers(need).await?;
-    let limits = match &provider.limits {
-        Some(vendor) if provider.cloud.descriptor().ceiling == Ceiling::Limits => {
-            vendor.limits().await
-        }
-        _ => Vec::new(),
-    };
-    Ok(Quotation { offers, limits })
-}
-
-fn marketplace(provider: &Provider) -> Result<&dyn Marketplace> {
-    let none = || provider.cloud.descriptor().error(ErrorKind::Unsupported, "it is no marketplace");
-    provider.marketplace.as_deref().ok_or_else(none)
-}
-
-pub async fn perform(provider: &Provider, call: &Call) -> Answer {
-    let cloud = &provider.cloud;
-    match call {
-        Call::List => Answer::Listed(cloud.list().await),
-        Call::Offers(need) => Answer::Offered(need.clone(), quotation(provider, need).await),
-        Call::Launch { machine, request, resume } => {
-            Answer::Launched(*machine, cloud.launch(request, resume.as_ref()).await)
-        }
-        Call::Find { machine, name } => Answer::Found(*machine, cloud.find(name).await),
-        Call::Get { machine, reference } => {
-            Answer::Got(*machine, cloud.get(reference).await.map(|found| found.map(Box::new)))
-        }
-        Call::BootLog { machine, reference } => {
-            Answer::BootLog(*machine, cloud.boot_log(reference).await)
-        }
-        Call::Release { machine, reference } => {
-            Answer::Released(*machine, cloud.release(reference).await)
-        }
-        Call::Start { machine, reference } => {
-            Answer::Started(*machine, cloud.start(reference).await)
-        }
-        Call::Stop { machine, reference } => Answer::Stopped(*machine, cloud.stop(reference).await),
-        Call::Standing => Answer::Stood(async { marketplace(provider)?.standing().await }.await),
-        Call::Sell(terms) => {
-            Answer::Traded(async { marketplace(provider)?.list(terms).await }.await)
-        }
-        Call::Unlist => Answer::Traded(async { marketplace(provider)?.unlist().await }.await),
-    }
 }
 
 impl Answer {

@@ -4,8 +4,8 @@ use stado_core::gpu_cloud::{Machine, SshAddress};
 use stado_core::{Descriptor, Money};
 use stado_model::{
     AgentInfo, AttemptId, BatchId, BatchLimits, BudgetDeadline, Capacity, FleetRequest, HostId,
-    IndexRange, JobSpec, MachineId, MarketOrder, Preview, QueueState, ReleaseRequest, Report, Role,
-    Target, Update, WorkerId,
+    IndexRange, JobSpec, MachineId, MachineRecord, MarketOrder, Preview, QueueState,
+    ReleaseRequest, Report, Role, Target, Update, WorkerId,
 };
 
 use crate::{Answer, Call, Policy};
@@ -85,6 +85,12 @@ pub enum Event {
     Dialled {
         worker: WorkerId,
         failure: Option<String>,
+    },
+    /// The stored records of a machine that its vendor still lists as ended.
+    MachineHistory {
+        provider: String,
+        vendor_id: String,
+        records: Vec<MachineRecord>,
     },
     /// Every [`Effect::Call`] gets exactly one, with the account of the adapter that made it.
     Answer {

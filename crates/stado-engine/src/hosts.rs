@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use stado_model::Changes;
 use stado_model::{FleetRequest, HostId, HostRecord, WorkerId};
-use stado_store::Changes;
 
 use crate::Rejection;
 use crate::state::State;

@@ -2,9 +2,8 @@
 //!
 //! This crate is internal to Stado, and has no stable API.
 //!
-//! The engine takes [`Event`]s and the time, commits what they change in one transaction, and only
-//! then hands out [`Effect`]s. It spawns nothing, never sleeps, and reads no clock or random
-//! source, so the same events at the same times always give the same result.
+//! The engine takes [`Event`]s and the time, and returns the changes to commit and the [`Effect`]s
+//! to run after that commit. It does no I/O and reads no clock or random source.
 #![doc(hidden)]
 
 pub mod secrets;
@@ -40,10 +39,11 @@ mod vendors;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stado_store::{Changes, Lease, Store, StoreError};
+use stado_core::names::Mark;
+use stado_model::{Changes, Live, MachineRecord};
 
 pub use admission::agent_sees_gpus_of;
-pub use call::{Answer, Call, Quotation, perform};
+pub use call::{Answer, Call, Quotation};
 pub use event::{
     Caller, Dependency, Effect, Event, LinkId, Order, Rejection, Reply, Request, RequestId,
     Submission, TokenOrder, Tunnel,
@@ -51,59 +51,45 @@ pub use event::{
 pub use policy::{Limits, Notifying, Policy, VendorPolicy};
 use state::State;
 
+/// How far back the daily and monthly budgets look.
+pub const BILLING_HISTORY: Duration = budget::LONGEST_WINDOW;
+
+/// What the engine starts from.
+pub struct StoredState {
+    pub live: Live,
+    /// The machines that were billed within [`BILLING_HISTORY`].
+    pub recently_billed: Vec<MachineRecord>,
+    pub mark: Mark,
+    pub secret: String,
+}
+
+/// The result of a step. `effects` may run only after `changes` are committed.
+#[must_use]
+pub struct Step {
+    pub changes: Changes,
+    pub effects: Vec<Effect>,
+}
+
 pub struct Engine {
-    store: Store,
-    lease: Lease,
     state: State,
-    uncommitted: Changes,
-    commits: u64,
 }
 
 impl Engine {
-    /// Picks up whatever an earlier coordinator left, however it ended.
-    pub async fn start(
-        store: Store,
-        lease: Lease,
-        policy: Policy,
-        now: Timestamp,
-    ) -> Result<Self, StoreError> {
-        let mark = lease.deployment.mark()?;
-        let mut state =
-            State::new(store.live().await?, mark, &lease.deployment.secret, policy, now);
-        let billed = store.machines_billed_after(now - budget::LONGEST_WINDOW).await?;
-        billed.iter().filter(|record| !record.is_held()).for_each(|it| state.past_bills.add(it));
-        Ok(Self { store, lease, state, uncommitted: Changes::default(), commits: 0 })
+    pub fn new(stored: StoredState, policy: Policy, now: Timestamp) -> Self {
+        let mut state = State::new(stored.live, stored.mark, &stored.secret, policy, now);
+        for record in stored.recently_billed.iter().filter(|record| !record.is_held()) {
+            state.past_bills.add(record);
+        }
+        Self { state }
     }
 
     /// Applies `events`, of which there may be none, and whatever has fallen due by `now`.
     /// `uptime` is from a clock that cannot be set, and that goes on while the host sleeps.
-    ///
-    /// After an error nothing has been handed out and nothing is lost: call
-    /// [`commit`](Self::commit) until it succeeds, or drop the engine and start another.
-    pub async fn step(
-        &mut self,
-        now: Timestamp,
-        uptime: Duration,
-        events: Vec<Event>,
-    ) -> Result<Vec<Effect>, StoreError> {
-        self.recall_releases(&events).await;
+    pub fn step(&mut self, now: Timestamp, uptime: Duration, events: Vec<Event>) -> Step {
         self.state.apply(now, uptime, events);
-        self.state.collect_changes(&mut self.uncommitted);
-        self.commit().await
-    }
-
-    pub async fn commit(&mut self) -> Result<Vec<Effect>, StoreError> {
-        if self.uncommitted != Changes::default() {
-            self.store.commit(&self.lease, &self.uncommitted).await?;
-            self.uncommitted = Changes::default();
-            self.commits += 1;
-        }
-        Ok(std::mem::take(&mut self.state.effects))
-    }
-
-    /// How many transactions it has written. Most steps change nothing that is stored.
-    pub fn commits(&self) -> u64 {
-        self.commits
+        let mut changes = Changes::default();
+        self.state.collect_changes(&mut changes);
+        Step { changes, effects: std::mem::take(&mut self.state.effects) }
     }
 
     /// When to step next if no event comes first.
@@ -135,14 +121,10 @@ impl Engine {
             && !self.state.is_auto_listing()
     }
 
-    /// Some vendors list a machine for hours after it has ended, and only the store knows which
-    /// of those an earlier coordinator released. If it cannot say, one is merely released again.
-    async fn recall_releases(&mut self, events: &[Event]) {
-        for (provider, id) in self.state.perhaps_lingering(events) {
-            let records = self.store.machines_called(id).await.unwrap_or_default();
-            if records.iter().any(|m| m.provider == provider && m.seen && !m.is_held()) {
-                self.state.vendors.of(provider).lingering.insert(id.to_owned());
-            }
-        }
+    /// The providers and vendor ids for which `events` must be preceded by an
+    /// [`Event::MachineHistory`].
+    pub fn history_needed_for(&self, events: &[Event]) -> Vec<(String, String)> {
+        let needed = self.state.perhaps_lingering(events).into_iter();
+        needed.map(|(provider, id)| (provider.to_owned(), id.to_owned())).collect()
     }
 }

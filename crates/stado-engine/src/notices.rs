@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::format_duration;
+use stado_model::Changes;
 use stado_model::{Notice, Phase, WebhookEvent};
-use stado_store::Changes;
 
 use crate::state::State;
 

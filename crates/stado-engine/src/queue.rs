@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use stado_core::Money;
+use stado_model::Changes;
 use stado_model::{
     Attempt, AttemptId, Batch, BatchId, BatchState, Counts, Job, JobId, JobSpec, JobState, Report,
     Target, Update, WorkerId,
 };
-use stado_store::Changes;
 
 use crate::clock::Clock;
 use crate::{Rejection, Submission, failure};

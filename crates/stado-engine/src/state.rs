@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_core::names::{Mark, Naming};
 use stado_model::{BatchId, Controls, WorkerId};
-use stado_store::{Changes, Live};
+use stado_model::{Changes, Live};
 
 use crate::agents::Worker;
 use crate::budget::PastBills;
@@ -196,6 +196,11 @@ impl State {
             Event::Disconnected { link } => self.disconnect(link),
             Event::BootFailed { worker, log } => self.boot_script_failed(worker, &log),
             Event::Dialled { worker, failure } => self.dialled(worker, failure),
+            Event::MachineHistory { provider, vendor_id, records } => {
+                if records.iter().any(|m| m.provider == provider && m.seen && !m.is_held()) {
+                    self.vendors.of(&provider).lingering.insert(vendor_id);
+                }
+            }
             Event::Answer { provider, account, answer } => self.hear(&provider, &account, answer),
         }
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use stado_model::Changes;
 use stado_model::{User, WorkerId};
-use stado_store::Changes;
 
 use crate::agents::Worker;
 use crate::state::State;

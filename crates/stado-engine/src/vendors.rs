@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stado_core::descriptor::Ceiling;
 use stado_core::{Error, ErrorKind, Money, Need, Offer, Retry, format_duration};
+use stado_model::Changes;
 use stado_model::{FailedBoots, ProviderRecord};
-use stado_store::Changes;
 
 use crate::selling::Stall;
 use crate::state::State;

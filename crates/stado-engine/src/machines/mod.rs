@@ -17,8 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stado_model::Changes;
 use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase};
-use stado_store::Changes;
 
 pub(crate) use self::disk::ImageSize;
 use crate::Call;

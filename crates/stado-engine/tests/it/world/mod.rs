@@ -15,9 +15,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use stado_engine::{
-    Effect, Engine, Event, Policy, Rejection, Reply, Request, RequestId, Submission,
-};
+use stado_driver::Driver;
+use stado_engine::{Effect, Event, Policy, Rejection, Reply, Request, RequestId, Submission};
 use stado_model::{BatchId, BatchLimits, JobSpec};
 use stado_sim::{Clock, VirtualClock};
 use stado_store::Store;
@@ -78,7 +77,7 @@ pub struct World {
     pub has_lost_time: bool,
     agenda: BTreeMap<(Timestamp, u64), Action>,
     last_serial: u64,
-    engine: Option<Engine>,
+    driver: Option<Driver>,
     /// Rises with each crash.
     life: u32,
     asleep: bool,
@@ -119,7 +118,7 @@ impl World {
             has_lost_time: false,
             agenda: BTreeMap::new(),
             last_serial: 0,
-            engine: None,
+            driver: None,
             life: 0,
             asleep: false,
             inbox: Vec::new(),
@@ -184,11 +183,11 @@ impl World {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.inbox.is_empty() && self.engine.as_ref().is_some_and(Engine::is_idle)
+        self.inbox.is_empty() && self.driver.as_ref().is_some_and(|it| it.engine().is_idle())
     }
 
     pub fn is_up(&self) -> bool {
-        self.engine.is_some() && !self.asleep
+        self.driver.is_some() && !self.asleep
     }
 
     fn serial(&mut self) -> u64 {
@@ -218,7 +217,7 @@ impl World {
     }
 
     fn wake_at(&self) -> Option<Timestamp> {
-        Some(self.engine.as_ref().filter(|_| !self.asleep)?.wake_at()? + self.behind)
+        Some(self.driver.as_ref().filter(|_| !self.asleep)?.engine().wake_at()? + self.behind)
     }
 
     fn step(&mut self) {
@@ -230,13 +229,13 @@ impl World {
         self.behind_at_last_step = self.behind;
         events.iter().for_each(|event| self.trace.event(event));
         let uptime = self.since(Timestamp::UNIX_EPOCH);
-        let engine = self.engine.as_mut().unwrap();
-        let commits = engine.commits();
-        let effects = self.runtime.block_on(engine.step(now, uptime, events)).unwrap();
-        if engine.commits() > commits {
+        let driver = self.driver.as_mut().unwrap();
+        let commits = driver.commits();
+        let effects = self.runtime.block_on(driver.step(now, uptime, events)).unwrap();
+        if driver.commits() > commits {
             self.records.note_commit();
         }
-        assert!(engine.wake_at().is_none_or(|at| at > now), "the engine would spin");
+        assert!(driver.engine().wake_at().is_none_or(|at| at > now), "the engine would spin");
         effects.iter().for_each(|effect| self.trace.effect(effect));
         self.read_records(effects.iter().any(|effect| !matches!(effect, Effect::Call(..))));
         invariants::check_step(self, &effects);
@@ -272,7 +271,7 @@ impl World {
         }
         self.trace.note("the coordinator crashes");
         self.drop_links();
-        self.engine = None;
+        self.driver = None;
         self.tunnels.open.clear();
         self.life += 1;
         self.inbox.clear();
@@ -313,7 +312,7 @@ impl World {
 
     /// Hands the engine an event at once. With no coordinator it is lost.
     pub fn deliver(&mut self, event: Event) {
-        if self.engine.is_some() {
+        if self.driver.is_some() {
             self.inbox.push(event);
         }
     }
@@ -338,8 +337,8 @@ impl World {
         self.has_lost_time |= self.behind > self.behind_at_last_step;
         let (store, now) = (self.store.clone(), self.now() - self.behind);
         let lease = self.runtime.block_on(store.take_lease(&setup::deployment())).unwrap();
-        let engine = Engine::start(store, lease, self.policy.clone(), now);
-        self.engine = Some(self.runtime.block_on(engine).unwrap());
+        let driver = Driver::start(store, lease, self.policy.clone(), now);
+        self.driver = Some(self.runtime.block_on(driver).unwrap());
         self.tick(self.life);
     }
 

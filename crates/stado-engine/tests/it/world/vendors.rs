@@ -6,7 +6,8 @@ use std::time::Duration;
 use stado_core::quota::{Overlay, Reservation};
 use stado_core::registry::Provider;
 use stado_core::{Descriptor, Error, ErrorKind, Money, Retry};
-use stado_engine::{Answer, Call, Event, perform};
+use stado_driver::perform;
+use stado_engine::{Answer, Call, Event};
 use stado_sim::{Instance, SimProvider, Vendor, VirtualClock};
 
 use super::setup::{self, ACCOUNT, KEY};
