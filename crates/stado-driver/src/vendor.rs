@@ -29,11 +29,15 @@ pub async fn perform(provider: &Provider, call: &Call) -> Answer {
             Answer::Started(*machine, cloud.start(reference).await)
         }
         Call::Stop { machine, reference } => Answer::Stopped(*machine, cloud.stop(reference).await),
-        Call::Standing => Answer::Stood(async { marketplace(provider)?.standing().await }.await),
-        Call::Sell(terms) => {
-            Answer::Traded(async { marketplace(provider)?.list(terms).await }.await)
+        Call::Standing => {
+            Answer::ListingRead(async { marketplace(provider)?.standing().await }.await)
         }
-        Call::Unlist => Answer::Traded(async { marketplace(provider)?.unlist().await }.await),
+        Call::Sell(terms) => {
+            Answer::ListingChanged(async { marketplace(provider)?.list(terms).await }.await)
+        }
+        Call::Unlist => {
+            Answer::ListingChanged(async { marketplace(provider)?.unlist().await }.await)
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Calls to vendors. The engine asks for them; whoever runs the engine makes them.
+//! Calls to vendors, and their answers. The engine asks for a call, and its driver makes it.
 
 use stado_core::account::Limit;
 use stado_core::gpu_cloud::{
@@ -14,13 +14,36 @@ use crate::secrets;
 pub enum Call {
     List,
     Offers(Need),
-    Launch { machine: MachineId, request: Box<LaunchRequest>, resume: Option<MachineRef> },
-    Find { machine: MachineId, name: String },
-    Get { machine: MachineId, reference: MachineRef },
-    BootLog { machine: MachineId, reference: MachineRef },
-    Release { machine: MachineId, reference: MachineRef },
-    Start { machine: MachineId, reference: MachineRef },
-    Stop { machine: MachineId, reference: MachineRef },
+    Launch {
+        machine: MachineId,
+        request: Box<LaunchRequest>,
+        resume: Option<MachineRef>,
+    },
+    Find {
+        machine: MachineId,
+        name: String,
+    },
+    Get {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    BootLog {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    Release {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    Start {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    Stop {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    /// Reads the state of our host at a marketplace.
     Standing,
     Sell(Terms),
     Unlist,
@@ -37,20 +60,20 @@ pub enum Answer {
     Released(MachineId, Result<Release>),
     Started(MachineId, Result<()>),
     Stopped(MachineId, Result<()>),
-    Stood(Result<Standing>),
-    Traded(Result<()>),
+    ListingRead(Result<Standing>),
+    ListingChanged(Result<()>),
 }
 
-/// What a vendor can be asked for now.
+/// A vendor's current offers.
 #[derive(Debug)]
 pub struct Quotation {
     pub offers: Vec<Offer>,
-    /// Empty unless the vendor's own limits are the ceiling.
+    /// It is empty unless the vendor's own limits are the ceiling.
     pub limits: Vec<Limit>,
 }
 
 impl Answer {
-    /// A vendor may quote a startup script back, and its words are stored and shown.
+    /// A vendor may quote a startup script back, and its messages are stored and shown.
     pub(crate) fn redact_tokens(&mut self) {
         let machines = match self {
             Self::Listed(Err(error))
@@ -78,7 +101,7 @@ impl Answer {
 }
 
 impl Call {
-    /// The answer to a call that was cut short.
+    /// The answer for a call that failed before the vendor answered.
     pub fn failed(&self, error: Error) -> Answer {
         match self {
             Self::List => Answer::Listed(Err(error)),
@@ -90,8 +113,8 @@ impl Call {
             Self::Release { machine, .. } => Answer::Released(*machine, Err(error)),
             Self::Start { machine, .. } => Answer::Started(*machine, Err(error)),
             Self::Stop { machine, .. } => Answer::Stopped(*machine, Err(error)),
-            Self::Standing => Answer::Stood(Err(error)),
-            Self::Sell(_) | Self::Unlist => Answer::Traded(Err(error)),
+            Self::Standing => Answer::ListingRead(Err(error)),
+            Self::Sell(_) | Self::Unlist => Answer::ListingChanged(Err(error)),
         }
     }
 }

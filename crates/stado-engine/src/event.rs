@@ -1,3 +1,5 @@
+//! The engine's inputs and outputs: events, client requests, effects and orders to agents.
+
 use std::sync::Arc;
 
 use stado_core::gpu_cloud::{Machine, SshAddress};
@@ -8,7 +10,9 @@ use stado_model::{
     ReleaseRequest, Report, Role, Target, Update, WorkerId,
 };
 
-use crate::{Answer, Call, Policy};
+use crate::call::{Answer, Call};
+use crate::policy::Policy;
+use crate::reasons::{Dependency, Rejection};
 
 /// One connection of an agent. A message from a link that has been replaced is ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,10 +24,11 @@ pub struct RequestId(pub u64);
 
 #[derive(Debug)]
 pub enum Event {
-    /// Time to list each vendor's machines. One is expected every [`Policy::tick`].
+    /// It is time to list each vendor's machines. One is expected every [`Policy::tick`].
     Tick,
     Policy(Box<Policy>),
     Request(RequestId, Request),
+    /// An agent has connected.
     Hello {
         link: LinkId,
         caller: Caller,
@@ -31,17 +36,18 @@ pub enum Event {
         /// Whether the agent speaks an earlier version of the link.
         is_outdated: bool,
     },
+    /// An agent's heartbeat.
     Capacity {
         link: LinkId,
         capacity: Capacity,
     },
-    /// The attempt's log and outputs must already be stored durably.
+    /// The attempt has ended. Its log and outputs must already be stored durably.
     Finished {
         link: LinkId,
         attempt: AttemptId,
         report: Report,
     },
-    /// The attempt's command has started. An agent says so only of one that lasts.
+    /// The attempt's command has started. An agent reports this only for a job that runs a while.
     Running {
         link: LinkId,
         attempt: AttemptId,
@@ -58,17 +64,17 @@ pub enum Event {
         dependency: Dependency,
         cause: String,
     },
-    /// Every [`Effect::Probe`] gets exactly one.
+    /// The result of an [`Effect::Probe`]. Each probe gets exactly one.
     Probed {
         batch: BatchId,
         failure: Option<String>,
     },
-    /// The object store has failed this link for this reason, or works again.
+    /// The object store cannot store this link's data or, with no failure, works again.
     ObjectStore {
         link: LinkId,
         failure: Option<String>,
     },
-    /// The attempt waited in line, and was never started.
+    /// The agent returns a prefetched attempt that it never started.
     HandedBack {
         link: LinkId,
         attempt: AttemptId,
@@ -81,30 +87,23 @@ pub enum Event {
         worker: WorkerId,
         log: String,
     },
-    /// A tunnel has come up, or has failed or fallen for this reason.
+    /// A tunnel has connected or, with a failure, could not connect or was dropped.
     Dialled {
         worker: WorkerId,
         failure: Option<String>,
     },
-    /// The stored records of a machine that its vendor still lists as ended.
+    /// The stored records that [`history_needed_for`](crate::Engine::history_needed_for) asked for.
     MachineHistory {
         provider: String,
         vendor_id: String,
         records: Vec<MachineRecord>,
     },
-    /// Every [`Effect::Call`] gets exactly one, with the account of the adapter that made it.
+    /// The answer to an [`Effect::Call`], with the account that made it. Each call gets exactly one.
     Answer {
         provider: String,
         account: String,
         answer: Answer,
     },
-}
-
-/// What must work for a job to be sent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dependency {
-    SecretStore,
-    ObjectStore,
 }
 
 /// Who is at the other end of a link.
@@ -122,14 +121,14 @@ pub enum Caller {
 #[derive(Debug, Clone)]
 pub enum Request {
     Submit(Submission),
-    /// Says whether a submit would be refused, and queues nothing.
+    /// Checks whether a submit would be refused, and queues nothing.
     Check(Arc<JobSpec>),
-    /// Says what a submit would rent, once the vendors have said what they have.
+    /// Works out what a submit would rent. The reply waits for the vendors to quote.
     Preview(Submission),
     Update(BatchId, Update),
     Cancel(Target),
     Release(ReleaseRequest),
-    /// Someone is logged in to the machine. It is repeated for as long as that lasts.
+    /// Someone is logged in to the machine. The client repeats this while the session lasts.
     NoteUse(MachineId),
     Fleet {
         host: String,
@@ -140,7 +139,7 @@ pub enum Request {
         name: String,
         order: TokenOrder,
     },
-    /// It is answered once the marketplace has.
+    /// The reply waits for the marketplace to answer.
     Market {
         provider: String,
         order: MarketOrder,
@@ -161,6 +160,7 @@ pub enum TokenOrder {
 
 #[derive(Debug, Clone)]
 pub struct Submission {
+    /// Chosen by the client, so that a repeated submit creates one batch.
     pub request_key: String,
     pub spec: Arc<JobSpec>,
     pub range: IndexRange,
@@ -175,21 +175,13 @@ pub enum Reply {
     Done,
 }
 
-/// Why a request changed nothing.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Rejection {
-    Refused(String),
-    /// A setting or file must be mended first.
-    Misconfigured(String),
-}
-
 #[derive(Debug)]
 pub enum Effect {
     Reply(RequestId, Result<Reply, Rejection>),
     Tell(LinkId, Order),
-    /// To be made with the adapter of the latest policy.
+    /// Make this call with the adapter of the latest policy.
     Call(&'static Descriptor, Call),
-    /// Keep this tunnel to the worker open, in place of any other, or close it.
+    /// Keep this tunnel to the worker open, replacing any other. With `None`, close its tunnel.
     Tunnel(WorkerId, Option<Tunnel>),
     /// Find out whether the outage that keeps this batch's jobs from being sent is over.
     Probe(BatchId, Dependency, Arc<JobSpec>),
@@ -197,34 +189,36 @@ pub enum Effect {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Tunnel {
-    /// To be reached through its provider's adapter.
+    /// A rented machine, which is reached through its provider's adapter.
     Machine { provider: String, machine: Box<Machine> },
-    /// Its startup script is to be run on each connection.
+    /// A registered host, whose startup script must be run on each connection.
     Host { name: String, address: SshAddress },
 }
 
-/// What an agent is told.
+/// A message to an agent.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Order {
-    /// It is accepted, and these of the attempts that it holds are still wanted.
+    /// The agent is accepted. Of the attempts that it holds, these are still wanted.
     Welcome(Vec<(AttemptId, Arc<JobSpec>)>),
     Start {
         attempt: AttemptId,
         spec: Arc<JobSpec>,
         gpus: Vec<u32>,
-        /// It is to wait until fewer than so many jobs of its batch run there.
+        /// For a prefetched attempt: start it once fewer than this many jobs of its batch run there.
         among: Option<u32>,
     },
     Stop(AttemptId),
+    /// The result is committed or no longer wanted, so the agent may delete it.
     AckResult(AttemptId),
+    /// The batch has ended, so the agent may delete its working folder.
     Discard(BatchId),
     /// All the `--discard` patterns of a batch.
     DiscardFiles(BatchId, Vec<String>),
     BudgetDeadline(Option<BudgetDeadline>),
-    /// Its machine is released or unknown: it is to stop everything and exit.
+    /// The agent's machine is released or unknown, so it must stop everything and exit.
     Shutdown(String),
-    /// The coordinator stops with nothing to do.
+    /// The coordinator is stopping because it has nothing to do.
     ShutdownWhenIdle,
-    /// The connection is closed without a word, and the agent may try again.
+    /// Close the connection without a message. The agent may reconnect.
     HangUp,
 }

@@ -1,77 +1,73 @@
-//! What the webhook is to be told. A notice is committed with the change that it tells of.
+//! Webhook notifications. Each is committed together with the change that it reports.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::format_duration;
-use stado_model::Changes;
-use stado_model::{Notice, Phase, WebhookEvent};
+use stado_model::{Batch, Changes, Notice, Phase, WebhookEvent};
 
-use crate::state::State;
+use crate::context::Context;
+use crate::machines::Machines;
+use crate::reasons::Budget;
 
-const MEMORY: Duration = Duration::from_hours(24);
+const RECENT_TTL: Duration = Duration::from_hours(24);
 
 #[derive(Default)]
 pub(crate) struct Notices {
     new: Vec<Notice>,
-    /// The store takes each id once. This spares it being asked at every step.
-    made: BTreeMap<String, Timestamp>,
+    /// The ids created recently. The store ignores a duplicate, but this saves a commit per step.
+    recent: BTreeMap<String, Timestamp>,
 }
 
 impl Notices {
+    pub fn batch_ended(&mut self, cx: &Context, batch: &Batch) {
+        let Batch { id, counts, .. } = *batch;
+        let event = WebhookEvent::BatchEnded { batch: id, user: batch.spec.user.clone(), counts };
+        self.add(cx, format!("batch_ended:{id}"), format!("{id} has ended: {counts}"), event);
+    }
+
+    /// Notifies once a day for each budget and amount.
+    pub fn budget_reached(&mut self, cx: &Context, budget: &Budget) {
+        let id = format!("budget_reached:{}:{budget}", cx.now().strftime("%F"));
+        let event = WebhookEvent::BudgetReached { budget: budget.to_string() };
+        self.add(cx, id, format!("{budget} has been reached"), event);
+    }
+
+    pub fn check_for_stuck_releases(&mut self, cx: &Context, machines: &Machines) {
+        let Some(timeout) = cx.policy.notifies.map(|it| it.stuck_after) else { return };
+        for record in machines.held().filter(|record| record.phase == Phase::Releasing) {
+            let Some(since) = record.releasing_since else { continue };
+            // After the coordinator was away, the vendor first gets one tick to answer.
+            if !cx.reached((since + timeout).max(cx.clock.awake_since + cx.policy.tick)) {
+                continue;
+            }
+            let id = record.id.0;
+            let provider = record.provider.clone();
+            let text = format!(
+                "{provider} has not confirmed the release of machine {id} within {}, and may be \
+                 billing for it; see `stado instances list`",
+                format_duration(timeout)
+            );
+            let machine = record.name.clone();
+            let trouble = record.trouble.clone();
+            let event = WebhookEvent::ReleaseStuck { machine, provider, since, trouble };
+            self.add(cx, format!("release_stuck:{id}"), text, event);
+        }
+    }
+
+    pub fn forget_old(&mut self, now: Timestamp) {
+        self.recent.retain(|_, at| *at + RECENT_TTL > now);
+    }
+
     pub fn collect_changes(&mut self, changes: &mut Changes) {
         changes.notices.append(&mut self.new);
     }
 
-    pub fn forget_old(&mut self, now: Timestamp) {
-        self.made.retain(|_, at| *at + MEMORY > now);
-    }
-}
-
-impl State {
-    pub fn notify_of_ended_batches(&mut self) {
-        for id in self.queue.just_ended() {
-            let Some(batch) = self.queue.batch(id) else { continue };
-            let (counts, user) = (batch.counts, batch.spec.user.clone());
-            let news = WebhookEvent::BatchEnded { batch: id, user, counts };
-            self.notify(format!("batch_ended:{id}"), format!("{id} has ended: {counts}"), news);
-        }
-    }
-
-    /// Once a day for each limit, whose name holds its amount.
-    pub fn notify_of_budget(&mut self, limit: &str) {
-        let id = format!("budget_reached:{}:{limit}", self.clock.now.strftime("%F"));
-        let news = WebhookEvent::BudgetReached { budget: limit.to_owned() };
-        self.notify(id, format!("{limit} has been reached"), news);
-    }
-
-    pub fn notify_of_stuck_releases(&mut self) {
-        let Some(patience) = self.policy.notifies.map(|it| it.stuck_after) else { return };
-        let stuck = self.machines.held().filter_map(|record| {
-            let since = record.releasing_since.filter(|_| record.phase == Phase::Releasing)?;
-            // After our own absence, the vendor is first given a tick to answer.
-            let due = (since + patience).max(self.clock.awake_since + self.policy.tick);
-            self.clock.reached(due).then(|| (record.clone(), since))
-        });
-        for (record, since) in Vec::from_iter(stuck) {
-            let (id, provider) = (record.id.0, record.provider);
-            let text = format!(
-                "{provider} has not confirmed the release of machine {id} within {}, and may be \
-                 billing for it; see `stado instances list`",
-                format_duration(patience)
-            );
-            let (machine, trouble) = (record.name, record.trouble);
-            let news = WebhookEvent::ReleaseStuck { machine, provider, since, trouble };
-            self.notify(format!("release_stuck:{id}"), text, news);
-        }
-    }
-
-    fn notify(&mut self, id: String, text: String, news: WebhookEvent) {
-        let at = self.clock.now;
-        if self.policy.notifies.is_some() && !self.notices.made.contains_key(&id) {
-            self.notices.made.insert(id.clone(), at);
-            self.notices.new.push(Notice { id, at, text, news });
+    fn add(&mut self, cx: &Context, id: String, text: String, event: WebhookEvent) {
+        if cx.policy.notifies.is_some() && !self.recent.contains_key(&id) {
+            self.recent.insert(id.clone(), cx.now());
+            self.new.push(Notice { id, at: cx.now(), text, news: event });
         }
     }
 }

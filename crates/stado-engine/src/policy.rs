@@ -1,3 +1,5 @@
+//! The settings and quota overlay, as far as the engine depends on them.
+
 use std::time::Duration;
 
 use stado_core::descriptor::Boots;
@@ -7,9 +9,9 @@ use stado_core::registry::{LOCAL, Selection};
 use stado_core::{Descriptor, Offer};
 use stado_model::{Budgets, Login, Placement};
 
+use crate::reasons::{ConfigError, Unavailable, join};
 use crate::startup::Route;
 
-/// The profile and overlay, as far as decisions depend on them.
 #[derive(Debug, Clone)]
 pub struct Policy {
     pub selection: Selection,
@@ -17,22 +19,22 @@ pub struct Policy {
     pub this_host: bool,
     /// The vendors that passed the fence, in order of preference. No other is ever called.
     pub vendors: Vec<VendorPolicy>,
-    /// Those of them that have dropped out of `providers` by accident while they hold machines.
-    /// Their machines are reaped, and get no new job.
+    /// The vendors that dropped out of `providers` by accident while they held machines. Their
+    /// machines are still reaped, and get no new job.
     pub retained: Vec<&'static str>,
     /// Why other enabled providers cannot be used at all.
-    pub unusable: Vec<String>,
-    /// The overlay, or why it or the profile no longer loads. Then nothing is launched.
-    pub overlay: Result<Overlay, String>,
+    pub unusable: Vec<ConfigError>,
+    /// The overlay, or why it or the profile no longer loads. In that case nothing is launched.
+    pub overlay: Result<Overlay, ConfigError>,
     /// How rented machines reach the coordinator and get their agent, or why they cannot.
-    pub route: Result<Route, String>,
+    pub route: Result<Route, ConfigError>,
     pub prefix: Prefix,
     pub limits: Limits,
     pub tick: Duration,
-    /// For the jobs that name none.
+    /// The placement of jobs that do not name one.
     pub placement: Placement,
     pub budgets: Budgets,
-    /// None while there is no webhook.
+    /// The webhook's settings, if there is one.
     pub notifies: Option<Notifying>,
     /// The accounts that this coordinator and its standbys run under.
     pub coordinator_logins: Vec<Login>,
@@ -47,19 +49,19 @@ pub struct Notifying {
 #[derive(Debug, Clone)]
 pub struct VendorPolicy {
     pub descriptor: &'static Descriptor,
-    /// The account that its machines are logged in to by SSH.
+    /// The SSH user on its machines.
     pub ssh_user: String,
-    /// The scheme and host of its metadata service, unless that is never to be asked.
+    /// The scheme and host of its metadata service, unless that must not be used.
     pub metadata_service: Option<String>,
     /// At a marketplace, the registered host that it sells, if not the coordinator's own.
     pub sold_host: Option<String>,
     /// The declared offers, and those that the profile adds.
     pub offers: Vec<Offer>,
     /// A digest of the credential and scope that its adapter calls with, or why it has no adapter.
-    pub account: Result<String, String>,
-    /// A setting that is missing. An adapter built before it went missing still reaps.
-    pub misconfigured: Option<String>,
-    /// A digest of all that decides how its machines boot. A change lifts a pause.
+    pub account: Result<String, ConfigError>,
+    /// A setting that is missing. An adapter built before it went missing is still used to release machines.
+    pub misconfigured: Option<ConfigError>,
+    /// A digest of everything that affects how its machines boot. A change ends a boot pause.
     pub boot_settings: String,
     pub launch_interval: Duration,
 }
@@ -73,7 +75,7 @@ pub struct Limits {
     pub agent_timeout: Duration,
     pub abandon_after: Duration,
     pub max_lifetime: Duration,
-    /// The default stops no job that would lose its work.
+    /// Whether the user set `max_lifetime`. The default never stops a job that would lose its work.
     pub max_lifetime_is_set: bool,
 }
 
@@ -82,9 +84,22 @@ impl Policy {
         self.vendors.iter().find(|vendor| vendor.descriptor.id == id)
     }
 
-    pub(crate) fn dispatchers(&self) -> impl Iterator<Item = &VendorPolicy> {
+    /// The vendors that machines can be rented from, in order of preference.
+    pub(crate) fn rental_vendors(&self) -> impl Iterator<Item = &VendorPolicy> {
         let rents = |vendor: &Descriptor| vendor.boots != Boots::Never && !vendor.sells;
         self.vendors.iter().filter(move |vendor| rents(vendor.descriptor))
+    }
+
+    /// The vendors that are new, or whose credential, boot settings or offers differ from `old`.
+    pub(crate) fn vendors_changed_since(&self, old: &Self) -> impl Iterator<Item = &'static str> {
+        let is_unchanged = |new: &VendorPolicy| {
+            old.vendor(new.descriptor.id).is_some_and(|old| {
+                old.account == new.account
+                    && old.boot_settings == new.boot_settings
+                    && old.offers == new.offers
+            })
+        };
+        self.vendors.iter().filter(move |it| !is_unchanged(it)).map(|it| it.descriptor.id)
     }
 
     pub fn uses_this_host(&self) -> bool {
@@ -95,29 +110,35 @@ impl Policy {
         self.selection.check(LOCAL).is_ok()
     }
 
-    /// What must be mended before `vendor` can be rented from.
-    pub(crate) fn misconfiguration<'a>(&'a self, vendor: &'a VendorPolicy) -> Option<&'a String> {
+    /// What must be fixed before `vendor` can be rented from.
+    pub(crate) fn misconfiguration<'a>(
+        &'a self,
+        vendor: &'a VendorPolicy,
+    ) -> Option<&'a ConfigError> {
         vendor.misconfigured.as_ref().or(self.overlay.as_ref().err()).or(self.route.as_ref().err())
     }
 
     /// The account that `provider` is called with, or why it cannot be called.
-    pub(crate) fn account(&self, provider: &str) -> Result<(&'static Descriptor, &str), String> {
-        self.selection.check(provider).map_err(|refusal| refusal.to_string())?;
-        let vendor = self.vendor(provider).ok_or_else(|| self.unusable.join("; "))?;
-        Ok((vendor.descriptor, vendor.account.as_deref()?))
+    pub(crate) fn account(
+        &self,
+        provider: &str,
+    ) -> Result<(&'static Descriptor, &str), Unavailable> {
+        self.selection.check(provider)?;
+        let vendor = self.vendor(provider).ok_or_else(|| ConfigError::new(join(&self.unusable)))?;
+        Ok((vendor.descriptor, vendor.account.as_deref().map_err(Clone::clone)?))
     }
 
-    /// An answer can arrive after the credential that it was asked with has been replaced.
-    pub(crate) fn is_present_account(&self, provider: &str, account: &str) -> bool {
-        self.account(provider).is_ok_and(|(_, present)| present == account)
+    /// An answer can arrive after the credential that made the call has been replaced.
+    pub(crate) fn is_current_account(&self, provider: &str, account: &str) -> bool {
+        self.account(provider).is_ok_and(|(_, current)| current == account)
     }
 
-    /// At most half a lifetime, so that a machine that boots in time can take the job that it
-    /// was rented for.
+    /// The timeout is at most half a lifetime, so that a machine that boots in time can take the
+    /// job that it was rented for.
     pub(crate) fn boot_timeout(&self, provider: &str) -> Duration {
-        let longest = self.limits.max_lifetime / 2;
-        let vendors_own = self.vendor(provider).map(|vendor| vendor.descriptor.boot_timeout);
-        self.limits.boot_timeout.or(vendors_own).unwrap_or(longest).min(longest)
+        let max = self.limits.max_lifetime / 2;
+        let vendor_default = self.vendor(provider).map(|vendor| vendor.descriptor.boot_timeout);
+        self.limits.boot_timeout.or(vendor_default).unwrap_or(max).min(max)
     }
 
     /// How long a machine must have left to be given a job with this timeout.
@@ -125,18 +146,23 @@ impl Policy {
         timeout.unwrap_or(self.limits.max_lifetime / 2)
     }
 
-    /// How long an agent has to come back before its absence counts for anything.
+    /// How long an agent has to reconnect before it counts as gone.
     pub(crate) fn reconnect_allowance(&self) -> Duration {
         self.limits.agent_timeout.min(Duration::from_secs(30))
     }
 
-    /// How long a quote is good for, and how long a vendor that refused us is passed over.
-    pub(crate) fn short_memory(&self) -> Duration {
+    /// How long an agent may keep a machine from being released, by silence or by ignoring orders.
+    pub(crate) fn max_agent_delay(&self) -> Duration {
+        self.limits.abandon_after.max(self.limits.agent_timeout)
+    }
+
+    /// How long a quote is valid, and how long a vendor that refused a call is skipped.
+    pub(crate) fn quote_ttl(&self) -> Duration {
         self.tick * 4
     }
 
-    /// How long an offer that was out of stock at launch is passed over.
-    pub(crate) fn stock_out_memory(&self) -> Duration {
+    /// How long an offer that was out of stock at launch is skipped.
+    pub(crate) fn stock_out_ttl(&self) -> Duration {
         self.tick * 12
     }
 }

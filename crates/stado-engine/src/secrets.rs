@@ -1,5 +1,7 @@
-//! Each worker's token and SSH key. Both are derived from the deployment's secret, so a launch of
-//! several steps is resumed with the same script, and neither is stored.
+//! Each worker's token and SSH key.
+//!
+//! Both are derived from the deployment's secret. Neither is stored, and a launch that takes several
+//! steps is resumed with the same script.
 
 use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
@@ -8,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use stado_core::text;
 use stado_model::{HostId, MachineId, WorkerId};
 
-/// Opens the link of this one worker.
+/// The token that authenticates this worker's agent, and no other.
 pub fn token(secret: &str, worker: WorkerId) -> String {
     let label = match worker {
         WorkerId::Machine(id) => format!("m{}", id.0),
@@ -18,7 +20,7 @@ pub fn token(secret: &str, worker: WorkerId) -> String {
     format!("{label}.{}", hex::encode(hmac::sign(&key(secret), label.as_bytes())))
 }
 
-/// The worker that `presented` is the token of.
+/// The worker whose token is `presented`, if it is valid.
 pub fn worker_of(secret: &str, presented: &str) -> Option<WorkerId> {
     let (label, tag) = presented.split_once('.')?;
     hmac::verify(&key(secret), label.as_bytes(), &hex::decode(tag).ok()?).ok()?;
@@ -39,7 +41,7 @@ pub fn ssh_seed(secret: &str, machine: MachineId) -> [u8; 32] {
     seed
 }
 
-/// That key, as a line of `authorized_keys`.
+/// The machine's public key, as a line of `authorized_keys`.
 pub fn ssh_public_key(secret: &str, machine: MachineId) -> Option<String> {
     const HEADER: &[u8] = b"\0\0\0\x0bssh-ed25519\0\0\0\x20";
     let pair = Ed25519KeyPair::from_seed_unchecked(&ssh_seed(secret, machine)).ok()?;
@@ -47,7 +49,7 @@ pub fn ssh_public_key(secret: &str, machine: MachineId) -> Option<String> {
     Some(format!("ssh-ed25519 {}", BASE64_STANDARD.encode(blob)))
 }
 
-/// The secret part of whatever in `text` looks like a token, even one that is cut short.
+/// The secret part of whatever in `text` looks like a token, even a truncated one.
 pub(crate) fn tokens_in(text: &str) -> impl Iterator<Item = &str> {
     text.split('.').skip(1).filter_map(|rest| {
         let digits = rest.bytes().take_while(u8::is_ascii_hexdigit).count();
@@ -68,8 +70,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_token_opens_only_its_own_worker_in_its_own_deployment() {
-        let (machine, host) = (WorkerId::Machine(MachineId(7)), WorkerId::Host(HostId(7)));
+    fn a_token_authenticates_only_its_own_worker_in_its_own_deployment() {
+        let machine = WorkerId::Machine(MachineId(7));
+        let host = WorkerId::Host(HostId(7));
         assert_eq!(worker_of("secret", &token("secret", host)), Some(host));
         assert_eq!(
             worker_of("secret", &token("secret", WorkerId::ThisHost)),
@@ -85,7 +88,7 @@ mod tests {
     }
 
     #[test]
-    fn each_machine_has_an_ssh_key_of_its_own_that_its_token_does_not_give_away() {
+    fn each_machine_has_an_ssh_key_of_its_own_that_its_token_does_not_reveal() {
         let [first, second] = [1, 2].map(|id| ssh_public_key("secret", MachineId(id)).unwrap());
         assert!(first.starts_with("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI") && first != second);
         let token = token("secret", WorkerId::Machine(MachineId(1)));

@@ -1,5 +1,6 @@
-//! The script that starts the agent on every rented machine and registered host. Its only secret
-//! is the token of that one worker, and it is safe to run again.
+//! The script that starts the agent on every rented machine and registered host.
+//!
+//! Its only secret is the token of that one worker, and it is safe to run again.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -20,21 +21,21 @@ pub const TUNNEL_PORTS: RangeInclusive<u16> = 7431..=7438;
 /// Where the agent of a rented machine lives. Only root may enter it.
 pub const MACHINE_FOLDER: &str = "/var/lib/stado";
 
-/// As much as the longest host name and port.
-const ROOM_FOR_ADDRESSES: usize = 259;
+/// The space in the script for addresses, which fits the longest host name and port.
+const MAX_ADDRESS_BYTES: usize = 259;
 
 /// How agents reach the coordinator.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Route {
-    /// A public host and port. Without one, the coordinator comes to each machine by a tunnel.
+    /// A public host and port. Without one, the coordinator opens a tunnel to each machine.
     pub address: Option<String>,
-    /// Those of the coordinators that would take over.
+    /// The addresses of the standby coordinators.
     pub standbys: Vec<String>,
     /// The coordinator's certificate, as base64 of its DER form.
     pub certificate: String,
     /// Base64 of the SHA-256 of its public key, as curl pins it.
     pub pin: String,
-    /// The processor that the agent on offer is built for.
+    /// The processor that the downloadable agent is built for.
     pub agent_arch: Arch,
     /// A digest that changes when that build is replaced.
     pub agent_build: String,
@@ -48,7 +49,7 @@ pub(crate) struct Boot<'a> {
     pub ssh_public_key: &'a str,
     pub vendor: &'a Descriptor,
     /// The metadata service that may warn of its preemption.
-    pub notices_at: Option<&'a str>,
+    pub metadata_service: Option<&'a str>,
     pub gpus: u32,
     pub spot: bool,
     pub tunnelled: bool,
@@ -65,8 +66,9 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         };
         (format!("export STADO_WORKER_NAME={name}"), [BOOT].as_slice())
     } else {
-        let (user, key) = (quote(boot.ssh_user), boot.ssh_public_key);
-        (format!("name={name} user={user} key='{key}'"), [MACHINE, BOOT, UNIT].as_slice())
+        let user = quote(boot.ssh_user);
+        let key = quote(boot.ssh_public_key);
+        (format!("name={name} user={user} key={key}"), [MACHINE, BOOT, UNIT].as_slice())
     };
     let exports = match vendor.boots {
         Boots::Container => format!("{}=container", Enrolment::KIND_VARIABLE),
@@ -78,7 +80,7 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
         ),
     };
     let public = route.address.clone().filter(|_| !boot.tunnelled);
-    let notice = boot.notices_at.zip(vendor.preemption_notice);
+    let notice = boot.metadata_service.zip(vendor.preemption_notice);
     let enrolment = Enrolment {
         addresses: public.map_or_else(tunnel_addresses, |own| public_addresses(own, route)),
         certificate: route.certificate.clone(),
@@ -92,12 +94,14 @@ pub(crate) fn machine_script(boot: &Boot, route: &Route) -> String {
             .map(|(service, line)| format!("metadata={}; {line}", quote(service))),
         secret_variables: vendor.secret_variables.iter().map(ToString::to_string).collect(),
     };
-    let patience = boot.abandon_after.max(boot.boot_timeout);
-    let script = Script { variables, folder: MACHINE_FOLDER.to_owned(), parts, exports, patience };
+    let download_timeout = boot.abandon_after.max(boot.boot_timeout);
+    let script =
+        Script { variables, folder: MACHINE_FOLDER.to_owned(), parts, exports, download_timeout };
     script.render(&enrolment, route)
 }
 
-/// It needs no root and changes nothing outside its folder. `name` must be a plain word.
+/// The script for a registered host. It needs no root and changes nothing outside its folder.
+/// `name` must need no shell quoting.
 pub fn host_script(name: &str, token: &str, route: &Route) -> String {
     let enrolment = Enrolment {
         addresses: tunnel_addresses(),
@@ -113,7 +117,7 @@ pub fn host_script(name: &str, token: &str, route: &Route) -> String {
         folder: format!("$HOME/{}", host_folder(name, token)),
         parts: &[HOST, BOOT],
         exports: format!("{}=host", Enrolment::KIND_VARIABLE),
-        patience: Duration::ZERO,
+        download_timeout: Duration::ZERO,
     };
     script.render(&enrolment, route)
 }
@@ -125,17 +129,17 @@ pub fn host_folder(name: &str, token: &str) -> String {
     format!(".stado-agent/{name}-{unique}")
 }
 
-/// What `script` would leave for the agent, for simulated machines that run no script.
+/// The enrolment that `script` would write, for simulated machines that run no script.
 pub fn enrolment_in(script: &str) -> Option<Enrolment> {
     script.lines().find_map(|line| serde_json::from_str(line).ok())
 }
 
-/// As many as the script has room for. An agent is told the rest once it has called in.
+/// As many addresses as fit in the script. The agent is sent the rest once it has connected.
 fn public_addresses(own: String, route: &Route) -> Vec<String> {
     let mut length = own.len();
     let standbys = route.standbys.iter().take_while(|address| {
         length += address.len() + 3;
-        length <= ROOM_FOR_ADDRESSES
+        length <= MAX_ADDRESS_BYTES
     });
     [own].into_iter().chain(standbys.cloned()).collect()
 }
@@ -145,7 +149,8 @@ fn tunnel_addresses() -> Vec<String> {
 }
 
 fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+    // A NUL is the only thing that `shlex` can refuse, and only if it is not allowed.
+    shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default().into_owned()
 }
 
 /// What differs between a machine, a container and a registered host.
@@ -153,15 +158,15 @@ struct Script {
     variables: String,
     folder: String,
     parts: &'static [&'static str],
-    /// What the agent finds in its environment, also after a reboot.
+    /// The variables in the agent's environment, also after a reboot.
     exports: String,
     /// How long the agent's download may fail before the machine ends itself.
-    patience: Duration,
+    download_timeout: Duration,
 }
 
 impl Script {
     fn render(&self, enrolment: &Enrolment, route: &Route) -> String {
-        let Self { variables, folder, parts, exports, patience } = self;
+        let Self { variables, folder, parts, exports, download_timeout } = self;
         // An address is the one value here that a person wrote. The JSON is a single line.
         let addresses: Vec<_> = enrolment.addresses.iter().map(|it| quote(it)).collect();
         let lines = parts.iter().flat_map(|part| part.lines()).map(str::trim_start);
@@ -169,7 +174,7 @@ impl Script {
         let body = (lines.flat_map(|line| [line, "\n"]).collect::<String>())
             .replace("@EXPORTS@", exports)
             .replace("@SELF_RELEASE@", enrolment.self_end(false).unwrap_or(":"))
-            .replace("@PATIENCE@", &patience.as_secs().to_string())
+            .replace("@DOWNLOAD_TIMEOUT@", &download_timeout.as_secs().to_string())
             .replace("@TOKEN@", &enrolment.token)
             .replace("@PIN@", &route.pin)
             .replace("@ADDRESSES@", &addresses.join(" "))
@@ -202,7 +207,7 @@ mod tests {
             ssh_user: "ubuntu",
             ssh_public_key: &"k".repeat(80),
             vendor: &Descriptor::new("acme", "Acme"),
-            notices_at: None,
+            metadata_service: None,
             gpus: 8,
             spot: false,
             tunnelled: false,

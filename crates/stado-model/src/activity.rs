@@ -11,7 +11,7 @@ pub struct Activity {
     /// Where in its log this stage begins.
     pub log_offset: u64,
     pub gpus: Vec<GpuUse>,
-    /// Of its files to the machine, or once it is running, of its outputs back.
+    /// The upload of its files to the machine or, once it is running, the return of its outputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Transfer>,
     /// The largest files and folders of large results, while they are packed and returned.
@@ -29,7 +29,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// Less is over before its progress could be read.
+    /// Smaller transfers finish too quickly to need a progress bar.
     pub const MIN_PROGRESS_BYTES: u64 = 4 << 20;
 }
 
@@ -38,7 +38,7 @@ impl Transfer {
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// Its working folder, inputs or checkpoint are on their way.
+    /// Its working folder, inputs or checkpoint are being sent to the machine.
     #[default]
     Uploading,
     /// It runs its batch's setup, or waits for the job that does.

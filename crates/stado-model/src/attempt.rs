@@ -1,54 +1,68 @@
+//! An attempt to run a job, and how it ended.
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::format_duration;
 
-use crate::{AttemptId, FailureCounts, JobState, ResultSummary, WorkerId, signal};
+use crate::{AttemptId, FailureCounts, JobState, ResultSummary, WorkerId, WorkloadId, signal};
 
-/// One try at a job on one worker.
+/// One run of a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub id: AttemptId,
+    /// The first worker. The fields from `provider` to `share` describe this one.
     pub worker: WorkerId,
+    /// The other nodes, if the job runs on several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<Node>,
     pub provider: String,
     /// The name of the machine or host.
     pub machine: String,
-    /// The run of the agent that was told to start it.
+    /// The [run](crate::AgentInfo::run) of the agent that was told to start the attempt.
     pub agent_run: String,
     /// The indexes of its GPUs on that worker.
     pub gpus: Vec<u32>,
-    /// The part of a rented machine that it takes up, from 0 to 1.
+    /// The part of a rented machine that the attempt uses, from 0 to 1.
     pub share: f64,
-    /// Of its job, before this attempt.
+    /// The job's failures before this attempt.
     pub setbacks: FailureCounts,
     pub started_at: Timestamp,
-    /// Whether its agent keeps it until another job of its batch has ended. It takes up no room.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_in_line: bool,
-    /// Whether it has been cancelled and its agent has yet to deliver what it left.
+    /// Whether it waits on its agent for another job of its batch to end. It uses no resources.
+    #[serde(rename = "is_in_line", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_prefetched: bool,
+    /// Whether it has been cancelled and its agent has not delivered its outputs yet.
     pub stopping: bool,
-    /// Why a limit has told it to stop. Its job is then put back.
+    /// Why a limit has told it to stop. Its job is then requeued.
     pub suspended: Option<String>,
     /// Whether that limit is its machine's lifetime.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outlived_machine: bool,
     /// Whether it has stored a newer checkpoint than the one that it started from.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_progressed: bool,
+    #[serde(rename = "has_progressed", default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_new_checkpoint: bool,
     pub ended_at: Option<Timestamp>,
-    /// None while it runs, and if it was lost.
+    /// `None` while it runs, and if it was lost.
     pub report: Option<Report>,
     /// Why it ended without a report.
     pub lost: Option<String>,
 }
 
+/// A worker, and the indexes of the GPUs that an attempt has on it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub worker: WorkerId,
+    pub gpus: Vec<u32>,
+}
+
 impl Attempt {
-    /// One that has just started, and of which nothing else is known.
+    /// An attempt that has just started, with no other details.
     pub fn new(id: AttemptId, worker: WorkerId, now: Timestamp) -> Self {
         Self {
             id,
             worker,
+            peers: Vec::new(),
             provider: String::new(),
             machine: String::new(),
             agent_run: String::new(),
@@ -56,22 +70,36 @@ impl Attempt {
             share: 0.0,
             setbacks: FailureCounts::default(),
             started_at: now,
-            is_in_line: false,
+            is_prefetched: false,
             stopping: false,
             suspended: None,
             outlived_machine: false,
-            has_progressed: false,
+            has_new_checkpoint: false,
             ended_at: None,
             report: None,
             lost: None,
         }
     }
 
+    pub fn workload(&self) -> WorkloadId {
+        self.id.job.batch.into()
+    }
+
+    /// All the workers that the attempt runs on.
+    pub fn workers(&self) -> impl Iterator<Item = WorkerId> {
+        std::iter::once(self.worker).chain(self.peers.iter().map(|peer| peer.worker))
+    }
+
+    /// The indexes of the attempt's GPUs on one of its workers.
+    pub fn gpus_on(&self, worker: WorkerId) -> &[u32] {
+        self.peers.iter().find(|peer| peer.worker == worker).map_or(&self.gpus, |peer| &peer.gpus)
+    }
+
     pub fn is_told_to_stop(&self) -> bool {
         self.stopping || self.suspended.is_some()
     }
 
-    /// Why it ended, unless by success.
+    /// Why the attempt ended, unless it succeeded.
     pub fn reason(&self) -> Option<String> {
         match self.report.as_ref().map(|report| &report.outcome) {
             Some(Outcome::Cancelled) if !self.stopping && self.suspended.is_some() => {
@@ -83,7 +111,7 @@ impl Attempt {
     }
 }
 
-/// An agent's account of an attempt that has ended.
+/// An agent's report on an attempt that has ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub outcome: Outcome,
@@ -95,7 +123,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// For an attempt that left no log and no outputs.
+    /// A report on an attempt that left no log and no outputs.
     pub fn new(outcome: Outcome) -> Self {
         Self { outcome, log_bytes: 0, output_bytes: 0, summary: ResultSummary::default() }
     }
@@ -105,26 +133,26 @@ impl Report {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Exited(i32),
-    /// Ended by a signal that the agent did not send.
+    /// The job was killed by a signal that the agent did not send.
     Signalled(i32),
     TimedOut,
-    /// It printed nothing for so many seconds.
+    /// The job printed nothing for this long.
     Stalled(#[serde(with = "crate::seconds")] Duration),
-    /// It ended so, by SIGKILL, and the kernel had killed for want of memory while it ran.
+    /// The job got SIGKILL (the inner outcome), and the kernel's OOM killer acted while it ran.
     OutOfMemory(Box<Outcome>),
-    /// It ended so, and the end of its log says that CUDA ran out of memory.
+    /// The job failed (the inner outcome), and the end of its log says that CUDA ran out of memory.
     OutOfGpuMemory(Box<Outcome>),
     Cancelled,
-    /// The agent could not start it, or could not keep what it wrote.
+    /// The agent could not start the job, or could not store what it wrote.
     #[serde(rename = "broke")]
     InfrastructureError(String),
-    /// The job failed for a reason of its own that another try would meet again, such as results
+    /// The job failed for a reason of its own that a retry would not change, such as results
     /// over the size limit.
     Rejected(String),
-    /// Stopped by its agent, which was cut off when its budget ended or was about to lose its
-    /// machine. Its job is put back.
+    /// The agent stopped the job, because its budget ended while it was disconnected or its machine
+    /// was about to go away. The job is requeued.
     Interrupted(String),
-    /// It never started, because this is how its batch's setup ended on that machine.
+    /// The job never started, because its batch's setup failed with the inner outcome.
     SetupFailed(Box<Outcome>),
 }
 
@@ -137,7 +165,7 @@ impl Outcome {
         }
     }
 
-    /// Whether the job ended badly by itself, and was not stopped from outside.
+    /// Whether the job failed by itself, and was not stopped from outside.
     pub fn is_failure(&self) -> bool {
         !matches!(self, Self::Exited(0) | Self::Cancelled | Self::Interrupted(_))
     }

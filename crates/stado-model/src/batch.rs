@@ -1,3 +1,5 @@
+//! A batch: one submission of a range of jobs.
+
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -85,32 +87,33 @@ pub struct Batch {
     pub counts: Counts,
     /// Whether the jobs without a record are cancelled.
     pub cancelled: bool,
-    /// Why its queued jobs, or the results of its running jobs, wait.
+    /// Why its queued jobs, or the results of its running jobs, wait. This is the text of
+    /// [`BatchState::waits`], joined for display.
     pub waiting: Option<String>,
     pub course: BatchState,
 }
 
 impl Batch {
-    /// The job at `index` as it stands while it has no record.
+    /// The job at `index` as it is while it has no record.
     pub fn unrecorded_job(&self, index: u32) -> Job {
         let state = if self.cancelled { JobState::Cancelled } else { JobState::Queued };
         let reason = if self.course.has_given_up {
             Some("nothing took it within --queue-timeout".to_owned())
         } else {
-            (self.cancelled && self.has_failed_too_often())
+            (self.cancelled && self.has_reached_max_failures())
                 .then(|| "its batch reached --max-failures".to_owned())
         };
         let id = JobId { batch: self.id, index };
         Job { id, state, attempts: 0, setbacks: FailureCounts::default(), exit_code: None, reason }
     }
 
-    /// The `--discard` patterns of its spec, then those that updates have added.
+    /// The `--discard` patterns of its spec, then those added by updates.
     pub fn discard_patterns(&self) -> Vec<String> {
         [&self.spec.discard[..], &self.course.discard[..]].concat()
     }
 
-    pub fn has_failed_too_often(&self) -> bool {
-        self.course.steering.max_failures.is_some_and(|most| self.counts.failed >= most.into())
+    pub fn has_reached_max_failures(&self) -> bool {
+        self.course.steering.max_failures.is_some_and(|max| self.counts.failed >= max.into())
     }
 }
 

@@ -1,46 +1,51 @@
-//! What can be changed of a batch while it is under way.
+//! The part of a batch that changes while it runs, and the updates that users make to it.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
 
+use crate::Wait;
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BatchLimits {
-    /// For all of its machines together.
+    /// The most that all of the batch's machines may cost together.
     pub budget: Option<Money>,
-    /// A batch with a higher one is served first.
+    /// A batch with a higher priority is served first.
     pub priority: i32,
     /// The most jobs that run at once.
     pub parallel: Option<u32>,
-    /// Once so many jobs have failed, those still queued are cancelled.
+    /// Once this many jobs have failed, those still queued are cancelled.
     pub max_failures: Option<u32>,
 }
 
 impl BatchLimits {
-    /// The lowest is its negative.
+    /// The lowest priority is the negative of this.
     pub const MAX_PRIORITY: i32 = 1000;
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchState {
     pub steering: BatchLimits,
-    /// Whether it starts no job, because its first ones all failed or for `pause_reason`.
+    /// Whether the batch starts no job, because its first jobs all failed or for `pause_reason`.
     pub is_paused: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<String>,
-    /// How many rented machines have failed it since a new one last worked.
+    /// How many rented machines have failed the batch since a new one last worked.
     #[serde(default)]
     pub failed_machines: u32,
-    /// How many times it has been told to go on.
+    /// How many times the batch has been resumed.
     #[serde(default)]
     pub resumes: u32,
     /// Whether its queued jobs were cancelled for having waited too long.
     pub has_given_up: bool,
-    /// On the machines that it no longer pays for. It is kept only until the batch ends.
+    /// The cost of the machines that the batch no longer pays for. It is updated until it ends.
     pub spent: Money,
     pub ended_at: Option<Timestamp>,
+    /// The reasons why the batch waits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<Wait>,
     /// The `--discard` patterns that updates have added to those of its spec.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discard: Vec<String>,
@@ -59,13 +64,14 @@ pub struct Update {
     pub discard: Vec<String>,
 }
 
-/// What becomes of a limit.
+/// A change to an optional limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
 pub enum Change<T> {
     #[default]
     Keep,
+    /// Removes the limit.
     Lift,
     Set(T),
 }
@@ -82,7 +88,7 @@ impl<T> Change<T> {
 
 impl BatchState {
     /// A sweep pauses if this many jobs fail before any has succeeded.
-    pub const FIRST_FAILURES: u64 = 5;
+    pub const MAX_INITIAL_FAILURES: u64 = 5;
 
     pub fn apply(&mut self, update: Update) {
         let BatchLimits { budget, priority, parallel, .. } = &mut self.steering;

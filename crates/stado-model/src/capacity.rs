@@ -1,16 +1,18 @@
+//! What an agent reports about itself and its host.
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::{CudaVersion, Size};
 
 use crate::{AttemptId, BatchId};
 
-/// What an agent says of itself each time it connects.
+/// What an agent reports each time it connects.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AgentInfo {
     /// `STADO_WORKER_NAME`, or else the host's name.
     pub name: String,
-    /// Random, and new each time the agent starts. An attempt that the same run does not hold
-    /// never reached it; one that a later run does not hold was lost.
+    /// A random id that changes each time the agent starts. If the same run lacks an attempt, the
+    /// attempt never reached it. If a later run lacks it, the attempt was lost.
     pub run: String,
     pub capacity: Capacity,
     /// The attempts that it is running, or whose results it still keeps.
@@ -21,7 +23,7 @@ pub struct AgentInfo {
     /// to learn them.
     #[serde(default)]
     pub host_keys: Vec<String>,
-    /// None where the system does not say.
+    /// The agent's account, if the system reports it.
     #[serde(default)]
     pub login: Option<Login>,
 }
@@ -49,7 +51,7 @@ pub struct Capacity {
     pub memory: Size,
     #[serde(rename = "memory_available_mib")]
     pub memory_available: Size,
-    /// Of the file system that holds the jobs' folders.
+    /// The size of the file system that holds the jobs' folders.
     #[serde(rename = "disk_mib")]
     pub disk: Size,
     #[serde(rename = "disk_free_mib")]
@@ -58,7 +60,7 @@ pub struct Capacity {
     /// The latest CUDA that its driver runs.
     #[serde(default)]
     pub cuda: Option<CudaVersion>,
-    /// Whether its agent is about to end, and takes no more jobs.
+    /// Whether its agent is about to exit, and takes no more jobs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_leaving: bool,
     /// Whether it leaves because the vendor is taking the machine back, so that it will not return.
@@ -72,12 +74,12 @@ pub struct Capacity {
     pub waiting_for: Option<String>,
 }
 
-/// What the agent of a rented machine last reported.
+/// The capacity that the agent of a rented machine last reported.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CapacityRecord {
     pub capacity: Capacity,
     pub at: Timestamp,
-    /// When its link was lost or, if no coordinator is left to renew the record, soon after.
+    /// When the agent disconnected. While it is connected, a time soon after the next renewal.
     pub expires_at: Timestamp,
 }
 
@@ -91,7 +93,7 @@ pub struct Device {
     pub memory: Size,
     #[serde(rename = "memory_free_mib")]
     pub memory_free: Size,
-    /// The share of its last sample in which it was at work.
+    /// The share of its last sample in which it was busy.
     pub utilization_percent: Option<u8>,
 }
 

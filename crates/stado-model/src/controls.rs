@@ -1,7 +1,8 @@
+//! An operator's switches for the whole deployment.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What an operator has ordered for the whole deployment.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Controls {
     pub queue: QueueState,
@@ -14,12 +15,12 @@ pub enum QueueState {
     Open,
     /// Jobs are accepted, but none starts and no machine is rented.
     Paused,
-    /// Paused, and each machine is released as soon as it is idle.
+    /// The queue is paused, and each machine is released as soon as it is idle.
     Draining,
 }
 
 impl QueueState {
-    /// Why no job starts, unless the queue is open.
+    /// Why no job starts, or `None` if the queue is open.
     pub fn hindrance(self) -> Option<&'static str> {
         match self {
             Self::Open => None,

@@ -1,21 +1,23 @@
+//! The settings that the startup script leaves for the agent.
+
 use serde::{Deserialize, Serialize};
 
-/// What the startup script leaves for the agent on a rented machine or registered host.
+/// How the agent of a rented machine or registered host reaches the coordinator.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
-    /// Each a host and port where the coordinator may be. All are tried at once.
+    /// The `host:port` addresses at which the coordinator may be. All are tried at once.
     pub addresses: Vec<String>,
     /// The only certificate that the agent trusts, as base64 of its DER form.
     pub certificate: String,
-    /// Opens this one machine's link, until the machine is released.
+    /// Authenticates this machine's agent, until the machine is released.
     pub token: String,
-    /// How long the agent may be cut off, with nothing to do or deliver, before it ends its
+    /// How long the agent may be disconnected, with nothing to do or deliver, before it ends its
     /// machine.
     pub abandon_after_seconds: u64,
-    /// The shell line that deletes the machine, where the vendor allows one.
+    /// The shell line that deletes the machine, if the vendor allows one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub self_release: Option<String>,
-    /// The shell line that halts the machine and keeps its disk, where the vendor allows one.
+    /// The shell line that halts the machine and keeps its disk, if the vendor allows one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub self_stop: Option<String>,
     /// How many GPUs the machine was rented with. Zero on a registered host.
@@ -32,17 +34,18 @@ pub struct Enrolment {
 }
 
 impl Enrolment {
-    /// Its file in the agent's folder.
+    /// The enrolment's file in the agent's folder.
     pub const FILE: &str = "enrolment.json";
-    /// Where the startup script says `machine`, `container` or `host`. It is not in the file, so
-    /// that an agent that was started in any other way never takes its computer for a rented one.
+    /// The variable that the startup script sets to `machine`, `container` or `host`. It is not in
+    /// the file, so that an agent started any other way never treats its computer as rented.
     pub const KIND_VARIABLE: &str = "STADO_WORKER_KIND";
-    /// Where the startup script names the account that the vendor's image has prepared.
+    /// The variable that names the account that the vendor's image has prepared.
     pub const ACCOUNT_VARIABLE: &str = "STADO_WORKER_ACCOUNT";
     /// The name in the coordinator's certificate, whatever its address.
     pub const SERVER_NAME: &str = "stado-coordinator";
 
-    /// The line by which the machine ends its bill. One that holds a result keeps its disk if it can.
+    /// The shell line that ends the machine's billing. If it holds results, the line that keeps its
+    /// disk is preferred.
     pub fn self_end(&self, holds_results: bool) -> Option<&str> {
         let (stop, release) = (self.self_stop.as_deref(), self.self_release.as_deref());
         if holds_results { stop.or(release) } else { release.or(stop) }

@@ -1,3 +1,5 @@
+//! The record of a registered host.
+
 use serde::{Deserialize, Serialize};
 use stado_core::gpu_cloud::SshAddress;
 
@@ -9,15 +11,15 @@ pub struct HostRecord {
     pub id: HostId,
     pub name: String,
     pub address: SshAddress,
-    /// Whether it is given no job that came with a token.
+    /// Whether it refuses jobs that were submitted with a token.
     pub owner_only: bool,
     /// Whether it is given no new jobs.
     pub draining: bool,
-    /// The record is kept, so that its number and with it its token are never used again.
+    /// A removed host keeps its record, so that its id, and therefore its token, is never reused.
     pub removed: bool,
     /// Whether its agent was connected when a coordinator last ran.
     pub connected: bool,
-    /// What its agent said at its last greeting.
+    /// The capacity that its agent reported when it last connected.
     pub capacity: Option<Capacity>,
     /// Why its agent is not connected.
     pub trouble: Option<String>,

@@ -1,3 +1,5 @@
+//! A job, its states, and counts of jobs by state.
+
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -82,15 +84,15 @@ pub struct Job {
     pub attempts: u32,
     pub setbacks: FailureCounts,
     pub exit_code: Option<i32>,
-    /// Why its latest attempt ended, unless by success.
+    /// Why its latest attempt ended, unless it succeeded.
     pub reason: Option<String>,
 }
 
-/// The attempts at a job that count toward giving it up. One that a limit stopped is neither.
+/// The attempts that count towards failing a job. An attempt stopped by a limit does not count.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FailureCounts {
-    /// By the job's own fault.
+    /// The attempts that failed by the job's own fault.
     pub failures: u32,
-    /// With their machine or agent, since the job last saved a newer checkpoint.
+    /// The attempts lost with their machine or agent since the job last saved a new checkpoint.
     pub losses: u32,
 }

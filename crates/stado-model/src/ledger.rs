@@ -1,4 +1,4 @@
-//! Where a machine's bill went. The ledger is not stored: it follows from machines and attempts.
+//! Attributes a machine's bill to batches and jobs. It is computed from records, and not stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, BatchId, Bill, BillItem, JobId, MachineRecord};
+use crate::{Attempt, BatchId, Bill, BillItem, JobId, MachineRecord, ReleaseKind, WorkloadId};
 
 const DAY_SECONDS: i64 = 24 * 3600;
 
@@ -15,12 +15,12 @@ const DAY_SECONDS: i64 = 24 * 3600;
 pub struct Split {
     /// Attempts that have not failed, and network traffic.
     pub work: f64,
-    /// Until the agent called in.
+    /// The time until the agent connected.
     pub boot: f64,
     /// GPUs without a job, the release, the unused rest of a billing increment, and the disk of a
     /// stopped machine.
     pub idle: f64,
-    /// Attempts that failed or were lost, and machines that never took a job for a fault of theirs.
+    /// Attempts that failed or were lost, and machines that failed before they took a job.
     pub failed: f64,
 }
 
@@ -38,25 +38,25 @@ impl Split {
     }
 }
 
-/// Whom a part of a machine's time is charged to, and when it was spent.
+/// The batch, job and day that a part of a machine's time is charged to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Charge {
     pub batch: Option<BatchId>,
-    /// None where the batch ran no job on the machine.
+    /// `None` if the batch ran no job on the machine.
     pub job: Option<JobId>,
-    /// Since 1970, in UTC.
+    /// The number of days since 1970, in UTC.
     pub day: i64,
 }
 
-/// What a charge comes to.
+/// The amount of a charge.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Usage {
     pub usd: Split,
-    /// For which the machine was not stopped.
+    /// The time for which the machine was not stopped.
     pub seconds: Split,
 }
 
-/// What `machine` is billed for from `since` on. `attempts` are all that it ran.
+/// The charges for `machine` from `since` on. `attempts` must be all the attempts that it ran.
 ///
 /// A running attempt is charged its share of the machine. The rest goes to the batch that last
 /// started a job on it, or that it was rented for, and is spread over that batch's jobs there.
@@ -66,7 +66,8 @@ pub fn charges(
     since: Option<Timestamp>,
     now: Timestamp,
 ) -> BTreeMap<Charge, Usage> {
-    let (mut usd, mut seconds) = (BTreeMap::<_, Split>::new(), BTreeMap::<_, Split>::new());
+    let mut usd = BTreeMap::<_, Split>::new();
+    let mut seconds = BTreeMap::<_, Split>::new();
     for bill in machine.bills() {
         for (charge, split) in billed_seconds(machine, bill, attempts, since, now) {
             usd.entry(charge).or_default().add(split, bill.rate.as_dollars() / 3600.0);
@@ -106,9 +107,9 @@ fn billed_seconds(
     let mut to_start = Vec::from_iter(attempts.iter().filter(|it| it.started_at <= end));
     to_start.sort_by_key(|attempt| std::cmp::Reverse((attempt.started_at, attempt.id)));
     let mut running = Vec::<&Attempt>::new();
-    let mut payer = machine.meter.as_ref().and_then(|meter| meter.rented_for);
+    let mut payer = machine.meter.as_ref().and_then(|it| it.rented_for).and_then(WorkloadId::batch);
     let mut charged = BTreeMap::<Charge, Split>::new();
-    // What rounding adds is charged at the end.
+    // The time added by rounding up to a billing increment is charged at the end.
     let ends = cuts.iter().skip(1).copied().chain([bill.paid_until(end)]);
     for (from, until) in cuts.iter().copied().zip(ends) {
         while let Some(attempt) = to_start.pop_if(|attempt| within(attempt.started_at) <= from) {
@@ -119,7 +120,8 @@ fn billed_seconds(
         if since.is_some_and(|since| from < since) {
             continue;
         }
-        let (seconds, day) = (until.duration_since(from).as_secs_f64().max(0.0), day_of(from));
+        let seconds = until.duration_since(from).as_secs_f64().max(0.0);
+        let day = day_of(from);
         let used: f64 = running.iter().map(|attempt| attempt.share).sum();
         for attempt in &running {
             let job = attempt.id.job;
@@ -131,7 +133,7 @@ fn billed_seconds(
         let split = charged.entry(Charge { batch: payer, job: None, day }).or_default();
         *match machine.ready_at {
             _ if bill.item == BillItem::Traffic => &mut split.work,
-            None if was_in_vain(machine) => &mut split.failed,
+            None if never_worked(machine) => &mut split.failed,
             Some(_) if from >= ready_at => &mut split.idle,
             _ => &mut split.boot,
         } += seconds * (1.0 - used).max(0.0);
@@ -164,9 +166,9 @@ fn has_failed(attempt: &Attempt) -> bool {
     attempt.lost.is_some() || attempt.report.as_ref().is_some_and(|it| it.outcome.is_failure())
 }
 
-/// Of a machine whose agent never called in. One that was merely no longer wanted was booting.
-fn was_in_vain(machine: &MachineRecord) -> bool {
-    machine.release_reason.as_ref().is_some_and(|reason| reason != MachineRecord::IDLE)
+/// Whether a machine whose agent never connected was at fault, and not merely no longer needed.
+fn never_worked(machine: &MachineRecord) -> bool {
+    machine.release_kind().is_some_and(|kind| kind != ReleaseKind::Idle)
 }
 
 #[cfg(test)]
@@ -178,7 +180,7 @@ mod tests {
     use super::*;
     use crate::{MachineId, Meter, Outcome, Report, WorkerId};
 
-    /// So many minutes after 23:00.
+    /// The time `minutes` after 23:00.
     fn at(minutes: u64) -> Timestamp {
         Timestamp::UNIX_EPOCH + Duration::from_mins(23 * 60 + minutes)
     }
@@ -186,7 +188,7 @@ mod tests {
     fn machine(ready: Option<u64>, released: u64) -> MachineRecord {
         let meter = Meter::new(Metering::by(Duration::from_hours(1)), at(0));
         MachineRecord {
-            meter: Some(Meter { rented_for: Some(BatchId(1)), ..meter }),
+            meter: Some(Meter { rented_for: Some(BatchId(1).into()), ..meter }),
             ready_at: ready.map(at),
             released_at: Some(at(released)),
             release_reason: Some("no agent called in".to_owned()),
@@ -194,7 +196,7 @@ mod tests {
         }
     }
 
-    /// On one of the machine's two GPUs.
+    /// An attempt on one of the machine's two GPUs.
     fn attempt(id: &str, from: u64, until: u64, code: i32) -> Attempt {
         Attempt {
             share: 0.5,
@@ -252,7 +254,19 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_boot_is_its_batchs_and_no_jobs() {
+    fn a_machine_released_as_idle_while_booting_is_boot_time_with_or_without_a_stored_category() {
+        let released = |reason: &str, release_kind| MachineRecord {
+            release_reason: Some(reason.to_owned()),
+            release_kind,
+            ..machine(None, 20)
+        };
+        for machine in [released("idle", None), released("reworded", Some(ReleaseKind::Idle))] {
+            assert_eq!(minutes(&machine, &[], None), ["no job day 0 [0, 60, 0, 0]"]);
+        }
+    }
+
+    #[test]
+    fn a_failed_boot_is_charged_to_its_batch_and_to_no_job() {
         assert_eq!(minutes(&machine(None, 20), &[], None), ["no job day 0 [0, 0, 0, 60]"]);
     }
 }

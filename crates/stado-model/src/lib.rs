@@ -2,8 +2,8 @@
 //!
 //! This crate is internal to Stado, and has no stable API.
 //!
-//! These types are stored and cross the agent link as JSON, so a field is added with a default
-//! and never renamed.
+//! These types are stored and cross the agent link as JSON, so a new field needs a default,
+//! and a renamed field keeps its old name in JSON.
 #![doc(hidden)]
 
 pub mod ledger;
@@ -21,14 +21,16 @@ mod host;
 mod id;
 mod job;
 mod machine;
+mod marketplace;
 mod meter;
 mod notice;
 mod operator;
 mod preview;
+mod provider;
+mod reason;
 mod rerun;
 mod results;
 mod secret;
-mod selling;
 mod signal;
 mod spec;
 mod spending;
@@ -37,9 +39,10 @@ mod storage;
 mod stored;
 mod sweep;
 mod user;
+mod workload;
 
 pub use activity::{Activity, GpuUse, Stage, Transfer};
-pub use attempt::{Attempt, Outcome, Report};
+pub use attempt::{Attempt, Node, Outcome, Report};
 pub use batch::{Batch, IndexRange};
 pub use batch_state::{BatchLimits, BatchState, Change, Update};
 pub use capacity::{AgentInfo, Capacity, CapacityRecord, Device, Login};
@@ -49,20 +52,20 @@ pub use enrolment::Enrolment;
 pub use host::HostRecord;
 pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Counts, FailureCounts, Job, JobState};
-pub use machine::{
-    FailedBoots, LaunchProgress, MachineRecord, Phase, ProviderRecord, Recovery, RecoveryStage,
-    Rental,
-};
+pub use machine::{LaunchProgress, MachineRecord, Phase, Recovery, RecoveryStage, Rental};
+pub use marketplace::{Ask, AutoList, MarketOrder, MarketplaceState};
 pub use meter::{Bill, BillItem, Meter};
 pub use notice::{Notice, WebhookEvent};
 pub use operator::{FleetRequest, ReleaseRequest, StrayMachine};
 pub use preview::{PlannedRental, Preview, RankedOffer};
+pub use provider::{FailedBoots, ProviderRecord};
+pub use reason::{Failure, Fault, ReleaseKind, Wait, WaitKind};
 pub use rerun::{Lineage, Rerun, Resume};
 pub use results::{LeftBehind, PathSize, ResultSummary};
 pub use secret::{Secret, SecretField, SecretValues};
-pub use selling::{Ask, AutoList, MarketOrder, MarketplaceState};
 pub use spec::{Bundle, Command, JobSpec, WorkdirSource};
 pub use spending::{BudgetDeadline, Budgets, Placement};
 pub use storage::{Bucket, Service, Storage};
 pub use sweep::{Axis, Row, Sweep, Table};
 pub use user::{Role, User};
+pub use workload::WorkloadId;

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+//! The record of a machine, from the decision to rent it until its release is confirmed.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -6,105 +6,109 @@ use serde::{Deserialize, Serialize};
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
 use stado_core::{Money, Need, Offer};
 
-use crate::{BatchId, CapacityRecord, MachineId, MarketplaceState, Meter};
+use crate::{CapacityRecord, MachineId, Meter, ReleaseKind, WorkloadId};
 
-/// Our record of a machine, from the intent to rent it until its release is confirmed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MachineRecord {
     pub id: MachineId,
     pub name: String,
     pub provider: String,
     pub phase: Phase,
-    /// What it is counted under in the quota overlay, if its type is known.
+    /// The machine's key in the quota overlay, if its type is known.
     pub quota_key: Option<String>,
-    /// None for an orphan or a twin, which is recorded only to be released.
+    /// `None` for an orphan or a twin (a duplicate that the vendor made), which is only released.
     pub rental: Option<Rental>,
-    /// For an hour: the vendor's own figure once it gives one, until then the offer's.
+    /// The hourly price: the vendor's own figure once it gives one, and until then the offer's.
     pub price: Option<Money>,
-    /// None where nothing is billed.
+    /// `None` if nothing is billed.
     pub meter: Option<Meter>,
     pub launch: LaunchProgress,
     pub reference: Option<MachineRef>,
-    /// A digest of the credential and scope whose "not found" counts for this machine.
+    /// A digest of the credential and scope under which a "not found" proves that it is gone.
     pub account: String,
-    /// Whether the vendor has shown it. Until then a "not found" may be a lagging read.
+    /// Whether the vendor has ever listed it. Until then a "not found" may be a stale read.
     pub seen: bool,
-    /// Whether a coordinator that started has begun its launch grace again, which only one does.
+    /// Whether a restart has already renewed its launch grace period. That happens only once.
     pub grace_renewed: bool,
     pub ssh: Option<SshAddress>,
-    /// Of its SSH server, as its agent gave them.
+    /// The public keys of its SSH server, as reported by its agent.
     pub host_keys: Vec<String>,
-    /// A digest of the key that its agent made.
+    /// A digest of the key that its agent generated.
     pub agent_key: Option<String>,
     pub reported: Option<CapacityRecord>,
-    /// When its agent was last heard, while that agent is away.
+    /// While its agent is disconnected, when that agent last sent a message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub silent_since: Option<Timestamp>,
-    /// When its agent said that it was shutting down, until an agent is back.
+    /// When its agent announced a shutdown. It is cleared when an agent reconnects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shutdown_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Recovery>,
-    /// When its vendor was first told to stop it, in place of a release that would lose a result.
+    /// When its vendor was first told to stop it, because a release would have lost a result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_ordered_at: Option<Timestamp>,
+    /// When the decision to rent it was recorded.
     pub intended_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     pub idle_since: Option<Timestamp>,
-    /// Until then it is not released for being idle, so that a failed job can be looked into.
+    /// Until this time it is not released for being idle, so that a failed job can be debugged.
     pub kept_until: Option<Timestamp>,
     pub releasing_since: Option<Timestamp>,
     pub released_at: Option<Timestamp>,
-    /// Why it is being released.
+    /// Why it is being released, as a sentence.
     pub release_reason: Option<String>,
-    /// What stands in the way of deciding its state or releasing it.
+    /// The category of that reason. Read it with [`release_kind`](Self::release_kind).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release_kind: Option<ReleaseKind>,
+    /// The problem that keeps us from determining its state or releasing it.
     pub trouble: Option<String>,
-    /// Until then it could still turn up at the vendor, so a coordinator must keep looking.
+    /// Until this time it could still appear at the vendor, so a coordinator keeps listing.
     pub watch_until: Option<Timestamp>,
 }
 
-/// A machine has stopped with results on its disk, and is started again to collect them.
+/// The progress of restarting a stopped machine to collect the results on its disk.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Recovery {
     pub stage: RecoveryStage,
-    /// When it entered that stage, or for one that is starting, when the start was accepted.
+    /// When the stage began. For `Starting`, it is when the vendor accepted the start.
     pub since: Timestamp,
-    /// How many times it has run and stopped again without delivering, while we were waiting.
+    /// How many times the machine ran and stopped again without delivering, while we waited.
     pub failed_starts: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RecoveryStage {
-    /// Only its disk is billed.
+    /// Only the disk is billed.
     Stopped,
-    /// The vendor has accepted a start, and still shows it as stopped.
+    /// The vendor has accepted a start, and still lists the machine as stopped.
     StartAccepted,
     Starting,
     Running,
-    /// Its agent has called in.
+    /// The agent has connected.
     Delivering,
 }
 
-/// Why a machine was rented.
+/// What a machine was rented as, and for which workload.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rental {
     pub offer: Offer,
     pub need: Need,
-    /// The image that the job named. It takes only jobs that name the same, or likewise none.
+    /// The image that the job named. The machine takes only jobs with the same value.
     pub image: Option<String>,
-    /// Whether its agent expects the coordinator to come to it, through a tunnel.
+    /// Whether its agent is reached through a tunnel that the coordinator opens.
     pub tunnelled: bool,
-    /// The batch that it was rented for or, once it has run a job, the one it last served.
-    pub batch: BatchId,
-    /// That batch's wish that it not be kept warm.
+    /// The workload that it was rented for or, once it has run a job, the one it last served.
+    #[serde(rename = "batch")]
+    pub workload: WorkloadId,
+    /// Whether that workload wants the machine released as soon as it is idle.
     pub release_when_idle: bool,
-    /// When its lifetime is over.
+    /// When its lifetime ends.
     pub expires_at: Timestamp,
     /// Whether it was rented under the default lifetime, and so may stay longer for a running job.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_overrun: bool,
-    /// Once that batch has ended, until when its budget pays for the machine.
+    /// Once that workload has ended, when its budget stops paying for the machine.
     pub budget_ends: Option<Timestamp>,
 }
 
@@ -113,6 +117,7 @@ pub struct Rental {
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
+    /// The machine is recorded, and the vendor has not accepted its launch yet.
     Intended,
     Booting,
     Ready,
@@ -132,25 +137,22 @@ impl Phase {
     }
 }
 
-/// What is known of the launch call. It runs apart from [`Phase`]: an agent can call in, or a
-/// release be ordered, before the vendor has answered.
+/// The state of the launch call. It is independent of [`Phase`]: an agent can connect, or a
+/// release can be ordered, before the vendor has answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LaunchProgress {
-    /// The first call is under way.
+    /// The first call is in flight.
     Sent,
     /// The adapter has steps left to take.
     Pending,
-    /// The vendor accepted at this time, or from this time on the outcome was unknown. The grace
-    /// period starts here.
+    /// The time at which the vendor accepted, or the outcome became unknown. The launch grace
+    /// period starts then.
     Ended(Timestamp),
 }
 
 impl MachineRecord {
-    /// The reason for releasing one that nothing was wrong with.
-    pub const IDLE: &str = "idle";
-
-    /// A machine that is intended, and of which nothing else is known.
+    /// A record in the phase `Intended`, with no other details.
     pub fn new(id: MachineId, name: String, provider: &str, account: &str, now: Timestamp) -> Self {
         Self {
             id,
@@ -181,32 +183,44 @@ impl MachineRecord {
             releasing_since: None,
             released_at: None,
             release_reason: None,
+            release_kind: None,
             trouble: None,
             watch_until: None,
         }
     }
 
-    /// Whether it counts against quota and may be billing.
+    /// The category of [`release_reason`](Self::release_reason).
+    pub fn release_kind(&self) -> Option<ReleaseKind> {
+        // Rows from the first release have no category. These are the values that it stored.
+        let of_old_row = |stored| match stored {
+            "idle" => ReleaseKind::Idle,
+            "released by an operator" => ReleaseKind::Operator,
+            _ => ReleaseKind::Other,
+        };
+        self.release_kind.or_else(|| self.release_reason.as_deref().map(of_old_row))
+    }
+
+    /// Whether the machine counts against quota and may be billing.
     pub fn is_held(&self) -> bool {
         self.phase != Phase::Released
     }
 
-    /// Whether a coordinator still has work to do on it.
+    /// Whether a coordinator still has work to do on this record.
     pub fn is_open(&self) -> bool {
         self.is_held() || self.watch_until.is_some()
     }
 
-    /// Whether it runs jobs, or is expected to.
+    /// Whether the machine runs jobs, or is expected to.
     pub fn is_in_service(&self) -> bool {
         self.phase <= Phase::Ready
     }
 
-    /// Whether it has stopped with results, and is not running again yet.
+    /// Whether the machine has stopped with results, and is not running again yet.
     pub fn is_stopped(&self) -> bool {
         self.recovery.is_some_and(|recovery| recovery.stage < RecoveryStage::Starting)
     }
 
-    /// What an adapter needs to [reach](stado_core::GpuCloud::reach) it, once that is known.
+    /// The argument for [`reach`](stado_core::GpuCloud::reach), once the SSH address is known.
     pub fn reachable(&self) -> Option<Machine> {
         let mut machine =
             Machine::new(self.reference.clone()?, &self.name, MachineState::Running, "");
@@ -214,35 +228,20 @@ impl MachineRecord {
         Some(machine)
     }
 
-    /// The key of its provider's [failed boots](ProviderRecord::failed_boots) that it counts under.
+    /// The machine's key in its provider's [failed boots](crate::ProviderRecord::failed_boots).
     pub fn image_key(&self) -> &str {
         self.rental.as_ref().and_then(|rental| rental.image.as_deref()).unwrap_or_default()
+    }
+
+    pub fn is_spot(&self) -> bool {
+        self.rental.as_ref().is_some_and(|rental| rental.need.spot)
+    }
+
+    pub fn is_tunnelled(&self) -> bool {
+        self.rental.as_ref().is_some_and(|rental| rental.tunnelled)
     }
 
     pub fn vendor_id(&self) -> Option<&str> {
         self.reference.as_ref().map(|reference| reference.id.as_str())
     }
-}
-
-/// What must be remembered of a provider across a restart, and shown while no coordinator runs.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct ProviderRecord {
-    pub id: String,
-    /// Why it is not working as it should.
-    pub error: Option<String>,
-    /// By the image that the jobs named, or the empty text for the provider's own.
-    pub failed_boots: BTreeMap<String, FailedBoots>,
-    /// A digest of the settings that those boots failed under.
-    pub boot_settings: String,
-    /// Empty unless it is a marketplace for a host of ours.
-    #[serde(default)]
-    pub selling: MarketplaceState,
-}
-
-/// The boots that have failed since the last one that did not.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct FailedBoots {
-    pub count: u32,
-    pub last_reason: String,
-    pub paused_until: Option<Timestamp>,
 }

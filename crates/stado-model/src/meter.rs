@@ -6,31 +6,32 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_core::{Metering, Money};
 
-use crate::{BatchId, MachineRecord};
+use crate::{MachineRecord, WorkloadId};
 
-/// How a machine is billed. The terms are its vendor's at the time that it was rented.
+/// How a machine is billed. The vendor's terms are copied when the machine is rented.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Meter {
     pub metering: Metering,
-    /// For its disk and address for an hour, where its price leaves them out.
+    /// The hourly cost of the disk and address, if the machine's price excludes them.
     pub beside: Money,
-    /// When it was rented, or last stopped or started.
+    /// When the machine was rented, or last stopped or started.
     pub since: Timestamp,
-    /// While it is stopped, what its disk costs for an hour. Nothing else is billed then.
+    /// While the machine is stopped, the hourly cost of its disk. Nothing else is billed then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_rate: Option<Money>,
-    /// The periods before `since`, and its traffic.
+    /// The bills for the periods before `since`, and for network traffic.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub closed: Vec<Bill>,
-    /// Whether the vendor has said that it had no machine, so that only the rest is billed.
+    /// Whether the vendor has reported that it had no machine, so that only the extras are billed.
     pub never_ran: bool,
-    pub rented_for: Option<BatchId>,
-    /// The user of that batch. It runs no other's jobs, so all of its bill is theirs.
+    pub rented_for: Option<WorkloadId>,
+    /// That workload's user. The machine runs nobody else's jobs, so the whole bill is theirs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
-    /// What has been charged to the batches that it served before the present one.
-    pub passed_on: Money,
-    /// Once it is being stopped or released, when that should be over.
+    /// The amount already charged to the workloads that the machine served earlier.
+    #[serde(rename = "passed_on")]
+    pub already_charged: Money,
+    /// Once the machine is being stopped or released, when its billing should end.
     pub ends_by: Option<Timestamp>,
 }
 
@@ -45,17 +46,17 @@ impl Meter {
             never_ran: false,
             rented_for: None,
             user: None,
-            passed_on: Money::ZERO,
+            already_charged: Money::ZERO,
             ends_by: None,
         }
     }
 
-    /// What the closed bills come to.
+    /// The sum of the closed bills.
     pub fn closed_total(&self) -> Money {
         self.closed.iter().map(|bill| bill.through(bill.since)).sum()
     }
 
-    /// Takes in the vendor's running total for traffic. What is new is billed to the present hour.
+    /// Records the vendor's running total for traffic. The increase is billed to the current hour.
     pub fn count_traffic(&mut self, total: Money, now: Timestamp) {
         let is_traffic = |bill: &&mut Bill| bill.item == BillItem::Traffic;
         let counted = self.closed.iter_mut().filter(is_traffic).map(|bill| bill.rate).sum();
@@ -81,26 +82,25 @@ pub enum BillItem {
     Traffic,
 }
 
-/// A period at one rate.
+/// A billing period with one rate.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Bill {
     pub item: BillItem,
-    /// For an hour.
+    /// The hourly rate.
     pub rate: Money,
     pub metering: Metering,
     pub since: Timestamp,
-    /// When the period ended, as when the machine's release was confirmed.
+    /// When the period ended, for example when the machine's release was confirmed.
     pub until: Option<Timestamp>,
 }
 
 impl Bill {
-    /// The end of the increment that the machine is in at `moment`, or that it was released in.
+    /// The end of the billing increment that contains `moment`, or the end of the period.
     pub fn paid_until(&self, moment: Timestamp) -> Timestamp {
         self.since + self.billed(moment)
     }
 
-    /// What it comes to if the machine is held until `moment`, or for one that has been released,
-    /// what it came to.
+    /// The total if the machine is held until `moment`. For a period that has ended, its total.
     pub fn through(&self, moment: Timestamp) -> Money {
         self.rate.over(self.billed(moment))
     }
@@ -110,7 +110,7 @@ impl Bill {
         self.rate.over(self.age(moment))
     }
 
-    /// The cost of the increments that were over by `moment`.
+    /// The cost of the increments that had ended by `moment`.
     pub fn before(&self, moment: Timestamp) -> Money {
         let (age, increment) = (self.age(moment), self.metering.increment.as_millis().max(1));
         let whole = age.saturating_sub(Duration::from_millis((age.as_millis() % increment) as u64));
@@ -128,8 +128,8 @@ impl Bill {
 }
 
 impl MachineRecord {
-    /// Its latest period. None where nothing is billed: the launch was refused, or the machine was
-    /// never ours. A price that is not known counts as nothing.
+    /// The latest billing period. It is `None` if nothing is billed: the launch was refused, or the
+    /// machine was never ours. An unknown price counts as zero.
     pub fn bill(&self) -> Option<Bill> {
         let Meter { metering, since, stopped_rate, .. } = *self.meter.as_ref()?;
         let (item, rate, metering) = match stopped_rate {
@@ -139,23 +139,23 @@ impl MachineRecord {
         Some(Bill { item, rate, metering, since, until: self.released_at })
     }
 
-    /// What it is billed for an hour while it is not stopped.
+    /// The hourly rate, with extras, while the machine is not stopped.
     pub fn running_rate(&self) -> Option<Money> {
         let Meter { beside, never_ran, .. } = *self.meter.as_ref()?;
         Some(self.price.filter(|_| !never_ran).unwrap_or_default().saturating_add(beside))
     }
 
-    /// Its price or, while it is stopped, that of its disk.
+    /// The machine's price or, while it is stopped, the price of its disk.
     pub fn hourly_price(&self) -> Option<Money> {
         self.meter.as_ref().and_then(|meter| meter.stopped_rate).or(self.price)
     }
 
-    /// All that it is billed for.
+    /// All of the machine's bills.
     pub fn bills(&self) -> impl Iterator<Item = Bill> {
         self.meter.iter().flat_map(|meter| &meter.closed).copied().chain(self.bill())
     }
 
-    /// From `moment` on only its disk is billed, at `stopped_rate`; or with none, all of it again.
+    /// Starts a billing period at `moment`: at `stopped_rate`, or with `None` at the running rate.
     pub fn start_period(&mut self, stopped_rate: Option<Money>, moment: Timestamp) {
         if let (Some(bill), Some(meter)) = (self.bill(), &mut self.meter)
             && meter.stopped_rate != stopped_rate
@@ -166,26 +166,29 @@ impl MachineRecord {
         }
     }
 
-    /// Whether it may cost something, and nobody knows how much.
+    /// Whether the machine may be billed at a price that we do not know.
     pub fn is_unpriced(&self) -> bool {
         self.price.is_none() && self.meter.as_ref().is_some_and(|meter| !meter.never_ran)
     }
 
-    /// The batch that pays for whatever of it no job is using.
-    pub fn payer(&self) -> Option<BatchId> {
-        self.rental.as_ref().map(|rental| rental.batch).or(self.meter.as_ref()?.rented_for)
+    /// The workload that pays for the part of the machine that no job is using.
+    pub fn payer(&self) -> Option<WorkloadId> {
+        self.rental.as_ref().map(|rental| rental.workload).or(self.meter.as_ref()?.rented_for)
     }
 
-    /// None for the owner's machines, and for those that Stado did not rent.
+    /// The user who pays. It is `None` for the owner, and for a machine that Stado did not rent.
     pub fn user(&self) -> Option<&str> {
         self.meter.as_ref()?.user.as_deref()
     }
 
-    /// Whether it is given jobs: it is in service, and no limit has begun to stop it.
+    /// Once the machine is being stopped or released, when its billing should end.
+    pub fn ends_by(&self) -> Option<Timestamp> {
+        self.meter.as_ref()?.ends_by
+    }
+
+    /// Whether the machine is given jobs: it is in service, and no limit has begun to stop it.
     pub fn takes_jobs(&self) -> bool {
-        self.is_in_service()
-            && self.recovery.is_none()
-            && self.meter.as_ref().is_none_or(|meter| meter.ends_by.is_none())
+        self.is_in_service() && self.recovery.is_none() && self.ends_by().is_none()
     }
 }
 

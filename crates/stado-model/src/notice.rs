@@ -1,4 +1,4 @@
-//! What the webhook is told. This is its JSON, so a field is never renamed.
+//! A webhook notification. Users read this JSON, so a field never changes its name there.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,10 +7,10 @@ use crate::{BatchId, Counts};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
-    /// The same for the same occasion, which is told only once.
+    /// The same event always has the same id, and is sent only once.
     pub id: String,
     pub at: Timestamp,
-    /// One line for a person. It holds nothing that a job or a vendor wrote.
+    /// One line for a person. It contains nothing that a job or a vendor wrote.
     pub text: String,
     #[serde(flatten)]
     pub news: WebhookEvent,

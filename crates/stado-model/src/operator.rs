@@ -1,4 +1,4 @@
-//! What an operator orders of machines and hosts.
+//! An operator's requests about machines and hosts.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,15 +11,15 @@ use crate::{BatchId, MachineId};
 pub struct ReleaseRequest {
     pub recorded: Vec<MachineId>,
     pub strays: Vec<StrayMachine>,
-    /// Also the machines of this ended or cancelled batch that no other batch is using.
+    /// Also releases the machines of this ended or cancelled batch that no other batch is using.
     pub left_by: Option<BatchId>,
-    /// The operator's word that the present credential is of the account that rented them, so
-    /// that its "not found" counts.
+    /// The operator confirms that the current credential belongs to the account that rented the
+    /// machines, so that its "not found" proves that they are gone.
     pub same_account: bool,
-    /// Also every other machine that is held. Each batch that could have a machine rented for it is
-    /// paused.
+    /// Also releases every other machine that is held, and pauses each batch that could have a
+    /// machine rented for it.
     pub all: bool,
-    /// Lets the jobs of these machines go on elsewhere. Otherwise their batches are paused.
+    /// Lets the jobs of these machines continue elsewhere. Otherwise their batches are paused.
     pub requeue: bool,
 }
 
@@ -35,17 +35,17 @@ pub struct StrayMachine {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum FleetRequest {
-    /// Registers it, or gives it a new address. Its keys must be in the credential store.
+    /// Registers the host, or gives it a new address. Its keys must be in the credential store.
     Add {
         address: SshAddress,
-        /// Whether it is given no job that came with a token.
+        /// Whether the host refuses jobs that were submitted with a token.
         #[serde(default)]
         owner_only: bool,
     },
     Drain {
         draining: bool,
     },
-    /// Refused while it runs jobs, unless with `force`, which stops them and puts them back.
+    /// Removes the host. If it runs jobs, `force` is required, which stops and requeues them.
     Remove {
         force: bool,
     },

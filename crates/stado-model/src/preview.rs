@@ -1,4 +1,4 @@
-//! What would be rented for a submission that has not been made.
+//! The result of a dry run: what a submission would rent.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,9 +17,9 @@ pub struct Preview {
     pub rentals: Vec<PlannedRental>,
     /// The jobs that would have to wait.
     pub jobs_waiting: u64,
-    /// Why they would, provider by provider.
+    /// Why they would wait, provider by provider.
     pub waiting: Vec<String>,
-    /// Under `ladder`, what `cheapest` would rent in place of the first rental, if that costs less.
+    /// Under `ladder`, what `cheapest` would rent instead of the first rental, if that costs less.
     pub cheaper: Option<RankedOffer>,
 }
 
@@ -34,13 +34,17 @@ pub struct PlannedRental {
 pub struct RankedOffer {
     pub provider: String,
     pub offer: Offer,
-    /// For its disk and address for an hour, where its price leaves them out.
+    /// The hourly cost of the disk and address, if the offer's price excludes them.
     pub beside: Money,
     /// How many of the jobs one such machine runs at once.
     pub jobs_at_once: u64,
-    /// What `cheapest` compares. None if its price is not known.
+    /// The figure that `cheapest` compares. It is absent if the price is not known.
     pub cost_per_job: Option<Money>,
-    /// None if no quota is declared or known.
+    /// It is absent if no quota is declared or known.
     pub quota_left: Option<u32>,
+    /// Why the offer would be skipped.
     pub passed_over: Option<String>,
+    /// That reason without the offer's provider, type and price, so that offers can be grouped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skip_summary: Option<String>,
 }

@@ -25,7 +25,7 @@ pub struct ResultSummary {
 impl ResultSummary {
     /// The most entries in each list.
     pub const MAX_LISTED: usize = 20;
-    /// Results of this size are worth a note on where the bytes are.
+    /// Results of this size get a note that lists their largest paths.
     pub const LARGE_BYTES: u64 = 64 << 20;
 
     pub fn is_empty(&self) -> bool {
@@ -35,7 +35,7 @@ impl ResultSummary {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LeftBehind {
-    /// Relative to the results. A folder ends with a slash.
+    /// The path within the results. A folder ends with a slash.
     pub path: String,
     pub bytes: u64,
     pub reason: String,
@@ -43,7 +43,7 @@ pub struct LeftBehind {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PathSize {
-    /// Relative to the results. A folder ends with a slash.
+    /// The path within the results. A folder ends with a slash.
     pub path: String,
     pub bytes: u64,
 }

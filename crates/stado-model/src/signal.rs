@@ -7,6 +7,6 @@ const NAMES: [&str; 31] = [
 ];
 
 pub(crate) fn name(signal: i32) -> Option<String> {
-    let place = usize::try_from(signal).ok()?.checked_sub(1)?;
-    NAMES.get(place).map(|name| format!("SIG{name}"))
+    let index = usize::try_from(signal).ok()?.checked_sub(1)?;
+    NAMES.get(index).map(|name| format!("SIG{name}"))
 }

@@ -1,4 +1,4 @@
-//! Where the object store is.
+//! The location of the object store.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -12,12 +12,12 @@ pub enum Storage {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Bucket {
     pub service: Service,
-    /// In place of the cloud's own.
+    /// An endpoint that replaces the cloud's default.
     pub endpoint: Option<String>,
     pub name: String,
-    /// Empty, or what every key starts with, without a slash at either end.
+    /// The prefix of every key, without a slash at either end. It may be empty.
     pub prefix: String,
-    /// Only S3 has one.
+    /// Only S3 uses a region.
     pub region: String,
 }
 
@@ -31,7 +31,7 @@ pub enum Service {
 impl Service {
     pub const ALL: [Self; 3] = [Self::S3, Self::Gcs, Self::Azure];
 
-    /// As `storage.backend` has it.
+    /// The service's name in `storage.backend`.
     pub fn word(self) -> &'static str {
         match self {
             Self::S3 => "s3",
@@ -48,7 +48,7 @@ impl Service {
         }
     }
 
-    /// Of its item in the credential store.
+    /// The role of the service's item in the credential store.
     pub fn role(self) -> String {
         format!("storage-{}", self.word())
     }

@@ -1,4 +1,4 @@
-//! Records as the first release stores them. Every later release must read these as they stand.
+//! Records as the first release stores them. Every later release must read these unchanged.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::*;
 
-/// Nothing of `stored` is lost, and a field of a later release is passed over.
+/// Reads `stored`, and checks that no field is lost and that an unknown field is ignored.
 #[track_caller]
 fn read<T: Serialize + DeserializeOwned>(stored: &str) -> T {
     let stored: Value = serde_json::from_str(stored).unwrap();
@@ -16,13 +16,13 @@ fn read<T: Serialize + DeserializeOwned>(stored: &str) -> T {
     later["added_later"] = true.into();
     let record = serde_json::from_value(later).unwrap();
     let written = serde_json::to_value(&record).unwrap();
-    assert!(holds(&written, &stored), "{written}\nlacks some of\n{stored}");
+    assert!(includes(&written, &stored), "{written}\nlacks some of\n{stored}");
     record
 }
 
-fn holds(whole: &Value, part: &Value) -> bool {
+fn includes(whole: &Value, part: &Value) -> bool {
     match part {
-        Value::Object(fields) => fields.iter().all(|(name, value)| holds(&whole[name], value)),
+        Value::Object(fields) => fields.iter().all(|(name, value)| includes(&whole[name], value)),
         _ => whole == part,
     }
 }
@@ -78,7 +78,7 @@ fn machines_hosts_providers_and_users_are_read() {
             .replace("ADDRESS", r#"{"host": "192.0.2.1", "port": 22, "user": "ubuntu"}"#)
             .replace("TIME", r#""2027-01-01T00:00:00Z""#)
     };
-    read::<MachineRecord>(&fill(
+    let machine = read::<MachineRecord>(&fill(
         r#"{"id": 2, "name": "m", "provider": "acme", "phase": "releasing", "quota_key": "cpu",
         "rental": {"image": "torch", "tunnelled": true, "batch": "b7", "release_when_idle": true,
             "expires_at": TIME, "budget_ends": TIME,
@@ -98,6 +98,11 @@ fn machines_hosts_providers_and_users_are_read() {
         "releasing_since": TIME, "released_at": TIME, "watch_until": TIME,
         "release_reason": "idle", "trouble": "slow"}"#,
     ));
+    assert_eq!(machine.payer(), Some(WorkloadId::Batch(BatchId(7))));
+    assert_eq!(machine.release_kind(), Some(ReleaseKind::Idle));
+    let release_reason = Some("released by an operator".to_owned());
+    let released = MachineRecord { release_reason, ..machine };
+    assert_eq!(released.release_kind(), Some(ReleaseKind::Operator));
     read::<HostRecord>(&fill(
         r#"{"id": 1, "name": "rack", "address": ADDRESS, "owner_only": true, "draining": true,
         "removed": false, "connected": true, "capacity": CAPACITY, "trouble": "slow"}"#,
@@ -116,7 +121,7 @@ fn machines_hosts_providers_and_users_are_read() {
 }
 
 #[test]
-fn seconds_that_no_duration_has_are_refused() {
+fn seconds_outside_the_range_of_a_duration_are_refused() {
     for seconds in ["-1", "1e30"] {
         let ask = format!(r#"{{"price": 1, "duration_seconds": {seconds}}}"#);
         let error = serde_json::from_str::<Ask>(&ask).unwrap_err().to_string();

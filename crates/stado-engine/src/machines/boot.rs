@@ -1,134 +1,192 @@
-//! Boots that fail, and what can be learnt of why.
+//! The end of a machine's boot: its agent enrols, or the boot fails.
 
 use std::time::Duration;
 
 use stado_core::descriptor::Boots;
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
 use stado_core::{Result, Size, container};
-use stado_model::{Capacity, MachineId, MachineRecord, Phase, Rental, WorkerId};
+use stado_model::{AgentInfo, Capacity, MachineId, MachineRecord, Phase, Rental, WorkerId};
 
-use crate::planner::Room;
-use crate::state::State;
-use crate::vendors::Hold;
-use crate::{Call, secrets};
+use super::MachineController;
+use crate::allocatable::Allocatable;
+use crate::call::Call;
+use crate::reasons::{BootFailure, Obstacle, Problem, ReleaseReason, Shortfall};
+use crate::secrets;
 
-const BOOT_LOG_CHARACTERS: usize = 1000;
-/// A bad image fails on every machine, so a few logs tell as much as all of them.
-const BOOT_LOGS_A_TICK: usize = 4;
-const MISFIT_MEMORY: Duration = Duration::from_hours(24);
+const MAX_HOST_KEYS: usize = 8;
+const MAX_HOST_KEY_BYTES: usize = 2048;
+const MAX_BOOT_LOG_CHARS: usize = 1000;
+/// A bad image fails on every machine, so a few logs show as much as all of them.
+const MAX_BOOT_LOGS_PER_TICK: usize = 4;
+/// How long a type that proved too small for a job is skipped for such jobs.
+const UNDERSIZED_TYPE_TTL: Duration = Duration::from_hours(24);
 
-impl State {
-    pub fn fail_boot(&mut self, id: MachineId, cause: &str) {
-        let Some(record) = self.machines.get(id).filter(|m| m.is_in_service()) else { return };
-        let reason = format!("{} failed to boot: {cause}", record.name);
-        self.vendors.of(&record.provider).boot_failed(record.image_key(), &reason, self.clock.now);
+/// Why a machine's agent is not accepted.
+pub(crate) enum EnrolError {
+    Released,
+    /// The agent may connect again.
+    NotYet,
+}
+
+impl MachineController<'_> {
+    /// Binds a machine's token to its agent's key on first use, and checks the key from then on.
+    pub fn enrol(&mut self, id: MachineId, key: &str, info: &AgentInfo) -> Result<(), EnrolError> {
+        let record = self.machines.in_service(id).ok_or(EnrolError::Released)?;
+        let rental = record.rental.as_ref().ok_or(EnrolError::Released)?;
+        match &record.agent_key {
+            Some(bound) if bound == key => {}
+            // A twin, or someone who read the script, must not cost a working machine its jobs.
+            Some(_) if !self.workers.is_gone(self.cx, WorkerId::Machine(id)) => {
+                return Err(EnrolError::NotYet);
+            }
+            Some(_) => {
+                self.release(id, ReleaseReason::DiskLost);
+                return Err(EnrolError::Released);
+            }
+            None => {
+                if let Some(awaited) = &info.capacity.waiting_for {
+                    self.show_boot_wait(id, awaited);
+                    return Err(EnrolError::NotYet);
+                }
+                let resources = Allocatable::of_host(&info.capacity, Some(&rental.offer));
+                if !resources.can_take_first(&rental.need) {
+                    self.release_undersized(id, &resources, &info.capacity);
+                    return Err(EnrolError::Released);
+                }
+                self.providers.entry(&record.provider).boot_succeeded(record.image_key());
+                self.machines.update(id, |record| {
+                    record.phase = Phase::Ready;
+                    record.trouble = None;
+                    record.ready_at = Some(self.cx.now());
+                    record.agent_key = Some(key.to_owned());
+                });
+            }
+        }
+        let keys = info.host_keys.iter().filter(|key| key.len() <= MAX_HOST_KEY_BYTES);
+        let keys = keys.take(MAX_HOST_KEYS).cloned().collect();
+        self.machines.update(id, |record| record.host_keys = keys);
+        Ok(())
+    }
+
+    pub fn fail_boot(&mut self, id: MachineId, cause: BootFailure) {
+        let Some(record) = self.machines.in_service(id) else { return };
+        let reason = ReleaseReason::BootFailed { name: record.name.clone(), cause };
+        let provider = self.providers.entry(&record.provider);
+        provider.boot_failed(record.image_key(), reason.to_string(), self.cx.now());
         self.machines.update(id, |record| {
             record.reference =
                 record.reference.take().map(|it| it.with_note(MachineRef::FAILED_BOOT, ""));
         });
-        self.order_release(id, &reason);
+        self.release(id, reason);
     }
 
-    /// Releases a machine that cannot take the job it was rented for. If its GPUs will do, the
-    /// fault is the offer's and not the boot's: other jobs may still be sold it, and this one
-    /// moves up the ladder. A disk that we sized is no fault of the offer's, so it moves no job.
-    pub fn reject_misfit(&mut self, id: MachineId, room: &Room, capacity: &Capacity) {
-        let Some(record) = self.machines.get(id).cloned() else { return };
-        let Some(Rental { offer, need, .. }) = &record.rental else { return };
-        let cause = format!("it cannot take its job ({need}): it has {room}");
-        if !room.has_gpus_for(need) {
-            return self.fail_boot(id, &cause);
-        }
-        let reason =
-            format!("{}: {} was rented, but {cause}", record.provider, offer.instance_type);
-        let mut without_disk = need.clone();
-        (without_disk.disk, without_disk.data) = (Size::ZERO, Size::ZERO);
-        let is_our_disk = offer.disk.is_none() && room.could_ever_take(&without_disk);
-        if is_our_disk && self.note_large_image(id, capacity) {
-            return self.order_release(id, &format!("{reason}; the next disk will be larger"));
-        }
-        let ruled_out = if is_our_disk { "" } else { &offer.instance_type };
-        let hold = Hold { until: self.clock.now + MISFIT_MEMORY, reason: reason.clone() };
-        let misfits = &mut self.vendors.of(&record.provider).waits.misfits;
-        misfits.insert((need.clone(), ruled_out.to_owned()), hold);
-        self.order_release(id, &reason);
-    }
-
-    /// Shows what the agent of a booting machine waits for. It greets again until it has that.
-    pub fn note_boot_wait(&mut self, id: MachineId, awaited: &str) {
-        let awaited = awaited.chars().filter(|c| !c.is_control()).take(BOOT_LOG_CHARACTERS);
-        let note = format!("its agent is waiting for {}", String::from_iter(awaited));
-        self.workers.entry(WorkerId::Machine(id)).or_default().boot_wait = Some(note.clone());
-        self.set_trouble(id, Some(note));
-    }
-
-    pub fn boot_script_failed(&mut self, worker: WorkerId, log: &str) {
+    /// A worker's startup script has given up, and has sent the end of its log.
+    pub fn on_script_failure(&mut self, worker: WorkerId, log: &str) {
         match worker {
-            WorkerId::Machine(id) if self.is_booting(id) => self.fail_boot(id, &ending_of(log)),
+            WorkerId::Machine(id) if self.machines.is_booting(id) => {
+                self.fail_boot(id, BootFailure::Problem(Problem::BootLog(tail(log))));
+            }
             WorkerId::Host(id)
-                if self.hosts.get(id).is_some() && self.absent_since(worker).is_some() =>
+                if self.workers.host(id).is_some() && !self.workers.is_connected(worker) =>
             {
-                self.workers.entry(worker).or_default().boot_log = Some(ending_of(log));
+                self.workers.set_boot_log(worker, tail(log));
             }
             _ => {}
         }
     }
 
-    /// A container that cannot start its SSH server has no way to say so but its log.
+    /// Reads the logs of booting containers. One that cannot start its SSH server has no other way
+    /// to report that.
     pub(super) fn read_boot_logs(&mut self, provider: &str, listed: &[Machine]) {
-        if self.policy.vendor(provider).is_none_or(|v| v.descriptor.boots != Boots::Container) {
+        if self.cx.policy.vendor(provider).is_none_or(|it| it.descriptor.boots != Boots::Container)
+        {
             return;
         }
-        let runs = |record: &MachineRecord| {
-            let mut running =
-                listed.iter().filter(|machine| machine.state == MachineState::Running);
+        let is_running = |record: &MachineRecord| {
+            let mut running = listed.iter().filter(|it| it.state == MachineState::Running);
             running.any(|machine| record.vendor_id() == Some(&machine.reference.id))
         };
-        let mut ids =
-            self.machines.ids(|m| m.provider == provider && m.phase == Phase::Booting && runs(m));
-        ids.retain(|id| !self.machines.is_being_called(*id));
-        ids.sort_by_key(|id| {
-            self.machines.contacts.get(id).and_then(|contact| contact.boot_log_asked_at)
-        });
-        for id in ids.into_iter().take(BOOT_LOGS_A_TICK) {
-            if let Some(reference) = self.machines.get(id).and_then(|m| m.reference.clone()) {
-                self.machines.contacts.entry(id).or_default().boot_log_asked_at =
-                    Some(self.clock.now);
-                self.call_about(id, Ok(Call::BootLog { machine: id, reference }));
+        let mut ids = (self.machines)
+            .ids(|it| it.provider == provider && it.phase == Phase::Booting && is_running(it));
+        ids.retain(|id| !self.machines.has_call_in_flight(*id));
+        ids.sort_by_key(|id| self.machines.calls.get(id).and_then(|calls| calls.boot_log_read_at));
+        for id in ids.into_iter().take(MAX_BOOT_LOGS_PER_TICK) {
+            if let Some(reference) = self.machines.get(id).and_then(|it| it.reference.clone()) {
+                self.machines.calls.entry(id).or_default().boot_log_read_at = Some(self.cx.now());
+                self.call(id, Ok(Call::BootLog { machine: id, reference }));
             }
         }
     }
 
-    pub fn boot_log_read(&mut self, id: MachineId, result: Result<String>) {
-        self.answered(id);
-        // Reading logs must not slow the calls that release it.
-        self.machines.contacts.entry(id).and_modify(|c| (c.next_at, c.pause) = Default::default());
-        let Some(log) = result.ok().filter(|log| !log.is_empty() && self.is_booting(id)) else {
+    pub fn on_boot_log(&mut self, id: MachineId, result: Result<String>) {
+        self.end_call(id);
+        // Reading logs must not delay the calls that release the machine.
+        if let Some(calls) = self.machines.calls.get_mut(&id) {
+            calls.next_at = None;
+            calls.backoff = Duration::ZERO;
+        }
+        let Some(log) = result.ok().filter(|log| !log.is_empty() && self.machines.is_booting(id))
+        else {
             return;
         };
         if container::failure_in(&log).is_some() {
-            self.fail_boot(id, &ending_of(&log));
+            self.fail_boot(id, BootFailure::Problem(Problem::BootLog(tail(&log))));
         } else {
-            self.workers.entry(WorkerId::Machine(id)).or_default().boot_log = Some(ending_of(&log));
+            self.workers.set_boot_log(WorkerId::Machine(id), tail(&log));
         }
     }
 
-    /// What is known of a machine whose agent has not called in, each part after a semicolon.
-    pub(super) fn boot_clues(&self, id: MachineId) -> String {
-        let worker = self.workers.get(&WorkerId::Machine(id));
-        let clues = worker
-            .into_iter()
-            .flat_map(|worker| [&worker.dial_failure, &worker.boot_wait, &worker.boot_log]);
-        clues.flatten().map(|clue| format!("; {clue}")).collect()
+    /// What is known about a machine whose agent has not connected.
+    pub(super) fn boot_clues(&self, id: MachineId) -> Vec<Problem> {
+        let Some(worker) = self.workers.get(WorkerId::Machine(id)) else { return Vec::new() };
+        let clues = [
+            self.dial_failure(id).map(Problem::Reported),
+            worker.boot_wait.clone().map(Problem::AgentWaits),
+            worker.boot_log.clone().map(Problem::BootLog),
+        ];
+        clues.into_iter().flatten().collect()
     }
 
-    pub fn is_booting(&self, id: MachineId) -> bool {
-        self.machines.get(id).is_some_and(|record| record.phase < Phase::Ready)
+    /// Releases a machine that cannot take the job that it was rented for.
+    ///
+    /// If its GPUs are enough, the offer is at fault and not the boot: other jobs may still rent it,
+    /// and this job moves up the ladder. A disk that we sized is not the offer's fault.
+    fn release_undersized(&mut self, id: MachineId, resources: &Allocatable, capacity: &Capacity) {
+        let Some(record) = self.machines.get(id).cloned() else { return };
+        let Some(Rental { offer, need, .. }) = &record.rental else { return };
+        let shortfall =
+            Shortfall { need: Box::new(need.clone()), resources: resources.to_string() };
+        if !resources.has_gpus_for(need) {
+            return self.fail_boot(id, BootFailure::Undersized(shortfall));
+        }
+        let reason =
+            Obstacle::Undersized(offer.instance_type.clone(), shortfall).at(&record.provider);
+        let mut without_disk = need.clone();
+        without_disk.disk = Size::ZERO;
+        without_disk.data = Size::ZERO;
+        let is_our_disk = offer.disk.is_none() && resources.could_ever_take(&without_disk);
+        if is_our_disk && self.note_large_image(&record, capacity) {
+            return self.release(id, ReleaseReason::DiskTooSmall(reason));
+        }
+        let instance_type = (!is_our_disk).then(|| offer.instance_type.clone());
+        let until = self.cx.now() + UNDERSIZED_TYPE_TTL;
+        let provider = self.providers.entry(&record.provider);
+        provider.skip_undersized(need.clone(), instance_type, reason.clone(), until);
+        self.release(id, ReleaseReason::UnusableOffer(reason));
+    }
+
+    /// Shows what the agent of a booting machine waits for. It keeps reconnecting until it has that.
+    fn show_boot_wait(&mut self, id: MachineId, awaited: &str) {
+        let printable = awaited.chars().filter(|c| !c.is_control());
+        let awaited = String::from_iter(printable.take(MAX_BOOT_LOG_CHARS));
+        self.workers.set_boot_wait(WorkerId::Machine(id), awaited.clone());
+        self.machines.set_problem(id, Some(Problem::AgentWaits(awaited)));
     }
 }
 
-fn ending_of(log: &str) -> String {
+/// The end of a log, without tokens.
+fn tail(log: &str) -> String {
     let log = secrets::without_tokens(log);
-    let skip = log.chars().count().saturating_sub(BOOT_LOG_CHARACTERS);
-    format!("its boot log ends: {}", log.chars().skip(skip).collect::<String>().trim())
+    let skip = log.chars().count().saturating_sub(MAX_BOOT_LOG_CHARS);
+    String::from_iter(log.chars().skip(skip)).trim().to_owned()
 }

@@ -1,43 +1,53 @@
-//! From the intent to rent a machine until the vendor's answer is known.
+//! Launches a machine: from the decision to rent it until the vendor's answer is known.
 
 use std::time::Duration;
 
 use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine};
 use stado_core::{Error, ErrorKind, Offer, Result, Retry};
 use stado_model::{
-    BatchId, LaunchProgress, MachineId, MachineRecord, Meter, Phase, Rental, WorkerId,
+    LaunchProgress, MachineId, MachineRecord, Meter, Phase, Rental, WorkerId, WorkloadId,
 };
 
-use super::lifetime::vendor_lifetime;
+use super::MachineController;
+use super::expiry::vendor_lifetime;
+use crate::call::Call;
+use crate::reasons::{Obstacle, Problem, ReleaseReason, Unavailable, WaitReason};
+use crate::secrets;
 use crate::startup::{self, Boot};
-use crate::state::State;
-use crate::{Call, secrets};
 
-/// A change of the vendor's settings ends it sooner.
-const UNUSABLE_MEMORY: Duration = Duration::from_hours(1);
-const MAX_DOUBLINGS: u32 = 4;
+/// How long a type that the vendor calls unusable is skipped, unless its settings change first.
+const UNUSABLE_TYPE_TTL: Duration = Duration::from_hours(1);
+/// Where a vendor takes minutes to report a stock-out, the offer is skipped for this many times as
+/// long, so that the other offers get their turn first.
+const SLOW_STOCK_OUT_FACTOR: u32 = 8;
 
-impl State {
-    /// Records the machine. The call goes out only after that record is committed.
-    pub fn intend(&mut self, batch: BatchId, provider: &str, offer: Offer) -> Option<MachineId> {
-        let (spec, vendor) = (self.queue.spec(batch)?, self.policy.vendor(provider)?);
-        let (now, account) = (self.clock.now, vendor.account.as_ref().ok()?);
+impl MachineController<'_> {
+    /// Records a new machine. The launch call goes out only after that record is committed.
+    pub fn rent(
+        &mut self,
+        workload: WorkloadId,
+        provider: &str,
+        offer: Offer,
+    ) -> Option<MachineId> {
+        let policy = &self.cx.policy;
+        let now = self.cx.now();
+        let spec = self.workloads.spec(workload)?;
+        let vendor = policy.vendor(provider)?;
+        let account = vendor.account.as_ref().ok()?;
         let id = self.machines.next_id();
-        let name = self.naming().name(&offer, now, id.0.into());
-        tracing::info!(
-            machine = name,
-            "renting {} from {provider} for {batch}",
-            offer.instance_type
-        );
-        self.vendors.of(provider).waits.next_launch =
-            Some(now + vendor.launch_interval).filter(|moment| !self.clock.reached(*moment));
+        let name = self.cx.naming().name(&offer, now, id.0.into());
+        let instance_type = &offer.instance_type;
+        tracing::info!(machine = name, "renting {instance_type} from {provider} for {workload}");
+
+        let next_launch = Some(now + vendor.launch_interval).filter(|at| !self.cx.reached(*at));
+        self.providers.entry(provider).set_next_launch(next_launch);
         let metering = vendor.descriptor.metering;
         let disk = self.disk_to_order(provider, &offer, &spec.need, spec.image.as_deref());
         let disk_gib = spec.need.disk_gib().max(disk.unwrap_or_default().as_mib().div_ceil(1024));
         self.machines.insert(MachineRecord {
             meter: Some(Meter {
                 beside: metering.beside(disk_gib),
-                rented_for: Some(batch),
+                rented_for: Some(workload),
                 user: spec.user.clone(),
                 ..Meter::new(metering, now)
             }),
@@ -47,11 +57,11 @@ impl State {
                 offer,
                 need: spec.need.clone(),
                 image: spec.image.clone(),
-                tunnelled: self.policy.route.as_ref().is_ok_and(|route| route.address.is_none()),
-                batch,
+                tunnelled: policy.route.as_ref().is_ok_and(|route| route.address.is_none()),
+                workload,
                 release_when_idle: spec.release_when_idle,
-                expires_at: now + self.policy.limits.max_lifetime,
-                may_overrun: !self.policy.limits.max_lifetime_is_set,
+                expires_at: now + policy.limits.max_lifetime,
+                may_overrun: !policy.limits.max_lifetime_is_set,
                 budget_ends: None,
             }),
             ..MachineRecord::new(id, name, provider, account, now)
@@ -59,25 +69,25 @@ impl State {
         Some(id)
     }
 
-    pub(super) fn launch_call(&self, record: &MachineRecord) -> Result<Call, String> {
-        let route = self.policy.route.as_ref()?;
-        let (rental, vendor) =
-            (record.rental.as_ref().zip(self.policy.vendor(&record.provider)))
-                .ok_or_else(|| format!("{} is no longer enabled", record.provider))?;
+    pub(super) fn launch_call(&self, record: &MachineRecord) -> Result<Call, Unavailable> {
+        let Self { cx, .. } = self;
+        let route = cx.policy.route.as_ref().map_err(Clone::clone)?;
+        let (rental, vendor) = (record.rental.as_ref().zip(cx.policy.vendor(&record.provider)))
+            .ok_or_else(|| Unavailable::Disabled(record.provider.clone()))?;
         let ssh_public_key =
-            secrets::ssh_public_key(&self.secret, record.id).ok_or("no SSH key could be made")?;
+            secrets::ssh_public_key(&cx.secret, record.id).ok_or(Unavailable::NoSshKey)?;
         let boot = Boot {
             name: &record.name,
-            token: &secrets::token(&self.secret, WorkerId::Machine(record.id)),
+            token: &secrets::token(&cx.secret, WorkerId::Machine(record.id)),
             ssh_user: &vendor.ssh_user,
             ssh_public_key: &ssh_public_key,
             vendor: vendor.descriptor,
-            notices_at: vendor.metadata_service.as_deref().filter(|_| rental.need.spot),
+            metadata_service: vendor.metadata_service.as_deref().filter(|_| rental.need.spot),
             gpus: rental.offer.gpus,
             spot: rental.need.spot,
             tunnelled: rental.tunnelled,
-            abandon_after: self.policy.limits.abandon_after,
-            boot_timeout: self.policy.boot_timeout(&record.provider),
+            abandon_after: cx.policy.limits.abandon_after,
+            boot_timeout: cx.policy.boot_timeout(&record.provider),
         };
         let mut request = LaunchRequest::new(&record.name, rental.offer.clone());
         request.min_cuda = rental.need.gpu.as_ref().and_then(|gpu| gpu.min_cuda);
@@ -93,12 +103,12 @@ impl State {
         Ok(Call::Launch { machine: record.id, request: Box::new(request), resume })
     }
 
-    pub fn launched(&mut self, id: MachineId, account: &str, result: Result<Launch>) {
-        let Some(record) = self.answered(id) else { return };
-        let now = self.clock.now;
+    pub fn on_launch(&mut self, id: MachineId, account: &str, result: Result<Launch>) {
+        let Some(record) = self.end_call(id) else { return };
+        let now = self.cx.now();
         match result {
             Ok(Launch::Pending(reference)) => self.machines.update(id, |record| {
-                // Once its release is ordered, no further step is taken.
+                // Once the machine's release is ordered, its launch takes no further step.
                 record.launch = if record.is_in_service() {
                     LaunchProgress::Pending
                 } else {
@@ -108,135 +118,136 @@ impl State {
             }),
             Ok(Launch::Accepted(machine)) => {
                 if let Some(Rental { offer, .. }) = &record.rental {
-                    let waits = &mut self.vendors.of(&record.provider).waits;
-                    waits.failed_launches.remove(&offer.instance_type);
+                    self.providers.entry(&record.provider).launch_succeeded(offer);
                 }
                 self.machines.update(id, |record| {
                     record.launch = LaunchProgress::Ended(now);
                     record.trouble = None;
-                    // A release waits for this answer, and must know all that the launch made.
-                    take_reference(record, &machine);
+                    // A release waits for this answer, and must know all that the launch created.
+                    merge_reference(record, &machine);
                     adopt(record, &machine);
                 });
             }
-            Err(error) => self.launch_failed(&record, account, &error),
+            Err(error) => self.on_launch_error(&record, account, &error),
         }
     }
 
-    fn launch_failed(&mut self, record: &MachineRecord, account: &str, error: &Error) {
-        let (id, now, reason) = (record.id, self.clock.now, error.to_string());
-        let resumed = record.reference.is_some();
-        if resumed && error.retry() != Retry::Never {
-            return self.set_trouble(id, Some(reason));
+    fn on_launch_error(&mut self, record: &MachineRecord, account: &str, error: &Error) {
+        let id = record.id;
+        let now = self.cx.now();
+        let message = error.to_string();
+        let was_resumed = record.reference.is_some();
+        if was_resumed && error.retry() != Retry::Never {
+            return self.machines.set_error(id, error);
         }
         self.machines.update(id, |record| record.launch = LaunchProgress::Ended(now));
         match (error.kind(), error.retry()) {
             (ErrorKind::NoCapacity | ErrorKind::QuotaExceeded, _) => {
-                self.stock_out(record, &reason)
+                self.skip_offer(record, WaitReason::Reported(message.clone()));
             }
-            (ErrorKind::OfferUnusable, _) => self.skip_type(record, &reason, UNUSABLE_MEMORY),
+            (ErrorKind::OfferUnusable, _) => {
+                self.skip_type(record, message.clone(), UNUSABLE_TYPE_TTL);
+            }
             (ErrorKind::RateLimited, Retry::After(wait)) => {
-                self.vendors.of(&record.provider).waits.next_launch = Some(now + wait);
+                self.providers.entry(&record.provider).set_next_launch(Some(now + wait));
             }
-            _ => self.pass_over(&record.provider, account, error),
+            _ => self.providers.skip(self.cx, &record.provider, account, error),
         }
-        // An agent that has called in proves that the machine exists, whatever the vendor says.
-        if !resumed && (error.retry() == Retry::OutcomeUnknown || record.agent_key.is_some()) {
-            self.set_trouble(id, Some(format!("{reason}; looking for it by name")));
-            self.machines.contacts.entry(id).or_default().launch_error = Some(reason);
+        // An agent that has connected proves that the machine exists, whatever the vendor says.
+        if !was_resumed && (error.retry() == Retry::OutcomeUnknown || record.agent_key.is_some()) {
+            self.machines.set_problem(id, Some(Problem::LaunchUnanswered(message.clone())));
+            self.machines.calls.entry(id).or_default().launch_error = Some(message);
             return;
         }
         let is_refusal = matches!(
             error.kind(),
             ErrorKind::NoCapacity | ErrorKind::QuotaExceeded | ErrorKind::OfferUnusable
         );
-        if resumed && is_refusal {
-            self.machines.update(id, never_ran);
+        if was_resumed && is_refusal {
+            self.machines.update(id, mark_never_ran);
         }
-        self.order_release(id, &reason);
-        if !resumed {
+        self.release(id, ReleaseReason::LaunchFailed(message));
+        if !was_resumed {
             self.close_unbilled(id, None);
         }
     }
 
-    /// For a launch that made nothing. Should it turn up after all, it is billed as a stray.
-    fn close_unbilled(&mut self, id: MachineId, watch: Option<Duration>) {
-        self.machines.update(id, |record| _ = record.meter.take_if(|_| record.ready_at.is_none()));
-        self.close(id, watch);
-    }
-
-    /// The last look for a machine whose launch was never answered, once its grace is over.
-    pub fn found(&mut self, id: MachineId, account: &str, result: Result<Vec<Machine>>) {
-        let Some(record) = self.answered(id).filter(|m| m.reference.is_none()) else { return };
+    /// Handles the last search, after its grace period, for a machine whose launch was never answered.
+    pub fn on_find(&mut self, id: MachineId, account: &str, result: Result<Vec<Machine>>) {
+        let Some(record) = self.end_call(id).filter(|it| it.reference.is_none()) else { return };
         match result.as_deref() {
-            Err(error) => self.set_trouble(id, Some(error.to_string())),
-            // The next list finds any twin.
+            Err(error) => self.machines.set_error(id, error),
+            // If there are several, the next list finds the twins.
             Ok([machine, ..]) => self.observe(id, account, machine),
-            Ok([])
-                if self.agent_may_be_alive(&record) || !self.account_counts(&record, account) => {}
+            Ok([]) if self.agent_may_be_alive(&record) || !self.check_account(&record, account) => {
+            }
             Ok([]) => {
                 self.skip_failing_type(&record);
-                self.order_release(id, "its launch was never answered, and it did not appear");
-                self.close_unbilled(id, Some(self.policy.limits.launch_grace));
+                self.release(id, ReleaseReason::LaunchUnanswered);
+                self.close_unbilled(id, Some(self.cx.policy.limits.launch_grace));
             }
         }
     }
 
-    /// Nothing was made or billed, so this is no failed boot, and the vendor's other types may work.
-    /// The time doubles with each failure, so that every rung gets its turn.
-    fn skip_failing_type(&mut self, record: &MachineRecord) {
-        let contact = self.machines.contacts.get_mut(&record.id);
-        let error = contact.and_then(|contact| contact.launch_error.take());
-        let Some((error, rental)) = error.zip(record.rental.as_ref()) else { return };
-        let waits = &mut self.vendors.of(&record.provider).waits;
-        let failures = waits.failed_launches.entry(rental.offer.instance_type.clone()).or_default();
-        let first = self.policy.limits.launch_grace.max(self.policy.stock_out_memory());
-        let time = first * 2_u32.pow(*failures);
-        *failures = MAX_DOUBLINGS.min(*failures + 1);
-        self.skip_type(record, &error, time);
-    }
-
-    fn skip_type(&mut self, record: &MachineRecord, cause: &str, time: Duration) {
-        let Some(Rental { offer, .. }) = &record.rental else { return };
-        let (provider, until) = (&record.provider, self.clock.now + time);
-        let reason = format!(
-            "{provider}: {} is skipped until {until:.0}, since its launch failed: {cause}",
-            offer.instance_type
-        );
-        tracing::warn!("{reason}");
-        self.vendors.of(provider).skip_type(offer, &reason, until);
-    }
-
-    pub(super) fn stock_out(&mut self, record: &MachineRecord, reason: &str) {
-        // Where a vendor takes minutes to say so, the first rung must not be open again before
-        // the others have had their turn.
-        const RUNGS: u32 = 8;
-        let took = self.clock.since(record.intended_at);
-        let until = self.clock.now + self.policy.stock_out_memory().max(took * RUNGS);
+    /// Skips the machine's offer for a while, because it is out of stock.
+    pub(super) fn skip_offer(&mut self, record: &MachineRecord, reason: WaitReason) {
+        let took = self.cx.clock.since(record.intended_at);
+        let until =
+            self.cx.now() + self.cx.policy.stock_out_ttl().max(took * SLOW_STOCK_OUT_FACTOR);
         if let Some(Rental { offer, .. }) = &record.rental {
-            self.vendors.of(&record.provider).stock_out(offer, reason.to_owned(), until);
+            self.providers.entry(&record.provider).skip_offer(offer, reason, until);
         }
+    }
+
+    /// Closes the record of a launch that created nothing. If a machine appears after all, it is
+    /// billed as a stray.
+    fn close_unbilled(&mut self, id: MachineId, watch: Option<Duration>) {
+        self.machines.update(id, |record| {
+            if record.ready_at.is_none() {
+                record.meter = None;
+            }
+        });
+        self.close(id, watch);
+    }
+
+    /// Nothing was created or billed, so this is not a failed boot, and other types may work.
+    fn skip_failing_type(&mut self, record: &MachineRecord) {
+        let error = self.machines.calls.get_mut(&record.id).and_then(|it| it.launch_error.take());
+        let Some((error, rental)) = error.zip(record.rental.as_ref()) else { return };
+        let first = self.cx.policy.limits.launch_grace.max(self.cx.policy.stock_out_ttl());
+        let time = self.providers.entry(&record.provider).launch_failed(&rental.offer, first);
+        self.skip_type(record, error, time);
+    }
+
+    fn skip_type(&mut self, record: &MachineRecord, cause: String, time: Duration) {
+        let Some(Rental { offer, .. }) = &record.rental else { return };
+        let until = self.cx.now() + time;
+        let instance_type = offer.instance_type.clone();
+        let reason = Obstacle::LaunchFailed { instance_type, until, cause }.at(&record.provider);
+        tracing::warn!("{reason}");
+        self.providers.entry(&record.provider).skip_type(offer, &reason, until);
     }
 }
 
-/// Takes what the vendor says of the machine into its record.
+/// Copies what the vendor reports about the machine into its record.
 pub(super) fn adopt(record: &mut MachineRecord, machine: &Machine) {
-    // While a release is under way, its notes are the ones to keep.
+    // While a release is in progress, the reference holds the release's notes, which must be kept.
     if record.phase != Phase::Releasing || record.reference.is_none() {
-        take_reference(record, machine);
+        merge_reference(record, machine);
     }
     record.phase = record.phase.max(Phase::Booting);
     record.price = machine.price.or(record.price);
     record.ssh = machine.ssh.clone().or(record.ssh.take());
 }
 
-pub(super) fn never_ran(record: &mut MachineRecord) {
+pub(super) fn mark_never_ran(record: &mut MachineRecord) {
     if let Some(meter) = &mut record.meter {
         meter.never_ran = record.ready_at.is_none();
     }
 }
 
-fn take_reference(record: &mut MachineRecord, machine: &Machine) {
+/// Takes the vendor's reference, and keeps the earlier notes that it lacks.
+fn merge_reference(record: &mut MachineRecord, machine: &Machine) {
     let notes = record.reference.take().map(|known| known.notes).unwrap_or_default();
     let reference = record.reference.insert(machine.reference.clone());
     for (key, note) in notes {

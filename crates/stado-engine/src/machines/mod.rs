@@ -1,77 +1,114 @@
-//! A machine's life: `intended → booting → ready → releasing → released`.
+//! Rented machines: `intended → booting → ready → releasing → released`.
+//!
+//! [`Machines`] holds the state. [`MachineController`] makes the changes that also involve a
+//! machine's provider, agent or jobs. Each child module adds the methods for one concern.
 
+mod billing;
 mod boot;
+mod calls;
 mod deadlines;
 mod disk;
+mod expiry;
+mod idle;
 mod launch;
-mod lifetime;
-mod listing;
-mod orders;
+mod operator;
+mod presence;
 mod reaper;
 mod recovery;
 mod release;
 mod stopping;
 mod strays;
+mod time_jumps;
+mod wind_down;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use jiff::Timestamp;
-use stado_model::Changes;
-use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase};
+use stado_model::{Changes, LaunchProgress, MachineId, MachineRecord, Phase, WorkerId};
 
-pub(crate) use self::disk::ImageSize;
-use crate::Call;
-use crate::state::State;
+pub use self::billing::BILLING_HISTORY;
+use self::billing::PastBills;
+pub(crate) use self::boot::EnrolError;
+use self::calls::Calls;
+pub(crate) use self::expiry::life_left;
+pub(crate) use self::presence::is_rebooting;
+use self::strays::Strays;
+use crate::context::Context;
+use crate::providers::Providers;
+use crate::reasons::Problem;
+use crate::workers::Workers;
+use crate::workloads::Workloads;
 
-/// The records that a coordinator still has work to do on.
+/// The machines that a coordinator still has work to do on.
 pub(crate) struct Machines {
     records: BTreeMap<MachineId, MachineRecord>,
-    contacts: BTreeMap<MachineId, Contact>,
     last_id: u32,
-    dirty: BTreeSet<MachineId>,
+    changed: BTreeSet<MachineId>,
+    calls: BTreeMap<MachineId, Calls>,
+    timers: BTreeMap<MachineId, Timers>,
+    /// By provider.
+    strays: BTreeMap<String, Strays>,
+    past_bills: PastBills,
 }
 
-/// The calls about one machine, of which one at a time is under way.
+/// The times that decide when a machine in service is released. They are not stored.
 #[derive(Default)]
-struct Contact {
-    under_way: bool,
-    next_at: Option<Timestamp>,
-    pause: Duration,
-    boot_log_asked_at: Option<Timestamp>,
-    /// How its launch failed, where that left the outcome unknown.
-    launch_error: Option<String>,
-    /// How things stood when the last call was asked for. Its answer may be no newer than that.
-    asked_with: Visibility,
+struct Timers {
+    /// When a client last reported an SSH session on the machine.
+    last_login: Option<Timestamp>,
+    /// Since when all of its attempts have been cancelled.
+    cancelled_since: Option<Timestamp>,
+    /// Since when its jobs have been told to stop because its lifetime is ending.
+    expiring_since: Option<Timestamp>,
 }
 
-/// Why the vendor's reads should show a machine, if it exists.
-#[derive(Default, Clone, Copy, PartialEq)]
-enum Visibility {
-    #[default]
-    MayLag,
-    GraceOver,
-    Seen,
+/// The machines, together with the parts that a change to a machine can affect.
+pub(crate) struct MachineController<'a> {
+    pub cx: &'a Context,
+    pub machines: &'a mut Machines,
+    pub providers: &'a mut Providers,
+    pub workers: &'a mut Workers,
+    pub workloads: &'a mut Workloads,
 }
 
 impl Machines {
-    pub fn new(records: Vec<MachineRecord>, last_id: u32, now: Timestamp) -> Self {
-        let records: BTreeMap<_, _> = records.into_iter().map(|m| (m.id, m)).collect();
-        let mut machines =
-            Self { records, contacts: BTreeMap::new(), last_id, dirty: BTreeSet::new() };
-        // The coordinator that made these calls did not live to hear the answer.
-        for id in machines.ids(|record| record.launch == LaunchProgress::Sent) {
-            machines.update(id, |record| record.launch = LaunchProgress::Ended(now));
+    pub fn new(
+        cx: &Context,
+        records: Vec<MachineRecord>,
+        last_id: u32,
+        recently_billed: &[MachineRecord],
+    ) -> Self {
+        let now = cx.now();
+        let mut machines = Self {
+            records: records.into_iter().map(|record| (record.id, record)).collect(),
+            last_id,
+            changed: BTreeSet::new(),
+            calls: BTreeMap::new(),
+            timers: BTreeMap::new(),
+            strays: BTreeMap::new(),
+            past_bills: PastBills::default(),
+        };
+        for record in recently_billed.iter().filter(|record| !record.is_held()) {
+            machines.past_bills.add(record);
         }
-        // Its clock may have been behind ours, so that a grace only seems to be over. This is done
-        // once, or coordinators that each run briefly would never see one end.
-        for id in machines.ids(|record| record.is_held() && !record.seen && !record.grace_renewed) {
-            machines.update(id, |record| {
-                if let LaunchProgress::Ended(at) = &mut record.launch {
-                    (*at, record.grace_renewed) = (now, true);
-                }
-            });
-        }
+        machines.update_all(|record| {
+            // The previous coordinator stopped before this launch was answered.
+            if record.launch == LaunchProgress::Sent {
+                record.launch = LaunchProgress::Ended(now);
+            }
+            // Its clock may have been behind ours, so that a grace period only seems to be over. The
+            // period is renewed once, or it would never end under coordinators that each run briefly.
+            let is_unconfirmed = record.is_held() && !record.seen && !record.grace_renewed;
+            if is_unconfirmed && let LaunchProgress::Ended(at) = &mut record.launch {
+                *at = now;
+                record.grace_renewed = true;
+            }
+        });
+        // Its clock may also have been ahead of ours.
+        let reports = machines.open().filter_map(|record| Some(record.reported.as_ref()?.at));
+        let written = reports.chain(machines.open().map(|record| record.intended_at));
+        let last_written = written.fold(now, Timestamp::max);
+        machines.clock_went_back(cx, last_written);
         machines
     }
 
@@ -83,87 +120,38 @@ impl Machines {
         self.records.get(&id)
     }
 
+    /// The worker's record, if it is a rented machine.
+    pub fn of_worker(&self, worker: WorkerId) -> Option<&MachineRecord> {
+        self.get(worker.machine()?)
+    }
+
+    /// The machines that may be billing, oldest first.
     pub fn held(&self) -> impl Iterator<Item = &MachineRecord> {
         self.records.values().filter(|record| record.is_held())
     }
 
+    /// The machines that are held, and the released ones whose name may still appear.
     pub fn open(&self) -> impl Iterator<Item = &MachineRecord> {
         self.records.values()
     }
 
-    /// The released machines whose name may yet turn up at `provider`.
-    fn watched(&self, provider: &str) -> impl Iterator<Item = &MachineRecord> {
-        self.records.values().filter(move |m| m.provider == provider && m.watch_until.is_some())
-    }
-
-    pub fn update(&mut self, id: MachineId, change: impl FnOnce(&mut MachineRecord)) {
-        let Some(record) = self.records.get_mut(&id) else { return };
-        let before = record.clone();
-        change(record);
-        if *record != before {
-            self.dirty.insert(id);
-        }
-    }
-
-    /// After the clock was set back, no wait is to last longer than if it began `now`.
-    pub fn rewind_to(&mut self, now: Timestamp, grace: Duration) {
-        for contact in self.contacts.values_mut() {
-            contact.next_at = None;
-        }
-        for id in self.ids(|_| true) {
-            self.update(id, |record| {
-                if let Some(rental) = record.rental.as_mut().filter(|_| record.intended_at > now) {
-                    rental.expires_at = now + rental.expires_at.duration_since(record.intended_at);
-                }
-                record.intended_at = record.intended_at.min(now);
-                record.meter.iter_mut().for_each(|meter| meter.since = meter.since.min(now));
-                if let LaunchProgress::Ended(at) = &mut record.launch {
-                    *at = now.min(*at);
-                }
-                record.ready_at = record.ready_at.map(|at| at.min(now));
-                record.reported.iter_mut().for_each(|reported| reported.at = reported.at.min(now));
-                for at in [
-                    &mut record.idle_since,
-                    &mut record.silent_since,
-                    &mut record.shutdown_at,
-                    &mut record.stop_ordered_at,
-                ] {
-                    *at = at.map(|at| at.min(now));
-                }
-                if let Some(recovery) = &mut record.recovery {
-                    recovery.since = recovery.since.min(now);
-                }
-                record.watch_until = record.watch_until.map(|at| at.min(now + grace));
-            });
-        }
-    }
-
-    /// A clock set forward looks like a sleep, though the vendor's reads have had no time to catch
-    /// up. So the time from `before` until `now` counts towards no grace and no watch.
-    pub fn skip(&mut self, before: Timestamp, now: Timestamp, grace: Duration) {
-        let gap = now.duration_since(before);
-        for id in self.ids(|_| true) {
-            self.update(id, |record| {
-                if let LaunchProgress::Ended(at) = &mut record.launch
-                    && *at + grace > before
-                {
-                    *at += gap;
-                }
-                if let Some(until) = record.watch_until.as_mut().filter(|until| **until > before) {
-                    *until += gap;
-                }
-            });
-        }
+    pub fn is_booting(&self, id: MachineId) -> bool {
+        self.get(id).is_some_and(|record| record.phase < Phase::Ready)
     }
 
     pub fn collect_changes(&mut self, changes: &mut Changes) {
-        for id in std::mem::take(&mut self.dirty) {
+        for id in std::mem::take(&mut self.changed) {
             changes.machines.extend(self.records.get(&id).cloned());
             if self.records.get(&id).is_some_and(|record| !record.is_open()) {
                 self.records.remove(&id);
-                self.contacts.remove(&id);
+                self.calls.remove(&id);
+                self.timers.remove(&id);
             }
         }
+    }
+
+    fn in_service(&self, id: MachineId) -> Option<&MachineRecord> {
+        self.get(id).filter(|record| record.is_in_service())
     }
 
     fn ids(&self, matches: impl Fn(&MachineRecord) -> bool) -> Vec<MachineId> {
@@ -176,108 +164,50 @@ impl Machines {
     }
 
     fn insert(&mut self, record: MachineRecord) {
-        self.dirty.insert(record.id);
+        self.changed.insert(record.id);
         self.records.insert(record.id, record);
     }
 
-    fn is_being_called(&self, id: MachineId) -> bool {
-        self.contacts.get(&id).is_some_and(|contact| contact.under_way)
+    fn update(&mut self, id: MachineId, change: impl FnOnce(&mut MachineRecord)) {
+        let Some(record) = self.records.get_mut(&id) else { return };
+        let before = record.clone();
+        change(record);
+        if *record != before {
+            self.changed.insert(id);
+        }
+    }
+
+    fn update_all(&mut self, change: impl Fn(&mut MachineRecord)) {
+        for id in self.ids(|_| true) {
+            self.update(id, &change);
+        }
+    }
+
+    fn set_problem(&mut self, id: MachineId, problem: Option<Problem>) {
+        self.update(id, |record| record.trouble = problem.map(|problem| problem.to_string()));
+    }
+
+    /// Shows a vendor's error on the machine.
+    fn set_error(&mut self, id: MachineId, error: &stado_core::Error) {
+        self.set_problem(id, Some(Problem::Reported(error.to_string())));
     }
 }
 
-impl State {
-    /// Makes the next call of each launch, start or release that is not finished.
-    pub fn make_due_calls(&mut self) {
-        for id in self.machines.ids(MachineRecord::is_held) {
-            let next_at = self.machines.contacts.get(&id).and_then(|contact| contact.next_at);
-            if self.machines.is_being_called(id)
-                || next_at.is_some_and(|at| !self.clock.reached(at))
-            {
-                continue;
-            }
-            let Some(record) = self.machines.get(id) else { continue };
-            let call = match (record.launch, &record.reference, record.phase) {
-                (_, Some(reference), Phase::Releasing) => {
-                    Ok(Call::Release { machine: id, reference: reference.clone() })
-                }
-                (_, Some(reference), _) if record.stop_ordered_at.is_some() => {
-                    Ok(Call::Stop { machine: id, reference: reference.clone() })
-                }
-                (_, Some(reference), _) if self.is_due_a_start(record) => {
-                    Ok(Call::Start { machine: id, reference: reference.clone() })
-                }
-                (LaunchProgress::Sent | LaunchProgress::Pending, ..) => self.launch_call(record),
-                (_, None, _) if self.grace_is_over(record) => {
-                    Ok(Call::Find { machine: id, name: record.name.clone() })
-                }
-                _ => continue,
-            };
-            self.call_about(id, call);
-        }
+impl MachineController<'_> {
+    fn is_connected(&self, id: MachineId) -> bool {
+        self.workers.is_connected(WorkerId::Machine(id))
     }
 
-    fn call_about(&mut self, id: MachineId, call: Result<Call, String>) {
-        let Some(record) = self.machines.get(id) else { return };
-        let (provider, visibility) = (record.provider.clone(), self.visibility(record));
-        match call.and_then(|call| self.call(&provider, call)) {
-            Ok(()) => {
-                let contact = self.machines.contacts.entry(id).or_default();
-                (contact.under_way, contact.asked_with) = (true, visibility);
-            }
-            Err(obstacle) => self.set_trouble(id, Some(obstacle)),
-        }
+    fn is_in_use(&self, id: MachineId) -> bool {
+        self.workloads.is_using(self.cx, self.workers, WorkerId::Machine(id))
     }
 
-    /// Notes that a call has been answered, and returns the record if it is still held. The next
-    /// call follows quickly at first, and in the end once a tick.
-    fn answered(&mut self, id: MachineId) -> Option<MachineRecord> {
-        let contact = self.machines.contacts.get_mut(&id)?;
-        contact.pause = (contact.pause * 2).max(Duration::from_secs(1)).min(self.policy.tick);
-        contact.next_at = Some(self.clock.now + contact.pause);
-        contact.under_way = false;
-        self.machines.get(id).filter(|record| record.is_held()).cloned()
+    fn dial_failure(&self, id: MachineId) -> Option<String> {
+        self.workers.dial_failure(WorkerId::Machine(id)).cloned()
     }
 
-    fn set_trouble(&mut self, id: MachineId, trouble: Option<String>) {
-        self.machines.update(id, |record| record.trouble = trouble);
-    }
-
-    /// Whether the vendor's reads have had time to catch up with the launch.
-    fn grace_is_over(&self, record: &MachineRecord) -> bool {
-        let grace = self.policy.limits.launch_grace;
-        matches!(record.launch, LaunchProgress::Ended(at) if self.clock.reached(at + grace))
-    }
-
-    fn visibility(&self, record: &MachineRecord) -> Visibility {
-        if record.seen {
-            Visibility::Seen
-        } else if self.grace_is_over(record) {
-            Visibility::GraceOver
-        } else {
-            Visibility::MayLag
-        }
-    }
-
-    /// Whether the "not found" just heard may come from a read that lagged the launch. It can
-    /// arrive after the grace has ended, or after a later read has shown the machine.
-    fn not_found_may_lag(&self, record: &MachineRecord) -> bool {
-        let then = self.machines.contacts.get(&record.id).map(|contact| contact.asked_with);
-        let now = self.visibility(record);
-        now == Visibility::MayLag || then != Some(now)
-    }
-
-    /// Whether a "not found" under `account` is about this machine at all: another account's key
-    /// finds nothing either. If not, the record says what the operator can do.
-    fn account_counts(&mut self, record: &MachineRecord, account: &str) -> bool {
-        if record.account != account {
-            let trouble = format!(
-                "the present {} credential does not find it, and has never seen it; restore the \
-                 credential that rented it or, if this is the same account, run `stado instances \
-                 release {} --same-account`",
-                record.provider, record.name
-            );
-            self.set_trouble(record.id, Some(trouble));
-        }
-        record.account == account
+    /// Whether the provider has listed its machines at or after `moment`.
+    fn has_listed_since(&self, provider: &str, moment: Timestamp) -> bool {
+        self.providers.get(provider).is_some_and(|provider| provider.has_listed_since(moment))
     }
 }

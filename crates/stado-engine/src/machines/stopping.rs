@@ -1,52 +1,51 @@
-//! A machine that we cannot reach may hold the only copy of a result. When its time is up, it is
-//! stopped and not deleted, wherever the vendor can keep its disk. It is then recovered like one
-//! that stopped itself.
+//! Stops an unreachable machine and keeps its disk, where a release could lose a result.
+//!
+//! The machine is then recovered like one that stopped itself.
 
 use std::time::Duration;
 
 use stado_core::{ErrorKind, Result};
-use stado_model::{MachineId, WorkerId};
+use stado_model::MachineId;
 
-use crate::state::State;
+use super::MachineController;
+use crate::reasons::ReleaseReason;
 
-/// A machine that the vendor will not stop must not bill without end.
+/// A machine that the vendor will not stop must not bill for ever.
 const STOP_TIMEOUT: Duration = Duration::from_mins(10);
 
-impl State {
-    /// Ends a machine's bill for a limit of ours.
-    pub fn stop_or_release(&mut self, id: MachineId, reason: &str) {
+impl MachineController<'_> {
+    /// Ends a machine's billing because of one of our limits.
+    pub(super) fn stop_or_release(&mut self, id: MachineId, reason: ReleaseReason) {
         let Some(record) = self.machines.get(id).filter(|it| it.stop_ordered_at.is_none()) else {
             return;
         };
-        let is_spot = record.rental.as_ref().is_some_and(|rental| rental.need.spot);
-        let vendor = self.vendor_of_undelivered(record);
-        let keeps_disk = vendor.is_some_and(|vendor| !(is_spot && vendor.stopping_deletes_spot));
-        if !keeps_disk || self.absent_since(WorkerId::Machine(id)).is_none() {
-            return self.order_release(id, reason);
+        let vendor = self.recovery_vendor(record);
+        let keeps_disk = vendor.is_some_and(|vendor| vendor.stop_keeps_disk(record.is_spot()));
+        if !keeps_disk || self.is_connected(id) {
+            return self.release(id, reason);
         }
         tracing::warn!(machine = record.name, "stopping it and keeping its disk: {reason}");
-        let now = self.clock.now;
         self.machines.update(id, |record| {
-            record.stop_ordered_at = Some(now);
-            record.release_reason = Some(reason.to_owned());
+            record.stop_ordered_at = Some(self.cx.now());
+            reason.store_in(record);
         });
     }
 
-    pub fn stop_answered(&mut self, id: MachineId, result: Result<()>) {
-        let Some(record) = self.answered(id).filter(|it| it.stop_ordered_at.is_some()) else {
+    pub fn on_stop(&mut self, id: MachineId, result: Result<()>) {
+        let Some(record) = self.end_call(id).filter(|it| it.stop_ordered_at.is_some()) else {
             return;
         };
         match result {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                self.order_release(id, &record.release_reason.unwrap_or_default());
+                self.release(id, ReleaseReason::stored_in(&record));
             }
-            // The key may be another account's. If the machine is gone, the reaper will find that.
+            // The key may be another account's, so this restarts the timeout. If the machine is
+            // gone, the reaper will find that.
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let now = self.clock.now;
-                self.machines.update(id, |record| record.stop_ordered_at = Some(now));
+                self.machines.update(id, |record| record.stop_ordered_at = Some(self.cx.now()));
             }
-            Err(error) => self.set_trouble(id, Some(error.to_string())),
+            Err(error) => self.machines.set_error(id, &error),
         }
     }
 
@@ -54,13 +53,9 @@ impl State {
     pub(super) fn release_if_not_stopped(&mut self, id: MachineId) {
         let Some(record) = self.machines.get(id) else { return };
         let Some(ordered_at) = record.stop_ordered_at else { return };
-        let due = ordered_at.max(self.clock.awake_since) + STOP_TIMEOUT;
-        let last_list = self.vendors.get(&record.provider).and_then(|it| it.waits.last_list);
-        if self.vendor_of_undelivered(record).is_none()
-            || last_list.is_some_and(|list| !list.has_failed && list.asked_at >= due)
-        {
-            let reason = record.release_reason.clone().unwrap_or_default();
-            self.order_release(id, &reason);
+        let due = ordered_at.max(self.cx.clock.awake_since) + STOP_TIMEOUT;
+        if self.recovery_vendor(record).is_none() || self.has_listed_since(&record.provider, due) {
+            self.release(id, ReleaseReason::stored_in(record));
         }
     }
 }

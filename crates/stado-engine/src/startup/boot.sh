@@ -15,7 +15,7 @@ flock -n 9 || exit 0
 echo $$ >boot.pid
 [ ! -e removed ] || exit 0
 export HOME="${HOME:-/root}" @EXPORTS@
-# The pinned key takes the place of certificate checks.
+# The pinned key replaces certificate checks.
 call() {
   path=$1
   shift
@@ -28,11 +28,11 @@ abandon() {
   @SELF_RELEASE@
 }
 while :; do
-  give_up=$(($(date +%s) + @PATIENCE@))
+  expiry=$(($(date +%s) + @DOWNLOAD_TIMEOUT@))
   until [ -x stado ]; do
-    # With no agent there is nobody else to end a machine whose coordinator never comes.
-    [ "$(date +%s)" -lt $give_up ] || { (abandon); give_up=$((give_up + 60)); }
-    # Only the last try's complaints are kept.
+    # Without an agent, only this script can end a machine that never reaches its coordinator.
+    [ "$(date +%s)" -lt $expiry ] || { (abandon); expiry=$((expiry + 60)); }
+    # Keep only the errors of the last try.
     : >boot.log
     call binary -o stado.part && chmod +x stado.part && mv stado.part stado || sleep 1
   done

@@ -1,11 +1,11 @@
 # shellcheck shell=sh disable=SC2154
-# What a rented machine needs before its agent can arrive.
+# Prepares a rented machine: its host name, SSH forwarding and the coordinator's SSH key.
 if hostname "$name"; then
   echo "$name" >/etc/hostname || :
   grep -qw "$name" /etc/hosts || echo "127.0.1.1 $name" >>/etc/hosts || :
 fi
-# The agent arrives through a forwarded port. A Match block or an earlier line would overrule the
-# drop-in, and older servers read no drop-ins, so every line that forbids forwarding goes too.
+# The agent is downloaded through a forwarded port. A Match block or an earlier line would overrule the
+# drop-in, and older servers read no drop-ins, so every line that forbids forwarding is disabled too.
 (
   c=/etc/ssh/sshd_config
   ours=$c.d/00-stado.conf

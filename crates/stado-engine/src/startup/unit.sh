@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Under systemd the agent comes back after a reboot, and has time to deliver at a shutdown.
+# Installs a systemd unit, so that the agent restarts after a reboot and can deliver at a shutdown.
 if [ -d /run/systemd/system ]; then
   cat >/etc/systemd/system/stado-agent.service <<END
 [Unit]

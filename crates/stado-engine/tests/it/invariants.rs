@@ -222,7 +222,8 @@ fn billing_stops_once_an_operator_releases_everything(
     let records = &world.records;
     for release in &world.operator.releases {
         for (id, request, _) in launches(effects).filter(|(.., resumed)| !resumed) {
-            let batch = records.machines[&id].payer().context("a launch is for no batch")?;
+            let payer = records.machines[&id].payer();
+            let batch = payer.and_then(|it| it.batch()).context("a launch is for no batch")?;
             let is_paused =
                 release.batches.get(&batch) == Some(&records.batches[&batch].course.resumes);
             ensure!(!is_paused, "{} is rented for {batch}, which nobody resumed", request.name);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use stado_core::Money;
 use stado_core::gpu_cloud::{Failure, MachineState};
+use stado_core::{ErrorKind, Money};
 use stado_engine::{Answer, Request};
 use stado_model::{BatchId, JobState, MachineId, Phase, ReleaseRequest, Target};
 use stado_sim::{Fault, Operation};
@@ -193,6 +193,37 @@ fn a_machine_that_the_vendor_will_not_stop_is_released() {
     assert!(world.time_until_machine(1, Phase::Releasing) < mins(75));
     assert_eq!(world.release_reason(1), "its agent went silent");
     world.finish();
+}
+
+/// The machine cannot be reached, and for half an hour each stop is answered with "not found".
+fn stop_not_found() -> (World, BatchId) {
+    let (mut world, batch) = running_job(mins(10), |_| {});
+    world.wait(secs(5));
+    world.set_dials_failing(true);
+    world.acme.vendor.inject_until_lifted(&[Operation::Stop], Fault::Refuse(ErrorKind::NotFound));
+    world.until(|world| world.acme.vendor.call_count(Operation::Stop) == 1);
+    world.wait(mins(30));
+    assert_eq!(world.phase(1), Some(Phase::Ready));
+    assert_eq!(world.acme.vendor.call_count(Operation::Release), 0);
+    (world, batch)
+}
+
+#[test]
+fn a_stop_answered_with_not_found_is_repeated_and_does_not_cost_the_result() {
+    let (mut world, batch) = stop_not_found();
+    world.acme.vendor.lift_faults();
+    world.until(|world| world.machine(1).is_stopped());
+    assert_collected(&mut world, batch);
+}
+
+#[test]
+fn a_machine_whose_stop_is_not_found_is_released_once_the_reaper_finds_it_gone() {
+    let (mut world, batch) = stop_not_found();
+    world.acme.vendor.lose(world.machine(1).vendor_id().unwrap());
+    assert!(world.time_until_machine(1, Phase::Releasing) < mins(2));
+    assert_has(world.release_reason(1), "instance gone");
+    world.finish();
+    assert_eq!(world.job(batch).state, JobState::Succeeded);
 }
 
 #[test]

@@ -167,10 +167,10 @@ fn the_fence_blocks_every_call_and_the_machine_stays_on_record() {
     let (mut world, batch, _) = mid_job(mins(5));
     world.fence("acme");
     let calls = world.acme.vendor.calls().len();
-    let Err(Rejection::Refused(reason)) = world.request(release_first_machine(false)) else {
+    let Err(Rejection::Unavailable(reason)) = world.request(release_first_machine(false)) else {
         panic!("a release passed the fence");
     };
-    assert!(reason.starts_with("PROVIDER_DISABLED"), "{reason}");
+    assert!(reason.to_string().starts_with("PROVIDER_DISABLED"), "{reason}");
 
     let elsewhere = world.submit(gpu_job(mins(10)), 2);
     world.wait(mins(60));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stado_core::{Arch, ErrorKind, GpuNeed, Need, Size};
-use stado_engine::{Policy, Rejection, Reply, Request};
+use stado_engine::{ConfigError, Policy, Rejection, Reply, Request};
 use stado_model::{JobSpec, JobState, Phase};
 use stado_sim::{Fault, Operation};
 
@@ -89,7 +89,7 @@ fn an_overlay_that_no_longer_loads_stops_launches_and_not_releases() {
     let overlay = world.policy.overlay.clone();
     let spec = JobSpec { need: Need::vram(Size::gib(80)), ..acme_job(mins(1)) };
     let batch = world.submit(spec, 1);
-    world.change_policy(|policy| policy.overlay = Err("quotas.json is damaged".to_owned()));
+    world.change_policy(|policy| policy.overlay = Err(ConfigError::new("quotas.json is damaged")));
     world.wait(mins(30));
     assert_eq!(world.waiting(batch), "quotas.json is damaged");
     assert_eq!((world.phase(1), world.phase(2)), (Some(Phase::Released), None));
@@ -111,9 +111,10 @@ fn refusal(change: fn(&mut Policy), spec: JobSpec) -> Rejection {
 
 #[test]
 fn a_job_that_no_enabled_provider_could_run_is_refused_with_the_reason() {
-    let reason = |change, spec| match refusal(change, spec) {
-        Rejection::Refused(reason) => reason,
-        other => panic!("{other:?}"),
+    let reason = |change, spec| {
+        let rejection = refusal(change, spec);
+        assert!(!rejection.is_misconfiguration(), "{rejection:?}");
+        rejection.to_string()
     };
     let needing = |change: fn(&mut Need)| {
         let mut spec = acme_job(mins(1));
@@ -152,10 +153,11 @@ fn a_job_that_no_enabled_provider_could_run_is_refused_with_the_reason() {
 
 #[test]
 fn a_job_that_needs_a_missing_setting_is_refused_as_misconfigured() {
-    let no_route = |policy: &mut Policy| policy.route = Err("set coordinator.public_url".into());
-    let Rejection::Misconfigured(reason) = refusal(no_route, gpu_job(mins(1))) else {
-        panic!("it was refused for another reason");
-    };
+    let no_route =
+        |policy: &mut Policy| policy.route = Err(ConfigError::new("set coordinator.public_url"));
+    let rejection = refusal(no_route, gpu_job(mins(1)));
+    assert!(rejection.is_misconfiguration(), "{rejection:?}");
+    let reason = rejection.to_string();
     assert_eq!(reason.matches("set coordinator.public_url").count(), 1, "{reason}");
 }
 

@@ -131,7 +131,9 @@ fn a_busy_host_is_removed_only_if_its_jobs_are_to_be_put_back() {
     let batch = world.submit(gpu_job(mins(5)), 1);
     world.until_running(batch);
     let refused = world.fleet(FleetRequest::Remove { force: false });
-    assert!(matches!(refused, Err(Rejection::Refused(reason)) if reason.contains("--force")));
+    assert!(
+        matches!(refused, Err(reason @ Rejection::HostBusy(_)) if reason.to_string().contains("--force"))
+    );
     world.fleet(FleetRequest::Remove { force: true }).unwrap();
     world.finish();
     assert_eq!(world.losses(batch), [Some("its host was removed from the fleet"), None]);

@@ -70,7 +70,10 @@ fn a_warm_machine_serves_only_the_user_that_it_was_rented_for() {
 fn a_users_job_is_rented_for_although_this_host_is_free() {
     let mut world = World::new();
     let submission = world.submission(of("ana", cpu_job(secs(1))), 1);
-    assert_has(&format!("{:?}", world.request(submission)), "could read the coordinator's vault");
+    assert_has(
+        &world.request(submission).unwrap_err().to_string(),
+        "could read the coordinator's vault",
+    );
 
     let mut cpu = stado_core::Offer::cpu("cpu");
     cpu.cpus = Some(8);

@@ -6,7 +6,7 @@ use serde_json::json;
 use stado_config::{Environment, Home, ProfileSource};
 use stado_core::ErrorKind;
 use stado_core::registry::Registry;
-use stado_engine::Policy;
+use stado_engine::{ConfigError, Policy};
 
 use super::World;
 
@@ -43,7 +43,8 @@ impl World {
                 self.change_policy(|policy| {
                     policy.vendors.retain(|it| profile.vendors.contains_key(it.descriptor.id));
                     for vendor in &mut policy.vendors {
-                        vendor.misconfigured = profile.retention_notice(vendor.descriptor.id);
+                        vendor.misconfigured =
+                            profile.retention_notice(vendor.descriptor.id).map(ConfigError::new);
                     }
                     policy.selection.enabled = profile.selection.enabled;
                     policy.retained = profile.retained;
@@ -53,7 +54,7 @@ impl World {
             Err(error) => {
                 self.trace.note("the profile no longer loads");
                 let problem = error.to_string().replace(&*home.root().to_string_lossy(), "");
-                self.change_policy(|policy| policy.overlay = Err(problem));
+                self.change_policy(|policy| policy.overlay = Err(ConfigError::new(problem)));
             }
         }
     }

@@ -126,8 +126,10 @@ fn said(answer: &Answer) -> String {
         Answer::Stopped(id, result) => {
             (format!("halts machine {}", id.0), result.as_ref().map(|()| "accepted".to_owned()))
         }
-        Answer::Stood(result) => ("stands".to_owned(), result.as_ref().map(|it| format!("{it:?}"))),
-        Answer::Traded(result) => {
+        Answer::ListingRead(result) => {
+            ("stands".to_owned(), result.as_ref().map(|it| format!("{it:?}")))
+        }
+        Answer::ListingChanged(result) => {
             ("trades".to_owned(), result.as_ref().map(|()| "done".to_owned()))
         }
     };

@@ -1,0 +1,132 @@
+//! Applies agents' messages: who may connect, and whose reports count. It has no state of its own.
+
+mod hosts;
+mod tunnels;
+mod upgrades;
+
+use stado_model::{AgentInfo, AttemptId, Capacity, Report, WorkerId};
+
+use crate::context::Context;
+use crate::event::{Caller, Effect, LinkId, Order};
+use crate::machines::{EnrolError, MachineController, Machines};
+use crate::providers::Providers;
+use crate::reasons::{BootFailure, Dismissal, Outage};
+use crate::workers::Workers;
+use crate::workloads::Workloads;
+
+pub(crate) struct Agents<'a> {
+    pub cx: &'a Context,
+    pub machines: &'a mut Machines,
+    pub providers: &'a mut Providers,
+    pub workers: &'a mut Workers,
+    pub workloads: &'a mut Workloads,
+}
+
+impl Agents<'_> {
+    pub fn on_hello(&mut self, link: LinkId, caller: &Caller, info: &AgentInfo, is_outdated: bool) {
+        let id = match self.authorise(caller, info, is_outdated) {
+            Ok(id) => id,
+            Err(refusal) => return self.cx.emit(Effect::Tell(link, refusal)),
+        };
+        self.workers.connect(self.cx, id, link, info, is_outdated);
+        if let Some(machine) = id.machine() {
+            self.machine_controller().on_connect(machine);
+        }
+        self.workloads.batches_mut().reconcile(self.cx, self.workers, id, info, is_outdated);
+    }
+
+    pub fn on_heartbeat(&mut self, link: LinkId, capacity: Capacity) {
+        let Some(id) = self.workers.on_link(link) else { return };
+        self.workers.on_heartbeat(id, capacity, self.cx.now());
+        if let Some(machine) = id.machine() {
+            self.machine_controller().on_heartbeat(machine);
+        }
+    }
+
+    pub fn on_disconnect(&mut self, link: LinkId) {
+        if let Some(WorkerId::Machine(id)) = self.workers.disconnect(link, self.cx.now()) {
+            self.machine_controller().on_disconnect(id);
+        }
+    }
+
+    /// Only a worker that an attempt is assigned to can end it, and only once.
+    pub fn on_result(&mut self, link: LinkId, attempt: AttemptId, report: Report) {
+        if let Some(id) = self.assignee(link, attempt)
+            && self.workloads.batches_mut().on_result(self.cx, id, attempt, report)
+        {
+            self.machine_controller().keep_for_debugging(id, attempt.job.batch.into());
+        }
+        if let Some(id) = self.workers.on_link(link) {
+            self.workers.send(self.cx, id, Order::AckResult(attempt));
+        }
+    }
+
+    pub fn on_running(&mut self, link: LinkId, attempt: AttemptId) {
+        if let Some(id) = self.assignee(link, attempt) {
+            self.workloads.batches_mut().on_running(id, attempt.job.batch);
+        }
+    }
+
+    pub fn on_checkpoint(&mut self, link: LinkId, attempt: AttemptId) {
+        if self.assignee(link, attempt).is_some() {
+            self.workloads.batches_mut().on_checkpoint(attempt);
+        }
+    }
+
+    pub fn on_handed_back(&mut self, link: LinkId, attempt: AttemptId) {
+        if let Some(id) = self.assignee(link, attempt) {
+            self.workloads.batches_mut().on_handed_back(self.cx, id, attempt);
+        }
+    }
+
+    pub fn on_not_sent(&mut self, link: LinkId, attempt: AttemptId, outage: Outage) {
+        if self.assignee(link, attempt).is_some() {
+            self.workloads.batches_mut().on_not_sent(self.cx, attempt, outage);
+        }
+    }
+
+    pub fn on_store_status(&mut self, link: LinkId, failure: Option<String>) {
+        if let Some(id) = self.workers.on_link(link) {
+            self.workloads.batches_mut().on_store_status(self.cx, id, failure);
+        }
+    }
+
+    /// The worker that the caller is, or the order that turns it away.
+    fn authorise(
+        &mut self,
+        caller: &Caller,
+        info: &AgentInfo,
+        is_outdated: bool,
+    ) -> Result<WorkerId, Order> {
+        match *caller {
+            Caller::ThisHost => Ok(WorkerId::ThisHost),
+            Caller::Host(id) if self.workers.host(id).is_some() => Ok(WorkerId::Host(id)),
+            Caller::Host(_) => Err(Order::Shutdown(Dismissal::UnknownHost.to_string())),
+            // A replacement would download the same agent, so this must count as a failed boot.
+            Caller::Machine { id, .. } if is_outdated && self.machines.is_booting(id) => {
+                self.machine_controller().fail_boot(id, BootFailure::OutdatedAgent);
+                Err(Order::Shutdown(BootFailure::OutdatedAgent.to_string()))
+            }
+            Caller::Machine { id, ref key_digest } => {
+                match self.machine_controller().enrol(id, key_digest, info) {
+                    Ok(()) => Ok(WorkerId::Machine(id)),
+                    Err(EnrolError::NotYet) => Err(Order::HangUp),
+                    Err(EnrolError::Released) => {
+                        Err(Order::Shutdown(Dismissal::Released.to_string()))
+                    }
+                }
+            }
+        }
+    }
+
+    /// The worker at the other end of `link`, if `attempt` is assigned to it.
+    fn assignee(&self, link: LinkId, attempt: AttemptId) -> Option<WorkerId> {
+        let queue = self.workloads.batches().queue();
+        self.workers.on_link(link).filter(|id| queue.is_assigned(attempt, *id))
+    }
+
+    fn machine_controller(&mut self) -> MachineController<'_> {
+        let Self { cx, machines, providers, workers, workloads } = self;
+        MachineController { cx, machines, providers, workers, workloads }
+    }
+}

@@ -1,0 +1,131 @@
+//! Paces the vendor calls about each machine, and decides when a "not found" can be believed.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stado_model::{LaunchProgress, MachineId, MachineRecord, Phase};
+
+use super::{MachineController, Machines};
+use crate::call::Call;
+use crate::reasons::{Problem, Unavailable};
+
+/// The state of the calls about one machine. At most one is in flight.
+#[derive(Default)]
+pub(super) struct Calls {
+    in_flight: bool,
+    pub next_at: Option<Timestamp>,
+    pub backoff: Duration,
+    pub boot_log_read_at: Option<Timestamp>,
+    /// The error of a launch whose outcome is unknown.
+    pub launch_error: Option<String>,
+    /// The machine's visibility when the last call was requested. The answer may be that old.
+    visibility: Visibility,
+}
+
+/// Whether the vendor's reads should show a machine that exists.
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Visibility {
+    #[default]
+    MayLag,
+    GraceOver,
+    Seen,
+}
+
+impl Machines {
+    pub(super) fn has_call_in_flight(&self, id: MachineId) -> bool {
+        self.calls.get(&id).is_some_and(|calls| calls.in_flight)
+    }
+}
+
+impl MachineController<'_> {
+    /// Makes the next call of each launch, start, stop or release that is not finished.
+    pub fn make_due_calls(&mut self) {
+        for id in self.machines.ids(MachineRecord::is_held) {
+            let next_at = self.machines.calls.get(&id).and_then(|calls| calls.next_at);
+            if self.machines.has_call_in_flight(id)
+                || next_at.is_some_and(|at| !self.cx.reached(at))
+            {
+                continue;
+            }
+            let Some(record) = self.machines.get(id) else { continue };
+            let call = match (record.launch, &record.reference) {
+                (_, Some(reference)) if record.phase == Phase::Releasing => {
+                    Ok(Call::Release { machine: id, reference: reference.clone() })
+                }
+                (_, Some(reference)) if record.stop_ordered_at.is_some() => {
+                    Ok(Call::Stop { machine: id, reference: reference.clone() })
+                }
+                (_, Some(reference)) if self.is_start_due(record) => {
+                    Ok(Call::Start { machine: id, reference: reference.clone() })
+                }
+                (LaunchProgress::Sent | LaunchProgress::Pending, _) => self.launch_call(record),
+                (_, None) if self.grace_is_over(record) => {
+                    Ok(Call::Find { machine: id, name: record.name.clone() })
+                }
+                _ => continue,
+            };
+            self.call(id, call);
+        }
+    }
+
+    /// Makes a call about the machine, or shows on the machine why the call cannot be made.
+    pub(super) fn call(&mut self, id: MachineId, call: Result<Call, Unavailable>) {
+        let Some(record) = self.machines.get(id) else { return };
+        let visibility = self.visibility(record);
+        match call.and_then(|call| self.cx.call(&record.provider, call)) {
+            Ok(()) => {
+                let calls = self.machines.calls.entry(id).or_default();
+                calls.in_flight = true;
+                calls.visibility = visibility;
+            }
+            Err(error) => self.machines.set_problem(id, Some(Problem::Unavailable(error))),
+        }
+    }
+
+    /// Notes that a call has been answered, and returns the record if the machine is still held. The
+    /// delay before the next call doubles, up to one tick.
+    pub(super) fn end_call(&mut self, id: MachineId) -> Option<MachineRecord> {
+        let calls = self.machines.calls.get_mut(&id)?;
+        calls.backoff = (calls.backoff * 2).max(Duration::from_secs(1)).min(self.cx.policy.tick);
+        calls.next_at = Some(self.cx.now() + calls.backoff);
+        calls.in_flight = false;
+        self.machines.get(id).filter(|record| record.is_held()).cloned()
+    }
+
+    /// Whether the vendor's reads have had time to catch up with the launch.
+    pub(super) fn grace_is_over(&self, record: &MachineRecord) -> bool {
+        let grace = self.cx.policy.limits.launch_grace;
+        matches!(record.launch, LaunchProgress::Ended(at) if self.cx.reached(at + grace))
+    }
+
+    /// Whether the "not found" just received may come from a read that lagged the launch. It can
+    /// arrive after the grace period has ended, or after a later read has shown the machine.
+    pub(super) fn not_found_may_lag(&self, record: &MachineRecord) -> bool {
+        let at_request = self.machines.calls.get(&record.id).map(|calls| calls.visibility);
+        let now = self.visibility(record);
+        now == Visibility::MayLag || at_request != Some(now)
+    }
+
+    /// Whether a "not found" under `account` is about this machine at all, since another account's
+    /// key finds nothing either. If it is not, the record tells the operator what to do.
+    pub(super) fn check_account(&mut self, record: &MachineRecord, account: &str) -> bool {
+        if record.account != account {
+            let problem = Problem::OtherAccount {
+                provider: record.provider.clone(),
+                name: record.name.clone(),
+            };
+            self.machines.set_problem(record.id, Some(problem));
+        }
+        record.account == account
+    }
+
+    fn visibility(&self, record: &MachineRecord) -> Visibility {
+        if record.seen {
+            Visibility::Seen
+        } else if self.grace_is_over(record) {
+            Visibility::GraceOver
+        } else {
+            Visibility::MayLag
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The reasons that the engine gives to users, and the sentence for each.
+//!
+//! The rest of the engine builds and matches these types. A sentence is made only to be stored or
+//! shown.
+
+mod admission;
+mod attempt;
+mod budget;
+mod join;
+mod problem;
+mod rejection;
+mod release;
+mod wait;
+
+pub use self::admission::{
+    ConfigError, Ineligible, NotAdmitted, Objection, OwnerOnly, Unavailable,
+};
+pub use self::attempt::{Dependency, JobEnd, Outage, PauseReason};
+pub use self::budget::Budget;
+pub use self::join::join;
+pub use self::problem::{Problem, RestartStatus};
+pub use self::rejection::{Dismissal, Rejection};
+pub use self::release::{BootFailure, Loss, ReleaseReason, RequeueReason};
+pub use self::wait::{ListingState, Obstacle, Resource, Shortfall, WaitReason};

@@ -1,0 +1,480 @@
+//! The records of batches, jobs and attempts. Every change of a job's state happens here.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem::take;
+
+use jiff::Timestamp;
+use stado_model::{
+    Attempt, AttemptId, Batch, BatchId, BatchState, Changes, Counts, Job, JobId, JobSpec, JobState,
+    Live, Report, Target, WorkerId,
+};
+
+use super::retry;
+use crate::clock::Clock;
+use crate::event::Submission;
+use crate::reasons::{RequeueReason, WaitReason, join};
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    batches: BTreeMap<BatchId, OpenBatch>,
+    attempts: BTreeMap<AttemptId, Attempt>,
+    by_worker: BTreeMap<WorkerId, BTreeSet<AttemptId>>,
+    /// The prefetched attempts on each host, in the order in which they were sent.
+    prefetched: BTreeMap<WorkerId, VecDeque<AttemptId>>,
+    last_batch: u32,
+    changed: Changed,
+}
+
+/// A batch that has not ended.
+struct OpenBatch {
+    batch: Batch,
+    /// The jobs that are to be tried again, by index. They run before jobs that were never claimed.
+    requeued: BTreeMap<u32, Job>,
+    /// The indexes from `next_index` on that were cancelled individually.
+    cancelled_ahead: BTreeSet<u32>,
+    /// Since when none of its jobs has been running, as far as this coordinator has seen.
+    stalled_since: Option<Timestamp>,
+}
+
+/// What has changed in this step.
+#[derive(Default)]
+struct Changed {
+    new_batches: Vec<Batch>,
+    batches: BTreeSet<BatchId>,
+    jobs: BTreeMap<JobId, Job>,
+    attempts: BTreeMap<AttemptId, Attempt>,
+    unstarted: Vec<AttemptId>,
+}
+
+impl OpenBatch {
+    fn new(batch: Batch) -> Self {
+        Self {
+            batch,
+            requeued: BTreeMap::new(),
+            cancelled_ahead: BTreeSet::new(),
+            stalled_since: None,
+        }
+    }
+
+    /// Returns whether the reasons have changed.
+    fn set_wait_reasons(&mut self, reasons: &[WaitReason]) -> bool {
+        let waits = Vec::from_iter(reasons.iter().map(WaitReason::to_wait));
+        let text = (!waits.is_empty()).then(|| join(waits.iter().map(|wait| &wait.text)));
+        let has_changed = self.batch.waiting != text || self.batch.course.waits != waits;
+        self.batch.waiting = text;
+        self.batch.course.waits = waits;
+        has_changed
+    }
+
+    /// Takes the next queued job. That is `avoided` only if no other job is queued.
+    fn next_job(&mut self, avoided: Option<JobId>) -> Option<Job> {
+        let avoided = avoided.filter(|_| self.batch.counts.queued > 1);
+        if let Some((_, job)) =
+            self.requeued.extract_if(.., |_, job| Some(job.id) != avoided).next()
+        {
+            return Some(job);
+        }
+        let index = (self.batch.next_index..=self.batch.range.last())
+            .find(|index| !self.cancelled_ahead.remove(index))?;
+        self.batch.next_index = index + 1;
+        Some(self.batch.unrecorded_job(index))
+    }
+
+    /// Takes the job at `index` out of the queue, if it is queued.
+    fn withdraw(&mut self, index: u32) -> Option<Job> {
+        let unclaimed = index >= self.batch.next_index
+            && self.batch.range.indexes().contains(&index)
+            && !self.batch.cancelled
+            && self.cancelled_ahead.insert(index);
+        if unclaimed {
+            Some(self.batch.unrecorded_job(index))
+        } else {
+            self.requeued.remove(&index)
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn new(live: &mut Live) -> Self {
+        let batches = take(&mut live.batches).into_iter();
+        let batches = batches.map(|batch| (batch.id, OpenBatch::new(batch))).collect();
+        let mut queue = Self { batches, last_batch: live.last_batch, ..Self::default() };
+        for job in take(&mut live.jobs) {
+            let Some(open) = queue.batches.get_mut(&job.id.batch) else { continue };
+            if job.state == JobState::Queued {
+                open.requeued.insert(job.id.index, job);
+            } else if job.state.is_final() {
+                open.cancelled_ahead.insert(job.id.index);
+            }
+        }
+        live.attempts.sort_by_key(|attempt| attempt.id);
+        for attempt in take(&mut live.attempts) {
+            queue.open(attempt);
+        }
+        queue
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    /// The batches that have queued jobs, oldest first.
+    pub fn with_queued_jobs(&self) -> impl Iterator<Item = &Batch> {
+        self.batches.values().map(|open| &open.batch).filter(|batch| batch.counts.queued > 0)
+    }
+
+    pub fn has_queued_in(&self, batch: BatchId) -> bool {
+        self.batches.get(&batch).is_some_and(|open| open.batch.counts.queued > 0)
+    }
+
+    pub(super) fn is_unfinished(&self, batch: BatchId) -> bool {
+        self.batches.get(&batch).is_some_and(|open| open.batch.counts.unfinished() > 0)
+    }
+
+    /// The batches that have ended in this step.
+    pub fn just_ended(&self) -> impl Iterator<Item = &Batch> {
+        let changed = self.changed.batches.iter().filter_map(|id| self.batch(*id));
+        changed.filter(|batch| batch.counts.unfinished() == 0)
+    }
+
+    pub fn batch_of_request(&self, request_key: &str) -> Option<BatchId> {
+        let mut batches = self.batches.values().map(|open| &open.batch);
+        batches.find(|batch| batch.request_key == request_key).map(|batch| batch.id)
+    }
+
+    /// A batch can be found until the end of the step in which it ends.
+    pub fn batch(&self, id: BatchId) -> Option<&Batch> {
+        self.batches.get(&id).map(|open| &open.batch)
+    }
+
+    pub fn spec(&self, batch: BatchId) -> Option<&JobSpec> {
+        self.batches.get(&batch).map(|open| &*open.batch.spec)
+    }
+
+    /// An attempt that has not ended.
+    pub fn attempt(&self, id: AttemptId) -> Option<&Attempt> {
+        self.attempts.get(&id)
+    }
+
+    pub fn attempts_on(&self, worker: WorkerId) -> impl Iterator<Item = &Attempt> {
+        self.by_worker.get(&worker).into_iter().flatten().filter_map(|id| self.attempts.get(id))
+    }
+
+    pub fn is_assigned(&self, attempt: AttemptId, worker: WorkerId) -> bool {
+        self.by_worker.get(&worker).is_some_and(|attempts| attempts.contains(&attempt))
+    }
+
+    pub fn assigned_workers(&self) -> impl Iterator<Item = WorkerId> {
+        self.by_worker.keys().copied()
+    }
+
+    /// The workers that have an attempt of the batch.
+    pub(super) fn workers_of(&self, batch: BatchId) -> impl Iterator<Item = WorkerId> {
+        let workers = self.assigned_workers();
+        workers.filter(move |id| self.attempts_on(*id).any(|it| it.id.job.batch == batch))
+    }
+
+    /// How many of the batch's jobs are running on the worker, and not merely prefetched.
+    pub(super) fn running_on(&self, worker: WorkerId, batch: BatchId) -> usize {
+        self.attempts_on(worker).filter(|it| it.id.job.batch == batch && !it.is_prefetched).count()
+    }
+
+    pub(super) fn prefetched_on(&self, worker: WorkerId) -> usize {
+        self.prefetched.get(&worker).map_or(0, VecDeque::len)
+    }
+
+    pub(super) fn next_is_untried(&self, batch: BatchId) -> bool {
+        let requeued = self.batches.get(&batch).and_then(|open| open.requeued.values().next());
+        requeued.is_none_or(|job| job.attempts == 0)
+    }
+
+    /// The batch that `submission` would become.
+    pub fn draft(&self, submission: Submission, now: Timestamp) -> Batch {
+        let Submission { request_key, spec, range, steering } = submission;
+        Batch {
+            id: BatchId(self.last_batch + 1),
+            request_key,
+            spec,
+            range,
+            submitted_at: now,
+            next_index: range.first(),
+            counts: Counts { queued: range.count().into(), ..Counts::default() },
+            cancelled: false,
+            waiting: None,
+            course: BatchState { steering, ..BatchState::default() },
+        }
+    }
+
+    pub(super) fn submit(&mut self, submission: Submission, now: Timestamp) -> BatchId {
+        let batch = self.draft(submission, now);
+        let id = batch.id;
+        self.last_batch = id.0;
+        self.changed.new_batches.push(batch.clone());
+        self.batches.insert(id, OpenBatch::new(batch));
+        id
+    }
+
+    pub(super) fn change_state(&mut self, id: BatchId, change: impl FnOnce(&mut BatchState)) {
+        let Some(OpenBatch { batch, .. }) = self.batches.get_mut(&id) else { return };
+        let before = batch.course.clone();
+        change(&mut batch.course);
+        if batch.course != before {
+            self.changed.batches.insert(id);
+        }
+    }
+
+    pub(super) fn set_wait_reasons(&mut self, id: BatchId, reasons: &[WaitReason]) {
+        if self.batches.get_mut(&id).is_some_and(|open| open.set_wait_reasons(reasons)) {
+            self.changed.batches.insert(id);
+        }
+    }
+
+    /// Sets why each batch with no queued job waits. A batch that is not in `reasons` does not.
+    pub(super) fn set_wait_reasons_of_running(
+        &mut self,
+        mut reasons: BTreeMap<BatchId, WaitReason>,
+    ) {
+        for (id, open) in &mut self.batches {
+            let reason = reasons.remove(id).filter(|_| open.batch.counts.running > 0);
+            if open.batch.counts.queued == 0
+                && !open.batch.course.has_given_up
+                && open.set_wait_reasons(reason.as_slice())
+            {
+                self.changed.batches.insert(*id);
+            }
+        }
+    }
+
+    /// Starts the batch's next job, with the attempt that `describe` builds from the attempt's id.
+    pub(super) fn claim(
+        &mut self,
+        batch: BatchId,
+        avoided: Option<JobId>,
+        describe: impl FnOnce(AttemptId) -> Attempt,
+    ) -> Option<AttemptId> {
+        let job = self.batches.get_mut(&batch)?.next_job(avoided)?;
+        let id = AttemptId { job: job.id, number: job.attempts + 1 };
+        let attempt = Attempt { setbacks: job.setbacks, ..describe(id) };
+        self.record(JobState::Queued, Job { state: JobState::Running, attempts: id.number, ..job });
+        self.changed.attempts.insert(id, attempt.clone());
+        self.open(attempt);
+        Some(id)
+    }
+
+    /// Ends an attempt with its agent's report, and returns the job's new state.
+    pub(super) fn finish(
+        &mut self,
+        id: AttemptId,
+        report: Report,
+        machine_is_proven: bool,
+        now: Timestamp,
+    ) -> Option<JobState> {
+        let attempt = Attempt { ended_at: Some(now), report: Some(report), ..self.close(id, now)? };
+        Some(self.end(attempt, machine_is_proven))
+    }
+
+    /// Fails a queued job that has nowhere left to run.
+    pub(super) fn fail_queued(&mut self, id: JobId, exit_code: Option<i32>, reason: &str) {
+        let open = self.batches.get_mut(&id.batch);
+        if let Some(job) = open.and_then(|open| open.requeued.remove(&id.index)) {
+            self.fail(job, exit_code, reason);
+        }
+    }
+
+    pub(super) fn fail_all_queued(&mut self, id: BatchId, exit_code: Option<i32>, reason: &str) {
+        while self.has_queued_in(id)
+            && let Some(job) = self.batches.get_mut(&id).and_then(|open| open.next_job(None))
+        {
+            self.fail(job, exit_code, reason);
+        }
+    }
+
+    /// Ends an attempt without a result, and requeues its job.
+    pub(super) fn lose(&mut self, id: AttemptId, reason: &RequeueReason, now: Timestamp) {
+        if let Some(attempt) = self.close(id, now) {
+            self.end(
+                Attempt { ended_at: Some(now), lost: Some(reason.to_string()), ..attempt },
+                false,
+            );
+        }
+    }
+
+    /// Requeues a job whose attempt never started. A job's first attempt then leaves no record.
+    pub(super) fn take_back(&mut self, id: AttemptId, now: Timestamp) {
+        if id.number > 1 || self.attempt(id).is_some_and(Attempt::is_told_to_stop) {
+            return self.lose(id, &RequeueReason::NotStarted, now);
+        }
+        if self.close(id, now).is_some()
+            && let Some(job) = self.batch(id.job.batch).map(|it| it.unrecorded_job(id.job.index))
+        {
+            self.record(JobState::Running, job);
+            self.changed.attempts.remove(&id);
+            self.changed.unstarted.push(id);
+        }
+    }
+
+    /// Requeues a job whose attempt never reached its agent. This does not count against the job.
+    pub(super) fn withdraw(&mut self, id: AttemptId, reason: &RequeueReason, now: Timestamp) {
+        if id.number == 1 {
+            return self.take_back(id, now);
+        }
+        self.change_attempt(id, |attempt| attempt.suspended = Some(reason.to_string()));
+        self.lose(id, reason, now);
+    }
+
+    pub(super) fn change_attempt(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt)) {
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        let before = attempt.clone();
+        change(attempt);
+        if *attempt != before {
+            self.changed.attempts.insert(id, attempt.clone());
+        }
+    }
+
+    /// Cancels what is queued, and returns the attempts that must now be stopped. Their jobs
+    /// count as running until their agent has delivered their outputs.
+    pub(super) fn cancel(&mut self, target: Target) -> Vec<AttemptId> {
+        self.cancel_queued(target);
+        let is_target =
+            |job: JobId| target == Target::Job(job) || target == Target::Batch(job.batch);
+        let running = self.attempts.values_mut().filter(|a| is_target(a.id.job) && !a.stopping);
+        running
+            .map(|attempt| {
+                attempt.stopping = true;
+                self.changed.attempts.insert(attempt.id, attempt.clone());
+                attempt.id
+            })
+            .collect()
+    }
+
+    /// Time for which the coordinator was away does not count, because no job could start then.
+    pub(super) fn enforce_timeouts(&mut self, clock: &Clock) {
+        let mut overdue = Vec::new();
+        for OpenBatch { batch, stalled_since, .. } in self.batches.values_mut() {
+            let Some(timeout) = batch.spec.queue_timeout else { continue };
+            let since = clock.wait_start(*stalled_since);
+            *stalled_since =
+                (batch.counts.running == 0 && batch.counts.queued > 0).then_some(since);
+            if stalled_since.is_some_and(|since| clock.reached(since + timeout)) {
+                batch.course.has_given_up = true;
+                overdue.push(batch.id);
+            }
+        }
+        for id in overdue {
+            self.cancel_queued(Target::Batch(id));
+        }
+    }
+
+    pub(super) fn collect_changes(&mut self, changes: &mut Changes, now: Timestamp) {
+        let changed = take(&mut self.changed);
+        changes.new_batches.extend(changed.new_batches);
+        changes.jobs.extend(changed.jobs.into_values());
+        changes.unstarted.extend(changed.unstarted);
+        changes.attempts.extend(changed.attempts.into_values());
+        for id in changed.batches {
+            let Some(OpenBatch { batch, .. }) = self.batches.get_mut(&id) else { continue };
+            batch.course.is_paused &= batch.counts.unfinished() > 0;
+            batch.course.ended_at = (batch.counts.unfinished() == 0).then_some(now);
+            changes.batches.push(batch.clone());
+            if batch.counts.unfinished() == 0 {
+                self.batches.remove(&id);
+            }
+        }
+    }
+
+    fn open(&mut self, attempt: Attempt) {
+        for worker in attempt.workers() {
+            self.by_worker.entry(worker).or_default().insert(attempt.id);
+        }
+        if attempt.is_prefetched {
+            self.prefetched.entry(attempt.worker).or_default().push_back(attempt.id);
+        }
+        self.attempts.insert(attempt.id, attempt);
+    }
+
+    /// Removes an attempt from its workers. If it was running, its resources pass to the next
+    /// prefetched attempt of its batch, as they do on the agent.
+    fn close(&mut self, id: AttemptId, now: Timestamp) -> Option<Attempt> {
+        let closed = self.attempts.remove(&id)?;
+        for worker in closed.workers() {
+            let attempts = self.by_worker.entry(worker).or_default();
+            attempts.remove(&id);
+            if attempts.is_empty() {
+                self.by_worker.remove(&worker);
+            }
+        }
+        if let Some(waiting) = self.prefetched.get_mut(&closed.worker)
+            && let Some(index) = waiting.iter().position(|other| match closed.is_prefetched {
+                true => *other == id,
+                false => other.job.batch == id.job.batch,
+            })
+            && let Some(next) = waiting.remove(index).and_then(|next| self.attempts.get_mut(&next))
+        {
+            next.is_prefetched = false;
+            next.started_at = now;
+            self.changed.attempts.insert(next.id, next.clone());
+        }
+        Some(Attempt { is_prefetched: false, ..closed })
+    }
+
+    fn end(&mut self, attempt: Attempt, machine_is_proven: bool) -> JobState {
+        let id = attempt.id.job.batch;
+        let retries = self.spec(id).map_or(0, |spec| spec.retries);
+        let job = retry::job_after(&attempt, retries, machine_is_proven);
+        let state = job.state;
+        self.record(JobState::Running, job);
+        self.changed.attempts.insert(attempt.id, attempt);
+        self.enforce_failure_limits(id, state == JobState::Failed);
+        state
+    }
+
+    fn fail(&mut self, job: Job, exit_code: Option<i32>, reason: &str) {
+        let batch = job.id.batch;
+        let reason = Some(reason.to_owned());
+        self.record(JobState::Queued, Job { state: JobState::Failed, exit_code, reason, ..job });
+        self.enforce_failure_limits(batch, true);
+    }
+
+    fn enforce_failure_limits(&mut self, id: BatchId, has_failed: bool) {
+        let Some(OpenBatch { batch, .. }) = self.batches.get_mut(&id) else { return };
+        let Counts { failed, succeeded, queued, .. } = batch.counts;
+        if batch.has_reached_max_failures() {
+            self.cancel_queued(Target::Batch(id));
+        } else if has_failed
+            && (failed, succeeded) == (BatchState::MAX_INITIAL_FAILURES, 0)
+            && queued > 0
+        {
+            batch.course.is_paused = true;
+        }
+    }
+
+    fn cancel_queued(&mut self, target: Target) {
+        let Some(open) = self.batches.get_mut(&target.batch()) else { return };
+        let withdrawn: Vec<Job> = match target {
+            Target::Job(job) => open.withdraw(job.index).into_iter().collect(),
+            Target::Batch(id) => {
+                let unclaimed = open.batch.counts.queued - open.requeued.len() as u64;
+                open.batch.counts.queued -= unclaimed;
+                open.batch.counts.cancelled += unclaimed;
+                open.batch.cancelled = true;
+                self.changed.batches.insert(id);
+                take(&mut open.requeued).into_values().collect()
+            }
+        };
+        for job in withdrawn {
+            self.record(JobState::Queued, Job { state: JobState::Cancelled, ..job });
+        }
+    }
+
+    /// Stores a job whose state was `was`, and updates its batch.
+    fn record(&mut self, was: JobState, job: Job) {
+        let Some(open) = self.batches.get_mut(&job.id.batch) else { return };
+        *open.batch.counts.of(was) -= 1;
+        *open.batch.counts.of(job.state) += 1;
+        if job.state == JobState::Queued {
+            open.requeued.insert(job.id.index, job.clone());
+        }
+        self.changed.batches.insert(job.id.batch);
+        self.changed.jobs.insert(job.id, job);
+    }
+}
