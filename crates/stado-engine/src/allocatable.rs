@@ -83,7 +83,8 @@ impl Gpu {
 impl Allocatable {
     /// The resources of a host that runs none of our jobs. `offer` is what it was rented as.
     pub fn of_host(capacity: &Capacity, offer: Option<&Offer>) -> Self {
-        // A machine that claimed more than was rented would attract others' jobs, with their secrets.
+        // A machine that claimed more than was rented would attract others' jobs, with their
+        // secrets.
         let (max_cpus, max_gpus) = match offer {
             Some(Offer { gpus: 0, cpus: Some(cpus), .. }) => (*cpus, usize::MAX),
             Some(Offer { gpus: gpus @ 1.., .. }) => (u32::MAX, *gpus as usize),
@@ -246,11 +247,12 @@ impl Allocatable {
         }
     }
 
-    /// Up to as many free GPUs as the job needs: the smallest cards, and among those the min_reported used.
+    /// Up to as many free GPUs as the job needs: the smallest cards, and among those the least
+    /// used.
     fn free_gpus(&self, need: &Need) -> Vec<u32> {
         let Some(need) = &need.gpu else { return Vec::new() };
         let is_free = |gpu: &&Gpu| {
-            // A job that names a card and no size expects at min_reported half of it.
+            // A job that names a card and no size expects at least half of it.
             let half = Size::mib(gpu.accelerator.memory.as_mib() / 2);
             let vram = if need.vram == Size::ZERO { half } else { need.vram };
             !gpu.taken && gpu.usable >= vram && gpu.suits(need)

@@ -98,7 +98,8 @@ pub enum Event {
         vendor_id: String,
         records: Vec<MachineRecord>,
     },
-    /// The answer to an [`Effect::Call`], with the account that made it. Each call gets exactly one.
+    /// The answer to an [`Effect::Call`], with the account that made it. Each call gets exactly
+    /// one.
     Answer {
         provider: String,
         account: String,
@@ -204,7 +205,8 @@ pub enum Order {
         attempt: AttemptId,
         spec: Arc<JobSpec>,
         gpus: Vec<u32>,
-        /// For a prefetched attempt: start it once fewer than this many jobs of its batch run there.
+        /// For a prefetched attempt: start it once fewer than this many jobs of its batch run
+        /// there.
         among: Option<u32>,
     },
     Stop(AttemptId),

@@ -11,7 +11,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `providers`, `workers`, `users` | What vendors have answered; agents, hosts and tunnels; tokens |
+//! | `providers`, `workers`, `users` | Vendors' answers; agents, hosts and tunnels; tokens |
 //! | `workloads` | What users want to run, as demand. A new kind of workload goes here |
 //! | `machines` | Rented machines, from launch to confirmed release |
 //! | `marketplace`, `notices` | Our hosts on offer for rent; webhook notifications |

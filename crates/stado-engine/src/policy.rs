@@ -59,7 +59,8 @@ pub struct VendorPolicy {
     pub offers: Vec<Offer>,
     /// A digest of the credential and scope that its adapter calls with, or why it has no adapter.
     pub account: Result<String, ConfigError>,
-    /// A setting that is missing. An adapter built before it went missing is still used to release machines.
+    /// A setting that is missing. An adapter built before it went missing is still used to release
+    /// machines.
     pub misconfigured: Option<ConfigError>,
     /// A digest of everything that affects how its machines boot. A change ends a boot pause.
     pub boot_settings: String,

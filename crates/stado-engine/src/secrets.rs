@@ -1,7 +1,7 @@
 //! Each worker's token and SSH key.
 //!
-//! Both are derived from the deployment's secret. Neither is stored, and a launch that takes several
-//! steps is resumed with the same script.
+//! Both are derived from the deployment's secret. Neither is stored, and a launch that takes
+//! several steps is resumed with the same script.
 
 use aws_lc_rs::hmac;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};

@@ -47,7 +47,8 @@ impl Enrolment {
     /// The shell line that ends the machine's billing. If it holds results, the line that keeps its
     /// disk is preferred.
     pub fn self_end(&self, holds_results: bool) -> Option<&str> {
-        let (stop, release) = (self.self_stop.as_deref(), self.self_release.as_deref());
+        let stop = self.self_stop.as_deref();
+        let release = self.self_release.as_deref();
         if holds_results { stop.or(release) } else { release.or(stop) }
     }
 }

@@ -65,7 +65,8 @@ impl Meter {
             Some(bill) => bill.rate = bill.rate.saturating_add(rate),
             None if rate == Money::ZERO => {}
             None => {
-                let (item, metering) = (BillItem::Traffic, Metering::by(Duration::from_hours(1)));
+                let item = BillItem::Traffic;
+                let metering = Metering::by(Duration::from_hours(1));
                 self.closed.push(Bill { item, rate, metering, since: now, until: Some(now) });
             }
         }
@@ -112,7 +113,8 @@ impl Bill {
 
     /// The cost of the increments that had ended by `moment`.
     pub fn before(&self, moment: Timestamp) -> Money {
-        let (age, increment) = (self.age(moment), self.metering.increment.as_millis().max(1));
+        let age = self.age(moment);
+        let increment = self.metering.increment.as_millis().max(1);
         let whole = age.saturating_sub(Duration::from_millis((age.as_millis() % increment) as u64));
         let over = if whole < self.metering.minimum { Duration::ZERO } else { whole };
         self.rate.over(self.until.map_or(over, |until| over.min(self.billed(until))))

@@ -1,4 +1,4 @@
-//! Replaces agents that speak an earlier version of the protocol, once they have delivered their jobs.
+//! Replaces agents that speak an earlier protocol version, once they have delivered their jobs.
 
 use super::Agents;
 use crate::reasons::ReleaseReason;

@@ -110,14 +110,16 @@ impl Engine {
         self.answer_requests();
 
         // 3. Remove the capacity that is lost, so that its jobs are placed again in this same step.
-        // Prices are checked here because stage 4 would replace an overpriced machine with its like.
+        // Prices are checked here because stage 4 would replace an overpriced machine with a
+        // similar one.
         self.workloads.batches_mut().check_outages(&self.cx);
         self.machine_controller().enforce_deadlines();
         self.agents().requeue_jobs_of_silent_hosts();
         self.marketplaces.reconcile(&self.cx, &mut self.providers, &self.workers, &self.workloads);
         self.scheduler().enforce_prices();
 
-        // 4. Start jobs and rent machines. A batch times out only if this has started none of its jobs.
+        // 4. Start jobs and rent machines. A batch times out only if this has started none of its
+        // jobs.
         let mut awaited = self.scheduler().schedule();
         self.workloads.batches_mut().enforce_queue_timeouts(&self.cx);
         if !self.workloads.is_any_waiting() {
@@ -215,8 +217,8 @@ impl Engine {
     }
 
     /// The providers and vendor ids for which `events` should be preceded by an
-    /// [`Event::MachineHistory`]. Some vendors list a machine for hours after it has ended, and only
-    /// the database knows whether it has been released already.
+    /// [`Event::MachineHistory`]. Some vendors list a machine for hours after it has ended, and
+    /// only the database knows whether it has been released already.
     pub fn history_needed_for(&self, events: &[Event]) -> Vec<(String, String)> {
         let mut needed = Vec::new();
         for event in events {

@@ -149,8 +149,8 @@ impl MachineController<'_> {
 
     /// Releases a machine that cannot take the job that it was rented for.
     ///
-    /// If its GPUs are enough, the offer is at fault and not the boot: other jobs may still rent it,
-    /// and this job moves up the ladder. A disk that we sized is not the offer's fault.
+    /// If its GPUs are enough, the offer is at fault and not the boot: other jobs may still rent
+    /// it, and this job moves up the ladder. A disk that we sized is not the offer's fault.
     fn release_undersized(&mut self, id: MachineId, resources: &Allocatable, capacity: &Capacity) {
         let Some(record) = self.machines.get(id).cloned() else { return };
         let Some(Rental { offer, need, .. }) = &record.rental else { return };
@@ -175,7 +175,8 @@ impl MachineController<'_> {
         self.release(id, ReleaseReason::UnusableOffer(reason));
     }
 
-    /// Shows what the agent of a booting machine waits for. It keeps reconnecting until it has that.
+    /// Shows what the agent of a booting machine waits for. It keeps reconnecting until it has
+    /// that.
     fn show_boot_wait(&mut self, id: MachineId, awaited: &str) {
         let printable = awaited.chars().filter(|c| !c.is_control());
         let awaited = String::from_iter(printable.take(MAX_BOOT_LOG_CHARS));

@@ -82,8 +82,8 @@ impl MachineController<'_> {
         }
     }
 
-    /// Notes that a call has been answered, and returns the record if the machine is still held. The
-    /// delay before the next call doubles, up to one tick.
+    /// Notes that a call has been answered, and returns the record if the machine is still held.
+    /// The delay before the next call doubles, up to one tick.
     pub(super) fn end_call(&mut self, id: MachineId) -> Option<MachineRecord> {
         let calls = self.machines.calls.get_mut(&id)?;
         calls.backoff = (calls.backoff * 2).max(Duration::from_secs(1)).min(self.cx.policy.tick);

@@ -1,4 +1,4 @@
-//! Enforces `machines.max_lifetime`. An old machine's jobs are stopped in time to save a checkpoint.
+//! Enforces `machines.max_lifetime`. It stops an old machine's jobs in time for a checkpoint.
 //!
 //! The default lifetime guards against forgotten machines, and must not cost a job its work. Under
 //! it, a machine stays for as long as it runs a job that has saved no checkpoint.
@@ -83,7 +83,8 @@ impl MachineController<'_> {
         }
     }
 
-    /// A machine whose deadline passed while the coordinator was away may first deliver its results.
+    /// A machine whose deadline passed while the coordinator was away may first deliver its
+    /// results.
     fn has_passed(&self, end: Timestamp, id: MachineId) -> bool {
         let may_hold_results = end < self.cx.clock.awake_since && self.is_in_use(id);
         self.cx.reached(end) && (!may_hold_results || self.agents_could_reconnect(Duration::MAX))

@@ -172,7 +172,8 @@ impl MachineController<'_> {
         }
     }
 
-    /// Handles the last search, after its grace period, for a machine whose launch was never answered.
+    /// Handles the last search, after its grace period, for a machine whose launch was never
+    /// answered.
     pub fn on_find(&mut self, id: MachineId, account: &str, result: Result<Vec<Machine>>) {
         let Some(record) = self.end_call(id).filter(|it| it.reference.is_none()) else { return };
         match result.as_deref() {

@@ -96,8 +96,9 @@ impl Machines {
             if record.launch == LaunchProgress::Sent {
                 record.launch = LaunchProgress::Ended(now);
             }
-            // Its clock may have been behind ours, so that a grace period only seems to be over. The
-            // period is renewed once, or it would never end under coordinators that each run briefly.
+            // Its clock may have been behind ours, so that a grace period only seems to be over.
+            // The period is renewed once, or it would never end under coordinators that each run
+            // briefly.
             let is_unconfirmed = record.is_held() && !record.seen && !record.grace_renewed;
             if is_unconfirmed && let LaunchProgress::Ended(at) = &mut record.launch {
                 *at = now;

@@ -78,7 +78,8 @@ impl MachineController<'_> {
         Ok(machines)
     }
 
-    /// Whether the machine runs only cancelled jobs of `batch`, or is being released after serving it.
+    /// Whether the machine runs only cancelled jobs of `batch`, or is being released after serving
+    /// it.
     fn is_left_by(&self, record: &MachineRecord, batch: BatchId) -> bool {
         let worker = WorkerId::Machine(record.id);
         if self.workloads.has_attempts_on(worker) {

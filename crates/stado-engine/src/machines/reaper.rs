@@ -52,7 +52,10 @@ impl MachineController<'_> {
         let watched: BTreeSet<_> =
             self.machines.watched(provider).map(|it| it.name.clone()).collect();
         // A list that is older than the answer to a launch says nothing about that machine.
-        let predates_list = |record: &&MachineRecord| matches!(record.launch, LaunchProgress::Ended(at) if at <= list.requested_at);
+        let predates_list = |record: &&MachineRecord| match record.launch {
+            LaunchProgress::Ended(at) => at <= list.requested_at,
+            LaunchProgress::Sent | LaunchProgress::Pending => false,
+        };
         let expected: BTreeSet<_> = ours().filter(predates_list).map(|it| it.id).collect();
 
         let naming = self.cx.naming();
@@ -158,8 +161,9 @@ impl MachineController<'_> {
         }
     }
 
-    /// The vendor has shown the machine to `account`. A new key that sees one of our machines belongs
-    /// to the same account as the old key, so it is trusted for the old key's other machines too.
+    /// The vendor has shown the machine to `account`. A new key that sees one of our machines
+    /// belongs to the same account as the old key, so it is trusted for the old key's other
+    /// machines too.
     pub(super) fn mark_seen(&mut self, id: MachineId, account: &str) {
         self.machines.update(id, |record| record.seen = true);
         let has_new_key = |record: &&MachineRecord| {
@@ -188,7 +192,8 @@ impl MachineController<'_> {
         }
     }
 
-    /// A stored script or a disk can be listed before its machine is, and then looks like a leftover.
+    /// A stored script or a disk can be listed before its machine is, and then looks like a
+    /// leftover.
     fn may_precede_its_machine(&self, record: &MachineRecord, listed: &Machine) -> bool {
         listed.state == MachineState::Ended
             && record.vendor_id() != Some(&listed.reference.id)
@@ -196,8 +201,8 @@ impl MachineController<'_> {
             && !self.grace_is_over(record)
     }
 
-    /// An agent's silence counts only while the vendor answers that its machine runs, and by at most
-    /// one tick for each answer. So neither our outage nor the vendor's counts against it.
+    /// An agent's silence counts only while the vendor answers that its machine runs, and by at
+    /// most one tick for each answer. So neither our outage nor the vendor's counts against it.
     fn count_silence(&mut self, id: MachineId, machine: &Machine) {
         let limit = match machine.state {
             MachineState::Running => self.max_silence(id),
@@ -239,8 +244,8 @@ impl MachineController<'_> {
         }
     }
 
-    /// Whether a read that lacks the machine can be believed. Reads can lag a launch, even after one
-    /// of them has shown the machine.
+    /// Whether a read that lacks the machine can be believed. Reads can lag a launch, even after
+    /// one of them has shown the machine.
     fn may_be_gone(&self, record: &MachineRecord) -> bool {
         let agent_has_left = record.phase == Phase::Ready && !self.agent_may_be_alive(record);
         !self.is_connected(record.id)

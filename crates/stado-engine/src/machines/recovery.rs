@@ -162,8 +162,9 @@ impl MachineController<'_> {
         }
     }
 
-    /// An agent stops its machine only after it has lost the coordinator. A machine that stops while
-    /// they are in touch was preempted or stopped by someone else, and its jobs should not wait.
+    /// An agent stops its machine only after it has lost the coordinator. A machine that stops
+    /// while they are in touch was preempted or stopped by someone else, and its jobs should not
+    /// wait.
     fn may_have_stopped_itself(&self, record: &MachineRecord) -> bool {
         let limits = &self.cx.policy.limits;
         let was_preempted = record.reported.as_ref().is_some_and(|it| it.capacity.is_preempted);

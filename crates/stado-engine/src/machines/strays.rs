@@ -1,6 +1,7 @@
 //! Releases strays: listed machines with our kind of name that no held record accounts for.
 //!
-//! A twin is a duplicate that a vendor created for one of our launches. An orphan is any other stray.
+//! A twin is a duplicate that a vendor created for one of our launches. An orphan is any other
+//! stray.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +18,8 @@ use crate::reasons::ReleaseReason;
 
 pub(super) struct Stray<'a> {
     pub machine: &'a Machine,
-    /// Whether a record has its name, which proves that it is not someone else's launch in progress.
+    /// Whether a record has its name, which proves that it is not someone else's launch in
+    /// progress.
     pub is_twin: bool,
 }
 
@@ -26,7 +28,8 @@ pub(super) struct Stray<'a> {
 pub(super) struct Strays {
     /// When each stray was first listed, which stands in for an unknown age.
     first_listed: BTreeMap<String, Timestamp>,
-    /// The machines confirmed as released since the last list was requested. It may still show them.
+    /// The machines confirmed as released since the last list was requested. It may still show
+    /// them.
     pub just_released: BTreeSet<String>,
     /// The machines that are still listed as ended, although their release has been confirmed.
     lingering: BTreeSet<String>,
@@ -51,7 +54,8 @@ impl Machines {
         ended.map(|machine| machine.reference.id.as_str()).collect()
     }
 
-    /// Takes in the stored records of a machine that is [possibly released](Self::possibly_released).
+    /// Takes in the stored records of a machine that is [possibly
+    /// released](Self::possibly_released).
     pub fn on_history(&mut self, provider: String, vendor_id: String, records: &[MachineRecord]) {
         if records.iter().any(|it| it.provider == provider && it.seen && !it.is_held()) {
             self.strays.entry(provider).or_default().lingering.insert(vendor_id);
@@ -92,8 +96,8 @@ impl Machines {
 }
 
 impl MachineController<'_> {
-    /// Releases twins at once, whatever their state, and orphans once they are older than the launch
-    /// grace period. A stray that has ended is released too, because its disks may remain.
+    /// Releases twins at once, whatever their state, and orphans once they are older than the
+    /// launch grace period. A stray that has ended is released too, because its disks may remain.
     pub(super) fn reap_strays(&mut self, provider: &str, account: &str, strays: &[Stray]) {
         let now = self.cx.now();
         let mut memory = self.machines.strays.remove(provider).unwrap_or_default();

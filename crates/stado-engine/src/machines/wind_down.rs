@@ -1,4 +1,4 @@
-//! Ends a machine in two halves of `budget.wind_down`: its jobs save their work, then it is released.
+//! Ends a machine within `budget.wind_down`: its jobs save their work, and it is then released.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,7 +19,8 @@ impl MachineController<'_> {
         tracing::warn!(machine = record.name, "stopping: {reason}");
         let now = self.cx.now();
         let time = self.cx.policy.budgets.wind_down;
-        // Otherwise the next machine would be rented at the same quote, and stopped for the same reason.
+        // Otherwise the next machine would be rented at the same quote, and stopped for the same
+        // reason.
         if let Some((rental, price)) = record.rental.as_ref().zip(record.price)
             && rental.offer.price.is_some_and(|quoted| price > quoted)
         {

@@ -81,7 +81,8 @@ impl Providers {
         }
     }
 
-    /// Rents nothing from the vendor for a while, after an error that its other offers would get too.
+    /// Rents nothing from the vendor for a while, after an error that its other offers would get
+    /// too.
     pub fn skip(&mut self, cx: &Context, id: &str, account: &str, error: &Error) {
         if !cx.policy.is_current_account(id, account) {
             return;

@@ -35,7 +35,10 @@ pub enum JobEnd<'a> {
 
 #[derive(Debug, Error)]
 pub enum PauseReason {
-    #[error("its first {} jobs all failed; see `stado logs {}`", BatchState::MAX_INITIAL_FAILURES, .0)]
+    #[error(
+        "its first {count} jobs all failed; see `stado logs {0}`",
+        count = BatchState::MAX_INITIAL_FAILURES
+    )]
     FirstJobsFailed(BatchId),
     #[error("no machine can run its jobs: {cause}; see `stado logs {job}`")]
     NoMachineWorks { cause: String, job: JobId },

@@ -1,7 +1,7 @@
 //! Decides where each workload runs and what is rented for it. It has no state of its own.
 //!
-//! [`Scheduler::schedule`] takes a `snapshot` of the other parts, gives it to the `planner`, which is
-//! a pure function, and carries out the plan. The planner first uses the workers that we have
+//! [`Scheduler::schedule`] takes a `snapshot` of the other parts, gives it to the `planner`, which
+//! is a pure function, and carries out the plan. The planner first uses the workers that we have
 //! (`placement`), and then rents for what is left (`provisioning`), within quota and `budget`.
 
 mod admission;
@@ -93,7 +93,8 @@ impl Scheduler<'_> {
         let mut planned =
             BTreeMap::from_iter(waiting.into_iter().map(|it| (it.workload, it.reasons)));
         let mut updates = Vec::new();
-        // Quotes are renewed every minute, which is no news to a workload that already has a reason.
+        // Quotes are renewed every minute, which is no news to a workload that already has a
+        // reason.
         for waiting in self.workloads.waiting() {
             let id = waiting.workload;
             if waiting.has_reason && undecided.contains(&id) {

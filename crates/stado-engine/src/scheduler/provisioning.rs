@@ -199,8 +199,8 @@ fn rounds(demand: &OpenDemand, markets: &[Market]) -> u64 {
     demand.unplaced / machines.max(1)
 }
 
-/// The machine's bill, as its vendor would round it, divided by the waiting jobs that it would run. A
-/// job is assumed to last for its timeout, or for an hour if it has none or a longer one.
+/// The machine's bill, as its vendor would round it, divided by the waiting jobs that it would run.
+/// A job is assumed to last for its timeout, or for an hour if it has none or a longer one.
 fn cost_per_job(demand: &OpenDemand, market: &Market, offer: &Offer, rounds: u64) -> Option<Money> {
     let waiting = demand.unplaced.max(1);
     let at_once = Allocatable::jobs_at_once(offer, &demand.spec.need).min(waiting);

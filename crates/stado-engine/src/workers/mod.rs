@@ -113,7 +113,8 @@ impl Workers {
         live.or(self.host(host)?.capacity.as_ref())
     }
 
-    /// An order to a disconnected agent is dropped. The agent is brought up to date when it connects.
+    /// An order to a disconnected agent is dropped. The agent is brought up to date when it
+    /// connects.
     pub fn send(&self, cx: &Context, id: WorkerId, order: Order) {
         if let Some(link) = self.get(id).and_then(|worker| worker.link) {
             cx.emit(Effect::Tell(link, order));

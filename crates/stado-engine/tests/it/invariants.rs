@@ -1,4 +1,4 @@
-//! What must hold whatever happens, judged by the vendors' books, the agents and the store.
+//! The invariants of every run, judged by the vendors' books, the agents and the store.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,9 +14,9 @@ use crate::world::agents::Agent;
 use crate::world::faults::{Condition, SECRETS_DOWN, STORE_DOWN};
 use crate::world::records::JOBS_READ;
 use crate::world::setup::{FILLS_DISK, WRONG_SETUP};
-use crate::world::vendors::Site;
+use crate::world::vendors::SimVendor;
 
-/// The effects are those of the step just committed, and have not been made yet.
+/// The effects are those of the step just committed, and have not been run yet.
 type Invariant = fn(&World, &[Effect]) -> Result<()>;
 
 const AFTER_EVERY_STEP: &[Invariant] = &[
@@ -24,7 +24,7 @@ const AFTER_EVERY_STEP: &[Invariant] = &[
     the_hourly_budget_holds,
     nothing_is_launched_past_the_daily_budget,
     nothing_that_bills_is_forgotten,
-    nothing_is_said_before_it_is_committed,
+    no_effect_precedes_its_commit,
     no_name_is_launched_twice,
     a_fenced_provider_gets_no_call,
     foreign_machines_are_untouched,
@@ -58,11 +58,11 @@ pub fn check_at_the_end(world: &World) {
     }
 }
 
-/// The machines that calls made and that still bill, each with whether it is a twin. A twin is
-/// the vendor's own doing, and cannot be counted before it is seen.
-fn rented_and_billing(site: &Site) -> impl Iterator<Item = (Instance, bool)> {
+/// The machines that calls created and that still bill, each with whether it is a twin. A twin is
+/// the vendor's mistake, and cannot be counted before it is seen.
+fn rented_and_billing(vendor: &SimVendor) -> impl Iterator<Item = (Instance, bool)> {
     let mut names = BTreeSet::new();
-    let rented = site.rented().into_iter().map(move |machine| {
+    let rented = vendor.rented().into_iter().map(move |machine| {
         let is_twin = !names.insert(machine.name.clone());
         (machine, is_twin)
     });
@@ -80,27 +80,29 @@ fn launches(effects: &[Effect]) -> impl Iterator<Item = (MachineId, &LaunchReque
 
 fn quota_holds(world: &World, _: &[Effect]) -> Result<()> {
     let Ok(overlay) = &world.policy.overlay else { return Ok(()) };
-    for site in world.sites() {
+    for vendor in world.vendors() {
         let mut held = BTreeMap::<String, u32>::new();
-        for (machine, _) in rented_and_billing(site).filter(|(_, is_twin)| !is_twin) {
+        for (machine, _) in rented_and_billing(vendor).filter(|(_, is_twin)| !is_twin) {
             *held.entry(machine.offer.quota_key().to_owned()).or_default() += 1;
         }
         for (key, held) in held {
-            let allowed =
-                overlay.get(site.descriptor.id, &key).map_or(0, |q| q.total.unwrap() - q.reserved);
+            let allowed = overlay
+                .get(vendor.descriptor.id, &key)
+                .map_or(0, |q| q.total.unwrap() - q.reserved);
             ensure!(held <= allowed, "{held} of {key} are held, and the quota is {allowed}");
         }
     }
     Ok(())
 }
 
-/// A budget that is lowered below what is held takes time to act, so this is checked at launches.
+/// A budget that is lowered below what is held takes time to have an effect, so this is checked at
+/// launches.
 fn the_hourly_budget_holds(world: &World, effects: &[Effect]) -> Result<()> {
     let new = Vec::from_iter(launches(effects).filter(|(.., resumed)| !resumed));
     let Some(limit) = world.policy.budgets.hourly.filter(|_| !new.is_empty()) else {
         return Ok(());
     };
-    let held = world.sites().into_iter().flat_map(rented_and_billing);
+    let held = world.vendors().into_iter().flat_map(rented_and_billing);
     let held = held.filter(|(machine, is_twin)| !is_twin && machine.status == Status::Running);
     let new = new.iter().filter_map(|(_, request, _)| request.offer.price);
     let rate: Money = held.filter_map(|(machine, _)| machine.offer.price).chain(new).sum();
@@ -108,12 +110,12 @@ fn the_hourly_budget_holds(world: &World, effects: &[Effect]) -> Result<()> {
     Ok(())
 }
 
-/// By the vendors' own bills, unless those hold a twin or time that the clock has lost. Only the
-/// first day is checked, since later the oldest of that no longer counts.
+/// This uses the vendors' own bills, unless they include a twin or time that the clock has lost.
+/// Only the first day is checked, since after that the oldest spending no longer counts.
 fn nothing_is_launched_past_the_daily_budget(world: &World, effects: &[Effect]) -> Result<()> {
     let is_launching = launches(effects).any(|(.., resumed)| !resumed);
     let Some(limit) = world.policy.budgets.daily.filter(|_| is_launching) else { return Ok(()) };
-    let rented = Vec::from_iter(world.sites().into_iter().flat_map(Site::rented));
+    let rented = Vec::from_iter(world.vendors().into_iter().flat_map(SimVendor::rented));
     let is_known = BTreeSet::from_iter(rented.iter().map(|it| &it.name)).len() == rented.len();
     let is_first_day =
         world.records.machines.values().all(|it| world.since(it.intended_at).as_secs() < 20 * 3600);
@@ -128,9 +130,9 @@ fn nothing_is_launched_past_the_daily_budget(world: &World, effects: &[Effect]) 
 /// A coordinator exits once no record is open, so a twin's name must at least be watched. Only a
 /// fence may end that watch unseen.
 fn nothing_that_bills_is_forgotten(world: &World, _: &[Effect]) -> Result<()> {
-    for site in world.sites() {
-        let was_fenced = || world.trace.count(&format!("{} is fenced", site.descriptor.id)) > 0;
-        for (machine, is_twin) in rented_and_billing(site) {
+    for vendor in world.vendors() {
+        let was_fenced = || world.trace.count(&format!("{} is fenced", vendor.descriptor.id)) > 0;
+        for (machine, is_twin) in rented_and_billing(vendor) {
             let mut records = world.records.machines.values().filter(|m| m.name == machine.name);
             let remembered =
                 records.any(|record| record.is_held() || (is_twin && record.is_open()));
@@ -140,7 +142,7 @@ fn nothing_that_bills_is_forgotten(world: &World, _: &[Effect]) -> Result<()> {
     Ok(())
 }
 
-fn nothing_is_said_before_it_is_committed(world: &World, effects: &[Effect]) -> Result<()> {
+fn no_effect_precedes_its_commit(world: &World, effects: &[Effect]) -> Result<()> {
     let records = &world.records;
     let holds = |link: &LinkId, attempt| {
         world.agents.all.iter().any(|a| a.link == Some(*link) && a.held.contains_key(attempt))
@@ -173,7 +175,7 @@ fn nothing_is_said_before_it_is_committed(world: &World, effects: &[Effect]) -> 
 
 fn no_name_is_launched_twice(world: &World, effects: &[Effect]) -> Result<()> {
     for (_, request, _) in launches(effects).filter(|(.., resumed)| !resumed) {
-        let mut calls = world.sites().into_iter().flat_map(|site| site.vendor.calls());
+        let mut calls = world.vendors().into_iter().flat_map(|vendor| vendor.sim.calls());
         ensure!(calls.all(|call| call.subject != request.name), "{} is sent again", request.name);
     }
     Ok(())
@@ -189,9 +191,9 @@ fn a_fenced_provider_gets_no_call(world: &World, effects: &[Effect]) -> Result<(
 }
 
 fn foreign_machines_are_untouched(world: &World, _: &[Effect]) -> Result<()> {
-    for site in world.sites() {
-        let machines = site.vendor.machines();
-        for id in &site.foreign {
+    for vendor in world.vendors() {
+        let machines = vendor.sim.machines();
+        for id in &vendor.foreign {
             let runs = machines.iter().any(|m| m.id == *id && m.status == Status::Running);
             ensure!(runs, "the foreign machine {id} no longer runs");
         }
@@ -255,9 +257,10 @@ fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> 
         ensure!(!old.state.is_final(), "{} changed after it had ended", old.id);
     }
     for (job, attempts) in world.records.jobs.values() {
-        // An attempt that a limit stopped, or that has a retry left, ends without a verdict.
+        // An attempt that a limit stopped, or that has a retry left, does not decide its job's
+        // state.
         let retries = world.records.batches[&job.id.batch].spec.retries;
-        let is_verdict = |attempt: &&Attempt| match attempt.report.as_ref().map(|it| &it.outcome) {
+        let is_final = |attempt: &&Attempt| match attempt.report.as_ref().map(|it| &it.outcome) {
             Some(Outcome::Cancelled) => attempt.stopping || attempt.suspended.is_none(),
             Some(Outcome::Exited(1..)) => attempt.stopping || attempt.setbacks.failures == retries,
             Some(
@@ -266,7 +269,7 @@ fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> 
             _ => true,
         };
         let results =
-            attempts.iter().filter(is_verdict).filter_map(|a| Some((a.id, a.report.as_ref()?)));
+            attempts.iter().filter(is_final).filter_map(|a| Some((a.id, a.report.as_ref()?)));
         for (id, report) in results.clone() {
             ensure!(
                 id.number == job.attempts,
@@ -354,7 +357,8 @@ fn no_job_fails_for_our_fault_while_a_healthy_machine_exists(
 }
 
 fn could_run(world: &World, agent: &Agent, spec: &JobSpec) -> bool {
-    let is_sound = spec.setup.as_deref() != Some(WRONG_SETUP) && !spec.env.contains_key(FILLS_DISK);
+    let is_runnable =
+        spec.setup.as_deref() != Some(WRONG_SETUP) && !spec.env.contains_key(FILLS_DISK);
     let is_healthy = matches!(agent.condition, Condition::Healthy | Condition::FailsOneSetup);
     let fits = match agent.machine.map(|id| &world.records.machines[&id]) {
         None => spec.need.gpu.is_none(),
@@ -365,7 +369,7 @@ fn could_run(world: &World, agent: &Agent, spec: &JobSpec) -> bool {
                 && world.policy.selection.check(&record.provider).is_ok()
         }
     };
-    is_sound && is_healthy && fits && agent.link.is_some() && agent.welcomed
+    is_runnable && is_healthy && fits && agent.link.is_some() && agent.welcomed
 }
 
 fn counts_agree_with_jobs(world: &World, _: &[Effect]) -> Result<()> {
@@ -412,9 +416,9 @@ fn every_job_has_ended(world: &World, _: &[Effect]) -> Result<()> {
 }
 
 fn nothing_is_left(world: &World, _: &[Effect]) -> Result<()> {
-    for site in world.sites() {
-        let left: Vec<_> = site.billing().into_iter().map(|m| (m.id, m.status)).collect();
-        ensure!(left.is_empty(), "{} still bills for {left:?}", site.descriptor.id);
+    for vendor in world.vendors() {
+        let left: Vec<_> = vendor.billing().into_iter().map(|m| (m.id, m.status)).collect();
+        ensure!(left.is_empty(), "{} still bills for {left:?}", vendor.descriptor.id);
     }
     let open = world.records.machines.values().find(|record| record.is_open());
     ensure!(open.is_none(), "a record is still open: {open:?}");

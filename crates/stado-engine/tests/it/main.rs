@@ -2,8 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers fail as tests do")]
 
 mod crashes;
+mod disruptions;
 mod invariants;
-mod mishaps;
 mod random;
 mod scenarios;
 mod seeds;

@@ -1,5 +1,5 @@
 //! Random work under random faults. `STADO_SEED=7 cargo test -p stado-engine seeds` replays one,
-//! and `STADO_SEEDS=10000` runs so many once each.
+//! and `STADO_SEEDS=10000` runs that many, once each.
 
 use std::collections::BTreeSet;
 
@@ -7,58 +7,63 @@ use stado_core::{GpuNeed, Money, Need, Size};
 use stado_engine::Request;
 use stado_model::{JobSpec, JobState, Target, Update};
 
-use crate::mishaps::{MISHAPS, Mishap, STRANGERS_KEY};
+use crate::disruptions::{DISRUPTIONS, Disruption, OTHER_ACCOUNTS_KEY};
 use crate::seeds;
 use crate::world::faults::DISK_FULL;
 use crate::world::setup::{ACCOUNT, KEY, WRONG_SETUP, cpu_job};
 use crate::world::{World, mins, secs};
 
 const SEEDS: u64 = 20;
-/// Those in which a mishap takes effect that does in none of the first.
+/// Seeds in which a disruption takes effect that does so in none of the first `SEEDS`.
 const RARE_SEEDS: [u64; 4] = [20, 25, 30, 46];
 const REPLAYED: u64 = 3;
-const MISHAPS_A_RUN: usize = 14;
+const DISRUPTIONS_PER_RUN: usize = 14;
 
 #[test]
 fn seeds_keep_every_invariant_and_replay_exactly() {
     if let Some(seed) = seeds::chosen() {
         return println!("{}", run_twice(seed).join("\n"));
     }
-    let run = |seed| Tally::of(seed, &if seed < REPLAYED { run_twice(seed) } else { run(seed) });
-    let tallies = seeds::run_all((0..SEEDS).chain(RARE_SEEDS), run);
-    let seeds = tallies.len();
-    let sum = |part: fn(&Tally) -> usize| tallies.iter().map(part).sum::<usize>();
-    let (jobs, machines, crashes) =
-        (sum(|it| it.jobs), sum(|it| it.machines), sum(|it| it.crashes));
+    let run = |seed| Summary::of(seed, &if seed < REPLAYED { run_twice(seed) } else { run(seed) });
+    let summaries = seeds::run_all((0..SEEDS).chain(RARE_SEEDS), run);
+    let seeds = summaries.len();
+    let sum = |part: fn(&Summary) -> usize| summaries.iter().map(part).sum::<usize>();
+    let jobs = sum(|it| it.jobs);
+    let machines = sum(|it| it.machines);
+    let crashes = sum(|it| it.crashes);
     println!("{seeds} seeds: {jobs} jobs succeeded, {machines} machines, {crashes} crashes");
     let mut unmet = Vec::<&str>::new();
-    for Mishap { sign, .. } in MISHAPS {
-        let met = tallies.iter().filter(|tally| tally.signs.contains(sign));
-        let met = BTreeSet::from_iter(met.map(|tally| tally.seed));
-        println!("{:>6} met `{sign}`, first {:?}", met.len(), Vec::from_iter(met.iter().take(3)));
-        unmet.extend(met.is_empty().then_some(*sign));
+    for Disruption { evidence, .. } in DISRUPTIONS {
+        let met = summaries.iter().filter(|summary| summary.evidence.contains(evidence));
+        let met = BTreeSet::from_iter(met.map(|summary| summary.seed));
+        println!(
+            "{:>6} met `{evidence}`, first {:?}",
+            met.len(),
+            Vec::from_iter(met.iter().take(3))
+        );
+        unmet.extend(met.is_empty().then_some(*evidence));
     }
     assert!(unmet.is_empty(), "no seed met {unmet:?}; add some that do to RARE_SEEDS");
 }
 
-/// What is kept of a trace.
-struct Tally {
+/// The summary of one trace.
+struct Summary {
     seed: u64,
-    signs: BTreeSet<&'static str>,
+    evidence: BTreeSet<&'static str>,
     jobs: usize,
     machines: usize,
     crashes: usize,
 }
 
-impl Tally {
+impl Summary {
     fn of(seed: u64, trace: &[String]) -> Self {
         let count = |words: &str| trace.iter().filter(|line| line.contains(words)).count();
         Self {
             seed,
-            signs: MISHAPS
+            evidence: DISRUPTIONS
                 .iter()
-                .map(|mishap| mishap.sign)
-                .filter(|sign| count(sign) > 0)
+                .map(|disruption| disruption.evidence)
+                .filter(|evidence| count(evidence) > 0)
                 .collect(),
             jobs: count(" is succeeded"),
             machines: count(" is intended"),
@@ -68,7 +73,8 @@ impl Tally {
 }
 
 fn run_twice(seed: u64) -> Vec<String> {
-    let (first, second) = (run(seed), run(seed));
+    let first = run(seed);
+    let second = run(seed);
     let difference = first.iter().zip(&second).find(|(one, other)| one != other);
     assert_eq!((difference, first.len()), (None, second.len()), "seed {seed} does not replay");
     first
@@ -76,7 +82,7 @@ fn run_twice(seed: u64) -> Vec<String> {
 
 fn run(seed: u64) -> Vec<String> {
     let mut world = World::seeded(seed);
-    world.let_acme_restart();
+    world.enable_acme_restarts();
     world.policy.tick = secs(30);
     world.policy.limits.launch_grace = mins(3);
     world.policy.limits.agent_timeout = mins(2);
@@ -85,18 +91,19 @@ fn run(seed: u64) -> Vec<String> {
         world.use_tunnels();
     }
     world.policy.budgets.hourly = world.rng.choice([None, Some(Money::cents(3600))]).unwrap();
-    world.bolt.vendor.set_separate_disks(Money::cents(2));
-    for site in [&mut world.acme, &mut world.bolt] {
+    world.bolt.sim.set_separate_disks(Money::cents(2));
+    for vendor in [&mut world.acme, &mut world.bolt] {
         let slowest = world.rng.choice([0, 3, 20]).unwrap();
-        (site.call_delay, site.answer_delay) = (0..=slowest, 0..=slowest * 2);
-        site.vendor.set_boot_delay(secs(world.rng.u64(0..=90)));
-        site.vendor.set_release_delay(secs(world.rng.u64(0..=1) * 20));
-        site.vendor.set_ended_shown_for(mins(world.rng.u64(0..=1) * 10));
+        vendor.call_delay = 0..=slowest;
+        vendor.answer_delay = 0..=slowest * 2;
+        vendor.sim.set_boot_delay(secs(world.rng.u64(0..=90)));
+        vendor.sim.set_release_delay(secs(world.rng.u64(0..=1) * 20));
+        vendor.sim.set_ended_shown_for(mins(world.rng.u64(0..=1) * 10));
     }
 
     world.until(World::is_up);
-    for round in 0..MISHAPS_A_RUN {
-        (world.rng.choice(MISHAPS).unwrap().cause)(&mut world);
+    for round in 0..DISRUPTIONS_PER_RUN {
+        (world.rng.choice(DISRUPTIONS).unwrap().cause)(&mut world);
         if round % 3 == 0 {
             submit(&mut world);
         }
@@ -116,7 +123,7 @@ fn run(seed: u64) -> Vec<String> {
     std::mem::take(&mut world.trace.lines)
 }
 
-/// As a user would: a sweep whose setup is wrong is cancelled, and any other is resumed.
+/// Acts as a user would: cancels a sweep whose setup is wrong, and resumes any other.
 fn answer_pauses(world: &mut World) {
     world.stop_faults();
     for _ in 0..60 {
@@ -142,7 +149,7 @@ fn visit_both_accounts(world: &mut World) {
     }
     world.stop_faults();
     for (key, account) in
-        [(KEY, ACCOUNT), (STRANGERS_KEY, "a stranger's")].into_iter().cycle().take(40)
+        [(KEY, ACCOUNT), (OTHER_ACCOUNTS_KEY, "a stranger's")].into_iter().cycle().take(40)
     {
         if world.is_idle() && world.acme.is_clear() {
             return;

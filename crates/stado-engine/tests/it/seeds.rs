@@ -1,15 +1,16 @@
-//! Which seeds a random test runs. `STADO_SEEDS=10000` runs so many, and `STADO_SEED=7` one alone.
+//! Which seeds a random test runs. `STADO_SEEDS=10000` runs that many, and `STADO_SEED=7` one
+//! alone.
 
 use std::collections::BTreeSet;
 use std::panic::{RefUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// The one to replay.
+/// The seed to replay.
 pub fn chosen() -> Option<u64> {
     number_in("STADO_SEED")
 }
 
-/// Runs as many as were asked for, or else the `usual` ones, and names all that fail.
+/// Runs as many seeds as were asked for, or else the `usual` ones, and names all that fail.
 pub fn run_all<T: Send>(
     usual: impl IntoIterator<Item = u64>,
     run: impl Fn(u64) -> T + Sync + RefUnwindSafe,
@@ -24,7 +25,7 @@ pub fn run_all<T: Send>(
         let attempt = |seed| catch_unwind(|| run(seed)).or(Err(seed));
         Vec::from_iter(std::iter::from_fn(take).map(attempt))
     };
-    // Each also waits for SQLite's thread.
+    // Each run also waits for SQLite's thread.
     let threads = std::thread::available_parallelism().map_or(2, usize::from) * 2;
     let results: Vec<_> = std::thread::scope(|scope| {
         let workers = Vec::from_iter((0..threads).map(|_| scope.spawn(work)));

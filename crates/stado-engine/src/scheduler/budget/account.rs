@@ -38,7 +38,8 @@ impl Account<'_> {
             .saturating_sub(self.fixed_cost(from).saturating_add(self.running_cost(from, moment)))
     }
 
-    /// Until when each running machine is paid for. The list is empty if the limit is never reached.
+    /// Until when each running machine is paid for. The list is empty if the limit is never
+    /// reached.
     pub fn deadlines(&self, now: Timestamp) -> Vec<(MachineId, Timestamp)> {
         let mut start = now;
         for &Window { from, until } in self.windows.iter().filter(|_| !self.running.is_empty()) {
@@ -84,7 +85,8 @@ impl Account<'_> {
     }
 }
 
-/// The last whole second after `start`, and before `end`, at which `holds` is true, or else `start`.
+/// The last whole second after `start`, and before `end`, at which `holds` is true, or else
+/// `start`.
 fn last_second(start: Timestamp, end: Timestamp, holds: impl Fn(Timestamp) -> bool) -> Timestamp {
     let at = |seconds| start + Duration::from_secs(seconds);
     let mut good = 0;

@@ -2,7 +2,8 @@
 //!
 //! A workload pays for the machines that were rented for it, or that it last started a job on. A
 //! workload with a budget never shares a machine at the same time with another, so that sum is all
-//! that the ledger charges it. A machine runs only one user's jobs, so a user pays for whole machines.
+//! that the ledger charges it. A machine runs only one user's jobs, so a user pays for whole
+//! machines.
 
 mod account;
 mod enforcement;
@@ -27,7 +28,8 @@ use crate::workloads::{Allowance, Workloads};
 
 const HOUR: Duration = Duration::from_hours(1);
 /// A further machine is rented only if all can then be kept this long, or a tight budget would be
-/// spent on boots. It is under an hour, so that machines billed by the hour need only one hour each.
+/// spent on boots. It is under an hour, so that machines billed by the hour need only one hour
+/// each.
 const MIN_WORTHWHILE_RUN: Duration = Duration::from_mins(45);
 
 /// Works out the state of each budget from the machines' bills. It changes nothing.
@@ -148,7 +150,8 @@ impl<'a> Budgets<'a> {
         let mut ending = Vec::new();
         for (record, bill) in machines.filter_map(|record| Some((record, record.bill()?))) {
             ending.extend(record.meter.iter().flat_map(|meter| &meter.closed));
-            // No budget stops a machine that is delivering its results, so its cost counts as it accrues.
+            // No budget stops a machine that is delivering its results, so its cost counts as it
+            // accrues.
             let recovery_end = record.recovery.map(|_| now + self.cx.policy.budgets.wind_down);
             match record.ends_by().or(recovery_end) {
                 None => running.push((record.id, bill)),

@@ -30,14 +30,16 @@ pub(super) struct BatchHealth {
     last_exclusion: Option<Exclusion>,
     /// The tries that `--retries` has added since a job last ran to its end.
     extra_tries: u32,
-    /// Whether a machine has broken a job. After that, a job's start proves nothing about a machine.
+    /// Whether a machine has broken a job. After that, a job's start proves nothing about a
+    /// machine.
     has_machine_faults: bool,
 }
 
 #[derive(Default)]
 struct WorkerHealth {
     failures: u32,
-    /// The worker's other attempts at its last failure. If they fail too, that does not count again.
+    /// The worker's other attempts at its last failure. If they fail too, that does not count
+    /// again.
     concurrent: BTreeSet<AttemptId>,
     /// The job that the worker last broke.
     broken_job: Option<JobId>,

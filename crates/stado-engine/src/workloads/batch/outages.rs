@@ -15,7 +15,8 @@ use crate::reasons::{Dependency, Outage, PauseReason, RequeueReason, WaitReason}
 
 const FIRST_PROBE_DELAY: Duration = Duration::from_secs(1);
 const MAX_PROBE_DELAY: Duration = Duration::from_secs(15);
-/// Without this limit, a store that passes its probe but fails each start would keep machines billing.
+/// Without this limit, a store that passes its probe but fails each start would keep machines
+/// billing.
 const MAX_BLOCKS: u32 = 10;
 /// While a failure lasts, a link reports it far more often than this.
 const STORE_FAILURE_TIMEOUT: Duration = Duration::from_mins(1);

@@ -1,4 +1,4 @@
-//! Failure is bounded in money, and no secret is stored with a reason.
+//! Failed boots cost a bounded amount, and no secret is stored with their reasons.
 
 use stado_core::gpu_cloud::{Failure, MachineState};
 use stado_core::{Error, ErrorKind, Retry};
@@ -26,13 +26,13 @@ fn paused() -> (World, BatchId) {
 #[test]
 fn a_machine_that_misses_its_boot_deadline_is_replaced_and_its_late_agent_gets_no_job() {
     let mut world = World::new();
-    world.acme.vendor.set_boot_delay(mins(16));
-    world.acme.vendor.inject_until_lifted(&[Operation::Release], Fault::Unreachable);
+    world.acme.sim.set_boot_delay(mins(16));
+    world.acme.sim.inject_until_lifted(&[Operation::Release], Fault::Unreachable);
     let batch = world.submit(acme_job(mins(1)), 1);
     world.until_machine(1, Phase::Intended);
     assert_eq!(world.time_until_machine(1, Phase::Releasing), ACME.boot_timeout);
     assert_eq!(world.acme.rented().len(), 1);
-    world.acme.vendor.set_boot_delay(mins(2));
+    world.acme.sim.set_boot_delay(mins(2));
     world.until_job(batch, JobState::Succeeded);
     assert!(!world.agents.all[FIRST_AGENT].alive);
     assert_eq!(world.records.jobs.values().next().unwrap().1[0].machine, world.machine(2).name);
@@ -56,9 +56,9 @@ fn failed_boots_pause_a_vendor_for_ever_longer_however_many_jobs_wait() {
 }
 
 #[test]
-fn a_pause_outlasts_a_restart_and_ends_with_a_boot_that_works() {
+fn a_pause_survives_a_restart_and_ends_with_a_boot_that_works() {
     let (mut world, batch) = paused();
-    world.agents.boot = Boot::Well;
+    world.agents.boot = Boot::Normal;
     world.crash(secs(5));
     assert!(world.time_until_machine(4, Phase::Intended) > mins(14));
     world.finish();
@@ -70,7 +70,7 @@ fn a_pause_outlasts_a_restart_and_ends_with_a_boot_that_works() {
 }
 
 #[test]
-fn a_change_of_settings_lifts_a_pause_at_once() {
+fn a_change_of_settings_ends_a_pause_at_once() {
     let (mut world, _) = paused();
     world.change_policy(|policy| policy.vendors[0].boot_settings = "mended".to_owned());
     assert!(world.time_until_machine(4, Phase::Intended) < secs(5));
@@ -101,7 +101,7 @@ fn an_agent_with_another_key_cannot_displace_one_that_is_connected() {
 }
 
 #[test]
-fn a_machine_that_returns_with_a_new_key_is_released_and_its_job_put_back() {
+fn a_machine_that_returns_with_a_new_key_is_released_and_its_job_requeued() {
     let (mut world, batch, _) = mid_job(mins(10));
     world.agents.all[FIRST_AGENT].key = "made on an empty disk".to_owned();
     world.restart_agent(FIRST_AGENT);
@@ -155,7 +155,9 @@ fn a_token_that_a_vendor_quotes_back_is_in_no_stored_reason() {
         |_, mut answer, words| {
             if let Answer::Listed(Ok(machines)) = &mut answer {
                 let failed = MachineState::Failed(Failure::Other(words.to_owned()));
-                machines.iter_mut().for_each(|machine| machine.state = failed.clone());
+                for machine in machines.iter_mut() {
+                    machine.state = failed.clone();
+                }
             }
             answer
         },
@@ -195,9 +197,9 @@ fn an_offer_that_proves_too_small_is_not_rented_again_for_that_job_and_pauses_no
 #[test]
 fn stock_outs_that_take_minutes_to_show_still_reach_the_last_rung() {
     let mut world = World::new();
-    world.acme.vendor.set_boot_delay(mins(10));
-    world.acme.vendor.inject(Operation::Launch, [Fault::LateStockOut]);
-    world.acme.vendor.inject(Operation::Launch, [Fault::LateStockOut]);
+    world.acme.sim.set_boot_delay(mins(10));
+    world.acme.sim.inject(Operation::Launch, [Fault::LateStockOut]);
+    world.acme.sim.inject(Operation::Launch, [Fault::LateStockOut]);
     let batch = world.submit(acme_job(mins(1)), 1);
     world.until_job(batch, JobState::Succeeded);
     world.finish();

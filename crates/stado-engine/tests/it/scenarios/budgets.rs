@@ -12,7 +12,7 @@ use crate::world::{World, mins, secs};
 
 const DAY: Duration = Duration::from_hours(24);
 
-/// Acme has quota for so many of its $0.72 machines, and nothing else is rented.
+/// Acme has quota for this many of its $0.72 machines, and nothing else is rented.
 fn with_a10s(total: u32) -> World {
     let mut world = World::new();
     world.set_quota(&[("acme", "nvidia-a10", total)]);
@@ -37,9 +37,9 @@ impl World {
 }
 
 #[test]
-fn a_spent_budget_puts_jobs_back_says_why_and_a_raise_resumes_them() {
+fn a_spent_budget_requeues_jobs_says_why_and_a_raise_resumes_them() {
     let mut world = with_a10s(1);
-    let batch = world.submit_steered(acme_job(mins(120)), 1, budget(36));
+    let batch = world.submit_with_limits(acme_job(mins(120)), 1, budget(36));
     // More stops than a job may have losses.
     for cents in (1..=6).map(|round| round * 36) {
         world.set_budget(batch, Change::Set(Money::cents(cents)));
@@ -60,7 +60,7 @@ fn a_spent_budget_puts_jobs_back_says_why_and_a_raise_resumes_them() {
 fn launches_in_flight_count_and_a_tight_budget_is_not_spent_on_boots() {
     let mut world = with_a10s(50);
     world.acme.call_delay = 20..=20;
-    let batch = world.submit_steered(acme_job(mins(10)), 50, budget(200));
+    let batch = world.submit_with_limits(acme_job(mins(10)), 50, budget(200));
     world.until_running(batch);
     assert_eq!(world.acme.rented().len(), 3, "$2 keeps three of them for 45 minutes");
     world.until_spent(batch);
@@ -68,11 +68,11 @@ fn launches_in_flight_count_and_a_tight_budget_is_not_spent_on_boots() {
 }
 
 #[test]
-fn where_the_next_hour_is_too_much_for_all_some_go_on() {
+fn if_the_budget_cannot_pay_the_next_hour_for_all_machines_some_continue() {
     let mut world = World::new();
-    world.revise("acme", |acme| acme.metering = Metering::by(mins(60)));
+    world.change_vendor("acme", |acme| acme.metering = Metering::by(mins(60)));
     world.set_quota(&[("acme", "nvidia-a10", 3)]);
-    let batch = world.submit_steered(acme_job(mins(100)), 3, budget(5 * 72));
+    let batch = world.submit_with_limits(acme_job(mins(100)), 3, budget(5 * 72));
     world.until_spent(batch);
     assert_eq!((world.counts(batch).succeeded, world.acme.rented().len()), (2, 3));
     assert_eq!(world.bill(), Money::cents(5 * 72));
@@ -82,7 +82,7 @@ fn where_the_next_hour_is_too_much_for_all_some_go_on() {
 fn a_budget_still_holds_over_a_warm_machine_after_its_batch_has_ended() {
     let mut world = with_a10s(1);
     world.change_policy(|policy| policy.limits.idle_timeout = mins(300));
-    let batch = world.submit_steered(acme_job(mins(1)), 1, budget(36));
+    let batch = world.submit_with_limits(acme_job(mins(1)), 1, budget(36));
     world.until_job(batch, JobState::Succeeded);
     world.crash(secs(5));
     world.finish();
@@ -95,7 +95,7 @@ fn a_batch_with_a_budget_takes_a_warm_machine_and_pays_from_then_on() {
     let mut world = with_a10s(1);
     let first = world.submit(acme_job(mins(100)), 1);
     world.until_job(first, JobState::Succeeded);
-    let second = world.submit_steered(acme_job(mins(100)), 1, budget(36));
+    let second = world.submit_with_limits(acme_job(mins(100)), 1, budget(36));
     world.until_spent(second);
     let paid = world.ledger(Some(second)).total();
     assert!((0.3..=0.36).contains(&paid) && world.acme.rented().len() == 1, "{paid}");
@@ -110,7 +110,7 @@ fn a_batch_with_a_budget_shares_no_machine() {
         let mut spec = acme_job(mins(10));
         spec.need.gpu = Some(GpuNeed::new(None, Size::gib(141), 1));
         for steering in steerings {
-            let batch = world.submit_steered(JobSpec::clone(&spec), 1, steering);
+            let batch = world.submit_with_limits(JobSpec::clone(&spec), 1, steering);
             world.until_running(batch);
         }
         assert_eq!(world.acme.rented_types(), ["h200x8"; 2]);
@@ -137,7 +137,8 @@ fn the_hourly_budget_caps_the_fleet_and_a_lower_one_stops_the_newest() {
 fn a_daily_budget_holds_over_any_24_hours_and_across_restarts_and_then_frees_itself() {
     let mut world = with_a10s(2);
     world.change_policy(|policy| {
-        (policy.budgets.daily, policy.tick) = (Some(Money::cents(300)), mins(5));
+        policy.budgets.daily = Some(Money::cents(300));
+        policy.tick = mins(5);
     });
     let batch = world.submit(acme_job(mins(50)), 12);
     let mut bills = vec![(world.now(), Money::ZERO)];
@@ -155,13 +156,15 @@ fn a_daily_budget_holds_over_any_24_hours_and_across_restarts_and_then_frees_its
 }
 
 #[test]
-fn a_monthly_budget_starts_afresh_with_the_month() {
+fn a_monthly_budget_resets_with_the_month() {
     let mut world = with_a10s(1);
     world.change_policy(|policy| {
-        (policy.budgets.monthly, policy.tick) = (Some(Money::cents(100)), mins(360));
+        policy.budgets.monthly = Some(Money::cents(100));
+        policy.tick = mins(360);
     });
     let month = |world: &World| world.now().strftime("%Y-%m").to_string();
-    let (first_month, batch) = (month(&world), world.submit(acme_job(mins(60)), 2));
+    let first_month = month(&world);
+    let batch = world.submit(acme_job(mins(60)), 2);
     world.until_spent(batch);
     while month(&world) == first_month {
         assert!(world.bill() <= Money::cents(100) && world.counts(batch).succeeded == 1);
@@ -174,13 +177,13 @@ fn a_monthly_budget_starts_afresh_with_the_month() {
 fn an_agent_knows_when_its_budget_ends_and_one_that_is_cut_off_is_released_in_time() {
     let mut world = with_a10s(2);
     world.change_policy(|policy| policy.limits.agent_timeout = DAY);
-    let batch = world.submit_steered(acme_job(mins(600)), 1, budget(72));
+    let batch = world.submit_with_limits(acme_job(mins(600)), 1, budget(72));
     let start = world.now();
     world.until_running(batch);
     let minutes_to_its_end = |world: &World| {
-        let (told_at, funding) = world.agents.all[FIRST_AGENT].funding?;
-        assert_eq!(funding.end_in - funding.stop_in, mins(1));
-        Some((told_at + funding.end_in).duration_since(start).as_mins())
+        let (told_at, budget_deadline) = world.agents.all[FIRST_AGENT].budget_deadline?;
+        assert_eq!(budget_deadline.end_in - budget_deadline.stop_in, mins(1));
+        Some((told_at + budget_deadline.end_in).duration_since(start).as_mins())
     };
     world.wait(secs(2));
     assert!((57..60).contains(&minutes_to_its_end(&world).unwrap()));
@@ -199,7 +202,7 @@ fn an_agent_knows_when_its_budget_ends_and_one_that_is_cut_off_is_released_in_ti
 #[test]
 fn a_clock_that_is_set_back_buys_no_time() {
     let mut world = with_a10s(1);
-    let batch = world.submit_steered(acme_job(mins(600)), 1, budget(72));
+    let batch = world.submit_with_limits(acme_job(mins(600)), 1, budget(72));
     world.wait(mins(30));
     world.set_clock_back(mins(20));
     world.until_spent(batch);
@@ -209,7 +212,7 @@ fn a_clock_that_is_set_back_buys_no_time() {
 #[test]
 fn a_clock_that_is_set_back_during_a_sleep_buys_no_time() {
     let mut world = with_a10s(1);
-    let batch = world.submit_steered(acme_job(mins(600)), 1, budget(72));
+    let batch = world.submit_with_limits(acme_job(mins(600)), 1, budget(72));
     world.wait(mins(10));
     world.sleep(mins(20));
     world.set_clock_back(mins(15));
@@ -220,7 +223,7 @@ fn a_clock_that_is_set_back_during_a_sleep_buys_no_time() {
 #[test]
 fn a_clock_set_back_between_two_coordinators_loses_only_the_time_since_the_last_record() {
     let mut world = with_a10s(1);
-    let batch = world.submit_steered(acme_job(mins(600)), 1, budget(72));
+    let batch = world.submit_with_limits(acme_job(mins(600)), 1, budget(72));
     world.wait(mins(30));
     world.crash(secs(5));
     world.set_clock_back(mins(300));

@@ -117,7 +117,7 @@ fn a_setup_that_fails_everywhere_pauses_a_sweep_with_no_job_failed_and_no_machin
 fn a_wrong_setup_ends_a_sweep_that_has_max_failures() {
     let mut world = World::new();
     let steering = BatchLimits { max_failures: Some(3), ..BatchLimits::default() };
-    let batch = world.submit_steered(with_setup(WRONG_SETUP, cpu_job(secs(5))), 60, steering);
+    let batch = world.submit_with_limits(with_setup(WRONG_SETUP, cpu_job(secs(5))), 60, steering);
     world.finish();
     assert_eq!((world.counts(batch).failed, world.counts(batch).cancelled), (3, 57));
 }

@@ -1,4 +1,4 @@
-//! When an agent's new figures are planned for.
+//! When a heartbeat causes a new plan.
 
 use std::time::Duration;
 
@@ -39,7 +39,8 @@ fn starts_among(links: u32) -> Vec<i128> {
         world.wait(Duration::from_millis(10));
         let agent = &mut world.agents.all[agent];
         agent.capacity.disk_free = agent.capacity.disk;
-        let (link, capacity) = (agent.link.unwrap(), agent.capacity.clone());
+        let link = agent.link.unwrap();
+        let capacity = agent.capacity.clone();
         world.deliver(Event::Capacity { link, capacity });
     }
     world.finish();

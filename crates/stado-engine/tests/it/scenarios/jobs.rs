@@ -1,4 +1,4 @@
-//! One accepted result for each job, and what is acknowledged is durable.
+//! Each job has one accepted result, and whatever is acknowledged is durable.
 
 use stado_engine::{Effect, Event, Order, Reply, Request};
 use stado_model::{AttemptId, Batch, JobId, JobState, Outcome, Phase, Target};
@@ -31,7 +31,8 @@ fn a_result_of_an_older_attempt_is_refused() {
     world.cut_link(THIS_HOST, mins(10));
     world.until(|world| world.agents.begun.len() == 2);
 
-    let (link, attempt) = (world.agents.all[THIS_HOST].link.unwrap(), world.agents.begun[0]);
+    let link = world.agents.all[THIS_HOST].link.unwrap();
+    let attempt = world.agents.begun[0];
     world.deliver(Event::Finished { link, attempt, report: report(attempt, Outcome::Exited(3)) });
     world.finish();
     assert_eq!(world.losses(batch), [Some("its host's agent went silent"), None]);
@@ -51,7 +52,7 @@ fn an_agent_cannot_finish_anothers_job() {
 #[test]
 fn a_silent_machine_is_ordered_released_before_its_job_runs_elsewhere() {
     let (mut world, batch, _) = mid_job(mins(20));
-    world.acme.vendor.inject_until_lifted(&[Operation::Release], Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(&[Operation::Release], Fault::Unreachable);
     world.cut_link(FIRST_AGENT, mins(21));
     assert!(world.time_until_machine(1, Phase::Releasing) >= world.policy.limits.agent_timeout);
     world.until(|world| !world.agents.all[FIRST_AGENT].alive);
@@ -85,7 +86,7 @@ fn a_start_that_is_lost_in_a_crash_is_sent_again_as_the_same_attempt() {
 }
 
 #[test]
-fn an_acknowledged_submit_cancel_and_result_outlast_a_crash() {
+fn an_acknowledged_submit_cancel_and_result_survive_a_crash() {
     let mut world = World::new();
     let batch = world.submit(cpu_job(mins(1)), 4);
     world.crash(secs(5));
@@ -116,7 +117,7 @@ fn a_submit_that_is_sent_again_before_its_answer_queues_one_batch() {
 #[test]
 fn a_job_cancelled_while_its_agent_is_away_does_not_hold_the_machine() {
     let (mut world, batch, _) = mid_job(mins(600));
-    world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
     world.cut_link(FIRST_AGENT, mins(600));
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
     assert!(world.time_until_machine(1, Phase::Released) < mins(4));
@@ -130,7 +131,7 @@ fn a_job_that_keeps_losing_its_machine_fails_in_the_end() {
     let batch = world.submit(acme_job(mins(10)), 1);
     for attempt in 1..=5 {
         world.until(|world| world.agents.begun.len() == attempt);
-        world.acme.vendor.stop(&world.acme.rented().pop().unwrap().id);
+        world.acme.sim.stop(&world.acme.rented().pop().unwrap().id);
     }
     world.finish();
     let reason = "lost its machine 5 times; last: instance gone (lifecycle=stopped)";

@@ -1,4 +1,4 @@
-//! Intent comes first, and an unknown outcome is not a failure.
+//! A machine is recorded before it is launched, and an unknown outcome is not a failure.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -17,9 +17,9 @@ use crate::world::{World, mins, secs};
 fn a_launch_whose_answer_is_lost_rents_exactly_one_machine() {
     for fault in [Fault::LoseAnswer, Fault::FailAfterEffect, Fault::GarbleAnswer] {
         let mut world = World::new();
-        world.acme.vendor.inject(Operation::Launch, [fault]);
-        world.acme.vendor.set_read_lag(mins(3));
-        world.acme.vendor.set_boot_delay(mins(4));
+        world.acme.sim.inject(Operation::Launch, [fault]);
+        world.acme.sim.set_read_lag(mins(3));
+        world.acme.sim.set_boot_delay(mins(4));
         let batch = world.submit(gpu_job(mins(1)), 1);
         world.until(|world| world.phase(1).is_some() && !world.trouble(1).is_empty());
         assert_has(world.trouble(1), "looking for it by name");
@@ -39,7 +39,7 @@ fn after_a_crash_between_intent_and_call_the_name_is_looked_for_before_renting_a
     assert!(world.time_until_machine(2, Phase::Intended) >= world.policy.limits.launch_grace);
     assert_has(world.release_reason(1), "never answered, and it did not appear");
     world.finish();
-    assert_eq!(world.acme.vendor.call_count(Operation::Launch), 1);
+    assert_eq!(world.acme.sim.call_count(Operation::Launch), 1);
     assert_eq!(world.losses(batch), [None]);
 }
 
@@ -47,7 +47,7 @@ fn after_a_crash_between_intent_and_call_the_name_is_looked_for_before_renting_a
 fn after_a_crash_between_call_and_answer_the_machine_is_adopted() {
     let mut world = World::new();
     world.acme.answer_delay = 2..=2;
-    world.acme.vendor.set_read_lag(secs(40));
+    world.acme.sim.set_read_lag(secs(40));
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until(|world| !world.acme.rented().is_empty());
     assert_eq!(world.machine(1).reference, None);
@@ -60,11 +60,11 @@ fn after_a_crash_between_call_and_answer_the_machine_is_adopted() {
 #[test]
 fn an_unanswered_launch_is_not_given_up_while_the_vendor_cannot_be_read() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::LoseAnswer]);
-    world.acme.vendor.set_boot_delay(mins(120));
+    world.acme.sim.inject(Operation::Launch, [Fault::LoseAnswer]);
+    world.acme.sim.set_boot_delay(mins(120));
     world.submit(gpu_job(mins(1)), 1);
     world.until_machine(1, Phase::Intended);
-    world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
     world.wait(mins(60));
     assert_eq!(world.phase(1), Some(Phase::Releasing));
     world.finish();
@@ -73,7 +73,7 @@ fn an_unanswered_launch_is_not_given_up_while_the_vendor_cannot_be_read() {
 #[test]
 fn a_twin_is_released_and_the_job_runs_once() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::Twin]);
+    world.acme.sim.inject(Operation::Launch, [Fault::Twin]);
     let batch = world.submit(gpu_job(mins(5)), 1);
     world.until_machine(2, Phase::Released);
     assert_eq!(world.release_reason(2), "a twin of another machine");
@@ -83,17 +83,17 @@ fn a_twin_is_released_and_the_job_runs_once() {
 }
 
 #[test]
-fn a_twin_is_released_even_if_no_list_showed_it_before_its_sibling_was() {
+fn a_twin_is_released_even_if_no_list_showed_it_before_the_original_was_released() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::Twin]);
+    world.acme.sim.inject(Operation::Launch, [Fault::Twin]);
     let batch = world.submit(JobSpec { release_when_idle: true, ..gpu_job(mins(1)) }, 1);
     world.until_machine(1, Phase::Intended);
-    world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
     world.until_machine(1, Phase::Released);
     world.wait(mins(1));
     assert!(!world.is_idle());
-    world.acme.vendor.lift_faults();
+    world.acme.sim.lift_faults();
     assert!(world.time_until_machine(2, Phase::Releasing) <= secs(20));
     world.finish();
 }
@@ -101,24 +101,24 @@ fn a_twin_is_released_even_if_no_list_showed_it_before_its_sibling_was() {
 #[test]
 fn a_twin_in_an_unknown_state_is_released() {
     let (mut world, _, _) = super::mid_job(mins(10));
-    let twin = world.acme.vendor.plant(ACCOUNT, &world.machine(1).name, &ACME.offers[0]);
-    world.acme.vendor.set_word(&twin, Some("migrating"));
+    let twin = world.acme.sim.plant(ACCOUNT, &world.machine(1).name, &ACME.offers[0]);
+    world.acme.sim.set_word(&twin, Some("migrating"));
     assert!(world.time_until_machine(2, Phase::Releasing) <= secs(20));
     assert_eq!(world.machine(2).vendor_id(), Some(&*twin));
     world.finish();
 }
 
 #[test]
-fn a_name_stays_watched_until_a_list_shows_that_nothing_came_of_it() {
+fn a_name_stays_watched_until_a_list_shows_that_no_machine_was_created() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::Unexpected)]);
+    world.acme.sim.inject(Operation::Launch, [Fault::Refuse(ErrorKind::Unexpected)]);
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until_machine(1, Phase::Intended);
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
     world.until_machine(1, Phase::Released);
 
-    world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
-    world.acme.vendor.plant(ACCOUNT, &world.machine(1).name, &ACME.offers[0]);
+    world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+    world.acme.sim.plant(ACCOUNT, &world.machine(1).name, &ACME.offers[0]);
     world.wait(mins(30));
     assert!(!world.is_idle());
     world.finish();
@@ -143,13 +143,13 @@ fn a_job_cancelled_during_its_launch_never_starts_and_the_machine_serves_the_nex
 }
 
 #[test]
-fn a_release_ordered_at_any_moment_of_a_launch_is_carried_through() {
+fn a_release_ordered_at_any_moment_of_a_launch_is_completed() {
     let faults = [vec![], vec![Fault::Phantom], vec![Fault::LoseAnswer], vec![Fault::Twin]];
     for (fault, moment) in faults.iter().flat_map(|fault| (0..6).map(move |at| (fault, at))) {
         let mut world = World::new();
-        world.acme.vendor.set_separate_disks(Money::cents(2));
-        world.acme.vendor.set_read_lag(secs(30));
-        world.acme.vendor.inject(Operation::Launch, fault.clone());
+        world.acme.sim.set_separate_disks(Money::cents(2));
+        world.acme.sim.set_read_lag(secs(30));
+        world.acme.sim.inject(Operation::Launch, fault.clone());
         let batch = world.submit(JobSpec { release_when_idle: true, ..gpu_job(mins(1)) }, 1);
         world.until_machine(1, Phase::Intended);
         world.wait(secs(moment));
@@ -164,7 +164,7 @@ fn a_release_ordered_at_any_moment_of_a_launch_is_carried_through() {
 #[test]
 fn a_release_ordered_during_a_first_step_that_leaves_nothing_is_confirmed() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::Phantom]);
+    world.acme.sim.inject(Operation::Launch, [Fault::Phantom]);
     world.tamper = Some(Box::new(|_, answer| match answer {
         Answer::Launched(id, Ok(Launch::Accepted(machine))) => {
             Answer::Launched(id, Ok(Launch::Pending(machine.reference)))
@@ -181,7 +181,7 @@ fn a_release_ordered_during_a_first_step_that_leaves_nothing_is_confirmed() {
 #[test]
 fn a_release_knows_what_the_last_step_of_the_launch_made() {
     let mut world = World::new();
-    world.acme.vendor.set_separate_disks(Money::cents(2));
+    world.acme.sim.set_separate_disks(Money::cents(2));
     let knew = Rc::new(Cell::new(false));
     let release_knew = knew.clone();
     world.tamper = Some(Box::new(move |call, mut answer| {
@@ -204,14 +204,14 @@ fn a_release_knows_what_the_last_step_of_the_launch_made() {
 }
 
 #[test]
-fn a_launch_and_a_release_of_several_steps_go_on_after_a_restart() {
+fn a_launch_and_a_release_of_several_steps_continue_after_a_restart() {
     let mut world = World::new();
-    world.acme.vendor.set_separate_disks(Money::cents(2));
+    world.acme.sim.set_separate_disks(Money::cents(2));
     let batch = world.submit(acme_job(mins(1)), 1);
     world.until_machine(1, Phase::Intended);
     world.until(|world| world.machine(1).launch == LaunchProgress::Pending);
     world.crash(mins(1));
-    world.until(|world| world.acme.vendor.call_count(Operation::Release) == 1);
+    world.until(|world| world.acme.sim.call_count(Operation::Release) == 1);
     world.crash(mins(1));
     assert!(world.acme.billing()[0].has_disk);
     world.finish();
@@ -222,8 +222,8 @@ fn a_launch_and_a_release_of_several_steps_go_on_after_a_restart() {
 #[test]
 fn a_disk_made_for_a_machine_that_is_then_out_of_stock_is_deleted() {
     let mut world = World::new();
-    world.acme.vendor.set_separate_disks(Money::cents(2));
-    world.acme.vendor.inject(Operation::Resume, [Fault::Refuse(ErrorKind::NoCapacity)]);
+    world.acme.sim.set_separate_disks(Money::cents(2));
+    world.acme.sim.inject(Operation::Resume, [Fault::Refuse(ErrorKind::NoCapacity)]);
     let batch = world.submit(acme_job(mins(1)), 1);
     world.until_job(batch, JobState::Succeeded);
     world.finish();
@@ -234,7 +234,7 @@ fn a_disk_made_for_a_machine_that_is_then_out_of_stock_is_deleted() {
 #[test]
 fn a_late_stock_out_moves_up_the_ladder_and_is_neither_an_attempt_nor_a_failed_boot() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::LateStockOut]);
+    world.acme.sim.inject(Operation::Launch, [Fault::LateStockOut]);
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until_machine(1, Phase::Releasing);
     assert_eq!(world.release_reason(1), "acme: out of stock, as it said after launch");
@@ -247,7 +247,7 @@ fn a_late_stock_out_moves_up_the_ladder_and_is_neither_an_attempt_nor_a_failed_b
 #[test]
 fn an_id_that_never_exists_is_given_up_after_the_grace_and_the_next_offer_is_tried() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::Phantom]);
+    world.acme.sim.inject(Operation::Launch, [Fault::Phantom]);
     let batch = world.submit(gpu_job(mins(1)), 1);
     assert!(world.time_until_machine(1, Phase::Releasing) >= world.policy.limits.launch_grace);
     world.until_machine(1, Phase::Released);
@@ -258,12 +258,12 @@ fn an_id_that_never_exists_is_given_up_after_the_grace_and_the_next_offer_is_tri
 }
 
 #[test]
-fn a_part_that_is_listed_before_its_machine_is_not_taken_for_the_end_of_the_launch() {
+fn a_part_that_is_listed_before_its_machine_is_not_mistaken_for_the_end_of_the_launch() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::LoseAnswer]);
-    world.acme.vendor.set_read_lag(mins(3));
-    world.acme.vendor.set_boot_delay(mins(4));
-    let vendor = world.acme.vendor.clone();
+    world.acme.sim.inject(Operation::Launch, [Fault::LoseAnswer]);
+    world.acme.sim.set_read_lag(mins(3));
+    world.acme.sim.set_boot_delay(mins(4));
+    let vendor = world.acme.sim.clone();
     world.tamper = Some(Box::new(move |_, mut answer| {
         if let (Answer::Listed(Ok(listed)), Some(made)) = (&mut answer, vendor.machines().first())
             && listed.is_empty()

@@ -64,7 +64,7 @@ fn a_host_that_ignores_a_timeout_does_not_outlast_the_default_for_long() {
 fn a_vendors_own_deadline_is_the_setting_or_else_a_month_away() {
     for (is_set, expected) in [(true, mins(60)), (false, Duration::from_hours(30 * 24))] {
         let mut world = with_an_hour(is_set);
-        world.revise("acme", |vendor| vendor.enforces_lifetime = true);
+        world.change_vendor("acme", |vendor| vendor.enforces_lifetime = true);
         let batch = world.submit(acme_job(Duration::from_hours(9000)), 1);
         world.until_running(batch);
         assert_eq!(world.trace.count(&format!("for Some({expected:?})")), 1);

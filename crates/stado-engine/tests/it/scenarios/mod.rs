@@ -1,20 +1,20 @@
-//! One story each. The invariants are checked at every step, and each ends with the final checks.
+//! One scenario for each test. The invariants are checked at every step, and again at the end.
 
-mod absence;
 mod addresses;
 mod booting;
 mod budgets;
+mod downtime;
 mod failures;
 mod heartbeats;
 mod jobs;
 mod launching;
 mod lifetime;
-mod lines;
-mod operating;
-mod orders;
+mod operator_release;
 mod outages;
+mod prefetch;
 mod prices;
 mod profile;
+mod queue_controls;
 mod reaping;
 mod recovery;
 mod releasing;
@@ -39,7 +39,8 @@ use crate::world::setup::acme_job;
 /// The agent of the first machine that boots.
 const FIRST_AGENT: usize = 1;
 
-/// A job is running on machine 1, at Acme, whose id there is returned too.
+/// A world in which a job runs on machine 1 at Acme, with its batch and the vendor's id of the
+/// machine.
 fn mid_job(lasts: Duration) -> (World, BatchId, String) {
     let mut world = World::new();
     let batch = world.submit(acme_job(lasts), 1);

@@ -1,4 +1,4 @@
-//! Which offer is rented at what price, and what is said of it beforehand.
+//! Which offer is rented at what price, and what a dry run shows.
 
 use stado_core::{Accelerator, Metering, Money, Offer, Size};
 use stado_engine::{Answer, Reply, Request};
@@ -30,10 +30,10 @@ impl World {
 }
 
 #[test]
-fn cheapest_goes_by_the_live_price_and_waits_for_every_vendor_to_give_it() {
+fn cheapest_uses_the_live_price_and_waits_for_every_vendor_to_give_it() {
     let world = || {
         let mut world = World::new();
-        world.bolt.vendor.set_price("l40s", Money::cents(50));
+        world.bolt.sim.set_price("l40s", Money::cents(50));
         world.bolt.answer_delay = 1..=1;
         world.acme.answer_delay = 0..=0;
         world
@@ -49,7 +49,7 @@ fn cheapest_goes_by_the_live_price_and_waits_for_every_vendor_to_give_it() {
 fn cheapest_weighs_a_machine_by_the_waiting_jobs_that_it_holds() {
     for (jobs, expected) in [(1, &["a10"][..]), (8, &["h200x8"]), (9, &["h200x8", "a10"])] {
         let world = World::new();
-        world.acme.vendor.set_price("h200x8", Money::cents(400));
+        world.acme.sim.set_price("h200x8", Money::cents(400));
         let mut rented = world.rents_for(cheapest(acme_job(mins(5))), jobs);
         rented.sort_by(|a, b| b.cmp(a));
         assert_eq!(rented, expected);
@@ -57,10 +57,10 @@ fn cheapest_weighs_a_machine_by_the_waiting_jobs_that_it_holds() {
 }
 
 #[test]
-fn cheapest_weighs_the_least_charge_of_a_short_job_and_never_crosses_to_amd() {
+fn cheapest_weighs_the_minimum_charge_of_a_short_job_and_never_picks_amd() {
     for (timeout, expected) in [(None, "a10"), (Some(mins(10)), "l4")] {
         let mut world = World::new();
-        world.revise("acme", |acme| {
+        world.change_vendor("acme", |acme| {
             acme.metering = Metering::by(mins(60));
             acme.offers[0].price = Some(Money::cents(60));
             let mut amd =
@@ -89,13 +89,13 @@ fn an_offer_does_not_seem_cheaper_for_having_less_quota() {
 }
 
 #[test]
-fn a_dear_or_unpriced_offer_is_not_rented_under_a_limit() {
+fn an_expensive_or_unpriced_offer_is_not_rented_under_a_limit() {
     let mut world = World::new();
-    world.revise("acme", |acme| acme.offers[0].price = None);
+    world.change_vendor("acme", |acme| acme.offers[0].price = None);
     let capped =
         world.submit(JobSpec { max_price: Some(Money::cents(100)), ..acme_job(mins(5)) }, 1);
     let steering = BatchLimits { budget: Some(Money::cents(5)), ..BatchLimits::default() };
-    let budgeted = world.submit_steered(acme_job(mins(5)), 1, steering);
+    let budgeted = world.submit_with_limits(acme_job(mins(5)), 1, steering);
     world.wait(mins(10));
     assert_has(world.waiting(capped), "acme: a100 at $2.40 an hour is over --max-price $1.00");
     for batch in [capped, budgeted] {
@@ -111,7 +111,7 @@ fn a_dear_or_unpriced_offer_is_not_rented_under_a_limit() {
 #[test]
 fn a_machine_billed_above_its_quote_is_released_once_and_charged_at_the_real_price() {
     let mut world = World::new();
-    world.acme.vendor.set_price("a10", Money::cents(49));
+    world.acme.sim.set_price("a10", Money::cents(49));
     world.tamper = Some(Box::new(|_, mut answer| {
         if let Answer::Offered(_, Ok(quotation)) = &mut answer {
             quotation.offers[0].price = Some(Money::cents(28));
@@ -150,8 +150,8 @@ fn a_preview_rents_nothing_and_says_what_a_submit_then_does() {
         ("acme", "nvidia-a100-80gb", 1),
         ("bolt", "nvidia-l40s", 1),
     ]);
-    world.acme.vendor.set_stock("a100", 0);
-    world.bolt.vendor.set_price("l40s", Money::cents(50));
+    world.acme.sim.set_stock("a100", 0);
+    world.bolt.sim.set_price("l40s", Money::cents(50));
     let preview = world.preview(gpu_job(secs(600)), 5);
     let rows = preview.offers.iter().map(|it| {
         let reason = it.passed_over.as_deref().unwrap_or("open");

@@ -15,7 +15,7 @@ use crate::world::{World, mins, secs};
 
 fn running_job(lasts: Duration, prepare: impl FnOnce(&mut World)) -> (World, BatchId) {
     let mut world = World::new();
-    world.let_acme_restart();
+    world.enable_acme_restarts();
     world.use_tunnels();
     prepare(&mut world);
     let batch = world.submit(acme_job(lasts), 1);
@@ -43,7 +43,7 @@ fn assert_collected(world: &mut World, batch: BatchId) {
 }
 
 #[test]
-fn its_result_is_collected_after_a_sleep_or_a_restart_at_its_new_address() {
+fn a_stopped_machines_result_is_collected_after_a_sleep_or_a_restart_at_its_new_address() {
     for leave in [World::sleep, World::crash] {
         let (mut world, batch) = halted(leave, |_| {});
         assert!(world.time_until_machine(1, Phase::Released) < mins(3));
@@ -53,9 +53,9 @@ fn its_result_is_collected_after_a_sleep_or_a_restart_at_its_new_address() {
 }
 
 #[test]
-fn a_start_whose_answer_is_lost_with_the_coordinator_is_carried_through() {
+fn a_start_whose_answer_is_lost_with_the_coordinator_is_completed() {
     let (mut world, batch) = halted(World::crash, |_| {});
-    world.until(|world| world.acme.vendor.call_count(Operation::Start) == 1);
+    world.until(|world| world.acme.sim.call_count(Operation::Start) == 1);
     world.crash(secs(30));
     assert_collected(&mut world, batch);
 }
@@ -71,7 +71,7 @@ fn a_spent_budget_or_lifetime_deletes_no_result_even_while_the_vendor_cannot_be_
     ];
     for limit in limits {
         let (mut world, batch) = halted(World::crash, limit);
-        world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+        world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
         world.wait(mins(20));
         assert_collected(&mut world, batch);
     }
@@ -83,8 +83,8 @@ fn a_machine_that_is_cut_off_stops_at_its_budget_before_it_is_deleted() {
     let (mut world, batch) = running_job(mins(10), daily);
     world.wait(secs(5));
     world.set_dials_failing(true);
-    let (told_at, funding) = world.agents.all[FIRST_AGENT].funding.unwrap();
-    world.wait(funding.end_in - world.since(told_at) + secs(60));
+    let (told_at, budget_deadline) = world.agents.all[FIRST_AGENT].budget_deadline.unwrap();
+    world.wait(budget_deadline.end_in - world.since(told_at) + secs(60));
     world.halt(FIRST_AGENT);
     assert_collected(&mut world, batch);
 }
@@ -92,16 +92,17 @@ fn a_machine_that_is_cut_off_stops_at_its_budget_before_it_is_deleted() {
 #[test]
 fn without_stock_the_disk_is_kept_and_billed_and_the_job_runs_nowhere_else() {
     let (mut world, batch) = halted(World::crash, |_| {});
-    world.acme.vendor.set_stock("a10", 0);
+    world.acme.sim.set_stock("a10", 0);
     world.wait(mins(2));
-    let (before, billed) = (world.ledger(Some(batch)).total(), world.bill());
+    let before = world.ledger(Some(batch)).total();
+    let billed = world.bill();
     world.wait(mins(300));
     assert!(world.machine(1).is_stopped());
     assert_has(world.trouble(1), "a10 is out of stock");
     assert_has(world.trouble(1), "`stado instances release ");
     assert!((world.ledger(Some(batch)).total() - before - 0.05).abs() < 1e-4);
     assert_eq!(world.bill().saturating_sub(billed), Money::cents(5));
-    assert!(world.acme.vendor.call_count(Operation::Start) < 90);
+    assert!(world.acme.sim.call_count(Operation::Start) < 90);
     assert_collected(&mut world, batch);
     assert!(world.ledger(None).total() >= world.bill().as_dollars());
 }
@@ -109,7 +110,7 @@ fn without_stock_the_disk_is_kept_and_billed_and_the_job_runs_nowhere_else() {
 #[test]
 fn a_start_that_is_accepted_and_not_carried_out_is_repeated_and_not_billed() {
     let (mut world, batch) = halted(World::crash, |_| {});
-    world.acme.vendor.set_stock("a10", 0);
+    world.acme.sim.set_stock("a10", 0);
     world.tamper = Some(Box::new(|_, answer| match answer {
         Answer::Started(id, _) => Answer::Started(id, Ok(())),
         other => other,
@@ -126,7 +127,7 @@ fn a_start_that_is_accepted_and_not_carried_out_is_repeated_and_not_billed() {
 fn a_stopped_machine_keeps_its_share_of_the_hourly_budget() {
     let hourly = |world: &mut World| world.policy.budgets.hourly = Some(Money::cents(100));
     let (mut world, _) = halted(World::crash, hourly);
-    world.acme.vendor.inject_until_lifted(&[Operation::Start], Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(&[Operation::Start], Fault::Unreachable);
     let second = world.submit(acme_job(mins(1)), 1);
     world.wait(mins(10));
     assert_has(world.waiting(second), "budget.hourly");
@@ -139,7 +140,7 @@ fn an_operator_or_a_cancel_gives_up_a_machine_that_cannot_be_started() {
         ReleaseRequest { recorded: vec![MachineId(1)], requeue: true, ..Default::default() };
     for request in [Request::Release(order), Request::Cancel(Target::Batch(BatchId(1)))] {
         let (mut world, _) = halted(World::crash, |_| {});
-        world.acme.vendor.set_stock("a10", 0);
+        world.acme.sim.set_stock("a10", 0);
         world.wait(mins(10));
         world.request(request).unwrap();
         assert!(world.time_until_machine(1, Phase::Released) < mins(1));
@@ -180,7 +181,7 @@ fn a_machine_that_fails_to_stop_itself_at_its_budget_is_stopped_for_it() {
     let (mut world, batch) = running_job(mins(10), daily);
     world.wait(secs(5));
     world.set_dials_failing(true);
-    world.until(|world| world.acme.vendor.call_count(Operation::Stop) == 1);
+    world.until(|world| world.acme.sim.call_count(Operation::Stop) == 1);
     assert_collected(&mut world, batch);
 }
 
@@ -189,7 +190,7 @@ fn a_machine_that_the_vendor_will_not_stop_is_released() {
     let (mut world, _) = running_job(mins(10), |_| {});
     world.wait(secs(5));
     world.set_dials_failing(true);
-    world.acme.vendor.inject_until_lifted(&[Operation::Stop], Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(&[Operation::Stop], Fault::Unreachable);
     assert!(world.time_until_machine(1, Phase::Releasing) < mins(75));
     assert_eq!(world.release_reason(1), "its agent went silent");
     world.finish();
@@ -200,18 +201,18 @@ fn stop_not_found() -> (World, BatchId) {
     let (mut world, batch) = running_job(mins(10), |_| {});
     world.wait(secs(5));
     world.set_dials_failing(true);
-    world.acme.vendor.inject_until_lifted(&[Operation::Stop], Fault::Refuse(ErrorKind::NotFound));
-    world.until(|world| world.acme.vendor.call_count(Operation::Stop) == 1);
+    world.acme.sim.inject_until_lifted(&[Operation::Stop], Fault::Refuse(ErrorKind::NotFound));
+    world.until(|world| world.acme.sim.call_count(Operation::Stop) == 1);
     world.wait(mins(30));
     assert_eq!(world.phase(1), Some(Phase::Ready));
-    assert_eq!(world.acme.vendor.call_count(Operation::Release), 0);
+    assert_eq!(world.acme.sim.call_count(Operation::Release), 0);
     (world, batch)
 }
 
 #[test]
 fn a_stop_answered_with_not_found_is_repeated_and_does_not_cost_the_result() {
     let (mut world, batch) = stop_not_found();
-    world.acme.vendor.lift_faults();
+    world.acme.sim.lift_faults();
     world.until(|world| world.machine(1).is_stopped());
     assert_collected(&mut world, batch);
 }
@@ -219,7 +220,7 @@ fn a_stop_answered_with_not_found_is_repeated_and_does_not_cost_the_result() {
 #[test]
 fn a_machine_whose_stop_is_not_found_is_released_once_the_reaper_finds_it_gone() {
     let (mut world, batch) = stop_not_found();
-    world.acme.vendor.lose(world.machine(1).vendor_id().unwrap());
+    world.acme.sim.lose(world.machine(1).vendor_id().unwrap());
     assert!(world.time_until_machine(1, Phase::Releasing) < mins(2));
     assert_has(world.release_reason(1), "instance gone");
     world.finish();
@@ -229,7 +230,7 @@ fn a_machine_whose_stop_is_not_found_is_released_once_the_reaper_finds_it_gone()
 #[test]
 fn a_machine_that_reads_as_failed_just_after_its_start_keeps_its_disk() {
     let (mut world, batch) = halted(World::crash, |_| {});
-    world.until(|world| world.acme.vendor.call_count(Operation::Start) == 1);
+    world.until(|world| world.acme.sim.call_count(Operation::Start) == 1);
     world.tamper = Some(Box::new(|_, mut answer| {
         if let Answer::Listed(Ok(machines)) = &mut answer {
             machines[0].state = MachineState::Failed(Failure::Other("exited".into()));
@@ -245,7 +246,7 @@ fn a_machine_that_reads_as_failed_just_after_its_start_keeps_its_disk() {
 fn a_machine_that_is_stopped_while_we_are_in_touch_or_holds_nothing_is_not_started() {
     let (mut stopped, _) = running_job(mins(30), |_| {});
     stopped.wait(mins(10));
-    stopped.acme.vendor.stop(stopped.machine(1).vendor_id().unwrap());
+    stopped.acme.sim.stop(stopped.machine(1).vendor_id().unwrap());
 
     let (mut idle, batch) = running_job(mins(1), |_| {});
     idle.until_job(batch, JobState::Succeeded);
@@ -264,14 +265,14 @@ fn a_machine_that_is_stopped_while_we_are_in_touch_or_holds_nothing_is_not_start
 fn a_spot_machine_counts_as_preempted_unless_its_agent_could_have_stopped_it() {
     for (away, reason) in [(mins(20), "Spot preempted"), (mins(80), "its results were collected")] {
         let mut world = World::new();
-        world.revise("bolt", |bolt| bolt.restarts = true);
+        world.change_vendor("bolt", |bolt| bolt.restarts = true);
         let mut spec = gpu_job(mins(10));
         spec.need.spot = true;
         let batch = world.submit(spec, 1);
         world.until_running(batch);
         world.crash(away);
         world.wait(away - mins(1));
-        world.bolt.vendor.halt(world.machine(1).vendor_id().unwrap());
+        world.bolt.sim.halt(world.machine(1).vendor_id().unwrap());
         world.finish();
         assert_eq!(world.release_reason(1), reason);
     }

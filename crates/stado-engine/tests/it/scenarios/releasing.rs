@@ -1,4 +1,4 @@
-//! Released means confirmed.
+//! A machine counts as released only once its vendor has confirmed that.
 
 use stado_core::gpu_cloud::MachineRef;
 use stado_engine::{Rejection, Reply, Request};
@@ -35,9 +35,9 @@ fn a_warm_machine_takes_the_next_job_and_is_released_once_idle() {
 #[test]
 fn release_when_idle_keeps_a_machine_for_its_batch_and_no_longer() {
     let mut world = World::new();
-    world.acme.vendor.set_stock("a10", 1);
-    world.acme.vendor.set_stock("a100", 0);
-    world.acme.vendor.set_stock("h200x8", 0);
+    world.acme.sim.set_stock("a10", 1);
+    world.acme.sim.set_stock("a100", 0);
+    world.acme.sim.set_stock("h200x8", 0);
     let batch = world.submit(JobSpec { release_when_idle: true, ..acme_job(secs(20)) }, 3);
     world.until(|world| world.records.batches[&batch].counts.succeeded == 3);
     assert_eq!(world.phase(1), Some(Phase::Releasing));
@@ -51,15 +51,17 @@ fn a_release_that_is_refused_for_hours_stays_counted_and_is_tried_every_tick() {
     world.policy.tick = mins(1);
     let mut spec = acme_job(mins(1));
     spec.need.gpu.as_mut().unwrap().name = Some("a10".parse().unwrap());
-    world.acme.vendor.inject_until_lifted(&[Operation::Release], Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(&[Operation::Release], Fault::Unreachable);
     world.submit(spec.clone(), QUOTA);
-    (1..=QUOTA).for_each(|machine| world.until_machine(machine, Phase::Releasing));
+    for machine in 1..=QUOTA {
+        world.until_machine(machine, Phase::Releasing);
+    }
     let next = world.submit(spec, 1);
     world.wait(mins(120));
 
-    let calls = world.acme.vendor.call_count(Operation::Release);
+    let calls = world.acme.sim.call_count(Operation::Release);
     world.wait(world.policy.tick + secs(5));
-    assert!(world.acme.vendor.call_count(Operation::Release) > calls);
+    assert!(world.acme.sim.call_count(Operation::Release) > calls);
     assert_eq!(world.phase(1), Some(Phase::Releasing));
     assert_eq!(world.trouble(1), "Acme: release: the connection was refused");
     assert_eq!(world.waiting(next), "acme: no nvidia-a10 quota is left");
@@ -70,7 +72,7 @@ fn a_release_that_is_refused_for_hours_stays_counted_and_is_tried_every_tick() {
 #[test]
 fn a_release_that_the_vendor_has_accepted_is_not_yet_done() {
     let (mut world, ..) = mid_job(mins(1));
-    world.acme.vendor.set_release_delay(mins(10));
+    world.acme.sim.set_release_delay(mins(10));
     world.until_machine(1, Phase::Releasing);
     assert!(world.time_until_machine(1, Phase::Released) >= mins(10));
     world.finish();
@@ -79,7 +81,7 @@ fn a_release_that_the_vendor_has_accepted_is_not_yet_done() {
 #[test]
 fn not_found_confirms_nothing_while_reads_may_lag_the_launch() {
     let mut world = World::new();
-    world.acme.vendor.set_read_lag(mins(4));
+    world.acme.sim.set_read_lag(mins(4));
     let batch = world.submit(JobSpec { release_when_idle: true, ..gpu_job(mins(1)) }, 1);
     world.until_machine(1, Phase::Booting);
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
@@ -91,14 +93,14 @@ fn not_found_confirms_nothing_while_reads_may_lag_the_launch() {
 
 #[test]
 fn a_lagging_not_found_confirms_nothing_however_late_it_arrives() {
-    // It arrives after a list has shown the machine, or else after the grace.
+    // The answer arrives after a list has shown the machine, or else after the grace.
     for lists_fail in [false, true] {
         let mut world = World::new();
-        world.acme.vendor.set_read_lag(mins(1));
+        world.acme.sim.set_read_lag(mins(1));
         let batch = world.submit(JobSpec { release_when_idle: true, ..gpu_job(mins(1)) }, 1);
         world.until_machine(1, Phase::Booting);
         if lists_fail {
-            world.acme.vendor.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+            world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
         }
         world.acme.answer_delay = 360..=360;
         world.request(Request::Cancel(Target::Batch(batch))).unwrap();
@@ -122,10 +124,10 @@ fn another_accounts_key_confirms_nothing() {
 }
 
 #[test]
-fn a_new_key_that_sees_none_of_our_machines_needs_the_operators_word() {
+fn a_new_key_that_sees_none_of_our_machines_needs_the_operators_confirmation() {
     let (mut world, batch, id) = mid_job(mins(10));
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
-    world.acme.vendor.lose(&id);
+    world.acme.sim.lose(&id);
     world.use_acme_key("second-key", ACCOUNT);
     world.request(release_first_machine(false)).unwrap();
     world.wait(mins(60));
@@ -138,24 +140,24 @@ fn a_new_key_that_sees_none_of_our_machines_needs_the_operators_word() {
 }
 
 #[test]
-fn a_new_key_that_sees_one_of_our_machines_speaks_for_the_others() {
+fn a_new_key_that_sees_one_of_our_machines_is_trusted_for_the_others() {
     let mut world = World::new();
     let batch = world.submit(acme_job(mins(10)), 2);
     world.until(|world| world.agents.begun.len() == 2);
-    world.acme.vendor.lose(world.machine(1).vendor_id().unwrap());
-    world.acme.vendor.revoke_key(KEY);
+    world.acme.sim.lose(world.machine(1).vendor_id().unwrap());
+    world.acme.sim.revoke_key(KEY);
     world.use_acme_key("second-key", ACCOUNT);
     world.finish();
     assert_eq!(world.records.batches[&batch].counts.succeeded, 2);
 }
 
 #[test]
-fn a_late_answer_to_the_old_key_does_not_undo_the_operators_word() {
+fn a_late_answer_to_the_old_key_does_not_undo_the_operators_confirmation() {
     let (mut world, batch, id) = mid_job(mins(10));
     world.acme.answer_delay = 10..=10;
-    let lists = world.acme.vendor.call_count(Operation::List);
-    world.until(|world| world.acme.vendor.call_count(Operation::List) > lists + 1);
-    world.acme.vendor.lose(&id);
+    let lists = world.acme.sim.call_count(Operation::List);
+    world.until(|world| world.acme.sim.call_count(Operation::List) > lists + 1);
+    world.acme.sim.lose(&id);
     world.use_acme_key("second-key", ACCOUNT);
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
     world.request(release_first_machine(true)).unwrap();
@@ -166,7 +168,7 @@ fn a_late_answer_to_the_old_key_does_not_undo_the_operators_word() {
 fn the_fence_blocks_every_call_and_the_machine_stays_on_record() {
     let (mut world, batch, _) = mid_job(mins(5));
     world.fence("acme");
-    let calls = world.acme.vendor.calls().len();
+    let calls = world.acme.sim.calls().len();
     let Err(Rejection::Unavailable(reason)) = world.request(release_first_machine(false)) else {
         panic!("a release passed the fence");
     };
@@ -174,7 +176,7 @@ fn the_fence_blocks_every_call_and_the_machine_stays_on_record() {
 
     let elsewhere = world.submit(gpu_job(mins(10)), 2);
     world.wait(mins(60));
-    assert_eq!(world.acme.vendor.calls().len(), calls);
+    assert_eq!(world.acme.sim.calls().len(), calls);
     assert_eq!(world.job(batch).state, JobState::Succeeded);
     assert!(
         world
@@ -203,7 +205,8 @@ fn a_watched_name_at_a_fenced_provider_does_not_keep_the_coordinator() {
 fn an_operator_can_release_another_deployments_machine() {
     let mut world = World::new();
     let id = world.acme.foreign.remove(0);
-    let (provider, name) = ("acme".to_owned(), "theirs".to_owned());
+    let provider = "acme".to_owned();
+    let name = "theirs".to_owned();
     let strays = vec![StrayMachine { provider, name, reference: MachineRef::new(id) }];
     let order = Request::Release(ReleaseRequest { strays, ..ReleaseRequest::default() });
     assert_eq!(world.request(order.clone()), world.request(order));

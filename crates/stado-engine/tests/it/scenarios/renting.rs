@@ -12,15 +12,15 @@ use crate::world::setup::{ACCOUNT, KEY, acme_job, cpu_job, gpu_job};
 use crate::world::{World, mins, secs};
 
 #[test]
-fn a_stock_out_moves_up_the_ladder_whether_the_catalogue_or_the_launch_tells_of_it() {
+fn a_stock_out_moves_up_the_ladder_whether_the_catalogue_or_the_launch_reports_it() {
     let mut world = World::new();
-    world.acme.vendor.set_stock("a10", 0);
-    world.acme.vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::NoCapacity)]);
+    world.acme.sim.set_stock("a10", 0);
+    world.acme.sim.inject(Operation::Launch, [Fault::Refuse(ErrorKind::NoCapacity)]);
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until_job(batch, JobState::Succeeded);
     world.finish();
     assert_eq!(world.acme.rented_types(), ["h200x8"]);
-    assert_eq!(world.acme.vendor.call_count(Operation::Launch), 2);
+    assert_eq!(world.acme.sim.call_count(Operation::Launch), 2);
     assert_eq!(world.losses(batch), [None]);
 }
 
@@ -28,10 +28,10 @@ fn a_stock_out_moves_up_the_ladder_whether_the_catalogue_or_the_launch_tells_of_
 fn a_bad_key_or_no_credit_skips_the_vendor_without_climbing_its_rungs() {
     for kind in [ErrorKind::CredentialRefused, ErrorKind::NoCredit, ErrorKind::InvalidConfig] {
         let mut world = World::new();
-        world.acme.vendor.inject_until_lifted(&[Operation::Launch], Fault::Refuse(kind));
+        world.acme.sim.inject_until_lifted(&[Operation::Launch], Fault::Refuse(kind));
         let batch = world.submit(gpu_job(mins(1)), 1);
         world.until_job(batch, JobState::Succeeded);
-        assert_eq!(world.acme.vendor.call_count(Operation::Launch), 1);
+        assert_eq!(world.acme.sim.call_count(Operation::Launch), 1);
         assert_eq!(world.bolt.rented_types(), ["l4"]);
         world.finish();
     }
@@ -40,11 +40,11 @@ fn a_bad_key_or_no_credit_skips_the_vendor_without_climbing_its_rungs() {
 #[test]
 fn a_job_waits_for_a_key_that_works_and_says_so() {
     let mut world = World::new();
-    world.acme.vendor.revoke_key(KEY);
+    world.acme.sim.revoke_key(KEY);
     let batch = world.submit(acme_job(mins(1)), 1);
     world.wait(mins(10));
     assert_eq!(world.waiting(batch), "Acme: list: the key [redacted] is not valid");
-    assert_eq!(world.acme.vendor.call_count(Operation::Launch), 0);
+    assert_eq!(world.acme.sim.call_count(Operation::Launch), 0);
     world.use_acme_key("second-key", ACCOUNT);
     assert!(world.time_until_machine(1, Phase::Intended) < secs(5));
     world.finish();
@@ -75,11 +75,11 @@ fn launches_are_paced_and_the_jobs_that_wait_for_a_slot_go_nowhere_else() {
 #[test]
 fn a_rate_limited_launch_is_tried_again_on_the_same_rung() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::RateLimited)]);
+    world.acme.sim.inject(Operation::Launch, [Fault::Refuse(ErrorKind::RateLimited)]);
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until_job(batch, JobState::Succeeded);
     world.finish();
-    assert_eq!(world.acme.vendor.call_count(Operation::Launch), 2);
+    assert_eq!(world.acme.sim.call_count(Operation::Launch), 2);
     assert_eq!(world.acme.rented_types(), ["a10"]);
 }
 

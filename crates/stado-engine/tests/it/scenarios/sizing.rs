@@ -8,7 +8,7 @@ use super::{FIRST_AGENT, assert_has};
 use crate::world::setup::acme_job;
 use crate::world::{World, mins, secs};
 
-/// Changes what the agent of the next machine will report, before it calls in.
+/// Changes what the agent of the next machine will report, before it connects.
 fn next_machine_reports(world: &mut World, change: impl FnOnce(&mut Capacity)) {
     let agent = world.agents.all.len();
     world.until(|world| world.agents.all.len() > agent);
@@ -30,7 +30,8 @@ fn types_rented(world: &World) -> Vec<String> {
 fn an_image_that_is_larger_than_expected_gets_a_larger_disk_on_the_same_type() {
     let mut world = World::new();
     let mut spec = acme_job(mins(1));
-    (spec.need.disk, spec.need.data) = (Size::gib(28), Size::gib(20));
+    spec.need.disk = Size::gib(28);
+    spec.need.data = Size::gib(20);
     let batch = world.submit(spec, 1);
     next_machine_reports(&mut world, disk(101, 80));
     world.until_job(batch, JobState::Succeeded);
@@ -43,7 +44,7 @@ fn an_image_that_is_larger_than_expected_gets_a_larger_disk_on_the_same_type() {
 }
 
 #[test]
-fn a_disk_that_was_not_grown_moves_the_job_to_no_dearer_type() {
+fn a_disk_that_was_not_grown_moves_the_job_to_no_more_expensive_type() {
     let mut world = World::new();
     let mut spec = acme_job(mins(1));
     spec.need.disk = Size::gib(48);
@@ -73,7 +74,8 @@ fn a_machine_that_waits_for_its_driver_says_so_and_then_runs_the_job() {
     assert_eq!(world.machine(1).phase, Phase::Booting);
     assert_eq!(world.trouble(1), "its agent is waiting for the NVIDIA driver");
     let capacity = &mut world.agents.all[FIRST_AGENT].capacity;
-    (capacity.gpus, capacity.waiting_for) = (gpus, None);
+    capacity.gpus = gpus;
+    capacity.waiting_for = None;
     world.until_job(batch, JobState::Succeeded);
     assert_eq!((types_rented(&world).len(), world.trouble(1)), (1, ""));
     world.finish();

@@ -12,7 +12,7 @@ use crate::world::{World, mins};
 fn the_next_type_is_rented_once_a_launch_is_known_to_have_made_nothing() {
     for kind in [ErrorKind::Unexpected, ErrorKind::OfferUnusable] {
         let mut world = World::new();
-        world.acme.vendor.inject(Operation::Launch, [Fault::Refuse(kind)]);
+        world.acme.sim.inject(Operation::Launch, [Fault::Refuse(kind)]);
         let batch = world.submit(acme_job(mins(1)), 1);
         let waited = world.time_until_machine(2, Phase::Intended);
         assert_eq!(waited >= world.policy.limits.launch_grace, kind == ErrorKind::Unexpected);
@@ -27,10 +27,7 @@ fn the_next_type_is_rented_once_a_launch_is_known_to_have_made_nothing() {
 fn a_type_that_keeps_failing_is_skipped_ever_longer_and_never_pauses_its_vendor() {
     let mut world = World::new();
     world.set_quota(&[("acme", "nvidia-a10", 1)]);
-    world
-        .acme
-        .vendor
-        .inject_until_lifted(&[Operation::Launch], Fault::Refuse(ErrorKind::Unexpected));
+    world.acme.sim.inject_until_lifted(&[Operation::Launch], Fault::Refuse(ErrorKind::Unexpected));
     let batch = world.submit(acme_job(mins(1)), 1);
     for (machine, minutes) in [(1, 5), (2, 10), (3, 20), (4, 40)] {
         world.until_machine(machine, Phase::Released);

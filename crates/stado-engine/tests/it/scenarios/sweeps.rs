@@ -36,7 +36,8 @@ fn five_hundred_jobs_on_twenty_machines_idle_for_under_a_fiftieth_of_the_bill() 
     world.finish();
     assert_eq!((world.counts(batch).succeeded, world.acme.rented().len()), (500, 20));
     // Judged by the vendor's bill, and with the hand-over between two jobs counted as idle.
-    let (bill, ledger) = (world.bill().as_dollars(), world.ledger(None));
+    let bill = world.bill().as_dollars();
+    let ledger = world.ledger(None);
     let idle = (bill - ledger.boot - 500.0 * 0.72 / 6.0) / bill;
     println!("idle: {idle:.4} of {bill}; by the ledger {:.4}", ledger.idle / ledger.total());
     assert!(idle < 0.02 && ledger.idle < 0.02 * bill, "{idle} {ledger:?}");
@@ -46,7 +47,7 @@ fn five_hundred_jobs_on_twenty_machines_idle_for_under_a_fiftieth_of_the_bill() 
 fn parallel_limits_the_jobs_and_the_machines_until_it_is_changed() {
     let mut world = World::new();
     let steering = BatchLimits { parallel: Some(1), ..BatchLimits::default() };
-    let batch = world.submit_steered(gpu_job(mins(10)), 6, steering);
+    let batch = world.submit_with_limits(gpu_job(mins(10)), 6, steering);
     world.wait(mins(15));
     assert_eq!((world.counts(batch).running, world.records.machines.len()), (1, 1));
     assert_eq!(world.waiting(batch), "--parallel lets 1 run at once");
@@ -66,7 +67,7 @@ fn a_higher_priority_takes_the_next_free_place_on_another_batchs_machine() {
     let first = world.submit(acme_job(mins(10)), 3);
     world.until_running(first);
     let second = world.submit(acme_job(mins(10)), 1);
-    let third = world.submit_steered(
+    let third = world.submit_with_limits(
         acme_job(mins(10)),
         1,
         BatchLimits { priority: 1, ..BatchLimits::default() },
@@ -100,7 +101,7 @@ fn max_failures_cancels_what_is_queued() {
     let mut world = World::new();
     let steering =
         BatchLimits { max_failures: Some(3), parallel: Some(1), ..BatchLimits::default() };
-    let batch = world.submit_steered(failing_job(1), 10, steering);
+    let batch = world.submit_with_limits(failing_job(1), 10, steering);
     world.finish();
     assert_eq!((world.counts(batch).failed, world.counts(batch).cancelled), (3, 7));
     let (last, _) = &world.records.jobs[&JobId { batch, index: 9 }];
@@ -160,7 +161,8 @@ fn a_failed_jobs_machine_is_kept_for_as_long_as_asked_but_not_past_its_budget() 
             release_when_idle: true,
             ..failing_job(failures)
         };
-        let batch = world.submit_steered(spec, 1, BatchLimits { budget, ..BatchLimits::default() });
+        let batch =
+            world.submit_with_limits(spec, 1, BatchLimits { budget, ..BatchLimits::default() });
         world.until(|world| world.job(batch).state.is_final());
         world.crash(secs(5));
         let kept = world.time_until_machine(1, Phase::Releasing).as_secs() / 60;

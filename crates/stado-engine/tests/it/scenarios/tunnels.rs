@@ -26,7 +26,7 @@ fn a_tunnel_is_restored_after_a_crash_and_closed_with_its_machine() {
 }
 
 #[test]
-fn a_dial_that_fails_is_borne_for_longer_than_a_silent_agent() {
+fn a_dial_that_fails_is_tolerated_for_longer_than_a_silent_agent() {
     let (mut world, batch) = mid_tunnelled_job(10);
     world.set_dials_failing(true);
     world.wait(mins(50));
@@ -46,7 +46,7 @@ fn a_dial_that_fails_is_borne_for_longer_than_a_silent_agent() {
 }
 
 #[test]
-fn a_boot_that_fails_for_want_of_a_tunnel_says_so() {
+fn a_boot_that_fails_without_a_tunnel_says_so() {
     let mut world = World::new();
     world.use_tunnels();
     world.set_dials_failing(true);
@@ -107,7 +107,7 @@ fn nothing_is_rented_for_a_job_that_a_host_is_about_to_take_even_after_a_restart
 }
 
 #[test]
-fn a_host_that_drains_or_cannot_be_dialled_is_passed_over() {
+fn a_host_that_drains_or_cannot_be_dialled_is_skipped() {
     let mut world = World::with_host();
     let first = world.submit(gpu_job(mins(5)), 1);
     world.until_running(first);
@@ -126,14 +126,13 @@ fn a_host_that_drains_or_cannot_be_dialled_is_passed_over() {
 }
 
 #[test]
-fn a_busy_host_is_removed_only_if_its_jobs_are_to_be_put_back() {
+fn a_busy_host_is_removed_only_if_its_jobs_are_to_be_requeued() {
     let mut world = World::with_host();
     let batch = world.submit(gpu_job(mins(5)), 1);
     world.until_running(batch);
     let refused = world.fleet(FleetRequest::Remove { force: false });
-    assert!(
-        matches!(refused, Err(reason @ Rejection::HostBusy(_)) if reason.to_string().contains("--force"))
-    );
+    assert!(matches!(refused, Err(Rejection::HostBusy(_))));
+    assert_has(&refused.unwrap_err().to_string(), "--force");
     world.fleet(FleetRequest::Remove { force: true }).unwrap();
     world.finish();
     assert_eq!(world.losses(batch), [Some("its host was removed from the fleet"), None]);

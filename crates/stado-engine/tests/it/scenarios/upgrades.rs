@@ -21,7 +21,7 @@ fn an_outdated_agent_delivers_its_job_and_its_machine_is_then_released() {
 }
 
 #[test]
-fn a_hosts_outdated_agent_is_dismissed_only_once_it_has_delivered() {
+fn a_hosts_outdated_agent_is_shut_down_only_once_it_has_delivered() {
     let mut world = World::new();
     let batch = world.submit(cpu_job(mins(10)), 1);
     world.until_running(batch);

@@ -1,4 +1,4 @@
-//! Jobs that came with a token.
+//! Jobs that were submitted with a token.
 
 use stado_core::Money;
 use stado_engine::{Request, TokenOrder};
@@ -13,7 +13,7 @@ fn of(user: &str, spec: JobSpec) -> JobSpec {
 }
 
 impl World {
-    fn order_token(&mut self, name: &str, order: TokenOrder) {
+    fn change_token(&mut self, name: &str, order: TokenOrder) {
         self.request(Request::Token { name: name.to_owned(), order }).unwrap();
     }
 }
@@ -26,13 +26,13 @@ fn a_daily_budget_spans_a_users_batches_a_crash_and_a_new_token_and_limits_nobod
         daily_budget: Some(Money::cents(150)),
         token_digest: digest.to_owned(),
     };
-    world.order_token("ana", create("first"));
+    world.change_token("ana", create("first"));
     let batches = [(); 3].map(|()| world.submit(of("ana", acme_job(mins(600))), 1));
     world.until_running(batches[0]);
-    world.order_token("ana", TokenOrder::Revoke);
+    world.change_token("ana", TokenOrder::Revoke);
     world.until(|world| world.records.machines.values().all(|machine| !machine.is_held()));
     world.crash(secs(5));
-    world.order_token("ana", create("second"));
+    world.change_token("ana", create("second"));
     world.wait(mins(60));
     let spent = world.bill();
     assert!(Money::cents(130) < spent && spent <= Money::cents(150), "{spent}");
@@ -41,7 +41,7 @@ fn a_daily_budget_spans_a_users_batches_a_crash_and_a_new_token_and_limits_nobod
     let others = world.submit(of("bo", acme_job(mins(200))), 1);
     world.until_job(others, JobState::Succeeded);
     assert_eq!(batches.map(|batch| world.counts(batch).queued), [1; 3]);
-    world.order_token("ana", TokenOrder::Budget(None));
+    world.change_token("ana", TokenOrder::Budget(None));
     world.until_running(batches[0]);
     for batch in batches {
         world.request(Request::Cancel(stado_model::Target::Batch(batch))).unwrap();
@@ -77,7 +77,7 @@ fn a_users_job_is_rented_for_although_this_host_is_free() {
 
     let mut cpu = stado_core::Offer::cpu("cpu");
     cpu.cpus = Some(8);
-    world.revise("acme", |acme| acme.offers.push(cpu));
+    world.change_vendor("acme", |acme| acme.offers.push(cpu));
     world.set_quota(&[("acme", "cpu", 1)]);
     let batch = world.submit(of("ana", cpu_job(secs(1))), 1);
     world.until_job(batch, JobState::Succeeded);

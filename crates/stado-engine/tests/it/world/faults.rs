@@ -1,5 +1,4 @@
-//! What keeps a sound job from running: setups that fail, broken machines, and outages of the secret
-//! and object stores.
+//! Faults that are not a job's own: failing setups, broken machines, and outages of the stores.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,9 +20,9 @@ const STORE_RETRY: Duration = secs(4);
 pub struct Faults {
     pub secrets_are_down: bool,
     pub store_is_down: bool,
-    /// Whether a probe finds the store well even while it is down.
+    /// Whether a probe passes even while the store is down.
     pub probes_pass: bool,
-    /// Of the next machines to boot, last first.
+    /// The conditions of the next machines to boot, in reverse order.
     pub next_machines: Vec<Condition>,
     pub setups_run: usize,
 }
@@ -41,7 +40,7 @@ pub enum Condition {
 pub type Setups = BTreeMap<BatchId, Setup>;
 
 pub enum Setup {
-    /// With the attempts that wait for it.
+    /// The attempts that wait for the setup.
     Running(Vec<AttemptId>),
     Done,
 }
@@ -54,7 +53,7 @@ impl World {
         }
     }
 
-    /// What the coordinator's end of a link says in place of sending a start that it cannot.
+    /// The event that the coordinator sends the engine if it cannot send this start.
     pub(super) fn obstacle(
         &self,
         link: LinkId,
@@ -77,7 +76,7 @@ impl World {
         self.deliver_after(secs(1), Event::Probed { batch, failure });
     }
 
-    /// The engine hears of a result only once it is stored.
+    /// The engine is told of a result only once it is stored.
     pub(super) fn store_result(&mut self, link: LinkId, attempt: AttemptId, report: Report) {
         if !self.agents.all.iter().any(|agent| agent.link == Some(link)) {
             return;

@@ -1,4 +1,4 @@
-//! A coordinator, its vendors and its agents, in which everything follows from one seed.
+//! The simulation: a coordinator, its vendors and its agents, all determined by one seed.
 
 pub mod agents;
 pub mod faults;
@@ -28,16 +28,16 @@ use self::operator::Operator;
 use self::records::Records;
 use self::trace::Trace;
 use self::tunnels::Tunnels;
-use self::vendors::{Site, Tamper};
+use self::vendors::{SimVendor, Tamper};
 use crate::invariants;
 
 /// How long, on the virtual clock, a condition is waited for.
-const PATIENCE: Duration = Duration::from_hours(12);
+const WAIT_TIMEOUT: Duration = Duration::from_hours(12);
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 type Action = Box<dyn FnOnce(&mut World)>;
 
-/// A kind of moment. One just after a commit is also just before the calls that it orders.
+/// A point at which the coordinator can crash. `AfterCommit` is before the effects of that commit.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Crash {
     BeforeCommit,
@@ -52,8 +52,8 @@ pub struct World {
     /// Set while the profile is overwritten.
     pub policy_before_accident: Option<Policy>,
     pub operator: Operator,
-    pub acme: Site,
-    pub bolt: Site,
+    pub acme: SimVendor,
+    pub bolt: SimVendor,
     pub agents: Agents,
     pub faults: Faults,
     pub tunnels: Tunnels,
@@ -61,9 +61,9 @@ pub struct World {
     pub records: Records,
     /// Rewrites vendors' answers, for what the simulator would never say.
     pub tamper: Option<Tamper>,
-    /// The coordinator crashes after the next commit that has such an effect, and none is made.
+    /// The coordinator crashes after the next commit that has such an effect, and runs no effect.
     pub crash_before: Option<fn(&Effect) -> bool>,
-    /// The coordinator crashes at such a moment, once so many have passed.
+    /// The coordinator crashes at such a point, after skipping this many of them.
     pub crash_at: Option<(Crash, u32)>,
     /// Whether lists leave machines out without saying so.
     pub lists_are_partial: bool,
@@ -75,11 +75,12 @@ pub struct World {
     behind_at_last_step: SignedDuration,
     /// Whether the clock went back between two coordinators, so that neither knows by how much.
     pub has_lost_time: bool,
-    agenda: BTreeMap<(Timestamp, u64), Action>,
+    /// The actions that are scheduled, by time and then in order of creation.
+    scheduled: BTreeMap<(Timestamp, u64), Action>,
     last_serial: u64,
     driver: Option<Driver>,
-    /// Rises with each crash.
-    life: u32,
+    /// The number of crashes so far.
+    generation: u32,
     asleep: bool,
     inbox: Vec<Event>,
     replies: BTreeMap<RequestId, Result<Reply, Rejection>>,
@@ -100,8 +101,8 @@ impl World {
             policy: setup::policy(),
             policy_before_accident: None,
             operator: Operator::default(),
-            acme: Site::new(&setup::ACME, &clock),
-            bolt: Site::new(&setup::BOLT, &clock),
+            acme: SimVendor::new(&setup::ACME, &clock),
+            bolt: SimVendor::new(&setup::BOLT, &clock),
             agents: Agents::default(),
             faults: Faults::default(),
             tunnels: Tunnels::default(),
@@ -116,10 +117,10 @@ impl World {
             behind: SignedDuration::ZERO,
             behind_at_last_step: SignedDuration::ZERO,
             has_lost_time: false,
-            agenda: BTreeMap::new(),
+            scheduled: BTreeMap::new(),
             last_serial: 0,
             driver: None,
-            life: 0,
+            generation: 0,
             asleep: false,
             inbox: Vec::new(),
             replies: BTreeMap::new(),
@@ -139,7 +140,7 @@ impl World {
 
     pub fn after(&mut self, delay: Duration, action: impl FnOnce(&mut Self) + 'static) {
         let key = (self.now() + delay, self.serial());
-        self.agenda.insert(key, Box::new(action));
+        self.scheduled.insert(key, Box::new(action));
     }
 
     pub fn wait(&mut self, time: Duration) {
@@ -151,7 +152,7 @@ impl World {
 
     #[track_caller]
     pub fn until(&mut self, holds: impl Fn(&Self) -> bool) {
-        let end = self.now() + PATIENCE;
+        let end = self.now() + WAIT_TIMEOUT;
         while !holds(self) {
             assert!(self.now() < end, "what was waited for never happened");
             self.advance(end);
@@ -159,20 +160,22 @@ impl World {
     }
 
     pub fn stop_faults(&mut self) {
-        (self.tamper, self.crash_before, self.crash_at) = (None, None, None);
-        self.mend_profile();
-        self.acme.mend();
-        self.bolt.mend();
-        self.agents.boot = agents::Boot::Well;
+        self.tamper = None;
+        self.crash_before = None;
+        self.crash_at = None;
+        self.restore_profile();
+        self.acme.clear_faults();
+        self.bolt.clear_faults();
+        self.agents.boot = agents::Boot::Normal;
         self.set_dials_failing(false);
         self.stop_job_faults();
     }
 
-    /// Stops all faults, lets the work run out, and makes the final checks.
+    /// Stops all faults, lets the work finish, and makes the final checks.
     #[track_caller]
     pub fn finish(&mut self) {
         self.stop_faults();
-        let end = self.now() + PATIENCE;
+        let end = self.now() + WAIT_TIMEOUT;
         while self.now() < end && !(self.is_idle() && self.acme.is_clear() && self.bolt.is_clear())
         {
             self.advance(end);
@@ -195,19 +198,19 @@ impl World {
         self.last_serial
     }
 
-    /// Moves on to the next moment at which anything happens, but not past `limit`.
+    /// Advances to the next moment at which anything happens, but not past `limit`.
     fn advance(&mut self, limit: Timestamp) {
         let moments = [
             (self.is_up() && !self.inbox.is_empty()).then(|| self.now()),
             self.wake_at(),
-            self.agenda.first_key_value().map(|((at, _), _)| *at),
-            self.acme.vendor.next_change(),
-            self.bolt.vendor.next_change(),
+            self.scheduled.first_key_value().map(|((at, _), _)| *at),
+            self.acme.sim.next_change(),
+            self.bolt.sim.next_change(),
         ];
         self.clock.set(moments.into_iter().flatten().fold(limit, Timestamp::min).max(self.now()));
         self.follow_power();
         let now = self.now();
-        while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
+        while let Some(due) = self.scheduled.first_entry().filter(|entry| entry.key().0 <= now) {
             due.remove()(self);
             self.follow_power();
         }
@@ -225,9 +228,12 @@ impl World {
             self.trace.note("the events of that step are lost");
             return self.crash(RESTART_DELAY);
         }
-        let (now, events) = (self.now() - self.behind, std::mem::take(&mut self.inbox));
+        let now = self.now() - self.behind;
+        let events = std::mem::take(&mut self.inbox);
         self.behind_at_last_step = self.behind;
-        events.iter().for_each(|event| self.trace.event(event));
+        for event in &events {
+            self.trace.event(event);
+        }
         let uptime = self.since(Timestamp::UNIX_EPOCH);
         let driver = self.driver.as_mut().unwrap();
         let commits = driver.commits();
@@ -236,7 +242,9 @@ impl World {
             self.records.note_commit();
         }
         assert!(driver.engine().wake_at().is_none_or(|at| at > now), "the engine would spin");
-        effects.iter().for_each(|effect| self.trace.effect(effect));
+        for effect in &effects {
+            self.trace.effect(effect);
+        }
         self.read_records(effects.iter().any(|effect| !matches!(effect, Effect::Call(..))));
         invariants::check_step(self, &effects);
 
@@ -273,12 +281,12 @@ impl World {
         self.drop_links();
         self.driver = None;
         self.tunnels.open.clear();
-        self.life += 1;
+        self.generation += 1;
         self.inbox.clear();
         self.after(down, Self::start);
     }
 
-    /// The same engine goes on afterwards, and sees its clock jump.
+    /// The same engine continues afterwards, and sees its clock jump.
     pub fn sleep(&mut self, time: Duration) {
         if !self.is_up() {
             return;
@@ -324,9 +332,9 @@ impl World {
 
     /// The event is lost if the coordinator crashes first.
     fn deliver_after(&mut self, delay: Duration, event: Event) {
-        let life = self.life;
+        let generation = self.generation;
         self.after(delay, move |world| {
-            if world.life == life {
+            if world.generation == generation {
                 world.deliver(event);
             }
         });
@@ -335,19 +343,20 @@ impl World {
     fn start(&mut self) {
         self.trace.note("a coordinator starts");
         self.has_lost_time |= self.behind > self.behind_at_last_step;
-        let (store, now) = (self.store.clone(), self.now() - self.behind);
+        let store = self.store.clone();
+        let now = self.now() - self.behind;
         let lease = self.runtime.block_on(store.take_lease(&setup::deployment())).unwrap();
         let driver = Driver::start(store, lease, self.policy.clone(), now);
         self.driver = Some(self.runtime.block_on(driver).unwrap());
-        self.tick(self.life);
+        self.tick(self.generation);
     }
 
-    fn tick(&mut self, life: u32) {
-        if self.life == life {
+    fn tick(&mut self, generation: u32) {
+        if self.generation == generation {
             if self.is_up() {
                 self.deliver(Event::Tick);
             }
-            self.after(self.policy.tick, move |world| world.tick(life));
+            self.after(self.policy.tick, move |world| world.tick(generation));
         }
     }
 }
@@ -399,11 +408,16 @@ impl World {
 
     #[track_caller]
     pub fn submit(&mut self, spec: JobSpec, jobs: u32) -> BatchId {
-        self.submit_steered(spec, jobs, BatchLimits::default())
+        self.submit_with_limits(spec, jobs, BatchLimits::default())
     }
 
     #[track_caller]
-    pub fn submit_steered(&mut self, spec: JobSpec, jobs: u32, steering: BatchLimits) -> BatchId {
+    pub fn submit_with_limits(
+        &mut self,
+        spec: JobSpec,
+        jobs: u32,
+        steering: BatchLimits,
+    ) -> BatchId {
         let submission = self.draft(spec, jobs, steering);
         match self.request(Request::Submit(submission)) {
             Ok(Reply::Submitted(batch)) => batch,

@@ -14,11 +14,11 @@ pub struct Operator {
     pub releases: Vec<ReleaseOfAll>,
 }
 
-/// How things stood when the order was committed.
+/// The state when the request was committed.
 pub struct ReleaseOfAll {
     pub at: Timestamp,
     pub machines: Vec<MachineId>,
-    /// Each with the number of times that it had been resumed.
+    /// How many times each batch had been resumed.
     pub batches: BTreeMap<BatchId, u32>,
 }
 
@@ -29,8 +29,8 @@ impl World {
         id
     }
 
-    /// The order does not reach a provider that is fenced. A request in the same step may have come
-    /// after it.
+    /// The request does not reach a provider that is fenced. A request in the same step may have
+    /// come after it.
     pub(super) fn note_reply(&mut self, id: RequestId, is_alone: bool) {
         let is_fenced = |provider| self.policy.selection.check(provider).is_err();
         if !self.operator.pending.contains(&id)

@@ -1,4 +1,4 @@
-//! Accidents to the profile. It is a real file, read by the code that a coordinator reads it with.
+//! Accidental changes to the profile. It is a real file, read by the coordinator's own code.
 
 use std::collections::BTreeSet;
 
@@ -11,16 +11,17 @@ use stado_engine::{ConfigError, Policy};
 use super::World;
 
 impl World {
-    /// Replaces the file with `text` until it is [mended](Self::mend_profile).
+    /// Replaces the file with `text` until it is [restored](Self::restore_profile).
     pub fn overwrite_profile(&mut self, text: &str) {
         if self.policy_before_accident.is_some() {
             return;
         }
         self.policy_before_accident = Some(self.policy.clone());
         let folder = tempfile::tempdir().unwrap();
-        let (home, environment) = (Home::at(folder.path().to_owned()), Environment::default());
+        let home = Home::at(folder.path().to_owned());
+        let environment = Environment::default();
         let mut registry = Registry::default();
-        for vendor in self.sites().map(|site| site.descriptor) {
+        for vendor in self.vendors().map(|vendor| vendor.descriptor) {
             registry.add(vendor, |_, _| Err(vendor.error(ErrorKind::Unsupported, "never built")));
         }
         let open = self.records.machines.values().filter(|record| record.is_open());
@@ -59,7 +60,7 @@ impl World {
         }
     }
 
-    pub fn mend_profile(&mut self) {
+    pub fn restore_profile(&mut self) {
         let Some(Policy { selection, overlay, budgets, .. }) = self.policy_before_accident.take()
         else {
             return;

@@ -10,13 +10,13 @@ use stado_model::{
 
 use super::World;
 
-/// The jobs of a larger batch are read only this far.
+/// Only this many jobs of a batch are read.
 pub const JOBS_READ: u32 = 64;
 const BATCHES_READ: u32 = 1000;
 
 #[derive(Default)]
 pub struct Records {
-    /// Released ones too.
+    /// Includes released machines.
     pub machines: BTreeMap<MachineId, MachineRecord>,
     pub batches: BTreeMap<BatchId, Batch>,
     pub jobs: BTreeMap<JobId, (Job, Vec<Attempt>)>,
@@ -30,9 +30,10 @@ pub struct Records {
 }
 
 impl Records {
-    /// Reading the store takes longer than a step, so it is done only after this.
+    /// Reading the store takes longer than a step, so it is done only after a commit.
     pub(super) fn note_commit(&mut self) {
-        (self.are_stale, self.jobs_are_stale) = (true, true);
+        self.are_stale = true;
+        self.jobs_are_stale = true;
     }
 }
 
@@ -85,7 +86,7 @@ impl World {
         self.records.batches[&batch].counts
     }
 
-    /// Until an agent has begun the batch's first job.
+    /// Waits until an agent has begun the batch's first job.
     #[track_caller]
     pub fn until_running(&mut self, batch: BatchId) {
         let job = JobId { batch, index: 0 };
@@ -102,7 +103,7 @@ impl World {
         self.until(|world| world.phase(number) >= Some(phase));
     }
 
-    /// Unless `every_job`, it reads only the jobs of batches that have changed.
+    /// Unless `every_job` is set, this reads only the jobs of batches that have changed.
     pub(super) fn read_records(&mut self, every_job: bool) {
         let Self { records, store, trace, runtime, .. } = self;
         records.jobs_before.clear();

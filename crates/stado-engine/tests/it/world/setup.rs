@@ -27,7 +27,7 @@ pub const CHECKPOINTS: &str = "CHECKPOINTS";
 pub const FILLS_DISK: &str = "FILLS_DISK";
 /// The setup that fails on every machine.
 pub const WRONG_SETUP: &str = "false";
-/// The machines of each accelerator that may be held at once.
+/// How many machines of each accelerator may be held at once.
 pub const QUOTA: u32 = 2;
 
 pub static ACME: LazyLock<Descriptor> = LazyLock::new(|| {
@@ -109,7 +109,7 @@ pub fn policy() -> Policy {
     }
 }
 
-/// A key stands for its own digest.
+/// The key itself is used as its digest.
 pub fn vendor_policy(descriptor: &'static Descriptor) -> VendorPolicy {
     VendorPolicy {
         sold_host: None,
@@ -124,7 +124,7 @@ pub fn vendor_policy(descriptor: &'static Descriptor) -> VendorPolicy {
     }
 }
 
-/// A job that only this host can run. A pretend agent takes the command for its seconds.
+/// A job that only this host can run. A simulated agent reads the command as a number of seconds.
 pub fn cpu_job(lasts: Duration) -> JobSpec {
     JobSpec::new(Command::Shell(lasts.as_secs().to_string()))
 }

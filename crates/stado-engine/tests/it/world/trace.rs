@@ -1,4 +1,4 @@
-//! A line for all that happens. A test that fails prints the last of them.
+//! A log of everything that happens in a world. A test that fails prints its last lines.
 
 use std::fmt::Display;
 
@@ -22,13 +22,13 @@ impl Trace {
         Self { lines: Vec::new(), seed, start: clock.now(), clock }
     }
 
-    pub fn count(&self, words: &str) -> usize {
-        self.lines.iter().filter(|line| line.contains(words)).count()
+    pub fn count(&self, text: &str) -> usize {
+        self.lines.iter().filter(|line| line.contains(text)).count()
     }
 
-    pub fn note(&mut self, words: impl Display) {
+    pub fn note(&mut self, text: impl Display) {
         let seconds = self.clock.now().duration_since(self.start).as_secs();
-        self.lines.push(format!("{seconds:>6}s {words}"));
+        self.lines.push(format!("{seconds:>6}s {text}"));
     }
 
     pub fn event(&mut self, event: &Event) {
@@ -45,7 +45,7 @@ impl Trace {
             Event::Finished { link, attempt, report } => {
                 format!("-> {link:?} finished {attempt}: {:?}", report.outcome)
             }
-            Event::Answer { provider, answer, .. } => format!("-> {provider} {}", said(answer)),
+            Event::Answer { provider, answer, .. } => format!("-> {provider} {}", describe(answer)),
             other => format!("-> {other:?}"),
         });
     }
@@ -54,7 +54,8 @@ impl Trace {
         self.note(match effect {
             Effect::Call(vendor, Call::Offers(need)) => format!("<- {} Offers({need})", vendor.id),
             Effect::Call(vendor, call @ Call::Launch { request, .. }) => {
-                let (lifetime, disk) = (request.lifetime, request.disk_gib());
+                let lifetime = request.lifetime;
+                let disk = request.disk_gib();
                 format!("<- {} {call:?} for {lifetime:?}, disk: {disk} GiB", vendor.id)
             }
             Effect::Call(vendor, call) => format!("<- {} {call:?}", vendor.id),
@@ -62,7 +63,7 @@ impl Trace {
                 format!("<- {link:?} is welcome with {} attempts", kept.len())
             }
             Effect::Tell(link, Order::Start { attempt, among: Some(among), .. }) => {
-                format!("<- {link:?} lines up {attempt} among {among}")
+                format!("<- {link:?} prefetches {attempt}, {among} at once")
             }
             Effect::Tell(link, Order::Start { attempt, gpus, .. }) => {
                 format!("<- {link:?} starts {attempt} on {gpus:?}")
@@ -96,7 +97,7 @@ impl Drop for Trace {
     }
 }
 
-fn said(answer: &Answer) -> String {
+fn describe(answer: &Answer) -> String {
     let brief = |machine: &Machine| format!("{} {}", machine.reference.id, machine.word);
     let all = |machines: &Vec<Machine>| machines.iter().map(brief).collect::<Vec<_>>().join(", ");
     let (subject, result) = match answer {
@@ -127,10 +128,10 @@ fn said(answer: &Answer) -> String {
             (format!("halts machine {}", id.0), result.as_ref().map(|()| "accepted".to_owned()))
         }
         Answer::ListingRead(result) => {
-            ("stands".to_owned(), result.as_ref().map(|it| format!("{it:?}")))
+            ("reads our listing".to_owned(), result.as_ref().map(|it| format!("{it:?}")))
         }
         Answer::ListingChanged(result) => {
-            ("trades".to_owned(), result.as_ref().map(|()| "done".to_owned()))
+            ("changes our listing".to_owned(), result.as_ref().map(|()| "done".to_owned()))
         }
     };
     format!("{subject}: {}", result.unwrap_or_else(ToString::to_string))

@@ -1,4 +1,4 @@
-//! Pretend tunnels. An agent that needs one gets through only while the engine keeps it open.
+//! Simulated tunnels. An agent that needs one gets through only while the engine keeps it open.
 
 use std::collections::BTreeSet;
 
@@ -25,11 +25,13 @@ impl World {
         self.change_policy(|policy| policy.route.as_mut().unwrap().address = None);
     }
 
-    /// As when the coordinator's network blocks SSH. Vendors still answer.
+    /// Simulates that the coordinator's network blocks SSH. Vendors still answer.
     pub fn set_dials_failing(&mut self, failing: bool) {
         if std::mem::replace(&mut self.tunnels.failing, failing) != failing {
             self.trace.note(if failing { "every dial fails" } else { "dials succeed again" });
-            self.tunnels.open.clone().into_iter().for_each(|worker| self.set_tunnel(worker, true));
+            for worker in self.tunnels.open.clone() {
+                self.set_tunnel(worker, true);
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! The simulated vendors, and the calls on their way to and from them.
+//! The simulated vendors, and the delivery of calls and answers.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -14,14 +14,15 @@ use super::setup::{self, ACCOUNT, KEY};
 use super::{Crash, RESTART_DELAY, World, secs};
 
 /// Machines that a person has named with our prefix.
-const HAND_MADE: [&str; 3] =
+const NAMED_BY_USERS: [&str; 3] =
     ["wisent-agent-runner-01", "wisent-agent-jenkins", "wisent-agent-notes-k7x2"];
 
 pub type Tamper = Box<dyn FnMut(&Call, Answer) -> Answer>;
 
-pub struct Site {
+/// One simulated vendor, and the delays of the network to it.
+pub struct SimVendor {
     pub descriptor: &'static Descriptor,
-    pub vendor: Vendor,
+    pub sim: Vendor,
     /// The seconds before a call takes effect.
     pub call_delay: RangeInclusive<u64>,
     /// The seconds from then until its answer arrives.
@@ -30,7 +31,7 @@ pub struct Site {
     pub foreign: Vec<String>,
 }
 
-impl Site {
+impl SimVendor {
     pub fn new(descriptor: &'static Descriptor, clock: &VirtualClock) -> Self {
         let vendor = Vendor::new(descriptor.offers.clone(), clock.clone());
         vendor.add_key(KEY, ACCOUNT);
@@ -39,15 +40,15 @@ impl Site {
         let names = ["wisent-agent-a10-1700000000-1-z9z9", "wisent-agents-db", ""];
         let foreign = names
             .iter()
-            .chain(&HAND_MADE)
+            .chain(&NAMED_BY_USERS)
             .map(|name| vendor.plant(ACCOUNT, name, &descriptor.offers[0]))
             .collect();
-        Self { descriptor, vendor, call_delay: 1..=1, answer_delay: 1..=1, foreign }
+        Self { descriptor, sim: vendor, call_delay: 1..=1, answer_delay: 1..=1, foreign }
     }
 
-    /// Every machine that a call ever made, oldest first.
+    /// Every machine that a call ever created, oldest first.
     pub fn rented(&self) -> Vec<Instance> {
-        self.vendor.history().into_iter().filter(|machine| !machine.planted).collect()
+        self.sim.history().into_iter().filter(|machine| !machine.planted).collect()
     }
 
     pub fn rented_types(&self) -> Vec<String> {
@@ -56,7 +57,7 @@ impl Site {
 
     /// The machines of ours that are being paid for.
     pub fn billing(&self) -> Vec<Instance> {
-        let mut machines = self.vendor.machines();
+        let mut machines = self.sim.machines();
         machines.retain(|machine| !self.foreign.contains(&machine.id));
         machines
     }
@@ -65,50 +66,51 @@ impl Site {
         self.billing().is_empty()
     }
 
-    pub fn mend(&self) {
-        self.vendor.lift_faults();
+    pub fn clear_faults(&self) {
+        self.sim.lift_faults();
         for offer in &self.descriptor.offers {
-            self.vendor.set_stock(&offer.instance_type, usize::MAX);
+            self.sim.set_stock(&offer.instance_type, usize::MAX);
         }
-        for machine in self.vendor.history() {
-            self.vendor.set_word(&machine.id, None);
+        for machine in self.sim.history() {
+            self.sim.set_word(&machine.id, None);
         }
     }
 }
 
 impl World {
-    pub fn sites(&self) -> [&Site; 2] {
+    pub fn vendors(&self) -> [&SimVendor; 2] {
         [&self.acme, &self.bolt]
     }
 
-    pub fn site(&self, provider: &str) -> &Site {
-        self.sites().into_iter().find(|site| site.descriptor.id == provider).unwrap()
+    pub fn vendor(&self, provider: &str) -> &SimVendor {
+        self.vendors().into_iter().find(|vendor| vendor.descriptor.id == provider).unwrap()
     }
 
     /// What both vendors have billed.
     pub fn bill(&self) -> Money {
-        self.sites().iter().map(|site| site.vendor.bill()).sum()
+        self.vendors().iter().map(|vendor| vendor.sim.bill()).sum()
     }
 
-    /// Puts another vendor in the place of Acme or Bolt, before any time has passed.
-    pub fn revise(&mut self, provider: &str, change: impl FnOnce(&mut Descriptor)) {
-        let mut descriptor = self.site(provider).descriptor.clone();
+    /// Changes the descriptor of Acme or Bolt. Call this before any time has passed.
+    pub fn change_vendor(&mut self, provider: &str, change: impl FnOnce(&mut Descriptor)) {
+        let mut descriptor = self.vendor(provider).descriptor.clone();
         change(&mut descriptor);
         let descriptor = &*Box::leak(Box::new(descriptor));
         let index = usize::from(provider == "bolt");
         self.policy.vendors[index] = setup::vendor_policy(descriptor);
-        *[&mut self.acme, &mut self.bolt][index] = Site::new(descriptor, &self.clock);
+        *[&mut self.acme, &mut self.bolt][index] = SimVendor::new(descriptor, &self.clock);
     }
 
-    /// Makes Acme a vendor whose machines can stop themselves, before any time has passed.
-    pub fn let_acme_restart(&mut self) {
-        self.revise("acme", |acme| {
+    /// Makes Acme a vendor whose machines can stop themselves. Call this before any time has
+    /// passed.
+    pub fn enable_acme_restarts(&mut self) {
+        self.change_vendor("acme", |acme| {
             acme.self_stop = Some("poweroff");
             acme.restarts = true;
             // A cent an hour for the 100 GiB of a machine.
             acme.stopped_disk_price = Money::micros(67_200);
         });
-        self.acme.vendor.set_halted_price(Money::cents(1));
+        self.acme.sim.set_halted_price(Money::cents(1));
     }
 
     /// Declares this many machines of each accelerator, and none of any other.
@@ -128,7 +130,7 @@ impl World {
         });
     }
 
-    /// It comes back last in the order of preference.
+    /// The vendor returns last in the order of preference.
     pub fn lift_fence(&mut self, provider: &'static str) {
         self.policy.selection.disabled.retain(|id| *id != provider);
         self.restore_vendors();
@@ -136,7 +138,7 @@ impl World {
 
     /// Gives the policy each vendor that passes the fence again.
     pub(super) fn restore_vendors(&mut self) {
-        let vendors = self.sites().map(|site| site.descriptor);
+        let vendors = self.vendors().map(|vendor| vendor.descriptor);
         self.change_policy(|policy| {
             for vendor in vendors.into_iter().filter(|it| policy.selection.check(it.id).is_ok()) {
                 if policy.vendors.iter().all(|it| it.descriptor.id != vendor.id) {
@@ -146,26 +148,28 @@ impl World {
         });
     }
 
-    /// Calls Acme with `key` from now on. The key is one of `account`.
+    /// Calls Acme with `key` from now on. The key belongs to `account`.
     pub fn use_acme_key(&mut self, key: &str, account: &str) {
-        self.acme.vendor.add_key(key, account);
+        self.acme.sim.add_key(key, account);
         self.change_policy(|policy| {
             let acme = policy.vendors.iter_mut().filter(|vendor| vendor.descriptor.id == "acme");
-            acme.for_each(|acme| acme.account = Ok(key.to_owned()));
+            for acme in acme {
+                acme.account = Ok(key.to_owned());
+            }
         });
     }
 
     pub(super) fn call(&mut self, provider: &'static str, call: Call) {
         let policy = self.policy.vendors.iter().find(|vendor| vendor.descriptor.id == provider);
         let account = policy.unwrap().account.clone().unwrap();
-        let site = self.site(provider);
-        let delays = [site.call_delay.clone(), site.answer_delay.clone()];
-        let [there, back] = delays.map(|seconds| secs(self.rng.u64(seconds)));
-        let life = self.life;
-        self.after(there, move |world| {
+        let vendor = self.vendor(provider);
+        let delays = [vendor.call_delay.clone(), vendor.answer_delay.clone()];
+        let [call_delay, answer_delay] = delays.map(|seconds| secs(self.rng.u64(seconds)));
+        let generation = self.generation;
+        self.after(call_delay, move |world| {
             // A call that had left before a crash may still arrive.
-            if world.life == life {
-                world.answer(provider, account, &call, back);
+            if world.generation == generation {
+                world.answer(provider, account, &call, answer_delay);
             } else if world.rng.bool() {
                 world.perform(provider, &account, &call);
             }
@@ -179,8 +183,8 @@ impl World {
             return self.crash(RESTART_DELAY);
         }
         if let (true, Answer::Listed(Ok(listed))) = (self.lists_are_partial, &mut answer) {
-            // Nothing but a list can tell of a twin, so none is hidden.
-            let rented = self.site(provider).rented();
+            // Only a list can reveal a twin, so none is hidden.
+            let rented = self.vendor(provider).rented();
             let is_twin = |name: &str| rented.iter().filter(|it| it.name == name).count() > 1;
             listed.retain(|machine| is_twin(&machine.name) || self.rng.bool());
             self.trace.note(format!("{provider}'s list is partial"));
@@ -192,16 +196,19 @@ impl World {
     }
 
     fn perform(&mut self, provider: &str, key: &str, call: &Call) -> Answer {
-        let site = self.site(provider);
+        let vendor = self.vendor(provider);
         // The fence withdraws the calls that are waiting for their turn.
         if self.policy.selection.check(provider).is_err() {
-            let error = Error::new(site.descriptor, ErrorKind::Unexpected, "cut short");
+            let error = Error::new(vendor.descriptor, ErrorKind::Unexpected, "cut short");
             return call.failed(error.with_retry(Retry::OutcomeUnknown));
         }
-        let cloud = SimProvider::new(site.descriptor, &site.vendor, key);
+        let cloud = SimProvider::new(vendor.descriptor, &vendor.sim, key);
         let answer = self.runtime.block_on(perform(&Provider::new(cloud), call));
         if let Answer::Listed(Ok(listed)) = &answer
-            && site.billing().iter().any(|m| listed.iter().all(|shown| shown.reference.id != m.id))
+            && vendor
+                .billing()
+                .iter()
+                .any(|m| listed.iter().all(|shown| shown.reference.id != m.id))
         {
             self.trace.note(format!("{provider}'s list leaves out a machine"));
         }

@@ -1,4 +1,4 @@
-//! The coordinator's own absence is no evidence.
+//! The coordinator's downtime and clock changes count against no agent or machine.
 
 use stado_model::{JobState, Phase};
 use stado_sim::{Fault, Operation};
@@ -9,7 +9,7 @@ use crate::world::setup::{ACME, acme_job, cpu_job};
 use crate::world::{World, mins, secs};
 
 #[test]
-fn after_a_sleep_or_a_restart_agents_get_a_fresh_allowance() {
+fn after_a_sleep_or_a_restart_agents_get_a_new_reconnect_allowance() {
     for leave in [World::sleep, World::crash] {
         let (mut world, rented, _) = mid_job(mins(30));
         let local = world.submit(cpu_job(mins(30)), 1);
@@ -40,7 +40,7 @@ fn a_machine_that_booted_while_the_coordinator_was_away_is_not_a_failed_boot() {
 fn an_agents_silence_counts_only_while_its_vendor_answers() {
     let (mut world, batch, _) = mid_job(mins(90));
     world.cut_link(FIRST_AGENT, mins(63));
-    world.acme.vendor.inject_until_lifted(Operation::ALL, Fault::Unreachable);
+    world.acme.sim.inject_until_lifted(Operation::ALL, Fault::Unreachable);
     world.wait(mins(60));
     world.finish();
     assert_eq!(world.losses(batch), [None]);
@@ -59,18 +59,18 @@ fn a_clock_set_back_does_not_keep_an_idle_machine() {
 }
 
 #[test]
-fn a_clock_set_back_does_not_blind_the_reaper() {
+fn a_clock_set_back_does_not_stop_the_reaper() {
     let (mut world, batch, id) = mid_job(mins(10));
     world.crash(secs(5));
     world.set_clock_back(mins(300));
-    world.acme.vendor.stop(&id);
+    world.acme.sim.stop(&id);
     assert!(world.time_until_machine(1, Phase::Releasing) < mins(1));
     world.finish();
     assert_eq!(world.job(batch).state, JobState::Succeeded);
 }
 
 #[test]
-fn a_clock_set_back_does_not_lift_the_boot_deadline() {
+fn a_clock_set_back_does_not_extend_the_boot_deadline() {
     let mut world = World::new();
     world.agents.boot = Boot::WithoutAgent;
     world.submit(acme_job(mins(1)), 1);
@@ -112,9 +112,9 @@ fn a_booting_machine_gets_minutes_to_find_a_coordinator_that_has_woken() {
 fn bursts_of_timeouts_and_short_cuts_do_not_add_up_to_a_lost_machine() {
     let (mut world, batch, _) = mid_job(mins(120));
     for _ in 0..6 {
-        world.acme.vendor.inject_until_lifted(Operation::ALL, Fault::Unreachable);
+        world.acme.sim.inject_until_lifted(Operation::ALL, Fault::Unreachable);
         world.wait(mins(8));
-        world.acme.vendor.lift_faults();
+        world.acme.sim.lift_faults();
         world.cut_link(FIRST_AGENT, mins(4));
         world.wait(mins(6));
     }
@@ -126,8 +126,8 @@ fn bursts_of_timeouts_and_short_cuts_do_not_add_up_to_a_lost_machine() {
 fn a_clock_set_forward_does_not_cut_short_the_wait_for_a_lagging_read() {
     for is_restarted in [false, true] {
         let mut world = World::new();
-        world.acme.vendor.set_read_lag(mins(4));
-        world.acme.vendor.set_boot_delay(mins(3));
+        world.acme.sim.set_read_lag(mins(4));
+        world.acme.sim.set_boot_delay(mins(3));
         let batch = world.submit(acme_job(mins(1)), 1);
         world.until_machine(1, Phase::Booting);
         if is_restarted {

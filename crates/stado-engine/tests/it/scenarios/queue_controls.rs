@@ -1,4 +1,4 @@
-//! What an operator orders, and what is kept for an operator to read.
+//! Pausing and draining the queue, and the capacity records that operators read.
 
 use stado_engine::Request;
 use stado_model::{JobState, Phase, QueueState};

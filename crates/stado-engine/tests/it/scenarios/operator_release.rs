@@ -46,11 +46,11 @@ fn a_release_checkpoints_and_pauses_the_batches_that_run_there_or_wait_for_it() 
 fn a_release_of_all_pauses_a_batch_that_waits_for_stock() {
     let mut world = World::new();
     world.set_quota(&[("acme", "nvidia-a10", 1)]);
-    world.acme.vendor.set_stock("a10", 0);
+    world.acme.sim.set_stock("a10", 0);
     let batch = world.submit(acme_job(mins(1)), 1);
     world.wait(mins(1));
     world.release_all();
-    world.acme.mend();
+    world.acme.clear_faults();
     world.wait(mins(30));
     assert!(world.acme.rented().is_empty());
     world.resume(batch);
@@ -68,7 +68,7 @@ fn a_release_waits_for_no_agent_beyond_the_wind_down() {
 }
 
 #[test]
-fn a_release_that_requeues_lets_the_job_go_on_elsewhere() {
+fn a_release_that_requeues_lets_the_job_continue_elsewhere() {
     let (mut world, batch, _) = mid_job(mins(30));
     assert_eq!(release(&mut world, ReleaseRequest { requeue: true, ..first_machine() }), []);
     world.finish();
