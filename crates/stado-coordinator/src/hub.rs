@@ -132,8 +132,8 @@ impl Hub {
         self.send(Input::Request(request, reply)).await;
         match replied.await {
             Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(Rejection::Refused(reason))) => Err(ApiError::refused(reason)),
-            Ok(Err(Rejection::Misconfigured(reason))) => Err(ApiError::misconfigured(reason)),
+            Ok(Err(it)) if it.is_misconfiguration() => Err(ApiError::misconfigured(it.to_string())),
+            Ok(Err(it)) => Err(ApiError::refused(it.to_string())),
             Err(_) => Err(ApiError::new(ErrorCode::InfraDown, "the coordinator is stopping")),
         }
     }

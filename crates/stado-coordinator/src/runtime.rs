@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
-use stado_engine::{Effect, Engine, Event, LinkId, Order, Rejection, Reply, RequestId};
+use stado_driver::Driver;
+use stado_engine::{Effect, Event, LinkId, Order, Rejection, Reply, RequestId};
 use stado_model::MachineRecord;
 use stado_protocol::ApiError;
 use stado_store::StoreError;
@@ -23,7 +24,7 @@ const LINGER: Duration = Duration::from_secs(10);
 const LARGEST_STEP: usize = 4096;
 
 pub(crate) struct Runtime {
-    engine: Engine,
+    driver: Driver,
     arms: Arms,
     tunnels: Tunnels,
     hub: Arc<Hub>,
@@ -40,14 +41,14 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(
-        engine: Engine,
+        driver: Driver,
         arms: Arms,
         hub: Arc<Hub>,
         inputs: mpsc::Receiver<Input>,
         held: watch::Sender<BTreeSet<String>>,
     ) -> Self {
         Self {
-            engine,
+            driver,
             arms,
             tunnels: Tunnels::new(hub.clone()),
             hub,
@@ -70,7 +71,7 @@ impl Runtime {
             let effects = self.step(events).await?;
             self.hub.note_change();
             // It reads every machine, and most steps are heartbeats that change none.
-            if published_at.replace(self.engine.commits()) != Some(self.engine.commits()) {
+            if published_at.replace(self.driver.commits()) != Some(self.driver.commits()) {
                 self.publish_holdings();
             }
             effects.into_iter().for_each(|effect| self.route(effect));
@@ -78,7 +79,7 @@ impl Runtime {
                 break;
             }
         }
-        if self.engine.is_idle() {
+        if self.driver.engine().is_idle() {
             for link in self.links.values() {
                 let _ = link.send(Order::ShutdownWhenIdle);
             }
@@ -87,9 +88,10 @@ impl Runtime {
     }
 
     fn publish_holdings(&self) {
-        let holds = self.engine.holds_machines();
+        let holds = self.driver.engine().holds_machines();
         self.holds_machines.send_if_modified(|held| std::mem::replace(held, holds) != holds);
-        let providers = BTreeSet::from_iter(self.engine.open_machines().map(|it| &it.provider));
+        let providers =
+            BTreeSet::from_iter(self.driver.engine().open_machines().map(|it| &it.provider));
         if !self.held.borrow().iter().eq(providers.iter().copied()) {
             self.held.send_replace(providers.into_iter().cloned().collect());
         }
@@ -100,7 +102,7 @@ impl Runtime {
     }
 
     pub fn held_machines(&self) -> Vec<MachineRecord> {
-        self.engine.open_machines().filter(|record| record.is_held()).cloned().collect()
+        self.driver.engine().open_machines().filter(|record| record.is_held()).cloned().collect()
     }
 
     /// Lets go of all else, which tells the links and the clients that the engine has stopped.
@@ -110,7 +112,8 @@ impl Runtime {
 
     async fn gather(&mut self) -> Option<Vec<Event>> {
         // Never longer than a second: timers stand still while a computer sleeps.
-        let until_due = self.engine.wake_at().map(|at| at.duration_since(Timestamp::now()));
+        let until_due =
+            self.driver.engine().wake_at().map(|at| at.duration_since(Timestamp::now()));
         let until_due = until_due.map_or(Duration::MAX, |wait| wait.try_into().unwrap_or_default());
         let (mut inputs, mut events) = (Vec::new(), Vec::new());
         tokio::select! {
@@ -153,7 +156,7 @@ impl Runtime {
 
     /// A database that fails, as on a full disk, is waited for: nothing may happen unrecorded.
     async fn step(&mut self, events: Vec<Event>) -> Result<Vec<Effect>> {
-        let mut result = self.engine.step(Timestamp::now(), uptime(), events).await;
+        let mut result = self.driver.step(Timestamp::now(), uptime(), events).await;
         loop {
             self.hub.records.stalled.send_replace(result.as_ref().err().map(ToString::to_string));
             match result {
@@ -165,7 +168,7 @@ impl Runtime {
                 Err(error) => tracing::error!("{error}; trying again"),
             }
             self.hub.stop.run_until_cancelled(sleep(Duration::from_secs(2))).await;
-            result = self.engine.commit().await;
+            result = self.driver.commit().await;
         }
     }
 
@@ -191,7 +194,7 @@ impl Runtime {
 
     fn is_done(&mut self, lifetime: Lifetime) -> bool {
         let at_rest = self.has_ticked && self.replies.is_empty();
-        if !(at_rest && self.engine.is_idle() && self.hub.uploads.is_empty()) {
+        if !(at_rest && self.driver.engine().is_idle() && self.hub.uploads.is_empty()) {
             self.last_busy = Instant::now();
         }
         let calls_are_over = at_rest && self.arms.is_idle();

@@ -12,7 +12,7 @@ use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, marketplace};
 use stado_engine::startup::Route;
-use stado_engine::{Limits, Notifying, Policy, VendorPolicy};
+use stado_engine::{ConfigError, Limits, Notifying, Policy, VendorPolicy};
 use stado_model::JobSpec;
 use stado_protocol::Token;
 use stado_protocol::link::own_login;
@@ -198,9 +198,9 @@ impl Settings {
             this_host: profile.this_host,
             vendors,
             retained: profile.retained,
-            unusable,
-            overlay,
-            route,
+            unusable: unusable.into_iter().map(ConfigError::new).collect(),
+            overlay: overlay.map_err(ConfigError::new),
+            route: route.map_err(ConfigError::new),
             prefix: profile.instance_prefix,
             limits: Limits {
                 idle_timeout: machines.idle_timeout,
@@ -246,9 +246,10 @@ impl Settings {
             ssh_user: ssh_user.unwrap_or(descriptor.ssh_user).to_owned(),
             sold_host: host.and_then(|host| host.as_str()).map(str::to_lowercase),
             offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
-            account,
+            account: account.map_err(ConfigError::new),
             misconfigured: (self.profile.retention_notice(descriptor.id).or(present.err()))
-                .or_else(|| self.credentials.current(descriptor).refusal()),
+                .or_else(|| self.credentials.current(descriptor).refusal())
+                .map(ConfigError::new),
             boot_settings: digest(&boot),
             launch_interval: settings.common.launch_interval.unwrap_or(descriptor.launch_interval),
         }

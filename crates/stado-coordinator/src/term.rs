@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_config::Profile;
-use stado_engine::{Engine, Event};
+use stado_driver::Driver;
+use stado_engine::Event;
 use stado_model::MachineRecord;
 use stado_protocol::ApiError;
 use stado_vault::{JobSecrets, SealingKey};
@@ -97,11 +98,11 @@ impl Term {
         let (policy, adapters) = settings.policy().await;
         let mut arms = Arms::new(office.tenure.clone());
         arms.replace(adapters);
-        let engine = Engine::start(store.clone(), office.lease.clone(), policy, Timestamp::now());
+        let engine = Driver::start(store.clone(), office.lease.clone(), policy, Timestamp::now());
         let engine = engine.await.map_err(stores::failure)?;
         tracing::info!(mark = deployment.mark, "coordinating {}", home.root().display());
 
-        let awaits_visitor = renewals.is_some() && engine.has_jobs_on_this_host();
+        let awaits_visitor = renewals.is_some() && engine.engine().has_jobs_on_this_host();
         hub.this_host_links.send_modify(|links| links.awaits_visitor = awaits_visitor);
         let runtime = Runtime::new(engine, arms, hub.clone(), received, held);
         let settings = Arc::new(Mutex::new(settings));

@@ -238,9 +238,14 @@ impl Descriptor {
         }
     }
 
+    /// Whether a Spot or an on-demand machine keeps its disk when it is stopped.
+    pub fn stop_keeps_disk(&self, spot: bool) -> bool {
+        !(spot && self.stopping_deletes_spot)
+    }
+
     /// The line by which a Spot or an on-demand machine halts and keeps its disk.
     pub fn self_stop_for(&self, spot: bool) -> Option<&'static str> {
-        self.self_stop.filter(|_| !(spot && self.stopping_deletes_spot))
+        self.self_stop.filter(|_| self.stop_keeps_disk(spot))
     }
 
     /// The line by which a Spot or an on-demand machine deletes itself.

@@ -60,9 +60,9 @@ impl<'a, F: Fn(&str)> Story<'a, F> {
 
     pub fn catch_up(&mut self, status: &Status) {
         (0..self.stalls.len()).for_each(|rank| self.tell_of_machines(rank));
-        let reasons = status.batches.iter().flat_map(|batch| &batch.waiting);
-        for reason in reasons.flat_map(|it| it.split("; ")).filter(|it| it.starts_with("budget:")) {
-            self.say(reason);
+        let reasons = status.batches.iter().flat_map(|batch| &batch.waits);
+        for reason in reasons.filter(|it| it.kind == stado_model::WaitKind::Budget) {
+            self.say(&reason.text);
         }
         for (job, attempt) in status.jobs.iter().flat_map(|j| j.history.iter().map(move |a| (j, a)))
         {

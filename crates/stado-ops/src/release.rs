@@ -75,7 +75,7 @@ impl Operator<'_> {
         let whole_batch =
             batch.filter(|it| matches!(target, Target::Batch(_)) || it.range.count() == 1);
         machines.retain(|record| {
-            let rented_for = record.rental.as_ref().map(|rental| rental.batch);
+            let rented_for = record.rental.as_ref().and_then(|rental| rental.workload.batch());
             whole_batch.as_ref().is_some_and(|batch| Some(batch.id) == rented_for)
                 || attempts.iter().any(|attempt| attempt.worker == WorkerId::Machine(record.id))
         });

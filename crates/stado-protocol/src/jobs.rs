@@ -193,6 +193,9 @@ pub struct BatchStatus {
     pub ended_at: Option<Timestamp>,
     pub counts: Counts,
     pub waiting: Option<String>,
+    /// The parts of `waiting`, each with its category.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<stado_model::Wait>,
     pub budget_usd: Option<f64>,
     pub priority: i32,
     pub parallel: Option<u32>,

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stado_core::Money;
-use stado_model::{BatchId, MachineId, MachineRecord, Phase};
+use stado_model::{BatchId, MachineId, MachineRecord, Phase, ReleaseKind};
 
 use crate::ApiError;
 
@@ -39,6 +39,9 @@ pub struct MachineStatus {
     #[schemars(with = "Option<String>")]
     pub released_at: Option<Timestamp>,
     pub release_reason: Option<String>,
+    /// The category of `release_reason`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release_kind: Option<ReleaseKind>,
     pub trouble: Option<String>,
 }
 
@@ -49,12 +52,13 @@ impl From<MachineRecord> for MachineStatus {
             number: record.id,
             stopped: record.is_stopped() && record.is_in_service(),
             silent_since: record.silent_since.filter(|_| record.takes_jobs()),
+            release_kind: record.release_kind(),
             user: record.user().map(str::to_owned),
             name: record.name,
             provider: record.provider,
             id: record.reference.map(|reference| reference.id),
             state: record.phase,
-            batch: record.rental.as_ref().map(|rental| rental.batch),
+            batch: record.rental.as_ref().and_then(|rental| rental.workload.batch()),
             instance_type: record.rental.map(|rental| rental.offer.instance_type),
             accel: record.quota_key,
             usd_per_hour,

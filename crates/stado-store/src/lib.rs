@@ -15,8 +15,7 @@ mod write;
 pub use database::Store;
 pub use lease::{Deployment, Holder, Lease, Standby};
 pub use objects::{Key, KeySource, Objects, Shelf};
-pub use read::Live;
-pub use write::Changes;
+pub use stado_model::{Changes, Live};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -6,28 +6,11 @@ use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, query};
 use stado_model::{
-    Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, MachineId, MachineRecord,
+    Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, Live, MachineId, MachineRecord,
     ProviderRecord, User,
 };
 
 use crate::{Result, Store, rows};
-
-/// All that the engine keeps in memory. Its size does not depend on how many jobs have finished,
-/// or on how many wait unclaimed.
-#[derive(Debug, PartialEq)]
-pub struct Live {
-    pub batches: Vec<Batch>,
-    /// The unfinished jobs of those batches, and the ones cancelled ahead of their turn.
-    pub jobs: Vec<Job>,
-    pub attempts: Vec<Attempt>,
-    pub machines: Vec<MachineRecord>,
-    pub providers: Vec<ProviderRecord>,
-    pub hosts: Vec<HostRecord>,
-    pub controls: Controls,
-    pub users: Vec<User>,
-    pub last_batch: u32,
-    pub last_machine: u32,
-}
 
 impl Store {
     pub async fn live(&self) -> Result<Live> {

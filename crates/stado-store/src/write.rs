@@ -5,8 +5,8 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, query, query_as};
 use stado_model::{
-    Attempt, AttemptId, Batch, Controls, Counts, HostRecord, Job, JobState, MachineRecord, Notice,
-    ProviderRecord, User,
+    Attempt, AttemptId, Batch, Changes, Controls, Counts, HostRecord, Job, JobState, MachineRecord,
+    Notice, ProviderRecord, User,
 };
 
 use crate::database::{known_format, silent};
@@ -16,25 +16,6 @@ use crate::{Lease, Result, Store, StoreError};
 const LONGEST_COMMIT: Duration = Duration::from_mins(1);
 
 type Statement = Query<'static, Any, AnyArguments>;
-
-/// Records to write together. Each replaces the one with its id, so writing them twice is safe.
-#[derive(Debug, Default, PartialEq)]
-pub struct Changes {
-    pub new_batches: Vec<Batch>,
-    /// Batches whose progress has changed. Their spec is not written again.
-    pub batches: Vec<Batch>,
-    pub jobs: Vec<Job>,
-    /// Attempts to delete, before any is written.
-    pub unstarted: Vec<AttemptId>,
-    pub attempts: Vec<Attempt>,
-    pub machines: Vec<MachineRecord>,
-    pub providers: Vec<ProviderRecord>,
-    pub hosts: Vec<HostRecord>,
-    pub controls: Option<Controls>,
-    pub users: Vec<User>,
-    /// One that is there already is left as it is.
-    pub notices: Vec<Notice>,
-}
 
 impl Store {
     /// Writes all of `changes` durably or none, and none if the lease has passed to another or a
@@ -214,7 +195,7 @@ fn machine(machine: &MachineRecord) -> Result<Statement> {
     .bind(machine.vendor_id().map(text))
     .bind(i64::from(machine.is_open()))
     .bind(serde_json::to_string(machine)?)
-    .bind(rented_for.map(|batch| i64::from(batch.0)))
+    .bind(rented_for.and_then(|it| it.batch()).map(|batch| i64::from(batch.0)))
     .bind(billed_until))
 }
 

@@ -66,7 +66,7 @@ pub fn checkpoint_warning(job: &JobStatus) -> Option<&String> {
 /// Why a machine was released before it became ready.
 pub fn failed_machine(machine: &MachineStatus) -> Option<String> {
     let reason = machine.release_reason.as_ref()?;
-    Some(match reason.contains(&machine.name) {
+    Some(match machine.release_kind == Some(stado_model::ReleaseKind::BootFailed) {
         true => reason.clone(),
         false => format!("{} did not start: {reason}", machine.name),
     })

@@ -27,7 +27,7 @@ impl MachineNotes {
         for provider in &status.providers {
             let is_used = held.iter().any(|machine| machine.provider == provider.provider);
             // The reason to wait is told on its own.
-            let is_told = batch.waiting.as_ref().is_some_and(|it| it.contains(&provider.error));
+            let is_told = batch.waits.iter().any(|wait| wait.text == provider.error);
             if is_used && !is_told {
                 lines.push(("", provider.error.clone()));
             }

@@ -83,14 +83,6 @@ pub fn legend<'a>(prospects: impl Iterator<Item = &'a RankedOffer> + Clone) -> V
 }
 
 /// Why it is passed over, less what its own row says, so that one cause reads the same on all rows.
-pub fn cause(RankedOffer { provider, offer, passed_over, .. }: &RankedOffer) -> Option<String> {
-    let (name, price) = (&offer.instance_type, offer.price.unwrap_or_default());
-    let subjects =
-        [format!("{provider}: "), format!("{name} at {price} an hour is "), format!("{name} is ")];
-    let cause = subjects.iter().fold(passed_over.as_deref()?, |cause, subject| {
-        cause.strip_prefix(subject.as_str()).unwrap_or(cause)
-    });
-    let own_quota = format!("quota set {provider} {} ", offer.quota_key());
-    let cause = cause.replace(&own_quota, &format!("quota set {provider} ACCELERATOR "));
-    Some(cause.replace(&format!("{name} has "), "it has "))
+pub fn cause(offer: &RankedOffer) -> Option<String> {
+    offer.skip_summary.clone().or_else(|| offer.passed_over.clone())
 }

@@ -262,6 +262,7 @@ async fn status_of(
         submitted_at: batch.submitted_at,
         counts: batch.counts,
         waiting: batch.waiting,
+        waits: batch.course.waits.clone(),
         budget_usd: batch.course.steering.budget.map(Money::as_dollars),
         priority: batch.course.steering.priority,
         parallel: batch.course.steering.parallel,

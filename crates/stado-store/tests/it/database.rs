@@ -267,7 +267,7 @@ async fn machines_are_found_by_their_batch_and_by_the_end_of_their_bill(url: &st
     let hour = Duration::from_hours(1);
     let meter = Meter::new(stado_core::Metering::by(hour), now());
     let metered = |id, batch, released_at| MachineRecord {
-        meter: Some(Meter { rented_for: Some(BatchId(batch)), ..meter.clone() }),
+        meter: Some(Meter { rented_for: Some(BatchId(batch).into()), ..meter.clone() }),
         released_at,
         ..machine(id, Phase::Ready)
     };

@@ -126,7 +126,7 @@ impl History {
     }
 
     fn has_borrowed(&self, machine: &MachineRecord) -> bool {
-        machine.meter.as_ref().is_some_and(|meter| meter.rented_for != Some(self.batch))
+        machine.meter.as_ref().is_some_and(|meter| meter.rented_for != Some(self.batch.into()))
     }
 
     /// The launch, the boot and the job, as far as the first that failed.

@@ -163,7 +163,10 @@ impl Watch<'_> {
         let released = async {
             loop {
                 self.look().await?;
-                if !self.machines.values().any(|it| it.is_held() && it.payer() == Some(self.batch))
+                if !self
+                    .machines
+                    .values()
+                    .any(|it| it.is_held() && it.payer() == Some(self.batch.into()))
                 {
                     return Ok(());
                 }
