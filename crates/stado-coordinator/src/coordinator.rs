@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::driver::Lifetime;
+use crate::event_loop::Lifetime;
 use crate::leader::{Candidate, LeaderSession, SessionEnd};
 use crate::lease::HeldLease;
 use crate::listeners::{Listeners, Routes};

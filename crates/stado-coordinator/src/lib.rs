@@ -9,7 +9,7 @@
 mod agents;
 mod api;
 mod coordinator;
-mod driver;
+mod event_loop;
 mod http_error;
 mod identity;
 mod leader;
@@ -26,6 +26,6 @@ mod webhook;
 pub use agents::local::agent_command;
 pub use api::{dashboard_page, in_process_api, openapi};
 pub use coordinator::Coordinator;
-pub use driver::Lifetime;
+pub use event_loop::Lifetime;
 
 type Result<T, E = stado_protocol::ApiError> = std::result::Result<T, E>;

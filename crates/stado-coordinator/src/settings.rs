@@ -1,5 +1,5 @@
-//! Turns the profile, the overlay and the credentials into the engine's policy and the arms'
-//! adapters. All are read again each tick and before each request.
+//! Builds the engine's policy and the vendors' adapters from the profile, the quota overlay and
+//! the credentials. All three are read again at each tick, and before a request that depends on them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use stado_core::registry::{Admitted, Registry};
 use stado_core::settings::ProviderSettings;
 use stado_core::{Descriptor, marketplace};
 use stado_engine::startup::Route;
-use stado_engine::{Limits, Notifying, Policy, VendorPolicy};
+use stado_engine::{ConfigError, Limits, Notifying, Policy, VendorPolicy};
 use stado_model::JobSpec;
 use stado_protocol::Token;
 use stado_protocol::link::own_login;
@@ -30,32 +30,32 @@ use crate::state::{AgentSettings, AppState, Input};
 use crate::storage::Records;
 use crate::{Result, identity};
 
-const KEY_PATIENCE: Duration = Duration::from_secs(3);
+const KEY_READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Settings {
     environment: Environment,
     registry: Arc<Registry>,
     state: Arc<AppState>,
-    /// The last one that loaded.
+    /// The last profile that loaded.
     pub profile: Profile,
     /// Why the profile no longer loads.
     pub profile_error: Option<String>,
     pub credentials: Credentials,
-    built: BTreeMap<&'static str, Built>,
+    cached: BTreeMap<&'static str, CachedAdapter>,
     /// The last adapter that each vendor had. A home is deleted one file at a time, so a reload can
     /// lose a credential or the profile before the deletion is noticed.
     pub last_adapters: Adapters,
     /// The providers at which machines are held.
-    held: watch::Receiver<BTreeSet<String>>,
+    providers_in_use: watch::Receiver<BTreeSet<String>>,
     pin: String,
-    /// None until the one that coordinators share has been read.
-    sealing_key: Option<EncryptionKey>,
+    /// The key that encrypts jobs' secrets. With a shared database, None until it has been read.
+    encryption_key: Option<EncryptionKey>,
     listeners: Arc<Listeners>,
     wants_agent: watch::Sender<bool>,
     pub may_keep_awake: watch::Sender<bool>,
 }
 
-struct Built {
+struct CachedAdapter {
     settings: ProviderSettings,
     adapter: Option<Arc<Adapter>>,
 }
@@ -65,22 +65,22 @@ impl Settings {
         shared: &SharedResources,
         profile: Profile,
         state: Arc<AppState>,
-        held: watch::Receiver<BTreeSet<String>>,
+        providers_in_use: watch::Receiver<BTreeSet<String>>,
     ) -> Result<Self> {
         Ok(Self {
             credentials: Credentials::new(Store::selected(&profile, &state.home)),
             environment: shared.environment.clone(),
             registry: shared.registry.clone(),
-            sealing_key: profile
+            encryption_key: profile
                 .database
                 .is_none()
                 .then(|| EncryptionKey::InHome(state.home.clone())),
             state,
             profile,
             profile_error: None,
-            built: BTreeMap::new(),
+            cached: BTreeMap::new(),
             last_adapters: Adapters::new(),
-            held,
+            providers_in_use,
             pin: identity::pin(&shared.deployment)?,
             listeners: shared.listeners.clone(),
             wants_agent: watch::Sender::new(false),
@@ -88,12 +88,12 @@ impl Settings {
         })
     }
 
-    /// What the submitter should know of the machines that may be rented for the job.
+    /// Warnings for the submitter about the machines that may be rented for the job.
     pub fn warnings_for(&self, spec: &JobSpec) -> Vec<String> {
         let vendors =
-            self.built.iter().filter(|(id, _)| spec.allows(id)).filter_map(|(id, built)| {
+            self.cached.iter().filter(|(id, _)| spec.allows(id)).filter_map(|(id, cached)| {
                 let vendor = self.registry.descriptor(id).ok()?;
-                let offers = built.settings.offers(vendor).ok()?;
+                let offers = cached.settings.offers(vendor).ok()?;
                 let takes_image = spec.image.is_none() || vendor.boots == Boots::Container;
                 (takes_image && offers.iter().any(|offer| offer.covers(&spec.need)))
                     .then_some(vendor)
@@ -116,8 +116,8 @@ impl Settings {
         self.wants_agent.subscribe()
     }
 
-    /// Reads everything again and hands it to the engine. A profile that no longer loads stops
-    /// launches, and reaping goes on under the last that did.
+    /// Reads everything again, and sends it to the engine. If the profile no longer loads, launches
+    /// stop, and releases continue under the last profile that did.
     pub async fn reload(&mut self) {
         self.read_profile();
         let (policy, adapters) = self.policy().await;
@@ -130,7 +130,7 @@ impl Settings {
         };
         let Self { state, environment, registry, .. } = &*self;
         let source = ProfileSource { home: &state.home, environment, registry };
-        let (loaded, backed_up) = source.load_and_back_up(&self.held.borrow().clone());
+        let (loaded, backed_up) = source.load_and_back_up(&self.providers_in_use.borrow().clone());
         if let Err(error) = backed_up {
             tracing::warn!("cannot write {}: {error}", state.home.settings_backup().display());
         }
@@ -149,8 +149,8 @@ impl Settings {
         };
     }
 
-    /// A reload for what cannot be done without the credentials. Others get the lock while a slow
-    /// store gives its first answers.
+    /// Like `reload`, but first waits until each credential has been read once. The lock is free
+    /// during that wait.
     pub async fn reload_with_credentials(settings: &Mutex<Self>) {
         let answers = settings.lock().await.credentials.first_answers();
         answers.await;
@@ -165,20 +165,16 @@ impl Settings {
         self.credentials.refresh(&Vec::from_iter(admitted)).await;
         let route = self.route().await;
         let overlay = match &self.profile_error {
-            Some(error) => Err(error.clone()),
-            None => self
-                .state
-                .records
-                .objects
-                .overlay(&self.registry)
-                .await
-                .map_err(|it| it.to_string()),
+            Some(error) => Err(ConfigError::new(error)),
+            None => {
+                self.state.records.objects.overlay(&self.registry).await.map_err(ConfigError::new)
+            }
         };
         let (mut vendors, mut unusable) = (Vec::new(), Vec::new());
         for id in profile.selection.active().filter(|id| profile.vendors.contains_key(id)) {
             match self.registry.admit(id, &profile.selection) {
-                Ok(admitted) => vendors.push(self.vendor(&admitted, &route)),
-                Err(refusal) => unusable.push(refusal.to_string()),
+                Ok(admitted) => vendors.push(self.vendor_policy(&admitted, &route)),
+                Err(refusal) => unusable.push(ConfigError::new(refusal)),
             }
         }
         for vendor in &mut vendors {
@@ -187,9 +183,9 @@ impl Settings {
                 .flat_map(|overlay| overlay.undeclared_offers(vendor.descriptor, &vendor.offers));
             vendor.offers.extend(Vec::from_iter(more));
         }
-        self.built.retain(|id, _| profile.vendors.contains_key(id));
+        self.cached.retain(|id, _| profile.vendors.contains_key(id));
         let adapters =
-            self.built.iter().filter_map(|(id, built)| Some((*id, built.adapter.clone()?)));
+            self.cached.iter().filter_map(|(id, cached)| Some((*id, cached.adapter.clone()?)));
         let adapters = Adapters::from_iter(adapters);
         if profile.path.exists() || !profile.selection.disabled.is_empty() {
             self.last_adapters.retain(|id, _| profile.vendors.contains_key(id));
@@ -234,15 +230,19 @@ impl Settings {
         (policy, adapters)
     }
 
-    fn vendor(&mut self, admitted: &Admitted, route: &Result<Route, String>) -> VendorPolicy {
+    fn vendor_policy(
+        &mut self,
+        admitted: &Admitted,
+        route: &Result<Route, ConfigError>,
+    ) -> VendorPolicy {
         let descriptor = admitted.descriptor();
-        let present =
+        let current =
             self.profile.vendors.get(descriptor.id).cloned().unwrap_or(Err(String::new()));
-        let last_good = || self.built.get(descriptor.id).map(|built| built.settings.clone());
-        let settings = present.clone().or_else(|problem| last_good().ok_or(problem));
+        let last_good = || self.cached.get(descriptor.id).map(|cached| cached.settings.clone());
+        let settings = current.clone().or_else(|problem| last_good().ok_or(problem));
         let account = match &settings {
-            Ok(settings) => self.build(admitted, settings),
-            Err(problem) => Err(problem.clone()),
+            Ok(settings) => self.build_adapter(admitted, settings),
+            Err(problem) => Err(ConfigError::new(problem)),
         };
         let settings = settings.unwrap_or_default();
         let route = route.as_ref().ok().map(|route| (&route.address, &route.agent_build));
@@ -259,23 +259,25 @@ impl Settings {
             sold_host: host.and_then(|host| host.as_str()).map(str::to_lowercase),
             offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
             account,
-            misconfigured: (self.profile.retention_notice(descriptor.id).or(present.err()))
-                .or_else(|| self.credentials.current(descriptor).refusal()),
+            misconfigured: (self.profile.retention_notice(descriptor.id).or(current.err()))
+                .or_else(|| self.credentials.current(descriptor).refusal())
+                .map(ConfigError::new),
             boot_settings: digest(&boot),
             launch_interval: settings.common.launch_interval.unwrap_or(descriptor.launch_interval),
         }
     }
 
-    /// Builds the adapter anew if its settings or credential have changed, and returns its
-    /// account. One that cannot be built is tried again at the next reload.
-    fn build(
+    /// Rebuilds the adapter if its settings or credential have changed, and returns its account. A
+    /// failure is retried at the next reload.
+    fn build_adapter(
         &mut self,
         admitted: &Admitted,
         settings: &ProviderSettings,
-    ) -> Result<String, String> {
+    ) -> Result<String, ConfigError> {
         let descriptor = admitted.descriptor();
-        let earlier =
-            self.built.insert(descriptor.id, Built { settings: settings.clone(), adapter: None });
+        let earlier = self
+            .cached
+            .insert(descriptor.id, CachedAdapter { settings: settings.clone(), adapter: None });
         let store = self.credentials.store();
         let advice = match self.profile.credential_store {
             CredentialStore::Builtin | CredentialStore::Skarbiec => "",
@@ -286,14 +288,14 @@ impl Settings {
         };
         let credential = self.credentials.current(descriptor).credential;
         let account = account_digest(descriptor, settings, &credential);
-        let account = account.map_err(|problem| format!("{problem}{advice}"))?;
+        let account = account.map_err(|problem| ConfigError::new(format!("{problem}{advice}")))?;
         let unchanged =
-            earlier.filter(|built| built.settings == *settings).and_then(|built| built.adapter);
+            earlier.filter(|cached| cached.settings == *settings).and_then(|cached| cached.adapter);
         let adapter = match unchanged.filter(|old| old.account == account && old.logins == *store) {
             Some(adapter) => adapter,
             None => {
                 let provider = admitted.build(settings, Arc::new(credential));
-                let provider = provider.map_err(|error| error.to_string())?;
+                let provider = provider.map_err(ConfigError::new)?;
                 let image = settings
                     .values
                     .get("image")
@@ -302,17 +304,18 @@ impl Settings {
                 Arc::new(Adapter::new(provider, account.clone(), image, store.clone()))
             }
         };
-        self.built.entry(descriptor.id).and_modify(|built| built.adapter = Some(adapter));
+        self.cached.entry(descriptor.id).and_modify(|cached| cached.adapter = Some(adapter));
         Ok(account)
     }
 
-    /// A bucket that is down must not keep a coordinator from reaping, so only secrets wait for it.
-    async fn sealing_key(&mut self) -> EncryptionKey {
-        if let Some(key) = &self.sealing_key {
+    /// A bucket that is down must not keep a coordinator from releasing machines, so a failure here
+    /// affects only secrets.
+    async fn encryption_key(&mut self) -> EncryptionKey {
+        if let Some(key) = &self.encryption_key {
             return key.clone();
         }
         let Records { objects, namespace, .. } = &self.state.records;
-        let text = timeout(KEY_PATIENCE, shared_key::read_or_create(objects, namespace)).await;
+        let text = timeout(KEY_READ_TIMEOUT, shared_key::read_or_create(objects, namespace)).await;
         let text = text.map(|read| read.map_err(|error| error.to_string()));
         let text = text.unwrap_or_else(|_| Err("the object store does not answer".to_owned()));
         if let Ok(text) = &text {
@@ -321,12 +324,12 @@ impl Settings {
                 .get_or_init(|| Token::digest_of(&shared_key::owner_token_secret(text)));
         }
         let (is_read, key) = (text.is_ok(), EncryptionKey::shared(text));
-        self.sealing_key = is_read.then(|| key.clone());
+        self.encryption_key = is_read.then(|| key.clone());
         key
     }
 
-    async fn route(&mut self) -> Result<Route, String> {
-        let key = self.sealing_key().await;
+    async fn route(&mut self) -> Result<Route, ConfigError> {
+        let key = self.encryption_key().await;
         let Profile { coordinator, agent_binary, .. } = &self.profile;
         let address = coordinator.public_address.clone();
         let listening = match self.listeners.listen(coordinator.listen).await {
@@ -335,10 +338,10 @@ impl Settings {
                 tracing::warn!("{problem}");
                 Ok(())
             }
-            listening => listening.map_err(|error| error.to_string()),
+            listening => listening.map_err(ConfigError::new),
         };
         let agent = AgentBuild::inspect(agent_binary.as_deref());
-        let route = agent.as_ref().map_err(ToString::to_string).map(|agent| Route {
+        let route = agent.as_ref().map_err(ConfigError::new).map(|agent| Route {
             address,
             standbys: self.state.other_addresses(),
             certificate: self.state.deployment.certificate.clone(),

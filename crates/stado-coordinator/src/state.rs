@@ -1,4 +1,4 @@
-//! The state that the leader's request handlers, agent links and engine driver share.
+//! The state that the leader's request handlers, agent links and event loop share.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -7,7 +7,7 @@ use stado_agent_package::PackageCache;
 use stado_config::agent_build::AgentBuild;
 use stado_config::{Home, Profile};
 use stado_engine::startup::Route;
-use stado_engine::{Caller, Event, LinkId, Order, Policy, Rejection, Reply, Request};
+use stado_engine::{Caller, ConfigError, Event, LinkId, Order, Policy, Rejection, Reply, Request};
 use stado_model::AgentInfo;
 use stado_protocol::{ApiError, ErrorCode};
 use stado_store::{Deployment, LeaseHolder, Standby};
@@ -39,7 +39,7 @@ pub(crate) struct AppState {
     pub standbys: watch::Sender<Vec<Standby>>,
     /// Tunnels send here the connections that they carry.
     pub tunnel_connections: mpsc::Sender<Box<dyn Pipe>>,
-    /// The queue of the engine driver.
+    /// The queue of the event loop.
     pub inputs: mpsc::Sender<Input>,
     /// A counter that rises with each engine step and each piece of a log.
     pub revision: watch::Sender<u64>,
@@ -74,13 +74,13 @@ impl LocalLinks {
 
 /// The parts of the latest profile that are needed to start an agent or a job.
 pub(crate) struct AgentSettings {
-    pub route: Result<Route, String>,
+    pub route: Result<Route, ConfigError>,
     pub agent: Option<AgentBuild>,
     pub credential_store: stado_vault::Store,
     pub job_secrets: Arc<JobSecrets>,
 }
 
-/// A message to the engine driver.
+/// A message to the event loop.
 pub(crate) enum Input {
     Event(Event),
     Policy(Box<Policy>, Adapters),
@@ -106,8 +106,8 @@ impl AppState {
         self.send(Input::Request(request, sender)).await;
         match reply.await {
             Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(Rejection::Refused(reason))) => Err(ApiError::refused(reason)),
-            Ok(Err(Rejection::Misconfigured(reason))) => Err(ApiError::misconfigured(reason)),
+            Ok(Err(reason)) if reason.is_misconfiguration() => Err(ApiError::misconfigured(reason)),
+            Ok(Err(reason)) => Err(ApiError::refused(reason)),
             Err(_) => Err(ApiError::new(ErrorCode::InfraDown, "the coordinator is stopping")),
         }
     }

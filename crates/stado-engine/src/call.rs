@@ -1,13 +1,11 @@
-//! Calls to vendors. The engine asks for them; whoever runs the engine makes them.
+//! Calls to vendors, and their answers. The engine asks for a call, and its driver makes it.
 
 use stado_core::account::Limit;
-use stado_core::descriptor::Ceiling;
 use stado_core::gpu_cloud::{
     Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release,
 };
-use stado_core::marketplace::{Marketplace, Standing, Terms};
-use stado_core::registry::Provider;
-use stado_core::{Error, ErrorKind, Need, Offer, Result};
+use stado_core::marketplace::{Standing, Terms};
+use stado_core::{Error, Need, Offer, Result};
 use stado_model::MachineId;
 
 use crate::secrets;
@@ -16,13 +14,36 @@ use crate::secrets;
 pub enum Call {
     List,
     Offers(Need),
-    Launch { machine: MachineId, request: Box<LaunchRequest>, resume: Option<MachineRef> },
-    Find { machine: MachineId, name: String },
-    Get { machine: MachineId, reference: MachineRef },
-    BootLog { machine: MachineId, reference: MachineRef },
-    Release { machine: MachineId, reference: MachineRef },
-    Start { machine: MachineId, reference: MachineRef },
-    Stop { machine: MachineId, reference: MachineRef },
+    Launch {
+        machine: MachineId,
+        request: Box<LaunchRequest>,
+        resume: Option<MachineRef>,
+    },
+    Find {
+        machine: MachineId,
+        name: String,
+    },
+    Get {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    BootLog {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    Release {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    Start {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    Stop {
+        machine: MachineId,
+        reference: MachineRef,
+    },
+    /// Reads the state of our host at a marketplace.
     Standing,
     Sell(Terms),
     Unlist,
@@ -39,66 +60,20 @@ pub enum Answer {
     Released(MachineId, Result<Release>),
     Started(MachineId, Result<()>),
     Stopped(MachineId, Result<()>),
-    Stood(Result<Standing>),
-    Traded(Result<()>),
+    ListingRead(Result<Standing>),
+    ListingChanged(Result<()>),
 }
 
-/// What a vendor can be asked for now.
+/// A vendor's current offers.
 #[derive(Debug)]
 pub struct Quotation {
     pub offers: Vec<Offer>,
-    /// Empty unless the vendor's own limits are the ceiling.
+    /// It is empty unless the vendor's own limits are the ceiling.
     pub limits: Vec<Limit>,
 }
 
-async fn quotation(provider: &Provider, need: &Need) -> Result<Quotation> {
-    let offers = provider.cloud.offers(need).await?;
-    let limits = match &provider.limits {
-        Some(vendor) if provider.cloud.descriptor().ceiling == Ceiling::Limits => {
-            vendor.limits().await
-        }
-        _ => Vec::new(),
-    };
-    Ok(Quotation { offers, limits })
-}
-
-fn marketplace(provider: &Provider) -> Result<&dyn Marketplace> {
-    let none = || provider.cloud.descriptor().error(ErrorKind::Unsupported, "it is no marketplace");
-    provider.marketplace.as_deref().ok_or_else(none)
-}
-
-pub async fn perform(provider: &Provider, call: &Call) -> Answer {
-    let cloud = &provider.cloud;
-    match call {
-        Call::List => Answer::Listed(cloud.list().await),
-        Call::Offers(need) => Answer::Offered(need.clone(), quotation(provider, need).await),
-        Call::Launch { machine, request, resume } => {
-            Answer::Launched(*machine, cloud.launch(request, resume.as_ref()).await)
-        }
-        Call::Find { machine, name } => Answer::Found(*machine, cloud.find(name).await),
-        Call::Get { machine, reference } => {
-            Answer::Got(*machine, cloud.get(reference).await.map(|found| found.map(Box::new)))
-        }
-        Call::BootLog { machine, reference } => {
-            Answer::BootLog(*machine, cloud.boot_log(reference).await)
-        }
-        Call::Release { machine, reference } => {
-            Answer::Released(*machine, cloud.release(reference).await)
-        }
-        Call::Start { machine, reference } => {
-            Answer::Started(*machine, cloud.start(reference).await)
-        }
-        Call::Stop { machine, reference } => Answer::Stopped(*machine, cloud.stop(reference).await),
-        Call::Standing => Answer::Stood(async { marketplace(provider)?.standing().await }.await),
-        Call::Sell(terms) => {
-            Answer::Traded(async { marketplace(provider)?.list(terms).await }.await)
-        }
-        Call::Unlist => Answer::Traded(async { marketplace(provider)?.unlist().await }.await),
-    }
-}
-
 impl Answer {
-    /// A vendor may quote a startup script back, and its words are stored and shown.
+    /// A vendor may quote a startup script back, and its messages are stored and shown.
     pub(crate) fn redact_tokens(&mut self) {
         let machines = match self {
             Self::Listed(Err(error))
@@ -126,7 +101,7 @@ impl Answer {
 }
 
 impl Call {
-    /// The answer to a call that was cut short.
+    /// The answer for a call that failed before the vendor answered.
     pub fn failed(&self, error: Error) -> Answer {
         match self {
             Self::List => Answer::Listed(Err(error)),
@@ -138,8 +113,8 @@ impl Call {
             Self::Release { machine, .. } => Answer::Released(*machine, Err(error)),
             Self::Start { machine, .. } => Answer::Started(*machine, Err(error)),
             Self::Stop { machine, .. } => Answer::Stopped(*machine, Err(error)),
-            Self::Standing => Answer::Stood(Err(error)),
-            Self::Sell(_) | Self::Unlist => Answer::Traded(Err(error)),
+            Self::Standing => Answer::ListingRead(Err(error)),
+            Self::Sell(_) | Self::Unlist => Answer::ListingChanged(Err(error)),
         }
     }
 }

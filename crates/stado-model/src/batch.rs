@@ -1,9 +1,14 @@
+//! A batch: one submission of a range of jobs.
+
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     BatchId, BatchState, Counts, FailureCounts, IndexRange, Job, JobId, JobSpec, JobState, Lineage,
+    Rerun,
 };
 
 /// One submission. A job has no record of its own until it is claimed or cancelled alone.
@@ -12,7 +17,7 @@ pub struct Batch {
     pub id: BatchId,
     /// Chosen by the client, so that a submit whose answer was lost can be sent again.
     pub request_key: String,
-    pub spec: Arc<JobSpec>,
+    pub spec: Arc<BatchSpec>,
     pub range: IndexRange,
     pub submitted_at: Timestamp,
     /// Every job below this index has a record.
@@ -20,32 +25,33 @@ pub struct Batch {
     pub counts: Counts,
     /// Whether the jobs without a record are cancelled.
     pub cancelled: bool,
-    /// Why its queued jobs, or the results of its running jobs, wait.
+    /// Why its queued jobs, or the results of its running jobs, wait. This is the text of
+    /// [`BatchState::waits`], joined for display.
     pub waiting: Option<String>,
     pub course: BatchState,
 }
 
 impl Batch {
-    /// The job at `index` as it stands while it has no record.
+    /// The job at `index` as it is while it has no record.
     pub fn unrecorded_job(&self, index: u32) -> Job {
         let state = if self.cancelled { JobState::Cancelled } else { JobState::Queued };
         let reason = if self.course.has_given_up {
             Some("nothing took it within --queue-timeout".to_owned())
         } else {
-            (self.cancelled && self.has_failed_too_often())
+            (self.cancelled && self.has_reached_max_failures())
                 .then(|| "its batch reached --max-failures".to_owned())
         };
         let id = JobId { batch: self.id, index };
         Job { id, state, attempts: 0, setbacks: FailureCounts::default(), exit_code: None, reason }
     }
 
-    /// The `--discard` patterns of its spec, then those that updates have added.
+    /// The `--discard` patterns of its spec, then those added by updates.
     pub fn discard_patterns(&self) -> Vec<String> {
         [&self.spec.discard[..], &self.course.discard[..]].concat()
     }
 
-    pub fn has_failed_too_often(&self) -> bool {
-        self.course.steering.max_failures.is_some_and(|most| self.counts.failed >= most.into())
+    pub fn has_reached_max_failures(&self) -> bool {
+        self.course.steering.max_failures.is_some_and(|max| self.counts.failed >= max.into())
     }
 }
 
@@ -59,5 +65,49 @@ impl Batch {
                 is_sweep: self.range != IndexRange::default(),
             },
         }
+    }
+}
+
+/// A job's spec as it is stored: what the user asked for, and what the coordinator added.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BatchSpec {
+    #[serde(flatten)]
+    pub job: JobSpec,
+    /// The user whose token submitted it. None for the owner.
+    pub user: Option<String>,
+    /// The job's `env`, encrypted.
+    pub sealed_env: Option<String>,
+    /// Whether it was submitted as a sweep, whose jobs are packed onto cores. A rerun keeps this.
+    #[serde(default)]
+    pub shares_cores: bool,
+    #[serde(default)]
+    pub is_single_job: bool,
+    pub rerun: Option<Rerun>,
+}
+
+impl From<JobSpec> for BatchSpec {
+    fn from(job: JobSpec) -> Self {
+        Self {
+            job,
+            user: None,
+            sealed_env: None,
+            shares_cores: false,
+            is_single_job: false,
+            rerun: None,
+        }
+    }
+}
+
+impl Deref for BatchSpec {
+    type Target = JobSpec;
+
+    fn deref(&self) -> &JobSpec {
+        &self.job
+    }
+}
+
+impl DerefMut for BatchSpec {
+    fn deref_mut(&mut self) -> &mut JobSpec {
+        &mut self.job
     }
 }

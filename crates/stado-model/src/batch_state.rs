@@ -1,4 +1,4 @@
-//! What can be changed of a batch while it is under way.
+//! The part of a batch that changes while it runs, and the updates that users make to it.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -6,24 +6,29 @@ use serde::{Deserialize, Serialize};
 use stado_core::Money;
 use stado_spec::BatchLimits;
 
+use crate::Wait;
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchState {
     pub steering: BatchLimits,
-    /// Whether it starts no job, because its first ones all failed or for `pause_reason`.
+    /// Whether the batch starts no job, because its first jobs all failed or for `pause_reason`.
     pub is_paused: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause_reason: Option<String>,
-    /// How many rented machines have failed it since a new one last worked.
+    /// How many rented machines have failed the batch since a new one last worked.
     #[serde(default)]
     pub failed_machines: u32,
-    /// How many times it has been told to go on.
+    /// How many times the batch has been resumed.
     #[serde(default)]
     pub resumes: u32,
     /// Whether its queued jobs were cancelled for having waited too long.
     pub has_given_up: bool,
-    /// On the machines that it no longer pays for. It is kept only until the batch ends.
+    /// The cost of the machines that the batch no longer pays for. It is updated until it ends.
     pub spent: Money,
     pub ended_at: Option<Timestamp>,
+    /// The reasons why the batch waits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<Wait>,
     /// The `--discard` patterns that updates have added to those of its spec.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discard: Vec<String>,
@@ -42,13 +47,14 @@ pub struct Update {
     pub discard: Vec<String>,
 }
 
-/// What becomes of a limit.
+/// A change to an optional limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
 pub enum Change<T> {
     #[default]
     Keep,
+    /// Removes the limit.
     Lift,
     Set(T),
 }
@@ -65,7 +71,7 @@ impl<T> Change<T> {
 
 impl BatchState {
     /// A sweep pauses if this many jobs fail before any has succeeded.
-    pub const FIRST_FAILURES: u64 = 5;
+    pub const MAX_INITIAL_FAILURES: u64 = 5;
 
     pub fn apply(&mut self, update: Update) {
         let BatchLimits { budget, priority, parallel, .. } = &mut self.steering;

@@ -8,14 +8,15 @@
 //! this does not cover, such as a new outcome or stream. A coordinator accepts every older version,
 //! and [refuses](ToAgent::Refuse) a later one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use stado_model::{
-    Activity, AgentInfo, AttemptId, BatchId, BudgetDeadline, Bundle, Capacity, JobSpec, Login,
-    Report, SecretValues, Transfer,
+    Activity, AgentInfo, AttemptId, BatchId, BatchSpec, BudgetDeadline, Bundle, Capacity, Command,
+    Login, Report, Row, SecretValues, Transfer, WorkdirSource,
 };
 
 pub const VERSION: u32 = 2;
@@ -114,22 +115,7 @@ pub enum ToAgent {
         reason: String,
     },
     /// Run this attempt. Repeating it for one that the agent holds does nothing.
-    Start {
-        attempt: AttemptId,
-        spec: Arc<JobSpec>,
-        gpus: Vec<u32>,
-        /// For the job's environment alone: the agent writes them nowhere, and masks them in its log.
-        #[serde(default, skip_serializing_if = "SecretValues::is_empty")]
-        secrets: SecretValues,
-        /// What its checkpoint folder is to hold at the start. It is fetched as a bundle is.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        checkpoint: Option<Bundle>,
-        /// It waits in line until fewer than so many jobs of its batch run.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        among: Option<u32>,
-        /// The largest archive of outputs, or of a checkpoint, that the coordinator stores.
-        max_result_bytes: u64,
-    },
+    Start(StartOrder),
     /// Stop the attempt, and deliver what it left as cancelled.
     Stop {
         attempt: AttemptId,
@@ -175,6 +161,67 @@ pub enum ToAgent {
     Heartbeat,
     #[serde(other)]
     Unknown,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StartOrder {
+    pub attempt: AttemptId,
+    pub spec: Arc<AgentJob>,
+    /// The indexes of the attempt's GPUs.
+    pub gpus: Vec<u32>,
+    /// Only for the job's environment: the agent writes them nowhere, and masks them in the log.
+    pub secrets: SecretValues,
+    /// The checkpoint to start from. It is fetched like a bundle.
+    pub checkpoint: Option<Bundle>,
+    /// Set for a prefetched attempt, which waits until fewer jobs of its batch than this run.
+    pub max_running: Option<u32>,
+    /// The largest archive of outputs, or of a checkpoint, that the coordinator stores.
+    pub max_result_bytes: u64,
+}
+
+/// The parts of a job's spec that an agent needs to run one job.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AgentJob {
+    pub command: Command,
+    pub env: BTreeMap<String, String>,
+    pub host_env: BTreeMap<String, String>,
+    pub bundle: Option<Bundle>,
+    pub source: Option<WorkdirSource>,
+    pub inputs: BTreeMap<String, Bundle>,
+    pub setup: Option<String>,
+    pub shell: Option<String>,
+    pub checkpoint: Option<String>,
+    pub discard: Vec<String>,
+    pub timeout: Option<Duration>,
+    pub stall_timeout: Option<Duration>,
+    pub keep_on_failure: Option<Duration>,
+    pub retries: u32,
+    pub is_single_job: bool,
+    /// The job's own values in its sweep.
+    pub row: Option<Row>,
+}
+
+impl From<BatchSpec> for AgentJob {
+    fn from(BatchSpec { job, is_single_job, .. }: BatchSpec) -> Self {
+        Self {
+            command: job.command,
+            env: job.env,
+            host_env: job.host_env,
+            bundle: job.bundle,
+            source: job.source,
+            inputs: job.inputs,
+            setup: job.setup,
+            shell: job.shell,
+            checkpoint: job.checkpoint,
+            discard: job.discard,
+            timeout: job.timeout,
+            stall_timeout: job.stall_timeout,
+            keep_on_failure: job.keep_on_failure,
+            retries: job.retries,
+            is_single_job,
+            row: None,
+        }
+    }
 }
 
 /// The coordinators that share a database. Any of them may be the leader.

@@ -12,9 +12,8 @@ use stado_core::{Money, Need, Size};
 use crate::bundle::Bundle;
 use crate::error::{CheckpointProblem, SpecError};
 use crate::limits::Placement;
-use crate::rerun::Rerun;
 use crate::secret::Secret;
-use crate::sweep::{Row, Sweep};
+use crate::sweep::Sweep;
 
 /// What every job of a batch runs, and on what.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,15 +27,6 @@ pub struct JobSpec {
     /// The job's variables. The coordinator stores them encrypted.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// In place of `env`, in the spec that is stored. The coordinator sets this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
-    pub sealed_env: Option<String>,
-    /// Whether it was submitted as a sweep, whose jobs are packed onto cores. A rerun of one of them
-    /// keeps it. The coordinator sets this.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    #[schemars(skip)]
-    pub shares_cores: bool,
     /// The submitter's search paths, so that on this host `python` means what it meant in their
     /// shell. They are dropped on any other machine.
     #[serde(default)]
@@ -64,20 +54,8 @@ pub struct JobSpec {
     /// Patterns, as in a `.gitignore` file, of files that are not returned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discard: Vec<String>,
-    /// Whether its batch has one job. The coordinator sets this.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    #[schemars(skip)]
-    pub is_single_job: bool,
     #[serde(default, skip_serializing_if = "Sweep::is_empty")]
     pub sweep: Sweep,
-    /// What it keeps of the batch that it runs again. The coordinator sets this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
-    pub rerun: Option<Rerun>,
-    /// In place of the sweep, in the spec that an agent is sent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
-    pub row: Option<Row>,
     #[serde(default, rename = "timeout_seconds", with = "crate::seconds::optional")]
     #[schemars(with = "Option<f64>")]
     pub timeout: Option<Duration>,
@@ -98,15 +76,11 @@ pub struct JobSpec {
     pub retries: u32,
     /// The most that its machine may cost an hour.
     pub max_price: Option<Money>,
-    /// In place of `scheduler.placement`.
+    /// Overrides `scheduler.placement`.
     pub placement: Option<Placement>,
     /// Whether its machines are released as soon as they are idle, and not kept warm.
     #[serde(default)]
     pub release_when_idle: bool,
-    /// Whose token submitted it; none for the owner. The coordinator sets this.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(skip)]
-    pub user: Option<String>,
 }
 
 impl JobSpec {
@@ -121,8 +95,6 @@ impl JobSpec {
             provider: None,
             image: None,
             env: BTreeMap::new(),
-            sealed_env: None,
-            shares_cores: false,
             host_env: BTreeMap::new(),
             secrets: BTreeMap::new(),
             bundle: None,
@@ -132,10 +104,7 @@ impl JobSpec {
             shell: None,
             checkpoint: None,
             discard: Vec::new(),
-            is_single_job: false,
             sweep: Sweep::default(),
-            rerun: None,
-            row: None,
             timeout: None,
             stall_timeout: None,
             queue_timeout: None,
@@ -144,11 +113,10 @@ impl JobSpec {
             max_price: None,
             placement: None,
             release_when_idle: false,
-            user: None,
         }
     }
 
-    /// The folder that `--checkpoint` names, as `checkpoint` holds it.
+    /// Normalises the folder that `--checkpoint` names, or refuses it.
     pub fn checkpoint_folder(text: &str) -> Result<String, SpecError> {
         let parts: Vec<_> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         let problem = if text.contains('$') {
@@ -170,9 +138,9 @@ impl JobSpec {
         self.bundle.iter().chain(self.inputs.values())
     }
 
-    /// [`Need::data`] for a working folder and inputs of so many bytes. A machine holds the folder
-    /// as it was sent, as the setup left it, and as the job's copy. Less than a GiB is left out, so
-    /// that batches with a little code each can share a vendor's quote.
+    /// The disk that a working folder and inputs of these sizes need. A machine holds the folder
+    /// three times: as it was sent, as the setup left it, and as the job's copy. Less than a GiB
+    /// counts as zero, so that small batches can share a vendor's quote.
     pub fn disk_for_data(workdir: u64, inputs: u64) -> Size {
         const GIB: u64 = 1 << 30;
         let bytes = workdir.saturating_mul(3).saturating_add(inputs);
@@ -196,7 +164,7 @@ pub struct WorkdirSource {
 }
 
 impl WorkdirSource {
-    /// What a machine other than the submitter's is told.
+    /// Keeps only the folder's name, which is all that another machine is told.
     pub fn name_only(&self) -> Self {
         let path = self.path.file_name().unwrap_or_default().into();
         Self { path, digest: String::new(), excluded: Vec::new() }

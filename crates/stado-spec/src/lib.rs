@@ -13,7 +13,6 @@ mod id;
 mod job;
 mod limits;
 mod range;
-mod rerun;
 mod secret;
 mod sweep;
 
@@ -23,6 +22,5 @@ pub use id::{AttemptId, BatchId, HostId, JobId, MachineId, Target, WorkerId};
 pub use job::{Command, JobSpec, WorkdirSource};
 pub use limits::{BatchLimits, Placement};
 pub use range::IndexRange;
-pub use rerun::{Lineage, Rerun, Resume};
 pub use secret::{Secret, SecretField, SecretValues};
 pub use sweep::{Axis, Row, Sweep, Table};

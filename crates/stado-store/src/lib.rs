@@ -16,7 +16,6 @@ pub use database::Store;
 pub use error::StoreError;
 pub use lease::{Deployment, Lease, LeaseHolder, Standby};
 pub use objects::{Key, KeySource, ObjectKind, Objects, OverlayError};
-pub use read::Live;
-pub use write::Changes;
+pub use stado_model::{Changes, Live};
 
 use error::Result;

@@ -12,7 +12,8 @@ use super::Agent;
 use crate::data::checkpoint::Checkpoint;
 use crate::data::workdir::Workdir;
 use crate::data::{Download, Downloads, Log, Progress, RecordEntry};
-use crate::job::{Control, Ended, Job, StartOrder};
+use crate::job::{Control, Ended, Job};
+use stado_protocol::link::StartOrder;
 
 /// An attempt whose task is still running.
 pub struct RunningAttempt {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{Agent, Connection};
 use crate::host;
-use crate::job::{Control, StartOrder};
+use crate::job::Control;
 use crate::link::{Event, Sender};
 
 impl Agent<'_> {
@@ -73,18 +73,8 @@ impl Agent<'_> {
                 self.budget.set(None);
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start {
-                attempt,
-                spec,
-                gpus,
-                secrets,
-                checkpoint,
-                among,
-                max_result_bytes,
-            } => {
-                let order =
-                    StartOrder { attempt, spec, gpus, secrets, checkpoint, max_result_bytes };
-                match among.filter(|_| !self.deliveries.contains(attempt)) {
+            ToAgent::Start(order) => {
+                match order.max_running.filter(|_| !self.deliveries.contains(order.attempt)) {
                     Some(max_running) => self.prefetched.push(order, max_running),
                     None => self.start_attempt(order),
                 }

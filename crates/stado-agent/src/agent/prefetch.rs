@@ -9,7 +9,7 @@ use stado_protocol::link::ToCoordinator;
 use tokio::time::Instant;
 
 use super::Agent;
-use crate::job::StartOrder;
+use stado_protocol::link::StartOrder;
 
 /// A job that waits this long is behind one that was not short, and may fit elsewhere.
 const MAX_WAIT: Duration = Duration::from_millis(500);

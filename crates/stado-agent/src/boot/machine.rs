@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use stado_model::JobSpec;
+use stado_protocol::link::AgentJob;
 use tokio::sync::watch;
 
 use super::HostKind;
@@ -44,7 +44,7 @@ impl PythonInstall {
     }
 
     /// Waits for the installation if the job may create a virtual environment.
-    pub async fn wait_if_needed_by(&self, spec: &JobSpec) {
+    pub async fn wait_if_needed_by(&self, spec: &AgentJob) {
         let is_running = self.0.has_changed().is_ok();
         if is_running && (spec.setup.is_some() || spec.command.to_string().contains("venv")) {
             let _ = self.0.clone().changed().await;

@@ -19,7 +19,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stado_core::text;
-use stado_model::{AttemptId, Bundle, JobSpec, Report};
+use stado_model::{AttemptId, Bundle, Report};
+use stado_protocol::link::AgentJob;
 
 use crate::error::AgentError;
 use crate::runtime::Handle;
@@ -106,7 +107,7 @@ impl AgentDir {
 
 /// The folder below `root` for a job's inputs. The path depends only on the inputs, since files
 /// that a setup creates may contain it.
-pub fn inputs_in(root: &Path, spec: &JobSpec) -> PathBuf {
+pub fn inputs_in(root: &Path, spec: &AgentJob) -> PathBuf {
     let mut name = text::sha256_hex(serde_json::json!(spec.inputs).to_string().as_bytes());
     name.truncate(32);
     root.join(name).join("in")
@@ -157,7 +158,7 @@ impl AttemptDir {
         self.beside_attempts(CACHE)
     }
 
-    pub fn inputs(&self, spec: &JobSpec) -> PathBuf {
+    pub fn inputs(&self, spec: &AgentJob) -> PathBuf {
         inputs_in(&self.all_inputs(), spec)
     }
 

@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use stado_content::{WholeFile, check_input_name};
-use stado_model::{Bundle, JobSpec};
+use stado_model::Bundle;
+use stado_protocol::link::AgentJob;
 use tokio::sync::Mutex;
 
 use crate::data::cache::{self, ContentCache, Fetched};
@@ -46,7 +47,7 @@ struct Linked {
 }
 
 impl Inputs {
-    pub fn new(dir: PathBuf, spec: &JobSpec, cache: ContentCache, scratch: Scratch) -> Self {
+    pub fn new(dir: PathBuf, spec: &AgentJob, cache: ContentCache, scratch: Scratch) -> Self {
         Self { dir, bundles: spec.inputs.clone(), cache, scratch, built: Arc::default() }
     }
 

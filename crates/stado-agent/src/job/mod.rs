@@ -13,8 +13,9 @@ use std::time::SystemTime;
 
 use stado_content::Discard;
 use stado_core::Size;
-use stado_model::{AttemptId, Bundle, Command, JobSpec, Outcome, Report, SecretValues, Stage};
+use stado_model::{Command, Outcome, Report, Stage};
 use stado_protocol::link::EXEC_SCRIPT;
+use stado_protocol::link::StartOrder;
 use tokio::sync::watch;
 use tokio::task::JoinError;
 
@@ -33,18 +34,6 @@ use crate::gpu::Gpus;
 use crate::os;
 use crate::runtime::{Launch, Runtime, shell};
 use crate::util::lock;
-
-/// The coordinator's order to run an attempt.
-pub struct StartOrder {
-    pub attempt: AttemptId,
-    pub spec: Arc<JobSpec>,
-    /// The indexes of the attempt's GPUs.
-    pub gpus: Vec<u32>,
-    pub secrets: SecretValues,
-    /// The checkpoint to start from.
-    pub checkpoint: Option<Bundle>,
-    pub max_result_bytes: u64,
-}
 
 /// What the main loop asks of an attempt. It only ever moves down this list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -19,15 +19,15 @@ fn with_driver(harness: &Harness, line: &str) -> Agent {
 fn on_gpus(line: &str) -> ToAgent {
     let spec = Arc::new(shell(line));
     let secrets = Default::default();
-    ToAgent::Start {
+    ToAgent::Start(stado_protocol::link::StartOrder {
         max_result_bytes: u64::MAX,
         attempt: id("b1.0.1"),
         spec,
         gpus: vec![1, 2],
         secrets,
         checkpoint: None,
-        among: None,
-    }
+        max_running: None,
+    })
 }
 
 #[test]
@@ -100,7 +100,7 @@ fn slices_are_handed_out_by_uuid_and_so_are_the_cards_beside_them() {
     let gpus = link.capacity.gpus.iter().map(|gpu| (gpu.index, gpu.memory.as_mib()));
     assert_eq!(gpus.collect::<Vec<_>>(), [(200, 18 << 10), (201, 35 << 10), (2, 143_771)]);
     let mut start = on_gpus("echo $CUDA_VISIBLE_DEVICES");
-    if let ToAgent::Start { gpus, .. } = &mut start {
+    if let ToAgent::Start(stado_protocol::link::StartOrder { gpus, .. }) = &mut start {
         *gpus = vec![201, 2];
     }
     link.send(&start);

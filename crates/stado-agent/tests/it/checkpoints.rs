@@ -3,7 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use stado_model::{Bundle, JobSpec, Outcome};
+use stado_model::{Bundle, Outcome};
+use stado_protocol::link::AgentJob;
 use stado_protocol::link::{CHUNK_BYTES, ToAgent};
 
 use crate::coordinator::Link;
@@ -16,8 +17,8 @@ pub const SAVES_WHEN_STOPPED: &str = r#"cd "$STADO_CHECKPOINT_DIR"
 /// Longer than the agent takes to save a small folder that is left alone.
 const WAIT_FOR_SAVE: &str = "sleep 4";
 
-fn in_folder(line: &str) -> JobSpec {
-    JobSpec { retries: 1, ..shell(&format!(r#"cd "$STADO_CHECKPOINT_DIR"; {line}"#)) }
+fn in_folder(line: &str) -> AgentJob {
+    AgentJob { retries: 1, ..shell(&format!(r#"cd "$STADO_CHECKPOINT_DIR"; {line}"#)) }
 }
 
 fn stop(link: &mut Link, attempt: &str) -> String {
@@ -68,7 +69,7 @@ fn the_last_checkpoint_is_sent_however_the_job_ends_unless_it_is_empty() {
     link.run("b1.0.1", in_folder("mkdir empty; exit 1"));
     assert_eq!(link.of("b1.0.1").checkpoints, []);
     link.run("b1.1.1", in_folder("echo 1 >state"));
-    link.run("b1.2.1", JobSpec { retries: 0, ..in_folder("echo 1 >state; exit 1") });
+    link.run("b1.2.1", AgentJob { retries: 0, ..in_folder("echo 1 >state; exit 1") });
     for attempt in ["b1.1.1", "b1.2.1"] {
         assert_eq!(link.saves(attempt, "state"), ["1\n"]);
         let arrived = link.of(attempt);
@@ -110,7 +111,7 @@ fn a_resumed_job_that_reopens_its_saved_log_keeps_saving() {
 fn what_a_job_writes_at_its_timeout_is_saved() {
     let harness = Harness::new();
     let (_agent, mut link) = harness.connected_agent();
-    let spec = JobSpec { timeout: Some(Duration::from_secs(2)), ..shell(SAVES_WHEN_STOPPED) };
+    let spec = AgentJob { timeout: Some(Duration::from_secs(2)), ..shell(SAVES_WHEN_STOPPED) };
     assert_eq!(link.run("b1.0.1", spec).0, Outcome::TimedOut);
     assert_eq!(link.saves("b1.0.1", "state"), ["last\n"]);
 }
@@ -144,7 +145,7 @@ fn the_next_attempt_restores_the_checkpoint_and_does_not_resend_it() {
     let (_agent, mut link) = harness.connected_agent();
     let (archive, bytes) = checkpoint_of(&mut link, "mkdir a; echo 7 >a/state; ln -s a latest");
 
-    let spec = JobSpec {
+    let spec = AgentJob {
         setup: Some(r#"touch "$STADO_CHECKPOINT_DIR/x""#.into()),
         ..in_folder("ls; cat latest/state; echo 7 >a/state; exit 3")
     };

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use stado_content::unpack_checkpoint;
-use stado_model::{AgentInfo, AttemptId, Bundle, Capacity, JobSpec, Outcome};
+use stado_model::{AgentInfo, AttemptId, Bundle, Capacity, Outcome};
+use stado_protocol::link::AgentJob;
 use stado_protocol::link::{self, Chunk, Identity, Received, Stream, ToAgent, ToCoordinator};
 use tempfile::TempDir;
 use tokio_tungstenite::tungstenite::{self, Message, WebSocket};
@@ -85,39 +86,39 @@ impl Link {
         self.socket.send(Message::text(serde_json::to_string(message).unwrap())).unwrap();
     }
 
-    pub fn start(&mut self, attempt: &str, spec: JobSpec) {
+    pub fn start(&mut self, attempt: &str, spec: AgentJob) {
         self.start_from(attempt, spec, None);
     }
 
-    pub fn start_from(&mut self, attempt: &str, spec: JobSpec, checkpoint: Option<Bundle>) {
+    pub fn start_from(&mut self, attempt: &str, spec: AgentJob, checkpoint: Option<Bundle>) {
         let spec = Arc::new(spec);
         let gpus = Vec::new();
         let secrets = Default::default();
-        self.send(&ToAgent::Start {
+        self.send(&ToAgent::Start(stado_protocol::link::StartOrder {
             max_result_bytes: u64::MAX,
             attempt: id(attempt),
             spec,
             gpus,
             secrets,
             checkpoint,
-            among: None,
-        });
+            max_running: None,
+        }));
     }
 
-    pub fn prefetch(&mut self, attempt: &str, spec: JobSpec, among: u32) {
+    pub fn prefetch(&mut self, attempt: &str, spec: AgentJob, among: u32) {
         let attempt = id(attempt);
         let spec = Arc::new(spec);
         let among = Some(among);
         let (gpus, secrets, checkpoint) = Default::default();
-        self.send(&ToAgent::Start {
+        self.send(&ToAgent::Start(stado_protocol::link::StartOrder {
             attempt,
             spec,
             gpus,
             secrets,
             checkpoint,
-            among,
+            max_running: among,
             max_result_bytes: u64::MAX,
-        });
+        }));
     }
 
     pub fn serve(&mut self, bundle: &Bundle, mut offset: u64, bytes: &[u8]) {
@@ -151,7 +152,7 @@ impl Link {
         (arrived.outcome.clone().unwrap(), String::from_utf8_lossy(&arrived.log).into_owned())
     }
 
-    pub fn run(&mut self, attempt: &str, spec: JobSpec) -> (Outcome, String) {
+    pub fn run(&mut self, attempt: &str, spec: AgentJob) -> (Outcome, String) {
         self.start(attempt, spec);
         self.finish(attempt)
     }

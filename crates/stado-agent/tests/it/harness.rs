@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 use stado_agent::{AgentError, Route};
-use stado_model::{AttemptId, JobSpec};
+use stado_model::AttemptId;
+use stado_protocol::link::AgentJob;
 use tempfile::TempDir;
 
 use crate::coordinator::Link;
@@ -170,8 +171,11 @@ pub fn id(text: &str) -> AttemptId {
     text.parse().unwrap()
 }
 
-pub fn shell(line: &str) -> JobSpec {
-    JobSpec::new(stado_model::Command::Shell(line.to_owned()))
+pub fn shell(line: &str) -> AgentJob {
+    stado_model::BatchSpec::from(stado_model::JobSpec::new(stado_model::Command::Shell(
+        line.to_owned(),
+    )))
+    .into()
 }
 
 /// A shell line that waits for the test to make the file `name`.

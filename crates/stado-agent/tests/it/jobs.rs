@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 
-use stado_model::{Command, JobSpec, Outcome};
+use stado_model::{Command, Outcome};
+use stado_protocol::link::AgentJob;
 use stado_protocol::link::ToAgent;
 
 use crate::harness::{Agent, Harness, id, shell, until, wait_until, write_program};
 
-fn argv(words: &[&str]) -> JobSpec {
-    JobSpec::new(Command::Argv(words.iter().map(|word| (*word).to_owned()).collect()))
+fn argv(words: &[&str]) -> AgentJob {
+    stado_model::BatchSpec::from(stado_model::JobSpec::new(Command::Argv(
+        words.iter().map(|word| (*word).to_owned()).collect(),
+    )))
+    .into()
 }
 
 fn variables(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {

@@ -3,7 +3,8 @@
 use std::fs;
 
 use stado_content::{Body, Part, list_input};
-use stado_model::{Bundle, JobSpec, Outcome};
+use stado_model::{Bundle, Outcome};
+use stado_protocol::link::AgentJob;
 use stado_protocol::link::ToAgent;
 use tempfile::TempDir;
 
@@ -23,8 +24,8 @@ fn bundle_of(data: &[u8]) -> (Bundle, Vec<u8>) {
     (listing.split(&Default::default(), |_| Ok(()), keep).unwrap(), pack)
 }
 
-fn in_bundle(bundle: &Bundle, line: &str) -> JobSpec {
-    JobSpec { bundle: Some(bundle.clone()), ..shell(line) }
+fn in_bundle(bundle: &Bundle, line: &str) -> AgentJob {
+    AgentJob { bundle: Some(bundle.clone()), ..shell(line) }
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use stado_model::{JobSpec, Outcome};
+use stado_model::Outcome;
+use stado_protocol::link::AgentJob;
 use stado_protocol::link::ToAgent;
 
 use crate::harness::{Agent, Harness, id, is_alive, shell, until, wait_until};
@@ -39,7 +40,7 @@ fn a_timeout_kills_a_tree_that_ignores_sigterm_and_keeps_the_outputs() {
         r#"trap '' TERM; printf partial >"$STADO_OUTPUT_DIR/model"; {}; sleep 120"#,
         harness.detached_process("escapee")
     );
-    let spec = JobSpec { timeout: Some(Duration::from_secs(1)), ..shell(&line) };
+    let spec = AgentJob { timeout: Some(Duration::from_secs(1)), ..shell(&line) };
     assert_eq!(link.run("b1.0.1", spec).0, Outcome::TimedOut);
     assert!(!is_alive(harness.pid("escapee")));
     assert_eq!(link.output("b1.0.1", "model"), b"partial");

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use parking_lot::Mutex;
 use stado_core::Size;
-use stado_model::{Activity, AttemptId, Bundle, JobSpec, JobState, Outcome, Report};
+use stado_model::{Activity, AttemptId, BatchSpec, Bundle, JobState, Outcome, Report};
 use stado_protocol::link::{CHUNK_BYTES, Chunk, Received, Stream};
 use stado_store::Key;
 
@@ -54,14 +54,14 @@ impl Grants {
     }
 
     /// Grants an attempt that is about to be sent. Returns the checkpoint that it starts from.
-    pub async fn start(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Option<Bundle>> {
+    pub async fn start(&self, attempt: AttemptId, spec: &BatchSpec) -> io::Result<Option<Bundle>> {
         let restored = self.checkpoints.claim(attempt, spec).await?;
         self.grant(attempt, spec, restored.as_ref());
         Ok(restored.map(|save| save.archive))
     }
 
     /// Grants an attempt that the agent already held when it connected.
-    pub async fn resume(&self, attempt: AttemptId, spec: &JobSpec) -> io::Result<Received> {
+    pub async fn resume(&self, attempt: AttemptId, spec: &BatchSpec) -> io::Result<Received> {
         let (complete, checkpoint) = self.checkpoints.progress(attempt).await;
         self.grant(attempt, spec, complete.as_ref());
         let records = &self.state.records;
@@ -74,7 +74,7 @@ impl Grants {
         })
     }
 
-    fn grant(&self, attempt: AttemptId, spec: &JobSpec, save: Option<&SavedCheckpoint>) {
+    fn grant(&self, attempt: AttemptId, spec: &BatchSpec, save: Option<&SavedCheckpoint>) {
         let content = spec.content().cloned().collect();
         let checkpoint = save.map(|save| (save.archive.clone(), self.checkpoints.key(save)));
         let grant = Grant { content, checkpoint, ..Grant::default() };

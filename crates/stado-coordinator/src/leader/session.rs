@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_config::Profile;
-use stado_engine::{Engine, Event};
+use stado_driver::Driver;
+use stado_engine::{ConfigError, Event};
 use stado_model::MachineRecord;
 use stado_protocol::ApiError;
 use stado_vault::{EncryptionKey, JobSecrets};
@@ -17,7 +18,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::deleted_home::{self, HomeWatch};
 use super::keep_awake::keep_awake;
-use crate::driver::{EngineDriver, Lifetime};
+use crate::event_loop::{EventLoop, Lifetime};
 use crate::lease::{HeldLease, REGISTER_INTERVAL, STANDBY_EXPIRY};
 use crate::listeners::Routes;
 use crate::providers::Arms;
@@ -33,7 +34,7 @@ const SHUTDOWN_STEP_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct LeaderSession {
     state: Arc<AppState>,
     settings: Arc<Mutex<Settings>>,
-    driver: EngineDriver,
+    event_loop: EventLoop,
     held: HeldLease,
     /// The task that renews the lease. None on SQLite.
     renewal: Option<AbortOnDropHandle<()>>,
@@ -65,17 +66,17 @@ impl LeaderSession {
         let mut arms = Arms::new(held.guard.clone());
         arms.replace(adapters);
         let store = shared.engine_store.clone();
-        let engine = Engine::start(store, held.lease.clone(), policy, Timestamp::now());
-        let engine = engine.await.map_err(store_error)?;
+        let driver = Driver::start(store, held.lease.clone(), policy, Timestamp::now());
+        let driver = driver.await.map_err(store_error)?;
         let root = shared.home.root().display();
         tracing::info!(mark = state.deployment.mark, "coordinating {root}");
 
-        let awaits_former = renewal.is_some() && engine.has_jobs_on_this_host();
+        let awaits_former = renewal.is_some() && driver.engine().has_jobs_on_this_host();
         state.local_links.send_modify(|links| links.awaits_former = awaits_former);
-        let driver = EngineDriver::new(engine, arms, state.clone(), received, providers_in_use);
+        let event_loop = EventLoop::new(driver, arms, state.clone(), received, providers_in_use);
         let settings = Arc::new(Mutex::new(settings));
         shared.listeners.set_routes(api::leader_routes(shared, &state, &settings));
-        Ok(Self { state, settings, driver, held, renewal })
+        Ok(Self { state, settings, event_loop, held, renewal })
     }
 
     pub async fn run(mut self, shared: &SharedResources, lifetime: Lifetime) -> SessionEnd {
@@ -83,11 +84,11 @@ impl LeaderSession {
         let home_watch = HomeWatch::new(&shared.home, &self.state.profile.borrow());
         // None means that the lease was lost.
         let result = tokio::select! {
-            result = self.held.guard.run(self.driver.run(lifetime)) => result,
+            result = self.held.guard.run(self.event_loop.run(lifetime)) => result,
             () = self.held.guard.lost() => None,
             () = home_watch.deleted() => Some(Ok(())),
         };
-        let Self { state, settings, driver, held, renewal } = self;
+        let Self { state, settings, event_loop, held, renewal } = self;
         // A shared database refuses a commit only when the lease has been lost.
         let mut result = result
             .filter(|result| result.is_ok() || renewal.is_none() || state.exit.is_cancelled());
@@ -96,7 +97,7 @@ impl LeaderSession {
         shared.listeners.set_routes(Routes::unavailable());
         drop(tasks);
         if result.is_some() && home_watch.is_deleted() {
-            let machines = driver.held_machines();
+            let machines = event_loop.held_machines();
             let error = release_after_deletion(shared, &state, &settings, &machines, &held).await;
             result = Some(Err(error));
         } else if let Ok(mut settings) = settings.try_lock() {
@@ -107,7 +108,7 @@ impl LeaderSession {
             shared.listeners.close_socket();
         }
         // The tunnels stay open until the links have sent their last messages.
-        let tunnels = driver.into_tunnels();
+        let tunnels = event_loop.into_tunnels();
         state.links.close();
         let _ = timeout(SHUTDOWN_STEP_TIMEOUT, state.links.wait()).await;
         tunnels.close().await;
@@ -122,7 +123,7 @@ impl LeaderSession {
     }
 
     async fn spawn_tasks(&self, lifetime: Lifetime) -> Vec<AbortOnDropHandle<()>> {
-        let Self { state, settings, driver, .. } = self;
+        let Self { state, settings, event_loop, .. } = self;
         let (wants_agent, may_keep_awake) = {
             let settings = settings.lock().await;
             (settings.wants_agent(), settings.may_keep_awake.subscribe())
@@ -134,10 +135,13 @@ impl LeaderSession {
             state.workers.spawn(webhook::send_notices(state.clone())),
             tokio::spawn(agents::local::supervise(state.clone(), wants_agent.clone())),
             tokio::spawn(send_ticks(state.clone(), settings.clone(), lifetime, wants_agent)),
-            tokio::spawn(update_backup(settings.clone(), driver.watch_providers_in_use())),
+            tokio::spawn(update_backup(settings.clone(), event_loop.providers_in_use.subscribe())),
         ];
         if lifetime == Lifetime::UntilIdle {
-            tasks.push(tokio::spawn(keep_awake(may_keep_awake, driver.holds_machines.subscribe())));
+            tasks.push(tokio::spawn(keep_awake(
+                may_keep_awake,
+                event_loop.holds_machines.subscribe(),
+            )));
         }
         tasks.into_iter().map(AbortOnDropHandle::new).collect()
     }
@@ -162,7 +166,7 @@ async fn new_state(
         workers: shared.workers.clone(),
         agent_package: Arc::default(),
         agent_settings: watch::Sender::new(AgentSettings {
-            route: Err("the coordinator is starting".to_owned()),
+            route: Err(ConfigError::new("the coordinator is starting")),
             agent: None,
             credential_store,
             job_secrets: Arc::new(job_secrets),

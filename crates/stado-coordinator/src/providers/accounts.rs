@@ -12,14 +12,14 @@ pub(crate) fn account_digest(
     vendor: &Descriptor,
     settings: &ProviderSettings,
     credential: &Result<Credential, Error>,
-) -> Result<String, String> {
+) -> Result<String, Error> {
     let fingerprint = match credential {
         Ok(credential) => credential.fingerprint(),
         // The adapter tries the platform identity, and says if there is none either.
         Err(error) if error.is_missing_credential() && vendor.platform_identity.is_some() => {
             "platform".to_owned()
         }
-        Err(error) => return Err(error.to_string()),
+        Err(error) => return Err(error.clone()),
     };
     let scoping = vendor.settings.iter().filter(|setting| setting.scopes_list);
     // Only settings that are set count, so that a release that adds one does not change the digest.

@@ -1,5 +1,5 @@
-//! One arm for each vendor. An arm only makes calls and reports the answers, each on a task of
-//! its own, so a slow or broken vendor delays nothing else.
+//! One arm for each vendor. An arm makes the engine's calls and reports the answers. Each call
+//! runs in its own task, so a slow or broken vendor delays nothing else.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -10,7 +10,8 @@ use futures_util::future::OptionFuture;
 use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 use stado_core::{Descriptor, Error, ErrorKind, Retry};
-use stado_engine::{Answer, Call, Event, perform};
+use stado_driver::perform;
+use stado_engine::{Answer, Call, Event};
 use stado_vault::{Store, VaultError};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -18,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::lease::LeaseGuard;
 
-/// Of one vendor. Each takes a connection, which a release might otherwise find none left for.
-const MOST_LAUNCHES_AT_ONCE: usize = 100;
+/// The limit for one vendor. Each launch takes a connection, and some must be left for releases.
+const MAX_CONCURRENT_LAUNCHES: usize = 100;
 
 /// An adapter bound to one credential, so that each answer is known to be that account's.
 pub(crate) struct Adapter {
@@ -29,7 +30,7 @@ pub(crate) struct Adapter {
     pub image: Option<String>,
     /// Where registry logins are kept.
     pub logins: Store,
-    launch_turns: Semaphore,
+    launch_permits: Semaphore,
 }
 
 impl Adapter {
@@ -39,7 +40,7 @@ impl Adapter {
             account,
             image,
             logins,
-            launch_turns: Semaphore::new(MOST_LAUNCHES_AT_ONCE),
+            launch_permits: Semaphore::new(MAX_CONCURRENT_LAUNCHES),
         }
     }
 
@@ -47,7 +48,7 @@ impl Adapter {
     async fn perform(&self, mut call: Call) -> Answer {
         let cloud = &*self.provider.cloud;
         let is_launch = matches!(call, Call::Launch { .. });
-        let _turn = OptionFuture::from(is_launch.then(|| self.launch_turns.acquire())).await;
+        let _permit = OptionFuture::from(is_launch.then(|| self.launch_permits.acquire())).await;
         if let Call::Launch { request, .. } = &mut call
             && cloud.descriptor().boots == Boots::Container
             && let Some(image) = request.image.as_ref().or(self.image.as_ref())
@@ -80,8 +81,8 @@ pub(crate) struct Arms {
 
 struct Arm {
     adapter: Arc<Adapter>,
-    /// Ends the calls that still wait for their turn when the provider is fenced.
-    withdrawn: CancellationToken,
+    /// Cancelled when the provider is fenced, which ends its open calls.
+    fenced: CancellationToken,
 }
 
 impl Arms {
@@ -92,10 +93,10 @@ impl Arms {
     pub fn replace(&mut self, adapters: Adapters) {
         let mut old = std::mem::take(&mut self.arms);
         for (id, adapter) in adapters {
-            let withdrawn = old.remove(id).map(|arm| arm.withdrawn).unwrap_or_default();
-            self.arms.insert(id, Arm { adapter, withdrawn });
+            let fenced = old.remove(id).map(|arm| arm.fenced).unwrap_or_default();
+            self.arms.insert(id, Arm { adapter, fenced });
         }
-        old.values().for_each(|arm| arm.withdrawn.cancel());
+        old.values().for_each(|arm| arm.fenced.cancel());
     }
 
     pub fn adapter(&self, provider: &str) -> Option<Arc<Adapter>> {
@@ -103,17 +104,17 @@ impl Arms {
     }
 
     pub fn call(&mut self, vendor: &'static Descriptor, call: Call) {
-        let arm = self.arms.get(vendor.id).map(|arm| (arm.adapter.clone(), arm.withdrawn.clone()));
+        let arm = self.arms.get(vendor.id).map(|arm| (arm.adapter.clone(), arm.fenced.clone()));
         let lease_guard = self.lease_guard.clone();
         self.calls.spawn(async move {
             let account =
                 arm.as_ref().map(|(adapter, _)| adapter.account.clone()).unwrap_or_default();
-            let made = async {
-                let (adapter, withdrawn) = arm?;
-                let made = AssertUnwindSafe(adapter.perform(call.clone())).catch_unwind();
-                withdrawn.run_until_cancelled(lease_guard.run(made)).await??.ok()
+            let result = async {
+                let (adapter, fenced) = arm?;
+                let result = AssertUnwindSafe(adapter.perform(call.clone())).catch_unwind();
+                fenced.run_until_cancelled(lease_guard.run(result)).await??.ok()
             };
-            let answer = made.await.unwrap_or_else(|| {
+            let answer = result.await.unwrap_or_else(|| {
                 let error = Error::new(vendor, ErrorKind::Unexpected, "the call was cut short");
                 call.failed(error.with_retry(Retry::OutcomeUnknown))
             });
@@ -121,7 +122,7 @@ impl Arms {
         });
     }
 
-    /// None at once if no call is under way.
+    /// Returns None at once if no call is open.
     pub async fn next_answer(&mut self) -> Option<Event> {
         self.calls.join_next().await?.ok()
     }
@@ -148,10 +149,10 @@ mod tests {
 
     static ACME: LazyLock<Descriptor> = LazyLock::new(|| Descriptor::new("acme", "Acme"));
 
-    /// Its launches hang until they are let go.
+    /// A vendor whose launches hang until they are allowed to proceed.
     struct Slow {
-        begun: AtomicUsize,
-        let_go: Semaphore,
+        started: AtomicUsize,
+        proceed: Semaphore,
     }
 
     #[async_trait::async_trait]
@@ -165,8 +166,8 @@ mod tests {
         }
 
         async fn launch(&self, request: &LaunchRequest, _: Option<&MachineRef>) -> Result<Launch> {
-            self.begun.fetch_add(1, Ordering::Relaxed);
-            self.let_go.acquire().await.unwrap().forget();
+            self.started.fetch_add(1, Ordering::Relaxed);
+            self.proceed.acquire().await.unwrap().forget();
             Ok(Launch::Pending(MachineRef::new(&request.name)))
         }
 
@@ -185,7 +186,7 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_hundred_launches_are_under_way_and_a_release_passes_those_that_wait() {
-        let vendor = Arc::new(Slow { begun: 0.into(), let_go: Semaphore::new(0) });
+        let vendor = Arc::new(Slow { started: 0.into(), proceed: Semaphore::new(0) });
         let adapter =
             Adapter::new(Provider::sharing(vendor.clone()), String::new(), None, Store::Env);
         let mut arms = Arms::new(LeaseGuard::default());
@@ -202,11 +203,11 @@ mod tests {
             answer
         };
 
-        // Tasks take their turns in order, so each launch has had its own before this is answered.
+        // Tasks run in order, so every launch has been polled before this is answered.
         assert!(matches!(next_answer().await, Answer::Released(_, Ok(Release::Gone))));
-        assert_eq!(vendor.begun.load(Ordering::Relaxed), 100);
+        assert_eq!(vendor.started.load(Ordering::Relaxed), 100);
 
-        vendor.let_go.add_permits(150);
+        vendor.proceed.add_permits(150);
         for _ in 0..150 {
             assert!(matches!(next_answer().await, Answer::Launched(_, Ok(_))));
         }

@@ -1,8 +1,8 @@
 //! Encrypts a job's `--env` values for the database, and decrypts them for its agent.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
-use stado_model::{JobSpec, SecretValues};
+use stado_model::{BatchSpec, SecretValues};
 use stado_protocol::{ApiError, ErrorCode};
 use stado_vault::{JobSecrets, VaultError};
 
@@ -11,7 +11,7 @@ use super::tokens;
 const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
 
 /// Prepares `spec` for the database: its `env` goes into `sealed_env`.
-pub(crate) fn encrypt(secrets: &JobSecrets, spec: &mut JobSpec) -> Result<(), ApiError> {
+pub(crate) fn encrypt(secrets: &JobSecrets, spec: &mut BatchSpec) -> Result<(), ApiError> {
     let env = std::mem::take(&mut spec.env);
     if env.is_empty() {
         return Ok(());
@@ -25,22 +25,20 @@ pub(crate) fn encrypt(secrets: &JobSecrets, spec: &mut JobSpec) -> Result<(), Ap
     Ok(())
 }
 
-/// Prepares `spec` for an agent: its sealed values go into `env`, or into `masked` where the log
-/// must hide them.
+/// Decrypts the spec's variables into `env`, or into `masked` if the log must hide them.
 pub(crate) fn decrypt(
     secrets: &JobSecrets,
-    spec: &mut Arc<JobSpec>,
+    spec: &BatchSpec,
+    env: &mut BTreeMap<String, String>,
     masked: &mut SecretValues,
 ) -> Result<(), VaultError> {
-    let spec = Arc::make_mut(spec);
     if let Some(sealed) = &spec.sealed_env {
-        spec.env = secrets.decrypt_env(sealed)?;
-        spec.sealed_env = None;
+        *env = secrets.decrypt_env(sealed)?;
     }
-    masked.0.extend(spec.env.extract_if(.., |name, value| tokens::is_token(name, value)));
+    masked.0.extend(env.extract_if(.., |name, value| tokens::is_token(name, value)));
     // Jobs that are packed onto cores must not each start a thread for every core, as OpenMP would.
     if spec.shares_cores && spec.need.gpu.is_none() && !masked.0.contains_key(THREADS_VARIABLE) {
-        spec.env.entry(THREADS_VARIABLE.to_owned()).or_insert_with(|| spec.need.cpus.to_string());
+        env.entry(THREADS_VARIABLE.to_owned()).or_insert_with(|| spec.need.cpus.to_string());
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stado_content::table::{self, NUMBER_BYTES, PackedTable};
-use stado_model::{AttemptId, Batch, BatchId, Bundle, Job, JobId, JobSpec, Resume};
+use stado_model::{AttemptId, Batch, BatchId, BatchSpec, Bundle, Job, JobId, Resume};
 use stado_protocol::CheckpointStatus;
 use stado_store::{Key, ObjectKind};
 use tokio::time::timeout;
@@ -78,7 +78,7 @@ impl Checkpoints {
     pub async fn claim(
         &self,
         attempt: AttemptId,
-        spec: &JobSpec,
+        spec: &BatchSpec,
     ) -> io::Result<Option<SavedCheckpoint>> {
         let own = if attempt.number == 1 { None } else { self.index(attempt.job).await? };
         let inherited = match &own {
@@ -101,7 +101,7 @@ impl Checkpoints {
 
     /// The index of the job that `job` resumes. If that is gone, the job must not restart from
     /// scratch.
-    async fn inherited(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<Index>> {
+    async fn inherited(&self, job: JobId, spec: &BatchSpec) -> io::Result<Option<Index>> {
         let Some(source) = self.source_of(job, spec).await? else { return Ok(None) };
         match self.index(source).await? {
             Some(index) if index.complete.is_some() => Ok(Some(index)),
@@ -169,7 +169,7 @@ impl Checkpoints {
     }
 
     /// The checkpoint that the job's next attempt would start from.
-    pub async fn last(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<CheckpointStatus>> {
+    pub async fn last(&self, job: JobId, spec: &BatchSpec) -> io::Result<Option<CheckpointStatus>> {
         let resumed_from = self.source_of(job, spec).await?;
         if let Some(own) = self.index(job).await?.and_then(Index::into_status) {
             return Ok(Some(CheckpointStatus { resumed_from, ..own }));
@@ -217,7 +217,7 @@ impl Checkpoints {
         Ok(Resume { sources: table, first_index, batches: batches.into_iter().collect() })
     }
 
-    async fn source_of(&self, job: JobId, spec: &JobSpec) -> io::Result<Option<JobId>> {
+    async fn source_of(&self, job: JobId, spec: &BatchSpec) -> io::Result<Option<JobId>> {
         const ROW_BYTES: usize = 2 * NUMBER_BYTES;
         let Some(resume) = resume_of(spec) else { return Ok(None) };
         let key = Key::table(&resume.sources.object);
@@ -276,7 +276,7 @@ impl Checkpoints {
     }
 }
 
-pub(crate) fn resume_of(spec: &JobSpec) -> Option<&Resume> {
+pub(crate) fn resume_of(spec: &BatchSpec) -> Option<&Resume> {
     spec.rerun.as_ref()?.resume.as_ref()
 }
 

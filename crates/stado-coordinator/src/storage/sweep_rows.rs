@@ -2,10 +2,10 @@
 
 use std::io;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use stado_content::table::{self, NUMBER_BYTES};
-use stado_model::{Command, JobId, JobSpec, Row, Sweep, Table};
+use stado_model::{Command, JobId, Row, Sweep, Table};
+use stado_protocol::link::AgentJob;
 use stado_store::{Key, Objects};
 
 pub(crate) struct JobRow {
@@ -15,22 +15,20 @@ pub(crate) struct JobRow {
     pub command: Option<String>,
 }
 
-/// Replaces the sweep in `spec` with the job's own row, so that its machine sees no other job's.
-pub(crate) async fn narrow(
+/// Gives `job` its own parameters and command, so that its machine sees no other job's.
+pub(crate) async fn apply_row(
     objects: &Objects,
-    job: JobId,
-    spec: &mut Arc<JobSpec>,
+    sweep: &Sweep,
+    id: JobId,
+    job: &mut AgentJob,
 ) -> io::Result<()> {
-    if spec.sweep.is_empty() {
-        return Ok(());
-    }
-    let rows = read_rows(objects, &spec.sweep, job.index..=job.index).await?;
-    let spec = Arc::make_mut(spec);
-    spec.sweep = Sweep::default();
-    for JobRow { row, command, .. } in rows {
-        spec.row = Some(row);
+    if !sweep.is_empty()
+        && let Some(JobRow { row, command, .. }) =
+            read_rows(objects, sweep, id.index..=id.index).await?.pop()
+    {
+        job.row = Some(row);
         if let Some(line) = command {
-            spec.command = Command::Shell(line);
+            job.command = Command::Shell(line);
         }
     }
     Ok(())

@@ -55,7 +55,7 @@ impl Operator {
         let margin = self.profile.budgets.wind_down + self.profile.machines.launch_grace / 2;
         let until = Timestamp::now() + margin;
         let describe = |record: MachineRecord| LaunchMachine {
-            is_paid_by_batch: record.payer() == Some(request.batch),
+            is_paid_by_batch: record.payer() == Some(request.batch.into()),
             budget_needed: record.bill().map_or(Money::ZERO, |bill| bill.through(until)),
             status: record.into(),
         };
@@ -149,7 +149,7 @@ impl History {
 
     /// Whether the machine was rented for another batch.
     fn is_borrowed(&self, machine: &MachineRecord) -> bool {
-        machine.meter.as_ref().is_some_and(|meter| meter.rented_for != Some(self.run.batch))
+        machine.meter.as_ref().is_some_and(|meter| meter.rented_for != Some(self.run.batch.into()))
     }
 
     /// The checks of the launch, the boot and the job, up to the first that failed.

@@ -171,8 +171,7 @@ async fn with_timeout<T>(
     calls: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     tokio::time::timeout(limit, calls).await.map_err(|_| {
-        let problem =
-            format!("{}: no answer with_timeout {}", vendor.title, format_duration(limit));
+        let problem = format!("{}: no answer within {}", vendor.title, format_duration(limit));
         ApiError::new(ErrorCode::Timeout, problem)
     })?
 }

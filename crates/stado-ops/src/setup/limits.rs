@@ -119,7 +119,7 @@ impl Setup<'_> {
                 "No price is known for {accel}, so it is not rented while there is a budget."
             )),
             (Some(budget), Some(min)) if budget < min => warnings.push(format!(
-                "A machine with {accel} costs {min} at min, so this budget rents none."
+                "A machine with {accel} costs {min} at least, so this budget rents none."
             )),
             _ => {}
         }

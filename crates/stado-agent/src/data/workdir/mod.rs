@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use stado_model::{BatchId, Bundle, JobSpec};
+use stado_model::{BatchId, Bundle};
+use stado_protocol::link::AgentJob;
 use tokio::sync::watch;
 
 use self::pool::CopyPool;
@@ -80,7 +81,7 @@ impl Workdirs {
         }
     }
 
-    pub fn get(&mut self, batch: BatchId, spec: &JobSpec) -> Workdir {
+    pub fn get(&mut self, batch: BatchId, spec: &AgentJob) -> Workdir {
         let id = TemplateId::of(batch, spec);
         let template = self.templates.get(&id).filter(|template| template.is_usable()).cloned();
         let mut template = template.unwrap_or_else(|| {
@@ -95,7 +96,7 @@ impl Workdirs {
         Workdir { is_awaited: Arc::new(AtomicBool::new(true)), ..template }
     }
 
-    fn inputs_of(&mut self, spec: &JobSpec) -> Arc<Inputs> {
+    fn inputs_of(&mut self, spec: &AgentJob) -> Arc<Inputs> {
         self.inputs.retain(|_, inputs| inputs.strong_count() > 0);
         let dir = agent_dir::inputs_in(&self.inputs_root, spec);
         let known = self.inputs.entry(dir.clone()).or_default();

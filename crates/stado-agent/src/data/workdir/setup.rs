@@ -14,7 +14,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use stado_core::text;
-use stado_model::{AttemptId, BatchId, Bundle, JobSpec, Outcome};
+use stado_model::{AttemptId, BatchId, Bundle, Outcome};
+use stado_protocol::link::AgentJob;
 use tokio::sync::Mutex;
 
 use crate::data::scratch::{Scratch, TempPath};
@@ -60,7 +61,7 @@ struct DoneMarker {
 }
 
 impl TemplateId {
-    pub fn of(batch: BatchId, spec: &JobSpec) -> Self {
+    pub fn of(batch: BatchId, spec: &AgentJob) -> Self {
         let digest =
             |line| text::sha256_hex(serde_json::json!([line, spec.env]).to_string().as_bytes());
         // The folder keeps its name, which `python -m NAME.train` from the folder above depends on.

@@ -107,7 +107,7 @@ fn an_ambiguous_line_is_refused_by_its_number_and_never_shown() {
 }
 
 #[test]
-fn the_api_takes_plain_values_and_refuses_sealed_ones() {
+fn the_api_takes_plain_values_and_validates_the_spec() {
     let stado = local();
     stado.run(&["run", "--", "true"]).success();
     let submit = |key: &str, spec: &JobSpec| {
@@ -123,7 +123,6 @@ fn the_api_takes_plain_values_and_refuses_sealed_ones() {
     submit("first", &spec).unwrap();
 
     for (spec, problem) in [
-        (JobSpec { sealed_env: Some("00".into()), ..spec.clone() }, "only the coordinator seals"),
         (JobSpec { checkpoint: Some("../up".into()), ..spec.clone() }, "is not a path inside"),
         (JobSpec { discard: vec![String::new()], ..spec.clone() }, "--discard needs a pattern"),
         (JobSpec { shell: Some(" ".into()), ..spec.clone() }, "--shell is empty"),

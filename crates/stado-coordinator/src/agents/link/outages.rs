@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use stado_engine::{Dependency, Event};
-use stado_model::{BatchId, JobSpec};
+use stado_model::{BatchId, BatchSpec};
 use stado_vault::VaultError;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -89,7 +89,7 @@ pub(crate) async fn probe(
     state: Arc<AppState>,
     batch: BatchId,
     dependency: Dependency,
-    spec: Arc<JobSpec>,
+    spec: Arc<BatchSpec>,
 ) {
     let check = async {
         match dependency {

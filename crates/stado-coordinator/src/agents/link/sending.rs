@@ -7,9 +7,10 @@ use axum::body::Bytes;
 use axum::extract::ws::Message;
 use futures_util::SinkExt;
 use stado_engine::{Dependency, Event, Order, secrets};
-use stado_model::{AttemptId, Bundle, Outcome, Report, SecretValues, WorkerId};
+use stado_model::{AttemptId, BatchSpec, Bundle, Outcome, Report, SecretValues, WorkerId};
 use stado_protocol::link::{
-    CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, Stream, ToAgent,
+    AgentJob, CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, StartOrder, Stream,
+    ToAgent,
 };
 use stado_vault::VaultError;
 use tokio::sync::mpsc;
@@ -19,6 +20,8 @@ use super::starts::{PendingStarts, Start};
 use super::{FORMER_LEADER, Link, Sink, send, to_text};
 use crate::agents::grants::is_store_failure;
 use crate::listeners::ListenerKind;
+use crate::secrets::env;
+use crate::storage::sweep_rows;
 
 const MAX_CONCURRENT_BUNDLES: usize = 256;
 
@@ -54,9 +57,8 @@ impl Link {
             }
             tokio::select! {
                 biased;
-                mut order = orders.recv() => {
-                    if self.fails_to_read_row(order.as_mut()).await
-                        || self.defers(order.as_ref(), &mut starts).await
+                order = orders.recv() => {
+                    if self.defers(order.as_ref(), &mut starts).await
                     {
                         sink.flush().await.map_err(io::Error::other)?;
                         continue;
@@ -107,18 +109,6 @@ impl Link {
         Coordinators { addresses, pass: None }
     }
 
-    /// Replaces the sweep in a start order with the job's own row. If that cannot be read, it ends
-    /// the attempt and returns true.
-    async fn fails_to_read_row(&self, order: Option<&mut Order>) -> bool {
-        let Some(Order::Start { attempt, spec, .. }) = order else { return false };
-        let narrowed =
-            crate::storage::sweep_rows::narrow(&self.state.records.objects, attempt.job, spec)
-                .await;
-        let Err(error) = narrowed else { return false };
-        self.fail(*attempt, "cannot read its part of the sweep", &error).await;
-        true
-    }
-
     /// Returns true if the order is not to be sent now. A start waits while its secrets are read.
     /// The agent does not know such an attempt, so a stop for it is answered here.
     async fn defers(&self, order: Option<&Order>, starts: &mut PendingStarts) -> bool {
@@ -143,35 +133,46 @@ impl Link {
         }
     }
 
-    /// A job whose checkpoint cannot be read must not restart from scratch, so its attempt is ended
-    /// here and the agent gets only a heartbeat.
-    async fn start(&self, mut start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
-        let job_secrets = self.state.job_secrets();
-        if let Err(error) =
-            crate::secrets::env::decrypt(&job_secrets, &mut start.spec, &mut secrets)
+    /// Builds the message that starts an attempt. If that fails, the attempt is ended or postponed
+    /// here, and the agent gets only a heartbeat.
+    async fn start(&self, start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
+        let Start { attempt, spec, gpus, among: max_running } = start;
+        let mut job = AgentJob::from(BatchSpec::clone(&spec));
+        let objects = &self.state.records.objects;
+        if let Err(error) = sweep_rows::apply_row(objects, &spec.sweep, attempt.job, &mut job).await
         {
-            self.fail_for_secret(start.attempt, &error).await;
+            self.fail(attempt, "cannot read its part of the sweep", &error).await;
             return Ok(ToAgent::Heartbeat);
         }
-        match self.grants.start(start.attempt, &start.spec).await {
-            Ok(checkpoint) => {
-                let max_result_bytes = self.grants.limits().max_outputs;
-                let attempt = start.attempt;
-                let message = start.with(secrets, checkpoint, max_result_bytes);
-                // The agent would drop the link for a larger message, and be sent it again on the
-                // next.
-                if serde_json::to_vec(&message)?.len() <= MAX_TO_AGENT_BYTES {
-                    return Ok(message);
-                }
-                let problem = "its command, variables and secrets come to more than 4 MiB";
-                self.end(attempt, Outcome::Rejected(problem.to_owned())).await;
-                Ok(ToAgent::Heartbeat)
-            }
-            Err(error) => {
-                self.fail(start.attempt, "cannot restore the checkpoint", &error).await;
-                Ok(ToAgent::Heartbeat)
-            }
+        if let Err(error) =
+            env::decrypt(&self.state.job_secrets(), &spec, &mut job.env, &mut secrets)
+        {
+            self.fail_for_secret(attempt, &error).await;
+            return Ok(ToAgent::Heartbeat);
         }
+        let checkpoint = match self.grants.start(attempt, &spec).await {
+            Ok(checkpoint) => checkpoint,
+            Err(error) => {
+                self.fail(attempt, "cannot restore the checkpoint", &error).await;
+                return Ok(ToAgent::Heartbeat);
+            }
+        };
+        let message = ToAgent::Start(StartOrder {
+            attempt,
+            spec: job.into(),
+            gpus,
+            secrets,
+            checkpoint,
+            max_running,
+            max_result_bytes: self.grants.limits().max_outputs,
+        });
+        // The agent would drop the link for a larger message, and be sent it again on the next.
+        if serde_json::to_vec(&message)?.len() <= MAX_TO_AGENT_BYTES {
+            return Ok(message);
+        }
+        let problem = "its command, variables and secrets come to more than 4 MiB";
+        self.end(attempt, Outcome::Rejected(problem.to_owned())).await;
+        Ok(ToAgent::Heartbeat)
     }
 
     /// A damaged object fails the job. An outage only postpones it.

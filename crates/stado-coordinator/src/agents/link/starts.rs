@@ -7,8 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use stado_model::{AttemptId, BatchId, Bundle, JobSpec, SecretValues};
-use stado_protocol::link::ToAgent;
+use stado_model::{AttemptId, BatchId, BatchSpec, SecretValues};
 use stado_vault::{JobSecrets, VaultError};
 use tokio::time::timeout;
 
@@ -23,21 +22,9 @@ pub(crate) struct PendingStarts {
 
 pub(crate) struct Start {
     pub attempt: AttemptId,
-    pub spec: Arc<JobSpec>,
+    pub spec: Arc<BatchSpec>,
     pub gpus: Vec<u32>,
     pub among: Option<u32>,
-}
-
-impl Start {
-    pub fn with(
-        self,
-        secrets: SecretValues,
-        checkpoint: Option<Bundle>,
-        max_result_bytes: u64,
-    ) -> ToAgent {
-        let Self { attempt, spec, gpus, among } = self;
-        ToAgent::Start { attempt, spec, gpus, secrets, checkpoint, among, max_result_bytes }
-    }
 }
 
 impl PendingStarts {
@@ -74,7 +61,7 @@ impl PendingStarts {
 
 pub(super) async fn read_secrets(
     secrets: &JobSecrets,
-    spec: &JobSpec,
+    spec: &BatchSpec,
 ) -> Result<SecretValues, VaultError> {
     let timed_out = |_| Err(VaultError::Unavailable("the secret store does not answer".to_owned()));
     timeout(READ_TIMEOUT, secrets.resolve(&spec.secrets)).await.unwrap_or_else(timed_out)

@@ -74,17 +74,21 @@ pub(in crate::api) async fn rerun(
     spec.rerun = Some(Rerun { lineage: batch.lineage(), resume });
     spec.discard = batch.discard_patterns();
     request.overrides.apply_to_spec(&mut spec);
-    // A user's jobs stay theirs, or a rerun could take them onto the coordinator's host.
-    spec.user = spec.user.or(caller.user.clone());
     let steering = request.steering(batch.course.steering);
     let RerunRequest { request_key, workdir, profile, .. } = request;
     if let Some(NewWorkdir { bundle, source }) = workdir {
         spec.bundle = Some(bundle);
         spec.source = source;
     }
-    let request =
-        SubmitRequest { request_key, spec, secrets: Default::default(), range, steering, profile };
-    let mut submitted = submit::queue(&leader, &caller, request).await?;
+    let request = SubmitRequest {
+        request_key,
+        spec: spec.job.clone(),
+        secrets: Default::default(),
+        range,
+        steering,
+        profile,
+    };
+    let mut submitted = submit::queue(&leader, &caller, request, Some(spec)).await?;
     submitted.warnings.extend(without_checkpoint(&batch, &selection));
     Ok(submitted)
 }

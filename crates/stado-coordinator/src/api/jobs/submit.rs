@@ -9,7 +9,7 @@ use axum::{Extension, Json};
 use stado_config::Profile;
 use stado_content::Digest;
 use stado_engine::{Reply, Request, Submission};
-use stado_model::{JobId, JobSpec, Preview, Secret};
+use stado_model::{BatchSpec, JobId, JobSpec, Preview, Secret};
 use stado_protocol::{ApiError, ClientProfile, SubmitRequest, Submitted};
 use stado_store::Key;
 use tokio::io::AsyncWriteExt;
@@ -29,23 +29,19 @@ const MAX_TABLE_BYTES: u64 = 4 << 30;
 pub(in crate::api) async fn check(
     State(leader): State<Leader>,
     Extension(caller): Extension<Caller>,
-    Json(mut request): Json<SubmitRequest>,
+    Json(request): Json<SubmitRequest>,
 ) -> JsonResult<()> {
-    sanitize(&caller, &mut request)?;
-    prepare(&leader, &caller, &mut request).await?;
-    leader.state.request(Request::Check(Arc::new(request.spec))).await?;
+    let (submission, _) = prepare(&leader, &caller, sanitize(request)?, None).await?;
+    leader.state.request(Request::Check(submission.spec)).await?;
     Ok(Json(()))
 }
 
 pub(in crate::api) async fn preview(
     State(leader): State<Leader>,
     Extension(caller): Extension<Caller>,
-    Json(mut request): Json<SubmitRequest>,
+    Json(request): Json<SubmitRequest>,
 ) -> JsonResult<Preview> {
-    sanitize(&caller, &mut request)?;
-    prepare(&leader, &caller, &mut request).await?;
-    let SubmitRequest { request_key, spec, range, steering, .. } = request;
-    let submission = Submission { request_key, spec: Arc::new(spec), range, steering };
+    let (submission, _) = prepare(&leader, &caller, sanitize(request)?, None).await?;
     match leader.state.request(Request::Preview(submission)).await? {
         Reply::Previewed(preview) => Ok(Json(*preview)),
         other => Err(ApiError::broken(format!("a preview was answered with {other:?}")).into()),
@@ -55,16 +51,17 @@ pub(in crate::api) async fn preview(
 pub(in crate::api) async fn submit(
     State(leader): State<Leader>,
     Extension(caller): Extension<Caller>,
-    Json(mut request): Json<SubmitRequest>,
+    Json(request): Json<SubmitRequest>,
 ) -> JsonResult<Submitted> {
-    sanitize(&caller, &mut request)?;
-    queue(&leader, &caller, request).await
+    queue(&leader, &caller, sanitize(request)?, None).await
 }
 
-pub(in crate::api) async fn queue(
+/// For a rerun, `inherited` gives what the coordinator added to the original batch's spec.
+pub(super) async fn queue(
     leader: &Leader,
     caller: &Caller,
     mut request: SubmitRequest,
+    inherited: Option<BatchSpec>,
 ) -> JsonResult<Submitted> {
     validate::submission(&request)?;
     // The key includes the caller's name, so that one user's key never matches another's submit.
@@ -96,12 +93,9 @@ pub(in crate::api) async fn queue(
         }
     }
     request.spec.need.data = content::disk_for(&records.objects, &request.spec).await?;
-    let warnings = prepare(leader, caller, &mut request).await?;
-    let secrets = leader.state.job_secrets();
-    secrets::env::encrypt(&secrets, &mut request.spec)?;
-    let spec = Arc::new(request.spec);
-    let submission =
-        Submission { request_key, spec, range: request.range, steering: request.steering };
+    let (mut submission, warnings) = prepare(leader, caller, request, inherited).await?;
+    secrets::env::encrypt(&leader.state.job_secrets(), Arc::make_mut(&mut submission.spec))?;
+    submission.request_key = request_key;
     match leader.state.request(Request::Submit(submission)).await? {
         Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
         other => Err(ApiError::broken(format!("a submit was answered with {other:?}")).into()),
@@ -144,61 +138,57 @@ pub(in crate::api) async fn put_table(
 
 /// Refuses encrypted values, which a client could have taken from a backup of another user's job.
 /// Only a rerun reuses them.
-fn sanitize(caller: &Caller, request: &mut SubmitRequest) -> Result<()> {
-    validate::variable_names(request)?;
-    let spec = &mut request.spec;
-    spec.shares_cores = request.range.count() > 1;
-    if let Some(folder) = &mut spec.checkpoint {
+fn sanitize(mut request: SubmitRequest) -> Result<SubmitRequest> {
+    validate::variable_names(&request)?;
+    if let Some(folder) = &mut request.spec.checkpoint {
         *folder = JobSpec::checkpoint_folder(folder).map_err(ApiError::refused)?;
     }
-    if spec.sealed_env.is_some() {
-        return Err(ApiError::refused(
-            "only the coordinator seals variables; give them under `env`",
-        ));
-    }
-    spec.user.clone_from(&caller.user);
-    spec.rerun = None;
-    if spec.secrets.values().any(|secret| matches!(secret, Secret::Sealed(_))) {
+    if request.spec.secrets.values().any(|secret| matches!(secret, Secret::Sealed(_))) {
         let problem = "only the coordinator seals a secret; give its value under `secrets`";
         return Err(ApiError::refused(problem));
     }
-    Ok(())
+    Ok(request)
 }
 
-/// Reloads the engine's policy, validates the request, encrypts the submitter's secrets into the
-/// spec, and returns warnings.
+/// Reloads the engine's policy, validates the request, and encrypts the submitter's secrets.
+/// Also returns warnings.
 async fn prepare(
     leader: &Leader,
     caller: &Caller,
-    request: &mut SubmitRequest,
-) -> Result<Vec<String>> {
-    if !caller.is_on_this_host {
-        request.profile = None;
-    }
-    if request.spec.user.is_some() {
-        request.spec.host_env.clear();
-    }
+    request: SubmitRequest,
+    inherited: Option<BatchSpec>,
+) -> Result<(Submission, Vec<String>)> {
     validate::spec(&request.spec)?;
-    validate::submission(request)?;
-    request.spec.is_single_job = request.range.count() == 1;
+    validate::submission(&request)?;
+    let SubmitRequest { request_key, spec: job, secrets: values, range, steering, profile } =
+        request;
+    let mut spec = match inherited {
+        Some(inherited) => BatchSpec { job, ..inherited },
+        None => BatchSpec { shares_cores: range.count() > 1, ..job.into() },
+    };
+    // A rerun of a user's jobs stays theirs, or it could take them onto the coordinator's host.
+    spec.user = spec.user.or(caller.user.clone());
+    spec.is_single_job = range.count() == 1;
+    if spec.user.is_some() {
+        spec.host_env.clear();
+    }
+    let profile = profile.filter(|_| caller.is_on_this_host);
     let mut settings = leader.settings.lock().await;
     settings.reload().await;
     if let Some(problem) = &settings.profile_error {
         return Err(ApiError::misconfigured(problem));
     }
-    if let Some(mismatch) =
-        request.profile.as_ref().and_then(|p| profile_mismatch(p, &settings.profile))
-    {
+    if let Some(mismatch) = profile.as_ref().and_then(|p| profile_mismatch(p, &settings.profile)) {
         return Err(ApiError::misconfigured(format!(
             "{mismatch}; run `stado coordinator stop` and then this command again, which starts \
              a coordinator with your environment (running jobs continue)"
         )));
     }
-    let mut warnings = settings.warnings_for(&request.spec);
+    let mut warnings = settings.warnings_for(&spec);
     drop(settings);
     let secrets = leader.state.job_secrets();
-    warnings.extend(secrets::accept(&secrets, &mut request.spec, &request.secrets).await?);
-    Ok(warnings)
+    warnings.extend(secrets::accept(&secrets, &mut spec, &values).await?);
+    Ok((Submission { request_key, spec: Arc::new(spec), range, steering }, warnings))
 }
 
 fn profile_mismatch(expected: &ClientProfile, actual: &Profile) -> Option<String> {

@@ -47,8 +47,7 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<()> {
     let picked = spec.sweep.picks.as_ref().and_then(|picks| IndexRange::new(1, picks.rows));
     let all = picked.or(spec.sweep.combinations().map_err(ApiError::refused)?);
     ensure(
-        spec.row.is_none()
-            && all.is_none_or(|all| all.first() <= range.first() && range.last() <= all.last()),
+        all.is_none_or(|all| all.first() <= range.first() && range.last() <= all.last()),
         "the jobs asked for are not those of the sweep",
     )?;
     ensure(

@@ -3,7 +3,7 @@
 use std::fs;
 
 use stado_core::text;
-use stado_model::{Command, Lineage, Rerun};
+use stado_model::{Command, JobSpec, Lineage, Rerun};
 use stado_store::{Objects, Store};
 use tempfile::TempDir;
 
@@ -25,8 +25,8 @@ async fn empty() -> (TempDir, Checkpoints) {
     )
 }
 
-fn spec() -> JobSpec {
-    JobSpec::new(Command::Shell("true".into()))
+fn spec() -> BatchSpec {
+    JobSpec::new(Command::Shell("true".into())).into()
 }
 
 fn attempt(number: u32) -> AttemptId {
@@ -127,7 +127,7 @@ async fn a_rerun_starts_from_an_earlier_jobs_checkpoint_and_never_changes_it() {
     let sources = [None, Some(old.attempt.job), Some("b1.9".parse().unwrap())];
     let resume = Some(checkpoints.store_sources(4, &sources).await.unwrap());
     let lineage = Lineage { batch: BatchId(1), submitted_at: Timestamp::now(), is_sweep: true };
-    let spec = JobSpec { rerun: Some(Rerun { lineage, resume }), ..spec() };
+    let spec = BatchSpec { rerun: Some(Rerun { lineage, resume }), ..spec() };
     let id = |text: &str| text.parse::<AttemptId>().unwrap();
     assert_eq!(checkpoints.claim(id("b2.4.1"), &spec).await.unwrap(), None);
     let gone = checkpoints.claim(id("b2.6.1"), &spec).await.unwrap_err().to_string();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stado_core::{Arch, ErrorKind, GpuNeed, Need, Size};
-use stado_engine::{Policy, Rejection, Reply, Request};
+use stado_engine::{ConfigError, Policy, Rejection, Reply, Request};
 use stado_model::{JobSpec, JobState, Phase};
 use stado_sim::{Fault, Operation};
 
@@ -12,15 +12,15 @@ use crate::world::setup::{ACCOUNT, KEY, acme_job, cpu_job, gpu_job};
 use crate::world::{World, mins, secs};
 
 #[test]
-fn a_stock_out_moves_up_the_ladder_whether_the_catalogue_or_the_launch_tells_of_it() {
+fn a_stock_out_moves_up_the_ladder_whether_the_catalogue_or_the_launch_reports_it() {
     let mut world = World::new();
-    world.acme.vendor.set_stock("a10", 0);
-    world.acme.vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::NoCapacity)]);
+    world.acme.sim.set_stock("a10", 0);
+    world.acme.sim.inject(Operation::Launch, [Fault::Refuse(ErrorKind::NoCapacity)]);
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until_job(batch, JobState::Succeeded);
     world.finish();
     assert_eq!(world.acme.rented_types(), ["h200x8"]);
-    assert_eq!(world.acme.vendor.call_count(Operation::Launch), 2);
+    assert_eq!(world.acme.sim.call_count(Operation::Launch), 2);
     assert_eq!(world.losses(batch), [None]);
 }
 
@@ -28,10 +28,10 @@ fn a_stock_out_moves_up_the_ladder_whether_the_catalogue_or_the_launch_tells_of_
 fn a_bad_key_or_no_credit_skips_the_vendor_without_climbing_its_rungs() {
     for kind in [ErrorKind::CredentialRefused, ErrorKind::NoCredit, ErrorKind::InvalidConfig] {
         let mut world = World::new();
-        world.acme.vendor.inject_until_lifted(&[Operation::Launch], Fault::Refuse(kind));
+        world.acme.sim.inject_until_lifted(&[Operation::Launch], Fault::Refuse(kind));
         let batch = world.submit(gpu_job(mins(1)), 1);
         world.until_job(batch, JobState::Succeeded);
-        assert_eq!(world.acme.vendor.call_count(Operation::Launch), 1);
+        assert_eq!(world.acme.sim.call_count(Operation::Launch), 1);
         assert_eq!(world.bolt.rented_types(), ["l4"]);
         world.finish();
     }
@@ -40,11 +40,11 @@ fn a_bad_key_or_no_credit_skips_the_vendor_without_climbing_its_rungs() {
 #[test]
 fn a_job_waits_for_a_key_that_works_and_says_so() {
     let mut world = World::new();
-    world.acme.vendor.revoke_key(KEY);
+    world.acme.sim.revoke_key(KEY);
     let batch = world.submit(acme_job(mins(1)), 1);
     world.wait(mins(10));
     assert_eq!(world.waiting(batch), "Acme: list: the key [redacted] is not valid");
-    assert_eq!(world.acme.vendor.call_count(Operation::Launch), 0);
+    assert_eq!(world.acme.sim.call_count(Operation::Launch), 0);
     world.use_acme_key("second-key", ACCOUNT);
     assert!(world.time_until_machine(1, Phase::Intended) < secs(5));
     world.finish();
@@ -75,11 +75,11 @@ fn launches_are_paced_and_the_jobs_that_wait_for_a_slot_go_nowhere_else() {
 #[test]
 fn a_rate_limited_launch_is_tried_again_on_the_same_rung() {
     let mut world = World::new();
-    world.acme.vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::RateLimited)]);
+    world.acme.sim.inject(Operation::Launch, [Fault::Refuse(ErrorKind::RateLimited)]);
     let batch = world.submit(gpu_job(mins(1)), 1);
     world.until_job(batch, JobState::Succeeded);
     world.finish();
-    assert_eq!(world.acme.vendor.call_count(Operation::Launch), 2);
+    assert_eq!(world.acme.sim.call_count(Operation::Launch), 2);
     assert_eq!(world.acme.rented_types(), ["a10"]);
 }
 
@@ -89,7 +89,7 @@ fn an_overlay_that_no_longer_loads_stops_launches_and_not_releases() {
     let overlay = world.policy.overlay.clone();
     let spec = JobSpec { need: Need::vram(Size::gib(80)), ..acme_job(mins(1)) };
     let batch = world.submit(spec, 1);
-    world.change_policy(|policy| policy.overlay = Err("quotas.json is damaged".to_owned()));
+    world.change_policy(|policy| policy.overlay = Err(ConfigError::new("quotas.json is damaged")));
     world.wait(mins(30));
     assert_eq!(world.waiting(batch), "quotas.json is damaged");
     assert_eq!((world.phase(1), world.phase(2)), (Some(Phase::Released), None));
@@ -101,7 +101,7 @@ fn an_overlay_that_no_longer_loads_stops_launches_and_not_releases() {
 fn refusal(change: fn(&mut Policy), spec: JobSpec) -> Rejection {
     let mut world = World::new();
     change(&mut world.policy);
-    let checked = world.request(Request::Check(Arc::new(spec.clone())));
+    let checked = world.request(Request::Check(Arc::new(spec.clone().into())));
     let submission = world.submission(spec, 1);
     assert_eq!(world.request(submission), checked);
     world.finish();
@@ -111,9 +111,10 @@ fn refusal(change: fn(&mut Policy), spec: JobSpec) -> Rejection {
 
 #[test]
 fn a_job_that_no_enabled_provider_could_run_is_refused_with_the_reason() {
-    let reason = |change, spec| match refusal(change, spec) {
-        Rejection::Refused(reason) => reason,
-        other => panic!("{other:?}"),
+    let reason = |change, spec| {
+        let rejection = refusal(change, spec);
+        assert!(!rejection.is_misconfiguration(), "{rejection:?}");
+        rejection.to_string()
     };
     let needing = |change: fn(&mut Need)| {
         let mut spec = acme_job(mins(1));
@@ -152,10 +153,11 @@ fn a_job_that_no_enabled_provider_could_run_is_refused_with_the_reason() {
 
 #[test]
 fn a_job_that_needs_a_missing_setting_is_refused_as_misconfigured() {
-    let no_route = |policy: &mut Policy| policy.route = Err("set coordinator.public_url".into());
-    let Rejection::Misconfigured(reason) = refusal(no_route, gpu_job(mins(1))) else {
-        panic!("it was refused for another reason");
-    };
+    let no_route =
+        |policy: &mut Policy| policy.route = Err(ConfigError::new("set coordinator.public_url"));
+    let rejection = refusal(no_route, gpu_job(mins(1)));
+    assert!(rejection.is_misconfiguration(), "{rejection:?}");
+    let reason = rejection.to_string();
     assert_eq!(reason.matches("set coordinator.public_url").count(), 1, "{reason}");
 }
 
@@ -163,7 +165,7 @@ fn a_job_that_needs_a_missing_setting_is_refused_as_misconfigured() {
 fn a_job_without_quota_is_admitted_and_waits_with_the_command_that_declares_some() {
     let mut world = World::new();
     let overlay = std::mem::replace(&mut world.policy.overlay, Ok(Default::default()));
-    assert_eq!(world.request(Request::Check(Arc::new(acme_job(mins(1))))), Ok(Reply::Done));
+    assert_eq!(world.request(Request::Check(Arc::new(acme_job(mins(1)).into()))), Ok(Reply::Done));
     let batch = world.submit(acme_job(mins(1)), 1);
     assert_has(world.waiting(batch), "declares no acme section");
     assert_has(world.waiting(batch), "stado quota set acme");

@@ -1,12 +1,11 @@
-//! What keeps a sound job from running: setups that fail, broken machines, and outages of the secret
-//! and object stores.
+//! Faults that are not a job's own: failing setups, broken machines, and outages of the stores.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use stado_engine::{Dependency, Event, LinkId};
-use stado_model::{AttemptId, BatchId, JobSpec, Outcome, Report};
+use stado_model::{AttemptId, BatchId, BatchSpec, Outcome, Report};
 
 use super::setup::WRONG_SETUP;
 use super::{World, secs};
@@ -21,9 +20,9 @@ const STORE_RETRY: Duration = secs(4);
 pub struct Faults {
     pub secrets_are_down: bool,
     pub store_is_down: bool,
-    /// Whether a probe finds the store well even while it is down.
+    /// Whether a probe passes even while the store is down.
     pub probes_pass: bool,
-    /// Of the next machines to boot, last first.
+    /// The conditions of the next machines to boot, in reverse order.
     pub next_machines: Vec<Condition>,
     pub setups_run: usize,
 }
@@ -41,7 +40,7 @@ pub enum Condition {
 pub type Setups = BTreeMap<BatchId, Setup>;
 
 pub enum Setup {
-    /// With the attempts that wait for it.
+    /// The attempts that wait for the setup.
     Running(Vec<AttemptId>),
     Done,
 }
@@ -54,12 +53,12 @@ impl World {
         }
     }
 
-    /// What the coordinator's end of a link says in place of sending a start that it cannot.
+    /// The event that the coordinator sends the engine if it cannot send this start.
     pub(super) fn obstacle(
         &self,
         link: LinkId,
         attempt: AttemptId,
-        spec: &JobSpec,
+        spec: &BatchSpec,
     ) -> Option<Event> {
         // Only a later attempt has a checkpoint to look for.
         let needs = [
@@ -77,7 +76,7 @@ impl World {
         self.deliver_after(secs(1), Event::Probed { batch, failure });
     }
 
-    /// The engine hears of a result only once it is stored.
+    /// The engine is told of a result only once it is stored.
     pub(super) fn store_result(&mut self, link: LinkId, attempt: AttemptId, report: Report) {
         if !self.agents.all.iter().any(|agent| agent.link == Some(link)) {
             return;
@@ -95,7 +94,7 @@ impl World {
     }
 
     /// Runs the job once its batch's setup has passed on this agent.
-    pub(super) fn set_up(&mut self, index: usize, attempt: AttemptId, spec: Arc<JobSpec>) {
+    pub(super) fn set_up(&mut self, index: usize, attempt: AttemptId, spec: Arc<BatchSpec>) {
         let agent = &mut self.agents.all[index];
         let batch = attempt.job.batch;
         if agent.condition == Condition::BreaksEveryJob {
@@ -114,7 +113,7 @@ impl World {
         }
     }
 
-    fn end_setup(&mut self, index: usize, batch: BatchId, spec: &JobSpec) {
+    fn end_setup(&mut self, index: usize, batch: BatchId, spec: &BatchSpec) {
         let agent = &mut self.agents.all[index];
         let Some(Setup::Running(waiting)) = agent.setups.remove(&batch) else { return };
         let fails = spec.setup.as_deref() == Some(WRONG_SETUP)

@@ -1,4 +1,4 @@
-//! A coordinator, its vendors and its agents, in which everything follows from one seed.
+//! The simulation: a coordinator, its vendors and its agents, all determined by one seed.
 
 pub mod agents;
 pub mod faults;
@@ -15,10 +15,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use stado_engine::{
-    Effect, Engine, Event, Policy, Rejection, Reply, Request, RequestId, Submission,
-};
-use stado_model::{BatchId, BatchLimits, JobSpec};
+use stado_driver::Driver;
+use stado_engine::{Effect, Event, Policy, Rejection, Reply, Request, RequestId, Submission};
+use stado_model::{BatchId, BatchLimits, BatchSpec};
 use stado_sim::{Clock, VirtualClock};
 use stado_store::Store;
 use tokio::runtime::{Builder, Runtime};
@@ -29,16 +28,16 @@ use self::operator::Operator;
 use self::records::Records;
 use self::trace::Trace;
 use self::tunnels::Tunnels;
-use self::vendors::{Site, Tamper};
+use self::vendors::{SimVendor, Tamper};
 use crate::invariants;
 
 /// How long, on the virtual clock, a condition is waited for.
-const PATIENCE: Duration = Duration::from_hours(12);
+const WAIT_TIMEOUT: Duration = Duration::from_hours(12);
 const RESTART_DELAY: Duration = Duration::from_secs(5);
 
 type Action = Box<dyn FnOnce(&mut World)>;
 
-/// A kind of moment. One just after a commit is also just before the calls that it orders.
+/// A point at which the coordinator can crash. `AfterCommit` is before the effects of that commit.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Crash {
     BeforeCommit,
@@ -53,8 +52,8 @@ pub struct World {
     /// Set while the profile is overwritten.
     pub policy_before_accident: Option<Policy>,
     pub operator: Operator,
-    pub acme: Site,
-    pub bolt: Site,
+    pub acme: SimVendor,
+    pub bolt: SimVendor,
     pub agents: Agents,
     pub faults: Faults,
     pub tunnels: Tunnels,
@@ -62,9 +61,9 @@ pub struct World {
     pub records: Records,
     /// Rewrites vendors' answers, for what the simulator would never say.
     pub tamper: Option<Tamper>,
-    /// The coordinator crashes after the next commit that has such an effect, and none is made.
+    /// The coordinator crashes after the next commit that has such an effect, and runs no effect.
     pub crash_before: Option<fn(&Effect) -> bool>,
-    /// The coordinator crashes at such a moment, once so many have passed.
+    /// The coordinator crashes at such a point, after skipping this many of them.
     pub crash_at: Option<(Crash, u32)>,
     /// Whether lists leave machines out without saying so.
     pub lists_are_partial: bool,
@@ -76,11 +75,12 @@ pub struct World {
     behind_at_last_step: SignedDuration,
     /// Whether the clock went back between two coordinators, so that neither knows by how much.
     pub has_lost_time: bool,
-    agenda: BTreeMap<(Timestamp, u64), Action>,
+    /// The actions that are scheduled, by time and then in order of creation.
+    scheduled: BTreeMap<(Timestamp, u64), Action>,
     last_serial: u64,
-    engine: Option<Engine>,
-    /// Rises with each crash.
-    life: u32,
+    driver: Option<Driver>,
+    /// The number of crashes so far.
+    generation: u32,
     asleep: bool,
     inbox: Vec<Event>,
     replies: BTreeMap<RequestId, Result<Reply, Rejection>>,
@@ -101,8 +101,8 @@ impl World {
             policy: setup::policy(),
             policy_before_accident: None,
             operator: Operator::default(),
-            acme: Site::new(&setup::ACME, &clock),
-            bolt: Site::new(&setup::BOLT, &clock),
+            acme: SimVendor::new(&setup::ACME, &clock),
+            bolt: SimVendor::new(&setup::BOLT, &clock),
             agents: Agents::default(),
             faults: Faults::default(),
             tunnels: Tunnels::default(),
@@ -117,10 +117,10 @@ impl World {
             behind: SignedDuration::ZERO,
             behind_at_last_step: SignedDuration::ZERO,
             has_lost_time: false,
-            agenda: BTreeMap::new(),
+            scheduled: BTreeMap::new(),
             last_serial: 0,
-            engine: None,
-            life: 0,
+            driver: None,
+            generation: 0,
             asleep: false,
             inbox: Vec::new(),
             replies: BTreeMap::new(),
@@ -140,7 +140,7 @@ impl World {
 
     pub fn after(&mut self, delay: Duration, action: impl FnOnce(&mut Self) + 'static) {
         let key = (self.now() + delay, self.serial());
-        self.agenda.insert(key, Box::new(action));
+        self.scheduled.insert(key, Box::new(action));
     }
 
     pub fn wait(&mut self, time: Duration) {
@@ -152,7 +152,7 @@ impl World {
 
     #[track_caller]
     pub fn until(&mut self, holds: impl Fn(&Self) -> bool) {
-        let end = self.now() + PATIENCE;
+        let end = self.now() + WAIT_TIMEOUT;
         while !holds(self) {
             assert!(self.now() < end, "what was waited for never happened");
             self.advance(end);
@@ -160,20 +160,22 @@ impl World {
     }
 
     pub fn stop_faults(&mut self) {
-        (self.tamper, self.crash_before, self.crash_at) = (None, None, None);
-        self.mend_profile();
-        self.acme.mend();
-        self.bolt.mend();
-        self.agents.boot = agents::Boot::Well;
+        self.tamper = None;
+        self.crash_before = None;
+        self.crash_at = None;
+        self.restore_profile();
+        self.acme.clear_faults();
+        self.bolt.clear_faults();
+        self.agents.boot = agents::Boot::Normal;
         self.set_dials_failing(false);
         self.stop_job_faults();
     }
 
-    /// Stops all faults, lets the work run out, and makes the final checks.
+    /// Stops all faults, lets the work finish, and makes the final checks.
     #[track_caller]
     pub fn finish(&mut self) {
         self.stop_faults();
-        let end = self.now() + PATIENCE;
+        let end = self.now() + WAIT_TIMEOUT;
         while self.now() < end && !(self.is_idle() && self.acme.is_clear() && self.bolt.is_clear())
         {
             self.advance(end);
@@ -184,11 +186,11 @@ impl World {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.inbox.is_empty() && self.engine.as_ref().is_some_and(Engine::is_idle)
+        self.inbox.is_empty() && self.driver.as_ref().is_some_and(|it| it.engine().is_idle())
     }
 
     pub fn is_up(&self) -> bool {
-        self.engine.is_some() && !self.asleep
+        self.driver.is_some() && !self.asleep
     }
 
     fn serial(&mut self) -> u64 {
@@ -196,19 +198,19 @@ impl World {
         self.last_serial
     }
 
-    /// Moves on to the next moment at which anything happens, but not past `limit`.
+    /// Advances to the next moment at which anything happens, but not past `limit`.
     fn advance(&mut self, limit: Timestamp) {
         let moments = [
             (self.is_up() && !self.inbox.is_empty()).then(|| self.now()),
             self.wake_at(),
-            self.agenda.first_key_value().map(|((at, _), _)| *at),
-            self.acme.vendor.next_change(),
-            self.bolt.vendor.next_change(),
+            self.scheduled.first_key_value().map(|((at, _), _)| *at),
+            self.acme.sim.next_change(),
+            self.bolt.sim.next_change(),
         ];
         self.clock.set(moments.into_iter().flatten().fold(limit, Timestamp::min).max(self.now()));
         self.follow_power();
         let now = self.now();
-        while let Some(due) = self.agenda.first_entry().filter(|entry| entry.key().0 <= now) {
+        while let Some(due) = self.scheduled.first_entry().filter(|entry| entry.key().0 <= now) {
             due.remove()(self);
             self.follow_power();
         }
@@ -218,7 +220,7 @@ impl World {
     }
 
     fn wake_at(&self) -> Option<Timestamp> {
-        Some(self.engine.as_ref().filter(|_| !self.asleep)?.wake_at()? + self.behind)
+        Some(self.driver.as_ref().filter(|_| !self.asleep)?.engine().wake_at()? + self.behind)
     }
 
     fn step(&mut self) {
@@ -226,18 +228,23 @@ impl World {
             self.trace.note("the events of that step are lost");
             return self.crash(RESTART_DELAY);
         }
-        let (now, events) = (self.now() - self.behind, std::mem::take(&mut self.inbox));
+        let now = self.now() - self.behind;
+        let events = std::mem::take(&mut self.inbox);
         self.behind_at_last_step = self.behind;
-        events.iter().for_each(|event| self.trace.event(event));
+        for event in &events {
+            self.trace.event(event);
+        }
         let uptime = self.since(Timestamp::UNIX_EPOCH);
-        let engine = self.engine.as_mut().unwrap();
-        let commits = engine.commits();
-        let effects = self.runtime.block_on(engine.step(now, uptime, events)).unwrap();
-        if engine.commits() > commits {
+        let driver = self.driver.as_mut().unwrap();
+        let commits = driver.commits();
+        let effects = self.runtime.block_on(driver.step(now, uptime, events)).unwrap();
+        if driver.commits() > commits {
             self.records.note_commit();
         }
-        assert!(engine.wake_at().is_none_or(|at| at > now), "the engine would spin");
-        effects.iter().for_each(|effect| self.trace.effect(effect));
+        assert!(driver.engine().wake_at().is_none_or(|at| at > now), "the engine would spin");
+        for effect in &effects {
+            self.trace.effect(effect);
+        }
         self.read_records(effects.iter().any(|effect| !matches!(effect, Effect::Call(..))));
         invariants::check_step(self, &effects);
 
@@ -251,7 +258,7 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Call(vendor, call) => self.call(vendor.id, call),
-                Effect::Tell(link, order) => self.tell(link, order),
+                Effect::Send(link, order) => self.tell(link, order),
                 Effect::Tunnel(worker, tunnel) => self.set_tunnel(worker, tunnel.is_some()),
                 Effect::Probe(batch, dependency, _) => self.probe(batch, dependency),
                 Effect::Reply(id, reply) => {
@@ -272,14 +279,14 @@ impl World {
         }
         self.trace.note("the coordinator crashes");
         self.drop_links();
-        self.engine = None;
+        self.driver = None;
         self.tunnels.open.clear();
-        self.life += 1;
+        self.generation += 1;
         self.inbox.clear();
         self.after(down, Self::start);
     }
 
-    /// The same engine goes on afterwards, and sees its clock jump.
+    /// The same engine continues afterwards, and sees its clock jump.
     pub fn sleep(&mut self, time: Duration) {
         if !self.is_up() {
             return;
@@ -313,7 +320,7 @@ impl World {
 
     /// Hands the engine an event at once. With no coordinator it is lost.
     pub fn deliver(&mut self, event: Event) {
-        if self.engine.is_some() {
+        if self.driver.is_some() {
             self.inbox.push(event);
         }
     }
@@ -325,9 +332,9 @@ impl World {
 
     /// The event is lost if the coordinator crashes first.
     fn deliver_after(&mut self, delay: Duration, event: Event) {
-        let life = self.life;
+        let generation = self.generation;
         self.after(delay, move |world| {
-            if world.life == life {
+            if world.generation == generation {
                 world.deliver(event);
             }
         });
@@ -336,19 +343,20 @@ impl World {
     fn start(&mut self) {
         self.trace.note("a coordinator starts");
         self.has_lost_time |= self.behind > self.behind_at_last_step;
-        let (store, now) = (self.store.clone(), self.now() - self.behind);
+        let store = self.store.clone();
+        let now = self.now() - self.behind;
         let lease = self.runtime.block_on(store.take_lease(&setup::deployment())).unwrap();
-        let engine = Engine::start(store, lease, self.policy.clone(), now);
-        self.engine = Some(self.runtime.block_on(engine).unwrap());
-        self.tick(self.life);
+        let driver = Driver::start(store, lease, self.policy.clone(), now);
+        self.driver = Some(self.runtime.block_on(driver).unwrap());
+        self.tick(self.generation);
     }
 
-    fn tick(&mut self, life: u32) {
-        if self.life == life {
+    fn tick(&mut self, generation: u32) {
+        if self.generation == generation {
             if self.is_up() {
                 self.deliver(Event::Tick);
             }
-            self.after(self.policy.tick, move |world| world.tick(life));
+            self.after(self.policy.tick, move |world| world.tick(generation));
         }
     }
 }
@@ -385,26 +393,36 @@ impl World {
         self.reply_to(id)
     }
 
-    pub fn submission(&mut self, spec: JobSpec, jobs: u32) -> Request {
+    pub fn submission(&mut self, spec: impl Into<BatchSpec>, jobs: u32) -> Request {
         Request::Submit(self.draft(spec, jobs, BatchLimits::default()))
     }
 
-    pub fn draft(&mut self, spec: JobSpec, jobs: u32, steering: BatchLimits) -> Submission {
+    pub fn draft(
+        &mut self,
+        spec: impl Into<BatchSpec>,
+        jobs: u32,
+        steering: BatchLimits,
+    ) -> Submission {
         Submission {
             request_key: self.serial().to_string(),
-            spec: Arc::new(spec),
+            spec: Arc::new(spec.into()),
             range: format!("0-{}", jobs - 1).parse().unwrap(),
             steering,
         }
     }
 
     #[track_caller]
-    pub fn submit(&mut self, spec: JobSpec, jobs: u32) -> BatchId {
-        self.submit_steered(spec, jobs, BatchLimits::default())
+    pub fn submit(&mut self, spec: impl Into<BatchSpec>, jobs: u32) -> BatchId {
+        self.submit_with_limits(spec, jobs, BatchLimits::default())
     }
 
     #[track_caller]
-    pub fn submit_steered(&mut self, spec: JobSpec, jobs: u32, steering: BatchLimits) -> BatchId {
+    pub fn submit_with_limits(
+        &mut self,
+        spec: impl Into<BatchSpec>,
+        jobs: u32,
+        steering: BatchLimits,
+    ) -> BatchId {
         let submission = self.draft(spec, jobs, steering);
         match self.request(Request::Submit(submission)) {
             Ok(Reply::Submitted(batch)) => batch,
