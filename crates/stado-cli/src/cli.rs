@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     agent, azure, billing, cancel, capabilities, completions, config, coordinator, cost,
@@ -13,6 +13,7 @@ use crate::commands::{
 };
 use crate::context::Context;
 use crate::failure::refused;
+use crate::signals::interruptible;
 
 /// Run GPU jobs on whichever vendor has a machine
 #[derive(Parser)]
@@ -27,7 +28,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Set a provider up: its key, settings, quota and a daily budget, checked against the vendor
+    /// Set up a provider: its key, settings, quota and a daily budget, checked against the vendor
     Setup(Box<setup::Command>),
     /// Run a job: submit it, follow its log and fetch its outputs
     Run(run::Command),
@@ -43,7 +44,7 @@ pub enum Command {
     Wait(wait::Command),
     /// Cancel a job or batch
     Cancel(cancel::Command),
-    /// Change the limits of a batch that is under way, or end its pause
+    /// Change the limits of a batch that has not ended, or resume it
     Update(update::Command),
     /// Run a job or batch again, as a new batch
     Rerun(rerun::Command),
@@ -68,7 +69,7 @@ pub enum Command {
     Quota(quota::Command),
     /// Show the vendors' own balance, usage, credits, budgets and prices
     Billing(billing::Command),
-    /// Take a census of what the vendors' accounts hold
+    /// List what the vendors' accounts hold
     #[command(subcommand)]
     Resources(resources::Command),
     /// List, inspect and release rented machines
@@ -115,7 +116,7 @@ impl Command {
         match self {
             Self::Run(command) => return command.run(context).await,
             Self::Ssh(command) => return command.run(context).await,
-            Self::Wait(command) => return command.run(context).await,
+            Self::Wait(command) => return interruptible(command.run(context)).await,
             Self::Instances(command) => return command.run(context).await,
             Self::Quota(command) => return command.run(context).await,
             Self::Resources(command) => return command.run(context).await,
@@ -127,8 +128,8 @@ impl Command {
             Self::Status(command) => command.run(context).await?,
             Self::Offers(command) => command.run(context).await?,
             Self::Cost(command) => command.run(context).await?,
-            Self::Logs(command) => command.run(context).await?,
-            Self::Results(command) => command.run(context).await?,
+            Self::Logs(command) => interruptible(command.run(context)).await?,
+            Self::Results(command) => interruptible(command.run(context)).await?,
             Self::Cancel(command) => command.run(context).await?,
             Self::Update(command) => command.run(context).await?,
             Self::Rerun(command) => command.run(context).await?,
@@ -144,14 +145,14 @@ impl Command {
             Self::Token(command) => command.run(context).await?,
             Self::Dashboard(command) => command.run(context).await?,
             Self::Demo => demo::run(context).await?,
-            Self::Completions(command) => command.run(context)?,
-            Self::Reference(command) => command.run(context)?,
+            Self::Completions(command) => command.run(context, &Cli::command())?,
+            Self::Reference(command) => command.run(context, Cli::command())?,
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Whether the command works on this host's own files or processes. With `STADO_SERVER` it
-    /// would seem to act on the server.
+    /// Whether the command uses this host's own files or processes. With `STADO_SERVER` set, it
+    /// would wrongly appear to act on the server.
     fn is_host_only(&self) -> bool {
         match self {
             Self::Coordinator(command) => command.is_host_only(),

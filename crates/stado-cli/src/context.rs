@@ -1,44 +1,55 @@
-//! What every command is given: the environment, the providers, and the way to the deployment.
+//! What every command is given: the environment, the providers, and access to the deployment.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use serde::Serialize;
 use stado_client::Session;
 use stado_config::{ConfigError, Environment, Home, Profile};
 use stado_core::registry::Registry;
 use stado_ops::Operator;
 use stado_protocol::{ApiError, ClientProfile};
 
-use crate::output::Output;
-use crate::wiring;
+use crate::{output, providers};
 
 pub struct Context {
     pub environment: Environment,
     pub registry: Arc<Registry>,
-    pub output: Output,
+    /// `--json`.
+    pub json: bool,
     home: Result<Home, ConfigError>,
     operator: OnceCell<Result<Operator, ConfigError>>,
 }
 
 impl Context {
-    pub fn new(output: Output) -> Self {
+    pub fn new(json: bool) -> Self {
         let environment = Environment::of_process();
         let home = Home::locate(&environment);
-        let registry = Arc::new(wiring::registry());
-        Self { environment, registry, output, home, operator: OnceCell::new() }
+        let registry = Arc::new(providers::registry());
+        Self { environment, registry, json, home, operator: OnceCell::new() }
     }
 
-    /// Fails only for the commands that ask, since a startup script runs without `HOME`.
+    /// A missing home fails only the commands that need it, since a startup script runs without
+    /// `HOME`.
     pub fn home(&self) -> Result<&Home, ConfigError> {
         self.home.as_ref().map_err(Clone::clone)
+    }
+
+    /// See [`output::report`].
+    pub fn report(
+        &self,
+        document: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        output::report(self.json, document, text)
     }
 
     pub fn profile(&self) -> Result<&Profile, ConfigError> {
         Ok(&self.operator()?.profile)
     }
 
-    /// For this host's own profile and vault. Whatever concerns the deployment uses a
-    /// [`session`](Self::session). A broken profile stops only the commands that need it.
+    /// Access to this host's own profile and vault. Use a [`session`](Self::session) for the
+    /// deployment. A broken profile fails only the commands that need it.
     pub fn operator(&self) -> Result<&Operator, ConfigError> {
         let load = || {
             let home = self.home()?;
@@ -66,7 +77,7 @@ impl Context {
         Ok(Session::local(home, self.profile().err().map(ApiError::misconfigured), api)?)
     }
 
-    /// None for another host's coordinator.
+    /// None if the coordinator is on another host.
     pub fn client_profile(&self) -> Result<Option<ClientProfile>, ConfigError> {
         (!self.is_remote()).then(|| Ok(self.operator()?.client_profile())).transpose()
     }

@@ -1,38 +1,39 @@
-//! How a failure reaches the caller: a message or an error envelope, and an exit code.
+//! Reports a failure as a message or a JSON error, and chooses the exit code.
 
 use std::error::Error;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+use stado_client::results::FetchError;
 use stado_config::ConfigError;
 use stado_core::registry::Refusal;
 use stado_protocol::{ApiError, ErrorCode};
 use stado_vault::VaultError;
 
-use crate::output::{self, Output};
+use crate::output;
 
-const FAILED: u8 = 1;
-const USAGE: u8 = 2;
-const TRY_AGAIN: u8 = 69;
+const EXIT_FAILED: u8 = 1;
+const EXIT_USAGE: u8 = 2;
+const EXIT_TRY_AGAIN: u8 = 69;
 
 pub fn refused(message: impl ToString) -> anyhow::Error {
     ApiError::new(ErrorCode::Refused, message).into()
 }
 
-pub fn report(error: &anyhow::Error, output: Output) -> ExitCode {
-    let (envelope, code) = classify(error);
-    show(&envelope, output);
-    code.into()
+pub fn report(error: &anyhow::Error, json: bool) -> ExitCode {
+    let envelope = classify(error);
+    show(&envelope, json);
+    exit_code(&envelope).into()
 }
 
-/// The exit code of a command that has already printed its report, any `error` included.
+/// The exit code of a command whose printed report already includes `error`.
 pub fn exit_after(error: Option<&ApiError>) -> ExitCode {
     error.map_or(0, exit_code).into()
 }
 
 fn exit_code(error: &ApiError) -> u8 {
-    if error.retryable { TRY_AGAIN } else { FAILED }
+    if error.retryable { EXIT_TRY_AGAIN } else { EXIT_FAILED }
 }
 
 /// Reports what clap returned in place of a command, which may be the help or the version.
@@ -46,43 +47,40 @@ pub fn report_usage(mut error: clap::Error, arguments: impl Iterator<Item = OsSt
     if json && error.use_stderr() {
         let message = error.to_string();
         let message = message.trim_start_matches("error: ").trim_end();
-        show(&ApiError::new(ErrorCode::Refused, message), Output { json });
+        show(&ApiError::new(ErrorCode::Refused, message), json);
     } else {
         let _ = error.print();
     }
-    if error.use_stderr() { USAGE.into() } else { ExitCode::SUCCESS }
+    if error.use_stderr() { EXIT_USAGE.into() } else { ExitCode::SUCCESS }
 }
 
 /// Whether a bare word was given to one of the commands that take a job's command after `--`.
 fn lacks_separator(error: &clap::Error) -> bool {
-    let told = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let detail = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
     error.kind() == ErrorKind::UnknownArgument
-        && !told(ContextKind::InvalidArg).starts_with('-')
-        && told(ContextKind::Usage).contains("-- <COMMAND>")
+        && !detail(ContextKind::InvalidArg).starts_with('-')
+        && detail(ContextKind::Usage).contains("-- <COMMAND>")
 }
 
-fn show(envelope: &ApiError, output: Output) {
-    if !output.json || output.report(envelope, String::new).is_err() {
+fn show(envelope: &ApiError, json: bool) {
+    if !json || output::report(json, envelope, String::new).is_err() {
         output::note(format_args!("error: {envelope}"));
     }
 }
 
-/// The outermost error of a known type gives the codes, and the whole chain the message.
-fn classify(error: &anyhow::Error) -> (ApiError, u8) {
+/// The codes come from the outermost error of a known type, and the message from the whole chain.
+fn classify(error: &anyhow::Error) -> ApiError {
     let known = error.chain().find_map(envelope_of);
-    let mut envelope = known.unwrap_or_else(|| ApiError::new(ErrorCode::Unknown, ""));
-    envelope.message = format!("{error:#}");
-    let code = exit_code(&envelope);
-    (envelope, code)
+    let known = known.unwrap_or_else(|| ApiError::new(ErrorCode::Unknown, ""));
+    ApiError { message: format!("{error:#}"), ..known }
 }
 
 fn envelope_of(error: &(dyn Error + 'static)) -> Option<ApiError> {
     (error.downcast_ref::<ApiError>().cloned())
+        .or_else(|| error.downcast_ref::<FetchError>()?.api_error())
         .or_else(|| error.downcast_ref::<Refusal>().cloned().map(ApiError::from))
         .or_else(|| error.downcast_ref::<stado_core::Error>().cloned().map(ApiError::from))
-        .or_else(|| {
-            error.downcast_ref::<ConfigError>().map(|e| ApiError::new(ErrorCode::Config, e))
-        })
+        .or_else(|| error.downcast_ref::<ConfigError>().map(ApiError::misconfigured))
         .or_else(|| error.downcast_ref::<VaultError>().cloned().map(stado_ops::vault_error))
 }
 
@@ -91,7 +89,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wrapped_error_that_a_retry_may_mend_exits_69_with_its_own_code() {
+    fn a_wrapped_retryable_error_keeps_its_code_and_exits_69() {
+        let classify = |error: &anyhow::Error| (classify(error), exit_code(&classify(error)));
         let error = anyhow::Error::new(ApiError::new(ErrorCode::Timeout, "no answer"));
         let expected = ApiError::new(ErrorCode::Timeout, "cannot list: no answer");
         assert_eq!(classify(&error.context("cannot list")), (expected, 69));

@@ -1,19 +1,21 @@
 //! The `stado` binary: it parses the command line, wires the providers and prints.
 
+mod arguments;
 mod cli;
 mod commands;
 mod context;
-mod daemon;
+mod diagnosis;
 mod failure;
 mod input;
 mod jobs;
 mod logging;
 mod output;
 mod progress;
+mod providers;
 mod signals;
 mod submission;
+mod tables;
 mod terminal;
-mod wiring;
 
 use std::process::ExitCode;
 
@@ -22,7 +24,6 @@ use clap::Parser;
 
 use crate::cli::Cli;
 use crate::context::Context;
-use crate::output::Output;
 
 fn main() -> ExitCode {
     if cfg!(target_feature = "crt-static") {
@@ -32,16 +33,16 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return failure::report_usage(error, std::env::args_os()),
     };
-    let output = Output { json: cli.json };
-    run(cli, output).unwrap_or_else(|error| failure::report(&error, output))
+    let json = cli.json;
+    run(cli).unwrap_or_else(|error| failure::report(&error, json))
 }
 
-fn run(cli: Cli, output: Output) -> Result<ExitCode> {
-    // One thread: most commands are over in less time than a pool of workers takes to start.
+fn run(cli: Cli) -> Result<ExitCode> {
+    // One thread is enough: most commands finish in less time than a thread pool takes to start.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("cannot start the runtime")?;
-    let result = runtime.block_on(cli.command.run(&Context::new(output)));
-    // A question that was never answered still has a thread reading the terminal.
+    let result = runtime.block_on(cli.command.run(&Context::new(cli.json)));
+    // An unanswered prompt still has a thread that is blocked on the terminal.
     runtime.shutdown_background();
     result
 }

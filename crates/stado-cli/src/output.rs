@@ -1,4 +1,4 @@
-//! Results go to standard output, and everything else to standard error.
+//! Printing and formatting. Results go to standard output, and everything else to standard error.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -10,36 +10,38 @@ use jiff::Timestamp;
 use serde::Serialize;
 use stado_core::{Money, format_duration};
 
-#[derive(Debug, Clone, Copy)]
-pub struct Output {
-    /// `--json`.
-    pub json: bool,
+/// Prints a command's one result: `document` under `--json`, else what `text` returns.
+pub fn report(json: bool, document: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+    let text = if json { serde_json::to_string_pretty(document)? } else { escape_lines(&text()) };
+    if text.is_empty() { Ok(()) } else { print(&format!("{text}\n")) }
 }
 
-impl Output {
-    /// Prints a command's one result: `document` under `--json`, else what `text` returns.
-    pub fn report(self, document: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        let text =
-            if self.json { serde_json::to_string_pretty(document)? } else { escape_lines(&text()) };
-        if text.is_empty() { Ok(()) } else { print(&format!("{text}\n")) }
-    }
-}
-
-/// Writes to standard output. A reader that has gone, as `head` does, is not an error.
+/// Writes to standard output. A closed pipe, as after `head`, is not an error.
 pub fn print(text: &str) -> Result<()> {
-    pass_on(&mut io::stdout().lock(), text.as_bytes()).map(drop)
-}
-
-/// Writes bytes as they are, and returns whether anyone still reads them.
-fn pass_on(to: &mut dyn Write, bytes: &[u8]) -> Result<bool> {
-    match to.write_all(bytes).and_then(|()| to.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        result => result.map(|()| true).context("cannot write to standard output"),
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
     }
 }
 
-/// The word that a variant without fields has in JSON.
-pub fn word(variant: &impl Serialize) -> String {
+/// Joins the parts, or returns None if there are none.
+pub fn join(parts: impl IntoIterator<Item = String>, separator: &str) -> Option<String> {
+    parts.into_iter().reduce(|all, part| all + separator + &part)
+}
+
+/// Cuts `text` after `max` characters, and marks the cut.
+pub fn truncate(text: &str, max: usize) -> String {
+    text.char_indices().nth(max).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// Quotes `text` for a command that the user may paste into a shell.
+pub fn shell_quote(text: &str) -> String {
+    shlex::try_quote(text).unwrap_or(text.into()).into_owned()
+}
+
+/// The name that a unit variant has in JSON.
+pub fn variant_name(variant: &impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
@@ -51,7 +53,7 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// To the second, or to the millisecond under one.
+/// Rounds down to whole seconds, but shows milliseconds under one second.
 pub fn time(time: Duration) -> String {
     format_duration(if time.as_secs() == 0 { time } else { Duration::from_secs(time.as_secs()) })
 }
@@ -60,15 +62,15 @@ pub fn time_between(start: Timestamp, end: Timestamp) -> String {
     time(end.duration_since(start).try_into().unwrap_or_default())
 }
 
-pub fn dollars(amount: Option<f64>) -> String {
-    or_dash(amount.map(|amount| Money::micros((amount * 1e6).round() as u64)))
+pub fn dollars(amount: impl Into<Option<f64>>) -> String {
+    or_dash(amount.into().map(|amount| Money::micros((amount * 1e6).round() as u64)))
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Writes a line to standard error. If that fails, there is nowhere left to say so.
+/// Writes a line to standard error. If that fails, there is nowhere to report it.
 pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", escape_lines(&message.to_string()));
 }
@@ -77,7 +79,7 @@ pub fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
 }
 
-/// Aligned columns, one line a row whatever the cells hold.
+/// Aligned columns, with one line for each row whatever the cells contain.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -105,7 +107,7 @@ pub fn table_with_optional<const N: usize>(
     table.trim_fmt()
 }
 
-/// Text from a file, a vendor or a job must not be able to drive the terminal.
+/// Text from a file, a vendor or a job must not be able to control the terminal.
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {

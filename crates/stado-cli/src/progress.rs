@@ -1,4 +1,4 @@
-//! Bars on standard error, where that is a terminal: for a sweep, a step or a transfer.
+//! Progress bars on standard error, if that is a terminal.
 
 use std::time::{Duration, Instant};
 
@@ -11,52 +11,53 @@ const BYTES: &str = "{prefix} [{bar:24}] {bytes}/{total_bytes} {bytes_per_sec} {
 
 /// Dropping it clears the bar.
 pub struct Progress {
-    /// With its template.
+    /// The current bar and its template.
     bar: Option<(&'static str, ProgressBar)>,
-    began: Instant,
+    started: Instant,
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self { bar: None, began: Instant::now() }
+        Self { bar: None, started: Instant::now() }
     }
 
     pub fn show(&mut self, counts: Counts) {
         if counts.total() < 2 {
             return;
         }
-        let (done, elapsed) = (counts.total() - counts.unfinished(), self.began.elapsed());
-        let bar = self
-            .drawn_as(JOBS, counts.total(), |bar| bar.with_position(done).with_elapsed(elapsed));
+        let done = counts.total() - counts.unfinished();
+        let elapsed = self.started.elapsed();
+        let bar =
+            self.bar_for(JOBS, counts.total(), |bar| bar.with_position(done).with_elapsed(elapsed));
         bar.set_message(counts.to_string());
         advance(bar, done, counts.total());
     }
 
-    /// For a single job that has yet to print: how long its present step has taken, and `message`.
+    /// Shows a spinner for a single job that has printed nothing yet.
     pub fn spin(&mut self, message: String) {
         let start = |spinner: ProgressBar| {
             spinner.enable_steady_tick(Duration::from_millis(200));
             spinner
         };
-        self.drawn_as(STEP, 0, start).set_message(message);
+        self.bar_for(STEP, 0, start).set_message(message);
     }
 
     pub fn transfer(&mut self, what: &'static str, Transfer { done_bytes, total_bytes }: Transfer) {
-        let bar = self.drawn_as(BYTES, total_bytes, |bar| {
+        let bar = self.bar_for(BYTES, total_bytes, |bar| {
             let bar = bar.with_prefix(what).with_position(done_bytes);
-            // What came before the bar must not count toward its rate.
+            // Bytes that were sent before the bar appeared must not count towards its rate.
             bar.reset_eta();
             bar
         });
         advance(bar, done_bytes, total_bytes);
     }
 
-    /// Makes way for other output, until the next bar.
+    /// Removes the bar, so that other output can be printed.
     pub fn clear(&mut self) {
         self.bar = None;
     }
 
-    fn drawn_as(
+    fn bar_for(
         &mut self,
         template: &'static str,
         length: u64,
@@ -67,8 +68,8 @@ impl Progress {
     }
 }
 
-/// For a transfer that this process makes. Dropping it clears it.
-pub fn of_bytes(what: String, total: u64) -> ProgressBar {
+/// A bar for a transfer by this process, hidden if the transfer is small. Dropping it clears it.
+pub fn byte_bar(what: String, total: u64) -> ProgressBar {
     if total < Transfer::MIN_PROGRESS_BYTES {
         return ProgressBar::hidden();
     }
@@ -85,6 +86,6 @@ fn new_bar(template: &str, length: u64) -> ProgressBar {
 fn advance(bar: &ProgressBar, done: u64, total: u64) {
     bar.set_length(total);
     bar.set_position(done);
-    // The next call may be seconds away, so this one must not be skipped as too soon.
+    // The next call may be seconds away, so the rate limit must not skip this redraw.
     bar.force_draw();
 }

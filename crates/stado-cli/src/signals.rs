@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM, for the commands that have something to finish first.
+//! Catches SIGINT and SIGTERM for the commands that must clean up first.
 
 use std::time::Duration;
 use std::{process, thread};
@@ -10,12 +10,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stop {
+pub enum StopSignal {
     Interrupt,
     Terminate,
 }
 
-/// From its creation on, SIGINT and SIGTERM no longer end the process.
+/// Once this is created, SIGINT and SIGTERM no longer end the process.
 pub struct Signals {
     interrupt: Signal,
     terminate: Signal,
@@ -30,10 +30,10 @@ impl Signals {
         })
     }
 
-    pub async fn next(&mut self) -> Stop {
+    pub async fn next(&mut self) -> StopSignal {
         tokio::select! {
-            _ = self.interrupt.recv() => Stop::Interrupt,
-            _ = self.terminate.recv() => Stop::Terminate,
+            _ = self.interrupt.recv() => StopSignal::Interrupt,
+            _ = self.terminate.recv() => StopSignal::Terminate,
         }
     }
 }
@@ -57,8 +57,8 @@ fn exit_if_blocked() -> Result<()> {
     process::exit(stop.exit_code().into())
 }
 
-impl Stop {
-    /// As a shell reports a process that the signal ended.
+impl StopSignal {
+    /// The code that a shell reports for a process that this signal ended.
     pub fn exit_code(self) -> u8 {
         match self {
             Self::Interrupt => 130,

@@ -21,7 +21,11 @@ pub async fn run(shell: RemoteShell, command: Option<String>) -> Result<u8> {
         let (columns, rows) = size();
         Terminal { kind, columns, rows }
     });
-    let _raw_mode = terminal.is_some().then(RawMode::enter).transpose()?;
+    // In raw mode, keys such as Ctrl-C go to the machine.
+    let _raw_mode = terminal
+        .is_some()
+        .then(|| TerminalMode::set(OptionalActions::Now, Termios::make_raw))
+        .transpose()?;
     let resizes = signal(SignalKind::window_change())?;
     let has_terminal = terminal.is_some();
     input.send(Frame::Control(Control::Start { command, terminal })).await;
@@ -33,7 +37,7 @@ pub async fn run(shell: RemoteShell, command: Option<String>) -> Result<u8> {
                 Frame::Control(Control::Exited { code }) => return Ok(code),
                 Frame::Control(_) => continue,
             };
-            // A reader that has gone, as `head` does, is not an error.
+            // A closed pipe, as after `head`, is not an error.
             if written.is_err() {
                 return Ok(0);
             }
@@ -78,21 +82,24 @@ fn size() -> (u32, u32) {
         .map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()))
 }
 
-/// Keys such as Ctrl-C go to the machine until this is dropped.
-struct RawMode(Termios);
+/// Restores the terminal's previous mode when it is dropped.
+pub struct TerminalMode {
+    previous: Termios,
+    when: OptionalActions,
+}
 
-impl RawMode {
-    fn enter() -> io::Result<Self> {
-        let before = termios::tcgetattr(io::stdin())?;
-        let mut raw = before.clone();
-        raw.make_raw();
-        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self(before))
+impl TerminalMode {
+    pub fn set(when: OptionalActions, change: impl FnOnce(&mut Termios)) -> io::Result<Self> {
+        let previous = termios::tcgetattr(io::stdin())?;
+        let mut mode = previous.clone();
+        change(&mut mode);
+        termios::tcsetattr(io::stdin(), when, &mode)?;
+        Ok(Self { previous, when })
     }
 }
 
-impl Drop for RawMode {
+impl Drop for TerminalMode {
     fn drop(&mut self) {
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+        let _ = termios::tcsetattr(io::stdin(), self.when, &self.previous);
     }
 }

@@ -10,14 +10,19 @@ mod local;
 mod operator_requests;
 mod remote;
 mod requests;
+pub mod results;
 mod session;
+mod status;
 mod transport;
 mod upload;
+mod wait;
+pub mod workdir;
 
 pub use dashboard::DashboardProxy;
 pub use exec::{RemotePort, RemoteShell, ShellInput};
 pub use launch_check::{LaunchCheck, LaunchPlan};
 pub use session::{ChangeWatcher, Session};
+pub use status::first_unstarted;
 pub use transport::{Client, ClientError};
 pub use upload::UploadProgress;
 

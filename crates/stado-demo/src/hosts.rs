@@ -1,4 +1,4 @@
-//! The demo's machines: each is a real agent in a folder of its own, with a pretended GPU.
+//! The demo's machines: each is a real agent in a folder of its own, with a simulated GPU.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -39,7 +39,7 @@ impl Hosts {
         }
     }
 
-    /// The startup script needs root, so what it would leave for the agent is written here.
+    /// The startup script needs root, so this writes the files that it would leave for the agent.
     fn power_on(&mut self, machine: &Instance) -> io::Result<()> {
         let enrolment = machine.script.as_deref().and_then(stado_engine::startup::enrolment_in);
         let (Some(enrolment), Some(gpu)) = (enrolment, &machine.offer.accelerator) else {
@@ -48,7 +48,8 @@ impl Hosts {
         let folder = self.folder.join(&machine.name);
         fs::create_dir(&folder)?;
         fs::write(folder.join(Enrolment::FILE), serde_json::to_vec(&enrolment)?)?;
-        let (driver, mib) = (folder.join("nvidia-smi"), gpu.memory.as_mib());
+        let driver = folder.join("nvidia-smi");
+        let mib = gpu.memory.as_mib();
         fs::write(&driver, format!("#!/bin/sh\necho '0, {}, {mib}, {mib}'\n", gpu.id))?;
         fs::set_permissions(&driver, Permissions::from_mode(0o755))?;
         let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
@@ -67,7 +68,7 @@ impl Hosts {
         Ok(())
     }
 
-    /// By SIGINT, so that the agent takes its jobs' processes with it and delivers nothing.
+    /// Uses SIGINT, so that the agent ends its jobs' processes and delivers nothing.
     async fn power_off(&mut self, name: &str) {
         let Some(agent) = self.agents.get_mut(name) else { return };
         if let Some(pid) = agent.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {

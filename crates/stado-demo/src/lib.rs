@@ -1,12 +1,12 @@
 //! Stado's demo: a sweep on simulated vendors. Not public API.
 //!
-//! The coordinator, the agents and the jobs are real. The vendors and the GPUs are pretended, and
-//! the figures at the end are read from the vendors' own books.
+//! The coordinator, the agents and the jobs are real. The vendors and the GPUs are simulated, and
+//! the figures at the end are read from the vendors' own records.
 #![doc(hidden)]
 
 mod hosts;
-mod scene;
-mod story;
+mod narrator;
+mod vendors;
 
 use std::net::TcpListener;
 use std::time::Duration;
@@ -22,16 +22,16 @@ use stado_protocol::{ApiError, CostQuery, ErrorCode, Page, QuotaChange, Status, 
 use tokio::sync::oneshot;
 
 use crate::hosts::Hosts;
-use crate::scene::{Scene, Stall};
-use crate::story::Story;
+use crate::narrator::Narrator;
+use crate::vendors::Listing;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
 const JOBS: &str = "1-9";
 const JOB: &str = r#"sleep 1; echo "index $STADO_INDEX on GPU $CUDA_VISIBLE_DEVICES""#;
-/// By it `cheapest` knows that the jobs are short.
-const TIMEOUT: Duration = Duration::from_mins(1);
-const LONGEST: Duration = Duration::from_mins(2);
+/// The job's timeout tells `cheapest` that the jobs are short.
+const JOB_TIMEOUT: Duration = Duration::from_mins(1);
+const DEMO_TIMEOUT: Duration = Duration::from_mins(2);
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -41,34 +41,35 @@ pub struct Summary {
     pub cost_usd: f64,
 }
 
-/// Calls `tell` with a line for each thing that happens. Nothing is left behind, also when
+/// Calls `print` with a line for each thing that happens. Nothing is left behind, also when
 /// `interrupted` ends it early.
-pub async fn run(tell: impl Fn(&str), interrupted: impl Future<Output = ()>) -> Result<Summary> {
+pub async fn run(print: impl Fn(&str), interrupted: impl Future<Output = ()>) -> Result<Summary> {
     let folder = tempfile::tempdir().map_err(ApiError::broken)?;
-    let (home, scene) = (Home::at(folder.path().join("home")), Scene::new());
-    let coordinator = start_coordinator(&home, &scene).await?;
+    let home = Home::at(folder.path().join("home"));
+    let listings = vendors::listings();
+    let coordinator = start_coordinator(&home, &listings).await?;
     let mut hosts = Hosts::new(folder.path().to_owned());
     let (stop, stopped) = oneshot::channel();
-    let play = async {
-        let played = tokio::select! {
-            played = tokio::time::timeout(LONGEST, play(&home, &scene, &mut hosts, &tell)) => {
-                played.unwrap_or_else(|_| Err(ApiError::new(ErrorCode::Timeout, "the demo is stuck")))
+    let sweep = async {
+        let summary = tokio::select! {
+            summary = tokio::time::timeout(DEMO_TIMEOUT, run_sweep(&home, &listings, &mut hosts, &print)) => {
+                summary.unwrap_or_else(|_| Err(ApiError::new(ErrorCode::Timeout, "the demo is stuck")))
             }
             () = interrupted => Err(ApiError::new(ErrorCode::Refused, "the demo was interrupted")),
         };
         hosts.power_off_all().await;
         let _ = stop.send(());
-        played
+        summary
     };
-    let (ran, played) =
-        tokio::join!(coordinator.run(Lifetime::UntilStopped, async { _ = stopped.await }), play);
-    ran.and(played)
+    let (ran, summary) =
+        tokio::join!(coordinator.run(Lifetime::UntilStopped, async { _ = stopped.await }), sweep);
+    ran.and(summary)
 }
 
-async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
+async fn start_coordinator(home: &Home, listings: &[Listing]) -> Result<Coordinator> {
     let free_port = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
     let address = free_port.map_err(ApiError::broken)?;
-    let ids: Vec<_> = scene.stalls.iter().map(|stall| stall.descriptor.id).collect();
+    let ids: Vec<_> = listings.iter().map(|listing| listing.descriptor.id).collect();
     let environment = Environment::from_iter([
         ("WC_PROVIDERS", ids.join(",")),
         ("STADO_CREDENTIALS_STORE", "env".into()),
@@ -77,10 +78,10 @@ async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
         ("STADO_COORDINATOR_TICK", "500ms".into()),
         ("STADO_MACHINES_IDLE_TIMEOUT", "500ms".into()),
     ]);
-    let registry = std::sync::Arc::new(scene.registry());
+    let registry = std::sync::Arc::new(vendors::registry(listings));
     let profile = Profile::load(home, &environment, &registry).map_err(ApiError::misconfigured)?;
     let operator = Operator::new(home.clone(), profile, registry.clone());
-    for Stall { descriptor, quota, .. } in &scene.stalls {
+    for Listing { descriptor, quota, .. } in listings {
         for offer in &descriptor.offers {
             let change = QuotaChange {
                 provider: descriptor.id.to_owned(),
@@ -94,71 +95,73 @@ async fn start_coordinator(home: &Home, scene: &Scene) -> Result<Coordinator> {
     Coordinator::start(home.clone(), environment, registry, false).await
 }
 
-async fn play(
+async fn run_sweep(
     home: &Home,
-    scene: &Scene,
+    listings: &[Listing],
     hosts: &mut Hosts,
-    tell: &impl Fn(&str),
+    print: &impl Fn(&str),
 ) -> Result<Summary> {
     let client = Client::over_socket(&home.socket())?;
-    let need = Need::vram(scene::VRAM);
+    let need = Need::vram(vendors::VRAM);
     let request = SubmitRequest {
         request_key: "demo".to_owned(),
         spec: JobSpec {
             need: need.clone(),
-            timeout: Some(TIMEOUT),
+            timeout: Some(JOB_TIMEOUT),
             placement: Some(Placement::Cheapest),
             ..JobSpec::new(Command::Shell(JOB.to_owned()))
         },
         range: JOBS.parse().map_err(ApiError::broken)?,
-        steering: BatchLimits { budget: Some(scene::BUDGET), ..BatchLimits::default() },
+        steering: BatchLimits { budget: Some(vendors::BUDGET), ..BatchLimits::default() },
         secrets: Default::default(),
         profile: None,
     };
-    let preview = client.preview(&request).await.map_err(failure)?;
-    let submitted = client.submit(&request).await.map_err(failure)?;
-    let mut story = Story::new(tell, scene, &preview);
-    story.introduce(&submitted, &need);
+    let preview = client.preview(&request).await.map_err(api_error)?;
+    let submitted = client.submit(&request).await.map_err(api_error)?;
+    let mut narrator = Narrator::new(print, listings, &preview);
+    narrator.introduce(&submitted, &need);
 
-    let (sweep, page) =
-        (Some(Target::Batch(submitted.batch)), Page { from: 0, limit: submitted.jobs });
+    let sweep = Some(Target::Batch(submitted.batch));
+    let page = Page { from: 0, limit: submitted.jobs };
+    // The most expensive vendor loses a machine, so that the budget can pay for a replacement.
+    let failing = &listings[0];
     let mut has_lost_a_machine = false;
     let status = loop {
-        let status = client.progress(sweep, page).await.map_err(failure)?;
-        story.catch_up(&status);
-        for stall in &scene.stalls {
-            hosts.follow(&stall.vendor).await.map_err(ApiError::broken)?;
+        let status = client.progress(sweep, page).await.map_err(api_error)?;
+        narrator.report_changes(&status);
+        for listing in listings {
+            hosts.follow(&listing.vendor).await.map_err(ApiError::broken)?;
         }
         if status.counts.unfinished() == 0 && status.machines.is_empty() {
             break status;
         }
-        if let Some(name) = victim(&status, scene.unlucky()).filter(|_| !has_lost_a_machine) {
-            scene.unlucky().lose(name);
-            story.say(&format!("{name} dies in the middle of a job"));
+        if let Some(name) = machine_to_lose(&status, failing).filter(|_| !has_lost_a_machine) {
+            failing.lose(name);
+            narrator.report(&format!("{name} dies in the middle of a job"));
             has_lost_a_machine = true;
         }
         tokio::time::sleep(Duration::from_millis(25)).await;
     };
 
-    let vendors = || scene.stalls.iter().map(|stall| &stall.vendor);
-    let ledger = client.cost(CostQuery::default()).await.map_err(failure)?;
-    story.conclude(&status, &ledger);
+    let all_vendors = || listings.iter().map(|listing| &listing.vendor);
+    let ledger = client.cost(CostQuery::default()).await.map_err(api_error)?;
+    narrator.conclude(&status, &ledger);
     Ok(Summary {
         jobs_succeeded: status.counts.succeeded,
-        machines_rented: vendors().map(|vendor| vendor.history().len()).sum(),
-        machines_left: vendors().map(|vendor| vendor.machines().len()).sum(),
-        cost_usd: vendors().map(|vendor| vendor.bill()).sum::<Money>().as_dollars(),
+        machines_rented: all_vendors().map(|vendor| vendor.history().len()).sum(),
+        machines_left: all_vendors().map(|vendor| vendor.machines().len()).sum(),
+        cost_usd: all_vendors().map(|vendor| vendor.bill()).sum::<Money>().as_dollars(),
     })
 }
 
-/// Once the sweep is under way, a machine of this vendor that runs a job.
-fn victim<'a>(status: &'a Status, stall: &Stall) -> Option<&'a str> {
+/// A machine of this vendor that is running a job, once some job has succeeded.
+fn machine_to_lose<'a>(status: &'a Status, listing: &Listing) -> Option<&'a str> {
     let mut running = status.jobs.iter().filter(|job| job.state == JobState::Running);
-    let running = running.rfind(|job| job.provider.as_deref() == Some(stall.descriptor.id))?;
+    let running = running.rfind(|job| job.provider.as_deref() == Some(listing.descriptor.id))?;
     running.machine.as_deref().filter(|_| status.counts.succeeded > 0)
 }
 
-fn failure(error: ClientError) -> ApiError {
+fn api_error(error: ClientError) -> ApiError {
     match error {
         ClientError::Api(error) => error,
         _ => ApiError::broken("the demo's coordinator has stopped"),

@@ -1,5 +1,5 @@
 //! The agent alone, which rented machines and registered hosts download. It takes the same
-//! arguments as `stado agent --enrolled`, and leaves out the vendors, the database and the servers.
+//! arguments as `stado agent --enrolled`, but omits the vendors, the database and the servers.
 
 #[path = "../logging.rs"]
 mod logging;

@@ -1,3 +1,5 @@
+//! `stado agent`: runs an agent in the foreground.
+
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 
@@ -7,7 +9,6 @@ use stado_agent::{AgentError, Route};
 use stado_coordinator::agent_command;
 
 use crate::context::Context;
-use crate::daemon;
 
 #[derive(Args)]
 pub struct Command {
@@ -15,7 +16,7 @@ pub struct Command {
     /// agent serves this host's coordinator, which otherwise starts one itself
     #[arg(long, value_name = "DIR")]
     enrolled: Option<PathBuf>,
-    /// Leave the terminal, and exit quietly if an agent already runs
+    /// Detach from the terminal, and exit quietly if an agent is already running
     #[arg(long, hide = true)]
     background: bool,
     /// The environment holds nothing that a job may not see
@@ -26,7 +27,8 @@ pub struct Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         if self.background {
-            daemon::detach();
+            // Leave the terminal. This fails only if the process already leads its own group.
+            let _ = rustix::process::setsid();
         }
         // This host's agent shares its coordinator's log.
         let is_json = self.background && context.profile().is_ok_and(|it| it.coordinator.logs_json);

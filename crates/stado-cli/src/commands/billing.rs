@@ -1,3 +1,5 @@
+//! `stado billing`: shows the vendors' own billing figures.
+
 use anyhow::Result;
 use clap::Args;
 use stado_core::account::Reading;
@@ -17,9 +19,9 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let provider = self.provider.as_deref();
         let billing = context.session()?.operate(async |api| api.billing(provider).await).await?;
-        context.output.report(&billing, || {
-            let sections: Vec<_> = billing.providers.iter().map(section).collect();
-            if sections.is_empty() { "No vendor is enabled.".into() } else { sections.join("\n\n") }
+        context.report(&billing, || {
+            output::join(billing.providers.iter().map(section), "\n\n")
+                .unwrap_or("No vendor is enabled.".into())
         })
     }
 }
@@ -35,7 +37,7 @@ fn section(Statement { provider, figures }: &Statement) -> String {
             Reading::Unknown { reason } => format!("unknown: {reason}"),
             _ => "unknown".to_owned(),
         };
-        [output::word(&figure.subject), figure.label.clone(), value]
+        [output::variant_name(&figure.subject), figure.label.clone(), value]
     });
     output::table([provider, "", ""], rows)
 }

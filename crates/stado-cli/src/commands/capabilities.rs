@@ -1,3 +1,5 @@
+//! `stado capabilities`: lists what this build can do with each provider.
+
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -16,37 +18,38 @@ pub struct Command {
 impl Command {
     pub fn run(self, context: &Context) -> Result<()> {
         let catalog = context.operator()?.capabilities(self.family.as_deref())?;
-        context.output.report(&catalog, || {
-            let section = if self.family.is_some() { in_detail } else { in_brief };
-            let mut parts =
-                Vec::from_iter(catalog.capabilities.iter().map(|family| {
-                    format!("{}: {}\n{}", family.id, family.summary, section(family))
-                }));
+        context.report(&catalog, || {
+            let section = if self.family.is_some() { details } else { summary };
+            let describe = |family: &Capability| {
+                format!("{}: {}\n{}", family.id, family.summary, section(family))
+            };
+            let mut parts = Vec::from_iter(catalog.capabilities.iter().map(describe));
             parts.push(active(&catalog.active));
             let left_out = Vec::from_iter(context.registry.left_out()).join(",");
-            parts.extend((!left_out.is_empty()).then(|| {
-                format!(
+            if !left_out.is_empty() {
+                parts.push(format!(
                     "Not in this build, without the cargo features of the same names: {left_out}"
-                )
-            }));
+                ));
+            }
             parts.join("\n\n")
         })
     }
 }
 
-fn in_brief(family: &Capability) -> String {
+fn summary(family: &Capability) -> String {
     let mut by_support = BTreeMap::<Support, Vec<String>>::new();
     for row in family.providers.iter().filter(|row| row.support != Support::Unsupported) {
         by_support.entry(row.support).or_default().push(name(row));
     }
     let line = |(support, names): (Support, Vec<String>)| {
-        format!("  {:13}{}", output::word(&support), names.join(", "))
+        format!("  {:13}{}", output::variant_name(&support), names.join(", "))
     };
     Vec::from_iter(by_support.into_iter().map(line)).join("\n")
 }
 
-fn in_detail(family: &Capability) -> String {
-    let row = |row: &ProviderSupport| [name(row), output::word(&row.support), row.note.clone()];
+fn details(family: &Capability) -> String {
+    let row =
+        |row: &ProviderSupport| [name(row), output::variant_name(&row.support), row.note.clone()];
     output::table(["PROVIDER", "SUPPORT", "NOTE"], family.providers.iter().map(row))
 }
 

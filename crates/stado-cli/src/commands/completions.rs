@@ -1,9 +1,10 @@
+//! `stado completions`: prints a shell's completion script.
+
 use anyhow::Result;
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
 use serde_json::json;
 
-use crate::cli::Cli;
 use crate::context::Context;
 use crate::output;
 
@@ -15,21 +16,21 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
-        let mut root = visible(&Cli::command()).version(env!("CARGO_PKG_VERSION"));
-        // Into memory, since the generator panics if its reader has gone.
+    pub fn run(self, context: &Context, root: &clap::Command) -> Result<()> {
+        let mut root = visible(root).version(env!("CARGO_PKG_VERSION"));
+        // Generate into memory, because the generator panics on a closed pipe.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut root, "stado", &mut script);
         let script = String::from_utf8_lossy(&script);
-        if context.output.json {
-            let document = json!({"shell": self.shell.to_string(), "script": script});
-            return context.output.report(&document, String::new);
+        if context.json {
+            return context
+                .report(&json!({"shell": self.shell.to_string(), "script": script}), String::new);
         }
         output::print(&script)
     }
 }
 
-/// The generator would offer hidden commands and flags too, and clap cannot take one out of a tree.
+/// Copies the tree without hidden commands and flags, which the generator would otherwise offer.
 fn visible(command: &clap::Command) -> clap::Command {
     let name: &'static str = command.get_name().to_owned().leak();
     clap::Command::new(name)

@@ -7,7 +7,6 @@ use stado_config::{Catalog, ConfigError, Editor, Entry, Profile, Settings, Sourc
 use stado_protocol::MachineStatus;
 
 use crate::context::Context;
-use crate::jobs::read;
 use crate::output;
 
 #[derive(Subcommand)]
@@ -55,7 +54,7 @@ fn show(context: &Context) -> Result<()> {
     let settings = settings(context)?;
     let entries: Vec<_> = settings.entries().map(Entry::redacted).collect();
     let file = settings.path();
-    context.output.report(&json!({"file": file, "settings": entries}), || {
+    context.report(&json!({"file": file, "settings": entries}), || {
         let rows = entries.iter().map(|entry| {
             let source = match &entry.source {
                 Source::Default => "default",
@@ -63,7 +62,7 @@ fn show(context: &Context) -> Result<()> {
                 Source::Environment { variable } => variable,
             };
             let value = entry.text().filter(|text| !text.is_empty());
-            [entry.path.clone(), source.to_owned(), value.unwrap_or_else(|| "-".to_owned())]
+            [entry.path.clone(), source.to_owned(), output::or_dash(value)]
         });
         let table = output::table(["SETTING", "FROM", "VALUE"], rows);
         format!("Profile: {}\n\n{table}", file.display())
@@ -74,7 +73,7 @@ fn init(context: &Context) -> Result<()> {
     let editor = editor(context)?;
     let created = editor.init()?;
     let file = editor.path();
-    context.output.report(&json!({"file": file, "created": created}), || match created {
+    context.report(&json!({"file": file, "created": created}), || match created {
         true => format!(
             "Created {}. To run jobs on this host: stado config set providers local",
             file.display()
@@ -88,20 +87,20 @@ fn get(context: &Context, path: &str) -> Result<()> {
     let catalog = Catalog::new(&context.registry);
     let setting = catalog.find(path).map_err(ConfigError::Setting)?;
     let entry = settings.get(&setting.path).map(Entry::redacted);
-    context.output.report(&entry, || entry.as_ref().and_then(Entry::text).unwrap_or_default())
+    context.report(&entry, || entry.as_ref().and_then(Entry::text).unwrap_or_default())
 }
 
 async fn set(context: &Context, path: &str, value: &str) -> Result<()> {
     let saved = editor(context)?.set(path, value)?.redacted();
     warn_after_edit(context, path).await;
     let text = || format!("{} = {}", saved.path, saved.text().unwrap_or_default());
-    context.output.report(&saved, text)
+    context.report(&saved, text)
 }
 
 async fn unset(context: &Context, path: &str) -> Result<()> {
     let removed = editor(context)?.unset(path)?;
     warn_after_edit(context, path).await;
-    context.output.report(&json!({"setting": path, "removed": removed}), || match removed {
+    context.report(&json!({"setting": path, "removed": removed}), || match removed {
         true => format!("Removed {path}."),
         false => format!("{path} was not in the profile."),
     })
@@ -111,23 +110,18 @@ async fn validate(context: &Context) -> Result<()> {
     let profile = context.profile()?;
     profile.validate()?;
     if !profile.vendors.is_empty() {
-        warn_about_quota(context).await?;
+        // Missing quota would stop a valid profile from renting a machine.
+        match context.operator()?.declared_quota().await {
+            Ok(report) => report.warnings.iter().for_each(output::warn),
+            Err(problem) => output::warn(problem),
+        }
     }
     let active: Vec<_> = profile.selection.active().collect();
     let document = json!({"status": "ok", "file": profile.path, "providers": active});
-    context.output.report(&document, || match active.as_slice() {
+    context.report(&document, || match active.as_slice() {
         [] => "The profile is valid, but no provider is active.".to_owned(),
         _ => format!("The profile is valid. Active providers: {}.", active.join(", ")),
     })
-}
-
-/// Warns about quota that would stop a valid profile from renting a machine.
-async fn warn_about_quota(context: &Context) -> Result<()> {
-    match context.operator()?.declared_quota().await {
-        Ok(report) => report.warnings.iter().for_each(output::warn),
-        Err(problem) => output::warn(problem),
-    }
-    Ok(())
 }
 
 /// Warns if a saved edit may not take effect yet, or leaves a machine unreleasable.
@@ -142,12 +136,12 @@ async fn warn_after_edit(context: &Context, path: &str) {
         output::warn(format!("the profile is not valid yet: {problem}"));
     }
     if let (Ok(profile), Ok(session)) = (context.profile(), context.session())
-        && let Ok(status) = read::brief(&session, None).await
+        && let Ok(status) = session.summary(None).await
     {
         for MachineStatus { name, provider, .. } in status.machines {
             if profile.selection.check(&provider).is_err() {
                 output::warn(format!(
-                    "{name} goes on billing, and cannot be released while {provider} is fenced or \
+                    "{name} keeps billing, and cannot be released while {provider} is fenced or \
                      not enabled; enable it and run `stado instances release {name}`"
                 ));
             }

@@ -1,10 +1,12 @@
+//! `stado coordinator`: runs or stops the coordinator, or prints its certificate.
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 use serde_json::json;
 use stado_coordinator::{Coordinator, Lifetime};
 
 use crate::context::Context;
-use crate::daemon;
 use crate::jobs::unattended;
 use crate::signals::Signals;
 
@@ -17,7 +19,7 @@ pub struct Command {
     /// Take over a shared database although this host lacks its object store or a vendor's credential
     #[arg(long)]
     force: bool,
-    /// Leave the terminal, and exit once idle
+    /// Detach from the terminal, and exit once idle
     #[arg(long, hide = true, conflicts_with = "once")]
     background: bool,
     #[command(subcommand)]
@@ -26,7 +28,7 @@ pub struct Command {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Stop the coordinator; running jobs go on, and rented machines go on billing
+    /// Stop the coordinator; running jobs continue, and rented machines keep billing
     Stop,
     /// Print the certificate that its port presents, in PEM, for curl or Prometheus
     Certificate,
@@ -38,39 +40,55 @@ impl Command {
     }
 
     pub async fn run(self, context: &Context) -> Result<()> {
-        if let Some(Action::Certificate) = self.action {
-            let pem = context.session()?.read(async |api| api.certificate().await).await?;
-            return context.output.report(&json!({"certificate": pem}), || pem.clone());
+        match self.action {
+            Some(Action::Certificate) => {
+                let pem = context.session()?.read(async |api| api.certificate().await).await?;
+                return context.report(&json!({"certificate": pem}), || pem.clone());
+            }
+            Some(Action::Stop) => {
+                let stopped = context.session()?.stop_coordinator().await?;
+                let text =
+                    if stopped { "Stopped the coordinator." } else { "No coordinator is running." };
+                context.report(&json!({"stopped": stopped}), || text.to_owned())?;
+            }
+            None => self.serve(context).await?,
         }
-        if let Some(Action::Stop) = self.action {
-            let stopped = context.session()?.stop_coordinator().await?;
-            let text =
-                if stopped { "Stopped the coordinator." } else { "No coordinator is running." };
-            context.output.report(&json!({"stopped": stopped}), || text.to_owned())?;
-            return warn_of_what_is_left(context).await;
+        if !self.background {
+            // The stop has succeeded even if the records cannot be read.
+            let _ = unattended::warn(&context.session()?).await;
         }
+        Ok(())
+    }
+
+    async fn serve(&self, context: &Context) -> Result<()> {
         let lifetime = match (self.once, self.background) {
             (true, _) => Lifetime::OneTick,
             (_, true) => Lifetime::UntilIdle,
             _ => Lifetime::UntilStopped,
         };
         if self.background {
-            daemon::detach();
+            // Leave the terminal. This fails only if the process already leads its own group.
+            let _ = setsid();
         }
         crate::logging::start(context.profile().is_ok_and(|it| it.coordinator.logs_json));
-        daemon::allow_many_connections();
+        raise_open_file_limit();
         let mut signals = Signals::catch()?;
-        let (home, environment) = (context.home()?.clone(), context.environment.clone());
+        let home = context.home()?.clone();
+        let environment = context.environment.clone();
         let coordinator =
             Coordinator::start(home, environment, context.registry.clone(), self.force).await?;
         coordinator.run(lifetime, async { _ = signals.next().await }).await?;
-        context.output.report(&json!({"stopped": true}), String::new)?;
-        if self.background { Ok(()) } else { warn_of_what_is_left(context).await }
+        context.report(&json!({"stopped": true}), String::new)
     }
 }
 
-/// The stop stands even if the records cannot be read.
-async fn warn_of_what_is_left(context: &Context) -> Result<()> {
-    let _ = unattended::warn(&context.session()?).await;
-    Ok(())
+/// Each agent needs a connection, and the usual limit is 1,024 open files. The hard limit can be a
+/// billion, which local jobs would inherit, and some programs loop over every descriptor.
+fn raise_open_file_limit() {
+    const WANTED: u64 = 1 << 16;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.map(|current| current.max(maximum.unwrap_or(WANTED).min(WANTED)));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
 }

@@ -1,108 +1,90 @@
+//! `stado cost`: shows what rented machines have cost.
+
 use std::time::Duration;
 
-use anyhow::Result;
-use clap::{Args, ValueEnum};
+use anyhow::{Context as _, Result};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 use stado_core::{format_duration, parse_duration};
 use stado_model::Target;
-use stado_protocol::{Cost, CostQuery, CostReport, Grouping, Spend, Tally};
+use stado_protocol::{Cost, CostQuery, CostReport, Grouping, Spend};
 
 use crate::context::Context;
 use crate::jobs::unattended;
 use crate::output::{self, dollars};
-
-const UNPRICED: &str = "+ leaves out machines whose price was not known";
+use crate::tables::{self, UNPRICED_NOTE, amount};
 
 #[derive(Args)]
 pub struct Command {
     /// A batch, such as b7, or a job, such as b7.0; the whole ledger unless given
     id: Option<Target>,
-    /// Only the last stretch of time, such as 7d, or from a date in UTC, such as 2026-12-01
-    #[arg(long, value_name = "DURATION|DATE", value_parser = moment)]
+    /// Only a recent period, such as 7d, or from a date in UTC, such as 2026-12-01
+    #[arg(long, value_name = "DURATION|DATE", value_parser = parse_since)]
     since: Option<Timestamp>,
-    /// What a row is
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Rows::Provider)]
-    by: Rows,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Rows {
-    Provider,
-    Batch,
-    Day,
-    Job,
-    Machine,
-    User,
+    /// What to group the rows by
+    #[arg(long, ignore_case = true, default_value = "provider", value_parser = grouping())]
+    by: Grouping,
 }
 
 #[derive(Serialize)]
 struct Document {
     #[serde(flatten)]
     ledger: CostReport,
-    /// Only beside the whole ledger.
+    /// Present only in a report of the whole ledger.
     #[serde(skip_serializing_if = "Option::is_none")]
     spend: Option<Spend>,
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let by = match self.by {
-            Rows::Provider => Grouping::Provider,
-            Rows::Batch => Grouping::Batch,
-            Rows::Day => Grouping::Day,
-            Rows::Job => Grouping::Job,
-            Rows::Machine => Grouping::Machine,
-            Rows::User => Grouping::User,
-        };
-        let (session, query) =
-            (context.session()?, CostQuery { id: self.id, since: self.since, by });
+        let session = context.session()?;
+        let query = CostQuery { id: self.id, since: self.since, by: self.by };
         let ledger = session.read(async |api| api.cost(query).await).await?;
         let spend = match self.id {
             None => Some(session.read(async |api| api.spend().await).await?.now),
             Some(_) => None,
         };
         let document = Document { ledger, spend };
-        context.output.report(&document, || self.text(&document))?;
+        context.report(&document, || self.text(&document))?;
         unattended::warn(&session).await
     }
 
     fn text(&self, Document { ledger, spend }: &Document) -> String {
-        let mut parts = vec![if ledger.rows.is_empty() { self.nothing() } else { table(ledger) }];
-        parts.extend(ledger.total.incomplete.then(|| UNPRICED.to_owned()));
-        let budgets = spend.as_ref().and_then(|it| spend_table(it, |it| it.budget_usd.is_some()));
+        let mut parts =
+            vec![if ledger.rows.is_empty() { self.empty_message() } else { table(ledger) }];
+        parts.extend(ledger.total.incomplete.then(|| UNPRICED_NOTE.to_owned()));
+        let budgets = spend.as_ref().and_then(|it| tables::spend(it, |it| it.budget_usd.is_some()));
         parts.extend(budgets);
         if let (Some(batch), Some(budget)) = (self.id, ledger.total.budget_usd) {
-            let cost = marked(ledger.total.cost_usd, ledger.total.incomplete);
-            parts.push(format!(
-                "{batch} has cost {cost} of its budget of {}.",
-                dollars(Some(budget))
-            ));
+            let cost = amount(ledger.total.cost_usd, ledger.total.incomplete);
+            parts.push(format!("{batch} has cost {cost} of its budget of {}.", dollars(budget)));
         }
         parts.join("\n\n")
     }
 
-    fn nothing(&self) -> String {
-        let whom = self.id.map(|id| format!(" for {id}")).unwrap_or_default();
+    fn empty_message(&self) -> String {
+        let subject = self.id.map(|id| format!(" for {id}")).unwrap_or_default();
         let when = self.since.map(|since| format!(" since {since:.0}")).unwrap_or_default();
-        format!("No rented machine is billed{whom}{when}.")
+        format!("No rented machine is billed{subject}{when}.")
     }
 }
 
 fn table(ledger: &CostReport) -> String {
-    let by = output::word(&ledger.by);
+    let by = output::variant_name(&ledger.by);
     let has_budgets = ledger.rows.iter().any(|row| row.cost.budget_usd.is_some());
     let row = |name: String, cost: &Cost, budget: Option<f64>| {
-        let (usd, seconds) = (cost.usd, cost.seconds);
+        let Cost { usd, seconds, .. } = cost;
         [
             name,
-            cell(dollars(Some(usd.work)), seconds.work),
-            cell(dollars(Some(usd.boot)), seconds.boot),
-            cell(dollars(Some(usd.idle)), seconds.idle),
-            cell(dollars(Some(usd.failed)), seconds.failed),
-            cell(marked(cost.cost_usd, cost.incomplete), seconds.total()),
+            cell(dollars(usd.work), seconds.work),
+            cell(dollars(usd.boot), seconds.boot),
+            cell(dollars(usd.idle), seconds.idle),
+            cell(dollars(usd.failed), seconds.failed),
+            cell(amount(cost.cost_usd, cost.incomplete), seconds.total()),
             if has_budgets { dollars(budget) } else { String::new() },
         ]
     };
@@ -122,32 +104,15 @@ fn cell(amount: String, seconds: f64) -> String {
     format!("{amount} ({})", format_duration(Duration::from_secs(seconds.round() as u64)))
 }
 
-fn marked(usd: f64, incomplete: bool) -> String {
-    dollars(Some(usd)) + if incomplete { "+" } else { "" }
+fn grouping() -> impl TypedValueParser<Value = Grouping> {
+    PossibleValuesParser::new(["provider", "batch", "day", "job", "machine", "user"])
+        .try_map(|name| serde_json::from_value(name.to_lowercase().into()))
 }
 
-/// What counts against each shared budget that `is_shown`, beside that budget.
-pub fn spend_table(spend: &Spend, is_shown: fn(&Tally) -> bool) -> Option<String> {
-    let periods = [
-        ("an hour, for the machines held", "hourly", &spend.hourly),
-        ("in the last 24 hours", "daily", &spend.daily),
-        ("this month, in UTC", "monthly", &spend.monthly),
-    ];
-    let shown = Vec::from_iter(periods.into_iter().filter(|(.., tally)| is_shown(tally)));
-    let rows = shown.iter().map(|(period, setting, tally)| {
-        let budget =
-            tally.budget_usd.map(|usd| format!("{} (budget.{setting})", dollars(Some(usd))));
-        [marked(tally.usd, tally.incomplete), (*period).to_owned(), output::or_dash(budget)]
-    });
-    let mut lines = vec![output::table(["SPEND", "", "BUDGET"], rows)];
-    lines.extend(shown.iter().any(|(.., tally)| tally.incomplete).then(|| UNPRICED.to_owned()));
-    (!shown.is_empty()).then(|| lines.join("\n"))
-}
-
-fn moment(text: &str) -> Result<Timestamp, String> {
+fn parse_since(text: &str) -> Result<Timestamp> {
     let date = Date::strptime("%Y-%m-%d", text.trim()).ok();
     let midnight = date.and_then(|date| TimeZone::UTC.to_timestamp(date.into()).ok());
-    midnight.or_else(|| Some(Timestamp::now() - parse_duration(text).ok()?)).ok_or_else(|| {
+    midnight.or_else(|| Some(Timestamp::now() - parse_duration(text).ok()?)).with_context(|| {
         format!("`{text}` is neither a duration nor a date; write it as 12h, 7d or 2026-12-01")
     })
 }

@@ -1,32 +1,29 @@
+//! `stado credentials`: stores, lists and removes credentials.
+
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use serde_json::json;
-use stado_protocol::Host;
-use stado_protocol::MachineStatus;
+use stado_protocol::{Host, MachineStatus};
 use stado_vault::{Role, host_role};
 
 use crate::context::Context;
 use crate::failure::refused;
-use crate::jobs::read;
 use crate::{input, output};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Store, list and remove items; no value is ever printed
-    Item(ItemCommand),
-}
-
-#[derive(Args)]
-pub struct ItemCommand {
-    /// Where `put` runs Skarbiec's program: a registered host, or localhost
-    #[arg(long, global = true)]
-    host: Option<String>,
-    #[command(subcommand)]
-    action: Action,
+    Item {
+        /// Where `put` runs Skarbiec's program: a registered host, or localhost
+        #[arg(long, global = true)]
+        host: Option<String>,
+        #[command(subcommand)]
+        action: Action,
+    },
 }
 
 #[derive(Subcommand)]
-enum Action {
+pub enum Action {
     /// Store the JSON object on standard input, replacing any item of the same role
     Put {
         /// What the item is for; cloud-<provider> is a vendor's account
@@ -35,7 +32,7 @@ enum Action {
         /// What kind of credential it is, such as api-key
         #[arg(long = "type", value_name = "TYPE")]
         kind: String,
-        /// Taken only to be refused, since clap's own refusal would print it.
+        /// Accepted only so that Stado can refuse it, because clap's own error would print it.
         #[arg(hide = true)]
         misplaced: Vec<String>,
     },
@@ -51,7 +48,7 @@ enum Action {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let Self::Item(ItemCommand { host, action }) = self;
+        let Self::Item { host, action } = self;
         match action {
             Action::Put { misplaced, .. } if !misplaced.is_empty() => Err(refused(
                 "give the JSON object on standard input: the command line is visible to other \
@@ -71,7 +68,7 @@ async fn put(context: &Context, role: &str, kind: &str, host: Option<&str>) -> R
     let json = input::read_credential("the JSON object")?;
     let stored = operator.store_credential(role, kind, &json, host).await?;
     stored.notes.iter().for_each(output::note);
-    context.output.report(&stored, || {
+    context.report(&stored, || {
         let verb = if stored.replaced { "Replaced" } else { "Stored" };
         format!("{verb} {} ({}).", stored.item.role, stored.item.fields.join(", "))
     })
@@ -79,7 +76,7 @@ async fn put(context: &Context, role: &str, kind: &str, host: Option<&str>) -> R
 
 async fn list(context: &Context) -> Result<()> {
     let items = context.operator()?.list_credentials().await?;
-    context.output.report(&json!({"items": items}), || {
+    context.report(&json!({"items": items}), || {
         let rows = items.iter().map(|i| [i.role.clone(), i.kind.clone(), i.fields.join(", ")]);
         output::table(["ROLE", "TYPE", "FIELDS"], rows)
     })
@@ -87,19 +84,19 @@ async fn list(context: &Context) -> Result<()> {
 
 async fn remove(context: &Context, role: &str) -> Result<()> {
     let role = context.operator()?.remove_credential(role).await?;
-    warn_of_what_needs(context, &role).await;
+    warn_about_dependants(context, &role).await;
     let document = json!({"role": role.name(), "removed": true});
-    context.output.report(&document, || format!("Removed {}.", role.name()))
+    context.report(&document, || format!("Removed {}.", role.name()))
 }
 
-/// The removal stands even if the records cannot be read.
-async fn warn_of_what_needs(context: &Context, role: &Role) {
+/// Warns about the machines and hosts that needed the credential. Read errors are ignored.
+async fn warn_about_dependants(context: &Context, role: &Role) {
     let Ok(session) = context.session() else { return };
-    let machines = read::brief(&session, None).await.map(|status| status.machines);
+    let machines = session.summary(None).await.map(|status| status.machines);
     for MachineStatus { name, provider, .. } in machines.unwrap_or_default() {
         if role.vendor().is_some_and(|vendor| vendor.id == provider) {
             output::warn(format!(
-                "{name} goes on billing, and cannot be released without the credential of \
+                "{name} keeps billing, and cannot be released without the credential of \
                  {provider}; store it again and run `stado instances release {name}`"
             ));
         }

@@ -1,3 +1,5 @@
+//! `stado demo`: runs a sweep on simulated vendors.
+
 use anyhow::Result;
 
 use crate::context::Context;
@@ -6,11 +8,11 @@ use crate::signals::Signals;
 
 pub async fn run(context: &Context) -> Result<()> {
     let mut signals = Signals::catch()?;
-    let tell = |line: &str| match context.output.json {
+    let print = |line: &str| match context.json {
         true => output::note(line),
-        // The demo must clean up whether or not anyone still reads.
-        false => drop(output::print(&format!("{line}\n"))),
+        // The demo must clean up even if its output cannot be written.
+        false => output::print(&format!("{line}\n")).unwrap_or_default(),
     };
-    let summary = stado_demo::run(tell, async { _ = signals.next().await }).await?;
-    context.output.report(&summary, String::new)
+    let summary = stado_demo::run(print, async { _ = signals.next().await }).await?;
+    context.report(&summary, String::new)
 }

@@ -1,18 +1,19 @@
+//! `stado doctor`: checks the setup, or with `--launch` rents one machine as a test.
+
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use stado_client::{LaunchCheck, LaunchPlan};
-use stado_protocol::{Check, Diagnosis, LaunchReport, Verdict};
+use stado_protocol::LaunchReport;
 
 use crate::context::Context;
-use crate::input;
-use crate::output::{self, counted, dollars, or_dash, or_unknown};
-use crate::signals::{Signals, Stop};
-use crate::submission::prospect;
+use crate::output::{self, dollars, or_dash, or_unknown};
+use crate::signals::{Signals, StopSignal};
+use crate::submission::offers;
+use crate::{diagnosis, input};
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub struct Command {
     /// Only this provider, which must be enabled
     #[arg(long)]
@@ -28,15 +29,10 @@ pub struct Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let provider = self.provider.as_deref();
-        if let Some(provider) = provider.filter(|_| self.launch) {
-            return launch(context, provider, self.yes).await;
+        match provider {
+            Some(provider) if self.launch => launch(context, provider, self.yes).await,
+            _ => diagnosis::run(context, provider).await,
         }
-        let diagnosis = match context.home() {
-            Err(error) if !context.is_remote() => stado_ops::diagnose_profile_error(&error),
-            _ => context.session()?.operate(async |api| api.doctor(provider).await).await?,
-        };
-        context.output.report(&diagnosis, || text(&diagnosis))?;
-        Ok(exit_code(&diagnosis).into())
     }
 }
 
@@ -48,37 +44,34 @@ async fn launch(context: &Context, provider: &str, yes: bool) -> Result<ExitCode
     let report = match LaunchCheck::plan(&session, provider, profile).await? {
         LaunchPlan::Unavailable(report) => *report,
         LaunchPlan::Ready(check) => {
-            let rental = rental(&check);
+            let rental = describe_rental(&check);
             input::confirm(yes, &format!("Rent {rental}?"), &format!("rent {rental}")).await?;
             output::note(format!("Renting {rental}."));
-            // Before the submit, so that no signal finds a job queued and nobody to cancel it.
+            // Catch signals before the submit, so that an interrupt cannot leave a job queued.
             let mut signals = Signals::catch()?;
             let interrupted = async || _ = stopped_by.get_or_insert(signals.next().await);
             check.run(|step| output::note(step), interrupted).await?
         }
     };
-    let sections = || format!("{}\n\n{}", facts(&report), text(&report.diagnosis));
-    context.output.report(&report, sections)?;
-    Ok(stopped_by.map_or(exit_code(&report.diagnosis), Stop::exit_code).into())
+    let sections =
+        || format!("{}\n\n{}", summary_table(&report), diagnosis::text(&report.diagnosis));
+    context.report(&report, sections)?;
+    Ok(stopped_by.map_or(diagnosis::exit_code(&report.diagnosis), StopSignal::exit_code).into())
 }
 
-fn rental(check: &LaunchCheck) -> String {
+fn describe_rental(check: &LaunchCheck) -> String {
     let offer = &check.offer;
-    let gpus = if offer.offer.gpus > 0 { prospect::gpus(offer) } else { "no GPU".to_owned() };
+    let gpus = if offer.offer.gpus > 0 { offers::gpus(offer) } else { "no GPU".to_owned() };
     format!(
         "one {} ({gpus}) from {} at {} an hour, with a budget of at most {}",
-        prospect::kind(offer),
+        offers::kind(offer),
         offer.provider,
-        prospect::hourly(offer),
+        offers::hourly(offer),
         check.max_cost()
     )
 }
 
-fn exit_code(diagnosis: &Diagnosis) -> u8 {
-    (diagnosis.status == Verdict::Fail).into()
-}
-
-fn facts(report: &LaunchReport) -> String {
+fn summary_table(report: &LaunchReport) -> String {
     let gpus = report.gpus.filter(|count| *count > 0).zip(report.accel.as_ref());
     let rows = [
         ("system", report.system.clone()),
@@ -88,24 +81,7 @@ fn facts(report: &LaunchReport) -> String {
         ("gpus", or_dash(gpus.map(|(count, accel)| format!("{count} × {accel}")))),
         ("location", or_dash(report.location.as_ref())),
         ("hourly", dollars(report.usd_per_hour)),
-        ("cost", or_unknown(report.cost_usd.map(|usd| dollars(Some(usd))))),
+        ("cost", or_unknown(report.cost_usd.map(dollars))),
     ];
     output::table(["stado", &report.version], rows.map(|(label, value)| [label.to_owned(), value]))
-}
-
-/// A remedy has a line to itself, so that it can be copied whole.
-fn text(Diagnosis { checks, .. }: &Diagnosis) -> String {
-    let width = checks.iter().map(|check| check.id.len()).max().unwrap_or_default();
-    let lines = checks.iter().map(|Check { id, status, detail, remedy, seconds }| {
-        let remedy = remedy.as_ref().map(|remedy| format!("      {remedy}\n")).unwrap_or_default();
-        let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let time = time.map(|time| format!("[{}] ", output::time(time)));
-        // No vendor's words may pass for a remedy.
-        let detail = time.unwrap_or_default() + &detail.replace('\n', " ");
-        format!("{}  {id:width$}  {detail}\n{remedy}", output::word(status))
-    });
-    let count = |verdict| checks.iter().filter(|check| check.status == verdict).count();
-    let (failures, warnings) = (count(Verdict::Fail), count(Verdict::Warn));
-    let sum = format!("{}, {}.", counted(failures, "failure"), counted(warnings, "warning"));
-    format!("{}\n{sum}", String::from_iter(lines))
 }

@@ -1,21 +1,22 @@
-use std::collections::BTreeSet;
+//! `stado instances`: lists, shows and releases rented machines.
+
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_client::{ChangeWatcher, Session};
+use stado_client::Session;
 use stado_core::names::Mark;
 use stado_core::{format_duration, parse_duration};
 use stado_model::BatchId;
-use stado_protocol::{ApiError, ErrorCode, MachineStatus, ReleaseRequest, Releasing};
 use stado_protocol::{
-    ExpiredCapacity, Instance, InstanceFilter, InstanceScope, InstanceSelection, Partial,
+    ApiError, ErrorCode, ExpiredCapacity, Instance, InstanceFilter, InstanceScope,
+    InstanceSelection, Partial, ReleaseRequest, Releasing,
 };
 
 use crate::context::Context;
-use crate::jobs::{read, unattended};
+use crate::jobs::{describe, unattended};
 use crate::output::{self, counted, dollars, or_dash};
 use crate::{failure, input};
 
@@ -63,11 +64,11 @@ pub struct Release {
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
-    /// Vouch that the present credential is of the account that rented them, so that its "not
+    /// Confirm that the current credential belongs to the account that rented them, so that its "not
     /// found" confirms the release
     #[arg(long)]
     same_account: bool,
-    /// Stop waiting after this long; the coordinator goes on trying
+    /// Stop waiting after this long; the coordinator keeps trying
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
     timeout: Duration,
 }
@@ -79,7 +80,7 @@ impl Command {
             Self::Show { id } => {
                 let instance =
                     context.session()?.operate(async |api| api.instance(&id).await).await?;
-                context.output.report(&instance, || details(&instance))?;
+                context.report(&instance, || details(&instance))?;
             }
             Self::Release(release) => release.run(context).await?,
         }
@@ -91,17 +92,17 @@ async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
     let session = context.session()?;
     let Partial { report: inventory, error, warnings } =
         session.operate(async |api| api.instances(provider).await).await?;
-    context.output.report(&inventory, || match (&*inventory.instances, &*inventory.errors) {
+    context.report(&inventory, || match (&*inventory.instances, &*inventory.errors) {
         ([], []) => "No agent machines.".to_owned(),
         ([], _) => String::new(),
         (instances, _) => table(instances),
     })?;
-    for unreadable in inventory.errors.iter().filter(|_| !context.output.json) {
+    for unreadable in inventory.errors.iter().filter(|_| !context.json) {
         output::note(format!("error: {}", unreadable.error));
     }
     for ExpiredCapacity { name, expires_at, .. } in &inventory.expired_capacity {
         output::warn(format!(
-            "{name}'s capacity record expired at {expires_at:.0}; its agent is not heard"
+            "{name}'s capacity record expired at {expires_at:.0}; its agent is not responding"
         ));
     }
     warnings.iter().for_each(output::warn);
@@ -126,13 +127,16 @@ impl Release {
         warnings.iter().for_each(output::warn);
         let mut paused = Vec::new();
         if !chosen.is_empty() {
-            self.confirm(&chosen).await?;
-            paused = self.release(&session, request).await?;
-        } else if self.is_for_everything() && session.has_leader().await {
-            // A batch that waits for stock would otherwise rent a machine a moment later.
+            let machines = counted(chosen.len(), "machine");
+            let question = format!("{}\nRelease {machines}?", table(&chosen));
+            input::confirm(self.yes, &question, &format!("release {machines}")).await?;
+        }
+        // Even with no machine, a batch that waits for stock could rent one a moment later.
+        if !chosen.is_empty() || (self.is_for_everything() && session.has_leader().await) {
             paused = self.release(&session, request).await?;
         }
-        let done = format!("Released {}.{}", counted(chosen.len(), "machine"), pauses(&paused));
+        let done =
+            format!("Released {}.{}", counted(chosen.len(), "machine"), describe_paused(&paused));
         if let Some(error) = error {
             output::note(done);
             return Err(error.into());
@@ -141,17 +145,11 @@ impl Release {
             .iter()
             .map(|i| json!({"provider": i.provider, "id": i.id, "name": i.name}))
             .collect();
-        context.output.report(&json!({"released": released, "paused": paused}), || done)
+        context.report(&json!({"released": released, "paused": paused}), || done)
     }
 
     fn is_for_everything(&self) -> bool {
         self.all && self.mark.is_none() && self.older_than.is_none() && self.provider.is_none()
-    }
-
-    async fn confirm(&self, chosen: &[Instance]) -> Result<()> {
-        let machines = counted(chosen.len(), "machine");
-        let question = format!("{}\nRelease {machines}?", table(chosen));
-        input::confirm(self.yes, &question, &format!("release {machines}")).await
     }
 
     /// Returns the batches that are paused.
@@ -164,13 +162,13 @@ impl Release {
         };
         let Releasing { machines, paused } =
             session.write(async |api| api.release(&request).await).await?;
-        let confirmed = await_release(session, |machine| machines.contains(&machine.number));
+        let confirmed = session.wait_for_release(&machines, describe::note_pending_release);
         tokio::time::timeout(self.timeout, confirmed).await.map_err(|_| {
             let problem = format!(
-                "the vendor has not confirmed the release within {}; the coordinator goes on \
+                "the vendor has not confirmed the release within {}; the coordinator keeps \
                  trying, and `stado status` shows what is left{}",
                 format_duration(self.timeout),
-                pauses(&paused)
+                describe_paused(&paused)
             );
             ApiError::new(ErrorCode::Timeout, problem)
         })??;
@@ -178,37 +176,14 @@ impl Release {
     }
 }
 
-/// A line for each batch, each after a line break.
-fn pauses(paused: &[BatchId]) -> String {
+/// One line for each batch, with a line break before it.
+fn describe_paused(paused: &[BatchId]) -> String {
     let line = |id| format!("\n{id} is paused; `stado update {id} --resume` continues it.");
     paused.iter().map(line).collect()
 }
 
-/// Returns once no machine that `is_watched` may be billing, and says what holds one up.
-pub async fn await_release(
-    session: &Session,
-    is_watched: impl Fn(&MachineStatus) -> bool,
-) -> Result<()> {
-    let (mut changes, mut told) = (ChangeWatcher::default(), BTreeSet::new());
-    loop {
-        let mut machines = read::brief(session, None).await?.machines;
-        machines.retain(&is_watched);
-        if machines.is_empty() {
-            return Ok(());
-        }
-        for MachineStatus { name, trouble, .. } in machines {
-            let line =
-                format!("{name}: {}", trouble.as_deref().unwrap_or("waiting for its release"));
-            if told.insert(line.clone()) {
-                output::note(line);
-            }
-        }
-        session.next_change(&mut changes).await?;
-    }
-}
-
-fn table<'a>(instances: impl IntoIterator<Item = &'a Instance>) -> String {
-    let rows = instances.into_iter().map(|instance| {
+fn table(instances: &[Instance]) -> String {
+    let rows = instances.iter().map(|instance| {
         [
             instance.provider.clone(),
             or_dash(instance.id.as_ref()),
@@ -216,7 +191,7 @@ fn table<'a>(instances: impl IntoIterator<Item = &'a Instance>) -> String {
             instance.state.clone(),
             or_dash(instance.accel.as_ref()),
             or_dash(instance.age().map(format_duration)),
-            standing(instance),
+            held_by(instance),
         ]
     });
     output::table(["PROVIDER", "ID", "NAME", "STATE", "ACCEL", "AGE", "HELD BY"], rows)
@@ -234,7 +209,7 @@ fn details(instance: &Instance) -> String {
         ("estimate", instance.price_note.clone()),
         ("age", instance.age().map(format_duration)),
         ("ssh", instance.ssh.as_ref().map(|ssh| format!("{}@{}:{}", ssh.user, ssh.host, ssh.port))),
-        ("held by", Some(standing(instance))),
+        ("held by", Some(held_by(instance))),
         ("release reason", record.and_then(|record| record.release_reason.clone())),
         ("trouble", record.and_then(|record| record.trouble.clone())),
     ];
@@ -243,7 +218,7 @@ fn details(instance: &Instance) -> String {
 }
 
 /// What keeps the machine alive.
-fn standing(instance: &Instance) -> String {
+fn held_by(instance: &Instance) -> String {
     match (&instance.foreign, &instance.record) {
         (Some(mark), _) => format!("another deployment ({mark})"),
         _ if instance.unmanaged => "its owner (not an agent)".to_owned(),

@@ -1,6 +1,8 @@
+//! `stado market`: offers this host for rent on a marketplace.
+
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use stado_core::{Money, format_duration, parse_duration};
@@ -25,42 +27,42 @@ enum Action {
     /// Offer the host for rent now, or change its price
     List {
         /// Dollars for one GPU for an hour
-        #[arg(long, value_name = "DOLLARS", value_parser = price)]
+        #[arg(long, value_name = "DOLLARS", value_parser = parse_price)]
         price: Money,
         #[command(flatten)]
-        term: Term,
-        /// Go ahead although it can lengthen the rentals under way
+        duration: ListingDuration,
+        /// Do not ask, even though this can extend current rentals
         #[arg(long, short)]
         yes: bool,
     },
-    /// Take no new renter, and end auto-listing; rentals under way go on
+    /// Accept no new renters, and end auto-listing; current rentals continue
     Unlist,
-    /// Show whether the host is listed or rented, and what it has earned
+    /// Show whether the host is listed or rented, and what it has describe_earnings
     Status {
-        /// The earnings of this long before now
+        /// Show the earnings of this recent period
         #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = parse_duration)]
         since: Duration,
     },
     /// List the host whenever it has been idle for a while
     AutoList {
         /// Dollars for one GPU for an hour
-        #[arg(long, value_name = "DOLLARS", value_parser = price, required_unless_present = "off")]
+        #[arg(long, value_name = "DOLLARS", value_parser = parse_price, required_unless_present = "off")]
         price: Option<Money>,
         #[command(flatten)]
-        term: Term,
+        duration: ListingDuration,
         /// How long the host must have been idle
         #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration)]
         idle: Duration,
-        /// Stop auto-listing; a listing that stands is left
+        /// Stop auto-listing; an existing listing stays
         #[arg(long, conflicts_with_all = ["price", "idle", "lasts"])]
         off: bool,
     },
 }
 
 #[derive(Args)]
-struct Term {
-    /// How long a listing stands, which is also the longest that a renter can keep the host
-    #[arg(long = "for", value_name = "DURATION", default_value = "24h", value_parser = term)]
+struct ListingDuration {
+    /// How long a listing lasts, which is also the longest that a renter can keep the host
+    #[arg(long = "for", value_name = "DURATION", default_value = "24h", value_parser = parse_listing_duration)]
     lasts: Duration,
 }
 
@@ -72,45 +74,37 @@ impl Command {
             let query = MarketQuery { standing, earnings_seconds };
             session.operate(async |api| api.market(provider, query).await).await
         };
-        let (order, outcome) = match self.action {
+        let (order, mut document, outcome) = match self.action {
             Action::Status { since } => {
-                return show(
-                    context,
-                    provider,
-                    read(true, Some(since.as_secs().try_into()?)).await?,
-                );
+                let report = read(true, Some(since.as_secs().try_into()?)).await?;
+                return show(context, provider, report);
             }
-            Action::List { price, term: Term { lasts }, yes } => {
+            Action::List { price, duration: ListingDuration { lasts }, yes } => {
                 let standing = read(true, None).await?.standing.unwrap_or_default();
                 if let held @ 1.. = standing.rentals.saturating_add(standing.stopped_rentals) {
-                    let deed = format!("let {} go on for longer", counted(held as usize, "rental"));
-                    input::confirm(yes, &format!("This can {deed}. List it?"), &deed).await?;
+                    let action = format!("let {} run for longer", counted(held as usize, "rental"));
+                    input::confirm(yes, &format!("This can {action}. List it?"), &action).await?;
                 }
                 let ask = Ask { price, lasts };
-                (MarketOrder::List(ask), format!("The host is listed {}.", describe(ask)))
+                let document = json!({"listed": true, "terms": ask_json(ask)});
+                (MarketOrder::List(ask), document, format!("The host is listed {}.", describe(ask)))
             }
             Action::Unlist => {
                 read(false, None).await?;
-                (MarketOrder::Unlist, "The host is unlisted. Rentals under way go on.".to_owned())
+                let outcome = "The host is unlisted. Current rentals continue.".to_owned();
+                (MarketOrder::Unlist, json!({"listed": false}), outcome)
             }
-            Action::AutoList { price, term: Term { lasts }, idle, .. } => {
-                // A wrong key or machine id is found now, and not after the idle window.
+            Action::AutoList { price, duration: ListingDuration { lasts }, idle, .. } => {
+                // Find a wrong key or machine id now, rather than after the idle period.
                 read(price.is_some(), None).await?;
                 let auto = price.map(|price| AutoList { ask: Ask { price, lasts }, after: idle });
-                (MarketOrder::AutoList(auto), auto_listing(auto))
+                let document = json!({"auto_list": auto.map(auto_json)});
+                (MarketOrder::AutoList(auto), document, auto_listing(auto))
             }
         };
         session.write(async |api| api.order_market(provider, order).await).await?;
-        let document = match order {
-            MarketOrder::List(ask) => {
-                json!({"provider": provider, "listed": true, "terms": ask_json(ask)})
-            }
-            MarketOrder::Unlist => json!({"provider": provider, "listed": false}),
-            MarketOrder::AutoList(auto) => {
-                json!({"provider": provider, "auto_list": auto.map(auto_json)})
-            }
-        };
-        context.output.report(&document, || outcome)
+        document["provider"] = provider.into();
+        context.report(&document, || outcome)
     }
 }
 
@@ -131,7 +125,7 @@ fn show(context: &Context, provider: &str, report: MarketReport) -> Result<()> {
         "auto_list": auto_list.map(auto_json),
         "earnings": earnings,
     });
-    context.output.report(&document, || {
+    context.report(&document, || {
         let mut listing = if standing.listed { "listed" } else { "not listed" }.to_owned();
         listing.extend(standing.price.map(|price| format!(" at {price} a GPU-hour")));
         listing.extend(standing.until.map(|until| format!(" until {until:.0}")));
@@ -140,17 +134,18 @@ fn show(context: &Context, provider: &str, report: MarketReport) -> Result<()> {
             format!("{}: {listing}.", standing.machine),
             format!("Rentals: {} running, {} stopped.", standing.rentals, standing.stopped_rentals),
             auto_listing(auto_list),
-            earned(&earnings),
+            describe_earnings(&earnings),
         ]
         .join("\n")
     })
 }
 
-fn earned(EarningsReport { since, sums, error }: &EarningsReport) -> String {
+fn describe_earnings(EarningsReport { since, sums, error }: &EarningsReport) -> String {
     let Some(sums) = sums else {
         return format!("Its earnings are unknown: {}", error.as_deref().unwrap_or_default());
     };
-    let balance = sums.balance_usd.map(|owed| format!(" The account's balance is ${owed:.2}."));
+    let balance =
+        sums.balance_usd.map(|balance| format!(" The account's balance is ${balance:.2}."));
     format!(
         "Earned since {}: ${:.2} for GPUs, ${:.2} for storage, ${:.2} for traffic.{}",
         since.strftime("%F"),
@@ -179,14 +174,16 @@ fn auto_json(auto_list: AutoList) -> Value {
     json!({"idle_seconds": auto_list.after.as_secs(), "terms": ask_json(auto_list.ask)})
 }
 
-fn price(text: &str) -> Result<Money, String> {
-    let price = text.parse::<Money>().map_err(|error| error.to_string())?;
-    (price > Money::ZERO).then_some(price).ok_or_else(|| "the price must be above zero".to_owned())
+fn parse_price(text: &str) -> Result<Money> {
+    let price = text.parse()?;
+    ensure!(price > Money::ZERO, "the price must be above zero");
+    Ok(price)
 }
 
-/// Auto-listing renews a listing that has lapsed, so a very short one would flood the marketplace.
-fn term(text: &str) -> Result<Duration, String> {
-    let lasts = parse_duration(text).map_err(|error| error.to_string())?;
-    let problem = || "a listing stands for at least 10m; write the unit too, as in 24h".to_owned();
-    (lasts >= Duration::from_mins(10)).then_some(lasts).ok_or_else(problem)
+/// Auto-listing renews an expired listing, so a very short one would flood the marketplace.
+fn parse_listing_duration(text: &str) -> Result<Duration> {
+    let duration = parse_duration(text)?;
+    let is_long_enough = duration >= Duration::from_mins(10);
+    ensure!(is_long_enough, "a listing lasts for at least 10m; write the unit too, as in 24h");
+    Ok(duration)
 }

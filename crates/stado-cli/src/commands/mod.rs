@@ -1,4 +1,4 @@
-//! One module a command.
+//! One module for each command. Commands do not import each other.
 
 pub mod agent;
 pub mod azure;

@@ -1,24 +1,25 @@
+//! `stado offers`: lists the offers for a job in the order in which they would be tried.
+
 use anyhow::Result;
 use clap::{Args, value_parser};
 use serde_json::json;
 use stado_core::{GpuNeed, Need, Size, Stock};
 use stado_model::{IndexRange, Placement, Preview, RankedOffer};
+use stado_options::ResourceOptions;
 use stado_protocol::SubmitRequest;
 
 use crate::context::Context;
 use crate::output;
-use crate::submission::prospect::{self, OfferRow};
-use crate::submission::resources;
-use stado_options::ResourceOptions;
+use crate::submission::{offers, resources};
 
-/// A longer cause is told once, under the table.
-const LONGEST_CAUSE: usize = 40;
+/// A longer reason for skipping an offer is printed once, as a footnote.
+const MAX_INLINE_REASON_LENGTH: usize = 40;
 
 #[derive(Args)]
 pub struct Command {
     #[command(flatten)]
     need: ResourceOptions,
-    /// How many such jobs wait, by which `cheapest` weighs a machine that holds several
+    /// How many such jobs there are, which `cheapest` uses to price a machine that runs several
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(IndexRange::MAX_JOBS)))]
     jobs: u32,
@@ -29,27 +30,28 @@ impl Command {
         let ResourceOptions { cpus, memory, disk, .. } = self.need;
         let mut spec =
             resources::to_spec(self.need, context, stado_model::Command::Shell("true".into()))?;
-        let names_no_need = spec.need.gpu.is_none() && (cpus, memory, disk) == (None, None, None);
-        if names_no_need {
+        let is_unconstrained =
+            spec.need.gpu.is_none() && (cpus, memory, disk) == (None, None, None);
+        if is_unconstrained {
             spec.need.gpu = Some(GpuNeed::new(None, Size::ZERO, 1));
         }
         let request = SubmitRequest {
             request_key: stado_protocol::random_key()?,
             spec,
             secrets: Default::default(),
-            range: format!("1-{}", self.jobs).parse().map_err(anyhow::Error::msg)?,
+            range: format!("1-{}", self.jobs).parse()?,
             steering: Default::default(),
             profile: context.client_profile()?,
         };
         let session = context.session()?;
         let preview = session.query(async |api| api.preview(&request).await).await?;
-        if preview.offers.is_empty() && !names_no_need {
-            // Its refusal says what each vendor has, and suggests a name for a misspelt one.
+        if preview.offers.is_empty() && !is_unconstrained {
+            // The check's error says what each vendor has, and suggests a fix for a misspelt name.
             session.query(async |api| api.check(&request).await).await?;
         }
-        let offers = Vec::from_iter(preview.offers.iter().map(OfferRow::from));
-        let document = json!({"placement": preview.placement, "offers": offers});
-        context.output.report(&document, || text(&preview, &request.spec.need))
+        let rows = Vec::from_iter(preview.offers.iter().map(offers::to_json));
+        let document = json!({"placement": preview.placement, "offers": rows});
+        context.report(&document, || text(&preview, &request.spec.need))
     }
 }
 
@@ -65,18 +67,18 @@ fn text(Preview { offers, placement, .. }: &Preview, need: &Need) -> String {
         Placement::Cheapest => "the cheapest for each job first",
     };
     let notes = (1..).zip(notes).map(|(number, note)| format!("[{number}] {note}"));
-    let notes = Vec::from_iter(prospect::legend(offers.iter()).into_iter().chain(notes));
+    let notes = Vec::from_iter(offers::legend(offers.iter()).into_iter().chain(notes));
     let parts = [format!("For {need}, {order}:"), output::table(header, rows), notes.join("\n")];
     parts.join("\n\n").trim_end().to_owned()
 }
 
 fn row(offer: &RankedOffer, notes: &mut Vec<String>) -> [String; 8] {
-    let cause = prospect::cause(offer).map(|cause| {
-        if cause.len() <= LONGEST_CAUSE {
-            return cause;
+    let reason = offers::skip_reason(offer).map(|reason| {
+        if reason.len() <= MAX_INLINE_REASON_LENGTH {
+            return reason;
         }
-        let index = notes.iter().position(|note| *note == cause).unwrap_or_else(|| {
-            notes.push(cause);
+        let index = notes.iter().position(|note| *note == reason).unwrap_or_else(|| {
+            notes.push(reason);
             notes.len() - 1
         });
         format!("see [{}]", index + 1)
@@ -88,12 +90,12 @@ fn row(offer: &RankedOffer, notes: &mut Vec<String>) -> [String; 8] {
     };
     [
         offer.provider.clone(),
-        prospect::kind(offer),
-        prospect::gpus(offer),
-        prospect::hourly(offer),
+        offers::kind(offer),
+        offers::gpus(offer),
+        offers::hourly(offer),
         output::or_unknown(offer.cost_per_job),
         stock.to_owned(),
         output::or_dash(offer.quota_left),
-        cause.unwrap_or_default(),
+        reason.unwrap_or_default(),
     ]
 }

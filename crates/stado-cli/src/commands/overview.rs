@@ -1,19 +1,20 @@
+//! `stado overview`: shows the jobs, machines, hosts, quota and spend together.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 use stado_protocol::{ComputeRow, Host, Overview, Partial};
 
-use super::{cost, quota};
 use crate::context::Context;
-use crate::failure;
 use crate::jobs::unattended;
 use crate::output::{self, dollars, or_unknown};
+use crate::{failure, tables};
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
     let session = context.session()?;
     let Partial { report: overview, error, .. } =
         session.operate(async |api| api.overview().await).await?;
-    context.output.report(&overview, || {
+    context.report(&overview, || {
         let sections = [jobs, machines, hosts, quotas, spend].map(|section| section(&overview));
         Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
     })?;
@@ -25,7 +26,7 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
 fn jobs(Overview { jobs, coordinator_running, .. }: &Overview) -> Option<String> {
     let mut lines = vec![
         format!("Coordinator: {}", if *coordinator_running { "running" } else { "not running" }),
-        format!("Queue: {}", output::word(&jobs.queue)),
+        format!("Queue: {}", output::variant_name(&jobs.queue)),
         format!("Jobs: {}", jobs.counts),
     ];
     lines.extend(jobs.waiting.iter().map(|it| format!("{} is waiting: {}", it.batch, it.reason)));
@@ -35,13 +36,13 @@ fn jobs(Overview { jobs, coordinator_running, .. }: &Overview) -> Option<String>
 fn machines(Overview { fleet, .. }: &Overview) -> Option<String> {
     let row = |row: &ComputeRow| {
         let busy = row.instances.iter().filter(|instance| !instance.held_by.is_empty()).count();
-        let hourly = row.instance_count.and(row.instances.iter().map(|it| it.usd_per_hour).sum());
+        let hourly: Option<f64> = row.instances.iter().map(|it| it.usd_per_hour).sum();
         [
             row.provider.clone(),
             or_unknown(row.instance_count),
             busy.to_string(),
             or_unknown(row.orphan_count),
-            or_unknown(hourly.map(|sum| dollars(Some(sum)))),
+            or_unknown(row.instance_count.and(hourly).map(dollars)),
             row.error.clone().unwrap_or_default(),
         ]
     };
@@ -51,21 +52,20 @@ fn machines(Overview { fleet, .. }: &Overview) -> Option<String> {
 
 fn hosts(Overview { fleet, .. }: &Overview) -> Option<String> {
     let count = |is: fn(&Host) -> bool| fleet.hosts.iter().filter(|host| is(host)).count();
-    let (connected, draining) = (count(|host| host.connected), count(|host| host.draining));
+    let connected = count(|host| host.connected);
+    let draining = count(|host| host.draining);
     let all = fleet.hosts.len();
     (all > 0)
         .then(|| format!("Hosts: {all} registered, {connected} connected, {draining} draining"))
 }
 
 fn spend(overview: &Overview) -> Option<String> {
-    cost::spend_table(&overview.spend, |it| {
-        it.budget_usd.is_some() || it.usd > 0.0 || it.incomplete
-    })
+    tables::spend(&overview.spend, |it| it.budget_usd.is_some() || it.usd > 0.0 || it.incomplete)
 }
 
-/// A cloud lists every accelerator that it has, most of them with no quota.
+/// Omits empty rows, because a cloud lists every accelerator and most have no quota.
 fn quotas(overview: &Overview) -> Option<String> {
     let Some(rows) = &overview.quota else { return Some("Quota: unknown".to_owned()) };
     let rows = Vec::from_iter(rows.iter().filter(|row| row.total != Some(0) || row.used > 0));
-    (!rows.is_empty()).then(|| quota::table(&rows))
+    (!rows.is_empty()).then(|| tables::quota(&rows))
 }

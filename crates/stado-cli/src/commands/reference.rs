@@ -1,10 +1,11 @@
+//! `stado reference`: generates the reference pages and the man pages.
+
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use clap::{Arg, CommandFactory, Subcommand};
+use clap::{Arg, Subcommand};
 
-use crate::cli::Cli;
 use crate::context::Context;
 use crate::output;
 
@@ -29,31 +30,27 @@ pub enum Command {
     Openapi,
     /// Write stado.1, and a man page for each command
     Man {
-        /// The folder, which is made if need be
+        /// The folder, which is created if necessary
         dir: PathBuf,
     },
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Result<()> {
+    pub fn run(self, context: &Context, root: clap::Command) -> Result<()> {
+        let mut root = root.disable_help_subcommand(true);
+        root.build();
         output::print(&match self {
             Self::Providers => stado_config::provider_reference(&context.registry),
             Self::Settings => stado_config::reference(&context.registry),
             Self::Openapi => format!("{:#}\n", stado_coordinator::openapi()),
-            Self::Commands => COMMANDS_INTRODUCTION.to_owned() + &sections(&mut root()),
+            Self::Commands => COMMANDS_INTRODUCTION.to_owned() + &sections(&mut root),
             Self::Man { dir } => {
                 return fs::create_dir_all(&dir)
-                    .and_then(|()| clap_mangen::generate_to(with_synopsis(root()), &dir))
+                    .and_then(|()| clap_mangen::generate_to(with_synopsis(root), &dir))
                     .with_context(|| format!("cannot write the man pages in {}", dir.display()));
             }
         })
     }
-}
-
-fn root() -> clap::Command {
-    let mut root = Cli::command().disable_help_subcommand(true);
-    root.build();
-    root
 }
 
 fn usage(command: &mut clap::Command) -> String {
@@ -100,7 +97,7 @@ fn row(arg: &Arg) -> String {
     format!("| `{short}{arg}` | {} |\n", meaning.replace('\n', " "))
 }
 
-/// Help text is plain, so its `<provider>` must not be taken for a tag, nor its `|` for a column.
+/// Escapes plain help text, so that `<provider>` is not read as a tag, nor `|` as a column.
 fn markdown(text: &str) -> String {
     text.replace('<', "\\<").replace('|', "\\|")
 }

@@ -1,23 +1,22 @@
-use std::fs;
+//! `stado rerun`: runs a job or a batch again, as a new batch.
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
+use stado_client::{results, workdir};
 use stado_content::{DEFAULT_MAX_WORKDIR, MAX_WORKDIR};
 use stado_core::{Money, Size, parse_duration};
-use stado_model::{Change, JobSpec, JobState, Target, WorkdirSource};
-use stado_protocol::{BatchStatus, NewWorkdir, Overrides, Page, RerunRequest, Status};
+use stado_model::{Change, JobSpec, JobState, Target};
+use stado_options::{ResourceOptions, values};
+use stado_protocol::{NewWorkdir, Overrides, Page, RerunRequest, Status};
 
-use super::{submit, update};
 use crate::context::Context;
-use crate::jobs::{results, unattended};
-use crate::output;
-use crate::submission::data;
-use crate::submission::resources;
-use stado_options::ResourceOptions;
+use crate::submission::{data, request, resources};
+use crate::{arguments, output};
 
-/// How many jobs are looked at for a checkpoint that is about to go unused.
+/// How many jobs are checked for a checkpoint that the rerun will not use.
 const JOBS_TO_CHECK: u32 = 100;
 
 #[derive(Args)]
@@ -34,13 +33,13 @@ pub struct Command {
     /// Send this folder, in place of the copy that was first sent
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
-    /// The most that the working folder may hold, in place of 1 GB
+    /// The maximum size of the working folder, in place of 1 GB
     #[arg(long, value_name = "SIZE", requires = "workdir")]
     max_workdir: Option<Size>,
     #[command(flatten)]
     need: ResourceOptions,
     /// Also leave behind the files that match this .gitignore pattern; repeat for more
-    #[arg(long, value_name = "PATTERN", value_parser = update::pattern)]
+    #[arg(long, value_name = "PATTERN", value_parser = arguments::pattern)]
     discard: Vec<String>,
     /// Cancel the queued jobs once none has been running for this long
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -52,16 +51,16 @@ pub struct Command {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     keep_on_failure: Option<Duration>,
     /// The new batch's budget, in place of one as large as the old batch's
-    #[arg(long, value_name = "DOLLARS|none", value_parser = update::budget)]
+    #[arg(long, value_name = "DOLLARS|none", value_parser = arguments::budget)]
     budget: Option<Change<Money>>,
-    /// A batch with a higher one is served first
-    #[arg(long, value_name = "N", value_parser = stado_options::values::priority, allow_negative_numbers = true)]
+    /// Batches with a higher priority run first
+    #[arg(long, value_name = "N", value_parser = values::priority, allow_negative_numbers = true)]
     priority: Option<i32>,
     /// Run at most this many jobs at once
-    #[arg(long, value_name = "N|none", value_parser = update::job_count)]
+    #[arg(long, value_name = "N|none", value_parser = arguments::job_count)]
     parallel: Option<Change<u32>>,
     /// Cancel the queued jobs once this many have failed
-    #[arg(long, value_name = "N|none", value_parser = update::job_count)]
+    #[arg(long, value_name = "N|none", value_parser = arguments::job_count)]
     max_failures: Option<Change<u32>>,
     /// Run a job that fails up to this many more times
     #[arg(long, value_name = "N")]
@@ -71,11 +70,12 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (session, id) = (context.session()?, self.id);
-        // A mistyped id needs no coordinator to refuse it.
+        let session = context.session()?;
+        let id = self.id;
+        // Reading first refuses a mistyped id without starting a coordinator.
         let page = Page { from: 0, limit: JOBS_TO_CHECK };
         let status = session.read(async |api| api.status(Some(id), page).await).await?;
-        let source = source_without_results(results::batch_of(&status)?);
+        let source = workdir::source_without_results(results::batch_of(&status)?);
         let mut request = RerunRequest {
             request_key: stado_protocol::random_key()?,
             target: id,
@@ -103,7 +103,7 @@ impl Command {
                 data::send_workdir(context, &session, folder, limit, source.as_ref()).await?;
             request.workdir = Some(NewWorkdir { bundle, source });
         } else if let Some(source) = source
-            && data::has_changed(&source).await
+            && workdir::has_changed(&source).await
         {
             changed = Some(source.path);
         }
@@ -115,7 +115,7 @@ impl Command {
                 "{} has changed since {id} was submitted, and {new} runs the old copy; for the new \
                  one, run `stado cancel {new}` and rerun with `--workdir {}`",
                 folder.display(),
-                as_typed(&folder),
+                as_argument(&folder),
                 new = submitted.batch,
             ));
         }
@@ -125,26 +125,15 @@ impl Command {
                 submitted.batch
             ));
         }
-        submit::report(context, &submitted)?;
-        unattended::warn_of_sleep(context, &session, submitted.batch).await;
-        Ok(())
+        request::report(context, &session, &submitted).await
     }
-}
-
-/// Results that were fetched into the working folder are no change to it, and are not sent.
-fn source_without_results(batch: &BatchStatus) -> Option<WorkdirSource> {
-    let mut source = batch.source.clone()?;
-    let children = fs::read_dir(&source.path).into_iter().flatten().flatten();
-    let fetched = children.map(|child| child.path()).filter(|it| results::holds(it, batch.lineage));
-    source.excluded.extend(fetched);
-    Some(source)
 }
 
 fn has_unused_checkpoint(status: &Status) -> bool {
     status.jobs.iter().any(|job| job.checkpoint.is_some() && job.state != JobState::Succeeded)
 }
 
-fn as_typed(folder: &Path) -> String {
+fn as_argument(folder: &Path) -> String {
     let is_current = std::env::current_dir().is_ok_and(|current| current == folder);
-    if is_current { ".".to_owned() } else { folder.display().to_string() }
+    if is_current { ".".to_owned() } else { output::shell_quote(&folder.to_string_lossy()) }
 }

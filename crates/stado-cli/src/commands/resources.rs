@@ -1,3 +1,5 @@
+//! `stado resources`: lists what the vendors' accounts hold.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -11,7 +13,7 @@ use crate::output::{self, or_unknown};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Count each vendor's agent machines and list a cloud's assets; exits non-zero if any is unread
+    /// Count each vendor's agent machines and list a cloud's assets; exits non-zero if any cannot be read
     Show {
         /// Only this provider
         #[arg(long)]
@@ -22,16 +24,15 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         let Self::Show { provider } = self;
-        let Partial { report: resources, error, .. } = context
-            .session()?
-            .operate(async |api| api.resources(provider.as_deref()).await)
-            .await?;
-        // A refusal is the usual error document, with the blocked row beside it.
+        let session = context.session()?;
+        let Partial { report: resources, error, .. } =
+            session.operate(async |api| api.resources(provider.as_deref()).await).await?;
+        // A refusal is printed as the usual error document, with the blocked provider's row added.
         let mut document =
             resources.refusal.as_ref().map_or(Ok(json!({})), serde_json::to_value)?;
         document["compute"] = json!({"providers": resources.compute});
         document["assets"] = json!({"providers": resources.assets});
-        context.output.report(&document, || text(&resources))?;
+        context.report(&document, || text(&resources))?;
         Ok(failure::exit_after(error.as_ref()))
     }
 }
@@ -43,7 +44,7 @@ fn text(resources: &Resources) -> String {
     let rows = resources.compute.iter().map(|row| {
         [
             row.provider.clone(),
-            output::word(&row.state),
+            output::variant_name(&row.state),
             or_unknown(row.instance_count),
             or_unknown(row.orphan_count),
             row.error.clone().unwrap_or_default(),

@@ -1,17 +1,19 @@
+//! `stado results`: fetches the files that a job or a batch wrote.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use stado_client::results::{self, Content, Fetched};
 use stado_core::Size;
 use stado_model::Target;
 use stado_protocol::Status;
 
 use crate::context::Context;
 use crate::failure::refused;
-use crate::jobs::results::{self, Content, Fetch, Fetched};
-use crate::jobs::{notes, read, unattended};
-use crate::{output, signals};
+use crate::jobs::{fetch, result_notes, unattended};
+use crate::output;
 
 #[derive(Args)]
 pub struct Command {
@@ -23,19 +25,16 @@ pub struct Command {
     /// Fetch only each job's last checkpoint, also while the job runs or waits
     #[arg(long)]
     checkpoint: bool,
-    /// The most that one job's files may unpack to, in place of 200 GB
+    /// The maximum unpacked size of one job's files, in place of 200 GB
     #[arg(long, value_name = "SIZE")]
     max_size: Option<Size>,
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        signals::interruptible(self.fetch(context)).await
-    }
-
-    async fn fetch(self, context: &Context) -> Result<()> {
-        let (session, id) = (context.session()?, self.id);
-        let status = read::started(&session, id).await?;
+        let session = context.session()?;
+        let id = self.id;
+        let status = session.started_jobs(id).await?;
         unattended::warn_of(&session, &status).await;
         let content = if self.checkpoint {
             check_for_checkpoints(id, &status)?;
@@ -44,9 +43,8 @@ impl Command {
             check_for_ended_jobs(id, &status)?;
             Content::Results
         };
-        let fetch =
-            Fetch { session: &session, target: id, status: &status, content, limit: self.max_size };
-        let Fetched { dir, files, index } = fetch.save_in(self.dir.as_deref()).await?;
+        let Fetched { dir, files, index } =
+            fetch::save(&session, id, &status, content, self.max_size, self.dir.as_deref()).await?;
         let unfinished = status.counts.unfinished();
         let mut document = json!({"id": id, "dir": dir.to_string_lossy(), "files": files, "unfinished": unfinished});
         if let Some(index) = &index {
@@ -54,16 +52,16 @@ impl Command {
         }
         let mut place = dir;
         if !self.checkpoint {
-            let notes = notes::read(&session, id, None).await;
-            notes::add_to(&mut document, &notes);
-            if let Some(text) = notes::text(id, &notes) {
+            let notes = result_notes::read(&session, id, None).await;
+            result_notes::add_to(&mut document, &notes);
+            if let Some(text) = result_notes::text(id, &notes) {
                 output::note(text);
             }
         } else if let ([job], None) = (&status.jobs[..], &index) {
             place.push(results::checkpoint_path(results::batch_of(&status)?, job));
             document["checkpoint"] = json!(place.to_string_lossy());
         }
-        context.output.report(&document, || summary(id, files, &place, index.as_deref()))
+        context.report(&document, || summary(id, files, &place, index.as_deref()))
     }
 }
 
@@ -96,7 +94,8 @@ fn check_for_ended_jobs(id: Target, status: &Status) -> Result<()> {
 fn check_for_checkpoints(id: Target, status: &Status) -> Result<()> {
     let jobs = status.jobs.iter();
     let saved = jobs.filter(|job| job.checkpoint.is_some() || job.checkpoint_error.is_some());
-    let (saved, total) = (saved.count() as u64, status.counts.total());
+    let saved = saved.count() as u64;
+    let total = status.counts.total();
     if saved == 0 {
         return Err(refused(format!(
             "{id} has no checkpoint in the store; a job saves one by writing to \

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use futures_util::future::try_join_all;
 use stado_client::Session;
@@ -25,7 +25,7 @@ pub struct Command {
     /// A job, such as b7.0, for its folder and variables; or the name of a machine or registered host
     id: String,
     /// Serve the machine's port on this host's loopback; repeat for more
-    #[arg(short = 'L', value_name = "[LOCAL:[HOST:]]PORT", value_parser = forward)]
+    #[arg(short = 'L', value_name = "[LOCAL:[HOST:]]PORT", value_parser = parse_forward)]
     forward: Vec<Forward>,
     /// Only forward ports, and open no shell
     #[arg(short = 'N', requires = "forward", conflicts_with = "command")]
@@ -37,7 +37,7 @@ pub struct Command {
 
 #[derive(Debug, Clone, PartialEq)]
 struct Forward {
-    /// Zero picks a free one.
+    /// Zero picks a free port.
     local_port: u16,
     host: String,
     port: u16,
@@ -72,11 +72,8 @@ impl Command {
             })?;
             let address = listener.local_addr()?;
             output::note(format!("Forwarding {address} to {host}:{port} on {name}."));
-            forwards.push(forward_port(
-                &session,
-                listener,
-                PortQuery { id: id.clone(), host, port },
-            ));
+            let to = PortQuery { id: id.clone(), host, port };
+            forwards.push(forward_port(&session, listener, to));
         }
         let run = async {
             if !self.no_shell {
@@ -123,7 +120,7 @@ async fn forward_port(session: &Session, listener: TcpListener, to: PortQuery) -
     }
 }
 
-fn forward(text: &str) -> Result<Forward, String> {
+fn parse_forward(text: &str) -> Result<Forward> {
     let (local_port, host, port) = match *text.split(':').collect::<Vec<_>>() {
         [port] => (port, "127.0.0.1", port),
         [local_port, port] => (local_port, "127.0.0.1", port),
@@ -132,7 +129,7 @@ fn forward(text: &str) -> Result<Forward, String> {
     };
     match (local_port.parse(), port.parse()) {
         (Ok(local_port), Ok(port @ 1..)) => Ok(Forward { local_port, host: host.to_owned(), port }),
-        _ => Err("write a port, as in -L 8888, or -L 9000:8888 to serve it on another".to_owned()),
+        _ => bail!("write a port, as in -L 8888, or -L 9000:8888 to serve it on another"),
     }
 }
 
@@ -141,11 +138,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_forward_reads_in_its_short_forms_and_as_openssh_writes_it() {
-        let read = |text| forward(text).map(|f| (f.local_port, f.host, f.port));
-        assert_eq!(read("8888"), Ok((8888, "127.0.0.1".into(), 8888)));
-        assert_eq!(read("0:6006"), Ok((0, "127.0.0.1".into(), 6006)));
-        assert_eq!(read("9000:localhost:80"), Ok((9000, "localhost".into(), 80)));
-        assert!(["", "0", "web", "70000", "1:2:3:4"].iter().all(|text| forward(text).is_err()));
+    fn a_forward_parses_in_the_short_and_openssh_forms() {
+        let read = |text| parse_forward(text).map(|f| (f.local_port, f.host, f.port)).ok();
+        assert_eq!(read("8888"), Some((8888, "127.0.0.1".into(), 8888)));
+        assert_eq!(read("0:6006"), Some((0, "127.0.0.1".into(), 6006)));
+        assert_eq!(read("9000:localhost:80"), Some((9000, "localhost".into(), 80)));
+        assert!(["", "0", "web", "70000", "1:2:3:4"].iter().all(|text| read(text).is_none()));
     }
 }

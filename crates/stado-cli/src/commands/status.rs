@@ -1,3 +1,5 @@
+//! `stado status`: shows a job, a batch, or a summary of recent work.
+
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,13 +11,13 @@ use stado_model::{GpuUse, JobState, Stage, Target, Transfer};
 use stado_protocol::{JobStatus, MachineStatus, Page, Status};
 
 use crate::context::Context;
-use crate::jobs::describe::{self, limits, particulars, running_time, short, transfer_of};
+use crate::jobs::describe::{self, limits, parameters, running_time, short, transfer_of};
 use crate::jobs::transfer::Sample;
-use crate::jobs::{failed, notes, read, unattended};
-use crate::output::{self, dollars, or_dash, time_between};
+use crate::jobs::{failed, result_notes, unattended};
+use crate::output::{self, dollars, join, or_dash, time_between};
 
-/// The most that a table shows, and that a summary lists under `--json`.
-const MOST_ROWS: u32 = 50;
+/// The most rows in a table, and the most jobs in a summary under `--json`.
+const MAX_ROWS: u32 = 50;
 /// How many jobs are checked for files left behind, so that a huge sweep is shown promptly.
 const MAX_CHECKED_JOBS: u32 = 50_000;
 const MAX_TRANSFERS: usize = 3;
@@ -31,28 +33,25 @@ pub struct Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
         let session = context.session()?;
+        let page = Page { from: 0, limit: MAX_ROWS };
         let status = match self.id {
-            Some(target) if context.output.json => read::whole(&session, target).await?,
-            target => {
-                let page = Page { from: 0, limit: MOST_ROWS };
-                if target.is_some() || context.output.json {
-                    session.read(async |api| api.status(target, page).await).await?
-                } else {
-                    session.read(async |api| api.progress(target, page).await).await?
-                }
+            Some(target) if context.json => session.all_jobs(target).await?,
+            None if !context.json => {
+                session.read(async |api| api.progress(None, page).await).await?
             }
+            target => session.read(async |api| api.status(target, page).await).await?,
         };
         let details = match self.id {
-            _ if context.output.json => Vec::new(),
+            _ if context.json => Vec::new(),
             Some(target) => details(&session, target, &status).await?,
             None => activities(&session, &status).await?,
         };
-        context.output.report(&status, || {
+        context.report(&status, || {
             let limits = status.batches.first().filter(|_| self.id.is_some()).and_then(limits);
             let limits = limits.map(|limits| format!("\n{limits}")).unwrap_or_default();
             let mut parts = vec![format!("{}{limits}", status.counts)];
-            let hindrance = status.queue.hindrance().filter(|_| status.counts.queued == 0);
-            parts.extend(hindrance.map(str::to_owned));
+            let blocker = status.queue.hindrance().filter(|_| status.counts.queued == 0);
+            parts.extend(blocker.map(str::to_owned));
             parts.extend(if self.id.is_some() { jobs(&status) } else { summary(&status) });
             parts.extend(gpu_use(&status).into_iter().chain(details));
             let errors = status.providers.iter().map(|provider| provider.error.clone());
@@ -74,8 +73,10 @@ async fn details(session: &Session, target: Target, status: &Status) -> Result<V
     parts.extend(status.failed_machines.last().and_then(describe::failed_machine));
     let unreadable = status.jobs.iter().find_map(|job| job.checkpoint_error.as_ref());
     parts.extend(unreadable.map(|cause| format!("cannot read the checkpoints: {cause}")));
-    let notes = notes::read(session, target, Some(MAX_CHECKED_JOBS)).await;
-    parts.extend(notes::largest(&notes).into_iter().chain(notes::text(target, &notes)));
+    let notes = result_notes::read(session, target, Some(MAX_CHECKED_JOBS)).await;
+    parts.extend(
+        result_notes::largest(&notes).into_iter().chain(result_notes::text(target, &notes)),
+    );
     let failures = failed::report(session, target, status).await?;
     parts.extend([failures.text, failed::kept(status), failures.hint].into_iter().flatten());
     Ok(parts)
@@ -86,14 +87,13 @@ async fn activities(session: &Session, status: &Status) -> Result<Vec<String>> {
     let warning = |job: &JobStatus| {
         describe::checkpoint_warning(job).map(|warning| format!("warning: {}: {warning}", job.id))
     };
-    let warnings = status.jobs.iter().filter_map(warning).reduce(|all, line| all + "\n" + &line);
-    let mut parts = Vec::from_iter(warnings);
+    let mut parts = Vec::from_iter(join(status.jobs.iter().filter_map(warning), "\n"));
     let samples = Sample::all_in(status);
     if !samples.is_empty() {
         tokio::time::sleep(SAMPLE_INTERVAL).await;
     }
     for first in samples.iter().take(MAX_TRANSFERS) {
-        let later = read::first_page(session, Target::Job(first.attempt.job)).await?;
+        let later = session.page(Target::Job(first.attempt.job), 0).await?;
         let mut text = first.introduction();
         if let Some(later) = Sample::all_in(&later).first() {
             text += &format!("\n{}", later.progress_since(first));
@@ -110,10 +110,11 @@ fn jobs(status: &Status) -> Vec<String> {
             job.id.to_string(),
             match (transfer_of(job), job.stage.filter(|stage| *stage != Stage::Running)) {
                 (Some((what, Transfer { done_bytes, total_bytes })), _) => {
-                    let (done, total) = (HumanBytes(done_bytes), HumanBytes(total_bytes));
+                    let done = HumanBytes(done_bytes);
+                    let total = HumanBytes(total_bytes);
                     format!("running ({what}, {done} of {total})")
                 }
-                (None, Some(stage)) => format!("running ({})", output::word(&stage)),
+                (None, Some(stage)) => format!("running ({})", output::variant_name(&stage)),
                 (None, None) => job.state.word().to_owned(),
             },
             job.attempts.to_string(),
@@ -123,7 +124,7 @@ fn jobs(status: &Status) -> Vec<String> {
             dollars(job.cost_usd),
             describe::checkpoint(job).unwrap_or_default(),
             job.reason.clone().unwrap_or_default(),
-            particulars(job, with_index).unwrap_or_default(),
+            parameters(job, with_index).unwrap_or_default(),
         ]
     });
     let header = [
@@ -142,14 +143,15 @@ fn jobs(status: &Status) -> Vec<String> {
     let unlisted = status.counts.total().saturating_sub(status.jobs.len() as u64);
     let more = (unlisted > 0).then(|| format!("and {unlisted} more; --json lists them all"));
     let waiting = waiting(status).filter(|_| status.counts.unfinished() > 0);
-    [Some(table), more, waiting, troubled_machines(status)].into_iter().flatten().collect()
+    [Some(table), more, waiting, machine_problems(status)].into_iter().flatten().collect()
 }
 
-/// A row for each GPU of a job that runs.
+/// A row for each GPU of each running job.
 fn gpu_use(status: &Status) -> Option<String> {
     let row = |job: &JobStatus, gpu: &GpuUse| {
         let gib = |mib: u64| mib as f64 / 1024.0;
-        let (used, total) = (gib(gpu.memory_used_mib), gib(gpu.memory_total_mib));
+        let used = gib(gpu.memory_used_mib);
+        let total = gib(gpu.memory_total_mib);
         [
             job.id.to_string(),
             format!("{}: {}", gpu.index, gpu.name),
@@ -175,7 +177,7 @@ fn summary(status: &Status) -> Vec<String> {
             if machine.stopped { "stopped" } else { machine.state.word() }.to_owned(),
             dollars(machine.usd_per_hour),
             time_between(machine.intended_at, now),
-            note(machine, now),
+            machine_note(machine, now),
         ]
     });
     let batches = output::table(["BATCH", "JOBS", "AGE", "COMMAND"], batches);
@@ -186,7 +188,7 @@ fn summary(status: &Status) -> Vec<String> {
     [batches, waiting(status), machines].into_iter().flatten().collect()
 }
 
-fn note(machine: &MachineStatus, now: Timestamp) -> String {
+fn machine_note(machine: &MachineStatus, now: Timestamp) -> String {
     let silence =
         machine.silent_since.map(|since| format!("silent for {}", time_between(since, now)));
     let cause = machine.trouble.clone().or_else(|| machine.release_reason.clone());
@@ -194,21 +196,21 @@ fn note(machine: &MachineStatus, now: Timestamp) -> String {
 }
 
 /// What is wrong with the machines that the jobs in `status` run on.
-fn troubled_machines(status: &Status) -> Option<String> {
+fn machine_problems(status: &Status) -> Option<String> {
     let runs_a_job = |machine: &&MachineStatus| {
         let mut running = status.jobs.iter().filter(|job| job.state == JobState::Running);
         running.any(|job| job.machine.as_ref() == Some(&machine.name))
     };
     let lines = status.machines.iter().filter(runs_a_job).filter_map(|machine| {
-        let note = note(machine, Timestamp::now());
+        let note = machine_note(machine, Timestamp::now());
         (!note.is_empty()).then(|| format!("{}: {note}", machine.name))
     });
-    lines.reduce(|all, line| all + "\n" + &line)
+    join(lines, "\n")
 }
 
 fn waiting(status: &Status) -> Option<String> {
     let lines = status.batches.iter().filter_map(|batch| {
         batch.waiting.as_ref().map(|reason| format!("{} is waiting: {reason}", batch.id))
     });
-    Some(lines.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty())
+    join(lines, "\n")
 }

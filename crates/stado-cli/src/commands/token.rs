@@ -1,3 +1,5 @@
+//! `stado token`: manages the tokens that give access from other hosts.
+
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
@@ -6,15 +8,15 @@ use stado_core::Money;
 use stado_model::{Change, Role};
 use stado_protocol::{Token, TokenRequest, user_name};
 
-use super::update;
+use crate::arguments;
 use crate::context::Context;
 use crate::output::{self, dollars};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Print a new token, this once; only its hash is stored
+    /// Create a token and print it once; only its hash is stored
     Create {
-        /// Whose it is. A name keeps its jobs and its spend when its token is replaced
+        /// The token's user. A name keeps its jobs and its spend when its token is replaced
         name: String,
         /// read sees everything; submit also runs jobs and changes its own; admin changes all
         #[arg(long, value_name = "read|submit|admin", default_value = "submit")]
@@ -27,32 +29,33 @@ pub enum Command {
     Ls,
     /// Change a token's daily budget
     Budget {
-        /// Whose token
+        /// The token's user
         name: String,
         /// The most that its machines may cost in any 24 hours
-        #[arg(value_name = "DOLLARS|none", value_parser = update::budget)]
+        #[arg(value_name = "DOLLARS|none", value_parser = arguments::budget)]
         daily: Change<Money>,
     },
-    /// End a token at once; its jobs go on, within its budget
+    /// Revoke a token at once; its jobs continue, within its budget
     Revoke {
-        /// Whose token
+        /// The token's user
         name: String,
     },
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (session, output) = (context.session()?, context.output);
+        let session = context.session()?;
         match self {
             Self::Create { name, role, daily_budget } => {
-                let (name, secret) = (user_name(&name)?, stado_protocol::random_key()?);
+                let name = user_name(&name)?;
+                let secret = stado_protocol::random_key()?;
                 let request =
                     TokenRequest { role, daily_budget, digest: Token::digest_of(&secret) };
-                let made =
+                let created =
                     session.write(async |api| api.create_token(&name, &request).await).await?;
-                let token = Token { pin: made.pin, secret }.to_string();
+                let token = Token { pin: created.pin, secret }.to_string();
                 output::note(format!("This is not shown again. {}", usage(context, &name)));
-                output
+                context
                     .report(&json!({"name": name, "role": role, "token": token}), || token.clone())
             }
             Self::Ls => list(context, &session).await,
@@ -61,7 +64,7 @@ impl Command {
                 let daily = if let Change::Set(limit) = daily { Some(limit) } else { None };
                 session.write(async |api| api.set_token_budget(&name, daily).await).await?;
                 let usd = daily.map(Money::as_dollars);
-                output.report(&json!({"name": name, "daily_budget_usd": usd}), || match daily {
+                context.report(&json!({"name": name, "daily_budget_usd": usd}), || match daily {
                     Some(limit) => format!("{name} may spend {limit} in any 24 hours."),
                     None => format!("{name} has no daily budget."),
                 })
@@ -69,8 +72,10 @@ impl Command {
             Self::Revoke { name } => {
                 let name = user_name(&name)?;
                 session.write(async |api| api.revoke_token(&name).await).await?;
-                output.report(&json!({"name": name, "revoked": true}), || {
-                    format!("Revoked the token of {name}. Their jobs go on until `stado cancel`.")
+                context.report(&json!({"name": name, "revoked": true}), || {
+                    format!(
+                        "Revoked the token of {name}. Their jobs continue until `stado cancel`."
+                    )
                 })
             }
         }
@@ -81,7 +86,7 @@ fn usage(context: &Context, name: &str) -> String {
     let own = context.profile().ok().filter(|_| !context.is_remote()).map(|it| &it.coordinator);
     let server = match own {
         Some(own) if own.listen.port() == 0 => {
-            return "It opens nothing until coordinator.listen has a fixed port.".to_owned();
+            return "It cannot be used until coordinator.listen has a fixed port.".to_owned();
         }
         Some(own) => own.public_address.as_ref().map(|address| format!("https://{address}")),
         None => None,
@@ -92,7 +97,7 @@ fn usage(context: &Context, name: &str) -> String {
 
 async fn list(context: &Context, session: &Session) -> Result<()> {
     let tokens = session.read(async |api| api.tokens().await).await?;
-    context.output.report(&json!({"tokens": tokens}), || {
+    context.report(&json!({"tokens": tokens}), || {
         if tokens.is_empty() {
             return "Nobody has a token. Make one with `stado token create NAME`.".to_owned();
         }

@@ -1,13 +1,15 @@
+//! `stado update`: changes a batch's limits, or resumes it.
+
 use anyhow::Result;
 use clap::{ArgGroup, Args};
-use stado_content::Discard;
 use stado_core::Money;
 use stado_model::{Change, Target, Update};
-use stado_options::values::{self, ValueError};
+use stado_options::values;
 
+use crate::arguments::{budget, job_count, pattern};
 use crate::context::Context;
 use crate::failure::refused;
-use crate::jobs::{describe, read};
+use crate::jobs::describe;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true))]
@@ -17,14 +19,14 @@ pub struct Command {
     /// The most that the batch may cost, counting what it has spent
     #[arg(long, group = "change", value_name = "DOLLARS|none", value_parser = budget)]
     budget: Option<Change<Money>>,
-    /// A batch with a higher one is served first
+    /// Batches with a higher priority run first
     #[arg(long, group = "change", value_name = "N", value_parser = values::priority)]
     #[arg(allow_negative_numbers = true)]
     priority: Option<i32>,
-    /// Run at most this many jobs at once; those that run are not stopped
+    /// Run at most this many jobs at once; running jobs are not stopped
     #[arg(long, group = "change", value_name = "N|none", value_parser = job_count)]
     parallel: Option<Change<u32>>,
-    /// Go on with a batch that paused because its first jobs all failed
+    /// Resume a batch that paused because its first jobs all failed
     #[arg(long, group = "change")]
     resume: bool,
     /// Leave behind the files that match this .gitignore pattern, also of results that are already
@@ -35,8 +37,9 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let (session, id) = (context.session()?, self.id.batch());
-        let before = read::brief(&session, Some(self.id)).await?;
+        let session = context.session()?;
+        let id = self.id.batch();
+        let before = session.summary(Some(self.id)).await?;
         if self.id != Target::Batch(id) && before.batches.iter().any(|it| it.counts.total() > 1) {
             return Err(refused(format!(
                 "limits belong to a whole batch; run `stado update {id}`"
@@ -50,32 +53,11 @@ impl Command {
             discard: self.discard,
         };
         session.write(async |api| api.update(id, update.clone()).await).await?;
-        let batch = read::brief(&session, Some(Target::Batch(id))).await?.batches.pop();
-        context.output.report(&batch, || {
+        let batch = session.summary(Some(Target::Batch(id))).await?.batches.pop();
+        context.report(&batch, || {
             let limits = batch.as_ref().and_then(describe::limits);
             let resumed = if self.resume { " is resumed" } else { "" };
             format!("{id}{resumed}: {}", limits.as_deref().unwrap_or("no limits"))
         })
     }
-}
-
-pub fn budget(text: &str) -> Result<Change<Money>, String> {
-    or_none(text, values::budget)
-}
-
-pub fn job_count(text: &str) -> Result<Change<u32>, String> {
-    or_none(text, values::job_count)
-}
-
-pub fn pattern(text: &str) -> Result<String, String> {
-    let pattern = text.to_owned();
-    Discard::new(std::slice::from_ref(&pattern)).map_err(|error| error.to_string())?;
-    Ok(pattern)
-}
-
-fn or_none<T>(text: &str, parse: fn(&str) -> Result<T, ValueError>) -> Result<Change<T>, String> {
-    if text.trim().eq_ignore_ascii_case("none") {
-        return Ok(Change::Lift);
-    }
-    parse(text).map(Change::Set).map_err(|problem| format!("{problem}; none lifts the limit"))
 }

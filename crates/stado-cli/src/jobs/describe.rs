@@ -1,4 +1,4 @@
-//! The words for a job or a batch that several commands share.
+//! Short descriptions of jobs, batches and machines that several commands share.
 
 use std::time::Duration;
 
@@ -17,35 +17,36 @@ pub fn outcome(job: &JobStatus) -> String {
     format!("{} {}{reason}{time}", job.id, job.state.word())
 }
 
-/// Those that are set, after the user whose batch it is.
+/// The batch's user, and those of its limits that are set.
 pub fn limits(batch: &BatchStatus) -> Option<String> {
     let limits = [
         batch.user.as_ref().map(|user| format!("user {user}")),
-        batch.budget_usd.map(|budget| format!("budget {}", dollars(Some(budget)))),
+        batch.budget_usd.map(|budget| format!("budget {}", dollars(budget))),
         (batch.priority != 0).then(|| format!("priority {}", batch.priority)),
-        batch.parallel.map(|most| format!("parallel {most}")),
-        batch.max_failures.map(|most| format!("max failures {most}")),
+        batch.parallel.map(|max| format!("parallel {max}")),
+        batch.max_failures.map(|max| format!("max failures {max}")),
         (batch.retries > 0).then(|| format!("retries {}", batch.retries)),
         (!batch.discard.is_empty()).then(|| format!("discard {}", batch.discard.join(" "))),
     ];
-    joined(limits.into_iter().flatten(), ", ")
+    output::join(limits.into_iter().flatten(), ", ")
 }
 
-/// What sets a job apart from the rest of its sweep. Its index is told where its id does not.
-pub fn particulars(job: &JobStatus, with_index: bool) -> Option<String> {
+/// What distinguishes a job from the rest of its sweep. The index is shown if it differs from the
+/// id's.
+pub fn parameters(job: &JobStatus, with_index: bool) -> Option<String> {
     let parameters = job.parameters.iter().map(|(name, value)| format!("{name}={}", short(value)));
     let index = (with_index || job.index != job.id.index).then(|| format!("index {}", job.index));
-    joined(parameters.chain(index).chain(job.command.as_deref().map(short)), " ")
+    output::join(parameters.chain(index).chain(job.command.as_deref().map(short)), " ")
 }
 
-/// What is crossing between the coordinator and the job's machine, if it is large.
+/// The job's current upload or download, if it is large.
 pub fn transfer_of(job: &JobStatus) -> Option<(&'static str, Transfer)> {
     let activity = job.history.last()?.activity.as_ref()?;
     let what = if activity.stage == Stage::Running { "returning outputs" } else { "uploading" };
     Some((what, activity.transfer.filter(|it| it.done_bytes < it.total_bytes)?))
 }
 
-/// The age and the size of its last checkpoint.
+/// The age and size of the job's last checkpoint.
 pub fn checkpoint(job: &JobStatus) -> Option<String> {
     let Some(checkpoint) = &job.checkpoint else {
         return job.checkpoint_error.as_ref().map(|_| "unknown".to_owned());
@@ -82,11 +83,9 @@ pub fn running_time(job: &JobStatus) -> Option<String> {
 }
 
 pub fn short(text: &str) -> String {
-    let mut short: String = text.chars().take(60).collect();
-    short.extend((short.len() < text.len()).then_some('…'));
-    short
+    output::truncate(text, 60)
 }
 
-fn joined(parts: impl Iterator<Item = String>, between: &str) -> Option<String> {
-    parts.reduce(|all, part| all + between + &part)
+pub fn note_pending_release(MachineStatus { name, trouble, .. }: &MachineStatus) {
+    output::note(format!("{name}: {}", trouble.as_deref().unwrap_or("waiting for its release")));
 }

@@ -1,42 +1,40 @@
-//! Prints logs: a job's attempts in turn, and a batch's jobs in the order of their indexes.
+//! Prints logs: each job's attempts in order, and a batch's jobs in index order.
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context as _, Result};
-use stado_client::Session;
+use stado_client::{Session, first_unstarted};
 use stado_model::{Activity, AttemptId, Stage, Target};
 use stado_protocol::{AttemptStatus, JobStatus, Page, Status};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::describe;
 use super::monitor::{Monitor, Notice};
-use super::read::first_unstarted;
 use super::steps::Steps;
 use crate::output;
 use crate::progress::Progress;
 
-/// Undoes what a job's bar may have left: its colours, a hidden cursor, and bars below this line.
+/// Undoes what a job's progress bar may have left: colours, a hidden cursor, and bars below this
+/// line.
 const RESET_TERMINAL: &str = "\x1b[0m\x1b[?25h\x1b[J";
 
-/// Its place is kept between calls, so a call that is dropped midway repeats and loses nothing.
-pub struct Follower<'a, W> {
+/// It keeps its position between calls, so dropping a call midway repeats and loses nothing.
+pub struct Follower<'a> {
     session: &'a Session,
     target: Target,
-    /// It is written asynchronously, so that a reader that has stopped keeps no signal waiting.
-    pub sink: W,
-    /// Whether the person who reads the notes does not see the log.
+    /// Writes are asynchronous, so that a stalled reader cannot delay a signal.
+    sink: &'a mut (dyn AsyncWrite + Unpin),
+    /// Whether the log is redirected, so that the user sees only the notes.
     pub is_log_elsewhere: bool,
-    /// For a caller that wants each step told.
+    /// Set by `run`, which reports each step, and keeps following after the output pipe is closed.
     pub steps: Option<Steps>,
-    /// The last that was told of the attempt being printed.
+    /// The last reported stage of the attempt being printed.
     stage: Option<Stage>,
-    /// Whether to go on once nobody reads, for a caller that needs the end.
-    outlast_reader: bool,
     has_reader: bool,
     /// Whether the last byte printed, on either stream, was other than a line break.
     is_mid_line: bool,
-    /// The same for the log alone, whose line a note does not end.
+    /// The same for the log alone. A note does not end the log's line.
     is_log_mid_line: bool,
     /// Whether an escape sequence has been printed since the last note.
     has_escapes: bool,
@@ -46,11 +44,15 @@ pub struct Follower<'a, W> {
     /// The last attempt that was printed to its end.
     printed: Option<AttemptId>,
     pub monitor: Monitor<'a>,
-    progress: Progress,
+    pub progress: Progress,
 }
 
-impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
-    pub fn new(session: &'a Session, target: Target, sink: W) -> Self {
+impl<'a> Follower<'a> {
+    pub fn new(
+        session: &'a Session,
+        target: Target,
+        sink: &'a mut (dyn AsyncWrite + Unpin),
+    ) -> Self {
         Self {
             session,
             target,
@@ -58,7 +60,6 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
             is_log_elsewhere: false,
             steps: None,
             stage: None,
-            outlast_reader: false,
             has_reader: true,
             is_mid_line: false,
             is_log_mid_line: false,
@@ -71,14 +72,6 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
         }
     }
 
-    pub fn for_run(session: &'a Session, target: Target, sink: W) -> Self {
-        Self {
-            steps: Some(Steps::new(target)),
-            outlast_reader: true,
-            ..Self::new(session, target, sink)
-        }
-    }
-
     /// Prints until every job has ended.
     pub async fn follow(&mut self) -> Result<()> {
         while !self.print(true).await? {
@@ -87,18 +80,19 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
         }
         let notices = self.monitor.finish();
         self.announce(notices).await;
-        self.clear_progress();
+        self.progress.clear();
         self.flush().await
     }
 
     /// Prints what there is so far.
     pub async fn print_all(&mut self) -> Result<()> {
-        self.print(false).await.map(drop)
+        self.print(false).await?;
+        Ok(())
     }
 
     /// Writes to standard error, on a line of its own where the two streams share a terminal.
     pub fn note(&mut self, message: impl Display) {
-        self.clear_progress();
+        self.progress.clear();
         if std::mem::take(&mut self.is_mid_line) {
             output::note("");
         }
@@ -108,26 +102,24 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
         output::note(message);
     }
 
-    pub fn clear_progress(&mut self) {
-        self.progress.clear();
-    }
-
-    /// Returns whether it has come to the end.
+    /// Returns whether everything has been printed.
     async fn print(&mut self, stop_at_unfinished: bool) -> Result<bool> {
         let mut limit = 16;
         loop {
-            let (target, page) = (self.target, Page { from: self.next_index, limit });
-            let status =
-                self.session.read(async |api| api.progress(Some(target), page).await).await?;
-            let of_several = status.counts.total() > 1;
-            for step in self.steps.as_mut().map(|it| it.of_machines(&status)).unwrap_or_default() {
+            let page = Page { from: self.next_index, limit };
+            let target = Some(self.target);
+            let status = self.session.read(async |api| api.progress(target, page).await).await?;
+            let is_sweep = status.counts.total() > 1;
+            for step in
+                self.steps.as_mut().map(|it| it.new_machine_steps(&status)).unwrap_or_default()
+            {
                 self.step(step).await;
             }
             for job in &status.jobs {
                 for attempt in &job.history {
-                    self.print_attempt(job, attempt, of_several).await?;
+                    self.print_attempt(job, attempt, is_sweep).await?;
                 }
-                if !self.has_reader && !self.outlast_reader {
+                if !self.has_reader && self.steps.is_none() {
                     return Ok(true);
                 }
                 if stop_at_unfinished && !job.state.is_final() {
@@ -151,7 +143,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
         &mut self,
         job: &JobStatus,
         attempt: &AttemptStatus,
-        of_several: bool,
+        is_sweep: bool,
     ) -> Result<()> {
         let id = attempt.id;
         if Some(id) <= self.printed {
@@ -159,19 +151,21 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
         }
         let started = self.printing.filter(|(printing, _)| *printing == id);
         let mut offset = started.map_or(0, |(_, offset)| offset);
-        if started.is_none() && id.number > 1 {
-            self.end_line().await?;
-            let earlier = job.history.iter().find(|earlier| earlier.id.number + 1 == id.number);
-            // One that was lost has been told of already.
-            if let Some(AttemptStatus { log_bytes: Some(_), reason: Some(reason), .. }) = earlier {
-                self.note(format!("{}: attempt {} ended: {reason}", job.id, id.number - 1));
-            }
-        }
         if started.is_none() {
-            let is_told = !of_several && (self.steps.is_some() || id.number > 1);
-            self.stage = (!is_told).then_some(Stage::Running);
-            if is_told {
-                self.monitor.forget_waiting();
+            if id.number > 1 {
+                self.end_line().await?;
+                let earlier = job.history.iter().find(|earlier| earlier.id.number + 1 == id.number);
+                // A lost attempt has been reported already.
+                if let Some(AttemptStatus { log_bytes: Some(_), reason: Some(reason), .. }) =
+                    earlier
+                {
+                    self.note(format!("{}: attempt {} ended: {reason}", job.id, id.number - 1));
+                }
+            }
+            let reports_stages = !is_sweep && (self.steps.is_some() || id.number > 1);
+            self.stage = (!reports_stages).then_some(Stage::Running);
+            if reports_stages {
+                self.monitor.reset_waiting();
             }
         }
         self.printing = Some((id, offset));
@@ -182,21 +176,22 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
                 break;
             }
             if self.stage != Some(Stage::Running) {
-                // Read after the log, so that no stage is missed that began within this part.
+                // Read the activity after the log, so that a stage that began within this part is
+                // not missed.
                 activity = self.activity_of(id).await?;
                 let stage = match &activity {
                     Some(Activity { log_offset, .. }) if *log_offset > offset => {
                         part.truncate(usize::try_from(log_offset - offset).unwrap_or(usize::MAX));
                         Stage::Setup
                     }
-                    told => told.as_ref().map_or(Stage::Running, |told| told.stage),
+                    activity => activity.as_ref().map_or(Stage::Running, |activity| activity.stage),
                 };
-                self.tell_stage(attempt, stage).await;
+                self.report_stage(attempt, stage).await;
             }
-            if offset == 0 && of_several {
+            if offset == 0 && is_sweep {
                 self.note(heading(job, id));
             }
-            self.clear_progress();
+            self.progress.clear();
             self.has_escapes |= part.contains(&0x1b);
             while self.has_reader && !part.is_empty() {
                 let written = self.write(&part).await?;
@@ -208,16 +203,18 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
             self.flush().await?;
         }
         match activity {
-            Some(told) if told.log_offset <= offset => self.tell_stage(attempt, told.stage).await,
+            Some(activity) if activity.log_offset <= offset => {
+                self.report_stage(attempt, activity.stage).await
+            }
             None if attempt.log_bytes.is_some() && self.stage.is_none() => {
-                self.tell_stage(attempt, Stage::Running).await;
+                self.report_stage(attempt, Stage::Running).await;
             }
             _ => {}
         }
         if attempt.ended_at.is_some() {
             self.printed = Some(id);
             // Two jobs must not share a line.
-            if of_several {
+            if is_sweep {
                 self.end_line().await?;
             }
             if let (None, Some(reason)) = (attempt.log_bytes, &attempt.reason) {
@@ -230,13 +227,14 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
     async fn end_line(&mut self) -> Result<()> {
         if self.is_log_mid_line {
             self.write(b"\n").await?;
-            (self.is_mid_line, self.is_log_mid_line) = (false, false);
+            self.is_mid_line = false;
+            self.is_log_mid_line = false;
             self.flush().await?;
         }
         Ok(())
     }
 
-    /// Returns how many of the bytes were taken. A call that is dropped has taken none.
+    /// Returns how many bytes were written. A dropped call has written none.
     async fn write(&mut self, bytes: &[u8]) -> Result<usize> {
         let written = self.sink.write(bytes).await;
         Ok(self.unless_closed(written)?.unwrap_or(bytes.len()))
@@ -250,7 +248,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
         Ok(())
     }
 
-    /// A reader that has gone, as `head` does, is not an error.
+    /// A closed pipe, as after `head`, is not an error.
     fn unless_closed<T>(&mut self, result: io::Result<T>) -> Result<Option<T>> {
         match result {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
@@ -269,7 +267,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
         Ok(attempts.find(|attempt| attempt.id == id).and_then(|attempt| attempt.activity))
     }
 
-    async fn tell_stage(&mut self, attempt: &AttemptStatus, stage: Stage) {
+    async fn report_stage(&mut self, attempt: &AttemptStatus, stage: Stage) {
         if Some(stage) <= self.stage {
             return;
         }
@@ -292,7 +290,7 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
     }
 
     async fn show_progress(&mut self, job: &JobStatus, status: &Status) {
-        // It would be drawn over the part of a line that a job has printed.
+        // A bar would overwrite a partial line that the job has printed.
         let Some(steps) = self.steps.as_mut().filter(|_| !self.is_mid_line) else { return };
         let is_before_output = status.counts.running == 0 || self.stage <= Some(Stage::Uploading);
         if let Some((what, transfer)) = describe::transfer_of(job) {
@@ -319,6 +317,6 @@ impl<'a, W: AsyncWrite + Unpin> Follower<'a, W> {
 
 fn heading(job: &JobStatus, attempt: AttemptId) -> String {
     let again = (attempt.number > 1).then(|| format!("(attempt {})", attempt.number));
-    let parts = [Some(job.id.to_string()), describe::particulars(job, false), again];
+    let parts = [Some(job.id.to_string()), describe::parameters(job, false), again];
     format!("==> {} <==", parts.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }

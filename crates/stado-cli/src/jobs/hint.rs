@@ -1,4 +1,4 @@
-//! One line on how to fix a common first failure. A hint is given only where it is certain.
+//! Recognises common first failures, and gives a one-line fix only where it is certain.
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
@@ -6,16 +6,18 @@ use std::path::{Component, Path, PathBuf};
 use stado_model::WorkdirSource;
 use stado_protocol::{BatchStatus, JobStatus};
 
+use crate::output::{join, shell_quote};
+
 const NOT_FOUND: i32 = 127;
 const NOT_EXECUTABLE: i32 = 126;
 const TIMED_OUT: i32 = 124;
 
-/// `lines` are the last of the job's log.
+/// `lines` are the last lines of the job's log.
 pub fn for_failure(batch: &BatchStatus, job: &JobStatus, lines: &[String]) -> Option<String> {
     // After a timeout or a signal, the last lines are not the cause.
     let code = job.exit_code.filter(|code| (1..=NOT_FOUND).contains(code) && *code != TIMED_OUT)?;
     let folder = batch.source.as_ref().map(|source| Folder { source, batch });
-    let failure = recognize(code, lines)?;
+    let failure = recognise(code, lines)?;
     Some(format!("hint: {}", advice(failure, folder.as_ref())?))
 }
 
@@ -33,7 +35,7 @@ enum Failure<'a> {
     NoInput,
 }
 
-fn recognize(code: i32, lines: &[String]) -> Option<Failure<'_>> {
+fn recognise(code: i32, lines: &[String]) -> Option<Failure<'_>> {
     let subject = |endings: &[&str]| {
         let mut lines = lines.iter().rev();
         let start = lines.find_map(|line| endings.iter().find_map(|it| line.strip_suffix(it)))?;
@@ -62,7 +64,7 @@ fn recognize(code: i32, lines: &[String]) -> Option<Failure<'_>> {
         let endings = [": Permission denied", ": permission denied; is it an executable file?"];
         return subject(&endings).map(Failure::NotExecutable);
     }
-    let says = |words: &str| lines.iter().any(|line| line.contains(words));
+    let mentions = |words: &str| lines.iter().any(|line| line.contains(words));
     if let Some((_, name)) = last.split_once(": No module named ") {
         let name = name.trim_matches('\'');
         let is_name = name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.'));
@@ -76,14 +78,14 @@ fn recognize(code: i32, lines: &[String]) -> Option<Failure<'_>> {
         Some(Failure::NoInput)
     } else if last.starts_with("fatal: not a git repository") {
         Some(Failure::NoRepository)
-    } else if last.contains("PEP 668") && says("--break-system-packages") {
+    } else if last.contains("PEP 668") && mentions("--break-system-packages") {
         Some(Failure::SystemPip)
     } else {
         None
     }
 }
 
-/// What is in quotes, or else between colons. The first part is the program that complains.
+/// The quoted parts, then the parts between colons. The first part is the program's name.
 fn paths_in(line: &str) -> Vec<&str> {
     let Some((_, rest)) = line.split_once(": ") else { return Vec::new() };
     let quoted = rest.split(['\'', '"', '‘', '’']).skip(1);
@@ -111,7 +113,10 @@ fn advice(failure: Failure, folder: Option<&Folder>) -> Option<String> {
             if !file.is_file() || file.permissions().mode() & 0o111 != 0 {
                 return None;
             }
-            format!("{path} is not executable; run `chmod +x {path}`, and submit again")
+            format!(
+                "{path} is not executable; run `chmod +x {}`, and submit again",
+                shell_quote(path)
+            )
         }
         Failure::Module(name) => return module_advice(name, folder),
         Failure::File(paths) => return paths.iter().find_map(|path| folder?.why_left_out(path)),
@@ -165,7 +170,7 @@ struct Folder<'a> {
 }
 
 impl Folder<'_> {
-    /// The advice for a path that was here at the submit and was not sent.
+    /// The advice for a path that existed at submit time but was not sent.
     fn why_left_out(&self, path: &str) -> Option<String> {
         let name = self.relative(path)?;
         let here = self.source.path.join(&name);
@@ -182,7 +187,7 @@ impl Folder<'_> {
         let file_name = name.file_name()?.to_string_lossy();
         if self.source.excluded.iter().any(|excluded| here.starts_with(excluded)) {
             let inputs = self.batch.inputs.iter().map(|name| format!("$STADO_INPUT_DIR/{name}"));
-            let inputs = inputs.reduce(|all, input| format!("{all}, {input}"))?;
+            let inputs = join(inputs, ", ")?;
             return Some(format!(
                 "{shown} is not in the job's working folder; it finds what --input sent at {inputs}"
             ));
@@ -191,7 +196,10 @@ impl Folder<'_> {
             return None;
         }
         Some(if metadata.is_file() && (file_name == ".env" || file_name.starts_with(".env.")) {
-            format!("{shown} is never sent, since it may hold secrets; pass --env-file {shown}")
+            format!(
+                "{shown} is never sent, since it may hold secrets; pass --env-file {}",
+                shell_quote(&name.to_string_lossy())
+            )
         } else {
             let top = Path::new(name.iter().next()?);
             let lines = match self.source.path.join(top).is_dir() {
@@ -235,11 +243,11 @@ mod tests {
     #[track_caller]
     fn check(code: i32, log: &str, expected: Option<Failure>) {
         let lines: Vec<_> = log.lines().map(str::to_owned).collect();
-        assert_eq!(recognize(code, &lines), expected, "{log}");
+        assert_eq!(recognise(code, &lines), expected, "{log}");
     }
 
     #[test]
-    fn each_shells_wording_is_recognized() {
+    fn each_shells_wording_is_recognised() {
         for log in [
             "bash: line 1: python: command not found\nstado: line 1 failed",
             "sh: 1: python: not found",
@@ -254,7 +262,7 @@ mod tests {
     }
 
     #[test]
-    fn the_path_is_found_in_each_programs_complaint() {
+    fn the_path_is_found_in_each_programs_error() {
         for line in [
             "FileNotFoundError: [Errno 2] No such file or directory: 'data/a b.csv'",
             "FileNotFoundError: data/a b.csv not found.",

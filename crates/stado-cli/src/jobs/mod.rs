@@ -1,14 +1,13 @@
-//! Reading and showing what has become of jobs, for all the commands that do.
+//! Shows the state, logs and results of jobs, for the commands that share this.
 
 pub mod describe;
 pub mod failed;
+pub mod fetch;
 pub mod follow;
 mod hint;
-mod machine_notes;
+mod machine_problems;
 pub mod monitor;
-pub mod notes;
-pub mod read;
-pub mod results;
+pub mod result_notes;
 pub mod steps;
 pub mod transfer;
 pub mod unattended;

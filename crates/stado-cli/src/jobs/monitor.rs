@@ -1,4 +1,4 @@
-//! Waits for jobs to change, and says what a person who waits must know as it happens.
+//! Waits for jobs to change, and reports what a waiting user needs to know.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stado_client::{ChangeWatcher, Session};
-use stado_model::{AttemptId, JobId, Target};
+use stado_model::{AttemptId, Counts, JobId, Target};
 use stado_protocol::Status;
 use tokio::time::{Instant, sleep_until};
 
-use super::describe;
-use super::machine_notes::MachineNotes;
 use super::transfer::Sample;
+use super::{describe, machine_problems};
+use crate::output;
+use crate::progress::Progress;
 
 /// Watching must not slow a sweep that changes a thousand times a second.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
-/// The jobs of a sweep are alike, so the first few stand for all.
+/// A sweep's jobs are similar, so only the first few are reported.
 const MAX_SHOWN: usize = 3;
 
 pub enum Notice {
@@ -35,15 +36,15 @@ pub struct Monitor<'a> {
     target: Target,
     changes: ChangeWatcher,
     next_poll: Instant,
-    seen: Seen,
+    reported: Reported,
 }
 
-/// What has been said already.
+/// What has been reported already.
 #[derive(Default)]
-struct Seen {
+struct Reported {
     waiting: Option<String>,
     stalled: Option<String>,
-    machines: MachineNotes,
+    machine_causes: BTreeSet<String>,
     checkpoint_warnings: BTreeSet<String>,
     transfers: BTreeMap<AttemptId, ShownTransfer>,
     transfers_shown: usize,
@@ -69,18 +70,34 @@ impl Notice {
 impl<'a> Monitor<'a> {
     pub fn new(session: &'a Session, target: Target) -> Self {
         let next_poll = Instant::now() + POLL_INTERVAL;
-        Self {
-            session,
-            target,
-            changes: ChangeWatcher::default(),
-            next_poll,
-            seen: Seen::default(),
+        let changes = ChangeWatcher::default();
+        Self { session, target, changes, next_poll, reported: Reported::default() }
+    }
+
+    /// Prints the notices and a progress bar until every job has ended.
+    pub async fn wait_until_ended(&mut self) -> Result<Counts> {
+        let mut progress = Progress::new();
+        let announce = |notices: Vec<Notice>, progress: &mut Progress| {
+            for notice in notices {
+                progress.clear();
+                output::note(notice.into_line());
+            }
+        };
+        loop {
+            let status = self.session.summary(Some(self.target)).await?;
+            if status.counts.unfinished() == 0 {
+                announce(self.finish(), &mut progress);
+                return Ok(status.counts);
+            }
+            announce(self.observe(&status), &mut progress);
+            progress.show(status.counts);
+            announce(self.next_change().await?, &mut progress);
         }
     }
 
-    /// Returns once something may have changed, or there is something to say.
+    /// Returns once something may have changed, or there is a notice.
     pub async fn next_change(&mut self) -> Result<Vec<Notice>> {
-        let Self { session, target, changes, next_poll, seen } = self;
+        let Self { session, target, changes, next_poll, reported } = self;
         let mut change = pin!(session.next_change(changes));
         tokio::select! {
             biased;
@@ -90,43 +107,44 @@ impl<'a> Monitor<'a> {
         // The caller's own reads report a coordinator that does not answer.
         let status = session.read(async |api| api.notable(*target).await).await;
         *next_poll = Instant::now() + POLL_INTERVAL;
-        let notices = status.map(|status| seen.poll(&status)).unwrap_or_default();
+        let notices = status.map(|status| reported.poll(&status)).unwrap_or_default();
         if notices.is_empty() {
             change.await?;
         }
         Ok(notices)
     }
 
-    /// What `status` says that must not wait for the next poll.
+    /// The notices in `status` that must not wait for the next poll.
     pub fn observe(&mut self, status: &Status) -> Vec<Notice> {
-        let mut notices = Vec::from_iter(self.seen.stalled(status));
+        let mut notices = Vec::from_iter(self.reported.stalled(status));
         // While jobs run, a reason is worth a line only if it lasts.
         let batch = status.batches.first().filter(|it| it.paused || status.counts.running == 0);
         if let Some(batch) = batch.filter(|_| status.counts.queued > 0) {
-            notices.extend(self.seen.waiting(batch.waiting.as_ref()));
+            notices.extend(self.reported.waiting(batch.waiting.as_ref()));
         }
         notices
     }
 
-    /// An attempt has started, so the same reason to wait is news again.
-    pub fn forget_waiting(&mut self) {
-        self.seen.waiting = None;
+    /// Called when an attempt starts, so that the same reason for waiting is reported again.
+    pub fn reset_waiting(&mut self) {
+        self.reported.waiting = None;
     }
 
-    /// For when every job has ended.
+    /// The last notices, once every job has ended.
     pub fn finish(&mut self) -> Vec<Notice> {
-        self.seen.transfers(Vec::new())
+        self.reported.transfers(Vec::new())
     }
 
     pub fn has_shown_a_transfer(&self) -> bool {
-        self.seen.transfers_shown > 0
+        self.reported.transfers_shown > 0
     }
 }
 
-impl Seen {
+impl Reported {
     fn poll(&mut self, status: &Status) -> Vec<Notice> {
         let mut notices = Vec::from_iter(self.stalled(status));
-        notices.extend(self.machines.new_in(status).into_iter().map(Notice::Machine));
+        let problems = machine_problems::new_in(status, &mut self.machine_causes);
+        notices.extend(problems.into_iter().map(Notice::Machine));
         notices.extend(self.waiting(status.batches.first().and_then(|it| it.waiting.as_ref())));
         for job in &status.jobs {
             if let Some(warning) = describe::checkpoint_warning(job)
@@ -191,19 +209,18 @@ impl Seen {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use stado_model::Counts;
 
     use super::*;
 
     #[test]
     fn a_stall_is_reported_when_it_starts_changes_and_ends() {
-        let mut seen = Seen::default();
+        let mut reported = Reported::default();
         let mut poll = |stalled: Option<&str>| {
             let status = json!({
                 "counts": Counts::default(), "queue": "open", "stalled": stalled,
                 "jobs": [], "batches": [], "machines": [], "providers": [],
             });
-            let notices = seen.poll(&serde_json::from_value(status).unwrap());
+            let notices = reported.poll(&serde_json::from_value(status).unwrap());
             notices.into_iter().map(Notice::into_line).collect::<String>()
         };
         assert_eq!(poll(None), "");

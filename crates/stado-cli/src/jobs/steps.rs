@@ -1,4 +1,4 @@
-//! The steps on a batch's way, each with the time and the cost so far.
+//! Reports the steps of a run, each with the time and the cost so far.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -10,12 +10,13 @@ use stado_protocol::{CostQuery, MachineStatus, Status};
 
 use crate::output::{dollars, time_between};
 
-/// A cost takes a reading of all that the machines ran, and a sweep can have many steps at once.
-const FRESH: Duration = Duration::from_secs(1);
+/// Computing the cost reads every attempt, and a sweep can have many steps at once, so it is
+/// cached.
+const COST_CACHE_TIME: Duration = Duration::from_secs(1);
 
 pub struct Steps {
     target: Target,
-    began: Timestamp,
+    started: Timestamp,
     rented: BTreeSet<MachineId>,
     booted: BTreeSet<MachineId>,
     cost: Option<(Instant, String)>,
@@ -24,11 +25,11 @@ pub struct Steps {
 impl Steps {
     pub fn new(target: Target) -> Self {
         let (rented, booted) = Default::default();
-        Self { target, began: Timestamp::now(), rented, booted, cost: None }
+        Self { target, started: Timestamp::now(), rented, booted, cost: None }
     }
 
-    /// What the batch's machines have come to since the last call.
-    pub fn of_machines(&mut self, status: &Status) -> Vec<String> {
+    /// The steps that the batch's machines have reached since the last call.
+    pub fn new_machine_steps(&mut self, status: &Status) -> Vec<String> {
         let submitted_at = status.batches.first().map(|batch| batch.submitted_at);
         let is_new = |machine: &&MachineStatus| {
             machine.batch == Some(self.target.batch()) && Some(machine.intended_at) >= submitted_at
@@ -52,12 +53,12 @@ impl Steps {
     }
 
     pub fn elapsed(&self) -> String {
-        time_between(self.began, Timestamp::now())
+        time_between(self.started, Timestamp::now())
     }
 
     pub async fn cost(&mut self, session: &Session) -> &str {
-        let fresh = self.cost.take().filter(|(read_at, _)| read_at.elapsed() < FRESH);
-        let cost = match fresh {
+        let cached = self.cost.take().filter(|(read_at, _)| read_at.elapsed() < COST_CACHE_TIME);
+        let cost = match cached {
             Some(cost) => cost,
             None => (Instant::now(), cost_of(session, self.target).await),
         };
@@ -65,12 +66,12 @@ impl Steps {
     }
 }
 
-/// Failing to read it is no reason to stop following a job.
+/// The cost as text. An error must not stop the caller from following a job.
 pub async fn cost_of(session: &Session, target: Target) -> String {
     let query = CostQuery { id: Some(target), ..CostQuery::default() };
     match session.read(async |api| api.cost(query).await).await.map(|report| report.total) {
-        Ok(cost) if cost.incomplete => format!("at least {}", dollars(Some(cost.cost_usd))),
-        Ok(cost) => dollars(Some(cost.cost_usd)),
+        Ok(cost) if cost.incomplete => format!("at least {}", dollars(cost.cost_usd)),
+        Ok(cost) => dollars(cost.cost_usd),
         Err(_) => "an unknown sum".to_owned(),
     }
 }

@@ -1,4 +1,4 @@
-//! The words for large results on their way back, while their machine bills.
+//! Describes the transfer of large results, during which their machine still bills.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ pub struct Sample {
     /// None while the results are being packed.
     pub transfer: Option<Transfer>,
     pub largest: Vec<PathSize>,
-    /// None on a host of one's own, and where the price is unknown.
+    /// None on the user's own hosts, and if the price is unknown.
     usd_per_hour: Option<f64>,
 }
 
@@ -40,7 +40,7 @@ impl Sample {
         })
     }
 
-    /// What is so large, and what to do about it.
+    /// Says which files are large, and what to do about it.
     pub fn introduction(&self) -> String {
         let job = self.attempt.job;
         let mut text = format!("{job} is returning large results");
@@ -57,7 +57,7 @@ impl Sample {
         )
     }
 
-    /// How far it is, with the time and the cost of the rest at the rate since `earlier`.
+    /// The progress, with the remaining time and cost at the rate since `earlier`.
     pub fn progress_since(&self, earlier: &Self) -> String {
         let job = self.attempt.job;
         let Some(Transfer { done_bytes, total_bytes }) = self.transfer else {
@@ -75,10 +75,11 @@ impl Sample {
         format!("{job}: {} of {} returned; {rest}", HumanBytes(done_bytes), HumanBytes(total_bytes))
     }
 
-    /// For the first sample of a transfer that is now over.
+    /// The total time and cost. Call it on the first sample of a transfer that has ended.
     pub fn conclusion(&self) -> String {
         let time = self.taken_at.elapsed();
-        let (job, cost) = (self.attempt.job, self.cost_of(time));
+        let job = self.attempt.job;
+        let cost = self.cost_of(time);
         format!("{job}: the transfer ended after {}{cost}", output::time(time))
     }
 
@@ -101,7 +102,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_rest_is_timed_at_the_rate_so_far_and_priced_by_the_hour() {
+    fn remaining_time_and_cost_follow_the_rate_so_far() {
         let start = Instant::now();
         let sample = |seconds, done_gib: u64, total_gib: u64| Sample {
             attempt: "b1.0.1".parse().unwrap(),

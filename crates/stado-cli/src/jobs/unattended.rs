@@ -1,4 +1,4 @@
-//! What goes on billing while no coordinator runs, or would if this computer slept.
+//! Warns about machines that keep billing while no coordinator runs, or if this computer sleeps.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,13 +9,13 @@ use stado_core::{Descriptor, format_duration};
 use stado_model::{BatchId, Target};
 use stado_protocol::{MachineStatus, Status};
 
-use super::{describe, read};
+use super::describe;
 use crate::context::Context;
 use crate::output::{self, counted, dollars};
 
-/// For a command that has not read a status of its own.
+/// Like [`warn_of`], for a command that has not read a status.
 pub async fn warn(session: &Session) -> Result<()> {
-    warn_of(session, &read::brief(session, None).await?).await;
+    warn_of(session, &session.summary(None).await?).await;
     Ok(())
 }
 
@@ -33,39 +33,41 @@ pub async fn warn_of(session: &Session, status: &Status) {
         count => format!(
             "nobody is watching or will release {}, billing {} an hour whatever the budget",
             counted(count, "machine"),
-            dollars(status.machines.iter().map(|machine| machine.usd_per_hour).sum())
+            dollars(
+                status.machines.iter().map(|machine| machine.usd_per_hour).sum::<Option<f64>>()
+            )
         ),
     };
     output::warn(format!("no coordinator is running, so {consequence}; run `stado coordinator`"));
 }
 
-/// Says nothing where no machine is held and none can be rented for `batch`, or where the
-/// coordinator is another host's.
+/// Warns about what would keep billing if this computer slept. Prints nothing if no machine is held
+/// or can be rented for `batch`, or if the coordinator is on another host.
 pub async fn warn_of_sleep(context: &Context, session: &Session, batch: BatchId) {
     if !session.has_coordinator().await {
         return;
     }
-    let (Ok(profile), Ok(all), Ok(ours)) = (
+    let (Ok(profile), Ok(all), Ok(of_batch)) = (
         context.profile(),
-        read::brief(session, None).await,
-        read::brief(session, Some(Target::Batch(batch))).await,
+        session.summary(None).await,
+        session.summary(Some(Target::Batch(batch))).await,
     ) else {
         return;
     };
     let vendor = |provider: &str| context.registry.descriptor(provider).ok();
     let may_rent =
-        ours.counts.queued > 0 && profile.selection.active().any(|it| vendor(it).is_some());
+        of_batch.counts.queued > 0 && profile.selection.active().any(|it| vendor(it).is_some());
     if !all.machines.is_empty() {
-        output::note(bill(&all.machines, vendor, profile.machines.abandon_after));
+        output::note(describe_billing(&all.machines, vendor, profile.machines.abandon_after));
     } else if may_rent {
         output::note(format!(
-            "A machine that is rented for {batch} goes on billing if this computer sleeps; `stado \
+            "A machine that is rented for {batch} keeps billing if this computer sleeps; `stado \
              status` shows its price."
         ));
     }
 }
 
-fn bill<'a>(
+fn describe_billing<'a>(
     held: &[MachineStatus],
     vendor: impl Fn(&str) -> Option<&'a Descriptor>,
     after: Duration,
@@ -75,29 +77,24 @@ fn bill<'a>(
         by_vendor.entry(&machine.provider).or_default().push(machine);
     }
     let mut text = format!(
-        "If this computer sleeps, as with its lid shut, {} would go on billing {}, whatever the \
+        "If this computer sleeps, as with its lid shut, {} would keep billing {}, whatever the \
          budget:",
         counted(held.len(), "machine"),
         hourly(&Vec::from_iter(held))
     );
+    let after = format_duration(after);
+    let stops =
+        format!("stops itself after {after} without a job, and keeps any result on its disk");
+    let ends =
+        format!("ends itself after {after} without a job, or after a day if it holds a result");
     for (provider, machines) in by_vendor {
-        let after = format_duration(after);
         let end = match vendor(provider) {
-            Some(vendor) if vendor.stopping_deletes_spot => format!(
-                "stops itself after {after} without a job, and keeps any result on its disk; a Spot \
-                 machine keeps one for a day"
-            ),
-            Some(vendor) if vendor.self_stop.is_some() => {
-                format!(
-                    "stops itself after {after} without a job, and keeps any result on its disk"
-                )
+            Some(vendor) if vendor.stopping_deletes_spot => {
+                &format!("{stops}; a Spot machine keeps one for a day")
             }
-            Some(vendor) if vendor.self_release.is_some() => {
-                format!(
-                    "ends itself after {after} without a job, or after a day if it holds a result"
-                )
-            }
-            _ => "cannot end itself, and bills until this computer wakes".to_owned(),
+            Some(vendor) if vendor.self_stop.is_some() => &stops,
+            Some(vendor) if vendor.self_release.is_some() => &ends,
+            _ => "cannot end itself, and bills until this computer wakes",
         };
         let count = counted(machines.len(), "machine");
         let subject = if machines.len() == 1 { "it" } else { "each" };

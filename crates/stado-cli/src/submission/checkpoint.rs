@@ -1,4 +1,4 @@
-//! `--checkpoint DIR`.
+//! Checks the folder that `--checkpoint` names.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -31,7 +31,7 @@ pub fn folder(typed: &str, workdir: Option<&Path>) -> Result<String> {
     Ok(folder)
 }
 
-/// `path` may spell `root` through a link, and need not exist.
+/// `path` may reach `root` through a link, and need not exist.
 fn relative_to(root: &Path, path: &Path) -> Option<PathBuf> {
     let is_root = |folder: &&Path| folder.canonicalize().is_ok_and(|real| real == root);
     path.strip_prefix(path.ancestors().find(is_root)?).ok().map(Path::to_owned)

@@ -1,4 +1,4 @@
-//! The files that a job is sent: its working folder and its inputs.
+//! Checks and uploads the files that a job is sent: its working folder and its inputs.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use indicatif::{HumanBytes, ProgressBar};
-use stado_client::{Session, UploadProgress};
+use stado_client::{Session, UploadProgress, workdir};
 use stado_content::{ArchiveError, Listing};
 use stado_core::Size;
 use stado_model::{Bundle, JobSpec, WorkdirSource};
@@ -17,22 +17,15 @@ use crate::context::Context;
 use crate::failure::refused;
 use crate::{output, progress};
 
-/// Results that arrive in the working folder are no change to it.
-const RESULTS_FOLDER: &str = "stado-results";
-
 pub struct Data {
-    /// With the most that it may hold.
+    /// The working folder and its size limit.
     pub workdir: Option<(PathBuf, Size)>,
     pub inputs: Vec<Input>,
-    /// They are not sent, since their values would then be stored in the clear.
+    /// These files are not sent, since their values would then be stored unencrypted.
     pub env_files: Vec<PathBuf>,
 }
 
 impl Data {
-    pub fn is_empty(&self) -> bool {
-        self.workdir.is_none() && self.inputs.is_empty()
-    }
-
     pub fn check(&self) -> Result<()> {
         if let Some((folder, _)) = &self.workdir {
             check_is_folder(folder)?;
@@ -50,35 +43,36 @@ impl Data {
         Ok(())
     }
 
-    /// About how much disk it takes on a machine, for a job that is not sent.
-    pub async fn estimate_disk(&self, mut ours: Vec<PathBuf>) -> Result<Size> {
+    /// Estimates the disk space that the files need on a machine, for a dry run.
+    pub async fn estimate_disk(&self, mut excluded: Vec<PathBuf>) -> Result<Size> {
         let inputs: Vec<_> = self.inputs.iter().map(|input| input.path.clone()).collect();
         let workdir = self.workdir.clone();
         blocking(move || {
             let mut input_bytes = 0;
             for path in &inputs {
-                input_bytes += stado_content::list_input(path, &ours)?.bytes();
+                input_bytes += stado_content::list_input(path, &excluded)?.bytes();
             }
-            ours.extend(inputs);
-            // The submit itself says what is wrong with a folder that cannot be sent.
-            let listing = workdir
-                .and_then(|(path, limit)| stado_content::list_workdir(&path, &ours, limit).ok());
+            excluded.extend(inputs);
+            // A real submit reports why a folder cannot be sent.
+            let listing = workdir.and_then(|(path, limit)| {
+                stado_content::list_workdir(&path, &excluded, limit).ok()
+            });
             Ok(JobSpec::disk_for_data(listing.map_or(0, |it| it.bytes()), input_bytes))
         })
         .await
     }
 
-    /// Sends it all, less the paths in `ours`, and names it in `spec`.
+    /// Uploads everything except the paths in `excluded`, and records the bundles in `spec`.
     pub async fn send(
         self,
         session: &Session,
-        mut ours: Vec<PathBuf>,
+        mut excluded: Vec<PathBuf>,
         spec: &mut JobSpec,
     ) -> Result<()> {
-        ours.extend_from_slice(&self.env_files);
+        excluded.extend_from_slice(&self.env_files);
         if let Some((folder, limit)) = self.workdir {
             let inputs = self.inputs.iter().map(|input| input.path.clone());
-            let excluded = inputs.chain(ours.clone()).collect();
+            let with_inputs = inputs.chain(excluded.clone()).collect();
             for Input { name, path } in &self.inputs {
                 if let Some(file) = name_inside(&folder, path) {
                     output::note(format!("The job finds {file} only as $STADO_INPUT_DIR/{name}."));
@@ -87,13 +81,14 @@ impl Data {
             for file in self.env_files.iter().filter_map(|path| name_inside(&folder, path)) {
                 output::note(format!("Left out {file}; the job gets its values as variables."));
             }
-            let (bundle, source) = upload_workdir(session, folder, limit, excluded).await?;
+            let (bundle, source) = upload_workdir(session, folder, limit, with_inputs).await?;
             spec.bundle = Some(bundle);
             spec.source = source;
         }
         for Input { name, path } in self.inputs {
-            let (root, ours) = (path.clone(), ours.clone());
-            let listing = blocking(move || stado_content::list_input(&root, &ours)).await?;
+            let root = path.clone();
+            let excluded = excluded.clone();
+            let listing = blocking(move || stado_content::list_input(&root, &excluded)).await?;
             let bundle = upload(session, listing, &format!("input {name}"), &path).await?;
             spec.inputs.insert(name, bundle);
         }
@@ -108,8 +103,8 @@ pub fn own_folders(context: &Context) -> Vec<PathBuf> {
     home.into_iter().chain(store.cloned()).collect()
 }
 
-/// Sends `folder` in place of the working folder of an earlier batch, less what that one left out.
-/// There is no source for a folder whose path is not UTF-8.
+/// Uploads `folder` to replace an earlier batch's working folder, with the same exclusions. There
+/// is no source for a folder whose path is not UTF-8.
 pub async fn send_workdir(
     context: &Context,
     session: &Session,
@@ -119,21 +114,8 @@ pub async fn send_workdir(
 ) -> Result<(Bundle, Option<WorkdirSource>)> {
     check_is_folder(folder)?;
     let mut excluded = own_folders(context);
-    if let Some(previous) = previous {
-        excluded.extend_from_slice(&previous.excluded);
-    }
+    excluded.extend(previous.into_iter().flat_map(|previous| previous.excluded.clone()));
     upload_workdir(session, folder.to_owned(), limit, excluded).await
-}
-
-/// Whether a submit would now send other files. It is false if the folder is not on this computer.
-pub async fn has_changed(source: &WorkdirSource) -> bool {
-    let WorkdirSource { path, digest, excluded } = source.clone();
-    let compare =
-        move || match stado_content::list_workdir(&path, &excluded, stado_content::MAX_WORKDIR) {
-            Ok(listing) => listing.fingerprint(Path::new(RESULTS_FOLDER)) != digest,
-            Err(_) => path.read_dir().is_ok(),
-        };
-    tokio::task::spawn_blocking(compare).await.unwrap_or(false)
 }
 
 fn check_is_folder(workdir: &Path) -> Result<()> {
@@ -152,26 +134,17 @@ async fn upload_workdir(
     let (listing, ignored, source) = blocking(move || {
         let listing = stado_content::list_workdir(&folder, &excluded, limit)?;
         let ignored = listing.large_and_ignored(&excluded);
-        let source = source_of(&listing, &folder, &excluded);
+        let source = workdir::source_of(&listing, &folder, &excluded);
         Ok((listing, ignored, source))
     })
     .await?;
-    note_ignored(&ignored);
+    if let Some(names) = output::join(ignored.iter().map(|path| escape_path(path)), ", ") {
+        output::note(format!(
+            "Left out as ignored, and large: {names}. Send what the job needs with --input \
+             NAME=PATH."
+        ));
+    }
     Ok((upload(session, listing, "working folder", Path::new("")).await?, source))
-}
-
-fn source_of(listing: &Listing, folder: &Path, excluded: &[PathBuf]) -> Option<WorkdirSource> {
-    // JSON holds only UTF-8.
-    let absolute = |path: &Path| {
-        let path = path.canonicalize().or_else(|_| std::path::absolute(path)).ok()?;
-        path.to_str().is_some().then_some(path)
-    };
-    let excluded: BTreeSet<_> = excluded.iter().filter_map(|path| absolute(path)).collect();
-    Some(WorkdirSource {
-        path: absolute(folder)?,
-        digest: listing.fingerprint(Path::new(RESULTS_FOLDER)),
-        excluded: excluded.into_iter().collect(),
-    })
 }
 
 async fn blocking<T: Send + 'static>(
@@ -180,48 +153,38 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?.map_err(refused)
 }
 
-fn shown(path: &Path) -> String {
+fn escape_path(path: &Path) -> String {
     path.to_string_lossy().escape_debug().to_string()
 }
 
-fn note_ignored(ignored: &[PathBuf]) {
-    if !ignored.is_empty() {
-        let names = ignored.iter().map(|path| shown(path)).collect::<Vec<_>>().join(", ");
-        output::note(format!(
-            "Left out as ignored, and large: {names}. Send what the job needs with --input \
-             NAME=PATH."
-        ));
-    }
-}
-
-/// What to call `path`, if it lies below `folder`.
+/// The name of `path` relative to `folder`, if it is inside it.
 fn name_inside(folder: &Path, path: &Path) -> Option<String> {
     let real = path.canonicalize().ok()?;
     let name = real.strip_prefix(folder.canonicalize().ok()?).ok()?;
-    (!name.as_os_str().is_empty()).then(|| shown(name))
+    (!name.as_os_str().is_empty()).then(|| escape_path(name))
 }
 
 async fn upload(session: &Session, listing: Listing, what: &str, root: &Path) -> Result<Bundle> {
     listing.notices.iter().for_each(output::note);
     for file in &listing.left_out {
-        let file = shown(&root.join(file));
+        let file = escape_path(&root.join(file));
         output::note(format!(
             "Left out {file}, which may hold secrets; pass its values with --env-file."
         ));
     }
-    let bar = progress::of_bytes(format!("Sending the {what}"), listing.bytes());
-    let watcher = Bar { bar: bar.clone(), read: AtomicU64::new(0) };
+    let bar = progress::byte_bar(format!("Sending the {what}"), listing.bytes());
+    let watcher = UploadBar { bar: bar.clone(), read: AtomicU64::new(0) };
     let uploaded = session.upload(listing, Arc::new(watcher)).await;
     bar.finish_and_clear();
     Ok(uploaded?)
 }
 
-struct Bar {
+struct UploadBar {
     bar: ProgressBar,
     read: AtomicU64,
 }
 
-impl UploadProgress for Bar {
+impl UploadProgress for UploadBar {
     fn read(&self, bytes: u64) {
         let read = self.read.fetch_add(bytes, Ordering::Relaxed) + bytes;
         self.bar.set_message(format!("({} read)", HumanBytes(read)));

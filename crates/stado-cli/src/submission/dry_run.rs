@@ -1,41 +1,30 @@
 //! `--dry-run`: what a submission would start, rent and wait for.
 
 use anyhow::Result;
-use serde::Serialize;
 use serde_json::json;
 use stado_client::Session;
 use stado_core::Money;
 use stado_model::{Placement, PlannedRental, Preview, RankedOffer};
 use stado_protocol::SubmitRequest;
 
-use super::prospect::{self, OfferRow};
+use super::offers;
 use crate::context::Context;
 use crate::output::{self, counted};
 
-/// Of the offers that come before one that is rented.
-const MOST_CAUSES: usize = 3;
-
-#[derive(Serialize)]
-struct Rental<'a> {
-    #[serde(flatten)]
-    offer: OfferRow<'a>,
-    machines: u32,
-    reason: String,
-}
+/// How many reasons are shown for skipping the offers before the chosen one.
+const MAX_SKIP_REASONS: usize = 3;
 
 /// Refuses what a submit would refuse. The request needs no working folder.
 pub async fn report(context: &Context, session: &Session, request: &SubmitRequest) -> Result<()> {
     session.query(async |api| api.check(request).await).await?;
     let preview = session.query(async |api| api.preview(request).await).await?;
     let jobs = u64::from(request.range.count());
-    let rental =
-        |(index, PlannedRental { prospect: offer, machines }): (usize, &'_ PlannedRental)| {
-            json!(Rental {
-                offer: offer.into(),
-                machines: *machines,
-                reason: reason(&preview, index)
-            })
-        };
+    let rental = |(index, rental): (usize, &PlannedRental)| {
+        let mut document = offers::to_json(&rental.prospect);
+        document["machines"] = rental.machines.into();
+        document["reason"] = reason(&preview, index).into();
+        document
+    };
     let document = json!({
         "dry_run": true,
         "placement": preview.placement,
@@ -47,21 +36,22 @@ pub async fn report(context: &Context, session: &Session, request: &SubmitReques
         "rent": Vec::from_iter(preview.rentals.iter().enumerate().map(rental)),
         "machines": machines(&preview),
         "usd_per_hour": hourly_total(&preview).map(Money::as_dollars),
-        "cheaper": preview.cheaper.as_ref().map(OfferRow::from),
+        "cheaper": preview.cheaper.as_ref().map(offers::to_json),
     });
-    context.output.report(&document, || {
-        let (count, need) = (counted(jobs as usize, "job"), &request.spec.need);
-        let mut parts = vec![format!("Of {count} needing {need}:\n{}", fates(&preview, jobs))];
+    context.report(&document, || {
+        let count = counted(jobs as usize, "job");
+        let need = &request.spec.need;
+        let mut parts = vec![format!("Of {count} needing {need}:\n{}", outcomes(&preview, jobs))];
         parts.extend(rentals(&preview));
         parts.extend(preview.cheaper.as_ref().map(cheaper));
         let shown = preview.rentals.iter().map(|it| &it.prospect).chain(&preview.cheaper);
-        parts.extend(Some(prospect::legend(shown).join("\n")).filter(|it| !it.is_empty()));
+        parts.extend(output::join(offers::legend(shown), "\n"));
         parts.push("This was a dry run: nothing is queued or rented.".to_owned());
         parts.join("\n\n")
     })
 }
 
-/// On the machines that would be rented, and on those that are booting already.
+/// The jobs that would start on newly rented machines, or on those that are already booting.
 fn after_boot(preview: &Preview, jobs: u64) -> u64 {
     jobs.saturating_sub(preview.jobs_starting_now + preview.jobs_waiting)
 }
@@ -70,7 +60,7 @@ fn machines(preview: &Preview) -> u32 {
     preview.rentals.iter().map(|it| it.machines).sum()
 }
 
-/// With what is billed beside them. None if a price is not known.
+/// The hourly price of all the rentals, with their disks and addresses. None if a price is unknown.
 fn hourly_total(preview: &Preview) -> Option<Money> {
     let price = |PlannedRental { prospect: it, machines }: &PlannedRental| {
         let each = it.offer.price?.saturating_add(it.beside);
@@ -79,33 +69,32 @@ fn hourly_total(preview: &Preview) -> Option<Money> {
     preview.rentals.iter().map(price).sum()
 }
 
-fn fates(preview: &Preview, jobs: u64) -> String {
-    let fates = [
+fn outcomes(preview: &Preview, jobs: u64) -> String {
+    let outcomes = [
         (preview.jobs_starting_now, "would start at once, on hosts and machines that you have"),
         (after_boot(preview, jobs), "would start when a machine has booted"),
         (preview.jobs_waiting, "would wait:"),
     ];
-    let fates = fates.iter().filter(|(count, _)| *count > 0);
-    let mut lines = Vec::from_iter(fates.map(|(count, fate)| format!("  {count} {fate}")));
-    // A paused queue holds up even the jobs that have a place.
+    let outcomes = outcomes.iter().filter(|(count, _)| *count > 0);
+    let mut lines = Vec::from_iter(outcomes.map(|(count, outcome)| format!("  {count} {outcome}")));
+    // A paused queue delays even the jobs that have a machine.
     let indent = if preview.jobs_waiting > 0 { "    " } else { "  but " };
     lines.extend(preview.waiting.iter().map(|reason| format!("{indent}{reason}")));
     lines.join("\n")
 }
 
 fn rentals(preview: &Preview) -> Option<String> {
-    let rows = preview.rentals.iter().enumerate().map(
-        |(index, PlannedRental { prospect: offer, machines })| {
-            [
-                machines.to_string(),
-                offer.provider.clone(),
-                prospect::kind(offer),
-                prospect::gpus(offer),
-                prospect::hourly(offer),
-                reason(preview, index),
-            ]
-        },
-    );
+    let rows = preview.rentals.iter().enumerate().map(|(index, rental)| {
+        let offer = &rental.prospect;
+        [
+            rental.machines.to_string(),
+            offer.provider.clone(),
+            offers::kind(offer),
+            offers::gpus(offer),
+            offers::hourly(offer),
+            reason(preview, index),
+        ]
+    });
     let table = output::table(["RENT", "PROVIDER", "TYPE", "GPUS", "HOURLY", "REASON"], rows);
     let is_estimate = preview.rentals.iter().any(|it| it.prospect.offer.price_date.is_some());
     let total = hourly_total(preview).map_or("an unknown price".to_owned(), |total| {
@@ -115,7 +104,7 @@ fn rentals(preview: &Preview) -> Option<String> {
     (!preview.rentals.is_empty()).then(|| format!("{table}\nIn all, {machines} at {total}."))
 }
 
-/// Why the `index`th rental is chosen, with what rules out the offers before it.
+/// Why the rental at `index` is chosen, and why the offers before it are skipped.
 fn reason(preview: &Preview, index: usize) -> String {
     let chosen = &preview.rentals[index].prospect;
     let rank = match (preview.placement, index) {
@@ -128,11 +117,11 @@ fn reason(preview: &Preview, index: usize) -> String {
     let is_other =
         |it: &&RankedOffer| (&it.provider, &it.offer) != (&chosen.provider, &chosen.offer);
     let mut causes = Vec::new();
-    // Offers without quota are most of a catalogue, and nobody expects them.
+    // Most offers in a catalogue have no quota, and the user does not expect those to be chosen.
     for offer in preview.offers.iter().take_while(is_other).filter(|it| it.quota_left.is_some()) {
         causes.extend(offer.passed_over.as_deref().filter(|cause| !causes.contains(cause)));
     }
-    causes.truncate(MOST_CAUSES);
+    causes.truncate(MAX_SKIP_REASONS);
     match (index, causes.as_slice()) {
         (0, []) => format!("{rank} among those with quota"),
         (0, causes) => format!("{rank} that can be had ({})", causes.join("; ")),
@@ -144,8 +133,8 @@ fn cheaper(offer: &RankedOffer) -> String {
     format!(
         "Cheaper for each job: {} {} ({}) at {} an hour. Add `--placement cheapest` to take it.",
         offer.provider,
-        prospect::kind(offer),
-        prospect::gpus(offer),
-        prospect::hourly(offer)
+        offers::kind(offer),
+        offers::gpus(offer),
+        offers::hourly(offer)
     )
 }

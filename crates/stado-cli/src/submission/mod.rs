@@ -1,11 +1,9 @@
-//! From flags and files to a request for jobs, and what that request would rent.
+//! Turns flags and files into a request for jobs, and shows what that request would rent.
 
-pub mod checkpoint;
+mod checkpoint;
 pub mod data;
 pub mod dry_run;
-pub mod env;
-pub mod prospect;
+pub mod offers;
 pub mod request;
 pub mod resources;
-pub mod secret;
-pub mod sweep;
+mod variables;

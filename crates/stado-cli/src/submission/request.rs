@@ -1,19 +1,21 @@
-//! Builds the request for a job's options, and uploads the files that it names.
+//! Builds the request for a job's options, uploads the files that it names, and submits it.
 
 use std::path::Path;
 
 use anyhow::Result;
 use stado_client::Session;
+use stado_content::table::PackedTable;
 use stado_content::{DEFAULT_MAX_WORKDIR, Discard};
-use stado_model::{Command, JobSpec};
-use stado_options::JobOptions;
-use stado_protocol::{SubmitRequest, random_key};
+use stado_model::{Command, JobSpec, Sweep};
+use stado_options::{JobOptions, TextFile, batch_file};
+use stado_protocol::{SubmitRequest, Submitted, random_key};
 
 use super::data::{Data, own_folders};
-use super::sweep::{self, Jobs};
-use super::{checkpoint, env, resources, secret};
+use super::{checkpoint, resources, variables};
 use crate::context::Context;
 use crate::failure::refused;
+use crate::jobs::unattended;
+use crate::output;
 
 /// The variables that make `python` mean the same in a local job as in the submitter's shell.
 const SEARCH_PATHS: [&str; 5] =
@@ -44,17 +46,27 @@ pub async fn prepare(
     }
     let checkpoint = options.checkpoint.map(|typed| checkpoint::folder(&typed, workdir.as_deref()));
     let checkpoint = checkpoint.transpose()?;
-    let (stored_secrets, own_secrets) = secret::read(&options.secret)?;
-    let Jobs { sweep, range, commands } = sweep::jobs(&options.sweep)?;
-    let (commands, first_command) = commands.unzip();
-    let env = env::read(context, &options.env, &data.env_files, |name| {
+    let (stored_secrets, own_secrets) = variables::secrets(&options.secret)?;
+    let batch_file = options.sweep.batch.as_deref().map(read_batch_file).transpose()?;
+    let (commands, first_command) = batch_file.unzip();
+    let sweep = Sweep {
+        commands: commands.as_ref().map(|packed| packed.table.clone()),
+        grid: options.sweep.grid.clone(),
+        array: options.sweep.array,
+        picks: None,
+    };
+    let (sweep, range) = match sweep.combinations().map_err(refused)? {
+        Some(range) => (sweep, range),
+        None => (Sweep::default(), options.sweep.array.unwrap_or_default()),
+    };
+    let env = variables::env(context, &options.env, &data.env_files, |name| {
         let is_in_grid = sweep.grid.iter().any(|axis| axis.name == name);
         is_in_grid || stored_secrets.contains_key(name) || own_secrets.0.contains_key(name)
     })?;
     let search_paths = SEARCH_PATHS.iter().filter_map(|name| {
         Some(((*name).to_owned(), context.environment.get(name).ok()??.to_owned()))
     });
-    // The first command of a batch file stands for all of them where the batch is listed.
+    // Listings show the first command of a batch file as the batch's command.
     let command = Command::of(first_command.map_or(options.command, |line| vec![line]));
     let spec = JobSpec {
         env,
@@ -89,7 +101,7 @@ pub async fn prepare(
     if options.dry_run {
         request.spec.need.data = data.estimate_disk(own_folders(context)).await?;
     }
-    if options.dry_run || (data.is_empty() && commands.is_none()) {
+    if options.dry_run || (data.workdir.is_none() && data.inputs.is_empty() && commands.is_none()) {
         return Ok(request);
     }
 
@@ -101,4 +113,28 @@ pub async fn prepare(
         session.write(async |api| api.put_table(&commands).await).await?;
     }
     Ok(request)
+}
+
+/// Returns the file's commands, and the first of them.
+fn read_batch_file(path: &Path) -> Result<(PackedTable, String)> {
+    let file = TextFile::read(path).map_err(refused)?;
+    let lines = batch_file::commands(&file).map_err(refused)?;
+    Ok((PackedTable::of_commands(&lines), lines.first().copied().unwrap_or_default().to_owned()))
+}
+
+pub async fn send(session: &Session, request: &SubmitRequest) -> Result<Submitted> {
+    let submitted = session.write(async |api| api.submit(request).await).await?;
+    submitted.warnings.iter().for_each(output::warn);
+    Ok(submitted)
+}
+
+/// Prints the new batch, for a command that does not follow it.
+pub async fn report(context: &Context, session: &Session, submitted: &Submitted) -> Result<()> {
+    let Submitted { batch, jobs, .. } = *submitted;
+    let follow = if jobs > 1 { format!("wait {batch}") } else { format!("logs {batch} --follow") };
+    let jobs = output::counted(jobs as usize, "job");
+    output::note(format!("Queued {jobs}. Follow with `stado {follow}`."));
+    context.report(submitted, || batch.to_string())?;
+    unattended::warn_of_sleep(context, session, batch).await;
+    Ok(())
 }

@@ -14,7 +14,7 @@ pub fn to_spec(options: ResourceOptions, context: &Context, command: Command) ->
     Ok(spec)
 }
 
-/// Refuses if no provider could be asked.
+/// Fails if no provider is enabled, or the named one is not.
 pub fn to_overrides(options: ResourceOptions, context: &Context) -> Result<Overrides> {
     let provider = match &options.provider {
         Some(name) if context.is_remote() => Some(context.registry.canonical(name)?),

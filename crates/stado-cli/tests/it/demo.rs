@@ -14,7 +14,7 @@ fn the_demo_survives_a_stock_out_and_a_lost_machine_and_leaves_nothing() {
         "the next cheapest, as sim-west is out of stock and sim-south is out of quota",
         "the budget of b1 ($2.00) pays for no more machines",
         "dies",
-        "is put back: instance gone",
+        "is requeued: instance gone",
     ] {
         assert_contains(&demo.stderr, line);
     }

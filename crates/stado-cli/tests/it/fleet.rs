@@ -304,7 +304,7 @@ fn removing_the_credential_of_a_vendor_names_the_machines_that_it_holds() {
     rig.submit("true");
     let (machine, role) = (rig.launched(0), rig.descriptor.credential_role());
     let removed = rig.stado.run(&["credentials", "item", "rm", "--role", &role]).success();
-    assert_contains(&removed.stderr, &format!("{} goes on billing", machine.name));
+    assert_contains(&removed.stderr, &format!("{} keeps billing", machine.name));
 }
 
 /// The simulated host shares this kernel, so its root stands for the coordinator's own account.

@@ -119,7 +119,7 @@ fn leave_a_job_half_done(stado: &mut Stado) {
     });
     stado.json(&["queue", "pause"]);
     kill_process(first_attempt.and_then(Pid::from_raw).unwrap(), Signal::USR1).unwrap();
-    wait_until("it is put back", || stado.json(&["status", "b2"])["counts"]["queued"] == 1);
+    wait_until("it is requeued", || stado.json(&["status", "b2"])["counts"]["queued"] == 1);
     stado.json(&["coordinator", "stop"]);
 }
 

@@ -1,4 +1,4 @@
-//! The browser's half of a sign-in.
+//! Opens a browser for an Azure sign-in, and receives its redirect on loopback.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 
 use crate::output;
 
-type Answer = BTreeMap<String, String>;
+type RedirectQuery = BTreeMap<String, String>;
 
 pub async fn sign_in(login: &Login) -> Result<Operator> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await;
@@ -23,14 +23,14 @@ pub async fn sign_in(login: &Login) -> Result<Operator> {
     let port = listener.local_addr()?.port();
     let visit = async |address: &str, state: &str| {
         open(address);
-        answer(listener, state.to_owned()).await
+        wait_for_redirect(listener, state.to_owned()).await
     };
     Ok(login.in_browser(port, visit).await?)
 }
 
-async fn answer(listener: TcpListener, state: String) -> Answer {
-    let (sender, mut answers) = mpsc::channel(1);
-    let page = async move |Query(query): Query<Answer>| {
+async fn wait_for_redirect(listener: TcpListener, state: String) -> RedirectQuery {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let page = async move |Query(query): Query<RedirectQuery>| {
         if query.get("state") != Some(&state) {
             return (StatusCode::BAD_REQUEST, "This is not the sign-in that Stado is waiting for.");
         }
@@ -38,15 +38,15 @@ async fn answer(listener: TcpListener, state: String) -> Answer {
         (StatusCode::OK, "Stado has Azure's answer. Close this page and return to the terminal.")
     };
     tokio::select! {
-        Some(answer) = answers.recv() => answer,
-        _ = axum::serve(listener, Router::new().route("/", get(page))) => Answer::new(),
+        Some(answer) = receiver.recv() => answer,
+        _ = axum::serve(listener, Router::new().route("/", get(page))) => RedirectQuery::new(),
     }
 }
 
 fn open(address: &str) {
     output::note(format!("Sign in with a browser on this host, at:\n{address}"));
-    let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-    let browser = std::env::var_os("BROWSER").unwrap_or(usual.into());
+    let default_browser = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let browser = std::env::var_os("BROWSER").unwrap_or(default_browser.into());
     let mut command = process::Command::new(&browser);
     command.arg(address).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     if let Err(error) = command.spawn() {

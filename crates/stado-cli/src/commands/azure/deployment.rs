@@ -1,3 +1,5 @@
+//! Signs in to Azure, and grants the roles that Stado needs there.
+
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
@@ -23,9 +25,10 @@ pub struct Deployment<'a> {
 }
 
 impl<'a> Deployment<'a> {
-    /// The fence comes before any credential is read.
-    pub fn admit(context: &'a Context) -> Result<Self> {
-        let (profile, id) = (context.profile()?, descriptor().id);
+    /// Checks the fence before any credential is read.
+    pub fn open(context: &'a Context) -> Result<Self> {
+        let profile = context.profile()?;
+        let id = descriptor().id;
         context.registry.admit(id, &profile.selection)?;
         let settings = profile.vendors.get(id).cloned().unwrap_or(Ok(Default::default()));
         let config = Config::of(&settings.map_err(ApiError::misconfigured)?)?;
@@ -46,18 +49,18 @@ impl<'a> Deployment<'a> {
         let client_id = arguments.client_id.as_deref().unwrap_or(PUBLIC_CLIENT_ID);
         let login = Login::new(&self.config.common, tenant, client_id)?;
         let operator = if arguments.device_code {
-            let show = |address: &str, code: &str| {
+            let describe = |address: &str, code: &str| {
                 output::note(format!("Open {address} and enter the code {code}."));
             };
-            login.by_device_code(show).await?
+            login.by_device_code(describe).await?
         } else {
             super::browser::sign_in(&login).await?
         };
-        self.keep(&operator)?;
+        self.store_sign_in(&operator)?;
         let [email, tenant] = ["login_email", "tenant_id"].map(|it| operator.item.expose(it));
         let document = json!({"item": ITEM, "login_email": email, "tenant_id": tenant});
         let who = if email.is_empty() { "an operator" } else { email };
-        self.context.output.report(&document, || {
+        self.context.report(&document, || {
             format!("Signed in as {who} in the tenant {tenant}, and stored {ITEM}.")
         })
     }
@@ -66,7 +69,7 @@ impl<'a> Deployment<'a> {
         let store = self.context.operator()?.credential_store();
         let item = store.read_item(ITEM, &ITEM_FIELDS).await?;
         let operator = Login::resume(&self.config.common, &item).await?;
-        self.keep(&operator)?;
+        self.store_sign_in(&operator)?;
 
         let coordinator = match arguments.principal {
             Some(id) => id,
@@ -83,22 +86,22 @@ impl<'a> Deployment<'a> {
         if is_complete || arguments.dry_run {
             let also = providers.map(|names| format!(", and {names} to register"));
             let summary = format!("{roles} to grant{}.", also.unwrap_or_default());
-            return self.context.output.report(&plan, || format!("{}\n{summary}", show(&plan)));
+            return self.context.report(&plan, || format!("{}\n{summary}", describe(&plan)));
         }
-        output::note(show(&plan));
+        output::note(describe(&plan));
         let also = providers.map(|names| format!(" and register {names}")).unwrap_or_default();
-        let (question, action) = (format!("Grant {roles}{also}?"), format!("grant {roles}{also}"));
-        input::confirm(arguments.yes, &question, &action).await?;
+        let what = format!("{roles}{also}");
+        input::confirm(arguments.yes, &format!("Grant {what}?"), &format!("grant {what}")).await?;
         repair.apply(&mut plan).await?;
         let granted = counted(count(&plan, AssignmentState::Granted), "role");
         let registered = namespaces(&plan, RegistrationState::Registered);
         let also = registered.map(|names| format!(" and registered {names}")).unwrap_or_default();
-        self.context.output.report(&plan, || {
+        self.context.report(&plan, || {
             format!("Granted {granted}{also}. The changes can take some minutes to apply.")
         })
     }
 
-    fn keep(&self, operator: &Operator) -> Result<()> {
+    fn store_sign_in(&self, operator: &Operator) -> Result<()> {
         let fields = ITEM_FIELDS.into_iter().map(|name| (name, operator.item.expose(name)));
         let fields: Value = fields.filter(|(_, value)| !value.is_empty()).collect();
         let role = Role::parse(ITEM, &self.context.registry)?;
@@ -115,14 +118,13 @@ fn count(plan: &Plan, state: AssignmentState) -> usize {
 /// The resource providers in this state, if there are any.
 fn namespaces(plan: &Plan, state: RegistrationState) -> Option<String> {
     let matching = plan.registrations.iter().filter(|registration| registration.state == state);
-    let names: Vec<_> = matching.map(|registration| registration.namespace).collect();
-    (!names.is_empty()).then(|| names.join(", "))
+    output::join(matching.map(|registration| registration.namespace.to_owned()), ", ")
 }
 
-fn show(plan: &Plan) -> String {
+fn describe(plan: &Plan) -> String {
     let rows = plan.assignments.iter().map(|it| {
         let holder = format!("{} {}", it.holder, it.principal_id);
-        [output::word(&it.state), it.role.into(), holder, it.scope(), it.purpose.into()]
+        [output::variant_name(&it.state), it.role.into(), holder, it.scope(), it.purpose.into()]
     });
     let mut lines = vec![output::table(["STATE", "ROLE", "HOLDER", "SCOPE", "EFFECT"], rows)];
     lines.extend(plan.deny_assignments.iter().flatten().map(|denial| {

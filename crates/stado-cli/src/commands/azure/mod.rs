@@ -1,4 +1,5 @@
-//! The arguments are in every build, so that one without Azure can name the feature to enable.
+//! `stado azure`. Every build has its arguments, so that a build without Azure can name the feature
+//! to enable.
 #![cfg_attr(not(feature = "azure"), allow(dead_code))]
 
 #[cfg(feature = "azure")]
@@ -40,7 +41,7 @@ pub struct RepairRbac {
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
-    /// The coordinator's object id [default: whom Stado calls Azure as on this host]
+    /// The coordinator's object id [default: the identity that Stado uses on this host]
     #[arg(long, value_name = "OBJECT_ID")]
     principal: Option<String>,
 }
@@ -53,7 +54,7 @@ impl Command {
 
     #[cfg(feature = "azure")]
     pub async fn run(self, context: &Context) -> Result<()> {
-        let deployment = deployment::Deployment::admit(context)?;
+        let deployment = deployment::Deployment::open(context)?;
         match self {
             Self::Login(arguments) => deployment.login(arguments).await,
             Self::RepairRbac(arguments) => deployment.repair_rbac(arguments).await,

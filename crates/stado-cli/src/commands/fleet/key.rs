@@ -1,3 +1,5 @@
+//! `stado fleet key`: manages the SSH keys of registered hosts.
+
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
@@ -5,9 +7,10 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use stado_client::Session;
 use stado_core::gpu_cloud::SshAddress;
+use stado_options::TextFile;
 use stado_protocol::{
-    HostKeyScanRequest, InitialLogin, KeyAction, KeyReport, KeySummary, ScannedHost,
-    format_address, parse_address,
+    HostKeyScanRequest, InitialLogin, KeyAction, KeyReport, ScannedHost, format_address,
+    parse_address,
 };
 
 use crate::context::Context;
@@ -25,12 +28,12 @@ pub enum Command {
     /// Add the host's key to an account's authorized_keys, making the key if there is none
     Install(Install),
     /// Log in with the host's key, and say what is wrong if that fails
-    Check(Known),
+    Check(KnownHost),
     /// Replace the host's key; the old one is removed once the new one works
-    Rotate(Known),
+    Rotate(KnownHost),
     /// List the fingerprints of our keys and of the hosts' own
     Ls,
-    /// Forget the keys of a host that is not registered
+    /// Delete the keys of a host that is not registered
     Rm {
         /// The host's name
         name: String,
@@ -47,7 +50,7 @@ pub struct Destination {
     /// Accept only the host key with this fingerprint, replacing any that is pinned
     #[arg(long, value_name = "SHA256:...")]
     host_key: Option<String>,
-    /// Accept the host key of a first contact without asking; never one that has changed
+    /// Accept a new host's key without asking; a changed key is never accepted
     #[arg(long, short)]
     yes: bool,
 }
@@ -65,7 +68,7 @@ pub struct Install {
 }
 
 #[derive(Args)]
-pub struct Known {
+pub struct KnownHost {
     /// The host's name
     name: String,
     /// Where to log in, if the host is not registered
@@ -75,8 +78,7 @@ pub struct Known {
 
 impl Command {
     pub async fn run(self, context: &Context, session: &Session) -> Result<()> {
-        let output = context.output;
-        let (key, text) = match self {
+        match self {
             Self::Generate { name } => {
                 let KeyReport { key, created, .. } =
                     run_action(session, &name, KeyAction::Generate).await?;
@@ -85,40 +87,35 @@ impl Command {
                         "{name} has this key already; `stado fleet key rotate {name}` replaces it."
                     ));
                 }
-                return output.report(&json!({"key": key, "created": created}), || {
-                    or_dash(key.public_key.as_ref())
-                });
+                let document = json!({"key": key, "created": created});
+                context.report(&document, || or_dash(key.public_key))
             }
-            Self::Install(install) => install.run(session).await?,
-            Self::Check(Known { name, address }) => {
+            Self::Install(install) => install.run(context, session).await,
+            Self::Check(KnownHost { name, address }) => {
                 let report = run_action(session, &name, KeyAction::Check { address }).await?;
                 let address = or_dash(report.address.as_ref().map(format_address));
-                (report.key, format!("The key of {name} logs in to {address}."))
+                let text = || format!("The key of {name} logs in to {address}.");
+                context.report(&json!({"key": report.key}), text)
             }
-            Self::Rotate(Known { name, address }) => {
-                let report = run_action(session, &name, KeyAction::Rotate { address }).await?;
-                (report.key, format!("Replaced the key of {name}."))
+            Self::Rotate(KnownHost { name, address }) => {
+                let key = run_action(session, &name, KeyAction::Rotate { address }).await?.key;
+                context.report(&json!({"key": key}), || format!("Replaced the key of {name}."))
             }
             Self::Ls => {
                 let list = session.operate(async |api| api.host_keys().await).await?;
                 let rows = list.keys.iter().map(|key| {
-                    [
-                        key.name.clone(),
-                        or_dash(key.fingerprint.as_ref()),
-                        or_dash(key.host_fingerprint.as_ref()),
-                    ]
+                    let fingerprints = [&key.fingerprint, &key.host_fingerprint];
+                    let [ours, hosts] = fingerprints.map(|it| or_dash(it.as_ref()));
+                    [key.name.clone(), ours, hosts]
                 });
-                return output
-                    .report(&list, || output::table(["HOST", "OUR KEY", "HOST KEY"], rows));
+                context.report(&list, || output::table(["HOST", "OUR KEY", "HOST KEY"], rows))
             }
             Self::Rm { name } => {
                 session.operate(async |api| api.remove_host_keys(&name).await).await?;
-                return output.report(&json!({"name": name, "removed": true}), || {
-                    format!("Removed the keys of {name}.")
-                });
+                let document = json!({"name": name, "removed": true});
+                context.report(&document, || format!("Removed the keys of {name}."))
             }
-        };
-        output.report(&json!({"key": key}), || text)
+        }
     }
 }
 
@@ -160,7 +157,7 @@ impl Destination {
 }
 
 impl Install {
-    async fn run(self, session: &Session) -> Result<(KeySummary, String)> {
+    async fn run(self, context: &Context, session: &Session) -> Result<()> {
         let name = &self.destination.name;
         let address = format_address(&self.destination.address);
         let given = self.given_login()?;
@@ -168,14 +165,18 @@ impl Install {
         run_action(session, name, KeyAction::GenerateAndPin { host: host.clone() }).await?;
         let login = match given {
             Some(login) => login,
-            None => InitialLogin::Password(ask_password(&address).await?),
+            None => {
+                let line = input::read_hidden(&format!("Password of {address}:")).await?;
+                InitialLogin::Password(line.ok_or_else(|| refused("no password was given"))?)
+            }
         };
         let report = run_action(session, name, KeyAction::Install { host, login }).await?;
         let next = format!("`stado fleet add {name} {address}` registers the host");
-        Ok((report.key, format!("The key of {name} is installed; {next}.")))
+        let text = || format!("The key of {name} is installed; {next}.");
+        context.report(&json!({"key": report.key}), text)
     }
 
-    /// None if the password is to be asked for.
+    /// The login from standard input, or None if the user must be asked for a password.
     fn given_login(&self) -> Result<Option<InitialLogin>> {
         if !self.identity_stdin && io::stdin().is_terminal() {
             return Ok(None);
@@ -186,10 +187,9 @@ impl Install {
                  --identity-stdin",
             ));
         }
-        let input = String::from_utf8(input::read_credential("the private key")?);
-        let input =
-            input.map_err(|_| refused("standard input is not UTF-8 text; save it as that"))?;
-        let input = input.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let input = input::read_credential("the private key")?;
+        let input = TextFile::decode("standard input".to_owned(), &input).map_err(refused)?.text;
+        let input = input.trim_end_matches('\n');
         if self.identity_stdin {
             let parsed = input.parse::<stado_tunnel::Key>();
             parsed.map_err(|error| refused(format!("standard input: {error}")))?;
@@ -200,9 +200,4 @@ impl Install {
         }
         Ok(Some(InitialLogin::Password(input.to_owned())))
     }
-}
-
-async fn ask_password(address: &str) -> Result<String> {
-    let line = input::read_unseen(&format!("Password of {address}:")).await?;
-    line.ok_or_else(|| refused("no password was given"))
 }

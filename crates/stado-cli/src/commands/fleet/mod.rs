@@ -1,3 +1,5 @@
+//! `stado fleet`: registers, lists, drains and removes the user's own hosts.
+
 mod key;
 
 use std::time::Duration;
@@ -5,11 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use stado_client::{ChangeWatcher, Session};
+use stado_client::Session;
 use stado_core::{format_duration, parse_duration};
-use stado_protocol::{
-    ApiError, ErrorCode, FleetRequest, Host, HostList, KeyAction, check_host_name,
-};
+use stado_protocol::{ApiError, ErrorCode, FleetRequest, Host, KeyAction};
 
 use self::key::Destination;
 use crate::context::Context;
@@ -21,7 +21,7 @@ pub enum Command {
     Add(Add),
     /// List the registered hosts
     Ls,
-    /// Give a host no new jobs; those that it runs go on
+    /// Give a host no new jobs; its running jobs continue
     Drain {
         /// The host's name
         name: String,
@@ -33,7 +33,7 @@ pub enum Command {
     Rm {
         /// The host's name
         name: String,
-        /// Stop the jobs that it runs, and put them back
+        /// Stop the jobs that it runs, and requeue them
         #[arg(long)]
         force: bool,
     },
@@ -60,8 +60,8 @@ impl Command {
         match self {
             Self::Add(add) => add.run(context, session).await,
             Self::Ls => {
-                let hosts = list(session).await?.hosts;
-                context.output.report(&json!({"hosts": hosts}), || {
+                let hosts = session.operate(async |api| api.hosts().await).await?.hosts;
+                context.report(&json!({"hosts": hosts}), || {
                     if hosts.is_empty() { "No registered hosts.".to_owned() } else { table(&hosts) }
                 })
             }
@@ -79,13 +79,13 @@ impl Add {
         let address = host.address.clone();
         key::run_action(session, name, KeyAction::CheckAndPin { host }).await?;
         change(session, name, FleetRequest::Add { address, owner_only: self.owner_only }).await?;
-        if let Some(refusal) = list(session).await?.refusal {
+        if let Some(refusal) = session.operate(async |api| api.hosts().await).await?.refusal {
             output::warn(format!(
                 "{name} gets no agent and no job until local is enabled: {refusal}"
             ));
         } else {
             output::note(format!("Registered {name}; waiting for its agent."));
-            tokio::time::timeout(self.timeout, wait_for_agent(session, name)).await.map_err(|_| {
+            tokio::time::timeout(self.timeout, session.wait_for_agent(name)).await.map_err(|_| {
                 let problem = format!(
                     "{name} is registered, but its agent has not called within {}; see boot.log \
                      under ~/.stado-agent on the host",
@@ -94,46 +94,31 @@ impl Add {
                 ApiError::new(ErrorCode::Timeout, problem)
             })??;
         }
-        let host = find(session, name).await?;
-        context.output.report(&json!({"host": host}), || table(std::slice::from_ref(&host)))
-    }
-}
-
-async fn wait_for_agent(session: &Session, name: &str) -> Result<()> {
-    let mut changes = ChangeWatcher::default();
-    loop {
-        session.next_change(&mut changes).await?;
-        let host = find(session, name).await?;
-        if host.connected {
-            return Ok(());
-        }
-        if let Some(error) = host.error {
-            let problem = format!("{name} is registered, but did not come up: {error}");
-            return Err(ApiError::new(ErrorCode::InfraDown, problem).into());
-        }
+        let host = session.host(name).await?;
+        context.report(&json!({"host": host}), || table(std::slice::from_ref(&host)))
     }
 }
 
 async fn drain(context: &Context, session: &Session, name: &str, draining: bool) -> Result<()> {
-    find(session, name).await?;
+    session.host(name).await?;
     change(session, name, FleetRequest::Drain { draining }).await?;
-    context.output.report(&json!({"name": name, "draining": draining}), || match draining {
-        true => format!("{name} gets no new jobs; those that it runs go on."),
+    context.report(&json!({"name": name, "draining": draining}), || match draining {
+        true => format!("{name} gets no new jobs; its running jobs continue."),
         false => format!("{name} takes jobs again."),
     })
 }
 
 async fn remove(context: &Context, session: &Session, name: &str, force: bool) -> Result<()> {
-    find(session, name).await?;
+    session.host(name).await?;
     change(session, name, FleetRequest::Remove { force }).await?;
     let left = session.operate(async |api| api.clean_up_host(name).await).await?;
     if let Some(error) = &left.agent_error {
         output::warn(format!("the agent on {name} may run until the host reboots: {error}"));
     }
-    context.output.report(&json!({"name": name, "removed": true, "left": left}), || {
+    context.report(&json!({"name": name, "removed": true, "left": left}), || {
         format!(
             "Removed {name}. Left on the host: the folder {}, and our line in \
-             ~/.ssh/authorized_keys.\n`stado fleet key rm {name}` forgets its keys here.",
+             ~/.ssh/authorized_keys.\n`stado fleet key rm {name}` deletes its keys here.",
             left.folder
         )
     })
@@ -143,35 +128,21 @@ async fn change(session: &Session, name: &str, request: FleetRequest) -> Result<
     Ok(session.write(async |api| api.change_fleet(name, &request).await).await?)
 }
 
-async fn list(session: &Session) -> Result<HostList> {
-    Ok(session.operate(async |api| api.hosts().await).await?)
-}
-
-async fn find(session: &Session, name: &str) -> Result<Host> {
-    check_host_name(name)?;
-    list(session).await?.hosts.into_iter().find(|host| host.name == name).ok_or_else(|| {
-        let problem = format!("no host is registered as `{name}`; see `stado fleet ls`");
-        ApiError::new(ErrorCode::NotFound, problem).into()
-    })
-}
-
 fn table(hosts: &[Host]) -> String {
     let rows = hosts.iter().map(|host| {
         let state = if host.connected { "connected" } else { "not connected" };
         let draining = if host.draining { ", draining" } else { "" };
-        let whose = if host.owner_only { ", owner only" } else { "" };
+        let access = if host.owner_only { ", owner only" } else { "" };
         let capacity = host.capacity.as_ref();
-        let gpus = capacity.map(|capacity| &capacity.gpus).filter(|gpus| !gpus.is_empty());
-        let kinds = gpus.map(|gpus| gpus.chunk_by(|a, b| a.name == b.name));
-        let kinds = kinds
-            .map(|kinds| Vec::from_iter(kinds.map(|k| format!("{} x {}", k.len(), k[0].name))));
+        let models = capacity.into_iter().flat_map(|it| it.gpus.chunk_by(|a, b| a.name == b.name));
+        let gpus = models.map(|gpus| format!("{} x {}", gpus.len(), gpus[0].name));
         [
             host.name.clone(),
             host.address.clone(),
-            format!("{state}{draining}{whose}"),
+            format!("{state}{draining}{access}"),
             or_dash(capacity.map(|capacity| capacity.cpus)),
             or_dash(capacity.map(|capacity| capacity.memory)),
-            or_dash(kinds.map(|kinds| kinds.join(", "))),
+            or_dash(output::join(gpus, ", ")),
             host.error.clone().unwrap_or_default(),
         ]
     });

@@ -1,3 +1,5 @@
+//! `stado quota`: shows and declares how many machines may run at once.
+
 mod request;
 
 use std::collections::BTreeSet;
@@ -5,11 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use stado_protocol::{QuotaChange, QuotaReport, QuotaRow, VendorLimit};
+use stado_protocol::{QuotaChange, QuotaReport, VendorLimit};
 
 use self::request::Request;
 use crate::context::Context;
-use crate::output::{self, or_unknown};
+use crate::{output, tables};
 
 #[derive(Args)]
 pub struct Command {
@@ -19,7 +21,7 @@ pub struct Command {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List each limit, how much of it is used, and the vendor's own where it tells (the default)
+    /// List each limit, how much of it is used, and the vendor's own limit if it reports one (the default)
     Show {
         /// Only this provider, which must be enabled, with its limits in its own terms
         #[arg(long)]
@@ -59,11 +61,8 @@ impl Command {
             }
             Action::Set { provider, accel, total, reserved } => {
                 let change = QuotaChange { provider, accel, total, reserved };
-                show(
-                    context,
-                    &session.operate(async |api| api.set_quota(&change).await).await?,
-                    false,
-                )?;
+                let report = session.operate(async |api| api.set_quota(&change).await).await?;
+                show(context, &report, false)?;
             }
             Action::Request(request) => request.run(context).await?,
             Action::Requests { provider } => {
@@ -82,29 +81,5 @@ fn show(context: &Context, report: &QuotaReport, in_detail: bool) -> Result<()> 
     };
     let limits = report.quotas.iter().flat_map(|row| &row.vendor_limits);
     let notes = String::from_iter(BTreeSet::from_iter(limits.filter_map(note)));
-    context.output.report(report, || table(&Vec::from_iter(&report.quotas)) + &notes)
-}
-
-pub fn table(quotas: &[&QuotaRow]) -> String {
-    if quotas.is_empty() {
-        return "No quota is declared. Declare some with `stado quota set PROVIDER ACCEL --total N`.".into();
-    }
-    let rows = quotas.iter().map(|row| {
-        [
-            row.provider.clone(),
-            row.accel.clone(),
-            or_unknown(row.total),
-            row.reserved.to_string(),
-            row.used.to_string(),
-            or_unknown(row.available),
-            row.vendor_limits.iter().map(brief).collect::<Vec<_>>().join(", "),
-        ]
-    });
-    let has_limits = quotas.iter().any(|row| !row.vendor_limits.is_empty());
-    let last = if has_limits { "VENDOR'S LIMIT" } else { "" };
-    output::table(["PROVIDER", "ACCEL", "TOTAL", "RESERVED", "USED", "AVAILABLE", last], rows)
-}
-
-fn brief(limit: &VendorLimit) -> String {
-    format!("{} {}", or_unknown(limit.machines), if limit.spot { "spot" } else { "on demand" })
+    context.report(report, || tables::quota(&Vec::from_iter(&report.quotas)) + &notes)
 }

@@ -1,3 +1,5 @@
+//! `stado quota request` and `requests`: asks a cloud for a higher limit, and lists the answers.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -16,7 +18,7 @@ pub struct Request {
     provider: String,
     /// Such as nvidia-l4, or l4 where that can mean only one
     accel: String,
-    /// How many such machines are to run at once, in all
+    /// The total number of such machines to allow at once
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(QuotaIncrease::MAX_MACHINES)))]
     to: u32,
     /// Raise the limit on preemptible machines
@@ -25,10 +27,10 @@ pub struct Request {
     /// The region, in place of the first configured one
     #[arg(long, alias = "region")]
     location: Option<String>,
-    /// What the machines are for, where the cloud asks
+    /// What the machines are for, if the cloud asks
     #[arg(long, value_name = "TEXT")]
     justification: Option<String>,
-    /// Whom the cloud is to write to, where it asks
+    /// A contact address, if the cloud asks
     #[arg(long, value_name = "ADDRESS")]
     email: Option<String>,
     /// Do not ask first
@@ -60,19 +62,19 @@ impl Request {
                 format!("{provider} refused the request {}: {}", request.id, request.words);
             return Err(refused(problem));
         }
-        context.output.report(&filed, || table(std::slice::from_ref(&filed)))
+        context.report(&filed, || table(std::slice::from_ref(&filed)))
     }
 }
 
 pub async fn list(context: &Context, provider: Option<&str>) -> Result<ExitCode> {
     let Partial { report: filed, error, .. } =
         context.session()?.operate(async |api| api.quota_requests(provider).await).await?;
-    context.output.report(&filed, || match (&*filed.requests, &*filed.errors) {
+    context.report(&filed, || match (&*filed.requests, &*filed.errors) {
         ([], []) => "No quota requests.".to_owned(),
         ([], _) => String::new(),
         (requests, _) => table(requests),
     })?;
-    for unreadable in filed.errors.iter().filter(|_| !context.output.json) {
+    for unreadable in filed.errors.iter().filter(|_| !context.json) {
         output::note(format!("error: {}", unreadable.error));
     }
     Ok(failure::exit_after(error.as_ref()))
@@ -86,7 +88,7 @@ fn table(filed: &[FiledRequest]) -> String {
             request.quota.clone(),
             request.location.clone(),
             or_dash(request.requested),
-            output::word(&request.state),
+            output::variant_name(&request.state),
             request.words.clone(),
         ]
     });

@@ -1,7 +1,7 @@
-//! `stado setup`: the questions, in order. What is asked and what is accepted is `stado_ops`'s.
+//! `stado setup`: asks the questions in order. `stado_ops` decides which answers are valid.
 
-mod asker;
 mod credential;
+mod prompter;
 mod settings;
 
 use std::path::PathBuf;
@@ -14,9 +14,9 @@ use stado_core::registry::LOCAL;
 use stado_core::{Offer, Stock};
 use stado_ops::{Enabled, Operator, Setup};
 
-use self::asker::{Asker, Prompt};
-use super::doctor;
+use self::prompter::{Prompt, Prompter};
 use crate::context::Context;
+use crate::diagnosis;
 use crate::failure::refused;
 use crate::output::{self, counted};
 
@@ -24,12 +24,12 @@ use crate::output::{self, counted};
 pub struct Command {
     /// A vendor, such as lambda, or local; asked for if left out
     provider: Option<String>,
-    /// Taken only to be refused, since clap's own refusal would print it.
+    /// Accepted only so that Stado can refuse it, because clap's own error would print it.
     #[arg(hide = true)]
     misplaced: Vec<String>,
     #[command(flatten)]
     answers: Answers,
-    /// Take what is proposed for every question that no flag answers, quota and budget included
+    /// Accept the default for every question that no flag answers, quota and budget included
     #[arg(long, short)]
     yes: bool,
 }
@@ -51,7 +51,7 @@ struct Answers {
     /// One of the vendor's settings, such as region=us-east-1 (repeatable)
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// The public key to give a vendor that wants one, or `new` for one that Stado makes
+    /// The public key for a vendor that needs one, or `new` for one that Stado makes
     #[arg(long, value_name = "FILE")]
     ssh_key: Option<String>,
     /// The accelerator to allow, such as a10
@@ -67,10 +67,13 @@ struct Answers {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
-        // Giving up drops the question that is open, which turns the terminal's echo back on.
+        // Ctrl-C drops the open question, which turns the terminal's echo back on.
         tokio::select! {
             biased;
-            _ = tokio::signal::ctrl_c() => Err(refused("setup was interrupted")),
+            _ = tokio::signal::ctrl_c() => {
+                output::note("");
+                Err(refused("setup was interrupted"))
+            }
             code = async { report(context, &self.enable(context).await?).await } => code,
         }
     }
@@ -82,8 +85,10 @@ impl Command {
                  can see; give a key with --credential-stdin or --credential-file",
             ));
         }
-        let (operator, asker, answers) = (context.operator()?, Asker::new(self.yes), &self.answers);
-        let id = self.choose_provider(&operator, &asker).await?;
+        let operator = context.operator()?;
+        let prompter = Prompter::new(self.yes);
+        let answers = &self.answers;
+        let id = self.choose_provider(operator, &prompter).await?;
         if id == LOCAL && *answers != Answers::default() {
             return Err(refused("local has no credential, settings or quota; leave the flags out"));
         } else if id == LOCAL {
@@ -96,49 +101,53 @@ impl Command {
             return Err(refused(format!("Stado rents nothing from {id}; leave out {flags}")));
         }
         settings::preset(&mut setup, answers)?;
-        credential::ask(&mut setup, &asker, answers).await?;
-        settings::ask(&mut setup, &asker, answers).await?;
+        credential::ask(&mut setup, &prompter, answers).await?;
+        settings::ask(&mut setup, &prompter, answers).await?;
         output::note(format_args!("\nChecking with {}...", setup.vendor().title));
         setup.check().await?;
         if setup.rents() {
-            ask_quota(&mut setup, &asker, answers).await?;
-            ask_budget(&mut setup, &asker, answers).await?;
+            ask_quota(&mut setup, &prompter, answers).await?;
+            ask_budget(&mut setup, &prompter, answers).await?;
         }
         Ok(setup.finish().await?)
     }
 
-    async fn choose_provider(&self, operator: &Operator, asker: &Asker) -> Result<&'static str> {
+    async fn choose_provider(
+        &self,
+        operator: &Operator,
+        prompter: &Prompter,
+    ) -> Result<&'static str> {
         let vendors = operator.registry.descriptors().filter(|it| it.boots != Boots::Never);
         let rows = vendors.map(|vendor| (vendor.id.to_owned(), vendor.title.to_owned()));
         let prompt = Prompt::new("Provider", "name it, as in `stado setup lambda`")
             .about("Where should jobs run?")
-            .listing(rows.chain([(LOCAL.to_owned(), "This host".to_owned())]));
-        asker.ask(&prompt, self.provider.as_deref(), |name| operator.may_enable(name)).await
+            .choices(rows.chain([(LOCAL.to_owned(), "This host".to_owned())]));
+        prompter.ask(&prompt, self.provider.as_deref(), |name| operator.may_enable(name)).await
     }
 }
 
-async fn ask_quota(setup: &mut Setup<'_>, asker: &Asker, answers: &Answers) -> Result<()> {
+async fn ask_quota(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) -> Result<()> {
     let rentable = setup.rentable();
     let prompt = Prompt::new("Accelerator", "add --accel NAME")
-        .about("Nothing is rented without quota. Which machines may be?")
-        .listing(rentable.iter().map(|offer| (offer.quota_key().to_owned(), describe(offer))))
-        .proposing(rentable.first().map(Offer::quota_key));
-    let accel = asker.ask(&prompt, answers.accel.as_deref(), |it| setup.accelerator(it)).await?;
+        .about("Nothing is rented without quota. Which machines may Stado rent?")
+        .choices(rentable.iter().map(|offer| (offer.quota_key().to_owned(), describe(offer))))
+        .default_value(rentable.first().map(Offer::quota_key));
+    let accel = prompter.ask(&prompt, answers.accel.as_deref(), |it| setup.accelerator(it)).await?;
 
     let declared = setup.declared(&accel).await?;
-    let usual = declared.total.unwrap_or_default().max(declared.reserved.saturating_add(1));
-    let prompt = Prompt::new("How many at once", "add --total N").proposing(Some(usual));
-    asker.ask(&prompt, answers.total.as_deref(), |it| setup.allow(&accel, declared, it)).await
+    let default = declared.total.unwrap_or_default().max(declared.reserved.saturating_add(1));
+    let prompt = Prompt::new("How many at once", "add --total N").default_value(Some(default));
+    prompter.ask(&prompt, answers.total.as_deref(), |it| setup.allow(&accel, declared, it)).await
 }
 
-async fn ask_budget(setup: &mut Setup<'_>, asker: &Asker, answers: &Answers) -> Result<()> {
-    if answers.daily_budget.is_none() && setup.budget().is_some() && !asker.has_person() {
+async fn ask_budget(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) -> Result<()> {
+    if answers.daily_budget.is_none() && setup.budget().is_some() && !prompter.is_interactive() {
         return Ok(());
     }
     let prompt = Prompt::new("Daily budget", "add --daily-budget DOLLARS")
         .about("The most to spend in any 24 hours, across all providers: dollars, or none.")
-        .proposing(Some(setup.proposed_budget()));
-    asker.ask(&prompt, answers.daily_budget.as_deref(), |typed| setup.set_budget(typed)).await
+        .default_value(Some(setup.proposed_budget()));
+    prompter.ask(&prompt, answers.daily_budget.as_deref(), |typed| setup.set_budget(typed)).await
 }
 
 fn describe(offer: &Offer) -> String {
@@ -158,16 +167,15 @@ fn describe(offer: &Offer) -> String {
 
 async fn report(context: &Context, enabled: &Enabled) -> Result<ExitCode> {
     let mut lines = vec![format!("\n{} is enabled.", enabled.provider)];
-    lines.extend(
-        enabled.settings.iter().filter_map(|it| Some(format!("  {} = {}", it.path, it.text()?))),
-    );
+    let settings = enabled.settings.iter();
+    lines.extend(settings.filter_map(|it| Some(format!("  {} = {}", it.path, it.text()?))));
     lines.extend(enabled.quota.iter().map(|quota| {
         format!("  quota: {} with {}", counted(quota.total as usize, "machine"), quota.accel)
     }));
     lines.extend(enabled.notes.iter().cloned());
     output::note(lines.join("\n") + "\n");
-    // A context of its own, since this one holds the profile as it was.
-    let code = doctor::Command::default().run(&Context::new(context.output)).await?;
+    // Use a new context, because this one has cached the old profile.
+    let code = diagnosis::run(&Context::new(context.json), None).await?;
     output::note(format_args!("\nNext:\n  {}", enabled.next));
     Ok(code)
 }

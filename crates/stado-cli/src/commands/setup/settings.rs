@@ -1,4 +1,4 @@
-//! The questions for a vendor's own settings.
+//! Asks for a vendor's own settings.
 
 use anyhow::Result;
 use stado_core::guide::SshKey;
@@ -6,7 +6,7 @@ use stado_ops::{KeySource, Question, Setup};
 use stado_protocol::ApiError;
 
 use super::Answers;
-use super::asker::{Asker, Prompt};
+use super::prompter::{Prompt, Prompter};
 use crate::failure::refused;
 use crate::input::typed_path;
 use crate::output;
@@ -14,14 +14,15 @@ use crate::output;
 const NEW_KEY: &str = "new";
 const NONE: &str = "none";
 
-/// Takes the `--set` flags, before anything is read or called.
+/// Applies the `--set` flags, before anything is read or called.
 pub fn preset(setup: &mut Setup<'_>, answers: &Answers) -> Result<()> {
     for pair in &answers.set {
         let (key, value) = (pair.split_once('='))
             .ok_or_else(|| refused("--set takes KEY=VALUE, as in --set region=us-east-1"))?;
         setup.preset(key, value)?;
     }
-    let (vendor, has_key_flag) = (setup.vendor(), answers.ssh_key.is_some());
+    let vendor = setup.vendor();
+    let has_key_flag = answers.ssh_key.is_some();
     match vendor.settings.iter().find(|it| it.ssh_key.is_some()).map(|it| setup.question(it)) {
         None if has_key_flag => {
             Err(refused(format!("{} wants no SSH key; leave --ssh-key out", vendor.id)))
@@ -33,28 +34,28 @@ pub fn preset(setup: &mut Setup<'_>, answers: &Answers) -> Result<()> {
     }
 }
 
-pub async fn ask(setup: &mut Setup<'_>, asker: &Asker, answers: &Answers) -> Result<()> {
+pub async fn ask(setup: &mut Setup<'_>, prompter: &Prompter, answers: &Answers) -> Result<()> {
     for setting in &setup.vendor().settings {
         let mut question = setup.question(setting);
         if let Some(flag) = answers.ssh_key.as_deref().filter(|_| setting.ssh_key.is_some()) {
             setup.use_key(&question, &key_source(flag))?;
             continue;
         }
-        // What is saved stands, unless somebody is there to say otherwise.
-        let stands = question.is_answered || !asker.has_person();
-        let given = question.current.clone().filter(|_| stands);
-        let is_proposed = asker.takes_proposals() && setting.proposal.is_some();
-        if !(given.is_some() || setting.required || is_proposed || asker.has_person()) {
+        // A saved value is kept, unless the user is there to change it.
+        let keeps_current = question.is_answered || !prompter.is_interactive();
+        let given = question.current.clone().filter(|_| keeps_current);
+        let is_proposed = prompter.accepts_defaults && setting.proposal.is_some();
+        if !(given.is_some() || setting.required || is_proposed || prompter.is_interactive()) {
             continue;
         }
         setup.list_choices(&mut question).await?.into_iter().for_each(output::warn);
         match given {
             Some(value) => setup.answer(&question, &value)?,
-            None if setting.ssh_key.is_some() => ask_key(setup, asker, &question).await?,
+            None if setting.ssh_key.is_some() => ask_key(setup, prompter, &question).await?,
             None if question.is_worth_asking() => {
                 let flag = format!("add --set {}=VALUE", setting.key);
                 let prompt = prompt_for(&question, &flag, question.proposal(), Vec::new());
-                asker.ask(&prompt, None, |typed| setup.answer(&question, typed)).await?;
+                prompter.ask(&prompt, None, |typed| setup.answer(&question, typed)).await?;
             }
             None => {}
         }
@@ -62,8 +63,9 @@ pub async fn ask(setup: &mut Setup<'_>, asker: &Asker, answers: &Answers) -> Res
     Ok(())
 }
 
-async fn ask_key(setup: &mut Setup<'_>, asker: &Asker, question: &Question) -> Result<()> {
-    let (setting, mut rows) = (question.setting, Vec::new());
+async fn ask_key(setup: &mut Setup<'_>, prompter: &Prompter, question: &Question) -> Result<()> {
+    let setting = question.setting;
+    let mut rows = Vec::new();
     if let KeySource::File(file) = setup.usual_key() {
         rows.push((file.display().to_string(), "your own key".to_owned()));
     }
@@ -72,10 +74,10 @@ async fn ask_key(setup: &mut Setup<'_>, asker: &Asker, question: &Question) -> R
     let flag = format!("add --ssh-key FILE, --ssh-key new or --set {}=VALUE", setting.key);
     let prompt =
         prompt_for(question, &flag, question.current.as_deref().or(first.as_deref()), rows);
-    asker.ask(&prompt, None, |typed| answer_key(setup, question, typed)).await
+    prompter.ask(&prompt, None, |typed| answer_key(setup, question, typed)).await
 }
 
-/// A name, an id or a key's own line is the setting's value. Anything else says where a key is.
+/// A name, an id or a public key line is the setting's value. Anything else says where a key is.
 fn answer_key(setup: &mut Setup<'_>, question: &Question, typed: &str) -> Result<(), ApiError> {
     let source = key_source(typed);
     let is_value = match question.setting.ssh_key {
@@ -91,7 +93,7 @@ fn key_source(typed: &str) -> KeySource {
     if is_new { KeySource::Made } else { KeySource::File(typed_path(typed)) }
 }
 
-/// `rows` come before what the vendor lists.
+/// `rows` are listed before the vendor's own choices.
 fn prompt_for(
     question: &Question,
     flag: &str,
@@ -101,6 +103,6 @@ fn prompt_for(
     let listed = question.listed().iter().map(|it| (it.value.clone(), it.label.clone()));
     Prompt::new(&question.path, flag)
         .about(question.setting.meaning)
-        .listing(rows.into_iter().chain(listed))
-        .proposing(proposal.or((!question.setting.required).then_some(NONE)))
+        .choices(rows.into_iter().chain(listed))
+        .default_value(proposal.or((!question.setting.required).then_some(NONE)))
 }

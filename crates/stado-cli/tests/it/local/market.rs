@@ -67,7 +67,7 @@ fn a_listing_has_safe_terms_and_status_shows_only_the_sums_earned() {
 
     vast.set_rentals(1);
     let again = stado.run(&["market", "list", "--price", "0.40"]);
-    assert_contains(&again.stderr, "would let 1 rental go on for longer; add --yes");
+    assert_contains(&again.stderr, "would let 1 rental run for longer; add --yes");
     assert_eq!(vast.listing().unwrap(), terms);
     market(&stado, &["unlist"]);
     assert_eq!(vast.listing(), None);

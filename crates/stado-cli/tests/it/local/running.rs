@@ -126,6 +126,6 @@ fn a_run_that_cannot_print_says_that_its_job_goes_on() {
     let mut run = stado.command(&["run", "--", &format!("echo more; {}", gate(&stado))]);
     let run = run.stdin(Stdio::null()).stdout(File::create("/dev/full").unwrap()).output().unwrap();
     assert_eq!(run.status.code(), Some(1));
-    assert_contains(&String::from_utf8_lossy(&run.stderr), "goes on until `stado cancel b1`");
+    assert_contains(&String::from_utf8_lossy(&run.stderr), "continues until `stado cancel b1`");
     assert_eq!(job(&stado, "b1")["state"], "running");
 }

@@ -48,7 +48,7 @@ fn the_job_of_a_stopped_machine_is_put_back_with_the_clouds_word() {
         let stopped = rig.machine(0).instance().id.clone();
         rig.vendor.stop(&stopped);
         let word = if rig.descriptor.id == "gcp" { "TERMINATED" } else { "stopped" };
-        wait_until("the job is put back", || run.stderr().contains("attempt 1 was lost"));
+        wait_until("the job is requeued", || run.stderr().contains("attempt 1 was lost"));
         assert_contains(&run.stderr(), &format!("instance gone (lifecycle={word})"));
         wait_until("it is deleted", || !rig.billed().contains(&stopped));
     });

@@ -77,7 +77,7 @@ fn leaving_says_what_goes_on_billing_and_which_machines_can_end_themselves() {
         let price = rig.stado.json(&["status"])["machines"][0]["usd_per_hour"].as_f64().unwrap();
         rig.stado.json(&["queue", "pause"]);
         let said = rig.stado.run(&["submit", "--vram", "24", "--", "true"]).success().stderr;
-        assert_contains(&said, &format!("1 machine would go on billing ${price:.2} an hour"));
+        assert_contains(&said, &format!("1 machine would keep billing ${price:.2} an hour"));
         assert_contains(&said, &format!("at {}, ${price:.2} an hour: {end}", rig.descriptor.id));
     }
 }

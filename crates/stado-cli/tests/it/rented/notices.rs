@@ -82,7 +82,7 @@ fn a_spot_machine_hands_its_job_on_when_notice_is_given_and_no_other_machine_ask
     assert!(script.len() < 4096, "{}", script.len());
     rig.stado.json(&["queue", "pause"]);
     notice.store(true, Ordering::Relaxed);
-    wait_until("it is put back", || rig.job("b2")["state"] == "queued");
+    wait_until("it is requeued", || rig.job("b2")["state"] == "queued");
     notice.store(false, Ordering::Relaxed);
     assert_eq!(rig.job("b2")["reason"], "the vendor gave notice of preemption");
     rig.vendor.preempt(&spot.instance().id);

@@ -1,21 +1,22 @@
-//! `--env` and `--env-file`. No message quotes a value, or text that may be one.
+//! Reads `--env`, `--env-file` and `--secret`. They are parsed here and not by clap, so that no
+//! error prints a value that was given by mistake.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use stado_config::{CredentialStore, is_credential_variable};
+use stado_model::{Secret, SecretValues};
 use stado_options::{TextFile, env_file};
 use stado_protocol::link::AGENT_VARIABLES;
 
-use super::secret;
 use crate::context::Context;
 use crate::failure::refused;
 use crate::output;
 
 /// A flag wins over the files, and a later file over an earlier one. `is_taken` says whether
 /// another flag, such as `--secret`, gives a name.
-pub fn read(
+pub fn env(
     context: &Context,
     flags: &[String],
     files: &[PathBuf],
@@ -59,7 +60,50 @@ fn from_this_shell(name: &str) -> Result<String> {
         refused(format!(
             "--env: the variable {} is not set to any text; export it and give its name without a \
              $, or write NAME=VALUE",
-            secret::safe_to_show(name)
+            safe_to_show(name)
         ))
     })
+}
+
+/// Returns the secrets that come from the store, and those from this process's environment.
+pub fn secrets(flags: &[String]) -> Result<(BTreeMap<String, Secret>, SecretValues)> {
+    let mut stored = BTreeMap::new();
+    let mut own = SecretValues::default();
+    for flag in flags {
+        let (name, field) = flag.split_once('=').map_or((&**flag, None), |(a, b)| (a, Some(b)));
+        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let field = field.map(str::parse).transpose();
+        let (true, Ok(field)) = (is_name, field) else {
+            return Err(refused(
+                "--secret takes a variable's name, as in --secret HF_TOKEN, or a name and a stored \
+                 field, as in --secret HF_TOKEN=huggingface#token; never a value",
+            ));
+        };
+        if stored.contains_key(name) || own.0.contains_key(name) {
+            return Err(refused(format!("--secret names {name} twice; keep one")));
+        }
+        if let Some(field) = field {
+            stored.insert(name.to_owned(), Secret::Stored(field));
+        } else {
+            own.0.insert(name.to_owned(), secret_value(name)?);
+        }
+    }
+    Ok((stored, own))
+}
+
+fn secret_value(name: &str) -> Result<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty()).ok_or_else(|| {
+        refused(format!(
+            "--secret: the variable {} is not set to any text; export it, and give its name \
+             without a $",
+            safe_to_show(name)
+        ))
+    })
+}
+
+/// How to refer to an unset variable. After `--secret $TOKEN`, the name is really a value.
+fn safe_to_show(name: &str) -> &str {
+    let is_value = std::env::vars_os().any(|(_, value)| value == name);
+    if is_value || name != name.to_uppercase() { "that it names" } else { name }
 }

@@ -1,7 +1,7 @@
 //! The hidden file in which a results folder records whose files it holds.
 //!
 //! It has one JSON value on each line and is only appended to. So an interrupted fetch leaves it
-//! true, and two fetches need no lock.
+//! valid, and two fetches need no lock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, OpenOptions};
@@ -15,12 +15,12 @@ pub const FILE: &str = ".stado-fetched";
 
 #[derive(Default)]
 pub struct Record {
-    /// None for one that is kept only in memory.
+    /// None if the record is kept only in memory.
     path: Option<PathBuf>,
     pub owner: Option<Owner>,
-    /// By the job's number in the first batch.
+    /// The entries, keyed by the job's number in the first batch.
     pub jobs: BTreeMap<u32, Entry>,
-    /// The hashes of each `index.csv` that was written, by which an edited one is recognized.
+    /// The hash of each `index.csv` that Stado wrote, which shows whether the user has edited it.
     pub indexes: BTreeSet<String>,
     unsaved: Vec<u8>,
 }
@@ -36,10 +36,10 @@ pub struct Owner {
 pub struct Entry {
     pub number: u32,
     pub id: JobId,
-    /// Whether it ran to an end, or its files were fetched.
+    /// Whether the job ran to its end, or its files were fetched.
     pub has_results: bool,
     pub row: Vec<String>,
-    /// None if none were fetched.
+    /// None if no files were fetched.
     pub files: Option<Files>,
 }
 
@@ -48,14 +48,14 @@ pub struct Entry {
 #[serde(rename_all = "snake_case")]
 pub enum Files {
     Only(BTreeSet<String>),
-    /// For a fetch that has not finished.
+    /// Used while a fetch is unfinished.
     AllExcept(BTreeSet<String>),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Line {
-    /// Another owner voids the lines before it.
+    /// A new owner invalidates the lines before it.
     Owner(Owner),
     Job(Entry),
     Index(String),
@@ -73,10 +73,6 @@ impl Files {
 impl Record {
     pub fn empty(dir: &Path) -> Self {
         Self { path: Some(dir.join(FILE)), ..Self::default() }
-    }
-
-    pub fn detached() -> Self {
-        Self::default()
     }
 
     pub fn load(dir: &Path) -> io::Result<Self> {
@@ -97,7 +93,7 @@ impl Record {
         Ok(record)
     }
 
-    /// It reaches the disk with the next [`save`](Self::save).
+    /// The line is written by the next [`save`](Self::save).
     pub fn add(&mut self, line: Line) -> io::Result<()> {
         let is_known = match &line {
             Line::Owner(owner) => self.owner == Some(*owner),

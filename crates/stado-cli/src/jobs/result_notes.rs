@@ -1,4 +1,4 @@
-//! What is said about results once jobs have ended: what was left behind, and where the bytes are.
+//! Describes the results of ended jobs: which files were left behind, and which are largest.
 
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -12,7 +12,8 @@ use crate::output;
 const MAX_PATHS: usize = 20;
 const MAX_WARNINGS: usize = 10;
 
-/// Of the first `limit` jobs, or of all. The results themselves matter more, so this cannot fail.
+/// Reads the notes of the first `limit` jobs, or of all. An error is only a warning, because the
+/// results matter more.
 pub async fn read(session: &Session, target: Target, limit: Option<u32>) -> ResultNotes {
     let notes = session.read(async |api| api.result_notes(target, limit).await).await;
     notes.unwrap_or_else(|error| {
@@ -26,7 +27,8 @@ pub fn text(target: Target, notes: &ResultNotes) -> Option<String> {
     let mut lines = Vec::new();
     let (listed, unlisted) = notes.left_behind.split_at(notes.left_behind.len().min(MAX_PATHS));
     for note in listed {
-        let (path, bytes) = (note.path.escape_debug(), HumanBytes(note.bytes));
+        let path = note.path.escape_debug();
+        let bytes = HumanBytes(note.bytes);
         let in_all = if note.group.job_count > 1 { " in all" } else { "" };
         let jobs = names(&note.group);
         lines.push(format!("{jobs} left behind {path} ({bytes}{in_all}): {}", note.reason));
@@ -48,10 +50,10 @@ pub fn text(target: Target, notes: &ResultNotes) -> Option<String> {
             notes.unchecked_jobs
         ));
     }
-    (!lines.is_empty()).then(|| lines.join("\n"))
+    output::join(lines, "\n")
 }
 
-/// For large results whose transfer was not shown while it lasted.
+/// Describes large results whose transfer was not shown at the time.
 pub fn largest(notes: &ResultNotes) -> Option<String> {
     let largest = notes.largest.as_ref()?;
     Some(format!(
@@ -62,7 +64,7 @@ pub fn largest(notes: &ResultNotes) -> Option<String> {
     ))
 }
 
-/// Adds the fields that have something to say.
+/// Adds the fields that are not empty.
 pub fn add_to(document: &mut Value, notes: &ResultNotes) {
     if !notes.left_behind.is_empty() || notes.more_left_behind > 0 {
         document["left_behind"] = json!(notes.left_behind);

@@ -1,4 +1,4 @@
-//! The simulated vendors.
+//! The demo's simulated vendors.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -8,12 +8,12 @@ use stado_core::{Accelerator, Descriptor, Metering, Money, Offer, Size};
 use stado_sim::{Operation, SimProvider, SystemClock, Vendor};
 
 pub(crate) const VRAM: Size = Size::gib(24);
-/// It keeps three machines for as long as a budget must be able to, and not a fourth.
+/// The budget allows three machines at once, but not a fourth.
 pub(crate) const BUDGET: Money = Money::cents(200);
 const MINUTE: Duration = Duration::from_mins(1);
 const HOUR: Duration = Duration::from_hours(1);
 
-/// The one that the ladder would take first is the dearest, and the lowest price is for whole hours.
+/// The first on the ladder is the most expensive, and the lowest price is billed by the whole hour.
 static VENDORS: LazyLock<[Descriptor; 4]> = LazyLock::new(|| {
     [
         descriptor("sim-east", "nvidia-l40s", 48, 100, MINUTE),
@@ -23,7 +23,7 @@ static VENDORS: LazyLock<[Descriptor; 4]> = LazyLock::new(|| {
     ]
 });
 
-/// A vendor of one type of machine, at so many `cents` an hour.
+/// A vendor with one machine type that costs `cents` an hour.
 fn descriptor(
     id: &'static str,
     gpu: &str,
@@ -40,43 +40,31 @@ fn descriptor(
     descriptor
 }
 
-pub(crate) struct Scene {
-    /// In the order of `providers`.
-    pub stalls: [Stall; 4],
-}
-
-/// One vendor, and what the operator has declared for it.
-pub(crate) struct Stall {
+/// One vendor, and the quota that is declared for it.
+pub(crate) struct Listing {
     pub descriptor: &'static Descriptor,
     pub vendor: Vendor,
     pub quota: u32,
 }
 
-impl Scene {
-    /// The cheapest vendor has quota for more machines than it has in stock.
-    pub fn new() -> Self {
-        let [east, north, south, west] = &*VENDORS;
-        let west = Stall::new(west, 2);
-        west.vendor.set_stock("standard", 1);
-        Self { stalls: [Stall::new(east, 2), Stall::new(north, 1), Stall::new(south, 1), west] }
-    }
-
-    pub fn registry(&self) -> Registry {
-        let mut registry = Registry::default();
-        for Stall { descriptor, vendor, .. } in &self.stalls {
-            let provider = SimProvider::new(descriptor, vendor, "");
-            registry.add(descriptor, move |_, _| Ok(Provider::new(provider.clone())));
-        }
-        registry
-    }
-
-    /// The dearest vendor, so that the budget can pay for another of the same.
-    pub fn unlucky(&self) -> &Stall {
-        &self.stalls[0]
-    }
+/// In the order of the `providers` setting. The cheapest vendor has less stock than quota.
+pub(crate) fn listings() -> [Listing; 4] {
+    let [east, north, south, west] = &*VENDORS;
+    let west = Listing::new(west, 2);
+    west.vendor.set_stock("standard", 1);
+    [Listing::new(east, 2), Listing::new(north, 1), Listing::new(south, 1), west]
 }
 
-impl Stall {
+pub(crate) fn registry(listings: &[Listing]) -> Registry {
+    let mut registry = Registry::default();
+    for Listing { descriptor, vendor, .. } in listings {
+        let provider = SimProvider::new(descriptor, vendor, "");
+        registry.add(descriptor, move |_, _| Ok(Provider::new(provider.clone())));
+    }
+    registry
+}
+
+impl Listing {
     fn new(descriptor: &'static Descriptor, quota: u32) -> Self {
         let vendor = Vendor::new(descriptor.offers.clone(), SystemClock);
         // A vendor without credential fields is called with an empty key.
@@ -96,10 +84,8 @@ impl Stall {
     }
 
     pub fn lose(&self, name: &str) {
-        self.vendor
-            .machines()
-            .iter()
-            .filter(|m| m.name == name)
-            .for_each(|m| self.vendor.lose(&m.id));
+        for machine in self.vendor.machines().iter().filter(|machine| machine.name == name) {
+            self.vendor.lose(&machine.id);
+        }
     }
 }

@@ -1,14 +1,13 @@
-//! Making the folder that results go to.
+//! Creates the folder that results go to.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
 use stado_protocol::BatchStatus;
 
-use crate::failure::refused;
+use super::report::{FolderRefusal, Result, cannot};
 
-const DEFAULT_ROOT: &str = "stado-results";
+pub const DEFAULT_ROOT: &str = "stado-results";
 
 /// The folders that were made for results. Dropping it removes those that are still empty.
 pub struct NewFolders(Vec<PathBuf>);
@@ -18,9 +17,7 @@ impl NewFolders {
         let is_missing = |folder: &&Path| *folder != Path::new("") && !folder.exists();
         let made = Self(dir.ancestors().take_while(is_missing).map(Path::to_owned).collect());
         let is_writable = fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir));
-        is_writable.map_err(|error| {
-            refused(format!("cannot make the folder {}: {error}; name another", dir.display()))
-        })?;
+        is_writable.map_err(|error| FolderRefusal::CannotCreate(dir.into(), error))?;
         Ok(made)
     }
 
@@ -37,23 +34,24 @@ impl Drop for NewFolders {
     }
 }
 
-/// `stado-results/<batch>`. It ignores itself, so that one job's results are not sent with the next.
+/// `stado-results/<batch>`. The root has a .gitignore, so that results are not sent with later
+/// jobs.
 pub fn default_folder(batch: &BatchStatus) -> Result<PathBuf> {
     let root = Path::new(DEFAULT_ROOT);
-    let cannot_make = || format!("cannot make {DEFAULT_ROOT}");
-    fs::create_dir_all(root).with_context(cannot_make)?;
+    let cannot_make = cannot("make", root);
+    fs::create_dir_all(root).map_err(&cannot_make)?;
     let rules = root.join(".gitignore");
     if !rules.exists() {
-        fs::write(rules, "*\n").with_context(cannot_make)?;
+        fs::write(rules, "*\n").map_err(&cannot_make)?;
     }
-    // Another home's batch of the same number may have been here before, so a file beside each
-    // folder says when its batch was submitted.
+    // Batch numbers repeat across homes, so a file beside each folder records when its batch was
+    // submitted.
     let stamp = batch.submitted_at.to_string();
     let mut name = batch.id.to_string();
     for number in 2_u64.. {
         let stamp_file = root.join(format!(".{name}.submitted"));
         if !root.join(&name).exists() {
-            fs::write(stamp_file, &stamp).with_context(cannot_make)?;
+            fs::write(stamp_file, &stamp).map_err(&cannot_make)?;
             break;
         }
         if fs::read_to_string(stamp_file).is_ok_and(|found| found == stamp) {

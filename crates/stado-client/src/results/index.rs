@@ -7,8 +7,8 @@ use stado_model::JobId;
 use stado_protocol::{BatchStatus, JobStatus};
 
 pub const FILE: &str = "index.csv";
-const BEFORE: [&str; 2] = ["id", "index"];
-const AFTER: [&str; 9] = [
+const LEADING_COLUMNS: [&str; 2] = ["id", "index"];
+const TRAILING_COLUMNS: [&str; 9] = [
     "command",
     "state",
     "exit_code",
@@ -26,11 +26,11 @@ pub struct SavedRow {
     cells: BTreeMap<String, String>,
 }
 
-/// The cells of a job, less the last, which names its folder.
+/// The cells of a job, except for the last column, which names its folder.
 pub fn row(batch: &BatchStatus, job: &JobStatus) -> Vec<String> {
-    let before: [_; BEFORE.len()] = [job.id.to_string(), job.index.to_string()];
+    let before: [_; LEADING_COLUMNS.len()] = [job.id.to_string(), job.index.to_string()];
     let values = batch.parameters.iter().map(|name| or_empty(job.parameters.get(name)));
-    let after: [_; AFTER.len() - 1] = [
+    let after: [_; TRAILING_COLUMNS.len() - 1] = [
         job.command.as_ref().unwrap_or(&batch.command).clone(),
         job.state.word().to_owned(),
         or_empty(job.exit_code),
@@ -50,15 +50,15 @@ pub fn render<'a>(
 ) -> csv::Result<Vec<u8>> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     let names = batch.parameters.iter().map(|name| column_of(name));
-    let before = BEFORE.map(str::to_owned).into_iter();
-    csv.write_record(before.chain(names).chain(AFTER.map(str::to_owned)))?;
+    let before = LEADING_COLUMNS.map(str::to_owned).into_iter();
+    csv.write_record(before.chain(names).chain(TRAILING_COLUMNS.map(str::to_owned)))?;
     for (cells, folder) in rows {
-        csv.write_record(cells.iter().cloned().chain([or_empty(folder)]).map(as_data))?;
+        csv.write_record(cells.iter().cloned().chain([or_empty(folder)]).map(escape_formula))?;
     }
     csv.into_inner().map_err(|error| error.into_error().into())
 }
 
-/// Reads an index, also as a spreadsheet saves it. None if it is some other file.
+/// Parses an index, even one that a spreadsheet has saved. None if it is some other file.
 pub fn parse(bytes: &[u8]) -> Option<Vec<SavedRow>> {
     let text = String::from_utf8_lossy(bytes);
     let text = text.trim_start_matches('\u{feff}');
@@ -86,13 +86,13 @@ impl SavedRow {
         self.cells.get("folder")?.parse().ok()
     }
 
-    /// Whether it has the command and the parameters of `job`. Another home has the same ids.
+    /// Whether the row has the command and parameters of `job`. Ids alone repeat across homes.
     pub fn describes(&self, batch: &BatchStatus, job: &JobStatus) -> bool {
-        let holds = |column: &str, value: &str| {
+        let has_value = |column: &str, value: &str| {
             self.cells.get(column).is_some_and(|cell| is_same_value(cell, value))
         };
-        holds("command", job.command.as_ref().unwrap_or(&batch.command))
-            && job.parameters.iter().all(|(name, value)| holds(&column_of(name), value))
+        has_value("command", job.command.as_ref().unwrap_or(&batch.command))
+            && job.parameters.iter().all(|(name, value)| has_value(&column_of(name), value))
     }
 }
 
@@ -104,7 +104,7 @@ fn is_same_value(cell: &str, value: &str) -> bool {
 }
 
 fn column_of(parameter: &str) -> String {
-    let is_taken = BEFORE.contains(&parameter) || AFTER.contains(&parameter);
+    let is_taken = LEADING_COLUMNS.contains(&parameter) || TRAILING_COLUMNS.contains(&parameter);
     if is_taken { format!("grid.{parameter}") } else { parameter.to_owned() }
 }
 
@@ -112,7 +112,7 @@ fn or_empty(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
 
-/// Of all its attempts, as its cost is.
+/// The running time of all the job's attempts, to match its cost.
 fn seconds(job: &JobStatus) -> Option<f64> {
     let times = job.history.iter().map(|attempt| {
         let end = attempt.ended_at.unwrap_or_else(Timestamp::now);
@@ -122,7 +122,7 @@ fn seconds(job: &JobStatus) -> Option<f64> {
 }
 
 /// An apostrophe keeps a spreadsheet from taking the cell for a formula.
-fn as_data(cell: String) -> String {
+fn escape_formula(cell: String) -> String {
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']);
     let is_number = cell.parse::<f64>().is_ok_and(f64::is_finite);
     if (is_formula && !is_number) || cell.starts_with(['\t', '\r']) {
@@ -137,10 +137,10 @@ mod tests {
     #[test]
     fn a_formula_is_marked_as_text_and_a_number_is_not() {
         for cell in ["=1+1", "+A1", "-1+2", "@SUM(A1)", " =1", "\t1", "-inf", "--amp"] {
-            assert_eq!(super::as_data(cell.to_owned()), format!("'{cell}"));
+            assert_eq!(super::escape_formula(cell.to_owned()), format!("'{cell}"));
         }
         for cell in ["-1", "+2.5", "1e-3", "-1E+3", "a=b", ""] {
-            assert_eq!(super::as_data(cell.to_owned()), cell);
+            assert_eq!(super::escape_formula(cell.to_owned()), cell);
         }
     }
 }

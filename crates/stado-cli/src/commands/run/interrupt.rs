@@ -1,0 +1,160 @@
+//! Handles signals during `run` by cancelling or detaching, and releases_machines machines under `--rm`.
+
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+use stado_client::Session;
+use stado_model::{BatchId, MachineId, Target};
+use stado_protocol::ReleaseRequest;
+use tokio::time::sleep;
+
+use crate::context::Context;
+use crate::jobs::{describe, unattended};
+use crate::signals::{Signals, StopSignal};
+use crate::{input, output};
+
+/// How long a job gets to stop and deliver its results before its machine is released. A CI runner
+/// kills this process within ten seconds of its first signal, and the vendor needs most of that.
+const RELEASE_DELAY: Duration = Duration::from_secs(2);
+
+pub struct InterruptHandler<'a> {
+    context: &'a Context,
+    session: &'a Session,
+    batch: BatchId,
+    /// `--rm`.
+    releases_machines: bool,
+    pub cancelled_by: Option<StopSignal>,
+    /// Whether the cancel came from something that will not wait, such as a CI runner.
+    is_urgent: bool,
+}
+
+#[derive(PartialEq)]
+enum Choice {
+    Cancel,
+    CancelUrgently,
+    Detach,
+}
+
+impl<'a> InterruptHandler<'a> {
+    pub fn new(
+        context: &'a Context,
+        session: &'a Session,
+        batch: BatchId,
+        releases_machines: bool,
+    ) -> Self {
+        Self { context, session, batch, releases_machines, cancelled_by: None, is_urgent: false }
+    }
+
+    /// Waits for the next signal. Meanwhile, after an urgent cancel, it releases the machines.
+    pub async fn next_signal(&self, signals: &mut Signals) -> StopSignal {
+        let release_if_urgent = async {
+            if self.releases_machines && self.is_urgent {
+                sleep(RELEASE_DELAY).await;
+                if let Err(error) = self.request_release().await {
+                    output::warn(format!("cannot release the machines of {}: {error}", self.batch));
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            signal = signals.next() => signal,
+            never = release_if_urgent => never,
+        }
+    }
+
+    /// Cancels or detaches. Returns the exit code if `run` should exit now.
+    pub async fn handle(
+        &mut self,
+        signal: StopSignal,
+        signals: &mut Signals,
+        mut note: impl FnMut(String),
+    ) -> Result<Option<ExitCode>> {
+        let batch = self.batch;
+        let is_second = self.cancelled_by.is_some();
+        let choice = if is_second { Choice::Detach } else { self.choose(signal, signals).await };
+        if choice != Choice::Detach {
+            self.session.write(async |api| api.cancel(Target::Batch(batch)).await).await?;
+            note(format!("Cancelling {batch}."));
+            self.cancelled_by = Some(signal);
+            self.is_urgent = choice == Choice::CancelUrgently;
+            return Ok(None);
+        }
+        if self.releases_machines && self.is_urgent {
+            self.request_release().await?;
+        }
+        let state = if is_second { "is being cancelled" } else { "continues" };
+        note(format!("Detached; {batch} {state}. See `stado status {batch}`."));
+        unattended::warn_of_sleep(self.context, self.session, batch).await;
+        self.context.report(&json!({"batch": batch, "detached": true}), String::new)?;
+        Ok(Some(signal.exit_code().into()))
+    }
+
+    /// Runs `fetch` for a batch that has ended. Under `--rm` it releases the machines meanwhile,
+    /// and returns once the vendor has confirmed. One signal ends the fetch, and a second ends the
+    /// wait.
+    pub async fn release_during<T>(
+        &mut self,
+        fetch: impl Future<Output = Result<T>>,
+        signals: &mut Signals,
+    ) -> Result<Result<T, StopSignal>> {
+        let machines =
+            if self.releases_machines { self.request_release().await } else { Ok(Vec::new()) };
+        let mut signal_count = usize::from(self.cancelled_by.is_some());
+        let fetched = tokio::select! {
+            fetched = fetch => fetched.map(Ok),
+            signal = signals.next() => {
+                signal_count += 1;
+                Ok(Err(signal))
+            }
+        };
+        let machines = machines?;
+        let mut confirmed =
+            pin!(self.session.wait_for_release(&machines, describe::note_pending_release));
+        while self.releases_machines && signal_count < 2 {
+            let signal = tokio::select! {
+                confirmed = &mut confirmed => return confirmed.map_err(Into::into).and(fetched),
+                signal = signals.next() => signal,
+            };
+            signal_count += 1;
+            if signal_count == 2 {
+                return Ok(Err(signal));
+            }
+            self.cancelled_by = Some(signal);
+        }
+        fetched
+    }
+
+    async fn request_release(&self) -> Result<Vec<MachineId>> {
+        let request = ReleaseRequest { left_by: Some(self.batch), ..ReleaseRequest::default() };
+        Ok(self.session.write(async |api| api.release(&request).await).await?.machines)
+    }
+
+    /// Without a terminal, an interrupt cancels, because nobody is there to stop the bill later.
+    async fn choose(&self, signal: StopSignal, signals: &mut Signals) -> Choice {
+        if signal == StopSignal::Terminate {
+            return Choice::CancelUrgently;
+        }
+        let question = format!("\nCancel {}, or detach and leave it running? [C/d]", self.batch);
+        // Ask again after any other answer. "No" must not select the default, which ends the job.
+        let answer = async {
+            loop {
+                match input::ask(&question).await.as_deref() {
+                    None => return Choice::CancelUrgently,
+                    Some("" | "c" | "cancel") => return Choice::Cancel,
+                    Some("d" | "detach") => return Choice::Detach,
+                    Some(_) => {}
+                }
+            }
+        };
+        tokio::select! {
+            choice = answer => choice,
+            next = signals.next() => {
+                output::note("");
+                if next == StopSignal::Terminate { Choice::CancelUrgently } else { Choice::Cancel }
+            }
+        }
+    }
+}

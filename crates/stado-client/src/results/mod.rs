@@ -1,0 +1,174 @@
+//! Fetches the results of jobs into a folder.
+
+mod archives;
+mod claim;
+mod folder;
+mod index;
+mod location;
+mod record;
+mod report;
+mod unpack;
+
+use std::path::{Path, PathBuf};
+
+use stado_core::Size;
+use stado_model::{AttemptId, Target};
+use stado_protocol::{BatchStatus, JobStatus, Status};
+
+use self::archives::Archive;
+pub use self::archives::{Content, checkpoint_path};
+pub use self::claim::{check_free, holds_results_of};
+use self::folder::ResultsFolder;
+pub use self::location::{DEFAULT_ROOT, NewFolders};
+use self::report::Result;
+pub use self::report::{FetchError, FetchEvent, FolderRefusal, NewerResults, Notice};
+use crate::session::Session;
+
+/// A fetch continues after a job fails, but this many failures probably have a common cause.
+const MAX_FAILURES: usize = 10;
+
+pub struct Fetch<'a> {
+    pub session: &'a Session,
+    pub target: Target,
+    pub status: &'a Status,
+    pub content: Content,
+    /// The maximum unpacked size of one archive.
+    pub limit: Option<Size>,
+    pub on_event: &'a dyn Fn(FetchEvent),
+}
+
+pub struct Fetched {
+    pub dir: PathBuf,
+    pub files: u64,
+    pub index: Option<PathBuf>,
+}
+
+pub fn batch_of(status: &Status) -> Result<&BatchStatus> {
+    status.batches.first().ok_or(FetchError::NoBatch)
+}
+
+/// Whether there is a file to fetch or an index to write.
+pub fn has_results(status: &Status) -> Result<bool> {
+    let batch = batch_of(status)?;
+    let has_files = |job| {
+        !archives::of_job(batch, job, Content::Results).is_empty()
+            || archives::missing_checkpoint(job, Content::Results).is_some()
+    };
+    Ok(batch.lineage.is_sweep || status.jobs.iter().any(has_files))
+}
+
+impl Fetch<'_> {
+    /// Unpacks the jobs' files into `dir` or the default folder, and lists a sweep's jobs there.
+    pub async fn save_in(&self, dir: Option<&Path>) -> Result<Fetched> {
+        let batch = batch_of(self.status)?;
+        // The default folder is the batch's, so one job of a sweep goes to its own subfolder.
+        let is_whole_batch = dir.is_none() || matches!(self.target, Target::Batch(_));
+        let dir = match dir {
+            Some(dir) => dir.to_owned(),
+            None => location::default_folder(batch)?,
+        };
+        let has_subfolders = is_whole_batch && batch.lineage.is_sweep;
+        let (root, record) = self.claim(&dir, has_subfolders).await?;
+        let mut folder =
+            ResultsFolder { dir: root, record, batch, fetch: self, replaced: Vec::new() };
+        let new_folders = NewFolders::make(&folder.dir)?;
+
+        let mut skipped = Vec::new();
+        let mut plan = Vec::new();
+        for job in &self.status.jobs {
+            let mut archives = archives::of_job(batch, job, self.content);
+            if self.content == Content::Results && folder::has_run(job) {
+                archives.splice(0..0, archives::of_earlier_runs(self.session, job).await?);
+            }
+            match folder.preferred_run(job, !archives.is_empty()) {
+                Some(other) if other.batch > batch.id => skipped.push((job.id, other)),
+                Some(_) => {}
+                None => plan.push((job, archives)),
+            }
+        }
+        if let [(job, rerun), others @ ..] = &skipped[..] {
+            let newer =
+                NewerResults { dir: dir.clone(), job: *job, rerun: *rerun, others: others.len() };
+            if skipped.len() == self.status.jobs.len() {
+                return Err(FolderRefusal::HoldsNewerResults(newer).into());
+            }
+            self.notify(Notice::Skipped(newer));
+        }
+
+        let bytes = plan.iter().flat_map(|(_, archives)| archives).map(Archive::bytes).sum();
+        (self.on_event)(FetchEvent::DownloadStarted(bytes));
+        let mut files = 0;
+        let mut failures = Vec::new();
+        for (job, archives) in plan {
+            match self.fetch_job(&mut folder, job, archives).await {
+                Ok(count) => files += count,
+                Err(error) => {
+                    let is_outage = error.api_error().is_some_and(|it| it.retryable);
+                    failures.push(FetchError::Job(job.id, error.into()));
+                    if is_outage || failures.len() == MAX_FAILURES {
+                        break;
+                    }
+                }
+            }
+        }
+        (self.on_event)(FetchEvent::DownloadEnded);
+        let last_failure = failures.pop();
+        for failure in failures {
+            (self.on_event)(FetchEvent::Warning(failure));
+        }
+        match last_failure {
+            Some(failure) if files == 0 => Err(failure),
+            Some(failure) => folder.close().and(Err(failure)),
+            None => {
+                let index = folder.close()?;
+                new_folders.keep();
+                Ok(Fetched { dir, files, index })
+            }
+        }
+    }
+
+    fn notify(&self, notice: Notice) {
+        (self.on_event)(FetchEvent::Notice(notice));
+    }
+
+    /// Returns the number of files.
+    async fn fetch_job(
+        &self,
+        folder: &mut ResultsFolder<'_>,
+        job: &JobStatus,
+        archives: Vec<Archive>,
+    ) -> Result<u64> {
+        let mut files = 0;
+        if archives.is_empty() {
+            folder.add_row(job)?;
+        } else {
+            let mut downloads = Vec::new();
+            for archive in archives {
+                let is_inherited =
+                    matches!(archive, Archive::Outputs { attempt, .. } if attempt.job != job.id);
+                match self.download(job.id, archive, &folder.dir).await {
+                    Ok(download) => downloads.push(download),
+                    // The outputs of an earlier batch may have expired.
+                    Err(error) if is_inherited => {
+                        let error = FetchError::EarlierRun(job.id, error.into());
+                        (self.on_event)(FetchEvent::Warning(error));
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+            let job_folder = folder.begin(job)?;
+            let limit = self.limit.unwrap_or(stado_content::DEFAULT_MAX_OUTPUTS);
+            let last = AttemptId { job: job.id, number: job.attempts };
+            let root = folder.dir.clone();
+            let dir = job_folder.path.clone();
+            // Unpacking runs on another thread, so that signals are still handled.
+            let unpack = move || unpack::unpack(downloads, last, &root, &dir, limit);
+            let (count, notices) =
+                tokio::task::spawn_blocking(unpack).await.map_err(std::io::Error::from)??;
+            files = count;
+            notices.into_iter().for_each(|notice| self.notify(notice));
+            folder.end(job, job_folder)?;
+        }
+        archives::missing_checkpoint(job, self.content).map_or(Ok(files), Err)
+    }
+}
