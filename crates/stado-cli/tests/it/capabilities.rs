@@ -1,3 +1,5 @@
+//! `stado capabilities`.
+
 use serde_json::{Value, json};
 
 use crate::support::{Stado, assert_contains};
@@ -48,7 +50,7 @@ fn the_catalog_has_every_family_and_the_active_selections_and_creates_nothing() 
 }
 
 #[test]
-fn support_is_what_this_build_does() {
+fn capabilities_match_what_this_build_supports() {
     let stado = Stado::new();
     for (family, support, providers) in [
         ("compute", "partial", json!(["arkane"])),

@@ -105,7 +105,7 @@ fn a_file_that_is_not_json_is_never_overwritten() {
 }
 
 #[test]
-fn a_profile_of_a_later_version_is_refused_untouched_before_its_keys_are_looked_at() {
+fn a_newer_profile_version_is_refused_before_its_keys_are_checked() {
     let stado = Stado::new();
     stado.write_profile(r#"{"a_new_section": {"key": 1}, "providers": ["local"], "version": 2}"#);
     for command in [
@@ -129,10 +129,10 @@ fn a_profile_of_a_later_version_is_refused_untouched_before_its_keys_are_looked_
 }
 
 #[test]
-fn a_vault_of_a_later_version_is_refused_untouched_before_setup_asks_for_more() {
+fn a_newer_vault_version_is_refused_before_setup_asks_questions() {
     let stado = Stado::new();
-    let (put, key) =
-        ("credentials item put --role cloud-lambda --type api-key", r#"{"api_key": "k"}"#);
+    let put = "credentials item put --role cloud-lambda --type api-key";
+    let key = r#"{"api_key": "k"}"#;
     let words = |command: &'static str| Vec::from_iter(command.split(' '));
     stado.run_with_input(&words(put), key).success();
     let identity = fs::read_to_string(stado.home().join("vault.key")).unwrap();

@@ -1,3 +1,5 @@
+//! What all commands have in common: errors, exit codes, escaping, and the generated references.
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -64,7 +66,7 @@ fn a_table_shows_control_characters_escaped() {
 }
 
 #[test]
-fn an_unrelated_variable_need_not_be_text() {
+fn an_unrelated_non_utf8_variable_is_ignored() {
     let mut stado = Stado::new();
     stado.env("LEGACY", OsStr::from_bytes(b"\xff"));
     stado.run(&["config", "validate"]).success();
@@ -94,7 +96,7 @@ fn the_command_reference_needs_no_home_and_leaves_out_what_is_hidden() {
 }
 
 #[test]
-fn completions_need_no_profile_and_offer_what_is_not_hidden() {
+fn completions_need_no_profile_and_omit_hidden_commands() {
     let mut stado = Stado::new();
     stado.env("WC_PROVIDERS", "no-such-vendor");
     for shell in ["bash", "zsh", "Fish", "elvish", "powershell"] {

@@ -1,3 +1,5 @@
+//! `stado credentials`, with the built-in store and the env store.
+
 use serde_json::json;
 
 use crate::support::{Stado, assert_contains};
@@ -32,8 +34,9 @@ fn an_item_is_stored_listed_and_removed_without_its_value_showing() {
 }
 
 #[test]
-fn a_refused_put_changes_nothing_and_repeats_no_value() {
-    let (fresh, used) = (Stado::new(), Stado::new());
+fn a_refused_put_changes_nothing_and_prints_no_value() {
+    let fresh = Stado::new();
+    let used = Stado::new();
     used.run_with_input(&put("cloud-lambda"), KEY).success();
     let lambda = |more: &[&'static str]| [&put("cloud-lambda"), more].concat();
     let huge = " ".repeat(2 << 20);
@@ -59,7 +62,7 @@ fn a_refused_put_changes_nothing_and_repeats_no_value() {
 }
 
 #[test]
-fn without_its_key_the_vault_is_left_as_it_is() {
+fn a_vault_without_its_key_is_not_modified() {
     let stado = Stado::new();
     stado.run_with_input(&put("cloud-lambda"), KEY).success();
     std::fs::remove_file(stado.home().join("vault.key")).unwrap();
@@ -69,7 +72,7 @@ fn without_its_key_the_vault_is_left_as_it_is() {
 }
 
 #[test]
-fn the_env_store_is_listed_but_changed_by_hand() {
+fn the_env_store_can_be_listed_but_not_changed() {
     let mut stado = Stado::new();
     stado.run_with_input(&put("cloud-lambda"), KEY).success();
     stado.env("STADO_CREDENTIALS_STORE", "env");
@@ -83,7 +86,7 @@ fn the_env_store_is_listed_but_changed_by_hand() {
 }
 
 #[test]
-fn json_as_people_save_it_reads_like_clean_or_is_refused_with_the_place_and_the_cause() {
+fn credential_json_accepts_editor_variations_and_locates_errors() {
     let mut stado = Stado::new();
     let lists = json!({"roles": ["hf"], "secret_fields": ["hf#token"]});
     stado.write_profile(&json!({"providers": "local", "agent": {"skarbiec": lists}}).to_string());

@@ -7,19 +7,20 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 use stado_tunnel::Key;
 
-use crate::rented::rig::{HELD_JOB, Rig, let_go};
+use crate::rented::fixture::{BLOCKED_JOB, Fixture, unblock_job};
 use crate::support::{Finished, Stado, assert_contains, wait_until};
 
 const AUTHORIZED_KEYS: &str = "/home/owner/.ssh/authorized_keys";
 
-/// A home that has `local` enabled and runs nothing itself, and a host that it has yet to meet.
-struct Site {
+/// A home that has `local` enabled but runs no jobs itself, and a host that it has not contacted
+/// yet.
+struct FleetFixture {
     stado: Stado,
     host: Machine,
     address: String,
 }
 
-impl Site {
+impl FleetFixture {
     fn new(network: &Network) -> Self {
         let mut offers = stado_lambda::descriptor().offers.iter();
         let offer = offers.find(|offer| offer.quota_key() == "nvidia-a10").unwrap();
@@ -70,13 +71,13 @@ impl Site {
         });
     }
 
-    fn runs_anything_of_ours(&self) -> bool {
+    fn has_stado_processes(&self) -> bool {
         let commands = self.host.run("cat /proc/[0-9]*/cmdline | tr '\\0' ' '").unwrap_or_default();
         commands.contains("stado")
     }
 }
 
-impl Drop for Site {
+impl Drop for FleetFixture {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = fs::read_to_string(self.stado.home().join("coordinator.log"));
@@ -93,7 +94,7 @@ fn assert_fails(finished: &Finished, part: &str) {
 }
 
 #[test]
-fn a_key_is_made_once_and_shown_only_by_its_public_half() {
+fn a_key_is_generated_once_and_only_its_public_half_is_shown() {
     let stado = Stado::new();
     let line = stado.run(&["fleet", "key", "generate", "box"]).success().stdout;
     assert!(line.starts_with("ssh-ed25519 ") && line.ends_with(" stado-box\n"), "{line}");
@@ -115,7 +116,7 @@ fn a_key_is_made_once_and_shown_only_by_its_public_half() {
 }
 
 #[test]
-fn what_cannot_work_says_what_to_run_and_changes_nothing() {
+fn a_refused_fleet_command_names_the_fix_and_changes_nothing() {
     let stado = Stado::new();
     for (command, part) in [
         ("add box me@127.0.0.1:1", "`stado fleet key install box me@127.0.0.1:1`"),
@@ -154,48 +155,50 @@ fn the_env_store_is_read_and_names_the_variable_that_it_cannot_change() {
 
 #[test]
 #[ignore = "needs root, unshare, ip and sshd"]
-fn a_key_is_installed_only_on_a_trusted_host_and_no_rotation_locks_us_out() {
+fn a_key_is_installed_only_on_a_trusted_host_and_rotation_keeps_access() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let mut site = Site::new(&network);
-    site.stado.json(&["config", "unset", "providers"]);
-    let (fingerprint, password) = (site.fingerprint(), format!("{}\r\n", Machine::PASSWORD));
+    let mut fleet = FleetFixture::new(&network);
+    fleet.stado.json(&["config", "unset", "providers"]);
+    let fingerprint = fleet.fingerprint();
+    let password = format!("{}\r\n", Machine::PASSWORD);
 
-    // The caller's own key would open the account, and its line has no end.
+    // The caller's own key would log in to the account, and its line has no final line break.
     let personal = Key::from_seed(&[2; 32]);
-    let planted = site.stado.working_folder().join(".ssh");
+    let planted = fleet.stado.working_folder().join(".ssh");
     fs::create_dir(&planted).unwrap();
     fs::write(planted.join("id_ed25519"), personal.expose().unwrap()).unwrap();
-    let host_key = site.host.read("/etc/ssh/ssh_host_ed25519_key.pub").unwrap();
-    fs::write(planted.join("known_hosts"), format!("{} {host_key}", site.host.address())).unwrap();
-    site.stado.env("HOME", site.stado.working_folder());
+    let host_key = fleet.host.read("/etc/ssh/ssh_host_ed25519_key.pub").unwrap();
+    fs::write(planted.join("known_hosts"), format!("{} {host_key}", fleet.host.address())).unwrap();
+    fleet.stado.env("HOME", fleet.stado.working_folder());
     let theirs = personal.public();
-    let plant =
+    let add_machine =
         format!("mkdir ~owner/.ssh; printf '{theirs}' >{AUTHORIZED_KEYS}; chown -R owner ~owner");
-    site.host.run(&plant).unwrap();
+    fleet.host.run(&add_machine).unwrap();
 
-    assert_fails(&site.install(&["--password-stdin"], &password), &fingerprint);
+    assert_fails(&fleet.install(&["--password-stdin"], &password), &fingerprint);
     let other = ["--password-stdin", "--yes", "--host-key", &personal.fingerprint()];
-    assert_fails(&site.install(&other, &password), "nothing was sent");
-    assert!(!site.host.read("/var/log/sshd.log").unwrap().contains("password"));
-    assert_eq!(site.key(), Value::Null);
+    assert_fails(&fleet.install(&other, &password), "nothing was sent");
+    assert!(!fleet.host.read("/var/log/sshd.log").unwrap().contains("password"));
+    assert_eq!(fleet.key(), Value::Null);
 
     assert_fails(
-        &site.install(&["--password-stdin", "--yes"], "wrong"),
+        &fleet.install(&["--password-stdin", "--yes"], "wrong"),
         "check the user and the password",
     );
-    assert_eq!(site.key()["host_fingerprint"], fingerprint);
-    assert_fails(&site.add(&[]), "run `stado fleet key install box");
-    site.install(&["--password-stdin"], &password).success();
-    site.install(&["--identity-stdin"], &personal.expose().unwrap()).success();
-    let line = || site.key()["public_key"].as_str().unwrap().to_owned();
-    assert_eq!(site.host.read(AUTHORIZED_KEYS).unwrap(), format!("{theirs}\n{}\n", line()));
+    assert_eq!(fleet.key()["host_fingerprint"], fingerprint);
+    assert_fails(&fleet.add(&[]), "run `stado fleet key install box");
+    fleet.install(&["--password-stdin"], &password).success();
+    fleet.install(&["--identity-stdin"], &personal.expose().unwrap()).success();
+    let line = || fleet.key()["public_key"].as_str().unwrap().to_owned();
+    assert_eq!(fleet.host.read(AUTHORIZED_KEYS).unwrap(), format!("{theirs}\n{}\n", line()));
 
-    assert_contains(&site.add(&[]).success().stderr, "until local is enabled");
-    assert_fails(&site.stado.run(&["fleet", "key", "rm", "box"]), "`stado fleet rm box`");
+    assert_contains(&fleet.add(&[]).success().stderr, "until local is enabled");
+    assert_fails(&fleet.stado.run(&["fleet", "key", "rm", "box"]), "`stado fleet rm box`");
 
     // First the file cannot be written, and then the server does not read it.
-    let (old, rotate) = (line(), ["fleet", "key", "rotate", "box"]);
-    site.host.run(&format!("sed -i '2s/^/no-X11-forwarding /' {AUTHORIZED_KEYS}")).unwrap();
+    let old = line();
+    let rotate = ["fleet", "key", "rotate", "box"];
+    fleet.host.run(&format!("sed -i '2s/^/no-X11-forwarding /' {AUTHORIZED_KEYS}")).unwrap();
     let elsewhere = "/etc/ssh/sshd_config.d/elsewhere.conf";
     for (fault, repair) in [
         (format!("chmod 400 {AUTHORIZED_KEYS}"), format!("chmod 600 {AUTHORIZED_KEYS}")),
@@ -206,39 +209,40 @@ fn a_key_is_installed_only_on_a_trusted_host_and_no_rotation_locks_us_out() {
             format!("rm {elsewhere}"),
         ),
     ] {
-        site.host.run(&fault).unwrap();
-        site.host.reboot().unwrap();
-        assert_fails(&site.stado.run(&rotate), "the old key stays valid");
+        fleet.host.run(&fault).unwrap();
+        fleet.host.reboot().unwrap();
+        assert_fails(&fleet.stado.run(&rotate), "the old key stays valid");
         assert_eq!(line(), old);
-        site.stado.json(&["fleet", "key", "check", "box"]);
-        site.host.run(&repair).unwrap();
+        fleet.stado.json(&["fleet", "key", "check", "box"]);
+        fleet.host.run(&repair).unwrap();
     }
-    site.host.reboot().unwrap();
+    fleet.host.reboot().unwrap();
 
-    let vault = site.stado.home().join("vault.age");
+    let vault = fleet.stado.home().join("vault.age");
     let with_old_key = fs::read(&vault).unwrap();
-    site.stado.json(&rotate);
-    site.stado.json(&["fleet", "key", "check", "box"]);
+    fleet.stado.json(&rotate);
+    fleet.stado.json(&["fleet", "key", "check", "box"]);
     let expected = format!("{theirs}\nno-X11-forwarding {}\n", line());
-    assert_eq!(site.host.read(AUTHORIZED_KEYS).unwrap(), expected);
+    assert_eq!(fleet.host.read(AUTHORIZED_KEYS).unwrap(), expected);
     fs::write(&vault, with_old_key).unwrap();
-    assert_fails(&site.stado.run(&["fleet", "key", "check", "box"]), "refused the SSH login");
+    assert_fails(&fleet.stado.run(&["fleet", "key", "check", "box"]), "refused the SSH login");
 
-    let removed = site.stado.run(&["credentials", "item", "rm", "--role", "host-box"]).success();
+    let removed = fleet.stado.run(&["credentials", "item", "rm", "--role", "host-box"]).success();
     assert_contains(&removed.stderr, "box is registered");
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip, curl and sshd"]
-fn a_host_runs_jobs_through_a_reboot_a_killed_coordinator_and_a_new_host_key_until_it_is_removed() {
+fn a_host_survives_a_reboot_a_killed_coordinator_and_a_new_host_key() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let site = Site::new(&network);
-    let (stado, hostname) = (&site.stado, site.host.run("hostname").unwrap());
-    site.install(&["--password-stdin", "--yes"], Machine::PASSWORD).success();
-    site.host.run("touch ~owner/.stado-agent").unwrap();
-    assert_contains(&site.add(&[]).stdout, "did not come up: its agent cannot be started: mkdir");
-    site.host.run("rm ~owner/.stado-agent").unwrap();
-    let added = site.add(&[]).success().json();
+    let fleet = FleetFixture::new(&network);
+    let stado = &fleet.stado;
+    let hostname = fleet.host.run("hostname").unwrap();
+    fleet.install(&["--password-stdin", "--yes"], Machine::PASSWORD).success();
+    fleet.host.run("touch ~owner/.stado-agent").unwrap();
+    assert_contains(&fleet.add(&[]).stdout, "did not come up: its agent cannot be started: mkdir");
+    fleet.host.run("rm ~owner/.stado-agent").unwrap();
+    let added = fleet.add(&[]).success().json();
     assert_eq!(added["host"]["connected"], true);
     assert_eq!(added["host"]["capacity"]["gpus"][0]["name"], "NVIDIA A10");
 
@@ -247,63 +251,65 @@ fn a_host_runs_jobs_through_a_reboot_a_killed_coordinator_and_a_new_host_key_unt
     let who = fs::read_to_string(stado.working_folder().join("stado-results/b1/who")).unwrap();
     assert_eq!(who, format!("{}\n{hostname}", Machine::OWNER));
 
-    site.host.reboot().unwrap();
-    let held = site.submit(HELD_JOB);
-    wait_until("the rebooted host takes a job", || site.has_started(&held));
+    fleet.host.reboot().unwrap();
+    let held = fleet.submit(BLOCKED_JOB);
+    wait_until("the rebooted host takes a job", || fleet.has_started(&held));
     assert_fails(&stado.run(&["fleet", "rm", "box"]), "--force");
 
-    let attempts = site.job(&held)["attempts"].take();
+    let attempts = fleet.job(&held)["attempts"].take();
     kill_process(stado.coordinator_pid().unwrap(), Signal::KILL).unwrap();
     wait_until("the coordinator is gone", || stado.coordinator_pid().is_none());
-    assert_eq!(site.listed()["connected"], false);
+    assert_eq!(fleet.listed()["connected"], false);
     assert_eq!(stado.coordinator_pid(), None);
-    let_go(&site.host);
+    unblock_job(&fleet.host);
     stado.spawn(&["wait", &held]).finish().success();
     assert_eq!(stado.run(&["logs", &held]).stdout, "started\nended\n");
-    assert_eq!(site.job(&held)["attempts"], attempts);
+    assert_eq!(fleet.job(&held)["attempts"], attempts);
 
     stado.json(&["fleet", "drain", "box"]);
-    let queued = site.submit("true");
-    site.wait_for_reason(&queued, "drain");
-    site.host.replace_host_keys().unwrap();
-    let fingerprint = site.fingerprint();
+    let queued = fleet.submit("true");
+    fleet.wait_for_reason(&queued, "drain");
+    fleet.host.replace_host_keys().unwrap();
+    let fingerprint = fleet.fingerprint();
     wait_until("the coordinator refuses the new host key", || {
-        site.listed()["trouble"].as_str().is_some_and(|trouble| trouble.contains(&fingerprint))
+        fleet.listed()["trouble"].as_str().is_some_and(|trouble| trouble.contains(&fingerprint))
     });
     stado.json(&["fleet", "drain", "box", "--undo"]);
-    site.wait_for_reason(&queued, &fingerprint);
+    fleet.wait_for_reason(&queued, &fingerprint);
     for refused in [
         stado.run(&["ssh", "box", "--", "true"]),
         stado.run(&["fleet", "key", "rotate", "box"]),
-        site.install(&["--password-stdin", "--yes"], Machine::PASSWORD),
-        site.add(&["--yes"]),
+        fleet.install(&["--password-stdin", "--yes"], Machine::PASSWORD),
+        fleet.add(&["--yes"]),
     ] {
         assert_fails(&refused, &format!("{fingerprint} is not the one on record"));
     }
-    site.add(&["--host-key", &fingerprint]).success();
+    fleet.add(&["--host-key", &fingerprint]).success();
     stado.spawn(&["wait", &queued]).finish().success();
     assert_eq!(stado.run(&["ssh", "box", "--", "id -un"]).success().stdout.trim(), Machine::OWNER);
 
-    // The coordinator that removes it has had no time to connect, and so cannot dismiss its agent.
-    let last = site.submit("echo started; sleep 1000");
-    wait_until("the last job starts", || site.has_started(&last));
+    // The coordinator that removes the host has not connected yet, so it cannot shut down the
+    // agent.
+    let last = fleet.submit("echo started; sleep 1000");
+    wait_until("the last job starts", || fleet.has_started(&last));
     stado.json(&["coordinator", "stop"]);
-    assert!(site.runs_anything_of_ours());
+    assert!(fleet.has_stado_processes());
     let left = stado.json(&["fleet", "rm", "box", "--force"])["left"].take();
     assert_eq!(left["agent_trouble"], Value::Null);
-    wait_until("the agent is gone", || !site.runs_anything_of_ours());
+    wait_until("the agent is gone", || !fleet.has_stado_processes());
     let folder = left["folder"].as_str().unwrap().replace('~', "~owner");
-    site.host.run(&format!("test -x {folder}/stado")).unwrap();
-    assert_eq!((site.job(&last)["state"].take(), site.listed()), (json!("queued"), Value::Null));
+    fleet.host.run(&format!("test -x {folder}/stado")).unwrap();
+    assert_eq!((fleet.job(&last)["state"].take(), fleet.listed()), (json!("queued"), Value::Null));
     stado.json(&["fleet", "key", "rm", "box"]);
 }
 
 #[test]
 fn removing_the_credential_of_a_vendor_names_the_machines_that_it_holds() {
-    let rig = Rig::new();
-    rig.submit("true");
-    let (machine, role) = (rig.launched(0), rig.descriptor.credential_role());
-    let removed = rig.stado.run(&["credentials", "item", "rm", "--role", &role]).success();
+    let fixture = Fixture::new();
+    fixture.submit("true");
+    let machine = fixture.launched(0);
+    let role = fixture.descriptor.credential_role();
+    let removed = fixture.stado.run(&["credentials", "item", "rm", "--role", &role]).success();
     assert_contains(&removed.stderr, &format!("{} keeps billing", machine.name));
 }
 
@@ -312,50 +318,51 @@ fn removing_the_credential_of_a_vendor_names_the_machines_that_it_holds() {
 #[ignore = "needs root, unshare, ip, curl and sshd"]
 fn a_users_job_runs_on_a_registered_host_unless_that_account_could_read_the_vault() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let mut site = Site::new(&network);
-    site.stado.env("STADO_COORDINATOR_LISTEN", "127.0.0.1:8443");
-    let _coordinator = site.stado.spawn(&["coordinator"]);
-    wait_until("it runs", || site.stado.home().join("stado.sock").exists());
+    let mut fleet = FleetFixture::new(&network);
+    fleet.stado.env("STADO_COORDINATOR_LISTEN", "127.0.0.1:8443");
+    let _coordinator = fleet.stado.spawn(&["coordinator"]);
+    wait_until("it runs", || fleet.stado.home().join("stado.sock").exists());
     let mut ana = Stado::new();
     ana.env("STADO_SERVER", "127.0.0.1:8443");
-    ana.env("STADO_TOKEN", site.stado.run(&["token", "create", "ana"]).success().stdout);
-    let key = site.stado.run(&["fleet", "key", "generate", "same"]).success().stdout;
-    site.host
+    ana.env("STADO_TOKEN", fleet.stado.run(&["token", "create", "ana"]).success().stdout);
+    let key = fleet.stado.run(&["fleet", "key", "generate", "same"]).success().stdout;
+    fleet
+        .host
         .run(&format!("mkdir -p /root/.ssh; echo '{key}' >>/root/.ssh/authorized_keys"))
         .unwrap();
-    site.stado.json(&["fleet", "add", "same", &format!("root@{}", site.host.address()), "--yes"]);
+    fleet.stado.json(&["fleet", "add", "same", &format!("root@{}", fleet.host.address()), "--yes"]);
     assert_fails(
         &ana.run(&["run", "--", "id -un"]),
         "same takes no job that came with a token, since a job there could read",
     );
 
-    site.install(&["--password-stdin", "--yes"], Machine::PASSWORD).success();
-    site.add(&["--owner-only"]).success();
+    fleet.install(&["--password-stdin", "--yes"], Machine::PASSWORD).success();
+    fleet.add(&["--owner-only"]).success();
     assert_fails(&ana.run(&["run", "--", "id -un"]), "since it was added with --owner-only");
-    site.add(&[]).success();
+    fleet.add(&[]).success();
     let run = ana.run(&["run", "--array", "1-6", "--", "id -un"]).success();
     assert_eq!(run.stdout, "owner\n".repeat(6));
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip, curl and sshd"]
-fn a_host_s_job_has_a_login_s_environment_and_the_host_is_not_changed_even_by_root() {
+fn a_job_on_a_host_gets_a_login_environment_and_leaves_the_host_unchanged() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let mut site = Site::new(&network);
-    site.address = format!("root@{}", site.host.address());
-    let key = site.stado.run(&["fleet", "key", "generate", "box"]).success().stdout;
+    let mut fleet = FleetFixture::new(&network);
+    fleet.address = format!("root@{}", fleet.host.address());
+    let key = fleet.stado.run(&["fleet", "key", "generate", "box"]).success().stdout;
     let prepare = format!(
         "echo '{key}' | install -Dm600 /dev/stdin /root/.ssh/authorized_keys
          echo 'echo Welcome; export FROM_PROFILE=yes' >/root/.profile"
     );
-    site.host.run(&prepare).unwrap();
+    fleet.host.run(&prepare).unwrap();
     let system = || {
         let files = "find /etc /usr/local /var/lib -type f -print0 | sort -z | xargs -0 cksum";
-        (site.host.run(files).unwrap(), site.host.stub_calls().unwrap())
+        (fleet.host.run(files).unwrap(), fleet.host.stub_calls().unwrap())
     };
     let before = system();
-    site.add(&["--host-key", &site.fingerprint()]).success();
-    let job = site.stado.run(&["run", "--", "echo $FROM_PROFILE $USER ${SSH_CONNECTION-none}"]);
+    fleet.add(&["--host-key", &fleet.fingerprint()]).success();
+    let job = fleet.stado.run(&["run", "--", "echo $FROM_PROFILE $USER ${SSH_CONNECTION-none}"]);
     assert_eq!(job.success().stdout, "yes root none\n");
     assert_eq!(system(), before);
 }

@@ -1,4 +1,5 @@
-//! The homes that releases wrote, in `fixtures/homes`. Each must open whole in every later release.
+//! The homes that past releases wrote, in `fixtures/homes`. Every later release must open each with
+//! all its data.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,10 +9,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use sqlx::{Connection, SqliteConnection};
 
-use crate::rented::rig::Rig;
+use crate::rented::fixture::Fixture;
 use crate::support::{Stado, assert_contains, block_on, wait_until};
 
-/// What they print is kept beside the home. A later release may only add to it.
+/// The output of these commands is kept beside the home. A later release may only add to it.
 const REPORTS: [&str; 9] = [
     "status b1",
     "status b2",
@@ -23,30 +24,31 @@ const REPORTS: [&str; 9] = [
     "fleet key ls",
     "token ls",
 ];
-/// The rest is locks, logs and the agent's scratch.
+/// The files that are kept. The rest are locks, logs and the agent's temporary files.
 const STORED: [&str; 7] =
     ["config.json", "stado.db", "stado.db-wal", "secrets.key", "store", "vault.age", "vault.key"];
 const SWEEP: &str = r#"echo log $LR; echo $LR >"$STADO_OUTPUT_DIR/rate"; test $LR = 0.1"#;
-/// Its first attempt saves a checkpoint and fails on a signal. Its second shows all that it has.
+/// A job whose first attempt saves a checkpoint and fails on a signal. Its second prints all that
+/// it was given.
 const RESUMABLE: &str = r#"step=$STADO_CHECKPOINT_DIR/step; trap 'exit 1' USR1
     [ -e "$step" ] || { echo checkpoint >"$step"; echo $$; while sleep 0.1; do :; done; }
     { cat "$step" code "$STADO_INPUT_DIR/data"; echo "$SEALED $STORED"; } >"$STADO_OUTPUT_DIR/all""#;
 
 #[test]
-fn the_home_of_each_release_opens_whole() {
+fn the_home_of_each_release_opens_with_all_its_data() {
     let releases = fs::read_dir(homes()).unwrap().map(|entry| entry.unwrap().path());
     let releases: Vec<_> = releases.filter(|path| path.is_dir()).collect();
     assert!(releases.contains(&homes().join("0.1.0")));
     releases.iter().for_each(|kept| assert_opens_whole(kept));
 }
 
-/// With `STADO_TEST_KEEP_HOME` set, it is kept as this version's.
+/// With `STADO_TEST_KEEP_HOME` set, the home is saved as this version's fixture.
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
-fn a_home_that_is_written_now_opens_whole() {
-    let Some(mut rig) = Rig::booting() else { return };
-    rent_for_a_sweep(&rig);
-    leave_a_job_half_done(&mut rig.stado);
+fn a_newly_written_home_opens_with_all_its_data() {
+    let Some(mut fixture) = Fixture::booting() else { return };
+    rent_for_a_sweep(&fixture);
+    leave_a_job_half_done(&mut fixture.stado);
 
     let scratch = tempfile::tempdir().unwrap();
     let kept = match std::env::var_os("STADO_TEST_KEEP_HOME") {
@@ -54,8 +56,8 @@ fn a_home_that_is_written_now_opens_whole() {
         None => scratch.path().join("kept"),
     };
     fs::create_dir(&kept).expect("a released home is never written again");
-    fs::write(kept.join("reports.json"), format!("{:#}\n", reports(&rig.stado))).unwrap();
-    copy_stored(&rig.stado.home(), &kept.join("home"));
+    fs::write(kept.join("reports.json"), format!("{:#}\n", reports(&fixture.stado))).unwrap();
+    copy_stored(&fixture.stado.home(), &kept.join("home"));
     assert_opens_whole(&kept);
 }
 
@@ -63,7 +65,7 @@ fn a_home_that_is_written_now_opens_whole() {
 #[test]
 fn a_batch_with_unsealed_variables_can_be_run_again() {
     let mut stado = Stado::new();
-    stado.keep_to_sqlite();
+    stado.force_sqlite();
     stado.env("WC_PROVIDERS", "local");
     let line = "echo $OMP_NUM_THREADS $A $HF_TOKEN";
     stado.json(&["run", "--grid=OMP_NUM_THREADS=1,2", "--", line]);
@@ -83,17 +85,17 @@ fn a_batch_with_unsealed_variables_can_be_run_again() {
     assert_eq!(stado.run(&["logs", "b2.2"]).success().stdout, "2 kept [redacted]\n");
 }
 
-fn rent_for_a_sweep(rig: &Rig) {
-    rig.set("budget.monthly", "50");
+fn rent_for_a_sweep(fixture: &Fixture) {
+    fixture.set("budget.monthly", "50");
     let run =
         ["run", "--vram", "24", "--rm", "--parallel", "1", "--grid", "LR=0.1,0.2", "--", SWEEP];
-    assert_eq!(rig.stado.spawn(&run).finish().code, Some(1));
-    rig.stado.json(&["coordinator", "stop"]);
+    assert_eq!(fixture.stado.spawn(&run).finish().code, Some(1));
+    fixture.stado.json(&["coordinator", "stop"]);
     // Whoever opens the home later has no simulator, and must not call a vendor.
-    rig.set("providers", "local");
-    rig.set("providers_disabled", "lambda");
+    fixture.set("providers", "local");
+    fixture.set("providers_disabled", "lambda");
     for setting in ["coordinator.public_url", "coordinator.listen", "lambda.endpoint"] {
-        rig.stado.json(&["config", "unset", setting]);
+        fixture.stado.json(&["config", "unset", setting]);
     }
 }
 
@@ -125,7 +127,7 @@ fn leave_a_job_half_done(stado: &mut Stado) {
 
 fn assert_opens_whole(kept: &Path) {
     let mut stado = Stado::new();
-    stado.keep_to_sqlite();
+    stado.force_sqlite();
     copy_stored(&kept.join("home"), &stado.home());
     // Git keeps no modes.
     assert!(
@@ -133,7 +135,7 @@ fn assert_opens_whole(kept: &Path) {
     );
     let then: Value =
         serde_json::from_slice(&fs::read(kept.join("reports.json")).unwrap()).unwrap();
-    assert_holds(&reports(&stado), &then, "");
+    assert_includes(&reports(&stado), &then, "");
     let overlay = stado.json(&["quota", "set", "lambda", "nvidia-a10", "--reserved", "1"]);
     assert_contains(&overlay.to_string(), r#""total":2"#);
 
@@ -152,7 +154,7 @@ fn assert_opens_whole(kept: &Path) {
 fn reports(stado: &Stado) -> Value {
     let report = |line: &str| {
         let mut report = stado.json(&Vec::from_iter(line.split(' ')));
-        // It is of the last day and month, so it falls with time.
+        // Spend covers the last day and month, so it decreases over time.
         report.as_object_mut().unwrap().remove("spend");
         if let Some(Value::Object(checkpoint)) = report.pointer_mut("/jobs/0/checkpoint") {
             checkpoint.remove("age_seconds");
@@ -163,15 +165,15 @@ fn reports(stado: &Stado) -> Value {
 }
 
 #[track_caller]
-fn assert_holds(now: &Value, then: &Value, place: &str) {
+fn assert_includes(now: &Value, then: &Value, place: &str) {
     match then {
         Value::Object(fields) => fields
             .iter()
-            .for_each(|(name, then)| assert_holds(&now[name], then, &format!("{place}/{name}"))),
+            .for_each(|(name, then)| assert_includes(&now[name], then, &format!("{place}/{name}"))),
         Value::Array(items) => {
             assert_eq!(json!(now.as_array().map(Vec::len)), items.len(), "{place}");
             let each = items.iter().enumerate();
-            each.for_each(|(at, then)| assert_holds(&now[at], then, &format!("{place}/{at}")));
+            each.for_each(|(at, then)| assert_includes(&now[at], then, &format!("{place}/{at}")));
         }
         _ => assert_eq!(now, then, "{place}"),
     }

@@ -1,3 +1,5 @@
+//! Runs the `stado` binary in a temporary home, and waits for conditions.
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -10,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs `stado` in a temporary folder, with a home inside it that does not exist yet and with no
 /// variable but those set here. Dropping it stops that home's coordinator and agent.
@@ -26,7 +28,7 @@ pub struct Finished {
     pub stderr: String,
 }
 
-/// A command that goes on beside the test. Dropping it kills it.
+/// A command that runs beside the test. Dropping it kills it.
 pub struct Running {
     child: Child,
     stdout: NamedTempFile,
@@ -38,7 +40,7 @@ impl Stado {
         let mut stado = Self { folder: tempfile::tempdir().unwrap(), variables: BTreeMap::new() };
         fs::create_dir(stado.working_folder()).unwrap();
         stado.env("STADO_HOME", stado.home());
-        // Simulated machines are no reason to call this host's inhibitor.
+        // Simulated machines must not trigger this host's sleep inhibitor.
         stado.env("STADO_COORDINATOR_KEEP_AWAKE", "false");
         if is_on_postgres() {
             stado.env("STADO_DATABASE_URL", crate::team::postgres::fresh_database());
@@ -46,8 +48,8 @@ impl Stado {
         stado
     }
 
-    /// For a test of the file itself.
-    pub fn keep_to_sqlite(&mut self) {
+    /// Uses SQLite even under `STADO_TEST_ON_POSTGRES`, for a test of the database file itself.
+    pub fn force_sqlite(&mut self) {
         self.env("STADO_DATABASE_URL", "");
     }
 
@@ -101,12 +103,12 @@ impl Stado {
 
     /// The coordinator that runs for this home, if one does.
     pub fn coordinator_pid(&self) -> Option<Pid> {
-        holder(&self.home().join("coordinator.lock"))
+        lock_holder(&self.home().join("coordinator.lock"))
     }
 
     /// This host's agent, if it runs.
     pub fn agent_pid(&self) -> Option<Pid> {
-        holder(&self.home().join("agent/agent.lock"))
+        lock_holder(&self.home().join("agent/agent.lock"))
     }
 
     /// The document that a command prints under `--json`. It must succeed.
@@ -149,7 +151,7 @@ impl Drop for Stado {
         // One that still has jobs outlives its coordinator, and ends them on SIGTERM.
         if let Some(agent) = self.agent_pid() {
             let _ = kill_process(agent, Signal::INT);
-            comes_true(|| self.agent_pid().is_none());
+            poll_until(|| self.agent_pid().is_none());
         }
     }
 }
@@ -159,19 +161,19 @@ fn is_on_postgres() -> bool {
     std::env::var_os("STADO_TEST_ON_POSTGRES").is_some()
 }
 
-/// Those in the home of a coordinator that runs.
+/// The database files in the home of a running coordinator.
 pub fn database_files() -> &'static [&'static str] {
     if is_on_postgres() { &[] } else { &["stado.db", "stado.db-wal"] }
 }
 
-/// On a thread of its own, since some tests run in a runtime already.
+/// Runs `future` on a new thread, since some tests are already inside a runtime.
 pub fn block_on<T: Send>(future: impl Future<Output = T> + Send) -> T {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     std::thread::scope(|scope| scope.spawn(|| runtime().block_on(future)).join().unwrap())
 }
 
 /// The process id in a lock file, for as long as the lock is held: later it may be another's.
-fn holder(lock: &Path) -> Option<Pid> {
+fn lock_holder(lock: &Path) -> Option<Pid> {
     let pid = Pid::from_raw(fs::read_to_string(lock).ok()?.trim().parse().ok()?)?;
     File::open(lock).ok()?.try_lock_shared().is_err().then_some(pid)
 }
@@ -196,7 +198,7 @@ impl Running {
 
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        let has_ended = comes_true(|| self.child.try_wait().unwrap().is_some());
+        let has_ended = poll_until(|| self.child.try_wait().unwrap().is_some());
         assert!(has_ended, "the command has not ended:\n{}{}", self.stdout(), self.stderr());
         let code = self.child.wait().unwrap().code();
         Finished { code, stdout: self.stdout(), stderr: self.stderr() }
@@ -210,7 +212,7 @@ impl Drop for Running {
     }
 }
 
-/// A stopped process, which goes on when this is dropped, also by a failing test.
+/// A stopped process, which continues when this is dropped, also by a failing test.
 pub struct Frozen(Pid);
 
 impl Frozen {
@@ -246,10 +248,11 @@ pub fn peak_mib(status: &str) -> Option<u64> {
     peaks.map(|peak| peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024).max()
 }
 
-/// Bytes that no compression shrinks.
-pub fn write_noise(path: &Path, mib: usize, seed: u64) {
+/// Writes incompressible bytes.
+pub fn write_random_bytes(path: &Path, mib: usize, seed: u64) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
-    let (mut file, mut block) = (File::create(path).unwrap(), vec![0; 1 << 20]);
+    let mut file = File::create(path).unwrap();
+    let mut block = vec![0; 1 << 20];
     fastrand::Rng::with_seed(seed).fill(&mut block);
     for number in 0..mib {
         block[..8].copy_from_slice(&(number as u64).to_le_bytes());
@@ -264,11 +267,11 @@ pub fn assert_contains(text: &str, part: &str) {
 
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    assert!(comes_true(condition), "gave up waiting until {what}");
+    assert!(poll_until(condition), "gave up waiting until {what}");
 }
 
-fn comes_true(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+fn poll_until(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     while !condition() {
         if Instant::now() > deadline {
             return false;

@@ -12,8 +12,10 @@ pub fn at_a_terminal(stado: &Stado, arguments: &str, dialogue: &[(&str, &str)]) 
     script.args(["60", "script", "-qc", &format!("trap : INT; {line}"), "/dev/null"]);
     script.env_clear().env("PATH", "/usr/bin:/bin").env("STADO_HOME", stado.home());
     let mut script = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut keys, mut screen) = (script.stdin.take().unwrap(), script.stdout.take().unwrap());
-    let (mut shown, mut byte) = (String::new(), [0]);
+    let mut keys = script.stdin.take().unwrap();
+    let mut screen = script.stdout.take().unwrap();
+    let mut shown = String::new();
+    let mut byte = [0];
     for (prompt, answer) in dialogue {
         let before = shown.len();
         while !shown[before..].ends_with(prompt) {

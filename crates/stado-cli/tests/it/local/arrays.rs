@@ -1,3 +1,5 @@
+//! `--array`, and sweeps of very many or very short jobs.
+
 use serde_json::json;
 
 use super::{gate, job, local, logs, open_gate, read, wait_for_log};
@@ -12,7 +14,7 @@ fn submit_gated(stado: &Stado, range: &str) {
 }
 
 #[test]
-fn an_array_prints_in_order_and_returns_a_folder_a_job() {
+fn an_array_prints_logs_in_order_and_returns_one_folder_per_job() {
     let stado = local();
     let line = "printf $STADO_INDEX | tee $STADO_OUTPUT_DIR/index; [ $STADO_INDEX != 9 ] || exit 5";
     let run = stado.run(&["run", "--array", "3-22", "--", line]);
@@ -67,7 +69,7 @@ fn the_json_status_of_a_batch_lists_jobs_beyond_the_first_page() {
 }
 
 #[test]
-fn very_short_jobs_each_run_once_also_where_long_ones_come_between() {
+fn very_short_jobs_run_exactly_once_even_when_mixed_with_long_ones() {
     let stado = local();
     let cores = std::thread::available_parallelism().unwrap();
     let is_long = format!("[ $STADO_INDEX -ge 200 ] && [ $STADO_INDEX -lt $((200 + {cores})) ]");

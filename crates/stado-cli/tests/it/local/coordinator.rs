@@ -14,7 +14,7 @@ fn background_log(stado: &Stado) -> String {
 }
 
 #[test]
-fn a_background_coordinator_and_its_agent_leave_once_idle() {
+fn a_background_coordinator_and_its_agent_exit_when_idle() {
     let stado = local();
     stado.run(&["run", "--", "true"]).success();
     assert_contains(&background_log(&stado), "coordinating");
@@ -46,7 +46,7 @@ fn reads_create_nothing_start_no_coordinator_and_work_without_one() {
 }
 
 #[test]
-fn several_first_commands_at_once_start_one_coordinator() {
+fn concurrent_first_commands_start_only_one_coordinator() {
     let stado = local();
     let runs = [(); 6].map(|()| stado.spawn(&["run", "--", "echo $STADO_JOB_ID"]));
     let jobs = BTreeSet::from(runs.map(|run| run.finish().success().stdout));
@@ -69,7 +69,7 @@ fn an_override_that_the_coordinator_lacks_is_refused_until_it_is_stopped() {
 }
 
 #[test]
-fn a_foreground_coordinator_serves_refuses_a_second_and_stops_when_told() {
+fn a_foreground_coordinator_serves_refuses_a_second_and_stops_on_request() {
     let stado = local();
     for signal in [None, Some(Signal::TERM)] {
         let coordinator = stado.spawn(&["coordinator"]);
@@ -89,7 +89,7 @@ fn a_foreground_coordinator_serves_refuses_a_second_and_stops_when_told() {
 }
 
 #[test]
-fn single_ticks_carry_a_batch_to_its_end() {
+fn repeated_single_ticks_finish_a_batch() {
     let stado = local();
     let cpus = std::thread::available_parallelism().unwrap().to_string();
     let line = format!("echo $STADO_INDEX; {}", gate(&stado));

@@ -1,3 +1,5 @@
+//! Jobs whose coordinator or agent is killed.
+
 use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -34,7 +36,7 @@ fn assert_ran_once(stado: &Stado) {
 }
 
 #[test]
-fn an_attached_run_outlasts_two_killed_coordinators() {
+fn an_attached_run_survives_two_killed_coordinators() {
     let stado = local();
     let run = stado.spawn(&["run", "--", &counted_job(&stado)]);
     wait_until("the job runs", || run.stdout() == "before\n");
@@ -63,7 +65,7 @@ fn a_job_that_ends_while_no_coordinator_runs_is_collected_by_the_next() {
 }
 
 #[test]
-fn a_result_outlasts_its_agent_as_well_as_its_coordinator() {
+fn a_result_survives_killing_both_its_agent_and_its_coordinator() {
     let stado = local();
     stado.run(&["submit", "--", &counted_job(&stado)]).success();
     wait_for_log(&stado, "b1", "before");
@@ -95,7 +97,7 @@ fn a_killed_agents_job_is_ended_before_it_runs_again() {
 }
 
 #[test]
-fn a_job_goes_on_when_its_coordinator_is_stopped() {
+fn a_job_continues_when_its_coordinator_is_stopped() {
     let stado = local();
     stado.run(&["submit", "--", &counted_job(&stado)]).success();
     wait_for_log(&stado, "b1", "before");

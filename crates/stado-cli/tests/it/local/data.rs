@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::{local, read, shared, write};
-use crate::support::{Frozen, Running, Stado, assert_contains, wait_until, write_noise};
+use crate::support::{Frozen, Running, Stado, assert_contains, wait_until, write_random_bytes};
 
 fn stored_bytes(stado: &Stado) -> u64 {
     let parts = fs::read_dir(stado.home().join("store/bundles")).unwrap();
@@ -16,9 +16,10 @@ fn stored_bytes(stado: &Stado) -> u64 {
 #[test]
 fn a_file_and_a_folder_arrive_by_name_and_are_stored_once() {
     let stado = local();
-    let (file, folder) = (shared(&stado, "it's a.bin"), shared(&stado, "set"));
-    write_noise(&file, 3, 1);
-    write_noise(&folder.join("deep/same.bin"), 3, 1);
+    let file = shared(&stado, "it's a.bin");
+    let folder = shared(&stado, "set");
+    write_random_bytes(&file, 3, 1);
+    write_random_bytes(&folder.join("deep/same.bin"), 3, 1);
     write(&folder.join("labels é.csv"), "cat\n");
     let inputs = [format!("--input=one={}", file.display()), "--input=set=../set".to_owned()];
     let line = format!(
@@ -34,9 +35,9 @@ fn a_file_and_a_folder_arrive_by_name_and_are_stored_once() {
 }
 
 #[test]
-fn an_input_is_read_only_and_a_job_that_gets_past_that_harms_no_other() {
+fn an_input_is_read_only_and_forcing_a_write_affects_no_other_job() {
     let stado = local();
-    write_noise(&shared(&stado, "set/large"), 1, 1);
+    write_random_bytes(&shared(&stado, "set/large"), 1, 1);
     write(&shared(&stado, "set/small"), "small\n");
     let line = format!(
         "cd $STADO_INPUT_DIR/set; diff -r . '{}' && stat -c %a . large small &&
@@ -52,7 +53,7 @@ fn an_input_is_read_only_and_a_job_that_gets_past_that_harms_no_other() {
 fn a_one_line_edit_stores_little_more_than_that_file() {
     let stado = local();
     let folder = stado.working_folder();
-    write_noise(&folder.join("weights.bin"), 20, 1);
+    write_random_bytes(&folder.join("weights.bin"), 20, 1);
     let mut random = fastrand::Rng::with_seed(1);
     for number in 0..1000 {
         let text: String = std::iter::repeat_with(|| random.alphanumeric()).take(8000).collect();
@@ -69,7 +70,7 @@ fn a_one_line_edit_stores_little_more_than_that_file() {
 }
 
 #[test]
-fn what_is_left_out_is_named_if_it_is_large_or_may_be_secret() {
+fn large_or_secret_files_that_are_not_sent_are_reported() {
     let stado = local();
     let folder = stado.working_folder();
     for name in [".git/HEAD", ".env", "small.log", "data/a", "given/.env.local", "given/b"] {
@@ -91,7 +92,7 @@ fn what_is_left_out_is_named_if_it_is_large_or_may_be_secret() {
 }
 
 #[test]
-fn the_cache_outlasts_a_batch_and_holds_models_and_packages_unless_the_job_says_otherwise() {
+fn the_cache_persists_across_batches_and_is_the_default_for_models_and_packages() {
     let stado = local();
     stado.run(&["run", "--", "echo kept >$STADO_CACHE_DIR/file"]).success();
     let line = r#"cat $STADO_CACHE_DIR/file
@@ -101,7 +102,7 @@ fn the_cache_outlasts_a_batch_and_holds_models_and_packages_unless_the_job_says_
 }
 
 #[test]
-fn a_job_files_input_counts_from_its_folder() {
+fn an_input_in_a_job_file_is_relative_to_that_file() {
     let stado = local();
     write(&shared(&stado, "project/data.txt"), "found\n");
     let file = "command = 'cp $STADO_INPUT_DIR/it $STADO_OUTPUT_DIR'\ninput = ['it=data.txt']";
@@ -132,9 +133,9 @@ fn an_input_that_cannot_be_sent_is_refused_with_the_cause() {
 }
 
 #[test]
-fn status_shows_how_far_an_input_and_the_outputs_have_come() {
+fn status_shows_the_progress_of_inputs_and_outputs() {
     let stado = local();
-    write_noise(&shared(&stado, "data"), 40, 1);
+    write_random_bytes(&shared(&stado, "data"), 40, 1);
     stado.run(&["run", "--", "true"]).success();
     let agent = stado.agent_pid().unwrap();
     let mut frozen = Some(Frozen::new(agent));
@@ -142,7 +143,7 @@ fn status_shows_how_far_an_input_and_the_outputs_have_come() {
     stado.run(&["submit", "--input=data=../data", "--", line]).success();
     for what in ["uploading", "returning outputs"] {
         wait_until(what, || {
-            // The agent runs only for moments, so that no transfer is over too soon.
+            // The agent runs only in short bursts, so that no transfer finishes before it is seen.
             frozen = None;
             std::thread::sleep(Duration::from_millis(5));
             frozen = Some(Frozen::new(agent));
@@ -153,24 +154,27 @@ fn status_shows_how_far_an_input_and_the_outputs_have_come() {
     }
 }
 
-fn drafts(stado: &Stado) -> Vec<u64> {
+fn partial_uploads(stado: &Stado) -> Vec<u64> {
     let files = fs::read_dir(stado.home().join("store/bundles")).into_iter().flatten().flatten();
-    let drafts = files.filter(|file| file.path().extension().is_some_and(|it| it == "part"));
-    drafts.filter_map(|file| Some(file.metadata().ok()?.len())).collect()
+    let partial_uploads =
+        files.filter(|file| file.path().extension().is_some_and(|it| it == "part"));
+    partial_uploads.filter_map(|file| Some(file.metadata().ok()?.len())).collect()
 }
 
-/// Returns a submit that is stopped with less than half of the 40 MiB of `large` sent.
+/// Returns a submit that is suspended before it has sent half of the 40 MiB file `large`.
 fn suspended_in_mid_upload(stado: &Stado, line: &str) -> Running {
     let mut seed = 0;
     loop {
         seed += 1;
-        write_noise(&stado.working_folder().join("large"), 40, seed);
+        write_random_bytes(&stado.working_folder().join("large"), 40, seed);
         let submit = stado.spawn(&["submit", "--", line]);
-        while submit.peak_mib().is_some() && !drafts(stado).iter().any(|bytes| *bytes > 1 << 20) {
+        while submit.peak_mib().is_some()
+            && !partial_uploads(stado).iter().any(|bytes| *bytes > 1 << 20)
+        {
             std::thread::sleep(Duration::from_millis(1));
         }
         submit.signal(Signal::STOP);
-        if drafts(stado).iter().any(|bytes| (1 << 20..20 << 20).contains(bytes)) {
+        if partial_uploads(stado).iter().any(|bytes| (1 << 20..20 << 20).contains(bytes)) {
             return submit;
         }
         submit.signal(Signal::CONT);
@@ -186,12 +190,12 @@ fn log_of_batch(stado: &Stado, submit: Running) -> String {
 }
 
 #[test]
-fn a_suspended_submit_holds_up_no_other_and_succeeds_when_it_continues() {
+fn a_suspended_submit_blocks_no_other_and_succeeds_when_it_continues() {
     let stado = local();
     let first = suspended_in_mid_upload(&stado, "wc -c <large");
     let second = stado.spawn(&["submit", "--", "wc -c <large"]);
     assert_eq!(log_of_batch(&stado, second), "41943040\n");
-    assert_eq!(drafts(&stado), [0; 0]);
+    assert_eq!(partial_uploads(&stado), [0; 0]);
     first.signal(Signal::CONT);
     assert_eq!(log_of_batch(&stado, first), "41943040\n");
 }
@@ -203,11 +207,11 @@ fn a_suspended_submit_does_not_keep_the_coordinator_running() {
     wait_until("the coordinator has left", || stado.coordinator_pid().is_none());
     submit.signal(Signal::CONT);
     assert_eq!(log_of_batch(&stado, submit), "41943040\n");
-    assert_eq!(drafts(&stado), [0; 0]);
+    assert_eq!(partial_uploads(&stado), [0; 0]);
 }
 
 #[test]
-fn a_large_file_that_changes_in_mid_upload_is_sent_as_it_then_is() {
+fn a_large_file_that_changes_during_upload_is_sent_in_its_new_state() {
     let stado = local();
     let submit = suspended_in_mid_upload(&stado, "cat large");
     write(&stado.working_folder().join("large"), "rewritten\n");

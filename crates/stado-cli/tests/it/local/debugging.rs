@@ -7,7 +7,7 @@ use super::{gate, job, local, open_gate, read, shared, wait_for_log, write};
 use crate::support::{assert_contains, wait_until};
 
 #[test]
-fn a_failure_is_named_only_on_evidence() {
+fn the_cause_of_a_failure_is_reported_only_with_evidence() {
     let stado = local();
     let cuda = "echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB'";
     for (line, code, reason) in [
@@ -25,7 +25,7 @@ fn a_failure_is_named_only_on_evidence() {
 
 #[test]
 #[ignore = "needs root and unshare"]
-fn sigkill_is_out_of_memory_if_the_kernels_count_rose_meanwhile() {
+fn sigkill_is_reported_as_out_of_memory_if_the_kernel_oom_count_rose() {
     let stado = local();
     let stado_command = stado.command(&[]);
     // The count is a plain file, in a mount namespace of the test's own.
@@ -47,17 +47,18 @@ fn sigkill_is_out_of_memory_if_the_kernels_count_rose_meanwhile() {
 }
 
 #[test]
-fn status_wait_and_a_sweeps_run_show_the_last_lines_as_a_terminal_left_them() {
+fn status_wait_and_run_show_last_lines_as_a_terminal_would() {
     let stado = local();
     let line = r"[ $STADO_INDEX -lt 60 ] && exit
         seq 20; printf '1%%\r2%%\r\n\033[31mboom\033[0m\a\n'; exit 3";
     let run = stado.run(&["run", "--array=1-64", "--", line]);
-    let (status, wait) = (stado.run(&["status", "b1"]), stado.run(&["wait", "b1"]));
+    let status = stado.run(&["status", "b1"]);
+    let wait = stado.run(&["wait", "b1"]);
     let lines: String = (13..=20).map(|n| format!("  {n}\n")).collect();
-    for told in [&run.stderr, &status.stdout, &wait.stderr] {
-        assert_contains(told, "b1.60 failed (exit code 3) after ");
-        assert_contains(told, &format!("Its last lines:\n{lines}  2%\n  boom\\u{{7}}\n"));
-        assert_contains(told, "2 more failed");
+    for reported in [&run.stderr, &status.stdout, &wait.stderr] {
+        assert_contains(reported, "b1.60 failed (exit code 3) after ");
+        assert_contains(reported, &format!("Its last lines:\n{lines}  2%\n  boom\\u{{7}}\n"));
+        assert_contains(reported, "2 more failed");
     }
     assert_contains(&stado.run(&["status", "b1.64"]).stdout, "  boom");
     assert!(!stado.run(&["run", "--", "echo boom; exit 3"]).stderr.contains("boom"));
@@ -80,7 +81,7 @@ fn a_stall_timeout_ends_a_silent_job_with_its_outputs_and_spares_one_that_prints
 }
 
 #[test]
-fn a_time_that_makes_no_sense_is_refused() {
+fn an_invalid_duration_is_refused() {
     let stado = local();
     for (flag, rule) in [
         ("--stall-timeout=0", "at least 1s"),
@@ -126,9 +127,10 @@ fn ssh_enters_a_running_job_and_a_kept_one_with_its_variables_but_no_secret() {
 }
 
 #[test]
-fn folders_go_when_the_time_is_up_or_the_job_succeeds_and_then_no_command_is_run() {
+fn kept_folders_are_deleted_on_expiry_or_success_and_ssh_then_refuses() {
     let stado = local();
-    let (places, ran) = (shared(&stado, "places"), shared(&stado, "ran"));
+    let places = shared(&stado, "places");
+    let ran = shared(&stado, "ran");
     for (keep, code) in [("1s", 1), ("1h", 0)] {
         let line = format!("echo $PWD $TMPDIR >>'{}'; exit {code}", places.display());
         assert_eq!(stado.run(&["run", "--keep-on-failure", keep, "--", &line]).code, Some(code));
@@ -142,9 +144,9 @@ fn folders_go_when_the_time_is_up_or_the_job_succeeds_and_then_no_command_is_run
 }
 
 #[test]
-fn an_agent_does_not_stay_for_kept_folders_that_were_deleted_with_the_home() {
+fn an_agent_exits_if_its_kept_folders_were_deleted_with_the_home() {
     let mut stado = local();
-    stado.keep_to_sqlite();
+    stado.force_sqlite();
     assert_eq!(stado.run(&["run", "--keep-on-failure=1h", "--", "false"]).code, Some(1));
     stado.run(&["coordinator", "stop"]).success();
     let lock = fs::File::open(stado.home().join("agent/agent.lock")).unwrap();

@@ -47,7 +47,7 @@ fn a_token_is_masked_and_an_ordinary_value_is_not() {
 }
 
 #[test]
-fn a_variable_that_this_shell_lacks_is_refused_without_showing_a_value() {
+fn an_unset_variable_is_refused_without_showing_a_value() {
     let mut stado = local();
     stado.env("TOKEN", "ABC123");
     let refusal = |name| stado.refusal(&["submit", "--env", name, "--", "true"], "");
@@ -57,7 +57,7 @@ fn a_variable_that_this_shell_lacks_is_refused_without_showing_a_value() {
 }
 
 #[test]
-fn an_env_file_is_read_as_people_save_it_and_is_not_sent() {
+fn an_env_file_accepts_editor_variations_and_is_not_sent() {
     let mut stado = local();
     stado.env("FROM_SHELL", "shell");
     let line = r#"printf '[%s]' "$A" "$B" "${C#*A}" "$D" "${E-unset}" "$F" "${G%:*}" $FROM_SHELL
@@ -71,7 +71,7 @@ fn an_env_file_is_read_as_people_save_it_and_is_not_sent() {
 }
 
 #[test]
-fn an_env_file_gives_way_to_flags_and_to_what_stado_sets_or_keeps() {
+fn flags_and_reserved_variables_override_an_env_file() {
     let mut stado = local();
     stado.env("S", "secret");
     stado.env("STADO_CREDENTIALS_STORE", "env");
@@ -87,7 +87,7 @@ fn an_env_file_gives_way_to_flags_and_to_what_stado_sets_or_keeps() {
 }
 
 #[test]
-fn an_ambiguous_line_is_refused_by_its_number_and_never_shown() {
+fn an_ambiguous_env_line_is_refused_by_number_and_never_shown() {
     let stado = local();
     for (line, problem) in [
         ("A=\"marker", "the quote is not closed"),
@@ -150,9 +150,9 @@ fn a_rerun_accepts_a_sweep_that_sets_the_thread_count_itself() {
 }
 
 #[test]
-fn a_job_does_not_run_without_its_values() {
+fn a_job_does_not_run_if_its_env_values_are_unavailable() {
     let mut stado = local();
-    stado.keep_to_sqlite();
+    stado.force_sqlite();
     stado.run(&["run", "--env=A=1", "--", "echo ran"]).success();
     stado.run(&["coordinator", "stop"]).success();
     fs::remove_file(stado.home().join("secrets.key")).unwrap();

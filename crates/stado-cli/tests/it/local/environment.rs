@@ -11,7 +11,7 @@ fn printed(stado: &Stado, args: &[&str]) -> String {
 }
 
 #[test]
-fn a_job_runs_in_a_copy_of_the_folder_less_what_is_ignored() {
+fn a_job_runs_in_a_copy_of_the_folder_without_ignored_files() {
     let stado = local();
     let folder = stado.working_folder();
     for name in ["a.log", "data/big", ".env", ".git/HEAD", "sub/naïve name"] {
@@ -90,7 +90,7 @@ fn the_callers_credentials_reach_no_job() {
 }
 
 #[test]
-fn an_agent_started_by_hand_hands_on_no_credential_either() {
+fn a_manually_started_agent_passes_no_credential_to_jobs() {
     let stado = with_credentials();
     let agent = stado.spawn(&["agent"]);
     wait_until("the agent runs", || stado.agent_pid().is_some());
@@ -101,7 +101,7 @@ fn an_agent_started_by_hand_hands_on_no_credential_either() {
 }
 
 #[test]
-fn a_sweep_without_gpus_starts_as_many_threads_as_it_has_cpus_unless_it_says_otherwise() {
+fn a_cpu_sweep_defaults_its_thread_count_to_its_cpus() {
     let stado = local();
     for (flags, threads) in [
         (&["--array=1-2"][..], "1\n1\n"),

@@ -1,3 +1,5 @@
+//! How this host's GPUs are matched and assigned to jobs.
+
 use super::{gate, job, local, logs, open_gate, shared, wait_for_log, write_program};
 use crate::support::{Stado, assert_contains};
 
@@ -14,7 +16,7 @@ pub fn with_two_l4s() -> Stado {
 }
 
 #[test]
-fn a_card_is_taken_by_its_nominal_size_or_its_name_and_only_when_asked_for() {
+fn a_gpu_is_matched_by_size_or_name_and_assigned_only_on_request() {
     let stado = with_two_l4s();
     let cases: [(&[&str], _); 3] =
         [(&["--vram", "24"], "[0]\n"), (&["--gpu", "L4:2"], "[0,1]\n"), (&[], "[]\n")];
@@ -40,7 +42,7 @@ fn a_host_whose_driver_is_too_old_is_refused() {
 }
 
 #[test]
-fn each_job_has_a_card_to_itself_and_a_third_waits() {
+fn each_job_gets_its_own_gpu_and_a_third_job_waits() {
     // Each job also takes a core.
     if std::thread::available_parallelism().unwrap().get() < 2 {
         return;
@@ -57,7 +59,7 @@ fn each_job_has_a_card_to_itself_and_a_third_waits() {
 }
 
 #[test]
-fn a_host_gives_only_the_variant_named_and_any_model_of_a_list() {
+fn a_host_matches_only_the_named_gpu_variant_or_any_model_in_a_list() {
     let stado = with_two_l4s();
     let rows =
         "echo '0, NVIDIA H100 PCIe, 81559, 81000'; echo '1, NVIDIA H100 80GB HBM3, 81559, 81000'";
@@ -78,7 +80,7 @@ fn a_host_gives_only_the_variant_named_and_any_model_of_a_list() {
 }
 
 #[test]
-fn a_schedulers_allotment_reaches_this_hosts_agent() {
+fn a_cluster_schedulers_allocation_reaches_the_local_agent() {
     let mut stado = with_two_l4s();
     stado.env("SLURM_JOB_ID", "7");
     stado.env("SLURM_JOB_GPUS", "1");

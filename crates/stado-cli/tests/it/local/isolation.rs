@@ -6,7 +6,7 @@ use super::{job, local, logs, read, shared, write};
 use crate::support::{Stado, assert_contains};
 
 /// A shell command that waits until as many jobs have reached it as the host runs at once, up to two.
-fn meet(stado: &Stado) -> String {
+fn barrier(stado: &Stado) -> String {
     let folder = shared(stado, "arrived");
     let jobs = std::thread::available_parallelism().unwrap().get().min(2);
     // A host that is busy takes one job at a time, so the wait is bounded.
@@ -23,7 +23,7 @@ fn a_script_that_resumes_from_its_folder_gives_each_grid_value_its_own_model() {
     let script = format!(
         "mkdir -p checkpoints outputs; [ -e checkpoints/last ] || echo $lr >checkpoints/last
         {}; cp checkpoints/last outputs/model",
-        meet(&stado)
+        barrier(&stado)
     );
     write(&stado.working_folder().join("train.sh"), &script);
     for (batch, parallel) in [("b1", "--parallel=3"), ("b2", "--parallel=1")] {
@@ -34,7 +34,7 @@ fn a_script_that_resumes_from_its_folder_gives_each_grid_value_its_own_model() {
 }
 
 #[test]
-fn no_kind_of_change_reaches_the_next_job() {
+fn changes_to_the_working_folder_do_not_reach_the_next_job() {
     let stado = local();
     for name in ["appended", "in-place", "mode", "deleted", "folder/a", "swapped/b", "locked/c"] {
         write(&stado.working_folder().join(name), "sent\n");
@@ -47,7 +47,7 @@ fn no_kind_of_change_reaches_the_next_job() {
         echo job >>appended; chmod 600 mode; rm deleted link; mv folder renamed; chmod 700 locked
         for f in in-place large v/small v/large; do printf X | dd of=$f conv=notrunc status=none; done
         rm -r swapped v/large locked/c; touch swapped v/large v/added; ln -s mode link; chmod 500 .",
-        meet(&stado)
+        barrier(&stado)
     );
     stado.run(&["run", "--array=1-6", "--setup", setup, "--", &line]).success();
     let seen = BTreeSet::from_iter((1..=6).map(|index| logs(&stado, &format!("b1.{index}"))));
@@ -58,13 +58,13 @@ fn no_kind_of_change_reaches_the_next_job() {
 }
 
 #[test]
-fn paths_that_the_setup_left_lead_to_the_jobs_own_folder() {
+fn paths_written_by_setup_resolve_to_the_jobs_own_folder() {
     let stado = local();
     let setup = "mkdir data; export DATA=$PWD/data OUT=$STADO_OUTPUT_DIR; echo $PWD/data >path
         ln -s $PWD/data link";
     let line = format!(
         "for d in $DATA $(cat path) link; do echo $STADO_INDEX >>$d/who; done; {}; cp data/who $OUT",
-        meet(&stado)
+        barrier(&stado)
     );
     stado.run(&["run", "--array=1-4", "--setup", setup, "--", &line]).success();
     for index in 1..=4 {
@@ -76,7 +76,7 @@ fn paths_that_the_setup_left_lead_to_the_jobs_own_folder() {
 }
 
 #[test]
-fn the_folder_above_is_the_jobs_own_too_and_what_is_written_there_comes_back() {
+fn the_parent_folder_is_private_to_the_job_and_its_files_are_returned() {
     let stado = local();
     let line = "mkdir ../outputs; echo $STADO_INDEX >>../shared; cp ../shared ../outputs/model
         echo $STADO_INDEX >>../../above; [ -d ../work ]";
@@ -91,7 +91,7 @@ fn the_large_files_of_an_environment_are_not_copied() {
     let stado = local();
     let setup =
         "mkdir v; touch v/pyvenv.cfg; head -c 20000000 /dev/zero >v/lib.so; stat -c %i v/lib.so";
-    let line = format!("stat -c %i v/lib.so; {}", meet(&stado));
+    let line = format!("stat -c %i v/lib.so; {}", barrier(&stado));
     let run = stado.run(&["run", "--array=1-4", "--setup", setup, "--", &line]).success();
     assert_eq!((run.stdout.lines().count(), BTreeSet::from_iter(run.stdout.lines()).len()), (5, 1));
 }
@@ -120,7 +120,7 @@ def save():
     with open(pathlib.Path(__file__).parents[2] / 'model', 'a') as model:
         model.write(os.environ['STADO_INDEX'])";
     write(&stado.working_folder().join("src/lib/__init__.py"), module);
-    // What `pip install -e .` leaves, in the two forms that it has.
+    // The two forms of an editable install that `pip install -e .` leaves.
     let site = "$(python -c 'import site; print(site.getsitepackages()[0])')";
     let by_path = format!("echo $PWD/src >{site}/lib.pth");
     let by_finder = format!(
@@ -150,7 +150,8 @@ python -c 'import lib'"#
         assert_eq!([1, 2, 3].map(model), ["1", "2", "3"], "{setup}");
     }
 
-    // An install that an ended batch made last, one of the submitter's own folder, and their path.
+    // The cases: an install by an ended batch, an install of the submitter's folder, and their
+    // PYTHONPATH.
     let python = stado.home().join("agent/cache/a/bin/python").display().to_string();
     let sweep = |stado: &Stado, batch: &str, setup: &str, python: &str| {
         let line = ["--", python, "-c", "import lib; lib.save()"];

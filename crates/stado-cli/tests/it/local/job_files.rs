@@ -40,7 +40,7 @@ fn a_job_file_gives_the_same_jobs_when_saved_on_windows() {
 }
 
 #[test]
-fn the_command_line_wins_and_paths_are_the_files_own() {
+fn flags_override_a_job_file_and_its_paths_are_relative_to_it() {
     let stado = local();
     let folder = stado.working_folder().join("project");
     write(&folder.join("src/data"), "src");
@@ -77,7 +77,7 @@ fn variables_come_from_this_shell_and_from_an_env_file_beside_the_job_file() {
 }
 
 #[test]
-fn the_checkpoint_folder_and_the_shell_are_not_paths_of_this_computer_and_patterns_add_up() {
+fn a_job_files_checkpoint_and_shell_are_not_local_paths_and_patterns_combine() {
     let stado = local();
     let folder = stado.working_folder().join("project");
     let job = r#"command = 'mkdir -p saved; echo $STADO_ATTEMPT >>saved/all; touch a.tmp lr=1 lr=2; test $STADO_ATTEMPT = 2'

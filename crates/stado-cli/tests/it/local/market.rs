@@ -1,4 +1,4 @@
-//! This host, with two pretended GPUs, offered at a simulated Vast.ai.
+//! This host, with two simulated GPUs, offered at a simulated Vast.ai.
 
 use conformance::vast::Host;
 use serde_json::{Value, json};
@@ -9,8 +9,9 @@ use crate::support::{Stado, assert_contains, wait_until};
 
 const KEY: &str = "the-hosts-key";
 
-fn selling() -> (Stado, Host) {
-    let (mut stado, vast) = (with_two_l4s(), Host::start(KEY).unwrap());
+fn host_on_market() -> (Stado, Host) {
+    let mut stado = with_two_l4s();
+    let vast = Host::start(KEY).unwrap();
     stado.env("WC_PROVIDERS", "local,vast");
     let section =
         json!({"machine_id": Host::MACHINE_ID, "endpoint": vast.endpoint(), "request_interval": 0});
@@ -25,15 +26,15 @@ fn market(stado: &Stado, args: &[&str]) -> Value {
     stado.json(&[&["market", "--provider", "vast"], args].concat())
 }
 
-/// Queues a GPU job, and returns once it waits for a reason that holds `part`.
+/// Queues a GPU job, and returns once it waits for a reason that contains `part`.
 #[track_caller]
-fn held_up(stado: &Stado, part: &str) {
+fn submit_blocked_job(stado: &Stado, part: &str) {
     stado.json(&["submit", "--vram", "24", "--", "true"]);
-    until_waiting(stado, part);
+    wait_for_reason(stado, part);
 }
 
 #[track_caller]
-fn until_waiting(stado: &Stado, part: &str) {
+fn wait_for_reason(stado: &Stado, part: &str) {
     wait_until(part, || {
         let job = job(stado, "b1");
         assert_eq!(job["attempts"], 0, "{job}");
@@ -42,14 +43,14 @@ fn until_waiting(stado: &Stado, part: &str) {
 }
 
 /// Returns once the coordinator has read the machine a few more times.
-fn let_ticks_pass(vast: &Host) {
+fn wait_for_ticks(vast: &Host) {
     let before = vast.calls().len();
     wait_until("it reads again", || vast.calls().len() > before + 4);
 }
 
 #[test]
 fn a_listing_has_safe_terms_and_status_shows_only_the_sums_earned() {
-    let (stado, vast) = selling();
+    let (stado, vast) = host_on_market();
     let before = jiff::Timestamp::now().as_second();
     market(&stado, &["list", "--price", "$0.40", "--for", "2h"]);
     let terms = vast.listing().unwrap();
@@ -75,7 +76,7 @@ fn a_listing_has_safe_terms_and_status_shows_only_the_sums_earned() {
 
 #[test]
 fn a_gpu_job_unlists_the_host_and_one_without_a_gpu_does_not() {
-    let (stado, vast) = selling();
+    let (stado, vast) = host_on_market();
     market(&stado, &["list", "--price", "0.40"]);
     stado.run(&["run", "--", "true"]).success();
     assert!(vast.listing().is_some());
@@ -91,11 +92,11 @@ fn a_gpu_job_unlists_the_host_and_one_without_a_gpu_does_not() {
 }
 
 #[test]
-fn a_renter_who_arrives_as_it_is_unlisted_keeps_the_gpus() {
-    let (stado, vast) = selling();
+fn a_renter_who_arrives_during_unlisting_keeps_the_gpus() {
+    let (stado, vast) = host_on_market();
     market(&stado, &["list", "--price", "0.40"]);
     vast.rent_on_unlist();
-    held_up(&stado, "local: this host is rented out at vast");
+    submit_blocked_job(&stado, "local: this host is rented out at vast");
     assert_eq!(vast.listing(), None);
     vast.set_rentals(0);
     stado.run(&["wait", "b1"]).success();
@@ -103,24 +104,24 @@ fn a_renter_who_arrives_as_it_is_unlisted_keeps_the_gpus() {
 
 #[test]
 fn a_marketplace_that_cannot_be_read_or_is_fenced_frees_no_gpu() {
-    let (stado, vast) = selling();
+    let (stado, vast) = host_on_market();
     vast.set_rentals(1);
     vast.set_failing(true);
-    held_up(&stado, "this host may be listed at vast (Vast.ai hosting");
+    submit_blocked_job(&stado, "this host may be listed at vast (Vast.ai hosting");
     vast.set_failing(false);
-    until_waiting(&stado, "is rented out");
+    wait_for_reason(&stado, "is rented out");
     stado.json(&["config", "set", "providers_disabled", "vast"]);
-    until_waiting(&stado, "enable vast, so that Stado can see it is free");
+    wait_for_reason(&stado, "enable vast, so that Stado can see it is free");
     vast.set_rentals(0);
     stado.json(&["config", "unset", "providers_disabled"]);
     stado.run(&["wait", "b1"]).success();
 }
 
 #[test]
-fn auto_listing_follows_the_work_outlives_a_restart_and_never_lengthens_a_rental() {
-    let (stado, vast) = selling();
+fn auto_listing_follows_idleness_survives_a_restart_and_never_extends_a_rental() {
+    let (stado, vast) = host_on_market();
     market(&stado, &["auto-list", "--price", "0.30", "--idle", "1h"]);
-    let_ticks_pass(&vast);
+    wait_for_ticks(&vast);
     assert_eq!(vast.listing(), None, "it has not been idle for an hour");
 
     market(&stado, &["auto-list", "--price", "0.30", "--idle", "200ms"]);
@@ -135,7 +136,7 @@ fn auto_listing_follows_the_work_outlives_a_restart_and_never_lengthens_a_rental
     stado.json(&["submit", "--vram", "24", "--", "true"]);
     wait_until("it is unlisted", || vast.listing().is_none());
     stado.json(&["cancel", "b2"]);
-    let_ticks_pass(&vast);
+    wait_for_ticks(&vast);
     assert_eq!(vast.listing(), None, "it is rented");
     vast.set_rentals(0);
     wait_until("it is listed once the renter has left", || vast.listing().is_some());

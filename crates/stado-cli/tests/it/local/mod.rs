@@ -1,6 +1,7 @@
 //! Jobs on this host.
 
 mod arrays;
+mod batch_control;
 mod coordinator;
 mod crashes;
 mod data;
@@ -10,6 +11,7 @@ mod environment;
 mod gpus;
 mod isolation;
 mod job_files;
+mod live_output;
 mod market;
 mod outages;
 mod queue;
@@ -20,10 +22,8 @@ mod resuming;
 mod running;
 mod setup;
 mod shell;
-mod steering;
 mod stopping;
 mod sweeps;
-mod watching;
 mod working_folder;
 
 use std::fs::{self, Permissions};
@@ -42,14 +42,15 @@ fn local() -> Stado {
     stado
 }
 
-/// A file outside the home and the working folder, for a test and its job to talk through.
+/// A file outside the home and the working folder, through which a test and its job communicate.
 fn shared(stado: &Stado, name: &str) -> PathBuf {
     stado.home().with_file_name(name)
 }
 
 /// A shell command that waits for [`open_gate`], or until the test's folder has been deleted.
 fn gate(stado: &Stado) -> String {
-    let (gate, folder) = (shared(stado, "gate"), stado.working_folder());
+    let gate = shared(stado, "gate");
+    let folder = stado.working_folder();
     format!(
         "while [ ! -e '{}' ] && [ -d '{}' ]; do sleep 0.05; done",
         gate.display(),

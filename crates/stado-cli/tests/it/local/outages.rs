@@ -1,4 +1,4 @@
-//! Failures of a store or of a machine are not held against a job.
+//! Failures of a store or a machine do not count as failures of the job.
 
 use std::fs;
 
@@ -38,12 +38,12 @@ fn a_wrong_setup_fails_a_job_with_its_code_after_one_more_try() {
 }
 
 #[test]
-fn a_result_waits_for_a_store_that_cannot_be_written_and_run_and_status_say_why() {
+fn a_result_waits_for_an_unwritable_store_and_run_and_status_say_why() {
     let stado = local();
     let line = format!("echo started; {}; echo kept >$STADO_OUTPUT_DIR/model", gate(&stado));
     let run = stado.spawn(&["run", "--", &line]);
     wait_until("it starts", || run.stdout() == "started\n");
-    // A file in the folder's place stops root too.
+    // A file where the folder should be blocks even root.
     let obstacle = stado.home().join("store/outputs");
     write(&obstacle, "");
     open_gate(&stado);
@@ -65,7 +65,7 @@ fn a_result_waits_for_a_store_that_cannot_be_written_and_run_and_status_say_why(
 }
 
 #[test]
-fn a_job_that_saves_a_newer_checkpoint_each_time_outlives_six_agents() {
+fn a_job_with_advancing_checkpoints_survives_six_lost_agents() {
     let stado = local();
     let line = format!(
         r#"cd "$STADO_CHECKPOINT_DIR"; step=$(($(cat step 2>/dev/null || echo 0) + 1))
@@ -81,7 +81,7 @@ fn a_job_that_saves_a_newer_checkpoint_each_time_outlives_six_agents() {
 }
 
 #[test]
-fn a_working_folder_that_the_store_has_lost_fails_its_job_at_once_whatever_its_retries() {
+fn a_working_folder_missing_from_the_store_fails_the_job_without_retries() {
     let stado = local();
     write(&stado.working_folder().join("code"), "code");
     stado.json(&["queue", "pause"]);

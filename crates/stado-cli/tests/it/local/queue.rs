@@ -1,3 +1,5 @@
+//! `stado queue`.
+
 use super::{gate, job, local, open_gate, wait_for_log};
 use crate::support::{assert_contains, wait_until};
 

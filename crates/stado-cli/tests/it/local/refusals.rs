@@ -1,3 +1,5 @@
+//! Commands that are refused before anything is queued or created.
+
 use std::fs;
 
 use serde_json::json;
@@ -103,9 +105,9 @@ fn a_home_too_long_for_a_socket_is_refused_before_it_is_made() {
 }
 
 #[test]
-fn a_damaged_database_is_named_and_left_as_it_is() {
+fn a_damaged_database_is_reported_and_not_modified() {
     let mut stado = local();
-    stado.keep_to_sqlite();
+    stado.force_sqlite();
     stado.run(&["run", "--", "true"]).success();
     stado.run(&["coordinator", "stop"]).success();
     let path = stado.home().join("stado.db");

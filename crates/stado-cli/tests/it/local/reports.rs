@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{gate, job, local, open_gate, read, shared, wait_for_log, write};
-use crate::support::{Frozen, Stado, assert_contains, wait_until, write_noise};
+use crate::support::{Frozen, Stado, assert_contains, wait_until, write_random_bytes};
 
 /// The hint that a failing `run` ends with, if any.
 #[track_caller]
@@ -72,11 +72,11 @@ fn pythons_first_failures_get_a_hint() {
 }
 
 #[test]
-fn what_a_job_deep_in_a_sweep_left_behind_is_named_by_every_command() {
+fn files_left_behind_late_in_a_sweep_are_reported_by_every_command() {
     let stado = local();
     stado.json(&["config", "set", "storage.max_outputs", "4MB"]);
     let noise = shared(&stado, "noise");
-    write_noise(&noise, 8, 1);
+    write_random_bytes(&noise, 8, 1);
     let line = format!(
         "[ $STADO_INDEX != 57 ] || {{ cp '{}' model.bin; echo 0.9 >metric; }}",
         noise.display()
@@ -101,7 +101,7 @@ fn a_checkpoint_over_the_limit_is_reported_while_the_job_runs() {
     let stado = local();
     stado.json(&["config", "set", "storage.max_outputs", "4MB"]);
     let noise = shared(&stado, "noise");
-    write_noise(&noise, 8, 1);
+    write_random_bytes(&noise, 8, 1);
     let line = format!("cp '{}' $STADO_CHECKPOINT_DIR/state; {}", noise.display(), gate(&stado));
     let run = stado.spawn(&["run", "--", &line]);
     let limit = "storage.max_outputs";
@@ -115,10 +115,10 @@ fn a_checkpoint_over_the_limit_is_reported_while_the_job_runs() {
 }
 
 #[test]
-fn large_results_are_named_with_the_way_to_avoid_them() {
+fn large_results_are_reported_with_advice() {
     let stado = local();
     let noise = shared(&stado, "noise");
-    write_noise(&noise, 70, 1);
+    write_random_bytes(&noise, 70, 1);
     let line = format!("mkdir downloads; cp '{}' downloads/base.bin", noise.display());
     let run = stado.run(&["run", "--", &line]).success();
     for text in [run.stderr, stado.run(&["wait", "b1"]).stderr, stado.run(&["status", "b1"]).stdout]
@@ -160,7 +160,7 @@ fn a_refused_run_leaves_no_output_folder() {
 fn an_interrupted_fetch_leaves_no_file_and_a_suspended_one_blocks_no_other() {
     let stado = local();
     let noise = shared(&stado, "noise");
-    write_noise(&noise, 48, 1);
+    write_random_bytes(&noise, 48, 1);
     let line = format!("cp '{}' $STADO_OUTPUT_DIR/model", noise.display());
     stado.run(&["submit", "--", &line]).success();
     stado.run(&["wait", "b1"]).success();
@@ -193,13 +193,13 @@ fn an_interrupted_fetch_leaves_no_file_and_a_suspended_one_blocks_no_other() {
 fn a_signal_ends_the_fetch_of_run_and_cancels_nothing() {
     let stado = local();
     let noise = shared(&stado, "noise");
-    write_noise(&noise, 48, 1);
+    write_random_bytes(&noise, 48, 1);
     let run = stado.spawn(&["run", "--", &format!("cp '{}' model", noise.display())]);
     wait_until("a coordinator runs", || stado.coordinator_pid().is_some());
     let dir = stado.working_folder().join("stado-results/b1");
     let mut frozen = None;
     wait_until("the fetch begins", || {
-        // The coordinator runs only for moments, so that the download is not over too soon.
+        // The coordinator runs only in short bursts, so that the download does not finish too soon.
         frozen = None;
         std::thread::sleep(std::time::Duration::from_millis(10));
         frozen = Some(Frozen::new(stado.coordinator_pid().unwrap()));
@@ -214,7 +214,7 @@ fn a_signal_ends_the_fetch_of_run_and_cancels_nothing() {
 }
 
 #[test]
-fn a_reader_that_has_stopped_does_not_keep_a_signal_from_being_obeyed() {
+fn a_stalled_reader_does_not_block_signal_handling() {
     let stado = local();
     let line = format!("seq 500000; {}", gate(&stado));
     let start = |args: &[&str]| {

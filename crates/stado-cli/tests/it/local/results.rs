@@ -1,4 +1,4 @@
-//! What a job writes comes back.
+//! Which of the files that a job writes are returned.
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +15,7 @@ fn files_in(stado: &Stado, folder: &str) -> Vec<String> {
 }
 
 #[test]
-fn what_a_job_creates_or_changes_comes_back_and_nothing_else() {
+fn only_new_and_changed_files_are_returned() {
     let stado = local();
     for name in ["edited", "same-size", "untouched", "deleted", "outputs/.gitkeep"] {
         write(&stado.working_folder().join(name), "old");
@@ -50,7 +50,7 @@ fn a_failed_and_a_cancelled_job_return_their_files() {
 }
 
 #[test]
-fn environments_and_caches_are_left_behind_and_named_by_every_command() {
+fn environments_and_caches_are_left_behind_and_reported_by_every_command() {
     let stado = local();
     let line = "mkdir -p v/lib .cache/x hf pkg/__pycache__ build clone/.git
         touch v/pyvenv.cfg v/lib/a .cache/x/b hf/c pkg/__pycache__/d build/CACHEDIR.TAG clone/.git/e
@@ -59,18 +59,19 @@ fn environments_and_caches_are_left_behind_and_named_by_every_command() {
     let run = stado.run(&flags).success();
     assert_eq!(files_in(&stado, "stado-results/b1"), ["model"]);
     let others = [&["wait", "b1"][..], &["results", "b1", "out"]].map(|it| stado.run(it).success());
-    for told in others.iter().chain([&run]) {
+    for reported in others.iter().chain([&run]) {
         for name in ["v/", ".cache/", "hf/", "build/", "clone/.git/", "scratch.tmp", "pipe"] {
-            assert_contains(&told.stderr, name);
+            assert_contains(&reported.stderr, name);
         }
-        assert!(!told.stderr.contains("__pycache__"), "{told:?}");
+        assert!(!reported.stderr.contains("__pycache__"), "{reported:?}");
     }
 }
 
 #[test]
-fn a_link_is_followed_to_what_the_job_made_and_to_nothing_else() {
+fn a_link_is_followed_only_to_files_that_the_job_made() {
     let stado = local();
-    let (outside, input) = (shared(&stado, "outside"), shared(&stado, "input"));
+    let outside = shared(&stado, "outside");
+    let input = shared(&stado, "input");
     write(&outside.join("old"), "there before");
     write(&input, "input");
     write(&stado.working_folder().join("runs/sent"), "sent");
@@ -107,7 +108,7 @@ fn a_name_in_both_the_output_folder_and_the_working_folder_loses_neither_file() 
 }
 
 #[test]
-fn the_last_checkpoint_comes_back_with_the_results() {
+fn the_last_checkpoint_is_returned_with_the_results() {
     let stado = local();
     stado.run(&["run", "--", "echo final >$STADO_CHECKPOINT_DIR/model"]).success();
     assert_eq!(read(&stado, "stado-results/b1/checkpoint/model"), "final\n");
@@ -121,7 +122,7 @@ fn the_last_checkpoint_comes_back_with_the_results() {
     stado.run(&["run", "--checkpoint=out/ckpt", "--discard=ckpt/", "--", line]).success();
     assert_eq!(files_in(&stado, "stado-results/b4"), ["out/plot"]);
 
-    // What a crash leaves may be incomplete, so it is no checkpoint, but it is not lost.
+    // Files left by a crash may be incomplete, so they are returned but not used as a checkpoint.
     let crash = "echo last >$STADO_CHECKPOINT_DIR/model; kill -KILL $$";
     assert_eq!(stado.run(&["run", "--", crash]).code, Some(137));
     assert_eq!(read(&stado, "stado-results/b5/checkpoint/model"), "last\n");
@@ -140,7 +141,7 @@ fn a_retry_resumes_from_the_scripts_own_folder_with_its_links_and_times() {
 }
 
 #[test]
-fn over_the_limit_what_fits_comes_back_and_the_rest_is_named_and_never_sent() {
+fn results_over_the_limit_return_what_fits_and_report_the_rest() {
     let mut stado = local();
     stado.env("STADO_STORAGE_MAX_OUTPUTS", "4MB");
     let line = "head -c 20000000 /dev/urandom >model.bin; echo 0.93 >metric";
@@ -174,14 +175,14 @@ fn a_checkpoint_over_the_limit_is_reported_at_its_first_save() {
 }
 
 #[test]
-fn work_that_a_job_left_running_is_named() {
+fn background_processes_left_by_a_job_are_reported() {
     let run = local().run(&["run", "--", "sleep 100 &"]).success();
     assert_contains(&run.stderr, "the job ended while sleep still ran");
 }
 
 #[test]
 #[ignore = "needs python3"]
-fn the_example_script_resumes_to_the_model_of_an_unbroken_run() {
+fn the_resumed_example_gives_the_same_model_as_an_uninterrupted_run() {
     let stado = local();
     let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/train");
     let workdir = format!("--workdir={}", example.display());
@@ -196,7 +197,7 @@ fn the_example_script_resumes_to_the_model_of_an_unbroken_run() {
 }
 
 #[test]
-fn what_a_job_wrote_before_it_resumed_is_not_lost() {
+fn files_written_before_a_resume_are_not_lost() {
     let stado = local();
     let line = "mkdir -p ck out; if [ -e ck/s ]; then echo 2 >>out/rows; exit; fi
         echo best >out/best; echo 1 >>out/rows; touch ck/s; exit 1";
@@ -205,10 +206,10 @@ fn what_a_job_wrote_before_it_resumed_is_not_lost() {
     stado.run(&["rerun", "b2", "--resume"]).success();
     stado.run(&["wait", "b3"]).success();
     let rerun = stado.run(&["results", "b3"]).success();
-    for (told, batch, first) in [(retried, "b1", "b1.0.1"), (rerun, "b3", "b2.0.1")] {
+    for (reported, batch, first) in [(retried, "b1", "b1.0.1"), (rerun, "b3", "b2.0.1")] {
         let file = |name: &str| read(&stado, &format!("stado-results/{batch}/{name}"));
         let earlier = file(&format!(".stado-replaced/{first}/out/rows"));
         assert_eq!([file("out/best"), file("out/rows"), earlier], ["best\n", "2\n", "1\n"]);
-        assert_contains(&told.stderr, "The job wrote out/rows again after it resumed");
+        assert_contains(&reported.stderr, "The job wrote out/rows again after it resumed");
     }
 }

@@ -38,7 +38,7 @@ fn stored_checkpoints(stado: &Stado, batch: &str) -> PathBuf {
 }
 
 #[test]
-fn a_model_that_is_saved_only_as_a_checkpoint_comes_back_after_success() {
+fn a_model_saved_only_as_a_checkpoint_is_returned_after_success() {
     let stado = local();
     stado.run(&["run", "--", "echo weights >$STADO_CHECKPOINT_DIR/model"]).success();
     assert_eq!(read(&stado, "stado-results/b1/checkpoint/model"), "weights\n");
@@ -74,7 +74,7 @@ fn a_job_that_timed_out_gives_its_checkpoint_and_resumes_with_more_time() {
 }
 
 #[test]
-fn a_running_job_shows_and_gives_its_checkpoint_but_is_not_resumed() {
+fn a_running_jobs_checkpoint_can_be_shown_and_fetched_but_not_resumed() {
     let stado = local();
     let next = shared(&stado, "next");
     let line = format!(
@@ -101,7 +101,7 @@ fn a_running_job_shows_and_gives_its_checkpoint_but_is_not_resumed() {
     assert_eq!(read(&stado, "stado-results/.gitignore"), "*\n");
     assert_contains(&stado.run(&["rerun", "b1", "--resume"]).stderr, "b1 has not ended");
 
-    // A download of the first must not go on with the bytes of the second.
+    // A download of the first checkpoint must not continue with bytes of the second.
     write(&next, "");
     wait_until("it is replaced", || job(&stado, "b1")["checkpoint"]["sha256"] != first["sha256"]);
     let client = Client::over_socket(&stado.home().join("stado.sock")).unwrap();
@@ -179,14 +179,14 @@ fn a_plain_submit_cannot_name_another_jobs_checkpoint() {
 }
 
 #[test]
-fn what_an_attempt_wrote_before_the_job_resumed_comes_back_beneath_the_last_attempts() {
+fn files_of_an_earlier_attempt_are_returned_under_those_of_the_last() {
     let stado = local();
     let line = r#"cd "$STADO_OUTPUT_DIR"; echo $STADO_ATTEMPT | tee last >of-$STADO_ATTEMPT
         [ $STADO_ATTEMPT = 1 ] || echo saved >"$STADO_CHECKPOINT_DIR/state"
         [ $STADO_ATTEMPT = 3 ]"#;
     stado.run(&["run", "--retries", "2", "--output", "out", "--", line]).success();
     assert_eq!([read(&stado, "out/of-2"), read(&stado, "out/last")], ["2\n", "3\n"]);
-    // The second attempt started from nothing, so the first has no part in the result.
+    // The second attempt started from scratch, so the first one's files are not in the result.
     assert!(!stado.working_folder().join("out/of-1").exists());
 }
 

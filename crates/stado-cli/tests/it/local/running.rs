@@ -1,3 +1,5 @@
+//! `stado run` on this host: its output, exit code and results.
+
 use std::fs::File;
 use std::process::Stdio;
 
@@ -21,7 +23,7 @@ fn the_example_trains_and_returns_its_model() {
 
 #[test]
 #[ignore = "needs python3"]
-fn python_does_not_hold_back_what_it_prints() {
+fn python_output_is_unbuffered() {
     let stado = local();
     let script = "import os, sys; print('first'); os.system(sys.argv[1])";
     let run = stado.spawn(&["run", "--", "python3", "-c", script, &gate(&stado)]);
@@ -100,7 +102,7 @@ fn under_json_each_command_prints_one_document() {
 }
 
 #[test]
-fn a_closed_pipe_neither_fails_a_command_nor_costs_run_its_outputs() {
+fn a_closed_pipe_fails_no_command_and_run_still_fetches_outputs() {
     let stado = local();
     let code_without_reader = |args: &[&str]| {
         let (reader, writer) = std::io::pipe().unwrap();
@@ -121,7 +123,7 @@ fn a_closed_pipe_neither_fails_a_command_nor_costs_run_its_outputs() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_run_that_cannot_print_says_that_its_job_goes_on() {
+fn a_run_that_cannot_print_says_that_its_job_continues() {
     let stado = local();
     let mut run = stado.command(&["run", "--", &format!("echo more; {}", gate(&stado))]);
     let run = run.stdin(Stdio::null()).stdout(File::create("/dev/full").unwrap()).output().unwrap();

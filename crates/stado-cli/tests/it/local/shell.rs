@@ -148,7 +148,7 @@ print('alive', worker.is_alive(), pool.apply(abs, [-7]))";
 }
 
 #[test]
-fn a_slow_reader_of_the_jobs_output_gets_to_finish() {
+fn a_slow_reader_of_the_jobs_output_can_finish() {
     let stado = local();
     stado.run(&["run", "--", "echo all > >(sleep 1; cat >log)"]).success();
     assert_eq!(read(&stado, "stado-results/b1/log"), "all\n");

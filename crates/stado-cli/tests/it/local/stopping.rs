@@ -1,10 +1,13 @@
+//! Timeouts, cancels and signals.
+
 use rustix::process::Signal;
 
 use super::{gate, is_alive, job, local, open_gate, read, shared, wait_for_log, write_program};
 use crate::support::{Stado, assert_contains, wait_until};
 
-/// A job that leaves an output, and an orphan in a session of its own whose id is in `escapee`.
-fn job_with_escapee(stado: &Stado) -> String {
+/// A job that writes an output, and starts a child in its own session whose process id is in
+/// `escapee`.
+fn job_with_detached_child(stado: &Stado) -> String {
     let pid = shared(stado, "escapee").display().to_string();
     write_program(
         &stado.working_folder().join("escape"),
@@ -17,7 +20,7 @@ fn job_with_escapee(stado: &Stado) -> String {
 #[ignore = "needs setsid"]
 fn a_timeout_ends_a_child_that_left_the_group_and_returns_the_outputs() {
     let stado = local();
-    let run = stado.run(&["run", "--timeout", "2S", "--", &job_with_escapee(&stado)]);
+    let run = stado.run(&["run", "--timeout", "2S", "--", &job_with_detached_child(&stado)]);
     assert_eq!((run.code, run.stdout.lines().next()), (Some(124), Some("escaped")), "{run:?}");
     assert!(!is_alive(&shared(&stado, "escapee")));
     assert_eq!(job(&stado, "b1")["reason"], "timeout");
@@ -28,7 +31,7 @@ fn a_timeout_ends_a_child_that_left_the_group_and_returns_the_outputs() {
 #[ignore = "needs setsid"]
 fn a_cancel_ends_a_child_that_left_the_group_and_returns_the_outputs() {
     let stado = local();
-    let run = stado.spawn(&["run", "--", &job_with_escapee(&stado)]);
+    let run = stado.spawn(&["run", "--", &job_with_detached_child(&stado)]);
     wait_for_log(&stado, "b1", "escaped");
     assert!(is_alive(&shared(&stado, "escapee")));
     assert_eq!(stado.run(&["cancel", "b1"]).success().stdout, "b1: 1 cancelled\n");

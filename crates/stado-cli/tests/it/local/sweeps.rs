@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{job, local, logs, read, write};
 use crate::support::{Stado, assert_contains};
 
-/// The cells of some columns of an `index.csv`, a row a job.
+/// The cells of some columns of an `index.csv`, with one row for each job.
 pub fn columns<const N: usize>(stado: &Stado, dir: &str, names: [&str; N]) -> Vec<[String; N]> {
     let path = stado.working_folder().join(dir).join("index.csv");
     let mut index = csv::Reader::from_path(path).unwrap();
@@ -19,7 +19,7 @@ pub fn columns<const N: usize>(stado: &Stado, dir: &str, names: [&str; N]) -> Ve
 }
 
 #[test]
-fn a_grid_times_an_array_runs_every_combination_and_lists_it() {
+fn a_grid_with_an_array_runs_and_indexes_every_combination() {
     let stado = local();
     let line = "echo $opt $lr $STADO_INDEX | tee $STADO_OUTPUT_DIR/said; [ $opt$lr != sgd-1 ]";
     let grid = ["--grid", "opt=adam,sgd", "--grid", "lr=1e-3,-1", "--array", "7-8"];
@@ -42,7 +42,7 @@ fn a_grid_times_an_array_runs_every_combination_and_lists_it() {
 }
 
 #[test]
-fn a_value_stays_data_in_the_shell_and_in_a_spreadsheet() {
+fn a_grid_value_is_never_interpreted_by_a_shell_or_a_spreadsheet() {
     let stado = local();
     let grid = "state=$(echo run); echo run,=1+1,a\\,\"b\",two\nlines";
     let run = stado.run(&["run", "--grid", grid, "--", "printf '[%s]' \"$state\""]).success();
@@ -84,7 +84,7 @@ fn a_batch_file_larger_than_a_request_is_read_a_row_at_a_time() {
 }
 
 #[test]
-fn a_job_whose_line_has_gone_from_the_store_fails_and_runs_no_other() {
+fn a_job_whose_command_is_missing_from_the_store_fails_and_runs_nothing() {
     let stado = local();
     stado.run(&["queue", "pause"]).success();
     stado.run_with_input(&["submit", "--batch", "-"], "echo one\necho two\n").success();
@@ -96,10 +96,11 @@ fn a_job_whose_line_has_gone_from_the_store_fails_and_runs_no_other() {
 }
 
 #[test]
-fn what_is_too_large_or_unreadable_is_refused_before_anything_is_made() {
+fn an_oversized_or_unreadable_sweep_is_refused_before_anything_is_created() {
     let stado = local();
     let thousand = format!("={}", ["x"; 1000].join(","));
-    let (a, b) = (format!("a{thousand}"), format!("b{thousand}"));
+    let a = format!("a{thousand}");
+    let b = format!("b{thousand}");
     let product = ["submit", "--grid", &a, "--grid", &b, "--array", "1-2", "--", "true"];
     assert_contains(&stado.refusal(&product, ""), "1000 × 1000 × 2 is more than 1,000,000 jobs");
 
@@ -139,7 +140,7 @@ fn a_grid_whose_names_would_not_reach_the_job_queues_nothing() {
 }
 
 #[test]
-fn a_folder_is_held_to_its_limit_and_sent_once() {
+fn a_working_folder_is_size_limited_and_sent_once() {
     let stado = local();
     let weights = File::create(stado.working_folder().join("weights")).unwrap();
     let submit = |flags: &[&str]| stado.run(&[&["submit"], flags, &["--", "true"]].concat());
@@ -172,7 +173,7 @@ fn rerun(stado: &Stado, args: &[&str]) {
     stado.run(&["wait", batch.trim()]).success();
 }
 
-/// Each row names a folder that holds the model of its own value and batch. Returns the ids.
+/// Checks that each row's folder holds the model of that row's value and batch. Returns the ids.
 #[track_caller]
 fn consistent_ids(stado: &Stado) -> String {
     let rows = columns(stado, "o", ["id", "x", "folder", "state"]);
@@ -186,7 +187,7 @@ fn consistent_ids(stado: &Stado) -> String {
 }
 
 #[test]
-fn a_reruns_rows_and_files_take_the_place_of_the_failed_ones() {
+fn a_reruns_rows_and_files_replace_the_failed_ones() {
     let stado = local();
     fetch_a_sweep_with_failures(&stado);
     write(&stado.working_folder().join("o/3/notes"), "mine");
@@ -204,7 +205,7 @@ fn a_reruns_rows_and_files_take_the_place_of_the_failed_ones() {
     assert_contains(&stado.run(&["results", "b1.3", "o/3"]).stderr, "name another folder");
     assert_eq!(consistent_ids(&stado), merged);
 
-    // A rerun that never started displaces nothing, and one job goes to its own folder.
+    // A rerun that never started replaces nothing, and one job goes to its own folder.
     stado.run(&["queue", "pause"]).success();
     stado.run(&["rerun", "b1"]).success();
     stado.run(&["cancel", "b3"]).success();
@@ -226,7 +227,7 @@ fn a_rerun_of_the_job_at_index_zero_keeps_its_folder() {
 }
 
 #[test]
-fn another_sweep_takes_a_sweeps_folder_without_mixing_or_losing_files() {
+fn a_second_sweep_reuses_a_folder_without_mixing_or_losing_files() {
     let stado = local();
     fetch_a_sweep_with_failures(&stado);
     let first = read(&stado, "o/index.csv");
@@ -240,7 +241,7 @@ fn another_sweep_takes_a_sweeps_folder_without_mixing_or_losing_files() {
     assert_eq!(read(&stado, "o/.stado-replaced/sweep/index.csv"), first);
     assert_eq!(read(&stado, "o/.stado-replaced/sweep/3/model"), "3 b1\n");
 
-    // One job goes beside them, but not into another job's folder.
+    // A single job can be fetched beside them, but not into another job's folder.
     stado.run(&["run", "-o", "o", "--", "touch plot; false"]);
     assert!(stado.working_folder().join("o/plot").exists());
     for args in [["b1.1", "o/1"], ["b2.2", "o/1"]] {
@@ -267,7 +268,7 @@ fn another_sweep_takes_a_sweeps_folder_without_mixing_or_losing_files() {
 }
 
 #[test]
-fn a_folder_that_was_emptied_takes_another_sweep() {
+fn an_emptied_folder_accepts_another_sweep() {
     let stado = local();
     stado.run(&["run", "-o", "o", "--grid", "x=1", "--", FAILS_AT_FIRST]).success();
     fs::remove_dir_all(stado.working_folder().join("o/1")).unwrap();
@@ -314,7 +315,7 @@ fn a_single_jobs_stale_files_do_not_mix_with_its_reruns() {
 }
 
 #[test]
-fn the_default_folder_is_that_of_run_unless_another_home_has_filled_it() {
+fn results_defaults_to_the_folder_of_run_unless_another_home_used_it() {
     let stado = local();
     stado.run(&["run", "--grid", "x=1,2", "--", FAILS_AT_FIRST]).success();
     assert_eq!(stado.json(&["results", "b1.2"])["dir"], "stado-results/b1");

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{local, shared, write, write_program};
-use crate::support::{Finished, Stado, assert_contains, write_noise};
+use crate::support::{Finished, Stado, assert_contains, write_random_bytes};
 
 const LIST: &str = "find . ! -type d | cut -c3- | LC_ALL=C sort | tr '\\n' ' '";
 
@@ -53,7 +53,7 @@ fn git(folder: &Path, line: &str) {
 
 #[test]
 #[ignore = "needs git"]
-fn what_git_tracks_is_sent_whatever_gitignore_says() {
+fn files_tracked_by_git_are_sent_even_if_ignored() {
     let stado = local();
     let folder = stado.working_folder();
     write_all(&folder, "pkg/logging.py configs/base.json logs/README big.json .env.example");
@@ -63,7 +63,8 @@ fn what_git_tracks_is_sent_whatever_gitignore_says() {
     write(&folder.join(".gitignore"), "log*\n*.json\n");
     write(&folder.join(".stadoignore"), "big.json\n");
     write(&folder.join(".git/info/exclude"), "mine.txt\n");
-    let (monitor, mark) = (shared(&stado, "monitor"), shared(&stado, "ran"));
+    let monitor = shared(&stado, "monitor");
+    let mark = shared(&stado, "ran");
     write_program(&monitor, &format!("touch '{}'", mark.display()));
     git(&folder, &format!("config core.fsmonitor {}", monitor.display()));
 
@@ -118,7 +119,7 @@ fn a_folder_that_its_repository_ignores_entirely_is_sent() {
         assert_contains(&run.stderr, &format!("although `{rule}` in "));
     }
 
-    // These choose among the files.
+    // These files hold the ignore rules.
     write(&folder.join(".gitignore"), "*\n!*/\n!*.py");
     assert_eq!(run(&stado, &["--workdir=job"], LIST).stdout, "a.py ");
     write(&folder.join(".gitignore"), "*.*");
@@ -129,7 +130,7 @@ fn a_folder_that_its_repository_ignores_entirely_is_sent() {
 }
 
 #[test]
-fn a_link_that_stays_inside_stays_a_link() {
+fn a_link_within_the_folder_is_sent_as_a_link() {
     let stado = local();
     let folder = stado.working_folder();
     write_all(&folder, "runs/3/model secret.txt");
@@ -153,9 +154,10 @@ fn a_link_that_stays_inside_stays_a_link() {
 }
 
 #[test]
-fn a_link_that_leads_out_is_followed_and_named() {
+fn a_link_out_of_the_folder_is_followed_and_reported() {
     let stado = local();
-    let (folder, outside) = (stado.working_folder(), shared(&stado, "outside"));
+    let folder = stado.working_folder();
+    let outside = shared(&stado, "outside");
     write_all(&outside, "lib/a.py lib/.env lib/.git/HEAD lib/skip.tmp far/b.py single ignored/big");
     write(&folder.join(".stadoignore"), "*.tmp\ndata/");
     link(&folder.join("a"), "../outside/lib");
@@ -195,9 +197,9 @@ fn a_link_to_a_folder_above_sends_neither_the_working_folder_again_nor_stados_ho
 }
 
 #[test]
-fn what_a_link_leads_to_counts_towards_the_limit() {
+fn a_links_target_counts_towards_the_size_limit() {
     let stado = local();
-    write_noise(&shared(&stado, "set/large"), 3, 1);
+    write_random_bytes(&shared(&stado, "set/large"), 3, 1);
     link(&stado.working_folder().join("data"), "../set");
     let message = refusal(&stado, &["--max-workdir=2MB"]);
     assert_contains(&message, "data/large (3 MB)");
@@ -233,7 +235,8 @@ fn a_link_into_the_hidden_part_of_the_home_is_refused() {
 #[test]
 fn a_link_brings_in_no_env_file_repository_input_or_interpreter() {
     let mut stado = local();
-    let (folder, home) = (stado.working_folder(), shared(&stado, "user"));
+    let folder = stado.working_folder();
+    let home = shared(&stado, "user");
     stado.env("HOME", &home);
     write_all(&home, "project/.env project/.git/config .cache/set/a .pyenv/python");
     write_all(&folder, "venv/pyvenv.cfg");
@@ -256,7 +259,7 @@ fn modes_times_empty_folders_and_odd_names_survive() {
     let stado = local();
     let folder = stado.working_folder();
     write_all(&folder, "key private/a frozen/a");
-    write_noise(&folder.join("frozen/large"), 1, 1);
+    write_random_bytes(&folder.join("frozen/large"), 1, 1);
     fs::create_dir(folder.join("empty")).unwrap();
     write(&folder.join(OsStr::from_bytes(b"-\xff\n odd")), "odd\n");
     let modes = [
@@ -285,7 +288,7 @@ fn a_submit_succeeds_while_another_program_works_in_the_folder() {
     let stado = local();
     let folder = stado.working_folder();
     write_all(&folder, "code");
-    write_noise(&folder.join("database"), 2, 1);
+    write_random_bytes(&folder.join("database"), 2, 1);
     let is_done = AtomicBool::new(false);
     let work = |change: &dyn Fn(u64)| {
         for round in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
@@ -302,7 +305,7 @@ fn a_submit_succeeds_while_another_program_works_in_the_folder() {
         database.write_all_at(&round.to_le_bytes(), 0).unwrap();
     };
     let save = |round: u64| {
-        write_noise(&folder.join(format!("model-{}", round + 1)), 1, round);
+        write_random_bytes(&folder.join(format!("model-{}", round + 1)), 1, round);
         let _ = fs::remove_file(folder.join(format!("model-{round}")));
     };
     let submits = std::thread::scope(|scope| {

@@ -7,34 +7,34 @@ use conformance::azure::{AGENT_PRINCIPAL, DIALECT, OPERATOR_EMAIL, PRINCIPAL, TE
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use super::rig::Rig;
+use super::fixture::Fixture;
 use crate::support::{Finished, Running, assert_contains, wait_until};
 
-/// With a browser that only writes its address to the file that is returned.
-fn rig() -> (Rig, PathBuf) {
-    let mut rig = Rig::of(&DIALECT, None);
-    let browser = rig.stado.working_folder().join("browser");
+/// A fixture whose browser only writes its address to the returned file.
+fn fixture() -> (Fixture, PathBuf) {
+    let mut fixture = Fixture::of(&DIALECT, None);
+    let browser = fixture.stado.working_folder().join("browser");
     let script = "#!/bin/sh\nprintf '%s\\n' \"$1\" >\"$0.opened\"\n";
     std::fs::write(&browser, script).unwrap();
     std::fs::set_permissions(&browser, std::fs::Permissions::from_mode(0o755)).unwrap();
-    rig.stado.env("BROWSER", &browser);
-    (rig, browser.with_extension("opened"))
+    fixture.stado.env("BROWSER", &browser);
+    (fixture, browser.with_extension("opened"))
 }
 
-fn signed_in() -> Rig {
-    let (rig, opened) = rig();
-    let login = without_tokens(rig.stado.run(&["azure", "login", "--device-code"]).success());
+fn signed_in() -> Fixture {
+    let (fixture, opened) = fixture();
+    let login = without_tokens(fixture.stado.run(&["azure", "login", "--device-code"]).success());
     assert_contains(
         &login.stderr,
         "https://microsoft.com/devicelogin and enter the code WDJB-MJHT",
     );
     assert!(!opened.exists());
-    rig
+    fixture
 }
 
 /// The command, and the address that it has printed.
-fn start_login(rig: &Rig) -> (Running, Url) {
-    let login = rig.stado.spawn(&["--json", "azure", "login"]);
+fn start_login(fixture: &Fixture) -> (Running, Url) {
+    let login = fixture.stado.spawn(&["--json", "azure", "login"]);
     wait_until("the address is printed", || login.stderr().contains("select_account\n"));
     let address = login.stderr().lines().nth(1).unwrap().parse().unwrap();
     (login, address)
@@ -52,7 +52,7 @@ async fn visit(address: &str) -> u16 {
     browser.get(address).send().await.unwrap().status().as_u16()
 }
 
-/// Every code and token of the dialect holds this word.
+/// Every code and token of the dialect contains this word.
 #[track_caller]
 fn without_tokens(finished: Finished) -> Finished {
     assert!(!format!("{finished:?}").contains("secret-"), "{finished:?}");
@@ -63,14 +63,14 @@ fn assignments(plan: &Value, field: &str) -> Vec<Value> {
     plan["assignments"].as_array().unwrap().iter().map(|it| it[field].clone()).collect()
 }
 
-fn writes(rig: &Rig) -> usize {
-    rig.server.exchanges().iter().filter(|exchange| exchange.method == "PUT").count()
+fn writes(fixture: &Fixture) -> usize {
+    fixture.server.exchanges().iter().filter(|exchange| exchange.method == "PUT").count()
 }
 
 #[test]
-fn a_browser_signs_in_and_an_answer_with_another_state_is_turned_away() {
-    let (rig, opened) = rig();
-    let (login, address) = start_login(&rig);
+fn a_browser_sign_in_works_and_rejects_a_wrong_state() {
+    let (fixture, opened) = fixture();
+    let (login, address) = start_login(&fixture);
     wait_until("the browser is given the address", || {
         std::fs::read_to_string(&opened).is_ok_and(|text| text == format!("{address}\n"))
     });
@@ -81,29 +81,30 @@ fn a_browser_signs_in_and_an_answer_with_another_state_is_turned_away() {
     let expected =
         json!({"item": "stado-azure-operator", "login_email": OPERATOR_EMAIL, "tenant_id": TENANT});
     assert_eq!(without_tokens(login.finish().success()).json(), expected);
-    let stored = &rig.stado.json(&["credentials", "item", "ls"])["items"][1];
+    let stored = &fixture.stado.json(&["credentials", "item", "ls"])["items"][1];
     assert_eq!(stored["fields"], json!(["client_id", "login_email", "refresh_token", "tenant_id"]));
 }
 
 #[test]
-fn a_sign_in_that_is_declined_stores_nothing_also_where_no_browser_starts() {
-    let (mut rig, opened) = rig();
-    rig.stado.env("BROWSER", opened.with_extension("missing"));
-    let before = rig.stado.files();
-    let (login, address) = start_login(&rig);
+fn a_declined_sign_in_stores_nothing_even_if_no_browser_starts() {
+    let (mut fixture, opened) = fixture();
+    fixture.stado.env("BROWSER", opened.with_extension("missing"));
+    let before = fixture.stado.files();
+    let (login, address) = start_login(&fixture);
     let [redirect, state] = ["redirect_uri", "state"].map(|name| parameter(&address, name));
     visit(&format!("{redirect}/?state={state}&error=access_denied&error_description=Not+today"));
     let refused = login.finish();
     assert_contains(&refused.stderr, "open the address yourself");
     assert_eq!(refused.json()["message"], "Azure: the sign-in was refused: Not today");
-    assert_eq!((refused.code, rig.stado.files()), (Some(1), before));
+    assert_eq!((refused.code, fixture.stado.files()), (Some(1), before));
 }
 
-/// The dialect takes only the latest refresh token, so each run shows that the last stored its own.
+/// The dialect accepts only the latest refresh token, so each run proves that the previous one
+/// stored its token.
 #[test]
 fn roles_are_granted_only_after_the_plan_and_a_yes_and_only_once() {
-    let rig = signed_in();
-    let plan = rig.stado.json(&["azure", "repair-rbac", "--dry-run"]);
+    let fixture = signed_in();
+    let plan = fixture.stado.json(&["azure", "repair-rbac", "--dry-run"]);
     let roles = [
         "Contributor",
         "Quota Request Operator",
@@ -115,29 +116,29 @@ fn roles_are_granted_only_after_the_plan_and_a_yes_and_only_once() {
     assert_eq!(assignments(&plan, "state"), ["missing"; 4]);
     assert_eq!(plan["deny_assignments"][0]["is_system_protected"], true);
 
-    let unasked = without_tokens(rig.stado.run(&["azure", "repair-rbac"]));
+    let unasked = without_tokens(fixture.stado.run(&["azure", "repair-rbac"]));
     assert_contains(&unasked.stderr, "missing  Quota Request Operator");
     assert_contains(&unasked.stderr, "only Microsoft support can remove it");
     assert_contains(&unasked.stderr, "this would grant 4 roles; add --yes");
-    assert_eq!((unasked.code, writes(&rig)), (Some(1), 0));
+    assert_eq!((unasked.code, writes(&fixture)), (Some(1), 0));
 
     for state in ["granted", "present"] {
-        let done = rig.stado.run(&["--json", "azure", "repair-rbac", "--yes"]).success();
+        let done = fixture.stado.run(&["--json", "azure", "repair-rbac", "--yes"]).success();
         assert_eq!(assignments(&without_tokens(done).json(), "state"), [state; 4]);
-        assert_eq!(writes(&rig), 4);
+        assert_eq!(writes(&fixture), 4);
     }
 }
 
 #[test]
 fn the_machines_get_a_role_only_if_they_have_an_identity() {
-    let rig = signed_in();
+    let fixture = signed_in();
     let identity = format!(
         "/subscriptions/{}/resourceGroups/wisent-compute/providers/Microsoft.ManagedIdentity/\
          userAssignedIdentities/agent",
         conformance::azure::SUBSCRIPTION
     );
-    rig.set("azure.vm_identity_id", &identity);
-    let plan = rig.stado.run(&["azure", "repair-rbac", "--dry-run"]).success().stdout;
+    fixture.set("azure.vm_identity_id", &identity);
+    let plan = fixture.stado.run(&["azure", "repair-rbac", "--dry-run"]).success().stdout;
     assert_contains(&plan, "Virtual Machine Contributor");
     assert_contains(&plan, &format!("agent {AGENT_PRINCIPAL}"));
     assert_contains(&plan, "any job may then delete any machine");
@@ -145,30 +146,39 @@ fn the_machines_get_a_role_only_if_they_have_an_identity() {
 
 #[test]
 fn a_coordinator_on_another_host_is_named_by_its_object_id() {
-    let rig = signed_in();
-    rig.stado.json(&["credentials", "item", "rm", "--role", "stado-azure"]);
-    assert_contains(&rig.stado.run(&["azure", "repair-rbac", "--yes"]).stderr, "--principal");
-    rig.stado.json(&["azure", "repair-rbac", "--yes", "--principal", PRINCIPAL]);
-    assert_eq!(writes(&rig), 4);
+    let fixture = signed_in();
+    fixture.stado.json(&["credentials", "item", "rm", "--role", "stado-azure"]);
+    assert_contains(&fixture.stado.run(&["azure", "repair-rbac", "--yes"]).stderr, "--principal");
+    fixture.stado.json(&["azure", "repair-rbac", "--yes", "--principal", PRINCIPAL]);
+    assert_eq!(writes(&fixture), 4);
 }
 
 #[test]
 fn nothing_is_called_without_a_sign_in_or_a_store_for_it_or_behind_the_fence() {
-    let (mut rig, opened) = rig();
-    assert_contains(&rig.stado.refusal(&["azure", "repair-rbac"], ""), "run `stado azure login`");
-    rig.stado.env("STADO_CREDENTIALS_STORE", "env");
-    assert_contains(&rig.stado.refusal(&["azure", "login"], ""), "credentials.store to builtin");
-    rig.stado.env("STADO_CREDENTIALS_STORE", "builtin");
-    // A command that read the vault first would complain of this.
-    std::fs::write(stado_config::Home::at(rig.stado.home()).vault(), "damaged").unwrap();
+    let (mut fixture, opened) = fixture();
+    assert_contains(
+        &fixture.stado.refusal(&["azure", "repair-rbac"], ""),
+        "run `stado azure login`",
+    );
+    fixture.stado.env("STADO_CREDENTIALS_STORE", "env");
+    assert_contains(
+        &fixture.stado.refusal(&["azure", "login"], ""),
+        "credentials.store to builtin",
+    );
+    fixture.stado.env("STADO_CREDENTIALS_STORE", "builtin");
+    // A command that read the vault first would fail on this.
+    std::fs::write(stado_config::Home::at(fixture.stado.home()).vault(), "damaged").unwrap();
     for (variable, providers, word) in [
         ("WC_PROVIDERS", "local", "PROVIDER_NOT_ENABLED"),
         ("WC_DISABLED_PROVIDERS", "azure", "PROVIDER_DISABLED"),
     ] {
-        rig.stado.env(variable, providers);
+        fixture.stado.env(variable, providers);
         for command in ["login", "repair-rbac"] {
-            assert_contains(&rig.stado.refusal(&["azure", command], ""), &format!("{word}: azure"));
+            assert_contains(
+                &fixture.stado.refusal(&["azure", command], ""),
+                &format!("{word}: azure"),
+            );
         }
     }
-    assert_eq!((rig.server.exchanges().len(), opened.exists()), (0, false));
+    assert_eq!((fixture.server.exchanges().len(), opened.exists()), (0, false));
 }

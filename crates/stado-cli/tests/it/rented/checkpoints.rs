@@ -1,14 +1,14 @@
-//! A job goes on from its checkpoint, whatever took its machine away.
+//! A job continues from its checkpoint, however it lost its machine.
 
 use std::fs;
 
 use conformance::isolation::{Machine, Machines, Network};
 use stado_sim::{SystemClock, Vendor};
 
-use super::rig::{KEY, Rig, let_go};
+use super::fixture::{Fixture, KEY, unblock_job};
 use crate::support::{assert_contains, wait_until};
 
-/// Counts to 100, and waits at 30 and at 60 until it is let go, unless it starts there.
+/// Counts to 100, and waits at 30 and at 60 until it is unblocked, unless it starts there.
 const COUNT: &str = r#"cd "$STADO_CHECKPOINT_DIR"; n=$(cat count 2>/dev/null || echo 0)
     while [ $n -lt 100 ]; do
       echo $((n += 1)) >count.new; mv count.new count; echo $n
@@ -21,8 +21,9 @@ pub const SAVES_WHEN_STOPPED: &str = r#"cd "$STADO_CHECKPOINT_DIR"; cat state 2>
     echo started; while :; do sleep 0.1; done 2>/dev/null"#;
 
 /// The file `count` in the checkpoint that `b1.0` would start from.
-pub fn saved_count(rig: &Rig) -> Option<String> {
-    let namespace = fs::read_dir(rig.stado.home().join("store/checkpoints")).ok()?.next()?.ok()?;
+pub fn saved_count(fixture: &Fixture) -> Option<String> {
+    let namespace =
+        fs::read_dir(fixture.stado.home().join("store/checkpoints")).ok()?.next()?.ok()?;
     let folder = namespace.path().join("b1/b1.0");
     let index = fs::read(folder.join("index.json")).ok()?;
     let whole = serde_json::from_slice::<serde_json::Value>(&index).ok()?["whole"].take();
@@ -40,39 +41,45 @@ pub fn saved_count(rig: &Rig) -> Option<String> {
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
-fn a_count_to_100_loses_its_machine_twice_and_finishes_at_another_vendor() {
+fn a_checkpointing_job_loses_two_machines_and_finishes_at_another_vendor() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let rig = Rig::of(super::rig::USUAL, Some(&network));
+    let fixture = Fixture::of(super::fixture::DEFAULT_VENDOR, Some(&network));
     let dialect = &conformance::aws::DIALECT;
     let other = Vendor::new((dialect.descriptor)().offers.clone(), SystemClock);
     other.add_key(KEY, "ours");
-    let (server, _machines) = ((dialect.serve)(&other).unwrap(), Machines::start(&network, &other));
-    rig.add(dialect, &server.endpoint());
-    rig.set("providers", r#"["lambda", "aws"]"#);
-    rig.vendor.set_ended_shown_for(std::time::Duration::from_hours(1));
+    let server = (dialect.serve)(&other).unwrap();
+    let _machines = Machines::start(&network, &other);
+    fixture.add(dialect, &server.endpoint());
+    fixture.set("providers", r#"["lambda", "aws"]"#);
+    fixture.vendor.set_ended_shown_for(std::time::Duration::from_hours(1));
 
-    let run = rig.stado.spawn(&["run", "--vram", "24", "--", COUNT]);
+    let run = fixture.stado.spawn(&["run", "--vram", "24", "--", COUNT]);
     for (index, count) in ["30\n", "60\n"].into_iter().enumerate() {
-        wait_until("the count is saved", || saved_count(&rig).is_some_and(|saved| saved == count));
+        wait_until("the count is saved", || {
+            saved_count(&fixture).is_some_and(|saved| saved == count)
+        });
         if index == 1 {
-            rig.rungs().iter().for_each(|offer| rig.vendor.set_stock(&offer.instance_type, 0));
+            fixture
+                .rungs()
+                .iter()
+                .for_each(|offer| fixture.vendor.set_stock(&offer.instance_type, 0));
         }
-        rig.vendor.lose(&rig.machine(index).instance().id);
+        fixture.vendor.lose(&fixture.machine(index).instance().id);
     }
     let printed = run.finish().success().stdout;
     assert!(printed.lines().eq((1..=100).map(|n| n.to_string())), "{printed}");
-    let job = rig.job("b1");
+    let job = fixture.job("b1");
     assert_eq!((job["attempts"].as_u64(), job["provider"].as_str()), (Some(3), Some("aws")));
-    let count = rig.stado.working_folder().join("stado-results/b1/checkpoint/count");
+    let count = fixture.stado.working_folder().join("stado-results/b1/checkpoint/count");
     assert_eq!(fs::read_to_string(count).unwrap(), "100\n");
 }
 
 /// A vendor that bills by the second, and whose machines can end themselves.
-fn by_the_second(network: &Network) -> Rig {
-    let rig = Rig::of(&conformance::nebius::DIALECT, Some(network));
-    rig.set("budget.wind_down", "10s");
-    rig.set("machines.launch_grace", "10s");
-    rig
+fn billed_by_the_second(network: &Network) -> Fixture {
+    let fixture = Fixture::of(&conformance::nebius::DIALECT, Some(network));
+    fixture.set("budget.wind_down", "10s");
+    fixture.set("machines.launch_grace", "10s");
+    fixture
 }
 
 fn was_stopped(machine: &Machine) -> bool {
@@ -81,57 +88,58 @@ fn was_stopped(machine: &Machine) -> bool {
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
-fn a_job_that_its_budget_stopped_goes_on_when_the_budget_is_raised() {
+fn a_job_stopped_by_its_budget_continues_when_the_budget_is_raised() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let rig = by_the_second(&network);
-    let run = rig.stado.spawn(&["run", "--vram", "24", "--budget", "50", "--", SAVES_WHEN_STOPPED]);
+    let fixture = billed_by_the_second(&network);
+    let run =
+        fixture.stado.spawn(&["run", "--vram", "24", "--budget", "50", "--", SAVES_WHEN_STOPPED]);
     wait_until("the job starts", || run.stdout() == "started\n");
-    rig.stado.json(&["update", "b1", "--budget", "0.001"]);
-    rig.waiting_for("b1", "budget");
-    rig.wait_until_nothing_is_billed();
+    fixture.stado.json(&["update", "b1", "--budget", "0.001"]);
+    fixture.waiting_for("b1", "budget");
+    fixture.wait_until_nothing_is_billed();
 
-    rig.stado.json(&["update", "b1", "--budget", "50"]);
+    fixture.stado.json(&["update", "b1", "--budget", "50"]);
     assert_eq!(run.finish().success().stdout, "started\nresumed\n");
-    assert_eq!(rig.vendor.history().len(), 2);
+    assert_eq!(fixture.vendor.history().len(), 2);
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
-fn with_its_coordinator_dead_an_agent_stops_its_job_and_ends_its_machine_with_the_budget() {
+fn an_agent_enforces_the_budget_when_its_coordinator_is_dead() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let rig = by_the_second(&network);
-    // Half a minute's worth.
-    let budget = format!("{:.4}", rig.rungs()[0].price.unwrap().as_dollars() / 120.0);
-    rig.stado.json(&["submit", "--vram", "24", "--budget", &budget, "--", SAVES_WHEN_STOPPED]);
-    wait_until("the job starts", || rig.stado.run(&["logs", "b1"]).stdout == "started\n");
-    let machine = rig.machine(0);
+    let fixture = billed_by_the_second(&network);
+    // The budget pays for half a minute.
+    let budget = format!("{:.4}", fixture.rungs()[0].price.unwrap().as_dollars() / 120.0);
+    fixture.stado.json(&["submit", "--vram", "24", "--budget", &budget, "--", SAVES_WHEN_STOPPED]);
+    wait_until("the job starts", || fixture.stado.run(&["logs", "b1"]).stdout == "started\n");
+    let machine = fixture.machine(0);
     wait_until("it knows its budget", || machine.read("/var/lib/stado/funding.json").is_ok());
-    rig.kill_coordinator();
+    fixture.kill_coordinator();
     assert!(!was_stopped(&machine));
 
     wait_until("it ends its machine", || machine.stub_calls().unwrap().contains("poweroff"));
     assert!(was_stopped(&machine));
     // The simulated `poweroff` leaves the machine running, so the agent can still deliver.
-    rig.stado.json(&["update", "b1", "--budget", "50"]);
-    rig.stado.spawn(&["wait", "b1"]).finish().success();
-    assert_contains(&rig.stado.run(&["logs", "b1"]).stdout, "resumed\n");
+    fixture.stado.json(&["update", "b1", "--budget", "50"]);
+    fixture.stado.spawn(&["wait", "b1"]).finish().success();
+    assert_contains(&fixture.stado.run(&["logs", "b1"]).stdout, "resumed\n");
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
 fn a_checkpoint_that_is_gone_from_the_store_fails_the_job_and_does_not_restart_it() {
-    let Some(rig) = Rig::booting() else { return };
+    let Some(fixture) = Fixture::booting() else { return };
     let line = format!("{}; exit 3", COUNT.replace("-lt 100", "-lt 30"));
-    rig.stado.json(&["submit", "--vram", "24", "--retries", "1", "--", &line]);
-    wait_until("the count is saved", || saved_count(&rig).is_some_and(|saved| saved == "30\n"));
+    fixture.stado.json(&["submit", "--vram", "24", "--retries", "1", "--", &line]);
+    wait_until("the count is saved", || saved_count(&fixture).is_some_and(|saved| saved == "30\n"));
     let is_checkpoint = |path: &&std::path::PathBuf| {
         let path = path.to_string_lossy();
         path.contains("/checkpoints/") && path.ends_with(".tar.zst")
     };
-    for archive in rig.stado.files().keys().filter(is_checkpoint) {
+    for archive in fixture.stado.files().keys().filter(is_checkpoint) {
         fs::remove_file(archive).unwrap();
     }
-    let_go(&rig.machine(0));
-    assert_eq!(rig.stado.spawn(&["wait", "b1"]).finish().code, Some(1));
-    assert_contains(rig.job("b1")["reason"].as_str().unwrap(), "cannot fetch the checkpoint");
+    unblock_job(&fixture.machine(0));
+    assert_eq!(fixture.stado.spawn(&["wait", "b1"]).finish().code, Some(1));
+    assert_contains(fixture.job("b1")["reason"].as_str().unwrap(), "cannot fetch the checkpoint");
 }

@@ -7,23 +7,23 @@ use conformance::own_key;
 use serde_json::json;
 use stado_sim::Instance;
 
-use super::rig::Rig;
+use super::fixture::Fixture;
 use crate::support::{assert_contains, wait_until};
 
-fn at_each_vendor(test: impl Fn(&Rig)) {
+fn at_each_vendor(test: impl Fn(&Fixture)) {
     let Some(network) = Network::enter().unwrap() else { return };
     for dialect in [&conformance::runpod::DIALECT, &conformance::vast_rental::DIALECT] {
         println!("at {}", (dialect.descriptor)().id);
-        test(&Rig::of(dialect, Some(&network)).behind_nat());
+        test(&Fixture::of(dialect, Some(&network)).behind_nat());
     }
 }
 
-/// Puts a curl first on the machine's path that refuses the machine's key as an argument, and takes
-/// the vendor's own host to mean the dialect. The machine has no route to anything else.
-fn lead_curl_to_the_dialect(rig: &Rig, machine: &Machine) {
+/// Puts a curl wrapper first on the machine's PATH. It refuses the machine's key as an argument,
+/// and redirects the vendor's host to the dialect. The machine has no route to anything else.
+fn redirect_curl_to_simulator(fixture: &Fixture, machine: &Machine) {
     let listener = TcpListener::bind((Network::ADDRESS, 0)).unwrap();
     let relay = listener.local_addr().unwrap();
-    let dialect = rig.server.endpoint().replace("http://", "");
+    let dialect = fixture.server.endpoint().replace("http://", "");
     std::thread::spawn(move || {
         for near in listener.incoming().flatten() {
             let Ok(far) = TcpStream::connect(&dialect) else { return };
@@ -46,42 +46,42 @@ fn lead_curl_to_the_dialect(rig: &Rig, machine: &Machine) {
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH and curl"]
 fn an_abandoned_container_releases_itself_with_its_own_key() {
-    at_each_vendor(|rig| {
-        rig.set("machines.abandon_after", "15s");
-        rig.stado.spawn(&["run", "--vram", "24", "--", "true"]).finish().success();
-        let machine = rig.machine(0);
-        lead_curl_to_the_dialect(rig, &machine);
-        rig.stado.json(&["coordinator", "stop"]);
-        assert_eq!(rig.billed().len(), 1);
-        rig.wait_until_nothing_is_billed();
+    at_each_vendor(|fixture| {
+        fixture.set("machines.abandon_after", "15s");
+        fixture.stado.spawn(&["run", "--vram", "24", "--", "true"]).finish().success();
+        let machine = fixture.machine(0);
+        redirect_curl_to_simulator(fixture, &machine);
+        fixture.stado.json(&["coordinator", "stop"]);
+        assert_eq!(fixture.billed().len(), 1);
+        fixture.wait_until_nothing_is_billed();
     });
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH and curl"]
 fn a_container_whose_coordinator_left_before_it_booted_releases_itself_without_an_agent() {
-    at_each_vendor(|rig| {
-        rig.set("machines.abandon_after", "1s");
-        rig.set("machines.boot_timeout", "10s");
-        rig.vendor.set_boot_delay(std::time::Duration::from_secs(3));
-        rig.submit("true");
-        wait_until("it is launched", || rig.billed().len() == 1);
-        rig.stado.json(&["coordinator", "stop"]);
-        let machine = rig.machine(0);
-        lead_curl_to_the_dialect(rig, &machine);
-        assert_eq!(rig.billed().len(), 1);
-        rig.wait_until_nothing_is_billed();
+    at_each_vendor(|fixture| {
+        fixture.set("machines.abandon_after", "1s");
+        fixture.set("machines.boot_timeout", "10s");
+        fixture.vendor.set_boot_delay(std::time::Duration::from_secs(3));
+        fixture.submit("true");
+        wait_until("it is launched", || fixture.billed().len() == 1);
+        fixture.stado.json(&["coordinator", "stop"]);
+        let machine = fixture.machine(0);
+        redirect_curl_to_simulator(fixture, &machine);
+        assert_eq!(fixture.billed().len(), 1);
+        fixture.wait_until_nothing_is_billed();
     });
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH and curl"]
-fn a_job_runs_on_the_worker_of_the_vendors_naming_and_never_sees_the_machines_key() {
-    at_each_vendor(|rig| {
-        let run = rig.stado.spawn(&["run", "--vram", "24", "--", "env"]).finish().success();
-        let machine = rig.machine(0);
+fn a_container_job_gets_the_vendors_worker_name_and_never_the_machines_key() {
+    at_each_vendor(|fixture| {
+        let run = fixture.stado.spawn(&["run", "--vram", "24", "--", "env"]).finish().success();
+        let machine = fixture.machine(0);
         let Instance { id, name, .. } = machine.instance();
-        let (id_variable, worker) = match rig.descriptor.id {
+        let (id_variable, worker) = match fixture.descriptor.id {
             "runpod" => ("RUNPOD_POD_ID", id),
             _ => ("CONTAINER_ID", name),
         };
@@ -97,17 +97,17 @@ fn a_job_runs_on_the_worker_of_the_vendors_naming_and_never_sees_the_machines_ke
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH and curl"]
 fn a_jobs_image_and_the_login_of_its_registry_reach_the_vendor() {
-    at_each_vendor(|rig| {
+    at_each_vendor(|fixture| {
         let put = ["credentials", "item", "put", "--role", "registry-ghcr.io", "--type", "login"];
         let login = json!({"username": "puller", "password": "pull-token"});
-        rig.stado.run_with_input(&put, &login.to_string()).success();
+        fixture.stado.run_with_input(&put, &login.to_string()).success();
         let flags = ["run", "--vram", "24", "--rm", "--image", "ghcr.io/team/app:1", "--", "true"];
-        rig.stado.spawn(&flags).finish().success();
+        fixture.stado.spawn(&flags).finish().success();
 
-        let container = rig.vendor.history().remove(0).container.unwrap();
+        let container = fixture.vendor.history().remove(0).container.unwrap();
         assert_eq!(container.image, "ghcr.io/team/app:1");
         assert_eq!(container.login, Some(("puller".into(), "pull-token".into())));
-        let exchanges = rig.server.exchanges();
+        let exchanges = fixture.server.exchanges();
         let on_logins = |status| {
             exchanges
                 .iter()
@@ -121,12 +121,12 @@ fn a_jobs_image_and_the_login_of_its_registry_reach_the_vendor() {
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH, curl and websockify"]
 fn an_image_without_the_tools_fails_fast_with_the_reason_and_is_released() {
-    at_each_vendor(|rig| {
-        rig.set(&format!("{}.image", rig.descriptor.id), image::NO_TOOLS);
-        rig.submit("true");
-        let machine = rig.machine(0);
+    at_each_vendor(|fixture| {
+        fixture.set(&format!("{}.image", fixture.descriptor.id), image::NO_TOOLS);
+        fixture.submit("true");
+        let machine = fixture.machine(0);
         wait_until("it is released", || !machine.is_on());
-        let shown = rig.stado.json(&["instances", "show", &machine.instance().name]);
+        let shown = fixture.stado.json(&["instances", "show", &machine.instance().name]);
         let reason = shown["record"]["release_reason"].as_str().unwrap();
         assert_contains(reason, "the image lacks openssh-server curl and has no apt-get");
     });

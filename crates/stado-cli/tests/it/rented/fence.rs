@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::rig::{HELD_JOB, Rig};
+use super::fixture::{BLOCKED_JOB, Fixture};
 use crate::support::{Stado, assert_contains, wait_until};
 
 /// Every command that names a provider which it would call.
@@ -29,7 +29,8 @@ const NAMING_A_PROVIDER: &[&str] = &[
 /// The command, with `--json`, must get the fence's refusal of `id` and change no file.
 #[track_caller]
 fn check_refusal(stado: &Stado, command: &str, code: &str, id: &str) {
-    let (before, words) = (stado.files(), ["--json"].into_iter().chain(command.split(' ')));
+    let before = stado.files();
+    let words = ["--json"].into_iter().chain(command.split(' '));
     let refused = stado.run(&Vec::from_iter(words));
     let envelope = refused.json();
     assert_eq!(
@@ -54,12 +55,13 @@ fn every_command_that_names_a_provider_is_refused_before_the_queue_or_a_credenti
         ("PROVIDER_DISABLED", "local,lambda,vast", "LAMBDA-labs,Vast"),
         ("PROVIDER_NOT_ENABLED", "local", ""),
     ] {
-        let (stado, section) = (Stado::new(), json!({"endpoint": nobody.endpoint()}));
+        let stado = Stado::new();
+        let section = json!({"endpoint": nobody.endpoint()});
         let profile = json!({
             "providers": enabled, "providers_disabled": fenced, "lambda": section, "vast": section,
         });
         stado.write_profile(&profile.to_string());
-        // To read any of these would end in another error.
+        // Reading any of these would cause a different error.
         for file in ["stado.db", "vault.age", "vault.key", "store"] {
             std::fs::write(stado.home().join(file), "not what it should be").unwrap();
         }
@@ -67,7 +69,7 @@ fn every_command_that_names_a_provider_is_refused_before_the_queue_or_a_credenti
             for command in NAMING_A_PROVIDER {
                 check_refusal(&stado, &command.replace('P', name), code, id);
             }
-            // To enable a provider is what `setup` is for, but it lifts no fence.
+            // `setup` can enable a provider, but it must not lift a fence.
             if !fenced.is_empty() {
                 check_refusal(&stado, &format!("setup {name} --keep-credential --yes"), code, id);
             }
@@ -77,14 +79,14 @@ fn every_command_that_names_a_provider_is_refused_before_the_queue_or_a_credenti
 }
 
 /// Every way to name the provider is refused, and nothing else that Stado does calls it.
-fn check_shut_out(rig: &Rig, code: &str) {
-    let id = rig.descriptor.id;
-    let orphan = rig.plant_orphan();
+fn check_provider_is_refused(fixture: &Fixture, code: &str) {
+    let id = fixture.descriptor.id;
+    let orphan = fixture.add_orphan();
     let shouted = id.to_uppercase();
-    for name in [id, &shouted].into_iter().chain(rig.descriptor.aliases.iter().copied()) {
-        check_refusal(&rig.stado, &format!("instances list --provider {name}"), code, id);
+    for name in [id, &shouted].into_iter().chain(fixture.descriptor.aliases.iter().copied()) {
+        check_refusal(&fixture.stado, &format!("instances list --provider {name}"), code, id);
     }
-    rig.stado.run(&["run", "--", "true"]).success();
+    fixture.stado.run(&["run", "--", "true"]).success();
     for command in [
         &["status"][..],
         &["doctor"],
@@ -97,89 +99,92 @@ fn check_shut_out(rig: &Rig, code: &str) {
         &["instances", "list"],
         &["instances", "release", "--all", "--yes"],
     ] {
-        rig.stado.run(command).success();
+        fixture.stado.run(command).success();
     }
     for command in
         [&["instances", "show", &orphan][..], &["instances", "release", &orphan, "--yes"]]
     {
-        assert_eq!(rig.stado.run(command).code, Some(1), "{command:?}");
+        assert_eq!(fixture.stado.run(command).code, Some(1), "{command:?}");
     }
     // Whether this host can take it depends on the host.
-    rig.stado.run(&["submit", "--vram", "24", "--", "true"]);
-    rig.stado.json(&["coordinator", "stop"]);
-    rig.stado.run(&["coordinator", "--once"]).success();
-    assert_eq!(rig.server.exchanges().len(), 0);
+    fixture.stado.run(&["submit", "--vram", "24", "--", "true"]);
+    fixture.stado.json(&["coordinator", "stop"]);
+    fixture.stado.run(&["coordinator", "--once"]).success();
+    assert_eq!(fixture.server.exchanges().len(), 0);
 }
 
 #[test]
 fn a_fenced_provider_gets_no_request() {
     for dialect in conformance::dialects() {
-        let rig = Rig::of(dialect, None);
-        rig.set("providers", &format!("{},local", rig.descriptor.id));
-        rig.set("providers_disabled", rig.descriptor.aliases.first().unwrap_or(&rig.descriptor.id));
-        rig.set("machines.launch_grace", "0");
-        check_shut_out(&rig, "PROVIDER_DISABLED");
+        let fixture = Fixture::of(dialect, None);
+        fixture.set("providers", &format!("{},local", fixture.descriptor.id));
+        fixture.set(
+            "providers_disabled",
+            fixture.descriptor.aliases.first().unwrap_or(&fixture.descriptor.id),
+        );
+        fixture.set("machines.launch_grace", "0");
+        check_provider_is_refused(&fixture, "PROVIDER_DISABLED");
     }
 }
 
 #[test]
 fn a_provider_that_the_environment_does_not_enable_gets_no_request() {
-    let mut rig = Rig::new();
-    rig.stado.env("WC_PROVIDERS", "local");
-    check_shut_out(&rig, "PROVIDER_NOT_ENABLED");
+    let mut fixture = Fixture::new();
+    fixture.stado.env("WC_PROVIDERS", "local");
+    check_provider_is_refused(&fixture, "PROVIDER_NOT_ENABLED");
 }
 
 #[test]
-fn fencing_a_provider_that_holds_a_machine_warns_and_holds_back_its_release() {
-    let rig = Rig::new();
-    rig.set("machines.idle_timeout", "0");
-    let batch = rig.submit("true");
-    let machine = rig.launched(0);
-    let fenced = rig.stado.run(&["config", "set", "providers_disabled", rig.descriptor.id]);
+fn fencing_a_provider_that_holds_a_machine_warns_and_blocks_its_release() {
+    let fixture = Fixture::new();
+    fixture.set("machines.idle_timeout", "0");
+    let batch = fixture.submit("true");
+    let machine = fixture.launched(0);
+    let fenced = fixture.stado.run(&["config", "set", "providers_disabled", fixture.descriptor.id]);
     assert_contains(&fenced.success().stderr, &format!("stado instances release {}", machine.name));
 
-    let trouble = || rig.stado.json(&["status"])["machines"][0]["trouble"].to_string();
+    let trouble = || fixture.stado.json(&["status"])["machines"][0]["trouble"].to_string();
     wait_until("the fence holds back the release", || trouble().contains("PROVIDER_DISABLED"));
-    rig.stado.json(&["coordinator", "stop"]);
-    let requests = rig.server.exchanges().len();
-    rig.stado.run(&["coordinator", "--once"]).success();
+    fixture.stado.json(&["coordinator", "stop"]);
+    let requests = fixture.server.exchanges().len();
+    fixture.stado.run(&["coordinator", "--once"]).success();
     for target in [&batch, &format!("{batch}.0")] {
-        let cancel = rig.stado.run(&["cancel", target, "--json"]);
+        let cancel = fixture.stado.run(&["cancel", target, "--json"]);
         let envelope = cancel.json();
         assert_eq!((cancel.code, &envelope["error_code"]), (Some(1), &json!("refused")));
         let message = envelope["message"].as_str().unwrap();
         assert!(message.starts_with("PROVIDER_DISABLED: lambda "), "{message}");
         assert_contains(message, &format!("not released and goes on billing: {}", machine.name));
-        assert_eq!(rig.job(&batch)["state"], "cancelled");
+        assert_eq!(fixture.job(&batch)["state"], "cancelled");
     }
     for command in [
         &["instances", "list"][..],
         &["instances", "release", &machine.name, "--yes"],
         &["instances", "release", "--all", "--yes"],
     ] {
-        let refused = rig.stado.run(command);
+        let refused = fixture.stado.run(command);
         assert_eq!(refused.code, Some(1), "{refused:?}");
         assert_contains(&refused.stderr, "PROVIDER_DISABLED");
     }
-    assert_eq!((rig.server.exchanges().len(), rig.billed()), (requests, vec![machine.id]));
+    assert_eq!((fixture.server.exchanges().len(), fixture.billed()), (requests, vec![machine.id]));
 
-    rig.stado.json(&["config", "unset", "providers_disabled"]);
-    rig.wait_until_nothing_is_billed();
+    fixture.stado.json(&["config", "unset", "providers_disabled"]);
+    fixture.wait_until_nothing_is_billed();
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
-fn a_cancel_stops_a_job_at_a_fenced_provider_and_keeps_the_refusal() {
-    let Some(rig) = Rig::booting() else { return };
-    rig.stado.json(&["submit", "--vram", "24", "--array", "0-2", "--", HELD_JOB]);
-    wait_until("the job runs", || rig.job("b1")["state"] == "running");
-    rig.set("providers_disabled", rig.descriptor.id);
+fn a_cancel_stops_a_job_at_a_fenced_provider_and_still_reports_the_fence() {
+    let Some(fixture) = Fixture::booting() else { return };
+    fixture.stado.json(&["submit", "--vram", "24", "--array", "0-2", "--", BLOCKED_JOB]);
+    wait_until("the job runs", || fixture.job("b1")["state"] == "running");
+    fixture.set("providers_disabled", fixture.descriptor.id);
     // This job has no machine.
-    rig.stado.run(&["cancel", "b1.2"]).success();
-    let cancel = rig.stado.run(&["cancel", "b1.0"]);
+    fixture.stado.run(&["cancel", "b1.2"]).success();
+    let cancel = fixture.stado.run(&["cancel", "b1.0"]);
     assert_eq!((cancel.code, &*cancel.stdout), (Some(1), ""));
     assert_contains(&cancel.stderr, "error: PROVIDER_DISABLED");
-    assert_contains(&cancel.stderr, rig.job("b1")["machine"].as_str().unwrap());
-    wait_until("the job is stopped", || rig.job("b1")["state"] == "cancelled");
-    assert_eq!(rig.billed().len(), rig.vendor.history().len());
+    assert_contains(&cancel.stderr, fixture.job("b1")["machine"].as_str().unwrap());
+    wait_until("the job is stopped", || fixture.job("b1")["state"] == "cancelled");
+    assert_eq!(fixture.billed().len(), fixture.vendor.history().len());
 }

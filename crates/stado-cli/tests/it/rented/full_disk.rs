@@ -7,11 +7,11 @@ use std::process::Command;
 
 use conformance::isolation::Network;
 
-use super::rig::{HELD_JOB, Rig, let_go};
+use super::fixture::{BLOCKED_JOB, Fixture, unblock_job};
 use crate::support::{Stado, assert_contains, wait_until};
 
 /// Puts a disk of this size under `folder`, with what the folder held.
-fn shrink(folder: &Path, size: &str) {
+fn mount_small_disk(folder: &Path, size: &str) {
     let line = r#"mkdir -p "$0"; mv "$0" "$0.old"; mkdir "$0"
         mount -t tmpfs -o "size=$1,mode=700" small "$0" && cp -a "$0.old/." "$0""#;
     assert!(
@@ -28,31 +28,34 @@ fn fill(folder: &Path) -> PathBuf {
 
 #[test]
 #[ignore = "needs root, unshare, ip, mount and curl"]
-fn while_the_stores_disk_is_full_nothing_is_acknowledged_and_afterwards_nothing_is_missing() {
-    let Some(mut rig) = Rig::booting() else { return };
-    rig.stado.keep_to_sqlite();
-    rig.set("machines.idle_timeout", "1s");
-    shrink(&rig.stado.home(), "32m");
-    let run = rig
-        .start(&format!("{HELD_JOB}; seq 50000 >$STADO_OUTPUT_DIR/numbers; touch /var/tmp/ended"));
-    let (coordinator, ballast) = (rig.stado.coordinator_pid(), fill(&rig.stado.home()));
-    let_go(&rig.machine(0));
-    wait_until("the job ends", || rig.machine(0).read("/var/tmp/ended").is_ok());
-    let submit = rig.stado.spawn(&["submit", "--no-workdir", "--vram", "24", "--", "true"]);
-    let status = || rig.stado.run(&["status"]);
+fn a_full_store_acknowledges_nothing_and_loses_nothing() {
+    let Some(mut fixture) = Fixture::booting() else { return };
+    fixture.stado.force_sqlite();
+    fixture.set("machines.idle_timeout", "1s");
+    mount_small_disk(&fixture.stado.home(), "32m");
+    let run = fixture.start(&format!(
+        "{BLOCKED_JOB}; seq 50000 >$STADO_OUTPUT_DIR/numbers; touch /var/tmp/ended"
+    ));
+    let coordinator = fixture.stado.coordinator_pid();
+    let ballast = fill(&fixture.stado.home());
+    unblock_job(&fixture.machine(0));
+    wait_until("the job ends", || fixture.machine(0).read("/var/tmp/ended").is_ok());
+    let submit = fixture.stado.spawn(&["submit", "--no-workdir", "--vram", "24", "--", "true"]);
+    let status = || fixture.stado.run(&["status"]);
     wait_until("status says so", || status().stderr.contains("database or disk is full"));
     assert_contains(&status().stdout, "1 running");
-    assert_eq!((submit.stdout(), rig.stado.coordinator_pid()), (String::new(), coordinator));
+    assert_eq!((submit.stdout(), fixture.stado.coordinator_pid()), (String::new(), coordinator));
 
     fs::remove_file(ballast).unwrap();
     assert_eq!(run.finish().success().stdout, "started\nended\n");
-    let numbers = fs::read_to_string(rig.stado.working_folder().join("stado-results/b1/numbers"));
+    let numbers =
+        fs::read_to_string(fixture.stado.working_folder().join("stado-results/b1/numbers"));
     assert_eq!(numbers.unwrap().lines().count(), 50_000);
     assert_eq!(submit.finish().success().stdout, "b2\n");
-    rig.stado.run(&["wait", "b2"]).success();
-    assert_eq!(rig.job("b1")["attempts"], 1);
-    rig.wait_until_nothing_is_held();
-    assert_eq!(rig.stado.coordinator_pid(), coordinator);
+    fixture.stado.run(&["wait", "b2"]).success();
+    assert_eq!(fixture.job("b1")["attempts"], 1);
+    fixture.wait_until_nothing_is_held();
+    assert_eq!(fixture.stado.coordinator_pid(), coordinator);
 }
 
 #[test]
@@ -64,7 +67,7 @@ fn a_small_work_area_is_cleaned_after_each_job_and_takes_none_while_it_is_full()
     stado.env("PATH", std::env::var_os("PATH").unwrap());
     stado.json(&["config", "init"]);
     let area = stado.home().join("agent");
-    shrink(&area, "32m");
+    mount_small_disk(&area, "32m");
     let leave = |size| format!("head -c {size} /dev/urandom >$STADO_OUTPUT_DIR/file");
     stado.run(&["run", "--array", "1-20", "--parallel", "1", "--", &leave("4M")]).success();
     let agent = stado.agent_pid();

@@ -2,7 +2,6 @@
 //!
 //! The tests that boot machines need root.
 
-mod accidents;
 mod accounts;
 mod azure;
 mod checkpoints;
@@ -17,30 +16,31 @@ mod doctor;
 mod every_vendor;
 mod faults;
 mod fence;
+pub mod fixture;
 mod full_disk;
-mod hostile;
 mod instances;
 mod jobs;
 mod kills;
 mod laptop;
 mod launch_check;
 mod listener;
-mod notices;
-mod ordinary_script;
+mod machine_preparation;
+mod misbehaving_agent;
 mod outages;
 mod overview;
-mod preparing;
+mod preemption;
 mod prices;
 mod quota;
 mod refusals;
 mod resuming;
-pub mod rig;
 mod salad;
 mod script;
 mod setup;
 mod stopping;
 mod systemd;
 mod tunnel;
+mod unmodified_script;
+mod user_mistakes;
 mod waiting;
 mod walkthrough;
 mod working_folder;

@@ -5,7 +5,7 @@ use conformance::isolation::{Network, SystemImage, SystemdMachine};
 use rustix::process::Signal;
 
 use super::checkpoints::saved_count;
-use super::rig::Rig;
+use super::fixture::Fixture;
 use crate::support::{Running, assert_contains, wait_until};
 
 /// Counts in its checkpoint how often it has been stopped.
@@ -58,14 +58,14 @@ cases! {
     runcmd_field_on_debian_12: a_job_starts(oblivus, "bookworm"),
     per_boot_program_on_debian_11: a_shutdown_is_scheduled(aws, "bullseye"),
     per_boot_program_on_debian_12: a_shutdown_is_scheduled(aws, "bookworm"),
-    self_stop_on_debian_12: a_stopped_machine_s_result_is_collected(gcp, "bookworm"),
+    self_stop_on_debian_12: a_stopped_machines_result_is_collected(gcp, "bookworm"),
     selinux_on_debian_12: the_agent_starts_although_its_unit_never_does(lambda, "bookworm"),
 }
 
 struct Rented {
     run: Running,
     machine: SystemdMachine,
-    rig: Rig,
+    fixture: Fixture,
 }
 
 impl Rented {
@@ -81,16 +81,18 @@ impl Rented {
         abandon_after: &str,
     ) -> Option<Self> {
         let network = Network::enter().unwrap()?;
-        let rig = Rig::of(dialect, None).behind_nat();
-        rig.set("machines.abandon_after", abandon_after);
-        let run = rig.stado.spawn(&["run", "--vram", "24", "--", JOB]);
-        let instance = rig.launched(0);
-        wait_until("the vendor has its user data", || rig.vendor.history()[0].script.is_some());
-        let account = Some(rig.descriptor.ssh_user).filter(|it| *it != "root").unwrap_or("debian");
+        let fixture = Fixture::of(dialect, None).behind_nat();
+        fixture.set("machines.abandon_after", abandon_after);
+        let run = fixture.stado.spawn(&["run", "--vram", "24", "--", JOB]);
+        let instance = fixture.launched(0);
+        wait_until("the vendor has its user data", || fixture.vendor.history()[0].script.is_some());
+        let account =
+            Some(fixture.descriptor.ssh_user).filter(|it| *it != "root").unwrap_or("debian");
         let image = SystemImage { release, account, changes };
-        let machine = SystemdMachine::power_on(&network, &image, &rig.vendor.history()[0]).unwrap();
-        rig.vendor.set_address(&instance.id, machine.address().into());
-        let rented = Self { run, machine, rig };
+        let machine =
+            SystemdMachine::power_on(&network, &image, &fixture.vendor.history()[0]).unwrap();
+        fixture.vendor.set_address(&instance.id, machine.address().into());
+        let rented = Self { run, machine, fixture };
         rented.wait_for_start(0);
         Some(rented)
     }
@@ -146,11 +148,11 @@ fn a_job_survives(dialect: &'static Dialect, release: &str) {
     let _ = rented.machine.run("systemctl reboot");
     rented.wait_for_start(2);
     check_environment(&rented);
-    assert_eq!(rented.rig.vendor.history().len(), 1, "a second machine was rented");
+    assert_eq!(rented.fixture.vendor.history().len(), 1, "a second machine was rented");
 
     let _ = rented.machine.run("shutdown -h now");
     wait_until("the machine is off", || !rented.machine.is_on());
-    assert_eq!(saved_count(&rented.rig).as_deref(), Some("3\n"));
+    assert_eq!(saved_count(&rented.fixture).as_deref(), Some("3\n"));
 }
 
 fn a_job_starts(dialect: &'static Dialect, release: &str) {
@@ -163,27 +165,30 @@ fn a_shutdown_is_scheduled(dialect: &'static Dialect, release: &str) {
     assert_contains(&rented.run("cat /run/systemd/shutdown/scheduled"), "MODE=poweroff");
 }
 
-fn a_stopped_machine_s_result_is_collected(dialect: &'static Dialect, release: &str) {
+fn a_stopped_machines_result_is_collected(dialect: &'static Dialect, release: &str) {
     let Some(mut rented) = Rented::abandoned_after(dialect, release, "", "20s") else { return };
     rented.run.signal(Signal::KILL);
-    rented.rig.kill_coordinator();
+    rented.fixture.kill_coordinator();
     rented.run("touch /var/tmp/go");
     wait_until("the machine powers itself off", || !rented.machine.is_on());
-    let (rig, instance) = (&rented.rig, rented.rig.vendor.history().remove(0));
-    rig.vendor.halt(&instance.id);
+    let (fixture, instance) = (&rented.fixture, rented.fixture.vendor.history().remove(0));
+    fixture.vendor.halt(&instance.id);
 
-    rig.set("machines.abandon_after", "1h");
-    let wait = rig.stado.spawn(&["wait", "b1"]);
-    wait_until("it is started again", || rig.vendor.history()[0].restarts == 1);
+    fixture.set("machines.abandon_after", "1h");
+    let wait = fixture.stado.spawn(&["wait", "b1"]);
+    wait_until("it is started again", || fixture.vendor.history()[0].restarts == 1);
     rented.machine.power_on_again().unwrap();
-    rig.vendor.set_address(&instance.id, rented.machine.address().into());
+    fixture.vendor.set_address(&instance.id, rented.machine.address().into());
     wait.finish().success();
-    rig.stado.run(&["results", "b1", "fetched"]).success();
-    let ran_on = std::fs::read_to_string(rig.stado.working_folder().join("fetched/ran-on"));
+    fixture.stado.run(&["results", "b1", "fetched"]).success();
+    let ran_on = std::fs::read_to_string(fixture.stado.working_folder().join("fetched/ran-on"));
     assert_eq!(ran_on.unwrap().trim(), instance.name);
-    assert_eq!((rig.job("b1")["attempts"].as_u64(), rig.vendor.history().len()), (Some(1), 1));
-    rig.set("machines.idle_timeout", "1s");
-    rig.wait_until_nothing_is_held();
+    assert_eq!(
+        (fixture.job("b1")["attempts"].as_u64(), fixture.vendor.history().len()),
+        (Some(1), 1)
+    );
+    fixture.set("machines.idle_timeout", "1s");
+    fixture.wait_until_nothing_is_held();
 }
 
 fn check_environment(rented: &Rented) {

@@ -1,17 +1,18 @@
-//! Vendors set up and used with the very commands and variables that people are told of.
+//! Vendors that are set up and used with exactly the documented commands and variables.
 
 use std::fs;
 
 use serde_json::json;
 
-use super::rig::{KEY, Rig};
+use super::fixture::{Fixture, KEY};
 use crate::support::{Stado, assert_contains};
 
 #[test]
 fn vast_rental_is_set_up_from_nothing_in_five_commands() {
-    let (rig, mut stado) = (Rig::of(&conformance::vast_rental::DIALECT, None), Stado::new());
-    stado.env("VAST_RENTAL_ENDPOINT", rig.server.endpoint());
-    rig.plant_orphan();
+    let fixture = Fixture::of(&conformance::vast_rental::DIALECT, None);
+    let mut stado = Stado::new();
+    stado.env("VAST_RENTAL_ENDPOINT", fixture.server.endpoint());
+    fixture.add_orphan();
     stado.run(&["config", "set", "vast-rental.image", "pytorch/pytorch:latest"]).success();
     let put = ["credentials", "item", "put", "--role", "cloud-vast-rental", "--type", "api-key"];
     stado.run_with_input(&put, &json!({"api_key": KEY}).to_string()).success();
@@ -19,21 +20,21 @@ fn vast_rental_is_set_up_from_nothing_in_five_commands() {
     let valid = stado.run(&["config", "validate"]).success();
     assert_contains(&valid.stdout, "Active providers: local, vast-rental.");
     let listed = stado.run(&["instances", "list", "--provider", "vast-rental"]).success().stdout;
-    assert_contains(&listed, &format!("{}  running", rig.vendor.machines()[0].name));
+    assert_contains(&listed, &format!("{}  running", fixture.vendor.machines()[0].name));
 }
 
 #[test]
-fn a_cloud_s_instances_are_listed_by_its_name() {
-    let rig = Rig::of(&conformance::gcp::DIALECT, None);
-    rig.plant_orphan();
-    let listed = rig.stado.run(&["instances", "list", "--provider", "gcp", "--json"]).success();
+fn a_clouds_instances_are_listed_by_its_name() {
+    let fixture = Fixture::of(&conformance::gcp::DIALECT, None);
+    fixture.add_orphan();
+    let listed = fixture.stado.run(&["instances", "list", "--provider", "gcp", "--json"]).success();
     let instance = listed.json()["instances"][0].take();
-    let name = &rig.vendor.machines()[0].name;
+    let name = &fixture.vendor.machines()[0].name;
     assert_eq!(json!([instance["name"], instance["orphan"]]), json!([name, true]));
 }
 
 #[test]
-fn a_setting_s_variable_is_its_provider_and_key_except_at_oracle() {
+fn a_settings_variable_is_named_after_its_provider_and_key_except_at_oracle() {
     let mut stado = Stado::new();
     for (variable, setting) in [
         ("LAMBDA_REGION", "lambda.region"),
@@ -50,9 +51,11 @@ fn a_setting_s_variable_is_its_provider_and_key_except_at_oracle() {
 
 #[test]
 fn a_launch_at_arkane_is_refused_with_the_reason() {
-    let rig = Rig::of(&conformance::arkane::DIALECT, None);
+    let fixture = Fixture::of(&conformance::arkane::DIALECT, None);
     assert_eq!(
-        rig.stado.refusal(&["run", "--provider", "arkane-cloud", "--vram", "24", "--", "true"], ""),
+        fixture
+            .stado
+            .refusal(&["run", "--provider", "arkane-cloud", "--vram", "24", "--", "true"], ""),
         "error: Arkane Cloud: the vendor's deploy API takes no startup script, so Stado cannot \
          boot an agent on a machine it rents there; arkane machines are listed, read and released \
          but never dispatched\n"
@@ -60,10 +63,10 @@ fn a_launch_at_arkane_is_refused_with_the_reason() {
 }
 
 #[test]
-fn a_profile_and_an_overlay_read_as_people_save_them_or_are_refused_with_the_place() {
+fn profiles_and_overlays_accept_editor_variations_and_locate_errors() {
     let stado = Stado::new();
-    let (profile, overlay) =
-        (stado.home().join("config.json"), stado.home().join("store/config/quotas.json"));
+    let profile = stado.home().join("config.json");
+    let overlay = stado.home().join("store/config/quotas.json");
     fs::create_dir_all(overlay.parent().unwrap()).unwrap();
     let clean = [
         (&profile, "{\n\"providers\": [\"local\"],\n\"salad\": {\"vcpus\": 4}\n}\n", "config show"),

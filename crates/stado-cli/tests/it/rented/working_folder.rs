@@ -3,14 +3,14 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use super::rig::Rig;
+use super::fixture::Fixture;
 use crate::support::assert_contains;
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
 fn links_modes_and_variables_work_on_a_machine() {
-    let Some(rig) = Rig::booting() else { return };
-    let folder = rig.stado.working_folder();
+    let Some(fixture) = Fixture::booting() else { return };
+    let folder = fixture.stado.working_folder();
     let shared = folder.with_file_name("shared");
     fs::create_dir(&shared).unwrap();
     fs::write(shared.join("util"), "shared\n").unwrap();
@@ -21,7 +21,7 @@ fn links_modes_and_variables_work_on_a_machine() {
     symlink(folder.join("key"), folder.join("absolute")).unwrap();
 
     let line = "cat shared/util absolute; readlink absolute; stat -c %a key; echo $HF_TOKEN $SEED";
-    let run = rig.stado.run(&["run", "--vram=24", "--env-file=.env", "--", line]).success();
+    let run = fixture.stado.run(&["run", "--vram=24", "--env-file=.env", "--", line]).success();
     assert_eq!(run.stdout, "shared\nown\nkey\n600\n[redacted] 7\n");
     assert_contains(&run.stderr, "Following the link shared to ");
 }

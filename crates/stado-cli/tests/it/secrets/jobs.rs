@@ -12,8 +12,8 @@ use crate::support::{Stado, assert_contains, database_files, wait_until};
 
 const VALUE: &str = "hf_Marker0fTheJob";
 const STORED: &str = "HF_TOKEN=huggingface#token";
-/// Prints the value backwards, which no mask knows.
-const PROOF: &str = r#"printf '%s\n' "${HF_TOKEN-unset}" | rev"#;
+/// Prints the value backwards, so that masking does not hide it.
+const PRINT_REVERSED: &str = r#"printf '%s\n' "${HF_TOKEN-unset}" | rev"#;
 
 fn local() -> Stado {
     let mut stado = Stado::new();
@@ -24,7 +24,7 @@ fn local() -> Stado {
 
 #[track_caller]
 fn received(stado: &Stado, flags: &[&str]) -> String {
-    let printed = stado.run(&[&["run"], flags, &["--", PROOF]].concat()).success().stdout;
+    let printed = stado.run(&[&["run"], flags, &["--", PRINT_REVERSED]].concat()).success().stdout;
     printed.trim_end().chars().rev().collect()
 }
 
@@ -47,13 +47,13 @@ fn job(stado: &Stado, id: &str) -> Value {
     stado.json(&["status", id])["jobs"][0].take()
 }
 
-/// Queues a job that names `secret` where nothing can run it until [`let_run`].
+/// Queues a job that names `secret` where nothing can run it until [`resume_and_wait`].
 fn queue(stado: &Stado, secret: &str) {
     stado.json(&["queue", "pause"]);
-    stado.json(&["submit", "--secret", secret, "--", PROOF]);
+    stado.json(&["submit", "--secret", secret, "--", PRINT_REVERSED]);
 }
 
-fn let_run(stado: &Stado) -> Value {
+fn resume_and_wait(stado: &Stado) -> Value {
     stado.json(&["queue", "resume"]);
     stado.run(&["wait", "b1"]);
     job(stado, "b1")
@@ -87,7 +87,7 @@ fn the_submitters_variable_reaches_its_job_alone_and_shows_nowhere() {
 }
 
 #[test]
-fn a_sealed_value_outlives_its_coordinator_but_not_its_key() {
+fn a_sealed_value_survives_a_restart_but_not_the_loss_of_its_key() {
     for key_is_lost in [false, true] {
         let mut stado = local();
         stado.env("HF_TOKEN", VALUE);
@@ -97,14 +97,14 @@ fn a_sealed_value_outlives_its_coordinator_but_not_its_key() {
         if key_is_lost {
             let key = stado.files().into_keys().find(|path| path.ends_with("secrets.key"));
             fs::remove_file(key.unwrap()).unwrap();
-            let job = let_run(&stado);
+            let job = resume_and_wait(&stado);
             assert_eq!(job["state"], "failed");
             assert_contains(
                 job["reason"].as_str().unwrap(),
                 "the key that sealed the value is gone",
             );
         } else {
-            assert_eq!(let_run(&stado)["state"], "succeeded");
+            assert_eq!(resume_and_wait(&stado)["state"], "succeeded");
             let log = stado.run(&["logs", "b1"]).stdout;
             assert_eq!(log.trim_end().chars().rev().collect::<String>(), VALUE);
         }
@@ -112,7 +112,7 @@ fn a_sealed_value_outlives_its_coordinator_but_not_its_key() {
 }
 
 #[test]
-fn a_stored_field_is_given_only_where_the_profile_allows_and_as_it_is_now() {
+fn a_stored_field_is_given_only_if_allowed_and_with_its_current_value() {
     let stado = local();
     let flags = format!("--secret {STORED}");
     assert_contains(&refusal(&stado, &flags), "add huggingface to agent.skarbiec.roles and");
@@ -136,14 +136,14 @@ fn a_field_that_is_no_longer_allowed_fails_the_attempt_with_the_cause() {
     queue(&stado, STORED);
     stado.json(&["config", "unset", "agent.skarbiec"]);
     stado.json(&["coordinator", "stop"]);
-    let job = let_run(&stado);
+    let job = resume_and_wait(&stado);
     assert_eq!((&job["state"], &job["attempts"]), (&json!("failed"), &json!(1)));
     let reason = job["reason"].as_str().unwrap();
     assert_contains(reason, "the secret HF_TOKEN: huggingface#token is not allowed for jobs");
 }
 
 #[test]
-fn a_flag_that_cannot_work_queues_nothing_and_repeats_no_value() {
+fn an_invalid_secret_flag_queues_nothing_and_prints_no_value() {
     let mut stado = local();
     for name in ["HF_TOKEN", "STADO_INDEX"] {
         stado.env(name, VALUE);
@@ -210,7 +210,7 @@ fn while_skarbiec_hangs_other_jobs_run_and_the_one_that_waits_can_be_cancelled()
 }
 
 #[test]
-fn while_skarbiec_answers_503_jobs_wait_and_say_why_and_then_all_succeed_at_their_first_attempt() {
+fn jobs_wait_out_a_skarbiec_503_and_then_succeed_at_their_first_attempt() {
     let stado = local();
     let skarbiec = skarbiec_for(&stado);
     allow_for_jobs(&stado, "huggingface", "token");

@@ -69,7 +69,7 @@ fn the_environment_adds_to_the_lists_and_is_checked_as_well() {
 }
 
 #[test]
-fn under_the_env_store_no_entry_may_spell_a_vendors_variable() {
+fn with_the_env_store_no_entry_may_name_a_vendors_variable() {
     let mut stado = allowing(json!(["lambda-api"]), json!(["lambda-api#key"]));
     stado.json(&VALIDATE);
     stado.env("STADO_CREDENTIALS_STORE", "env");

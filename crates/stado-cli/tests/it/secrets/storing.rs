@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stado_tunnel::Key;
 
 use super::{assert_lacks, skarbiec_for, words};
-use crate::rented::rig::{KEY, Rig};
+use crate::rented::fixture::{Fixture, KEY};
 use crate::support::{Finished, Stado, assert_contains};
 
 fn put(stado: &Stado, host: &str, role: &str, fields: &Value) -> Finished {
@@ -20,14 +20,14 @@ fn payload(kind: &str, fields: &Value) -> Value {
 
 #[test]
 fn vast_rental_is_set_up_command_by_command() {
-    let rig = Rig::of(&conformance::vast_rental::DIALECT, None);
-    let (stado, skarbiec) = (&rig.stado, skarbiec_for(&rig.stado));
+    let fixture = Fixture::of(&conformance::vast_rental::DIALECT, None);
+    let (stado, skarbiec) = (&fixture.stado, skarbiec_for(&fixture.stado));
     for setting in ["providers", "vast-rental.image"] {
         stado.json(&["config", "unset", setting]);
     }
     skarbiec.grant("role:cloud-vast-rental#api_key");
     let planted = "wisent-agent-l4-1700000000-1-k7x2";
-    rig.plant(planted);
+    fixture.add_machine(planted);
 
     stado.run(&words("config set vast-rental.image pytorch/pytorch:latest")).success();
     let put =
@@ -43,7 +43,7 @@ fn vast_rental_is_set_up_command_by_command() {
 }
 
 #[test]
-fn the_object_is_wrapped_and_goes_on_standard_input_and_a_role_keeps_its_item() {
+fn put_wraps_the_object_sends_it_on_standard_input_and_reuses_the_roles_item() {
     let stado = Stado::new();
     let skarbiec = skarbiec_for(&stado);
     let first = json!({"api_key": "it's $(a) \"marker\""});
@@ -80,7 +80,7 @@ fn fields_that_the_type_cannot_hold_become_a_bundle_and_a_named_item_is_replaced
 }
 
 #[test]
-fn what_stado_does_not_do_in_skarbiec_is_refused_with_the_way_to_do_it() {
+fn unsupported_skarbiec_operations_are_refused_with_instructions() {
     let stado = Stado::new();
     let skarbiec = skarbiec_for(&stado);
     for id in ["one", "two"] {
@@ -105,10 +105,12 @@ fn what_stado_does_not_do_in_skarbiec_is_refused_with_the_way_to_do_it() {
 fn a_host_whose_keys_are_in_skarbiec_runs_jobs_and_can_be_the_vault_host() {
     let Some(network) = Network::enter().unwrap() else { return };
     let host = Machine::standalone(&network, &stado_lambda::descriptor().offers[0]).unwrap();
-    let (stado, key) = (Stado::new(), Key::from_seed(&[3; 32]));
+    let stado = Stado::new();
+    let key = Key::from_seed(&[3; 32]);
     stado.write_profile(r#"{"providers": ["local"], "local": {"this_host": false}}"#);
     let skarbiec = skarbiec_for(&stado);
-    let (public, program) = (key.public(), shlex::try_quote(PROGRAM).unwrap());
+    let public = key.public();
+    let program = shlex::try_quote(PROGRAM).unwrap();
     host.run(&format!(
         "cd ~owner; mkdir .ssh vault; echo '{public}' >.ssh/authorized_keys
          printf %s {program} >skarbiec; chown -R owner ."

@@ -61,11 +61,11 @@ impl Browser {
         self.post("execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
     }
 
-    /// Waits until what a person sees in the element holds `part`.
+    /// Waits until what a person sees in the element contains `part`.
     #[track_caller]
     pub fn wait_for(&self, selector: &str, part: &str) {
-        let (script, mut last) =
-            (format!("document.querySelector('{selector}')?.innerText"), Value::Null);
+        let script = format!("document.querySelector('{selector}')?.innerText");
+        let mut last = Value::Null;
         wait_until(&format!("{selector} shows `{part}`"), || {
             let text = self.evaluate(&script);
             if text != last {
@@ -84,8 +84,8 @@ impl Browser {
         self.post(&format!("element/{}/value", self.element(selector)), &json!({"text": text}));
     }
 
-    /// What the console has had since the last call.
-    pub fn complaints(&self) -> Value {
+    /// The console's messages since the last call.
+    pub fn console_messages(&self) -> Value {
         self.post("se/log", &json!({"type": "browser"}))
     }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use tokio::sync::watch;
 
 use super::postgres::fresh_database;
-use crate::support::{Stado, assert_contains, wait_until, write_noise};
+use crate::support::{Stado, assert_contains, wait_until, write_random_bytes};
 
 fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| unreachable!("{name} is not set"))
@@ -20,7 +20,8 @@ pub fn fresh_folder() -> String {
 
 /// A home that runs jobs on this host.
 pub fn home(folder: &str, database: &str) -> Stado {
-    let (mut stado, backend) = (Stado::new(), variable("STADO_TEST_BUCKET_BACKEND"));
+    let mut stado = Stado::new();
+    let backend = variable("STADO_TEST_BUCKET_BACKEND");
     stado.env("WC_PROVIDERS", "local");
     stado.env("PATH", std::env::var_os("PATH").unwrap());
     stado.env("WC_STORAGE_BACKEND", &backend);
@@ -34,12 +35,13 @@ pub fn home(folder: &str, database: &str) -> Stado {
 
 #[test]
 #[ignore = "needs PostgreSQL and a bucket, named by STADO_TEST_POSTGRES and STADO_TEST_BUCKET"]
-fn all_that_a_job_needs_and_leaves_is_there_for_a_host_that_never_saw_it() {
-    let (folder, database) = (fresh_folder(), fresh_database());
+fn a_new_host_finds_a_jobs_inputs_and_results_in_the_bucket() {
+    let folder = fresh_folder();
+    let database = fresh_database();
     let mut first = home(&folder, &database);
     first.env("HF_TOKEN", "hf_sealed");
     let data = first.home().with_file_name("data");
-    write_noise(&data, 20, 1);
+    write_random_bytes(&data, 20, 1);
     fs::write(first.working_folder().join("code"), "echo $HF_TOKEN | rev").unwrap();
     let line = r#"if [ -e "$STADO_CHECKPOINT_DIR/saved" ]
         then sh code; seq 300000; cp "$STADO_INPUT_DIR/data" "$STADO_OUTPUT_DIR"
@@ -59,7 +61,7 @@ fn all_that_a_job_needs_and_leaves_is_there_for_a_host_that_never_saw_it() {
     drop(first);
 
     let mut second = home(&folder, &database);
-    write_noise(&second.working_folder().join("data"), 20, 1);
+    write_random_bytes(&second.working_folder().join("data"), 20, 1);
     assert!(second.run(&["logs", "b1"]).success().stdout == log);
     assert_eq!(second.json(&["status", "b2"])["jobs"][1]["command"], "echo two");
     second.json(&["rerun", "b1"]);
@@ -90,10 +92,11 @@ struct Gate {
 
 impl Gate {
     fn before(server: String) -> Self {
-        let (runtime, is_open) =
-            (tokio::runtime::Runtime::new().unwrap(), watch::Sender::new(true));
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let is_open = watch::Sender::new(true);
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (address, state) = (listener.local_addr().unwrap(), is_open.subscribe());
+        let address = listener.local_addr().unwrap();
+        let state = is_open.subscribe();
         runtime.spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {
                 let mut state = state.clone();

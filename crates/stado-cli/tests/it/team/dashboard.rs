@@ -10,8 +10,8 @@ use stado_model::{MachineId, MachineRecord, Meter, Phase};
 use stado_store::{Changes, Store};
 
 use super::browser::Browser;
-use super::{call, coordinate, member, token};
-use crate::rented::rig::{Rig, let_go};
+use super::{call, remote_user, start_coordinator, token};
+use crate::rented::fixture::{Fixture, unblock_job};
 use crate::support::{Running, Stado, assert_contains, block_on, wait_until};
 
 const HTML: &str = "<img src=x onerror=\"window.ran=1\"><script>window.ran=1</script><b>bold</b>";
@@ -24,7 +24,7 @@ fn serve(stado: &Stado) -> (Running, String) {
 }
 
 #[test]
-fn on_loopback_it_needs_its_token_only_reads_and_starts_no_coordinator() {
+fn the_dashboard_needs_its_token_is_read_only_and_starts_no_coordinator() {
     let stado = Stado::new();
     let (_dashboard, url) = serve(&stado);
     let (origin, token) = url.split_once("/#token=").unwrap();
@@ -48,9 +48,9 @@ fn on_loopback_it_needs_its_token_only_reads_and_starts_no_coordinator() {
     assert!(!stado.home().exists());
 }
 
-/// Books machines of earlier hours and days: each with its price in cents, and how many minutes ago
-/// it was rented and released.
-fn invent_a_past(stado: &Stado, bills: &[(u64, u64, u64)]) {
+/// Records past machines, each with its price in cents and how many minutes ago it was rented and
+/// released.
+fn add_past_machines(stado: &Stado, bills: &[(u64, u64, u64)]) {
     stado.run(&["coordinator", "--once"]).success();
     let ago = |minutes| Timestamp::now() - Duration::from_mins(minutes);
     let machine = |(id, &(cents, since, until)): (u32, _)| MachineRecord {
@@ -72,8 +72,8 @@ fn invent_a_past(stado: &Stado, bills: &[(u64, u64, u64)]) {
 
 #[test]
 #[ignore = "needs root, unshare, ip, curl, chromium and chromedriver"]
-fn in_a_browser_it_shows_the_deployment_follows_a_log_and_takes_markup_for_text() {
-    let Some(rig) = Rig::booting() else { return };
+fn the_dashboard_shows_the_deployment_follows_a_log_and_escapes_markup() {
+    let Some(fixture) = Fixture::booting() else { return };
     let bills = [
         (860, 9000, 8100),
         (1200, 4000, 3400),
@@ -82,16 +82,16 @@ fn in_a_browser_it_shows_the_deployment_follows_a_log_and_takes_markup_for_text(
         (129, 700, 100),
         (498, 300, 30),
     ];
-    invent_a_past(&rig.stado, &bills);
+    add_past_machines(&fixture.stado, &bills);
     for (setting, value) in
         [("budget.hourly", "12"), ("budget.daily", "120"), ("budget.monthly", "1000")]
     {
-        rig.set(setting, value);
+        fixture.set(setting, value);
     }
-    rig.stado.json(&["quota", "set", "lambda", rig.accelerator(), "--total", "3"]);
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
-    let [vision, nlp] =
-        ["vision", "nlp"].map(|it| member(&[rig.address], &token(&rig.stado, it, "submit")));
+    fixture.stado.json(&["quota", "set", "lambda", fixture.accelerator(), "--total", "3"]);
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let [vision, nlp] = ["vision", "nlp"]
+        .map(|it| remote_user(&[fixture.address], &token(&fixture.stado, it, "submit")));
     let train = r#"[ "$STADO_INDEX" != 4 ] || exit 1; [ "$STADO_INDEX" -gt 13 ] || exit 0
         seq 30 | awk '{printf "epoch %2d  loss %.4f  accuracy %.3f\n", $1, 2.3 / $1, 1 - 0.8 / $1}'
         until [ -e /var/tmp/go ]; do sleep 0.1; done; printf '1%%\r\033[32mall done\033[0m\n'; sleep 600"#;
@@ -133,7 +133,7 @@ fn in_a_browser_it_shows_the_deployment_follows_a_log_and_takes_markup_for_text(
     assert_eq!(browser.evaluate("location.hash"), "");
     look("wide.png", 1280, 880);
     look("narrow.png", 380, 1640);
-    (0..3).for_each(|n| let_go(&rig.machine(n)));
+    (0..3).for_each(|n| unblock_job(&fixture.machine(n)));
     browser.wait_for("#log", "accuracy 0.973\nall done\n");
 
     vision.json(&["cancel", "b1"]);
@@ -147,16 +147,16 @@ fn in_a_browser_it_shows_the_deployment_follows_a_log_and_takes_markup_for_text(
     let intruders = "[window.ran, document.querySelectorAll('main :is(img, script, b)').length, \
         performance.getEntriesByType('resource').filter(it => !it.name.startsWith(origin)).length]";
     assert_eq!(browser.evaluate(intruders), json!([null, 0, 0]));
-    assert_eq!(browser.complaints(), json!([]));
+    assert_eq!(browser.console_messages(), json!([]));
 
     // The coordinator's own port has the same page, for any of its tokens.
-    browser.open(&format!("https://{}/", rig.address));
+    browser.open(&format!("https://{}/", fixture.address));
     browser.type_into("#token", "wrong\n");
     browser.wait_for("#sign-in", "Refused: ");
     pictures.iter().for_each(|folder| browser.screenshot(&folder.join("sign-in.png")));
-    browser.type_into("#token", &(token(&rig.stado, "wall", "read") + "\n"));
+    browser.type_into("#token", &(token(&fixture.stado, "wall", "read") + "\n"));
     browser.wait_for("#batches", "python finetune.py");
-    rig.stado.json(&["token", "revoke", "wall"]);
+    fixture.stado.json(&["token", "revoke", "wall"]);
     browser.wait_for("#sign-in", "has been revoked");
     assert_eq!(browser.evaluate("document.querySelector('main').hidden"), true);
 }

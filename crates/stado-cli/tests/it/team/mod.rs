@@ -1,11 +1,11 @@
-//! A team's deployment: tokens, shared stores, failover and what watches it.
+//! A team's deployment: tokens, shared stores, failover and monitoring.
 
 mod access;
 mod browser;
 mod bucket;
 mod dashboard;
 mod failover;
-mod observing;
+mod monitoring;
 mod operating;
 pub mod postgres;
 mod remote;
@@ -46,7 +46,8 @@ fn call(method: &str, url: &str, token: Option<&str>, body: Option<&Value>) -> O
     }
     crate::support::block_on(async {
         let response = request.send().await.ok()?;
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Some(Answer { status, headers, text: response.text().await.ok()? })
     })
 }
@@ -73,7 +74,7 @@ fn listen(stado: &mut Stado, address: SocketAddr) {
 
 /// Runs a coordinator in the foreground, and returns once it has this `role`.
 #[track_caller]
-fn coordinate(stado: &Stado, address: SocketAddr, role: &str) -> Running {
+fn start_coordinator(stado: &Stado, address: SocketAddr, role: &str) -> Running {
     let coordinator = stado.spawn(&["coordinator"]);
     wait_until(&format!("{address} is {role}"), || {
         assert!(!coordinator.stderr().contains("error:"), "{}", coordinator.stderr());
@@ -89,7 +90,7 @@ fn token(stado: &Stado, name: &str, role: &str) -> String {
 }
 
 /// Another person's computer, which has no home.
-fn member(servers: &[SocketAddr], token: &str) -> Stado {
+fn remote_user(servers: &[SocketAddr], token: &str) -> Stado {
     let mut stado = Stado::new();
     let servers = Vec::from_iter(servers.iter().map(|address| format!("https://{address}")));
     stado.env("STADO_SERVER", servers.join(","));

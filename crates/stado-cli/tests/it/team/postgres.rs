@@ -11,7 +11,7 @@ use crate::support::block_on;
 
 pub const PASSWORD: &str = "pa55/w@rd";
 
-/// The URL of a new, empty one.
+/// The URL of a new, empty database.
 pub fn fresh_database() -> String {
     let server = std::env::var("STADO_TEST_POSTGRES").expect("STADO_TEST_POSTGRES is not set");
     let name = format!("stado_{:x}", fastrand::u64(..));
@@ -46,7 +46,7 @@ impl Server {
         self.run("pg_ctl", &["--wait", "-l", "log", "-o", "-h 127.0.0.1 -k ''", "start"]);
     }
 
-    /// Without a checkpoint, as in a power cut.
+    /// Stops the server without a checkpoint, as a power cut would.
     pub fn crash(&self) {
         self.run("pg_ctl", &["--wait", "-m", "immediate", "stop"]);
     }

@@ -4,17 +4,17 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{coordinate, free_address, listen, member, token};
-use crate::rented::rig::Rig;
+use super::{free_address, listen, remote_user, start_coordinator, token};
+use crate::rented::fixture::Fixture;
 use crate::support::{Stado, assert_contains};
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
-fn two_users_run_jobs_from_afar_on_machines_of_their_own_and_the_ledger_tells_them_apart() {
-    let Some(rig) = Rig::booting() else { return };
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
-    let [mut ana, bo] =
-        ["ana", "bo"].map(|it| member(&[rig.address], &token(&rig.stado, it, "submit")));
+fn two_remote_users_get_separate_machines_and_separate_costs() {
+    let Some(fixture) = Fixture::booting() else { return };
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let [mut ana, bo] = ["ana", "bo"]
+        .map(|it| remote_user(&[fixture.address], &token(&fixture.stado, it, "submit")));
     ana.env("HF_TOKEN", "hf_of_ana");
     fs::write(ana.working_folder().join("note"), "sent along").unwrap();
     let line = "cat note; echo $HF_TOKEN | rev >$STADO_OUTPUT_DIR/out";
@@ -24,9 +24,9 @@ fn two_users_run_jobs_from_afar_on_machines_of_their_own_and_the_ledger_tells_th
     assert_eq!(output.unwrap(), "ana_fo_fh\n");
     assert!(!run.stderr.contains("this computer sleeps") && !ana.home().exists(), "{run:?}");
 
-    // Ana's machine is warm, and Bo is given another.
+    // Ana's machine is idle, and Bo is given another.
     bo.run(&["run", "--provider", "Lambda-Labs", "--vram", "24", "--rm", "--", "true"]).success();
-    assert_eq!((rig.vendor.history().len(), rig.billed().len()), (2, 1));
+    assert_eq!((fixture.vendor.history().len(), fixture.billed().len()), (2, 1));
     assert_eq!(bo.run(&["logs", "b1"]).success().stdout, "sent along");
     assert_contains(&bo.refusal(&["rerun", "b1"], ""), "b1 was submitted by ana; ask them");
 
@@ -38,12 +38,13 @@ fn two_users_run_jobs_from_afar_on_machines_of_their_own_and_the_ledger_tells_th
 
 #[test]
 fn a_users_job_never_runs_on_the_coordinators_host_even_as_an_admin() {
-    let (mut stado, address) = (Stado::new(), free_address());
+    let mut stado = Stado::new();
+    let address = free_address();
     // A port with no public address, as where machines are reached by tunnels.
     stado.env("STADO_COORDINATOR_LISTEN", address.to_string());
     stado.env("WC_PROVIDERS", "local");
-    let _coordinator = coordinate(&stado, address, "acting");
-    let admin = member(&[address], &token(&stado, "root", "admin"));
+    let _coordinator = start_coordinator(&stado, address, "acting");
+    let admin = remote_user(&[address], &token(&stado, "root", "admin"));
     stado.run(&["run", "--no-workdir", "--", "echo mine"]).success();
     for command in [&["run", "--", "true"][..], &["rerun", "b1"]] {
         assert_contains(&admin.refusal(command, ""), "could read the coordinator's vault");
@@ -52,27 +53,27 @@ fn a_users_job_never_runs_on_the_coordinators_host_even_as_an_admin() {
 }
 
 #[test]
-fn a_token_is_replaced_only_once_revoked_and_its_budget_holds_its_jobs_back() {
-    let rig = Rig::new();
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
-    let made = rig.stado.json(&["token", "create", "Ana", "--daily-budget", "$0.01"]);
-    let ana = member(&[rig.address], made["token"].as_str().unwrap());
+fn a_token_is_replaced_only_after_revocation_and_its_budget_limits_its_jobs() {
+    let fixture = Fixture::new();
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let made = fixture.stado.json(&["token", "create", "Ana", "--daily-budget", "$0.01"]);
+    let ana = remote_user(&[fixture.address], made["token"].as_str().unwrap());
     ana.json(&["submit", "--vram", "24", "--", "true"]);
-    let reason = rig.waiting_for("b1", "the daily budget of ana ($0.01)");
+    let reason = fixture.waiting_for("b1", "the daily budget of ana ($0.01)");
     assert_contains(&reason, "`stado token budget ana DOLLARS`");
     assert_contains(&ana.refusal(&["token", "budget", "ana", "none"], ""), "the role admin");
-    assert_eq!(rig.vendor.history().len(), 0);
-    rig.stado.json(&["token", "budget", "ana", "20"]);
-    rig.launched(0);
+    assert_eq!(fixture.vendor.history().len(), 0);
+    fixture.stado.json(&["token", "budget", "ana", "20"]);
+    fixture.launched(0);
 
-    let again = rig.stado.run(&["token", "create", "ana"]);
+    let again = fixture.stado.run(&["token", "create", "ana"]);
     assert_contains(&again.stderr, "first run `stado token revoke ana`");
     for name in ["owner", "../x", "-x", ""] {
-        assert_eq!(rig.stado.run(&["token", "create", "--", name]).code, Some(1), "{name}");
+        assert_eq!(fixture.stado.run(&["token", "create", "--", name]).code, Some(1), "{name}");
     }
-    rig.stado.json(&["token", "revoke", "ana"]);
+    fixture.stado.json(&["token", "revoke", "ana"]);
     assert_contains(&ana.refusal(&["status"], ""), "the token has been revoked");
-    let renewed = member(&[rig.address], &token(&rig.stado, "ana", "submit"));
+    let renewed = remote_user(&[fixture.address], &token(&fixture.stado, "ana", "submit"));
     assert_eq!(renewed.json(&["cancel", "b1"])["counts"]["cancelled"], 1);
     assert_contains(&ana.refusal(&["status"], ""), "has been replaced");
 }
@@ -80,12 +81,14 @@ fn a_token_is_replaced_only_once_revoked_and_its_budget_holds_its_jobs_back() {
 #[test]
 fn a_client_says_what_is_wrong_and_sends_its_token_to_no_other_deployment() {
     let [(ours, here), (_theirs, there)] = [(); 2].map(|()| {
-        let (mut stado, address) = (Stado::new(), free_address());
+        let mut stado = Stado::new();
+        let address = free_address();
         listen(&mut stado, address);
-        ((coordinate(&stado, address, "acting"), stado), address)
+        ((start_coordinator(&stado, address, "acting"), stado), address)
     });
     let ana = token(&ours.1, "ana", "admin");
-    let (nobody, plain) = (free_address().to_string(), format!("http://{here}"));
+    let nobody = free_address().to_string();
+    let plain = format!("http://{here}");
     for (server, token, code, words) in [
         (&there.to_string(), &*ana, 1, "its certificate is not the one that the token names"),
         (&nobody, &ana, 69, "no leader answers"),
@@ -102,7 +105,7 @@ fn a_client_says_what_is_wrong_and_sends_its_token_to_no_other_deployment() {
         assert_contains(&finished.stderr, words);
         assert!(!finished.stderr.contains(&ana[40..60]));
     }
-    let admin = member(&[here], &ana);
+    let admin = remote_user(&[here], &ana);
     for command in [
         &["config", "set", "budget.daily", "5"][..],
         &["credentials", "item", "ls"],

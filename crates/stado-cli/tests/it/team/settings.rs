@@ -1,13 +1,13 @@
 //! The settings that name a database or a bucket.
 
 use super::free_address;
-use crate::rented::rig::Rig;
+use crate::rented::fixture::Fixture;
 use crate::support::{Stado, assert_contains};
 
 #[test]
 fn a_secret_in_a_url_is_never_printed() {
     let mut stado = Stado::new();
-    stado.keep_to_sqlite();
+    stado.force_sqlite();
     let nobody = free_address();
     let mut printed = Vec::new();
     for (setting, url) in [
@@ -56,7 +56,8 @@ fn a_bucket_takes_its_key_from_the_credential_store_alone_and_no_job_may_have_it
     for backend in ["s3", "gcs", "azure"] {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let (mut stado, address) = (Stado::new(), listener.local_addr().unwrap());
+        let mut stado = Stado::new();
+        let address = listener.local_addr().unwrap();
         stado.env("WC_STORAGE_BACKEND", backend);
         stado.env("STADO_STORAGE_URL", format!("http://{address}/account/bucket"));
         for variable in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AZURE_STORAGE_ACCESS_KEY"] {
@@ -71,15 +72,15 @@ fn a_bucket_takes_its_key_from_the_credential_store_alone_and_no_job_may_have_it
 }
 
 #[test]
-fn machines_are_not_left_behind_in_sqlite() {
-    let mut rig = Rig::new();
-    rig.stado.keep_to_sqlite();
-    rig.submit("true");
-    let machine = rig.launched(0);
-    rig.stado.json(&["coordinator", "stop"]);
-    rig.stado.env("STADO_DATABASE_URL", format!("postgres://{}/db", free_address()));
+fn switching_databases_is_refused_while_sqlite_holds_machines() {
+    let mut fixture = Fixture::new();
+    fixture.stado.force_sqlite();
+    fixture.submit("true");
+    let machine = fixture.launched(0);
+    fixture.stado.json(&["coordinator", "stop"]);
+    fixture.stado.env("STADO_DATABASE_URL", format!("postgres://{}/db", free_address()));
     assert_contains(
-        &rig.stado.run(&["coordinator"]).stderr,
+        &fixture.stado.run(&["coordinator"]).stderr,
         &format!("still holds {}", machine.name),
     );
 }

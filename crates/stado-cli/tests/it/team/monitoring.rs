@@ -9,24 +9,24 @@ use serde_json::{Value, json};
 use stado_core::ErrorKind;
 use stado_sim::{Fault, Operation};
 
-use super::{coordinate, get, token};
-use crate::rented::rig::Rig;
+use super::{get, start_coordinator, token};
+use crate::rented::fixture::Fixture;
 use crate::support::{Stado, assert_contains, wait_until};
 
-/// Keeps what it is sent, but fails the first call.
-struct Hook {
+/// A webhook that records what it receives, but fails the first call.
+struct Webhook {
     url: String,
     calls: Arc<Mutex<Vec<Value>>>,
     _runtime: tokio::runtime::Runtime,
 }
 
-impl Hook {
+impl Webhook {
     fn new() -> Self {
-        let (runtime, calls) =
-            (tokio::runtime::Runtime::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let calls = Arc::new(Mutex::new(Vec::new()));
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, kept) =
-            (format!("http://{}/hook/s3cret", listener.local_addr().unwrap()), calls.clone());
+        let url = format!("http://{}/hook/s3cret", listener.local_addr().unwrap());
+        let kept = calls.clone();
         let keep = async move |Json(notice): Json<Value>| {
             let mut kept = kept.lock().unwrap();
             kept.push(notice);
@@ -37,32 +37,33 @@ impl Hook {
         Self { url, calls, _runtime: runtime }
     }
 
-    fn told(&self) -> Vec<Value> {
+    fn received(&self) -> Vec<Value> {
         self.calls.lock().unwrap().iter().skip(1).cloned().collect()
     }
 }
 
 #[test]
-fn a_stuck_release_shows_in_the_metrics_the_log_and_the_webhook_which_hears_each_thing_once() {
-    let (rig, hook) = (Rig::new(), Hook::new());
+fn a_stuck_release_appears_in_metrics_and_the_log_and_once_in_the_webhook() {
+    let fixture = Fixture::new();
+    let webhook = Webhook::new();
     for (setting, value) in [
-        ("webhook.url", hook.url.as_str()),
+        ("webhook.url", webhook.url.as_str()),
         ("webhook.stuck_after", "1s"),
         ("coordinator.log_format", "json"),
         ("machines.idle_timeout", "0s"),
         ("budget.daily", "50"),
     ] {
-        rig.set(setting, value);
+        fixture.set(setting, value);
     }
-    let first = coordinate(&rig.stado, rig.address, "acting");
-    let reader = token(&rig.stado, "prometheus", "read");
-    rig.submit("true");
-    let machine = rig.launched(0);
-    rig.vendor.inject_until_lifted(&[Operation::Release], Fault::Refuse(ErrorKind::Unexpected));
-    rig.stado.json(&["cancel", "b1"]);
-    wait_until("both are told", || hook.told().len() == 2);
+    let first = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let reader = token(&fixture.stado, "prometheus", "read");
+    fixture.submit("true");
+    let machine = fixture.launched(0);
+    fixture.vendor.inject_until_lifted(&[Operation::Release], Fault::Refuse(ErrorKind::Unexpected));
+    fixture.stado.json(&["cancel", "b1"]);
+    wait_until("both are told", || webhook.received().len() == 2);
 
-    let metrics = get(rig.address, "/metrics", Some(&reader)).text;
+    let metrics = get(fixture.address, "/metrics", Some(&reader)).text;
     for line in [
         "stado_jobs{state=\"cancelled\"} 1.0\n",
         "stado_machines{provider=\"lambda\",state=\"releasing\"} 1.0\n",
@@ -79,26 +80,26 @@ fn a_stuck_release_shows_in_the_metrics_the_log_and_the_webhook_which_hears_each
     assert!(log.contains("cannot call webhook.url") && !log.contains("s3cret"), "{log}");
 
     drop(first);
-    let _second = coordinate(&rig.stado, rig.address, "acting");
-    rig.stado.json(&["submit", "--vram", "24", "--budget", "0.01", "--", "true"]);
-    wait_until("the budget is told", || hook.told().len() >= 3);
-    rig.stado.json(&["cancel", "b2"]);
-    wait_until("its end is told", || hook.told().len() >= 4);
-    let told = hook.told();
-    let events = Vec::from_iter(told.iter().map(|notice| notice["event"].clone()));
+    let _second = start_coordinator(&fixture.stado, fixture.address, "acting");
+    fixture.stado.json(&["submit", "--vram", "24", "--budget", "0.01", "--", "true"]);
+    wait_until("the budget is told", || webhook.received().len() >= 3);
+    fixture.stado.json(&["cancel", "b2"]);
+    wait_until("its end is told", || webhook.received().len() >= 4);
+    let received = webhook.received();
+    let events = Vec::from_iter(received.iter().map(|notice| notice["event"].clone()));
     assert_eq!(events, ["batch_ended", "release_stuck", "budget_reached", "batch_ended"]);
     assert_eq!(
-        (&told[0]["text"], &told[0]["deployment"]),
+        (&received[0]["text"], &received[0]["deployment"]),
         (&json!("b1 has ended: 1 cancelled"), &json!("k7x2"))
     );
-    assert_eq!(told[0]["content"], told[0]["text"]);
-    assert_eq!(told[0]["allowed_mentions"], json!({"parse": []}));
-    assert_eq!(told[1]["machine"], machine.name);
-    assert_eq!(told[2]["budget"], "the budget of b2 ($0.01)");
+    assert_eq!(received[0]["content"], received[0]["text"]);
+    assert_eq!(received[0]["allowed_mentions"], json!({"parse": []}));
+    assert_eq!(received[1]["machine"], machine.name);
+    assert_eq!(received[2]["budget"], "the budget of b2 ($0.01)");
 }
 
 #[test]
-fn each_kind_of_object_goes_at_its_own_time_and_its_absence_is_explained() {
+fn each_kind_of_object_expires_on_its_own_schedule_and_its_absence_is_explained() {
     let mut stado = Stado::new();
     stado.write_profile(r#"{"providers": ["local"], "coordinator": {"tick": "100ms"}}"#);
     stado.env("PATH", std::env::var_os("PATH").unwrap());

@@ -10,7 +10,7 @@ use super::{gate, job, local, open_gate, shared, wait_for_log, write_program};
 use crate::support::{assert_contains, wait_until};
 
 #[test]
-fn run_tells_each_step_on_a_line_and_ends_with_time_cost_and_outputs() {
+fn run_prints_each_step_and_ends_with_time_cost_and_outputs() {
     let stado = local();
     let line = "sleep 0.1; echo job | tee $STADO_OUTPUT_DIR/file";
     let setup = format!("echo prepared; {}", gate(&stado));
@@ -21,18 +21,21 @@ fn run_tells_each_step_on_a_line_and_ends_with_time_cost_and_outputs() {
     assert_contains(&stado.run(&["status", "b1"]).stdout, "running (setup)");
     open_gate(&stado);
 
-    let told = run.finish().success().stderr;
-    let lines: Vec<_> = told.lines().filter(|line| !line.starts_with("waiting: ")).collect();
-    let [setup, "prepared", running, "job", last] = lines[..] else { panic!("{told}") };
-    assert!(setup.starts_with("b1.0: setup on ") && setup.ends_with("s, $0.00]"), "{told}");
-    assert!(running.starts_with("b1.0: running on ") && running.ends_with("s, $0.00]"), "{told}");
-    assert!(last.starts_with("b1.0 succeeded after "), "{told}");
-    assert!(last.ends_with("s and $0.00 in all; outputs are in stado-results/b1"), "{told}");
-    assert!(!told.contains(['\r', '\x1b']), "{told:?}");
+    let reported = run.finish().success().stderr;
+    let lines: Vec<_> = reported.lines().filter(|line| !line.starts_with("waiting: ")).collect();
+    let [setup, "prepared", running, "job", last] = lines[..] else { panic!("{reported}") };
+    assert!(setup.starts_with("b1.0: setup on ") && setup.ends_with("s, $0.00]"), "{reported}");
+    assert!(
+        running.starts_with("b1.0: running on ") && running.ends_with("s, $0.00]"),
+        "{reported}"
+    );
+    assert!(last.starts_with("b1.0 succeeded after "), "{reported}");
+    assert!(last.ends_with("s and $0.00 in all; outputs are in stado-results/b1"), "{reported}");
+    assert!(!reported.contains(['\r', '\x1b']), "{reported:?}");
 }
 
 #[test]
-fn a_bar_is_passed_on_before_its_line_ends() {
+fn a_jobs_progress_bar_is_streamed_before_its_line_ends() {
     let stado = local();
     let line = format!(r"printf '\r10%%'; printf '\r\033[1m50%%'; {}", gate(&stado));
     let run = stado.spawn(&["run", "--", &line]);
@@ -45,12 +48,13 @@ fn a_bar_is_passed_on_before_its_line_ends() {
 
 #[test]
 #[ignore = "needs script"]
-fn on_a_terminal_nothing_is_drawn_inside_a_bar_and_what_it_left_is_undone() {
+fn notes_do_not_overwrite_a_jobs_progress_bar_and_reset_the_terminal() {
     let stado = local();
     let bar = shared(&stado, "bar");
     let frames = r"printf '\033[?25l'; for n in 1 2 3; do printf '\r%s/3' $n; sleep 0.4; done";
     write_program(&bar, frames);
-    let (run, screen) = (stado.command(&[]), shared(&stado, "screen"));
+    let run = stado.command(&[]);
+    let screen = shared(&stado, "screen");
     let line = format!("'{}' run -- '{}'", run.get_program().display(), bar.display());
     let mut script = Command::new("script");
     script.args(["-qec", &line]).arg(&screen).current_dir(stado.working_folder()).env_clear();

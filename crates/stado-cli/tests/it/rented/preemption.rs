@@ -1,4 +1,4 @@
-//! A machine that is about to go saves its jobs first.
+//! A machine that is about to be preempted or shut down saves its jobs first.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use conformance::isolation::Network;
 
 use super::checkpoints::SAVES_WHEN_STOPPED;
-use super::rig::{Rig, enrolment};
+use super::fixture::{Fixture, enrolment};
 use crate::support::{assert_contains, wait_until};
 
 /// The three clouds' metadata services in one. Returns its address, and the switch for its notice.
@@ -52,7 +52,7 @@ fn answer(head: &[String], is_preempted: bool) -> Option<&'static str> {
 
 #[test]
 #[ignore = "needs curl"]
-fn each_clouds_line_succeeds_only_once_notice_is_given() {
+fn each_clouds_preemption_probe_succeeds_only_after_a_notice() {
     let (address, notice) = metadata_service(Ipv4Addr::LOCALHOST);
     let vendors = conformance::dialects().into_iter().map(|dialect| (dialect.descriptor)());
     let lines: Vec<_> = vendors.filter_map(|vendor| vendor.preemption_notice).collect();
@@ -68,52 +68,56 @@ fn each_clouds_line_succeeds_only_once_notice_is_given() {
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
-fn a_spot_machine_hands_its_job_on_when_notice_is_given_and_no_other_machine_asks() {
+fn a_preemption_notice_moves_the_job_and_only_spot_machines_poll_for_it() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let rig = Rig::of(&conformance::aws::DIALECT, Some(&network));
+    let fixture = Fixture::of(&conformance::aws::DIALECT, Some(&network));
     let (address, notice) = metadata_service(Network::ADDRESS);
-    rig.set("aws.identity_endpoint", &address);
-    rig.stado.spawn(&["run", "--vram", "24", "--rm", "--", "true"]).finish().success();
-    assert_eq!(enrolment(rig.machine(0).instance()).preemption_notice, None);
+    fixture.set("aws.identity_endpoint", &address);
+    fixture.stado.spawn(&["run", "--vram", "24", "--rm", "--", "true"]).finish().success();
+    assert_eq!(enrolment(fixture.machine(0).instance()).preemption_notice, None);
 
-    let run = rig.stado.spawn(&["run", "--vram", "24", "--spot", "--", SAVES_WHEN_STOPPED]);
+    let run = fixture.stado.spawn(&["run", "--vram", "24", "--spot", "--", SAVES_WHEN_STOPPED]);
     wait_until("the job starts", || run.stdout() == "started\n");
-    let (spot, script) = (rig.machine(1), rig.vendor.history().remove(1).script.unwrap());
+    let spot = fixture.machine(1);
+    let script = fixture.vendor.history().remove(1).script.unwrap();
     assert!(script.len() < 4096, "{}", script.len());
-    rig.stado.json(&["queue", "pause"]);
+    fixture.stado.json(&["queue", "pause"]);
     notice.store(true, Ordering::Relaxed);
-    wait_until("it is requeued", || rig.job("b2")["state"] == "queued");
+    wait_until("it is requeued", || fixture.job("b2")["state"] == "queued");
     notice.store(false, Ordering::Relaxed);
-    assert_eq!(rig.job("b2")["reason"], "the vendor gave notice of preemption");
-    rig.vendor.preempt(&spot.instance().id);
-    rig.stado.json(&["queue", "resume"]);
+    assert_eq!(fixture.job("b2")["reason"], "the vendor gave notice of preemption");
+    fixture.vendor.preempt(&spot.instance().id);
+    fixture.stado.json(&["queue", "resume"]);
     assert_eq!(run.finish().success().stdout, "started\nresumed\n");
 }
 
-/// Sends SIGTERM to the one process that a shutdown would, and expects the job to go on elsewhere.
-fn shut_down(rig: &Rig, main_process: &str) {
-    let run = rig.start(SAVES_WHEN_STOPPED);
-    rig.machine(0).run(&format!("kill -TERM {main_process}")).unwrap();
+/// Sends SIGTERM to the one process that a shutdown would, and expects the job to continue elsewhere.
+fn shut_down(fixture: &Fixture, main_process: &str) {
+    let run = fixture.start(SAVES_WHEN_STOPPED);
+    fixture.machine(0).run(&format!("kill -TERM {main_process}")).unwrap();
     let run = run.finish().success();
     assert_eq!(run.stdout, "started\nresumed\n");
     assert_contains(&run.stderr, "its agent was told to shut down");
-    assert_eq!(rig.job("b1")["attempts"], 2);
+    assert_eq!(fixture.job("b1")["attempts"], 2);
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
 fn a_machine_that_shuts_down_saves_its_job() {
-    let Some(rig) = Rig::booting() else { return };
+    let Some(fixture) = Fixture::booting() else { return };
     // The job waits this long for its machine to come back.
-    rig.set("machines.agent_timeout", "3s");
-    shut_down(&rig, "$(cat /var/lib/stado/boot.pid)");
+    fixture.set("machines.agent_timeout", "3s");
+    shut_down(&fixture, "$(cat /var/lib/stado/boot.pid)");
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip, OpenSSH and curl"]
 fn a_container_that_is_stopped_saves_its_job() {
     let Some(network) = Network::enter().unwrap() else { return };
-    let rig = Rig::of(&conformance::runpod::DIALECT, Some(&network)).behind_nat();
+    let fixture = Fixture::of(&conformance::runpod::DIALECT, Some(&network)).behind_nat();
     // The container's shell leads the session that its SSH server is in.
-    shut_down(&rig, "$(grep -hs '(sshd)' /proc/[0-9]*/stat | sort -n | head -1 | cut -d' ' -f6)");
+    shut_down(
+        &fixture,
+        "$(grep -hs '(sshd)' /proc/[0-9]*/stat | sort -n | head -1 | cut -d' ' -f6)",
+    );
 }

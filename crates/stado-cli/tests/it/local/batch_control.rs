@@ -70,7 +70,7 @@ fn update_changes_the_limits_and_the_order() {
 }
 
 #[test]
-fn a_limit_that_makes_no_sense_is_wrong_usage() {
+fn an_invalid_limit_is_a_usage_error() {
     let stado = local();
     for flag in
         ["--budget=0", "--parallel=0", "--max-failures=0", "--retries=101", "--priority=1001"]
@@ -84,7 +84,7 @@ fn a_limit_that_makes_no_sense_is_wrong_usage() {
 }
 
 #[test]
-fn the_coordinator_refuses_such_a_limit_from_any_client() {
+fn the_coordinator_refuses_an_invalid_limit_from_any_client() {
     let stado = local();
     stado.run(&["submit", "--", &gate(&stado)]).success();
     let client = stado_client::Client::over_socket(&stado.home().join("stado.sock")).unwrap();

@@ -15,22 +15,23 @@ use stado_sim::{Instance, SystemClock, Vendor};
 
 use crate::support::{Running, Stado, peak_mib, wait_until};
 
-/// The vendor of the tests that are about no vendor in particular.
-pub const USUAL: &Dialect = &conformance::lambda::DIALECT;
+/// The vendor for tests that are not about a particular vendor.
+pub const DEFAULT_VENDOR: &Dialect = &conformance::lambda::DIALECT;
 pub const KEY: &str = "secret-key-of-the-account";
 pub const MARK: &str = "k7x2";
 const ACCOUNT: &str = "ours";
 
-/// A job that prints `started`, waits until it is [let go](let_go), and prints `ended`.
-pub const HELD_JOB: &str = "echo started; until [ -e /var/tmp/go ]; do sleep 0.1; done; echo ended";
+/// A job that prints `started`, waits until it is [unblocked](unblock_job), and prints `ended`.
+pub const BLOCKED_JOB: &str =
+    "echo started; until [ -e /var/tmp/go ]; do sleep 0.1; done; echo ended";
 
-/// A job that prints `started`, and then numbered lines until it is [let go](let_go).
+/// A job that prints `started`, and then numbered lines until it is [unblocked](unblock_job).
 pub const COUNTING_JOB: &str = "echo started; n=0
     until [ -e /var/tmp/go ]; do seq $((n + 1)) $((n += 100)); sleep 0.1; done
     echo $n >/var/tmp/lines";
 
 /// The vendor is enabled, with a stored key and quota for two machines of its first rung.
-pub struct Rig {
+pub struct Fixture {
     pub stado: Stado,
     pub vendor: Vendor,
     pub server: Server,
@@ -41,15 +42,16 @@ pub struct Rig {
     machines: Option<Machines>,
 }
 
-impl Rig {
-    /// Its machines exist only in the vendor's books, so no agent ever calls in.
+impl Fixture {
+    /// A fixture whose machines exist only in the vendor's records, so no agent ever connects.
     pub fn new() -> Self {
-        Self::of(USUAL, None)
+        Self::of(DEFAULT_VENDOR, None)
     }
 
-    /// Its machines boot. It is `None` in the outer run of the test: see [`Network::enter`].
+    /// A fixture whose machines boot. It is `None` in the outer run of the test: see
+    /// [`Network::enter`].
     pub fn booting() -> Option<Self> {
-        Some(Self::of(USUAL, Some(&Network::enter().unwrap()?)))
+        Some(Self::of(DEFAULT_VENDOR, Some(&Network::enter().unwrap()?)))
     }
 
     pub fn of(dialect: &'static Dialect, network: Option<&Network>) -> Self {
@@ -73,9 +75,9 @@ impl Rig {
         });
         let stado = Stado::new();
         stado.write_profile(&profile.to_string());
-        let rig = Self { stado, vendor, server, dialect, descriptor, address, machines };
-        rig.add(dialect, &rig.server.endpoint());
-        rig
+        let fixture = Self { stado, vendor, server, dialect, descriptor, address, machines };
+        fixture.add(dialect, &fixture.server.endpoint());
+        fixture
     }
 
     /// Sets a vendor up, with a stored key and quota for its first rung, but does not enable it.
@@ -146,7 +148,7 @@ impl Rig {
         }
     }
 
-    /// Of the model that the training script left as the output of `batch`.
+    /// The accuracy of the model that the training script wrote as the output of `batch`.
     pub fn accuracy(&self, batch: &str) -> f64 {
         let model =
             self.stado.working_folder().join(format!("stado-results/{batch}/outputs/model.json"));
@@ -179,7 +181,7 @@ impl Rig {
         self.stado.json(&["status", batch])["jobs"][0].take()
     }
 
-    /// Waits until `batch` waits for a reason that holds `part`, and returns that reason.
+    /// Waits until `batch` waits for a reason that contains `part`, and returns that reason.
     #[track_caller]
     pub fn waiting_for(&self, batch: &str, part: &str) -> String {
         let mut reason = String::new();
@@ -194,7 +196,7 @@ impl Rig {
         reason
     }
 
-    /// The vendor's `index`th machine, once the coordinator has heard its id.
+    /// The vendor's `index`th machine, once the coordinator knows its id.
     #[track_caller]
     pub fn launched(&self, index: usize) -> Instance {
         wait_until("a machine is launched", || self.vendor.history().len() > index);
@@ -207,7 +209,7 @@ impl Rig {
         instance
     }
 
-    /// Returns once it is dead.
+    /// Returns once the coordinator has exited.
     pub fn kill_coordinator(&self) {
         let pid = self.stado.coordinator_pid().unwrap();
         kill_process(pid, Signal::KILL).unwrap();
@@ -236,7 +238,7 @@ impl Rig {
     #[track_caller]
     pub fn assert_counted_once(&self, run: Running) {
         let machine = self.machine(0);
-        let_go(&machine);
+        unblock_job(&machine);
         let printed = run.finish().success().stdout;
         let lines: u32 = machine.read("/var/tmp/lines").unwrap().trim().parse().unwrap();
         assert!(printed.lines().skip(1).eq((1..=lines).map(|n| n.to_string())), "{printed}");
@@ -247,15 +249,15 @@ impl Rig {
     }
 
     /// Adds a machine to the account that no launch made, and returns its id.
-    pub fn plant(&self, name: &str) -> String {
+    pub fn add_machine(&self, name: &str) -> String {
         let offer = self.rungs().first().map_or(Offer::cpu("any"), |offer| (*offer).clone());
         self.vendor.plant(ACCOUNT, name, &offer)
     }
 
     /// Adds an agent machine that no record accounts for, and that is too young to be reaped.
     /// Returns its id.
-    pub fn plant_orphan(&self) -> String {
-        self.plant(&format!("wisent-agent-a10-{}-9", jiff::Timestamp::now().as_second()))
+    pub fn add_orphan(&self) -> String {
+        self.add_machine(&format!("wisent-agent-a10-{}-9", jiff::Timestamp::now().as_second()))
     }
 
     /// The ids of the machines that the vendor still bills for.
@@ -268,7 +270,7 @@ impl Rig {
         wait_until("the vendor's books show no machine", || self.billed().is_empty());
     }
 
-    /// Until every release is confirmed, with all that the dialect keeps beside a machine.
+    /// Waits until every release is confirmed, including the resources that belong to each machine.
     #[track_caller]
     pub fn wait_until_nothing_is_held(&self) {
         wait_until("every release is confirmed", || {
@@ -278,7 +280,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for Fixture {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = std::fs::read_to_string(self.stado.home().join("coordinator.log"));
@@ -295,8 +297,8 @@ fn rungs(vendor: &Descriptor) -> Vec<&Offer> {
         .unwrap_or(rungs(Need::default()))
 }
 
-/// Lets a [`HELD_JOB`] end.
-pub fn let_go(machine: &Machine) {
+/// Lets a [`BLOCKED_JOB`] end.
+pub fn unblock_job(machine: &Machine) {
     machine.run("touch /var/tmp/go").unwrap();
 }
 
