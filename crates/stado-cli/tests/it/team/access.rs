@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use stado_model::{Command, JobSpec};
 use stado_protocol::Token;
 
-use super::{call, coordinate, get, member, token};
-use crate::rented::rig::{Rig, enrolment};
+use super::{call, get, remote_user, start_coordinator, token};
+use crate::rented::fixture::{Fixture, enrolment};
 use crate::support::assert_contains;
 
 const ROLES: [&str; 3] = ["read", "submit", "admin"];
@@ -135,8 +135,8 @@ fn the_cases_are_all_of_the_described_routes() {
 
 #[test]
 fn each_route_refuses_all_but_the_right_token_and_answers_as_described() {
-    let rig = Rig::new();
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
+    let fixture = Fixture::new();
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
     let names = [
         ("rita", "read"),
         ("ana", "submit"),
@@ -144,19 +144,22 @@ fn each_route_refuses_all_but_the_right_token_and_answers_as_described() {
         ("bo", "submit"),
         ("gone", "admin"),
     ];
-    let [rita, ana, root, bo, revoked] = names.map(|(name, role)| token(&rig.stado, name, role));
-    rig.stado.json(&["token", "revoke", "gone"]);
-    member(&[rig.address], &ana).json(&["submit", "--vram", "24", "--array", "0-1", "--", "true"]);
-    let machines = enrolment(&rig.launched(0)).token;
+    let [rita, ana, root, bo, revoked] =
+        names.map(|(name, role)| token(&fixture.stado, name, role));
+    fixture.stado.json(&["token", "revoke", "gone"]);
+    remote_user(&[fixture.address], &ana)
+        .json(&["submit", "--vram", "24", "--array", "0-1", "--", "true"]);
+    let machines = enrolment(&fixture.launched(0)).token;
     let unknown = Token { secret: "0".repeat(64), ..root.parse().unwrap() }.to_string();
     let (by_role, description) = ([&rita, &ana, &root], description());
 
     let ask = |case: &Case, token: Option<&str>| {
         let (method, url) =
-            (case.route.split(' ').next(), format!("https://{}{}", rig.address, case.path));
+            (case.route.split(' ').next(), format!("https://{}{}", fixture.address, case.path));
         call(method.unwrap(), &url, token, case.body.as_ref()).unwrap()
     };
-    let state = || (rig.stado.json(&["status"])["counts"].take(), rig.stado.json(&["token", "ls"]));
+    let state =
+        || (fixture.stado.json(&["status"])["counts"].take(), fixture.stado.json(&["token", "ls"]));
     let before = state();
     for case in &cases() {
         let rank = ROLES.iter().position(|role| *role == case.role).unwrap();
@@ -192,33 +195,37 @@ fn each_route_refuses_all_but_the_right_token_and_answers_as_described() {
         }
     }
     // One key is three users' three submits, and a rerun by an admin stays its user's.
-    let batches = rig.stado.json(&["status"])["batches"].take();
+    let batches = fixture.stado.json(&["status"])["batches"].take();
     let users =
         Vec::from_iter(batches.as_array().unwrap().iter().rev().map(|it| it["user"].clone()));
     assert_eq!(users, ["ana", "ana", "root", "bo", "ana", "ana"]);
-    let new_code = member(&[rig.address], &root).run(&["rerun", "b1", "--workdir", "."]);
+    let new_code = remote_user(&[fixture.address], &root).run(&["rerun", "b1", "--workdir", "."]);
     assert_contains(&new_code.stderr, "only the submitter of b1 may rerun it with --workdir");
 
     assert_eq!(
-        get(rig.address, "/healthz", None).json(),
+        get(fixture.address, "/healthz", None).json(),
         json!({"status": "ok", "role": "acting"})
     );
-    let stop =
-        call("POST", &format!("https://{}/v1/coordinator/stop", rig.address), Some(&root), None);
+    let stop = call(
+        "POST",
+        &format!("https://{}/v1/coordinator/stop", fixture.address),
+        Some(&root),
+        None,
+    );
     assert_eq!(stop.unwrap().status, 404);
-    let stored = rig.stado.files().into_values().flatten().collect::<Vec<_>>().concat();
+    let stored = fixture.stado.files().into_values().flatten().collect::<Vec<_>>().concat();
     let secret = ana.parse::<Token>().unwrap().secret;
     assert!(!stored.windows(secret.len()).any(|bytes| bytes == secret.as_bytes()));
 }
 
 #[test]
 fn a_request_past_a_limit_is_refused_and_a_spec_cannot_name_its_user() {
-    let rig = Rig::new();
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
-    let ana = token(&rig.stado, "ana", "submit");
+    let fixture = Fixture::new();
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let ana = token(&fixture.stado, "ana", "submit");
     let send = |method, path: &str, body: &Value| {
         let answer =
-            call(method, &format!("https://{}/v1/{path}", rig.address), Some(&ana), Some(body));
+            call(method, &format!("https://{}/v1/{path}", fixture.address), Some(&ana), Some(body));
         answer.map(|answer| (answer.status, answer.json()["message"].to_string())).unwrap()
     };
     let with = |pointer: &str, name: &str, value: Value| {
@@ -259,6 +266,6 @@ fn a_request_past_a_limit_is_refused_and_a_spec_cannot_name_its_user() {
         let mut request = submission(key);
         request["spec"]["user"] = claimed;
         assert_eq!(send("POST", "batches", &request).0, 200);
-        assert_eq!(rig.stado.json(&["status"])["batches"][0]["user"], "ana");
+        assert_eq!(fixture.stado.json(&["status"])["batches"][0]["user"], "ana");
     }
 }

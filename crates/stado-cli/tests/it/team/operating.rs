@@ -6,16 +6,16 @@ use std::net::{Shutdown, TcpStream};
 use conformance::isolation::{Machine, Network};
 use serde_json::json;
 
-use super::{coordinate, free_address, listen, member, token};
-use crate::rented::rig::Rig;
+use super::{free_address, listen, remote_user, start_coordinator, token};
+use crate::rented::fixture::Fixture;
 use crate::support::{Stado, assert_contains, wait_until};
 
 #[test]
 fn an_admin_sees_and_changes_what_the_owner_does_and_a_submitter_does_not() {
-    let rig = Rig::new();
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
-    let admin = member(&[rig.address], &token(&rig.stado, "root", "admin"));
-    let ana = member(&[rig.address], &token(&rig.stado, "ana", "submit"));
+    let fixture = Fixture::new();
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let admin = remote_user(&[fixture.address], &token(&fixture.stado, "root", "admin"));
+    let ana = remote_user(&[fixture.address], &token(&fixture.stado, "ana", "submit"));
     for command in [
         &["instances", "list"][..],
         &["quota"],
@@ -27,35 +27,35 @@ fn an_admin_sees_and_changes_what_the_owner_does_and_a_submitter_does_not() {
         &["resources", "show"],
         &["doctor"],
     ] {
-        assert_eq!(admin.json(command), rig.stado.json(command), "{command:?}");
+        assert_eq!(admin.json(command), fixture.stado.json(command), "{command:?}");
         assert_contains(&ana.refusal(command, ""), "the role admin");
     }
 
     admin.json(&["quota", "set", "lambda", "a10", "--total", "7"]);
-    let quotas = rig.stado.json(&["quota"])["quotas"].take();
+    let quotas = fixture.stado.json(&["quota"])["quotas"].take();
     assert!(quotas.as_array().unwrap().iter().any(|row| row["total"] == 7), "{quotas}");
 
     ana.json(&["submit", "--vram", "24", "--", "true"]);
-    let name = rig.launched(0).name;
+    let name = fixture.launched(0).name;
     assert_eq!(admin.json(&["instances", "show", &name])["record"]["user"], "ana");
     let released = admin.json(&["instances", "release", "--all", "--yes"]);
     assert_eq!(
         (&released["released"][0]["name"], &released["paused"]),
         (&json!(name), &json!(["b1"]))
     );
-    assert_eq!(rig.billed(), [""; 0]);
+    assert_eq!(fixture.billed(), [""; 0]);
     assert!(!admin.home().exists());
 }
 
 #[test]
 fn the_coordinators_fence_refuses_an_admin_from_the_moment_it_is_saved() {
-    let rig = Rig::new();
-    rig.set("coordinator.tick", "1h");
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
-    let admin = member(&[rig.address], &token(&rig.stado, "root", "admin"));
-    wait_until("the first tick has listed the machines", || !rig.server.exchanges().is_empty());
-    rig.set("providers_disabled", "lambda");
-    let requests = rig.server.exchanges().len();
+    let fixture = Fixture::new();
+    fixture.set("coordinator.tick", "1h");
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let admin = remote_user(&[fixture.address], &token(&fixture.stado, "root", "admin"));
+    wait_until("the first tick has listed the machines", || !fixture.server.exchanges().is_empty());
+    fixture.set("providers_disabled", "lambda");
+    let requests = fixture.server.exchanges().len();
     for command in [
         "instances list",
         "instances release --all --yes",
@@ -68,17 +68,18 @@ fn the_coordinators_fence_refuses_an_admin_from_the_moment_it_is_saved() {
         let words = Vec::from_iter(command.split(' ').chain(["--provider", "lambda"]));
         assert_contains(&admin.refusal(&words, ""), "PROVIDER_DISABLED: lambda ");
     }
-    assert_eq!(rig.server.exchanges().len(), requests);
+    assert_eq!(fixture.server.exchanges().len(), requests);
 }
 
 #[test]
 #[ignore = "needs root, unshare, ip, curl, sshd and python3"]
 fn a_user_has_a_shell_and_ports_in_their_own_job_until_the_token_is_revoked() {
-    let Some(rig) = Rig::booting() else { return };
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
+    let Some(fixture) = Fixture::booting() else { return };
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
     let [ana, bo, admin, reader] =
-        [("ana", "submit"), ("bo", "submit"), ("root", "admin"), ("rita", "read")]
-            .map(|(name, role)| member(&[rig.address], &token(&rig.stado, name, role)));
+        [("ana", "submit"), ("bo", "submit"), ("root", "admin"), ("rita", "read")].map(
+            |(name, role)| remote_user(&[fixture.address], &token(&fixture.stado, name, role)),
+        );
     // It answers only once its input has ended, so a half-close must get through.
     let server = "import socket\n\
         listener = socket.create_server(('127.0.0.1', 8888)); print('listening', flush=True)\n\
@@ -86,7 +87,7 @@ fn a_user_has_a_shell_and_ports_in_their_own_job_until_the_token_is_revoked() {
     ana.json(&["submit", "--vram", "24", "--", "python3", "-c", server]);
     wait_until("the job listens", || ana.run(&["logs", "b1"]).stdout.contains("listening"));
     wait_until("its address is listed", || ana.run(&["ssh", "b1", "--", "true"]).code == Some(0));
-    let name = rig.launched(0).name;
+    let name = fixture.launched(0).name;
 
     let shell =
         ana.run_with_input(&["ssh", &name, "--", "hostname; cat; echo oops >&2; exit 7"], "typed");
@@ -114,7 +115,7 @@ fn a_user_has_a_shell_and_ports_in_their_own_job_until_the_token_is_revoked() {
     stream.read_to_end(&mut received).unwrap();
     assert!(received == sent, "{} bytes came back", received.len());
 
-    rig.stado.json(&["token", "revoke", "ana"]);
+    fixture.stado.json(&["token", "revoke", "ana"]);
     let ended = forward.finish();
     assert_eq!(ended.code, Some(1));
     assert_contains(&ended.stderr, "the token has been revoked");
@@ -123,12 +124,12 @@ fn a_user_has_a_shell_and_ports_in_their_own_job_until_the_token_is_revoked() {
 #[test]
 #[ignore = "needs root, unshare, ip and curl"]
 fn an_admin_runs_the_launch_check() {
-    let Some(rig) = Rig::booting() else { return };
-    let _coordinator = coordinate(&rig.stado, rig.address, "acting");
-    let admin = member(&[rig.address], &token(&rig.stado, "root", "admin"));
+    let Some(fixture) = Fixture::booting() else { return };
+    let _coordinator = start_coordinator(&fixture.stado, fixture.address, "acting");
+    let admin = remote_user(&[fixture.address], &token(&fixture.stado, "root", "admin"));
     let report = admin.json(&["doctor", "--launch", "--provider", "lambda", "--yes"]);
     assert_eq!((&report["status"], &report["machines_left"]), (&json!("pass"), &json!(0)));
-    assert_eq!((rig.vendor.history().len(), rig.billed().len()), (1, 0));
+    assert_eq!((fixture.vendor.history().len(), fixture.billed().len()), (1, 0));
 }
 
 #[test]
@@ -142,9 +143,9 @@ fn an_admin_registers_a_host_where_a_user_enters_only_their_own_job() {
     stado
         .write_profile(&json!({"providers": ["local"], "local": {"this_host": false}}).to_string());
     listen(&mut stado, address);
-    let _coordinator = coordinate(&stado, address, "acting");
-    let admin = member(&[address], &token(&stado, "root", "admin"));
-    let ana = member(&[address], &token(&stado, "ana", "submit"));
+    let _coordinator = start_coordinator(&stado, address, "acting");
+    let admin = remote_user(&[address], &token(&stado, "root", "admin"));
+    let ana = remote_user(&[address], &token(&stado, "ana", "submit"));
 
     let install = ["fleet", "key", "install", "box", &login, "--yes", "--password-stdin"];
     admin.run_with_input(&install, Machine::PASSWORD).success();
