@@ -144,7 +144,7 @@ impl Client {
     }
 
     /// Keeps a machine from counting as idle for the next ten seconds.
-    pub async fn note_use(&self, machine: MachineId) -> CallResult<()> {
+    pub async fn report_login(&self, machine: MachineId) -> CallResult<()> {
         self.json(self.api(Method::POST, &format!("machines/{}/use", machine.0))).await
     }
 

@@ -144,10 +144,10 @@ pub enum Problem {
     BucketWithoutBackend,
     #[error(
         "the {} backend needs a bucket; set storage.url to one, such as {}://NAME/stado",
-        .0.word(), .0.scheme()
+        .0.as_str(), .0.scheme()
     )]
     BackendWithoutBucket(Service),
-    #[error("the {} backend takes a {}:// or https:// URL", .0.word(), .0.scheme())]
+    #[error("the {} backend takes a {}:// or https:// URL", .0.as_str(), .0.scheme())]
     WrongScheme(Service),
     #[error("it names no bucket; write it as https://host/bucket/folder")]
     NoBucketName,

@@ -12,7 +12,7 @@ pub(crate) fn locate(
     section: &StorageSection,
     settings: &Settings,
 ) -> Result<Storage, ConfigError> {
-    let service = Service::ALL.into_iter().find(|service| service.word() == section.backend);
+    let service = Service::ALL.into_iter().find(|service| service.as_str() == section.backend);
     match (service, Url::parse(&section.url)) {
         (None, Err(_)) => Ok(Storage::Folder(section.url.clone().into())),
         (None, Ok(_)) => Err(settings.error(URL, Problem::BucketWithoutBackend)),

@@ -130,7 +130,7 @@ pub enum Request {
     Cancel(Target),
     Release(ReleaseRequest),
     /// Someone is logged in to the machine. The client repeats this while the session lasts.
-    NoteUse(MachineId),
+    ReportLogin(MachineId),
     Fleet {
         host: String,
         order: FleetRequest,
@@ -138,7 +138,7 @@ pub enum Request {
     Queue(QueueState),
     Token {
         name: String,
-        order: TokenOrder,
+        order: TokenChange,
     },
     /// The reply waits for the marketplace to answer.
     Market {
@@ -148,7 +148,7 @@ pub enum Request {
 }
 
 #[derive(Debug, Clone)]
-pub enum TokenOrder {
+pub enum TokenChange {
     /// Refused while the name has another token that is not revoked.
     Create {
         role: Role,
@@ -165,7 +165,7 @@ pub struct Submission {
     pub request_key: String,
     pub spec: Arc<BatchSpec>,
     pub range: IndexRange,
-    pub steering: BatchLimits,
+    pub limits: BatchLimits,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -207,7 +207,7 @@ pub enum Order {
         gpus: Vec<u32>,
         /// For a prefetched attempt: start it once fewer than this many jobs of its batch run
         /// there.
-        among: Option<u32>,
+        max_running: Option<u32>,
     },
     Stop(AttemptId),
     /// The result is committed or no longer wanted, so the agent may delete it.

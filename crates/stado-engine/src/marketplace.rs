@@ -300,7 +300,7 @@ impl Listing {
         ask: Ask,
         request: Option<RequestId>,
     ) -> Result<(), Rejection> {
-        let until = cx.now() + ask.lasts;
+        let until = cx.now() + ask.duration;
         self.call(cx, Call::Sell(Terms::new(ask.price, until)), request)?;
         self.state.offered_until = self.state.offered_until.max(Some(until));
         Ok(())

@@ -35,7 +35,7 @@ impl Notices {
     }
 
     pub fn check_for_stuck_releases(&mut self, cx: &Context, machines: &Machines) {
-        let Some(timeout) = cx.policy.notifies.map(|it| it.stuck_after) else { return };
+        let Some(timeout) = cx.policy.webhook.map(|it| it.stuck_after) else { return };
         for record in machines.held().filter(|record| record.phase == Phase::Releasing) {
             let Some(since) = record.releasing_since else { continue };
             // After the coordinator was away, the vendor first gets one tick to answer.
@@ -50,8 +50,8 @@ impl Notices {
                 format_duration(timeout)
             );
             let machine = record.name.clone();
-            let trouble = record.trouble.clone();
-            let event = WebhookEvent::ReleaseStuck { machine, provider, since, trouble };
+            let status_note = record.status_note.clone();
+            let event = WebhookEvent::ReleaseStuck { machine, provider, since, status_note };
             self.add(cx, format!("release_stuck:{id}"), text, event);
         }
     }
@@ -65,9 +65,9 @@ impl Notices {
     }
 
     fn add(&mut self, cx: &Context, id: String, text: String, event: WebhookEvent) {
-        if cx.policy.notifies.is_some() && !self.recent.contains_key(&id) {
+        if cx.policy.webhook.is_some() && !self.recent.contains_key(&id) {
             self.recent.insert(id.clone(), cx.now());
-            self.new.push(Notice { id, at: cx.now(), text, news: event });
+            self.new.push(Notice { id, at: cx.now(), text, event: event });
         }
     }
 }

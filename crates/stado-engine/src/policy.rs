@@ -35,13 +35,13 @@ pub struct Policy {
     pub placement: Placement,
     pub budgets: Budgets,
     /// The webhook's settings, if there is one.
-    pub notifies: Option<Notifying>,
+    pub webhook: Option<WebhookPolicy>,
     /// The accounts that this coordinator and its standbys run under.
     pub coordinator_logins: Vec<Login>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Notifying {
+pub struct WebhookPolicy {
     /// How long a release may go unconfirmed.
     pub stuck_after: Duration,
 }

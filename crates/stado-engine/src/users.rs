@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use stado_model::{Changes, User};
 
-use crate::event::TokenOrder;
+use crate::event::TokenChange;
 use crate::reasons::Rejection;
 
 pub(crate) struct Users {
@@ -31,13 +31,13 @@ impl Users {
     pub fn change_token(
         &mut self,
         name: &str,
-        change: TokenOrder,
+        change: TokenChange,
         now: Timestamp,
     ) -> Result<(), Rejection> {
         let users = &mut self.records;
         let unknown = || Rejection::NoToken(name.to_owned());
         match change {
-            TokenOrder::Create { role, daily_budget, token_digest } => {
+            TokenChange::Create { role, daily_budget, token_digest } => {
                 // A client repeats its request if the reply was lost.
                 if users.get(name).is_some_and(|user| user.token_digest == token_digest) {
                     return Ok(());
@@ -59,10 +59,10 @@ impl Users {
                     },
                 );
             }
-            TokenOrder::Budget(limit) => {
+            TokenChange::Budget(limit) => {
                 users.get_mut(name).ok_or_else(unknown)?.daily_budget = limit;
             }
-            TokenOrder::Revoke => {
+            TokenChange::Revoke => {
                 users.get_mut(name).ok_or_else(unknown)?.revoked_at.get_or_insert(now);
             }
         }

@@ -27,7 +27,8 @@ pub struct Attempt {
     /// The part of a rented machine that the attempt uses, from 0 to 1.
     pub share: f64,
     /// The job's failures before this attempt.
-    pub setbacks: FailureCounts,
+    #[serde(rename = "setbacks")]
+    pub failure_counts: FailureCounts,
     pub started_at: Timestamp,
     /// Whether it waits on its agent for another job of its batch to end. It uses no resources.
     #[serde(rename = "is_in_line", default, skip_serializing_if = "std::ops::Not::not")]
@@ -68,7 +69,7 @@ impl Attempt {
             agent_run: String::new(),
             gpus: Vec::new(),
             share: 0.0,
-            setbacks: FailureCounts::default(),
+            failure_counts: FailureCounts::default(),
             started_at: now,
             is_prefetched: false,
             stopping: false,

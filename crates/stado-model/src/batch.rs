@@ -28,30 +28,37 @@ pub struct Batch {
     /// Why its queued jobs, or the results of its running jobs, wait. This is the text of
     /// [`BatchState::waits`], joined for display.
     pub waiting: Option<String>,
-    pub course: BatchState,
+    pub state: BatchState,
 }
 
 impl Batch {
     /// The job at `index` as it is while it has no record.
     pub fn unrecorded_job(&self, index: u32) -> Job {
         let state = if self.cancelled { JobState::Cancelled } else { JobState::Queued };
-        let reason = if self.course.has_given_up {
+        let reason = if self.state.has_given_up {
             Some("nothing took it within --queue-timeout".to_owned())
         } else {
             (self.cancelled && self.has_reached_max_failures())
                 .then(|| "its batch reached --max-failures".to_owned())
         };
         let id = JobId { batch: self.id, index };
-        Job { id, state, attempts: 0, setbacks: FailureCounts::default(), exit_code: None, reason }
+        Job {
+            id,
+            state,
+            attempts: 0,
+            failure_counts: FailureCounts::default(),
+            exit_code: None,
+            reason,
+        }
     }
 
     /// The `--discard` patterns of its spec, then those added by updates.
     pub fn discard_patterns(&self) -> Vec<String> {
-        [&self.spec.discard[..], &self.course.discard[..]].concat()
+        [&self.spec.discard[..], &self.state.discard[..]].concat()
     }
 
     pub fn has_reached_max_failures(&self) -> bool {
-        self.course.steering.max_failures.is_some_and(|max| self.counts.failed >= max.into())
+        self.state.limits.max_failures.is_some_and(|max| self.counts.failed >= max.into())
     }
 }
 

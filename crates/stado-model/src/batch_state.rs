@@ -10,7 +10,8 @@ use crate::Wait;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BatchState {
-    pub steering: BatchLimits,
+    #[serde(rename = "steering")]
+    pub limits: BatchLimits,
     /// Whether the batch starts no job, because its first jobs all failed or for `pause_reason`.
     pub is_paused: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -74,7 +75,7 @@ impl BatchState {
     pub const MAX_INITIAL_FAILURES: u64 = 5;
 
     pub fn apply(&mut self, update: Update) {
-        let BatchLimits { budget, priority, parallel, .. } = &mut self.steering;
+        let BatchLimits { budget, priority, parallel, .. } = &mut self.limits;
         update.budget.apply_to(budget);
         update.parallel.apply_to(parallel);
         *priority = update.priority.unwrap_or(*priority);

@@ -99,7 +99,7 @@ pub struct Device {
 
 impl Device {
     /// The variables by which a scheduler or a container runtime allots some of a host's GPUs.
-    pub const ALLOTMENT_VARIABLES: [&str; 20] = [
+    pub const ALLOCATION_VARIABLES: [&str; 20] = [
         "CUDA_DEVICE_ORDER",
         "CUDA_VISIBLE_DEVICES",
         "CUDA_VISIBLE_DEVICES_ORIG",

@@ -8,7 +8,7 @@ use crate::{
 /// The records that the engine keeps in memory. Their size does not depend on how many jobs have
 /// finished, or on how many are queued and unclaimed.
 #[derive(Debug, PartialEq)]
-pub struct Live {
+pub struct LiveState {
     pub batches: Vec<Batch>,
     /// The unfinished jobs of those batches, and the jobs that were cancelled before their turn.
     pub jobs: Vec<Job>,

@@ -21,7 +21,7 @@ pub enum QueueState {
 
 impl QueueState {
     /// Why no job starts, or `None` if the queue is open.
-    pub fn hindrance(self) -> Option<&'static str> {
+    pub fn pause_message(self) -> Option<&'static str> {
         match self {
             Self::Open => None,
             Self::Paused => Some("the queue is paused; run `stado queue resume`"),

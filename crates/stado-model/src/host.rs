@@ -22,5 +22,6 @@ pub struct HostRecord {
     /// The capacity that its agent reported when it last connected.
     pub capacity: Option<Capacity>,
     /// Why its agent is not connected.
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub status_note: Option<String>,
 }

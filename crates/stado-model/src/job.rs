@@ -21,7 +21,7 @@ impl JobState {
     pub const ALL: [Self; 5] =
         [Self::Queued, Self::Running, Self::Succeeded, Self::Failed, Self::Cancelled];
 
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Queued => "queued",
             Self::Running => "running",
@@ -69,7 +69,7 @@ impl Counts {
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut counts = *self;
-        let parts = JobState::ALL.map(|state| (*counts.of(state), state.word()));
+        let parts = JobState::ALL.map(|state| (*counts.of(state), state.as_str()));
         let parts = parts.iter().filter(|(count, _)| *count > 0);
         let parts: Vec<_> = parts.map(|(count, word)| format!("{count} {word}")).collect();
         f.write_str(&if parts.is_empty() { "no jobs".to_owned() } else { parts.join(", ") })
@@ -82,7 +82,7 @@ pub struct Job {
     pub state: JobState,
     /// The number of its latest attempt.
     pub attempts: u32,
-    pub setbacks: FailureCounts,
+    pub failure_counts: FailureCounts,
     pub exit_code: Option<i32>,
     /// Why its latest attempt ended, unless it succeeded.
     pub reason: Option<String>,

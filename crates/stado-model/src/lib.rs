@@ -41,7 +41,7 @@ pub use attempt::{Attempt, Node, Outcome, Report};
 pub use batch::{Batch, BatchSpec};
 pub use batch_state::{BatchState, Change, Update};
 pub use capacity::{AgentInfo, Capacity, CapacityRecord, Device, Login};
-pub use changes::{Changes, Live};
+pub use changes::{Changes, LiveState};
 pub use controls::{Controls, QueueState};
 pub use enrolment::Enrolment;
 pub use host::HostRecord;

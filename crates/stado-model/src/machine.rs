@@ -61,7 +61,8 @@ pub struct MachineRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release_kind: Option<ReleaseKind>,
     /// The problem that keeps us from determining its state or releasing it.
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub status_note: Option<String>,
     /// Until this time it could still appear at the vendor, so a coordinator keeps listing.
     pub watch_until: Option<Timestamp>,
 }
@@ -126,7 +127,7 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Intended => "intended",
             Self::Booting => "booting",
@@ -184,7 +185,7 @@ impl MachineRecord {
             released_at: None,
             release_reason: None,
             release_kind: None,
-            trouble: None,
+            status_note: None,
             watch_until: None,
         }
     }

@@ -39,7 +39,7 @@ pub struct Ask {
     /// How long the listing lasts, which is also the longest that a renter can keep the host.
     #[serde(rename = "duration_seconds", with = "crate::seconds")]
     #[schemars(with = "f64")]
-    pub lasts: Duration,
+    pub duration: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -13,7 +13,8 @@ use crate::{MachineRecord, WorkloadId};
 pub struct Meter {
     pub metering: Metering,
     /// The hourly cost of the disk and address, if the machine's price excludes them.
-    pub beside: Money,
+    #[serde(rename = "beside")]
+    pub extra_price: Money,
     /// When the machine was rented, or last stopped or started.
     pub since: Timestamp,
     /// While the machine is stopped, the hourly cost of its disk. Nothing else is billed then.
@@ -39,7 +40,7 @@ impl Meter {
     pub fn new(metering: Metering, since: Timestamp) -> Self {
         Self {
             metering,
-            beside: Money::ZERO,
+            extra_price: Money::ZERO,
             since,
             stopped_rate: None,
             closed: Vec::new(),
@@ -143,8 +144,8 @@ impl MachineRecord {
 
     /// The hourly rate, with extras, while the machine is not stopped.
     pub fn running_rate(&self) -> Option<Money> {
-        let Meter { beside, never_ran, .. } = *self.meter.as_ref()?;
-        Some(self.price.filter(|_| !never_ran).unwrap_or_default().saturating_add(beside))
+        let Meter { extra_price, never_ran, .. } = *self.meter.as_ref()?;
+        Some(self.price.filter(|_| !never_ran).unwrap_or_default().saturating_add(extra_price))
     }
 
     /// The machine's price or, while it is stopped, the price of its disk.

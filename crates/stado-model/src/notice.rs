@@ -13,13 +13,25 @@ pub struct Notice {
     /// One line for a person. It contains nothing that a job or a vendor wrote.
     pub text: String,
     #[serde(flatten)]
-    pub news: WebhookEvent,
+    pub event: WebhookEvent,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum WebhookEvent {
-    BatchEnded { batch: BatchId, user: Option<String>, counts: Counts },
-    BudgetReached { budget: String },
-    ReleaseStuck { machine: String, provider: String, since: Timestamp, trouble: Option<String> },
+    BatchEnded {
+        batch: BatchId,
+        user: Option<String>,
+        counts: Counts,
+    },
+    BudgetReached {
+        budget: String,
+    },
+    ReleaseStuck {
+        machine: String,
+        provider: String,
+        since: Timestamp,
+        #[serde(rename = "trouble")]
+        status_note: Option<String>,
+    },
 }

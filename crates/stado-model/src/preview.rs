@@ -26,7 +26,7 @@ pub struct Preview {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedRental {
     #[serde(flatten)]
-    pub prospect: RankedOffer,
+    pub ranked: RankedOffer,
     pub machines: u32,
 }
 
@@ -35,7 +35,8 @@ pub struct RankedOffer {
     pub provider: String,
     pub offer: Offer,
     /// The hourly cost of the disk and address, if the offer's price excludes them.
-    pub beside: Money,
+    #[serde(rename = "beside")]
+    pub extra_price: Money,
     /// How many of the jobs one such machine runs at once.
     pub jobs_at_once: u64,
     /// The figure that `cheapest` compares. It is absent if the price is not known.
@@ -43,7 +44,8 @@ pub struct RankedOffer {
     /// It is absent if no quota is declared or known.
     pub quota_left: Option<u32>,
     /// Why the offer would be skipped.
-    pub passed_over: Option<String>,
+    #[serde(rename = "passed_over")]
+    pub skip_reason: Option<String>,
     /// That reason without the offer's provider, type and price, so that offers can be grouped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skip_summary: Option<String>,

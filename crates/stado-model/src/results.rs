@@ -39,6 +39,9 @@ pub struct LeftBehind {
     pub path: String,
     pub bytes: u64,
     pub reason: String,
+    /// Whether it matches a `--discard` pattern.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_discarded: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -32,7 +32,7 @@ impl Service {
     pub const ALL: [Self; 3] = [Self::S3, Self::Gcs, Self::Azure];
 
     /// The service's name in `storage.backend`.
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::S3 => "s3",
             Self::Gcs => "gcs",
@@ -50,7 +50,7 @@ impl Service {
 
     /// The role of the service's item in the credential store.
     pub fn role(self) -> String {
-        format!("storage-{}", self.word())
+        format!("storage-{}", self.as_str())
     }
 
     /// The fields of that item, the [required](Self::required_fields) ones first.

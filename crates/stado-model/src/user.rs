@@ -37,7 +37,7 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn word(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Submit => "submit",
@@ -55,7 +55,7 @@ impl FromStr for Role {
 
     fn from_str(typed: &str) -> Result<Self, UnknownRole> {
         let mut roles = [Self::Read, Self::Submit, Self::Admin].into_iter();
-        let role = roles.find(|role| role.word().eq_ignore_ascii_case(typed.trim()));
+        let role = roles.find(|role| role.as_str().eq_ignore_ascii_case(typed.trim()));
         role.ok_or_else(|| UnknownRole(typed.to_owned()))
     }
 }

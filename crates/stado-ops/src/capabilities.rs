@@ -157,7 +157,7 @@ impl Operator {
         let choices = Catalog::new(&self.registry).find(path).map(|setting| setting.choices());
         let row = |&provider| {
             let service =
-                Service::ALL.into_iter().find(|it| path == STORAGE && it.word() == provider);
+                Service::ALL.into_iter().find(|it| path == STORAGE && it.as_str() == provider);
             let (support, note) = match service.and_then(Objects::feature_missing_for) {
                 Some(feature) => {
                     (Unsupported, format!("not in this build; enable the feature {feature}"))

@@ -68,7 +68,7 @@ impl Operator {
         if found.as_ref().is_err_and(|error| error.error_code != ErrorCode::Refused) {
             let records = self.store().await?.machines_named(name_or_id).await;
             if let Some(record) = records.map_err(ApiError::broken)?.last() {
-                return Ok(from_record(record, record.phase.word(), &[]));
+                return Ok(from_record(record, record.phase.as_str(), &[]));
             }
         }
         found

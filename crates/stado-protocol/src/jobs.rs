@@ -26,7 +26,8 @@ pub struct SubmitRequest {
     #[serde(rename = "indexes")]
     pub range: IndexRange,
     #[serde(default)]
-    pub steering: BatchLimits,
+    #[serde(rename = "steering")]
+    pub limits: BatchLimits,
     /// Set if the client runs on the coordinator's host.
     pub profile: Option<ClientProfile>,
 }

@@ -42,7 +42,8 @@ pub struct MachineStatus {
     /// The category of `release_reason`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release_kind: Option<ReleaseKind>,
-    pub trouble: Option<String>,
+    #[serde(rename = "trouble")]
+    pub status_note: Option<String>,
 }
 
 impl From<MachineRecord> for MachineStatus {
@@ -67,7 +68,7 @@ impl From<MachineRecord> for MachineStatus {
             kept_until: record.kept_until,
             released_at: record.released_at,
             release_reason: record.release_reason,
-            trouble: record.trouble,
+            status_note: record.status_note,
         }
     }
 }

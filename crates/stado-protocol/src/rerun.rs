@@ -110,7 +110,7 @@ impl Overrides {
 
 impl RerunRequest {
     /// The limits of the new batch, where the old one has `old`.
-    pub fn steering(&self, old: BatchLimits) -> BatchLimits {
+    pub fn limits(&self, old: BatchLimits) -> BatchLimits {
         BatchLimits {
             budget: changed(old.budget, self.budget),
             priority: self.overrides.priority.unwrap_or(old.priority),

@@ -137,6 +137,7 @@ mod tests {
                 path: path.to_owned(),
                 bytes,
                 reason: "a reason".to_owned(),
+                is_discarded: false,
             };
             let mut report = Report::new(Outcome::Exited(0));
             let own_bytes = if index == 480 { 1 << 30 } else { 1 };

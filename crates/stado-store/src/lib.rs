@@ -16,6 +16,6 @@ pub use database::Store;
 pub use error::StoreError;
 pub use lease::{Deployment, Lease, LeaseHolder, Standby};
 pub use objects::{Key, KeySource, ObjectKind, Objects, OverlayError};
-pub use stado_model::{Changes, Live};
+pub use stado_model::{Changes, LiveState};
 
 use error::Result;

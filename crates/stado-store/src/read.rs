@@ -8,14 +8,14 @@ use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, query};
 use stado_model::{
-    Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, Live, MachineId, MachineRecord,
-    ProviderRecord, User,
+    Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, LiveState, MachineId,
+    MachineRecord, ProviderRecord, User,
 };
 
 use crate::{Result, Store, rows};
 
 impl Store {
-    pub async fn live(&self) -> Result<Live> {
+    pub async fn live(&self) -> Result<LiveState> {
         let last = query(
             "SELECT (SELECT COALESCE(MAX(id), 0) FROM batches) AS batch, \
                     (SELECT COALESCE(MAX(id), 0) FROM machines) AS machine",
@@ -29,7 +29,7 @@ impl Store {
         );
         let batches = query("SELECT * FROM batches WHERE queued + running > 0 ORDER BY id");
         let attempts = query("SELECT record FROM attempts WHERE is_open = 1");
-        Ok(Live {
+        Ok(LiveState {
             batches: self.all(batches, rows::batch).await?,
             jobs: self.all(jobs, rows::job).await?,
             attempts: self.all(attempts, rows::record).await?,

@@ -20,7 +20,7 @@ pub(crate) fn number<T: TryFrom<i64>>(row: &AnyRow, column: &str) -> Result<T> {
 pub(crate) fn counts(row: &AnyRow) -> Result<Counts> {
     let mut counts = Counts::default();
     for state in JobState::ALL {
-        *counts.of(state) = number(row, state.word())?;
+        *counts.of(state) = number(row, state.as_str())?;
     }
     Ok(counts)
 }
@@ -40,18 +40,18 @@ pub(crate) fn batch(row: &AnyRow) -> Result<Batch> {
         counts: counts(row)?,
         cancelled: row.try_get::<i64, _>("is_cancelled")? != 0,
         waiting: row.try_get("waiting")?,
-        course: serde_json::from_str(row.try_get("course")?)?,
+        state: serde_json::from_str(row.try_get("course")?)?,
     })
 }
 
 pub(crate) fn job(row: &AnyRow) -> Result<Job> {
     let name: &str = row.try_get("state")?;
-    let state = JobState::ALL.into_iter().find(|state| state.word() == name);
+    let state = JobState::ALL.into_iter().find(|state| state.as_str() == name);
     Ok(Job {
         id: JobId { batch: BatchId(number(row, "batch")?), index: number(row, "job_index")? },
         state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {name}")))?,
         attempts: number(row, "attempts")?,
-        setbacks: FailureCounts {
+        failure_counts: FailureCounts {
             failures: number(row, "failures")?,
             losses: number(row, "losses")?,
         },

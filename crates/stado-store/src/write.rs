@@ -76,7 +76,7 @@ fn with_progress(sql: &'static str, batch: &Batch) -> Result<Statement> {
     Ok(statement
         .bind(i64::from(batch.cancelled))
         .bind(batch.waiting.as_deref().map(without_nul))
-        .bind(serde_json::to_string(&batch.course)?))
+        .bind(serde_json::to_string(&batch.state)?))
 }
 
 fn new_batch(batch: &Batch) -> Result<Statement> {
@@ -155,12 +155,12 @@ const JOBS: Table<Job> = Table {
         Ok(statement
             .bind(i64::from(job.id.batch.0))
             .bind(i64::from(job.id.index))
-            .bind(job.state.word())
+            .bind(job.state.as_str())
             .bind(i64::from(job.attempts))
             .bind(job.exit_code.map(i64::from))
             .bind(job.reason.as_deref().map(without_nul))
-            .bind(i64::from(job.setbacks.failures))
-            .bind(i64::from(job.setbacks.losses)))
+            .bind(i64::from(job.failure_counts.failures))
+            .bind(i64::from(job.failure_counts.losses)))
     },
 };
 

@@ -105,10 +105,10 @@ impl Link {
         }));
     }
 
-    pub fn prefetch(&mut self, attempt: &str, spec: AgentJob, among: u32) {
+    pub fn prefetch(&mut self, attempt: &str, spec: AgentJob, max_running: u32) {
         let attempt = id(attempt);
         let spec = Arc::new(spec);
-        let among = Some(among);
+        let max_running = Some(max_running);
         let (gpus, secrets, checkpoint) = Default::default();
         self.send(&ToAgent::Start(stado_protocol::link::StartOrder {
             attempt,
@@ -116,7 +116,7 @@ impl Link {
             gpus,
             secrets,
             checkpoint,
-            max_running: among,
+            max_running: max_running,
             max_result_bytes: u64::MAX,
         }));
     }

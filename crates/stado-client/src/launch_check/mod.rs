@@ -73,7 +73,7 @@ impl<'a> LaunchCheck<'a> {
                 distinct(waiting)
             )));
         }
-        let open = candidates.iter().filter(|(ranked, _)| ranked.passed_over.is_none());
+        let open = candidates.iter().filter(|(ranked, _)| ranked.skip_reason.is_none());
         match open.min_by_key(|(it, _)| (it.cost_per_job.is_none(), it.cost_per_job)) {
             Some((RankedOffer { offer, cost_per_job: None, .. }, _)) => {
                 Err(ApiError::refused(format!(
@@ -88,7 +88,7 @@ impl<'a> LaunchCheck<'a> {
                 Ok(LaunchPlan::Ready(Box::new(check)))
             }
             None => {
-                let reasons = candidates.into_iter().filter_map(|(it, _)| it.passed_over);
+                let reasons = candidates.into_iter().filter_map(|(it, _)| it.skip_reason);
                 let history = LaunchHistory::NoOffer(distinct(reasons));
                 let report = session
                     .operate(async |api| api.launch_report(provider, &history).await)
@@ -105,7 +105,8 @@ impl<'a> LaunchCheck<'a> {
 
     /// Never zero, which is not a valid budget.
     fn cost_of(&self, billed: Duration) -> Money {
-        let hourly = self.offer.offer.price.unwrap_or_default().saturating_add(self.offer.beside);
+        let hourly =
+            self.offer.offer.price.unwrap_or_default().saturating_add(self.offer.extra_price);
         hourly.over(billed).max(Money::micros(1))
     }
 }
@@ -134,7 +135,7 @@ fn submit_request(
         spec,
         secrets: Default::default(),
         range: Default::default(),
-        steering: Default::default(),
+        limits: Default::default(),
         profile,
     })
 }
@@ -142,8 +143,8 @@ fn submit_request(
 /// A paused queue would hold the job, and an existing machine would take it instead of a new one.
 async fn refuse_if_busy(session: &Session, provider: &str) -> Result<()> {
     let status = session.read(async |api| api.progress(None, Page::default()).await).await?;
-    if let Some(hindrance) = status.queue.hindrance() {
-        return Err(ApiError::refused(hindrance));
+    if let Some(pause_message) = status.queue.pause_message() {
+        return Err(ApiError::refused(pause_message));
     }
     let mut machines = status.machines.iter();
     match machines.find(|it| it.provider == provider && it.state <= Phase::Ready) {

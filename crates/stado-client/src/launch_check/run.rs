@@ -40,7 +40,7 @@ impl LaunchCheck<'_> {
         mut interrupted: impl AsyncFnMut(),
     ) -> Result<LaunchReport> {
         let budget = self.cost_of(self.terms.min_billed);
-        self.request.steering.budget = Some(budget);
+        self.request.limits.budget = Some(budget);
         let batch = self.session.write(async |api| api.submit(&self.request).await).await?.batch;
         let mut running = RunningCheck {
             check: &self,
@@ -117,7 +117,7 @@ impl RunningCheck<'_> {
         for machine in session.operate(async |api| api.launch_machines(&request).await).await? {
             let status = &machine.status;
             if self.machines.get(&status.number).is_none_or(|it| it.status.state != status.state) {
-                (self.on_step)(&format!("{}: {}", status.name, status.state.word()));
+                (self.on_step)(&format!("{}: {}", status.name, status.state.as_str()));
             }
             self.machines.insert(status.number, machine);
         }
@@ -141,7 +141,7 @@ impl RunningCheck<'_> {
             it.offer.instance_type == agreed.instance_type && it.offer.location == agreed.location
         });
         Ok(match current {
-            Some(current) => current.passed_over,
+            Some(current) => current.skip_reason,
             None => Some(format!("{} is no longer offered", agreed.instance_type)),
         })
     }

@@ -60,7 +60,7 @@ pub(crate) async fn supervise(state: Arc<AppState>, mut wanted: watch::Receiver<
 
 /// The command that runs this host's agent with only the variables that a job may see.
 pub fn agent_command(home: &Home) -> Command {
-    let names = INHERITED_VARIABLES.iter().chain(&Device::ALLOTMENT_VARIABLES);
+    let names = INHERITED_VARIABLES.iter().chain(&Device::ALLOCATION_VARIABLES);
     let inherited = names.filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new(stado_config::agent_build::this_program());
     command.arg0("stado").args(["agent", "--keep-environment"]).current_dir(home.root());

@@ -37,9 +37,9 @@ impl Caller {
         }
         Err(HttpError::forbidden(format!(
             "this needs a token with the role {}, and that of {} has {}; ask an admin",
-            needed.word(),
+            needed.as_str(),
             self.name(),
-            self.role.word()
+            self.role.as_str()
         )))
     }
 

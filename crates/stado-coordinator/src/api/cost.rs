@@ -96,7 +96,7 @@ pub(super) async fn of_jobs(
 
 async fn budget_of(store: &Store, target: Option<Target>) -> Result<Option<f64>, HttpError> {
     let Some(Target::Batch(id)) = target else { return Ok(None) };
-    let budget = store.batch(id).await?.and_then(|batch| batch.course.steering.budget);
+    let budget = store.batch(id).await?.and_then(|batch| batch.state.limits.budget);
     Ok(budget.map(Money::as_dollars))
 }
 

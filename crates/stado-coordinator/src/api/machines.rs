@@ -65,7 +65,7 @@ pub(super) async fn release(
     }
 }
 
-pub(super) async fn note_use(
+pub(super) async fn report_login(
     State(leader): State<Leader>,
     Extension(caller): Extension<Caller>,
     Path(id): Path<u32>,
@@ -76,6 +76,6 @@ pub(super) async fn note_use(
             return Err(HttpError::forbidden(format!("machine {id} was not rented for you")));
         }
     }
-    leader.state.request(Request::NoteUse(MachineId(id))).await?;
+    leader.state.request(Request::ReportLogin(MachineId(id))).await?;
     Ok(Json(()))
 }

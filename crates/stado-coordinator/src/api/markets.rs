@@ -35,8 +35,8 @@ pub(super) async fn order(
 
 fn longest_duration(order: MarketOrder) -> Duration {
     match order {
-        MarketOrder::List(ask) => ask.lasts,
-        MarketOrder::AutoList(Some(AutoList { ask, after })) => ask.lasts.max(after),
+        MarketOrder::List(ask) => ask.duration,
+        MarketOrder::AutoList(Some(AutoList { ask, after })) => ask.duration.max(after),
         MarketOrder::AutoList(None) | MarketOrder::Unlist => Duration::ZERO,
     }
 }
@@ -50,8 +50,9 @@ mod tests {
 
     #[test]
     fn every_duration_of_an_order_counts_against_the_limit() {
-        let ask = |lasts| Ask { price: Money::cents(50), lasts };
-        let auto = |lasts, after| MarketOrder::AutoList(Some(AutoList { ask: ask(lasts), after }));
+        let ask = |duration| Ask { price: Money::cents(50), duration };
+        let auto =
+            |duration, after| MarketOrder::AutoList(Some(AutoList { ask: ask(duration), after }));
         let (max, over) = (MAX_DURATION, Duration::from_secs(1 << 40));
         let orders =
             [auto(max, max), auto(max, over), auto(over, max), MarketOrder::List(ask(over))];

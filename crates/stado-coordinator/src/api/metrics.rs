@@ -60,9 +60,9 @@ pub(super) async fn scrape(
     let oldest = machines.iter().filter_map(|machine| machine.releasing_since).min();
 
     let mut gauges = Gauges(Registry::with_prefix("stado"));
-    let jobs = JobState::ALL.map(|state| ([state.word()], *counts.of(state) as f64));
+    let jobs = JobState::ALL.map(|state| ([state.as_str()], *counts.of(state) as f64));
     gauges.labelled("jobs", "Jobs ever submitted, by state", ["state"], jobs);
-    let held = machines.iter().map(|it| ([it.provider.as_str(), it.phase.word()], 1.0));
+    let held = machines.iter().map(|it| ([it.provider.as_str(), it.phase.as_str()], 1.0));
     gauges.labelled("machines", "Machines that may be billing", ["provider", "state"], held);
     let spent = periods.iter().map(|(period, tally)| ([*period], tally.usd));
     gauges.labelled("spend_usd", "What counts against each budget", ["period"], spent);

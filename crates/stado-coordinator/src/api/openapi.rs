@@ -55,7 +55,7 @@ fn describe(info: &RouteInfo, schemas: &mut SchemaGenerator) -> Value {
     }
     let mut operation = json!({
         "summary": info.summary,
-        "security": [{"token": [info.role.word()]}],
+        "security": [{"token": [info.role.as_str()]}],
         "parameters": parameters,
         "responses": {
             "200": {"description": "Done", "content": content(&info.response, schemas)},

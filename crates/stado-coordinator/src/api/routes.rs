@@ -194,7 +194,7 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
         route(Method::POST, "/v1/machines/release", Submit, machines::release,
             "Release the machines that a batch of one's own has left; any other only as an admin")
             .takes(json::<ReleaseRequest>()).returns(json::<Releasing>()),
-        route(Method::POST, "/v1/machines/{machine}/use", Submit, machines::note_use,
+        route(Method::POST, "/v1/machines/{machine}/use", Submit, machines::report_login,
             "Keep the machine with this number from counting as idle for ten seconds; another's only \
              as an admin"),
         route(Method::POST, "/v1/hosts/{host}", Admin, hosts::change,

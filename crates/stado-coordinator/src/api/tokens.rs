@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
-use stado_engine::{Request, TokenOrder};
+use stado_engine::{Request, TokenChange};
 use stado_protocol::{
     ApiError, ErrorCode, TokenBudget, TokenList, TokenMade, TokenRequest, user_name,
 };
@@ -27,7 +27,7 @@ pub(super) async fn create(
         let problem = "digest must be a SHA-256 in lower-case hexadecimal";
         return Err(ApiError::refused(problem).into());
     }
-    change_token(&leader, &name, TokenOrder::Create { role, daily_budget, token_digest: digest })
+    change_token(&leader, &name, TokenChange::Create { role, daily_budget, token_digest: digest })
         .await?;
     Ok(Json(TokenMade { pin: identity::token_pin(&leader.state.deployment)? }))
 }
@@ -37,14 +37,14 @@ pub(super) async fn set_budget(
     Path(name): Path<String>,
     Json(TokenBudget { daily_budget }): Json<TokenBudget>,
 ) -> JsonResult<()> {
-    Ok(Json(change_token(&leader, &name, TokenOrder::Budget(daily_budget)).await?))
+    Ok(Json(change_token(&leader, &name, TokenChange::Budget(daily_budget)).await?))
 }
 
 pub(super) async fn revoke(
     State(leader): State<Leader>,
     Path(name): Path<String>,
 ) -> JsonResult<()> {
-    Ok(Json(change_token(&leader, &name, TokenOrder::Revoke).await?))
+    Ok(Json(change_token(&leader, &name, TokenChange::Revoke).await?))
 }
 
 /// Returns the certificate in PEM.
@@ -59,6 +59,6 @@ pub(super) async fn certificate(records: Records) -> JsonResult<String> {
     Ok(Json(format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----")))
 }
 
-async fn change_token(leader: &Leader, name: &str, order: TokenOrder) -> Result<()> {
+async fn change_token(leader: &Leader, name: &str, order: TokenChange) -> Result<()> {
     leader.state.request(Request::Token { name: user_name(name)?, order }).await.map(|_| ())
 }

@@ -80,7 +80,7 @@ async fn delete_expired(
     let mut resumed = BTreeSet::new();
     for id in objects.batches_on(kind, namespace).await? {
         let Some(batch) = store.batch(id).await.map_err(io::Error::other)? else { continue };
-        if batch.course.ended_at.is_some_and(|end| end < ended_before) {
+        if batch.state.ended_at.is_some_and(|end| end < ended_before) {
             expired.push(id);
         } else {
             resumed.extend(resumed_by(&batch));

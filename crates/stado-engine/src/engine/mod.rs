@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stado_core::names::Mark;
-use stado_model::{Changes, Live, MachineRecord, WorkerId};
+use stado_model::{Changes, LiveState, MachineRecord, WorkerId};
 
 use crate::agents::Agents;
 use crate::call::Answer;
@@ -28,7 +28,7 @@ const HEARTBEAT_PLAN_DELAY: Duration = Duration::from_millis(30);
 
 /// What the engine starts from.
 pub struct StoredState {
-    pub live: Live,
+    pub live: LiveState,
     /// The machines that were billed within [`BILLING_HISTORY`](crate::BILLING_HISTORY).
     pub recently_billed: Vec<MachineRecord>,
     /// The deployment's mark, which is part of the name of each machine that it rents.

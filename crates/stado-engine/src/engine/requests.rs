@@ -59,7 +59,7 @@ impl Engine {
                 self.workloads.batches_mut().cancel(&self.cx, &self.workers, target);
             }
             Request::Fleet { host, order } => self.agents().change_fleet(&host, order)?,
-            Request::NoteUse(machine) => self.machines.on_login(machine, now),
+            Request::ReportLogin(machine) => self.machines.on_login(machine, now),
             Request::Queue(state) => self.workloads.set_queue_state(state),
             Request::Token { name, order } => self.users.change_token(&name, order, now)?,
         }

@@ -56,7 +56,7 @@ impl MachineController<'_> {
                 self.providers.entry(&record.provider).boot_succeeded(record.image_key());
                 self.machines.update(id, |record| {
                     record.phase = Phase::Ready;
-                    record.trouble = None;
+                    record.status_note = None;
                     record.ready_at = Some(self.cx.now());
                     record.agent_key = Some(key.to_owned());
                 });

@@ -46,7 +46,7 @@ impl MachineController<'_> {
         let disk_gib = spec.need.disk_gib().max(disk.unwrap_or_default().as_mib().div_ceil(1024));
         self.machines.insert(MachineRecord {
             meter: Some(Meter {
-                beside: metering.beside(disk_gib),
+                extra_price: metering.beside(disk_gib),
                 rented_for: Some(workload),
                 user: spec.user.clone(),
                 ..Meter::new(metering, now)
@@ -122,7 +122,7 @@ impl MachineController<'_> {
                 }
                 self.machines.update(id, |record| {
                     record.launch = LaunchProgress::Ended(now);
-                    record.trouble = None;
+                    record.status_note = None;
                     // A release waits for this answer, and must know all that the launch created.
                     merge_reference(record, &machine);
                     adopt(record, &machine);

@@ -185,7 +185,7 @@ impl Machines {
     }
 
     fn set_problem(&mut self, id: MachineId, problem: Option<Problem>) {
-        self.update(id, |record| record.trouble = problem.map(|problem| problem.to_string()));
+        self.update(id, |record| record.status_note = problem.map(|problem| problem.to_string()));
     }
 
     /// Shows a vendor's error on the machine.

@@ -105,7 +105,7 @@ impl MachineController<'_> {
         let affected = BTreeSet::from_iter(running.chain(waiting.map(|batch| batch.id)));
         let batches = self.workloads.batches_mut();
         for &id in &affected {
-            if batches.queue().batch(id).is_some_and(|batch| !batch.course.is_paused) {
+            if batches.queue().batch(id).is_some_and(|batch| !batch.state.is_paused) {
                 batches.pause(id, &PauseReason::MachinesReleased);
             }
         }

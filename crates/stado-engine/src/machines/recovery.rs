@@ -96,7 +96,7 @@ impl MachineController<'_> {
                 record.start_period(None, accepted_at);
             }
             if stage >= RecoveryStage::Starting {
-                record.trouble = Some(Problem::Restarted { dial_failure }.to_string());
+                record.status_note = Some(Problem::Restarted { dial_failure }.to_string());
             }
         });
     }

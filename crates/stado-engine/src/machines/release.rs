@@ -70,7 +70,7 @@ impl MachineController<'_> {
         self.machines.update(id, |record| {
             record.phase = Phase::Released;
             record.released_at = Some(now);
-            record.trouble = None;
+            record.status_note = None;
             record.watch_until = watch.map(|watch| now + watch);
         });
         self.settle_bill(id);

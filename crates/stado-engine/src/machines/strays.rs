@@ -148,8 +148,9 @@ impl MachineController<'_> {
             record.price = offer.and_then(|offer| offer.price);
             adopt(record, machine);
             record.quota_key = offer.map(|offer| offer.quota_key().to_owned());
-            let beside = metering.beside(Need::default().disk_gib());
-            record.meter = Some(Meter { beside, rented_for, user, ..Meter::new(metering, since) });
+            let extra_price = metering.beside(Need::default().disk_gib());
+            record.meter =
+                Some(Meter { extra_price, rented_for, user, ..Meter::new(metering, since) });
         });
     }
 }

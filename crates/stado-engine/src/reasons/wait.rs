@@ -30,7 +30,7 @@ pub enum WaitReason {
     Budget(Budget),
     #[error("--parallel lets {0} run at once")]
     ParallelLimit(u32),
-    #[error("{}", .0.hindrance().unwrap_or_default())]
+    #[error("{}", .0.pause_message().unwrap_or_default())]
     QueuePaused(QueueState),
     #[error(
         "it is paused, since {reason}, then run `stado cancel {id}` or `stado update {id} --resume`"

@@ -40,19 +40,17 @@ impl Scheduler<'_> {
         for launch in plan.launches.iter().filter(|launch| launch.workload == id) {
             let matches =
                 |it: &RankedOffer| it.provider == launch.provider && it.offer == launch.offer;
-            if let Some(rental) = rentals.iter_mut().find(|rental| matches(&rental.prospect)) {
+            if let Some(rental) = rentals.iter_mut().find(|rental| matches(&rental.ranked)) {
                 rental.machines += 1;
             } else if let Some(offer) = by_price.iter().find(|offer| matches(offer)) {
-                rentals.push(PlannedRental { prospect: offer.clone(), machines: 1 });
+                rentals.push(PlannedRental { ranked: offer.clone(), machines: 1 });
             }
         }
         let cheapest =
-            by_price.iter().find(|it| it.passed_over.is_none() && it.cost_per_job.is_some());
+            by_price.iter().find(|it| it.skip_reason.is_none() && it.cost_per_job.is_some());
         let cheaper = cheapest.filter(|cheapest| {
             placement == Placement::Ladder
-                && rentals
-                    .first()
-                    .is_some_and(|it| cheapest.cost_per_job < it.prospect.cost_per_job)
+                && rentals.first().is_some_and(|it| cheapest.cost_per_job < it.ranked.cost_per_job)
         });
 
         let waiting = plan.waiting.into_iter().find(|waiting| waiting.workload == id);

@@ -89,11 +89,11 @@ impl<'a> Provisioner<'a> {
                 ranked.push(RankedOffer {
                     provider: market.provider.to_owned(),
                     offer: offer.clone(),
-                    beside: market.metering.beside(need.disk_gib()),
+                    extra_price: market.metering.beside(need.disk_gib()),
                     jobs_at_once: Allocatable::jobs_at_once(offer, need),
                     cost_per_job: cost_per_job(demand, market, offer, rounds),
                     quota_left: market.quota_left(offer, need),
-                    passed_over: reason.as_ref().map(ToString::to_string),
+                    skip_reason: reason.as_ref().map(ToString::to_string),
                     skip_summary: reason.map(|reason| reason.summary(market.provider)),
                 });
             }

@@ -47,7 +47,7 @@ impl Workers {
             let id = WorkerId::Host(host.id);
             let is_recent = |since| cx.now() < since + AGENT_START_TIMEOUT;
             self.tunnels.contains_key(&id)
-                && host.trouble.is_none()
+                && host.status_note.is_none()
                 && self.disconnected_since(cx, id).is_some_and(is_recent)
         })
     }
@@ -107,7 +107,7 @@ impl Workers {
             removed: false,
             connected: false,
             capacity: None,
-            trouble: None,
+            status_note: None,
         };
         self.hosts.insert(id, host);
         self.changed_hosts.insert(id);
@@ -163,7 +163,7 @@ impl Workers {
             let problem = self.dial_failure(worker).cloned().or_else(boot_log);
             self.update_host(id, |host| {
                 host.connected = connected;
-                host.trouble = problem;
+                host.status_note = problem;
             });
         }
     }

@@ -10,7 +10,7 @@ mod demand;
 
 use stado_core::Money;
 use stado_model::{
-    Attempt, BatchSpec, Changes, Controls, Live, MachineRecord, Node, QueueState, WorkerId,
+    Attempt, BatchSpec, Changes, Controls, LiveState, MachineRecord, Node, QueueState, WorkerId,
     WorkloadId,
 };
 
@@ -28,7 +28,7 @@ pub(crate) struct Workloads {
 
 impl Workloads {
     /// Takes the workloads' records out of `live`.
-    pub fn new(live: &mut Live) -> Self {
+    pub fn new(live: &mut LiveState) -> Self {
         Self {
             batches: Batches::new(live),
             controls: live.controls,

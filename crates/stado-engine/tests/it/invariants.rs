@@ -227,7 +227,7 @@ fn billing_stops_once_an_operator_releases_everything(
             let payer = records.machines[&id].payer();
             let batch = payer.and_then(|it| it.batch()).context("a launch is for no batch")?;
             let is_paused =
-                release.batches.get(&batch) == Some(&records.batches[&batch].course.resumes);
+                release.batches.get(&batch) == Some(&records.batches[&batch].state.resumes);
             ensure!(!is_paused, "{} is rented for {batch}, which nobody resumed", request.name);
         }
         if world.since(release.at) > world.policy.budgets.wind_down * 3 / 2 && !world.has_lost_time
@@ -262,7 +262,9 @@ fn a_job_has_one_result_and_keeps_it(world: &World, _: &[Effect]) -> Result<()> 
         let retries = world.records.batches[&job.id.batch].spec.retries;
         let is_final = |attempt: &&Attempt| match attempt.report.as_ref().map(|it| &it.outcome) {
             Some(Outcome::Cancelled) => attempt.stopping || attempt.suspended.is_none(),
-            Some(Outcome::Exited(1..)) => attempt.stopping || attempt.setbacks.failures == retries,
+            Some(Outcome::Exited(1..)) => {
+                attempt.stopping || attempt.failure_counts.failures == retries
+            }
             Some(
                 Outcome::InfrastructureError(_) | Outcome::SetupFailed(_) | Outcome::Interrupted(_),
             ) => false,
@@ -313,7 +315,7 @@ fn outcome_of(attempt: &Attempt) -> Option<&Outcome> {
 fn only_a_jobs_own_failure_uses_a_retry(world: &World, _: &[Effect]) -> Result<()> {
     for (job, attempts) in world.records.jobs.values() {
         let own = attempts.iter().filter(|it| matches!(outcome_of(it), Some(Outcome::Exited(1..))));
-        ensure!(job.setbacks.failures as usize <= own.count(), "{job:?} was charged a retry");
+        ensure!(job.failure_counts.failures as usize <= own.count(), "{job:?} was charged a retry");
     }
     Ok(())
 }

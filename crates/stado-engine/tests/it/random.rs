@@ -118,7 +118,7 @@ fn run(seed: u64) -> Vec<String> {
         // The invariants check that no healthy machine was left for these.
         let reason = job.reason.as_deref().unwrap_or_default();
         let had_nowhere_to_run = reason.starts_with("setup failed") || reason == DISK_FULL;
-        assert!(job.setbacks.losses == 5 || had_nowhere_to_run, "{job:?} failed too soon");
+        assert!(job.failure_counts.losses == 5 || had_nowhere_to_run, "{job:?} failed too soon");
     }
     std::mem::take(&mut world.trace.lines)
 }
@@ -132,7 +132,7 @@ fn answer_pauses(world: &mut World) {
         if batches.is_empty() && world.is_up() {
             return;
         }
-        for batch in batches.into_iter().filter(|batch| batch.course.is_paused) {
+        for batch in batches.into_iter().filter(|batch| batch.state.is_paused) {
             world.send(match batch.spec.setup.as_deref() {
                 Some(WRONG_SETUP) => Request::Cancel(Target::Batch(batch.id)),
                 _ => Request::Update(batch.id, Update { resume: true, ..Update::default() }),

@@ -52,9 +52,9 @@ fn run(seed: u64) -> Run {
         randomise_vendor(&mut world, provider);
     }
     let budget = Money::cents(world.rng.u64(100..=1200));
-    let mut steering = BatchLimits::default();
+    let mut limits = BatchLimits::default();
     let budgets = &mut world.policy.budgets;
-    *[&mut steering.budget, &mut budgets.daily, &mut budgets.monthly][seed as usize % 3] =
+    *[&mut limits.budget, &mut budgets.daily, &mut budgets.monthly][seed as usize % 3] =
         Some(budget);
 
     let rng = &mut world.rng;
@@ -64,7 +64,7 @@ fn run(seed: u64) -> Run {
     };
     spec.need.gpu = Some(GpuNeed::new(None, Size::gib(rng.choice([24, 24, 48]).unwrap()), 1));
     let jobs = rng.u32(4..=20);
-    let batch = world.submit_with_limits(spec, jobs, steering);
+    let batch = world.submit_with_limits(spec, jobs, limits);
     for _ in 0..3 {
         let delay = secs(world.rng.u64(0..=1500));
         world.after(delay, disrupt);

@@ -196,7 +196,7 @@ impl History {
         if let Some(problem) = &self.run.release_error {
             let names = Vec::from_iter(held.clone().map(|machine| quoted(&machine.name))).join(" ");
             let errors =
-                held.filter_map(|machine| Some(format!("; {}", machine.trouble.as_ref()?)));
+                held.filter_map(|machine| Some(format!("; {}", machine.status_note.as_ref()?)));
             let detail = format!(
                 "not confirmed, so a machine may still be billing: {problem}{}",
                 String::from_iter(errors)

@@ -9,14 +9,14 @@ use stado_config::CredentialStore;
 use stado_core::names::Mark;
 use stado_model::Storage;
 use stado_protocol::Check;
-use stado_store::{Live, StoreError};
+use stado_store::{LiveState, StoreError};
 
 use super::quoted_path;
 use crate::Operator;
 
 /// What the database holds.
 pub(super) struct Records {
-    pub live: Live,
+    pub live: LiveState,
     pub mark: Option<Mark>,
 }
 

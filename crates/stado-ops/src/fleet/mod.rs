@@ -25,7 +25,7 @@ impl Operator {
             draining: record.draining,
             owner_only: record.owner_only,
             capacity: record.capacity,
-            error: record.trouble,
+            error: record.status_note,
         });
         let refusal = self.profile.selection.check(LOCAL).err().map(|it| it.to_string());
         Ok(HostList { hosts: hosts.collect(), refusal })

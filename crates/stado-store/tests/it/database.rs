@@ -74,13 +74,20 @@ fn batch(id: u32, next_index: u32, counts: Counts) -> Batch {
         counts,
         cancelled: false,
         waiting: None,
-        course: BatchState { is_paused: true, ..BatchState::default() },
+        state: BatchState { is_paused: true, ..BatchState::default() },
     }
 }
 
 fn job(id: &str, state: JobState) -> Job {
-    let setbacks = FailureCounts { failures: 1, losses: 2 };
-    Job { id: id.parse().unwrap(), state, attempts: 1, setbacks, exit_code: None, reason: None }
+    let failure_counts = FailureCounts { failures: 1, losses: 2 };
+    Job {
+        id: id.parse().unwrap(),
+        state,
+        attempts: 1,
+        failure_counts,
+        exit_code: None,
+        reason: None,
+    }
 }
 
 fn attempt(id: &str) -> Attempt {
@@ -114,7 +121,7 @@ async fn what_is_committed_is_there_after_reopening(url: &str) {
             removed: false,
             connected: false,
             capacity: None,
-            trouble: None,
+            status_note: None,
         }],
         ..Changes::default()
     };
@@ -158,7 +165,7 @@ async fn finished_work_is_not_loaded_but_can_be_read(url: &str) {
         (
             Job {
                 attempts: 0,
-                setbacks: FailureCounts::default(),
+                failure_counts: FailureCounts::default(),
                 ..job("b1.2", JobState::Cancelled)
             },
             Vec::new(),

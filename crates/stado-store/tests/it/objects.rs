@@ -44,7 +44,7 @@ fn new_bucket_prefix() -> Bucket {
     let (endpoint, name) = url.rsplit_once('/').unwrap();
     assert!(endpoint.starts_with("http://127.0.0.1:"), "the bucket must be on loopback");
     Bucket {
-        service: Service::ALL.into_iter().find(|service| service.word() == backend).unwrap(),
+        service: Service::ALL.into_iter().find(|service| service.as_str() == backend).unwrap(),
         endpoint: Some(endpoint.into()),
         name: name.into(),
         prefix: format!("{:x}", fastrand::u64(..)),

@@ -12,7 +12,13 @@ use super::SkipReason;
 const MAX_LARGEST: usize = 5;
 
 pub fn left_behind(name: &Path, is_folder: bool, bytes: u64, reason: SkipReason) -> LeftBehind {
-    LeftBehind { path: display_name(name, is_folder), bytes, reason: reason.to_string() }
+    let is_discarded = matches!(reason, SkipReason::Discarded);
+    LeftBehind {
+        path: display_name(name, is_folder),
+        bytes,
+        reason: reason.to_string(),
+        is_discarded,
+    }
 }
 
 /// Names each file, or the highest folder above it that is discarded whole.
@@ -35,10 +41,8 @@ pub fn discarded<'a>(
 pub fn add_left_behind(summary: &mut ResultSummary, more: Vec<LeftBehind>) {
     let all = &mut summary.left_behind;
     all.extend(more);
-    // What the user chose to discard must not crowd out the rest. A report, which may come from an
-    // earlier run, holds the reason only as text.
-    let discarded = SkipReason::Discarded.to_string();
-    all.sort_by_key(|entry| (entry.reason == discarded, Reverse(entry.bytes)));
+    // What the user chose to discard must not crowd out the rest.
+    all.sort_by_key(|entry| (entry.is_discarded, Reverse(entry.bytes)));
     summary.more_left_behind += all.len().saturating_sub(ResultSummary::MAX_LISTED) as u64;
     all.truncate(ResultSummary::MAX_LISTED);
 }

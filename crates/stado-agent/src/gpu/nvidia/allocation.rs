@@ -60,7 +60,7 @@ impl Allocation {
     pub fn from_environment() -> Self {
         let value = |name| Some((name, std::env::var_os(name)?.to_string_lossy().into_owned()));
         let mut values: BTreeMap<_, _> =
-            Device::ALLOTMENT_VARIABLES.into_iter().filter_map(value).collect();
+            Device::ALLOCATION_VARIABLES.into_iter().filter_map(value).collect();
         if let Some(path) = values.get_mut(TORQUE) {
             let host = sysinfo::System::host_name().unwrap_or_default();
             *path = torque_gpus(&std::fs::read_to_string(&*path).unwrap_or_default(), &host);
@@ -229,7 +229,7 @@ mod tests {
             let variables = environment.split(';').filter_map(|variable| variable.split_once('='));
             let values: BTreeMap<_, _> =
                 variables.map(|(name, it)| (name, it.to_owned())).collect();
-            assert!(values.keys().all(|name| Device::ALLOTMENT_VARIABLES.contains(name)));
+            assert!(values.keys().all(|name| Device::ALLOCATION_VARIABLES.contains(name)));
             let ours = Allocation::from_values(&values).select(layout.units(&listing::parse(rows)));
             let indexes = ours.unwrap_or_default().into_iter().map(|unit| unit.device.index);
             assert_eq!(indexes.collect::<Vec<_>>(), *expected, "{environment}");

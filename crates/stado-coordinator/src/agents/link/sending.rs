@@ -113,10 +113,10 @@ impl Link {
     /// The agent does not know such an attempt, so a stop for it is answered here.
     async fn defers(&self, order: Option<&Order>, starts: &mut PendingStarts) -> bool {
         match order {
-            Some(&Order::Start { attempt, ref spec, ref gpus, among })
+            Some(&Order::Start { attempt, ref spec, ref gpus, max_running })
                 if !spec.secrets.is_empty() =>
             {
-                let start = Start { attempt, spec: spec.clone(), gpus: gpus.clone(), among };
+                let start = Start { attempt, spec: spec.clone(), gpus: gpus.clone(), max_running };
                 starts.add(start, self.state.job_secrets());
                 true
             }
@@ -136,7 +136,7 @@ impl Link {
     /// Builds the message that starts an attempt. If that fails, the attempt is ended or postponed
     /// here, and the agent gets only a heartbeat.
     async fn start(&self, start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
-        let Start { attempt, spec, gpus, among: max_running } = start;
+        let Start { attempt, spec, gpus, max_running } = start;
         let mut job = AgentJob::from(BatchSpec::clone(&spec));
         let objects = &self.state.records.objects;
         if let Err(error) = sweep_rows::apply_row(objects, &spec.sweep, attempt.job, &mut job).await
@@ -213,8 +213,9 @@ impl Link {
                 }
                 ToAgent::Welcome { version, received }
             }
-            Some(Order::Start { attempt, spec, gpus, among }) => {
-                self.start(Start { attempt, spec, gpus, among }, SecretValues::default()).await?
+            Some(Order::Start { attempt, spec, gpus, max_running }) => {
+                self.start(Start { attempt, spec, gpus, max_running }, SecretValues::default())
+                    .await?
             }
             Some(Order::AckResult(attempt)) => {
                 self.grants.revoke(attempt);

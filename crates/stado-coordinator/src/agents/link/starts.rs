@@ -24,7 +24,7 @@ pub(crate) struct Start {
     pub attempt: AttemptId,
     pub spec: Arc<BatchSpec>,
     pub gpus: Vec<u32>,
-    pub among: Option<u32>,
+    pub max_running: Option<u32>,
 }
 
 impl PendingStarts {

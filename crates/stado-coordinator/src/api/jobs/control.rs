@@ -44,7 +44,7 @@ pub(in crate::api) async fn update(
     validate::update(update.clone())?;
     let mut updated = find_batch(&leader.state.records.store, Target::Batch(batch)).await?;
     caller.check_may_change(&updated)?;
-    updated.course.apply(update.clone());
+    updated.state.apply(update.clone());
     Discard::new(&updated.discard_patterns()).map_err(ApiError::refused)?;
     leader.state.request(Request::Update(batch, update)).await?;
     Ok(Json(()))

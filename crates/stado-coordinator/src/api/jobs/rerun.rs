@@ -74,7 +74,7 @@ pub(in crate::api) async fn rerun(
     spec.rerun = Some(Rerun { lineage: batch.lineage(), resume });
     spec.discard = batch.discard_patterns();
     request.overrides.apply_to_spec(&mut spec);
-    let steering = request.steering(batch.course.steering);
+    let limits = request.limits(batch.state.limits);
     let RerunRequest { request_key, workdir, profile, .. } = request;
     if let Some(NewWorkdir { bundle, source }) = workdir {
         spec.bundle = Some(bundle);
@@ -85,7 +85,7 @@ pub(in crate::api) async fn rerun(
         spec: spec.job.clone(),
         secrets: Default::default(),
         range,
-        steering,
+        limits,
         profile,
     };
     let mut submitted = submit::queue(&leader, &caller, request, Some(spec)).await?;

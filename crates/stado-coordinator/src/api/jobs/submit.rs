@@ -160,8 +160,7 @@ async fn prepare(
 ) -> Result<(Submission, Vec<String>)> {
     validate::spec(&request.spec)?;
     validate::submission(&request)?;
-    let SubmitRequest { request_key, spec: job, secrets: values, range, steering, profile } =
-        request;
+    let SubmitRequest { request_key, spec: job, secrets: values, range, limits, profile } = request;
     let mut spec = match inherited {
         Some(inherited) => BatchSpec { job, ..inherited },
         None => BatchSpec { shares_cores: range.count() > 1, ..job.into() },
@@ -188,7 +187,7 @@ async fn prepare(
     drop(settings);
     let secrets = leader.state.job_secrets();
     warnings.extend(secrets::accept(&secrets, &mut spec, &values).await?);
-    Ok((Submission { request_key, spec: Arc::new(spec), range, steering }, warnings))
+    Ok((Submission { request_key, spec: Arc::new(spec), range, limits }, warnings))
 }
 
 fn profile_mismatch(expected: &ClientProfile, actual: &Profile) -> Option<String> {

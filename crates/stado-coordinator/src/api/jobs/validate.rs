@@ -34,7 +34,7 @@ fn is_variable_name(name: &str) -> bool {
 
 pub(super) fn submission(request: &SubmitRequest) -> Result<()> {
     let SubmitRequest { spec, range, request_key: key, .. } = request;
-    limits(request.steering)?;
+    limits(request.limits)?;
     ensure(
         (1..=MAX_REQUEST_KEY_BYTES).contains(&key.len())
             && key.bytes().all(|b| b.is_ascii_graphic()),
@@ -75,7 +75,7 @@ pub(super) fn submission(request: &SubmitRequest) -> Result<()> {
 pub(super) fn update(update: Update) -> Result<()> {
     let mut state = BatchState::default();
     state.apply(update);
-    limits(state.steering)
+    limits(state.limits)
 }
 
 fn limits(BatchLimits { budget, priority, parallel, max_failures }: BatchLimits) -> Result<()> {

@@ -171,9 +171,9 @@ impl Batches {
         let batch = attempt.id.job.batch;
         let Some(spec) = self.spec_for(to, batch) else { return };
         let parallelism = attempt.is_prefetched.then(|| self.queue.running_on(to, batch).max(1));
-        let among = parallelism.and_then(|count| count.try_into().ok());
+        let max_running = parallelism.and_then(|count| count.try_into().ok());
         let gpus = attempt.gpus_on(to).to_vec();
-        workers.send(cx, to, Order::Start { attempt: attempt.id, spec, gpus, among });
+        workers.send(cx, to, Order::Start { attempt: attempt.id, spec, gpus, max_running });
     }
 
     /// The submitter's paths are sent only to this host, and only for the owner's jobs.
@@ -185,7 +185,7 @@ impl Batches {
             spec.host_env.clear();
             spec.source = spec.source.as_ref().map(WorkdirSource::name_only);
         }
-        if !batch.course.discard.is_empty() {
+        if !batch.state.discard.is_empty() {
             Arc::make_mut(&mut spec).discard = batch.discard_patterns();
         }
         Some(spec)

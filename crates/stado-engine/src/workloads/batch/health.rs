@@ -108,7 +108,7 @@ impl Batches {
         batch: &Batch,
         availability: &dyn Fn(WorkerId) -> Availability,
     ) -> bool {
-        let Some(excess) = batch.course.failed_machines.checked_sub(MAX_FAILED_MACHINES) else {
+        let Some(excess) = batch.state.failed_machines.checked_sub(MAX_FAILED_MACHINES) else {
             return false;
         };
         let workers = self.health.get(&batch.id).into_iter().flat_map(|health| &health.workers);
@@ -132,7 +132,7 @@ impl Batches {
             reasons.push(Obstacle::FailsOn(names).at_hosts());
         }
         if !may_rent {
-            reasons.push(WaitReason::TooManyFailedMachines(batch.course.failed_machines));
+            reasons.push(WaitReason::TooManyFailedMachines(batch.state.failed_machines));
         }
         if let Some(last) = reasons.pop() {
             reasons.push(WaitReason::Resumable(batch.id, Box::new(last)));
@@ -248,7 +248,7 @@ impl Batches {
     fn give_up(&mut self, id: BatchId, exclusion: &Exclusion, available: &[WorkerId]) {
         let Some(batch) = self.queue.batch(id) else { return };
         let few = BatchState::MAX_INITIAL_FAILURES;
-        let is_near_max_failures = (batch.course.steering.max_failures)
+        let is_near_max_failures = (batch.state.limits.max_failures)
             .is_some_and(|max| u64::from(max) <= batch.counts.failed + few);
         let job = exclusion.attempt.job;
         let cause = exclusion.outcome.reason().unwrap_or_default();

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use stado_core::Money;
-use stado_model::{Batch, BatchId, Changes, Live, Target, Update, WorkerId};
+use stado_model::{Batch, BatchId, Changes, LiveState, Target, Update, WorkerId};
 
 use self::health::BatchHealth;
 use self::outages::Outages;
@@ -33,7 +33,7 @@ pub(crate) struct Batches {
 
 /// What clients ask for.
 impl Batches {
-    pub(super) fn new(live: &mut Live) -> Self {
+    pub(super) fn new(live: &mut LiveState) -> Self {
         Self {
             queue: Queue::new(live),
             health: BTreeMap::new(),
@@ -107,7 +107,7 @@ impl Batches {
     }
 
     fn send_discard_patterns(&self, cx: &Context, workers: &Workers, to: WorkerId, id: BatchId) {
-        if let Some(batch) = self.queue.batch(id).filter(|it| !it.course.discard.is_empty()) {
+        if let Some(batch) = self.queue.batch(id).filter(|it| !it.state.discard.is_empty()) {
             workers.send(cx, to, Order::DiscardFiles(id, batch.discard_patterns()));
         }
     }
@@ -118,7 +118,7 @@ impl Batches {
     /// The batches whose queued jobs may be placed, oldest first.
     pub(super) fn startable(&self) -> impl Iterator<Item = &Batch> {
         let queued = self.queue.with_queued_jobs();
-        queued.filter(|batch| !batch.course.is_paused && !self.outages.blocks(batch.id))
+        queued.filter(|batch| !batch.state.is_paused && !self.outages.blocks(batch.id))
     }
 
     /// `batch` may be the [draft](Queue::draft) of a dry run.
@@ -128,7 +128,7 @@ impl Batches {
         workers: &Workers,
         availability: &dyn Fn(WorkerId) -> Availability,
     ) -> Demand<'a> {
-        let limits = batch.course.steering;
+        let limits = batch.state.limits;
         let free = limits.parallel.map(|max| u64::from(max).saturating_sub(batch.counts.running));
         let count = batch.counts.queued.min(free.unwrap_or(u64::MAX));
         let binding_limit = limits.parallel.filter(|_| count < batch.counts.queued);
@@ -148,7 +148,7 @@ impl Batches {
     }
 
     pub(super) fn blocker(&self, id: BatchId) -> Option<WaitReason> {
-        let state = &self.queue.batch(id)?.course;
+        let state = &self.queue.batch(id)?.state;
         if !state.is_paused {
             return self.outages.blocking(id).map(WaitReason::Outage);
         }
@@ -175,11 +175,11 @@ impl Batches {
     }
 
     fn allowance(&self, batch: &Batch) -> Option<Allowance> {
-        let limit = batch.course.steering.budget?;
+        let limit = batch.state.limits.budget?;
         let name = match self.queue.batch(batch.id) {
             Some(_) => Budget::Workload(batch.id.into(), limit),
             None => Budget::DryRun(limit),
         };
-        Some(Allowance { name, limit, spent: batch.course.spent })
+        Some(Allowance { name, limit, spent: batch.state.spent })
     }
 }

@@ -39,7 +39,7 @@ fn is_recent(moment: Timestamp, now: Timestamp) -> bool {
 
 /// GPUs, `--parallel` and `--max-failures` each need a decision between one job and the next.
 fn allows_prefetch(batch: &Batch) -> bool {
-    let limits = batch.course.steering;
+    let limits = batch.state.limits;
     batch.spec.need.gpu.is_none() && limits.parallel.or(limits.max_failures).is_none()
 }
 

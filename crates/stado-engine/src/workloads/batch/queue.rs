@@ -6,7 +6,7 @@ use std::mem::take;
 use jiff::Timestamp;
 use stado_model::{
     Attempt, AttemptId, Batch, BatchId, BatchSpec, BatchState, Changes, Counts, Job, JobId,
-    JobState, Live, Report, Target, WorkerId,
+    JobState, LiveState, Report, Target, WorkerId,
 };
 
 use super::retry;
@@ -60,9 +60,9 @@ impl OpenBatch {
     fn set_wait_reasons(&mut self, reasons: &[WaitReason]) -> bool {
         let waits = Vec::from_iter(reasons.iter().map(WaitReason::to_wait));
         let text = (!waits.is_empty()).then(|| join(waits.iter().map(|wait| &wait.text)));
-        let has_changed = self.batch.waiting != text || self.batch.course.waits != waits;
+        let has_changed = self.batch.waiting != text || self.batch.state.waits != waits;
         self.batch.waiting = text;
-        self.batch.course.waits = waits;
+        self.batch.state.waits = waits;
         has_changed
     }
 
@@ -95,7 +95,7 @@ impl OpenBatch {
 }
 
 impl Queue {
-    pub(super) fn new(live: &mut Live) -> Self {
+    pub(super) fn new(live: &mut LiveState) -> Self {
         let batches = take(&mut live.batches).into_iter();
         let batches = batches.map(|batch| (batch.id, OpenBatch::new(batch))).collect();
         let mut queue = Self { batches, last_batch: live.last_batch, ..Self::default() };
@@ -190,7 +190,7 @@ impl Queue {
 
     /// The batch that `submission` would become.
     pub fn draft(&self, submission: Submission, now: Timestamp) -> Batch {
-        let Submission { request_key, spec, range, steering } = submission;
+        let Submission { request_key, spec, range, limits } = submission;
         Batch {
             id: BatchId(self.last_batch + 1),
             request_key,
@@ -201,7 +201,7 @@ impl Queue {
             counts: Counts { queued: range.count().into(), ..Counts::default() },
             cancelled: false,
             waiting: None,
-            course: BatchState { steering, ..BatchState::default() },
+            state: BatchState { limits, ..BatchState::default() },
         }
     }
 
@@ -216,9 +216,9 @@ impl Queue {
 
     pub(super) fn change_state(&mut self, id: BatchId, change: impl FnOnce(&mut BatchState)) {
         let Some(OpenBatch { batch, .. }) = self.batches.get_mut(&id) else { return };
-        let before = batch.course.clone();
-        change(&mut batch.course);
-        if batch.course != before {
+        let before = batch.state.clone();
+        change(&mut batch.state);
+        if batch.state != before {
             self.changed.batches.insert(id);
         }
     }
@@ -237,7 +237,7 @@ impl Queue {
         for (id, open) in &mut self.batches {
             let reason = reasons.remove(id).filter(|_| open.batch.counts.running > 0);
             if open.batch.counts.queued == 0
-                && !open.batch.course.has_given_up
+                && !open.batch.state.has_given_up
                 && open.set_wait_reasons(reason.as_slice())
             {
                 self.changed.batches.insert(*id);
@@ -254,7 +254,7 @@ impl Queue {
     ) -> Option<AttemptId> {
         let job = self.batches.get_mut(&batch)?.next_job(avoided)?;
         let id = AttemptId { job: job.id, number: job.attempts + 1 };
-        let attempt = Attempt { setbacks: job.setbacks, ..describe(id) };
+        let attempt = Attempt { failure_counts: job.failure_counts, ..describe(id) };
         self.record(JobState::Queued, Job { state: JobState::Running, attempts: id.number, ..job });
         self.changed.attempts.insert(id, attempt.clone());
         self.open(attempt);
@@ -356,7 +356,7 @@ impl Queue {
             *stalled_since =
                 (batch.counts.running == 0 && batch.counts.queued > 0).then_some(since);
             if stalled_since.is_some_and(|since| clock.reached(since + timeout)) {
-                batch.course.has_given_up = true;
+                batch.state.has_given_up = true;
                 overdue.push(batch.id);
             }
         }
@@ -373,8 +373,8 @@ impl Queue {
         changes.attempts.extend(changed.attempts.into_values());
         for id in changed.batches {
             let Some(OpenBatch { batch, .. }) = self.batches.get_mut(&id) else { continue };
-            batch.course.is_paused &= batch.counts.unfinished() > 0;
-            batch.course.ended_at = (batch.counts.unfinished() == 0).then_some(now);
+            batch.state.is_paused &= batch.counts.unfinished() > 0;
+            batch.state.ended_at = (batch.counts.unfinished() == 0).then_some(now);
             changes.batches.push(batch.clone());
             if batch.counts.unfinished() == 0 {
                 self.batches.remove(&id);
@@ -444,7 +444,7 @@ impl Queue {
             && (failed, succeeded) == (BatchState::MAX_INITIAL_FAILURES, 0)
             && queued > 0
         {
-            batch.course.is_paused = true;
+            batch.state.is_paused = true;
         }
     }
 

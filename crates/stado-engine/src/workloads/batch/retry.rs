@@ -17,7 +17,7 @@ pub(super) fn job_after(attempt: &Attempt, retries: u32, machine_is_proven: bool
         id: attempt.id.job,
         state: JobState::Queued,
         attempts: attempt.id.number,
-        setbacks: attempt.setbacks,
+        failure_counts: attempt.failure_counts,
         exit_code: None,
         reason: attempt.reason(),
     };
@@ -31,8 +31,8 @@ pub(super) fn job_after(attempt: &Attempt, retries: u32, machine_is_proven: bool
         None => true,
         Some(Failure::Job { .. }) if attempt.stopping => true,
         Some(Failure::Job { is_retryable }) => {
-            job.setbacks.failures += 1;
-            !is_retryable || job.setbacks.failures > retries
+            job.failure_counts.failures += 1;
+            !is_retryable || job.failure_counts.failures > retries
         }
         Some(Failure::Infrastructure(_)) if attempt.stopping => {
             job.state = JobState::Cancelled;
@@ -48,7 +48,7 @@ pub(super) fn job_after(attempt: &Attempt, retries: u32, machine_is_proven: bool
                 Fault::Setup => false,
             };
             if attempt.has_new_checkpoint {
-                job.setbacks.losses = 0;
+                job.failure_counts.losses = 0;
             }
             if counts_as_loss {
                 count_loss(&mut job, attempt.has_new_checkpoint);
@@ -65,12 +65,12 @@ pub(super) fn job_after(attempt: &Attempt, retries: u32, machine_is_proven: bool
 
 fn count_loss(job: &mut Job, has_new_checkpoint: bool) {
     if !has_new_checkpoint {
-        job.setbacks.losses += 1;
+        job.failure_counts.losses += 1;
     }
     let last = job.reason.as_deref().unwrap_or_default();
-    let end = if job.setbacks.losses >= MAX_LOSSES {
+    let end = if job.failure_counts.losses >= MAX_LOSSES {
         JobEnd::TooManyLosses { max: MAX_LOSSES, last }
-    } else if job.attempts.saturating_sub(job.setbacks.failures) >= MAX_ATTEMPTS {
+    } else if job.attempts.saturating_sub(job.failure_counts.failures) >= MAX_ATTEMPTS {
         JobEnd::TooManyAttempts { max: MAX_ATTEMPTS, last }
     } else {
         return;

@@ -109,8 +109,8 @@ fn a_batch_with_a_budget_shares_no_machine() {
         let mut world = World::new();
         let mut spec = acme_job(mins(10));
         spec.need.gpu = Some(GpuNeed::new(None, Size::gib(141), 1));
-        for steering in steerings {
-            let batch = world.submit_with_limits(JobSpec::clone(&spec), 1, steering);
+        for limits in steerings {
+            let batch = world.submit_with_limits(JobSpec::clone(&spec), 1, limits);
             world.until_running(batch);
         }
         assert_eq!(world.acme.rented_types(), ["h200x8"; 2]);
@@ -194,7 +194,7 @@ fn an_agent_knows_when_its_budget_ends_and_one_that_is_cut_off_is_released_in_ti
     world.cut_link(FIRST_AGENT, DAY);
     world.until_spent(batch);
     assert!(world.bill() <= Money::cents(36));
-    assert_eq!(world.job(batch).setbacks.losses, 0);
+    assert_eq!(world.job(batch).failure_counts.losses, 0);
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
     world.finish();
 }

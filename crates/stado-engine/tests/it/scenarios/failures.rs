@@ -18,7 +18,7 @@ fn with_quota(machines: u32) -> World {
 }
 
 fn until_paused(world: &mut World, batch: BatchId) {
-    world.until(|world| world.records.batches[&batch].course.is_paused);
+    world.until(|world| world.records.batches[&batch].state.is_paused);
 }
 
 #[test]
@@ -116,8 +116,8 @@ fn a_setup_that_fails_everywhere_pauses_a_sweep_with_no_job_failed_and_no_machin
 #[test]
 fn a_wrong_setup_ends_a_sweep_that_has_max_failures() {
     let mut world = World::new();
-    let steering = BatchLimits { max_failures: Some(3), ..BatchLimits::default() };
-    let batch = world.submit_with_limits(with_setup(WRONG_SETUP, cpu_job(secs(5))), 60, steering);
+    let limits = BatchLimits { max_failures: Some(3), ..BatchLimits::default() };
+    let batch = world.submit_with_limits(with_setup(WRONG_SETUP, cpu_job(secs(5))), 60, limits);
     world.finish();
     assert_eq!((world.counts(batch).failed, world.counts(batch).cancelled), (3, 57));
 }
@@ -142,7 +142,7 @@ fn only_losses_without_progress_count_and_a_job_that_never_ends_is_still_given_u
     for _ in 0..100 {
         world.until_running(batch);
         world.wait(secs(15));
-        assert_eq!(world.job(batch).setbacks.losses, 0);
+        assert_eq!(world.job(batch).failure_counts.losses, 0);
         world.crash(secs(1));
         world.restart_agent(THIS_HOST);
     }

@@ -97,7 +97,7 @@ fn an_acknowledged_submit_cancel_and_result_survive_a_crash() {
     world.crash_before = Some(|effect| matches!(effect, Effect::Send(_, Order::AckResult(_))));
     world.until(|world| world.crash_before.is_none());
     world.finish();
-    let jobs = world.records.jobs.values().map(|(job, _)| (job.state.word(), job.attempts));
+    let jobs = world.records.jobs.values().map(|(job, _)| (job.state.as_str(), job.attempts));
     let expected = [("cancelled", 1), ("succeeded", 1), ("succeeded", 1), ("cancelled", 0)];
     assert_eq!(Vec::from_iter(jobs), expected);
 }

@@ -21,8 +21,8 @@ fn a_launch_whose_answer_is_lost_rents_exactly_one_machine() {
         world.acme.sim.set_read_lag(mins(3));
         world.acme.sim.set_boot_delay(mins(4));
         let batch = world.submit(gpu_job(mins(1)), 1);
-        world.until(|world| world.phase(1).is_some() && !world.trouble(1).is_empty());
-        assert_has(world.trouble(1), "looking for it by name");
+        world.until(|world| world.phase(1).is_some() && !world.status_note(1).is_empty());
+        assert_has(world.status_note(1), "looking for it by name");
         world.until_job(batch, JobState::Succeeded);
         world.finish();
         assert_eq!((world.acme.rented().len(), world.bolt.rented().len()), (1, 0));

@@ -33,7 +33,7 @@ fn a_job_with_a_checkpoint_is_stopped_in_time_to_save_and_that_is_no_loss() {
         world.until_machine(7, Phase::Releasing);
         assert!(world.since(world.machine(7).intended_at) < mins(60));
         let (job, attempts) = &world.records.jobs[&JobId { batch, index: 0 }];
-        assert_eq!((job.state, job.setbacks.losses), (JobState::Queued, 0));
+        assert_eq!((job.state, job.failure_counts.losses), (JobState::Queued, 0));
         assert!(
             attempts.iter().all(|it| it.report.as_ref().unwrap().outcome == Outcome::Cancelled)
         );

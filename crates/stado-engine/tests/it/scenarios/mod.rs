@@ -41,9 +41,9 @@ const FIRST_AGENT: usize = 1;
 
 /// A world in which a job runs on machine 1 at Acme, with its batch and the vendor's id of the
 /// machine.
-fn mid_job(lasts: Duration) -> (World, BatchId, String) {
+fn mid_job(duration: Duration) -> (World, BatchId, String) {
     let mut world = World::new();
-    let batch = world.submit(acme_job(lasts), 1);
+    let batch = world.submit(acme_job(duration), 1);
     world.until_running(batch);
     let id = world.machine(1).vendor_id().unwrap().to_owned();
     (world, batch, id)
@@ -62,8 +62,8 @@ impl World {
         self.request(Request::Update(batch, Update { resume: true, ..Update::default() })).unwrap();
     }
 
-    fn trouble(&self, number: u32) -> &str {
-        self.machine(number).trouble.as_deref().unwrap_or_default()
+    fn status_note(&self, number: u32) -> &str {
+        self.machine(number).status_note.as_deref().unwrap_or_default()
     }
 
     #[track_caller]

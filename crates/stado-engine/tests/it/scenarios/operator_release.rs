@@ -31,7 +31,7 @@ fn a_release_checkpoints_and_pauses_the_batches_that_run_there_or_wait_for_it() 
 
         let (job, attempts) = &world.records.jobs[&JobId { batch: running, index: 0 }];
         assert_eq!(attempts[0].report.as_ref().unwrap().outcome, Outcome::Cancelled);
-        assert_eq!((job.state, job.setbacks.losses), (JobState::Queued, 0));
+        assert_eq!((job.state, job.failure_counts.losses), (JobState::Queued, 0));
         world.crash(secs(5));
         world.wait(mins(60));
         assert_eq!((world.acme.rented().len(), world.counts(local).succeeded), (1, 6));
@@ -79,7 +79,7 @@ fn a_release_that_requeues_lets_the_job_continue_elsewhere() {
 fn log_in(world: &mut World, minutes: u64) {
     let start = world.now();
     while world.since(start) < mins(minutes) && world.phase(1) == Some(Phase::Ready) {
-        world.send(Request::NoteUse(MachineId(1)));
+        world.send(Request::ReportLogin(MachineId(1)));
         world.wait(secs(8));
     }
 }

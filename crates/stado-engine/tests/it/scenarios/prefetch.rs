@@ -73,11 +73,11 @@ fn nothing_is_prefetched_for_long_jobs_or_under_a_limit_that_needs_each_result()
         (secs(0), BatchLimits { parallel, ..BatchLimits::default() }),
         (secs(0), BatchLimits { max_failures, ..BatchLimits::default() }),
     ];
-    for (lasts, steering) in cases {
+    for (duration, limits) in cases {
         let mut world = fast_host();
-        world.submit_with_limits(cpu_job(lasts), 40, steering);
+        world.submit_with_limits(cpu_job(duration), 40, limits);
         world.finish();
-        assert_eq!(world.trace.count("prefetches"), 0, "{steering:?}");
+        assert_eq!(world.trace.count("prefetches"), 0, "{limits:?}");
     }
 }
 

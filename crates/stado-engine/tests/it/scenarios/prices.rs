@@ -84,7 +84,7 @@ fn an_offer_does_not_seem_cheaper_for_having_less_quota() {
     world.set_quota(&[("bolt", "nvidia-l4", 9), ("bolt", "nvidia-l40s", 1)]);
     let preview =
         world.preview(cheapest(JobSpec { timeout: Some(mins(1)), ..gpu_job(secs(1)) }), 9);
-    let rentals = preview.rentals.iter().map(|it| (&*it.prospect.offer.instance_type, it.machines));
+    let rentals = preview.rentals.iter().map(|it| (&*it.ranked.offer.instance_type, it.machines));
     assert_eq!(Vec::from_iter(rentals), [("l4", 9)]);
 }
 
@@ -94,8 +94,8 @@ fn an_expensive_or_unpriced_offer_is_not_rented_under_a_limit() {
     world.change_vendor("acme", |acme| acme.offers[0].price = None);
     let capped =
         world.submit(JobSpec { max_price: Some(Money::cents(100)), ..acme_job(mins(5)) }, 1);
-    let steering = BatchLimits { budget: Some(Money::cents(5)), ..BatchLimits::default() };
-    let budgeted = world.submit_with_limits(acme_job(mins(5)), 1, steering);
+    let limits = BatchLimits { budget: Some(Money::cents(5)), ..BatchLimits::default() };
+    let budgeted = world.submit_with_limits(acme_job(mins(5)), 1, limits);
     world.wait(mins(10));
     assert_has(world.waiting(capped), "acme: a100 at $2.40 an hour is over --max-price $1.00");
     for batch in [capped, budgeted] {
@@ -154,7 +154,7 @@ fn a_preview_rents_nothing_and_says_what_a_submit_then_does() {
     world.bolt.sim.set_price("l40s", Money::cents(50));
     let preview = world.preview(gpu_job(secs(600)), 5);
     let rows = preview.offers.iter().map(|it| {
-        let reason = it.passed_over.as_deref().unwrap_or("open");
+        let reason = it.skip_reason.as_deref().unwrap_or("open");
         format!(
             "{} {:?} {}",
             it.offer.instance_type,
@@ -170,7 +170,7 @@ fn a_preview_rents_nothing_and_says_what_a_submit_then_does() {
         "l40s Some(1) open",
     ];
     assert_eq!(Vec::from_iter(rows), expected);
-    let rentals = preview.rentals.iter().map(|it| (&*it.prospect.offer.instance_type, it.machines));
+    let rentals = preview.rentals.iter().map(|it| (&*it.ranked.offer.instance_type, it.machines));
     assert_eq!((Vec::from_iter(rentals), preview.jobs_waiting), (vec![("a10", 2), ("l40s", 1)], 2));
     assert_eq!(preview.cheaper.unwrap().offer.instance_type, "l40s");
     assert!(world.records.machines.is_empty() && world.records.batches.is_empty());

@@ -93,7 +93,7 @@ fn an_unknown_state_stops_the_reaper_on_that_machine_alone() {
 
     let message =
         format!("Acme instance {id} returned unknown state migrating; existence cannot be decided");
-    assert_eq!(world.trouble(1), message);
+    assert_eq!(world.status_note(1), message);
     assert_eq!(world.provider("acme").error, Some(message));
     assert_eq!(world.losses(other), [Some("instance gone (lifecycle=stopped)"), None]);
     world.until_job(undecided, JobState::Succeeded);

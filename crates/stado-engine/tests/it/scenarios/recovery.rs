@@ -13,12 +13,12 @@ use crate::world::agents::Boot;
 use crate::world::setup::{ACME, acme_job, gpu_job};
 use crate::world::{World, mins, secs};
 
-fn running_job(lasts: Duration, prepare: impl FnOnce(&mut World)) -> (World, BatchId) {
+fn running_job(duration: Duration, prepare: impl FnOnce(&mut World)) -> (World, BatchId) {
     let mut world = World::new();
     world.enable_acme_restarts();
     world.use_tunnels();
     prepare(&mut world);
-    let batch = world.submit(acme_job(lasts), 1);
+    let batch = world.submit(acme_job(duration), 1);
     world.until_running(batch);
     (world, batch)
 }
@@ -98,8 +98,8 @@ fn without_stock_the_disk_is_kept_and_billed_and_the_job_runs_nowhere_else() {
     let billed = world.bill();
     world.wait(mins(300));
     assert!(world.machine(1).is_stopped());
-    assert_has(world.trouble(1), "a10 is out of stock");
-    assert_has(world.trouble(1), "`stado instances release ");
+    assert_has(world.status_note(1), "a10 is out of stock");
+    assert_has(world.status_note(1), "`stado instances release ");
     assert!((world.ledger(Some(batch)).total() - before - 0.05).abs() < 1e-4);
     assert_eq!(world.bill().saturating_sub(billed), Money::cents(5));
     assert!(world.acme.sim.call_count(Operation::Start) < 90);
@@ -118,7 +118,7 @@ fn a_start_that_is_accepted_and_not_carried_out_is_repeated_and_not_billed() {
     world.wait(mins(2));
     let before = world.ledger(None).total();
     world.wait(mins(30));
-    assert_has(world.trouble(1), "did not carry it out");
+    assert_has(world.status_note(1), "did not carry it out");
     assert!(world.ledger(None).total() - before < 0.01);
     assert_collected(&mut world, batch);
 }
@@ -167,7 +167,7 @@ fn a_machine_that_cannot_be_reached_is_stopped_tried_three_times_and_collected_a
     world.wait(mins(24 * 60));
     let machine = world.acme.rented().remove(0);
     assert_eq!((machine.is_halted, machine.restarts), (true, 3));
-    assert_has(world.trouble(1), "only when the coordinator next starts or wakes");
+    assert_has(world.status_note(1), "only when the coordinator next starts or wakes");
     // The vendor's periods of disk begin a few seconds before ours.
     assert!(world.ledger(None).total() + 0.001 >= world.bill().as_dollars());
     world.set_dials_failing(false);

@@ -63,7 +63,7 @@ fn a_release_that_is_refused_for_hours_stays_counted_and_is_tried_every_tick() {
     world.wait(world.policy.tick + secs(5));
     assert!(world.acme.sim.call_count(Operation::Release) > calls);
     assert_eq!(world.phase(1), Some(Phase::Releasing));
-    assert_eq!(world.trouble(1), "Acme: release: the connection was refused");
+    assert_eq!(world.status_note(1), "Acme: release: the connection was refused");
     assert_eq!(world.waiting(next), "acme: no nvidia-a10 quota is left");
     world.finish();
     assert_eq!(world.job(next).state, JobState::Succeeded);
@@ -87,7 +87,7 @@ fn not_found_confirms_nothing_while_reads_may_lag_the_launch() {
     world.request(Request::Cancel(Target::Batch(batch))).unwrap();
     world.wait(mins(3));
     assert_eq!(world.phase(1), Some(Phase::Releasing));
-    assert_has(world.trouble(1), "may be lagging");
+    assert_has(world.status_note(1), "may be lagging");
     world.finish();
 }
 
@@ -118,7 +118,7 @@ fn another_accounts_key_confirms_nothing() {
     world.wait(mins(60));
     assert_eq!(world.losses(batch), [None]);
     assert_eq!(world.phase(1), Some(Phase::Releasing));
-    assert_has(world.trouble(1), "--same-account");
+    assert_has(world.status_note(1), "--same-account");
     world.use_acme_key(KEY, ACCOUNT);
     world.finish();
 }
@@ -188,7 +188,7 @@ fn the_fence_blocks_every_call_and_the_machine_stays_on_record() {
                 && attempts[0].provider == "bolt")
     );
     assert_eq!(world.phase(1), Some(Phase::Releasing));
-    assert_has(world.trouble(1), "PROVIDER_DISABLED");
+    assert_has(world.status_note(1), "PROVIDER_DISABLED");
     world.lift_fence("acme");
     world.finish();
 }

@@ -72,12 +72,12 @@ fn a_machine_that_waits_for_its_driver_says_so_and_then_runs_the_job() {
     });
     world.wait(mins(5) + secs(7));
     assert_eq!(world.machine(1).phase, Phase::Booting);
-    assert_eq!(world.trouble(1), "its agent is waiting for the NVIDIA driver");
+    assert_eq!(world.status_note(1), "its agent is waiting for the NVIDIA driver");
     let capacity = &mut world.agents.all[FIRST_AGENT].capacity;
     capacity.gpus = gpus;
     capacity.waiting_for = None;
     world.until_job(batch, JobState::Succeeded);
-    assert_eq!((types_rented(&world).len(), world.trouble(1)), (1, ""));
+    assert_eq!((types_rented(&world).len(), world.status_note(1)), (1, ""));
     world.finish();
 }
 

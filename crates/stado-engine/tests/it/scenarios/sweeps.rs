@@ -46,8 +46,8 @@ fn five_hundred_jobs_on_twenty_machines_idle_for_under_a_fiftieth_of_the_bill() 
 #[test]
 fn parallel_limits_the_jobs_and_the_machines_until_it_is_changed() {
     let mut world = World::new();
-    let steering = BatchLimits { parallel: Some(1), ..BatchLimits::default() };
-    let batch = world.submit_with_limits(gpu_job(mins(10)), 6, steering);
+    let limits = BatchLimits { parallel: Some(1), ..BatchLimits::default() };
+    let batch = world.submit_with_limits(gpu_job(mins(10)), 6, limits);
     world.wait(mins(15));
     assert_eq!((world.counts(batch).running, world.records.machines.len()), (1, 1));
     assert_eq!(world.waiting(batch), "--parallel lets 1 run at once");
@@ -99,9 +99,8 @@ fn retries_are_for_a_jobs_own_failures_and_a_loss_uses_none() {
 #[test]
 fn max_failures_cancels_what_is_queued() {
     let mut world = World::new();
-    let steering =
-        BatchLimits { max_failures: Some(3), parallel: Some(1), ..BatchLimits::default() };
-    let batch = world.submit_with_limits(failing_job(1), 10, steering);
+    let limits = BatchLimits { max_failures: Some(3), parallel: Some(1), ..BatchLimits::default() };
+    let batch = world.submit_with_limits(failing_job(1), 10, limits);
     world.finish();
     assert_eq!((world.counts(batch).failed, world.counts(batch).cancelled), (3, 7));
     let (last, _) = &world.records.jobs[&JobId { batch, index: 9 }];
@@ -131,7 +130,7 @@ fn a_sweep_whose_first_five_jobs_fail_pauses_and_stops_renting() {
 fn a_queue_timeout_gives_up_only_while_nothing_runs_and_keeps_the_reason() {
     let mut world = World::new();
     world.set_quota(&[("acme", "nvidia-a10", 1)]);
-    let impatient = |lasts| JobSpec { queue_timeout: Some(mins(5)), ..acme_job(lasts) };
+    let impatient = |duration| JobSpec { queue_timeout: Some(mins(5)), ..acme_job(duration) };
     let served = world.submit(impatient(mins(10)), 2);
     world.until_running(served);
     let starved = world.submit(impatient(mins(1)), 3);

@@ -12,11 +12,11 @@ use crate::world::{World, mins};
 fn traffic_is_charged_once_and_ends_a_budget_sooner() {
     for is_daily in [false, true] {
         let mut world = World::new();
-        let mut steering = BatchLimits::default();
+        let mut limits = BatchLimits::default();
         let budget = Money::cents(300);
-        *(if is_daily { &mut world.policy.budgets.daily } else { &mut steering.budget }) =
+        *(if is_daily { &mut world.policy.budgets.daily } else { &mut limits.budget }) =
             Some(budget);
-        let batch = world.submit_with_limits(acme_job(mins(200)), 1, steering);
+        let batch = world.submit_with_limits(acme_job(mins(200)), 1, limits);
         world.until_running(batch);
         for _ in 0..2 {
             world.acme.sim.add_traffic(world.machine(1).vendor_id().unwrap(), Money::cents(100));

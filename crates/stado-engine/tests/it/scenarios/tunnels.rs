@@ -30,7 +30,7 @@ fn a_dial_that_fails_is_tolerated_for_longer_than_a_silent_agent() {
     let (mut world, batch) = mid_tunnelled_job(10);
     world.set_dials_failing(true);
     world.wait(mins(50));
-    assert_has(world.trouble(1), "no SSH connection");
+    assert_has(world.status_note(1), "no SSH connection");
     world.finish();
     assert_eq!(world.losses(batch), [None]);
 

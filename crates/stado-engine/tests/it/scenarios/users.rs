@@ -1,7 +1,7 @@
 //! Jobs that were submitted with a token.
 
 use stado_core::Money;
-use stado_engine::{Request, TokenOrder};
+use stado_engine::{Request, TokenChange};
 use stado_model::{JobSpec, JobState, Role};
 
 use super::assert_has;
@@ -13,7 +13,7 @@ fn of(user: &str, spec: JobSpec) -> stado_model::BatchSpec {
 }
 
 impl World {
-    fn change_token(&mut self, name: &str, order: TokenOrder) {
+    fn change_token(&mut self, name: &str, order: TokenChange) {
         self.request(Request::Token { name: name.to_owned(), order }).unwrap();
     }
 }
@@ -21,7 +21,7 @@ impl World {
 #[test]
 fn a_daily_budget_spans_a_users_batches_a_crash_and_a_new_token_and_limits_nobody_else() {
     let mut world = World::new();
-    let create = |digest: &str| TokenOrder::Create {
+    let create = |digest: &str| TokenChange::Create {
         role: Role::Submit,
         daily_budget: Some(Money::cents(150)),
         token_digest: digest.to_owned(),
@@ -29,7 +29,7 @@ fn a_daily_budget_spans_a_users_batches_a_crash_and_a_new_token_and_limits_nobod
     world.change_token("ana", create("first"));
     let batches = [(); 3].map(|()| world.submit(of("ana", acme_job(mins(600))), 1));
     world.until_running(batches[0]);
-    world.change_token("ana", TokenOrder::Revoke);
+    world.change_token("ana", TokenChange::Revoke);
     world.until(|world| world.records.machines.values().all(|machine| !machine.is_held()));
     world.crash(secs(5));
     world.change_token("ana", create("second"));
@@ -41,7 +41,7 @@ fn a_daily_budget_spans_a_users_batches_a_crash_and_a_new_token_and_limits_nobod
     let others = world.submit(of("bo", acme_job(mins(200))), 1);
     world.until_job(others, JobState::Succeeded);
     assert_eq!(batches.map(|batch| world.counts(batch).queued), [1; 3]);
-    world.change_token("ana", TokenOrder::Budget(None));
+    world.change_token("ana", TokenChange::Budget(None));
     world.until_running(batches[0]);
     for batch in batches {
         world.request(Request::Cancel(stado_model::Target::Batch(batch))).unwrap();

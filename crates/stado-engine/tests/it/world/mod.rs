@@ -401,13 +401,13 @@ impl World {
         &mut self,
         spec: impl Into<BatchSpec>,
         jobs: u32,
-        steering: BatchLimits,
+        limits: BatchLimits,
     ) -> Submission {
         Submission {
             request_key: self.serial().to_string(),
             spec: Arc::new(spec.into()),
             range: format!("0-{}", jobs - 1).parse().unwrap(),
-            steering,
+            limits,
         }
     }
 
@@ -421,9 +421,9 @@ impl World {
         &mut self,
         spec: impl Into<BatchSpec>,
         jobs: u32,
-        steering: BatchLimits,
+        limits: BatchLimits,
     ) -> BatchId {
-        let submission = self.draft(spec, jobs, steering);
+        let submission = self.draft(spec, jobs, limits);
         match self.request(Request::Submit(submission)) {
             Ok(Reply::Submitted(batch)) => batch,
             other => panic!("the submit was answered with {other:?}"),

@@ -39,7 +39,7 @@ impl World {
         {
             return;
         }
-        let batches = self.records.batches.values().map(|it| (it.id, it.course.resumes)).collect();
+        let batches = self.records.batches.values().map(|it| (it.id, it.state.resumes)).collect();
         let machines = self.records.machines.keys().copied().collect();
         self.operator.releases.push(ReleaseOfAll { at: self.now(), machines, batches });
     }

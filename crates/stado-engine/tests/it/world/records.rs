@@ -138,11 +138,7 @@ impl World {
                         }
                     }
                     let is_paused = |batch: &Batch| {
-                        batch
-                            .course
-                            .pause_reason
-                            .as_ref()
-                            .is_some_and(|it| !it.contains("operator"))
+                        batch.state.pause_reason.as_ref().is_some_and(|it| !it.contains("operator"))
                     };
                     if is_paused(&batch) && !records.batches.get(&batch.id).is_some_and(is_paused) {
                         records.just_paused.push(batch.id);

@@ -77,7 +77,7 @@ pub fn policy() -> Policy {
         }
     }
     Policy {
-        notifies: None,
+        webhook: None,
         coordinator_logins: Vec::new(),
         selection: Selection::new(vec![LOCAL, "acme", "bolt"], Vec::new()),
         this_host: true,
@@ -125,17 +125,17 @@ pub fn vendor_policy(descriptor: &'static Descriptor) -> VendorPolicy {
 }
 
 /// A job that only this host can run. A simulated agent reads the command as a number of seconds.
-pub fn cpu_job(lasts: Duration) -> JobSpec {
-    JobSpec::new(Command::Shell(lasts.as_secs().to_string()))
+pub fn cpu_job(duration: Duration) -> JobSpec {
+    JobSpec::new(Command::Shell(duration.as_secs().to_string()))
 }
 
 /// A job that only a rented machine can run, and that the lowest rung covers.
-pub fn gpu_job(lasts: Duration) -> JobSpec {
-    JobSpec { need: Need::vram(Size::gib(24)), ..cpu_job(lasts) }
+pub fn gpu_job(duration: Duration) -> JobSpec {
+    JobSpec { need: Need::vram(Size::gib(24)), ..cpu_job(duration) }
 }
 
-pub fn acme_job(lasts: Duration) -> JobSpec {
-    JobSpec { provider: Some("acme".to_owned()), ..gpu_job(lasts) }
+pub fn acme_job(duration: Duration) -> JobSpec {
+    JobSpec { provider: Some("acme".to_owned()), ..gpu_job(duration) }
 }
 
 /// A CPU job whose first `attempts` fail.
@@ -144,8 +144,8 @@ pub fn failing_job(attempts: u32) -> JobSpec {
 }
 
 /// A CPU job that takes no time at its first `quick` indexes.
-pub fn slowing_job(quick: u32, lasts: Duration) -> JobSpec {
-    JobSpec { env: [(QUICK_BELOW.to_owned(), quick.to_string())].into(), ..cpu_job(lasts) }
+pub fn slowing_job(quick: u32, duration: Duration) -> JobSpec {
+    JobSpec { env: [(QUICK_BELOW.to_owned(), quick.to_string())].into(), ..cpu_job(duration) }
 }
 
 pub fn with_setup(line: &str, spec: JobSpec) -> JobSpec {

@@ -62,8 +62,8 @@ impl Trace {
             Effect::Send(link, Order::Welcome(kept)) => {
                 format!("<- {link:?} is welcome with {} attempts", kept.len())
             }
-            Effect::Send(link, Order::Start { attempt, among: Some(among), .. }) => {
-                format!("<- {link:?} prefetches {attempt}, {among} at once")
+            Effect::Send(link, Order::Start { attempt, max_running: Some(max_running), .. }) => {
+                format!("<- {link:?} prefetches {attempt}, {max_running} at once")
             }
             Effect::Send(link, Order::Start { attempt, gpus, .. }) => {
                 format!("<- {link:?} starts {attempt} on {gpus:?}")
@@ -79,12 +79,12 @@ impl Trace {
 
     pub fn machine(&mut self, machine: &MachineRecord) {
         let reason = machine.release_reason.as_deref().unwrap_or_default();
-        self.note(format!("   machine {} is {} {reason}", machine.id.0, machine.phase.word()));
+        self.note(format!("   machine {} is {} {reason}", machine.id.0, machine.phase.as_str()));
     }
 
     pub fn job(&mut self, job: &Job) {
         let reason = job.reason.as_deref().unwrap_or_default();
-        self.note(format!("   job {} is {} {reason}", job.id, job.state.word()));
+        self.note(format!("   job {} is {} {reason}", job.id, job.state.as_str()));
     }
 }
 

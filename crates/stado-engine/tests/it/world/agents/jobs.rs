@@ -71,9 +71,11 @@ impl World {
 
     pub(super) fn start_prefetched(&mut self, index: usize) {
         let agent = &mut self.agents.all[index];
-        let Some(&(next, _, among)) = agent.prefetched.front() else { return };
+        let Some(&(next, _, max_running)) = agent.prefetched.front() else { return };
         let running = agent.running().filter(|it| it.job.batch == next.job.batch).count();
-        if let Some((_, spec, _)) = agent.prefetched.pop_front_if(|_| running < among as usize) {
+        if let Some((_, spec, _)) =
+            agent.prefetched.pop_front_if(|_| running < max_running as usize)
+        {
             self.begin(index, next, spec);
             self.start_prefetched(index);
         }

@@ -82,8 +82,8 @@ impl World {
                     self.send_result(index, attempt);
                 }
             }
-            Order::Start { attempt, spec, among: Some(among), .. } => {
-                agent.prefetched.push_back((attempt, spec, among));
+            Order::Start { attempt, spec, max_running: Some(max_running), .. } => {
+                agent.prefetched.push_back((attempt, spec, max_running));
                 self.start_prefetched(index);
                 let prefetch_timeout = secs(self.rng.u64(self.agents.prefetch_timeout.clone()));
                 self.after(prefetch_timeout, move |world| world.hand_back(index, attempt));
