@@ -1,8 +1,10 @@
+//! A kind of GPU, and how one is identified from a driver's report.
+
 use serde::{Deserialize, Serialize};
 
+use crate::GpuName;
 use crate::Size;
-use crate::gpu_name::{self, Card};
-use crate::gpus::Variant;
+use crate::gpu_name::{self, Card, Variant};
 
 /// A kind of GPU.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,8 +30,8 @@ impl Accelerator {
         Some(Self::new(id, Card::read(id).filter(|_| has_maker)?.memory?))
     }
 
-    /// The GPU that a driver calls `name` and credits with `reported` memory, which is zero where
-    /// the driver does not say. If the model's size is not known either, it stays zero.
+    /// Identifies a GPU from the `name` and memory that its driver reports. If `reported` is zero,
+    /// the model's known size is used, or else zero.
     #[doc(hidden)]
     pub fn from_device(name: &str, reported: Size) -> Self {
         let memory = match Card::read(name) {
@@ -40,7 +42,7 @@ impl Accelerator {
         Self::new(gpu_name::split(name).collect::<Vec<_>>().join("-"), memory)
     }
 
-    /// Its model alone, without maker, memory or variant, if its id names one.
+    /// The model without maker, memory or variant, if the id names one.
     #[doc(hidden)]
     pub fn model(&self) -> Option<String> {
         Card::read(&self.id).map(|card| card.model)
@@ -50,6 +52,14 @@ impl Accelerator {
     #[doc(hidden)]
     pub fn is_slice(&self) -> bool {
         Card::read(&self.id).is_some_and(|card| card.is_slice())
+    }
+}
+
+impl GpuName {
+    /// Whether this name matches `accelerator`. The variant is read from the id alone, so use
+    /// [`Offer::covers`](crate::Offer::covers) for an offer.
+    pub fn matches(&self, accelerator: &Accelerator) -> bool {
+        Card::read(&accelerator.id).is_some_and(|card| self.matches_card(&card, accelerator.memory))
     }
 }
 

@@ -1,7 +1,7 @@
-//! What some vendors tell of the account, beside its machines.
+//! Optional vendor features that concern the account: limits, quota requests, billing and assets.
 //!
-//! A [`Provider`](crate::registry::Provider) holds those of these that its vendor has. A figure
-//! that cannot be read is unknown, with the reason: never zero and never unlimited.
+//! A [`Provider`](crate::registry::Provider) holds the ones that its vendor supports. A value that
+//! cannot be read is reported as unknown, with the reason, and never as zero or unlimited.
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,8 @@ pub struct Limit {
     pub accelerator: String,
     /// Whether it limits preemptible machines.
     pub spot: bool,
-    /// In machines of the smallest type, over all configured places; or why that is unknown.
+    /// The limit over all configured locations, in machines of the smallest type. `Err` holds the
+    /// reason why it is unknown.
     pub machines: Result<u32, String>,
     /// The limit and its use in the vendor's own terms, such as GPUs or cores by region.
     pub detail: String,
@@ -32,7 +33,8 @@ pub struct Limit {
 impl Limit {
     /// A limit that was read.
     pub fn known(accelerator: &str, spot: bool, machines: u32, detail: impl Into<String>) -> Self {
-        let (accelerator, detail) = (accelerator.to_owned(), detail.into());
+        let accelerator = accelerator.to_owned();
+        let detail = detail.into();
         Self { accelerator, spot, machines: Ok(machines), detail }
     }
 
@@ -45,37 +47,37 @@ impl Limit {
 /// Asking the vendor for a higher limit.
 #[async_trait]
 pub trait QuotaRequests: Send + Sync {
-    /// What [`request`](Self::request) would ask for, in the vendor's terms, for a person to
-    /// confirm. This changes nothing. An ask that would not raise the limit is refused.
+    /// Describes what [`request`](Self::request) would ask for, so that a person can confirm it.
+    /// This changes nothing. It fails if the request would not raise the limit.
     async fn describe(&self, ask: &QuotaAsk) -> Result<String>;
 
-    /// Files the request. It refuses all that [`describe`](Self::describe) does.
+    /// Files the request. It fails wherever [`describe`](Self::describe) would.
     async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest>;
 
     /// The requests for GPU quota that the vendor remembers.
     async fn requests(&self) -> Result<Vec<QuotaRequest>>;
 }
 
-/// A higher limit to ask for.
+/// A request for a higher limit that has not been filed yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QuotaAsk {
     /// The type of machine.
     pub offer: Offer,
-    /// How many of it are to run at once, in all.
+    /// The total number of machines that should be able to run at once.
     pub machines: u32,
     /// Whether they are preemptible.
     pub spot: bool,
-    /// The region, in place of the first configured one.
+    /// The region, instead of the first configured one.
     pub location: Option<String>,
-    /// What they are for, where the vendor asks.
+    /// The reason for the request, if the vendor asks for one.
     pub justification: Option<String>,
-    /// Whom the vendor is to write to, where it asks.
+    /// The contact address, if the vendor asks for one.
     pub contact_email: Option<String>,
 }
 
 impl QuotaAsk {
-    /// For `machines` on-demand machines in the first configured region.
+    /// Asks for `machines` on-demand machines in the first configured region.
     pub fn new(offer: Offer, machines: u32) -> Self {
         Self {
             offer,
@@ -101,21 +103,22 @@ pub struct QuotaRequest {
     pub location: String,
     /// The limit asked for, in the vendor's unit.
     pub requested: Option<f64>,
-    /// How it stands.
+    /// The state of the request.
     pub state: RequestState,
-    /// The vendor's own words on how it stands.
+    /// The vendor's message about the state.
     pub words: String,
 }
 
 impl QuotaRequest {
-    /// A request of which the place, the figure and the vendor's words are not known yet.
+    /// Creates a request with no location, amount or message.
     pub fn new(id: impl Into<String>, quota: impl Into<String>, state: RequestState) -> Self {
-        let (id, quota) = (id.into(), quota.into());
+        let id = id.into();
+        let quota = quota.into();
         Self { id, quota, location: String::new(), requested: None, state, words: String::new() }
     }
 }
 
-/// How a [`QuotaRequest`] stands.
+/// The state of a [`QuotaRequest`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -127,11 +130,11 @@ pub enum RequestState {
     Granted,
     /// Refused, or granted in part.
     Refused,
-    /// The vendor's word does not say.
+    /// The vendor's status does not show the outcome.
     Unknown,
 }
 
-/// The vendor's own view of the account's money.
+/// The vendor's billing information for the account.
 #[async_trait]
 pub trait Billing: Send + Sync {
     /// Every figure that the vendor has. One that cannot be read does not hide the others.
@@ -145,9 +148,9 @@ pub trait Billing: Send + Sync {
 pub struct Figure {
     /// What kind of figure it is.
     pub subject: Subject,
-    /// Which one, such as "this month" or a budget's name.
+    /// The name of the figure, such as "this month" or a budget's name.
     pub label: String,
-    /// What the vendor says.
+    /// The value that the vendor reports.
     #[serde(flatten)]
     pub reading: Reading,
 }
@@ -182,17 +185,17 @@ pub enum Reading {
     Amount {
         /// In whole units of the currency.
         amount: f64,
-        /// Its ISO code.
+        /// The ISO code.
         currency: String,
     },
-    /// Words.
+    /// Free text.
     Text {
         /// What the vendor says.
         text: String,
     },
     /// It could not be read.
     Unknown {
-        /// Why not, with the permission that is missing where that is the cause.
+        /// The cause, including any missing permission.
         reason: String,
     },
 }
@@ -209,7 +212,7 @@ impl Figure {
         Self::amount(Subject::Price, label, price.as_dollars(), "USD")
     }
 
-    /// A figure in words.
+    /// A text figure.
     pub fn text(subject: Subject, label: impl Into<String>, text: impl Into<String>) -> Self {
         Self { subject, label: label.into(), reading: Reading::Text { text: text.into() } }
     }
@@ -221,11 +224,11 @@ impl Figure {
     }
 }
 
-/// What an account holds that can bill, beyond what [`list`](crate::GpuCloud::list) shows. It may
-/// lag, so nothing is released on its word.
+/// The billable resources of an account, beyond what [`list`](crate::GpuCloud::list) shows. The
+/// data may lag, so never release a machine based on it.
 #[async_trait]
 pub trait Assets: Send + Sync {
-    /// Its machines, disks and addresses, ours or not.
+    /// Lists all machines, disks and addresses, including those that Stado did not create.
     async fn assets(&self) -> Result<Vec<Asset>>;
 }
 
@@ -234,13 +237,13 @@ pub trait Assets: Send + Sync {
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Asset {
-    /// What it is, in a word such as `disk`.
+    /// The kind of resource, such as `disk`.
     pub kind: String,
-    /// Its own name, without its path.
+    /// The own name, without its path.
     pub name: String,
-    /// Its region or zone.
+    /// The region or zone.
     pub location: String,
-    /// The vendor's word for its state.
+    /// The vendor's name for its state.
     pub state: String,
 }
 

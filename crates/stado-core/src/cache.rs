@@ -1,4 +1,4 @@
-//! A memory for answers that change slowly, such as prices, zones and images.
+//! A cache for values that change slowly, such as prices, zones and images.
 
 use std::time::Duration;
 
@@ -7,22 +7,22 @@ use tokio::time::Instant;
 
 use crate::Result;
 
-/// The last answer to one question, for a while. A failure is not remembered.
+/// One cached value with a time to live. Errors are not cached.
 pub struct Cached<T> {
-    life: Duration,
+    ttl: Duration,
     last: Mutex<Option<(Instant, T)>>,
 }
 
 impl<T: Clone> Cached<T> {
-    /// Keeps each answer for `life`.
-    pub fn new(life: Duration) -> Self {
-        Self { life, last: Mutex::new(None) }
+    /// Keeps each value for `ttl`.
+    pub fn new(ttl: Duration) -> Self {
+        Self { ttl, last: Mutex::new(None) }
     }
 
-    /// The remembered answer, or else that of `read`. Callers wait for a read that is under way.
+    /// Returns the cached value, or else awaits `read`. Concurrent callers wait for the same read.
     pub async fn get(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
         let mut last = self.last.lock().await;
-        if let Some((_, answer)) = last.as_ref().filter(|(at, _)| at.elapsed() < self.life) {
+        if let Some((_, answer)) = last.as_ref().filter(|(at, _)| at.elapsed() < self.ttl) {
             return Ok(answer.clone());
         }
         let answer = read.await?;
@@ -31,8 +31,14 @@ impl<T: Clone> Cached<T> {
     }
 }
 
-/// The answer to a read that offers can do without, such as a price, unless it fails or is slow.
-/// Dispatch does not wait long for one vendor's offers.
-pub async fn if_prompt<T>(read: impl Future<Output = Result<T>>) -> Option<T> {
+impl<T> std::fmt::Debug for Cached<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cached").finish_non_exhaustive()
+    }
+}
+
+/// Awaits an optional read, such as a price. Returns `None` if it fails or is slow, so that one
+/// vendor cannot delay dispatch.
+pub async fn best_effort<T>(read: impl Future<Output = Result<T>>) -> Option<T> {
     tokio::time::timeout(Duration::from_millis(1500), read).await.ok()?.ok()
 }

@@ -4,7 +4,7 @@
 //! of their own before it.
 
 use crate::gpu_cloud::LaunchRequest;
-use crate::{Descriptor, ErrorKind, Result};
+use crate::{Descriptor, Result};
 
 const SCRIPT_PATH: &str = "/root/stado-startup.sh";
 
@@ -13,12 +13,12 @@ const SCRIPT_PATH: &str = "/root/stado-startup.sh";
 pub struct CloudConfig<'a> {
     request: &'a LaunchRequest,
     logs_in_as_root: bool,
-    /// The path and the text of each program besides the script.
+    /// The path and text of each additional program.
     programs: Vec<(&'a str, String)>,
 }
 
 impl<'a> CloudConfig<'a> {
-    /// For a machine that is logged in to as `ssh_user`, which is its image's default account.
+    /// Creates the document for a machine whose image's default account is `ssh_user`.
     pub fn new(request: &'a LaunchRequest, ssh_user: &str) -> Self {
         Self { request, logs_in_as_root: ssh_user == "root", programs: Vec::new() }
     }
@@ -58,7 +58,7 @@ impl<'a> CloudConfig<'a> {
         (!lines.is_empty()).then(|| format!("#cloud-config\n{}\n", lines.join("\n")))
     }
 
-    /// As [`text`](Self::text), unless the document is longer than the vendor takes.
+    /// Like [`text`](Self::text), but fails if the document is longer than `bytes`.
     pub fn text_within(&self, vendor: &Descriptor, bytes: usize) -> Result<Option<String>> {
         let text = self.text();
         if text.as_ref().is_some_and(|text| text.len() > bytes) {
@@ -66,7 +66,7 @@ impl<'a> CloudConfig<'a> {
                 "the startup script makes the user data over {bytes} bytes; have it download the \
                  rest"
             );
-            return Err(vendor.error(ErrorKind::Unsupported, problem));
+            return Err(vendor.unsupported(problem));
         }
         Ok(text)
     }

@@ -1,4 +1,4 @@
-//! The shell that a container vendor's machine starts with.
+//! The startup script for a container vendor's machine.
 //!
 //! It gives the container an SSH server that accepts the request's key and nothing else, and then
 //! runs the request's script. An image that has the tools is used as it is, a Debian or Ubuntu one
@@ -13,13 +13,14 @@ use flate2::Compression;
 use flate2::read::GzEncoder;
 
 use crate::gpu_cloud::LaunchRequest;
-use crate::{CudaVersion, Descriptor, ErrorKind, Result};
+use crate::settings::{SettingError, non_blank};
+use crate::{CudaVersion, Descriptor, Result};
 
-const FAILURE_MARK: &str = "stado-boot-failed: ";
+const FAILURE_PREFIX: &str = "stado-boot-failed: ";
 const DEFAULT_REGISTRY: &str = "docker.io";
 const MAX_PACKED_VARIABLES: usize = 50;
 const MAX_PACKED_VALUE_BYTES: usize = 1000;
-/// Keeps the variables of a [`PackedScript`], which hold its secret, from all that it starts.
+/// Removes the variables of a [`PackedScript`], so that child processes cannot read its secret.
 const UNSET_PACKED_VARIABLES: &str =
     "for n in 0 1 2 3 4; do for m in 0 1 2 3 4 5 6 7 8 9; do unset STADO_BOOT_$n$m; done; done";
 
@@ -43,14 +44,15 @@ pub fn script(request: &LaunchRequest, entrance: Entrance) -> String {
         Entrance::Tcp => String::new(),
         Entrance::WebSocket(port) => port.to_string(),
     };
-    let (key, script) = (quote(&request.ssh_public_key), quote(&request.script));
+    let key = quote(&request.ssh_public_key);
+    let script = quote(&request.script);
     let lines = include_str!("container.sh").lines().map(str::trim_start);
     let body: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     format!("key={key}\nbridge_port={bridge_port}\nscript={script}\n{}\n", body.join("\n"))
 }
 
-/// The [`script`] for a vendor that takes only a short command: it travels compressed in
-/// variables, and the command unpacks it.
+/// The [`script`] for a vendor that accepts only a short command. The script is compressed into
+/// environment variables, and the command unpacks it.
 #[non_exhaustive]
 pub struct PackedScript {
     /// One line for `sh -c`, under 1,000 characters.
@@ -60,17 +62,17 @@ pub struct PackedScript {
 }
 
 impl PackedScript {
-    /// Packs the script, unless it is too long for that.
+    /// Packs the script. Fails if it is too long.
     pub fn new(vendor: &Descriptor, request: &LaunchRequest, entrance: Entrance) -> Result<Self> {
         let text = format!("{UNSET_PACKED_VARIABLES}\n{}", script(request, entrance));
         let mut compressed = Vec::new();
         GzEncoder::new(text.as_bytes(), Compression::best())
             .read_to_end(&mut compressed)
-            .map_err(|cause| vendor.error(ErrorKind::Unexpected, cause))?;
+            .map_err(|cause| vendor.unexpected(cause))?;
         let parts = compressed.chunks(MAX_PACKED_VALUE_BYTES / 4 * 3);
         if parts.len() > MAX_PACKED_VARIABLES {
             let problem = "the startup script is over 37 KB when packed; have it download the rest";
-            return Err(vendor.error(ErrorKind::Unsupported, problem));
+            return Err(vendor.unsupported(problem));
         }
         let variables: BTreeMap<_, _> = parts
             .enumerate()
@@ -78,7 +80,7 @@ impl PackedScript {
             .collect();
         let joined: String = variables.keys().map(|name| format!("${name}")).collect();
         let command = format!(
-            "boot=$(printf %s \"{joined}\" | base64 -d | gzip -d) || {{ echo '{FAILURE_MARK}\
+            "boot=$(printf %s \"{joined}\" | base64 -d | gzip -d) || {{ echo '{FAILURE_PREFIX}\
              the image lacks base64 or gzip; add them, or use a Debian or Ubuntu image'; \
              sleep 120; exit 1; }}; eval \"$boot\""
         );
@@ -86,10 +88,10 @@ impl PackedScript {
     }
 }
 
-/// Why the [`script`] gave up, if the container's `log` says that it did.
+/// The reason why the [`script`] failed, if the container's `log` shows one.
 #[doc(hidden)]
 pub fn failure_in(log: &str) -> Option<&str> {
-    log.lines().rev().find_map(|line| line.trim().strip_prefix(FAILURE_MARK))
+    log.lines().rev().find_map(|line| line.trim().strip_prefix(FAILURE_PREFIX))
 }
 
 /// The host that `image` is pulled from, by Docker's rule: `ghcr.io/team/app` names one, and
@@ -102,10 +104,27 @@ pub fn registry_of(image: &str) -> &str {
     }
 }
 
-/// Whether `text` is a CUDA version as vendors take it, such as `12.8`.
+/// Trims the image setting `key`, which must be a single name or blank.
 #[doc(hidden)]
-pub fn is_cuda_version(text: &str) -> bool {
-    text.parse::<CudaVersion>().is_ok_and(|version| version.to_string() == text)
+pub fn image_setting(key: &'static str, value: &str) -> Result<String, SettingError> {
+    let name = value.trim();
+    if name.contains(char::is_whitespace) {
+        return Err(SettingError::value(key, name, "write one name, such as ubuntu:22.04"));
+    }
+    Ok(name.to_owned())
+}
+
+/// Parses the optional CUDA version setting `key`, which must have the form `12.8`.
+#[doc(hidden)]
+pub fn cuda_setting(
+    key: &'static str,
+    value: Option<String>,
+) -> Result<Option<CudaVersion>, SettingError> {
+    let Some(text) = non_blank(value) else { return Ok(None) };
+    match text.parse::<CudaVersion>() {
+        Ok(version) if version.to_string() == text => Ok(Some(version)),
+        _ => Err(SettingError::value(key, text, "write it as 12.8")),
+    }
 }
 
 #[cfg(test)]

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{Descriptor, Error, ErrorKind, Result, text};
+
+/// A [`CredentialSource`] as adapters take it.
+pub type SharedCredentials = Arc<dyn CredentialSource>;
 
 /// A place that holds vendors' credentials. It is asked before each call, so a credential can be
 /// replaced under a running adapter.
@@ -37,14 +41,14 @@ impl Credential {
         Self::new("the calling program").with_field("api_key", key)
     }
 
-    /// Adds a field, without the white space that a paste leaves around it.
+    /// Adds a field, trimming white space from the value.
     #[must_use]
     pub fn with_field(mut self, name: &str, value: &str) -> Self {
         self.fields.insert(name.to_owned(), value.trim().into());
         self
     }
 
-    /// The value of a field, or nothing if it has none. Send it to the vendor and nowhere else.
+    /// The value of a field, or an empty string. Send it to the vendor and nowhere else.
     pub fn expose(&self, field: &str) -> &str {
         self.fields.get(field).map_or("", |value| value.expose_secret())
     }
@@ -63,20 +67,20 @@ impl Credential {
         Self { origin: origin.to_owned(), ..self }
     }
 
-    /// Where it is kept.
+    /// Where the credential is kept.
     pub fn origin(&self) -> &str {
         &self.origin
     }
 
-    /// A digest that tells this credential from another and is safe to store.
+    /// A digest that identifies the credential and is safe to store.
     pub fn fingerprint(&self) -> String {
         let fields: Vec<_> = self.fields.keys().flat_map(|key| [key, self.expose(key)]).collect();
         text::sha256_hex(fields.join("\0").as_bytes()).chars().take(16).collect()
     }
 
-    pub(crate) fn redact(&self, words: &str) -> String {
+    pub(crate) fn redact(&self, summary: &str) -> String {
         let secrets = self.fields.values().map(ExposeSecret::expose_secret);
-        secrets.fold(words.to_owned(), |words, secret| text::redact(&words, secret))
+        secrets.fold(summary.to_owned(), |summary, secret| text::redact(&summary, secret))
     }
 }
 
@@ -99,7 +103,7 @@ impl CredentialSource for Credential {
     }
 }
 
-/// What a source answered once, given again each time.
+/// A source that always returns the same result.
 #[async_trait]
 impl CredentialSource for Result<Credential> {
     async fn credential(&self, _: &Descriptor) -> Result<Credential> {
@@ -120,7 +124,7 @@ impl CredentialSource for NoCredentials {
 }
 
 /// Reads each field from the environment variable `<PROVIDER>_<FIELD>`, such as `LAMBDA_API_KEY`.
-/// It never serves a cloud with a platform identity, whose variables are other programs' too.
+/// It refuses clouds that have a platform identity, since other programs use their variables too.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct EnvCredentials;
 

@@ -1,3 +1,5 @@
+//! CUDA version numbers.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -17,7 +19,7 @@ pub struct CudaVersion {
 impl FromStr for CudaVersion {
     type Err = Invalid;
 
-    /// A third number is dropped: drivers do not tell patch releases apart.
+    /// Ignores a third number, since drivers do not distinguish patch releases.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let numbers: Result<Vec<u8>, _> = text.trim().split('.').map(str::parse).collect();
         match numbers.as_deref() {

@@ -17,7 +17,7 @@ pub struct Descriptor {
     pub id: &'static str,
     /// The vendor's name in messages, such as `Lambda Cloud`.
     pub title: &'static str,
-    /// What it calls its machine service before the word "instance", where that is not its title.
+    /// The name of its machine service, such as `EC2`, if that differs from the title.
     pub service: Option<&'static str>,
     /// Other names that the id may be written as.
     pub aliases: &'static [&'static str],
@@ -27,43 +27,44 @@ pub struct Descriptor {
     pub settings: Vec<Setting>,
     /// The fields of its credential, all required.
     pub credential_fields: &'static [&'static str],
-    /// The fields that its credential may have besides.
+    /// The optional fields of its credential.
     pub optional_credential_fields: &'static [&'static str],
-    /// The name that its credential's item goes by besides its role, such as `stado-gcp`.
+    /// Another name that its credential may be stored under, such as `stado-gcp`.
     pub credential_item: Option<&'static str>,
     /// The identity that its own machines are given, if the coordinator may call with one. The
     /// credential of such a cloud is never read from the environment.
     pub platform_identity: Option<PlatformIdentity>,
-    /// What says how many machines may run.
+    /// The source of the limit on how many machines may run.
     pub ceiling: Ceiling,
     /// The declared offers, in order of preference.
     pub offers: Vec<Offer>,
-    /// The offers under these settings, for a vendor that sizes or prices machines by them. The
-    /// error names a setting that is wrong, and the fix. By default, the declared offers.
+    /// Computes the offers for given settings, if they affect sizes or prices. The error names the
+    /// invalid setting and the fix. The default returns the declared offers.
     pub offers_under: fn(&Descriptor, &ProviderSettings) -> Result<Vec<Offer>, String>,
     /// Whether its live catalogue has GPUs beyond the declared ones. Their accelerator ids end in
     /// their memory, as `nvidia-rtx-3060-12gb` does, and declaring quota for one makes it a rung.
     pub open_catalogue: bool,
-    /// The least time between two launches.
+    /// The minimum time between two launches.
     pub launch_interval: Duration,
-    /// The least time between any two calls.
+    /// The minimum time between any two calls.
     pub request_interval: Duration,
-    /// How long a machine may take from its launch to its agent's greeting.
+    /// How long a machine may take from its launch until its agent connects.
     pub boot_timeout: Duration,
     /// Where the startup script runs.
     pub boots: Boots,
     /// The account that its machines are logged in to by SSH.
     pub ssh_user: &'static str,
-    /// The key of the setting that names another account in its place.
+    /// The key of the setting that overrides `ssh_user`.
     pub ssh_user_setting: Option<&'static str>,
     /// What the operator must do to let SSH in, where the adapter cannot, as in "allow TCP port 22
     /// in the group that aws.security_group names".
     pub ssh_remedy: Option<&'static str>,
-    /// The variable in a container that names its worker, where the machine's name does not.
+    /// The container variable that holds the worker's name, if that is not the machine's name.
     pub worker_name_variable: Option<&'static str>,
     /// The variables that the vendor sets on a machine and that no job may see.
     pub secret_variables: &'static [&'static str],
-    /// Whether it refuses a second machine of one name, so that a repeated launch cannot rent twice.
+    /// Whether it refuses a second machine of one name, so that a repeated launch cannot rent
+    /// twice.
     pub unique_names: bool,
     /// Whether it rents preemptible machines to Stado.
     pub spot: bool,
@@ -77,7 +78,8 @@ pub struct Descriptor {
     /// Whether a machine can be [stopped](crate::GpuCloud::stop), and
     /// [started](crate::GpuCloud::start) again with its disk.
     pub restarts: bool,
-    /// What one GiB of a stopped machine's disk costs for a month.
+    /// The monthly price of one GiB of a stopped machine's disk, if that is higher than
+    /// [`Metering::disk_gib_month`].
     pub stopped_disk_price: Money,
     /// Whether a machine is ended when the `lifetime` of its launch is over. Its launch is the only
     /// time at which that deadline can be set.
@@ -87,17 +89,17 @@ pub struct Descriptor {
     pub preemption_notice: Option<&'static str>,
     /// How it bills a machine's time.
     pub metering: Metering,
-    /// What its [`Billing`](crate::account::Billing) tells, if it has that.
+    /// A description of what its [`Billing`](crate::account::Billing) reports, if it has one.
     pub billing: Option<&'static str>,
-    /// What its [`Assets`](crate::account::Assets) list, if it has that.
+    /// A description of what its [`Assets`](crate::account::Assets) list, if it has them.
     pub assets: Option<&'static str>,
     /// Whether it takes [requests for a higher limit](crate::account::QuotaRequests).
     pub quota_requests: bool,
     /// Whether it is a [marketplace](crate::marketplace) for our own machine, and rents none.
     pub sells: bool,
-    /// What lists the values of its settings, where the vendor has such lists.
+    /// Builds the guide that lists valid values for its settings, if the vendor has such lists.
     pub guide: Option<GuideFactory>,
-    /// What the adapter was checked against, in place of a live account.
+    /// What the adapter was checked against, instead of a live account.
     pub checked_against: &'static str,
 }
 
@@ -105,13 +107,13 @@ pub struct Descriptor {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PlatformIdentity {
-    /// Its scheme and host, unless `<provider>.identity_endpoint` says otherwise.
+    /// The scheme and host, unless `<provider>.identity_endpoint` says otherwise.
     pub address: &'static str,
     /// Whether it is tried before a stored credential, or only when none is stored.
     pub comes_first: bool,
 }
 
-/// What says how many machines may run at a vendor.
+/// The source of the limit on how many machines may run at a vendor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ceiling {
@@ -140,7 +142,7 @@ pub enum Boots {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Setting {
-    /// Its name within the vendor's section.
+    /// The name within the vendor's section.
     pub key: &'static str,
     /// What it means, as one sentence.
     pub meaning: &'static str,
@@ -151,12 +153,12 @@ pub struct Setting {
     pub scopes_list: bool,
     /// What its value may be.
     pub kind: SettingKind,
-    /// Its value when it is not set, written as a user would.
+    /// The value when it is not set, written as a user would.
     pub default: Option<&'static str>,
-    /// The key of the setting that this is another way to write. Where this one is set, that
-    /// one's default does not apply.
+    /// The key of the setting that this is an alternative spelling of. If this one is set, the
+    /// other's default does not apply.
     pub stands_for: Option<&'static str>,
-    /// A value to put to a person who is setting the vendor up. It is never applied unasked.
+    /// A value to suggest during setup. It is never applied automatically.
     pub proposal: Option<&'static str>,
     /// How it gives the vendor an SSH key, if that is what it does.
     pub ssh_key: Option<SshKey>,
@@ -238,12 +240,12 @@ impl Descriptor {
         }
     }
 
-    /// The line by which a Spot or an on-demand machine halts and keeps its disk.
+    /// The shell line that halts a Spot or an on-demand machine and keeps its disk.
     pub fn self_stop_for(&self, spot: bool) -> Option<&'static str> {
         self.self_stop.filter(|_| !(spot && self.stopping_deletes_spot))
     }
 
-    /// The line by which a Spot or an on-demand machine deletes itself.
+    /// The shell line with which a Spot or an on-demand machine deletes itself.
     pub fn self_release_for(&self, spot: bool) -> Option<&'static str> {
         self.self_release.or(self.self_stop.filter(|_| spot && self.stopping_deletes_spot))
     }
@@ -258,39 +260,60 @@ impl Descriptor {
         format!("cloud-{}", self.id)
     }
 
-    /// An error of this vendor's that repeating the call would not mend.
+    /// Creates an error for this vendor that a retry would not fix.
     pub fn error(&self, kind: ErrorKind, problem: impl std::fmt::Display) -> Error {
         Error::new(self, kind, problem)
     }
 
-    /// The refusal of a profile that lacks the required setting `key`.
+    /// Creates an [`InvalidConfig`](ErrorKind::InvalidConfig) error.
+    pub fn invalid_config(&self, problem: impl std::fmt::Display) -> Error {
+        Error::new(self, ErrorKind::InvalidConfig, problem)
+    }
+
+    /// Creates a [`NoCapacity`](ErrorKind::NoCapacity) error.
+    pub fn no_capacity(&self, problem: impl std::fmt::Display) -> Error {
+        Error::new(self, ErrorKind::NoCapacity, problem)
+    }
+
+    /// Creates an [`Unsupported`](ErrorKind::Unsupported) error.
+    pub fn unsupported(&self, problem: impl std::fmt::Display) -> Error {
+        Error::new(self, ErrorKind::Unsupported, problem)
+    }
+
+    /// Creates an [`Unexpected`](ErrorKind::Unexpected) error.
+    pub fn unexpected(&self, problem: impl std::fmt::Display) -> Error {
+        Error::new(self, ErrorKind::Unexpected, problem)
+    }
+
+    /// The error message for a profile that lacks the required setting `key`.
     pub fn missing_setting(&self, key: &str) -> String {
-        let (id, variable) = (self.id, self.env_var(key));
+        let id = self.id;
+        let variable = self.env_var(key);
         format!("{id} provider needs {id}.{key} (environment override {variable})")
     }
 
-    /// The value of the required setting `key` without the space around it, unless it is blank.
+    /// Trims the value of the required setting `key`. Fails if it is blank.
     pub fn required(&self, key: &str, value: &str) -> crate::Result<String> {
         match value.trim() {
-            "" => Err(self.error(ErrorKind::InvalidConfig, self.missing_setting(key))),
+            "" => Err(self.invalid_config(self.missing_setting(key))),
             value => Ok(value.to_owned()),
         }
     }
 
-    /// The value of the setting `key` in lower case, if it can stand in a host name, as a region
-    /// does. Anything else could send the credential to another host.
+    /// Lower-cases the value of the setting `key`, such as a region, and checks that it is a valid
+    /// part of a host name. Anything else could send the credential to another host.
     pub fn host_label(&self, key: &str, value: &str) -> crate::Result<String> {
         let label = self.required(key, value)?.to_lowercase();
         if label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return Ok(label);
         }
         let problem = format!("{}.{key} is `{value}`; write letters, digits and hyphens", self.id);
-        Err(self.error(ErrorKind::InvalidConfig, problem))
+        Err(self.invalid_config(problem))
     }
 
     /// Parses one of the vendor's own addresses.
     pub fn url(&self, address: &str) -> crate::Result<Url> {
-        address.parse().map_err(|cause| self.error(ErrorKind::InvalidConfig, cause))
+        address.parse().map_err(|cause| self.invalid_config(cause))
     }
 }
 
@@ -321,13 +344,13 @@ impl Setting {
         Self { scopes_list: true, ..self }
     }
 
-    /// Sets what its value may be, in place of text.
+    /// Sets the kind of value. The default is text.
     #[must_use]
     pub fn of_kind(self, kind: SettingKind) -> Self {
         Self { kind, ..self }
     }
 
-    /// Sets its value for when it is not set.
+    /// Sets the default value.
     #[must_use]
     pub fn with_default(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
@@ -345,7 +368,7 @@ impl Setting {
         Self { ssh_key: Some(key), ..self }
     }
 
-    /// Makes it another way to write the setting `key`.
+    /// Makes it an alternative spelling of the setting `key`.
     #[must_use]
     pub fn standing_for(self, key: &'static str) -> Self {
         Self { stands_for: Some(key), ..self }

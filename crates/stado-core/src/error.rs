@@ -1,3 +1,5 @@
+//! The error type of all calls to vendors.
+
 use std::time::Duration;
 
 use crate::Descriptor;
@@ -27,15 +29,15 @@ pub enum ErrorKind {
     /// This machine type cannot be launched under the settings, as when the image does not suit
     /// it; another type may be.
     OfferUnusable,
-    /// The vendor's own limit on the account is reached.
+    /// The vendor's limit on the account is reached.
     QuotaExceeded,
     /// The account cannot pay.
     NoCredit,
-    /// The vendor's own answer that this machine does not exist. Not just any 404.
+    /// The vendor confirmed that this machine does not exist. A 404 alone is not enough.
     NotFound,
     /// The credential is missing or unreadable, or the vendor refused it.
     CredentialRefused,
-    /// The vendor asks for fewer calls.
+    /// The vendor is rate limiting calls.
     RateLimited,
     /// The vendor cannot do what was asked.
     Unsupported,
@@ -57,15 +59,16 @@ pub enum Retry {
 }
 
 impl Error {
-    /// An error that repeating the call would not mend. The vendor's name is put before `message`.
+    /// Creates an error that a retry would not fix. The vendor's name is put before `message`.
     pub fn new(vendor: &Descriptor, kind: ErrorKind, message: impl std::fmt::Display) -> Self {
         let message = format!("{}: {message}", vendor.title);
-        let (retry, provider) = (Retry::Never, vendor.id);
+        let retry = Retry::Never;
+        let provider = vendor.id;
         Self { kind, retry, provider, message, code: None, credential_is_missing: false }
     }
 
-    /// A store's answer that it holds no credential for `vendor`, as opposed to one that it cannot
-    /// read. Only then may a [platform identity](Descriptor::platform_identity) stand in.
+    /// The error for a store that has no credential for `vendor`, as opposed to an unreadable one.
+    /// Only then may a [platform identity](Descriptor::platform_identity) be used instead.
     pub fn missing_credential(vendor: &Descriptor, message: impl std::fmt::Display) -> Self {
         let error = Self::new(vendor, ErrorKind::CredentialRefused, message);
         Self { credential_is_missing: true, ..error }
@@ -97,7 +100,7 @@ impl Error {
         Self { retry, ..self }
     }
 
-    /// Hides `secret` wherever the vendor's words repeat it.
+    /// Removes `secret` from the message.
     #[must_use]
     pub fn redacting(self, secret: &str) -> Self {
         Self { message: crate::text::redact(&self.message, secret), ..self }

@@ -6,13 +6,12 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpus::Variant;
-use crate::{Accelerator, Invalid, Size};
+use crate::{Invalid, Size};
 
 const BRANDS: [&str; 7] = ["nvidia", "amd", "tesla", "geforce", "quadro", "instinct", "gtx"];
-/// These make a different model of the same number.
+/// Words that make a different model with the same number.
 const EDITIONS: [&str; 5] = ["ada", "ti", "super", "pro", "laptop"];
-/// Parts of full product names that tell no two cards apart.
+/// Words in full product names that do not distinguish cards.
 const FILLERS: [&str; 7] = ["grid", "gpu", "generation", "edition", "blackwell", "tensor", "core"];
 /// The models that are made as SXM modules, each with its socket.
 const SOCKETS: [(&str, &str); 10] = [
@@ -28,6 +27,32 @@ const SOCKETS: [(&str, &str); 10] = [
     ("b300", "sxm6"),
 ];
 
+/// A form factor or edition of a GPU model. All variants share the model's quota key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Variant {
+    /// An SXM module.
+    Sxm,
+    /// A PCIe card, other than an NVL.
+    Pcie,
+    /// An NVL card.
+    Nvl,
+    /// The Server Edition of an RTX PRO.
+    Server,
+    /// The Workstation Edition of an RTX PRO.
+    Workstation,
+    /// The Max-Q edition of an RTX PRO.
+    MaxQ,
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// A GPU as a person names it: `a100`, `RTX 4090`, `a100-80gb`, `h100-sxm` or `nvidia-h100-80gb`.
 /// Several names with commas between them mean any one of those.
 ///
@@ -41,12 +66,8 @@ pub struct GpuName {
 }
 
 impl GpuName {
-    /// Whether `accelerator` is a GPU named. Its variant is read from its id, so ask
-    /// [`Offer::covers`](crate::Offer::covers) about an offer.
-    pub fn matches(&self, accelerator: &Accelerator) -> bool {
-        Card::read(&accelerator.id).is_some_and(|card| {
-            self.choices.iter().any(|choice| choice.describes(&card, accelerator.memory))
-        })
+    pub(crate) fn matches_card(&self, card: &Card, memory: Size) -> bool {
+        self.choices.iter().any(|choice| choice.describes(card, memory))
     }
 
     /// The model alone, without maker, memory or variant. Of several, it is the first.
@@ -55,7 +76,7 @@ impl GpuName {
     }
 }
 
-/// What one name says of a card.
+/// The parts of one GPU name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Card {
     pub model: String,
@@ -66,12 +87,12 @@ pub(crate) struct Card {
 }
 
 impl Card {
-    /// Reads a vendor's or a driver's name, which is taken as it comes.
+    /// Parses a name from a vendor or a driver, without validating it.
     pub fn read(name: &str) -> Option<Self> {
         Words::of(name).into_card()
     }
 
-    /// Reads a name that was typed, and refuses one that could be misunderstood.
+    /// Parses a name that a user typed, and rejects an ambiguous one.
     fn parse(text: &str) -> Result<Self, Invalid> {
         let refusal = |problem: String| Err(Invalid(format!("`{text}` {problem}")));
         let is_expected = |c: &char| c.is_ascii_alphanumeric() || " \t-_.()".contains(*c);
@@ -100,7 +121,7 @@ impl Card {
         }
     }
 
-    /// Whether `card`, which has `memory`, is all that this name says.
+    /// Whether `card`, which has `memory`, matches every part of this name.
     fn describes(&self, card: &Self, memory: Size) -> bool {
         (self.model == card.model || self.model == card.sold_as())
             && self.memory.is_none_or(|named| named == memory)
@@ -123,7 +144,7 @@ impl Card {
         match variant {
             _ if self.variant == Some(variant) => true,
             Variant::Pcie => !is_module,
-            // Only their other variants are named.
+            // These models are SXM unless their name says otherwise.
             Variant::Sxm => self.variant.is_none() && ["h200", "b200", "b300"].contains(&model),
             _ => false,
         }
@@ -150,7 +171,7 @@ fn socket(model: &str) -> Option<&'static str> {
     SOCKETS.iter().find(|(known, _)| *known == model).map(|(_, socket)| *socket)
 }
 
-/// A name's words, sorted by what they tell.
+/// The words of a name, grouped by meaning.
 #[derive(Default)]
 struct Words {
     sizes: Vec<Size>,
@@ -197,7 +218,7 @@ impl Words {
         self.rest.iter().any(|word| word == "mig")
     }
 
-    /// The variants named, less those that another one implies.
+    /// The variants in the name, except those that another one implies.
     fn variants(&self) -> Vec<Variant> {
         let Some((model, others)) = self.rest.split_first() else { return Vec::new() };
         let mut named: BTreeSet<_> =
@@ -222,7 +243,8 @@ impl Words {
                 && !is_profile(word)
         };
         let mut figures = self.rest.iter().filter(is_figure);
-        let (first, second) = (figures.next()?, figures.next()?);
+        let first = figures.next()?;
+        let second = figures.next()?;
         let starts_with_count = first.strip_suffix('x').is_some_and(is_number);
         Some(if starts_with_count { first } else { second })
     }
@@ -339,6 +361,7 @@ impl From<GpuName> for String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Accelerator;
 
     fn matches(name: &str, device: &str, gib: u64) -> bool {
         let name: GpuName = name.parse().unwrap();

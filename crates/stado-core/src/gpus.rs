@@ -1,43 +1,7 @@
 //! The GPUs that several vendors rent, so that each has one quota key everywhere.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
+pub use crate::gpu_name::Variant;
 use crate::{Accelerator, Offer, Size};
-
-/// One of the forms that a model of GPU is made in. They share its quota key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Variant {
-    /// An SXM module.
-    Sxm,
-    /// A PCIe card, other than an NVL.
-    Pcie,
-    /// An NVL card.
-    Nvl,
-    /// The Server Edition of an RTX PRO.
-    Server,
-    /// The Workstation Edition of an RTX PRO.
-    Workstation,
-    /// The Max-Q edition of an RTX PRO.
-    MaxQ,
-}
-
-impl fmt::Display for Variant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Sxm => "sxm",
-            Self::Pcie => "pcie",
-            Self::Nvl => "nvl",
-            Self::Server => "server",
-            Self::Workstation => "workstation",
-            Self::MaxQ => "maxq",
-        })
-    }
-}
 
 /// An [`Accelerator`] that a table of offers can hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,19 +17,19 @@ impl Gpu {
         Self { id, memory: Size::gib(gib), variant: None }
     }
 
-    /// Its SXM variant, for a machine type whose name does not say so.
+    /// The SXM variant, for a machine type whose name does not say so.
     #[must_use]
     pub const fn sxm(self) -> Self {
         self.of(Variant::Sxm)
     }
 
-    /// Its PCIe variant, for a machine type whose name does not say so.
+    /// The PCIe variant, for a machine type whose name does not say so.
     #[must_use]
     pub const fn pcie(self) -> Self {
         self.of(Variant::Pcie)
     }
 
-    /// Its Server Edition, for a machine type whose name does not say so.
+    /// The Server Edition, for a machine type whose name does not say so.
     #[must_use]
     pub const fn server(self) -> Self {
         self.of(Variant::Server)
@@ -75,7 +39,7 @@ impl Gpu {
         Self { variant: Some(variant), ..self }
     }
 
-    /// Its quota key.
+    /// The quota key.
     pub const fn id(self) -> &'static str {
         self.id
     }
@@ -85,6 +49,27 @@ impl Gpu {
         let offer = Offer::gpu(instance_type, count, Accelerator::new(self.id, self.memory));
         Offer { variant: self.variant, ..offer }
     }
+}
+
+/// One offer for each GPU and count, for a vendor that rents GPUs by name. Each count is a separate
+/// type, so that a stock-out of one does not hide the others.
+#[doc(hidden)]
+pub fn offers_by_count(gpus: &[(&str, Gpu)], counts: &[u32]) -> Vec<Offer> {
+    let of_count =
+        |&count| gpus.iter().map(move |(name, gpu)| gpu.offer(&counted_type(name, count), count));
+    counts.iter().flat_map(of_count).collect()
+}
+
+/// The type name for `count` GPUs, such as `2x L4`.
+#[doc(hidden)]
+pub fn counted_type(gpu_name: &str, count: u32) -> String {
+    if count > 1 { format!("{count}x {gpu_name}") } else { gpu_name.to_owned() }
+}
+
+/// The GPU name in an offer's [`counted_type`].
+#[doc(hidden)]
+pub fn uncounted_name(offer: &Offer) -> &str {
+    offer.instance_type.strip_prefix(&format!("{}x ", offer.gpus)).unwrap_or(&offer.instance_type)
 }
 
 /// `nvidia-tesla-t4`, 16 GB.

@@ -1,15 +1,13 @@
-//! What a vendor lists for its settings, so that a person can choose and a choice can be checked.
-
-use std::sync::Arc;
+//! Lists the valid values of a vendor's settings, for interactive setup and for validation.
 
 use async_trait::async_trait;
 
-use crate::credential::CredentialSource;
+use crate::credential::SharedCredentials;
 use crate::settings::ProviderSettings;
-use crate::{Descriptor, ErrorKind, Result};
+use crate::{Descriptor, Result};
 
 /// Builds a vendor's [`Guide`] from settings that may be incomplete. This makes no call.
-pub type GuideFactory = fn(&ProviderSettings, Arc<dyn CredentialSource>) -> Result<Box<dyn Guide>>;
+pub type GuideFactory = fn(&ProviderSettings, SharedCredentials) -> Result<Box<dyn Guide>>;
 
 /// The part of a vendor's API that works before its settings are complete.
 #[async_trait]
@@ -24,7 +22,7 @@ pub trait Guide: Send + Sync {
     /// Adds a line of `authorized_keys` to the account under `name`, and returns the value for the
     /// setting that is a [registered key](SshKey::Registered).
     async fn register_ssh_key(&self, _name: &str, _public_key: &str) -> Result<String> {
-        Err(self.descriptor().error(ErrorKind::Unsupported, "it keeps no SSH keys for Stado"))
+        Err(self.descriptor().unsupported("it keeps no SSH keys for Stado"))
     }
 }
 
@@ -44,7 +42,7 @@ pub struct Choices {
 pub struct Choice {
     /// As it is written in the profile.
     pub value: String,
-    /// What a person would know it by; empty if the value says it all.
+    /// A label for people; empty if the value needs none.
     pub label: String,
     /// Other ways to write it that the adapter accepts, such as a name for an id.
     pub also: Vec<String>,
@@ -60,13 +58,19 @@ pub enum SshKey {
     Line,
 }
 
+/// Whether two lines of `authorized_keys` hold the same key, whatever their comments.
+#[doc(hidden)]
+pub fn is_same_ssh_key(a: &str, b: &str) -> bool {
+    a.split_whitespace().nth(1) == b.split_whitespace().nth(1)
+}
+
 impl Choices {
-    /// Every value that can work.
+    /// A complete list of the valid values.
     pub fn all(values: impl IntoIterator<Item = Choice>) -> Self {
         Self { values: values.into_iter().collect(), is_complete: true }
     }
 
-    /// Some values that work, where others may too.
+    /// A partial list of the valid values.
     pub fn some(values: impl IntoIterator<Item = Choice>) -> Self {
         Self { is_complete: false, ..Self::all(values) }
     }

@@ -4,9 +4,9 @@ use crate::{Need, Offer};
 
 /// The offers that cover `need`, smallest GPU memory first and in listed order on a tie.
 ///
-/// Among offers of one memory size, those with more GPUs than the first listed are left out:
-/// they can share its quota key, so declaring that quota is no consent to their price. Offers out
-/// of stock stay in, since they still decide which comes first; the caller passes over them.
+/// Among offers with the same memory, those with more GPUs than the first are left out. They may
+/// share its quota key, so declaring that quota does not approve their price. Sold-out offers stay,
+/// since they still decide which comes first; the caller skips them.
 pub fn rungs<'a>(offers: &'a [Offer], need: &Need) -> Vec<&'a Offer> {
     let memory = |offer: &Offer| offer.accelerator.as_ref().map(|accelerator| accelerator.memory);
     let mut covering: Vec<&Offer> = offers.iter().filter(|offer| offer.covers(need)).collect();

@@ -16,11 +16,13 @@ pub mod quota;
 pub mod registry;
 pub mod settings;
 
-// What is hidden, here or in a module, serves Stado's own crates, which pin this one's version.
+// Hidden items, here or in a module, are for Stado's own crates, which pin this crate's version.
 #[doc(hidden)]
 pub mod cache;
 #[doc(hidden)]
 pub mod names;
+#[doc(hidden)]
+pub mod prelude;
 #[doc(hidden)]
 pub mod signing;
 #[doc(hidden)]

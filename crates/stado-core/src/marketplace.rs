@@ -5,40 +5,40 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release};
-use crate::{Descriptor, ErrorKind, GpuCloud, Money, Need, Offer, Result};
+use crate::{Descriptor, GpuCloud, Money, Need, Offer, Result};
 
-/// The key of a marketplace's setting that names the registered host which is its machine. Unset,
-/// the machine is the coordinator's own host.
+/// The key of the setting that names the registered host to list. If it is unset, the coordinator's
+/// own host is listed.
 pub const HOST_SETTING: &str = "host";
 
 /// A marketplace, bound to the one machine that its settings name.
 #[async_trait]
 pub trait Marketplace: Send + Sync {
-    /// How the machine stands. An answer that does not say whether it is listed or rented is an
-    /// error, never a free machine.
+    /// Reads the machine's listing and rental status. A response that lacks either is an error,
+    /// never a free machine.
     async fn standing(&self) -> Result<Standing>;
 
     /// Offers the machine, or changes the terms of its offer. Safe to repeat with the same terms.
     async fn list(&self, terms: &Terms) -> Result<()>;
 
-    /// Stops new rentals. Those under way go on. Safe to repeat.
+    /// Stops new rentals. Current ones continue. Safe to repeat.
     async fn unlist(&self) -> Result<()>;
 
     /// What the machine earned from `since` until `until`.
     async fn earnings(&self, since: Timestamp, until: Timestamp) -> Result<Earnings>;
 }
 
-/// What a listing asks. Its other terms are the marketplace's own settings.
+/// The price and end of a listing. Other terms come from the marketplace's settings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Terms {
-    /// For one GPU for an hour.
+    /// The price of one GPU for an hour.
     pub price: Money,
-    /// When the offer lapses, and with it every rental that was made from it.
+    /// When the listing and all its rentals end.
     pub until: Timestamp,
 }
 
-/// How a machine stands at a marketplace. It can be rented without being listed.
+/// A machine's status at a marketplace. It can be rented without being listed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -51,27 +51,27 @@ pub struct Standing {
     pub rentals: u32,
     /// The rentals that are stopped, keep their data on it, and may be started again.
     pub stopped_rentals: u32,
-    /// Whether the marketplace has lost touch with it.
+    /// Whether the marketplace cannot reach it.
     pub offline: bool,
-    /// For one GPU for an hour, while it is listed.
+    /// The price of one GPU for an hour, while it is listed.
     pub price: Option<Money>,
-    /// When its offer lapses, while it is listed.
+    /// When the listing ends, while it is listed.
     #[cfg_attr(feature = "schemars", schemars(with = "Option<String>"))]
     pub until: Option<Timestamp>,
 }
 
-/// In dollars. The account holder's personal data is never among it.
+/// What a machine earned, in dollars. This never includes the account holder's personal data.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Earnings {
-    /// For its GPUs.
+    /// Earnings from its GPUs.
     pub gpu_usd: f64,
-    /// For its disk.
+    /// Earnings from its disk.
     pub storage_usd: f64,
-    /// For its traffic.
+    /// Earnings from its traffic.
     pub bandwidth_usd: f64,
-    /// What the whole account is owed now, where that is told.
+    /// The balance of the whole account, if the marketplace reports it.
     pub balance_usd: Option<f64>,
 }
 
@@ -90,17 +90,17 @@ impl Standing {
 }
 
 /// The machine lifecycle of a provider that only sells.
-pub(crate) struct RentsNothing(pub &'static Descriptor);
+pub(crate) struct SellOnly(pub &'static Descriptor);
 
-impl RentsNothing {
+impl SellOnly {
     fn refusal<T>(&self) -> Result<T> {
         let problem = format!("{} lists your own machine for rent, and rents none", self.0.id);
-        Err(self.0.error(ErrorKind::Unsupported, problem))
+        Err(self.0.unsupported(problem))
     }
 }
 
 #[async_trait]
-impl GpuCloud for RentsNothing {
+impl GpuCloud for SellOnly {
     fn descriptor(&self) -> &'static Descriptor {
         self.0
     }

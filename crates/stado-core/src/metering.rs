@@ -1,26 +1,28 @@
+//! How vendors bill for time, disks and addresses.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Money;
 
-/// How a vendor turns a machine's time into a bill. Where its word is unsure, this is the reading
-/// that costs more, since spend limits rest on it.
+/// How a vendor bills a machine's time. Where its documentation is unclear, this is the more
+/// expensive reading, since spend limits depend on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Metering {
     /// Time is rounded up to a whole number of these.
     pub increment: Duration,
-    /// The least time that a machine is billed for.
+    /// The minimum time that a machine is billed for.
     pub minimum: Duration,
-    /// For one GiB of its disk for a month, where the machine's price leaves that out.
+    /// The price of one GiB of its disk for a month, where the machine's price leaves that out.
     pub disk_gib_month: Money,
-    /// For its public address for an hour, where the machine's price leaves that out.
+    /// The hourly price of its public address, if the machine's price excludes that.
     pub address_hour: Money,
 }
 
 impl Metering {
-    /// By whole `increment`s, with nothing billed beside the machine.
+    /// Bills in whole `increment`s, with no extra charges.
     pub const fn by(increment: Duration) -> Self {
         Self {
             increment,
@@ -37,7 +39,7 @@ impl Metering {
         Duration::from_millis(millis.try_into().unwrap_or(u64::MAX))
     }
 
-    /// What is billed each hour beside a machine with a disk of `disk_gib`.
+    /// The hourly charge for the address and a disk of `disk_gib`, on top of the machine's price.
     pub fn beside(&self, disk_gib: u64) -> Money {
         const HOURS_IN_THE_SHORTEST_MONTH: u64 = 28 * 24;
         let month = self.disk_gib_month.as_micros().saturating_mul(disk_gib);

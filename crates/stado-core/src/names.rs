@@ -1,4 +1,5 @@
-//! Machine names, which say whose machine it is: `<prefix>-<accel>-<tick>-<n>-<mark>`.
+//! Machine names, which identify the deployment that owns them:
+//! `<prefix>-<accel>-<tick>-<n>-<mark>`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,15 +9,15 @@ use jiff::Timestamp;
 use crate::{Invalid, Offer};
 
 /// The strictest limit among the vendors.
-const LONGEST_NAME: usize = 50;
-const LONGEST_PREFIX: usize = 22;
+const MAX_NAME_LENGTH: usize = 50;
+const MAX_PREFIX_LENGTH: usize = 22;
 const TICK_DIGITS: usize = 10;
 
 /// The start of every agent machine's name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Prefix(String);
 
-/// What tells one deployment's machines from another's: a letter and three letters or digits.
+/// The suffix that identifies a deployment's machines: a letter and three letters or digits.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark(String);
 
@@ -53,7 +54,7 @@ impl Naming {
         let head: String = format!("{}-{accelerator}", self.prefix)
             .chars()
             .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
-            .take(LONGEST_NAME.saturating_sub(tail.len()).max(self.prefix.0.len()))
+            .take(MAX_NAME_LENGTH.saturating_sub(tail.len()).max(self.prefix.0.len()))
             .collect();
         format!("{}{tail}", head.trim_end_matches('-'))
     }
@@ -103,7 +104,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// A number as a name spells it: digits alone, with no padding.
+/// Parses a number that has only digits and no leading zeros.
 fn plain_number(text: &str) -> Option<u64> {
     text.parse().ok().filter(|number: &u64| number.to_string() == text)
 }
@@ -114,7 +115,7 @@ pub fn launched_at(name: &str) -> Option<Timestamp> {
 }
 
 impl Mark {
-    /// The mark that a random number picks.
+    /// Derives a mark from a random number.
     pub fn from_random(random: u32) -> Self {
         let places = [(26, 10), (36, 0), (36, 0), (36, 0)].into_iter();
         let characters = places.scan(random, |left, (choices, first)| {
@@ -150,11 +151,11 @@ impl FromStr for Prefix {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        if text.len() <= LONGEST_PREFIX && is_label(text) {
+        if text.len() <= MAX_PREFIX_LENGTH && is_label(text) {
             return Ok(Self(text.to_owned()));
         }
         Err(Invalid(format!(
-            "`{text}` cannot start a machine's name; write up to {LONGEST_PREFIX} lower-case \
+            "`{text}` cannot start a machine's name; write up to {MAX_PREFIX_LENGTH} lower-case \
              letters, digits and inner hyphens, beginning with a letter"
         )))
     }
@@ -208,7 +209,7 @@ mod tests {
             for accelerator in ["nvidia-tesla-v100-16gb", "Größe_2.0 (x)", "---"] {
                 for serial in [1, 1000, 9_999_999_999] {
                     let name = naming(prefix).name(&offer(accelerator), now, serial);
-                    assert!(name.len() <= LONGEST_NAME && is_label(&name), "{name}");
+                    assert!(name.len() <= MAX_NAME_LENGTH && is_label(&name), "{name}");
                     assert_eq!(naming(prefix).owner(&name), Owner::Ours, "{name}");
                     assert_eq!(launched_at(&name), Some(now), "{name}");
                 }

@@ -1,9 +1,10 @@
+//! What a job needs of a machine, and the machine types that vendors offer.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu_name::Card;
-use crate::gpus::Variant;
+use crate::gpu_name::{Card, Variant};
 use crate::{Accelerator, CudaVersion, GpuName, Money, Size};
 
 /// What a job needs of a machine.
@@ -11,16 +12,16 @@ use crate::{Accelerator, CudaVersion, GpuName, Money, Size};
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Need {
-    /// Its GPUs. A job that needs none is never sold a GPU machine.
+    /// The GPUs. A job that needs none is never sold a GPU machine.
     pub gpu: Option<GpuNeed>,
-    /// Its processor cores.
+    /// The processor cores.
     pub cpus: u32,
-    /// Its main memory.
+    /// The main memory.
     pub memory: Size,
     /// The free disk that it needs.
     pub disk: Size,
-    /// The disk that its working folder and inputs take besides, once on each machine. The
-    /// coordinator works this out when the job is submitted.
+    /// The additional disk for its working folder and inputs, needed once on each machine. The
+    /// coordinator computes this at submission.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub data: Size,
     /// Whether a rented machine must be preemptible.
@@ -38,7 +39,7 @@ pub struct GpuNeed {
     pub vram: Size,
     /// How many, all on one machine.
     pub count: u32,
-    /// The oldest CUDA that the machine's driver may stop at.
+    /// The minimum CUDA version of the machine's driver.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_cuda: Option<CudaVersion>,
 }
@@ -55,7 +56,7 @@ impl Default for Need {
 }
 
 impl Need {
-    /// What is allowed for the image on a disk that we order. AWS's is the largest default.
+    /// The space reserved for the image on a disk that we order. AWS has the largest default image.
     #[doc(hidden)]
     pub const IMAGE: Size = Size::gib(50);
     /// The same for a disk whose size the vendor fixes.
@@ -72,16 +73,16 @@ impl Need {
         self.disk.saturating_add(self.data)
     }
 
-    /// The least disk that a rented machine must have, where the job names a size or has data.
+    /// The minimum disk of a rented machine, if the job names a size or has data.
     pub fn boot_disk(&self) -> Option<Size> {
         self.named_disk_beside(Self::IMAGE)
     }
 
-    /// The disk to ask for with `offer`, whose image is known to take `image`, if it is known.
+    /// The disk to request with `offer`. `image` is the size of the machine's image, if known.
     #[doc(hidden)]
     pub fn boot_disk_on(&self, offer: &Offer, image: Option<Size>) -> Option<Size> {
-        let least = image.map(|image| self.disk_beside(image)).max(self.boot_disk())?;
-        Some(offer.disk.map_or(least, |fixed| fixed.min(least)))
+        let min = image.map(|image| self.disk_beside(image)).max(self.boot_disk())?;
+        Some(offer.disk.map_or(min, |fixed| fixed.min(min)))
     }
 
     fn named_disk_beside(&self, image: Size) -> Option<Size> {
@@ -100,9 +101,10 @@ impl Need {
     }
 }
 
-/// A disk smaller than its image leaves a machine billed and never started.
-pub(crate) fn ordered_gib(least: Option<Size>) -> u64 {
-    least.map_or(0, |disk| disk.as_mib().div_ceil(1024)).max(100)
+/// Orders at least 100 GiB, since a machine whose disk is smaller than its image is billed but
+/// never starts.
+pub(crate) fn ordered_gib(min: Option<Size>) -> u64 {
+    min.map_or(0, |disk| disk.as_mib().div_ceil(1024)).max(100)
 }
 
 impl GpuNeed {
@@ -151,20 +153,20 @@ pub struct Offer {
     pub instance_type: String,
     /// The region or zone, where the adapter chooses among several.
     pub location: Option<String>,
-    /// Its kind of GPU; none on a CPU machine.
+    /// The kind of GPU; none on a CPU machine.
     pub accelerator: Option<Accelerator>,
-    /// The variant of its GPU, where the names of the type and the GPU do not tell it.
+    /// The GPU variant, if neither the type's name nor the GPU's shows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<Variant>,
     /// How many GPUs it has.
     pub gpus: u32,
-    /// Its processor cores, where known.
+    /// The processor cores, where known.
     pub cpus: Option<u32>,
-    /// Its main memory, where known.
+    /// The main memory, where known.
     pub memory: Option<Size>,
-    /// Its disk, where the type fixes one.
+    /// The disk, where the type fixes one.
     pub disk: Option<Size>,
-    /// Its processor.
+    /// The processor.
     pub arch: Arch,
     /// The price of the whole machine for an hour.
     pub price: Option<Money>,
@@ -184,9 +186,9 @@ pub struct Offer {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct TrafficPrice {
-    /// For one GiB that it downloads.
+    /// The price of one GiB that it downloads.
     pub inbound_per_gib: Money,
-    /// For one GiB that it uploads.
+    /// The price of one GiB that it uploads.
     pub outbound_per_gib: Money,
 }
 
@@ -211,16 +213,16 @@ impl fmt::Display for Arch {
     }
 }
 
-/// What a vendor says of an offer's stock. A launch can be refused whatever it says.
+/// An offer's stock, as the vendor reports it. A launch can still fail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Stock {
-    /// It has one.
+    /// In stock.
     Available,
-    /// It has none, or does not sell the type.
+    /// Out of stock, or not sold.
     SoldOut,
-    /// Only a launch will tell.
+    /// Unknown until a launch is tried.
     Unknown,
 }
 
@@ -271,10 +273,21 @@ impl Offer {
         Self { price: Some(price), price_date: Some(date.to_owned()), ..self }
     }
 
-    /// Takes the price that the vendor has just quoted, if it has.
+    /// Replaces the price with a live quote, if there is one.
     pub fn quote(&mut self, price: Option<Money>) {
         if price.is_some() {
-            (self.price, self.price_date) = (price, None);
+            self.price = price;
+            self.price_date = None;
+        }
+    }
+
+    /// Marks the offer as sold out if the vendor's catalogue has no `entry` for it, and otherwise
+    /// updates it from that entry.
+    #[doc(hidden)]
+    pub fn update_from<T>(&mut self, entry: Option<T>, update: impl FnOnce(T, &mut Self)) {
+        match entry {
+            Some(entry) => update(entry, self),
+            None => self.stock = Stock::SoldOut,
         }
     }
 
@@ -283,8 +296,8 @@ impl Offer {
         self.accelerator.as_ref().map_or(Self::CPU_QUOTA_KEY, |accelerator| &accelerator.id)
     }
 
-    /// Its GPU, with the variant in the id. What the machine's driver calls the card, if that is
-    /// given and names a variant, counts over what the vendor sold.
+    /// The GPU, with its variant in the id. A variant in `device_name`, the driver's name for the
+    /// card, overrides what the vendor declared.
     #[doc(hidden)]
     pub fn card(&self, device_name: Option<&str>) -> Option<Accelerator> {
         let mut accelerator = self.accelerator.clone()?;
@@ -304,7 +317,7 @@ impl Offer {
         Some(accelerator)
     }
 
-    /// Whether such a machine can run a job with this need. What is not known is taken to fit.
+    /// Whether such a machine can run a job with this need. Unknown sizes are assumed to fit.
     pub fn covers(&self, need: &Need) -> bool {
         let gpus_fit = match (&need.gpu, &self.accelerator) {
             (Some(gpu), Some(_)) if self.gpus < gpu.count => false,
@@ -313,12 +326,12 @@ impl Offer {
             (None, None) => true,
             _ => false,
         };
-        let least_disk = need.named_disk_beside(Need::IMAGE_ON_FIXED_DISK);
+        let min_disk = need.named_disk_beside(Need::IMAGE_ON_FIXED_DISK);
         gpus_fit
             && (need.spot || !self.spot_only)
             && self.cpus.is_none_or(|cpus| cpus >= need.cpus)
             && self.memory.is_none_or(|memory| memory >= need.memory)
-            && self.disk.is_none_or(|disk| Some(disk) >= least_disk)
+            && self.disk.is_none_or(|disk| Some(disk) >= min_disk)
     }
 }
 

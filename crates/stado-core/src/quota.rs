@@ -32,7 +32,7 @@ impl Reservation {
         Self { total, reserved }
     }
 
-    /// The total under the vendor's own `limit`, where that is the ceiling and is known.
+    /// Lowers the total to the vendor's own `limit`, if that is known.
     #[must_use]
     pub fn under(self, limit: Option<u32>) -> Self {
         Self { total: self.total.into_iter().chain(limit).min(), ..self }
@@ -53,7 +53,7 @@ impl Overlay {
     /// Reads the overlay's JSON. Names may be in any letter case and providers go by any alias.
     pub fn parse(bytes: &[u8], registry: &Registry) -> Result<Self, Invalid> {
         let mut overlay = Self::default();
-        let root = text::parse_json(bytes).map_err(Invalid)?;
+        let root = text::parse_json(bytes).map_err(|error| Invalid(error.to_string()))?;
         for (name, section) in object(&root, "the file")? {
             let provider = registry.canonical(name).map_err(|error| Invalid(error.to_string()))?;
             let mut entries = BTreeMap::new();
@@ -92,8 +92,8 @@ impl Overlay {
         })
     }
 
-    /// For a vendor with an [open catalogue](Descriptor::open_catalogue), an offer for each GPU
-    /// that has quota and is not among `declared`. It stands in until the vendor is asked.
+    /// For a vendor with an [open catalogue](Descriptor::open_catalogue), a placeholder offer for
+    /// each GPU that has quota and is not among `declared`.
     #[doc(hidden)]
     pub fn undeclared_offers(&self, vendor: &Descriptor, declared: &[Offer]) -> Vec<Offer> {
         let keys = self
@@ -106,11 +106,11 @@ impl Overlay {
         keys.filter_map(|key| Some(Offer::gpu(key, 1, Accelerator::from_id(key)?))).collect()
     }
 
-    /// Each key in the vendor's section that none of `offers` carries, as a sentence.
+    /// A warning for each key in the vendor's section that none of `offers` has.
     #[doc(hidden)]
     pub fn unknown_keys(&self, vendor: &Descriptor, offers: &[Offer]) -> Vec<String> {
         let known = || offers.iter().map(Offer::quota_key);
-        // There an entry is a bar, and one that matched nothing would let machines through.
+        // There an entry is a restriction, so a misspelt one would allow too many machines.
         let effect = match vendor.ceiling {
             Ceiling::Limits => "nothing is rented there until config/quotas.json is corrected",
             _ => "its quota is unused",
@@ -152,7 +152,8 @@ fn object<'a>(value: &'a Value, place: &str) -> Result<&'a Map<String, Value>, I
 }
 
 fn reservation(entry: &Value, place: &str) -> Result<Reservation, Invalid> {
-    let (mut total, mut reserved) = (None, None);
+    let mut total = None;
+    let mut reserved = None;
     for (key, value) in object(entry, place)? {
         let field = match key.to_lowercase().as_str() {
             "total" => &mut total,
@@ -178,9 +179,10 @@ mod tests {
 
     fn parse(json: &str) -> Result<Overlay, Invalid> {
         static VENDORS: LazyLock<[Descriptor; 2]> = LazyLock::new(|| {
-            let (mut acme, mut live) =
-                (Descriptor::new("acme", "Acme"), Descriptor::new("live", ""));
-            (acme.aliases, live.ceiling) = (&["acme-cloud"], Ceiling::Limits);
+            let mut acme = Descriptor::new("acme", "Acme");
+            let mut live = Descriptor::new("live", "");
+            acme.aliases = &["acme-cloud"];
+            live.ceiling = Ceiling::Limits;
             [acme, live]
         });
         let mut registry = Registry::default();

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::account::{Assets, Billing, Limits, QuotaRequests};
-use crate::credential::CredentialSource;
-use crate::marketplace::{Marketplace, RentsNothing};
+use crate::credential::SharedCredentials;
+use crate::marketplace::{Marketplace, SellOnly};
 use crate::settings::ProviderSettings;
 use crate::{Descriptor, GpuCloud, Result, text};
 
@@ -16,13 +16,13 @@ pub const LOCAL: &str = "local";
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Provider {
-    /// Its machine lifecycle.
+    /// The machine lifecycle.
     pub cloud: Arc<dyn GpuCloud>,
     /// The vendor's own limits, unless its [ceiling](Descriptor::ceiling) is the overlay alone.
     pub limits: Option<Arc<dyn Limits>>,
     /// Asking for higher limits.
     pub quota_requests: Option<Arc<dyn QuotaRequests>>,
-    /// Its balance, usage and prices.
+    /// The balance, usage and prices.
     pub billing: Option<Arc<dyn Billing>>,
     /// All that the account holds.
     pub assets: Option<Arc<dyn Assets>>,
@@ -36,20 +36,40 @@ impl Provider {
         Self::sharing(Arc::new(cloud))
     }
 
-    /// As [`new`](Self::new), for an adapter that is to fill the other fields too.
+    /// Like [`new`](Self::new), for an adapter that the other fields will share.
     pub fn sharing(cloud: Arc<dyn GpuCloud>) -> Self {
-        let (limits, quota_requests, billing, assets) = (None, None, None, None);
-        Self { cloud, limits, quota_requests, billing, assets, marketplace: None }
+        Self {
+            cloud,
+            limits: None,
+            quota_requests: None,
+            billing: None,
+            assets: None,
+            marketplace: None,
+        }
+    }
+
+    /// A provider whose adapter implements all of the [`account`](crate::account) traits.
+    #[doc(hidden)]
+    pub fn with_account(
+        adapter: impl GpuCloud + Limits + QuotaRequests + Billing + Assets + 'static,
+    ) -> Self {
+        let adapter = Arc::new(adapter);
+        Self {
+            limits: Some(adapter.clone()),
+            quota_requests: Some(adapter.clone()),
+            billing: Some(adapter.clone()),
+            assets: Some(adapter.clone()),
+            ..Self::sharing(adapter)
+        }
     }
 
     /// A provider that [sells](Descriptor::sells), and refuses every call about rented machines.
     pub fn selling(vendor: &'static Descriptor, marketplace: impl Marketplace + 'static) -> Self {
-        Self { marketplace: Some(Arc::new(marketplace)), ..Self::new(RentsNothing(vendor)) }
+        Self { marketplace: Some(Arc::new(marketplace)), ..Self::new(SellOnly(vendor)) }
     }
 }
 
-type Factory =
-    dyn Fn(&ProviderSettings, Arc<dyn CredentialSource>) -> Result<Provider> + Send + Sync;
+type Factory = dyn Fn(&ProviderSettings, SharedCredentials) -> Result<Provider> + Send + Sync;
 
 /// A provider that the fence has admitted. Only this can build an adapter.
 #[derive(Clone)]
@@ -68,7 +88,7 @@ impl Admitted {
     pub fn build(
         &self,
         settings: &ProviderSettings,
-        credentials: Arc<dyn CredentialSource>,
+        credentials: SharedCredentials,
     ) -> Result<Provider> {
         (self.factory)(settings, credentials)
     }
@@ -123,7 +143,7 @@ pub enum Refusal {
          it to that list to use it"
     )]
     NotEnabled(String),
-    /// Its adapter is not in this build.
+    /// The adapter is not in this build.
     #[error("{0} is not in this build of Stado; build it with the cargo feature `{0}`")]
     LeftOut(String),
     /// It is `local`, which has no vendor to call.
@@ -161,7 +181,7 @@ impl Registry {
     /// Adds an adapter.
     pub fn add<F>(&mut self, descriptor: &'static Descriptor, factory: F)
     where
-        F: Fn(&ProviderSettings, Arc<dyn CredentialSource>) -> Result<Provider>,
+        F: Fn(&ProviderSettings, SharedCredentials) -> Result<Provider>,
         F: Send + Sync + 'static,
     {
         let adapter = Some(Admitted { descriptor, factory: Arc::new(factory) });
@@ -174,9 +194,9 @@ impl Registry {
         self.0.push(Entry { id, aliases, adapter: None });
     }
 
-    /// As [`canonical`](Self::canonical), for a name that may well be no provider's.
+    /// Like [`canonical`](Self::canonical), but returns `None` for an unknown name.
     pub fn find(&self, name: &str) -> Option<&'static str> {
-        self.lookup(&spelt(name)).map(|entry| entry.id)
+        self.lookup(&normalised(name)).map(|entry| entry.id)
     }
 
     /// The id of the provider with this id or alias, in any letter case.
@@ -213,7 +233,7 @@ impl Registry {
     }
 
     fn entry(&self, name: &str) -> Result<&Entry, Refusal> {
-        let wanted = spelt(name);
+        let wanted = normalised(name);
         self.lookup(&wanted).ok_or_else(|| {
             let ids: Vec<_> = self.0.iter().map(|entry| entry.id).collect();
             let near = text::suggestion(&wanted, ids.iter().copied());
@@ -223,7 +243,7 @@ impl Registry {
     }
 }
 
-fn spelt(name: &str) -> String {
+fn normalised(name: &str) -> String {
     name.trim().to_lowercase().replace('_', "-")
 }
 

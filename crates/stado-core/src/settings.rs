@@ -13,23 +13,23 @@ use crate::{Descriptor, Error, ErrorKind, Invalid, Offer, Result};
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ProviderSettings {
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     pub common: CommonSettings,
     /// The vendor's own settings, by their key in its descriptor.
     pub values: BTreeMap<String, serde_json::Value>,
 }
 
-/// The settings that every vendor has. What is left unset takes the vendor's own value.
+/// The settings common to all vendors. What is left unset takes the vendor's own value.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct CommonSettings {
-    /// Where calls go in place of the vendor's hosts.
+    /// Where calls go instead of the vendor's hosts.
     pub endpoint: Option<Endpoint>,
     /// Where a cloud's [platform identity](Descriptor::platform_identity) is asked for.
     pub identity_endpoint: IdentityEndpoint,
-    /// The least time between two launches.
+    /// The minimum time between two launches.
     pub launch_interval: Option<Duration>,
-    /// The least time between any two calls.
+    /// The minimum time between any two calls.
     pub request_interval: Option<Duration>,
     /// How long one call may take; 30 seconds if unset.
     pub request_timeout: Option<Duration>,
@@ -63,10 +63,27 @@ impl ProviderSettings {
     }
 }
 
-/// An optional setting without the space around it. A blank one is not set.
+/// Trims an optional setting, and treats a blank one as unset.
 #[doc(hidden)]
-pub fn given(value: Option<String>) -> Option<String> {
+pub fn non_blank(value: Option<String>) -> Option<String> {
     value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A setting that is present but invalid.
+#[doc(hidden)]
+#[derive(Debug, thiserror::Error)]
+pub enum SettingError {
+    #[error(transparent)]
+    Unreadable(#[from] Error),
+    #[error("{key} cannot be `{value}`; {fix}")]
+    Value { key: &'static str, value: String, fix: &'static str },
+}
+
+impl SettingError {
+    /// An invalid `value` of the setting `key`, such as `runpod.image`.
+    pub fn value(key: &'static str, value: impl ToString, fix: &'static str) -> Self {
+        Self::Value { key, value: value.to_string(), fix }
+    }
 }
 
 /// Where a cloud's metadata service is.
@@ -107,7 +124,8 @@ impl FromStr for IdentityEndpoint {
     }
 }
 
-/// Its callers' errors do not quote the text: a URL can hold a password.
+/// Parses a URL that has only a scheme, host and port. Errors must not quote `text`, since a URL
+/// can hold a password.
 fn origin(text: &str) -> Option<Url> {
     Url::parse(text.trim()).ok().filter(|url| {
         matches!(url.scheme(), "http" | "https")

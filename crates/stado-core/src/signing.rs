@@ -1,4 +1,4 @@
-//! RSA signatures, and ids that come out the same each time.
+//! RSA signatures, JSON Web Tokens and deterministic UUIDs.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use aws_lc_rs::rand::SystemRandom;
@@ -41,7 +41,7 @@ pub fn jwt(vendor: &Descriptor, private_key: &str, key_id: &str, claims: &Value)
     Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)))
 }
 
-/// A UUID that depends on `parts` alone, for a vendor that knows a repeated request by its id.
+/// A UUID that depends on `parts` alone, for use as an idempotency key.
 pub fn derived_uuid(parts: &[&str]) -> String {
     let mut bytes = digest(&SHA256, parts.join("\0").as_bytes()).as_ref()[..16].to_vec();
     // Marked as version 4, which every vendor's check accepts.

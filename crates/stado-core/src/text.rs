@@ -1,17 +1,26 @@
-//! Handling of text that people write, shared by Stado's crates. Not public API.
+//! Text helpers shared by Stado's crates: JSON files, spelling suggestions and redaction.
 
 use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
+/// Why a JSON file could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    #[error("it is not UTF-8 text; save it as UTF-8")]
+    Encoding,
+    #[error("it is not valid JSON: {0}")]
+    Syntax(serde_json::Error),
+}
+
 /// Reads a JSON file as editors save it. A repeated key is refused, since either value could be
 /// the one that was meant. The error gives the line and column and quotes no value.
-pub fn parse_json(bytes: &[u8]) -> Result<Value, String> {
-    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text; save it as UTF-8")?;
+pub fn parse_json(bytes: &[u8]) -> Result<Value, JsonError> {
+    let text = str::from_utf8(bytes).map_err(|_| JsonError::Encoding)?;
     serde_json::from_str::<UniqueKeys>(text.trim_start_matches('\u{feff}'))
         .map(|parsed| parsed.0)
-        .map_err(|error| format!("it is not valid JSON: {error}"))
+        .map_err(JsonError::Syntax)
 }
 
 /// The candidate that `typed` is most likely a misspelling of.
@@ -106,12 +115,12 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let parsed = parse_json(b"\xef\xbb\xbf{\r\n \"a\": [1, null]\r\n}\r\n");
-        assert_eq!(parsed, Ok(serde_json::json!({"a": [1, null]})));
+        assert_eq!(parsed.unwrap(), serde_json::json!({"a": [1, null]}));
     }
 
     #[test]
     fn a_repeated_key_is_refused_with_its_place() {
-        let error = parse_json(b"{\"a\": {\"b\": 1,\n\"b\": 2}}").unwrap_err();
+        let error = parse_json(b"{\"a\": {\"b\": 1,\n\"b\": 2}}").unwrap_err().to_string();
         assert!(error.contains("`b` appears twice at line 2"), "{error}");
     }
 

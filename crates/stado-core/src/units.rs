@@ -1,3 +1,5 @@
+//! Sizes, money and durations, with their text forms.
+
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -19,20 +21,20 @@ pub struct Invalid(pub(crate) String);
 pub struct Size(u64);
 
 impl Size {
-    /// Nothing.
+    /// Zero.
     pub const ZERO: Self = Self(0);
 
-    /// So many MiB.
+    /// Converts from MiB.
     pub const fn mib(mib: u64) -> Self {
         Self(mib)
     }
 
-    /// So many GiB.
+    /// Converts from GiB.
     pub const fn gib(gib: u64) -> Self {
         Self(gib.saturating_mul(1024))
     }
 
-    /// So many bytes, rounded down to whole MiB.
+    /// Converts from bytes, rounded down to whole MiB.
     pub const fn bytes(bytes: u64) -> Self {
         Self(bytes >> 20)
     }
@@ -91,20 +93,20 @@ impl fmt::Display for Size {
 pub struct Money(u64);
 
 impl Money {
-    /// Nothing.
+    /// Zero.
     pub const ZERO: Self = Self(0);
 
-    /// So many millionths of a dollar.
+    /// Converts from millionths of a dollar.
     pub const fn micros(micros: u64) -> Self {
         Self(micros)
     }
 
-    /// So many cents.
+    /// Converts from cents.
     pub const fn cents(cents: u64) -> Self {
         Self(cents.saturating_mul(10_000))
     }
 
-    /// So many dollars, unless a vendor's figure is negative or absurd.
+    /// Converts from dollars. Returns `None` for a negative or absurdly large amount.
     pub fn dollars(dollars: f64) -> Option<Self> {
         (0.0..=1e9).contains(&dollars).then(|| Self((dollars * 1e6).round() as u64))
     }
@@ -119,19 +121,19 @@ impl Money {
         self.0 as f64 / 1e6
     }
 
-    /// The sum, or the largest amount if that is less.
+    /// The sum, which stops at the largest amount.
     #[must_use]
     pub const fn saturating_add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
     }
 
-    /// The difference, or nothing if `other` is more.
+    /// The difference, which stops at zero.
     #[must_use]
     pub const fn saturating_sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }
 
-    /// What this hourly price comes to over `time`, rounded up.
+    /// The cost of `time` at this hourly price, rounded up.
     #[must_use]
     pub fn over(self, time: Duration) -> Self {
         let micros = u128::from(self.0).saturating_mul(time.as_millis()).div_ceil(3_600_000);
@@ -168,15 +170,19 @@ fn decimal(text: &str) -> Option<f64> {
 
 /// Reads `90s`, `2h`, `1h30m`, `7d` or a bare number of seconds, up to ten years.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
-    const LONGEST: Duration = Duration::from_hours(24 * 3660);
+    const MAX_DURATION: Duration = Duration::from_hours(24 * 3660);
     let span = || {
         let span: jiff::Span = text.trim().to_lowercase().parse().ok()?;
         let length = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
         Duration::try_from(length).ok()
     };
-    decimal(text).map(Duration::from_secs_f64).or_else(span).filter(|d| *d <= LONGEST).ok_or_else(
-        || Invalid(format!("`{text}` is not a duration; write it as 90s, 15m, 2h or 7d")),
-    )
+    decimal(text)
+        .map(Duration::from_secs_f64)
+        .or_else(span)
+        .filter(|d| *d <= MAX_DURATION)
+        .ok_or_else(|| {
+            Invalid(format!("`{text}` is not a duration; write it as 90s, 15m, 2h or 7d"))
+        })
 }
 
 /// Writes a duration in its two largest units, in a form that [`parse_duration`] reads.

@@ -1,6 +1,27 @@
-//! Pieces of vendors' answers that several vendors get wrong alike.
+//! Helpers for the JSON that vendors send and receive.
 
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+
+use crate::Money;
+
+/// A response that wraps its content in `data`.
+#[derive(Deserialize)]
+pub struct Data<T> {
+    pub data: T,
+}
+
+/// An object of which only the name is used.
+#[derive(Deserialize)]
+pub struct Named {
+    pub name: String,
+}
 
 /// A number that may come in quotes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -17,13 +38,80 @@ impl<'de> Deserialize<'de> for Number {
     }
 }
 
-/// For `#[serde(default, deserialize_with = "…")]`: a value that is null or of another shape reads
-/// as its default, so that one odd detail does not hide every machine in a list. Not for an id or
-/// for the list itself.
-pub fn lenient<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: serde::de::DeserializeOwned + Default,
-{
-    Ok(T::deserialize(serde_json::Value::deserialize(deserializer)?).unwrap_or_default())
+/// A field that takes its default value if it is absent, null or of another type, so that one odd
+/// detail does not hide every machine in a list. Do not use it for an id or for the list itself.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Lenient<T>(T);
+
+impl<T> Lenient<T> {
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+impl<'de, T: DeserializeOwned + Default> Deserialize<'de> for Lenient<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Serde lets a field be absent only if it is read as an option.
+        let value = Option::<serde_json::Value>::deserialize(deserializer)?;
+        Ok(Self(value.and_then(|value| T::deserialize(value).ok()).unwrap_or_default()))
+    }
+}
+
+impl<T> Deref for Lenient<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Lenient<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T: PartialEq<U>, U> PartialEq<U> for Lenient<T> {
+    fn eq(&self, other: &U) -> bool {
+        self.0 == *other
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Lenient<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Sets a field of a JSON object, if there is a value for it.
+pub fn set_opt(
+    object: &mut serde_json::Value,
+    key: &str,
+    value: Option<impl Into<serde_json::Value>>,
+) {
+    if let Some(value) = value {
+        object[key] = value.into();
+    }
+}
+
+/// Parses a time, and takes one without a zone as UTC.
+pub fn utc_time(text: &str) -> Option<Timestamp> {
+    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
+}
+
+/// Converts a vendor's price. Zero stands for a missing price, which would pass every budget.
+pub fn nonzero_price(dollars: f64) -> Option<Money> {
+    Money::dollars(dollars).filter(|price| *price > Money::ZERO)
+}
+
+/// Whether a vendor's `message` contains one of the lower-case `phrases`, in any letter case.
+pub fn mentions(message: &str, phrases: &[&str]) -> bool {
+    let message = message.to_lowercase();
+    phrases.iter().any(|phrase| message.contains(phrase))
+}
+
+/// Whether `text` is a hyphenated UUID.
+pub fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }

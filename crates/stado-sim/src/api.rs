@@ -1,67 +1,49 @@
-use jiff::Timestamp;
+//! The simulated vendor's API, as a customer calls it.
+
 use stado_core::{ErrorKind, Offer};
 
-use crate::books::Books;
-use crate::{Fault, Instance, Operation, Order, Vendor};
+use crate::state::State;
+use crate::{Call, Fault, Instance, Operation, Order, Rejection, Vendor};
 
-/// The vendor as the holder of one key sees it. Each call is logged and meets the injected
-/// faults, and none waits unless its answer is [held](Fault::HoldAnswer).
+/// The vendor's API for the holder of one key. Each call is logged and is subject to injected
+/// faults. A call never waits unless its answer is [held](Fault::HoldAnswer).
 #[derive(Clone)]
 pub struct Api {
-    pub(crate) vendor: Vendor,
-    pub(crate) key: String,
+    vendor: Vendor,
+    key: String,
 }
 
-/// A call that was made to the vendor, whatever came of it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Call {
-    /// When it was made.
-    pub at: Timestamp,
-    /// What was asked.
-    pub operation: Operation,
-    /// The name to launch, or the id of the machine concerned; otherwise empty.
-    pub subject: String,
-}
-
-/// What a caller gets in place of an answer. A server must show each, so none will be added.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Rejection {
-    /// A refusal, with the vendor's words. For a bad key or a server error these repeat the key,
-    /// and for a launch its registry password, as a careless vendor's do.
-    Refused(ErrorKind, String),
-    /// No connection.
-    Unreachable,
-    /// A connection that dropped.
-    Lost,
-    /// A success without its content.
-    Garbled,
+impl Vendor {
+    /// The API for the holder of `key`, whether or not the key is valid.
+    pub fn api(&self, key: &str) -> Api {
+        Api { vendor: self.clone(), key: key.to_owned() }
+    }
 }
 
 impl Api {
-    /// The account of the key. This is not logged and meets no fault.
+    /// The account of the key. This call is not logged, and no fault affects it.
     pub fn account(&self) -> Result<String, Rejection> {
-        self.account_in(&self.vendor.books())
+        self.account_in(&self.vendor.state())
     }
 
-    /// The catalogue, with the prices and stock of the moment.
+    /// The catalogue, with current prices and stock.
     pub async fn offers(&self) -> Result<Vec<Offer>, Rejection> {
-        self.call(Operation::Offers, "", |books, _, _| Ok(books.offers())).await
+        self.call(Operation::Offers, "", |state, _, _| Ok(state.offers())).await
     }
 
     /// Makes a machine, or only its disk where disks are separate. Names may repeat.
     pub async fn launch(&self, order: Order) -> Result<Instance, Rejection> {
-        let launched = self.call(Operation::Launch, &order.name, |books, account, faults| {
-            let first = books.launch(account, &order, faults)?;
+        let launched = self.call(Operation::Launch, &order.name, |state, account, faults| {
+            let first = state.launch(account, &order, faults)?;
             if faults.contains(&Fault::Twin) {
-                // Without stock for it there is no twin, and the first machine stands.
-                let _ = books.launch(account, &order, faults);
+                // If there is no stock for a duplicate, the first machine is kept.
+                let _ = state.launch(account, &order, faults);
             }
             Ok(first)
         });
         match (launched.await, order.container.as_ref().and_then(|it| it.login.as_ref())) {
-            (Err(Rejection::Refused(kind, words)), Some((_, password))) => {
-                Err(Rejection::Refused(kind, format!("{words} (registry password {password})")))
+            (Err(Rejection::Refused(kind, summary)), Some((_, password))) => {
+                Err(Rejection::Refused(kind, format!("{summary} (registry password {password})")))
             }
             (answer, _) => answer,
         }
@@ -69,21 +51,21 @@ impl Api {
 
     /// Makes the machine for a disk that [`launch`](Self::launch) made. Safe to repeat.
     pub async fn resume(&self, id: &str) -> Result<Instance, Rejection> {
-        self.call(Operation::Resume, id, |books, account, _| books.resume(account, id)).await
+        self.call(Operation::Resume, id, |state, account, _| state.resume(account, id)).await
     }
 
     /// One machine, if the account's reads show it.
     pub async fn get(&self, id: &str) -> Result<Option<Instance>, Rejection> {
-        self.call(Operation::Get, id, |books, account, _| {
-            Ok(books.shown(account).find(|instance| instance.id == id).cloned())
+        self.call(Operation::Get, id, |state, account, _| {
+            Ok(state.shown(account).find(|instance| instance.id == id).cloned())
         })
         .await
     }
 
     /// The machines that the account's reads show, oldest first.
     pub async fn list(&self) -> Result<Vec<Instance>, Rejection> {
-        self.call(Operation::List, "", |books, account, _| {
-            Ok(books.shown(account).cloned().collect())
+        self.call(Operation::List, "", |state, account, _| {
+            Ok(state.shown(account).cloned().collect())
         })
         .await
     }
@@ -91,31 +73,31 @@ impl Api {
     /// Deletes a machine or, once that has ended, its disk. `None` says that the account's reads
     /// show nothing to delete.
     pub async fn release(&self, id: &str) -> Result<Option<Instance>, Rejection> {
-        self.call(Operation::Release, id, |books, account, _| Ok(books.release(account, id))).await
+        self.call(Operation::Release, id, |state, account, _| Ok(state.release(account, id))).await
     }
 
     /// Boots a stopped machine again. One that is booting or running is left as it is. A
-    /// [halted](Vendor::halt) machine gave up its place, and needs stock.
+    /// [halted](Vendor::halt) machine needs stock to start.
     pub async fn start(&self, id: &str) -> Result<Instance, Rejection> {
-        self.call(Operation::Start, id, |books, account, _| books.start(account, id)).await
+        self.call(Operation::Start, id, |state, account, _| state.start(account, id)).await
     }
 
     /// [Halts](Vendor::halt) a machine. One that is halted already is left as it is.
     pub async fn stop(&self, id: &str) -> Result<Instance, Rejection> {
-        self.call(Operation::Stop, id, |books, account, _| books.stop(account, id)).await
+        self.call(Operation::Stop, id, |state, account, _| state.stop(account, id)).await
     }
 
     async fn call<T>(
         &self,
         operation: Operation,
         subject: &str,
-        effect: impl FnOnce(&mut Books, &str, &[Fault]) -> Result<T, Rejection>,
+        effect: impl FnOnce(&mut State, &str, &[Fault]) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
         let (faults, mut answer) = {
-            let mut books = self.vendor.books();
-            let call = Call { at: books.now, operation, subject: subject.to_owned() };
-            books.calls.push(call);
-            let faults = books.faults.take(operation);
+            let mut state = self.vendor.state();
+            let call = Call { at: state.now, operation, subject: subject.to_owned() };
+            state.calls.push(call);
+            let faults = state.faults.take(operation);
             for fault in &faults {
                 match fault {
                     Fault::Refuse(kind) => return Err(self.refusal(*kind)),
@@ -123,8 +105,8 @@ impl Api {
                     _ => {}
                 }
             }
-            let account = self.account_in(&books)?;
-            let answer = effect(&mut books, &account, &faults);
+            let account = self.account_in(&state)?;
+            let answer = effect(&mut state, &account, &faults);
             (faults, answer)
         };
         for fault in faults {
@@ -139,13 +121,13 @@ impl Api {
         answer
     }
 
-    fn account_in(&self, books: &Books) -> Result<String, Rejection> {
-        let account = books.accounts_by_key.get(&self.key).cloned();
+    fn account_in(&self, state: &State) -> Result<String, Rejection> {
+        let account = state.accounts_by_key.get(&self.key).cloned();
         account.ok_or_else(|| self.refusal(ErrorKind::CredentialRefused))
     }
 
     fn refusal(&self, kind: ErrorKind) -> Rejection {
-        let words = match kind {
+        let summary = match kind {
             ErrorKind::NoCapacity => "the type is out of stock".to_owned(),
             ErrorKind::QuotaExceeded => "the account may run no more machines".to_owned(),
             ErrorKind::NoCredit => "the account has no credit".to_owned(),
@@ -154,6 +136,6 @@ impl Api {
             ErrorKind::Unexpected => format!("internal error in a call with the key {}", self.key),
             _ => "the request cannot be served".to_owned(),
         };
-        Rejection::Refused(kind, words)
+        Rejection::Refused(kind, summary)
     }
 }

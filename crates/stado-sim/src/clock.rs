@@ -1,7 +1,10 @@
-use std::sync::{Arc, Mutex, PoisonError};
+//! The real clock, and a virtual one for tests.
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 /// Where a [`Vendor`](crate::Vendor) reads the time.
 pub trait Clock: Send + Sync + 'static {
@@ -24,25 +27,25 @@ impl Clock for SystemClock {
 pub struct VirtualClock(Arc<Mutex<Timestamp>>);
 
 impl VirtualClock {
-    /// A clock that stands at `now`.
+    /// Creates a clock set to `now`.
     pub fn new(now: Timestamp) -> Self {
         Self(Arc::new(Mutex::new(now)))
     }
 
-    /// Moves the clock on to `time`. It never goes back.
+    /// Advances the clock to `time`. It never goes back.
     pub fn set(&self, time: Timestamp) {
-        let mut now = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut now = self.0.lock();
         *now = time.max(*now);
     }
 
-    /// Moves the clock on by `time`.
+    /// Advances the clock by `time`.
     pub fn advance(&self, time: Duration) {
         self.set(after(self.now(), time));
     }
 }
 
 impl Default for VirtualClock {
-    /// Stands at Unix second 1,800,000,000, in January 2027.
+    /// Starts at Unix second 1,800,000,000, in January 2027.
     fn default() -> Self {
         Self::new(Timestamp::constant(1_800_000_000, 0))
     }
@@ -50,7 +53,7 @@ impl Default for VirtualClock {
 
 impl Clock for VirtualClock {
     fn now(&self) -> Timestamp {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.0.lock()
     }
 }
 

@@ -1,5 +1,8 @@
+//! The calls that the vendor takes, and the faults that can be injected into them.
+
 use std::collections::{BTreeMap, VecDeque};
 
+use jiff::Timestamp;
 use stado_core::ErrorKind;
 use tokio::sync::watch;
 
@@ -39,6 +42,32 @@ impl Operation {
     ];
 }
 
+/// A logged call to the vendor, whatever its result.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Call {
+    /// When it was made.
+    pub at: Timestamp,
+    /// What was asked.
+    pub operation: Operation,
+    /// The name to launch, or the id of the machine concerned; otherwise empty.
+    pub subject: String,
+}
+
+/// How a call failed. A mock server must handle each variant, so none will be added.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Rejection {
+    /// A refusal, with the vendor's message. To test redaction, the message repeats the key after a
+    /// bad key or a server error, and the registry password after a launch.
+    Refused(ErrorKind, String),
+    /// The connection failed.
+    Unreachable,
+    /// The connection dropped.
+    Lost,
+    /// The call succeeded, but the response lacks its content.
+    Garbled,
+}
+
 /// A way for one call to go wrong.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -56,7 +85,7 @@ pub enum Fault {
     GarbleAnswer,
     /// The call takes effect, and its answer waits until the gate is opened.
     HoldAnswer(Gate),
-    /// The launch is carried out twice. The answer tells of the first machine only.
+    /// The launch is carried out twice. The answer shows only the first machine.
     Twin,
     /// The launch is answered with an id that never exists.
     Phantom,
@@ -74,7 +103,7 @@ pub struct Gate {
 impl Gate {
     /// Waits until a call has taken effect and come to the gate.
     pub async fn reached(&self) {
-        raised(&self.reached).await;
+        is_set(&self.reached).await;
     }
 
     /// Lets the held answers go, and all later ones.
@@ -84,7 +113,7 @@ impl Gate {
 
     pub(crate) async fn pass(&self) {
         self.reached.send_replace(true);
-        raised(&self.open).await;
+        is_set(&self.open).await;
     }
 }
 
@@ -94,22 +123,22 @@ impl PartialEq for Gate {
     }
 }
 
-async fn raised(flag: &watch::Sender<bool>) {
+async fn is_set(flag: &watch::Sender<bool>) {
     // The wait fails only without a sender, and `flag` is one.
-    let _ = flag.subscribe().wait_for(|raised| *raised).await;
+    let _ = flag.subscribe().wait_for(|is_set| *is_set).await;
 }
 
-/// The faults that calls are still to meet.
+/// The faults that are waiting for calls.
 #[derive(Default)]
 pub(crate) struct Faults {
     pub(crate) scripted: BTreeMap<Operation, VecDeque<Vec<Fault>>>,
-    pub(crate) standing: Vec<(Operation, Fault)>,
+    pub(crate) persistent: Vec<(Operation, Fault)>,
 }
 
 impl Faults {
     pub(crate) fn take(&mut self, operation: Operation) -> Vec<Fault> {
         let scripted = self.scripted.get_mut(&operation).and_then(VecDeque::pop_front);
-        let standing = self.standing.iter().filter(|(on, _)| *on == operation);
-        scripted.into_iter().flatten().chain(standing.map(|(_, fault)| fault.clone())).collect()
+        let persistent = self.persistent.iter().filter(|(on, _)| *on == operation);
+        scripted.into_iter().flatten().chain(persistent.map(|(_, fault)| fault.clone())).collect()
     }
 }

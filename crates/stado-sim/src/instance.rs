@@ -1,3 +1,5 @@
+//! Launch orders, and the simulated machines that they create.
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -10,7 +12,7 @@ use stado_core::{Money, Offer};
 pub struct Order {
     /// The machine's name, which need not be unique; empty for none.
     pub name: String,
-    /// Its type in the catalogue.
+    /// The type in the catalogue.
     pub instance_type: String,
     /// Whether it is preemptible.
     pub spot: bool,
@@ -18,9 +20,9 @@ pub struct Order {
     pub script: Option<String>,
     /// The user data that its cloud-init is given, as it was sent. `script` is what that runs.
     pub user_data: Option<String>,
-    /// What it runs in place of an operating system.
+    /// What it runs instead of an operating system.
     pub container: Option<Container>,
-    /// How SSH gets in.
+    /// The SSH access to it.
     pub access: Access,
     /// Whatever else a vendor's API stores with a machine and shows again.
     pub labels: BTreeMap<String, String>,
@@ -29,7 +31,8 @@ pub struct Order {
 impl Order {
     /// An on-demand machine with no script.
     pub fn new(name: impl Into<String>, instance_type: impl Into<String>) -> Self {
-        let (name, instance_type) = (name.into(), instance_type.into());
+        let name = name.into();
+        let instance_type = instance_type.into();
         Self {
             name,
             instance_type,
@@ -43,7 +46,7 @@ impl Order {
     }
 }
 
-/// How SSH gets in to a machine.
+/// The SSH access to a machine.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Access {
@@ -82,7 +85,7 @@ impl Container {
     }
 }
 
-/// A machine in the vendor's own books, as it was when it was read.
+/// A snapshot of a simulated machine.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Instance {
@@ -90,9 +93,9 @@ pub struct Instance {
     pub id: String,
     /// The account that pays for it.
     pub account: String,
-    /// Its name; empty if it has none.
+    /// The name; empty if it has none.
     pub name: String,
-    /// Its type, with the price that it is billed at.
+    /// The type, with the price that it is billed at.
     pub offer: Offer,
     /// Whether it is preemptible.
     pub spot: bool,
@@ -110,11 +113,12 @@ pub struct Instance {
     pub labels: BTreeMap<String, String>,
     /// Whether it was [planted](crate::Vendor::plant) and not launched by a call.
     pub planted: bool,
-    /// Its true state.
+    /// The true state.
     pub status: Status,
-    /// An [undocumented word](crate::Vendor::set_word) that answers show in place of its state.
+    /// An [undocumented state name](crate::Vendor::set_word) that answers show instead of its
+    /// state.
     pub word: Option<String>,
-    /// Its address, once it has been [given one](crate::Vendor::set_address).
+    /// The address, once it has been [given one](crate::Vendor::set_address).
     pub address: Option<IpAddr>,
     /// Whether a [separate disk](crate::Vendor::set_separate_disks) of its own exists.
     pub has_disk: bool,
@@ -138,7 +142,7 @@ impl Instance {
     }
 }
 
-/// The state of an [`Instance`]. A server needs a word for each, so none will be added.
+/// The state of an [`Instance`]. A mock server must name each variant, so none will be added.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
     /// The first step of its launch has made a disk, and no machine yet.
@@ -162,7 +166,8 @@ pub enum Status {
 /// A change that whatever runs on a machine would notice.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
-    /// It has booted. It would now run its script, unless it was [started again](Instance::restarts).
+    /// It has booted. It would now run its script, unless it was [started
+    /// again](Instance::restarts).
     PoweredOn(Instance),
     /// It was released, stopped, preempted or lost after it had powered on.
     PoweredOff(Instance),

@@ -4,16 +4,16 @@
 pub mod suite;
 
 mod api;
-mod books;
 mod clock;
 mod fault;
 mod instance;
 mod provider;
+mod state;
 mod vendor;
 
-pub use api::{Api, Call, Rejection};
+pub use api::Api;
 pub use clock::{Clock, SystemClock, VirtualClock};
-pub use fault::{Fault, Gate, Operation};
+pub use fault::{Call, Fault, Gate, Operation, Rejection};
 #[doc(hidden)]
 pub use instance::Event;
 pub use instance::{Access, Container, Instance, Order, Status};

@@ -1,3 +1,5 @@
+//! An in-memory adapter for the simulated vendor.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,14 +56,16 @@ impl SimProvider {
 
     fn order(&self, request: &LaunchRequest) -> Order {
         let mut order = Order::new(&request.name, &request.offer.instance_type);
-        (order.spot, order.script) = (request.spot, request.script.clone());
+        order.spot = request.spot;
+        order.script = request.script.clone();
         if self.descriptor.boots == Boots::Container {
             let script = container::script(request, Entrance::Tcp);
             let command = vec!["sh".into(), "-c".into(), script.clone()];
             let mut container = Container::new(request.image.as_deref().unwrap_or("any"), command);
             container.login = (request.registry_login.as_ref())
                 .map(|login| (login.expose("username").into(), login.expose("password").into()));
-            (order.script, order.container) = (Some(script), Some(container));
+            order.script = Some(script);
+            order.container = Some(container);
         }
         order
     }
@@ -70,16 +74,16 @@ impl SimProvider {
         use ErrorKind::{RateLimited, Unexpected};
         let unanswered =
             if operation == Operation::Launch { Retry::OutcomeUnknown } else { RETRY_SOON };
-        let (kind, words, retry) = match &rejection {
-            Rejection::Refused(Unexpected, words) => (Unexpected, &**words, unanswered),
-            Rejection::Refused(RateLimited, words) => (RateLimited, &**words, RETRY_SOON),
-            Rejection::Refused(kind, words) => (*kind, &**words, Retry::Never),
+        let (kind, summary, retry) = match &rejection {
+            Rejection::Refused(Unexpected, summary) => (Unexpected, &**summary, unanswered),
+            Rejection::Refused(RateLimited, summary) => (RateLimited, &**summary, RETRY_SOON),
+            Rejection::Refused(kind, summary) => (*kind, &**summary, Retry::Never),
             Rejection::Unreachable => (Unexpected, "the connection was refused", RETRY_SOON),
             Rejection::Lost => (Unexpected, "the connection dropped", unanswered),
             Rejection::Garbled => (Unexpected, "the answer could not be read", unanswered),
         };
         let operation = format!("{operation:?}").to_lowercase();
-        Error::new(self.descriptor, kind, format!("{operation}: {words}")).with_retry(retry)
+        Error::new(self.descriptor, kind, format!("{operation}: {summary}")).with_retry(retry)
     }
 }
 
@@ -146,8 +150,8 @@ impl GpuCloud for SimProvider {
 }
 
 fn machine(instance: Instance) -> Machine {
-    let (state, word) = match (&instance.word, instance.status) {
-        (Some(word), _) => (MachineState::Unknown, word.as_str()),
+    let (state, state_name) = match (&instance.word, instance.status) {
+        (Some(state_name), _) => (MachineState::Unknown, state_name.as_str()),
         (_, Status::Booting) => (MachineState::Starting, "booting"),
         (_, Status::Running) => (MachineState::Running, "running"),
         (_, Status::Stopped) => (MachineState::Stopped, "stopped"),
@@ -158,7 +162,8 @@ fn machine(instance: Instance) -> Machine {
         // A vendor cannot tell a disk that awaits its machine from one that has lost it.
         (_, Status::DiskOnly) => (MachineState::Ended, "disk-only"),
     };
-    let mut machine = Machine::new(MachineRef::new(&instance.id), &instance.name, state, word);
+    let mut machine =
+        Machine::new(MachineRef::new(&instance.id), &instance.name, state, state_name);
     machine.price = instance.offer.price;
     machine.traffic_cost = instance.traffic_cost;
     machine.instance_type = Some(instance.offer.instance_type);

@@ -1,4 +1,4 @@
-//! What the adapters' own tests share.
+//! Helpers shared by the adapters' tests.
 
 #![allow(clippy::unwrap_used)]
 
@@ -35,7 +35,7 @@ pub fn answer(status: u16, body: Value) -> ResponseTemplate {
     ResponseTemplate::new(status).set_body_json(body)
 }
 
-/// The requests received, a line and perhaps a JSON body each.
+/// The requests received, each as one line followed by its JSON body, if any.
 pub async fn requests(server: &MockServer) -> String {
     let describe = |request: wiremock::Request| {
         let body = request.body_json().map(|body: Value| format!(" {body:#}")).unwrap_or_default();

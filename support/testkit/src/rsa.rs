@@ -35,7 +35,8 @@ pub fn read_jwt(token: &str) -> Option<(Value, Value)> {
     let (message, signature) = token.rsplit_once('.')?;
     let (header, claims) = message.split_once('.')?;
     let part = |text| serde_json::from_slice::<Value>(&URL_SAFE_NO_PAD.decode(text).ok()?).ok();
-    let (header, claims) = (part(header)?, part(claims)?);
+    let header = part(header)?;
+    let claims = part(claims)?;
     let is_signed = signed(message.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?);
     (is_signed && header["alg"] == "RS256").then_some((header, claims))
 }

@@ -1,15 +1,17 @@
-use stado_core::settings::CommonSettings;
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 /// The settings of the Arkane Cloud adapter.
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Config {
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The defaults: no setting is required.
+    /// Returns the defaults, since no setting is required.
     pub fn new() -> Self {
         Self::default()
     }

@@ -1,15 +1,7 @@
-//! Arkane's answers, state words and refusals.
+//! Arkane's response types, machine states and errors.
 
-use async_trait::async_trait;
-use http::HeaderName;
-use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState};
-use stado_core::wire::lenient;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -19,53 +11,43 @@ pub(crate) const READ: &str = "read instance";
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Instance {
     id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    name: String,
-    #[serde(default, deserialize_with = "lenient", rename = "type")]
-    instance_type: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    created_at: Option<Timestamp>,
+    name: Lenient<String>,
+    #[serde(rename = "type")]
+    instance_type: Lenient<Option<String>>,
+    status: Lenient<String>,
+    created_at: Lenient<Option<Timestamp>>,
 }
 
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
         let mut machine =
             Machine::new(MachineRef::new(self.id), &self.name, state(&self.status), &self.status);
-        (machine.instance_type, machine.created_at) = (self.instance_type, self.created_at);
+        machine.instance_type = self.instance_type.into_inner();
+        machine.created_at = self.created_at.into_inner();
         machine
     }
 }
 
-fn state(word: &str) -> MachineState {
-    match word.to_lowercase().as_str() {
+fn state(state_name: &str) -> MachineState {
+    match state_name.to_lowercase().as_str() {
         "running" => MachineState::Running,
         "stopping" | "stopped" | "suspended" | "hibernated" => MachineState::Stopped,
         "terminating" | "deleting" => MachineState::Ending,
         "terminated" | "deleted" => MachineState::Ended,
-        "error" | "failed" => MachineState::Failed(Failure::Other(word.to_owned())),
+        "error" | "failed" => MachineState::Failed(Failure::Other(state_name.to_owned())),
         _ => MachineState::Unknown,
     }
 }
 
-pub(crate) struct ArkaneApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify).in_header("x-api-key");
 
-#[async_trait]
-impl VendorApi for ArkaneApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        let header = HeaderName::from_static("x-api-key");
-        request.set_secret_header(descriptor(), header, credential.expose("api_key"))
-    }
-
-    /// The form of Arkane's refusals is not known, so the body is quoted as it is.
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        match (response.status(), response.json::<IgnoredAny>()) {
-            (404, _) if request.operation() == READ => {
-                Refusal::new(ErrorKind::NotFound, response.text())
-            }
-            (401, _) | (_, Some(_)) => Refusal::by_status(response, response.text()),
-            (_, None) => Refusal::foreign(response),
+/// The format of Arkane's errors is not known, so the body is quoted as it is.
+fn classify(request: &Request, response: &Response) -> Refusal {
+    match (response.status(), response.json::<IgnoredAny>()) {
+        (404, _) if request.operation() == READ => {
+            Refusal::new(ErrorKind::NotFound, response.text())
         }
+        (401, _) | (_, Some(_)) => Refusal::by_status(response, response.text()),
+        (_, None) => Refusal::foreign(response),
     }
 }

@@ -81,7 +81,7 @@ async fn a_wrapped_list_is_not_an_empty_fleet() {
 }
 
 #[tokio::test]
-async fn every_known_word_is_placed() {
+async fn every_known_status_maps_to_its_state() {
     let words = "running stopping stopped suspended hibernated error failed terminating deleting \
                  terminated deleted provisioning";
     let instances = words.split(' ').map(|word| json!({"id": word, "status": word})).collect();

@@ -1,18 +1,13 @@
-//! Signature Version 4, and the keys of the instance that the program runs on.
+//! Request signing with Signature Version 4, and the keys of this host's instance role.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use async_trait::async_trait;
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
-use http::Method;
 use http::header::HeaderName;
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::{Grant, MetadataService, Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::{ErrorKind, Result};
+use stado_core::client::MetadataService;
+use stado_core::prelude::*;
 
 use crate::{descriptor, refusal};
 
@@ -48,8 +43,8 @@ impl VendorApi for AwsApi {
             let request = service.request(method, path).with_header(descriptor(), name, value);
             service.send(request.map_err(|_| "its metadata service gave no usable token")?).await
         };
-        let life = ("x-aws-ec2-metadata-token-ttl-seconds", "60");
-        let token = ask(Method::PUT, &["latest", "api", "token"], life).await?.text();
+        let ttl = ("x-aws-ec2-metadata-token-ttl-seconds", "60");
+        let token = ask(Method::PUT, &["latest", "api", "token"], ttl).await?.text();
         let read = async |role: &str| {
             let path = ["latest", "meta-data", "iam", "security-credentials", role];
             ask(Method::GET, &path, ("x-aws-ec2-metadata-token", token.trim())).await
@@ -57,7 +52,14 @@ impl VendorApi for AwsApi {
         let roles = read("").await?.text();
         let role = roles.split_whitespace().next().ok_or("the instance has no role")?;
         let keys = read(role).await?.json::<RoleKeys>();
-        keys.ok_or("its metadata service gave no keys for the instance's role")?.into_grant()
+        let keys = keys.ok_or("its metadata service gave no keys for the instance's role")?;
+        let lifetime = Duration::try_from(keys.expiration.duration_since(Timestamp::now()))
+            .map_err(|_| "the keys of the instance's role have expired; check the clock")?;
+        let credential = Credential::new("")
+            .with_field(KEY_ID, &keys.access_key_id)
+            .with_field(SECRET, &keys.secret_access_key)
+            .with_field(SESSION_TOKEN, &keys.token);
+        Ok(Grant::new(credential, lifetime))
     }
 }
 
@@ -65,9 +67,11 @@ impl VendorApi for AwsApi {
 fn signature(request: &Request, credential: &Credential) -> Option<Vec<(HeaderName, String)>> {
     // Every host ends in `<signing name>.<region>.amazonaws.com`.
     let mut labels = request.url().host_str()?.rsplit('.').skip(2);
-    let (region, service) = (labels.next()?, labels.next()?);
+    let region = labels.next()?;
+    let service = labels.next()?;
     let token = Some(credential.expose(SESSION_TOKEN).to_owned()).filter(|it| !it.is_empty());
-    let (id, secret) = (credential.expose(KEY_ID), credential.expose(SECRET));
+    let id = credential.expose(KEY_ID);
+    let secret = credential.expose(SECRET);
     let identity = Credentials::new(id, secret, token, None, "stado").into();
     let parameters = SigningParams::builder()
         .identity(&identity)
@@ -94,16 +98,4 @@ struct RoleKeys {
     secret_access_key: String,
     token: String,
     expiration: Timestamp,
-}
-
-impl RoleKeys {
-    fn into_grant(self) -> Result<Grant, String> {
-        let lasts = Duration::try_from(self.expiration.duration_since(Timestamp::now()))
-            .map_err(|_| "the keys of the instance's role have expired; check the clock")?;
-        let credential = Credential::new("")
-            .with_field(KEY_ID, &self.access_key_id)
-            .with_field(SECRET, &self.secret_access_key)
-            .with_field(SESSION_TOKEN, &self.token);
-        Ok(Grant::new(credential, lasts))
-    }
 }

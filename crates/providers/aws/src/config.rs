@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::Result;
-use stado_core::settings::{CommonSettings, given};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -21,13 +21,13 @@ pub struct Config {
     pub ami_id: Option<String>,
     /// The name of an instance profile for machines.
     pub iam_profile: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required setting, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(security_group: impl Into<String>) -> Self {
         Self {
             region: DEFAULT_REGION.to_owned(),
@@ -39,19 +39,19 @@ impl Config {
         }
     }
 
-    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    /// The defaults for serde. Validation rejects a required setting that stays blank.
     fn blank() -> Self {
         Self::new("")
     }
 
-    /// The settings as AWS spells them, or an error that names one which cannot be used.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         Ok(Self {
             region: descriptor().host_label("region", &self.region)?,
             security_group: descriptor().required("security_group", &self.security_group)?,
-            subnet_ids: self.subnet_ids.into_iter().filter_map(|id| given(Some(id))).collect(),
-            ami_id: given(self.ami_id),
-            iam_profile: given(self.iam_profile),
+            subnet_ids: self.subnet_ids.into_iter().filter_map(|id| non_blank(Some(id))).collect(),
+            ami_id: non_blank(self.ami_id),
+            iam_profile: non_blank(self.iam_profile),
             common: self.common,
         })
     }

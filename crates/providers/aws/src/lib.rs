@@ -2,34 +2,22 @@
 #![warn(missing_docs)]
 
 mod auth;
-mod calls;
 mod config;
-mod image;
-mod instances;
 mod offers;
-mod order;
-mod prices;
 mod provider;
-mod quota;
 mod refusal;
-mod volumes;
 mod wire;
-mod zones;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Metering, Money, Result};
+use stado_core::descriptor::PlatformIdentity;
+use stado_core::prelude::*;
 
 pub use crate::config::Config;
 pub use crate::provider::Aws;
 
-/// The path is not found until about two minutes before the end.
+/// Succeeds once a Spot notice exists, about two minutes before the instance is reclaimed.
 const PREEMPTION_NOTICE: &str = concat!(
     r#"get() { curl -fsm5 --noproxy '*' -H "X-aws-ec2-metadata-token$1" -X$2 "$metadata/latest/$3"; }; "#,
     r#"get ": $(get '-ttl-seconds: 60' PUT api/token)" GET meta-data/spot/instance-action"#,
@@ -85,9 +73,8 @@ pub fn descriptor() -> &'static Descriptor {
         aws.quota_requests = true;
         aws.enforces_lifetime = true;
         aws.metering = Metering::by(Duration::from_mins(1));
-        // The disk is counted at a rate that is meant to cover the dearest region.
+        // The disk is counted at a rate that is meant to cover the most expensive region.
         aws.metering.disk_gib_month = Money::cents(16);
-        aws.stopped_disk_price = aws.metering.disk_gib_month;
         aws.metering.address_hour = Money::micros(5000);
         aws.checked_against =
             "the vendor's API description, recorded answers, its SDK's signatures and an emulator";
@@ -96,18 +83,8 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    let aws = Arc::new(Aws::new(config, credentials)?);
-    let mut provider = Provider::sharing(aws.clone());
-    provider.limits = Some(aws.clone());
-    provider.quota_requests = Some(aws.clone());
-    provider.billing = Some(aws.clone());
-    provider.assets = Some(aws);
-    Ok(provider)
+    Ok(Provider::with_account(Aws::new(config, credentials)?))
 }

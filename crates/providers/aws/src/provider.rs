@@ -1,52 +1,56 @@
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
+
+mod calls;
+mod image;
+mod instances;
+mod order;
+mod prices;
+mod quota;
+mod volumes;
+mod zones;
+
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use async_trait::async_trait;
 use futures_util::future::{join, try_join};
 use stado_core::account::{Asset, Assets};
-use stado_core::cache::Cached;
-use stado_core::client::Client;
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, Release, start_by, stop_by,
-};
-use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Stock};
+use stado_core::prelude::*;
 
+use self::calls::Form;
+use self::image::Image;
+use self::instances::Instance;
+use self::prices::PriceCache;
+use self::volumes::{Volume, is_volume};
+use self::zones::Zone;
 use crate::auth::AwsApi;
-use crate::calls::Form;
-use crate::image::Image;
-use crate::instances::Instance;
-use crate::prices::PriceMemory;
-use crate::volumes::{Volume, is_volume};
-use crate::zones::Zone;
 use crate::{Config, descriptor};
 
-/// The note of where a machine is. Any other region would answer that it does not exist.
+/// The note that holds a machine's region. Any other region would report it as missing.
 const REGION: &str = "region";
 
 /// The machines of one AWS account in one region.
 pub struct Aws {
-    pub(crate) client: Client,
-    pub(crate) config: Config,
-    pub(crate) offers: Vec<Offer>,
-    pub(crate) zones: Cached<Vec<Zone>>,
-    pub(crate) image: Cached<Image>,
-    pub(crate) prices: PriceMemory,
+    client: Client,
+    config: Config,
+    offers: Vec<Offer>,
+    zones: Cached<Vec<Zone>>,
+    image: Cached<Image>,
+    prices: PriceCache,
+    /// The instances that failed to start and were then released. EC2 shows them unchanged for an
+    /// hour, and a caller would keep releasing one that still read as failed.
     released_failures: Mutex<BTreeSet<String>>,
 }
 
 impl Aws {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         let offers = config.common.all_offers(descriptor());
         Ok(Self {
             client: Client::new(descriptor(), &config.common, credentials, AwsApi)?,
             zones: Cached::new(Duration::from_mins(15)),
             image: Cached::new(Duration::from_hours(1)),
-            prices: PriceMemory::new(&offers),
+            prices: PriceCache::new(&offers),
             released_failures: Mutex::default(),
             config,
             offers,
@@ -59,12 +63,6 @@ impl Aws {
 
     pub(crate) fn region_of<'a>(&'a self, machine: &'a MachineRef) -> &'a str {
         machine.note(REGION).unwrap_or(&self.config.region)
-    }
-
-    /// The instances that failed to start and were then released. EC2 shows them unchanged for an
-    /// hour, and a caller would release one that still read as failed again and again.
-    pub(crate) fn released_failures(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.released_failures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn machines(&self, filters: Form) -> Result<Vec<Machine>> {
@@ -88,11 +86,13 @@ impl GpuCloud for Aws {
 
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
         let (zones, prices) = join(self.zones(), self.prices_for(need)).await;
-        let (zones, mut offers) = (zones?, Vec::new());
+        let zones = zones?;
+        let mut offers = Vec::new();
         for mut offer in self.offers.iter().cloned() {
             let kind = offer.instance_type.clone();
             if need.spot {
-                (offer.price, offer.price_date) = (None, None);
+                offer.price = None;
+                offer.price_date = None;
             }
             offer.quote(prices.get(&(kind.clone(), None)).copied());
             let mut selling = zones.iter().filter(|zone| zone.types.contains(&kind)).peekable();

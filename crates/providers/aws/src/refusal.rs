@@ -1,11 +1,15 @@
 //! What AWS's refusals mean. The code decides: no stock is a 500, throttling a 503, and a missing
 //! instance a 400.
 
-use serde::Deserialize;
-use stado_core::ErrorKind;
-use stado_core::client::{Refusal, Request, Response};
+use stado_core::prelude::*;
 
-use crate::{instances, order, volumes};
+pub(crate) const LAUNCH: &str = "launch instance";
+pub(crate) const READ_INSTANCE: &str = "read instance";
+pub(crate) const TERMINATE: &str = "terminate instance";
+pub(crate) const START: &str = "start instance";
+pub(crate) const STOP: &str = "stop instance";
+pub(crate) const READ_VOLUME: &str = "read volume";
+pub(crate) const DELETE_VOLUME: &str = "delete volume";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -46,33 +50,31 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
     };
     // The remedy comes first, since AWS's messages can be long enough to be cut.
     let remedy = remedy(&code).map(|remedy| format!("{remedy}: ")).unwrap_or_default();
-    let words = format!("{remedy}{code}: {}", message.unwrap_or_default());
+    let summary = format!("{remedy}{code}: {}", message.unwrap_or_default());
     let operation = request.operation();
     match kind(&code, operation, response.status()) {
         // It is still stopping.
-        None if code == "IncorrectInstanceState" && operation == instances::START.title => {
-            Refusal::vendor_fault(words)
+        None if code == "IncorrectInstanceState" && operation == START => {
+            Refusal::vendor_fault(summary)
         }
-        None if operation == order::LAUNCH.title && words.contains("The architecture '") => {
-            Refusal::new(ErrorKind::OfferUnusable, format!("check aws.ami_id: {words}"))
+        None if operation == LAUNCH && summary.contains("The architecture '") => {
+            Refusal::new(ErrorKind::OfferUnusable, format!("check aws.ami_id: {summary}"))
         }
-        Some(kind) => Refusal::new(kind, words),
-        None => Refusal::by_status(response, words),
+        Some(kind) => Refusal::new(kind, summary),
+        None => Refusal::by_status(response, summary),
     }
     .with_code(&code)
 }
 
 fn kind(code: &str, operation: &str, status: u16) -> Option<ErrorKind> {
-    let is = |actions: [&crate::calls::Action; 2]| actions.iter().any(|it| it.title == operation);
+    let is = |operations: [&str; 2]| operations.contains(&operation);
     Some(match code {
         // A one-time Spot instance can only be terminated.
-        "UnsupportedOperation" if operation == instances::STOP.title => ErrorKind::Unsupported,
-        "InvalidInstanceID.NotFound"
-            if status == 400 && is([&instances::READ, &instances::TERMINATE]) =>
-        {
+        "UnsupportedOperation" if operation == STOP => ErrorKind::Unsupported,
+        "InvalidInstanceID.NotFound" if status == 400 && is([READ_INSTANCE, TERMINATE]) => {
             ErrorKind::NotFound
         }
-        "InvalidVolume.NotFound" if status == 400 && is([&volumes::READ, &volumes::DELETE]) => {
+        "InvalidVolume.NotFound" if status == 400 && is([READ_VOLUME, DELETE_VOLUME]) => {
             ErrorKind::NotFound
         }
         "InsufficientInstanceCapacity"
@@ -80,7 +82,7 @@ fn kind(code: &str, operation: &str, status: u16) -> Option<ErrorKind> {
         | "SpotMaxPriceTooLow"
         | "UnfulfillableCapacity"
         | "Unsupported"
-            if is([&order::LAUNCH, &instances::START]) =>
+            if is([LAUNCH, START]) =>
         {
             ErrorKind::NoCapacity
         }

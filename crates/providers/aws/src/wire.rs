@@ -1,14 +1,13 @@
-//! The shapes that AWS's answers share. In EC2's, a value that is not set is an empty element, so
-//! fields are read as text.
+//! The types that AWS's responses share. EC2 sends an unset value as an empty element, so fields
+//! are read as text.
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use stado_core::prelude::*;
 
 /// An answer that holds a list.
 pub(crate) trait Page: DeserializeOwned {
     type Item;
 
-    /// Its items, and the token of the next page.
+    /// The items, and the token of the next page.
     fn into_parts(self) -> (Vec<Self::Item>, Option<String>);
 }
 

@@ -1,16 +1,8 @@
 //! What all calls to Azure Resource Manager share: ids, versions, pages and operations.
 
 use std::fmt;
-use std::sync::Arc;
 
-use http::Method;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use stado_core::client::{Client, Request, Response};
-use stado_core::credential::CredentialSource;
-use stado_core::settings::CommonSettings;
-use stado_core::{Error, ErrorKind, Result};
-use url::Url;
+use stado_core::prelude::*;
 
 use crate::auth::AzureApi;
 use crate::descriptor;
@@ -60,13 +52,13 @@ pub(crate) struct Resource<T> {
     pub(crate) properties: T,
 }
 
-/// How an asynchronous operation stands.
+/// The progress of an asynchronous operation.
 pub(crate) enum Progress {
     Running,
     Succeeded,
     Failed(Error),
-    /// There is no record that we can read, so only the resource itself can tell.
-    Untold,
+    /// The operation cannot be read, so only the resource itself shows the outcome.
+    Unknown,
 }
 
 pub(crate) struct Arm {
@@ -75,10 +67,7 @@ pub(crate) struct Arm {
 }
 
 impl Arm {
-    pub(crate) fn new(
-        common: &CommonSettings,
-        credentials: Arc<dyn CredentialSource>,
-    ) -> Result<Self> {
+    pub(crate) fn new(common: &CommonSettings, credentials: SharedCredentials) -> Result<Self> {
         let client = Client::new(descriptor(), common, credentials, AzureApi)?;
         Ok(Self { client, base: descriptor().url(BASE_URL)? })
     }
@@ -105,11 +94,8 @@ impl Arm {
         id: &Id,
         version: &str,
     ) -> Result<Request> {
-        self.request(operation, Method::POST, id, version).with_header(
-            descriptor(),
-            "content-length",
-            "0",
-        )
+        let request = self.request(operation, Method::POST, id, version);
+        request.with_header(descriptor(), "content-length", "0")
     }
 
     pub(crate) fn following(&self, operation: &'static str, link: &str) -> Result<Request> {
@@ -124,7 +110,8 @@ impl Arm {
             value: Vec<T>,
             next_link: Option<String>,
         }
-        let (first, operation) = (&first, first.operation());
+        let operation = first.operation();
+        let first = &first;
         let page = |link: Option<String>| async move {
             let request =
                 link.map_or(Ok(first.clone()), |link| self.following(operation, &link))?;
@@ -139,29 +126,29 @@ impl Arm {
         answer.header("azure-asyncoperation").filter(|link| self.following(POLL, link).is_ok())
     }
 
-    /// `work` names the operation in its failure, as in "create virtual machine".
+    /// Reads an operation. `work` names it in an error, as in "create virtual machine".
     pub(crate) async fn progress(&self, work: &str, link: Option<&str>) -> Result<Progress> {
         #[derive(Deserialize)]
         struct Operation {
             status: String,
             error: Option<Problem>,
         }
-        let Some(link) = link else { return Ok(Progress::Untold) };
+        let Some(link) = link else { return Ok(Progress::Unknown) };
         let read = self.client.json_if_found(&self.following(POLL, link)?).await;
         let Operation { status, error } = match read {
             Ok(Some(operation)) => operation,
-            Ok(None) => return Ok(Progress::Untold),
+            Ok(None) => return Ok(Progress::Unknown),
             // Operations belong to the subscription, where a role on the group may not reach.
             Err(error) if error.code() == Some("AuthorizationFailed") => {
-                return Ok(Progress::Untold);
+                return Ok(Progress::Unknown);
             }
             Err(error) => return Err(error),
         };
         Ok(match status.to_lowercase().as_str() {
             "succeeded" => Progress::Succeeded,
             "failed" | "canceled" => {
-                let (kind, words) = error.map_or((None, status), |problem| problem.meaning());
-                let problem = format!("{work}: {}", self.client.quote(&words));
+                let (kind, summary) = error.map_or((None, status), |problem| problem.meaning());
+                let problem = format!("{work}: {}", self.client.quote(&summary));
                 Progress::Failed(descriptor().error(kind.unwrap_or(ErrorKind::Unexpected), problem))
             }
             _ => Progress::Running,

@@ -1,13 +1,8 @@
-//! Tokens: this host's managed identity, or one for a service principal.
+//! Signs in with this host's managed identity, or as a service principal.
 
-use async_trait::async_trait;
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use http::Method;
-use serde::Deserialize;
-use stado_core::Result;
-use stado_core::client::{Client, Grant, MetadataService, Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
+use base64::prelude::*;
+use stado_core::client::MetadataService;
+use stado_core::prelude::*;
 
 use crate::{descriptor, refusal};
 
@@ -26,7 +21,7 @@ impl VendorApi for AzureApi {
         refusal::classify(request, response)
     }
 
-    /// A 429 is classified like any other answer, since its words can be a quota request's refusal.
+    /// A 429 is classified like any other response, since it can be a refused quota request.
     fn is_rate_limit(&self, _: &Response) -> bool {
         false
     }
@@ -59,11 +54,12 @@ impl VendorApi for AzureApi {
 
 /// A call to one of a tenant's OAuth endpoints.
 pub(crate) fn oauth(operation: &'static str, tenant: &str, endpoint: &str) -> Result<Request> {
-    let (base, path) = (descriptor().url(LOGIN_URL)?, [tenant, "oauth2", "v2.0", endpoint]);
+    let base = descriptor().url(LOGIN_URL)?;
+    let path = [tenant, "oauth2", "v2.0", endpoint];
     Ok(Request::new(operation, Method::POST, &base, &path).anonymous())
 }
 
-/// What a token says of its holder. It came straight from Azure, so its signature is not checked.
+/// The claims of a token. It came straight from Azure, so its signature is not checked.
 #[derive(Default, Deserialize)]
 pub(crate) struct Claims {
     pub(crate) oid: Option<String>,
@@ -73,7 +69,8 @@ pub(crate) struct Claims {
 
 impl Claims {
     pub(crate) fn of(token: &str) -> Self {
-        let payload = token.split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part).ok());
+        let payload =
+            token.split('.').nth(1).and_then(|part| BASE64_URL_SAFE_NO_PAD.decode(part).ok());
         payload.and_then(|payload| serde_json::from_slice(&payload).ok()).unwrap_or_default()
     }
 }

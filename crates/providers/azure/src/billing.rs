@@ -1,14 +1,9 @@
-//! The subscription's standing, credit and spending, and the prices of its sizes.
+//! The subscription's billing status, credit and spending, and the prices of its sizes.
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
-use http::Method;
-use serde::Deserialize;
-use serde_json::{Value, json};
 use stado_core::account::{Billing, Figure, Subject};
-use stado_core::client::Request;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::arm::{Id, Resource, last_segment};
 use crate::{Azure, descriptor};
@@ -19,7 +14,7 @@ const THIS_MONTH: &str = "this month";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Standing {
+struct BillingStatus {
     subscription_billing_status: Option<String>,
     billing_profile_status: Option<String>,
     billing_profile_status_reason_code: Option<String>,
@@ -63,11 +58,12 @@ struct Column {
 #[async_trait]
 impl Billing for Azure {
     async fn figures(&self) -> Vec<Figure> {
-        let (standing, usage, prices) = tokio::join!(self.standing(), self.usage(), self.hourly());
-        let health = standing.as_ref().map(Standing::figures).map_err(Clone::clone);
+        let (billing_status, usage, prices) =
+            tokio::join!(self.billing_status(), self.usage(), self.price_figures());
+        let health = billing_status.as_ref().map(BillingStatus::figures).map_err(Clone::clone);
         let groups = [
             (Subject::Health, STATUS, health),
-            (Subject::Balance, CREDIT, self.balance(&standing).await),
+            (Subject::Balance, CREDIT, self.balance(&billing_status).await),
             (Subject::Usage, THIS_MONTH, usage),
         ];
         let figures = groups.into_iter().flat_map(|(subject, label, read)| match read {
@@ -81,26 +77,26 @@ impl Billing for Azure {
     }
 }
 
-impl Standing {
+impl BillingStatus {
     fn figures(&self) -> Vec<Figure> {
         let profile = self.billing_profile_status.as_ref().map(|status| {
             let reason = self.billing_profile_status_reason_code.as_ref();
             reason.map_or_else(|| status.clone(), |reason| format!("{status} ({reason})"))
         });
-        let words = [
+        let statuses = [
             (STATUS, &self.subscription_billing_status),
             ("billing profile", &profile),
             ("spending limit", &self.billing_profile_spending_limit),
         ];
-        let figure = |(label, word): (&str, &Option<String>)| {
-            Some(Figure::text(Subject::Health, label, word.as_ref()?))
+        let figure = |(label, status): (&str, &Option<String>)| {
+            Some(Figure::text(Subject::Health, label, status.as_ref()?))
         };
-        words.into_iter().filter_map(figure).collect()
+        statuses.into_iter().filter_map(figure).collect()
     }
 }
 
 impl Azure {
-    async fn standing(&self) -> Result<Standing> {
+    async fn billing_status(&self) -> Result<BillingStatus> {
         let path = ["billingProperty", "default"];
         let id = self.config.subscription().provided("Microsoft.Billing", &path);
         let request = self.arm.get("read billing status", &id, "2024-04-01");
@@ -108,20 +104,20 @@ impl Azure {
         Ok(self.arm.client.json::<Resource<_>>(&request).await?.properties)
     }
 
-    async fn balance(&self, standing: &Result<Standing>) -> Result<Vec<Figure>> {
-        // Under a managed identity nothing need be stored.
+    async fn balance(&self, billing_status: &Result<BillingStatus>) -> Result<Vec<Figure>> {
+        // With a managed identity there may be no stored credential.
         let stored = self.arm.client.stored_credential().await.ok();
-        let name = |field, discovered: fn(&Standing) -> &Option<String>| {
+        let name = |field, discovered: fn(&BillingStatus) -> &Option<String>| {
             let id = match stored.as_ref().map(|it| it.expose(field)).filter(|id| !id.is_empty()) {
                 Some(id) => Some(id),
-                None => discovered(standing.as_ref().map_err(Clone::clone)?).as_deref(),
+                None => discovered(billing_status.as_ref().map_err(Clone::clone)?).as_deref(),
             };
             id.map(last_segment).ok_or_else(|| {
                 let problem = format!(
                     "the subscription names no {field}, and only a Microsoft Customer Agreement \
                      has a credit balance; if it has one, store the field with the credential"
                 );
-                descriptor().error(ErrorKind::Unsupported, problem)
+                descriptor().unsupported(problem)
             })
         };
         let account = name("billing_account", |it| &it.billing_account_id)?;
@@ -164,7 +160,8 @@ impl Azure {
                 "timeframe": "MonthToDate",
                 "dataset": {"aggregation": {"totalCost": {"name": "Cost", "function": "Sum"}}},
             }));
-            let (client, answer) = (&self.arm.client, self.arm.client.send(&request).await?);
+            let client = &self.arm.client;
+            let answer = self.arm.client.send(&request).await?;
             if answer.status() == 204 {
                 return Ok((Vec::new(), None));
             }
@@ -183,7 +180,7 @@ impl Azure {
     }
 
     /// The on-demand price of each size, in the first location that sells it.
-    async fn hourly(&self) -> Vec<Figure> {
+    async fn price_figures(&self) -> Vec<Figure> {
         let list = self.prices.read().await;
         let figure = |size: String| {
             for location in &self.config.locations {

@@ -1,8 +1,6 @@
-use serde::Deserialize;
-use stado_core::descriptor::{Setting, SettingKind};
-use stado_core::guide::SshKey;
-use stado_core::settings::{CommonSettings, ProviderSettings, given};
-use stado_core::{Error, ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::arm::Id;
 use crate::descriptor;
@@ -40,28 +38,33 @@ pub struct Config {
     pub vm_username: String,
     /// The resource id of a user-assigned identity for the machines. Every job can act as it.
     pub vm_identity_id: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 pub(crate) fn settings() -> Vec<Setting> {
-    let usually = |key, default, meaning| Setting::optional(key, meaning).with_default(default);
+    let with_default =
+        |key, default, meaning| Setting::optional(key, meaning).with_default(default);
     vec![
         Setting::required("subscription_id", "The subscription that pays.").scoping(),
         Setting::required("ssh_public_key", "A public SSH key, as a line of authorized_keys.")
             .holding(SshKey::Line),
-        usually("resource_group", RESOURCE_GROUP, "The resource group, which must exist.")
+        with_default("resource_group", RESOURCE_GROUP, "The resource group, which must exist.")
             .scoping()
             .proposing(RESOURCE_GROUP),
-        usually("locations", LOCATIONS, "The locations to rent in, in order of preference.")
+        with_default("locations", LOCATIONS, "The locations to rent in, in order of preference.")
             .of_kind(SettingKind::List)
             .proposing(LOCATIONS),
-        usually("vnet", VNET, "The virtual network; a hyphen and the location are added."),
-        usually("subnet", SUBNET, "The subnet of each virtual network."),
-        usually("nsg", NSG, "The network security group; a hyphen and the location are added."),
-        usually("image_urn", IMAGE_URN, "A cloud-init image, as publisher:offer:sku:version."),
-        usually("vm_username", VM_USERNAME, "The account that Azure makes on each machine."),
+        with_default("vnet", VNET, "The virtual network; a hyphen and the location are added."),
+        with_default("subnet", SUBNET, "The subnet of each virtual network."),
+        with_default(
+            "nsg",
+            NSG,
+            "The network security group; a hyphen and the location are added.",
+        ),
+        with_default("image_urn", IMAGE_URN, "A cloud-init image, as publisher:offer:sku:version."),
+        with_default("vm_username", VM_USERNAME, "The account that Azure makes on each machine."),
         Setting::optional(
             "vm_identity_id",
             "The resource id of a user-assigned identity for the machines, which every job can \
@@ -71,7 +74,7 @@ pub(crate) fn settings() -> Vec<Setting> {
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(subscription_id: impl Into<String>, ssh_public_key: impl Into<String>) -> Self {
         Self {
             subscription_id: subscription_id.into(),
@@ -88,7 +91,7 @@ impl Config {
         }
     }
 
-    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    /// The defaults for serde. Validation rejects a required setting that stays blank.
     fn blank() -> Self {
         Self::new("", "")
     }
@@ -99,8 +102,8 @@ impl Config {
         Ok(Self { common: settings.common.clone(), ..settings.parse(descriptor())? })
     }
 
-    /// The settings as Azure spells them, or an error that names the one that is wrong.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let mut locations = Vec::new();
         for typed in &self.locations {
             let location = location(typed)?;
@@ -109,9 +112,9 @@ impl Config {
             }
         }
         if locations.is_empty() {
-            return Err(wrong("locations", "[]", "name at least one, such as eastus"));
+            return Err(invalid_setting("locations", "[]", "name at least one, such as eastus"));
         }
-        let checked = Self {
+        let validated = Self {
             subscription_id: descriptor().host_label("subscription_id", &self.subscription_id)?,
             ssh_public_key: descriptor().required("ssh_public_key", &self.ssh_public_key)?,
             resource_group: name("resource_group", &self.resource_group)?,
@@ -121,12 +124,12 @@ impl Config {
             nsg: name("nsg", &self.nsg)?,
             image_urn: self.image_urn.trim().to_owned(),
             vm_username: name("vm_username", &self.vm_username)?,
-            vm_identity_id: given(self.vm_identity_id),
+            vm_identity_id: non_blank(self.vm_identity_id),
             common: self.common,
         };
-        checked.image()?;
-        checked.vm_identity()?;
-        Ok(checked)
+        validated.image()?;
+        validated.vm_identity()?;
+        Ok(validated)
     }
 
     pub(crate) fn subscription(&self) -> Id {
@@ -141,12 +144,13 @@ impl Config {
         location(chosen.or(self.locations.first().map(String::as_str)).unwrap_or_default())
     }
 
-    /// Its publisher, offer, SKU and version.
+    /// The image's publisher, offer, SKU and version.
     pub(crate) fn image(&self) -> Result<[&str; 4]> {
         let parts: Vec<_> = self.image_urn.split(':').collect();
         let parts = <[&str; 4]>::try_from(parts).ok().filter(|parts| !parts.contains(&""));
-        parts
-            .ok_or_else(|| wrong("image_urn", &self.image_urn, "write publisher:offer:sku:version"))
+        parts.ok_or_else(|| {
+            invalid_setting("image_urn", &self.image_urn, "write publisher:offer:sku:version")
+        })
     }
 
     pub(crate) fn vm_identity(&self) -> Result<Option<Id>> {
@@ -159,22 +163,26 @@ impl Config {
         }
         let fix = "write /subscriptions/ID/resourceGroups/GROUP/providers/\
                    Microsoft.ManagedIdentity/userAssignedIdentities/NAME";
-        Err(wrong("vm_identity_id", id, fix))
+        Err(invalid_setting("vm_identity_id", id, fix))
     }
 }
 
-/// The portal writes `eastus` as "East US".
+/// Normalises a location, since the portal writes `eastus` as "East US".
 fn location(typed: &str) -> Result<String> {
     descriptor().host_label("locations", &typed.replace(' ', ""))
 }
 
-/// A name becomes part of resource ids, where a slash or `..` would name another resource.
+/// Validates a name for use in resource ids, where a slash or `..` would name another resource.
 fn name(key: &str, value: &str) -> Result<String> {
     let name = descriptor().required(key, value)?;
     if is_name(&name) {
         return Ok(name);
     }
-    Err(wrong(key, value, "write letters, digits and any of -_.(), and do not end in a dot"))
+    Err(invalid_setting(
+        key,
+        value,
+        "write letters, digits and any of -_.(), and do not end in a dot",
+    ))
 }
 
 fn is_name(text: &str) -> bool {
@@ -183,6 +191,6 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_alphanumeric() || "-_.()".contains(c))
 }
 
-fn wrong(key: &str, value: &str, fix: &str) -> Error {
-    descriptor().error(ErrorKind::InvalidConfig, format!("azure.{key} is `{value}`; {fix}"))
+fn invalid_setting(key: &str, value: &str, fix: &str) -> Error {
+    descriptor().invalid_config(format!("azure.{key} is `{value}`; {fix}"))
 }

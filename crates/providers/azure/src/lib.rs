@@ -13,7 +13,6 @@ mod arm;
 mod auth;
 mod billing;
 mod config;
-mod inventory;
 mod offers;
 mod order;
 mod power;
@@ -23,15 +22,11 @@ mod quota;
 mod refusal;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Ceiling, PlatformIdentity};
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Metering, Money, Result};
+use stado_core::descriptor::PlatformIdentity;
+use stado_core::prelude::*;
 
 pub use crate::config::Config;
 pub use crate::provider::Azure;
@@ -61,7 +56,7 @@ pub fn descriptor() -> &'static Descriptor {
         azure.unique_names = true;
         azure.spot = true;
         azure.preemption_notice = Some(PREEMPTION_NOTICE);
-        azure.self_stop = Some(power::DEALLOCATE_PATH);
+        azure.self_stop = Some(order::DEALLOCATE_PATH);
         azure.restarts = true;
         azure.billing = Some("machine prices, balance, usage and billing health");
         azure.assets = Some("the resource group's VMs, disks, interfaces and addresses");
@@ -69,7 +64,6 @@ pub fn descriptor() -> &'static Descriptor {
         // A disk is billed as the next of a few sizes, which can be nearly twice its own.
         azure.metering = Metering::by(Duration::from_mins(1));
         azure.metering.disk_gib_month = Money::cents(20);
-        azure.stopped_disk_price = azure.metering.disk_gib_month;
         azure.metering.address_hour = Money::micros(5000);
         azure.checked_against =
             "the routes and models of the vendor's SDK, and recorded answers; no live account";
@@ -78,17 +72,7 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
-    let azure = Arc::new(Azure::new(Config::of(settings)?, credentials)?);
-    let mut provider = Provider::sharing(azure.clone());
-    provider.limits = Some(azure.clone());
-    provider.quota_requests = Some(azure.clone());
-    provider.billing = Some(azure.clone());
-    provider.assets = Some(azure);
-    Ok(provider)
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
+    Ok(Provider::with_account(Azure::new(Config::of(settings)?, credentials)?))
 }

@@ -1,25 +1,18 @@
-//! An operator's own sign-in, for work that the coordinator has no right to do.
+//! An operator's own sign-in, for work that the coordinator has no permission to do.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use serde::Deserialize;
-use stado_core::client::{Client, Grant};
-use stado_core::credential::{Credential, NoCredentials};
-use stado_core::settings::CommonSettings;
-use stado_core::wire::Number;
-use stado_core::{Error, ErrorKind, Result, Retry};
+use base64::prelude::*;
+use stado_core::credential::NoCredentials;
+use stado_core::prelude::*;
 use tokio::time::{sleep, timeout};
 
 use crate::auth::{AzureApi, Claims, LOGIN_URL, SCOPE, oauth};
 use crate::descriptor;
 
-const PATIENCE: Duration = Duration::from_mins(15);
+const LOGIN_TIMEOUT: Duration = Duration::from_mins(15);
 
 /// The name that an operator's sign-in is stored under.
 pub const ITEM: &str = "stado-azure-operator";
@@ -31,7 +24,7 @@ pub const PUBLIC_CLIENT_ID: &str = "04b07795-8ddb-461a-bbee-02f9e1bf7b46";
 /// An operator who has signed in.
 #[derive(Debug)]
 pub struct Operator {
-    /// The [`ITEM_FIELDS`] to store, in place of any earlier ones. The address may be empty.
+    /// The [`ITEM_FIELDS`] to store, instead of any earlier ones. The address may be empty.
     pub item: Credential,
     pub(crate) token: Credential,
 }
@@ -39,7 +32,7 @@ pub struct Operator {
 /// A way to sign in to one tenant.
 pub struct Login {
     client: Client,
-    /// Where a browser finds the sign-in pages.
+    /// The origin of the sign-in pages.
     origin: String,
     tenant: String,
     client_id: String,
@@ -74,7 +67,7 @@ impl Login {
     /// Signs in with PKCE, by a browser on this host that comes back to the loopback `port`.
     ///
     /// `visit` is given the address to open and a `state`, and returns the query that the port is
-    /// called with. Any page or local program can call it, so it must pass over a query without
+    /// called with. Any page or local program can call it, so it must skip a query without
     /// that `state`. This waits for 15 minutes at most.
     pub async fn in_browser(
         &self,
@@ -83,25 +76,30 @@ impl Login {
     ) -> Result<Operator> {
         // The public application is registered for this name alone, on any port.
         let redirect = format!("http://localhost:{port}");
-        let (verifier, state) = (unguessable()?, unguessable()?);
+        let verifier = random_token()?;
+        let state = random_token()?;
         let page = oauth("sign in", &self.tenant, "authorize")?
             .query("client_id", &self.client_id)
             .query("response_type", "code")
             .query("redirect_uri", &redirect)
             .query("scope", &scopes())
             .query("state", &state)
-            .query("code_challenge", &URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())))
+            .query(
+                "code_challenge",
+                &BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())),
+            )
             .query("code_challenge_method", "S256")
             .query("prompt", "select_account");
         let address = format!("{}{}", self.origin, &page.url()[url::Position::BeforePath..]);
-        let answer = timeout(PATIENCE, visit(&address, &state)).await.map_err(|_| too_late())?;
+        let answer =
+            timeout(LOGIN_TIMEOUT, visit(&address, &state)).await.map_err(|_| timed_out())?;
         if answer.get("state") != Some(&state) {
             return Err(refused("the browser did not come back from this sign-in; start again"));
         }
         let Some(code) = answer.get("code") else {
-            let words = answer.get("error_description").or(answer.get("error"));
-            let words = self.client.quote(words.map_or("no reason was given", String::as_str));
-            return Err(refused(format!("the sign-in was refused: {words}")));
+            let summary = answer.get("error_description").or(answer.get("error"));
+            let summary = self.client.quote(summary.map_or("no reason was given", String::as_str));
+            return Err(refused(format!("the sign-in was refused: {summary}")));
         };
         let proof = Credential::new("this sign-in")
             .with_field("code", code)
@@ -141,7 +139,7 @@ impl Login {
                 }
             }
         };
-        timeout(PATIENCE, poll).await.map_err(|_| too_late())?
+        timeout(LOGIN_TIMEOUT, poll).await.map_err(|_| timed_out())?
     }
 
     /// Exchanges the `fields` of `proof` for tokens.
@@ -185,18 +183,17 @@ fn scopes() -> String {
     format!("{SCOPE} offline_access openid profile")
 }
 
-fn unguessable() -> Result<String> {
+fn random_token() -> Result<String> {
     let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| {
-        descriptor().error(ErrorKind::Unexpected, "the system gave no random bytes")
-    })?;
-    Ok(URL_SAFE_NO_PAD.encode(bytes))
+    aws_lc_rs::rand::fill(&mut bytes)
+        .map_err(|_| descriptor().unexpected("the system gave no random bytes"))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }
 
 fn refused(problem: impl fmt::Display) -> Error {
     descriptor().error(ErrorKind::CredentialRefused, problem)
 }
 
-fn too_late() -> Error {
+fn timed_out() -> Error {
     refused("nobody signed in within 15 minutes; start again")
 }

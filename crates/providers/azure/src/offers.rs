@@ -1,5 +1,7 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{A100_80, Gpu, H100_NVL, H200, T4};
-use stado_core::{Money, Offer};
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "2026-06-18";
 

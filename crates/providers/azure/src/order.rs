@@ -1,27 +1,24 @@
 //! The body of a launch. One call makes the machine with its disk, interface and address.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
-use stado_core::cloud_config::CloudConfig;
-use stado_core::gpu_cloud::LaunchRequest;
-use stado_core::{Error, Result};
+use base64::prelude::*;
+use stado_core::prelude::*;
 
-use crate::power::{DEALLOCATE_PATH, SELF_STOP_TAG};
-use crate::wire::PART_MARK;
+use crate::wire::{PART_SEPARATOR, SELF_STOP_TAG};
 use crate::{Config, descriptor, refusal};
 
+/// Where cloud-init writes the program that deallocates the machine.
+pub(crate) const DEALLOCATE_PATH: &str = "/root/stado-deallocate.sh";
 /// The name of a part may have 80 characters, with the suffix that Azure adds to ours.
-const LONGEST_NAME: usize = 60;
+const MAX_NAME_LENGTH: usize = 60;
 const MAX_USER_DATA_BYTES: usize = 65_535;
 
-/// `deallocation` is the program by which the machine stops its own bill.
+/// Builds the body. `deallocation` is the program with which the machine stops its own billing.
 pub(crate) fn body(
     config: &Config,
     request: &LaunchRequest,
     deallocation: String,
 ) -> Result<Value> {
-    let name = request.name_within(descriptor(), LONGEST_NAME)?;
+    let name = request.name_within(descriptor(), MAX_NAME_LENGTH)?;
     let location = config.location_or_first(request.offer.location.as_deref())?;
     let [publisher, offer, sku, version] = config.image()?;
     let mut properties = json!({
@@ -30,7 +27,7 @@ pub(crate) fn body(
             "imageReference":
                 {"publisher": publisher, "offer": offer, "sku": sku, "version": version},
             "osDisk": {
-                "name": format!("{name}{PART_MARK}disk"),
+                "name": format!("{name}{PART_SEPARATOR}disk"),
                 "createOption": "FromImage",
                 "deleteOption": "Delete",
                 "diskSizeGB": request.disk_gib(),
@@ -53,13 +50,13 @@ pub(crate) fn body(
         "networkProfile": network(config, name, &location),
     });
     let mut user_data = CloudConfig::new(request, &config.vm_username);
-    // Only a script could make use of it.
+    // Only a startup script could run the program.
     let stops_itself = request.script.is_some();
     if stops_itself {
         user_data = user_data.with_program(DEALLOCATE_PATH, deallocation);
     }
     if let Some(text) = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)? {
-        properties["osProfile"]["customData"] = json!(STANDARD.encode(text));
+        properties["osProfile"]["customData"] = json!(BASE64_STANDARD.encode(text));
     }
     if request.spot {
         properties["priority"] = json!("Spot");
@@ -78,7 +75,7 @@ pub(crate) fn body(
     Ok(body)
 }
 
-/// Takes out of `body` what Azure has refused, if a machine can do without it.
+/// Removes the optional part of `body` that Azure refused, and returns whether there was one.
 pub(crate) fn remove_refused(body: &mut Value, refusal: &Error) -> bool {
     let remove = |object: &mut Value, key| object.as_object_mut().and_then(|it| it.remove(key));
     let removed = match refusal.code() {
@@ -99,7 +96,7 @@ fn network(config: &Config, name: &str, location: &str) -> Value {
         "properties": {
             "subnet": {"id": id(&["virtualNetworks", &vnet, "subnets", &config.subnet])},
             "publicIPAddressConfiguration": {
-                "name": format!("{name}{PART_MARK}ip"),
+                "name": format!("{name}{PART_SEPARATOR}ip"),
                 "sku": {"name": "Standard"},
                 "properties": {"deleteOption": "Delete", "publicIPAllocationMethod": "Static"},
             },
@@ -108,7 +105,7 @@ fn network(config: &Config, name: &str, location: &str) -> Value {
     json!({
         "networkApiVersion": "2022-11-01",
         "networkInterfaceConfigurations": [{
-            "name": format!("{name}{PART_MARK}nic"),
+            "name": format!("{name}{PART_SEPARATOR}nic"),
             "properties": {
                 "primary": true,
                 "deleteOption": "Delete",

@@ -3,30 +3,22 @@
 //! Only a deallocation ends the bill, and that is a call to Azure. So each machine gets an identity
 //! of its own, with a role whose scope is that one machine.
 
-use http::Method;
-use serde_json::json;
+use stado_core::prelude::*;
 use stado_core::settings::IdentityEndpoint;
 use stado_core::signing::derived_uuid;
-use stado_core::{Result, Retry};
 
 use crate::arm::{COMPUTE_VERSION, Id};
 use crate::rbac::{self, POWER_ROLE_ID};
-use crate::wire::Vm;
+use crate::wire::{KEEP_DISK_TAG, Vm};
 use crate::{Azure, descriptor};
 
-/// Where cloud-init writes the program that deallocates the machine.
-pub(crate) const DEALLOCATE_PATH: &str = "/root/stado-deallocate.sh";
-/// The tag of a machine whose identity was made for that.
-pub(crate) const SELF_STOP_TAG: &str = "stado-self-stop";
-/// The tag of a machine that has been told to stop or to start again.
-pub(crate) const KEEP_DISK_TAG: &str = "stado-keep-disk";
 const TAGS_VERSION: &str = "2021-04-01";
 
 impl Azure {
     pub(crate) fn deallocation_program(&self, name: &str) -> String {
         let id = self.vm_id(name).join(&["deallocate"]);
         let call = self.arm.request("deallocate", Method::POST, &id, COMPUTE_VERSION);
-        // `off` keeps the coordinator from using its host's identity, and not a machine its own.
+        // `off` applies to the coordinator's host only, not to a machine's own identity.
         let metadata = (self.config.common.identity_endpoint.address(descriptor()))
             .or_else(|| IdentityEndpoint::Cloud.address(descriptor()));
         let escaped = |url: &str| url.replace('\'', "%27");
@@ -35,7 +27,7 @@ impl Azure {
             .replace("@URL@", &escaped(call.url().as_str()))
     }
 
-    /// Lets the machine deallocate itself. It is of use without that, so a failure is only logged.
+    /// Lets the machine deallocate itself. It is usable without that, so a failure is only logged.
     pub(crate) async fn grant_self_stop(&self, vm: &Vm) {
         let Some(principal) = vm.self_stop_principal() else { return };
         let properties = rbac::properties(&self.config, POWER_ROLE_ID, principal);
@@ -64,14 +56,14 @@ impl Azure {
         scope.provided(rbac::NAMESPACE, &["roleAssignments", &assignment])
     }
 
-    /// A start or a deallocation that fails leaves the machine looking like the wreck of a launch,
-    /// which would be deleted with its disk. So it is tagged first.
+    /// Tags the machine before a start or a deallocation. If that call fails, the machine looks
+    /// like a failed launch, which would be deleted with its disk.
     async fn keep_disk(&self, name: &str) -> Result<()> {
         let tags = self.vm_id(name).provided("Microsoft.Resources", &["tags", "default"]);
         let tag = (self.arm.request("tag virtual machine", Method::PATCH, &tags, TAGS_VERSION))
             .json(&json!({"operation": "Merge", "properties": {"tags": {KEEP_DISK_TAG: "true"}}}))
             .needing("Microsoft.Resources/tags/write");
-        self.arm.client.send(&tag).await.map(drop)
+        self.arm.client.send(&tag).await.map(|_| ())
     }
 
     pub(crate) async fn restart(&self, name: &str) -> Result<()> {
@@ -79,17 +71,17 @@ impl Azure {
         let id = self.vm_id(name).join(&["start"]);
         let start = (self.arm.action("start virtual machine", &id, COMPUTE_VERSION)?)
             .needing("Microsoft.Compute/virtualMachines/start/action");
-        self.arm.client.send(&start).await.map(drop)
+        self.arm.client.send(&start).await.map(|_| ())
     }
 
     pub(crate) async fn deallocate(&self, name: &str) -> Result<()> {
-        // A missing tag must not hold up the call that ends the bill.
+        // A missing tag must not block the call that ends the bill.
         if let Err(error) = self.keep_disk(name).await {
             tracing::warn!("{name} is deallocated without the tag {KEEP_DISK_TAG}: {error}");
         }
         let id = self.vm_id(name).join(&["deallocate"]);
         let deallocate = (self.arm.action("deallocate virtual machine", &id, COMPUTE_VERSION)?)
             .needing("Microsoft.Compute/virtualMachines/deallocate/action");
-        self.arm.client.send(&deallocate).await.map(drop)
+        self.arm.client.send(&deallocate).await.map(|_| ())
     }
 }

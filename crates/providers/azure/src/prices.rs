@@ -1,27 +1,21 @@
 //! The public price list.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde::Deserialize;
-use stado_core::cache::Cached;
-use stado_core::client::{Client, Request};
 use stado_core::credential::NoCredentials;
-use stado_core::settings::CommonSettings;
-use stado_core::{Money, Offer, Result, Stock};
+use stado_core::prelude::*;
 
 use crate::auth::AzureApi;
 use crate::descriptor;
 
 const URL: &str = "https://prices.azure.com/api/retail/prices";
 const LIST: &str = "list prices";
-const KEPT_FOR: Duration = Duration::from_mins(10);
-const PATIENCE: Duration = Duration::from_millis(1500);
+const CACHE_TTL: Duration = Duration::from_mins(10);
+const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Prices {
-    /// Its own, so that a rate limit here delays no release.
+    /// A separate client, so that a rate limit here delays no release.
     client: Client,
     sizes: Vec<String>,
     list: Cached<Arc<PriceList>>,
@@ -54,7 +48,7 @@ impl Prices {
         Ok(Self {
             client: Client::new(descriptor(), common, Arc::new(NoCredentials), AzureApi)?,
             sizes: sizes.collect(),
-            list: Cached::new(KEPT_FOR),
+            list: Cached::new(CACHE_TTL),
         })
     }
 
@@ -66,11 +60,11 @@ impl Prices {
         self.list.get(read).await.unwrap_or_default()
     }
 
-    /// An empty list if the service is slow. The read goes on, for the next caller.
-    pub(crate) async fn if_prompt(self: &Arc<Self>) -> Arc<PriceList> {
+    /// Returns an empty list if the service is slow. The read continues for the next caller.
+    pub(crate) async fn best_effort(self: &Arc<Self>) -> Arc<PriceList> {
         let prices = self.clone();
         let read = tokio::spawn(async move { prices.read().await });
-        tokio::time::timeout(PATIENCE, read).await.ok().and_then(Result::ok).unwrap_or_default()
+        tokio::time::timeout(READ_TIMEOUT, read).await.ok().and_then(Result::ok).unwrap_or_default()
     }
 
     async fn rows(&self, size: &str) -> Result<Vec<Row>> {
@@ -110,7 +104,7 @@ impl PriceList {
     pub(crate) fn quote(&self, offer: &mut Offer, location: &str, spot: bool) {
         offer.quote(self.price(&offer.instance_type, location, spot).ok().flatten());
         let is_here = |rows: &Vec<Row>| rows.iter().any(|row| row.arm_region_name == location);
-        // A location that the list does not know at all is left for a launch to name as wrong.
+        // If the list does not know the location at all, a launch reports it as invalid.
         if let Some(Ok(rows)) = self.0.get(&offer.instance_type)
             && !rows.is_empty()
             && !is_here(rows)

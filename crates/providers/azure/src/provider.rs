@@ -1,18 +1,13 @@
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
+
+mod inventory;
+
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
 
-use async_trait::async_trait;
-use http::Method;
-use stado_core::client::Request;
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
-};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
+use stado_core::prelude::*;
 
+use self::inventory::{ADDRESS, leftover};
 use crate::arm::{Arm, COMPUTE_VERSION, Progress};
-use crate::inventory::{ADDRESS, leftover};
 use crate::prices::Prices;
 use crate::refusal::DELETE;
 use crate::wire::Vm;
@@ -33,9 +28,10 @@ pub struct Azure {
 
 impl Azure {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
-        let (arm, prices) = (Arm::new(&config.common, credentials)?, Prices::new(&config.common)?);
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
+        let arm = Arm::new(&config.common, credentials)?;
+        let prices = Prices::new(&config.common)?;
         Ok(Self { arm, config, prices: Arc::new(prices) })
     }
 
@@ -62,16 +58,16 @@ impl Azure {
             }
         };
         self.arm.client.decode::<Vm>(&call, &answer)?;
-        Ok(Launch::Pending(noting(&request.name, CREATION, self.arm.operation_of(&answer))))
+        Ok(Launch::Pending(reference_with(&request.name, CREATION, self.arm.operation_of(&answer))))
     }
 
-    /// A launch is accepted once its machine has a host. The operation goes on until the guest
+    /// A launch is accepted once its machine has a host. The operation continues until the guest
     /// reports in, and a failure in that time shows in the machine's state.
     async fn follow(&self, request: &LaunchRequest, pending: &MachineRef) -> Result<Launch> {
         let is_running = match self.arm.progress(CREATE, pending.note(CREATION)).await? {
             Progress::Failed(error) => return Err(error),
             Progress::Running => true,
-            Progress::Succeeded | Progress::Untold => false,
+            Progress::Succeeded | Progress::Unknown => false,
         };
         let vm = self.vm(&pending.id).await?;
         if is_running && !vm.as_ref().is_some_and(Vm::is_allocated) {
@@ -88,7 +84,7 @@ impl Azure {
         Ok(vm.to_machine(&self.parts(&ADDRESS).await?, &self.config.vm_username))
     }
 
-    /// The next step of a release in which no deletion of ours is under way.
+    /// The next step of a release in which no deletion of ours is in progress.
     async fn delete_next(&self, machine: &MachineRef) -> Result<Release> {
         let name = &machine.id;
         let call = self.arm.request(DELETE, Method::DELETE, &self.vm_id(name), COMPUTE_VERSION);
@@ -99,15 +95,15 @@ impl Azure {
                 return Ok(Release::Pending(MachineRef::new(name)));
             }
             Ok(Some(_)) => return self.delete(name, call).await,
-            // A failed read must not hold up the call that stops the bill. Azure also takes the
-            // deletion of what does not exist, so that proves nothing.
+            // A failed read must not block the call that stops the bill. Azure also accepts the
+            // deletion of a missing machine, so success proves nothing.
             Err(error) => return self.delete(name, call).await.and(Err(error)),
         }
         let creation = self.arm.progress(CREATE, machine.note(CREATION)).await?;
         if let Progress::Running = creation {
             let problem = format!("{name} is still being created, and cannot be deleted yet");
             let retry = Retry::After(Duration::from_secs(5));
-            return Err(descriptor().error(ErrorKind::Unexpected, problem).with_retry(retry));
+            return Err(descriptor().unexpected(problem).with_retry(retry));
         }
         match self.first_part(name).await? {
             Some((kind, part)) if !part.is_being_deleted() => {
@@ -132,7 +128,7 @@ impl Azure {
             answer => answer?,
         };
         let operation = answer.as_ref().and_then(|answer| self.arm.operation_of(answer));
-        Ok(Release::Pending(noting(name, DELETION, operation)))
+        Ok(Release::Pending(reference_with(name, DELETION, operation)))
     }
 }
 
@@ -143,14 +139,15 @@ impl GpuCloud for Azure {
     }
 
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
-        let prices = self.prices.if_prompt().await;
+        let prices = self.prices.best_effort().await;
         let mut offers = Vec::new();
         for size in self.config.common.all_offers(descriptor()) {
             for location in &self.config.locations {
                 let mut offer = size.clone();
                 offer.location = Some(location.clone());
                 if need.spot {
-                    (offer.price, offer.price_date) = (None, None);
+                    offer.price = None;
+                    offer.price_date = None;
                 }
                 prices.quote(&mut offer, location, need.spot);
                 offers.push(offer);
@@ -178,7 +175,7 @@ impl GpuCloud for Azure {
 
     async fn find(&self, name: &str) -> Result<Vec<Machine>> {
         if let Some(vm) = self.vm(name).await? {
-            // A launch whose answer was lost has not come to this step.
+            // A launch whose response was lost has not granted the role yet.
             self.grant_self_stop(&vm).await;
             return Ok(vec![self.describe(&vm).await?]);
         }
@@ -205,10 +202,10 @@ impl GpuCloud for Azure {
         let failure = match self.arm.progress(DELETE, machine.note(DELETION)).await {
             Ok(Progress::Running) => return Ok(Release::Pending(machine.clone())),
             Ok(Progress::Failed(error)) => Some(error),
-            Ok(Progress::Succeeded | Progress::Untold) | Err(_) => None,
+            Ok(Progress::Succeeded | Progress::Unknown) | Err(_) => None,
         };
         match (self.delete_next(machine).await?, failure) {
-            // It has been asked for again, but a deletion that keeps failing must be seen to.
+            // The deletion was sent again, but one that keeps failing must be reported.
             (Release::Pending(next), Some(error)) if next.note(DELETION).is_some() => Err(error),
             (release, _) => Ok(release),
         }
@@ -221,7 +218,7 @@ impl fmt::Debug for Azure {
     }
 }
 
-fn noting(name: &str, note: &str, operation: Option<&str>) -> MachineRef {
+fn reference_with(name: &str, note: &str, operation: Option<&str>) -> MachineRef {
     let mut reference = MachineRef::new(name);
     reference.notes.extend(operation.map(|link| (note.to_owned(), link.to_owned())));
     reference

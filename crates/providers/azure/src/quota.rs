@@ -2,14 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use http::Method;
-use serde::Deserialize;
-use serde_json::json;
 use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::arm::{COMPUTE_VERSION, Id, last_segment};
 use crate::{Azure, descriptor, offers};
@@ -32,28 +27,29 @@ struct Wrapped<T> {
     value: T,
 }
 
-/// What one machine of a size takes.
-struct Draw {
+/// The quota family and cores that one machine of a size uses.
+struct Footprint {
     family: String,
     cores: u32,
 }
 
-impl Draw {
-    /// The limits that it must fit, unless the location lacks one of them.
+impl Footprint {
+    /// The limits that apply to it. Returns `None` if the location lacks one of them.
     fn limits<'a>(&self, usages: &'a [Usage], spot: bool) -> Option<Vec<&'a Usage>> {
         let names: &[&str] = if spot { &[SPOT_CORES] } else { &[&self.family, ALL_CORES] };
-        let find = |name: &&str| usages.iter().find(|it| folded(&it.name.value) == folded(name));
+        let find =
+            |name: &&str| usages.iter().find(|it| normalised(&it.name.value) == normalised(name));
         names.iter().map(find).collect()
     }
 }
 
-/// A limit to raise, in cores.
-struct Raise {
+/// An increase of one limit, in cores.
+struct Increase {
     location: String,
     quota: String,
     from: f64,
     to: u64,
-    /// The region's own limit, if it is short too.
+    /// The region's total limit, if it is too low as well.
     also_short: Option<String>,
 }
 
@@ -69,14 +65,13 @@ impl Azure {
     }
 
     /// The catalogue is large, so it is read only for a size that the profile has added.
-    async fn draw(&self, size: &str) -> Result<Draw> {
+    async fn footprint(&self, size: &str) -> Result<Footprint> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Sku {
             name: String,
             family: Option<String>,
-            #[serde(deserialize_with = "lenient")]
-            capabilities: Vec<Capability>,
+            capabilities: Lenient<Vec<Capability>>,
         }
         #[derive(Deserialize)]
         struct Capability {
@@ -84,7 +79,7 @@ impl Azure {
             value: String,
         }
         if let Some((family, cores)) = offers::family(size) {
-            return Ok(Draw { family: family.to_owned(), cores });
+            return Ok(Footprint { family: family.to_owned(), cores });
         }
         let id = self.config.subscription().provided("Microsoft.Compute", &["skus"]);
         for location in &self.config.locations {
@@ -92,51 +87,53 @@ impl Azure {
             let request = request.query("$filter", &format!("location eq '{location}'"));
             let skus = self.arm.list::<Sku>(request.needing("Microsoft.Compute/skus/read")).await?;
             let found = skus.into_iter().find(|sku| sku.name.eq_ignore_ascii_case(size));
-            let draw = found.and_then(|sku| {
+            let footprint = found.and_then(|sku| {
                 let cores = sku.capabilities.iter().find(|it| it.name == "vCPUs")?.value.parse();
-                Some(Draw { family: sku.family?, cores: cores.ok().filter(|cores| *cores > 0)? })
+                Some(Footprint {
+                    family: sku.family?,
+                    cores: cores.ok().filter(|cores| *cores > 0)?,
+                })
             });
-            if let Some(draw) = draw {
-                return Ok(draw);
+            if let Some(footprint) = footprint {
+                return Ok(footprint);
             }
         }
         let problem = format!("the size {size} is not sold in azure.locations; check azure.offers");
-        Err(descriptor().error(ErrorKind::InvalidConfig, problem))
+        Err(descriptor().invalid_config(problem))
     }
 
     /// `usages` has an entry for each configured location.
-    fn limit(&self, key: &str, spot: bool, draw: &Draw, usages: &[Vec<Usage>]) -> Limit {
-        let (mut machines, mut details) = (0_u32, Vec::new());
+    fn limit(&self, key: &str, spot: bool, footprint: &Footprint, usages: &[Vec<Usage>]) -> Limit {
+        let mut machines = 0_u32;
+        let mut details = Vec::new();
         for (location, usages) in self.config.locations.iter().zip(usages) {
-            let Some(limits) = draw.limits(usages, spot) else { continue };
+            let Some(limits) = footprint.limits(usages, spot) else { continue };
             let cores = limits.iter().map(|usage| usage.limit.0 as u32).min().unwrap_or_default();
-            machines = machines.saturating_add(cores / draw.cores);
+            machines = machines.saturating_add(cores / footprint.cores);
             let used = limits.iter().map(|usage| {
                 format!("{} {}/{}", usage.name.value, usage.current_value.0, usage.limit.0)
             });
             details.push(format!("{location}: {}", used.collect::<Vec<_>>().join(", ")));
         }
         if details.is_empty() {
-            let name = if spot { SPOT_CORES } else { &draw.family };
-            return Limit::unknown(
-                key,
-                spot,
-                format!("Azure lists no limit {name} in any location"),
-            );
+            let name = if spot { SPOT_CORES } else { &footprint.family };
+            let reason = format!("Azure lists no limit {name} in any location");
+            return Limit::unknown(key, spot, reason);
         }
         Limit::known(key, spot, machines, format!("vCPUs in {}", details.join("; ")))
     }
 
-    /// A request sets the limit, so one for less than there is would lower it.
-    async fn raise(&self, ask: &QuotaAsk) -> Result<Raise> {
+    /// Finds the limit to increase. A request sets the limit, so a smaller one would lower it.
+    async fn increase(&self, ask: &QuotaAsk) -> Result<Increase> {
         let location = self.config.location_or_first(ask.location.as_deref())?;
-        let (size, usages) = (&ask.offer.instance_type, self.usages(&location).await?);
-        let draw = self.draw(size).await?;
-        let refused = |problem: String| descriptor().error(ErrorKind::Unsupported, problem);
-        let limits = draw.limits(&usages, ask.spot).ok_or_else(|| {
+        let size = &ask.offer.instance_type;
+        let usages = self.usages(&location).await?;
+        let footprint = self.footprint(size).await?;
+        let refused = |problem: String| descriptor().unsupported(problem);
+        let limits = footprint.limits(&usages, ask.spot).ok_or_else(|| {
             refused(format!("{location} has no quota for {size}; choose another location"))
         })?;
-        let to = u64::from(ask.machines) * u64::from(draw.cores);
+        let to = u64::from(ask.machines) * u64::from(footprint.cores);
         let mut short = limits.into_iter().filter(|usage| usage.limit.0 < to as f64);
         let first = short.next().ok_or_else(|| {
             refused(format!(
@@ -146,36 +143,42 @@ impl Azure {
             ))
         })?;
         let also_short = short.next().map(|usage| usage.name.value.clone());
-        Ok(Raise { location, quota: first.name.value.clone(), from: first.limit.0, to, also_short })
+        Ok(Increase {
+            location,
+            quota: first.name.value.clone(),
+            from: first.limit.0,
+            to,
+            also_short,
+        })
     }
 
     fn quota_id(&self, location: &str, path: &[&str]) -> Id {
         self.region(location).provided("Microsoft.Quota", path)
     }
 
-    /// An entry for each limit that the request names.
-    fn reported(&self, filed: Filed, location: &str) -> Vec<QuotaRequest> {
-        let Filed { name: id, properties: mut whole } = filed;
-        let mut items = std::mem::take(&mut whole.value);
+    /// Converts a request to one entry for each limit that it names.
+    fn reported(&self, filed: FiledRequest, location: &str) -> Vec<QuotaRequest> {
+        let FiledRequest { name: id, properties: mut whole } = filed;
+        let mut items = std::mem::take(&mut *whole.value);
         if items.is_empty() {
             items.push(Item::default());
         }
         let report = |item: &Item| {
-            let word = item.provisioning_state.as_ref().or(whole.provisioning_state.as_ref());
-            let state = match word.map(|word| word.to_lowercase()).as_deref() {
+            let state_name = item.provisioning_state.as_ref().or(whole.provisioning_state.as_ref());
+            let state = match state_name.map(|state_name| state_name.to_lowercase()).as_deref() {
                 Some("accepted" | "inprogress") => RequestState::Pending,
                 Some("succeeded") => RequestState::Granted,
                 Some("failed" | "invalid") => RequestState::Refused,
                 _ => RequestState::Unknown,
             };
             let error = whole.error.as_ref().and_then(|error| error.message.as_ref());
-            let words = [word, error.or(item.message.as_ref()).or(whole.message.as_ref())];
-            let words: Vec<_> = words.into_iter().flatten().map(String::as_str).collect();
+            let summary = [state_name, error.or(item.message.as_ref()).or(whole.message.as_ref())];
+            let summary: Vec<_> = summary.into_iter().flatten().map(String::as_str).collect();
             let quota = item.name.as_ref().map_or("", |name| &name.value);
             let mut request = QuotaRequest::new(&id, quota, state);
             location.clone_into(&mut request.location);
             request.requested = item.limit.as_ref().map(|limit| limit.value.0);
-            request.words = self.arm.client.quote(&words.join(": "));
+            request.words = self.arm.client.quote(&summary.join(": "));
             request
         };
         items.iter().map(report).collect()
@@ -188,15 +191,18 @@ impl Limits for Azure {
         let usages = try_join_all(self.config.locations.iter().map(|it| self.usages(it))).await;
         let mut offers = self.config.common.all_offers(descriptor());
         offers.sort_by_key(|offer| offer.gpus);
-        let (mut keys, mut limits) = (BTreeSet::new(), Vec::new());
+        let mut keys = BTreeSet::new();
+        let mut limits = Vec::new();
         offers.retain(|offer| keys.insert(offer.quota_key().to_owned()));
         for offer in &offers {
             let read = match &usages {
-                Ok(usages) => self.draw(&offer.instance_type).await.map(|draw| (usages, draw)),
+                Ok(usages) => {
+                    self.footprint(&offer.instance_type).await.map(|footprint| (usages, footprint))
+                }
                 Err(error) => Err(error.clone()),
             };
             limits.extend([false, true].map(|spot| match &read {
-                Ok((usages, draw)) => self.limit(offer.quota_key(), spot, draw, usages),
+                Ok((usages, footprint)) => self.limit(offer.quota_key(), spot, footprint, usages),
                 Err(error) => Limit::unknown(offer.quota_key(), spot, error),
             }));
         }
@@ -205,7 +211,7 @@ impl Limits for Azure {
 }
 
 #[derive(Deserialize)]
-struct Filed {
+struct FiledRequest {
     name: String,
     properties: Item,
 }
@@ -217,18 +223,15 @@ struct Item {
     provisioning_state: Option<String>,
     message: Option<String>,
     error: Option<Box<Item>>,
-    #[serde(deserialize_with = "lenient")]
-    name: Option<Wrapped<String>>,
-    #[serde(deserialize_with = "lenient")]
-    limit: Option<Wrapped<Number>>,
-    #[serde(deserialize_with = "lenient")]
-    value: Vec<Item>,
+    name: Lenient<Option<Wrapped<String>>>,
+    limit: Lenient<Option<Wrapped<Number>>>,
+    value: Lenient<Vec<Item>>,
 }
 
 #[async_trait]
 impl QuotaRequests for Azure {
     async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
-        let Raise { location, quota, from, to, also_short } = self.raise(ask).await?;
+        let Increase { location, quota, from, to, also_short } = self.increase(ask).await?;
         let more =
             also_short.map(|it| format!("; {it} is short too, so ask again once this is granted"));
         Ok(format!(
@@ -240,7 +243,7 @@ impl QuotaRequests for Azure {
     }
 
     async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
-        let Raise { location, quota, to, .. } = self.raise(ask).await?;
+        let Increase { location, quota, to, .. } = self.increase(ask).await?;
         let body = json!({"properties": {
             "limit": {"limitObjectType": "LimitValue", "value": to},
             "name": {"value": quota},
@@ -254,7 +257,8 @@ impl QuotaRequests for Azure {
         let link = answer.header("location").or(answer.header("azure-asyncoperation"));
         let id = link.and_then(|link| link.split('?').next()).map(last_segment);
         let mut request = QuotaRequest::new(id.unwrap_or(&quota), &quota, RequestState::Pending);
-        let granted = answer.json::<Filed>().and_then(|quota| quota.properties.limit);
+        let granted =
+            answer.json::<FiledRequest>().and_then(|quota| quota.properties.limit.into_inner());
         if answer.status() == 200 && granted.is_some_and(|limit| limit.value.0 >= to as f64) {
             request.state = RequestState::Granted;
         } else if let Some(id) = id {
@@ -263,10 +267,12 @@ impl QuotaRequests for Azure {
             let read =
                 self.arm.client.json(&self.arm.get("read quota request", &id, VERSION)).await;
             if let Some(now) = read.ok().and_then(|filed| self.reported(filed, &location).pop()) {
-                (request.state, request.words) = (now.state, now.words);
+                request.state = now.state;
+                request.words = now.words;
             }
         }
-        (request.location, request.requested) = (location, Some(to as f64));
+        request.location = location;
+        request.requested = Some(to as f64);
         Ok(request)
     }
 
@@ -275,20 +281,20 @@ impl QuotaRequests for Azure {
         for location in &self.config.locations {
             let id = self.quota_id(location, &["quotaRequests"]);
             let call = self.arm.get("list quota requests", &id, VERSION).needing(READ_REQUESTS);
-            let filed: Vec<Filed> = self.arm.list(call).await?;
+            let filed: Vec<FiledRequest> = self.arm.list(call).await?;
             requests.extend(filed.into_iter().flat_map(|filed| self.reported(filed, location)));
         }
         // The families with GPUs are the N series.
         requests.retain(|request| {
-            let quota = folded(&request.quota);
+            let quota = normalised(&request.quota);
             quota.starts_with("standardn")
-                || ["", ALL_CORES, &folded(SPOT_CORES)].contains(&&*quota)
+                || ["", ALL_CORES, &normalised(SPOT_CORES)].contains(&&*quota)
         });
         Ok(requests)
     }
 }
 
 /// Azure writes a family's name in any case, and some with spaces.
-fn folded(name: &str) -> String {
+fn normalised(name: &str) -> String {
     name.to_lowercase().replace(' ', "")
 }

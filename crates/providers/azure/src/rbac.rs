@@ -1,16 +1,11 @@
 //! Granting the roles that Stado needs, as an operator who may assign them.
 
 use std::fmt;
-use std::sync::Arc;
 
-use http::Method;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use stado_core::client::Grant;
-use stado_core::credential::Credential;
+use serde::Serialize;
+use stado_core::prelude::*;
 use stado_core::settings::IdentityEndpoint;
 use stado_core::signing::derived_uuid;
-use stado_core::{ErrorKind, Result};
 
 use crate::arm::{Arm, Id, Resource, is_within, last_segment};
 use crate::auth::Claims;
@@ -76,7 +71,7 @@ pub struct Assignment {
     /// The id of the subscription or the resource group.
     #[serde(serialize_with = "as_text")]
     scope: Id,
-    /// How it stands.
+    /// Whether the role is held.
     pub state: AssignmentState,
     #[serde(skip)]
     role_id: &'static str,
@@ -89,7 +84,7 @@ impl Assignment {
     }
 }
 
-/// How an [`Assignment`] stands.
+/// Whether an [`Assignment`] exists.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AssignmentState {
@@ -106,7 +101,7 @@ pub enum AssignmentState {
 #[serde(default, rename_all(deserialize = "camelCase"))]
 #[non_exhaustive]
 pub struct Denial {
-    /// Its name.
+    /// The name.
     #[serde(rename(deserialize = "denyAssignmentName"))]
     pub name: String,
     /// The id of what it applies to.
@@ -116,13 +111,13 @@ pub struct Denial {
 }
 
 impl Azure {
-    /// The object id that this adapter's calls are made as. A client id is not one.
+    /// The object id of the adapter's principal, which is not its client id.
     #[doc(hidden)]
     pub async fn principal_id(&self) -> Result<String> {
         let identity = self.arm.client.identity().await?;
-        Claims::of(identity.expose(Grant::TOKEN)).oid.ok_or_else(|| {
-            descriptor().error(ErrorKind::Unexpected, "the coordinator's token names no object id")
-        })
+        Claims::of(identity.expose(Grant::TOKEN))
+            .oid
+            .ok_or_else(|| descriptor().unexpected("the coordinator's token names no object id"))
     }
 }
 
@@ -133,19 +128,20 @@ pub struct Repair {
 }
 
 impl Repair {
-    /// This makes no call.
+    /// Builds the repair. This makes no call.
     pub fn new(config: Config, operator: &Operator) -> Result<Self> {
-        let mut config = config.checked()?;
+        let mut config = config.validated()?;
         // This host's own identity would come before the operator's.
         config.common.identity_endpoint = IdentityEndpoint::Off;
         let token: Result<Credential> = Ok(operator.token.clone());
         Ok(Self { arm: Arm::new(&config.common, Arc::new(token))?, config })
     }
 
-    /// What the principal with the object id `coordinator` needs and, if `azure.vm_identity_id` is
-    /// set, what that identity does. This changes nothing.
+    /// Lists the roles that the principal `coordinator` needs, and those of the identity in
+    /// `azure.vm_identity_id` if that is set. This changes nothing.
     pub async fn plan(&self, coordinator: &str) -> Result<Plan> {
-        let (group, subscription) = (self.config.group(), self.config.subscription());
+        let group = self.config.group();
+        let subscription = self.config.subscription();
         let mut assignments = Vec::new();
         for (role, scope) in [
             (CONTRIBUTOR, &group),
@@ -211,7 +207,7 @@ impl Repair {
             || !principal_id.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
         {
             let problem = format!("`{principal_id}` is not an object id; give the {holder}'s UUID");
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
         let request = self
             .arm
@@ -260,13 +256,13 @@ impl Arm {
     }
 }
 
-/// Of an assignment of this role to this principal.
+/// The properties of an assignment of this role to this principal.
 pub(crate) fn properties(config: &Config, role_id: &str, principal_id: &str) -> Value {
     let role = config.subscription().provided(NAMESPACE, &["roleDefinitions", role_id]);
     json!({
         "roleDefinitionId": role.to_string(),
         "principalId": principal_id,
-        // With this, Azure takes a principal that is too new for its directory to show.
+        // This lets Azure accept a principal that is too new to be in its directory.
         "principalType": "ServicePrincipal",
     })
 }

@@ -1,9 +1,6 @@
 //! What Azure's refusals mean, whether a call or an operation reports them.
 
-use serde::Deserialize;
-use stado_core::ErrorKind;
-use stado_core::client::{Refusal, Request, Response};
-use stado_core::wire::lenient;
+use stado_core::prelude::*;
 
 pub(crate) const READ: &str = "read virtual machine";
 pub(crate) const DELETE: &str = "delete resource";
@@ -13,7 +10,7 @@ pub(crate) const POLL: &str = "read operation";
 /// some images demand another.
 pub(crate) const SECURITY_TYPE: &str = "SecurityTypeRefused";
 
-/// The codes that a setting is the cause of.
+/// The error codes that a setting causes, with that setting.
 const SETTINGS: [(&str, &str); 8] = [
     ("SubscriptionNotFound", "azure.subscription_id"),
     ("InvalidSubscriptionId", "azure.subscription_id"),
@@ -35,31 +32,30 @@ const TARGETS: [(&str, &str); 3] = [
 #[derive(Deserialize)]
 pub(crate) struct Problem {
     code: String,
-    #[serde(default, deserialize_with = "lenient")]
-    message: String,
-    #[serde(default, deserialize_with = "lenient")]
-    target: String,
-    #[serde(default, deserialize_with = "lenient")]
-    details: Vec<Problem>,
+    message: Lenient<String>,
+    target: Lenient<String>,
+    details: Lenient<Vec<Problem>>,
 }
 
 impl Problem {
-    /// Its kind, if a code in it tells, and Azure's words with the setting to check.
+    /// The error kind, if a code shows it, and Azure's message with the setting to check.
     pub(crate) fn meaning(&self) -> (Option<ErrorKind>, String) {
         let all = self.with_details();
-        let words = all.iter().map(|problem| format!("{} ({})", problem.message, problem.code));
-        let words = words.collect::<Vec<_>>().join("; ");
+        let summary = all.iter().map(|problem| format!("{} ({})", problem.message, problem.code));
+        let summary = summary.collect::<Vec<_>>().join("; ");
         if all.iter().any(|problem| problem.code == "MissingSubscriptionRegistration") {
             let fix = "run `stado azure repair-rbac`, which registers the resource provider";
-            return (Some(ErrorKind::InvalidConfig), format!("{fix}: {words}"));
+            return (Some(ErrorKind::InvalidConfig), format!("{fix}: {summary}"));
         }
         if all.iter().any(|problem| problem.message.contains("cannot boot")) {
             let cause = "the image of azure.image_urn does not suit this size";
-            return (Some(ErrorKind::OfferUnusable), format!("{cause}: {words}"));
+            return (Some(ErrorKind::OfferUnusable), format!("{cause}: {summary}"));
         }
         match all.iter().find_map(|problem| problem.setting()) {
-            Some(setting) => (Some(ErrorKind::InvalidConfig), format!("check {setting}: {words}")),
-            None => (all.iter().find_map(|problem| problem.kind()), words),
+            Some(setting) => {
+                (Some(ErrorKind::InvalidConfig), format!("check {setting}: {summary}"))
+            }
+            None => (all.iter().find_map(|problem| problem.kind()), summary),
         }
     }
 
@@ -110,25 +106,25 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
         SignIn { error: String, error_description: Option<String> },
     }
     let status = response.status();
-    let (code, (kind, words)) = match response.json() {
+    let (code, (kind, summary)) = match response.json() {
         Some(Failure::ResourceManager { error }) => (error.code.clone(), error.meaning()),
         Some(Failure::SignIn { error, error_description }) => {
-            let words = format!("{} ({error})", error_description.unwrap_or_default());
-            (error, (matches!(status, 400 | 401).then_some(ErrorKind::CredentialRefused), words))
+            let summary = format!("{} ({error})", error_description.unwrap_or_default());
+            (error, (matches!(status, 400 | 401).then_some(ErrorKind::CredentialRefused), summary))
         }
         None if status == 429 => return Refusal::new(ErrorKind::RateLimited, "too many requests"),
         None => return Refusal::foreign(response),
     };
     let is_about_its_own_url = matches!(request.operation(), READ | DELETE | POLL)
         && matches!(code.as_str(), "ResourceNotFound" | "NotFound");
-    if status == 400 && words.to_lowercase().replace(' ', "").contains("securitytype") {
-        return Refusal::new(ErrorKind::InvalidConfig, words).with_code(SECURITY_TYPE);
+    if status == 400 && summary.to_lowercase().replace(' ', "").contains("securitytype") {
+        return Refusal::new(ErrorKind::InvalidConfig, summary).with_code(SECURITY_TYPE);
     }
     let refusal = match (status, kind) {
-        (429, _) => Refusal::new(ErrorKind::RateLimited, words),
-        (_, Some(kind)) => Refusal::new(kind, words),
-        (404, None) if is_about_its_own_url => Refusal::new(ErrorKind::NotFound, words),
-        _ => Refusal::by_status(response, words),
+        (429, _) => Refusal::new(ErrorKind::RateLimited, summary),
+        (_, Some(kind)) => Refusal::new(kind, summary),
+        (404, None) if is_about_its_own_url => Refusal::new(ErrorKind::NotFound, summary),
+        _ => Refusal::by_status(response, summary),
     };
     refusal.with_code(&code)
 }

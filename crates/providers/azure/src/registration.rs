@@ -1,7 +1,7 @@
 //! Registering resource providers. A new subscription can use none until that is done.
 
-use serde::{Deserialize, Serialize};
-use stado_core::Result;
+use serde::Serialize;
+use stado_core::prelude::*;
 
 use crate::Config;
 use crate::arm::Arm;
@@ -13,7 +13,7 @@ const VERSION: &str = "2021-04-01";
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Registration {
-    /// Its name, such as `Microsoft.Compute`.
+    /// The name, such as `Microsoft.Compute`.
     pub namespace: &'static str,
     /// Whether the subscription can use it.
     pub state: RegistrationState,
@@ -21,7 +21,7 @@ pub struct Registration {
     pub error: Option<String>,
 }
 
-/// How a [`Registration`] stands.
+/// Whether a resource provider is registered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RegistrationState {
@@ -29,7 +29,7 @@ pub enum RegistrationState {
     Missing,
     /// It was registered already.
     Present,
-    /// Its registration has just been asked for, and may take minutes.
+    /// The registration has just been asked for, and may take minutes.
     Registered,
     /// It could not be read.
     Unknown,

@@ -1,30 +1,27 @@
-//! The fields that we use of a virtual machine and its parts, and their state words.
+//! Azure's virtual machine and part types, and their states.
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::lenient;
+use stado_core::prelude::*;
 
 use crate::arm::is_within;
-use crate::power::{KEEP_DISK_TAG, SELF_STOP_TAG};
 use crate::refusal::is_no_capacity;
 
-/// Stands between a machine's name and the rest of the name of each part that is made for it.
-pub(crate) const PART_MARK: &str = "_stado-";
+/// Separates a machine's name from the rest of the name of each of its parts.
+pub(crate) const PART_SEPARATOR: &str = "_stado-";
+/// The tag of a machine that has an identity for deallocating itself.
+pub(crate) const SELF_STOP_TAG: &str = "stado-self-stop";
+/// The tag of a machine that has been told to stop or to start again.
+pub(crate) const KEEP_DISK_TAG: &str = "stado-keep-disk";
 
 #[derive(Deserialize)]
 pub(crate) struct Vm {
     pub(crate) id: String,
     pub(crate) name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) location: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) properties: VmProperties,
-    #[serde(default, deserialize_with = "lenient")]
-    tags: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "lenient")]
-    identity: Option<Identity>,
+    pub(crate) location: Lenient<String>,
+    pub(crate) properties: Lenient<VmProperties>,
+    tags: Lenient<BTreeMap<String, String>>,
+    identity: Lenient<Option<Identity>>,
 }
 
 #[derive(Deserialize)]
@@ -36,16 +33,11 @@ struct Identity {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct VmProperties {
-    #[serde(deserialize_with = "lenient")]
-    provisioning_state: String,
-    #[serde(deserialize_with = "lenient")]
-    time_created: Option<jiff::Timestamp>,
-    #[serde(deserialize_with = "lenient")]
-    hardware_profile: HardwareProfile,
-    #[serde(deserialize_with = "lenient")]
-    network_profile: NetworkProfile,
-    #[serde(deserialize_with = "lenient")]
-    pub(crate) instance_view: Option<InstanceView>,
+    provisioning_state: Lenient<String>,
+    time_created: Lenient<Option<Timestamp>>,
+    hardware_profile: Lenient<HardwareProfile>,
+    network_profile: Lenient<NetworkProfile>,
+    pub(crate) instance_view: Lenient<Option<InstanceView>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,20 +62,19 @@ pub(crate) struct InstanceView {
     statuses: Vec<Status>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Status {
-    #[serde(default, deserialize_with = "lenient")]
-    code: String,
-    #[serde(default, deserialize_with = "lenient")]
-    message: String,
+    code: Lenient<String>,
+    message: Lenient<String>,
 }
 
 impl Vm {
     pub(crate) fn to_machine(&self, addresses: &[Part], user: &str) -> Machine {
-        let (state, word) = self.state();
-        let mut machine = Machine::new(MachineRef::new(&self.name), &self.name, state, word);
+        let (state, state_name) = self.state();
+        let mut machine = Machine::new(MachineRef::new(&self.name), &self.name, state, state_name);
         machine.instance_type.clone_from(&self.properties.hardware_profile.vm_size);
-        machine.created_at = self.properties.time_created;
+        machine.created_at = self.properties.time_created.into_inner();
         let interfaces = &self.properties.network_profile.network_interfaces;
         machine.ssh = addresses.iter().find_map(|address| {
             let holder = address.properties.ip_configuration.as_ref()?;
@@ -93,9 +84,10 @@ impl Vm {
         machine
     }
 
-    /// With the word that decided it.
+    /// Returns the state, and Azure's name for it.
     pub(crate) fn state(&self) -> (MachineState, &str) {
-        let (provisioning, power) = (self.properties.provisioning_state.as_str(), self.power());
+        let provisioning = self.properties.provisioning_state.as_str();
+        let power = self.power();
         let by_power = match power.to_lowercase().as_str() {
             "creating" | "starting" => MachineState::Starting,
             "running" => MachineState::Running,
@@ -106,7 +98,8 @@ impl Vm {
             // A machine can show as stopped while it is being made.
             "creating" => (MachineState::Starting, provisioning),
             "deleting" => (MachineState::Ending, provisioning),
-            // A start or a stop has failed. Its disk may hold a result, and a later start may succeed.
+            // A start or a stop has failed. Its disk may hold a result, and a later start may
+            // succeed.
             "failed" if self.tags.contains_key(KEEP_DISK_TAG) && power.is_empty() => {
                 (MachineState::Stopped, provisioning)
             }
@@ -114,7 +107,7 @@ impl Vm {
             "failed" if power.is_empty() || by_power == MachineState::Stopped => {
                 (MachineState::Failed(self.failure()), provisioning)
             }
-            // "Failed" speaks of the last operation alone.
+            // "Failed" refers only to the last operation.
             "succeeded" | "updating" | "migrating" | "failed" => (by_power, power),
             _ => (MachineState::Unknown, provisioning),
         }
@@ -132,11 +125,13 @@ impl Vm {
 
     /// Whether Azure has found it a host.
     pub(crate) fn is_allocated(&self) -> bool {
-        ["starting", "running"].iter().any(|word| self.power().eq_ignore_ascii_case(word))
+        ["starting", "running"]
+            .iter()
+            .any(|state_name| self.power().eq_ignore_ascii_case(state_name))
     }
 
     fn power(&self) -> &str {
-        self.status("PowerState/").map_or("", |(word, _)| word)
+        self.status("PowerState/").map_or("", |(state_name, _)| state_name)
     }
 
     fn failure(&self) -> Failure {
@@ -161,31 +156,27 @@ impl Vm {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Part {
     pub(crate) name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) location: String,
-    #[serde(default, deserialize_with = "lenient")]
-    managed_by: String,
-    #[serde(default, deserialize_with = "lenient")]
-    properties: PartProperties,
+    pub(crate) location: Lenient<String>,
+    managed_by: Lenient<String>,
+    properties: Lenient<PartProperties>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PartProperties {
-    #[serde(deserialize_with = "lenient")]
-    provisioning_state: String,
-    #[serde(deserialize_with = "lenient")]
-    virtual_machine: Option<Link>,
-    #[serde(deserialize_with = "lenient")]
-    ip_configuration: Option<Link>,
-    #[serde(deserialize_with = "lenient")]
-    ip_address: String,
+    provisioning_state: Lenient<String>,
+    virtual_machine: Lenient<Option<Link>>,
+    ip_configuration: Lenient<Option<Link>>,
+    ip_address: Lenient<String>,
 }
 
 impl Part {
-    /// The name of the machine that this adapter had it made for.
+    /// The name of the machine that this adapter created the part for.
     pub(crate) fn owner(&self) -> Option<&str> {
-        self.name.rsplit_once(PART_MARK).map(|(owner, _)| owner).filter(|owner| !owner.is_empty())
+        self.name
+            .rsplit_once(PART_SEPARATOR)
+            .map(|(owner, _)| owner)
+            .filter(|owner| !owner.is_empty())
     }
 
     pub(crate) fn is_attached(&self) -> bool {

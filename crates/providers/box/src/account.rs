@@ -1,11 +1,7 @@
-//! The account's limits and wallet, which one call tells.
+//! The account's limits and wallet, which one call returns.
 
-use async_trait::async_trait;
-use http::Method;
-use serde::Deserialize;
 use stado_core::account::{Billing, Figure, Limit, Limits, Subject};
-use stado_core::wire::lenient;
-use stado_core::{Offer, Result};
+use stado_core::prelude::*;
 
 use crate::BoxCloud;
 
@@ -15,18 +11,12 @@ pub(crate) struct Account {
     can_start: bool,
     active_sandboxes: u32,
     max_active_sandboxes: u32,
-    #[serde(default, deserialize_with = "lenient")]
-    start_blocked_reason: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    blocked_reason: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    starts: Starts,
-    #[serde(default, deserialize_with = "lenient")]
-    machine_types: Vec<MachineType>,
-    #[serde(default, deserialize_with = "lenient")]
-    billing_status: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    wallet: Option<Wallet>,
+    start_blocked_reason: Lenient<Option<String>>,
+    blocked_reason: Lenient<Option<String>>,
+    starts: Lenient<Starts>,
+    machine_types: Lenient<Vec<MachineType>>,
+    billing_status: Lenient<Option<String>>,
+    wallet: Lenient<Option<Wallet>>,
 }
 
 #[derive(Deserialize, Default)]
@@ -56,30 +46,36 @@ struct Wallet {
 
 impl Account {
     /// The types that the account's plan does not allow.
-    pub(crate) fn barred_types(self) -> Vec<String> {
-        self.machine_types.into_iter().filter(|it| !it.available).map(|it| it.name).collect()
+    pub(crate) fn disallowed_types(self) -> Vec<String> {
+        self.machine_types
+            .into_inner()
+            .into_iter()
+            .filter(|it| !it.available)
+            .map(|it| it.name)
+            .collect()
     }
 
     fn availability(&self) -> String {
-        let (active, most) = (self.active_sandboxes, self.max_active_sandboxes);
-        let Starts { minute, hour, day } = &self.starts;
+        let active = self.active_sandboxes;
+        let max = self.max_active_sandboxes;
+        let Starts { minute, hour, day } = &*self.starts;
         let starts =
             [minute, hour, day].into_iter().flatten().filter_map(|window| window.remaining);
         let reason = self.start_blocked_reason.as_ref().or(self.blocked_reason.as_ref());
         let now = match (self.can_start, reason) {
             (true, _) => {
-                format!("{} available now", starts.fold(most.saturating_sub(active), u32::min))
+                format!("{} available now", starts.fold(max.saturating_sub(active), u32::min))
             }
             (false, Some(reason)) => format!("none available now: {reason}"),
             (false, None) => "none available now".to_owned(),
         };
-        format!("{active} of {most} boxes active, {now}")
+        format!("{active} of {max} boxes active, {now}")
     }
 }
 
 impl BoxCloud {
     pub(crate) async fn account(&self) -> Result<Account> {
-        self.client.json(&self.of_wallet("read limits", Method::GET, "limits")).await
+        self.client.json(&self.wallet_request("read limits", Method::GET, "limits")).await
     }
 }
 
@@ -87,27 +83,27 @@ impl BoxCloud {
 impl Limits for BoxCloud {
     async fn limits(&self) -> Vec<Limit> {
         let key = Offer::CPU_QUOTA_KEY;
-        vec![match self.account().await {
-            Ok(it) => Limit::known(
-                key,
-                false,
-                it.max_active_sandboxes,
-                self.client.quote(&it.availability()),
-            ),
-            Err(error) => Limit::unknown(key, false, error),
-        }]
+        let limit = self.account().await.map(|account| {
+            let detail = self.client.quote(&account.availability());
+            Limit::known(key, false, account.max_active_sandboxes, detail)
+        });
+        vec![limit.unwrap_or_else(|error| Limit::unknown(key, false, error))]
     }
 }
 
 #[async_trait]
 impl Billing for BoxCloud {
     async fn figures(&self) -> Vec<Figure> {
-        const UNTOLD: &str = "Box's answer does not have it";
+        const MISSING: &str = "Box's answer does not have it";
         let (status, wallet, reason) = match self.account().await {
-            Ok(account) => (account.billing_status, account.wallet, UNTOLD.to_owned()),
+            Ok(account) => (
+                account.billing_status.into_inner(),
+                account.wallet.into_inner(),
+                MISSING.to_owned(),
+            ),
             Err(error) => (None, None, error.to_string()),
         };
-        let status = status.map(|word| Figure::text(Subject::Health, "account", word));
+        let status = status.map(|state_name| Figure::text(Subject::Health, "account", state_name));
         let balance =
             wallet.map(|it| Figure::amount(Subject::Balance, "wallet", it.balance_dollars, "USD"));
         vec![

@@ -1,5 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::CommonSettings;
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 /// The settings of the Box adapter.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -8,13 +9,13 @@ pub struct Config {
     /// The organization whose wallet pays and whose machines are listed. Without one it is the
     /// account's active wallet, which can be changed elsewhere.
     pub org: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The defaults: no setting is required.
+    /// Returns the defaults, since no setting is required.
     pub fn new() -> Self {
         Self::default()
     }

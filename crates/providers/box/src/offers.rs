@@ -1,4 +1,6 @@
-use stado_core::{Money, Offer};
+//! The declared machine types and their estimated prices.
+
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "November 2026";
 

@@ -1,25 +1,21 @@
-//! The sandbox that a launch asks for.
+//! Builds the request that creates a sandbox.
 
-use std::time::Duration;
-
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
-use stado_core::Result;
-use stado_core::gpu_cloud::LaunchRequest;
+use base64::prelude::*;
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
-const LONGEST_NAME: usize = 120;
-/// What fits in 64 KiB of base64.
-const LARGEST_SCRIPT_BYTES: usize = 48_000;
-const LONGEST_LEASE: Duration = Duration::from_hours(30 * 24);
+const MAX_NAME_LENGTH: usize = 120;
+/// The most that fits in 64 KiB of base64.
+const MAX_SCRIPT_BYTES: usize = 48_000;
+const MAX_LEASE: Duration = Duration::from_hours(30 * 24);
 
 pub(crate) fn body(request: &LaunchRequest) -> Result<Value> {
-    // Null is no lease, and leaving it out is an hour. A longer one, cut, would end a job early.
-    let lease = request.lifetime.filter(|time| *time <= LONGEST_LEASE);
+    // Null means no lease, and omitting it means an hour. Shortening a lease that is too long would
+    // end a job early.
+    let lease = request.lifetime.filter(|time| *time <= MAX_LEASE);
     let mut body = json!({
-        "name": request.name_within(descriptor(), LONGEST_NAME)?,
+        "name": request.name_within(descriptor(), MAX_NAME_LENGTH)?,
         "type": request.offer.instance_type,
         "ttlSeconds": lease.map(|time| time.as_secs().max(1)),
         // Otherwise the owner's GitHub token and other logins are copied into the machine.
@@ -28,7 +24,7 @@ pub(crate) fn body(request: &LaunchRequest) -> Result<Value> {
         "snapshots": true,
         "failFast": true,
     });
-    if let Some(script) = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)? {
+    if let Some(script) = request.script_within(descriptor(), MAX_SCRIPT_BYTES)? {
         body["setupScript"] = json!(as_root(script));
     }
     Ok(body)
@@ -37,5 +33,5 @@ pub(crate) fn body(request: &LaunchRequest) -> Result<Value> {
 /// Box runs its setup script as `user`, under bash whatever its first line says.
 fn as_root(script: &str) -> String {
     const RUN: &str = r#"f=$(mktemp) && base64 -d >"$f" && chmod 700 "$f" && exec "$f""#;
-    format!("sudo -H sh -c '{RUN}' <<'END'\n{}\nEND\n", STANDARD.encode(script))
+    format!("sudo -H sh -c '{RUN}' <<'END'\n{}\nEND\n", BASE64_STANDARD.encode(script))
 }

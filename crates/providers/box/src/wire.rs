@@ -1,13 +1,6 @@
-//! Box's answers, state words and refusals.
+//! Box's response types, machine states and errors.
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::{Client, Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::lenient;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -56,40 +49,34 @@ impl Deletion {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Sandbox {
     id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    state: String,
-    #[serde(default, deserialize_with = "lenient")]
-    error: String,
-    #[serde(default, deserialize_with = "lenient", rename = "type")]
-    instance_type: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    created_at: Option<Timestamp>,
-    #[serde(default, deserialize_with = "lenient")]
-    setup_status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    setup_error: String,
-    #[serde(default, deserialize_with = "lenient")]
-    ip: String,
-    #[serde(default, deserialize_with = "lenient")]
-    ssh_endpoint: String,
+    name: Lenient<String>,
+    state: Lenient<String>,
+    error: Lenient<String>,
+    #[serde(rename = "type")]
+    instance_type: Lenient<Option<String>>,
+    created_at: Lenient<Option<Timestamp>>,
+    setup_status: Lenient<String>,
+    setup_error: Lenient<String>,
+    ip: Lenient<String>,
+    ssh_endpoint: Lenient<String>,
 }
 
 impl Sandbox {
     pub(crate) fn into_machine(self, client: &Client) -> Machine {
-        let (state, ssh) = (self.state(client), self.ssh());
+        let state = self.state(client);
+        let ssh = self.ssh();
         let mut machine = Machine::new(MachineRef::new(self.id), &self.name, state, &self.state);
-        (machine.instance_type, machine.created_at) = (self.instance_type, self.created_at);
+        machine.instance_type = self.instance_type.into_inner();
+        machine.created_at = self.created_at.into_inner();
         machine.ssh = ssh;
         machine
     }
 
     fn state(&self, client: &Client) -> MachineState {
-        let failed = |words: String| MachineState::Failed(Failure::Other(client.quote(&words)));
+        let failed = |summary: String| MachineState::Failed(Failure::Other(client.quote(&summary)));
         match self.state.as_str() {
             "init" | "provisioning" | "provisioned" | "cloning" => MachineState::Starting,
-            // It would stay ready, and bill, with no agent ever to come.
+            // Otherwise it would stay ready and billed, although its agent never connects.
             "ready" | "idle" | "running" if self.setup_status == "failed" => {
                 failed(format!("its setup script failed: {}", self.setup_error))
             }
@@ -122,38 +109,29 @@ impl Problem {
     }
 }
 
-pub(crate) struct BoxApi;
+pub(crate) const API: KeyApi = KeyApi { is_rate_limit, ..KeyApi::new(descriptor, classify) };
 
-#[async_trait]
-impl VendorApi for BoxApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
+fn is_rate_limit(response: &Response) -> bool {
+    response.status() == 429 && !response.json().as_ref().is_some_and(Problem::is_full_account)
+}
 
-    fn is_rate_limit(&self, response: &Response) -> bool {
-        response.status() == 429 && !response.json().as_ref().is_some_and(Problem::is_full_account)
-    }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        let Some(problem) = response.json::<Problem>() else { return Refusal::foreign(response) };
-        let words = format!("{} ({})", problem.message, problem.code);
-        let setting = |fix| Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {words}"));
-        match (problem.code.as_str(), request.operation()) {
-            ("no_ready_machine" | "out_of_capacity", CREATE | RESUME) => {
-                Refusal::new(ErrorKind::NoCapacity, words)
-            }
-            _ if problem.is_full_account() => Refusal::new(ErrorKind::QuotaExceeded, words),
-            ("machine_class_plan_required", _) => Refusal::new(ErrorKind::QuotaExceeded, words),
-            ("trial_auto_stop_required", _) => setting("set machines.max_lifetime to 2h or less"),
-            ("ambiguous_org", _) => setting("set box.org"),
-            // An earlier launch of this name has made a machine, or is making one.
-            ("idempotency_in_progress" | "idempotency_key_reused", _) => {
-                Refusal::vendor_fault(words)
-            }
-            ("not_found", READ | DELETE) if response.status() == 404 => {
-                Refusal::new(ErrorKind::NotFound, words)
-            }
-            _ => Refusal::by_status(response, words),
+fn classify(request: &Request, response: &Response) -> Refusal {
+    let Some(problem) = response.json::<Problem>() else { return Refusal::foreign(response) };
+    let summary = format!("{} ({})", problem.message, problem.code);
+    let setting = |fix| Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {summary}"));
+    match (problem.code.as_str(), request.operation()) {
+        ("no_ready_machine" | "out_of_capacity", CREATE | RESUME) => {
+            Refusal::new(ErrorKind::NoCapacity, summary)
         }
+        _ if problem.is_full_account() => Refusal::new(ErrorKind::QuotaExceeded, summary),
+        ("machine_class_plan_required", _) => Refusal::new(ErrorKind::QuotaExceeded, summary),
+        ("trial_auto_stop_required", _) => setting("set machines.max_lifetime to 2h or less"),
+        ("ambiguous_org", _) => setting("set box.org"),
+        // An earlier launch of this name has made a machine, or is making one.
+        ("idempotency_in_progress" | "idempotency_key_reused", _) => Refusal::vendor_fault(summary),
+        ("not_found", READ | DELETE) if response.status() == 404 => {
+            Refusal::new(ErrorKind::NotFound, summary)
+        }
+        _ => Refusal::by_status(response, summary),
     }
 }

@@ -27,7 +27,8 @@ async fn connect<const N: usize>(answers: [(&str, u16, Value); N]) -> (MockServe
         call.respond_with(answer(status, body)).mount(&server).await;
     }
     let mut config = Config::default();
-    (config.org, config.common) = (Some("a&b".into()), testkit::settings(&server.uri()));
+    config.org = Some("a&b".into());
+    config.common = testkit::settings(&server.uri());
     (server, BoxCloud::new(config, Arc::new(Credential::api_key("boat_secret"))).unwrap())
 }
 
@@ -87,7 +88,7 @@ async fn no_lifetime_or_one_beyond_the_longest_lease_is_not_the_default_hour() {
 }
 
 #[tokio::test]
-async fn refusals_go_by_their_code() {
+async fn errors_are_classified_by_their_code() {
     use ErrorKind::*;
     let later = Retry::After(Duration::from_secs(1));
     for (status, code, kind, retry) in [
@@ -118,7 +119,7 @@ async fn a_launch_that_is_cancelled_is_a_stock_out() {
 }
 
 #[tokio::test]
-async fn every_word_is_placed_and_a_failed_script_fails_its_machine() {
+async fn every_status_maps_to_its_state_and_a_failed_script_fails_its_machine() {
     let words = "init provisioning provisioned cloning ready idle running archiving archived \
                  stopped error cancelled asleep";
     let mut all: Vec<_> = words.split(' ').map(|word| sandbox(word)["sandbox"].take()).collect();
@@ -150,7 +151,8 @@ async fn a_forwarded_port_is_preferred_to_the_address() {
         [(json!("[2001:db8::1]:2201"), ("2001:db8::1", 2201)), (Value::Null, ("2001:db8::7", 22))]
     {
         let mut body = sandbox("ready");
-        (body["sandbox"]["ip"], body["sandbox"]["sshEndpoint"]) = (json!("2001:db8::7"), endpoint);
+        body["sandbox"]["ip"] = json!("2001:db8::7");
+        body["sandbox"]["sshEndpoint"] = endpoint;
         let (_server, cloud) = connect([(ONE, 200, body)]).await;
         let ssh = cloud.get(&machine()).await.unwrap().unwrap().ssh.unwrap();
         assert_eq!((&*ssh.host, ssh.port), expected);
@@ -175,7 +177,7 @@ async fn a_repeated_deletion_ends_whatever_box_answers_it_with() {
 }
 
 #[tokio::test]
-async fn the_limits_tell_the_total_what_is_available_and_what_the_plan_bars() {
+async fn the_limits_show_the_total_the_availability_and_the_disallowed_types() {
     let limits = json!({
         "canStart": true, "activeSandboxes": 3, "maxActiveSandboxes": 100, "billingStatus": "active",
         "starts": {"minute": {"remaining": 12}, "hour": {"remaining": 7}, "day": null},

@@ -1,19 +1,15 @@
 //! Crusoe's request signature.
 
 use aws_lc_rs::hmac;
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use jiff::Timestamp;
-use stado_core::client::Request;
-use stado_core::credential::Credential;
-use stado_core::{ErrorKind, Result};
-use url::{Url, form_urlencoded};
+use base64::prelude::*;
+use stado_core::prelude::*;
+use url::form_urlencoded;
 
 use crate::descriptor;
 
 pub(crate) fn sign(request: &mut Request, credential: &Credential, now: Timestamp) -> Result<()> {
     let secret = credential.expose("secret_key").trim_end_matches('=');
-    let secret = URL_SAFE_NO_PAD.decode(secret).map_err(|_| {
+    let secret = BASE64_URL_SAFE_NO_PAD.decode(secret).map_err(|_| {
         let problem = format!(
             "the secret_key of {credential:?} is not URL-safe base64; store it again, as Crusoe \
              showed it"
@@ -30,7 +26,7 @@ pub(crate) fn sign(request: &mut Request, credential: &Credential, now: Timestam
 fn signature(secret: &[u8], method: &str, url: &Url, timestamp: &str) -> String {
     let message = format!("{}\n{}\n{method}\n{timestamp}\n", url.path(), canonical_query(url));
     let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
-    URL_SAFE_NO_PAD.encode(hmac::sign(&key, message.as_bytes()))
+    BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(&key, message.as_bytes()))
 }
 
 fn canonical_query(url: &Url) -> String {
@@ -46,7 +42,7 @@ fn canonical_query(url: &Url) -> String {
 mod tests {
     use super::*;
 
-    /// The sample secret of Crusoe's API reference.
+    /// The sample secret from Crusoe's API reference.
     const SECRET: &str = "uZFGf918DmiBUwBWv8lnEg";
     const TIME: &str = "2026-11-01T20:00:00Z";
 
@@ -56,7 +52,7 @@ mod tests {
 
     #[test]
     fn signatures_match_the_published_vectors() {
-        let secret = URL_SAFE_NO_PAD.decode(SECRET).unwrap();
+        let secret = BASE64_URL_SAFE_NO_PAD.decode(SECRET).unwrap();
         for (method, target, time, expected) in [
             (
                 "GET",
@@ -82,7 +78,7 @@ mod tests {
             .with_field("access_key_id", "id")
             .with_field("secret_key", &format!("{SECRET}=="));
         let instances = url("projects/p1/compute/vms/instances");
-        let mut request = Request::new("launch", http::Method::POST, &instances, &[]);
+        let mut request = Request::new("launch", Method::POST, &instances, &[]);
         sign(&mut request, &credential, "2026-11-01T20:00:00.25Z".parse().unwrap()).unwrap();
         assert_eq!(request.headers()["x-crusoe-timestamp"], TIME);
         assert_eq!(

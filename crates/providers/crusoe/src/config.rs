@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::{CommonSettings, given};
-use stado_core::{ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -19,13 +19,13 @@ pub struct Config {
     pub ssh_public_key: String,
     /// The image to boot. Without one, an image with the drivers for the type is chosen.
     pub image: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(
         project_id: impl Into<String>,
         location: impl Into<String>,
@@ -40,31 +40,26 @@ impl Config {
         }
     }
 
-    /// The settings as Crusoe spells them, or an error that names the one that cannot be right.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
         let project_id = required("project_id", &self.project_id)?.to_lowercase();
         if !is_uuid(&project_id) {
             let problem = "crusoe.project_id is not a UUID; write the project's id, not its name";
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
         let ssh_public_key = required("ssh_public_key", &self.ssh_public_key)?;
         if ssh_public_key.contains("PRIVATE KEY") || !ssh_public_key.contains(' ') {
             let problem = "crusoe.ssh_public_key is not a public key; write the line that a .pub \
                            file holds";
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
         Ok(Self {
             project_id,
             location: required("location", &self.location)?.to_lowercase(),
             ssh_public_key,
-            image: given(self.image),
+            image: non_blank(self.image),
             common: self.common,
         })
     }
-}
-
-fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }

@@ -1,30 +1,30 @@
-//! The locations where something is sold.
+//! Lists the locations that have machines on sale.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use async_trait::async_trait;
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 use crate::provider::BASE_URL;
 use crate::wire::{Capacity, CrusoeApi, Page};
 
-struct Lists(Client);
+struct SetupGuide(RestClient);
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
-    Ok(Box::new(Lists(Client::new(descriptor(), &settings.common, credentials, CrusoeApi)?)))
+    Ok(Box::new(SetupGuide(RestClient::new(
+        descriptor(),
+        BASE_URL,
+        &settings.common,
+        credentials,
+        CrusoeApi,
+    )?)))
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }
@@ -33,8 +33,7 @@ impl Guide for Lists {
         if key != "location" {
             return Ok(None);
         }
-        let request =
-            Request::get("list capacities", &descriptor().url(BASE_URL)?, &["capacities"]);
+        let request = self.0.get("list capacities", &["capacities"]);
         let rows = self.0.json::<Page<Capacity>>(&request).await?.items;
         let is_gpu = |kind: &str| descriptor().offers.iter().any(|it| it.instance_type == kind);
         let stocked = |place: &String| {

@@ -1,8 +1,10 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{A100_80, Gpu, H100, H200, L40S};
-use stado_core::{Money, Offer, Size};
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "2026";
-/// A launch cannot choose it, and local data disks are not mounted.
+/// A launch cannot choose the size, and local data disks are not mounted.
 const BOOT_DISK: Size = Size::gib(128);
 
 /// Cores and GiB of memory, where they are known.

@@ -1,69 +1,57 @@
-use std::collections::BTreeSet;
-use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use http::Method;
-use serde_json::json;
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
-};
-use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
-use url::Url;
+use std::collections::BTreeSet;
+
+use stado_core::prelude::*;
 
 use crate::wire::{self, Capacity, CrusoeApi, Instance, Operation, Page, Stage, Started};
 use crate::{Config, descriptor, offers};
 
 pub(crate) const BASE_URL: &str = "https://api.cloud.crusoe.ai/v1";
 /// A name becomes a DNS label.
-const LONGEST_NAME: usize = 63;
+const MAX_NAME_LENGTH: usize = 63;
 const PAGE_SIZE: &str = "100";
-const ASK_AGAIN: Retry = Retry::After(Duration::from_secs(5));
+const RETRY_SOON: Retry = Retry::After(Duration::from_secs(5));
 
 /// The notes that hold the ids of a machine's operations.
 const CREATION: &str = "creation";
 const DELETION: &str = "deletion";
 
 /// The machines of one Crusoe Cloud project.
+#[derive(Debug)]
 pub struct Crusoe {
-    client: Client,
-    base: Url,
+    client: RestClient,
     instances: Url,
     config: Config,
 }
 
 impl Crusoe {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         let instances = format!("{BASE_URL}/projects/{}/compute/vms/instances", config.project_id);
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, CrusoeApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(
+                descriptor(),
+                BASE_URL,
+                &config.common,
+                credentials,
+                CrusoeApi,
+            )?,
             instances: descriptor().url(&instances)?,
             config,
         })
     }
 
     async fn machines(&self, call: &'static str, id: Option<&str>) -> Result<Vec<Machine>> {
-        let page = |token: Option<String>| async move {
-            let mut request = Request::get(call, &self.instances, &[]).query("limit", PAGE_SIZE);
-            if let Some(id) = id {
-                request = request.query("ids", id);
-            }
-            if let Some(token) = token {
-                request = request.query("next_token", &token);
-            }
-            let page: Page<Instance> = self.client.json(&request).await?;
-            Ok((page.items, page.next_page_token))
-        };
-        Ok(self.client.pages(call, page).await?.into_iter().map(Instance::into_machine).collect())
+        let request = Request::get(call, &self.instances, &[]).query("limit", PAGE_SIZE);
+        let request = request.query_opt("ids", id);
+        let split = |page: Page<Instance>| (page.items, page.next_page_token);
+        let instances = self.client.cursor_pages(&request, "next_token", split).await?;
+        Ok(instances.into_iter().map(Instance::into_machine).collect())
     }
 
-    /// The operation that `note` names, unless there is none or Crusoe has forgotten it.
+    /// Reads the operation that `note` names. Returns `None` if there is none or it has expired.
     async fn operation(&self, machine: &MachineRef, note: &str) -> Result<Option<Operation>> {
         let Some(id) = machine.note(note) else { return Ok(None) };
         let request = Request::get(wire::READ_OPERATION, &self.instances, &["operations", id]);
@@ -71,14 +59,14 @@ impl Crusoe {
     }
 
     fn failure(&self, call: &str, kind: ErrorKind, operation: &Operation) -> Error {
-        let words = self.client.quote(&operation.result.words());
-        descriptor().error(kind, format!("{call}: the operation failed: {words}"))
+        let summary = self.client.quote(&operation.result.summary());
+        descriptor().error(kind, format!("{call}: the operation failed: {summary}"))
     }
 
-    fn launch_body(&self, request: &LaunchRequest) -> Result<serde_json::Value> {
+    fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let image = self.config.image.as_deref().unwrap_or(offers::default_image(&request.offer));
         let mut body = json!({
-            "name": request.name_within(descriptor(), LONGEST_NAME)?,
+            "name": request.name_within(descriptor(), MAX_NAME_LENGTH)?,
             "type": request.offer.instance_type,
             "location": self.config.location,
             "ssh_public_key": self.config.ssh_public_key,
@@ -91,7 +79,7 @@ impl Crusoe {
             if !script.starts_with("#!") {
                 let problem =
                     "the startup script is not run by cloud-init; begin it with #!/bin/sh";
-                return Err(descriptor().error(ErrorKind::Unsupported, problem));
+                return Err(descriptor().unsupported(problem));
             }
             body["startup_script"] = json!(script);
         }
@@ -104,13 +92,10 @@ impl Crusoe {
         let answer = self.client.send(&call).await?;
         let Started { operation } = self.client.decode(&call, &answer)?;
         if operation.metadata.id.is_empty() || operation.operation_id.is_empty() {
-            return Err(self.client.unreadable(
-                &call,
-                &answer,
-                "it names no instance or operation",
-            ));
+            let problem = "it names no instance or operation";
+            return Err(self.client.unreadable(&call, &answer, problem));
         }
-        let reference = MachineRef::new(operation.metadata.id);
+        let reference = MachineRef::new(&operation.metadata.id);
         Ok(Launch::Pending(reference.with_note(CREATION, operation.operation_id)))
     }
 
@@ -118,7 +103,7 @@ impl Crusoe {
         let Some(operation) = self.operation(machine, CREATION).await? else {
             let problem = "launch instance: its operation has expired, and left no instance";
             let made = self.get(machine).await?.map(|made| Launch::Accepted(Box::new(made)));
-            return made.ok_or_else(|| descriptor().error(ErrorKind::Unexpected, problem));
+            return made.ok_or_else(|| descriptor().unexpected(problem));
         };
         match operation.state {
             Stage::InProgress => Ok(Launch::Pending(machine.clone())),
@@ -130,7 +115,8 @@ impl Crusoe {
         }
     }
 
-    /// The reference with the new operation, unless Crusoe does not know the machine.
+    /// Starts a deletion and notes its operation. Returns `None` if Crusoe does not know the
+    /// machine.
     async fn delete(&self, machine: &MachineRef) -> Result<Option<MachineRef>> {
         let request = Request::new(wire::DELETE, Method::DELETE, &self.instances, &[&machine.id]);
         let started = self.client.json_if_found::<Started>(&request).await?;
@@ -138,7 +124,7 @@ impl Crusoe {
     }
 
     async fn release_listed(&self, machine: MachineRef) -> Result<Release> {
-        // An operation that cannot be read must not stand between a machine and its deletion.
+        // An unreadable operation must not prevent the deletion.
         let earlier = self.operation(&machine, DELETION).await.ok().flatten();
         if earlier.as_ref().is_some_and(|earlier| earlier.state == Stage::InProgress) {
             return Ok(Release::Pending(machine));
@@ -147,7 +133,7 @@ impl Crusoe {
         match earlier.filter(|earlier| earlier.state == Stage::Failed) {
             Some(failed) => {
                 let error = self.failure(wire::DELETE, ErrorKind::Unexpected, &failed);
-                Err(error.adding("it was sent again").with_retry(ASK_AGAIN))
+                Err(error.adding("it was sent again").with_retry(RETRY_SOON))
             }
             None => Ok(Release::Pending(deleting.unwrap_or(machine))),
         }
@@ -161,8 +147,8 @@ impl GpuCloud for Crusoe {
     }
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
-        // Unfiltered, since under a filter a misspelt location looks like one that is sold out.
-        let request = Request::get("list capacities", &self.base, &["capacities"]);
+        // Do not filter, since a misspelt location would then look sold out.
+        let request = self.client.get("list capacities", &["capacities"]);
         let rows = self.client.json::<Page<Capacity>>(&request).await?.items;
         let location = self.config.location.as_str();
         let locations: BTreeSet<_> = rows.iter().map(|row| row.location.as_str()).collect();
@@ -170,7 +156,7 @@ impl GpuCloud for Crusoe {
             let names = self.client.quote(&Vec::from_iter(locations).join(", "));
             let problem =
                 format!("nothing is sold in `{location}`; set crusoe.location to one of {names}");
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
         let stocked = rows.iter().filter(|row| row.location == location && row.quantity.0 > 0.0);
         let stocked: BTreeSet<_> = stocked.map(|row| &row.instance_type).collect();
@@ -190,7 +176,7 @@ impl GpuCloud for Crusoe {
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
-        // A read by id declares no 404. An empty list is the one sure word that it is gone.
+        // A read by id has no documented 404, so only an empty list proves that it is gone.
         let listed = self.machines("read instance", Some(&machine.id)).await?;
         Ok(listed.into_iter().find(|listed| listed.reference.id == machine.id))
     }
@@ -200,7 +186,7 @@ impl GpuCloud for Crusoe {
     }
 
     async fn find(&self, name: &str) -> Result<Vec<Machine>> {
-        // Operations come first: one that ends between the two reads has its machine in the list.
+        // Read operations first, so that one which ends between the reads has its machine listed.
         let request = Request::get("list operations", &self.instances, &["operations"]);
         let request = request.query("state", "IN_PROGRESS");
         let operations = self.client.json::<Page<Operation>>(&request).await;
@@ -212,7 +198,7 @@ impl GpuCloud for Crusoe {
         };
         if named.is_empty() && operations?.items.iter().any(could_make_it) {
             let problem = format!("find instance: an operation under way may still make {name}");
-            return Err(descriptor().error(ErrorKind::Unexpected, problem).with_retry(ASK_AGAIN));
+            return Err(descriptor().unexpected(problem).with_retry(RETRY_SOON));
         }
         Ok(named)
     }
@@ -230,7 +216,7 @@ impl GpuCloud for Crusoe {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        // The operation comes first: a machine that it makes between the two reads is listed.
+        // Read the operation first, so that a machine created between the reads is listed.
         let launch = self.operation(machine, CREATION).await;
         let launch = launch.map(|launch| launch.map(|operation| operation.state));
         let mut next = machine.clone();
@@ -239,13 +225,13 @@ impl GpuCloud for Crusoe {
         }
         let read = match self.get(machine).await {
             Ok(read) => read,
-            // A failed read must not hold up the call that stops the bill.
+            // A failed read must not block the call that stops the bill.
             Err(error) => return self.delete(&next).await?.map(Release::Pending).ok_or(error),
         };
         match read.map(|found| found.state) {
             Some(MachineState::Ending) => Ok(Release::Pending(next)),
             None | Some(MachineState::Ended) => match launch? {
-                // A failure is answered once, as proof that the launch is over.
+                // Report `Pending` once for a failed launch, as proof that it is over.
                 Some(Stage::InProgress | Stage::Failed) => Ok(Release::Pending(next)),
                 // The list may not have caught up with the launch.
                 Some(Stage::Succeeded) => {
@@ -258,11 +244,5 @@ impl GpuCloud for Crusoe {
             },
             Some(_) => self.release_listed(next).await,
         }
-    }
-}
-
-impl fmt::Debug for Crusoe {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Crusoe").field("config", &self.config).finish_non_exhaustive()
     }
 }

@@ -1,13 +1,6 @@
-//! The fields of Crusoe's answers that we use, its state words and its refusals.
+//! Crusoe's response types, machine states and errors.
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::{auth, descriptor};
 
@@ -28,7 +21,7 @@ pub(crate) struct Capacity {
     #[serde(default, rename = "type")]
     pub(crate) instance_type: String,
     pub(crate) location: String,
-    /// A yes or a no, not a count.
+    /// A flag, not a count.
     pub(crate) quantity: Number,
 }
 
@@ -41,10 +34,8 @@ pub(crate) struct Started {
 pub(crate) struct Operation {
     pub(crate) operation_id: String,
     pub(crate) state: Stage,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) metadata: Subject,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) result: Problem,
+    pub(crate) metadata: Lenient<Subject>,
+    pub(crate) result: Lenient<Problem>,
 }
 
 #[derive(Deserialize, Clone, Copy, PartialEq)]
@@ -52,7 +43,7 @@ pub(crate) struct Operation {
 pub(crate) enum Stage {
     Succeeded,
     Failed,
-    /// Any other word proves no end either.
+    /// Any other value also counts as unfinished.
     #[serde(other)]
     InProgress,
 }
@@ -66,14 +57,11 @@ pub(crate) struct Subject {
 pub(crate) struct Instance {
     id: String,
     name: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    state: String,
-    #[serde(default, rename = "type", deserialize_with = "lenient")]
-    instance_type: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    created_at: Option<Timestamp>,
-    #[serde(default, deserialize_with = "lenient")]
-    network_interfaces: Vec<Interface>,
+    state: Lenient<String>,
+    #[serde(rename = "type")]
+    instance_type: Lenient<Option<String>>,
+    created_at: Lenient<Option<Timestamp>>,
+    network_interfaces: Lenient<Vec<Interface>>,
 }
 
 #[derive(Deserialize)]
@@ -93,32 +81,36 @@ struct Address {
 
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
-        let (name, word) = (self.name.unwrap_or_default(), self.state);
-        let mut machine = Machine::new(MachineRef::new(self.id), &name, state(&word), &word);
-        machine.instance_type = self.instance_type;
-        machine.created_at = self.created_at;
-        let mut addresses = self.network_interfaces.into_iter().flat_map(|interface| interface.ips);
+        let name = self.name.unwrap_or_default();
+        let state_name = self.state;
+        let mut machine =
+            Machine::new(MachineRef::new(self.id), &name, state(&state_name), &state_name);
+        machine.instance_type = self.instance_type.into_inner();
+        machine.created_at = self.created_at.into_inner();
+        let mut addresses =
+            self.network_interfaces.into_inner().into_iter().flat_map(|interface| interface.ips);
         machine.ssh = addresses
             .find_map(|it| SshAddress::of(&it.public_ipv4?.address, descriptor().ssh_user));
         machine
     }
 }
 
-fn state(word: &str) -> MachineState {
-    match word.strip_prefix("STATE_").unwrap_or(word) {
+fn state(state_name: &str) -> MachineState {
+    match state_name.strip_prefix("STATE_").unwrap_or(state_name) {
         "INITIALIZING" | "STARTING" => MachineState::Starting,
         "RUNNING" => MachineState::Running,
         "STOPPED" | "SHUTOFF" | "SHUTDOWN" | "POWER_SUSPENDED" | "PMSUSPENDED" => {
             MachineState::Stopped
         }
-        "ERROR" | "CRASHED" => MachineState::Failed(Failure::Other(word.to_owned())),
+        "ERROR" | "CRASHED" => MachineState::Failed(Failure::Other(state_name.to_owned())),
         "DELETING" => MachineState::Ending,
         "DELETED" => MachineState::Ended,
         _ => MachineState::Unknown,
     }
 }
 
-/// The body of a refusal, and the result of a failed operation. Either field may hold the token.
+/// The body of an error, and the result of a failed operation. The error code can be in either
+/// field.
 #[derive(Deserialize, Default)]
 pub(crate) struct Problem {
     code: String,
@@ -127,15 +119,15 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn words(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         format!("{} ({})", self.message, self.code)
     }
 
     fn says(&self, token: &str) -> bool {
-        self.words().to_lowercase().replace(' ', "_").contains(token)
+        self.summary().to_lowercase().replace(' ', "_").contains(token)
     }
 
-    /// What a launch was short of, if the words tell.
+    /// The kind of shortage that the message describes, if any.
     pub(crate) fn shortage(&self) -> Option<ErrorKind> {
         const TOKENS: [(&str, ErrorKind); 4] = [
             ("out_of_stock", ErrorKind::NoCapacity),
@@ -157,26 +149,26 @@ impl VendorApi for CrusoeApi {
 
     fn classify(&self, request: &Request, response: &Response) -> Refusal {
         let Some(problem) = response.json::<Problem>() else { return Refusal::foreign(response) };
-        let words = problem.words();
+        let summary = problem.summary();
         match (response.status(), request.operation(), problem.shortage()) {
             (401, ..) => Refusal::by_status(
                 response,
-                format!("{words}; a wrong clock on this host spoils the signature too"),
+                format!("{summary}; a wrong clock on this host spoils the signature too"),
             ),
             (403 | 404, READ_OPERATION, _) | (404, DELETE, _) => {
-                Refusal::new(ErrorKind::NotFound, words)
+                Refusal::new(ErrorKind::NotFound, summary)
             }
-            (400..500, LAUNCH | START, Some(kind)) => Refusal::new(kind, words),
+            (400..500, LAUNCH | START, Some(kind)) => Refusal::new(kind, summary),
             (400 | 404, LAUNCH, None) => Refusal::new(
                 ErrorKind::InvalidConfig,
-                format!("{words}; check the crusoe settings"),
+                format!("{summary}; check the crusoe settings"),
             ),
             // It may still be shutting down.
-            (400 | 409, START, None) => Refusal::vendor_fault(words),
+            (400 | 409, START, None) => Refusal::vendor_fault(summary),
             (403 | 404, ..) => {
-                Refusal::by_status(response, format!("{words}; check crusoe.project_id"))
+                Refusal::by_status(response, format!("{summary}; check crusoe.project_id"))
             }
-            _ => Refusal::by_status(response, words),
+            _ => Refusal::by_status(response, summary),
         }
     }
 }

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::CommonSettings;
-use stado_core::{ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -21,13 +21,13 @@ pub struct Config {
     pub vcpus: u32,
     /// The memory of each machine, in GiB.
     pub memory_gib: u32,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(
         project_id: impl Into<String>,
         data_center: impl Into<String>,
@@ -45,12 +45,12 @@ impl Config {
         }
     }
 
-    /// The settings as Cudo spells them, or an error if one is blank or zero.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         for (key, count) in [("vcpus", self.vcpus), ("memory_gib", self.memory_gib)] {
             if count == 0 {
                 let problem = format!("cudo.{key} cannot be zero; write 1 or more");
-                return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+                return Err(descriptor().invalid_config(problem));
             }
         }
         Ok(Self {
@@ -59,5 +59,27 @@ impl Config {
             image_id: descriptor().required("image_id", &self.image_id)?,
             ..self
         })
+    }
+}
+
+/// The quantities that a machine is ordered and billed by.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) gpus: u32,
+    pub(crate) vcpus: u32,
+    pub(crate) memory_gib: u64,
+    pub(crate) disk_gib: u64,
+}
+
+impl Shape {
+    /// Takes the sizes from `offer`, or else from the settings.
+    pub(crate) fn of(offer: &Offer, disk_gib: u64, config: &Config) -> Self {
+        let memory_gib = offer.memory.map(|memory| memory.as_mib().div_ceil(1024));
+        Self {
+            gpus: offer.gpus,
+            vcpus: offer.cpus.unwrap_or(config.vcpus),
+            memory_gib: memory_gib.unwrap_or(config.memory_gib.into()),
+            disk_gib,
+        }
     }
 }

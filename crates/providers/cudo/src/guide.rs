@@ -1,20 +1,12 @@
-//! The data centres and the public images.
+//! Lists the data centres and the public images.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use serde::Deserialize;
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 use crate::provider::BASE_URL;
-use crate::refusal::CudoApi;
+use crate::refusal::API;
 
-struct Lists(Client);
+struct SetupGuide(RestClient);
 
 #[derive(Deserialize)]
 struct List {
@@ -31,21 +23,27 @@ struct Item {
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
-    Ok(Box::new(Lists(Client::new(descriptor(), &settings.common, credentials, CudoApi)?)))
+    Ok(Box::new(SetupGuide(RestClient::new(
+        descriptor(),
+        BASE_URL,
+        &settings.common,
+        credentials,
+        API,
+    )?)))
 }
 
-impl Lists {
+impl SetupGuide {
     async fn read(&self, operation: &'static str, what: &str) -> Result<Vec<Choice>> {
-        let request = Request::get(operation, &descriptor().url(BASE_URL)?, &["vms", what]);
+        let request = self.0.get(operation, &["vms", what]);
         let items = self.0.json::<List>(&request).await?.items;
         Ok(items.into_iter().map(|it| Choice::new(it.id, self.0.quote(&it.name))).collect())
     }
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }

@@ -1,47 +1,37 @@
-use std::fmt;
-use std::sync::Arc;
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use http::Method;
-use serde_json::{Value, json};
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, release_by,
-};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
-use url::Url;
+use stado_core::prelude::*;
 
-use crate::offers::{self, Shape};
-use crate::refusal::{self, CudoApi};
+use crate::config::Shape;
+use crate::offers;
+use crate::refusal::{self, API};
 use crate::wire::{Catalogue, Created, Found, Listed};
 use crate::{Config, descriptor};
 
 pub(crate) const BASE_URL: &str = "https://rest.compute.cudo.org/v1";
 /// The longest duration that protobuf has.
-const LONGEST_TTL_SECONDS: u128 = 315_576_000_000;
+const MAX_TTL_SECONDS: u128 = 315_576_000_000;
 
 /// The machines of one Cudo Compute project.
+#[derive(Debug)]
 pub struct Cudo {
-    client: Client,
-    base: Url,
+    client: RestClient,
     config: Config,
 }
 
 impl Cudo {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, CudoApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
         })
     }
 
     fn call(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
         let path = [&["projects", &self.config.project_id], path].concat();
-        Request::new(operation, method, &self.base, &path)
+        self.client.request(operation, method, &path)
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
@@ -61,12 +51,10 @@ impl Cudo {
             body["sshKeySource"] = json!("SSH_KEY_SOURCE_NONE");
             body["customSshKeys"] = json!([key]);
         }
-        if let Some(script) = &request.script {
-            body["startScript"] = json!(script);
-        }
-        // Rounded up, so that no machine ends early; and a zero could read as no deadline.
+        set_opt(&mut body, "startScript", request.script.as_deref());
+        // Round up, so that no machine ends early. Zero could be read as no deadline.
         let seconds = request.lifetime.map(|time| time.as_millis().div_ceil(1000).max(1));
-        if let Some(seconds) = seconds.filter(|seconds| *seconds <= LONGEST_TTL_SECONDS) {
+        if let Some(seconds) = seconds.filter(|seconds| *seconds <= MAX_TTL_SECONDS) {
             body["ttl"] = json!(format!("{seconds}s"));
         }
         Ok(body)
@@ -84,7 +72,9 @@ impl GpuCloud for Cudo {
     }
 
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
-        let request = Request::get("list machine types", &self.base, &["vms", "machine-types"])
+        let request = self
+            .client
+            .get("list machine types", &["vms", "machine-types"])
             .query("projectId", &self.config.project_id);
         let catalogue: Catalogue = self.client.json(&request).await?;
         // The disk is billed, so a quote is for the one that a launch would order.
@@ -107,7 +97,7 @@ impl GpuCloud for Cudo {
         let request = self.call(refusal::READ, Method::GET, &["vms", &machine.id]);
         match self.client.json_if_found::<Found>(&request).await? {
             Some(found) => Ok(Some(found.into_machine())),
-            // Cudo says the same of a project that the key may not see. Its list tells them apart.
+            // Cudo returns the same error for a project that the key cannot see, so check the list.
             None => Ok(self.find(&machine.id).await?.pop()),
         }
     }
@@ -126,17 +116,11 @@ impl GpuCloud for Cudo {
         let refused = release
             .as_ref()
             .is_err_and(|it| it.kind() == ErrorKind::Unexpected && it.retry() == Retry::Never);
-        // Cudo may refuse until the machine has booted, in words that are not documented.
+        // Cudo may refuse until the machine has booted, with an undocumented message.
         if refused && self.is_starting(machine).await {
             return Ok(Release::Pending(machine.clone()));
         }
         release
-    }
-}
-
-impl fmt::Debug for Cudo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cudo").field("config", &self.config).finish_non_exhaustive()
     }
 }
 
@@ -148,6 +132,6 @@ fn machine_id(request: &LaunchRequest) -> Result<&str> {
              with a letter first and no hyphen last",
             request.name
         );
-        descriptor().error(ErrorKind::Unsupported, problem)
+        descriptor().unsupported(problem)
     })
 }

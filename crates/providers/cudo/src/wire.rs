@@ -1,16 +1,12 @@
-//! The fields of Cudo's answers that we use, and its state words.
+//! Cudo's response types and machine states.
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::{Number, lenient};
-use stado_core::{Money, Stock};
+use stado_core::prelude::*;
 
+use crate::config::Shape;
 use crate::descriptor;
-use crate::offers::Shape;
 
 #[derive(Deserialize)]
 pub(crate) struct Created {
@@ -21,8 +17,8 @@ pub(crate) struct Created {
 pub(crate) struct Found {
     #[serde(rename = "VM")]
     vm: Vm,
-    #[serde(rename = "totalPriceHr", default, deserialize_with = "lenient")]
-    price: Option<Decimal>,
+    #[serde(rename = "totalPriceHr")]
+    price: Lenient<Option<Decimal>>,
 }
 
 #[derive(Deserialize)]
@@ -37,15 +33,12 @@ pub(crate) struct Listed {
 #[serde(rename_all = "camelCase")]
 struct Vm {
     id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    state: String,
+    state: Lenient<String>,
     machine_type: Option<String>,
     public_ip_address: Option<String>,
     external_ip_address: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    create_time: Option<Timestamp>,
-    #[serde(default, deserialize_with = "lenient")]
-    price: VmPrice,
+    create_time: Lenient<Option<Timestamp>>,
+    price: Lenient<VmPrice>,
 }
 
 #[derive(Deserialize, Default)]
@@ -74,7 +67,7 @@ impl Found {
 }
 
 impl Listed {
-    /// An empty project may be answered with `{}`. Any other answer without the array is no list.
+    /// An empty project may be listed as `{}`. Any other response without the array is invalid.
     pub(crate) fn into_machines(self) -> Option<Vec<Machine>> {
         let vms = self.vms.or(self.other_fields.is_empty().then(Vec::new))?;
         Some(vms.into_iter().map(Vm::into_machine).collect())
@@ -87,15 +80,15 @@ impl Vm {
         let mut machine = Machine::new(reference, &self.id, state(&self.state), &self.state);
         machine.instance_type = self.machine_type;
         machine.price = self.price.total_price_hr.and_then(|price| price.times(1));
-        machine.created_at = self.create_time;
+        machine.created_at = self.create_time.into_inner();
         let mut hosts = self.public_ip_address.iter().chain(&self.external_ip_address);
         machine.ssh = hosts.find_map(|host| SshAddress::of(host, descriptor().ssh_user));
         machine
     }
 }
 
-fn state(word: &str) -> MachineState {
-    match word {
+fn state(state_name: &str) -> MachineState {
+    match state_name {
         "PENDING" | "CLONING" | "STARTING" | "RECREATING" => MachineState::Starting,
         "ACTIVE" | "MIGRATING" | "HOTPLUGGING" | "RESIZING" | "RESIZING_DISK"
         | "CREATING_SNAPSHOT" | "DELETING_SNAPSHOT" | "REVERTING_SNAPSHOT" => MachineState::Running,
@@ -129,16 +122,11 @@ pub(crate) struct MachineType {
     max_vcpu_per_gpu: Option<Number>,
     min_vcpu_per_memory_gib: Option<Number>,
     max_vcpu_per_memory_gib: Option<Number>,
-    #[serde(default, deserialize_with = "lenient")]
-    gpu_price_hr: Option<Decimal>,
-    #[serde(default, deserialize_with = "lenient")]
-    vcpu_price_hr: Option<Decimal>,
-    #[serde(default, deserialize_with = "lenient")]
-    memory_gib_price_hr: Option<Decimal>,
-    #[serde(default, deserialize_with = "lenient")]
-    min_storage_gib_price_hr: Option<Decimal>,
-    #[serde(default, deserialize_with = "lenient")]
-    ipv4_price_hr: Option<Decimal>,
+    gpu_price_hr: Lenient<Option<Decimal>>,
+    vcpu_price_hr: Lenient<Option<Decimal>>,
+    memory_gib_price_hr: Lenient<Option<Decimal>>,
+    min_storage_gib_price_hr: Lenient<Option<Decimal>>,
+    ipv4_price_hr: Lenient<Option<Decimal>>,
 }
 
 impl MachineType {
@@ -151,7 +139,7 @@ impl MachineType {
             (self.min_storage_gib_price_hr, shape.disk_gib),
             (self.ipv4_price_hr, 1),
         ];
-        parts.into_iter().map(|(rate, quantity)| rate?.times(quantity)).sum()
+        parts.into_iter().map(|(rate, quantity)| rate.into_inner()?.times(quantity)).sum()
     }
 
     pub(crate) fn stock(&self, shape: Shape) -> Stock {
@@ -168,23 +156,25 @@ impl MachineType {
     }
 
     /// The first of the type's limits that `shape` is outside, as in "at most 12 vCPUs a GPU".
-    pub(crate) fn broken_limit(&self, shape: Shape) -> Option<String> {
-        // A ratio such as a third comes rounded. Close to the limit, the launch decides.
+    pub(crate) fn violated_limit(&self, shape: Shape) -> Option<String> {
+        // Ratios such as a third are rounded, so near the limit the launch decides.
         const SLACK: f64 = 0.01;
-        let (vcpus, memory_gib) = (f64::from(shape.vcpus), shape.memory_gib as f64);
-        let (per_gpu, per_gib) = (vcpus / f64::from(shape.gpus.max(1)), vcpus / memory_gib);
+        let vcpus = f64::from(shape.vcpus);
+        let memory_gib = shape.memory_gib as f64;
+        let per_gpu = vcpus / f64::from(shape.gpus.max(1));
+        let per_gib = vcpus / memory_gib;
         let limits = [
             (vcpus, self.min_vcpu, None, "vCPUs"),
             (memory_gib, self.min_memory_gib, None, "GiB of memory"),
             (per_gpu, self.min_vcpu_per_gpu, self.max_vcpu_per_gpu, "vCPUs a GPU"),
             (per_gib, self.min_vcpu_per_memory_gib, self.max_vcpu_per_memory_gib, "vCPUs a GiB"),
         ];
-        limits.into_iter().find_map(|(value, least, most, unit)| {
-            let least = least.filter(|least| value < least.0 * (1.0 - SLACK));
+        limits.into_iter().find_map(|(value, min, max, unit)| {
+            let min = min.filter(|min| value < min.0 * (1.0 - SLACK));
             // Protobuf's zero is a limit that was not set.
-            let most = most.filter(|most| most.0 > 0.0 && value > most.0 * (1.0 + SLACK));
-            (least.map(|least| format!("at least {} {unit}", least.0)))
-                .or(most.map(|most| format!("at most {} {unit}", most.0)))
+            let max = max.filter(|max| max.0 > 0.0 && value > max.0 * (1.0 + SLACK));
+            (min.map(|min| format!("at least {} {unit}", min.0)))
+                .or(max.map(|max| format!("at most {} {unit}", max.0)))
         })
     }
 }

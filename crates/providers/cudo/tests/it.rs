@@ -85,7 +85,8 @@ async fn a_launch_sends_the_name_as_the_id_and_the_lifetime_as_the_deadline() {
     let mut request = request();
     request.script = Some("#!/bin/sh\necho hello\n".into());
     request.ssh_public_key = Some("ssh-ed25519 AAAA".into());
-    (request.lifetime, request.disk) = (Some(Duration::from_hours(2)), Some(Size::gib(150)));
+    request.lifetime = Some(Duration::from_hours(2));
+    request.disk = Some(Size::gib(150));
     assert_eq!(cudo.launch(&request, None).await.unwrap(), request.accepted(worker()));
     insta::assert_snapshot!(requests(&server).await, @r##"
     POST /v1/projects/lab/vm {
@@ -141,7 +142,7 @@ async fn a_name_that_cannot_be_an_id_is_refused_before_any_call() {
 }
 
 #[tokio::test]
-async fn refused_launches_are_told_apart_in_both_forms_of_error() {
+async fn launch_errors_are_classified_in_both_formats() {
     use ErrorKind::*;
     let named = |code, status, message| {
         answer(code, json!({"code": code, "status": status, "message": message}))
@@ -289,7 +290,7 @@ async fn a_machine_is_read_with_its_type_price_age_and_address() {
 }
 
 #[tokio::test]
-async fn every_state_word_is_placed() {
+async fn every_status_maps_to_its_state() {
     use MachineState::*;
     let placed = [
         ("PENDING CLONING STARTING RECREATING", Starting),

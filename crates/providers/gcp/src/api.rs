@@ -1,15 +1,8 @@
-//! Where Google's services are, and how their lists are paged.
+//! The addresses of Google's services, and the paging of their lists.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use http::Method;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::{Error, ErrorKind, Result};
-use url::Url;
+use stado_core::prelude::*;
 
 use crate::auth::GoogleApi;
 use crate::wire::last_segment;
@@ -26,7 +19,7 @@ pub(crate) struct Api {
     pub(crate) assets: Url,
 }
 
-/// What a list over all zones holds for one of them.
+/// One zone's part of a list over all zones.
 pub(crate) struct Zone<T> {
     pub(crate) name: String,
     /// None if the zone could not be read.
@@ -47,7 +40,7 @@ struct Page<T> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct AggregatedPage<T> {
-    /// Empty lists are left out, so only this tells an empty project from some other JSON.
+    /// Empty lists are omitted, so only this field distinguishes an empty project from other JSON.
     #[serde(rename = "kind")]
     _kind: String,
     #[serde(default = "BTreeMap::new")]
@@ -71,7 +64,7 @@ struct Warning {
 }
 
 impl Api {
-    pub(crate) fn new(config: &Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
+    pub(crate) fn new(config: &Config, credentials: SharedCredentials) -> Result<Self> {
         let service =
             |name, path| descriptor().url(&format!("https://{name}.googleapis.com/{path}"));
         Ok(Self {
@@ -135,12 +128,13 @@ impl Api {
     }
 
     pub(crate) fn partial(&self, request: &Request, place: &str) -> Error {
-        let (operation, place) = (request.operation(), self.client.quote(place));
+        let operation = request.operation();
+        let place = self.client.quote(place);
         let problem = format!("{operation}: the list is partial, as Google cannot reach {place}");
-        descriptor().error(ErrorKind::Unexpected, problem)
+        descriptor().unexpected(problem)
     }
 }
 
 fn paged(request: &Request, token: Option<String>) -> Request {
-    token.iter().fold(request.clone(), |request, token| request.query("pageToken", token))
+    request.clone().query_opt("pageToken", token)
 }

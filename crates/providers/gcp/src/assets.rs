@@ -1,13 +1,10 @@
 //! The project's machines, disks and addresses, from Cloud Asset Inventory.
 
-use async_trait::async_trait;
-use serde::Deserialize;
-use stado_core::Result;
 use stado_core::account::{Asset, Assets};
-use stado_core::client::Request;
+use stado_core::prelude::*;
 
 use crate::Gcp;
-use crate::quota::SERVICE;
+use crate::provider::quota::SERVICE;
 use crate::wire::last_segment;
 
 #[derive(Deserialize)]

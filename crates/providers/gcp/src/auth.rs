@@ -1,13 +1,8 @@
 //! Access tokens, from the metadata service or for a service account's key.
 
-use async_trait::async_trait;
-use http::Method;
-use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::json;
-use stado_core::client::{Client, Grant, MetadataService, Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::{ErrorKind, Result, signing};
+use stado_core::client::MetadataService;
+use stado_core::prelude::*;
+use stado_core::signing;
 
 use crate::{descriptor, refusal};
 
@@ -15,7 +10,7 @@ use crate::{descriptor, refusal};
 pub(crate) const KEY_FILE: &str = "service_account_json";
 pub(crate) const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 
-/// A key file names such an address too. Obeying it would let the file say where calls go.
+/// A key file names a token URL too, but using it would let the file redirect calls.
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 const FLAVOR: &str = "metadata-flavor";
 

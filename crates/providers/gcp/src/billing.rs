@@ -1,10 +1,7 @@
 //! The billing account's health and budgets, and the prices of the offers.
 
-use async_trait::async_trait;
-use serde::Deserialize;
 use stado_core::account::{Billing, Figure, Subject};
-use stado_core::client::Request;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::wire::{Amount, last_segment, region_of};
 use crate::{Gcp, descriptor};
@@ -12,7 +9,7 @@ use crate::{Gcp, descriptor};
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct BillingInfo {
-    /// The other fields are left out when billing is off, so only this shows a true answer.
+    /// The other fields are omitted when billing is off, so only this one shows a valid response.
     #[serde(rename = "name")]
     _name: String,
     #[serde(default)]
@@ -44,12 +41,9 @@ struct BudgetAmount {
 
 impl BillingInfo {
     fn account(&self) -> Result<&str> {
-        Some(last_segment(&self.billing_account_name)).filter(|id| !id.is_empty()).ok_or_else(
-            || {
-                let problem = "the project has no billing account; link one in the console";
-                descriptor().error(ErrorKind::NoCredit, problem)
-            },
-        )
+        let problem = "the project has no billing account; link one in the console";
+        let id = Some(last_segment(&self.billing_account_name)).filter(|id| !id.is_empty());
+        id.ok_or_else(|| descriptor().error(ErrorKind::NoCredit, problem))
     }
 }
 
@@ -83,7 +77,7 @@ impl Gcp {
         Ok(self.api.all(&request).await?.into_iter().map(figure).collect())
     }
 
-    /// Each type's, in the first region that has it.
+    /// The price of each type, in the first region that has it.
     async fn price_figures(&self) -> Result<Vec<Figure>> {
         let (rates, catalogue) = tokio::try_join!(self.prices.rates(), self.catalogue())?;
         let mut figures = Vec::new();
@@ -120,8 +114,8 @@ impl Billing for Gcp {
             format!("billing is {}", if info.billing_enabled { "enabled" } else { "disabled" })
         };
         let health = [("project", info.map(enabled)), ("billing account", health)];
-        let health = health.map(|(label, words)| match words {
-            Ok(words) => Figure::text(Subject::Health, label, words),
+        let health = health.map(|(label, summary)| match summary {
+            Ok(summary) => Figure::text(Subject::Health, label, summary),
             Err(error) => Figure::unknown(Subject::Health, label, error),
         });
         let budgets = budgets

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::{CommonSettings, given};
-use stado_core::{Error, ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -30,13 +30,13 @@ pub struct Config {
     /// The export's table, perhaps after its project and dataset. Without one, the standard
     /// export of the project's billing account is read.
     pub billing_table: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required setting, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(project: impl Into<String>) -> Self {
         Self {
             project: project.into(),
@@ -50,17 +50,21 @@ impl Config {
         }
     }
 
-    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    /// The defaults for serde. Validation rejects a required setting that stays blank.
     fn blank() -> Self {
         Self::new("")
     }
 
-    /// The settings as Google spells them, or an error that names one which cannot be right.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let project = descriptor().required("project", &self.project)?.to_lowercase();
         // An older project's id starts with its domain and a colon.
         if !is_name(&project, "-.:") {
-            return Err(wrong("project", &project, "write the project's id, not its name"));
+            return Err(invalid_setting(
+                "project",
+                &project,
+                "write the project's id, not its name",
+            ));
         }
         let mut regions = Vec::new();
         for region in &self.regions {
@@ -75,11 +79,11 @@ impl Config {
         Ok(Self {
             project,
             regions,
-            image: given(self.image),
-            subnetwork: given(self.subnetwork),
-            service_account: given(self.service_account),
-            billing_dataset: given(self.billing_dataset),
-            billing_table: given(self.billing_table),
+            image: non_blank(self.image),
+            subnetwork: non_blank(self.subnetwork),
+            service_account: non_blank(self.service_account),
+            billing_dataset: non_blank(self.billing_dataset),
+            billing_table: non_blank(self.billing_table),
             common: self.common,
         })
     }
@@ -91,7 +95,6 @@ pub(crate) fn is_name(text: &str, marks: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
 }
 
-pub(crate) fn wrong(key: &str, value: &str, fix: &str) -> Error {
-    let problem = format!("gcp.{key} is `{}`; {fix}", value.escape_debug());
-    descriptor().error(ErrorKind::InvalidConfig, problem)
+pub(crate) fn invalid_setting(key: &str, value: &str, fix: &str) -> Error {
+    descriptor().invalid_config(format!("gcp.{key} is `{}`; {fix}", value.escape_debug()))
 }

@@ -1,21 +1,16 @@
 //! This month's cost and credits, from the billing export in BigQuery.
 
-use http::Method;
-use serde::Deserialize;
-use serde_json::{Value, json};
 use stado_core::account::{Figure, Subject};
-use stado_core::client::Request;
-use stado_core::wire::Number;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
-use crate::config::{DEFAULT_DATASET, is_name, wrong};
+use crate::config::{DEFAULT_DATASET, invalid_setting, is_name};
 use crate::{Gcp, descriptor};
 
 const LABEL: &str = "this month";
 const WAIT_MS: u32 = 10_000;
-const MOST_POLLS: usize = 5;
+const MAX_POLLS: usize = 5;
 /// BigQuery bills for what a query reads, and fails one that would read more than this.
-const MOST_BYTES: u64 = 50 << 30;
+const MAX_QUERY_BYTES: u64 = 50 << 30;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,7 +44,8 @@ impl Gcp {
     pub(crate) async fn export_figures(&self, account: Result<&str>) -> Vec<Figure> {
         let both = [Subject::Usage, Subject::Credits];
         let figures = |Row { f: (currency, cost, credits) }| {
-            let (cost, credits) = (cost.v.0, credits.v.unwrap_or_default().0);
+            let cost = cost.v.0;
+            let credits = credits.v.unwrap_or_default().0;
             [
                 Figure::amount(Subject::Usage, LABEL, cost, &currency.v),
                 Figure::amount(
@@ -62,7 +58,7 @@ impl Gcp {
             ]
         };
         match self.export_rows(account).await {
-            // An export that was switched off looks the same, so this is not a cost of zero.
+            // A disabled export looks the same, so this is not reported as a cost of zero.
             Ok(rows) if rows.is_empty() => {
                 both.map(|it| Figure::text(it, LABEL, "the export has no rows yet")).to_vec()
             }
@@ -74,7 +70,9 @@ impl Gcp {
     async fn export_rows(&self, account: Result<&str>) -> Result<Vec<Row>> {
         const QUERY: &str = "query the billing export";
         const NEEDED: &str = "bigquery.jobs.create, and bigquery.tables.getData on the export";
-        let (client, base, project) = (&self.api.client, &self.api.bigquery, &*self.config.project);
+        let client = &self.api.client;
+        let base = &self.api.bigquery;
+        let project = &*self.config.project;
         let body = query(&self.export_table(account)?, project);
         let request = Request::new(QUERY, Method::POST, base, &[project, "queries"]).json(&body);
         let mut answer: Answer =
@@ -85,7 +83,7 @@ impl Gcp {
                 ),
                 _ => error,
             })?;
-        for _ in 0..MOST_POLLS {
+        for _ in 0..MAX_POLLS {
             let Answer { job_complete: false, job_reference: Some(job), .. } = &answer else {
                 break;
             };
@@ -96,26 +94,27 @@ impl Gcp {
         }
         if !answer.job_complete {
             let problem = format!("{QUERY}: it did not finish in time; try again");
-            return Err(descriptor().error(ErrorKind::Unexpected, problem));
+            return Err(descriptor().unexpected(problem));
         }
         Ok(answer.rows)
     }
 
-    /// SQL takes no parameter for a table, so its name is checked. That is done here and not with
-    /// the other settings, so that a wrong one cannot stop machines from being released.
+    /// Validates the table's name, since SQL takes no parameter for it. This is done here and not
+    /// with the other settings, so that an invalid name cannot block releases.
     fn export_table(&self, account: Result<&str>) -> Result<String> {
         const FIX: &str = "write letters, digits, underscores and hyphens";
-        let (project, dataset) = (&self.config.project, &self.config.billing_dataset);
+        let project = &self.config.project;
+        let dataset = &self.config.billing_dataset;
         let dataset = dataset.as_deref().unwrap_or(DEFAULT_DATASET);
         if !is_name(dataset, "_-") {
-            return Err(wrong("billing_dataset", dataset, FIX));
+            return Err(invalid_setting("billing_dataset", dataset, FIX));
         }
         let table = match &self.config.billing_table {
             Some(table) => table.clone(),
             None => format!("gcp_billing_export_v1_{}", account?.replace('-', "_")),
         };
         if !is_name(&table, "_-.:") {
-            return Err(wrong("billing_table", &table, FIX));
+            return Err(invalid_setting("billing_table", &table, FIX));
         }
         Ok(match table.matches(['.', ':']).count() {
             0 => format!("{project}.{dataset}.{table}"),
@@ -141,6 +140,6 @@ fn query(table: &str, project: &str) -> Value {
             "parameterValue": {"value": project},
         }],
         "timeoutMs": WAIT_MS,
-        "maximumBytesBilled": MOST_BYTES.to_string(),
+        "maximumBytesBilled": MAX_QUERY_BYTES.to_string(),
     })
 }

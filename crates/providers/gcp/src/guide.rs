@@ -1,34 +1,28 @@
-//! The regions that have GPUs.
+//! Lists the regions that have GPUs.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use async_trait::async_trait;
-use http::Method;
 use serde::de::IgnoredAny;
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::api::Api;
 use crate::wire::region_of;
 use crate::{Config, descriptor};
 
-/// Every call names the project, so there is none to make until that is set.
-struct Lists(Option<Api>);
+/// Holds no API until the project is set, since every call names it.
+struct SetupGuide(Option<Api>);
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    let api = (!config.project.is_empty()).then(|| Api::new(&config.checked()?, credentials));
-    Ok(Box::new(Lists(api.transpose()?)))
+    let api = (!config.project.is_empty()).then(|| Api::new(&config.validated()?, credentials));
+    Ok(Box::new(SetupGuide(api.transpose()?)))
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }

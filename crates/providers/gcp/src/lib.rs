@@ -5,28 +5,21 @@ mod api;
 mod assets;
 mod auth;
 mod billing;
-mod catalogue;
 mod config;
 mod export;
 mod guide;
 mod offers;
 mod order;
-mod prices;
 mod provider;
-mod quota;
 mod quota_requests;
 mod refusal;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Ceiling, PlatformIdentity, Setting, SettingKind};
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Metering, Money, Result};
+use stado_core::descriptor::PlatformIdentity;
+use stado_core::prelude::*;
 
 pub use crate::config::Config;
 pub use crate::provider::Gcp;
@@ -88,9 +81,8 @@ pub fn descriptor() -> &'static Descriptor {
         gcp.self_stop = Some("poweroff");
         gcp.restarts = true;
         gcp.metering = Metering::by(Duration::from_mins(1));
-        // The disk is counted at a rate that is meant to cover the dearest region.
+        // The disk is counted at a rate that is meant to cover the most expensive region.
         gcp.metering.disk_gib_month = Money::cents(16);
-        gcp.stopped_disk_price = gcp.metering.disk_gib_month;
         gcp.metering.address_hour = Money::micros(5000);
         gcp.guide = Some(guide::build);
         gcp.checked_against = "the vendor's API description and recorded answers";
@@ -99,18 +91,8 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    let gcp = Arc::new(Gcp::new(config, credentials)?);
-    let mut provider = Provider::sharing(gcp.clone());
-    provider.limits = Some(gcp.clone());
-    provider.quota_requests = Some(gcp.clone());
-    provider.billing = Some(gcp.clone());
-    provider.assets = Some(gcp);
-    Ok(provider)
+    Ok(Provider::with_account(Gcp::new(config, credentials)?))
 }

@@ -1,5 +1,7 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{A100_40, A100_80, Gpu, H100, L4, RTX_PRO_6000, T4};
-use stado_core::{Money, Offer};
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "August 2026";
 
@@ -20,7 +22,7 @@ const TYPES: &[(&str, Gpu, u32, u64, Estimate, Estimate)] = &[
 pub(crate) struct Card {
     gpu: Gpu,
     pub(crate) family: &'static str,
-    /// Whether Cloud Quotas alone has its limits, as for all since the H100.
+    /// Whether only Cloud Quotas has its limits, as for every card since the H100.
     pub(crate) is_recent: bool,
     pub(crate) sku: &'static str,
 }

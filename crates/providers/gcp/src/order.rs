@@ -1,26 +1,22 @@
-//! The instance that a launch asks for.
+//! Builds the request that creates an instance.
 
-use std::time::Duration;
-
-use serde_json::{Value, json};
-use stado_core::Result;
-use stado_core::gpu_cloud::LaunchRequest;
+use stado_core::prelude::*;
 
 use crate::config::DEFAULT_IMAGE;
 use crate::wire::region_of;
 use crate::{Config, auth, descriptor, offers};
 
-const LONGEST_NAME: usize = 63;
-const LARGEST_SCRIPT_BYTES: usize = 256 << 10;
-const SHORTEST_RUN: Duration = Duration::from_secs(30);
-const LONGEST_RUN: Duration = Duration::from_hours(120 * 24);
-/// For a firewall rule to aim at.
+const MAX_NAME_LENGTH: usize = 63;
+const MAX_SCRIPT_BYTES: usize = 256 << 10;
+const MIN_RUN: Duration = Duration::from_secs(30);
+const MAX_RUN: Duration = Duration::from_hours(120 * 24);
+/// The tag that a firewall rule can target.
 const NETWORK_TAG: &str = "stado-agent";
 
 pub(crate) fn instance(config: &Config, request: &LaunchRequest, zone: &str) -> Result<Value> {
     let offer = &request.offer;
     let mut body = json!({
-        "name": request.name_within(descriptor(), LONGEST_NAME)?,
+        "name": request.name_within(descriptor(), MAX_NAME_LENGTH)?,
         "machineType": format!("zones/{zone}/machineTypes/{}", offer.instance_type),
         "disks": [{
             "boot": true,
@@ -65,7 +61,7 @@ fn interface(config: &Config, zone: &str) -> Value {
 }
 
 fn metadata(request: &LaunchRequest) -> Result<Vec<Value>> {
-    let script = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)?;
+    let script = request.script_within(descriptor(), MAX_SCRIPT_BYTES)?;
     let script = script.map(|script| json!({"key": "startup-script", "value": script}));
     let key = request.ssh_public_key.as_ref().map(|key| {
         json!({"key": "ssh-keys", "value": format!("{}:{}", descriptor().ssh_user, key.trim())})
@@ -76,10 +72,10 @@ fn metadata(request: &LaunchRequest) -> Result<Vec<Value>> {
 fn scheduling(request: &LaunchRequest) -> Value {
     // A machine with a GPU cannot be migrated, which is the default.
     let mut scheduling = json!({"onHostMaintenance": "TERMINATE", "automaticRestart": false});
-    // Cutting a lifetime to the longest that Google takes would end a machine early.
-    let run = request.lifetime.filter(|time| *time <= LONGEST_RUN);
+    // Shortening a lifetime to Google's maximum would end a machine early.
+    let run = request.lifetime.filter(|time| *time <= MAX_RUN);
     if let Some(run) = run {
-        let seconds = run.max(SHORTEST_RUN).as_secs();
+        let seconds = run.max(MIN_RUN).as_secs();
         scheduling["maxRunDuration"] = json!({"seconds": seconds.to_string()});
     }
     if request.spot {
@@ -89,7 +85,7 @@ fn scheduling(request: &LaunchRequest) -> Value {
         // Its disk may hold the only copy of a result.
         scheduling["instanceTerminationAction"] = json!("STOP");
     }
-    // Google demands this of just these machines. Jobs keep their files on the boot disk.
+    // Google requires this for machines with local SSDs. Jobs keep their files on the boot disk.
     if run.is_some() && offers::has_local_ssd(&request.offer) {
         scheduling["onInstanceStopAction"] = json!({"discardLocalSsd": true});
     }

@@ -1,20 +1,18 @@
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
+
+mod catalogue;
+mod prices;
+pub(crate) mod quota;
+
 use std::fmt;
-use std::sync::Arc;
 
-use async_trait::async_trait;
-use http::Method;
-use stado_core::cache::Cached;
-use stado_core::client::Request;
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
-};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock, signing};
+use stado_core::prelude::*;
+use stado_core::signing;
 
+use self::catalogue::Catalogue;
+use self::prices::PriceList;
+use self::quota::Quotas;
 use crate::api::Api;
-use crate::catalogue::{self, Catalogue};
-use crate::prices::PriceList;
-use crate::quota::{self, Quotas};
 use crate::wire::{self, Instance, Operation, region_of};
 use crate::{Config, descriptor, offers, order};
 
@@ -33,12 +31,12 @@ pub struct Gcp {
 
 impl Gcp {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         let api = Arc::new(Api::new(&config, credentials)?);
         Ok(Self {
-            catalogue: Cached::new(catalogue::LIFE),
-            quotas: Cached::new(quota::LIFE),
+            catalogue: Cached::new(catalogue::CACHE_TTL),
+            quotas: Cached::new(quota::CACHE_TTL),
             prices: PriceList::new(api.clone(), config.regions.clone()),
             api,
             config,
@@ -52,8 +50,7 @@ impl Gcp {
         }
         let first = self.catalogue().await?.zones(offer).first().map(|(zone, _)| zone.to_string());
         first.ok_or_else(|| {
-            let problem = format!("no zone of gcp.regions has {}", offer.instance_type);
-            descriptor().error(ErrorKind::NoCapacity, problem)
+            descriptor().no_capacity(format!("no zone of gcp.regions has {}", offer.instance_type))
         })
     }
 
@@ -69,7 +66,7 @@ impl Gcp {
             Ok(creation) => {
                 self.progress(request, machine.with_note(CREATION, &creation.name), &creation).await
             }
-            // No name is used twice, so this is the work of an earlier try.
+            // No name is used twice, so an earlier try created this machine.
             Err(error) if error.code() == Some("alreadyExists") => {
                 match self.read(&machine).await {
                     Ok(Some(made)) => Ok(Launch::Accepted(Box::new(made))),
@@ -94,7 +91,7 @@ impl Gcp {
         if !creation.is_done() {
             return Ok(Launch::Pending(machine));
         }
-        // The read only brings the address sooner than the next list would.
+        // This read only gets the address sooner than the next list would.
         Ok(match self.read(&machine).await {
             Ok(Some(made)) => Launch::Accepted(Box::new(made)),
             _ => request.accepted(machine),
@@ -110,7 +107,7 @@ impl Gcp {
         Ok(found.map(|instance| instance.into_machine(zone)))
     }
 
-    /// The operation that `note` names, unless there is none or it has expired.
+    /// Reads the operation that `note` names. Returns `None` if there is none or it has expired.
     async fn operation(&self, machine: &MachineRef, note: &str) -> Result<Option<Operation>> {
         let Some(name) = machine.note(note) else { return Ok(None) };
         let path = ["zones", zone_and_name(machine)?.0, "operations", name];
@@ -125,7 +122,7 @@ impl Gcp {
             .with_header(descriptor(), "content-length", "0")
     }
 
-    /// Does not wait for the operation to end.
+    /// Starts an operation, and does not wait for it to end.
     async fn begin(&self, request: Request) -> Result<()> {
         let operation: Operation = self.api.client.json(&request).await?;
         operation.failure(request.operation(), &self.api.client).map_or(Ok(()), Err)
@@ -147,8 +144,9 @@ impl GpuCloud for Gcp {
 
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
         let (catalogue, quotas, rates) =
-            tokio::join!(self.catalogue(), self.quotas(), self.prices.if_at_hand());
-        let (catalogue, quotas) = (catalogue?, quotas?);
+            tokio::join!(self.catalogue(), self.quotas(), self.prices.if_ready());
+        let catalogue = catalogue?;
+        let quotas = quotas?;
         let mut placed = Vec::new();
         for mut offer in self.config.common.all_offers(descriptor()) {
             if need.spot {
@@ -157,7 +155,7 @@ impl GpuCloud for Gcp {
             let spot = need.spot || offer.spot_only;
             let mut zones = catalogue.zones(&offer);
             let is_allowed = |zone| quotas.may_allow(&offer, spot, region_of(zone));
-            // A type that no region allows stays, so that its quota is blamed and not its stock.
+            // Keep a type that no region allows, so that it is reported as out of quota, not stock.
             if zones.iter().any(|(zone, _)| is_allowed(zone)) {
                 zones.retain(|(zone, _)| is_allowed(zone));
             }
@@ -185,7 +183,7 @@ impl GpuCloud for Gcp {
         }
         let made = self.read(machine).await?.ok_or_else(|| {
             let problem = format!("neither {} nor the operation to create it exists", machine.id);
-            descriptor().error(ErrorKind::Unexpected, problem)
+            descriptor().unexpected(problem)
         })?;
         Ok(Launch::Accepted(Box::new(made)))
     }
@@ -219,7 +217,7 @@ impl GpuCloud for Gcp {
 
     async fn stop(&self, machine: &MachineRef) -> Result<()> {
         let request = (self.action(wire::STOP, machine, "stop")?)
-            // Google refuses to stop a machine with local SSDs unless told what becomes of them.
+            // Google stops a machine with local SSDs only if told what to do with them.
             .query("discardLocalSsd", "true")
             .needing("compute.instances.stop");
         stop_by(self, machine, self.begin(request)).await
@@ -238,13 +236,13 @@ impl GpuCloud for Gcp {
         }
         match self.delete(machine).await {
             Ok(Some(deletion)) => {
-                // It has been made, so a creation that cannot be read no longer matters.
+                // The machine exists, so an unreadable creation no longer matters.
                 next.notes.remove(CREATION);
                 let mut tries = earlier.iter().chain([&deletion]);
                 let failure = tries.find_map(|it| it.failure(wire::DELETE, &self.api.client));
                 failure.map_or(Ok(Release::Pending(next.with_note(DELETION, &deletion.name))), Err)
             }
-            // A creation under way may yet make it, and one that has ended proves the account.
+            // A running creation may still make the machine, and an ended one proves the account.
             Ok(None) => Ok(creation?.map_or(Release::Gone, |_| Release::Pending(next))),
             Err(error) if error.code() == Some("resourceNotReady") => Ok(Release::Pending(next)),
             Err(error) => Err(error),
@@ -262,6 +260,6 @@ fn zone_and_name(machine: &MachineRef) -> Result<(&str, &str)> {
     machine.id.split_once('/').ok_or_else(|| {
         let problem =
             format!("`{}` names no machine; write its zone, a slash and its name", machine.id);
-        descriptor().error(ErrorKind::InvalidConfig, problem)
+        descriptor().invalid_config(problem)
     })
 }

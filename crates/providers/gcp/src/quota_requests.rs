@@ -1,21 +1,17 @@
 //! Requests for more GPU quota, which Cloud Quotas calls preferences.
 
-use async_trait::async_trait;
-use http::Method;
-use serde::Deserialize;
-use serde_json::json;
 use stado_core::account::{QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
-use stado_core::wire::Number;
-use stado_core::{ErrorKind, Result, signing};
+use stado_core::prelude::*;
+use stado_core::signing;
 
 use crate::config::{DEFAULT_REGION, is_name};
 use crate::offers::Card;
-use crate::quota::{Dimensions, Quota, SERVICE};
+use crate::provider::quota::{Dimensions, Quota, SERVICE};
 use crate::wire::last_segment;
 use crate::{Gcp, descriptor, offers};
 
-/// One limit to raise, in GPUs.
-struct Raise {
+/// An increase of one limit, in GPUs.
+struct Increase {
     quota: Quota,
     from: u32,
     to: u32,
@@ -48,10 +44,10 @@ struct QuotaConfig {
 }
 
 impl Gcp {
-    /// The region's limit, the cap over all regions, or both: whichever stands in the way. A
-    /// preference can lower a limit too, so none is sent unless the present one was read.
-    async fn raises(&self, ask: &QuotaAsk) -> Result<(Raise, Option<Raise>)> {
-        let refused = |problem: String| descriptor().error(ErrorKind::Unsupported, problem);
+    /// Finds the limits that are too low: the region's, the cap over all regions, or both. A
+    /// preference can also lower a limit, so none is sent unless the current limit was read.
+    async fn increases(&self, ask: &QuotaAsk) -> Result<(Increase, Option<Increase>)> {
+        let refused = |problem: String| descriptor().unsupported(problem);
         let card = offers::card(&ask.offer).ok_or_else(|| {
             let key = ask.offer.quota_key();
             refused(format!(
@@ -73,9 +69,11 @@ impl Gcp {
         );
         let limits = [(present?, Quota::of(card, spot, &region))].into_iter();
         let limits = limits.chain(cap?.map(|cap| (cap.gpus(), Quota::of_all_regions())));
-        let (preferences, to) = (preferences?, ask.machines.saturating_mul(ask.offer.gpus));
+        let preferences = preferences?;
+        let to = ask.machines.saturating_mul(ask.offer.gpus);
 
-        let (mut raises, mut enough) = (Vec::new(), Vec::new());
+        let mut increases = Vec::new();
+        let mut enough = Vec::new();
         for (from, quota) in limits {
             let is_about =
                 |it: &&Preference| it.quota_id == quota.id && it.dimensions == quota.dimensions;
@@ -87,17 +85,17 @@ impl Gcp {
             } else if asked >= f64::from(to) {
                 enough.push(format!("a request for {asked} of {} is pending", named(&quota)));
             } else {
-                raises.push(Raise { quota, from, to, earlier });
+                increases.push(Increase { quota, from, to, earlier });
             }
         }
-        let mut raises = raises.into_iter();
-        let first = raises.next().ok_or_else(|| {
+        let mut increases = increases.into_iter();
+        let first = increases.next().ok_or_else(|| {
             refused(format!(
                 "{}; ask for more, as Stado never lowers a limit",
                 enough.join(", and ")
             ))
         })?;
-        Ok((first, raises.next()))
+        Ok((first, increases.next()))
     }
 
     /// Spot machines use the ordinary quota until they are granted their own, so a first grant
@@ -113,8 +111,8 @@ impl Gcp {
         }
     }
 
-    async fn file(&self, raise: &Raise, ask: &QuotaAsk) -> Result<QuotaRequest> {
-        let Raise { quota, to, earlier, .. } = raise;
+    async fn file(&self, increase: &Increase, ask: &QuotaAsk) -> Result<QuotaRequest> {
+        let Increase { quota, to, earlier, .. } = increase;
         let mut body = json!({
             "service": SERVICE,
             "quotaId": quota.id,
@@ -122,7 +120,8 @@ impl Gcp {
             "quotaConfig": {"preferredValue": to.to_string()},
         });
         let etag = earlier.as_ref().and_then(|earlier| earlier.etag.as_ref());
-        let (why, contact) = (ask.justification.as_ref(), ask.contact_email.as_ref());
+        let why = ask.justification.as_ref();
+        let contact = ask.contact_email.as_ref();
         for (field, value) in [("justification", why), ("contactEmail", contact), ("etag", etag)] {
             if let Some(value) = value {
                 body[field] = json!(value);
@@ -149,7 +148,7 @@ impl Gcp {
         Ok(all)
     }
 
-    /// Google has no word for a refusal: the preference settles below what was asked.
+    /// Google has no refused state: the granted value just stays below the requested one.
     fn report(&self, preference: Preference) -> QuotaRequest {
         let QuotaConfig { preferred_value, granted_value, state_detail } = preference.quota_config;
         let state = match granted_value {
@@ -173,15 +172,16 @@ impl Gcp {
 #[async_trait]
 impl QuotaRequests for Gcp {
     async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
-        let (first, second) = self.raises(ask).await?;
-        let in_words =
-            |Raise { quota, from, to, .. }| format!("{} from {from} to {to} GPUs", named(&quota));
-        let raises: Vec<_> = [first].into_iter().chain(second).map(in_words).collect();
-        Ok(format!("raise {} in project {}", raises.join(", and "), self.config.project))
+        let (first, second) = self.increases(ask).await?;
+        let describe = |Increase { quota, from, to, .. }| {
+            format!("{} from {from} to {to} GPUs", named(&quota))
+        };
+        let increases: Vec<_> = [first].into_iter().chain(second).map(describe).collect();
+        Ok(format!("raise {} in project {}", increases.join(", and "), self.config.project))
     }
 
     async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
-        let (first, second) = self.raises(ask).await?;
+        let (first, second) = self.increases(ask).await?;
         let filed = self.file(&first, ask).await?;
         if let Some(second) = second {
             let partly = format!("the request for {} was filed", named(&first.quota));

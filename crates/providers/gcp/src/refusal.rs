@@ -1,9 +1,6 @@
-//! What Google's direct refusals mean. A 403 alone can be any of five things.
+//! The meaning of Google's error responses. A 403 alone can mean five different things.
 
-use serde::Deserialize;
-use stado_core::ErrorKind;
-use stado_core::client::{Refusal, Request, Response};
-use stado_core::wire::lenient;
+use stado_core::prelude::*;
 
 use crate::wire::{self, DELETE, INSERT, READ, READ_OPERATION, START};
 
@@ -15,12 +12,9 @@ struct Failure {
 #[derive(Deserialize)]
 struct Problem {
     message: String,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    errors: Vec<Reason>,
-    #[serde(default, deserialize_with = "lenient")]
-    details: Vec<Reason>,
+    status: Lenient<String>,
+    errors: Lenient<Vec<Reason>>,
+    details: Lenient<Vec<Reason>>,
 }
 
 #[derive(Deserialize)]
@@ -37,7 +31,7 @@ struct TokenFailure {
 
 impl Problem {
     fn reasons(&self) -> impl Iterator<Item = &str> {
-        self.errors.iter().chain(&self.details).filter_map(|entry| entry.reason.as_deref())
+        self.errors.iter().chain(&*self.details).filter_map(|entry| entry.reason.as_deref())
     }
 
     fn is(&self, any_of: &[&str]) -> bool {
@@ -55,38 +49,39 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
     if let Some(TokenFailure { error, error_description }) = response.json()
         && matches!(response.status(), 400 | 401)
     {
-        return Refusal::new(
-            ErrorKind::CredentialRefused,
-            format!("{error_description} ({error})"),
-        );
+        let summary = format!("{error_description} ({error})");
+        return Refusal::new(ErrorKind::CredentialRefused, summary);
     }
     let Some(Failure { error: problem }) = response.json() else {
         return Refusal::foreign(response);
     };
     let code = problem.reasons().next().unwrap_or(&problem.status);
-    let words = wire::in_words(&problem.message, code);
+    let summary = wire::describe(&problem.message, code);
     let refusal = if problem.is(&["billingNotEnabled", "BILLING_DISABLED"]) {
-        Refusal::new(ErrorKind::NoCredit, words)
+        Refusal::new(ErrorKind::NoCredit, summary)
     } else if problem.is(&["accessNotConfigured", "SERVICE_DISABLED"]) {
-        Refusal::new(ErrorKind::InvalidConfig, words)
+        Refusal::new(ErrorKind::InvalidConfig, summary)
     } else if problem.is(&["quotaExceeded"]) {
-        Refusal::new(ErrorKind::QuotaExceeded, words)
+        Refusal::new(ErrorKind::QuotaExceeded, summary)
     } else if wire::is_stock_out(request.operation(), code) {
-        Refusal::new(ErrorKind::NoCapacity, words)
+        Refusal::new(ErrorKind::NoCapacity, summary)
     } else if request.operation() == START && problem.is(&["resourceNotReady"]) {
         // It is still stopping.
-        Refusal::vendor_fault(words)
+        Refusal::vendor_fault(summary)
     } else if response.status() == 404 && is_about_what_was_asked(request, &problem) {
-        Refusal::new(ErrorKind::NotFound, words)
-    } else if let (400 | 404, Some(key)) = (response.status(), suspect(request, &problem.message)) {
-        Refusal::new(ErrorKind::InvalidConfig, format!("check gcp.{key}: {words}"))
+        Refusal::new(ErrorKind::NotFound, summary)
+    } else if let (400 | 404, Some(key)) =
+        (response.status(), suspect_setting(request, &problem.message))
+    {
+        Refusal::new(ErrorKind::InvalidConfig, format!("check gcp.{key}: {summary}"))
     } else {
-        Refusal::by_status(response, words)
+        Refusal::by_status(response, summary)
     };
     refusal.with_code(code)
 }
 
-/// The same 404 comes for a missing project, zone or image. Only the path in its message differs.
+/// Whether a 404 is about the requested resource. A missing project, zone or image returns the same
+/// error, with another path in its message.
 fn is_about_what_was_asked(request: &Request, problem: &Problem) -> bool {
     let quoted = |(_, rest)| problem.message.contains(&format!("/zones/{rest}'"));
     [READ, DELETE, READ_OPERATION].contains(&request.operation())
@@ -94,8 +89,8 @@ fn is_about_what_was_asked(request: &Request, problem: &Problem) -> bool {
         && request.url().path().split_once("/zones/").is_some_and(quoted)
 }
 
-/// The setting that a refusal's prose points at.
-fn suspect(request: &Request, message: &str) -> Option<&'static str> {
+/// The setting that an error's message points at.
+fn suspect_setting(request: &Request, message: &str) -> Option<&'static str> {
     const OF_A_LAUNCH: [(&str, &str); 3] =
         [("/images/", "image"), ("networks/", "subnetwork"), ("serviceAccount", "service_account")];
     if request.operation() == INSERT

@@ -1,11 +1,6 @@
-//! The fields of Compute Engine's instances and operations that we use, and its state words.
+//! Compute Engine's instance and operation types, and its machine states.
 
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::Client;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::{Number, lenient};
-use stado_core::{Error, ErrorKind};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -20,14 +15,10 @@ pub(crate) const READ_OPERATION: &str = "read operation";
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Instance {
     name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    machine_type: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    creation_timestamp: Option<Timestamp>,
-    #[serde(default, deserialize_with = "lenient")]
-    network_interfaces: Vec<Interface>,
+    status: Lenient<String>,
+    machine_type: Lenient<Option<String>>,
+    creation_timestamp: Lenient<Option<Timestamp>>,
+    network_interfaces: Lenient<Vec<Interface>>,
 }
 
 #[derive(Deserialize)]
@@ -45,10 +36,12 @@ struct AccessConfig {
 
 impl Instance {
     pub(crate) fn into_machine(self, zone: &str) -> Machine {
-        let (name, word) = (&self.name, &self.status);
-        let mut machine = Machine::new(reference(zone, name), name, state(word), word);
-        machine.instance_type = self.machine_type.map(|link| last_segment(&link).to_owned());
-        machine.created_at = self.creation_timestamp;
+        let name = &self.name;
+        let state_name = &self.status;
+        let mut machine = Machine::new(reference(zone, name), name, state(state_name), state_name);
+        machine.instance_type =
+            self.machine_type.into_inner().map(|link| last_segment(&link).to_owned());
+        machine.created_at = self.creation_timestamp.into_inner();
         let mut external = self.network_interfaces.iter().flat_map(|it| &it.access_configs);
         machine.ssh = external.find_map(|it| SshAddress::of(&it.address, descriptor().ssh_user));
         machine
@@ -60,10 +53,10 @@ pub(crate) fn reference(zone: &str, name: &str) -> MachineRef {
     MachineRef::new(format!("{zone}/{name}"))
 }
 
-fn state(word: &str) -> MachineState {
-    match word {
+fn state(state_name: &str) -> MachineState {
+    match state_name {
         "PENDING" | "PROVISIONING" | "STAGING" => MachineState::Starting,
-        // Under repair it may come back, and before a graceful stop its guest still runs.
+        // A machine under repair may come back, and one pending a stop still runs.
         "RUNNING" | "REPAIRING" | "PENDING_STOP" => MachineState::Running,
         // A terminated machine exists, and its disk bills.
         "STOPPING" | "STOPPED" | "SUSPENDING" | "SUSPENDED" | "TERMINATED" | "DEPROVISIONING" => {
@@ -100,7 +93,7 @@ impl Operation {
         self.status == "DONE"
     }
 
-    /// Why the call named `call` came to nothing, once its operation has ended so.
+    /// The error of the call named `call`, if its operation has failed.
     pub(crate) fn failure(&self, call: &str, client: &Client) -> Option<Error> {
         let errors = &self.error.as_ref().filter(|_| self.is_done())?.errors;
         let kind = if errors.iter().any(|error| is_stock_out(call, &error.code)) {
@@ -112,8 +105,9 @@ impl Operation {
         } else {
             ErrorKind::Unexpected
         };
-        let words: Vec<_> = errors.iter().map(|it| in_words(&it.message, &it.code)).collect();
-        let problem = format!("{call}: the operation failed: {}", client.quote(&words.join("; ")));
+        let summary: Vec<_> = errors.iter().map(|it| describe(&it.message, &it.code)).collect();
+        let problem =
+            format!("{call}: the operation failed: {}", client.quote(&summary.join("; ")));
         Some(descriptor().error(kind, problem))
     }
 }
@@ -128,7 +122,7 @@ pub(crate) fn is_stock_out(call: &str, code: &str) -> bool {
     }
 }
 
-pub(crate) fn in_words(message: &str, code: &str) -> String {
+pub(crate) fn describe(message: &str, code: &str) -> String {
     if code.is_empty() { message.to_owned() } else { format!("{message} ({code})") }
 }
 

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::Result;
-use stado_core::settings::CommonSettings;
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -17,24 +17,26 @@ pub struct Config {
     /// The name of a key pair in that environment. Hyperstack launches no machine without one.
     #[serde(default)]
     pub key_name: String,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(
         environment: impl Into<String>,
         image: impl Into<String>,
         key_name: impl Into<String>,
     ) -> Self {
-        let (environment, image, key_name) = (environment.into(), image.into(), key_name.into());
+        let environment = environment.into();
+        let image = image.into();
+        let key_name = key_name.into();
         Self { environment, image, key_name, common: CommonSettings::default() }
     }
 
-    /// The settings without the space around them, or an error if one is blank.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Trims the settings. Fails if one is blank.
+    pub(crate) fn validated(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
         Ok(Self {
             environment: required("environment", &self.environment)?,

@@ -1,30 +1,15 @@
-//! The environments of an account, and the images and key pairs of each.
+//! Lists an account's environments with their images and key pairs, and registers a key.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use http::Method;
-use serde::Deserialize;
-use serde_json::json;
-use stado_core::client::Request;
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::wire::Environment;
 use crate::{Config, Hyperstack, descriptor};
 
-struct Lists(Hyperstack);
+struct SetupGuide(Hyperstack);
 
 #[derive(Deserialize)]
 struct Images<T> {
     images: Vec<T>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
 }
 
 #[derive(Deserialize)]
@@ -42,16 +27,16 @@ struct Imported {
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(Lists(Hyperstack::unchecked(config, credentials)?)))
+    Ok(Box::new(SetupGuide(Hyperstack::unvalidated(config, credentials)?)))
 }
 
-impl Lists {
-    /// Those with drivers come first. The list may have further pages, so it is not all.
+impl SetupGuide {
+    /// Images with drivers come first. The list may be partial, since only one page is read.
     async fn images(&self) -> Result<Choices> {
-        let request = Request::get("list images", &self.0.base, &["core", "images"]);
+        let request = self.0.client.get("list images", &["core", "images"]);
         let request = request.query("region", &self.0.read_region().await?);
         let groups: Images<Images<Named>> = self.0.json(&request).await?;
         let mut images = Vec::from_iter(groups.images.into_iter().flat_map(|group| group.images));
@@ -67,7 +52,7 @@ impl Lists {
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }
@@ -87,14 +72,12 @@ impl Guide for Lists {
 
     async fn register_ssh_key(&self, name: &str, public_key: &str) -> Result<String> {
         let environment = descriptor().required("environment", &self.0.config.environment)?;
-        let material = public_key.split_whitespace().nth(1);
         let mut keys = self.keys().await?;
-        if let Some(known) = keys.find(|it| it.public_key.split_whitespace().nth(1) == material) {
+        if let Some(known) = keys.find(|key| is_same_ssh_key(&key.public_key, public_key)) {
             return Ok(known.name);
         }
         let body = json!({"name": name, "environment_name": environment, "public_key": public_key});
-        let call =
-            Request::new("import key pair", Method::POST, &self.0.base, &["core", "keypairs"]);
+        let call = self.0.client.post("import key pair", &["core", "keypairs"]);
         Ok(self.0.json::<Imported>(&call.json(&body).once()).await?.keypair.name)
     }
 }

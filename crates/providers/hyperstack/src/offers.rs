@@ -1,12 +1,14 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{A100_80, B200, B300, Gpu, H100, H200, L40, RTX_A6000, RTX_PRO_6000};
-use stado_core::{ErrorKind, Money, Offer, Result, Size};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
 const RTX_A4000: Gpu = Gpu::new("nvidia-rtx-a4000-16gb", 16);
 
 const PRICE_DATE: &str = "August 2026";
-/// A launch cannot choose it, and jobs do not use a flavor's ephemeral disk.
+/// A launch cannot choose the size, and jobs do not use a flavor's ephemeral disk.
 const ROOT_DISK: Size = Size::gib(100);
 
 /// Flavor, GPUs, their kind, and cents an hour for each. Cores and memory differ by region.
@@ -48,16 +50,16 @@ pub(crate) fn declared() -> Vec<Offer> {
 /// Refuses a flavor whose GPU is too new for the driver that `image` names, as in `R550`. Such a
 /// machine would boot, bill and show no GPU.
 pub(crate) fn check_driver(offer: &Offer, image: &str) -> Result<()> {
-    let least = match offer.quota_key() {
+    let min = match offer.quota_key() {
         id if id == B300.id() => 580,
         id if id == B200.id() || id == RTX_PRO_6000.id() => 570,
         _ => return Ok(()),
     };
     let branch = |word: &str| word.strip_prefix('R')?.parse::<u32>().ok();
     match image.split_whitespace().find_map(branch) {
-        Some(driver) if driver < least => {
+        Some(driver) if driver < min => {
             let problem = format!(
-                "{} needs driver R{least} or later, and the image has R{driver}; set \
+                "{} needs driver R{min} or later, and the image has R{driver}; set \
                  hyperstack.image to a newer one",
                 offer.instance_type
             );

@@ -1,16 +1,6 @@
-//! The fields of Hyperstack's answers that we use, its state words and its refusals.
+//! Hyperstack's response types, machine states and errors.
 
-use async_trait::async_trait;
-use http::HeaderName;
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Money, Offer, Result, Size};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -18,7 +8,7 @@ pub(crate) const LAUNCH: &str = "launch instance";
 pub(crate) const READ: &str = "read instance";
 pub(crate) const DELETE: &str = "delete instance";
 
-/// Our codes for two refusals that Hyperstack gives none.
+/// Our own codes for two errors that Hyperstack has no code for.
 pub(crate) const STILL_CREATING: &str = "still_creating";
 pub(crate) const MAY_BE_SOLD_OUT: &str = "may_be_sold_out";
 
@@ -26,8 +16,7 @@ pub(crate) const MAY_BE_SOLD_OUT: &str = "may_be_sold_out";
 pub(crate) struct Page<T> {
     #[serde(rename = "instances", alias = "environments", alias = "keypairs")]
     pub(crate) items: Vec<T>,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) page_size: usize,
+    pub(crate) page_size: Lenient<usize>,
 }
 
 #[derive(Deserialize)]
@@ -45,40 +34,28 @@ pub(crate) struct Read {
 pub(crate) struct Instance {
     pub(crate) id: u64,
     name: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    created_at: String,
-    #[serde(default, deserialize_with = "lenient")]
-    flavor: Option<Named>,
-    #[serde(default, deserialize_with = "lenient")]
-    floating_ip: String,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    name: String,
+    status: Lenient<String>,
+    created_at: Lenient<String>,
+    flavor: Lenient<Option<Named>>,
+    floating_ip: Lenient<String>,
 }
 
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
-        let (name, word) = (self.name.unwrap_or_default(), self.status);
+        let name = self.name.unwrap_or_default();
+        let state_name = self.status;
         let reference = MachineRef::new(self.id.to_string());
-        let mut machine = Machine::new(reference, &name, state(&word), &word);
-        machine.instance_type = self.flavor.map(|flavor| flavor.name);
-        machine.created_at = time(&self.created_at);
+        let mut machine = Machine::new(reference, &name, state(&state_name), &state_name);
+        machine.instance_type = self.flavor.into_inner().map(|flavor| flavor.name);
+        // Times are documented with a zone, but recorded responses have none.
+        machine.created_at = utc_time(&self.created_at);
         machine.ssh = SshAddress::of(&self.floating_ip, descriptor().ssh_user);
         machine
     }
 }
 
-/// Times are described with a zone, and recorded without.
-fn time(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
-}
-
-fn state(word: &str) -> MachineState {
-    match word {
+fn state(state_name: &str) -> MachineState {
+    match state_name {
         "CREATING" | "BUILD" | "STARTING" | "RESTORING" | "REBOOTING" | "REBOOT"
         | "HARD_REBOOT" | "REBUILD" => MachineState::Starting,
         "ACTIVE" | "MIGRATING" | "RESIZE" | "VERIFY_RESIZE" | "REVERT_RESIZE" | "PASSWORD" => {
@@ -86,7 +63,7 @@ fn state(word: &str) -> MachineState {
         }
         "STOPPING" | "SHUTOFF" | "HIBERNATING" | "HIBERNATED" | "STOPPED" | "PAUSED"
         | "SUSPENDED" | "RESCUE" | "SHELVED" | "SHELVED_OFFLOADED" => MachineState::Stopped,
-        "ERROR" => MachineState::Failed(Failure::Other(word.to_owned())),
+        "ERROR" => MachineState::Failed(Failure::Other(state_name.to_owned())),
         "DELETING" => MachineState::Ending,
         "DELETED" => MachineState::Ended,
         _ => MachineState::Unknown,
@@ -115,16 +92,15 @@ pub(crate) struct Flavor {
     disk: Option<Number>,
 }
 
-/// The price of one GPU for an hour, among other things that are sold.
+/// One entry of the price list, such as a GPU's hourly price.
 #[derive(Deserialize, Clone)]
 pub(crate) struct Price {
     name: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    value: Number,
+    value: Lenient<Number>,
 }
 
 impl Flavor {
-    /// Replaces what was declared of `offer` with what this flavor and the price book say.
+    /// Replaces what was declared of `offer` with what this flavor and the price list say.
     pub(crate) fn quote(&self, offer: &mut Offer, prices: &[Price]) {
         let size = |gib: Number| Size::mib((gib.0 * 1024.0) as u64);
         offer.stock = self.stock_available.map_or(offer.stock, Into::into);
@@ -137,7 +113,7 @@ impl Flavor {
     }
 }
 
-/// What every answer but the price book has. Some refusals have the message alone.
+/// The fields of every response except the price list. Some errors have only the message.
 #[derive(Deserialize)]
 pub(crate) struct Envelope {
     pub(crate) status: Option<bool>,
@@ -146,16 +122,16 @@ pub(crate) struct Envelope {
 }
 
 impl Envelope {
-    pub(crate) fn words(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let reason = self.error_reason.as_ref().map(|reason| format!(" ({reason})"));
         format!("{}{}", self.message.as_deref().unwrap_or_default(), reason.unwrap_or_default())
     }
 
     fn says(&self, phrase: &str) -> bool {
-        self.words().to_lowercase().contains(phrase)
+        self.summary().to_lowercase().contains(phrase)
     }
 
-    /// What the account is short of, if the words tell.
+    /// The kind of shortage that the message describes, if any.
     pub(crate) fn shortage(&self) -> Option<ErrorKind> {
         const PHRASES: [(&str, ErrorKind); 2] =
             [("insufficient balance", ErrorKind::NoCredit), ("quota", ErrorKind::QuotaExceeded)];
@@ -163,39 +139,31 @@ impl Envelope {
     }
 }
 
-pub(crate) struct HyperstackApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify).in_header("api_key");
 
-#[async_trait]
-impl VendorApi for HyperstackApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        let key = credential.expose("api_key");
-        request.set_secret_header(descriptor(), HeaderName::from_static("api_key"), key)
+fn classify(request: &Request, response: &Response) -> Refusal {
+    const SETTINGS: &str = "hyperstack.environment, hyperstack.image and hyperstack.key_name";
+    let Some(envelope) = response.json::<Envelope>().filter(|it| it.message.is_some()) else {
+        return Refusal::foreign(response);
+    };
+    let summary = envelope.summary();
+    if let (400..500, Some(kind)) = (response.status(), envelope.shortage()) {
+        return Refusal::new(kind, summary);
     }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        const SETTINGS: &str = "hyperstack.environment, hyperstack.image and hyperstack.key_name";
-        let Some(envelope) = response.json::<Envelope>().filter(|it| it.message.is_some()) else {
-            return Refusal::foreign(response);
-        };
-        let words = envelope.words();
-        if let (400..500, Some(kind)) = (response.status(), envelope.shortage()) {
-            return Refusal::new(kind, words);
+    let check = |what| Refusal::new(ErrorKind::InvalidConfig, format!("{summary}; check {what}"));
+    match (response.status(), request.operation(), envelope.error_reason.as_deref()) {
+        (404, READ | DELETE, Some("not_found")) => Refusal::new(ErrorKind::NotFound, summary),
+        (400 | 409, DELETE, _) if envelope.says("currently being created") => {
+            Refusal::new(ErrorKind::Unexpected, summary).with_code(STILL_CREATING)
         }
-        let check = |what| Refusal::new(ErrorKind::InvalidConfig, format!("{words}; check {what}"));
-        match (response.status(), request.operation(), envelope.error_reason.as_deref()) {
-            (404, READ | DELETE, Some("not_found")) => Refusal::new(ErrorKind::NotFound, words),
-            (400 | 409, DELETE, _) if envelope.says("currently being created") => {
-                Refusal::new(ErrorKind::Unexpected, words).with_code(STILL_CREATING)
-            }
-            // A machine of this name exists, so the caller is to look for it.
-            (409, LAUNCH, _) => Refusal::vendor_fault(words),
-            (400, LAUNCH, Some("compatibility_blocked")) => {
-                let cause = "hyperstack.image does not suit this flavor";
-                Refusal::new(ErrorKind::OfferUnusable, format!("{cause}: {words}"))
-            }
-            (400, LAUNCH, _) => check(SETTINGS).with_code(MAY_BE_SOLD_OUT),
-            (404, LAUNCH, _) => check(SETTINGS),
-            _ => Refusal::by_status(response, words),
+        // A machine of this name exists, so the caller must look for it.
+        (409, LAUNCH, _) => Refusal::vendor_fault(summary),
+        (400, LAUNCH, Some("compatibility_blocked")) => {
+            let cause = "hyperstack.image does not suit this flavor";
+            Refusal::new(ErrorKind::OfferUnusable, format!("{cause}: {summary}"))
         }
+        (400, LAUNCH, _) => check(SETTINGS).with_code(MAY_BE_SOLD_OUT),
+        (404, LAUNCH, _) => check(SETTINGS),
+        _ => Refusal::by_status(response, summary),
     }
 }

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::Result;
-use stado_core::settings::{CommonSettings, given};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -16,25 +16,26 @@ pub struct Config {
     pub ssh_key_name: String,
     /// The image family to boot. Without one Lambda boots Lambda Stack.
     pub image_family: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(region: impl Into<String>, ssh_key_name: impl Into<String>) -> Self {
-        let (region, ssh_key_name) = (region.into(), ssh_key_name.into());
+        let region = region.into();
+        let ssh_key_name = ssh_key_name.into();
         Self { region, ssh_key_name, image_family: None, common: CommonSettings::default() }
     }
 
-    /// The settings as Lambda spells them, or an error if a required one is blank.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
         Ok(Self {
             region: required("region", &self.region)?.to_lowercase(),
             ssh_key_name: required("ssh_key_name", &self.ssh_key_name)?,
-            image_family: given(self.image_family).map(|family| family.to_lowercase()),
+            image_family: non_blank(self.image_family).map(|family| family.to_lowercase()),
             common: self.common,
         })
     }

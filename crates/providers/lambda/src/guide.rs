@@ -1,24 +1,14 @@
-//! The regions, SSH keys and image families of an account.
+//! Lists an account's regions, SSH keys and image families, and registers a key.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use async_trait::async_trait;
-use http::Method;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use stado_core::client::Request;
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::wire::{Answer, CatalogueEntry, Region};
 use crate::{Config, Lambda, descriptor};
 
-struct Lists(Lambda);
+struct SetupGuide(Lambda);
 
 #[derive(Deserialize)]
 struct SshKey {
@@ -35,18 +25,18 @@ struct Image {
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(Lists(Lambda::unchecked(config, credentials)?)))
+    Ok(Box::new(SetupGuide(Lambda::unvalidated(config, credentials)?)))
 }
 
-impl Lists {
+impl SetupGuide {
     async fn read<T: DeserializeOwned>(&self, operation: &'static str, what: &str) -> Result<T> {
-        Ok(self.0.client.json::<Answer<T>>(&self.0.reading(operation, &[what])).await?.data)
+        Ok(self.0.client.json::<Answer<T>>(&self.0.client.get(operation, &[what])).await?.data)
     }
 
-    /// Stock is thin, so the region with the most types in stock comes first.
+    /// Stock is scarce, so the region with the most types in stock comes first.
     async fn regions(&self) -> Result<Choices> {
         let mut regions: Vec<Region> = self.read("list regions", "regions").await?;
         let types: BTreeMap<String, CatalogueEntry> =
@@ -75,7 +65,7 @@ impl Lists {
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }
@@ -93,12 +83,11 @@ impl Guide for Lists {
     }
 
     async fn register_ssh_key(&self, name: &str, public_key: &str) -> Result<String> {
-        let material = public_key.split_whitespace().nth(1);
         let mut keys = self.keys().await?.into_iter();
-        if let Some(known) = keys.find(|it| it.public_key.split_whitespace().nth(1) == material) {
+        if let Some(known) = keys.find(|key| is_same_ssh_key(&key.public_key, public_key)) {
             return Ok(known.name);
         }
-        let call = Request::new("add SSH key", Method::POST, &self.0.base, &["ssh-keys"]);
+        let call = self.0.client.post("add SSH key", &["ssh-keys"]);
         let call = call.json(&json!({"name": name, "public_key": public_key})).once();
         Ok(self.0.client.json::<Answer<SshKey>>(&call).await?.data.name)
     }

@@ -1,5 +1,8 @@
+//! The declared machine types and their estimated prices.
+
+use stado_core::Arch;
 use stado_core::gpus::{A10, A100_40, A100_80, B200, Gpu, H100, RTX_A6000, V100};
-use stado_core::{Arch, Money, Offer, Size};
+use stado_core::prelude::*;
 
 const RTX6000: Gpu = Gpu::new("nvidia-rtx6000-24gb", 24);
 const GH200: Gpu = Gpu::new("nvidia-gh200-96gb", 96);
@@ -43,7 +46,7 @@ pub(crate) fn declared() -> Vec<Offer> {
     offers.collect()
 }
 
-/// The family to boot on `offer` when `configured` is asked for. The V100 has a family of its own.
+/// The image family to boot on `offer`. The V100 needs its own, whatever is `configured`.
 pub(crate) fn image_family<'a>(offer: &Offer, configured: &'a str) -> &'a str {
     if offer.quota_key() == V100.id() { "lambda-stack-legacy-22-04" } else { configured }
 }

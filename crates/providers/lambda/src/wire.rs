@@ -1,12 +1,7 @@
-//! The fields of Lambda's answers that we use, its state words and its refusals.
+//! Lambda's response types, machine states and errors.
 
-use async_trait::async_trait;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::lenient;
-use stado_core::{Arch, ErrorKind, Money, Offer, Result, Size, Stock};
+use stado_core::Arch;
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -14,7 +9,7 @@ pub(crate) const LAUNCH: &str = "launch instance";
 pub(crate) const READ: &str = "read instance";
 pub(crate) const TERMINATE: &str = "terminate instance";
 
-/// Lambda keeps no creation time, so a tag does.
+/// Lambda records no creation time, so this tag holds it.
 pub(crate) const LAUNCHED_AT_TAG: &str = "stado-launched-at";
 
 #[derive(Deserialize)]
@@ -68,29 +63,28 @@ pub(crate) struct CatalogueEntry {
 #[derive(Deserialize)]
 pub(crate) struct Region {
     pub(crate) name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) description: String,
+    pub(crate) description: Lenient<String>,
 }
 
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
-        let (name, word) = (self.name.unwrap_or_default(), self.status.unwrap_or_default());
-        let mut machine = Machine::new(MachineRef::new(self.id), &name, state(&word), &word);
+        let name = self.name.unwrap_or_default();
+        let status = self.status.unwrap_or_default();
+        let mut machine = Machine::new(MachineRef::new(self.id), &name, state(&status), &status);
         let instance_type = self.instance_type.unwrap_or_default();
         machine.instance_type = instance_type.name;
         machine.price = instance_type.price_cents_per_hour.map(Money::cents);
         let launched = self.tags.into_iter().flatten().find(|tag| tag.key == LAUNCHED_AT_TAG);
         machine.created_at = launched.and_then(|tag| tag.value?.parse().ok());
-        let host = self.ip.filter(|ip| !ip.is_empty());
-        machine.ssh = host.map(|host| SshAddress::new(host, 22, descriptor().ssh_user));
+        machine.ssh = self.ip.and_then(|ip| SshAddress::of(&ip, descriptor().ssh_user));
         machine
     }
 }
 
-fn state(word: &str) -> MachineState {
-    match word {
+fn state(status: &str) -> MachineState {
+    match status {
         "booting" => MachineState::Starting,
-        // An unhealthy instance bills and may recover; whether its agent answers decides.
+        // An unhealthy instance is billed and may recover, so its agent's connection decides.
         "active" | "unhealthy" => MachineState::Running,
         "terminating" => MachineState::Ending,
         "terminated" | "preempted" => MachineState::Ended,
@@ -103,9 +97,9 @@ impl CatalogueEntry {
         self.regions_with_capacity_available.iter().any(|stocked| stocked.name == region)
     }
 
-    /// Replaces what was declared of `offer` with what this entry says.
+    /// Updates `offer` with the live data of this entry.
     pub(crate) fn quote(&self, offer: &mut Offer, region: &str) {
-        offer.stock = if self.in_stock(region) { Stock::Available } else { Stock::SoldOut };
+        offer.stock = self.in_stock(region).into();
         offer.quote(self.instance_type.price_cents_per_hour.map(Money::cents));
         if self.instance_type.architecture.as_deref() == Some("arm64") {
             offer.arch = Arch::Aarch64;
@@ -129,46 +123,38 @@ struct Problem {
     message: Option<String>,
 }
 
-pub(crate) struct LambdaApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
-#[async_trait]
-impl VendorApi for LambdaApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        // The edge in front of the API answers without the envelope, and says nothing of the key
-        // or the machine, whatever its status.
-        let Some(Failure { error: Problem { code, message } }) = response.json() else {
-            let words = format!("the answer is not from Lambda's API: {}", response.text());
-            return Refusal::new(ErrorKind::Unexpected, words);
-        };
-        let message = message.unwrap_or_default();
-        let words = format!("{message} ({code})");
-        let kind = match (code.as_str(), request.operation()) {
-            ("global/invalid-api-key" | "global/forbidden", _) => ErrorKind::CredentialRefused,
-            ("global/account-inactive" | "global/invalid-address", _) => ErrorKind::NoCredit,
-            ("global/quota-exceeded", _) => ErrorKind::QuotaExceeded,
-            ("global/rate-limited", _) => ErrorKind::RateLimited,
-            ("instance-operations/launch/insufficient-capacity", _) => ErrorKind::NoCapacity,
-            ("global/object-does-not-exist", READ | TERMINATE) if response.status() == 404 => {
-                ErrorKind::NotFound
-            }
-            ("global/object-does-not-exist" | "global/invalid-parameters", LAUNCH) => {
-                let words = format!("check {}: {words}", suspect_settings(&message));
-                return Refusal::new(ErrorKind::InvalidConfig, words);
-            }
-            _ if code == "global/unknown" || code.starts_with("provider/") => {
-                return Refusal::vendor_fault(words);
-            }
-            _ => ErrorKind::Unexpected,
-        };
-        Refusal::new(kind, words)
-    }
+fn classify(request: &Request, response: &Response) -> Refusal {
+    // The proxy in front of the API responds without the envelope. Whatever its status, that proves
+    // nothing about the key or the machine.
+    let Some(Failure { error: Problem { code, message } }) = response.json() else {
+        let summary = format!("the answer is not from Lambda's API: {}", response.text());
+        return Refusal::new(ErrorKind::Unexpected, summary);
+    };
+    let message = message.unwrap_or_default();
+    let summary = format!("{message} ({code})");
+    let kind = match (code.as_str(), request.operation()) {
+        ("global/invalid-api-key" | "global/forbidden", _) => ErrorKind::CredentialRefused,
+        ("global/account-inactive" | "global/invalid-address", _) => ErrorKind::NoCredit,
+        ("global/quota-exceeded", _) => ErrorKind::QuotaExceeded,
+        ("global/rate-limited", _) => ErrorKind::RateLimited,
+        ("instance-operations/launch/insufficient-capacity", _) => ErrorKind::NoCapacity,
+        ("global/object-does-not-exist", READ | TERMINATE) if response.status() == 404 => {
+            ErrorKind::NotFound
+        }
+        ("global/object-does-not-exist" | "global/invalid-parameters", LAUNCH) => {
+            return Refusal::check_settings(&suspect_settings(&message), &summary);
+        }
+        _ if code == "global/unknown" || code.starts_with("provider/") => {
+            return Refusal::vendor_fault(summary);
+        }
+        _ => ErrorKind::Unexpected,
+    };
+    Refusal::new(kind, summary)
 }
 
-/// Only the prose of a refused launch says what was missing. Where it names none, all are suspect.
+/// The settings that a failed launch's message mentions, or all of them if it mentions none.
 fn suspect_settings(message: &str) -> String {
     const SETTINGS: [(&str, &str); 3] = [
         ("key", "lambda.ssh_key_name"),
@@ -176,7 +162,7 @@ fn suspect_settings(message: &str) -> String {
         ("image", "lambda.image_family"),
     ];
     let message = message.to_lowercase();
-    let names_none = !SETTINGS.iter().any(|(word, _)| message.contains(word));
-    let suspects = SETTINGS.iter().filter(|(word, _)| names_none || message.contains(word));
+    let names_none = !SETTINGS.iter().any(|(phrase, _)| message.contains(phrase));
+    let suspects = SETTINGS.iter().filter(|(phrase, _)| names_none || message.contains(phrase));
     suspects.map(|(_, setting)| *setting).collect::<Vec<_>>().join(", ")
 }

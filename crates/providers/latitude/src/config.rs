@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::Result;
-use stado_core::settings::{CommonSettings, given};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -18,15 +18,17 @@ pub struct Config {
     pub operating_system: Option<String>,
     /// The id of an SSH key to install.
     pub ssh_key: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(project: impl Into<String>, site: impl Into<String>) -> Self {
-        let (project, site, common) = (project.into(), site.into(), CommonSettings::default());
+        let project = project.into();
+        let site = site.into();
+        let common = CommonSettings::default();
         Self { project, site, operating_system: None, ssh_key: None, common }
     }
 
@@ -45,13 +47,13 @@ impl Config {
         known.map_or(descriptor().ssh_user, |(_, user)| user)
     }
 
-    /// The settings as Latitude spells them, or an error if a required one is blank.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         Ok(Self {
             project: descriptor().required("project", &self.project)?,
             site: descriptor().required("site", &self.site)?.to_uppercase(),
-            operating_system: given(self.operating_system),
-            ssh_key: given(self.ssh_key),
+            operating_system: non_blank(self.operating_system),
+            ssh_key: non_blank(self.ssh_key),
             common: self.common,
         })
     }

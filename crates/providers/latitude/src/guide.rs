@@ -1,28 +1,23 @@
-//! The sites that sell GPU plans, and adding an SSH key to a project.
+//! Lists the sites that sell GPU plans, and registers an SSH key.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use async_trait::async_trait;
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::{Config, Latitude, descriptor};
 
-struct Lists(Latitude);
+struct SetupGuide(Latitude);
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(Lists(Latitude::unchecked(config, credentials)?)))
+    Ok(Box::new(SetupGuide(Latitude::unvalidated(config, credentials)?)))
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }
@@ -42,9 +37,8 @@ impl Guide for Lists {
 
     async fn register_ssh_key(&self, name: &str, public_key: &str) -> Result<String> {
         descriptor().required("project", &self.0.config.project)?;
-        let material = public_key.split_whitespace().nth(1);
         let mut keys = self.0.keys().await?.into_iter();
-        match keys.find(|key| key.attributes.public_key.split_whitespace().nth(1) == material) {
+        match keys.find(|key| is_same_ssh_key(&key.attributes.public_key, public_key)) {
             Some(known) => Ok(known.id),
             None => self.0.create_key(name, public_key).await,
         }

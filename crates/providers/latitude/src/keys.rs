@@ -1,26 +1,20 @@
 //! SSH keys. A launch takes only the ids of stored keys, and those outlive the machine.
 
-use http::Method;
-use serde::Deserialize;
-use serde_json::json;
-use stado_core::gpu_cloud::LaunchRequest;
-use stado_core::wire::lenient;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::Latitude;
-use crate::wire::{self, Document, Resource};
+use crate::wire::{self, Resource};
 
 const KEYS: &str = "ssh_keys";
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct SshKey {
-    #[serde(default, deserialize_with = "lenient")]
-    name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) public_key: String,
+    name: Lenient<String>,
+    pub(crate) public_key: Lenient<String>,
 }
 
-/// A key of any other name is never deleted.
+/// The name of the key stored for a machine. A key with any other name is never deleted.
 fn machine_key_name(machine_name: &str) -> String {
     format!("stado-key-of-{machine_name}")
 }
@@ -30,15 +24,16 @@ impl Latitude {
         self.all("list SSH keys", KEYS).await
     }
 
-    /// Returns the id of the key.
+    /// Stores a key and returns its id.
     pub(crate) async fn create_key(&self, name: &str, public_key: &str) -> Result<String> {
         let fields =
             json!({"name": name, "project": self.config.project, "public_key": public_key});
-        let call = self.creating("create SSH key", KEYS, fields).once();
-        Ok(self.client.json::<Document<Resource<SshKey>>>(&call).await?.data.id)
+        let call = self.create_request("create SSH key", KEYS, fields).once();
+        Ok(self.client.json::<Data<Resource<SshKey>>>(&call).await?.data.id)
     }
 
-    /// The id of the request's key. The user data has the key too, so a failure stops no launch.
+    /// Stores the request's key and returns its id. The user data has the key too, so a failure
+    /// does not stop the launch.
     pub(crate) async fn store_machine_key(&self, request: &LaunchRequest) -> Option<String> {
         let key = request.ssh_public_key.as_ref()?;
         let stored = self.create_key(&machine_key_name(&request.name), key).await;
@@ -53,7 +48,7 @@ impl Latitude {
         };
         let name = machine_key_name(machine_name);
         for key in keys.iter().filter(|key| key.attributes.name == name) {
-            let call = self.call(wire::DELETE_KEY, Method::DELETE, &[KEYS, &key.id]);
+            let call = self.client.delete(wire::DELETE_KEY, &[KEYS, &key.id]);
             self.client.send_if_found(&call).await?;
         }
         Ok(())

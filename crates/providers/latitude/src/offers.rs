@@ -1,13 +1,11 @@
-//! The declared types, and the plans of the catalogue that they stand for.
+//! The declared machine types, and how they map to the catalogue's plans.
 
-use serde::Deserialize;
 use stado_core::gpus::{Gpu, H100, L40S};
-use stado_core::wire::{Number, lenient};
-use stado_core::{Money, Offer, Size};
+use stado_core::prelude::*;
 
 use crate::wire::Resource;
 
-/// Type, its GPU, the word for that GPU in the catalogue, and cents an hour.
+/// Type, its GPU, the catalogue's name for that GPU, and cents an hour.
 const TYPES: &[(&str, Gpu, &str, u64)] =
     &[("g3.l40s.medium", L40S, "L40S", 74), ("g3.h100.large", H100, "H100", 166)];
 
@@ -18,9 +16,9 @@ pub(crate) fn declared() -> Vec<Offer> {
     offers.collect()
 }
 
-/// The plan that `site` sells under the name, slug or id `wanted`. Failing that, a declared type
-/// stands for the cheapest plan with its GPU, in stock or not, so that a stock-out never buys a
-/// dearer one.
+/// Finds the plan in `site` with the name, slug or id `wanted`. Failing that, a declared type maps
+/// to the cheapest plan with its GPU, in stock or not, so that a stock-out never buys a more
+/// expensive one.
 pub(crate) fn resolve<'a>(
     plans: &'a [Resource<Plan>],
     wanted: &str,
@@ -37,28 +35,22 @@ pub(crate) fn resolve<'a>(
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct Plan {
-    #[serde(default, deserialize_with = "lenient")]
-    name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    slug: String,
-    #[serde(default, deserialize_with = "lenient")]
-    specs: Specs,
-    #[serde(default, deserialize_with = "lenient")]
-    regions: Vec<Region>,
+    name: Lenient<String>,
+    slug: Lenient<String>,
+    specs: Lenient<Specs>,
+    regions: Lenient<Vec<Region>>,
 }
 
 #[derive(Deserialize, Default)]
+#[serde(default)]
 struct Specs {
-    #[serde(default, deserialize_with = "lenient")]
-    gpu: String,
-    #[serde(default, deserialize_with = "lenient")]
-    vcpus: Option<u32>,
-    #[serde(default, deserialize_with = "lenient")]
-    memory: Option<u64>,
-    #[serde(default, deserialize_with = "lenient")]
-    disk: Option<Disk>,
+    gpu: Lenient<String>,
+    vcpus: Lenient<Option<u32>>,
+    memory: Lenient<Option<u64>>,
+    disk: Lenient<Option<Disk>>,
 }
 
 #[derive(Deserialize)]
@@ -72,20 +64,18 @@ struct Amount {
     unit: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Region {
-    #[serde(default, deserialize_with = "lenient")]
-    locations: Locations,
-    #[serde(default, deserialize_with = "lenient")]
-    pricing: Option<Pricing>,
+    locations: Lenient<Locations>,
+    pricing: Lenient<Option<Pricing>>,
 }
 
 #[derive(Deserialize, Default)]
+#[serde(default)]
 struct Locations {
-    #[serde(default, deserialize_with = "lenient")]
-    available: Vec<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    in_stock: Vec<String>,
+    available: Lenient<Vec<String>>,
+    in_stock: Lenient<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -105,14 +95,14 @@ fn has(sites: &[String], site: &str) -> bool {
 
 impl Plan {
     pub(crate) fn sites(&self) -> impl Iterator<Item = &String> {
-        self.regions.iter().flat_map(|region| &region.locations.available)
+        self.regions.iter().flat_map(|region| region.locations.available.iter())
     }
 
     pub(crate) fn in_stock(&self, site: &str) -> bool {
         self.region(site).is_some_and(|region| has(&region.locations.in_stock, site))
     }
 
-    /// Replaces what was declared of `offer` with what this plan says.
+    /// Updates `offer` with the live data of this plan.
     pub(crate) fn quote(&self, offer: &mut Offer, site: &str) {
         offer.stock = self.in_stock(site).into();
         offer.quote(self.price(site));
@@ -126,10 +116,8 @@ impl Plan {
         self.regions.iter().find(|region| has(&region.locations.available, site))
     }
 
-    /// Zero is a rate that is missing, and would let a machine past every budget.
     fn price(&self, site: &str) -> Option<Money> {
-        Money::dollars(self.region(site)?.pricing.as_ref()?.usd.hour.0)
-            .filter(|price| *price > Money::ZERO)
+        nonzero_price(self.region(site)?.pricing.as_ref()?.usd.hour.0)
     }
 
     fn has_gpu(&self, model: &str) -> bool {

@@ -1,69 +1,60 @@
-use std::collections::BTreeSet;
-use std::fmt;
-use std::sync::{Arc, OnceLock};
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use http::Method;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use stado_core::client::{Client, Request};
-use stado_core::cloud_config::CloudConfig;
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
-use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
-use url::Url;
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
+use stado_core::prelude::*;
 
 use crate::offers::{self, Plan};
-use crate::wire::{self, Document, LatitudeApi, Resource, VirtualMachine};
-use crate::{Config, descriptor, scripts};
+use crate::wire::{self, API, Resource, VirtualMachine};
+use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://api.latitude.sh";
 const MACHINES: &str = "virtual_machines";
-/// The note of the term that a machine was sold on, where that is not hourly.
+/// The note that holds a machine's billing term, if that is not hourly.
 const BILLING: &str = "billing";
 
 /// The virtual machines of one Latitude.sh project.
+#[derive(Debug)]
 pub struct Latitude {
-    pub(crate) client: Client,
+    pub(crate) client: RestClient,
     pub(crate) config: Config,
-    base: Url,
-    /// Once the project has sold a longer term, each further launch would buy another.
+    /// A billing term that is not hourly. Once one is seen, launches stop, since each would buy
+    /// another.
     longer_term: OnceLock<String>,
 }
 
 impl Latitude {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        Self::unchecked(config.checked()?, credentials)
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        Self::unvalidated(config.validated()?, credentials)
     }
 
-    pub(crate) fn unchecked(
-        config: Config,
-        credentials: Arc<dyn CredentialSource>,
-    ) -> Result<Self> {
+    pub(crate) fn unvalidated(config: Config, credentials: SharedCredentials) -> Result<Self> {
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, LatitudeApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
             longer_term: OnceLock::new(),
         })
     }
 
-    pub(crate) fn call(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
-        Request::new(operation, method, &self.base, path)
-    }
-
-    /// A machine names the account to log in to only when it is asked for its credentials.
-    fn reading(&self, operation: &'static str, path: &[&str]) -> Request {
-        let call = self.call(operation, Method::GET, path);
+    /// Builds a `GET`. A machine shows its login only if its credentials are requested.
+    fn read_request(&self, operation: &'static str, path: &[&str]) -> Request {
+        let call = self.client.get(operation, path);
         match path {
             [MACHINES, ..] => call.query("extra_fields[virtual_machines]", "credentials"),
             _ => call,
         }
     }
 
-    pub(crate) fn creating(&self, operation: &'static str, kind: &str, fields: Value) -> Request {
-        self.call(operation, Method::POST, &[kind])
+    pub(crate) fn create_request(
+        &self,
+        operation: &'static str,
+        kind: &str,
+        fields: Value,
+    ) -> Request {
+        self.client
+            .post(operation, &[kind])
             .json(&json!({"data": {"type": kind, "attributes": fields}}))
     }
 
@@ -76,11 +67,11 @@ impl Latitude {
     ) -> Result<Vec<Resource<T>>> {
         let page = |number: usize| async move {
             let call = self
-                .reading(operation, &[kind])
+                .read_request(operation, &[kind])
                 .query("filter[project]", &self.config.project)
                 .query("page[size]", "100")
                 .query("page[number]", &number.to_string());
-            let items = self.client.json::<Document<Vec<_>>>(&call).await?.data;
+            let items = self.client.json::<Data<Vec<_>>>(&call).await?.data;
             let more = !items.is_empty();
             Ok((items, more))
         };
@@ -88,11 +79,11 @@ impl Latitude {
     }
 
     pub(crate) async fn gpu_plans(&self) -> Result<Vec<Resource<Plan>>> {
-        let call = self.call("list plans", Method::GET, &["plans", MACHINES]);
-        Ok(self.client.json::<Document<_>>(&call.query("filter[gpu]", "true")).await?.data)
+        let call = self.client.get("list plans", &["plans", MACHINES]);
+        Ok(self.client.json::<Data<_>>(&call.query("filter[gpu]", "true")).await?.data)
     }
 
-    /// The GPU plans. Among them, a misspelt site would look like one that is sold out.
+    /// Lists the GPU plans, and checks the site, since a misspelt one would look sold out.
     async fn plans(&self) -> Result<Vec<Resource<Plan>>> {
         let plans = self.gpu_plans().await?;
         let sites = plans.iter().flat_map(|plan| plan.attributes.sites());
@@ -100,20 +91,21 @@ impl Latitude {
         if sites.is_empty() || sites.contains(&self.config.site) {
             return Ok(plans);
         }
-        let (site, sites) = (&self.config.site, Vec::from_iter(sites).join(", "));
+        let site = &self.config.site;
+        let sites = Vec::from_iter(sites).join(", ");
         let problem =
             format!("no GPU plan is sold in `{site}`; set latitude.site to one of {sites}");
-        Err(descriptor().error(ErrorKind::InvalidConfig, problem))
+        Err(descriptor().invalid_config(problem))
     }
 
     async fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let name = hostname(request)?;
-        let (plans, site) = (self.plans().await?, &self.config.site);
+        let plans = self.plans().await?;
+        let site = &self.config.site;
         let kind = &request.offer.instance_type;
         let plan = offers::resolve(&plans, kind, site).filter(|it| it.attributes.in_stock(site));
-        let plan = plan.ok_or_else(|| {
-            descriptor().error(ErrorKind::NoCapacity, format!("{kind} is out of stock in {site}"))
-        })?;
+        let plan = plan
+            .ok_or_else(|| descriptor().no_capacity(format!("{kind} is out of stock in {site}")))?;
         let mut order = json!({
             "name": name,
             "project": self.config.project,
@@ -121,9 +113,7 @@ impl Latitude {
             "plan": plan.id,
             "billing": "hourly",
         });
-        if let Some(system) = &self.config.operating_system {
-            order["operating_system"] = json!(system);
-        }
+        set_opt(&mut order, "operating_system", self.config.operating_system.as_deref());
         Ok(order)
     }
 
@@ -134,14 +124,14 @@ impl Latitude {
             let id = script_id.insert(self.store_script(&request.name, &text).await?);
             order["user_data"] = json!(id);
         }
-        // After the user data, whose record leads a later release to the key.
+        // Store the key after the user data, which a later release uses to find the key.
         let key_id = self.store_machine_key(request).await;
         let keys: Vec<_> = self.config.ssh_key.iter().chain(&key_id).collect();
         if !keys.is_empty() {
             order["ssh_keys"] = json!(keys);
         }
-        let call = self.creating(wire::CREATE, MACHINES, order).launching();
-        let created = self.client.json::<Document<_>>(&call).await;
+        let call = self.create_request(wire::CREATE, MACHINES, order).launching();
+        let created = self.client.json::<Data<_>>(&call).await;
         if let (Err(error), Some(id)) = (&created, script_id)
             && error.retry() != Retry::OutcomeUnknown
         {
@@ -159,13 +149,12 @@ impl GpuCloud for Latitude {
     }
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
-        let (plans, site) = (self.plans().await?, &self.config.site);
+        let plans = self.plans().await?;
+        let site = &self.config.site;
         let mut offers = self.config.common.all_offers(descriptor());
         for offer in &mut offers {
-            match offers::resolve(&plans, &offer.instance_type, site) {
-                Some(plan) => plan.attributes.quote(offer, site),
-                None => offer.stock = Stock::SoldOut,
-            }
+            let plan = offers::resolve(&plans, &offer.instance_type, site);
+            offer.update_from(plan, |plan, offer| plan.attributes.quote(offer, site));
         }
         Ok(offers)
     }
@@ -178,7 +167,12 @@ impl GpuCloud for Latitude {
         request.check_single_step(descriptor(), resume)?;
         let created = self.create(request).await?;
         let reference = MachineRef::new(created.id).with_note(wire::NAME, &request.name);
-        match created.attributes.billing.filter(|term| !term.eq_ignore_ascii_case("hourly")) {
+        match created
+            .attributes
+            .billing
+            .into_inner()
+            .filter(|term| !term.eq_ignore_ascii_case("hourly"))
+        {
             None => Ok(request.accepted(reference)),
             // The caller stores the reference, and releases it when the next step fails.
             Some(term) => {
@@ -189,11 +183,11 @@ impl GpuCloud for Latitude {
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
-        if scripts::is_leftover(machine) {
+        if wire::is_leftover(machine) {
             return self.read_leftover(&machine.id).await;
         }
-        let call = self.reading(wire::READ, &[MACHINES, &machine.id]);
-        let found = self.client.json_if_found::<Document<Resource<VirtualMachine>>>(&call).await?;
+        let call = self.read_request(wire::READ, &[MACHINES, &machine.id]);
+        let found = self.client.json_if_found::<Data<Resource<VirtualMachine>>>(&call).await?;
         Ok(found.map(|found| found.data.into_machine(self.config.ssh_user())))
     }
 
@@ -209,25 +203,20 @@ impl GpuCloud for Latitude {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        if scripts::is_leftover(machine) {
+        if wire::is_leftover(machine) {
             if let Some(leftover) = self.get(machine).await? {
                 self.delete_script(&machine.id, &leftover.name).await?;
             }
             return Ok(Release::Gone);
         }
-        let call = self.call(wire::DELETE, Method::DELETE, &[MACHINES, &machine.id]);
+        let call = self.client.delete(wire::DELETE, &[MACHINES, &machine.id]);
         let release = release_by(self, machine, self.client.send(&call)).await?;
-        // A script does not prove that reads have caught up with a launch, so this is no `Pending`.
+        // A script does not prove that reads have caught up with a launch, so the result stays
+        // `Gone`.
         if let (Release::Gone, Some(name)) = (&release, machine.note(wire::NAME)) {
             self.delete_scripts_of(name).await?;
         }
         Ok(release)
-    }
-}
-
-impl fmt::Debug for Latitude {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Latitude").field("config", &self.config).finish_non_exhaustive()
     }
 }
 
@@ -237,7 +226,7 @@ fn hostname(request: &LaunchRequest) -> Result<&str> {
         let problem = format!(
             "`{name}` is not a hostname; use up to 63 lowercase letters, digits and hyphens"
         );
-        descriptor().error(ErrorKind::Unsupported, problem)
+        descriptor().unsupported(problem)
     })
 }
 
@@ -246,5 +235,5 @@ fn not_hourly(term: &str) -> Error {
         "a machine that was ordered hourly is billed {term}, so it is released and no more are \
          rented; ask Latitude.sh about its bill, and set latitude.project to an on-demand project"
     );
-    descriptor().error(ErrorKind::InvalidConfig, problem)
+    descriptor().invalid_config(problem)
 }

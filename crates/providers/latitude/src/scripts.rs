@@ -1,35 +1,24 @@
 //! Startup scripts, which Latitude stores as user data that outlives the machine.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use http::Method;
-use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
-use serde_json::json;
-use stado_core::gpu_cloud::{Machine, MachineRef};
-use stado_core::wire::lenient;
-use stado_core::{Result, Retry};
+use base64::prelude::*;
+use jiff::SignedDuration;
+use stado_core::prelude::*;
 
 use crate::Latitude;
-use crate::wire::{self, Document, Resource};
+use crate::wire::{self, Resource};
 
-/// Followed by the machine's name. User data described otherwise is never touched.
+/// The start of a script's description, followed by the machine's name. Other user data is never
+/// touched.
 const DESCRIPTION: &str = "Stado startup script of ";
-/// Until then a script without a machine may belong to a launch that reads do not show yet. It is
-/// shorter than the five minutes for which callers look for a lost launch, so they see the script.
+/// A younger script without a machine may belong to a launch that reads do not show yet. This is
+/// under the five minutes for which callers look for a lost launch, so that they see the script.
 const LAUNCH_LAG: SignedDuration = SignedDuration::from_mins(4);
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct Script {
-    #[serde(default, deserialize_with = "lenient")]
-    description: String,
-    #[serde(default, deserialize_with = "lenient")]
-    created_at: Option<Timestamp>,
-}
-
-/// Whether this is the reference of a [leftover](Resource::leftover).
-pub(crate) fn is_leftover(machine: &MachineRef) -> bool {
-    machine.id.starts_with("ud_")
+    description: Lenient<String>,
+    created_at: Lenient<Option<Timestamp>>,
 }
 
 impl Resource<Script> {
@@ -37,12 +26,13 @@ impl Resource<Script> {
         self.attributes.description.strip_prefix(DESCRIPTION)
     }
 
-    /// How it is listed if no machine has its name.
+    /// The script as a leftover, unless it is not ours or is too young.
     pub(crate) fn leftover(&self) -> Option<Machine> {
-        let (name, created_at) = (self.machine_name()?, self.attributes.created_at);
+        let name = self.machine_name()?;
+        let created_at = self.attributes.created_at;
         let reference = MachineRef::new(&self.id).with_note(wire::NAME, name);
         let mut machine = Machine::leftover(reference, name, "user data left");
-        machine.created_at = created_at;
+        machine.created_at = created_at.into_inner();
         created_at
             .is_none_or(|at| Timestamp::now().duration_since(at) >= LAUNCH_LAG)
             .then_some(machine)
@@ -50,21 +40,21 @@ impl Resource<Script> {
 }
 
 impl Latitude {
-    /// Returns the id of the record.
+    /// Stores a script and returns its id.
     pub(crate) async fn store_script(&self, name: &str, script: &str) -> Result<String> {
         let attributes = json!({
             "description": format!("{DESCRIPTION}{name}"),
             "project": self.config.project,
-            "content": STANDARD.encode(script),
+            "content": BASE64_STANDARD.encode(script),
         });
-        let call = self.creating("store user data", "user_data", attributes).once();
-        match self.client.json::<Document<Resource<Script>>>(&call).await {
+        let call = self.create_request("store user data", "user_data", attributes).once();
+        match self.client.json::<Data<Resource<Script>>>(&call).await {
             Ok(stored) => Ok(stored.data.id),
             Err(error) if error.retry() == Retry::OutcomeUnknown => {
                 // If this fails too, a later list shows the record as a leftover.
                 let _ = self.delete_scripts_of(name).await;
                 // No machine was ordered, so there is none to look for.
-                Err(error.with_retry(Retry::After(std::time::Duration::from_secs(1))))
+                Err(error.with_retry(Retry::After(Duration::from_secs(1))))
             }
             Err(error) => Err(error),
         }
@@ -75,20 +65,20 @@ impl Latitude {
     }
 
     pub(crate) async fn read_leftover(&self, id: &str) -> Result<Option<Machine>> {
-        let call = self.call(wire::READ_SCRIPT, Method::GET, &["user_data", id]);
-        let found = self.client.json_if_found::<Document<Resource<Script>>>(&call).await?;
+        let call = self.client.get(wire::READ_SCRIPT, &["user_data", id]);
+        let found = self.client.json_if_found::<Data<Resource<Script>>>(&call).await?;
         Ok(found.and_then(|found| found.data.leftover()))
     }
 
-    /// Deletes the record `id`, and before it the SSH key of the machine `name` that it is for.
+    /// Deletes the SSH key of the machine `name`, and then the script `id`.
     pub(crate) async fn delete_script(&self, id: &str, name: &str) -> Result<()> {
         self.delete_machine_key(name).await?;
-        let call = self.call(wire::DELETE_SCRIPT, Method::DELETE, &["user_data", id]);
-        self.client.send_if_found(&call).await.map(drop)
+        let call = self.client.delete(wire::DELETE_SCRIPT, &["user_data", id]);
+        self.client.send_if_found(&call).await.map(|_| ())
     }
 
-    /// Goes by the description, since the `user_data` of a machine can be a record that a team
-    /// shares, and is not known after a lost answer.
+    /// Finds scripts by their description, since a machine's `user_data` can be shared by a team
+    /// and is unknown after a lost response.
     pub(crate) async fn delete_scripts_of(&self, name: &str) -> Result<()> {
         for script in self.scripts().await? {
             if script.machine_name() == Some(name) {

@@ -1,13 +1,6 @@
-//! The fields of Latitude's answers that we use, its state words and its refusals.
+//! Latitude's response types, machine states and errors.
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::lenient;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -18,12 +11,12 @@ pub(crate) const READ_SCRIPT: &str = "read user data";
 pub(crate) const DELETE_SCRIPT: &str = "delete user data";
 pub(crate) const DELETE_KEY: &str = "delete SSH key";
 
-/// The note of a machine's name, by which its user data is found once it is gone.
+/// The note that holds a machine's name, to find its user data once it is gone.
 pub(crate) const NAME: &str = "name";
 
-#[derive(Deserialize)]
-pub(crate) struct Document<T> {
-    pub(crate) data: T,
+/// Whether the reference is to user data that has outlived its machine.
+pub(crate) fn is_leftover(machine: &MachineRef) -> bool {
+    machine.id.starts_with("ud_")
 }
 
 #[derive(Deserialize)]
@@ -32,22 +25,16 @@ pub(crate) struct Resource<T> {
     pub(crate) attributes: T,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct VirtualMachine {
-    #[serde(default, deserialize_with = "lenient")]
-    name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) billing: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    primary_ipv4: String,
-    #[serde(default, deserialize_with = "lenient")]
-    created_at: Option<Timestamp>,
-    #[serde(default, deserialize_with = "lenient")]
-    plan: Option<Named>,
-    #[serde(default, deserialize_with = "lenient")]
-    credentials: Option<Login>,
+    name: Lenient<String>,
+    status: Lenient<String>,
+    pub(crate) billing: Lenient<Option<String>>,
+    primary_ipv4: Lenient<String>,
+    created_at: Lenient<Option<Timestamp>>,
+    plan: Lenient<Option<Named>>,
+    credentials: Lenient<Option<Login>>,
 }
 
 #[derive(Deserialize)]
@@ -55,33 +42,31 @@ struct Login {
     username: String,
 }
 
-#[derive(Deserialize)]
-struct Named {
-    name: String,
-}
-
 impl Resource<VirtualMachine> {
     /// `default_user` is the login of a machine that names none.
     pub(crate) fn into_machine(self, default_user: &str) -> Machine {
         let it = self.attributes;
-        let reference = MachineRef::new(self.id).with_note(NAME, &it.name);
+        let reference = MachineRef::new(self.id).with_note(NAME, it.name.as_str());
         let mut machine = Machine::new(reference, &it.name, state(&it.status), &it.status);
-        machine.instance_type = it.plan.map(|plan| plan.name);
-        machine.created_at = it.created_at;
-        let user = it.credentials.map(|login| login.username).filter(|user| !user.is_empty());
+        machine.instance_type = it.plan.into_inner().map(|plan| plan.name);
+        machine.created_at = it.created_at.into_inner();
+        let user =
+            it.credentials.into_inner().map(|login| login.username).filter(|user| !user.is_empty());
         machine.ssh = SshAddress::of(&it.primary_ipv4, user.as_deref().unwrap_or(default_user));
         machine
     }
 }
 
-fn state(word: &str) -> MachineState {
-    match &*word.to_lowercase() {
+fn state(state_name: &str) -> MachineState {
+    match &*state_name.to_lowercase() {
         "scheduling" | "scheduled" | "provisioning" | "configuring network" | "starting" => {
             MachineState::Starting
         }
         "running" | "rebooting" => MachineState::Running,
         "stopping" | "stopped" | "off" => MachineState::Stopped,
-        "failed" | "error" => MachineState::Failed(Failure::Other(format!("its status is {word}"))),
+        "failed" | "error" => {
+            MachineState::Failed(Failure::Other(format!("its status is {state_name}")))
+        }
         "deleting" | "destroying" => MachineState::Ending,
         _ => MachineState::Unknown,
     }
@@ -92,50 +77,39 @@ struct Problems {
     errors: Vec<Problem>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Problem {
-    #[serde(default, deserialize_with = "lenient")]
-    code: String,
-    #[serde(default, deserialize_with = "lenient")]
-    title: String,
-    #[serde(default, deserialize_with = "lenient")]
-    detail: String,
+    code: Lenient<String>,
+    title: Lenient<String>,
+    detail: Lenient<String>,
 }
 
-pub(crate) struct LatitudeApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
-#[async_trait]
-impl VendorApi for LatitudeApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        let Some(Problems { errors }) = response.json() else { return Refusal::foreign(response) };
-        let words = errors.iter().map(|it| format!("{}: {} ({})", it.title, it.detail, it.code));
-        let words = words.collect::<Vec<_>>().join("; ");
-        let plain = words.to_lowercase().replace('_', " ");
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| plain.contains(phrase));
-        let kind = match (request.operation(), response.status()) {
-            (READ | DELETE | READ_SCRIPT | DELETE_SCRIPT | DELETE_KEY, 404) => ErrorKind::NotFound,
-            (CREATE, 400..500) if says(&["out of stock"]) => ErrorKind::NoCapacity,
-            // This code is a failed look-up of the quota, not a refusal.
-            (_, 400..500) if says(&["quota error"]) => ErrorKind::Unexpected,
-            (CREATE, 403 | 422) if says(&["quota", "limit"]) => ErrorKind::QuotaExceeded,
-            // No name is used twice, so the machine that has it may be this launch's own.
-            (CREATE, 409) => return Refusal::vendor_fault(words),
-            (operation, 404 | 422) => {
-                let suspects = match operation {
-                    CREATE => "latitude.project, .site, .operating_system and .ssh_key",
-                    _ => "latitude.project",
-                };
-                return Refusal::new(
-                    ErrorKind::InvalidConfig,
-                    format!("{words}; check {suspects}"),
-                );
-            }
-            _ => return Refusal::by_status(response, words),
-        };
-        Refusal::new(kind, words)
-    }
+fn classify(request: &Request, response: &Response) -> Refusal {
+    let Some(Problems { errors }) = response.json() else { return Refusal::foreign(response) };
+    let summary = errors.iter().map(|it| format!("{}: {} ({})", it.title, it.detail, it.code));
+    let summary = summary.collect::<Vec<_>>().join("; ");
+    let plain = summary.to_lowercase().replace('_', " ");
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| plain.contains(phrase));
+    let kind = match (request.operation(), response.status()) {
+        (READ | DELETE | READ_SCRIPT | DELETE_SCRIPT | DELETE_KEY, 404) => ErrorKind::NotFound,
+        (CREATE, 400..500) if says(&["out of stock"]) => ErrorKind::NoCapacity,
+        // This code is a failed look-up of the quota, not a refusal.
+        (_, 400..500) if says(&["quota error"]) => ErrorKind::Unexpected,
+        (CREATE, 403 | 422) if says(&["quota", "limit"]) => ErrorKind::QuotaExceeded,
+        // No name is used twice, so the machine that has it may be this launch's own.
+        (CREATE, 409) => return Refusal::vendor_fault(summary),
+        (operation, 404 | 422) => {
+            let suspects = match operation {
+                CREATE => "latitude.project, .site, .operating_system and .ssh_key",
+                _ => "latitude.project",
+            };
+            let summary = format!("{summary}; check {suspects}");
+            return Refusal::new(ErrorKind::InvalidConfig, summary);
+        }
+        _ => return Refusal::by_status(response, summary),
+    };
+    Refusal::new(kind, summary)
 }

@@ -1,14 +1,9 @@
-//! Access tokens, in exchange for a JWT that a service account's key has signed.
+//! Signs in by exchanging a JWT, signed with a service account's key, for an access token.
 
-use async_trait::async_trait;
-use http::Method;
-use jiff::Timestamp;
-use serde_json::json;
-use stado_core::client::{Client, Grant, Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::{Result, signing};
+use stado_core::prelude::*;
+use stado_core::signing;
 
-use crate::{descriptor, refusal, wire};
+use crate::{descriptor, refusal};
 
 const TOKEN_URL: &str = "https://auth.eu.nebius.com/oauth2/token/exchange";
 const AUDIENCE: &str = "token-service.iam.new.nebiuscloud.net";
@@ -32,7 +27,8 @@ impl VendorApi for NebiusApi {
     }
 
     async fn sign_in(&self, client: &Client, stored: &Credential) -> Result<Option<Grant>> {
-        let (account, now) = (stored.expose("service_account_id"), Timestamp::now().as_second());
+        let account = stored.expose("service_account_id");
+        let now = Timestamp::now().as_second();
         let claims = json!({
             "iss": account,
             "sub": account,
@@ -40,10 +36,11 @@ impl VendorApi for NebiusApi {
             "iat": now,
             "exp": now + i64::from(self.jwt_lifetime_seconds),
         });
-        let (private_key, key_id) = (stored.expose("private_key"), stored.expose("key_id"));
+        let private_key = stored.expose("private_key");
+        let key_id = stored.expose("key_id");
         let jwt = signing::jwt(descriptor(), private_key, key_id, &claims)?;
         let url = descriptor().url(TOKEN_URL)?;
-        let request = Request::new(wire::SIGN_IN, Method::POST, &url, &[]).form(&[
+        let request = Request::new(refusal::SIGN_IN, Method::POST, &url, &[]).form(&[
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
             ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
             ("subject_token", &jwt),

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::{CommonSettings, given};
-use stado_core::{ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -22,15 +22,15 @@ pub struct Config {
     pub jwt_lifetime_seconds: u32,
     /// The project's tenant. With it and `region`, stock is read before a launch.
     pub tenant_id: Option<String>,
-    /// The project's region, such as `eu-north1`. It serves only to read stock.
+    /// The project's region, such as `eu-north1`. It is used only to read stock.
     pub region: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// These settings, a JWT that lasts five minutes, and no reading of stock.
+    /// Takes the required settings. The JWT lasts five minutes, and stock is not read.
     pub fn new(
         project_id: impl Into<String>,
         subnet_id: impl Into<String>,
@@ -47,26 +47,26 @@ impl Config {
         }
     }
 
-    /// The settings as Nebius spells them, or an error if one that is needed is blank.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
-        let given = |value| given(value).map(|value| value.to_lowercase());
-        let invalid = |problem: &str| Err(descriptor().error(ErrorKind::InvalidConfig, problem));
-        let checked = Self {
+        let non_blank = |value| non_blank(value).map(|value| value.to_lowercase());
+        let invalid = |problem: &str| Err(descriptor().invalid_config(problem));
+        let validated = Self {
             project_id: required("project_id", &self.project_id)?,
             subnet_id: required("subnet_id", &self.subnet_id)?,
             image_family: required("image_family", &self.image_family)?,
             jwt_lifetime_seconds: self.jwt_lifetime_seconds,
-            tenant_id: given(self.tenant_id),
-            region: given(self.region),
+            tenant_id: non_blank(self.tenant_id),
+            region: non_blank(self.region),
             common: self.common,
         };
-        if checked.jwt_lifetime_seconds == 0 {
+        if validated.jwt_lifetime_seconds == 0 {
             return invalid(&descriptor().missing_setting("jwt_lifetime_seconds"));
         }
-        if checked.tenant_id.is_some() != checked.region.is_some() {
+        if validated.tenant_id.is_some() != validated.region.is_some() {
             return invalid("to read stock, set both nebius.tenant_id and nebius.region");
         }
-        Ok(checked)
+        Ok(validated)
     }
 }

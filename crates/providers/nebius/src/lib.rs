@@ -8,15 +8,10 @@ mod provider;
 mod refusal;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Setting, SettingKind};
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Metering, Money, Result};
+use stado_core::prelude::*;
 
 pub use crate::config::Config;
 pub use crate::provider::Nebius;
@@ -54,7 +49,6 @@ pub fn descriptor() -> &'static Descriptor {
         nebius.restarts = true;
         nebius.metering = Metering::by(Duration::from_secs(1));
         nebius.metering.disk_gib_month = Money::micros(71_000);
-        nebius.stopped_disk_price = nebius.metering.disk_gib_month;
         nebius.checked_against =
             "the vendor's message definitions, and second-hand notes for the REST paths";
         nebius
@@ -62,12 +56,8 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
     Ok(Provider::new(Nebius::new(config, credentials)?))
 }

@@ -1,9 +1,7 @@
-//! The declared types, and what Nebius's capacity advice says of their stock.
+//! The declared machine types, and their stock from Nebius's capacity advice.
 
-use serde::Deserialize;
 use stado_core::gpus::{B200, B300, Gpu, H100, H200, L40S, RTX_PRO_6000};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Money, Offer, Result, Stock};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -34,7 +32,7 @@ pub(crate) fn platform_and_preset(offer: &Offer) -> Result<(&str, &str)> {
     offer.instance_type.split_once('/').ok_or_else(|| {
         let name = &offer.instance_type;
         let problem = format!("`{name}` is no type; write a platform, a slash and a preset");
-        descriptor().error(ErrorKind::InvalidConfig, problem)
+        descriptor().invalid_config(problem)
     })
 }
 
@@ -77,11 +75,11 @@ struct Pools {
 #[serde(default, rename_all = "camelCase")]
 struct Pool {
     available: Number,
-    #[serde(deserialize_with = "lenient")]
-    data_state: String,
+    data_state: Lenient<String>,
 }
 
-/// Only fresh advice rules a type out, as does a region that has other platforms but not its own.
+/// A type is sold out only if fresh advice says so, or if the region lists other platforms but not
+/// its own.
 pub(crate) fn stock(advice: &[Advice], region: &str, offer: &Offer) -> Stock {
     let Ok((platform, preset)) = platform_and_preset(offer) else { return Stock::Unknown };
     let mut rows: Vec<_> = advice.iter().filter(|row| row.spec.region == region).collect();

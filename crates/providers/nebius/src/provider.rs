@@ -1,19 +1,8 @@
-use std::fmt;
-use std::sync::Arc;
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use http::Method;
 use jiff::SignedDuration;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use stado_core::client::{Client, Request};
-use stado_core::cloud_config::CloudConfig;
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Failure, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, start_by, stop_by,
-};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, signing};
-use url::Url;
+use stado_core::prelude::*;
+use stado_core::signing;
 
 use crate::auth::NebiusApi;
 use crate::wire::{self, Instance, Operation, Page};
@@ -22,7 +11,7 @@ use crate::{Config, descriptor, offers, refusal};
 const INSTANCES_URL: &str = "https://api.nebius.cloud/compute/v1/instances";
 const ADVICE_URL: &str = "https://api.nebius.cloud/capacity/v1/resource-advice";
 const MAX_USER_DATA_BYTES: usize = 32_768;
-/// Between the times that a machine and the operation that made it were created.
+/// The longest expected gap between the creation times of a machine and of its operation.
 const MAX_CREATION_LAG: SignedDuration = SignedDuration::from_mins(10);
 
 /// The notes of a reference that name its operations.
@@ -30,33 +19,26 @@ const CREATION: &str = "creation";
 const DELETION: &str = "deletion";
 
 /// The machines of one Nebius AI Cloud project.
+#[derive(Debug)]
 pub struct Nebius {
-    client: Client,
-    instances: Url,
+    client: RestClient,
     config: Config,
 }
 
 impl Nebius {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         let api = NebiusApi { jwt_lifetime_seconds: config.jwt_lifetime_seconds };
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, api)?,
-            instances: descriptor().url(INSTANCES_URL)?,
+            client: RestClient::new(descriptor(), INSTANCES_URL, &config.common, credentials, api)?,
             config,
         })
     }
 
     async fn all<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>> {
-        let first = &request.query("pageSize", "100");
-        let page = |token: Option<String>| async move {
-            let request =
-                token.iter().fold(first.clone(), |it, token| it.query("pageToken", token));
-            let page: Page<T> = self.client.json(&request).await?;
-            Ok((page.items, page.next_page_token))
-        };
-        self.client.pages(first.operation(), page).await
+        let split = |page: Page<T>| (page.items, page.next_page_token);
+        self.client.cursor_pages(&request.query("pageSize", "100"), "pageToken", split).await
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
@@ -84,13 +66,13 @@ impl Nebius {
             // Otherwise a machine that powers itself off is started and billed again.
             "recoveryPolicy": "FAIL",
         });
-        if let Some(name) = request.hostname() {
-            spec["hostname"] = json!(name);
-        }
+        set_opt(&mut spec, "hostname", request.hostname());
         let user_data = CloudConfig::new(request, descriptor().ssh_user);
-        if let Some(text) = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)? {
-            spec["cloudInitUserData"] = json!(text);
-        }
+        set_opt(
+            &mut spec,
+            "cloudInitUserData",
+            user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)?,
+        );
         let project = &self.config.project_id;
         let metadata = json!({"parentId": project, "name": name, "labels": {label: ours}});
         Ok(json!({"metadata": metadata, "spec": spec}))
@@ -98,37 +80,39 @@ impl Nebius {
 
     async fn create(&self, request: &LaunchRequest) -> Result<Launch> {
         let key = signing::derived_uuid(&[&self.config.project_id, &request.name]);
-        let call = Request::new(wire::CREATE, Method::POST, &self.instances, &[])
+        let call = self
+            .client
+            .post(refusal::CREATE, &[])
             .with_header(descriptor(), "x-idempotency-key", &key)?
             .json(&self.launch_body(request)?)
             .launching();
         let answer = self.client.send(&call).await.map_err(|error| match error.code() {
-            // No name is used twice, so this is the work of an earlier try.
+            // No name is used twice, so an earlier try created this machine.
             Some(refusal::NAME_TAKEN) => error.with_retry(Retry::OutcomeUnknown),
             _ => error,
         })?;
         let creation: Operation = self.client.decode(&call, &answer)?;
         if creation.resource_id.is_empty() {
-            let failure = creation.failure(wire::CREATE, &self.client);
+            let failure = creation.failure(refusal::CREATE, &self.client);
             let unreadable = || self.client.unreadable(&call, &answer, "it names no instance");
             return Err(failure.unwrap_or_else(unreadable));
         }
-        // Also if it has failed already: the caller needs the reference to release what is left.
+        // Return `Pending` even after a failure, since the caller must release what is left.
         Ok(Launch::Pending(MachineRef::new(creation.resource_id).with_note(CREATION, creation.id)))
     }
 
-    /// The operation that `note` names, unless there is none or it has expired.
+    /// Reads the operation that `note` names. Returns `None` if there is none or it has expired.
     async fn operation(&self, machine: &MachineRef, note: &str) -> Result<Option<Operation>> {
         let Some(id) = machine.note(note) else { return Ok(None) };
-        let request = Request::get(wire::READ_OPERATION, &self.instances, &["operations", id]);
+        let request = self.client.get(refusal::READ_OPERATION, &["operations", id]);
         self.client.json_if_found(&request).await
     }
 
     async fn read(&self, machine: &MachineRef) -> Result<Option<Instance>> {
-        self.client.json_if_found(&Request::get(wire::READ, &self.instances, &[&machine.id])).await
+        self.client.json_if_found(&self.client.get(refusal::READ, &[&machine.id])).await
     }
 
-    /// A launch that failed leaves a machine that looks merely stopped.
+    /// Converts an instance, and detects a failed launch, which looks like a stopped machine.
     async fn describe(&self, instance: Instance) -> Machine {
         let is_ours = instance.has_our_label();
         let mut machine = instance.into_machine();
@@ -141,17 +125,18 @@ impl Nebius {
         machine
     }
 
-    /// A later start that failed does not count: that machine's disk may hold a result.
+    /// Why the launch failed, if it did. A failed restart does not count, since that machine's disk
+    /// may hold a result.
     async fn launch_failure(&self, machine: &Machine) -> Option<Failure> {
-        let request = Request::get("list operations", &self.instances, &["operations"]);
+        let request = self.client.get("list operations", &["operations"]);
         let request = request.query("resourceId", &machine.reference.id);
         let operations = self.all::<Operation>(request).await.ok()?;
-        let failure = |operation: &Operation| operation.failure(wire::START, &self.client);
+        let failure = |operation: &Operation| operation.failure(refusal::START, &self.client);
         if operations.iter().any(|operation| failure(operation).is_none()) {
             return None;
         }
         // The operation that made the machine may have expired.
-        let first = operations.iter().min_by_key(|operation| operation.created_at)?;
+        let first = operations.iter().min_by_key(|operation| *operation.created_at)?;
         if let Some((began, created)) = first.created_at.zip(machine.created_at)
             && began.duration_since(created) > MAX_CREATION_LAG
         {
@@ -164,16 +149,16 @@ impl Nebius {
         })
     }
 
-    /// Does not wait for the operation to end.
+    /// Starts the action `verb`, and does not wait for it to end.
     async fn act(&self, title: &'static str, machine: &MachineRef, verb: &str) -> Result<()> {
         let action = format!("{}:{verb}", machine.id);
-        let request = Request::new(title, Method::POST, &self.instances, &[&action]);
+        let request = self.client.post(title, &[&action]);
         let operation: Operation = self.client.json(&request.json(&json!({}))).await?;
         operation.failure(title, &self.client).map_or(Ok(()), Err)
     }
 
     async fn delete(&self, machine: &MachineRef) -> Result<Option<Operation>> {
-        let request = Request::new(wire::DELETE, Method::DELETE, &self.instances, &[&machine.id]);
+        let request = self.client.delete(refusal::DELETE, &[&machine.id]);
         self.client.json_if_found(&request).await
     }
 }
@@ -204,17 +189,17 @@ impl GpuCloud for Nebius {
         request.check(descriptor())?;
         let Some(machine) = resume else { return self.create(request).await };
         let Some(creation) = self.operation(machine, CREATION).await? else {
-            // Reads may lag, so only the caller's deadline ends the wait for what none shows.
+            // Reads may lag, so keep waiting until the caller's deadline.
             let made = self.get(machine).await?.map(Box::new);
             return Ok(made.map_or_else(|| Launch::Pending(machine.clone()), Launch::Accepted));
         };
-        if let Some(failure) = creation.failure(wire::CREATE, &self.client) {
+        if let Some(failure) = creation.failure(refusal::CREATE, &self.client) {
             return Err(failure);
         }
         if !creation.is_done() {
             return Ok(Launch::Pending(machine.clone()));
         }
-        // The read only brings the address sooner than the next list would.
+        // This read only gets the address sooner than the next list would.
         Ok(match self.get(machine).await {
             Ok(Some(made)) => Launch::Accepted(Box::new(made)),
             _ => request.accepted(MachineRef::new(&machine.id)),
@@ -227,7 +212,7 @@ impl GpuCloud for Nebius {
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
-        let request = Request::get(wire::LIST, &self.instances, &[]);
+        let request = self.client.get(refusal::LIST, &[]);
         let mut machines = Vec::new();
         for instance in self.all(request.query("parentId", &self.config.project_id)).await? {
             machines.push(self.describe(instance).await);
@@ -236,11 +221,11 @@ impl GpuCloud for Nebius {
     }
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
-        start_by(self, machine, self.act(wire::START, machine, "start")).await
+        start_by(self, machine, self.act(refusal::START, machine, "start")).await
     }
 
     async fn stop(&self, machine: &MachineRef) -> Result<()> {
-        stop_by(self, machine, self.act(wire::STOP, machine, "stop")).await
+        stop_by(self, machine, self.act(refusal::STOP, machine, "stop")).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
@@ -264,22 +249,16 @@ impl GpuCloud for Nebius {
         };
         match deletion {
             Ok(Some(deletion)) => {
-                // It has been made, so a creation that cannot be read no longer matters.
+                // The machine exists, so an unreadable creation no longer matters.
                 next.notes.remove(CREATION);
                 let mut tries = earlier.iter().chain([&deletion]);
-                let failure = tries.find_map(|it| it.failure(wire::DELETE, &self.client));
+                let failure = tries.find_map(|it| it.failure(refusal::DELETE, &self.client));
                 failure.map_or(Ok(Release::Pending(next.with_note(DELETION, &deletion.id))), Err)
             }
-            // A creation under way may yet make it, and one that has ended proves the account.
+            // A running creation may still make the machine, and an ended one proves the account.
             Ok(None) => Ok(creation?.map_or(Release::Gone, |_| Release::Pending(next))),
             Err(error) if error.code() == Some(refusal::BUSY) => Ok(Release::Pending(next)),
             Err(error) => Err(error),
         }
-    }
-}
-
-impl fmt::Debug for Nebius {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Nebius").field("config", &self.config).finish_non_exhaustive()
     }
 }

@@ -1,11 +1,15 @@
 //! What Nebius's refusals and failed operations mean. Both are a gRPC status.
 
-use serde::Deserialize;
-use serde_json::Value;
-use stado_core::ErrorKind;
-use stado_core::client::{Refusal, Request, Response};
+use stado_core::prelude::*;
 
-use crate::wire::{CREATE, DELETE, LIST, READ, READ_OPERATION, SIGN_IN};
+pub(crate) const SIGN_IN: &str = "sign in";
+pub(crate) const CREATE: &str = "create instance";
+pub(crate) const READ: &str = "read instance";
+pub(crate) const LIST: &str = "list instances";
+pub(crate) const START: &str = "start instance";
+pub(crate) const STOP: &str = "stop instance";
+pub(crate) const DELETE: &str = "delete instance";
+pub(crate) const READ_OPERATION: &str = "read operation";
 
 /// The [codes](stado_core::Error::code) that the adapter acts on.
 pub(crate) const NAME_TAKEN: &str = "ALREADY_EXISTS";
@@ -25,18 +29,16 @@ const UNAUTHENTICATED: u32 = 16;
 pub(crate) struct Status {
     pub(crate) code: u32,
     message: String,
-    #[serde(deserialize_with = "stado_core::wire::lenient")]
-    details: Vec<Value>,
+    details: Lenient<Vec<Value>>,
 }
 
 impl Status {
-    /// Which of its three meanings code 8 has. An answer may have no details.
+    /// Which of its three meanings `RESOURCE_EXHAUSTED` has. The details may be missing.
     fn exhaustion(&self) -> Option<ErrorKind> {
         let has = |code: &str, field| {
             self.details.iter().any(|detail| detail["code"] == code || detail.get(field).is_some())
         };
-        let message = self.message.to_lowercase();
-        let says = |phrases: [&str; 2]| phrases.iter().any(|phrase| message.contains(phrase));
+        let says = |phrases: [&str; 2]| mentions(&self.message, &phrases);
         if has("TooManyRequests", "tooManyRequests") {
             Some(ErrorKind::RateLimited)
         } else if has("QuotaFailure", "quotaFailure") {
@@ -50,7 +52,7 @@ impl Status {
         }
     }
 
-    /// What it means as the end of an operation that failed.
+    /// The error kind of an operation that ended with this status.
     pub(crate) fn kind(&self) -> ErrorKind {
         match self.code {
             RESOURCE_EXHAUSTED => self.exhaustion().unwrap_or(ErrorKind::NoCapacity),
@@ -60,8 +62,8 @@ impl Status {
         }
     }
 
-    /// Its message and code, and the quotas to raise.
-    pub(crate) fn words(&self) -> String {
+    /// The message and code, and the quotas to raise.
+    pub(crate) fn summary(&self) -> String {
         let lists =
             self.details.iter().filter_map(|it| it["quotaFailure"]["violations"].as_array());
         let quotas = lists.flatten().filter_map(|violation| violation["quota"].as_str());
@@ -69,7 +71,7 @@ impl Status {
         format!("{} (code {}){quotas}", self.message, self.code)
     }
 
-    /// A gRPC gateway answers so for a path that it does not know.
+    /// Whether this is a gRPC gateway's response to an unknown path.
     fn is_unknown_path(&self) -> bool {
         self.details.is_empty() && self.message.eq_ignore_ascii_case("not found")
     }
@@ -83,26 +85,25 @@ pub(crate) fn is_rate_limit(response: &Response) -> bool {
 pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
     let is_denial = matches!(response.status(), 400 | 401 | 403);
     if request.operation() == SIGN_IN && is_denial && response.json::<Value>().is_some() {
-        let words = format!("check the key, and this host's clock: {}", response.text());
-        return Refusal::new(ErrorKind::CredentialRefused, words);
+        let summary = format!("check the key, and this host's clock: {}", response.text());
+        return Refusal::new(ErrorKind::CredentialRefused, summary);
     }
     let Some(status) = response.json::<Status>().filter(|status| status.code != 0) else {
         return Refusal::foreign(response);
     };
-    let words = status.words();
-    let check =
-        |settings| Refusal::new(ErrorKind::InvalidConfig, format!("check {settings}: {words}"));
+    let summary = status.summary();
+    let check = |settings| Refusal::check_settings(settings, &summary);
     match (status.code, request.operation()) {
-        (RESOURCE_EXHAUSTED, _) => Refusal::new(status.kind(), words),
-        (NOT_FOUND, _) if status.is_unknown_path() => Refusal::new(ErrorKind::Unexpected, words),
-        (NOT_FOUND, READ | READ_OPERATION | DELETE) => Refusal::new(ErrorKind::NotFound, words),
+        (RESOURCE_EXHAUSTED, _) => Refusal::new(status.kind(), summary),
+        (NOT_FOUND, _) if status.is_unknown_path() => Refusal::new(ErrorKind::Unexpected, summary),
+        (NOT_FOUND, READ | READ_OPERATION | DELETE) => Refusal::new(ErrorKind::NotFound, summary),
         (NOT_FOUND | INVALID_ARGUMENT, LIST) => check("nebius.project_id"),
         (NOT_FOUND | INVALID_ARGUMENT, CREATE) => check(
             "nebius.project_id, nebius.subnet_id, nebius.image_family, and that the project's \
              region has the type",
         ),
-        (ALREADY_EXISTS, _) => Refusal::new(ErrorKind::Unexpected, words).with_code(NAME_TAKEN),
-        (ABORTED, _) => Refusal::new(ErrorKind::Unexpected, words).with_code(BUSY),
-        _ => Refusal::by_status(response, words),
+        (ALREADY_EXISTS, _) => Refusal::new(ErrorKind::Unexpected, summary).with_code(NAME_TAKEN),
+        (ABORTED, _) => Refusal::new(ErrorKind::Unexpected, summary).with_code(BUSY),
+        _ => Refusal::by_status(response, summary),
     }
 }

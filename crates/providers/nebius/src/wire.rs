@@ -1,27 +1,13 @@
-//! The fields of Nebius's answers that we use, and its state words. Its JSON leaves out every
-//! zero value, be it an empty list, `false` or the first word of an enum.
+//! Nebius's response types and machine states. Its JSON omits every zero value: an empty list,
+//! `false`, or the first value of an enum.
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::Error;
-use stado_core::client::Client;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::lenient;
+use stado_core::prelude::*;
 
 use crate::{descriptor, refusal};
 
-pub(crate) const SIGN_IN: &str = "sign in";
-pub(crate) const CREATE: &str = "create instance";
-pub(crate) const READ: &str = "read instance";
-pub(crate) const LIST: &str = "list instances";
-pub(crate) const START: &str = "start instance";
-pub(crate) const STOP: &str = "stop instance";
-pub(crate) const DELETE: &str = "delete instance";
-pub(crate) const READ_OPERATION: &str = "read operation";
-
-/// The label of the machines whose operations are worth a call when they are found stopped.
+/// The label of our machines. Only their operations are read when they are found stopped.
 pub(crate) const LABEL: (&str, &str) = ("managed-by", "stado");
 
 #[derive(Deserialize)]
@@ -38,8 +24,7 @@ pub(crate) struct Operation {
     pub(crate) id: String,
     #[serde(default)]
     pub(crate) resource_id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) created_at: Option<Timestamp>,
+    pub(crate) created_at: Lenient<Option<Timestamp>>,
     status: Option<refusal::Status>,
 }
 
@@ -50,7 +35,7 @@ impl Operation {
 
     pub(crate) fn failure(&self, call: &str, client: &Client) -> Option<Error> {
         let status = self.status.as_ref().filter(|status| status.code != 0)?;
-        let problem = format!("{call}: the operation failed: {}", client.quote(&status.words()));
+        let problem = format!("{call}: the operation failed: {}", client.quote(&status.summary()));
         Some(descriptor().error(status.kind(), problem))
     }
 }
@@ -58,8 +43,7 @@ impl Operation {
 #[derive(Deserialize)]
 pub(crate) struct Instance {
     metadata: Metadata,
-    #[serde(default, deserialize_with = "lenient")]
-    spec: Option<Spec>,
+    spec: Lenient<Option<Spec>>,
     #[serde(default)]
     status: Status,
 }
@@ -70,10 +54,8 @@ struct Metadata {
     id: String,
     #[serde(default)]
     name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    created_at: Option<Timestamp>,
-    #[serde(default, deserialize_with = "lenient")]
-    labels: BTreeMap<String, String>,
+    created_at: Lenient<Option<Timestamp>>,
+    labels: Lenient<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize)]
@@ -92,8 +74,7 @@ struct Resources {
 struct Status {
     state: String,
     reconciling: bool,
-    #[serde(deserialize_with = "lenient")]
-    network_interfaces: Vec<Interface>,
+    network_interfaces: Lenient<Vec<Interface>>,
 }
 
 #[derive(Deserialize)]
@@ -116,11 +97,14 @@ impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
         let Self { metadata, spec, status } = self;
         let reference = MachineRef::new(metadata.id);
-        let mut machine = Machine::new(reference, &metadata.name, status.meaning(), &status.state);
-        machine.instance_type =
-            spec.map(|Spec { resources }| format!("{}/{}", resources.platform, resources.preset));
-        machine.created_at = metadata.created_at;
-        let public = status.network_interfaces.into_iter().find_map(|it| it.public_ip_address);
+        let mut machine =
+            Machine::new(reference, &metadata.name, status.machine_state(), &status.state);
+        machine.instance_type = spec
+            .into_inner()
+            .map(|Spec { resources }| format!("{}/{}", resources.platform, resources.preset));
+        machine.created_at = metadata.created_at.into_inner();
+        let public =
+            status.network_interfaces.into_inner().into_iter().find_map(|it| it.public_ip_address);
         machine.ssh = public.and_then(|Address { address }| {
             SshAddress::of(address.split('/').next()?, descriptor().ssh_user)
         });
@@ -129,7 +113,7 @@ impl Instance {
 }
 
 impl Status {
-    fn meaning(&self) -> MachineState {
+    fn machine_state(&self) -> MachineState {
         match self.state.as_str() {
             "" | "UNSPECIFIED" | "CREATING" | "STARTING" => MachineState::Starting,
             // Every new machine begins like this.

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::Result;
-use stado_core::settings::{CommonSettings, given};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -22,13 +22,13 @@ pub struct Config {
     pub ssh_public_key: String,
     /// The image's account, if it is not `ubuntu`.
     pub ssh_user: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(
         location: impl Into<String>,
         os_label: impl Into<String>,
@@ -45,15 +45,15 @@ impl Config {
         }
     }
 
-    /// The settings as Oblivus spells them, or an error if a required one is blank.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
         Ok(Self {
             location: required("location", &self.location)?.to_uppercase(),
             os_label: required("os_label", &self.os_label)?,
             os_name: required("os_name", &self.os_name)?,
             ssh_public_key: required("ssh_public_key", &self.ssh_public_key)?,
-            ssh_user: given(self.ssh_user),
+            ssh_user: non_blank(self.ssh_user),
             common: self.common,
         })
     }

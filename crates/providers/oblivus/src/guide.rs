@@ -1,27 +1,21 @@
-//! The sites that the stock list names.
+//! Lists the sites in the stock list.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::{Config, Oblivus, descriptor};
 
-struct Lists(Oblivus);
+struct SetupGuide(Oblivus);
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(Lists(Oblivus::unchecked(config, credentials)?)))
+    Ok(Box::new(SetupGuide(Oblivus::unvalidated(config, credentials)?)))
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }

@@ -1,5 +1,7 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{A100_80, Gpu, H100, L40, RTX_4090, RTX_A6000};
-use stado_core::{Money, Offer, Size};
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "2026-11-03";
 const ROOT_DISK: Size = Size::gib(100);
@@ -22,7 +24,7 @@ pub(crate) fn declared() -> Vec<Offer> {
     offers.collect()
 }
 
-/// What stock and prices are kept under: the flavor without its `_xN`.
+/// The flavor without its `_xN`, which is the key for stock and prices.
 pub(crate) fn family(offer: &Offer) -> &str {
     let flavor = offer.instance_type.as_str();
     flavor.rsplit_once("_x").map_or(flavor, |(family, _)| family)

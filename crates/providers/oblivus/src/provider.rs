@@ -1,90 +1,75 @@
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
+
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Method;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-use stado_core::cache::{Cached, if_prompt};
-use stado_core::client::{Client, Request, Response};
-use stado_core::credential::{Credential, CredentialSource};
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, release_by,
-};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
-use url::Url;
+use base64::prelude::*;
+use stado_core::prelude::*;
 
-use crate::wire::{self, Answer, Catalogue, Details, Envelope, Instance, OblivusApi, Stocks};
+use crate::wire::{self, API, Catalogue, Details, Envelope, Instance, Stocks};
 use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://api.oblivus.com/v2/cloud";
 const KNOWN_SITES: [&str; 2] = ["MON1", "OSL1"];
-const SHORTEST_NAME: usize = 3;
-const LONGEST_NAME: usize = 64;
+const MIN_NAME_LENGTH: usize = 3;
+const MAX_NAME_LENGTH: usize = 64;
 /// No limit is known. This fits the usual 64 KiB of user data after base64 twice over.
-const LARGEST_SCRIPT_BYTES: usize = 32_000;
+const MAX_SCRIPT_BYTES: usize = 32_000;
 const SCRIPT_PATH: &str = "/root/stado-startup.sh";
-const PRICES_REMEMBERED_FOR: Duration = Duration::from_mins(10);
+const PRICES_TTL: Duration = Duration::from_mins(10);
 
 /// The machines of one Oblivus Cloud account.
 pub struct Oblivus {
-    client: Client,
-    base: Url,
+    client: RestClient,
     config: Config,
     catalogue: Cached<Catalogue>,
-    /// Of running machines whose address the list leaves out, by id.
+    /// Cached details, by id, of running machines whose address the list omits.
     details: Mutex<BTreeMap<String, Details>>,
 }
 
 impl Oblivus {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        Self::unchecked(config.checked()?, credentials)
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        Self::unvalidated(config.validated()?, credentials)
     }
 
-    pub(crate) fn unchecked(
-        config: Config,
-        credentials: Arc<dyn CredentialSource>,
-    ) -> Result<Self> {
+    pub(crate) fn unvalidated(config: Config, credentials: SharedCredentials) -> Result<Self> {
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, OblivusApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
-            catalogue: Cached::new(PRICES_REMEMBERED_FOR),
+            catalogue: Cached::new(PRICES_TTL),
             details: Mutex::default(),
         })
     }
 
-    /// Every path ends in a slash.
+    /// Builds a request. Every path ends in a slash.
     fn call(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
-        Request::new(operation, method, &self.base, &[path, &[""]].concat())
+        self.client.request(operation, method, &[path, &[""]].concat())
     }
 
-    fn about(&self, operation: &'static str, action: &str, id: &str) -> Request {
+    fn machine_request(&self, operation: &'static str, action: &str, id: &str) -> Request {
         self.call(operation, Method::GET, &["virtualserver", action]).query("vmID", id).once()
     }
 
-    /// Oblivus can refuse under HTTP 200. The word for that is not known, so any other word than
-    /// success leaves the outcome of a launch open.
+    /// Detects the errors that Oblivus returns under HTTP 200. Their status is not known, so any
+    /// status but success leaves the outcome of a launch unknown.
     fn check_success(&self, request: &Request, answer: &Response) -> Result<()> {
         let Envelope { status, message } = self.client.decode(request, answer)?;
         if status == "SUCCESS" {
             return Ok(());
         }
-        let words = self.client.quote(&format!("{status} {message}"));
-        let kind = wire::kind_in(&words).unwrap_or(ErrorKind::Unexpected);
-        let (call, status) = (request.operation(), answer.status());
+        let summary = self.client.quote(&format!("{status} {message}"));
+        let kind = wire::kind_in(&summary).unwrap_or(ErrorKind::Unexpected);
+        let call = request.operation();
+        let status = answer.status();
         let retry = if call == wire::LAUNCH { Retry::OutcomeUnknown } else { Retry::Never };
-        Err(descriptor().error(kind, format!("{call}: HTTP {status}: {words}")).with_retry(retry))
+        Err(descriptor().error(kind, format!("{call}: HTTP {status}: {summary}")).with_retry(retry))
     }
 
     async fn data<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let answer = self.client.send(&request).await?;
         self.check_success(&request, &answer)?;
-        Ok(self.client.decode::<Answer<T>>(&request, &answer)?.data)
+        Ok(self.client.decode::<Data<T>>(&request, &answer)?.data)
     }
 
     pub(crate) async fn read_stocks(&self) -> Result<Stocks> {
@@ -100,26 +85,27 @@ impl Oblivus {
         let known = KNOWN_SITES.join(" or ");
         let problem =
             format!("`{site}` is not a site; set oblivus.location to one such as {known}");
-        Err(descriptor().error(ErrorKind::InvalidConfig, problem))
+        Err(descriptor().invalid_config(problem))
     }
 
-    /// A stock list that cannot be read holds up no launch.
+    /// A stock list that cannot be read blocks no launch.
     async fn check_stock(&self, offer: &Offer) -> Result<()> {
-        let (flavor, site) = (&offer.instance_type, &self.config.location);
+        let flavor = &offer.instance_type;
+        let site = &self.config.location;
         if self.stocks().await.is_ok_and(|stocks| stocks.of(offer, site) == Stock::SoldOut) {
             let problem = format!("{}: {flavor} is out of stock at {site}", wire::LAUNCH);
-            return Err(descriptor().error(ErrorKind::NoCapacity, problem));
+            return Err(descriptor().no_capacity(problem));
         }
         Ok(())
     }
 
     async fn deploy(&self, request: &LaunchRequest) -> Result<MachineRef> {
-        let name = request.name_within(descriptor(), LONGEST_NAME)?;
-        if name.chars().count() < SHORTEST_NAME {
-            let problem = format!("the name `{name}` needs {SHORTEST_NAME} characters at least");
-            return Err(descriptor().error(ErrorKind::Unsupported, problem));
+        let name = request.name_within(descriptor(), MAX_NAME_LENGTH)?;
+        if name.chars().count() < MIN_NAME_LENGTH {
+            let problem = format!("the name `{name}` needs {MIN_NAME_LENGTH} characters at least");
+            return Err(descriptor().unsupported(problem));
         }
-        let script = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)?;
+        let script = request.script_within(descriptor(), MAX_SCRIPT_BYTES)?;
         let script = script.map(|script| BASE64_STANDARD.encode(script));
         let commands = script.as_ref().map(|script| {
             [format!("echo {script} | base64 -d > {SCRIPT_PATH}"), format!("bash {SCRIPT_PATH}")]
@@ -141,13 +127,13 @@ impl Oblivus {
 
         self.check_stock(&request.offer).await?;
         let answer = match self.client.send(&call).await {
-            // A stock-out is a 400 like any other, and the last machine may just have gone.
+            // A stock-out is an ordinary 400, and the last machine may just have been taken.
             Err(refusal) if refusal.kind() == ErrorKind::InvalidConfig => {
                 return self.check_stock(&request.offer).await.and(Err(refusal));
             }
             answer => answer?,
         };
-        // An id is a paid machine, whatever else the answer says.
+        // An id means that a machine is billed, whatever else the response says.
         if let Some(id) = wire::launched_id(&self.client.decode::<Value>(&call, &answer)?) {
             return Ok(MachineRef::new(id));
         }
@@ -158,23 +144,19 @@ impl Oblivus {
         Err(self.client.unreadable(&call, &answer, "it names no instance"))
     }
 
-    fn details(&self) -> MutexGuard<'_, BTreeMap<String, Details>> {
-        self.details.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The listed machines, or the one with this id.
     async fn machines(&self, only: Option<&str>) -> Result<Vec<Machine>> {
         let list = self.call("list instances", Method::GET, &["virtualserver", "list"]);
         let mut instances: Vec<Instance> = self.data(list).await?;
         let runs = |instance: &Instance| instance.state() == MachineState::Running;
-        self.details().retain(|id, _| instances.iter().any(|it| it.id == *id && runs(it)));
+        self.details.lock().retain(|id, _| instances.iter().any(|it| it.id == *id && runs(it)));
         instances.retain(|instance| only.is_none_or(|id| instance.id == id));
-        let mut answering = true;
+        let mut is_responding = true;
         for instance in instances.iter_mut().filter(|it| runs(it) && !it.details.has_address()) {
-            if answering && !self.details().contains_key(&instance.id) {
-                answering = self.read_details(&instance.id).await;
+            if is_responding && !self.details.lock().contains_key(&instance.id) {
+                is_responding = self.read_details(&instance.id).await;
             }
-            if let Some(details) = self.details().get(&instance.id) {
+            if let Some(details) = self.details.lock().get(&instance.id) {
                 instance.details.add(details.clone());
             }
         }
@@ -182,11 +164,12 @@ impl Oblivus {
         Ok(instances.into_iter().map(|instance| instance.into_machine(user)).collect())
     }
 
-    /// Says whether Oblivus answered. The call may not exist, so its failure hides no machine.
+    /// Caches an instance's details, and returns whether Oblivus responded. The endpoint may not
+    /// exist, so a failure hides no machine.
     async fn read_details(&self, id: &str) -> bool {
-        match self.data::<Details>(self.about("read instance", "details", id)).await {
+        match self.data::<Details>(self.machine_request("read instance", "details", id)).await {
             Ok(details) => {
-                self.details().extend(details.has_address().then(|| (id.to_owned(), details)));
+                self.details.lock().extend(details.has_address().then(|| (id.to_owned(), details)));
                 true
             }
             Err(error) => error.retry() == Retry::Never,
@@ -202,9 +185,10 @@ impl GpuCloud for Oblivus {
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
         let prices = self.data(self.call("list prices", Method::GET, &["metadata"]));
-        let catalogue = if_prompt(self.catalogue.get(prices));
+        let catalogue = best_effort(self.catalogue.get(prices));
         let (stocks, catalogue) = tokio::join!(self.stocks(), catalogue);
-        let (stocks, mut offers) = (stocks?, self.config.common.all_offers(descriptor()));
+        let stocks = stocks?;
+        let mut offers = self.config.common.all_offers(descriptor());
         for offer in &mut offers {
             offer.stock = stocks.of(offer, &self.config.location);
             if let Some(catalogue) = &catalogue {
@@ -214,14 +198,14 @@ impl GpuCloud for Oblivus {
         Ok(offers)
     }
 
-    /// No word for starting or for failed is known, so a launch is pending until the machine runs,
-    /// and the caller's deadline ends one that never does.
+    /// The state names for starting and failed are not known, so a launch is pending until the
+    /// machine runs or the caller's deadline passes.
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check(descriptor())?;
         let Some(reference) = resume else {
             return Ok(Launch::Pending(self.deploy(request).await?));
         };
-        // A refused list says nothing against the machine, and is no reason to give it up.
+        // A failed list proves nothing about the machine, so keep trying.
         let again = Retry::After(Duration::from_secs(5));
         let read = self.get(reference).await.map_err(|error| match error.retry() {
             Retry::Never => error.with_retry(again),
@@ -243,7 +227,7 @@ impl GpuCloud for Oblivus {
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         // A GET that deletes must not be answered from a cache on the way.
-        let call = self.about("delete instance", "delete", &machine.id);
+        let call = self.machine_request("delete instance", "delete", &machine.id);
         let call = call.with_header(descriptor(), "cache-control", "no-cache, no-store")?;
         let delete = async { self.check_success(&call, &self.client.send(&call).await?) };
         release_by(self, machine, delete).await

@@ -1,35 +1,21 @@
-//! The fields of Oblivus's answers that we use, its state words and its refusals.
+//! Oblivus's response types, machine states and errors.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use async_trait::async_trait;
-use http::HeaderName;
-use serde::Deserialize;
-use serde_json::Value;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Money, Offer, Result, Size, Stock};
+use stado_core::prelude::*;
 
 use crate::{descriptor, offers};
 
 pub(crate) const LAUNCH: &str = "launch instance";
 
-/// What every answer has, also a refusal under HTTP 200.
+/// The fields of every response, including an error under HTTP 200.
 #[derive(Deserialize)]
 pub(crate) struct Envelope {
     pub(crate) status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) message: String,
+    pub(crate) message: Lenient<String>,
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Answer<T> {
-    pub(crate) data: T,
-}
-
-/// The id in the answer to a launch, at either of the levels that clients read it from.
+/// The id in the response to a launch. Other clients read it from either level.
 pub(crate) fn launched_id(answer: &Value) -> Option<&str> {
     let places = [&answer["data"]["instanceID"], &answer["instanceID"]];
     places.into_iter().filter_map(Value::as_str).find(|id| !id.is_empty())
@@ -39,28 +25,25 @@ pub(crate) fn launched_id(answer: &Value) -> Option<&str> {
 pub(crate) struct Instance {
     #[serde(rename = "ID")]
     pub(crate) id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
+    name: Lenient<String>,
+    status: Lenient<String>,
     #[serde(flatten)]
     pub(crate) details: Details,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct Details {
-    #[serde(default, deserialize_with = "lenient")]
-    resources: Resources,
-    #[serde(default, deserialize_with = "lenient")]
-    billing: Billing,
+    resources: Lenient<Resources>,
+    billing: Lenient<Billing>,
 }
 
 #[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 struct Resources {
-    #[serde(default, deserialize_with = "lenient")]
-    flavor: Option<String>,
-    #[serde(rename = "IPAddress", default, deserialize_with = "lenient")]
-    address: String,
+    flavor: Lenient<Option<String>>,
+    #[serde(rename = "IPAddress")]
+    address: Lenient<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -75,9 +58,14 @@ impl Details {
     }
 
     pub(crate) fn add(&mut self, more: Self) {
-        self.resources.address = more.resources.address;
-        self.resources.flavor = self.resources.flavor.take().or(more.resources.flavor);
-        self.billing.hourly_cost = self.billing.hourly_cost.or(more.billing.hourly_cost);
+        let resources = more.resources.into_inner();
+        self.resources.address = resources.address;
+        if self.resources.flavor.is_none() {
+            self.resources.flavor = resources.flavor;
+        }
+        if self.billing.hourly_cost.is_none() {
+            self.billing = more.billing;
+        }
     }
 }
 
@@ -91,10 +79,11 @@ impl Instance {
     }
 
     pub(crate) fn into_machine(self, ssh_user: &str) -> Machine {
-        let (state, has_address) = (self.state(), self.details.has_address());
+        let state = self.state();
+        let has_address = self.details.has_address();
         let mut machine = Machine::new(MachineRef::new(self.id), &self.name, state, &self.status);
         let Details { resources, billing } = self.details;
-        machine.instance_type = resources.flavor;
+        machine.instance_type = resources.flavor.as_deref().map(str::to_owned);
         machine.price =
             billing.hourly_cost.filter(|cost| cost.0 > 0.0).and_then(|cost| Money::dollars(cost.0));
         machine.ssh = SshAddress::of(&resources.address, ssh_user).filter(|_| has_address);
@@ -102,7 +91,7 @@ impl Instance {
     }
 }
 
-/// For each family, its sites. One family of an odd shape does not hide the others.
+/// The sites of each family. It stays untyped, so that one odd family does not hide the others.
 #[derive(Deserialize)]
 pub(crate) struct Stocks {
     gpu: BTreeMap<String, Value>,
@@ -132,33 +121,33 @@ pub(crate) struct Catalogue {
     gpu: BTreeMap<String, Family>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
 struct Family {
-    #[serde(rename = "hourlyCost", default, deserialize_with = "lenient")]
-    cost_per_gpu: Option<Number>,
-    #[serde(default, deserialize_with = "lenient")]
-    configurations: Option<Vec<Flavor>>,
+    #[serde(rename = "hourlyCost")]
+    cost_per_gpu: Lenient<Option<Number>>,
+    configurations: Lenient<Option<Vec<Flavor>>>,
 }
 
 #[derive(Clone, Deserialize)]
 struct Flavor {
     #[serde(rename = "flavorID")]
     id: String,
-    #[serde(rename = "vCPU", default, deserialize_with = "lenient")]
-    cpus: Option<Number>,
-    #[serde(rename = "RAM", default, deserialize_with = "lenient")]
-    memory_gib: Option<Number>,
-    #[serde(rename = "rootStorage", default, deserialize_with = "lenient")]
-    disk_gib: Option<Number>,
+    #[serde(rename = "vCPU")]
+    cpus: Lenient<Option<Number>>,
+    #[serde(rename = "RAM")]
+    memory_gib: Lenient<Option<Number>>,
+    #[serde(rename = "rootStorage")]
+    disk_gib: Lenient<Option<Number>>,
 }
 
 impl Catalogue {
-    /// Replaces what was declared of `offer` with what the catalogue says.
+    /// Updates `offer` with the live data of the catalogue.
     pub(crate) fn quote(&self, offer: &mut Offer) {
         let Some(family) = self.gpu.get(offers::family(offer)) else { return };
         let dollars = family.cost_per_gpu.map(|each| each.0 * f64::from(offer.gpus));
         offer.quote(dollars.filter(|dollars| *dollars > 0.0).and_then(Money::dollars));
-        let Some(flavors) = &family.configurations else { return };
+        let Some(flavors) = &*family.configurations else { return };
         let Some(flavor) = flavors.iter().find(|it| it.id == offer.instance_type) else {
             offer.stock = Stock::SoldOut;
             return;
@@ -170,43 +159,35 @@ impl Catalogue {
     }
 }
 
-pub(crate) struct OblivusApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify).in_header("apikey");
 
-#[async_trait]
-impl VendorApi for OblivusApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        let name = HeaderName::from_static("apikey");
-        request.set_secret_header(descriptor(), name, credential.expose("api_key"))
-    }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        // Written out again, since a secret behind the vendor's own escapes would not be redacted.
-        let words = match (response.json::<Value>(), response.status()) {
-            (Some(body), 400..=499) => body.to_string(),
-            (None, 400..=402) => response.text(),
-            _ => return Refusal::foreign(response),
-        };
-        match (kind_in(&words), response.status()) {
-            (Some(kind), _) => Refusal::new(kind, words),
-            (None, 400) if request.operation() == LAUNCH => {
-                let settings = "oblivus.location, os_label, os_name and ssh_public_key";
-                Refusal::new(ErrorKind::InvalidConfig, format!("check {settings}: {words}"))
-            }
-            (None, 400) => Refusal::new(ErrorKind::Unexpected, words),
-            (None, _) => Refusal::by_status(response, words),
+fn classify(request: &Request, response: &Response) -> Refusal {
+    // Re-serialise the body, since a secret in the vendor's own escapes would not be redacted.
+    let summary = match (response.json::<Value>(), response.status()) {
+        (Some(body), 400..=499) => body.to_string(),
+        (None, 400..=402) => response.text(),
+        _ => return Refusal::foreign(response),
+    };
+    match (kind_in(&summary), response.status()) {
+        (Some(kind), _) => Refusal::new(kind, summary),
+        (None, 400) if request.operation() == LAUNCH => {
+            let settings = "oblivus.location, os_label, os_name and ssh_public_key";
+            Refusal::check_settings(settings, &summary)
         }
+        (None, 400) => Refusal::new(ErrorKind::Unexpected, summary),
+        (None, _) => Refusal::by_status(response, summary),
     }
 }
 
-/// Refusals are prose with no known code. No wording is taken for a missing machine.
-pub(crate) fn kind_in(words: &str) -> Option<ErrorKind> {
+/// Classifies an error by its text, since no codes are known. No text proves that a machine is
+/// gone.
+pub(crate) fn kind_in(summary: &str) -> Option<ErrorKind> {
     const PHRASES: [(&[&str], ErrorKind); 4] = [
         (&["too many requests", "rate limit"], ErrorKind::RateLimited),
         (&["balance", "credit", "funds"], ErrorKind::NoCredit),
         (&["quota"], ErrorKind::QuotaExceeded),
         (&["api key", "apikey", "unauthorized"], ErrorKind::CredentialRefused),
     ];
-    let words = words.to_lowercase();
-    let found = PHRASES.iter().find(|(phrases, _)| phrases.iter().any(|it| words.contains(it)));
+    let found = PHRASES.iter().find(|(phrases, _)| mentions(summary, phrases));
     found.map(|(_, kind)| *kind)
 }

@@ -102,7 +102,7 @@ async fn a_launch_answered_without_an_id_may_have_rented() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_passed_on_without_the_script() {
+async fn an_error_is_reported_without_the_script() {
     for status in [400, 200] {
         let echo = failure(status, &format!("Bad command: echo {SCRIPT_IN_BASE64}"));
         let error = launch(echo).await.unwrap_err().to_string();
@@ -124,7 +124,8 @@ async fn a_name_or_script_out_of_bounds_is_refused_before_any_call() {
     let (server, oblivus) = connect(vec![]).await;
     for (name, script) in [(2, 0), (65, 0), (3, 32_001)] {
         let mut request = request();
-        (request.name, request.script) = ("n".repeat(name), Some("#".repeat(script)));
+        request.name = "n".repeat(name);
+        request.script = Some("#".repeat(script));
         let error = oblivus.launch(&request, None).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Unsupported);
     }
@@ -168,7 +169,7 @@ async fn a_misspelt_site_names_the_setting() {
 }
 
 #[tokio::test]
-async fn only_known_words_are_placed_and_missing_details_hide_no_machine() {
+async fn only_known_statuses_are_mapped_and_missing_details_hide_no_machine() {
     let (_server, oblivus) = connect(vec![(LIST, fixture("list"))]).await;
     let listed = oblivus.list().await.unwrap();
     use MachineState::{Running, Stopped, Unknown};

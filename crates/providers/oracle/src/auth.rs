@@ -1,15 +1,10 @@
 //! Oracle's request signature, version 1.
 
-use async_trait::async_trait;
 use aws_lc_rs::digest::{SHA256, digest};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use http::Method;
+use base64::prelude::*;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use jiff::Timestamp;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::{ErrorKind, Result, signing};
+use stado_core::prelude::*;
+use stado_core::signing;
 use url::Position;
 
 use crate::{descriptor, wire};
@@ -30,7 +25,8 @@ impl VendorApi for OracleApi {
             return Err(descriptor().error(ErrorKind::CredentialRefused, problem));
         }
         let date = Timestamp::now().strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
-        let (message, headers) = (signing_string(request, &date), signed_headers(request, &date));
+        let message = signing_string(request, &date);
+        let headers = signed_headers(request, &date);
         let private_key = credential.expose("private_key");
         let signature = signing::rsa_sha256(descriptor(), private_key, message.as_bytes())?;
         let authorization = format!(
@@ -38,9 +34,9 @@ impl VendorApi for OracleApi {
              signature=\"{}\"",
             Vec::from_iter(headers.iter().map(|(name, _)| *name)).join(" "),
             key_id.join("/"),
-            STANDARD.encode(signature),
+            BASE64_STANDARD.encode(signature),
         );
-        // The others are part of any request.
+        // The HTTP client sets the other headers.
         for (name, value) in headers.iter().filter(|(name, _)| ["date", BODY_HASH].contains(name)) {
             *request = request.clone().with_header(descriptor(), name, value)?;
         }
@@ -52,14 +48,16 @@ impl VendorApi for OracleApi {
     }
 }
 
-/// What is signed for `request` when it is sent at `date`.
+/// The text that is signed for `request` when it is sent at `date`.
 pub fn signing_string(request: &Request, date: &str) -> String {
     let headers = signed_headers(request, date).into_iter();
     Vec::from_iter(headers.map(|(name, value)| format!("{name}: {value}"))).join("\n")
 }
 
 fn signed_headers(request: &Request, date: &str) -> Vec<(&'static str, String)> {
-    let (method, url, body) = (request.method(), request.url(), request.body());
+    let method = request.method();
+    let url = request.url();
+    let body = request.body();
     let target = &url[Position::BeforePath..Position::AfterQuery];
     let mut headers = vec![
         ("date", date.to_owned()),
@@ -71,7 +69,7 @@ fn signed_headers(request: &Request, date: &str) -> Vec<(&'static str, String)> 
         headers.extend([
             ("content-length", body.len().to_string()),
             ("content-type", content_type.unwrap_or_default().to_owned()),
-            (BODY_HASH, STANDARD.encode(digest(&SHA256, body))),
+            (BODY_HASH, BASE64_STANDARD.encode(digest(&SHA256, body))),
         ]);
     }
     headers

@@ -1,7 +1,6 @@
-use serde::Deserialize;
-use stado_core::Result;
-use stado_core::settings::{CommonSettings, given};
-use url::Url;
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -24,13 +23,13 @@ pub struct Config {
     pub ssh_public_key: Option<String>,
     /// The image's account. Without one it is `opc` on Oracle Linux, and else `ubuntu`.
     pub ssh_user: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(
         region: impl Into<String>,
         compartment_id: impl Into<String>,
@@ -50,13 +49,13 @@ impl Config {
         }
     }
 
-    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    /// The defaults for serde. Validation rejects a required setting that stays blank.
     fn blank() -> Self {
         Self::new("", "", "", "", "")
     }
 
-    /// The settings as Oracle spells them, or an error if a required one is blank.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let required = |key, value| descriptor().required(key, value);
         Ok(Self {
             region: descriptor().host_label("region", &self.region)?,
@@ -64,18 +63,18 @@ impl Config {
             availability_domain: required("availability_domain", &self.availability_domain)?,
             subnet_id: required("subnet_id", &self.subnet_id)?,
             image_id: required("image_id", &self.image_id)?,
-            ssh_public_key: given(self.ssh_public_key),
-            ssh_user: given(self.ssh_user),
+            ssh_public_key: non_blank(self.ssh_public_key),
+            ssh_user: non_blank(self.ssh_user),
             common: self.common,
         })
     }
 
     /// The host is signed, so an HTTPS endpoint, such as another realm's, is addressed by its own
     /// name. A plain one is on loopback, where the client sends the vendor's name as the host.
-    pub(crate) fn base_url(&self) -> Result<Url> {
+    pub(crate) fn base_url(&self) -> String {
         let endpoint = self.common.endpoint.as_ref().map(ToString::to_string);
         let origin = endpoint.filter(|origin| origin.starts_with("https:"));
         let origin = origin.unwrap_or(format!("https://iaas.{}.oraclecloud.com", self.region));
-        descriptor().url(&format!("{origin}/20160918"))
+        format!("{origin}/20160918")
     }
 }

@@ -1,5 +1,7 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{A10, A100_40, A100_80, Gpu, H100, H200, L40S, V100};
-use stado_core::{Money, Offer};
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "2026";
 

@@ -1,49 +1,41 @@
-use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use http::Method;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use stado_core::cache::Cached;
-use stado_core::client::{Client, Request};
-use stado_core::cloud_config::CloudConfig;
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Release, SshAddress,
-};
-use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Retry, Stock, signing};
-use url::Url;
+use std::collections::BTreeMap;
+
+use base64::prelude::*;
+use stado_core::prelude::*;
+use stado_core::signing;
 
 use crate::auth::OracleApi;
 use crate::wire::{self, Attachment, CapacityReport, Image, Instance, Shape, Vnic};
 use crate::{Config, descriptor};
 
-const LARGEST_METADATA_BYTES: usize = 32_000;
+const MAX_METADATA_BYTES: usize = 32_000;
 const SHAPES_PER_REPORT: usize = 10;
 
 /// The machines of one compartment, in one region of Oracle Cloud Infrastructure.
+#[derive(Debug)]
 pub struct Oracle {
-    client: Client,
-    base: Url,
+    client: RestClient,
     config: Config,
     shapes: Cached<Vec<Shape>>,
     image_user: Cached<&'static str>,
-    /// By the id of their machine, which keeps one for life.
+    /// Cached addresses by machine id. A machine's public address never changes.
     public_addresses: Mutex<BTreeMap<String, String>>,
 }
 
 impl Oracle {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, OracleApi)?,
-            base: config.base_url()?,
+            client: RestClient::new(
+                descriptor(),
+                &config.base_url(),
+                &config.common,
+                credentials,
+                OracleApi,
+            )?,
             config,
             shapes: Cached::new(Duration::from_mins(10)),
             image_user: Cached::new(Duration::from_mins(10)),
@@ -51,14 +43,15 @@ impl Oracle {
         })
     }
 
-    fn listing(&self, operation: &'static str, collection: &str) -> Request {
-        Request::get(operation, &self.base, &[collection])
+    fn list_request(&self, operation: &'static str, collection: &str) -> Request {
+        self.client
+            .get(operation, &[collection])
             .query("compartmentId", &self.config.compartment_id)
     }
 
     async fn all<T: DeserializeOwned>(&self, first: &Request) -> Result<Vec<T>> {
         let page = |token: Option<String>| async move {
-            let request = token.iter().fold(first.clone(), |it, token| it.query("page", token));
+            let request = first.clone().query_opt("page", token);
             let answer = self.client.send(&request).await?;
             let next = answer.header("opc-next-page").map(str::to_owned);
             Ok((self.client.decode(&request, &answer)?, next))
@@ -66,15 +59,15 @@ impl Oracle {
         self.client.pages(first.operation(), page).await
     }
 
-    /// With those that have ended.
+    /// Lists all instances, including terminated ones.
     async fn instances(&self) -> Result<Vec<Instance>> {
-        self.all(&self.listing(wire::LIST, "instances").query("limit", "100")).await
+        self.all(&self.list_request(wire::LIST, "instances").query("limit", "100")).await
     }
 
-    /// A 404 may be a lost right. Only a list that can still be read, and lacks the machine, shows
-    /// that it is not.
+    /// Reads an instance. A 404 may mean a lost permission, so only a readable list that lacks the
+    /// machine proves that it is gone.
     async fn read(&self, id: &str) -> Result<Option<Instance>> {
-        let request = Request::get("read instance", &self.base, &["instances", id]);
+        let request = self.client.get("read instance", &["instances", id]);
         match self.client.json(&request).await {
             Err(error) if error.code() == Some(wire::HIDDEN) => {
                 Ok(self.instances().await?.into_iter().find(|instance| instance.id == id))
@@ -104,10 +97,9 @@ impl Oracle {
             return user;
         }
         let read = async {
-            let request =
-                Request::get("read image", &self.base, &["images", &self.config.image_id]);
+            let request = self.client.get("read image", &["images", &self.config.image_id]);
             match self.client.json::<Image>(&request).await {
-                // A refusal is remembered too, or it would cost a call for each machine in a list.
+                // Cache a refusal too, or it would cost a call for each machine in a list.
                 Err(error) if error.retry() == Retry::Never => Ok(descriptor().ssh_user),
                 image => Ok(image?.ssh_user()),
             }
@@ -115,30 +107,26 @@ impl Oracle {
         self.image_user.get(read).await.unwrap_or(descriptor().ssh_user)
     }
 
-    /// Its public address, or in a private subnet its private one.
+    /// The public address, or in a private subnet its private one.
     async fn address(&self, id: &str) -> Result<Option<String>> {
-        if let Some(known) = self.public_addresses().get(id) {
+        if let Some(known) = self.public_addresses.lock().get(id) {
             return Ok(Some(known.clone()));
         }
-        let request = self.listing("list VNIC attachments", "vnicAttachments");
+        let request = self.list_request("list VNIC attachments", "vnicAttachments");
         let attachments: Vec<Attachment> = self.all(&request.query("instanceId", id)).await?;
         for Attachment { lifecycle_state, vnic_id } in attachments {
             let (Some("ATTACHED"), Some(vnic_id)) = (lifecycle_state.as_deref(), vnic_id) else {
                 continue;
             };
-            let request = Request::get("read VNIC", &self.base, &["vnics", &vnic_id]);
+            let request = self.client.get("read VNIC", &["vnics", &vnic_id]);
             let vnic: Vnic = self.client.json(&request).await?;
             if vnic.is_primary != Some(false) {
                 let public = vnic.public_ip.filter(|address| !address.is_empty());
-                self.public_addresses().extend(public.clone().map(|it| (id.to_owned(), it)));
+                self.public_addresses.lock().extend(public.clone().map(|it| (id.to_owned(), it)));
                 return Ok(public.or(vnic.private_ip));
             }
         }
         Ok(None)
-    }
-
-    fn public_addresses(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
-        self.public_addresses.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn capacity(&self, offers: &[&mut Offer]) -> Result<CapacityReport> {
@@ -149,23 +137,19 @@ impl Oracle {
             "shapeAvailabilities": Vec::from_iter(shapes),
         });
         let path = ["computeCapacityReports"];
-        let request = Request::new("report capacity", Method::POST, &self.base, &path);
+        let request = self.client.post("report capacity", &path);
         self.client.json(&request.json(&body)).await
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let mut metadata = json!({});
-        if let Some(key) = &self.config.ssh_public_key {
-            metadata["ssh_authorized_keys"] = json!(key);
-        }
+        set_opt(&mut metadata, "ssh_authorized_keys", self.config.ssh_public_key.as_deref());
         let taken = metadata.to_string().len() + r#","user_data":"""#.len();
-        let room = LARGEST_METADATA_BYTES.saturating_sub(taken);
-        let user_data = CloudConfig::new(
-            request,
-            self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user),
-        );
+        let room = MAX_METADATA_BYTES.saturating_sub(taken);
+        let user = self.config.ssh_user.as_deref().unwrap_or(descriptor().ssh_user);
+        let user_data = CloudConfig::new(request, user);
         if let Some(text) = user_data.text_within(descriptor(), room / 4 * 3)? {
-            metadata["user_data"] = json!(STANDARD.encode(text));
+            metadata["user_data"] = json!(BASE64_STANDARD.encode(text));
         }
         let (tag, ours) = wire::TAG;
         Ok(json!({
@@ -192,7 +176,7 @@ impl GpuCloud for Oracle {
     }
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
-        let request = (self.listing(wire::LIST_SHAPES, "shapes"))
+        let request = (self.list_request(wire::LIST_SHAPES, "shapes"))
             .query("availabilityDomain", &self.config.availability_domain)
             // Leaves out the shapes that the image cannot boot.
             .query("imageId", &self.config.image_id);
@@ -211,9 +195,11 @@ impl GpuCloud for Oracle {
         for batch in sold.chunks_mut(SHAPES_PER_REPORT) {
             match self.capacity(batch).await {
                 Ok(report) => {
-                    batch.iter_mut().for_each(|it| it.stock = report.stock(&it.instance_type));
+                    for offer in batch {
+                        offer.stock = report.stock(&offer.instance_type);
+                    }
                 }
-                // The report takes a right on the whole tenancy, which a launch does not.
+                // The report needs a permission on the whole tenancy, which a launch does not.
                 Err(error) => tracing::debug!("stock is unknown: {error}"),
             }
         }
@@ -223,16 +209,14 @@ impl GpuCloud for Oracle {
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
         let token = signing::derived_uuid(&[&self.config.compartment_id, &request.name]);
-        let call = Request::new(wire::LAUNCH, Method::POST, &self.base, &["instances"])
+        let call = self
+            .client
+            .post(wire::LAUNCH, &["instances"])
             .with_header(descriptor(), "opc-retry-token", &token)?
             .json(&self.launch_body(request)?)
             .launching();
         let answer = self.client.send(&call).await?;
-        let instance: Instance = self.client.decode(&call, &answer)?;
-        if instance.id.is_empty() {
-            return Err(self.client.unreadable(&call, &answer, "it names no instance"));
-        }
-        Ok(request.accepted(MachineRef::new(instance.id)))
+        Ok(request.accepted(self.client.decode_id(&call, &answer, |it: Instance| Some(it.id))?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
@@ -243,7 +227,7 @@ impl GpuCloud for Oracle {
     async fn list(&self) -> Result<Vec<Machine>> {
         let mut instances = self.instances().await?;
         instances.retain(|instance| instance.state() != MachineState::Ended);
-        self.public_addresses().retain(|id, _| instances.iter().any(|it| it.id == *id));
+        self.public_addresses.lock().retain(|id, _| instances.iter().any(|it| it.id == *id));
         let mut machines = Vec::new();
         for instance in instances {
             machines.push(self.describe(instance).await);
@@ -260,18 +244,12 @@ impl GpuCloud for Oracle {
             _ => {}
         }
         let path = ["instances", &machine.id];
-        let request = Request::new("terminate instance", Method::DELETE, &self.base, &path);
+        let request = self.client.delete("terminate instance", &path);
         match self.client.send(&request.query("preserveBootVolume", "false")).await {
             Err(error) if !error.code().is_some_and(|code| wire::BUSY.contains(&code)) => {
                 Err(error)
             }
             _ => pending,
         }
-    }
-}
-
-impl fmt::Debug for Oracle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Oracle").field("config", &self.config).finish_non_exhaustive()
     }
 }

@@ -1,40 +1,30 @@
-//! The fields of Oracle's answers that we use, its state words and its refusals.
+//! Oracle's response types, machine states and errors.
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response};
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState};
-use stado_core::wire::lenient;
-use stado_core::{ErrorKind, Offer, Size, Stock};
+use stado_core::prelude::*;
 
 pub(crate) const LAUNCH: &str = "launch instance";
 pub(crate) const LIST: &str = "list instances";
 pub(crate) const LIST_SHAPES: &str = "list shapes";
 
-/// The code for a thing that does not exist, and equally for one that the caller has no right to.
+/// The code for a resource that does not exist or that the caller may not see.
 pub(crate) const HIDDEN: &str = "NotAuthorizedOrNotFound";
 /// The codes for a machine that is in the middle of something else.
 pub(crate) const BUSY: [&str; 2] = ["IncorrectState", "LockConflict"];
 
-/// The tag of the machines whose address is worth two calls.
+/// The tag of our machines. Only their addresses are read, since that takes two calls.
 pub(crate) const TAG: (&str, &str) = ("managed-by", "stado");
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Instance {
     pub(crate) id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    display_name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    lifecycle_state: String,
-    #[serde(default, deserialize_with = "lenient")]
-    shape: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    time_created: Option<Timestamp>,
-    #[serde(default, deserialize_with = "lenient")]
-    freeform_tags: BTreeMap<String, String>,
+    display_name: Lenient<String>,
+    lifecycle_state: Lenient<String>,
+    shape: Lenient<Option<String>>,
+    time_created: Lenient<Option<Timestamp>>,
+    freeform_tags: Lenient<BTreeMap<String, String>>,
 }
 
 impl Instance {
@@ -54,9 +44,11 @@ impl Instance {
     }
 
     pub(crate) fn into_machine(self) -> Machine {
-        let (state, reference) = (self.state(), MachineRef::new(self.id));
+        let state = self.state();
+        let reference = MachineRef::new(self.id);
         let mut machine = Machine::new(reference, &self.display_name, state, &self.lifecycle_state);
-        (machine.instance_type, machine.created_at) = (self.shape, self.time_created);
+        machine.instance_type = self.shape.into_inner();
+        machine.created_at = self.time_created.into_inner();
         machine
     }
 }
@@ -92,10 +84,9 @@ impl Image {
 #[derive(Deserialize, Clone)]
 pub(crate) struct Shape {
     pub(crate) shape: String,
-    #[serde(default, deserialize_with = "lenient")]
-    ocpus: Option<f64>,
-    #[serde(default, deserialize_with = "lenient", rename = "memoryInGBs")]
-    memory_gib: Option<f64>,
+    ocpus: Lenient<Option<f64>>,
+    #[serde(rename = "memoryInGBs")]
+    memory_gib: Lenient<Option<f64>>,
 }
 
 impl Shape {
@@ -136,26 +127,25 @@ impl CapacityReport {
 #[derive(Deserialize)]
 struct Problem {
     code: String,
-    #[serde(default, deserialize_with = "lenient")]
-    message: String,
+    message: Lenient<String>,
 }
 
-/// No answer is a [`NotFound`](ErrorKind::NotFound), since none proves it.
+/// Never returns [`NotFound`](ErrorKind::NotFound), since no response proves it.
 pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
     let Some(Problem { code, message }) = response.json() else {
         return Refusal::foreign(response);
     };
     let id = response.header("opc-request-id").map(|id| format!(", opc-request-id {id}"));
-    let words = format!("{message} ({code}{})", id.unwrap_or_default());
-    let check = |kind, what: &str| Refusal::new(kind, format!("check {what}: {words}"));
+    let summary = format!("{message} ({code}{})", id.unwrap_or_default());
+    let check = |kind, what: &str| Refusal::new(kind, format!("check {what}: {summary}"));
     let refusal = match (code.as_str(), request.operation()) {
         (_, LAUNCH) if message.to_lowercase().contains("out of host capacity") => {
-            Refusal::new(ErrorKind::NoCapacity, words)
+            Refusal::new(ErrorKind::NoCapacity, summary)
         }
         ("InvalidParameter", LAUNCH) if message.contains("is not valid for image") => {
             check(ErrorKind::OfferUnusable, "that oracle.image_id suits this shape")
         }
-        ("LimitExceeded" | "QuotaExceeded", _) => Refusal::new(ErrorKind::QuotaExceeded, words),
+        ("LimitExceeded" | "QuotaExceeded", _) => Refusal::new(ErrorKind::QuotaExceeded, summary),
         ("NotAuthenticated", _) => check(
             ErrorKind::CredentialRefused,
             "the key, oracle.region, and that this host's clock is right to five minutes",
@@ -173,7 +163,7 @@ pub(crate) fn classify(request: &Request, response: &Response) -> Refusal {
             "oracle.compartment_id, oracle.availability_domain, oracle.image_id and the user's policy",
         ),
         (HIDDEN, _) => check(ErrorKind::CredentialRefused, "the user's policy"),
-        _ => Refusal::by_status(response, words),
+        _ => Refusal::by_status(response, summary),
     };
     refusal.with_code(&code)
 }

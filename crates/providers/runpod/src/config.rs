@@ -1,8 +1,12 @@
-use serde::Deserialize;
-use stado_core::settings::{CommonSettings, ProviderSettings};
-use stado_core::{CudaVersion, Error, ErrorKind, Result, container};
+//! The adapter's settings and their validation.
+
+use stado_core::CudaVersion;
+use stado_core::container::{cuda_setting, image_setting};
+use stado_core::prelude::*;
 
 use crate::descriptor;
+const IMAGE_KEY: &str = "runpod.image";
+const CUDA_KEY: &str = "runpod.min_cuda_version";
 
 /// The settings of the RunPod adapter.
 #[derive(Debug, Clone, PartialEq)]
@@ -14,7 +18,7 @@ pub struct Config {
     pub cloud_type: CloudType,
     /// The oldest CUDA version that a host's driver may support, such as `12.8`.
     pub min_cuda_version: Option<CudaVersion>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     pub common: CommonSettings,
 }
 
@@ -29,88 +33,71 @@ pub enum CloudType {
 }
 
 impl CloudType {
-    pub(crate) fn word(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Secure => "SECURE",
             Self::Community => "COMMUNITY",
         }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let named = |kind: &Self| kind.word().eq_ignore_ascii_case(text.trim());
-        [Self::Secure, Self::Community].into_iter().find(named).ok_or_else(|| {
-            format!("runpod.cloud_type cannot be `{text}`; write SECURE or COMMUNITY")
+    fn parse(text: &str) -> Result<Self, SettingError> {
+        let named = |kind: &Self| kind.as_str().eq_ignore_ascii_case(text.trim());
+        let found = [Self::Secure, Self::Community].into_iter().find(named);
+        found.ok_or_else(|| {
+            SettingError::value("runpod.cloud_type", text, "write SECURE or COMMUNITY")
         })
     }
 }
 
+/// The profile's section, before validation.
 #[derive(Deserialize)]
-struct Written {
+struct RawConfig {
     image: Option<String>,
     cloud_type: Option<String>,
     min_cuda_version: Option<String>,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(image: impl Into<String>, cloud_type: CloudType) -> Self {
-        let (image, common) = (image.into(), CommonSettings::default());
+        let image = image.into();
+        let common = CommonSettings::default();
         Self { image, cloud_type, min_cuda_version: None, common }
     }
 
     pub(crate) fn read(settings: &ProviderSettings) -> Result<Self> {
-        let written: Written = settings.parse(descriptor())?;
-        let cloud_type = written.cloud_type.ok_or_else(|| missing("cloud_type"))?;
+        let raw: RawConfig = settings.parse(descriptor())?;
+        let cloud_type =
+            raw.cloud_type.ok_or_else(|| invalid(descriptor().missing_setting("cloud_type")))?;
         Ok(Self {
-            image: written.image.unwrap_or_default(),
+            image: raw.image.unwrap_or_default(),
             cloud_type: CloudType::parse(&cloud_type).map_err(invalid)?,
-            min_cuda_version: cuda_version(written.min_cuda_version.as_deref()).map_err(invalid)?,
+            min_cuda_version: cuda_setting(CUDA_KEY, raw.min_cuda_version).map_err(invalid)?,
             common: settings.common.clone(),
         })
     }
 
-    /// The settings without stray white space, or an error that names a wrong one.
-    pub(crate) fn checked(self) -> Result<Self> {
-        let image = image(&self.image).map_err(invalid)?.ok_or_else(|| missing("image"))?;
-        Ok(Self { image, ..self })
+    /// Trims the image's name. Fails if it is missing or invalid.
+    pub(crate) fn validated(self) -> Result<Self> {
+        let image = image_setting(IMAGE_KEY, &self.image).map_err(invalid)?;
+        Ok(Self { image: descriptor().required("image", &image)?, ..self })
     }
 
     /// The stricter of the setting and what a job has `asked` for.
-    pub(crate) fn least_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
+    pub(crate) fn min_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
         self.min_cuda_version.max(asked)
     }
 }
 
-/// Refuses a setting that is present and wrong.
-pub(crate) fn check(settings: &ProviderSettings) -> Result<(), String> {
-    let written: Written = settings.parse(descriptor()).map_err(|error| error.to_string())?;
-    written.cloud_type.as_deref().map(CloudType::parse).transpose()?;
-    image(&written.image.unwrap_or_default())?;
-    cuda_version(written.min_cuda_version.as_deref()).map(drop)
+/// Validates the settings that are present.
+pub(crate) fn check(settings: &ProviderSettings) -> Result<(), SettingError> {
+    let raw: RawConfig = settings.parse(descriptor())?;
+    raw.cloud_type.as_deref().map(CloudType::parse).transpose()?;
+    image_setting(IMAGE_KEY, &raw.image.unwrap_or_default())?;
+    cuda_setting(CUDA_KEY, raw.min_cuda_version)?;
+    Ok(())
 }
 
-fn image(text: &str) -> Result<Option<String>, String> {
-    match text.trim() {
-        "" => Ok(None),
-        name if name.contains(char::is_whitespace) => {
-            Err(format!("runpod.image cannot be `{name}`; write one name, such as ubuntu:22.04"))
-        }
-        name => Ok(Some(name.to_owned())),
-    }
-}
-
-fn cuda_version(text: Option<&str>) -> Result<Option<CudaVersion>, String> {
-    match text.unwrap_or_default().trim() {
-        "" => Ok(None),
-        version if container::is_cuda_version(version) => Ok(version.parse().ok()),
-        other => Err(format!("runpod.min_cuda_version cannot be `{other}`; write it as 12.8")),
-    }
-}
-
-fn missing(key: &str) -> Error {
-    invalid(descriptor().missing_setting(key))
-}
-
-fn invalid(problem: String) -> Error {
-    descriptor().error(ErrorKind::InvalidConfig, problem)
+fn invalid(problem: impl std::fmt::Display) -> Error {
+    descriptor().invalid_config(problem)
 }

@@ -7,20 +7,15 @@ mod offers;
 mod provider;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Boots, Setting};
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Metering, Money, Result};
+use stado_core::prelude::*;
 
 pub use crate::config::{CloudType, Config};
 pub use crate::provider::RunPod;
 
-/// A pod's own key is known to stop it, and may not be allowed to delete it.
+/// Deletes the pod, or else stops it: its own key is known to allow only the stop.
 const SELF_RELEASE: &str = concat!(
     r#"call() { printf 'Authorization: Bearer %s\n' "$RUNPOD_API_KEY" | "#,
     r#"curl -fsS -m 60 -o /dev/null -H @- "$@"; }; "#,
@@ -43,15 +38,17 @@ pub fn descriptor() -> &'static Descriptor {
             .proposing("12.8"),
         ];
         runpod.offers = offers::declared();
-        runpod.offers_under =
-            |runpod, settings| config::check(settings).map(|()| runpod.offers.clone());
+        runpod.offers_under = |runpod, settings| {
+            config::check(settings).map_err(|error| error.to_string())?;
+            Ok(runpod.offers.clone())
+        };
         runpod.request_interval = Duration::from_secs(1);
         runpod.boot_timeout = Duration::from_mins(25);
         runpod.boots = Boots::Container;
         runpod.worker_name_variable = Some("RUNPOD_POD_ID");
         runpod.secret_variables = &["RUNPOD_API_KEY"];
         runpod.self_release = Some(SELF_RELEASE);
-        // A pod's price may leave out its disk, and this is the dearest rate for one.
+        // A pod's price may leave out its disk, and this is the most expensive rate for one.
         runpod.metering = Metering::by(Duration::from_secs(1));
         runpod.metering.disk_gib_month = Money::cents(20);
         runpod.checked_against = "the vendor's API description and recorded answers";
@@ -60,11 +57,7 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     Ok(Provider::new(RunPod::new(Config::read(settings)?, credentials)?))
 }

@@ -1,24 +1,15 @@
 //! Registry logins, which RunPod keeps in the account and not in the pod that uses one.
 
-use http::Method;
-use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
-use serde_json::json;
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Machine, MachineRef};
-use stado_core::{ErrorKind, Result};
+use jiff::SignedDuration;
+use stado_core::prelude::*;
 
 use crate::RunPod;
-use crate::wire::{self};
+use crate::wire::{self, LEFTOVER_PREFIX, LOGIN_NOTE};
 
-/// The note of a reference that holds the id of its login.
-pub(crate) const NOTE: &str = "login";
-/// What the id of a login without a pod starts with, where it is listed as a machine.
-pub(crate) const LEFTOVER: &str = "login:";
-/// Followed by the second of its making and the name of its pod.
+/// The start of a login's name, followed by its creation second and its pod's name.
 const NAME_PREFIX: &str = "stado-login-";
 /// A younger login may belong to a pod that is still being made, or is not listed yet.
-const LEFT_OVER_AFTER: SignedDuration = SignedDuration::from_mins(15);
+const LEFTOVER_MIN_AGE: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Deserialize)]
 pub(crate) struct Login {
@@ -32,20 +23,20 @@ struct Logins {
 }
 
 impl Login {
-    /// When and for which pod it was made, if this adapter made it.
+    /// The login's creation time and pod, if this adapter created it.
     fn origin(&self) -> Option<(Timestamp, &str)> {
         let (second, pod) = self.name.as_ref()?.strip_prefix(NAME_PREFIX)?.split_once('-')?;
         Some((Timestamp::from_second(second.parse().ok()?).ok()?, pod))
     }
 
-    /// It as a machine that has ended, if it is ours and none of `pods` has come to use it.
-    pub(crate) fn left_over(&self, pods: &[Machine]) -> Option<Machine> {
+    /// The login as a leftover, if it is ours and none of `pods` uses it.
+    pub(crate) fn as_leftover(&self, pods: &[Machine]) -> Option<Machine> {
         let (made_at, name) = self.origin()?;
-        let in_use = pods.iter().any(|pod| pod.reference.notes.get(NOTE) == Some(&self.id));
-        if in_use || Timestamp::now().duration_since(made_at) < LEFT_OVER_AFTER {
+        let in_use = pods.iter().any(|pod| pod.reference.notes.get(LOGIN_NOTE) == Some(&self.id));
+        if in_use || Timestamp::now().duration_since(made_at) < LEFTOVER_MIN_AGE {
             return None;
         }
-        let reference = MachineRef::new(format!("{LEFTOVER}{}", self.id));
+        let reference = MachineRef::new(format!("{LEFTOVER_PREFIX}{}", self.id));
         let mut machine = Machine::leftover(reference, name, "registry login");
         machine.created_at = Some(made_at);
         Some(machine)
@@ -60,12 +51,12 @@ impl RunPod {
             "username": login.expose("username"),
             "password": login.expose("password"),
         });
-        let request = self.request(wire::STORE_LOGIN, Method::POST, &["registries"]);
+        let request = self.client.post(wire::STORE_LOGIN, &["registries"]);
         Ok(self.client.json::<Login>(&request.json(&body).carrying(Some(login))).await?.id)
     }
 
     pub(crate) async fn logins(&self) -> Result<Vec<Login>> {
-        let request = self.request("list registry logins", Method::GET, &["registries"]);
+        let request = self.client.get("list registry logins", &["registries"]);
         match self.client.json::<Logins>(&request).await {
             // A key that is restricted to pods has stored none.
             Err(error) if error.kind() == ErrorKind::CredentialRefused => Ok(Vec::new()),
@@ -73,14 +64,14 @@ impl RunPod {
         }
     }
 
-    /// Deletes a login if it exists and this adapter made it, and says whether that was so.
+    /// Deletes a login if it exists and this adapter created it. Returns whether it did.
     pub(crate) async fn delete_login(&self, id: &str) -> Result<bool> {
-        let read = self.request(wire::READ_LOGIN, Method::GET, &["registries", id]);
+        let read = self.client.get(wire::READ_LOGIN, &["registries", id]);
         let login = self.client.json_if_found::<Login>(&read).await?;
         if login.is_none_or(|login| login.origin().is_none()) {
             return Ok(false);
         }
-        let delete = self.request(wire::DELETE_LOGIN, Method::DELETE, &["registries", id]);
+        let delete = self.client.delete(wire::DELETE_LOGIN, &["registries", id]);
         self.client.send_if_found(&delete).await.map(|_| true)
     }
 }

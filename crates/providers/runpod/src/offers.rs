@@ -1,7 +1,7 @@
-use stado_core::Offer;
-use stado_core::gpus::{self, Gpu};
+//! The declared machine types and their estimated prices.
 
-const MOST_GPUS: u32 = 8;
+use stado_core::gpus::{self, Gpu};
+use stado_core::prelude::*;
 
 /// RunPod's id of each GPU.
 const GPUS: &[(&str, Gpu)] = &[
@@ -26,16 +26,5 @@ const GPUS: &[(&str, Gpu)] = &[
 
 /// Fewer GPUs come first, since the ladder takes the first count that is enough.
 pub(crate) fn declared() -> Vec<Offer> {
-    let of_count =
-        |count| GPUS.iter().map(move |&(id, gpu)| gpu.offer(&instance_type(id, count), count));
-    (1..=MOST_GPUS).flat_map(of_count).collect()
-}
-
-/// Each count has a name of its own, so that a stock-out of one does not hide the others.
-pub(crate) fn instance_type(gpu_id: &str, count: u32) -> String {
-    if count > 1 { format!("{count}x {gpu_id}") } else { gpu_id.to_owned() }
-}
-
-pub(crate) fn gpu_id(offer: &Offer) -> &str {
-    offer.instance_type.strip_prefix(&format!("{}x ", offer.gpus)).unwrap_or(&offer.instance_type)
+    gpus::offers_by_count(GPUS, &[1, 2, 3, 4, 5, 6, 7, 8])
 }

@@ -1,50 +1,32 @@
-use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use http::Method;
-use serde_json::{Value, json};
-use stado_core::client::{Client, Request};
 use stado_core::container::{Entrance, PackedScript};
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
-use url::Url;
+use stado_core::gpus::uncounted_name;
+use stado_core::prelude::*;
 
-use crate::wire::{self, Catalogue, Pod, PodPage, RunPodApi};
-use crate::{CloudType, Config, descriptor, logins, offers};
+use crate::wire::{self, API, Catalogue, Pod, PodPage};
+use crate::{CloudType, Config, descriptor};
 
 const BASE_URL: &str = "https://api.runpod.io/v2";
 const LOG_LINES: &str = "200";
 /// The log is a stream that starts with the past lines and never ends.
-const LOG_READING_TIME: Duration = Duration::from_secs(2);
+const LOG_READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The pods of one RunPod account.
+#[derive(Debug)]
 pub struct RunPod {
-    pub(crate) client: Client,
-    base: Url,
+    pub(crate) client: RestClient,
     config: Config,
 }
 
 impl RunPod {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, RunPodApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
         })
-    }
-
-    pub(crate) fn request(
-        &self,
-        operation: &'static str,
-        method: Method,
-        path: &[&str],
-    ) -> Request {
-        Request::new(operation, method, &self.base, path)
     }
 
     fn launch_body(
@@ -58,45 +40,37 @@ impl RunPod {
         let mut body = json!({
             "name": request.name,
             "image": request.image.as_ref().unwrap_or(&self.config.image),
-            "cloud": self.config.cloud_type.word(),
-            "gpu": {"id": offers::gpu_id(&request.offer), "count": request.offer.gpus},
+        "cloud": self.config.cloud_type.as_str(),
+            "gpu": {"id": uncounted_name(&request.offer), "count": request.offer.gpus},
             "disk": request.disk_gib(),
             "ports": ["22/tcp"],
             "args": args.to_string(),
             "env": script.variables,
         });
-        if let Some(version) = self.config.least_cuda(request.min_cuda) {
+        if let Some(version) = self.config.min_cuda(request.min_cuda) {
             body["gpu"]["minCudaVersion"] = json!(version);
         }
-        if let Some(login) = login {
-            body["registry"] = json!(login);
-        }
+        set_opt(&mut body, "registry", login);
         body
     }
 
     async fn pods(&self) -> Result<Vec<Machine>> {
         const LIST: &str = "list pods";
         let page = |cursor: Option<String>| async move {
-            let mut request = self.request(LIST, Method::GET, &["pods"]);
-            if let Some(cursor) = cursor {
-                request = request.query("cursor", &cursor);
-            }
+            let request = self.client.get(LIST, &["pods"]).query_opt("cursor", cursor);
             let PodPage { pods, pagination } = self.client.json(&request).await?;
             let more = pagination.filter(|pagination| pagination.has_next_page);
+            let no_cursor =
+                || descriptor().unexpected(format!("{LIST}: the next page has no cursor"));
             let next = more.map(|more| {
-                more.next_cursor.filter(|cursor| !cursor.is_empty()).ok_or_else(|| {
-                    descriptor().error(
-                        ErrorKind::Unexpected,
-                        format!("{LIST}: the next page has no cursor"),
-                    )
-                })
+                more.next_cursor.filter(|cursor| !cursor.is_empty()).ok_or_else(no_cursor)
             });
             Ok((pods, next.transpose()?))
         };
         Ok(self.client.pages(LIST, page).await?.into_iter().map(Pod::into_machine).collect())
     }
 
-    /// The reference to go on with, or none once the pod is gone.
+    /// Deletes a pod. Returns the reference for the next step, or `None` once the pod is gone.
     async fn delete_pod(&self, pod: &MachineRef) -> Result<Option<MachineRef>> {
         let mut reference = pod.clone();
         let seen = match self.get(pod).await {
@@ -105,10 +79,10 @@ impl RunPod {
                 reference.notes.extend(read.reference.notes);
                 true
             }
-            // A failed read must not hold up the call that stops the bill.
+            // A failed read must not block the call that stops the bill.
             Err(_) => false,
         };
-        let request = self.request(wire::DELETE, Method::DELETE, &["pods", &pod.id]);
+        let request = self.client.delete(wire::DELETE, &["pods", &pod.id]);
         let known = self.client.send_if_found(&request).await?.is_some();
         Ok((known || seen).then_some(reference))
     }
@@ -122,22 +96,18 @@ impl GpuCloud for RunPod {
 
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
         let count = need.gpu.as_ref().map_or(1, |gpu| gpu.count.max(1));
-        let mut request = (self.request("list GPU types", Method::GET, &["catalog", "gpus"]))
+        let cuda = self.config.min_cuda(need.gpu.as_ref().and_then(|gpu| gpu.min_cuda));
+        let request = (self.client.get("list GPU types", &["catalog", "gpus"]))
             .query("include", "AVAILABILITY")
             .query("product", "POD")
-            .query("cloud", self.config.cloud_type.word())
-            .query("count", &count.to_string());
-        if let Some(version) = self.config.least_cuda(need.gpu.as_ref().and_then(|it| it.min_cuda))
-        {
-            request = request.query("minCudaVersion", &version.to_string());
-        }
+            .query("cloud", self.config.cloud_type.as_str())
+            .query("count", &count.to_string())
+            .query_opt("minCudaVersion", cuda.map(String::from));
         let catalogue: Catalogue = self.client.json(&request).await?;
         let mut offers = self.config.common.all_offers(descriptor());
         for offer in &mut offers {
-            match catalogue.gpus.iter().find(|gpu| gpu.id == offers::gpu_id(offer)) {
-                Some(gpu) => gpu.quote(offer, self.config.cloud_type, count),
-                None => offer.stock = Stock::SoldOut,
-            }
+            let gpu = catalogue.gpus.iter().find(|gpu| gpu.id == uncounted_name(offer));
+            offer.update_from(gpu, |gpu, offer| gpu.quote(offer, self.config.cloud_type, count));
         }
         Ok(offers)
     }
@@ -147,7 +117,7 @@ impl GpuCloud for RunPod {
         if request.needs_ssh && self.config.cloud_type == CloudType::Community {
             let problem = "a Community Cloud pod may have no public address, and the tunnel needs \
                            one; set runpod.cloud_type to SECURE, or set coordinator.public_url";
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
         // Other clients work around a limit of 4,000 characters on the start command.
         let script = PackedScript::new(descriptor(), request, Entrance::Tcp)?;
@@ -155,14 +125,14 @@ impl GpuCloud for RunPod {
             Some(login) => Some(self.store_login(&request.name, login).await?),
             None => None,
         };
-        let call = (self.request(wire::LAUNCH, Method::POST, &["pods"]))
+        let call = (self.client.post(wire::LAUNCH, &["pods"]))
             .json(&self.launch_body(request, &script, login.as_deref()))
             .carrying(request.registry_login.as_ref())
             .launching();
         match self.client.json::<Pod>(&call).await {
             Ok(pod) => {
                 let mut machine = pod.into_machine();
-                machine.reference.notes.extend(login.map(|id| (logins::NOTE.to_owned(), id)));
+                machine.reference.notes.extend(login.map(|id| (wire::LOGIN_NOTE.to_owned(), id)));
                 Ok(Launch::Accepted(Box::new(machine)))
             }
             Err(error) => {
@@ -176,17 +146,17 @@ impl GpuCloud for RunPod {
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
-        if machine.id.starts_with(logins::LEFTOVER) {
+        if machine.id.starts_with(wire::LEFTOVER_PREFIX) {
             return Ok(self.list().await?.into_iter().find(|it| it.reference.id == machine.id));
         }
-        let request = self.request(wire::READ, Method::GET, &["pods", &machine.id]);
+        let request = self.client.get(wire::READ, &["pods", &machine.id]);
         Ok(self.client.json_if_found(&request).await?.map(Pod::into_machine))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
         let mut machines = self.pods().await?;
         let logins = self.logins().await?;
-        let left: Vec<_> = logins.iter().filter_map(|login| login.left_over(&machines)).collect();
+        let left: Vec<_> = logins.iter().filter_map(|login| login.as_leftover(&machines)).collect();
         machines.extend(left);
         Ok(machines)
     }
@@ -197,30 +167,24 @@ impl GpuCloud for RunPod {
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         // RunPod deletes no login that a pod still uses.
-        if !machine.id.starts_with(logins::LEFTOVER)
+        if !machine.id.starts_with(wire::LEFTOVER_PREFIX)
             && let Some(reference) = self.delete_pod(machine).await?
         {
             return Ok(Release::Pending(reference));
         }
-        let noted = machine.notes.get(logins::NOTE).map(String::as_str);
-        match machine.id.strip_prefix(logins::LEFTOVER).or(noted) {
+        let noted = machine.notes.get(wire::LOGIN_NOTE).map(String::as_str);
+        match machine.id.strip_prefix(wire::LEFTOVER_PREFIX).or(noted) {
             Some(login) if self.delete_login(login).await? => Ok(Release::Pending(machine.clone())),
             _ => Ok(Release::Gone),
         }
     }
 
     async fn boot_log(&self, machine: &MachineRef) -> Result<String> {
-        let request = (self.request(wire::READ_LOG, Method::GET, &["pods", &machine.id, "logs"]))
+        let request = (self.client.get(wire::READ_LOG, &["pods", &machine.id, "logs"]))
             .query("source", "container")
             .query("tail", LOG_LINES)
-            .read_for(LOG_READING_TIME);
+            .read_for(LOG_READ_TIMEOUT);
         let events = self.client.send_if_found(&request).await?;
         Ok(events.map(|events| wire::log_lines(&events.text())).unwrap_or_default())
-    }
-}
-
-impl fmt::Debug for RunPod {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunPod").field("config", &self.config).finish_non_exhaustive()
     }
 }

@@ -1,14 +1,9 @@
-//! The fields of RunPod's answers that we use, its state words and its refusals.
+//! RunPod's response types, machine states and errors.
 
-use async_trait::async_trait;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::lenient;
-use stado_core::{ErrorKind, Money, Offer, Result, Size, Stock};
+use stado_core::gpus::counted_type;
+use stado_core::prelude::*;
 
-use crate::{CloudType, descriptor, logins, offers};
+use crate::{CloudType, descriptor};
 
 pub(crate) const LAUNCH: &str = "create pod";
 pub(crate) const READ: &str = "read pod";
@@ -18,7 +13,12 @@ pub(crate) const STORE_LOGIN: &str = "store registry login";
 pub(crate) const READ_LOGIN: &str = "read registry login";
 pub(crate) const DELETE_LOGIN: &str = "delete registry login";
 
-/// A stock-out has the status of any broken rule, and only these words tell it apart.
+/// The note that holds the id of a pod's registry login.
+pub(crate) const LOGIN_NOTE: &str = "login";
+/// The start of the id under which a login without a pod is listed.
+pub(crate) const LEFTOVER_PREFIX: &str = "login:";
+
+/// A stock-out has the same status as any invalid request, and only these phrases identify it.
 const NO_CAPACITY: [&str; 6] = [
     "no longer any instances available",
     "no instances available",
@@ -86,29 +86,32 @@ struct Direct {
 
 impl Pod {
     pub(crate) fn into_machine(self) -> Machine {
-        let (name, word) = (self.name.unwrap_or_default(), self.status.unwrap_or_default());
+        let name = self.name.unwrap_or_default();
+        let state_name = self.status.unwrap_or_default();
         let mut reference = MachineRef::new(self.id);
         if let Some(login) = self.registry.filter(|login| !login.is_empty()) {
-            reference = reference.with_note(logins::NOTE, login);
+            reference = reference.with_note(LOGIN_NOTE, login);
         }
-        let mut machine = Machine::new(reference, &name, state(&word), &word);
+        let mut machine = Machine::new(reference, &name, state(&state_name), &state_name);
         machine.instance_type =
-            self.gpu.and_then(|gpu| Some(offers::instance_type(&gpu.id?, gpu.count.unwrap_or(1))));
-        machine.price = self.cost.and_then(price);
+            self.gpu.and_then(|gpu| Some(counted_type(&gpu.id?, gpu.count.unwrap_or(1))));
+        // A stopped pod has a price of zero.
+        machine.price = self.cost.and_then(nonzero_price);
         machine.created_at = self.created_at.and_then(|time| time.parse().ok());
         let direct = self.ssh.and_then(|ssh| ssh.direct).map(|direct| (direct.host, direct.port));
         let ports = self.runtime.and_then(|runtime| runtime.ports).into_iter().flatten();
         let mapped = ports.filter(|port| port.private == Some(22)).map(|it| (it.ip, it.public));
         machine.ssh = direct.into_iter().chain(mapped).find_map(|(host, port)| {
-            let (host, port) = (host.filter(|host| !host.is_empty())?, port?);
+            let host = host.filter(|host| !host.is_empty())?;
+            let port = port?;
             Some(SshAddress::new(host, port, descriptor().ssh_user))
         });
         machine
     }
 }
 
-fn state(word: &str) -> MachineState {
-    match word {
+fn state(state_name: &str) -> MachineState {
+    match state_name {
         "PROVISIONING" | "STARTING" => MachineState::Starting,
         "RUNNING" => MachineState::Running,
         "EXITED" => MachineState::Stopped,
@@ -116,11 +119,6 @@ fn state(word: &str) -> MachineState {
         "TERMINATED" => MachineState::Ended,
         _ => MachineState::Unknown,
     }
-}
-
-/// Zero stands for no price: that of a stopped pod, or of a GPU that is not sold.
-fn price(dollars: f64) -> Option<Money> {
-    Money::dollars(dollars).filter(|price| *price > Money::ZERO)
 }
 
 #[derive(Deserialize)]
@@ -137,11 +135,10 @@ pub(crate) struct GpuType {
     price: Option<ByCloud<f64>>,
     max_count: Option<ByCloud<u32>>,
     availability: Option<String>,
-    /// For each GPU, the least that any host gives.
-    #[serde(default, deserialize_with = "lenient")]
-    min_vcpu_count: Option<u32>,
-    #[serde(default, deserialize_with = "lenient", rename = "minRam")]
-    min_memory_gb: Option<u32>,
+    /// The minimum that any host gives for each GPU.
+    min_vcpu_count: Lenient<Option<u32>>,
+    #[serde(rename = "minRam")]
+    min_memory_gb: Lenient<Option<u32>>,
 }
 
 #[derive(Deserialize, Clone, Copy)]
@@ -165,11 +162,12 @@ impl GpuType {
         let in_all = |each: Option<u32>| {
             each.filter(|each| *each > 0).map(|each| each.saturating_mul(offer.gpus))
         };
-        let (cpus, memory_gb) = (in_all(self.min_vcpu_count), in_all(self.min_memory_gb));
+        let cpus = in_all(self.min_vcpu_count.into_inner());
+        let memory_gb = in_all(self.min_memory_gb.into_inner());
         offer.cpus = offer.cpus.or(cpus);
         offer.memory = offer.memory.or(memory_gb.map(|gb| Size::gib(gb.into())));
-        let most = self.max_count.and_then(|most| most.at(cloud));
-        if self.sold.at(cloud) == Some(false) || most.is_some_and(|most| most < offer.gpus) {
+        let max = self.max_count.and_then(|max| max.at(cloud));
+        if self.sold.at(cloud) == Some(false) || max.is_some_and(|max| max < offer.gpus) {
             offer.stock = Stock::SoldOut;
             return;
         }
@@ -179,11 +177,11 @@ impl GpuType {
             _ => Stock::Unknown,
         };
         let each = self.price.and_then(|price| price.at(cloud));
-        offer.quote(each.and_then(|each| price(each * f64::from(offer.gpus))));
+        offer.quote(each.and_then(|each| nonzero_price(each * f64::from(offer.gpus))));
     }
 }
 
-/// The lines in a stream of server-sent events, which may be cut anywhere.
+/// Extracts the log lines from a stream of server-sent events, which may be cut anywhere.
 pub(crate) fn log_lines(events: &str) -> String {
     #[derive(Deserialize)]
     struct Event {
@@ -201,35 +199,28 @@ struct Problem {
     errors: Option<Vec<String>>,
 }
 
-pub(crate) struct RunPodApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
-#[async_trait]
-impl VendorApi for RunPodApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        // What a proxy answers says nothing of the key or the pod, whatever its status.
-        let Some(Problem { title, detail, errors }) = response.json() else {
-            let words = format!("the answer is not from RunPod's API: {}", response.text());
-            return Refusal::new(ErrorKind::Unexpected, words);
-        };
-        let words = [detail.unwrap_or(title)].into_iter().chain(errors.unwrap_or_default());
-        let words = words.collect::<Vec<_>>().join("; ");
-        let sold_out = NO_CAPACITY.iter().any(|part| words.to_lowercase().contains(part));
-        let kind = match (response.status(), request.operation()) {
-            (400, LAUNCH) if sold_out => ErrorKind::NoCapacity,
-            (400 | 422, LAUNCH | STORE_LOGIN) => ErrorKind::InvalidConfig,
-            (403, LAUNCH) => {
-                let advice = "the account may not use this GPU, or the key may not create pods";
-                return Refusal::new(ErrorKind::QuotaExceeded, format!("{advice}: {words}"));
-            }
-            (401 | 403, _) => ErrorKind::CredentialRefused,
-            (402, _) => ErrorKind::NoCredit,
-            (404, READ | DELETE | READ_LOG | READ_LOGIN | DELETE_LOGIN) => ErrorKind::NotFound,
-            _ => ErrorKind::Unexpected,
-        };
-        Refusal::new(kind, words)
-    }
+fn classify(request: &Request, response: &Response) -> Refusal {
+    // A proxy's response proves nothing about the key or the pod, whatever its status.
+    let Some(Problem { title, detail, errors }) = response.json() else {
+        let summary = format!("the answer is not from RunPod's API: {}", response.text());
+        return Refusal::new(ErrorKind::Unexpected, summary);
+    };
+    let summary = [detail.unwrap_or(title)].into_iter().chain(errors.unwrap_or_default());
+    let summary = summary.collect::<Vec<_>>().join("; ");
+    let sold_out = mentions(&summary, &NO_CAPACITY);
+    let kind = match (response.status(), request.operation()) {
+        (400, LAUNCH) if sold_out => ErrorKind::NoCapacity,
+        (400 | 422, LAUNCH | STORE_LOGIN) => ErrorKind::InvalidConfig,
+        (403, LAUNCH) => {
+            let advice = "the account may not use this GPU, or the key may not create pods";
+            return Refusal::new(ErrorKind::QuotaExceeded, format!("{advice}: {summary}"));
+        }
+        (401 | 403, _) => ErrorKind::CredentialRefused,
+        (402, _) => ErrorKind::NoCredit,
+        (404, READ | DELETE | READ_LOG | READ_LOGIN | DELETE_LOGIN) => ErrorKind::NotFound,
+        _ => ErrorKind::Unexpected,
+    };
+    Refusal::new(kind, summary)
 }

@@ -68,7 +68,8 @@ async fn a_launch_replaces_the_entrypoint_and_sends_a_count_a_disk_and_a_stored_
     let mut request = request("2x NVIDIA L40S");
     let login = Credential::new("the test").with_field("username", "puller");
     request.registry_login = Some(login.with_field("password", "pass word"));
-    (request.image, request.disk) = (Some("ghcr.io/team/app".into()), Some(Size::mib(150_000)));
+    request.image = Some("ghcr.io/team/app".into());
+    request.disk = Some(Size::mib(150_000));
     let Launch::Accepted(pod) = runpod.launch(&request, None).await.unwrap() else {
         unreachable!()
     };
@@ -98,7 +99,7 @@ async fn a_plain_launch_has_the_image_of_the_settings_and_at_least_100_gb() {
 }
 
 #[tokio::test]
-async fn only_its_words_make_a_400_a_stock_out() {
+async fn only_its_message_makes_a_400_a_stock_out() {
     for (status, body, kind) in [
         (400, problem("There are no longer any instances available"), ErrorKind::NoCapacity),
         (
@@ -124,7 +125,8 @@ async fn each_cloud_has_its_own_stock_and_prices() {
     for cloud_type in [CloudType::Secure, CloudType::Community] {
         for offer in adapter(&server.uri(), cloud_type).offers(&Need::default()).await.unwrap() {
             if offer.price.is_some() || offer.stock != Stock::SoldOut {
-                let (name, price) = (offer.instance_type, offer.price.unwrap());
+                let name = offer.instance_type;
+                let price = offer.price.unwrap();
                 lines.push(format!("{cloud_type:?}: {name}, {price}, {:?}", offer.stock));
             }
         }
@@ -133,7 +135,7 @@ async fn each_cloud_has_its_own_stock_and_prices() {
 }
 
 #[tokio::test]
-async fn an_offer_has_the_least_cores_and_memory_that_its_gpus_come_with() {
+async fn an_offer_has_the_minimum_cores_and_memory_for_its_gpus() {
     let gpus = json!([{"id": "NVIDIA L4", "minVcpuCount": 6, "minRam": 31}, {"id": "NVIDIA L40S"}]);
     let (_server, runpod) = connect([("GET catalog/gpus", 200, json!({"gpus": gpus}))]).await;
     let offers = runpod.offers(&Need::default()).await.unwrap();
@@ -146,8 +148,8 @@ async fn an_offer_has_the_least_cores_and_memory_that_its_gpus_come_with() {
 #[tokio::test]
 async fn a_community_pod_is_rented_only_if_it_need_not_be_reached_by_ssh() {
     let (server, _) = connect([("POST pods", 201, json!({"id": "p1"}))]).await;
-    let (community, mut request) =
-        (adapter(&server.uri(), CloudType::Community), request("NVIDIA L4"));
+    let community = adapter(&server.uri(), CloudType::Community);
+    let mut request = request("NVIDIA L4");
     request.needs_ssh = true;
     let error = community.launch(&request, None).await.unwrap_err();
     assert_eq!((error.kind(), calls(&server).await.len()), (ErrorKind::InvalidConfig, 0));

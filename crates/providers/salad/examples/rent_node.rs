@@ -57,7 +57,7 @@ async fn main() -> Outcome {
     let node = rented.machine.reference;
     println!("rented {} as {}", rented.offer.instance_type, node.id);
 
-    // Whatever comes of the visit, the node is released.
+    // The node is released whatever the result of the visit.
     let visited = tokio::select! {
         visited = timeout(salad.descriptor().boot_timeout, visit(&salad, &node)) => {
             visited.unwrap_or_else(|_| Err("the node did not come up in time".into()))

@@ -1,15 +1,14 @@
-use std::time::Duration;
+//! The adapter's settings and their validation.
 
-use serde::{Deserialize, Serialize};
-use stado_core::descriptor::{Setting, SettingKind};
-use stado_core::settings::{CommonSettings, ProviderSettings};
-use stado_core::{Money, Offer, Size, parse_duration};
+use serde::Serialize;
+use stado_core::prelude::*;
+use stado_core::{Invalid, parse_duration};
 
-use crate::{descriptor, offers};
+use crate::descriptor;
 
-/// Salad promises no driver newer than CUDA 12.0, and a CUDA image does not start on an older one.
+/// Salad guarantees only CUDA 12.0, and a CUDA image does not start on an older driver.
 const IMAGE: &str = "nvidia/cuda:12.0.1-runtime-ubuntu22.04";
-/// CUDA 12.8 is the first that Blackwell cards run, so their hosts have it.
+/// Blackwell cards need CUDA 12.8, so their hosts have it.
 const BLACKWELL_IMAGE: &str = "nvidia/cuda:12.8.1-runtime-ubuntu22.04";
 pub(crate) const VCPU_PRICE: Money = Money::micros(5000);
 pub(crate) const MEMORY_PRICE: Money = Money::micros(1000);
@@ -26,7 +25,8 @@ pub struct Config {
     pub priority: Priority,
     /// The ISO codes of the countries that a node may be placed in; empty for all.
     pub country_codes: Vec<String>,
-    /// The image of a launch that names none. A Blackwell card gets CUDA 12.8 in place of the default.
+    /// The image of a launch that names none. A Blackwell card gets CUDA 12.8 instead of the
+    /// default.
     pub image: String,
     /// The vCPUs of a node with a GPU.
     pub cpus: u32,
@@ -43,11 +43,11 @@ pub struct Config {
     /// The time between two pings on a WebSocket. The gateway cuts one that idles for 100 seconds.
     #[doc(hidden)]
     pub ping_interval: Duration,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     pub common: CommonSettings,
 }
 
-/// A container group's claim on its machine.
+/// A container group's priority on its machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -104,9 +104,40 @@ pub(crate) fn settings() -> Vec<Setting> {
     ]
 }
 
-/// The profile's section.
+/// Why the settings are invalid.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConfigError {
+    #[error(transparent)]
+    Unreadable(#[from] Error),
+    #[error("salad.{0}: {1}")]
+    Unparsable(&'static str, Invalid),
+    #[error(
+        "salad.{0}: `{1}` is not a name that Salad gives; copy the one in the portal's URL, of \
+         letters, digits and hyphens"
+    )]
+    Name(&'static str, String),
+    #[error(
+        "salad.country_codes: `{0}` is not an ISO country code; write two letters, such as us, de \
+         or gb"
+    )]
+    CountryCode(String),
+    #[error("salad.{0} says {1} and salad.{2} says {3}; they are one setting, so unset one")]
+    Conflict(&'static str, String, &'static str, String),
+    #[error("salad.image is blank; name an image")]
+    BlankImage,
+    #[error("salad.cpus cannot be zero; write 1 or more")]
+    ZeroCpus,
+    #[error("Salad's least memory is 1 GiB; set salad.memory_mb to 1024 or more")]
+    TooLittleMemory,
+    #[error("Salad's least storage is 1 GiB; set salad.storage_gb to 1 or more")]
+    TooLittleStorage,
+    #[error("the ping interval cannot be zero")]
+    ZeroPingInterval,
+}
+
+/// The profile's section, before validation.
 #[derive(Deserialize)]
-struct Written {
+struct RawConfig {
     organization: Option<String>,
     project: Option<String>,
     priority: Option<Priority>,
@@ -123,7 +154,7 @@ struct Written {
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(organization: impl Into<String>, project: impl Into<String>) -> Self {
         Self {
             organization: organization.into(),
@@ -149,108 +180,87 @@ impl Config {
         Self::new(variable("organization"), variable("project"))
     }
 
-    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self, String> {
-        let written: Written = settings.parse(descriptor()).map_err(|error| error.to_string())?;
-        let usual = Self::new("", "");
-        let cpus = agreed(("cpus", written.cpus), ("vcpus", written.vcpus))?;
-        let memory = agreed(
-            ("memory_gb", written.memory_gb.map(Size::gib)),
-            ("memory_mb", written.memory_mb.map(Size::mib)),
+    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self, ConfigError> {
+        let raw: RawConfig = settings.parse(descriptor())?;
+        let default = Self::new("", "");
+        let cpus = merge_spellings(("cpus", raw.cpus), ("vcpus", raw.vcpus))?;
+        let memory = merge_spellings(
+            ("memory_gb", raw.memory_gb.map(Size::gib)),
+            ("memory_mb", raw.memory_mb.map(Size::mib)),
         )?;
-        let dollars = |key, amount: Option<f64>, usual| {
-            let money = amount.map_or(Ok(usual), |amount| amount.to_string().parse());
-            money.map_err(|problem| format!("salad.{key}: {problem}"))
+        let dollars = |key, amount: Option<f64>, default| {
+            let money = amount.map_or(Ok(default), |amount| amount.to_string().parse());
+            money.map_err(|problem| ConfigError::Unparsable(key, problem))
         };
-        let allocation_timeout = (written.allocation_timeout.as_deref())
-            .map_or(Ok(usual.allocation_timeout), parse_duration)
-            .map_err(|problem| format!("salad.allocation_timeout: {problem}"))?;
+        let allocation_timeout = (raw.allocation_timeout.as_deref())
+            .map_or(Ok(default.allocation_timeout), parse_duration)
+            .map_err(|problem| ConfigError::Unparsable("allocation_timeout", problem))?;
         Self {
-            organization: written.organization.unwrap_or_default(),
-            project: written.project.unwrap_or_default(),
-            priority: written.priority.unwrap_or(usual.priority),
-            country_codes: written.country_codes.unwrap_or_default(),
-            image: written.image.unwrap_or(usual.image),
-            cpus: cpus.unwrap_or(usual.cpus),
-            memory: memory.unwrap_or(usual.memory),
-            storage: written.storage_gb.map_or(usual.storage, Size::gib),
-            vcpu_price: dollars("vcpu_price", written.vcpu_price, usual.vcpu_price)?,
-            memory_price: dollars("memory_price", written.memory_price, usual.memory_price)?,
+            organization: raw.organization.unwrap_or_default(),
+            project: raw.project.unwrap_or_default(),
+            priority: raw.priority.unwrap_or(default.priority),
+            country_codes: raw.country_codes.unwrap_or_default(),
+            image: raw.image.unwrap_or(default.image),
+            cpus: cpus.unwrap_or(default.cpus),
+            memory: memory.unwrap_or(default.memory),
+            storage: raw.storage_gb.map_or(default.storage, Size::gib),
+            vcpu_price: dollars("vcpu_price", raw.vcpu_price, default.vcpu_price)?,
+            memory_price: dollars("memory_price", raw.memory_price, default.memory_price)?,
             allocation_timeout,
-            ping_interval: usual.ping_interval,
+            ping_interval: default.ping_interval,
             common: settings.common.clone(),
         }
-        .checked()
+        .validated()
     }
 
-    /// The settings as Salad spells them, or what is wrong with one that is set.
-    pub(crate) fn checked(mut self) -> Result<Self, String> {
+    /// Normalises and validates the settings that are present.
+    pub(crate) fn validated(mut self) -> Result<Self, ConfigError> {
         for (key, name) in
             [("organization", &mut self.organization), ("project", &mut self.project)]
         {
             *name = name.trim().to_lowercase();
             if !name.is_empty() && !is_name(name) {
-                return Err(format!(
-                    "salad.{key}: `{name}` is not a name that Salad gives; copy the one in the \
-                     portal's URL, of letters, digits and hyphens"
-                ));
+                return Err(ConfigError::Name(key, name.clone()));
             }
         }
         for code in &mut self.country_codes {
             *code = code.trim().to_lowercase();
             if code.len() != 2 || !code.chars().all(|c| c.is_ascii_lowercase()) || code == "uk" {
-                return Err(format!(
-                    "salad.country_codes: `{code}` is not an ISO country code; write two letters, \
-                     such as us, de or gb"
-                ));
+                return Err(ConfigError::CountryCode(code.clone()));
             }
         }
         self.image = self.image.trim().to_owned();
-        Err(if self.image.is_empty() {
-            "salad.image is blank; name an image"
-        } else if self.cpus == 0 {
-            "salad.cpus cannot be zero; write 1 or more"
-        } else if self.memory < Size::gib(1) {
-            "Salad's least memory is 1 GiB; set salad.memory_mb to 1024 or more"
-        } else if self.storage < Size::gib(1) {
-            "Salad's least storage is 1 GiB; set salad.storage_gb to 1 or more"
-        } else if self.ping_interval.is_zero() {
-            "the ping interval cannot be zero"
-        } else {
-            return Ok(self);
-        }
-        .to_owned())
+        let checks = [
+            (self.image.is_empty(), ConfigError::BlankImage),
+            (self.cpus == 0, ConfigError::ZeroCpus),
+            (self.memory < Size::gib(1), ConfigError::TooLittleMemory),
+            (self.storage < Size::gib(1), ConfigError::TooLittleStorage),
+            (self.ping_interval.is_zero(), ConfigError::ZeroPingInterval),
+        ];
+        checks.into_iter().find(|(failed, _)| *failed).map_or(Ok(self), |(_, error)| Err(error))
     }
 
-    /// The image of a launch of `offer` that names none.
+    /// The image for a launch of `offer` that names none.
     pub(crate) fn image_for(&self, offer: &Offer) -> &str {
-        if self.image == IMAGE && offers::is_blackwell(offer) {
-            BLACKWELL_IMAGE
-        } else {
-            &self.image
-        }
-    }
-
-    /// Refuses settings that lack a required one.
-    pub(crate) fn complete(self) -> Result<Self, String> {
-        for (key, name) in [("organization", &self.organization), ("project", &self.project)] {
-            if name.is_empty() {
-                return Err(descriptor().missing_setting(key));
-            }
-        }
-        Ok(self)
+        if self.image == IMAGE && is_blackwell(offer) { BLACKWELL_IMAGE } else { &self.image }
     }
 }
 
-/// The value of a setting that has two spellings.
-fn agreed<T: PartialEq + std::fmt::Display>(
-    (key, value): (&str, Option<T>),
-    (other_key, other): (&str, Option<T>),
-) -> Result<Option<T>, String> {
+/// Whether the GPU is an RTX 5050 to 5090 or an RTX PRO. The RTX 5000 is older.
+fn is_blackwell(offer: &Offer) -> bool {
+    let mut parts = offer.quota_key().split('-');
+    parts.any(|part| part == "pro" || matches!(part.parse(), Ok(5050..=5090)))
+}
+
+/// Returns the value of a setting that has two spellings. Fails if they disagree.
+fn merge_spellings<T: PartialEq + std::fmt::Display>(
+    (key, value): (&'static str, Option<T>),
+    (other_key, other): (&'static str, Option<T>),
+) -> Result<Option<T>, ConfigError> {
     match (value, other) {
-        (Some(value), Some(other)) if value != other => Err(format!(
-            "salad.{key} says {value} and salad.{other_key} says {other}; they are one setting, \
-             so unset one"
-        )),
+        (Some(value), Some(other)) if value != other => {
+            Err(ConfigError::Conflict(key, value.to_string(), other_key, other.to_string()))
+        }
         (value, other) => Ok(value.or(other)),
     }
 }

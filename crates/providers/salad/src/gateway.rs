@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::sync::Weak;
 
+use backon::{ExponentialBuilder, Retryable};
 use futures_util::{SinkExt, StreamExt};
 use http::HeaderMap;
 use http::header::{
@@ -12,8 +12,8 @@ use http::header::{
     UPGRADE,
 };
 use stado_core::client::Upgrader;
-use stado_core::gpu_cloud::{Reach, SshAddress};
-use stado_core::{ErrorKind, Result, Retry};
+use stado_core::gpu_cloud::Reach;
+use stado_core::prelude::*;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
@@ -22,18 +22,22 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::{client::generate_key, derive_accept_key};
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Bytes, Error as SocketError, Message};
-use url::Url;
 
 use crate::{Config, descriptor};
 
-/// The gateway answers 503 until the bridge listens, and for about a minute after.
-const PATIENCE: Duration = Duration::from_mins(3);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
-/// The far end is taken for dead when this long has passed without the answer to a ping.
-const LONGEST_SILENCE: Duration = Duration::from_secs(90);
-const LONGEST_GOODBYE: Duration = Duration::from_secs(10);
+/// The gateway returns 503 until the bridge listens, and for about a minute after.
+const CONNECT_TIMEOUT: Duration = Duration::from_mins(3);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(MAX_BACKOFF)
+    .without_max_times()
+    .with_jitter();
+/// The node counts as dead if a ping is unanswered for this long.
+const PONG_TIMEOUT: Duration = Duration::from_secs(90);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const CHUNK_BYTES: usize = 64 << 10;
-const LARGEST_MESSAGE_BYTES: usize = 16 << 20;
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// The listeners that some [`Reach`] still holds, by the id of their node.
 #[derive(Default)]
@@ -52,26 +56,23 @@ impl Drop for Listener {
 
 impl Listeners {
     pub(crate) fn reach(&self, id: &str, gateway: &SshAddress, config: &Config) -> Result<Reach> {
-        let mut open = self.open();
+        let mut open = self.0.lock();
         open.retain(|_, listener| listener.strong_count() > 0);
         let listener = match open.get(id).and_then(Weak::upgrade) {
             Some(listener) => listener,
             None => Arc::new(Gateway::new(&gateway.host, config)?.listen()?),
         };
         open.insert(id.to_owned(), Arc::downgrade(&listener));
-        let (host, user) = (Ipv4Addr::LOCALHOST.to_string(), gateway.user.clone());
+        let host = Ipv4Addr::LOCALHOST.to_string();
+        let user = gateway.user.clone();
         Ok(Reach::through(SshAddress::new(host, listener.port, user), listener))
     }
 
     /// Ends a node's listener and its connections, whoever still holds it.
     pub(crate) fn close(&self, id: &str) {
-        if let Some(listener) = self.open().remove(id).and_then(|listener| listener.upgrade()) {
+        if let Some(listener) = self.0.lock().remove(id).and_then(|listener| listener.upgrade()) {
             listener.task.abort();
         }
-    }
-
-    fn open(&self) -> MutexGuard<'_, HashMap<String, Weak<Listener>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -85,10 +86,7 @@ struct Gateway {
 impl Gateway {
     fn new(domain: &str, config: &Config) -> Result<Self> {
         let url = Url::parse(&format!("https://{domain}/")).map_err(|cause| {
-            descriptor().error(
-                ErrorKind::Unexpected,
-                format!("the gateway's domain is not usable: {cause}"),
-            )
+            descriptor().unexpected(format!("the gateway's domain is not usable: {cause}"))
         })?;
         let upgrader = Upgrader::new(descriptor(), &config.common)?;
         Ok(Self { upgrader, url, ping_interval: config.ping_interval })
@@ -101,7 +99,7 @@ impl Gateway {
             std::io::Result::Ok((socket.local_addr()?.port(), TcpListener::from_std(socket)?))
         };
         let (port, socket) = bind().map_err(|cause| {
-            descriptor().error(ErrorKind::Unexpected, format!("cannot listen on loopback: {cause}"))
+            descriptor().unexpected(format!("cannot listen on loopback: {cause}"))
         })?;
         Ok(Listener { port, task: tokio::spawn(self.accept(socket)).abort_handle() })
     }
@@ -110,9 +108,11 @@ impl Gateway {
         let mut connections = JoinSet::new();
         loop {
             match socket.accept().await {
-                Ok((caller, _)) => drop(connections.spawn(self.clone().serve(caller))),
-                // Out of file descriptors, most likely, which may pass.
-                Err(_) => sleep(LONGEST_BACKOFF).await,
+                Ok((caller, _)) => {
+                    connections.spawn(self.clone().serve(caller));
+                }
+                // Most likely out of file descriptors, which may be temporary.
+                Err(_) => sleep(MAX_BACKOFF).await,
             }
             while connections.try_join_next().is_some() {}
         }
@@ -122,27 +122,21 @@ impl Gateway {
         let _ = caller.set_nodelay(true);
         let mut early = Vec::new();
         let connected = tokio::select! {
-            connected = self.connect_patiently() => connected,
-            () = hung_up(&mut caller, &mut early) => return,
+            connected = self.connect_with_retries() => connected,
+            () = wait_for_disconnect(&mut caller, &mut early) => return,
         };
         match connected {
-            Ok(socket) => self.carry(caller, &early, socket).await,
+            Ok(socket) => self.relay(caller, &early, socket).await,
             Err(error) => tracing::warn!("{error}"),
         }
     }
 
-    async fn connect_patiently(&self) -> Result<WebSocketStream<impl Pipe>> {
-        let (started, mut tries) = (Instant::now(), 0);
-        loop {
-            let connected = self.connect().await;
-            match connected.as_ref().err().map(stado_core::Error::retry) {
-                Some(Retry::After(wait)) if started.elapsed() < PATIENCE => {
-                    tries += 1;
-                    sleep((wait * tries).min(LONGEST_BACKOFF)).await;
-                }
-                _ => return connected,
-            }
-        }
+    async fn connect_with_retries(&self) -> Result<WebSocketStream<impl Pipe>> {
+        let started = Instant::now();
+        let may_retry = |error: &Error| {
+            matches!(error.retry(), Retry::After(_)) && started.elapsed() < CONNECT_TIMEOUT
+        };
+        (|| self.connect()).retry(BACKOFF).when(may_retry).await
     }
 
     async fn connect(&self) -> Result<WebSocketStream<impl Pipe>> {
@@ -156,22 +150,21 @@ impl Gateway {
         let (answer, pipe) = self.upgrader.upgrade(&self.url, headers).await?;
         let accept = derive_accept_key(key.as_bytes());
         if answer.get(SEC_WEBSOCKET_ACCEPT).is_none_or(|answered| answered != accept.as_str()) {
-            return Err(
-                descriptor().error(ErrorKind::Unexpected, "the gateway did not open a WebSocket")
-            );
+            return Err(descriptor().unexpected("the gateway did not open a WebSocket"));
         }
         let limits = WebSocketConfig::default()
             .read_buffer_size(CHUNK_BYTES)
-            .max_message_size(Some(LARGEST_MESSAGE_BYTES));
+            .max_message_size(Some(MAX_MESSAGE_BYTES));
         Ok(WebSocketStream::from_raw_socket(pipe, Role::Client, Some(limits)).await)
     }
 
-    /// Each direction holds one message at a time, and never waits for the other.
-    async fn carry(&self, mut caller: TcpStream, early: &[u8], socket: WebSocketStream<impl Pipe>) {
+    /// Relays bytes both ways. Each direction buffers one message, and never waits for the other.
+    async fn relay(&self, mut caller: TcpStream, early: &[u8], socket: WebSocketStream<impl Pipe>) {
         let (from_caller, mut to_caller) = caller.split();
         let (mut to_node, mut from_node) = socket.split();
         let outward = async {
-            let (mut from_caller, mut chunk) = (early.chain(from_caller), vec![0; CHUNK_BYTES]);
+            let mut from_caller = early.chain(from_caller);
+            let mut chunk = vec![0; CHUNK_BYTES];
             let mut pings = interval(self.ping_interval);
             pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
@@ -186,7 +179,7 @@ impl Gateway {
             }
         };
         let inward = async {
-            let silence = self.ping_interval.saturating_add(LONGEST_SILENCE);
+            let silence = self.ping_interval.saturating_add(PONG_TIMEOUT);
             while let Ok(Some(message)) = timeout(silence, from_node.next()).await {
                 match message? {
                     Message::Binary(bytes) => to_caller.write_all(&bytes).await?,
@@ -200,7 +193,7 @@ impl Gateway {
         let ended = tokio::select! {
             ended = &mut inward => ended,
             // What the node has already sent is still delivered.
-            ended = outward => timeout(LONGEST_GOODBYE, inward).await.unwrap_or(ended),
+            ended = outward => timeout(CLOSE_TIMEOUT, inward).await.unwrap_or(ended),
         };
         if let Err(cause) = ended {
             tracing::debug!("a connection through Salad's gateway ended: {cause}");
@@ -212,9 +205,9 @@ trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Pipe for T {}
 
-/// Returns when the caller has gone. Its going shows only behind what it has sent, so that is
-/// read into `early`, up to a limit.
-async fn hung_up(caller: &mut TcpStream, early: &mut Vec<u8>) {
+/// Returns when the caller disconnects. That shows only after the data that it has sent, so the
+/// data is read into `early`, up to a limit.
+async fn wait_for_disconnect(caller: &mut TcpStream, early: &mut Vec<u8>) {
     while early.len() < CHUNK_BYTES {
         if !matches!(caller.read_buf(early).await, Ok(1..)) {
             return;

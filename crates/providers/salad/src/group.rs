@@ -1,12 +1,8 @@
 //! A container group and its one instance, read as a machine.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::Size;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
+use stado_core::prelude::*;
 
 use crate::wire::{self, GpuClass};
 use crate::{Priority, descriptor, offers};
@@ -73,11 +69,11 @@ impl Group {
         self.current_state.as_ref().and_then(|state| state.status.as_deref()).unwrap_or_default()
     }
 
-    /// Whether its instance is on the way up, and so has more to tell than the group does.
+    /// Whether its instance is starting, and so has a more detailed state than the group.
     pub(crate) fn is_placing_a_node(&self) -> bool {
         self.replicas == Some(1)
             && matches!(self.status(), "deploying" | "running")
-            && self.counted_word() != Some("running")
+            && self.counted_state() != Some("running")
     }
 
     pub(crate) fn class_id(&self) -> Option<&String> {
@@ -97,8 +93,8 @@ impl Group {
         class: Option<&GpuClass>,
         allocation_timeout: Duration,
     ) -> Machine {
-        let (state, word) = self.state(instance, allocation_timeout);
-        let mut machine = Machine::new(reference, &self.name, state, word);
+        let (state, state_name) = self.state(instance, allocation_timeout);
+        let mut machine = Machine::new(reference, &self.name, state, state_name);
         machine.created_at = time(&self.create_time);
         machine.instance_type = match self.class_id() {
             Some(_) => class.map(|class| class.name.clone()),
@@ -124,10 +120,10 @@ impl Group {
             "pending" => MachineState::Starting,
             // The group says `running` also while its instance is moved to another machine.
             "deploying" | "running" => {
-                let told = instance.and_then(|instance| instance.state.as_deref());
-                let word = told.or(self.counted_word()).unwrap_or("deploying");
+                let reported = instance.and_then(|instance| instance.state.as_deref());
+                let state_name = reported.or(self.counted_state()).unwrap_or("deploying");
                 let waited_out = || self.allocating_for(instance) >= Some(allocation_timeout);
-                let state = match word {
+                let state = match state_name {
                     "running" => MachineState::Running,
                     "allocating" if waited_out() => MachineState::Failed(Failure::NoCapacity),
                     // In a group that is meant to run, another instance follows one that stops.
@@ -136,7 +132,7 @@ impl Group {
                     }
                     _ => MachineState::Unknown,
                 };
-                return (state, word);
+                return (state, state_name);
             }
             "stopped" | "succeeded" => MachineState::Stopped,
             "failed" => {
@@ -153,22 +149,22 @@ impl Group {
     fn allocating_for(&self, instance: Option<&Instance>) -> Option<Duration> {
         let since = match instance {
             Some(instance) => time(&instance.update_time)?,
-            // A group that has run says nothing of when its move began.
+            // A group that has run does not report when its move began.
             None if self.status() == "running" => return None,
             None => time(&self.create_time).max(time(&self.current_state.as_ref()?.start_time))?,
         };
         Some(Timestamp::now().duration_since(since).try_into().unwrap_or_default())
     }
 
-    fn counted_word(&self) -> Option<&'static str> {
+    fn counted_state(&self) -> Option<&'static str> {
         let counts = self.current_state.as_ref()?.instance_status_counts.unwrap_or_default();
-        let words = [
+        let states = [
             ("running", counts.running_count),
             ("creating", counts.creating_count),
             ("allocating", counts.allocating_count),
             ("stopping", counts.stopping_count),
         ];
-        words.into_iter().find(|(_, count)| *count > Some(0)).map(|(word, _)| word)
+        states.into_iter().find(|(_, count)| *count > Some(0)).map(|(name, _)| name)
     }
 
     fn resources(&self) -> Option<&Resources> {

@@ -9,15 +9,10 @@ mod order;
 mod provider;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::Boots;
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, ErrorKind, Metering, Result};
+use stado_core::prelude::*;
 
 pub use crate::config::{Config, Priority};
 pub use crate::provider::Salad;
@@ -30,7 +25,7 @@ pub fn descriptor() -> &'static Descriptor {
         salad.settings = config::settings();
         salad.offers = offers::declared(&Config::new("", ""));
         salad.offers_under = |_, settings| {
-            let config = Config::read(settings)?;
+            let config = Config::read(settings).map_err(|error| error.to_string())?;
             Ok(offers::declared(&config).into_iter().chain(offers::cpu_sizes(&config)).collect())
         };
         salad.open_catalogue = true;
@@ -46,13 +41,8 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
-    let config =
-        Config::read(settings).map_err(|e| descriptor().error(ErrorKind::InvalidConfig, e))?;
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
+    let config = Config::read(settings).map_err(|e| descriptor().invalid_config(e))?;
     Ok(Provider::new(Salad::new(config, credentials)?))
 }

@@ -1,13 +1,14 @@
-//! The two shelves: GPU classes, which Salad prices, and CPU sizes, which it builds to order.
+//! Salad's offers: GPU classes, which it prices, and CPU sizes, which it builds to order.
 
-use stado_core::{Accelerator, Money, Offer, Size, Stock};
+use stado_core::Accelerator;
+use stado_core::prelude::*;
 
 use crate::config::{MEMORY_PRICE, VCPU_PRICE};
 use crate::wire::GpuClass;
 use crate::{Config, Priority};
 
-const MOST_CPUS: u32 = 16;
-const MOST_MEMORY_GIB: u64 = 32;
+const MAX_CPUS: u32 = 16;
+const MAX_MEMORY_GIB: u64 = 32;
 
 /// A class, and its thousandths of a dollar an hour at high, medium, low and batch priority.
 const CLASSES: [(&str, [Option<u64>; 4]); 3] = [
@@ -19,7 +20,8 @@ const CLASSES: [(&str, [Option<u64>; 4]); 3] = [
 pub(crate) fn declared(config: &Config) -> Vec<Offer> {
     let offers = CLASSES.iter().filter_map(|&(name, [high, medium, low, batch])| {
         let mut offer = Offer::gpu(name, 1, accelerator(name)?);
-        (offer.cpus, offer.memory) = (Some(config.cpus), Some(config.memory));
+        offer.cpus = Some(config.cpus);
+        offer.memory = Some(config.memory);
         let price = match config.priority {
             Priority::High => high,
             Priority::Medium => medium,
@@ -33,11 +35,11 @@ pub(crate) fn declared(config: &Config) -> Vec<Offer> {
     offers.collect()
 }
 
-/// Smallest first in both measures, so the first that covers a job is exactly its size.
+/// All CPU sizes, smallest first, so that the first to cover a job is exactly its size.
 pub(crate) fn cpu_sizes(config: &Config) -> impl Iterator<Item = Offer> {
     let rates = (config.vcpu_price, config.memory_price);
     let date = if rates == (VCPU_PRICE, MEMORY_PRICE) { "September 2026" } else { "undated" };
-    let sizes = (1..=MOST_CPUS).flat_map(|cpus| (1..=MOST_MEMORY_GIB).map(move |gib| (cpus, gib)));
+    let sizes = (1..=MAX_CPUS).flat_map(|cpus| (1..=MAX_MEMORY_GIB).map(move |gib| (cpus, gib)));
     sizes.map(move |(cpus, gib)| {
         let times = |rate: Money, n| Money::micros(rate.as_micros().saturating_mul(n));
         let price = times(rates.0, cpus.into()).saturating_add(times(rates.1, gib));
@@ -49,7 +51,8 @@ pub(crate) fn cpu_type(cpus: u32, memory: Size) -> String {
     format!("cpu-{cpus}x{}gb", memory.as_mib() / 1024)
 }
 
-/// The declared and the added classes, the account's others from the cheapest, and the CPU sizes.
+/// All offers in order: the declared and added classes, the account's other classes from the
+/// cheapest, and the CPU sizes.
 pub(crate) fn live(config: &Config, classes: &[GpuClass]) -> Vec<Offer> {
     let named: Vec<_> = declared(config).into_iter().chain(config.common.offers.clone()).collect();
     let mut others: Vec<_> = (classes.iter())
@@ -71,24 +74,26 @@ pub(crate) fn live(config: &Config, classes: &[GpuClass]) -> Vec<Offer> {
     named.chain(others).chain(cpu_sizes(config)).collect()
 }
 
-/// `offer` as `class` sells it, or none if the class does not come that small.
+/// Updates `offer` from `class`. Returns `None` if the offer is below the class's minimum size.
 fn quote(mut offer: Offer, class: &GpuClass, config: &Config) -> Option<Offer> {
-    let (cpus, memory) = (offer.cpus.unwrap_or(config.cpus), offer.memory.unwrap_or(config.memory));
+    let cpus = offer.cpus.unwrap_or(config.cpus);
+    let memory = offer.memory.unwrap_or(config.memory);
     if class.min_vcpu > Some(cpus) || class.min_ram > Some(memory.as_mib()) {
         return None;
     }
-    offer.cpus = Some(class.max_vcpu.map_or(cpus, |most| most.min(cpus)));
-    offer.memory = Some(class.max_ram.map_or(memory, |most| Size::mib(most).min(memory)));
+    offer.cpus = Some(class.max_vcpu.map_or(cpus, |max| max.min(cpus)));
+    offer.memory = Some(class.max_ram.map_or(memory, |max| Size::mib(max).min(memory)));
     offer.disk = class.max_storage.map(Size::bytes);
     offer.gpus = class.gpu_count.unwrap_or(offer.gpus);
-    (offer.price, offer.price_date) = (class.price(config.priority), None);
+    offer.price = class.price(config.priority);
+    offer.price_date = None;
     if offer.price.is_none() {
         offer.stock = Stock::SoldOut;
     }
     Some(offer)
 }
 
-/// Only a class's name, such as `RTX 3060 (12 GB)`, tells its card and memory.
+/// Parses a class's name, such as `RTX 3060 (12 GB)`, the only source of its card and memory.
 fn accelerator(class: &str) -> Option<Accelerator> {
     let class = class.to_ascii_lowercase();
     let (model, memory) = class.split_once('(')?;
@@ -102,12 +107,4 @@ fn accelerator(class: &str) -> Option<Accelerator> {
         _ => words.insert(0, "nvidia"),
     }
     Some(Accelerator::new(format!("{}-{gib}gb", words.join("-")), Size::gib(gib)))
-}
-
-/// The RTX 5050 to 5090 and the RTX PRO cards are. The RTX 5000 is older.
-pub(crate) fn is_blackwell(offer: &Offer) -> bool {
-    offer
-        .quota_key()
-        .split('-')
-        .any(|word| word == "pro" || matches!(word.parse(), Ok(5050..=5090)))
 }

@@ -1,9 +1,7 @@
 //! The request that creates a node.
 
-use serde_json::{Value, json};
 use stado_core::container::{self, Entrance, PackedScript};
-use stado_core::gpu_cloud::LaunchRequest;
-use stado_core::{ErrorKind, Result, Size};
+use stado_core::prelude::*;
 
 use crate::Config;
 use crate::config::is_name;
@@ -20,8 +18,8 @@ pub(crate) struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    /// The script is too long for a command, and a firewall before the API refuses some of its
-    /// words. So it travels packed in variables, and the command only unpacks it.
+    /// The script is too long for a command, and the API's firewall blocks some of its text. So it
+    /// is packed into variables, and the command only unpacks it.
     pub(crate) fn new(request: &'a LaunchRequest) -> Result<Self> {
         if !is_name(&request.name) {
             let problem = format!(
@@ -29,7 +27,7 @@ impl<'a> Order<'a> {
                  inner hyphens, beginning with a letter",
                 request.name
             );
-            return Err(descriptor().error(ErrorKind::Unsupported, problem));
+            return Err(descriptor().unsupported(problem));
         }
         let script = PackedScript::new(descriptor(), request, Entrance::WebSocket(GATEWAY_PORT))?;
         Ok(Self { request, script })
@@ -50,14 +48,15 @@ impl<'a> Order<'a> {
                 "command": ["/bin/sh", "-c", self.script.command],
                 "environment_variables": self.script.variables,
             },
-            // The gateway takes no key on a WebSocket, so sshd alone decides who enters.
+            // The gateway takes no key on a WebSocket, so only sshd controls access.
             "networking": {"protocol": "http", "port": GATEWAY_PORT, "auth": false},
         });
         if !config.country_codes.is_empty() {
             body["country_codes"] = json!(config.country_codes);
         }
         if let Some(login) = &request.registry_login {
-            let (user, password) = (login.expose("username"), login.expose("password"));
+            let user = login.expose("username");
+            let password = login.expose("password");
             body["container"]["registry_authentication"] = match container::registry_of(image) {
                 "docker.io" => {
                     json!({"docker_hub": {"username": user, "personal_access_token": password}})
@@ -72,14 +71,14 @@ impl<'a> Order<'a> {
         let offer = &self.request.offer;
         let memory = offer.memory.unwrap_or(config.memory).as_mib();
         let storage = self.request.disk.unwrap_or(Size::ZERO).max(config.storage);
-        let (least, most) = class.map_or((None, None), |c| (c.min_storage, c.max_storage));
+        let (min, max) = class.map_or((None, None), |c| (c.min_storage, c.max_storage));
         let storage_bytes = storage.as_mib().saturating_mul(1 << 20);
         let mut resources = json!({
             "cpu": offer.cpus.unwrap_or(config.cpus),
             "memory": memory,
             // A PyTorch data loader passes batches through it, and overruns the default of 64 MB.
             "shm_size": memory / 2,
-            "storage_amount": storage_bytes.max(least.unwrap_or(0)).min(most.unwrap_or(u64::MAX)),
+            "storage_amount": storage_bytes.max(min.unwrap_or(0)).min(max.unwrap_or(u64::MAX)),
         });
         if let Some(class) = class {
             resources["gpu_classes"] = json!([class.id]);

@@ -1,38 +1,28 @@
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use http::Method;
-use jiff::Timestamp;
-use serde_json::json;
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{
-    Launch, LaunchRequest, Machine, MachineRef, MachineState, Reach, Release,
-};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result, Retry};
-use url::Url;
+use std::fmt;
+
+use stado_core::gpu_cloud::Reach;
+use stado_core::prelude::*;
 
 use crate::config::is_name;
 use crate::gateway::Listeners;
 use crate::group::{Group, Instances};
 use crate::order::Order;
-use crate::wire::{self, GpuClass, Items, LogEntry, SaladApi};
+use crate::wire::{self, API, GpuClass, Items, LogEntry};
 use crate::{Config, descriptor, offers};
 
 const BASE_URL: &str = "https://api.salad.com/api/public/organizations";
-/// The list has no pages, and Salad describes it as holding this many at most.
+/// The list is not paged, and Salad documents this as its maximum length.
 const FULL_LIST: usize = 100;
 const LOG_AGE: Duration = Duration::from_hours(24);
-/// The notes of a reference, which keep it good after the settings have changed.
+/// The notes that keep a reference valid after the settings change.
 const ORGANIZATION: &str = "organization";
 const PROJECT: &str = "project";
 
 /// The nodes of one SaladCloud project, each a container group of one replica.
 pub struct Salad {
-    client: Client,
-    base: Url,
+    client: RestClient,
     config: Config,
     /// The catalogue as it was last read. Groups name their class by its id alone.
     classes: Mutex<Option<Arc<[GpuClass]>>>,
@@ -41,13 +31,12 @@ pub struct Salad {
 
 impl Salad {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked().and_then(Config::complete);
-        let config =
-            config.map_err(|problem| descriptor().error(ErrorKind::InvalidConfig, problem))?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated().map_err(|error| descriptor().invalid_config(error))?;
+        descriptor().required("organization", &config.organization)?;
+        descriptor().required("project", &config.project)?;
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, SaladApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
             classes: Mutex::default(),
             listeners: Listeners::default(),
@@ -76,29 +65,25 @@ impl Salad {
     ) -> Request {
         let (organization, project) = self.place(node);
         let path = [&[organization, "projects", project, "containers"], path].concat();
-        Request::new(name, method, &self.base, &path)
-    }
-
-    fn known_classes(&self) -> MutexGuard<'_, Option<Arc<[GpuClass]>>> {
-        self.classes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.client.request(name, method, &path)
     }
 
     async fn read_classes(&self) -> Result<Arc<[GpuClass]>> {
         let path = [&self.config.organization, "gpu-classes"];
-        let request = Request::new("list GPU classes", Method::GET, &self.base, &path);
+        let request = self.client.get("list GPU classes", &path);
         let classes: Items<GpuClass> = self.client.json(&request).await?;
-        Ok(self.known_classes().insert(classes.items.into()).clone())
+        Ok(self.classes.lock().insert(classes.items.into()).clone())
     }
 
     async fn classes(&self) -> Result<Arc<[GpuClass]>> {
-        let known = self.known_classes().clone();
+        let known = self.classes.lock().clone();
         match known {
             Some(classes) => Ok(classes),
             None => self.read_classes().await,
         }
     }
 
-    async fn groups_beside(&self, node: &MachineRef) -> Result<Vec<Group>> {
+    async fn project_groups(&self, node: &MachineRef) -> Result<Vec<Group>> {
         let request = self.call("list container groups", Method::GET, node, &[]);
         Ok(self.client.json::<Items<Group>>(&request).await?.items)
     }
@@ -110,28 +95,33 @@ impl Salad {
         }
     }
 
-    /// A missing project answers as a missing group does, and only its list tells them apart.
+    /// Finds a group in its project's list, since a missing project and a missing group both return
+    /// 404.
     async fn listed(&self, node: &MachineRef) -> Result<Option<Group>> {
-        Ok(self.groups_beside(node).await?.into_iter().find(|group| group.name == node.id))
+        Ok(self.project_groups(node).await?.into_iter().find(|group| group.name == node.id))
     }
 
-    /// The catalogue and the instances only add detail, so a machine is not withheld for want of
-    /// them.
+    /// Converts groups to machines. The catalogue and the instances only add detail, so a failure
+    /// to read them hides no machine.
     async fn machines(&self, groups: Vec<(MachineRef, Group)>) -> Vec<Machine> {
         let any_gpu = groups.iter().any(|(_, group)| group.class_id().is_some());
         let classes = if any_gpu { self.classes().await.ok() } else { None }.unwrap_or_default();
-        let (mut machines, mut answering) = (Vec::new(), true);
+        let mut machines = Vec::new();
+        let mut is_responding = true;
         for (node, group) in groups {
-            // Without its instances a group's age proves no stock-out: it may have been downloading.
-            let (mut instance, mut timeout) = (None, Duration::MAX);
-            if answering && group.is_placing_a_node() {
+            // Without its instances a group's age proves no stock-out: it may have been
+            // downloading.
+            let mut instance = None;
+            let mut timeout = Duration::MAX;
+            if is_responding && group.is_placing_a_node() {
                 let path = [&node.id, "instances"];
                 let request = self.call("list instances", Method::GET, &node, &path);
                 match self.client.json::<Instances>(&request).await {
                     Ok(read) => {
-                        (instance, timeout) = (read.into_current(), self.config.allocation_timeout);
+                        instance = read.into_current();
+                        timeout = self.config.allocation_timeout;
                     }
-                    Err(error) => answering = error.retry() == Retry::Never,
+                    Err(error) => is_responding = error.retry() == Retry::Never,
                 }
             }
             let class = classes.iter().find(|class| Some(&class.id) == group.class_id());
@@ -141,12 +131,12 @@ impl Salad {
     }
 
     async fn create(&self, request: &LaunchRequest, node: &MachineRef) -> Result<Group> {
-        let (order, offer) = (Order::new(request)?, &request.offer);
+        let order = Order::new(request)?;
+        let offer = &request.offer;
         let classes = if offer.accelerator.is_some() { Some(self.classes().await?) } else { None };
         let class = classes.as_ref().map(|classes| {
             classes.iter().find(|class| class.name == offer.instance_type).ok_or_else(|| {
-                let problem = format!("the account is not sold {}", offer.instance_type);
-                descriptor().error(ErrorKind::NoCapacity, problem)
+                descriptor().no_capacity(format!("the account is not sold {}", offer.instance_type))
             })
         });
         let body = order.body(&self.config, class.transpose()?);
@@ -161,7 +151,7 @@ impl Salad {
                          a new name",
                         node.id
                     );
-                    descriptor().error(ErrorKind::Unsupported, problem)
+                    descriptor().unsupported(problem)
                 })
             }
             created => created,
@@ -190,7 +180,7 @@ impl GpuCloud for Salad {
         let machine = match group {
             Some(group) if group.status() == "pending" => return Ok(Launch::Pending(node)),
             Some(group) if group.status() == "stopped" => {
-                // A refusal comes only once the caller holds the reference that it must release.
+                // Start it only on a later step, when the caller holds the reference to release.
                 if resume.is_some() {
                     let start = self.call(wire::START, Method::POST, &node, &[&node.id, "start"]);
                     self.client.send(&start).await?;
@@ -200,7 +190,7 @@ impl GpuCloud for Salad {
             Some(group) => self.machines(vec![(node.clone(), group)]).await.pop(),
             None => None,
         };
-        // A group that reads lag behind, or that was deleted, is for the caller's grace to settle.
+        // If reads lag or the group was deleted, the caller's grace period decides.
         let unread = || Machine::new(node, &request.name, MachineState::Starting, "");
         Ok(Launch::Accepted(Box::new(machine.unwrap_or_else(unread))))
     }
@@ -211,13 +201,13 @@ impl GpuCloud for Salad {
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
-        let groups = self.groups_beside(&self.reference("")).await?;
+        let groups = self.project_groups(&self.reference("")).await?;
         if groups.len() == FULL_LIST {
             let problem = format!(
                 "list container groups: the answer holds {FULL_LIST}, the most that Salad lists, \
                  so some may be hidden; keep fewer in the project"
             );
-            return Err(descriptor().error(ErrorKind::Unexpected, problem));
+            return Err(descriptor().unexpected(problem));
         }
         let groups = groups.into_iter().map(|group| (self.reference(&group.name), group));
         Ok(self.machines(groups.collect()).await)
@@ -245,7 +235,7 @@ impl GpuCloud for Salad {
     async fn reach(&self, machine: &Machine) -> Result<Reach> {
         let gateway = machine.ssh.as_ref().ok_or_else(|| {
             descriptor()
-                .error(ErrorKind::Unexpected, format!("{} has no gateway yet", machine.name))
+                .unexpected(format!("{} has no gateway yet", machine.name))
                 .with_retry(Retry::After(Duration::from_secs(5)))
         })?;
         self.listeners.reach(&machine.reference.id, gateway, &self.config)
@@ -265,7 +255,7 @@ impl GpuCloud for Salad {
             "sort_order": "desc",
         });
         let path = [self.place(machine).0, "log-entries"];
-        let request = Request::new("read logs", Method::POST, &self.base, &path).json(&body);
+        let request = self.client.post("read logs", &path).json(&body);
         let entries: Items<LogEntry> = self.client.json(&request).await?;
         Ok(entries.items.into_iter().rev().filter_map(LogEntry::into_line).collect())
     }

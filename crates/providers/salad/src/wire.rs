@@ -1,14 +1,9 @@
-//! The fields of Salad's catalogue and logs that we use, and its refusals.
+//! Salad's catalogue and log types, and its errors.
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
-use http::HeaderName;
-use serde::{Deserialize, Deserializer};
-use serde_json::Value;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::{ErrorKind, Money, Result};
+use serde::Deserializer;
+use stado_core::prelude::*;
 
 use crate::{Priority, descriptor};
 
@@ -17,7 +12,7 @@ pub(crate) const READ: &str = "read container group";
 pub(crate) const START: &str = "start container group";
 pub(crate) const DELETE: &str = "delete container group";
 
-/// What a refused create is when its name is taken. No other refusal has this kind.
+/// The error kind of a create whose name is taken. No other error has this kind.
 pub(crate) const NAME_CONFLICT: ErrorKind = ErrorKind::Unsupported;
 
 #[derive(Deserialize)]
@@ -35,11 +30,11 @@ pub(crate) struct GpuClass {
     pub(crate) min_vcpu: Option<u32>,
     #[serde(default, deserialize_with = "above_zero")]
     pub(crate) max_vcpu: Option<u32>,
-    /// In MiB, as is the most.
+    /// In MiB, like `max_ram`.
     pub(crate) min_ram: Option<u64>,
     #[serde(default, deserialize_with = "above_zero")]
     pub(crate) max_ram: Option<u64>,
-    /// In bytes, as is the most.
+    /// In bytes, like `max_storage`.
     pub(crate) min_storage: Option<u64>,
     #[serde(default, deserialize_with = "above_zero")]
     pub(crate) max_storage: Option<u64>,
@@ -59,7 +54,7 @@ impl GpuClass {
     }
 }
 
-/// A bound of zero stands for none.
+/// Reads a bound of zero as no bound.
 fn above_zero<'de, D, T>(field: D) -> Result<Option<T>, D::Error>
 where
     D: Deserializer<'de>,
@@ -68,7 +63,7 @@ where
     Ok(Option::deserialize(field)?.filter(|bound| *bound != T::default()))
 }
 
-/// A priority arrives as its word or as its rank.
+/// Reads a priority, which arrives as a name or as a rank.
 pub(crate) fn priority<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Priority>, D::Error> {
     let value = Value::deserialize(field)?;
     Ok(match value.as_u64() {
@@ -102,55 +97,48 @@ struct Problem {
     errors: Option<BTreeMap<String, Value>>,
 }
 
-pub(crate) struct SaladApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify).in_header("salad-api-key");
 
-#[async_trait]
-impl VendorApi for SaladApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        let header = HeaderName::from_static("salad-api-key");
-        request.set_secret_header(descriptor(), header, credential.expose("api_key"))
+fn classify(request: &Request, response: &Response) -> Refusal {
+    let status = response.status();
+    let text = response.text();
+    let problem = response.json::<Problem>();
+    // The proxy responds in HTML or plain text, which proves nothing about the key or group.
+    if problem.is_none() && !text.trim().is_empty() && status != 401 {
+        let summary = format!("the answer is not from Salad's API: {text}");
+        return Refusal::new(ErrorKind::Unexpected, summary);
     }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        let (status, text) = (response.status(), response.text());
-        let problem = response.json::<Problem>();
-        // The edge answers in HTML or plain text, and knows nothing of the key or the group.
-        if problem.is_none() && !text.trim().is_empty() && status != 401 {
-            let words = format!("the answer is not from Salad's API: {text}");
-            return Refusal::new(ErrorKind::Unexpected, words);
-        }
-        let (code, words) = problem.map_or((String::new(), text), Problem::explain);
-        let advised = |fix: &str| Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {words}"));
-        let kind = match (status, code.as_str(), request.operation()) {
-            (_, "no_credits_available", _) => ErrorKind::NoCredit,
-            (_, code, _) if code.ends_with("quota_exceeded") => ErrorKind::QuotaExceeded,
-            (_, "name_conflict", CREATE) => NAME_CONFLICT,
-            // The group has moved on since it was read, so the next look may find it starting.
-            (
-                _,
-                "cannot_start_container_group_with_current_status" | "pending_update_in_progress",
-                START | DELETE,
-            ) => return Refusal::vendor_fault(words),
-            (401 | 403, ..) => ErrorKind::CredentialRefused,
-            (404, _, READ | START | DELETE) => ErrorKind::NotFound,
-            (404, ..) => return advised("check salad.organization and salad.project"),
-            (400, _, CREATE) => return advised("check the image and the salad settings"),
-            _ => ErrorKind::Unexpected,
-        };
-        Refusal::new(kind, words)
-    }
+    let (code, summary) = problem.map_or((String::new(), text), Problem::explain);
+    let advised = |fix: &str| Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {summary}"));
+    let kind = match (status, code.as_str(), request.operation()) {
+        (_, "no_credits_available", _) => ErrorKind::NoCredit,
+        (_, code, _) if code.ends_with("quota_exceeded") => ErrorKind::QuotaExceeded,
+        (_, "name_conflict", CREATE) => NAME_CONFLICT,
+        // The group's state has changed since it was read, so a retry may succeed.
+        (
+            _,
+            "cannot_start_container_group_with_current_status" | "pending_update_in_progress",
+            START | DELETE,
+        ) => return Refusal::vendor_fault(summary),
+        (401 | 403, ..) => ErrorKind::CredentialRefused,
+        (404, _, READ | START | DELETE) => ErrorKind::NotFound,
+        (404, ..) => return advised("check salad.organization and salad.project"),
+        (400, _, CREATE) => return advised("check the image and the salad settings"),
+        _ => ErrorKind::Unexpected,
+    };
+    Refusal::new(kind, summary)
 }
 
 impl Problem {
-    /// Its type, and all that it says.
+    /// Returns the error code and the full message.
     fn explain(self) -> (String, String) {
         let fields =
             self.errors.into_iter().flatten().map(|(field, why)| format!("{field}: {why}"));
         // A type that is a URL only repeats the status.
         let code = self.code.filter(|code| !code.contains("://"));
         let bracketed = code.iter().map(|code| format!("({code})"));
-        let words: Vec<_> =
+        let summary: Vec<_> =
             self.detail.or(self.title).into_iter().chain(fields).chain(bracketed).collect();
-        (code.unwrap_or_default(), words.join(" "))
+        (code.unwrap_or_default(), summary.join(" "))
     }
 }

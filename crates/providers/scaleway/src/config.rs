@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::CommonSettings;
-use stado_core::{ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -21,53 +21,58 @@ pub struct Config {
     #[serde(default)]
     pub image: String,
     /// The dollars that a euro of Scaleway's prices counts as.
-    #[serde(default = "usual_rate")]
+    #[serde(default = "default_rate")]
     pub usd_per_eur: f64,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
-pub(crate) fn usual_rate() -> f64 {
+/// An exchange rate that is out of range.
+#[derive(Debug, thiserror::Error)]
+#[error("scaleway.usd_per_eur is {0}; write the dollars for one euro, such as 1.20")]
+pub(crate) struct InvalidRate(f64);
+
+pub(crate) fn default_rate() -> f64 {
     1.20
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(
         zone: impl Into<String>,
         project_id: impl Into<String>,
         image: impl Into<String>,
     ) -> Self {
-        let (zone, project_id, image) = (zone.into(), project_id.into(), image.into());
-        Self { zone, project_id, image, usd_per_eur: usual_rate(), common: Default::default() }
+        let zone = zone.into();
+        let project_id = project_id.into();
+        let image = image.into();
+        Self { zone, project_id, image, usd_per_eur: default_rate(), common: Default::default() }
     }
 
-    /// The settings as Scaleway spells them, or an error if one is blank, absurd or unsupported.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. Fails if one is blank, out of range or unsupported.
+    pub(crate) fn validated(self) -> Result<Self> {
         let vendor = descriptor();
         if self.common.offers.iter().any(|it| it.instance_type.eq_ignore_ascii_case(HOURLY_TYPE)) {
             let problem = format!(
                 "{HOURLY_TYPE} is not supported: it is billed by the hour, and its cost would be \
                  undercounted; remove it from scaleway.offers"
             );
-            return Err(vendor.error(ErrorKind::InvalidConfig, problem));
+            return Err(vendor.invalid_config(problem));
         }
         Ok(Self {
             zone: vendor.host_label("zone", &self.zone)?,
             project_id: vendor.required("project_id", &self.project_id)?,
             image: vendor.required("image", &self.image)?,
-            usd_per_eur: self.rate().map_err(|e| vendor.error(ErrorKind::InvalidConfig, e))?,
+            usd_per_eur: self.rate().map_err(|e| vendor.invalid_config(e))?,
             common: self.common,
         })
     }
 
-    /// A rate near zero would hide every cost from the budget.
-    pub(crate) fn rate(&self) -> Result<f64, String> {
+    /// Validates the exchange rate. One near zero would hide every cost from the budget.
+    pub(crate) fn rate(&self) -> Result<f64, InvalidRate> {
         let rate = self.usd_per_eur;
-        (0.1..=10.0).contains(&rate).then_some(rate).ok_or_else(|| {
-            format!("scaleway.usd_per_eur is {rate}; write the dollars for one euro, such as 1.20")
-        })
+        (0.1..=10.0).contains(&rate).then_some(rate).ok_or(InvalidRate(rate))
     }
 }
 
@@ -82,7 +87,7 @@ mod tests {
         let adding = |name: &str| {
             let mut config = Config::new("fr-par-2", "project", "image");
             config.common.offers.push(Offer::cpu(name));
-            config.checked()
+            config.validated()
         };
         let error = adding("RENDER-S").unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidConfig);

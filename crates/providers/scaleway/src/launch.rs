@@ -1,21 +1,17 @@
-//! A server is created stopped, then given its script, then powered on.
+//! Launching: a server is created stopped, then given its script, then powered on.
 
-use http::Method;
-use serde_json::json;
-use stado_core::cloud_config::CloudConfig;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef};
-use stado_core::{ErrorKind, Result, Stock};
+use stado_core::prelude::*;
 
 use crate::wire::{self, OneServer};
 use crate::{Scaleway, descriptor};
 
 const MAX_USER_DATA_BYTES: usize = 127_998;
 const GB: u64 = 1_000_000_000;
-/// What the GPU images ask for. Without a size they get 20 GB.
-const LEAST_DISK_GB: u64 = 125;
+/// The size that the GPU images need. The default is only 20 GB.
+const MIN_DISK_GB: u64 = 125;
 
 impl Scaleway {
-    pub(crate) async fn launch_step(
+    pub(crate) async fn launch_next_step(
         &self,
         request: &LaunchRequest,
         resume: Option<&MachineRef>,
@@ -30,7 +26,8 @@ impl Scaleway {
     }
 
     async fn create(&self, request: &LaunchRequest) -> Result<MachineRef> {
-        let (kind, zone) = (&request.offer.instance_type, &self.config.zone);
+        let kind = &request.offer.instance_type;
+        let zone = &self.config.zone;
         if kind.starts_with("B300") && self.config.image.contains("_gpu_os_12") {
             let problem = format!(
                 "the driver of {} is too old for {kind}; set scaleway.image to \
@@ -39,14 +36,13 @@ impl Scaleway {
             );
             return Err(descriptor().error(ErrorKind::OfferUnusable, problem));
         }
-        // A stock-out can come as late as the power-on, when there is a volume to pay for.
+        // Check stock first, since a stock-out may only show at power-on, once a volume is billed.
         if let Ok(stock) = self.stock().await
             && stock.get(kind).is_none_or(|stock| *stock == Stock::SoldOut)
         {
-            let problem = format!("{kind} is out of stock in {zone}");
-            return Err(descriptor().error(ErrorKind::NoCapacity, problem));
+            return Err(descriptor().no_capacity(format!("{kind} is out of stock in {zone}")));
         }
-        let gb = request.disk_gib().saturating_mul(1 << 30).div_ceil(GB).max(LEAST_DISK_GB);
+        let gb = request.disk_gib().saturating_mul(1 << 30).div_ceil(GB).max(MIN_DISK_GB);
         let body = json!({
             "name": request.name,
             "commercial_type": kind,
@@ -61,7 +57,7 @@ impl Scaleway {
         Ok(created.server.reference(zone))
     }
 
-    /// Makes nothing, and reads the state first, so it can be repeated from any point.
+    /// Creates nothing and reads the state first, so it is safe to repeat.
     async fn power_on(
         &self,
         request: &LaunchRequest,

@@ -8,15 +8,10 @@ mod provider;
 mod release;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Setting, SettingKind};
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Metering, Money, Result};
+use stado_core::prelude::*;
 
 pub use crate::config::Config;
 pub use crate::provider::Scaleway;
@@ -40,10 +35,10 @@ pub fn descriptor() -> &'static Descriptor {
                 .with_default("1.20"),
         ];
         scaleway.credential_fields = &["secret_key"];
-        scaleway.offers = offers::declared(config::usual_rate());
+        scaleway.offers = offers::declared(config::default_rate());
         scaleway.offers_under = |vendor, settings| {
             let config: Config = settings.parse(vendor).map_err(|error| error.to_string())?;
-            Ok(offers::declared(config.rate()?))
+            Ok(offers::declared(config.rate().map_err(|error| error.to_string())?))
         };
         scaleway.ssh_remedy = Some("allow TCP port 22 in the project's default security group");
         // Only RENDER-S, which is refused, is billed by the hour.
@@ -56,12 +51,8 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
     Ok(Provider::new(Scaleway::new(config, credentials)?))
 }

@@ -1,5 +1,7 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{B300, Gpu, H100, L4, L40S};
-use stado_core::{Money, Offer};
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "2026-07-30";
 

@@ -1,43 +1,30 @@
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
-use async_trait::async_trait;
-use http::Method;
-use serde_json::json;
-use stado_core::cache::Cached;
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release};
-use stado_core::{Descriptor, GpuCloud, Need, Offer, Result, Stock};
-use url::Url;
+use stado_core::prelude::*;
 
-use crate::wire::{
-    self, Availability, ByType, OneServer, Page, Product, ScalewayApi, Server, Servers, Volume,
-    Volumes,
-};
+use crate::wire::{self, API, Availability, OneServer, Product, Server, Servers, Volume, Volumes};
 use crate::{Config, descriptor, offers};
 
 const BASE_URL: &str = "https://api.scaleway.com";
 const PAGE_SIZE: usize = 100;
 
 /// The servers of one Scaleway project in one zone.
+#[derive(Debug)]
 pub struct Scaleway {
-    pub(crate) client: Client,
+    pub(crate) client: RestClient,
     pub(crate) config: Config,
-    base: Url,
     products: Cached<BTreeMap<String, Product>>,
 }
 
 impl Scaleway {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, ScalewayApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
             products: Cached::new(Duration::from_hours(1)),
         })
@@ -55,10 +42,10 @@ impl Scaleway {
         path: &[&str],
     ) -> Request {
         let path = [&["instance", "v1", "zones", zone], path].concat();
-        Request::new(operation, method, &self.base, &path).needing("InstancesFullAccess")
+        self.client.request(operation, method, &path).needing("InstancesFullAccess")
     }
 
-    /// The Instance API has volumes too, but answers 404 for a block volume that exists.
+    /// A call to the Block Storage API. The Instance API returns 404 for block volumes.
     pub(crate) fn volume_call(
         &self,
         operation: &'static str,
@@ -67,7 +54,7 @@ impl Scaleway {
         path: &[&str],
     ) -> Request {
         let path = [&["block", "v1", "zones", zone, "volumes"], path].concat();
-        Request::new(operation, method, &self.base, &path).needing("BlockStorageFullAccess")
+        self.client.request(operation, method, &path).needing("BlockStorageFullAccess")
     }
 
     pub(crate) fn action(&self, operation: &'static str, on: &MachineRef, action: &str) -> Request {
@@ -84,39 +71,53 @@ impl Scaleway {
 
     pub(crate) async fn volumes(&self, zone: &str) -> Result<Vec<Volume>> {
         let call = self.volume_call("list volumes", Method::GET, zone, &[]);
-        self.all::<Volumes>(&call.query("project_id", &self.config.project_id)).await
+        let call = call.query("project_id", &self.config.project_id);
+        self.all(&call, "page_size", |page: Volumes| (page.volumes, page.total_count)).await
     }
 
-    /// Scaleway names a boot volume after its image, and nothing ties it to a server that is gone.
+    /// Names and tags the boot volume, since nothing else links it to a deleted server.
     pub(crate) async fn label_volume(&self, zone: &str, server: &Server) -> Result<()> {
         let Some(volume) = server.boot_volume() else { return Ok(()) };
         let tag = format!("{}{}", wire::SERVER_TAG, server.id);
         let call = self.volume_call("label volume", Method::PATCH, zone, &[volume]);
-        self.client.send(&call.json(&json!({"name": server.name, "tags": [tag]}))).await.map(drop)
+        self.client
+            .send(&call.json(&json!({"name": *server.name, "tags": [tag]})))
+            .await
+            .map(|_| ())
     }
 
     /// The stock of each type that the zone sells.
     pub(crate) async fn stock(&self) -> Result<BTreeMap<String, Stock>> {
         let path = ["products", "servers", "availability"];
-        let call = self.instance_call("read stock", Method::GET, &self.config.zone, &path);
-        let types = self.all::<ByType<Availability>>(&call).await?;
+        let types = self.by_type::<Availability>("read stock", &path).await?;
         Ok(types.into_iter().map(|(name, it)| (name, it.stock())).collect())
     }
 
-    async fn read_products(&self) -> Result<BTreeMap<String, Product>> {
-        let path = ["products", "servers"];
-        let call = self.instance_call("read prices", Method::GET, &self.config.zone, &path);
-        Ok(self.all::<ByType<Product>>(&call).await?.into_iter().collect())
+    /// Reads a catalogue that is keyed by machine type.
+    async fn by_type<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        path: &[&str],
+    ) -> Result<BTreeMap<String, T>> {
+        let call = self.instance_call(operation, Method::GET, &self.config.zone, path);
+        let split = |page: Servers<BTreeMap<String, T>>| (Vec::from_iter(page.servers), None);
+        Ok(self.all(&call, "per_page", split).await?.into_iter().collect())
     }
 
-    /// Counts pages itself, since the links in `Link` lack the start of their path.
-    async fn all<P: Page>(&self, list: &Request) -> Result<Vec<P::Item>> {
+    /// Lists all pages by number, since the links in `Link` lack the start of their path. `split`
+    /// returns a page's items, and the total if the body has it.
+    async fn all<P: DeserializeOwned, T>(
+        &self,
+        list: &Request,
+        size_key: &str,
+        split: fn(P) -> (Vec<T>, Option<usize>),
+    ) -> Result<Vec<T>> {
         let seen = &AtomicUsize::new(0);
         let page = |number: usize| async move {
             let call = list.clone().query("page", &number.to_string());
-            let call = call.query(P::SIZE, &PAGE_SIZE.to_string());
+            let call = call.query(size_key, &PAGE_SIZE.to_string());
             let answer = self.client.send(&call).await?;
-            let (items, total) = self.client.decode::<P>(&call, &answer)?.open();
+            let (items, total) = split(self.client.decode(&call, &answer)?);
             let total = total.or_else(|| answer.header("x-total-count")?.parse().ok());
             let seen = seen.fetch_add(items.len(), Ordering::Relaxed) + items.len();
             let more = total.map_or(items.len() >= PAGE_SIZE, |total| seen < total);
@@ -137,17 +138,18 @@ impl GpuCloud for Scaleway {
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
         let stock = self.stock().await?;
-        let products = self.products.get(self.read_products()).await.unwrap_or_default();
+        let products = self.products.get(self.by_type("read prices", &["products", "servers"]));
+        let products = products.await.unwrap_or_default();
         let rate = self.config.usd_per_eur;
         let mut offers = offers::declared(rate);
         offers.extend_from_slice(&self.config.common.offers);
         for offer in &mut offers {
             offer.stock = stock.get(&offer.instance_type).copied().unwrap_or(Stock::SoldOut);
             let Some(product) = products.get(&offer.instance_type) else { continue };
-            if product.end_of_service {
+            if product.end_of_service.into_inner() {
                 offer.stock = Stock::SoldOut;
             }
-            if let Some(euros) = product.hourly_price {
+            if let Some(euros) = *product.hourly_price {
                 offers::convert(offer, euros, "live", rate);
             }
         }
@@ -155,7 +157,7 @@ impl GpuCloud for Scaleway {
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
-        self.launch_step(request, resume).await
+        self.launch_next_step(request, resume).await
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
@@ -165,7 +167,9 @@ impl GpuCloud for Scaleway {
     async fn list(&self) -> Result<Vec<Machine>> {
         let zone = &self.config.zone;
         let call = self.instance_call("list servers", Method::GET, zone, &["servers"]);
-        let servers = self.all::<Servers>(&call.query("project", &self.config.project_id)).await?;
+        let call = call.query("project", &self.config.project_id);
+        let servers =
+            self.all(&call, "per_page", |page: Servers<Vec<Server>>| (page.servers, None)).await?;
         let ids: BTreeSet<_> = servers.iter().map(|server| server.id.clone()).collect();
         let volumes = self.volumes(zone).await?;
         let leftovers = volumes.iter().filter_map(|volume| volume.leftover(zone));
@@ -177,22 +181,13 @@ impl GpuCloud for Scaleway {
         match self.server(machine).await {
             Ok(Some(server)) => self.release_server(machine, &server).await.map(Release::Pending),
             Ok(None) => self.release_volume(machine).await,
-            // A failed read must not hold up the call that stops the bill, once the volume is known.
+            // A failed read must not block the call that stops the bill, once the volume is known.
             Err(error) if machine.note(wire::VOLUME).is_some() => {
                 let call = self.action("terminate server", machine, "terminate");
-                self.client
-                    .send(&call)
-                    .await
-                    .map(|_| Release::Pending(machine.clone()))
-                    .or(Err(error))
+                let sent = self.client.send(&call).await;
+                sent.map(|_| Release::Pending(machine.clone())).or(Err(error))
             }
             Err(error) => Err(error),
         }
-    }
-}
-
-impl fmt::Debug for Scaleway {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scaleway").field("config", &self.config).finish_non_exhaustive()
     }
 }

@@ -1,8 +1,6 @@
-//! The server goes first, and its dynamic address with it. Its boot volume stays until deleted.
+//! Releasing: the server is deleted first, with its dynamic address, and then its boot volume.
 
-use http::Method;
-use stado_core::Result;
-use stado_core::gpu_cloud::{MachineRef, Release};
+use stado_core::prelude::*;
 
 use crate::Scaleway;
 use crate::wire::{Server, VOLUME, Volume};
@@ -14,7 +12,7 @@ impl Scaleway {
         server: &Server,
     ) -> Result<MachineRef> {
         let zone = self.zone_of(machine);
-        // The caller stores the volume's id before the server that tells it is deleted.
+        // Have the caller store the volume's id first, since only the server reveals it.
         if machine.note(VOLUME).is_none() && server.boot_volume().is_some() {
             return Ok(server.reference(zone));
         }
@@ -29,7 +27,7 @@ impl Scaleway {
             self.action("terminate server", machine, "terminate")
         };
         if let Err(error) = self.client.send_if_found(&call).await {
-            // The repeat of a call whose answer was lost is refused.
+            // The retry of a call whose response was lost is refused.
             let read = self.server(machine).await;
             if !read.is_ok_and(|server| server.is_none_or(|server| server.is_changing())) {
                 return Err(error);

@@ -1,11 +1,13 @@
-use serde::Deserialize;
-use stado_core::descriptor::{Setting, SettingKind};
-use stado_core::settings::{CommonSettings, ProviderSettings, given};
-use stado_core::{CudaVersion, Money, container};
+//! The adapter's settings and their validation.
+
+use stado_core::CudaVersion;
+use stado_core::container::{cuda_setting, image_setting};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
-const USUAL_CUDA_VERSION: &str = "12.4";
+const IMAGE_KEY: &str = "vast-rental.image";
+const DEFAULT_CUDA_VERSION: &str = "12.4";
 
 /// The settings of the adapter that rents from Vast.ai.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,7 +19,7 @@ pub struct Config {
     pub min_cuda_version: Option<CudaVersion>,
     /// What a host's network must offer; `None` accepts any.
     pub network: Option<NetworkFilter>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     pub common: CommonSettings,
 }
 
@@ -25,7 +27,7 @@ pub struct Config {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NetworkFilter {
-    /// The least download speed, in megabits a second.
+    /// The minimum download speed, in megabits a second.
     pub min_download_mbps: u32,
     /// The highest price of one GB that an instance downloads.
     pub max_download_price: Money,
@@ -54,7 +56,7 @@ pub(crate) fn settings() -> Vec<Setting> {
             "The oldest CUDA version that a host's driver may support; 12.4 if unset.",
         )
         .proposing("12.8"),
-        of(Count, "min_download_mbps", "A host's least download speed, in megabits a second.")
+        of(Count, "min_download_mbps", "A host's minimum download speed, in megabits a second.")
             .with_default("128"),
         of(Dollars, "max_download_price", "The most that a host may charge for a GB downloaded.")
             .with_default("0.02"),
@@ -69,9 +71,9 @@ pub(crate) fn settings() -> Vec<Setting> {
     ]
 }
 
-/// The profile's section.
+/// The profile's section, before validation.
 #[derive(Deserialize)]
-struct Written {
+struct RawConfig {
     image: Option<String>,
     min_cuda_version: Option<String>,
     min_download_mbps: Option<u32>,
@@ -80,42 +82,34 @@ struct Written {
     network_filter: Option<String>,
 }
 
-impl Written {
-    fn network(&self) -> Result<Option<NetworkFilter>, String> {
+impl RawConfig {
+    fn network(&self) -> Result<Option<NetworkFilter>, SettingError> {
         match self.network_filter.as_deref() {
             None | Some("on") => {}
             Some("off") => return Ok(None),
             Some(other) => {
-                return Err(format!(
-                    "vast-rental.network_filter cannot be `{other}`; write on or off"
-                ));
+                let key = "vast-rental.network_filter";
+                return Err(SettingError::value(key, other, "write on or off"));
             }
         }
-        let price = |key: &str, written: Option<f64>, default: Money| match written {
-            None => Ok(default),
-            Some(dollars) => Money::dollars(dollars).ok_or_else(|| {
-                format!("vast-rental.{key} cannot be `{dollars}`; write dollars, such as 0.02")
-            }),
+        let price = |key, dollars| {
+            Money::dollars(dollars)
+                .ok_or_else(|| SettingError::value(key, dollars, "write dollars, such as 0.02"))
         };
-        let default = NetworkFilter::default();
-        Ok(Some(NetworkFilter {
-            min_download_mbps: self.min_download_mbps.unwrap_or(default.min_download_mbps),
-            max_download_price: price(
-                "max_download_price",
-                self.max_download_price,
-                default.max_download_price,
-            )?,
-            max_upload_price: price(
-                "max_upload_price",
-                self.max_upload_price,
-                default.max_upload_price,
-            )?,
-        }))
+        let mut filter = NetworkFilter::default();
+        filter.min_download_mbps = self.min_download_mbps.unwrap_or(filter.min_download_mbps);
+        if let Some(dollars) = self.max_download_price {
+            filter.max_download_price = price("vast-rental.max_download_price", dollars)?;
+        }
+        if let Some(dollars) = self.max_upload_price {
+            filter.max_upload_price = price("vast-rental.max_upload_price", dollars)?;
+        }
+        Ok(Some(filter))
     }
 }
 
 impl Config {
-    /// The required setting, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(image: impl Into<String>) -> Self {
         Self {
             image: image.into(),
@@ -125,39 +119,26 @@ impl Config {
         }
     }
 
-    /// Reads a profile's section, or says what is wrong with a setting that is present.
-    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self, String> {
-        let written: Written = settings.parse(descriptor()).map_err(|error| error.to_string())?;
-        let network = written.network()?;
-        let min_cuda_version = match given(written.min_cuda_version) {
-            Some(bad) if !container::is_cuda_version(&bad) => {
-                let fix = "write it as 12.8";
-                return Err(format!("vast-rental.min_cuda_version cannot be `{bad}`; {fix}"));
-            }
-            version => version.and_then(|version| version.parse().ok()),
-        };
-        let image = written.image.unwrap_or_default();
-        Self { image, min_cuda_version, network, common: settings.common.clone() }.tidied()
+    /// Reads a profile's section, and validates the settings that are present.
+    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self, SettingError> {
+        let raw: RawConfig = settings.parse(descriptor())?;
+        Ok(Self {
+            network: raw.network()?,
+            min_cuda_version: cuda_setting("vast-rental.min_cuda_version", raw.min_cuda_version)?,
+            image: image_setting(IMAGE_KEY, &raw.image.unwrap_or_default())?,
+            common: settings.common.clone(),
+        })
     }
 
-    /// The settings without stray white space, or what is wrong with the image's name.
-    fn tidied(self) -> Result<Self, String> {
-        let image = self.image.trim().to_owned();
-        if image.contains(char::is_whitespace) {
-            let fix = "write one name, such as ubuntu:22.04";
-            return Err(format!("vast-rental.image cannot be `{image}`; {fix}"));
-        }
-        Ok(Self { image, ..self })
-    }
-
-    /// As [`tidied`](Self::tidied), and the image must be present.
-    pub(crate) fn checked(self) -> Result<Self, String> {
-        let complete = Some(self.tidied()?).filter(|config| !config.image.is_empty());
-        complete.ok_or_else(|| descriptor().missing_setting("image"))
+    /// Trims the image's name. Fails if it is missing or invalid.
+    pub(crate) fn validated(self) -> Result<Self> {
+        let image = image_setting(IMAGE_KEY, &self.image);
+        let image = image.map_err(|error| descriptor().invalid_config(error))?;
+        Ok(Self { image: descriptor().required("image", &image)?, ..self })
     }
 
     /// The stricter of the setting and what a job has `asked` for.
-    pub(crate) fn least_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
-        self.min_cuda_version.or_else(|| USUAL_CUDA_VERSION.parse().ok()).max(asked)
+    pub(crate) fn min_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
+        self.min_cuda_version.or_else(|| DEFAULT_CUDA_VERSION.parse().ok()).max(asked)
     }
 }

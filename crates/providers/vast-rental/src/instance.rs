@@ -1,18 +1,14 @@
-//! An instance as Vast.ai shows it, and what its state words and status message mean.
+//! A Vast.ai instance, and the meaning of its state and status message.
 
-use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
-use stado_core::Money;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::lenient;
+use stado_core::gpus::counted_type;
+use stado_core::prelude::*;
 
-use crate::{descriptor, offers};
+use crate::descriptor;
 
 const MAX_MESSAGE_CHARS: usize = 300;
 const KB_IN_A_GB: f64 = 1e6;
 
-/// Docker's words for an image that no host could run.
+/// Docker's messages for an image that no host could run.
 const IMAGE_ERRORS: [&str; 9] = [
     "pull access denied",
     "access to the resource is denied",
@@ -24,7 +20,7 @@ const IMAGE_ERRORS: [&str; 9] = [
     "docker login failed",
     "executable file not found",
 ];
-/// Its words for any other container that could not be made.
+/// Docker's other messages for a container that could not be created.
 const OTHER_ERRORS: [&str; 3] =
     ["error response from daemon", "oci runtime create failed", "no space left on device"];
 
@@ -36,8 +32,7 @@ pub(crate) struct Instance {
     actual_status: Option<String>,
     intended_status: Option<String>,
     /// Whether it holds its GPUs: `running` or `stopped`.
-    #[serde(default, deserialize_with = "lenient")]
-    cur_state: String,
+    cur_state: Lenient<String>,
     status_msg: Option<String>,
     gpu_name: Option<String>,
     num_gpus: Option<u32>,
@@ -47,21 +42,19 @@ pub(crate) struct Instance {
     /// Docker's map of ports, which the API description calls a list.
     #[serde(default)]
     ports: Value,
-    #[serde(default, deserialize_with = "lenient", rename = "inet_down_billed")]
-    downloaded_kb: Option<f64>,
-    #[serde(default, deserialize_with = "lenient", rename = "inet_up_billed")]
-    uploaded_kb: Option<f64>,
-    #[serde(default, deserialize_with = "lenient")]
-    inet_down_cost: Option<f64>,
-    #[serde(default, deserialize_with = "lenient")]
-    inet_up_cost: Option<f64>,
+    #[serde(rename = "inet_down_billed")]
+    downloaded_kb: Lenient<Option<f64>>,
+    #[serde(rename = "inet_up_billed")]
+    uploaded_kb: Lenient<Option<f64>>,
+    inet_down_cost: Lenient<Option<f64>>,
+    inet_up_cost: Lenient<Option<f64>>,
 }
 
 impl Instance {
-    /// `is_restarting` says that it was told to start again a moment ago.
+    /// `is_restarting` is true if it was recently told to start again.
     pub(crate) fn state(&self, is_restarting: bool) -> MachineState {
         let meant_to_stop = self.intended_status.as_deref() == Some("stopped");
-        match self.word() {
+        match self.status() {
             "" | "created" | "loading" => {
                 if meant_to_stop || self.says(&IMAGE_ERRORS) || self.says(&OTHER_ERRORS) {
                     self.failure()
@@ -74,7 +67,7 @@ impl Instance {
             "exited" | "unknown" | "offline" if meant_to_stop => MachineState::Stopped,
             // Its start is queued until its GPUs are free.
             "exited" if self.cur_state == "stopped" => MachineState::Stopped,
-            // The word trails the container's start.
+            // The status lags behind the container's start.
             "exited" if is_restarting => MachineState::Starting,
             "exited" | "unknown" | "offline" => self.failure(),
             _ => MachineState::Unknown,
@@ -87,11 +80,12 @@ impl Instance {
     }
 
     pub(crate) fn into_machine(self, state: MachineState) -> Machine {
-        let (reference, name) = (MachineRef::new(self.id.to_string()), self.label.as_deref());
-        let mut machine = Machine::new(reference, name.unwrap_or_default(), state, self.word());
+        let reference = MachineRef::new(self.id.to_string());
+        let name = self.label.as_deref();
+        let mut machine = Machine::new(reference, name.unwrap_or_default(), state, self.status());
         machine.traffic_cost = self.traffic_cost();
         machine.instance_type =
-            self.gpu_name.map(|name| offers::instance_type(&name, self.num_gpus.unwrap_or(1)));
+            self.gpu_name.map(|name| counted_type(&name, self.num_gpus.unwrap_or(1)));
         machine.price = self.dph_total.and_then(Money::dollars);
         machine.created_at = self.start_date.and_then(|at| Timestamp::from_second(at as i64).ok());
         let port = self.ports["22/tcp"][0]["HostPort"].as_str().and_then(|port| port.parse().ok());
@@ -101,7 +95,7 @@ impl Instance {
         machine
     }
 
-    fn word(&self) -> &str {
+    fn status(&self) -> &str {
         self.actual_status.as_deref().unwrap_or_default()
     }
 
@@ -110,25 +104,26 @@ impl Instance {
     }
 
     fn says(&self, phrases: &[&str]) -> bool {
-        let message = self.message().to_lowercase();
-        phrases.iter().any(|phrase| message.contains(phrase))
+        mentions(self.message(), phrases)
     }
 
     fn failure(&self) -> MachineState {
         let message: String = self.message().chars().take(MAX_MESSAGE_CHARS).collect();
-        let words = match (self.word(), message.as_str()) {
+        let summary = match (self.status(), message.as_str()) {
             ("" | "created" | "loading", "") => "it was stopped before it started".to_owned(),
-            (word, "") => word.to_owned(),
+            (state_name, "") => state_name.to_owned(),
             ("", _) => message,
-            (word, _) => format!("{word}: {message}"),
+            (state_name, _) => format!("{state_name}: {message}"),
         };
-        MachineState::Failed(Failure::Other(words))
+        MachineState::Failed(Failure::Other(summary))
     }
 
     fn traffic_cost(&self) -> Option<Money> {
         [(self.downloaded_kb, self.inet_down_cost), (self.uploaded_kb, self.inet_up_cost)]
             .into_iter()
-            .filter_map(|(kb, price)| Money::dollars(kb? / KB_IN_A_GB * price?))
+            .filter_map(|(kb, price)| {
+                Money::dollars(kb.into_inner()? / KB_IN_A_GB * price.into_inner()?)
+            })
             .reduce(Money::saturating_add)
     }
 }

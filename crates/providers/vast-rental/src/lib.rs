@@ -3,20 +3,14 @@
 
 mod config;
 mod instance;
-mod market;
 mod offers;
 mod provider;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::Boots;
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, ErrorKind, Metering, Money, Result};
+use stado_core::prelude::*;
 
 pub use crate::config::{Config, NetworkFilter};
 pub use crate::provider::VastRental;
@@ -42,7 +36,10 @@ pub fn descriptor() -> &'static Descriptor {
         let mut vast = Descriptor::new("vast-rental", "Vast.ai");
         vast.settings = config::settings();
         vast.offers = offers::declared();
-        vast.offers_under = |vast, settings| Config::read(settings).map(|_| vast.offers.clone());
+        vast.offers_under = |vast, settings| {
+            Config::read(settings).map_err(|error| error.to_string())?;
+            Ok(vast.offers.clone())
+        };
         vast.launch_interval = Duration::from_secs(5);
         vast.request_interval = Duration::from_secs(1);
         vast.boot_timeout = Duration::from_mins(25);
@@ -51,7 +48,7 @@ pub fn descriptor() -> &'static Descriptor {
         vast.self_release = Some(SELF_RELEASE);
         vast.self_stop = Some(SELF_STOP);
         vast.restarts = true;
-        // Each host sets its own, and most ask less.
+        // Each host sets its own price, and most ask less.
         vast.stopped_disk_price = Money::cents(30);
         vast.metering = Metering::by(Duration::from_secs(1));
         vast.checked_against = "the vendor's API description and recorded refusals";
@@ -60,13 +57,8 @@ pub fn descriptor() -> &'static Descriptor {
     &DESCRIPTOR
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
-    let config =
-        Config::read(settings).map_err(|e| descriptor().error(ErrorKind::InvalidConfig, e))?;
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
+    let config = Config::read(settings).map_err(|e| descriptor().invalid_config(e))?;
     Ok(Provider::new(VastRental::new(config, credentials)?))
 }

@@ -1,5 +1,7 @@
-use stado_core::Offer;
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{self, Gpu};
+use stado_core::prelude::*;
 
 /// The counts that hosts divide their machines into.
 const COUNTS: [u32; 4] = [1, 2, 4, 8];
@@ -24,16 +26,5 @@ const GPUS: &[(&str, Gpu)] = &[
 
 /// Fewer GPUs come first, since the ladder takes the first count that is enough.
 pub(crate) fn declared() -> Vec<Offer> {
-    let of_count =
-        |count| GPUS.iter().map(move |&(name, gpu)| gpu.offer(&instance_type(name, count), count));
-    COUNTS.into_iter().flat_map(of_count).collect()
-}
-
-/// Each count has a name of its own, so that a stock-out of one does not hide the others.
-pub(crate) fn instance_type(gpu_name: &str, count: u32) -> String {
-    if count > 1 { format!("{count}x {gpu_name}") } else { gpu_name.to_owned() }
-}
-
-pub(crate) fn gpu_name(offer: &Offer) -> &str {
-    offer.instance_type.strip_prefix(&format!("{}x ", offer.gpus)).unwrap_or(&offer.instance_type)
+    gpus::offers_by_count(GPUS, &COUNTS)
 }

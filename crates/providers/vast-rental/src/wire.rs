@@ -1,13 +1,7 @@
-//! The fields of Vast.ai's answers that we use, and its refusals.
+//! Vast.ai's response types and errors.
 
-use std::time::Duration;
-
-use async_trait::async_trait;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::wire::lenient;
-use stado_core::{ErrorKind, Money, Result, TrafficPrice};
+use stado_core::TrafficPrice;
+use stado_core::prelude::*;
 
 use crate::descriptor;
 use crate::instance::Instance;
@@ -38,17 +32,15 @@ struct Row {
     id: u64,
     machine_id: Option<u64>,
     dph_total: Option<f64>,
-    #[serde(default, deserialize_with = "lenient")]
-    inet_down_cost: Option<f64>,
-    #[serde(default, deserialize_with = "lenient")]
-    inet_up_cost: Option<f64>,
+    inet_down_cost: Lenient<Option<f64>>,
+    inet_up_cost: Lenient<Option<f64>>,
 }
 
 impl Row {
     fn traffic(&self) -> Option<TrafficPrice> {
         Some(TrafficPrice {
-            inbound_per_gib: Money::dollars(self.inet_down_cost?)?,
-            outbound_per_gib: Money::dollars(self.inet_up_cost?)?,
+            inbound_per_gib: Money::dollars(self.inet_down_cost.into_inner()?)?,
+            outbound_per_gib: Money::dollars(self.inet_up_cost.into_inner()?)?,
         })
     }
 }
@@ -96,7 +88,7 @@ pub(crate) struct LogLink {
 
 #[derive(Deserialize)]
 pub(crate) struct OneInstance {
-    /// Null says that there is none. An answer without the field says nothing.
+    /// Null means that there is no instance. A response without the field is invalid.
     #[serde(deserialize_with = "Option::deserialize")]
     pub(crate) instances: Option<Instance>,
 }
@@ -108,66 +100,55 @@ pub(crate) struct InstancePage {
 }
 
 /// A key that lacks the second factor gets a 401, and a session key that has expired a 404.
-fn is_about_two_factor_login(words: &str) -> bool {
-    let words = words.to_lowercase().replace('-', " ");
-    ["two factor", "2fa", "session expired", "session has expired"]
-        .iter()
-        .any(|it| words.contains(it))
+fn is_about_two_factor_login(summary: &str) -> bool {
+    mentions(
+        &summary.replace('-', " "),
+        &["two factor", "2fa", "session expired", "session has expired"],
+    )
 }
 
-pub(crate) struct VastApi;
+pub(crate) const API: KeyApi = KeyApi { allowance_renewed_in, ..KeyApi::new(descriptor, classify) };
 
-#[async_trait]
-impl VendorApi for VastApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
+fn classify(request: &Request, response: &Response) -> Refusal {
+    let outcome: Outcome = response.json().unwrap_or_default();
+    let summary = match (&outcome.msg, &outcome.error) {
+        (Some(message), Some(code)) => format!("{message} ({code})"),
+        (Some(summary), None) | (None, Some(summary)) => summary.clone(),
+        (None, None) => response.text(),
+    };
+    let no_instance = outcome.says("no_such_instance") || outcome.says("not_found");
+    let kind = match (response.status(), request.operation()) {
+        // The file store returns either status until the host has uploaded the log.
+        (403 | 404, FETCH_LOG) => ErrorKind::NotFound,
+        (_, FETCH_LOG) => ErrorKind::Unexpected,
+        (_, LAUNCH) if outcome.says(ASK_TAKEN) => ErrorKind::NoCapacity,
+        (_, START) if outcome.says(GPUS_TAKEN) => ErrorKind::NoCapacity,
+        (500.., _) => ErrorKind::Unexpected,
+        _ if is_about_two_factor_login(&summary) => {
+            let summary = format!("{TWO_FACTOR_ADVICE}: {summary}");
+            return Refusal::new(ErrorKind::CredentialRefused, summary);
+        }
+        // A bad key can also get a 404.
+        (status, _) if status == 401 || outcome.says("auth_error") => ErrorKind::CredentialRefused,
+        _ if outcome.says("insufficient_credit") => ErrorKind::NoCredit,
+        _ if outcome.says("spend_rate_limit") => ErrorKind::QuotaExceeded,
+        (404, READ | START | STOP | DESTROY | REQUEST_LOG) if no_instance => ErrorKind::NotFound,
+        (403, LAUNCH) => {
+            let advice = "use a key that may rent, of an account that hosts no machines";
+            return Refusal::new(ErrorKind::CredentialRefused, format!("{advice}: {summary}"));
+        }
+        (403, _) if outcome.error.is_some() => ErrorKind::CredentialRefused,
+        (400, LAUNCH) => ErrorKind::InvalidConfig,
+        _ => ErrorKind::Unexpected,
+    };
+    Refusal::new(kind, summary)
+}
 
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        let outcome: Outcome = response.json().unwrap_or_default();
-        let words = match (&outcome.msg, &outcome.error) {
-            (Some(message), Some(code)) => format!("{message} ({code})"),
-            (Some(words), None) | (None, Some(words)) => words.clone(),
-            (None, None) => response.text(),
-        };
-        let no_instance = outcome.says("no_such_instance") || outcome.says("not_found");
-        let kind = match (response.status(), request.operation()) {
-            // The file store answers either until the host has uploaded the log.
-            (403 | 404, FETCH_LOG) => ErrorKind::NotFound,
-            (_, FETCH_LOG) => ErrorKind::Unexpected,
-            (_, LAUNCH) if outcome.says(ASK_TAKEN) => ErrorKind::NoCapacity,
-            (_, START) if outcome.says(GPUS_TAKEN) => ErrorKind::NoCapacity,
-            (500.., _) => ErrorKind::Unexpected,
-            _ if is_about_two_factor_login(&words) => {
-                let words = format!("{TWO_FACTOR_ADVICE}: {words}");
-                return Refusal::new(ErrorKind::CredentialRefused, words);
-            }
-            // A bad key can also get a 404.
-            (status, _) if status == 401 || outcome.says("auth_error") => {
-                ErrorKind::CredentialRefused
-            }
-            _ if outcome.says("insufficient_credit") => ErrorKind::NoCredit,
-            _ if outcome.says("spend_rate_limit") => ErrorKind::QuotaExceeded,
-            (404, READ | START | STOP | DESTROY | REQUEST_LOG) if no_instance => {
-                ErrorKind::NotFound
-            }
-            (403, LAUNCH) => {
-                let advice = "use a key that may rent, of an account that hosts no machines";
-                return Refusal::new(ErrorKind::CredentialRefused, format!("{advice}: {words}"));
-            }
-            (403, _) if outcome.error.is_some() => ErrorKind::CredentialRefused,
-            (400, LAUNCH) => ErrorKind::InvalidConfig,
-            _ => ErrorKind::Unexpected,
-        };
-        Refusal::new(kind, words)
-    }
-
-    fn allowance_renewed_in(&self, response: &Response) -> Option<Duration> {
-        // It is renewed daily.
-        const LONGEST: Duration = Duration::from_hours(24);
-        const UNTOLD: Duration = Duration::from_hours(1);
-        let outcome = response.json::<Outcome>().filter(|it| it.says("search_quota_exceeded"))?;
-        let told = outcome.retry_after.map(|seconds| Duration::from_secs(seconds as u64));
-        Some(told.unwrap_or(UNTOLD).min(LONGEST))
-    }
+fn allowance_renewed_in(response: &Response) -> Option<Duration> {
+    // The allowance is renewed daily.
+    const MAX_WAIT: Duration = Duration::from_hours(24);
+    const DEFAULT_WAIT: Duration = Duration::from_hours(1);
+    let outcome = response.json::<Outcome>().filter(|it| it.says("search_quota_exceeded"))?;
+    let wait = outcome.retry_after.map(|seconds| Duration::from_secs(seconds as u64));
+    Some(wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT))
 }

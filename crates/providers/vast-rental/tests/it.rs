@@ -67,10 +67,13 @@ async fn a_launch_searches_for_what_was_needed_and_accepts_the_cheapest() {
     let (server, vast) =
         connect([(SEARCH, 200, asks(&[4.2, 4.1])), ("PUT v0/asks/2/", 200, rented)]).await;
     let mut need = one_rung();
-    (need.cpus, need.memory, need.disk) = (8, Size::gib(32), Size::gib(178));
+    need.cpus = 8;
+    need.memory = Size::gib(32);
+    need.disk = Size::gib(178);
     let offers = vast.offers(&need).await.unwrap();
     let mut request = LaunchRequest::new("worker", ladder::rungs(&offers, &need)[0].clone());
-    (request.image, request.registry_login) = (Some("ghcr.io/team/app".into()), login("token"));
+    request.image = Some("ghcr.io/team/app".into());
+    request.registry_login = login("token");
     request.disk = need.boot_disk();
     vast.launch(&request, None).await.unwrap();
 
@@ -98,7 +101,7 @@ async fn a_price_far_above_the_quote_is_not_accepted_and_becomes_the_next_quote(
 }
 
 #[tokio::test]
-async fn a_running_host_is_passed_over_only_if_its_boot_failed() {
+async fn a_running_host_is_excluded_only_if_its_boot_failed() {
     let running = json!({"id": 101, "machine_id": 1, "actual_status": "running"});
     let rented = json!({"success": true, "new_contract": 102});
     let idle = MachineRef::new("101");
@@ -149,7 +152,7 @@ async fn a_spent_search_allowance_stops_searches_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn a_taken_offer_is_no_capacity_and_a_doubtful_answer_tries_no_other() {
+async fn a_taken_offer_is_no_capacity_and_an_unclear_response_tries_no_other() {
     let taken = (ErrorKind::NoCapacity, Retry::Never, 3);
     let unknown = (ErrorKind::Unexpected, Retry::OutcomeUnknown, 2);
     for (status, body, expected) in [
@@ -176,10 +179,12 @@ async fn a_taken_offer_is_no_capacity_and_a_doubtful_answer_tries_no_other() {
 }
 
 #[tokio::test]
-async fn what_the_vendor_cannot_carry_is_refused_before_any_call() {
+async fn an_unsupported_request_is_refused_before_any_call() {
     let (server, vast) = connect([]).await;
-    let (mut long, mut spaced) = (request(), request());
-    (long.script, spaced.registry_login) = (Some("#".repeat(15_000)), login("hidden -u other"));
+    let mut long = request();
+    let mut spaced = request();
+    long.script = Some("#".repeat(15_000));
+    spaced.registry_login = login("hidden -u other");
     for (request, cause) in [(long, "16,384"), (spaced, "one word")] {
         let error = vast.launch(&request, None).await.unwrap_err().to_string();
         assert!(error.contains(cause) && !error.contains("hidden"), "{error}");
@@ -284,8 +289,10 @@ async fn reads_are_two_seconds_apart_and_deletions_three() {
     config.common = testkit::settings(&server.uri());
     config.common.request_interval = Some(Duration::from_millis(1));
     let adapter = || VastRental::new(config.clone(), Arc::new(Credential::api_key("secret-key")));
-    let (reader, releaser) = (adapter().unwrap(), adapter().unwrap());
-    let (machine, began) = (MachineRef::new("101"), std::time::Instant::now());
+    let reader = adapter().unwrap();
+    let releaser = adapter().unwrap();
+    let machine = MachineRef::new("101");
+    let began = std::time::Instant::now();
     let reads = async {
         tokio::try_join!(reader.get(&machine), reader.get(&machine)).unwrap();
         assert!(began.elapsed() >= Duration::from_secs(2));

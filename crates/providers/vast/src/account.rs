@@ -1,34 +1,20 @@
-//! A hosting account: the calls that need no machine to be chosen.
+//! The calls of a hosting account that need no machine id.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use http::Method;
-use serde::de::DeserializeOwned;
-use stado_core::client::{Client, Request};
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::CommonSettings;
-use stado_core::{Descriptor, ErrorKind, Result};
-use url::Url;
+use stado_core::prelude::*;
 
 use crate::descriptor;
-use crate::wire::{self, HostApi, Machine, Machines, Outcome};
+use crate::wire::{self, API, Machine, Machines, Outcome};
 
 const BASE_URL: &str = "https://console.vast.ai/api/v0";
 
+#[derive(Debug)]
 pub(crate) struct Account {
-    client: Client,
-    base: Url,
+    client: RestClient,
 }
 
 impl Account {
-    pub(crate) fn new(
-        common: &CommonSettings,
-        credentials: Arc<dyn CredentialSource>,
-    ) -> Result<Self> {
-        let client = Client::new(descriptor(), common, credentials, HostApi)?;
-        Ok(Self { client, base: descriptor().url(BASE_URL)? })
+    pub(crate) fn new(common: &CommonSettings, credentials: SharedCredentials) -> Result<Self> {
+        Ok(Self { client: RestClient::new(descriptor(), BASE_URL, common, credentials, API)? })
     }
 
     pub(crate) async fn machines(&self) -> Result<Vec<Machine>> {
@@ -43,34 +29,34 @@ impl Account {
         path: &[&str],
         shape: impl Fn(Request) -> Request,
     ) -> Result<T> {
-        match self.client.json(&shape(Request::get(operation, &self.base, path))).await {
+        match self.client.json(&shape(self.client.get(operation, path))).await {
             Err(error) if error.code() == Some(wire::MOVED) => {}
             answer => return answer,
         }
         self.client.json(&shape(self.with_slash(operation, Method::GET, path))).await
     }
 
-    /// A refusal can come as a 200.
+    /// Sends a write, and detects the errors that Vast.ai returns under HTTP 200.
     pub(crate) async fn write(
         &self,
         operation: &'static str,
         method: Method,
         path: &[&str],
-        body: &serde_json::Value,
+        body: &Value,
     ) -> Result<()> {
         let request = self.with_slash(operation, method, path).json(body).needing("machine_write");
         let outcome: Outcome = self.client.json(&request).await?;
         if outcome.success == Some(true) {
             return Ok(());
         }
-        let words = outcome.words().map(|words| format!(": {}", self.client.quote(&words)));
+        let summary = outcome.summary().map(|summary| format!(": {}", self.client.quote(&summary)));
         let problem =
-            format!("{operation}: the answer does not confirm it{}", words.unwrap_or_default());
-        Err(descriptor().error(ErrorKind::Unexpected, problem))
+            format!("{operation}: the answer does not confirm it{}", summary.unwrap_or_default());
+        Err(descriptor().unexpected(problem))
     }
 
     fn with_slash(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
-        Request::new(operation, method, &self.base, &[path, &[""]].concat())
+        self.client.request(operation, method, &[path, &[""]].concat())
     }
 }
 

@@ -1,6 +1,7 @@
-use serde::{Deserialize, Deserializer, de};
-use stado_core::Money;
-use stado_core::settings::CommonSettings;
+//! The adapter's settings and their validation.
+
+use serde::{Deserializer, de};
+use stado_core::prelude::*;
 
 /// The machine, and the terms of its listings besides the price and the end.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -9,16 +10,16 @@ use stado_core::settings::CommonSettings;
 pub struct Config {
     /// Vast.ai's number for the machine.
     pub machine_id: u64,
-    /// The least that an interruptible rental pays for a GPU an hour; unset, the listed price.
+    /// The minimum hourly price of a GPU in an interruptible rental; unset, the listed price.
     #[serde(deserialize_with = "dollars")]
     pub min_bid: Option<Money>,
-    /// For a GB of a rental's disk a month.
+    /// The price of a GB of a rental's disk a month.
     #[serde(deserialize_with = "dollars")]
     pub disk_price: Option<Money>,
-    /// For a GB that a rental sends.
+    /// The price of a GB that a rental sends.
     #[serde(deserialize_with = "dollars")]
     pub upload_price: Option<Money>,
-    /// For a GB that a rental receives.
+    /// The price of a GB that a rental receives.
     #[serde(deserialize_with = "dollars")]
     pub download_price: Option<Money>,
     /// The fewest GPUs in one rental.
@@ -27,16 +28,16 @@ pub struct Config {
     pub prepay_discount: u32,
     /// How much disk is offered as storage on its own.
     pub volume_gb: u64,
-    /// For a GB of that storage a month.
+    /// The price of a GB of that storage a month.
     #[serde(deserialize_with = "dollars")]
     pub volume_price: Option<Money>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// This machine, with no storage offer and no discount.
+    /// Lists this machine with no storage offer and no discount.
     pub fn new(machine_id: u64) -> Self {
         Self {
             machine_id,
@@ -52,22 +53,25 @@ impl Config {
         }
     }
 
-    /// What a profile's section is laid over. The adapter refuses what stays blank, by its name.
+    /// The defaults for serde. Validation rejects a required setting that stays blank.
     fn blank() -> Self {
         Self::new(0)
     }
 
-    pub(crate) fn check_terms(&self) -> Result<(), String> {
+    pub(crate) fn check_terms(&self) -> Result<(), InvalidDiscount> {
         match self.prepay_discount {
             0..100 => Ok(()),
-            percent => Err(format!(
-                "vast.prepay_discount cannot be {percent}; write a percentage below 100, such as 10"
-            )),
+            percent => Err(InvalidDiscount(percent)),
         }
     }
 }
 
-/// A profile writes dollars, where `Money` by itself reads millionths.
+/// A discount of the whole price or more.
+#[derive(Debug, thiserror::Error)]
+#[error("vast.prepay_discount cannot be {0}; write a percentage below 100, such as 10")]
+pub(crate) struct InvalidDiscount(u32);
+
+/// Reads dollars, as a profile has them. `Money` by itself reads millionths.
 fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Money>, D::Error> {
     let amount = Option::<f64>::deserialize(deserializer)?;
     amount.map(|amount| amount.to_string().parse().map_err(de::Error::custom)).transpose()

@@ -1,14 +1,7 @@
-use std::fmt;
-use std::sync::Arc;
+//! The [`Marketplace`] implementation: listing, unlisting and earnings.
 
-use async_trait::async_trait;
-use http::Method;
-use jiff::Timestamp;
-use serde_json::{Value, json};
-use stado_core::client::Request;
-use stado_core::credential::CredentialSource;
 use stado_core::marketplace::{Earnings, Marketplace, Standing, Terms};
-use stado_core::{ErrorKind, Money, Result};
+use stado_core::prelude::*;
 
 use crate::account::Account;
 use crate::wire::{self, Statement};
@@ -17,6 +10,7 @@ use crate::{Config, descriptor};
 const SECONDS_A_DAY: i64 = 86_400;
 
 /// One machine of a Vast.ai hosting account.
+#[derive(Debug)]
 pub struct VastHost {
     account: Account,
     config: Config,
@@ -24,19 +18,19 @@ pub struct VastHost {
 
 impl VastHost {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let checked = match config.machine_id {
-            0 => Err(descriptor().missing_setting("machine_id")),
-            _ => config.check_terms(),
-        };
-        checked.map_err(|problem| descriptor().error(ErrorKind::InvalidConfig, problem))?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        if config.machine_id == 0 {
+            return Err(descriptor().invalid_config(descriptor().missing_setting("machine_id")));
+        }
+        config.check_terms().map_err(|error| descriptor().invalid_config(error))?;
         Ok(Self { account: Account::new(&config.common, credentials)?, config })
     }
 
     /// The end, the discount and the volume are always sent. Left out, they mean no end, up to 40%
     /// off, and half of the free disk.
     fn listing(&self, terms: &Terms) -> Value {
-        let (config, price) = (&self.config, terms.price.as_dollars());
+        let config = &self.config;
+        let price = terms.price.as_dollars();
         let mut body = json!({
             "machine": config.machine_id,
             "price_gpu": price,
@@ -63,7 +57,8 @@ impl VastHost {
 #[async_trait]
 impl Marketplace for VastHost {
     async fn standing(&self) -> Result<Standing> {
-        let (id, machines) = (self.config.machine_id, self.account.machines().await?);
+        let id = self.config.machine_id;
+        let machines = self.account.machines().await?;
         let Some(machine) = machines.iter().find(|machine| machine.id() == id) else {
             let ids = Vec::from_iter(machines.iter().map(|machine| machine.id().to_string()));
             let fix = match ids.as_slice() {
@@ -71,15 +66,9 @@ impl Marketplace for VastHost {
                 ids => format!("set vast.machine_id to {}", ids.join(" or ")),
             };
             let problem = format!("the account has no machine {id}; {fix}");
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         };
-        machine.standing().map_err(|field| {
-            let problem = format!(
-                "{}: the answer has no `{field}` for machine {id}, so it cannot be told to be free",
-                wire::MACHINES
-            );
-            descriptor().error(ErrorKind::Unexpected, problem)
-        })
+        machine.standing()
     }
 
     async fn list(&self, terms: &Terms) -> Result<()> {
@@ -114,11 +103,5 @@ impl Marketplace for VastHost {
         };
         let path = ["users", "me", "machine-earnings"];
         Ok(self.account.read::<Statement>(wire::EARNINGS, &path, shape).await?.earnings_of(id))
-    }
-}
-
-impl fmt::Debug for VastHost {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("VastHost").field("config", &self.config).finish_non_exhaustive()
     }
 }

@@ -6,16 +6,11 @@ mod config;
 mod host;
 mod wire;
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
 pub use stado_core;
-use stado_core::credential::CredentialSource;
-use stado_core::descriptor::{Boots, Setting, SettingKind};
 use stado_core::marketplace::HOST_SETTING;
-use stado_core::registry::Provider;
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::account::Account;
 pub use crate::config::Config;
@@ -29,7 +24,7 @@ pub fn descriptor() -> &'static Descriptor {
         vast.credential_item = Some("vast");
         vast.offers_under = |vast, settings| {
             let config: Config = settings.parse(vast).map_err(|error| error.to_string())?;
-            config.check_terms().map(|()| Vec::new())
+            config.check_terms().map(|()| Vec::new()).map_err(|error| error.to_string())
         };
         vast.request_interval = Duration::from_secs(2);
         vast.boots = Boots::Never;
@@ -55,24 +50,23 @@ fn settings() -> Vec<Setting> {
         ),
         dollars(
             "min_bid",
-            "The least that an interruptible rental pays for a GPU an hour; unset, the listed price.",
+            "The minimum hourly price of a GPU in an interruptible rental; unset, the listed price.",
         ),
-        dollars("disk_price", "For a GB of a rental's disk a month; unset, Vast.ai's default."),
-        dollars("upload_price", "For a GB that a rental sends; unset, Vast.ai's default."),
-        dollars("download_price", "For a GB that a rental receives; unset, Vast.ai's default."),
+        dollars("disk_price", "The monthly price of a GB of disk; unset, Vast.ai's default."),
+        dollars("upload_price", "The price of a GB that a rental sends; unset, Vast.ai's default."),
+        dollars(
+            "download_price",
+            "The price of a GB that a rental receives; unset, Vast.ai's default.",
+        ),
         count("min_gpus", "The fewest GPUs in one rental; unset, one."),
         count("prepay_discount", "The largest discount for paying ahead, in percent; unset, none."),
         count("volume_gb", "How much disk is offered as storage on its own; unset, none."),
-        dollars("volume_price", "For a GB of that storage a month; unset, Vast.ai's default."),
+        dollars("volume_price", "The monthly price of a GB of volume; unset, Vast.ai's default."),
     ]
 }
 
-/// Builds the adapter from its section of a profile, for a
-/// [`Registry`](stado_core::registry::Registry). This makes no call.
-pub fn build(
-    settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
-) -> Result<Provider> {
+/// Builds the adapter from its section of a profile. This makes no call.
+pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
     Ok(Provider::selling(descriptor(), VastHost::new(config, credentials)?))
 }

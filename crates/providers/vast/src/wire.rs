@@ -1,13 +1,7 @@
-//! The fields of Vast.ai's answers that we use, and its refusals.
+//! Vast.ai's hosting response types and errors.
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
 use stado_core::marketplace::{Earnings, Standing};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Money, Result};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -16,7 +10,7 @@ pub(crate) const LIST: &str = "list machine";
 pub(crate) const UNLIST: &str = "unlist machine";
 pub(crate) const EARNINGS: &str = "read earnings";
 
-/// The code of a refusal that is a redirect.
+/// Our own error code for a redirect.
 pub(crate) const MOVED: &str = "moved";
 
 const TWO_FACTOR_ADVICE: &str = "make an API key in a console session that passed two-factor \
@@ -33,13 +27,11 @@ pub(crate) struct Outcome {
 impl Outcome {
     /// A key that lacks the second factor gets a 401, and a session key that has expired a 404.
     fn is_about_two_factor_login(&self) -> bool {
-        let words = self.words().unwrap_or_default().to_lowercase().replace('-', " ");
-        ["two factor", "2fa", "session expired", "session has expired"]
-            .iter()
-            .any(|it| words.contains(it))
+        let summary = self.summary().unwrap_or_default().replace('-', " ");
+        mentions(&summary, &["two factor", "2fa", "session expired", "session has expired"])
     }
 
-    pub(crate) fn words(&self) -> Option<String> {
+    pub(crate) fn summary(&self) -> Option<String> {
         match (&self.msg, &self.error) {
             (Some(message), Some(code)) => Some(format!("{message} ({code})")),
             (message, code) => message.clone().or_else(|| code.clone()),
@@ -55,29 +47,27 @@ pub(crate) struct Machines {
 #[derive(Deserialize)]
 pub(crate) struct Machine {
     id: Number,
-    #[serde(default, deserialize_with = "lenient")]
-    hostname: String,
-    #[serde(default, deserialize_with = "lenient")]
-    gpu_name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    num_gpus: u32,
-    #[serde(default, deserialize_with = "lenient")]
-    listed: Option<bool>,
-    /// The outer `None` is a field that is absent, and the inner one a null.
-    #[serde(default, deserialize_with = "present")]
-    current_rentals_running: Option<Option<Number>>,
+    hostname: Lenient<String>,
+    gpu_name: Lenient<String>,
+    num_gpus: Lenient<u32>,
+    listed: Lenient<Option<bool>>,
+    #[serde(default)]
+    current_rentals_running: RunningCount,
     current_rentals_running_on_demand: Option<Number>,
     current_rentals_resident: Option<Number>,
-    #[serde(default, deserialize_with = "lenient")]
-    timeout: Number,
-    #[serde(default, deserialize_with = "lenient")]
-    listed_gpu_cost: Option<Number>,
-    #[serde(default, deserialize_with = "lenient")]
-    end_date: Option<Number>,
+    timeout: Lenient<Number>,
+    listed_gpu_cost: Lenient<Option<Number>>,
+    end_date: Lenient<Option<Number>>,
 }
 
-fn present<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Option<Number>>, D::Error> {
-    Option::deserialize(field).map(Some)
+/// The number of running rentals. An absent field and a null mean different things.
+#[derive(Deserialize, Default)]
+#[serde(untagged)]
+enum RunningCount {
+    Reported(Option<Number>),
+    #[default]
+    #[serde(skip)]
+    Absent,
 }
 
 impl Machine {
@@ -86,19 +76,28 @@ impl Machine {
     }
 
     pub(crate) fn label(&self) -> String {
-        let gpus = (self.num_gpus > 0).then(|| format!("{}x {}", self.num_gpus, self.gpu_name));
-        let parts = [Some(self.hostname.clone()).filter(|name| !name.is_empty()), gpus];
+        let gpus = (*self.num_gpus > 0).then(|| format!("{}x {}", self.num_gpus, self.gpu_name));
+        let parts = [Some(self.hostname.to_string()).filter(|name| !name.is_empty()), gpus];
         Vec::from_iter(parts.into_iter().flatten()).join(", ")
     }
 
-    /// The error is the field that the answer lacks.
-    pub(crate) fn standing(&self) -> Result<Standing, &'static str> {
+    /// Fails if the response lacks a field that shows whether the machine is free.
+    pub(crate) fn standing(&self) -> Result<Standing> {
+        let missing = |field| {
+            descriptor().unexpected(format!(
+                "{MACHINES}: the answer has no `{field}` for machine {}, so it cannot be told to \
+                 be free",
+                self.id()
+            ))
+        };
         let count = |number: Option<Number>| number.map_or(0, |number| number.0.ceil() as u32);
         let resident = count(self.current_rentals_resident);
-        let running = self.current_rentals_running.ok_or("current_rentals_running")?;
+        let RunningCount::Reported(running) = self.current_rentals_running else {
+            return Err(missing("current_rentals_running"));
+        };
         let mut standing = Standing::default();
         standing.machine = self.label();
-        standing.listed = self.listed.ok_or("listed")?;
+        standing.listed = self.listed.ok_or_else(|| missing("listed"))?;
         // Where the count is null, any rental that is on the disk may be running.
         standing.rentals = count(running.or(self.current_rentals_resident))
             .max(count(self.current_rentals_running_on_demand));
@@ -117,8 +116,7 @@ impl Machine {
 pub(crate) struct Statement {
     #[serde(deserialize_with = "Option::deserialize")]
     per_machine: Option<Vec<Earned>>,
-    #[serde(default, deserialize_with = "lenient")]
-    current: Current,
+    current: Lenient<Current>,
 }
 
 #[derive(Deserialize, Default)]
@@ -136,7 +134,7 @@ struct Earned {
 }
 
 impl Statement {
-    /// From the machine's own rows, since nothing says that the summary heeds the filter.
+    /// Sums the machine's own rows, since the totals are not documented to follow the filter.
     pub(crate) fn earnings_of(&self, machine: u64) -> Earnings {
         let dollars = |amount: Option<Number>| amount.unwrap_or_default().0;
         let mut earnings = Earnings::default();
@@ -151,40 +149,33 @@ impl Statement {
     }
 }
 
-pub(crate) struct HostApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
-#[async_trait]
-impl VendorApi for HostApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        let outcome: Outcome = response.json().unwrap_or_default();
-        let words = match request.operation() {
-            EARNINGS => "its words are withheld, as they can hold personal data".to_owned(),
-            _ => outcome.words().unwrap_or_else(|| response.text()),
-        };
-        let kind = match (response.status(), outcome.error.as_deref()) {
-            (301 | 302 | 307 | 308, _) => {
-                return Refusal::new(ErrorKind::Unexpected, "a redirect").with_code(MOVED);
-            }
-            (500.., _) => ErrorKind::Unexpected,
-            _ if outcome.is_about_two_factor_login() => {
-                let words = format!("{TWO_FACTOR_ADVICE}: {words}");
-                return Refusal::new(ErrorKind::CredentialRefused, words);
-            }
-            // A bad key can also get a 404.
-            (401, _) | (_, Some("auth_error")) => ErrorKind::CredentialRefused,
-            (403, Some("not_authorized")) if request.operation() != EARNINGS => {
-                let fix = "vast.machine_id must name a machine of the key's account";
-                return Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {words}"));
-            }
-            (403, Some(_)) => ErrorKind::CredentialRefused,
-            (404, _) if request.operation() == UNLIST => ErrorKind::NotFound,
-            (400, Some(_)) if request.operation() == LIST => ErrorKind::InvalidConfig,
-            _ => ErrorKind::Unexpected,
-        };
-        Refusal::new(kind, words)
-    }
+fn classify(request: &Request, response: &Response) -> Refusal {
+    let outcome: Outcome = response.json().unwrap_or_default();
+    let summary = match request.operation() {
+        EARNINGS => "its words are withheld, as they can hold personal data".to_owned(),
+        _ => outcome.summary().unwrap_or_else(|| response.text()),
+    };
+    let kind = match (response.status(), outcome.error.as_deref()) {
+        (301 | 302 | 307 | 308, _) => {
+            return Refusal::new(ErrorKind::Unexpected, "a redirect").with_code(MOVED);
+        }
+        (500.., _) => ErrorKind::Unexpected,
+        _ if outcome.is_about_two_factor_login() => {
+            let summary = format!("{TWO_FACTOR_ADVICE}: {summary}");
+            return Refusal::new(ErrorKind::CredentialRefused, summary);
+        }
+        // A bad key can also get a 404.
+        (401, _) | (_, Some("auth_error")) => ErrorKind::CredentialRefused,
+        (403, Some("not_authorized")) if request.operation() != EARNINGS => {
+            let fix = "vast.machine_id must name a machine of the key's account";
+            return Refusal::new(ErrorKind::InvalidConfig, format!("{fix}: {summary}"));
+        }
+        (403, Some(_)) => ErrorKind::CredentialRefused,
+        (404, _) if request.operation() == UNLIST => ErrorKind::NotFound,
+        (400, Some(_)) if request.operation() == LIST => ErrorKind::InvalidConfig,
+        _ => ErrorKind::Unexpected,
+    };
+    Refusal::new(kind, summary)
 }

@@ -48,7 +48,8 @@ async fn a_machine_is_free_only_on_an_answer_that_says_so() {
         let (_server, host) = connect([(MACHINES, 200, json!({"machines": [machine]}))]).await;
         host.standing().await.ok().map(|it| (it.rentals, it.stopped_rentals))
     };
-    let (running, resident) = ("current_rentals_running", "current_rentals_resident");
+    let running = "current_rentals_running";
+    let resident = "current_rentals_resident";
     for (fields, expected) in [
         (json!({"listed": false, running: 1, resident: 3}), Some((1, 2))),
         (json!({"listed": false, running: null, resident: null}), Some((0, 0))),
@@ -94,7 +95,7 @@ async fn a_404_unlists_only_a_machine_that_then_reads_as_unlisted() {
 }
 
 #[tokio::test]
-async fn earnings_are_this_machine_s_over_whole_days() {
+async fn earnings_cover_this_machine_over_whole_days() {
     let rows = json!([
         {"machine_id": 7, "gpu_earn": 3.5, "sto_earn": null, "bwu_earn": 0.25, "bwd_earn": 0.5},
         {"machine_id": 8, "gpu_earn": 100},

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::{CommonSettings, given};
-use stado_core::{ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -10,29 +10,24 @@ use crate::descriptor;
 pub struct Config {
     /// The UUID of the one location to rent at. Machines of all locations are listed.
     pub location: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The defaults: no setting is required.
+    /// Returns the defaults, since no setting is required.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The settings as Voltage Park spells them, or an error if the location is not a UUID: a
-    /// place's name would only look like a place with no stock.
-    pub(crate) fn checked(self) -> Result<Self> {
-        let location = given(self.location).map(|it| it.to_lowercase());
-        let is_uuid = |text: &str| {
-            text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-                && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
-        };
+    /// Normalises the location. Fails if it is not a UUID, since a name would look sold out.
+    pub(crate) fn validated(self) -> Result<Self> {
+        let location = non_blank(self.location).map(|it| it.to_lowercase());
         if let Some(other) = location.as_deref().filter(|it| !is_uuid(it)) {
             let problem =
                 format!("voltage-park.location is `{other}`; write a location's UUID, or unset it");
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
         Ok(Self { location, common: self.common })
     }

@@ -1,27 +1,21 @@
-//! The locations that have stock. One that is sold out is not listed.
+//! Lists the locations that have stock.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use stado_core::credential::CredentialSource;
-use stado_core::guide::{Choice, Choices, Guide};
-use stado_core::settings::ProviderSettings;
-use stado_core::{Descriptor, Result};
+use stado_core::prelude::*;
 
 use crate::{Config, VoltagePark, descriptor};
 
-struct Lists(VoltagePark);
+struct SetupGuide(VoltagePark);
 
 pub(crate) fn build(
     settings: &ProviderSettings,
-    credentials: Arc<dyn CredentialSource>,
+    credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
     let config = Config { common: settings.common.clone(), location: None };
-    Ok(Box::new(Lists(VoltagePark::new(config, credentials)?)))
+    Ok(Box::new(SetupGuide(VoltagePark::new(config, credentials)?)))
 }
 
 #[async_trait]
-impl Guide for Lists {
+impl Guide for SetupGuide {
     fn descriptor(&self) -> &'static Descriptor {
         descriptor()
     }

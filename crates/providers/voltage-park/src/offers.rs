@@ -1,5 +1,7 @@
+//! The declared machine types and their estimated prices.
+
 use stado_core::gpus::{H100, H200};
-use stado_core::{Money, Offer, Size};
+use stado_core::prelude::*;
 
 const PRICE_DATE: &str = "2026-08-25";
 const CENTS_PER_H100: u64 = 199;
@@ -14,7 +16,7 @@ pub(crate) fn declared() -> Vec<Offer> {
     vec![one, H200.offer("h200-sxm5-141gb", 1), h100(2), h100(4), h100(8)]
 }
 
-/// Voltage Park names only the GPU. That alone is the type with one, and `.4x` marks four.
+/// Voltage Park names only the GPU. We use that name for one GPU, and add `.4x` for four.
 pub(crate) fn instance_type(gpu_key: &str, gpus: u32) -> String {
     if gpus == 1 { gpu_key.to_owned() } else { format!("{gpu_key}.{gpus}x") }
 }

@@ -1,47 +1,37 @@
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
+
 use std::collections::HashSet;
-use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
-use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Method;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use stado_core::client::{Client, Request};
-use stado_core::credential::{Credential, CredentialSource};
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
-use stado_core::{Descriptor, Error, ErrorKind, GpuCloud, Need, Offer, Result, Retry, Stock};
-use url::Url;
+use base64::prelude::*;
+use stado_core::prelude::*;
 
-use crate::wire::{self, Instance, Launched, Location, Page, Preset, VoltageParkApi};
+use crate::wire::{self, API, Instance, Launched, Location, Page, Preset};
 use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://cloud-api.voltagepark.com/api/v1/virtual-machines";
 /// No limit is known. This fits the usual 64 KiB of user data after base64 twice over.
-const LARGEST_SCRIPT_BYTES: usize = 32_000;
+const MAX_SCRIPT_BYTES: usize = 32_000;
 const SCRIPT_PATH: &str = "/root/stado-startup.sh";
 
 /// The virtual machines of one Voltage Park organization.
+#[derive(Debug)]
 pub struct VoltagePark {
-    client: Client,
-    base: Url,
+    client: RestClient,
     config: Config,
 }
 
 impl VoltagePark {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        let config = config.checked()?;
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        let config = config.validated()?;
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, VoltageParkApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
         })
     }
 
-    /// No `limit` is sent, since the largest is not known and too large a one may be refused.
+    /// Lists all pages. No `limit` is sent, since the maximum is not known.
     async fn all<T: DeserializeOwned>(
         &self,
         call: &'static str,
@@ -51,26 +41,23 @@ impl VoltagePark {
         let offset = &AtomicUsize::new(0);
         let page = |_| async move {
             let from = offset.load(Ordering::Relaxed).to_string();
-            let request = Request::get(call, &self.base, path).query("offset", &from);
+            let request = self.client.get(call, path).query("offset", &from);
             let answer = self.client.send(&request).await?;
             let page: Page<T> = self.client.decode(&request, &answer)?;
             offset.fetch_add(page.results.len(), Ordering::Relaxed);
-            // With the last id as the cursor, a page that comes again ends the walk in an error.
+            // Use the last id as the cursor, so that a repeated page is detected as a loop.
             let next = page.results.last().filter(|_| page.has_next).map(|last| id(last).clone());
             if page.has_next && next.as_ref().is_none_or(String::is_empty) {
-                return Err(self.client.unreadable(
-                    &request,
-                    &answer,
-                    "more follows an empty page",
-                ));
+                let problem = "more follows an empty page";
+                return Err(self.client.unreadable(&request, &answer, problem));
             }
             Ok((vec![page], next))
         };
         let pages = self.client.pages(call, page).await?;
-        // A row that went between two pages has moved another out of sight.
+        // If a row was deleted between two pages, another row was skipped.
         if !pages.is_sorted_by_key(|page| page.total_result_count) {
             let problem = format!("{call}: the list shrank while it was read");
-            let error = descriptor().error(ErrorKind::Unexpected, problem);
+            let error = descriptor().unexpected(problem);
             return Err(error.with_retry(Retry::After(Duration::ZERO)));
         }
         Ok(pages.into_iter().flat_map(|page| page.results).collect())
@@ -94,7 +81,7 @@ impl VoltagePark {
     fn out_of_stock(&self, offer: &Offer) -> Error {
         let place = self.config.location.as_ref().map_or("", |_| " at voltage-park.location");
         let problem = format!("{}: {} is out of stock{place}", wire::LAUNCH, offer.instance_type);
-        descriptor().error(ErrorKind::NoCapacity, problem)
+        descriptor().no_capacity(problem)
     }
 
     fn launch_call(
@@ -112,9 +99,7 @@ impl VoltagePark {
         if let Some(key) = &request.ssh_public_key {
             body["ssh_keys"] = json!([key]);
         }
-        if let Some(location) = &self.config.location {
-            body["location_id"] = json!(location);
-        }
+        set_opt(&mut body, "location_id", self.config.location.as_deref());
         let script = script.map(|script| BASE64_STANDARD.encode(script));
         if let Some(script) = &script {
             let file = json!({
@@ -129,11 +114,11 @@ impl VoltagePark {
         // A refusal of invalid input can repeat the input.
         let secret =
             script.as_deref().map(|it| Credential::new("the script").with_field("text", it));
-        let call = Request::new(wire::LAUNCH, Method::POST, &self.base, &["instant"]);
+        let call = self.client.post(wire::LAUNCH, &["instant"]);
         call.json(&body).carrying(secret.as_ref()).launching()
     }
 
-    /// A stock-out has no known status or wording, so the presets are asked whether this is one.
+    /// A stock-out has no known status or wording, so this checks the presets for one.
     async fn explain(&self, refusal: Error, offer: &Offer, preset: &str) -> Error {
         let unexplained =
             matches!(refusal.kind(), ErrorKind::InvalidConfig | ErrorKind::Unexpected);
@@ -148,13 +133,18 @@ impl VoltagePark {
     }
 
     /// An empty id, or dots, would address all machines.
-    fn about(&self, call: &'static str, method: Method, machine: &MachineRef) -> Result<Request> {
+    fn machine_request(
+        &self,
+        call: &'static str,
+        method: Method,
+        machine: &MachineRef,
+    ) -> Result<Request> {
         let id = &machine.id;
         if id.trim_matches('.').is_empty() {
             let problem = format!("{call}: `{id}` is not a machine's id");
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
-        Ok(Request::new(call, method, &self.base, &[id]))
+        Ok(self.client.request(call, method, &[id]))
     }
 }
 
@@ -168,18 +158,17 @@ impl GpuCloud for VoltagePark {
         let presets = self.presets().await?;
         let mut offers = self.config.common.all_offers(descriptor());
         for offer in &mut offers {
-            match presets.iter().find(|preset| preset.is_of(offer)) {
-                Some(preset) => preset.quote(offer),
-                None => offer.stock = Stock::SoldOut,
-            }
+            let preset = presets.iter().find(|preset| preset.is_of(offer));
+            offer.update_from(preset, Preset::quote);
         }
         Ok(offers)
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
-        let script = request.script_within(descriptor(), LARGEST_SCRIPT_BYTES)?;
-        let (offer, presets) = (&request.offer, self.presets().await?);
+        let script = request.script_within(descriptor(), MAX_SCRIPT_BYTES)?;
+        let offer = &request.offer;
+        let presets = self.presets().await?;
         let has_room = |it: &Preset| it.disk().is_none_or(|disk| Some(disk) >= request.disk);
         let preset = presets.iter().find(|it| it.is_of(offer) && it.in_stock() && has_room(it));
         let preset = preset.ok_or_else(|| self.out_of_stock(offer))?;
@@ -188,15 +177,11 @@ impl GpuCloud for VoltagePark {
             Ok(answer) => answer,
             Err(refusal) => return Err(self.explain(refusal, offer, &preset.id).await),
         };
-        let Launched { vm_id } = self.client.decode(&call, &answer)?;
-        if vm_id.is_empty() {
-            return Err(self.client.unreadable(&call, &answer, "it names no instance"));
-        }
-        Ok(request.accepted(MachineRef::new(vm_id)))
+        Ok(request.accepted(self.client.decode_id(&call, &answer, |it: Launched| Some(it.vm_id))?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
-        let request = self.about("read instance", Method::GET, machine)?;
+        let request = self.machine_request("read instance", Method::GET, machine)?;
         match self.client.json::<Instance>(&request).await {
             Err(error) if error.code() == Some(wire::MAY_BE_GONE) => {
                 Ok(self.list().await?.into_iter().find(|it| it.reference.id == machine.id))
@@ -214,13 +199,7 @@ impl GpuCloud for VoltagePark {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        let call = self.about("delete instance", Method::DELETE, machine)?;
+        let call = self.machine_request("delete instance", Method::DELETE, machine)?;
         release_by(self, machine, self.client.send(&call)).await
-    }
-}
-
-impl fmt::Debug for VoltagePark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("VoltagePark").field("config", &self.config).finish_non_exhaustive()
     }
 }

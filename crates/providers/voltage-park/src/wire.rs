@@ -1,18 +1,8 @@
-//! The fields of Voltage Park's answers that we use, its state words and its refusals.
+//! Voltage Park's response types, machine states and errors.
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
-use serde::Deserialize;
-use serde_json::Value;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Money, Offer, Result, Size};
+use stado_core::prelude::*;
 
 use crate::{descriptor, offers};
 
@@ -36,20 +26,13 @@ pub(crate) struct Launched {
 #[derive(Deserialize)]
 pub(crate) struct Instance {
     pub(crate) id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    name: String,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    resources: Resources,
-    #[serde(default, deserialize_with = "lenient")]
-    timestamp_creation: String,
-    #[serde(default, deserialize_with = "lenient")]
-    public_ip: String,
-    #[serde(default, deserialize_with = "lenient")]
-    port_forwards: Vec<Forward>,
-    #[serde(default, deserialize_with = "lenient")]
-    pricing: Pricing,
+    name: Lenient<String>,
+    status: Lenient<String>,
+    resources: Lenient<Resources>,
+    timestamp_creation: Lenient<String>,
+    public_ip: Lenient<String>,
+    port_forwards: Lenient<Vec<Forward>>,
+    pricing: Lenient<Pricing>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,15 +71,16 @@ impl Resources {
 
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
-        let word = self.status.as_str();
-        let mut machine = Machine::new(MachineRef::new(self.id), &self.name, state(word), word);
+        let state_name = self.status.as_str();
+        let mut machine =
+            Machine::new(MachineRef::new(self.id), &self.name, state(state_name), state_name);
         machine.instance_type = self.resources.gpus().map(|(key, n)| offers::instance_type(key, n));
-        let rate = match word {
+        let rate = match state_name {
             "StoppedDisassociated" => self.pricing.total_disassociated_per_hr,
             _ => self.pricing.total_associated_per_hr,
         };
         machine.price = rate.and_then(|rate| Money::dollars(rate.0));
-        machine.created_at = time(&self.timestamp_creation);
+        machine.created_at = utc_time(&self.timestamp_creation);
         let forward = self.port_forwards.iter().find(|forward| forward.internal_port == 22);
         let port = forward.map_or(22, |forward| forward.external_port);
         machine.ssh = SshAddress::of(&self.public_ip, descriptor().ssh_user)
@@ -105,19 +89,14 @@ impl Instance {
     }
 }
 
-fn state(word: &str) -> MachineState {
-    match word {
+fn state(state_name: &str) -> MachineState {
+    match state_name {
         "Relocating" => MachineState::Starting,
         "Running" => MachineState::Running,
         "Stopped" | "StoppedDisassociated" | "Outbid" => MachineState::Stopped,
         "Terminated" => MachineState::Ended,
         _ => MachineState::Unknown,
     }
-}
-
-/// A time without a zone is taken as UTC.
-fn time(text: &str) -> Option<Timestamp> {
-    text.parse().ok().or_else(|| Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
 }
 
 #[derive(Deserialize)]
@@ -129,16 +108,11 @@ pub(crate) struct Location {
 #[derive(Deserialize)]
 pub(crate) struct Preset {
     pub(crate) id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    available_vms: Number,
-    #[serde(default, deserialize_with = "lenient")]
-    resources: Resources,
-    #[serde(default, deserialize_with = "lenient")]
-    operating_system: String,
-    #[serde(default, deserialize_with = "lenient")]
-    compute_rate_hourly: Option<Number>,
-    #[serde(default, deserialize_with = "lenient")]
-    storage_rate_hourly: Option<Number>,
+    available_vms: Lenient<Number>,
+    resources: Lenient<Resources>,
+    operating_system: Lenient<String>,
+    compute_rate_hourly: Lenient<Option<Number>>,
+    storage_rate_hourly: Lenient<Option<Number>>,
 }
 
 impl Preset {
@@ -153,14 +127,14 @@ impl Preset {
     }
 
     pub(crate) fn price(&self) -> Option<Money> {
-        Money::dollars(self.compute_rate_hourly?.0 + self.storage_rate_hourly?.0)
+        Money::dollars(self.compute_rate_hourly.as_ref()?.0 + self.storage_rate_hourly.as_ref()?.0)
     }
 
     pub(crate) fn disk(&self) -> Option<Size> {
         self.resources.storage_gb.map(size)
     }
 
-    /// Replaces what was declared of `offer` with what this preset says.
+    /// Updates `offer` with the live data of this preset.
     pub(crate) fn quote(&self, offer: &mut Offer) {
         offer.stock = self.in_stock().into();
         offer.quote(self.price());
@@ -174,31 +148,23 @@ fn size(gib: Number) -> Size {
     Size::gib(gib.0 as u64)
 }
 
-pub(crate) struct VoltageParkApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
-#[async_trait]
-impl VendorApi for VoltageParkApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
-
-    /// No refusal has been seen, so the body is passed on whole, whatever its shape.
-    fn classify(&self, _: &Request, response: &Response) -> Refusal {
-        // Written out again, since a secret behind the vendor's own escapes would not be redacted.
-        let words = match (response.json::<Value>(), response.status()) {
-            (_, 404) => return Refusal::foreign(response).with_code(MAY_BE_GONE),
-            (Some(body), 400..=499) => body.to_string(),
-            (None, 401 | 402) => response.text(),
-            _ => return Refusal::foreign(response),
-        };
-        let lower = words.to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-        match response.status() {
-            401 => Refusal::by_status(response, format!("{words}; a token may last only a year")),
-            408 | 422 => Refusal::by_status(response, words),
-            _ if says(&["quota"]) => Refusal::new(ErrorKind::QuotaExceeded, words),
-            _ if says(&["balance", "credit", "funds"]) => Refusal::new(ErrorKind::NoCredit, words),
-            _ => Refusal::by_status(response, words),
-        }
+/// The format of errors is not known, so the whole body is quoted.
+fn classify(_: &Request, response: &Response) -> Refusal {
+    // Re-serialise the body, since a secret in the vendor's own escapes would not be redacted.
+    let summary = match (response.json::<Value>(), response.status()) {
+        (_, 404) => return Refusal::foreign(response).with_code(MAY_BE_GONE),
+        (Some(body), 400..=499) => body.to_string(),
+        (None, 401 | 402) => response.text(),
+        _ => return Refusal::foreign(response),
+    };
+    let says = |phrases| mentions(&summary, phrases);
+    match response.status() {
+        401 => Refusal::by_status(response, format!("{summary}; a token may last only a year")),
+        408 | 422 => Refusal::by_status(response, summary),
+        _ if says(&["quota"]) => Refusal::new(ErrorKind::QuotaExceeded, summary),
+        _ if says(&["balance", "credit", "funds"]) => Refusal::new(ErrorKind::NoCredit, summary),
+        _ => Refusal::by_status(response, summary),
     }
 }

@@ -19,7 +19,8 @@ const SCRIPT_IN_BASE64: &str = "IyEvYmluL3NoCg==";
 
 fn build(server: &MockServer, location: &str) -> stado_core::Result<VoltagePark> {
     let mut config = Config::default();
-    (config.location, config.common) = (Some(location.into()), testkit::settings(&server.uri()));
+    config.location = Some(location.into());
+    config.common = testkit::settings(&server.uri());
     VoltagePark::new(config, Arc::new(Credential::api_key("secret-key")))
 }
 
@@ -135,7 +136,7 @@ async fn a_refusal_is_no_capacity_if_the_preset_has_just_gone() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_passed_on_without_the_script() {
+async fn an_error_is_reported_without_the_script() {
     let detail = json!({"detail": [{"msg": "Too long", "input": SCRIPT_IN_BASE64}]});
     let (_server, park) = stocked(answer(422, detail)).await;
     let error = park.launch(&request(), None).await.unwrap_err().to_string();
@@ -166,7 +167,7 @@ async fn a_machine_is_read_with_its_forwarded_port_and_a_time_in_either_form() {
 }
 
 #[tokio::test]
-async fn every_word_is_placed() {
+async fn every_status_maps_to_its_state() {
     use MachineState::{Ended, Running, Starting, Stopped, Unknown};
     for (word, state) in [
         ("Relocating", Starting),

@@ -1,6 +1,6 @@
-use serde::Deserialize;
-use stado_core::settings::{CommonSettings, given};
-use stado_core::{ErrorKind, Result};
+//! The adapter's settings and their validation.
+
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -16,24 +16,23 @@ pub struct Config {
     pub os_id: u32,
     /// The id of an SSH key in the account, to install for `root`.
     pub ssh_key_id: Option<String>,
-    /// The settings that every vendor has.
+    /// The settings common to all vendors.
     #[serde(skip)]
     pub common: CommonSettings,
 }
 
 impl Config {
-    /// The required settings, and defaults for the others.
+    /// Takes the required settings, and uses defaults for the others.
     pub fn new(region: impl Into<String>, os_id: u32) -> Self {
         Self { region: region.into(), os_id, ssh_key_id: None, common: CommonSettings::default() }
     }
 
-    /// The settings as Vultr spells them, or an error if a required one is blank.
-    pub(crate) fn checked(self) -> Result<Self> {
+    /// Normalises the settings. The error names a missing or invalid one.
+    pub(crate) fn validated(self) -> Result<Self> {
         let region = descriptor().host_label("region", &self.region)?;
         if self.os_id == 0 {
-            let problem = descriptor().missing_setting("os_id");
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(descriptor().missing_setting("os_id")));
         }
-        Ok(Self { region, ssh_key_id: given(self.ssh_key_id), ..self })
+        Ok(Self { region, ssh_key_id: non_blank(self.ssh_key_id), ..self })
     }
 }

@@ -1,5 +1,8 @@
+//! The declared machine types and their estimated prices.
+
+use stado_core::Accelerator;
 use stado_core::gpus::{A40, A100_80, Gpu, L40S};
-use stado_core::{Accelerator, Money, Offer, Size};
+use stado_core::prelude::*;
 
 const A40_THIRD: Gpu = Gpu::new("nvidia-a40-16gb", 16);
 const A40_HALF: Gpu = Gpu::new("nvidia-a40-24gb", 24);

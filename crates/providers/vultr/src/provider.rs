@@ -1,51 +1,35 @@
-use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+//! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Method;
-use serde::de::DeserializeOwned;
-use serde_json::json;
-use stado_core::cache::{Cached, if_prompt};
-use stado_core::client::{Client, Request};
-use stado_core::cloud_config::CloudConfig;
-use stado_core::credential::CredentialSource;
-use stado_core::gpu_cloud::{Launch, LaunchRequest, Machine, MachineRef, Release, release_by};
-use stado_core::{Descriptor, ErrorKind, GpuCloud, Need, Offer, Result};
-use url::Url;
+use base64::prelude::*;
+use stado_core::prelude::*;
 
-use crate::wire::{self, Answer, Availability, Instance, Page, Plan, VultrApi};
+use crate::wire::{self, API, Answer, Availability, Instance, Page, Plan};
 use crate::{Config, descriptor, offers};
 
 const BASE_URL: &str = "https://api.vultr.com/v2";
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_LENGTH: usize = 64;
 const PAGE_SIZE: &str = "500";
-const PLANS_REMEMBERED_FOR: Duration = Duration::from_mins(10);
+const PLANS_TTL: Duration = Duration::from_mins(10);
 
 /// The machines of one Vultr account.
+#[derive(Debug)]
 pub struct Vultr {
-    pub(crate) client: Client,
-    pub(crate) base: Url,
+    pub(crate) client: RestClient,
     pub(crate) config: Config,
     plans: Cached<Vec<Plan>>,
 }
 
 impl Vultr {
     /// Builds the adapter. This makes no call and reads no credential.
-    pub fn new(config: Config, credentials: Arc<dyn CredentialSource>) -> Result<Self> {
-        Self::unchecked(config.checked()?, credentials)
+    pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
+        Self::unvalidated(config.validated()?, credentials)
     }
 
-    pub(crate) fn unchecked(
-        config: Config,
-        credentials: Arc<dyn CredentialSource>,
-    ) -> Result<Self> {
+    pub(crate) fn unvalidated(config: Config, credentials: SharedCredentials) -> Result<Self> {
         Ok(Self {
-            client: Client::new(descriptor(), &config.common, credentials, VultrApi)?,
-            base: descriptor().url(BASE_URL)?,
+            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
             config,
-            plans: Cached::new(PLANS_REMEMBERED_FOR),
+            plans: Cached::new(PLANS_TTL),
         })
     }
 
@@ -54,46 +38,37 @@ impl Vultr {
         call: &'static str,
         what: &str,
     ) -> Result<Vec<T>> {
-        let page = |cursor: Option<String>| async move {
-            let mut request = Request::get(call, &self.base, &[what]).query("per_page", PAGE_SIZE);
-            if let Some(cursor) = cursor {
-                request = request.query("cursor", &cursor);
-            }
-            let page: Page<T> = self.client.json(&request).await?;
-            Ok((page.items, page.meta.links.next))
-        };
-        self.client.pages(call, page).await
+        let request = self.client.get(call, &[what]).query("per_page", PAGE_SIZE);
+        let split = |page: Page<T>| (page.items, page.meta.links.next);
+        self.client.cursor_pages(&request, "cursor", split).await
     }
 
     /// Not filtered by `type`, which Vultr has changed under the same plan ids.
     async fn plans_in_stock(&self) -> Result<Vec<String>> {
         let path = ["regions", &self.config.region, "availability"];
-        let request = Request::get(wire::STOCK, &self.base, &path);
+        let request = self.client.get(wire::STOCK, &path);
         Ok(self.client.json::<Availability>(&request).await?.available_plans)
     }
 
-    /// Stock that cannot be read leaves it to the launch to tell.
+    /// Fails if the plan is out of stock. If stock cannot be read, the launch goes ahead.
     async fn check_stock(&self, plan: &String) -> Result<()> {
-        if if_prompt(self.plans_in_stock()).await.is_none_or(|stocked| stocked.contains(plan)) {
+        if best_effort(self.plans_in_stock()).await.is_none_or(|stocked| stocked.contains(plan)) {
             return Ok(());
         }
-        let problem = format!("{plan} is not available in {}", self.config.region);
-        Err(descriptor().error(ErrorKind::NoCapacity, problem))
+        Err(descriptor().no_capacity(format!("{plan} is not available in {}", self.config.region)))
     }
 
-    fn launch_body(&self, request: &LaunchRequest) -> Result<serde_json::Value> {
+    fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
         let mut body = json!({
             "region": self.config.region,
             "plan": request.offer.instance_type,
             "os_id": self.config.os_id,
-            "label": request.name_within(descriptor(), LONGEST_NAME)?,
+            "label": request.name_within(descriptor(), MAX_NAME_LENGTH)?,
             // Both are paid extras.
             "backups": "disabled",
             "ddos_protection": false,
         });
-        if let Some(name) = request.hostname() {
-            body["hostname"] = json!(name);
-        }
+        set_opt(&mut body, "hostname", request.hostname());
         if let Some(id) = &self.config.ssh_key_id {
             body["sshkey_id"] = json!([id]);
         }
@@ -111,9 +86,10 @@ impl GpuCloud for Vultr {
     }
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
-        let plans = if_prompt(self.plans.get(self.all("list plans", "plans")));
+        let plans = best_effort(self.plans.get(self.all("list plans", "plans")));
         let (stocked, plans) = tokio::join!(self.plans_in_stock(), plans);
-        let (stocked, mut offers) = (stocked?, self.config.common.all_offers(descriptor()));
+        let stocked = stocked?;
+        let mut offers = self.config.common.all_offers(descriptor());
         // Vultr renames and adds GPU plans without notice.
         let live = plans.iter().flatten().filter_map(|plan| offers::of_plan(&plan.id));
         let mut undeclared: Vec<_> = live
@@ -132,19 +108,16 @@ impl GpuCloud for Vultr {
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
-        let call = Request::new(wire::LAUNCH, Method::POST, &self.base, &["instances"]);
+        let call = self.client.post(wire::LAUNCH, &["instances"]);
         let call = call.json(&self.launch_body(request)?).launching();
         self.check_stock(&request.offer.instance_type).await?;
         let answer = self.client.send(&call).await?;
-        let id = self.client.decode::<Answer>(&call, &answer)?.instance.id;
-        if id.is_empty() {
-            return Err(self.client.unreadable(&call, &answer, "it names no instance"));
-        }
-        Ok(request.accepted(MachineRef::new(id)))
+        Ok(request
+            .accepted(self.client.decode_id(&call, &answer, |it: Answer| Some(it.instance.id))?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
-        let request = Request::get(wire::READ, &self.base, &["instances", &machine.id]);
+        let request = self.client.get(wire::READ, &["instances", &machine.id]);
         let found = self.client.json_if_found::<Answer>(&request).await?;
         Ok(found.map(|answer| answer.instance.into_machine()))
     }
@@ -156,20 +129,14 @@ impl GpuCloud for Vultr {
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         let path = ["instances", &machine.id];
-        let call = Request::new(wire::DELETE, Method::DELETE, &self.base, &path);
+        let call = self.client.delete(wire::DELETE, &path);
         let delete = async {
             match self.client.send(&call).await {
                 // The release stays pending, and its next step asks again.
                 Err(error) if error.code() == Some(wire::LOCKED) => Ok(()),
-                answer => answer.map(drop),
+                answer => answer.map(|_| ()),
             }
         };
         release_by(self, machine, delete).await
-    }
-}
-
-impl fmt::Debug for Vultr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Vultr").field("config", &self.config).finish_non_exhaustive()
     }
 }

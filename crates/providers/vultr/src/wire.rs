@@ -1,13 +1,6 @@
-//! The fields of Vultr's answers that we use, its state words and its refusals.
+//! Vultr's response types, machine states and errors.
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use serde::Deserialize;
-use stado_core::client::{Refusal, Request, Response, VendorApi};
-use stado_core::credential::Credential;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, SshAddress};
-use stado_core::wire::{Number, lenient};
-use stado_core::{ErrorKind, Money, Offer, Result, Size, Stock};
+use stado_core::prelude::*;
 
 use crate::descriptor;
 
@@ -44,32 +37,26 @@ pub(crate) struct Answer {
 #[derive(Deserialize)]
 pub(crate) struct Instance {
     pub(crate) id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    label: String,
-    #[serde(default, deserialize_with = "lenient")]
-    plan: Option<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    server_status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    power_status: String,
-    #[serde(default, deserialize_with = "lenient")]
-    main_ip: String,
-    #[serde(default, deserialize_with = "lenient")]
-    date_created: Option<Timestamp>,
+    label: Lenient<String>,
+    plan: Lenient<Option<String>>,
+    status: Lenient<String>,
+    server_status: Lenient<String>,
+    power_status: Lenient<String>,
+    main_ip: Lenient<String>,
+    date_created: Lenient<Option<Timestamp>>,
 }
 
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
-        let words = [&*self.status, &*self.server_status, &*self.power_status];
-        let word = match words {
-            ["active" | "resizing", ..] => words.join("/"),
+        let statuses = [self.status.as_str(), &self.server_status, &self.power_status];
+        let state_name = match statuses {
+            ["active" | "resizing", ..] => statuses.join("/"),
             [status, ..] => status.to_owned(),
         };
-        let mut machine = Machine::new(MachineRef::new(self.id), &self.label, state(words), &word);
-        machine.instance_type = self.plan;
-        machine.created_at = self.date_created;
+        let mut machine =
+            Machine::new(MachineRef::new(self.id), &self.label, state(statuses), &state_name);
+        machine.instance_type = self.plan.into_inner();
+        machine.created_at = self.date_created.into_inner();
         if self.main_ip != "0.0.0.0" {
             machine.ssh = SshAddress::of(&self.main_ip, descriptor().ssh_user);
         }
@@ -77,10 +64,10 @@ impl Instance {
     }
 }
 
-/// From `status`, `server_status` and `power_status`. A machine is powered off for a part of its
-/// installation, so `stopped` counts only once the server is `ok`.
-fn state(words: [&str; 3]) -> MachineState {
-    match words {
+/// Combines `status`, `server_status` and `power_status`. A machine is powered off during part of
+/// its installation, so `stopped` counts only once the server is `ok`.
+fn state(statuses: [&str; 3]) -> MachineState {
+    match statuses {
         ["pending" | "installing", ..]
         | ["active" | "resizing", "locked" | "installingbooting" | "isomounting", _]
         | ["active" | "resizing", "none", "stopped"]
@@ -98,26 +85,22 @@ pub(crate) struct Availability {
     pub(crate) available_plans: Vec<String>,
 }
 
-/// Its `gpu_*` fields come and go, and count a slice as `"1/3"`, so the declared GPU stands.
+/// A plan. Its `gpu_*` fields are unreliable and count a slice as `"1/3"`, so they are not used.
 #[derive(Clone, Deserialize)]
 pub(crate) struct Plan {
     pub(crate) id: String,
-    #[serde(default, deserialize_with = "lenient")]
-    pub(crate) locations: Vec<String>,
-    #[serde(default, deserialize_with = "lenient")]
-    hourly_cost: Option<Number>,
-    #[serde(default, deserialize_with = "lenient")]
-    deploy_ondemand: Option<bool>,
-    #[serde(default, deserialize_with = "lenient")]
-    vcpu_count: Option<u32>,
-    #[serde(default, deserialize_with = "lenient", rename = "ram")]
-    memory_mib: Option<u32>,
-    #[serde(default, deserialize_with = "lenient", rename = "disk")]
-    disk_gib: Option<u32>,
+    pub(crate) locations: Lenient<Vec<String>>,
+    hourly_cost: Lenient<Option<Number>>,
+    deploy_ondemand: Lenient<Option<bool>>,
+    vcpu_count: Lenient<Option<u32>>,
+    #[serde(rename = "ram")]
+    memory_mib: Lenient<Option<u32>>,
+    #[serde(rename = "disk")]
+    disk_gib: Lenient<Option<u32>>,
 }
 
 impl Plan {
-    /// Replaces what was declared of `offer` with what this plan says.
+    /// Updates `offer` with the live data of this plan.
     pub(crate) fn quote(&self, offer: &mut Offer) {
         let dollars = self.hourly_cost.map(|cost| cost.0).filter(|cost| *cost > 0.0);
         offer.quote(dollars.and_then(Money::dollars));
@@ -135,57 +118,48 @@ struct Problem {
     error: String,
 }
 
-pub(crate) struct VultrApi;
+pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
-#[async_trait]
-impl VendorApi for VultrApi {
-    async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()> {
-        request.set_bearer(descriptor(), credential.expose("api_key"))
-    }
-
-    fn classify(&self, request: &Request, response: &Response) -> Refusal {
-        let Some(Problem { error: words }) = response.json() else {
-            return Refusal::foreign(response);
-        };
-        let prose = words.to_lowercase();
-        let says = |phrase| prose.contains(phrase);
-        let advising = |kind, advice| Refusal::new(kind, format!("{advice}: {words}"));
-        match (request.operation(), response.status()) {
-            // Often a 500, but no fault that an immediate retry would get past.
-            (DELETE, _) if says("currently locked") => {
-                Refusal::new(ErrorKind::Unsupported, words).with_code(LOCKED)
-            }
-            // Whatever it says, a launch may have taken effect.
-            (_, 500..) => Refusal::vendor_fault(words),
-            // A retired route answers a bare "Not found."
-            (READ | DELETE, 400 | 404)
-                if says("instance not found") || says("invalid instance id") =>
-            {
-                Refusal::new(ErrorKind::NotFound, words)
-            }
-            _ if says("unauthorized ip address") => {
-                advising(ErrorKind::CredentialRefused, "add this host to the key's allow list")
-            }
-            _ if says("minimum deposit") || says("additional credit") => {
-                Refusal::new(ErrorKind::NoCredit, words)
-            }
-            _ if says("maximum monthly fee limit") || says("maximum number of") => {
-                advising(ErrorKind::QuotaExceeded, "ask for a higher limit in Vultr's portal")
-            }
-            _ if says("support request") => advising(
-                ErrorKind::QuotaExceeded,
-                "a new account cannot rent GPUs; open a support request in Vultr's portal for \
-                 access to Cloud GPU",
-            ),
-            (LAUNCH, 400) if says("plan") && says("not available") => {
-                Refusal::new(ErrorKind::NoCapacity, words)
-            }
-            (LAUNCH, 400 | 404) => advising(
-                ErrorKind::InvalidConfig,
-                "check vultr.region, vultr.os_id and vultr.ssh_key_id",
-            ),
-            (STOCK, 400 | 404) => advising(ErrorKind::InvalidConfig, "check vultr.region"),
-            _ => Refusal::by_status(response, words),
+fn classify(request: &Request, response: &Response) -> Refusal {
+    let Some(Problem { error: summary }) = response.json() else {
+        return Refusal::foreign(response);
+    };
+    let lower = summary.to_lowercase();
+    let says = |phrase| lower.contains(phrase);
+    let advising = |kind, advice| Refusal::new(kind, format!("{advice}: {summary}"));
+    match (request.operation(), response.status()) {
+        // This is often a 500, but an immediate retry would not help.
+        (DELETE, _) if says("currently locked") => {
+            Refusal::new(ErrorKind::Unsupported, summary).with_code(LOCKED)
         }
+        // Whatever it says, a launch may have taken effect.
+        (_, 500..) => Refusal::vendor_fault(summary),
+        // A retired route answers a bare "Not found."
+        (READ | DELETE, 400 | 404) if says("instance not found") || says("invalid instance id") => {
+            Refusal::new(ErrorKind::NotFound, summary)
+        }
+        _ if says("unauthorized ip address") => {
+            advising(ErrorKind::CredentialRefused, "add this host to the key's allow list")
+        }
+        _ if says("minimum deposit") || says("additional credit") => {
+            Refusal::new(ErrorKind::NoCredit, summary)
+        }
+        _ if says("maximum monthly fee limit") || says("maximum number of") => {
+            advising(ErrorKind::QuotaExceeded, "ask for a higher limit in Vultr's portal")
+        }
+        _ if says("support request") => advising(
+            ErrorKind::QuotaExceeded,
+            "a new account cannot rent GPUs; open a support request in Vultr's portal for \
+             access to Cloud GPU",
+        ),
+        (LAUNCH, 400) if says("plan") && says("not available") => {
+            Refusal::new(ErrorKind::NoCapacity, summary)
+        }
+        (LAUNCH, 400 | 404) => advising(
+            ErrorKind::InvalidConfig,
+            "check vultr.region, vultr.os_id and vultr.ssh_key_id",
+        ),
+        (STOCK, 400 | 404) => advising(ErrorKind::InvalidConfig, "check vultr.region"),
+        _ => Refusal::by_status(response, summary),
     }
 }

@@ -1,5 +1,5 @@
-//! Whom a call is made as: a stored credential, a token that it was exchanged for, or the
-//! platform identity of this host.
+//! Authentication with a stored credential, a token obtained for it, or this host's platform
+//! identity.
 
 use std::time::Duration;
 
@@ -13,19 +13,20 @@ use crate::credential::Credential;
 use crate::settings::CommonSettings;
 use crate::{Descriptor, Result, wire};
 
-/// Keys that are good for a while.
+/// A temporary credential, such as an access token.
 pub struct Grant {
     credential: Credential,
-    lasts: Duration,
+    lifetime: Duration,
 }
 
 impl Grant {
-    /// The field that an OAuth token is given to [`authorize`](super::VendorApi::authorize) in.
+    /// The credential field in which [`authorize`](super::VendorApi::authorize) finds an OAuth
+    /// token.
     pub const TOKEN: &str = "access_token";
 
     /// The fields of `credential` are what `authorize` will be given.
-    pub fn new(credential: Credential, lasts: Duration) -> Self {
-        Self { credential, lasts }
+    pub fn new(credential: Credential, lifetime: Duration) -> Self {
+        Self { credential, lifetime }
     }
 
     /// The token in an OAuth answer, if it has one.
@@ -41,9 +42,9 @@ impl Grant {
     }
 }
 
-/// A grant in use. Its times are the wall clock's, which goes on while a laptop sleeps.
+/// A grant in use. It expires by the wall clock, which keeps running while a laptop sleeps.
 pub(super) struct Session {
-    /// The fingerprint of what was stored when it began.
+    /// The fingerprint of the stored credential when the session began.
     stored: Option<String>,
     credential: Credential,
     renew_at: Timestamp,
@@ -52,15 +53,16 @@ pub(super) struct Session {
 
 impl Session {
     fn new(stored: Option<String>, grant: Grant, origin: &str) -> Self {
-        let (now, lasts) = (Timestamp::now(), grant.lasts.min(Duration::from_hours(24)));
-        let early = (lasts / 2).min(Duration::from_mins(5));
+        let now = Timestamp::now();
+        let lifetime = grant.lifetime.min(Duration::from_hours(24));
+        let early = (lifetime / 2).min(Duration::from_mins(5));
         let credential = grant.credential.with_origin(origin);
-        Self { stored, credential, renew_at: now + (lasts - early), ends_at: now + lasts }
+        Self { stored, credential, renew_at: now + (lifetime - early), ends_at: now + lifetime }
     }
 }
 
 impl Client {
-    /// What [`authorize`](super::VendorApi::authorize) is given: the stored credential, or a grant.
+    /// The credential that calls are authorised with: the stored one, or a grant.
     pub async fn identity(&self) -> Result<Credential> {
         let stored = self.credentials.credential(self.vendor).await;
         let fingerprint = stored.as_ref().ok().map(Credential::fingerprint);
@@ -77,11 +79,11 @@ impl Client {
             }
         }
         let granted = session.as_ref().map(|session| session.credential.clone());
-        self.remember_secrets(stored.iter().cloned().chain(granted.clone()).collect());
+        *self.secrets.lock() = stored.iter().cloned().chain(granted.clone()).collect();
         granted.map_or(stored, Ok)
     }
 
-    /// What the store holds, for a field that is not for signing in.
+    /// The stored credential, for reading a field that is not used to sign in.
     pub async fn stored_credential(&self) -> Result<Credential> {
         self.credentials.credential(self.vendor).await
     }
@@ -94,12 +96,13 @@ impl Client {
             .ok_or_else(|| self.unreadable(&request, &response, "it holds no access token"))
     }
 
-    /// Says whether there was one to end.
+    /// Discards the current grant, and returns whether there was one.
     pub(super) async fn end_session(&self) -> bool {
         self.session.lock().await.take().is_some()
     }
 
-    /// With where it came from. None where the stored credential is used as it is.
+    /// Obtains a grant and a description of its origin. Returns `None` if the stored credential is
+    /// used directly.
     async fn grant(&self, stored: &Result<Credential>) -> Result<Option<(Grant, String)>> {
         let is_missing = stored.as_ref().is_err_and(|error| error.is_missing_credential());
         let mut no_identity = None;
@@ -131,7 +134,7 @@ pub struct MetadataService {
 }
 
 impl MetadataService {
-    /// None unless the vendor has one and it is not switched off.
+    /// Returns `None` if the vendor has no metadata service or it is switched off.
     pub(super) fn new(vendor: &Descriptor, settings: &CommonSettings) -> Result<Option<Self>> {
         let address = settings.identity_endpoint.address(vendor);
         let Some((identity, address)) = vendor.platform_identity.zip(address) else {
@@ -149,17 +152,18 @@ impl MetadataService {
         Ok(Some(Self { base, http, comes_first: identity.comes_first }))
     }
 
-    /// A request to it. Each of `segments` is escaped.
+    /// Builds a request to the service. Each of `segments` is escaped.
     pub fn request(&self, method: Method, segments: &[&str]) -> Request {
         Request::new("ask the metadata service", method, &self.base, segments)
     }
 
-    /// Its 2xx answer, or why there is none.
+    /// Sends a request. Returns the 2xx response, or the reason for the failure.
     pub async fn send(&self, request: Request) -> Result<Response, String> {
         let failed = |error: reqwest::Error| causes(&error.without_url());
         let sent = self.http.request(request.method, request.url).headers(request.headers);
         let answer = sent.body(request.body).send().await.map_err(failed)?;
-        let (status, headers) = (answer.status(), answer.headers().clone());
+        let status = answer.status();
+        let headers = answer.headers().clone();
         if !status.is_success() {
             return Err(format!("its metadata service answered HTTP {}", status.as_u16()));
         }

@@ -1,3 +1,5 @@
+//! HTTP requests to a vendor, its responses, and the meaning of its error responses.
+
 use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
@@ -17,7 +19,7 @@ pub struct Request {
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) body: Vec<u8>,
-    /// Beside the vendor's own, which is always redacted.
+    /// Secrets to redact besides the vendor's credential, which is always redacted.
     pub(super) secrets: Option<Credential>,
     pub(super) anonymous: bool,
     pub(super) read_for: Option<Duration>,
@@ -25,6 +27,7 @@ pub struct Request {
     pub(super) interval: Option<Duration>,
 }
 
+/// Whether a request may be sent again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Effect {
     Repeatable,
@@ -40,7 +43,8 @@ impl Request {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(segments);
         }
-        let (headers, body) = (HeaderMap::new(), Vec::new());
+        let headers = HeaderMap::new();
+        let body = Vec::new();
         Self {
             operation,
             effect: Effect::Repeatable,
@@ -61,8 +65,8 @@ impl Request {
         Self::new(operation, Method::GET, base, segments)
     }
 
-    /// A `GET` of a link that the vendor has handed out, such as the next page. One that leaves
-    /// the origin of `base` is refused, since the credential would go with it.
+    /// A `GET` of a link from the vendor, such as the next page. A link outside the origin of
+    /// `base` is refused, since the credential would be sent there.
     pub fn following(
         vendor: &Descriptor,
         operation: &'static str,
@@ -75,7 +79,7 @@ impl Request {
         let url = base.join(link).ok().filter(stays).ok_or_else(|| {
             let origin = base.origin().ascii_serialization();
             let problem = format!("{operation}: the answer links outside {origin}; not followed");
-            vendor.error(ErrorKind::Unexpected, problem)
+            vendor.unexpected(problem)
         })?;
         Ok(Self { url, ..Self::get(operation, base, &[]) })
     }
@@ -86,7 +90,7 @@ impl Request {
         Self { effect: Effect::Once, ..self }
     }
 
-    /// Names the permission that the call takes, for the message when the vendor denies it.
+    /// Names the permission that the call requires, for the error message if it is denied.
     #[must_use]
     pub fn needing(self, permission: &'static str) -> Self {
         Self { permission: Some(permission), ..self }
@@ -112,6 +116,16 @@ impl Request {
         self
     }
 
+    /// Adds a query parameter if it has a value.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn query_opt(self, key: &str, value: Option<impl AsRef<str>>) -> Self {
+        match value {
+            Some(value) => self.query(key, value.as_ref()),
+            None => self,
+        }
+    }
+
     /// Sets a JSON body.
     #[must_use]
     pub fn json(self, body: &serde_json::Value) -> Self {
@@ -133,7 +147,7 @@ impl Request {
         Self { body: body.into(), ..self }
     }
 
-    /// Adds a header that is no secret. `name` is in lower case.
+    /// Adds a header that is not secret. `name` must be in lower case.
     pub fn with_header(
         mut self,
         vendor: &Descriptor,
@@ -143,7 +157,7 @@ impl Request {
         let value = HeaderValue::from_str(value).map_err(|_| {
             let problem =
                 format!("{}: `{}` cannot be sent as {name}", self.operation, value.escape_debug());
-            vendor.error(ErrorKind::InvalidConfig, problem)
+            vendor.invalid_config(problem)
         })?;
         self.headers.insert(name, value);
         Ok(self)
@@ -161,8 +175,8 @@ impl Request {
         Self { anonymous: true, ..self }
     }
 
-    /// Takes as the answer what arrives within `time` of its headers, and stops after a mebibyte:
-    /// for a log, which may be long or never end.
+    /// Reads the body for at most `time` and at most one mebibyte. Use this for a log, which may be
+    /// long or endless.
     #[must_use]
     pub fn read_for(self, time: Duration) -> Self {
         Self { read_for: Some(time), ..self }
@@ -190,27 +204,27 @@ impl Request {
         self.set_secret_header(vendor, AUTHORIZATION, &format!("Bearer {token}"))
     }
 
-    /// Its method.
+    /// The HTTP method.
     pub fn method(&self) -> &Method {
         &self.method
     }
 
-    /// Its address. In [`authorize`](super::VendorApi::authorize), that has the host to sign.
+    /// The URL. In [`authorize`](super::VendorApi::authorize), its host is the one to sign.
     pub fn url(&self) -> &Url {
         &self.url
     }
 
-    /// Its headers so far.
+    /// The headers so far.
     pub fn headers(&self) -> &HeaderMap {
         &self.headers
     }
 
-    /// Its body.
+    /// The body.
     pub fn body(&self) -> &[u8] {
         &self.body
     }
 
-    /// The name that the call was given.
+    /// The operation's name, as used in messages.
     pub fn operation(&self) -> &'static str {
         self.operation
     }
@@ -246,46 +260,56 @@ impl Response {
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
         // Capped, so that one wild header cannot stop releases for days.
-        const LONGEST: Duration = Duration::from_mins(5);
+        const MAX_DURATION: Duration = Duration::from_mins(5);
         let text = self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
         let until_date = || {
             let date = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
             Duration::try_from(date.duration_since(jiff::Timestamp::now())).ok()
         };
-        text.parse().ok().map(Duration::from_secs).or_else(until_date).map(|wait| wait.min(LONGEST))
+        text.parse()
+            .ok()
+            .map(Duration::from_secs)
+            .or_else(until_date)
+            .map(|wait| wait.min(MAX_DURATION))
     }
 }
 
-/// What an answer outside 2xx means.
+/// The meaning of a response outside 2xx.
 pub struct Refusal {
     pub(super) kind: ErrorKind,
-    pub(super) words: String,
+    pub(super) summary: String,
     pub(super) vendor_fault: bool,
     pub(super) code: Option<Box<str>>,
 }
 
 impl Refusal {
-    /// `words` quotes the vendor and, where there is one, gives the fix. The client shortens it
-    /// and removes the credential. An [`Unexpected`](ErrorKind::Unexpected) 5xx counts as a
+    /// `summary` quotes the vendor and gives the fix, if there is one. The client shortens it and
+    /// redacts the credential. An [`Unexpected`](ErrorKind::Unexpected) 5xx counts as a
     /// [`vendor_fault`](Self::vendor_fault).
-    pub fn new(kind: ErrorKind, words: impl Into<String>) -> Self {
-        Self { kind, words: words.into(), vendor_fault: false, code: None }
+    pub fn new(kind: ErrorKind, summary: impl Into<String>) -> Self {
+        Self { kind, summary: summary.into(), vendor_fault: false, code: None }
     }
 
-    /// What the status means wherever the vendor says nothing more exact. No status alone means
-    /// that a machine is gone.
-    pub fn by_status(response: &Response, words: impl Into<String>) -> Self {
+    /// An invalid configuration, with advice to check `settings`.
+    #[doc(hidden)]
+    pub fn check_settings(settings: &str, message: &str) -> Self {
+        Self::new(ErrorKind::InvalidConfig, format!("check {settings}: {message}"))
+    }
+
+    /// Classifies a response by its status alone. A status alone never means that a machine is
+    /// gone.
+    pub fn by_status(response: &Response, summary: impl Into<String>) -> Self {
         let kind = match response.status() {
             400 | 422 => ErrorKind::InvalidConfig,
             401 | 403 => ErrorKind::CredentialRefused,
             402 => ErrorKind::NoCredit,
             _ => ErrorKind::Unexpected,
         };
-        Self::new(kind, words)
+        Self::new(kind, summary)
     }
 
-    /// An answer that is not in the vendor's form, such as a proxy's page. It says nothing of the
-    /// credential or the machine.
+    /// A response that is not in the vendor's format, such as a proxy's error page. It proves
+    /// nothing about the credential or the machine.
     pub fn foreign(response: &Response) -> Self {
         Self::new(ErrorKind::Unexpected, response.text())
     }
@@ -296,8 +320,9 @@ impl Refusal {
         Self { code: Some(code.into()), ..self }
     }
 
-    /// The vendor broke while handling the call, whatever the status: it may have taken effect.
-    pub fn vendor_fault(words: impl Into<String>) -> Self {
-        Self { vendor_fault: true, ..Self::new(ErrorKind::Unexpected, words) }
+    /// The vendor failed while handling the call, whatever the status. The call may have taken
+    /// effect.
+    pub fn vendor_fault(summary: impl Into<String>) -> Self {
+        Self { vendor_fault: true, ..Self::new(ErrorKind::Unexpected, summary) }
     }
 }

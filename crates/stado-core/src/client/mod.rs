@@ -6,14 +6,17 @@
 mod identity;
 mod message;
 mod pacer;
+mod rest;
 mod transport;
 mod upgrade;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use self::identity::Session;
@@ -21,32 +24,36 @@ pub use self::identity::{Grant, MetadataService};
 use self::message::Effect;
 pub use self::message::{Refusal, Request, Response};
 use self::pacer::Pacer;
+#[doc(hidden)]
+pub use self::rest::{KeyApi, RestClient};
 use self::transport::http_client;
 #[doc(hidden)]
 pub use self::upgrade::Upgrader;
 use crate::credential::{Credential, CredentialSource};
+use crate::gpu_cloud::MachineRef;
 use crate::settings::{CommonSettings, Endpoint};
 use crate::{Descriptor, Error, ErrorKind, Result, Retry, format_duration};
 
-const TRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-/// A vendor that asks for a longer wait has its caller told, not kept waiting.
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
-const MOST_PAGES: usize = 1000;
-const LONGEST_QUOTE: usize = 500;
+const BACKOFF: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(FIRST_BACKOFF).with_max_times(2).with_jitter();
+/// If a vendor asks for a longer wait, the caller gets an error instead of waiting.
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(15);
+const MAX_PAGES: usize = 1000;
+const MAX_QUOTE_CHARS: usize = 500;
 
-/// What is particular to one vendor's HTTP.
+/// The vendor-specific parts of an HTTP API: authentication and error classification.
 #[async_trait]
 pub trait VendorApi: Send + Sync {
     /// Adds the credential to a request that is about to be sent. After a sign-in, or under a
     /// platform identity, `credential` is the grant's.
     async fn authorize(&self, request: &mut Request, credential: &Credential) -> Result<()>;
 
-    /// Says what an answer outside 2xx means. One that [is a rate limit](Self::is_rate_limit)
-    /// never reaches this.
+    /// Classifies a response outside 2xx. It is not called for a [rate limit](Self::is_rate_limit).
     fn classify(&self, request: &Request, response: &Response) -> Refusal;
 
-    /// Whether an answer outside 2xx asks for fewer calls, for a vendor whose 429 can mean more.
+    /// Whether a response outside 2xx is a rate limit. Override this if a 429 can mean other
+    /// things.
     fn is_rate_limit(&self, response: &Response) -> bool {
         response.status() == 429
     }
@@ -63,8 +70,8 @@ pub trait VendorApi: Send + Sync {
         Err("the vendor has none".to_owned())
     }
 
-    /// If a 429 says that an allowance for this one kind of call is spent, the time until it is
-    /// renewed. Other calls then go on, as they do not after any other 429.
+    /// If a 429 means that the allowance for one kind of call is used up, returns the time until it
+    /// is renewed. Unlike any other 429, this one does not pause other calls.
     fn allowance_renewed_in(&self, _response: &Response) -> Option<Duration> {
         None
     }
@@ -79,11 +86,11 @@ pub struct Client {
     endpoint: Option<Endpoint>,
     calls: Pacer,
     launches: Arc<Pacer>,
-    /// For each [paced](Request::paced) operation; `None` when pacing is off.
+    /// One pacer for each [paced](Request::paced) operation; `None` when pacing is off.
     operations: Option<Mutex<HashMap<&'static str, Arc<Pacer>>>>,
     metadata: Option<MetadataService>,
     session: tokio::sync::Mutex<Option<Session>>,
-    /// What the latest call was made with.
+    /// The credentials of the latest call, for redaction.
     secrets: Mutex<Vec<Credential>>,
 }
 
@@ -111,30 +118,31 @@ impl Client {
         })
     }
 
-    /// Sends a request and returns its 2xx answer. All but a launch are tried again, briefly,
-    /// after a fault that may pass.
+    /// Sends a request and returns its 2xx response. A request that is safe to repeat is retried
+    /// twice after a transient failure.
     pub async fn send(&self, request: &Request) -> Result<Response> {
-        let mut tries = 1;
+        let mut backoff = BACKOFF.build();
+        let mut is_first_try = true;
         loop {
             let identity = if request.anonymous { None } else { Some(self.identity().await?) };
-            let (status, answer) = self.send_once(request, identity.as_ref()).await;
-            // A grant can be revoked, or end sooner than it said.
-            let lapsed = status == Some(401) && identity.is_some() && self.end_session().await;
-            if lapsed && request.effect == Effect::Repeatable && tries == 1 {
-                tries += 1;
-                continue;
-            }
-            match answer.as_ref().map_err(Error::retry) {
-                Err(Retry::After(wait))
-                    if request.effect == Effect::Repeatable
-                        && tries < TRIES
-                        && wait <= LONGEST_WAIT =>
-                {
-                    tokio::time::sleep(wait.max(FIRST_BACKOFF * tries)).await;
-                    tries += 1;
+            let response = self.send_paced(request, identity.as_ref()).await;
+            let unauthorized = response.as_ref().is_ok_and(|response| response.status() == 401);
+            let error = match response {
+                Ok(response) if response.status.is_success() => return Ok(response),
+                Ok(response) => self.refused(request, &response, identity.as_ref()),
+                Err(error) => error,
+            };
+            // A grant can be revoked, or expire early.
+            let grant_expired = unauthorized && identity.is_some() && self.end_session().await;
+            let delay = backoff.next().filter(|_| request.effect == Effect::Repeatable);
+            match (delay, error.retry()) {
+                (Some(_), _) if grant_expired && is_first_try => {}
+                (Some(delay), Retry::After(wait)) if wait <= MAX_RETRY_WAIT => {
+                    tokio::time::sleep(wait.max(delay)).await
                 }
-                _ => return answer,
+                _ => return Err(error),
             }
+            is_first_try = false;
         }
     }
 
@@ -144,12 +152,14 @@ impl Client {
         self.decode(request, &self.send(request).await?)
     }
 
-    /// As [`json`](Self::json), with `None` for the vendor's own [`NotFound`](ErrorKind::NotFound).
+    /// Like [`json`](Self::json), with `None` for the vendor's own
+    /// [`NotFound`](ErrorKind::NotFound).
     pub async fn json_if_found<T: DeserializeOwned>(&self, request: &Request) -> Result<Option<T>> {
         self.send_if_found(request).await?.map(|found| self.decode(request, &found)).transpose()
     }
 
-    /// As [`send`](Self::send), with `None` for the vendor's own [`NotFound`](ErrorKind::NotFound).
+    /// Like [`send`](Self::send), with `None` for the vendor's own
+    /// [`NotFound`](ErrorKind::NotFound).
     pub async fn send_if_found(&self, request: &Request) -> Result<Option<Response>> {
         match self.send(request).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -157,7 +167,7 @@ impl Client {
         }
     }
 
-    /// The second half of [`json`](Self::json), for a caller that also reads headers.
+    /// Decodes a response as [`json`](Self::json) does, for a caller that also reads headers.
     pub fn decode<T: DeserializeOwned>(&self, request: &Request, response: &Response) -> Result<T> {
         let mut decoder = serde_json::Deserializer::from_slice(&response.body);
         serde_path_to_error::deserialize(&mut decoder).map_err(|error| {
@@ -173,6 +183,19 @@ impl Client {
         })
     }
 
+    /// Decodes the response to a launch, from which `id` picks the new machine's id.
+    #[doc(hidden)]
+    pub fn decode_id<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        response: &Response,
+        id: fn(T) -> Option<String>,
+    ) -> Result<MachineRef> {
+        let id = id(self.decode(request, response)?).filter(|id| !id.is_empty());
+        id.map(MachineRef::new)
+            .ok_or_else(|| self.unreadable(request, response, "it names no instance"))
+    }
+
     /// The error for a 2xx answer that makes no sense. After a launch, its outcome is unknown.
     /// `cause` must quote nothing of the body.
     pub fn unreadable(
@@ -185,21 +208,24 @@ impl Client {
         self.unanswered(request, format!("HTTP {status}: the answer could not be read: {cause}"))
     }
 
-    /// A vendor's words from a 2xx answer, such as a failed operation's, made fit to show: on one
-    /// line, short, and without the credential.
-    pub fn quote(&self, words: &str) -> String {
-        // Redacted before it is cut, so that no cut leaves half a secret.
-        let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
-        let words = secrets.iter().fold(words.to_owned(), |words, secret| secret.redact(&words));
-        words.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LONGEST_QUOTE).collect()
+    /// Makes text from a 2xx response, such as a failed operation's message, safe to show: one
+    /// line, shortened, and with the credential redacted.
+    pub fn quote(&self, summary: &str) -> String {
+        // Redact before truncating, so that no partial secret is left.
+        let secrets = self.secrets.lock();
+        let summary =
+            secrets.iter().fold(summary.to_owned(), |summary, secret| secret.redact(&summary));
+        summary
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .chars()
+            .take(MAX_QUOTE_CHARS)
+            .collect()
     }
 
-    fn remember_secrets(&self, secrets: Vec<Credential>) {
-        *self.secrets.lock().unwrap_or_else(PoisonError::into_inner) = secrets;
-    }
-
-    /// Walks a paged list. `fetch` is given the cursor, none at first, and returns a page's items
-    /// and the next cursor. A walk that breaks or loops is an error, never a shorter list.
+    /// Collects a paged list. `fetch` takes the cursor, `None` at first, and returns a page's items
+    /// and the next cursor. A failed page or a loop is an error, never a shorter list.
     pub async fn pages<T, F>(
         &self,
         operation: &str,
@@ -208,12 +234,14 @@ impl Client {
     where
         F: Future<Output = Result<(Vec<T>, Option<String>)>>,
     {
-        let (mut items, mut cursors, mut cursor) = (Vec::new(), HashSet::new(), None);
+        let mut items = Vec::new();
+        let mut cursors = HashSet::new();
+        let mut cursor = None;
         loop {
             let (page, next) = fetch(cursor).await?;
             items.extend(page);
             let Some(next) = next.filter(|next| !next.is_empty()) else { return Ok(items) };
-            if !cursors.insert(next.clone()) || cursors.len() >= MOST_PAGES {
+            if !cursors.insert(next.clone()) || cursors.len() >= MAX_PAGES {
                 let problem = format!("{operation}: the pages do not end");
                 return Err(Error::new(self.vendor, ErrorKind::Unexpected, problem));
             }
@@ -221,8 +249,23 @@ impl Client {
         }
     }
 
-    /// As [`pages`](Self::pages), for pages that are numbered from 1. `fetch` says whether another
-    /// follows.
+    /// Like [`pages`](Self::pages), for JSON pages whose cursor is sent as the query parameter
+    /// `key`. `split` returns a page's items and the next cursor.
+    #[doc(hidden)]
+    pub async fn cursor_pages<P: DeserializeOwned, T>(
+        &self,
+        first: &Request,
+        key: &str,
+        split: fn(P) -> (Vec<T>, Option<String>),
+    ) -> Result<Vec<T>> {
+        let page = |cursor: Option<String>| async move {
+            self.json(&first.clone().query_opt(key, cursor)).await.map(split)
+        };
+        self.pages(first.operation, page).await
+    }
+
+    /// Like [`pages`](Self::pages), for pages that are numbered from 1. `fetch` says whether
+    /// another follows.
     pub async fn numbered_pages<T, F>(
         &self,
         operation: &str,
@@ -234,40 +277,27 @@ impl Client {
         let mut number = 0;
         let page = |_| {
             number += 1;
-            let (fetched, cursor) = (fetch(number), number.to_string());
+            let fetched = fetch(number);
+            let cursor = number.to_string();
             async { fetched.await.map(|(items, more)| (items, more.then_some(cursor))) }
         };
         self.pages(operation, page).await
     }
 
-    /// With the status of a refusal.
-    async fn send_once(
-        &self,
-        request: &Request,
-        identity: Option<&Credential>,
-    ) -> (Option<u16>, Result<Response>) {
-        match self.send_in_turn(request, identity).await {
-            Ok(response) if !response.status.is_success() => {
-                (Some(response.status()), Err(self.refused(request, &response, identity)))
-            }
-            answer => (None, answer),
-        }
-    }
-
-    async fn send_in_turn(
+    async fn send_paced(
         &self,
         request: &Request,
         identity: Option<&Credential>,
     ) -> Result<Response> {
-        if let Some(wait) = self.calls.held_for().filter(|wait| *wait > LONGEST_WAIT) {
+        if let Some(wait) = self.calls.remaining_wait().filter(|wait| *wait > MAX_RETRY_WAIT) {
             let problem = "the vendor has asked for a pause in calls";
             return Err(self.error(request, ErrorKind::RateLimited, problem, Retry::After(wait)));
         }
         let own_pacer = self.own_pacer(request);
         if let Some(pacer) = &own_pacer {
-            pacer.turn().await;
+            pacer.wait().await;
         }
-        self.calls.turn().await;
+        self.calls.wait().await;
         if let Some(pacer) = &own_pacer {
             // The vendor counts from when a call arrives, not from when it began to queue.
             pacer.restart_interval();
@@ -285,13 +315,13 @@ impl Client {
         Ok(response)
     }
 
-    /// What paces this kind of call, besides the pacer of all calls.
+    /// The pacer for this kind of call, which applies in addition to the one for all calls.
     fn own_pacer(&self, request: &Request) -> Option<Arc<Pacer>> {
         if request.effect == Effect::Launch {
             return Some(self.launches.clone());
         }
         let interval = request.interval?;
-        let mut pacers = self.operations.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pacers = self.operations.as_ref()?.lock();
         let pacer = pacers.entry(request.operation);
         Some(pacer.or_insert_with(|| Arc::new(Pacer::new(interval))).clone())
     }
@@ -312,19 +342,19 @@ impl Client {
             Refusal::new(ErrorKind::RateLimited, "too many requests")
         };
         let secrets = || identity.into_iter().chain(&request.secrets);
-        let words =
-            self.quote(&secrets().fold(refusal.words, |words, secret| secret.redact(&words)));
-        let words = if words.is_empty() { "no reason was given" } else { &words };
+        let summary =
+            self.quote(&secrets().fold(refusal.summary, |summary, secret| secret.redact(&summary)));
+        let summary = if summary.is_empty() { "no reason was given" } else { &summary };
         let problem = match (refusal.kind, secrets().next()) {
             (ErrorKind::CredentialRefused, Some(credential)) => {
                 let needed = request.permission.filter(|_| status != 401);
                 let needed = needed.map(|it| format!("; the call needs the permission {it}"));
                 format!(
-                    "{credential:?} was refused (HTTP {status}): {words}{}",
+                    "{credential:?} was refused (HTTP {status}): {summary}{}",
                     needed.unwrap_or_default()
                 )
             }
-            _ => format!("HTTP {status}: {words}"),
+            _ => format!("HTTP {status}: {summary}"),
         };
         let vendor_fault = refusal.vendor_fault || status >= 500 || status == 408;
         let error = match refusal.kind {
@@ -339,7 +369,7 @@ impl Client {
         error.with_code(refusal.code)
     }
 
-    /// A call that may have reached the vendor and got no usable answer.
+    /// The error for a call that may have reached the vendor but got no usable response.
     fn unanswered(&self, request: &Request, problem: impl std::fmt::Display) -> Error {
         let retry = match request.effect {
             Effect::Repeatable => Retry::After(FIRST_BACKOFF),
@@ -359,6 +389,13 @@ impl Client {
     }
 }
 
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client").field("vendor", &self.vendor.id).finish_non_exhaustive()
+    }
+}
+
+/// Joins the messages of an error and all its sources.
 fn causes(error: &dyn std::error::Error) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")

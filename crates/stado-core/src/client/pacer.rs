@@ -1,6 +1,8 @@
-use std::sync::{Mutex, MutexGuard, PoisonError};
+//! Spaces out calls to respect a vendor's rate limit.
+
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 /// Lets callers through in order of arrival, a fixed interval apart.
@@ -15,9 +17,9 @@ impl Pacer {
         Self { interval, queue: tokio::sync::Mutex::new(()), next: Mutex::new(Instant::now()) }
     }
 
-    pub(super) async fn turn(&self) {
-        let _first_in_line = self.queue.lock().await;
-        while let Some(wait) = self.held_for() {
+    pub(super) async fn wait(&self) {
+        let _queue = self.queue.lock().await;
+        while let Some(wait) = self.remaining_wait() {
             sleep_until(Instant::now() + wait).await;
         }
         self.restart_interval();
@@ -27,17 +29,13 @@ impl Pacer {
         self.hold(self.interval);
     }
 
-    /// Lets nobody through for `wait`.
+    /// Blocks all callers for `wait`.
     pub(super) fn hold(&self, wait: Duration) {
-        let mut next = self.next();
+        let mut next = self.next.lock();
         *next = (*next).max(Instant::now() + wait);
     }
 
-    pub(super) fn held_for(&self) -> Option<Duration> {
-        self.next().checked_duration_since(Instant::now()).filter(|wait| !wait.is_zero())
-    }
-
-    fn next(&self) -> MutexGuard<'_, Instant> {
-        self.next.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn remaining_wait(&self) -> Option<Duration> {
+        self.next.lock().checked_duration_since(Instant::now()).filter(|wait| !wait.is_zero())
     }
 }

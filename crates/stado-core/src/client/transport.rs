@@ -1,4 +1,4 @@
-//! One exchange over HTTP.
+//! Sends one HTTP request and reads its response.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use http::header::{HOST, HeaderValue};
 
 use super::{Client, FIRST_BACKOFF, Request, Response, causes};
 use crate::settings::{CommonSettings, Endpoint};
-use crate::{Descriptor, ErrorKind, Result, Retry};
+use crate::{Descriptor, Result, Retry};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-const LARGEST_ANSWER: usize = 64 << 20;
-const LARGEST_LOG: usize = 1 << 20;
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
+const MAX_LOG_BYTES: usize = 1 << 20;
 
 impl Client {
     pub(super) async fn exchange(&self, mut request: Request) -> Result<Response> {
@@ -39,11 +39,11 @@ impl Client {
         let read = async {
             while let Some(chunk) = answer.chunk().await.map_err(broke)? {
                 body.extend_from_slice(&chunk);
-                if request.read_for.is_some() && body.len() >= LARGEST_LOG {
-                    body.truncate(LARGEST_LOG);
+                if request.read_for.is_some() && body.len() >= MAX_LOG_BYTES {
+                    body.truncate(MAX_LOG_BYTES);
                     break;
                 }
-                if body.len() > LARGEST_ANSWER {
+                if body.len() > MAX_RESPONSE_BYTES {
                     return Err(cut_short("the answer is larger than 64 MiB"));
                 }
             }
@@ -83,6 +83,6 @@ pub(super) fn finish(
         .retry(reqwest::retry::never());
     builder.build().map_err(|error| {
         let problem = format!("no HTTPS client could be built: {}", causes(&error));
-        vendor.error(ErrorKind::InvalidConfig, problem)
+        vendor.invalid_config(problem)
     })
 }

@@ -1,3 +1,5 @@
+//! HTTP upgrades, for WebSocket connections to a vendor's gateway.
+
 use http::StatusCode;
 use http::header::{HOST, HeaderMap, HeaderValue};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -18,7 +20,7 @@ pub struct Upgrader {
 }
 
 impl Upgrader {
-    /// Builds one that honours the endpoint and the timeout of `settings`.
+    /// Builds an upgrader that uses the endpoint and the timeout of `settings`.
     pub fn new(vendor: &'static Descriptor, settings: &CommonSettings) -> Result<Self> {
         let builder = reqwest::Client::builder().http1_only().tcp_nodelay(true);
         let http = http_client(vendor, settings, builder)?;
@@ -32,7 +34,7 @@ impl Upgrader {
         url: &Url,
         mut headers: HeaderMap,
     ) -> Result<(HeaderMap, impl AsyncRead + AsyncWrite + Send + Unpin + use<>)> {
-        // The URL is not quoted: a gateway's name can be all that guards it.
+        // The URL is not quoted, since a gateway's host name may be its only secret.
         let error = |problem: String, retry| {
             let problem = format!("connect through the gateway: {problem}");
             Error::new(self.vendor, ErrorKind::Unexpected, problem).with_retry(retry)

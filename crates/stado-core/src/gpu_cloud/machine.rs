@@ -1,3 +1,5 @@
+//! A rented machine: its reference, state and SSH address.
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -12,7 +14,7 @@ use crate::{Descriptor, Money};
 pub struct MachineRef {
     /// The vendor's id, the same in every answer about this machine.
     pub id: String,
-    /// The adapter's own notes: a zone, an operation under way, disks still to delete.
+    /// The adapter's own notes: a zone, an operation in progress, disks still to delete.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub notes: BTreeMap<String, String>,
 }
@@ -46,11 +48,11 @@ impl MachineRef {
 pub struct Machine {
     /// How to find it again.
     pub reference: MachineRef,
-    /// Its name; empty if it has none.
+    /// The name; empty if it has none.
     pub name: String,
-    /// What its state word means.
+    /// The state, in terms common to all vendors.
     pub state: MachineState,
-    /// The vendor's own word for its state; empty if the answer had none.
+    /// The vendor's own name for the state; empty if the response had none.
     pub word: String,
     /// The vendor's name for its type.
     pub instance_type: Option<String>,
@@ -60,7 +62,8 @@ pub struct Machine {
     pub traffic_cost: Option<Money>,
     /// When it was launched.
     pub created_at: Option<Timestamp>,
-    /// Where its SSH server is, once known. Dial what [`reach`](super::GpuCloud::reach) makes of it.
+    /// The SSH address, once known. Connect to the address that [`reach`](super::GpuCloud::reach)
+    /// returns for it.
     pub ssh: Option<SshAddress>,
     /// Whether this is a [leftover](Self::leftover).
     pub is_leftover: bool,
@@ -83,13 +86,13 @@ impl Machine {
         }
     }
 
-    /// A disk, address or script that has lost the machine `name`. Unlike a machine that is merely
-    /// still shown as ended, it is released however often that was confirmed before.
+    /// A disk, address or script that remains after the machine `name` is gone. Unlike a machine
+    /// that is only still listed as ended, it is released even if a release was confirmed before.
     pub fn leftover(reference: MachineRef, name: &str, word: &str) -> Self {
         Self { is_leftover: true, ..Self::new(reference, name, MachineState::Ended, word) }
     }
 
-    /// Why nothing may be concluded about this machine, if its state is unknown.
+    /// A message that the machine's existence cannot be decided, if its state is unknown.
     #[doc(hidden)]
     pub fn undecidable(&self, vendor: &Descriptor) -> Option<String> {
         let word = if self.word.is_empty() { "<none>" } else { &self.word };
@@ -119,8 +122,8 @@ pub enum MachineState {
     Ending,
     /// Deleted, though its disks may not be.
     Ended,
-    /// A word that the vendor does not document, or none. A guess could put back a job that still
-    /// runs, and an error would hide the other machines.
+    /// The state is undocumented or missing. A guess could requeue a job that still runs, and an
+    /// error would hide the other machines.
     Unknown,
 }
 
@@ -130,7 +133,7 @@ pub enum MachineState {
 pub enum Failure {
     /// The vendor took the order and then found no stock.
     NoCapacity,
-    /// Anything else, in the vendor's words.
+    /// Any other cause, with the vendor's message.
     Other(String),
 }
 
@@ -153,20 +156,21 @@ impl SshAddress {
         Self { host: host.into(), port, user: user.into() }
     }
 
-    /// Port 22 of `host`, unless that is empty, as some vendors have it until there is one.
+    /// Port 22 of `host`. Returns `None` for an empty host, which some vendors report until an
+    /// address is assigned.
     pub fn of(host: &str, user: &str) -> Option<Self> {
         (!host.is_empty()).then(|| Self::new(host, 22, user))
     }
 }
 
-/// A way to a machine's SSH server. Dropping it closes whatever it had to open.
+/// A route to a machine's SSH server. Dropping it closes any local listener that it opened.
 pub struct Reach {
     address: SshAddress,
     _kept_open: Box<dyn Send + Sync>,
 }
 
 impl Reach {
-    /// An address that can be dialled as it is.
+    /// A route that connects to `address` directly.
     pub fn direct(address: SshAddress) -> Self {
         Self::through(address, ())
     }
@@ -176,7 +180,7 @@ impl Reach {
         Self { address, _kept_open: Box::new(kept_open) }
     }
 
-    /// What to dial.
+    /// The address to connect to.
     pub fn address(&self) -> &SshAddress {
         &self.address
     }

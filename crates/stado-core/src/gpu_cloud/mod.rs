@@ -28,7 +28,7 @@ pub trait GpuCloud: Send + Sync {
     /// What the vendor is and can do.
     fn descriptor(&self) -> &'static Descriptor;
 
-    /// The offers in order of preference, with live price and stock where the vendor tells them.
+    /// The offers in order of preference, with live price and stock if the vendor reports them.
     /// A type that is sold out stays in the list. `need` is a hint for vendors that search or
     /// build to order; offers that do not cover it may be returned.
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>>;
@@ -45,8 +45,8 @@ pub trait GpuCloud: Send + Sync {
     /// else.
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>>;
 
-    /// Every machine that the credential sees, ours or not, and leftovers that have lost their
-    /// machine. A list that could not be read whole is an error, never a shorter list.
+    /// Lists every machine that the credential can see, ours or not, and all
+    /// [leftovers](Machine::leftover). An incomplete list is an error, never a shorter list.
     async fn list(&self) -> Result<Vec<Machine>>;
 
     /// Takes the next step in deleting a machine and all that was made for it. Safe to repeat.
@@ -55,13 +55,13 @@ pub trait GpuCloud: Send + Sync {
     /// Starts a stopped machine again with its disk, which costs money. Safe to repeat. Only a
     /// vendor that [restarts](Descriptor::restarts) machines supports it.
     async fn start(&self, _machine: &MachineRef) -> Result<()> {
-        Err(self.descriptor().error(ErrorKind::Unsupported, "a stopped machine cannot be started"))
+        Err(self.descriptor().unsupported("a stopped machine cannot be started"))
     }
 
     /// Stops a machine so that only its disk is billed. Safe to repeat. Only a vendor that
     /// [restarts](Descriptor::restarts) machines supports it.
     async fn stop(&self, _machine: &MachineRef) -> Result<()> {
-        Err(self.descriptor().error(ErrorKind::Unsupported, "a machine cannot be stopped"))
+        Err(self.descriptor().unsupported("a machine cannot be stopped"))
     }
 
     /// The machines called `name`: several, where a vendor lets a launch be repeated.
@@ -79,8 +79,8 @@ pub trait GpuCloud: Send + Sync {
         })
     }
 
-    /// The last lines that the machine's main process printed, oldest first; empty where the
-    /// vendor keeps none. It is the only word from a container that never got as far as SSH.
+    /// The last lines that the machine's main process printed, oldest first; empty if the vendor
+    /// keeps none. This is the only output of a container that failed before SSH started.
     async fn boot_log(&self, _machine: &MachineRef) -> Result<String> {
         Ok(String::new())
     }
@@ -90,19 +90,19 @@ pub trait GpuCloud: Send + Sync {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct LaunchRequest {
-    /// Its name, never used before.
+    /// The name, never used before.
     pub name: String,
-    /// Its type and place, as [`GpuCloud::offers`] gave them.
+    /// The type and place, as [`GpuCloud::offers`] gave them.
     pub offer: Offer,
-    /// The least size of its disk, where that can be chosen.
+    /// The minimum disk size, if the vendor lets it be chosen.
     pub disk: Option<Size>,
-    /// The oldest CUDA that its driver may stop at, for a vendor that can choose hosts by that.
+    /// The minimum CUDA version of its driver, if the vendor can filter hosts by that.
     pub min_cuda: Option<CudaVersion>,
     /// Whether it is to be preemptible.
     pub spot: bool,
     /// Whether it must be able to reach other machines of the same launch. No vendor offers that.
     pub cluster: bool,
-    /// The container image, in place of the vendor's `image` setting.
+    /// The container image, instead of the vendor's `image` setting.
     pub image: Option<String>,
     /// The `username` and `password` for the image's registry, if it is private.
     pub registry_login: Option<Credential>,
@@ -159,7 +159,7 @@ impl LaunchRequest {
         Err(Error::new(vendor, ErrorKind::Unsupported, problem))
     }
 
-    /// As [`check`](Self::check), for a vendor whose launch is one call and so is never resumed.
+    /// Like [`check`](Self::check), for a vendor whose launch is one call and so is never resumed.
     pub fn check_single_step(
         &self,
         vendor: &Descriptor,
@@ -167,30 +167,30 @@ impl LaunchRequest {
     ) -> Result<()> {
         self.check(vendor)?;
         let problem = "a launch has one step, and resuming it would rent a second machine";
-        resume.map_or(Ok(()), |_| Err(vendor.error(ErrorKind::Unsupported, problem)))
+        resume.map_or(Ok(()), |_| Err(vendor.unsupported(problem)))
     }
 
-    /// The script, unless it is longer than the vendor takes.
+    /// Returns the script. Fails if it is longer than `bytes`.
     pub fn script_within(&self, vendor: &Descriptor, bytes: usize) -> Result<Option<&str>> {
         if self.script.as_ref().is_some_and(|script| script.len() > bytes) {
             let problem =
                 format!("the startup script is over {bytes} bytes; have it download the rest");
-            return Err(vendor.error(ErrorKind::Unsupported, problem));
+            return Err(vendor.unsupported(problem));
         }
         Ok(self.script.as_deref())
     }
 
-    /// The name, unless it is longer than the vendor takes.
+    /// Returns the name. Fails if it is longer than `characters`.
     pub fn name_within(&self, vendor: &Descriptor, characters: usize) -> Result<&str> {
         let name = &self.name;
         if name.chars().count() > characters {
             let problem = format!("the name {name} is over {characters} characters; shorten it");
-            return Err(vendor.error(ErrorKind::Unsupported, problem));
+            return Err(vendor.unsupported(problem));
         }
         Ok(name)
     }
 
-    /// The name, if it can be a host's too.
+    /// Returns the name if it is a valid host name.
     pub fn hostname(&self) -> Option<&str> {
         let name = self.name.as_str();
         let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
@@ -203,7 +203,7 @@ impl LaunchRequest {
         crate::offer::ordered_gib(self.disk)
     }
 
-    /// The machine that the vendor has just taken the order for, before any read has shown it.
+    /// The result of a launch that the vendor has accepted, before any read has shown the machine.
     pub fn accepted(&self, reference: MachineRef) -> Launch {
         let mut machine = Machine::new(reference, &self.name, MachineState::Starting, "");
         machine.instance_type = Some(self.offer.instance_type.clone());
@@ -220,7 +220,7 @@ impl fmt::Debug for LaunchRequest {
     }
 }
 
-/// How far a launch has come.
+/// The progress of a launch.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Launch {
     /// The vendor has taken the order. The machine may still fail to start.
@@ -229,14 +229,14 @@ pub enum Launch {
     Pending(MachineRef),
 }
 
-/// How far a release has come.
+/// The progress of a release.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Release {
-    /// The vendor says that nothing is left. Another account's key hears the same, and so does a
-    /// caller whose launch the vendor's reads have not caught up with.
+    /// The vendor reports that nothing is left. It reports the same to another account's key, and
+    /// while its reads still lag behind the launch.
     Gone,
-    /// The vendor knew the machine, a part of it, or the operation that failed to make it. That
-    /// proves the account and that reads have caught up, so a later `Gone` is believed at once.
-    /// Store the reference and call again.
+    /// The vendor knew the machine, one of its resources, or its failed creation. That proves that
+    /// the account is right and that reads have caught up, so a later `Gone` can be trusted at
+    /// once. Store the reference and call again.
     Pending(MachineRef),
 }

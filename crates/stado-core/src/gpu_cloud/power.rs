@@ -1,4 +1,4 @@
-//! The start of a stopped machine.
+//! Starts and stops a machine in a way that is safe to repeat.
 
 use super::{GpuCloud, MachineRef, MachineState};
 use crate::{ErrorKind, Result};
@@ -10,17 +10,11 @@ pub async fn start_by<T>(
     machine: &MachineRef,
     start: impl Future<Output = Result<T>>,
 ) -> Result<()> {
-    let refusal = |kind, reason: &str| {
-        cloud.descriptor().error(kind, format!("{} cannot be started: {reason}", machine.id))
-    };
-    let Some(found) = cloud.get(machine).await? else {
-        return Err(refusal(ErrorKind::NotFound, "it does not exist"));
-    };
-    match found.state {
-        MachineState::Starting | MachineState::Running => Ok(()),
-        MachineState::Stopped => start.await.map(drop),
-        _ => Err(refusal(ErrorKind::Unexpected, &format!("its state is `{}`", found.word))),
+    use MachineState::{Running, Starting, Stopped};
+    if expect_state(cloud, machine, &[Starting, Running, Stopped], "started").await? == Stopped {
+        start.await?;
     }
+    Ok(())
 }
 
 /// A [`GpuCloud::stop`] that is safe to repeat: `stop` is awaited only if a read shows the machine
@@ -30,15 +24,24 @@ pub async fn stop_by<T>(
     machine: &MachineRef,
     stop: impl Future<Output = Result<T>>,
 ) -> Result<()> {
-    let refusal = |kind, reason: &str| {
-        cloud.descriptor().error(kind, format!("{} cannot be stopped: {reason}", machine.id))
-    };
-    let Some(found) = cloud.get(machine).await? else {
-        return Err(refusal(ErrorKind::NotFound, "it does not exist"));
-    };
-    match found.state {
-        MachineState::Stopped => Ok(()),
-        MachineState::Running => stop.await.map(drop),
-        _ => Err(refusal(ErrorKind::Unexpected, &format!("its state is `{}`", found.word))),
+    use MachineState::{Running, Stopped};
+    if expect_state(cloud, machine, &[Running, Stopped], "stopped").await? == Running {
+        stop.await?;
     }
+    Ok(())
+}
+
+/// Reads the machine's state, and fails unless it is `allowed`. `verb` completes "cannot be".
+async fn expect_state(
+    cloud: &(impl GpuCloud + ?Sized),
+    machine: &MachineRef,
+    allowed: &[MachineState],
+    verb: &str,
+) -> Result<MachineState> {
+    let (kind, reason) = match cloud.get(machine).await? {
+        Some(found) if allowed.contains(&found.state) => return Ok(found.state),
+        Some(found) => (ErrorKind::Unexpected, format!("its state is `{}`", found.word)),
+        None => (ErrorKind::NotFound, "it does not exist".to_owned()),
+    };
+    Err(cloud.descriptor().error(kind, format!("{} cannot be {verb}: {reason}", machine.id)))
 }

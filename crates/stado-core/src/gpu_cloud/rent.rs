@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep};
 use super::{Failure, GpuCloud, Launch, LaunchRequest, Machine, MachineRef, MachineState, Release};
 use crate::{Error, ErrorKind, Need, Offer, Retry, Stock, ladder};
 
-/// How long to wait on a vendor.
+/// The polling interval and timeouts of [`rent`] and [`release_confirmed`].
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Patience {
-    /// The time between two looks.
+    /// The polling interval.
     pub poll: Duration,
     /// How long a vendor's reads may lag behind a launch.
     pub grace: Duration,
@@ -21,7 +21,8 @@ pub struct Patience {
 
 impl Default for Patience {
     fn default() -> Self {
-        let (grace, deadline) = (Duration::from_mins(5), Duration::from_mins(15));
+        let grace = Duration::from_mins(5);
+        let deadline = Duration::from_mins(15);
         Self { poll: Duration::from_secs(5), grace, deadline }
     }
 }
@@ -53,7 +54,7 @@ pub enum RentError {
     Unsettled {
         /// The name that the machine would have.
         name: String,
-        /// Why its fate is not known.
+        /// Why the outcome is unknown.
         cause: Error,
     },
 }
@@ -88,9 +89,9 @@ pub async fn rent(
                     return Err(RentError::Unsettled { name: request.name, cause });
                 }
                 Err(refusal) => {
-                    let climb = refusal.kind() == ErrorKind::NoCapacity;
+                    let try_next_offer = refusal.kind() == ErrorKind::NoCapacity;
                     refusals.push(refusal);
-                    if !climb {
+                    if !try_next_offer {
                         break;
                     }
                 }
@@ -100,7 +101,8 @@ pub async fn rent(
     Err(RentError::NoMachine(refusals))
 }
 
-/// An error whose outcome is not unknown has left nothing behind.
+/// Runs a launch to its end. Unless the error's outcome is unknown, a failure leaves nothing
+/// behind.
 async fn launch(
     cloud: &dyn GpuCloud,
     request: &LaunchRequest,
@@ -132,7 +134,8 @@ async fn launch(
     Err(failure)
 }
 
-/// Looks for what a launch that ended in `unknown` has made, and keeps one usable machine of it.
+/// Finds the machines that a launch with an `unknown` outcome created, keeps one usable machine,
+/// and releases the rest.
 async fn adopt(
     cloud: &dyn GpuCloud,
     name: &str,
@@ -165,9 +168,9 @@ async fn adopt(
 
 /// Releases a machine and returns once the vendor confirms that nothing is left.
 ///
-/// A vendor that denies all knowledge of the machine may only be lagging, so that answer is
-/// believed after [`Patience::grace`]. After an error, whose retry is
-/// [`OutcomeUnknown`](Retry::OutcomeUnknown), the machine may still bill: call again.
+/// A vendor that reports no such machine may only be lagging, so that answer is trusted only after
+/// [`Patience::grace`]. After an error, whose retry is [`OutcomeUnknown`](Retry::OutcomeUnknown),
+/// the machine may still be billed: call again.
 pub async fn release_confirmed(
     cloud: &dyn GpuCloud,
     machine: &MachineRef,

@@ -1,4 +1,4 @@
-//! Sessions, and links that could take one elsewhere.
+//! Tests of token sessions, and of links that could leak a token to another host.
 
 use stado_core::client::Grant;
 use wiremock::matchers::{header, path};
@@ -66,7 +66,7 @@ async fn a_refused_token_is_replaced_once_but_a_launch_is_not_sent_again() {
 }
 
 #[tokio::test]
-async fn a_denial_names_the_permission_and_neither_the_token_nor_the_key() {
+async fn a_denial_names_the_permission_and_shows_neither_the_token_nor_the_key() {
     let (server, client) = signing_in(3600).await;
     answer_to(&server, "first-token", 403, 1).await;
     let error = client.send(&read().needing("machines.list")).await.err().unwrap();

@@ -4,6 +4,8 @@
 
 mod identity;
 mod properties;
+mod released;
+mod wire;
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -170,7 +172,7 @@ async fn a_long_retry_after_is_reported_and_holds_back_later_calls() {
 }
 
 #[tokio::test]
-async fn a_rate_limited_launch_is_not_resent_and_a_wild_retry_after_is_bounded() {
+async fn a_rate_limited_launch_is_not_resent_and_a_huge_retry_after_is_capped() {
     for (header, seconds) in [("99999999", 300), ("Fri, 01 Jan 2100 00:00:00 GMT", 300), ("?", 1)] {
         let (error, sent) = failure(launch(), rate_limit(header)).await;
         assert_eq!((error.retry(), sent), (Retry::After(Duration::from_secs(seconds)), 1));
@@ -179,8 +181,8 @@ async fn a_rate_limited_launch_is_not_resent_and_a_wild_retry_after_is_bounded()
 
 #[tokio::test]
 async fn the_launch_interval_counts_from_when_a_launch_was_sent() {
-    let (between_calls, between_launches) =
-        (Duration::from_millis(200), Duration::from_millis(500));
+    let between_calls = Duration::from_millis(200);
+    let between_launches = Duration::from_millis(500);
     let server = serve([success()]).await;
     let client = client_with(&server.uri(), KEY, |settings| {
         settings.request_interval = Some(between_calls);
@@ -214,7 +216,7 @@ async fn a_loopback_endpoint_gets_the_vendors_host_and_an_escaped_path() {
 }
 
 #[tokio::test]
-async fn a_walk_that_loops_or_breaks_is_an_error_and_never_a_shorter_list() {
+async fn paging_that_loops_or_fails_is_an_error_and_never_a_shorter_list() {
     let server = serve([status(400, "no")]).await;
     let client = &client(&server);
     let walk = |after_second: Option<&'static str>| {

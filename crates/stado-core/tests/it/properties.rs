@@ -1,4 +1,4 @@
-//! What holds of the ladder, the overlay, names and parsers for any input, over fixed seeds.
+//! Property tests of the ladder, the overlay, names and parsers, over fixed seeds.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -26,7 +26,7 @@ fn words(random: &mut Rng, pieces: &[&str], most: usize) -> String {
 }
 
 #[test]
-fn the_ladder_climbs_by_memory_over_offers_that_cover_the_job_and_skips_no_size() {
+fn the_ladder_is_ordered_by_memory_covers_the_job_and_skips_no_size() {
     for_each_seed(|random| {
         let offers = Vec::from_iter((0..random.usize(0..12)).map(|number| {
             let gib = random.choice([0, 16, 24, 48, 80]).unwrap();
@@ -35,10 +35,11 @@ fn the_ladder_climbs_by_memory_over_offers_that_cover_the_job_and_skips_no_size(
             if gib == 0 { Offer::cpu(number.to_string()) } else { gpu }
                 .with_host(random.u32(1..16), 64)
         }));
-        let (vram, count, mut need) =
-            (Size::gib(random.u64(0..90)), random.u32(0..3), Need::default());
-        (need.gpu, need.cpus) =
-            ((count > 0).then(|| GpuNeed::new(None, vram, count)), random.u32(1..8));
+        let vram = Size::gib(random.u64(0..90));
+        let count = random.u32(0..3);
+        let mut need = Need::default();
+        need.gpu = (count > 0).then(|| GpuNeed::new(None, vram, count));
+        need.cpus = random.u32(1..8);
 
         let memory = |offer: &Offer| offer.accelerator.as_ref().map(|card| card.memory);
         let fits = |offer: &&Offer| {
@@ -63,8 +64,10 @@ fn an_overlay_reads_back_as_written_and_never_allows_more_than_either_limit() {
     registry.add_left_out("acme", &[]);
     for_each_seed(|random| {
         let mut some = |most: u32| Some(random.u32(0..most)).filter(|_| random.u8(0..4) > 0);
-        let (total, limit, reserved, held) =
-            (some(9), some(9), some(4).unwrap_or(0), some(9).unwrap_or(0));
+        let total = some(9);
+        let limit = some(9);
+        let reserved = some(4).unwrap_or(0);
+        let held = some(9).unwrap_or(0);
         let available = Reservation::new(total, reserved).under(limit).available(held);
         assert_eq!(available.is_none(), total.is_none() && limit.is_none());
         for ceiling in total.into_iter().chain(limit) {
@@ -81,7 +84,7 @@ fn an_overlay_reads_back_as_written_and_never_allows_more_than_either_limit() {
 }
 
 #[test]
-fn a_name_is_used_once_fits_and_is_ours_and_no_other_deployments() {
+fn a_name_is_unique_fits_and_belongs_only_to_our_deployment() {
     for_each_seed(|random| {
         let prefix = words(random, &["a", "gpu", "-", "7", "k7x2"], 8).parse::<Prefix>();
         let [mark, other] = [(); 2].map(|()| Mark::from_random(random.u32(..)));
@@ -157,8 +160,8 @@ fn what_is_typed_never_panics_a_parser_and_what_is_printed_reads_back() {
             assert_eq!(version.to_string().parse(), Ok(version));
         }
 
-        let (money, size) =
-            (Money::cents(random.u64(0..10_000_000)), Size::gib(random.u64(0..100_000)));
+        let money = Money::cents(random.u64(0..10_000_000));
+        let size = Size::gib(random.u64(0..100_000));
         assert_eq!((money.to_string().parse(), size.to_string().parse()), (Ok(money), Ok(size)));
         let duration = Duration::from_mins(random.u64(0..24 * 60));
         assert_eq!(parse_duration(&format_duration(duration)), Ok(duration));

@@ -12,7 +12,7 @@ macro_rules! ensure {
     };
 }
 
-mod bench;
+mod fixture;
 mod launching;
 mod reading;
 mod releasing;
@@ -24,7 +24,7 @@ use stado_core::Descriptor;
 use stado_core::descriptor::Boots;
 use stado_core::registry::Provider;
 
-use self::bench::Bench;
+use self::fixture::Fixture;
 use crate::Vendor;
 
 /// Runs the cases that `descriptor`'s abilities call for.
@@ -40,7 +40,7 @@ pub async fn run(
     let mut failures = Vec::new();
     macro_rules! cases {
         ($module:ident: $($case:ident),+ $(,)?) => {{$(
-            if let Err(problem) = $module::$case(&Bench::new(descriptor, &mut connect)).await {
+            if let Err(problem) = $module::$case(&Fixture::new(descriptor, &mut connect)).await {
                 failures.push((stringify!($case), problem.to_string()));
             }
         )+}};

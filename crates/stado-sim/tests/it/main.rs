@@ -1,5 +1,8 @@
+//! Tests of the simulated vendor and the behaviour suite.
+
 #![allow(clippy::unwrap_used)]
 
+mod released;
 mod rent;
 mod suite;
 mod vendor;

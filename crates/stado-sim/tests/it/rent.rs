@@ -8,7 +8,7 @@ use stado_core::gpu_cloud::{self, LaunchRequest, MachineRef, Patience, RentError
 use stado_core::{ErrorKind, GpuCloud, Money, Need, Retry, Size};
 use stado_sim::{Clock, Fault, Operation, Order, SimProvider, Status, Vendor};
 
-/// Moves a second each time it is read, so that the vendor's delays are counted in calls.
+/// A clock that advances a second on each read, so that delays are counted in calls.
 #[derive(Default)]
 struct Ticking(Mutex<Timestamp>);
 
@@ -26,17 +26,18 @@ fn acme() -> (Vendor, SimProvider) {
     crate::acme(Ticking::default())
 }
 
-/// For a test that must not run out of it.
-fn patience() -> Patience {
+/// Timeouts that a test does not reach.
+fn long_timeouts() -> Patience {
     let mut patience = Patience::default();
     patience.poll = Duration::from_millis(1);
     patience
 }
 
-/// For a test that must.
-fn impatience() -> Patience {
-    let mut patience = patience();
-    (patience.grace, patience.deadline) = (Duration::from_millis(20), Duration::from_millis(20));
+/// Timeouts that a test is meant to reach.
+fn short_timeouts() -> Patience {
+    let mut patience = long_timeouts();
+    patience.grace = Duration::from_millis(20);
+    patience.deadline = Duration::from_millis(20);
     patience
 }
 
@@ -59,29 +60,29 @@ fn ids(vendor: &Vendor) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn a_sold_out_rung_is_passed_over_and_a_refused_one_is_climbed() {
+async fn a_sold_out_rung_is_skipped_and_a_refused_one_leads_to_the_next() {
     let (vendor, cloud) = acme();
     vendor.set_stock("a10", 0);
     vendor.inject(Operation::Launch, [Fault::Refuse(ErrorKind::NoCapacity)]);
-    let rented = rent(&[&cloud], patience()).await.unwrap();
+    let rented = rent(&[&cloud], long_timeouts()).await.unwrap();
     assert_eq!(launches(&vendor), ["l40-1", "h100-2"]);
     assert_eq!(ids(&vendor), [rented.machine.reference.id]);
 }
 
 #[tokio::test]
-async fn an_unreachable_vendor_gives_way_to_the_next() {
+async fn an_unreachable_vendor_is_skipped() {
     let ((first, first_cloud), (second, second_cloud)) = (acme(), acme());
     first.inject_until_lifted(Operation::ALL, Fault::Unreachable);
-    let rented = rent(&[&first_cloud, &second_cloud], patience()).await.unwrap();
+    let rented = rent(&[&first_cloud, &second_cloud], long_timeouts()).await.unwrap();
     assert_eq!((rented.cloud, launches(&second)), (1, vec!["a10-1".to_owned()]));
 }
 
 #[tokio::test]
-async fn a_bad_key_or_no_credit_skips_the_vendor_without_climbing() {
+async fn a_bad_key_or_no_credit_skips_the_vendors_other_offers() {
     for kind in [ErrorKind::CredentialRefused, ErrorKind::NoCredit] {
         let ((first, first_cloud), (_, second_cloud)) = (acme(), acme());
         first.inject(Operation::Launch, [Fault::Refuse(kind)]);
-        let rented = rent(&[&first_cloud, &second_cloud], patience()).await.unwrap();
+        let rented = rent(&[&first_cloud, &second_cloud], long_timeouts()).await.unwrap();
         assert_eq!((rented.cloud, launches(&first)), (1, vec!["a10-1".to_owned()]));
     }
 }
@@ -90,7 +91,7 @@ async fn a_bad_key_or_no_credit_skips_the_vendor_without_climbing() {
 async fn when_every_rung_is_refused_the_error_has_each_refusal() {
     let (vendor, cloud) = acme();
     vendor.inject_until_lifted(&[Operation::Launch], Fault::Refuse(ErrorKind::NoCapacity));
-    let error = rent(&[&cloud], patience()).await.unwrap_err();
+    let error = rent(&[&cloud], long_timeouts()).await.unwrap_err();
     assert!(matches!(&error, RentError::NoMachine(refusals) if refusals.len() == 3), "{error}");
 }
 
@@ -100,16 +101,16 @@ async fn a_launch_whose_answer_is_lost_is_adopted_once_reads_catch_up() {
     vendor.set_read_lag(SEVERAL_CALLS);
     vendor.inject(Operation::Launch, [Fault::LoseAnswer]);
     vendor.inject(Operation::List, [Fault::Unreachable]);
-    let rented = rent(&[&cloud], patience()).await.unwrap();
+    let rented = rent(&[&cloud], long_timeouts()).await.unwrap();
     assert_eq!(launches(&vendor), ["a10-1"]);
     assert_eq!(ids(&vendor), [rented.machine.reference.id]);
 }
 
 #[tokio::test]
-async fn a_twin_is_released() {
+async fn a_duplicate_machine_is_released() {
     let (vendor, cloud) = acme();
     vendor.inject(Operation::Launch, [Fault::Twin, Fault::LoseAnswer]);
-    let rented = rent(&[&cloud], patience()).await.unwrap();
+    let rented = rent(&[&cloud], long_timeouts()).await.unwrap();
     assert_eq!(vendor.history().len(), 2);
     assert_eq!(ids(&vendor), [rented.machine.reference.id]);
 }
@@ -119,27 +120,27 @@ async fn an_outcome_that_stays_unknown_rents_nothing_elsewhere() {
     let ((first, first_cloud), (second, second_cloud)) = (acme(), acme());
     first.inject(Operation::Launch, [Fault::LoseAnswer]);
     first.inject_until_lifted(&[Operation::List], Fault::Unreachable);
-    let error = rent(&[&first_cloud, &second_cloud], impatience()).await.unwrap_err();
+    let error = rent(&[&first_cloud, &second_cloud], short_timeouts()).await.unwrap_err();
     assert!(matches!(&error, RentError::Unsettled { name, .. } if name == "a10-1"), "{error}");
     assert_eq!((launches(&first).len(), second.calls()), (1, vec![]));
 }
 
 #[tokio::test]
-async fn a_launch_of_several_steps_goes_on_after_a_lost_answer() {
+async fn a_launch_of_several_steps_continues_after_a_lost_answer() {
     let (vendor, cloud) = acme();
     vendor.set_separate_disks(Money::cents(1));
     vendor.inject(Operation::Resume, [Fault::LoseAnswer]);
-    let rented = rent(&[&cloud], patience()).await.unwrap();
+    let rented = rent(&[&cloud], long_timeouts()).await.unwrap();
     assert_eq!(ids(&vendor), [rented.machine.reference.id]);
     assert_eq!(vendor.machines()[0].status, Status::Running);
 }
 
 #[tokio::test]
-async fn a_launch_that_fails_midway_leaves_no_disk_and_climbs() {
+async fn a_launch_that_fails_midway_leaves_no_disk_and_tries_the_next_rung() {
     let (vendor, cloud) = acme();
     vendor.set_separate_disks(Money::cents(1));
     vendor.inject(Operation::Resume, [Fault::Refuse(ErrorKind::NoCapacity)]);
-    let rented = rent(&[&cloud], patience()).await.unwrap();
+    let rented = rent(&[&cloud], long_timeouts()).await.unwrap();
     assert_eq!(launches(&vendor), ["a10-1", "l40-2"]);
     assert_eq!(ids(&vendor), [rented.machine.reference.id]);
 }
@@ -149,16 +150,16 @@ async fn a_disk_left_by_a_lost_first_step_is_released_and_not_taken_for_a_machin
     let (vendor, cloud) = acme();
     vendor.set_separate_disks(Money::cents(1));
     vendor.inject(Operation::Launch, [Fault::LoseAnswer]);
-    let error = rent(&[&cloud], patience()).await.unwrap_err();
+    let error = rent(&[&cloud], long_timeouts()).await.unwrap_err();
     assert!(matches!(error, RentError::NoMachine(_)), "{error}");
     assert_eq!(vendor.machines(), []);
 }
 
 #[tokio::test]
-async fn a_lost_launch_that_then_finds_no_stock_is_released_and_climbs() {
+async fn a_lost_launch_that_finds_no_stock_is_released_and_tries_the_next_rung() {
     let (vendor, cloud) = acme();
     vendor.inject(Operation::Launch, [Fault::LateStockOut, Fault::LoseAnswer]);
-    let rented = rent(&[&cloud], patience()).await.unwrap();
+    let rented = rent(&[&cloud], long_timeouts()).await.unwrap();
     assert_eq!(launches(&vendor), ["a10-1", "l40-2"]);
     assert_eq!(ids(&vendor), [rented.machine.reference.id]);
 }
@@ -177,7 +178,7 @@ async fn a_release_outlasts_lagging_reads_failed_calls_and_the_disk() {
     vendor.set_release_delay(SEVERAL_CALLS);
     vendor.inject(Operation::Release, [Fault::Unreachable]);
     let machine = launched(&vendor).await;
-    gpu_cloud::release_confirmed(&cloud, &machine, patience()).await.unwrap();
+    gpu_cloud::release_confirmed(&cloud, &machine, long_timeouts()).await.unwrap();
     assert_eq!(vendor.machines(), []);
 }
 
@@ -186,6 +187,6 @@ async fn a_release_that_is_never_confirmed_is_an_unknown_outcome() {
     let (vendor, cloud) = acme();
     vendor.set_release_delay(Duration::MAX);
     let machine = launched(&vendor).await;
-    let error = gpu_cloud::release_confirmed(&cloud, &machine, impatience()).await.unwrap_err();
+    let error = gpu_cloud::release_confirmed(&cloud, &machine, short_timeouts()).await.unwrap_err();
     assert_eq!(error.retry(), Retry::OutcomeUnknown);
 }

@@ -1,4 +1,4 @@
-//! The behaviour suite passes a right provider and catches a wrong one.
+//! The behaviour suite passes a correct provider and catches a faulty one.
 
 use std::sync::LazyLock;
 
@@ -48,7 +48,7 @@ async fn the_provider_in_memory_passes_with_launches_and_releases_of_several_ste
 }
 
 #[tokio::test]
-async fn each_mistake_fails_the_case_that_is_there_for_it() {
+async fn each_mistake_fails_the_case_that_checks_for_it() {
     for (mistake, case) in [
         (Mistake::ResendsLaunch, "a_launch_without_an_answer_rents_one_machine_that_is_found"),
         (Mistake::TrimsScript, "the_script_arrives_intact"),
@@ -61,7 +61,7 @@ async fn each_mistake_fails_the_case_that_is_there_for_it() {
         (Mistake::AcceptedIsGone, "a_release_is_pending_until_the_machine_has_ended"),
     ] {
         let connect = |vendor: &_, key: &_| {
-            Provider::new(Wrong(SimProvider::new(&ACME, vendor, key), mistake))
+            Provider::new(FaultyProvider(SimProvider::new(&ACME, vendor, key), mistake))
         };
         let failures = suite::run(&ACME, connect).await.unwrap_err();
         assert!(failures.cases().contains(&case), "{mistake:?}: {failures}");
@@ -81,10 +81,10 @@ enum Mistake {
     AcceptedIsGone,
 }
 
-struct Wrong(SimProvider, Mistake);
+struct FaultyProvider(SimProvider, Mistake);
 
 #[async_trait]
-impl GpuCloud for Wrong {
+impl GpuCloud for FaultyProvider {
     fn descriptor(&self) -> &'static Descriptor {
         self.0.descriptor()
     }

@@ -1,4 +1,4 @@
-//! The model itself.
+//! Tests of the simulated vendor itself.
 
 use std::time::Duration;
 
@@ -135,7 +135,7 @@ async fn a_late_stock_out_fails_without_powering_on_or_billing() {
 }
 
 #[tokio::test]
-async fn of_the_interrupted_machines_only_a_stopped_one_goes_on_billing() {
+async fn of_the_interrupted_machines_only_a_stopped_one_keeps_billing() {
     let (vendor, api, clock) = setup();
     vendor.lose(&launch(&api, "lost").await);
     vendor.stop(&launch(&api, "stopped").await);
@@ -162,7 +162,7 @@ async fn a_held_answer_comes_after_its_effect_and_blocks_no_other_call() {
 }
 
 #[tokio::test]
-async fn scripted_faults_are_met_once_and_an_outage_until_it_is_lifted() {
+async fn a_scripted_fault_fires_once_and_an_outage_lasts_until_it_is_lifted() {
     let (vendor, api, _) = setup();
     vendor.inject(Operation::List, []);
     vendor.inject(Operation::List, [Fault::LoseAnswer]);

@@ -1,3 +1,5 @@
+//! Tests of limits, quota requests and billing.
+
 use serde_json::{Value, json};
 use stado_aws::descriptor;
 use stado_core::account::{Assets, Limits, QuotaAsk, QuotaRequests, RequestState};
@@ -41,7 +43,8 @@ async fn a_request_is_for_the_new_total_in_the_region_asked_for_and_is_sent_once
     let broken = answer(500, json!({"__type": "ServiceException"}));
     on("RequestServiceQuotaIncrease").respond_with(broken).expect(1).mount(&server).await;
     let mut ask = ask(3);
-    (ask.spot, ask.location) = (true, Some("eu-west-1".into()));
+    ask.spot = true;
+    ask.location = Some("eu-west-1".into());
     insta::assert_snapshot!(aws.describe(&ask).await.unwrap(), @"raise the limit on Spot G instances (L-3819A6DF) in eu-west-1 from 8 to 12 vCPUs, for 3 g6.xlarge");
     assert_eq!(aws.request(&ask).await.unwrap_err().retry(), Retry::OutcomeUnknown);
     let call = calls(&server, "RequestServiceQuotaIncrease").await.remove(0);
@@ -68,7 +71,7 @@ async fn no_request_is_filed_that_might_not_raise_the_limit_or_that_names_anothe
 }
 
 #[tokio::test]
-async fn every_status_of_a_request_has_its_meaning_on_any_page() {
+async fn every_request_status_is_mapped_on_any_page() {
     use RequestState::{Granted, Pending, Refused, Unknown};
     const HISTORY: &str = "ListRequestedServiceQuotaChangeHistoryByQuota";
     let cases = [

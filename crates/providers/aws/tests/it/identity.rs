@@ -1,3 +1,5 @@
+//! Tests of signing in.
+
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -108,7 +110,7 @@ async fn a_host_without_a_usable_role_says_why_and_never_asks_without_a_token() 
 }
 
 #[tokio::test]
-async fn a_key_with_a_line_break_is_refused_unsent_and_not_shown() {
+async fn a_key_with_a_line_break_is_rejected_without_being_sent_or_shown() {
     for field in ["access_key_id", "session_token"] {
         let host = host(stored_key().with_field(field, "pasted\nbadly"), 60).await;
         let error = host.refusal().await.to_string();

@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use std::time::Duration;
 
 use base64::Engine;
@@ -33,7 +35,8 @@ async fn failure(answer: ResponseTemplate) -> Error {
 async fn a_spot_launch_sizes_the_root_device_and_leaves_nothing_to_outlive_the_machine() {
     let (server, aws) = connect_with(|config| config.iam_profile = Some("agent".into())).await;
     let mut request = request();
-    (request.spot, request.script) = (true, Some("#!/bin/sh\n>>>???\n".into()));
+    request.spot = true;
+    request.script = Some("#!/bin/sh\n>>>???\n".into());
     let form = order(&server, &aws, &request).await;
     let lines: String = form.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
     insta::assert_snapshot!(lines, @r"
@@ -77,7 +80,8 @@ async fn a_spot_launch_sizes_the_root_device_and_leaves_nothing_to_outlive_the_m
 async fn a_plain_launch_names_no_market_profile_or_user_data_and_may_have_a_larger_disk() {
     let (server, aws) = connect().await;
     let mut request = request();
-    (request.disk, request.offer.location) = (Some(Size::gib(300)), None);
+    request.disk = Some(Size::gib(300));
+    request.offer.location = None;
     let form = order(&server, &aws, &request).await;
     assert_eq!(form["BlockDeviceMapping.1.Ebs.VolumeSize"], "300");
     assert_eq!(form["NetworkInterface.1.SubnetId"], "subnet-a-public");
@@ -110,7 +114,7 @@ async fn a_repeated_launch_is_the_same_request_and_any_other_has_its_own_token()
 }
 
 #[tokio::test]
-async fn a_replayed_answer_is_not_taken_for_a_starting_machine() {
+async fn a_replayed_launch_keeps_its_reported_state() {
     let (server, aws) = connect().await;
     on("RunInstances").respond_with(xml(&instance_in("terminated", ""))).mount(&server).await;
     let launched = aws.launch(&request(), None).await.unwrap();
@@ -118,7 +122,7 @@ async fn a_replayed_answer_is_not_taken_for_a_starting_machine() {
 }
 
 #[tokio::test]
-async fn the_code_of_a_refusal_decides_and_not_its_status() {
+async fn an_error_is_classified_by_its_code_and_not_its_status() {
     use ErrorKind::{CredentialRefused, InvalidConfig, NoCapacity, QuotaExceeded};
     use Retry::{Never, OutcomeUnknown};
     let cases = [
@@ -142,7 +146,7 @@ async fn the_code_of_a_refusal_decides_and_not_its_status() {
 }
 
 #[tokio::test]
-async fn a_refusal_names_its_remedy() {
+async fn an_error_names_its_fix() {
     let mut messages = String::new();
     for (status, code) in [
         (403, "UnauthorizedOperation"),
@@ -184,7 +188,8 @@ async fn user_data_stays_within_16_kb_with_a_deadline_or_without() {
     {
         let (server, aws) = connect().await;
         let mut request = request();
-        (request.lifetime, request.script) = (lifetime, Some("x".repeat(too_many)));
+        request.lifetime = lifetime;
+        request.script = Some("x".repeat(too_many));
         assert_eq!(aws.launch(&request, None).await.unwrap_err().kind(), ErrorKind::Unsupported);
         assert!(server.received_requests().await.unwrap().is_empty());
 

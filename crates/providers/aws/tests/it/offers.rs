@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use std::time::Duration;
 
 use serde_json::json;
@@ -104,7 +106,7 @@ async fn named_subnets_keep_their_order_and_a_wrong_one_is_named() {
 }
 
 #[tokio::test]
-async fn an_added_type_is_no_wildcard() {
+async fn an_added_type_is_not_read_as_a_wildcard() {
     let (server, aws) = connect_with(|config| config.common.offers = vec![Offer::cpu("m*")]).await;
     aws.offers(&Need::vram(Size::gib(999))).await.unwrap();
     let form = last_form(&server, "DescribeInstanceTypeOfferings").await;

@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use std::sync::Arc;
 
 use stado_aws::{Aws, descriptor};
@@ -37,7 +39,7 @@ async fn a_list_is_read_by_path_past_an_empty_page() {
 }
 
 #[tokio::test]
-async fn every_state_word_has_its_meaning() {
+async fn every_status_maps_to_its_state() {
     use MachineState::{Ended, Ending, Failed, Running, Starting, Stopped};
     const NO_STOCK: &str = "Server.InsufficientInstanceCapacity";
     let cases = [
@@ -64,7 +66,7 @@ async fn every_state_word_has_its_meaning() {
 }
 
 #[tokio::test]
-async fn an_unknown_word_or_none_decides_nothing_whatever_the_reason() {
+async fn an_unknown_or_missing_status_is_undecidable_whatever_the_reason() {
     for (word, shown) in [("rebooting", "rebooting"), ("Running", "Running"), ("", "<none>")] {
         let machine = read(described(word, "Server.InternalError")).await.unwrap().unwrap();
         assert_eq!(
@@ -124,7 +126,7 @@ async fn a_region_that_would_change_the_host_is_refused() {
 }
 
 #[tokio::test]
-async fn a_name_is_no_wildcard_and_only_its_exact_bearers_are_found() {
+async fn find_escapes_wildcards_and_matches_the_exact_name() {
     let (server, aws) = connect().await;
     on("DescribeInstances").respond_with(described("running", "")).mount(&server).await;
     assert_eq!(aws.find(r"w*k?\").await.unwrap(), []);

@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use stado_core::gpu_cloud::{MachineRef, MachineState, Release};
 use stado_core::{ErrorKind, GpuCloud};
 use wiremock::ResponseTemplate;
@@ -22,7 +24,7 @@ fn volume(status: &str, tags: &str) -> ResponseTemplate {
     set("volumeSet", &[volume])
 }
 
-/// What two releases in a row say, and how often they asked EC2 to terminate.
+/// The results of two releases in a row, and how often they asked EC2 to terminate.
 async fn releases(
     read: ResponseTemplate,
     terminate: ResponseTemplate,
@@ -42,10 +44,11 @@ async fn releases(
 }
 
 #[tokio::test]
-async fn a_release_is_gone_only_on_the_word_of_ec2() {
-    let (ending, missing) =
-        (|| terminated_to("shutting-down"), || refusal(400, "InvalidInstanceID.NotFound"));
-    let (silent, running) = (|| xml("<reservationSet/>"), || described("running", ""));
+async fn a_release_is_gone_only_when_ec2_confirms_it() {
+    let ending = || terminated_to("shutting-down");
+    let missing = || refusal(400, "InvalidInstanceID.NotFound");
+    let silent = || xml("<reservationSet/>");
+    let running = || described("running", "");
     let cases = [
         (described("stopped", ""), ending(), ["pending"; 2], 2),
         (described("shutting-down", ""), ending(), ["pending"; 2], 0),

@@ -1,3 +1,5 @@
+//! Tests of limits, quota requests and billing.
+
 use std::sync::Arc;
 
 use serde_json::json;
@@ -60,7 +62,8 @@ async fn a_request_names_the_limit_that_is_short_and_never_lowers_one() {
     insta::assert_snapshot!(azure.describe(&ask(1, 3)).await.unwrap(), @"raise cores in eastus from 50 to 72 vCPUs, for 3 of Standard_NC24ads_A100_v4");
     assert!(azure.describe(&ask(1, 50)).await.unwrap().contains("; cores is short too"));
     let mut spot = ask(1, 2);
-    (spot.spot, spot.location) = (true, Some("West US 3".into()));
+    spot.spot = true;
+    spot.location = Some("West US 3".into());
     insta::assert_snapshot!(azure.describe(&spot).await.unwrap(), @"raise lowPriorityCores in westus3 from 30 to 48 vCPUs, for 2 of Standard_NC24ads_A100_v4");
     insta::assert_snapshot!(azure.request(&ask(1, 2)).await.unwrap_err(), @"Azure: the limits in eastus already allow 2 of Standard_NC24ads_A100_v4; ask for more, since a limit is never lowered");
     assert_eq!(calls(&server, "PUT").await, [""; 0]);
@@ -85,7 +88,7 @@ async fn a_request_escapes_its_family_and_is_refused_in_azures_words() {
 }
 
 #[tokio::test]
-async fn a_stored_billing_profile_stays_data_and_needs_no_other_right() {
+async fn a_stored_billing_profile_is_escaped_and_needs_no_other_permission() {
     let server = server().await;
     let stored =
         principal().with_field("billing_account", "a:b?c#d").with_field("billing_profile", "p");

@@ -1,3 +1,5 @@
+//! Tests of signing in.
+
 use std::sync::Arc;
 
 use serde_json::json;
@@ -15,7 +17,8 @@ async fn list_as(
     identity: ResponseTemplate,
     stored: impl CredentialSource + 'static,
 ) -> (MockServer, MockServer, stado_core::Result<()>) {
-    let (server, metadata) = (server().await, MockServer::start().await);
+    let server = server().await;
+    let metadata = MockServer::start().await;
     Mock::given(header("metadata", "true")).respond_with(identity).mount(&metadata).await;
     let mut config = config(&server);
     config.common.identity_endpoint = metadata.uri().parse().unwrap();
@@ -62,7 +65,7 @@ async fn with_neither_identity_both_are_named_and_azure_is_not_called() {
 }
 
 #[tokio::test]
-async fn a_refused_secret_is_reported_in_azures_words_and_not_repeated() {
+async fn a_rejected_secret_is_reported_with_azures_message_and_redacted() {
     let server = MockServer::start().await;
     let words = json!({"error": "invalid_client", "error_description": "AADSTS7000215: s3cret&="});
     let token = path("/tenant-1/oauth2/v2.0/token");

@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -38,8 +40,10 @@ async fn one_call_orders_a_spot_machine_whose_parts_all_go_with_it() {
     let (server, azure) = connect_with(|it| it.vm_identity_id = Some(identity.into())).await;
     on(&server, "PUT", VM, created(OPERATION)).await;
     let mut request = request();
-    (request.spot, request.disk) = (true, Some(Size::gib(250)));
-    (request.script, request.offer.location) = (Some("#!/bin/sh\n".into()), Some("westus3".into()));
+    request.spot = true;
+    request.disk = Some(Size::gib(250));
+    request.script = Some("#!/bin/sh\n".into());
+    request.offer.location = Some("westus3".into());
     let launch = azure.launch(&request, None).await.unwrap();
     assert_eq!(launch, Launch::Pending(worker().with_note("creation", OPERATION)));
     insta::assert_snapshot!(testkit::requests(&server).await);
@@ -101,7 +105,7 @@ async fn an_operation_on_another_origin_is_never_followed() {
 }
 
 #[tokio::test]
-async fn a_conflict_is_capacity_quota_or_neither_by_its_code_and_words() {
+async fn a_conflict_is_classified_by_its_code_and_message() {
     let quota = "It results in exceeding approved LowPriorityCores quota.";
     for (status, code, message, kind) in [
         (409, "SkuNotAvailable", "", ErrorKind::NoCapacity),

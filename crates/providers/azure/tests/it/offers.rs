@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use std::time::Duration;
 
 use serde_json::json;
@@ -14,12 +16,13 @@ async fn price(server: &MockServer, size: &str, response: ResponseTemplate) {
     call.respond_with(response).mount(server).await;
 }
 
-/// Of the two smallest sizes.
+/// The quotes for the two smallest sizes.
 async fn quotes(azure: &Azure, spot: bool) -> String {
     let mut need = Need::default();
     need.spot = spot;
     let lines = azure.offers(&need).await.unwrap().into_iter().take(4).map(|it| {
-        let (price, location) = (it.price.map(|it| it.as_dollars()), it.location.unwrap());
+        let price = it.price.map(|it| it.as_dollars());
+        let location = it.location.unwrap();
         format!("{} {location} {price:?} {:?} {:?}\n", it.instance_type, it.price_date, it.stock)
     });
     lines.collect()
@@ -60,7 +63,7 @@ async fn a_price_service_that_hangs_or_limits_leaves_the_estimates_and_stops_no_
 }
 
 #[tokio::test]
-async fn an_added_size_stays_data_in_the_price_filter() {
+async fn an_added_size_is_escaped_in_the_price_filter() {
     let added = gpus::A10.offer("x' or 'a' eq 'a&b", 1);
     let (server, azure) = connect_with(|config| config.common.offers = vec![added]).await;
     azure.offers(&Need::default()).await.unwrap();

@@ -1,3 +1,5 @@
+//! Tests of an operator's sign-in and role repair.
+
 use serde_json::json;
 use stado_azure::login::Login;
 use stado_azure::rbac::{AssignmentState, Repair};
@@ -61,7 +63,7 @@ async fn a_principal_that_is_no_object_id_never_reaches_a_filter() {
 }
 
 #[tokio::test]
-async fn a_sign_in_that_is_declined_or_has_lapsed_ends_in_azures_words() {
+async fn a_declined_or_expired_sign_in_fails_with_azures_message() {
     let server = MockServer::start().await;
     let common = config(&server).common;
     let issued =

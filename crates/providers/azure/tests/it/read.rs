@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use serde_json::json;
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{Failure, MachineState, SshAddress};
@@ -49,7 +51,7 @@ async fn provisioning_is_read_first_and_then_power() {
 }
 
 #[tokio::test]
-async fn an_unknown_or_missing_word_decides_nothing() {
+async fn an_unknown_or_missing_status_is_undecidable() {
     for (statuses, word) in [(&["PowerState/levitating"][..], "levitating"), (&[], "<none>")] {
         let (server, azure) = connect().await;
         on(&server, "GET", VM, answer(200, vm_in("Succeeded", statuses))).await;
@@ -124,7 +126,7 @@ async fn with_a_role_on_the_group_alone_each_machine_is_read() {
 }
 
 #[tokio::test]
-async fn a_loose_part_of_ours_is_a_leftover_only_if_its_machine_is_not_there() {
+async fn an_unattached_part_is_a_leftover_only_if_its_machine_is_missing() {
     let (server, azure) = connect().await;
     let disks = ["lost_stado-disk", "worker_stado-disk", "someone_OsDisk_1"];
     on(&server, "GET", "disks", list(disks.map(|name| json!({"name": name})))).await;

@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use serde_json::json;
 use stado_core::gpu_cloud::Release;
 use stado_core::{GpuCloud, Retry};

@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use serde_json::{Value, json};
 use stado_core::gpu_cloud::{Launch, LaunchRequest};
 use stado_core::{ErrorKind, GpuCloud, Retry};
@@ -52,7 +54,8 @@ async fn an_sxm_type_gets_its_own_image_unless_one_is_set() {
 #[tokio::test]
 async fn what_crusoe_cannot_take_is_refused_before_any_request() {
     let (server, crusoe) = connect().await;
-    let (mut long_name, mut cloud_init) = (request("l40s-48gb.1x"), request("l40s-48gb.1x"));
+    let mut long_name = request("l40s-48gb.1x");
+    let mut cloud_init = request("l40s-48gb.1x");
     long_name.name = "n".repeat(64);
     cloud_init.script = Some("#cloud-config\n".to_owned());
     for request in [long_name, cloud_init] {

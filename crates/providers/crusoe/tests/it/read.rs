@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use stado_core::gpu_cloud::{Failure, MachineRef, MachineState, SshAddress};
 use stado_core::{ErrorKind, GpuCloud, Need, Stock};
 use stado_crusoe::{Config, Crusoe};
@@ -27,7 +29,7 @@ async fn a_missing_project_is_not_a_missing_machine() {
 }
 
 #[tokio::test]
-async fn state_words_are_placed_with_and_without_their_prefix() {
+async fn statuses_are_mapped_with_and_without_their_prefix() {
     let failed = |word: &str| MachineState::Failed(Failure::Other(word.to_owned()));
     for (words, state) in [
         (&["STATE_INITIALIZING", "STARTING"][..], MachineState::Starting),
@@ -66,7 +68,7 @@ async fn one_positive_row_in_the_location_is_stock_and_an_unknown_location_is_na
 }
 
 #[test]
-fn a_setting_that_cannot_be_right_is_named() {
+fn an_invalid_setting_is_named() {
     let check = |setting: &str, adjust: fn(&mut Config)| {
         let mut config = config();
         adjust(&mut config);
@@ -79,8 +81,9 @@ fn a_setting_that_cannot_be_right_is_named() {
 }
 
 #[tokio::test]
-async fn a_secret_that_is_not_base64_is_refused_unsent_and_unquoted() {
-    let (server, mut config) = (wiremock::MockServer::start().await, config());
+async fn a_secret_that_is_not_base64_is_rejected_without_being_sent_or_shown() {
+    let server = wiremock::MockServer::start().await;
+    let mut config = config();
     config.common = testkit::settings(&server.uri());
     let error = Crusoe::new(config, credential("hunter2!")).unwrap().list().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::CredentialRefused);

@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use serde_json::{Value, json};
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{MachineRef, Release};

@@ -1,3 +1,5 @@
+//! Tests of billing figures.
+
 use stado_core::account::{Billing, Reading, Subject};
 
 use super::*;
@@ -47,7 +49,7 @@ async fn a_table_or_dataset_that_could_end_its_quotes_reaches_no_query() {
 }
 
 #[tokio::test]
-async fn an_export_that_is_denied_missing_unfinished_or_empty_is_no_cost_of_zero() {
+async fn a_denied_missing_unfinished_or_empty_export_is_not_a_cost_of_zero() {
     for (response, reason) in [
         (denied(), "bigquery.jobs.create"),
         (refusal(404, "notFound", "Not found: Table"), "check gcp.billing_dataset"),
@@ -60,7 +62,7 @@ async fn an_export_that_is_denied_missing_unfinished_or_empty_is_no_cost_of_zero
 }
 
 #[tokio::test]
-async fn a_right_on_the_project_is_none_on_its_billing_account() {
+async fn a_permission_on_the_project_does_not_cover_its_billing_account() {
     let google = Google::start().await;
     let info =
         json!({"name": "n", "billingAccountName": "billingAccounts/A-1", "billingEnabled": true});

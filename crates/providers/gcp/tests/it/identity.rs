@@ -1,3 +1,5 @@
+//! Tests of signing in.
+
 use stado_core::credential::NoCredentials;
 use stado_core::{ErrorKind, GpuCloud};
 
@@ -17,7 +19,7 @@ async fn metadata_service(response: ResponseTemplate) -> MockServer {
 }
 
 /// The paths and tokens of the calls that a list makes on a host with this metadata service.
-async fn calls_beside(metadata: ResponseTemplate) -> Vec<String> {
+async fn calls_with_service(metadata: ResponseTemplate) -> Vec<String> {
     let service = metadata_service(metadata).await;
     let google =
         Google::with(|it| it.common.identity_endpoint = service.uri().parse().unwrap()).await;
@@ -34,14 +36,14 @@ async fn calls_beside(metadata: ResponseTemplate) -> Vec<String> {
 #[tokio::test]
 async fn the_hosts_identity_comes_before_a_stored_key() {
     let googles = host_token().insert_header("metadata-flavor", "Google");
-    assert_eq!(calls_beside(googles).await, ["Bearer token-of-the-host"]);
+    assert_eq!(calls_with_service(googles).await, ["Bearer token-of-the-host"]);
 }
 
 #[tokio::test]
 async fn the_key_is_used_where_the_service_is_not_googles_or_has_no_identity() {
     let no_identity = ResponseTemplate::new(404).insert_header("metadata-flavor", "Google");
     for metadata in [host_token(), no_identity] {
-        assert_eq!(calls_beside(metadata).await, ["/token", "Bearer token-of-the-key"]);
+        assert_eq!(calls_with_service(metadata).await, ["/token", "Bearer token-of-the-key"]);
     }
 }
 
@@ -90,8 +92,8 @@ async fn a_file_that_is_no_key_is_refused_without_being_quoted() {
 fn a_project_or_region_that_could_change_a_path_is_refused() {
     let build = |project: &str, region: &str| {
         let mut config = Config::new(project);
-        (config.regions, config.common) =
-            (vec![region.into()], testkit::settings("http://127.0.0.1:9"));
+        config.regions = vec![region.into()];
+        config.common = testkit::settings("http://127.0.0.1:9");
         Gcp::new(config, Arc::new(NoCredentials))
     };
     for project in ["", "..", "lab/zones", "lab?alt=x", "My Project", "lab`"] {

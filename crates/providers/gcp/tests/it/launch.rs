@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use std::time::Duration;
 
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineState};
@@ -9,7 +11,7 @@ fn request() -> LaunchRequest {
     LaunchRequest::new("worker", offer("g2-standard-4"))
 }
 
-fn under_way() -> MachineRef {
+fn in_progress() -> MachineRef {
     worker().with_note("creation", "op-create")
 }
 
@@ -20,7 +22,7 @@ async fn on_insert(google: &Google, response: ResponseTemplate) {
 async fn sent(request: &LaunchRequest, adjust: impl FnOnce(&mut Config)) -> Value {
     let google = Google::with(adjust).await;
     on_insert(&google, operation("op-create", "PENDING")).await;
-    assert_eq!(google.gcp.launch(request, None).await.unwrap(), Launch::Pending(under_way()));
+    assert_eq!(google.gcp.launch(request, None).await.unwrap(), Launch::Pending(in_progress()));
     google.bodies("POST").await.remove(0)
 }
 
@@ -134,8 +136,8 @@ async fn a_stock_out_shows_only_in_the_operation_while_the_machine_seems_to_star
     let answers = [operation("op-create", "RUNNING"), ok(fixture("operation-stock-out"))];
     google.on_operation("op-create", answers).await;
     google.on_worker("GET", [ok(fixture("instance"))]).await;
-    let resume = async || google.gcp.launch(&request(), Some(&under_way())).await;
-    assert_eq!(resume().await.unwrap(), Launch::Pending(under_way()));
+    let resume = async || google.gcp.launch(&request(), Some(&in_progress())).await;
+    assert_eq!(resume().await.unwrap(), Launch::Pending(in_progress()));
     let error = resume().await.unwrap_err();
     assert_eq!((error.kind(), error.retry()), (ErrorKind::NoCapacity, Retry::Never));
     assert_says(error, "The zone has no g2-standard-4 to spare.");
@@ -143,7 +145,7 @@ async fn a_stock_out_shows_only_in_the_operation_while_the_machine_seems_to_star
 }
 
 #[tokio::test]
-async fn a_failed_operation_is_told_by_its_code() {
+async fn a_failed_operation_is_classified_by_its_code() {
     for (status, code, kind) in [
         (503, "ZONE_RESOURCE_POOL_EXHAUSTED", ErrorKind::NoCapacity),
         (400, "IP_SPACE_EXHAUSTED_WITH_DETAILS", ErrorKind::NoCapacity),
@@ -157,7 +159,7 @@ async fn a_failed_operation_is_told_by_its_code() {
 }
 
 #[tokio::test]
-async fn a_403_is_told_by_its_reason_and_not_by_its_words() {
+async fn a_403_is_classified_by_its_reason_and_not_by_its_message() {
     for (reason, kind) in [
         ("rateLimitExceeded", ErrorKind::RateLimited),
         ("quotaExceeded", ErrorKind::QuotaExceeded),
@@ -186,7 +188,7 @@ async fn a_404_on_a_launch_names_the_setting() {
 }
 
 #[tokio::test]
-async fn a_name_that_is_taken_is_adopted_and_never_taken_for_a_refusal() {
+async fn a_machine_that_already_has_the_name_is_adopted() {
     let google = Google::start().await;
     on_insert(&google, refusal(409, "alreadyExists", "It exists.")).await;
     google.on_worker("GET", [no_worker(), ok(fixture("instance"))]).await;
@@ -200,7 +202,7 @@ async fn a_finished_creation_is_accepted_before_any_read_shows_the_machine() {
     let google = Google::start().await;
     google.on_operation("op-create", [operation("op-create", "DONE")]).await;
     google.on_worker("GET", [no_worker()]).await;
-    let launch = google.gcp.launch(&request(), Some(&under_way())).await.unwrap();
+    let launch = google.gcp.launch(&request(), Some(&in_progress())).await.unwrap();
     assert!(matches!(launch, Launch::Accepted(it) if it.state == MachineState::Starting));
 }
 
@@ -209,7 +211,7 @@ async fn once_the_operation_has_expired_the_machine_itself_decides() {
     let google = Google::start().await;
     google.on_operation("op-create", [expired("op-create")]).await;
     google.on_worker("GET", [ok(fixture("instance")), no_worker()]).await;
-    let resume = async || google.gcp.launch(&request(), Some(&under_way())).await;
+    let resume = async || google.gcp.launch(&request(), Some(&in_progress())).await;
     assert!(matches!(resume().await, Ok(Launch::Accepted(it)) if it.ssh.is_some()));
     assert_eq!(resume().await.unwrap_err().retry(), Retry::Never);
 }

@@ -37,7 +37,7 @@ impl Google {
     }
 
     async fn with(adjust: impl FnOnce(&mut Config)) -> Self {
-        // Not from the pool, where another test's reading of prices could still arrive.
+        // Not from the pool, where another test's price read could still arrive.
         let server = MockServer::builder().start().await;
         let grant = ok(json!({"access_token": TOKEN, "expires_in": 3599}));
         Mock::given(path("/token")).respond_with(grant).mount(&server).await;
@@ -65,7 +65,7 @@ impl Google {
         self.on("GET", &format!("{ZONE}/operations/{name}"), answers).await;
     }
 
-    /// The calls of this method, but for the sign-in.
+    /// The calls with this method, except the sign-in.
     async fn calls(&self, verb: &str) -> Vec<wiremock::Request> {
         let mut calls = self.server.received_requests().await.unwrap();
         calls.retain(|call| call.method == verb && call.url.path() != "/token");

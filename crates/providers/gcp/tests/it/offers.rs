@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use std::time::Duration;
 
 use stado_core::account::Billing;
@@ -22,7 +24,8 @@ async fn table(google: &Google, spot: bool) -> String {
     need.spot = spot;
     let line = |offer: Offer| {
         assert_eq!(offer.location.is_none(), offer.stock == Stock::SoldOut);
-        let (kind, zone) = (offer.instance_type, offer.location.unwrap_or("sold out".into()));
+        let kind = offer.instance_type;
+        let zone = offer.location.unwrap_or("sold out".into());
         let price = offer.price.map_or("no price".into(), |price| price.as_dollars().to_string());
         format!("{kind}, {zone}, {price}{}\n", offer.price_date.map_or("", |_| ", estimate"))
     };

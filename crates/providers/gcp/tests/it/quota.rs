@@ -1,3 +1,5 @@
+//! Tests of limits and quota requests.
+
 use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequests, RequestState};
 
 use super::*;
@@ -64,7 +66,7 @@ async fn a_missing_metric_a_warning_or_a_denial_is_unknown_and_not_zero() {
 }
 
 #[tokio::test]
-async fn spot_draws_on_the_ordinary_quota_where_it_has_none_of_its_own() {
+async fn spot_uses_the_ordinary_quota_where_it_has_none_of_its_own() {
     let region = |spot| place(&[("NVIDIA_L4_GPUS", 2.0), ("PREEMPTIBLE_NVIDIA_L4_GPUS", spot)]);
     let google = two_regions(place(&[]), [region(16.0), region(0.0)]).await;
     assert_eq!(limit(&google, "nvidia-l4", true).await.machines, Ok(18));
@@ -110,11 +112,11 @@ fn ask(machines: u32) -> QuotaAsk {
 }
 
 #[tokio::test]
-async fn a_request_raises_the_cap_too_where_that_stands_in_the_way() {
+async fn a_request_also_raises_the_project_cap_if_that_is_too_low() {
     let google = asking(cap(0.0), &[]).await;
     let mut ask = ask(6);
-    (ask.justification, ask.contact_email) =
-        (Some("Training".into()), Some("ops@lab.example".into()));
+    ask.justification = Some("Training".into());
+    ask.contact_email = Some("ops@lab.example".into());
     insta::assert_snapshot!(google.gcp.describe(&ask).await.unwrap(), @"raise NVIDIA-L4-GPUS-per-project-region (us-central1) from 4 to 6 GPUs, and GPUS-ALL-REGIONS-per-project from 0 to 6 GPUs in project lab");
     assert!(google.calls("PATCH").await.is_empty());
     assert_eq!(google.gcp.request(&ask).await.unwrap().state, RequestState::Pending);
@@ -126,7 +128,7 @@ async fn a_request_raises_the_cap_too_where_that_stands_in_the_way() {
 }
 
 #[tokio::test]
-async fn no_request_lowers_a_limit_or_a_pending_request_or_is_made_blind() {
+async fn no_request_lowers_a_limit_or_a_pending_request_or_is_sent_without_reading_them() {
     let pending = preference("earlier", true, json!({"preferredValue": "16"}));
     let google = asking(cap(100.0), &[pending]).await;
     for (machines, reason) in [(2, "is already 4"), (4, "is already 4"), (8, "a request for 16")] {
@@ -155,7 +157,7 @@ async fn a_first_spot_grant_must_exceed_the_ordinary_quota_that_it_replaces() {
 }
 
 #[tokio::test]
-async fn a_request_that_settled_below_what_was_asked_is_refused_in_googles_words() {
+async fn a_request_granted_in_part_is_refused_with_googles_message() {
     let settled = |granted: Value| {
         let config =
             json!({"preferredValue": "8", "grantedValue": granted, "stateDetail": "No history."});

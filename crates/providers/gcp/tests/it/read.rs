@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use stado_core::gpu_cloud::{MachineState, Release};
 use stado_core::{ErrorKind, GpuCloud};
 
@@ -18,7 +20,7 @@ fn page(items: Value) -> Value {
 }
 
 #[tokio::test]
-async fn every_state_word_is_placed_and_terminated_is_only_stopped() {
+async fn every_status_maps_to_its_state_and_terminated_means_stopped() {
     use MachineState::{Running, Starting, Stopped};
     let expected = [
         ("PENDING", Starting),
@@ -42,7 +44,7 @@ async fn every_state_word_is_placed_and_terminated_is_only_stopped() {
 }
 
 #[tokio::test]
-async fn an_unknown_or_missing_word_decides_nothing() {
+async fn an_unknown_or_missing_status_is_undecidable() {
     let google = Google::start().await;
     google.on_worker("GET", [json!("running"), Value::Null].map(|it| ok(instance_in(it)))).await;
     for word in ["running", "<none>"] {

@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::Release;
 
@@ -24,7 +26,7 @@ async fn a_release_follows_its_operation_and_ends_only_with_a_404() {
 }
 
 #[tokio::test]
-async fn nothing_is_gone_while_its_creation_runs_and_a_failed_one_is_proof_once() {
+async fn a_release_is_pending_while_the_creation_runs_and_once_after_it_fails() {
     let google = Google::start().await;
     let creation = [operation("op-create", "RUNNING"), ok(fixture("operation-stock-out"))];
     google.on_operation("op-create", creation).await;
@@ -43,7 +45,7 @@ async fn an_expired_creation_proves_nothing() {
 }
 
 #[tokio::test]
-async fn an_unreadable_creation_stops_no_deletion_but_allows_no_gone() {
+async fn an_unreadable_creation_allows_a_deletion_but_not_gone() {
     let google = Google::start().await;
     google.on_operation("op-create", [denied()]).await;
     let not_ready = refusal(400, "resourceNotReady", "It is not ready.");

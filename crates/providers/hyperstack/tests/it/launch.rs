@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use serde_json::json;
 use stado_core::gpu_cloud::{LaunchRequest, MachineRef};
 use stado_core::{Error, ErrorKind, GpuCloud, Retry};
@@ -61,7 +63,8 @@ async fn a_launch_sends_a_cloud_config_and_asks_for_an_address_and_ssh_but_no_vo
 #[tokio::test]
 async fn what_hyperstack_cannot_take_is_refused_before_any_request() {
     let (server, hyperstack) = connect().await;
-    let (mut long_name, mut long_script) = (request(IN_STOCK), request(IN_STOCK));
+    let mut long_name = request(IN_STOCK);
+    let mut long_script = request(IN_STOCK);
     long_name.name = "n".repeat(51);
     long_script.script = Some("#".repeat(48_001));
     for request in [long_name, long_script] {

@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use std::time::Duration;
 
 use stado_core::{GpuCloud, Money, Need, Offer, Size, Stock};
@@ -30,7 +32,7 @@ async fn stock_is_the_regions_and_a_price_is_that_of_all_the_gpus() {
 }
 
 #[tokio::test]
-async fn a_price_book_that_fails_or_hangs_leaves_the_estimates() {
+async fn a_price_list_that_fails_or_hangs_leaves_the_estimates() {
     let hanging = answer(200, fixture("pricebook")).set_delay(Duration::from_secs(20));
     for pricebook in [refusal(403, "forbidden", "No."), hanging] {
         let offer = offers(pricebook).await.remove(0);

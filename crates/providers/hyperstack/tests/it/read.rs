@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use serde_json::json;
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{Failure, MachineRef, MachineState, SshAddress};
@@ -17,7 +19,7 @@ async fn a_machine_has_its_floating_address_and_a_time_in_utc() {
 }
 
 #[tokio::test]
-async fn every_documented_state_word_is_placed() {
+async fn every_documented_status_maps_to_its_state() {
     for (words, state) in [
         ("CREATING BUILD STARTING RESTORING REBOOTING", MachineState::Starting),
         ("ACTIVE", MachineState::Running),
@@ -55,7 +57,7 @@ async fn pages_smaller_than_asked_for_are_all_read_and_a_repeated_machine_is_dro
 }
 
 #[tokio::test]
-async fn a_failure_under_http_200_is_no_empty_fleet_or_missing_machine() {
+async fn a_failure_under_http_200_is_not_an_empty_list_or_a_missing_machine() {
     let (server, hyperstack) = connect().await;
     let failed = json!({"status": false, "message": "Try later.", "instances": []});
     on("GET", MACHINES).respond_with(answer(200, failed)).mount(&server).await;

@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use serde_json::{Value, json};
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef, MachineState};
 use stado_core::{Error, ErrorKind, GpuCloud, Retry, Size};
@@ -50,7 +52,8 @@ async fn a_launch_sends_a_cloud_config_and_its_time_but_no_quantity_or_disk() {
 #[tokio::test]
 async fn a_v100_gets_its_own_image_family_in_place_of_the_configured_one() {
     let family = |config: &mut Config| config.image_family = Some("gpu-base-24-04".to_owned());
-    let (a10, v100) = (request("gpu_1x_a10"), request("gpu_8x_v100"));
+    let a10 = request("gpu_1x_a10");
+    let v100 = request("gpu_8x_v100");
     assert_eq!(body_sent(&a10, family).await["image"], json!({"family": "gpu-base-24-04"}));
     assert_eq!(body_sent(&v100, family).await["image"]["family"], "lambda-stack-legacy-22-04");
     assert_eq!(body_sent(&v100, |_| {}).await.get("image"), None);
@@ -68,7 +71,8 @@ async fn a_name_that_is_no_hostname_is_sent_as_the_name_alone() {
 async fn what_lambda_cannot_take_is_refused_before_any_request() {
     let (server, lambda) = connect().await;
     let plain = request("gpu_1x_a10");
-    let (mut long_name, mut long_script) = (plain.clone(), plain.clone());
+    let mut long_name = plain.clone();
+    let mut long_script = plain.clone();
     long_name.name = "n".repeat(65);
     long_script.script = Some("#".repeat(1_000_001));
     let earlier = MachineRef::new(ID);

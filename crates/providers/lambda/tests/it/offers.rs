@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use std::sync::Arc;
 
 use serde_json::json;

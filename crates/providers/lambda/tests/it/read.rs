@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use serde_json::json;
 use stado_core::gpu_cloud::{MachineRef, MachineState};
 use stado_core::{ErrorKind, GpuCloud};
@@ -15,7 +17,7 @@ async fn a_list_with_absent_null_and_new_fields_parses() {
 }
 
 #[tokio::test]
-async fn each_status_has_its_state_and_keeps_its_word() {
+async fn each_status_maps_to_its_state_and_is_kept() {
     for (status, state) in [
         (json!("booting"), MachineState::Starting),
         (json!("active"), MachineState::Running),
@@ -67,7 +69,7 @@ async fn only_lambdas_own_not_found_is_a_missing_machine() {
 }
 
 #[tokio::test]
-async fn a_refused_list_is_an_error_and_the_edge_does_not_speak_for_the_key() {
+async fn a_refused_list_is_an_error_and_a_proxy_403_is_not_a_bad_key() {
     for (response, kind) in [
         (refusal(404, "global/not-found", "No such resource."), ErrorKind::Unexpected),
         (not_found(), ErrorKind::Unexpected),

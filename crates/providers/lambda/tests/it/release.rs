@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use serde_json::json;
 use stado_core::gpu_cloud::{MachineRef, Release};
 use stado_core::{ErrorKind, GpuCloud};
@@ -51,7 +53,7 @@ async fn an_instance_that_is_terminating_is_not_terminated_again() {
 }
 
 #[tokio::test]
-async fn an_ended_word_or_a_not_found_is_gone() {
+async fn an_ended_status_or_a_not_found_is_gone() {
     for response in [read("terminated"), read("preempted"), not_found()] {
         assert_eq!(release([response], None).await.0, Ok(Release::Gone));
     }
@@ -66,7 +68,7 @@ async fn a_failed_terminate_call_is_read_back_before_it_is_reported() {
 }
 
 #[tokio::test]
-async fn a_failed_read_does_not_hold_up_the_terminate_call() {
+async fn a_failed_read_does_not_block_the_terminate_call() {
     let forbidden = || refusal(403, "global/forbidden", "Not allowed.");
     assert_eq!(release([forbidden()], Some(terminated())).await.0, pending());
     assert_eq!(release([forbidden()], Some(not_found())).await.0, Ok(Release::Gone));

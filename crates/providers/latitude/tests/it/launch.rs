@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use serde_json::json;
 use stado_core::gpu_cloud::LaunchRequest;
 use stado_core::{ErrorKind, GpuCloud, Retry};
@@ -53,8 +55,8 @@ async fn a_launch_stores_the_script_and_orders_the_cheapest_plan_by_the_hour() {
 #[tokio::test]
 async fn the_optional_settings_are_sent() {
     let adjust = |config: &mut Config| {
-        (config.operating_system, config.ssh_key) =
-            (Some("debian_13".into()), Some("ssh_1".into()));
+        config.operating_system = Some("debian_13".into());
+        config.ssh_key = Some("ssh_1".into());
     };
     let routes = [stored(), ("POST", "/virtual_machines", machine_in("Scheduling"))];
     let (server, latitude) = connect(adjust, routes).await;
@@ -96,7 +98,7 @@ async fn a_script_stored_without_an_answer_is_deleted_and_no_machine_is_ordered(
 }
 
 #[tokio::test]
-async fn refusals_are_told_apart_and_only_an_uncertain_one_keeps_the_script() {
+async fn launch_errors_are_classified_and_only_an_unknown_outcome_keeps_the_script() {
     for (status, code, kind) in [
         (422, "SERVERS_OUT_OF_STOCK", ErrorKind::NoCapacity),
         (403, "QUOTA_EXCEEDED", ErrorKind::QuotaExceeded),

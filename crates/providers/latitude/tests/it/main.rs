@@ -14,7 +14,8 @@ use testkit::answer;
 use wiremock::matchers::{header, method, path, query_param};
 use wiremock::{Mock, MockServer, ResponseTemplate};
 
-/// An adapter whose authorized calls get these answers, by method and path. Every list has one page.
+/// An adapter whose authorized calls get these answers, by method and path. Every list has one
+/// page.
 async fn connect<const N: usize>(
     adjust: impl FnOnce(&mut Config),
     routes: [(&str, &str, ResponseTemplate); N],

@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use serde_json::json;
 use stado_core::gpu_cloud::MachineState::{Ending, Failed, Running, Starting, Stopped, Unknown};
 use stado_core::gpu_cloud::{Failure, MachineRef, Release};
@@ -10,7 +12,7 @@ use crate::{connect, data, machine_in, refusal, user_data};
 const MACHINE: &str = "/virtual_machines/vm_1";
 
 #[tokio::test]
-async fn every_state_is_placed_and_a_new_word_is_neither_gone_nor_failed() {
+async fn every_status_maps_to_its_state_and_a_new_one_is_neither_gone_nor_failed() {
     let failed = |word| Failed(Failure::Other(format!("its status is {word}")));
     let starting = ["Scheduling", "Scheduled", "Provisioning", "Configuring network", "Starting"];
     for (words, state) in [

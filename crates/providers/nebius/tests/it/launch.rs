@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use serde_json::json;
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef};
 use stado_core::{Error, ErrorKind, GpuCloud, Retry, Size};
@@ -98,7 +100,7 @@ async fn a_creation_that_has_failed_at_once_still_gives_the_reference_to_release
 }
 
 #[tokio::test]
-async fn a_429_is_told_apart_by_its_detail_and_then_by_its_message() {
+async fn a_429_is_classified_by_its_detail_and_then_by_its_message() {
     for (message, details, kind) in [
         ("", json!([{"code": "QuotaFailure"}]), ErrorKind::QuotaExceeded),
         ("", json!([{"code": "NotEnoughResources"}]), ErrorKind::NoCapacity),
@@ -129,7 +131,8 @@ async fn a_taken_name_or_an_operation_without_a_machine_has_an_unknown_outcome()
 #[tokio::test]
 async fn what_nebius_cannot_take_is_refused_before_any_request() {
     let (server, nebius) = connect().await;
-    let (mut long_script, mut no_preset) = (request(), request());
+    let mut long_script = request();
+    let mut no_preset = request();
     long_script.script = Some("#".repeat(32_769));
     no_preset.offer.instance_type = "gpu-l40s-a".to_owned();
     for (request, words) in [(long_script, "over 32768 bytes"), (no_preset, "a slash")] {

@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -22,7 +24,7 @@ async fn a_machine_has_its_joined_type_and_an_address_without_the_prefix() {
 }
 
 #[tokio::test]
-async fn every_documented_state_is_placed() {
+async fn every_documented_status_maps_to_its_state() {
     use MachineState::{Ending, Failed, Running, Starting, Stopped};
     for (status, state) in [
         (json!({}), Starting),
@@ -55,7 +57,8 @@ async fn code_5_is_a_missing_machine_unless_it_is_about_the_path() {
 /// The stock of the first four offers.
 async fn stock(advice: ResponseTemplate) -> Vec<Stock> {
     let mut config = config();
-    (config.tenant_id, config.region) = (Some("tenant-e00t".into()), Some("eu-north1".into()));
+    config.tenant_id = Some("tenant-e00t".into());
+    config.region = Some("eu-north1".into());
     let (server, nebius) = connect_with(config, token(43_200)).await;
     let call = Mock::given(path("/capacity/v1/resource-advice"));
     call.and(query_param("parentId", "tenant-e00t")).respond_with(advice).mount(&server).await;
@@ -69,7 +72,8 @@ async fn only_fresh_advice_for_the_region_or_a_platform_it_lacks_rules_a_type_ou
         let spec = json!({"region": region, "computeInstance": kind});
         json!({"spec": spec, "status": {"onDemand": on_demand}})
     };
-    let (none, some) = (json!({"dataState": "DATA_STATE_FRESH"}), json!({"available": 3}));
+    let none = json!({"dataState": "DATA_STATE_FRESH"});
+    let some = json!({"available": 3});
     let stale = json!({"dataState": "DATA_STATE_STALE"});
     let items = [
         row("eu-north1", "gpu-l40s-a", "1gpu-8vcpu-32gb", &none),

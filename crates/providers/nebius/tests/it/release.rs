@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use serde_json::json;
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{MachineRef, Release};
@@ -6,7 +8,7 @@ use testkit::{answer, requests};
 use crate::{ID, connect, fixture, instance_with, on, refusal};
 
 #[tokio::test]
-async fn a_delete_under_way_is_not_sent_again() {
+async fn a_delete_in_progress_is_not_sent_again() {
     let (server, nebius) = connect().await;
     let deletion = answer(200, json!({"id": "d1", "resourceId": ID}));
     on("GET", ID).respond_with(answer(200, fixture("instance"))).mount(&server).await;
@@ -36,7 +38,7 @@ async fn a_delete_that_failed_is_reported_and_sent_again() {
 }
 
 #[tokio::test]
-async fn a_machine_that_is_not_found_is_not_gone_while_its_creation_goes_on() {
+async fn a_missing_machine_is_not_gone_while_its_creation_runs() {
     let (server, nebius) = connect().await;
     on("GET", "operations/c1").respond_with(answer(200, json!({"id": "c1"}))).mount(&server).await;
     on("GET", ID).respond_with(refusal(404, 5, "no such instance")).mount(&server).await;

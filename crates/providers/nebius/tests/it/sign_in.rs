@@ -1,3 +1,5 @@
+//! Tests of signing in.
+
 use std::collections::BTreeMap;
 
 use serde_json::json;
@@ -44,7 +46,7 @@ async fn a_signed_jwt_of_the_configured_lifetime_is_exchanged() {
 }
 
 #[tokio::test]
-async fn a_token_is_kept_until_it_is_due() {
+async fn a_token_is_kept_until_it_needs_renewal() {
     for (lasts, exchanges) in [(43_200, 1), (0, 2)] {
         let (server, nebius) = connect_with(config(), token(lasts)).await;
         on("GET", "").respond_with(answer(200, json!({}))).mount(&server).await;
@@ -55,7 +57,7 @@ async fn a_token_is_kept_until_it_is_due() {
 }
 
 #[tokio::test]
-async fn a_refused_exchange_is_a_refused_credential_and_does_not_repeat_it() {
+async fn a_refused_token_exchange_is_a_credential_error_with_secrets_redacted() {
     let body = json!({"error": "invalid_request", "error_description": "no key publickey-e00k"});
     let (_server, nebius) = connect_with(config(), answer(400, body)).await;
     let error = nebius.list().await.unwrap_err();

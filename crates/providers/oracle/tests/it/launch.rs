@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use std::sync::Arc;
 
 use stado_core::credential::NoCredentials;

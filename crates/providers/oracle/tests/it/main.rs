@@ -34,7 +34,8 @@ async fn connect() -> (MockServer, Oracle) {
 }
 
 async fn connect_with(adjust: impl FnOnce(&mut Config)) -> (MockServer, Oracle) {
-    let (server, mut config) = (MockServer::start().await, config());
+    let server = MockServer::start().await;
+    let mut config = config();
     config.common = testkit::settings(&server.uri());
     adjust(&mut config);
     let credential = Credential::new("the test")

@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use serde_json::json;
 use stado_core::{GpuCloud, Need, Offer, Size, Stock};
 use testkit::{answer, requests};
@@ -49,6 +51,6 @@ async fn stock_is_asked_of_the_tenancy_for_the_shapes_that_the_domain_lists() {
 }
 
 #[tokio::test]
-async fn without_the_right_to_a_report_a_listed_shape_has_unknown_stock() {
+async fn without_permission_for_a_report_a_listed_shape_has_unknown_stock() {
     assert_eq!(stock(&offers(hidden()).await.0), [Stock::Unknown, Stock::Unknown, Stock::SoldOut]);
 }

@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use serde_json::json;
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{MachineRef, MachineState, SshAddress};
@@ -7,7 +9,7 @@ use wiremock::matchers::query_param;
 use crate::{ID, INSTANCE, connect, connect_with, hidden, instance_in, on, refusal};
 
 #[tokio::test]
-async fn every_documented_state_is_placed_and_a_denied_address_hides_no_machine() {
+async fn every_documented_status_is_mapped_and_a_denied_address_hides_no_machine() {
     use MachineState::{Ending, Running, Starting, Stopped};
     let states = [
         ("PROVISIONING", Starting),
@@ -53,7 +55,8 @@ async fn an_empty_page_does_not_end_a_list_and_a_public_address_is_read_once() {
 
 #[tokio::test]
 async fn a_404_is_a_missing_machine_only_if_a_list_is_read_and_lacks_it() {
-    let (empty, showing) = (answer(200, json!([])), answer(200, json!([instance_in("STOPPED")])));
+    let empty = answer(200, json!([]));
+    let showing = answer(200, json!([instance_in("STOPPED")]));
     for (read, list, is_found) in [
         (hidden(), empty.clone(), Some(false)),
         (hidden(), showing, Some(true)),

@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use stado_core::gpu_cloud::{MachineRef, Release};
 use stado_core::{ErrorKind, GpuCloud, Result};
 use testkit::{answer, requests};
@@ -30,6 +32,6 @@ async fn a_busy_machine_is_pending() {
 }
 
 #[tokio::test]
-async fn a_404_on_terminating_a_machine_that_was_just_read_is_a_missing_right() {
+async fn a_404_on_terminating_a_machine_that_was_just_read_is_a_missing_permission() {
     assert_eq!(release(hidden()).await.0.unwrap_err().kind(), ErrorKind::CredentialRefused);
 }

@@ -1,4 +1,4 @@
-//! The listener, against a gateway that the test plays.
+//! Tests of the listener, against a mock gateway.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use tokio_tungstenite::{WebSocketStream, accept_hdr_async};
 
 use crate::adapter;
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 async fn start() -> (TcpListener, Salad) {
     let gateway = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -37,7 +37,7 @@ async fn dial(address: &SshAddress) -> std::io::Result<TcpStream> {
 
 #[allow(clippy::result_large_err)]
 async fn accept(gateway: &TcpListener) -> (WebSocketStream<TcpStream>, HeaderMap) {
-    let (connection, _) = timeout(PATIENCE, gateway.accept()).await.unwrap().unwrap();
+    let (connection, _) = timeout(TIMEOUT, gateway.accept()).await.unwrap().unwrap();
     let mut headers = HeaderMap::new();
     let note = |request: &Request, response: Response| {
         headers = request.headers().clone();
@@ -47,7 +47,7 @@ async fn accept(gateway: &TcpListener) -> (WebSocketStream<TcpStream>, HeaderMap
 }
 
 async fn refuse(gateway: &TcpListener, status: u16) {
-    let (connection, _) = timeout(PATIENCE, gateway.accept()).await.unwrap().unwrap();
+    let (connection, _) = timeout(TIMEOUT, gateway.accept()).await.unwrap().unwrap();
     let mut lines = BufReader::new(connection).lines();
     while !lines.next_line().await.unwrap().unwrap().is_empty() {}
     let answer = format!("HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
@@ -56,12 +56,12 @@ async fn refuse(gateway: &TcpListener, status: u16) {
 
 async fn rest_of(mut caller: TcpStream) -> Vec<u8> {
     let mut rest = Vec::new();
-    let _ = timeout(PATIENCE, caller.read_to_end(&mut rest)).await.unwrap();
+    let _ = timeout(TIMEOUT, caller.read_to_end(&mut rest)).await.unwrap();
     rest
 }
 
 #[tokio::test]
-async fn a_connection_outwaits_503s_and_loses_no_byte_either_way() {
+async fn a_connection_retries_503s_and_loses_no_data_in_either_direction() {
     let (gateway, salad) = start().await;
     let reach = reach(&salad, "worker").await;
     let mut caller = dial(reach.address()).await.unwrap();
@@ -85,7 +85,7 @@ async fn an_idle_connection_pings_and_the_listener_outlives_a_cut_and_a_refusal(
         let caller = dial(reach.address()).await.unwrap();
         let (mut socket, _) = accept(&gateway).await;
         for _ in 0..3 {
-            assert!(timeout(PATIENCE, socket.next()).await.unwrap().unwrap().unwrap().is_ping());
+            assert!(timeout(TIMEOUT, socket.next()).await.unwrap().unwrap().unwrap().is_ping());
         }
         drop(socket);
         assert_eq!(rest_of(caller).await, b"");
@@ -97,7 +97,7 @@ async fn an_idle_connection_pings_and_the_listener_outlives_a_cut_and_a_refusal(
 }
 
 #[tokio::test]
-async fn a_node_that_does_not_read_holds_its_caller_back() {
+async fn a_node_that_does_not_read_applies_backpressure() {
     let (gateway, salad) = start().await;
     let reach = reach(&salad, "worker").await;
     let mut caller = dial(reach.address()).await.unwrap();
@@ -112,12 +112,14 @@ async fn a_node_that_does_not_read_holds_its_caller_back() {
 #[tokio::test]
 async fn a_node_has_one_listener_which_ends_with_its_last_reach_or_its_release() {
     let (gateway, salad) = start().await;
-    let (first, second) = (reach(&salad, "worker").await, reach(&salad, "worker").await);
+    let first = reach(&salad, "worker").await;
+    let second = reach(&salad, "worker").await;
     let other = reach(&salad, "other").await;
     assert!(first.address() == second.address() && first.address() != other.address());
 
     drop(first);
-    let (address, other_address) = (second.address().clone(), other.address());
+    let address = second.address().clone();
+    let other_address = other.address();
     let callers = [dial(&address).await.unwrap(), dial(other_address).await.unwrap()];
     let _sockets = (accept(&gateway).await, accept(&gateway).await);
     drop((second, gateway));
@@ -130,5 +132,5 @@ async fn a_node_has_one_listener_which_ends_with_its_last_reach_or_its_release()
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, closed).await.unwrap();
+    timeout(TIMEOUT, closed).await.unwrap();
 }

@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
@@ -15,7 +17,7 @@ async fn request(salad: &Salad, instance_type: &str) -> LaunchRequest {
     LaunchRequest::new("worker", offer.unwrap())
 }
 
-/// Text that hardly packs, and that has the words which Salad's firewall refuses.
+/// Text that barely compresses, and that contains words which Salad's firewall blocks.
 fn script(bytes: usize) -> String {
     let noise = std::iter::successors(Some(1_u64), |n| Some(n.wrapping_mul(6364136223846793005)));
     let noise: Vec<u8> = noise.map(|n| (n >> 56) as u8).take(bytes / 4 * 3).collect();
@@ -25,7 +27,8 @@ fn script(bytes: usize) -> String {
 #[tokio::test]
 async fn a_node_is_one_replica_at_the_size_of_its_offer_behind_an_open_gateway() {
     let (server, salad) = connect(|config| {
-        (config.cpus, config.priority) = (8, Priority::Batch);
+        config.cpus = 8;
+        config.priority = Priority::Batch;
         config.country_codes = vec!["US".into(), "ca".into()];
     })
     .await;
@@ -36,12 +39,14 @@ async fn a_node_is_one_replica_at_the_size_of_its_offer_behind_an_open_gateway()
         let mut request = request(&salad, instance_type).await;
         let login = Credential::new("the test").with_field("username", "me");
         request.registry_login = Some(login.with_field("password", "token"));
-        (request.image, request.disk) = (image.map(Into::into), image.map(|_| Size::gib(80)));
+        request.image = image.map(Into::into);
+        request.disk = image.map(|_| Size::gib(80));
         assert!(matches!(salad.launch(&request, None).await.unwrap(), Launch::Pending(_)));
         let mut body = sent(&server).await;
         body["container"]["environment_variables"] = json!("[the packed script]");
         let command = body["container"]["command"][2].as_str().unwrap();
-        let (before, after) = (command.split('"').next().unwrap(), command.splitn(3, '"').last());
+        let before = command.split('"').next().unwrap();
+        let after = command.splitn(3, '"').last();
         body["container"]["command"][2] =
             json!(format!("{before}[its variables]{}", after.unwrap()));
         insta::assert_snapshot!(name, format!("{body:#}"));
@@ -106,11 +111,12 @@ async fn what_salad_cannot_do_is_refused_with_the_reason_before_any_create() {
 }
 
 #[tokio::test]
-async fn refusals_are_told_apart_by_their_type() {
+async fn errors_are_classified_by_their_type() {
     let fields = json!({"errors": {"CountryCodes": ["zz is not valid"]}});
     let invalid = ResponseTemplate::new(400).set_body_json(fields);
     let edge = ResponseTemplate::new(403).set_body_string("error code: 1010");
-    let (never, unknown) = (Retry::Never, Retry::OutcomeUnknown);
+    let never = Retry::Never;
+    let unknown = Retry::OutcomeUnknown;
     for (response, kind, retry, words) in [
         (problem(400, "created_replicas_quota_exceeded"), ErrorKind::QuotaExceeded, never, "quota"),
         (problem(400, "no_credits_available"), ErrorKind::NoCredit, never, "no_credits"),
@@ -130,7 +136,8 @@ async fn refusals_are_told_apart_by_their_type() {
 
 #[tokio::test]
 async fn a_group_of_the_same_name_is_not_adopted_unless_it_is_this_launchs() {
-    let (taken, unreadable) = (answer(group("running", "running")), ResponseTemplate::new(500));
+    let taken = answer(group("running", "running"));
+    let unreadable = ResponseTemplate::new(500);
     for (read, retry) in [(taken, Retry::Never), (unreadable, Retry::OutcomeUnknown)] {
         let (server, salad) = connect(|_| {}).await;
         on(&server, "POST", GROUPS, problem(400, "name_conflict")).await;

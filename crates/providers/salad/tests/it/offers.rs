@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use stado_core::{GpuCloud, Money, Need, Offer, Size, Stock, ladder};
 use stado_salad::{Config, Priority};
 
@@ -11,9 +13,11 @@ async fn offers(adjust: impl FnOnce(&mut Config)) -> Vec<Offer> {
 async fn classes(cpus: u32, memory_gib: u64) -> String {
     let offers = offers(|it| (it.cpus, it.memory) = (cpus, Size::gib(memory_gib))).await;
     let describe = |it: &Offer| {
-        let (cpus, memory) = (it.cpus.unwrap(), it.memory.unwrap());
-        let (name, key, price) =
-            (&it.instance_type, it.quota_key(), it.price.map(Money::as_dollars));
+        let cpus = it.cpus.unwrap();
+        let memory = it.memory.unwrap();
+        let name = &it.instance_type;
+        let key = it.quota_key();
+        let price = it.price.map(Money::as_dollars);
         format!("{name}: {} x {key}, {cpus} vCPUs, {memory}, {price:?}, {:?}\n", it.gpus, it.stock)
     };
     offers.iter().filter(|offer| offer.accelerator.is_some()).map(describe).collect()
@@ -48,7 +52,8 @@ async fn each_of_the_512_cpu_sizes_is_the_first_rung_for_a_job_of_that_size() {
     assert_eq!(offers.iter().filter(|offer| offer.accelerator.is_none()).count(), 512);
     for (cpus, gib) in (1..=16).flat_map(|cpus| (1..=32).map(move |gib| (cpus, gib))) {
         let mut need = Need::default();
-        (need.cpus, need.memory) = (cpus, Size::gib(gib));
+        need.cpus = cpus;
+        need.memory = Size::gib(gib);
         let first = ladder::rungs(&offers, &need)[0];
         let price = Money::micros(u64::from(cpus) * 4000 + gib * 1500);
         assert_eq!(

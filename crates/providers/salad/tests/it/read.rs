@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stado_core::GpuCloud;
@@ -53,7 +55,8 @@ async fn each_step_of_a_replica_is_shown_also_when_it_is_moved() {
 
 #[tokio::test]
 async fn only_long_allocating_is_a_stock_out() {
-    let (out, starting) = (MachineState::Failed(Failure::NoCapacity), MachineState::Starting);
+    let out = MachineState::Failed(Failure::NoCapacity);
+    let starting = MachineState::Starting;
     for (status, read, expected) in [
         ("deploying", instances(&["allocating"], LONG_AGO), &out),
         ("deploying", instances(&[], ""), &out),

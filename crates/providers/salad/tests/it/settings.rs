@@ -1,3 +1,5 @@
+//! Tests of the settings.
+
 use serde_json::{Value, json};
 use stado_core::credential::Credential;
 use stado_core::descriptor::SettingKind;

@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use serde_json::json;
 use stado_core::gpu_cloud::{Launch, LaunchRequest};
 use stado_core::{ErrorKind, GpuCloud, Size};
@@ -78,7 +80,7 @@ async fn a_script_over_the_limit_is_refused_before_a_server_exists() {
 }
 
 #[tokio::test]
-async fn refusals_are_told_apart_by_their_type() {
+async fn errors_are_classified_by_their_type() {
     for (status, kind, message, expected) in [
         (412, "out_of_stock", "", ErrorKind::NoCapacity),
         (403, "quotas_exceeded", "", ErrorKind::QuotaExceeded),

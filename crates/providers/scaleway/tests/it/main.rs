@@ -50,7 +50,8 @@ fn reference() -> MachineRef {
 
 fn server_in(state: &str, detail: &str) -> ResponseTemplate {
     let mut body = testkit::fixture("scaleway", "server");
-    (body["server"]["state"], body["server"]["state_detail"]) = (json!(state), json!(detail));
+    body["server"]["state"] = json!(state);
+    body["server"]["state_detail"] = json!(detail);
     answer(200, body)
 }
 

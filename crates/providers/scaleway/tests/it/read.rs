@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use serde_json::json;
 use stado_core::gpu_cloud::MachineState::{Ending, Running, Starting, Stopped, Unknown};
 use stado_core::settings::ProviderSettings;
@@ -10,7 +12,7 @@ use crate::{
 };
 
 #[tokio::test]
-async fn every_state_is_placed_and_the_address_is_the_ipv4_one() {
+async fn every_status_maps_to_its_state_and_the_address_is_the_ipv4_one() {
     for (word, detail, state) in [
         ("starting", "allocating node", Starting),
         ("running", "booting kernel", Running),

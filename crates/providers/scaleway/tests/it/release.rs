@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use serde_json::json;
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::Release;
@@ -36,7 +38,7 @@ async fn a_server_between_two_states_is_waited_for() {
 }
 
 #[tokio::test]
-async fn a_volume_is_deleted_once_it_is_detached_and_never_from_under_another_server() {
+async fn a_volume_is_deleted_once_detached_and_never_while_another_server_uses_it() {
     for (status, holder, deletes, is_gone) in [
         ("available", None, true, false),
         ("in_use", Some("server-1"), false, false),

@@ -1,3 +1,5 @@
+//! Tests of launches.
+
 use stado_core::gpu_cloud::{Launch, LaunchRequest, MachineRef};
 use stado_core::{ErrorKind, GpuCloud, Retry};
 use stado_vultr::descriptor;
@@ -59,7 +61,7 @@ async fn stock_that_cannot_be_read_does_not_stop_a_launch() {
 }
 
 #[tokio::test]
-async fn refusals_are_told_apart_by_their_words() {
+async fn errors_are_classified_by_their_message() {
     use ErrorKind::*;
     for (status, words, kind, advice) in [
         (400, "Plan is not available in the selected region.", NoCapacity, ""),

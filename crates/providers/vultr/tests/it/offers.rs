@@ -1,3 +1,5 @@
+//! Tests of offers, prices and stock.
+
 use stado_core::{Accelerator, ErrorKind, GpuCloud, GpuNeed, Money, Need, Size, Stock};
 use stado_vultr::descriptor;
 

@@ -1,3 +1,5 @@
+//! Tests of reading and listing machines.
+
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{Machine, MachineRef, MachineState, SshAddress};
 use wiremock::matchers::{query_param, query_param_is_missing};
@@ -20,7 +22,7 @@ async fn an_instance_has_its_plan_time_and_address() {
 }
 
 #[tokio::test]
-async fn three_words_decide_the_state_and_installing_is_not_stopped() {
+async fn three_statuses_decide_the_state_and_installing_is_not_stopped() {
     use MachineState::*;
     for (status, server, power, state) in [
         ("pending", "none", "running", Starting),
@@ -48,7 +50,7 @@ async fn three_words_decide_the_state_and_installing_is_not_stopped() {
 }
 
 #[tokio::test]
-async fn only_words_about_the_instance_mean_that_it_is_missing() {
+async fn only_a_message_about_the_instance_means_that_it_is_missing() {
     assert_eq!(read(refusal(404, "Instance not found.")).await.unwrap(), None);
     assert_eq!(read(refusal(400, "invalid instance ID")).await.unwrap(), None);
     assert!(read(refusal(404, "Not found.")).await.is_err());

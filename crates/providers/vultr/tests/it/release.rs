@@ -1,3 +1,5 @@
+//! Tests of releases.
+
 use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{MachineRef, Release};
 
@@ -11,7 +13,7 @@ async fn release(reply: ResponseTemplate) -> (stado_core::Result<Release>, Strin
 }
 
 #[tokio::test]
-async fn a_deletion_that_is_taken_is_pending_until_a_read_confirms_it() {
+async fn an_accepted_deletion_is_pending_until_a_read_confirms_it() {
     let (release, requests) = release(ResponseTemplate::new(204)).await;
     assert_eq!(release.unwrap(), Release::Pending(MachineRef::new(ID)));
     insta::assert_snapshot!(requests, @r"

@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join;
-use serde::Deserialize;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
-use crate::calls::{Action, Form};
+use crate::provider::calls::{Action, Form};
 use crate::wire::page;
 use crate::{Aws, descriptor};
 
@@ -51,7 +50,7 @@ pub(crate) struct Zone {
 }
 
 impl Aws {
-    /// In order of preference.
+    /// The usable zones, in order of preference.
     pub(crate) async fn zones(&self) -> Result<Vec<Zone>> {
         self.zones.get(self.read_zones()).await
     }
@@ -69,7 +68,7 @@ impl Aws {
         Ok(subnets.into_iter().map(zone).collect())
     }
 
-    /// One to a zone, from the security group's VPC.
+    /// Chooses one subnet in each zone, from the security group's VPC.
     async fn subnets(&self) -> Result<Vec<Subnet>> {
         let group = &self.config.security_group;
         let groups = self.all::<Groups>(&GROUP, Form::of("GroupId.1", group)).await?;
@@ -90,8 +89,8 @@ impl Aws {
     }
 }
 
-/// A subnet that hands out public addresses is taken to route to the internet. Where the VPC has
-/// such subnets, the others are taken not to.
+/// A subnet that assigns public addresses is assumed to route to the internet. If the VPC has such
+/// subnets, the others are assumed not to.
 fn best_of_each_zone(mut subnets: Vec<Subnet>) -> Vec<Subnet> {
     let is_public = |subnet: &Subnet| subnet.map_public_ip_on_launch == "true";
     if subnets.iter().any(is_public) {
@@ -127,6 +126,6 @@ fn named(mut subnets: Vec<Subnet>, ids: &[String], vpc: &str) -> Result<Vec<Subn
     Ok(chosen)
 }
 
-fn misconfigured(problem: String) -> stado_core::Error {
-    descriptor().error(ErrorKind::InvalidConfig, problem)
+fn misconfigured(problem: String) -> Error {
+    descriptor().invalid_config(problem)
 }

@@ -1,16 +1,13 @@
-//! The two protocols: EC2 takes forms and answers in XML, and the other services speak JSON.
+//! AWS's two protocols: EC2 takes forms and returns XML, and the other services use JSON.
 
-use http::Method;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-use stado_core::client::{Request, Response};
-use stado_core::{Error, Result};
+use stado_core::prelude::*;
 
 use crate::wire::Page;
 use crate::{Aws, descriptor};
 
+/// One action of an AWS API.
 pub(crate) struct Action {
-    /// What messages call it.
+    /// The action's name in messages.
     pub(crate) title: &'static str,
     /// `<service>:<action>`, which also names the call on the wire.
     permission: &'static str,
@@ -44,12 +41,13 @@ impl Action {
     }
 }
 
-/// One that speaks JSON.
+/// A service that uses JSON.
 pub(crate) struct Service {
     pub(crate) host: &'static str,
     pub(crate) target: &'static str,
 }
 
+/// The parameters of an EC2 call.
 #[derive(Clone, Default)]
 pub(crate) struct Form {
     fields: Vec<(String, String)>,
@@ -95,8 +93,9 @@ impl Aws {
             .map_err(|_| self.client.unreadable(call, answer, "it is not EC2's XML, or not whole"))
     }
 
-    /// The one item that `call` is about, or `None` for EC2's own not-found. An answer that merely
-    /// leaves the item out, as EC2's does for another account's, proves nothing and is an error.
+    /// Reads the one item that `call` asks for. Returns `None` for EC2's not-found error. A
+    /// response that merely omits the item, as for another account's, proves nothing and is an
+    /// error.
     pub(crate) async fn one<P: Page>(
         &self,
         call: &Request,
@@ -133,9 +132,7 @@ impl Aws {
     ) -> Result<Vec<P::Item>> {
         let page = |token: Option<String>| {
             let mut body = body.clone();
-            if let Some(token) = token {
-                body["NextToken"] = token.into();
-            }
+            set_opt(&mut body, "NextToken", token);
             async move {
                 Ok(self.client.json::<P>(&action.json(service, region, &body)?).await?.into_parts())
             }

@@ -2,24 +2,18 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
-use async_trait::async_trait;
 use futures_util::future::join_all;
-use http::Method;
-use serde::Deserialize;
 use stado_core::account::{Limit, Limits};
-use stado_core::wire::Number;
-use stado_core::{ErrorKind, Offer, Result};
+use stado_core::prelude::*;
 
 use crate::offers::{self, CARDS, Card};
 use crate::{Gcp, descriptor};
 
 /// Long enough for the offers and the limits that follow them to share one reading.
-pub(crate) const LIFE: Duration = Duration::from_secs(15);
+pub(crate) const CACHE_TTL: Duration = Duration::from_secs(15);
 pub(crate) const SERVICE: &str = "compute.googleapis.com";
-const PATIENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const ALL_REGIONS: &str = "GPUS_ALL_REGIONS";
 const BY_FAMILY: &str = "GPUS-PER-GPU-FAMILY-per-project-region";
 
@@ -34,7 +28,7 @@ pub(crate) struct Quota {
 impl Quota {
     pub(crate) fn of(card: &Card, spot: bool, region: &str) -> Self {
         let mut dimensions = Dimensions::from([("region".into(), region.into())]);
-        // Spot quota is by card, also where that on demand is by family.
+        // Spot quota is per card, even where on-demand quota is per family.
         if card.is_recent && !spot {
             dimensions.insert("gpu_family".into(), card.family.into());
             return Self { id: BY_FAMILY.into(), dimensions };
@@ -67,7 +61,7 @@ impl Allowance {
         self.limit.map_or(0, |Number(limit)| if limit < 0.0 { u32::MAX } else { limit as u32 })
     }
 
-    fn in_words(&self, place: &str) -> String {
+    fn describe(&self, place: &str) -> String {
         let used = self.usage.map(|Number(used)| format!(", {used} in use")).unwrap_or_default();
         let limit = Some(self.gpus()).filter(|gpus| *gpus < u32::MAX);
         let limit = limit.map_or("no limit".to_owned(), |gpus| gpus.to_string());
@@ -139,11 +133,11 @@ impl QuotaInfo {
     }
 }
 
-fn unreported(metric: &str, region: &str) -> stado_core::Error {
-    descriptor().error(ErrorKind::Unexpected, format!("it reports no {metric} in {region}"))
+fn unreported(metric: &str, region: &str) -> Error {
+    descriptor().unexpected(format!("it reports no {metric} in {region}"))
 }
 
-/// One reading of all the quotas. Each part of it can have failed.
+/// A snapshot of all quotas. Each part may have failed to load.
 pub(crate) struct Quotas {
     all_regions: Result<Option<Allowance>>,
     regions: BTreeMap<String, Result<Place>>,
@@ -152,12 +146,13 @@ pub(crate) struct Quotas {
 
 impl Quotas {
     pub(crate) fn may_allow(&self, offer: &Offer, spot: bool, region: &str) -> bool {
-        let allowance = offers::card(offer).and_then(|card| self.drawn_on(card, spot, region).ok());
+        let allowance =
+            offers::card(offer).and_then(|card| self.effective_allowance(card, spot, region).ok());
         allowance.is_none_or(|allowance| allowance.gpus() >= offer.gpus)
     }
 
     /// A project that was granted no Spot quota uses its ordinary quota for Spot machines.
-    fn drawn_on(&self, card: &Card, spot: bool, region: &str) -> Result<Allowance> {
+    fn effective_allowance(&self, card: &Card, spot: bool, region: &str) -> Result<Allowance> {
         match self.granted(card, spot, region)? {
             allowance if spot && allowance.gpus() == 0 => self.granted(card, false, region),
             allowance => Ok(allowance),
@@ -165,7 +160,8 @@ impl Quotas {
     }
 
     fn granted(&self, card: &Card, spot: bool, region: &str) -> Result<Allowance> {
-        let (quota, metric) = (Quota::of(card, spot, region), metric(card, spot));
+        let quota = Quota::of(card, spot, region);
+        let metric = metric(card, spot);
         if let Some(info) = self.by_id.get(&quota.id) {
             return info.as_ref().map_err(Clone::clone)?.allowance(&quota);
         }
@@ -184,22 +180,24 @@ impl Quotas {
             Err(error) => return Limit::unknown(key, spot, error),
         };
         let machines_in = |allowance: &Allowance| allowance.gpus() / offer.gpus.max(1);
-        let (mut machines, mut details, mut unread) = (0_u32, Vec::new(), None);
+        let mut machines = 0_u32;
+        let mut details = Vec::new();
+        let mut unread = None;
         for region in self.regions.keys() {
-            match self.drawn_on(card, spot, region) {
+            match self.effective_allowance(card, spot, region) {
                 Ok(allowance) => {
                     machines = machines.saturating_add(machines_in(&allowance));
-                    details.push(allowance.in_words(region));
+                    details.push(allowance.describe(region));
                 }
                 Err(error) => unread = unread.or(Some(error)),
             }
         }
-        details.extend(cap.iter().map(|cap| cap.in_words("the project")));
-        let most = cap.as_ref().map_or(u32::MAX, machines_in);
+        details.extend(cap.iter().map(|cap| cap.describe("the project")));
+        let max = cap.as_ref().map_or(u32::MAX, machines_in);
         match unread {
             // Once the cap is reached, what an unread region allows changes nothing.
-            Some(error) if machines < most => Limit::unknown(key, spot, error),
-            _ => Limit::known(key, spot, machines.min(most), details.join("; ")),
+            Some(error) if machines < max => Limit::unknown(key, spot, error),
+            _ => Limit::known(key, spot, machines.min(max), details.join("; ")),
         }
     }
 }
@@ -215,15 +213,15 @@ impl Gcp {
         let ids: Vec<_> = ids.collect();
         let regions = &self.config.regions;
         let (all_regions, places, infos) = tokio::join!(
-            promptly(self.cap_of_all_regions()),
-            join_all(regions.iter().map(|region| promptly(self.region(region)))),
-            join_all(ids.iter().map(|id| promptly(self.quota_info(id)))),
+            with_timeout(self.cap_of_all_regions()),
+            join_all(regions.iter().map(|region| with_timeout(self.region(region)))),
+            join_all(ids.iter().map(|id| with_timeout(self.quota_info(id)))),
         );
         let regions = regions.iter().cloned().zip(places).collect();
         Quotas { all_regions, regions, by_id: ids.into_iter().zip(infos).collect() }
     }
 
-    /// None in a project that has no such cap.
+    /// The project's cap over all regions, if it has one.
     pub(crate) async fn cap_of_all_regions(&self) -> Result<Option<Allowance>> {
         let request = self.api.compute("read the project's quota", Method::GET, &[]);
         let project: Place = self.api.client.json(&request.needing("compute.projects.get")).await?;
@@ -234,9 +232,8 @@ impl Gcp {
         let request = self.api.compute("read a region's quota", Method::GET, &["regions", name]);
         let region: Place = self.api.client.json(&request.needing("compute.regions.get")).await?;
         let Some(warning) = &region.quota_status_warning else { return Ok(region) };
-        let words = self.api.client.quote(&format!("{}: {}", region.name, warning.message));
-        Err(descriptor()
-            .error(ErrorKind::Unexpected, format!("it cannot tell the quota of {words}")))
+        let summary = self.api.client.quote(&format!("{}: {}", region.name, warning.message));
+        Err(descriptor().unexpected(format!("it cannot tell the quota of {summary}")))
     }
 
     pub(crate) async fn quota_info(&self, id: &str) -> Result<QuotaInfo> {
@@ -246,10 +243,10 @@ impl Gcp {
     }
 }
 
-/// Dispatch waits for the whole reading, so one service that hangs must not hold up the rest.
-async fn promptly<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| descriptor().error(ErrorKind::Unexpected, "the quota was not told in time");
-    tokio::time::timeout(PATIENCE, read).await.map_err(late)?
+/// Dispatch waits for the whole reading, so one service that hangs must not block the rest.
+async fn with_timeout<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| descriptor().unexpected("the quota was not told in time");
+    tokio::time::timeout(READ_TIMEOUT, read).await.map_err(late)?
 }
 
 #[async_trait]

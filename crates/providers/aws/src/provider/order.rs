@@ -1,35 +1,33 @@
-//! The `RunInstances` call.
+//! Launches an instance with `RunInstances`.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::prelude::*;
 use futures_util::future::try_join;
-use stado_core::cloud_config::CloudConfig;
-use stado_core::gpu_cloud::{LaunchRequest, Machine};
+use stado_core::prelude::*;
 use stado_core::signing::derived_uuid;
-use stado_core::{Error, ErrorKind, Result, Retry};
 
-use crate::calls::{Action, Form};
-use crate::image::Image;
-use crate::instances::Reservation;
+use crate::provider::calls::{Action, Form};
+use crate::provider::image::Image;
+use crate::provider::instances::Reservation;
+use crate::provider::volumes;
+use crate::provider::zones::Zone;
 use crate::wire::Page;
-use crate::zones::Zone;
-use crate::{Aws, descriptor, volumes};
+use crate::{Aws, descriptor, refusal};
 
-pub(crate) const LAUNCH: Action = Action::new("launch instance", "ec2:RunInstances");
+const LAUNCH: Action = Action::new(refusal::LAUNCH, "ec2:RunInstances");
 
-const LONGEST_NAME: usize = 256;
+const MAX_NAME_LENGTH: usize = 256;
 const MAX_USER_DATA_BYTES: usize = 16 * 1024;
 /// cloud-init runs the programs in this folder at every boot.
 const DEADLINE_PATH: &str = "/var/lib/cloud/scripts/per-boot/stado-deadline";
 
 impl Aws {
     pub(crate) async fn run_instance(&self, request: &LaunchRequest) -> Result<Machine> {
-        let name = request.name_within(descriptor(), LONGEST_NAME)?;
+        let name = request.name_within(descriptor(), MAX_NAME_LENGTH)?;
         let user_data = user_data(request)?;
         let (zone, image) = try_join(self.zone_for(request), self.image()).await?;
         let mut form = self.order(request, &zone, &image);
         if let Some(user_data) = user_data {
-            form = form.with("UserData", STANDARD.encode(user_data));
+            form = form.with("UserData", BASE64_STANDARD.encode(user_data));
         }
         let call = LAUNCH.ec2(&self.config.region, &form)?.launching();
         let answer = self.client.send(&call).await.map_err(unknown_if_token_is_taken)?;
@@ -37,25 +35,28 @@ impl Aws {
         let instance = instances.iter().find(|instance| !instance.instance_id.is_empty());
         let instance = instance
             .ok_or_else(|| self.client.unreadable(&call, &answer, "it names no instance"))?;
-        // With its own state: a repeated token is answered with the first instance, ended or not.
+        // Keep the reported state, since a repeated token returns the first instance, even if
+        // ended.
         let mut machine = self.machine(instance, &self.config.region);
         name.clone_into(&mut machine.name);
         Ok(machine)
     }
 
     async fn zone_for(&self, request: &LaunchRequest) -> Result<Zone> {
-        let (kind, wanted) = (&request.offer.instance_type, request.offer.location.as_deref());
+        let kind = &request.offer.instance_type;
+        let wanted = request.offer.location.as_deref();
         let suits =
             |zone: &Zone| zone.types.contains(kind) && wanted.is_none_or(|it| it == zone.name);
         self.zones().await?.into_iter().find(suits).ok_or_else(|| {
             let place = wanted.unwrap_or(&self.config.region);
             let problem = format!("{kind} is not sold where there is a subnet to use in {place}");
-            descriptor().error(ErrorKind::NoCapacity, problem)
+            descriptor().no_capacity(problem)
         })
     }
 
     fn order(&self, request: &LaunchRequest, zone: &Zone, image: &Image) -> Form {
-        let (name, kind) = (&request.name, &request.offer.instance_type);
+        let name = &request.name;
+        let kind = &request.offer.instance_type;
         let market = if request.spot { "spot" } else { "on demand" };
         // A one-time Spot instance cannot be stopped.
         let at_power_off = if request.spot { "terminate" } else { "stop" };
@@ -79,7 +80,7 @@ impl Aws {
             .with("TagSpecification.2.Tag.1.Value", name)
             .with("TagSpecification.2.Tag.2.Key", volumes::OURS_TAG)
             .with("TagSpecification.2.Tag.2.Value", true)
-            .with("BlockDeviceMapping.1.Ebs.VolumeSize", request.disk_gib().max(image.least_gib))
+            .with("BlockDeviceMapping.1.Ebs.VolumeSize", request.disk_gib().max(image.min_gib))
             .with("BlockDeviceMapping.1.Ebs.VolumeType", "gp3");
         for (n, device) in (1..).zip([&image.root_device].into_iter().chain(&image.other_devices)) {
             form = form
@@ -116,7 +117,7 @@ fn user_data(request: &LaunchRequest) -> Result<Option<String>> {
     if let Some(lifetime) = request.lifetime {
         // Shell arithmetic must not overflow into the past.
         let seconds = lifetime.as_secs().min(u32::MAX.into()).to_string();
-        let program = include_str!("deadline.sh").replace("LIFETIME_SECONDS", &seconds);
+        let program = include_str!("../deadline.sh").replace("LIFETIME_SECONDS", &seconds);
         user_data = user_data.with_program(DEADLINE_PATH, program);
     }
     user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)

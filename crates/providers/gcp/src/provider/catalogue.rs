@@ -1,20 +1,14 @@
-//! Which zones have which types. This says nothing of stock.
+//! Which zones have which machine types. This does not show stock.
 
-use std::sync::Arc;
-use std::time::Duration;
+use stado_core::prelude::*;
 
-use http::Method;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use stado_core::{Offer, Result, Size};
-
-use crate::config::{is_name, wrong};
+use crate::config::{invalid_setting, is_name};
 use crate::wire::region_of;
 use crate::{Gcp, descriptor, offers};
 
-pub(crate) const LIFE: Duration = Duration::from_hours(1);
+pub(crate) const CACHE_TTL: Duration = Duration::from_hours(1);
 
-/// Each entry has its zone, and they are in order of preference.
+/// The types on sale, each with its zone, in order of preference.
 pub(crate) struct Catalogue {
     machine_types: Vec<(String, MachineType)>,
     accelerator_types: Vec<(String, AcceleratorType)>,
@@ -93,12 +87,12 @@ impl Gcp {
         )?;
         if machine_types.is_empty() {
             let fix = "no zone there has a GPU machine type; name regions, such as us-central1";
-            return Err(wrong("regions", &self.config.regions.join(","), fix));
+            return Err(invalid_setting("regions", &self.config.regions.join(","), fix));
         }
         Ok(Arc::new(Catalogue { machine_types, accelerator_types }))
     }
 
-    /// A zone that cannot be read is not rented in, and does not hide the others.
+    /// Lists types by zone. An unreadable zone is skipped, and does not hide the others.
     async fn types<T: DeserializeOwned>(
         &self,
         operation: &'static str,
@@ -122,7 +116,7 @@ impl Gcp {
     }
 }
 
-/// A profile can add any name. One that no type could have stays out, and so is never found.
+/// Builds a filter for `names`. A profile can add any name, so invalid ones are left out.
 fn filter<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let terms = names.filter(|name| is_name(name, "-")).map(|name| format!("(name = \"{name}\")"));
     terms.collect::<Vec<_>>().join(" OR ")

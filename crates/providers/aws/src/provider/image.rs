@@ -1,10 +1,8 @@
 //! The image that machines boot, and its root device.
 
-use serde::Deserialize;
-use serde_json::json;
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
-use crate::calls::{Action, Form, Service};
+use crate::provider::calls::{Action, Form, Service};
 use crate::wire::{Set, page};
 use crate::{Aws, descriptor};
 
@@ -61,8 +59,8 @@ pub(crate) struct Image {
     pub(crate) id: String,
     pub(crate) root_device: String,
     /// EC2 refuses a smaller root volume.
-    pub(crate) least_gib: u64,
-    /// Its other volumes, which it may have marked to outlive the instance.
+    pub(crate) min_gib: u64,
+    /// The image's other volumes, which may be marked to outlive the instance.
     pub(crate) other_devices: Vec<String>,
 }
 
@@ -74,7 +72,7 @@ impl Aws {
     async fn read_image(&self) -> Result<Image> {
         let form = match &self.config.ami_id {
             Some(id) => Form::of("ImageId.1", id),
-            // Searching by name serves a key that may not read parameters.
+            // Fall back to a search by name, for a key that may not read parameters.
             None => match self.published_image().await {
                 Ok(id) => Form::of("ImageId.1", id),
                 Err(_) => Form::of("Owner.1", PUBLISHER).pattern("name", [NAMES]),
@@ -82,15 +80,14 @@ impl Aws {
         };
         let images = self.all::<Images>(&IMAGES, form).await?.into_iter();
         let available = images.filter(|image| image.image_state == "available");
-        available.max_by_key(|image| image.creation_date.clone()).map(Image::from).ok_or_else(
-            || {
-                let image = self.config.ami_id.as_deref().unwrap_or("the Deep Learning Base image");
-                let region = &self.config.region;
-                let problem =
-                    format!("{image} is not available in {region}; set aws.ami_id to one that is");
-                descriptor().error(ErrorKind::InvalidConfig, problem)
-            },
-        )
+        let newest = available.max_by_key(|image| image.creation_date.clone());
+        newest.map(Image::from).ok_or_else(|| {
+            let image = self.config.ami_id.as_deref().unwrap_or("the Deep Learning Base image");
+            let region = &self.config.region;
+            let problem =
+                format!("{image} is not available in {region}; set aws.ami_id to one that is");
+            descriptor().invalid_config(problem)
+        })
     }
 
     async fn published_image(&self) -> Result<String> {
@@ -108,7 +105,7 @@ impl From<Described> for Image {
         Self {
             id: image.image_id,
             root_device: image.root_device_name,
-            least_gib: root.first().and_then(|it| it.ebs.volume_size.parse().ok()).unwrap_or(0),
+            min_gib: root.first().and_then(|it| it.ebs.volume_size.parse().ok()).unwrap_or(0),
             other_devices: others.into_iter().map(|device| device.device_name).collect(),
         }
     }

@@ -1,4 +1,4 @@
-//! What one case works with.
+//! The vendor, clock and adapter that one case works with, and helpers to drive them.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -15,11 +15,11 @@ pub(super) const ACCOUNT: &str = "suite";
 pub(super) const NAME: &str = "wisent-agent-suite-1800000000-1-k7x2";
 /// How long the vendor takes over a boot or a release.
 pub(super) const DELAY: Duration = Duration::from_mins(1);
-const MOST_STEPS: usize = 20;
+const MAX_STEPS: usize = 20;
 
 pub(super) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-pub(super) struct Bench {
+pub(super) struct Fixture {
     pub(super) vendor: Vendor,
     pub(super) clock: VirtualClock,
     pub(super) cloud: Arc<dyn GpuCloud>,
@@ -27,7 +27,7 @@ pub(super) struct Bench {
     pub(super) offer: Offer,
 }
 
-impl Bench {
+impl Fixture {
     pub(super) fn new(
         descriptor: &Descriptor,
         connect: &mut impl FnMut(&Vendor, &str) -> Provider,
@@ -68,7 +68,7 @@ impl Bench {
     /// Takes a launch through all its steps.
     pub(super) async fn launch(&self, request: &LaunchRequest) -> Result<Machine, Error> {
         let mut pending = None;
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             match self.cloud.launch(request, pending.as_ref()).await? {
                 Launch::Accepted(machine) => return Ok(*machine),
                 // A step that changes nothing is waiting for the vendor.
@@ -85,7 +85,7 @@ impl Bench {
     pub(super) async fn release(&self, machine: &MachineRef) -> Outcome {
         let before = self.vendor.machines().len();
         let mut reference = machine.clone();
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             match self.cloud.release(&reference).await? {
                 Release::Pending(next) => reference = next,
                 Release::Gone => {

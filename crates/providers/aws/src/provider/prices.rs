@@ -1,19 +1,12 @@
-//! Prices on demand and Spot, for offers and as the account's only billing figures.
+//! On-demand and Spot prices, for offers and as the account's only billing figures.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use async_trait::async_trait;
 use futures_util::future::{join, join_all};
-use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::json;
 use stado_core::account::{Billing, Figure, Subject};
-use stado_core::cache::{Cached, if_prompt};
-use stado_core::wire::Number;
-use stado_core::{ErrorKind, Money, Need, Offer, Result};
+use stado_core::prelude::*;
 
-use crate::calls::{Action, Form, Service};
+use crate::provider::calls::{Action, Form, Service};
 use crate::wire::{Page, page};
 use crate::{Aws, descriptor};
 
@@ -26,7 +19,7 @@ const SPOT: Action = Action::new("read Spot prices", "ec2:DescribeSpotPriceHisto
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Products {
-    /// Each is JSON again.
+    /// Each entry is itself a JSON document.
     price_list: Vec<String>,
     next_token: Option<String>,
 }
@@ -73,17 +66,17 @@ pub(crate) struct SpotPrice {
     timestamp: String,
 }
 
-/// By type, and by zone where the price is one zone's.
+/// Prices by machine type and, for Spot, by zone.
 pub(crate) type Prices = BTreeMap<(String, Option<String>), Money>;
 
-/// A price that could not be read is remembered too, so that a key without the permission is not
-/// refused again for every job.
-pub(crate) struct PriceMemory {
+/// Cached prices. A failed read is cached too, so that a key without the permission is not refused
+/// again for every job.
+pub(crate) struct PriceCache {
     on_demand: BTreeMap<String, Cached<Option<Money>>>,
     spot: Cached<Prices>,
 }
 
-impl PriceMemory {
+impl PriceCache {
     pub(crate) fn new(offers: &[Offer]) -> Self {
         let entry = |it: &Offer| (it.instance_type.clone(), Cached::new(Duration::from_hours(1)));
         Self {
@@ -94,17 +87,17 @@ impl PriceMemory {
 }
 
 impl Aws {
-    /// Those that can be had in time, in the market that `need` asks for.
+    /// The prices that can be read quickly, in the market that `need` asks for.
     pub(crate) async fn prices_for(&self, need: &Need) -> Prices {
         if need.spot {
             let read =
                 self.prices.spot.get(async { Ok(self.spot_prices().await.unwrap_or_default()) });
-            return if_prompt(read).await.unwrap_or_default();
+            return best_effort(read).await.unwrap_or_default();
         }
         let price = async |offer: &Offer| {
             let kind = &offer.instance_type;
             let read = async { Ok(self.on_demand_price(kind).await.ok()) };
-            let price = if_prompt(self.prices.on_demand.get(kind)?.get(read)).await;
+            let price = best_effort(self.prices.on_demand.get(kind)?.get(read)).await;
             Some(((kind.clone(), None), price??))
         };
         let mut reads = Vec::new();
@@ -134,7 +127,7 @@ impl Aws {
             self.all_json::<Products>(&ON_DEMAND, &PRICING, PRICING_REGION, body).await?;
         products.iter().find_map(|product| hourly_price(product)).ok_or_else(|| {
             let problem = format!("the price list has no price for {instance_type} in {region}");
-            descriptor().error(ErrorKind::Unexpected, problem)
+            descriptor().unexpected(problem)
         })
     }
 
@@ -143,7 +136,7 @@ impl Aws {
             .with("ProductDescription.1", "Linux/UNIX")
             .list("InstanceType", self.offers.iter().map(|offer| &offer.instance_type));
         let mut history = self.all::<SpotHistory>(&SPOT, form).await?;
-        // The latest of each zone is the one that stays in the map.
+        // Sort by time, so that each zone's latest price stays in the map.
         history.sort_by(|a, b| a.timestamp.cmp(&b.timestamp));
         let entry = |it: SpotPrice| {
             Some(((it.instance_type, Some(it.availability_zone)), it.spot_price.parse().ok()?))
@@ -163,7 +156,8 @@ fn hourly_price(product: &str) -> Option<Money> {
 #[async_trait]
 impl Billing for Aws {
     async fn figures(&self) -> Vec<Figure> {
-        let (region, types) = (&self.config.region, self.offers.iter().map(|it| &it.instance_type));
+        let region = &self.config.region;
+        let types = self.offers.iter().map(|it| &it.instance_type);
         let reads: Vec<_> = types.clone().map(|kind| self.on_demand_price(kind)).collect();
         let (on_demand, spot) = join(join_all(reads), self.spot_prices()).await;
         let figure = |label: String, price: Result<Money>| match price {
@@ -174,8 +168,7 @@ impl Billing for Aws {
             let zones =
                 spot.as_ref().map_err(Clone::clone)?.iter().filter(|(key, _)| key.0 == *kind);
             zones.map(|(_, price)| *price).min().ok_or_else(|| {
-                let problem = format!("no zone of {region} has a Spot price for {kind}");
-                descriptor().error(ErrorKind::Unexpected, problem)
+                descriptor().unexpected(format!("no zone of {region} has a Spot price for {kind}"))
             })
         };
         let figures = types.zip(on_demand).flat_map(|(kind, price)| {

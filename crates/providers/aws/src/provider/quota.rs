@@ -1,13 +1,11 @@
-//! Service Quotas. EC2 limits vCPUs, in one pool for all types of a letter.
+//! Limits and quota requests, through Service Quotas. EC2 limits vCPUs, in one pool for all types
+//! that start with the same letter.
 
-use async_trait::async_trait;
 use futures_util::future::{join_all, try_join_all};
-use serde::Deserialize;
-use serde_json::{Value, json};
 use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
-use stado_core::{ErrorKind, Offer, Result};
+use stado_core::prelude::*;
 
-use crate::calls::{Action, Service};
+use crate::provider::calls::{Action, Service};
 use crate::wire::Page;
 use crate::{Aws, descriptor};
 
@@ -22,7 +20,7 @@ const HISTORY: Action = Action::new(
 );
 
 struct Pool {
-    /// What the names of its types start with.
+    /// The first letter of its machine types.
     letter: char,
     spot: bool,
     code: &'static str,
@@ -40,7 +38,7 @@ impl Pool {
     /// The pool that `offer` draws on, and the vCPUs that one machine takes.
     fn of(offer: &Offer, spot: bool) -> Result<(&'static Self, u32)> {
         let kind = &offer.instance_type;
-        let unknown = |problem| descriptor().error(ErrorKind::Unsupported, problem);
+        let unknown = |problem| descriptor().unsupported(problem);
         let pool = POOLS.iter().find(|pool| pool.spot == spot && kind.starts_with(pool.letter));
         let pool = pool.ok_or_else(|| {
             unknown(format!(
@@ -76,7 +74,7 @@ struct Quota {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Filed {
+struct FiledRequest {
     requested_quota: Change,
 }
 
@@ -111,7 +109,7 @@ impl Change {
             "PENDING" | "CASE_OPENED" => RequestState::Pending,
             "APPROVED" => RequestState::Granted,
             "DENIED" | "NOT_APPROVED" | "INVALID_REQUEST" => RequestState::Refused,
-            // `CASE_CLOSED` among them: only the support case says how it ended.
+            // This includes `CASE_CLOSED`, whose outcome only the support case shows.
             _ => RequestState::Unknown,
         };
         let case = self.case_id.map(|id| format!(", support case {id}")).unwrap_or_default();
@@ -123,8 +121,8 @@ impl Change {
     }
 }
 
-/// A limit that an ask would raise.
-struct Raise {
+/// An increase of one limit, in vCPUs.
+struct Increase {
     pool: &'static Pool,
     region: String,
     from: f64,
@@ -143,22 +141,23 @@ impl Aws {
         Ok(read?.quota.value)
     }
 
-    async fn raise(&self, ask: &QuotaAsk) -> Result<Raise> {
+    async fn increase(&self, ask: &QuotaAsk) -> Result<Increase> {
         let (pool, cpus) = Pool::of(&ask.offer, ask.spot)?;
         let region = ask.location.as_ref().unwrap_or(&self.config.region);
         let region = descriptor().host_label("region", region)?;
         let to = f64::from(cpus) * f64::from(ask.machines);
         let from = self.vcpus(pool, &region).await?;
         if to <= from {
-            let (title, kind) = (pool.title(), &ask.offer.instance_type);
+            let title = pool.title();
+            let kind = &ask.offer.instance_type;
             let problem = format!(
                 "the limit on {title} in {region} is {from} vCPUs already, enough for {} {kind}; \
                  ask for more machines than that",
                 machines(from, cpus)
             );
-            return Err(descriptor().error(ErrorKind::InvalidConfig, problem));
+            return Err(descriptor().invalid_config(problem));
         }
-        Ok(Raise { pool, region, from, to })
+        Ok(Increase { pool, region, from, to })
     }
 }
 
@@ -202,18 +201,21 @@ impl Limits for Aws {
 #[async_trait]
 impl QuotaRequests for Aws {
     async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
-        let Raise { pool, region, from, to } = self.raise(ask).await?;
-        let (title, machines, kind) = (pool.title(), ask.machines, &ask.offer.instance_type);
+        let Increase { pool, region, from, to } = self.increase(ask).await?;
+        let title = pool.title();
+        let machines = ask.machines;
+        let kind = &ask.offer.instance_type;
         Ok(format!(
             "raise the limit on {title} in {region} from {from} to {to} vCPUs, for {machines} {kind}"
         ))
     }
 
     async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
-        let Raise { pool, region, to, .. } = self.raise(ask).await?;
+        let Increase { pool, region, to, .. } = self.increase(ask).await?;
         let mut body = pool.body();
         body["DesiredValue"] = json!(to);
-        let filed: Filed = self.client.json(&REQUEST.json(&QUOTAS, &region, &body)?.once()).await?;
+        let filed: FiledRequest =
+            self.client.json(&REQUEST.json(&QUOTAS, &region, &body)?.once()).await?;
         Ok(filed.requested_quota.into_request(pool, &region))
     }
 

@@ -1,22 +1,20 @@
-//! Reading, starting, stopping and terminating instances, and their state words.
+//! Reading, starting, stopping and terminating instances, and their state names.
 
-use serde::Deserialize;
-use stado_core::Result;
 use stado_core::account::Asset;
-use stado_core::gpu_cloud::{Failure, Machine, MachineRef, MachineState, Release, SshAddress};
+use stado_core::prelude::*;
 
-use crate::calls::{Action, Form};
+use crate::provider::calls::{Action, Form};
 use crate::wire::{Page, Set, Tag, page};
-use crate::{Aws, descriptor};
+use crate::{Aws, descriptor, refusal};
 
-pub(crate) const READ: Action = Action::new("read instance", "ec2:DescribeInstances");
-pub(crate) const TERMINATE: Action = Action::new("terminate instance", "ec2:TerminateInstances");
-pub(crate) const START: Action = Action::new("start instance", "ec2:StartInstances");
-pub(crate) const STOP: Action = Action::new("stop instance", "ec2:StopInstances");
+const READ: Action = Action::new(refusal::READ_INSTANCE, "ec2:DescribeInstances");
+const TERMINATE: Action = Action::new(refusal::TERMINATE, "ec2:TerminateInstances");
+const START: Action = Action::new(refusal::START, "ec2:StartInstances");
+const STOP: Action = Action::new(refusal::STOP, "ec2:StopInstances");
 const LIST: Action = Action::new("list instances", "ec2:DescribeInstances");
 
 const TERMINATED: &str = "terminated";
-/// The note that a release has been answered `Pending`.
+/// The note that a release has already returned `Pending`.
 const KNOWN: &str = "known";
 
 #[derive(Deserialize)]
@@ -114,18 +112,18 @@ impl Aws {
         machine
     }
 
-    /// EC2 has no word for a failed start: it ends the instance, and gives a reason.
+    /// Why the instance failed to start. EC2 has no such state: it terminates it with a reason.
     fn failure(&self, instance: &Instance) -> Option<Failure> {
         let is_ended = matches!(instance.state(), MachineState::Ending | MachineState::Ended);
-        if !is_ended || self.released_failures().contains(&instance.instance_id) {
+        if !is_ended || self.released_failures.lock().contains(&instance.instance_id) {
             return None;
         }
         let Reason { code, message } = &instance.state_reason;
         match code.as_str() {
             "Server.InsufficientInstanceCapacity" => Some(Failure::NoCapacity),
             "Server.InternalError" | "Client.InternalError" | "Client.VolumeLimitExceeded" => {
-                let words = if message.is_empty() { code } else { message };
-                Some(Failure::Other(self.client.quote(words)))
+                let summary = if message.is_empty() { code } else { message };
+                Some(Failure::Other(self.client.quote(summary)))
             }
             _ => None,
         }
@@ -136,43 +134,43 @@ impl Aws {
     }
 
     pub(crate) async fn instance(&self, machine: &MachineRef) -> Result<Option<Instance>> {
-        self.about::<Reservations>(&READ, machine).await
+        self.machine_request::<Reservations>(&READ, machine).await
     }
 
     pub(crate) async fn start_instance(&self, machine: &MachineRef) -> Result<()> {
-        self.about::<Reservation>(&START, machine).await.map(drop)
+        self.machine_request::<Reservation>(&START, machine).await.map(|_| ())
     }
 
     pub(crate) async fn stop_instance(&self, machine: &MachineRef) -> Result<()> {
-        self.about::<Reservation>(&STOP, machine).await.map(drop)
+        self.machine_request::<Reservation>(&STOP, machine).await.map(|_| ())
     }
 
     pub(crate) async fn release_instance(&self, machine: &MachineRef) -> Result<Release> {
         let pending = Release::Pending(machine.clone().with_note(KNOWN, "yes"));
-        // Read first: an ended instance loses its tags, and with them a right to terminate it
-        // that a policy grants by tag.
+        // Read first: a terminated instance loses its tags, and with them any permission to
+        // terminate it that a policy grants by tag.
         let instance = match self.instance(machine).await {
             Ok(None) => return Ok(Release::Gone),
             Ok(Some(it)) if matches!(it.state(), MachineState::Ending | MachineState::Ended) => it,
-            read => match self.about::<Reservation>(&TERMINATE, machine).await? {
+            read => match self.machine_request::<Reservation>(&TERMINATE, machine).await? {
                 Some(instance) => instance,
-                // The read has just shown it, so one not-found does not settle the matter.
+                // The read has just shown it, so one not-found does not prove that it is gone.
                 None if read.is_ok() => return Ok(pending),
                 None => return Ok(Release::Gone),
             },
         };
-        // `Pending` comes once even so, as the proof that reads have caught up with the launch.
+        // Always return `Pending` once, as proof that reads have caught up with the launch.
         if !instance.is_terminated() || machine.note(KNOWN).is_none() {
             return Ok(pending);
         }
         if self.failure(&instance).is_some() {
-            self.released_failures().insert(instance.instance_id);
+            self.released_failures.lock().insert(instance.instance_id);
         }
         Ok(Release::Gone)
     }
 
-    /// One id a call, since one that is unknown fails a whole batch.
-    async fn about<P: Page<Item = Instance>>(
+    /// Calls `action` for one instance, since one unknown id fails a whole batch.
+    async fn machine_request<P: Page<Item = Instance>>(
         &self,
         action: &Action,
         machine: &MachineRef,

@@ -1,11 +1,9 @@
-//! Reading what the resource group holds.
+//! Lists the resource group's machines and their parts: disks, interfaces and addresses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use async_trait::async_trait;
-use stado_core::Result;
 use stado_core::account::{Asset, Assets};
-use stado_core::gpu_cloud::{Machine, MachineRef};
+use stado_core::prelude::*;
 
 use crate::Azure;
 use crate::arm::{COMPUTE_VERSION, Id};
@@ -16,7 +14,7 @@ const READ_PERMISSION: &str = "Microsoft.Compute/virtualMachines/read";
 
 /// A kind of resource that is made with a machine, and can outlive it.
 pub(crate) struct PartKind {
-    word: &'static str,
+    name: &'static str,
     listing: &'static str,
     namespace: &'static str,
     collection: &'static str,
@@ -26,7 +24,7 @@ pub(crate) struct PartKind {
 }
 
 const INTERFACE: PartKind = PartKind {
-    word: "interface",
+    name: "interface",
     listing: "list network interfaces",
     namespace: "Microsoft.Network",
     collection: "networkInterfaces",
@@ -36,7 +34,7 @@ const INTERFACE: PartKind = PartKind {
 };
 
 pub(crate) const ADDRESS: PartKind = PartKind {
-    word: "address",
+    name: "address",
     listing: "list public addresses",
     collection: "publicIPAddresses",
     read_permission: "Microsoft.Network/publicIPAddresses/read",
@@ -45,7 +43,7 @@ pub(crate) const ADDRESS: PartKind = PartKind {
 };
 
 const DISK: PartKind = PartKind {
-    word: "disk",
+    name: "disk",
     listing: "list disks",
     namespace: "Microsoft.Compute",
     collection: "disks",
@@ -54,7 +52,7 @@ const DISK: PartKind = PartKind {
     delete_permission: "Microsoft.Compute/disks/delete",
 };
 
-/// In the order that they can be deleted in.
+/// All kinds, in the order of deletion.
 pub(crate) const PART_KINDS: [&PartKind; 3] = [&INTERFACE, &ADDRESS, &DISK];
 
 impl Azure {
@@ -88,7 +86,7 @@ impl Azure {
         Ok(None)
     }
 
-    /// The group's machines, and then the names that only parts are left of.
+    /// Lists the group's machines, and then a leftover for each machine of which only parts remain.
     pub(crate) async fn machines(&self) -> Result<Vec<Machine>> {
         let vms = self.vms().await?;
         let (interfaces, addresses, disks) =
@@ -98,14 +96,14 @@ impl Azure {
         let loose = interfaces.iter().chain(&addresses).chain(&disks).filter(|p| !p.is_attached());
         let owners: BTreeSet<_> = loose.filter_map(Part::owner).collect();
         for owner in owners.into_iter().filter(|owner| !vms.iter().any(|vm| vm.name == *owner)) {
-            // Parts are loose while their machine is being made, and a list can lag behind it.
+            // Parts are unattached while their machine is created, and the list can lag.
             machines.push(self.vm(owner).await?.as_ref().map_or_else(|| leftover(owner), describe));
         }
         Ok(machines)
     }
 
-    /// The group's list has no power states. The subscription's has them all, but a role on the
-    /// group may not reach it, and then each machine is read.
+    /// Lists the VMs with their power states. Only the subscription's list has those, and a role on
+    /// the group may not allow reading it. In that case each machine is read.
     async fn vms(&self) -> Result<Vec<Vm>> {
         let listing = |operation, scope: Id| {
             let request = self.arm.get(operation, &virtual_machines(&scope), COMPUTE_VERSION);
@@ -117,7 +115,9 @@ impl Azure {
         if listed.iter().any(Vm::needs_instance_view) {
             let request = listing("list power states", self.config.subscription());
             let all = self.arm.list::<Vm>(request.query("statusOnly", "true")).await;
-            let view = |vm: Vm| Some((vm.id.to_lowercase(), vm.properties.instance_view?));
+            let view = |vm: Vm| {
+                Some((vm.id.to_lowercase(), vm.properties.into_inner().instance_view.into_inner()?))
+            };
             views.extend(all.into_iter().flatten().filter_map(view));
         }
         let mut vms = Vec::new();
@@ -127,7 +127,7 @@ impl Azure {
                     vms.extend(self.vm(&vm.name).await?);
                     continue;
                 };
-                vm.properties.instance_view = Some(view);
+                *vm.properties.instance_view = Some(view);
             }
             vms.push(vm);
         }
@@ -143,7 +143,7 @@ impl Assets for Azure {
         for kind in PART_KINDS {
             assets.extend(self.parts(kind).await?.iter().map(|part| {
                 let state = if part.is_attached() { "Attached" } else { "Unattached" };
-                Asset::new(kind.word, &part.name, &part.location, state)
+                Asset::new(kind.name, &part.name, &part.location, state)
             }));
         }
         Ok(assets)

@@ -1,31 +1,27 @@
 //! Machine prices, summed from the rates of their parts.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use serde::Deserialize;
-use stado_core::client::Request;
-use stado_core::{Money, Offer, Result};
+use stado_core::prelude::*;
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::Api;
-use crate::catalogue::MachineType;
 use crate::offers;
+use crate::provider::catalogue::MachineType;
 use crate::wire::Amount;
 
 const COMPUTE_ENGINE: &str = "6F81-5844-456A";
 const LOCAL_SSD: &str = "SSD backed Local Storage";
 const HOURS_A_MONTH: f64 = 730.0;
-const LIFE: Duration = Duration::from_hours(12);
-const LIFE_OF_A_FAILURE: Duration = Duration::from_mins(5);
-const PATIENCE: Duration = Duration::from_secs(1);
+const CACHE_TTL: Duration = Duration::from_hours(12);
+const FAILURE_TTL: Duration = Duration::from_mins(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Reading = Shared<BoxFuture<'static, Result<Arc<Rates>>>>;
 
-/// The list takes no filter and is tens of megabytes, so a task of its own reads it.
+/// The price list. It cannot be filtered and is tens of megabytes, so a background task reads it.
 pub(crate) struct PriceList {
     api: Arc<Api>,
     regions: Vec<String>,
@@ -41,17 +37,17 @@ impl PriceList {
         self.reading().1.await
     }
 
-    /// Waits only through the first moment of a reading.
-    pub(crate) async fn if_at_hand(&self) -> Option<Arc<Rates>> {
+    /// Returns the rates if they are ready. This waits only during the first second of a read.
+    pub(crate) async fn if_ready(&self) -> Option<Arc<Rates>> {
         let (began, reading) = self.reading();
-        timeout_at(began + PATIENCE, reading).await.ok()?.ok()
+        timeout_at(began + READ_TIMEOUT, reading).await.ok()?.ok()
     }
 
     fn reading(&self) -> (Instant, Reading) {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.latest.lock();
         latest.take_if(|(began, reading)| {
             let has_failed = matches!(reading.peek(), Some(Err(_)));
-            began.elapsed() >= if has_failed { LIFE_OF_A_FAILURE } else { LIFE }
+            began.elapsed() >= if has_failed { FAILURE_TTL } else { CACHE_TTL }
         });
         let begin = || {
             let reading = read(self.api.clone(), self.regions.clone()).boxed().shared();
@@ -66,7 +62,7 @@ impl PriceList {
 pub(crate) struct Rates(BTreeMap<(String, String, bool), f64>);
 
 impl Rates {
-    /// None unless every part has a rate: a sum of some would be too low.
+    /// Returns `None` unless every part has a rate, since a partial sum would be too low.
     pub(crate) fn price(
         &self,
         offer: &Offer,
@@ -127,8 +123,8 @@ struct Tier {
 }
 
 impl Sku {
-    /// What it sells, and whether as Spot. Custom, reserved and sole-tenant rows keep the words
-    /// that say so, and therefore match no part of a machine.
+    /// The part that it prices, and whether as Spot. Custom, reserved and sole-tenant rows keep
+    /// those words in their name, so they match no part of a machine.
     fn part(&self) -> (&str, bool) {
         let named = self.description.split(" in ").next().unwrap_or_default();
         let named = named.trim_end_matches(" running");
@@ -155,7 +151,7 @@ async fn read(api: Arc<Api>, regions: Vec<String>) -> Result<Arc<Rates>> {
     for sku in api.all::<Sku>(&request).await? {
         let ((part, spot), Some(rate)) = (sku.part(), sku.hourly_rate()) else { continue };
         for region in sku.service_regions.iter().filter(|region| regions.contains(region)) {
-            // Of two rows for one part, the dearer cannot let a budget be overrun.
+            // Keep the higher of two rates for one part, so that no budget is overrun.
             let known = rates.entry((part.to_owned(), region.clone(), spot)).or_insert(rate);
             *known = rate.max(*known);
         }

@@ -1,16 +1,14 @@
-//! Root volumes that have outlived their instance, which EC2 is asked never to let happen.
+//! Root volumes that outlived their instance, although the launch asked EC2 to delete them.
 
-use serde::Deserialize;
 use stado_core::account::Asset;
-use stado_core::gpu_cloud::{Machine, MachineRef, Release};
-use stado_core::{ErrorKind, Result};
+use stado_core::prelude::*;
 
-use crate::calls::{Action, Form};
+use crate::provider::calls::{Action, Form};
 use crate::wire::{Set, Tag, page};
-use crate::{Aws, descriptor};
+use crate::{Aws, descriptor, refusal};
 
-pub(crate) const READ: Action = Action::new("read volume", "ec2:DescribeVolumes");
-pub(crate) const DELETE: Action = Action::new("delete volume", "ec2:DeleteVolume");
+const READ: Action = Action::new(refusal::READ_VOLUME, "ec2:DescribeVolumes");
+const DELETE: Action = Action::new(refusal::DELETE_VOLUME, "ec2:DeleteVolume");
 const LIST: Action = Action::new("list volumes", "ec2:DescribeVolumes");
 
 /// The tag of a volume that a launch made. No other volume is listed as a machine or deleted.
@@ -75,7 +73,8 @@ impl Aws {
     }
 
     pub(crate) async fn release_volume(&self, leftover: &MachineRef) -> Result<Release> {
-        let (id, volume) = (&leftover.id, self.volume(leftover).await?);
+        let id = &leftover.id;
+        let volume = self.volume(leftover).await?;
         let Some(volume) = volume.filter(|it| it.status != "deleted") else {
             return Ok(Release::Gone);
         };
@@ -87,7 +86,7 @@ impl Aws {
                 "volume {id} is attached or lacks the tag {OURS_TAG}, so it is left alone; delete \
                  it yourself when you are done with it"
             );
-            return Err(descriptor().error(ErrorKind::Unsupported, problem));
+            return Err(descriptor().unsupported(problem));
         }
         Ok(Release::Pending(leftover.clone()))
     }

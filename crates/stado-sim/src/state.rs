@@ -11,9 +11,9 @@ use crate::fault::Faults;
 use crate::{Call, Event, Fault, Instance, Order, Rejection, Status};
 
 #[derive(Default)]
-pub(crate) struct Books {
+pub(crate) struct State {
     pub(crate) now: Timestamp,
-    pub(crate) terms: Terms,
+    pub(crate) settings: Settings,
     pub(crate) catalogue: Vec<Offer>,
     pub(crate) stock: BTreeMap<String, usize>,
     pub(crate) accounts_by_key: BTreeMap<String, String>,
@@ -24,8 +24,9 @@ pub(crate) struct Books {
     ids_given: u32,
 }
 
+/// The delays and prices that a test can configure.
 #[derive(Default)]
-pub(crate) struct Terms {
+pub(crate) struct Settings {
     pub(crate) boot_delay: Duration,
     pub(crate) release_delay: Duration,
     pub(crate) read_lag: Duration,
@@ -37,22 +38,22 @@ pub(crate) struct Terms {
 
 pub(crate) struct Record {
     pub(crate) instance: Instance,
-    /// The status that time alone will bring, and when.
+    /// The next status that the passing of time will bring, and when.
     pub(crate) next: Option<(Timestamp, Status)>,
-    /// What its boot ends in.
+    /// The status at the end of its boot.
     boots_to: Status,
     shown_from: Timestamp,
-    /// Since when it has been running, or halted.
+    /// When it started running, or was halted.
     billed_from: Option<Timestamp>,
-    /// What it had cost by then.
+    /// The cost before `billed_from`.
     billed_earlier: Money,
     disk_price: Money,
     disk_deleted_at: Option<Timestamp>,
 }
 
-impl Books {
-    /// Applies the changes that are due, in the order of their times.
-    pub(crate) fn settle(&mut self, now: Timestamp) {
+impl State {
+    /// Applies the changes that are due, oldest first.
+    pub(crate) fn advance_to(&mut self, now: Timestamp) {
         self.now = self.now.max(now);
         let mut due: Vec<_> = (self.records.iter().enumerate())
             .filter_map(|(index, record)| record.next.map(|(at, status)| (at, index, status)))
@@ -68,8 +69,8 @@ impl Books {
         let record = &mut self.records[index];
         let was = std::mem::replace(&mut record.instance.status, status);
         record.next = match status {
-            Status::Booting => Some((after(at, self.terms.boot_delay), record.boots_to)),
-            Status::Ending => Some((after(at, self.terms.release_delay), Status::Ended)),
+            Status::Booting => Some((after(at, self.settings.boot_delay), record.boots_to)),
+            Status::Ending => Some((after(at, self.settings.release_delay), Status::Ended)),
             _ => None,
         };
         match status {
@@ -113,11 +114,11 @@ impl Books {
         faults: &[Fault],
     ) -> Result<Instance, Rejection> {
         let sold = self.catalogue.iter().find(|offer| offer.instance_type == order.instance_type);
-        let separate_disk = self.terms.disk_price.is_some();
+        let separate_disk = self.settings.disk_price.is_some();
         let offer = sold.filter(|offer| separate_disk || self.in_stock(offer)).cloned();
         let offer = offer.ok_or_else(|| sold_out(&order.instance_type))?;
         let mut record = self.record(account, order, offer);
-        record.shown_from = after(self.now, self.terms.read_lag);
+        record.shown_from = after(self.now, self.settings.read_lag);
         if faults.contains(&Fault::LateStockOut) {
             record.boots_to = Status::OutOfStock;
         }
@@ -183,7 +184,7 @@ impl Books {
         }
     }
 
-    /// Closes the time billed so far, since the rate may change.
+    /// Records the cost so far, since the rate may change.
     fn set_halted(&mut self, index: usize, is_halted: bool) {
         let billed = self.machine_bill(&self.records[index]);
         let record = &mut self.records[index];
@@ -203,7 +204,8 @@ impl Books {
     pub(crate) fn plant(&mut self, account: &str, name: &str, offer: &Offer) -> String {
         let order = Order::new(name, &offer.instance_type);
         let mut record = self.record(account, &order, offer.clone());
-        (record.instance.planted, record.instance.status) = (true, Status::Running);
+        record.instance.planted = true;
+        record.instance.status = Status::Running;
         record.billed_from = Some(self.now);
         let id = record.instance.id.clone();
         self.records.push(record);
@@ -229,7 +231,7 @@ impl Books {
             status: Status::DiskOnly,
             word: None,
             address: None,
-            has_disk: self.terms.disk_price.is_some(),
+            has_disk: self.settings.disk_price.is_some(),
             is_halted: false,
             restarts: 0,
             traffic_cost: None,
@@ -243,7 +245,7 @@ impl Books {
             shown_from: self.now,
             billed_from: None,
             billed_earlier: Money::ZERO,
-            disk_price: self.terms.disk_price.unwrap_or_default(),
+            disk_price: self.settings.disk_price.unwrap_or_default(),
             disk_deleted_at: None,
         }
     }
@@ -254,7 +256,7 @@ impl Books {
             instance.status == Status::Preempted
                 || instance
                     .ended_at
-                    .is_some_and(|at| self.now < after(at, self.terms.ended_shown_for))
+                    .is_some_and(|at| self.now < after(at, self.settings.ended_shown_for))
         };
         (self.records.iter())
             .filter(|record| record.shown_from <= self.now)
@@ -264,7 +266,8 @@ impl Books {
 
     pub(crate) fn release(&mut self, account: &str, id: &str) -> Option<Instance> {
         let shown = self.shown(account).find(|instance| instance.id == id)?;
-        let (status, has_disk) = (shown.status, shown.has_disk);
+        let status = shown.status;
+        let has_disk = shown.has_disk;
         let index = self.position(id)?;
         match status {
             Status::Ending => {}
@@ -293,14 +296,14 @@ impl Books {
     fn machine_bill(&self, record: &Record) -> Money {
         let Instance { offer, is_halted, ended_at, .. } = &record.instance;
         let price =
-            if *is_halted { self.terms.halted_price } else { offer.price.unwrap_or_default() };
+            if *is_halted { self.settings.halted_price } else { offer.price.unwrap_or_default() };
         let latest = record.billed_from.map(|from| self.charge(price, from, *ended_at));
         record.billed_earlier.saturating_add(latest.unwrap_or_default())
     }
 
     fn charge(&self, price: Money, from: Timestamp, until: Option<Timestamp>) -> Money {
         let millis = until.unwrap_or(self.now).duration_since(from).unsigned_abs().as_millis();
-        let billed = millis.next_multiple_of(self.terms.billing_increment.as_millis().max(1));
+        let billed = millis.next_multiple_of(self.settings.billing_increment.as_millis().max(1));
         price.over(Duration::from_millis(billed.try_into().unwrap_or(u64::MAX)))
     }
 }
