@@ -44,7 +44,7 @@ impl Item {
             (Ok(Value::Object(object)), None) if !object.is_empty() => other_fields(&object, role),
             (Ok(_), _) => Err("it is not an object with fields".to_owned()),
             (Err(_), _) if json.trim_ascii().is_empty() => Err("the input is empty".to_owned()),
-            (Err(problem), _) => Err(problem),
+            (Err(problem), _) => Err(problem.to_string()),
         };
         let fields = fields.map_err(|problem| {
             let names = role.vendor().map_or(&["name"][..], |vendor| vendor.credential_fields);
