@@ -1,4 +1,4 @@
-//! The archive of a release.
+//! Builds the release binaries and packs them into an archive.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,15 +6,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::shell::{cargo, output, root, run, target};
+use crate::shell::{cargo, output, root, run, target_dir};
 
 const COMPLETIONS: [(&str, &str); 3] =
     [("bash", "stado.bash"), ("zsh", "_stado"), ("fish", "stado.fish")];
 
-/// Prints the archive's path. Its contents stay beside it, in a folder of the same name.
+/// Packs the archive and prints its path. Its contents stay beside it, in a folder of the same name.
 pub fn pack(agent: Option<&Path>) -> Result<()> {
-    let name = format!("stado-{}-{}", env!("CARGO_PKG_VERSION"), system()?);
-    let dist = target().join("dist");
+    let name = format!("stado-{}-{}", env!("CARGO_PKG_VERSION"), host_target()?);
+    let dist = target_dir().join("dist");
     let folder = dist.join(&name);
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
@@ -47,18 +47,18 @@ pub fn pack(agent: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
-/// On Linux, the binary is static.
+/// Builds the release binaries, statically linked on Linux, and returns the path of `stado`.
 pub fn build() -> Result<PathBuf> {
-    let system = system()?;
+    let host = host_target()?;
     // Without --target, the flag below would reach procedural macros, which cannot be static.
     let mut build = cargo("build --locked --release --target");
     if cfg!(target_os = "linux") {
         build.env("RUSTFLAGS", "-C target-feature=+crt-static");
     }
-    run(build.arg(&system))?;
-    Ok(target().join(system).join("release/stado"))
+    run(build.arg(&host))?;
+    Ok(target_dir().join(host).join("release/stado"))
 }
 
-fn system() -> Result<String> {
+fn host_target() -> Result<String> {
     Ok(output(Command::new("rustc").args(["--print", "host-tuple"]))?.trim().to_owned())
 }

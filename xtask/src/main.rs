@@ -1,8 +1,9 @@
-//! Stado's chores: `cargo xtask --help`.
+//! Development tasks for this repository. `cargo xtask --help` lists them.
 
 mod bench;
 mod dist;
 mod features;
+mod links;
 mod shell;
 
 use std::fs;
@@ -14,10 +15,12 @@ use clap::Parser;
 use crate::shell::{cargo, output, root, run};
 
 #[derive(Parser)]
-enum Chore {
+enum Task {
     /// Write the reference pages in docs/ from the code; a test fails while they are stale
     Docs,
-    /// Time a release build beside its peers, as whole processes and with durability on
+    /// Check the relative links and anchors in every tracked Markdown file
+    Links,
+    /// Benchmark a release build against dstack and HyperQueue, with every commit synced to disk
     Bench {
         /// Only these parts, such as `sweep` or `fleet`
         parts: Vec<String>,
@@ -31,7 +34,7 @@ enum Chore {
         #[arg(long, default_value_t = 200)]
         kills: u64,
     },
-    /// Show that no feature pulls in another vendor, and no adapter a database, server or SSH crate
+    /// Check that no feature pulls in another vendor, and no adapter a database, server or SSH crate
     Features,
     /// Build each feature alone, the documentation, and each published crate from its package
     ReleaseCheck,
@@ -40,26 +43,27 @@ enum Chore {
     Static,
     /// Pack this system's archive, with completions and man pages; on Linux the binary is static
     Dist {
-        /// The Linux build to carry for rented machines, on a system that is not Linux
+        /// The Linux build to include for rented machines; required when this system is not Linux
         #[arg(long, required = !cfg!(target_os = "linux"))]
         agent: Option<PathBuf>,
     },
 }
 
 fn main() -> Result<()> {
-    match Chore::parse() {
-        Chore::Docs => docs(),
-        Chore::Bench { parts } => bench::measure(&parts),
-        Chore::Soak { seeds, kills } => soak(seeds, kills),
-        Chore::Features => features::check_isolation(),
-        Chore::ReleaseCheck => release_check(),
+    match Task::parse() {
+        Task::Docs => generate_docs(),
+        Task::Links => links::check_all(),
+        Task::Bench { parts } => bench::run_benchmarks(&parts),
+        Task::Soak { seeds, kills } => soak(seeds, kills),
+        Task::Features => features::check_isolation(),
+        Task::ReleaseCheck => release_check(),
         #[cfg(target_os = "linux")]
-        Chore::Static => dist::build().map(|stado| println!("{}", stado.display())),
-        Chore::Dist { agent } => dist::pack(agent.as_deref()),
+        Task::Static => dist::build().map(|stado| println!("{}", stado.display())),
+        Task::Dist { agent } => dist::pack(agent.as_deref()),
     }
 }
 
-fn docs() -> Result<()> {
+fn generate_docs() -> Result<()> {
     for file in ["commands.md", "providers.md", "settings.md", "openapi.json"] {
         let page = file.split('.').next().unwrap_or(file);
         let text = output(cargo("run --quiet -- reference").arg(page))?;
@@ -69,11 +73,13 @@ fn docs() -> Result<()> {
 }
 
 fn soak(seeds: u64, kills: u64) -> Result<()> {
-    let engine = "test -p stado-engine --test it --profile soak -- --nocapture random::";
-    let real = "test --workspace --test it -- --nocapture --include-ignored kills::";
-    let parts = [(engine, "STADO_SEEDS", seeds), (real, "STADO_KILLS", kills)];
-    for (words, variable, count) in parts.into_iter().filter(|(.., count)| *count > 0) {
-        run(cargo(words).env(variable, count.to_string()))?;
+    if seeds > 0 {
+        let args = "test -p stado-engine --test it --profile soak -- --nocapture random::";
+        run(cargo(args).env("STADO_SEEDS", seeds.to_string()))?;
+    }
+    if kills > 0 {
+        let args = "test --workspace --test it -- --nocapture --include-ignored kills::";
+        run(cargo(args).env("STADO_KILLS", kills.to_string()))?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Running other programs.
+//! Runs other programs, and locates the workspace.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,21 +10,23 @@ pub fn root() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
-pub fn target() -> PathBuf {
+pub fn target_dir() -> PathBuf {
     root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
-pub fn cargo(words: &str) -> Command {
+/// A cargo command in the workspace root, with `args` split at spaces.
+pub fn cargo(args: &str) -> Command {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(root()).args(words.split(' '));
+    cargo.current_dir(root()).args(args.split(' '));
     cargo
 }
 
 pub fn run(command: &mut Command) -> Result<()> {
-    output(command.stdout(Stdio::inherit())).map(drop)
+    output(command.stdout(Stdio::inherit()))?;
+    Ok(())
 }
 
-/// What a command that must succeed prints.
+/// Runs a command and returns its standard output. A non-zero exit status is an error.
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot run {command:?}"))?;
