@@ -1,4 +1,4 @@
-//! The recipe in `docs/ci.md`, and what `run --rm` does when a runner cancels it.
+//! The recipe in `docs/guides/ci.md`, and what `run --rm` does when a runner cancels it.
 
 use std::fs;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use stado_sim::{Fault, Gate, Operation, Vendor, VirtualClock};
 use super::rig::{HELD_JOB, KEY, Rig, let_go};
 use crate::support::{Running, Stado, assert_contains, wait_until};
 
-const RECIPE: &str = include_str!("../../../../../docs/ci.md");
+const RECIPE: &str = include_str!("../../../../../docs/guides/ci.md");
 const STUBBORN_JOB: &str = "trap '' TERM; echo started; while :; do sleep 1; done";
 
 /// The arguments that the recipe's step of this name gives to `stado`.
