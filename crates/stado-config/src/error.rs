@@ -37,7 +37,7 @@ pub enum Problem {
     #[error("it is empty; restore it, or start again with `stado config init`")]
     EmptyFile,
     #[error("{0}; edit it into plain JSON, without comments")]
-    NotJson(String),
+    NotJson(stado_core::text::JsonError),
     #[error(r#"write one JSON object, such as {{"providers": ["local"]}}"#)]
     NotObject,
     #[error(
@@ -123,7 +123,7 @@ pub enum Problem {
 
     // Offers.
     #[error("{0}; write it as {OFFERS_EXAMPLE}")]
-    OffersNotJson(String),
+    OffersNotJson(stado_core::text::JsonError),
     #[error("write a list, such as {OFFERS_EXAMPLE}")]
     OffersNotList,
     #[error("write an object, as in {OFFERS_EXAMPLE}")]

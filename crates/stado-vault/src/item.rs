@@ -42,7 +42,7 @@ enum InvalidItem {
     #[error(transparent)]
     Encoding(#[from] Problem),
     #[error("{0}")]
-    NotJson(String),
+    NotJson(stado_core::text::JsonError),
     #[error("the input is empty")]
     Empty,
     #[error("it is not an object with fields")]
