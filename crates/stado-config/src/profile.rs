@@ -28,7 +28,7 @@ pub struct Profile {
     pub retained: Vec<&'static str>,
     /// Each active vendor's settings, or why it cannot be used. One vendor that lacks a required
     /// setting, or is not in this build, does not stop the others.
-    pub vendors: BTreeMap<&'static str, Result<ProviderSettings, String>>,
+    pub vendors: BTreeMap<&'static str, Result<ProviderSettings, ConfigError>>,
     pub this_host: bool,
     pub database: Option<SecretUrl>,
     pub storage: Storage,
@@ -93,7 +93,7 @@ impl Profile {
         let credential_store = general.credential_store;
         Ok(Self {
             path: settings.path().to_owned(),
-            vendors: vendors.map(|id| (id, vendor(id).map_err(|e| e.to_string()))).collect(),
+            vendors: vendors.map(|id| (id, vendor(id))).collect(),
             selection,
             retained,
             this_host: general.this_host,
@@ -136,7 +136,7 @@ impl Profile {
             self.skarbiec.endpoint()?;
         }
         match self.selection.active().find_map(|id| self.vendors.get(id)?.as_ref().err()) {
-            Some(problem) => Err(Problem::Vendor(problem.clone()).into()),
+            Some(error) => Err(error.clone()),
             None => Ok(()),
         }
     }

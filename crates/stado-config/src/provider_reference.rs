@@ -19,7 +19,7 @@ A provider's link leads to its quirks, and its settings are in the
 Equally good offers are tried in the order listed. A price here is a dated estimate for the whole
 machine, and the vendor's own replaces it where Stado can read that. `local` rents nothing: see
 [Fleet](guides/fleet.md). Where a vendor's way of billing is not known, Stado counts whole hours. It counts
-no traffic.
+traffic only at Vast.ai.
 
 | Provider | The agent runs | `--spot` | Quota | Time is rounded up to | Ends itself when abandoned | Checked against |
 |---|---|---|---|---|---|---|

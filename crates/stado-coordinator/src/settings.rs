@@ -236,13 +236,15 @@ impl Settings {
         route: &Result<Route, ConfigError>,
     ) -> VendorPolicy {
         let descriptor = admitted.descriptor();
-        let current =
-            self.profile.vendors.get(descriptor.id).cloned().unwrap_or(Err(String::new()));
+        let current = match self.profile.vendors.get(descriptor.id) {
+            Some(settings) => settings.clone().map_err(ConfigError::new),
+            None => Err(ConfigError::new("")),
+        };
         let last_good = || self.cached.get(descriptor.id).map(|cached| cached.settings.clone());
         let settings = current.clone().or_else(|problem| last_good().ok_or(problem));
         let account = match &settings {
             Ok(settings) => self.build_adapter(admitted, settings),
-            Err(problem) => Err(ConfigError::new(problem)),
+            Err(problem) => Err(problem.clone()),
         };
         let settings = settings.unwrap_or_default();
         let route = route.as_ref().ok().map(|route| (&route.address, &route.agent_build));
@@ -259,9 +261,9 @@ impl Settings {
             sold_host: host.and_then(|host| host.as_str()).map(str::to_lowercase),
             offers: settings.offers(descriptor).unwrap_or_else(|_| descriptor.offers.clone()),
             account,
-            misconfigured: (self.profile.retention_notice(descriptor.id).or(current.err()))
-                .or_else(|| self.credentials.current(descriptor).refusal())
-                .map(ConfigError::new),
+            misconfigured: (self.profile.retention_notice(descriptor.id).map(ConfigError::new))
+                .or(current.err())
+                .or_else(|| self.credentials.current(descriptor).refusal().map(ConfigError::new)),
             boot_settings: digest(&boot),
             launch_interval: settings.common.launch_interval.unwrap_or(descriptor.launch_interval),
         }

@@ -6,12 +6,13 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 /// Why a JSON file could not be read.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum JsonError {
     #[error("it is not UTF-8 text; save it as UTF-8")]
     Encoding,
+    /// Holds the parser's message, since its error cannot be cloned.
     #[error("it is not valid JSON: {0}")]
-    Syntax(serde_json::Error),
+    Syntax(String),
 }
 
 /// Reads a JSON file as editors save it. A repeated key is refused, since either value could be
@@ -20,7 +21,7 @@ pub fn parse_json(bytes: &[u8]) -> Result<Value, JsonError> {
     let text = str::from_utf8(bytes).map_err(|_| JsonError::Encoding)?;
     serde_json::from_str::<UniqueKeys>(text.trim_start_matches('\u{feff}'))
         .map(|parsed| parsed.0)
-        .map_err(JsonError::Syntax)
+        .map_err(|error| JsonError::Syntax(error.to_string()))
 }
 
 /// The candidate that `typed` is most likely a misspelling of.

@@ -67,7 +67,7 @@ impl Notices {
     fn add(&mut self, cx: &Context, id: String, text: String, event: WebhookEvent) {
         if cx.policy.webhook.is_some() && !self.recent.contains_key(&id) {
             self.recent.insert(id.clone(), cx.now());
-            self.new.push(Notice { id, at: cx.now(), text, event: event });
+            self.new.push(Notice { id, at: cx.now(), text, event });
         }
     }
 }

@@ -26,7 +26,7 @@ impl Id {
     }
 
     /// What the resource provider `namespace` keeps at `path` within this scope.
-    pub(crate) fn provided(&self, namespace: &str, path: &[&str]) -> Self {
+    pub(crate) fn with_provider(&self, namespace: &str, path: &[&str]) -> Self {
         self.join(&["providers", namespace]).join(path)
     }
 }

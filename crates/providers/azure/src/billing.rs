@@ -98,7 +98,7 @@ impl BillingStatus {
 impl Azure {
     async fn billing_status(&self) -> Result<BillingStatus> {
         let path = ["billingProperty", "default"];
-        let id = self.config.subscription().provided("Microsoft.Billing", &path);
+        let id = self.config.subscription().with_provider("Microsoft.Billing", &path);
         let request = self.arm.get("read billing status", &id, "2024-04-01");
         let request = request.needing("Microsoft.Billing/billingProperty/read");
         Ok(self.arm.client.json::<Resource<_>>(&request).await?.properties)
@@ -123,11 +123,11 @@ impl Azure {
         let account = name("billing_account", |it| &it.billing_account_id)?;
         let profile = name("billing_profile", |it| &it.billing_profile_id)?;
         let id = Id::new(&[])
-            .provided(
+            .with_provider(
                 "Microsoft.Billing",
                 &["billingAccounts", account, "billingProfiles", profile],
             )
-            .provided("Microsoft.Consumption", &["credits", "balanceSummary"]);
+            .with_provider("Microsoft.Consumption", &["credits", "balanceSummary"]);
         let request = self.arm.get("read credit balance", &id, "2024-08-01");
         let request = request.needing("Microsoft.Consumption/credits/read on the billing profile");
         let answer = self.arm.client.send(&request).await?;
@@ -147,7 +147,7 @@ impl Azure {
 
     async fn usage(&self) -> Result<Vec<Figure>> {
         const QUERY: &str = "query costs";
-        let id = &self.config.subscription().provided("Microsoft.CostManagement", &["query"]);
+        let id = &self.config.subscription().with_provider("Microsoft.CostManagement", &["query"]);
         let page = |link: Option<String>| async move {
             let request = match link {
                 Some(link) => {

@@ -89,7 +89,7 @@ pub(crate) fn remove_refused(body: &mut Value, refusal: &Error) -> bool {
 }
 
 fn network(config: &Config, name: &str, location: &str) -> Value {
-    let id = |path: &[&str]| config.group().provided("Microsoft.Network", path).to_string();
+    let id = |path: &[&str]| config.group().with_provider("Microsoft.Network", path).to_string();
     let [vnet, nsg] = [&config.vnet, &config.nsg].map(|name| format!("{name}-{location}"));
     let ip_configuration = json!({
         "name": "primary",

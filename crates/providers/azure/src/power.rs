@@ -53,13 +53,13 @@ impl Azure {
     fn role_of(&self, name: &str) -> Id {
         let scope = self.vm_id(name);
         let assignment = derived_uuid(&[&scope.to_string().to_lowercase(), POWER_ROLE_ID]);
-        scope.provided(rbac::NAMESPACE, &["roleAssignments", &assignment])
+        scope.with_provider(rbac::NAMESPACE, &["roleAssignments", &assignment])
     }
 
     /// Tags the machine before a start or a deallocation. If that call fails, the machine looks
     /// like a failed launch, which would be deleted with its disk.
     async fn keep_disk(&self, name: &str) -> Result<()> {
-        let tags = self.vm_id(name).provided("Microsoft.Resources", &["tags", "default"]);
+        let tags = self.vm_id(name).with_provider("Microsoft.Resources", &["tags", "default"]);
         let tag = (self.arm.request("tag virtual machine", Method::PATCH, &tags, TAGS_VERSION))
             .json(&json!({"operation": "Merge", "properties": {"tags": {KEEP_DISK_TAG: "true"}}}))
             .needing("Microsoft.Resources/tags/write");

@@ -27,7 +27,7 @@ struct Wrapped<T> {
     value: T,
 }
 
-/// The quota family and cores that one machine of a size uses.
+/// The quota family and cores that one machine of a VM size (SKU) uses.
 struct Footprint {
     family: String,
     cores: u32,
@@ -50,12 +50,12 @@ struct Increase {
     from: f64,
     to: u64,
     /// The region's total limit, if it is too low as well.
-    also_short: Option<String>,
+    other_low_limit: Option<String>,
 }
 
 impl Azure {
     fn region(&self, location: &str) -> Id {
-        self.config.subscription().provided("Microsoft.Compute", &["locations", location])
+        self.config.subscription().with_provider("Microsoft.Compute", &["locations", location])
     }
 
     async fn usages(&self, location: &str) -> Result<Vec<Usage>> {
@@ -81,7 +81,7 @@ impl Azure {
         if let Some((family, cores)) = offers::family(size) {
             return Ok(Footprint { family: family.to_owned(), cores });
         }
-        let id = self.config.subscription().provided("Microsoft.Compute", &["skus"]);
+        let id = self.config.subscription().with_provider("Microsoft.Compute", &["skus"]);
         for location in &self.config.locations {
             let request = self.arm.get("list sizes", &id, "2021-07-01");
             let request = request.query("$filter", &format!("location eq '{location}'"));
@@ -124,41 +124,41 @@ impl Azure {
     }
 
     /// Finds the limit to increase. A request sets the limit, so a smaller one would lower it.
-    async fn increase(&self, ask: &QuotaAsk) -> Result<Increase> {
-        let location = self.config.location_or_first(ask.location.as_deref())?;
-        let size = &ask.offer.instance_type;
+    async fn plan_increase(&self, wanted: &QuotaAsk) -> Result<Increase> {
+        let location = self.config.location_or_first(wanted.location.as_deref())?;
+        let size = &wanted.offer.instance_type;
         let usages = self.usages(&location).await?;
         let footprint = self.footprint(size).await?;
         let refused = |problem: String| descriptor().unsupported(problem);
-        let limits = footprint.limits(&usages, ask.spot).ok_or_else(|| {
+        let limits = footprint.limits(&usages, wanted.spot).ok_or_else(|| {
             refused(format!("{location} has no quota for {size}; choose another location"))
         })?;
-        let to = u64::from(ask.machines) * u64::from(footprint.cores);
-        let mut short = limits.into_iter().filter(|usage| usage.limit.0 < to as f64);
-        let first = short.next().ok_or_else(|| {
+        let to = u64::from(wanted.machines) * u64::from(footprint.cores);
+        let mut too_low = limits.into_iter().filter(|usage| usage.limit.0 < to as f64);
+        let first = too_low.next().ok_or_else(|| {
             refused(format!(
                 "the limits in {location} already allow {} of {size}; ask for more, since a limit \
                  is never lowered",
-                ask.machines
+                wanted.machines
             ))
         })?;
-        let also_short = short.next().map(|usage| usage.name.value.clone());
+        let other_low_limit = too_low.next().map(|usage| usage.name.value.clone());
         Ok(Increase {
             location,
             quota: first.name.value.clone(),
             from: first.limit.0,
             to,
-            also_short,
+            other_low_limit,
         })
     }
 
     fn quota_id(&self, location: &str, path: &[&str]) -> Id {
-        self.region(location).provided("Microsoft.Quota", path)
+        self.region(location).with_provider("Microsoft.Quota", path)
     }
 
     /// Converts a request to one entry for each limit that it names.
-    fn reported(&self, filed: FiledRequest, location: &str) -> Vec<QuotaRequest> {
-        let FiledRequest { name: id, properties: mut whole } = filed;
+    fn to_quota_requests(&self, submitted: SubmittedRequest, location: &str) -> Vec<QuotaRequest> {
+        let SubmittedRequest { name: id, properties: mut whole } = submitted;
         let mut items = std::mem::take(&mut *whole.value);
         if items.is_empty() {
             items.push(Item::default());
@@ -211,7 +211,7 @@ impl Limits for Azure {
 }
 
 #[derive(Deserialize)]
-struct FiledRequest {
+struct SubmittedRequest {
     name: String,
     properties: Item,
 }
@@ -230,24 +230,25 @@ struct Item {
 
 #[async_trait]
 impl QuotaRequests for Azure {
-    async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
-        let Increase { location, quota, from, to, also_short } = self.increase(ask).await?;
-        let more =
-            also_short.map(|it| format!("; {it} is short too, so ask again once this is granted"));
+    async fn describe(&self, wanted: &QuotaAsk) -> Result<String> {
+        let Increase { location, quota, from, to, other_low_limit } =
+            self.plan_increase(wanted).await?;
+        let more = other_low_limit
+            .map(|it| format!("; {it} is also too low, so ask again once this is granted"));
         Ok(format!(
             "raise {quota} in {location} from {from} to {to} vCPUs, for {} of {}{}",
-            ask.machines,
-            ask.offer.instance_type,
+            wanted.machines,
+            wanted.offer.instance_type,
             more.unwrap_or_default()
         ))
     }
 
-    async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
-        let Increase { location, quota, to, .. } = self.increase(ask).await?;
+    async fn request(&self, wanted: &QuotaAsk) -> Result<QuotaRequest> {
+        let Increase { location, quota, to, .. } = self.plan_increase(wanted).await?;
         let body = json!({"properties": {
             "limit": {"limitObjectType": "LimitValue", "value": to},
             "name": {"value": quota},
-            "resourceType": if ask.spot { "lowPriority" } else { "dedicated" },
+            "resourceType": if wanted.spot { "lowPriority" } else { "dedicated" },
         }});
         let id = self.quota_id(&location, &["quotas", &quota]);
         let call = self.arm.request("request quota", Method::PUT, &id, VERSION).json(&body);
@@ -258,15 +259,17 @@ impl QuotaRequests for Azure {
         let id = link.and_then(|link| link.split('?').next()).map(last_segment);
         let mut request = QuotaRequest::new(id.unwrap_or(&quota), &quota, RequestState::Pending);
         let granted =
-            answer.json::<FiledRequest>().and_then(|quota| quota.properties.limit.into_inner());
+            answer.json::<SubmittedRequest>().and_then(|quota| quota.properties.limit.into_inner());
         if answer.status() == 200 && granted.is_some_and(|limit| limit.value.0 >= to as f64) {
             request.state = RequestState::Granted;
         } else if let Some(id) = id {
-            // Many requests are refused at once. It is filed whether or not this read succeeds.
+            // Many requests are refused immediately. The request is submitted even if this fails.
             let id = self.quota_id(&location, &["quotaRequests", id]);
             let read =
                 self.arm.client.json(&self.arm.get("read quota request", &id, VERSION)).await;
-            if let Some(now) = read.ok().and_then(|filed| self.reported(filed, &location).pop()) {
+            if let Some(now) =
+                read.ok().and_then(|submitted| self.to_quota_requests(submitted, &location).pop())
+            {
                 request.state = now.state;
                 request.words = now.words;
             }
@@ -281,8 +284,12 @@ impl QuotaRequests for Azure {
         for location in &self.config.locations {
             let id = self.quota_id(location, &["quotaRequests"]);
             let call = self.arm.get("list quota requests", &id, VERSION).needing(READ_REQUESTS);
-            let filed: Vec<FiledRequest> = self.arm.list(call).await?;
-            requests.extend(filed.into_iter().flat_map(|filed| self.reported(filed, location)));
+            let submitted: Vec<SubmittedRequest> = self.arm.list(call).await?;
+            requests.extend(
+                submitted
+                    .into_iter()
+                    .flat_map(|submitted| self.to_quota_requests(submitted, location)),
+            );
         }
         // The families with GPUs are the N series.
         requests.retain(|request| {

@@ -155,7 +155,7 @@ impl Repair {
             let agent = self.principal_of(&identity).await?;
             assignments.push(self.assignment("agent", &agent, VM_CONTRIBUTOR, &group).await?);
         }
-        let id = group.provided(NAMESPACE, &["denyAssignments"]);
+        let id = group.with_provider(NAMESPACE, &["denyAssignments"]);
         let request = self.arm.get("list deny assignments", &id, VERSION);
         let request = request.needing("Microsoft.Authorization/denyAssignments/read");
         let denials = self.arm.list::<Resource<Denial>>(request).await;
@@ -176,7 +176,7 @@ impl Repair {
         {
             let scope = wanted.scope().to_lowercase();
             let name = derived_uuid(&[&scope, &wanted.principal_id, wanted.role_id]);
-            let id = wanted.scope.provided(NAMESPACE, &["roleAssignments", &name]);
+            let id = wanted.scope.with_provider(NAMESPACE, &["roleAssignments", &name]);
             let mut properties = properties(&self.config, wanted.role_id, &wanted.principal_id);
             if wanted.role_id == ROLE_ADMINISTRATOR.1 {
                 properties["condition"] = json!(only_the_power_role());
@@ -211,7 +211,11 @@ impl Repair {
         }
         let request = self
             .arm
-            .get("list role assignments", &scope.provided(NAMESPACE, &["roleAssignments"]), VERSION)
+            .get(
+                "list role assignments",
+                &scope.with_provider(NAMESPACE, &["roleAssignments"]),
+                VERSION,
+            )
             .query("$filter", &format!("principalId eq '{principal_id}'"))
             .needing("Microsoft.Authorization/roleAssignments/read");
         // The list has those above and below the scope too.
@@ -258,7 +262,7 @@ impl Arm {
 
 /// The properties of an assignment of this role to this principal.
 pub(crate) fn properties(config: &Config, role_id: &str, principal_id: &str) -> Value {
-    let role = config.subscription().provided(NAMESPACE, &["roleDefinitions", role_id]);
+    let role = config.subscription().with_provider(NAMESPACE, &["roleDefinitions", role_id]);
     json!({
         "roleDefinitionId": role.to_string(),
         "principalId": principal_id,

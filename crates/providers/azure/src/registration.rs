@@ -43,7 +43,7 @@ pub(crate) async fn read_all(arm: &Arm, config: &Config) -> Vec<Registration> {
     }
     let mut registrations = Vec::new();
     for namespace in NAMESPACES {
-        let id = config.subscription().provided(namespace, &[]);
+        let id = config.subscription().with_provider(namespace, &[]);
         let read =
             arm.client.json::<Provider>(&arm.get("read resource provider", &id, VERSION)).await;
         let state = match read.as_ref().map(|provider| provider.registration_state.as_str()) {
@@ -63,7 +63,7 @@ pub(crate) async fn register_missing(
     registrations: &mut [Registration],
 ) -> Result<()> {
     for missing in registrations.iter_mut().filter(|it| it.state == RegistrationState::Missing) {
-        let id = config.subscription().provided(missing.namespace, &["register"]);
+        let id = config.subscription().with_provider(missing.namespace, &["register"]);
         let registered =
             arm.client.send(&arm.action("register resource provider", &id, VERSION)?).await;
         registered

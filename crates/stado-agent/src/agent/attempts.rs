@@ -115,7 +115,7 @@ impl Agent<'_> {
         }
         let files = self.dir.attempt(id);
         if *running.control.borrow() == Control::Abandon {
-            self.scratch.delete_in_background(files.root());
+            self.scratch.rename_and_delete(files.root());
         } else {
             if files.root().exists() {
                 files.append_record(&RecordEntry::Ended(report.clone()));
@@ -151,7 +151,7 @@ impl Agent<'_> {
             if self.prefetched.is_empty()
                 || self.dir_pool.put(id.job.batch, &files, &self.scratch).is_err()
             {
-                self.scratch.delete_in_background(files.root());
+                self.scratch.rename_and_delete(files.root());
             }
         }
     }
@@ -160,7 +160,7 @@ impl Agent<'_> {
     pub(super) fn release_retained(&mut self, is_unwanted: impl Fn(AttemptId) -> bool) {
         for id in self.retained.release(is_unwanted) {
             if !self.deliveries.contains(id) {
-                self.scratch.delete_in_background(self.dir.attempt(id).root());
+                self.scratch.rename_and_delete(self.dir.attempt(id).root());
             }
         }
     }

@@ -165,7 +165,7 @@ impl<'a> Agent<'a> {
                         self.finish_repack(repack);
                     }
                 }
-                () = self.scratch.freed() => self.host.measure_memory_and_disk(),
+                () = self.scratch.wait_for_freed_space() => self.host.measure_memory_and_disk(),
                 () = self.wake.notified() => {}
                 Some(()) = room => {}
                 Some(()) = OptionFuture::from(results_due_at.map(sleep_until)) => {}

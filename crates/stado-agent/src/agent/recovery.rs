@@ -38,7 +38,7 @@ pub async fn recover(
     if !unfinished.is_empty() {
         runtimes.stop_leftovers(&handles, root).await;
         for files in unfinished {
-            scratch.delete_in_background(files.root());
+            scratch.rename_and_delete(files.root());
         }
     }
     Ok(results)

@@ -103,7 +103,7 @@ impl Inputs {
 
         // The swap is atomic, so running jobs never find the folder missing.
         if renameat_with(CWD, &draft.path, CWD, self.parent(), RenameFlags::EXCHANGE).is_err() {
-            self.scratch.delete_in_background(self.parent());
+            self.scratch.rename_and_delete(self.parent());
             fs::rename(&draft.path, self.parent()).map_err(failed)?;
         }
         let fingerprint = fingerprint(&self.dir, &mut linked).map_err(failed)?;
@@ -117,7 +117,7 @@ impl Inputs {
 
 impl Drop for Inputs {
     fn drop(&mut self) {
-        self.scratch.delete_in_background(self.parent());
+        self.scratch.rename_and_delete(self.parent());
     }
 }
 

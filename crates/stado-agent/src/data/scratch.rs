@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::os;
 use crate::util::dir_entries;
 
-/// A deletion that frees this much has the disk measured again at once.
+/// A deletion that frees this much triggers a check of the free disk space.
 const LARGE_DELETION: Size = Size::mib(16);
 
 #[derive(Clone)]
@@ -31,8 +31,8 @@ pub struct TempPath {
 }
 
 impl Scratch {
-    /// Deletes what an earlier run left. A working folder is not reused: it was never synced, so a
-    /// power cut may have emptied its files.
+    /// Deletes what an earlier run left. A working folder is not reused: it was never fsynced, so
+    /// a power cut may have emptied its files.
     pub fn new(root: PathBuf) -> io::Result<Self> {
         let (to_delete, paths) = mpsc::channel::<PathBuf>();
         let scratch = Self { root: root.into(), to_delete, freed: Arc::default() };
@@ -50,7 +50,7 @@ impl Scratch {
             }
         })?;
         for entry in dir_entries(&scratch.root) {
-            scratch.delete_later(entry.path());
+            scratch.enqueue_delete(entry.path());
         }
         Ok(scratch)
     }
@@ -68,7 +68,7 @@ impl Scratch {
     }
 
     /// Renames `path` at once, and deletes it in the background.
-    pub fn delete_in_background(&self, path: &Path) {
+    pub fn rename_and_delete(&self, path: &Path) {
         if fs::rename(path, &self.temp_path("deleted").path).is_err() {
             // On a full disk even a new name may not fit.
             delete(path);
@@ -76,7 +76,7 @@ impl Scratch {
     }
 
     /// Waits for a deletion that frees much space.
-    pub async fn freed(&self) {
+    pub async fn wait_for_freed_space(&self) {
         self.freed.notified().await;
     }
 
@@ -85,7 +85,7 @@ impl Scratch {
         let _ = tokio::task::spawn_blocking(delete_all).await;
     }
 
-    fn delete_later(&self, path: PathBuf) {
+    fn enqueue_delete(&self, path: PathBuf) {
         let _ = self.to_delete.send(path);
     }
 }
@@ -99,7 +99,7 @@ impl TempPath {
 impl Drop for TempPath {
     fn drop(&mut self) {
         if !*self.is_kept.get_mut() {
-            self.scratch.delete_later(std::mem::take(&mut self.path));
+            self.scratch.enqueue_delete(std::mem::take(&mut self.path));
         }
     }
 }

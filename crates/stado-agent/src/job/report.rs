@@ -46,7 +46,7 @@ impl Job {
         };
         if !self.is_retained(&outcome) {
             for dir in &own {
-                self.scratch.delete_in_background(dir);
+                self.scratch.rename_and_delete(dir);
             }
         }
         Report { output_bytes, summary, ..Report::new(outcome) }

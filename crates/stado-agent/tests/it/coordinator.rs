@@ -116,7 +116,7 @@ impl Link {
             gpus,
             secrets,
             checkpoint,
-            max_running: max_running,
+            max_running,
             max_result_bytes: u64::MAX,
         }));
     }

@@ -144,8 +144,9 @@ fn an_unusable_vendor_loads_with_its_reason_and_fails_validation_unless_fenced()
     let fixture = Fixture::with_file(r#"{"providers": ["local", "acme", "absent"]}"#);
     let profile = fixture.load().unwrap();
     let reason = "acme provider needs acme.region (environment override ACME_REGION)";
-    assert_eq!(profile.vendors["acme"], Err(reason.to_owned()));
-    assert!(profile.vendors["absent"].as_ref().unwrap_err().contains("cargo feature `absent`"));
+    let problem = |id| profile.vendors[id].as_ref().unwrap_err().to_string();
+    assert_eq!(problem("acme"), reason);
+    assert!(problem("absent").contains("cargo feature `absent`"));
     assert_eq!(profile.validate().unwrap_err().to_string(), reason);
 
     let fenced = fixture.env(&[("WC_DISABLED_PROVIDERS", "acme-cloud,absent")]).load().unwrap();

@@ -75,12 +75,19 @@ enum Peer {
     Host { name: String, address: SshAddress },
 }
 
+/// The outcome of a dial, as the engine is told it.
+#[derive(Clone, PartialEq)]
+enum Report {
+    Connected,
+    Failed(String),
+}
+
 struct TunnelTask {
     state: Arc<AppState>,
     worker: WorkerId,
     peer: Peer,
     /// The state that was last reported to the engine.
-    last_report: Option<Result<(), String>>,
+    last_report: Option<Report>,
     up_since: Option<Instant>,
 }
 
@@ -107,7 +114,7 @@ impl TunnelTask {
                 // The drop is reported only if the next dial fails too.
                 continue;
             }
-            self.report(Err(failure.reason)).await;
+            self.report(Report::Failed(failure.reason)).await;
             sleep(delay).await;
             let is_booting =
                 self.worker.machine().is_some() && down_since.elapsed() < MAX_BOOT_TIME;
@@ -121,7 +128,7 @@ impl TunnelTask {
         let mut connection = self.connect().await?;
         connection.listen(TUNNEL_PORTS).await?;
         self.start_agent(&connection).await?;
-        self.report(Ok(())).await;
+        self.report(Report::Connected).await;
         self.up_since = Some(Instant::now());
         // If the host's previous agent was still exiting, the script started none, so it is run
         // again.
@@ -201,9 +208,12 @@ impl TunnelTask {
         Err(TunnelFailure { reason, max_delay: MAX_DELAY_AFTER_REFUSAL })
     }
 
-    async fn report(&mut self, status: Result<(), String>) {
-        if self.last_report.replace(status.clone()).as_ref() != Some(&status) {
-            let failure = status.err();
+    async fn report(&mut self, report: Report) {
+        if self.last_report.replace(report.clone()).as_ref() != Some(&report) {
+            let failure = match report {
+                Report::Connected => None,
+                Report::Failed(reason) => Some(reason),
+            };
             tracing::debug!(worker = ?self.worker, ?failure, "dialled");
             self.state.send(Input::Event(Event::Dialled { worker: self.worker, failure })).await;
         }

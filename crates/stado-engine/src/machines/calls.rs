@@ -1,4 +1,5 @@
-//! Paces the vendor calls about each machine, and decides when a "not found" can be believed.
+//! Schedules the vendor calls about each machine, and allows for eventual consistency: for a grace
+//! period after a launch, a vendor may answer "not found" for a machine that exists.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::reasons::{Problem, Unavailable};
 
 /// The state of the calls about one machine. At most one is in flight.
 #[derive(Default)]
-pub(super) struct Calls {
+pub(super) struct CallState {
     in_flight: bool,
     pub next_at: Option<Timestamp>,
     pub backoff: Duration,
@@ -26,7 +27,7 @@ pub(super) struct Calls {
 #[derive(Default, Clone, Copy, PartialEq)]
 enum Visibility {
     #[default]
-    MayLag,
+    MayBeStale,
     GraceOver,
     Seen,
 }
@@ -68,7 +69,7 @@ impl MachineController<'_> {
         }
     }
 
-    /// Makes a call about the machine, or shows on the machine why the call cannot be made.
+    /// Makes a call about the machine, or records in its status why none can be made.
     pub(super) fn call(&mut self, id: MachineId, call: Result<Call, Unavailable>) {
         let Some(record) = self.machines.get(id) else { return };
         let visibility = self.visibility(record);
@@ -92,22 +93,22 @@ impl MachineController<'_> {
         self.machines.get(id).filter(|record| record.is_held()).cloned()
     }
 
-    /// Whether the vendor's reads have had time to catch up with the launch.
+    /// Whether the grace period after the launch has ended.
     pub(super) fn grace_is_over(&self, record: &MachineRecord) -> bool {
         let grace = self.cx.policy.limits.launch_grace;
         matches!(record.launch, LaunchProgress::Ended(at) if self.cx.reached(at + grace))
     }
 
-    /// Whether the "not found" just received may come from a read that lagged the launch. It can
-    /// arrive after the grace period has ended, or after a later read has shown the machine.
-    pub(super) fn not_found_may_lag(&self, record: &MachineRecord) -> bool {
+    /// Whether the "not found" just received may be out of date. That is so during the grace
+    /// period, and if the machine's visibility has changed since the call was requested.
+    pub(super) fn not_found_may_be_stale(&self, record: &MachineRecord) -> bool {
         let at_request = self.machines.calls.get(&record.id).map(|calls| calls.visibility);
         let now = self.visibility(record);
-        now == Visibility::MayLag || at_request != Some(now)
+        now == Visibility::MayBeStale || at_request != Some(now)
     }
 
-    /// Whether a "not found" under `account` is about this machine at all, since another account's
-    /// key finds nothing either. If it is not, the record tells the operator what to do.
+    /// Whether `account` is the machine's own, since a "not found" from any other account proves
+    /// nothing. If it is not, the machine's status tells the operator what to do.
     pub(super) fn check_account(&mut self, record: &MachineRecord, account: &str) -> bool {
         if record.account != account {
             let problem = Problem::OtherAccount {
@@ -125,7 +126,7 @@ impl MachineController<'_> {
         } else if self.grace_is_over(record) {
             Visibility::GraceOver
         } else {
-            Visibility::MayLag
+            Visibility::MayBeStale
         }
     }
 }

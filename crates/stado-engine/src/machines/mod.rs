@@ -29,7 +29,7 @@ use stado_model::{Changes, LaunchProgress, MachineId, MachineRecord, Phase, Work
 pub use self::billing::BILLING_HISTORY;
 use self::billing::PastBills;
 pub(crate) use self::boot::EnrolError;
-use self::calls::Calls;
+use self::calls::CallState;
 pub(crate) use self::expiry::life_left;
 pub(crate) use self::presence::is_rebooting;
 use self::strays::Strays;
@@ -44,7 +44,7 @@ pub(crate) struct Machines {
     records: BTreeMap<MachineId, MachineRecord>,
     last_id: u32,
     changed: BTreeSet<MachineId>,
-    calls: BTreeMap<MachineId, Calls>,
+    calls: BTreeMap<MachineId, CallState>,
     timers: BTreeMap<MachineId, Timers>,
     /// By provider.
     strays: BTreeMap<String, Strays>,

@@ -110,7 +110,7 @@ impl MachineController<'_> {
                 self.observe(id, account, &machine);
                 self.count_silence(id, &machine);
             }
-            Ok(None) if self.not_found_may_lag(&record) => {}
+            Ok(None) if self.not_found_may_be_stale(&record) => {}
             Ok(None) if self.check_account(&record, account) && self.may_be_gone(&record) => {
                 if !record.seen {
                     self.skip_offer(&record, Obstacle::NeverAppeared.at(&record.provider));

@@ -48,7 +48,7 @@ impl MachineController<'_> {
                 self.machines.set_problem(id, None);
             }
             Ok(Release::Gone) if !self.check_account(&record, account) => {}
-            Ok(Release::Gone) if self.not_found_may_lag(&record) => {
+            Ok(Release::Gone) if self.not_found_may_be_stale(&record) => {
                 self.machines.set_problem(id, Some(Problem::NotListedYet));
             }
             // A machine that we launched may have a twin that no list has shown yet.

@@ -44,6 +44,6 @@ pub enum PauseReason {
     NoMachineWorks { cause: String, job: JobId },
     #[error("{0}; fix that")]
     Outage(Outage),
-    #[error("an operator released its machines; decide whether it should go on")]
+    #[error("an operator released its machines; decide whether it should continue")]
     MachinesReleased,
 }

@@ -103,7 +103,7 @@ pub enum Obstacle {
     AwaitingTrialBoot,
 
     #[error(
-        "its {key} quota is unknown ({cause}); mend that, or run `stado quota set {provider} \
+        "its {key} quota is unknown ({cause}); fix that, or run `stado quota set {provider} \
          {key_argument} --total N`"
     )]
     QuotaUnknown { provider: &'static str, key: String, key_argument: String, cause: String },

@@ -208,7 +208,7 @@ impl History {
             return Check::fail(ID, detail, remedy);
         }
         if let Some(MachineRecord { name, .. }) = held.clone().next() {
-            let detail = format!("{name} goes on billing, for another batch's jobs");
+            let detail = format!("{name} keeps billing, for another batch's jobs");
             return Check::warn(ID, detail, format!("stado instances show {}", quoted(name)));
         }
         let rented = self.machines.iter().filter(|machine| machine.reference.is_some());

@@ -219,10 +219,7 @@ impl Setup<'_> {
     fn profile(&self) -> Profile {
         let mut profile = self.operator.profile.clone();
         profile.selection.enabled.push(self.vendor.id);
-        profile.vendors.insert(
-            self.vendor.id,
-            self.draft.vendor_settings(self.vendor).map_err(|error| error.to_string()),
-        );
+        profile.vendors.insert(self.vendor.id, self.draft.vendor_settings(self.vendor));
         profile
     }
 

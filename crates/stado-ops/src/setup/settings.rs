@@ -26,7 +26,7 @@ pub struct Question {
 }
 
 impl Question {
-    /// What a person who just goes on gets.
+    /// The value that an empty answer selects.
     pub fn proposal(&self) -> Option<&str> {
         let first = self.listed().first().filter(|_| self.setting.required);
         let usual = self.setting.proposal.or(first.map(|choice| choice.value.as_str()));

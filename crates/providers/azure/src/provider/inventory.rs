@@ -61,7 +61,7 @@ impl Azure {
     }
 
     pub(crate) fn collection(&self, kind: &PartKind) -> Id {
-        self.config.group().provided(kind.namespace, &[kind.collection])
+        self.config.group().with_provider(kind.namespace, &[kind.collection])
     }
 
     pub(crate) async fn vm(&self, name: &str) -> Result<Option<Vm>> {
@@ -155,5 +155,5 @@ pub(crate) fn leftover(name: &str) -> Machine {
 }
 
 fn virtual_machines(scope: &Id) -> Id {
-    scope.provided("Microsoft.Compute", &["virtualMachines"])
+    scope.with_provider("Microsoft.Compute", &["virtualMachines"])
 }

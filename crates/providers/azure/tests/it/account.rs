@@ -60,7 +60,7 @@ async fn the_family_of_an_added_size_is_looked_up() {
 async fn a_request_names_the_limit_that_is_short_and_never_lowers_one() {
     let (server, azure) = with_usages().await;
     insta::assert_snapshot!(azure.describe(&ask(1, 3)).await.unwrap(), @"raise cores in eastus from 50 to 72 vCPUs, for 3 of Standard_NC24ads_A100_v4");
-    assert!(azure.describe(&ask(1, 50)).await.unwrap().contains("; cores is short too"));
+    assert!(azure.describe(&ask(1, 50)).await.unwrap().contains("; cores is also too low"));
     let mut spot = ask(1, 2);
     spot.spot = true;
     spot.location = Some("West US 3".into());

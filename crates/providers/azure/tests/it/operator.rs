@@ -17,7 +17,7 @@ fn item() -> Credential {
 }
 
 async fn repair(server: &MockServer) -> Repair {
-    let operator = Login::resume(&config(server).common, &item()).await.unwrap();
+    let operator = Login::refresh(&config(server).common, &item()).await.unwrap();
     let mut config = config(server);
     // A call to the metadata service would show among this server's requests.
     config.common.identity_endpoint = server.uri().parse().unwrap();
@@ -77,6 +77,6 @@ async fn a_declined_or_expired_sign_in_fails_with_azures_message() {
     }
     let login = Login::new(&common, "tenant-1", "client-1").unwrap();
     insta::assert_snapshot!(login.by_device_code(|_, _| {}).await.unwrap_err(), @"Azure: sign in: the credential in this sign-in was refused (HTTP 400): No [redacted]. (authorization_declined)");
-    let lapsed = Login::resume(&common, &item()).await.unwrap_err().to_string();
+    let lapsed = Login::refresh(&common, &item()).await.unwrap_err().to_string();
     assert!(lapsed.ends_with("; run `stado azure login`"), "{lapsed}");
 }

@@ -64,7 +64,7 @@ impl Checkpoint {
         })
         .await?;
         if dir.symlink_metadata().is_ok() {
-            self.scratch.delete_in_background(dir);
+            self.scratch.rename_and_delete(dir);
         }
         fs::create_dir_all(dir.parent().unwrap_or(dir))
             .and_then(|()| fs::rename(&draft.path, dir))

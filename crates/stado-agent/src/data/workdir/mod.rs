@@ -63,7 +63,7 @@ impl Workdirs {
         let prepared = folder.prepared.clone();
         let inputs_root = folder.inputs.clone();
         for inputs in dir_entries(&inputs_root) {
-            scratch.delete_in_background(&inputs.path());
+            scratch.rename_and_delete(&inputs.path());
         }
         let restored = setup::restore(&prepared, &scratch).into_iter();
         let templates = restored.map(|(id, root, state)| {
@@ -128,7 +128,7 @@ impl Workdirs {
     /// Deletes the templates that have a setup, for an agent that will not be restarted.
     pub fn discard_prepared(&mut self) {
         for template in self.templates.values().filter(|template| template.setup.is_some()) {
-            self.scratch.delete_in_background(&template.pool.root.path);
+            self.scratch.rename_and_delete(&template.pool.root.path);
         }
     }
 

@@ -252,7 +252,7 @@ impl JobFolder {
         }
         for name in std::mem::take(&mut folder.changes.written) {
             let path = folder.path.join(name);
-            pool.scratch.delete_in_background(&path);
+            pool.scratch.rename_and_delete(&path);
             if path.symlink_metadata().is_ok() {
                 return;
             }

@@ -108,7 +108,7 @@ pub fn restore(root: &Path, scratch: &Scratch) -> Vec<(TemplateId, TempPath, Set
             serde_json::from_slice(&fs::read(root.path.join(DONE_FILE)).ok()?).ok()?;
         for copy in fs::read_dir(&root.path).ok()?.flatten() {
             if copy.file_name() != TEMPLATE_FOLDER && copy.file_name() != DONE_FILE {
-                scratch.delete_in_background(&copy.path());
+                scratch.rename_and_delete(&copy.path());
             }
         }
         let state = SetupState::Done { variables: Arc::new(marker.variables), _tmp: None };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
-use stado_azure::login::{ITEM, ITEM_FIELDS, Login, Operator, PUBLIC_CLIENT_ID};
+use stado_azure::login::{CREDENTIAL_FIELDS, CREDENTIAL_NAME, Login, Operator, PUBLIC_CLIENT_ID};
 use stado_azure::rbac::{AssignmentState, Plan, Repair};
 use stado_azure::registration::RegistrationState;
 use stado_azure::{Azure, Config, descriptor};
@@ -57,18 +57,18 @@ impl<'a> Deployment<'a> {
             super::browser::sign_in(&login).await?
         };
         self.store_sign_in(&operator)?;
-        let [email, tenant] = ["login_email", "tenant_id"].map(|it| operator.item.expose(it));
-        let document = json!({"item": ITEM, "login_email": email, "tenant_id": tenant});
+        let [email, tenant] = ["login_email", "tenant_id"].map(|it| operator.credential.expose(it));
+        let document = json!({"item": CREDENTIAL_NAME, "login_email": email, "tenant_id": tenant});
         let who = if email.is_empty() { "an operator" } else { email };
         self.context.report(&document, || {
-            format!("Signed in as {who} in the tenant {tenant}, and stored {ITEM}.")
+            format!("Signed in as {who} in the tenant {tenant}, and stored {CREDENTIAL_NAME}.")
         })
     }
 
     pub async fn repair_rbac(&self, arguments: super::RepairRbac) -> Result<()> {
         let store = self.context.operator()?.credential_store();
-        let item = store.read_item(ITEM, &ITEM_FIELDS).await?;
-        let operator = Login::resume(&self.config.common, &item).await?;
+        let item = store.read_item(CREDENTIAL_NAME, &CREDENTIAL_FIELDS).await?;
+        let operator = Login::refresh(&self.config.common, &item).await?;
         self.store_sign_in(&operator)?;
 
         let coordinator = match arguments.principal {
@@ -102,9 +102,10 @@ impl<'a> Deployment<'a> {
     }
 
     fn store_sign_in(&self, operator: &Operator) -> Result<()> {
-        let fields = ITEM_FIELDS.into_iter().map(|name| (name, operator.item.expose(name)));
+        let fields =
+            CREDENTIAL_FIELDS.into_iter().map(|name| (name, operator.credential.expose(name)));
         let fields: Value = fields.filter(|(_, value)| !value.is_empty()).collect();
-        let role = Role::parse(ITEM, &self.context.registry)?;
+        let role = Role::parse(CREDENTIAL_NAME, &self.context.registry)?;
         let item = Item::parse(&role, "oauth", fields.to_string().as_bytes())?;
         Vault::new(self.context.home()?).put(item)?;
         Ok(())

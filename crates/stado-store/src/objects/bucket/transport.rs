@@ -14,7 +14,7 @@ use reqwest::header::CONTENT_LENGTH;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::upload::SMALL_BODY;
+use super::upload::SMALL_BODY_BYTES;
 
 const TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -43,9 +43,9 @@ impl Transport {
         let length = body.len();
         let progress = Arc::new(Notify::new());
         let sender = progress.clone();
-        let chunks = stream::iter((0..length).step_by(SMALL_BODY)).map(move |start| {
+        let chunks = stream::iter((0..length).step_by(SMALL_BODY_BYTES)).map(move |start| {
             sender.notify_one();
-            io::Result::Ok(body.slice(start..length.min(start + SMALL_BODY)))
+            io::Result::Ok(body.slice(start..length.min(start + SMALL_BODY_BYTES)))
         });
         let mut headers = head.headers;
         headers.insert(CONTENT_LENGTH, length.into());
@@ -74,7 +74,7 @@ impl Transport {
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         match request.body().content_length() {
-            ..=SMALL_BODY => self.with_deadline.call(request).await,
+            ..=SMALL_BODY_BYTES => self.with_deadline.call(request).await,
             _ => self.send_large(request).await,
         }
     }

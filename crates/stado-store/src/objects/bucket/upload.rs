@@ -13,8 +13,8 @@ use crate::objects::Key;
 
 /// S3's limit. A very large object gets larger parts.
 const MAX_PARTS: u64 = 10_000;
-/// A request body up to this size is quick on any link.
-pub(super) const SMALL_BODY: usize = 64 << 10;
+/// A request body up to this size is sent within the client's own retry timeout, on any network.
+pub(super) const SMALL_BODY_BYTES: usize = 64 << 10;
 
 impl Bucket {
     pub(super) async fn upload(&self, key: &Key, file: File) -> io::Result<()> {
@@ -51,15 +51,15 @@ impl Bucket {
         let client = self.client(key).await?;
         let path = self.path(key);
         let put = match content.content_length() {
-            ..=SMALL_BODY => client.put(&path, content).await,
+            ..=SMALL_BODY_BYTES => client.put(&path, content).await,
             _ => with_retries(content, |content| client.put(&path, content)).await,
         };
         put.map(|_| ()).map_err(self.map_error(key))
     }
 }
 
-/// The client stops its own retries some seconds after a request starts. On a slow link, that is
-/// before a part has been sent once.
+/// Retries `send`. The retry timeout of `object_store` counts from the start of a request, so on a
+/// slow network it expires during the first attempt.
 async fn with_retries<T, F>(body: PutPayload, send: impl Fn(PutPayload) -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
