@@ -119,8 +119,8 @@ impl Operator {
         let names = Vec::from_iter(machines.iter().map(|record| &*record.name)).join(", ");
         Ok(machines.first().and_then(refusal).map(|refusal| {
             ApiError::refused(format!(
-                "{refusal}; the cancel of {target} is recorded, but this is not released and goes \
-                 on billing: {names}"
+                "{refusal}; the cancel of {target} is recorded, but this is not released and keeps \
+                 billing: {names}"
             ))
         }))
     }

@@ -154,7 +154,7 @@ fn fencing_a_provider_that_holds_a_machine_warns_and_blocks_its_release() {
         assert_eq!((cancel.code, &envelope["error_code"]), (Some(1), &json!("refused")));
         let message = envelope["message"].as_str().unwrap();
         assert!(message.starts_with("PROVIDER_DISABLED: lambda "), "{message}");
-        assert_contains(message, &format!("not released and goes on billing: {}", machine.name));
+        assert_contains(message, &format!("not released and keeps billing: {}", machine.name));
         assert_eq!(fixture.job(&batch)["state"], "cancelled");
     }
     for command in [

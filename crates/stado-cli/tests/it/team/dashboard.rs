@@ -107,7 +107,7 @@ fn the_dashboard_shows_the_deployment_follows_a_log_and_escapes_markup() {
         "--",
         "sh train.sh",
     ]);
-    wait_until("three jobs go on", || vision.json(&["status"])["counts"]["succeeded"] == 12);
+    wait_until("three more jobs end", || vision.json(&["status"])["counts"]["succeeded"] == 12);
     nlp.json(&["submit", "--gpu", "h100", "--", "python finetune.py --epochs 3"]);
 
     let ((_relay, url), browser) = (serve(&vision), Browser::new());

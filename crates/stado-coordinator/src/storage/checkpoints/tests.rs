@@ -133,7 +133,7 @@ async fn a_rerun_starts_from_an_earlier_jobs_checkpoint_and_never_changes_it() {
     let gone = checkpoints.claim(id("b2.6.1"), &spec).await.unwrap_err().to_string();
     assert!(gone.contains("b1.9 is no longer in the store"), "{gone}");
     assert_eq!(checkpoints.claim(id("b2.5.1"), &spec).await.unwrap(), Some(old.clone()));
-    // An agent that reconnects in mid-restore may go on reading it.
+    // An agent that reconnects in mid-restore may still be reading it.
     assert_eq!(checkpoints.progress(id("b2.5.1")).await, (Some(old.clone()), None));
 
     let new = SavedCheckpoint { attempt: id("b2.5.1"), ..save(1, "new") };
