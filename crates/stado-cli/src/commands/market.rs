@@ -54,7 +54,7 @@ enum Action {
         #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = parse_duration)]
         idle: Duration,
         /// Stop auto-listing; an existing listing stays
-        #[arg(long, conflicts_with_all = ["price", "idle", "lasts"])]
+        #[arg(long, conflicts_with_all = ["price", "idle", "duration"])]
         off: bool,
     },
 }
