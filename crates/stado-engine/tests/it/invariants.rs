@@ -369,6 +369,8 @@ fn could_run(world: &World, agent: &Agent, spec: &JobSpec) -> bool {
                 && record.rental.as_ref().is_some_and(|rental| rental.need == spec.need)
                 && spec.allows(&record.provider)
                 && world.policy.selection.check(&record.provider).is_ok()
+                // A provider that has left the profile gets no new jobs, like a fenced one.
+                && !world.policy.retained.contains(&record.provider.as_str())
         }
     };
     is_runnable && is_healthy && fits && agent.link.is_some() && agent.welcomed

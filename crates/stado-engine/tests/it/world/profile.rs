@@ -37,6 +37,9 @@ impl World {
             json!({"providers": self.policy.selection.enabled, "budget": {"hourly": hourly}});
         load(&good.to_string()).unwrap();
 
+        // The temporary folder's name differs between runs, and must stay out of the trace.
+        let to_error =
+            |text: String| ConfigError::new(text.replace(&*home.root().to_string_lossy(), ""));
         match load(text) {
             Ok(profile) => {
                 self.trace
@@ -45,7 +48,7 @@ impl World {
                     policy.vendors.retain(|it| profile.vendors.contains_key(it.descriptor.id));
                     for vendor in &mut policy.vendors {
                         vendor.misconfigured =
-                            profile.retention_notice(vendor.descriptor.id).map(ConfigError::new);
+                            profile.retention_notice(vendor.descriptor.id).map(to_error);
                     }
                     policy.selection.enabled = profile.selection.enabled;
                     policy.retained = profile.retained;
@@ -54,8 +57,7 @@ impl World {
             }
             Err(error) => {
                 self.trace.note("the profile no longer loads");
-                let problem = error.to_string().replace(&*home.root().to_string_lossy(), "");
-                self.change_policy(|policy| policy.overlay = Err(ConfigError::new(problem)));
+                self.change_policy(|policy| policy.overlay = Err(to_error(error.to_string())));
             }
         }
     }
