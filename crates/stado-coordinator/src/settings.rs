@@ -45,7 +45,7 @@ pub(crate) struct Settings {
     /// The last adapter that each vendor had. A home is deleted one file at a time, so a reload can
     /// lose a credential or the profile before the deletion is noticed.
     pub last_adapters: Adapters,
-    /// The providers at which machines are held.
+    /// The providers that have unreleased machines.
     providers_in_use: watch::Receiver<BTreeSet<String>>,
     pin: String,
     /// The key that encrypts jobs' secrets. With a shared database, None until it has been read.
@@ -171,9 +171,11 @@ impl Settings {
             }
         };
         let (mut vendors, mut unusable) = (Vec::new(), Vec::new());
-        for id in profile.selection.active().filter(|id| profile.vendors.contains_key(id)) {
+        for id in profile.selection.active() {
+            let Some(settings) = profile.vendors.get(id) else { continue };
+            let settings = settings.clone().map_err(ConfigError::new);
             match self.registry.admit(id, &profile.selection) {
-                Ok(admitted) => vendors.push(self.vendor_policy(&admitted, &route)),
+                Ok(admitted) => vendors.push(self.vendor_policy(&admitted, settings, &route)),
                 Err(refusal) => unusable.push(ConfigError::new(refusal)),
             }
         }
@@ -205,6 +207,7 @@ impl Settings {
             selection: profile.selection,
             this_host: profile.this_host,
             vendors,
+            descriptors: self.registry.descriptors().collect(),
             retained: profile.retained,
             unusable,
             overlay,
@@ -233,13 +236,10 @@ impl Settings {
     fn vendor_policy(
         &mut self,
         admitted: &Admitted,
+        current: Result<ProviderSettings, ConfigError>,
         route: &Result<Route, ConfigError>,
     ) -> VendorPolicy {
         let descriptor = admitted.descriptor();
-        let current = match self.profile.vendors.get(descriptor.id) {
-            Some(settings) => settings.clone().map_err(ConfigError::new),
-            None => Err(ConfigError::new("")),
-        };
         let last_good = || self.cached.get(descriptor.id).map(|cached| cached.settings.clone());
         let settings = current.clone().or_else(|problem| last_good().ok_or(problem));
         let account = match &settings {

@@ -15,7 +15,7 @@ use stado_store::{Lease, Store, StoreError};
 
 pub use vendor::perform;
 
-/// Steps the engine, and holds each step's effects back until its changes are committed.
+/// Steps the engine, and delays each step's effects until its changes are committed.
 pub struct Driver {
     engine: Engine,
     store: Store,

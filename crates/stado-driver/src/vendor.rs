@@ -1,4 +1,4 @@
-//! Makes the vendor calls that the engine asks for.
+//! Makes the vendor calls that the engine requests.
 
 use stado_core::descriptor::Ceiling;
 use stado_core::marketplace::Marketplace;
@@ -15,20 +15,18 @@ pub async fn perform(provider: &Provider, call: &Call) -> Answer {
         Call::Launch { machine, request, resume } => {
             Answer::Launched(*machine, cloud.launch(request, resume.as_ref()).await)
         }
-        Call::Find { machine, name } => Answer::Found(*machine, cloud.find(name).await),
-        Call::Get { machine, reference } => {
+        Call::Find(machine, name) => Answer::Found(*machine, cloud.find(name).await),
+        Call::Get(machine, reference) => {
             Answer::Got(*machine, cloud.get(reference).await.map(|found| found.map(Box::new)))
         }
-        Call::BootLog { machine, reference } => {
+        Call::BootLog(machine, reference) => {
             Answer::BootLog(*machine, cloud.boot_log(reference).await)
         }
-        Call::Release { machine, reference } => {
+        Call::Release(machine, reference) => {
             Answer::Released(*machine, cloud.release(reference).await)
         }
-        Call::Start { machine, reference } => {
-            Answer::Started(*machine, cloud.start(reference).await)
-        }
-        Call::Stop { machine, reference } => Answer::Stopped(*machine, cloud.stop(reference).await),
+        Call::Start(machine, reference) => Answer::Started(*machine, cloud.start(reference).await),
+        Call::Stop(machine, reference) => Answer::Stopped(*machine, cloud.stop(reference).await),
         Call::Standing => {
             Answer::ListingRead(async { marketplace(provider)?.standing().await }.await)
         }

@@ -55,7 +55,7 @@ struct Gpu {
 
 impl Gpu {
     /// On a rented machine the offer names the model, since drivers name cards in many ways.
-    fn of_device(device: &Device, offer: Option<&Offer>) -> Self {
+    fn from_device(device: &Device, offer: Option<&Offer>) -> Self {
         let mut accelerator = Accelerator::from_device(&device.name, device.memory);
         let is_slice = accelerator.is_slice();
         if let Some(offered) = offer.and_then(|offer| offer.card(Some(&device.name))) {
@@ -66,8 +66,8 @@ impl Gpu {
                 accelerator.memory = offered.memory;
             }
         }
-        // The driver itself, and perhaps a display, hold some of an idle card. Of a rented slice of
-        // one, the driver can hold an eighth.
+        // The driver itself, and perhaps a display, use some memory of an idle card. On a rented
+        // slice of a card, the driver can use an eighth.
         let overhead = Size::mib(device.memory.as_mib() / if offer.is_some() { 7 } else { 20 });
         let used = device.memory.saturating_sub(device.memory_free).saturating_sub(overhead);
         let usable = accelerator.memory.saturating_sub(used);
@@ -82,7 +82,7 @@ impl Gpu {
 
 impl Allocatable {
     /// The resources of a host that runs none of our jobs. `offer` is what it was rented as.
-    pub fn of_host(capacity: &Capacity, offer: Option<&Offer>) -> Self {
+    pub fn from_capacity(capacity: &Capacity, offer: Option<&Offer>) -> Self {
         // A machine that claimed more than was rented would attract others' jobs, with their
         // secrets.
         let (max_cpus, max_gpus) = match offer {
@@ -101,7 +101,7 @@ impl Allocatable {
             unreserved: Resources { disk: capacity.disk_free, ..total },
             memory_available: capacity.memory_available,
             cpus_busy: capacity.cpus_busy,
-            gpus: devices.map(|device| Gpu::of_device(device, offer)).collect(),
+            gpus: devices.map(|device| Gpu::from_device(device, offer)).collect(),
             driver: Driver::Runs(capacity.cuda),
             for_gpu_jobs_only: offer.is_some_and(|offer| offer.accelerator.is_some()),
             jobs: 0,
@@ -109,7 +109,7 @@ impl Allocatable {
     }
 
     /// The resources that a machine rented for `need` is expected to have. That job always fits.
-    pub fn of_offer(offer: &Offer, need: &Need) -> Self {
+    pub fn from_offer(offer: &Offer, need: &Need) -> Self {
         let cpus = offer.cpus.unwrap_or(if offer.gpus == 0 { need.cpus } else { u32::MAX });
         let [memory, disk] = [(offer.memory, need.memory), (offer.disk, need.disk_with_data())]
             .map(|(offered, needed)| offered.unwrap_or(UNLIMITED).max(needed));
@@ -136,8 +136,8 @@ impl Allocatable {
         }
     }
 
-    /// How many such jobs a machine of this offer is expected to run at once.
-    pub fn jobs_at_once(offer: &Offer, need: &Need) -> u64 {
+    /// How many such jobs a machine of this offer is expected to run concurrently.
+    pub fn concurrent_jobs(offer: &Offer, need: &Need) -> u64 {
         let mib = |size: Option<Size>| size.map(|size| size.as_mib());
         let cpus = offer.cpus.or((offer.gpus == 0).then_some(need.cpus));
         let parts = [
@@ -163,7 +163,7 @@ impl Allocatable {
         self.jobs > 0
     }
 
-    /// A display may hold a little of a card that nothing computes on.
+    /// A display may use a little memory of an otherwise idle card.
     pub fn gpus_are_unused(&self) -> bool {
         self.gpus.iter().all(|gpu| gpu.usable.as_mib() >= gpu.accelerator.memory.as_mib() / 10 * 9)
     }
@@ -175,7 +175,7 @@ impl Allocatable {
     /// Whether the job would fit if nothing else were using the host.
     pub fn could_ever_take(&self, need: &Need) -> bool {
         let gpus_fit = need.gpu.as_ref().map_or(!self.for_gpu_jobs_only, |gpu| {
-            self.gpus.iter().filter(|ours| ours.suits(gpu)).count() >= gpu.count as usize
+            self.gpus.iter().filter(|card| card.suits(gpu)).count() >= gpu.count as usize
                 && !matches!(self.driver, Driver::Runs(latest) if latest < gpu.min_cuda)
         });
         // A machine sold with 16 GB reports up to a tenth less.
@@ -210,7 +210,7 @@ impl Allocatable {
     }
 
     /// Reserves the free part of what the job needs, so that later, smaller jobs cannot starve it.
-    pub fn hold_for(&mut self, need: &Need) {
+    pub fn reserve_partly(&mut self, need: &Need) {
         self.reserve(need, &self.free_gpus(need));
     }
 

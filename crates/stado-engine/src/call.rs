@@ -1,4 +1,4 @@
-//! Calls to vendors, and their answers. The engine asks for a call, and its driver makes it.
+//! Calls to vendors, and their answers. The engine requests a call, and its driver makes it.
 
 use stado_core::account::Limit;
 use stado_core::gpu_cloud::{
@@ -19,30 +19,13 @@ pub enum Call {
         request: Box<LaunchRequest>,
         resume: Option<MachineRef>,
     },
-    Find {
-        machine: MachineId,
-        name: String,
-    },
-    Get {
-        machine: MachineId,
-        reference: MachineRef,
-    },
-    BootLog {
-        machine: MachineId,
-        reference: MachineRef,
-    },
-    Release {
-        machine: MachineId,
-        reference: MachineRef,
-    },
-    Start {
-        machine: MachineId,
-        reference: MachineRef,
-    },
-    Stop {
-        machine: MachineId,
-        reference: MachineRef,
-    },
+    /// Searches for the machine by its name.
+    Find(MachineId, String),
+    Get(MachineId, MachineRef),
+    BootLog(MachineId, MachineRef),
+    Release(MachineId, MachineRef),
+    Start(MachineId, MachineRef),
+    Stop(MachineId, MachineRef),
     /// Reads the state of our host at a marketplace.
     Standing,
     Sell(Terms),
@@ -107,12 +90,12 @@ impl Call {
             Self::List => Answer::Listed(Err(error)),
             Self::Offers(need) => Answer::Offered(need.clone(), Err(error)),
             Self::Launch { machine, .. } => Answer::Launched(*machine, Err(error)),
-            Self::Find { machine, .. } => Answer::Found(*machine, Err(error)),
-            Self::Get { machine, .. } => Answer::Got(*machine, Err(error)),
-            Self::BootLog { machine, .. } => Answer::BootLog(*machine, Err(error)),
-            Self::Release { machine, .. } => Answer::Released(*machine, Err(error)),
-            Self::Start { machine, .. } => Answer::Started(*machine, Err(error)),
-            Self::Stop { machine, .. } => Answer::Stopped(*machine, Err(error)),
+            Self::Find(machine, ..) => Answer::Found(*machine, Err(error)),
+            Self::Get(machine, ..) => Answer::Got(*machine, Err(error)),
+            Self::BootLog(machine, ..) => Answer::BootLog(*machine, Err(error)),
+            Self::Release(machine, ..) => Answer::Released(*machine, Err(error)),
+            Self::Start(machine, ..) => Answer::Started(*machine, Err(error)),
+            Self::Stop(machine, ..) => Answer::Stopped(*machine, Err(error)),
             Self::Standing => Answer::ListingRead(Err(error)),
             Self::Sell(_) | Self::Unlist => Answer::ListingChanged(Err(error)),
         }

@@ -43,7 +43,7 @@ impl Context {
         self.effects.borrow_mut().push(effect);
     }
 
-    /// Asks for a vendor call, unless the provider is fenced or has no adapter.
+    /// Requests a vendor call, unless the provider is fenced or has no adapter.
     pub fn call(&self, provider: &str, call: Call) -> Result<(), Unavailable> {
         let (vendor, _) = self.policy.account(provider)?;
         self.emit(Effect::Call(vendor, call));

@@ -92,7 +92,7 @@ pub enum Event {
         worker: WorkerId,
         failure: Option<String>,
     },
-    /// The stored records that [`history_needed_for`](crate::Engine::history_needed_for) asked for.
+    /// The stored records that [`history_needed_for`](crate::Engine::history_needed_for) requested.
     MachineHistory {
         provider: String,
         vendor_id: String,
@@ -199,7 +199,7 @@ pub enum Tunnel {
 /// A message to an agent.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Order {
-    /// The agent is accepted. Of the attempts that it holds, these are still wanted.
+    /// The agent is accepted. Of the attempts that it reported, these are still wanted.
     Welcome(Vec<(AttemptId, Arc<BatchSpec>)>),
     Start {
         attempt: AttemptId,

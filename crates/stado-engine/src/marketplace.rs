@@ -1,4 +1,4 @@
-//! Offers a host of ours for rent at a marketplace, and takes it back when a job needs its GPUs.
+//! Offers a host of ours for rent at a marketplace, and unlists it when a job needs its GPUs.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -18,8 +18,8 @@ use crate::reasons::{ListingState, Obstacle, Rejection};
 use crate::workers::Workers;
 use crate::workloads::Workloads;
 
-/// How long a job waits for its host to be taken back before a machine is rented for it.
-const TAKE_BACK_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a job waits for its host to be unlisted before a machine is rented for it.
+const UNLIST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Our listing at each marketplace, by provider.
 pub(crate) struct Marketplaces(BTreeMap<String, Listing>);
@@ -68,7 +68,7 @@ impl Marketplaces {
         marketplaces
     }
 
-    /// What was read under other settings may have been about another host.
+    /// A read made under the old settings may have been about another host.
     pub fn change_policy(&mut self, old: &Policy, new: &Policy) {
         for provider in new.vendors_changed_since(old) {
             let listing = self.entry(provider);
@@ -155,7 +155,7 @@ impl Marketplaces {
         let error = result.err().map(|error| error.to_string());
         providers.entry(provider).set_list_error(error.clone());
         if error.is_none() {
-            // A listing that has only just been made can be withdrawn at once.
+            // A listing that has only just been made can be withdrawn immediately.
             listing.is_throttled &= is_unlist;
             listing.state.offered_until.take_if(|_| is_unlist);
         }
@@ -187,10 +187,9 @@ impl Marketplaces {
             };
             listing.host(workers).ok().filter(|listed| *listed == host)?;
             let error = providers.get(provider).and_then(|provider| provider.list_error()).cloned();
-            let is_brief =
-                listing.wanted_since.is_some_and(|it| !cx.reached(it + TAKE_BACK_TIMEOUT))
-                    && state != ListingState::Rented
-                    && error.is_none();
+            let is_brief = listing.wanted_since.is_some_and(|it| !cx.reached(it + UNLIST_TIMEOUT))
+                && state != ListingState::Rented
+                && error.is_none();
             let host = listing.state.host.as_deref().unwrap_or("this host").to_owned();
             let marketplace = provider.clone();
             let obstacle = match is_enabled {
@@ -271,8 +270,8 @@ impl Listing {
         let is_idle = !workloads.is_using(cx, workers, host)
             && workers
                 .capacity(host)
-                .is_none_or(|it| Allocatable::of_host(it, None).gpus_are_unused());
-        // Listing the host again while it is rented would extend the renter's hold on it.
+                .is_none_or(|it| Allocatable::from_capacity(it, None).gpus_are_unused());
+        // Listing the host again while it is rented would let the renter keep it for longer.
         let is_spare =
             is_idle && !is_wanted && !self.state.may_be_listed() && !self.state.is_rented();
         self.idle_since = is_spare.then(|| self.idle_since.unwrap_or(now).min(now));
@@ -326,7 +325,7 @@ impl Listing {
 
 /// Whether the job would use the host's GPUs if they were free.
 pub(crate) fn wants_gpus_of(workers: &Workers, spec: &BatchSpec, host: WorkerId) -> bool {
-    let fits = |capacity| Allocatable::of_host(capacity, None).could_ever_take(&spec.need);
+    let fits = |capacity| Allocatable::from_capacity(capacity, None).could_ever_take(&spec.need);
     spec.need.gpu.is_some()
         && spec.allows(LOCAL)
         && spec.image.is_none()

@@ -19,7 +19,9 @@ pub struct Policy {
     pub this_host: bool,
     /// The vendors that passed the fence, in order of preference. No other is ever called.
     pub vendors: Vec<VendorPolicy>,
-    /// The vendors that dropped out of `providers` by accident while they held machines. Their
+    /// Every vendor in this build, fenced or not.
+    pub descriptors: Vec<&'static Descriptor>,
+    /// The vendors that dropped out of `providers` by accident while we had machines there. Their
     /// machines are still reaped, and get no new job.
     pub retained: Vec<&'static str>,
     /// Why other enabled providers cannot be used at all.
@@ -83,6 +85,11 @@ pub struct Limits {
 impl Policy {
     pub(crate) fn vendor(&self, id: &str) -> Option<&VendorPolicy> {
         self.vendors.iter().find(|vendor| vendor.descriptor.id == id)
+    }
+
+    /// A vendor's abilities, which still apply to its machines while it is fenced.
+    pub(crate) fn descriptor(&self, id: &str) -> Option<&'static Descriptor> {
+        self.descriptors.iter().copied().find(|descriptor| descriptor.id == id)
     }
 
     /// The vendors that machines can be rented from, in order of preference.

@@ -47,17 +47,10 @@ impl Users {
                     return Err(Rejection::TokenInUse);
                 }
                 let name = name.to_owned();
-                users.insert(
-                    name.clone(),
-                    User {
-                        name,
-                        role,
-                        daily_budget,
-                        token_digest,
-                        created_at: now,
-                        revoked_at: None,
-                    },
-                );
+                let created_at = now;
+                let user =
+                    User { name, role, daily_budget, token_digest, created_at, revoked_at: None };
+                users.insert(user.name.clone(), user);
             }
             TokenChange::Budget(limit) => {
                 users.get_mut(name).ok_or_else(unknown)?.daily_budget = limit;

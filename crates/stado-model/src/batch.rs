@@ -60,9 +60,7 @@ impl Batch {
     pub fn has_reached_max_failures(&self) -> bool {
         self.state.limits.max_failures.is_some_and(|max| self.counts.failed >= max.into())
     }
-}
 
-impl Batch {
     pub fn lineage(&self) -> Lineage {
         match &self.spec.rerun {
             Some(rerun) => rerun.lineage,

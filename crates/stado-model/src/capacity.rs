@@ -19,7 +19,7 @@ pub struct AgentInfo {
     pub attempts: Vec<AttemptId>,
     /// The batches whose working folder it keeps.
     pub batches: Vec<BatchId>,
-    /// The public keys of the machine's SSH server. The pinned link is the one trustworthy way
+    /// The public keys of the machine's SSH server. The pinned TLS connection is the only safe way
     /// to learn them.
     #[serde(default)]
     pub host_keys: Vec<String>,
@@ -51,7 +51,7 @@ pub struct Capacity {
     pub memory: Size,
     #[serde(rename = "memory_available_mib")]
     pub memory_available: Size,
-    /// The size of the file system that holds the jobs' folders.
+    /// The size of the file system that contains the jobs' folders.
     #[serde(rename = "disk_mib")]
     pub disk: Size,
     #[serde(rename = "disk_free_mib")]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// How the agent of a rented machine or registered host reaches the coordinator.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Enrolment {
-    /// The `host:port` addresses at which the coordinator may be. All are tried at once.
+    /// The `host:port` addresses at which the coordinator may be. All are tried concurrently.
     pub addresses: Vec<String>,
     /// The only certificate that the agent trusts, as base64 of its DER form.
     pub certificate: String,
@@ -44,11 +44,11 @@ impl Enrolment {
     /// The name in the coordinator's certificate, whatever its address.
     pub const SERVER_NAME: &str = "stado-coordinator";
 
-    /// The shell line that ends the machine's billing. If it holds results, the line that keeps its
+    /// The shell line that ends the machine's billing. If it has results, the line that keeps its
     /// disk is preferred.
-    pub fn self_end(&self, holds_results: bool) -> Option<&str> {
+    pub fn self_end(&self, has_results: bool) -> Option<&str> {
         let stop = self.self_stop.as_deref();
         let release = self.self_release.as_deref();
-        if holds_results { stop.or(release) } else { release.or(stop) }
+        if has_results { stop.or(release) } else { release.or(stop) }
     }
 }

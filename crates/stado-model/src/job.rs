@@ -71,7 +71,7 @@ impl fmt::Display for Counts {
         let mut counts = *self;
         let parts = JobState::ALL.map(|state| (*counts.of(state), state.as_str()));
         let parts = parts.iter().filter(|(count, _)| *count > 0);
-        let parts: Vec<_> = parts.map(|(count, word)| format!("{count} {word}")).collect();
+        let parts: Vec<_> = parts.map(|(count, state)| format!("{count} {state}")).collect();
         f.write_str(&if parts.is_empty() { "no jobs".to_owned() } else { parts.join(", ") })
     }
 }

@@ -191,7 +191,7 @@ mod tests {
             meter: Some(Meter { rented_for: Some(BatchId(1).into()), ..meter }),
             ready_at: ready.map(at),
             released_at: Some(at(released)),
-            release_reason: Some("no agent called in".to_owned()),
+            release_reason: Some("no agent connected".to_owned()),
             ..MachineRecord::new(MachineId(1), String::new(), "acme", "", at(0))
         }
     }

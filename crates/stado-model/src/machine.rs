@@ -8,7 +8,7 @@ use stado_core::{Money, Need, Offer};
 
 use crate::{CapacityRecord, MachineId, Meter, ReleaseKind, WorkloadId};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct MachineRecord {
     pub id: MachineId,
     pub name: String,
@@ -114,11 +114,12 @@ pub struct Rental {
 }
 
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// The machine is recorded, and the vendor has not accepted its launch yet.
+    #[default]
     Intended,
     Booting,
     Ready,
@@ -140,10 +141,11 @@ impl Phase {
 
 /// The state of the launch call. It is independent of [`Phase`]: an agent can connect, or a
 /// release can be ordered, before the vendor has answered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LaunchProgress {
     /// The first call is in flight.
+    #[default]
     Sent,
     /// The adapter has steps left to take.
     Pending,
@@ -155,39 +157,9 @@ pub enum LaunchProgress {
 impl MachineRecord {
     /// A record in the phase `Intended`, with no other details.
     pub fn new(id: MachineId, name: String, provider: &str, account: &str, now: Timestamp) -> Self {
-        Self {
-            id,
-            name,
-            provider: provider.to_owned(),
-            phase: Phase::Intended,
-            quota_key: None,
-            rental: None,
-            price: None,
-            meter: None,
-            launch: LaunchProgress::Sent,
-            reference: None,
-            account: account.to_owned(),
-            seen: false,
-            grace_renewed: false,
-            ssh: None,
-            host_keys: Vec::new(),
-            agent_key: None,
-            reported: None,
-            silent_since: None,
-            shutdown_at: None,
-            recovery: None,
-            stop_ordered_at: None,
-            intended_at: now,
-            ready_at: None,
-            idle_since: None,
-            kept_until: None,
-            releasing_since: None,
-            released_at: None,
-            release_reason: None,
-            release_kind: None,
-            status_note: None,
-            watch_until: None,
-        }
+        let provider = provider.to_owned();
+        let account = account.to_owned();
+        Self { id, name, provider, account, intended_at: now, ..Self::default() }
     }
 
     /// The category of [`release_reason`](Self::release_reason).

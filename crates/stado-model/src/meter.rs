@@ -26,7 +26,7 @@ pub struct Meter {
     /// Whether the vendor has reported that it had no machine, so that only the extras are billed.
     pub never_ran: bool,
     pub rented_for: Option<WorkloadId>,
-    /// That workload's user. The machine runs nobody else's jobs, so the whole bill is theirs.
+    /// That workload's user. The machine runs nobody else's jobs, so that user pays the entire bill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
     /// The amount already charged to the workloads that the machine served earlier.
@@ -102,7 +102,7 @@ impl Bill {
         self.since + self.billed(moment)
     }
 
-    /// The total if the machine is held until `moment`. For a period that has ended, its total.
+    /// The total if the machine is kept until `moment`. For a period that has ended, its total.
     pub fn through(&self, moment: Timestamp) -> Money {
         self.rate.over(self.billed(moment))
     }

@@ -16,7 +16,7 @@ pub struct ReleaseRequest {
     /// The operator confirms that the current credential belongs to the account that rented the
     /// machines, so that its "not found" proves that they are gone.
     pub same_account: bool,
-    /// Also releases every other machine that is held, and pauses each batch that could have a
+    /// Also releases every other unreleased machine, and pauses each batch that could have a
     /// machine rented for it.
     pub all: bool,
     /// Lets the jobs of these machines continue elsewhere. Otherwise their batches are paused.

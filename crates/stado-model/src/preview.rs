@@ -11,7 +11,7 @@ pub struct Preview {
     pub placement: Placement,
     /// Every offer that covers the job, in the order in which they would be tried.
     pub offers: Vec<RankedOffer>,
-    /// The jobs that would start at once on the hosts and machines that we have.
+    /// The jobs that would start immediately on the hosts and machines that we have.
     pub jobs_starting_now: u64,
     /// Each offer that would be rented now.
     pub rentals: Vec<PlannedRental>,
@@ -37,7 +37,7 @@ pub struct RankedOffer {
     /// The hourly cost of the disk and address, if the offer's price excludes them.
     #[serde(rename = "beside")]
     pub extra_price: Money,
-    /// How many of the jobs one such machine runs at once.
+    /// How many of the jobs one such machine runs concurrently.
     pub jobs_at_once: u64,
     /// The figure that `cheapest` compares. It is absent if the price is not known.
     pub cost_per_job: Option<Money>,

@@ -1,4 +1,4 @@
-//! What a batch that `rerun` made keeps from the batches before it.
+//! The data that links a batch created by `stado rerun` to the batches that it repeats.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

@@ -15,7 +15,7 @@ pub struct ResultSummary {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub largest: Vec<PathSize>,
     /// The folder of the results that the job's stored checkpoint belongs in. It is absent if the
-    /// job has no checkpoint, or if the outputs already hold those files.
+    /// job has no checkpoint, or if the outputs already contain those files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint_path: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -8,22 +8,22 @@ use stado_core::Money;
 /// The limits on what all providers together may cost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Budgets {
-    /// On the summed price of the machines held.
+    /// The limit on the sum of the hourly prices of all unreleased machines.
     pub hourly: Option<Money>,
     pub daily: Option<Money>,
     pub monthly: Option<Money>,
-    /// How long before a budget ends its machines are stopped: half for their jobs to save what
-    /// they have, and half for the release.
+    /// How long before a budget ends its machines are stopped: half for their jobs to save a
+    /// checkpoint, and half for the release.
     pub wind_down: Duration,
 }
 
-/// How long a machine's budget lasts. An agent acts on this only while it is cut off.
+/// How long a machine's budget lasts. An agent acts on this only while it is disconnected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BudgetDeadline {
-    /// Until its jobs must be stopped.
+    /// The time until its jobs must be stopped.
     #[serde(rename = "stop_in_seconds", with = "crate::seconds")]
     pub stop_in: Duration,
-    /// Until it must end its machine, where it can.
+    /// The time until the agent must end its machine, if the vendor allows that.
     #[serde(rename = "end_in_seconds", with = "crate::seconds")]
     pub end_in: Duration,
 }

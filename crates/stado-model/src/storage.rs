@@ -48,12 +48,12 @@ impl Service {
         }
     }
 
-    /// The role of the service's item in the credential store.
+    /// The role of the service's credential in the credential store.
     pub fn role(self) -> String {
         format!("storage-{}", self.as_str())
     }
 
-    /// The fields of that item, the [required](Self::required_fields) ones first.
+    /// The fields of that credential, the [required](Self::required_fields) ones first.
     pub fn fields(self) -> &'static [&'static str] {
         match self {
             Self::S3 => &["access_key_id", "secret_access_key", "session_token"],

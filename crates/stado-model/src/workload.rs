@@ -1,4 +1,4 @@
-//! The id of whatever holds machines and pays for them.
+//! The id of a workload, which owns machines and pays for them.
 
 use std::fmt;
 

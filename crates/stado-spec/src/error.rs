@@ -6,7 +6,7 @@ pub enum SpecError {
     InvalidId(String),
     #[error("`{0}` is not a range; write the first index and the last, as in 1-500")]
     InvalidRange(String),
-    /// Holds the range or the product that is too large.
+    /// Contains the range or the product that is too large.
     #[error("{0} is more than 1,000,000 jobs; split the submission")]
     TooManyJobs(String),
     #[error("the sweep has no jobs")]

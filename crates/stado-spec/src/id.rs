@@ -48,7 +48,18 @@ pub enum Target {
 /// Our own number for a machine. Its name is not unique, since a repeated launch can create a
 /// duplicate.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 pub struct MachineId(pub u32);
 

@@ -15,7 +15,7 @@ pub struct BatchLimits {
     pub budget: Option<Money>,
     /// A batch with a higher priority is served first.
     pub priority: i32,
-    /// The most jobs that run at once.
+    /// The most jobs that run concurrently.
     pub parallel: Option<u32>,
     /// Once this many jobs have failed, those still queued are cancelled.
     pub max_failures: Option<u32>,

@@ -19,7 +19,7 @@ pub enum Secret {
     Stored(SecretField),
 }
 
-/// A field of the item with a role, written `role#field`.
+/// A field of the stored credential that has a role, written `role#field`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretField {
     /// The role, in lower case.

@@ -36,7 +36,7 @@ impl Agents<'_> {
     }
 
     pub fn on_heartbeat(&mut self, link: LinkId, capacity: Capacity) {
-        let Some(id) = self.workers.on_link(link) else { return };
+        let Some(id) = self.workers.worker_on_link(link) else { return };
         self.workers.on_heartbeat(id, capacity, self.cx.now());
         if let Some(machine) = id.machine() {
             self.machine_controller().on_heartbeat(machine);
@@ -56,7 +56,7 @@ impl Agents<'_> {
         {
             self.machine_controller().keep_for_debugging(id, attempt.job.batch.into());
         }
-        if let Some(id) = self.workers.on_link(link) {
+        if let Some(id) = self.workers.worker_on_link(link) {
             self.workers.send(self.cx, id, Order::AckResult(attempt));
         }
     }
@@ -86,12 +86,12 @@ impl Agents<'_> {
     }
 
     pub fn on_store_status(&mut self, link: LinkId, failure: Option<String>) {
-        if let Some(id) = self.workers.on_link(link) {
+        if let Some(id) = self.workers.worker_on_link(link) {
             self.workloads.batches_mut().on_store_status(self.cx, id, failure);
         }
     }
 
-    /// The worker that the caller is, or the order that turns it away.
+    /// The worker that the caller is, or the order that rejects it.
     fn authorise(
         &mut self,
         caller: &Caller,
@@ -122,7 +122,7 @@ impl Agents<'_> {
     /// The worker at the other end of `link`, if `attempt` is assigned to it.
     fn assignee(&self, link: LinkId, attempt: AttemptId) -> Option<WorkerId> {
         let queue = self.workloads.batches().queue();
-        self.workers.on_link(link).filter(|id| queue.is_assigned(attempt, *id))
+        self.workers.worker_on_link(link).filter(|id| queue.is_assigned(attempt, *id))
     }
 
     fn machine_controller(&mut self) -> MachineController<'_> {

@@ -1,4 +1,4 @@
-//! Decides which tunnels are kept open, and takes in the result of each dial.
+//! Decides which tunnels are kept open, and receives the result of each dial.
 
 use stado_model::{Phase, WorkerId};
 
@@ -28,7 +28,7 @@ impl Agents<'_> {
 
     /// A machine that we have never logged in to may be behind one of the operator's firewalls.
     fn ssh_hint(&self, id: WorkerId) -> Option<String> {
-        let record = self.machines.of_worker(id).filter(|record| record.phase < Phase::Ready)?;
+        let record = self.machines.for_worker(id).filter(|record| record.phase < Phase::Ready)?;
         let remedy = self.cx.policy.vendor(&record.provider)?.descriptor.ssh_remedy?;
         Some(format!(" (if this lasts, {remedy})"))
     }

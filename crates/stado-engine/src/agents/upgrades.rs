@@ -7,7 +7,7 @@ impl Agents<'_> {
     pub fn replace_outdated_agents(&mut self) {
         let idle = self.workers.outdated().filter(|id| !self.workloads.has_attempts_on(*id));
         for id in Vec::from_iter(idle) {
-            match self.machines.of_worker(id) {
+            match self.machines.for_worker(id) {
                 Some(record) if record.kept_until.is_some_and(|until| !self.cx.reached(until)) => {}
                 Some(record) => {
                     let machine = record.id;

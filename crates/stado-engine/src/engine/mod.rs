@@ -209,7 +209,7 @@ impl Engine {
     }
 }
 
-/// What the driver and the coordinator ask between steps.
+/// Queries that the driver and the coordinator make between steps.
 impl Engine {
     /// When to step next if no event comes first.
     pub fn wake_at(&self) -> Option<Timestamp> {

@@ -34,7 +34,7 @@ impl Machines {
         &self.past_bills.all
     }
 
-    pub fn past_bills_of(&self, user: &str) -> &[Bill] {
+    pub fn past_bills_for_user(&self, user: &str) -> &[Bill] {
         self.past_bills.by_user.get(user).map_or(&[], Vec::as_slice)
     }
 

@@ -39,6 +39,10 @@ impl MachineController<'_> {
             Some(_) if !self.workers.is_gone(self.cx, WorkerId::Machine(id)) => {
                 return Err(EnrolError::NotYet);
             }
+            // Only a list can show whether the agent that we know is on a stopped twin.
+            Some(_) if self.may_be_stopping_itself(record, self.last_contact(record)) => {
+                return Err(EnrolError::NotYet);
+            }
             Some(_) => {
                 self.release(id, ReleaseReason::DiskLost);
                 return Err(EnrolError::Released);
@@ -48,7 +52,7 @@ impl MachineController<'_> {
                     self.show_boot_wait(id, awaited);
                     return Err(EnrolError::NotYet);
                 }
-                let resources = Allocatable::of_host(&info.capacity, Some(&rental.offer));
+                let resources = Allocatable::from_capacity(&info.capacity, Some(&rental.offer));
                 if !resources.can_take_first(&rental.need) {
                     self.release_undersized(id, &resources, &info.capacity);
                     return Err(EnrolError::Released);
@@ -95,8 +99,8 @@ impl MachineController<'_> {
         }
     }
 
-    /// Reads the logs of booting containers. One that cannot start its SSH server has no other way
-    /// to report that.
+    /// Reads the logs of booting containers. A container that cannot start its SSH server has no
+    /// other way to report the failure.
     pub(super) fn read_boot_logs(&mut self, provider: &str, listed: &[Machine]) {
         if self.cx.policy.vendor(provider).is_none_or(|it| it.descriptor.boots != Boots::Container)
         {
@@ -113,7 +117,7 @@ impl MachineController<'_> {
         for id in ids.into_iter().take(MAX_BOOT_LOGS_PER_TICK) {
             if let Some(reference) = self.machines.get(id).and_then(|it| it.reference.clone()) {
                 self.machines.calls.entry(id).or_default().boot_log_read_at = Some(self.cx.now());
-                self.call(id, Ok(Call::BootLog { machine: id, reference }));
+                self.call(id, Ok(Call::BootLog(id, reference)));
             }
         }
     }
@@ -137,14 +141,14 @@ impl MachineController<'_> {
     }
 
     /// What is known about a machine whose agent has not connected.
-    pub(super) fn boot_clues(&self, id: MachineId) -> Vec<Problem> {
+    pub(super) fn boot_problems(&self, id: MachineId) -> Vec<Problem> {
         let Some(worker) = self.workers.get(WorkerId::Machine(id)) else { return Vec::new() };
-        let clues = [
+        let problems = [
             self.dial_failure(id).map(Problem::Reported),
             worker.boot_wait.clone().map(Problem::AgentWaits),
             worker.boot_log.clone().map(Problem::BootLog),
         ];
-        clues.into_iter().flatten().collect()
+        problems.into_iter().flatten().collect()
     }
 
     /// Releases a machine that cannot take the job that it was rented for.
@@ -175,8 +179,7 @@ impl MachineController<'_> {
         self.release(id, ReleaseReason::UnusableOffer(reason));
     }
 
-    /// Shows what the agent of a booting machine waits for. It keeps reconnecting until it has
-    /// that.
+    /// Shows what the agent of a booting machine waits for. The agent reconnects until it is ready.
     fn show_boot_wait(&mut self, id: MachineId, awaited: &str) {
         let printable = awaited.chars().filter(|c| !c.is_control());
         let awaited = String::from_iter(printable.take(MAX_BOOT_LOG_CHARS));

@@ -51,18 +51,16 @@ impl MachineController<'_> {
             let Some(record) = self.machines.get(id) else { continue };
             let call = match (record.launch, &record.reference) {
                 (_, Some(reference)) if record.phase == Phase::Releasing => {
-                    Ok(Call::Release { machine: id, reference: reference.clone() })
+                    Ok(Call::Release(id, reference.clone()))
                 }
                 (_, Some(reference)) if record.stop_ordered_at.is_some() => {
-                    Ok(Call::Stop { machine: id, reference: reference.clone() })
+                    Ok(Call::Stop(id, reference.clone()))
                 }
                 (_, Some(reference)) if self.is_start_due(record) => {
-                    Ok(Call::Start { machine: id, reference: reference.clone() })
+                    Ok(Call::Start(id, reference.clone()))
                 }
                 (LaunchProgress::Sent | LaunchProgress::Pending, _) => self.launch_call(record),
-                (_, None) if self.grace_is_over(record) => {
-                    Ok(Call::Find { machine: id, name: record.name.clone() })
-                }
+                (_, None) if self.grace_is_over(record) => Ok(Call::Find(id, record.name.clone())),
                 _ => continue,
             };
             self.call(id, call);
@@ -83,7 +81,7 @@ impl MachineController<'_> {
         }
     }
 
-    /// Notes that a call has been answered, and returns the record if the machine is still held.
+    /// Notes that a call has been answered, and returns the record unless the machine has been released.
     /// The delay before the next call doubles, up to one tick.
     pub(super) fn end_call(&mut self, id: MachineId) -> Option<MachineRecord> {
         let calls = self.machines.calls.get_mut(&id)?;

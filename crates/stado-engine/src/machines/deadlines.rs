@@ -12,7 +12,7 @@ impl MachineController<'_> {
         for id in self.machines.ids(|_| true) {
             let Some(record) = self.machines.get(id) else { continue };
             if let Some(until) = record.watch_until {
-                // A list ends a watch. Time alone does only if the vendor cannot be listed.
+                // Normally a list ends the watch. It expires only if the vendor cannot be listed.
                 if self.cx.policy.account(&record.provider).is_err() && self.cx.reached(until) {
                     self.machines.update(id, |record| record.watch_until = None);
                 }
@@ -22,7 +22,10 @@ impl MachineController<'_> {
                 self.end_recovery(id);
             } else if record.phase < Phase::Ready && self.boot_is_overdue(record) {
                 let timeout = self.cx.policy.boot_timeout(&record.provider);
-                self.fail_boot(id, BootFailure::TimedOut { timeout, clues: self.boot_clues(id) });
+                self.fail_boot(
+                    id,
+                    BootFailure::TimedOut { timeout, problems: self.boot_problems(id) },
+                );
             } else if self.ignores_a_cancel(id) {
                 self.release(id, ReleaseReason::CancelIgnored);
             } else {

@@ -50,8 +50,8 @@ fn hard_deadline(cx: &Context, record: &MachineRecord) -> Option<Timestamp> {
     }
     let limits = &cx.policy.limits;
     let set_since_launch = limits.max_lifetime_is_set.then_some(limits.max_lifetime);
-    let vendor = cx.policy.vendor(&record.provider);
-    let at_vendor = vendor.and_then(|it| vendor_lifetime(record, rental, it.descriptor));
+    let vendor = cx.policy.descriptor(&record.provider);
+    let at_vendor = vendor.and_then(|vendor| vendor_lifetime(record, rental, vendor));
     let lifetime = set_since_launch.into_iter().chain(at_vendor).min()?;
     Some(rental.expires_at.max(record.intended_at + lifetime))
 }
@@ -86,8 +86,8 @@ impl MachineController<'_> {
     /// A machine whose deadline passed while the coordinator was away may first deliver its
     /// results.
     fn has_passed(&self, end: Timestamp, id: MachineId) -> bool {
-        let may_hold_results = end < self.cx.clock.awake_since && self.is_in_use(id);
-        self.cx.reached(end) && (!may_hold_results || self.agents_could_reconnect(Duration::MAX))
+        let may_have_results = end < self.cx.clock.awake_since && self.is_in_use(id);
+        self.cx.reached(end) && (!may_have_results || self.agents_could_reconnect(Duration::MAX))
     }
 
     fn has_unsaved_work(&self, id: WorkerId) -> bool {
@@ -112,7 +112,7 @@ impl MachineController<'_> {
         timers.expiring_since = Some(since);
         self.stop_jobs(id, &ReleaseReason::MaxLifetime, |attempt| !attempt.is_told_to_stop());
         if self.cx.reached(since + self.cx.policy.max_agent_delay()) {
-            self.release(id, ReleaseReason::MaxLifetime);
+            self.stop_or_release(id, ReleaseReason::MaxLifetime);
         }
     }
 }

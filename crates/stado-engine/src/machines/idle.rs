@@ -34,12 +34,13 @@ impl MachineController<'_> {
             let is_kept = !is_draining && record.kept_until.is_some_and(|it| !self.cx.reached(it));
             let fails_jobs =
                 !is_needed && self.workloads.batches().is_excluded_by_any(WorkerId::Machine(id));
-            let at_once = is_draining
+            let is_immediate = is_draining
                 || fails_jobs
                 || record.rental.as_ref().is_some_and(|rental| {
                     rental.release_when_idle && !self.workloads.is_waiting(rental.workload)
                 });
-            let timeout = if at_once { Duration::ZERO } else { self.cx.policy.limits.idle_timeout };
+            let timeout =
+                if is_immediate { Duration::ZERO } else { self.cx.policy.limits.idle_timeout };
             if record.idle_since != idle_since {
                 self.machines.update(id, |record| record.idle_since = idle_since);
             }

@@ -232,7 +232,7 @@ impl MachineController<'_> {
 
 /// Copies what the vendor reports about the machine into its record.
 pub(super) fn adopt(record: &mut MachineRecord, machine: &Machine) {
-    // While a release is in progress, the reference holds the release's notes, which must be kept.
+    // While a release is in progress, the reference contains the release's notes, which must be kept.
     if record.phase != Phase::Releasing || record.reference.is_none() {
         merge_reference(record, machine);
     }

@@ -1,6 +1,6 @@
 //! Rented machines: `intended → booting → ready → releasing → released`.
 //!
-//! [`Machines`] holds the state. [`MachineController`] makes the changes that also involve a
+//! [`Machines`] owns the state. [`MachineController`] makes the changes that also involve a
 //! machine's provider, agent or jobs. Each child module adds the methods for one concern.
 
 mod billing;
@@ -19,6 +19,7 @@ mod release;
 mod stopping;
 mod strays;
 mod time_jumps;
+mod twins;
 mod wind_down;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,6 +41,7 @@ use crate::workers::Workers;
 use crate::workloads::Workloads;
 
 /// The machines that a coordinator still has work to do on.
+#[derive(Default)]
 pub(crate) struct Machines {
     records: BTreeMap<MachineId, MachineRecord>,
     last_id: u32,
@@ -60,6 +62,8 @@ struct Timers {
     cancelled_since: Option<Timestamp>,
     /// Since when its jobs have been told to stop because its lifetime is ending.
     expiring_since: Option<Timestamp>,
+    /// When a stop last could not be sent, because its provider was fenced or had no credential.
+    stop_blocked_at: Option<Timestamp>,
 }
 
 /// The machines, together with the parts that a change to a machine can affect.
@@ -79,15 +83,8 @@ impl Machines {
         recently_billed: &[MachineRecord],
     ) -> Self {
         let now = cx.now();
-        let mut machines = Self {
-            records: records.into_iter().map(|record| (record.id, record)).collect(),
-            last_id,
-            changed: BTreeSet::new(),
-            calls: BTreeMap::new(),
-            timers: BTreeMap::new(),
-            strays: BTreeMap::new(),
-            past_bills: PastBills::default(),
-        };
+        let records = records.into_iter().map(|record| (record.id, record)).collect();
+        let mut machines = Self { records, last_id, ..Self::default() };
         for record in recently_billed.iter().filter(|record| !record.is_held()) {
             machines.past_bills.add(record);
         }
@@ -122,7 +119,7 @@ impl Machines {
     }
 
     /// The worker's record, if it is a rented machine.
-    pub fn of_worker(&self, worker: WorkerId) -> Option<&MachineRecord> {
+    pub fn for_worker(&self, worker: WorkerId) -> Option<&MachineRecord> {
         self.get(worker.machine()?)
     }
 
@@ -131,7 +128,7 @@ impl Machines {
         self.records.values().filter(|record| record.is_held())
     }
 
-    /// The machines that are held, and the released ones whose name may still appear.
+    /// The unreleased machines, and the released ones whose name may still appear.
     pub fn open(&self) -> impl Iterator<Item = &MachineRecord> {
         self.records.values()
     }

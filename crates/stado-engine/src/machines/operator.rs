@@ -5,7 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use stado_model::{Batch, BatchId, MachineId, MachineRecord, ReleaseRequest, WorkerId};
+use stado_model::{
+    Batch, BatchId, MachineId, MachineRecord, ReleaseRequest, StrayMachine, WorkerId,
+};
 
 use super::MachineController;
 use crate::eligibility::can_rent;
@@ -17,7 +19,7 @@ impl MachineController<'_> {
     pub fn release_on_request(&mut self, request: &ReleaseRequest) -> Result<Reply, Unavailable> {
         let chosen = self.resolve(request)?;
         let is_left =
-            |it: &MachineRecord| request.left_by.is_some_and(|by| self.is_left_by(it, by));
+            |it: &MachineRecord| request.left_by.is_some_and(|by| self.is_left_over_from(it, by));
         let left = self.machines.ids(|record| record.is_held() && is_left(record));
         let mut machines = Vec::from_iter(chosen.iter().map(|(id, _)| *id));
         let paused =
@@ -64,14 +66,8 @@ impl MachineController<'_> {
                 // The operator's command may have used another account's key, so a "not found"
                 // under ours counts only once ours has seen the machine.
                 let unproven = format!("unproven:{}", stray.reference.id);
-                let now = self.cx.now();
-                self.machines.insert_stray(
-                    &stray.provider,
-                    &unproven,
-                    &stray.name,
-                    &stray.reference,
-                    now,
-                )
+                let StrayMachine { provider, name, reference } = stray;
+                self.machines.insert_stray(provider, &unproven, name, reference, self.cx.now())
             });
             machines.push((id, account));
         }
@@ -80,7 +76,7 @@ impl MachineController<'_> {
 
     /// Whether the machine runs only cancelled jobs of `batch`, or is being released after serving
     /// it.
-    fn is_left_by(&self, record: &MachineRecord, batch: BatchId) -> bool {
+    fn is_left_over_from(&self, record: &MachineRecord, batch: BatchId) -> bool {
         let worker = WorkerId::Machine(record.id);
         if self.workloads.has_attempts_on(worker) {
             self.workloads.attempts_on(worker).all(|it| it.id.job.batch == batch && it.stopping)
@@ -112,20 +108,20 @@ impl MachineController<'_> {
         Vec::from_iter(affected)
     }
 
-    /// Whether one of `machines` is the batch's own, or suits it while it has nothing else.
+    /// Whether the batch pays for one of `machines`, or could use one and has no other machine.
     fn waits_for(&self, batch: &Batch, machines: &[MachineId]) -> bool {
         let policy = &self.cx.policy;
         let rented = self.machines.held().filter(|it| it.is_in_service() && it.rental.is_some());
         let (going, staying): (Vec<_>, Vec<_>) = rented.partition(|it| machines.contains(&it.id));
-        let is_its_own = |record: &&MachineRecord| record.payer() == Some(batch.id.into());
+        let is_paid_by_batch = |record: &&MachineRecord| record.payer() == Some(batch.id.into());
         let suits = |record: &&MachineRecord| {
             record.rental.as_ref().is_some_and(|rental| rental.offer.covers(&batch.spec.need))
                 && policy
                     .vendor(&record.provider)
                     .is_some_and(|it| can_rent(policy, it, &batch.spec))
         };
-        let has_others = batch.counts.running > 0 || staying.iter().any(is_its_own);
-        going.iter().any(is_its_own) || (!has_others && going.iter().any(suits))
+        let has_others = batch.counts.running > 0 || staying.iter().any(is_paid_by_batch);
+        going.iter().any(is_paid_by_batch) || (!has_others && going.iter().any(suits))
     }
 
     /// The machine's jobs get `budget.wind_down` to deliver a checkpoint, as far as it is paid for.

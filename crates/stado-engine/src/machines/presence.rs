@@ -1,4 +1,4 @@
-//! Records in a machine's record when its agent is heard from, is lost or is shutting down.
+//! Records in a machine's record when its agent connects, disconnects or shuts down.
 
 use std::time::Duration;
 
@@ -44,11 +44,11 @@ impl MachineController<'_> {
 
     pub fn on_disconnect(&mut self, id: MachineId) {
         let Some(record) = self.machines.get(id) else { return };
-        let mut heard_at = self.last_heard(record);
-        if self.workers.was_heard_since_waking(self.cx, WorkerId::Machine(id)) {
-            heard_at = heard_at.max(self.cx.now() - LINK_TIMEOUT);
+        let mut last_contact_at = self.last_contact(record);
+        if self.workers.was_seen_since_waking(self.cx, WorkerId::Machine(id)) {
+            last_contact_at = last_contact_at.max(self.cx.now() - LINK_TIMEOUT);
         }
-        self.machines.update(id, |record| record.silent_since = Some(heard_at));
+        self.machines.update(id, |record| record.silent_since = Some(last_contact_at));
         self.store_capacity(id);
     }
 
@@ -59,7 +59,7 @@ impl MachineController<'_> {
                 && record.silent_since.is_none()
                 && self.workers.is_gone(self.cx, WorkerId::Machine(record.id))
         });
-        for (id, since) in Vec::from_iter(silent.map(|it| (it.id, self.last_heard(it)))) {
+        for (id, since) in Vec::from_iter(silent.map(|it| (it.id, self.last_contact(it)))) {
             self.machines.update(id, |record| record.silent_since = Some(since));
         }
     }
@@ -67,7 +67,7 @@ impl MachineController<'_> {
     /// Stores the capacity of each connected machine whose stored figures are about to expire.
     pub fn renew_stored_capacity(&mut self) {
         let horizon = self.cx.now() + self.cx.policy.tick * 2;
-        let connected = self.workers.connected().filter_map(|id| self.machines.of_worker(id));
+        let connected = self.workers.connected().filter_map(|id| self.machines.for_worker(id));
         let due =
             connected.filter(|it| it.reported.as_ref().is_some_and(|it| it.expires_at <= horizon));
         for id in Vec::from_iter(due.map(|record| record.id)) {
@@ -75,8 +75,9 @@ impl MachineController<'_> {
         }
     }
 
-    pub(super) fn last_heard(&self, record: &MachineRecord) -> Timestamp {
-        let in_memory = self.workers.get(WorkerId::Machine(record.id)).and_then(|it| it.heard_at);
+    pub(super) fn last_contact(&self, record: &MachineRecord) -> Timestamp {
+        let in_memory =
+            self.workers.get(WorkerId::Machine(record.id)).and_then(|it| it.last_contact_at);
         let stored = record.reported.as_ref().map_or(record.intended_at, |reported| reported.at);
         record.silent_since.or(in_memory).unwrap_or(stored).min(self.cx.now())
     }

@@ -38,11 +38,12 @@ impl MachineController<'_> {
     pub fn on_list(&mut self, provider: &str, account: &str, result: Result<Vec<Machine>>) {
         let error = result.as_ref().err().map(ToString::to_string);
         let list = self.providers.entry(provider).on_list(self.cx, account, error);
-        let (Some(list), Ok(listed), Some(vendor)) =
+        let (Some(list), Ok(mut listed), Some(vendor)) =
             (list, result, self.cx.policy.vendor(provider))
         else {
             return;
         };
+        self.keep_stopped_twins(provider, &mut listed);
 
         let ours = || self.machines.held().filter(|record| record.provider == provider);
         let by_id: BTreeMap<_, _> =
@@ -240,7 +241,7 @@ impl MachineController<'_> {
             && self.may_be_gone(&record)
             && !self.machines.has_call_in_flight(id)
         {
-            self.call(id, Ok(Call::Get { machine: id, reference }));
+            self.call(id, Ok(Call::Get(id, reference)));
         }
     }
 

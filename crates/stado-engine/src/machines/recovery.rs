@@ -53,9 +53,9 @@ impl MachineController<'_> {
         true
     }
 
-    /// The machine's vendor, if the machine may hold a result and could be restarted to deliver it.
+    /// The machine's vendor, if the machine may have a result and could be restarted to deliver it.
     pub(super) fn recovery_vendor(&self, record: &MachineRecord) -> Option<&'static Descriptor> {
-        let vendor = self.cx.policy.vendor(&record.provider)?.descriptor;
+        let vendor = self.cx.policy.descriptor(&record.provider)?;
         let mut attempts = self.workloads.attempts_on(WorkerId::Machine(record.id));
         (vendor.restarts
             && record.phase == Phase::Ready
@@ -65,7 +65,7 @@ impl MachineController<'_> {
     }
 
     /// Whether a release that fell due at `due` must wait for a list. A disconnected machine stops
-    /// itself at the same limit, and deleting it would lose what it holds.
+    /// itself at the same limit, and deleting it would lose its results.
     pub(super) fn may_be_stopping_itself(&self, record: &MachineRecord, due: Timestamp) -> bool {
         let can_stop = |vendor: &Descriptor| {
             vendor.self_stop.is_some()
@@ -163,7 +163,7 @@ impl MachineController<'_> {
     }
 
     /// An agent stops its machine only after it has lost the coordinator. A machine that stops
-    /// while they are in touch was preempted or stopped by someone else, and its jobs should not
+    /// while its agent is connected was preempted or stopped by someone else, and its jobs should not
     /// wait.
     fn may_have_stopped_itself(&self, record: &MachineRecord) -> bool {
         let limits = &self.cx.policy.limits;
@@ -172,17 +172,17 @@ impl MachineController<'_> {
             return false;
         }
         let is_at_limit = record.ends_by().is_some() || is_at_hard_deadline(self.cx, record);
-        let silence = self.cx.clock.since(self.last_heard(record));
+        let silence = self.cx.clock.since(self.last_contact(record));
         // Spot machines are often preempted, so for them only the agent's whole wait counts.
         if record.is_spot() {
             return is_at_limit || silence >= limits.abandon_after;
         }
         is_at_limit
-            || !self.workers.was_heard_since_waking(self.cx, WorkerId::Machine(record.id))
+            || !self.workers.was_seen_since_waking(self.cx, WorkerId::Machine(record.id))
             || silence >= limits.abandon_after.min(limits.agent_timeout / 2)
     }
 
-    fn mark_stopped(&mut self, record: &MachineRecord, failed_starts: u32) {
+    pub(super) fn mark_stopped(&mut self, record: &MachineRecord, failed_starts: u32) {
         let now = self.cx.now();
         let rate = self.stopped_rate(record);
         self.machines.update(record.id, |record| {
@@ -202,7 +202,7 @@ impl MachineController<'_> {
 
     /// The hourly cost of the machine's disk while it is stopped.
     fn stopped_rate(&self, record: &MachineRecord) -> Money {
-        let vendor = self.cx.policy.vendor(&record.provider).map(|vendor| vendor.descriptor);
+        let vendor = self.cx.policy.descriptor(&record.provider);
         let Some((vendor, rental)) = vendor.zip(record.rental.as_ref()) else { return Money::ZERO };
         let mut disk = Metering::by(Duration::ZERO);
         disk.disk_gib_month = vendor.stopped_disk_price.max(vendor.metering.disk_gib_month);

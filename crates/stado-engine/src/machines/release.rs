@@ -14,6 +14,9 @@ impl MachineController<'_> {
     /// Orders a machine's release. Its jobs are requeued in the same transaction, so none of them
     /// runs elsewhere before the order is stored.
     pub fn release(&mut self, id: MachineId, reason: ReleaseReason) {
+        if reason.is_agent_missing() && self.switch_to_twin(id) {
+            return;
+        }
         let Some(record) = self.machines.in_service(id) else { return };
         tracing::info!(machine = record.name, "releasing: {reason}");
         let now = self.cx.now();

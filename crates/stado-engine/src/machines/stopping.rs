@@ -38,7 +38,7 @@ impl MachineController<'_> {
         match result {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                self.release(id, ReleaseReason::stored_in(&record));
+                self.release(id, ReleaseReason::from_record(&record));
             }
             // The key may be another account's, so this restarts the timeout. If the machine is
             // gone, the reaper will find that.
@@ -53,9 +53,13 @@ impl MachineController<'_> {
     pub(super) fn release_if_not_stopped(&mut self, id: MachineId) {
         let Some(record) = self.machines.get(id) else { return };
         let Some(ordered_at) = record.stop_ordered_at else { return };
-        let due = ordered_at.max(self.cx.clock.awake_since) + STOP_TIMEOUT;
-        if self.recovery_vendor(record).is_none() || self.has_listed_since(&record.provider, due) {
-            self.release(id, ReleaseReason::stored_in(record));
+        let blocked_at = self.machines.timers.get(&id).and_then(|timers| timers.stop_blocked_at);
+        let since = self.cx.clock.wait_start(blocked_at.max(Some(ordered_at)));
+        let has_failed = self.has_listed_since(&record.provider, since + STOP_TIMEOUT);
+        if has_failed || self.recovery_vendor(record).is_none() {
+            self.release(id, ReleaseReason::from_record(record));
+        } else if self.cx.policy.account(&record.provider).is_err() {
+            self.machines.timers.entry(id).or_default().stop_blocked_at = Some(self.cx.now());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Releases strays: listed machines with our kind of name that no held record accounts for.
+//! Releases strays: listed machines with our kind of name that no unreleased record accounts for.
 //!
 //! A twin is a duplicate that a vendor created for one of our launches. An orphan is any other
 //! stray.
@@ -33,6 +33,8 @@ pub(super) struct Strays {
     pub just_released: BTreeSet<String>,
     /// The machines that are still listed as ended, although their release has been confirmed.
     lingering: BTreeSet<String>,
+    /// The stopped twins that may have results, by the id of the original's record.
+    pub stopped_twins: BTreeMap<MachineId, Machine>,
 }
 
 impl Machines {
@@ -54,7 +56,7 @@ impl Machines {
         ended.map(|machine| machine.reference.id.as_str()).collect()
     }
 
-    /// Takes in the stored records of a machine that is [possibly
+    /// Receives the stored records of a machine that is [possibly
     /// released](Self::possibly_released).
     pub fn on_history(&mut self, provider: String, vendor_id: String, records: &[MachineRecord]) {
         if records.iter().any(|it| it.provider == provider && it.seen && !it.is_held()) {
@@ -96,7 +98,7 @@ impl Machines {
 }
 
 impl MachineController<'_> {
-    /// Releases twins at once, whatever their state, and orphans once they are older than the
+    /// Releases twins immediately, whatever their state, and orphans once they are older than the
     /// launch grace period. A stray that has ended is released too, because its disks may remain.
     pub(super) fn reap_strays(&mut self, provider: &str, account: &str, strays: &[Stray]) {
         let now = self.cx.now();
@@ -115,23 +117,29 @@ impl MachineController<'_> {
                 || (has_ended && !machine.is_leftover && memory.lingering.contains(vendor_id));
             let is_orphan = machine.state != MachineState::Unknown
                 && self.cx.clock.since(created_at) >= self.cx.policy.limits.launch_grace;
-            if is_released || !(is_twin || is_orphan) {
-                continue;
+            if !is_released && (is_twin || is_orphan) {
+                let reason = if is_twin { ReleaseReason::Twin } else { ReleaseReason::Orphan };
+                self.release_stray(provider, account, machine, created_at, reason);
             }
-            let id = self.machines.insert_stray(
-                provider,
-                account,
-                &machine.name,
-                &machine.reference,
-                now,
-            );
-            if !has_ended {
-                self.meter_stray(id, provider, machine, created_at);
-            }
-            self.release(id, if is_twin { ReleaseReason::Twin } else { ReleaseReason::Orphan });
         }
         memory.lingering.retain(|id| memory.first_listed.contains_key(id));
         self.machines.strays.insert(provider.to_owned(), memory);
+    }
+
+    pub(super) fn release_stray(
+        &mut self,
+        provider: &str,
+        account: &str,
+        machine: &Machine,
+        created_at: Timestamp,
+        reason: ReleaseReason,
+    ) {
+        let Machine { name, reference, .. } = machine;
+        let id = self.machines.insert_stray(provider, account, name, reference, self.cx.now());
+        if machine.state != MachineState::Ended {
+            self.meter_stray(id, provider, machine, created_at);
+        }
+        self.release(id, reason);
     }
 
     /// A twin is charged to the workload that pays for the original.

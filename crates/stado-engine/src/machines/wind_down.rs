@@ -50,7 +50,7 @@ impl MachineController<'_> {
                     || (self.cx.reached(due) && !self.may_be_stopping_itself(record, due))
             });
             if is_finished {
-                self.stop_or_release(id, ReleaseReason::stored_in(record));
+                self.stop_or_release(id, ReleaseReason::from_record(record));
             } else {
                 let until = (record.ends_by())
                     .or(self.recovery_deadline(record).map(|deadline| deadline + release_time))

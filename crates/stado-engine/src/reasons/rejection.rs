@@ -21,13 +21,13 @@ pub enum Rejection {
     UnknownHost(String),
     #[error(
         "{0} is running jobs; run `stado fleet drain {0}` and wait for them, or add --force to \
-         stop them and put them back"
+         stop and requeue them"
     )]
     HostBusy(String),
     #[error("{provider}.host is `{host}`, and no such host is registered; see `stado fleet ls`")]
     UnknownMarketplaceHost { provider: String, host: String },
     #[error(
-        "GPU jobs are running on the host or waiting for it, and would take it back at once; wait \
+        "GPU jobs are running on the host or waiting for it, and would unlist it immediately; wait \
          for them, or use auto-list"
     )]
     GpusNeeded,

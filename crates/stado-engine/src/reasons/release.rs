@@ -76,7 +76,12 @@ pub enum ReleaseReason {
 }
 
 impl ReleaseReason {
-    pub fn stored_in(record: &MachineRecord) -> Self {
+    /// Whether the machine is given up because the agent that ran its jobs is not on it.
+    pub fn is_agent_missing(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::DiskLost | Self::AgentSilent | Self::NotDelivered(_))
+    }
+
+    pub fn from_record(record: &MachineRecord) -> Self {
         Self::Stored {
             kind: record.release_kind().unwrap_or(ReleaseKind::Other),
             text: record.release_reason.clone().unwrap_or_default(),
@@ -98,11 +103,11 @@ impl ReleaseReason {
 #[derive(Debug, Clone, PartialEq, Error)]
 pub enum BootFailure {
     #[error(
-        "no agent called in within {}{}",
+        "no agent connected within {}{}",
         format_duration(*.timeout),
-        String::from_iter(.clues.iter().map(|clue| format!("; {clue}")))
+        String::from_iter(.problems.iter().map(|problem| format!("; {problem}")))
     )]
-    TimedOut { timeout: Duration, clues: Vec<Problem> },
+    TimedOut { timeout: Duration, problems: Vec<Problem> },
     #[error("{OUTDATED_AGENT}; set agent.binary to a build of this release")]
     OutdatedAgent,
     #[error(transparent)]

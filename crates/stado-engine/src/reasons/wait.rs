@@ -131,7 +131,7 @@ pub enum Obstacle {
     OutOfStock(String),
     #[error("out of stock, as it said after launch")]
     OutOfStockAfterLaunch,
-    #[error("a machine that it promised never came")]
+    #[error("it accepted a launch, and the machine never appeared")]
     NeverAppeared,
     #[error("{instance_type} is skipped until {until:.0}, since its launch failed: {cause}")]
     LaunchFailed { instance_type: String, until: Timestamp, cause: String },
@@ -182,7 +182,7 @@ impl Obstacle {
         WaitReason::At { provider: provider.to_owned(), obstacle: Box::new(self) }
     }
 
-    pub fn at_hosts(self) -> WaitReason {
+    pub fn at_local(self) -> WaitReason {
         self.at(LOCAL)
     }
 

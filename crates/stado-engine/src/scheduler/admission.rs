@@ -61,7 +61,8 @@ fn check_hosts(cx: &Context, workers: &Workers, spec: &BatchSpec) -> Result<(), 
             reasons.push(Ineligible::OwnerOnly { host, reason });
             continue;
         }
-        let resources = workers.capacity(id).map(|capacity| Allocatable::of_host(capacity, None));
+        let resources =
+            workers.capacity(id).map(|capacity| Allocatable::from_capacity(capacity, None));
         let Some(resources) = resources.filter(|it| !it.could_ever_take(&spec.need)) else {
             return Ok(());
         };

@@ -20,7 +20,7 @@ pub(super) struct Market<'a> {
     pub state: &'a Provider,
     /// Why nothing can be rented from the vendor now.
     pub closed: Option<WaitReason>,
-    /// Whether the vendor's calls hang. It is still asked, but no other vendor waits for it.
+    /// Whether the vendor's calls hang. It is still queried, but no other vendor waits for it.
     pub is_unresponsive: bool,
     /// The processor that the agent is built for.
     pub arch: Option<Arch>,
@@ -51,12 +51,12 @@ pub(super) enum QuoteState<'a> {
     Offers(&'a [Offer], &'a [Limit]),
 }
 
-/// Says why a limit on spending rules an offer out.
+/// Returns why a limit on spending rules an offer out.
 type OverLimit<'a> = &'a dyn Fn(&Offer) -> Option<WaitReason>;
 
 impl<'a> Market<'a> {
-    /// Why the vendor's offers are not worth asking for.
-    pub fn why_not_ask(&self, demand: &OpenDemand) -> Option<WaitReason> {
+    /// Why there is no point in requesting a quote from the vendor.
+    pub fn why_not_quote(&self, demand: &OpenDemand) -> Option<WaitReason> {
         let need = &demand.spec.need;
         self.closed.clone().or_else(|| self.boot_pause(demand.spec)).or_else(|| {
             let rungs = self.rungs(self.declared, demand);
@@ -199,12 +199,8 @@ impl<'a> Market<'a> {
                 (None, Some(Err(cause))) => {
                     let key_argument = key.clone();
                     let cause = cause.to_string();
-                    unknown_quota.get_or_insert(Obstacle::QuotaUnknown {
-                        provider,
-                        key,
-                        key_argument,
-                        cause,
-                    });
+                    let obstacle = Obstacle::QuotaUnknown { provider, key, key_argument, cause };
+                    unknown_quota.get_or_insert(obstacle);
                     None
                 }
                 (None, _) => None,

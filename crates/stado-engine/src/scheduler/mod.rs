@@ -85,7 +85,7 @@ impl Scheduler<'_> {
         for machine in nodes.iter().filter_map(|node| node.worker.machine()) {
             self.machine_controller().assign(machine, workload);
         }
-        let first = nodes.first().and_then(|node| self.machines.of_worker(node.worker));
+        let first = nodes.first().and_then(|node| self.machines.for_worker(node.worker));
         self.workloads.start(self.cx, self.workers, workload, nodes, first);
     }
 
@@ -93,8 +93,8 @@ impl Scheduler<'_> {
         let mut planned =
             BTreeMap::from_iter(waiting.into_iter().map(|it| (it.workload, it.reasons)));
         let mut updates = Vec::new();
-        // Quotes are renewed every minute, which is no news to a workload that already has a
-        // reason.
+        // Quotes are renewed every minute, and that wait must not replace a reason
+        // that is already shown.
         for waiting in self.workloads.waiting() {
             let id = waiting.workload;
             if waiting.has_reason && undecided.contains(&id) {
@@ -106,7 +106,7 @@ impl Scheduler<'_> {
                 let is_draining = self.workers.registered_hosts().any(|host| host.draining);
                 (self.workloads.blocker(id))
                     .or_else(|| not_admitted().map(WaitReason::NotAdmitted))
-                    .or_else(|| is_draining.then(|| Obstacle::HostsDraining.at_hosts()))
+                    .or_else(|| is_draining.then(|| Obstacle::HostsDraining.at_local()))
             };
             updates.push((id, planned.remove(&id).unwrap_or_else(|| Vec::from_iter(unplanned()))));
         }
@@ -151,7 +151,7 @@ fn availability(
     workers: &Workers,
     id: WorkerId,
 ) -> Availability {
-    match machines.of_worker(id) {
+    match machines.for_worker(id) {
         Some(record) if record.takes_jobs() => Availability::Available,
         Some(record) if record.is_held() => Availability::Ending,
         None if workers.is_connected(id) && workers.schedulable_hosts(cx).any(|it| it == id) => {

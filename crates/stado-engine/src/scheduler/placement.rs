@@ -68,7 +68,7 @@ pub(super) fn place(plan: &mut Plan, demands: &mut [OpenDemand], mut supplies: V
     let ranks: BTreeMap<_, _> = demands.iter().map(rank).collect();
     let outranks = |id: WorkloadId, owner: WorkloadId| {
         let both = ranks.get(&id).zip(ranks.get(&owner));
-        both.is_some_and(|(ours, theirs)| ours.0 > theirs.0 || (id < owner && ours > theirs))
+        both.is_some_and(|(rank, owners)| rank.0 > owners.0 || (id < owner && rank > owners))
     };
     let goes_first = |supply: &Supply, id: WorkloadId| {
         supply.owner.is_some_and(|owner| owner == id || outranks(id, owner))
@@ -81,7 +81,7 @@ pub(super) fn place(plan: &mut Plan, demands: &mut [OpenDemand], mut supplies: V
         &|supply, id| supply.readiness != Readiness::Connected && supply.owner == Some(id),
         &|supply, _| supply.readiness != Readiness::Connected,
     ];
-    let mut held = BTreeSet::new();
+    let mut reserved = BTreeSet::new();
     for is_in_round in rounds {
         for demand in demands.iter_mut() {
             let id = demand.workload;
@@ -91,10 +91,10 @@ pub(super) fn place(plan: &mut Plan, demands: &mut [OpenDemand], mut supplies: V
                 }
                 fill(plan, demand, supply);
                 if demand.unplaced > 0
-                    && supply.is_worth_holding(demand)
-                    && held.insert(supply.worker)
+                    && supply.is_worth_reserving(demand)
+                    && reserved.insert(supply.worker)
                 {
-                    supply.resources.hold_for(&demand.spec.need);
+                    supply.resources.reserve_partly(&demand.spec.need);
                 }
             }
         }
@@ -152,7 +152,7 @@ impl<'a> Supply<'a> {
         Self {
             worker: None,
             provider,
-            resources: Allocatable::of_offer(offer, &demand.spec.need),
+            resources: Allocatable::from_offer(offer, &demand.spec.need),
             readiness: Readiness::AwaitingLaunch,
             owner: Some(demand.workload),
             life_left: Duration::MAX,
@@ -190,7 +190,7 @@ impl<'a> Supply<'a> {
     }
 
     /// Whether the demand's next node will fit here once our own jobs have ended.
-    fn is_worth_holding(&self, demand: &OpenDemand) -> bool {
+    fn is_worth_reserving(&self, demand: &OpenDemand) -> bool {
         self.readiness == Readiness::Connected && self.resources.has_jobs() && self.suits(demand)
     }
 }

@@ -99,7 +99,7 @@ impl Scheduler<'_> {
     }
 
     /// Requests the missing quotes, and returns whether the wait for them is over. Even a vendor
-    /// without quota is asked, because users look at prices to decide what quota to declare.
+    /// without quota is queried, because users look at prices to decide what quota to declare.
     fn collect_quotes(&mut self, spec: &BatchSpec) -> bool {
         let vendors = Vec::from_iter(self.cx.policy.rental_vendors().filter(|vendor| {
             spec.allows(vendor.descriptor.id)

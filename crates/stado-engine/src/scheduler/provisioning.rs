@@ -33,7 +33,7 @@ impl<'a> Provisioner<'a> {
         for supply in self.planned.iter_mut().filter(|supply| vendors.contains(&supply.provider)) {
             fill(plan, demand, supply);
         }
-        // All vendors are asked at once, so that a slow one does not add its delay to another's.
+        // All vendors are queried concurrently, so that a slow one does not add its delay to another's.
         let mut quoted = Vec::new();
         let mut awaits_quote = false;
         for index in 0..self.markets.len() {
@@ -43,7 +43,7 @@ impl<'a> Provisioner<'a> {
             if demand.unplaced == 0 || !vendors.contains(&provider) {
                 continue;
             }
-            if let Some(reason) = market.why_not_ask(demand) {
+            if let Some(reason) = market.why_not_quote(demand) {
                 demand.add_reason(reason);
                 continue;
             }
@@ -90,7 +90,7 @@ impl<'a> Provisioner<'a> {
                     provider: market.provider.to_owned(),
                     offer: offer.clone(),
                     extra_price: market.metering.beside(need.disk_gib()),
-                    jobs_at_once: Allocatable::jobs_at_once(offer, need),
+                    jobs_at_once: Allocatable::concurrent_jobs(offer, need),
                     cost_per_job: cost_per_job(demand, market, offer, rounds),
                     quota_left: market.quota_left(offer, need),
                     skip_reason: reason.as_ref().map(ToString::to_string),
@@ -148,11 +148,8 @@ impl<'a> Provisioner<'a> {
             if market.launches_allowed > 0 {
                 market.launches_allowed -= 1;
                 supply.readiness = Readiness::Booting;
-                plan.launches.push(Launch {
-                    workload: demand.workload,
-                    provider,
-                    offer: offer.clone(),
-                });
+                let workload = demand.workload;
+                plan.launches.push(Launch { workload, provider, offer: offer.clone() });
             }
             fill(plan, demand, &mut supply);
             self.planned.push(supply);
@@ -203,14 +200,14 @@ fn rounds(demand: &OpenDemand, markets: &[Market]) -> u64 {
 /// A job is assumed to last for its timeout, or for an hour if it has none or a longer one.
 fn cost_per_job(demand: &OpenDemand, market: &Market, offer: &Offer, rounds: u64) -> Option<Money> {
     let waiting = demand.unplaced.max(1);
-    let at_once = Allocatable::jobs_at_once(offer, &demand.spec.need).min(waiting);
-    let rounds = u32::try_from(rounds.min(waiting / at_once)).unwrap_or(u32::MAX).max(1);
+    let concurrent = Allocatable::concurrent_jobs(offer, &demand.spec.need).min(waiting);
+    let rounds = u32::try_from(rounds.min(waiting / concurrent)).unwrap_or(u32::MAX).max(1);
     let time = match demand.spec.timeout.filter(|timeout| *timeout + OVERHEAD < HOUR) {
         Some(timeout) => OVERHEAD + timeout * rounds,
         None => HOUR * rounds,
     };
     let bill = hourly_rate(demand, market, offer)?.over(market.metering.billed(time));
-    Some(Money::micros(bill.as_micros() / (at_once * u64::from(rounds))))
+    Some(Money::micros(bill.as_micros() / (concurrent * u64::from(rounds))))
 }
 
 fn hourly_rate(demand: &OpenDemand, market: &Market, offer: &Offer) -> Option<Money> {

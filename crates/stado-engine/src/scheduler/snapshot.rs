@@ -62,7 +62,7 @@ impl Scheduler<'_> {
                 .chain(withheld.into_iter().map(|withheld| withheld.obstacle))
                 .chain(hosts().filter_map(|id| workers.pending_upgrade(id)).take(MAX_HOSTS_NAMED));
         let mut reasons = Vec::from_iter(demand.limit_reason);
-        reasons.extend(host_obstacles.map(Obstacle::at_hosts));
+        reasons.extend(host_obstacles.map(Obstacle::at_local));
         reasons.extend(demand.exclusion_reasons);
         OpenDemand {
             workload: demand.workload,
@@ -74,7 +74,7 @@ impl Scheduler<'_> {
             next_unit: Vec::new(),
             headroom: demand
                 .budget
-                .map(|budget| self.budgets().headroom_of(demand.workload, budget)),
+                .map(|budget| self.budgets().workload_headroom(demand.workload, budget)),
             life_needed: cx.policy.life_needed(spec.timeout),
             vendors: vendors.map(|vendor| vendor.descriptor.id).collect(),
             excluded: demand.excluded,
@@ -164,8 +164,10 @@ impl Scheduler<'_> {
         // The last figures of an agent that shuts down still count its jobs' memory as used.
         let mut resources = match workers.capacity(id).filter(|_| !is_rebooting) {
             Some(capacity) if capacity.is_leaving => return None,
-            Some(capacity) => Allocatable::of_host(capacity, rental.map(|rental| &rental.offer)),
-            None => Allocatable::of_offer(&rental?.offer, &rental?.need),
+            Some(capacity) => {
+                Allocatable::from_capacity(capacity, rental.map(|rental| &rental.offer))
+            }
+            None => Allocatable::from_offer(&rental?.offer, &rental?.need),
         };
         for attempt in self.workloads.attempts_on(id).filter(|attempt| !attempt.is_prefetched) {
             resources.reserve(&self.workloads.spec(attempt.workload())?.need, attempt.gpus_on(id));

@@ -67,7 +67,7 @@ impl Workers {
         self.host(host)?.owner_only.then_some(OwnerOnly::Requested)
     }
 
-    /// Says that the host is disconnected, if it is.
+    /// The wait reason for a host that is disconnected.
     pub fn disconnection(&self, id: WorkerId) -> Option<Obstacle> {
         match id {
             _ if self.is_connected(id) => None,
@@ -79,7 +79,7 @@ impl Workers {
         }
     }
 
-    /// Says that the host's agent is outdated, if it is.
+    /// The wait reason for a host whose agent is outdated.
     pub fn pending_upgrade(&self, id: WorkerId) -> Option<Obstacle> {
         let name = self.get(id).filter(|it| it.is_outdated && it.link.is_some())?.name.clone();
         Some(match self.has_outdated_replacement(id) {

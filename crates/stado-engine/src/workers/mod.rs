@@ -14,6 +14,7 @@ use stado_model::{
 use crate::context::Context;
 use crate::event::{Effect, LinkId, Order, Tunnel};
 
+#[derive(Default)]
 pub(crate) struct Workers {
     by_id: BTreeMap<WorkerId, Worker>,
     links: BTreeMap<LinkId, WorkerId>,
@@ -31,7 +32,7 @@ pub(crate) struct Worker {
     pub run: String,
     pub capacity: Option<Capacity>,
     /// When the agent last sent a greeting or a heartbeat.
-    pub heard_at: Option<Timestamp>,
+    pub last_contact_at: Option<Timestamp>,
     /// Whether the agent speaks an earlier version of the protocol.
     pub is_outdated: bool,
     /// Whether the last dial of its tunnel succeeded.
@@ -59,22 +60,18 @@ pub(crate) struct Worker {
 }
 
 impl Workers {
-    /// `busy` are the workers that held attempts when the previous coordinator stopped.
+    /// `busy` are the workers that had attempts when the previous coordinator stopped.
     pub fn new(hosts: Vec<HostRecord>, busy: impl Iterator<Item = WorkerId>) -> Self {
-        Self {
-            by_id: busy.map(|id| (id, Worker::default())).collect(),
-            links: BTreeMap::new(),
-            tunnels: BTreeMap::new(),
-            hosts: hosts.into_iter().map(|host| (host.id, host)).collect(),
-            changed_hosts: BTreeSet::new(),
-        }
+        let by_id = busy.map(|id| (id, Worker::default())).collect();
+        let hosts = hosts.into_iter().map(|host| (host.id, host)).collect();
+        Self { by_id, hosts, ..Self::default() }
     }
 
     pub fn get(&self, id: WorkerId) -> Option<&Worker> {
         self.by_id.get(&id)
     }
 
-    pub fn on_link(&self, link: LinkId) -> Option<WorkerId> {
+    pub fn worker_on_link(&self, link: LinkId) -> Option<WorkerId> {
         self.links.get(&link).copied()
     }
 
@@ -102,8 +99,8 @@ impl Workers {
     }
 
     /// A message that is read in the step of waking was sent before the sleep, and does not count.
-    pub fn was_heard_since_waking(&self, cx: &Context, id: WorkerId) -> bool {
-        self.get(id).and_then(|worker| worker.heard_at) > Some(cx.clock.awake_since)
+    pub fn was_seen_since_waking(&self, cx: &Context, id: WorkerId) -> bool {
+        self.get(id).and_then(|worker| worker.last_contact_at) > Some(cx.clock.awake_since)
     }
 
     /// The agent's latest figures or, for a registered host, those stored from an earlier run.
@@ -142,7 +139,7 @@ impl Workers {
             run: info.run.clone(),
             login: info.login.clone(),
             capacity: Some(info.capacity.clone()),
-            heard_at: Some(cx.now()),
+            last_contact_at: Some(cx.now()),
             has_tunnel: worker.has_tunnel,
             is_outdated,
             replaced_run: worker.replaced_run.take().filter(|_| is_outdated),
@@ -153,7 +150,7 @@ impl Workers {
     pub fn on_heartbeat(&mut self, id: WorkerId, capacity: Capacity, now: Timestamp) {
         let worker = self.entry(id);
         worker.capacity = Some(capacity);
-        worker.heard_at = Some(now);
+        worker.last_contact_at = Some(now);
     }
 
     /// Returns the worker that was on the link.

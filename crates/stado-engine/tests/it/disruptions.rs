@@ -325,7 +325,7 @@ fn crash(world: &mut World) {
 fn crash_after_a_commit(world: &mut World) {
     let kinds: [fn(&Effect) -> bool; 4] = [
         |effect| matches!(effect, Effect::Call(_, stado_engine::Call::Launch { .. })),
-        |effect| matches!(effect, Effect::Call(_, stado_engine::Call::Release { .. })),
+        |effect| matches!(effect, Effect::Call(_, stado_engine::Call::Release(..))),
         |effect| matches!(effect, Effect::Send(..)),
         |effect| matches!(effect, Effect::Reply(..)),
     ];

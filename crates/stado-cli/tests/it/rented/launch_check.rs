@@ -191,7 +191,7 @@ fn a_failed_boot_shows_its_log_without_secrets_and_rents_no_second_machine() {
     fixture.vendor.append_log(&machine.id, &log);
     let finished = check.finish();
     let detail = failure(&fixture, &finished, 1, "offer:pass launch:pass boot:fail release:pass");
-    assert_contains(&detail, "no agent called in within 15s");
+    assert_contains(&detail, "no agent connected within 15s");
     assert_contains(&detail, "no route to [coordinator]");
     assert_nothing_private(&fixture, &finished);
     assert_eq!(fixture.vendor.history().len(), 1);

@@ -47,7 +47,7 @@ impl Account<'_> {
             if self.running_cost(from, until) > free {
                 let horizon = last_second(start, until, |it| self.running_cost(from, it) <= free);
                 return self
-                    .share_out(horizon, free.saturating_sub(self.running_cost(from, horizon)));
+                    .distribute(horizon, free.saturating_sub(self.running_cost(from, horizon)));
             }
             start = until;
         }
@@ -56,7 +56,7 @@ impl Account<'_> {
 
     /// Every machine gets the billing increment that contains `horizon`. `spare` then buys one more
     /// increment for as many as it can, so that they need not all stop when not all can continue.
-    fn share_out(&self, horizon: Timestamp, mut spare: Money) -> Vec<(MachineId, Timestamp)> {
+    fn distribute(&self, horizon: Timestamp, mut spare: Money) -> Vec<(MachineId, Timestamp)> {
         let mut machines = Vec::from_iter(&self.running);
         machines.sort_by_key(|(id, bill)| (bill.paid_until(horizon), *id));
         let deadline = |(id, bill): &(MachineId, Bill)| {
@@ -85,15 +85,19 @@ impl Account<'_> {
     }
 }
 
-/// The last whole second after `start`, and before `end`, at which `holds` is true, or else
+/// The last whole second after `start`, and before `end`, at which `is_affordable` is true, or else
 /// `start`.
-fn last_second(start: Timestamp, end: Timestamp, holds: impl Fn(Timestamp) -> bool) -> Timestamp {
+fn last_second(
+    start: Timestamp,
+    end: Timestamp,
+    is_affordable: impl Fn(Timestamp) -> bool,
+) -> Timestamp {
     let at = |seconds| start + Duration::from_secs(seconds);
     let mut good = 0;
     let mut bad = end.duration_since(start).as_secs().unsigned_abs();
     while bad > good + 1 {
         let middle = good.midpoint(bad);
-        if holds(at(middle)) { good = middle } else { bad = middle }
+        if is_affordable(at(middle)) { good = middle } else { bad = middle }
     }
     at(good)
 }

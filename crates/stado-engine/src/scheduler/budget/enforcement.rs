@@ -88,10 +88,8 @@ impl Budgets<'_> {
             }
             let total = hourly.saturating_add(record.bill()?.rate);
             if let Some(limit) = limits.hourly.filter(|limit| total > *limit) {
-                return Some(ReleaseReason::OverHourlyBudget {
-                    price,
-                    budget: Budget::Hourly(limit),
-                });
+                let budget = Budget::Hourly(limit);
+                return Some(ReleaseReason::OverHourlyBudget { price, budget });
             }
             hourly = total;
             None

@@ -1,4 +1,4 @@
-//! Budgets: what may still be rented, and until when the machines that we hold are paid for.
+//! Budgets: what may still be rented, and until when our machines are paid for.
 //!
 //! A workload pays for the machines that were rented for it, or that it last started a job on. A
 //! workload with a budget never shares a machine at the same time with another, so that sum is all
@@ -52,17 +52,14 @@ impl<'a> Budgets<'a> {
         let hourly = self.cx.policy.budgets.hourly.map(|limit| {
             // A stopped machine keeps its share, because it is about to be started again.
             let rates = self.machines.held().filter_map(MachineRecord::running_rate);
-            Headroom::new(
-                Budget::Hourly(limit),
-                limit.saturating_sub(rates.sum()),
-                Basis::HourlyRate,
-            )
+            let left = limit.saturating_sub(rates.sum());
+            Headroom::new(Budget::Hourly(limit), left, Basis::HourlyRate)
         });
         let accounts = self.shared_accounts().into_iter();
         hourly.into_iter().chain(accounts.map(|account| self.headroom(account))).collect()
     }
 
-    pub fn headroom_of(&self, workload: WorkloadId, budget: Allowance) -> Headroom {
+    pub fn workload_headroom(&self, workload: WorkloadId, budget: Allowance) -> Headroom {
         let machines = self.machines.held().filter(|record| record.payer() == Some(workload));
         self.headroom(self.workload_account(budget, machines.collect()))
     }
@@ -92,20 +89,15 @@ impl<'a> Budgets<'a> {
             accounts.push(self.account(Budget::Daily(limit), limit, days_from(now), all(), past));
         }
         if let Some(limit) = limits.monthly {
-            accounts.push(self.account(
-                Budget::Monthly(limit),
-                limit,
-                months_from(now),
-                all(),
-                past,
-            ));
+            let budget = Budget::Monthly(limit);
+            accounts.push(self.account(budget, limit, months_from(now), all(), past));
         }
         for user in self.users.all() {
             let Some(limit) = user.daily_budget else { continue };
             let budget = Budget::User(user.name.clone(), limit);
-            let theirs = all().filter(|record| record.user() == Some(&user.name));
-            let past = self.machines.past_bills_of(&user.name);
-            accounts.push(self.account(budget, limit, days_from(now), theirs, past));
+            let machines = all().filter(|record| record.user() == Some(&user.name));
+            let past = self.machines.past_bills_for_user(&user.name);
+            accounts.push(self.account(budget, limit, days_from(now), machines, past));
         }
         accounts
     }

@@ -160,7 +160,7 @@ fn host(capacity: &Capacity) -> Supply<'static> {
     Supply {
         worker: Some(WorkerId::ThisHost),
         provider: "local",
-        resources: Allocatable::of_host(capacity, None),
+        resources: Allocatable::from_capacity(capacity, None),
         readiness: Readiness::Connected,
         owner: None,
         life_left: Duration::MAX,
@@ -175,7 +175,7 @@ fn machine(id: u32, offer: &Offer, readiness: Readiness, rented_for: u32) -> Sup
     Supply {
         worker: Some(WorkerId::Machine(MachineId(id))),
         provider: "acme",
-        resources: Allocatable::of_offer(offer, &gpus(1, 0)),
+        resources: Allocatable::from_offer(offer, &gpus(1, 0)),
         readiness,
         owner: Some(BatchId(rented_for).into()),
         ..host(&capacity(&[]))
@@ -291,9 +291,11 @@ fn a_rented_slice_takes_the_job_that_it_was_sized_for_though_its_driver_holds_an
     let mut capacity = capacity(&[24_576]);
     capacity.gpus[0].memory_free = Size::mib(21_424);
     assert!(
-        Allocatable::of_host(&capacity, Some(&offer("a40", 1, 24))).take(&gpus(1, 24)).is_some()
+        Allocatable::from_capacity(&capacity, Some(&offer("a40", 1, 24)))
+            .take(&gpus(1, 24))
+            .is_some()
     );
-    assert!(Allocatable::of_host(&capacity, None).take(&gpus(1, 24)).is_none());
+    assert!(Allocatable::from_capacity(&capacity, None).take(&gpus(1, 24)).is_none());
 }
 
 #[test]

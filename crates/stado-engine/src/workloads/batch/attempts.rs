@@ -1,4 +1,4 @@
-//! Sends attempts to agents, stops them, and takes in their results.
+//! Sends attempts to agents, stops them, and receives their results.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ impl Batches {
     ) {
         let mut nodes = nodes.into_iter();
         let Some((first, spec)) = nodes.next().zip(self.queue.spec(batch)) else { return };
-        let share = machine.and_then(|machine| share_of(machine, &spec.need));
+        let share = machine.and_then(|machine| machine_share(machine, &spec.need));
         self.assign(cx, workers, batch, first.worker, |attempt| {
             attempt.gpus = first.gpus;
             attempt.peers = nodes.collect();
@@ -80,12 +80,12 @@ impl Batches {
     ) {
         self.successes.remove(&id);
         let assigned = BTreeSet::from_iter(self.queue.attempts_on(id).map(|attempt| attempt.id));
-        let held = BTreeSet::from_iter(info.attempts.iter().copied());
-        let wanted = || held.intersection(&assigned).copied();
+        let reported = BTreeSet::from_iter(info.attempts.iter().copied());
+        let wanted = || reported.intersection(&assigned).copied();
 
         let specs = wanted().filter_map(|it| Some((it, self.spec_for(id, it.job.batch)?)));
         workers.send(cx, id, Order::Welcome(specs.collect()));
-        for attempt in held.difference(&assigned) {
+        for attempt in reported.difference(&assigned) {
             workers.send(cx, id, Order::AckResult(*attempt));
         }
         for batch in BTreeSet::from_iter(wanted().map(|attempt| attempt.job.batch)) {
@@ -101,16 +101,16 @@ impl Batches {
         for &attempt in &assigned {
             workers.add_batch(id, attempt.job.batch);
             let Some(record) = self.queue.attempt(attempt) else { continue };
-            if held.contains(&attempt) {
+            if reported.contains(&attempt) {
                 if record.is_told_to_stop() {
                     workers.send(cx, id, Order::Stop(attempt));
                 }
             } else if record.agent_run != info.run {
-                self.queue.lose(attempt, &RequeueReason::AgentRestarted, cx.now());
+                self.queue.requeue_lost(attempt, &RequeueReason::AgentRestarted, cx.now());
             } else if record.is_told_to_stop() {
-                self.queue.lose(attempt, &RequeueReason::NotStarted, cx.now());
+                self.queue.requeue_lost(attempt, &RequeueReason::NotStarted, cx.now());
             } else if is_outdated {
-                self.queue.withdraw(attempt, &RequeueReason::OutdatedAgent, cx.now());
+                self.queue.requeue_unsent(attempt, &RequeueReason::OutdatedAgent, cx.now());
             } else {
                 self.send_start(cx, workers, id, record);
             }
@@ -118,7 +118,7 @@ impl Batches {
     }
 
     /// Ends an attempt that is assigned to `worker`. Returns whether its machine is of use for
-    /// debugging: the job failed by its own fault, or for good.
+    /// debugging: the job failed by its own fault, or has no retry left.
     pub fn on_result(
         &mut self,
         cx: &Context,
@@ -163,7 +163,7 @@ impl Batches {
         reason: &RequeueReason,
     ) {
         for attempt in Vec::from_iter(self.queue.attempts_on(worker).map(|attempt| attempt.id)) {
-            self.queue.lose(attempt, reason, cx.now());
+            self.queue.requeue_lost(attempt, reason, cx.now());
         }
     }
 
@@ -193,7 +193,7 @@ impl Batches {
 }
 
 /// The fraction of the machine that one job uses.
-fn share_of(machine: &MachineRecord, need: &Need) -> Option<f64> {
+fn machine_share(machine: &MachineRecord, need: &Need) -> Option<f64> {
     let offer = &machine.rental.as_ref()?.offer;
     let (used, total) = match &need.gpu {
         Some(gpu) => (gpu.count, offer.gpus),

@@ -129,7 +129,7 @@ impl Batches {
         let names = Vec::from_iter(hosts.filter_map(|id| Some(workers.get(id)?.name.clone())));
         let mut reasons = Vec::new();
         if !names.is_empty() {
-            reasons.push(Obstacle::FailsOn(names).at_hosts());
+            reasons.push(Obstacle::FailsOn(names).at_local());
         }
         if !may_rent {
             reasons.push(WaitReason::TooManyFailedMachines(batch.state.failed_machines));
@@ -154,17 +154,17 @@ impl Batches {
             return Review::Accepted;
         }
         let health = self.health.entry(id).or_default();
-        if has_supply || self.queue.workers_of(id).any(|worker| !excluded.contains(&worker)) {
+        if has_supply || self.queue.workers_running(id).any(|worker| !excluded.contains(&worker)) {
             health.last_exclusion = None;
             return Review::Accepted;
         }
         let is_available = |worker: &WorkerId| availability(*worker) == Availability::Available;
-        let is_held = |worker: &WorkerId| {
+        let is_unreleased = |worker: &WorkerId| {
             worker.machine().is_some() && availability(*worker) != Availability::Unavailable
         };
         let available = Vec::from_iter(excluded.iter().copied().filter(is_available));
         // A bad machine's quota and budget become free only when it is released.
-        let may_be_replaced = excluded.iter().any(is_held) || available.is_empty();
+        let may_be_replaced = excluded.iter().any(is_unreleased) || available.is_empty();
         if may_be_replaced && !is_renting_stopped {
             return Review::Accepted;
         }

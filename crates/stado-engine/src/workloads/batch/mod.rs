@@ -23,6 +23,7 @@ use crate::event::{Order, Submission};
 use crate::reasons::{Budget, PauseReason, Rejection, WaitReason};
 use crate::workers::Workers;
 
+#[derive(Default)]
 pub(crate) struct Batches {
     queue: Queue,
     health: BTreeMap<BatchId, BatchHealth>,
@@ -31,15 +32,10 @@ pub(crate) struct Batches {
     successes: BTreeMap<WorkerId, RecentSuccesses>,
 }
 
-/// What clients ask for.
+/// Clients' requests.
 impl Batches {
     pub(super) fn new(live: &mut LiveState) -> Self {
-        Self {
-            queue: Queue::new(live),
-            health: BTreeMap::new(),
-            outages: Outages::default(),
-            successes: BTreeMap::new(),
-        }
+        Self { queue: Queue::new(live), ..Self::default() }
     }
 
     pub fn queue(&self) -> &Queue {
@@ -64,7 +60,7 @@ impl Batches {
         }
         self.queue.change_state(id, |state| state.apply(update));
         if adds_patterns {
-            for worker in self.queue.workers_of(id) {
+            for worker in self.queue.workers_running(id) {
                 self.send_discard_patterns(cx, workers, worker, id);
             }
         }

@@ -74,7 +74,7 @@ impl Batches {
     /// The attempt never reached its agent, so its job is requeued as it was.
     pub fn on_not_sent(&mut self, cx: &Context, attempt: AttemptId, outage: Outage) {
         let batch = attempt.job.batch;
-        self.queue.withdraw(attempt, &RequeueReason::Outage(outage.clone()), cx.now());
+        self.queue.requeue_unsent(attempt, &RequeueReason::Outage(outage.clone()), cx.now());
         if self.outages.blocked.contains_key(&batch) {
             return;
         }

@@ -73,7 +73,7 @@ impl Batches {
     pub fn on_handed_back(&mut self, cx: &Context, worker: WorkerId, attempt: AttemptId) {
         if worker.machine().is_none() {
             self.successes.remove(&worker);
-            self.queue.take_back(attempt, cx.now());
+            self.queue.requeue_unstarted(attempt, cx.now());
         }
     }
 }

@@ -169,7 +169,7 @@ impl Queue {
     }
 
     /// The workers that have an attempt of the batch.
-    pub(super) fn workers_of(&self, batch: BatchId) -> impl Iterator<Item = WorkerId> {
+    pub(super) fn workers_running(&self, batch: BatchId) -> impl Iterator<Item = WorkerId> {
         let workers = self.assigned_workers();
         workers.filter(move |id| self.attempts_on(*id).any(|it| it.id.job.batch == batch))
     }
@@ -229,7 +229,7 @@ impl Queue {
         }
     }
 
-    /// Sets why each batch with no queued job waits. A batch that is not in `reasons` does not.
+    /// Sets why each batch with no queued job waits. One that is not in `reasons` has no reason.
     pub(super) fn set_wait_reasons_of_running(
         &mut self,
         mut reasons: BTreeMap<BatchId, WaitReason>,
@@ -290,19 +290,17 @@ impl Queue {
     }
 
     /// Ends an attempt without a result, and requeues its job.
-    pub(super) fn lose(&mut self, id: AttemptId, reason: &RequeueReason, now: Timestamp) {
+    pub(super) fn requeue_lost(&mut self, id: AttemptId, reason: &RequeueReason, now: Timestamp) {
         if let Some(attempt) = self.close(id, now) {
-            self.end(
-                Attempt { ended_at: Some(now), lost: Some(reason.to_string()), ..attempt },
-                false,
-            );
+            let lost = Some(reason.to_string());
+            self.end(Attempt { ended_at: Some(now), lost, ..attempt }, false);
         }
     }
 
     /// Requeues a job whose attempt never started. A job's first attempt then leaves no record.
-    pub(super) fn take_back(&mut self, id: AttemptId, now: Timestamp) {
+    pub(super) fn requeue_unstarted(&mut self, id: AttemptId, now: Timestamp) {
         if id.number > 1 || self.attempt(id).is_some_and(Attempt::is_told_to_stop) {
-            return self.lose(id, &RequeueReason::NotStarted, now);
+            return self.requeue_lost(id, &RequeueReason::NotStarted, now);
         }
         if self.close(id, now).is_some()
             && let Some(job) = self.batch(id.job.batch).map(|it| it.unrecorded_job(id.job.index))
@@ -314,12 +312,12 @@ impl Queue {
     }
 
     /// Requeues a job whose attempt never reached its agent. This does not count against the job.
-    pub(super) fn withdraw(&mut self, id: AttemptId, reason: &RequeueReason, now: Timestamp) {
+    pub(super) fn requeue_unsent(&mut self, id: AttemptId, reason: &RequeueReason, now: Timestamp) {
         if id.number == 1 {
-            return self.take_back(id, now);
+            return self.requeue_unstarted(id, now);
         }
         self.change_attempt(id, |attempt| attempt.suspended = Some(reason.to_string()));
-        self.lose(id, reason, now);
+        self.requeue_lost(id, reason, now);
     }
 
     pub(super) fn change_attempt(&mut self, id: AttemptId, change: impl FnOnce(&mut Attempt)) {

@@ -6,7 +6,7 @@ use crate::reasons::JobEnd;
 
 /// A job that crashes its machine must not keep renting new ones for ever.
 const MAX_LOSSES: u32 = 5;
-/// The same holds for a job that saves a checkpoint before each crash.
+/// The same applies to a job that saves a checkpoint before each crash.
 const MAX_ATTEMPTS: u32 = 100;
 
 /// The job's record after `attempt`, which was lost unless it has a report. `machine_is_proven` is

@@ -19,7 +19,7 @@ fn paused() -> (World, BatchId) {
     world.until_machine(3, Phase::Released);
     assert_has(world.waiting(batch), "acme: paused until");
     assert_has(world.waiting(batch), "after 3 failed boots");
-    assert_has(world.waiting(batch), "no agent called in within 15m");
+    assert_has(world.waiting(batch), "no agent connected within 15m");
     (world, batch)
 }
 
@@ -140,7 +140,7 @@ fn a_token_that_a_vendor_quotes_back_is_in_no_stored_reason() {
             _ => answer,
         },
         |call, answer, words| match call {
-            Call::Release { .. } => refusal(call, words),
+            Call::Release(..) => refusal(call, words),
             _ => answer,
         },
         |call, answer, words| match call {
@@ -149,7 +149,7 @@ fn a_token_that_a_vendor_quotes_back_is_in_no_stored_reason() {
         },
         |call, answer, words| match call {
             Call::List => Answer::Listed(Ok(Vec::new())),
-            Call::Get { .. } => refusal(call, words),
+            Call::Get(..) => refusal(call, words),
             _ => answer,
         },
         |_, mut answer, words| {

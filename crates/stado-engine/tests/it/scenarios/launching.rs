@@ -188,7 +188,7 @@ fn a_release_knows_what_the_last_step_of_the_launch_made() {
         if let Answer::Launched(_, Ok(Launch::Accepted(machine))) = &mut answer {
             machine.reference.notes.insert("server".to_owned(), "s-1".to_owned());
         }
-        if let Call::Release { machine: MachineId(1), reference } = call {
+        if let Call::Release(MachineId(1), reference) = call {
             release_knew.set(reference.notes.contains_key("server"));
         }
         answer

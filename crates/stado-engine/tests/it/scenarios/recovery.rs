@@ -60,16 +60,86 @@ fn a_start_whose_answer_is_lost_with_the_coordinator_is_completed() {
     assert_collected(&mut world, batch);
 }
 
+/// A budget and a lifetime that each end within the first hour.
+const LIMITS: [fn(&mut World); 2] = [
+    |world| world.policy.budgets.daily = Some(Money::cents(60)),
+    |world| {
+        world.policy.limits.max_lifetime = mins(60);
+        world.policy.limits.max_lifetime_is_set = true;
+    },
+];
+
+#[test]
+fn a_spent_budget_or_lifetime_deletes_no_result_while_the_provider_is_fenced() {
+    for limit in LIMITS {
+        for has_stopped_itself in [true, false] {
+            let (mut world, batch) = running_job(mins(10), limit);
+            world.wait(secs(5));
+            world.set_dials_failing(true);
+            world.fence("acme");
+            world.wait(mins(30));
+            if has_stopped_itself {
+                world.halt(FIRST_AGENT);
+            }
+            world.wait(mins(180));
+            assert_eq!(world.phase(1), Some(Phase::Ready));
+            world.lift_fence("acme");
+            world.until(|world| world.machine(1).recovery.is_some());
+            assert_collected(&mut world, batch);
+        }
+    }
+}
+
+#[test]
+fn a_limit_requeues_the_job_of_a_fenced_machine_that_cannot_be_restarted() {
+    let mut world = World::new();
+    LIMITS[1](&mut world);
+    let batch = world.submit(gpu_job(mins(10)), 1);
+    world.until_running(batch);
+    world.wait(secs(5));
+    world.cut_link(FIRST_AGENT, mins(600));
+    world.fence("acme");
+    assert!(world.time_until_machine(1, Phase::Releasing) < mins(61));
+    world.until_job(batch, JobState::Succeeded);
+    world.lift_fence("acme");
+    world.finish();
+}
+
+/// One launch creates two machines. The one whose agent connects first runs the job, and stops
+/// itself with the result before any list has shown both.
+#[test]
+fn the_result_on_a_stopped_twin_is_collected_whatever_became_of_the_other_machine() {
+    let fates: [fn(&World, &str); 3] =
+        [|_, _| {}, |world, id| world.acme.sim.halt(id), |world, id| world.acme.sim.lose(id)];
+    for (fate, is_recorded_first) in fates.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        let mut world = World::new();
+        world.enable_acme_restarts();
+        world.acme.sim.inject(Operation::Launch, [Fault::Twin]);
+        let batch = world.submit(acme_job(mins(10)), 1);
+        world.until_machine(1, Phase::Intended);
+        world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
+        world.until(|world| world.agents.all.len() == 3);
+        let agents = [FIRST_AGENT, FIRST_AGENT + 1];
+        let [first, other] = if is_recorded_first { agents } else { [agents[1], agents[0]] };
+        world.cut_link(other, mins(1));
+        world.until_running(batch);
+        world.wait(secs(5));
+        world.crash(mins(72));
+        world.wait(mins(71));
+        world.halt(first);
+        let (_, other_machine) = world.agents.all[other].location.clone().unwrap();
+        fate(&world, &other_machine);
+        world.finish();
+        assert_eq!(
+            (world.job(batch).state, world.losses(batch)),
+            (JobState::Succeeded, vec![None])
+        );
+    }
+}
+
 #[test]
 fn a_spent_budget_or_lifetime_deletes_no_result_even_while_the_vendor_cannot_be_read() {
-    let limits: [fn(&mut World); 2] = [
-        |world| world.policy.budgets.daily = Some(Money::cents(60)),
-        |world| {
-            world.policy.limits.max_lifetime = mins(60);
-            world.policy.limits.max_lifetime_is_set = true;
-        },
-    ];
-    for limit in limits {
+    for limit in LIMITS {
         let (mut world, batch) = halted(World::crash, limit);
         world.acme.sim.inject_until_lifted(&[Operation::List], Fault::Unreachable);
         world.wait(mins(20));

@@ -52,7 +52,7 @@ fn a_boot_that_fails_without_a_tunnel_says_so() {
     world.set_dials_failing(true);
     world.submit(acme_job(mins(1)), 1);
     world.until_machine(1, Phase::Releasing);
-    assert_has(world.release_reason(1), "no agent called in within 15m; no SSH connection");
+    assert_has(world.release_reason(1), "no agent connected within 15m; no SSH connection");
     world.finish();
 }
 
@@ -76,7 +76,7 @@ fn a_tunnel_that_comes_and_goes_does_not_keep_a_machine_without_an_agent() {
     world.until(|world| world.agents.all.len() > FIRST_AGENT);
     world.cut_link(FIRST_AGENT, mins(300));
     flap_for(&mut world, 16);
-    assert_has(world.release_reason(1), "no agent called in");
+    assert_has(world.release_reason(1), "no agent connected");
     world.finish();
 }
 

@@ -82,6 +82,7 @@ pub fn policy() -> Policy {
         selection: Selection::new(vec![LOCAL, "acme", "bolt"], Vec::new()),
         this_host: true,
         vendors: vendors.map(vendor_policy).into(),
+        descriptors: vendors.into(),
         retained: Vec::new(),
         unusable: Vec::new(),
         overlay: Ok(overlay),

@@ -98,6 +98,7 @@ impl World {
         let descriptor = &*Box::leak(Box::new(descriptor));
         let index = usize::from(provider == "bolt");
         self.policy.vendors[index] = setup::vendor_policy(descriptor);
+        self.policy.descriptors[index] = descriptor;
         *[&mut self.acme, &mut self.bolt][index] = SimVendor::new(descriptor, &self.clock);
     }
 
