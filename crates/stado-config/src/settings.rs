@@ -161,7 +161,7 @@ impl Settings {
         if let Some(missing) = required.find(|setting| !section.values.contains_key(setting.key)) {
             return Err(Problem::Vendor(vendor.missing_setting(missing.key)).into());
         }
-        section.offers(vendor).map_err(Problem::Vendor)?;
+        section.offers(vendor).map_err(|error| Problem::Vendor(error.to_string()))?;
         Ok(section)
     }
 

@@ -1,7 +1,7 @@
 //! Optional vendor features that concern the account: limits, quota requests, billing and assets.
 //!
-//! A [`Provider`](crate::registry::Provider) holds the ones that its vendor supports. A value that
-//! cannot be read is reported as unknown, with the reason, and never as zero or unlimited.
+//! A [`Provider`](crate::registry::Provider) contains those that its vendor supports. A value
+//! that cannot be read is reported as unknown, with the reason, and never as zero or unlimited.
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ pub trait Limits: Send + Sync {
     async fn limits(&self) -> Vec<Limit>;
 }
 
-/// How many machines of one accelerator the vendor allows at once, ours included.
+/// How many machines of one accelerator the vendor allows concurrently, ours included.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limit {
@@ -23,11 +23,19 @@ pub struct Limit {
     pub accelerator: String,
     /// Whether it limits preemptible machines.
     pub spot: bool,
-    /// The limit over all configured locations, in machines of the smallest type. `Err` holds the
-    /// reason why it is unknown.
-    pub machines: Result<u32, String>,
+    /// The limit over all configured locations, in machines of the smallest type.
+    pub machines: Result<u32, UnknownLimit>,
     /// The limit and its use in the vendor's own terms, such as GPUs or cores by region.
     pub detail: String,
+}
+
+/// Why a [`Limit`] could not be read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
+#[non_exhaustive]
+pub struct UnknownLimit {
+    /// The cause, including any missing permission.
+    pub reason: String,
 }
 
 impl Limit {
@@ -40,19 +48,20 @@ impl Limit {
 
     /// A limit that could not be read.
     pub fn unknown(accelerator: &str, spot: bool, reason: impl ToString) -> Self {
-        Self { machines: Err(reason.to_string()), ..Self::known(accelerator, spot, 0, "") }
+        let machines = Err(UnknownLimit { reason: reason.to_string() });
+        Self { machines, ..Self::known(accelerator, spot, 0, "") }
     }
 }
 
-/// Asking the vendor for a higher limit.
+/// Requests to the vendor for a higher limit.
 #[async_trait]
 pub trait QuotaRequests: Send + Sync {
     /// Describes what [`request`](Self::request) would ask for, so that a person can confirm it.
     /// This changes nothing. It fails if the request would not raise the limit.
-    async fn describe(&self, ask: &QuotaAsk) -> Result<String>;
+    async fn describe(&self, wanted: &QuotaAsk) -> Result<String>;
 
     /// Files the request. It fails wherever [`describe`](Self::describe) would.
-    async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest>;
+    async fn request(&self, wanted: &QuotaAsk) -> Result<QuotaRequest>;
 
     /// The requests for GPU quota that the vendor remembers.
     async fn requests(&self) -> Result<Vec<QuotaRequest>>;
@@ -64,20 +73,20 @@ pub trait QuotaRequests: Send + Sync {
 pub struct QuotaAsk {
     /// The type of machine.
     pub offer: Offer,
-    /// The total number of machines that should be able to run at once.
+    /// The total number of machines that should be able to run concurrently.
     pub machines: u32,
     /// Whether they are preemptible.
     pub spot: bool,
     /// The region, instead of the first configured one.
     pub location: Option<String>,
-    /// The reason for the request, if the vendor asks for one.
+    /// The reason for the request, if the vendor requires one.
     pub justification: Option<String>,
-    /// The contact address, if the vendor asks for one.
+    /// The contact address, if the vendor requires one.
     pub contact_email: Option<String>,
 }
 
 impl QuotaAsk {
-    /// Asks for `machines` on-demand machines in the first configured region.
+    /// Requests `machines` on-demand machines in the first configured region.
     pub fn new(offer: Offer, machines: u32) -> Self {
         Self {
             offer,
@@ -101,7 +110,7 @@ pub struct QuotaRequest {
     pub quota: String,
     /// Where the limit applies.
     pub location: String,
-    /// The limit asked for, in the vendor's unit.
+    /// The requested limit, in the vendor's unit.
     pub requested: Option<f64>,
     /// The state of the request.
     pub state: RequestState,
@@ -137,7 +146,7 @@ pub enum RequestState {
 /// The vendor's billing information for the account.
 #[async_trait]
 pub trait Billing: Send + Sync {
-    /// Every figure that the vendor has. One that cannot be read does not hide the others.
+    /// Every figure that the vendor has. An unreadable figure does not hide the others.
     async fn figures(&self) -> Vec<Figure>;
 }
 
@@ -190,7 +199,7 @@ pub enum Reading {
     },
     /// Free text.
     Text {
-        /// What the vendor says.
+        /// The vendor's text.
         text: String,
     },
     /// It could not be read.
@@ -239,7 +248,7 @@ pub trait Assets: Send + Sync {
 pub struct Asset {
     /// The kind of resource, such as `disk`.
     pub kind: String,
-    /// The own name, without its path.
+    /// The resource's name, without its path.
     pub name: String,
     /// The region or zone.
     pub location: String,

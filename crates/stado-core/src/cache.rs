@@ -14,7 +14,6 @@ pub struct Cached<T> {
 }
 
 impl<T: Clone> Cached<T> {
-    /// Keeps each value for `ttl`.
     pub fn new(ttl: Duration) -> Self {
         Self { ttl, last: Mutex::new(None) }
     }
@@ -22,12 +21,12 @@ impl<T: Clone> Cached<T> {
     /// Returns the cached value, or else awaits `read`. Concurrent callers wait for the same read.
     pub async fn get(&self, read: impl Future<Output = Result<T>>) -> Result<T> {
         let mut last = self.last.lock().await;
-        if let Some((_, answer)) = last.as_ref().filter(|(at, _)| at.elapsed() < self.ttl) {
-            return Ok(answer.clone());
+        if let Some((_, value)) = last.as_ref().filter(|(at, _)| at.elapsed() < self.ttl) {
+            return Ok(value.clone());
         }
-        let answer = read.await?;
-        *last = Some((Instant::now(), answer.clone()));
-        Ok(answer)
+        let value = read.await?;
+        *last = Some((Instant::now(), value.clone()));
+        Ok(value)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{Descriptor, Result};
 const SCRIPT_PATH: &str = "/root/stado-startup.sh";
 
 /// A `#cloud-config` document that installs a request's SSH key and runs its script once, as root.
-/// It has no `Debug`, since the script may hold a secret.
+/// It has no `Debug`, since the script may contain a secret.
 pub struct CloudConfig<'a> {
     request: &'a LaunchRequest,
     logs_in_as_root: bool,

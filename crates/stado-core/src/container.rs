@@ -2,7 +2,7 @@
 //!
 //! It gives the container an SSH server that accepts the request's key and nothing else, and then
 //! runs the request's script. An image that has the tools is used as it is, a Debian or Ubuntu one
-//! installs them, and any other fails at once and says why in its log.
+//! installs them, and any other fails immediately and reports why in its log.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -35,7 +35,7 @@ pub enum Entrance {
 }
 
 /// A script for any POSIX shell, to be the container's main process. It is safe to run again, does
-/// not exit by itself, and holds whatever secret the request's script does.
+/// not exit by itself, and contains any secret in the request's script.
 pub fn script(request: &LaunchRequest, entrance: Entrance) -> String {
     let quote = |text: &Option<String>| {
         format!("'{}'", text.as_deref().unwrap_or_default().replace('\'', r"'\''"))

@@ -47,8 +47,8 @@ if [ -n "$bridge_port" ] && have websocat; then
 elif [ -n "$bridge_port" ]; then
   keep_running websockify "[::]:$bridge_port" 127.0.0.1:22
 fi
-# Only this shell hears of a stop, and the container ends with it. The script's agent holds its
-# lock until it has saved its jobs' work.
+# Only this shell receives a stop signal, and the container ends with it. The script's agent keeps
+# its lock until it has saved its jobs' work.
 trap 'kill "$(cat "$dir/agent.lock")"; flock "$dir/agent.lock" true; exit' TERM
 sh -c "$script" || give_up "the startup script failed; see the lines above"
 wait

@@ -12,7 +12,7 @@ use crate::{Descriptor, Error, ErrorKind, Result, text};
 /// A [`CredentialSource`] as adapters take it.
 pub type SharedCredentials = Arc<dyn CredentialSource>;
 
-/// A place that holds vendors' credentials. It is asked before each call, so a credential can be
+/// A store of vendors' credentials. It is queried before each call, so a credential can be
 /// replaced under a running adapter.
 #[async_trait]
 pub trait CredentialSource: Send + Sync {
@@ -30,7 +30,7 @@ pub struct Credential {
 }
 
 impl Credential {
-    /// A credential without fields. `origin` says where it is kept, completing the words "the
+    /// A credential without fields. `origin` is where it is stored, and completes the phrase "the
     /// credential in".
     pub fn new(origin: impl Into<String>) -> Self {
         Self { origin: origin.into(), fields: BTreeMap::new() }
@@ -111,7 +111,7 @@ impl CredentialSource for Result<Credential> {
     }
 }
 
-/// Holds no credential, so that a cloud is called with its
+/// Has no credential, so that a cloud is called with its
 /// [platform identity](Descriptor::platform_identity) alone.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct NoCredentials;

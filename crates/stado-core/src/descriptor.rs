@@ -1,4 +1,4 @@
-//! What an adapter says about its vendor. Validation, environment overrides, the docs and the
+//! An adapter's description of its vendor. Validation, environment overrides, the docs and the
 //! behaviour suite all read this, so nothing above an adapter tests for a vendor by name.
 
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use url::Url;
 
 use crate::guide::{GuideFactory, SshKey};
-use crate::settings::ProviderSettings;
+use crate::settings::{ProviderSettings, SettingError};
 use crate::{Error, ErrorKind, Metering, Money, Offer};
 
 /// A vendor's names, settings, offers, limits and abilities.
@@ -40,7 +40,7 @@ pub struct Descriptor {
     pub offers: Vec<Offer>,
     /// Computes the offers for given settings, if they affect sizes or prices. The error names the
     /// invalid setting and the fix. The default returns the declared offers.
-    pub offers_under: fn(&Descriptor, &ProviderSettings) -> Result<Vec<Offer>, String>,
+    pub offers_under: fn(&Descriptor, &ProviderSettings) -> Result<Vec<Offer>, SettingError>,
     /// Whether its live catalogue has GPUs beyond the declared ones. Their accelerator ids end in
     /// their memory, as `nvidia-rtx-3060-12gb` does, and declaring quota for one makes it a rung.
     pub open_catalogue: bool,
@@ -59,7 +59,7 @@ pub struct Descriptor {
     /// What the operator must do to let SSH in, where the adapter cannot, as in "allow TCP port 22
     /// in the group that aws.security_group names".
     pub ssh_remedy: Option<&'static str>,
-    /// The container variable that holds the worker's name, if that is not the machine's name.
+    /// The container variable that contains the worker's name, if that is not the machine's name.
     pub worker_name_variable: Option<&'static str>,
     /// The variables that the vendor sets on a machine and that no job may see.
     pub secret_variables: &'static [&'static str],
@@ -71,7 +71,7 @@ pub struct Descriptor {
     /// A shell line by which a machine deletes itself, disk included, without an account key.
     pub self_release: Option<&'static str>,
     /// A shell line by which a machine halts without an account key, so that only its disk is
-    /// billed. A machine that holds an undelivered result prefers this to deleting itself.
+    /// billed. A machine with an undelivered result prefers this to deleting itself.
     pub self_stop: Option<&'static str>,
     /// Whether [`self_stop`](Self::self_stop) deletes a Spot machine, which cannot be stopped.
     pub stopping_deletes_spot: bool,
@@ -103,7 +103,7 @@ pub struct Descriptor {
     pub checked_against: &'static str,
 }
 
-/// A cloud's metadata service, which hands out the identity of the machine that asks.
+/// A cloud's metadata service, which returns the identity of the calling machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PlatformIdentity {
@@ -144,14 +144,14 @@ pub enum Boots {
 pub struct Setting {
     /// The name within the vendor's section.
     pub key: &'static str,
-    /// What it means, as one sentence.
+    /// The description, as one sentence.
     pub meaning: &'static str,
     /// Whether the vendor cannot be enabled without it.
     pub required: bool,
     /// Whether it decides which machines a list shows, as a project does. After a change to such
     /// a setting, a machine that is not found may still exist.
     pub scopes_list: bool,
-    /// What its value may be.
+    /// The type of its value.
     pub kind: SettingKind,
     /// The value when it is not set, written as a user would.
     pub default: Option<&'static str>,
@@ -164,7 +164,7 @@ pub struct Setting {
     pub ssh_key: Option<SshKey>,
 }
 
-/// What a [`Setting`] may be, and the JSON that [`ProviderSettings::values`] holds for it.
+/// What a [`Setting`] may be, and the JSON that [`ProviderSettings::values`] has for it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SettingKind {
@@ -174,21 +174,21 @@ pub enum SettingKind {
     Count,
     /// An amount of dollars: a number.
     Dollars,
-    /// One of these words: a string.
+    /// One of these values: a string.
     Choice(&'static [&'static str]),
-    /// Any number of words: an array of strings.
+    /// Any number of values: an array of strings.
     List,
     /// A length of time: a string that [`parse_duration`](crate::parse_duration) reads.
     Duration,
 }
 
 impl PlatformIdentity {
-    /// One that is tried before a stored credential.
+    /// An identity that is tried before a stored credential.
     pub fn preferred(address: &'static str) -> Self {
         Self { address, comes_first: true }
     }
 
-    /// One that is tried only when no credential is stored.
+    /// An identity that is tried only when no credential is stored.
     pub fn fallback(address: &'static str) -> Self {
         Self { address, comes_first: false }
     }
@@ -343,7 +343,7 @@ impl Setting {
         Self { required: false, ..Self::required(key, meaning) }
     }
 
-    /// Marks it as one that [decides which machines a list shows](Self::scopes_list).
+    /// Marks the setting as [deciding which machines a list shows](Self::scopes_list).
     #[must_use]
     pub fn scoping(self) -> Self {
         Self { scopes_list: true, ..self }
@@ -367,7 +367,7 @@ impl Setting {
         Self { proposal: Some(value), ..self }
     }
 
-    /// Marks it as one that gives the vendor an SSH key.
+    /// Marks the setting as giving the vendor an SSH key.
     #[must_use]
     pub fn holding(self, key: SshKey) -> Self {
         Self { ssh_key: Some(key), ..self }

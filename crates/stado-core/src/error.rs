@@ -39,11 +39,11 @@ pub enum ErrorKind {
     CredentialRefused,
     /// The vendor is rate limiting calls.
     RateLimited,
-    /// The vendor cannot do what was asked.
+    /// The vendor does not support the request.
     Unsupported,
     /// A setting is wrong, or names something that the vendor does not have.
     InvalidConfig,
-    /// No answer, or one that we do not understand.
+    /// No response, or one that we do not understand.
     Unexpected,
 }
 

@@ -89,7 +89,7 @@ pub(crate) struct Card {
 impl Card {
     /// Parses a name from a vendor or a driver, without validating it.
     pub fn read(name: &str) -> Option<Self> {
-        Words::of(name).into_card()
+        Words::parse(name).into_card()
     }
 
     /// Parses a name that a user typed, and rejects an ambiguous one.
@@ -102,7 +102,7 @@ impl Card {
                  between them, as in a10,a100"
             ));
         }
-        let words = Words::of(text);
+        let words = Words::parse(text);
         if !words.is_slice() && words.sizes.iter().any(|size| *size != words.sizes[0]) {
             return refusal("names two memory sizes; keep one, as in a100-80gb".to_owned());
         }
@@ -125,7 +125,7 @@ impl Card {
     fn describes(&self, card: &Self, memory: Size) -> bool {
         (self.model == card.model || self.model == card.sold_as())
             && self.memory.is_none_or(|named| named == memory)
-            && self.variant.is_none_or(|named| card.is(named))
+            && self.variant.is_none_or(|named| card.is_variant(named))
             && self.others.is_subset(&card.others)
     }
 
@@ -138,7 +138,7 @@ impl Card {
         }
     }
 
-    fn is(&self, variant: Variant) -> bool {
+    fn is_variant(&self, variant: Variant) -> bool {
         let model = self.sold_as();
         let is_module = socket(model).is_some() || model.starts_with(['g', 'm']);
         match variant {
@@ -152,7 +152,7 @@ impl Card {
 
     /// The variant of this model that `text`, such as a machine type, names.
     pub fn variant_in(&self, text: &str) -> Option<Variant> {
-        let mut words = Words::of(text);
+        let mut words = Words::parse(text);
         words.rest.insert(0, self.model.clone());
         // In a machine type, "server" says nothing of a card that has no such edition.
         let is_possible = |variant: &Variant| {
@@ -181,7 +181,7 @@ struct Words {
 }
 
 impl Words {
-    fn of(name: &str) -> Self {
+    fn parse(name: &str) -> Self {
         let name = name.to_ascii_lowercase().replace("max-q", "maxq");
         let mut words = Self::default();
         let mut split = split(&name).peekable();

@@ -20,22 +20,22 @@ impl Gpu {
     /// The SXM variant, for a machine type whose name does not say so.
     #[must_use]
     pub const fn sxm(self) -> Self {
-        self.of(Variant::Sxm)
+        self.with_variant(Variant::Sxm)
     }
 
     /// The PCIe variant, for a machine type whose name does not say so.
     #[must_use]
     pub const fn pcie(self) -> Self {
-        self.of(Variant::Pcie)
+        self.with_variant(Variant::Pcie)
     }
 
     /// The Server Edition, for a machine type whose name does not say so.
     #[must_use]
     pub const fn server(self) -> Self {
-        self.of(Variant::Server)
+        self.with_variant(Variant::Server)
     }
 
-    const fn of(self, variant: Variant) -> Self {
+    const fn with_variant(self, variant: Variant) -> Self {
         Self { variant: Some(variant), ..self }
     }
 
@@ -97,7 +97,7 @@ pub const A100_80: Gpu = Gpu::new("nvidia-a100-80gb", 80);
 /// `nvidia-h100-80gb`, 80 GB.
 pub const H100: Gpu = Gpu::new("nvidia-h100-80gb", 80);
 /// `nvidia-h100-94gb`, 94 GB.
-pub const H100_NVL: Gpu = Gpu::new("nvidia-h100-94gb", 94).of(Variant::Nvl);
+pub const H100_NVL: Gpu = Gpu::new("nvidia-h100-94gb", 94).with_variant(Variant::Nvl);
 /// `nvidia-rtx-pro-6000`, 96 GB.
 pub const RTX_PRO_6000: Gpu = Gpu::new("nvidia-rtx-pro-6000", 96);
 /// `nvidia-h200-141gb`, 141 GB.

@@ -12,7 +12,7 @@ pub type GuideFactory = fn(&ProviderSettings, SharedCredentials) -> Result<Box<d
 /// The part of a vendor's API that works before its settings are complete.
 #[async_trait]
 pub trait Guide: Send + Sync {
-    /// What the vendor is and can do.
+    /// The vendor's names, settings and abilities.
     fn descriptor(&self) -> &'static Descriptor;
 
     /// What the setting `key` can be, given the settings that come before it in the descriptor.
@@ -58,7 +58,7 @@ pub enum SshKey {
     Line,
 }
 
-/// Whether two lines of `authorized_keys` hold the same key, whatever their comments.
+/// Whether two lines of `authorized_keys` have the same key, whatever their comments.
 #[doc(hidden)]
 pub fn is_same_ssh_key(a: &str, b: &str) -> bool {
     a.split_whitespace().nth(1) == b.split_whitespace().nth(1)

@@ -32,7 +32,7 @@ impl Metering {
         }
     }
 
-    /// The time that a machine held for `time` is billed for.
+    /// The billed time for a machine that was rented for `time`.
     pub fn billed(&self, time: Duration) -> Duration {
         let millis = time.max(self.minimum).as_millis();
         let millis = millis.next_multiple_of(self.increment.as_millis().max(1));
@@ -43,9 +43,7 @@ impl Metering {
     pub fn beside(&self, disk_gib: u64) -> Money {
         const HOURS_IN_THE_SHORTEST_MONTH: u64 = 28 * 24;
         let month = self.disk_gib_month.as_micros().saturating_mul(disk_gib);
-        [Money::micros(month.div_ceil(HOURS_IN_THE_SHORTEST_MONTH)), self.address_hour]
-            .into_iter()
-            .sum()
+        Money::micros(month.div_ceil(HOURS_IN_THE_SHORTEST_MONTH)).saturating_add(self.address_hour)
     }
 }
 

@@ -24,20 +24,18 @@ pub struct Mark(String);
 /// One deployment's way of naming machines.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Naming {
-    /// The start of its names.
     pub prefix: Prefix,
-    /// The end of its names.
     pub mark: Mark,
 }
 
-/// Whose machine a name denotes.
+/// The owner of a machine, according to its name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Owner {
     /// An agent of this deployment.
     Ours,
     /// An agent of the deployment with this mark.
     Foreign(Mark),
-    /// Not an agent: its name lacks the prefix, or does not have the whole form.
+    /// Not an agent: its name lacks the prefix, or does not have the complete format.
     Unrelated,
 }
 
@@ -59,19 +57,18 @@ impl Naming {
         format!("{}{tail}", head.trim_end_matches('-'))
     }
 
-    /// Whose machine `name` is.
     pub fn owner(&self, name: &str) -> Owner {
         self.prefix.owner(name, Some(&self.mark))
     }
 }
 
 impl Prefix {
-    /// Whose machine `name` is, for a deployment that has the mark `ours` or has none yet.
+    /// The owner of the machine `name`, for a deployment that has the mark `ours` or has none yet.
     ///
     /// The prefix is not enough, since people use it too, as in `ci-runner-01`. The name must have
-    /// the whole form, in which only the mark is optional.
+    /// the complete format, in which only the mark is optional.
     pub fn owner(&self, name: &str, ours: Option<&Mark>) -> Owner {
-        let Some(Parts { head, mark, .. }) = Parts::of(name) else { return Owner::Unrelated };
+        let Some(Parts { head, mark, .. }) = Parts::parse(name) else { return Owner::Unrelated };
         let has_accelerator = head.strip_prefix(&self.0).is_some_and(|rest| rest.starts_with('-'));
         match mark {
             // Shortening a name can leave nothing of its accelerator.
@@ -92,7 +89,7 @@ struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    fn of(name: &'a str) -> Option<Self> {
+    fn parse(name: &'a str) -> Option<Self> {
         let (before, last) = name.rsplit_once('-').filter(|_| is_label(name))?;
         let mark = last.parse::<Mark>().ok();
         let unmarked = if mark.is_some() { before } else { name };
@@ -109,13 +106,12 @@ fn plain_number(text: &str) -> Option<u64> {
     text.parse().ok().filter(|number: &u64| number.to_string() == text)
 }
 
-/// When the machine called `name` was launched, if the name says.
+/// When the machine called `name` was launched, if the name includes the time.
 pub fn launched_at(name: &str) -> Option<Timestamp> {
-    Parts::of(name).map(|parts| parts.launched_at)
+    Parts::parse(name).map(|parts| parts.launched_at)
 }
 
 impl Mark {
-    /// Derives a mark from a random number.
     pub fn from_random(random: u32) -> Self {
         let places = [(26, 10), (36, 0), (36, 0), (36, 0)].into_iter();
         let characters = places.scan(random, |left, (choices, first)| {

@@ -1,4 +1,4 @@
-//! The quota overlay: how many machines of each accelerator may run at once at each vendor.
+//! The quota overlay: how many machines of each accelerator may run concurrently at each vendor.
 
 use std::collections::BTreeMap;
 
@@ -60,8 +60,8 @@ impl Overlay {
             for (key, entry) in object(section, name)? {
                 let place = format!("{name}.{key}");
                 let entry = reservation(entry, &place)?;
-                let has_no_other = |vendor: &Descriptor| vendor.ceiling != Ceiling::Limits;
-                if entry.total.is_none() && registry.descriptor(provider).is_ok_and(has_no_other) {
+                let needs_total = |vendor: &Descriptor| vendor.ceiling != Ceiling::Limits;
+                if entry.total.is_none() && registry.descriptor(provider).is_ok_and(needs_total) {
                     return Err(Invalid(format!("{place} has no `total`; add one")));
                 }
                 if entries.insert(key.trim().to_lowercase(), entry).is_some() {
@@ -96,12 +96,8 @@ impl Overlay {
     /// each GPU that has quota and is not among `declared`.
     #[doc(hidden)]
     pub fn undeclared_offers(&self, vendor: &Descriptor, declared: &[Offer]) -> Vec<Offer> {
-        let keys = self
-            .0
-            .get(vendor.id)
-            .filter(|_| vendor.open_catalogue)
-            .into_iter()
-            .flat_map(BTreeMap::keys);
+        let section = self.0.get(vendor.id).filter(|_| vendor.open_catalogue);
+        let keys = section.into_iter().flat_map(BTreeMap::keys);
         let keys = keys.filter(|key| declared.iter().all(|offer| offer.quota_key() != *key));
         keys.filter_map(|key| Some(Offer::gpu(key, 1, Accelerator::from_id(key)?))).collect()
     }

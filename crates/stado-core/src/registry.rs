@@ -20,11 +20,11 @@ pub struct Provider {
     pub cloud: Arc<dyn GpuCloud>,
     /// The vendor's own limits, unless its [ceiling](Descriptor::ceiling) is the overlay alone.
     pub limits: Option<Arc<dyn Limits>>,
-    /// Asking for higher limits.
+    /// Requests for higher limits.
     pub quota_requests: Option<Arc<dyn QuotaRequests>>,
     /// The balance, usage and prices.
     pub billing: Option<Arc<dyn Billing>>,
-    /// All that the account holds.
+    /// All of the account's resources.
     pub assets: Option<Arc<dyn Assets>>,
     /// Selling our own machine.
     pub marketplace: Option<Arc<dyn Marketplace>>,
@@ -79,7 +79,7 @@ pub struct Admitted {
 }
 
 impl Admitted {
-    /// What the provider says about itself.
+    /// The provider's descriptor.
     pub fn descriptor(&self) -> &'static Descriptor {
         self.descriptor
     }
@@ -188,7 +188,7 @@ impl Registry {
         self.0.push(Entry { id: descriptor.id, aliases: descriptor.aliases, adapter });
     }
 
-    /// Names a provider whose adapter this build lacks, so that it is refused with the remedy.
+    /// Names a provider whose adapter this build lacks, so that it is refused with the fix.
     #[doc(hidden)]
     pub fn add_left_out(&mut self, id: &'static str, aliases: &'static [&'static str]) {
         self.0.push(Entry { id, aliases, adapter: None });

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
-use crate::{Descriptor, Error, ErrorKind, Invalid, Offer, Result};
+use crate::{Descriptor, Error, Invalid, Offer, Result};
 
 /// One provider's section of a profile.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -25,7 +25,7 @@ pub struct ProviderSettings {
 pub struct CommonSettings {
     /// Where calls go instead of the vendor's hosts.
     pub endpoint: Option<Endpoint>,
-    /// Where a cloud's [platform identity](Descriptor::platform_identity) is asked for.
+    /// Where a cloud's [platform identity](Descriptor::platform_identity) is requested.
     pub identity_endpoint: IdentityEndpoint,
     /// The minimum time between two launches.
     pub launch_interval: Option<Duration>,
@@ -47,7 +47,7 @@ impl CommonSettings {
 impl ProviderSettings {
     /// The vendor's offers under these settings, then the added ones. The error names a setting
     /// that is wrong.
-    pub fn offers(&self, vendor: &Descriptor) -> Result<Vec<Offer>, String> {
+    pub fn offers(&self, vendor: &Descriptor) -> Result<Vec<Offer>, SettingError> {
         let mut offers = (vendor.offers_under)(vendor, self)?;
         offers.extend_from_slice(&self.common.offers);
         Ok(offers)
@@ -57,8 +57,7 @@ impl ProviderSettings {
     pub fn parse<T: DeserializeOwned>(&self, vendor: &Descriptor) -> Result<T> {
         let values = serde_json::Value::from_iter(self.values.clone());
         serde_path_to_error::deserialize(values).map_err(|error| {
-            let problem = format!("the {} settings are not usable: {error}", vendor.id);
-            Error::new(vendor, ErrorKind::InvalidConfig, problem)
+            vendor.invalid_config(format!("the {} settings are not usable: {error}", vendor.id))
         })
     }
 }
@@ -69,20 +68,33 @@ pub fn non_blank(value: Option<String>) -> Option<String> {
     value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// A setting that is present but invalid.
-#[doc(hidden)]
+/// Why a vendor's settings are invalid. The message names the setting and the fix.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum SettingError {
+    /// The section could not be [parsed](ProviderSettings::parse).
     #[error(transparent)]
     Unreadable(#[from] Error),
-    #[error("{key} cannot be `{value}`; {fix}")]
-    Value { key: &'static str, value: String, fix: &'static str },
+    /// A setting has an invalid value.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The setting, such as `runpod.image`.
+        key: String,
+        /// The problem and its fix.
+        message: String,
+    },
 }
 
 impl SettingError {
-    /// An invalid `value` of the setting `key`, such as `runpod.image`.
-    pub fn value(key: &'static str, value: impl ToString, fix: &'static str) -> Self {
-        Self::Value { key, value: value.to_string(), fix }
+    /// An invalid setting `key`, with a `message` that names it.
+    pub fn new(key: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::Invalid { key: key.into(), message: message.into() }
+    }
+
+    /// An invalid `value` of the setting `key`, with a standard message that ends in `fix`.
+    pub fn value(key: &str, value: impl std::fmt::Display, fix: &str) -> Self {
+        Self::new(key, format!("{key} cannot be `{value}`; {fix}"))
     }
 }
 
@@ -100,7 +112,7 @@ pub enum IdentityEndpoint {
 }
 
 impl IdentityEndpoint {
-    /// The scheme, host and port at which `vendor`'s metadata service is asked, if it is.
+    /// The scheme, host and port at which `vendor`'s metadata service is queried, if it is enabled.
     pub fn address(&self, vendor: &Descriptor) -> Option<String> {
         let own = vendor.platform_identity?.address;
         match self {
@@ -125,7 +137,7 @@ impl FromStr for IdentityEndpoint {
 }
 
 /// Parses a URL that has only a scheme, host and port. Errors must not quote `text`, since a URL
-/// can hold a password.
+/// can contain a password.
 fn origin(text: &str) -> Option<Url> {
     Url::parse(text.trim()).ok().filter(|url| {
         matches!(url.scheme(), "http" | "https")

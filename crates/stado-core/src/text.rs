@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 pub enum JsonError {
     #[error("it is not UTF-8 text; save it as UTF-8")]
     Encoding,
-    /// Holds the parser's message, since its error cannot be cloned.
+    /// Stores the parser's message, since its error cannot be cloned.
     #[error("it is not valid JSON: {0}")]
     Syntax(String),
 }

@@ -11,12 +11,6 @@ use serde::{Deserialize, Deserializer};
 
 use crate::Money;
 
-/// A response that wraps its content in `data`.
-#[derive(Deserialize)]
-pub struct Data<T> {
-    pub data: T,
-}
-
 /// An object of which only the name is used.
 #[derive(Deserialize)]
 pub struct Named {

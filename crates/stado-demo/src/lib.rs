@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 
 use crate::hosts::Hosts;
 use crate::narrator::Narrator;
-use crate::vendors::Listing;
+use crate::vendors::DemoVendor;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
@@ -46,13 +46,13 @@ pub struct Summary {
 pub async fn run(print: impl Fn(&str), interrupted: impl Future<Output = ()>) -> Result<Summary> {
     let folder = tempfile::tempdir().map_err(ApiError::broken)?;
     let home = Home::at(folder.path().join("home"));
-    let listings = vendors::listings();
-    let coordinator = start_coordinator(&home, &listings).await?;
+    let vendors = vendors::all();
+    let coordinator = start_coordinator(&home, &vendors).await?;
     let mut hosts = Hosts::new(folder.path().to_owned());
     let (stop, stopped) = oneshot::channel();
     let sweep = async {
         let summary = tokio::select! {
-            summary = tokio::time::timeout(DEMO_TIMEOUT, run_sweep(&home, &listings, &mut hosts, &print)) => {
+            summary = tokio::time::timeout(DEMO_TIMEOUT, run_sweep(&home, &vendors, &mut hosts, &print)) => {
                 summary.unwrap_or_else(|_| Err(ApiError::new(ErrorCode::Timeout, "the demo is stuck")))
             }
             () = interrupted => Err(ApiError::new(ErrorCode::Refused, "the demo was interrupted")),
@@ -66,10 +66,10 @@ pub async fn run(print: impl Fn(&str), interrupted: impl Future<Output = ()>) ->
     ran.and(summary)
 }
 
-async fn start_coordinator(home: &Home, listings: &[Listing]) -> Result<Coordinator> {
+async fn start_coordinator(home: &Home, vendors: &[DemoVendor]) -> Result<Coordinator> {
     let free_port = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
     let address = free_port.map_err(ApiError::broken)?;
-    let ids: Vec<_> = listings.iter().map(|listing| listing.descriptor.id).collect();
+    let ids: Vec<_> = vendors.iter().map(|vendor| vendor.descriptor.id).collect();
     let environment = Environment::from_iter([
         ("WC_PROVIDERS", ids.join(",")),
         ("STADO_CREDENTIALS_STORE", "env".into()),
@@ -78,10 +78,10 @@ async fn start_coordinator(home: &Home, listings: &[Listing]) -> Result<Coordina
         ("STADO_COORDINATOR_TICK", "500ms".into()),
         ("STADO_MACHINES_IDLE_TIMEOUT", "500ms".into()),
     ]);
-    let registry = std::sync::Arc::new(vendors::registry(listings));
+    let registry = std::sync::Arc::new(vendors::registry(vendors));
     let profile = Profile::load(home, &environment, &registry).map_err(ApiError::misconfigured)?;
     let operator = Operator::new(home.clone(), profile, registry.clone());
-    for Listing { descriptor, quota, .. } in listings {
+    for DemoVendor { descriptor, quota, .. } in vendors {
         for offer in &descriptor.offers {
             let change = QuotaChange {
                 provider: descriptor.id.to_owned(),
@@ -97,7 +97,7 @@ async fn start_coordinator(home: &Home, listings: &[Listing]) -> Result<Coordina
 
 async fn run_sweep(
     home: &Home,
-    listings: &[Listing],
+    vendors: &[DemoVendor],
     hosts: &mut Hosts,
     print: &impl Fn(&str),
 ) -> Result<Summary> {
@@ -118,19 +118,19 @@ async fn run_sweep(
     };
     let preview = client.preview(&request).await.map_err(api_error)?;
     let submitted = client.submit(&request).await.map_err(api_error)?;
-    let mut narrator = Narrator::new(print, listings, &preview);
+    let mut narrator = Narrator::new(print, vendors, &preview);
     narrator.introduce(&submitted, &need);
 
     let sweep = Some(Target::Batch(submitted.batch));
     let page = Page { from: 0, limit: submitted.jobs };
     // The most expensive vendor loses a machine, so that the budget can pay for a replacement.
-    let failing = &listings[0];
+    let failing = &vendors[0];
     let mut has_lost_a_machine = false;
     let status = loop {
         let status = client.progress(sweep, page).await.map_err(api_error)?;
         narrator.report_changes(&status);
-        for listing in listings {
-            hosts.follow(&listing.vendor).await.map_err(ApiError::broken)?;
+        for vendor in vendors {
+            hosts.follow(&vendor.sim).await.map_err(ApiError::broken)?;
         }
         if status.counts.unfinished() == 0 && status.machines.is_empty() {
             break status;
@@ -143,7 +143,7 @@ async fn run_sweep(
         tokio::time::sleep(Duration::from_millis(25)).await;
     };
 
-    let all_vendors = || listings.iter().map(|listing| &listing.vendor);
+    let all_vendors = || vendors.iter().map(|vendor| &vendor.sim);
     let ledger = client.cost(CostQuery::default()).await.map_err(api_error)?;
     narrator.conclude(&status, &ledger);
     Ok(Summary {
@@ -155,9 +155,9 @@ async fn run_sweep(
 }
 
 /// A machine of this vendor that is running a job, once some job has succeeded.
-fn machine_to_lose<'a>(status: &'a Status, listing: &Listing) -> Option<&'a str> {
+fn machine_to_lose<'a>(status: &'a Status, vendor: &DemoVendor) -> Option<&'a str> {
     let mut running = status.jobs.iter().filter(|job| job.state == JobState::Running);
-    let running = running.rfind(|job| job.provider.as_deref() == Some(listing.descriptor.id))?;
+    let running = running.rfind(|job| job.provider.as_deref() == Some(vendor.descriptor.id))?;
     running.machine.as_deref().filter(|_| status.counts.succeeded > 0)
 }
 

@@ -8,23 +8,23 @@ use stado_model::{Preview, RankedOffer};
 use stado_protocol::{Cost, CostReport, Status, Submitted};
 use stado_sim::Operation;
 
-use crate::vendors::{BUDGET, Listing};
+use crate::vendors::{BUDGET, DemoVendor};
 
 pub(crate) struct Narrator<'a, F> {
     print: F,
     /// Each vendor with its offer, in the order in which the coordinator would try them.
-    listings: Vec<(&'a Listing, &'a RankedOffer)>,
+    vendors: Vec<(&'a DemoVendor, &'a RankedOffer)>,
     started: Instant,
     printed: BTreeSet<String>,
 }
 
 impl<'a, F: Fn(&str)> Narrator<'a, F> {
-    pub fn new(print: F, listings: &'a [Listing], preview: &'a Preview) -> Self {
-        let listing = |offer: &'a RankedOffer| {
-            Some((listings.iter().find(|listing| listing.descriptor.id == offer.provider)?, offer))
+    pub fn new(print: F, vendors: &'a [DemoVendor], preview: &'a Preview) -> Self {
+        let vendor = |offer: &'a RankedOffer| {
+            Some((vendors.iter().find(|vendor| vendor.descriptor.id == offer.provider)?, offer))
         };
-        let listings = preview.offers.iter().filter_map(listing).collect();
-        Self { print, listings, started: Instant::now(), printed: BTreeSet::new() }
+        let vendors = preview.offers.iter().filter_map(vendor).collect();
+        Self { print, vendors, started: Instant::now(), printed: BTreeSet::new() }
     }
 
     pub fn introduce(&self, sweep: &Submitted, need: &Need) {
@@ -34,13 +34,13 @@ impl<'a, F: Fn(&str)> Narrator<'a, F> {
             sweep.jobs,
             BUDGET.as_dollars()
         ));
-        for (listing, RankedOffer { provider, offer, cost_per_job, .. }) in &self.listings {
+        for (vendor, RankedOffer { provider, offer, cost_per_job, .. }) in &self.vendors {
             (self.print)(&format!(
                 "  {provider:9}  {:12}  {} an hour by the {:6}  quota {}  ${:.4} a job",
                 offer.quota_key(),
                 offer.price.unwrap_or_default(),
-                listing.increment(),
-                listing.quota,
+                vendor.increment(),
+                vendor.quota,
                 cost_per_job.unwrap_or_default().as_dollars()
             ));
         }
@@ -59,7 +59,7 @@ impl<'a, F: Fn(&str)> Narrator<'a, F> {
     }
 
     pub fn report_changes(&mut self, status: &Status) {
-        for rank in 0..self.listings.len() {
+        for rank in 0..self.vendors.len() {
             self.report_machines(rank);
         }
         let waits = status.batches.iter().flat_map(|batch| &batch.waits);
@@ -81,7 +81,7 @@ impl<'a, F: Fn(&str)> Narrator<'a, F> {
     }
 
     fn report_machines(&mut self, rank: usize) {
-        let Listing { descriptor, vendor, .. } = self.listings[rank].0;
+        let DemoVendor { descriptor, sim: vendor, .. } = self.vendors[rank].0;
         let id = descriptor.id;
         let calls = vendor.calls();
         let machines = vendor.history();
@@ -103,11 +103,11 @@ impl<'a, F: Fn(&str)> Narrator<'a, F> {
     }
 
     fn why_chosen(&self, rank: usize) -> String {
-        let reason = |(listing, _): &(&Listing, _)| {
-            let resource = if listing.has_refused() { "stock" } else { "quota" };
-            format!("{} is out of {resource}", listing.descriptor.id)
+        let reason = |(vendor, _): &(&DemoVendor, _)| {
+            let resource = if vendor.has_refused() { "stock" } else { "quota" };
+            format!("{} is out of {resource}", vendor.descriptor.id)
         };
-        match Vec::from_iter(self.listings[..rank].iter().map(reason)).join(" and ") {
+        match Vec::from_iter(self.vendors[..rank].iter().map(reason)).join(" and ") {
             reasons if reasons.is_empty() => "the cheapest for each job".to_owned(),
             reasons => format!("the next cheapest, as {reasons}"),
         }
@@ -128,7 +128,7 @@ impl<'a, F: Fn(&str)> Narrator<'a, F> {
         );
         let mut machines = [0, 0];
         let mut bill = Money::ZERO;
-        for (Listing { descriptor, vendor, .. }, _) in &self.listings {
+        for (DemoVendor { descriptor, sim: vendor, .. }, _) in &self.vendors {
             let row = ledger.rows.iter().find(|row| row.key.as_deref() == Some(descriptor.id));
             let own = [vendor.history().len(), vendor.machines().len()];
             line(descriptor.id, own, vendor.bill(), row.map(|row| row.cost).unwrap_or_default());

@@ -8,7 +8,7 @@ use stado_core::{Accelerator, Descriptor, Metering, Money, Offer, Size};
 use stado_sim::{Operation, SimProvider, SystemClock, Vendor};
 
 pub(crate) const VRAM: Size = Size::gib(24);
-/// The budget allows three machines at once, but not a fourth.
+/// The budget allows three concurrent machines, but not a fourth.
 pub(crate) const BUDGET: Money = Money::cents(200);
 const MINUTE: Duration = Duration::from_mins(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -41,30 +41,30 @@ fn descriptor(
 }
 
 /// One vendor, and the quota that is declared for it.
-pub(crate) struct Listing {
+pub(crate) struct DemoVendor {
     pub descriptor: &'static Descriptor,
-    pub vendor: Vendor,
+    pub sim: Vendor,
     pub quota: u32,
 }
 
 /// In the order of the `providers` setting. The cheapest vendor has less stock than quota.
-pub(crate) fn listings() -> [Listing; 4] {
+pub(crate) fn all() -> [DemoVendor; 4] {
     let [east, north, south, west] = &*VENDORS;
-    let west = Listing::new(west, 2);
-    west.vendor.set_stock("standard", 1);
-    [Listing::new(east, 2), Listing::new(north, 1), Listing::new(south, 1), west]
+    let west = DemoVendor::new(west, 2);
+    west.sim.set_stock("standard", 1);
+    [DemoVendor::new(east, 2), DemoVendor::new(north, 1), DemoVendor::new(south, 1), west]
 }
 
-pub(crate) fn registry(listings: &[Listing]) -> Registry {
+pub(crate) fn registry(vendors: &[DemoVendor]) -> Registry {
     let mut registry = Registry::default();
-    for Listing { descriptor, vendor, .. } in listings {
+    for DemoVendor { descriptor, sim: vendor, .. } in vendors {
         let provider = SimProvider::new(descriptor, vendor, "");
         registry.add(descriptor, move |_, _| Ok(Provider::new(provider.clone())));
     }
     registry
 }
 
-impl Listing {
+impl DemoVendor {
     fn new(descriptor: &'static Descriptor, quota: u32) -> Self {
         let vendor = Vendor::new(descriptor.offers.clone(), SystemClock);
         // A vendor without credential fields is called with an empty key.
@@ -72,7 +72,7 @@ impl Listing {
         vendor.set_boot_delay(Duration::from_secs(1));
         vendor.set_billing_increment(descriptor.metering.increment);
         vendor.set_ended_shown_for(MINUTE);
-        Self { descriptor, vendor, quota }
+        Self { descriptor, sim: vendor, quota }
     }
 
     pub fn increment(&self) -> &'static str {
@@ -80,12 +80,12 @@ impl Listing {
     }
 
     pub fn has_refused(&self) -> bool {
-        self.vendor.call_count(Operation::Launch) > self.vendor.history().len()
+        self.sim.call_count(Operation::Launch) > self.sim.history().len()
     }
 
     pub fn lose(&self, name: &str) {
-        for machine in self.vendor.machines().iter().filter(|machine| machine.name == name) {
-            self.vendor.lose(&machine.id);
+        for machine in self.sim.machines().iter().filter(|machine| machine.name == name) {
+            self.sim.lose(&machine.id);
         }
     }
 }

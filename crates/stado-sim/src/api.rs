@@ -6,7 +6,7 @@ use crate::state::State;
 use crate::{Call, Fault, Instance, Operation, Order, Rejection, Vendor};
 
 /// The vendor's API for the holder of one key. Each call is logged and is subject to injected
-/// faults. A call never waits unless its answer is [held](Fault::HoldAnswer).
+/// faults. A call never waits unless its response is [held](Fault::HoldAnswer).
 #[derive(Clone)]
 pub struct Api {
     vendor: Vendor,
@@ -45,7 +45,7 @@ impl Api {
             (Err(Rejection::Refused(kind, summary)), Some((_, password))) => {
                 Err(Rejection::Refused(kind, format!("{summary} (registry password {password})")))
             }
-            (answer, _) => answer,
+            (response, _) => response,
         }
     }
 
@@ -70,19 +70,19 @@ impl Api {
         .await
     }
 
-    /// Deletes a machine or, once that has ended, its disk. `None` says that the account's reads
+    /// Deletes a machine or, once that has ended, its disk. `None` means that the account's reads
     /// show nothing to delete.
     pub async fn release(&self, id: &str) -> Result<Option<Instance>, Rejection> {
         self.call(Operation::Release, id, |state, account, _| Ok(state.release(account, id))).await
     }
 
-    /// Boots a stopped machine again. One that is booting or running is left as it is. A
+    /// Boots a stopped machine again. A booting or running machine is unchanged. A
     /// [halted](Vendor::halt) machine needs stock to start.
     pub async fn start(&self, id: &str) -> Result<Instance, Rejection> {
         self.call(Operation::Start, id, |state, account, _| state.start(account, id)).await
     }
 
-    /// [Halts](Vendor::halt) a machine. One that is halted already is left as it is.
+    /// [Halts](Vendor::halt) a machine. A halted machine is unchanged.
     pub async fn stop(&self, id: &str) -> Result<Instance, Rejection> {
         self.call(Operation::Stop, id, |state, account, _| state.stop(account, id)).await
     }
@@ -93,7 +93,7 @@ impl Api {
         subject: &str,
         effect: impl FnOnce(&mut State, &str, &[Fault]) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
-        let (faults, mut answer) = {
+        let (faults, mut response) = {
             let mut state = self.vendor.state();
             let call = Call { at: state.now, operation, subject: subject.to_owned() };
             state.calls.push(call);
@@ -106,19 +106,19 @@ impl Api {
                 }
             }
             let account = self.account_in(&state)?;
-            let answer = effect(&mut state, &account, &faults);
-            (faults, answer)
+            let response = effect(&mut state, &account, &faults);
+            (faults, response)
         };
         for fault in faults {
             match fault {
                 Fault::HoldAnswer(gate) => gate.pass().await,
-                Fault::LoseAnswer => answer = Err(Rejection::Lost),
-                Fault::GarbleAnswer => answer = Err(Rejection::Garbled),
-                Fault::FailAfterEffect => answer = Err(self.refusal(ErrorKind::Unexpected)),
+                Fault::LoseAnswer => response = Err(Rejection::Lost),
+                Fault::GarbleAnswer => response = Err(Rejection::Garbled),
+                Fault::FailAfterEffect => response = Err(self.refusal(ErrorKind::Unexpected)),
                 _ => {}
             }
         }
-        answer
+        response
     }
 
     fn account_in(&self, state: &State) -> Result<String, Rejection> {

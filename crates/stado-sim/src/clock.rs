@@ -22,7 +22,7 @@ impl Clock for SystemClock {
     }
 }
 
-/// A clock that moves only when it is told to. Its clones show the same time.
+/// A clock that moves only when it is set or advanced. Its clones show the same time.
 #[derive(Debug, Clone)]
 pub struct VirtualClock(Arc<Mutex<Timestamp>>);
 

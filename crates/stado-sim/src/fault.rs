@@ -48,7 +48,7 @@ impl Operation {
 pub struct Call {
     /// When it was made.
     pub at: Timestamp,
-    /// What was asked.
+    /// The kind of call.
     pub operation: Operation,
     /// The name to launch, or the id of the machine concerned; otherwise empty.
     pub subject: String,
@@ -77,23 +77,23 @@ pub enum Fault {
     Refuse(ErrorKind),
     /// The call never arrives.
     Unreachable,
-    /// The call takes effect, and the connection drops before the answer.
+    /// The call takes effect, and the connection drops before the response.
     LoseAnswer,
-    /// The call takes effect, and is answered with a server error.
+    /// The call takes effect, and returns a server error.
     FailAfterEffect,
-    /// The call takes effect, and is answered with a success that lacks its content.
+    /// The call takes effect, and returns a success that lacks its content.
     GarbleAnswer,
-    /// The call takes effect, and its answer waits until the gate is opened.
+    /// The call takes effect, and its response waits until the gate is opened.
     HoldAnswer(Gate),
-    /// The launch is carried out twice. The answer shows only the first machine.
+    /// The launch is carried out twice. The response shows only the first machine.
     Twin,
-    /// The launch is answered with an id that never exists.
+    /// The launch returns an id that never exists.
     Phantom,
     /// The launch is accepted, and after the boot delay the machine fails for lack of stock.
     LateStockOut,
 }
 
-/// Holds back the answers of calls under [`Fault::HoldAnswer`].
+/// Delays the responses of calls under [`Fault::HoldAnswer`].
 #[derive(Debug, Clone, Default)]
 pub struct Gate {
     reached: watch::Sender<bool>,
@@ -106,7 +106,7 @@ impl Gate {
         is_set(&self.reached).await;
     }
 
-    /// Lets the held answers go, and all later ones.
+    /// Releases the delayed responses, and all later ones.
     pub fn open(&self) {
         self.open.send_replace(true);
     }

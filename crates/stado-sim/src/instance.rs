@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use stado_core::{Money, Offer};
 
-/// What a customer asks the vendor to launch.
+/// A customer's launch request.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Order {
@@ -31,11 +31,9 @@ pub struct Order {
 impl Order {
     /// An on-demand machine with no script.
     pub fn new(name: impl Into<String>, instance_type: impl Into<String>) -> Self {
-        let name = name.into();
-        let instance_type = instance_type.into();
         Self {
-            name,
-            instance_type,
+            name: name.into(),
+            instance_type: instance_type.into(),
             spot: false,
             script: None,
             user_data: None,
@@ -80,7 +78,9 @@ impl Container {
     }
 
     pub(crate) fn with_id(mut self, id: &str) -> Self {
-        self.environment.values_mut().for_each(|value| *value = value.replace(Self::ID, id));
+        for value in self.environment.values_mut() {
+            *value = value.replace(Self::ID, id);
+        }
         self
     }
 }
@@ -115,7 +115,7 @@ pub struct Instance {
     pub planted: bool,
     /// The true state.
     pub status: Status,
-    /// An [undocumented state name](crate::Vendor::set_word) that answers show instead of its
+    /// An [undocumented state name](crate::Vendor::set_word) that responses show instead of its
     /// state.
     pub word: Option<String>,
     /// The address, once it has been [given one](crate::Vendor::set_address).

@@ -35,7 +35,7 @@ impl SimProvider {
         Self::with_credentials(descriptor, vendor, Arc::new(credential))
     }
 
-    /// Asks `credentials` before each call. The key is the descriptor's first credential field.
+    /// Reads `credentials` before each call. The key is the descriptor's first credential field.
     pub fn with_credentials(
         descriptor: &'static Descriptor,
         vendor: &Vendor,
@@ -50,8 +50,8 @@ impl SimProvider {
     {
         let credential = self.credentials.credential(self.descriptor).await?;
         let key = self.descriptor.credential_fields.first().map_or("", |f| credential.expose(f));
-        let answer = call(self.vendor.api(key)).await;
-        answer.map_err(|rejection| self.error(operation, rejection).redacting(key))
+        let response = call(self.vendor.api(key)).await;
+        response.map_err(|rejection| self.error(operation, rejection).redacting(key))
     }
 
     fn order(&self, request: &LaunchRequest) -> Order {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stado_core::{ErrorKind, Money, Offer, Stock};
+use stado_core::{ErrorKind, Money, Offer};
 
 use crate::clock::after;
 use crate::fault::Faults;
@@ -21,7 +21,7 @@ pub(crate) struct State {
     pub(crate) calls: Vec<Call>,
     pub(crate) events: Vec<Event>,
     pub(crate) records: Vec<Record>,
-    ids_given: u32,
+    last_id: u32,
 }
 
 /// The delays and prices that a test can configure.
@@ -90,7 +90,7 @@ impl State {
         let quote = |offer: &Offer| {
             let mut offer = offer.clone();
             offer.price_date = None;
-            offer.stock = if self.in_stock(&offer) { Stock::Available } else { Stock::SoldOut };
+            offer.stock = self.in_stock(&offer).into();
             offer
         };
         self.catalogue.iter().map(quote).collect()
@@ -159,10 +159,8 @@ impl State {
                 self.change(index, Status::Booting, self.now);
             }
             _ => {
-                return Err(Rejection::Refused(
-                    ErrorKind::Unsupported,
-                    format!("{id} is not stopped"),
-                ));
+                let summary = format!("{id} is not stopped");
+                return Err(Rejection::Refused(ErrorKind::Unsupported, summary));
             }
         }
         Ok(self.records[index].instance.clone())
@@ -213,8 +211,8 @@ impl State {
     }
 
     fn record(&mut self, account: &str, order: &Order, offer: Offer) -> Record {
-        self.ids_given += 1;
-        let id = format!("i-{:04}", self.ids_given);
+        self.last_id += 1;
+        let id = format!("i-{:04}", self.last_id);
         let instance = Instance {
             container: order.container.clone().map(|container| container.with_id(&id)),
             access: order.access.clone(),
@@ -253,10 +251,8 @@ impl State {
     /// What the reads of `account` show.
     pub(crate) fn shown<'a>(&'a self, account: &'a str) -> impl Iterator<Item = &'a Instance> {
         let lingers = |instance: &Instance| {
-            instance.status == Status::Preempted
-                || instance
-                    .ended_at
-                    .is_some_and(|at| self.now < after(at, self.settings.ended_shown_for))
+            let is_recent = |at| self.now < after(at, self.settings.ended_shown_for);
+            instance.status == Status::Preempted || instance.ended_at.is_some_and(is_recent)
         };
         (self.records.iter())
             .filter(|record| record.shown_from <= self.now)

@@ -104,7 +104,7 @@ impl Vendor {
         self.state().plant(account, name, offer)
     }
 
-    /// Sets the address that answers show for a machine.
+    /// Sets the address that responses show for a machine.
     pub fn set_address(&self, id: &str, address: IpAddr) {
         self.edit(id, |instance| instance.address = Some(address));
     }
@@ -162,12 +162,12 @@ impl Vendor {
         self.state().faults = Default::default();
     }
 
-    /// Makes answers show `word` as a machine's state, or with `None` its true state again.
+    /// Makes responses show `word` as a machine's state, or with `None` its true state again.
     pub fn set_word(&self, id: &str, word: Option<&str>) {
         self.edit(id, |instance| instance.word = word.map(str::to_owned));
     }
 
-    /// Ends a machine at once, as if its host had died.
+    /// Ends a machine immediately, as if its host had died.
     pub fn lose(&self, id: &str) {
         self.interrupt(id, Status::Ended);
     }
@@ -186,7 +186,7 @@ impl Vendor {
         }
     }
 
-    /// Ends a machine at once, and shows it as preempted.
+    /// Ends a machine immediately, and shows it as preempted.
     pub fn preempt(&self, id: &str) {
         self.interrupt(id, Status::Preempted);
     }
@@ -243,7 +243,7 @@ impl Vendor {
         self.state().calls.iter().filter(|call| call.operation == operation).count()
     }
 
-    /// Takes the events that have happened since it was last asked, oldest first.
+    /// Takes the events that have happened since the previous call, oldest first.
     #[doc(hidden)]
     pub fn drain_events(&self) -> Vec<Event> {
         std::mem::take(&mut self.state().events)

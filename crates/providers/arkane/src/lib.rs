@@ -1,16 +1,13 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
-mod config;
 mod provider;
-mod wire;
 
 use std::sync::LazyLock;
 
 pub use stado_core;
 use stado_core::prelude::*;
 
-pub use crate::config::Config;
 pub use crate::provider::Arkane;
 
 /// Arkane Cloud's names. It has no settings and no offers.
@@ -30,4 +27,19 @@ pub fn descriptor() -> &'static Descriptor {
 /// Builds the adapter from its section of a profile. This makes no call.
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     Ok(Provider::new(Arkane::new(Config { common: settings.common.clone() }, credentials)?))
+}
+
+/// The settings of the Arkane Cloud adapter.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The settings common to all vendors.
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// Returns the defaults, since no setting is required.
+    pub fn new() -> Self {
+        Self::default()
+    }
 }

@@ -1,20 +1,16 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
-mod auth;
-mod config;
-mod offers;
 mod provider;
-mod refusal;
-mod wire;
+mod vendor_api;
 
 use std::sync::LazyLock;
 
 pub use stado_core;
 use stado_core::descriptor::PlatformIdentity;
+use stado_core::gpus::{A10, A100_80, Gpu, H100, H200, L4, L40S, RTX_PRO_6000, T4};
 use stado_core::prelude::*;
 
-pub use crate::config::Config;
 pub use crate::provider::Aws;
 
 /// Succeeds once a Spot notice exists, about two minutes before the instance is reclaimed.
@@ -30,8 +26,8 @@ pub fn descriptor() -> &'static Descriptor {
         aws.service = Some("EC2");
         aws.settings = vec![
             Setting::optional("region", "The region to rent in.")
-                .proposing(config::DEFAULT_REGION)
-                .with_default(config::DEFAULT_REGION)
+                .proposing(DEFAULT_REGION)
+                .with_default(DEFAULT_REGION)
                 .scoping(),
             Setting::required(
                 "security_group",
@@ -51,12 +47,12 @@ pub fn descriptor() -> &'static Descriptor {
                 "The name of an instance profile for machines, whose role every job can use.",
             ),
         ];
-        aws.credential_fields = &[auth::KEY_ID, auth::SECRET];
-        aws.optional_credential_fields = &[auth::SESSION_TOKEN];
+        aws.credential_fields = &[vendor_api::KEY_ID, vendor_api::SECRET];
+        aws.optional_credential_fields = &[vendor_api::SESSION_TOKEN];
         aws.credential_item = Some("stado-aws");
         aws.platform_identity = Some(PlatformIdentity::fallback("http://169.254.169.254"));
         aws.ceiling = Ceiling::OverlayBesideLimits;
-        aws.offers = offers::declared();
+        aws.offers = declared_offers();
         aws.launch_interval = Duration::from_millis(500);
         aws.ssh_user = "ubuntu";
         aws.ssh_remedy = Some(
@@ -87,4 +83,79 @@ pub fn descriptor() -> &'static Descriptor {
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
     Ok(Provider::with_account(Aws::new(config, credentials)?))
+}
+
+const PRICE_DATE: &str = "2026-07-20";
+
+/// Type, GPUs, their kind, vCPUs, GiB of memory, and millionths of a dollar an hour on demand in
+/// us-east-1.
+const TYPES: &[(&str, u32, Gpu, u32, u64, u64)] = &[
+    ("g4dn.xlarge", 1, T4, 4, 16, 526_000),
+    ("g6.xlarge", 1, L4, 4, 16, 804_800),
+    ("g5.xlarge", 1, A10, 4, 16, 1_006_000),
+    ("g6e.xlarge", 1, L40S, 4, 32, 1_861_000),
+    ("p5.4xlarge", 1, H100.sxm(), 16, 256, 6_880_000),
+    ("p4de.24xlarge", 8, A100_80.sxm(), 96, 1152, 27_447_000),
+    ("g7e.2xlarge", 1, RTX_PRO_6000.server(), 8, 64, 3_363_000),
+    ("p5en.48xlarge", 8, H200, 192, 2048, 63_296_000),
+];
+
+fn declared_offers() -> Vec<Offer> {
+    let offers = TYPES.iter().map(|&(name, gpus, gpu, cpus, memory_gib, micros)| {
+        let offer = gpu.offer(name, gpus).with_host(cpus, memory_gib);
+        offer.with_estimate(Money::micros(micros), PRICE_DATE)
+    });
+    offers.collect()
+}
+
+const DEFAULT_REGION: &str = "us-east-1";
+
+/// The settings of the Amazon EC2 adapter.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default = "Config::blank")]
+#[non_exhaustive]
+pub struct Config {
+    /// The region to rent in, and the only one that is listed.
+    pub region: String,
+    /// The id of the security group that machines join.
+    pub security_group: String,
+    /// The subnets to try, in order and one to a zone. Without any, those of the group's VPC.
+    pub subnet_ids: Vec<String>,
+    /// The image to boot. Without one, the newest Deep Learning Base image on Ubuntu 22.04.
+    pub ami_id: Option<String>,
+    /// The name of an instance profile for machines.
+    pub iam_profile: Option<String>,
+    /// The settings common to all vendors.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// Takes the required settings, and uses defaults for the others.
+    pub fn new(security_group: impl Into<String>) -> Self {
+        Self {
+            region: DEFAULT_REGION.to_owned(),
+            security_group: security_group.into(),
+            subnet_ids: Vec::new(),
+            ami_id: None,
+            iam_profile: None,
+            common: CommonSettings::default(),
+        }
+    }
+
+    /// The defaults for serde. Validation rejects a required setting that stays blank.
+    fn blank() -> Self {
+        Self::new("")
+    }
+
+    fn validated(self) -> Result<Self> {
+        Ok(Self {
+            region: descriptor().host_label("region", &self.region)?,
+            security_group: descriptor().required("security_group", &self.security_group)?,
+            subnet_ids: self.subnet_ids.into_iter().filter_map(|id| non_blank(Some(id))).collect(),
+            ami_id: non_blank(self.ami_id),
+            iam_profile: non_blank(self.iam_profile),
+            common: self.common,
+        })
+    }
 }

@@ -10,7 +10,6 @@ mod volumes;
 mod zones;
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use futures_util::future::{join, try_join};
 use stado_core::account::{Asset, Assets};
@@ -22,13 +21,14 @@ use self::instances::Instance;
 use self::prices::PriceCache;
 use self::volumes::{Volume, is_volume};
 use self::zones::Zone;
-use crate::auth::AwsApi;
+use crate::vendor_api::AwsApi;
 use crate::{Config, descriptor};
 
-/// The note that holds a machine's region. Any other region would report it as missing.
+/// The note that stores a machine's region. Any other region would report it as missing.
 const REGION: &str = "region";
 
 /// The machines of one AWS account in one region.
+#[derive(Debug)]
 pub struct Aws {
     client: Client,
     config: Config,
@@ -128,11 +128,11 @@ impl GpuCloud for Aws {
     }
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
-        start_by(self, machine, self.start_instance(machine)).await
+        start_by(self, machine, self.change_state(&instances::START, machine)).await
     }
 
     async fn stop(&self, machine: &MachineRef) -> Result<()> {
-        stop_by(self, machine, self.stop_instance(machine)).await
+        stop_by(self, machine, self.change_state(&instances::STOP, machine)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
@@ -154,13 +154,7 @@ impl Assets for Aws {
     async fn assets(&self) -> Result<Vec<Asset>> {
         let (instances, volumes) =
             try_join(self.instances(Form::default()), self.volumes(Form::default())).await?;
-        let held = instances.iter().filter(|instance| !instance.is_terminated());
-        Ok(held.map(Instance::asset).chain(volumes.iter().map(Volume::asset)).collect())
-    }
-}
-
-impl fmt::Debug for Aws {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Aws").field("config", &self.config).finish_non_exhaustive()
+        let existing = instances.iter().filter(|instance| !instance.is_terminated());
+        Ok(existing.map(Instance::asset).chain(volumes.iter().map(Volume::asset)).collect())
     }
 }

@@ -1,12 +1,11 @@
-//! What all calls to Azure Resource Manager share: ids, versions, pages and operations.
+//! The client for Azure Resource Manager: ids, versions, pages and operations.
 
 use std::fmt;
 
 use stado_core::prelude::*;
 
-use crate::auth::AzureApi;
 use crate::descriptor;
-use crate::refusal::{POLL, Problem};
+use crate::vendor_api::{AzureApi, POLL, Problem};
 
 const BASE_URL: &str = "https://management.azure.com";
 
@@ -61,6 +60,7 @@ pub(crate) enum Progress {
     Unknown,
 }
 
+#[derive(Debug)]
 pub(crate) struct Arm {
     pub(crate) client: Client,
     base: Url,
@@ -87,7 +87,7 @@ impl Arm {
         self.request(operation, Method::GET, id, version)
     }
 
-    /// A `POST` with no body. Azure answers 411 to one that states no length.
+    /// A `POST` with no body. Azure returns 411 if it states no length.
     pub(crate) fn action(
         &self,
         operation: &'static str,
@@ -104,26 +104,20 @@ impl Arm {
 
     /// Every page of the list that `first` begins.
     pub(crate) async fn list<T: DeserializeOwned>(&self, first: Request) -> Result<Vec<T>> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Page<T> {
-            value: Vec<T>,
-            next_link: Option<String>,
-        }
-        let operation = first.operation();
         let first = &first;
         let page = |link: Option<String>| async move {
             let request =
-                link.map_or(Ok(first.clone()), |link| self.following(operation, &link))?;
-            let page: Page<T> = self.client.json(&request).await?;
-            Ok((page.value, page.next_link))
+                link.map_or(Ok(first.clone()), |link| self.following(first.operation(), &link))?;
+            let response = self.client.send(&request).await?;
+            let entries = self.client.decode_at(&request, &response, "value")?;
+            Ok((entries, self.client.decode_at(&request, &response, "nextLink")?))
         };
-        self.client.pages(operation, page).await
+        self.client.pages(first.operation(), page).await
     }
 
     /// The link to the operation that a call began, if it is one that may be followed.
-    pub(crate) fn operation_of<'a>(&self, answer: &'a Response) -> Option<&'a str> {
-        answer.header("azure-asyncoperation").filter(|link| self.following(POLL, link).is_ok())
+    pub(crate) fn operation_of<'a>(&self, response: &'a Response) -> Option<&'a str> {
+        response.header("azure-asyncoperation").filter(|link| self.following(POLL, link).is_ok())
     }
 
     /// Reads an operation. `work` names it in an error, as in "create virtual machine".

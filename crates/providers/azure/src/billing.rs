@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stado_core::account::{Billing, Figure, Subject};
 use stado_core::prelude::*;
 
-use crate::arm::{Id, Resource, last_segment};
+use crate::arm::{Id, last_segment};
 use crate::{Azure, descriptor};
 
 const STATUS: &str = "billing status";
@@ -25,12 +25,6 @@ struct BillingStatus {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Credits {
-    balance_summary: BalanceSummary,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
 struct BalanceSummary {
     estimated_balance: Option<Amount>,
     current_balance: Option<Amount>,
@@ -45,14 +39,9 @@ struct Amount {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Costs {
-    columns: Vec<Column>,
+    columns: Vec<Named>,
     rows: Vec<Vec<Value>>,
     next_link: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Column {
-    name: String,
 }
 
 #[async_trait]
@@ -101,7 +90,7 @@ impl Azure {
         let id = self.config.subscription().with_provider("Microsoft.Billing", &path);
         let request = self.arm.get("read billing status", &id, "2024-04-01");
         let request = request.needing("Microsoft.Billing/billingProperty/read");
-        Ok(self.arm.client.json::<Resource<_>>(&request).await?.properties)
+        self.arm.client.json(&request.select("properties")).await
     }
 
     async fn balance(&self, billing_status: &Result<BillingStatus>) -> Result<Vec<Figure>> {
@@ -122,21 +111,17 @@ impl Azure {
         };
         let account = name("billing_account", |it| &it.billing_account_id)?;
         let profile = name("billing_profile", |it| &it.billing_profile_id)?;
-        let id = Id::new(&[])
-            .with_provider(
-                "Microsoft.Billing",
-                &["billingAccounts", account, "billingProfiles", profile],
-            )
-            .with_provider("Microsoft.Consumption", &["credits", "balanceSummary"]);
+        let path = ["billingAccounts", account, "billingProfiles", profile];
+        let id = Id::new(&[]).with_provider("Microsoft.Billing", &path);
+        let id = id.with_provider("Microsoft.Consumption", &["credits", "balanceSummary"]);
         let request = self.arm.get("read credit balance", &id, "2024-08-01");
         let request = request.needing("Microsoft.Consumption/credits/read on the billing profile");
-        let answer = self.arm.client.send(&request).await?;
-        if answer.status() == 204 {
+        let response = self.arm.client.send(&request).await?;
+        if response.status() == 204 {
             return Ok(Vec::new());
         }
-        let credits: Resource<Credits> = self.arm.client.decode(&request, &answer)?;
         let BalanceSummary { estimated_balance, current_balance } =
-            credits.properties.balance_summary;
+            self.arm.client.decode_at(&request, &response, "properties.balanceSummary")?;
         let balances =
             [(CREDIT, estimated_balance), ("credit at the last invoice", current_balance)];
         let figure = |(label, amount): (&str, Option<Amount>)| {
@@ -161,12 +146,12 @@ impl Azure {
                 "dataset": {"aggregation": {"totalCost": {"name": "Cost", "function": "Sum"}}},
             }));
             let client = &self.arm.client;
-            let answer = self.arm.client.send(&request).await?;
-            if answer.status() == 204 {
+            let response = self.arm.client.send(&request).await?;
+            if response.status() == 204 {
                 return Ok((Vec::new(), None));
             }
-            let costs = client.decode::<Resource<Costs>>(&request, &answer)?.properties;
-            let unreadable = || client.unreadable(&request, &answer, "a row has no cost");
+            let costs: Costs = client.decode_at(&request, &response, "properties")?;
+            let unreadable = || client.unreadable(&request, &response, "a row has no cost");
             Ok((costs.amounts().ok_or_else(unreadable)?, costs.next_link))
         };
         let mut totals = BTreeMap::<String, f64>::new();

@@ -102,7 +102,6 @@ impl Config {
         Ok(Self { common: settings.common.clone(), ..settings.parse(descriptor())? })
     }
 
-    /// Normalises the settings. The error names a missing or invalid one.
     pub(crate) fn validated(self) -> Result<Self> {
         let mut locations = Vec::new();
         for typed in &self.locations {
@@ -178,11 +177,8 @@ fn name(key: &str, value: &str) -> Result<String> {
     if is_name(&name) {
         return Ok(name);
     }
-    Err(invalid_setting(
-        key,
-        value,
-        "write letters, digits and any of -_.(), and do not end in a dot",
-    ))
+    let fix = "write letters, digits and any of -_.(), and do not end in a dot";
+    Err(invalid_setting(key, value, fix))
 }
 
 fn is_name(text: &str) -> bool {

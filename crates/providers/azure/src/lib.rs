@@ -6,26 +6,23 @@
 pub mod login;
 #[doc(hidden)]
 pub mod rbac;
-#[doc(hidden)]
-pub mod registration;
 
 mod arm;
-mod auth;
 mod billing;
 mod config;
-mod offers;
 mod order;
 mod power;
 mod prices;
 mod provider;
 mod quota;
-mod refusal;
+mod vendor_api;
 mod wire;
 
 use std::sync::LazyLock;
 
 pub use stado_core;
 use stado_core::descriptor::PlatformIdentity;
+use stado_core::gpus::{A100_80, Gpu, H100_NVL, H200, T4};
 use stado_core::prelude::*;
 
 pub use crate::config::Config;
@@ -47,7 +44,7 @@ pub fn descriptor() -> &'static Descriptor {
         azure.credential_item = Some("stado-azure");
         azure.platform_identity = Some(PlatformIdentity::preferred("http://169.254.169.254"));
         azure.ceiling = Ceiling::OverlayBesideLimits;
-        azure.offers = offers::declared();
+        azure.offers = declared_offers();
         azure.boot_timeout = Duration::from_mins(20);
         azure.ssh_user = config::VM_USERNAME;
         azure.ssh_user_setting = Some("vm_username");
@@ -75,4 +72,28 @@ pub fn descriptor() -> &'static Descriptor {
 /// Builds the adapter from its section of a profile. This makes no call.
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     Ok(Provider::with_account(Azure::new(Config::of(settings)?, credentials)?))
+}
+
+const PRICE_DATE: &str = "2026-06-18";
+
+/// Size, GPUs, their kind, cores, GiB of memory, quota family, and thousandths of a dollar an hour.
+const SIZES: &[(&str, u32, Gpu, u32, u64, &str, u64)] = &[
+    ("Standard_NC4as_T4_v3", 1, T4, 4, 28, "Standard NCASv3_T4 Family", 526),
+    ("Standard_NC24ads_A100_v4", 1, A100_80.pcie(), 24, 220, "StandardNCADSA100v4Family", 3673),
+    ("Standard_NC40ads_H100_v5", 1, H100_NVL, 40, 320, "StandardNCadsH100v5Family", 6980),
+    ("Standard_ND96isr_H200_v5", 8, H200, 96, 1850, "standardNDISRH200V5Family", 84_800),
+];
+
+fn declared_offers() -> Vec<Offer> {
+    let offers = SIZES.iter().map(|&(size, gpus, gpu, cpus, memory_gib, _, mills)| {
+        let offer = gpu.offer(size, gpus).with_host(cpus, memory_gib);
+        offer.with_estimate(Money::micros(mills * 1000), PRICE_DATE)
+    });
+    offers.collect()
+}
+
+/// The quota family of a declared size, and the cores that one machine takes of it.
+fn quota_family(size: &str) -> Option<(&'static str, u32)> {
+    let row = SIZES.iter().find(|(name, ..)| name.eq_ignore_ascii_case(size));
+    row.map(|&(_, _, _, cpus, _, family, _)| (family, cpus))
 }

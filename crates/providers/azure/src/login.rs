@@ -9,19 +9,17 @@ use stado_core::credential::NoCredentials;
 use stado_core::prelude::*;
 use tokio::time::{sleep, timeout};
 
-use crate::auth::{AzureApi, Claims, LOGIN_URL, SCOPE, oauth};
 use crate::descriptor;
+use crate::vendor_api::{AzureApi, Claims, LOGIN_URL, SCOPE, oauth};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_mins(15);
 
 /// The name that an operator's sign-in is stored under.
 pub const CREDENTIAL_NAME: &str = "stado-azure-operator";
-/// The fields of that credential.
 pub const CREDENTIAL_FIELDS: [&str; 4] = ["tenant_id", "client_id", "refresh_token", "login_email"];
 /// The public application that Microsoft registers in every tenant for its command line.
 pub const PUBLIC_CLIENT_ID: &str = "04b07795-8ddb-461a-bbee-02f9e1bf7b46";
 
-/// An operator who has signed in.
 #[derive(Debug)]
 pub struct Operator {
     /// The [`CREDENTIAL_FIELDS`] to store, instead of any earlier ones. `login_email` may be empty.
@@ -29,7 +27,8 @@ pub struct Operator {
     pub(crate) token: Credential,
 }
 
-/// A way to sign in to one tenant.
+/// The sign-in flows for one tenant.
+#[derive(Debug)]
 pub struct Login {
     client: Client,
     /// The origin of the sign-in pages.
@@ -78,6 +77,7 @@ impl Login {
         // The public application is registered for this name alone, on any port.
         let redirect = format!("http://localhost:{port}");
         let verifier = random_token()?;
+        let challenge = BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes()));
         let state = random_token()?;
         let page = oauth("sign in", &self.tenant, "authorize")?
             .query("client_id", &self.client_id)
@@ -85,23 +85,20 @@ impl Login {
             .query("redirect_uri", &redirect)
             .query("scope", &scopes())
             .query("state", &state)
-            .query(
-                "code_challenge",
-                &BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, verifier.as_bytes())),
-            )
+            .query("code_challenge", &challenge)
             .query("code_challenge_method", "S256")
             .query("prompt", "select_account");
         let address = format!("{}{}", self.origin, &page.url()[url::Position::BeforePath..]);
-        let answer = timeout(LOGIN_TIMEOUT, await_redirect(&address, &state))
+        let query = timeout(LOGIN_TIMEOUT, await_redirect(&address, &state))
             .await
             .map_err(|_| timed_out())?;
-        if answer.get("state") != Some(&state) {
+        if query.get("state") != Some(&state) {
             return Err(refused(
                 "the browser's redirect is for another sign-in (its OAuth state differs); start again",
             ));
         }
-        let Some(code) = answer.get("code") else {
-            let summary = answer.get("error_description").or(answer.get("error"));
+        let Some(code) = query.get("code") else {
+            let summary = query.get("error_description").or(query.get("error"));
             let summary = self.client.quote(summary.map_or("no reason was given", String::as_str));
             return Err(refused(format!("the sign-in was refused: {summary}")));
         };
@@ -170,7 +167,7 @@ impl Login {
             oauth("sign in", &self.tenant, "token")?.form(&form).carrying(Some(grant_params));
         let tokens: Tokens = self.client.json(&request).await?;
 
-        let claims = Claims::of(&tokens.id_token.unwrap_or_default());
+        let claims = Claims::parse(&tokens.id_token.unwrap_or_default());
         let or_earlier =
             |new: Option<String>, field| new.unwrap_or(grant_params.expose(field).to_owned());
         let refresh_token = or_earlier(tokens.refresh_token, "refresh_token");
@@ -184,12 +181,6 @@ impl Login {
             .with_field("login_email", &or_earlier(claims.preferred_username, "login_email"));
         let token = Credential::new(CREDENTIAL_NAME).with_field(Grant::TOKEN, &tokens.access_token);
         Ok(Operator { credential, token })
-    }
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Login").field("tenant", &self.tenant).finish_non_exhaustive()
     }
 }
 

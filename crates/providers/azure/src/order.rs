@@ -4,7 +4,7 @@ use base64::prelude::*;
 use stado_core::prelude::*;
 
 use crate::wire::{PART_SEPARATOR, SELF_STOP_TAG};
-use crate::{Config, descriptor, refusal};
+use crate::{Config, descriptor, vendor_api};
 
 /// Where cloud-init writes the program that deallocates the machine.
 pub(crate) const DEALLOCATE_PATH: &str = "/root/stado-deallocate.sh";
@@ -79,7 +79,7 @@ pub(crate) fn body(
 pub(crate) fn remove_refused(body: &mut Value, refusal: &Error) -> bool {
     let remove = |object: &mut Value, key| object.as_object_mut().and_then(|it| it.remove(key));
     let removed = match refusal.code() {
-        Some(refusal::SECURITY_TYPE) => remove(&mut body["properties"], "securityProfile"),
+        Some(vendor_api::SECURITY_TYPE) => remove(&mut body["properties"], "securityProfile"),
         Some("FailedIdentityOperation" | "RequestDisallowedByPolicy") => {
             remove(body, "tags").and_then(|_| remove(body, "identity"))
         }

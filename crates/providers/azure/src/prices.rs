@@ -6,14 +6,15 @@ use futures_util::future::join_all;
 use stado_core::credential::NoCredentials;
 use stado_core::prelude::*;
 
-use crate::auth::AzureApi;
 use crate::descriptor;
+use crate::vendor_api::AzureApi;
 
 const URL: &str = "https://prices.azure.com/api/retail/prices";
 const LIST: &str = "list prices";
 const CACHE_TTL: Duration = Duration::from_mins(10);
 const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 
+#[derive(Debug)]
 pub(crate) struct Prices {
     /// A separate client, so that a rate limit here delays no release.
     client: Client,

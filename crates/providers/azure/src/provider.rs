@@ -2,24 +2,23 @@
 
 mod inventory;
 
-use std::fmt;
-
 use stado_core::prelude::*;
 
 use self::inventory::{ADDRESS, leftover};
 use crate::arm::{Arm, COMPUTE_VERSION, Progress};
 use crate::prices::Prices;
-use crate::refusal::DELETE;
+use crate::vendor_api::DELETE;
 use crate::wire::Vm;
 use crate::{Config, descriptor, order};
 
 const CREATE: &str = "create virtual machine";
 
-/// The notes that hold the link to an operation.
+/// The notes that store the link to an operation.
 const CREATION: &str = "creation";
 const DELETION: &str = "deletion";
 
 /// The machines of one Azure resource group. A machine's id is its name.
+#[derive(Debug)]
 pub struct Azure {
     pub(crate) arm: Arm,
     pub(crate) config: Config,
@@ -39,7 +38,7 @@ impl Azure {
         let id = self.vm_id(&request.name);
         let mut body =
             order::body(&self.config, request, self.deallocation_program(&request.name))?;
-        let (call, answer) = loop {
+        let (call, response) = loop {
             let call = (self.arm.request(CREATE, Method::PUT, &id, COMPUTE_VERSION))
                 .json(&body)
                 .needing("Microsoft.Compute/virtualMachines/write")
@@ -54,11 +53,15 @@ impl Azure {
                         "ordering it without what was refused: {error}"
                     );
                 }
-                answer => break (call, answer?),
+                response => break (call, response?),
             }
         };
-        self.arm.client.decode::<Vm>(&call, &answer)?;
-        Ok(Launch::Pending(reference_with(&request.name, CREATION, self.arm.operation_of(&answer))))
+        self.arm.client.decode::<Vm>(&call, &response)?;
+        Ok(Launch::Pending(reference_with(
+            &request.name,
+            CREATION,
+            self.arm.operation_of(&response),
+        )))
     }
 
     /// A launch is accepted once its machine has a host. The operation continues until the guest
@@ -120,14 +123,14 @@ impl Azure {
     }
 
     async fn delete(&self, name: &str, call: Request) -> Result<Release> {
-        let answer = match self.arm.client.send_if_found(&call).await {
+        let response = match self.arm.client.send_if_found(&call).await {
             // An interface is kept for its machine for three minutes.
-            Err(held) if matches!(held.code(), Some("NicReservedForAnotherVm" | "NicInUse")) => {
+            Err(error) if matches!(error.code(), Some("NicReservedForAnotherVm" | "NicInUse")) => {
                 None
             }
-            answer => answer?,
+            response => response?,
         };
-        let operation = answer.as_ref().and_then(|answer| self.arm.operation_of(answer));
+        let operation = response.as_ref().and_then(|response| self.arm.operation_of(response));
         Ok(Release::Pending(reference_with(name, DELETION, operation)))
     }
 }
@@ -190,7 +193,7 @@ impl GpuCloud for Azure {
     async fn stop(&self, machine: &MachineRef) -> Result<()> {
         let deallocate = self.deallocate(&machine.id);
         match self.get(machine).await? {
-            // One that is only powered off reads as stopped too, and is billed in full.
+            // A machine that is only powered off reads as stopped too, and is billed in full.
             Some(found) if matches!(&*found.word.to_lowercase(), "stopping" | "stopped") => {
                 deallocate.await
             }
@@ -209,12 +212,6 @@ impl GpuCloud for Azure {
             (Release::Pending(next), Some(error)) if next.note(DELETION).is_some() => Err(error),
             (release, _) => Ok(release),
         }
-    }
-}
-
-impl fmt::Debug for Azure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Azure").field("config", &self.config).finish_non_exhaustive()
     }
 }
 

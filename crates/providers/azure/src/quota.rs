@@ -7,7 +7,7 @@ use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequest, QuotaRequests, 
 use stado_core::prelude::*;
 
 use crate::arm::{COMPUTE_VERSION, Id, last_segment};
-use crate::{Azure, descriptor, offers};
+use crate::{Azure, descriptor, quota_family};
 
 const VERSION: &str = "2025-09-01";
 const ALL_CORES: &str = "cores";
@@ -78,7 +78,7 @@ impl Azure {
             name: String,
             value: String,
         }
-        if let Some((family, cores)) = offers::family(size) {
+        if let Some((family, cores)) = quota_family(size) {
             return Ok(Footprint { family: family.to_owned(), cores });
         }
         let id = self.config.subscription().with_provider("Microsoft.Compute", &["skus"]);
@@ -143,13 +143,8 @@ impl Azure {
             ))
         })?;
         let other_low_limit = too_low.next().map(|usage| usage.name.value.clone());
-        Ok(Increase {
-            location,
-            quota: first.name.value.clone(),
-            from: first.limit.0,
-            to,
-            other_low_limit,
-        })
+        let quota = first.name.value.clone();
+        Ok(Increase { location, quota, from: first.limit.0, to, other_low_limit })
     }
 
     fn quota_id(&self, location: &str, path: &[&str]) -> Id {
@@ -158,30 +153,32 @@ impl Azure {
 
     /// Converts a request to one entry for each limit that it names.
     fn to_quota_requests(&self, submitted: SubmittedRequest, location: &str) -> Vec<QuotaRequest> {
-        let SubmittedRequest { name: id, properties: mut whole } = submitted;
-        let mut items = std::mem::take(&mut *whole.value);
-        if items.is_empty() {
-            items.push(Item::default());
+        let SubmittedRequest { name: id, properties: mut parent } = submitted;
+        let mut entries = std::mem::take(&mut *parent.value);
+        if entries.is_empty() {
+            entries.push(RequestEntry::default());
         }
-        let report = |item: &Item| {
-            let state_name = item.provisioning_state.as_ref().or(whole.provisioning_state.as_ref());
+        let report = |entry: &RequestEntry| {
+            let state_name =
+                entry.provisioning_state.as_ref().or(parent.provisioning_state.as_ref());
             let state = match state_name.map(|state_name| state_name.to_lowercase()).as_deref() {
                 Some("accepted" | "inprogress") => RequestState::Pending,
                 Some("succeeded") => RequestState::Granted,
                 Some("failed" | "invalid") => RequestState::Refused,
                 _ => RequestState::Unknown,
             };
-            let error = whole.error.as_ref().and_then(|error| error.message.as_ref());
-            let summary = [state_name, error.or(item.message.as_ref()).or(whole.message.as_ref())];
+            let error = parent.error.as_ref().and_then(|error| error.message.as_ref());
+            let summary =
+                [state_name, error.or(entry.message.as_ref()).or(parent.message.as_ref())];
             let summary: Vec<_> = summary.into_iter().flatten().map(String::as_str).collect();
-            let quota = item.name.as_ref().map_or("", |name| &name.value);
+            let quota = entry.name.as_ref().map_or("", |name| &name.value);
             let mut request = QuotaRequest::new(&id, quota, state);
             location.clone_into(&mut request.location);
-            request.requested = item.limit.as_ref().map(|limit| limit.value.0);
+            request.requested = entry.limit.as_ref().map(|limit| limit.value.0);
             request.words = self.arm.client.quote(&summary.join(": "));
             request
         };
-        items.iter().map(report).collect()
+        entries.iter().map(report).collect()
     }
 }
 
@@ -213,19 +210,19 @@ impl Limits for Azure {
 #[derive(Deserialize)]
 struct SubmittedRequest {
     name: String,
-    properties: Item,
+    properties: RequestEntry,
 }
 
 /// A request, or one of the limits that it names.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Item {
+struct RequestEntry {
     provisioning_state: Option<String>,
     message: Option<String>,
-    error: Option<Box<Item>>,
+    error: Option<Box<RequestEntry>>,
     name: Lenient<Option<Wrapped<String>>>,
     limit: Lenient<Option<Wrapped<Number>>>,
-    value: Lenient<Vec<Item>>,
+    value: Lenient<Vec<RequestEntry>>,
 }
 
 #[async_trait]
@@ -253,14 +250,15 @@ impl QuotaRequests for Azure {
         let id = self.quota_id(&location, &["quotas", &quota]);
         let call = self.arm.request("request quota", Method::PUT, &id, VERSION).json(&body);
         let call = call.needing("Microsoft.Quota/quotas/write").once();
-        let answer = self.arm.client.send(&call).await?;
+        let response = self.arm.client.send(&call).await?;
 
-        let link = answer.header("location").or(answer.header("azure-asyncoperation"));
+        let link = response.header("location").or(response.header("azure-asyncoperation"));
         let id = link.and_then(|link| link.split('?').next()).map(last_segment);
         let mut request = QuotaRequest::new(id.unwrap_or(&quota), &quota, RequestState::Pending);
-        let granted =
-            answer.json::<SubmittedRequest>().and_then(|quota| quota.properties.limit.into_inner());
-        if answer.status() == 200 && granted.is_some_and(|limit| limit.value.0 >= to as f64) {
+        let granted = response
+            .json::<SubmittedRequest>()
+            .and_then(|quota| quota.properties.limit.into_inner());
+        if response.status() == 200 && granted.is_some_and(|limit| limit.value.0 >= to as f64) {
             request.state = RequestState::Granted;
         } else if let Some(id) = id {
             // Many requests are refused immediately. The request is submitted even if this fails.
@@ -285,11 +283,9 @@ impl QuotaRequests for Azure {
             let id = self.quota_id(location, &["quotaRequests"]);
             let call = self.arm.get("list quota requests", &id, VERSION).needing(READ_REQUESTS);
             let submitted: Vec<SubmittedRequest> = self.arm.list(call).await?;
-            requests.extend(
-                submitted
-                    .into_iter()
-                    .flat_map(|submitted| self.to_quota_requests(submitted, location)),
-            );
+            for request in submitted {
+                requests.extend(self.to_quota_requests(request, location));
+            }
         }
         // The families with GPUs are the N series.
         requests.retain(|request| {

@@ -1,6 +1,5 @@
-//! Granting the roles that Stado needs, as an operator who may assign them.
-
-use std::fmt;
+//! Grants the roles and registers the resource providers that Stado needs, as an operator who may
+//! do so. A new subscription can use no resource provider until it is registered.
 
 use serde::Serialize;
 use stado_core::prelude::*;
@@ -8,9 +7,8 @@ use stado_core::settings::IdentityEndpoint;
 use stado_core::signing::derived_uuid;
 
 use crate::arm::{Arm, Id, Resource, is_within, last_segment};
-use crate::auth::Claims;
 use crate::login::Operator;
-use crate::registration::{self, Registration};
+use crate::vendor_api::Claims;
 use crate::{Azure, Config, descriptor};
 
 pub(crate) const NAMESPACE: &str = "Microsoft.Authorization";
@@ -44,67 +42,53 @@ const VM_CONTRIBUTOR: Role = (
 
 /// The roles that are needed, and what may block them.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Plan {
-    /// Each role that is needed, held or not.
+    /// Each role that is needed, assigned or not.
     pub assignments: Vec<Assignment>,
     /// Each resource provider that is needed, registered or not.
     pub registrations: Vec<Registration>,
     /// The deny assignments on the resource group, which win over any role. None if unreadable.
     pub deny_assignments: Option<Vec<Denial>>,
-    /// Why they could not be read.
     pub deny_assignments_error: Option<String>,
 }
 
 /// One role for one principal.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Assignment {
     /// `coordinator` or `agent`.
     pub holder: &'static str,
-    /// The holder's object id.
     pub principal_id: String,
-    /// The role's name.
     pub role: &'static str,
-    /// What it allows.
     pub purpose: &'static str,
     /// The id of the subscription or the resource group.
     #[serde(serialize_with = "as_text")]
     scope: Id,
-    /// Whether the role is held.
     pub state: AssignmentState,
     #[serde(skip)]
     role_id: &'static str,
 }
 
 impl Assignment {
-    /// The id of the subscription or resource group that it applies to.
     pub fn scope(&self) -> String {
         self.scope.to_string()
     }
 }
 
-/// Whether an [`Assignment`] exists.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AssignmentState {
-    /// It is not held.
     Missing,
-    /// It was held already.
     Present,
-    /// It has just been made, and may take minutes to apply.
+    /// The assignment is new, and may take minutes to apply.
     Granted,
 }
 
 /// A deny assignment. Stado removes none.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all(deserialize = "camelCase"))]
-#[non_exhaustive]
 pub struct Denial {
-    /// The name.
     #[serde(rename(deserialize = "denyAssignmentName"))]
     pub name: String,
-    /// The id of what it applies to.
     pub scope: String,
     /// Whether only Microsoft support can remove it.
     pub is_system_protected: bool,
@@ -115,20 +99,20 @@ impl Azure {
     #[doc(hidden)]
     pub async fn principal_id(&self) -> Result<String> {
         let identity = self.arm.client.identity().await?;
-        Claims::of(identity.expose(Grant::TOKEN))
+        Claims::parse(identity.expose(Grant::TOKEN))
             .oid
             .ok_or_else(|| descriptor().unexpected("the coordinator's token names no object id"))
     }
 }
 
 /// The role assignments of one deployment, as an operator sees them.
+#[derive(Debug)]
 pub struct Repair {
     arm: Arm,
     config: Config,
 }
 
 impl Repair {
-    /// Builds the repair. This makes no call.
     pub fn new(config: Config, operator: &Operator) -> Result<Self> {
         let mut config = config.validated()?;
         // This host's own identity would come before the operator's.
@@ -161,7 +145,7 @@ impl Repair {
         let denials = self.arm.list::<Resource<Denial>>(request).await;
         Ok(Plan {
             assignments,
-            registrations: registration::read_all(&self.arm, &self.config).await,
+            registrations: read_registrations(&self.arm, &self.config).await,
             deny_assignments_error: denials.as_ref().err().map(ToString::to_string),
             deny_assignments: denials
                 .ok()
@@ -186,7 +170,7 @@ impl Repair {
             wanted.state = assigned
                 .map_err(|error| error.adding(format!("{} was not granted", wanted.role)))?;
         }
-        registration::register_missing(&self.arm, &self.config, &mut plan.registrations).await
+        register_missing(&self.arm, &self.config, &mut plan.registrations).await
     }
 
     async fn assignment(
@@ -198,50 +182,33 @@ impl Repair {
     ) -> Result<Assignment> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Held {
+        struct Existing {
             role_definition_id: String,
             scope: String,
         }
         let principal_id = principal_id.trim().to_lowercase();
-        if principal_id.len() != 36
-            || !principal_id.chars().all(|c| c.is_ascii_hexdigit() || c == '-')
-        {
+        if !is_uuid(&principal_id) {
             let problem = format!("`{principal_id}` is not an object id; give the {holder}'s UUID");
             return Err(descriptor().invalid_config(problem));
         }
-        let request = self
-            .arm
-            .get(
-                "list role assignments",
-                &scope.with_provider(NAMESPACE, &["roleAssignments"]),
-                VERSION,
-            )
+        let id = scope.with_provider(NAMESPACE, &["roleAssignments"]);
+        let request = (self.arm.get("list role assignments", &id, VERSION))
             .query("$filter", &format!("principalId eq '{principal_id}'"))
             .needing("Microsoft.Authorization/roleAssignments/read");
         // The list has those above and below the scope too.
-        let is_held = self.arm.list::<Resource<Held>>(request).await?.iter().any(|held| {
-            last_segment(&held.properties.role_definition_id).eq_ignore_ascii_case(role_id)
-                && is_within(&scope.to_string(), &held.properties.scope)
-        });
-        let state = if is_held { AssignmentState::Present } else { AssignmentState::Missing };
+        let is_assigned =
+            self.arm.list::<Resource<Existing>>(request).await?.iter().any(|existing| {
+                last_segment(&existing.properties.role_definition_id).eq_ignore_ascii_case(role_id)
+                    && is_within(&scope.to_string(), &existing.properties.scope)
+            });
+        let state = if is_assigned { AssignmentState::Present } else { AssignmentState::Missing };
         Ok(Assignment { holder, principal_id, role, purpose, scope: scope.clone(), state, role_id })
     }
 
     async fn principal_of(&self, identity: &Id) -> Result<String> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            principal_id: String,
-        }
         let request = self.arm.get("read azure.vm_identity_id", identity, "2023-01-31");
         let request = request.needing("Microsoft.ManagedIdentity/userAssignedIdentities/read");
-        Ok(self.arm.client.json::<Resource<Identity>>(&request).await?.properties.principal_id)
-    }
-}
-
-impl fmt::Debug for Repair {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Repair").field("config", &self.config).finish_non_exhaustive()
+        self.arm.client.json(&request.select("properties.principalId")).await
     }
 }
 
@@ -285,4 +252,62 @@ fn only_the_power_role() -> String {
 
 fn as_text<S: serde::Serializer>(id: &Id, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(id)
+}
+
+const NAMESPACES: [&str; 3] = ["Microsoft.Compute", "Microsoft.Network", "Microsoft.Quota"];
+const REGISTRATION_VERSION: &str = "2021-04-01";
+
+/// A resource provider that Stado calls.
+#[derive(Debug, Clone, Serialize)]
+pub struct Registration {
+    /// The name, such as `Microsoft.Compute`.
+    pub namespace: &'static str,
+    pub state: RegistrationState,
+    /// Why its state is unknown.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RegistrationState {
+    Missing,
+    Present,
+    /// The registration has just been requested, and may take minutes.
+    Registered,
+    Unknown,
+}
+
+async fn read_registrations(arm: &Arm, config: &Config) -> Vec<Registration> {
+    let mut registrations = Vec::new();
+    for namespace in NAMESPACES {
+        let id = config.subscription().with_provider(namespace, &[]);
+        let request = arm.get("read resource provider", &id, REGISTRATION_VERSION);
+        let read = arm.client.json::<String>(&request.select("registrationState")).await;
+        let state = match read.as_deref() {
+            Ok("Registered" | "Registering") => RegistrationState::Present,
+            Ok(_) => RegistrationState::Missing,
+            Err(_) => RegistrationState::Unknown,
+        };
+        let error = read.err().map(|error| error.to_string());
+        registrations.push(Registration { namespace, state, error });
+    }
+    registrations
+}
+
+async fn register_missing(
+    arm: &Arm,
+    config: &Config,
+    registrations: &mut [Registration],
+) -> Result<()> {
+    for missing in registrations.iter_mut().filter(|it| it.state == RegistrationState::Missing) {
+        let id = config.subscription().with_provider(missing.namespace, &["register"]);
+        let registered = arm
+            .client
+            .send(&arm.action("register resource provider", &id, REGISTRATION_VERSION)?)
+            .await;
+        registered
+            .map_err(|error| error.adding(format!("{} was not registered", missing.namespace)))?;
+        missing.state = RegistrationState::Registered;
+    }
+    Ok(())
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use stado_core::prelude::*;
 
 use crate::arm::is_within;
-use crate::refusal::is_no_capacity;
+use crate::vendor_api::is_no_capacity;
 
 /// Separates a machine's name from the rest of the name of each of its parts.
 pub(crate) const PART_SEPARATOR: &str = "_stado-";
 /// The tag of a machine that has an identity for deallocating itself.
 pub(crate) const SELF_STOP_TAG: &str = "stado-self-stop";
-/// The tag of a machine that has been told to stop or to start again.
+/// The tag of a machine that was sent a stop or a restart.
 pub(crate) const KEEP_DISK_TAG: &str = "stado-keep-disk";
 
 #[derive(Deserialize)]
@@ -62,8 +62,7 @@ pub(crate) struct InstanceView {
     statuses: Vec<Status>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct Status {
     code: Lenient<String>,
     message: Lenient<String>,
@@ -98,7 +97,7 @@ impl Vm {
             // A machine can show as stopped while it is being made.
             "creating" => (MachineState::Starting, provisioning),
             "deleting" => (MachineState::Ending, provisioning),
-            // A start or a stop has failed. Its disk may hold a result, and a later start may
+            // A start or a stop has failed. Its disk may contain a result, and a later start may
             // succeed.
             "failed" if self.tags.contains_key(KEEP_DISK_TAG) && power.is_empty() => {
                 (MachineState::Stopped, provisioning)
@@ -125,9 +124,7 @@ impl Vm {
 
     /// Whether Azure has found it a host.
     pub(crate) fn is_allocated(&self) -> bool {
-        ["starting", "running"]
-            .iter()
-            .any(|state_name| self.power().eq_ignore_ascii_case(state_name))
+        matches!(self.power().to_lowercase().as_str(), "starting" | "running")
     }
 
     fn power(&self) -> &str {
@@ -173,10 +170,8 @@ struct PartProperties {
 impl Part {
     /// The name of the machine that this adapter created the part for.
     pub(crate) fn owner(&self) -> Option<&str> {
-        self.name
-            .rsplit_once(PART_SEPARATOR)
-            .map(|(owner, _)| owner)
-            .filter(|owner| !owner.is_empty())
+        let (owner, _) = self.name.rsplit_once(PART_SEPARATOR)?;
+        (!owner.is_empty()).then_some(owner)
     }
 
     pub(crate) fn is_attached(&self) -> bool {

@@ -47,12 +47,8 @@ struct Wallet {
 impl Account {
     /// The types that the account's plan does not allow.
     pub(crate) fn disallowed_types(self) -> Vec<String> {
-        self.machine_types
-            .into_inner()
-            .into_iter()
-            .filter(|it| !it.available)
-            .map(|it| it.name)
-            .collect()
+        let types = self.machine_types.into_inner().into_iter();
+        types.filter(|it| !it.available).map(|it| it.name).collect()
     }
 
     fn availability(&self) -> String {

@@ -11,38 +11,10 @@ pub(crate) const STOP: &str = "stop sandbox";
 pub(crate) const DELETE: &str = "delete sandbox";
 
 #[derive(Deserialize)]
-pub(crate) struct One {
-    pub sandbox: Sandbox,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Page {
-    pub sandboxes: Vec<Sandbox>,
-    pub page_info: Option<PageInfo>,
-}
-
-#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PageInfo {
     pub has_more: bool,
     pub next_cursor: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Deletion {
-    operation: Operation,
-}
-
-#[derive(Deserialize)]
-struct Operation {
-    status: String,
-}
-
-impl Deletion {
-    pub(crate) fn is_complete(&self) -> bool {
-        self.operation.status == "completed"
-    }
 }
 
 #[derive(Deserialize)]

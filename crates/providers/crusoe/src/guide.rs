@@ -6,7 +6,7 @@ use stado_core::prelude::*;
 
 use crate::descriptor;
 use crate::provider::BASE_URL;
-use crate::wire::{Capacity, CrusoeApi, Page};
+use crate::wire::{Capacity, CrusoeApi};
 
 struct SetupGuide(RestClient);
 
@@ -14,13 +14,8 @@ pub(crate) fn build(
     settings: &ProviderSettings,
     credentials: SharedCredentials,
 ) -> Result<Box<dyn Guide>> {
-    Ok(Box::new(SetupGuide(RestClient::new(
-        descriptor(),
-        BASE_URL,
-        &settings.common,
-        credentials,
-        CrusoeApi,
-    )?)))
+    let client = RestClient::new(descriptor(), BASE_URL, &settings.common, credentials, CrusoeApi)?;
+    Ok(Box::new(SetupGuide(client)))
 }
 
 #[async_trait]
@@ -34,7 +29,7 @@ impl Guide for SetupGuide {
             return Ok(None);
         }
         let request = self.0.get("list capacities", &["capacities"]);
-        let rows = self.0.json::<Page<Capacity>>(&request).await?.items;
+        let rows = self.0.json::<Vec<Capacity>>(&request.select("items")).await?;
         let is_gpu = |kind: &str| descriptor().offers.iter().any(|it| it.instance_type == kind);
         let stocked = |place: &String| {
             let mut there = rows.iter().filter(|row| row.location == *place);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use stado_core::prelude::*;
 
-use crate::wire::{self, Capacity, CrusoeApi, Instance, Operation, Page, Stage, Started};
-use crate::{Config, descriptor, offers};
+use crate::wire::{self, Capacity, CrusoeApi, Instance, Operation, Stage};
+use crate::{Config, default_image, descriptor};
 
 pub(crate) const BASE_URL: &str = "https://api.cloud.crusoe.ai/v1";
 /// A name becomes a DNS label.
@@ -13,7 +13,7 @@ const MAX_NAME_LENGTH: usize = 63;
 const PAGE_SIZE: &str = "100";
 const RETRY_SOON: Retry = Retry::After(Duration::from_secs(5));
 
-/// The notes that hold the ids of a machine's operations.
+/// The notes that store the ids of a machine's operations.
 const CREATION: &str = "creation";
 const DELETION: &str = "deletion";
 
@@ -30,24 +30,15 @@ impl Crusoe {
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
         let config = config.validated()?;
         let instances = format!("{BASE_URL}/projects/{}/compute/vms/instances", config.project_id);
-        Ok(Self {
-            client: RestClient::new(
-                descriptor(),
-                BASE_URL,
-                &config.common,
-                credentials,
-                CrusoeApi,
-            )?,
-            instances: descriptor().url(&instances)?,
-            config,
-        })
+        let client =
+            RestClient::new(descriptor(), BASE_URL, &config.common, credentials, CrusoeApi)?;
+        Ok(Self { client, instances: descriptor().url(&instances)?, config })
     }
 
     async fn machines(&self, call: &'static str, id: Option<&str>) -> Result<Vec<Machine>> {
         let request = Request::get(call, &self.instances, &[]).query("limit", PAGE_SIZE);
-        let request = request.query_opt("ids", id);
-        let split = |page: Page<Instance>| (page.items, page.next_page_token);
-        let instances = self.client.cursor_pages(&request, "next_token", split).await?;
+        let request = request.query_opt("ids", id).select("items");
+        let instances = self.client.cursor_pages(&request, "next_token", "next_page_token").await?;
         Ok(instances.into_iter().map(Instance::into_machine).collect())
     }
 
@@ -64,7 +55,7 @@ impl Crusoe {
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
-        let image = self.config.image.as_deref().unwrap_or(offers::default_image(&request.offer));
+        let image = self.config.image.as_deref().unwrap_or(default_image(&request.offer));
         let mut body = json!({
             "name": request.name_within(descriptor(), MAX_NAME_LENGTH)?,
             "type": request.offer.instance_type,
@@ -89,11 +80,11 @@ impl Crusoe {
     async fn start_launch(&self, request: &LaunchRequest) -> Result<Launch> {
         let call = Request::new(wire::LAUNCH, Method::POST, &self.instances, &[]);
         let call = call.json(&self.launch_body(request)?).launching();
-        let answer = self.client.send(&call).await?;
-        let Started { operation } = self.client.decode(&call, &answer)?;
+        let response = self.client.send(&call).await?;
+        let operation: Operation = self.client.decode_at(&call, &response, "operation")?;
         if operation.metadata.id.is_empty() || operation.operation_id.is_empty() {
             let problem = "it names no instance or operation";
-            return Err(self.client.unreadable(&call, &answer, problem));
+            return Err(self.client.unreadable(&call, &response, problem));
         }
         let reference = MachineRef::new(&operation.metadata.id);
         Ok(Launch::Pending(reference.with_note(CREATION, operation.operation_id)))
@@ -119,8 +110,8 @@ impl Crusoe {
     /// machine.
     async fn delete(&self, machine: &MachineRef) -> Result<Option<MachineRef>> {
         let request = Request::new(wire::DELETE, Method::DELETE, &self.instances, &[&machine.id]);
-        let started = self.client.json_if_found::<Started>(&request).await?;
-        Ok(started.map(|it| machine.clone().with_note(DELETION, it.operation.operation_id)))
+        let started = self.client.json_if_found::<Operation>(&request.select("operation")).await?;
+        Ok(started.map(|it| machine.clone().with_note(DELETION, it.operation_id)))
     }
 
     async fn release_listed(&self, machine: MachineRef) -> Result<Release> {
@@ -149,7 +140,7 @@ impl GpuCloud for Crusoe {
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
         // Do not filter, since a misspelt location would then look sold out.
         let request = self.client.get("list capacities", &["capacities"]);
-        let rows = self.client.json::<Page<Capacity>>(&request).await?.items;
+        let rows = self.client.json::<Vec<Capacity>>(&request.select("items")).await?;
         let location = self.config.location.as_str();
         let locations: BTreeSet<_> = rows.iter().map(|row| row.location.as_str()).collect();
         if !locations.is_empty() && !locations.contains(location) {
@@ -189,14 +180,14 @@ impl GpuCloud for Crusoe {
         // Read operations first, so that one which ends between the reads has its machine listed.
         let request = Request::get("list operations", &self.instances, &["operations"]);
         let request = request.query("state", "IN_PROGRESS");
-        let operations = self.client.json::<Page<Operation>>(&request).await;
+        let operations = self.client.json::<Vec<Operation>>(&request.select("items")).await;
         let (named, others): (Vec<_>, Vec<_>) =
             self.list().await?.into_iter().partition(|machine| machine.name == name);
         let could_make_it = |operation: &Operation| {
             operation.state == Stage::InProgress
                 && !others.iter().any(|other| other.reference.id == operation.metadata.id)
         };
-        if named.is_empty() && operations?.items.iter().any(could_make_it) {
+        if named.is_empty() && operations?.iter().any(could_make_it) {
             let problem = format!("find instance: an operation under way may still make {name}");
             return Err(descriptor().unexpected(problem).with_retry(RETRY_SOON));
         }
@@ -205,14 +196,14 @@ impl GpuCloud for Crusoe {
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
         let request = Request::new(wire::START, Method::PATCH, &self.instances, &[&machine.id]);
-        let request = request.json(&json!({"action": "START"}));
-        start_by(self, machine, self.client.json::<Started>(&request)).await
+        let request = request.json(&json!({"action": "START"})).select("operation");
+        start_by(self, machine, self.client.json::<Operation>(&request)).await
     }
 
     async fn stop(&self, machine: &MachineRef) -> Result<()> {
         let request = Request::new(wire::STOP, Method::PATCH, &self.instances, &[&machine.id]);
-        let request = request.json(&json!({"action": "STOP"}));
-        stop_by(self, machine, self.client.json::<Started>(&request)).await
+        let request = request.json(&json!({"action": "STOP"})).select("operation");
+        stop_by(self, machine, self.client.json::<Operation>(&request)).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {

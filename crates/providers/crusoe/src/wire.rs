@@ -11,23 +11,12 @@ pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const READ_OPERATION: &str = "read operation";
 
 #[derive(Deserialize)]
-pub(crate) struct Page<T> {
-    pub(crate) items: Vec<T>,
-    pub(crate) next_page_token: Option<String>,
-}
-
-#[derive(Deserialize)]
 pub(crate) struct Capacity {
     #[serde(default, rename = "type")]
     pub(crate) instance_type: String,
     pub(crate) location: String,
     /// A flag, not a count.
     pub(crate) quantity: Number,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Started {
-    pub(crate) operation: Operation,
 }
 
 #[derive(Deserialize)]
@@ -82,15 +71,13 @@ struct Address {
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
         let name = self.name.unwrap_or_default();
-        let state_name = self.state;
         let mut machine =
-            Machine::new(MachineRef::new(self.id), &name, state(&state_name), &state_name);
+            Machine::new(MachineRef::new(self.id), &name, state(&self.state), &self.state);
         machine.instance_type = self.instance_type.into_inner();
         machine.created_at = self.created_at.into_inner();
-        let mut addresses =
-            self.network_interfaces.into_inner().into_iter().flat_map(|interface| interface.ips);
-        machine.ssh = addresses
-            .find_map(|it| SshAddress::of(&it.public_ipv4?.address, descriptor().ssh_user));
+        let addresses = self.network_interfaces.iter().flat_map(|interface| &interface.ips);
+        let mut public = addresses.filter_map(|it| it.public_ipv4.as_ref());
+        machine.ssh = public.find_map(|it| SshAddress::of(&it.address, descriptor().ssh_user));
         machine
     }
 }
@@ -123,7 +110,7 @@ impl Problem {
         format!("{} ({})", self.message, self.code)
     }
 
-    fn says(&self, token: &str) -> bool {
+    fn mentions(&self, token: &str) -> bool {
         self.summary().to_lowercase().replace(' ', "_").contains(token)
     }
 
@@ -135,9 +122,11 @@ impl Problem {
             ("payment", ErrorKind::NoCredit),
             ("funds", ErrorKind::NoCredit),
         ];
-        TOKENS.into_iter().find_map(|(token, kind)| self.says(token).then_some(kind))
+        TOKENS.into_iter().find_map(|(token, kind)| self.mentions(token).then_some(kind))
     }
 }
+
+const CLOCK_ADVICE: &str = "a wrong clock on this host spoils the signature too";
 
 pub(crate) struct CrusoeApi;
 
@@ -150,24 +139,19 @@ impl VendorApi for CrusoeApi {
     fn classify(&self, request: &Request, response: &Response) -> Refusal {
         let Some(problem) = response.json::<Problem>() else { return Refusal::foreign(response) };
         let summary = problem.summary();
+        let with_advice = |advice| format!("{summary}; {advice}");
         match (response.status(), request.operation(), problem.shortage()) {
-            (401, ..) => Refusal::by_status(
-                response,
-                format!("{summary}; a wrong clock on this host spoils the signature too"),
-            ),
+            (401, ..) => Refusal::by_status(response, with_advice(CLOCK_ADVICE)),
             (403 | 404, READ_OPERATION, _) | (404, DELETE, _) => {
                 Refusal::new(ErrorKind::NotFound, summary)
             }
             (400..500, LAUNCH | START, Some(kind)) => Refusal::new(kind, summary),
-            (400 | 404, LAUNCH, None) => Refusal::new(
-                ErrorKind::InvalidConfig,
-                format!("{summary}; check the crusoe settings"),
-            ),
+            (400 | 404, LAUNCH, None) => {
+                Refusal::new(ErrorKind::InvalidConfig, with_advice("check the crusoe settings"))
+            }
             // It may still be shutting down.
             (400 | 409, START, None) => Refusal::vendor_fault(summary),
-            (403 | 404, ..) => {
-                Refusal::by_status(response, format!("{summary}; check crusoe.project_id"))
-            }
+            (403 | 404, ..) => Refusal::by_status(response, with_advice("check crusoe.project_id")),
             _ => Refusal::by_status(response, summary),
         }
     }

@@ -3,9 +3,8 @@
 use stado_core::gpus::{A40, A100_40, A100_80, Gpu, H100, H100_NVL, L40S, RTX_A6000, V100};
 use stado_core::prelude::*;
 
-use crate::config::Shape;
 use crate::wire::MachineType;
-use crate::{Config, descriptor};
+use crate::{Config, Shape, descriptor};
 
 const RTX_A5000: Gpu = Gpu::new("nvidia-rtx-a5000-24gb", 24);
 
@@ -50,7 +49,7 @@ pub(crate) fn live(config: &Config, types: &[MachineType], disk_gib: u64) -> Res
     let mut any_sold = false;
     let mut violations = Vec::new();
     for offer in &mut offers {
-        let shape = Shape::of(offer, disk_gib, config);
+        let shape = Shape::new(offer, disk_gib, config);
         *offer = offer.clone().with_host(shape.vcpus, shape.memory_gib);
         offer.stock = Stock::SoldOut;
         let Some(sold) = here.iter().find(|it| it.machine_type == offer.instance_type) else {

@@ -2,11 +2,8 @@
 
 use stado_core::prelude::*;
 
-use crate::config::Shape;
-use crate::offers;
-use crate::refusal::{self, API};
-use crate::wire::{Catalogue, Created, Found, Listed};
-use crate::{Config, descriptor};
+use crate::wire::{self, API, Found, Listed};
+use crate::{Config, Shape, descriptor, offers};
 
 pub(crate) const BASE_URL: &str = "https://rest.compute.cudo.org/v1";
 /// The longest duration that protobuf has.
@@ -23,10 +20,8 @@ impl Cudo {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
         let config = config.validated()?;
-        Ok(Self {
-            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
-            config,
-        })
+        let client = RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?;
+        Ok(Self { client, config })
     }
 
     fn call(&self, operation: &'static str, method: Method, path: &[&str]) -> Request {
@@ -35,7 +30,7 @@ impl Cudo {
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
-        let shape = Shape::of(&request.offer, request.disk_gib(), &self.config);
+        let shape = Shape::new(&request.offer, request.disk_gib(), &self.config);
         let mut body = json!({
             "vmId": machine_id(request)?,
             "dataCenterId": self.config.data_center,
@@ -72,29 +67,27 @@ impl GpuCloud for Cudo {
     }
 
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
-        let request = self
-            .client
-            .get("list machine types", &["vms", "machine-types"])
-            .query("projectId", &self.config.project_id);
-        let catalogue: Catalogue = self.client.json(&request).await?;
+        let request = self.client.get("list machine types", &["vms", "machine-types"]);
+        let request = request.query("projectId", &self.config.project_id).select("machineTypes");
+        let types: Vec<_> = self.client.json(&request).await?;
         // The disk is billed, so a quote is for the one that a launch would order.
-        offers::live(&self.config, &catalogue.machine_types, need.disk_gib())
+        offers::live(&self.config, &types, need.disk_gib())
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
         let body = self.launch_body(request)?;
-        let call = self.call(refusal::LAUNCH, Method::POST, &["vm"]).json(&body).launching();
-        let answer = self.client.send(&call).await?;
-        let Created { id } = self.client.decode(&call, &answer)?;
+        let call = self.call(wire::LAUNCH, Method::POST, &["vm"]).json(&body).launching();
+        let response = self.client.send(&call).await?;
+        let id: String = self.client.decode_at(&call, &response, "id")?;
         if id != request.name {
-            return Err(self.client.unreadable(&call, &answer, "it does not name the machine"));
+            return Err(self.client.unreadable(&call, &response, "it does not name the machine"));
         }
         Ok(request.accepted(MachineRef::new(id)))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
-        let request = self.call(refusal::READ, Method::GET, &["vms", &machine.id]);
+        let request = self.call(wire::READ, Method::GET, &["vms", &machine.id]);
         match self.client.json_if_found::<Found>(&request).await? {
             Some(found) => Ok(Some(found.into_machine())),
             // Cudo returns the same error for a project that the key cannot see, so check the list.
@@ -104,14 +97,14 @@ impl GpuCloud for Cudo {
 
     async fn list(&self) -> Result<Vec<Machine>> {
         let request = self.call("list machines", Method::GET, &["vms"]);
-        let answer = self.client.send(&request).await?;
-        let machines = self.client.decode::<Listed>(&request, &answer)?.into_machines();
-        machines.ok_or_else(|| self.client.unreadable(&request, &answer, "missing field `VMs`"))
+        let response = self.client.send(&request).await?;
+        let machines = self.client.decode::<Listed>(&request, &response)?.into_machines();
+        machines.ok_or_else(|| self.client.unreadable(&request, &response, "missing field `VMs`"))
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         let path = ["vms", &machine.id, "terminate"];
-        let call = self.call(refusal::TERMINATE, Method::POST, &path).json(&json!({}));
+        let call = self.call(wire::TERMINATE, Method::POST, &path).json(&json!({}));
         let release = release_by(self, machine, self.client.send(&call)).await;
         let refused = release
             .as_ref()

@@ -1,17 +1,11 @@
-//! Cudo's response types and machine states.
+//! Cudo's response types, machine states and errors.
 
 use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 use stado_core::prelude::*;
 
-use crate::config::Shape;
-use crate::descriptor;
-
-#[derive(Deserialize)]
-pub(crate) struct Created {
-    pub(crate) id: String,
-}
+use crate::{Shape, descriptor};
 
 #[derive(Deserialize)]
 pub(crate) struct Found {
@@ -100,12 +94,6 @@ fn state(state_name: &str) -> MachineState {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Catalogue {
-    pub(crate) machine_types: Vec<MachineType>,
-}
-
 /// A class of host in one data centre.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -177,4 +165,90 @@ impl MachineType {
                 .or(max.map(|max| format!("at most {} {unit}", max.0)))
         })
     }
+}
+
+pub(crate) const LAUNCH: &str = "create machine";
+pub(crate) const READ: &str = "read machine";
+pub(crate) const TERMINATE: &str = "terminate machine";
+
+const GRPC_NOT_FOUND: u16 = 5;
+const GRPC_FAILED_PRECONDITION: u16 = 9;
+
+#[derive(Deserialize)]
+struct Problem {
+    /// A gRPC number, or the HTTP status with the gRPC name in `status`.
+    code: u16,
+    status: Lenient<String>,
+    message: Lenient<String>,
+    details: Lenient<Vec<Detail>>,
+}
+
+#[derive(Deserialize)]
+struct Detail {
+    #[serde(rename = "@type", default)]
+    kind: String,
+}
+
+impl Problem {
+    fn has_code(&self, number: u16, name: &str) -> bool {
+        self.code == number || self.status == name
+    }
+
+    fn has_detail(&self, kind: &str) -> bool {
+        self.details.iter().any(|detail| detail.kind.ends_with(kind))
+    }
+}
+
+pub(crate) const API: KeyApi = KeyApi { is_rate_limit, ..KeyApi::new(descriptor, classify) };
+
+/// Cudo's own 429 may also be a stock-out or a quota.
+fn is_rate_limit(response: &Response) -> bool {
+    response.status() == 429 && response.json::<Problem>().is_none()
+}
+
+fn classify(request: &Request, response: &Response) -> Refusal {
+    let Some(problem) = response.json::<Problem>() else { return Refusal::foreign(response) };
+    let summary = format!("{} (code {})", problem.message, problem.code);
+    let kind = match (request.operation(), response.status()) {
+        (_, 401..=403) => return Refusal::by_status(response, summary),
+        (LAUNCH, _) => return refused_launch(&problem, response, summary),
+        (_, 429) => ErrorKind::RateLimited,
+        (READ, 404) if problem.has_code(GRPC_NOT_FOUND, "NOT_FOUND") => ErrorKind::NotFound,
+        // Only a read may prove that a machine is gone.
+        (READ | TERMINATE, _) => ErrorKind::Unexpected,
+        (_, 400 | 404) => return Refusal::check_settings("cudo.project_id", &summary),
+        _ => ErrorKind::Unexpected,
+    };
+    Refusal::new(kind, summary)
+}
+
+fn refused_launch(problem: &Problem, response: &Response, summary: String) -> Refusal {
+    let precondition = problem.has_code(GRPC_FAILED_PRECONDITION, "FAILED_PRECONDITION");
+    let is_throttled = response.header("retry-after").is_some()
+        || problem.has_detail("RetryInfo")
+        || mentions(&problem.message, &["rate limit", "too many requests"]);
+    let kind = match response.status() {
+        // A machine has this name and may come from this launch, so the caller must look for it.
+        409 => return Refusal::vendor_fault(summary),
+        400 | 429 if mentions(&problem.message, &["no hosts available"]) => ErrorKind::NoCapacity,
+        429 if is_throttled => ErrorKind::RateLimited,
+        429 if problem.has_detail("QuotaFailure") || mentions(&problem.message, &["quota"]) => {
+            ErrorKind::QuotaExceeded
+        }
+        429 => ErrorKind::NoCapacity,
+        400 if precondition
+            && mentions(&problem.message, &["credit", "funds", "payment", "billing"]) =>
+        {
+            ErrorKind::NoCredit
+        }
+        400 if precondition && mentions(&problem.message, &["network", "address"]) => {
+            ErrorKind::NoCapacity
+        }
+        400 | 404 => {
+            let settings = "cudo.project_id, data_center, image_id, vcpus and memory_gib";
+            return Refusal::check_settings(settings, &summary);
+        }
+        _ => ErrorKind::Unexpected,
+    };
+    Refusal::new(kind, summary)
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use stado_core::prelude::*;
 
-use crate::auth::GoogleApi;
+use crate::vendor_api::GoogleApi;
 use crate::wire::last_segment;
 use crate::{Config, descriptor};
 
+#[derive(Debug)]
 pub(crate) struct Api {
     pub(crate) client: Client,
     project: String,
@@ -97,8 +98,9 @@ impl Api {
 
     /// Every page of a list of a service other than Compute Engine.
     pub(crate) async fn all<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>> {
-        let page = |token| async move {
-            let page: Page<T> = self.client.json(&paged(request, token)).await?;
+        let page = |token: Option<String>| async move {
+            let page: Page<T> =
+                self.client.json(&request.clone().query_opt("pageToken", token)).await?;
             if !page.unreachable.is_empty() {
                 return Err(self.partial(request, &page.unreachable.join(", ")));
             }
@@ -112,12 +114,14 @@ impl Api {
         &self,
         request: &Request,
     ) -> Result<Vec<Zone<T>>> {
-        let page = |token| async move {
-            let page: AggregatedPage<T> = self.client.json(&paged(request, token)).await?;
+        let page = |token: Option<String>| async move {
+            let page: AggregatedPage<T> =
+                self.client.json(&request.clone().query_opt("pageToken", token)).await?;
             let scopes = page.items.into_iter().map(|(scope, Scope { instances, warning })| {
                 let code = warning.map(|warning| warning.code);
-                let is_whole = !matches!(code.as_deref(), Some("UNREACHABLE" | "PARTIAL_SUCCESS"));
-                (scope, is_whole.then_some(instances))
+                let is_complete =
+                    !matches!(code.as_deref(), Some("UNREACHABLE" | "PARTIAL_SUCCESS"));
+                (scope, is_complete.then_some(instances))
             });
             let scopes = scopes.chain(page.unreachables.into_iter().map(|scope| (scope, None)));
             let zone =
@@ -133,8 +137,4 @@ impl Api {
         let problem = format!("{operation}: the list is partial, as Google cannot reach {place}");
         descriptor().unexpected(problem)
     }
-}
-
-fn paged(request: &Request, token: Option<String>) -> Request {
-    request.clone().query_opt("pageToken", token)
 }

@@ -9,7 +9,7 @@ use crate::api::Api;
 use crate::wire::region_of;
 use crate::{Config, descriptor};
 
-/// Holds no API until the project is set, since every call names it.
+/// Has no API until the project is set, since every call names it.
 struct SetupGuide(Option<Api>);
 
 pub(crate) fn build(

@@ -2,9 +2,8 @@
 
 use stado_core::prelude::*;
 
-use crate::config::DEFAULT_IMAGE;
 use crate::wire::region_of;
-use crate::{Config, auth, descriptor, offers};
+use crate::{Config, DEFAULT_IMAGE, descriptor, offers, vendor_api};
 
 const MAX_NAME_LENGTH: usize = 63;
 const MAX_SCRIPT_BYTES: usize = 256 << 10;
@@ -38,7 +37,7 @@ pub(crate) fn instance(config: &Config, request: &LaunchRequest, zone: &str) -> 
             json!([{"acceleratorType": kind, "acceleratorCount": offer.gpus}]);
     }
     if let Some(email) = &config.service_account {
-        body["serviceAccounts"] = json!([{"email": email, "scopes": [auth::SCOPE]}]);
+        body["serviceAccounts"] = json!([{"email": email, "scopes": [vendor_api::SCOPE]}]);
     }
     Ok(body)
 }
@@ -82,7 +81,7 @@ fn scheduling(request: &LaunchRequest) -> Value {
         scheduling["provisioningModel"] = json!("SPOT");
     }
     if request.spot || run.is_some() {
-        // Its disk may hold the only copy of a result.
+        // Its disk may contain the only copy of a result.
         scheduling["instanceTerminationAction"] = json!("STOP");
     }
     // Google requires this for machines with local SSDs. Jobs keep their files on the boot disk.

@@ -4,8 +4,7 @@ mod catalogue;
 mod prices;
 pub(crate) mod quota;
 
-use std::fmt;
-
+use stado_core::account::{Asset, Assets};
 use stado_core::prelude::*;
 use stado_core::signing;
 
@@ -13,7 +12,8 @@ use self::catalogue::Catalogue;
 use self::prices::PriceList;
 use self::quota::Quotas;
 use crate::api::Api;
-use crate::wire::{self, Instance, Operation, region_of};
+use crate::provider::quota::SERVICE;
+use crate::wire::{self, Instance, Operation, last_segment, region_of};
 use crate::{Config, descriptor, offers, order};
 
 /// The notes of a reference that name its operations.
@@ -21,6 +21,7 @@ const CREATION: &str = "creation";
 const DELETION: &str = "deletion";
 
 /// The machines, quota and billing of one Google Cloud project.
+#[derive(Debug)]
 pub struct Gcp {
     pub(crate) api: Arc<Api>,
     pub(crate) config: Config,
@@ -118,7 +119,7 @@ impl Gcp {
     fn action(&self, title: &'static str, machine: &MachineRef, verb: &str) -> Result<Request> {
         let (zone, name) = zone_and_name(machine)?;
         (self.api.compute(title, Method::POST, &["zones", zone, "instances", name, verb]))
-            // Google answers 411 to a POST that states no length.
+            // Google returns 411 for a POST that states no length.
             .with_header(descriptor(), "content-length", "0")
     }
 
@@ -195,8 +196,8 @@ impl GpuCloud for Gcp {
             return Ok(Some(found));
         }
         let (_, name) = zone_and_name(machine)?;
-        let under_way = creation?.filter(|creation| !creation.is_done());
-        Ok(under_way.map(|_| Machine::new(machine.clone(), name, MachineState::Starting, "")))
+        let in_progress = creation?.filter(|creation| !creation.is_done());
+        Ok(in_progress.map(|_| Machine::new(machine.clone(), name, MachineState::Starting, "")))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
@@ -250,16 +251,38 @@ impl GpuCloud for Gcp {
     }
 }
 
-impl fmt::Debug for Gcp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gcp").field("config", &self.config).finish_non_exhaustive()
-    }
-}
-
 fn zone_and_name(machine: &MachineRef) -> Result<(&str, &str)> {
     machine.id.split_once('/').ok_or_else(|| {
         let problem =
             format!("`{}` names no machine; write its zone, a slash and its name", machine.id);
         descriptor().invalid_config(problem)
     })
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Resource {
+    name: String,
+    asset_type: String,
+    #[serde(default)]
+    location: String,
+    #[serde(default)]
+    state: String,
+}
+
+#[async_trait]
+impl Assets for Gcp {
+    async fn assets(&self) -> Result<Vec<Asset>> {
+        let search = format!("{}:searchAllResources", self.config.project);
+        let mut request = Request::get("list assets", &self.api.assets, &[&search])
+            .needing("cloudasset.assets.searchAllResources");
+        for kind in ["Instance", "Disk", "Address"] {
+            request = request.query("assetTypes", &format!("{SERVICE}/{kind}"));
+        }
+        let asset = |Resource { name, asset_type, location, state }| {
+            let kind = last_segment(&asset_type).to_lowercase().replace("instance", "machine");
+            Asset::new(&kind, last_segment(&name), &location, &state)
+        };
+        Ok(self.api.all(&request).await?.into_iter().map(asset).collect())
+    }
 }

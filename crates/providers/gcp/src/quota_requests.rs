@@ -4,11 +4,10 @@ use stado_core::account::{QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
 use stado_core::prelude::*;
 use stado_core::signing;
 
-use crate::config::{DEFAULT_REGION, is_name};
-use crate::offers::Card;
+use crate::offers::{self, Card};
 use crate::provider::quota::{Dimensions, Quota, SERVICE};
 use crate::wire::last_segment;
-use crate::{Gcp, descriptor, offers};
+use crate::{DEFAULT_REGION, Gcp, descriptor, is_name};
 
 /// An increase of one limit, in GPUs.
 struct Increase {
@@ -46,31 +45,31 @@ struct QuotaConfig {
 impl Gcp {
     /// Finds the limits that are too low: the region's, the cap over all regions, or both. A
     /// preference can also lower a limit, so none is sent unless the current limit was read.
-    async fn increases(&self, ask: &QuotaAsk) -> Result<(Increase, Option<Increase>)> {
+    async fn increases(&self, wanted: &QuotaAsk) -> Result<(Increase, Option<Increase>)> {
         let refused = |problem: String| descriptor().unsupported(problem);
-        let card = offers::card(&ask.offer).ok_or_else(|| {
-            let key = ask.offer.quota_key();
+        let card = offers::card(&wanted.offer).ok_or_else(|| {
+            let key = wanted.offer.quota_key();
             refused(format!(
                 "Stado does not know Google's name for the {key} quota; ask in the console"
             ))
         })?;
-        let region = ask.location.as_ref().or(self.config.regions.first());
+        let region = wanted.location.as_ref().or(self.config.regions.first());
         let region = region.map_or(DEFAULT_REGION, |region| region.trim()).to_lowercase();
         if !is_name(&region, "-") {
             return Err(refused(format!(
                 "`{region}` is not a region; name one such as us-central1"
             )));
         }
-        let spot = ask.spot || ask.offer.spot_only;
+        let spot = wanted.spot || wanted.offer.spot_only;
         let (present, cap, preferences) = tokio::join!(
             self.present_limit(card, spot, &region),
             self.cap_of_all_regions(),
             self.preferences()
         );
-        let limits = [(present?, Quota::of(card, spot, &region))].into_iter();
-        let limits = limits.chain(cap?.map(|cap| (cap.gpus(), Quota::of_all_regions())));
+        let limits = [(present?, Quota::regional(card, spot, &region))].into_iter();
+        let limits = limits.chain(cap?.map(|cap| (cap.gpus(), Quota::global())));
         let preferences = preferences?;
-        let to = ask.machines.saturating_mul(ask.offer.gpus);
+        let to = wanted.machines.saturating_mul(wanted.offer.gpus);
 
         let mut increases = Vec::new();
         let mut enough = Vec::new();
@@ -79,11 +78,11 @@ impl Gcp {
                 |it: &&Preference| it.quota_id == quota.id && it.dimensions == quota.dimensions;
             let earlier = preferences.iter().find(is_about).cloned();
             let pending = earlier.as_ref().filter(|earlier| earlier.reconciling);
-            let asked = pending.map_or(0.0, |pending| pending.quota_config.preferred_value.0);
+            let requested = pending.map_or(0.0, |pending| pending.quota_config.preferred_value.0);
             if from >= to {
-                enough.push(format!("{} is already {from}", named(&quota)));
-            } else if asked >= f64::from(to) {
-                enough.push(format!("a request for {asked} of {} is pending", named(&quota)));
+                enough.push(format!("{} is already {from}", label(&quota)));
+            } else if requested >= f64::from(to) {
+                enough.push(format!("a request for {requested} of {} is pending", label(&quota)));
             } else {
                 increases.push(Increase { quota, from, to, earlier });
             }
@@ -102,7 +101,7 @@ impl Gcp {
     /// below that would lower their limit.
     async fn present_limit(&self, card: &Card, spot: bool, region: &str) -> Result<u32> {
         let read = async |spot| {
-            let quota = Quota::of(card, spot, region);
+            let quota = Quota::regional(card, spot, region);
             Ok(self.quota_info(&quota.id).await?.allowance(&quota)?.gpus())
         };
         match read(spot).await {
@@ -111,7 +110,7 @@ impl Gcp {
         }
     }
 
-    async fn file(&self, increase: &Increase, ask: &QuotaAsk) -> Result<QuotaRequest> {
+    async fn file(&self, increase: &Increase, wanted: &QuotaAsk) -> Result<QuotaRequest> {
         let Increase { quota, to, earlier, .. } = increase;
         let mut body = json!({
             "service": SERVICE,
@@ -119,17 +118,12 @@ impl Gcp {
             "dimensions": quota.dimensions,
             "quotaConfig": {"preferredValue": to.to_string()},
         });
-        let etag = earlier.as_ref().and_then(|earlier| earlier.etag.as_ref());
-        let why = ask.justification.as_ref();
-        let contact = ask.contact_email.as_ref();
-        for (field, value) in [("justification", why), ("contactEmail", contact), ("etag", etag)] {
-            if let Some(value) = value {
-                body[field] = json!(value);
-            }
-        }
+        set_opt(&mut body, "justification", wanted.justification.as_deref());
+        set_opt(&mut body, "contactEmail", wanted.contact_email.as_deref());
+        set_opt(&mut body, "etag", earlier.as_ref().and_then(|earlier| earlier.etag.as_deref()));
         let id = match earlier {
             Some(earlier) => last_segment(&earlier.name).to_owned(),
-            None => format!("stado-{}", signing::derived_uuid(&[&named(quota)])),
+            None => format!("stado-{}", signing::derived_uuid(&[&label(quota)])),
         };
         let request = (self.api.quotas("request quota", Method::PATCH, &["quotaPreferences", &id]))
             .query("allowMissing", "true")
@@ -171,21 +165,21 @@ impl Gcp {
 
 #[async_trait]
 impl QuotaRequests for Gcp {
-    async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
-        let (first, second) = self.increases(ask).await?;
+    async fn describe(&self, wanted: &QuotaAsk) -> Result<String> {
+        let (first, second) = self.increases(wanted).await?;
         let describe = |Increase { quota, from, to, .. }| {
-            format!("{} from {from} to {to} GPUs", named(&quota))
+            format!("{} from {from} to {to} GPUs", label(&quota))
         };
         let increases: Vec<_> = [first].into_iter().chain(second).map(describe).collect();
         Ok(format!("raise {} in project {}", increases.join(", and "), self.config.project))
     }
 
-    async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
-        let (first, second) = self.increases(ask).await?;
-        let filed = self.file(&first, ask).await?;
+    async fn request(&self, wanted: &QuotaAsk) -> Result<QuotaRequest> {
+        let (first, second) = self.increases(wanted).await?;
+        let filed = self.file(&first, wanted).await?;
         if let Some(second) = second {
-            let partly = format!("the request for {} was filed", named(&first.quota));
-            self.file(&second, ask).await.map_err(|error| error.adding(partly))?;
+            let partly = format!("the request for {} was filed", label(&first.quota));
+            self.file(&second, wanted).await.map_err(|error| error.adding(partly))?;
         }
         Ok(filed)
     }
@@ -195,7 +189,7 @@ impl QuotaRequests for Gcp {
     }
 }
 
-fn named(Quota { id, dimensions }: &Quota) -> String {
+fn label(Quota { id, dimensions }: &Quota) -> String {
     let values: Vec<_> = dimensions.values().map(String::as_str).collect();
     if values.is_empty() { id.clone() } else { format!("{id} ({})", values.join(", ")) }
 }

@@ -36,9 +36,8 @@ struct AccessConfig {
 
 impl Instance {
     pub(crate) fn into_machine(self, zone: &str) -> Machine {
-        let name = &self.name;
-        let state_name = &self.status;
-        let mut machine = Machine::new(reference(zone, name), name, state(state_name), state_name);
+        let Self { name, status, .. } = &self;
+        let mut machine = Machine::new(reference(zone, name), name, state(status), status);
         machine.instance_type =
             self.machine_type.into_inner().map(|link| last_segment(&link).to_owned());
         machine.created_at = self.creation_timestamp.into_inner();

@@ -3,13 +3,13 @@
 use stado_core::prelude::*;
 
 use crate::wire::Environment;
-use crate::{Config, Hyperstack, descriptor};
+use crate::{Hyperstack, descriptor};
 
-struct SetupGuide(Hyperstack);
+pub(crate) struct SetupGuide(pub(crate) Hyperstack);
 
 #[derive(Deserialize)]
-struct Images<T> {
-    images: Vec<T>,
+struct ImageGroup {
+    images: Vec<Named>,
 }
 
 #[derive(Deserialize)]
@@ -20,26 +20,13 @@ struct KeyPair {
     environment: Named,
 }
 
-#[derive(Deserialize)]
-struct Imported {
-    keypair: Named,
-}
-
-pub(crate) fn build(
-    settings: &ProviderSettings,
-    credentials: SharedCredentials,
-) -> Result<Box<dyn Guide>> {
-    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(SetupGuide(Hyperstack::unvalidated(config, credentials)?)))
-}
-
 impl SetupGuide {
     /// Images with drivers come first. The list may be partial, since only one page is read.
     async fn images(&self) -> Result<Choices> {
         let request = self.0.client.get("list images", &["core", "images"]);
         let request = request.query("region", &self.0.read_region().await?);
-        let groups: Images<Images<Named>> = self.0.json(&request).await?;
-        let mut images = Vec::from_iter(groups.images.into_iter().flat_map(|group| group.images));
+        let groups: Vec<ImageGroup> = self.0.json(&request.select("images")).await?;
+        let mut images = Vec::from_iter(groups.into_iter().flat_map(|group| group.images));
         images.sort_by_key(|it| (!it.name.contains("CUDA"), !it.name.contains("Ubuntu")));
         Ok(Choices::some(images.into_iter().map(|image| Choice::new(image.name, ""))))
     }
@@ -78,6 +65,6 @@ impl Guide for SetupGuide {
         }
         let body = json!({"name": name, "environment_name": environment, "public_key": public_key});
         let call = self.0.client.post("import key pair", &["core", "keypairs"]);
-        Ok(self.0.json::<Imported>(&call.json(&body).once()).await?.keypair.name)
+        self.0.json(&call.json(&body).once().select("keypair.name")).await
     }
 }

@@ -4,10 +4,8 @@ use std::collections::HashSet;
 
 use stado_core::prelude::*;
 
-use crate::wire::{
-    self, API, Catalogue, Envelope, Environment, Flavor, Instance, Page, Price, Read,
-};
-use crate::{Config, descriptor, offers};
+use crate::wire::{self, API, Envelope, Environment, Flavor, FlavorGroup, Instance, Page, Price};
+use crate::{Config, check_driver, descriptor};
 
 const BASE_URL: &str = "https://infrahub-api.nexgencloud.com/v1";
 const MACHINES: &str = "virtual-machines";
@@ -43,16 +41,19 @@ impl Hyperstack {
 
     /// Sends a request, and detects the errors that Hyperstack returns under HTTP 200.
     async fn send(&self, request: &Request) -> Result<Response> {
-        let answer = self.client.send(request).await?;
-        let Some(refusal) = answer.json::<Envelope>().filter(|it| it.status == Some(false)) else {
-            return Ok(answer);
+        let response = self.client.send(request).await?;
+        let Some(refusal) = response.json::<Envelope>().filter(|it| it.status == Some(false))
+        else {
+            return Ok(response);
         };
         let summary = self.client.quote(&refusal.summary());
         let call = request.operation();
-        let status = answer.status();
+        let status = response.status();
         Err(match refusal.shortage() {
             Some(kind) => descriptor().error(kind, format!("{call}: HTTP {status}: {summary}")),
-            None => self.client.unreadable(request, &answer, format!("it is a failure: {summary}")),
+            None => {
+                self.client.unreadable(request, &response, format!("it is a failure: {summary}"))
+            }
         })
     }
 
@@ -67,13 +68,10 @@ impl Hyperstack {
         what: &str,
     ) -> Result<Vec<T>> {
         let page = |number: usize| async move {
-            let request = self
-                .client
-                .get(call, &["core", what])
-                .query("page", &number.to_string())
-                .query("pageSize", &PAGE_SIZE.to_string());
+            let request = self.client.get(call, &["core", what]).query("page", &number.to_string());
+            let request = request.query("pageSize", &PAGE_SIZE.to_string());
             let Page { items, page_size } = self.json::<Page<T>>(&request).await?;
-            // The largest size is not documented, and may be less than was asked for.
+            // The largest size is not documented, and may be less than was requested.
             let full = if (1..PAGE_SIZE).contains(&page_size) { *page_size } else { PAGE_SIZE };
             let more = items.len() >= full;
             Ok((items, more))
@@ -100,8 +98,9 @@ impl Hyperstack {
     async fn flavors(&self) -> Result<Vec<Flavor>> {
         let region = self.region.get(self.read_region()).await?;
         let request = self.client.get("list flavors", &["core", "flavors"]);
-        let catalogue: Catalogue = self.json(&request.query("region", &region)).await?;
-        let flavors = catalogue.data.into_iter().flat_map(|group| group.flavors);
+        let groups: Vec<FlavorGroup> =
+            self.json(&request.query("region", &region).select("data")).await?;
+        let flavors = groups.into_iter().flat_map(|group| group.flavors);
         Ok(flavors.filter(|flavor| flavor.region_name == region).collect())
     }
 
@@ -184,21 +183,22 @@ impl GpuCloud for Hyperstack {
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
-        offers::check_driver(&request.offer, &self.config.image)?;
+        check_driver(&request.offer, &self.config.image)?;
         let call = self.client.post(wire::LAUNCH, &["core", MACHINES]);
         let call = call.json(&self.launch_body(request)?).launching();
-        let answer = match self.send(&call).await {
-            Ok(answer) => answer,
+        let response = match self.send(&call).await {
+            Ok(response) => response,
             Err(refusal) => return Err(self.explain(refusal, &request.offer.instance_type).await),
         };
         let id = |page: Page<Instance>| Some(page.items.first()?.id.to_string());
-        Ok(request.accepted(self.client.decode_id(&call, &answer, id)?))
+        Ok(request.accepted(self.client.decode_id(&call, &response, id)?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
-        match self.json::<Read>(&self.machine_request(wire::READ, Method::GET, machine)?).await {
+        let request = self.machine_request(wire::READ, Method::GET, machine)?;
+        match self.json::<Instance>(&request.select("instance")).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => Ok(Some(read?.instance.into_machine())),
+            read => Ok(Some(read?.into_machine())),
         }
     }
 
@@ -216,7 +216,7 @@ impl GpuCloud for Hyperstack {
             match self.send(&call).await {
                 // It cannot be deleted until it has booted, so the next step tries again.
                 Err(error) if error.code() == Some(wire::STILL_CREATING) => Ok(()),
-                answer => answer.map(|_| ()),
+                response => response.map(|_| ()),
             }
         };
         release_by(self, machine, delete).await

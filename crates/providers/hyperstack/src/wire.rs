@@ -26,11 +26,6 @@ pub(crate) struct Environment {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Read {
-    pub(crate) instance: Instance,
-}
-
-#[derive(Deserialize)]
 pub(crate) struct Instance {
     pub(crate) id: u64,
     name: Option<String>,
@@ -43,9 +38,8 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn into_machine(self) -> Machine {
         let name = self.name.unwrap_or_default();
-        let state_name = self.status;
         let reference = MachineRef::new(self.id.to_string());
-        let mut machine = Machine::new(reference, &name, state(&state_name), &state_name);
+        let mut machine = Machine::new(reference, &name, state(&self.status), &self.status);
         machine.instance_type = self.flavor.into_inner().map(|flavor| flavor.name);
         // Times are documented with a zone, but recorded responses have none.
         machine.created_at = utc_time(&self.created_at);
@@ -68,11 +62,6 @@ fn state(state_name: &str) -> MachineState {
         "DELETED" => MachineState::Ended,
         _ => MachineState::Unknown,
     }
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Catalogue {
-    pub(crate) data: Vec<FlavorGroup>,
 }
 
 #[derive(Deserialize)]
@@ -100,7 +89,6 @@ pub(crate) struct Price {
 }
 
 impl Flavor {
-    /// Replaces what was declared of `offer` with what this flavor and the price list say.
     pub(crate) fn quote(&self, offer: &mut Offer, prices: &[Price]) {
         let size = |gib: Number| Size::mib((gib.0 * 1024.0) as u64);
         offer.stock = self.stock_available.map_or(offer.stock, Into::into);
@@ -109,7 +97,7 @@ impl Flavor {
         offer.disk = self.disk.map(size).or(offer.disk);
         let each = prices.iter().find(|price| price.name == self.gpu);
         let dollars = each.zip(self.gpu_count).map(|(each, gpus)| each.value.0 * gpus.0);
-        offer.quote(dollars.filter(|dollars| *dollars > 0.0).and_then(Money::dollars));
+        offer.quote(dollars.and_then(nonzero_price));
     }
 }
 
@@ -127,15 +115,13 @@ impl Envelope {
         format!("{}{}", self.message.as_deref().unwrap_or_default(), reason.unwrap_or_default())
     }
 
-    fn says(&self, phrase: &str) -> bool {
-        self.summary().to_lowercase().contains(phrase)
-    }
-
     /// The kind of shortage that the message describes, if any.
     pub(crate) fn shortage(&self) -> Option<ErrorKind> {
         const PHRASES: [(&str, ErrorKind); 2] =
             [("insufficient balance", ErrorKind::NoCredit), ("quota", ErrorKind::QuotaExceeded)];
-        PHRASES.into_iter().find_map(|(phrase, kind)| self.says(phrase).then_some(kind))
+        PHRASES
+            .into_iter()
+            .find_map(|(phrase, kind)| mentions(&self.summary(), &[phrase]).then_some(kind))
     }
 }
 
@@ -153,7 +139,7 @@ fn classify(request: &Request, response: &Response) -> Refusal {
     let check = |what| Refusal::new(ErrorKind::InvalidConfig, format!("{summary}; check {what}"));
     match (response.status(), request.operation(), envelope.error_reason.as_deref()) {
         (404, READ | DELETE, Some("not_found")) => Refusal::new(ErrorKind::NotFound, summary),
-        (400 | 409, DELETE, _) if envelope.says("currently being created") => {
+        (400 | 409, DELETE, _) if mentions(&summary, &["currently being created"]) => {
             Refusal::new(ErrorKind::Unexpected, summary).with_code(STILL_CREATING)
         }
         // A machine of this name exists, so the caller must look for it.

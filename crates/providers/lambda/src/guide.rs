@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stado_core::prelude::*;
 
-use crate::wire::{Answer, CatalogueEntry, Region};
-use crate::{Config, Lambda, descriptor};
+use crate::wire::{CatalogueEntry, Region};
+use crate::{Lambda, descriptor};
 
-struct SetupGuide(Lambda);
+pub(crate) struct SetupGuide(pub(crate) Lambda);
 
 #[derive(Deserialize)]
 struct SshKey {
@@ -23,24 +23,12 @@ struct Image {
     region: Region,
 }
 
-pub(crate) fn build(
-    settings: &ProviderSettings,
-    credentials: SharedCredentials,
-) -> Result<Box<dyn Guide>> {
-    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(SetupGuide(Lambda::unvalidated(config, credentials)?)))
-}
-
 impl SetupGuide {
-    async fn read<T: DeserializeOwned>(&self, operation: &'static str, what: &str) -> Result<T> {
-        Ok(self.0.client.json::<Answer<T>>(&self.0.client.get(operation, &[what])).await?.data)
-    }
-
     /// Stock is scarce, so the region with the most types in stock comes first.
     async fn regions(&self) -> Result<Choices> {
-        let mut regions: Vec<Region> = self.read("list regions", "regions").await?;
+        let mut regions: Vec<Region> = self.0.read("list regions", "regions").await?;
         let types: BTreeMap<String, CatalogueEntry> =
-            self.read("list instance types", "instance-types").await?;
+            self.0.read("list instance types", "instance-types").await?;
         let stocked = |it: &Region| types.values().filter(|kind| kind.in_stock(&it.name)).count();
         regions.sort_by_key(|region| Reverse(stocked(region)));
         Ok(Choices::all(regions.iter().map(|region| {
@@ -50,7 +38,7 @@ impl SetupGuide {
     }
 
     async fn families(&self, region: &str) -> Result<Choices> {
-        let images: Vec<Image> = self.read("list images", "images").await?;
+        let images: Vec<Image> = self.0.read("list images", "images").await?;
         let here = images.into_iter().filter(|it| it.region.name.eq_ignore_ascii_case(region));
         let families =
             BTreeSet::from_iter(here.map(|it| (it.family.starts_with("ubuntu"), it.family)));
@@ -60,7 +48,7 @@ impl SetupGuide {
     }
 
     async fn keys(&self) -> Result<Vec<SshKey>> {
-        self.read("list SSH keys", "ssh-keys").await
+        self.0.read("list SSH keys", "ssh-keys").await
     }
 }
 
@@ -89,6 +77,6 @@ impl Guide for SetupGuide {
         }
         let call = self.0.client.post("add SSH key", &["ssh-keys"]);
         let call = call.json(&json!({"name": name, "public_key": public_key})).once();
-        Ok(self.0.client.json::<Answer<SshKey>>(&call).await?.data.name)
+        self.0.client.json(&call.select("data.name")).await
     }
 }

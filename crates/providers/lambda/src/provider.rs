@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use stado_core::prelude::*;
 
-use crate::wire::{self, API, Answer, CatalogueEntry, Instance, Launched, Region};
-use crate::{Config, descriptor, offers};
+use crate::wire::{self, API, CatalogueEntry, Instance, Region};
+use crate::{Config, descriptor, image_family};
 
 const BASE_URL: &str = "https://cloud.lambda.com/api/v1";
 const MAX_NAME_LENGTH: usize = 64;
@@ -34,14 +34,21 @@ impl Lambda {
         })
     }
 
+    pub(crate) async fn read<T: DeserializeOwned>(
+        &self,
+        call: &'static str,
+        path: &str,
+    ) -> Result<T> {
+        self.client.json(&self.client.get(call, &[path]).select("data")).await
+    }
+
     /// In the catalogue, a misspelt region looks like one where everything is sold out.
     async fn check_region(&self) -> Result<()> {
-        let request = self.client.get("list regions", &["regions"]);
         // This check is optional, so its failure does not hide the catalogue.
-        let Ok(regions) = self.client.json::<Answer<Vec<Region>>>(&request).await else {
+        let Ok(regions) = self.read::<Vec<Region>>("list regions", "regions").await else {
             return Ok(());
         };
-        let names: Vec<_> = regions.data.into_iter().map(|region| region.name).collect();
+        let names: Vec<_> = regions.into_iter().map(|region| region.name).collect();
         if names.contains(&self.config.region) {
             self.region_exists.store(true, Ordering::Relaxed);
             return Ok(());
@@ -63,7 +70,7 @@ impl Lambda {
         });
         set_opt(&mut body, "hostname", request.hostname());
         if let Some(family) = &self.config.image_family {
-            body["image"] = json!({"family": offers::image_family(&request.offer, family)});
+            body["image"] = json!({"family": image_family(&request.offer, family)});
         }
         let user_data = CloudConfig::new(request, descriptor().ssh_user);
         set_opt(&mut body, "user_data", user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)?);
@@ -78,9 +85,8 @@ impl GpuCloud for Lambda {
     }
 
     async fn offers(&self, _: &Need) -> Result<Vec<Offer>> {
-        let request = self.client.get("list instance types", &["instance-types"]);
         let catalogue: BTreeMap<String, CatalogueEntry> =
-            self.client.json::<Answer<_>>(&request).await?.data;
+            self.read("list instance types", "instance-types").await?;
         let region = &self.config.region;
         let any_stock = catalogue.values().any(|entry| entry.in_stock(region));
         if !any_stock && !self.region_exists.load(Ordering::Relaxed) {
@@ -98,22 +104,20 @@ impl GpuCloud for Lambda {
         request.check_single_step(descriptor(), resume)?;
         let body = self.launch_body(request, Timestamp::now())?;
         let call = self.client.post(wire::LAUNCH, &["instance-operations", "launch"]);
-        let call = call.json(&body).launching();
-        let answer = self.client.send(&call).await?;
-        let id = |it: Answer<Launched>| it.data.instance_ids.into_iter().find(|id| !id.is_empty());
-        Ok(request.accepted(self.client.decode_id(&call, &answer, id)?))
+        let call = call.json(&body).launching().select("data.instance_ids");
+        let response = self.client.send(&call).await?;
+        let id = |ids: Vec<String>| ids.into_iter().find(|id| !id.is_empty());
+        Ok(request.accepted(self.client.decode_id(&call, &response, id)?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
         let request = self.client.get(wire::READ, &["instances", &machine.id]);
-        let found = self.client.json_if_found::<Answer<Instance>>(&request).await?;
-        Ok(found.map(|answer| answer.data.into_machine()))
+        Ok(self.client.json_if_found(&request.select("data")).await?.map(Instance::into_machine))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
-        let request = self.client.get("list instances", &["instances"]);
-        let split = |page: Answer<Vec<Instance>>| (page.data, page.page_token);
-        let instances = self.client.cursor_pages(&request, "page_token", split).await?;
+        let request = self.client.get("list instances", &["instances"]).select("data");
+        let instances = self.client.cursor_pages(&request, "page_token", "page_token").await?;
         Ok(instances.into_iter().map(Instance::into_machine).collect())
     }
 

@@ -9,19 +9,8 @@ pub(crate) const LAUNCH: &str = "launch instance";
 pub(crate) const READ: &str = "read instance";
 pub(crate) const TERMINATE: &str = "terminate instance";
 
-/// Lambda records no creation time, so this tag holds it.
+/// Lambda records no creation time, so this tag stores it.
 pub(crate) const LAUNCHED_AT_TAG: &str = "stado-launched-at";
-
-#[derive(Deserialize)]
-pub(crate) struct Answer<T> {
-    pub(crate) data: T,
-    pub(crate) page_token: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Launched {
-    pub(crate) instance_ids: Vec<String>,
-}
 
 #[derive(Deserialize)]
 pub(crate) struct Instance {
@@ -97,7 +86,6 @@ impl CatalogueEntry {
         self.regions_with_capacity_available.iter().any(|stocked| stocked.name == region)
     }
 
-    /// Updates `offer` with the live data of this entry.
     pub(crate) fn quote(&self, offer: &mut Offer, region: &str) {
         offer.stock = self.in_stock(region).into();
         offer.quote(self.instance_type.price_cents_per_hour.map(Money::cents));
@@ -113,11 +101,6 @@ impl CatalogueEntry {
 }
 
 #[derive(Deserialize)]
-struct Failure {
-    error: Problem,
-}
-
-#[derive(Deserialize)]
 struct Problem {
     code: String,
     message: Option<String>,
@@ -128,7 +111,7 @@ pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 fn classify(request: &Request, response: &Response) -> Refusal {
     // The proxy in front of the API responds without the envelope. Whatever its status, that proves
     // nothing about the key or the machine.
-    let Some(Failure { error: Problem { code, message } }) = response.json() else {
+    let Some(Problem { code, message }) = response.json_at("error") else {
         let summary = format!("the answer is not from Lambda's API: {}", response.text());
         return Refusal::new(ErrorKind::Unexpected, summary);
     };

@@ -4,17 +4,9 @@ use std::collections::BTreeSet;
 
 use stado_core::prelude::*;
 
-use crate::{Config, Latitude, descriptor};
+use crate::{Latitude, descriptor};
 
-struct SetupGuide(Latitude);
-
-pub(crate) fn build(
-    settings: &ProviderSettings,
-    credentials: SharedCredentials,
-) -> Result<Box<dyn Guide>> {
-    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(SetupGuide(Latitude::unvalidated(config, credentials)?)))
-}
+pub(crate) struct SetupGuide(pub(crate) Latitude);
 
 #[async_trait]
 impl Guide for SetupGuide {

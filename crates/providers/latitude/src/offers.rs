@@ -35,8 +35,7 @@ pub(crate) fn resolve<'a>(
     })
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub(crate) struct Plan {
     name: Lenient<String>,
     slug: Lenient<String>,
@@ -45,7 +44,6 @@ pub(crate) struct Plan {
 }
 
 #[derive(Deserialize, Default)]
-#[serde(default)]
 struct Specs {
     gpu: Lenient<String>,
     vcpus: Lenient<Option<u32>>,
@@ -64,15 +62,13 @@ struct Amount {
     unit: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct Region {
     locations: Lenient<Locations>,
     pricing: Lenient<Option<Pricing>>,
 }
 
 #[derive(Deserialize, Default)]
-#[serde(default)]
 struct Locations {
     available: Lenient<Vec<String>>,
     in_stock: Lenient<Vec<String>>,
@@ -89,7 +85,7 @@ struct Rates {
     hour: Number,
 }
 
-fn has(sites: &[String], site: &str) -> bool {
+fn includes_site(sites: &[String], site: &str) -> bool {
     sites.iter().any(|it| it.eq_ignore_ascii_case(site))
 }
 
@@ -99,10 +95,9 @@ impl Plan {
     }
 
     pub(crate) fn in_stock(&self, site: &str) -> bool {
-        self.region(site).is_some_and(|region| has(&region.locations.in_stock, site))
+        self.region(site).is_some_and(|region| includes_site(&region.locations.in_stock, site))
     }
 
-    /// Updates `offer` with the live data of this plan.
     pub(crate) fn quote(&self, offer: &mut Offer, site: &str) {
         offer.stock = self.in_stock(site).into();
         offer.quote(self.price(site));
@@ -113,7 +108,7 @@ impl Plan {
     }
 
     fn region(&self, site: &str) -> Option<&Region> {
-        self.regions.iter().find(|region| has(&region.locations.available, site))
+        self.regions.iter().find(|region| includes_site(&region.locations.available, site))
     }
 
     fn price(&self, site: &str) -> Option<Money> {

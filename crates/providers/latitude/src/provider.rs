@@ -11,7 +11,7 @@ use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://api.latitude.sh";
 const MACHINES: &str = "virtual_machines";
-/// The note that holds a machine's billing term, if that is not hourly.
+/// The note that stores a machine's billing term, if that is not hourly.
 const BILLING: &str = "billing";
 
 /// The virtual machines of one Latitude.sh project.
@@ -40,7 +40,7 @@ impl Latitude {
 
     /// Builds a `GET`. A machine shows its login only if its credentials are requested.
     fn read_request(&self, operation: &'static str, path: &[&str]) -> Request {
-        let call = self.client.get(operation, path);
+        let call = self.client.get(operation, path).select("data");
         match path {
             [MACHINES, ..] => call.query("extra_fields[virtual_machines]", "credentials"),
             _ => call,
@@ -53,9 +53,8 @@ impl Latitude {
         kind: &str,
         fields: Value,
     ) -> Request {
-        self.client
-            .post(operation, &[kind])
-            .json(&json!({"data": {"type": kind, "attributes": fields}}))
+        let body = json!({"data": {"type": kind, "attributes": fields}});
+        self.client.post(operation, &[kind]).json(&body)
     }
 
     /// The project's records of one kind. The largest page size is not published, so a short page
@@ -71,7 +70,7 @@ impl Latitude {
                 .query("filter[project]", &self.config.project)
                 .query("page[size]", "100")
                 .query("page[number]", &number.to_string());
-            let items = self.client.json::<Data<Vec<_>>>(&call).await?.data;
+            let items: Vec<_> = self.client.json(&call).await?;
             let more = !items.is_empty();
             Ok((items, more))
         };
@@ -80,7 +79,7 @@ impl Latitude {
 
     pub(crate) async fn gpu_plans(&self) -> Result<Vec<Resource<Plan>>> {
         let call = self.client.get("list plans", &["plans", MACHINES]);
-        Ok(self.client.json::<Data<_>>(&call.query("filter[gpu]", "true")).await?.data)
+        self.client.json(&call.query("filter[gpu]", "true").select("data")).await
     }
 
     /// Lists the GPU plans, and checks the site, since a misspelt one would look sold out.
@@ -131,14 +130,14 @@ impl Latitude {
             order["ssh_keys"] = json!(keys);
         }
         let call = self.create_request(wire::CREATE, MACHINES, order).launching();
-        let created = self.client.json::<Data<_>>(&call).await;
+        let created = self.client.json(&call.select("data")).await;
         if let (Err(error), Some(id)) = (&created, script_id)
             && error.retry() != Retry::OutcomeUnknown
         {
             // If this fails, a later list shows the record as a leftover.
             let _ = self.delete_script(&id, &request.name).await;
         }
-        Ok(created?.data)
+        created
     }
 }
 
@@ -167,12 +166,8 @@ impl GpuCloud for Latitude {
         request.check_single_step(descriptor(), resume)?;
         let created = self.create(request).await?;
         let reference = MachineRef::new(created.id).with_note(wire::NAME, &request.name);
-        match created
-            .attributes
-            .billing
-            .into_inner()
-            .filter(|term| !term.eq_ignore_ascii_case("hourly"))
-        {
+        let billing = created.attributes.billing.into_inner();
+        match billing.filter(|term| !term.eq_ignore_ascii_case("hourly")) {
             None => Ok(request.accepted(reference)),
             // The caller stores the reference, and releases it when the next step fails.
             Some(term) => {
@@ -187,8 +182,8 @@ impl GpuCloud for Latitude {
             return self.read_leftover(&machine.id).await;
         }
         let call = self.read_request(wire::READ, &[MACHINES, &machine.id]);
-        let found = self.client.json_if_found::<Data<Resource<VirtualMachine>>>(&call).await?;
-        Ok(found.map(|found| found.data.into_machine(self.config.ssh_user())))
+        let found = self.client.json_if_found::<Resource<VirtualMachine>>(&call).await?;
+        Ok(found.map(|found| found.into_machine(self.config.ssh_user())))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {

@@ -11,7 +11,7 @@ pub(crate) const READ_SCRIPT: &str = "read user data";
 pub(crate) const DELETE_SCRIPT: &str = "delete user data";
 pub(crate) const DELETE_KEY: &str = "delete SSH key";
 
-/// The note that holds a machine's name, to find its user data once it is gone.
+/// The note that stores a machine's name, to find its user data once it is gone.
 pub(crate) const NAME: &str = "name";
 
 /// Whether the reference is to user data that has outlived its machine.
@@ -25,8 +25,7 @@ pub(crate) struct Resource<T> {
     pub(crate) attributes: T,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub(crate) struct VirtualMachine {
     name: Lenient<String>,
     status: Lenient<String>,
@@ -73,12 +72,6 @@ fn state(state_name: &str) -> MachineState {
 }
 
 #[derive(Deserialize)]
-struct Problems {
-    errors: Vec<Problem>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
 struct Problem {
     code: Lenient<String>,
     title: Lenient<String>,
@@ -88,17 +81,18 @@ struct Problem {
 pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
 fn classify(request: &Request, response: &Response) -> Refusal {
-    let Some(Problems { errors }) = response.json() else { return Refusal::foreign(response) };
+    let Some(errors) = response.json_at::<Vec<Problem>>("errors") else {
+        return Refusal::foreign(response);
+    };
     let summary = errors.iter().map(|it| format!("{}: {} ({})", it.title, it.detail, it.code));
     let summary = summary.collect::<Vec<_>>().join("; ");
-    let plain = summary.to_lowercase().replace('_', " ");
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| plain.contains(phrase));
+    let plain = summary.replace('_', " ");
     let kind = match (request.operation(), response.status()) {
         (READ | DELETE | READ_SCRIPT | DELETE_SCRIPT | DELETE_KEY, 404) => ErrorKind::NotFound,
-        (CREATE, 400..500) if says(&["out of stock"]) => ErrorKind::NoCapacity,
+        (CREATE, 400..500) if mentions(&plain, &["out of stock"]) => ErrorKind::NoCapacity,
         // This code is a failed look-up of the quota, not a refusal.
-        (_, 400..500) if says(&["quota error"]) => ErrorKind::Unexpected,
-        (CREATE, 403 | 422) if says(&["quota", "limit"]) => ErrorKind::QuotaExceeded,
+        (_, 400..500) if mentions(&plain, &["quota error"]) => ErrorKind::Unexpected,
+        (CREATE, 403 | 422) if mentions(&plain, &["quota", "limit"]) => ErrorKind::QuotaExceeded,
         // No name is used twice, so the machine that has it may be this launch's own.
         (CREATE, 409) => return Refusal::vendor_fault(summary),
         (operation, 404 | 422) => {

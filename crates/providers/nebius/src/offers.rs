@@ -78,8 +78,8 @@ struct Pool {
     data_state: Lenient<String>,
 }
 
-/// A type is sold out only if fresh advice says so, or if the region lists other platforms but not
-/// its own.
+/// A type is sold out only if fresh advice reports that, or if the region lists other platforms but
+/// not its own.
 pub(crate) fn stock(advice: &[Advice], region: &str, offer: &Offer) -> Stock {
     let Ok((platform, preset)) = platform_and_preset(offer) else { return Stock::Unknown };
     let mut rows: Vec<_> = advice.iter().filter(|row| row.spec.region == region).collect();

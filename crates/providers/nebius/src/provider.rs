@@ -4,9 +4,9 @@ use jiff::SignedDuration;
 use stado_core::prelude::*;
 use stado_core::signing;
 
-use crate::auth::NebiusApi;
+use crate::vendor_api::{self, NebiusApi};
 use crate::wire::{self, Instance, Operation, Page};
-use crate::{Config, descriptor, offers, refusal};
+use crate::{Config, descriptor, offers};
 
 const INSTANCES_URL: &str = "https://api.nebius.cloud/compute/v1/instances";
 const ADVICE_URL: &str = "https://api.nebius.cloud/capacity/v1/resource-advice";
@@ -30,15 +30,19 @@ impl Nebius {
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
         let config = config.validated()?;
         let api = NebiusApi { jwt_lifetime_seconds: config.jwt_lifetime_seconds };
-        Ok(Self {
-            client: RestClient::new(descriptor(), INSTANCES_URL, &config.common, credentials, api)?,
-            config,
-        })
+        let client =
+            RestClient::new(descriptor(), INSTANCES_URL, &config.common, credentials, api)?;
+        Ok(Self { client, config })
     }
 
     async fn all<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>> {
-        let split = |page: Page<T>| (page.items, page.next_page_token);
-        self.client.cursor_pages(&request.query("pageSize", "100"), "pageToken", split).await
+        let request = &request.query("pageSize", "100");
+        let page = |token: Option<String>| async move {
+            let page: Page<T> =
+                self.client.json(&request.clone().query_opt("pageToken", token)).await?;
+            Ok((page.items, page.next_page_token))
+        };
+        self.client.pages(request.operation(), page).await
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
@@ -56,7 +60,7 @@ impl Nebius {
                 "attachMode": "READ_WRITE",
                 "managedDisk": {"name": format!("{name}-boot"), "spec": disk},
             },
-            // An empty object asks for an address that is freed with the machine.
+            // An empty object requests an address that is freed with the machine.
             "networkInterfaces": [{
                 "name": "eth0",
                 "subnetId": self.config.subnet_id,
@@ -68,11 +72,8 @@ impl Nebius {
         });
         set_opt(&mut spec, "hostname", request.hostname());
         let user_data = CloudConfig::new(request, descriptor().ssh_user);
-        set_opt(
-            &mut spec,
-            "cloudInitUserData",
-            user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)?,
-        );
+        let user_data = user_data.text_within(descriptor(), MAX_USER_DATA_BYTES)?;
+        set_opt(&mut spec, "cloudInitUserData", user_data);
         let project = &self.config.project_id;
         let metadata = json!({"parentId": project, "name": name, "labels": {label: ours}});
         Ok(json!({"metadata": metadata, "spec": spec}))
@@ -82,19 +83,19 @@ impl Nebius {
         let key = signing::derived_uuid(&[&self.config.project_id, &request.name]);
         let call = self
             .client
-            .post(refusal::CREATE, &[])
+            .post(vendor_api::CREATE, &[])
             .with_header(descriptor(), "x-idempotency-key", &key)?
             .json(&self.launch_body(request)?)
             .launching();
-        let answer = self.client.send(&call).await.map_err(|error| match error.code() {
+        let response = self.client.send(&call).await.map_err(|error| match error.code() {
             // No name is used twice, so an earlier try created this machine.
-            Some(refusal::NAME_TAKEN) => error.with_retry(Retry::OutcomeUnknown),
+            Some(vendor_api::NAME_TAKEN) => error.with_retry(Retry::OutcomeUnknown),
             _ => error,
         })?;
-        let creation: Operation = self.client.decode(&call, &answer)?;
+        let creation: Operation = self.client.decode(&call, &response)?;
         if creation.resource_id.is_empty() {
-            let failure = creation.failure(refusal::CREATE, &self.client);
-            let unreadable = || self.client.unreadable(&call, &answer, "it names no instance");
+            let failure = creation.failure(vendor_api::CREATE, &self.client);
+            let unreadable = || self.client.unreadable(&call, &response, "it names no instance");
             return Err(failure.unwrap_or_else(unreadable));
         }
         // Return `Pending` even after a failure, since the caller must release what is left.
@@ -104,12 +105,12 @@ impl Nebius {
     /// Reads the operation that `note` names. Returns `None` if there is none or it has expired.
     async fn operation(&self, machine: &MachineRef, note: &str) -> Result<Option<Operation>> {
         let Some(id) = machine.note(note) else { return Ok(None) };
-        let request = self.client.get(refusal::READ_OPERATION, &["operations", id]);
+        let request = self.client.get(vendor_api::READ_OPERATION, &["operations", id]);
         self.client.json_if_found(&request).await
     }
 
     async fn read(&self, machine: &MachineRef) -> Result<Option<Instance>> {
-        self.client.json_if_found(&self.client.get(refusal::READ, &[&machine.id])).await
+        self.client.json_if_found(&self.client.get(vendor_api::READ, &[&machine.id])).await
     }
 
     /// Converts an instance, and detects a failed launch, which looks like a stopped machine.
@@ -126,12 +127,12 @@ impl Nebius {
     }
 
     /// Why the launch failed, if it did. A failed restart does not count, since that machine's disk
-    /// may hold a result.
+    /// may contain a result.
     async fn launch_failure(&self, machine: &Machine) -> Option<Failure> {
         let request = self.client.get("list operations", &["operations"]);
         let request = request.query("resourceId", &machine.reference.id);
         let operations = self.all::<Operation>(request).await.ok()?;
-        let failure = |operation: &Operation| operation.failure(refusal::START, &self.client);
+        let failure = |operation: &Operation| operation.failure(vendor_api::START, &self.client);
         if operations.iter().any(|operation| failure(operation).is_none()) {
             return None;
         }
@@ -158,7 +159,7 @@ impl Nebius {
     }
 
     async fn delete(&self, machine: &MachineRef) -> Result<Option<Operation>> {
-        let request = self.client.delete(refusal::DELETE, &[&machine.id]);
+        let request = self.client.delete(vendor_api::DELETE, &[&machine.id]);
         self.client.json_if_found(&request).await
     }
 }
@@ -193,7 +194,7 @@ impl GpuCloud for Nebius {
             let made = self.get(machine).await?.map(Box::new);
             return Ok(made.map_or_else(|| Launch::Pending(machine.clone()), Launch::Accepted));
         };
-        if let Some(failure) = creation.failure(refusal::CREATE, &self.client) {
+        if let Some(failure) = creation.failure(vendor_api::CREATE, &self.client) {
             return Err(failure);
         }
         if !creation.is_done() {
@@ -212,7 +213,7 @@ impl GpuCloud for Nebius {
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
-        let request = self.client.get(refusal::LIST, &[]);
+        let request = self.client.get(vendor_api::LIST, &[]);
         let mut machines = Vec::new();
         for instance in self.all(request.query("parentId", &self.config.project_id)).await? {
             machines.push(self.describe(instance).await);
@@ -221,11 +222,11 @@ impl GpuCloud for Nebius {
     }
 
     async fn start(&self, machine: &MachineRef) -> Result<()> {
-        start_by(self, machine, self.act(refusal::START, machine, "start")).await
+        start_by(self, machine, self.act(vendor_api::START, machine, "start")).await
     }
 
     async fn stop(&self, machine: &MachineRef) -> Result<()> {
-        stop_by(self, machine, self.act(refusal::STOP, machine, "stop")).await
+        stop_by(self, machine, self.act(vendor_api::STOP, machine, "stop")).await
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
@@ -252,12 +253,12 @@ impl GpuCloud for Nebius {
                 // The machine exists, so an unreadable creation no longer matters.
                 next.notes.remove(CREATION);
                 let mut tries = earlier.iter().chain([&deletion]);
-                let failure = tries.find_map(|it| it.failure(refusal::DELETE, &self.client));
+                let failure = tries.find_map(|it| it.failure(vendor_api::DELETE, &self.client));
                 failure.map_or(Ok(Release::Pending(next.with_note(DELETION, &deletion.id))), Err)
             }
             // A running creation may still make the machine, and an ended one proves the account.
             Ok(None) => Ok(creation?.map_or(Release::Gone, |_| Release::Pending(next))),
-            Err(error) if error.code() == Some(refusal::BUSY) => Ok(Release::Pending(next)),
+            Err(error) if error.code() == Some(vendor_api::BUSY) => Ok(Release::Pending(next)),
             Err(error) => Err(error),
         }
     }

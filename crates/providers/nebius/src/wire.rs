@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use stado_core::prelude::*;
 
-use crate::{descriptor, refusal};
+use crate::{descriptor, vendor_api};
 
 /// The label of our machines. Only their operations are read when they are found stopped.
 pub(crate) const LABEL: (&str, &str) = ("managed-by", "stado");
@@ -25,7 +25,7 @@ pub(crate) struct Operation {
     #[serde(default)]
     pub(crate) resource_id: String,
     pub(crate) created_at: Lenient<Option<Timestamp>>,
-    status: Option<refusal::Status>,
+    status: Option<vendor_api::Status>,
 }
 
 impl Operation {

@@ -1,7 +1,6 @@
 //! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use base64::prelude::*;
 use stado_core::prelude::*;
@@ -19,6 +18,7 @@ const SCRIPT_PATH: &str = "/root/stado-startup.sh";
 const PRICES_TTL: Duration = Duration::from_mins(10);
 
 /// The machines of one Oblivus Cloud account.
+#[derive(Debug)]
 pub struct Oblivus {
     client: RestClient,
     config: Config,
@@ -53,26 +53,26 @@ impl Oblivus {
 
     /// Detects the errors that Oblivus returns under HTTP 200. Their status is not known, so any
     /// status but success leaves the outcome of a launch unknown.
-    fn check_success(&self, request: &Request, answer: &Response) -> Result<()> {
-        let Envelope { status, message } = self.client.decode(request, answer)?;
+    fn check_success(&self, request: &Request, response: &Response) -> Result<()> {
+        let Envelope { status, message } = self.client.decode(request, response)?;
         if status == "SUCCESS" {
             return Ok(());
         }
         let summary = self.client.quote(&format!("{status} {message}"));
         let kind = wire::kind_in(&summary).unwrap_or(ErrorKind::Unexpected);
         let call = request.operation();
-        let status = answer.status();
+        let status = response.status();
         let retry = if call == wire::LAUNCH { Retry::OutcomeUnknown } else { Retry::Never };
         Err(descriptor().error(kind, format!("{call}: HTTP {status}: {summary}")).with_retry(retry))
     }
 
     async fn data<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        let answer = self.client.send(&request).await?;
-        self.check_success(&request, &answer)?;
-        Ok(self.client.decode::<Data<T>>(&request, &answer)?.data)
+        let response = self.client.send(&request).await?;
+        self.check_success(&request, &response)?;
+        self.client.decode_at(&request, &response, "data")
     }
 
-    pub(crate) async fn read_stocks(&self) -> Result<Stocks> {
+    async fn read_stocks(&self) -> Result<Stocks> {
         self.data(self.call("list stock", Method::GET, &["stock", "list"])).await
     }
 
@@ -92,7 +92,7 @@ impl Oblivus {
     async fn check_stock(&self, offer: &Offer) -> Result<()> {
         let flavor = &offer.instance_type;
         let site = &self.config.location;
-        if self.stocks().await.is_ok_and(|stocks| stocks.of(offer, site) == Stock::SoldOut) {
+        if self.stocks().await.is_ok_and(|stocks| stocks.stock(offer, site) == Stock::SoldOut) {
             let problem = format!("{}: {flavor} is out of stock at {site}", wire::LAUNCH);
             return Err(descriptor().no_capacity(problem));
         }
@@ -126,22 +126,22 @@ impl Oblivus {
         let call = call.form(&form).carrying(secret.as_ref()).launching();
 
         self.check_stock(&request.offer).await?;
-        let answer = match self.client.send(&call).await {
+        let response = match self.client.send(&call).await {
             // A stock-out is an ordinary 400, and the last machine may just have been taken.
             Err(refusal) if refusal.kind() == ErrorKind::InvalidConfig => {
                 return self.check_stock(&request.offer).await.and(Err(refusal));
             }
-            answer => answer?,
+            response => response?,
         };
         // An id means that a machine is billed, whatever else the response says.
-        if let Some(id) = wire::launched_id(&self.client.decode::<Value>(&call, &answer)?) {
+        if let Some(id) = wire::launched_id(&self.client.decode::<Value>(&call, &response)?) {
             return Ok(MachineRef::new(id));
         }
-        self.check_success(&call, &answer).map_err(|error| match &script {
+        self.check_success(&call, &response).map_err(|error| match &script {
             Some(script) => error.redacting(script),
             None => error,
         })?;
-        Err(self.client.unreadable(&call, &answer, "it names no instance"))
+        Err(self.client.unreadable(&call, &response, "it names no instance"))
     }
 
     /// The listed machines, or the one with this id.
@@ -190,7 +190,7 @@ impl GpuCloud for Oblivus {
         let stocks = stocks?;
         let mut offers = self.config.common.all_offers(descriptor());
         for offer in &mut offers {
-            offer.stock = stocks.of(offer, &self.config.location);
+            offer.stock = stocks.stock(offer, &self.config.location);
             if let Some(catalogue) = &catalogue {
                 catalogue.quote(offer);
             }
@@ -226,7 +226,7 @@ impl GpuCloud for Oblivus {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        // A GET that deletes must not be answered from a cache on the way.
+        // A GET that deletes must not be served from a cache on the way.
         let call = self.machine_request("delete instance", "delete", &machine.id);
         let call = call.with_header(descriptor(), "cache-control", "no-cache, no-store")?;
         let delete = async { self.check_success(&call, &self.client.send(&call).await?) };
@@ -234,8 +234,20 @@ impl GpuCloud for Oblivus {
     }
 }
 
-impl fmt::Debug for Oblivus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Oblivus").field("config", &self.config).finish_non_exhaustive()
+/// Lists the locations for `stado setup`.
+pub(crate) struct SetupGuide(pub(crate) Oblivus);
+
+#[async_trait]
+impl Guide for SetupGuide {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn choices(&self, key: &str) -> Result<Option<Choices>> {
+        if key != "location" {
+            return Ok(None);
+        }
+        let stocks = self.0.read_stocks().await?;
+        Ok(Some(Choices::some(stocks.sites().into_iter().map(|site| Choice::new(site, "")))))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stado_core::prelude::*;
 
-use crate::{descriptor, offers};
+use crate::{descriptor, flavor_family};
 
 pub(crate) const LAUNCH: &str = "launch instance";
 
@@ -16,8 +16,8 @@ pub(crate) struct Envelope {
 }
 
 /// The id in the response to a launch. Other clients read it from either level.
-pub(crate) fn launched_id(answer: &Value) -> Option<&str> {
-    let places = [&answer["data"]["instanceID"], &answer["instanceID"]];
+pub(crate) fn launched_id(response: &Value) -> Option<&str> {
+    let places = [&response["data"]["instanceID"], &response["instanceID"]];
     places.into_iter().filter_map(Value::as_str).find(|id| !id.is_empty())
 }
 
@@ -31,22 +31,20 @@ pub(crate) struct Instance {
     pub(crate) details: Details,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub(crate) struct Details {
     resources: Lenient<Resources>,
     billing: Lenient<Billing>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, Deserialize)]
 struct Resources {
     flavor: Lenient<Option<String>>,
     #[serde(rename = "IPAddress")]
     address: Lenient<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 struct Billing {
     #[serde(rename = "hourlyCost")]
     hourly_cost: Option<Number>,
@@ -84,8 +82,7 @@ impl Instance {
         let mut machine = Machine::new(MachineRef::new(self.id), &self.name, state, &self.status);
         let Details { resources, billing } = self.details;
         machine.instance_type = resources.flavor.as_deref().map(str::to_owned);
-        machine.price =
-            billing.hourly_cost.filter(|cost| cost.0 > 0.0).and_then(|cost| Money::dollars(cost.0));
+        machine.price = billing.hourly_cost.and_then(|cost| nonzero_price(cost.0));
         machine.ssh = SshAddress::of(&resources.address, ssh_user).filter(|_| has_address);
         machine
     }
@@ -103,8 +100,8 @@ impl Stocks {
         families.flat_map(|sites| sites.keys().map(String::as_str)).collect()
     }
 
-    pub(crate) fn of(&self, offer: &Offer, site: &str) -> Stock {
-        let Some(at_site) = self.gpu.get(offers::family(offer)).and_then(|it| it.get(site)) else {
+    pub(crate) fn stock(&self, offer: &Offer, site: &str) -> Stock {
+        let Some(at_site) = self.gpu.get(flavor_family(offer)).and_then(|it| it.get(site)) else {
             return Stock::SoldOut;
         };
         match Number::deserialize(&at_site["virtualservers"]) {
@@ -121,8 +118,7 @@ pub(crate) struct Catalogue {
     gpu: BTreeMap<String, Family>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Deserialize)]
 struct Family {
     #[serde(rename = "hourlyCost")]
     cost_per_gpu: Lenient<Option<Number>>,
@@ -142,11 +138,10 @@ struct Flavor {
 }
 
 impl Catalogue {
-    /// Updates `offer` with the live data of the catalogue.
     pub(crate) fn quote(&self, offer: &mut Offer) {
-        let Some(family) = self.gpu.get(offers::family(offer)) else { return };
+        let Some(family) = self.gpu.get(flavor_family(offer)) else { return };
         let dollars = family.cost_per_gpu.map(|each| each.0 * f64::from(offer.gpus));
-        offer.quote(dollars.filter(|dollars| *dollars > 0.0).and_then(Money::dollars));
+        offer.quote(dollars.and_then(nonzero_price));
         let Some(flavors) = &*family.configurations else { return };
         let Some(flavor) = flavors.iter().find(|it| it.id == offer.instance_type) else {
             offer.stock = Stock::SoldOut;

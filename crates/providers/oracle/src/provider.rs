@@ -7,7 +7,7 @@ use stado_core::prelude::*;
 use stado_core::signing;
 
 use crate::auth::OracleApi;
-use crate::wire::{self, Attachment, CapacityReport, Image, Instance, Shape, Vnic};
+use crate::wire::{self, Attachment, Availability, Instance, Shape, Vnic};
 use crate::{Config, descriptor};
 
 const MAX_METADATA_BYTES: usize = 32_000;
@@ -28,14 +28,9 @@ impl Oracle {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
         let config = config.validated()?;
+        let url = config.base_url();
         Ok(Self {
-            client: RestClient::new(
-                descriptor(),
-                &config.base_url(),
-                &config.common,
-                credentials,
-                OracleApi,
-            )?,
+            client: RestClient::new(descriptor(), &url, &config.common, credentials, OracleApi)?,
             config,
             shapes: Cached::new(Duration::from_mins(10)),
             image_user: Cached::new(Duration::from_mins(10)),
@@ -52,9 +47,9 @@ impl Oracle {
     async fn all<T: DeserializeOwned>(&self, first: &Request) -> Result<Vec<T>> {
         let page = |token: Option<String>| async move {
             let request = first.clone().query_opt("page", token);
-            let answer = self.client.send(&request).await?;
-            let next = answer.header("opc-next-page").map(str::to_owned);
-            Ok((self.client.decode(&request, &answer)?, next))
+            let response = self.client.send(&request).await?;
+            let next = response.header("opc-next-page").map(str::to_owned);
+            Ok((self.client.decode(&request, &response)?, next))
         };
         self.client.pages(first.operation(), page).await
     }
@@ -72,7 +67,7 @@ impl Oracle {
             Err(error) if error.code() == Some(wire::HIDDEN) => {
                 Ok(self.instances().await?.into_iter().find(|instance| instance.id == id))
             }
-            answer => answer.map(Some),
+            response => response.map(Some),
         }
     }
 
@@ -98,10 +93,12 @@ impl Oracle {
         }
         let read = async {
             let request = self.client.get("read image", &["images", &self.config.image_id]);
-            match self.client.json::<Image>(&request).await {
+            match self.client.json::<String>(&request.select("operatingSystem")).await {
                 // Cache a refusal too, or it would cost a call for each machine in a list.
                 Err(error) if error.retry() == Retry::Never => Ok(descriptor().ssh_user),
-                image => Ok(image?.ssh_user()),
+                system => {
+                    Ok(if mentions(&system?, &["oracle", "centos"]) { "opc" } else { "ubuntu" })
+                }
             }
         };
         self.image_user.get(read).await.unwrap_or(descriptor().ssh_user)
@@ -129,16 +126,15 @@ impl Oracle {
         Ok(None)
     }
 
-    async fn capacity(&self, offers: &[&mut Offer]) -> Result<CapacityReport> {
+    async fn capacity(&self, offers: &[&mut Offer]) -> Result<Vec<Availability>> {
         let shapes = offers.iter().map(|offer| json!({"instanceShape": offer.instance_type}));
         let body = json!({
             "compartmentId": self.client.stored_credential().await?.expose("tenancy"),
             "availabilityDomain": self.config.availability_domain,
             "shapeAvailabilities": Vec::from_iter(shapes),
         });
-        let path = ["computeCapacityReports"];
-        let request = self.client.post("report capacity", &path);
-        self.client.json(&request.json(&body)).await
+        let request = self.client.post("report capacity", &["computeCapacityReports"]);
+        self.client.json(&request.json(&body).select("shapeAvailabilities")).await
     }
 
     fn launch_body(&self, request: &LaunchRequest) -> Result<Value> {
@@ -196,7 +192,7 @@ impl GpuCloud for Oracle {
             match self.capacity(batch).await {
                 Ok(report) => {
                     for offer in batch {
-                        offer.stock = report.stock(&offer.instance_type);
+                        offer.stock = wire::stock(&report, &offer.instance_type);
                     }
                 }
                 // The report needs a permission on the whole tenancy, which a launch does not.
@@ -215,8 +211,8 @@ impl GpuCloud for Oracle {
             .with_header(descriptor(), "opc-retry-token", &token)?
             .json(&self.launch_body(request)?)
             .launching();
-        let answer = self.client.send(&call).await?;
-        Ok(request.accepted(self.client.decode_id(&call, &answer, |it: Instance| Some(it.id))?))
+        let response = self.client.send(&call).await?;
+        Ok(request.accepted(self.client.decode_id(&call, &response, |it: Instance| Some(it.id))?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
@@ -243,8 +239,7 @@ impl GpuCloud for Oracle {
             Ok(Some(MachineState::Ending)) => return pending,
             _ => {}
         }
-        let path = ["instances", &machine.id];
-        let request = self.client.delete("terminate instance", &path);
+        let request = self.client.delete("terminate instance", &["instances", &machine.id]);
         match self.client.send(&request.query("preserveBootVolume", "false")).await {
             Err(error) if !error.code().is_some_and(|code| wire::BUSY.contains(&code)) => {
                 Err(error)

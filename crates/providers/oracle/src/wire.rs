@@ -68,19 +68,6 @@ pub(crate) struct Vnic {
     pub(crate) private_ip: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Image {
-    operating_system: String,
-}
-
-impl Image {
-    pub(crate) fn ssh_user(&self) -> &'static str {
-        let system = self.operating_system.to_lowercase();
-        if system.contains("oracle") || system.contains("centos") { "opc" } else { "ubuntu" }
-    }
-}
-
 #[derive(Deserialize, Clone)]
 pub(crate) struct Shape {
     pub(crate) shape: String,
@@ -99,29 +86,21 @@ impl Shape {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct CapacityReport {
-    shape_availabilities: Vec<Availability>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Availability {
+pub(crate) struct Availability {
     instance_shape: String,
     availability_status: Option<String>,
 }
 
-impl CapacityReport {
-    /// A shape may have a row for each fault domain.
-    pub(crate) fn stock(&self, shape: &str) -> Stock {
-        let rows = self.shape_availabilities.iter().filter(|row| row.instance_shape == shape);
-        let stocks = Vec::from_iter(rows.map(|row| match row.availability_status.as_deref() {
-            Some("AVAILABLE") => Stock::Available,
-            Some("OUT_OF_HOST_CAPACITY" | "HARDWARE_NOT_SUPPORTED") => Stock::SoldOut,
-            _ => Stock::Unknown,
-        }));
-        let best_first = [Stock::Available, Stock::Unknown, Stock::SoldOut];
-        best_first.into_iter().find(|stock| stocks.contains(stock)).unwrap_or(Stock::Unknown)
-    }
+/// A capacity report may have a row for each fault domain of a shape.
+pub(crate) fn stock(report: &[Availability], shape: &str) -> Stock {
+    let rows = report.iter().filter(|row| row.instance_shape == shape);
+    let stocks = Vec::from_iter(rows.map(|row| match row.availability_status.as_deref() {
+        Some("AVAILABLE") => Stock::Available,
+        Some("OUT_OF_HOST_CAPACITY" | "HARDWARE_NOT_SUPPORTED") => Stock::SoldOut,
+        _ => Stock::Unknown,
+    }));
+    let best_first = [Stock::Available, Stock::Unknown, Stock::SoldOut];
+    best_first.into_iter().find(|stock| stocks.contains(stock)).unwrap_or(Stock::Unknown)
 }
 
 #[derive(Deserialize)]

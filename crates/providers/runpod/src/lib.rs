@@ -1,18 +1,18 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 
-mod config;
 mod logins;
-mod offers;
 mod provider;
 mod wire;
 
 use std::sync::LazyLock;
 
 pub use stado_core;
+use stado_core::CudaVersion;
+use stado_core::container::{cuda_setting, image_setting};
+use stado_core::gpus::{self, Gpu};
 use stado_core::prelude::*;
 
-pub use crate::config::{CloudType, Config};
 pub use crate::provider::RunPod;
 
 /// Deletes the pod, or else stops it: its own key is known to allow only the stop.
@@ -37,9 +37,9 @@ pub fn descriptor() -> &'static Descriptor {
             )
             .proposing("12.8"),
         ];
-        runpod.offers = offers::declared();
+        runpod.offers = declared_offers();
         runpod.offers_under = |runpod, settings| {
-            config::check(settings).map_err(|error| error.to_string())?;
+            check_settings(settings)?;
             Ok(runpod.offers.clone())
         };
         runpod.request_interval = Duration::from_secs(1);
@@ -60,4 +60,117 @@ pub fn descriptor() -> &'static Descriptor {
 /// Builds the adapter from its section of a profile. This makes no call.
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     Ok(Provider::new(RunPod::new(Config::read(settings)?, credentials)?))
+}
+
+/// RunPod's id of each GPU.
+const GPUS: &[(&str, Gpu)] = &[
+    ("NVIDIA L4", gpus::L4),
+    ("NVIDIA GeForce RTX 4090", gpus::RTX_4090),
+    ("NVIDIA RTX A6000", gpus::RTX_A6000),
+    ("NVIDIA L40S", gpus::L40S),
+    ("NVIDIA A100 80GB PCIe", gpus::A100_80),
+    ("NVIDIA A100-SXM4-80GB", gpus::A100_80),
+    ("NVIDIA H100 80GB HBM3", gpus::H100),
+    ("NVIDIA H100 PCIe", gpus::H100),
+    ("AMD Instinct MI300X OAM", gpus::MI300X),
+    ("NVIDIA GeForce RTX 5090", Gpu::new("nvidia-rtx-5090-32gb", 32)),
+    ("NVIDIA A40", gpus::A40),
+    ("NVIDIA L40", gpus::L40),
+    ("NVIDIA H100 NVL", gpus::H100_NVL),
+    ("NVIDIA RTX PRO 6000 Blackwell Server Edition", gpus::RTX_PRO_6000),
+    ("NVIDIA H200", gpus::H200),
+    ("NVIDIA B200", gpus::B200),
+    ("NVIDIA B300 SXM6 AC", gpus::B300),
+];
+
+/// Fewer GPUs come first, since the ladder takes the first count that is enough.
+fn declared_offers() -> Vec<Offer> {
+    gpus::offers_by_count(GPUS, &[1, 2, 3, 4, 5, 6, 7, 8])
+}
+
+const IMAGE_KEY: &str = "runpod.image";
+const CUDA_KEY: &str = "runpod.min_cuda_version";
+
+/// The settings of the RunPod adapter.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The container image of a request that names none.
+    pub image: String,
+    /// Whose hosts to rent.
+    pub cloud_type: CloudType,
+    /// The oldest CUDA version that a host's driver may support, such as `12.8`.
+    pub min_cuda_version: Option<CudaVersion>,
+    /// The settings common to all vendors.
+    pub common: CommonSettings,
+}
+
+/// RunPod's two kinds of host, each with its own stock and prices.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CloudType {
+    /// In data centres.
+    Secure,
+    /// Run by third parties.
+    Community,
+}
+
+impl CloudType {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Secure => "SECURE",
+            Self::Community => "COMMUNITY",
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self, SettingError> {
+        let named = |kind: &Self| kind.as_str().eq_ignore_ascii_case(text.trim());
+        let found = [Self::Secure, Self::Community].into_iter().find(named);
+        found.ok_or_else(|| {
+            SettingError::value("runpod.cloud_type", text, "write SECURE or COMMUNITY")
+        })
+    }
+}
+
+/// The profile's section, before validation.
+#[derive(Deserialize)]
+struct RawConfig {
+    image: Option<String>,
+    cloud_type: Option<String>,
+    min_cuda_version: Option<String>,
+}
+
+impl Config {
+    /// Takes the required settings, and uses defaults for the others.
+    pub fn new(image: impl Into<String>, cloud_type: CloudType) -> Self {
+        Self { image: image.into(), cloud_type, min_cuda_version: None, common: Default::default() }
+    }
+
+    fn read(settings: &ProviderSettings) -> Result<Self> {
+        let raw: RawConfig = settings.parse(descriptor())?;
+        let invalid = |error| descriptor().invalid_config(error);
+        let missing = || descriptor().invalid_config(descriptor().missing_setting("cloud_type"));
+        let cloud_type = raw.cloud_type.ok_or_else(missing)?;
+        Ok(Self {
+            image: raw.image.unwrap_or_default(),
+            cloud_type: CloudType::parse(&cloud_type).map_err(invalid)?,
+            min_cuda_version: cuda_setting(CUDA_KEY, raw.min_cuda_version).map_err(invalid)?,
+            common: settings.common.clone(),
+        })
+    }
+
+    fn validated(self) -> Result<Self> {
+        let image = image_setting(IMAGE_KEY, &self.image);
+        let image = image.map_err(|error| descriptor().invalid_config(error))?;
+        Ok(Self { image: descriptor().required("image", &image)?, ..self })
+    }
+}
+
+/// Validates the settings that are present.
+fn check_settings(settings: &ProviderSettings) -> Result<(), SettingError> {
+    let raw: RawConfig = settings.parse(descriptor())?;
+    raw.cloud_type.as_deref().map(CloudType::parse).transpose()?;
+    image_setting(IMAGE_KEY, &raw.image.unwrap_or_default())?;
+    cuda_setting(CUDA_KEY, raw.min_cuda_version)?;
+    Ok(())
 }

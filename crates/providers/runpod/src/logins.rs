@@ -17,11 +17,6 @@ pub(crate) struct Login {
     name: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Logins {
-    registries: Vec<Login>,
-}
-
 impl Login {
     /// The login's creation time and pod, if this adapter created it.
     fn origin(&self) -> Option<(Timestamp, &str)> {
@@ -57,10 +52,10 @@ impl RunPod {
 
     pub(crate) async fn logins(&self) -> Result<Vec<Login>> {
         let request = self.client.get("list registry logins", &["registries"]);
-        match self.client.json::<Logins>(&request).await {
+        match self.client.json(&request.select("registries")).await {
             // A key that is restricted to pods has stored none.
             Err(error) if error.kind() == ErrorKind::CredentialRefused => Ok(Vec::new()),
-            answer => Ok(answer?.registries),
+            logins => logins,
         }
     }
 

@@ -4,7 +4,7 @@ use stado_core::container::{Entrance, PackedScript};
 use stado_core::gpus::uncounted_name;
 use stado_core::prelude::*;
 
-use crate::wire::{self, API, Catalogue, Pod, PodPage};
+use crate::wire::{self, API, GpuType, Pod, PodPage};
 use crate::{CloudType, Config, descriptor};
 
 const BASE_URL: &str = "https://api.runpod.io/v2";
@@ -23,10 +23,8 @@ impl RunPod {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
         let config = config.validated()?;
-        Ok(Self {
-            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
-            config,
-        })
+        let client = RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?;
+        Ok(Self { client, config })
     }
 
     fn launch_body(
@@ -47,7 +45,7 @@ impl RunPod {
             "args": args.to_string(),
             "env": script.variables,
         });
-        if let Some(version) = self.config.min_cuda(request.min_cuda) {
+        if let Some(version) = self.config.min_cuda_version.max(request.min_cuda) {
             body["gpu"]["minCudaVersion"] = json!(version);
         }
         set_opt(&mut body, "registry", login);
@@ -96,17 +94,17 @@ impl GpuCloud for RunPod {
 
     async fn offers(&self, need: &Need) -> Result<Vec<Offer>> {
         let count = need.gpu.as_ref().map_or(1, |gpu| gpu.count.max(1));
-        let cuda = self.config.min_cuda(need.gpu.as_ref().and_then(|gpu| gpu.min_cuda));
+        let cuda = self.config.min_cuda_version.max(need.gpu.as_ref().and_then(|gpu| gpu.min_cuda));
         let request = (self.client.get("list GPU types", &["catalog", "gpus"]))
             .query("include", "AVAILABILITY")
             .query("product", "POD")
             .query("cloud", self.config.cloud_type.as_str())
             .query("count", &count.to_string())
             .query_opt("minCudaVersion", cuda.map(String::from));
-        let catalogue: Catalogue = self.client.json(&request).await?;
+        let gpus: Vec<GpuType> = self.client.json(&request.select("gpus")).await?;
         let mut offers = self.config.common.all_offers(descriptor());
         for offer in &mut offers {
-            let gpu = catalogue.gpus.iter().find(|gpu| gpu.id == uncounted_name(offer));
+            let gpu = gpus.iter().find(|gpu| gpu.id == uncounted_name(offer));
             offer.update_from(gpu, |gpu, offer| gpu.quote(offer, self.config.cloud_type, count));
         }
         Ok(offers)
@@ -172,7 +170,7 @@ impl GpuCloud for RunPod {
         {
             return Ok(Release::Pending(reference));
         }
-        let noted = machine.notes.get(wire::LOGIN_NOTE).map(String::as_str);
+        let noted = machine.note(wire::LOGIN_NOTE);
         match machine.id.strip_prefix(wire::LEFTOVER_PREFIX).or(noted) {
             Some(login) if self.delete_login(login).await? => Ok(Release::Pending(machine.clone())),
             _ => Ok(Release::Gone),

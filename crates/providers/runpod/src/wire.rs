@@ -13,7 +13,7 @@ pub(crate) const STORE_LOGIN: &str = "store registry login";
 pub(crate) const READ_LOGIN: &str = "read registry login";
 pub(crate) const DELETE_LOGIN: &str = "delete registry login";
 
-/// The note that holds the id of a pod's registry login.
+/// The note that stores the id of a pod's registry login.
 pub(crate) const LOGIN_NOTE: &str = "login";
 /// The start of the id under which a login without a pod is listed.
 pub(crate) const LEFTOVER_PREFIX: &str = "login:";
@@ -103,8 +103,7 @@ impl Pod {
         let mapped = ports.filter(|port| port.private == Some(22)).map(|it| (it.ip, it.public));
         machine.ssh = direct.into_iter().chain(mapped).find_map(|(host, port)| {
             let host = host.filter(|host| !host.is_empty())?;
-            let port = port?;
-            Some(SshAddress::new(host, port, descriptor().ssh_user))
+            Some(SshAddress::new(host, port?, descriptor().ssh_user))
         });
         machine
     }
@@ -119,11 +118,6 @@ fn state(state_name: &str) -> MachineState {
         "TERMINATED" => MachineState::Ended,
         _ => MachineState::Unknown,
     }
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Catalogue {
-    pub(crate) gpus: Vec<GpuType>,
 }
 
 #[derive(Deserialize)]
@@ -148,7 +142,7 @@ struct ByCloud<T> {
 }
 
 impl<T> ByCloud<T> {
-    fn at(self, cloud: CloudType) -> Option<T> {
+    fn get(self, cloud: CloudType) -> Option<T> {
         match cloud {
             CloudType::Secure => self.secure,
             CloudType::Community => self.community,
@@ -166,8 +160,8 @@ impl GpuType {
         let memory_gb = in_all(self.min_memory_gb.into_inner());
         offer.cpus = offer.cpus.or(cpus);
         offer.memory = offer.memory.or(memory_gb.map(|gb| Size::gib(gb.into())));
-        let max = self.max_count.and_then(|max| max.at(cloud));
-        if self.sold.at(cloud) == Some(false) || max.is_some_and(|max| max < offer.gpus) {
+        let max = self.max_count.and_then(|max| max.get(cloud));
+        if self.sold.get(cloud) == Some(false) || max.is_some_and(|max| max < offer.gpus) {
             offer.stock = Stock::SoldOut;
             return;
         }
@@ -176,7 +170,7 @@ impl GpuType {
             Some("LOW" | "MEDIUM" | "HIGH") if offer.gpus <= count => Stock::Available,
             _ => Stock::Unknown,
         };
-        let each = self.price.and_then(|price| price.at(cloud));
+        let each = self.price.and_then(|price| price.get(cloud));
         offer.quote(each.and_then(|each| nonzero_price(each * f64::from(offer.gpus))));
     }
 }

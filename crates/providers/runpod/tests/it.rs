@@ -250,7 +250,7 @@ fn a_wrong_setting_is_named_with_its_fix() {
     let check = |key: &str, value: &str| {
         let mut settings = ProviderSettings::default();
         settings.values.insert(key.into(), json!(value));
-        settings.offers(descriptor()).map(drop)
+        settings.offers(descriptor()).map(drop).map_err(|error| error.to_string())
     };
     assert_eq!(check("cloud_type", " community"), Ok(()));
     for (key, value) in [("cloud_type", "ALL"), ("image", "two words"), ("min_cuda_version", "12")]

@@ -1,8 +1,8 @@
 //! The adapter's settings and their validation.
 
 use serde::Serialize;
+use stado_core::parse_duration;
 use stado_core::prelude::*;
-use stado_core::{Invalid, parse_duration};
 
 use crate::descriptor;
 
@@ -104,37 +104,6 @@ pub(crate) fn settings() -> Vec<Setting> {
     ]
 }
 
-/// Why the settings are invalid.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ConfigError {
-    #[error(transparent)]
-    Unreadable(#[from] Error),
-    #[error("salad.{0}: {1}")]
-    Unparsable(&'static str, Invalid),
-    #[error(
-        "salad.{0}: `{1}` is not a name that Salad gives; copy the one in the portal's URL, of \
-         letters, digits and hyphens"
-    )]
-    Name(&'static str, String),
-    #[error(
-        "salad.country_codes: `{0}` is not an ISO country code; write two letters, such as us, de \
-         or gb"
-    )]
-    CountryCode(String),
-    #[error("salad.{0} says {1} and salad.{2} says {3}; they are one setting, so unset one")]
-    Conflict(&'static str, String, &'static str, String),
-    #[error("salad.image is blank; name an image")]
-    BlankImage,
-    #[error("salad.cpus cannot be zero; write 1 or more")]
-    ZeroCpus,
-    #[error("Salad's least memory is 1 GiB; set salad.memory_mb to 1024 or more")]
-    TooLittleMemory,
-    #[error("Salad's least storage is 1 GiB; set salad.storage_gb to 1 or more")]
-    TooLittleStorage,
-    #[error("the ping interval cannot be zero")]
-    ZeroPingInterval,
-}
-
 /// The profile's section, before validation.
 #[derive(Deserialize)]
 struct RawConfig {
@@ -180,21 +149,22 @@ impl Config {
         Self::new(variable("organization"), variable("project"))
     }
 
-    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self, ConfigError> {
+    pub(crate) fn read(settings: &ProviderSettings) -> Result<Self, SettingError> {
         let raw: RawConfig = settings.parse(descriptor())?;
         let default = Self::new("", "");
-        let cpus = merge_spellings(("cpus", raw.cpus), ("vcpus", raw.vcpus))?;
+        let cpus = merge_spellings(("salad.cpus", raw.cpus), ("salad.vcpus", raw.vcpus))?;
         let memory = merge_spellings(
-            ("memory_gb", raw.memory_gb.map(Size::gib)),
-            ("memory_mb", raw.memory_mb.map(Size::mib)),
+            ("salad.memory_gb", raw.memory_gb.map(Size::gib)),
+            ("salad.memory_mb", raw.memory_mb.map(Size::mib)),
         )?;
+        let unparsable = |key: &str, problem| SettingError::new(key, format!("{key}: {problem}"));
         let dollars = |key, amount: Option<f64>, default| {
             let money = amount.map_or(Ok(default), |amount| amount.to_string().parse());
-            money.map_err(|problem| ConfigError::Unparsable(key, problem))
+            money.map_err(|problem| unparsable(key, problem))
         };
         let allocation_timeout = (raw.allocation_timeout.as_deref())
             .map_or(Ok(default.allocation_timeout), parse_duration)
-            .map_err(|problem| ConfigError::Unparsable("allocation_timeout", problem))?;
+            .map_err(|problem| unparsable("salad.allocation_timeout", problem))?;
         Self {
             organization: raw.organization.unwrap_or_default(),
             project: raw.project.unwrap_or_default(),
@@ -204,8 +174,8 @@ impl Config {
             cpus: cpus.unwrap_or(default.cpus),
             memory: memory.unwrap_or(default.memory),
             storage: raw.storage_gb.map_or(default.storage, Size::gib),
-            vcpu_price: dollars("vcpu_price", raw.vcpu_price, default.vcpu_price)?,
-            memory_price: dollars("memory_price", raw.memory_price, default.memory_price)?,
+            vcpu_price: dollars("salad.vcpu_price", raw.vcpu_price, default.vcpu_price)?,
+            memory_price: dollars("salad.memory_price", raw.memory_price, default.memory_price)?,
             allocation_timeout,
             ping_interval: default.ping_interval,
             common: settings.common.clone(),
@@ -213,31 +183,50 @@ impl Config {
         .validated()
     }
 
-    /// Normalises and validates the settings that are present.
-    pub(crate) fn validated(mut self) -> Result<Self, ConfigError> {
+    pub(crate) fn validated(mut self) -> Result<Self, SettingError> {
         for (key, name) in
-            [("organization", &mut self.organization), ("project", &mut self.project)]
+            [("salad.organization", &mut self.organization), ("salad.project", &mut self.project)]
         {
             *name = name.trim().to_lowercase();
             if !name.is_empty() && !is_name(name) {
-                return Err(ConfigError::Name(key, name.clone()));
+                let message = format!(
+                    "{key}: `{name}` is not a name that Salad gives; copy the one in the portal's \
+                     URL, of letters, digits and hyphens"
+                );
+                return Err(SettingError::new(key, message));
             }
         }
         for code in &mut self.country_codes {
             *code = code.trim().to_lowercase();
             if code.len() != 2 || !code.chars().all(|c| c.is_ascii_lowercase()) || code == "uk" {
-                return Err(ConfigError::CountryCode(code.clone()));
+                let message = format!(
+                    "salad.country_codes: `{code}` is not an ISO country code; write two letters, \
+                     such as us, de or gb"
+                );
+                return Err(SettingError::new("salad.country_codes", message));
             }
         }
         self.image = self.image.trim().to_owned();
-        let checks = [
-            (self.image.is_empty(), ConfigError::BlankImage),
-            (self.cpus == 0, ConfigError::ZeroCpus),
-            (self.memory < Size::gib(1), ConfigError::TooLittleMemory),
-            (self.storage < Size::gib(1), ConfigError::TooLittleStorage),
-            (self.ping_interval.is_zero(), ConfigError::ZeroPingInterval),
-        ];
-        checks.into_iter().find(|(failed, _)| *failed).map_or(Ok(self), |(_, error)| Err(error))
+        let (key, message) = if self.image.is_empty() {
+            ("salad.image", "salad.image is blank; name an image")
+        } else if self.cpus == 0 {
+            ("salad.cpus", "salad.cpus cannot be zero; write 1 or more")
+        } else if self.memory < Size::gib(1) {
+            (
+                "salad.memory_mb",
+                "Salad's least memory is 1 GiB; set salad.memory_mb to 1024 or more",
+            )
+        } else if self.storage < Size::gib(1) {
+            (
+                "salad.storage_gb",
+                "Salad's least storage is 1 GiB; set salad.storage_gb to 1 or more",
+            )
+        } else if self.ping_interval.is_zero() {
+            ("ping_interval", "the ping interval cannot be zero")
+        } else {
+            return Ok(self);
+        };
+        Err(SettingError::new(key, message))
     }
 
     /// The image for a launch of `offer` that names none.
@@ -256,10 +245,11 @@ fn is_blackwell(offer: &Offer) -> bool {
 fn merge_spellings<T: PartialEq + std::fmt::Display>(
     (key, value): (&'static str, Option<T>),
     (other_key, other): (&'static str, Option<T>),
-) -> Result<Option<T>, ConfigError> {
+) -> Result<Option<T>, SettingError> {
     match (value, other) {
         (Some(value), Some(other)) if value != other => {
-            Err(ConfigError::Conflict(key, value.to_string(), other_key, other.to_string()))
+            let conflict = format!("{key} says {value} and {other_key} says {other}");
+            Err(SettingError::new(key, format!("{conflict}; they are one setting, so unset one")))
         }
         (value, other) => Ok(value.or(other)),
     }

@@ -39,8 +39,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 const CHUNK_BYTES: usize = 64 << 10;
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
-/// The listeners that some [`Reach`] still holds, by the id of their node.
-#[derive(Default)]
+/// The listeners that some [`Reach`] still uses, by the id of their node.
+#[derive(Debug, Default)]
 pub(crate) struct Listeners(Mutex<HashMap<String, Weak<Listener>>>);
 
 struct Listener {
@@ -68,7 +68,7 @@ impl Listeners {
         Ok(Reach::through(SshAddress::new(host, listener.port, user), listener))
     }
 
-    /// Ends a node's listener and its connections, whoever still holds it.
+    /// Ends a node's listener and its connections, even if a [`Reach`] still uses it.
     pub(crate) fn close(&self, id: &str) {
         if let Some(listener) = self.0.lock().remove(id).and_then(|listener| listener.upgrade()) {
             listener.task.abort();
@@ -147,9 +147,9 @@ impl Gateway {
             (SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13")),
         ]);
         headers.extend(HeaderValue::from_str(&key).ok().map(|key| (SEC_WEBSOCKET_KEY, key)));
-        let (answer, pipe) = self.upgrader.upgrade(&self.url, headers).await?;
+        let (response, pipe) = self.upgrader.upgrade(&self.url, headers).await?;
         let accept = derive_accept_key(key.as_bytes());
-        if answer.get(SEC_WEBSOCKET_ACCEPT).is_none_or(|answered| answered != accept.as_str()) {
+        if response.get(SEC_WEBSOCKET_ACCEPT).is_none_or(|answered| answered != accept.as_str()) {
             return Err(descriptor().unexpected("the gateway did not open a WebSocket"));
         }
         let limits = WebSocketConfig::default()

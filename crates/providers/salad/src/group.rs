@@ -54,11 +54,6 @@ struct Networking {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Instances {
-    pub(crate) instances: Vec<Instance>,
-}
-
-#[derive(Deserialize)]
 pub(crate) struct Instance {
     state: Option<String>,
     update_time: Option<String>,
@@ -70,7 +65,7 @@ impl Group {
     }
 
     /// Whether its instance is starting, and so has a more detailed state than the group.
-    pub(crate) fn is_placing_a_node(&self) -> bool {
+    pub(crate) fn is_starting_instance(&self) -> bool {
         self.replicas == Some(1)
             && matches!(self.status(), "deploying" | "running")
             && self.counted_state() != Some("running")
@@ -80,7 +75,7 @@ impl Group {
         self.resources()?.gpu_classes.as_ref()?.first()
     }
 
-    /// Whether it was created with these variables, which hold one launch's key and script.
+    /// Whether it was created with these variables, which contain one launch's key and script.
     pub(crate) fn has_variables(&self, variables: &BTreeMap<String, String>) -> bool {
         let stored = |name| self.container.as_ref()?.environment_variables.as_ref()?.get(name);
         variables.iter().all(|(name, value)| stored(name).and_then(Option::as_ref) == Some(value))
@@ -118,7 +113,7 @@ impl Group {
         let status = self.status();
         let state = match status {
             "pending" => MachineState::Starting,
-            // The group says `running` also while its instance is moved to another machine.
+            // The group reports `running` also while its instance is moved to another machine.
             "deploying" | "running" => {
                 let reported = instance.and_then(|instance| instance.state.as_deref());
                 let state_name = reported.or(self.counted_state()).unwrap_or("deploying");
@@ -172,12 +167,10 @@ impl Group {
     }
 }
 
-impl Instances {
-    /// During a move the old instance is listed beside the new.
-    pub(crate) fn into_current(self) -> Option<Instance> {
-        let rank = |it: &Instance| (it.state.as_deref() != Some("stopping"), time(&it.update_time));
-        self.instances.into_iter().max_by_key(rank)
-    }
+/// Picks the current instance, since during a move the old one is listed beside the new.
+pub(crate) fn current_instance(instances: Vec<Instance>) -> Option<Instance> {
+    let rank = |it: &Instance| (it.state.as_deref() != Some("stopping"), time(&it.update_time));
+    instances.into_iter().max_by_key(rank)
 }
 
 fn time(text: &Option<String>) -> Option<Timestamp> {

@@ -25,7 +25,7 @@ pub fn descriptor() -> &'static Descriptor {
         salad.settings = config::settings();
         salad.offers = offers::declared(&Config::new("", ""));
         salad.offers_under = |_, settings| {
-            let config = Config::read(settings).map_err(|error| error.to_string())?;
+            let config = Config::read(settings)?;
             Ok(offers::declared(&config).into_iter().chain(offers::cpu_sizes(&config)).collect())
         };
         salad.open_catalogue = true;

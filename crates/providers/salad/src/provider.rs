@@ -1,16 +1,13 @@
 //! The [`GpuCloud`] implementation: offers, launches, reads and releases.
 
-use std::fmt;
-
 use stado_core::gpu_cloud::Reach;
 use stado_core::prelude::*;
 
 use crate::config::is_name;
 use crate::gateway::Listeners;
-use crate::group::{Group, Instances};
-use crate::order::Order;
-use crate::wire::{self, API, GpuClass, Items, LogEntry};
-use crate::{Config, descriptor, offers};
+use crate::group::{Group, current_instance};
+use crate::wire::{self, API, GpuClass, LogEntry};
+use crate::{Config, descriptor, offers, order};
 
 const BASE_URL: &str = "https://api.salad.com/api/public/organizations";
 /// The list is not paged, and Salad documents this as its maximum length.
@@ -21,6 +18,7 @@ const ORGANIZATION: &str = "organization";
 const PROJECT: &str = "project";
 
 /// The nodes of one SaladCloud project, each a container group of one replica.
+#[derive(Debug)]
 pub struct Salad {
     client: RestClient,
     config: Config,
@@ -71,8 +69,8 @@ impl Salad {
     async fn read_classes(&self) -> Result<Arc<[GpuClass]>> {
         let path = [&self.config.organization, "gpu-classes"];
         let request = self.client.get("list GPU classes", &path);
-        let classes: Items<GpuClass> = self.client.json(&request).await?;
-        Ok(self.classes.lock().insert(classes.items.into()).clone())
+        let classes: Vec<GpuClass> = self.client.json(&request.select("items")).await?;
+        Ok(self.classes.lock().insert(classes.into()).clone())
     }
 
     async fn classes(&self) -> Result<Arc<[GpuClass]>> {
@@ -85,20 +83,17 @@ impl Salad {
 
     async fn project_groups(&self, node: &MachineRef) -> Result<Vec<Group>> {
         let request = self.call("list container groups", Method::GET, node, &[]);
-        Ok(self.client.json::<Items<Group>>(&request).await?.items)
+        self.client.json(&request.select("items")).await
     }
 
     async fn read(&self, node: &MachineRef) -> Result<Option<Group>> {
         match self.client.json(&self.call(wire::READ, Method::GET, node, &[&node.id])).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.listed(node).await,
+            // A missing project and a missing group both return 404, so check the project's list.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Ok(self.project_groups(node).await?.into_iter().find(|group| group.name == node.id))
+            }
             read => read.map(Some),
         }
-    }
-
-    /// Finds a group in its project's list, since a missing project and a missing group both return
-    /// 404.
-    async fn listed(&self, node: &MachineRef) -> Result<Option<Group>> {
-        Ok(self.project_groups(node).await?.into_iter().find(|group| group.name == node.id))
     }
 
     /// Converts groups to machines. The catalogue and the instances only add detail, so a failure
@@ -113,12 +108,12 @@ impl Salad {
             // downloading.
             let mut instance = None;
             let mut timeout = Duration::MAX;
-            if is_responding && group.is_placing_a_node() {
+            if is_responding && group.is_starting_instance() {
                 let path = [&node.id, "instances"];
                 let request = self.call("list instances", Method::GET, &node, &path);
-                match self.client.json::<Instances>(&request).await {
+                match self.client.json(&request.select("instances")).await {
                     Ok(read) => {
-                        instance = read.into_current();
+                        instance = current_instance(read);
                         timeout = self.config.allocation_timeout;
                     }
                     Err(error) => is_responding = error.retry() == Retry::Never,
@@ -131,7 +126,7 @@ impl Salad {
     }
 
     async fn create(&self, request: &LaunchRequest, node: &MachineRef) -> Result<Group> {
-        let order = Order::new(request)?;
+        let script = order::packed_script(request)?;
         let offer = &request.offer;
         let classes = if offer.accelerator.is_some() { Some(self.classes().await?) } else { None };
         let class = classes.as_ref().map(|classes| {
@@ -139,13 +134,13 @@ impl Salad {
                 descriptor().no_capacity(format!("the account is not sold {}", offer.instance_type))
             })
         });
-        let body = order.body(&self.config, class.transpose()?);
+        let body = order::body(request, &script, &self.config, class.transpose()?);
         let call = self.call(wire::CREATE, Method::POST, node, &[]).json(&body).launching();
         match self.client.json(&call.carrying(request.registry_login.as_ref())).await {
             Err(conflict) if conflict.kind() == wire::NAME_CONFLICT => {
                 let read =
                     self.read(node).await.map_err(|e| e.with_retry(Retry::OutcomeUnknown))?;
-                read.filter(|group| group.has_variables(&order.script.variables)).ok_or_else(|| {
+                read.filter(|group| group.has_variables(&script.variables)).ok_or_else(|| {
                     let problem = format!(
                         "the name {} is taken, and a deleted group's is never freed; launch under \
                          a new name",
@@ -180,7 +175,7 @@ impl GpuCloud for Salad {
         let machine = match group {
             Some(group) if group.status() == "pending" => return Ok(Launch::Pending(node)),
             Some(group) if group.status() == "stopped" => {
-                // Start it only on a later step, when the caller holds the reference to release.
+                // Start it only on a later step, when the caller has the reference to release.
                 if resume.is_some() {
                     let start = self.call(wire::START, Method::POST, &node, &[&node.id, "start"]);
                     self.client.send(&start).await?;
@@ -216,13 +211,8 @@ impl GpuCloud for Salad {
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         self.listeners.close(&machine.id);
         let request = self.call(wire::DELETE, Method::DELETE, machine, &[&machine.id]);
-        let known = match self.client.send(&request).await {
-            Ok(_) => true,
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.read(machine).await?.is_some()
-            }
-            Err(error) => return Err(error),
-        };
+        let known = self.client.send_if_found(&request).await?.is_some()
+            || self.read(machine).await?.is_some();
         Ok(if known { Release::Pending(machine.clone()) } else { Release::Gone })
     }
 
@@ -256,13 +246,7 @@ impl GpuCloud for Salad {
         });
         let path = [self.place(machine).0, "log-entries"];
         let request = self.client.post("read logs", &path).json(&body);
-        let entries: Items<LogEntry> = self.client.json(&request).await?;
-        Ok(entries.items.into_iter().rev().filter_map(LogEntry::into_line).collect())
-    }
-}
-
-impl fmt::Debug for Salad {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Salad").field("config", &self.config).finish_non_exhaustive()
+        let entries: Vec<LogEntry> = self.client.json(&request.select("items")).await?;
+        Ok(entries.into_iter().rev().filter_map(LogEntry::into_line).collect())
     }
 }

@@ -15,12 +15,7 @@ pub(crate) const DELETE: &str = "delete container group";
 /// The error kind of a create whose name is taken. No other error has this kind.
 pub(crate) const NAME_CONFLICT: ErrorKind = ErrorKind::Unsupported;
 
-#[derive(Deserialize)]
-pub(crate) struct Items<T> {
-    pub(crate) items: Vec<T>,
-}
-
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 pub(crate) struct GpuClass {
     pub(crate) id: String,
     pub(crate) name: String,
@@ -40,7 +35,7 @@ pub(crate) struct GpuClass {
     pub(crate) max_storage: Option<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 struct Price {
     #[serde(default, deserialize_with = "priority")]
     priority: Option<Priority>,

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use stado_core::prelude::*;
 
-use crate::wire::{self, API, Availability, OneServer, Product, Server, Servers, Volume, Volumes};
-use crate::{Config, descriptor, offers};
+use crate::wire::{self, API, Availability, Product, Server, Volume};
+use crate::{Config, declared_offers, descriptor, price_in_dollars};
 
 const BASE_URL: &str = "https://api.scaleway.com";
 const PAGE_SIZE: usize = 100;
+const MAX_USER_DATA_BYTES: usize = 127_998;
 
 /// The servers of one Scaleway project in one zone.
 #[derive(Debug)]
@@ -66,13 +67,13 @@ impl Scaleway {
     pub(crate) async fn server(&self, machine: &MachineRef) -> Result<Option<Server>> {
         let path = ["servers", &machine.id];
         let call = self.instance_call("read server", Method::GET, self.zone_of(machine), &path);
-        Ok(self.client.json_if_found::<OneServer>(&call).await?.map(|found| found.server))
+        self.client.json_if_found(&call.select("server")).await
     }
 
     pub(crate) async fn volumes(&self, zone: &str) -> Result<Vec<Volume>> {
         let call = self.volume_call("list volumes", Method::GET, zone, &[]);
         let call = call.query("project_id", &self.config.project_id);
-        self.all(&call, "page_size", |page: Volumes| (page.volumes, page.total_count)).await
+        self.all::<Vec<_>>(&call.select("volumes"), "page_size").await
     }
 
     /// Names and tags the boot volume, since nothing else links it to a deleted server.
@@ -80,10 +81,8 @@ impl Scaleway {
         let Some(volume) = server.boot_volume() else { return Ok(()) };
         let tag = format!("{}{}", wire::SERVER_TAG, server.id);
         let call = self.volume_call("label volume", Method::PATCH, zone, &[volume]);
-        self.client
-            .send(&call.json(&json!({"name": *server.name, "tags": [tag]})))
-            .await
-            .map(|_| ())
+        let call = call.json(&json!({"name": *server.name, "tags": [tag]}));
+        self.client.send(&call).await.map(|_| ())
     }
 
     /// The stock of each type that the zone sells.
@@ -100,29 +99,29 @@ impl Scaleway {
         path: &[&str],
     ) -> Result<BTreeMap<String, T>> {
         let call = self.instance_call(operation, Method::GET, &self.config.zone, path);
-        let split = |page: Servers<BTreeMap<String, T>>| (Vec::from_iter(page.servers), None);
-        Ok(self.all(&call, "per_page", split).await?.into_iter().collect())
+        let types = self.all::<BTreeMap<_, _>>(&call.select("servers"), "per_page").await?;
+        Ok(types.into_iter().collect())
     }
 
-    /// Lists all pages by number, since the links in `Link` lack the start of their path. `split`
-    /// returns a page's items, and the total if the body has it.
-    async fn all<P: DeserializeOwned, T>(
-        &self,
-        list: &Request,
-        size_key: &str,
-        split: fn(P) -> (Vec<T>, Option<usize>),
-    ) -> Result<Vec<T>> {
+    /// Lists all pages by number, since the links in `Link` lack the start of their path. `list`
+    /// selects the array or map `P`. The total is in the body or in a header, depending on the API.
+    async fn all<P>(&self, list: &Request, size_key: &str) -> Result<Vec<P::Item>>
+    where
+        P: DeserializeOwned + IntoIterator,
+    {
         let seen = &AtomicUsize::new(0);
         let page = |number: usize| async move {
             let call = list.clone().query("page", &number.to_string());
             let call = call.query(size_key, &PAGE_SIZE.to_string());
-            let answer = self.client.send(&call).await?;
-            let (items, total) = split(self.client.decode(&call, &answer)?);
-            let total = total.or_else(|| answer.header("x-total-count")?.parse().ok());
+            let response = self.client.send(&call).await?;
+            let items = Vec::from_iter(self.client.decode::<P>(&call, &response)?);
+            let header = response.header("x-total-count").and_then(|total| total.parse().ok());
+            let total: Option<usize> =
+                header.or(self.client.decode_at(&call, &response, "total_count")?);
             let seen = seen.fetch_add(items.len(), Ordering::Relaxed) + items.len();
             let more = total.map_or(items.len() >= PAGE_SIZE, |total| seen < total);
             if more && items.is_empty() {
-                return Err(self.client.unreadable(&call, &answer, "it ends before its total"));
+                return Err(self.client.unreadable(&call, &response, "it ends before its total"));
             }
             Ok((items, more))
         };
@@ -141,7 +140,7 @@ impl GpuCloud for Scaleway {
         let products = self.products.get(self.by_type("read prices", &["products", "servers"]));
         let products = products.await.unwrap_or_default();
         let rate = self.config.usd_per_eur;
-        let mut offers = offers::declared(rate);
+        let mut offers = declared_offers(rate);
         offers.extend_from_slice(&self.config.common.offers);
         for offer in &mut offers {
             offer.stock = stock.get(&offer.instance_type).copied().unwrap_or(Stock::SoldOut);
@@ -150,14 +149,20 @@ impl GpuCloud for Scaleway {
                 offer.stock = Stock::SoldOut;
             }
             if let Some(euros) = *product.hourly_price {
-                offers::convert(offer, euros, "live", rate);
+                price_in_dollars(offer, euros, "live", rate);
             }
         }
         Ok(offers)
     }
 
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
-        self.launch_next_step(request, resume).await
+        request.check(descriptor())?;
+        let user_data = CloudConfig::new(request, descriptor().ssh_user)
+            .text_within(descriptor(), MAX_USER_DATA_BYTES)?;
+        match resume {
+            None => self.create(request).await.map(Launch::Pending),
+            Some(machine) => self.power_on(request, user_data, machine).await,
+        }
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
@@ -168,8 +173,7 @@ impl GpuCloud for Scaleway {
         let zone = &self.config.zone;
         let call = self.instance_call("list servers", Method::GET, zone, &["servers"]);
         let call = call.query("project", &self.config.project_id);
-        let servers =
-            self.all(&call, "per_page", |page: Servers<Vec<Server>>| (page.servers, None)).await?;
+        let servers = self.all::<Vec<Server>>(&call.select("servers"), "per_page").await?;
         let ids: BTreeSet<_> = servers.iter().map(|server| server.id.clone()).collect();
         let volumes = self.volumes(zone).await?;
         let leftovers = volumes.iter().filter_map(|volume| volume.leftover(zone));

@@ -10,26 +10,10 @@ pub(crate) const CREATE: &str = "create server";
 
 /// The note that lets a server be released after `scaleway.zone` has changed.
 pub(crate) const ZONE: &str = "zone";
-/// The note that holds the boot volume's id, which cannot be read once the server is gone.
+/// The note that stores the boot volume's id, which cannot be read once the server is gone.
 pub(crate) const VOLUME: &str = "volume";
 /// The start of a boot volume's tag, followed by the id of its server.
 pub(crate) const SERVER_TAG: &str = "stado-server=";
-
-#[derive(Deserialize)]
-pub(crate) struct Servers<T> {
-    pub(crate) servers: T,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Volumes {
-    pub(crate) volumes: Vec<Volume>,
-    pub(crate) total_count: Option<usize>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct OneServer {
-    pub(crate) server: Server,
-}
 
 #[derive(Deserialize)]
 pub(crate) struct Server {
@@ -105,12 +89,12 @@ pub(crate) struct Volume {
     name: Lenient<String>,
     pub(crate) status: Lenient<String>,
     tags: Lenient<Vec<String>>,
-    pub(crate) references: Lenient<Vec<Holder>>,
+    pub(crate) references: Lenient<Vec<VolumeUser>>,
     created_at: Lenient<Option<Timestamp>>,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Holder {
+pub(crate) struct VolumeUser {
     #[serde(default)]
     pub(crate) product_resource_id: String,
 }
@@ -131,8 +115,7 @@ impl Volume {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub(crate) struct Availability {
     availability: Lenient<String>,
 }
@@ -147,8 +130,7 @@ impl Availability {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Deserialize)]
 pub(crate) struct Product {
     pub(crate) hourly_price: Lenient<Option<f64>>,
     pub(crate) end_of_service: Lenient<bool>,
@@ -168,7 +150,7 @@ fn classify(request: &Request, response: &Response) -> Refusal {
     let Some(Failure { kind, message, resource }) = response.json() else {
         return Refusal::foreign(response);
     };
-    // Each error type has its own detail fields, so the whole body is quoted.
+    // Each error type has its own detail fields, so the entire body is quoted.
     let summary = response.text();
     let kind = match &*kind {
         "out_of_stock" => ErrorKind::NoCapacity,

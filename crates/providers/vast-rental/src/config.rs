@@ -130,15 +130,14 @@ impl Config {
         })
     }
 
-    /// Trims the image's name. Fails if it is missing or invalid.
     pub(crate) fn validated(self) -> Result<Self> {
         let image = image_setting(IMAGE_KEY, &self.image);
         let image = image.map_err(|error| descriptor().invalid_config(error))?;
         Ok(Self { image: descriptor().required("image", &image)?, ..self })
     }
 
-    /// The stricter of the setting and what a job has `asked` for.
-    pub(crate) fn min_cuda(&self, asked: Option<CudaVersion>) -> Option<CudaVersion> {
-        self.min_cuda_version.or_else(|| DEFAULT_CUDA_VERSION.parse().ok()).max(asked)
+    /// The stricter of the setting and the version that a job has `requested`.
+    pub(crate) fn min_cuda(&self, requested: Option<CudaVersion>) -> Option<CudaVersion> {
+        self.min_cuda_version.or_else(|| DEFAULT_CUDA_VERSION.parse().ok()).max(requested)
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Instance {
     label: Option<String>,
     actual_status: Option<String>,
     intended_status: Option<String>,
-    /// Whether it holds its GPUs: `running` or `stopped`.
+    /// Whether its GPUs are reserved: `running` or `stopped`.
     cur_state: Lenient<String>,
     status_msg: Option<String>,
     gpu_name: Option<String>,
@@ -51,12 +51,15 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    /// `is_restarting` is true if it was recently told to start again.
+    /// `is_restarting` is true if it was recently restarted.
     pub(crate) fn state(&self, is_restarting: bool) -> MachineState {
         let meant_to_stop = self.intended_status.as_deref() == Some("stopped");
         match self.status() {
             "" | "created" | "loading" => {
-                if meant_to_stop || self.says(&IMAGE_ERRORS) || self.says(&OTHER_ERRORS) {
+                if meant_to_stop
+                    || mentions(self.message(), &IMAGE_ERRORS)
+                    || mentions(self.message(), &OTHER_ERRORS)
+                {
                     self.failure()
                 } else {
                     MachineState::Starting
@@ -76,7 +79,7 @@ impl Instance {
 
     /// Whether its image is at fault, and so its host is not.
     pub(crate) fn has_bad_image(&self) -> bool {
-        self.says(&IMAGE_ERRORS)
+        mentions(self.message(), &IMAGE_ERRORS)
     }
 
     pub(crate) fn into_machine(self, state: MachineState) -> Machine {
@@ -101,10 +104,6 @@ impl Instance {
 
     fn message(&self) -> &str {
         self.status_msg.as_deref().unwrap_or_default().trim()
-    }
-
-    fn says(&self, phrases: &[&str]) -> bool {
-        mentions(self.message(), phrases)
     }
 
     fn failure(&self) -> MachineState {

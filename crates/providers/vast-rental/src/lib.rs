@@ -3,13 +3,13 @@
 
 mod config;
 mod instance;
-mod offers;
 mod provider;
 mod wire;
 
 use std::sync::LazyLock;
 
 pub use stado_core;
+use stado_core::gpus::{self, Gpu};
 use stado_core::prelude::*;
 
 pub use crate::config::{Config, NetworkFilter};
@@ -35,9 +35,9 @@ pub fn descriptor() -> &'static Descriptor {
     static DESCRIPTOR: LazyLock<Descriptor> = LazyLock::new(|| {
         let mut vast = Descriptor::new("vast-rental", "Vast.ai");
         vast.settings = config::settings();
-        vast.offers = offers::declared();
+        vast.offers = declared_offers();
         vast.offers_under = |vast, settings| {
-            Config::read(settings).map_err(|error| error.to_string())?;
+            Config::read(settings)?;
             Ok(vast.offers.clone())
         };
         vast.launch_interval = Duration::from_secs(5);
@@ -48,7 +48,7 @@ pub fn descriptor() -> &'static Descriptor {
         vast.self_release = Some(SELF_RELEASE);
         vast.self_stop = Some(SELF_STOP);
         vast.restarts = true;
-        // Each host sets its own price, and most ask less.
+        // Each host sets its own price, and most charge less.
         vast.stopped_disk_price = Money::cents(30);
         vast.metering = Metering::by(Duration::from_secs(1));
         vast.checked_against = "the vendor's API description and recorded refusals";
@@ -61,4 +61,30 @@ pub fn descriptor() -> &'static Descriptor {
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config::read(settings).map_err(|e| descriptor().invalid_config(e))?;
     Ok(Provider::new(VastRental::new(config, credentials)?))
+}
+
+/// The counts that hosts divide their machines into.
+const COUNTS: [u32; 4] = [1, 2, 4, 8];
+
+/// Vast.ai's name of each GPU.
+const GPUS: &[(&str, Gpu)] = &[
+    ("L4", gpus::L4),
+    ("RTX 4090", gpus::RTX_4090),
+    ("RTX A6000", gpus::RTX_A6000),
+    ("L40S", gpus::L40S),
+    ("H100 PCIE", gpus::H100),
+    ("H100 SXM", gpus::H100),
+    ("H200", gpus::H200),
+    ("RTX 3090", Gpu::new("nvidia-rtx-3090-24gb", 24)),
+    ("RTX 5090", Gpu::new("nvidia-rtx-5090-32gb", 32)),
+    ("A100 SXM4", gpus::A100_80),
+    ("A100 PCIE", gpus::A100_80),
+    ("H100 NVL", gpus::H100_NVL),
+    ("RTX PRO 6000 WS", gpus::RTX_PRO_6000),
+    ("B200", gpus::B200),
+];
+
+/// Fewer GPUs come first, since the ladder takes the first count that is enough.
+fn declared_offers() -> Vec<Offer> {
+    gpus::offers_by_count(GPUS, &COUNTS)
 }

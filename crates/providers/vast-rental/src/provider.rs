@@ -3,7 +3,6 @@
 mod market;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Instant;
 
 use backon::{ConstantBuilder, Retryable};
@@ -13,7 +12,7 @@ use stado_core::prelude::*;
 
 use self::market::{Market, Requirements};
 use crate::instance::Instance;
-use crate::wire::{self, API, Ask, InstancePage, LogLink, OneInstance, Outcome};
+use crate::wire::{self, API, Ask, OneInstance, Outcome};
 use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://console.vast.ai/api";
@@ -34,11 +33,12 @@ const LOG_POLLING: ConstantBuilder =
 const LOG_READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The instances that one Vast.ai account rents.
+#[derive(Debug)]
 pub struct VastRental {
     client: RestClient,
     config: Config,
     market: Mutex<Market>,
-    /// When each instance was last told to start, by its id.
+    /// When each instance was last restarted, by its id.
     restarts: Mutex<BTreeMap<String, Instant>>,
 }
 
@@ -94,7 +94,7 @@ impl VastRental {
             .launching();
         let id = match self.client.json(&call).await? {
             Outcome { success: Some(true), new_contract: Some(id), .. } => id,
-            outcome if outcome.new_contract.is_none() && outcome.says(wire::ASK_TAKEN) => {
+            outcome if outcome.new_contract.is_none() && outcome.has_code(wire::ASK_TAKEN) => {
                 let problem = format!("{}: the offer has been taken", wire::LAUNCH);
                 return Err(descriptor().no_capacity(problem));
             }
@@ -121,9 +121,9 @@ impl VastRental {
     async fn instances(&self, filters: Option<&Value>) -> Result<Vec<Machine>> {
         let request = (self.request("list instances", Method::GET, &["v1", "instances"]))
             .query("limit", "25")
-            .query_opt("select_filters", filters.map(Value::to_string));
-        let split = |page: InstancePage| (page.instances, page.next_token);
-        let instances = self.client.cursor_pages(&request, "after_token", split).await?;
+            .query_opt("select_filters", filters.map(Value::to_string))
+            .select("instances");
+        let instances = self.client.cursor_pages(&request, "after_token", "next_token").await?;
         Ok(instances.into_iter().map(|instance| self.observe(instance)).collect())
     }
 
@@ -138,7 +138,7 @@ impl VastRental {
 
     fn state_of(&self, instance: &Instance) -> MachineState {
         let mut restarts = self.restarts.lock();
-        restarts.retain(|_, told_at| told_at.elapsed() < RESTART_TIMEOUT);
+        restarts.retain(|_, started_at| started_at.elapsed() < RESTART_TIMEOUT);
         instance.state(restarts.contains_key(&instance.id.to_string()))
     }
 
@@ -158,7 +158,7 @@ impl VastRental {
         let outcome: Outcome = self.client.json(&request.json(&json!({"state": state}))).await?;
         let (kind, problem) = match outcome.success {
             Some(true) => return Ok(()),
-            _ if outcome.says(wire::GPUS_TAKEN) => {
+            _ if outcome.has_code(wire::GPUS_TAKEN) => {
                 (ErrorKind::NoCapacity, "another renter has its GPUs; it starts once they are free")
             }
             _ => (ErrorKind::Unexpected, "the answer does not confirm it"),
@@ -180,7 +180,7 @@ impl GpuCloud for VastRental {
         let cuda = self.config.min_cuda(need.gpu.as_ref().and_then(|gpu| gpu.min_cuda));
         let disk_gb = need.disk_gib();
         for offer in offers.iter_mut().filter(|offer| rungs.contains(offer)) {
-            // Hosts differ, so an offer promises what was needed, and a launch asks for that.
+            // Hosts differ, so an offer promises what was needed, and a launch requires that.
             offer.cpus = offer.cpus.or(Some(need.cpus).filter(|cpus| *cpus > 1));
             offer.memory = offer.memory.or(Some(need.memory).filter(|size| *size > Size::ZERO));
             let ask = self.quote(&Requirements::new(offer, disk_gb, cuda)).await?;
@@ -278,8 +278,8 @@ impl GpuCloud for VastRental {
     async fn boot_log(&self, machine: &MachineRef) -> Result<String> {
         let path = ["v0", "instances", "request_logs", &machine.id];
         let request = self.request(wire::REQUEST_LOG, Method::PUT, &path);
-        let request = request.json(&json!({"tail": LOG_LINES}));
-        let Some(LogLink { result_url }) = self.client.json_if_found(&request).await? else {
+        let request = request.json(&json!({"tail": LOG_LINES})).select("result_url");
+        let Some(result_url) = self.client.json_if_found::<String>(&request).await? else {
             return Ok(String::new());
         };
         let link = result_url.parse::<Url>().ok();
@@ -294,14 +294,8 @@ impl GpuCloud for VastRental {
                 let problem = format!("{}: the host has not uploaded it", wire::FETCH_LOG);
                 Err(descriptor().unexpected(problem).with_retry(Retry::After(LOG_READ_TIMEOUT)))
             }
-            answer => Ok(answer?.text()),
+            response => Ok(response?.text()),
         }
-    }
-}
-
-impl fmt::Debug for VastRental {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("VastRental").field("config", &self.config).finish_non_exhaustive()
     }
 }
 

@@ -23,12 +23,7 @@ const TWO_FACTOR_ADVICE: &str = "make an API key in a console session that passe
                                  login, and never store the CLI's session key, which expires";
 
 #[derive(Deserialize)]
-pub(crate) struct Asks {
-    offers: Vec<Row>,
-}
-
-#[derive(Deserialize)]
-struct Row {
+pub(crate) struct AskRow {
     id: u64,
     machine_id: Option<u64>,
     dph_total: Option<f64>,
@@ -36,7 +31,13 @@ struct Row {
     inet_up_cost: Lenient<Option<f64>>,
 }
 
-impl Row {
+impl AskRow {
+    /// Returns `None` if the row has no price.
+    pub(crate) fn to_ask(&self) -> Option<Ask> {
+        let price = Money::dollars(self.dph_total?)?;
+        Some(Ask { id: self.id, host: self.machine_id, price, traffic: self.traffic() })
+    }
+
     fn traffic(&self) -> Option<TrafficPrice> {
         Some(TrafficPrice {
             inbound_per_gib: Money::dollars(self.inet_down_cost.into_inner()?)?,
@@ -46,7 +47,7 @@ impl Row {
 }
 
 /// One host's offer of one machine.
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Ask {
     pub(crate) id: u64,
     pub(crate) host: Option<u64>,
@@ -54,17 +55,7 @@ pub(crate) struct Ask {
     pub(crate) traffic: Option<TrafficPrice>,
 }
 
-impl Asks {
-    pub(crate) fn priced(self) -> Vec<Ask> {
-        let ask = |row: Row| {
-            let price = Money::dollars(row.dph_total?)?;
-            Some(Ask { id: row.id, host: row.machine_id, price, traffic: row.traffic() })
-        };
-        self.offers.into_iter().filter_map(ask).collect()
-    }
-}
-
-/// The answer to a launch, a start or a release, and any refusal. Each field can be missing.
+/// The response to a launch, a start or a release, and any refusal. Each field can be missing.
 #[derive(Deserialize, Default)]
 pub(crate) struct Outcome {
     pub(crate) success: Option<bool>,
@@ -76,14 +67,9 @@ pub(crate) struct Outcome {
 
 impl Outcome {
     /// A code can be in either field.
-    pub(crate) fn says(&self, code: &str) -> bool {
+    pub(crate) fn has_code(&self, code: &str) -> bool {
         [&self.error, &self.msg].into_iter().flatten().any(|text| text.contains(code))
     }
-}
-
-#[derive(Deserialize)]
-pub(crate) struct LogLink {
-    pub(crate) result_url: String,
 }
 
 #[derive(Deserialize)]
@@ -91,12 +77,6 @@ pub(crate) struct OneInstance {
     /// Null means that there is no instance. A response without the field is invalid.
     #[serde(deserialize_with = "Option::deserialize")]
     pub(crate) instances: Option<Instance>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct InstancePage {
-    pub(crate) instances: Vec<Instance>,
-    pub(crate) next_token: Option<String>,
 }
 
 /// A key that lacks the second factor gets a 401, and a session key that has expired a 404.
@@ -116,22 +96,24 @@ fn classify(request: &Request, response: &Response) -> Refusal {
         (Some(summary), None) | (None, Some(summary)) => summary.clone(),
         (None, None) => response.text(),
     };
-    let no_instance = outcome.says("no_such_instance") || outcome.says("not_found");
+    let no_instance = outcome.has_code("no_such_instance") || outcome.has_code("not_found");
     let kind = match (response.status(), request.operation()) {
         // The file store returns either status until the host has uploaded the log.
         (403 | 404, FETCH_LOG) => ErrorKind::NotFound,
         (_, FETCH_LOG) => ErrorKind::Unexpected,
-        (_, LAUNCH) if outcome.says(ASK_TAKEN) => ErrorKind::NoCapacity,
-        (_, START) if outcome.says(GPUS_TAKEN) => ErrorKind::NoCapacity,
+        (_, LAUNCH) if outcome.has_code(ASK_TAKEN) => ErrorKind::NoCapacity,
+        (_, START) if outcome.has_code(GPUS_TAKEN) => ErrorKind::NoCapacity,
         (500.., _) => ErrorKind::Unexpected,
         _ if is_about_two_factor_login(&summary) => {
             let summary = format!("{TWO_FACTOR_ADVICE}: {summary}");
             return Refusal::new(ErrorKind::CredentialRefused, summary);
         }
         // A bad key can also get a 404.
-        (status, _) if status == 401 || outcome.says("auth_error") => ErrorKind::CredentialRefused,
-        _ if outcome.says("insufficient_credit") => ErrorKind::NoCredit,
-        _ if outcome.says("spend_rate_limit") => ErrorKind::QuotaExceeded,
+        (status, _) if status == 401 || outcome.has_code("auth_error") => {
+            ErrorKind::CredentialRefused
+        }
+        _ if outcome.has_code("insufficient_credit") => ErrorKind::NoCredit,
+        _ if outcome.has_code("spend_rate_limit") => ErrorKind::QuotaExceeded,
         (404, READ | START | STOP | DESTROY | REQUEST_LOG) if no_instance => ErrorKind::NotFound,
         (403, LAUNCH) => {
             let advice = "use a key that may rent, of an account that hosts no machines";
@@ -148,7 +130,7 @@ fn allowance_renewed_in(response: &Response) -> Option<Duration> {
     // The allowance is renewed daily.
     const MAX_WAIT: Duration = Duration::from_hours(24);
     const DEFAULT_WAIT: Duration = Duration::from_hours(1);
-    let outcome = response.json::<Outcome>().filter(|it| it.says("search_quota_exceeded"))?;
+    let outcome = response.json::<Outcome>().filter(|it| it.has_code("search_quota_exceeded"))?;
     let wait = outcome.retry_after.map(|seconds| Duration::from_secs(seconds as u64));
     Some(wait.unwrap_or(DEFAULT_WAIT).min(MAX_WAIT))
 }

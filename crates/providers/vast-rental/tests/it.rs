@@ -270,7 +270,7 @@ fn a_wrong_setting_is_named_with_its_fix() {
     {
         let mut settings = ProviderSettings::default();
         settings.values.insert(key.into(), json!(value));
-        let problem = settings.offers(descriptor()).unwrap_err();
+        let problem = settings.offers(descriptor()).unwrap_err().to_string();
         assert!(
             problem.starts_with(&format!("vast-rental.{key} cannot be `{value}`; write")),
             "{problem}"

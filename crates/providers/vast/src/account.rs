@@ -3,7 +3,7 @@
 use stado_core::prelude::*;
 
 use crate::descriptor;
-use crate::wire::{self, API, Machine, Machines, Outcome};
+use crate::wire::{self, API, Machine, Outcome};
 
 const BASE_URL: &str = "https://console.vast.ai/api/v0";
 
@@ -18,8 +18,9 @@ impl Account {
     }
 
     pub(crate) async fn machines(&self) -> Result<Vec<Machine>> {
-        let shape = |request: Request| request.query("owner", "me").needing("machine_read");
-        Ok(self.read::<Machines>(wire::MACHINES, &["machines"], shape).await?.machines)
+        let configure = |request: Request| request.query("owner", "me").needing("machine_read");
+        self.read(wire::MACHINES, &["machines"], |request| configure(request).select("machines"))
+            .await
     }
 
     /// Vast.ai's SDK reads without a final slash, and follows a redirect that adds one.
@@ -27,13 +28,13 @@ impl Account {
         &self,
         operation: &'static str,
         path: &[&str],
-        shape: impl Fn(Request) -> Request,
+        configure: impl Fn(Request) -> Request,
     ) -> Result<T> {
-        match self.client.json(&shape(self.client.get(operation, path))).await {
+        match self.client.json(&configure(self.client.get(operation, path))).await {
             Err(error) if error.code() == Some(wire::MOVED) => {}
-            answer => return answer,
+            response => return response,
         }
-        self.client.json(&shape(self.with_slash(operation, Method::GET, path))).await
+        self.client.json(&configure(self.with_slash(operation, Method::GET, path))).await
     }
 
     /// Sends a write, and detects the errors that Vast.ai returns under HTTP 200.

@@ -46,9 +46,7 @@ impl VastHost {
             ("price_inetd", config.download_price),
             ("vol_price", config.volume_price),
         ] {
-            if let Some(price) = price {
-                body[field] = price.as_dollars().into();
-            }
+            set_opt(&mut body, field, price.map(Money::as_dollars));
         }
         body
     }
@@ -79,15 +77,11 @@ impl Marketplace for VastHost {
     async fn unlist(&self) -> Result<()> {
         let path = ["machines", &self.config.machine_id.to_string(), "asks"];
         match self.account.write(wire::UNLIST, Method::DELETE, &path, &json!({})).await {
-            // How Vast.ai answers for a machine that has no offer is not documented.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                if self.standing().await?.listed {
-                    Err(error)
-                } else {
-                    Ok(())
-                }
+            // Vast.ai's response for a machine that has no offer is not documented.
+            Err(error) if error.kind() == ErrorKind::NotFound && !self.standing().await?.listed => {
+                Ok(())
             }
-            answer => answer,
+            response => response,
         }
     }
 
@@ -96,12 +90,12 @@ impl Marketplace for VastHost {
         let first = since.as_second().div_euclid(SECONDS_A_DAY);
         let last = (until.as_second() + SECONDS_A_DAY - 1).div_euclid(SECONDS_A_DAY);
         let id = self.config.machine_id;
-        let shape = |request: Request| {
+        let configure = |request: Request| {
             (request.query("sday", &first.to_string()).query("eday", &last.to_string()))
                 .query("machid", &id.to_string())
                 .needing("billing_read")
         };
         let path = ["users", "me", "machine-earnings"];
-        Ok(self.account.read::<Statement>(wire::EARNINGS, &path, shape).await?.earnings_of(id))
+        Ok(self.account.read::<Statement>(wire::EARNINGS, &path, configure).await?.earnings_of(id))
     }
 }

@@ -2,18 +2,17 @@
 #![warn(missing_docs)]
 
 mod account;
-mod config;
 mod host;
 mod wire;
 
 use std::sync::LazyLock;
 
+use serde::{Deserializer, de};
 pub use stado_core;
 use stado_core::marketplace::HOST_SETTING;
 use stado_core::prelude::*;
 
 use crate::account::Account;
-pub use crate::config::Config;
 pub use crate::host::VastHost;
 
 /// The names, settings and limits of hosting on Vast.ai.
@@ -23,8 +22,8 @@ pub fn descriptor() -> &'static Descriptor {
         vast.settings = settings();
         vast.credential_item = Some("vast");
         vast.offers_under = |vast, settings| {
-            let config: Config = settings.parse(vast).map_err(|error| error.to_string())?;
-            config.check_terms().map(|()| Vec::new()).map_err(|error| error.to_string())
+            let config: Config = settings.parse(vast)?;
+            config.check_terms().map(|()| Vec::new())
         };
         vast.request_interval = Duration::from_secs(2);
         vast.boots = Boots::Never;
@@ -69,4 +68,61 @@ fn settings() -> Vec<Setting> {
 pub fn build(settings: &ProviderSettings, credentials: SharedCredentials) -> Result<Provider> {
     let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
     Ok(Provider::selling(descriptor(), VastHost::new(config, credentials)?))
+}
+
+/// The machine, and the terms of its listings besides the price and the end.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Config {
+    /// Vast.ai's number for the machine.
+    pub machine_id: u64,
+    /// The minimum hourly price of a GPU in an interruptible rental; unset, the listed price.
+    #[serde(deserialize_with = "dollars")]
+    pub min_bid: Option<Money>,
+    /// The price of a GB of a rental's disk a month.
+    #[serde(deserialize_with = "dollars")]
+    pub disk_price: Option<Money>,
+    /// The price of a GB that a rental sends.
+    #[serde(deserialize_with = "dollars")]
+    pub upload_price: Option<Money>,
+    /// The price of a GB that a rental receives.
+    #[serde(deserialize_with = "dollars")]
+    pub download_price: Option<Money>,
+    /// The fewest GPUs in one rental.
+    pub min_gpus: Option<u32>,
+    /// The largest discount for paying ahead, in percent.
+    pub prepay_discount: u32,
+    /// How much disk is offered as storage on its own.
+    pub volume_gb: u64,
+    /// The price of a GB of that storage a month.
+    #[serde(deserialize_with = "dollars")]
+    pub volume_price: Option<Money>,
+    /// The settings common to all vendors.
+    #[serde(skip)]
+    pub common: CommonSettings,
+}
+
+impl Config {
+    /// Lists this machine with no storage offer and no discount.
+    pub fn new(machine_id: u64) -> Self {
+        Self { machine_id, ..Self::default() }
+    }
+
+    fn check_terms(&self) -> Result<(), SettingError> {
+        match self.prepay_discount {
+            0..100 => Ok(()),
+            percent => {
+                let key = "vast.prepay_discount";
+                let fix = "write a percentage below 100, such as 10";
+                Err(SettingError::new(key, format!("{key} cannot be {percent}; {fix}")))
+            }
+        }
+    }
+}
+
+/// Reads dollars, as a profile has them. `Money` by itself reads millionths.
+fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Money>, D::Error> {
+    let amount = Option::<f64>::deserialize(deserializer)?;
+    amount.map(|amount| amount.to_string().parse().map_err(de::Error::custom)).transpose()
 }

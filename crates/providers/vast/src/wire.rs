@@ -16,7 +16,7 @@ pub(crate) const MOVED: &str = "moved";
 const TWO_FACTOR_ADVICE: &str = "make an API key in a console session that passed two-factor \
                                  login, and never store the CLI's session key, which expires";
 
-/// The answer to a write, and any refusal. Each field can be missing.
+/// The response to a write, and any refusal. Each field can be missing.
 #[derive(Deserialize, Default)]
 pub(crate) struct Outcome {
     pub(crate) success: Option<bool>,
@@ -37,11 +37,6 @@ impl Outcome {
             (message, code) => message.clone().or_else(|| code.clone()),
         }
     }
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Machines {
-    pub(crate) machines: Vec<Machine>,
 }
 
 #[derive(Deserialize)]
@@ -111,7 +106,7 @@ impl Machine {
     }
 }
 
-/// The rest of this answer is the account holder's name, address and tax data.
+/// The rest of this response is the account holder's name, address and tax data.
 #[derive(Deserialize)]
 pub(crate) struct Statement {
     #[serde(deserialize_with = "Option::deserialize")]

@@ -133,6 +133,6 @@ fn a_discount_of_the_whole_price_is_refused() {
 fn a_negative_price_is_refused_by_its_name() {
     let mut settings = ProviderSettings::default();
     settings.values.insert("disk_price".into(), json!(-0.1));
-    let problem = settings.offers(descriptor()).unwrap_err();
+    let problem = settings.offers(descriptor()).unwrap_err().to_string();
     assert!(problem.contains("disk_price: `-0.1` is not an amount of dollars"), "{problem}");
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use base64::prelude::*;
 use stado_core::prelude::*;
 
-use crate::wire::{self, API, Instance, Launched, Location, Page, Preset};
+use crate::wire::{self, API, Instance, Location, Page, Preset};
 use crate::{Config, descriptor};
 
 const BASE_URL: &str = "https://cloud-api.voltagepark.com/api/v1/virtual-machines";
@@ -25,10 +25,8 @@ impl VoltagePark {
     /// Builds the adapter. This makes no call and reads no credential.
     pub fn new(config: Config, credentials: SharedCredentials) -> Result<Self> {
         let config = config.validated()?;
-        Ok(Self {
-            client: RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?,
-            config,
-        })
+        let client = RestClient::new(descriptor(), BASE_URL, &config.common, credentials, API)?;
+        Ok(Self { client, config })
     }
 
     /// Lists all pages. No `limit` is sent, since the maximum is not known.
@@ -42,14 +40,14 @@ impl VoltagePark {
         let page = |_| async move {
             let from = offset.load(Ordering::Relaxed).to_string();
             let request = self.client.get(call, path).query("offset", &from);
-            let answer = self.client.send(&request).await?;
-            let page: Page<T> = self.client.decode(&request, &answer)?;
+            let response = self.client.send(&request).await?;
+            let page: Page<T> = self.client.decode(&request, &response)?;
             offset.fetch_add(page.results.len(), Ordering::Relaxed);
             // Use the last id as the cursor, so that a repeated page is detected as a loop.
             let next = page.results.last().filter(|_| page.has_next).map(|last| id(last).clone());
             if page.has_next && next.as_ref().is_none_or(String::is_empty) {
                 let problem = "more follows an empty page";
-                return Err(self.client.unreadable(&request, &answer, problem));
+                return Err(self.client.unreadable(&request, &response, problem));
             }
             Ok((vec![page], next))
         };
@@ -63,7 +61,7 @@ impl VoltagePark {
         Ok(pages.into_iter().flat_map(|page| page.results).collect())
     }
 
-    pub(crate) async fn locations(&self) -> Result<Vec<Location>> {
+    async fn locations(&self) -> Result<Vec<Location>> {
         self.all("list presets", &["instant", "locations"], |it: &Location| &it.id).await
     }
 
@@ -93,7 +91,7 @@ impl VoltagePark {
         let mut body = json!({
             "config_id": preset.id,
             "name": request.name,
-            // Every member's key would otherwise open a machine that holds the agent's token.
+            // Every member's key would otherwise open a machine that has the agent's token.
             "organization_ssh_keys": {"mode": "none"},
         });
         if let Some(key) = &request.ssh_public_key {
@@ -115,7 +113,7 @@ impl VoltagePark {
         let secret =
             script.as_deref().map(|it| Credential::new("the script").with_field("text", it));
         let call = self.client.post(wire::LAUNCH, &["instant"]);
-        call.json(&body).carrying(secret.as_ref()).launching()
+        call.json(&body).carrying(secret.as_ref()).launching().select("vm_id")
     }
 
     /// A stock-out has no known status or wording, so this checks the presets for one.
@@ -158,7 +156,7 @@ impl GpuCloud for VoltagePark {
         let presets = self.presets().await?;
         let mut offers = self.config.common.all_offers(descriptor());
         for offer in &mut offers {
-            let preset = presets.iter().find(|preset| preset.is_of(offer));
+            let preset = presets.iter().find(|preset| preset.matches(offer));
             offer.update_from(preset, Preset::quote);
         }
         Ok(offers)
@@ -170,14 +168,14 @@ impl GpuCloud for VoltagePark {
         let offer = &request.offer;
         let presets = self.presets().await?;
         let has_room = |it: &Preset| it.disk().is_none_or(|disk| Some(disk) >= request.disk);
-        let preset = presets.iter().find(|it| it.is_of(offer) && it.in_stock() && has_room(it));
+        let preset = presets.iter().find(|it| it.matches(offer) && it.in_stock() && has_room(it));
         let preset = preset.ok_or_else(|| self.out_of_stock(offer))?;
         let call = self.launch_call(request, preset, script);
-        let answer = match self.client.send(&call).await {
-            Ok(answer) => answer,
+        let response = match self.client.send(&call).await {
+            Ok(response) => response,
             Err(refusal) => return Err(self.explain(refusal, offer, &preset.id).await),
         };
-        Ok(request.accepted(self.client.decode_id(&call, &answer, |it: Launched| Some(it.vm_id))?))
+        Ok(request.accepted(self.client.decode_id(&call, &response, Some)?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
@@ -201,5 +199,23 @@ impl GpuCloud for VoltagePark {
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
         let call = self.machine_request("delete instance", Method::DELETE, machine)?;
         release_by(self, machine, self.client.send(&call)).await
+    }
+}
+
+/// Lists the locations for `stado setup`.
+pub(crate) struct SetupGuide(pub(crate) VoltagePark);
+
+#[async_trait]
+impl Guide for SetupGuide {
+    fn descriptor(&self) -> &'static Descriptor {
+        descriptor()
+    }
+
+    async fn choices(&self, key: &str) -> Result<Option<Choices>> {
+        if key != "location" {
+            return Ok(None);
+        }
+        let locations = self.0.locations().await?;
+        Ok(Some(Choices::some(locations.into_iter().map(|it| Choice::new(it.id, "")))))
     }
 }

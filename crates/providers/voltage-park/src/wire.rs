@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use stado_core::prelude::*;
 
-use crate::{descriptor, offers};
+use crate::{descriptor, gpu_key, instance_type};
 
 pub(crate) const LAUNCH: &str = "launch instance";
 
@@ -16,11 +16,6 @@ pub(crate) struct Page<T> {
     pub(crate) results: Vec<T>,
     pub(crate) has_next: bool,
     pub(crate) total_result_count: Option<u64>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Launched {
-    pub(crate) vm_id: String,
 }
 
 #[derive(Deserialize)]
@@ -74,7 +69,7 @@ impl Instance {
         let state_name = self.status.as_str();
         let mut machine =
             Machine::new(MachineRef::new(self.id), &self.name, state(state_name), state_name);
-        machine.instance_type = self.resources.gpus().map(|(key, n)| offers::instance_type(key, n));
+        machine.instance_type = self.resources.gpus().map(|(key, n)| instance_type(key, n));
         let rate = match state_name {
             "StoppedDisassociated" => self.pricing.total_disassociated_per_hr,
             _ => self.pricing.total_associated_per_hr,
@@ -117,8 +112,8 @@ pub(crate) struct Preset {
 
 impl Preset {
     /// Presets of one GPU key differ in count, and so up to eightfold in price.
-    pub(crate) fn is_of(&self, offer: &Offer) -> bool {
-        self.resources.gpus() == Some((offers::gpu_key(offer), offer.gpus))
+    pub(crate) fn matches(&self, offer: &Offer) -> bool {
+        self.resources.gpus() == Some((gpu_key(offer), offer.gpus))
             && !self.operating_system.to_lowercase().contains("windows")
     }
 
@@ -134,7 +129,6 @@ impl Preset {
         self.resources.storage_gb.map(size)
     }
 
-    /// Updates `offer` with the live data of this preset.
     pub(crate) fn quote(&self, offer: &mut Offer) {
         offer.stock = self.in_stock().into();
         offer.quote(self.price());
@@ -150,7 +144,7 @@ fn size(gib: Number) -> Size {
 
 pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
-/// The format of errors is not known, so the whole body is quoted.
+/// The format of errors is not known, so the entire body is quoted.
 fn classify(_: &Request, response: &Response) -> Refusal {
     // Re-serialise the body, since a secret in the vendor's own escapes would not be redacted.
     let summary = match (response.json::<Value>(), response.status()) {
@@ -159,12 +153,13 @@ fn classify(_: &Request, response: &Response) -> Refusal {
         (None, 401 | 402) => response.text(),
         _ => return Refusal::foreign(response),
     };
-    let says = |phrases| mentions(&summary, phrases);
     match response.status() {
         401 => Refusal::by_status(response, format!("{summary}; a token may last only a year")),
         408 | 422 => Refusal::by_status(response, summary),
-        _ if says(&["quota"]) => Refusal::new(ErrorKind::QuotaExceeded, summary),
-        _ if says(&["balance", "credit", "funds"]) => Refusal::new(ErrorKind::NoCredit, summary),
+        _ if mentions(&summary, &["quota"]) => Refusal::new(ErrorKind::QuotaExceeded, summary),
+        _ if mentions(&summary, &["balance", "credit", "funds"]) => {
+            Refusal::new(ErrorKind::NoCredit, summary)
+        }
         _ => Refusal::by_status(response, summary),
     }
 }

@@ -5,30 +5,17 @@ use std::collections::BTreeSet;
 use stado_core::prelude::*;
 
 use crate::wire::Plan;
-use crate::{Config, Vultr, descriptor, offers};
+use crate::{Vultr, descriptor, plan_offer};
 
 const KEYS: &str = "ssh-keys";
 
-struct SetupGuide(Vultr);
+pub(crate) struct SetupGuide(pub(crate) Vultr);
 
 #[derive(Deserialize)]
 struct SshKey {
     id: String,
     #[serde(default, rename = "ssh_key")]
     line: String,
-}
-
-#[derive(Deserialize)]
-struct Created {
-    ssh_key: SshKey,
-}
-
-pub(crate) fn build(
-    settings: &ProviderSettings,
-    credentials: SharedCredentials,
-) -> Result<Box<dyn Guide>> {
-    let config = Config { common: settings.common.clone(), ..settings.parse(descriptor())? };
-    Ok(Box::new(SetupGuide(Vultr::unvalidated(config, credentials)?)))
 }
 
 #[async_trait]
@@ -45,7 +32,7 @@ impl Guide for SetupGuide {
         let added = &self.0.config.common.offers;
         let mut plans: Vec<Plan> = self.0.all("list plans", "plans").await?;
         plans.retain(|plan| {
-            offers::of_plan(&plan.id).is_some()
+            plan_offer(&plan.id).is_some()
                 || added.iter().any(|offer| offer.instance_type == plan.id)
         });
         let regions =
@@ -60,6 +47,6 @@ impl Guide for SetupGuide {
         }
         let call = self.0.client.post("create SSH key", &[KEYS]);
         let call = call.json(&json!({"name": name, "ssh_key": public_key})).once();
-        Ok(self.0.client.json::<Created>(&call).await?.ssh_key.id)
+        self.0.client.json(&call.select("ssh_key.id")).await
     }
 }

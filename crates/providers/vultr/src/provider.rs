@@ -3,8 +3,8 @@
 use base64::prelude::*;
 use stado_core::prelude::*;
 
-use crate::wire::{self, API, Answer, Availability, Instance, Page, Plan};
-use crate::{Config, descriptor, offers};
+use crate::wire::{self, API, Instance, Plan};
+use crate::{Config, descriptor, plan_offer};
 
 const BASE_URL: &str = "https://api.vultr.com/v2";
 const MAX_NAME_LENGTH: usize = 64;
@@ -39,15 +39,15 @@ impl Vultr {
         what: &str,
     ) -> Result<Vec<T>> {
         let request = self.client.get(call, &[what]).query("per_page", PAGE_SIZE);
-        let split = |page: Page<T>| (page.items, page.meta.links.next);
-        self.client.cursor_pages(&request, "cursor", split).await
+        let request = request.select(&what.replace('-', "_"));
+        self.client.cursor_pages(&request, "cursor", "meta.links.next").await
     }
 
     /// Not filtered by `type`, which Vultr has changed under the same plan ids.
     async fn plans_in_stock(&self) -> Result<Vec<String>> {
         let path = ["regions", &self.config.region, "availability"];
         let request = self.client.get(wire::STOCK, &path);
-        Ok(self.client.json::<Availability>(&request).await?.available_plans)
+        self.client.json(&request.select("available_plans")).await
     }
 
     /// Fails if the plan is out of stock. If stock cannot be read, the launch goes ahead.
@@ -91,7 +91,7 @@ impl GpuCloud for Vultr {
         let stocked = stocked?;
         let mut offers = self.config.common.all_offers(descriptor());
         // Vultr renames and adds GPU plans without notice.
-        let live = plans.iter().flatten().filter_map(|plan| offers::of_plan(&plan.id));
+        let live = plans.iter().flatten().filter_map(|plan| plan_offer(&plan.id));
         let mut undeclared: Vec<_> = live
             .filter(|it| offers.iter().all(|known| known.instance_type != it.instance_type))
             .collect();
@@ -109,17 +109,19 @@ impl GpuCloud for Vultr {
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch> {
         request.check_single_step(descriptor(), resume)?;
         let call = self.client.post(wire::LAUNCH, &["instances"]);
-        let call = call.json(&self.launch_body(request)?).launching();
+        let call = call.json(&self.launch_body(request)?).launching().select("instance.id");
         self.check_stock(&request.offer.instance_type).await?;
-        let answer = self.client.send(&call).await?;
-        Ok(request
-            .accepted(self.client.decode_id(&call, &answer, |it: Answer| Some(it.instance.id))?))
+        let response = self.client.send(&call).await?;
+        Ok(request.accepted(self.client.decode_id(&call, &response, Some)?))
     }
 
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>> {
         let request = self.client.get(wire::READ, &["instances", &machine.id]);
-        let found = self.client.json_if_found::<Answer>(&request).await?;
-        Ok(found.map(|answer| answer.instance.into_machine()))
+        Ok(self
+            .client
+            .json_if_found(&request.select("instance"))
+            .await?
+            .map(Instance::into_machine))
     }
 
     async fn list(&self) -> Result<Vec<Machine>> {
@@ -128,13 +130,12 @@ impl GpuCloud for Vultr {
     }
 
     async fn release(&self, machine: &MachineRef) -> Result<Release> {
-        let path = ["instances", &machine.id];
-        let call = self.client.delete(wire::DELETE, &path);
+        let call = self.client.delete(wire::DELETE, &["instances", &machine.id]);
         let delete = async {
             match self.client.send(&call).await {
-                // The release stays pending, and its next step asks again.
+                // The release stays pending, and its next step retries.
                 Err(error) if error.code() == Some(wire::LOCKED) => Ok(()),
-                answer => answer.map(|_| ()),
+                response => response.map(|_| ()),
             }
         };
         release_by(self, machine, delete).await

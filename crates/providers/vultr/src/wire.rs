@@ -13,28 +13,6 @@ pub(crate) const DELETE: &str = "delete instance";
 pub(crate) const LOCKED: &str = "locked";
 
 #[derive(Deserialize)]
-pub(crate) struct Page<T> {
-    #[serde(rename = "instances", alias = "plans", alias = "ssh_keys")]
-    pub(crate) items: Vec<T>,
-    pub(crate) meta: Meta,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Meta {
-    pub(crate) links: Links,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Links {
-    pub(crate) next: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Answer {
-    pub(crate) instance: Instance,
-}
-
-#[derive(Deserialize)]
 pub(crate) struct Instance {
     pub(crate) id: String,
     label: Lenient<String>,
@@ -80,11 +58,6 @@ fn state(statuses: [&str; 3]) -> MachineState {
     }
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Availability {
-    pub(crate) available_plans: Vec<String>,
-}
-
 /// A plan. Its `gpu_*` fields are unreliable and count a slice as `"1/3"`, so they are not used.
 #[derive(Clone, Deserialize)]
 pub(crate) struct Plan {
@@ -100,10 +73,8 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Updates `offer` with the live data of this plan.
     pub(crate) fn quote(&self, offer: &mut Offer) {
-        let dollars = self.hourly_cost.map(|cost| cost.0).filter(|cost| *cost > 0.0);
-        offer.quote(dollars.and_then(Money::dollars));
+        offer.quote(self.hourly_cost.and_then(|cost| nonzero_price(cost.0)));
         if self.deploy_ondemand == Some(false) {
             offer.stock = Stock::SoldOut;
         }
@@ -113,53 +84,50 @@ impl Plan {
     }
 }
 
-#[derive(Deserialize)]
-struct Problem {
-    error: String,
-}
-
 pub(crate) const API: KeyApi = KeyApi::new(descriptor, classify);
 
 fn classify(request: &Request, response: &Response) -> Refusal {
-    let Some(Problem { error: summary }) = response.json() else {
+    let Some(summary) = response.json_at::<String>("error") else {
         return Refusal::foreign(response);
     };
     let lower = summary.to_lowercase();
-    let says = |phrase| lower.contains(phrase);
-    let advising = |kind, advice| Refusal::new(kind, format!("{advice}: {summary}"));
+    let contains = |phrase| lower.contains(phrase);
+    let with_advice = |kind, advice| Refusal::new(kind, format!("{advice}: {summary}"));
     match (request.operation(), response.status()) {
         // This is often a 500, but an immediate retry would not help.
-        (DELETE, _) if says("currently locked") => {
+        (DELETE, _) if contains("currently locked") => {
             Refusal::new(ErrorKind::Unsupported, summary).with_code(LOCKED)
         }
-        // Whatever it says, a launch may have taken effect.
+        // Whatever it contains, a launch may have taken effect.
         (_, 500..) => Refusal::vendor_fault(summary),
-        // A retired route answers a bare "Not found."
-        (READ | DELETE, 400 | 404) if says("instance not found") || says("invalid instance id") => {
+        // A retired route returns a bare "Not found."
+        (READ | DELETE, 400 | 404)
+            if contains("instance not found") || contains("invalid instance id") =>
+        {
             Refusal::new(ErrorKind::NotFound, summary)
         }
-        _ if says("unauthorized ip address") => {
-            advising(ErrorKind::CredentialRefused, "add this host to the key's allow list")
+        _ if contains("unauthorized ip address") => {
+            with_advice(ErrorKind::CredentialRefused, "add this host to the key's allow list")
         }
-        _ if says("minimum deposit") || says("additional credit") => {
+        _ if contains("minimum deposit") || contains("additional credit") => {
             Refusal::new(ErrorKind::NoCredit, summary)
         }
-        _ if says("maximum monthly fee limit") || says("maximum number of") => {
-            advising(ErrorKind::QuotaExceeded, "ask for a higher limit in Vultr's portal")
+        _ if contains("maximum monthly fee limit") || contains("maximum number of") => {
+            with_advice(ErrorKind::QuotaExceeded, "ask for a higher limit in Vultr's portal")
         }
-        _ if says("support request") => advising(
+        _ if contains("support request") => with_advice(
             ErrorKind::QuotaExceeded,
             "a new account cannot rent GPUs; open a support request in Vultr's portal for \
              access to Cloud GPU",
         ),
-        (LAUNCH, 400) if says("plan") && says("not available") => {
+        (LAUNCH, 400) if contains("plan") && contains("not available") => {
             Refusal::new(ErrorKind::NoCapacity, summary)
         }
-        (LAUNCH, 400 | 404) => advising(
+        (LAUNCH, 400 | 404) => with_advice(
             ErrorKind::InvalidConfig,
             "check vultr.region, vultr.os_id and vultr.ssh_key_id",
         ),
-        (STOCK, 400 | 404) => advising(ErrorKind::InvalidConfig, "check vultr.region"),
+        (STOCK, 400 | 404) => with_advice(ErrorKind::InvalidConfig, "check vultr.region"),
         _ => Refusal::by_status(response, summary),
     }
 }

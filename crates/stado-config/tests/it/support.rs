@@ -30,7 +30,9 @@ static SIZED: LazyLock<Descriptor> = LazyLock::new(|| {
         setting("places", SettingKind::List),
     ];
     sized.offers_under = |_, settings| match ["cores", "threads"].map(|k| settings.values.get(k)) {
-        [Some(cores), Some(threads)] if cores != threads => Err("they disagree".into()),
+        [Some(cores), Some(threads)] if cores != threads => {
+            Err(stado_core::settings::SettingError::new("sized.cores", "they disagree"))
+        }
         _ => Ok(Vec::new()),
     };
     sized

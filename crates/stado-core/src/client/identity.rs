@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use http::Method;
 use jiff::Timestamp;
-use serde::Deserialize;
 use url::Url;
 
 use super::{Client, Request, Response, causes};
@@ -29,16 +28,12 @@ impl Grant {
         Self { credential, lifetime }
     }
 
-    /// The token in an OAuth answer, if it has one.
+    /// The token in an OAuth response, if it has one.
     pub fn of_token(response: &Response) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Answer {
-            access_token: String,
-            expires_in: wire::Number,
-        }
-        let answer = response.json::<Answer>().filter(|answer| !answer.access_token.is_empty())?;
-        let credential = Credential::new("").with_field(Self::TOKEN, &answer.access_token);
-        Some(Self::new(credential, Duration::try_from_secs_f64(answer.expires_in.0).ok()?))
+        let token = response.json_at::<String>("access_token").filter(|token| !token.is_empty())?;
+        let wire::Number(seconds) = response.json_at("expires_in")?;
+        let credential = Credential::new("").with_field(Self::TOKEN, &token);
+        Some(Self::new(credential, Duration::try_from_secs_f64(seconds).ok()?))
     }
 }
 
@@ -112,13 +107,13 @@ impl Client {
                 Ok(grant) => {
                     return Ok(Some((grant, format!("this host's metadata service ({setting})"))));
                 }
-                Err(cause) => no_identity = Some(cause),
+                Err(cause) => no_identity = Some(self.quote(&cause.to_string())),
             }
         }
         let stored = stored.as_ref().map_err(|error| match no_identity {
-            Some(cause) => error
-                .clone()
-                .adding(format!("this host has no platform identity: {}", self.quote(&cause))),
+            Some(cause) => {
+                error.clone().adding(format!("this host has no platform identity: {cause}"))
+            }
             None => error.clone(),
         })?;
         let grant = self.api.sign_in(self, stored).await?;
@@ -126,7 +121,28 @@ impl Client {
     }
 }
 
-/// A cloud's metadata service. It is asked once, briefly, and never through a proxy.
+/// Why this host has no [platform identity](Descriptor::platform_identity).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum IdentityError {
+    /// The request to the metadata service could not be built.
+    #[error(transparent)]
+    Request(#[from] crate::Error),
+    /// The metadata service could not be reached.
+    #[error("{}", causes(.0.as_ref()))]
+    Unreachable(Box<dyn std::error::Error + Send + Sync>),
+    /// The metadata service returned this HTTP status.
+    #[error("its metadata service answered HTTP {0}")]
+    Status(u16),
+    /// The response contains no token.
+    #[error("its metadata service gave no token")]
+    NoToken,
+    /// Any other reason, such as an instance without a role.
+    #[error("{0}")]
+    Unavailable(&'static str),
+}
+
+/// A cloud's metadata service. Each request is sent once, with a short timeout and no proxy.
 pub struct MetadataService {
     base: Url,
     http: reqwest::Client,
@@ -148,7 +164,7 @@ impl MetadataService {
         if base.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }
-        let http = super::transport::finish(vendor, builder)?;
+        let http = super::transport::build_client(vendor, builder)?;
         Ok(Some(Self { base, http, comes_first: identity.comes_first }))
     }
 
@@ -158,15 +174,15 @@ impl MetadataService {
     }
 
     /// Sends a request. Returns the 2xx response, or the reason for the failure.
-    pub async fn send(&self, request: Request) -> Result<Response, String> {
-        let failed = |error: reqwest::Error| causes(&error.without_url());
+    pub async fn send(&self, request: Request) -> Result<Response, IdentityError> {
+        let failed = |error: reqwest::Error| IdentityError::Unreachable(error.without_url().into());
         let sent = self.http.request(request.method, request.url).headers(request.headers);
-        let answer = sent.body(request.body).send().await.map_err(failed)?;
-        let status = answer.status();
-        let headers = answer.headers().clone();
+        let response = sent.body(request.body).send().await.map_err(failed)?;
+        let status = response.status();
+        let headers = response.headers().clone();
         if !status.is_success() {
-            return Err(format!("its metadata service answered HTTP {}", status.as_u16()));
+            return Err(IdentityError::Status(status.as_u16()));
         }
-        Ok(Response { status, headers, body: answer.bytes().await.map_err(failed)?.into() })
+        Ok(Response { status, headers, body: response.bytes().await.map_err(failed)?.into() })
     }
 }

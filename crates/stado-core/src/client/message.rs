@@ -7,6 +7,7 @@ use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use super::decode::decode;
 use crate::credential::Credential;
 use crate::{Descriptor, Error, ErrorKind, Result};
 
@@ -25,6 +26,8 @@ pub struct Request {
     pub(super) read_for: Option<Duration>,
     pub(super) permission: Option<&'static str>,
     pub(super) interval: Option<Duration>,
+    /// The path of the JSON field to decode; empty for the entire response.
+    pub(super) selected: String,
 }
 
 /// Whether a request may be sent again.
@@ -43,20 +46,19 @@ impl Request {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(segments);
         }
-        let headers = HeaderMap::new();
-        let body = Vec::new();
         Self {
             operation,
             effect: Effect::Repeatable,
             method,
             url,
-            headers,
-            body,
+            headers: HeaderMap::new(),
+            body: Vec::new(),
             secrets: None,
             anonymous: false,
             read_for: None,
             permission: None,
             interval: None,
+            selected: String::new(),
         }
     }
 
@@ -124,6 +126,14 @@ impl Request {
             Some(value) => self.query(key, value.as_ref()),
             None => self,
         }
+    }
+
+    /// Decodes only the field at the dotted `path` of the JSON response, such as `data.id`. The
+    /// field is required unless it is decoded as an `Option`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn select(self, path: &str) -> Self {
+        Self { selected: path.to_owned(), ..self }
     }
 
     /// Sets a JSON body.
@@ -230,7 +240,7 @@ impl Request {
     }
 }
 
-/// A vendor's answer. It has no `Debug`, since a body can hold secrets.
+/// A vendor's response. It has no `Debug`, since a body can contain secrets.
 pub struct Response {
     pub(super) status: StatusCode,
     pub(super) headers: HeaderMap,
@@ -253,24 +263,27 @@ impl Response {
         serde_json::from_slice(&self.body).ok()
     }
 
+    /// The field at the dotted `path` of a JSON body, if it has this shape.
+    #[doc(hidden)]
+    pub fn json_at<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
+        decode(&self.body, path).ok()
+    }
+
     /// The body as text.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
-        // Capped, so that one wild header cannot stop releases for days.
+        // Capped, so that one invalid header cannot stop releases for days.
         const MAX_DURATION: Duration = Duration::from_mins(5);
         let text = self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
         let until_date = || {
             let date = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
             Duration::try_from(date.duration_since(jiff::Timestamp::now())).ok()
         };
-        text.parse()
-            .ok()
-            .map(Duration::from_secs)
-            .or_else(until_date)
-            .map(|wait| wait.min(MAX_DURATION))
+        let wait = text.parse().ok().map(Duration::from_secs).or_else(until_date)?;
+        Some(wait.min(MAX_DURATION))
     }
 }
 

@@ -3,6 +3,7 @@
 //! It owns the endpoint, timeouts, pacing, the retry of safe calls, paging guards, decoding errors
 //! and redaction. An adapter supplies a [`VendorApi`] and its wire structs.
 
+mod decode;
 mod identity;
 mod message;
 mod pacer;
@@ -20,7 +21,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use self::identity::Session;
-pub use self::identity::{Grant, MetadataService};
+pub use self::identity::{Grant, IdentityError, MetadataService};
 use self::message::Effect;
 pub use self::message::{Refusal, Request, Response};
 use self::pacer::Pacer;
@@ -66,8 +67,8 @@ pub trait VendorApi: Send + Sync {
     }
 
     /// The [platform identity](Descriptor::platform_identity) of this host, or why it has none.
-    async fn platform_identity(&self, _service: &MetadataService) -> Result<Grant, String> {
-        Err("the vendor has none".to_owned())
+    async fn platform_identity(&self, _service: &MetadataService) -> Result<Grant, IdentityError> {
+        Err(IdentityError::Unavailable("the vendor has none"))
     }
 
     /// If a 429 means that the allowance for one kind of call is used up, returns the time until it
@@ -129,7 +130,7 @@ impl Client {
             let unauthorized = response.as_ref().is_ok_and(|response| response.status() == 401);
             let error = match response {
                 Ok(response) if response.status.is_success() => return Ok(response),
-                Ok(response) => self.refused(request, &response, identity.as_ref()),
+                Ok(response) => self.refusal_error(request, &response, identity.as_ref()),
                 Err(error) => error,
             };
             // A grant can be revoked, or expire early.
@@ -146,8 +147,8 @@ impl Client {
         }
     }
 
-    /// Sends a request and decodes its JSON answer. A decoding error quotes nothing of the body,
-    /// which can hold secrets.
+    /// Sends a request and decodes its JSON response. A decoding error quotes nothing of the body,
+    /// which can contain secrets.
     pub async fn json<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
         self.decode(request, &self.send(request).await?)
     }
@@ -163,24 +164,25 @@ impl Client {
     pub async fn send_if_found(&self, request: &Request) -> Result<Option<Response>> {
         match self.send(request).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            answer => answer.map(Some),
+            response => response.map(Some),
         }
     }
 
     /// Decodes a response as [`json`](Self::json) does, for a caller that also reads headers.
     pub fn decode<T: DeserializeOwned>(&self, request: &Request, response: &Response) -> Result<T> {
-        let mut decoder = serde_json::Deserializer::from_slice(&response.body);
-        serde_path_to_error::deserialize(&mut decoder).map_err(|error| {
-            let detail = error.inner().to_string();
-            let cause = if !error.inner().is_data() {
-                "it is not whole JSON".to_owned()
-            } else if detail.starts_with("missing field") {
-                detail
-            } else {
-                format!("`{}` has an unexpected value", error.path())
-            };
-            self.unreadable(request, response, cause)
-        })
+        self.decode_at(request, response, &request.selected)
+    }
+
+    /// Decodes the field at the dotted `path`, instead of the one that the request selects.
+    #[doc(hidden)]
+    pub fn decode_at<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        response: &Response,
+        path: &str,
+    ) -> Result<T> {
+        decode::decode(&response.body, path)
+            .map_err(|cause| self.unreadable(request, response, cause))
     }
 
     /// Decodes the response to a launch, from which `id` picks the new machine's id.
@@ -196,7 +198,7 @@ impl Client {
             .ok_or_else(|| self.unreadable(request, response, "it names no instance"))
     }
 
-    /// The error for a 2xx answer that makes no sense. After a launch, its outcome is unknown.
+    /// The error for a 2xx response that makes no sense. After a launch, its outcome is unknown.
     /// `cause` must quote nothing of the body.
     pub fn unreadable(
         &self,
@@ -215,17 +217,12 @@ impl Client {
         let secrets = self.secrets.lock();
         let summary =
             secrets.iter().fold(summary.to_owned(), |summary, secret| secret.redact(&summary));
-        summary
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ")
-            .chars()
-            .take(MAX_QUOTE_CHARS)
-            .collect()
+        let one_line = summary.split_whitespace().collect::<Vec<_>>().join(" ");
+        one_line.chars().take(MAX_QUOTE_CHARS).collect()
     }
 
-    /// Collects a paged list. `fetch` takes the cursor, `None` at first, and returns a page's items
-    /// and the next cursor. A failed page or a loop is an error, never a shorter list.
+    /// Collects a paged list. `fetch` takes the cursor, `None` at first, and returns a page's
+    /// entries and the next cursor. A failed page or a loop is an error, never a shorter list.
     pub async fn pages<T, F>(
         &self,
         operation: &str,
@@ -243,28 +240,29 @@ impl Client {
             let Some(next) = next.filter(|next| !next.is_empty()) else { return Ok(items) };
             if !cursors.insert(next.clone()) || cursors.len() >= MAX_PAGES {
                 let problem = format!("{operation}: the pages do not end");
-                return Err(Error::new(self.vendor, ErrorKind::Unexpected, problem));
+                return Err(self.vendor.unexpected(problem));
             }
             cursor = Some(next);
         }
     }
 
-    /// Like [`pages`](Self::pages), for JSON pages whose cursor is sent as the query parameter
-    /// `key`. `split` returns a page's items and the next cursor.
+    /// Like [`pages`](Self::pages), for JSON pages that have the next cursor at `cursor_path`. The
+    /// cursor is sent as the query parameter `key`, and `first` selects the array.
     #[doc(hidden)]
-    pub async fn cursor_pages<P: DeserializeOwned, T>(
+    pub async fn cursor_pages<T: DeserializeOwned>(
         &self,
         first: &Request,
         key: &str,
-        split: fn(P) -> (Vec<T>, Option<String>),
+        cursor_path: &str,
     ) -> Result<Vec<T>> {
         let page = |cursor: Option<String>| async move {
-            self.json(&first.clone().query_opt(key, cursor)).await.map(split)
+            let response = self.send(&first.clone().query_opt(key, cursor)).await?;
+            Ok((self.decode(first, &response)?, self.decode_at(first, &response, cursor_path)?))
         };
         self.pages(first.operation, page).await
     }
 
-    /// Like [`pages`](Self::pages), for pages that are numbered from 1. `fetch` says whether
+    /// Like [`pages`](Self::pages), for pages that are numbered from 1. `fetch` returns whether
     /// another follows.
     pub async fn numbered_pages<T, F>(
         &self,
@@ -293,12 +291,12 @@ impl Client {
             let problem = "the vendor has asked for a pause in calls";
             return Err(self.error(request, ErrorKind::RateLimited, problem, Retry::After(wait)));
         }
-        let own_pacer = self.own_pacer(request);
-        if let Some(pacer) = &own_pacer {
+        let operation_pacer = self.operation_pacer(request);
+        if let Some(pacer) = &operation_pacer {
             pacer.wait().await;
         }
         self.calls.wait().await;
-        if let Some(pacer) = &own_pacer {
+        if let Some(pacer) = &operation_pacer {
             // The vendor counts from when a call arrives, not from when it began to queue.
             pacer.restart_interval();
         }
@@ -316,7 +314,7 @@ impl Client {
     }
 
     /// The pacer for this kind of call, which applies in addition to the one for all calls.
-    fn own_pacer(&self, request: &Request) -> Option<Arc<Pacer>> {
+    fn operation_pacer(&self, request: &Request) -> Option<Arc<Pacer>> {
         if request.effect == Effect::Launch {
             return Some(self.launches.clone());
         }
@@ -326,7 +324,7 @@ impl Client {
         Some(pacer.or_insert_with(|| Arc::new(Pacer::new(interval))).clone())
     }
 
-    fn refused(
+    fn refusal_error(
         &self,
         request: &Request,
         response: &Response,
@@ -361,7 +359,7 @@ impl Client {
             ErrorKind::Unexpected if vendor_fault => self.unanswered(request, problem),
             ErrorKind::RateLimited => {
                 let wait = response.retry_after().unwrap_or(Duration::from_secs(1));
-                self.calls.hold(wait);
+                self.calls.pause(wait);
                 self.error(request, refusal.kind, problem, Retry::After(wait))
             }
             kind => self.error(request, kind, problem, Retry::Never),

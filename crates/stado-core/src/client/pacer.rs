@@ -26,11 +26,11 @@ impl Pacer {
     }
 
     pub(super) fn restart_interval(&self) {
-        self.hold(self.interval);
+        self.pause(self.interval);
     }
 
     /// Blocks all callers for `wait`.
-    pub(super) fn hold(&self, wait: Duration) {
+    pub(super) fn pause(&self, wait: Duration) {
         let mut next = self.next.lock();
         *next = (*next).max(Instant::now() + wait);
     }

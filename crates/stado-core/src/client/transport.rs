@@ -29,22 +29,22 @@ impl Client {
             if unsent { error.with_retry(Retry::After(FIRST_BACKOFF)) } else { error }
         };
         let sent = self.http.request(request.method.clone(), url).headers(request.headers.clone());
-        let mut answer = sent.body(request.body.clone()).send().await.map_err(failed)?;
-        let status = answer.status();
-        let cut_short = |problem: &str| {
+        let mut incoming = sent.body(request.body.clone()).send().await.map_err(failed)?;
+        let status = incoming.status();
+        let incomplete = |problem: &str| {
             self.unanswered(&request, format!("HTTP {}: {problem}", status.as_u16()))
         };
-        let broke = |error: reqwest::Error| cut_short(&causes(&error.without_url()));
+        let read_failed = |error: reqwest::Error| incomplete(&causes(&error.without_url()));
         let mut body = Vec::new();
         let read = async {
-            while let Some(chunk) = answer.chunk().await.map_err(broke)? {
+            while let Some(chunk) = incoming.chunk().await.map_err(read_failed)? {
                 body.extend_from_slice(&chunk);
                 if request.read_for.is_some() && body.len() >= MAX_LOG_BYTES {
                     body.truncate(MAX_LOG_BYTES);
                     break;
                 }
                 if body.len() > MAX_RESPONSE_BYTES {
-                    return Err(cut_short("the answer is larger than 64 MiB"));
+                    return Err(incomplete("the answer is larger than 64 MiB"));
                 }
             }
             Ok(())
@@ -53,7 +53,7 @@ impl Client {
             Some(time) => tokio::time::timeout(time, read).await.unwrap_or(Ok(()))?,
             None => read.await?,
         }
-        Ok(Response { status, headers: answer.headers().clone(), body })
+        Ok(Response { status, headers: incoming.headers().clone(), body })
     }
 }
 
@@ -69,10 +69,10 @@ pub(super) fn http_client(
     if settings.endpoint.as_ref().is_some_and(Endpoint::is_plain) {
         builder = builder.tls_certs_only([]);
     }
-    finish(vendor, builder)
+    build_client(vendor, builder)
 }
 
-pub(super) fn finish(
+pub(super) fn build_client(
     vendor: &Descriptor,
     builder: reqwest::ClientBuilder,
 ) -> Result<reqwest::Client> {

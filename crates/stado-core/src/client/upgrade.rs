@@ -8,7 +8,7 @@ use url::Url;
 use super::transport::http_client;
 use super::{FIRST_BACKOFF, causes};
 use crate::settings::{CommonSettings, Endpoint};
-use crate::{Descriptor, Error, ErrorKind, Result, Retry};
+use crate::{Descriptor, Result, Retry};
 
 /// Opens connections to a vendor's gateway that change from HTTP/1.1 to another protocol. It has
 /// no credential to send, and is not paced.
@@ -27,8 +27,8 @@ impl Upgrader {
         Ok(Self { vendor, http, endpoint: settings.endpoint.clone() })
     }
 
-    /// Asks `url` for the upgrade that `headers` describe, and returns the answer's headers and
-    /// the connection, which has no timeout. A server's error, or no answer, may be retried.
+    /// Requests from `url` the upgrade that `headers` describe, and returns the response's headers
+    /// and the connection, which has no timeout. A server's error, or no response, may be retried.
     pub async fn upgrade(
         &self,
         url: &Url,
@@ -37,7 +37,7 @@ impl Upgrader {
         // The URL is not quoted, since a gateway's host name may be its only secret.
         let error = |problem: String, retry| {
             let problem = format!("connect through the gateway: {problem}");
-            Error::new(self.vendor, ErrorKind::Unexpected, problem).with_retry(retry)
+            self.vendor.unexpected(problem).with_retry(retry)
         };
         let soon = Retry::After(FIRST_BACKOFF);
         let failed = |cause: reqwest::Error| error(causes(&cause.without_url()), soon);
@@ -45,10 +45,10 @@ impl Upgrader {
             headers.insert(HOST, host);
         }
         let url = self.endpoint.as_ref().map_or_else(|| url.clone(), |to| to.redirect(url));
-        let answer = self.http.get(url).headers(headers).send().await.map_err(failed)?;
-        match answer.status() {
+        let response = self.http.get(url).headers(headers).send().await.map_err(failed)?;
+        match response.status() {
             StatusCode::SWITCHING_PROTOCOLS => {
-                Ok((answer.headers().clone(), answer.upgrade().await.map_err(failed)?))
+                Ok((response.headers().clone(), response.upgrade().await.map_err(failed)?))
             }
             status => {
                 let retry = if status.is_server_error() { soon } else { Retry::Never };

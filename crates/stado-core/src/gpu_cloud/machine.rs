@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Descriptor, Money};
 
-/// What an adapter needs to find a machine again. Store it whole.
+/// What an adapter needs to find a machine again. Store all of it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct MachineRef {
-    /// The vendor's id, the same in every answer about this machine.
+    /// The vendor's id, the same in every response about this machine.
     pub id: String,
     /// The adapter's own notes: a zone, an operation in progress, disks still to delete.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

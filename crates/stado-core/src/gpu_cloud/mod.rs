@@ -1,22 +1,20 @@
 //! The provider-neutral machine lifecycle.
 
-mod deletion;
 mod machine;
-mod power;
 mod rent;
+mod repeatable;
 
 use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use self::deletion::release_by;
 pub use self::machine::{Failure, Machine, MachineRef, MachineState, Reach, SshAddress};
-pub use self::power::{start_by, stop_by};
 pub use self::rent::{Patience, RentError, Rented, release_confirmed, rent};
+pub use self::repeatable::{release_by, start_by, stop_by};
 use crate::credential::Credential;
 use crate::descriptor::Boots;
-use crate::{CudaVersion, Descriptor, Error, ErrorKind, Need, Offer, Result, Retry, Size};
+use crate::{CudaVersion, Descriptor, Need, Offer, Result, Retry, Size};
 
 /// One vendor's machines.
 ///
@@ -25,7 +23,7 @@ use crate::{CudaVersion, Descriptor, Error, ErrorKind, Need, Offer, Result, Retr
 /// a restart.
 #[async_trait]
 pub trait GpuCloud: Send + Sync {
-    /// What the vendor is and can do.
+    /// The vendor's names, settings and abilities.
     fn descriptor(&self) -> &'static Descriptor;
 
     /// The offers in order of preference, with live price and stock if the vendor reports them.
@@ -41,7 +39,7 @@ pub trait GpuCloud: Send + Sync {
     /// next step and is safe to repeat; if it then fails for good, release that reference.
     async fn launch(&self, request: &LaunchRequest, resume: Option<&MachineRef>) -> Result<Launch>;
 
-    /// Reads one machine. `None` is the vendor's own answer that it does not exist, and nothing
+    /// Reads one machine. `None` is the vendor's own response that it does not exist, and nothing
     /// else.
     async fn get(&self, machine: &MachineRef) -> Result<Option<Machine>>;
 
@@ -75,7 +73,7 @@ pub trait GpuCloud: Send + Sync {
         machine.ssh.clone().map(Reach::direct).ok_or_else(|| {
             let problem = format!("{} has no address yet", machine.name);
             let retry = Retry::After(Duration::from_secs(5));
-            Error::new(self.descriptor(), ErrorKind::Unexpected, problem).with_retry(retry)
+            self.descriptor().unexpected(problem).with_retry(retry)
         })
     }
 
@@ -112,7 +110,7 @@ pub struct LaunchRequest {
     /// Whether it is useless unless the caller can reach its SSH server. A vendor that cannot
     /// promise that refuses the launch.
     pub needs_ssh: bool,
-    /// A shell script for it to run as root when it boots. This may hold a secret.
+    /// A shell script for it to run as root when it boots. This may contain a secret.
     pub script: Option<String>,
     /// When a vendor that takes a deadline is to end it, counted from the launch.
     pub lifetime: Option<Duration>,
@@ -156,7 +154,7 @@ impl LaunchRequest {
         } else {
             return Ok(());
         };
-        Err(Error::new(vendor, ErrorKind::Unsupported, problem))
+        Err(vendor.unsupported(problem))
     }
 
     /// Like [`check`](Self::check), for a vendor whose launch is one call and so is never resumed.
@@ -198,7 +196,7 @@ impl LaunchRequest {
         (fits && name.chars().all(is_plain)).then_some(name)
     }
 
-    /// The disk to order, where it can be chosen: what was asked for, and 100 GiB at least.
+    /// The disk to order, where it can be chosen: the requested size, and 100 GiB at least.
     pub fn disk_gib(&self) -> u64 {
         crate::offer::ordered_gib(self.disk)
     }
@@ -236,7 +234,7 @@ pub enum Release {
     /// while its reads still lag behind the launch.
     Gone,
     /// The vendor knew the machine, one of its resources, or its failed creation. That proves that
-    /// the account is right and that reads have caught up, so a later `Gone` can be trusted at
-    /// once. Store the reference and call again.
+    /// the account is right and that reads have caught up, so a later `Gone` can be trusted
+    /// immediately. Store the reference and call again.
     Pending(MachineRef),
 }

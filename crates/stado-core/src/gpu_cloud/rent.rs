@@ -33,7 +33,7 @@ impl Default for Patience {
 pub struct Rented {
     /// The position of its vendor in the list given to [`rent`].
     pub cloud: usize,
-    /// What was bought.
+    /// The offer that was rented.
     pub offer: Offer,
     /// The machine, which may still be starting.
     pub machine: Machine,
@@ -127,7 +127,7 @@ async fn launch(
         }
         if started.elapsed() >= patience.deadline {
             let problem = format!("the launch of {} did not finish in time", request.name);
-            break Error::new(cloud.descriptor(), ErrorKind::Unexpected, problem);
+            break cloud.descriptor().unexpected(problem);
         }
     };
     release_confirmed(cloud, &pending, patience).await?;
@@ -168,9 +168,9 @@ async fn adopt(
 
 /// Releases a machine and returns once the vendor confirms that nothing is left.
 ///
-/// A vendor that reports no such machine may only be lagging, so that answer is trusted only after
-/// [`Patience::grace`]. After an error, whose retry is [`OutcomeUnknown`](Retry::OutcomeUnknown),
-/// the machine may still be billed: call again.
+/// A vendor that reports no such machine may only be lagging, so that response is trusted only
+/// after [`Patience::grace`]. After an error, whose retry is
+/// [`OutcomeUnknown`](Retry::OutcomeUnknown), the machine may still be billed: call again.
 pub async fn release_confirmed(
     cloud: &dyn GpuCloud,
     machine: &MachineRef,
@@ -190,7 +190,7 @@ pub async fn release_confirmed(
         if started.elapsed() >= patience.deadline {
             let error = failure.unwrap_or_else(|| {
                 let problem = format!("the release of {} is not confirmed yet", machine.id);
-                Error::new(cloud.descriptor(), ErrorKind::Unexpected, problem)
+                cloud.descriptor().unexpected(problem)
             });
             return Err(error.with_retry(Retry::OutcomeUnknown));
         }

@@ -80,7 +80,7 @@ impl Operator {
                 let detail = format!(
                     "no total is declared and the account's own limit is unknown, so nothing is \
                      rented: {}",
-                    unknown.map_or("the vendor has not answered", String::as_str)
+                    unknown.map_or("the vendor has not answered", |unknown| &unknown.reason)
                 );
                 Check::fail(&id, detail, declare)
             }

@@ -16,7 +16,11 @@ use crate::{Operator, Result};
 
 fn vendor_limit(limit: Limit) -> VendorLimit {
     let machines = limit.machines.as_ref().ok().copied();
-    VendorLimit { spot: limit.spot, machines, detail: limit.machines.err().unwrap_or(limit.detail) }
+    VendorLimit {
+        spot: limit.spot,
+        machines,
+        detail: limit.machines.err().map_or(limit.detail, |unknown| unknown.reason),
+    }
 }
 
 impl Operator {

@@ -81,7 +81,7 @@ impl Fixture {
         Err(Error::new(self.cloud.descriptor(), ErrorKind::Unexpected, "the launch never ends"))
     }
 
-    /// Takes a release through all its steps, and checks that `Gone` is true when it is said.
+    /// Takes a release through all its steps, and checks that `Gone` is true when it is returned.
     pub(super) async fn release(&self, machine: &MachineRef) -> Outcome {
         let before = self.vendor.machines().len();
         let mut reference = machine.clone();
@@ -105,8 +105,8 @@ impl Fixture {
 }
 
 /// The error of a call that must fail.
-pub(super) fn refusal<T: Debug>(answer: Result<T, Error>) -> Outcome<Error> {
-    match answer {
+pub(super) fn refusal<T: Debug>(response: Result<T, Error>) -> Outcome<Error> {
+    match response {
         Ok(value) => Err(format!("a call that must fail gave {value:?}").into()),
         Err(error) => Ok(error),
     }

@@ -161,29 +161,25 @@ pub(super) async fn a_spot_launch_is_preemptible(fixture: &Fixture) -> Outcome {
 }
 
 pub(super) async fn a_spot_launch_is_refused_before_any_call(fixture: &Fixture) -> Outcome {
-    let mut request = LaunchRequest::new(NAME, fixture.offer.clone());
-    request.spot = true;
-    refused_before_any_call(fixture, &request).await
+    refused_before_any_call(fixture, |request| request.spot = true).await
 }
 
 pub(super) async fn a_cluster_is_refused_before_any_call(fixture: &Fixture) -> Outcome {
-    let mut request = LaunchRequest::new(NAME, fixture.offer.clone());
-    request.cluster = true;
-    refused_before_any_call(fixture, &request).await
+    refused_before_any_call(fixture, |request| request.cluster = true).await
 }
 
 pub(super) async fn an_image_is_refused_before_any_call(fixture: &Fixture) -> Outcome {
-    let mut request = LaunchRequest::new(NAME, fixture.offer.clone());
-    request.image = Some(IMAGE.to_owned());
-    refused_before_any_call(fixture, &request).await
+    refused_before_any_call(fixture, |request| request.image = Some(IMAGE.to_owned())).await
 }
 
 pub(super) async fn a_launch_is_refused_before_any_call(fixture: &Fixture) -> Outcome {
-    refused_before_any_call(fixture, &LaunchRequest::new(NAME, fixture.offer.clone())).await
+    refused_before_any_call(fixture, |_| {}).await
 }
 
-async fn refused_before_any_call(fixture: &Fixture, request: &LaunchRequest) -> Outcome {
-    let error = refusal(fixture.launch(request).await)?;
+async fn refused_before_any_call(fixture: &Fixture, edit: fn(&mut LaunchRequest)) -> Outcome {
+    let mut request = LaunchRequest::new(NAME, fixture.offer.clone());
+    edit(&mut request);
+    let error = refusal(fixture.launch(&request).await)?;
     ensure!(error.kind() == ErrorKind::Unsupported, "the error is {error:?}");
     ensure!(fixture.vendor.calls().is_empty(), "the vendor got {:?}", fixture.vendor.calls());
     Ok(())

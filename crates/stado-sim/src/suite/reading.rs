@@ -18,7 +18,7 @@ pub(super) async fn another_accounts_machine_is_not_seen(fixture: &Fixture) -> O
     let machine = fixture.plant(NAME).await?;
     fixture.vendor.add_key(KEY, "another account");
     ensure!(fixture.cloud.list().await?.is_empty(), "it is listed");
-    // A vendor may answer with a silence that is not its not-found, and so is an error.
+    // A vendor may omit the machine without reporting not-found, which is an error.
     ensure!(!matches!(fixture.cloud.get(&machine).await, Ok(Some(_))), "it is read");
     let release = fixture.cloud.release(&machine).await?;
     ensure!(release == Release::Gone, "Pending, although the vendor did not know the machine");

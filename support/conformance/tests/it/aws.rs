@@ -290,7 +290,13 @@ async fn a_key_with_few_rights_rents_and_is_told_each_permission_that_it_lacks()
     assert!(rented.offer.price_date.is_some());
 
     for limit in provider.limits.unwrap().limits().await {
-        assert!(limit.machines.unwrap_err().ends_with("permission servicequotas:GetServiceQuota"));
+        assert!(
+            limit
+                .machines
+                .unwrap_err()
+                .reason
+                .ends_with("permission servicequotas:GetServiceQuota")
+        );
     }
     for figure in provider.billing.unwrap().figures().await {
         let is_spot = figure.label.contains("Spot");

@@ -186,7 +186,7 @@ async fn with_few_rights_machines_work_and_each_figure_names_its_permission() {
     assert_eq!(states(&server).await, [("worker".into(), MachineState::Running)]);
     let Provider { limits, billing, .. } = provider(&server);
     for limit in limits.unwrap().limits().await {
-        let reason = limit.machines.unwrap_err();
+        let reason = limit.machines.unwrap_err().reason;
         assert!(reason.ends_with("permission Microsoft.Compute/locations/usages/read"), "{reason}");
     }
     let figures = billing.unwrap().figures().await;

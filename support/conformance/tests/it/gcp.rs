@@ -223,7 +223,8 @@ async fn with_few_rights_machines_are_offered_and_all_else_names_its_permission(
     assert!(offers.len() == 12 && offers.iter().all(|offer| offer.price_date.is_some()));
 
     let limits = gcp.limits.unwrap().limits().await;
-    let mut reasons: Vec<_> = limits.into_iter().map(|it| it.machines.unwrap_err()).collect();
+    let mut reasons: Vec<_> =
+        limits.into_iter().map(|it| it.machines.unwrap_err().reason).collect();
     reasons.extend(gcp.billing.unwrap().figures().await.iter().map(|it| format!("{it:?}")));
     reasons.push(gcp.assets.unwrap().assets().await.unwrap_err().to_string());
     reasons.push(gcp.quota_requests.unwrap().request(&ask()).await.unwrap_err().to_string());

@@ -1,8 +1,8 @@
-//! AWS's two protocols: EC2 takes forms and returns XML, and the other services use JSON.
+//! AWS's two protocols: EC2 takes forms and returns XML, and the other services use JSON. EC2
+//! sends an unset value as an empty element, so its fields are read as text.
 
 use stado_core::prelude::*;
 
-use crate::wire::Page;
 use crate::{Aws, descriptor};
 
 /// One action of an AWS API.
@@ -33,18 +33,17 @@ impl Action {
         Ok(self.post("ec2", region)?.form(&form.fields))
     }
 
-    pub(crate) fn json(&self, service: &Service, region: &str, body: &Value) -> Result<Request> {
-        let target = format!("{}.{}", service.target, self.name());
-        self.post(service.host, region)?
+    /// A call to one of the three services that use JSON.
+    pub(crate) fn json(&self, region: &str, body: &Value) -> Result<Request> {
+        let (host, target) = match self.permission.split(':').next() {
+            Some("ssm") => ("ssm", "AmazonSSM"),
+            Some("pricing") => ("api.pricing", "AWSPriceListService"),
+            _ => ("servicequotas", "ServiceQuotasV20190624"),
+        };
+        self.post(host, region)?
             .with_body("application/x-amz-json-1.1", body.to_string())
-            .with_header(descriptor(), "x-amz-target", &target)
+            .with_header(descriptor(), "x-amz-target", &format!("{target}.{}", self.name()))
     }
-}
-
-/// A service that uses JSON.
-pub(crate) struct Service {
-    pub(crate) host: &'static str,
-    pub(crate) target: &'static str,
 }
 
 /// The parameters of an EC2 call.
@@ -55,7 +54,7 @@ pub(crate) struct Form {
 }
 
 impl Form {
-    pub(crate) fn of(key: &str, value: impl ToString) -> Self {
+    pub(crate) fn new(key: &str, value: impl ToString) -> Self {
         Self::default().with(key, value)
     }
 
@@ -87,56 +86,106 @@ impl Form {
 }
 
 impl Aws {
-    pub(crate) fn xml<T: DeserializeOwned>(&self, call: &Request, answer: &Response) -> Result<T> {
-        // The parser's own message would quote the answer.
-        quick_xml::de::from_str(&answer.text())
-            .map_err(|_| self.client.unreadable(call, answer, "it is not EC2's XML, or not whole"))
-    }
-
-    /// Reads the one item that `call` asks for. Returns `None` for EC2's not-found error. A
-    /// response that merely omits the item, as for another account's, proves nothing and is an
-    /// error.
-    pub(crate) async fn one<P: Page>(
+    pub(crate) fn xml<T: DeserializeOwned>(
         &self,
         call: &Request,
-        is_it: impl Fn(&P::Item) -> bool,
-    ) -> Result<Option<P::Item>> {
-        let Some(answer) = self.client.send_if_found(call).await? else { return Ok(None) };
-        let (items, _) = self.xml::<P>(call, &answer)?.into_parts();
-        let left_out = || -> Error {
-            let cause = "it leaves out what was asked for, which may be another account's";
-            self.client.unreadable(call, &answer, cause)
-        };
-        items.into_iter().find(is_it).map(Some).ok_or_else(left_out)
+        response: &Response,
+    ) -> Result<Page<T>> {
+        // The parser's own message would quote the response.
+        quick_xml::de::from_str(&response.text()).map_err(|_| {
+            self.client.unreadable(call, response, "it is not EC2's XML, or not whole")
+        })
     }
 
-    /// The items on every page of an EC2 list in the configured region.
-    pub(crate) async fn all<P: Page>(&self, action: &Action, form: Form) -> Result<Vec<P::Item>> {
+    /// Reads the one resource that `call` requests, which `pick` takes from the response's set.
+    /// Returns `None` for EC2's not-found error. A response that merely omits the resource, as for
+    /// another account's, proves nothing and is an error.
+    pub(crate) async fn one<T: DeserializeOwned, R>(
+        &self,
+        call: &Request,
+        pick: impl FnMut(T) -> Option<R>,
+    ) -> Result<Option<R>> {
+        let Some(response) = self.client.send_if_found(call).await? else { return Ok(None) };
+        let found = self.xml(call, &response)?.set.item.into_iter().find_map(pick);
+        let cause = "it leaves out what was asked for, which may be another account's";
+        found.map(Some).ok_or_else(|| self.client.unreadable(call, &response, cause))
+    }
+
+    /// The entries on every page of an EC2 list in the configured region.
+    pub(crate) async fn all<T: DeserializeOwned>(
+        &self,
+        action: &Action,
+        form: Form,
+    ) -> Result<Vec<T>> {
         let page = |token: Option<String>| {
             let form = token.into_iter().fold(form.clone(), |form, it| form.with("NextToken", it));
             async move {
                 let call = action.ec2(&self.config.region, &form)?;
-                Ok(self.xml::<P>(&call, &self.client.send(&call).await?)?.into_parts())
+                let page = self.xml(&call, &self.client.send(&call).await?)?;
+                Ok((page.set.item, page.next_token))
             }
         };
         self.client.pages(action.title, page).await
     }
 
-    /// The items on every page of a JSON service's list.
-    pub(crate) async fn all_json<P: Page>(
+    /// The entries of the array `field` on every page of a JSON service's list.
+    pub(crate) async fn all_json<T: DeserializeOwned>(
         &self,
         action: &Action,
-        service: &Service,
         region: &str,
         body: Value,
-    ) -> Result<Vec<P::Item>> {
+        field: &str,
+    ) -> Result<Vec<T>> {
         let page = |token: Option<String>| {
             let mut body = body.clone();
             set_opt(&mut body, "NextToken", token);
             async move {
-                Ok(self.client.json::<P>(&action.json(service, region, &body)?).await?.into_parts())
+                let call = action.json(region, &body)?;
+                let response = self.client.send(&call).await?;
+                let entries = self.client.decode_at(&call, &response, field)?;
+                Ok((entries, self.client.decode_at(&call, &response, "NextToken")?))
             }
         };
         self.client.pages(action.title, page).await
+    }
+}
+
+/// One page of an EC2 list. Each action has its own name for the set, which must be present.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Page<T> {
+    #[serde(rename = "reservationSet", alias = "instancesSet", alias = "volumeSet")]
+    #[serde(alias = "imagesSet", alias = "securityGroupInfo", alias = "subnetSet")]
+    #[serde(alias = "instanceTypeOfferingSet", alias = "spotPriceHistorySet")]
+    pub(crate) set: Set<T>,
+    next_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Set<T> {
+    #[serde(default = "Vec::new")]
+    pub(crate) item: Vec<T>,
+}
+
+impl<T> Default for Set<T> {
+    fn default() -> Self {
+        Self { item: Vec::new() }
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub(crate) struct Tag {
+    key: String,
+    value: String,
+}
+
+impl Set<Tag> {
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.item.iter().find(|tag| tag.key == key).map(|tag| tag.value.as_str())
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.get("Name").unwrap_or_default()
     }
 }

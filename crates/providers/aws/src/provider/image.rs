@@ -2,11 +2,9 @@
 
 use stado_core::prelude::*;
 
-use crate::provider::calls::{Action, Form, Service};
-use crate::wire::{Set, page};
+use crate::provider::calls::{Action, Form, Set};
 use crate::{Aws, descriptor};
 
-const SSM: Service = Service { host: "ssm", target: "AmazonSSM" };
 const LOOK_UP: Action = Action::new("look up image", "ssm:GetParameter");
 const IMAGES: Action = Action::new("read image", "ec2:DescribeImages");
 
@@ -16,22 +14,8 @@ const PUBLISHER: &str = "898082745236";
 const NAMES: &str = "Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 22.04) *";
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Lookup {
-    parameter: Parameter,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Parameter {
-    value: String,
-}
-
-page!(Images, "imagesSet", Described);
-
-#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Described {
+struct ImageDescription {
     image_id: String,
     image_state: String,
     root_device_name: String,
@@ -70,15 +54,16 @@ impl Aws {
     }
 
     async fn read_image(&self) -> Result<Image> {
+        let lookup = LOOK_UP.json(&self.config.region, &json!({"Name": PARAMETER}))?;
         let form = match &self.config.ami_id {
-            Some(id) => Form::of("ImageId.1", id),
+            Some(id) => Form::new("ImageId.1", id),
             // Fall back to a search by name, for a key that may not read parameters.
-            None => match self.published_image().await {
-                Ok(id) => Form::of("ImageId.1", id),
-                Err(_) => Form::of("Owner.1", PUBLISHER).pattern("name", [NAMES]),
+            None => match self.client.json::<String>(&lookup.select("Parameter.Value")).await {
+                Ok(id) => Form::new("ImageId.1", id),
+                Err(_) => Form::new("Owner.1", PUBLISHER).pattern("name", [NAMES]),
             },
         };
-        let images = self.all::<Images>(&IMAGES, form).await?.into_iter();
+        let images = self.all::<ImageDescription>(&IMAGES, form).await?.into_iter();
         let available = images.filter(|image| image.image_state == "available");
         let newest = available.max_by_key(|image| image.creation_date.clone());
         newest.map(Image::from).ok_or_else(|| {
@@ -89,15 +74,10 @@ impl Aws {
             descriptor().invalid_config(problem)
         })
     }
-
-    async fn published_image(&self) -> Result<String> {
-        let call = LOOK_UP.json(&SSM, &self.config.region, &json!({"Name": PARAMETER}))?;
-        Ok(self.client.json::<Lookup>(&call).await?.parameter.value)
-    }
 }
 
-impl From<Described> for Image {
-    fn from(image: Described) -> Self {
+impl From<ImageDescription> for Image {
+    fn from(image: ImageDescription) -> Self {
         let devices = image.block_device_mapping.item.into_iter();
         let (root, others): (Vec<_>, Vec<_>) = devices
             .filter(|device| !device.ebs.volume_size.is_empty())

@@ -3,43 +3,27 @@
 use stado_core::account::Asset;
 use stado_core::prelude::*;
 
-use crate::provider::calls::{Action, Form};
-use crate::wire::{Page, Set, Tag, page};
-use crate::{Aws, descriptor, refusal};
+use crate::provider::calls::{Action, Form, Page, Set, Tag};
+use crate::{Aws, descriptor, vendor_api};
 
-const READ: Action = Action::new(refusal::READ_INSTANCE, "ec2:DescribeInstances");
-const TERMINATE: Action = Action::new(refusal::TERMINATE, "ec2:TerminateInstances");
-const START: Action = Action::new(refusal::START, "ec2:StartInstances");
-const STOP: Action = Action::new(refusal::STOP, "ec2:StopInstances");
+const READ: Action = Action::new(vendor_api::READ_INSTANCE, "ec2:DescribeInstances");
+const TERMINATE: Action = Action::new(vendor_api::TERMINATE, "ec2:TerminateInstances");
+pub(crate) const START: Action = Action::new(vendor_api::START, "ec2:StartInstances");
+pub(crate) const STOP: Action = Action::new(vendor_api::STOP, "ec2:StopInstances");
 const LIST: Action = Action::new("list instances", "ec2:DescribeInstances");
 
 const TERMINATED: &str = "terminated";
 /// The note that a release has already returned `Pending`.
 const KNOWN: &str = "known";
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Reservations {
-    reservation_set: Set<Reservation>,
-    next_token: Option<String>,
-}
-
-impl Page for Reservations {
-    type Item = Instance;
-
-    fn into_parts(self) -> (Vec<Instance>, Option<String>) {
-        let reservations = self.reservation_set.item.into_iter();
-        (reservations.flat_map(|it| it.into_parts().0).collect(), self.next_token)
-    }
-}
-
-page!(Reservation, "instancesSet", Instance);
+/// The instances of one launch.
+type Reservation = Page<Instance>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Instance {
     pub(crate) instance_id: String,
-    /// The answer to a start, a stop or a termination has the second spelling.
+    /// The response to a start, a stop or a termination has the second spelling.
     #[serde(default, alias = "currentState")]
     instance_state: State,
     #[serde(default)]
@@ -130,19 +114,29 @@ impl Aws {
     }
 
     pub(crate) async fn instances(&self, filters: Form) -> Result<Vec<Instance>> {
-        self.all::<Reservations>(&LIST, filters.with("MaxResults", 1000)).await
+        let reservations = self.all::<Reservation>(&LIST, filters.with("MaxResults", 1000)).await?;
+        Ok(reservations.into_iter().flat_map(|reservation| reservation.set.item).collect())
     }
 
     pub(crate) async fn instance(&self, machine: &MachineRef) -> Result<Option<Instance>> {
-        self.machine_request::<Reservations>(&READ, machine).await
+        let pick =
+            |found: Reservation| found.set.item.into_iter().find(|it| it.instance_id == machine.id);
+        self.one(&self.instance_request(&READ, machine)?, pick).await
     }
 
-    pub(crate) async fn start_instance(&self, machine: &MachineRef) -> Result<()> {
-        self.machine_request::<Reservation>(&START, machine).await.map(|_| ())
+    /// Starts, stops or terminates an instance, and returns it in its new state.
+    pub(crate) async fn change_state(
+        &self,
+        action: &Action,
+        machine: &MachineRef,
+    ) -> Result<Option<Instance>> {
+        let pick = |found: Instance| (found.instance_id == machine.id).then_some(found);
+        self.one(&self.instance_request(action, machine)?, pick).await
     }
 
-    pub(crate) async fn stop_instance(&self, machine: &MachineRef) -> Result<()> {
-        self.machine_request::<Reservation>(&STOP, machine).await.map(|_| ())
+    /// Names a single instance, since one unknown id fails a whole batch.
+    fn instance_request(&self, action: &Action, machine: &MachineRef) -> Result<Request> {
+        action.ec2(self.region_of(machine), &Form::new("InstanceId.1", &machine.id))
     }
 
     pub(crate) async fn release_instance(&self, machine: &MachineRef) -> Result<Release> {
@@ -152,7 +146,7 @@ impl Aws {
         let instance = match self.instance(machine).await {
             Ok(None) => return Ok(Release::Gone),
             Ok(Some(it)) if matches!(it.state(), MachineState::Ending | MachineState::Ended) => it,
-            read => match self.machine_request::<Reservation>(&TERMINATE, machine).await? {
+            read => match self.change_state(&TERMINATE, machine).await? {
                 Some(instance) => instance,
                 // The read has just shown it, so one not-found does not prove that it is gone.
                 None if read.is_ok() => return Ok(pending),
@@ -167,15 +161,5 @@ impl Aws {
             self.released_failures.lock().insert(instance.instance_id);
         }
         Ok(Release::Gone)
-    }
-
-    /// Calls `action` for one instance, since one unknown id fails a whole batch.
-    async fn machine_request<P: Page<Item = Instance>>(
-        &self,
-        action: &Action,
-        machine: &MachineRef,
-    ) -> Result<Option<Instance>> {
-        let call = action.ec2(self.region_of(machine), &Form::of("InstanceId.1", &machine.id))?;
-        self.one::<P>(&call, |instance| instance.instance_id == machine.id).await
     }
 }

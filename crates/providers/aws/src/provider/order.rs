@@ -7,13 +7,12 @@ use stado_core::signing::derived_uuid;
 
 use crate::provider::calls::{Action, Form};
 use crate::provider::image::Image;
-use crate::provider::instances::Reservation;
+use crate::provider::instances::Instance;
 use crate::provider::volumes;
 use crate::provider::zones::Zone;
-use crate::wire::Page;
-use crate::{Aws, descriptor, refusal};
+use crate::{Aws, descriptor, vendor_api};
 
-const LAUNCH: Action = Action::new(refusal::LAUNCH, "ec2:RunInstances");
+const LAUNCH: Action = Action::new(vendor_api::LAUNCH, "ec2:RunInstances");
 
 const MAX_NAME_LENGTH: usize = 256;
 const MAX_USER_DATA_BYTES: usize = 16 * 1024;
@@ -30,11 +29,11 @@ impl Aws {
             form = form.with("UserData", BASE64_STANDARD.encode(user_data));
         }
         let call = LAUNCH.ec2(&self.config.region, &form)?.launching();
-        let answer = self.client.send(&call).await.map_err(unknown_if_token_is_taken)?;
-        let (instances, _) = self.xml::<Reservation>(&call, &answer)?.into_parts();
+        let response = self.client.send(&call).await.map_err(unknown_if_token_is_taken)?;
+        let instances: Vec<Instance> = self.xml(&call, &response)?.set.item;
         let instance = instances.iter().find(|instance| !instance.instance_id.is_empty());
         let instance = instance
-            .ok_or_else(|| self.client.unreadable(&call, &answer, "it names no instance"))?;
+            .ok_or_else(|| self.client.unreadable(&call, &response, "it names no instance"))?;
         // Keep the reported state, since a repeated token returns the first instance, even if
         // ended.
         let mut machine = self.machine(instance, &self.config.region);
@@ -60,7 +59,7 @@ impl Aws {
         let market = if request.spot { "spot" } else { "on demand" };
         // A one-time Spot instance cannot be stopped.
         let at_power_off = if request.spot { "terminate" } else { "stop" };
-        let mut form = Form::of("ClientToken", derived_uuid(&[name, kind, &zone.name, market]))
+        let mut form = Form::new("ClientToken", derived_uuid(&[name, kind, &zone.name, market]))
             .with("MinCount", 1)
             .with("MaxCount", 1)
             .with("ImageId", &image.id)
@@ -113,7 +112,7 @@ fn unknown_if_token_is_taken(error: Error) -> Error {
 
 fn user_data(request: &LaunchRequest) -> Result<Option<String>> {
     let mut user_data = CloudConfig::new(request, descriptor().ssh_user);
-    // EC2 takes no deadline, so the machine is told to power off.
+    // EC2 takes no deadline, so the machine schedules its own power-off.
     if let Some(lifetime) = request.lifetime {
         // Shell arithmetic must not overflow into the past.
         let seconds = lifetime.as_secs().min(u32::MAX.into()).to_string();

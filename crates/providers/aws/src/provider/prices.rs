@@ -6,60 +6,17 @@ use futures_util::future::{join, join_all};
 use stado_core::account::{Billing, Figure, Subject};
 use stado_core::prelude::*;
 
-use crate::provider::calls::{Action, Form, Service};
-use crate::wire::{Page, page};
+use crate::provider::calls::{Action, Form};
 use crate::{Aws, descriptor};
 
-const PRICING: Service = Service { host: "api.pricing", target: "AWSPriceListService" };
 /// Where the price list of every region is served.
 const PRICING_REGION: &str = "us-east-1";
 const ON_DEMAND: Action = Action::new("read price", "pricing:GetProducts");
 const SPOT: Action = Action::new("read Spot prices", "ec2:DescribeSpotPriceHistory");
 
 #[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Products {
-    /// Each entry is itself a JSON document.
-    price_list: Vec<String>,
-    next_token: Option<String>,
-}
-
-impl Page for Products {
-    type Item = String;
-
-    fn into_parts(self) -> (Vec<String>, Option<String>) {
-        (self.price_list, self.next_token)
-    }
-}
-
-#[derive(Deserialize)]
-struct Product {
-    terms: Terms,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Terms {
-    on_demand: BTreeMap<String, Term>,
-}
-
-#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Term {
-    price_dimensions: BTreeMap<String, Dimension>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Dimension {
-    price_per_unit: BTreeMap<String, Number>,
-}
-
-page!(SpotHistory, "spotPriceHistorySet", SpotPrice);
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct SpotPrice {
+struct SpotPrice {
     instance_type: String,
     availability_zone: String,
     spot_price: String,
@@ -71,6 +28,7 @@ pub(crate) type Prices = BTreeMap<(String, Option<String>), Money>;
 
 /// Cached prices. A failed read is cached too, so that a key without the permission is not refused
 /// again for every job.
+#[derive(Debug)]
 pub(crate) struct PriceCache {
     on_demand: BTreeMap<String, Cached<Option<Money>>>,
     spot: Cached<Prices>,
@@ -87,7 +45,7 @@ impl PriceCache {
 }
 
 impl Aws {
-    /// The prices that can be read quickly, in the market that `need` asks for.
+    /// The prices that can be read quickly, in the market that `need` requires.
     pub(crate) async fn prices_for(&self, need: &Need) -> Prices {
         if need.spot {
             let read =
@@ -123,8 +81,8 @@ impl Aws {
         let filters = terms
             .map(|(field, value)| json!({"Type": "TERM_MATCH", "Field": field, "Value": value}));
         let body = json!({"ServiceCode": "AmazonEC2", "Filters": filters});
-        let products =
-            self.all_json::<Products>(&ON_DEMAND, &PRICING, PRICING_REGION, body).await?;
+        let products: Vec<String> =
+            self.all_json(&ON_DEMAND, PRICING_REGION, body, "PriceList").await?;
         products.iter().find_map(|product| hourly_price(product)).ok_or_else(|| {
             let problem = format!("the price list has no price for {instance_type} in {region}");
             descriptor().unexpected(problem)
@@ -132,10 +90,10 @@ impl Aws {
     }
 
     async fn spot_prices(&self) -> Result<Prices> {
-        let form = Form::of("StartTime", format!("{:.0}", Timestamp::now()))
+        let form = Form::new("StartTime", format!("{:.0}", Timestamp::now()))
             .with("ProductDescription.1", "Linux/UNIX")
             .list("InstanceType", self.offers.iter().map(|offer| &offer.instance_type));
-        let mut history = self.all::<SpotHistory>(&SPOT, form).await?;
+        let mut history = self.all::<SpotPrice>(&SPOT, form).await?;
         // Sort by time, so that each zone's latest price stays in the map.
         history.sort_by(|a, b| a.timestamp.cmp(&b.timestamp));
         let entry = |it: SpotPrice| {
@@ -145,12 +103,15 @@ impl Aws {
     }
 }
 
-/// A price of zero marks a product that is paid for in some other way.
+/// Reads a product, which is itself a JSON document with generated keys. A price of zero marks a
+/// product that is paid for in some other way.
 fn hourly_price(product: &str) -> Option<Money> {
-    let terms = serde_json::from_str::<Product>(product).ok()?.terms.on_demand.into_values();
-    let dimensions = terms.flat_map(|term| term.price_dimensions.into_values());
-    let mut prices = dimensions.filter_map(|it| Money::dollars(it.price_per_unit.get("USD")?.0));
-    prices.find(|price| *price > Money::ZERO)
+    let product: Value = serde_json::from_str(product).ok()?;
+    let terms = product["terms"]["OnDemand"].as_object()?.values();
+    let dimensions = terms.filter_map(|term| term["priceDimensions"].as_object()).flatten();
+    let mut prices =
+        dimensions.filter_map(|(_, it)| Number::deserialize(&it["pricePerUnit"]["USD"]).ok());
+    prices.find_map(|Number(dollars)| nonzero_price(dollars))
 }
 
 #[async_trait]

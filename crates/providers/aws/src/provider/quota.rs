@@ -5,11 +5,9 @@ use futures_util::future::{join_all, try_join_all};
 use stado_core::account::{Limit, Limits, QuotaAsk, QuotaRequest, QuotaRequests, RequestState};
 use stado_core::prelude::*;
 
-use crate::provider::calls::{Action, Service};
-use crate::wire::Page;
+use crate::provider::calls::Action;
 use crate::{Aws, descriptor};
 
-const QUOTAS: Service = Service { host: "servicequotas", target: "ServiceQuotasV20190624" };
 const APPLIED: Action = Action::new("read quota", "servicequotas:GetServiceQuota");
 const DEFAULT: Action =
     Action::new("read default quota", "servicequotas:GetAWSDefaultServiceQuota");
@@ -36,19 +34,19 @@ static POOLS: [Pool; 4] = [
 
 impl Pool {
     /// The pool that `offer` draws on, and the vCPUs that one machine takes.
-    fn of(offer: &Offer, spot: bool) -> Result<(&'static Self, u32)> {
+    fn for_offer(offer: &Offer, spot: bool) -> Result<(&'static Self, u32)> {
         let kind = &offer.instance_type;
-        let unknown = |problem| descriptor().unsupported(problem);
         let pool = POOLS.iter().find(|pool| pool.spot == spot && kind.starts_with(pool.letter));
-        let pool = pool.ok_or_else(|| {
-            unknown(format!(
-                "{kind} is no G or P type; see its quota in the Service Quotas console"
-            ))
-        })?;
-        let cpus = offer.cpus.filter(|cpus| *cpus > 0).ok_or_else(|| {
-            unknown(format!("quota is counted in vCPUs; give those of {kind} in aws.offers"))
-        })?;
-        Ok((pool, cpus))
+        let problem = match (pool, offer.cpus) {
+            (Some(pool), Some(cpus @ 1..)) => return Ok((pool, cpus)),
+            (Some(_), _) => {
+                format!("quota is counted in vCPUs; give those of {kind} in aws.offers")
+            }
+            (None, _) => {
+                format!("{kind} is no G or P type; see its quota in the Service Quotas console")
+            }
+        };
+        Err(descriptor().unsupported(problem))
     }
 
     fn body(&self) -> Value {
@@ -57,39 +55,6 @@ impl Pool {
 
     fn title(&self) -> String {
         format!("{} ({})", self.name, self.code)
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Read {
-    quota: Quota,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Quota {
-    value: f64,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct FiledRequest {
-    requested_quota: Change,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct History {
-    requested_quotas: Vec<Change>,
-    next_token: Option<String>,
-}
-
-impl Page for History {
-    type Item = Change;
-
-    fn into_parts(self) -> (Vec<Change>, Option<String>) {
-        (self.requested_quotas, self.next_token)
     }
 }
 
@@ -131,25 +96,24 @@ struct Increase {
 
 impl Aws {
     async fn vcpus(&self, pool: &Pool, region: &str) -> Result<f64> {
-        let call = |action: &Action| action.json(&QUOTAS, region, &pool.body());
-        let read = match self.client.json::<Read>(&call(&APPLIED)?).await {
-            Err(error) if error.code() == Some("NoSuchResourceException") => {
-                self.client.json(&call(&DEFAULT)?).await
-            }
-            applied => applied,
+        let read = async |action: &Action| {
+            self.client.json(&action.json(region, &pool.body())?.select("Quota.Value")).await
         };
-        Ok(read?.quota.value)
+        match read(&APPLIED).await {
+            Err(error) if error.code() == Some("NoSuchResourceException") => read(&DEFAULT).await,
+            applied => applied,
+        }
     }
 
-    async fn increase(&self, ask: &QuotaAsk) -> Result<Increase> {
-        let (pool, cpus) = Pool::of(&ask.offer, ask.spot)?;
-        let region = ask.location.as_ref().unwrap_or(&self.config.region);
+    async fn increase(&self, wanted: &QuotaAsk) -> Result<Increase> {
+        let (pool, cpus) = Pool::for_offer(&wanted.offer, wanted.spot)?;
+        let region = wanted.location.as_ref().unwrap_or(&self.config.region);
         let region = descriptor().host_label("region", region)?;
-        let to = f64::from(cpus) * f64::from(ask.machines);
+        let to = f64::from(cpus) * f64::from(wanted.machines);
         let from = self.vcpus(pool, &region).await?;
         if to <= from {
             let title = pool.title();
-            let kind = &ask.offer.instance_type;
+            let kind = &wanted.offer.instance_type;
             let problem = format!(
                 "the limit on {title} in {region} is {from} vCPUs already, enough for {} {kind}; \
                  ask for more machines than that",
@@ -172,7 +136,7 @@ impl Limits for Aws {
         let reads: Vec<_> = POOLS.iter().map(|pool| self.vcpus(pool, region)).collect();
         let pools = join_all(reads).await;
         let limit = |offer: &Offer, spot| -> Result<Limit> {
-            let (pool, cpus) = Pool::of(offer, spot)?;
+            let (pool, cpus) = Pool::for_offer(offer, spot)?;
             let index = POOLS.iter().take_while(|other| other.code != pool.code).count();
             let vcpus = pools[index].clone()?;
             let detail = format!(
@@ -200,28 +164,28 @@ impl Limits for Aws {
 
 #[async_trait]
 impl QuotaRequests for Aws {
-    async fn describe(&self, ask: &QuotaAsk) -> Result<String> {
-        let Increase { pool, region, from, to } = self.increase(ask).await?;
+    async fn describe(&self, wanted: &QuotaAsk) -> Result<String> {
+        let Increase { pool, region, from, to } = self.increase(wanted).await?;
         let title = pool.title();
-        let machines = ask.machines;
-        let kind = &ask.offer.instance_type;
+        let machines = wanted.machines;
+        let kind = &wanted.offer.instance_type;
         Ok(format!(
             "raise the limit on {title} in {region} from {from} to {to} vCPUs, for {machines} {kind}"
         ))
     }
 
-    async fn request(&self, ask: &QuotaAsk) -> Result<QuotaRequest> {
-        let Increase { pool, region, to, .. } = self.increase(ask).await?;
+    async fn request(&self, wanted: &QuotaAsk) -> Result<QuotaRequest> {
+        let Increase { pool, region, to, .. } = self.increase(wanted).await?;
         let mut body = pool.body();
         body["DesiredValue"] = json!(to);
-        let filed: FiledRequest =
-            self.client.json(&REQUEST.json(&QUOTAS, &region, &body)?.once()).await?;
-        Ok(filed.requested_quota.into_request(pool, &region))
+        let call = REQUEST.json(&region, &body)?.once().select("RequestedQuota");
+        Ok(self.client.json::<Change>(&call).await?.into_request(pool, &region))
     }
 
     async fn requests(&self) -> Result<Vec<QuotaRequest>> {
         let region = &self.config.region;
-        let read = |pool: &Pool| self.all_json::<History>(&HISTORY, &QUOTAS, region, pool.body());
+        let read =
+            |pool: &Pool| self.all_json::<Change>(&HISTORY, region, pool.body(), "RequestedQuotas");
         let histories = try_join_all(Vec::from_iter(POOLS.iter().map(read))).await?;
         let requests = POOLS.iter().zip(histories).flat_map(|(pool, changes)| {
             changes.into_iter().map(|change| change.into_request(pool, region))

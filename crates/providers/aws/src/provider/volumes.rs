@@ -3,19 +3,16 @@
 use stado_core::account::Asset;
 use stado_core::prelude::*;
 
-use crate::provider::calls::{Action, Form};
-use crate::wire::{Set, Tag, page};
-use crate::{Aws, descriptor, refusal};
+use crate::provider::calls::{Action, Form, Set, Tag};
+use crate::{Aws, descriptor, vendor_api};
 
-const READ: Action = Action::new(refusal::READ_VOLUME, "ec2:DescribeVolumes");
-const DELETE: Action = Action::new(refusal::DELETE_VOLUME, "ec2:DeleteVolume");
+const READ: Action = Action::new(vendor_api::READ_VOLUME, "ec2:DescribeVolumes");
+const DELETE: Action = Action::new(vendor_api::DELETE_VOLUME, "ec2:DeleteVolume");
 const LIST: Action = Action::new("list volumes", "ec2:DescribeVolumes");
 
 /// The tag of a volume that a launch made. No other volume is listed as a machine or deleted.
 pub(crate) const OURS_TAG: &str = "stado-root-volume";
 const DETACHED: [&str; 2] = ["available", "error"];
-
-page!(Volumes, "volumeSet", Volume);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,7 +56,7 @@ impl Volume {
 
 impl Aws {
     pub(crate) async fn volumes(&self, filters: Form) -> Result<Vec<Volume>> {
-        self.all::<Volumes>(&LIST, filters.with("MaxResults", 500)).await
+        self.all(&LIST, filters.with("MaxResults", 500)).await
     }
 
     pub(crate) async fn stray_volumes(&self, filters: Form) -> Result<Vec<Volume>> {
@@ -68,8 +65,8 @@ impl Aws {
     }
 
     pub(crate) async fn volume(&self, leftover: &MachineRef) -> Result<Option<Volume>> {
-        let call = READ.ec2(self.region_of(leftover), &Form::of("VolumeId.1", &leftover.id))?;
-        self.one::<Volumes>(&call, |volume| volume.volume_id == leftover.id).await
+        let call = READ.ec2(self.region_of(leftover), &Form::new("VolumeId.1", &leftover.id))?;
+        self.one(&call, |volume: Volume| (volume.volume_id == leftover.id).then_some(volume)).await
     }
 
     pub(crate) async fn release_volume(&self, leftover: &MachineRef) -> Result<Release> {
@@ -79,7 +76,7 @@ impl Aws {
             return Ok(Release::Gone);
         };
         if volume.is_stray() {
-            let call = DELETE.ec2(self.region_of(leftover), &Form::of("VolumeId", id))?;
+            let call = DELETE.ec2(self.region_of(leftover), &Form::new("VolumeId", id))?;
             self.client.send_if_found(&call).await?;
         } else if volume.status != "deleting" {
             let problem = format!(

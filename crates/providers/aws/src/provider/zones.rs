@@ -7,26 +7,21 @@ use futures_util::future::try_join;
 use stado_core::prelude::*;
 
 use crate::provider::calls::{Action, Form};
-use crate::wire::page;
 use crate::{Aws, descriptor};
 
 const GROUP: Action = Action::new("read security group", "ec2:DescribeSecurityGroups");
 const SUBNETS: Action = Action::new("list subnets", "ec2:DescribeSubnets");
 const OFFERINGS: Action = Action::new("list instance types", "ec2:DescribeInstanceTypeOfferings");
 
-page!(Groups, "securityGroupInfo", Group);
-page!(Subnets, "subnetSet", Subnet);
-page!(Offerings, "instanceTypeOfferingSet", Offering);
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Group {
+struct Group {
     vpc_id: String,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Subnet {
+struct Subnet {
     subnet_id: String,
     availability_zone: String,
     #[serde(default)]
@@ -37,7 +32,7 @@ pub(crate) struct Subnet {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Offering {
+struct Offering {
     instance_type: String,
     location: String,
 }
@@ -56,10 +51,10 @@ impl Aws {
     }
 
     async fn read_zones(&self) -> Result<Vec<Zone>> {
-        let form = Form::of("LocationType", "availability-zone")
+        let form = Form::new("LocationType", "availability-zone")
             .filter("instance-type", self.offers.iter().map(|offer| &offer.instance_type));
         let (subnets, offerings) =
-            try_join(self.subnets(), self.all::<Offerings>(&OFFERINGS, form)).await?;
+            try_join(self.subnets(), self.all::<Offering>(&OFFERINGS, form)).await?;
         let zone = |subnet: Subnet| {
             let sold = offerings.iter().filter(|it| it.location == subnet.availability_zone);
             let types = sold.map(|offering| offering.instance_type.clone()).collect();
@@ -71,20 +66,22 @@ impl Aws {
     /// Chooses one subnet in each zone, from the security group's VPC.
     async fn subnets(&self) -> Result<Vec<Subnet>> {
         let group = &self.config.security_group;
-        let groups = self.all::<Groups>(&GROUP, Form::of("GroupId.1", group)).await?;
+        let groups = self.all::<Group>(&GROUP, Form::new("GroupId.1", group)).await?;
         let vpc = groups.into_iter().next().map(|group| group.vpc_id).ok_or_else(|| {
-            misconfigured(format!("there is no security group {group}; check aws.security_group"))
+            descriptor().invalid_config(format!(
+                "there is no security group {group}; check aws.security_group"
+            ))
         })?;
         let subnets =
-            self.all::<Subnets>(&SUBNETS, Form::default().filter("vpc-id", [&vpc])).await?;
+            self.all::<Subnet>(&SUBNETS, Form::default().filter("vpc-id", [&vpc])).await?;
         if subnets.is_empty() {
             let problem =
                 format!("{vpc}, the VPC of aws.security_group, has no subnet; create one");
-            return Err(misconfigured(problem));
+            return Err(descriptor().invalid_config(problem));
         }
         match &self.config.subnet_ids[..] {
             [] => Ok(best_of_each_zone(subnets)),
-            ids => named(subnets, ids, &vpc),
+            ids => configured_subnets(subnets, ids, &vpc),
         }
     }
 }
@@ -104,14 +101,14 @@ fn best_of_each_zone(mut subnets: Vec<Subnet>) -> Vec<Subnet> {
     subnets
 }
 
-fn named(mut subnets: Vec<Subnet>, ids: &[String], vpc: &str) -> Result<Vec<Subnet>> {
+fn configured_subnets(mut subnets: Vec<Subnet>, ids: &[String], vpc: &str) -> Result<Vec<Subnet>> {
     let mut chosen: Vec<Subnet> = Vec::new();
     for id in ids {
         if chosen.iter().any(|subnet| subnet.subnet_id == *id) {
             continue;
         }
         let index = subnets.iter().position(|subnet| subnet.subnet_id == *id).ok_or_else(|| {
-            misconfigured(format!(
+            descriptor().invalid_config(format!(
                 "{id} is no subnet of {vpc}, the VPC of aws.security_group; check aws.subnet_ids"
             ))
         })?;
@@ -119,13 +116,9 @@ fn named(mut subnets: Vec<Subnet>, ids: &[String], vpc: &str) -> Result<Vec<Subn
         let zone = &subnet.availability_zone;
         if chosen.iter().any(|other| other.availability_zone == *zone) {
             let problem = format!("aws.subnet_ids names two subnets in {zone}; keep one of them");
-            return Err(misconfigured(problem));
+            return Err(descriptor().invalid_config(problem));
         }
         chosen.push(subnet);
     }
     Ok(chosen)
-}
-
-fn misconfigured(problem: String) -> Error {
-    descriptor().invalid_config(problem)
 }

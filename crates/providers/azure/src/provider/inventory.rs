@@ -7,7 +7,7 @@ use stado_core::prelude::*;
 
 use crate::Azure;
 use crate::arm::{COMPUTE_VERSION, Id};
-use crate::refusal::READ;
+use crate::vendor_api::READ;
 use crate::wire::{Part, Vm};
 
 const READ_PERMISSION: &str = "Microsoft.Compute/virtualMachines/read";

@@ -2,16 +2,15 @@
 
 use stado_core::prelude::*;
 
-use crate::config::{invalid_setting, is_name};
 use crate::wire::region_of;
-use crate::{Gcp, descriptor, offers};
+use crate::{Gcp, descriptor, invalid_setting, is_name, offers};
 
 pub(crate) const CACHE_TTL: Duration = Duration::from_hours(1);
 
 /// The types on sale, each with its zone, in order of preference.
 pub(crate) struct Catalogue {
     machine_types: Vec<(String, MachineType)>,
-    accelerator_types: Vec<(String, AcceleratorType)>,
+    accelerator_types: Vec<(String, Named)>,
 }
 
 #[derive(Deserialize)]
@@ -28,11 +27,6 @@ pub(crate) struct MachineType {
 #[serde(default, rename_all = "camelCase")]
 struct LocalSsds {
     partition_count: u32,
-}
-
-#[derive(Deserialize)]
-struct AcceleratorType {
-    name: String,
 }
 
 impl MachineType {
@@ -71,20 +65,16 @@ impl Gcp {
         let all = self.config.common.all_offers(descriptor());
         let machines = filter(all.iter().map(|offer| &*offer.instance_type));
         let accelerators = filter(all.iter().filter_map(offers::attachment));
-        let (machine_types, accelerator_types) = tokio::try_join!(
-            self.types(
-                "list machine types",
-                "machineTypes",
-                "compute.machineTypes.list",
-                &machines
-            ),
-            self.types(
-                "list accelerator types",
-                "acceleratorTypes",
-                "compute.acceleratorTypes.list",
-                &accelerators
-            ),
-        )?;
+        let machines = self.types(
+            "list machine types",
+            "machineTypes",
+            "compute.machineTypes.list",
+            &machines,
+        );
+        let permission = "compute.acceleratorTypes.list";
+        let accelerators =
+            self.types("list accelerator types", "acceleratorTypes", permission, &accelerators);
+        let (machine_types, accelerator_types) = tokio::try_join!(machines, accelerators)?;
         if machine_types.is_empty() {
             let fix = "no zone there has a GPU machine type; name regions, such as us-central1";
             return Err(invalid_setting("regions", &self.config.regions.join(","), fix));

@@ -19,13 +19,14 @@ const CACHE_TTL: Duration = Duration::from_hours(12);
 const FAILURE_TTL: Duration = Duration::from_mins(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
-type Reading = Shared<BoxFuture<'static, Result<Arc<Rates>>>>;
+type SharedRead = Shared<BoxFuture<'static, Result<Arc<Rates>>>>;
 
 /// The price list. It cannot be filtered and is tens of megabytes, so a background task reads it.
+#[derive(Debug)]
 pub(crate) struct PriceList {
     api: Arc<Api>,
     regions: Vec<String>,
-    latest: Mutex<Option<(Instant, Reading)>>,
+    latest: Mutex<Option<(Instant, SharedRead)>>,
 }
 
 impl PriceList {
@@ -34,16 +35,16 @@ impl PriceList {
     }
 
     pub(crate) async fn rates(&self) -> Result<Arc<Rates>> {
-        self.reading().1.await
+        self.current_read().1.await
     }
 
     /// Returns the rates if they are ready. This waits only during the first second of a read.
     pub(crate) async fn if_ready(&self) -> Option<Arc<Rates>> {
-        let (began, reading) = self.reading();
+        let (began, reading) = self.current_read();
         timeout_at(began + READ_TIMEOUT, reading).await.ok()?.ok()
     }
 
-    fn reading(&self) -> (Instant, Reading) {
+    fn current_read(&self) -> (Instant, SharedRead) {
         let mut latest = self.latest.lock();
         latest.take_if(|(began, reading)| {
             let has_failed = matches!(reading.peek(), Some(Err(_)));

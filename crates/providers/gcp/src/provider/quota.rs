@@ -10,7 +10,7 @@ use stado_core::prelude::*;
 use crate::offers::{self, CARDS, Card};
 use crate::{Gcp, descriptor};
 
-/// Long enough for the offers and the limits that follow them to share one reading.
+/// Long enough for the offers and the limits that follow them to share one snapshot.
 pub(crate) const CACHE_TTL: Duration = Duration::from_secs(15);
 pub(crate) const SERVICE: &str = "compute.googleapis.com";
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ pub(crate) struct Quota {
 }
 
 impl Quota {
-    pub(crate) fn of(card: &Card, spot: bool, region: &str) -> Self {
+    pub(crate) fn regional(card: &Card, spot: bool, region: &str) -> Self {
         let mut dimensions = Dimensions::from([("region".into(), region.into())]);
         // Spot quota is per card, even where on-demand quota is per family.
         if card.is_recent && !spot {
@@ -37,7 +37,7 @@ impl Quota {
         Self { id, dimensions }
     }
 
-    pub(crate) fn of_all_regions() -> Self {
+    pub(crate) fn global() -> Self {
         Self { id: "GPUS-ALL-REGIONS-per-project".into(), dimensions: Dimensions::new() }
     }
 }
@@ -72,7 +72,7 @@ impl Allowance {
 /// A region or the project, as Compute Engine describes it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Place {
+struct QuotaScope {
     name: String,
     #[serde(default)]
     quotas: Vec<Allowance>,
@@ -85,7 +85,7 @@ struct Warning {
     message: String,
 }
 
-impl Place {
+impl QuotaScope {
     fn allowance(&self, metric: &str) -> Option<Allowance> {
         self.quotas.iter().find(|quota| quota.metric == metric && quota.limit.is_some()).cloned()
     }
@@ -140,7 +140,7 @@ fn unreported(metric: &str, region: &str) -> Error {
 /// A snapshot of all quotas. Each part may have failed to load.
 pub(crate) struct Quotas {
     all_regions: Result<Option<Allowance>>,
-    regions: BTreeMap<String, Result<Place>>,
+    regions: BTreeMap<String, Result<QuotaScope>>,
     by_id: BTreeMap<String, Result<QuotaInfo>>,
 }
 
@@ -160,7 +160,7 @@ impl Quotas {
     }
 
     fn granted(&self, card: &Card, spot: bool, region: &str) -> Result<Allowance> {
-        let quota = Quota::of(card, spot, region);
+        let quota = Quota::regional(card, spot, region);
         let metric = metric(card, spot);
         if let Some(info) = self.by_id.get(&quota.id) {
             return info.as_ref().map_err(Clone::clone)?.allowance(&quota);
@@ -209,7 +209,8 @@ impl Gcp {
 
     async fn read_quotas(&self) -> Quotas {
         let recent = CARDS.iter().filter(|card| card.is_recent);
-        let ids = recent.map(|card| Quota::of(card, true, "").id).chain([BY_FAMILY.to_owned()]);
+        let ids =
+            recent.map(|card| Quota::regional(card, true, "").id).chain([BY_FAMILY.to_owned()]);
         let ids: Vec<_> = ids.collect();
         let regions = &self.config.regions;
         let (all_regions, places, infos) = tokio::join!(
@@ -224,13 +225,15 @@ impl Gcp {
     /// The project's cap over all regions, if it has one.
     pub(crate) async fn cap_of_all_regions(&self) -> Result<Option<Allowance>> {
         let request = self.api.compute("read the project's quota", Method::GET, &[]);
-        let project: Place = self.api.client.json(&request.needing("compute.projects.get")).await?;
+        let project: QuotaScope =
+            self.api.client.json(&request.needing("compute.projects.get")).await?;
         Ok(project.allowance(ALL_REGIONS))
     }
 
-    async fn region(&self, name: &str) -> Result<Place> {
+    async fn region(&self, name: &str) -> Result<QuotaScope> {
         let request = self.api.compute("read a region's quota", Method::GET, &["regions", name]);
-        let region: Place = self.api.client.json(&request.needing("compute.regions.get")).await?;
+        let region: QuotaScope =
+            self.api.client.json(&request.needing("compute.regions.get")).await?;
         let Some(warning) = &region.quota_status_warning else { return Ok(region) };
         let summary = self.api.client.quote(&format!("{}: {}", region.name, warning.message));
         Err(descriptor().unexpected(format!("it cannot tell the quota of {summary}")))
@@ -243,7 +246,7 @@ impl Gcp {
     }
 }
 
-/// Dispatch waits for the whole reading, so one service that hangs must not block the rest.
+/// Dispatch waits for the complete snapshot, so one service that hangs must not block the rest.
 async fn with_timeout<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| descriptor().unexpected("the quota was not told in time");
     tokio::time::timeout(READ_TIMEOUT, read).await.map_err(late)?

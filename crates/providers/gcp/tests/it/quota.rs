@@ -59,7 +59,7 @@ async fn a_missing_metric_a_warning_or_a_denial_is_unknown_and_not_zero() {
         (denied(), l4(4.0), "compute.projects.get"),
     ] {
         let google = two_regions(project, [l4(3.0), region]).await;
-        assert_says(limit(&google, "nvidia-l4", false).await.machines.unwrap_err(), reason);
+        assert_says(limit(&google, "nvidia-l4", false).await.machines.unwrap_err().reason, reason);
     }
     let capped = two_regions(cap(2.0), [l4(3.0), denied()]).await;
     assert_eq!(limit(&capped, "nvidia-l4", false).await.machines, Ok(2));

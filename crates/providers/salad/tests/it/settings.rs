@@ -14,7 +14,7 @@ fn settings(values: Value) -> ProviderSettings {
 }
 
 fn offers(values: Value) -> Result<Vec<Offer>, String> {
-    settings(values).offers(descriptor())
+    settings(values).offers(descriptor()).map_err(|error| error.to_string())
 }
 
 #[test]

@@ -7,9 +7,8 @@ use stado_core::gpus::uncounted_name;
 use stado_core::prelude::*;
 use stado_core::{CudaVersion, format_duration};
 
-use crate::VastRental;
-use crate::descriptor;
-use crate::wire::{self, Ask, Asks};
+use crate::wire::{self, Ask, AskRow};
+use crate::{VastRental, descriptor};
 
 /// With one row a type, quoting every type all day takes a fifth of a 20,000-row allowance.
 const QUOTE_TTL: Duration = Duration::from_mins(5);
@@ -21,8 +20,7 @@ const FAILED_HOST_EXCLUSION: Duration = Duration::from_hours(6);
 const MIN_ASK_DURATION: Duration = Duration::from_hours(72);
 const MIN_RELIABILITY: f64 = 0.95;
 
-/// The requirements for a host.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Requirements {
     gpu_name: String,
     gpus: u32,
@@ -82,7 +80,7 @@ impl Requirements {
 }
 
 /// The cached quotes, failed hosts and search allowance.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Market {
     /// The time of each search, and its cheapest ask if it found any.
     quotes: BTreeMap<Requirements, (Instant, Option<Ask>)>,
@@ -129,9 +127,8 @@ impl VastRental {
         if let Some(wait) = renewed_at.and_then(|at| at.checked_duration_since(Instant::now())) {
             let time = format_duration(Duration::from_secs(wait.as_secs()));
             let problem = format!("{}: the allowance is spent for {time}", wire::SEARCH);
-            return Err(descriptor()
-                .error(ErrorKind::RateLimited, problem)
-                .with_retry(Retry::After(wait)));
+            let error = descriptor().error(ErrorKind::RateLimited, problem);
+            return Err(error.with_retry(Retry::After(wait)));
         }
         let excluded = self.excluded_hosts();
         let mut body = requirements.filters();
@@ -150,17 +147,14 @@ impl VastRental {
                 self.market.lock().no_search_until = Some(Instant::now() + wait);
             }
         })?;
-        let mut asks = self.client.decode::<Asks>(&request, &response)?.priced();
+        let found: Vec<AskRow> = self.client.decode_at(&request, &response, "offers")?;
+        let mut asks: Vec<_> = found.iter().filter_map(AskRow::to_ask).collect();
         asks.retain(|ask| ask.host.is_none_or(|host| !excluded.contains(&host)));
         asks.sort_by_key(|ask| ask.price);
         asks.truncate(rows);
 
-        let cheapest = asks.first().copied();
-        self.market.lock().remember(
-            requirements,
-            cheapest,
-            response.header("x-ratelimit-remaining"),
-        );
+        let rows_left = response.header("x-ratelimit-remaining");
+        self.market.lock().remember(requirements, asks.first().copied(), rows_left);
         Ok(asks)
     }
 
