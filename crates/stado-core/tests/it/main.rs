@@ -265,3 +265,24 @@ async fn a_decoding_error_says_what_is_wrong_and_quotes_nothing() {
         assert!(error.contains(cause) && !error.contains("token-123"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_selected_field_may_be_absent_only_if_it_is_optional_and_its_parent_is_there() {
+    let decode = async |body: &str| {
+        let server = serve([status(200, body)]).await;
+        let client = client_with(&server.uri(), "key", |_| {});
+        client.json::<Option<u32>>(&read().once().select("page.next")).await
+    };
+    assert_eq!(decode(r#"{"page": {"next": 2}}"#).await.unwrap(), Some(2));
+    assert_eq!(decode(r#"{"page": {}}"#).await.unwrap(), None);
+    for (body, cause) in [
+        ("{}", "missing field `page`"),
+        (r#"{"page": null}"#, "missing field `next`"),
+        (r#"{"page": {"next": "token-123"}}"#, "`page.next` has an unexpected value"),
+    ] {
+        let error = decode(body).await.unwrap_err().to_string();
+        assert!(error.ends_with(cause), "{error}");
+    }
+    let error = failure(read().select("items"), status(200, "{}")).await.0;
+    assert!(error.to_string().ends_with("missing field `items`"), "{error}");
+}

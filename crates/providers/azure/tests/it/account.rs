@@ -29,8 +29,10 @@ async fn figures(azure: &Azure) -> String {
 #[tokio::test]
 async fn a_limit_is_the_whole_machines_that_fit_both_family_and_region_in_each_location() {
     let limits = with_usages().await.1.limits().await;
-    let lines =
-        limits.iter().map(|it| format!("{} {} {:?}\n", it.accelerator, it.spot, it.machines));
+    let lines = limits.iter().map(|it| {
+        let machines = it.machines.as_ref().map_err(|unknown| &unknown.reason);
+        format!("{} {} {machines:?}\n", it.accelerator, it.spot)
+    });
     insta::assert_snapshot!(String::from_iter(lines), @r#"
     nvidia-tesla-t4 false Ok(4)
     nvidia-tesla-t4 true Ok(14)
