@@ -28,7 +28,7 @@ const MAX_WELL_COMPRESSED_BYTES: u64 = 12 << 20;
 /// What machines are sent for one build.
 pub struct AgentPackage {
     pub program: AgentBuild,
-    /// Whether it is all of `stado`, since no small agent of this version is installed beside that.
+    /// Whether `program` is `stado` itself, since no small agent of this version is beside it.
     pub lacks_small_agent: bool,
     /// Empty for a static program, and for one that this host cannot load.
     libraries: Vec<(String, PathBuf)>,
@@ -100,7 +100,7 @@ impl AgentPackage {
     }
 }
 
-/// An upgrade can have replaced it under a coordinator that still runs.
+/// The version is checked, since an upgrade can replace the file while a coordinator runs.
 fn small_agent() -> Option<AgentBuild> {
     let path = std::env::current_exe().ok()?.with_file_name(SMALL_AGENT);
     let version = output_of(Command::new(&path).arg("--version"))?;
@@ -108,7 +108,7 @@ fn small_agent() -> Option<AgentBuild> {
     AgentBuild::inspect(Some(&path)).ok().filter(|_| is_ours)
 }
 
-/// Each by the name that the program asks for, as its loader resolves them on this host.
+/// The name and path of each library that the program needs, as its loader resolves them here.
 fn libraries_of(program: &AgentBuild) -> Option<Vec<(String, PathBuf)>> {
     let loader = program.loader.as_ref()?;
     // To the loader, `/proc/self` would be itself.

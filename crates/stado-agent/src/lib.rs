@@ -4,7 +4,7 @@
 //!
 //! Each module uses only those below it:
 //!
-//! - `agent`: the main loop, which owns all that the coordinator is told
+//! - `agent`: the main loop, which owns all state that is reported to the coordinator
 //! - `job`: one attempt, from its start order to its report
 //! - `link`: the connection to the coordinator, and the delivery of results over it
 //! - `data`: working folders, inputs, logs, checkpoints, results and the content cache
@@ -37,7 +37,7 @@ pub use error::AgentError;
 pub use link::Route;
 pub use os::use_builtin_resolver;
 
-/// Runs jobs in `dir` until the agent is told to shut down or, on a socket, its coordinator has
+/// Runs jobs in `dir` until the agent is shut down or, on a socket, its coordinator has
 /// gone and no job runs.
 ///
 /// The agent must have its process to itself, with no other thread yet, since it sets the

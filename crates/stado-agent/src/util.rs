@@ -1,9 +1,13 @@
 //! Small helpers for locks, files and random names.
 
-use std::fs::{self, DirEntry, Metadata};
+use std::fs::{self, DirEntry};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use walkdir::WalkDir;
 
 /// Locks `mutex` even if it is poisoned: a panic in one attempt must not stop the others.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -15,20 +19,21 @@ pub fn dir_entries<P: AsRef<Path>>(dir: P) -> impl Iterator<Item = DirEntry> + u
     fs::read_dir(dir).into_iter().flatten().flatten()
 }
 
-/// `path` and everything readable below it, without following links.
-pub fn walk(path: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> {
-    let mut pending = vec![path.to_owned()];
-    std::iter::from_fn(move || {
-        loop {
-            let path = pending.pop()?;
-            if let Ok(metadata) = path.symlink_metadata() {
-                if metadata.is_dir() {
-                    pending.extend(dir_entries(&path).map(|entry| entry.path()));
-                }
-                return Some((path, metadata));
-            }
-        }
-    })
+/// Lists `path` and everything below it, without following symlinks.
+pub fn walk(path: &Path) -> WalkDir {
+    WalkDir::new(path).follow_root_links(false)
+}
+
+/// Returns `None` if the file is missing or damaged.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+/// Replaces the file atomically, without a sync.
+pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    fs::write(&draft, serde_json::to_vec(value)?)?;
+    fs::rename(draft, path)
 }
 
 /// Logs the failure of a write that the agent can continue without.

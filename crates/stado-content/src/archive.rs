@@ -10,7 +10,7 @@ use tar::{EntryType, Header};
 
 use crate::error::{ArchiveError, reading, writing};
 
-/// The modification time of entries whose own is not stored, in seconds since 1970. It is in 2000,
+/// The modification time of entries that store none, in seconds since 1970. It is in 2000,
 /// since tools that make zip files refuse a date before 1980.
 pub const FIXED_MTIME: u64 = 946_684_800;
 /// Large files are mostly model weights, which no level would shrink.
@@ -25,7 +25,7 @@ pub(super) struct Attributes {
 
 impl Attributes {
     /// The permission bits and the exact time.
-    pub fn of(metadata: &Metadata) -> Self {
+    pub fn exact(metadata: &Metadata) -> Self {
         let modified = metadata.modified().unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH);
         Self { mode: metadata.mode() & 0o777, modified }
     }
@@ -76,23 +76,13 @@ impl<'a, W: Write> Writer<'a, W> {
         self.tar.append_data(&mut header, name, io::empty()).map_err(writing(self.to))
     }
 
-    pub fn link(&mut self, name: &Path, target: &Path) -> Result<(), ArchiveError> {
+    pub fn symlink(&mut self, name: &Path, target: &Path) -> Result<(), ArchiveError> {
         let mut header = self.header(EntryType::Symlink, Attributes::fixed(0o777), 0)?;
         self.tar.append_link(&mut header, name, target).map_err(writing(self.to))
     }
 
-    pub fn file(
-        &mut self,
-        name: &Path,
-        file: File,
-        attributes: impl FnOnce(&Metadata) -> Attributes,
-    ) -> Result<(), ArchiveError> {
-        let metadata = file.metadata().map_err(reading(name))?;
-        self.content(name, file.take(metadata.len()), attributes(&metadata))
-    }
-
     /// Adds a file of as many bytes as `rest` is limited to.
-    pub fn content(
+    pub fn file(
         &mut self,
         name: &Path,
         rest: io::Take<impl Read>,
@@ -110,7 +100,7 @@ impl<'a, W: Write> Writer<'a, W> {
         finished.map_err(writing(self.to))
     }
 
-    /// A tar header holds whole seconds, so the exact time goes into a PAX record before it.
+    /// A tar header stores whole seconds, so the exact time goes into a PAX record before it.
     fn header(
         &mut self,
         kind: EntryType,
@@ -120,9 +110,8 @@ impl<'a, W: Write> Writer<'a, W> {
         let time = modified.duration_since(UNIX_EPOCH).unwrap_or_default();
         if time.subsec_nanos() > 0 {
             let exact = format!("{}.{:09}", time.as_secs(), time.subsec_nanos());
-            self.tar
-                .append_pax_extensions([("mtime", exact.as_bytes())])
-                .map_err(writing(self.to))?;
+            let records = [("mtime", exact.as_bytes())];
+            self.tar.append_pax_extensions(records).map_err(writing(self.to))?;
         }
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);

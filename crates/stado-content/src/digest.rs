@@ -22,11 +22,11 @@ impl Default for Digest {
 
 impl Digest {
     pub fn of_file(path: &Path) -> io::Result<Self> {
-        Self::of(File::open(path)?, |_| Ok(()))
+        Self::of_reader(File::open(path)?, |_| Ok(()))
     }
 
     /// `on_read` gets the length of each read, and can abort by returning an error.
-    pub(super) fn of(
+    pub(super) fn of_reader(
         mut source: impl Read,
         on_read: impl Fn(u64) -> io::Result<()>,
     ) -> io::Result<Self> {

@@ -12,8 +12,6 @@ pub enum DiscardError {
     BadLength,
     #[error("--discard: {0}; write it as in a .gitignore file")]
     BadPattern(ignore::Error),
-    #[error("--discard: {0}")]
-    Build(ignore::Error),
 }
 
 #[derive(Clone)]
@@ -36,7 +34,7 @@ impl Discard {
             let line = pattern.strip_prefix('.').filter(|rest| rest.starts_with('/'));
             builder.add_line(None, line.unwrap_or(pattern)).map_err(DiscardError::BadPattern)?;
         }
-        builder.build().map(Self).map_err(DiscardError::Build)
+        builder.build().map(Self).map_err(DiscardError::BadPattern)
     }
 
     /// `path` is relative to the results.

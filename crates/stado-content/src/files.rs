@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{ArchiveError, reading};
 
-/// The real paths of those of `paths` that lie below `dir`.
-pub(super) fn below(dir: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
+/// Resolves `paths`, and keeps the ones below `dir`.
+pub(super) fn resolve_below(dir: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
     let real = paths.iter().filter_map(|path| path.canonicalize().ok());
     real.filter(|path| path.starts_with(dir) && path != dir).collect()
 }

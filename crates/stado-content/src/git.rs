@@ -1,4 +1,4 @@
-//! Asks git which files a repository tracks.
+//! Queries git for the files that a repository tracks.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -21,23 +21,21 @@ pub(super) enum GitError {
 pub(super) struct Repository {
     pub root: PathBuf,
     git_dir: PathBuf,
-    /// Git is asked only about this folder, and only once a rule ignores something.
+    /// Git is queried only about this folder, and only once a rule ignores something.
     scope: PathBuf,
     tracked: OnceCell<Result<BTreeSet<PathBuf>, GitError>>,
 }
 
 impl Repository {
     /// The repository whose top folder is `root`, for questions about `scope`.
-    pub fn at(root: &Path, scope: &Path) -> Option<Self> {
+    pub fn open(root: &Path, scope: &Path) -> Option<Self> {
         let marker = root.join(".git");
         // In a submodule or a worktree it is a file that names the real folder.
         let git_dir = match marker.metadata().ok()? {
             found if found.is_file() => root.join(read_path(&marker, "gitdir:")?),
             _ => marker,
         };
-        let root = root.to_owned();
-        let scope = scope.to_owned();
-        Some(Self { root, git_dir, scope, tracked: OnceCell::new() })
+        Some(Self { root: root.into(), git_dir, scope: scope.into(), tracked: OnceCell::new() })
     }
 
     /// The path of `info/exclude`, which worktrees share with the main repository.
@@ -74,9 +72,7 @@ impl Repository {
             .map_err(GitError::Spawn)?;
         if !output.status.success() {
             let message = String::from_utf8_lossy(&output.stderr);
-            return Err(GitError::Failed(
-                message.lines().next().unwrap_or("git failed").to_owned(),
-            ));
+            return Err(GitError::Failed(message.lines().next().unwrap_or("git failed").into()));
         }
         let names = output.stdout.split(|byte| *byte == 0).filter(|name| !name.is_empty());
         Ok(names.map(|name| self.scope.join(OsStr::from_bytes(name))).collect())

@@ -1,10 +1,10 @@
-//! Finds large things that ignore rules left out of a working folder, since a job may need them.
+//! Finds large files and folders that ignore rules left out of a working folder, since a job may need them.
 
 use std::collections::HashSet;
 use std::fs::{self, DirEntry};
 use std::path::{Path, PathBuf};
 
-use super::files::below;
+use super::files::resolve_below;
 use super::parts::Listing;
 
 const LARGE_BYTES: u64 = 50 << 20;
@@ -13,11 +13,11 @@ const LARGE_ENTRY_COUNT: usize = 2_000;
 const MAX_LISTED: usize = 8;
 
 impl Listing {
-    /// Paths relative to the folder. `data/*` stands for many things in `data` that are large only
+    /// Paths relative to the folder. `data/*` stands for many entries of `data` that are large only
     /// together. What is in `exclude` was left out on purpose.
     pub fn large_and_ignored(&self, exclude: &[PathBuf]) -> Vec<PathBuf> {
         let kept = self.entries.iter().map(|entry| self.root.join(&entry.name));
-        let known: HashSet<_> = kept.chain(below(&self.root, exclude)).collect();
+        let known: HashSet<_> = kept.chain(resolve_below(&self.root, exclude)).collect();
         let folders = self.entries.iter().filter(|entry| entry.is_folder());
         let mut large = Vec::new();
         for folder in [Path::new("")].into_iter().chain(folders.map(|entry| entry.name.as_path())) {

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::error::{ArchiveError, reading};
-use super::files::{below, is_env_file};
+use super::files::{is_env_file, resolve_below};
 use super::parts::{Entry, Listing, ListingKind};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -29,7 +29,7 @@ pub fn check_input_name(name: &str) -> Result<(), InvalidInputName> {
 }
 
 /// Lists the file or folder `path`, without `.git`, `.env` files and the paths in `exclude` that
-/// lie below it. Ignore rules do not apply, and links are followed.
+/// lie below it. Ignore rules do not apply, and symlinks are followed.
 pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveError> {
     let root = path.canonicalize().map_err(reading(path))?;
     let metadata = fs::metadata(&root).map_err(reading(path))?;
@@ -38,7 +38,7 @@ pub fn list_input(path: &Path, exclude: &[PathBuf]) -> Result<Listing, ArchiveEr
     if metadata.is_file() {
         entries.push(Entry { name: PathBuf::new(), path: root.clone(), metadata, link: None });
     } else if metadata.is_dir() {
-        let exclude = below(&root, exclude);
+        let exclude = resolve_below(&root, exclude);
         let walk = ignore::WalkBuilder::new(&root)
             .standard_filters(false)
             .follow_links(true)

@@ -15,7 +15,6 @@ mod files;
 mod git;
 mod ignored;
 mod input;
-mod links;
 mod manifest;
 mod notice;
 mod outputs;
@@ -23,6 +22,7 @@ mod parts;
 #[cfg(test)]
 mod properties;
 mod rules;
+mod symlinks;
 #[cfg(test)]
 mod tests;
 mod unpack;

@@ -17,15 +17,15 @@ use stado_model::Bundle;
 
 use crate::archive::{Attributes, open};
 use crate::error::{ArchiveError, reading, unpacking, writing};
-use crate::unpack::make_folders;
+use crate::unpack::{is_plain, make_folders};
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// Archives of the folders, links and small files.
+    /// Archives of the folders, symlinks and small files.
     pub packs: Vec<Bundle>,
     /// The total size of the files in the packs.
     pub packed_bytes: u64,
-    /// The files that are stored as they are. One with an empty path is the whole input.
+    /// The files that are stored as they are. One with an empty path is the entire input.
     pub files: Vec<WholeFile>,
 }
 
@@ -58,8 +58,8 @@ impl WholeFile {
     ) -> Self {
         let path = path.into_os_string().into_string();
         let path = path.map_or_else(|path| StoredPath::Bytes(path.into_vec()), StoredPath::Text);
-        let mode = attributes.map(|it| it.mode);
-        Self { path, content, is_executable, mode, modified: attributes.map(|it| it.modified) }
+        let (mode, modified) = attributes.map(|it| (it.mode, it.modified)).unzip();
+        Self { path, content, is_executable, mode, modified }
     }
 
     fn path(&self) -> PathBuf {
@@ -112,7 +112,7 @@ impl Manifest {
     }
 
     /// Builds `to` from the parts, whose paths `stored` returns. `place` creates each whole file,
-    /// at a path that does not exist and passes through no link.
+    /// at a path that does not exist and passes through no symlink.
     pub fn unpack(
         &self,
         to: &Path,
@@ -131,7 +131,7 @@ impl Manifest {
         }
         for file in &self.files {
             let name = file.path();
-            let is_inside = name.components().all(|part| matches!(part, Component::Normal(_)));
+            let is_inside = is_plain(&name);
             let path = to.join(&name);
             let Some(parent) = name.parent().filter(|_| is_inside && !path.is_symlink()) else {
                 return Err(unpacking(to)(io::Error::other(format!("{name:?} leads outside it"))));
@@ -174,12 +174,10 @@ fn unpack_pack(
     Ok(())
 }
 
-fn apply_attributes(
-    path: &Path,
-    Attributes { mode, modified }: Attributes,
-) -> Result<(), ArchiveError> {
-    set_time(path, modified)?;
-    fs::set_permissions(path, Permissions::from_mode(mode & 0o777)).map_err(writing(path))
+fn apply_attributes(path: &Path, attributes: Attributes) -> Result<(), ArchiveError> {
+    set_time(path, attributes.modified)?;
+    let permissions = Permissions::from_mode(attributes.mode & 0o777);
+    fs::set_permissions(path, permissions).map_err(writing(path))
 }
 
 /// Uses the path, since a file's mode may not let its owner open it.

@@ -10,7 +10,7 @@ use super::archive::{Attributes, Writer, open};
 use super::error::{ArchiveError, reading, writing};
 use super::{Digest, Discard};
 
-/// A file, folder or link to pack.
+/// A file, folder or symlink to pack.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
     /// Its path in the archive.
@@ -25,7 +25,7 @@ pub enum Source {
         path: PathBuf,
         bytes: u64,
     },
-    /// Only a checkpoint may hold one, and [only of some targets](super::is_inner_link).
+    /// Only a checkpoint may contain one, and [only of some targets](super::is_inner_link).
     Link(PathBuf),
 }
 
@@ -81,14 +81,21 @@ fn pack<'a>(
     for output in outputs {
         match &output.source {
             Source::Folder(path) => {
-                let attributes = fs::metadata(path).map(|metadata| Attributes::of(&metadata));
+                let attributes = fs::metadata(path).map(|metadata| Attributes::exact(&metadata));
                 writer.folder(&output.name, attributes.unwrap_or(Attributes::fixed(0o755)))?;
             }
             Source::File { path, .. } => match File::open(path) {
-                Ok(file) => writer.file(&output.name, file, Attributes::of)?,
+                Ok(file) => {
+                    let metadata = file.metadata().map_err(reading(&output.name))?;
+                    writer.file(
+                        &output.name,
+                        file.take(metadata.len()),
+                        Attributes::exact(&metadata),
+                    )?;
+                }
                 Err(error) => unreadable.push((output.clone(), error)),
             },
-            Source::Link(target) => writer.link(&output.name, target)?,
+            Source::Link(target) => writer.symlink(&output.name, target)?,
         }
     }
     Ok((writer.finish()?, unreadable))
@@ -102,7 +109,7 @@ pub struct Repacked {
     pub discarded: Vec<(PathBuf, u64)>,
 }
 
-/// Copies an archive that [`pack_outputs`] wrote, less what `discard` matches.
+/// Copies an archive that [`pack_outputs`] wrote, without what `discard` matches.
 pub fn repack_outputs(
     archive: &Path,
     discard: &Discard,
@@ -122,7 +129,7 @@ pub fn repack_outputs(
             (true, false) => writer.folder(&name, attributes)?,
             (false, true) => discarded.push((name, bytes)),
             (false, false) => {
-                writer.content(&name, entry.take(bytes), attributes)?;
+                writer.file(&name, entry.take(bytes), attributes)?;
                 kept.push((name, bytes));
             }
         }

@@ -15,6 +15,7 @@ use aws_lc_rs::digest;
 use bytes::Bytes;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use stado_core::text::sha256_hex;
 use stado_model::Bundle;
 
 use crate::archive::{Attributes, Writer};
@@ -44,7 +45,7 @@ pub struct Listing {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ListingKind {
     /// Modes and times are kept. Files are sent as they are found, since a working folder often
-    /// holds a growing log or an editor's temporary files.
+    /// contains a growing log or an editor's temporary files.
     Workdir,
     /// The parts depend on content alone, and an input that changes while it is read is refused.
     Input,
@@ -56,7 +57,7 @@ pub(super) struct Entry {
     /// The path that the entry is read from.
     pub path: PathBuf,
     pub metadata: Metadata,
-    /// The link's text, if the entry is sent as a link.
+    /// The symlink's text, if the entry is sent as a symlink.
     pub link: Option<PathBuf>,
 }
 
@@ -116,7 +117,7 @@ impl Listing {
         self.entries.iter().any(|entry| !entry.metadata.is_dir() && entry.name.starts_with(name))
     }
 
-    /// Changes when a file or link outside `except` does. No content is read. Folders do not count,
+    /// Changes when a file or symlink outside `except` does. No content is read. Folders do not count,
     /// since an ignored file changes the time of its folder.
     pub fn fingerprint(&self, except: &Path) -> String {
         let mut digest = Digest::default();
@@ -177,19 +178,16 @@ impl Listing {
             let part = self.whole_part(entry, file, is_changing, &on_read)?;
             let content = emit(part)?;
             let is_executable = metadata.mode() & 0o100 != 0;
-            let attributes = (self.kind == ListingKind::Workdir).then(|| Attributes::of(&metadata));
-            manifest.files.push(WholeFile::new(
-                entry.name.clone(),
-                content,
-                is_executable,
-                attributes,
-            ));
+            let attributes =
+                (self.kind == ListingKind::Workdir).then(|| Attributes::exact(&metadata));
+            let name = entry.name.clone();
+            manifest.files.push(WholeFile::new(name, content, is_executable, attributes));
         }
         if let ([only], []) = (&manifest.packs[..], &manifest.files[..]) {
             return Ok(only.clone());
         }
         let text = serde_json::to_vec(&manifest).map_err(io::Error::from);
-        emit(Part::of(text.map_err(writing(&self.root))?, 0))
+        emit(Part::in_memory(text.map_err(writing(&self.root))?, 0))
     }
 
     /// Also returns the files that have grown too large for a pack since they were listed.
@@ -199,7 +197,7 @@ impl Listing {
         from_copies: bool,
     ) -> Result<(Part, Vec<&'a Entry>), ArchiveError> {
         let attributes = match self.kind {
-            ListingKind::Workdir => Attributes::of,
+            ListingKind::Workdir => Attributes::exact,
             ListingKind::Input => Attributes::normalised,
         };
         let mut writer = Writer::new(Vec::new(), &self.root)?;
@@ -207,7 +205,7 @@ impl Listing {
         let mut covers = 0;
         for &entry in entries {
             if let Some(text) = &entry.link {
-                writer.link(&entry.name, text)?;
+                writer.symlink(&entry.name, text)?;
             } else if entry.is_folder() {
                 writer.folder(&entry.name, attributes(&entry.metadata))?;
             } else if entry.metadata.is_file()
@@ -218,12 +216,13 @@ impl Listing {
                     continue;
                 }
                 let file = if from_copies { temporary_copy(file, &entry.path)? } else { file };
-                writer.file(&entry.name, file, |_| attributes(&metadata))?;
+                let bytes = file.metadata().map_err(reading(&entry.name))?.len();
+                writer.file(&entry.name, file.take(bytes), attributes(&metadata))?;
                 self.check_unchanged(entry)?;
                 covers += entry.bytes();
             }
         }
-        Ok((Part::of(writer.finish()?, covers), grown))
+        Ok((Part::in_memory(writer.finish()?, covers), grown))
     }
 
     fn whole_part(
@@ -237,11 +236,12 @@ impl Listing {
         let is_workdir = self.kind == ListingKind::Workdir;
         if is_workdir && is_changing {
             let copy = temporary_copy(file, &entry.path)?;
-            let bundle = Digest::of(&copy, on_read).map_err(reading(&entry.path))?.finish();
+            let bundle = Digest::of_reader(&copy, on_read).map_err(reading(&entry.path))?.finish();
             let body = Body::File(format!("/dev/fd/{}", copy.as_raw_fd()).into());
             return Ok(Part { bundle, body, covers, may_change: false, _copy: Some(copy) });
         }
-        let bundle = Digest::of(file.take(covers), on_read).map_err(reading(&entry.path))?.finish();
+        let bundle =
+            Digest::of_reader(file.take(covers), on_read).map_err(reading(&entry.path))?.finish();
         self.check_unchanged(entry)?;
         let body = Body::File(entry.path.clone());
         Ok(Part { bundle, body, covers, may_change: is_workdir, _copy: None })
@@ -252,7 +252,7 @@ impl Listing {
         let file = match self.kind {
             ListingKind::Input => File::open(path).map_err(reading(path))?,
             ListingKind::Workdir => {
-                // A link or a pipe may have taken its place.
+                // A symlink or a pipe may have taken its place.
                 let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
                 let file = match rustix::fs::open(path, flags, Mode::empty()) {
                     Err(Errno::LOOP | Errno::NXIO) => None,
@@ -293,10 +293,8 @@ fn temporary_copy(file: File, path: &Path) -> Result<File, ArchiveError> {
 }
 
 impl Part {
-    fn of(bytes: Vec<u8>, covers: u64) -> Self {
-        let mut digest = Digest::default();
-        digest.update(&bytes);
-        let body = Body::Bytes(bytes.into());
-        Self { bundle: digest.finish(), body, covers, may_change: false, _copy: None }
+    fn in_memory(bytes: Vec<u8>, covers: u64) -> Self {
+        let bundle = Bundle { sha256: sha256_hex(&bytes), bytes: bytes.len() as u64 };
+        Self { bundle, body: Body::Bytes(bytes.into()), covers, may_change: false, _copy: None }
     }
 }

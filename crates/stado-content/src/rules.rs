@@ -87,7 +87,8 @@ impl GitRules {
     pub fn starting_at(folder: &Path) -> (Self, bool) {
         let mut git = Self::default();
         let mut is_ignored = false;
-        if let Some(repository) = folder.ancestors().find_map(|root| Repository::at(root, folder)) {
+        if let Some(repository) = folder.ancestors().find_map(|root| Repository::open(root, folder))
+        {
             let mut current = repository.root.clone();
             git.use_repository(repository);
             for part in folder.iter().skip(current.iter().count()) {
@@ -100,10 +101,10 @@ impl GitRules {
         (git, is_ignored)
     }
 
-    /// The rules in `folder`, which is a child of the present one.
+    /// The rules in `folder`, which is a child of the current folder.
     pub fn enter(&self, folder: &Path, tracked_only: bool) -> Self {
         let mut git = Self { tracked_only, ..self.clone() };
-        if let Some(repository) = Repository::at(folder, folder) {
+        if let Some(repository) = Repository::open(folder, folder) {
             // A repository's rules stop at a submodule.
             if git.repository.is_some() {
                 git = Self::default();

@@ -25,7 +25,7 @@ impl PackedTable {
             bytes.extend_from_slice(&(offset as u32).to_le_bytes());
             offset += length;
         }
-        commands.iter().for_each(|command| bytes.extend_from_slice(command.as_bytes()));
+        bytes.extend(commands.iter().flat_map(|command| command.bytes()));
         Self::new(bytes, commands.len())
     }
 

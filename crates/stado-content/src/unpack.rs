@@ -13,7 +13,7 @@ use super::archive::Attributes;
 use super::error::{ArchiveError, unpacking, writing};
 
 pub const DEFAULT_MAX_OUTPUTS: Size = Size::gib(200);
-/// The tar reader holds a long name in memory, whatever length it claims.
+/// The tar reader keeps a long name in memory, whatever length it claims.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// The least that an entry counts towards the size limit, so that their number is bounded too.
 const MIN_ENTRY_BYTES: u64 = 64 << 10;
@@ -35,7 +35,7 @@ impl<R: Read> Read for LimitedReader<'_, R> {
 
 /// Unpacks a job's outputs into `dir`, replacing files of the same name, and counts the files.
 ///
-/// Anything but a file or folder inside `dir` is refused, no link in `dir` is followed, and no
+/// Anything but a file or folder inside `dir` is refused, no symlink in `dir` is followed, and no
 /// special mode is kept. No file is started that would exceed `limit` or the free disk.
 pub fn unpack_outputs(archive: impl Read, dir: &Path, limit: Size) -> Result<u64, ArchiveError> {
     unpack(archive, dir, limit, false)
@@ -45,7 +45,7 @@ fn unpack(
     archive: impl Read,
     dir: &Path,
     limit: Size,
-    allows_links: bool,
+    allows_symlinks: bool,
 ) -> Result<u64, ArchiveError> {
     let mut folder_times = Vec::new();
     let read_limit = Cell::new(MAX_HEADER_BYTES);
@@ -58,12 +58,10 @@ fn unpack(
         let mut entry = entry.map_err(unpacking(dir))?;
         let name = entry.path().map_err(unpacking(dir))?.into_owned();
         // Each part of a name can be a new folder.
-        let cost = entry
-            .size()
-            .max(MIN_ENTRY_BYTES)
-            .saturating_add(new_folders(dir, &name) * MIN_ENTRY_BYTES);
+        let folders = new_folders(dir, &name) * MIN_ENTRY_BYTES;
+        let cost = entry.size().max(MIN_ENTRY_BYTES).saturating_add(folders);
         left = left.checked_sub(cost).ok_or(ArchiveError::UnpacksTooLarge(limit))?;
-        let inside = name.components().all(|part| matches!(part, Component::Normal(_)));
+        let inside = is_plain(&name);
         let attributes = Attributes::read(&mut entry).map_err(unpacking(dir))?;
         let target = entry.link_name().map_err(unpacking(dir))?.map(|it| it.into_owned());
         let path = dir.join(&name);
@@ -78,7 +76,7 @@ fn unpack(
                 files += 1;
             }
             (EntryType::Symlink, Some(parent), Some(target))
-                if inside && allows_links && is_inner_link(&name, &target) =>
+                if inside && allows_symlinks && is_inner_link(&name, &target) =>
             {
                 let folder = make_folders(dir, parent)?;
                 let link = tempfile::Builder::new().make_in(folder, |at| symlink(&target, at));
@@ -96,7 +94,7 @@ fn unpack(
     Ok(files)
 }
 
-/// Whether a link at `name` leads to a place inside the archive's folder, whatever other such links
+/// Whether a symlink at `name` leads to a place inside the archive's folder, whatever other such symlinks
 /// it passes through.
 pub fn is_inner_link(name: &Path, target: &Path) -> bool {
     let mut parts = target.components().skip_while(|part| *part == Component::CurDir).peekable();
@@ -104,17 +102,22 @@ pub fn is_inner_link(name: &Path, target: &Path) -> bool {
     ups < name.iter().count() && parts.all(|part| matches!(part, Component::Normal(_)))
 }
 
-/// Unpacks a checkpoint into the folder `inside` of `dir`, as outputs are, with its inner links.
+/// Unpacks a checkpoint into the folder `inside` of `dir`, as outputs are, with its inner symlinks.
 pub fn unpack_checkpoint(
     archive: impl Read,
     dir: &Path,
     inside: &Path,
     limit: Size,
 ) -> Result<u64, ArchiveError> {
-    if !inside.components().all(|part| matches!(part, Component::Normal(_))) {
+    if !is_plain(inside) {
         return Err(ArchiveError::UnsafeEntry(inside.to_owned()));
     }
     unpack(archive, &make_folders(dir, inside)?, limit, true)
+}
+
+/// Whether a path is relative and has no `.` or `..`.
+pub(super) fn is_plain(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_)))
 }
 
 fn new_folders(dir: &Path, name: &Path) -> u64 {
@@ -134,7 +137,7 @@ pub(super) fn make_folders(dir: &Path, name: &Path) -> Result<PathBuf, ArchiveEr
     Ok(path)
 }
 
-/// The file appears whole or not at all, and takes the place of a link without following it.
+/// The file appears complete or not at all, and takes the place of a symlink without following it.
 fn write_file(
     entry: &mut tar::Entry<impl Read>,
     attributes: Attributes,

@@ -11,12 +11,12 @@ use stado_core::Size;
 
 use super::error::{ArchiveError, reading};
 use super::files::{is_env_file, unless_gone};
-use super::links::{self, Action, Link, Tree};
 use super::notice::Notice;
 use super::parts::{Entry, Listing, ListingKind};
 use super::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
+use super::symlinks::{self, Action, Symlink, Tree};
 
-/// How much a working folder may hold unless its submitter says more.
+/// The size limit of a working folder, unless its submitter raises it.
 pub const DEFAULT_MAX_WORKDIR: Size = Size::gib(1);
 pub const MAX_WORKDIR: Size = Size::gib(100);
 /// A folder that is already too large is listed only up to this many entries, so that the refusal
@@ -24,11 +24,11 @@ pub const MAX_WORKDIR: Size = Size::gib(100);
 const MAX_ENTRIES_WHEN_TOO_LARGE: usize = 50_000;
 /// Bounds the recursion of the walk.
 const MAX_DEPTH: usize = 200;
-/// A folder that holds only these counts as empty.
+/// A folder that contains only these counts as empty.
 const PLACEHOLDERS: [&str; 3] = [GITIGNORE, STADOIGNORE, ".gitkeep"];
 
-/// Lists `dir`, less `.git`, `.env` files, the paths in `exclude`, what `.stadoignore` names, and
-/// what git ignores and does not track. A folder that holds more than `limit` is refused.
+/// Lists `dir`, without `.git`, `.env` files, the paths in `exclude`, what `.stadoignore` names, and
+/// what git ignores and does not track. A folder of more than `limit` is refused.
 pub fn list_workdir(dir: &Path, exclude: &[PathBuf], limit: Size) -> Result<Listing, ArchiveError> {
     let root = dir.canonicalize().map_err(reading(dir))?;
     fs::read_dir(&root).map_err(reading(&root))?;
@@ -65,7 +65,7 @@ struct Walk {
     bytes: u64,
     left_out: Vec<PathBuf>,
     notices: Vec<Notice>,
-    /// Links that resolve on this machine, each with its target's path in the copy.
+    /// Symlinks that resolve on this machine, each with its target's path in the copy.
     inside_links: Vec<(PathBuf, PathBuf)>,
     /// The first rule that ignored something at the top of the working folder.
     first_rule: Option<String>,
@@ -87,7 +87,7 @@ enum Selection {
 }
 
 impl Walk {
-    /// A rule that ignores a whole tree only keeps it out of git, so if no file is left, the tree
+    /// A rule that ignores an entire tree only keeps it out of git, so if no file is left, the tree
     /// is listed again without that rule.
     fn add_tree(&mut self, tree: &Tree, stado_rules: &Rules) -> Result<(), ArchiveError> {
         self.trees.push(tree.clone());
@@ -141,9 +141,8 @@ impl Walk {
         children.sort();
         rules::check_rules_are_text(folder)?;
         let mut scope = Scope { tree, git, stado_rules: stado_rules.clone() };
-        scope
-            .stado_rules
-            .add(folder.join(STADOIGNORE), &self.root.iter().chain(name).collect::<PathBuf>());
+        let base: PathBuf = self.root.iter().chain(name).collect();
+        scope.stado_rules.add(folder.join(STADOIGNORE), &base);
         for child in children.iter().filter(|child| *child != ".git") {
             if self.bytes > self.max_bytes && self.entries.len() >= MAX_ENTRIES_WHEN_TOO_LARGE {
                 break;
@@ -154,13 +153,11 @@ impl Walk {
     }
 
     fn add(&mut self, scope: &Scope, path: PathBuf, name: PathBuf) -> Result<(), ArchiveError> {
-        let Some(metadata) = unless_gone(&path, fs::symlink_metadata(&path))? else {
+        let metadata = unless_gone(&path, fs::symlink_metadata(&path))?;
+        let Some(metadata) = metadata.filter(|_| !self.excluded.contains(&path)) else {
             return Ok(());
         };
-        if self.excluded.contains(&path) {
-            return Ok(());
-        }
-        // A rule such as `data/` also means a link that would arrive as the folder `data`.
+        // A rule such as `data/` also means a symlink that would arrive as the folder `data`.
         let leads_to_outside_folder = metadata.is_symlink()
             && path.canonicalize().is_ok_and(|it| it.is_dir() && !it.starts_with(&self.root));
         let is_folder = metadata.is_dir() || leads_to_outside_folder;
@@ -173,10 +170,10 @@ impl Walk {
         if is_env_file(entry.name.file_name().unwrap_or_default(), &entry.metadata) {
             self.left_out.push(entry.name);
         } else if entry.metadata.is_symlink() {
-            self.add_link(scope, entry)?;
+            self.add_symlink(scope, entry)?;
         } else if let Some(tree) = self.trees.iter().find(|tree| tree.path == entry.path) {
-            // A link led to a folder above one that is already being sent.
-            entry.link = Some(links::relative(&entry.name, &tree.name));
+            // A symlink led to a folder above one that is already being sent.
+            entry.link = Some(symlinks::relative(&entry.name, &tree.name));
             self.push(entry);
         } else if entry.metadata.is_dir() {
             let path = entry.path.clone();
@@ -190,11 +187,11 @@ impl Walk {
         Ok(())
     }
 
-    fn add_link(&mut self, scope: &Scope, entry: Entry) -> Result<(), ArchiveError> {
+    fn add_symlink(&mut self, scope: &Scope, entry: Entry) -> Result<(), ArchiveError> {
         let Some(text) = unless_gone(&entry.path, fs::read_link(&entry.path))? else {
             return Ok(());
         };
-        let link = Link { path: &entry.path, name: &entry.name, text: &text, tree: scope.tree };
+        let link = Symlink { path: &entry.path, name: &entry.name, text: &text, tree: scope.tree };
         match link.action(&self.trees, &self.excluded, self.home.as_deref())? {
             Action::LinkInside { text, target } => {
                 if entry.path.exists() {
@@ -293,11 +290,7 @@ impl Walk {
             _ => None,
         });
         let error = ArchiveError::TooLarge { dir: self.root, limit, largest };
-        match followed {
-            Some((link, target)) => {
-                ArchiveError::LinkTooLarge { error: error.into(), link, target }
-            }
-            None => error,
-        }
+        let Some((link, target)) = followed else { return error };
+        ArchiveError::LinkTooLarge { error: error.into(), link, target }
     }
 }

@@ -3,6 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use stado_config::{Environment, Home, Profile, ProfileSource};
@@ -81,7 +82,11 @@ impl Coordinator {
         let deployment = store.deployment().await.map_err(store_error)?;
         let deployment = deployment.ok_or_else(|| ApiError::broken("the database was emptied"))?;
 
-        let runtime = worker_runtime()?;
+        let threads = available_parallelism().map_or(1, usize::from).min(MAX_WORKER_THREADS);
+        let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+        let runtime = runtime.map_err(|error| {
+            ApiError::broken(format!("cannot start the worker threads: {error}"))
+        })?;
         let workers = runtime.handle().clone();
         let _workers = WorkerRuntime(Some(runtime));
         let shared = SharedResources {
@@ -103,10 +108,8 @@ impl Coordinator {
                 None
             }
         };
-        shared
-            .listeners
-            .open_socket()
-            .map_err(|error| ApiError::misconfigured(shared.home.socket_error(error)))?;
+        let opened = shared.listeners.open_socket();
+        opened.map_err(|error| ApiError::misconfigured(shared.home.socket_error(error)))?;
         Ok(Self { shared, profile, home_lock, candidate, session, _workers })
     }
 
@@ -145,9 +148,8 @@ impl Coordinator {
             }
             let candidate = self.candidate.as_mut().filter(|_| lifetime != Lifetime::OneTick);
             let Some(candidate) = candidate else {
-                return Err(ApiError::refused(
-                    "another coordinator is the leader of this database",
-                ));
+                let problem = "another coordinator is the leader of this database";
+                return Err(ApiError::refused(problem));
             };
             let leader_address = watch::Sender::new(None);
             let routes = api::standby_routes(shared, &self.profile, leader_address.subscribe())?;
@@ -185,15 +187,6 @@ impl Drop for WorkerRuntime {
             runtime.shutdown_background();
         }
     }
-}
-
-fn worker_runtime() -> Result<Runtime> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Builder::new_multi_thread()
-        .worker_threads(cores.min(MAX_WORKER_THREADS))
-        .enable_all()
-        .build()
-        .map_err(|error| ApiError::broken(format!("cannot start the worker threads: {error}")))
 }
 
 /// Waits for a coordinator that is starting or stopping, and refuses if one is running.

@@ -23,7 +23,7 @@ use crate::state::{AppState, Input};
 
 /// How long an idle background coordinator keeps running, in case another command follows.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The same while a vendor call is still open, so that one that hangs cannot keep it running.
+/// The idle timeout while a vendor call is open, so that a hung call cannot prevent an exit.
 const IDLE_TIMEOUT_WITH_CALLS: Duration = Duration::from_mins(2);
 const MAX_EVENTS_PER_STEP: usize = 4096;
 /// Timers stop while a computer sleeps, so the clock is read at least this often.
@@ -51,7 +51,7 @@ pub(crate) struct EventLoop {
     last_busy: Instant,
     has_ticked: bool,
     pub holds_machines: watch::Sender<bool>,
-    /// The providers at which a machine is held, or may still appear.
+    /// The providers that have one of our machines, or where one may still appear.
     pub providers_in_use: watch::Sender<BTreeSet<String>>,
 }
 
@@ -89,7 +89,9 @@ impl EventLoop {
             if published_at.replace(self.driver.commits()) != Some(self.driver.commits()) {
                 self.publish_machines();
             }
-            effects.into_iter().for_each(|effect| self.run_effect(effect));
+            for effect in effects {
+                self.run_effect(effect);
+            }
             if self.is_done(lifetime) {
                 break;
             }
@@ -106,7 +108,7 @@ impl EventLoop {
         self.driver.engine().open_machines().filter(|record| record.is_held()).cloned().collect()
     }
 
-    /// Drops everything else, which tells the links and the clients that the engine has stopped.
+    /// Drops everything else, so the links and the clients see that the engine has stopped.
     pub fn into_tunnels(self) -> Tunnels {
         self.tunnels
     }
@@ -135,11 +137,11 @@ impl EventLoop {
             () = self.state.stop.cancelled() => return None,
         }
         events.extend(std::iter::from_fn(|| self.arms.ready_answer()));
-        events.extend(inputs.into_iter().map(|input| self.event_of(input)));
+        events.extend(inputs.into_iter().map(|input| self.register_input(input)));
         Some(events)
     }
 
-    fn event_of(&mut self, input: Input) -> Event {
+    fn register_input(&mut self, input: Input) -> Event {
         match input {
             Input::Event(event) => {
                 if let Event::Disconnected { link } = event {
@@ -158,9 +160,9 @@ impl EventLoop {
                 self.replies.insert(RequestId(self.last_request), reply);
                 Event::Request(RequestId(self.last_request), request)
             }
-            Input::Hello { link, caller, greeting, is_outdated, orders } => {
+            Input::Hello(hello, link, orders) => {
                 self.links.insert(link, orders);
-                Event::Hello { link, caller, greeting, is_outdated }
+                hello
             }
         }
     }
@@ -172,18 +174,14 @@ impl EventLoop {
             let commit_error = result.as_ref().err().map(ToString::to_string);
             self.state.records.commit_error.send_replace(commit_error);
             match result {
-                Ok(effects) => return Ok(effects),
-                Err(error @ (StoreError::LeaseLost | StoreError::TooNew(_))) => {
-                    return Err(ApiError::broken(error));
-                }
-                Err(error) if self.state.stop.is_cancelled() => {
-                    return Err(ApiError::broken(error));
-                }
-                Err(error) => tracing::error!("{error}; trying again"),
+                Ok(_) | Err(StoreError::LeaseLost | StoreError::TooNew(_)) => break,
+                Err(_) if self.state.stop.is_cancelled() => break,
+                Err(ref error) => tracing::error!("{error}; trying again"),
             }
             self.state.stop.run_until_cancelled(sleep(COMMIT_RETRY_INTERVAL)).await;
             result = self.driver.commit().await;
         }
+        result.map_err(ApiError::broken)
     }
 
     fn run_effect(&mut self, effect: Effect) {

@@ -61,6 +61,7 @@ pub(crate) async fn rejection_to_json(response: Response) -> Response {
         return response;
     }
     let body = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+    let body = String::from_utf8_lossy(&body);
     let error = match status {
         StatusCode::PAYLOAD_TOO_LARGE => {
             ApiError::refused("a request may have 1 MiB of JSON at most")
@@ -69,10 +70,7 @@ pub(crate) async fn rejection_to_json(response: Response) -> Response {
             ErrorCode::NotFound,
             "the coordinator has no such route; it may be an older version of Stado",
         ),
-        _ => ApiError::refused(format!(
-            "the request cannot be read: {}",
-            String::from_utf8_lossy(&body)
-        )),
+        _ => ApiError::refused(format!("the request cannot be read: {body}")),
     };
     HttpError(status, error).into_response()
 }

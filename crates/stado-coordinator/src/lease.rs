@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
+use stado_protocol::link::own_login;
 use stado_store::{Lease, LeaseHolder, Standby, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -15,12 +16,13 @@ use tokio_util::task::AbortOnDropHandle;
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 /// The leader stops a second before its lease ends, in case its clock runs slow.
 const SAFE_LENGTH: Duration = Lease::LENGTH.saturating_sub(Duration::from_secs(1));
-/// How often a coordinator [registers](register) its address.
+/// How often a coordinator [registers](register_if_due) its address.
 pub(crate) const REGISTER_INTERVAL: Duration = Duration::from_mins(1);
-/// Agents are told of a standby for this long after it was last seen, since it may be under repair.
+/// Agents are sent a standby's address for this long after it was last seen, as it may come back.
 pub(crate) const STANDBY_EXPIRY: Duration = Duration::from_hours(24);
 
 /// A lease that this coordinator has taken.
+#[derive(Clone)]
 pub(crate) struct HeldLease {
     pub lease: Lease,
     pub guard: LeaseGuard,
@@ -41,12 +43,11 @@ impl HeldLease {
         holder: watch::Receiver<LeaseHolder>,
         standbys: watch::Sender<Vec<Standby>>,
     ) -> Option<AbortOnDropHandle<()>> {
-        let task =
-            renew(self.guard.clone(), self.store.clone()?, self.lease.clone(), holder, standbys);
+        let task = renew(self.clone(), self.store.clone()?, holder, standbys);
         Some(AbortOnDropHandle::new(tokio::spawn(task)))
     }
 
-    /// Lets a standby take over at once. If this fails, the lease expires as usual.
+    /// Lets a standby take over immediately. If this fails, the lease expires as usual.
     pub async fn give_up(&self) {
         if let Some(store) = &self.store {
             let _ = store.renew_lease(&self.lease, &self.holder, Duration::ZERO).await;
@@ -54,7 +55,7 @@ impl HeldLease {
     }
 }
 
-/// Tells by the local clocks whether the lease is still valid. The default never expires.
+/// Decides by the local clocks whether the lease is still valid. The default never expires.
 #[derive(Clone, Default)]
 pub(crate) struct LeaseGuard {
     renewed_at: Arc<Mutex<Option<Moment>>>,
@@ -77,7 +78,7 @@ impl Moment {
 
 impl LeaseGuard {
     /// `requested_at` must have been read before the lease was requested.
-    pub fn since(requested_at: Moment) -> Self {
+    pub fn starting_at(requested_at: Moment) -> Self {
         Self { renewed_at: Arc::new(Some(requested_at).into()), lost: CancellationToken::new() }
     }
 
@@ -105,13 +106,12 @@ impl LeaseGuard {
 }
 
 async fn renew(
-    guard: LeaseGuard,
+    HeldLease { lease, guard, .. }: HeldLease,
     store: Store,
-    lease: Lease,
     holder: watch::Receiver<LeaseHolder>,
     standbys: watch::Sender<Vec<Standby>>,
 ) {
-    let mut registered_at = None::<Instant>;
+    let mut registered_at = None;
     while guard.is_valid() {
         let requested_at = Moment::now();
         let holder = holder.borrow().clone();
@@ -119,10 +119,7 @@ async fn renew(
             Ok(Ok(())) if guard.is_valid() => {
                 *guard.renewed_at.lock() = Some(requested_at);
                 let read_standbys = async {
-                    if registered_at.is_none_or(|at| at.elapsed() > REGISTER_INTERVAL) {
-                        register(&store, holder.address.as_deref()).await?;
-                        registered_at = Some(Instant::now());
-                    }
+                    register_if_due(&store, holder.address.as_deref(), &mut registered_at).await?;
                     store.standbys(STANDBY_EXPIRY).await
                 };
                 if let Ok(Ok(seen)) = timeout(SAFE_LENGTH / 4, read_standbys).await
@@ -141,9 +138,18 @@ async fn renew(
 
 /// Records this coordinator's address and account. The others give the address to agents, and keep
 /// users' jobs off the account.
-pub(crate) async fn register(store: &Store, address: Option<&str>) -> Result<(), StoreError> {
-    let Some(address) = address.map(str::to_owned) else { return Ok(()) };
-    store.register_standby(&Standby { address, login: stado_protocol::link::own_login() }).await
+pub(crate) async fn register_if_due(
+    store: &Store,
+    address: Option<&str>,
+    registered_at: &mut Option<Instant>,
+) -> Result<(), StoreError> {
+    if let Some(address) = address
+        && registered_at.is_none_or(|at| at.elapsed() > REGISTER_INTERVAL)
+    {
+        store.register_standby(&Standby { address: address.into(), login: own_login() }).await?;
+        *registered_at = Some(Instant::now());
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -154,7 +160,7 @@ mod tests {
     async fn waiting_work_does_not_continue_once_either_clock_has_passed_the_lease() {
         let Moment(instant, time) = Moment::now();
         for expired in [Moment(instant - SAFE_LENGTH, time), Moment(instant, time - SAFE_LENGTH)] {
-            let guard = LeaseGuard::since(Moment::now());
+            let guard = LeaseGuard::starting_at(Moment::now());
             assert_eq!(guard.run(async { 1 }).await, Some(1));
             let mut steps = 0;
             let frozen_midway = async {

@@ -7,8 +7,7 @@ use stado_agent_package::PackageCache;
 use stado_config::agent_build::AgentBuild;
 use stado_config::{Home, Profile};
 use stado_engine::startup::Route;
-use stado_engine::{Caller, ConfigError, Event, LinkId, Order, Policy, Rejection, Reply, Request};
-use stado_model::AgentInfo;
+use stado_engine::{ConfigError, Event, LinkId, Order, Policy, Rejection, Reply, Request};
 use stado_protocol::{ApiError, ErrorCode};
 use stado_store::{Deployment, LeaseHolder, Standby};
 use stado_tunnel::Pipe;
@@ -37,7 +36,7 @@ pub(crate) struct AppState {
     /// The digest of the token that a standby gives its owner. It is never set on SQLite.
     pub owner_token_digest: OnceLock<String>,
     pub standbys: watch::Sender<Vec<Standby>>,
-    /// Tunnels send here the connections that they carry.
+    /// The queue of connections that arrive through tunnels.
     pub tunnel_connections: mpsc::Sender<Box<dyn Pipe>>,
     /// The queue of the event loop.
     pub inputs: mpsc::Sender<Input>,
@@ -85,19 +84,18 @@ pub(crate) enum Input {
     Event(Event),
     Policy(Box<Policy>, Adapters),
     Request(Request, oneshot::Sender<Result<Reply, Rejection>>),
-    Hello {
-        link: LinkId,
-        caller: Caller,
-        greeting: AgentInfo,
-        is_outdated: bool,
-        orders: mpsc::UnboundedSender<Order>,
-    },
+    /// An agent's greeting, with its link and the queue for the orders to it.
+    Hello(Event, LinkId, mpsc::UnboundedSender<Order>),
 }
 
 impl AppState {
     /// An input that is sent while the coordinator stops is dropped, as it would be in a crash.
     pub async fn send(&self, input: Input) {
         let _ = self.inputs.send(input).await;
+    }
+
+    pub async fn send_event(&self, event: Event) {
+        self.send(Input::Event(event)).await;
     }
 
     /// Sends a request to the engine, and returns once its changes are committed.

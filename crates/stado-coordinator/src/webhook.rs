@@ -29,13 +29,6 @@ struct Payload<'a> {
     allowed_mentions: Value,
 }
 
-impl<'a> Payload<'a> {
-    fn new(deployment: &'a str, notice: &'a Notice) -> Self {
-        let content = within_discords_limit(&notice.text);
-        Self { deployment, notice, content, allowed_mentions: json!({"parse": []}) }
-    }
-}
-
 /// Discord refuses more than 2,000 characters, and may count one as two.
 fn within_discords_limit(text: &str) -> String {
     const MAX_UNITS: usize = 2000;
@@ -65,10 +58,7 @@ pub(crate) async fn send_notices(state: Arc<AppState>) {
     }
 }
 
-async fn send_due(
-    state: &AppState,
-    url: &SecretUrl,
-) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+async fn send_due(state: &AppState, url: &SecretUrl) -> Result<(), axum::BoxError> {
     let store = &state.records.store;
     if store.due_notices().await?.is_empty() {
         return Ok(());
@@ -81,9 +71,12 @@ async fn send_due(
         client = client.no_proxy().tls_certs_only([]);
     }
     let client = client.build()?;
+    let deployment = &state.deployment.mark;
     while let due @ [_, ..] = &store.due_notices().await?[..] {
         for notice in due {
-            let payload = Payload::new(&state.deployment.mark, notice);
+            let content = within_discords_limit(&notice.text);
+            let allowed_mentions = json!({"parse": []});
+            let payload = Payload { deployment, notice, content, allowed_mentions };
             let sent = client.post(url.expose()).json(&payload).send().await;
             let status = sent.map_err(reqwest::Error::without_url)?.status();
             let temporary = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
@@ -91,10 +84,8 @@ async fn send_due(
                 return Err(format!("it answered {status}").into());
             } else if !status.is_success() {
                 // The notice would be refused again, and would block all later ones.
-                tracing::error!(
-                    "webhook.url answered {status}, so this is dropped: {}",
-                    notice.text
-                );
+                let text = &notice.text;
+                tracing::error!("webhook.url answered {status}, so this is dropped: {text}");
             }
             store.mark_notice_sent(&notice.id).await?;
         }

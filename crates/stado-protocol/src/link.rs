@@ -1,7 +1,7 @@
 //! The agent link: one WebSocket, with JSON messages in text frames and [`Chunk`]s in binary ones.
 //!
 //! Any message may be lost. Bytes are identified by their offset and attempts by their id, and on
-//! each connection `Hello` and `Welcome` say what each side already has. The agent keeps a result,
+//! each connection `Hello` and `Welcome` report what each side already has. The agent keeps a result,
 //! and sends it again, until it is [acknowledged](ToAgent::AckResult).
 //!
 //! Both sides ignore unknown fields and message types. [`VERSION`] rises only for a change that
@@ -25,6 +25,7 @@ pub const VERSION: u32 = 2;
 pub fn agent_version() -> String {
     format!("stado-agent {} (link {VERSION})", env!("CARGO_PKG_VERSION"))
 }
+
 pub const PATH: &str = "/v1/agent/link";
 /// The largest payload of one chunk.
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -40,7 +41,7 @@ pub const SILENCE: Duration = Duration::from_secs(35);
 /// A script in `attempts/<attempt>` of an agent's folder, while the attempt runs or is kept. It
 /// runs its arguments, or a shell, in the job's working folder and with its variables.
 pub const EXEC_SCRIPT: &str = "enter";
-/// The variables that an agent sets for each job, whatever the job asks for.
+/// The variables that an agent sets for each job, whatever the job's spec sets.
 pub const AGENT_VARIABLES: [&str; 11] = [
     "CUDA_DEVICE_ORDER",
     "CUDA_VISIBLE_DEVICES",
@@ -68,7 +69,7 @@ pub enum ToCoordinator {
     Hello { version: u32, identity: Option<Identity>, greeting: AgentInfo },
     /// The heartbeat, also sent when the figures change enough to matter.
     Capacity { capacity: Capacity },
-    /// Asks for a bundle's chunks from `offset` to its end.
+    /// Requests a bundle's chunks from `offset` to its end.
     Fetch { bundle: Bundle, offset: u64 },
     /// Sent when the activity changes, before the log that follows it.
     Activity { attempt: AttemptId, activity: Activity },
@@ -114,7 +115,7 @@ pub enum ToAgent {
     Refuse {
         reason: String,
     },
-    /// Run this attempt. Repeating it for one that the agent holds does nothing.
+    /// Run this attempt. Repeating it for an attempt that the agent has does nothing.
     Start(StartOrder),
     /// Stop the attempt, and deliver what it left as cancelled.
     Stop {
@@ -130,7 +131,7 @@ pub enum ToAgent {
         batch: BatchId,
     },
     /// All the `--discard` patterns of a batch, after an update. They apply to the attempts that
-    /// the agent holds, including outputs that are already being sent.
+    /// the agent has, including outputs that are already being sent.
     DiscardFiles {
         batch: BatchId,
         patterns: Vec<String>,

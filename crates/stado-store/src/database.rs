@@ -84,7 +84,7 @@ impl Store {
     pub async fn connect(url: &str, connections: u32) -> Result<Self> {
         install_default_drivers();
         let is_sqlite = url.starts_with("sqlite:");
-        // The pool would try a file that is no database for half a minute, and then not say why.
+        // The pool would try a file that is no database for half a minute, and then give no cause.
         let first = tokio::time::timeout(POSTGRES_TIMEOUT * 2, AnyConnection::connect(url)).await;
         let mut first = first.map_err(timed_out)??;
         let setup = if is_sqlite { SQLITE_SETUP } else { POSTGRES_SETUP };
@@ -173,7 +173,7 @@ fn sqlite_url(path: &Path, options: &str) -> String {
 }
 
 fn read_only_url(path: &Path) -> String {
-    // Even a reader makes a write-ahead log, unless it is told that the file cannot change.
+    // Even a reader makes a write-ahead log, unless the file is opened as immutable.
     let has_log = Path::new(&format!("{}-wal", path.display())).exists();
     sqlite_url(path, if has_log { "mode=ro" } else { "mode=ro&immutable=1" })
 }

@@ -115,7 +115,7 @@ impl Store {
         Ok(Some(Lease { epoch: row.try_get("epoch")?, deployment: rows::record(&row)? }))
     }
 
-    /// Makes the lease last for `time` from now. With zero, another may take over at once.
+    /// Makes the lease last for `time` from now. With zero, another may take over immediately.
     pub async fn renew_lease(
         &self,
         lease: &Lease,
@@ -141,8 +141,7 @@ impl Store {
     pub async fn leader(&self) -> Result<Option<LeaseHolder>> {
         let sql =
             format!("SELECT holder AS record FROM deployment WHERE expires_at > {}", self.now());
-        let row = query(AssertSqlSafe(sql)).fetch_optional(&self.pool).await?;
-        row.as_ref().map(rows::record).transpose()
+        Ok(self.all(query(AssertSqlSafe(sql)), rows::record).await?.pop())
     }
 
     /// Records that a standby is alive.
@@ -168,7 +167,6 @@ impl Store {
 
     /// The deployment, or none if no coordinator has run yet.
     pub async fn deployment(&self) -> Result<Option<Deployment>> {
-        let row = query("SELECT record FROM deployment").fetch_optional(&self.pool).await?;
-        row.as_ref().map(rows::record).transpose()
+        Ok(self.all(query("SELECT record FROM deployment"), rows::record).await?.pop())
     }
 }

@@ -6,7 +6,6 @@
 mod database;
 mod error;
 mod lease;
-mod notices;
 mod objects;
 mod read;
 mod rows;
@@ -15,7 +14,7 @@ mod write;
 pub use database::Store;
 pub use error::StoreError;
 pub use lease::{Deployment, Lease, LeaseHolder, Standby};
-pub use objects::{Key, KeySource, ObjectKind, Objects, OverlayError};
+pub use objects::{Key, ObjectKind, Objects, OverlayError};
 pub use stado_model::{Changes, LiveState};
 
 use error::Result;

@@ -1,4 +1,4 @@
-//! Queries that read the database.
+//! Queries that read the database, and the webhook's outbox.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -9,7 +9,7 @@ use sqlx::query::Query;
 use sqlx::{Any, query};
 use stado_model::{
     Attempt, Batch, BatchId, Controls, Counts, HostRecord, Job, LiveState, MachineId,
-    MachineRecord, ProviderRecord, User,
+    MachineRecord, Notice, ProviderRecord, User,
 };
 
 use crate::{Result, Store, rows};
@@ -103,7 +103,7 @@ impl Store {
         Ok(jobs.into_values().collect())
     }
 
-    /// The machines that are held, or whose name is still watched.
+    /// The machines that are unreleased, or whose name is still watched.
     pub async fn open_machines(&self) -> Result<Vec<MachineRecord>> {
         let open = query("SELECT record FROM machines WHERE is_open = 1 ORDER BY id");
         self.all(open, rows::record).await
@@ -121,7 +121,7 @@ impl Store {
         Ok(self.all(one, rows::record).await?.pop())
     }
 
-    /// The machines, held or released, that are billed for any time after `moment`.
+    /// The machines, released or not, that are billed for any time after `moment`.
     pub async fn machines_billed_after(&self, moment: Timestamp) -> Result<Vec<MachineRecord>> {
         let billed = query("SELECT record FROM machines WHERE billed_until > $1");
         self.all(billed.bind(moment.as_millisecond()), rows::record).await
@@ -178,5 +178,22 @@ impl Store {
         decode: fn(&AnyRow) -> Result<T>,
     ) -> Result<Vec<T>> {
         query.fetch_all(&self.pool).await?.iter().map(decode).collect()
+    }
+    /// The oldest notices that the webhook has yet to be sent.
+    pub async fn due_notices(&self) -> Result<Vec<Notice>> {
+        let due = query("SELECT record FROM notices WHERE is_due = 1 ORDER BY made_at LIMIT 100");
+        self.all(due, rows::record).await
+    }
+
+    /// A sent notice is kept for a while, so that it is not created twice.
+    pub async fn mark_notice_sent(&self, id: &str) -> Result<()> {
+        query("UPDATE notices SET is_due = 0 WHERE id = $1").bind(id).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn delete_notices(&self, before: Timestamp) -> Result<()> {
+        let forget = query("DELETE FROM notices WHERE made_at < $1").bind(before.as_millisecond());
+        forget.execute(&self.pool).await?;
+        Ok(())
     }
 }

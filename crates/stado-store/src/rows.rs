@@ -14,7 +14,11 @@ pub(crate) fn record<T: DeserializeOwned>(row: &AnyRow) -> Result<T> {
 
 pub(crate) fn number<T: TryFrom<i64>>(row: &AnyRow, column: &str) -> Result<T> {
     let value: i64 = row.try_get(column)?;
-    value.try_into().map_err(|_| StoreError::Damaged(format!("{column} is {value}")))
+    value.try_into().map_err(|_| damaged(format!("{column} is {value}")))
+}
+
+fn damaged(error: impl ToString) -> StoreError {
+    StoreError::Damaged(error.to_string())
 }
 
 pub(crate) fn counts(row: &AnyRow) -> Result<Counts> {
@@ -30,12 +34,8 @@ pub(crate) fn batch(row: &AnyRow) -> Result<Batch> {
         id: BatchId(number(row, "id")?),
         request_key: row.try_get("request_key")?,
         spec: serde_json::from_str(row.try_get("spec")?)?,
-        range: row
-            .try_get::<&str, _>("indexes")?
-            .parse()
-            .map_err(|error: stado_model::SpecError| StoreError::Damaged(error.to_string()))?,
-        submitted_at: Timestamp::from_millisecond(row.try_get("submitted_at")?)
-            .map_err(|error| StoreError::Damaged(error.to_string()))?,
+        range: row.try_get::<&str, _>("indexes")?.parse().map_err(damaged)?,
+        submitted_at: Timestamp::from_millisecond(row.try_get("submitted_at")?).map_err(damaged)?,
         next_index: number(row, "next_index")?,
         counts: counts(row)?,
         cancelled: row.try_get::<i64, _>("is_cancelled")? != 0,
@@ -49,7 +49,7 @@ pub(crate) fn job(row: &AnyRow) -> Result<Job> {
     let state = JobState::ALL.into_iter().find(|state| state.as_str() == name);
     Ok(Job {
         id: JobId { batch: BatchId(number(row, "batch")?), index: number(row, "job_index")? },
-        state: state.ok_or_else(|| StoreError::Damaged(format!("a job's state is {name}")))?,
+        state: state.ok_or_else(|| damaged(format!("a job's state is {name}")))?,
         attempts: number(row, "attempts")?,
         failure_counts: FailureCounts {
             failures: number(row, "failures")?,

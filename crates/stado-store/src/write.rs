@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde_json::to_string as to_json;
 use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AssertSqlSafe, query, query_as};
@@ -30,23 +31,20 @@ impl Store {
     }
 
     async fn write(&self, lease: &Lease, changes: &Changes) -> Result<()> {
-        let statements = (changes.new_batches.iter().map(new_batch))
-            .chain(
-                changes
-                    .batches
-                    .iter()
-                    .flat_map(|it| totals(it).into_iter().chain([batch_progress(it)])),
-            )
-            .chain(JOBS.upsert(changes.jobs.iter().map(|job| (job.id, job))))
-            .chain(changes.unstarted.iter().map(|id| Ok(with_id(query(DELETE_ATTEMPT), *id))))
-            .chain(ATTEMPTS.upsert(changes.attempts.iter().map(|attempt| (attempt.id, attempt))))
-            .chain(changes.machines.iter().map(machine))
-            .chain(changes.providers.iter().map(provider))
-            .chain(changes.hosts.iter().map(host))
-            .chain(changes.controls.iter().map(controls))
-            .chain(changes.users.iter().map(user))
-            .chain(changes.notices.iter().map(notice))
-            .collect::<Result<Vec<_>>>()?;
+        let mut statements = Vec::from_iter(changes.new_batches.iter().map(new_batch));
+        for batch in &changes.batches {
+            statements.extend(totals(batch));
+            statements.push(batch_progress(batch));
+        }
+        statements.extend(JOBS.upsert(changes.jobs.iter().map(|job| (job.id, job))));
+        statements.extend(changes.unstarted.iter().map(delete_attempt));
+        statements.extend(ATTEMPTS.upsert(changes.attempts.iter().map(|it| (it.id, it))));
+        statements.extend(changes.machines.iter().map(machine));
+        statements.extend(changes.providers.iter().map(provider));
+        statements.extend(changes.hosts.iter().map(host));
+        statements.extend(changes.controls.iter().map(controls));
+        statements.extend(changes.users.iter().map(user));
+        statements.extend(changes.notices.iter().map(notice));
         let mut transaction = self.begin_write().await?;
         let current =
             query_as("SELECT epoch, (SELECT MAX(version) FROM migrations) FROM deployment");
@@ -56,7 +54,7 @@ impl Store {
             return Err(StoreError::LeaseLost);
         }
         for statement in statements {
-            statement.execute(&mut *transaction).await?;
+            statement?.execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -76,7 +74,7 @@ fn with_progress(sql: &'static str, batch: &Batch) -> Result<Statement> {
     Ok(statement
         .bind(i64::from(batch.cancelled))
         .bind(batch.waiting.as_deref().map(without_nul))
-        .bind(serde_json::to_string(&batch.state)?))
+        .bind(to_json(&batch.state)?))
 }
 
 fn new_batch(batch: &Batch) -> Result<Statement> {
@@ -88,7 +86,7 @@ fn new_batch(batch: &Batch) -> Result<Statement> {
         .bind(without_nul(&batch.request_key))
         .bind(String::from(batch.range))
         .bind(batch.submitted_at.as_millisecond())
-        .bind(serde_json::to_string(&batch.spec)?))
+        .bind(to_json(&batch.spec)?))
 }
 
 fn batch_progress(batch: &Batch) -> Result<Statement> {
@@ -172,13 +170,15 @@ const ATTEMPTS: Table<Attempt> = Table {
     bind: |statement, attempt| {
         Ok(with_id(statement, attempt.id)
             .bind(i64::from(attempt.ended_at.is_none()))
-            .bind(serde_json::to_string(attempt)?)
+            .bind(to_json(attempt)?)
             .bind(attempt.worker.machine().map(|machine| i64::from(machine.0))))
     },
 };
 
-const DELETE_ATTEMPT: &str =
-    "DELETE FROM attempts WHERE batch = $1 AND job_index = $2 AND number = $3";
+fn delete_attempt(id: &AttemptId) -> Result<Statement> {
+    let sql = "DELETE FROM attempts WHERE batch = $1 AND job_index = $2 AND number = $3";
+    Ok(with_id(query(sql), *id))
+}
 
 fn with_id(statement: Statement, AttemptId { job, number }: AttemptId) -> Statement {
     [job.batch.0, job.index, number].map(i64::from).into_iter().fold(statement, Query::bind)
@@ -198,43 +198,36 @@ fn machine(machine: &MachineRecord) -> Result<Statement> {
     .bind(without_nul(&machine.name))
     .bind(machine.vendor_id().map(without_nul))
     .bind(i64::from(machine.is_open()))
-    .bind(serde_json::to_string(machine)?)
+    .bind(to_json(machine)?)
     .bind(rented_for.and_then(|it| it.batch()).map(|batch| i64::from(batch.0)))
     .bind(billed_until))
 }
 
 fn provider(provider: &ProviderRecord) -> Result<Statement> {
-    Ok(query("INSERT INTO providers VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2")
-        .bind(provider.id.clone())
-        .bind(serde_json::to_string(provider)?))
+    let sql = "INSERT INTO providers VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2";
+    Ok(query(sql).bind(provider.id.clone()).bind(to_json(provider)?))
 }
 
 fn host(host: &HostRecord) -> Result<Statement> {
-    Ok(query("INSERT INTO hosts VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2")
-        .bind(i64::from(host.id.0))
-        .bind(serde_json::to_string(host)?))
+    let sql = "INSERT INTO hosts VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2";
+    Ok(query(sql).bind(i64::from(host.id.0)).bind(to_json(host)?))
 }
 
 fn controls(controls: &Controls) -> Result<Statement> {
-    Ok(query(
-        "INSERT INTO controls VALUES (1, $1) ON CONFLICT (singleton) DO UPDATE SET record = $1",
-    )
-    .bind(serde_json::to_string(controls)?))
+    let sql =
+        "INSERT INTO controls VALUES (1, $1) ON CONFLICT (singleton) DO UPDATE SET record = $1";
+    Ok(query(sql).bind(to_json(controls)?))
 }
 
 fn user(user: &User) -> Result<Statement> {
-    Ok(query(
-        "INSERT INTO users VALUES ($1, $2, $3) \
-         ON CONFLICT (name) DO UPDATE SET token_digest = $2, record = $3",
-    )
-    .bind(user.name.clone())
-    .bind(user.token_digest.clone())
-    .bind(serde_json::to_string(user)?))
+    let sql = "INSERT INTO users VALUES ($1, $2, $3) \
+               ON CONFLICT (name) DO UPDATE SET token_digest = $2, record = $3";
+    Ok(query(sql).bind(user.name.clone()).bind(user.token_digest.clone()).bind(to_json(user)?))
 }
 
 fn notice(notice: &Notice) -> Result<Statement> {
     Ok(query("INSERT INTO notices VALUES ($1, $2, 1, $3) ON CONFLICT (id) DO NOTHING")
         .bind(without_nul(&notice.id))
         .bind(notice.at.as_millisecond())
-        .bind(serde_json::to_string(notice)?))
+        .bind(to_json(notice)?))
 }

@@ -4,9 +4,9 @@ use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
+use russh::Channel;
 use russh::client::{self, ChannelOpenHandle, Handle, Msg, Session};
 use russh::keys::{PrivateKeyWithHashAlg, PublicKeyOrCertificate};
-use russh::{Channel, ChannelMsg};
 use stado_core::gpu_cloud::SshAddress;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{HostKey, Key, Result, SshError};
+use crate::{HostKey, Key, Result, ShellOutput, SshError};
 
 /// The timeout of a login, and of each request after it.
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -45,7 +45,7 @@ pub enum Trust {
     Only(Vec<HostKey>),
 }
 
-/// A logged-in SSH connection. Dropping it ends everything that it carries.
+/// A logged-in SSH connection. Dropping it closes all of its channels.
 pub struct Connection {
     pub(crate) handle: Handle<ClientHandler>,
     incoming: mpsc::Receiver<Box<dyn Pipe>>,
@@ -163,8 +163,8 @@ impl Connection {
     /// connection that hung keeps its port until the server notices.
     pub async fn listen(&self, ports: impl IntoIterator<Item = u16>) -> Result<()> {
         for port in ports {
-            let asked = async { Ok(self.handle.tcpip_forward("127.0.0.1", port.into()).await) };
-            match with_timeout(asked).await? {
+            let request = async { Ok(self.handle.tcpip_forward("127.0.0.1", port.into()).await) };
+            match with_timeout(request).await? {
                 Err(russh::Error::RequestDenied) => {}
                 answer => return Ok(answer.map(|_| ())?),
             }
@@ -216,27 +216,23 @@ impl Connection {
         mut keep: impl FnMut(bool, &[u8]),
     ) -> Result<bool> {
         with_timeout(async {
-            let mut channel = self.handle.channel_open_session().await?;
-            channel.exec(false, line).await?;
-            channel.data(input).await?;
-            channel.eof().await?;
-            let mut status = None;
-            while let Some(message) = channel.wait().await {
-                match message {
-                    ChannelMsg::Data { data } => keep(false, &data),
-                    ChannelMsg::ExtendedData { data, .. } => keep(true, &data),
-                    ChannelMsg::ExitStatus { exit_status } => status = Some(exit_status),
-                    _ => {}
+            let (stdin, mut shell) = self.start_shell(Some(line), None).await?;
+            stdin.write(input).await?;
+            stdin.close().await?;
+            loop {
+                match shell.next().await {
+                    Ok(ShellOutput::Stdout(data)) => keep(false, &data),
+                    Ok(ShellOutput::Stderr(data)) => keep(true, &data),
+                    end => return Ok(matches!(end, Ok(ShellOutput::Exited(0)))),
                 }
             }
-            Ok(status == Some(0))
         })
         .await
     }
 }
 
 /// Starts another attempt each second. A machine that is still booting drops packets, and TCP would
-/// send them again only after ever longer pauses.
+/// resend them with exponential backoff.
 async fn connect(address: &SshAddress) -> Result<TcpStream> {
     let targets = Vec::from_iter(lookup_host((address.host.as_str(), address.port)).await?);
     let mut attempts = JoinSet::new();

@@ -1,9 +1,12 @@
-//! Starts attempts, takes their results, and deletes their files.
+//! Starts attempts, collects their results, and deletes their files.
 
-use std::sync::Weak;
+use std::fs;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use stado_model::{Activity, AttemptId, Outcome};
+use stado_content::Discard;
+use stado_model::{Activity, AttemptId, Outcome, Report};
+use stado_protocol::link::{EXEC_SCRIPT, StartOrder};
 use tokio::sync::watch;
 use tokio::task::{self, JoinError};
 use tokio::time::Instant;
@@ -11,9 +14,22 @@ use tokio::time::Instant;
 use super::Agent;
 use crate::data::checkpoint::Checkpoint;
 use crate::data::workdir::Workdir;
-use crate::data::{Download, Downloads, Log, Progress, RecordEntry};
+use crate::data::{AgentDir, AttemptDir, Download, Downloads, Guard, Log, RecordEntry, Scratch};
+use crate::error::AgentError;
 use crate::job::{Control, Ended, Job};
-use stado_protocol::link::StartOrder;
+use crate::link::Deliveries;
+use crate::runtime::Runtimes;
+
+/// A sweep whose every job fails must not fill the disk.
+const MAX_RETAINED: usize = 20;
+
+/// A failed job whose folders `--keep-on-failure` leaves in place for `stado ssh`.
+pub struct RetainedJob {
+    id: AttemptId,
+    until: Instant,
+    /// Keeps the job's folders, and the template after its batch has ended.
+    _files: (Guard, Workdir),
+}
 
 /// An attempt whose task is still running.
 pub struct RunningAttempt {
@@ -25,7 +41,7 @@ pub struct RunningAttempt {
     pub interruption: Option<&'static str>,
     pub started_at: Instant,
     pub gpus: Vec<u32>,
-    pub progress: watch::Receiver<Progress>,
+    pub progress: watch::Receiver<Activity>,
     pub discard: watch::Sender<Vec<String>>,
     /// The activity that was last reported on this connection.
     pub reported: Option<Activity>,
@@ -57,25 +73,23 @@ impl Agent<'_> {
         let files = self.dir.attempt(id);
         let workdir = self.workdirs.get(id.job.batch, &spec);
         let (log_bytes, outbox) = self.deliveries.add(id, files.clone());
-        let log = Log::new(files.log(), log_bytes, self.wake.clone());
-        let mut checkpoint = Checkpoint::new(
-            files.clone(),
-            self.scratch.clone(),
+        let log = Log::new(files.log.clone(), log_bytes, self.wake.clone());
+        let checkpoint = Checkpoint {
+            files: files.clone(),
+            scratch: self.scratch.clone(),
             outbox,
-            self.wake.clone(),
-            order.max_result_bytes,
-        );
-        let download =
-            order.checkpoint.clone().map(|archive| checkpoint.start_from(archive, &self.downloads));
+            wake: self.wake.clone(),
+            max_bytes: order.max_result_bytes,
+            to_restore: order.checkpoint.as_ref().map(|it| self.downloads.get_checkpoint(it)),
+            archive: order.checkpoint.clone(),
+        };
         let interruption = self.shutdown_reason;
         let control = watch::Sender::new(interruption.map_or(Control::Run, |_| Control::Interrupt));
-        let gpus = order.gpus.clone();
-        let progress = log.progress();
         let discard = watch::Sender::new(spec.discard.clone());
         let hidden = self.endpoint.enrolment().map(|it| it.secret_variables.clone());
         let job = Job {
+            gpu_variables: self.host.gpus.job_variables(&order.gpus),
             order,
-            gpu_variables: self.host.gpus.job_variables(&gpus),
             hidden_variables: hidden.unwrap_or_default(),
             files,
             control: control.subscribe(),
@@ -88,18 +102,18 @@ impl Agent<'_> {
             exec_script: Default::default(),
         };
         let running = RunningAttempt {
-            task: self.tasks.spawn(job.run(workdir.clone(), checkpoint, log)).id(),
             control,
-            workdir,
-            checkpoint: download.unwrap_or_default(),
+            workdir: workdir.clone(),
+            checkpoint: checkpoint.to_restore.as_ref().map(Arc::downgrade).unwrap_or_default(),
             interruption,
             started_at: Instant::now(),
-            gpus,
-            progress,
+            gpus: job.order.gpus.clone(),
+            progress: log.progress.subscribe(),
             discard,
             reported: None,
             keep_on_failure: spec.keep_on_failure,
             blocks_new_attempt: false,
+            task: self.tasks.spawn(job.run(workdir, checkpoint, log)).id(),
         };
         self.running.insert(id, running);
     }
@@ -115,18 +129,21 @@ impl Agent<'_> {
         }
         let files = self.dir.attempt(id);
         if *running.control.borrow() == Control::Abandon {
-            self.scratch.rename_and_delete(files.root());
+            self.scratch.rename_and_delete(&files.root);
         } else {
-            if files.root().exists() {
+            if files.root.exists() {
                 files.append_record(&RecordEntry::Ended(report.clone()));
             }
             if let Some(time) = running.keep_on_failure.filter(|_| report.outcome.is_failure()) {
-                self.retained.add(id, running.workdir, retained_files, time);
+                let _files = (retained_files, running.workdir);
+                self.retained.push(RetainedJob { id, until: Instant::now() + time, _files });
             }
             self.deliveries.set_report(id, report);
             let latest = running.discard.borrow().clone();
-            if latest != discard_patterns {
-                self.repack(id, latest);
+            if latest != discard_patterns
+                && let Ok(discard) = Discard::new(&latest)
+            {
+                self.repack(id, discard);
             }
         }
         // The last measurement may include what this job used, and the next job is placed by it.
@@ -146,22 +163,65 @@ impl Agent<'_> {
         let was_present = self.deliveries.remove(id);
         if let Some(running) = self.running.get(&id) {
             running.control.send_replace(Control::Abandon);
-        } else if was_present && !self.retained.contains(id) {
+        } else if was_present && self.retained.iter().all(|job| job.id != id) {
             let files = self.dir.attempt(id);
             if self.prefetched.is_empty()
                 || self.dir_pool.put(id.job.batch, &files, &self.scratch).is_err()
             {
-                self.scratch.rename_and_delete(files.root());
+                self.scratch.rename_and_delete(&files.root);
             }
         }
     }
 
-    /// Releases retained jobs. A folder stays until its result is acknowledged.
+    /// Releases the retained jobs that are unwanted, expired or over the limit. A folder stays
+    /// until its result is acknowledged.
     pub(super) fn release_retained(&mut self, is_unwanted: impl Fn(AttemptId) -> bool) {
-        for id in self.retained.release(is_unwanted) {
-            if !self.deliveries.contains(id) {
-                self.scratch.rename_and_delete(self.dir.attempt(id).root());
+        let excess = self.retained.len().saturating_sub(MAX_RETAINED);
+        for (position, job) in std::mem::take(&mut self.retained).into_iter().enumerate() {
+            if position >= excess && job.until > Instant::now() && !is_unwanted(job.id) {
+                self.retained.push(job);
+            } else if !self.deliveries.contains(job.id) {
+                self.scratch.rename_and_delete(&self.dir.attempt(job.id).root);
             }
         }
     }
+}
+
+/// Returns the complete results that an earlier run of the agent left. Its other attempts are
+/// stopped and deleted.
+pub async fn recover(
+    dir: &AgentDir,
+    scratch: &Scratch,
+    runtimes: &Runtimes,
+) -> Result<Deliveries, AgentError> {
+    let entries = fs::read_dir(&dir.attempts).map_err(AgentError::file(&dir.attempts))?.flatten();
+    let mut deliveries = Deliveries::default();
+    let mut unfinished = Vec::new();
+    let mut handles = Vec::new();
+    for id in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+        let files = dir.attempt(id);
+        match files.read_record().pop() {
+            Some(RecordEntry::Ended(report)) if is_complete(&files, &report) => {
+                let _ = fs::remove_file(files.root.join(EXEC_SCRIPT));
+                deliveries.restore(id, files, report);
+                continue;
+            }
+            Some(RecordEntry::Started(handle)) => handles.push(handle),
+            _ => {}
+        }
+        unfinished.push(files);
+    }
+    if !unfinished.is_empty() {
+        runtimes.stop_leftovers(&handles, &dir.attempts).await;
+    }
+    for files in unfinished {
+        scratch.rename_and_delete(&files.root);
+    }
+    Ok(deliveries)
+}
+
+/// After a power cut the record can be there without the bytes that it counts.
+fn is_complete(files: &AttemptDir, report: &Report) -> bool {
+    let bytes = |path| fs::metadata(path).map_or(0, |file| file.len());
+    bytes(&files.log) >= report.log_bytes && bytes(&files.archive) >= report.output_bytes
 }

@@ -67,18 +67,18 @@ impl Agent<'_> {
                 if let Some(connection) = &mut self.connection {
                     connection.is_welcomed = true;
                 }
-                self.offline = None;
+                self.offline_since = None;
                 self.ended_machine_at = None;
                 self.exits_when_idle = false;
                 self.budget.set(None);
                 self.deliveries.resume(&received);
             }
-            ToAgent::Start(order) => {
-                match order.max_running.filter(|_| !self.deliveries.contains(order.attempt)) {
-                    Some(max_running) => self.prefetched.push(order, max_running),
-                    None => self.start_attempt(order),
+            ToAgent::Start(order) => match order.max_running {
+                Some(max) if !self.deliveries.contains(order.attempt) => {
+                    self.prefetched.push(order, max)
                 }
-            }
+                _ => self.start_attempt(order),
+            },
             ToAgent::Stop { attempt } => {
                 self.prefetched.hand_back(attempt);
                 if let Some(running) = self.running.get(&attempt) {
@@ -126,12 +126,8 @@ impl Agent<'_> {
         }
         let mut has_sent_result = false;
         while sender.has_room_for_message() {
-            if let Some(message) = self
-                .downloads
-                .next_fetch()
-                .or_else(|| self.prefetched.next_hand_back())
-                .or_else(|| self.deliveries.next_restart())
-            {
+            let request = self.downloads.next_fetch().or_else(|| self.prefetched.next_hand_back());
+            if let Some(message) = request.or_else(|| self.deliveries.next_restart()) {
                 sender.send(&message);
             } else if with_results && let Some(result) = self.deliveries.next_finished() {
                 sender.send(&result);
@@ -142,7 +138,7 @@ impl Agent<'_> {
                 sender.send_chunk(&chunk);
             } else {
                 if has_sent_result {
-                    self.prefetched.record_results_sent();
+                    self.prefetched.results_sent_at = Some(Instant::now());
                 }
                 break;
             }

@@ -1,7 +1,5 @@
 //! Applies `update --discard` to running attempts, and to outputs that are being sent.
 
-use std::path::{Path, PathBuf};
-
 use stado_content::{Destination, Discard, Repacked, repack_outputs};
 use stado_model::{AttemptId, BatchId};
 
@@ -12,7 +10,7 @@ use crate::data::results::summary;
 /// A smaller archive of an attempt's outputs.
 pub(super) struct Repack {
     id: AttemptId,
-    patterns: Vec<String>,
+    discard: Discard,
     /// The size of the archive that it was made from.
     from_bytes: u64,
     draft: TempPath,
@@ -26,17 +24,17 @@ impl Agent<'_> {
                 running.discard.send_replace(patterns.to_vec());
             }
         }
+        let Ok(discard) = Discard::new(patterns) else { return };
         for id in self.deliveries.ids().into_iter().filter(|id| id.job.batch == batch) {
-            self.repack(id, patterns.to_vec());
+            self.repack(id, discard.clone());
         }
     }
 
     /// Repacks in the background. The transfer continues meanwhile, in case nothing matches.
-    pub(super) fn repack(&mut self, id: AttemptId, patterns: Vec<String>) {
-        let Ok(discard) = Discard::new(&patterns) else { return };
+    pub(super) fn repack(&mut self, id: AttemptId, discard: Discard) {
         self.deliveries.discard_checkpoint(id, &discard);
         let Some(from_bytes @ 1..) = self.deliveries.output_bytes(id) else { return };
-        let archive = self.dir.attempt(id).archive();
+        let archive = self.dir.attempt(id).archive;
         let draft = self.scratch.temp_path("outputs");
         self.repacks.spawn_blocking(move || {
             let is_wanted = || archive.exists();
@@ -44,26 +42,21 @@ impl Agent<'_> {
             let repacked = repack_outputs(&archive, &discard, &to)
                 .inspect_err(|error| tracing::warn!("cannot discard files of {id}: {error}"))
                 .ok()?;
-            Some(Repack { id, patterns, from_bytes, draft, repacked })
+            Some(Repack { id, discard, from_bytes, draft, repacked })
         });
     }
 
-    pub(super) fn finish_repack(&mut self, repack: Repack) {
-        let Repack { id, patterns, from_bytes, draft, repacked } = repack;
-        let Ok(discard) = Discard::new(&patterns) else { return };
+    pub(super) fn finish_repack(&mut self, repack: Option<Repack>) {
+        let Some(Repack { id, discard, from_bytes, draft, repacked }) = repack else { return };
         if repacked.discarded.is_empty() {
             return;
         } else if self.deliveries.output_bytes(id) != Some(from_bytes) {
             // Another update has replaced the archive meanwhile.
-            return self.repack(id, patterns);
-        }
-        fn sizes(files: &[(PathBuf, u64)]) -> impl Iterator<Item = (&Path, u64)> {
-            files.iter().map(|(name, bytes)| (name.as_path(), *bytes))
+            return self.repack(id, discard);
         }
         self.deliveries.replace_outputs(id, &draft.path, repacked.bytes, |report| {
-            let discarded = summary::discarded(sizes(&repacked.discarded), &discard);
-            summary::add_left_behind(report, discarded);
-            report.largest = summary::largest(sizes(&repacked.kept));
+            summary::add_left_behind(report, summary::discarded(&repacked.discarded, &discard));
+            report.largest = summary::largest(repacked.kept.iter().map(|(name, n)| (&**name, *n)));
         });
     }
 }

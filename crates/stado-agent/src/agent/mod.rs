@@ -1,4 +1,4 @@
-//! The agent's main loop: it takes the coordinator's orders, and sends capacity, logs and results.
+//! The agent's main loop: it receives the coordinator's orders, and sends capacity, logs and results.
 
 mod attempts;
 mod budget;
@@ -7,10 +7,7 @@ mod discard;
 mod offline;
 mod prefetch;
 mod progress;
-mod recovery;
-mod retained;
 mod shutdown;
-mod vendor;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break};
@@ -23,12 +20,10 @@ use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 
-use self::attempts::RunningAttempt;
+use self::attempts::{RetainedJob, RunningAttempt, recover};
 use self::budget::BudgetTimer;
 use self::discard::Repack;
-use self::offline::OfflineTimer;
 use self::prefetch::PrefetchQueue;
-use self::retained::RetainedJobs;
 pub use self::shutdown::run;
 use crate::boot::{HostKind, PythonInstall};
 use crate::data::workdir::Workdirs;
@@ -48,7 +43,7 @@ const LOGIN_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 struct Agent<'a> {
     dir: &'a AgentDir,
     endpoint: Endpoint,
-    /// A random id, by which the coordinator tells a restart of the agent from a reconnection.
+    /// A random id, by which the coordinator distinguishes a restart from a reconnection.
     run_id: String,
     children: Children,
     runtimes: Runtimes,
@@ -64,8 +59,9 @@ struct Agent<'a> {
     running: HashMap<AttemptId, RunningAttempt>,
     prefetched: PrefetchQueue,
     dir_pool: DirPool,
-    retained: RetainedJobs,
-    /// Whether the agent was told to exit once it retains no failed job.
+    /// Oldest first.
+    retained: Vec<RetainedJob>,
+    /// Whether the agent is to exit once it retains no failed job.
     exits_when_idle: bool,
     tasks: JoinSet<Ended>,
     repacks: JoinSet<Option<Repack>>,
@@ -73,9 +69,9 @@ struct Agent<'a> {
     wake: Arc<Notify>,
     events: mpsc::Receiver<Event>,
     connection: Option<Connection>,
-    /// When the link last had an event.
     last_event_at: Instant,
-    offline: Option<OfflineTimer>,
+    /// Since when the agent has had neither a coordinator nor a running job.
+    offline_since: Option<Instant>,
     budget: BudgetTimer,
     /// When the agent last tried to stop or delete its machine.
     ended_machine_at: Option<Instant>,
@@ -88,7 +84,6 @@ struct Connection {
     sender: Sender,
     /// Whether the coordinator has answered the greeting.
     is_welcomed: bool,
-    /// The capacity that was last reported.
     reported: Capacity,
     /// When the capacity was last reported, or `None` if a report is due even without a change.
     reported_at: Option<Instant>,
@@ -100,10 +95,7 @@ impl<'a> Agent<'a> {
         let python = PythonInstall::start(&children);
         let scratch = Scratch::new(dir.work.clone())?;
         let runtimes = Runtimes::new(children.clone());
-        let mut deliveries = Deliveries::default();
-        for (id, report) in recovery::recover(dir, &scratch, &runtimes).await? {
-            deliveries.restore(id, dir.attempt(id), report);
-        }
+        let deliveries = recover(dir, &scratch, &runtimes).await?;
         let has_run_jobs = !deliveries.ids().is_empty();
         let gpus = Gpus::watch(children.clone(), endpoint.enrolment(), has_run_jobs).await;
         let wake = Arc::<Notify>::default();
@@ -120,22 +112,22 @@ impl<'a> Agent<'a> {
             runtimes,
             python,
             workdirs: Workdirs::new(dir, scratch.clone(), downloads.clone()),
-            temp_dirs: TempDirs::new(dir.tmp(), scratch.clone()),
+            temp_dirs: TempDirs::new(dir.root.join("tmp"), scratch.clone()),
             downloads,
             scratch,
             deliveries,
             running: HashMap::new(),
             prefetched: PrefetchQueue::default(),
             dir_pool: DirPool::default(),
-            retained: RetainedJobs::default(),
+            retained: Vec::new(),
             exits_when_idle: false,
             tasks: JoinSet::new(),
             repacks: JoinSet::new(),
             wake,
             connection: None,
             last_event_at: Instant::now(),
-            offline: Some(OfflineTimer::new()),
-            budget: BudgetTimer::load(dir.budget_file()),
+            offline_since: Some(Instant::now()),
+            budget: BudgetTimer::load(dir.root.join("funding.json")),
             ended_machine_at: None,
             shutdown_reason: None,
         })
@@ -160,12 +152,8 @@ impl<'a> Agent<'a> {
                 _ = ticks.tick() => self.tick()?,
                 Some(event) = self.events.recv() => self.handle_event(event)?,
                 Some(ended) = self.tasks.join_next_with_id() => self.attempt_ended(ended),
-                Some(repack) = self.repacks.join_next() => {
-                    if let Ok(Some(repack)) = repack {
-                        self.finish_repack(repack);
-                    }
-                }
-                () = self.scratch.wait_for_freed_space() => self.host.measure_memory_and_disk(),
+                Some(repack) = self.repacks.join_next() => self.finish_repack(repack.ok().flatten()),
+                () = self.scratch.freed.notified() => self.host.measure_memory_and_disk(),
                 () = self.wake.notified() => {}
                 Some(()) = room => {}
                 Some(()) = OptionFuture::from(results_due_at.map(sleep_until)) => {}

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::Agent;
 use stado_protocol::link::StartOrder;
 
-/// A job that waits this long is behind one that was not short, and may fit elsewhere.
+/// A job that waits this long is queued behind a long job, and may fit elsewhere.
 const MAX_WAIT: Duration = Duration::from_millis(500);
 /// While jobs are queued, no result is needed to get the next one, so results are sent in groups
 /// that share a commit.
@@ -28,7 +28,7 @@ struct Queued {
 pub(super) struct PrefetchQueue {
     queued: VecDeque<Queued>,
     to_hand_back: VecDeque<AttemptId>,
-    results_sent_at: Option<Instant>,
+    pub results_sent_at: Option<Instant>,
 }
 
 impl PrefetchQueue {
@@ -61,10 +61,6 @@ impl PrefetchQueue {
     pub fn delay_results_until(&self) -> Option<Instant> {
         let until = self.results_sent_at? + RESULT_GROUPING_INTERVAL;
         (!self.queued.is_empty() && Instant::now() < until).then_some(until)
-    }
-
-    pub fn record_results_sent(&mut self) {
-        self.results_sent_at = Some(Instant::now());
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::attempts::RunningAttempt;
 use super::{Agent, Connection};
-use crate::data::{Downloads, Progress};
+use crate::data::Downloads;
 
 /// The time between reports of transfers, and how long an attempt runs before it is first reported.
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
@@ -54,23 +54,17 @@ impl Agent<'_> {
 
 impl RunningAttempt {
     fn changed_activity(&self, devices: &[Device], downloads: &Downloads) -> Option<Activity> {
-        let Progress { stage, log_offset, checkpoint_warning, largest } =
-            self.progress.borrow().clone();
+        let mut activity = self.progress.borrow().clone();
         let is_worth_reporting = self.reported.is_some()
-            || stage == Stage::Setup
-            || !largest.is_empty()
+            || activity.stage == Stage::Setup
+            || !activity.largest.is_empty()
             || self.awaits_download(downloads)
             || self.started_at.elapsed() >= REPORT_INTERVAL;
+        if !is_worth_reporting {
+            return None;
+        }
         let own = devices.iter().filter(|device| self.gpus.contains(&device.index));
-        is_worth_reporting
-            .then(|| Activity {
-                stage,
-                log_offset,
-                gpus: own.map(GpuUse::from).collect(),
-                transfer: None,
-                largest,
-                checkpoint_warning,
-            })
-            .filter(|activity| self.reported.as_ref() != Some(activity))
+        activity.gpus = own.map(GpuUse::from).collect();
+        (self.reported.as_ref() != Some(&activity)).then_some(activity)
     }
 }

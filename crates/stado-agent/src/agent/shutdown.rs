@@ -1,29 +1,29 @@
-//! Runs the main loop, and stops jobs or the agent on a signal, a notice of preemption, a spent
-//! budget or a long absence of the coordinator.
+//! Runs the main loop, and shuts the agent down on a signal or a notice of preemption.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::process::Stdio;
 use std::time::Duration;
 
-use stado_protocol::link::HEARTBEAT;
+use stado_model::{Enrolment, Outcome};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::budget::BudgetState;
-use super::offline::{OfflineAction, OfflineTimer};
-use super::{Agent, vendor};
+use super::{Agent, offline};
 use crate::boot;
 use crate::data::AgentDir;
 use crate::error::AgentError;
 use crate::job::Control;
 use crate::link::Endpoint;
+use crate::runtime::shell::sh;
+use crate::runtime::{Children, Execution};
 
 const SIGTERM_REASON: &str = "its agent was told to shut down";
 const PREEMPTION_REASON: &str = "the vendor gave notice of preemption";
-const BUDGET_REASON: &str = "its budget ended while its machine was cut off from the coordinator";
 /// No vendor's notice of preemption is longer.
 const TIME_TO_DELIVER: Duration = Duration::from_mins(2);
 /// A shutdown can end the tunnel's session, and the coordinator then dials again.
 const TIME_TO_RECONNECT: Duration = Duration::from_secs(100);
+/// The shortest notice of preemption is 30 seconds.
+const PREEMPTION_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A warning that the machine is about to go away.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +48,7 @@ pub async fn run(dir: &AgentDir, endpoint: Endpoint) -> Result<(), AgentError> {
         biased;
         _ = interrupt.recv() => (None, true),
         _ = terminate.recv() => (Some(Warning::Sigterm), true),
-        () = vendor::wait_for_preemption(enrolment.as_ref(), &children) => (Some(Warning::Preemption), false),
+        () = wait_for_preemption(enrolment.as_ref(), &children) => (Some(Warning::Preemption), false),
         _ = agent.serve() => (None, false),
     };
     if let Some(warning) = warning {
@@ -64,10 +64,27 @@ pub async fn run(dir: &AgentDir, endpoint: Endpoint) -> Result<(), AgentError> {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            () = vendor::end_machine_if_abandoned(&enrolment, &children) => {}
+            () = offline::end_machine_if_abandoned(&enrolment, &children) => {}
         }
     }
     Ok(())
+}
+
+/// Waits for the vendor's notice that it is taking a Spot machine back, which may never come.
+async fn wait_for_preemption(enrolment: Option<&Enrolment>, children: &Children) {
+    let Some(script) = enrolment.and_then(|enrolment| enrolment.preemption_notice.as_ref()) else {
+        return std::future::pending().await;
+    };
+    loop {
+        let mut command = sh(script);
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        if let Ok(mut check) = children.spawn(command)
+            && check.wait().await == Outcome::Exited(0)
+        {
+            return;
+        }
+        sleep(PREEMPTION_POLL_INTERVAL).await;
+    }
 }
 
 impl Agent<'_> {
@@ -88,7 +105,7 @@ impl Agent<'_> {
         if self.shutdown_reason.is_none() {
             return self.exits_when_idle && self.retained.is_empty();
         }
-        // A machine that is ending its own bill has waited already.
+        // A machine that is ending itself has already waited for the coordinator.
         let may_reconnect = self.endpoint.enrolment().is_some()
             && self.ended_machine_at.is_none()
             && self.last_event_at.elapsed() < TIME_TO_RECONNECT;
@@ -98,7 +115,7 @@ impl Agent<'_> {
             && (is_cut_off || !self.deliveries.has_results())
     }
 
-    fn interrupt_jobs(&mut self, reason: &'static str) {
+    pub(super) fn interrupt_jobs(&mut self, reason: &'static str) {
         for (id, job) in self.running.iter_mut().filter(|(_, job)| job.interruption.is_none()) {
             tracing::warn!("stopping {id}: {reason}");
             job.interruption = Some(reason);
@@ -123,58 +140,7 @@ impl Agent<'_> {
         self.scratch.clone().clear().await;
     }
 
-    /// Enforces the budget, but only while the coordinator is not connected to do so.
-    pub(super) fn enforce_budget(&mut self) {
-        // A silent connection takes too long to time out, so the last message's age is checked too.
-        let is_connected = self.is_welcomed() && self.last_event_at.elapsed() < HEARTBEAT * 3 / 2;
-        let state = if is_connected { BudgetState::Available } else { self.budget.state() };
-        if state >= BudgetState::StopJobs {
-            self.interrupt_jobs(BUDGET_REASON);
-        }
-        if state == BudgetState::EndMachine {
-            self.end_machine("its budget is spent");
-        }
-    }
-
-    /// Runs the vendor's script. If the agent is still alive later, that failed and is repeated.
-    fn end_machine(&mut self, reason: &str) {
-        let has_results = self.deliveries.has_results() || !self.running.is_empty();
-        if self.ended_machine_at.is_none_or(|at| at.elapsed() >= vendor::END_MACHINE_INTERVAL)
-            && let Some(script) = self.endpoint.enrolment().and_then(|it| it.self_end(has_results))
-        {
-            self.ended_machine_at = Some(Instant::now());
-            self.budget.record_machine_ended();
-            // A vendor may cut the power before the system has written the results.
-            rustix::fs::sync();
-            vendor::end_machine(reason, script, &self.children);
-        }
-    }
-
-    pub(super) fn check_offline(&mut self) -> ControlFlow<()> {
-        // An attempt that waits for a download does not count, since it would wait for ever.
-        if self.is_welcomed()
-            || self.running.values().any(|job| !job.awaits_download(&self.downloads))
-        {
-            self.offline = None;
-            return Continue(());
-        }
-        let has_results = self.deliveries.has_results();
-        let offline = self.offline.get_or_insert_with(OfflineTimer::new);
-        match offline.action(self.endpoint.enrolment(), has_results, Instant::now()) {
-            OfflineAction::Wait => {}
-            OfflineAction::Exit if !self.retained.is_empty() && self.dir.root.exists() => {}
-            OfflineAction::Exit
-                if has_results && self.endpoint.has_standby() && offline.may_fail_over() => {}
-            OfflineAction::Exit => {
-                tracing::info!("leaving: there is no coordinator, and no job runs");
-                return Break(());
-            }
-            OfflineAction::EndMachine => self.end_machine(vendor::ABANDONED),
-        }
-        Continue(())
-    }
-
-    fn is_welcomed(&self) -> bool {
+    pub(super) fn is_welcomed(&self) -> bool {
         self.connection.as_ref().is_some_and(|link| link.is_welcomed)
     }
 }

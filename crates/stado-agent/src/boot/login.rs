@@ -2,7 +2,7 @@
 //! `PATH` from `/etc/environment`, `/etc/profile.d` and the account's own files.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use stado_model::Enrolment;
 use super::HostKind;
 use crate::environment::{Environment, parse_listing};
 
-/// A profile can wait for an answer, or start `tmux`.
+/// A shell profile can wait for input, or start `tmux`.
 const SHELL_TIMEOUT_SECONDS: &str = "8";
 /// Separates what a profile prints from the list of variables.
 const MARKER: &str = "STADO_LOGIN_ENVIRONMENT";
@@ -57,7 +57,7 @@ struct Account {
 pub fn apply_environment(kind: Option<HostKind>, agent_dir: &Path) {
     let before: Environment = std::env::vars_os().collect();
     let after = environment(before.clone(), kind, agent_dir);
-    // SAFETY: the agent is the whole of its process, and has started no other thread yet.
+    // SAFETY: the agent has its process to itself, and has started no other thread yet.
     #[allow(unsafe_code)]
     unsafe {
         for name in before.keys().filter(|name| !after.contains_key(*name)) {
@@ -84,7 +84,7 @@ fn environment(
     for file in ["/etc/environment", "/etc/default/locale"] {
         let text = fs::read_to_string(file).unwrap_or_default();
         let mut assigned: Environment = text.lines().filter_map(parse_assignment).collect();
-        // A container's image and an SSH session have set theirs already.
+        // A container's image and an SSH session have already set these variables.
         assigned.retain(|name, _| {
             kind == HostKind::Machine || name == "PATH" || !variables.contains_key(name)
         });
@@ -94,8 +94,8 @@ fn environment(
     merge(&mut variables, own, kind);
     let name = std::env::var(Enrolment::ACCOUNT_VARIABLE).unwrap_or_default();
     if let Some(account) = accounts.iter().find(|it| it.name == name && it.uid != uid) {
-        let theirs = login_environment(Some(account), &variables, kind, agent_dir);
-        merge(&mut variables, theirs, kind);
+        let login = login_environment(Some(account), &variables, kind, agent_dir);
+        merge(&mut variables, login, kind);
     }
     variables.retain(|name, _| {
         let name = name.to_string_lossy();
@@ -137,10 +137,7 @@ fn login_environment(
 
 /// Uses a file, since a process that a profile leaves running would keep a pipe open.
 fn output_of(mut command: Command, agent_dir: &Path) -> io::Result<Vec<u8>> {
-    let path = agent_dir.join("login.out");
-    let mut file =
-        File::options().read(true).write(true).create(true).truncate(true).open(&path)?;
-    fs::remove_file(path)?;
+    let mut file = tempfile::tempfile_in(agent_dir)?;
     command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(Stdio::null()).status()?;
     let mut printed = Vec::new();
     file.rewind()?;

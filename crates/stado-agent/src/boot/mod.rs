@@ -1,15 +1,20 @@
 //! Gives jobs the same conditions whether systemd, cloud-init, a container runtime or an SSH
 //! session started the agent.
 
-mod limits;
 mod login;
 mod machine;
 
 use std::path::Path;
 
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use stado_model::Enrolment;
+use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::machine::{PythonInstall, allow_logins};
+use crate::os::process;
+
+/// Some programs close every descriptor up to the limit, so it is not raised further.
+const MAX_FILES: u64 = 1 << 20;
 
 /// The kind of host that the agent runs on, according to its startup script.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -36,11 +41,40 @@ impl HostKind {
 
 /// Changes the process's environment, so it must run before any other thread starts.
 pub fn prepare(agent_dir: &Path) {
-    limits::raise();
-    limits::stop_ignoring_signals();
+    raise_limits();
+    stop_ignoring_signals();
     let kind = HostKind::current();
     if kind == Some(HostKind::Machine) {
         machine::prepare();
     }
     login::apply_environment(kind, agent_dir);
+}
+
+/// Jobs inherit these limits. Data loaders open many files and RDMA locks much memory.
+fn raise_limits() {
+    for (resource, wanted) in
+        [(Resource::Nofile, Some(MAX_FILES)), (Resource::Memlock, None), (Resource::Nproc, None)]
+    {
+        // None stands for no limit.
+        let size = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
+        let Rlimit { current, maximum } = getrlimit(resource);
+        if size(current) >= size(wanted) {
+            continue;
+        }
+        let raised = std::cmp::max_by_key(maximum, wanted, |limit| size(*limit));
+        if setrlimit(resource, Rlimit { current: wanted, maximum: raised }).is_err() {
+            // Only root may raise the hard limit.
+            let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+        }
+    }
+}
+
+/// A shell ignores SIGHUP and SIGQUIT in background commands, and so does `nohup`. Children inherit
+/// an ignored signal but not a handler, so this installs handlers.
+fn stop_ignoring_signals() {
+    for number in [Signal::HUP, Signal::QUIT] {
+        if process::is_ignored(number) {
+            let _ = signal(SignalKind::from_raw(number.as_raw()));
+        }
+    }
 }

@@ -8,7 +8,7 @@
 //! content/           until the disk runs short: the parts of working folders and inputs, by hash
 //! inputs/            until their batches end: inputs as jobs see them
 //! prepared/          until their batch ends: working folders that have a setup
-//! tmp                a link to the folder that holds the jobs' temporary folders
+//! tmp                a symlink to the folder that contains the jobs' temporary folders
 //! work/              for one run of the agent: working folders, checkpoints, what is being deleted
 //! ```
 
@@ -26,12 +26,10 @@ use crate::error::AgentError;
 use crate::runtime::Handle;
 use crate::util::{random_hex, warn_if_unwritten};
 
-const CACHE: &str = "cache";
-const INPUTS: &str = "inputs";
-
 pub struct AgentDir {
     pub root: PathBuf,
     pub attempts: PathBuf,
+    cache: PathBuf,
     pub content: PathBuf,
     pub inputs: PathBuf,
     pub prepared: PathBuf,
@@ -57,11 +55,11 @@ impl AgentDir {
         let pid = format!("{}\n", std::process::id());
         warn_if_unwritten(&path, lock.set_len(0).and_then(|()| lock.write_all(pid.as_bytes())));
         let subfolder = |name| create_dir(&root.join(name)).map(|_| root.join(name));
-        subfolder(CACHE)?;
         Ok(Self {
             attempts: subfolder("attempts")?,
+            cache: subfolder("cache")?,
             content: subfolder("content")?,
-            inputs: subfolder(INPUTS)?,
+            inputs: subfolder("inputs")?,
             prepared: subfolder("prepared")?,
             work: subfolder("work")?,
             root,
@@ -70,15 +68,18 @@ impl AgentDir {
     }
 
     pub fn attempt(&self, id: AttemptId) -> AttemptDir {
-        AttemptDir(self.attempts.join(id.to_string()))
-    }
-
-    pub fn tmp(&self) -> PathBuf {
-        self.root.join("tmp")
-    }
-
-    pub fn budget_file(&self) -> PathBuf {
-        self.root.join("funding.json")
+        let root = self.attempts.join(id.to_string());
+        AttemptDir {
+            record: root.join(format!("{id}.record")),
+            log: root.join("log"),
+            outputs: root.join("outputs"),
+            archive: root.join("outputs.tar.zst"),
+            checkpoint: root.join("checkpoint"),
+            packed_checkpoint: root.join("checkpoint.tar.zst"),
+            cache: self.cache.clone(),
+            all_inputs: self.inputs.clone(),
+            root,
+        }
     }
 
     /// The secret that a machine's token is bound to. It is on disk before it is returned, since a
@@ -113,9 +114,21 @@ pub fn inputs_in(root: &Path, spec: &AgentJob) -> PathBuf {
     root.join(name).join("in")
 }
 
-/// The folder of one attempt.
+/// The paths that one attempt uses.
 #[derive(Clone, Default)]
-pub struct AttemptDir(PathBuf);
+pub struct AttemptDir {
+    pub root: PathBuf,
+    /// The name contains the attempt's id, since another attempt can reuse the folder.
+    pub record: PathBuf,
+    pub log: PathBuf,
+    pub outputs: PathBuf,
+    pub archive: PathBuf,
+    pub checkpoint: PathBuf,
+    pub packed_checkpoint: PathBuf,
+    /// The machine's cache, and the parent of every batch's inputs. All attempts share them.
+    pub cache: PathBuf,
+    pub all_inputs: PathBuf,
+}
 
 /// A line of an attempt's record, which a later run of the agent reads to recover the attempt.
 #[derive(Serialize, Deserialize)]
@@ -130,74 +143,19 @@ pub enum RecordEntry {
 }
 
 impl AttemptDir {
-    pub fn root(&self) -> &Path {
-        &self.0
-    }
-
-    pub fn log(&self) -> PathBuf {
-        self.0.join("log")
-    }
-
-    pub fn archive(&self) -> PathBuf {
-        self.0.join("outputs.tar.zst")
-    }
-
-    pub fn outputs(&self) -> PathBuf {
-        self.0.join("outputs")
-    }
-
-    pub fn checkpoint(&self) -> PathBuf {
-        self.0.join("checkpoint")
-    }
-
-    pub fn packed_checkpoint(&self) -> PathBuf {
-        self.0.join("checkpoint.tar.zst")
-    }
-
-    pub fn cache(&self) -> PathBuf {
-        self.beside_attempts(CACHE)
-    }
-
-    pub fn inputs(&self, spec: &AgentJob) -> PathBuf {
-        inputs_in(&self.all_inputs(), spec)
-    }
-
-    /// The folder that holds the inputs of every batch.
-    pub fn all_inputs(&self) -> PathBuf {
-        self.beside_attempts(INPUTS)
-    }
-
-    fn beside_attempts(&self, name: &str) -> PathBuf {
-        self.0.ancestors().nth(2).unwrap_or(&self.0).join(name)
-    }
-
-    /// The file for a shell script that is too long to be an argument.
-    pub fn script(&self) -> PathBuf {
-        self.0.join("script")
-    }
-
-    pub fn setup_variables(&self) -> PathBuf {
-        self.0.join("setup-variables")
-    }
-
     /// The record is not synced, and a write may fail: at worst, the job runs again after a crash.
     pub fn append_record(&self, entry: &RecordEntry) {
         let append = || {
             let line = serde_json::to_string(entry)? + "\n";
-            let mut file = File::options().create(true).append(true).open(self.record())?;
+            let mut file = File::options().create(true).append(true).open(&self.record)?;
             file.write_all(line.as_bytes())
         };
-        warn_if_unwritten(&self.record(), append());
+        warn_if_unwritten(&self.record, append());
     }
 
     pub fn read_record(&self) -> Vec<RecordEntry> {
-        let record = fs::read_to_string(self.record()).unwrap_or_default();
+        let record = fs::read_to_string(&self.record).unwrap_or_default();
         record.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
-    }
-
-    /// The name contains the attempt's id, since another attempt can reuse the folder.
-    pub fn record(&self) -> PathBuf {
-        self.0.join(self.0.file_name().unwrap_or_default()).with_added_extension("record")
     }
 }
 

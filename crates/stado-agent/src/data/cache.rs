@@ -15,7 +15,7 @@ use stado_content::{ArchiveError, Digest, FIXED_MTIME, Manifest, WholeFile};
 use stado_core::Size;
 use stado_model::Bundle;
 
-use crate::data::download::{Destination, Downloads};
+use crate::data::download::{Download, Downloads};
 use crate::data::error::{BundleKind, DataError, blocking};
 use crate::os::{self, DiskSpace};
 use crate::util::{dir_entries, lock};
@@ -33,7 +33,7 @@ pub struct ContentCache {
     in_use: Arc<Mutex<HashMap<PathBuf, Weak<PartLock>>>>,
 }
 
-/// Held while a part is fetched or verified. The part is not evicted while this exists.
+/// Locked while a part is fetched or verified. The part is not evicted while this exists.
 type PartLock = tokio::sync::Mutex<()>;
 
 /// A working folder or an input whose parts are all cached, and stay so until this is dropped.
@@ -80,29 +80,26 @@ impl ContentCache {
     async fn fetch_part(&self, bundle: Bundle, kind: BundleKind) -> Result<(), DataError> {
         let pin = self.pin(&bundle);
         let path = self.path(&bundle);
+        let draft = path.with_extension(DRAFT_EXTENSION);
         let _lock = pin.lock().await;
         loop {
             let (download, may_retry) = match self.downloads.in_progress(&bundle) {
                 Some(download) => (download, true),
                 None => {
-                    let kept = path.clone();
-                    let wanted = bundle.clone();
-                    let Some(received) = blocking(move || Ok(verify(&kept, &wanted))).await? else {
-                        return Ok(());
-                    };
+                    let (cached, wanted) = (path.clone(), bundle.clone());
+                    let partial = blocking(move || Ok(verify(&cached, &wanted))).await?;
+                    let Some(received) = partial else { return Ok(()) };
                     // If this download fails, the part that an earlier run left may be the cause.
                     let is_resumed = received.bytes > 0;
-                    let draft = path.with_extension(DRAFT_EXTENSION);
-                    let to =
-                        Destination { path: path.clone(), draft, received, guard: pin.clone() };
-                    (self.downloads.fetch(&bundle, kind, to), is_resumed)
+                    let download = Download::new(kind, path.clone(), draft.clone(), pin.clone());
+                    (self.downloads.fetch(&bundle, download, received), is_resumed)
                 }
             };
             match download.wait().await {
                 Ok(arrived) if arrived == path => return Ok(()),
                 // The bundle was being downloaded as a checkpoint, to another path.
                 Ok(_) => {}
-                Err(_) if may_retry && !path.with_extension(DRAFT_EXTENSION).exists() => {}
+                Err(_) if may_retry && !draft.exists() => {}
                 Err(error) => return Err(error),
             }
         }
@@ -142,7 +139,7 @@ impl ContentCache {
         bytes.saturating_add(reserve).saturating_sub(free.as_mib() << 20)
     }
 
-    /// Deletes at least `bytes`, least recently used first, and all that was last used `before`.
+    /// Deletes at least `bytes`, least recently used first, and every part last used `before`.
     fn evict(&self, mut bytes: u64, before: SystemTime) {
         lock(&self.in_use).retain(|_, pin| pin.strong_count() > 0);
         let files = dir_entries(&self.root);

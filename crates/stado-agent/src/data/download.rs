@@ -11,18 +11,24 @@ use stado_model::Bundle;
 use stado_protocol::link::ToCoordinator;
 use tokio::sync::{Notify, SetOnce};
 
+use crate::data::Guard;
 use crate::data::error::{BundleKind, DataError};
 use crate::data::scratch::Scratch;
 use crate::util::lock;
 
 pub struct Download {
+    kind: BundleKind,
     path: PathBuf,
-    /// Keeps the file from being deleted.
-    _guard: Arc<dyn Send + Sync>,
+    /// The file's path until it is complete.
+    draft: PathBuf,
+    _guard: Guard,
     outcome: SetOnce<Result<(), DataError>>,
 }
 
 impl Download {
+    pub fn new(kind: BundleKind, path: PathBuf, draft: PathBuf, guard: Guard) -> Self {
+        Self { kind, path, draft, _guard: guard, outcome: SetOnce::new() }
+    }
     pub async fn wait(&self) -> Result<&Path, DataError> {
         self.outcome.wait().await.clone().map(|()| self.path.as_path())
     }
@@ -50,23 +56,11 @@ struct State {
 
 struct Transfer {
     download: Arc<Download>,
-    kind: BundleKind,
-    /// The file's path until it is complete.
-    draft: PathBuf,
     /// A write error is reported only after the last chunk, since a fetch cannot be cancelled and a
     /// second one would mix with it.
     file: io::Result<File>,
     received: Digest,
     is_requested: bool,
-}
-
-/// Where a bundle is written.
-pub struct Destination {
-    pub path: PathBuf,
-    pub draft: PathBuf,
-    /// The hash of what `draft` already holds.
-    pub received: Digest,
-    pub guard: Arc<dyn Send + Sync>,
 }
 
 /// A chunk does not start where the previous one ended.
@@ -88,11 +82,10 @@ impl Downloads {
         drop(state);
         // The hash is the sender's text, so it is kept out of the path.
         let temp = self.scratch.temp_path("checkpoint");
-        let path = temp.path.clone();
-        let draft = temp.path.clone();
-        let to = Destination { path, draft, received: Digest::default(), guard: Arc::new(temp) };
         let remedy = "submit the job again to start it from nothing";
-        let download = self.fetch(archive, BundleKind { name: "checkpoint", remedy }, to);
+        let kind = BundleKind { name: "checkpoint", remedy };
+        let download = Download::new(kind, temp.path.clone(), temp.path.clone(), Arc::new(temp));
+        let download = self.fetch(archive, download, Digest::default());
         lock(&self.state).checkpoints.insert(archive.clone(), Arc::downgrade(&download));
         download
     }
@@ -123,23 +116,16 @@ impl Downloads {
         lock(&self.state).progress.clear();
     }
 
-    /// If the bundle is already being downloaded, this returns that download and ignores `to`.
-    pub fn fetch(&self, bundle: &Bundle, kind: BundleKind, to: Destination) -> Arc<Download> {
+    /// Starts `download`, unless the bundle already has one in progress, which is then returned.
+    /// `received` is the hash of what the draft already contains.
+    pub fn fetch(&self, bundle: &Bundle, download: Download, received: Digest) -> Arc<Download> {
         let mut state = lock(&self.state);
         if let Some(transfer) = state.transfers.get(bundle) {
             return transfer.download.clone();
         }
-        let Destination { path, draft, received, guard } = to;
-        let file = File::options().create(true).append(true).open(&draft);
-        let download = Arc::new(Download { path, _guard: guard, outcome: SetOnce::new() });
-        let transfer = Transfer {
-            download: download.clone(),
-            kind,
-            draft,
-            file,
-            received,
-            is_requested: false,
-        };
+        let file = File::options().create(true).append(true).open(&download.draft);
+        let download = Arc::new(download);
+        let transfer = Transfer { download: download.clone(), file, received, is_requested: false };
         if transfer.received.bytes >= bundle.bytes {
             transfer.finish(bundle);
         } else {
@@ -182,8 +168,8 @@ impl Downloads {
     }
 
     pub fn refused(&self, bundle: &Bundle, reason: &str) {
-        if let Some(Transfer { download, kind, .. }) = lock(&self.state).transfers.remove(bundle) {
-            let error = DataError::FetchRefused { kind, reason: reason.to_owned() };
+        if let Some(Transfer { download, .. }) = lock(&self.state).transfers.remove(bundle) {
+            let error = DataError::FetchRefused { kind: download.kind, reason: reason.to_owned() };
             let _ = download.outcome.set(Err(error));
         }
     }
@@ -191,17 +177,20 @@ impl Downloads {
     pub fn disconnected(&self) {
         let transfers = &mut lock(&self.state).transfers;
         transfers.retain(|_, transfer| Arc::strong_count(&transfer.download) > 1);
-        transfers.values_mut().for_each(|transfer| transfer.is_requested = false);
+        for transfer in transfers.values_mut() {
+            transfer.is_requested = false;
+        }
     }
 }
 
 impl Transfer {
     fn finish(self, bundle: &Bundle) {
-        let Self { download, kind, draft, file, received, .. } = self;
+        let Self { download, file, received, .. } = self;
+        let Download { kind, path, draft, .. } = &*download;
         let outcome = if file.is_ok() && received.finish() != *bundle {
-            Err(DataError::HashMismatch(kind))
+            Err(DataError::HashMismatch(*kind))
         } else {
-            let renamed = file.and_then(|_| fs::rename(&draft, &download.path));
+            let renamed = file.and_then(|_| fs::rename(draft, path));
             renamed.map_err(DataError::io(&format!("keep the {}", kind.name)))
         };
         if outcome.is_err() {

@@ -4,7 +4,7 @@
 //! stop root, so the folder is checked before each job, and rebuilt if it has changed.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -20,6 +20,7 @@ use tokio::sync::Mutex;
 use crate::data::cache::{self, ContentCache, Fetched};
 use crate::data::error::{DataError, blocking};
 use crate::data::scratch::Scratch;
+use crate::util::walk;
 
 const ACTION: &str = "make the inputs";
 
@@ -51,14 +52,18 @@ impl Inputs {
         Self { dir, bundles: spec.inputs.clone(), cache, scratch, built: Arc::default() }
     }
 
-    /// Returns once the folder holds what was submitted, and nothing else.
+    /// Returns once the folder contains what was submitted, and nothing else.
     pub async fn ready(self: &Arc<Self>) -> Result<(), DataError> {
         let mut built = self.built.clone().lock_owned().await;
         let inputs = self.clone();
-        let (is_intact, mut built) = blocking(move || {
-            Ok((built.as_mut().is_some_and(|built| built.is_intact(&inputs.dir)), built))
-        })
-        .await?;
+        let check = move || {
+            let is_intact =
+                built.as_mut().is_some_and(|Built { fingerprint: before, linked, .. }| {
+                    fingerprint(&inputs.dir, linked).is_ok_and(|now| now == *before)
+                });
+            Ok((is_intact, built))
+        };
+        let (is_intact, mut built) = blocking(check).await?;
         if is_intact {
             return Ok(());
         }
@@ -95,11 +100,7 @@ impl Inputs {
             let unpacked = manifest.unpack(&dir.join(name), |part| self.cache.path(part), place);
             unpacked.map_err(DataError::archive(ACTION))?;
         }
-        visit(&dir, &mut |path, metadata| match metadata.mode() {
-            mode if metadata.is_symlink() || mode & 0o222 == 0 => Ok(()),
-            mode => fs::set_permissions(path, Permissions::from_mode(mode & 0o555)),
-        })
-        .map_err(failed)?;
+        make_read_only(&dir).map_err(failed)?;
 
         // The swap is atomic, so running jobs never find the folder missing.
         if renameat_with(CWD, &draft.path, CWD, self.parent(), RenameFlags::EXCHANGE).is_err() {
@@ -121,44 +122,39 @@ impl Drop for Inputs {
     }
 }
 
-impl Built {
-    fn is_intact(&mut self, dir: &Path) -> bool {
-        fingerprint(dir, &mut self.linked).is_ok_and(|now| now == self.fingerprint)
-    }
-}
-
 /// A number that changes with any write below `dir`, even one whose mtime was reset.
 fn fingerprint(dir: &Path, linked: &mut HashMap<PathBuf, Linked>) -> io::Result<u64> {
     let mut sum = 0_u64;
-    visit(dir, &mut |path, metadata| {
+    for entry in walk(dir) {
+        let entry = entry?;
+        let metadata = entry.metadata()?;
         let mut hasher = DefaultHasher::new();
-        (path, metadata.mode()).hash(&mut hasher);
+        (entry.path(), metadata.mode()).hash(&mut hasher);
         if !metadata.is_dir() {
             (metadata.len(), metadata.mtime(), metadata.mtime_nsec()).hash(&mut hasher);
             let ctime = (metadata.ctime(), metadata.ctime_nsec());
-            match linked.get_mut(path) {
-                None => ctime.hash(&mut hasher),
-                Some(file) => {
-                    if file.verified_ctime.is_some_and(|at| at != ctime)
-                        && !cache::is_intact(path, &file.content)
-                    {
-                        return Err(io::Error::other("it has changed"));
-                    }
-                    file.verified_ctime = Some(ctime);
+            if let Some(file) = linked.get_mut(entry.path()) {
+                let may_differ = file.verified_ctime.is_some_and(|at| at != ctime);
+                if may_differ && !cache::is_intact(entry.path(), &file.content) {
+                    return Err(io::Error::other("it has changed"));
                 }
+                file.verified_ctime = Some(ctime);
+            } else {
+                ctime.hash(&mut hasher);
             }
         }
         sum = sum.wrapping_add(hasher.finish());
-        Ok(())
-    })?;
+    }
     Ok(sum)
 }
 
-/// Calls `each` on everything below `path`, children first, without following links.
-fn visit(path: &Path, each: &mut impl FnMut(&Path, &Metadata) -> io::Result<()>) -> io::Result<()> {
-    let metadata = fs::symlink_metadata(path)?;
-    if metadata.is_dir() {
-        fs::read_dir(path)?.try_for_each(|child| visit(&child?.path(), each))?;
+fn make_read_only(dir: &Path) -> io::Result<()> {
+    for entry in walk(dir) {
+        let entry = entry?;
+        let mode = entry.metadata()?.mode();
+        if !entry.path_is_symlink() && mode & 0o222 != 0 {
+            fs::set_permissions(entry.path(), Permissions::from_mode(mode & 0o555))?;
+        }
     }
-    each(path, &metadata)
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use stado_model::{PathSize, SecretValues, Stage};
+use stado_model::{Activity, PathSize, SecretValues, Stage};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Notify, watch};
@@ -17,7 +17,7 @@ use crate::data::error::DataError;
 use crate::data::redactor::Redactor;
 
 const READ_BYTES: usize = 64 << 10;
-/// The most that a pipe can hold.
+/// The largest capacity of a pipe.
 const PIPE_BYTES: usize = 1 << 20;
 
 /// A log that is being written. Its file is created when the first byte is written.
@@ -27,19 +27,11 @@ pub struct Log {
     file: Option<File>,
     bytes: Arc<AtomicU64>,
     wake: Arc<Notify>,
-    failure: Option<DataError>,
+    /// The error that stopped the log from being written.
+    pub failure: Option<DataError>,
     redactor: Option<Redactor>,
-    progress: watch::Sender<Progress>,
-}
-
-/// What the coordinator is told about a running attempt, besides its log.
-#[derive(Clone, Default)]
-pub struct Progress {
-    pub stage: Stage,
-    /// The size of the log as the stage began.
-    pub log_offset: u64,
-    pub checkpoint_warning: Option<String>,
-    pub largest: Vec<PathSize>,
+    /// What is reported about the running attempt, besides its log and its GPUs.
+    pub progress: watch::Sender<Activity>,
 }
 
 impl Log {
@@ -55,7 +47,7 @@ impl Log {
         }
     }
 
-    /// Adds what was held back because a secret could have begun with it.
+    /// Writes the last bytes, which were buffered since they could have been the start of a secret.
     pub fn finish(&mut self) {
         if let Some(rest) = self.redactor.as_mut().map(Redactor::finish) {
             self.write_or_fail(&rest);
@@ -64,10 +56,6 @@ impl Log {
 
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
-    }
-
-    pub fn progress(&self) -> watch::Receiver<Progress> {
-        self.progress.subscribe()
     }
 
     pub fn set_stage(&self, stage: Stage) {
@@ -92,7 +80,7 @@ impl Log {
         self.update(|progress| progress.checkpoint_warning = warning);
     }
 
-    fn update(&self, change: impl FnOnce(&mut Progress)) {
+    fn update(&self, change: impl FnOnce(&mut Activity)) {
         self.progress.send_modify(change);
         self.wake.notify_one();
     }
@@ -126,12 +114,7 @@ impl Log {
         }
     }
 
-    /// The error that stopped the log from being written.
-    pub fn failure(&self) -> Option<DataError> {
-        self.failure.clone()
-    }
-
-    /// Adds a line of the agent's own.
+    /// Adds a line from the agent.
     pub fn write_notice(&mut self, line: &str) {
         self.append(format!("stado: {line}\n").as_bytes());
     }
@@ -144,14 +127,14 @@ impl Log {
         while let Ok(1..) = pipe.read_buf(&mut buffer).await {
             self.append(&buffer);
             buffer.clear();
-            if let Some(failure) = self.failure().filter(|_| was_ok) {
+            if let Some(failure) = self.failure.clone().filter(|_| was_ok) {
                 return failure;
             }
         }
         std::future::pending().await
     }
 
-    /// Copies what is in the pipe now, without waiting for writers that still hold it open.
+    /// Copies what is in the pipe now, without waiting for writers that still have it open.
     pub fn drain(&mut self, pipe: &Receiver) {
         let mut buffer = Vec::with_capacity(READ_BYTES);
         for _ in 0..PIPE_BYTES / READ_BYTES {
@@ -198,7 +181,10 @@ mod tests {
     fn a_log_that_does_not_fit_names_the_full_disk_and_counts_nothing() {
         let mut log = Log::new("/dev/full".into(), Arc::default(), Arc::default());
         log.write_notice("anything");
-        assert_eq!(log.failure().unwrap().to_string(), "disk full: cannot keep the job's log");
+        assert_eq!(
+            log.failure.clone().unwrap().to_string(),
+            "disk full: cannot keep the job's log"
+        );
         assert_eq!(log.bytes(), 0);
     }
 }

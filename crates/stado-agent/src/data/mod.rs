@@ -14,10 +14,10 @@ mod scratch;
 mod temp_dirs;
 pub mod workdir;
 
-pub use self::agent_dir::{AgentDir, AttemptDir, RecordEntry};
+pub use self::agent_dir::{AgentDir, AttemptDir, RecordEntry, inputs_in};
 pub use self::dir_pool::DirPool;
 pub use self::download::{Download, Downloads};
 pub use self::error::{DataError, blocking};
-pub use self::log::{Log, Progress};
-pub use self::scratch::{Scratch, TempPath};
+pub use self::log::Log;
+pub use self::scratch::{Guard, Scratch, TempPath};
 pub use self::temp_dirs::TempDirs;

@@ -10,9 +10,9 @@ const MIN_LINE_BYTES: usize = 8;
 pub struct Redactor {
     secrets: Vec<String>,
     searcher: AhoCorasick,
-    /// The end of what was printed, for as long as a secret could begin with it.
-    held: Vec<u8>,
-    /// How many bytes of `held` the last placeholder already covers.
+    /// The end of the output, while it could be the start of a secret.
+    pending: Vec<u8>,
+    /// How many bytes of `pending` the last placeholder already covers.
     covered: usize,
 }
 
@@ -30,44 +30,44 @@ impl Redactor {
             return Ok(None);
         }
         let searcher = AhoCorasick::new(&secrets)?;
-        Ok(Some(Self { secrets, searcher, held: Vec::new(), covered: 0 }))
+        Ok(Some(Self { secrets, searcher, pending: Vec::new(), covered: 0 }))
     }
 
     /// Takes the next `bytes` of output, and returns what is now safe to show.
     pub fn redact(&mut self, bytes: &[u8]) -> Vec<u8> {
-        self.held.extend_from_slice(bytes);
+        self.pending.extend_from_slice(bytes);
         let longest = self.secrets.iter().map(String::len).max().unwrap_or_default();
         let could_begin = |start: &usize| {
-            let end = &self.held[*start..];
+            let end = &self.pending[*start..];
             self.secrets.iter().any(|it| it.len() > end.len() && it.as_bytes().starts_with(end))
         };
-        let length = self.held.len();
+        let length = self.pending.len();
         let undecided = (length.saturating_sub(longest)..length).find(could_begin);
         self.release(undecided.unwrap_or(length))
     }
 
-    /// Returns what was still held back when the job ended.
+    /// Returns what was still pending when the job ended.
     pub fn finish(&mut self) -> Vec<u8> {
-        self.release(self.held.len())
+        self.release(self.pending.len())
     }
 
-    /// Redacts and returns the first `length` held bytes. Overlapping secrets share a placeholder.
+    /// Redacts and returns the first `length` pending bytes. Overlapping secrets share a placeholder.
     fn release(&mut self, length: usize) -> Vec<u8> {
-        let found = self.searcher.find_overlapping_iter(&self.held).map(|it| it.range());
+        let found = self.searcher.find_overlapping_iter(&self.pending).map(|it| it.range());
         let mut found: Vec<_> = found.filter(|secret| secret.start < length).collect();
         found.sort_by_key(|secret| secret.start);
         let mut shown = Vec::with_capacity(length);
         let mut done = self.covered;
         for secret in found {
             if secret.start >= done {
-                shown.extend_from_slice(&self.held[done..secret.start]);
+                shown.extend_from_slice(&self.pending[done..secret.start]);
                 shown.extend_from_slice(PLACEHOLDER);
             }
             done = done.max(secret.end);
         }
-        shown.extend_from_slice(self.held.get(done..length).unwrap_or_default());
+        shown.extend_from_slice(self.pending.get(done..length).unwrap_or_default());
         self.covered = done.saturating_sub(length);
-        self.held.drain(..length);
+        self.pending.drain(..length);
         shown
     }
 }

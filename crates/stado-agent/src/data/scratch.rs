@@ -20,8 +20,12 @@ const LARGE_DELETION: Size = Size::mib(16);
 pub struct Scratch {
     root: Arc<Path>,
     to_delete: mpsc::Sender<PathBuf>,
-    freed: Arc<Notify>,
+    /// Notified after a deletion that frees much space.
+    pub freed: Arc<Notify>,
 }
+
+/// A value that keeps files from being deleted until it is dropped.
+pub type Guard = Arc<dyn Send + Sync>;
 
 /// A path whose file or folder is deleted on drop, unless [`keep`](Self::keep) was called.
 pub struct TempPath {
@@ -50,7 +54,7 @@ impl Scratch {
             }
         })?;
         for entry in dir_entries(&scratch.root) {
-            scratch.enqueue_delete(entry.path());
+            let _ = scratch.to_delete.send(entry.path());
         }
         Ok(scratch)
     }
@@ -67,7 +71,7 @@ impl Scratch {
         TempPath { path, is_kept: AtomicBool::new(false), scratch: self.clone() }
     }
 
-    /// Renames `path` at once, and deletes it in the background.
+    /// Renames `path` immediately, and deletes it in the background.
     pub fn rename_and_delete(&self, path: &Path) {
         if fs::rename(path, &self.temp_path("deleted").path).is_err() {
             // On a full disk even a new name may not fit.
@@ -75,18 +79,9 @@ impl Scratch {
         }
     }
 
-    /// Waits for a deletion that frees much space.
-    pub async fn wait_for_freed_space(&self) {
-        self.freed.notified().await;
-    }
-
     pub async fn clear(self) {
         let delete_all = move || dir_entries(&self.root).for_each(|entry| delete(&entry.path()));
         let _ = tokio::task::spawn_blocking(delete_all).await;
-    }
-
-    fn enqueue_delete(&self, path: PathBuf) {
-        let _ = self.to_delete.send(path);
     }
 }
 
@@ -99,7 +94,7 @@ impl TempPath {
 impl Drop for TempPath {
     fn drop(&mut self) {
         if !*self.is_kept.get_mut() {
-            self.scratch.enqueue_delete(std::mem::take(&mut self.path));
+            let _ = self.scratch.to_delete.send(std::mem::take(&mut self.path));
         }
     }
 }

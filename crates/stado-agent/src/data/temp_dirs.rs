@@ -16,8 +16,8 @@ const MAX_BASE_BYTES: usize = 17;
 
 #[derive(Clone)]
 pub struct TempDirs {
-    /// A link to the root, so that the next run of the agent can delete what this one leaves.
-    link: PathBuf,
+    /// A symlink to the root, so that the next run of the agent can delete what this one leaves.
+    symlink: PathBuf,
     scratch: Scratch,
     state: Arc<Mutex<State>>,
 }
@@ -31,8 +31,8 @@ struct State {
 
 impl TempDirs {
     /// The jobs of an earlier run must have ended.
-    pub fn new(link: PathBuf, scratch: Scratch) -> Self {
-        let dirs = Self { link, scratch, state: Arc::default() };
+    pub fn new(symlink: PathBuf, scratch: Scratch) -> Self {
+        let dirs = Self { symlink, scratch, state: Arc::default() };
         dirs.delete_all();
         dirs
     }
@@ -67,18 +67,18 @@ impl TempDirs {
         }
     }
 
-    /// Deletes the root that `link` points at. It blocks.
+    /// Deletes the root that `symlink` points at. It blocks.
     pub fn delete_all(&self) {
-        if let Some(root) = self.link.read_link().ok().filter(|root| is_ours(root)) {
+        if let Some(root) = self.symlink.read_link().ok().filter(|root| is_ours(root)) {
             scratch::delete(&root);
         }
-        let _ = fs::remove_file(&self.link);
+        let _ = fs::remove_file(&self.symlink);
     }
 
     fn create_root(&self) -> io::Result<PathBuf> {
         let name = PREFIX.to_owned() + &random_hex::<4>()?;
         let own = Some(std::env::temp_dir()).filter(|it| it.as_os_str().len() <= MAX_BASE_BYTES);
-        let last_resort = self.link.parent().map(Path::to_owned);
+        let last_resort = self.symlink.parent().map(Path::to_owned);
         let mut made = Err(io::ErrorKind::NotFound.into());
         for base in own.into_iter().chain(["/tmp".into()]).chain(last_resort) {
             let root = base.join(&name);
@@ -89,8 +89,8 @@ impl TempDirs {
         }
         let root = made?;
         fs::set_permissions(&root, Permissions::from_mode(0o711))?;
-        let _ = fs::remove_file(&self.link);
-        std::os::unix::fs::symlink(&root, &self.link)?;
+        let _ = fs::remove_file(&self.symlink);
+        std::os::unix::fs::symlink(&root, &self.symlink)?;
         Ok(root)
     }
 }

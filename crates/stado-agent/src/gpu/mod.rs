@@ -19,7 +19,7 @@ use crate::runtime::Children;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 const INTERVAL_WHILE_WAITING: Duration = Duration::from_secs(1);
-/// How long a result is held back for a fresh reading.
+/// How long a result waits for a fresh reading.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a machine that has been rebooted may take to load its GPU driver.
 const DRIVER_LOAD_TIMEOUT: Duration = Duration::from_mins(2);

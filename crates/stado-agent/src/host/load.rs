@@ -21,7 +21,7 @@ struct Sample {
 impl Load {
     /// How many of our `cpus` other programs have kept busy since the last call. The first call
     /// returns zero.
-    pub fn busy_of(&mut self, cpus: u32) -> u32 {
+    pub fn measure_busy(&mut self, cpus: u32) -> u32 {
         let Some(cores) = CoreTimes::read() else { return 0 };
         let own = process::with_descendants([rustix::process::getpid()]);
         self.record(Sample { cores, own_ticks: own.iter().map(|own| own.cpu_ticks).sum() }, cpus)

@@ -1,4 +1,4 @@
-//! What this host has, and how much of it is free.
+//! Measures this host's CPUs, memory and disk.
 
 mod load;
 
@@ -51,7 +51,7 @@ impl Host {
     pub fn measure_cpus(&mut self) {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         self.capacity.cpus = u32::try_from(cpus).unwrap_or(u32::MAX);
-        self.capacity.cpus_busy = self.load.busy_of(self.capacity.cpus);
+        self.capacity.cpus_busy = self.load.measure_busy(self.capacity.cpus);
     }
 
     /// Measures memory and disk, and takes the latest reading of the GPUs.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use stado_protocol::link::AGENT_VARIABLES;
 
 use super::Job;
+use crate::data::inputs_in;
 use crate::data::workdir::{JobFolder, Relocation, SetupVariables, is_environment};
 use crate::environment::{CHECKPOINT_VARIABLE, Environment, OUTPUT_VARIABLE};
 
@@ -46,14 +47,12 @@ impl Job {
         if !setup.changes.is_empty() {
             let relocation = Relocation::new(&[
                 (folder.template_path(), folder.path()),
-                (&setup.outputs, &self.files.outputs()),
+                (&setup.outputs, &self.files.outputs),
                 (&setup.checkpoint, paths.checkpoint),
             ])?;
             for (name, value) in &setup.changes {
-                match value {
-                    Some(value) => {
-                        environment.insert(name.clone(), relocation.apply_to_text(value))
-                    }
+                match value.as_ref().map(|value| relocation.apply_to_text(value)) {
+                    Some(value) => environment.insert(name.clone(), value),
                     None => environment.remove(name),
                 };
             }
@@ -61,18 +60,16 @@ impl Job {
         let parameters = self.order.spec.row.iter().flat_map(|row| &row.parameters);
         environment.extend(parameters.map(|(name, value)| (name.into(), value.into())));
         let source = self.local_source();
-        if let Some(hook) =
-            folder.python_hook().filter(|_| self.order.spec.setup.is_some() || source.is_some())
-        {
+        let has_setup = self.order.spec.setup.is_some();
+        if let Some(hook) = folder.python_hook().filter(|_| has_setup || source.is_some()) {
             let mut path = hook.as_os_str().to_owned();
-            if let Some(rest) =
-                environment.get(OsStr::new("PYTHONPATH")).filter(|it| !it.is_empty())
-            {
+            let python_path = environment.get(OsStr::new("PYTHONPATH"));
+            if let Some(rest) = python_path.filter(|it| !it.is_empty()) {
                 path.extend([OsStr::new(":"), rest]);
             }
             environment.insert("PYTHONPATH".into(), path);
             environment.insert("STADO_JOB_FOLDER".into(), paths.workdir.into());
-            if self.order.spec.setup.is_some() {
+            if has_setup {
                 environment.insert("STADO_SETUP_FOLDERS".into(), folder.all_templates().into());
             }
             if let Some(source) = source {
@@ -83,11 +80,11 @@ impl Job {
         Ok(environment)
     }
 
-    /// The folders that hold what the job downloads.
+    /// The folders in which the job caches its downloads.
     pub(super) fn caches(&self, environment: &Environment, workdir: &Path) -> Vec<PathBuf> {
         let names = CACHES.iter().map(|(name, _)| name).chain(&OTHER_CACHES);
         let named = names.filter_map(|name| environment.get(OsStr::new(name)));
-        named.map(|path| workdir.join(path)).chain([self.files.cache()]).collect()
+        named.map(|path| workdir.join(path)).chain([self.files.cache.clone()]).collect()
     }
 
     /// The submitter's own folder, if it is on this host.
@@ -113,9 +110,7 @@ impl Job {
         let mut base: Environment =
             std::env::vars_os().filter(|(name, _)| !is_private(name)).collect();
         base.insert("PYTHONUNBUFFERED".into(), "1".into());
-        base.extend(
-            CACHES.map(|(name, folder)| (name.into(), self.files.cache().join(folder).into())),
-        );
+        base.extend(CACHES.map(|(name, dir)| (name.into(), self.files.cache.join(dir).into())));
         if self.order.spec.setup.is_some() && !self.runs_in_template() {
             base.extend(VENV_IN_PROJECT.map(|(name, value)| (name.into(), value.into())));
         }
@@ -141,10 +136,10 @@ impl Job {
         let index =
             self.order.spec.row.as_ref().map_or(self.order.attempt.job.index, |row| row.index);
         let own: [(&str, OsString); _] = [
-            (OUTPUT_VARIABLE, self.files.outputs().into()),
+            (OUTPUT_VARIABLE, self.files.outputs.clone().into()),
             (CHECKPOINT_VARIABLE, paths.checkpoint.into()),
-            ("STADO_CACHE_DIR", self.files.cache().into()),
-            ("STADO_INPUT_DIR", self.files.inputs(&self.order.spec).into()),
+            ("STADO_CACHE_DIR", self.files.cache.clone().into()),
+            ("STADO_INPUT_DIR", inputs_in(&self.files.all_inputs, &self.order.spec).into()),
             ("TMPDIR", paths.tmp.into()),
             ("PWD", paths.workdir.into()),
             ("STADO_INDEX", index.to_string().into()),

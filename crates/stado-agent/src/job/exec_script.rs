@@ -15,21 +15,6 @@ use crate::util::{lock, warn_if_unwritten};
 /// A shorter job gets no script, since nobody could log in to it in time.
 pub const EXEC_SCRIPT_DELAY: Duration = Duration::from_millis(100);
 
-/// The script exists for as long as this is not dropped.
-pub struct ExecScript {
-    _file: File,
-}
-
-impl ExecScript {
-    fn write(path: &Path, text: &[u8]) -> io::Result<Self> {
-        let draft = path.with_extension("new");
-        let mut file = create(&draft)?;
-        file.write_all(text)?;
-        fs::rename(draft, path)?;
-        Ok(Self { _file: file })
-    }
-}
-
 impl Job {
     /// The job's secrets are left out. If the write fails, the job continues without a script.
     pub(super) fn write_exec_script(&self, launch: &Launch) {
@@ -39,14 +24,21 @@ impl Job {
             !secrets.keys().any(|secret| name == secret.as_str())
                 && !contains_any(value, secrets.values())
         });
-        let path = self.files.root().join(EXEC_SCRIPT);
-        let script =
-            ExecScript::write(&path, &self.runtime.exec_script(launch.workdir, &environment));
+        let path = self.files.root.join(EXEC_SCRIPT);
+        let script = write(&path, &self.runtime.exec_script(launch.workdir, &environment));
         warn_if_unwritten(&path, script.map(|script| *lock(&self.exec_script) = Some(script)));
     }
 }
 
-/// The script holds the `--env` values, so it stays in memory and `path` only links to it.
+/// The script exists for as long as the returned file is open.
+fn write(path: &Path, text: &[u8]) -> io::Result<File> {
+    let draft = path.with_extension("new");
+    let mut file = create(&draft)?;
+    file.write_all(text)?;
+    fs::rename(draft, path).map(|()| file)
+}
+
+/// The script contains the `--env` values, so it stays in memory and `path` is only a symlink.
 #[cfg(target_os = "linux")]
 fn create(path: &Path) -> io::Result<File> {
     use std::os::fd::AsRawFd;

@@ -35,7 +35,12 @@ impl Job {
         let (mut execution, mut pipe) = match self.runtime.start(launch) {
             Ok(started) => started,
             Err(error) => {
-                let outcome = start_failure(&error, log);
+                let outcome = if let StartError::Program { code, .. } = error {
+                    log.write_notice(&error.to_string());
+                    Outcome::Exited(code)
+                } else {
+                    Outcome::InfrastructureError(error.to_string())
+                };
                 return Executed { outcome, exit: Exit::Failure, left_running: Vec::new() };
             }
         };
@@ -73,7 +78,7 @@ impl Job {
             }
             execution.stop().await
         };
-        // A shutdown can signal every process at once.
+        // A shutdown can signal the job and the agent together.
         let hit_by_shutdown = exited_by_itself && *self.control.borrow() == Control::Interrupt;
         let took_sigkill = tokio::select! {
             biased;
@@ -104,15 +109,5 @@ impl Job {
             outcome
         };
         Executed { outcome, exit, left_running }
-    }
-}
-
-fn start_failure(error: &StartError, log: &mut Log) -> Outcome {
-    match error {
-        StartError::Program { code, .. } => {
-            log.write_notice(&error.to_string());
-            Outcome::Exited(*code)
-        }
-        StartError::System(_) => Outcome::InfrastructureError(error.to_string()),
     }
 }

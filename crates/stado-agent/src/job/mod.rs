@@ -14,13 +14,11 @@ use std::time::SystemTime;
 use stado_content::Discard;
 use stado_core::Size;
 use stado_model::{Command, Outcome, Report, Stage};
-use stado_protocol::link::EXEC_SCRIPT;
-use stado_protocol::link::StartOrder;
+use stado_protocol::link::{EXEC_SCRIPT, StartOrder};
 use tokio::sync::watch;
 use tokio::task::JoinError;
 
 use self::environment::Paths;
-use self::exec_script::ExecScript;
 use self::execute::Executed;
 use crate::boot::PythonInstall;
 use crate::data::checkpoint::{Checkpoint, LastSave, Saver};
@@ -28,14 +26,14 @@ use crate::data::results::{
     CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
 };
 use crate::data::workdir::{CLOCK_TICK, JobFolder, Workdir};
-use crate::data::{AttemptDir, DataError, Log, Scratch, TempDirs, TempPath};
+use crate::data::{AttemptDir, DataError, Guard, Log, Scratch, TempDirs, TempPath};
 use crate::environment::Environment;
 use crate::gpu::Gpus;
 use crate::os;
 use crate::runtime::{Launch, Runtime, shell};
 use crate::util::lock;
 
-/// What the main loop asks of an attempt. It only ever moves down this list.
+/// The main loop's order to an attempt. It only ever moves down this list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Control {
     Run,
@@ -51,7 +49,7 @@ pub struct Job {
     pub order: StartOrder,
     /// The variables that limit the job to its GPUs.
     pub gpu_variables: Vec<(&'static str, String)>,
-    /// The agent's variables that hold the machine's own key, which jobs must not see.
+    /// The agent's variables that contain the machine's own key, which jobs must not see.
     pub hidden_variables: Vec<String>,
     pub files: AttemptDir,
     pub control: watch::Receiver<Control>,
@@ -63,12 +61,13 @@ pub struct Job {
     pub scratch: Scratch,
     pub temp_dirs: TempDirs,
     /// The script for `stado ssh`, once it has been written.
-    pub exec_script: Mutex<Option<ExecScript>>,
+    pub exec_script: Mutex<Option<fs::File>>,
 }
 
 pub struct Ended {
     pub report: Report,
-    pub retained_files: RetainedFiles,
+    /// What `--keep-on-failure` keeps besides the attempt's own folder.
+    pub retained_files: Guard,
     /// The `--discard` patterns that the outputs were packed under.
     pub discard_patterns: Vec<String>,
 }
@@ -77,26 +76,14 @@ impl Ended {
     pub fn panicked(error: &JoinError) -> Self {
         let report =
             Report::new(Outcome::InfrastructureError(format!("the agent failed: {error}")));
-        Self { report, retained_files: RetainedFiles::default(), discard_patterns: Vec::new() }
+        Self { report, retained_files: Arc::new(()), discard_patterns: Vec::new() }
     }
-}
-
-/// What `--keep-on-failure` keeps besides the attempt's own folder, until this is dropped.
-#[derive(Default)]
-pub struct RetainedFiles {
-    _dirs: Option<JobDirs>,
-    _exec_script: Option<ExecScript>,
-}
-
-/// A job's working and temporary folders, which are deleted on drop.
-struct JobDirs {
-    folder: JobFolder,
-    tmp: TempPath,
 }
 
 /// A job that is ready to start.
 struct Ready {
-    dirs: JobDirs,
+    folder: JobFolder,
+    tmp: TempPath,
     checkpoint_dir: PathBuf,
     environment: Environment,
 }
@@ -109,38 +96,33 @@ impl Job {
         mut log: Log,
     ) -> Ended {
         log.redact_secrets(&self.order.secrets);
-        let (mut report, retained) =
-            match self.prepare_files(&mut workdir, &mut checkpoint, &mut log).await {
-                Ok(ready) => self.run_command(ready, checkpoint, &workdir, &mut log).await,
-                Err(outcome) => {
-                    // A setup can write to `$STADO_OUTPUT_DIR` too.
-                    let provenance = self.provenance(Vec::new(), Vec::new());
-                    let outputs = self.files.outputs();
-                    let written = WrittenFiles {
-                        root: outputs.clone(),
-                        workdir: PathBuf::new(),
-                        paths: Vec::new(),
-                    };
-                    let sources = Sources { provenance, outputs, written, checkpoint: None };
-                    (self.report(outcome, sources, &log).await, None)
-                }
-            };
+        let prepared = self.prepare_files(&mut workdir, &mut checkpoint, &mut log).await;
+        let (mut report, retained) = match prepared {
+            Ok(ready) => self.run_command(ready, checkpoint, &workdir, &mut log).await,
+            Err(outcome) => {
+                // A setup can write to `$STADO_OUTPUT_DIR` too.
+                let provenance = self.provenance(Vec::new(), Vec::new());
+                let outputs = self.files.outputs.clone();
+                let written = WrittenFiles { root: outputs.clone(), ..WrittenFiles::default() };
+                let sources = Sources { provenance, outputs, written, checkpoint: None };
+                (self.report(outcome, sources, &log).await, None)
+            }
+        };
         let discard_patterns = self.discard.borrow().clone();
         if !self.order.gpus.is_empty() && *self.control.borrow() != Control::Abandon {
             self.gpus.refresh().await;
         }
         log.finish();
-        if let Some(failure) = log.failure() {
+        if let Some(failure) = log.failure.take() {
             report.outcome = failure.into();
         }
         report.log_bytes = log.bytes();
-        // The script's link must not outlive its descriptor, whose number will be reused.
+        // The script's symlink must not outlive its descriptor, whose number will be reused.
         let exec_script = lock(&self.exec_script).take();
         if exec_script.is_some() && !self.is_retained(&report.outcome) {
-            let _ = fs::remove_file(self.files.root().join(EXEC_SCRIPT));
+            let _ = fs::remove_file(self.files.root.join(EXEC_SCRIPT));
         }
-        let retained_files = RetainedFiles { _dirs: retained, _exec_script: exec_script };
-        Ended { report, retained_files, discard_patterns }
+        Ended { report, retained_files: Arc::new((retained, exec_script)), discard_patterns }
     }
 
     /// A batch's only job needs no copy, unless a retry would then have to repeat the setup.
@@ -164,14 +146,14 @@ impl Job {
             let path = folder.workdir();
             let checkpoint_dir = match &self.order.spec.checkpoint {
                 Some(name) => path.join(name),
-                None => self.files.checkpoint(),
+                None => self.files.checkpoint.clone(),
             };
             checkpoint.restore(&checkpoint_dir).await?;
             let failed = DataError::io("make the job's folders");
             let tmp = self.temp_dirs.take().map_err(failed)?;
             let paths = Paths { workdir: &path, tmp: &tmp.path, checkpoint: &checkpoint_dir };
             let environment = self.environment(&paths, &folder, &variables).map_err(failed)?;
-            Ok(Ready { dirs: JobDirs { folder, tmp }, checkpoint_dir, environment })
+            Ok(Ready { folder, tmp, checkpoint_dir, environment })
         };
         tokio::select! {
             biased;
@@ -182,11 +164,11 @@ impl Job {
 
     async fn run_command(
         &mut self,
-        Ready { dirs: JobDirs { folder, tmp }, checkpoint_dir, environment }: Ready,
+        Ready { folder, tmp, checkpoint_dir, environment }: Ready,
         checkpoint: Checkpoint,
         workdir: &Workdir,
         log: &mut Log,
-    ) -> (Report, Option<JobDirs>) {
+    ) -> (Report, Option<Guard>) {
         let spec = self.order.spec.clone();
         let path = folder.workdir();
         let provenance = self.provenance(self.caches(&environment, &path), vec![tmp.path.clone()]);
@@ -198,7 +180,7 @@ impl Job {
         let Executed { mut outcome, exit, left_running } =
             self.execute(&launch, Some(&mut saver), log).await;
         if *self.control.borrow() == Control::Abandon {
-            saver.discard();
+            saver.checkpoint.outbox.clear();
             return (Report::new(outcome), None);
         }
         let is_wanted = outcome != Outcome::Exited(0) || !self.discards_checkpoint();
@@ -222,14 +204,11 @@ impl Job {
         // An interrupted job continues from its checkpoint, and has little time to send more.
         let replaces_folder = !has_unsaved_changes || *self.control.borrow() == Control::Interrupt;
         let stored = stored.filter(|_| replaces_folder);
-        let written = WrittenFiles {
-            root: folder.path().to_owned(),
-            workdir: folder.relative_workdir().to_owned(),
-            paths: folder.written().to_vec(),
-        };
+        let written = folder.written();
         let name = self.order.spec.checkpoint.clone();
         let checkpoint = Some(CheckpointFiles { dir: checkpoint_dir, name, stored });
-        let sources = Sources { provenance, outputs: self.files.outputs(), written, checkpoint };
+        let outputs = self.files.outputs.clone();
+        let sources = Sources { provenance, outputs, written, checkpoint };
         let mut report = self.report(outcome, sources, log).await;
         if let Some(folder) = report.summary.checkpoint_path.clone() {
             for entry in &mut left_out {
@@ -248,7 +227,7 @@ impl Job {
 
         if self.is_retained(&report.outcome) {
             self.write_exec_script(&launch);
-            return (report, Some(JobDirs { folder, tmp }));
+            return (report, Some(Arc::new((folder, tmp))));
         }
         folder.release();
         self.temp_dirs.release(tmp);
@@ -256,9 +235,9 @@ impl Job {
     }
 
     fn provenance(&self, caches: Vec<PathBuf>, mut own: Vec<PathBuf>) -> Provenance {
-        own.extend([self.files.outputs(), self.files.checkpoint()]);
+        own.extend([self.files.outputs.clone(), self.files.checkpoint.clone()]);
         let started = SystemTime::now() - CLOCK_TICK;
-        Provenance { started, inputs: self.files.all_inputs(), caches, own }
+        Provenance { started, inputs: self.files.all_inputs.clone(), caches, own }
     }
 
     fn launch<'a>(
@@ -269,17 +248,16 @@ impl Job {
     ) -> Launch<'a> {
         let shell = shell::Options {
             program: self.order.spec.shell.clone(),
-            log: self.files.log(),
-            script_file: self.files.script(),
+            log: self.files.log.clone(),
+            script_file: self.files.root.join("script"),
             variables_file: None,
         };
         Launch { command, workdir, environment, shell }
     }
 
     fn make_folders(&self) -> Result<(), DataError> {
-        let files = &self.files;
-        let folders = [files.root().to_owned(), files.outputs(), files.checkpoint(), files.cache()];
-        let created = folders.iter().try_for_each(fs::create_dir_all);
+        let AttemptDir { root, outputs, checkpoint, cache, .. } = &self.files;
+        let created = [root, outputs, checkpoint, cache].iter().try_for_each(fs::create_dir_all);
         created.map_err(DataError::io("make the job's folders"))
     }
 
@@ -294,7 +272,7 @@ impl Job {
     }
 
     fn disk_is_full(&self) -> bool {
-        os::disk_space(self.files.root()).is_some_and(|disk| disk.free == Size::ZERO)
+        os::disk_space(&self.files.root).is_some_and(|disk| disk.free == Size::ZERO)
     }
 
     async fn stop_requested(&self) {

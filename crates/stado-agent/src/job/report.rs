@@ -25,7 +25,7 @@ impl Job {
             outcome =
                 Outcome::InfrastructureError(format!("disk full, and the job ended with {reason}"));
         }
-        let mut own = vec![self.files.outputs(), self.files.checkpoint()];
+        let mut own = vec![self.files.outputs.clone(), self.files.checkpoint.clone()];
         own.retain(|dir| !is_empty(dir));
         let has_checkpoint = sources.checkpoint.as_ref().is_some_and(|it| it.stored.is_some());
         // A job that produced nothing needs no blocking thread.
@@ -63,7 +63,7 @@ impl Job {
 
             let patterns = self.discard.clone();
             let control = self.control.clone();
-            let path = self.files.archive();
+            let path = self.files.archive.clone();
             let max_bytes = self.order.max_result_bytes;
             let packed = blocking(move || {
                 let is_wanted = || {

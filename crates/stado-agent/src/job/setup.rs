@@ -75,11 +75,10 @@ impl Job {
         log: &mut Log,
     ) -> Result<(SetupVariables, TempPath), Outcome> {
         let tmp = self.temp_dirs.take().map_err(DataError::io("make $TMPDIR"))?;
-        let checkpoint = self.files.checkpoint();
-        let environment =
-            self.setup_environment(&Paths { workdir, tmp: &tmp.path, checkpoint: &checkpoint });
+        let paths = Paths { workdir, tmp: &tmp.path, checkpoint: &self.files.checkpoint };
+        let environment = self.setup_environment(&paths);
         let command = Command::Shell(self.order.spec.setup.clone().unwrap_or_default());
-        let saved = self.files.setup_variables();
+        let saved = self.files.root.join("setup-variables");
         let mut launch = self.launch(&command, workdir, &environment);
         launch.shell.variables_file = Some(saved.clone());
         let outcome = self.execute(&launch, None, log).await.outcome;
@@ -88,7 +87,7 @@ impl Job {
         let _ = fs::remove_file(&saved);
         match outcome {
             Outcome::Exited(0) => {
-                let variables = SetupVariables::between(&environment, &after);
+                let variables = SetupVariables::diff(&environment, &after);
                 // These values are never written to disk, so if a variable contains one, a
                 // restarted agent repeats the setup.
                 let confidential =

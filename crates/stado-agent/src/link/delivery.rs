@@ -2,25 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
 use std::ops::Bound;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use stado_content::Discard;
 use stado_model::{AttemptId, Outcome, Report, ResultSummary, Transfer};
-use stado_protocol::link::{CHUNK_BYTES, Chunk, Received, Stream, ToCoordinator};
+use stado_protocol::link::{Chunk, Received, Stream, ToCoordinator};
 
-use crate::data::checkpoint::Outbox;
+use crate::data::checkpoint::{Outbox, read_chunk};
 use crate::data::results::{SkipReason, summary};
 use crate::data::{AttemptDir, DataError, RecordEntry};
 
 #[derive(Default)]
 pub struct Deliveries {
     attempts: BTreeMap<AttemptId, Delivery>,
-    /// Attempts take turns, so that one large output does not hold up the others' logs.
+    /// Attempts take turns, so that one large output does not delay the others' logs.
     last_served: Option<AttemptId>,
 }
 
@@ -32,7 +30,7 @@ struct Delivery {
     report: Option<Report>,
     /// Why the attempt's files could not be read.
     read_error: Option<DataError>,
-    /// Whether the coordinator may hold a part of an earlier archive of its outputs.
+    /// Whether the coordinator may have a part of an earlier archive of its outputs.
     is_repacked: bool,
     /// This is `None` while nothing is to be sent on this connection.
     sent: Option<Sent>,
@@ -42,7 +40,7 @@ struct Delivery {
 struct Sent {
     log_bytes: u64,
     output_bytes: u64,
-    /// Whether the coordinator has yet to be told that the outputs start over.
+    /// Whether `RestartOutputs` has yet to be sent.
     must_restart: bool,
 }
 
@@ -62,7 +60,7 @@ impl Deliveries {
         for entry in delivery.files.read_record() {
             delivery.is_repacked |= matches!(entry, RecordEntry::Repacked);
             if let RecordEntry::Checkpointed(archive) = entry
-                && let Ok(file) = File::open(delivery.files.packed_checkpoint())
+                && let Ok(file) = File::open(&delivery.files.packed_checkpoint)
             {
                 delivery.checkpoint.put(archive, file);
             }
@@ -111,7 +109,7 @@ impl Deliveries {
         Some(delivery.report.as_ref()?.output_bytes)
     }
 
-    /// Leaves the checkpoint out of the results if `discard` matches its whole folder. Its upload
+    /// Leaves the checkpoint out of the results if `discard` matches its folder. Its upload
     /// is cancelled only if the job succeeded, since a retry would need it.
     pub fn discard_checkpoint(&mut self, id: AttemptId, discard: &Discard) {
         let Some(delivery) = self.attempts.get_mut(&id) else { return };
@@ -144,7 +142,7 @@ impl Deliveries {
             return;
         }
         files.append_record(&RecordEntry::Repacked);
-        if fs::rename(draft, files.archive()).is_ok() {
+        if fs::rename(draft, &files.archive).is_ok() {
             *is_repacked = true;
             *sent = Sent { output_bytes: 0, must_restart: true, ..*sent };
             report.output_bytes = bytes;
@@ -192,22 +190,16 @@ impl Deliveries {
 }
 
 impl Delivery {
-    fn output_bytes(&self) -> u64 {
-        self.report.as_ref().map_or(0, |report| report.output_bytes)
-    }
-
     fn take_report(&mut self) -> Option<Report> {
         let report = self.report.as_ref()?;
         let sent = self.sent?;
-        if self.read_error.is_none() && !self.checkpoint.is_sent() {
-            return None;
-        }
-        let report = if let Some(read_error) = &self.read_error {
-            Report { log_bytes: sent.log_bytes, ..Report::new(read_error.clone().into()) }
-        } else if sent.log_bytes >= report.log_bytes && sent.output_bytes >= report.output_bytes {
-            report.clone()
-        } else {
-            return None;
+        let is_sent = sent.log_bytes >= report.log_bytes
+            && sent.output_bytes >= report.output_bytes
+            && self.checkpoint.is_sent();
+        let report = match self.read_error.clone() {
+            Some(error) => Report { log_bytes: sent.log_bytes, ..Report::new(error.into()) },
+            None if is_sent => report.clone(),
+            None => return None,
         };
         self.sent = None;
         Some(report)
@@ -215,33 +207,19 @@ impl Delivery {
 
     fn chunk(&mut self, id: AttemptId) -> Option<Chunk> {
         let log_bytes = self.log_bytes.load(Ordering::Relaxed);
-        let output_bytes = self.output_bytes();
+        let output_bytes = self.report.as_ref().map_or(0, |report| report.output_bytes);
         let sent = self.sent.as_mut().filter(|_| self.read_error.is_none())?;
         let (stream, path, sent, end) = if sent.log_bytes < log_bytes {
-            (Stream::Log(id), self.files.log(), &mut sent.log_bytes, log_bytes)
+            (Stream::Log(id), &self.files.log, &mut sent.log_bytes, log_bytes)
         } else if let Some(chunk) = self.checkpoint.next_chunk(id) {
             return Some(chunk);
         } else if sent.output_bytes < output_bytes {
-            (Stream::Outputs(id), self.files.archive(), &mut sent.output_bytes, output_bytes)
+            (Stream::Outputs(id), &self.files.archive, &mut sent.output_bytes, output_bytes)
         } else {
             return None;
         };
-        let offset = *sent;
-        match read(&path, offset, end) {
-            Ok(bytes) => {
-                *sent += bytes.len() as u64;
-                Some(Chunk { stream, offset, bytes: bytes.into() })
-            }
-            Err(error) => {
-                self.read_error = Some(DataError::io(&format!("read {}", path.display()))(error));
-                None
-            }
-        }
+        let chunk = File::open(path).and_then(|file| read_chunk(stream, &file, sent, end));
+        let failed = |error| DataError::io(&format!("read {}", path.display()))(error);
+        chunk.map_err(|error| self.read_error = Some(failed(error))).ok()
     }
-}
-
-fn read(path: &Path, offset: u64, end: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; (end - offset).min(CHUNK_BYTES as u64) as usize];
-    File::open(path)?.read_exact_at(&mut bytes, offset)?;
-    Ok(bytes)
 }

@@ -1,11 +1,10 @@
 //! The addresses and credentials for reaching a coordinator.
 
-use std::fs;
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{fs, io};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -19,14 +18,14 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use crate::data::AgentDir;
 use crate::error::{AgentError, BoxError};
-use crate::util::{lock, warn_if_unwritten};
+use crate::util::{lock, read_json, warn_if_unwritten, write_json};
 
 /// How the agent reaches its coordinator.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Route {
     /// The coordinator's Unix socket on this host.
     Socket(PathBuf),
-    /// Pinned TLS, as the enrolment in the agent's folder says.
+    /// Pinned TLS, to the addresses of the enrolment in the agent's folder.
     Enrolled,
 }
 
@@ -61,23 +60,17 @@ impl Endpoint {
     pub fn new(route: Route, folder: &AgentDir) -> Result<Self, AgentError> {
         let addresses_file = folder.root.join("coordinators.json");
         if let Route::Socket(path) = route {
-            return Ok(Self {
-                socket: Some(path),
-                enrolment: None,
-                network: Arc::default(),
-                addresses_file,
-            });
+            let network = Arc::default();
+            return Ok(Self { socket: Some(path), enrolment: None, network, addresses_file });
         }
         let path = folder.root.join(Enrolment::FILE);
         let text = fs::read(&path).map_err(AgentError::file(&path))?;
         let enrolment: Enrolment = serde_json::from_slice(&text)
             .map_err(|cause| AgentError::Enrolment { path: path.clone(), cause })?;
-        let tls = pinned_to(&enrolment.certificate)
+        let tls = pinned_connector(&enrolment.certificate)
             .map_err(|cause| AgentError::Certificate { path, cause })?;
-        let earlier =
-            fs::read(&addresses_file).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let network = Network {
-            addresses: merge_addresses(&enrolment, earlier.unwrap_or_default()),
+            addresses: merge_addresses(&enrolment, read_json(&addresses_file).unwrap_or_default()),
             identity: Identity { token: enrolment.token.clone(), key: folder.key()? },
             tls,
         };
@@ -101,12 +94,12 @@ impl Endpoint {
     pub fn update_addresses(&self, Coordinators { addresses, pass }: Coordinators) {
         let mut network = lock(&self.network);
         if let Some((enrolment, network)) = self.enrolment.as_ref().zip(network.as_mut()) {
-            let json = serde_json::json!(addresses).to_string();
-            warn_if_unwritten(&self.addresses_file, fs::write(&self.addresses_file, json));
+            warn_if_unwritten(&self.addresses_file, write_json(&self.addresses_file, &addresses));
             network.addresses = merge_addresses(enrolment, addresses);
         } else if let Some((certificate, token)) = pass {
             let identity = Identity { token, key: String::new() };
-            *network = pinned_to(&certificate).ok().map(|tls| Network { addresses, identity, tls });
+            *network =
+                pinned_connector(&certificate).ok().map(|tls| Network { addresses, identity, tls });
         }
     }
 
@@ -129,12 +122,16 @@ impl Endpoint {
     }
 
     pub(super) async fn dial(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
+        let address = match address {
+            Address::Socket(path) => return Ok(Box::new(UnixStream::connect(path).await?)),
+            Address::Tcp(address) => address,
+        };
         let tls = lock(&self.network).as_ref().map(|network| network.tls.clone());
-        match (address, tls) {
-            (Address::Socket(path), _) => Ok(Box::new(UnixStream::connect(path).await?)),
-            (Address::Tcp(address), Some(tls)) => dial_pinned(address, &tls).await,
-            (Address::Tcp(_), None) => Err(io::Error::other("no certificate is known")),
-        }
+        let tls = tls.ok_or_else(|| io::Error::other("no certificate is known"))?;
+        let tcp = TcpStream::connect(address).await?;
+        tcp.set_nodelay(true)?;
+        let name = ServerName::try_from(Enrolment::SERVER_NAME).map_err(io::Error::other)?;
+        Ok(Box::new(tls.connect(name, tcp).await?))
     }
 }
 
@@ -147,14 +144,7 @@ fn is_loopback(address: &str) -> bool {
     address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
 }
 
-async fn dial_pinned(address: &str, tls: &TlsConnector) -> io::Result<Box<dyn Transport>> {
-    let tcp = TcpStream::connect(address).await?;
-    tcp.set_nodelay(true)?;
-    let name = ServerName::try_from(Enrolment::SERVER_NAME).map_err(io::Error::other)?;
-    Ok(Box::new(tls.connect(name, tcp).await?))
-}
-
-fn pinned_to(certificate: &str) -> Result<TlsConnector, BoxError> {
+fn pinned_connector(certificate: &str) -> Result<TlsConnector, BoxError> {
     let mut roots = RootCertStore::empty();
     roots.add(BASE64_STANDARD.decode(certificate)?.into())?;
     let config =

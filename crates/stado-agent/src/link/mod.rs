@@ -6,9 +6,9 @@ mod endpoint;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
+use futures_util::StreamExt;
 use futures_util::future::{OptionFuture, select_ok};
-use futures_util::stream::{SplitSink, SplitStream};
-use futures_util::{SinkExt, StreamExt};
+use futures_util::stream::{self, SplitStream};
 use stado_model::Enrolment;
 use stado_protocol::link::{self, Chunk, ToAgent, ToCoordinator};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -174,7 +174,7 @@ fn warn_once(error: &LinkError, last_warning: &mut String) {
     }
 }
 
-/// Tries all addresses at once, since a hung tunnel or coordinator accepts and never answers. A
+/// Tries all addresses concurrently, since a hung tunnel or coordinator accepts and never answers. A
 /// standby refuses the connection.
 async fn connect_any(
     endpoint: &Endpoint,
@@ -185,10 +185,8 @@ async fn connect_any(
     }
     let dial =
         async |address: Address| connect(endpoint, &address).await.map(|socket| (address, socket));
-    let first =
-        timeout(CONNECT_TIMEOUT, select_ok(addresses.into_iter().map(|it| Box::pin(dial(it)))))
-            .await;
-    Ok(first.map_err(|_| LinkError::NoAnswer)??.0)
+    let first = select_ok(addresses.into_iter().map(|address| Box::pin(dial(address))));
+    Ok(timeout(CONNECT_TIMEOUT, first).await.map_err(|_| LinkError::NoAnswer)??.0)
 }
 
 /// Looks for a new leader whenever the current one is silent, since a frozen coordinator does not
@@ -206,9 +204,8 @@ async fn find_successor(
         }
         let others = endpoint.addresses().into_iter().filter(|address| address != current);
         // The frozen coordinator may be among them, under another address.
-        if let Ok(Ok(found)) =
-            timeout(CONNECT_TIMEOUT / 4, connect_any(endpoint, others.collect())).await
-        {
+        let connected = timeout(CONNECT_TIMEOUT / 4, connect_any(endpoint, others.collect()));
+        if let Ok(Ok(found)) = connected.await {
             return found;
         }
         wait = Duration::from_millis(500);
@@ -231,42 +228,29 @@ async fn forward(
     events: &mpsc::Sender<Event>,
     frame_received: &watch::Sender<()>,
 ) -> LinkError {
-    let (sink, stream) = socket.split();
+    let (sink, source) = socket.split();
     let (frames, mut queued) = mpsc::channel(MAX_QUEUED_FRAMES);
     let (open, closed) = oneshot::channel();
     let _ = events.send(Event::Opened(Sender { frames, _open: open })).await;
     let writing = async {
         // After a failed write the reader continues, since a shutdown message may still be unread.
-        let _ = write(sink, &mut queued).await;
+        let _ = stream::poll_fn(|context| queued.poll_recv(context)).map(Ok).forward(sink).await;
         std::future::pending().await
     };
     tokio::select! {
-        error = read(stream, events, frame_received) => error,
+        error = read(source, events, frame_received) => error,
         error = writing => error,
         _ = closed => LinkError::ClosedByAgent,
     }
 }
 
-async fn write(
-    mut sink: SplitSink<Socket, Message>,
-    queued: &mut mpsc::Receiver<Message>,
-) -> tungstenite::Result<()> {
-    while let Some(frame) = queued.recv().await {
-        sink.feed(frame).await?;
-        if queued.is_empty() {
-            sink.flush().await?;
-        }
-    }
-    Ok(())
-}
-
 async fn read(
-    mut stream: SplitStream<Socket>,
+    mut source: SplitStream<Socket>,
     events: &mpsc::Sender<Event>,
     frame_received: &watch::Sender<()>,
 ) -> LinkError {
     loop {
-        let frame = timeout(link::SILENCE, stream.next()).await;
+        let frame = timeout(link::SILENCE, source.next()).await;
         frame_received.send_replace(());
         let event = match frame {
             Ok(Some(Ok(Message::Text(text)))) => match serde_json::from_str(&text) {

@@ -14,7 +14,7 @@ pub struct DiskSpace {
     pub free: Size,
 }
 
-/// Measures the file system that holds `path`.
+/// Measures the file system that contains `path`.
 pub fn disk_space(path: &Path) -> Option<DiskSpace> {
     let stats = rustix::fs::statvfs(path).ok()?;
     let size = |blocks: u64| Size::bytes(blocks.saturating_mul(stats.f_frsize));

@@ -43,7 +43,7 @@ impl Process {
     }
 
     fn parse(pid: Pid, stat: &str) -> Option<Self> {
-        // The name, which is the second field, can hold anything.
+        // The name, which is the second field, can contain any character.
         let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3).copied();
         Some(Self {
@@ -65,7 +65,7 @@ impl Process {
 
     pub fn files_open_for_writing(&self) -> Vec<PathBuf> {
         let descriptors = dir_entries(format!("/proc/{}/fd", self.pid));
-        // Each link's mode is the mode that its file was opened in.
+        // Each symlink's mode is the mode that its file was opened in.
         let may_write = |link: &fs::DirEntry| {
             link.metadata().is_ok_and(|link| link.permissions().mode() & 0o200 != 0)
         };

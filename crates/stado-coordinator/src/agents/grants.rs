@@ -1,5 +1,5 @@
 //! Access control for one agent in the object store: it may read and write only the objects of
-//! the attempts that it holds.
+//! the attempts that are assigned to it.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -22,8 +22,9 @@ const TRUNCATION_NOTICE: &[u8] = b"\nstado: the log is cut off here, at storage.
 
 pub(crate) struct Grants {
     state: Arc<AppState>,
+    records: Records,
     checkpoints: Checkpoints,
-    held: Mutex<BTreeMap<AttemptId, Grant>>,
+    attempts: Mutex<BTreeMap<AttemptId, Grant>>,
     /// A cache of the parts of each working folder and input.
     parts: tokio::sync::Mutex<HashMap<Bundle, HashSet<Bundle>>>,
 }
@@ -49,8 +50,9 @@ pub(crate) struct SizeLimits {
 
 impl Grants {
     pub fn new(state: Arc<AppState>) -> Self {
-        let checkpoints = Checkpoints(state.records.clone());
-        Self { checkpoints, state, held: Mutex::default(), parts: tokio::sync::Mutex::default() }
+        let records = state.records.clone();
+        let checkpoints = Checkpoints(records.clone());
+        Self { state, records, checkpoints, attempts: Mutex::default(), parts: Default::default() }
     }
 
     /// Grants an attempt that is about to be sent. Returns the checkpoint that it starts from.
@@ -60,16 +62,15 @@ impl Grants {
         Ok(restored.map(|save| save.archive))
     }
 
-    /// Grants an attempt that the agent already held when it connected.
+    /// Grants an attempt that the agent already had when it connected.
     pub async fn resume(&self, attempt: AttemptId, spec: &BatchSpec) -> io::Result<Received> {
         let (complete, checkpoint) = self.checkpoints.progress(attempt).await;
         self.grant(attempt, spec, complete.as_ref());
-        let records = &self.state.records;
-        let size = async |key| records.objects.size(&key).await;
+        let size = async |key| self.records.objects.size(&key).await;
         Ok(Received {
             attempt,
-            log_bytes: size(Key::log(&records.namespace, attempt)).await?,
-            output_bytes: size(Key::outputs(&records.namespace, attempt)).await?,
+            log_bytes: size(self.records.log_key(attempt)).await?,
+            output_bytes: size(self.records.outputs_key(attempt)).await?,
             checkpoint,
         })
     }
@@ -78,18 +79,17 @@ impl Grants {
         let content = spec.content().cloned().collect();
         let checkpoint = save.map(|save| (save.archive.clone(), self.checkpoints.key(save)));
         let grant = Grant { content, checkpoint, ..Grant::default() };
-        self.held.lock().insert(attempt, grant);
+        self.attempts.lock().insert(attempt, grant);
     }
 
     pub fn revoke(&self, attempt: AttemptId) {
-        self.state.records.activities.retire(attempt);
-        self.held.lock().remove(&attempt);
+        self.records.activities.retire(attempt);
+        self.attempts.lock().remove(&attempt);
     }
 
     pub async fn restart_outputs(&self, attempt: AttemptId) -> io::Result<()> {
-        let Records { objects, namespace, .. } = &self.state.records;
-        if self.with_open_grant(attempt, |_| ()).is_some() {
-            objects.delete(&Key::outputs(namespace, attempt)).await?;
+        if self.is_open(attempt) {
+            self.records.objects.delete(&self.records.outputs_key(attempt)).await?;
         }
         Ok(())
     }
@@ -97,13 +97,13 @@ impl Grants {
     /// Reads the next bytes of an object. The result is empty if it is missing or not granted.
     pub async fn read(&self, bundle: &Bundle, offset: u64) -> io::Result<Vec<u8>> {
         // Two jobs can have the same checkpoint, and one of them may since have replaced its copy.
-        let copies: Vec<_> = (self.held.lock().values().flat_map(|grant| &grant.checkpoint))
+        let copies: Vec<_> = (self.attempts.lock().values().flat_map(|grant| &grant.checkpoint))
             .filter(|(granted, _)| granted == bundle)
             .map(|(_, key)| key.clone())
             .collect();
         let part = self.is_granted_content(bundle).await?.then(|| Key::bundle(bundle));
         for key in copies.into_iter().chain(part) {
-            let objects = &self.state.records.objects;
+            let objects = &self.records.objects;
             let bytes = objects.read(&key, offset, objects.read_ahead(CHUNK_BYTES)).await?;
             if !bytes.is_empty() {
                 return Ok(bytes);
@@ -117,21 +117,21 @@ impl Grants {
         let parts = self.parts.lock().await;
         let needs_it =
             |root: &Bundle| root == bundle || parts.get(root).is_some_and(|it| it.contains(bundle));
-        for grant in self.held.lock().values_mut() {
+        for grant in self.attempts.lock().values_mut() {
             grant.is_content_missing |= grant.content.iter().any(needs_it);
         }
     }
 
     /// Returns false if the attempt was already marked.
     pub fn mark_running(&self, attempt: AttemptId) -> bool {
-        self.with_open_grant(attempt, |grant| !std::mem::replace(&mut grant.is_running, true))
+        self.with_grant(attempt, |grant| !std::mem::replace(&mut grant.is_running, true))
             == Some(true)
     }
 
     /// Whether `bundle` belongs to the working folder or an input of a granted attempt.
     async fn is_granted_content(&self, bundle: &Bundle) -> io::Result<bool> {
         let roots: HashSet<_> =
-            self.held.lock().values().flat_map(|it| it.content.clone()).collect();
+            self.attempts.lock().values().flat_map(|it| it.content.clone()).collect();
         if roots.contains(bundle) {
             return Ok(true);
         }
@@ -139,7 +139,7 @@ impl Grants {
         parts.retain(|root, _| roots.contains(root));
         for root in roots {
             if let Entry::Vacant(unread) = parts.entry(root) {
-                match content::parts_of(&self.state.records.objects, unread.key()).await {
+                match content::parts_of(&self.records.objects, unread.key()).await {
                     Ok(named) => _ = unread.insert(named.into_iter().collect()),
                     Err(error) if is_store_failure(&error) => return Err(error),
                     Err(error) => tracing::warn!("cannot read a manifest: {error}"),
@@ -153,22 +153,21 @@ impl Grants {
     /// attempt if the chunk completes a new checkpoint.
     pub async fn write(&self, chunk: Chunk) -> io::Result<Option<AttemptId>> {
         let Chunk { stream, offset, mut bytes } = chunk;
-        let records = &self.state.records;
         let SizeLimits { max_log, max_outputs } = self.limits();
         let end = offset.saturating_add(bytes.len() as u64);
         let (attempt, key) = match stream {
             Stream::Log(_) if offset > max_log => return Ok(None),
             Stream::Log(attempt) => {
                 if end > max_log {
-                    bytes =
-                        [&bytes[..(max_log - offset) as usize], TRUNCATION_NOTICE].concat().into();
+                    let kept = &bytes[..(max_log - offset) as usize];
+                    bytes = [kept, TRUNCATION_NOTICE].concat().into();
                 }
-                (attempt, Key::log(&records.namespace, attempt))
+                (attempt, self.records.log_key(attempt))
             }
             Stream::Outputs(_) if end > max_outputs => return Ok(None),
-            Stream::Outputs(attempt) => (attempt, Key::outputs(&records.namespace, attempt)),
+            Stream::Outputs(attempt) => (attempt, self.records.outputs_key(attempt)),
             Stream::Checkpoint(attempt, archive) if archive.bytes > max_outputs => {
-                if offset == 0 && self.with_open_grant(attempt, |_| ()).is_some() {
+                if offset == 0 && self.is_open(attempt) {
                     tracing::warn!(
                         "a checkpoint of {attempt} is over storage.max_outputs; dropped"
                     );
@@ -179,15 +178,13 @@ impl Grants {
                 return Err(invalid("a checkpoint without a hash"));
             }
             Stream::Checkpoint(attempt, archive) => {
-                let is_newer = self
-                    .write_checkpoint(SavedCheckpoint { attempt, archive }, offset, bytes)
-                    .await?;
-                return Ok(is_newer.then_some(attempt));
+                let save = SavedCheckpoint { attempt, archive };
+                return Ok(self.write_checkpoint(save, offset, bytes).await?.then_some(attempt));
             }
             Stream::Bundle(_) => return Err(invalid("a chunk of a bundle")),
         };
-        if self.with_open_grant(attempt, |_| ()).is_some() {
-            records.objects.write_at(&key, offset, bytes).await?;
+        if self.is_open(attempt) {
+            self.records.objects.write_at(&key, offset, bytes).await?;
             self.state.bump_revision();
         }
         Ok(None)
@@ -200,10 +197,7 @@ impl Grants {
     }
 
     pub fn update_activity(&self, attempt: AttemptId, change: impl FnOnce(&mut Activity)) {
-        if self
-            .with_open_grant(attempt, |_| self.state.records.activities.update(attempt, change))
-            .is_some()
-        {
+        if self.with_grant(attempt, |_| self.records.activities.update(attempt, change)).is_some() {
             self.state.bump_revision();
         }
     }
@@ -218,7 +212,7 @@ impl Grants {
         if end > save.archive.bytes {
             return Err(invalid("more of a checkpoint than there is"));
         }
-        let upload = self.with_open_grant(save.attempt, |grant| {
+        let upload = self.with_grant(save.attempt, |grant| {
             grant.upload.take().filter(|(archive, _)| *archive == save.archive)
         });
         let is_wanted = match upload {
@@ -227,20 +221,14 @@ impl Grants {
             Some(None) => self.checkpoints.begin_upload(&save).await?,
         };
         if is_wanted {
-            self.state
-                .records
-                .objects
-                .write_at(&self.checkpoints.key(&save), offset, bytes)
-                .await?;
+            self.records.objects.write_at(&self.checkpoints.key(&save), offset, bytes).await?;
         }
         if end < save.archive.bytes {
-            self.with_open_grant(save.attempt, |grant| {
-                grant.upload = Some((save.archive, is_wanted))
-            });
+            self.with_grant(save.attempt, |grant| grant.upload = Some((save.archive, is_wanted)));
         } else if is_wanted {
             let is_newer = self.checkpoints.finish_upload(&save).await?;
             // The checkpoint that it started from may have been deleted, and is no longer needed.
-            self.with_open_grant(save.attempt, |grant| grant.checkpoint = None);
+            self.with_grant(save.attempt, |grant| grant.checkpoint = None);
             return Ok(is_newer);
         }
         Ok(false)
@@ -253,7 +241,7 @@ impl Grants {
         attempt: AttemptId,
         mut report: Report,
     ) -> io::Result<Option<Report>> {
-        if self.with_open_grant(attempt, |_| ()).is_none() {
+        if !self.is_open(attempt) {
             return Ok(None);
         }
         if let Outcome::InfrastructureError(cause) = &report.outcome
@@ -261,9 +249,10 @@ impl Grants {
         {
             report.outcome = Outcome::Rejected(cause.clone());
         }
-        let (Records { objects, namespace, .. }, SizeLimits { max_log, max_outputs }) =
-            (&self.state.records, self.limits());
-        let (log, outputs) = (Key::log(namespace, attempt), Key::outputs(namespace, attempt));
+        let objects = &self.records.objects;
+        let SizeLimits { max_log, max_outputs } = self.limits();
+        let log = self.records.log_key(attempt);
+        let outputs = self.records.outputs_key(attempt);
         if report.log_bytes > max_log {
             report.log_bytes = objects.size(&log).await?.max(max_log);
         }
@@ -281,13 +270,13 @@ impl Grants {
                 return Err(invalid("a result before all of its bytes"));
             }
         }
-        Ok(self.with_open_grant(attempt, |grant| grant.is_finished = true).map(|()| report))
+        Ok(self.with_grant(attempt, |grant| grant.is_finished = true).map(|()| report))
     }
 
     /// Whether the attempt's files are missing or damaged in the store, so that it would fail on
     /// every machine.
     async fn has_damaged_files(&self, attempt: AttemptId) -> io::Result<bool> {
-        let unstarted = self.with_open_grant(attempt, |grant| {
+        let unstarted = self.with_grant(attempt, |grant| {
             (!grant.is_running).then(|| (grant.is_content_missing, grant.checkpoint.clone()))
         });
         let (archive, key) = match unstarted.flatten() {
@@ -295,26 +284,27 @@ impl Grants {
             Some((false, Some(checkpoint))) => checkpoint,
             Some((false, None)) | None => return Ok(false),
         };
-        Ok(content::sha256_of(&self.state.records.objects, &key).await? != archive.sha256)
+        Ok(content::sha256_of(&self.records.objects, &key).await? != archive.sha256)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held.lock().is_empty()
+        self.attempts.lock().is_empty()
     }
 
-    fn with_open_grant<T>(
-        &self,
-        attempt: AttemptId,
-        then: impl FnOnce(&mut Grant) -> T,
-    ) -> Option<T> {
-        self.held.lock().get_mut(&attempt).filter(|grant| !grant.is_finished).map(then)
+    fn is_open(&self, attempt: AttemptId) -> bool {
+        self.with_grant(attempt, |_| ()).is_some()
+    }
+
+    /// Does nothing if the attempt is not granted, or has finished.
+    fn with_grant<T>(&self, attempt: AttemptId, then: impl FnOnce(&mut Grant) -> T) -> Option<T> {
+        self.attempts.lock().get_mut(&attempt).filter(|grant| !grant.is_finished).map(then)
     }
 }
 
 impl Drop for Grants {
     fn drop(&mut self) {
-        for attempt in self.held.get_mut().keys() {
-            self.state.records.activities.retire(*attempt);
+        for attempt in self.attempts.get_mut().keys() {
+            self.records.activities.retire(*attempt);
         }
     }
 }
@@ -323,8 +313,7 @@ pub(crate) fn invalid(what: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, format!("the agent sent {what}"))
 }
 
-/// Whether the object store itself failed, as opposed to a damaged object or bad data from an
-/// agent.
+/// Whether the object store itself failed, as opposed to a damaged object or an agent's bad data.
 pub(crate) fn is_store_failure(error: &io::Error) -> bool {
     use ErrorKind::{InvalidData, InvalidInput, NotFound, Other, UnexpectedEof};
     !matches!(error.kind(), InvalidData | InvalidInput | NotFound | Other | UnexpectedEof)

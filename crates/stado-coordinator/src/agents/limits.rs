@@ -27,8 +27,7 @@ pub(crate) fn limit_message(message: &mut ToCoordinator) {
         ToCoordinator::Capacity { capacity } => limit_capacity(capacity),
         ToCoordinator::Fetch { bundle, .. } => truncate(&mut bundle.sha256, MAX_NAME_BYTES),
         ToCoordinator::Activity { activity, .. } => {
-            activity.gpus.truncate(MAX_GPUS);
-            activity.gpus.shrink_to_fit();
+            shorten(&mut activity.gpus, MAX_GPUS);
             activity.gpus.iter_mut().for_each(|gpu| truncate(&mut gpu.name, MAX_NAME_BYTES));
             limit_sizes(&mut activity.largest);
             if let Some(warning) = &mut activity.checkpoint_warning {
@@ -49,8 +48,7 @@ pub(crate) fn limit_message(message: &mut ToCoordinator) {
 fn limit_capacity(capacity: &mut Capacity) {
     let Capacity { cpus, memory, memory_available, disk, disk_free, gpus, .. } = capacity;
     *cpus = MAX_CPUS.min(*cpus);
-    gpus.truncate(MAX_GPUS);
-    gpus.shrink_to_fit();
+    shorten(gpus, MAX_GPUS);
     let mut sizes = vec![memory, memory_available, disk, disk_free];
     for gpu in gpus {
         truncate(&mut gpu.name, MAX_NAME_BYTES);
@@ -63,9 +61,7 @@ fn limit_outcome(outcome: &mut Outcome, depth: u8) {
     match outcome {
         Outcome::InfrastructureError(cause)
         | Outcome::Rejected(cause)
-        | Outcome::Interrupted(cause) => {
-            truncate(cause, MAX_CAUSE_BYTES);
-        }
+        | Outcome::Interrupted(cause) => truncate(cause, MAX_CAUSE_BYTES),
         Outcome::OutOfMemory(inner)
         | Outcome::OutOfGpuMemory(inner)
         | Outcome::SetupFailed(inner) => match depth.checked_sub(1) {
@@ -80,7 +76,7 @@ fn limit_outcome(outcome: &mut Outcome, depth: u8) {
 }
 
 fn limit_summary(summary: &mut ResultSummary) {
-    let unlisted = shorten(&mut summary.left_behind);
+    let unlisted = shorten(&mut summary.left_behind, ResultSummary::MAX_LISTED);
     summary.more_left_behind = summary.more_left_behind.saturating_add(unlisted as u64);
     for entry in &mut summary.left_behind {
         truncate(&mut entry.path, MAX_PATH_BYTES);
@@ -90,23 +86,23 @@ fn limit_summary(summary: &mut ResultSummary) {
     if let Some(path) = &mut summary.checkpoint_path {
         truncate(path, MAX_PATH_BYTES);
     }
-    shorten(&mut summary.warnings);
+    shorten(&mut summary.warnings, ResultSummary::MAX_LISTED);
     for warning in &mut summary.warnings {
         truncate(warning, MAX_NOTE_BYTES);
     }
 }
 
 fn limit_sizes(sizes: &mut Vec<PathSize>) {
-    shorten(sizes);
+    shorten(sizes, ResultSummary::MAX_LISTED);
     for entry in sizes {
         truncate(&mut entry.path, MAX_PATH_BYTES);
     }
 }
 
-/// Returns inner many entries it removed.
-fn shorten<T>(list: &mut Vec<T>) -> usize {
-    let removed = list.len().saturating_sub(ResultSummary::MAX_LISTED);
-    list.truncate(ResultSummary::MAX_LISTED);
+/// Returns how many entries it removed.
+fn shorten<T>(list: &mut Vec<T>, max: usize) -> usize {
+    let removed = list.len().saturating_sub(max);
+    list.truncate(max);
     list.shrink_to_fit();
     removed
 }

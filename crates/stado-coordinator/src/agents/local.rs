@@ -13,8 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::state::AppState;
 
-/// The variables that jobs inherit, besides those that allocate GPUs. Any other may hold a
-/// credential.
+/// The variables that jobs inherit, besides those for GPUs. Any other may be a secret.
 const INHERITED_VARIABLES: [&str; 12] = [
     "HOME",
     "LANG",

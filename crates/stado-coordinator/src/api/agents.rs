@@ -15,9 +15,9 @@ use super::JsonResult;
 use crate::agents::link;
 use crate::http_error::HttpError;
 use crate::listeners::ListenerKind;
-use crate::state::{AppState, Input};
+use crate::state::AppState;
 
-pub(super) async fn link(
+pub async fn link(
     State((state, listener)): State<(Arc<AppState>, ListenerKind)>,
     upgrade: WebSocketUpgrade,
 ) -> Response {
@@ -31,14 +31,14 @@ pub(super) async fn link(
 }
 
 /// The agent's program is not secret, so this needs no token.
-pub(super) async fn binary(State(state): State<Arc<AppState>>) -> Result<Bytes, HttpError> {
+pub async fn binary(State(state): State<Arc<AppState>>) -> Result<Bytes, HttpError> {
     let build = state.agent_settings.borrow().agent.clone();
     let build = build.ok_or_else(|| ApiError::misconfigured("no agent is on offer"))?;
     Ok(state.agent_package.clone().get(build).await?)
 }
 
-pub(super) async fn boot_failure(
-    State(state): State<Arc<AppState>>,
+pub async fn boot_failure(
+    state: State<Arc<AppState>>,
     headers: HeaderMap,
     log: Bytes,
 ) -> JsonResult<()> {
@@ -46,6 +46,6 @@ pub(super) async fn boot_failure(
     let worker = secrets::worker_of(&state.deployment.secret, token)
         .ok_or_else(|| ApiError::new(ErrorCode::Auth, "the token is not of this deployment"))?;
     let log = stado_core::text::redact(&String::from_utf8_lossy(&log), token);
-    state.send(Input::Event(Event::BootFailed { worker, log })).await;
+    state.send_event(Event::BootFailed { worker, log }).await;
     Ok(Json(()))
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use stado_model::{Batch, Role, User};
@@ -50,6 +51,15 @@ impl Caller {
         let submitter = batch.spec.user.as_deref().unwrap_or("the owner");
         let problem = format!("{} was submitted by {submitter}; ask them, or an admin", batch.id);
         Err(HttpError::forbidden(problem))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, HttpError> {
+        let caller = parts.extensions.get().cloned();
+        caller.ok_or_else(|| ApiError::broken("the request was not authenticated").into())
     }
 }
 

@@ -1,28 +1,63 @@
-//! What handlers are given. The same handlers run in a coordinator and inside a command.
+//! The state and extractors of handlers. The same handlers run in a coordinator and inside a command.
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use stado_config::{ConfigError, Environment, Home, Profile};
 use stado_core::registry::Registry;
+use stado_engine::Request;
+use stado_model::{Batch, Target};
 use stado_ops::{Logins, Operator, open_store};
 use stado_protocol::ApiError;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
+use super::JsonResult;
+use super::auth::Caller;
+use super::jobs::find_batch;
 use crate::Result;
 use crate::http_error::HttpError;
 use crate::settings::Settings;
 use crate::shared::SharedResources;
 use crate::state::AppState;
-use crate::storage::{self, Records, store_error};
+use crate::storage::{Records, store_error};
 
-/// The state of the routes that need the engine.
+/// The state of the routes that need the engine. It is also an extractor.
 #[derive(Clone)]
 pub(super) struct Leader {
     pub state: Arc<AppState>,
     pub settings: Arc<Mutex<Settings>>,
+}
+
+impl Leader {
+    /// Sends the engine a request that has no result, and returns once it is committed.
+    pub async fn apply(&self, request: Request) -> JsonResult<()> {
+        self.state.request(request).await?;
+        Ok(Json(()))
+    }
+
+    /// As [`apply`](Self::apply), for a request that depends on the latest settings.
+    pub async fn reload_and_apply(&self, request: Request) -> JsonResult<()> {
+        self.settings.lock().await.reload().await;
+        self.apply(request).await
+    }
+
+    /// Finds a batch, and checks that the caller may change it.
+    pub async fn find_own_batch(&self, caller: &Caller, id: Target) -> Result<Batch, HttpError> {
+        let batch = find_batch(&self.state.records.store, id).await?;
+        caller.check_may_change(&batch)?;
+        Ok(batch)
+    }
+}
+
+impl FromRequestParts<Self> for Leader {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(_: &mut Parts, leader: &Self) -> Result<Self, HttpError> {
+        Ok(leader.clone())
+    }
 }
 
 /// The state of the routes that need no engine. A handler extracts [`Records`] to read the stores,
@@ -54,7 +89,7 @@ impl Backend {
         }
     }
 
-    pub fn of_leader(shared: &SharedResources, records: Records) -> Self {
+    pub fn for_leader(shared: &SharedResources, records: Records) -> Self {
         let SharedResources { home, environment, registry, .. } = shared;
         let backend = Self::standalone(home.clone(), environment.clone(), registry.clone());
         Self { source: RecordsSource::Leader(records), ..backend }
@@ -98,7 +133,7 @@ impl Backend {
         let profile = self.operator().map_err(ApiError::misconfigured)?.profile;
         let store = open_store(&self.home, &profile).await.map_err(store_error)?;
         let deployment = store.deployment().await.map_err(store_error)?;
-        let objects = storage::objects(&self.home, &profile);
+        let objects = stado_ops::open_objects(&self.home, &profile);
         Ok(cached.insert(Records::new(store, objects, deployment.as_ref(), &profile)).clone())
     }
 }
@@ -120,6 +155,6 @@ impl FromRequestParts<Backend> for Operator {
 }
 
 /// The response of a handler that calls a vendor or a host.
-pub(super) fn respond<T>(result: Result<T>) -> super::JsonResult<T> {
-    result.map(axum::Json).map_err(HttpError::upstream)
+pub(super) fn respond<T>(result: Result<T>) -> JsonResult<T> {
+    result.map(Json).map_err(HttpError::upstream)
 }

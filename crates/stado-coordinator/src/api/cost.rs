@@ -12,7 +12,7 @@ use stado_protocol::{Cost, CostQuery, CostReport, CostRow, Grouping, SpendReport
 use stado_store::Store;
 
 use super::JsonResult;
-use super::jobs::lookup::find_batch;
+use super::jobs::find_batch;
 use crate::http_error::HttpError;
 use crate::storage::Records;
 
@@ -27,7 +27,7 @@ enum GroupKey {
     Unattributed,
 }
 
-pub(super) async fn report(
+pub async fn report(
     Records { store, .. }: Records,
     Query(CostQuery { id, since, by }): Query<CostQuery>,
 ) -> JsonResult<CostReport> {
@@ -35,15 +35,16 @@ pub(super) async fn report(
         Some(target) => store.machines_of(find_batch(&store, target).await?.id).await?,
         None => store.machines_billed_after(since.unwrap_or(Timestamp::MIN)).await?,
     };
-    let is_asked_for = |charge: &Charge| match id {
+    let is_requested = |charge: &Charge| match id {
         Some(Target::Batch(batch)) => charge.batch == Some(batch),
         Some(Target::Job(job)) => charge.job == Some(job),
         None => true,
     };
-    let (mut total, mut rows) = (Cost::default(), BTreeMap::<GroupKey, Cost>::new());
+    let mut total = Cost::default();
+    let mut rows = BTreeMap::<GroupKey, Cost>::new();
     for machine in &machines {
         let charges = charges_of(&store, machine, since).await?;
-        for (charge, usage) in charges.into_iter().filter(|(charge, _)| is_asked_for(charge)) {
+        for (charge, usage) in charges.into_iter().filter(|(charge, _)| is_requested(charge)) {
             let key = match by {
                 Grouping::Provider => Some(GroupKey::Provider(machine.provider.clone())),
                 Grouping::Batch => charge.batch.map(|batch| GroupKey::Work(Target::Batch(batch))),
@@ -58,7 +59,7 @@ pub(super) async fn report(
             add(&mut total, machine, usage);
         }
     }
-    // A partial cost says nothing about how much of the budget is left.
+    // A partial cost does not show how much of the budget is left.
     if since.is_none() && !matches!(id, Some(Target::Job(_))) {
         total.budget_usd = budget_of(&store, id).await?;
         for (key, cost) in &mut rows {
@@ -71,14 +72,14 @@ pub(super) async fn report(
     Ok(Json(CostReport { total: rounded(total), by, rows: rows.into_iter().map(row).collect() }))
 }
 
-pub(super) async fn spend(records: Records) -> JsonResult<SpendReport> {
+pub async fn spend(records: Records) -> JsonResult<SpendReport> {
     let (now, budgets) = (Timestamp::now(), *records.budgets.borrow());
     let machines = records.store.machines_billed_after(SpendReport::horizon(now)).await?;
     Ok(Json(SpendReport::of(&machines, budgets, now)))
 }
 
 /// The cost of each job that ran on these machines.
-pub(super) async fn of_jobs(
+pub async fn job_costs(
     store: &Store,
     machines: BTreeSet<MachineId>,
 ) -> Result<BTreeMap<JobId, Cost>, HttpError> {

@@ -5,9 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
-use axum::{Extension, Json};
 use futures_util::{SinkExt, Stream, StreamExt, TryStreamExt};
 use stado_ops::{ExecTarget, Operator, SshLogin};
 use stado_protocol::exec::{
@@ -31,20 +31,20 @@ use crate::storage::Records;
 const BUFFER_BYTES: usize = 256 << 10;
 const REVOCATION_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(super) async fn describe(
+pub async fn describe(
     operator: Operator,
-    Extension(caller): Extension<Caller>,
-    Json(ExecRequest { id, command }): Json<ExecRequest>,
+    caller: Caller,
+    request: Json<ExecRequest>,
 ) -> JsonResult<ExecInfo> {
-    let target = find_target(&operator, &caller, &id).await?;
-    respond(target.info(command.as_deref()))
+    let target = find_target(&operator, &caller, &request.id).await?;
+    respond(target.info(request.command.as_deref()))
 }
 
-pub(super) async fn shell(
+pub async fn shell(
     State(backend): State<Backend>,
     operator: Operator,
     records: Records,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Query(IdQuery { id }): Query<IdQuery>,
     body: Body,
 ) -> Result<Body, HttpError> {
@@ -82,11 +82,11 @@ pub(super) async fn shell(
     Ok(response)
 }
 
-pub(super) async fn port(
+pub async fn port(
     State(backend): State<Backend>,
     operator: Operator,
     records: Records,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Query(PortQuery { id, host, port }): Query<PortQuery>,
     body: Body,
 ) -> Result<Body, HttpError> {
@@ -128,7 +128,7 @@ async fn find_target(
 }
 
 /// Waits for the client's `Start`, relays the shell and returns its exit code. A client that only
-/// forwards ports sends no `Start`, and is told when the connection ends.
+/// forwards ports sends no `Start`, and gets an error when the connection ends.
 async fn run_shell(
     login: &Arc<SshLogin>,
     target: &ExecTarget,

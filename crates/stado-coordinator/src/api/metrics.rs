@@ -2,7 +2,6 @@
 
 use std::sync::atomic::AtomicU64;
 
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use jiff::Timestamp;
@@ -17,7 +16,7 @@ use super::context::Leader;
 use super::cost;
 use crate::http_error::HttpError;
 
-pub(super) const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type FloatGauge = Gauge<f64, AtomicU64>;
 
@@ -47,9 +46,7 @@ impl Gauges {
     }
 }
 
-pub(super) async fn scrape(
-    State(Leader { state, .. }): State<Leader>,
-) -> Result<impl IntoResponse, HttpError> {
+pub async fn scrape(Leader { state, .. }: Leader) -> Result<impl IntoResponse, HttpError> {
     let store = &state.records.store;
     let (mut counts, providers) = (store.counts().await?, store.providers().await?);
     let mut machines = store.open_machines().await?;

@@ -7,14 +7,11 @@ mod context;
 mod cost;
 mod dashboard;
 mod exec;
-mod hosts;
+mod fleet;
 mod jobs;
-mod machines;
-mod markets;
 mod metrics;
 mod openapi;
-mod quota;
-mod reports;
+mod ops;
 mod routes;
 mod standby;
 mod tokens;
@@ -71,7 +68,7 @@ pub(crate) fn leader_routes(
     state: &Arc<AppState>,
     settings: &Arc<Mutex<Settings>>,
 ) -> Routes {
-    let backend = Backend::of_leader(shared, state.records.clone());
+    let backend = Backend::for_leader(shared, state.records.clone());
     let leader = Leader { state: state.clone(), settings: settings.clone() };
     let api = |guard: &dyn Fn(MethodRouter, Role) -> MethodRouter| {
         router(routes::without_engine(), &backend, guard)

@@ -11,7 +11,7 @@ use stado_protocol::*;
 
 use super::context::{Backend, Leader};
 use super::jobs::{control, files, rerun, status, submit, uploads};
-use super::{cost, exec, hosts, machines, markets, metrics, quota, reports, tokens};
+use super::{cost, exec, fleet, metrics, ops, tokens};
 
 pub(super) struct Route<S> {
     pub info: RouteInfo,
@@ -86,70 +86,70 @@ pub(super) fn without_engine() -> Vec<Route<Backend>> {
             "Connect to a port from there; the bodies are the two directions")
             .query::<PortQuery>().takes(BYTES).returns(BYTES),
 
-        route(Method::GET, "/v1/status/{target}/fenced", Read, machines::fenced,
+        route(Method::GET, "/v1/status/{target}/fenced", Read, ops::fenced,
             "The fence's refusal to release its machines, or null")
             .returns(json::<Option<ApiError>>()),
-        route(Method::GET, "/v1/instances", Admin, machines::list,
+        route(Method::GET, "/v1/instances", Admin, ops::instances,
             "The machines that the vendors list, beside our records")
             .query::<ProviderQuery>().returns(json::<Partial<Inventory>>()),
-        route(Method::GET, "/v1/instances/find", Admin, machines::find,
+        route(Method::GET, "/v1/instances/find", Admin, ops::find_instance,
             "One machine by name or vendor's id, also after its release")
             .query::<IdQuery>().returns(json::<Instance>()),
-        route(Method::POST, "/v1/instances/select", Admin, machines::select,
+        route(Method::POST, "/v1/instances/select", Admin, ops::select_instances,
             "The machines that match, and the request that would release them")
             .takes(json::<InstanceFilter>()).returns(json::<Partial<InstanceSelection>>()),
 
-        route(Method::GET, "/v1/quota", Admin, quota::show, "Each limit, and how much of it is used")
+        route(Method::GET, "/v1/quota", Admin, ops::quota, "Each limit, and how much of it is used")
             .query::<ProviderQuery>().returns(json::<QuotaReport>()),
-        route(Method::PUT, "/v1/quota", Admin, quota::set, "Declare a limit")
+        route(Method::PUT, "/v1/quota", Admin, ops::set_quota, "Declare a limit")
             .takes(json::<QuotaChange>()).returns(json::<QuotaReport>()),
-        route(Method::GET, "/v1/quota/requests", Admin, quota::list_requests,
+        route(Method::GET, "/v1/quota/requests", Admin, ops::quota_requests,
             "The requests for a higher limit")
             .query::<ProviderQuery>().returns(json::<Partial<FiledRequests>>()),
-        route(Method::POST, "/v1/quota/requests/describe", Admin, quota::describe_request,
+        route(Method::POST, "/v1/quota/requests/describe", Admin, ops::describe_request,
             "What a request would ask for, in the vendor's terms")
             .takes(json::<QuotaIncrease>()).returns(json::<String>()),
-        route(Method::POST, "/v1/quota/requests", Admin, quota::file_request,
+        route(Method::POST, "/v1/quota/requests", Admin, ops::file_request,
             "File a request for a higher limit; repeating this files another")
             .takes(json::<QuotaIncrease>()).returns(json::<FiledRequest>()),
 
-        route(Method::GET, "/v1/hosts", Admin, hosts::list, "The registered hosts")
+        route(Method::GET, "/v1/hosts", Admin, ops::hosts, "The registered hosts")
             .returns(json::<HostList>()),
-        route(Method::POST, "/v1/hosts/{host}/clean-up", Admin, hosts::clean_up,
+        route(Method::POST, "/v1/hosts/{host}/clean-up", Admin, ops::clean_up_host,
             "Stop the agent of a host that has been removed")
             .returns(json::<HostCleanup>()),
-        route(Method::POST, "/v1/hosts/{host}/scan", Admin, hosts::scan_host_key,
+        route(Method::POST, "/v1/hosts/{host}/scan", Admin, ops::scan_host_key,
             "Read the host key that an address shows, and say whether it is trusted")
             .takes(json::<HostKeyScanRequest>()).returns(json::<HostKeyScan>()),
-        route(Method::GET, "/v1/host-keys", Admin, hosts::list_keys,
+        route(Method::GET, "/v1/host-keys", Admin, ops::list_keys,
             "The fingerprints of our keys and of the hosts' own")
             .returns(json::<KeyList>()),
-        route(Method::POST, "/v1/host-keys/{host}", Admin, hosts::use_key,
+        route(Method::POST, "/v1/host-keys/{host}", Admin, ops::use_key,
             "Generate, install, check or rotate our key for a host, or pin its host key")
             .takes(json::<KeyAction>()).returns(json::<KeyReport>()),
-        route(Method::DELETE, "/v1/host-keys/{host}", Admin, hosts::remove_keys,
+        route(Method::DELETE, "/v1/host-keys/{host}", Admin, ops::remove_keys,
             "Delete the keys of a host that is not registered"),
-        route(Method::GET, "/v1/markets/{provider}", Admin, markets::report,
+        route(Method::GET, "/v1/markets/{provider}", Admin, ops::market,
             "Whether our host is listed or rented, and what it has earned")
             .query::<MarketQuery>().returns(json::<MarketReport>()),
 
-        route(Method::GET, "/v1/overview", Admin, reports::overview, "Jobs, fleet, quota and spend")
+        route(Method::GET, "/v1/overview", Admin, ops::overview, "Jobs, fleet, quota and spend")
             .returns(json::<Partial<Overview>>()),
-        route(Method::GET, "/v1/billing", Admin, reports::billing, "The vendors' own figures")
+        route(Method::GET, "/v1/billing", Admin, ops::billing, "The vendors' own figures")
             .query::<ProviderQuery>().returns(json::<Billing>()),
-        route(Method::GET, "/v1/resources", Admin, reports::resources,
+        route(Method::GET, "/v1/resources", Admin, ops::resources,
             "What the vendors' accounts hold")
             .query::<ProviderQuery>().returns(json::<Partial<Resources>>()),
-        route(Method::GET, "/v1/doctor", Admin, reports::doctor,
+        route(Method::GET, "/v1/doctor", Admin, ops::doctor,
             "Checks of the profile, the stores and the providers")
             .query::<ProviderQuery>().returns(json::<Diagnosis>()),
-        route(Method::GET, "/v1/launch-check/{provider}", Admin, reports::launch_terms,
+        route(Method::GET, "/v1/launch-check/{provider}", Admin, ops::launch_terms,
             "The time limits and billing terms of a launch check")
             .returns(json::<LaunchTerms>()),
-        route(Method::POST, "/v1/launch-check", Admin, reports::launch_machines,
+        route(Method::POST, "/v1/launch-check", Admin, ops::launch_machines,
             "The machines of a launch check that is running")
             .takes(json::<LaunchMachinesRequest>()).returns(json::<Vec<LaunchMachine>>()),
-        route(Method::POST, "/v1/launch-check/{provider}", Admin, reports::launch_report,
+        route(Method::POST, "/v1/launch-check/{provider}", Admin, ops::launch_report,
             "The report of a launch check, with private values hidden")
             .takes(json::<LaunchHistory>()).returns(json::<LaunchReport>()),
     ]
@@ -188,21 +188,21 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
         route(Method::PUT, "/v1/bundles/{sha256}", Submit, uploads::put,
             "Store a part of up to 4 TiB; false if it has another hash")
             .query::<uploads::Extent>().takes(BYTES).returns(json::<bool>()),
-        route(Method::PUT, "/v1/tables/{sha256}", Submit, submit::put_table,
+        route(Method::PUT, "/v1/tables/{sha256}", Submit, uploads::put_table,
             "Store the commands of a batch file, up to 4 GiB")
             .takes(BYTES),
-        route(Method::POST, "/v1/machines/release", Submit, machines::release,
+        route(Method::POST, "/v1/machines/release", Submit, fleet::release,
             "Release the machines that a batch of one's own has left; any other only as an admin")
             .takes(json::<ReleaseRequest>()).returns(json::<Releasing>()),
-        route(Method::POST, "/v1/machines/{machine}/use", Submit, machines::report_login,
+        route(Method::POST, "/v1/machines/{machine}/use", Submit, fleet::report_login,
             "Keep the machine with this number from counting as idle for ten seconds; another's only \
              as an admin"),
-        route(Method::POST, "/v1/hosts/{host}", Admin, hosts::change,
+        route(Method::POST, "/v1/hosts/{host}", Admin, fleet::change_host,
             "Register, drain or remove a host")
             .takes(json::<FleetRequest>()),
         route(Method::PUT, "/v1/queue", Admin, control::set_queue, "Pause, resume or drain the queue")
             .takes(json::<QueueRequest>()),
-        route(Method::POST, "/v1/markets/{provider}", Admin, markets::order,
+        route(Method::POST, "/v1/markets/{provider}", Admin, fleet::order_listing,
             "List or unlist a host at a marketplace")
             .takes(json::<MarketOrder>()),
         route(Method::PUT, "/v1/tokens/{name}", Admin, tokens::create, "Give a name a token")
@@ -222,15 +222,8 @@ fn route<S: Clone + Send + Sync + 'static, T: 'static>(
     summary: &'static str,
 ) -> Route<S> {
     let filter = MethodFilter::try_from(method.clone()).unwrap_or(MethodFilter::GET);
-    let info = RouteInfo {
-        method,
-        path,
-        role,
-        summary,
-        queries: Vec::new(),
-        body: None,
-        response: json::<()>(),
-    };
+    let response = json::<()>();
+    let info = RouteInfo { method, path, role, summary, queries: Vec::new(), body: None, response };
     Route { info, handler: on(filter, handler) }
 }
 

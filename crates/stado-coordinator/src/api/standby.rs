@@ -17,7 +17,7 @@ use crate::http_error::HttpError;
 use crate::listeners::Routes;
 use crate::secrets::shared_key::owner_token_secret;
 use crate::shared::SharedResources;
-use crate::{Result, identity, storage};
+use crate::{Result, identity};
 
 /// The leader's host and port, while they are known.
 type LeaderAddress = watch::Receiver<Option<String>>;
@@ -37,7 +37,7 @@ pub(crate) fn standby_routes(
 ) -> Result<Routes> {
     let owner_token = OwnerToken {
         pin: identity::token_pin(&shared.deployment)?,
-        objects: storage::objects(&shared.home, profile),
+        objects: stado_ops::open_objects(&shared.home, profile),
         sealing_key: Key::sealing_key(&shared.deployment.namespace),
         token: OnceCell::new(),
     };
@@ -56,7 +56,7 @@ pub(super) fn health(role: CoordinatorRole) -> Json<Health> {
     Json(Health::ok(role))
 }
 
-/// The socket is removed before the answer, so whoever listens on it afterwards is a new coordinator.
+/// The socket is removed before the response, so any later listener on it is a new coordinator.
 pub(super) fn stop_route(shared: &SharedResources) -> Router {
     let socket = shared.home.socket();
     let exit = shared.exit.clone();
@@ -78,20 +78,14 @@ async fn redirect(
                        few seconds";
         ApiError::new(ErrorCode::InfraDown, problem)
     })?;
-    let header = match owner_token {
-        Some(token) => Some([(OWNER_TOKEN_HEADER, token.get().await?.clone())]),
-        None => None,
-    };
+    let mut header = None;
+    if let Some(OwnerToken { pin, objects, sealing_key, token }) = owner_token.as_deref() {
+        let derive = async || {
+            let secret = owner_token_secret(&objects.read(sealing_key, 0, 1024).await?);
+            std::io::Result::Ok(Token { pin: pin.clone(), secret }.to_string())
+        };
+        header = Some([(OWNER_TOKEN_HEADER, token.get_or_try_init(derive).await?.clone())]);
+    }
     let path = uri.path_and_query().map_or("/", |path| path.as_str());
     Ok((header, Redirect::temporary(&format!("https://{address}{path}"))))
-}
-
-impl OwnerToken {
-    async fn get(&self) -> std::io::Result<&String> {
-        let derive = async || {
-            let secret = owner_token_secret(&self.objects.read(&self.sealing_key, 0, 1024).await?);
-            Ok(Token { pin: self.pin.clone(), secret }.to_string())
-        };
-        self.token.get_or_try_init(derive).await
-    }
 }

@@ -1,5 +1,5 @@
-//! Releases the machines from memory when the home is deleted, since this coordinator is then the
-//! last to know of them.
+//! Releases the machines when the home is deleted, since only this coordinator's memory then has
+//! their records.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use stado_config::{Home, Profile};
-use stado_core::GpuCloud;
 use stado_core::gpu_cloud::{Patience, release_confirmed};
+use stado_core::{GpuCloud, Result};
 use stado_model::MachineRecord;
 use stado_protocol::ApiError;
 use tokio::time::{Instant, sleep};
@@ -18,7 +18,7 @@ use crate::providers::Adapters;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// The files whose loss means that the home was deleted, each with its inode. The coordinator holds
+/// The files whose loss means that the home was deleted, each with its inode. The coordinator keeps
 /// them open, so no new file can have that inode.
 pub(crate) struct HomeWatch(Vec<(PathBuf, u64)>);
 
@@ -62,9 +62,7 @@ pub(crate) async fn release_all(
     timing.deadline = timing.grace + profile.machines.abandon_after.max(timing.deadline);
     let failure_of = async |record: &MachineRecord| {
         let cause = match adapters.get(&*record.provider) {
-            Some(adapter) => {
-                release(&*adapter.provider.cloud, record, timing).await.err()?.to_string()
-            }
+            Some(it) => release(&*it.provider.cloud, record, timing).await.err()?.to_string(),
             None => format!("{} cannot be called", record.provider),
         };
         Some(format!("; {} may still bill, so delete it at its vendor: {cause}", record.name))
@@ -79,11 +77,7 @@ pub(crate) async fn release_all(
     ))
 }
 
-async fn release(
-    cloud: &dyn GpuCloud,
-    record: &MachineRecord,
-    timing: Patience,
-) -> stado_core::Result<()> {
+async fn release(cloud: &dyn GpuCloud, record: &MachineRecord, timing: Patience) -> Result<()> {
     if let Some(reference) = &record.reference {
         return release_confirmed(cloud, reference, timing).await;
     }

@@ -12,10 +12,10 @@ use stado_store::{Deployment, Key, Lease, LeaseHolder, Store, StoreError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::lease::{HeldLease, LeaseGuard, Moment, REGISTER_INTERVAL, register};
+use crate::lease::{HeldLease, LeaseGuard, Moment, REGISTER_INTERVAL, register_if_due};
 use crate::providers::accounts::account_digest;
 use crate::shared::SharedResources;
-use crate::storage::{self, store_error};
+use crate::storage::store_error;
 use crate::{Result, identity};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -48,7 +48,7 @@ impl Candidate {
     }
 
     /// Takes the lease if it is free, and returns None if this coordinator is to be a standby. It
-    /// refuses one that could not continue another's work, unless the lease is free and `force` is set.
+    /// fails if this one could not continue another's work, unless `force` takes a free lease.
     pub async fn try_to_lead(
         &mut self,
         profile: &Profile,
@@ -79,15 +79,12 @@ impl Candidate {
         shared: &SharedResources,
         leader_address: &watch::Sender<Option<String>>,
     ) -> HeldLease {
-        let mut registered_at = None::<Instant>;
+        let mut registered_at = None;
         let mut checked_at = Instant::now();
         let mut last_logged = String::new();
         loop {
             let claim = async {
-                if registered_at.is_none_or(|at| at.elapsed() > REGISTER_INTERVAL) {
-                    register(&self.store, self.address.as_deref()).await?;
-                    registered_at = Some(Instant::now());
-                }
+                register_if_due(&self.store, self.address.as_deref(), &mut registered_at).await?;
                 self.claim().await
             };
             let (address, status) = match timeout(Lease::LENGTH / 2, claim).await {
@@ -131,13 +128,9 @@ impl Candidate {
         // Without this file, a restart only has to wait for the lease to expire.
         let _ = fs::write(self.home.last_term(), &holder.term);
         self.term = random_key().unwrap_or(holder.term.clone() + "+");
-        let guard = LeaseGuard::since(requested_at);
-        Ok(Claim::Won(Box::new(HeldLease {
-            lease,
-            guard,
-            holder,
-            store: Some(self.store.clone()),
-        })))
+        let guard = LeaseGuard::starting_at(requested_at);
+        let store = Some(self.store.clone());
+        Ok(Claim::Won(Box::new(HeldLease { lease, guard, holder, store })))
     }
 
     /// The leader may have been given another provider or key since this standby started.
@@ -151,7 +144,7 @@ impl Candidate {
         }
     }
 
-    /// A coordinator that lacks what the unfinished work needs would keep out another that has it.
+    /// A leader without the credentials or objects for unfinished work would block a better one.
     /// An unreadable object store passes, since the machines must not be left unwatched.
     async fn check_can_resume_work(&self, profile: &Profile, registry: &Registry) -> Result<()> {
         let deployment = self.store.deployment().await.map_err(store_error)?;
@@ -159,7 +152,7 @@ impl Candidate {
             return Ok(());
         };
         let live = self.store.live().await.map_err(store_error)?;
-        let objects = storage::objects(&self.home, profile);
+        let objects = stado_ops::open_objects(&self.home, profile);
         let key = Key::sealing_key(&deployment.namespace);
         let accounts = own_accounts(&self.home, profile, registry).await;
         let mut held = live.machines.iter().filter(|machine| machine.is_held());
@@ -206,7 +199,7 @@ impl Candidate {
         }
         let deployment = self.store.deployment().await.map_err(store_error)?;
         let key = Key::sealing_key(&deployment.map(|it| it.namespace).unwrap_or_default());
-        let objects = storage::objects(&self.home, profile);
+        let objects = stado_ops::open_objects(&self.home, profile);
         if objects.size(&key).await.map_err(ApiError::broken)? == 0 {
             return refuse(&format!(
                 "it uses another object store, since {} is missing; give both the same \

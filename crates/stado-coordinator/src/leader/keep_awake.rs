@@ -15,14 +15,12 @@ pub(crate) async fn keep_awake(
         if !*needed.borrow() {
             continue;
         }
-        let mut command = inhibitor();
-        let program = command.as_std().get_program().display().to_string();
-        let hold = async {
-            let cause = hold(&mut command).await;
+        let inhibit = async {
+            let failure = run_inhibitor().await;
             if !std::mem::replace(&mut has_warned, true) {
                 tracing::warn!(
-                    "cannot keep this computer from idle sleep: {program}: {cause}; where it never \
-                     sleeps, set coordinator.keep_awake to false"
+                    "cannot keep this computer from idle sleep: {failure}; where it never sleeps, \
+                     set coordinator.keep_awake to false"
                 );
             }
             std::future::pending().await
@@ -30,37 +28,34 @@ pub(crate) async fn keep_awake(
         tokio::select! {
             _ = needed.wait_for(|is| !*is) => {}
             _ = allowed.wait_for(|is| !*is) => {}
-            () = hold => {}
+            () = inhibit => {}
         }
     }
 }
 
-/// Both inhibitors exit when this process dies: one watches its id, and `cat` reads a pipe from it.
-fn inhibitor() -> Command {
+/// Runs the inhibitor until the future is dropped. If the inhibitor exits first, returns why. Both
+/// programs exit when this process dies: one watches its id, and `cat` reads a pipe from it.
+async fn run_inhibitor() -> String {
     let is_mac = cfg!(target_os = "macos");
-    let mut command = Command::new(if is_mac { "caffeinate" } else { "systemd-inhibit" });
+    let program = if is_mac { "caffeinate" } else { "systemd-inhibit" };
+    let mut command = Command::new(program);
     if is_mac {
         command.args(["-i", "-w", &std::process::id().to_string()]);
     } else {
         command.args(["--what=idle", "--who=Stado", "--why=Rented machines are billing", "cat"]);
     }
-    // Our own variables can hold credentials.
+    // Our other variables can contain credentials.
     let needed = ["PATH", "DBUS_SYSTEM_BUS_ADDRESS"].into_iter();
     command.env_clear().envs(needed.filter_map(|name| Some((name, std::env::var_os(name)?))));
-    command
-}
-
-/// Runs the inhibitor until this is dropped. If it exits first, returns why.
-async fn hold(command: &mut Command) -> String {
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
-    let ended = async {
+    let exited = async {
         let mut child = command.spawn()?;
         let _stdin = child.stdin.take();
         child.wait_with_output().await
     };
-    match ended.await {
-        Ok(output) if output.stderr.is_empty() => output.status.to_string(),
-        Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
-        Err(error) => error.to_string(),
+    match exited.await {
+        Ok(output) if output.stderr.is_empty() => format!("{program}: {}", output.status),
+        Ok(output) => format!("{program}: {}", String::from_utf8_lossy(&output.stderr).trim()),
+        Err(error) => format!("{program}: {error}"),
     }
 }

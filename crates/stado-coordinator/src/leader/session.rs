@@ -25,11 +25,12 @@ use crate::providers::Arms;
 use crate::settings::Settings;
 use crate::shared::SharedResources;
 use crate::state::{AgentSettings, AppState, Input, LocalLinks};
-use crate::storage::{self, Records, retention, store_error};
+use crate::storage::{Records, retention, store_error};
 use crate::{Result, agents, api, webhook};
 
 /// The time limit for each step of the shutdown.
 const SHUTDOWN_STEP_TIMEOUT: Duration = Duration::from_secs(2);
+const QUIET_TIME: Duration = Duration::from_millis(300);
 
 pub(crate) struct LeaderSession {
     state: Arc<AppState>,
@@ -138,10 +139,8 @@ impl LeaderSession {
             tokio::spawn(update_backup(settings.clone(), event_loop.providers_in_use.subscribe())),
         ];
         if lifetime == Lifetime::UntilIdle {
-            tasks.push(tokio::spawn(keep_awake(
-                may_keep_awake,
-                event_loop.holds_machines.subscribe(),
-            )));
+            let is_billing = event_loop.holds_machines.subscribe();
+            tasks.push(tokio::spawn(keep_awake(may_keep_awake, is_billing)));
         }
         tasks.into_iter().map(AbortOnDropHandle::new).collect()
     }
@@ -158,7 +157,7 @@ async fn new_state(
     let credential_store = stado_vault::Store::selected(profile, home);
     let key = EncryptionKey::InHome(home.clone());
     let job_secrets = JobSecrets::new(credential_store.clone(), profile, key, registry);
-    let objects = storage::objects(home, profile);
+    let objects = stado_ops::open_objects(home, profile);
     Ok(AppState {
         records: Records::new(store.clone(), objects, Some(deployment), profile),
         deployment: deployment.clone(),
@@ -236,21 +235,19 @@ async fn send_ticks(
         if *wants_agent.borrow() {
             let mut links = state.local_links.subscribe();
             let _ = timeout(Duration::from_secs(10), links.wait_for(LocalLinks::any)).await;
-            let _ = timeout(Duration::from_secs(5), wait_until_quiet(&state)).await;
+            // The agent gets time to deliver its logs and results.
+            let mut revisions = state.revision.subscribe();
+            let quiet =
+                async { while let Ok(Ok(())) = timeout(QUIET_TIME, revisions.changed()).await {} };
+            let _ = timeout(Duration::from_secs(5), quiet).await;
         }
-        return state.send(Input::Event(Event::Tick)).await;
+        return state.send_event(Event::Tick).await;
     }
     let credential_changed = settings.lock().await.credentials.changed.clone();
     loop {
-        state.send(Input::Event(Event::Tick)).await;
+        state.send_event(Event::Tick).await;
         let interval = settings.lock().await.profile.coordinator.tick;
         let _ = timeout(interval, credential_changed.notified()).await;
         settings.lock().await.reload().await;
     }
-}
-
-/// Gives an agent that has just connected the time to deliver its logs and results.
-async fn wait_until_quiet(state: &AppState) {
-    let mut revisions = state.revision.subscribe();
-    while let Ok(Ok(())) = timeout(Duration::from_millis(300), revisions.changed()).await {}
 }

@@ -15,7 +15,7 @@ pub(crate) fn account_digest(
 ) -> Result<String, Error> {
     let fingerprint = match credential {
         Ok(credential) => credential.fingerprint(),
-        // The adapter tries the platform identity, and says if there is none either.
+        // The adapter tries the platform identity, and fails if there is none.
         Err(error) if error.is_missing_credential() && vendor.platform_identity.is_some() => {
             "platform".to_owned()
         }

@@ -35,35 +35,26 @@ pub(crate) struct Adapter {
 
 impl Adapter {
     pub fn new(provider: Provider, account: String, image: Option<String>, logins: Store) -> Self {
-        Self {
-            provider,
-            account,
-            image,
-            logins,
-            launch_permits: Semaphore::new(MAX_CONCURRENT_LAUNCHES),
-        }
+        let launch_permits = Semaphore::new(MAX_CONCURRENT_LAUNCHES);
+        Self { provider, account, image, logins, launch_permits }
     }
 
-    /// A registry login is added here, so that the engine never holds one.
+    /// A registry login is added here, so that the engine never sees one.
     async fn perform(&self, mut call: Call) -> Answer {
-        let cloud = &*self.provider.cloud;
+        let vendor = self.provider.cloud.descriptor();
         let is_launch = matches!(call, Call::Launch { .. });
         let _permit = OptionFuture::from(is_launch.then(|| self.launch_permits.acquire())).await;
         if let Call::Launch { request, .. } = &mut call
-            && cloud.descriptor().boots == Boots::Container
+            && vendor.boots == Boots::Container
             && let Some(image) = request.image.as_ref().or(self.image.as_ref())
         {
             match self.logins.registry_login(image).await {
                 Ok(login) => request.registry_login = login,
                 Err(outage @ VaultError::Unavailable(_)) => {
-                    return call.failed(outage.for_vendor(cloud.descriptor()));
+                    return call.failed(outage.for_vendor(vendor));
                 }
-                Err(problem) => {
-                    return call.failed(Error::new(
-                        cloud.descriptor(),
-                        ErrorKind::InvalidConfig,
-                        problem,
-                    ));
+                Err(error) => {
+                    return call.failed(Error::new(vendor, ErrorKind::InvalidConfig, error));
                 }
             }
         }
@@ -122,7 +113,7 @@ impl Arms {
         });
     }
 
-    /// Returns None at once if no call is open.
+    /// Returns None immediately if no call is open.
     pub async fn next_answer(&mut self) -> Option<Event> {
         self.calls.join_next().await?.ok()
     }

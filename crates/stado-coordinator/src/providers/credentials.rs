@@ -26,7 +26,7 @@ pub(crate) struct Credentials {
 #[derive(Default)]
 struct CacheEntry {
     latest: Option<Result<Credential, Error>>,
-    /// The last credential that was read. It is kept until the store says that it has none.
+    /// The last credential that was read. It is kept until the store reports that it has none.
     last_good: Option<Credential>,
     is_reading: bool,
     is_slow: bool,

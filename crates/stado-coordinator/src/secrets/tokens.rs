@@ -95,7 +95,6 @@ fn is_path(value: &str) -> bool {
     !is_base64 && PATH_STARTS.iter().any(|start| value.starts_with(start))
 }
 
-/// The stretches of letters and digits.
 fn alphanumeric_runs(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|run| !run.is_empty())
 }

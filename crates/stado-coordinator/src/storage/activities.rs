@@ -36,7 +36,7 @@ impl Activities {
         }
     }
 
-    pub fn of(&self, attempt: AttemptId) -> Option<Activity> {
+    pub fn get(&self, attempt: AttemptId) -> Option<Activity> {
         let reports = self.0.lock();
         let retired = || reports.retired.iter().find(|(id, _)| *id == attempt).map(|(_, it)| it);
         reports.live.get(&attempt).or_else(retired).cloned()

@@ -11,13 +11,13 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stado_content::table::{self, NUMBER_BYTES, PackedTable};
-use stado_model::{AttemptId, Batch, BatchId, BatchSpec, Bundle, Job, JobId, Resume};
+use stado_content::table::{self, NUMBER_BYTES};
+use stado_model::{AttemptId, Batch, BatchId, BatchSpec, Bundle, JobId, Resume};
 use stado_protocol::CheckpointStatus;
 use stado_store::{Key, ObjectKind};
 use tokio::time::timeout;
 
-use crate::storage::{Records, content};
+use crate::storage::{Records, content, sweep_rows};
 
 const MAX_INDEX_BYTES: usize = 4 << 20;
 const MAX_CONCURRENT_READS: usize = 16;
@@ -35,8 +35,7 @@ pub(crate) struct SavedCheckpoint {
 
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 struct Index {
-    /// The number of the latest attempt that has used the index. An earlier attempt cannot change
-    /// it.
+    /// The number of the latest attempt that has used the index. Earlier ones cannot change it.
     holder: u32,
     /// The checkpoint to restore.
     #[serde(rename = "whole")]
@@ -99,23 +98,16 @@ impl Checkpoints {
         Ok(index.ok_or_else(|| io::Error::other("a later attempt holds it"))?.complete)
     }
 
-    /// The index of the job that `job` resumes. If that is gone, the job must not restart from
-    /// scratch.
+    /// The index of the job that `job` resumes. Its loss is an error, not a restart from scratch.
     async fn inherited(&self, job: JobId, spec: &BatchSpec) -> io::Result<Option<Index>> {
         let Some(source) = self.source_of(job, spec).await? else { return Ok(None) };
-        match self.index(source).await? {
-            Some(index) if index.complete.is_some() => Ok(Some(index)),
-            _ => {
-                let problem = format!(
-                    "the checkpoint of {source} is no longer in the store; rerun without --resume"
-                );
-                Err(io::Error::new(ErrorKind::InvalidData, problem))
-            }
-        }
+        let index = self.index(source).await?.filter(|index| index.complete.is_some());
+        let problem =
+            format!("the checkpoint of {source} is no longer in the store; rerun without --resume");
+        index.map(Some).ok_or_else(|| io::Error::new(ErrorKind::InvalidData, problem))
     }
 
-    /// The job's last complete checkpoint, and how many bytes of `attempt`'s latest upload are
-    /// stored.
+    /// The job's last complete checkpoint, and the stored size of `attempt`'s latest upload.
     pub async fn progress(
         &self,
         attempt: AttemptId,
@@ -179,26 +171,24 @@ impl Checkpoints {
         Ok(inherited.map(|status| CheckpointStatus { resumed_after: 0, resumed_from, ..status }))
     }
 
-    /// The [last](Self::last) checkpoint of each job. A batch that has none costs one listing.
+    /// The [last](Self::last) checkpoint of each job, which is given with its number of attempts.
+    /// A batch that has none costs one listing.
     pub async fn last_of_each(
         &self,
         batch: &Batch,
-        jobs: Vec<Job>,
+        jobs: Vec<(JobId, u32)>,
     ) -> io::Result<Vec<io::Result<Option<CheckpointStatus>>>> {
         let is_resumed = resume_of(&batch.spec).is_some();
-        let has_started = jobs.iter().any(|job| job.attempts > 0);
+        let has_started = jobs.iter().any(|(_, attempts)| *attempts > 0);
         let Records { objects, namespace, .. } = &self.0;
         let has_saved = (is_resumed || has_started) && {
-            let listing = objects.batches_on(ObjectKind::Checkpoints, namespace);
+            let listing = objects.batches_with(ObjectKind::Checkpoints, namespace);
             let timed_out = |_| io::Error::new(ErrorKind::TimedOut, "the store does not answer");
             timeout(LISTING_TIMEOUT, listing).await.map_err(timed_out)??.contains(&batch.id)
         };
-        let read = |job: Job| async move {
-            if is_resumed || (has_saved && job.attempts > 0) {
-                self.last(job.id, &batch.spec).await
-            } else {
-                Ok(None)
-            }
+        let read = |(job, attempts)| async move {
+            let may_have_one = is_resumed || (has_saved && attempts > 0);
+            if may_have_one { self.last(job, &batch.spec).await } else { Ok(None) }
         };
         Ok(stream::iter(jobs).map(read).buffered(MAX_CONCURRENT_READS).collect().await)
     }
@@ -211,8 +201,7 @@ impl Checkpoints {
     ) -> io::Result<Resume> {
         let row = |source: &Option<JobId>| source.map_or([0, 0], |job| [job.batch.0, job.index]);
         let numbers: Vec<_> = sources.iter().flat_map(row).collect();
-        let PackedTable { table, bytes } = PackedTable::of_picks(&numbers);
-        self.0.objects.put(&Key::table(&table.object), move |to| to.write_all(&bytes)).await?;
+        let table = sweep_rows::store_numbers(&self.0.objects, &numbers).await?;
         let batches: BTreeSet<_> = sources.iter().flatten().map(|job| job.batch).collect();
         Ok(Resume { sources: table, first_index, batches: batches.into_iter().collect() })
     }
@@ -242,15 +231,14 @@ impl Checkpoints {
         (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes).map_err(damaged)).transpose()
     }
 
-    /// Edits the index and deletes the archives that it no longer names. None if a later attempt
-    /// holds it.
+    /// Edits the index, and deletes the archives that it no longer names. Returns `None` if a later
+    /// attempt has claimed the index.
     async fn change<F>(&self, attempt: AttemptId, edit: F) -> io::Result<Option<Index>>
     where
         F: Fn(&mut Index) + Send + Sync + 'static,
     {
         let this = self.clone();
-        // This runs in its own task, so that a link that ends does not release the lock during a
-        // write.
+        // In its own task, so that a link that ends does not release the lock during a write.
         let changed = tokio::spawn(async move {
             let (objects, job) = (&this.0.objects, attempt.job);
             let key = Key::checkpoint_index(&this.0.namespace, job);

@@ -8,8 +8,7 @@ use stado_model::{Bundle, JobSpec};
 use stado_store::{Key, Objects};
 use tokio::sync::Semaphore;
 
-/// A manifest is read into memory. This size lists a terabyte of small files, or a million large
-/// ones.
+/// A manifest is read into memory. This lists a terabyte of small files, or a million large ones.
 const MAX_MANIFEST_BYTES: usize = 256 << 20;
 
 const SMALL_MANIFEST_BYTES: usize = 64 << 10;
@@ -42,18 +41,16 @@ async fn bytes_on_disk(objects: &Objects, root: &Bundle) -> io::Result<u64> {
 }
 
 async fn outline(objects: &Objects, root: &Bundle) -> io::Result<(Vec<Bundle>, u64)> {
-    let (key, root) = (Key::bundle(root), root.clone());
-    let start = objects.read(&key, 0, SMALL_MANIFEST_BYTES).await?;
-    if !Manifest::is_start(&start) {
-        return Ok((Vec::from_iter((!start.is_empty()).then_some(root)), 0));
+    let key = Key::bundle(root);
+    let mut bytes = objects.read(&key, 0, SMALL_MANIFEST_BYTES).await?;
+    if !Manifest::is_start(&bytes) {
+        return Ok((Vec::from_iter((!bytes.is_empty()).then(|| root.clone())), 0));
     }
-    let (permit, bytes) = match start.len() {
-        SMALL_MANIFEST_BYTES => (
-            Some(LARGE_MANIFEST_PERMIT.acquire().await),
-            objects.read(&key, 0, MAX_MANIFEST_BYTES).await?,
-        ),
-        _ => (None, start),
-    };
+    let mut permit = None;
+    if bytes.len() == SMALL_MANIFEST_BYTES {
+        permit = Some(LARGE_MANIFEST_PERMIT.acquire().await);
+        bytes = objects.read(&key, 0, MAX_MANIFEST_BYTES).await?;
+    }
     let location = objects.location(&key);
     let read = move || {
         let _permit = permit;
@@ -71,7 +68,6 @@ pub(crate) async fn is_complete(objects: &Objects, root: &Bundle) -> io::Result<
     Ok(objects.progress_of(parts).await?.iter().all(Option::is_none))
 }
 
-/// Reads an object, and returns its hash.
 pub(crate) async fn sha256_of(objects: &Objects, key: &Key) -> io::Result<String> {
     const READ_BYTES: usize = 4 << 20;
     let mut digest = Digest::default();

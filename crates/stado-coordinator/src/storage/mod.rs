@@ -9,9 +9,9 @@ pub(crate) mod sweep_rows;
 use std::sync::Arc;
 
 use stado_config::{Home, Profile};
-use stado_model::Budgets;
+use stado_model::{AttemptId, Budgets};
 use stado_protocol::ApiError;
-use stado_store::{Deployment, Objects, Store, StoreError};
+use stado_store::{Deployment, Key, Objects, Store, StoreError};
 use tokio::sync::watch;
 
 use self::activities::Activities;
@@ -48,9 +48,15 @@ impl Records {
             commit_error: Default::default(),
         }
     }
-}
 
-pub(crate) use stado_ops::open_objects as objects;
+    pub fn log_key(&self, attempt: AttemptId) -> Key {
+        Key::log(&self.namespace, attempt)
+    }
+
+    pub fn outputs_key(&self, attempt: AttemptId) -> Key {
+        Key::outputs(&self.namespace, attempt)
+    }
+}
 
 /// Marks an outage as retryable, since clients wait for it to pass.
 pub(crate) fn store_error(error: StoreError) -> ApiError {
@@ -60,7 +66,7 @@ pub(crate) fn store_error(error: StoreError) -> ApiError {
     }
 }
 
-/// Refuses a switch to PostgreSQL while the home's SQLite database still holds a machine.
+/// Refuses a switch to PostgreSQL while the home's SQLite database still has an unreleased machine.
 pub(crate) async fn refuse_to_leave_machines_behind(home: &Home) -> Result<()> {
     let Ok(sqlite) = Store::open_to_read(&home.database()).await else { return Ok(()) };
     let machines = sqlite.open_machines().await.unwrap_or_default();

@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 use jiff::Timestamp;
 use stado_config::{Profile, Retention};
 use stado_model::{Batch, BatchId};
-use stado_store::{Key, ObjectKind, Objects};
+use stado_store::ObjectKind::{self, Checkpoints, Logs, Outputs};
+use stado_store::{Key, Objects};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -46,15 +47,9 @@ pub(crate) async fn expire_periodically(
     }
 }
 
-async fn expire(
-    records: &Records,
-    Retention { logs, outputs, inputs }: Retention,
-) -> io::Result<()> {
-    for (kind, retention) in [
-        (ObjectKind::Logs, logs),
-        (ObjectKind::Outputs, outputs),
-        (ObjectKind::Checkpoints, outputs),
-    ] {
+async fn expire(records: &Records, retention: Retention) -> io::Result<()> {
+    let Retention { logs, outputs, inputs } = retention;
+    for (kind, retention) in [(Logs, logs), (Outputs, outputs), (Checkpoints, outputs)] {
         if let Some(retention) = retention {
             delete_expired(records, kind, Timestamp::now() - retention).await?;
         }
@@ -70,30 +65,26 @@ async fn expire(
     objects.expire(SystemTime::now() - inputs, &needed).await
 }
 
-async fn delete_expired(
-    records: &Records,
-    kind: ObjectKind,
-    ended_before: Timestamp,
-) -> io::Result<()> {
+async fn delete_expired(records: &Records, kind: ObjectKind, cutoff: Timestamp) -> io::Result<()> {
     let Records { store, objects, namespace, .. } = records;
     let mut expired = Vec::new();
     let mut resumed = BTreeSet::new();
-    for id in objects.batches_on(kind, namespace).await? {
+    for id in objects.batches_with(kind, namespace).await? {
         let Some(batch) = store.batch(id).await.map_err(io::Error::other)? else { continue };
-        if batch.state.ended_at.is_some_and(|end| end < ended_before) {
+        if batch.state.ended_at.is_some_and(|end| end < cutoff) {
             expired.push(id);
         } else {
             resumed.extend(resumed_by(&batch));
         }
     }
     // A checkpoint lasts as long as the reruns that start from it, queued ones included.
-    if kind == ObjectKind::Checkpoints && !expired.is_empty() {
+    if kind == Checkpoints && !expired.is_empty() {
         let live = store.live().await.map_err(io::Error::other)?.batches;
         resumed.extend(live.iter().flat_map(resumed_by));
         expired.retain(|id| !resumed.contains(id));
     }
     for id in expired {
-        objects.delete_all(&Key::of_batch(kind, namespace, id)).await?;
+        objects.delete_all(&Key::batch_prefix(kind, namespace, id)).await?;
     }
     Ok(())
 }

@@ -3,9 +3,8 @@
 use std::io;
 use std::ops::RangeInclusive;
 
-use stado_content::table::{self, NUMBER_BYTES};
-use stado_model::{Command, JobId, Row, Sweep, Table};
-use stado_protocol::link::AgentJob;
+use stado_content::table::{self, NUMBER_BYTES, PackedTable};
+use stado_model::{Command, Row, Sweep, Table};
 use stado_store::{Key, Objects};
 
 pub(crate) struct JobRow {
@@ -15,26 +14,13 @@ pub(crate) struct JobRow {
     pub command: Option<String>,
 }
 
-/// Gives `job` its own parameters and command, so that its machine sees no other job's.
-pub(crate) async fn apply_row(
-    objects: &Objects,
-    sweep: &Sweep,
-    id: JobId,
-    job: &mut AgentJob,
-) -> io::Result<()> {
-    if !sweep.is_empty()
-        && let Some(JobRow { row, command, .. }) =
-            read_rows(objects, sweep, id.index..=id.index).await?.pop()
-    {
-        job.row = Some(row);
-        if let Some(line) = command {
-            job.command = Command::Shell(line);
-        }
-    }
-    Ok(())
+/// Stores a table of numbers, such as the picks of a rerun.
+pub(crate) async fn store_numbers(objects: &Objects, numbers: &[u32]) -> io::Result<Table> {
+    let PackedTable { table, bytes } = PackedTable::of_picks(numbers);
+    objects.put(&Key::table(&table.object), move |to| to.write_all(&bytes)).await?;
+    Ok(table)
 }
 
-/// Reads the row of each of `jobs`.
 pub(crate) async fn read_rows(
     objects: &Objects,
     sweep: &Sweep,
@@ -65,27 +51,31 @@ pub(crate) async fn combinations(
 }
 
 async fn command(objects: &Objects, commands: &Table, position: u32) -> io::Result<String> {
-    let line = match *numbers(objects, commands, position, 2).await? {
+    match *numbers(objects, commands, position, 2).await? {
         [start, end] if start < end && (end - start) as usize <= Command::MAX_BYTES => {
-            String::from_utf8(read(objects, commands, start.into(), (end - start) as usize).await?)
-                .ok()
+            let line = read(objects, commands, start.into(), (end - start) as usize).await?;
+            String::from_utf8(line).map_err(|_| damaged(objects, commands))
         }
-        _ => None,
-    };
-    line.ok_or_else(|| damaged(objects, commands))
+        _ => Err(damaged(objects, commands)),
+    }
 }
 
-async fn numbers(objects: &Objects, of: &Table, first: u32, count: usize) -> io::Result<Vec<u32>> {
+async fn numbers(
+    objects: &Objects,
+    from: &Table,
+    first: u32,
+    count: usize,
+) -> io::Result<Vec<u32>> {
     let offset = u64::from(first) * NUMBER_BYTES as u64;
-    Ok(table::numbers(&read(objects, of, offset, count * NUMBER_BYTES).await?))
+    Ok(table::numbers(&read(objects, from, offset, count * NUMBER_BYTES).await?))
 }
 
-async fn read(objects: &Objects, of: &Table, offset: u64, length: usize) -> io::Result<Vec<u8>> {
-    let bytes = objects.read(&Key::table(&of.object), offset, length).await?;
-    if bytes.len() == length { Ok(bytes) } else { Err(damaged(objects, of)) }
+async fn read(objects: &Objects, from: &Table, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    let bytes = objects.read(&Key::table(&from.object), offset, length).await?;
+    if bytes.len() == length { Ok(bytes) } else { Err(damaged(objects, from)) }
 }
 
 fn damaged(objects: &Objects, table: &Table) -> io::Error {
-    let position = objects.location(&Key::table(&table.object));
-    io::Error::other(format!("{position} is missing or damaged; submit the jobs again"))
+    let location = objects.location(&Key::table(&table.object));
+    io::Error::other(format!("{location} is missing or damaged; submit the jobs again"))
 }

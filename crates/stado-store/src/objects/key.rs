@@ -44,8 +44,8 @@ impl Key {
         Self(format!("keys/{namespace}/secrets.key"))
     }
 
-    pub(super) fn shelf(shelf: ObjectKind, namespace: &str) -> Self {
-        let name = match shelf {
+    pub(super) fn prefix(kind: ObjectKind, namespace: &str) -> Self {
+        let name = match kind {
             ObjectKind::Logs => "logs",
             ObjectKind::Outputs => "outputs",
             ObjectKind::Checkpoints => "checkpoints",
@@ -54,23 +54,26 @@ impl Key {
     }
 
     /// The key prefix of a batch's objects of one kind.
-    pub fn of_batch(shelf: ObjectKind, namespace: &str, batch: BatchId) -> Self {
-        Self(format!("{}/{batch}", Self::shelf(shelf, namespace).0))
+    pub fn batch_prefix(kind: ObjectKind, namespace: &str, batch: BatchId) -> Self {
+        Self(format!("{}/{batch}", Self::prefix(kind, namespace).0))
     }
 
     pub fn log(namespace: &str, attempt: AttemptId) -> Self {
-        let Self(folder) = Self::of_batch(ObjectKind::Logs, namespace, attempt.job.batch);
+        let Self(folder) = Self::batch_prefix(ObjectKind::Logs, namespace, attempt.job.batch);
         Self(format!("{folder}/{attempt}.log"))
     }
 
     pub fn outputs(namespace: &str, attempt: AttemptId) -> Self {
-        let Self(folder) = Self::of_batch(ObjectKind::Outputs, namespace, attempt.job.batch);
+        let Self(folder) = Self::batch_prefix(ObjectKind::Outputs, namespace, attempt.job.batch);
         Self(format!("{folder}/{attempt}.tar.zst"))
     }
 
     /// The key prefix of a job's checkpoints.
     pub fn checkpoints(namespace: &str, job: JobId) -> Self {
-        Self(format!("{}/{job}", Self::of_batch(ObjectKind::Checkpoints, namespace, job.batch).0))
+        Self(format!(
+            "{}/{job}",
+            Self::batch_prefix(ObjectKind::Checkpoints, namespace, job.batch).0
+        ))
     }
 
     /// Whether it is written a part at a time.

@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::{FutureExt, TryFutureExt};
+use stado_core::credential::Credential;
 use stado_core::quota::Overlay;
 use stado_core::registry::Registry;
 use stado_model::{BatchId, Bundle, Service, Storage};
 use tokio::io::AsyncRead;
 
-use self::bucket::Bucket;
-pub use self::bucket::KeySource;
+use self::bucket::{Bucket, KeyError, KeySource};
 use self::folder::Folder;
 pub use self::key::{Key, ObjectKind};
 
@@ -63,13 +64,22 @@ macro_rules! dispatch {
 
 impl Objects {
     /// Nothing is read or created yet. Uploads to a bucket are buffered in the folder `spool`.
-    pub fn new(storage: &Storage, spool: PathBuf, keys: impl KeySource) -> Self {
-        match storage {
-            Storage::Folder(root) => Self::in_folder(root.clone()),
-            Storage::Bucket(location) => {
-                Self(Backend::Bucket(Arc::new(Bucket::new(location.clone(), spool, keys))))
-            }
-        }
+    /// `read_key` reads a bucket's key from the credential store.
+    pub fn new<R, E>(
+        storage: &Storage,
+        spool: PathBuf,
+        read_key: impl Fn(Service) -> R + Send + Sync + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result<Credential, E>> + Send + 'static,
+        E: Into<KeyError> + 'static,
+    {
+        let place = match storage {
+            Storage::Folder(root) => return Self::in_folder(root.clone()),
+            Storage::Bucket(place) => place.clone(),
+        };
+        let keys: KeySource = Box::new(move |service| read_key(service).map_err(E::into).boxed());
+        Self(Backend::Bucket(Arc::new(Bucket::new(place, spool, keys))))
     }
 
     /// The folder is created by the first write.
@@ -79,7 +89,8 @@ impl Objects {
 
     /// The cargo feature that this build lacks for `service`, if it does.
     pub fn feature_missing_for(service: Service) -> Option<&'static str> {
-        bucket::feature_missing_for(service)
+        let (feature, is_enabled) = bucket::feature_of(service);
+        (!is_enabled).then_some(feature)
     }
 
     /// Whether a bucket did not answer, or failed, so that a retry may succeed.
@@ -95,7 +106,7 @@ impl Objects {
         }
     }
 
-    /// How many bytes to read at once when `chunk` are needed. Requests to a bucket are slow.
+    /// How many bytes to read in one request when `chunk` are needed. Requests to a bucket are slow.
     pub fn read_ahead(&self, chunk: usize) -> usize {
         if matches!(self.0, Backend::Folder(_)) { chunk } else { chunk.max(4 << 20) }
     }
@@ -160,7 +171,7 @@ impl Objects {
         dispatch!(self, it => it.sync(key).await)
     }
 
-    /// Stores the parts that have been held in memory for `age` or longer.
+    /// Stores the parts that have been buffered in memory for `age` or longer.
     pub async fn flush(&self, age: Duration) -> io::Result<()> {
         if let Backend::Bucket(bucket) = &self.0 { bucket.flush(age).await } else { Ok(()) }
     }
@@ -202,9 +213,13 @@ impl Objects {
         dispatch!(self, it => it.delete_all(prefix).await)
     }
 
-    /// The batches that have something on `shelf`.
-    pub async fn batches_on(&self, shelf: ObjectKind, namespace: &str) -> io::Result<Vec<BatchId>> {
-        let names = dispatch!(self, it => it.list_below(&Key::shelf(shelf, namespace)).await)?;
+    /// The batches that have an object of this kind.
+    pub async fn batches_with(
+        &self,
+        kind: ObjectKind,
+        namespace: &str,
+    ) -> io::Result<Vec<BatchId>> {
+        let names = dispatch!(self, it => it.list_below(&Key::prefix(kind, namespace)).await)?;
         Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
 
@@ -225,7 +240,7 @@ impl Objects {
     }
 
     /// Receives the `rest` of a bundle from `offset`. An interrupted upload is kept, so that it can
-    /// resume. A complete one is stored durably if `verify` accepts it, and the result says whether
+    /// resume. A complete one is stored durably if `verify` accepts it, and the result is whether
     /// it was. A stalled sender blocks no thread and no other sender.
     pub async fn receive(
         &self,

@@ -158,10 +158,10 @@ async fn a_batch_is_deleted_without_its_neighbours(open: impl Fn() -> Objects) {
         objects.write_at(&key, 0, "text").await.unwrap();
         objects.sync(&key).await.unwrap();
     }
-    objects.delete_all(&Key::of_batch(ObjectKind::Logs, "n", BatchId(1))).await.unwrap();
+    objects.delete_all(&Key::batch_prefix(ObjectKind::Logs, "n", BatchId(1))).await.unwrap();
     // SeaweedFS keeps listing a folder for a while once it is empty.
-    assert!(objects.batches_on(ObjectKind::Logs, "n").await.unwrap().contains(&BatchId(10)));
-    assert_eq!(objects.batches_on(ObjectKind::Outputs, "n").await.unwrap(), []);
+    assert!(objects.batches_with(ObjectKind::Logs, "n").await.unwrap().contains(&BatchId(10)));
+    assert_eq!(objects.batches_with(ObjectKind::Outputs, "n").await.unwrap(), []);
     assert_eq!(objects.size(&log("b1.0.1")).await.unwrap(), 0);
     assert_eq!(objects.size(&log("b10.0.1")).await.unwrap(), 4);
 }

@@ -6,49 +6,33 @@ mod scan;
 
 use std::fs;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use stado_content::unpack_checkpoint;
 use stado_core::Size;
 use stado_model::Bundle;
 use tokio::sync::Notify;
 
-pub use self::outbox::Outbox;
+pub use self::outbox::{Outbox, read_chunk};
 pub use self::saver::{Exit, LastSave, Saver};
 use crate::data::agent_dir::AttemptDir;
-use crate::data::download::{Download, Downloads};
+use crate::data::download::Download;
 use crate::data::error::{DataError, blocking};
 use crate::data::scratch::Scratch;
 
 pub struct Checkpoint {
-    files: AttemptDir,
-    scratch: Scratch,
-    outbox: Outbox,
+    pub files: AttemptDir,
+    pub scratch: Scratch,
+    pub outbox: Outbox,
     /// Notified when the outbox has a new archive.
-    wake: Arc<Notify>,
-    max_bytes: u64,
-    to_restore: Option<Arc<Download>>,
+    pub wake: Arc<Notify>,
+    pub max_bytes: u64,
+    pub to_restore: Option<Arc<Download>>,
     /// The last archive that was restored or put in the outbox.
-    archive: Option<Bundle>,
+    pub archive: Option<Bundle>,
 }
 
 impl Checkpoint {
-    pub fn new(
-        files: AttemptDir,
-        scratch: Scratch,
-        outbox: Outbox,
-        wake: Arc<Notify>,
-        max_bytes: u64,
-    ) -> Self {
-        Self { files, scratch, outbox, wake, max_bytes, to_restore: None, archive: None }
-    }
-
-    pub fn start_from(&mut self, archive: Bundle, downloads: &Downloads) -> Weak<Download> {
-        let download = self.to_restore.insert(downloads.get_checkpoint(&archive));
-        self.archive = Some(archive);
-        Arc::downgrade(download)
-    }
-
     /// Atomically replaces `dir` with the checkpoint to start from, if there is one.
     pub async fn restore(&mut self, dir: &Path) -> Result<(), DataError> {
         const ACTION: &str = "restore the checkpoint";

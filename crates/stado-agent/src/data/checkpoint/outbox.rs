@@ -1,6 +1,7 @@
 //! An attempt's latest packed checkpoint, between the job that makes it and the link that sends it.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
@@ -19,7 +20,7 @@ struct Upload {
 }
 
 impl Outbox {
-    /// Replaces any earlier archive, however much of that has been sent.
+    /// Replaces any earlier archive, even one that is partly sent.
     pub fn put(&self, archive: Bundle, file: File) {
         *lock(&self.0) = Some(Upload { archive, file, sent: 0 });
     }
@@ -43,7 +44,7 @@ impl Outbox {
         lock(&self.0).as_ref().is_none_or(|upload| upload.sent >= upload.archive.bytes)
     }
 
-    /// Continues from what the coordinator says that it has received.
+    /// Continues from what the coordinator has received.
     pub fn resume(&self, received: Option<&(Bundle, u64)>) {
         if let Some(upload) = &mut *lock(&self.0) {
             let same = received.filter(|(archive, _)| *archive == upload.archive);
@@ -54,15 +55,21 @@ impl Outbox {
     pub fn next_chunk(&self, attempt: AttemptId) -> Option<Chunk> {
         let mut slot = lock(&self.0);
         let upload = slot.as_mut().filter(|upload| upload.sent < upload.archive.bytes)?;
-        let offset = upload.sent;
-        let mut bytes = vec![0; (upload.archive.bytes - offset).min(CHUNK_BYTES as u64) as usize];
-        if let Err(error) = upload.file.read_exact_at(&mut bytes, offset) {
-            tracing::warn!("cannot read the checkpoint of {attempt}: {error}");
-            *slot = None;
-            return None;
-        }
-        upload.sent += bytes.len() as u64;
         let stream = Stream::Checkpoint(attempt, upload.archive.clone());
-        Some(Chunk { stream, offset, bytes: bytes.into() })
+        read_chunk(stream, &upload.file, &mut upload.sent, upload.archive.bytes)
+            .inspect_err(|error| {
+                tracing::warn!("cannot read the checkpoint of {attempt}: {error}");
+                *slot = None;
+            })
+            .ok()
     }
+}
+
+/// Reads the next chunk of a file, from `sent` up to `end`, and advances `sent`.
+pub fn read_chunk(stream: Stream, file: &File, sent: &mut u64, end: u64) -> io::Result<Chunk> {
+    let offset = *sent;
+    let mut bytes = vec![0; (end - offset).min(CHUNK_BYTES as u64) as usize];
+    file.read_exact_at(&mut bytes, offset)?;
+    *sent += bytes.len() as u64;
+    Ok(Chunk { stream, offset, bytes: bytes.into() })
 }

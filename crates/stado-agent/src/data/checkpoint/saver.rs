@@ -34,16 +34,16 @@ const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_mins(15);
 /// The job's log gets a warning when a folder that is in use has gone unsaved for this long.
 const WARN_AFTER: Duration = Duration::from_mins(5);
-/// Reading a larger checkpoint once more would hold up the start of its job.
+/// Reading a larger checkpoint once more would delay the start of its job.
 const MAX_COMPARED_BYTES: u64 = 1 << 30;
 const ACTION: &str = "save the checkpoint";
 
 pub struct Saver {
-    checkpoint: Checkpoint,
-    pub dir: PathBuf,
+    pub checkpoint: Checkpoint,
+    dir: PathBuf,
     provenance: Provenance,
     open: OpenFiles,
-    /// What the checkpoint's archive holds, if there is one.
+    /// The content of the checkpoint's archive, if there is one.
     stored: Option<Arc<Scan>>,
     /// The last content that needs no save: what the job started with, or what was last packed or
     /// found too large.
@@ -53,7 +53,7 @@ pub struct Saver {
     restored: Option<Bundle>,
     /// The last state that was seen unchanged, with no file open, while the job ran.
     settled: Option<u64>,
-    /// A file that the job was writing when it was told to stop.
+    /// A file that the job was writing when it was stopped.
     interrupted: Option<PathBuf>,
     /// Why the latest content is not saved.
     problem: Option<String>,
@@ -202,19 +202,15 @@ impl Saver {
         }
         let open = self.open.clone();
         let now =
-            self.inspect_folder(move |dir, provenance| Scan::of(dir, &open, provenance)).await;
+            self.inspect_folder(move |dir, provenance| Scan::read(dir, &open, provenance)).await;
         let now = now.map(Arc::new);
         if let Some(scan) = now.clone().filter(|scan| save && self.is_new(scan)) {
-            match self.why_incomplete(&scan, exit) {
-                None => {
-                    self.save(scan).await;
-                }
-                Some(reason) => {
-                    self.problem = Some(format!(
-                        "the checkpoint's last changes are not saved, as they may be incomplete: \
-                         {reason}"
-                    ));
-                }
+            if let Some(reason) = self.why_incomplete(&scan, exit) {
+                let problem =
+                    "the checkpoint's last changes are not saved, as they may be incomplete";
+                self.problem = Some(format!("{problem}: {reason}"));
+            } else {
+                self.save(scan).await;
             }
         }
         log.set_checkpoint_warning(self.problem.clone());
@@ -233,11 +229,6 @@ impl Saver {
             left_out: now.map(|now| now.left_out.clone()).unwrap_or_default(),
             problem: self.problem,
         }
-    }
-
-    /// Stops sending the checkpoint.
-    pub fn discard(self) {
-        self.checkpoint.outbox.clear();
     }
 
     fn why_incomplete(&self, scan: &Scan, exit: Exit) -> Option<String> {
@@ -269,7 +260,7 @@ impl Saver {
         let stored = self.stored.clone();
         let poll = move |dir: &Path, provenance: &Provenance| {
             let written = open.being_written(dir, stored.as_deref());
-            Some((written, Scan::of(dir, &open, provenance), open))
+            Some((written, Scan::read(dir, &open, provenance), open))
         };
         let Some((written, scan, open)) = self.inspect_folder(poll).await else {
             return Poll::NothingNew;
@@ -301,7 +292,7 @@ impl Saver {
             let to = Destination { path: &draft.path, max_bytes, is_wanted: &is_wanted };
             let packed = pack_checkpoint(&before.outputs, &to);
             let is_untouched = open.clone().being_written(dir, Some(&before)).is_none()
-                && Scan::of(dir, &open, provenance).is_some_and(|now| now.state == before.state);
+                && Scan::read(dir, &open, provenance).is_some_and(|now| now.state == before.state);
             is_untouched.then_some((packed, draft))
         });
         let Some((packed, draft)) = packed.await else { return false };
@@ -336,10 +327,9 @@ impl Saver {
         }
         let checkpoint = &mut self.checkpoint;
         if checkpoint.archive.as_ref() != Some(&archive) {
-            let path = checkpoint.files.packed_checkpoint();
-            let file = fs::rename(draft, &path).and_then(|()| File::open(&path));
-            let file = file.map_err(DataError::io(ACTION))?;
-            checkpoint.outbox.put(archive.clone(), file);
+            let path = &checkpoint.files.packed_checkpoint;
+            let file = fs::rename(draft, path).and_then(|()| File::open(path));
+            checkpoint.outbox.put(archive.clone(), file.map_err(DataError::io(ACTION))?);
             checkpoint.archive = Some(archive);
             checkpoint.wake.notify_one();
         }
@@ -352,11 +342,10 @@ impl Saver {
     }
 
     /// Runs `work` on a blocking thread, unless the folder is empty.
-    async fn inspect_folder<T, F>(&self, work: F) -> Option<T>
-    where
-        T: Send + 'static,
-        F: FnOnce(&Path, &Provenance) -> Option<T> + Send + 'static,
-    {
+    async fn inspect_folder<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path, &Provenance) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
         if scan::is_empty(&self.dir) {
             return None;
         }

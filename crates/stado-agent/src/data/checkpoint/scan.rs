@@ -11,10 +11,11 @@ use std::time::{Duration, SystemTime};
 
 use stado_content::{Digest, Output, Source, is_inner_link};
 use stado_model::{Bundle, LeftBehind};
+use walkdir::WalkDir;
 
-use crate::data::results::{Provenance, SkipReason, summary};
+use crate::data::results::summary::left_behind;
+use crate::data::results::{Provenance, SkipReason};
 use crate::runtime::Runtime;
-use crate::util::walk;
 
 /// A file that stays open for so long, and grows by less than this, is not a save in progress.
 const IDLE_TIME: Duration = Duration::from_secs(8);
@@ -39,7 +40,7 @@ pub struct Scan {
 #[derive(Clone)]
 pub struct OpenFiles {
     pub runtime: Arc<dyn Runtime>,
-    /// Since when each file has not grown much, and its size then.
+    /// When each file last grew much, and its size then.
     since: HashMap<PathBuf, (SystemTime, u64)>,
     /// The open files that no longer delay a save.
     idle: HashMap<PathBuf, Idle>,
@@ -88,31 +89,22 @@ impl OpenFiles {
         open.into_iter().find(|name| !self.idle.contains_key(name))
     }
 
-    fn is_log(&self, name: &Path) -> bool {
-        self.idle.get(name) == Some(&Idle::Saved)
-    }
-
-    fn is_left_out(&self, name: &Path) -> bool {
-        self.idle.get(name) == Some(&Idle::LeftOut)
-    }
-
     pub fn leaves_any_out(&self) -> bool {
         self.idle.values().any(|idle| *idle == Idle::LeftOut)
     }
 }
 
 fn has_finished_a_file(dir: &Path, open: &BTreeSet<PathBuf>, after: SystemTime) -> bool {
-    // `dir` itself may be a link.
-    walk(&dir.join("")).any(|(path, metadata)| {
-        let name = path.strip_prefix(dir).unwrap_or(&path);
-        let is_finished = !metadata.is_dir() && !open.contains(name) && !is_log(name);
-        is_finished && metadata.modified().is_ok_and(|time| time > after)
+    WalkDir::new(dir).min_depth(1).into_iter().flatten().any(|entry| {
+        let name = entry.path().strip_prefix(dir).unwrap_or(entry.path());
+        let is_finished = !entry.file_type().is_dir() && !open.contains(name) && !is_log(name);
+        is_finished && entry.metadata().is_ok_and(|it| it.modified().is_ok_and(|time| time > after))
     })
 }
 
 impl Scan {
-    /// Returns `None` if the folder holds no file.
-    pub fn of(dir: &Path, open: &OpenFiles, provenance: &Provenance) -> Option<Self> {
+    /// Returns `None` if the folder contains no file.
+    pub fn read(dir: &Path, open: &OpenFiles, provenance: &Provenance) -> Option<Self> {
         let dir = dir.canonicalize().ok()?;
         let mut scan = Self::default();
         let mut found = Vec::new();
@@ -120,27 +112,25 @@ impl Scan {
         while let Some(folder) = folders.pop() {
             let children = fs::read_dir(dir.join(&folder));
             if children.is_err() {
-                scan.left_out.push(summary::left_behind(&folder, true, 0, SkipReason::Unreadable));
+                scan.left_out.push(left_behind(&folder, true, 0, SkipReason::Unreadable));
             }
             for child in children.into_iter().flatten().flatten() {
                 let name = folder.join(child.file_name());
-                let examined = match open.is_left_out(&name) {
-                    true => Err(SkipReason::StillOpen),
-                    false => inspect(&dir, &name, provenance),
+                let idle = open.idle.get(&name).copied();
+                let inspected = match idle {
+                    Some(Idle::LeftOut) => Err(SkipReason::StillOpen),
+                    _ => inspect(&dir, &name, provenance),
                 };
-                match examined {
+                match inspected {
                     Ok((source, metadata)) => {
                         if metadata.is_dir() {
                             folders.push(name.clone());
                         } else {
-                            let is_log = is_log(&name) || open.is_log(&name);
-                            scan.count(&name, &metadata, is_log);
+                            scan.count(&name, &metadata, is_log(&name) || idle.is_some());
                         }
                         found.push((metadata.modified().ok(), Output { name, source }));
                     }
-                    Err(reason) => {
-                        scan.left_out.push(summary::left_behind(&name, false, 0, reason))
-                    }
+                    Err(reason) => scan.left_out.push(left_behind(&name, false, 0, reason)),
                 }
             }
         }
@@ -180,7 +170,7 @@ impl Scan {
     }
 }
 
-/// A link inside the folder stays a link, as scripts keep one to their latest step.
+/// A symlink within the folder is kept, since scripts often point one at their latest step.
 fn inspect(
     dir: &Path,
     name: &Path,

@@ -3,7 +3,6 @@
 
 mod provenance;
 mod selection;
-mod skip_reason;
 pub mod summary;
 
 use std::io::ErrorKind;
@@ -15,7 +14,7 @@ use stado_model::{LeftBehind, ResultSummary};
 
 pub use self::provenance::Provenance;
 use self::selection::Selection;
-pub use self::skip_reason::SkipReason;
+pub use self::summary::SkipReason;
 use crate::data::scratch;
 use crate::os;
 
@@ -31,6 +30,7 @@ pub struct Sources {
 }
 
 /// What a job wrote in and around its working folder.
+#[derive(Default)]
 pub struct WrittenFiles {
     /// The folder around the working folder. The other paths are relative to it.
     pub root: PathBuf,
@@ -65,11 +65,10 @@ impl Sources {
         let mut selection = Selection::new(self, discard);
         let checkpoint = self.checkpoint.as_ref();
         let wanted_name = checkpoint.and_then(|it| it.name.as_deref()).unwrap_or(CHECKPOINT_FOLDER);
-        // A checkpoint is fetched whole, so if part of it is discarded, the rest goes as outputs.
+        // A checkpoint is fetched as one, so if part of it is discarded, the rest goes as outputs.
         let stored = checkpoint.and_then(|it| it.stored.as_ref()).filter(|files| {
-            files
-                .iter()
-                .all(|(name, _)| !discard.matches(&Path::new(wanted_name).join(name), false))
+            let folder = Path::new(wanted_name);
+            files.iter().all(|(name, _)| !discard.matches(&folder.join(name), false))
         });
         selection.stored_checkpoint = stored.and(checkpoint).map(|it| it.dir.as_path());
         selection.add_folder(Path::new(""), &self.outputs);
@@ -128,13 +127,12 @@ fn pack(outputs: &[Output], to: &Destination) -> Result<(u64, Vec<LeftBehind>), 
     let (bytes, unreadable) =
         pack_outputs(outputs, to).inspect_err(|_| scratch::delete(to.path))?;
     let unreadable = unreadable.into_iter().map(|(output, error)| {
-        let reason = SkipReason::ReadFailed(error.to_string());
-        summary::left_behind(&output.name, false, output.bytes(), reason)
+        summary::left_behind(&output.name, false, output.bytes(), error.into())
     });
     Ok((bytes, unreadable.collect()))
 }
 
-/// How large an archive can be, and why, if `error` says that one was too large.
+/// How large an archive can be, and why, if `error` means that it was too large.
 fn size_limit(error: &ArchiveError, to: &Destination) -> Option<(u64, SkipReason)> {
     let free = os::disk_space(to.path.parent()?).map_or(0, |disk| disk.free.as_mib() << 20);
     match error.write_failure()? {
@@ -150,18 +148,16 @@ fn size_limit(error: &ArchiveError, to: &Destination) -> Option<(u64, SkipReason
 
 /// Keeps the smallest files that fit in `room`, and returns those that were removed.
 fn keep_smallest(outputs: &mut Vec<Output>, mut room: u64, reason: &SkipReason) -> Vec<LeftBehind> {
-    let mut left = Vec::new();
     outputs.retain(|output| !matches!(output.source, Source::Folder(_)));
     outputs.sort_by_key(Output::bytes);
-    outputs.retain(|output| match room.checked_sub(output.max_packed_bytes()) {
-        Some(rest) => {
+    let mut left = Vec::new();
+    for output in std::mem::take(outputs) {
+        if let Some(rest) = room.checked_sub(output.max_packed_bytes()) {
             room = rest;
-            true
-        }
-        None => {
+            outputs.push(output);
+        } else {
             left.push(summary::left_behind(&output.name, false, output.bytes(), reason.clone()));
-            false
         }
-    });
+    }
     left
 }

@@ -37,7 +37,7 @@ impl Provenance {
         }
     }
 
-    /// Checks the real path of a link's target. The error is why the link is not followed.
+    /// Checks the real path of a symlink's target. The error is why the symlink is not followed.
     pub fn check_target(&self, target: &Path, metadata: &Metadata) -> Result<(), SkipReason> {
         if self.own.iter().any(|own| target.starts_with(own)) {
             return Ok(());

@@ -18,8 +18,8 @@ const CLASH_FOLDER: &str = "working-folder";
 /// Where the files go that a job wrote to `..`.
 const PARENT_FOLDER: &str = "parent-folder";
 const MAX_DEPTH: usize = 200;
-/// Links to folders that hold links can multiply a few files without bound.
-const MAX_FOLDER_LINKS: usize = 1000;
+/// Symlinks to folders that contain symlinks can multiply a few files without bound.
+const MAX_FOLDER_SYMLINKS: usize = 1000;
 
 pub struct Selection<'a> {
     sources: &'a Sources,
@@ -30,7 +30,7 @@ pub struct Selection<'a> {
     /// The size of what was skipped, by its name, whether it is a folder, and the reason.
     skipped: BTreeMap<(PathBuf, bool, SkipReason), u64>,
     pub warnings: Vec<String>,
-    /// The real paths of the folders whose links are being followed.
+    /// The real paths of the folders whose symlinks are being followed.
     following: Vec<PathBuf>,
     folder_links: usize,
 }
@@ -38,10 +38,10 @@ pub struct Selection<'a> {
 /// How the walk came to a path.
 #[derive(Clone, Copy, PartialEq)]
 enum Via {
-    /// A folder whose whole content is wanted.
+    /// A folder whose entire content is wanted.
     OwnFolder,
     Workdir,
-    Link,
+    Symlink,
 }
 
 impl<'a> Selection<'a> {
@@ -58,7 +58,7 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Adds all that `dir` holds, under `name`.
+    /// Adds the content of `dir`, under `name`.
     pub fn add_folder(&mut self, name: &Path, dir: &Path) {
         if dir.is_symlink() {
             self.follow(name, dir);
@@ -124,14 +124,12 @@ impl<'a> Selection<'a> {
     }
 
     fn add(&mut self, name: &Path, path: &Path, via: Via) {
-        if via != Via::Link && self.stored_checkpoint.is_some_and(|dir| path.starts_with(dir)) {
+        if via != Via::Symlink && self.stored_checkpoint.is_some_and(|dir| path.starts_with(dir)) {
             return;
         }
         let metadata = match path.symlink_metadata() {
             Ok(metadata) => metadata,
-            Err(error) => {
-                return self.skip(name, false, 0, SkipReason::ReadFailed(error.to_string()));
-            }
+            Err(error) => return self.skip(name, false, 0, error.into()),
         };
         let is_folder = metadata.is_dir();
         let exclusion =
@@ -161,41 +159,37 @@ impl<'a> Selection<'a> {
     fn add_children(&mut self, name: &Path, dir: &Path, via: Via) {
         let children = match fs::read_dir(dir) {
             Ok(children) => children,
-            Err(error) => {
-                return self.skip(name, true, 0, SkipReason::ReadFailed(error.to_string()));
-            }
+            Err(error) => return self.skip(name, true, 0, error.into()),
         };
         for child in children.flatten() {
             let name = name.join(child.file_name());
             let path = child.path();
             let is_created =
                 || child.metadata().is_ok_and(|it| self.check_created(&path, &it).is_ok());
-            if via != Via::Link || is_created() {
+            if via != Via::Symlink || is_created() {
                 self.add(&name, &path, via);
             }
         }
     }
 
-    fn follow(&mut self, name: &Path, link: &Path) {
-        let Ok((target, metadata)) =
-            link.canonicalize().and_then(|it| Ok((it.clone(), it.metadata()?)))
-        else {
+    fn follow(&mut self, name: &Path, symlink: &Path) {
+        let (Ok(target), Ok(metadata)) = (symlink.canonicalize(), symlink.metadata()) else {
             return self.skip(name, false, 0, SkipReason::DeadLink);
         };
-        let is_loop = link.starts_with(&target) || self.following.contains(&target);
+        let is_loop = symlink.starts_with(&target) || self.following.contains(&target);
         match self.check_created(&target, &metadata) {
             _ if is_loop => self.skip(name, false, 0, SkipReason::LinkLoop),
             Err(reason) => self.skip(name, false, 0, reason),
-            Ok(()) if metadata.is_dir() && self.folder_links >= MAX_FOLDER_LINKS => {
+            Ok(()) if metadata.is_dir() && self.folder_links >= MAX_FOLDER_SYMLINKS => {
                 self.skip(name, false, 0, SkipReason::TooManyLinks);
             }
             Ok(()) => {
                 self.folder_links += usize::from(metadata.is_dir());
                 self.following.push(target.clone());
                 if name == Path::new("") {
-                    self.add_children(name, &target, Via::Link);
+                    self.add_children(name, &target, Via::Symlink);
                 } else {
-                    self.add(name, &target, Via::Link);
+                    self.add(name, &target, Via::Symlink);
                 }
                 self.following.pop();
             }
@@ -206,7 +200,7 @@ impl<'a> Selection<'a> {
         let checked = self.sources.provenance.check_target(path, metadata);
         let WrittenFiles { root, paths, .. } = &self.sources.written;
         match path.strip_prefix(root) {
-            // Here the snapshot says exactly what is new, which times cannot.
+            // Here the snapshot shows exactly what is new, which times cannot.
             Ok(name) if matches!(checked, Ok(()) | Err(SkipReason::LinkToExisting)) => {
                 let next = paths.partition_point(|written| written.as_path() < name);
                 let contains_written = paths.get(next).is_some_and(|it| it.starts_with(name));
@@ -274,7 +268,8 @@ fn has_same_content(a: &Path, b: &Path) -> io::Result<bool> {
     }
 }
 
-/// The total size of the files at or below `path`, without following links.
+/// The total size of the files at or below `path`, without following symlinks.
 fn size_of(path: &Path) -> u64 {
-    walk(path).filter(|(_, metadata)| metadata.is_file()).map(|(_, file)| file.len()).sum()
+    let found = walk(path).into_iter().flatten().flat_map(|entry| entry.metadata());
+    found.filter(Metadata::is_file).map(|file| file.len()).sum()
 }

@@ -1,31 +1,23 @@
-//! Condenses lists of files for a report.
+//! Summarises, for a report, the largest results and the files that were left behind.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use stado_content::Discard;
 use stado_model::{LeftBehind, PathSize, ResultSummary};
-
-use super::SkipReason;
 
 const MAX_LARGEST: usize = 5;
 
 pub fn left_behind(name: &Path, is_folder: bool, bytes: u64, reason: SkipReason) -> LeftBehind {
     let is_discarded = matches!(reason, SkipReason::Discarded);
-    LeftBehind {
-        path: display_name(name, is_folder),
-        bytes,
-        reason: reason.to_string(),
-        is_discarded,
-    }
+    let path = display_name(name, is_folder);
+    LeftBehind { path, bytes, reason: reason.to_string(), is_discarded }
 }
 
-/// Names each file, or the highest folder above it that is discarded whole.
-pub fn discarded<'a>(
-    files: impl IntoIterator<Item = (&'a Path, u64)>,
-    discard: &Discard,
-) -> Vec<LeftBehind> {
+/// Names each file, or the highest folder above it that is discarded entirely.
+pub fn discarded(files: &[(PathBuf, u64)], discard: &Discard) -> Vec<LeftBehind> {
     let mut sizes = BTreeMap::<_, u64>::new();
     for (name, bytes) in files {
         let folders = name.ancestors().skip(1).filter(|folder| *folder != Path::new(""));
@@ -69,4 +61,51 @@ pub fn largest<'a>(files: impl IntoIterator<Item = (&'a Path, u64)>) -> Vec<Path
 
 fn display_name(name: &Path, is_folder: bool) -> String {
     format!("{}{}", name.display(), if is_folder { "/" } else { "" })
+}
+
+/// Why a file is left out of a job's results or checkpoint.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum SkipReason {
+    #[error("a cache")]
+    Cache,
+    #[error("a git repository's history")]
+    GitHistory,
+    #[error("a link into a cache or installed packages")]
+    LinkToCache,
+    #[error("a link to a folder outside the checkpoint")]
+    LinkOutsideCheckpoint,
+    #[error("a link to a folder that holds it")]
+    LinkLoop,
+    #[error("a link to an input")]
+    LinkToInput,
+    #[error("a link to nothing")]
+    DeadLink,
+    #[error("a link to something that the job did not make")]
+    LinkToExisting,
+    #[error("cannot be read")]
+    Unreadable,
+    #[error("installed packages")]
+    Packages,
+    #[error("matches --discard")]
+    Discarded,
+    #[error("nested too deeply")]
+    TooDeep,
+    #[error("not a file or a folder")]
+    SpecialFile,
+    #[error("one of too many links to folders")]
+    TooManyLinks,
+    #[error("still open for writing")]
+    StillOpen,
+    #[error("cannot be read: {0}")]
+    ReadFailed(String),
+    #[error("over storage.max_outputs ({0})")]
+    OverLimit(stado_core::Size),
+    #[error("more than the machine's disk has room to pack; ask for more --disk")]
+    DiskFull,
+}
+
+impl From<io::Error> for SkipReason {
+    fn from(error: io::Error) -> Self {
+        Self::ReadFailed(error.to_string())
+    }
 }

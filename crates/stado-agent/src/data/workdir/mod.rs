@@ -3,7 +3,6 @@
 mod pool;
 mod relocate;
 mod setup;
-mod setup_variables;
 mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -21,8 +20,7 @@ use self::pool::CopyPool;
 pub use self::pool::JobFolder;
 pub use self::relocate::Relocation;
 use self::setup::TemplateId;
-pub use self::setup::{Setup, SetupState};
-pub use self::setup_variables::SetupVariables;
+pub use self::setup::{Setup, SetupState, SetupVariables};
 pub use self::snapshot::{CLOCK_TICK, PYCACHE, is_environment};
 use crate::data::agent_dir::{self, AgentDir};
 use crate::data::cache::ContentCache;
@@ -46,6 +44,9 @@ pub struct Workdirs {
     evicted_at: Option<Instant>,
 }
 
+/// The outcome of filling a template, once that has ended.
+type Filled = watch::Receiver<Option<Result<(), DataError>>>;
+
 /// A reference to a template, which is deleted when the last one is dropped.
 #[derive(Clone)]
 pub struct Workdir {
@@ -53,19 +54,17 @@ pub struct Workdir {
     pool: Arc<CopyPool>,
     is_retired: Arc<AtomicBool>,
     inputs: Option<Arc<Inputs>>,
-    filled: watch::Receiver<Option<Result<(), DataError>>>,
+    filled: Filled,
     /// Whether the attempt that got this reference still waits for its files.
     is_awaited: Arc<AtomicBool>,
 }
 
 impl Workdirs {
     pub fn new(folder: &AgentDir, scratch: Scratch, downloads: Downloads) -> Self {
-        let prepared = folder.prepared.clone();
-        let inputs_root = folder.inputs.clone();
-        for inputs in dir_entries(&inputs_root) {
+        for inputs in dir_entries(&folder.inputs) {
             scratch.rename_and_delete(&inputs.path());
         }
-        let restored = setup::restore(&prepared, &scratch).into_iter();
+        let restored = setup::restore(&folder.prepared, &scratch).into_iter();
         let templates = restored.map(|(id, root, state)| {
             let filled = watch::channel(Some(Ok(()))).1;
             (id.clone(), Workdir::new(id, root, state, filled, &scratch))
@@ -74,15 +73,15 @@ impl Workdirs {
             templates: templates.collect(),
             cache: ContentCache::new(folder.content.clone(), downloads),
             scratch,
-            prepared,
-            inputs_root,
+            prepared: folder.prepared.clone(),
+            inputs_root: folder.inputs.clone(),
             inputs: HashMap::new(),
             evicted_at: None,
         }
     }
 
     pub fn get(&mut self, batch: BatchId, spec: &AgentJob) -> Workdir {
-        let id = TemplateId::of(batch, spec);
+        let id = TemplateId::new(batch, spec);
         let template = self.templates.get(&id).filter(|template| template.is_usable()).cloned();
         let mut template = template.unwrap_or_else(|| {
             let root = match id.setup {
@@ -141,7 +140,7 @@ impl Workdirs {
 impl Drop for Workdirs {
     fn drop(&mut self) {
         for template in self.templates.values() {
-            if template.setup.as_ref().is_some_and(|setup| setup.is_marked()) {
+            if template.setup.as_ref().is_some_and(|setup| setup.finished_at().is_some()) {
                 template.pool.root.keep();
             }
         }
@@ -153,19 +152,13 @@ impl Workdir {
         id: TemplateId,
         root: TempPath,
         state: SetupState,
-        filled: watch::Receiver<Option<Result<(), DataError>>>,
+        filled: Filled,
         scratch: &Scratch,
     ) -> Self {
         let pool = Arc::new(CopyPool::new(root, &id, scratch.clone()));
         let setup = id.setup.is_some().then(|| Arc::new(Setup::new(id, &pool.root, state)));
-        Self {
-            setup,
-            pool,
-            is_retired: Arc::default(),
-            inputs: None,
-            filled,
-            is_awaited: Arc::default(),
-        }
+        let (is_retired, is_awaited) = Default::default();
+        Self { setup, pool, is_retired, inputs: None, filled, is_awaited }
     }
 
     fn create(id: TemplateId, root: TempPath, cache: ContentCache, scratch: &Scratch) -> Self {

@@ -1,7 +1,7 @@
 //! Gives each job a working folder of its own, as the setup left it.
 //!
 //! No job of a sweep runs in the folder that the setup ran in, the template. There is one copy for
-//! each job that runs at the same time, and what a job changed is undone for the next. This needs
+//! each concurrent job, and what a job changed is undone for the next. This needs
 //! no privileges and no support from the file system.
 //!
 //! The working folder is two levels down in a template or a copy, so that `..` and `../..` are the
@@ -21,6 +21,7 @@ use super::relocate::Relocation;
 use super::setup::{TEMPLATE_FOLDER, TemplateId};
 use super::snapshot::{Changes, Entry, PYCACHE, Snapshot, Stamps};
 use crate::data::error::{DataError, blocking};
+use crate::data::results::WrittenFiles;
 use crate::data::scratch::{Scratch, TempPath};
 use crate::os::{self, DiskSpace};
 use crate::util::lock;
@@ -36,7 +37,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const PYTHON_PROJECT_FILES: [&str; 2] = ["pyproject.toml", "setup.py"];
 
 pub struct CopyPool {
-    /// The folder that holds the template and its copies.
+    /// The folder that contains the template and its copies.
     pub root: TempPath,
     template_path: PathBuf,
     /// The working folder's path within the template or a copy.
@@ -45,7 +46,7 @@ pub struct CopyPool {
     scratch: Scratch,
     template: OnceCell<Arc<Template>>,
     idle: Mutex<Vec<Instance>>,
-    /// Held while a copy is made, so that the free disk is not counted twice.
+    /// Locked while a copy is made, so that the free disk is not counted twice.
     copying: tokio::sync::Mutex<()>,
     last_number: AtomicU32,
     /// Its reference count is the number of folders that are lent, plus one.
@@ -121,7 +122,7 @@ impl CopyPool {
             let idle = lock(&self.idle).pop();
             if let Some(folder) = idle {
                 // A copy that cannot be restored is replaced.
-                match self.lend(template.clone(), folder).restored().await {
+                match self.lend(template.clone(), folder).restore_if_needed().await {
                     Ok(folder) => return Ok(folder),
                     Err(_) => continue,
                 }
@@ -131,7 +132,8 @@ impl CopyPool {
                 continue;
             }
             if Arc::strong_count(&self.in_use) == 1 || self.has_room_for(&template) {
-                return self.lend(template.clone(), self.empty_copy(&template)).restored().await;
+                let copy = self.empty_copy(&template);
+                return self.lend(template, copy).restore_if_needed().await;
             }
             drop(copying);
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -148,7 +150,7 @@ impl CopyPool {
     }
 
     fn read_template(&self, until: Option<SystemTime>) -> io::Result<Arc<Template>> {
-        let snapshot = Snapshot::of(&self.template_path, until)?;
+        let snapshot = Snapshot::take(&self.template_path, until)?;
         let is_project_file = |entry: &Entry| {
             !entry.is_in_environment
                 && PYTHON_PROJECT_FILES.iter().any(|it| entry.name.ends_with(it))
@@ -196,19 +198,14 @@ impl JobFolder {
     }
 
     pub fn workdir(&self) -> PathBuf {
-        self.folder.path.join(self.relative_workdir())
-    }
-
-    /// The working folder, relative to [`path`](Self::path).
-    pub fn relative_workdir(&self) -> &Path {
-        &self.pool.relative_workdir
+        self.folder.path.join(&self.pool.relative_workdir)
     }
 
     pub fn template_path(&self) -> &Path {
         &self.pool.template_path
     }
 
-    /// The folder that holds the templates of all batches.
+    /// The folder that contains the templates of all batches.
     pub fn all_templates(&self) -> &Path {
         self.pool.root.path.parent().unwrap_or(&self.pool.root.path)
     }
@@ -218,8 +215,12 @@ impl JobFolder {
     }
 
     /// The paths that [`find_changes`](Self::find_changes) found to be new or changed.
-    pub fn written(&self) -> &[PathBuf] {
-        &self.folder.changes.written
+    pub fn written(&self) -> WrittenFiles {
+        WrittenFiles {
+            root: self.folder.path.clone(),
+            workdir: self.pool.relative_workdir.clone(),
+            paths: self.folder.changes.written.clone(),
+        }
     }
 
     /// Finds what the job wrote. Also returns a file of the template that has changed, which a job
@@ -237,9 +238,8 @@ impl JobFolder {
             let snapshot = &self.template.snapshot;
             self.folder.changes =
                 snapshot.changes(&self.folder.path, &self.folder.stamps, usize::MAX);
-            let changed_in_template =
-                self.is_copy().then(|| self.changed_template_file()).flatten();
-            Ok((self, changed_in_template))
+            let changed = self.changed_template_file();
+            Ok((self, changed))
         })
         .await
     }
@@ -260,11 +260,9 @@ impl JobFolder {
         lock(&pool.idle).push(folder);
     }
 
-    fn is_copy(&self) -> bool {
-        self.folder.delete_guard.is_some()
-    }
-
+    /// Returns `None` for a job that ran in the template itself.
     fn changed_template_file(&self) -> Option<PathBuf> {
+        self.folder.delete_guard.as_ref()?;
         let Template { snapshot, stamps, .. } = &*self.template;
         let Changes { written, stale } = snapshot.changes(self.template_path(), stamps, usize::MAX);
         let is_package_cache = |name: &PathBuf| {
@@ -275,10 +273,10 @@ impl JobFolder {
         let mut added = written.into_iter().filter(|name| !is_package_cache(name));
         let matters = |name: &PathBuf| name.iter().all(|part| part != PYCACHE);
         let name = stale.find(matters).or_else(|| added.find(matters))?;
-        Some(name.strip_prefix(self.relative_workdir()).unwrap_or(&name).to_owned())
+        Some(name.strip_prefix(&self.pool.relative_workdir).unwrap_or(&name).to_owned())
     }
 
-    async fn restored(mut self) -> Result<Self, DataError> {
+    async fn restore_if_needed(mut self) -> Result<Self, DataError> {
         let is_usable = |folder: Metadata| folder.is_dir() && folder.mode() & 0o700 == 0o700;
         if self.folder.changes.stale.is_empty()
             && self.path().symlink_metadata().is_ok_and(is_usable)
@@ -334,9 +332,7 @@ fn copy(entry: &Entry, from: &Path, to: &Path, relocation: Option<&Relocation>) 
     match relocation.filter(|_| metadata.len() <= MAX_RELOCATED_BYTES) {
         Some(relocation) => file.write_all(&relocation.apply_to_file(name, fs::read(from)?))?,
         // Where the file system supports it, this shares the blocks.
-        None => {
-            io::copy(&mut File::open(from)?, &mut file)?;
-        }
+        None => _ = io::copy(&mut File::open(from)?, &mut file)?,
     }
     copy_attributes(entry, &file)
 }

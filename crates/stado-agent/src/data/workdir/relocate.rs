@@ -1,4 +1,4 @@
-//! Replaces one folder's path with another's in the files, links and variables that name it.
+//! Replaces one folder's path with another's in the files, symlinks and variables that name it.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -28,7 +28,7 @@ impl Relocation {
     }
 
     /// The paths must have the same length, or offsets in a program would shift. Other binary
-    /// files may hold checksums, and are left as they are.
+    /// files may contain checksums, and are left as they are.
     pub fn apply_to_file(&self, name: &Path, content: Vec<u8>) -> Vec<u8> {
         let is_program =
             content.starts_with(b"\x7fELF") || name.extension() == Some("pyc".as_ref());

@@ -7,7 +7,9 @@
 //! prepared/b7-…/done     there once the setup has succeeded
 //! ```
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -19,12 +21,14 @@ use stado_protocol::link::AgentJob;
 use tokio::sync::Mutex;
 
 use crate::data::scratch::{Scratch, TempPath};
-use crate::data::workdir::SetupVariables;
+use crate::environment::{CHECKPOINT_VARIABLE, Environment, OUTPUT_VARIABLE, parse_listing};
 use crate::os;
-use crate::util::{dir_entries, warn_if_unwritten};
+use crate::util::{dir_entries, read_json, warn_if_unwritten, write_json};
 
 pub const TEMPLATE_FOLDER: &str = "folder";
 const DONE_FILE: &str = "done";
+/// Every shell sets these itself.
+const SHELL_VARIABLES: [&str; 3] = ["_", "OLDPWD", "SHLVL"];
 
 /// Identifies a template. The batch's id is not enough, since a coordinator with a new database
 /// numbers its batches from 1 again.
@@ -61,7 +65,7 @@ struct DoneMarker {
 }
 
 impl TemplateId {
-    pub fn of(batch: BatchId, spec: &AgentJob) -> Self {
+    pub fn new(batch: BatchId, spec: &AgentJob) -> Self {
         let digest =
             |line| text::sha256_hex(serde_json::json!([line, spec.env]).to_string().as_bytes());
         // The folder keeps its name, which `python -m NAME.train` from the folder above depends on.
@@ -78,21 +82,13 @@ impl Setup {
 
     /// If this fails, the worst is that a later run of the agent repeats the setup.
     pub fn mark_done(&self, variables: &SetupVariables) {
-        let marker = DoneMarker {
-            id: self.id.clone(),
-            boot: os::boot_id().to_owned(),
-            variables: variables.clone(),
-        };
-        let json = serde_json::to_vec(&marker).map_err(Into::into);
-        warn_if_unwritten(&self.marker, json.and_then(|json| fs::write(&self.marker, json)));
+        let boot = os::boot_id().to_owned();
+        let marker = DoneMarker { id: self.id.clone(), boot, variables: variables.clone() };
+        warn_if_unwritten(&self.marker, write_json(&self.marker, &marker));
     }
 
     pub fn finished_at(&self) -> Option<SystemTime> {
         self.marker.metadata().ok()?.modified().ok()
-    }
-
-    pub fn is_marked(&self) -> bool {
-        self.marker.exists()
     }
 
     pub fn unmark(&self) {
@@ -102,10 +98,8 @@ impl Setup {
 
 /// The templates under `root` whose setup an earlier run finished. The others are deleted.
 pub fn restore(root: &Path, scratch: &Scratch) -> Vec<(TemplateId, TempPath, SetupState)> {
-    let entries = dir_entries(root);
     let finished = |root: TempPath| {
-        let marker: DoneMarker =
-            serde_json::from_slice(&fs::read(root.path.join(DONE_FILE)).ok()?).ok()?;
+        let marker: DoneMarker = read_json(&root.path.join(DONE_FILE))?;
         for copy in fs::read_dir(&root.path).ok()?.flatten() {
             if copy.file_name() != TEMPLATE_FOLDER && copy.file_name() != DONE_FILE {
                 scratch.rename_and_delete(&copy.path());
@@ -114,5 +108,45 @@ pub fn restore(root: &Path, scratch: &Scratch) -> Vec<(TemplateId, TempPath, Set
         let state = SetupState::Done { variables: Arc::new(marker.variables), _tmp: None };
         (marker.boot == os::boot_id()).then_some((marker.id, root, state))
     };
-    entries.map(|entry| scratch.delete_on_drop(entry.path())).filter_map(finished).collect()
+    dir_entries(root)
+        .map(|entry| scratch.delete_on_drop(entry.path()))
+        .filter_map(finished)
+        .collect()
+}
+
+/// The variables that a setup exported or unset, which its batch's jobs inherit.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SetupVariables {
+    /// The value is `None` for a variable that the setup unset.
+    pub changes: Vec<(OsString, Option<OsString>)>,
+    /// The folders of the attempt that ran the setup. The values may contain these paths.
+    pub outputs: PathBuf,
+    pub checkpoint: PathBuf,
+}
+
+impl SetupVariables {
+    /// `after` is the output of `env -0`. It is empty if the setup left no such list.
+    pub fn diff(before: &Environment, after: &[u8]) -> Self {
+        let after = parse_listing(after);
+        // Some shells drop a variable whose name is not an identifier.
+        let is_plain =
+            |name: &OsStr| name.as_bytes().iter().all(|c| c.is_ascii_alphanumeric() || *c == b'_');
+        let unset = before.keys().filter(|name| !after.is_empty() && !after.contains_key(*name));
+        let unset = unset.filter(|name| is_plain(name)).map(|name| (name.clone(), None));
+        let set = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
+        let set = set.map(|(name, value)| (name.clone(), Some(value.clone())));
+        let changes =
+            unset.chain(set).filter(|(name, _)| !SHELL_VARIABLES.iter().any(|it| name == it));
+        let folder =
+            |name: &str| before.get(OsStr::new(name)).map(PathBuf::from).unwrap_or_default();
+        Self {
+            changes: changes.collect(),
+            outputs: folder(OUTPUT_VARIABLE),
+            checkpoint: folder(CHECKPOINT_VARIABLE),
+        }
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &OsStr> {
+        self.changes.iter().filter_map(|(_, value)| value.as_deref())
+    }
 }

@@ -29,7 +29,7 @@ pub struct Entry {
     pub metadata: Metadata,
     /// Whether it is, or is inside, a folder of installed packages.
     pub is_in_environment: bool,
-    /// Whether the copies of the folder hold a hard link to it in place of a copy.
+    /// Whether the copies of the folder have a hard link to it in place of a copy.
     pub is_shared: bool,
 }
 
@@ -38,7 +38,7 @@ pub type Stamps = Vec<u64>;
 
 #[derive(Default)]
 pub struct Changes {
-    /// What is new or was written. What a new folder holds is not listed.
+    /// What is new or was written. The content of a new folder is not listed.
     pub written: Vec<PathBuf>,
     /// The entries that were written or are missing, in the snapshot's order.
     pub stale: Vec<usize>,
@@ -62,7 +62,7 @@ impl Entry {
 
 impl Snapshot {
     /// Files that changed after `until` are left out.
-    pub fn of(root: &Path, until: Option<SystemTime>) -> io::Result<Self> {
+    pub fn take(root: &Path, until: Option<SystemTime>) -> io::Result<Self> {
         let mut entries = Vec::new();
         let mut folders = vec![(PathBuf::new(), false)];
         while let Some((folder, is_in_environment)) = folders.pop() {
@@ -101,7 +101,7 @@ impl Snapshot {
         self.entries.get(*self.indexes.get(name)?)
     }
 
-    /// Compares `root` with its `stamps`. It gives up once more than `limit` things were written.
+    /// Compares `root` with its `stamps`. It gives up once more than `limit` paths were written.
     pub fn changes(&self, root: &Path, stamps: &[u64], limit: usize) -> Changes {
         let mut written = Vec::new();
         let mut is_intact = vec![false; self.entries.len()];
@@ -134,10 +134,8 @@ impl Snapshot {
             }
         }
         written.sort();
-        Changes {
-            written,
-            stale: (0..is_intact.len()).filter(|index| !is_intact[*index]).collect(),
-        }
+        let stale = (0..is_intact.len()).filter(|index| !is_intact[*index]).collect();
+        Changes { written, stale }
     }
 }
 
@@ -162,7 +160,7 @@ fn changed_at(metadata: &Metadata) -> SystemTime {
     UNIX_EPOCH + seconds + Duration::from_nanos(metadata.ctime_nsec().unsigned_abs())
 }
 
-/// Whether a folder holds installed packages: a virtual or conda environment, or Node's modules.
+/// Whether a folder contains installed packages: a virtual or conda environment, or Node's modules.
 pub fn is_environment(folder: &Path) -> bool {
     ["site-packages", "node_modules"].iter().any(|name| folder.ends_with(name))
         || ["pyvenv.cfg", "conda-meta"].iter().any(|marker| folder.join(marker).exists())

@@ -112,10 +112,8 @@ impl Allocation {
             }
             ours.retain(|index| named.contains(index));
             if ours.is_empty() {
-                return Err(NoGpus::NoneListed {
-                    variable: list.variable,
-                    value: list.entries.join(","),
-                });
+                let value = list.entries.join(",");
+                return Err(NoGpus::NoneListed { variable: list.variable, value });
             }
         }
         units.retain(|unit| ours.contains(&unit.device.index));

@@ -31,12 +31,12 @@ struct Slice {
     instances: Option<(u32, u32)>,
 }
 
-/// What one job can be given: a whole card or a slice of one.
+/// What one job can be given: an entire card or a slice of one.
 pub struct Unit {
     pub device: Device,
     /// The index of its card.
     pub card: u32,
-    /// The slice's number on that card, or `None` for a whole card.
+    /// The slice's number on that card, or `None` for an entire card.
     pub slice: Option<u32>,
     pub uuid: Option<String>,
     pub card_uuid: Option<String>,

@@ -32,7 +32,7 @@ impl Maker for Nvidia {
         Box::new(SmiProbe {
             smi: Smi::new(children),
             allocation: Allocation::from_environment(),
-            readiness: enrolment.and_then(Readiness::of),
+            readiness: enrolment.and_then(Readiness::new),
             layout: Layout::default(),
             layout_read: None,
             has_read_cuda: false,
@@ -105,10 +105,8 @@ impl SmiProbe {
         // With one GPU off the bus, `nvidia-smi` fails but still lists the others.
         if cards.is_empty() {
             let message = output.text.lines().next().unwrap_or_default().trim();
-            return match output.succeeded {
-                true => Ok(cards),
-                false => Err(io::Error::other(format!("it failed: {message}"))),
-            };
+            let failure = io::Error::other(format!("it failed: {message}"));
+            return if output.succeeded { Ok(cards) } else { Err(failure) };
         }
         let indexes: Vec<_> = cards.iter().map(|card| card.index).collect();
         let is_fresh =

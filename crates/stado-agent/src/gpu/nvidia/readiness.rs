@@ -33,7 +33,7 @@ pub struct Readiness {
 
 impl Readiness {
     /// Returns `None` if no GPU was rented.
-    pub fn of(enrolment: &Enrolment) -> Option<Self> {
+    pub fn new(enrolment: &Enrolment) -> Option<Self> {
         let mut timeout = Duration::from_secs(enrolment.boot_timeout_seconds);
         let is_container = HostKind::current() == Some(HostKind::Container);
         if is_container {

@@ -23,7 +23,7 @@ pub async fn stop_leftovers(leaders: impl Iterator<Item = &Leader>, attempts_dir
     Leftovers { known: leaders.clone(), leaders, marker }.stop().await;
 }
 
-/// These processes are not our children, so they are looked for in the whole process table.
+/// These processes are not our children, so they are looked for in the entire process table.
 struct Leftovers {
     leaders: HashSet<(Pid, u64)>,
     known: HashSet<(Pid, u64)>,
@@ -57,7 +57,7 @@ impl Leftovers {
                 || process.has_variable(&self.marker)
         });
         let confirmed: Vec<_> = confirmed.collect();
-        // A job's group counts only while a process that is surely ours keeps its number taken.
+        // A job's group counts only while a known process is in it, so its id cannot be reused.
         let groups: HashSet<_> = confirmed.iter().filter_map(|process| process.group).collect();
         let is_ours = |group| groups.contains(&group) && self.leaders.iter().any(|l| l.0 == group);
         let grouped = all.iter().filter(|process| process.group.is_some_and(is_ours));

@@ -1,4 +1,4 @@
-//! Decides which of a job's processes get SIGTERM at once, and which get it later.
+//! Decides which of a job's processes get SIGTERM immediately, and which get it later.
 //!
 //! A trainer that saves on SIGTERM dies of a broken pipe if its `tee` is signalled with it, and of
 //! a lost worker if its data loader is.
@@ -12,7 +12,7 @@ use crate::runtime::shell::is_shell;
 
 #[derive(Default)]
 pub struct StopPlan {
-    /// The programs, other than shells, that handle SIGTERM and are sent it at once.
+    /// The programs, other than shells, that handle SIGTERM and are sent it immediately.
     pub handlers: Vec<Process>,
     /// The handlers' descendants, each with its handler. They are signalled once that has exited.
     pub children: Vec<(Process, Pid)>,
@@ -22,7 +22,7 @@ pub struct StopPlan {
 
 impl StopPlan {
     /// Each parent in `members` comes before its children.
-    pub fn of(members: &[Process]) -> Self {
+    pub fn new(members: &[Process]) -> Self {
         let mut plan = Self::default();
         let pipes: Vec<Pipes> = members.iter().map(Process::pipes).collect();
         let mut surviving = HashSet::new();

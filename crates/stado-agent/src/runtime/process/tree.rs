@@ -189,7 +189,7 @@ impl TreeState {
     /// Sends SIGTERM to every process but those that the returned plan defers.
     fn terminate(&mut self) -> StopPlan {
         let members = self.members();
-        let plan = StopPlan::of(&members);
+        let plan = StopPlan::new(&members);
         self.handlers.extend(plan.handlers.iter().map(|handler| handler.pid));
         let deferred: HashSet<_> = plan.deferred().map(|process| process.pid).collect();
         if deferred.is_empty() {
@@ -209,7 +209,7 @@ impl TreeState {
         let (grouped, ungrouped): (Vec<&Process>, Vec<_>) =
             members.iter().partition(|member| member.group == Some(self.leader));
         // Signalling the group also reaches a process forked since the listing. Its number is
-        // ours only while the leader or a member holds it.
+        // ours only while the leader or a member is in the group.
         if self.roots.contains(&self.leader) || !grouped.is_empty() {
             let _ = rustix::process::kill_process_group(self.leader, signal);
         }

@@ -29,7 +29,7 @@ pub struct Checks<'a> {
     shares_functions: bool,
     /// Whether it signals or lists its background commands, and so needs their own process ids.
     manages_processes: bool,
-    /// Whether it waits for its background commands all at once.
+    /// Whether it waits for its background commands with a bare `wait`.
     checks_wait: bool,
     is_in_substitution: bool,
     /// Whether it is a setup, whose variables must be saved wherever it ends.
@@ -274,11 +274,8 @@ impl<'a> Checks<'a> {
             Dialect::Posix => {
                 for (index, (stage, kind)) in before_last.iter().zip(kinds.chars()).enumerate() {
                     self.insert(if index == 0 { start } else { stage.start }, "{ ", Kind::Other);
-                    self.insert(
-                        stage.end,
-                        format!(" || __stado_stage {start} {kind}; }}"),
-                        Kind::Other,
-                    );
+                    let record = format!(" || __stado_stage {start} {kind}; }}");
+                    self.insert(stage.end, record, Kind::Other);
                 }
                 format!("__stado_stages {start}")
             }

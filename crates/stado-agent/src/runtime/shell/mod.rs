@@ -20,7 +20,7 @@ use crate::environment::Environment;
 
 const PRELUDE: &str = include_str!("prelude.sh");
 const PRELUDE_VARIABLE: &str = "STADO_PRELUDE";
-/// Shells are named in full, so that a job's own `PATH` need not hold them.
+/// Shells are named in full, so that a job's own `PATH` need not contain them.
 const BASH_PATHS: [&str; 4] =
     ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/run/current-system/sw/bin/bash"];
 const POSIX_SHELLS: [&str; 5] = ["sh", "dash", "ash", "ksh", "zsh"];
@@ -55,7 +55,7 @@ pub fn command(script: &str, options: &Options, environment: &Environment) -> io
     };
     command.arg0(name);
     if dialect == Dialect::Bash {
-        // Bash reads ~/.bashrc if its variables say that sshd started it.
+        // Bash reads ~/.bashrc if its variables show that sshd started it.
         command.arg("--norc");
     }
     let mut text = checked(script, dialect, options.variables_file.is_some());

@@ -182,12 +182,8 @@ impl<'a> Parser<'a> {
                 self.lexer.skip_blanks();
                 self.lexer.take(")").then_some(())?;
                 let end = self.function_body()?;
-                return Some(Command {
-                    end,
-                    words: Vec::new(),
-                    status: Status::Unchecked,
-                    ..command
-                });
+                command.words.clear();
+                return Some(Command { end, status: Status::Unchecked, ..command });
             } else {
                 break;
             }

@@ -1,5 +1,5 @@
 //! The coordinator's end of an agent's link. Logs, checkpoints and outputs go straight to the
-//! object store; the engine hears of a result only once they are durable.
+//! object store; the engine receives a result only once they are durable.
 
 mod outages;
 mod sending;
@@ -31,6 +31,9 @@ use crate::state::{AppState, Input};
 const FORMER_LEADER: &str = "its host's coordinator is no longer the leader";
 
 type Sink = SplitSink<WebSocket, Message>;
+type Source = SplitStream<WebSocket>;
+/// An agent's request for a bundle, from an offset to its end.
+type Fetch = (Bundle, u64);
 
 struct Link {
     state: Arc<AppState>,
@@ -38,7 +41,7 @@ struct Link {
     grants: Grants,
     listener: ListenerKind,
     /// Whether the agent runs on a former leader's host. It finishes its jobs, and gets no more.
-    is_former_leaders: bool,
+    is_on_former_leader: bool,
     /// Whether the agent speaks an earlier version of the link, under which a job could give other
     /// results. It also gets no more jobs.
     is_outdated: bool,
@@ -56,35 +59,37 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
         _ => identity.and_then(|identity| caller_of(&state.deployment.secret, &identity)),
     };
     if version > VERSION {
-        return refuse_later_version(&mut sink, &state, caller, version).await;
+        return refuse_newer(&mut sink, &state, caller, version).await;
     }
     let Ok(ToCoordinator::Hello { mut greeting, .. }) = read_message(&first) else { return };
-    let is_former_leaders =
+    let is_on_former_leader =
         listener != ListenerKind::OwnerSocket && caller == Some(Caller::ThisHost);
-    let is_late = is_former_leaders && state.local_links.borrow().own > 0;
+    let is_late = is_on_former_leader && state.local_links.borrow().own > 0;
     let Some(caller) = caller.filter(|_| !is_late) else {
         let reason = if is_late { FORMER_LEADER } else { "its token is not of this deployment" };
         let _ = send(&mut sink, &ToAgent::Shutdown { reason: reason.to_owned() }).await;
         return;
     };
     let is_outdated = version < VERSION;
-    greeting.capacity.is_leaving |= is_former_leaders || is_outdated;
+    greeting.capacity.is_leaving |= is_on_former_leader || is_outdated;
 
     let link = Link {
         id: state.new_link_id(),
         grants: Grants::new(state.clone()),
         state,
         listener,
-        is_former_leaders,
+        is_on_former_leader,
         is_outdated,
         store_error_reported: AtomicBool::new(!greeting.attempts.is_empty()),
     };
     let (orders, order_queue) = mpsc::unbounded_channel();
     let (fetches, fetch_queue) = mpsc::channel(64);
-    let (name, is_local) = (greeting.name.clone(), caller == Caller::ThisHost);
-    let (own, former) =
-        (u32::from(listener == ListenerKind::OwnerSocket), u32::from(is_former_leaders));
-    link.state.send(Input::Hello { link: link.id, caller, greeting, is_outdated, orders }).await;
+    let name = greeting.name.clone();
+    let is_local = caller == Caller::ThisHost;
+    let own = u32::from(listener == ListenerKind::OwnerSocket);
+    let former = u32::from(is_on_former_leader);
+    let hello = Event::Hello { link: link.id, caller, greeting, is_outdated };
+    link.state.send(Input::Hello(hello, link.id, orders)).await;
     link.state.local_links.send_if_modified(|links| {
         links.own += own;
         links.former += former;
@@ -101,21 +106,16 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
         links.own -= own;
         links.former -= former;
         if is_local {
-            links.awaits_former = is_former_leaders && !link.grants.is_empty();
+            links.awaits_former = is_on_former_leader && !link.grants.is_empty();
         }
         is_local
     });
-    link.state.send(Input::Event(Event::Disconnected { link: link.id })).await;
+    link.state.send_event(Event::Disconnected { link: link.id }).await;
 }
 
 /// `Shutdown` would make the agent end its jobs, so it is only refused. A machine that is still
-/// booting could never take a job, so its boot fails at once.
-async fn refuse_later_version(
-    sink: &mut Sink,
-    state: &AppState,
-    caller: Option<Caller>,
-    version: u32,
-) {
+/// booting could never take a job, so its boot fails immediately.
+async fn refuse_newer(sink: &mut Sink, state: &AppState, caller: Option<Caller>, version: u32) {
     let reason = format!(
         "the agent speaks version {version} of the link, and the coordinator only {VERSION}; \
          upgrade the coordinator, or set agent.binary to a build of its release"
@@ -128,7 +128,7 @@ async fn refuse_later_version(
         None => return,
     };
     tracing::warn!(?worker, "{reason}");
-    state.send(Input::Event(Event::BootFailed { worker, log: reason })).await;
+    state.send_event(Event::BootFailed { worker, log: reason }).await;
 }
 
 fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
@@ -142,77 +142,68 @@ fn caller_of(secret: &str, identity: &Identity) -> Option<Caller> {
 }
 
 impl Link {
-    async fn read(
-        &self,
-        source: &mut SplitStream<WebSocket>,
-        fetches: mpsc::Sender<(Bundle, u64)>,
-    ) -> io::Result<()> {
-        let link = self.id;
+    async fn read(&self, source: &mut Source, fetches: mpsc::Sender<Fetch>) -> io::Result<()> {
         loop {
             let event = match receive(source).await? {
                 Message::Binary(frame) => {
                     let chunk =
                         Chunk::decode(&frame).ok_or_else(|| invalid("an unreadable chunk"))?;
-                    match self.retry_store(|| self.grants.write(chunk.clone())).await? {
-                        Some(attempt) => Event::Checkpointed { link, attempt },
-                        None => continue,
-                    }
+                    let completed = self.retry_store(|| self.grants.write(chunk.clone())).await?;
+                    completed.map(|attempt| Event::Checkpointed { link: self.id, attempt })
                 }
-                Message::Text(text) => match read_message(&text)? {
-                    ToCoordinator::Capacity { mut capacity } => {
-                        capacity.is_leaving |= self.is_former_leaders || self.is_outdated;
-                        Event::Capacity { link, capacity }
-                    }
-                    ToCoordinator::Finished { attempt, report } => {
-                        let finish = || self.grants.finish(attempt, report.clone());
-                        let Some(report) = self.retry_store(finish).await? else {
-                            continue;
-                        };
-                        Event::Finished { link, attempt, report }
-                    }
-                    ToCoordinator::HandBack { attempt } => {
-                        self.grants.revoke(attempt);
-                        Event::HandedBack { link, attempt }
-                    }
-                    ToCoordinator::Fetch { bundle, offset } => {
-                        fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
-                        continue;
-                    }
-                    ToCoordinator::Activity { attempt, activity } => {
-                        let stage = activity.stage;
-                        self.grants.update_activity(attempt, |current| {
-                            // A download ends with its stage, and must not be mistaken for an
-                            // upload.
-                            let known =
-                                current.transfer.filter(|_| current.stage == activity.stage);
-                            *current =
-                                Activity { transfer: activity.transfer.or(known), ..activity };
-                        });
-                        if stage != Stage::Running || !self.grants.mark_running(attempt) {
-                            continue;
-                        }
-                        Event::Running { link, attempt }
-                    }
-                    ToCoordinator::Transfer { attempt, transfer } => {
-                        self.grants
-                            .update_activity(attempt, |current| current.transfer = Some(transfer));
-                        continue;
-                    }
-                    ToCoordinator::RestartOutputs { attempt } => {
-                        self.retry_store(|| self.grants.restart_outputs(attempt)).await?;
-                        continue;
-                    }
-                    ToCoordinator::Hello { .. } | ToCoordinator::Unknown => continue,
-                },
+                Message::Text(text) => self.handle_message(read_message(&text)?, &fetches).await?,
                 Message::Close(_) => return Ok(()),
-                Message::Ping(_) | Message::Pong(_) => continue,
+                Message::Ping(_) | Message::Pong(_) => None,
             };
-            self.send_event(event).await;
+            if let Some(event) = event {
+                self.state.send_event(event).await;
+            }
         }
     }
 
-    async fn send_event(&self, event: Event) {
-        self.state.send(Input::Event(event)).await;
+    /// Returns the event for the engine, if the message causes one.
+    async fn handle_message(
+        &self,
+        message: ToCoordinator,
+        fetches: &mpsc::Sender<Fetch>,
+    ) -> io::Result<Option<Event>> {
+        let link = self.id;
+        match message {
+            ToCoordinator::Capacity { mut capacity } => {
+                capacity.is_leaving |= self.is_on_former_leader || self.is_outdated;
+                return Ok(Some(Event::Capacity { link, capacity }));
+            }
+            ToCoordinator::Finished { attempt, report } => {
+                let report = self.retry_store(|| self.grants.finish(attempt, report.clone()));
+                return Ok(report.await?.map(|report| Event::Finished { link, attempt, report }));
+            }
+            ToCoordinator::HandBack { attempt } => {
+                self.grants.revoke(attempt);
+                return Ok(Some(Event::HandedBack { link, attempt }));
+            }
+            ToCoordinator::Activity { attempt, activity } => {
+                let stage = activity.stage;
+                self.grants.update_activity(attempt, |current| {
+                    // A download ends with its stage, and must not be mistaken for an upload.
+                    let known = current.transfer.filter(|_| current.stage == stage);
+                    *current = Activity { transfer: activity.transfer.or(known), ..activity };
+                });
+                if stage == Stage::Running && self.grants.mark_running(attempt) {
+                    return Ok(Some(Event::Running { link, attempt }));
+                }
+            }
+            ToCoordinator::Fetch { bundle, offset } => {
+                fetches.send((bundle, offset)).await.map_err(io::Error::other)?;
+            }
+            ToCoordinator::Transfer { attempt, transfer } => {
+                self.grants.update_activity(attempt, |current| current.transfer = Some(transfer));
+            }
+            ToCoordinator::RestartOutputs { attempt } => {
+                self.retry_store(|| self.grants.restart_outputs(attempt)).await?;
+            }
+            ToCoordinator::Hello { .. } | ToCoordinator::Unknown => {}
+        }
+        Ok(None)
     }
 }
 
@@ -222,7 +213,7 @@ fn read_message(text: &str) -> serde_json::Result<ToCoordinator> {
     Ok(message)
 }
 
-async fn receive(source: &mut SplitStream<WebSocket>) -> io::Result<Message> {
+async fn receive(source: &mut Source) -> io::Result<Message> {
     let frame = timeout(SILENCE, source.next()).await?;
     frame.unwrap_or(Ok(Message::Close(None))).map_err(io::Error::other)
 }

@@ -1,4 +1,4 @@
-//! Handles a failure of the secret store or the object store. The engine is told the cause, and no
+//! Handles a failure of the secret store or the object store. The engine receives the cause, and no
 //! attempt fails because of it.
 
 use std::io::{self, ErrorKind};
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Link;
 use super::starts::read_secrets;
 use crate::agents::grants::is_store_failure;
-use crate::state::{AppState, Input};
+use crate::state::AppState;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
@@ -38,31 +38,26 @@ impl Link {
             .without_max_times()
             .build();
         let mut is_first = true;
-        loop {
-            match write().await {
-                Ok(value) => {
-                    if self.store_error_reported.swap(false, Ordering::Relaxed) {
-                        self.send_event(Event::ObjectStore { link: self.id, failure: None }).await;
-                    }
-                    return Ok(value);
-                }
-                Err(error) if !is_store_failure(&error) => return Err(error),
-                Err(error) => {
-                    self.report_store_failure(&error, std::mem::take(&mut is_first)).await;
-                    if Instant::now() >= deadline || self.state.stop.is_cancelled() {
-                        return Err(error);
-                    }
-                }
+        let value = loop {
+            let error = match write().await {
+                Err(error) if is_store_failure(&error) => error,
+                written => break written?,
+            };
+            self.report_store_failure(&error, std::mem::take(&mut is_first)).await;
+            if Instant::now() >= deadline || self.state.stop.is_cancelled() {
+                return Err(error);
             }
-            self.state
-                .stop
-                .run_until_cancelled(sleep(delays.next().unwrap_or(MAX_RETRY_DELAY)))
-                .await;
+            let delay = delays.next().unwrap_or(MAX_RETRY_DELAY);
+            self.state.stop.run_until_cancelled(sleep(delay)).await;
+        };
+        if self.store_error_reported.swap(false, Ordering::Relaxed) {
+            self.state.send_event(Event::ObjectStore { link: self.id, failure: None }).await;
         }
+        Ok(value)
     }
 
     /// Reports a failed read, which cannot be retried without delaying the heartbeats. The link
-    /// ends after a pause, and the agent asks again when it reconnects.
+    /// ends after a pause, and the agent repeats its request when it reconnects.
     pub(super) async fn check_read<T>(&self, result: io::Result<T>) -> io::Result<T> {
         if let Err(error) = &result
             && is_store_failure(error)
@@ -79,7 +74,7 @@ impl Link {
         }
         self.store_error_reported.store(true, Ordering::Relaxed);
         let failure = Some(error.to_string());
-        self.send_event(Event::ObjectStore { link: self.id, failure }).await;
+        self.state.send_event(Event::ObjectStore { link: self.id, failure }).await;
     }
 }
 
@@ -93,13 +88,10 @@ pub(crate) async fn probe(
 ) {
     let check = async {
         match dependency {
-            Dependency::SecretStore => {
-                let secrets = state.job_secrets();
-                match read_secrets(&secrets, &spec).await {
-                    Err(VaultError::Unavailable(cause)) => Some(cause),
-                    _ => None,
-                }
-            }
+            Dependency::SecretStore => match read_secrets(&state.job_secrets(), &spec).await {
+                Err(VaultError::Unavailable(cause)) => Some(cause),
+                _ => None,
+            },
             Dependency::ObjectStore => {
                 let timed_out = |_| Err(io::Error::new(ErrorKind::TimedOut, "it does not answer"));
                 let checked = timeout(PROBE_TIMEOUT, state.records.objects.check()).await;
@@ -111,6 +103,6 @@ pub(crate) async fn probe(
         if let Some(cause) = &failure {
             tracing::warn!("{batch} must wait: {cause}");
         }
-        state.send(Input::Event(Event::Probed { batch, failure })).await;
+        state.send_event(Event::Probed { batch, failure }).await;
     }
 }

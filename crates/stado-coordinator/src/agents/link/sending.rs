@@ -1,4 +1,4 @@
-//! The sending half of a link: the engine's orders, and the bundles that the agent asks for.
+//! The sending half of a link: the engine's orders, and the bundles that the agent requests.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,29 +7,51 @@ use axum::body::Bytes;
 use axum::extract::ws::Message;
 use futures_util::SinkExt;
 use stado_engine::{Dependency, Event, Order, secrets};
-use stado_model::{AttemptId, BatchSpec, Bundle, Outcome, Report, SecretValues, WorkerId};
+use stado_model::{AttemptId, BatchSpec, Bundle, Command, Outcome, Report, SecretValues, WorkerId};
 use stado_protocol::link::{
     AgentJob, CHUNK_BYTES, Chunk, Coordinators, HEARTBEAT, MAX_TO_AGENT_BYTES, StartOrder, Stream,
     ToAgent,
 };
 use stado_vault::VaultError;
 use tokio::sync::mpsc;
-use tokio::time::interval;
+use tokio::time::{Instant, interval_at};
 
 use super::starts::{PendingStarts, Start};
-use super::{FORMER_LEADER, Link, Sink, send, to_text};
+use super::{FORMER_LEADER, Fetch, Link, Sink, send, to_text};
 use crate::agents::grants::is_store_failure;
 use crate::listeners::ListenerKind;
-use crate::secrets::env;
-use crate::storage::sweep_rows;
+use crate::secrets::decrypt_env;
+use crate::storage::sweep_rows::{JobRow, read_rows};
 
 const MAX_CONCURRENT_BUNDLES: usize = 256;
 
-/// A bundle that is being sent. `read` holds the bytes from `offset` that are read but not sent.
+/// A bundle that is being sent. `read` contains the bytes from `offset` that are read but not sent.
 struct BundleSend {
     bundle: Bundle,
     offset: u64,
     read: Bytes,
+}
+
+/// Why an attempt cannot be sent. An outage only postpones it.
+enum StartError {
+    Outage(Dependency, String),
+    Rejected(String),
+}
+
+impl StartError {
+    fn store(context: &str) -> impl Fn(io::Error) -> Self {
+        move |error| match is_store_failure(&error) {
+            true => Self::Outage(Dependency::ObjectStore, error.to_string()),
+            false => Self::Rejected(format!("{context}: {error}")),
+        }
+    }
+
+    fn vault(error: &VaultError) -> Self {
+        match error {
+            VaultError::Unavailable(_) => Self::Outage(Dependency::SecretStore, error.to_string()),
+            _ => Self::Rejected(error.to_string()),
+        }
+    }
 }
 
 impl Link {
@@ -39,12 +61,13 @@ impl Link {
         sink: &mut Sink,
         version: u32,
         mut orders: mpsc::UnboundedReceiver<Order>,
-        mut fetches: mpsc::Receiver<(Bundle, u64)>,
+        mut fetches: mpsc::Receiver<Fetch>,
     ) -> io::Result<()> {
-        let (mut sending, mut starts) = (VecDeque::new(), PendingStarts::default());
-        let mut heartbeat = interval(HEARTBEAT);
-        heartbeat.reset();
-        let (mut standbys, mut is_welcomed) = (self.state.standbys.subscribe(), false);
+        let mut sending = VecDeque::new();
+        let mut starts = PendingStarts::default();
+        let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
+        let mut standbys = self.state.standbys.subscribe();
+        let mut is_welcomed = false;
         // Over a tunnel, the next leader dials the agent, so the agent needs no addresses.
         let sends_standbys =
             self.listener != ListenerKind::Tunnel && self.state.profile.borrow().database.is_some();
@@ -52,14 +75,14 @@ impl Link {
         loop {
             let is_done =
                 is_welcomed && orders.is_empty() && starts.is_empty() && self.grants.is_empty();
-            if self.is_former_leaders && is_done {
+            if self.is_on_former_leader && is_done {
                 return send(sink, &ToAgent::Shutdown { reason: FORMER_LEADER.to_owned() }).await;
             }
             tokio::select! {
                 biased;
                 order = orders.recv() => {
-                    if self.defers(order.as_ref(), &mut starts).await
-                    {
+                    let Some(order) = order else { return Ok(()) };
+                    if self.defers(&order, &mut starts).await {
                         sink.flush().await.map_err(io::Error::other)?;
                         continue;
                     }
@@ -74,10 +97,7 @@ impl Link {
                     }
                 }
                 Some((ready, secrets)) = starts.next() => for start in ready {
-                    match &secrets {
-                        Ok(secrets) => send(sink, &self.start(start, secrets.clone()).await?).await?,
-                        Err(error) => self.fail_for_secret(start.attempt, error).await,
-                    }
+                    send(sink, &self.start(start, secrets.as_ref()).await).await?;
                 },
                 _ = heartbeat.tick() => send(sink, &ToAgent::Heartbeat).await?,
                 Ok(()) = standbys.changed(), if is_welcomed && sends_standbys => {
@@ -111,22 +131,22 @@ impl Link {
 
     /// Returns true if the order is not to be sent now. A start waits while its secrets are read.
     /// The agent does not know such an attempt, so a stop for it is answered here.
-    async fn defers(&self, order: Option<&Order>, starts: &mut PendingStarts) -> bool {
-        match order {
-            Some(&Order::Start { attempt, ref spec, ref gpus, max_running })
+    async fn defers(&self, order: &Order, starts: &mut PendingStarts) -> bool {
+        match *order {
+            Order::Start { attempt, ref spec, ref gpus, max_running }
                 if !spec.secrets.is_empty() =>
             {
                 let start = Start { attempt, spec: spec.clone(), gpus: gpus.clone(), max_running };
                 starts.add(start, self.state.job_secrets());
                 true
             }
-            Some(&Order::Stop(attempt)) if starts.withdraw(attempt) => {
+            Order::Stop(attempt) if starts.withdraw(attempt) => {
                 self.end(attempt, Outcome::Cancelled).await;
                 true
             }
-            Some(&Order::AckResult(attempt)) => starts.withdraw(attempt),
-            Some(Order::DiscardFiles(batch, patterns)) => {
-                starts.set_discard(*batch, patterns);
+            Order::AckResult(attempt) => starts.withdraw(attempt),
+            Order::DiscardFiles(batch, ref patterns) => {
+                starts.set_discard(batch, patterns);
                 false
             }
             _ => false,
@@ -135,99 +155,88 @@ impl Link {
 
     /// Builds the message that starts an attempt. If that fails, the attempt is ended or postponed
     /// here, and the agent gets only a heartbeat.
-    async fn start(&self, start: Start, mut secrets: SecretValues) -> io::Result<ToAgent> {
-        let Start { attempt, spec, gpus, max_running } = start;
-        let mut job = AgentJob::from(BatchSpec::clone(&spec));
-        let objects = &self.state.records.objects;
-        if let Err(error) = sweep_rows::apply_row(objects, &spec.sweep, attempt.job, &mut job).await
-        {
-            self.fail(attempt, "cannot read its part of the sweep", &error).await;
-            return Ok(ToAgent::Heartbeat);
-        }
-        if let Err(error) =
-            env::decrypt(&self.state.job_secrets(), &spec, &mut job.env, &mut secrets)
-        {
-            self.fail_for_secret(attempt, &error).await;
-            return Ok(ToAgent::Heartbeat);
-        }
-        let checkpoint = match self.grants.start(attempt, &spec).await {
-            Ok(checkpoint) => checkpoint,
-            Err(error) => {
-                self.fail(attempt, "cannot restore the checkpoint", &error).await;
-                return Ok(ToAgent::Heartbeat);
+    async fn start(&self, start: Start, secrets: Result<&SecretValues, &VaultError>) -> ToAgent {
+        let attempt = start.attempt;
+        match self.start_message(start, secrets).await {
+            Ok(message) => return message,
+            Err(StartError::Rejected(cause)) => self.end(attempt, Outcome::Rejected(cause)).await,
+            Err(StartError::Outage(dependency, cause)) => {
+                tracing::warn!("{} must wait: {cause}", attempt.job);
+                let event = Event::NotSent { link: self.id, attempt, dependency, cause };
+                self.state.send_event(event).await;
             }
-        };
+        }
+        ToAgent::Heartbeat
+    }
+
+    async fn start_message(
+        &self,
+        Start { attempt, spec, gpus, max_running }: Start,
+        secrets: Result<&SecretValues, &VaultError>,
+    ) -> Result<ToAgent, StartError> {
+        let mut secrets = secrets.map_err(StartError::vault)?.clone();
+        let mut job = AgentJob::from(BatchSpec::clone(&spec));
+        // The job gets only its own parameters and command, so its machine sees no other job's.
+        if !spec.sweep.is_empty() {
+            let index = attempt.job.index;
+            let rows = read_rows(&self.state.records.objects, &spec.sweep, index..=index).await;
+            let mut rows = rows.map_err(StartError::store("cannot read its part of the sweep"))?;
+            if let Some(JobRow { row, command, .. }) = rows.pop() {
+                job.row = Some(row);
+                job.command = command.map_or(job.command, Command::Shell);
+            }
+        }
+        decrypt_env(&self.state.job_secrets(), &spec, &mut job.env, &mut secrets)
+            .map_err(|error| StartError::vault(&error))?;
+        let checkpoint = self.grants.start(attempt, &spec).await;
         let message = ToAgent::Start(StartOrder {
             attempt,
             spec: job.into(),
             gpus,
             secrets,
-            checkpoint,
+            checkpoint: checkpoint.map_err(StartError::store("cannot restore the checkpoint"))?,
             max_running,
             max_result_bytes: self.grants.limits().max_outputs,
         });
         // The agent would drop the link for a larger message, and be sent it again on the next.
-        if serde_json::to_vec(&message)?.len() <= MAX_TO_AGENT_BYTES {
+        if serde_json::to_vec(&message).is_ok_and(|json| json.len() <= MAX_TO_AGENT_BYTES) {
             return Ok(message);
         }
         let problem = "its command, variables and secrets come to more than 4 MiB";
-        self.end(attempt, Outcome::Rejected(problem.to_owned())).await;
-        Ok(ToAgent::Heartbeat)
-    }
-
-    /// A damaged object fails the job. An outage only postpones it.
-    async fn fail(&self, attempt: AttemptId, what: &str, error: &io::Error) {
-        if is_store_failure(error) {
-            self.postpone(attempt, Dependency::ObjectStore, error.to_string()).await;
-        } else {
-            self.end(attempt, Outcome::Rejected(format!("{what}: {error}"))).await;
-        }
-    }
-
-    async fn fail_for_secret(&self, attempt: AttemptId, error: &VaultError) {
-        if matches!(error, VaultError::Unavailable(_)) {
-            self.postpone(attempt, Dependency::SecretStore, error.to_string()).await;
-        } else {
-            self.end(attempt, Outcome::Rejected(error.to_string())).await;
-        }
-    }
-
-    async fn postpone(&self, attempt: AttemptId, dependency: Dependency, cause: String) {
-        tracing::warn!("{} must wait: {cause}", attempt.job);
-        self.send_event(Event::NotSent { link: self.id, attempt, dependency, cause }).await;
+        Err(StartError::Rejected(problem.to_owned()))
     }
 
     /// Ends an attempt that was never sent.
     async fn end(&self, attempt: AttemptId, outcome: Outcome) {
         let report = Report::new(outcome);
-        self.send_event(Event::Finished { link: self.id, attempt, report }).await;
+        self.state.send_event(Event::Finished { link: self.id, attempt, report }).await;
     }
 
     /// None when the connection is to be closed.
-    async fn message_for(&self, order: Option<Order>, version: u32) -> io::Result<Option<ToAgent>> {
+    async fn message_for(&self, order: Order, version: u32) -> io::Result<Option<ToAgent>> {
         Ok(Some(match order {
-            Some(Order::Welcome(attempts)) => {
+            Order::Welcome(attempts) => {
                 let mut received = Vec::new();
                 for (attempt, spec) in attempts {
                     received.push(self.check_read(self.grants.resume(attempt, &spec).await).await?);
                 }
                 ToAgent::Welcome { version, received }
             }
-            Some(Order::Start { attempt, spec, gpus, max_running }) => {
-                self.start(Start { attempt, spec, gpus, max_running }, SecretValues::default())
-                    .await?
+            Order::Start { attempt, spec, gpus, max_running } => {
+                let start = Start { attempt, spec, gpus, max_running };
+                self.start(start, Ok(&SecretValues::default())).await
             }
-            Some(Order::AckResult(attempt)) => {
+            Order::AckResult(attempt) => {
                 self.grants.revoke(attempt);
                 ToAgent::AckResult { attempt }
             }
-            Some(Order::Stop(attempt)) => ToAgent::Stop { attempt },
-            Some(Order::Discard(batch)) => ToAgent::Discard { batch },
-            Some(Order::DiscardFiles(batch, patterns)) => ToAgent::DiscardFiles { batch, patterns },
-            Some(Order::BudgetDeadline(funding)) => ToAgent::BudgetDeadline { funding },
-            Some(Order::ShutdownWhenIdle) => ToAgent::ShutdownWhenIdle,
-            Some(Order::Shutdown(reason)) => ToAgent::Shutdown { reason },
-            Some(Order::HangUp) | None => return Ok(None),
+            Order::Stop(attempt) => ToAgent::Stop { attempt },
+            Order::Discard(batch) => ToAgent::Discard { batch },
+            Order::DiscardFiles(batch, patterns) => ToAgent::DiscardFiles { batch, patterns },
+            Order::BudgetDeadline(funding) => ToAgent::BudgetDeadline { funding },
+            Order::ShutdownWhenIdle => ToAgent::ShutdownWhenIdle,
+            Order::Shutdown(reason) => ToAgent::Shutdown { reason },
+            Order::HangUp => return Ok(None),
         }))
     }
 

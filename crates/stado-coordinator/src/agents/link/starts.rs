@@ -52,7 +52,7 @@ impl PendingStarts {
         starts.is_some_and(|starts| starts.extract_if(.., |it| it.attempt == attempt).count() > 0)
     }
 
-    /// The attempts whose read finishes next. Returns None at once if nothing is being read.
+    /// The attempts whose read finishes next. Returns None immediately if nothing is being read.
     pub async fn next(&mut self) -> Option<(Vec<Start>, Result<SecretValues, VaultError>)> {
         let (batch, values) = self.reads.next().await?;
         Some((self.waiting.remove(&batch).unwrap_or_default(), values))

@@ -16,7 +16,7 @@ export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS(SVG, tag), attributes, children);
 }
 
-// Leaves what has not changed, so that a selection or a tooltip outlasts a refresh.
+// Keeps unchanged nodes, so that a selection or a tooltip survives a refresh.
 export function show(id, ...nodes) {
   const parent = document.getElementById(id);
   const wanted = nodes.flat(2).filter(Boolean);

@@ -1,4 +1,4 @@
-// Asks for everything every two seconds, and at once after a click.
+// Refreshes the dashboard every two seconds, and immediately after a click.
 
 import * as api from "./api.js";
 import { drawChart } from "./chart.js";
@@ -6,7 +6,7 @@ import { pill, prose, show } from "./dom.js";
 import { followLog } from "./log.js";
 import { showAlerts, showBatches, showJobs, showMachines, showTiles } from "./panels.js";
 
-const JOBS_SHOWN = 200;
+const MAX_JOBS = 200;
 
 const chosen = { period: "day", batch: null, job: null };
 let spend = null;
@@ -26,9 +26,9 @@ function askForToken(why) {
 }
 
 async function showDetail(batch) {
-  // Around the job that is next, where things are happening.
-  const from = Math.max(0, (batch?.next_index ?? 0) - JOBS_SHOWN * 0.75);
-  const { jobs } = batch ? await api.json(`/v1/status/${batch.id}?from=${from}&limit=${JOBS_SHOWN}&costs=false`) : { jobs: [] };
+  // The page of jobs is around the next job to start, where most changes happen.
+  const from = Math.max(0, (batch?.next_index ?? 0) - MAX_JOBS * 0.75);
+  const { jobs } = batch ? await api.json(`/v1/status/${batch.id}?from=${from}&limit=${MAX_JOBS}&costs=false`) : { jobs: [] };
   let job = jobs.find((it) => it.id === chosen.job);
   if (!job && chosen.job) [job] = (await api.json(`/v1/status/${chosen.job}?costs=false`)).jobs;
   job ??= jobs.find((it) => it.state === "running") ?? jobs.find((it) => it.state === "failed") ?? jobs[0];

@@ -1,4 +1,4 @@
-//! The dashboard's page. It holds no data: its script asks the job API, with a token.
+//! The dashboard's page. It contains no data: its script queries the job API, with a token.
 
 use axum::Router;
 use axum::http::header::{

@@ -3,7 +3,7 @@
 import { age, bar, counted, dollars, html, pill, prose, show } from "./dom.js";
 
 const STATES = ["succeeded", "failed", "cancelled", "running", "queued"];
-const MOST_MACHINES = 50;
+const MAX_MACHINES = 50;
 
 const soft = (...text) => html("span", { class: "soft" }, ...text);
 const row = (...parts) => html("span", { class: "row" }, ...parts);
@@ -13,14 +13,15 @@ const total = (counts) => STATES.reduce((sum, state) => sum + counts[state], 0);
 const number = (count) => count.toLocaleString("en-US");
 
 export function showAlerts({ counts, machines, providers, queue, stalled }, isAttended) {
-  const alert = (tone, text) => html("p", { class: `alert ${tone}`, role: "alert" }, prose(text));
+  const alert = (tone, text, label) =>
+    html("p", { class: `alert ${tone}`, role: "alert" }, label && [pill(tone, label), " "], prose(text));
   const hasWork = machines.length + counts.queued + counts.running > 0;
   show("alerts",
     !isAttended && hasWork &&
       alert("bad", "No coordinator is running, so no job starts and no machine is released. Run `stado coordinator`."),
     stalled && alert("bad", `No job starts and no machine is released, since ${stalled}.`),
     queue !== "open" && alert("warn", `The queue is ${queue}. \`stado queue resume\` starts jobs again.`),
-    providers.map(({ provider, error }) => alert("warn", error.startsWith(provider) ? error : `${provider}: ${error}`)));
+    providers.map(({ provider, error }) => alert("warn", error, provider)));
 }
 
 export function showTiles({ counts }, { hourly, daily, monthly }) {
@@ -54,14 +55,14 @@ function machine(it) {
 }
 
 export function showMachines({ machines }) {
-  const group = ([provider, held]) => {
-    const rate = held.reduce((sum, it) => sum + (it.usd_per_hour ?? 0), 0);
-    const troubledFirst = held.toSorted((a, b) => Boolean(b.trouble) - Boolean(a.trouble));
+  const group = ([provider, rented]) => {
+    const rate = rented.reduce((sum, it) => sum + (it.usd_per_hour ?? 0), 0);
+    const troubledFirst = rented.toSorted((a, b) => Boolean(b.trouble) - Boolean(a.trouble));
     return [
       html("h3", { class: "provider row" },
-        html("span", { class: "grows" }, provider), `${counted(held.length, "machine")} · ${dollars(rate)}/h`),
-      troubledFirst.slice(0, MOST_MACHINES).map(machine),
-      held.length > MOST_MACHINES && html("p", { class: "machine soft" }, `and ${number(held.length - MOST_MACHINES)} more`),
+        html("span", { class: "grows" }, provider), `${counted(rented.length, "machine")} · ${dollars(rate)}/h`),
+      troubledFirst.slice(0, MAX_MACHINES).map(machine),
+      rented.length > MAX_MACHINES && html("p", { class: "machine soft" }, `and ${number(rented.length - MAX_MACHINES)} more`),
     ].flat();
   };
   const groups = [...Map.groupBy(machines, (it) => it.provider)];

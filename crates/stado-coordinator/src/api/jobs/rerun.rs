@@ -2,22 +2,17 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::{Extension, Json};
-use stado_content::table::PackedTable;
+use axum::Json;
 use stado_model::{Batch, IndexRange, JobId, JobState, Rerun, Target};
 use stado_protocol::{ApiError, NewWorkdir, RerunRequest, SubmitRequest, Submitted};
-use stado_store::Key;
 
-use super::lookup::{chunks, find_batch};
-use super::submit;
+use super::{chunks, submit};
 use crate::api::JsonResult;
 use crate::api::auth::Caller;
 use crate::api::context::Leader;
 use crate::http_error::HttpError;
-use crate::storage::Records;
 use crate::storage::checkpoints::Checkpoints;
-use crate::storage::sweep_rows;
+use crate::storage::{Records, sweep_rows};
 
 const MAX_NAMED_JOBS: usize = 5;
 
@@ -29,16 +24,15 @@ struct Selection {
     sources: Vec<Option<JobId>>,
 }
 
-pub(in crate::api) async fn rerun(
-    State(leader): State<Leader>,
-    Extension(caller): Extension<Caller>,
+pub async fn rerun(
+    leader: Leader,
+    caller: Caller,
     Json(request): Json<RerunRequest>,
 ) -> JsonResult<Submitted> {
     let _busy = leader.state.uploads.token();
     let target = request.target;
     let records = &leader.state.records;
-    let batch = find_batch(&records.store, target).await?;
-    caller.check_may_change(&batch)?;
+    let batch = leader.find_own_batch(&caller, target).await?;
     // New code could read the submitter's secrets, and would run in their name.
     let has_new_code = request.workdir.is_some() || request.overrides.image.is_some();
     if has_new_code && batch.spec.user != caller.user {
@@ -61,8 +55,7 @@ pub(in crate::api) async fn rerun(
     if span.count() as usize != jobs.len() {
         let all = sweep_rows::combinations(&records.objects, &spec.sweep, span.indexes()).await?;
         let picks = jobs.iter().filter_map(|job| all.get((job - span.first()) as usize).copied());
-        let PackedTable { table, bytes } = PackedTable::of_picks(&picks.collect::<Vec<_>>());
-        records.objects.put(&Key::table(&table.object), move |to| to.write_all(&bytes)).await?;
+        let table = sweep_rows::store_numbers(&records.objects, &Vec::from_iter(picks)).await?;
         range = IndexRange::new(1, table.rows).unwrap_or(span);
         spec.sweep.picks = Some(table);
     }
@@ -80,16 +73,11 @@ pub(in crate::api) async fn rerun(
         spec.bundle = Some(bundle);
         spec.source = source;
     }
-    let request = SubmitRequest {
-        request_key,
-        spec: spec.job.clone(),
-        secrets: Default::default(),
-        range,
-        limits,
-        profile,
-    };
+    let job = spec.job.clone();
+    let secrets = Default::default();
+    let request = SubmitRequest { request_key, spec: job, secrets, range, limits, profile };
     let mut submitted = submit::queue(&leader, &caller, request, Some(spec)).await?;
-    submitted.warnings.extend(without_checkpoint(&batch, &selection));
+    submitted.warnings.extend(missing_checkpoints(&batch, &selection));
     Ok(submitted)
 }
 
@@ -101,15 +89,15 @@ async fn select(
     request: &RerunRequest,
 ) -> Result<Selection, HttpError> {
     let target = request.target;
-    let asked = match target {
+    let requested = match target {
         Target::Job(job) => job.index..=job.index,
         Target::Batch(_) => batch.range.indexes(),
     };
     if !request.failed && !request.resume {
-        return Ok(Selection { indexes: asked.collect(), sources: Vec::new() });
+        return Ok(Selection { indexes: requested.collect(), sources: Vec::new() });
     }
     let mut selection = Selection::default();
-    for indexes in chunks(asked) {
+    for indexes in chunks(requested) {
         let jobs = records.store.jobs(batch, indexes).await?;
         let mut jobs: Vec<_> = jobs.into_iter().map(|(job, _)| job).collect();
         if jobs.iter().any(|job| !job.state.is_final()) {
@@ -120,6 +108,7 @@ async fn select(
         jobs.retain(|job| !request.failed || job.state != JobState::Succeeded);
         selection.indexes.extend(jobs.iter().map(|job| job.id.index));
         if request.resume {
+            let jobs = jobs.iter().map(|job| (job.id, job.attempts)).collect();
             for last in Checkpoints(records.clone()).last_of_each(batch, jobs).await? {
                 selection.sources.push(last?.map(|checkpoint| checkpoint.attempt.job));
             }
@@ -128,10 +117,13 @@ async fn select(
     Ok(selection)
 }
 
-fn without_checkpoint(batch: &Batch, Selection { indexes, sources }: &Selection) -> Option<String> {
-    let lacking = indexes.iter().zip(sources).filter(|(_, source)| source.is_none());
-    let count = lacking.clone().count();
-    let names = lacking.take(MAX_NAMED_JOBS).map(|(index, _)| format!("{}.{index}", batch.id));
+fn missing_checkpoints(
+    batch: &Batch,
+    Selection { indexes, sources }: &Selection,
+) -> Option<String> {
+    let missing = indexes.iter().zip(sources).filter(|(_, source)| source.is_none());
+    let count = missing.clone().count();
+    let names = missing.take(MAX_NAMED_JOBS).map(|(index, _)| format!("{}.{index}", batch.id));
     let names = names.collect::<Vec<_>>().join(", ");
     let more = if count > MAX_NAMED_JOBS { ", …" } else { "" };
     match count {

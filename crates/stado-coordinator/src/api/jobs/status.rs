@@ -1,5 +1,6 @@
 //! The status of jobs. It is read from the store, not the engine, so it needs no coordinator.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use axum::Json;
@@ -7,12 +8,14 @@ use axum::extract::{Path, Query};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use stado_core::Money;
-use stado_model::{Activity, Attempt, AttemptId, Batch, Counts, Job, JobId, JobState, Target};
+use stado_model::{
+    Activity, Attempt, AttemptId, Batch, BatchId, Counts, Job, JobId, JobState, Target,
+};
 use stado_protocol::{
     AttemptStatus, BatchStatus, JobStatus, Page, ProviderStatus, ResultNotes, Status,
 };
 
-use super::lookup::{chunks, find_batch};
+use super::{chunks, find_batch};
 use crate::api::{JsonResult, cost};
 use crate::http_error::HttpError;
 use crate::storage::Records;
@@ -25,18 +28,18 @@ const MAX_FAILED_MACHINES: u32 = 10;
 const MAX_NOTABLE_JOBS: usize = 20;
 
 #[derive(Deserialize, Clone, Copy, JsonSchema)]
-pub(in crate::api) struct Detail {
+pub struct Detail {
     /// False leaves out the jobs' costs and checkpoints, which is quicker.
     costs: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(in crate::api) struct Limit {
+pub struct Limit {
     /// The most jobs to look at; all of them unless given.
     limit: Option<u32>,
 }
 
-pub(in crate::api) async fn summary(
+pub async fn summary(
     records: Records,
     Query(page): Query<Page>,
     Query(detail): Query<Detail>,
@@ -55,44 +58,40 @@ pub(in crate::api) async fn summary(
     status_of(&records, store.counts().await?, jobs, batches).await
 }
 
-pub(in crate::api) async fn status(
+pub async fn status(
     records: Records,
     Path(target): Path<Target>,
     Query(page): Query<Page>,
     Query(detail): Query<Detail>,
 ) -> JsonResult<Status> {
-    let store = &records.store;
-    let batch = find_batch(store, target).await?;
-    let (counts, jobs) = match target {
-        Target::Batch(_) => {
-            (batch.counts, job_statuses(&records, &batch, indexes(&batch, page), detail).await?)
-        }
-        Target::Job(job) => {
-            let jobs = job_statuses(&records, &batch, job.index..=job.index, detail).await?;
-            let mut counts = Counts::default();
-            jobs.iter().for_each(|job| *counts.of(job.state) += 1);
-            (counts, jobs)
-        }
+    let batch = find_batch(&records.store, target).await?;
+    let indexes = match target {
+        Target::Batch(_) => indexes(&batch, page),
+        Target::Job(job) => job.index..=job.index,
     };
-    if detail.costs == Some(false) {
-        return status_of(&records, counts, jobs, vec![batch]).await;
+    let jobs = job_statuses(&records, &batch, indexes, detail).await?;
+    let mut counts = batch.counts;
+    if let (Target::Job(_), [job]) = (target, &jobs[..]) {
+        counts = Counts::default();
+        *counts.of(job.state) = 1;
     }
-    with_failed_machines(&records, counts, jobs, batch).await
+    let mut status = status_of(&records, counts, jobs, vec![batch]).await?;
+    if detail.costs != Some(false) {
+        add_failed_machines(&records, target.batch(), &mut status).await?;
+    }
+    Ok(status)
 }
 
-pub(in crate::api) async fn notable(
-    records: Records,
-    Path(target): Path<Target>,
-) -> JsonResult<Status> {
+pub async fn notable(records: Records, Path(target): Path<Target>) -> JsonResult<Status> {
     let batch = find_batch(&records.store, target).await?;
     let is_notable = |activity: Activity| {
         activity.checkpoint_warning.is_some()
             || stado_protocol::is_returning_large_results(&activity)
     };
-    let is_asked = |job: JobId| target == Target::Job(job) || target == Target::Batch(job.batch);
+    let is_target = |job: JobId| target == Target::Job(job) || target == Target::Batch(job.batch);
     let open = records.store.live().await?.attempts.into_iter().map(|attempt| attempt.id);
     let mut notable: Vec<_> = open
-        .filter(|id| is_asked(id.job) && records.activities.of(*id).is_some_and(is_notable))
+        .filter(|id| is_target(id.job) && records.activities.get(*id).is_some_and(is_notable))
         .collect();
     notable.sort();
     let mut jobs = Vec::new();
@@ -100,26 +99,25 @@ pub(in crate::api) async fn notable(
         let detail = Detail { costs: Some(false) };
         jobs.extend(job_statuses(&records, &batch, job.index..=job.index, detail).await?);
     }
-    with_failed_machines(&records, batch.counts, jobs, batch).await
-}
-
-async fn with_failed_machines(
-    records: &Records,
-    counts: Counts,
-    jobs: Vec<JobStatus>,
-    batch: Batch,
-) -> JsonResult<Status> {
-    let mut failed = Vec::new();
-    if counts.queued > 0 {
-        failed = records.store.last_rented_for(batch.id, MAX_FAILED_MACHINES).await?;
-        failed.retain(|record| record.ready_at.is_none() && record.release_reason.is_some());
-    }
-    let mut status = status_of(records, counts, jobs, vec![batch]).await?;
-    status.failed_machines = failed.into_iter().rev().map(Into::into).collect();
+    let mut status = status_of(&records, batch.counts, jobs, vec![batch]).await?;
+    add_failed_machines(&records, target.batch(), &mut status).await?;
     Ok(status)
 }
 
-pub(in crate::api) async fn result_notes(
+async fn add_failed_machines(
+    records: &Records,
+    batch: BatchId,
+    status: &mut Status,
+) -> Result<(), HttpError> {
+    if status.counts.queued > 0 {
+        let mut failed = records.store.last_rented_for(batch, MAX_FAILED_MACHINES).await?;
+        failed.retain(|record| record.ready_at.is_none() && record.release_reason.is_some());
+        status.failed_machines = failed.into_iter().rev().map(Into::into).collect();
+    }
+    Ok(())
+}
+
+pub async fn result_notes(
     records: Records,
     Path(target): Path<Target>,
     Query(Limit { limit }): Query<Limit>,
@@ -215,59 +213,51 @@ async fn job_statuses(
     // The jobs' states can be reported even after the sweep's tables have been deleted.
     let rows = sweep_rows::read_rows(objects, &batch.spec.sweep, indexes.clone()).await;
     let mut rows = rows.unwrap_or_default().into_iter();
-    let jobs = store.jobs(batch, indexes).await?;
-    let attempts = jobs.iter().flat_map(|(_, attempts)| attempts);
-    let machines = attempts.filter_map(|attempt| attempt.worker.machine()).collect();
-    let costs = match detail.costs {
-        Some(false) => None,
-        _ => Some(cost::of_jobs(store, machines).await?),
-    };
-    let mut checkpoints = match detail.costs {
-        Some(false) => Ok(Vec::new().into_iter()),
-        _ => {
-            let jobs = jobs.iter().map(|(job, _)| job.clone()).collect();
-            Checkpoints(records.clone()).last_of_each(batch, jobs).await.map(Vec::into_iter)
-        }
-    };
-    let status = |(job, attempts): (Job, _)| {
-        let cost = costs.as_ref().map(|costs| costs.get(&job.id).copied().unwrap_or_default());
-        let cost_usd = cost.filter(|cost| !cost.incomplete).map(|cost| cost.cost_usd);
-        let mut status = job_status(batch, job, attempts, cost_usd, activities);
-        match checkpoints.as_mut().map(Iterator::next) {
-            Ok(Some(Ok(checkpoint))) => status.checkpoint = checkpoint,
-            Ok(Some(Err(error))) => status.checkpoint_error = Some(error.to_string()),
+    let mut statuses = Vec::new();
+    let mut machines = BTreeSet::new();
+    for (job, attempts) in store.jobs(batch, indexes).await? {
+        machines.extend(attempts.iter().filter_map(|attempt| attempt.worker.machine()));
+        statuses.push(job_status(batch, job, attempts, rows.next(), activities));
+    }
+    if detail.costs == Some(false) {
+        return Ok(statuses);
+    }
+    let costs = cost::job_costs(store, machines).await?;
+    let jobs = statuses.iter().map(|job| (job.id, job.attempts)).collect();
+    let checkpoints = Checkpoints(records.clone()).last_of_each(batch, jobs).await;
+    for (position, status) in statuses.iter_mut().enumerate() {
+        let cost = costs.get(&status.id).copied().unwrap_or_default();
+        status.cost_usd = (!cost.incomplete).then_some(cost.cost_usd);
+        match checkpoints.as_ref().and_then(|each| each[position].as_ref()) {
+            Ok(checkpoint) => status.checkpoint.clone_from(checkpoint),
             Err(error) => status.checkpoint_error = Some(error.to_string()),
-            Ok(None) => {}
         }
-        let Some(JobRow { combination: origin, row, command }) = rows.next() else { return status };
-        let parameters = row.parameters.into_iter().collect();
-        JobStatus { index: row.index, origin, parameters, command, ..status }
-    };
-    Ok(jobs.into_iter().map(status).collect())
+    }
+    Ok(statuses)
 }
 
 fn job_status(
     batch: &Batch,
     job: Job,
     attempts: Vec<Attempt>,
-    cost_usd: Option<f64>,
+    row: Option<JobRow>,
     activities: &Activities,
 ) -> JobStatus {
     let latest = attempts.last().filter(|attempt| attempt.ended_at.is_none());
-    let activity = latest.and_then(|attempt| activities.of(attempt.id));
+    let activity = latest.and_then(|attempt| activities.get(attempt.id));
     JobStatus {
         id: job.id,
         batch: batch.id,
-        index: job.id.index,
-        origin: job.id.index,
-        parameters: Default::default(),
-        command: None,
+        index: row.as_ref().map_or(job.id.index, |it| it.row.index),
+        origin: row.as_ref().map_or(job.id.index, |it| it.combination),
+        parameters: row.iter().flat_map(|it| it.row.parameters.clone()).collect(),
+        command: row.and_then(|it| it.command),
         state: job.state,
         exit_code: job.exit_code,
         attempts: job.attempts,
         provider: attempts.last().map(|attempt| attempt.provider.clone()),
         machine: attempts.last().map(|attempt| attempt.machine.clone()),
-        cost_usd,
+        cost_usd: None,
         waiting: batch.waiting.clone().filter(|_| job.state == JobState::Queued),
         reason: job.reason,
         stage: activity.as_ref().map(|activity| activity.stage),
@@ -290,6 +280,6 @@ fn attempt_status(attempt: Attempt, activities: &Activities) -> AttemptStatus {
         log_bytes: report.map(|report| report.log_bytes),
         output_bytes: report.map(|report| report.output_bytes),
         summary: report.map(|report| report.summary.clone()).unwrap_or_default(),
-        activity: activities.of(attempt.id),
+        activity: activities.get(attempt.id),
     }
 }

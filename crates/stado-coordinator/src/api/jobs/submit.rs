@@ -1,44 +1,33 @@
 //! The routes that check, preview and queue a batch.
 
-use std::io::{self, Seek};
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
-use axum::extract::{Path, State};
-use axum::{Extension, Json};
+use axum::Json;
 use stado_config::Profile;
-use stado_content::Digest;
 use stado_engine::{Reply, Request, Submission};
 use stado_model::{BatchSpec, JobId, JobSpec, Preview, Secret};
 use stado_protocol::{ApiError, ClientProfile, SubmitRequest, Submitted};
 use stado_store::Key;
-use tokio::io::AsyncWriteExt;
 
-use super::upload_body::UploadBody;
 use super::validate;
 use crate::api::JsonResult;
 use crate::api::auth::Caller;
 use crate::api::context::Leader;
-use crate::http_error::HttpError;
 use crate::storage::content;
 use crate::{Result, secrets};
 
-/// A table's offsets have 32 bits.
-const MAX_TABLE_BYTES: u64 = 4 << 30;
-
-pub(in crate::api) async fn check(
-    State(leader): State<Leader>,
-    Extension(caller): Extension<Caller>,
+pub async fn check(
+    leader: Leader,
+    caller: Caller,
     Json(request): Json<SubmitRequest>,
 ) -> JsonResult<()> {
     let (submission, _) = prepare(&leader, &caller, sanitize(request)?, None).await?;
-    leader.state.request(Request::Check(submission.spec)).await?;
-    Ok(Json(()))
+    leader.apply(Request::Check(submission.spec)).await
 }
 
-pub(in crate::api) async fn preview(
-    State(leader): State<Leader>,
-    Extension(caller): Extension<Caller>,
+pub async fn preview(
+    leader: Leader,
+    caller: Caller,
     Json(request): Json<SubmitRequest>,
 ) -> JsonResult<Preview> {
     let (submission, _) = prepare(&leader, &caller, sanitize(request)?, None).await?;
@@ -48,9 +37,9 @@ pub(in crate::api) async fn preview(
     }
 }
 
-pub(in crate::api) async fn submit(
-    State(leader): State<Leader>,
-    Extension(caller): Extension<Caller>,
+pub async fn submit(
+    leader: Leader,
+    caller: Caller,
     Json(request): Json<SubmitRequest>,
 ) -> JsonResult<Submitted> {
     queue(&leader, &caller, sanitize(request)?, None).await
@@ -94,46 +83,12 @@ pub(super) async fn queue(
     }
     request.spec.need.data = content::disk_for(&records.objects, &request.spec).await?;
     let (mut submission, warnings) = prepare(leader, caller, request, inherited).await?;
-    secrets::env::encrypt(&leader.state.job_secrets(), Arc::make_mut(&mut submission.spec))?;
+    secrets::encrypt_env(&leader.state.job_secrets(), Arc::make_mut(&mut submission.spec))?;
     submission.request_key = request_key;
     match leader.state.request(Request::Submit(submission)).await? {
         Reply::Submitted(batch) => Ok(submitted(batch, warnings)),
         other => Err(ApiError::broken(format!("a submit was answered with {other:?}")).into()),
     }
-}
-
-pub(in crate::api) async fn put_table(
-    State(leader): State<Leader>,
-    Path(sha256): Path<String>,
-    body: Body,
-) -> JsonResult<()> {
-    let too_large = || HttpError::too_large("a list of jobs may have 4 GiB at most");
-    if body.size_hint().lower() > MAX_TABLE_BYTES {
-        return Err(too_large());
-    }
-    let mut body = UploadBody::new(body, &leader.state.uploads);
-    // The body is collected in a temporary file, so that a stalled sender holds no thread.
-    let mut spool = tokio::fs::File::from_std(tempfile::tempfile_in(leader.state.home.root())?);
-    let mut digest = Digest::default();
-    while let Some(chunk) = body.next().await {
-        let chunk = chunk.map_err(|error| body.failure(error))?;
-        digest.update(&chunk);
-        if digest.bytes > MAX_TABLE_BYTES {
-            return Err(too_large());
-        }
-        spool.write_all(&chunk).await?;
-    }
-    let table = digest.finish();
-    if table.sha256 != sha256 {
-        return Err(io::Error::other("what arrived has another hash").into());
-    }
-    spool.flush().await?;
-    let mut spool = spool.into_std().await;
-    let copy = move |to: &mut dyn io::Write| {
-        spool.rewind()?;
-        io::copy(&mut spool, to).map(|_| ())
-    };
-    Ok(Json(leader.state.records.objects.put(&Key::table(&table), copy).await?))
 }
 
 /// Refuses encrypted values, which a client could have taken from a backup of another user's job.
@@ -165,7 +120,7 @@ async fn prepare(
         Some(inherited) => BatchSpec { job, ..inherited },
         None => BatchSpec { shares_cores: range.count() > 1, ..job.into() },
     };
-    // A rerun of a user's jobs stays theirs, or it could take them onto the coordinator's host.
+    // A rerun of a user's jobs keeps that user, or they could run on the coordinator's host.
     spec.user = spec.user.or(caller.user.clone());
     spec.is_single_job = range.count() == 1;
     if spec.user.is_some() {
@@ -196,10 +151,7 @@ fn profile_mismatch(expected: &ClientProfile, actual: &Profile) -> Option<String
         return Some(format!("the running coordinator uses the profile {actual}, not {expected}"));
     }
     let mut overrides = expected.overrides.iter();
-    let (path, ours) =
-        overrides.find(|(path, ours)| actual.values.get(*path) != ours.value.as_ref())?;
-    Some(format!(
-        "{} overrides {path}, and the running coordinator does not share that",
-        ours.variable
-    ))
+    let (path, set) = overrides.find(|(path, it)| actual.values.get(*path) != it.value.as_ref())?;
+    let variable = &set.variable;
+    Some(format!("{variable} overrides {path}, and the running coordinator does not share that"))
 }

@@ -16,10 +16,6 @@ const MAX_REQUEST_KEY_BYTES: usize = 128;
 const MAX_SECRETS: usize = 256;
 const MAX_QUEUE_TIMEOUT: Duration = Duration::from_hours(24 * 365);
 
-fn ensure(condition: bool, problem: impl ToString) -> Result<()> {
-    if condition { Ok(()) } else { Err(ApiError::refused(problem)) }
-}
-
 fn is_within(duration: Option<Duration>, max: Duration) -> bool {
     duration.is_none_or(|duration| !duration.is_zero() && duration <= max)
 }
@@ -35,41 +31,29 @@ fn is_variable_name(name: &str) -> bool {
 pub(super) fn submission(request: &SubmitRequest) -> Result<()> {
     let SubmitRequest { spec, range, request_key: key, .. } = request;
     limits(request.limits)?;
-    ensure(
-        (1..=MAX_REQUEST_KEY_BYTES).contains(&key.len())
-            && key.bytes().all(|b| b.is_ascii_graphic()),
-        format_args!("request_key must be 1 to {MAX_REQUEST_KEY_BYTES} visible ASCII characters"),
-    )?;
-    ensure(
-        spec.secrets.len() + request.secrets.0.len() <= MAX_SECRETS,
-        format_args!("a job may have {MAX_SECRETS} secrets at most"),
-    )?;
     let picked = spec.sweep.picks.as_ref().and_then(|picks| IndexRange::new(1, picks.rows));
     let all = picked.or(spec.sweep.combinations().map_err(ApiError::refused)?);
-    ensure(
-        all.is_none_or(|all| all.first() <= range.first() && range.last() <= all.last()),
-        "the jobs asked for are not those of the sweep",
-    )?;
-    ensure(
-        is_within(spec.queue_timeout, MAX_QUEUE_TIMEOUT),
-        "--queue-timeout must be more than zero and at most 365d",
-    )?;
-    ensure(
-        spec.stall_timeout.is_none_or(|it| it.as_secs() > 0),
-        "--stall-timeout must be at least 1s",
-    )?;
-    ensure(
-        is_within(spec.keep_on_failure, JobSpec::MAX_KEEP_ON_FAILURE),
-        "--keep-on-failure must be more than zero and at most 24h",
-    )?;
-    ensure(
-        spec.retries <= JobSpec::MAX_RETRIES,
-        format_args!("--retries may be {} at most", JobSpec::MAX_RETRIES),
-    )?;
-    ensure(
-        spec.setup.as_deref().is_none_or(is_text),
-        "--setup is empty or holds a NUL character; give it a command",
-    )
+    let is_visible = key.bytes().all(|byte| byte.is_ascii_graphic());
+    let problem: &str = if !is_visible || !(1..=MAX_REQUEST_KEY_BYTES).contains(&key.len()) {
+        &format!("request_key must be 1 to {MAX_REQUEST_KEY_BYTES} visible ASCII characters")
+    } else if spec.secrets.len() + request.secrets.0.len() > MAX_SECRETS {
+        &format!("a job may have {MAX_SECRETS} secrets at most")
+    } else if all.is_some_and(|all| range.first() < all.first() || range.last() > all.last()) {
+        "the jobs asked for are not those of the sweep"
+    } else if !is_within(spec.queue_timeout, MAX_QUEUE_TIMEOUT) {
+        "--queue-timeout must be more than zero and at most 365d"
+    } else if spec.stall_timeout.is_some_and(|it| it.as_secs() == 0) {
+        "--stall-timeout must be at least 1s"
+    } else if !is_within(spec.keep_on_failure, JobSpec::MAX_KEEP_ON_FAILURE) {
+        "--keep-on-failure must be more than zero and at most 24h"
+    } else if spec.retries > JobSpec::MAX_RETRIES {
+        &format!("--retries may be {} at most", JobSpec::MAX_RETRIES)
+    } else if !spec.setup.as_deref().is_none_or(is_text) {
+        "--setup is empty or holds a NUL character; give it a command"
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::refused(problem))
 }
 
 pub(super) fn update(update: Update) -> Result<()> {
@@ -81,42 +65,38 @@ pub(super) fn update(update: Update) -> Result<()> {
 fn limits(BatchLimits { budget, priority, parallel, max_failures }: BatchLimits) -> Result<()> {
     let is_count = |n: Option<u32>| n.is_none_or(|n| (1..=IndexRange::MAX_JOBS).contains(&n));
     let max = BatchLimits::MAX_PRIORITY;
-    ensure(
-        budget != Some(Money::ZERO),
-        "--budget must be more than $0; `stado cancel` stops a batch for good",
-    )?;
-    ensure(
-        (-max..=max).contains(&priority),
-        format_args!("--priority must be from -{max} to {max}"),
-    )?;
-    ensure(
-        is_count(parallel) && is_count(max_failures),
-        "--parallel and --max-failures must be from 1 to 1,000,000",
-    )
+    let problem = if budget == Some(Money::ZERO) {
+        "--budget must be more than $0; `stado cancel` stops a batch for good"
+    } else if !(-max..=max).contains(&priority) {
+        &format!("--priority must be from -{max} to {max}")
+    } else if !is_count(parallel) || !is_count(max_failures) {
+        "--parallel and --max-failures must be from 1 to 1,000,000"
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::refused(problem))
 }
 
 /// Refuses variables whose names clash. A rerun is not checked, since its names were accepted once.
 pub(super) fn variable_names(request: &SubmitRequest) -> Result<()> {
     let SubmitRequest { spec, secrets, .. } = request;
-    for name in AGENT_VARIABLES {
-        ensure(
-            !spec.env.contains_key(name),
-            format_args!(
-                "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
-                 command itself"
-            ),
-        )?;
+    if let Some(name) = AGENT_VARIABLES.iter().find(|name| spec.env.contains_key(**name)) {
+        return Err(ApiError::refused(format!(
+            "Stado sets {name} for each job, so --env cannot; leave it out, or set it in the \
+             command itself"
+        )));
     }
     for name in spec.secrets.keys().chain(secrets.0.keys()) {
-        ensure(is_variable_name(name), "a secret's name is empty or holds `=`")?;
-        ensure(
-            !AGENT_VARIABLES.contains(&name.as_str()),
-            format_args!("Stado sets {name} for each job, so --secret cannot"),
-        )?;
-        ensure(
-            !spec.env.contains_key(name),
-            format_args!("{name} is given with --env and --secret; keep one"),
-        )?;
+        let problem = if !is_variable_name(name) {
+            "a secret's name is empty or holds `=`"
+        } else if AGENT_VARIABLES.contains(&name.as_str()) {
+            &format!("Stado sets {name} for each job, so --secret cannot")
+        } else if spec.env.contains_key(name) {
+            &format!("{name} is given with --env and --secret; keep one")
+        } else {
+            continue;
+        };
+        return Err(ApiError::refused(problem));
     }
     grid(request)
 }
@@ -157,34 +137,23 @@ pub(super) fn spec(spec: &JobSpec) -> Result<()> {
     Discard::new(&spec.discard).map_err(ApiError::refused)?;
     spec.inputs.keys().try_for_each(|name| check_input_name(name)).map_err(ApiError::refused)?;
     let variables = || spec.env.iter().chain(&spec.host_env);
-    ensure(
-        words.first().is_some_and(|first| !first.trim().is_empty()),
-        "the command is empty; give one after --",
-    )?;
-    ensure(
-        words.iter().chain(variables().map(|(_, value)| value)).all(|text| !text.contains('\0')),
-        "the command or a variable holds a NUL character",
-    )?;
-    ensure(
-        variables().all(|(name, _)| is_variable_name(name)),
-        "a variable's name is empty or holds `=`",
-    )?;
-    ensure(
-        spec.image
-            .as_ref()
-            .is_none_or(|it| !it.is_empty() && it.chars().all(|c| c.is_ascii_graphic())),
-        "--image must name a container image, such as pytorch/pytorch:latest",
-    )?;
-    ensure(
-        spec.shell.as_deref().is_none_or(is_text),
-        "--shell is empty or holds a NUL character; name a program, as in --shell zsh",
-    )?;
-    ensure(
-        spec.need.cpus > 0 && spec.need.gpu.as_ref().is_none_or(|gpu| gpu.count > 0),
-        "a job needs at least one CPU, and one GPU if it names any",
-    )?;
-    ensure(
-        is_within(spec.timeout, MAX_DURATION),
-        "the timeout must be more than zero and at most ten years",
-    )
+    let is_image = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic());
+    let problem = if words.first().is_none_or(|first| first.trim().is_empty()) {
+        "the command is empty; give one after --"
+    } else if words.iter().chain(variables().map(|(_, value)| value)).any(|it| it.contains('\0')) {
+        "the command or a variable holds a NUL character"
+    } else if !variables().all(|(name, _)| is_variable_name(name)) {
+        "a variable's name is empty or holds `=`"
+    } else if !spec.image.as_deref().is_none_or(is_image) {
+        "--image must name a container image, such as pytorch/pytorch:latest"
+    } else if !spec.shell.as_deref().is_none_or(is_text) {
+        "--shell is empty or holds a NUL character; name a program, as in --shell zsh"
+    } else if spec.need.cpus == 0 || spec.need.gpu.as_ref().is_some_and(|gpu| gpu.count == 0) {
+        "a job needs at least one CPU, and one GPU if it names any"
+    } else if !is_within(spec.timeout, MAX_DURATION) {
+        "the timeout must be more than zero and at most ten years"
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::refused(problem))
 }

@@ -2,8 +2,8 @@
 //! segments, and its *tail* is buffered in memory until it becomes the next segment.
 //! A segment is named by the offset of its end.
 //!
-//! Segments overlap where a former leader wrote too. They then hold the same bytes, and each
-//! starts where another ends, so the first that ends after an offset always holds it.
+//! Segments overlap where a former leader wrote too. They then contain the same bytes, and each
+//! starts where another ends, so the first that ends after an offset always contains it.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
@@ -90,15 +90,11 @@ impl Bucket {
             None => self.stored_size(key).await?,
         };
         tail.stored = Some(stored);
-        let repeated =
-            (stored + tail.pending.len() as u64).checked_sub(offset).ok_or_else(|| {
-                io::Error::new(
-                    ErrorKind::InvalidInput,
-                    format!("{}: a part is missing", self.location(key)),
-                )
-            })?;
-        // Flush before accepting the new part, so that a bucket that is down does not fill the
-        // memory.
+        let Some(repeated) = (stored + tail.pending.len() as u64).checked_sub(offset) else {
+            let problem = format!("{}: a part is missing", self.location(key));
+            return Err(io::Error::new(ErrorKind::InvalidInput, problem));
+        };
+        // Flush before accepting the part, so that a bucket that is down does not fill the memory.
         if tail.pending.len() as u64 >= PART_BYTES
             || tail.buffered_bytes.load(Ordering::Relaxed) >= MAX_BUFFERED_BYTES
         {
@@ -133,11 +129,8 @@ impl Bucket {
         let open = self.tails.open().clone();
         let flush = |(key, tail): (Key, SharedTail)| async move {
             let mut tail = tail.lock().await;
-            if tail.since.elapsed() < age {
-                Ok(())
-            } else {
-                self.store_pending(&key, &mut tail).await
-            }
+            let is_due = tail.since.elapsed() >= age;
+            if is_due { self.store_pending(&key, &mut tail).await } else { Ok(()) }
         };
         let results: Vec<_> =
             stream::iter(open).map(flush).buffer_unordered(MAX_CONCURRENT_REQUESTS).collect().await;

@@ -27,8 +27,7 @@ impl Bucket {
             if self.mark_used(&bundle).await? {
                 return Ok(None);
             }
-            // A bundle that is complete in the spool still needs uploading. An empty `receive` does
-            // that.
+            // A bundle that is complete in the spool is uploaded by an empty `receive`.
             let received =
                 self.spool_folder()?.progress_of(vec![bundle.clone()]).await?.pop().flatten();
             Ok(Some(received.unwrap_or(bundle.bytes)))
@@ -73,9 +72,8 @@ impl Bucket {
             needed.iter().map(|bundle| self.path(&Key::bundle(bundle)).to_string()).collect();
         last_used.retain(|bundle, used| *used + MARKER_DELAY < since && !needed.contains(bundle));
         let unused = listed.into_iter().filter(|object| last_used.contains_key(&bundle_of(object)));
-        delete(&*client, unused.map(|it| it.location).collect())
-            .await
-            .map_err(self.map_error(&folder))
+        let paths = unused.map(|object| object.location).collect();
+        delete(&*client, paths).await.map_err(self.map_error(&folder))
     }
 
     /// Records a use of the bundle. Returns whether the bucket has it.

@@ -41,11 +41,8 @@ impl Bucket {
         let client = self.client(&key).await?;
         let path = self.path(&key);
         let refusal = |problem| io::Error::new(REFUSED, format!("{}: {problem}", self.place));
-        client
-            .list_with_delimiter(Some(&path))
-            .await
-            .map_err(Unsupported::List)
-            .map_err(refusal)?;
+        let listed = client.list_with_delimiter(Some(&path)).await;
+        listed.map_err(Unsupported::List).map_err(refusal)?;
         let checked = write_conditionally(&*client, &path).await;
         let deleted = self.delete(&key).await;
         checked.map_err(refusal).and(deleted)

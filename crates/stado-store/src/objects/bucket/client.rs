@@ -4,35 +4,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use object_store::ObjectStore;
 use object_store::multipart::MultipartStore;
 use stado_core::credential::Credential;
 use stado_model::{Bucket, Service};
-use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 /// How soon a key that was replaced in the credential store takes effect.
 const KEY_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
-type KeyError = Box<dyn std::error::Error + Send + Sync>;
+pub type KeyError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Reads a bucket's key from the credential store.
-pub trait KeySource: Send + Sync + 'static {
-    fn key(&self, service: Service) -> BoxFuture<'static, Result<Credential, KeyError>>;
-}
-
-impl<F, R, E> KeySource for F
-where
-    F: Fn(Service) -> R + Send + Sync + 'static,
-    R: Future<Output = Result<Credential, E>> + Send + 'static,
-    E: Into<KeyError>,
-{
-    fn key(&self, service: Service) -> BoxFuture<'static, Result<Credential, KeyError>> {
-        self(service).map(|key| key.map_err(E::into)).boxed()
-    }
-}
+pub(in crate::objects) type KeySource =
+    Box<dyn Fn(Service) -> BoxFuture<'static, Result<Credential, KeyError>> + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 #[allow(dead_code, reason = "a build without cloud storage never builds a client")]
@@ -52,37 +38,27 @@ pub(super) trait Client: ObjectStore + MultipartStore {}
 
 impl<T: ObjectStore + MultipartStore> Client for T {}
 
-pub(super) struct Clients {
-    keys: Box<dyn KeySource>,
-    latest: Mutex<Option<CachedClient>>,
-}
-
-struct CachedClient {
+pub(super) struct CachedClient {
     client: Arc<dyn Client>,
     fingerprint: String,
     checked_at: Instant,
 }
 
-impl Clients {
-    pub fn new(keys: impl KeySource) -> Self {
-        Self { keys: Box::new(keys), latest: Mutex::default() }
-    }
-
-    /// Results must be stored even while the credential store is down, so the last key stays in
-    /// use.
-    pub async fn get(&self, bucket: &Bucket) -> Result<Arc<dyn Client>, ClientError> {
-        if let Some(feature) = feature_missing_for(bucket.service) {
+impl super::Bucket {
+    /// The last key stays in use while the credential store is down, since results must be stored.
+    pub(super) async fn current_client(&self) -> Result<Arc<dyn Client>, ClientError> {
+        if let (feature, false) = feature_of(self.place.service) {
             return Err(ClientError::MissingFeature(feature));
         }
-        if let Some(cached) = &mut *self.latest.lock().await {
+        if let Some(cached) = &mut *self.cached_client.lock().await {
             if cached.checked_at.elapsed() < KEY_REFRESH_INTERVAL {
                 return Ok(cached.client.clone());
             }
             // Other callers keep using this client while this one refreshes the key.
             cached.checked_at = Instant::now();
         }
-        let key = self.keys.key(bucket.service).await;
-        let mut latest = self.latest.lock().await;
+        let key = (self.keys)(self.place.service).await;
+        let mut latest = self.cached_client.lock().await;
         match (key, &*latest) {
             (Err(error), None) => Err(ClientError::Key(error)),
             (Err(_), Some(cached)) => Ok(cached.client.clone()),
@@ -90,26 +66,17 @@ impl Clients {
                 Ok(cached.client.clone())
             }
             (Ok(key), _) => {
-                let client = build(bucket, &key)?;
+                let client = build(&self.place, &key)?;
                 let fingerprint = key.fingerprint();
-                *latest = Some(CachedClient {
-                    client: client.clone(),
-                    fingerprint,
-                    checked_at: Instant::now(),
-                });
-                Ok(client)
+                let cached = CachedClient { client, fingerprint, checked_at: Instant::now() };
+                Ok(latest.insert(cached).client.clone())
             }
         }
     }
 }
 
-pub(in crate::objects) fn feature_missing_for(service: Service) -> Option<&'static str> {
-    let (feature, is_enabled) = feature_of(service);
-    (!is_enabled).then_some(feature)
-}
-
 /// The cargo feature for a service, and whether this build has it.
-fn feature_of(service: Service) -> (&'static str, bool) {
+pub(in crate::objects) fn feature_of(service: Service) -> (&'static str, bool) {
     match service {
         Service::S3 => ("s3", cfg!(feature = "s3")),
         Service::Gcs => ("gcs", cfg!(feature = "gcs")),

@@ -20,12 +20,11 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
-use tokio::sync::RwLock;
+use tokio::sync::{Mutex, RwLock};
 
 use self::append::Tails;
-pub use self::client::KeySource;
-pub(super) use self::client::feature_missing_for;
-use self::client::{Client, Clients};
+use self::client::{CachedClient, Client};
+pub(super) use self::client::{KeyError, KeySource, feature_of};
 use super::{Folder, Key};
 
 /// The size of one part of an upload.
@@ -37,7 +36,8 @@ pub(super) const REFUSED: ErrorKind = ErrorKind::ConnectionRefused;
 
 pub(super) struct Bucket {
     place: stado_model::Bucket,
-    clients: Clients,
+    keys: KeySource,
+    cached_client: Mutex<Option<CachedClient>>,
     spool: PathBuf,
     tails: Tails,
     /// Locked for writing while unused bundles are deleted.
@@ -45,9 +45,9 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(place: stado_model::Bucket, spool: PathBuf, keys: impl KeySource) -> Self {
-        let clients = Clients::new(keys);
-        Self { place, clients, spool, tails: Tails::default(), expiry: RwLock::default() }
+    pub fn new(place: stado_model::Bucket, spool: PathBuf, keys: KeySource) -> Self {
+        let (cached_client, tails, expiry) = Default::default();
+        Self { place, keys, cached_client, spool, tails, expiry }
     }
 
     pub fn location(&self, key: &Key) -> String {
@@ -147,9 +147,8 @@ impl Bucket {
         self.tails.remove_below(prefix);
         let client = self.client(prefix).await?;
         let paths = client.list(Some(&self.path(prefix))).map_ok(|object| object.location);
-        delete(&*client, paths.try_collect().await.map_err(self.map_error(prefix))?)
-            .await
-            .map_err(self.map_error(prefix))
+        let paths = paths.try_collect().await.map_err(self.map_error(prefix))?;
+        delete(&*client, paths).await.map_err(self.map_error(prefix))
     }
 
     pub async fn list_below(&self, prefix: &Key) -> io::Result<Vec<String>> {
@@ -170,7 +169,7 @@ impl Bucket {
     }
 
     async fn client(&self, key: &Key) -> io::Result<Arc<dyn Client>> {
-        let client = self.clients.get(&self.place).await;
+        let client = self.current_client().await;
         client.map_err(|error| io::Error::new(REFUSED, format!("{}: {error}", self.location(key))))
     }
 

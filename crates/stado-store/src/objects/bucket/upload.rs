@@ -25,19 +25,22 @@ impl Bucket {
             let mut part = Vec::with_capacity(part_bytes.min(size) as usize);
             (&mut file).take(part_bytes).read_to_end(&mut part).await.map(|_| part.into())
         };
-        if size <= part_bytes {
-            return self.put_single(key, next_part().await?).await;
-        }
         let client = self.client(key).await?;
         let path = self.path(key);
+        if size <= part_bytes {
+            let put = |content| client.put(&path, content);
+            let content = next_part().await?;
+            let is_small = size <= SMALL_BODY_BYTES as u64;
+            let sent = if is_small { put(content).await } else { with_retries(content, put).await };
+            return sent.map(|_| ()).map_err(self.map_error(key));
+        }
         let id = client.create_multipart(&path).await.map_err(self.map_error(key))?;
         let sent = async {
             let mut parts = Vec::new();
             for index in 0..size.div_ceil(part_bytes) as usize {
-                let part = with_retries(next_part().await?, |part| {
-                    client.put_part(&path, &id, index, part)
-                });
-                parts.push(part.await.map_err(self.map_error(key))?);
+                let put = |part| client.put_part(&path, &id, index, part);
+                let part = with_retries(next_part().await?, put).await;
+                parts.push(part.map_err(self.map_error(key))?);
             }
             client.complete_multipart(&path, &id, parts).await.map_err(self.map_error(key))
         };
@@ -45,16 +48,6 @@ impl Bucket {
         // Parts that are left behind are billed.
         let _ = client.abort_multipart(&path, &id).await;
         Err(error)
-    }
-
-    async fn put_single(&self, key: &Key, content: PutPayload) -> io::Result<()> {
-        let client = self.client(key).await?;
-        let path = self.path(key);
-        let put = match content.content_length() {
-            ..=SMALL_BODY_BYTES => client.put(&path, content).await,
-            _ => with_retries(content, |content| client.put(&path, content)).await,
-        };
-        put.map(|_| ()).map_err(self.map_error(key))
     }
 }
 

@@ -51,7 +51,7 @@ impl Folder {
         let key = Key::bundle(bundle);
         let bytes = bundle.bytes;
         let mut partial = self.blocking(&key, move |path| PartialFile::open(path, offset)).await?;
-        if let Some(repeated) = partial.bytes().checked_sub(offset) {
+        if let Some(repeated) = partial.bytes.checked_sub(offset) {
             tokio::io::copy(&mut (&mut rest).take(repeated), &mut sink()).await?;
             partial = self.fill(&key, partial, bytes, &mut rest).await?;
         }
@@ -60,7 +60,7 @@ impl Folder {
         let root = self.root.clone();
         self.blocking(&key, move |path| {
             // Another client may be sending the same, and may finish it at any time.
-            let is_complete = || fs::metadata(path).is_ok_and(|whole| whole.len() == bytes);
+            let is_complete = || fs::metadata(path).is_ok_and(|file| file.len() == bytes);
             if is_complete() {
                 return partial.delete().map(|()| true);
             }
@@ -78,20 +78,18 @@ impl Folder {
         rest: &mut (impl AsyncRead + Unpin),
     ) -> io::Result<PartialFile> {
         loop {
-            let wanted = bytes.saturating_sub(partial.bytes()).min(CHUNK_BYTES);
+            let wanted = bytes.saturating_sub(partial.bytes).min(CHUNK_BYTES);
             let mut chunk = Vec::with_capacity(wanted as usize);
             let read = (&mut *rest).take(wanted).read_to_end(&mut chunk).await;
             if chunk.is_empty() {
                 return read.map(|_| partial);
             }
-            partial =
-                match self.blocking(key, move |_| partial.append(&chunk).map(|()| partial)).await {
-                    Ok(partial) => partial,
-                    Err(error) => {
-                        tokio::io::copy(&mut rest.take(bytes), &mut sink()).await?;
-                        return Err(error);
-                    }
-                };
+            let appended =
+                self.blocking(key, move |_| partial.append(&chunk).map(|()| partial)).await;
+            if appended.is_err() {
+                tokio::io::copy(&mut (&mut *rest).take(bytes), &mut sink()).await?;
+            }
+            partial = appended?;
             read?;
         }
     }

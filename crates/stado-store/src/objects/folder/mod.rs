@@ -32,24 +32,12 @@ impl Folder {
     }
 
     pub async fn read(&self, key: &Key, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
-        let read = move |path: &Path| {
-            let mut file = File::open(path)?;
-            let mut bytes = Vec::new();
-            file.seek(SeekFrom::Start(offset))?;
-            file.take(limit as u64).read_to_end(&mut bytes)?;
-            Ok(bytes)
-        };
-        self.blocking(key, move |path| or_empty(read(path))).await
+        self.blocking(key, move |path| or_empty(read_range(path, offset, limit))).await
     }
 
     /// The start of an object, or none if it does not exist.
     pub async fn read_existing(&self, key: &Key, limit: usize) -> io::Result<Option<Vec<u8>>> {
-        let read = move |path: &Path| {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(limit as u64).read_to_end(&mut bytes)?;
-            Ok(Some(bytes))
-        };
-        self.blocking(key, move |path| or_empty(read(path))).await
+        self.blocking(key, move |path| or_empty(read_range(path, 0, limit).map(Some))).await
     }
 
     pub async fn write_at<B>(&self, key: &Key, offset: u64, bytes: B) -> io::Result<()>
@@ -121,8 +109,8 @@ impl Folder {
         .await
     }
 
-    /// Keeps other editors of the object waiting until the returned value is dropped.
-    pub async fn lock(&self, key: &Key) -> io::Result<impl Sized + use<>> {
+    /// Keeps other editors of the object waiting until the returned file is closed.
+    pub async fn lock(&self, key: &Key) -> io::Result<File> {
         self.blocking(key, |path| {
             fs::create_dir_all(folder_of(path))?;
             let folder = File::open(folder_of(path))?;
@@ -144,6 +132,14 @@ impl Folder {
         };
         tokio::task::spawn_blocking(named).await?
     }
+}
+
+fn read_range(path: &Path, offset: u64, limit: usize) -> io::Result<Vec<u8>> {
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn check_free_space(file: &File) -> io::Result<()> {

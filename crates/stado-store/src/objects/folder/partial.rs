@@ -1,4 +1,4 @@
-//! The file that holds a bundle until its upload is complete.
+//! The file that receives a bundle until its upload is complete.
 //!
 //! A bundle has one shared partial file, which survives an interruption so that the upload can
 //! resume. Its writer locks it. Nobody waits for that lock, since the sender may be suspended: a
@@ -19,7 +19,7 @@ pub(super) struct PartialFile {
     file: File,
     path: PathBuf,
     /// The size of the file.
-    bytes: u64,
+    pub bytes: u64,
     /// Deletes a private file when its upload ends.
     _private: Option<TempPath>,
 }
@@ -48,10 +48,6 @@ impl PartialFile {
         }
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         if let Err(error) = check_free_space(&self.file) {
             self.delete()?;
@@ -62,8 +58,7 @@ impl PartialFile {
         Ok(())
     }
 
-    /// Renames it to `target` in the store at `root` if `verify` accepts it. Returns whether it
-    /// did.
+    /// Renames the file to `target` if `verify` accepts it, and returns whether it did.
     pub fn finish(
         self,
         target: &Path,

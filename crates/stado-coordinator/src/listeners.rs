@@ -1,29 +1,37 @@
 //! The three listeners: the owner's socket, the public port and the tunnels. They stay open while a
 //! coordinator switches between leader and standby, and only their routes change.
 
-mod tls;
-
 use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use axum::Router;
 use axum::extract::Request;
-use axum::serve::{Listener, ListenerExt};
+use axum::serve::Listener;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use stado_protocol::{ApiError, ErrorCode};
 use stado_store::Deployment;
 use stado_tunnel::Pipe;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::server::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 
-use self::tls::TlsListener;
-use crate::Result;
 use crate::http_error::HttpError;
+use crate::{Result, identity};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ListenerKind {
@@ -58,7 +66,7 @@ pub(crate) struct ListenError {
 type Server = AbortOnDropHandle<()>;
 
 pub(crate) struct Listeners {
-    /// Tunnels send here the connections that they carry.
+    /// The queue of connections that arrive through tunnels. They need no port on this host.
     pub tunnel_connections: mpsc::Sender<Box<dyn Pipe>>,
     routes: watch::Sender<Routes>,
     workers: Handle,
@@ -71,18 +79,19 @@ pub(crate) struct Listeners {
 
 impl Listeners {
     pub fn new(deployment: &Deployment, socket_path: PathBuf, workers: Handle) -> Result<Self> {
-        let (tunnel_connections, received) = mpsc::channel(64);
+        let (tunnel_connections, mut received) = mpsc::channel(64);
         let mut this = Self {
             tunnel_connections,
             routes: watch::Sender::new(Routes::unavailable()),
             workers,
-            acceptor: tls::acceptor(deployment)?,
+            acceptor: tls_acceptor(deployment)?,
             socket_path,
             socket: Default::default(),
             public: Default::default(),
             tunnels: None,
         };
-        let listener = TlsListener::new(TunnelListener(received), this.acceptor.clone());
+        let listener =
+            this.tls(stream::poll_fn(move |context| received.poll_recv(context)).boxed());
         this.tunnels = Some(this.serve(listener, |routes| &routes.tunnel));
         Ok(this)
     }
@@ -127,8 +136,12 @@ impl Listeners {
         let tcp = bound.map_err(io::Error::from).flatten();
         let tcp = tcp.map_err(|source| ListenError { address, source })?;
         tracing::info!("listening on {address}");
-        let tcp = tcp.tap_io(|stream| _ = stream.set_nodelay(true));
-        let listener = TlsListener::new(tcp, self.acceptor.clone());
+        let incoming = stream::unfold(tcp, |mut tcp| async {
+            let (stream, _) = Listener::accept(&mut tcp).await;
+            let _ = stream.set_nodelay(true);
+            Some((Box::new(stream) as Box<dyn Pipe>, tcp))
+        });
+        let listener = self.tls(incoming.boxed());
         *public = Some((address, self.serve(listener, |routes| &routes.public)));
         Ok(())
     }
@@ -139,34 +152,56 @@ impl Listeners {
         let _ = self.listen(SocketAddr::from(([0; 4], 0))).await;
     }
 
+    fn tls(&self, incoming: BoxStream<'static, Box<dyn Pipe>>) -> TlsListener {
+        TlsListener { incoming, acceptor: self.acceptor.clone(), handshakes: JoinSet::new() }
+    }
+
     /// Serves each request on the worker threads, with the routes that are set at that time.
-    fn serve(
-        &self,
-        listener: impl Listener<Addr: Debug>,
-        select: fn(&Routes) -> &Router,
-    ) -> Server {
+    fn serve(&self, listener: impl Listener<Addr: Debug>, pick: fn(&Routes) -> &Router) -> Server {
         let routes = self.routes.subscribe();
         let current = Router::new().fallback(move |request: Request| {
-            let router = select(&routes.borrow()).clone();
+            let router = pick(&routes.borrow()).clone();
             router.oneshot(request)
         });
-        AbortOnDropHandle::new(
-            self.workers.spawn(async { _ = axum::serve(listener, current).await }),
-        )
+        Server::new(self.workers.spawn(async { _ = axum::serve(listener, current).await }))
     }
 }
 
-/// Accepts the connections that tunnels carry. They need no port on this host.
-struct TunnelListener(mpsc::Receiver<Box<dyn Pipe>>);
+fn tls_acceptor(deployment: &Deployment) -> Result<TlsAcceptor> {
+    let chain = vec![identity::certificate(deployment)?];
+    let key = identity::private_key(deployment)?.into();
+    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()
+        .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
+    Ok(Arc::new(config.map_err(ApiError::broken)?).into())
+}
 
-impl Listener for TunnelListener {
-    type Io = Box<dyn Pipe>;
+/// Server-side TLS over the connections of the public port or of the tunnels.
+struct TlsListener {
+    incoming: BoxStream<'static, Box<dyn Pipe>>,
+    acceptor: TlsAcceptor,
+    /// Handshakes run concurrently, so that a stalled caller delays no other.
+    handshakes: JoinSet<Option<TlsStream<Box<dyn Pipe>>>>,
+}
+
+impl Listener for TlsListener {
+    type Io = TlsStream<Box<dyn Pipe>>;
     type Addr = ();
 
     async fn accept(&mut self) -> (Self::Io, ()) {
-        match self.0.recv().await {
-            Some(pipe) => (pipe, ()),
-            None => std::future::pending().await,
+        loop {
+            tokio::select! {
+                Some(stream) = self.incoming.next() => {
+                    let handshake = timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
+                    self.handshakes.spawn(async move { handshake.await.ok()?.ok() });
+                }
+                Some(done) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = done {
+                        return (connection, ());
+                    }
+                }
+                else => std::future::pending().await,
+            }
         }
     }
 

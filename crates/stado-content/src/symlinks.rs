@@ -1,4 +1,4 @@
-//! Decides what is sent for a link in the working folder.
+//! Decides what is sent for a symlink in the working folder.
 
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
@@ -6,8 +6,9 @@ use std::path::{Component, Path, PathBuf};
 use super::ArchiveError;
 use super::files::is_env_file;
 use super::notice::Notice;
+use super::unpack::is_plain;
 
-/// A folder that is being sent: the working folder, or one that a link leads to.
+/// A folder that is being sent: the working folder, or one that a symlink leads to.
 #[derive(Clone)]
 pub(super) struct Tree {
     pub path: PathBuf,
@@ -15,9 +16,9 @@ pub(super) struct Tree {
     pub name: PathBuf,
 }
 
-pub(super) struct Link<'a> {
+pub(super) struct Symlink<'a> {
     pub path: &'a Path,
-    /// The link's path in the copy.
+    /// The symlink's path in the copy.
     pub name: &'a Path,
     pub text: &'a Path,
     /// The tree that it was found in.
@@ -25,19 +26,19 @@ pub(super) struct Link<'a> {
 }
 
 pub(super) enum Action {
-    /// Send a link with `text`, which leads to the path `target` in the copy.
+    /// Send a symlink with `text`, which leads to the path `target` in the copy.
     LinkInside {
         text: PathBuf,
         target: PathBuf,
     },
-    /// Send the link unchanged. It works on a machine that has the same path.
+    /// Send the symlink unchanged. It works on a machine that has the same path.
     Keep(Option<Notice>),
     /// Send this file or folder in its place.
     Follow(PathBuf, Box<Metadata>),
     LeaveOut(Notice),
 }
 
-impl Link<'_> {
+impl Symlink<'_> {
     /// The first of `trees` is the working folder. `home` and `excluded` are real paths.
     pub fn action(
         &self,
@@ -83,7 +84,7 @@ impl Link<'_> {
         Ok(Action::Follow(target, Box::new(metadata)))
     }
 
-    /// The target's path in the copy, if the link's text means the same there as here.
+    /// The target's path in the copy, if the symlink's text means the same there as here.
     fn target_in_own_tree(&self) -> Option<PathBuf> {
         let mut target = self.name.parent()?.strip_prefix(&self.tree.name).ok()?.to_owned();
         let mut has_descended = false;
@@ -94,7 +95,7 @@ impl Link<'_> {
                     has_descended = true;
                     target.push(part);
                 }
-                // After a name, which may be a link, `..` can lead anywhere.
+                // After a name, which may be a symlink, `..` can lead anywhere.
                 Component::ParentDir if !has_descended && target.pop() => {}
                 _ => return None,
             }
@@ -115,12 +116,11 @@ impl Link<'_> {
 fn name_in(trees: &[Tree], path: &Path) -> Option<PathBuf> {
     trees.iter().find_map(|tree| {
         let rest = path.strip_prefix(&tree.path).ok()?;
-        let is_plain = rest.components().all(|part| matches!(part, Component::Normal(_)));
-        is_plain.then(|| tree.name.iter().chain(rest).collect())
+        is_plain(rest).then(|| tree.name.iter().chain(rest).collect())
     })
 }
 
-/// The text of a link at `link` that leads to `target`. Both are paths in the copy.
+/// The text of a symlink at `link` that leads to `target`. Both are paths in the copy.
 pub(super) fn relative(link: &Path, target: &Path) -> PathBuf {
     let folder = link.parent().unwrap_or(link);
     let shared = folder.iter().zip(target).take_while(|(a, b)| a == b).count();
@@ -129,7 +129,7 @@ pub(super) fn relative(link: &Path, target: &Path) -> PathBuf {
     if text.as_os_str().is_empty() { ".".into() } else { text }
 }
 
-/// Resolves as much of `path` as exists, except for a link at its very end.
+/// Resolves as much of `path` as exists, except for a symlink at its very end.
 fn resolve_parent(path: &Path) -> PathBuf {
     let mut existing = path.ancestors().skip(usize::from(path.file_name().is_some()));
     let resolved = existing.find_map(|folder| {
@@ -139,7 +139,7 @@ fn resolve_parent(path: &Path) -> PathBuf {
     resolved.unwrap_or_else(|| path.to_owned())
 }
 
-/// Adds each link that resolving `path` goes through. `~/.ssh` may itself be one.
+/// Adds each symlink that resolving `path` goes through. `~/.ssh` may itself be one.
 fn add_links_on(path: &Path, route: &mut Vec<PathBuf>) {
     for step in path.components().as_path().ancestors() {
         if let Ok(text) = fs::read_link(step) {
