@@ -48,7 +48,7 @@ impl PackageCache {
             if let Some((_, bytes)) = last.as_ref().filter(|(last_key, _)| *last_key == key) {
                 return Ok(bytes.clone());
             }
-            let bytes = Bytes::from(AgentPackage::of(build).pack()?);
+            let bytes = Bytes::from(AgentPackage::new(build).pack()?);
             *last = Some((key, bytes.clone()));
             Ok(bytes)
         })
@@ -57,7 +57,7 @@ impl PackageCache {
 }
 
 impl AgentPackage {
-    pub fn of(build: AgentBuild) -> Self {
+    pub fn new(build: AgentBuild) -> Self {
         let is_own = build.path == agent_build::this_program();
         let small = is_own.then(small_agent).flatten();
         let lacks_small_agent = is_own && small.is_none();
@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn a_dynamic_program_runs_with_only_the_libraries_that_it_came_with() {
         let folder = tempfile::Builder::new().prefix("with space:").tempdir().unwrap();
-        let package = AgentPackage::of(AgentBuild::inspect(Some(Path::new("/bin/cat"))).unwrap());
+        let package = AgentPackage::new(AgentBuild::inspect(Some(Path::new("/bin/cat"))).unwrap());
         assert!(package.is_portable());
         let path = folder.path().join("stado");
         std::fs::write(&path, package.pack().unwrap()).unwrap();

@@ -1,12 +1,10 @@
 //! Lists the files of an `--input`.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::error::{ArchiveError, reading};
-use super::files::{is_env_file, resolve_below};
-use super::parts::{Entry, Listing, ListingKind};
+use crate::error::{ArchiveError, reading};
+use crate::parts::{Entry, Listing, ListingKind, is_env_file, resolve_below};
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error(

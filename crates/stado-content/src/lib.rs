@@ -11,12 +11,10 @@ mod archive;
 mod digest;
 mod discard;
 mod error;
-mod files;
 mod git;
 mod ignored;
 mod input;
 mod manifest;
-mod notice;
 mod outputs;
 mod parts;
 #[cfg(test)]
@@ -31,10 +29,9 @@ mod workdir;
 pub use archive::FIXED_MTIME;
 pub use digest::Digest;
 pub use discard::{Discard, DiscardError};
-pub use error::ArchiveError;
+pub use error::{ArchiveError, Notice};
 pub use input::{InvalidInputName, check_input_name, list_input};
 pub use manifest::{Manifest, WholeFile};
-pub use notice::Notice;
 pub use outputs::{
     Destination, Output, Repacked, Source, Unreadable, pack_checkpoint, pack_outputs,
     repack_outputs,

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use stado_model::Bundle;
 
-use super::archive::{Attributes, Writer, open};
-use super::error::{ArchiveError, reading, writing};
-use super::{Digest, Discard};
+use crate::archive::{Attributes, Writer, open};
+use crate::error::{ArchiveError, reading, writing};
+use crate::{Digest, Discard};
 
 /// A file, folder or symlink to pack.
 #[derive(Debug, Clone, PartialEq)]

@@ -5,8 +5,9 @@
 //! no distant boundary.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -20,10 +21,8 @@ use stado_model::Bundle;
 
 use crate::archive::{Attributes, Writer};
 use crate::digest::Digest;
-use crate::error::{ArchiveError, reading, writing};
-use crate::files::unless_gone;
+use crate::error::{ArchiveError, Notice, reading, writing};
 use crate::manifest::{Manifest, WholeFile};
-use crate::notice::Notice;
 
 /// The smallest size of a large file, and the average size of a pack.
 const PART_BYTES: u64 = 512 << 10;
@@ -296,5 +295,25 @@ impl Part {
     fn in_memory(bytes: Vec<u8>, covers: u64) -> Self {
         let bundle = Bundle { sha256: sha256_hex(&bytes), bytes: bytes.len() as u64 };
         Self { bundle, body: Body::Bytes(bytes.into()), covers, may_change: false, _copy: None }
+    }
+}
+
+/// Resolves `paths`, and keeps the ones below `dir`.
+pub(super) fn resolve_below(dir: &Path, paths: &[PathBuf]) -> Vec<PathBuf> {
+    let real = paths.iter().filter_map(|path| path.canonicalize().ok());
+    real.filter(|path| path.starts_with(dir) && path != dir).collect()
+}
+
+pub(super) fn is_env_file(name: &OsStr, metadata: &Metadata) -> bool {
+    !metadata.is_dir() && (name == ".env" || name.as_encoded_bytes().starts_with(b".env."))
+}
+
+/// Returns `None` if another program has deleted `path`, or replaced it with another type of file.
+pub(super) fn unless_gone<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>, ArchiveError> {
+    use ErrorKind::{InvalidInput, NotADirectory, NotFound, StaleNetworkFileHandle};
+    match read.map_err(|error| (error.kind(), error)) {
+        Ok(value) => Ok(Some(value)),
+        Err((NotFound | NotADirectory | InvalidInput | StaleNetworkFileHandle, _)) => Ok(None),
+        Err((_, error)) => Err(reading(path)(error)),
     }
 }

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder, Glob};
 
-use super::error::{ArchiveError, reading};
-use super::git::Repository;
+use crate::error::{ArchiveError, reading};
+use crate::git::Repository;
 
 pub(super) const GITIGNORE: &str = ".gitignore";
 pub(super) const STADOIGNORE: &str = ".stadoignore";

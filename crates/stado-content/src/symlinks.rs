@@ -3,10 +3,9 @@
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
 
-use super::ArchiveError;
-use super::files::is_env_file;
-use super::notice::Notice;
-use super::unpack::is_plain;
+use crate::error::{ArchiveError, Notice};
+use crate::parts::is_env_file;
+use crate::unpack::is_plain;
 
 /// A folder that is being sent: the working folder, or one that a symlink leads to.
 #[derive(Clone)]
@@ -107,7 +106,7 @@ impl Symlink<'_> {
         let folders = self.path.ancestors().skip(1);
         let mut folders = folders.take_while(|folder| folder.starts_with(&self.tree.path));
         let in_bin = self.path.parent().is_some_and(|folder| folder.ends_with("bin"));
-        // `python -m venv .` makes the whole project an environment.
+        // `python -m venv .` makes the entire project an environment.
         folders.any(|it| (in_bin || it != self.tree.path) && it.join("pyvenv.cfg").exists())
     }
 }

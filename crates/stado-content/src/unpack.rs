@@ -9,8 +9,8 @@ use std::path::{Component, Path, PathBuf};
 use stado_core::Size;
 use tar::EntryType;
 
-use super::archive::Attributes;
-use super::error::{ArchiveError, unpacking, writing};
+use crate::archive::Attributes;
+use crate::error::{ArchiveError, unpacking, writing};
 
 pub const DEFAULT_MAX_OUTPUTS: Size = Size::gib(200);
 /// The tar reader keeps a long name in memory, whatever length it claims.

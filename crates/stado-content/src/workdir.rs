@@ -2,19 +2,16 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ignore::Match;
 use stado_core::Size;
 
-use super::error::{ArchiveError, reading};
-use super::files::{is_env_file, unless_gone};
-use super::notice::Notice;
-use super::parts::{Entry, Listing, ListingKind};
-use super::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
-use super::symlinks::{self, Action, Symlink, Tree};
+use crate::error::{ArchiveError, Notice, reading};
+use crate::parts::{Entry, Listing, ListingKind, is_env_file, unless_gone};
+use crate::rules::{self, GITIGNORE, GitRules, Rules, STADOIGNORE};
+use crate::symlinks::{self, Action, Symlink, Tree};
 
 /// The size limit of a working folder, unless its submitter raises it.
 pub const DEFAULT_MAX_WORKDIR: Size = Size::gib(1);

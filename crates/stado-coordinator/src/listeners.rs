@@ -40,7 +40,6 @@ pub(crate) enum ListenerKind {
     Tunnel,
 }
 
-/// The routes of each listener.
 pub(crate) struct Routes {
     pub owner: Router,
     pub public: Router,

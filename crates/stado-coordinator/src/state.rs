@@ -38,20 +38,15 @@ pub(crate) struct AppState {
     pub standbys: watch::Sender<Vec<Standby>>,
     /// The queue of connections that arrive through tunnels.
     pub tunnel_connections: mpsc::Sender<Box<dyn Pipe>>,
-    /// The queue of the event loop.
     pub inputs: mpsc::Sender<Input>,
     /// A counter that rises with each engine step and each piece of a log.
     pub revision: watch::Sender<u64>,
     pub local_links: watch::Sender<LocalLinks>,
-    /// The open agent links.
-    pub links: TaskTracker,
+    pub agent_links: TaskTracker,
     /// The uploads in progress. A submit will follow each, so the coordinator is not idle.
     pub uploads: TaskTracker,
     /// Cancelled when this leader session ends.
     pub stop: CancellationToken,
-    /// Cancelled when the coordinator must exit.
-    pub exit: CancellationToken,
-    pub next_link_id: AtomicU64,
 }
 
 /// Counts the links of agents that run on a coordinator's own host.
@@ -120,10 +115,6 @@ impl AppState {
         let standbys = self.standbys.borrow();
         let addresses = standbys.iter().map(|standby| standby.address.clone());
         addresses.filter(|address| Some(address) != own.as_ref()).collect()
-    }
-
-    pub fn new_link_id(&self) -> LinkId {
-        LinkId(self.next_link_id.fetch_add(1, Ordering::Relaxed))
     }
 
     /// Wakes the clients that wait for a change.

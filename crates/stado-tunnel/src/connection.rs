@@ -38,7 +38,7 @@ pub enum Login {
     Password(String),
 }
 
-/// Which server to accept.
+/// The host keys to accept.
 pub enum Trust {
     /// For a connection that carries nothing but TLS with a pinned certificate.
     Anyone,
@@ -52,7 +52,6 @@ pub struct Connection {
     _socket: Socket,
 }
 
-/// How a command ended.
 pub struct Finished {
     pub succeeded: bool,
     /// The start of its standard output and error.

@@ -31,7 +31,6 @@ pub struct RetainedJob {
     _files: (Guard, Workdir),
 }
 
-/// An attempt whose task is still running.
 pub struct RunningAttempt {
     task: task::Id,
     pub control: watch::Sender<Control>,
@@ -118,8 +117,8 @@ impl Agent<'_> {
         self.running.insert(id, running);
     }
 
-    pub(super) fn attempt_ended(&mut self, ended: Result<(task::Id, Ended), JoinError>) {
-        let (task, ended) = ended.unwrap_or_else(|error| (error.id(), Ended::panicked(&error)));
+    pub(super) fn finish_attempt(&mut self, ended: Result<(task::Id, Ended), JoinError>) {
+        let (task, ended) = ended.unwrap_or_else(|error| (error.id(), Ended::from_panic(&error)));
         let Ended { mut report, retained_files, discard_patterns } = ended;
         let Some((id, running)) = self.running.extract_if(|_, job| job.task == task).next() else {
             return;

@@ -6,7 +6,6 @@ mod connection;
 mod discard;
 mod offline;
 mod prefetch;
-mod progress;
 mod shutdown;
 
 use std::collections::HashMap;
@@ -23,11 +22,11 @@ use tokio::time::{Instant, MissedTickBehavior, sleep_until};
 use self::attempts::{RetainedJob, RunningAttempt, recover};
 use self::budget::BudgetTimer;
 use self::discard::Repack;
-use self::prefetch::PrefetchQueue;
+use self::prefetch::{DirPool, PrefetchQueue};
 pub use self::shutdown::run;
 use crate::boot::{HostKind, PythonInstall};
 use crate::data::workdir::Workdirs;
-use crate::data::{AgentDir, DirPool, Downloads, Scratch, TempDirs};
+use crate::data::{AgentDir, Downloads, Scratch, TempDirs};
 use crate::error::AgentError;
 use crate::gpu::Gpus;
 use crate::host::Host;
@@ -151,7 +150,7 @@ impl<'a> Agent<'a> {
             tokio::select! {
                 _ = ticks.tick() => self.tick()?,
                 Some(event) = self.events.recv() => self.handle_event(event)?,
-                Some(ended) = self.tasks.join_next_with_id() => self.attempt_ended(ended),
+                Some(ended) = self.tasks.join_next_with_id() => self.finish_attempt(ended),
                 Some(repack) = self.repacks.join_next() => self.finish_repack(repack.ok().flatten()),
                 () = self.scratch.freed.notified() => self.host.measure_memory_and_disk(),
                 () = self.wake.notified() => {}

@@ -131,7 +131,7 @@ impl Agent<'_> {
             running.control.send_replace(Control::Abandon);
         }
         while let Some(ended) = self.tasks.join_next_with_id().await {
-            self.attempt_ended(ended);
+            self.finish_attempt(ended);
         }
         self.release_retained(|_| true);
         self.host.gpus.close().await;

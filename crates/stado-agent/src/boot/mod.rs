@@ -1,20 +1,23 @@
-//! Gives jobs the same conditions whether systemd, cloud-init, a container runtime or an SSH
-//! session started the agent.
+//! Prepares a rented machine, and gives jobs the same conditions whether systemd, cloud-init, a
+//! container runtime or an SSH session started the agent.
 
 mod login;
-mod machine;
 
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use stado_model::Enrolment;
+use stado_protocol::link::AgentJob;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 
-pub use self::machine::{PythonInstall, allow_logins};
 use crate::os::process;
+use crate::runtime::{Children, Execution};
 
 /// Some programs close every descriptor up to the limit, so it is not raised further.
 const MAX_FILES: u64 = 1 << 20;
+const SCRIPT_TIMEOUT_SECONDS: &str = "180";
 
 /// The kind of host that the agent runs on, according to its startup script.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -45,7 +48,7 @@ pub fn prepare(agent_dir: &Path) {
     stop_ignoring_signals();
     let kind = HostKind::current();
     if kind == Some(HostKind::Machine) {
-        machine::prepare();
+        prepare_machine();
     }
     login::apply_environment(kind, agent_dir);
 }
@@ -77,4 +80,52 @@ fn stop_ignoring_signals() {
             let _ = signal(SignalKind::from_raw(number.as_raw()));
         }
     }
+}
+
+/// The background installation of Python's `venv` module, which Debian and Ubuntu ship separately.
+#[derive(Clone)]
+pub struct PythonInstall(watch::Receiver<()>);
+
+/// Only a rented machine is changed. A step that fails is logged, and the machine is still used.
+fn prepare_machine() {
+    if let Err(error) = script(include_str!("machine.sh")).status() {
+        tracing::warn!("cannot prepare this machine: {error}");
+    }
+}
+
+/// A shutdown blocks logins to every account but root, and the tunnel may have to log in again.
+pub fn allow_logins() {
+    if HostKind::current() == Some(HostKind::Machine) {
+        let _ = std::fs::remove_file("/run/nologin");
+    }
+}
+
+impl PythonInstall {
+    /// Jobs that do not need the module run meanwhile.
+    pub fn start(children: &Children) -> Self {
+        let (running, ended) = watch::channel(());
+        if HostKind::current() == Some(HostKind::Machine)
+            && let Ok(mut install) = children.spawn(script(include_str!("python.sh")))
+        {
+            tokio::spawn(async move {
+                let _running = running;
+                install.wait().await;
+            });
+        }
+        Self(ended)
+    }
+
+    /// Waits for the installation if the job may create a virtual environment.
+    pub async fn wait_if_needed_by(&self, spec: &AgentJob) {
+        let is_running = self.0.has_changed().is_ok();
+        if is_running && (spec.setup.is_some() || spec.command.to_string().contains("venv")) {
+            let _ = self.0.clone().changed().await;
+        }
+    }
+}
+
+fn script(text: &str) -> Command {
+    let mut command = Command::new("timeout");
+    command.args([SCRIPT_TIMEOUT_SECONDS, "sh", "-c", text]).stdin(Stdio::null());
+    command
 }

@@ -15,8 +15,8 @@ use stado_content::{ArchiveError, Digest, FIXED_MTIME, Manifest, WholeFile};
 use stado_core::Size;
 use stado_model::Bundle;
 
-use crate::data::download::{Download, Downloads};
-use crate::data::error::{BundleKind, DataError, blocking};
+use crate::data::{Download, Downloads};
+use crate::error::{BundleKind, DataError, blocking};
 use crate::os::{self, DiskSpace};
 use crate::util::{dir_entries, lock};
 

@@ -11,9 +11,8 @@ use stado_model::Bundle;
 use stado_protocol::link::ToCoordinator;
 use tokio::sync::{Notify, SetOnce};
 
-use crate::data::Guard;
-use crate::data::error::{BundleKind, DataError};
-use crate::data::scratch::Scratch;
+use crate::data::{Guard, Scratch};
+use crate::error::{BundleKind, DataError};
 use crate::util::lock;
 
 pub struct Download {
@@ -167,14 +166,15 @@ impl Downloads {
         Ok(())
     }
 
-    pub fn refused(&self, bundle: &Bundle, reason: &str) {
+    pub fn fail(&self, bundle: &Bundle, reason: &str) {
         if let Some(Transfer { download, .. }) = lock(&self.state).transfers.remove(bundle) {
             let error = DataError::FetchRefused { kind: download.kind, reason: reason.to_owned() };
             let _ = download.outcome.set(Err(error));
         }
     }
 
-    pub fn disconnected(&self) {
+    /// After a disconnection, the transfers that are still wanted must be requested again.
+    pub fn reset_requests(&self) {
         let transfers = &mut lock(&self.state).transfers;
         transfers.retain(|_, transfer| Arc::strong_count(&transfer.download) > 1);
         for transfer in transfers.values_mut() {

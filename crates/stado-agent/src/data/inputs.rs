@@ -17,9 +17,9 @@ use stado_model::Bundle;
 use stado_protocol::link::AgentJob;
 use tokio::sync::Mutex;
 
+use crate::data::Scratch;
 use crate::data::cache::{self, ContentCache, Fetched};
-use crate::data::error::{DataError, blocking};
-use crate::data::scratch::Scratch;
+use crate::error::{DataError, blocking};
 use crate::util::walk;
 
 const ACTION: &str = "make the inputs";

@@ -13,8 +13,8 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::data::error::DataError;
 use crate::data::redactor::Redactor;
+use crate::error::DataError;
 
 const READ_BYTES: usize = 64 << 10;
 /// The largest capacity of a pipe.

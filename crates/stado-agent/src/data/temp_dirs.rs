@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use crate::data::scratch::{self, Scratch, TempPath};
+use crate::data::{Scratch, TempPath, scratch};
 use crate::util::{lock, random_hex};
 
 const PREFIX: &str = "stado-";

@@ -31,8 +31,8 @@ impl Load {
         let busy = self.last.replace(now).and_then(|last| now.busy_since(last)).unwrap_or(0);
         // Under a quota we see more cores than we may use, and others' load fills those first.
         let busy = busy.saturating_sub(now.cores.cores.saturating_sub(cpus));
-        // A process that exits while ours are being counted is missed once, so only load in two
-        // samples in a row counts.
+        // A process that exits during the count is missed once, so only load in two consecutive
+        // samples counts.
         busy.min(std::mem::replace(&mut self.last_busy, busy))
     }
 }

@@ -1,19 +1,26 @@
 //! Runs a job's or a setup's command to its end, in the job's runtime.
 
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use stado_model::Outcome;
+use stado_protocol::link::EXEC_SCRIPT;
 use tokio::time::sleep;
 
-use super::exec_script::EXEC_SCRIPT_DELAY;
 use super::{Control, Job};
 use crate::data::checkpoint::{Exit, Saver};
 use crate::data::{Log, RecordEntry};
+use crate::environment::contains_any;
 use crate::runtime::{Launch, StartError};
+use crate::util::{lock, warn_if_unwritten};
 
 /// How much of the log's end is searched for a GPU out-of-memory error. This leaves room for a
 /// launcher's summary after the traceback. An error further back may have been handled.
 const LOG_TAIL_BYTES: u64 = 4 << 10;
+/// A shorter job gets no script for `stado ssh`, since nobody could log in to it in time.
+const EXEC_SCRIPT_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) struct Executed {
     pub outcome: Outcome,
@@ -60,7 +67,7 @@ impl Job {
         let outcome = tokio::select! {
             biased;
             outcome = execution.wait() => outcome,
-            () = self.stop_requested() => Outcome::Cancelled,
+            () = self.wait_for_stop() => Outcome::Cancelled,
             () = sleep(self.order.spec.timeout.unwrap_or(Duration::MAX)) => Outcome::TimedOut,
             error = copy_output => error.into(),
             limit = stall => Outcome::Stalled(limit),
@@ -110,4 +117,43 @@ impl Job {
         };
         Executed { outcome, exit, left_running }
     }
+
+    /// Writes the script by which `stado ssh` enters the job's folder and environment, without its
+    /// secrets. If the write fails, the job continues without a script.
+    pub(super) fn write_exec_script(&self, launch: &Launch) {
+        let secrets = &self.order.secrets.0;
+        let mut environment = launch.environment.clone();
+        environment.retain(|name, value| {
+            !secrets.keys().any(|secret| name == secret.as_str())
+                && !contains_any(value, secrets.values())
+        });
+        let path = self.files.root.join(EXEC_SCRIPT);
+        let script = write_script(&path, &self.runtime.exec_script(launch.workdir, &environment));
+        warn_if_unwritten(&path, script.map(|script| *lock(&self.exec_script) = Some(script)));
+    }
+}
+
+/// The script exists for as long as the returned file is open.
+fn write_script(path: &Path, text: &[u8]) -> io::Result<File> {
+    let draft = path.with_extension("new");
+    let mut file = create_script(&draft)?;
+    file.write_all(text)?;
+    fs::rename(draft, path).map(|()| file)
+}
+
+/// The script contains the `--env` values, so it stays in memory and `path` is only a symlink.
+#[cfg(target_os = "linux")]
+fn create_script(path: &Path) -> io::Result<File> {
+    use std::os::fd::AsRawFd;
+
+    let file = rustix::fs::memfd_create(EXEC_SCRIPT, rustix::fs::MemfdFlags::CLOEXEC)?;
+    let handle = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    std::os::unix::fs::symlink(handle, path).map(|()| file.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn create_script(path: &Path) -> io::Result<File> {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    File::options().create(true).write(true).truncate(true).mode(0o600).open(path)
 }

@@ -1,7 +1,6 @@
 //! One attempt, from waiting for its working folder to its report.
 
 mod environment;
-mod exec_script;
 mod execute;
 mod report;
 mod setup;
@@ -26,8 +25,9 @@ use crate::data::results::{
     CHECKPOINT_FOLDER, CheckpointFiles, Provenance, Sources, WrittenFiles, summary,
 };
 use crate::data::workdir::{CLOCK_TICK, JobFolder, Workdir};
-use crate::data::{AttemptDir, DataError, Guard, Log, Scratch, TempDirs, TempPath};
+use crate::data::{AttemptDir, Guard, Log, Scratch, TempDirs, TempPath};
 use crate::environment::Environment;
+use crate::error::DataError;
 use crate::gpu::Gpus;
 use crate::os;
 use crate::runtime::{Launch, Runtime, shell};
@@ -73,7 +73,7 @@ pub struct Ended {
 }
 
 impl Ended {
-    pub fn panicked(error: &JoinError) -> Self {
+    pub fn from_panic(error: &JoinError) -> Self {
         let report =
             Report::new(Outcome::InfrastructureError(format!("the agent failed: {error}")));
         Self { report, retained_files: Arc::new(()), discard_patterns: Vec::new() }
@@ -139,10 +139,7 @@ impl Job {
     ) -> Result<Ready, Outcome> {
         let variables = self.prepare(workdir, log).await?;
         let ready = async {
-            let folder = match self.runs_in_template() {
-                true => workdir.take_template().await?,
-                false => workdir.take_copy().await?,
-            };
+            let folder = workdir.take_folder(self.runs_in_template()).await?;
             let path = folder.workdir();
             let checkpoint_dir = match &self.order.spec.checkpoint {
                 Some(name) => path.join(name),
@@ -157,7 +154,7 @@ impl Job {
         };
         tokio::select! {
             biased;
-            () = self.stop_requested() => Err(Outcome::Cancelled),
+            () = self.wait_for_stop() => Err(Outcome::Cancelled),
             ready = ready => ready.map_err(DataError::into),
         }
     }
@@ -275,7 +272,7 @@ impl Job {
         os::disk_space(&self.files.root).is_some_and(|disk| disk.free == Size::ZERO)
     }
 
-    async fn stop_requested(&self) {
+    async fn wait_for_stop(&self) {
         let _ = self.control.clone().wait_for(|control| *control != Control::Run).await;
     }
 }

@@ -8,8 +8,9 @@ use stado_content::{Destination, Discard};
 use stado_model::{Outcome, Report, ResultSummary};
 
 use super::{Control, Job};
+use crate::data::Log;
 use crate::data::results::{Packed, Sources};
-use crate::data::{DataError, Log, blocking};
+use crate::error::{DataError, blocking};
 
 impl Job {
     /// Packs the results, and deletes the attempt's copies of them unless those are kept.

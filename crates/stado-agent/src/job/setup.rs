@@ -10,8 +10,9 @@ use stado_model::{Command, Outcome, Stage};
 use super::Job;
 use super::environment::Paths;
 use crate::data::workdir::{Setup, SetupState, SetupVariables, Workdir};
-use crate::data::{DataError, Log, TempPath};
+use crate::data::{Log, TempPath};
 use crate::environment::contains_any;
+use crate::error::DataError;
 
 impl Job {
     /// Waits for the batch's folder, and for its setup to have succeeded.
@@ -34,7 +35,7 @@ impl Job {
         };
         let (ready, state) = tokio::select! {
             biased;
-            () = self.stop_requested() => return Err(Outcome::Cancelled),
+            () = self.wait_for_stop() => return Err(Outcome::Cancelled),
             both = join(ready, state_lock) => both,
         };
         let folder = ready?;

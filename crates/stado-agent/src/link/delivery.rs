@@ -13,7 +13,8 @@ use stado_protocol::link::{Chunk, Received, Stream, ToCoordinator};
 
 use crate::data::checkpoint::{Outbox, read_chunk};
 use crate::data::results::{SkipReason, summary};
-use crate::data::{AttemptDir, DataError, RecordEntry};
+use crate::data::{AttemptDir, RecordEntry};
+use crate::error::DataError;
 
 #[derive(Default)]
 pub struct Deliveries {

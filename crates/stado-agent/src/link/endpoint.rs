@@ -46,7 +46,6 @@ struct Network {
     tls: TlsConnector,
 }
 
-/// One address of a coordinator.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Address {
     Socket(PathBuf),
@@ -65,10 +64,11 @@ impl Endpoint {
         }
         let path = folder.root.join(Enrolment::FILE);
         let text = fs::read(&path).map_err(AgentError::file(&path))?;
-        let enrolment: Enrolment = serde_json::from_slice(&text)
-            .map_err(|cause| AgentError::Enrolment { path: path.clone(), cause })?;
+        let invalid = |cause: BoxError| AgentError::Enrolment { path: path.clone(), cause };
+        let enrolment: Enrolment =
+            serde_json::from_slice(&text).map_err(|it| invalid(it.into()))?;
         let tls = pinned_connector(&enrolment.certificate)
-            .map_err(|cause| AgentError::Certificate { path, cause })?;
+            .map_err(|cause| invalid(format!("its certificate cannot be read ({cause})").into()))?;
         let network = Network {
             addresses: merge_addresses(&enrolment, read_json(&addresses_file).unwrap_or_default()),
             identity: Identity { token: enrolment.token.clone(), key: folder.key()? },

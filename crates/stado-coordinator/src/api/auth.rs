@@ -16,7 +16,6 @@ use crate::state::AppState;
 pub(super) struct Caller {
     /// None for the owner.
     pub user: Option<String>,
-    /// The digest of the user's token.
     pub token_digest: Option<String>,
     pub role: Role,
     /// False also for a standby's owner, who was redirected here.

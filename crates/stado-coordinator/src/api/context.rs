@@ -14,9 +14,8 @@ use stado_protocol::ApiError;
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
-use super::JsonResult;
-use super::auth::Caller;
 use super::jobs::find_batch;
+use super::{Caller, JsonResult};
 use crate::Result;
 use crate::http_error::HttpError;
 use crate::settings::Settings;
@@ -67,49 +66,36 @@ pub(super) struct Backend {
     home: Home,
     environment: Arc<Environment>,
     registry: Arc<Registry>,
-    source: RecordsSource,
+    /// None inside a command, which opens the stores into `opened` when it first needs them.
+    leader: Option<Records>,
+    opened: Arc<Mutex<Option<Records>>>,
     pub logins: Logins,
 }
 
-#[derive(Clone)]
-enum RecordsSource {
-    Leader(Records),
-    /// A command opens the stores when it first needs them.
-    Lazy(Arc<Mutex<Option<Records>>>),
-}
-
 impl Backend {
-    pub fn standalone(home: Home, environment: Environment, registry: Arc<Registry>) -> Self {
-        Self {
-            home,
-            environment: Arc::new(environment),
-            registry,
-            source: RecordsSource::Lazy(Arc::default()),
-            logins: Logins::default(),
-        }
-    }
-
-    pub fn for_leader(shared: &SharedResources, records: Records) -> Self {
-        let SharedResources { home, environment, registry, .. } = shared;
-        let backend = Self::standalone(home.clone(), environment.clone(), registry.clone());
-        Self { source: RecordsSource::Leader(records), ..backend }
+    pub fn new(
+        home: Home,
+        environment: Environment,
+        registry: Arc<Registry>,
+        leader: Option<Records>,
+    ) -> Self {
+        let (opened, logins) = Default::default();
+        Self { home, environment: Arc::new(environment), registry, leader, opened, logins }
     }
 
     /// Loads the profile again, so that a fence applies from the moment it is saved.
     pub fn operator(&self) -> Result<Operator, ConfigError> {
         let profile = Profile::load(&self.home, &self.environment, &self.registry)?;
         let operator = Operator::new(self.home.clone(), profile, self.registry.clone());
-        Ok(match &self.source {
-            RecordsSource::Leader(records) => operator.with_store(records.store.clone()),
-            RecordsSource::Lazy(_) => operator,
+        Ok(match &self.leader {
+            Some(records) => operator.with_store(records.store.clone()),
+            None => operator,
         })
     }
 
     /// Whether a coordinator runs for this home, or leads its database from another host.
     pub async fn has_leader(&self) -> bool {
-        if matches!(self.source, RecordsSource::Leader(_))
-            || UnixStream::connect(self.home.socket()).await.is_ok()
-        {
+        if self.leader.is_some() || UnixStream::connect(self.home.socket()).await.is_ok() {
             return true;
         }
         if !self.operator().is_ok_and(|operator| operator.profile.database.is_some()) {
@@ -122,10 +108,10 @@ impl Backend {
     }
 
     async fn records(&self) -> Result<Records> {
-        let mut cached = match &self.source {
-            RecordsSource::Leader(records) => return Ok(records.clone()),
-            RecordsSource::Lazy(cached) => cached.lock().await,
-        };
+        if let Some(records) = &self.leader {
+            return Ok(records.clone());
+        }
+        let mut cached = self.opened.lock().await;
         // Records without a deployment are opened again, since the database may exist by now.
         if let Some(records) = cached.as_ref().filter(|records| !records.namespace.is_empty()) {
             return Ok(records.clone());

@@ -68,8 +68,8 @@ pub async fn report(
             }
         }
     }
-    let row = |(key, cost)| CostRow { key: name_of(key), cost: rounded(cost) };
-    Ok(Json(CostReport { total: rounded(total), by, rows: rows.into_iter().map(row).collect() }))
+    let row = |(key, cost)| CostRow { key: name_of(key), cost: round_cost(cost) };
+    Ok(Json(CostReport { total: round_cost(total), by, rows: rows.into_iter().map(row).collect() }))
 }
 
 pub async fn spend(records: Records) -> JsonResult<SpendReport> {
@@ -92,7 +92,7 @@ pub async fn job_costs(
             }
         }
     }
-    Ok(costs.into_iter().map(|(job, cost)| (job, rounded(cost))).collect())
+    Ok(costs.into_iter().map(|(job, cost)| (job, round_cost(cost))).collect())
 }
 
 async fn budget_of(store: &Store, target: Option<Target>) -> Result<Option<f64>, HttpError> {
@@ -120,7 +120,7 @@ fn add(cost: &mut Cost, machine: &MachineRecord, usage: Usage) {
 }
 
 /// Rounds to millionths of a dollar, the unit in which money is stored.
-fn rounded(cost: Cost) -> Cost {
+fn round_cost(cost: Cost) -> Cost {
     let round = |figure: f64| (figure * 1e6).round() / 1e6;
     let [usd, seconds] = [cost.usd, cost.seconds].map(|split| Split {
         work: round(split.work),

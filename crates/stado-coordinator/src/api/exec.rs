@@ -21,9 +21,8 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::JsonResult;
-use super::auth::Caller;
-use super::context::{Backend, respond};
+use super::context::respond;
+use super::{Backend, Caller, JsonResult};
 use crate::Result;
 use crate::http_error::HttpError;
 use crate::storage::Records;

@@ -10,9 +10,7 @@ use stado_protocol::{
     ApiError, FleetRequest, MAX_DURATION, ReleaseRequest, Releasing, check_host_name,
 };
 
-use super::JsonResult;
-use super::auth::Caller;
-use super::context::Leader;
+use super::{Caller, JsonResult, Leader};
 use crate::http_error::HttpError;
 use crate::settings::Settings;
 

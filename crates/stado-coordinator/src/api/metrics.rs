@@ -12,8 +12,7 @@ use prometheus_client::registry::Registry;
 use stado_model::{JobState, QueueState};
 use stado_protocol::{ApiError, Spend};
 
-use super::context::Leader;
-use super::cost;
+use super::{Leader, cost};
 use crate::http_error::HttpError;
 
 pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -72,7 +71,7 @@ pub async fn scrape(Leader { state, .. }: Leader) -> Result<impl IntoResponse, H
     gauges.single("queue_paused", "1 while the queue is paused or draining", f64::from(is_paused));
     let is_stalled = state.records.commit_error.borrow().is_some();
     gauges.single("commit_failing", "1 while the database refuses commits", f64::from(is_stalled));
-    gauges.single("agent_links", "Open connections of agents", state.links.len() as f64);
+    gauges.single("agent_links", "Open connections of agents", state.agent_links.len() as f64);
 
     let mut text = String::new();
     encode(&mut text, &gauges.0).map_err(ApiError::broken)?;

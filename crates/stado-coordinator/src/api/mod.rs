@@ -50,7 +50,7 @@ const MAX_AGENT_REQUEST_BYTES: usize = 16 << 10;
 /// Nothing is built or opened until the first request.
 pub fn in_process_api(home: Home, environment: Environment, registry: Arc<Registry>) -> Router {
     let api = Arc::new(LazyLock::new(move || {
-        let backend = Backend::standalone(home, environment, registry);
+        let backend = Backend::new(home, environment, registry, None);
         let report_leader = async |State(backend): State<Backend>| {
             let has_leader = backend.has_leader().await;
             health(if has_leader { CoordinatorRole::Leader } else { CoordinatorRole::None })
@@ -68,7 +68,9 @@ pub(crate) fn leader_routes(
     state: &Arc<AppState>,
     settings: &Arc<Mutex<Settings>>,
 ) -> Routes {
-    let backend = Backend::for_leader(shared, state.records.clone());
+    let SharedResources { home, environment, registry, .. } = shared;
+    let records = Some(state.records.clone());
+    let backend = Backend::new(home.clone(), environment.clone(), registry.clone(), records);
     let leader = Leader { state: state.clone(), settings: settings.clone() };
     let api = |guard: &dyn Fn(MethodRouter, Role) -> MethodRouter| {
         router(routes::without_engine(), &backend, guard)

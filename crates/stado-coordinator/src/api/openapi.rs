@@ -71,6 +71,6 @@ fn describe(info: &RouteInfo, schemas: &mut SchemaGenerator) -> Value {
 fn content(content: &Content, schemas: &mut SchemaGenerator) -> Value {
     match content {
         Content::Json(schema) => json!({"application/json": {"schema": schema(schemas)}}),
-        Content::Other(media_type) => json!({*media_type: {}}),
+        Content::MediaType(media_type) => json!({*media_type: {}}),
     }
 }

@@ -12,8 +12,8 @@ use stado_protocol::{
     QuotaChange, QuotaIncrease, QuotaReport, Resources,
 };
 
-use super::JsonResult;
-use super::context::{Backend, respond};
+use super::context::respond;
+use super::{Backend, JsonResult};
 
 type ByProvider = Query<ProviderQuery>;
 

@@ -9,9 +9,8 @@ use stado_model::{Bundle, MarketOrder, Preview, Update};
 use stado_protocol::exec::{ExecInfo, ExecRequest, PortQuery};
 use stado_protocol::*;
 
-use super::context::{Backend, Leader};
 use super::jobs::{control, files, rerun, status, submit, uploads};
-use super::{cost, exec, fleet, metrics, ops, tokens};
+use super::{Backend, Leader, cost, exec, fleet, metrics, ops, tokens};
 
 pub(super) struct Route<S> {
     pub info: RouteInfo,
@@ -33,11 +32,10 @@ pub(super) type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
 pub(super) enum Content {
     Json(SchemaOf),
-    /// Another media type.
-    Other(&'static str),
+    MediaType(&'static str),
 }
 
-const BYTES: Content = Content::Other("application/octet-stream");
+const BYTES: Content = Content::MediaType("application/octet-stream");
 
 /// The routes that need only the profile, the stores and the vendors.
 #[rustfmt::skip]
@@ -164,7 +162,7 @@ pub(super) fn with_engine() -> Vec<Route<Leader>> {
              5 seconds have passed")
             .query::<control::Seen>().returns(json::<u64>()),
         route(Method::GET, "/metrics", Read, metrics::scrape, "Figures for Prometheus")
-            .returns(Content::Other(metrics::MEDIA_TYPE)),
+            .returns(Content::MediaType(metrics::MEDIA_TYPE)),
         route(Method::POST, "/v1/batches", Submit, submit::submit, "Queue a job or a sweep")
             .takes(json::<SubmitRequest>()).returns(json::<Submitted>()),
         route(Method::POST, "/v1/batches/check", Submit, submit::check,

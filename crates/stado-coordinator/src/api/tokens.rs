@@ -7,8 +7,7 @@ use stado_protocol::{
     ApiError, ErrorCode, TokenBudget, TokenList, TokenMade, TokenRequest, user_name,
 };
 
-use super::JsonResult;
-use super::context::Leader;
+use super::{JsonResult, Leader};
 use crate::identity;
 use crate::storage::Records;
 

@@ -40,7 +40,7 @@ impl HomeWatch {
         !self.0.is_empty() && self.0.iter().all(is_gone)
     }
 
-    pub async fn deleted(&self) {
+    pub async fn wait_for_deletion(&self) {
         while !self.is_deleted() {
             sleep(CHECK_INTERVAL).await;
         }

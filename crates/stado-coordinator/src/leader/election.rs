@@ -55,7 +55,7 @@ impl Candidate {
         registry: &Registry,
         force: bool,
     ) -> Result<Option<HeldLease>> {
-        // A leader that has just died still holds the lease, and a new one has published nothing yet.
+        // A leader that has just died still has the lease, and a new one has published nothing yet.
         let deadline = Instant::now() + Lease::LENGTH + POLL_INTERVAL * 2;
         loop {
             if !force && self.store.leader().await.map_err(store_error)?.is_none() {
@@ -111,7 +111,7 @@ impl Candidate {
     }
 
     async fn claim(&mut self) -> Result<Claim, StoreError> {
-        // We hold the home's lock, so the coordinator that last led from this home has stopped.
+        // This process has the home's lock, so the coordinator that last led here has stopped.
         let ended_term = fs::read_to_string(self.home.last_term()).unwrap_or_default();
         let is_another =
             |holder: &LeaseHolder| holder.term != ended_term && holder.term != self.term;

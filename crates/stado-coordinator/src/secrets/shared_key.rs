@@ -7,7 +7,6 @@ use aws_lc_rs::hmac;
 use stado_store::{Key, Objects};
 use stado_vault::EncryptionKey;
 
-/// Reads the key, and creates it if there is none.
 pub(crate) async fn read_or_create(objects: &Objects, namespace: &str) -> io::Result<Vec<u8>> {
     let new_key = EncryptionKey::fresh().map_err(io::Error::other)?;
     let keep_or_create = |stored: &[u8]| match stored {

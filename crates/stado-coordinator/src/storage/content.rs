@@ -27,10 +27,10 @@ pub(crate) async fn disk_for(objects: &Objects, spec: &JobSpec) -> io::Result<Si
     for root in spec.inputs.values() {
         inputs = inputs.saturating_add(bytes_on_disk(objects, root).await?);
     }
-    let workdir = match &spec.bundle {
-        Some(root) => bytes_on_disk(objects, root).await?,
-        None => 0,
-    };
+    let mut workdir = 0;
+    if let Some(root) = &spec.bundle {
+        workdir = bytes_on_disk(objects, root).await?;
+    }
     Ok(JobSpec::disk_for_data(workdir, inputs))
 }
 

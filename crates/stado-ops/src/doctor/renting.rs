@@ -141,7 +141,7 @@ impl Operator {
             );
             Check::fail(ID, detail, STATIC_AGENT)
         } else {
-            package_check(ID, &AgentPackage::of(build))
+            package_check(ID, &AgentPackage::new(build))
         }
     }
 }

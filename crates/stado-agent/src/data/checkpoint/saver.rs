@@ -16,11 +16,10 @@ use tokio::time::{Instant, sleep};
 
 use super::Checkpoint;
 use super::scan::{self, OpenFiles, Scan};
-use crate::data::agent_dir::RecordEntry;
-use crate::data::error::DataError;
-use crate::data::log::Log;
 use crate::data::results::Provenance;
 use crate::data::workdir::CLOCK_TICK;
+use crate::data::{Log, RecordEntry};
+use crate::error::DataError;
 use crate::runtime::{Execution, Runtime};
 
 /// The time between polls of the folder, and so the least time that it must stay unchanged.
@@ -77,7 +76,6 @@ pub struct LastSave {
     pub problem: Option<String>,
 }
 
-/// The result of one poll of the folder.
 enum Poll {
     NothingNew,
     BeingWritten(PathBuf),
@@ -91,7 +89,7 @@ impl Poll {
 }
 
 impl Saver {
-    /// `dir` must be as the job will find it.
+    /// `dir` must already contain the restored checkpoint.
     pub async fn new(
         checkpoint: Checkpoint,
         dir: PathBuf,
@@ -164,7 +162,7 @@ impl Saver {
                         unblocked_at = Instant::now();
                         due = unblocked_at + pause.clamp(MIN_PAUSE, MAX_PAUSE);
                     } else {
-                        // Packing that keeps being wasted must not occupy a whole core.
+                        // Repeatedly wasted packing must not occupy a full core.
                         sleep(began.elapsed()).await;
                     }
                 }
@@ -296,22 +294,19 @@ impl Saver {
             is_untouched.then_some((packed, draft))
         });
         let Some((packed, draft)) = packed.await else { return false };
-        let is_too_large =
-            packed.as_ref().is_err_and(|it| it.write_failure() == Some(ErrorKind::FileTooLarge));
-        if is_too_large {
-            let size = Size::bytes(scan.bytes);
-            let limit = Size::bytes(max_bytes);
+        if packed.as_ref().is_err_and(|it| it.write_failure() == Some(ErrorKind::FileTooLarge)) {
+            let (size, limit) = (Size::bytes(scan.bytes), Size::bytes(max_bytes));
             self.problem = Some(format!(
                 "the checkpoint is not saved: its {size} are over storage.max_outputs ({limit})"
             ));
-            self.last_handled = Some(scan);
+        } else if let Err(error) = self.enqueue(packed, &draft.path) {
+            self.problem = Some(error.to_string());
             return true;
-        }
-        self.problem = self.enqueue(packed, &draft.path).err().map(|error| error.to_string());
-        if self.problem.is_none() {
+        } else {
+            self.problem = None;
             self.stored = Some(scan.clone());
-            self.last_handled = Some(scan);
         }
+        self.last_handled = Some(scan);
         true
     }
 

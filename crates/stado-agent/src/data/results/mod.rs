@@ -1,25 +1,27 @@
 //! What a job returns: the files of `$STADO_OUTPUT_DIR`, and those that it wrote in its working
 //! folder. Everything here blocks.
 
-mod provenance;
 mod selection;
 pub mod summary;
 
+use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use stado_content::{ArchiveError, Destination, Discard, Output, Source, pack_outputs};
 use stado_core::Size;
 use stado_model::{LeftBehind, ResultSummary};
 
-pub use self::provenance::Provenance;
 use self::selection::Selection;
 pub use self::summary::SkipReason;
 use crate::data::scratch;
+use crate::data::workdir::is_environment;
 use crate::os;
 
 /// Where the files of `$STADO_CHECKPOINT_DIR` go in the results.
 pub const CHECKPOINT_FOLDER: &str = "checkpoint";
+const CACHE_NAMES: [&str; 4] = [".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 
 /// Where a job that has ended left its files.
 pub struct Sources {
@@ -160,4 +162,51 @@ fn keep_smallest(outputs: &mut Vec<Output>, mut room: u64, reason: &SkipReason) 
         }
     }
     left
+}
+
+/// Distinguishes the files that a job created from those that it was given or downloaded.
+#[derive(Clone)]
+pub struct Provenance {
+    /// Shortly before the job started.
+    pub started: SystemTime,
+    pub inputs: PathBuf,
+    /// The machine's cache, and the folders that the job's variables name as caches.
+    pub caches: Vec<PathBuf>,
+    /// Folders that were empty when the job started.
+    pub own: Vec<PathBuf>,
+}
+
+impl Provenance {
+    /// Why a folder is left out even if the job wrote in it.
+    pub fn exclusion(&self, folder: &Path) -> Option<SkipReason> {
+        if is_environment(folder) {
+            Some(SkipReason::Packages)
+        } else if folder.ends_with(".git") {
+            Some(SkipReason::GitHistory)
+        } else if self.caches.iter().any(|cache| cache == folder)
+            || CACHE_NAMES.iter().any(|name| folder.ends_with(name))
+            || folder.join("CACHEDIR.TAG").exists()
+        {
+            Some(SkipReason::Cache)
+        } else {
+            None
+        }
+    }
+
+    /// Checks the real path of a symlink's target. The error is why the symlink is not followed.
+    pub fn check_target(&self, target: &Path, metadata: &Metadata) -> Result<(), SkipReason> {
+        if self.own.iter().any(|own| target.starts_with(own)) {
+            return Ok(());
+        } else if target.starts_with(&self.inputs) {
+            return Err(SkipReason::LinkToInput);
+        }
+        // The agent's own folder may be under `.cache`.
+        let is_shared = |folder: &&Path| !self.own.iter().any(|own| own.starts_with(folder));
+        if target.ancestors().filter(is_shared).any(|folder| self.exclusion(folder).is_some()) {
+            return Err(SkipReason::LinkToCache);
+        }
+        let made = metadata.created().or_else(|_| metadata.modified());
+        let is_new = made.is_ok_and(|made| made >= self.started);
+        if is_new { Ok(()) } else { Err(SkipReason::LinkToExisting) }
+    }
 }

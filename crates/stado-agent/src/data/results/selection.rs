@@ -15,7 +15,7 @@ use crate::util::walk;
 
 /// Where a file of the working folder goes if `$STADO_OUTPUT_DIR` has another of its name.
 const CLASH_FOLDER: &str = "working-folder";
-/// Where the files go that a job wrote to `..`.
+/// The folder of the results for files that a job wrote to `..`.
 const PARENT_FOLDER: &str = "parent-folder";
 const MAX_DEPTH: usize = 200;
 /// Symlinks to folders that contain symlinks can multiply a few files without bound.
@@ -58,7 +58,6 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Adds the content of `dir`, under `name`.
     pub fn add_folder(&mut self, name: &Path, dir: &Path) {
         if dir.is_symlink() {
             self.follow(name, dir);
@@ -67,7 +66,6 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Adds what the job wrote in and around its working folder.
     pub fn add_working_folder(&mut self) {
         let WrittenFiles { root, workdir, paths } = &self.sources.written;
         let mut own = std::mem::take(&mut self.outputs);

@@ -22,12 +22,10 @@ pub use self::relocate::Relocation;
 use self::setup::TemplateId;
 pub use self::setup::{Setup, SetupState, SetupVariables};
 pub use self::snapshot::{CLOCK_TICK, PYCACHE, is_environment};
-use crate::data::agent_dir::{self, AgentDir};
 use crate::data::cache::ContentCache;
-use crate::data::download::Downloads;
-use crate::data::error::{DataError, blocking};
 use crate::data::inputs::Inputs;
-use crate::data::scratch::{Scratch, TempPath};
+use crate::data::{AgentDir, Downloads, Scratch, TempPath, agent_dir};
+use crate::error::{DataError, blocking};
 use crate::util::dir_entries;
 
 const EVICTION_INTERVAL: Duration = Duration::from_hours(1);
@@ -168,7 +166,7 @@ impl Workdir {
         let pool = workdir.pool.clone();
         tokio::spawn(async move {
             tokio::select! {
-                outcome = fill(pool, bundle, cache) => { sender.send_replace(Some(outcome)); }
+                outcome = fill_template(pool, bundle, cache) => _ = sender.send(Some(outcome)),
                 () = sender.closed() => {}
             }
         });
@@ -190,15 +188,14 @@ impl Workdir {
         self.is_awaited.load(Ordering::Relaxed)
     }
 
-    /// Lends the template itself to a batch's only job. After a restart of the agent, the job
-    /// continues there with what it has written.
-    pub async fn take_template(&self) -> Result<JobFolder, DataError> {
+    /// Lends a copy or, to a batch's only job, the template itself. After a restart of the agent,
+    /// that job continues there with what it has written.
+    pub async fn take_folder(&self, in_template: bool) -> Result<JobFolder, DataError> {
+        if !in_template {
+            return self.pool.take_copy().await;
+        }
         self.is_retired.store(true, Ordering::Relaxed);
         self.pool.take_template(self.setup.as_ref().and_then(|setup| setup.finished_at())).await
-    }
-
-    pub async fn take_copy(&self) -> Result<JobFolder, DataError> {
-        self.pool.take_copy().await
     }
 
     /// Makes the batch's later jobs start from a new template, and a new run of the setup.
@@ -221,8 +218,7 @@ impl Workdir {
     }
 }
 
-/// Fills the template with the submitted working folder.
-async fn fill(
+async fn fill_template(
     pool: Arc<CopyPool>,
     bundle: Option<Bundle>,
     cache: ContentCache,

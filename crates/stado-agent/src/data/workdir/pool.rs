@@ -20,9 +20,9 @@ use tokio::sync::OnceCell;
 use super::relocate::Relocation;
 use super::setup::{TEMPLATE_FOLDER, TemplateId};
 use super::snapshot::{Changes, Entry, PYCACHE, Snapshot, Stamps};
-use crate::data::error::{DataError, blocking};
 use crate::data::results::WrittenFiles;
-use crate::data::scratch::{Scratch, TempPath};
+use crate::data::{Scratch, TempPath};
+use crate::error::{DataError, blocking};
 use crate::os::{self, DiskSpace};
 use crate::util::lock;
 
@@ -94,7 +94,6 @@ impl CopyPool {
         }
     }
 
-    /// The working folder in the template.
     pub fn template_workdir(&self) -> PathBuf {
         self.template_path.join(&self.relative_workdir)
     }
@@ -106,12 +105,9 @@ impl CopyPool {
         set_up_at: Option<SystemTime>,
     ) -> Result<JobFolder, DataError> {
         let template = self.template(set_up_at).await?;
-        let folder = Instance {
-            path: self.template_path.clone(),
-            stamps: template.stamps.clone(),
-            changes: Changes::default(),
-            delete_guard: None,
-        };
+        let path = self.template_path.clone();
+        let stamps = template.stamps.clone();
+        let folder = Instance { path, stamps, changes: Changes::default(), delete_guard: None };
         Ok(self.lend(template, folder))
     }
 

@@ -20,7 +20,7 @@ use stado_model::{AttemptId, BatchId, Bundle, Outcome};
 use stado_protocol::link::AgentJob;
 use tokio::sync::Mutex;
 
-use crate::data::scratch::{Scratch, TempPath};
+use crate::data::{Scratch, TempPath};
 use crate::environment::{CHECKPOINT_VARIABLE, Environment, OUTPUT_VARIABLE, parse_listing};
 use crate::os;
 use crate::util::{dir_entries, read_json, warn_if_unwritten, write_json};
@@ -42,7 +42,6 @@ pub struct TemplateId {
     pub setup: Option<String>,
 }
 
-/// The setup of one template.
 pub struct Setup {
     /// Locked by the job that is running the setup.
     pub state: Mutex<SetupState>,

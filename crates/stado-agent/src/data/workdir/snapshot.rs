@@ -27,7 +27,7 @@ pub struct Snapshot {
 pub struct Entry {
     pub name: PathBuf,
     pub metadata: Metadata,
-    /// Whether it is, or is inside, a folder of installed packages.
+    /// Whether the entry is, or is inside, a folder of installed packages.
     pub is_in_environment: bool,
     /// Whether the copies of the folder have a hard link to it in place of a copy.
     pub is_shared: bool,

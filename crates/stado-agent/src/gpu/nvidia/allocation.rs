@@ -12,7 +12,7 @@ const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 /// Schedulers set these along with `CUDA_VISIBLE_DEVICES`, so they count only when it is unset.
 const CUDA_FALLBACKS: [&str; 3] =
     ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
-/// These number the GPUs of the whole host, where a cgroup may show us only our own, from zero.
+/// These number the GPUs of the entire host, while a cgroup may show only ours, counted from zero.
 const HOST_WIDE: [&str; 7] = [
     "SLURM_STEP_GPUS",
     "SLURM_JOB_GPUS",
@@ -228,7 +228,8 @@ mod tests {
             let values: BTreeMap<_, _> =
                 variables.map(|(name, it)| (name, it.to_owned())).collect();
             assert!(values.keys().all(|name| Device::ALLOCATION_VARIABLES.contains(name)));
-            let ours = Allocation::from_values(&values).select(layout.units(&listing::parse(rows)));
+            let ours =
+                Allocation::from_values(&values).select(layout.units(&smi::parse_devices(rows)));
             let indexes = ours.unwrap_or_default().into_iter().map(|unit| unit.device.index);
             assert_eq!(indexes.collect::<Vec<_>>(), *expected, "{environment}");
         }

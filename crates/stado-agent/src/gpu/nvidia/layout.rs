@@ -5,8 +5,7 @@ use std::io;
 
 use stado_model::Device;
 
-use super::listing::unreported_memory;
-use super::smi::Smi;
+use super::smi::{Smi, unreported_memory};
 
 #[derive(Default)]
 pub struct Layout {

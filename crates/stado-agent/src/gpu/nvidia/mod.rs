@@ -2,7 +2,6 @@
 
 mod allocation;
 mod layout;
-mod listing;
 mod readiness;
 mod smi;
 
@@ -95,13 +94,13 @@ impl Probe for SmiProbe {
 impl SmiProbe {
     /// Lists the cards, and refreshes their layout and CUDA version when due.
     async fn list_cards(&mut self) -> io::Result<Vec<Device>> {
-        let output = match self.smi.query(listing::FIELDS).await {
+        let output = match self.smi.query(smi::DEVICE_FIELDS).await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.readiness.is_none() => {
                 return Ok(Vec::new());
             }
             output => output?,
         };
-        let cards = listing::parse(&output.text);
+        let cards = smi::parse_devices(&output.text);
         // With one GPU off the bus, `nvidia-smi` fails but still lists the others.
         if cards.is_empty() {
             let message = output.text.lines().next().unwrap_or_default().trim();
@@ -118,7 +117,7 @@ impl SmiProbe {
         if !self.has_read_cuda
             && let Ok(summary) = self.smi.run(&[]).await
         {
-            self.reading.cuda = listing::cuda_version(&summary.text);
+            self.reading.cuda = smi::cuda_version(&summary.text);
             self.has_read_cuda = summary.succeeded || self.reading.cuda.is_some();
         }
         Ok(cards)

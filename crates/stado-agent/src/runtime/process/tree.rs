@@ -342,7 +342,7 @@ impl Drop for ProcessTree {
 }
 
 /// The number of out-of-memory kills in this process's cgroup or, where that cannot be read, on the
-/// whole machine.
+/// entire machine.
 fn oom_kills() -> Option<u64> {
     fn count_in(path: &str) -> Option<u64> {
         let counts = fs::read_to_string(path).ok()?;

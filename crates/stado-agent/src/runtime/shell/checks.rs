@@ -174,8 +174,8 @@ impl<'a> Checks<'a> {
     }
 
     pub fn compound_command(&mut self, mark: Mark, command: &mut Command) {
-        // In `for f in *; do [ -f $f ] && x; done`, only the check inside can tell a failure from a
-        // false test.
+        // In `for f in *; do [ -f $f ] && x; done`, only the check inside can distinguish a failure
+        // from a false test.
         let has_test =
             self.insertions[mark.insertions..].iter().any(|it| it.kind == Kind::LineCheckGroup);
         if !self.script[command.start..command.end].contains('\n') && !has_test {

@@ -58,7 +58,7 @@ pub fn command(script: &str, options: &Options, environment: &Environment) -> io
         // Bash reads ~/.bashrc if its variables show that sshd started it.
         command.arg("--norc");
     }
-    let mut text = checked(script, dialect, options.variables_file.is_some());
+    let mut text = with_checks(script, dialect, options.variables_file.is_some());
     if text != script {
         text.insert_str(0, &format!("eval \"${PRELUDE_VARIABLE}\"; "));
         command.env(PRELUDE_VARIABLE, prelude(options));
@@ -72,7 +72,7 @@ pub fn command(script: &str, options: &Options, environment: &Environment) -> io
     Ok(command)
 }
 
-fn checked(script: &str, dialect: Dialect, saves_variables: bool) -> String {
+fn with_checks(script: &str, dialect: Dialect, saves_variables: bool) -> String {
     // What cannot be parsed is most likely a syntax error, which the shell will explain.
     let mut text = add_checks(script, dialect, saves_variables).unwrap_or_else(|| {
         format!("set -e; (set -o pipefail) 2>/dev/null && set -o pipefail; {script}")

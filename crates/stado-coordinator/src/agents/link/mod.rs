@@ -9,7 +9,7 @@ mod tests;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use axum::extract::ws::{Message, WebSocket};
 use futures_util::stream::{SplitSink, SplitStream};
@@ -29,6 +29,8 @@ use crate::listeners::ListenerKind;
 use crate::state::{AppState, Input};
 
 const FORMER_LEADER: &str = "its host's coordinator is no longer the leader";
+
+static NEXT_LINK_ID: AtomicU64 = AtomicU64::new(0);
 
 type Sink = SplitSink<WebSocket, Message>;
 type Source = SplitStream<WebSocket>;
@@ -50,7 +52,7 @@ struct Link {
 }
 
 pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: ListenerKind) {
-    let _open = state.links.token();
+    let _open = state.agent_links.token();
     let (mut sink, mut source) = socket.split();
     let Ok(Message::Text(first)) = receive(&mut source).await else { return };
     let Ok(HelloHeader { version, identity }) = serde_json::from_str(&first) else { return };
@@ -74,7 +76,7 @@ pub(crate) async fn serve(socket: WebSocket, state: Arc<AppState>, listener: Lis
     greeting.capacity.is_leaving |= is_on_former_leader || is_outdated;
 
     let link = Link {
-        id: state.new_link_id(),
+        id: LinkId(NEXT_LINK_ID.fetch_add(1, Ordering::Relaxed)),
         grants: Grants::new(state.clone()),
         state,
         listener,

@@ -11,9 +11,7 @@ use stado_protocol::{ApiError, QueueRequest, REVISION_TIMEOUT};
 use tokio::sync::Mutex;
 
 use super::validate;
-use crate::api::JsonResult;
-use crate::api::auth::Caller;
-use crate::api::context::Leader;
+use crate::api::{Caller, JsonResult, Leader};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Seen {

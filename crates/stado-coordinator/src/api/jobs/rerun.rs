@@ -7,9 +7,7 @@ use stado_model::{Batch, IndexRange, JobId, JobState, Rerun, Target};
 use stado_protocol::{ApiError, NewWorkdir, RerunRequest, SubmitRequest, Submitted};
 
 use super::{chunks, submit};
-use crate::api::JsonResult;
-use crate::api::auth::Caller;
-use crate::api::context::Leader;
+use crate::api::{Caller, JsonResult, Leader};
 use crate::http_error::HttpError;
 use crate::storage::checkpoints::Checkpoints;
 use crate::storage::{Records, sweep_rows};

@@ -10,9 +10,7 @@ use stado_protocol::{ApiError, ClientProfile, SubmitRequest, Submitted};
 use stado_store::Key;
 
 use super::validate;
-use crate::api::JsonResult;
-use crate::api::auth::Caller;
-use crate::api::context::Leader;
+use crate::api::{Caller, JsonResult, Leader};
 use crate::storage::content;
 use crate::{Result, secrets};
 

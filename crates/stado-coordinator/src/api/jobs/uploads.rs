@@ -19,8 +19,7 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::api::JsonResult;
-use crate::api::context::Leader;
+use crate::api::{JsonResult, Leader};
 use crate::http_error::HttpError;
 
 const MAX_PART_BYTES: u64 = 4 << 40;

@@ -1,5 +1,5 @@
 //! The client of one bucket. Given no key, each cloud's builder would look for one in files and at
-//! the metadata service, so none is built without ours.
+//! the metadata service, so none is built without a key from the credential store.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,19 +1,21 @@
 //! Bundles in a folder: content-addressed objects with resumable uploads, deleted when unused.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
-use std::io;
-use std::path::Path;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use stado_model::Bundle;
+use tempfile::TempPath;
 use tokio::io::{AsyncRead, AsyncReadExt, sink};
 
-use super::partial::{self, PartialFile};
-use super::{Folder, or_empty};
+use super::{Folder, check_free_space, folder_of, or_empty, sync_folders};
 use crate::objects::key::{BUNDLES, Key};
 
 const CHUNK_BYTES: u64 = 256 << 10;
+const PARTIAL_EXTENSION: &str = "part";
 /// How long an interrupted upload can be resumed.
 const PARTIAL_RETENTION: Duration = Duration::from_hours(24);
 
@@ -31,7 +33,7 @@ impl Folder {
                         file.set_modified(SystemTime::now()).map(|()| None)
                     }
                     _ => {
-                        let partial = fs::metadata(path.with_extension(partial::EXTENSION));
+                        let partial = fs::metadata(path.with_extension(PARTIAL_EXTENSION));
                         Ok(Some(partial.map_or(0, |partial| partial.len().min(bundle.bytes))))
                     }
                 }
@@ -55,7 +57,7 @@ impl Folder {
             tokio::io::copy(&mut (&mut rest).take(repeated), &mut sink()).await?;
             partial = self.fill(&key, partial, bytes, &mut rest).await?;
         }
-        // Read the whole request, or the sender would not get the response.
+        // Read the entire request, or the sender would not get the response.
         tokio::io::copy(&mut (&mut rest).take(bytes), &mut sink()).await?;
         let root = self.root.clone();
         self.blocking(&key, move |path| {
@@ -103,7 +105,7 @@ impl Folder {
             for entry in fs::read_dir(folder)? {
                 let path = entry?.path();
                 let used = fs::metadata(&path).and_then(|found| found.modified());
-                let is_partial = path.extension().is_some_and(|it| it == partial::EXTENSION);
+                let is_partial = path.extension().is_some_and(|it| it == PARTIAL_EXTENSION);
                 let since = if is_partial { partials_since } else { since };
                 if used.is_ok_and(|used| used < since) && !needed.contains(&path) {
                     or_empty(fs::remove_file(path))?;
@@ -113,6 +115,82 @@ impl Folder {
         };
         self.blocking(&Key(BUNDLES.to_owned()), move |folder| or_empty(expire(folder))).await
     }
+}
+
+/// The file that receives a bundle until its upload is complete.
+///
+/// A bundle has one shared partial file, which survives an interruption so that the upload can
+/// resume. Its writer locks it. Nobody waits for that lock, since the sender may be suspended: a
+/// second sender gets a private partial file instead.
+struct PartialFile {
+    file: File,
+    path: PathBuf,
+    bytes: u64,
+    /// Deletes a private file when its upload ends.
+    _private: Option<TempPath>,
+}
+
+impl PartialFile {
+    /// Opens a partial file of the object at `target`, for a sender that starts at `offset`.
+    fn open(target: &Path, offset: u64) -> io::Result<Self> {
+        fs::create_dir_all(folder_of(target))?;
+        let path = target.with_extension(PARTIAL_EXTENSION);
+        let shared = File::options().create(true).read(true).append(true).open(&path)?;
+        match shared.try_lock() {
+            // Its last writer may have renamed or deleted it just before unlocking it.
+            Ok(()) if is_at(&shared, &path) => {
+                let bytes = shared.metadata()?.len();
+                Ok(Self { file: shared, path, bytes, _private: None })
+            }
+            Ok(()) | Err(TryLockError::WouldBlock) => {
+                let suffix = format!(".{PARTIAL_EXTENSION}");
+                let private =
+                    tempfile::Builder::new().suffix(&suffix).tempfile_in(folder_of(target));
+                let (mut file, private) = private?.into_parts();
+                let bytes = io::copy(&mut shared.take(offset), &mut file)?;
+                Ok(Self { file, path: private.to_path_buf(), bytes, _private: Some(private) })
+            }
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let Err(error) = check_free_space(&self.file) {
+            self.delete()?;
+            return Err(error);
+        }
+        self.file.write_all(bytes)?;
+        self.bytes += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Renames the file to `target` if `verify` accepts it, and returns whether it did.
+    fn finish(
+        self,
+        target: &Path,
+        root: &Path,
+        verify: impl FnOnce(&Path) -> io::Result<bool>,
+    ) -> io::Result<bool> {
+        if !is_at(&self.file, &self.path) || !or_empty(verify(&self.path))? {
+            return self.delete().map(|()| false);
+        }
+        self.file.sync_all()?;
+        if !or_empty(fs::rename(&self.path, target).map(|()| true))? {
+            return Ok(false);
+        }
+        // A sender that has stalled may never come back for its partial file.
+        or_empty(fs::remove_file(target.with_extension(PARTIAL_EXTENSION)))?;
+        sync_folders(target, root).map(|()| true)
+    }
+
+    fn delete(&self) -> io::Result<()> {
+        if is_at(&self.file, &self.path) { or_empty(fs::remove_file(&self.path)) } else { Ok(()) }
+    }
+}
+
+/// Whether `path` still names the open `file`.
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), fs::metadata(path)), (Ok(open), Ok(named)) if open.ino() == named.ino())
 }
 
 #[cfg(test)]
@@ -136,6 +214,10 @@ mod tests {
         }
     }
 
+    fn then_reset(bytes: &[u8]) -> impl AsyncRead + Unpin {
+        AsyncReadExt::chain(bytes, ConnectionReset)
+    }
+
     fn verify(path: &Path) -> io::Result<bool> {
         Ok(fs::read(path)? == b"abcdef")
     }
@@ -149,7 +231,7 @@ mod tests {
 
         assert!(!objects.receive(&bundle, 0, &b"abcxyz"[..], verify).await.unwrap());
         assert_eq!(progress().await, Some(0));
-        assert!(objects.receive(&bundle, 0, b"abcd".chain(ConnectionReset), verify).await.is_err());
+        assert!(objects.receive(&bundle, 0, then_reset(b"abcd"), verify).await.is_err());
         assert_eq!(progress().await, Some(4));
         assert!(objects.receive(&bundle, 3, &b"def"[..], verify).await.unwrap());
         assert_eq!(progress().await, None);
@@ -167,7 +249,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let objects = Folder::new(folder.path().into());
         let bundle = Bundle { sha256: "12".into(), bytes: 6 };
-        assert!(objects.receive(&bundle, 0, b"ab".chain(ConnectionReset), verify).await.is_err());
+        assert!(objects.receive(&bundle, 0, then_reset(b"ab"), verify).await.is_err());
 
         let (mut stalled, rest) = tokio::io::duplex(1);
         let others = async {

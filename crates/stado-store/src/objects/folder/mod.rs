@@ -1,7 +1,6 @@
 //! Objects as files in a folder.
 
 mod bundles;
-mod partial;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
